@@ -1,0 +1,1 @@
+"""Pure rules over frozen records: no I/O and no framework."""

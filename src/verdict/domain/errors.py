@@ -1,0 +1,22 @@
+"""Failures whose message is written for the user. Anything else is a bug and is masked at the edge."""
+
+
+class VerdictError(Exception):
+    """A job could not be done."""
+
+
+class InputError(VerdictError, ValueError):
+    """The caller's file, flag or value is wrong."""
+
+
+class MissingExtraError(InputError, ImportError):
+    def __init__(self, need: str, extra: str) -> None:
+        super().__init__(f"{need} needs the {extra} extra: pip install 'verdict-llm[{extra}]'")
+
+
+class StoreRefusedError(InputError):
+    """The store is not one that this release may open. It was left untouched."""
+
+
+class StoreUnavailableError(VerdictError):
+    """The store is busy, full, read-only or unreachable. Nothing was committed; a retry may succeed."""

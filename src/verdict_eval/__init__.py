@@ -1,0 +1,1 @@
+"""Evaluation: judges, structural checks and semantic drift."""
