@@ -1,0 +1,74 @@
+"""The redactor that everything stored passes through."""
+
+from functools import lru_cache
+from typing import Any
+
+from verdict.domain.redaction.memory import Memory
+from verdict.domain.redaction.names import Holds, Names
+from verdict.domain.redaction.placeholders import OVERSIZE, Kind, Placeholders
+from verdict.domain.redaction.policy import RedactionPolicy, RedactionRules
+from verdict.domain.redaction.scanner import Scanner
+from verdict.domain.redaction.structure import MAX_TEXT_CHARACTERS, Walk
+from verdict.domain.text import clean_text
+
+_DEFAULT_POLICY = RedactionPolicy()
+
+
+class Redactor:
+    """Safe to share between threads and across a fork. Share one: it remembers what it has scanned."""
+
+    def __init__(self, policy: RedactionPolicy = _DEFAULT_POLICY) -> None:
+        rules = policy.rules
+        self._placeholders = Placeholders(rules.patterns, policy.secret if policy.mode == "hash" else None)
+        self._names = Names(rules.fields)
+        self._scanner = Scanner(rules, self._names, self._placeholders)
+        self._memory = Memory()
+
+    def text(self, text: str, limit: int | None = MAX_TEXT_CHARACTERS) -> str:
+        """The text cleaned and redacted, and only then cut to `limit` characters and marked."""
+        redacted = self._memory.recall(text)
+        if redacted is None:
+            redacted = self._scanner.redact(clean_text(text))
+            self._memory.keep(text, redacted)
+        if limit is None or len(redacted) <= limit:
+            return redacted
+        return redacted[: limit - len(OVERSIZE)] + OVERSIZE
+
+    def value(self, value: object) -> Any:
+        """A redacted copy that shares no container with the original and always encodes as JSON."""
+        return Walk(self, drop_media=False).copy(value)
+
+    def message(self, message: object) -> Any:
+        """Like `value`, for one chat message: inline media become a marker."""
+        return Walk(self, drop_media=True).copy(message)
+
+    def is_secret_name(self, name: str) -> bool:
+        return self.holds(name) not in (Holds.NOTHING, Holds.MAYBE)
+
+    def holds(self, name: str) -> Holds:
+        return self._names.holds(name)
+
+    def secret(self, text: str) -> str:
+        """The placeholder for the whole of a credential's value."""
+        if self._placeholders.pattern.fullmatch(text):
+            return text
+        return self._placeholders.write(Kind.SECRET, clean_text(text))
+
+
+@lru_cache(maxsize=4)
+def _shared(mode: str, secret: str | None, rules: RedactionRules | None) -> Redactor:
+    return Redactor(RedactionPolicy(mode, secret, rules or RedactionRules()))
+
+
+def redact(
+    text: str, mode: str = "redact", secret: str | None = None, *, rules: RedactionRules | None = None
+) -> str:
+    """Replace the secrets and personal data in a text with placeholders such as `<EMAIL>`."""
+    return _shared(mode, secret, rules).text(text, limit=None)
+
+
+def redact_value(
+    value: object, mode: str = "redact", secret: str | None = None, *, rules: RedactionRules | None = None
+) -> Any:
+    """`redact` for any JSON-compatible value. Values under credential names go whatever they look like."""
+    return _shared(mode, secret, rules).value(value)

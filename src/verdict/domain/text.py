@@ -1,0 +1,8 @@
+"""Text that every store and encoder accepts."""
+
+
+def clean_text(text: str) -> str:
+    """Replace NUL and lone surrogates with U+FFFD. A surrogate pair becomes the character it spells."""
+    if not text.isascii():
+        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return text.replace("\x00", "\ufffd")
