@@ -47,15 +47,24 @@ _SUFFIX = _any("value val string str text plain plaintext raw hash hex b64 base6
 # Matched against the end of a name written as lower_case_words. The first match decides.
 _ENDINGS = (
     (Holds.NOTHING, rf"^{_QUESTION}_\w+|(?:forgot|reset|change)_password|(?:old)?pwd(?<=oldpwd)|top_secret"),
-    (Holds.PASSWORD, rf"[^_]*{_PASSWORD}s?|pass_(?:word|phrase|code)|(?:seed|recovery|secret)_phrase|mnemonic"),
-    (Holds.MAYBE, r"^pass|(?:first|second|last|next|render|forward|backward|single|multi|boarding|proxy)_pass"),
+    (
+        Holds.PASSWORD,
+        rf"[^_]*{_PASSWORD}s?|pass_(?:word|phrase|code)|(?:seed|recovery|secret)_phrase|mnemonic",
+    ),
+    (
+        Holds.MAYBE,
+        r"^pass|(?:first|second|last|next|render|forward|backward|single|multi|boarding|proxy)_pass",
+    ),
     (Holds.PASSWORD, r"(?:db|smtp|ftp|user|admin|root|ssh|store|key|require|master)?(?:pass|pwd|pw)"),
     (Holds.NOTHING, rf"{_PLAIN_TOKENS}_tokens?"),
     (Holds.SECRET, r"(?:access|refresh|auth|api|bearer|session|id|oauth|secret|csrf)_?tokens|[^_]*token"),
     (Holds.SECRET, rf"[^_]*secrets?|credentials?|creds|psk|[^_]*api_?keys?|{_SECRET_KEYS}_?keys?"),
     (Holds.COOKIES, r"cookies?"),
     (Holds.AUTHORIZATION, r"authori[sz]ation"),
-    (Holds.CODE, r"pin|pin_?code|t?otp|cv[vc]|(?:otp|mfa|fa|auth|access|security|verification|recovery)_codes?"),
+    (
+        Holds.CODE,
+        r"pin|pin_?code|t?otp|cv[vc]|(?:otp|mfa|fa|auth|access|security|verification|recovery)_codes?",
+    ),
     (Holds.NOTHING, rf"{_PLAIN_KEYS}_keys?|^keys?"),
     (Holds.MAYBE, r"keys?|tokens|auth|bearer|pat|(?:j|php)sess(?:ion)?id"),
 )

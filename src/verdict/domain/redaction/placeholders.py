@@ -36,7 +36,9 @@ class Placeholders:
 
     def __init__(self, own_kinds: Iterable[str], key: str | None) -> None:
         labels = "|".join(kind.upper() for kind in (*Kind, "url", *own_kinds))
-        self.pattern = re.compile(rf"<(?:(?:{labels})(?::[0-9a-f]{{12}})?|REDACTED|OMITTED:(?:{_OMISSIONS}))>")
+        self.pattern = re.compile(
+            rf"<(?:{labels})(?::[0-9a-f]{{12}})?>|{REDACTED}|<OMITTED:(?:{_OMISSIONS})>"
+        )
         self._key = None if key is None else key.encode(errors="surrogatepass")
 
     def write(self, kind: str, value: str) -> str:

@@ -11,6 +11,25 @@ from verdict.domain.redaction.placeholders import Kind
 _KIND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 
 
+def _names(setting: str, names: object) -> Iterator[str]:
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{setting} must be a list of names")
+    return iter(names)
+
+
+def _check_pattern(name: object, pattern: object) -> None:
+    if not (isinstance(name, str) and _KIND_NAME.fullmatch(name)):
+        raise InputError(f"the pattern name {name!r} must be a letter and up to 39 letters, digits or _")
+    if not isinstance(pattern, str):
+        raise InputError(f"the pattern {name} must be a string")
+    try:
+        matches_nothing = re.compile(pattern).fullmatch("")
+    except (re.error, OverflowError) as error:
+        raise InputError(f"the pattern {name} is not a regular expression: {error}") from error
+    if matches_nothing:
+        raise InputError(f"the pattern {name} matches empty text")
+
+
 class RedactionRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A user's additions to the built-in rules, and exceptions from them."""
 
@@ -52,22 +71,3 @@ class RedactionPolicy(msgspec.Struct, frozen=True):
 
     def __repr__(self) -> str:
         return f"RedactionPolicy(mode={self.mode!r}, rules={self.rules!r})"  # never the secret
-
-
-def _names(setting: str, names: object) -> Iterator[str]:
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{setting} must be a list of names")
-    return iter(names)
-
-
-def _check_pattern(name: object, pattern: object) -> None:
-    if not (isinstance(name, str) and _KIND_NAME.fullmatch(name)):
-        raise InputError(f"the pattern name {name!r} must be a letter and up to 39 letters, digits or _")
-    if not isinstance(pattern, str):
-        raise InputError(f"the pattern {name} must be a string")
-    try:
-        matches_nothing = re.compile(pattern).fullmatch("")
-    except (re.error, OverflowError) as error:
-        raise InputError(f"the pattern {name} is not a regular expression: {error}") from error
-    if matches_nothing:
-        raise InputError(f"the pattern {name} matches empty text")

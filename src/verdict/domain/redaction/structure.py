@@ -46,7 +46,9 @@ class Walk:
         self._forgiven = 0  # nodes of oversized parts, which do not count against their parents
         self._seen: dict[int, tuple[object, Any, Any]] = {}  # a container and where its copy was put
 
-    def copy(self, value: object, holds: Holds = Holds.NOTHING, depth: int = 0, at: Any = (None, None)) -> Any:
+    def copy(
+        self, value: object, holds: Holds = Holds.NOTHING, depth: int = 0, at: Any = (None, None)
+    ) -> Any:
         self._nodes += 1
         if isinstance(value, str):
             return self._string(str.__str__(value), holds)
@@ -127,7 +129,9 @@ class Walk:
             if self._drop_media and (marker := payload_marker(fields, name, item)):
                 item = marker
             copy[slot] = None
-            self._put(copy, slot, self.copy(item, self._field_holds(fields, name, base, holds), depth, (copy, slot)))
+            self._put(
+                copy, slot, self.copy(item, self._field_holds(fields, name, base, holds), depth, (copy, slot))
+            )
         return copy
 
     @staticmethod
