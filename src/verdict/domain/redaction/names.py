@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
+from verdict.domain.redaction.literals import looks_like_code, looks_random
+
 
 class Holds(Enum):
     NOTHING = auto()
@@ -20,69 +22,92 @@ def _any(words: str) -> str:
     return f"(?:{'|'.join(words.split())})"
 
 
-PASSWORD_WORDS = """
-    password passwd passphrase passcode passwort kennwort wachtwoord contraseña contrasena senha mot.de.passe
-    lösenord hasło haslo şifre salasana adgangskode passord parola пароль 密码 密碼 口令 パスワード 비밀번호
-"""
-_PASSWORD = _any(PASSWORD_WORDS)
+_OTHER_SCRIPTS = "пароль токен 密码 密碼 口令 密钥 パスワード 비밀번호 şifre hasło lösenord"
+_PASSWORD = _any(f"""
+    password passwd passphrase passcode passwort kennwort wachtwoord contraseña contrasena senha de_passe
+    {_OTHER_SCRIPTS}
+""")
 _SECRET_KEYS = _any("""
-    api secret private priv access auth app application account admin client consumer encryption decryption
-    crypto signing master license licence subscription service session shared storage webhook hmac jwt aes
-    ssh deploy role write preshared recovery unseal
+    api secret private priv access auth encryption decryption signing master license licence subscription
+    hmac jwt preshared unseal
 """)
 _PLAIN_KEYS = _any("""
     public pub publishable site primary foreign sort partition range hash row cache idempotency dedup dedupe
     routing object s3 file blob index lookup unique group map dict translation i18n message issue project
-    host intent evaluated start next storage redis lock state config
+    host intent evaluated start next lock state config
 """)
 _PLAIN_TOKENS = _any("""
     page next prev previous continuation pagination cursor sync resume cancel cancellation idempotency
-    eos bos pad unk sep cls mask stop start end special first last current max min num per each unexpected
-    input output prompt completion total design lexer
+    eos bos pad unk sep cls mask stop start end special first last max min num per each unexpected
+    input output prompt completion total design
 """)
 _QUESTION = _any("is has have needs need requires require use uses show hide allow enable ask skip no with")
-_SUFFIX = _any("value val string str text plain plaintext raw hash hex b64 base64 base data pem confirmation confirm"
-               " old new prod production dev staging test live primary secondary header")  # fmt: skip
+_SUFFIX = _any("""
+    value val string str text plain plaintext raw hash hex b64 base64 base data pem confirmation confirm
+    old new prod production dev staging test live primary secondary backup
+""")
 
 # Matched against the end of a name written as lower_case_words. The first match decides.
 _ENDINGS = (
-    (Holds.NOTHING, rf"^{_QUESTION}_\w+|(?:forgot|reset|change)_password|(?:old)?pwd(?<=oldpwd)|top_secret"),
-    (
-        Holds.PASSWORD,
-        rf"[^_]*{_PASSWORD}s?|pass_(?:word|phrase|code)|(?:seed|recovery|secret)_phrase|mnemonic",
-    ),
-    (
-        Holds.MAYBE,
-        r"^pass|(?:first|second|last|next|render|forward|backward|single|multi|boarding|proxy)_pass",
-    ),
+    (Holds.NOTHING, rf"^{_QUESTION}_\w+|(?:forgot|change)_password|allow_credentials|nopasswd"),
+    (Holds.PASSWORD, rf"[^_]*{_PASSWORD}s?|pass_(?:word|phrase|code)|(?:seed|recovery|secret)_phrase"),
+    (Holds.MAYBE, r"(?:first|second|last|next|render|forward|backward|single|multi|boarding|proxy)_pass"),
+    (Holds.CODE, r"^(?:pass|pwd|pw)|pin|pin_?code|t?otp|cv[vc]"),
+    (Holds.CODE, r"(?:otp|mfa|2fa|auth|access|security|verification|recovery|backup)_codes?"),
     (Holds.PASSWORD, r"(?:db|smtp|ftp|user|admin|root|ssh|store|key|require|master)?(?:pass|pwd|pw)"),
     (Holds.NOTHING, rf"{_PLAIN_TOKENS}_tokens?"),
-    (Holds.SECRET, r"(?:access|refresh|auth|api|bearer|session|id|oauth|secret|csrf)_?tokens|[^_]*token"),
+    (Holds.SECRET, r"[^_]*token|(?:access|refresh|auth|api|bearer|session|id|oauth|secret|csrf)_?tokens"),
     (Holds.SECRET, rf"[^_]*secrets?|credentials?|creds|psk|[^_]*api_?keys?|{_SECRET_KEYS}_?keys?"),
-    (Holds.COOKIES, r"cookies?"),
-    (Holds.AUTHORIZATION, r"authori[sz]ation"),
-    (
-        Holds.CODE,
-        r"pin|pin_?code|t?otp|cv[vc]|(?:otp|mfa|fa|auth|access|security|verification|recovery)_codes?",
-    ),
+    (Holds.COOKIES, r"cookies?(?:_header)?"),
+    (Holds.AUTHORIZATION, r"authori[sz]ation(?:_header)?"),
     (Holds.NOTHING, rf"{_PLAIN_KEYS}_keys?|^keys?"),
-    (Holds.MAYBE, r"keys?|tokens|auth|bearer|pat|(?:j|php)sess(?:ion)?id"),
+    (Holds.MAYBE, r"(?:app|account)?keys?|tokens|auth(?:_header)?|bearer|pat|(?:j|php)sess(?:ion)?id"),
 )
+# Every ending above contains one of these. They are what is searched for in running text.
+_ANCHORS = """
+    pass pw secret token key auth cookie cred phrase code pin otp cvv cvc psk _pat bearer sessid jsession
+    kennwort wachtwoord contrase senha
+"""
+
 _RULES = [(holds, re.compile(rf"(?<![^_])(?:{ending})$")) for holds, ending in _ENDINGS]
 _SUFFIXES = re.compile(rf"(?:_{_SUFFIX}|_v?\d+)+$")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d+$)")
+_DESCRIPTIVE = re.compile(
+    "(?<![^_])"
+    + _any("""
+        type kind name user username login id description title format scopes? provider region host port path
+        domain url uri file status owner required length count at in expires expiry ttl version algorithm method
+    """)
+    + "$"
+)
 _LONGEST_NAME = 96
 
 
 def words_of(name: str) -> str:
     """`X-API-Key`, `xApiKey` and `x api key` all give `x_api_key`."""
-    return "_".join(filter(None, _WORD_BREAK.split(name))).lower()
+    return "_".join(filter(None, _WORD_BREAK.split(name[-_LONGEST_NAME:]))).lower()
+
+
+def describes(name: str) -> bool:
+    """Whether a field inside a credential's container says something about it, as `type` does."""
+    return _DESCRIPTIVE.search(words_of(name)) is not None
+
+
+def is_secret_value(value: str, holds: Holds) -> bool:
+    if holds is Holds.MAYBE:
+        return looks_random(value)
+    return looks_like_code(value) if holds is Holds.CODE else bool(value.strip())
 
 
 class Names:
+    """The built-in names and the user's own."""
+
     def __init__(self, own: Iterable[str]) -> None:
-        endings = ["_?".join(map(re.escape, words_of(name).split("_"))) for name in own]
-        self._own = [(Holds.PASSWORD, re.compile(rf"(?<![^_]){ending}s?$")) for ending in endings]
+        own_words = [words_of(name).split("_") for name in own]
+        self._own = [re.compile(rf"(?<![^_]){'_?'.join(words)}s?$") for words in own_words]
+        anchors = {*_ANCHORS.split(), *_OTHER_SCRIPTS.split(), *(words[-1] for words in own_words)}
+        self.ascii_anchors = [re.sub(r"\d", "0", word).encode() for word in anchors if word.isascii()]
+        self.other_anchors = [word for word in anchors if not word.isascii()]
         self._remembered = lru_cache(maxsize=4096)(self._judge)
 
     def holds(self, name: str) -> Holds:
@@ -91,6 +116,6 @@ class Names:
     def _judge(self, name: str) -> Holds:
         words = words_of(name)
         stem = _SUFFIXES.sub("", words)
-        if any(ending.search(words) or ending.search(stem) for _, ending in self._own):
+        if any(ending.search(words) or ending.search(stem) for ending in self._own):
             return Holds.PASSWORD
         return next((holds for holds, ending in _RULES if ending.search(stem)), Holds.NOTHING)

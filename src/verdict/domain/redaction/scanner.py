@@ -1,22 +1,72 @@
-"""Finds what must go in one text and replaces it."""
+"""Finds what must go in one text, and replaces it."""
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
+from verdict.domain.redaction.assignments import find_assignments
 from verdict.domain.redaction.names import Names
 from verdict.domain.redaction.placeholders import Kind, Placeholders
 from verdict.domain.redaction.policy import RedactionRules
+from verdict.domain.redaction.shapes import find_shapes
+from verdict.domain.redaction.view import MASK, Span, View
 
-_SHAPES = {
-    Kind.PROVIDER_KEY: r"\bsk-[\w-]{20,}",
-    Kind.GITHUB_TOKEN: r"\bgh[pousr]_\w{20,}",
-    Kind.EMAIL: r"\b[\w.+-]{1,64}@[\w.-]{1,200}\.[a-z]{2,}",
-}
+_RANK = {kind.value: rank for rank, kind in enumerate(Kind)}
+_UNMASKED = re.compile(rf"[^{MASK}]+")
+_JSON_NAME = re.compile(r'(?<!\\)(\\*")\s?:\s?$')
+_MAX_PASSES = 4
 
 
 class Scanner:
     def __init__(self, rules: RedactionRules, names: Names, placeholders: Placeholders) -> None:
+        self._names = names
         self._placeholders = placeholders
-        self._pattern = re.compile("|".join(f"(?P<{kind}>{shape})" for kind, shape in _SHAPES.items()))
+        self._own_patterns = {kind: re.compile(pattern) for kind, pattern in rules.patterns.items()}
+        self._disabled = {kind.lower() for kind in rules.disable}
 
     def redact(self, text: str) -> str:
-        return self._pattern.sub(lambda match: self._placeholders.write(str(match.lastgroup), match[0]), text)
+        # A replacement gives its neighbours a new edge, so a changed text is checked again.
+        for _ in range(_MAX_PASSES):
+            view = View(text, self._placeholders.pattern)
+            spans = list(_outside_placeholders(view, _merged(self._find(view))))
+            if not spans:
+                break
+            text = self._replace(text, spans)
+        return text
+
+    def _find(self, view: View) -> Iterator[Span]:
+        for span in chain(find_shapes(view), find_assignments(view, self._names)):
+            if span.kind not in self._disabled:
+                yield span
+        for kind, pattern in self._own_patterns.items():
+            for match in pattern.finditer(view.text):
+                yield Span(*match.span(pattern.groupindex.get("value", 0)), kind)
+
+    def _replace(self, text: str, spans: list[Span]) -> str:
+        pieces, position = [], 0
+        for start, end, kind in spans:
+            value = text[start:end]
+            # A number in embedded JSON becomes a string, so that the JSON stays valid.
+            name = _JSON_NAME.search(text, max(start - 20, 0), start) if value.isdigit() else None
+            quote = name[1] if name else ""
+            pieces += text[position:start], quote, self._placeholders.write(kind, value), quote
+            position = end
+        return "".join(pieces) + text[position:]
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    """Overlapping spans become one, named for the first, longest and most specific of them."""
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, _RANK.get(span.kind, -1))):
+        if not merged or span.start >= merged[-1].end:
+            merged.append(span)
+        elif span.end > merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=span.end)
+    return merged
+
+
+def _outside_placeholders(view: View, spans: list[Span]) -> Iterator[Span]:
+    for span in spans:
+        for piece in _UNMASKED.finditer(view.written, max(span.start, 0), span.end):
+            if piece.span() == span[:2] or any(map(str.isalnum, piece[0])):
+                yield Span(*piece.span(), span.kind)

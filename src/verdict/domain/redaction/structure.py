@@ -5,9 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
-from verdict.domain.redaction.literals import looks_like_code, looks_random
 from verdict.domain.redaction.media import data_url_marker, payload_marker
-from verdict.domain.redaction.names import Holds, words_of
+from verdict.domain.redaction.names import Holds, describes, is_secret_value
 from verdict.domain.redaction.placeholders import NON_FINITE, OVERSIZE, REDACTED
 
 MAX_DEPTH = 64
@@ -22,11 +21,6 @@ _INTEGERS = range(-(2**63), 2**64)
 # In {"name": "DB_PASSWORD", "value": ...} the name speaks for its neighbour.
 _NAMING_FIELDS = ("name", "key", "Name", "Key", "field", "header", "label", "ParameterKey")
 _NAMED_FIELDS = frozenset({"value", "Value", "values", "text", "content", "default", "ParameterValue"})
-# Inside a credential's container these describe it.
-_DESCRIPTIVE = re.compile(
-    r"(?:^|_)(?:type|kind|name|user|username|description|title|format|scopes?|provider|region|host|port|path"
-    r"|domain|status|owner|required|length|count|at|in|expires|expiry|ttl|version|algorithm|method)$"
-)
 
 
 class Redacts(Protocol):
@@ -64,7 +58,7 @@ class Walk:
             return REDACTED
 
     def _string(self, text: str, holds: Holds) -> str:
-        if holds is not Holds.NOTHING and _is_secret(text, holds):
+        if holds is not Holds.NOTHING and is_secret_value(text, holds):
             return self._redactor.secret(text)
         if self._drop_media and text.startswith("data:") and (marker := data_url_marker(text)):
             return marker
@@ -145,7 +139,7 @@ class Walk:
         if (own := self._redactor.holds(name)) is not Holds.NOTHING:
             return own if inherited is Holds.NOTHING or own not in (Holds.MAYBE, Holds.CODE) else inherited
         if inherited is not Holds.NOTHING:
-            return Holds.MAYBE if _DESCRIPTIVE.search(words_of(name[-64:])) else inherited
+            return Holds.MAYBE if describes(name) else inherited
         if name in _NAMED_FIELDS:
             for label in map(fields.get, _NAMING_FIELDS):
                 if isinstance(label, str) and (named := self._named_by(label)) is not Holds.NOTHING:
@@ -163,12 +157,6 @@ class Walk:
 
     def _named_by(self, label: str) -> Holds:
         return self._redactor.holds(label) if re.fullmatch(r"[\w ./-]{1,96}", label) else Holds.NOTHING
-
-
-def _is_secret(text: str, holds: Holds) -> bool:
-    if holds is Holds.MAYBE:
-        return looks_random(text)
-    return looks_like_code(text) if holds is Holds.CODE else bool(text)
 
 
 def _spell(key: object) -> str:

@@ -1,0 +1,143 @@
+"""Second opinions on a match: checksums, and the words around it."""
+
+import base64
+import binascii
+import ipaddress
+import re
+
+from verdict.domain.redaction.literals import is_reference, looks_like_password, looks_random
+
+Match = re.Match[str]
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
+_ISSUER = re.compile(
+    r"4(?:\d{12}|\d{15}|\d{18})"  # Visa
+    r"|(?:5[0-8]\d|22[2-9]|2[3-6]\d|27[0-2]|220)\d{13}"  # Mastercard, Maestro, Mir
+    r"|3[47]\d{13}|3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?|35\d{14}"  # American Express, Diners, JCB
+    r"|6[02-57]\d{14}(?:\d{3})?"  # Discover, UnionPay, RuPay
+)
+_OTHER_NUMBER = _words(
+    r"(?:\b(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|part|seed|ref|reference|case|build|trace|span)"
+    r"|(?<![a-z])(?<!card.)id)(?:[ _]?(?:no|number|id))?[\"'\\ .:#=]*$"
+)
+_PHONE_WORD = _words(
+    r"phone|\btel\b|tel[eé]f|\bt[eé]l[eé]?p?\b|mobile?\b|\bcell|\bfax|whatsapp|\bsms|\bcall|\bdial|\bring\b|\btext (?:me|us)"
+    r"|\breach|contact|(?:my|her|his|our|their) number|hotline|handy|m[oó]vil|celular|电话|手机|電話|携帯|전화|телефон"
+)
+_PHONE_LABEL = _words(
+    rf"(?:{_PHONE_WORD.pattern})(?:[ _]?(?:number|no|me|us|is|at|on))*(?:[^\w\n]|[是は]){{0,6}}$"
+)
+_SSN_WORD = _words(r"ssn|social.security")
+_HTTP_CLIENT = _words(r"\b(?:curl|https?|xh) ")
+_VERSION_WORD = _words(
+    r"(?:version|\bver|\bv|\bbuild|release|firmware|\bsection|\bclause|chapter|§|\boid|\brev|\bupgraded? (?:to|from))"
+    r"(?: is)?[\"'\\ .:=(>]*$|[=~<>]=\s?$|(?<![/\w.-])(?-i:[A-Z][A-Za-z]+)/$|[a-z]-$"
+)
+_FILE_TYPE = _words(
+    r"\.(?:png|jpe?g|gif|svg|webp|avif|ico|js|mjs|ts|tsx|jsx|css|json|ya?ml|txt|html|pdf|tgz|lock"
+    r"|service|socket|timer|target|mount|slice|scope|shape|dot)$|\.(?-i:[A-Z][a-z]+[A-Z])\w*$"
+)
+_LOGIN = _words(r"://[^/\s\"',]*$|\b(?:ssh|scp|sftp|rsync)(?: +-\w(?: +[\w~/.-]+)?)* +$")
+_DATE_OR_DECIMAL = re.compile(
+    r"\+?(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d+\.\d+(?:[ -]+\d+\.\d+)*|\d\d?[./-]\d\d?[./-]\d{4})"
+)
+
+
+def _follows(words: re.Pattern[str], match: Match, within: int = 32) -> bool:
+    return words.search(match.string, max(match.start() - within, 0), match.start()) is not None
+
+
+def _digits(match: Match) -> str:
+    return re.sub(r"\D", "", match[0])
+
+
+def is_card(match: Match) -> bool:
+    digits = _digits(match)
+    if not _ISSUER.fullmatch(digits) or (digits == match[0] and _follows(_OTHER_NUMBER, match)):
+        return False
+    luhn = sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(digits[::-1]))
+    return luhn % 10 == 0
+
+
+def is_iban(match: Match) -> bool:
+    compact = re.sub(r"[ -]", "", match[0])
+    return int("".join(str(int(sign, 36)) for sign in compact[4:] + compact[:4])) % 97 == 1
+
+
+def is_not_another_number(match: Match) -> bool:
+    return not _follows(_OTHER_NUMBER, match) or _follows(_PHONE_WORD, match) or follows_ssn_word(match)
+
+
+def follows_ssn_word(match: Match) -> bool:
+    return _follows(_SSN_WORD, match)
+
+
+def follows_phone_word(match: Match) -> bool:
+    return _follows(_PHONE_WORD, match, within=40)
+
+
+def is_international_phone(match: Match) -> bool:
+    return len(_digits(match)) >= 9 and not _DATE_OR_DECIMAL.fullmatch(match[0])
+
+
+def is_labelled_phone(match: Match) -> bool:
+    return _follows(_PHONE_LABEL, match) and not _DATE_OR_DECIMAL.fullmatch(match[0])
+
+
+def is_ipv4(match: Match) -> bool:
+    """Loopback, unspecified and mask addresses identify nobody, and Chrome/124.0.0.0 is a version."""
+    octets = [int(octet) for octet in match[0].split(".")]
+    return (
+        max(octets) <= 255
+        and octets[0] not in (0, 127, 255)
+        and not (_follows(_VERSION_WORD, match) and (octets[0] < 20 or 0 in octets[1:]))
+    )
+
+
+def is_ipv6(match: Match) -> bool:
+    """`::2` and `a::b` are valid addresses too, so the first group must be that of a network in use."""
+    try:
+        ipaddress.IPv6Address(match[0])
+    except ValueError:
+        return False
+    first = match[0].partition(":")[0].lower()
+    if len(first) == 4 and match[0].count(":") == 7:
+        return True
+    return re.fullmatch(r"[23]\w{3}|f[cdef]\w\w", first) is not None and (
+        not match[0].replace(":", "").isdigit() or match[0].count(":") > 2
+    )
+
+
+def is_email(match: Match) -> bool:
+    local = match[0].partition("@")[0]
+    return local != "git" and not _FILE_TYPE.search(match[0]) and not _follows(_LOGIN, match, within=160)
+
+
+def is_basic_credential(match: Match) -> bool:
+    value = match["value"].rstrip("=")
+    try:
+        pair = base64.b64decode(value + "==").decode()
+    except (binascii.Error, UnicodeDecodeError):
+        return False
+    return ":" in pair and pair.isprintable()
+
+
+def is_literal(match: Match) -> bool:
+    return not is_reference(match["value"])
+
+
+def is_password(match: Match) -> bool:
+    return looks_like_password(match["value"])
+
+
+def is_random(match: Match) -> bool:
+    return looks_random(match["value"])
+
+
+def is_login(match: Match) -> bool:
+    """`-u name:password`, as opposed to a container's `-u user:group`."""
+    return is_literal(match) and (is_password(match) or _follows(_HTTP_CLIENT, match, within=200))

@@ -1,0 +1,76 @@
+"""Recognises unquoted text after a credential's name as code or prose that holds no secret."""
+
+import re
+
+from verdict.domain.redaction.literals import looks_random
+
+_NOT_A_VALUE = frozenset(
+    """
+    none null nil undefined true false yes no on off await new async yield lambda function fn func not typeof
+    str string int integer number float bool boolean bytes any unknown object text varchar char dict list
+    optional required missing invalid expired unset empty hidden redacted masked incorrect denied ok n/a
+    include omit same-origin inherit read write
+    """.split()  # noqa: SIM905
+)
+_NAME = r"[A-Za-z_][A-Za-z_]*\d{0,3}"
+_IDENTIFIER = re.compile(rf"[&*@:!]?{_NAME}[?!]?")
+# A call, an index, a generic type, or a path of attributes.
+_COMPOUND = re.compile(
+    rf"[&*@$!(]{{0,2}}{_NAME}(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+!?(?:[(\[<].*|(?P<end>[?!]?))|\(.*\)|\(\w*"
+)
+_CREDENTIAL_WORD = re.compile(r"(?i)pass|pwd?$|secret|tok|key|cred|cookie|auth|hash")
+_CODE_LEAD = re.compile(
+    r"\b(?:const|let|var|val|final|private|public|static|String|string|auto|def|if|return)\b"
+)
+_IN_BRACKETS = re.compile(r"(?:\w\(|\{)[^)}]*$")
+
+
+def is_expression(value: str, lead: str, name: str, gap: str, after: str) -> bool:
+    """Judge `value` in `{lead}{name}{gap}{value}{after}`. When unsure, it is a literal."""
+    if value.lower() in _NOT_A_VALUE or value.startswith(("${", "$(", "{{", "<%", "--")):
+        return True
+    if not any(map(str.isalnum, value)):
+        return True
+    compound = _COMPOUND.fullmatch(value)
+    if compound and compound["end"] is None:
+        return _is_balanced_call(value, after)
+    if compound and re.search(r"\.|::|->", value):
+        return not any(map(looks_random, value.split("."))) and not re.search(r"[a-z]\d\d+!?$", value)
+    if not _IDENTIFIER.fullmatch(value) or looks_random(value):
+        return False
+    return _is_variable(value, lead, name, gap, after)
+
+
+def _is_balanced_call(value: str, after: str) -> bool:
+    """`read(path)` and `env[` before a quote are code; `Tr0ub(dor3x` is a password with a bracket in it."""
+    head = re.split(r"[(\[<]", value, maxsplit=1)[0]
+    if looks_random(head):
+        return False
+    return (
+        bool(re.search(r"[(\[]$|[)\]>]", value))
+        or after.startswith((",", '"', "'", "\\", " "))
+        or "." in head
+    )
+
+
+def _is_variable(value: str, lead: str, name: str, gap: str, after: str) -> bool:
+    if re.search(r"\d", value) and not _CODE_LEAD.search(lead):
+        return False
+    if _CODE_LEAD.search(lead) and gap != "=" and ":" not in gap.replace(":=", ""):
+        return True
+    if name.startswith(("self.", "this.")) or ":=" in gap or value[0] in "&*@:":
+        return True
+    ends_argument = after.startswith((",", ")", "}", " }", ";"))
+    if ends_argument and (_IN_BRACKETS.search(lead) or (lead.isspace() and not after[1:2].strip())):
+        return True
+    if gap != "=" and re.match(r" (?:if|or|and|as|[+|?&]\S?) |;\s", after):
+        return True
+    is_compound_name = re.search(r"[a-zA-Z]_[a-zA-Z]|[a-z][A-Z]", value) is not None
+    return bool(_CREDENTIAL_WORD.search(value)) and (
+        (gap != "=" and is_compound_name and (name.islower() or name[0].islower()) and "=" in gap)
+        or (
+            value.lower() == name.lower().rpartition(".")[2]
+            and (is_compound_name or gap != "=" or ends_argument)
+        )
+        or (value.isupper() and is_compound_name)
+    )

@@ -1,0 +1,96 @@
+"""One text, prepared for searching. Every form of it has the same offsets."""
+
+import re
+import string
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+MASK = "\x00"  # never in clean text, so it can stand for a placeholder
+
+_ESCAPE = re.compile(
+    r"\\(?<!\\\\)\\*+(?:(?P<newline>n)|[rt]|(?:u001[bB]|x1b|033|e)\[[\d;]{0,20}m|(?P<other>u[\da-fA-F]{4}))"
+)
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
+_WIDE_SPACE = re.compile("[\u00a0\u2009\u202f\u3000]")
+_WIDE_DASH = re.compile("[\u2010-\u2013]")
+_FOLD = bytes.maketrans(
+    (string.ascii_uppercase + string.digits + string.whitespace).encode(),
+    (string.ascii_lowercase + "0" * len(string.digits) + " " * len(string.whitespace)).encode(),
+)
+_TOKEN_BYTES = (string.ascii_letters + string.digits + "_-.:/+=~%").encode()
+_OUTLINE = bytes(ord("x" if byte in _TOKEN_BYTES else " ") for byte in range(256))
+_LONG_WORD = b"x" * 20
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+class View:
+    def __init__(self, text: str, placeholder: re.Pattern[str]) -> None:
+        self.written = placeholder.sub(lambda found: MASK * len(found[0]), text) if "<" in text else text
+        """As written, with placeholders masked."""
+        self.text = _as_read(self.written)
+        """As read: an escaped line break ends a line and a colour code is blank, at any depth of quoting."""
+        self.folded = self.text.encode("ascii", "replace").translate(_FOLD)
+        """Lower case, with every digit a 0 and all white space a blank. Anchors are looked for here."""
+
+
+def _as_read(text: str) -> str:
+    if "\\" in text:
+        text = _ESCAPE.sub(_unescape, text)
+    if "\x1b" in text:
+        text = _COLOUR.sub(_unescape, text)
+    return text if text.isascii() else _WIDE_DASH.sub("-", _WIDE_SPACE.sub(" ", text))
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    width = len(escape[0])
+    if escape.lastgroup == "other":
+        return "\ufffd" * width
+    return "\n".rjust(width) if escape.lastgroup == "newline" else " " * width
+
+
+# A site yields the few stretches of a text that are worth a rule's time. Stretches never overlap,
+# which keeps a scan linear however often an anchor repeats.
+Site = Callable[[View], Iterator[tuple[int, int]]]
+
+
+def long_words(view: View) -> Iterator[tuple[int, int]]:
+    outline = view.folded.translate(_OUTLINE) + b" "
+    end = 0
+    while (start := outline.find(_LONG_WORD, end)) >= 0:
+        end = outline.find(b" ", start)
+        yield start, end
+
+
+def words_with(anchor: bytes) -> Site:
+    search = re.compile(anchor).search
+
+    def words(view: View) -> Iterator[tuple[int, int]]:
+        folded, end = view.folded, 0
+        while found := search(folded, end):
+            if (end := folded.find(b" ", found.end())) < 0:
+                end = len(folded)
+            yield folded.rfind(b" ", 0, found.start()) + 1, end
+
+    return words
+
+
+def around(anchor: bytes, before: int = 0, after: int = 0) -> Site:
+    finditer = re.compile(anchor).finditer
+
+    def stretches(view: View) -> Iterator[tuple[int, int]]:
+        start = end = 0
+        for found in finditer(view.folded):
+            if found.start() - before > end:
+                if end:
+                    yield start, end
+                start = found.start() - before
+            end = found.end() + after
+        if end:
+            yield start, end
+
+    return stretches
