@@ -1,0 +1,1 @@
+"""Comparing cohorts of calls: the one implementation behind comparisons, monitors and Inspect."""

@@ -1,0 +1,105 @@
+"""A cohort as columns of numbers: all that statistics need of its traces, and none of their text."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from verdict.domain.checks import TraceChecks, check_trace
+from verdict.domain.cohorts.metrics import FACT_COLUMNS
+from verdict.domain.ids import unit_key
+from verdict.domain.times import to_micros
+from verdict.domain.trace import Trace
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.floating[Any]]
+Selection = NDArray[np.bool_] | NDArray[np.intp]
+
+
+class Labels(Struct, frozen=True):
+    """A column of few distinct texts, such as the model, as positions in `values`."""
+
+    codes: NDArray[np.int32]
+    values: tuple[str | None, ...]
+
+    def positions(self) -> Iterator[tuple[str | None, NDArray[np.intp]]]:
+        """Each value that occurs, with the rows that have it."""
+        order = np.argsort(self.codes, kind="stable")
+        codes, starts = np.unique(self.codes[order], return_index=True)
+        for code, rows in zip(codes, np.split(order, starts[1:]), strict=False):
+            yield self.values[code], rows
+
+
+class Facts(Struct, frozen=True):
+    """`rows` are the store's numbers for the traces. NaN in a column is unknown or not eligible."""
+
+    rows: Ints
+    started_at: Ints
+    units: Ints
+    columns: Mapping[str, Floats]
+    labels: Mapping[str, Labels] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, selection: Selection) -> "Facts":
+        return Facts(
+            self.rows[selection],
+            self.started_at[selection],
+            self.units[selection],
+            {name: column[selection] for name, column in self.columns.items()},
+            {name: Labels(each.codes[selection], each.values) for name, each in self.labels.items()},
+        )
+
+    def split(self, older_share: float) -> tuple["Facts", "Facts"]:
+        order = np.lexsort((self.rows, self.started_at))
+        older = int(len(self) * older_share)
+        return self.take(order[:older]), self.take(order[older:])
+
+    def unit_count(self) -> int:
+        return len(np.unique(self.units))
+
+    @classmethod
+    def of(cls, traces: Iterable[Trace]) -> "Facts":
+        """The facts of traces that are in no store, numbered from 0."""
+        builder = FactsBuilder(FACT_COLUMNS)
+        builder.add([_row(number, trace, check_trace(trace)) for number, trace in enumerate(traces)])
+        return builder.build()
+
+
+def _row(number: int, trace: Trace, checks: TraceChecks) -> tuple[Any, ...]:
+    values = (getattr(checks if hasattr(checks, name) else trace, name) for name in FACT_COLUMNS)
+    return number, to_micros(trace.started_at), unit_key(trace.unit), *values
+
+
+class FactsBuilder:
+    """Takes rows of (row, started_at, unit, *columns, *labels) a batch at a time, and keeps only arrays."""
+
+    def __init__(self, columns: Sequence[str], labels: Sequence[str] = ()) -> None:
+        self._columns = columns
+        self._codes: dict[str, dict[str | None, int]] = {name: {} for name in labels}
+        # Single precision halves the memory, and seven digits are more than any measure here has.
+        self._types = [np.int64] * 3 + [np.float32] * len(columns) + [np.int32] * len(labels)
+        self._batches: list[list[Any]] = [[np.empty(0, kind)] for kind in self._types]
+
+    def add(self, rows: Sequence[Sequence[Any]]) -> Self:
+        if not rows:
+            return self
+        columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+        for position, codes in enumerate(self._codes.values(), 3 + len(self._columns)):
+            columns[position] = [codes.setdefault(value, len(codes)) for value in columns[position]]
+        for batches, column, kind in zip(self._batches, columns, self._types, strict=True):
+            batches.append(np.array(column, kind))
+        return self
+
+    def build(self) -> Facts:
+        arrays = (np.concatenate(self._batches.pop(0)) for _ in self._types)
+        return Facts(
+            rows=next(arrays),
+            started_at=next(arrays),
+            units=next(arrays),
+            columns={name: next(arrays) for name in self._columns},
+            labels={name: Labels(next(arrays), tuple(codes)) for name, codes in self._codes.items()},
+        )

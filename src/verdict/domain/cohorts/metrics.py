@@ -1,0 +1,53 @@
+"""The table of metrics. Each is a rate over its own denominator, so one test serves them all."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+Direction = Literal["worse", "better", "changed"]
+
+
+class Metric(Struct, frozen=True):
+    """A rate read from one column of facts, whose known values are the denominator.
+
+    A numeric measure has a `unit`, and gives two rates: `NAME.high`, the share of values above the
+    reference's 90th percentile, and `NAME.low`, the share below its 10th.
+    """
+
+    name: str
+    label: str
+    eligible: str
+    worse: Literal["up", "down"] | None = None
+    unit: Literal["ms", "tokens", "usd", "characters"] | None = None
+
+    def direction(self, rose: bool) -> Direction:
+        if self.worse is None:
+            return "changed"
+        return "worse" if rose == (self.worse == "up") else "better"
+
+
+TRACE_METRICS = (
+    Metric("provider_error", "Provider errors", "a known outcome", worse="up"),
+    Metric("response_empty", "Empty responses", "a captured response", worse="up"),
+    Metric("refusal_signature", "Refusals", "a captured response", worse="up"),
+    Metric("valid_json", "Valid JSON", "a captured response", worse="down"),
+    Metric("truncated", "Stopped at the token limit", "a finish reason", worse="up"),
+    Metric("tool_call", "Tool calls", "a response or a finish reason"),
+    Metric("code_fence", "Code blocks", "a captured response"),
+    Metric("latency_ms", "Latency", "a latency", worse="up", unit="ms"),
+    Metric("input_tokens", "Input tokens", "an input token count", unit="tokens"),
+    Metric("output_tokens", "Output tokens", "an output token count", unit="tokens"),
+    Metric("cost_usd", "Cost per call", "a cost", worse="up", unit="usd"),
+    Metric("response_characters", "Response length", "a captured response", unit="characters"),
+)
+
+FACT_COLUMNS = tuple(metric.name for metric in TRACE_METRICS)
+
+
+def judge_metric(dimension: str) -> Metric:
+    return Metric(f"judge.{dimension}.pass", f"Pass rate ({dimension})", "a PASS or FAIL", worse="down")
+
+
+def metrics_for(judged_dimensions: Iterable[str] = ()) -> tuple[Metric, ...]:
+    return (*TRACE_METRICS, *map(judge_metric, judged_dimensions))

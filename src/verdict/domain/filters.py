@@ -1,0 +1,192 @@
+"""The one filter language of the command line, GraphQL and the search box."""
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Iterator
+from datetime import date, datetime
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from verdict.domain.checks import TraceChecks
+from verdict.domain.errors import InputError
+from verdict.domain.judgment import Verdict
+from verdict.domain.search import query_words
+from verdict.domain.text import clean_text
+from verdict.domain.times import DAY_MICROS, to_micros
+from verdict.domain.trace import INTERNAL_WORKLOADS, WORKLOAD_TAG
+
+MAX_FILTER_CHARACTERS = 8192
+MAX_TERMS = 50
+
+TAG_PREFIX = "tags."
+JUDGE_PREFIX = "judge."
+TEXT_FIELDS = (
+    *("provider", "operation", "model", "request_model", "response_model", "finish_reason"),
+    *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint"),
+    *("trace_id", "session_id", "agent_run_id", "user_id_hash", "parent_span_id", "response_id"),
+)
+NUMBER_FIELDS = (
+    *("latency_ms", "time_to_first_token_ms", "cost_usd", "temperature", "max_tokens", "response_characters"),
+    *("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens"),
+    *("reasoning_output_tokens", "hedge_phrases"),
+)
+TIME_FIELDS = ("started_at", "ended_at")
+CHECK_FIELDS = tuple(name for name in TraceChecks.__struct_fields__ if name not in NUMBER_FIELDS)
+EVALUATOR_FIELD = "evaluator"
+FIELDS = (*TEXT_FIELDS, *NUMBER_FIELDS, *TIME_FIELDS, *CHECK_FIELDS, EVALUATOR_FIELD)
+
+Operator = Literal["=", "!=", ">", ">=", "<", "<="]
+Value = str | float | int | None
+T = TypeVar("T")
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_CHOICE = rf'(?:{_QUOTED}|[^\s"|]+)'
+_PIECE = re.compile(
+    rf'(?P<field>tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][^\s"=!<>]*)\s*(?P<operator>==|!=|>=|<=|=|>|<)\s*'
+    rf'(?P<value>{_CHOICE}(?:\|{_CHOICE})*)?(?!\S)|(?P<phrase>{_QUOTED})|(?P<word>[^\s"]+)|(?P<stray>")',
+    re.DOTALL,
+)
+_BARE = re.compile(r'[^\s"|=!<>]+')
+
+
+class Term(Struct, frozen=True):
+    """`=` matches any of the values and `!=` none of them. Times are microseconds, and None is unknown."""
+
+    field: str
+    operator: Operator
+    values: tuple[Value, ...]
+
+
+class Filter(Struct, frozen=True):
+    """A trace matches when it meets every term and holds every search text."""
+
+    terms: tuple[Term, ...] = ()
+    searches: tuple[str, ...] = ()
+
+    def __and__(self, other: "Filter") -> "Filter":
+        return Filter(self.terms + other.terms, self.searches + other.searches)
+
+    def for_application(self) -> "Filter":
+        """Leaves out Verdict's own calls, unless the filter asks about workloads or names a trace."""
+        if any(term.operator == "=" and term.field in ("workload", "trace_id") for term in self.terms):
+            return self
+        return self & where("workload", "!=", *INTERNAL_WORKLOADS)
+
+
+def where(field: str, operator: Operator, *values: Value) -> Filter:
+    return Filter((Term(field, operator, values),))
+
+
+def parse_filter(text: str) -> Filter:
+    if len(text) > MAX_FILTER_CHARACTERS:
+        raise InputError(f"A filter may have at most {MAX_FILTER_CHARACTERS:,} characters")
+    terms: list[Term] = []
+    searches: list[str] = []
+    for piece in _PIECE.finditer(clean_text(text)):
+        if piece["stray"]:
+            raise InputError("The filter has a quotation mark that is never closed")
+        if piece["field"]:
+            terms += _terms(_field(piece["field"]), piece["operator"], piece["value"])
+        else:
+            searches.append(_search(_unquoted(piece[0])))
+    if len(terms) + len(searches) > MAX_TERMS:
+        raise InputError(f"A filter may have at most {MAX_TERMS} terms and words")
+    return Filter(tuple(terms), tuple(searches))
+
+
+def term_text(field: str, value: str | None, operator: Operator = "=") -> str:
+    """A term that parses back to exactly this field and value, for links from a number to its traces."""
+    for prefix in (TAG_PREFIX, JUDGE_PREFIX):
+        if field.startswith(prefix):
+            field = prefix + _quoted(field.removeprefix(prefix))
+    return f"{field}{operator}{'null' if value is None else _quoted(value)}"
+
+
+def _quoted(text: str) -> str:
+    if _BARE.fullmatch(text) and text != "null":
+        return text
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if text.startswith('"') else text
+
+
+def _search(text: str) -> str:
+    if not query_words(text):
+        raise InputError(f"Search finds letters and digits, and {text!r} has none")
+    return text
+
+
+def _field(written: str) -> str:
+    for prefix in (TAG_PREFIX, JUDGE_PREFIX):
+        if written.startswith(prefix) and written != prefix:
+            field = prefix + _unquoted(written.removeprefix(prefix))
+            return "workload" if field == TAG_PREFIX + WORKLOAD_TAG else field
+    if written.lower() in FIELDS:
+        return written.lower()
+    near = [field for field in FIELDS if field.startswith(written)] or difflib.get_close_matches(
+        written, FIELDS
+    )
+    hint = near[0] if near else TAG_PREFIX + written
+    raise InputError(f"Unknown filter field {written!r}. Did you mean {hint}? To search for text, quote it")
+
+
+def _terms(field: str, operator: str, written: str | None) -> Iterator[Term]:
+    if written is None:
+        raise InputError(f'{field}{operator} needs a value, such as null for unknown or "" for empty')
+    choices = re.findall(_CHOICE, written, re.DOTALL)
+    relation: Operator = "=" if operator == "==" else operator  # type: ignore[assignment]
+    if relation not in ("=", "!="):
+        if field not in NUMBER_FIELDS + TIME_FIELDS:
+            raise InputError(f"{field} can be compared with = and != only")
+        if len(choices) > 1 or choices == ["null"]:
+            raise InputError(f"{field}{operator} needs exactly one known value")
+    if field in TIME_FIELDS and choices != ["null"]:
+        yield from _time_terms(field, relation, _unquoted(written))
+    else:
+        values = (None if choice == "null" else _value(field, _unquoted(choice)) for choice in choices)
+        yield Term(field, relation, tuple(values))
+
+
+def _value(field: str, text: str) -> Value:
+    if field in NUMBER_FIELDS:
+        number = _parsed(float, text)
+        if number is None or not math.isfinite(number):
+            raise InputError(f"{field} needs a number, not {text!r}")
+        return number
+    if field in CHECK_FIELDS:
+        return int(_one_of(field, text, ("true", "false")) == "true")
+    return _one_of(field, text, tuple(Verdict)) if field.startswith(JUDGE_PREFIX) else text
+
+
+def _one_of(field: str, text: str, allowed: tuple[str, ...]) -> str:
+    if text.lower() not in allowed:
+        raise InputError(f"{field} is {', '.join(allowed)} or null, not {text!r}")
+    return text.lower()
+
+
+def _time_terms(field: str, operator: Operator, text: str) -> Iterator[Term]:
+    try:
+        start = to_micros(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise InputError(f"{field} needs a time like 2026-12-01 or 2026-12-01T09:30Z, not {text!r}") from None
+    if _parsed(date.fromisoformat, text) is None:
+        yield Term(field, operator, (start,))
+        return
+    # A date stands for its whole UTC day.
+    if operator == "!=":
+        raise InputError(f"To leave out a day, compare {field} with < or >")
+    if operator in ("=", ">=", ">"):
+        yield Term(field, ">=", (start + DAY_MICROS * (operator == ">"),))
+    if operator in ("=", "<=", "<"):
+        yield Term(field, "<", (start + DAY_MICROS * (operator != "<"),))
+
+
+def _parsed(parse: Callable[[str], T], text: str) -> T | None:
+    try:
+        return parse(text)
+    except ValueError:
+        return None

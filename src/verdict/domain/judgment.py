@@ -1,0 +1,155 @@
+"""A judgment is one evaluator's verdicts on one trace."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field
+
+from verdict.domain.errors import InputError
+from verdict.domain.ids import new_id, stable_id
+from verdict.domain.times import utc_now
+
+IMPORTED_EVALUATOR = "imported"
+IMPORTED_FINGERPRINT = stable_id(IMPORTED_EVALUATOR, 1) + stable_id(IMPORTED_EVALUATOR, 2)
+_SHORTEST_PREFIX = 6
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNCLEAR = "unclear"
+
+
+class JudgmentStatus(StrEnum):
+    COMPLETED = "completed"
+    ERROR = "error"
+
+
+class DimensionScore(Struct, frozen=True):
+    name: str
+    verdict: Verdict
+    reasoning: str = ""
+    judge_model: str = ""
+
+
+class Judgment(Struct, frozen=True):
+    judgment_id: str = field(default_factory=new_id)
+    trace_id: str = ""
+    created_at: datetime = field(default_factory=utc_now)
+    dimensions: list[DimensionScore] = []
+    status: JudgmentStatus = JudgmentStatus.COMPLETED
+    error: str | None = None
+    position_swap_consistent: bool | None = None
+    rubric_name: str = ""
+    rubric_version: str = ""
+    judge_models: list[str] = []
+    evaluator_provider: str = ""
+    evaluator_config: dict[str, Any] = {}
+    evaluator_fingerprint: str = ""
+    expected_dimensions: list[str] = []
+    tenant_id: str | None = None
+    # Judged to top up a small cluster, so outside the uniform sample that overall rates rest on.
+    top_up: bool = False
+
+    @property
+    def pass_count(self) -> int:
+        return sum(score.verdict == Verdict.PASS for score in self.dimensions)
+
+    @property
+    def fail_count(self) -> int:
+        return sum(score.verdict == Verdict.FAIL for score in self.dimensions)
+
+    @property
+    def pass_rate(self) -> float | None:
+        decided = self.pass_count + self.fail_count
+        return self.pass_count / decided if decided else None
+
+    @property
+    def evaluator_identity_complete(self) -> bool:
+        return all(
+            (
+                self.rubric_name,
+                self.rubric_version,
+                self.judge_models,
+                self.evaluator_provider,
+                self.evaluator_fingerprint,
+                self.expected_dimensions,
+            )
+        )
+
+
+class Evaluator(Struct, frozen=True):
+    """One identity that has judged traces. Results of different identities are never pooled."""
+
+    fingerprint: str
+    name: str
+    provider: str
+    models: tuple[str, ...]
+    dimensions: tuple[str, ...]
+
+    @property
+    def label(self) -> str:
+        judges = [model for model in self.models if model != self.name]
+        return f"{self.name} by {', '.join(judges)}" if judges else self.name
+
+
+def imported_judgment(trace_id: str, verdicts: Mapping[str, Verdict], at: datetime) -> Judgment:
+    """Scores that came with the data. They share one evaluator, whichever columns an import names."""
+    return Judgment(
+        judgment_id=stable_id(IMPORTED_EVALUATOR, trace_id, *sorted(verdicts)),
+        trace_id=trace_id,
+        created_at=at,
+        dimensions=[DimensionScore(name, verdict) for name, verdict in verdicts.items()],
+        rubric_name=IMPORTED_EVALUATOR,
+        rubric_version="1",
+        judge_models=[IMPORTED_EVALUATOR],
+        evaluator_provider=IMPORTED_EVALUATOR,
+        evaluator_fingerprint=IMPORTED_FINGERPRINT,
+        expected_dimensions=list(verdicts),
+    )
+
+
+def find_evaluator(known: Sequence[Evaluator], wanted: str) -> Evaluator:
+    """The one evaluator with this name, fingerprint or start of a fingerprint."""
+    matches = [
+        evaluator
+        for evaluator in known
+        if wanted in (evaluator.name, evaluator.fingerprint)
+        or (len(wanted) >= _SHORTEST_PREFIX and evaluator.fingerprint.startswith(wanted))
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    choices = "; ".join(f"{each.fingerprint[:12]} ({each.label})" for each in matches or known)
+    if matches:
+        raise InputError(f"Several evaluators match {wanted!r}. Give one fingerprint: {choices}")
+    raise InputError(f"No evaluator matches {wanted!r}. Stored evaluators: {choices or 'none'}")
+
+
+def standing_verdicts(judgments: Iterable[Judgment]) -> dict[tuple[str, str], tuple[str, bool]]:
+    """For one trace, by evaluator and dimension: the latest verdict, and whether it was a top-up.
+
+    A failed attempt counts, as `error`, only where no attempt succeeded.
+    """
+    standing: dict[tuple[str, str], tuple[str, bool]] = {}
+    for each in sorted(judgments, key=lambda each: (each.created_at, each.judgment_id)):
+        if each.status == JudgmentStatus.ERROR:
+            for name in each.expected_dimensions:
+                standing.setdefault((each.evaluator_fingerprint, name), (each.status.value, each.top_up))
+        else:
+            for score in each.dimensions:
+                standing[each.evaluator_fingerprint, score.name] = score.verdict.value, each.top_up
+    return standing
+
+
+def evaluator_of(judgment: Judgment, known: Evaluator | None) -> Evaluator:
+    """The identity behind a judgment, with every dimension that it has been seen to score."""
+    names = (*judgment.expected_dimensions, *(score.name for score in judgment.dimensions))
+    return Evaluator(
+        judgment.evaluator_fingerprint,
+        judgment.rubric_name,
+        judgment.evaluator_provider,
+        tuple(judgment.judge_models),
+        tuple(dict.fromkeys((*(known.dimensions if known else ()), *names))),
+    )

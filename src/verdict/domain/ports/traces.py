@@ -1,0 +1,38 @@
+from collections.abc import AsyncIterator, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from verdict.domain.checks import TraceChecks
+from verdict.domain.filters import Filter
+from verdict.domain.paging import Cursor, Page
+from verdict.domain.span import SpanRecord
+from verdict.domain.trace import Trace
+
+PREVIEW_CHARACTERS = 240
+
+
+class TraceRow(Struct, frozen=True):
+    """A line of a list. `trace` has no text in it; the previews are the start of the latest exchange."""
+
+    trace: Trace
+    checks: TraceChecks
+    prompt_preview: str | None
+    response_preview: str | None
+
+
+class TraceReads(Protocol):
+    async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
+        """Newest first."""
+
+    async def count(self, tenant_id: str, where: Filter) -> int: ...
+
+    async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
+        """Whole traces, text included. Unknown IDs are left out."""
+
+    def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
+        """Whole traces in the order in which they were stored, a bounded batch at a time."""
+
+
+class SpanReads(Protocol):
+    def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]: ...

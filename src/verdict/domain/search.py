@@ -1,0 +1,64 @@
+"""What counts as a word, decided here so that every database finds the same traces."""
+
+import re
+import string
+import unicodedata
+
+# Scripts written without spaces: Thai, kana, Han and Hangul. They are indexed as characters and pairs.
+_UNSPACED = (
+    "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003134f"
+)
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_ACCENTS = re.compile("[\u0300-\u036f]+")
+# Indic vowel signs are marks, which `\w` leaves out.
+_WORD = re.compile(f"(?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+")
+_SEPARATORS = bytes(code for code in range(128) if chr(code) not in string.ascii_letters + string.digits)
+_TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+_LONGEST_WORD = 128
+
+
+def indexed_text(text: str) -> str:
+    """Text whose words are divided by ASCII punctuation and space alone, and differ only in ASCII case."""
+    if text.isascii():
+        return text
+    text = _folded(text)
+    words = _WORD.findall(text)
+    for run in _UNSPACED_RUN.findall(text):
+        words += [*run, *_pairs(run)]
+    return " ".join(words)
+
+
+def indexed_words(text: str) -> set[str]:
+    spaced = indexed_text(text).encode().translate(_TO_SPACES).lower().decode()
+    return {word[:_LONGEST_WORD] for word in spaced.split()}
+
+
+def query_words(query: str) -> list[str]:
+    """The indexed words that any text holding `query` has."""
+    query = _folded(query)
+    words = _WORD.findall(query)
+    for run in _UNSPACED_RUN.findall(query):
+        words += _pairs(run) or [run]
+    return [word[:_LONGEST_WORD] for word in words]
+
+
+def phrase_pattern(query: str) -> str | None:
+    """For a query of several words, a regular expression that finds them together and in order."""
+    if len(query_words(query)) < 2:
+        return None
+    pieces = re.findall(f"[{_UNSPACED}]+|{_WORD.pattern}", unicodedata.normalize("NFC", query))
+    return r"(?:\W|_|\\n)*".join("".join(map(_either_case, piece)) for piece in pieces) or None
+
+
+def _either_case(letter: str) -> str:
+    # A database in the C locale ignores case for ASCII only.
+    return letter if letter.isascii() else f"[{letter}{letter.lower()[0]}{letter.upper()[0]}]"
+
+
+def _folded(text: str) -> str:
+    decomposed = unicodedata.normalize("NFKD", text)
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed)).casefold()
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[start : start + 2] for start in range(len(run) - 1)]

@@ -1,0 +1,91 @@
+"""A trace is one call to a model, and the only record that holds that call's text."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field
+
+from verdict.domain.ids import new_id
+from verdict.domain.times import utc_now
+
+RELEASE_TAG = "release"
+WORKLOAD_TAG = "verdict.workload"
+INTENT_TAG = "verdict.intent_key"
+AGENT_RUN_TAG = "verdict.agent_run_id"
+AGENT_VERSION_TAG = "verdict.agent_version"
+STREAM_COMPLETION_TAG = "verdict.stream_completion"
+SOURCE_TAG = "verdict.source"
+
+# Calls that Verdict makes itself, which say nothing about the application.
+INTERNAL_WORKLOADS = ("judge", "paired_replay")
+
+
+class Operation(StrEnum):
+    CHAT = "chat"
+    TEXT_COMPLETION = "text_completion"
+    EMBEDDINGS = "embeddings"
+
+
+class ToolCall(Struct, frozen=True):
+    """A tool that the model asked for in its response."""
+
+    name: str
+    arguments: Any = None
+    call_id: str | None = None
+
+
+class Trace(Struct, frozen=True):
+    """Unknown is None, never zero. Input tokens include cached ones, and output tokens include reasoning."""
+
+    trace_id: str = field(default_factory=new_id)
+    started_at: datetime = field(default_factory=utc_now)
+    ended_at: datetime | None = None
+    provider: str | None = None
+    operation: Operation = Operation.CHAT
+    request_model: str | None = None
+    response_model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    finish_reason: str | None = None
+    error: str | None = None
+    latency_ms: float | None = None
+    prompt_redacted: str | None = None
+    response_redacted: str | None = None
+    raw_messages: list[Any] | None = None
+    tenant_id: str | None = None
+    session_id: str | None = None
+    user_id_hash: str | None = None
+    cluster_id: str | None = None
+    tags: dict[str, str] = {}
+    cost_usd: float | None = None
+    parent_span_id: str | None = None
+    service_name: str | None = None
+    environment: str | None = None
+    cached_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+    reasoning_output_tokens: int | None = None
+    time_to_first_token_ms: float | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    system_prompt_fingerprint: str | None = None
+    response_id: str | None = None
+
+    @property
+    def model(self) -> str | None:
+        """The model that answered, else the one that was asked for."""
+        return self.response_model or self.request_model
+
+    @property
+    def workload(self) -> str | None:
+        return self.tags.get(WORKLOAD_TAG)
+
+    @property
+    def unit(self) -> str:
+        """What is independent of other traffic: the conversation, else the agent run, else this call."""
+        if self.session_id:
+            return f"session:{self.session_id}"
+        if run_id := self.tags.get(AGENT_RUN_TAG):
+            return f"run:{run_id}"
+        return f"trace:{self.trace_id}"
