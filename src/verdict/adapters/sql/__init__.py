@@ -1,0 +1,1 @@
+"""Storage. The SQL is written once, over two thin drivers."""

@@ -1,0 +1,123 @@
+"""A filter as a condition on the traces table `t`. Users' text only ever travels as a parameter."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from verdict.adapters.sql.database import Dialect
+from verdict.domain.cohorts.grouping import PROVIDER_MODEL
+from verdict.domain.filters import (
+    EVALUATOR_FIELD,
+    FIELDS,
+    JUDGE_PREFIX,
+    NUMBER_FIELDS,
+    TAG_PREFIX,
+    Filter,
+    Term,
+)
+from verdict.domain.search import phrase_pattern, query_words
+
+_MODEL = "COALESCE(NULLIF(t.response_model, ''), t.request_model)"
+_EXPRESSIONS = {
+    **{field: f"t.{field}" for field in FIELDS},
+    "model": _MODEL,
+    PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_MODEL})",
+}
+
+
+class Sql(Struct, frozen=True):
+    text: str
+    params: tuple[Any, ...] = ()
+
+    @staticmethod
+    def join(separator: str, pieces: "list[Sql]") -> "Sql":
+        params = tuple(param for piece in pieces for param in piece.params)
+        return Sql(separator.join(piece.text for piece in pieces), params)
+
+
+def field_sql(dialect: Dialect, field: str) -> Sql:
+    if field.startswith(TAG_PREFIX):
+        return Sql(dialect.json_text.format(column="t.tags"), (field.removeprefix(TAG_PREFIX),))
+    return Sql(_EXPRESSIONS[field])
+
+
+def condition(dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
+    evaluators = [term for term in where.terms if term.field == EVALUATOR_FIELD and term.operator == "="]
+    pieces = [Sql("t.tenant_id = ?", (tenant_id,))]
+    for term in where.terms:
+        if term.field == EVALUATOR_FIELD or term.field.startswith(JUDGE_PREFIX):
+            pieces.append(_judged(term, evaluators))
+        else:
+            pieces.append(_compared(field_sql(dialect, term.field), term))
+    pieces += [_holding(dialect, tenant_id, text) for text in where.searches]
+    return Sql.join(" AND ", pieces)
+
+
+def _compared(column: Sql, term: Term) -> Sql:
+    mark = "CAST(? AS DOUBLE PRECISION)" if term.field in NUMBER_FIELDS else "?"
+    if term.operator not in ("=", "!="):
+        return Sql(f"{column.text} {term.operator} {mark}", column.params + term.values)
+    known = tuple(value for value in term.values if value is not None)
+    choices = (
+        [Sql(f"{column.text} IN ({', '.join([mark] * len(known))})", column.params + known)] if known else []
+    )
+    if None in term.values:
+        choices.append(Sql(f"{column.text} IS NULL", column.params))
+    either = Sql.join(" OR ", choices)
+    # An unknown value is not the one that was named, so `!=` keeps it.
+    return Sql(f"({either.text})" if term.operator == "=" else f"({either.text}) IS NOT TRUE", either.params)
+
+
+def _judged(term: Term, evaluators: list[Term]) -> Sql:
+    """`judge.NAME` looks at the evaluators that the filter names, or else at all."""
+    if term.field == EVALUATOR_FIELD:
+        scope = []
+        matches = [_by_evaluator(term)]
+    else:
+        scope = [
+            Sql("v.dimension = ?", (term.field.removeprefix(JUDGE_PREFIX),)),
+            *map(_by_evaluator, evaluators),
+        ]
+        matches = [Sql("v.verdict IN ?", ([value for value in term.values if value],))]
+    choices = [_has_verdict("EXISTS", scope + matches)] if any(term.values) else []
+    if None in term.values or not choices:
+        choices.append(_has_verdict("NOT EXISTS", scope))
+    either = Sql.join(" OR ", choices)
+    return Sql(f"{'' if term.operator == '=' else 'NOT '}({either.text})", either.params)
+
+
+def _has_verdict(test: str, conditions: list[Sql]) -> Sql:
+    own = Sql.join(" AND ", [Sql("v.tenant_id = t.tenant_id AND v.trace_row = t.id"), *conditions])
+    return Sql(f"{test} (SELECT 1 FROM verdicts v WHERE {own.text})", own.params)
+
+
+def _by_evaluator(term: Term) -> Sql:
+    named = "e.name = ? OR substr(e.fingerprint, 1, ?) = ?"
+    either = Sql.join(" OR ", [Sql(named, (each, len(str(each)), each)) for each in term.values])
+    return Sql(
+        "v.evaluator_fingerprint IN "
+        f"(SELECT e.fingerprint FROM evaluators e WHERE e.tenant_id = v.tenant_id AND ({either.text}))",
+        either.params,
+    )
+
+
+def _holding(dialect: Dialect, tenant_id: str, text: str) -> Sql:
+    """From the messages that hold the text, down every list that includes one of them."""
+    found = Sql(dialect.messages_with_words, (tenant_id, " ".join(query_words(text))))
+    if pattern := phrase_pattern(text):
+        found = Sql(
+            f"SELECT m.id FROM ({found.text}) w CROSS JOIN messages m "
+            f"WHERE m.id = w.id AND m.tenant_id = ? AND {dialect.matches.format(column='m.body')}",
+            (*found.params, tenant_id, pattern),
+        )
+    return Sql(
+        f"""t.content_id IN (
+            WITH RECURSIVE hit (id) AS (
+                SELECT id FROM message_links WHERE tenant_id = ? AND message_id IN ({found.text})
+                UNION
+                SELECT l.id FROM hit CROSS JOIN message_links l WHERE l.tenant_id = ? AND l.parent_id = hit.id
+            )
+            SELECT id FROM hit
+        )""",
+        (tenant_id, *found.params, tenant_id),
+    )

@@ -1,0 +1,53 @@
+"""Numbered migrations, and the refusal of any store that they must not touch.
+
+`NNNN_name.sql` runs on both databases, and `NNNN_name.sqlite.sql` or `.postgres.sql` on one.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from verdict.adapters.sql.database import Dialect, Transaction
+from verdict.domain.errors import StoreRefusedError
+
+_FOLDER = Path(__file__).with_name("migrations")
+_LEDGER = "verdict_migrations"
+LEGACY_HINT = "To bring over a store of Verdict 0.1.0a19, run: verdict import legacy-store PATH --storage NEW"
+
+
+async def pending(tx: Transaction, location: str) -> list[Path]:
+    """Reads only. Raises StoreRefusedError for a store that is not ours, or is newer."""
+    tables = {name for (name,) in await tx.fetch(tx.dialect.list_tables)}
+    if tables and _LEDGER not in tables:
+        raise StoreRefusedError(
+            f"{location} is not a Verdict store: it holds other tables, such as {min(tables)!r}. "
+            f"It was left untouched. Name an empty or new one. {LEGACY_HINT}"
+        )
+    known = {_number(path): path for path in _files(tx.dialect)}
+    applied = {number for (number,) in await tx.fetch(f"SELECT number FROM {_LEDGER}")} if tables else set()
+    if unknown := applied - known.keys():
+        raise StoreRefusedError(
+            f"{location} was written by a newer release of Verdict (schema {max(unknown)}; this release "
+            f"knows up to {max(known)}). It was left untouched. Upgrade Verdict to open it."
+        )
+    return [known[number] for number in sorted(known.keys() - applied)]
+
+
+async def migrate(tx: Transaction, location: str) -> None:
+    """`tx` holds a lock that all migrators share, so each step is applied once, and all or none are."""
+    steps = await pending(tx, location)
+    await tx.execute(f"CREATE TABLE IF NOT EXISTS {_LEDGER} (number INTEGER PRIMARY KEY, name TEXT NOT NULL)")
+    for path in steps:
+        script = re.sub(r"--.*", "", path.read_text(encoding="utf-8"))
+        script = re.sub(r"\{(\w+)\}", lambda word: tx.dialect.schema_words[word[1]], script)
+        for statement in filter(str.strip, script.split(";")):
+            await tx.execute(statement)
+        await tx.execute(f"INSERT INTO {_LEDGER} VALUES (?, ?)", _number(path), path.name.partition(".")[0])
+
+
+def _files(dialect: Dialect) -> Iterator[Path]:
+    return (path for path in _FOLDER.glob("*.sql") if path.suffixes[:-1] in ([], [f".{dialect.name}"]))
+
+
+def _number(path: Path) -> int:
+    return int(path.name.partition("_")[0])

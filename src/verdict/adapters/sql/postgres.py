@@ -1,0 +1,177 @@
+"""The PostgreSQL driver. Writers take turns through advisory locks, so servers keep no state."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from functools import lru_cache
+from typing import Any
+
+from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
+from verdict.adapters.sql.migrate import migrate, pending
+from verdict.domain.errors import InputError, MissingExtraError, StoreRefusedError, StoreUnavailableError
+from verdict.domain.search import indexed_words
+
+try:
+    import asyncpg
+except ImportError as error:
+    raise MissingExtraError("PostgreSQL storage", "postgres") from error
+
+POSTGRES = Dialect(
+    name="postgres",
+    schema_words={"json": "JSONB", "bytes": "BYTEA", "clustered": ""},
+    list_tables="SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
+    json_text="({column} ->> CAST(? AS TEXT))",
+    matches="{column} ~* ?",
+    own_messages="id IN ? AND tenant_id = ?",
+    messages_with_words="SELECT id FROM message_words WHERE tenant_id = ? AND words @> string_to_array(?, ' ')",
+)
+
+_CONNECT_SECONDS = 10
+# SQLSTATE classes: connection, read-only, login, no database, rollback, resources, locks, shutdown, I/O.
+_PASSING_FAULTS = ("08", "25006", "28", "3D", "3F", "40", "42501", "53", "55P03", "57", "58")
+
+
+class PostgresTransaction:
+    dialect = POSTGRES
+
+    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Any]") -> None:
+        self.connection = connection
+
+    async def fetch(self, sql: str, *params: Any) -> Sequence[Row]:
+        return await self.connection.fetch(_native(sql), *params)
+
+    async def execute(self, sql: str, *params: Any) -> None:
+        await self.connection.execute(_native(sql), *params)
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        if rows:
+            await self.connection.executemany(_native(sql), rows)
+
+    async def stream(self, sql: str, *params: Any) -> AsyncIterator[Sequence[Row]]:
+        cursor = await self.connection.cursor(_native(sql), *params)
+        while rows := await cursor.fetch(STREAM_ROWS):
+            yield rows
+
+    async def next_ids(self, count: int) -> Sequence[int]:
+        if not count:
+            return ()
+        rows = await self.fetch("SELECT nextval('row_ids') FROM generate_series(1, ?)", count)
+        return sorted(number for (number,) in rows)
+
+    async def index_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
+        rows = [(tenant_id, number, " ".join(indexed_words(text))) for number, text in texts]
+        await self.execute_many("INSERT INTO message_words VALUES (?, ?, string_to_array(?, ' '))", rows)
+
+    async def unindex_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
+        numbers = [number for number, _ in texts]
+        await self.execute("DELETE FROM message_words WHERE tenant_id = ? AND id IN ?", tenant_id, numbers)
+
+    async def lock(self, name: str) -> None:
+        await self.execute("SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ?, 0))", name)
+
+
+class PostgresDatabase:
+    """A write waits up to `busy_seconds` for a connection, and as long again for a lock."""
+
+    dialect = POSTGRES
+
+    def __init__(self, dsn: str, *, min_pool: int = 1, max_pool: int = 8, busy_seconds: float = 30) -> None:
+        self.location = re.sub(r"//.*@", "//", dsn).partition("?")[0]
+        self._dsn = dsn
+        self._sizes = min_pool, max_pool
+        self._busy_seconds = busy_seconds
+        self._pool: asyncpg.Pool[Any] | None = None
+        self._opening = asyncio.Lock()
+
+    async def open(self) -> None:
+        await self._opened()
+
+    @asynccontextmanager
+    async def read(self) -> AsyncIterator[Transaction]:
+        pool = await self._opened()
+        async with self._transaction(pool, isolation="repeatable_read", readonly=True) as tx:
+            yield tx
+
+    @asynccontextmanager
+    async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
+        # Read committed, so that each statement sees what the lock's last holder wrote.
+        async with self._transaction(await self._opened(), isolation="read_committed") as tx:
+            await tx.lock(f"/{lock}/{tenant_id}")
+            yield tx
+
+    async def close(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            await pool.close()
+
+    async def _opened(self) -> "asyncpg.Pool[Any]":
+        async with self._opening:
+            if self._pool is None:
+                pool = await self._connect()
+                try:
+                    await self._prepare(pool)
+                except BaseException:
+                    pool.terminate()
+                    raise
+                self._pool = pool
+            return self._pool
+
+    async def _connect(self) -> "asyncpg.Pool[Any]":
+        settings = {"lock_timeout": str(round(self._busy_seconds * 1000)), "jit": "off"}
+        try:
+            with self._explained():
+                return await asyncpg.create_pool(
+                    self._dsn,
+                    min_size=self._sizes[0],
+                    max_size=self._sizes[1],
+                    timeout=_CONNECT_SECONDS,
+                    server_settings=settings,
+                )
+        except ValueError:
+            # The driver's message can quote part of a password.
+            raise InputError(f"{self.location} is not a valid PostgreSQL URL and pool size") from None
+
+    async def _prepare(self, pool: "asyncpg.Pool[Any]") -> None:
+        async with self._transaction(pool, isolation="repeatable_read", readonly=True) as tx:
+            ((encoding,),) = await tx.fetch("SHOW server_encoding")
+            if encoding != "UTF8":
+                raise StoreRefusedError(
+                    f"{self.location} is encoded as {encoding}, and Verdict needs UTF-8. It was left "
+                    "untouched. Make one with: createdb --encoding UTF8 --template template0 NAME"
+                )
+            steps = await pending(tx, self.location)
+        if steps:
+            async with self._transaction(pool, isolation="read_committed") as tx:
+                await tx.lock("/migrations")
+                await migrate(tx, self.location)
+
+    @asynccontextmanager
+    async def _transaction(
+        self, pool: "asyncpg.Pool[Any]", **mode: Any
+    ) -> AsyncIterator[PostgresTransaction]:
+        with self._explained():
+            async with pool.acquire(timeout=self._busy_seconds) as connection, connection.transaction(**mode):
+                yield PostgresTransaction(connection)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            if isinstance(error, ValueError):
+                raise
+            if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(
+                _PASSING_FAULTS
+            ):
+                raise
+            cause = str(error) or "it did not answer in time"
+            raise StoreUnavailableError(f"The store {self.location} is unavailable: {cause}") from error
+
+
+@lru_cache(maxsize=1024)
+def _native(sql: str) -> str:
+    numbers = itertools.count(1)
+    sql = sql.replace("NOT IN ?", "<> ALL(?)").replace("IN ?", "= ANY(?)")
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)

@@ -1,0 +1,62 @@
+"""Adding to agent runs. Evidence may come in any number of pieces, and more than once."""
+
+from collections.abc import Sequence
+
+from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.rows import upsert_sql
+from verdict.adapters.sql.run_rows import EVENT, RUN, SESSION, TURN
+from verdict.domain.agent_run import AgentEvent, AgentRunBundle, AgentTurn, supersedes
+from verdict.domain.records import Outcome
+
+_IN_RUN = ("tenant_id", "run_id")
+_UPSERT_SESSION = upsert_sql("source_sessions", SESSION.columns, key=("tenant_id", "source_session_id"))
+_UPSERT_RUN = upsert_sql("agent_runs", (*RUN.columns, "id", "revision"), key=_IN_RUN, keep=("id",))
+_UPSERT_TURN = upsert_sql("agent_turns", ("tenant_id", *TURN.columns), key=(*_IN_RUN, "turn_id"))
+_UPSERT_EVENT = upsert_sql("agent_events", (*_IN_RUN, *EVENT.columns), key=(*_IN_RUN, "event_id"))
+
+
+async def save_runs(tx: Transaction, tenant_id: str, bundles: Sequence[AgentRunBundle]) -> list[Outcome]:
+    return [await _save_run(tx, tenant_id, bundle) for bundle in bundles]
+
+
+async def _save_run(tx: Transaction, tenant_id: str, bundle: AgentRunBundle) -> Outcome:
+    key = tenant_id, bundle.run.run_id
+    rows = await tx.fetch(
+        f"SELECT {RUN.select('r')} FROM agent_runs r WHERE tenant_id = ? AND run_id = ?", *key
+    )
+    old_run = RUN.record(rows[0]) if rows else None
+    old_turns, old_events = await _stored_parts(tx, key, bundle) if old_run else ({}, {})
+    turn_ids = old_turns.keys() | {turn.turn_id for turn in bundle.turns}
+    if any(event.turn_id not in turn_ids for event in bundle.events):
+        return Outcome.UNKNOWN_TURN
+
+    run = old_run if old_run and not supersedes(bundle.run, old_run) else bundle.run
+    turns = [turn for turn in bundle.turns if supersedes(turn, old_turns.get(turn.turn_id))]
+    events = [event for event in bundle.events if event != old_events.get(event.event_id)]
+    if run == old_run and not turns and not events:
+        return Outcome.ALREADY_STORED
+
+    (revision,) = await tx.next_ids(1)
+    await tx.execute(_UPSERT_SESSION, *SESSION.row(bundle.session))
+    await tx.execute(_UPSERT_RUN, *RUN.row(run), revision, revision)
+    await tx.execute_many(_UPSERT_TURN, [(tenant_id, *TURN.row(turn)) for turn in turns])
+    await tx.execute_many(_UPSERT_EVENT, [(*key, *EVENT.row(event)) for event in events])
+    return Outcome.STORED
+
+
+async def _stored_parts(
+    tx: Transaction, key: tuple[str, str], bundle: AgentRunBundle
+) -> tuple[dict[str, AgentTurn], dict[str, AgentEvent]]:
+    """What the store already has of the turns and events that a bundle names."""
+    turn_rows = await tx.fetch(
+        f"SELECT {TURN.select('u')} FROM agent_turns u WHERE tenant_id = ? AND run_id = ? AND turn_id IN ?",
+        *key,
+        list({turn.turn_id for turn in bundle.turns} | {event.turn_id for event in bundle.events}),
+    )
+    event_rows = await tx.fetch(
+        f"SELECT {EVENT.select('e')} FROM agent_events e WHERE tenant_id = ? AND run_id = ? AND event_id IN ?",
+        *key,
+        [event.event_id for event in bundle.events],
+    )
+    turns, events = map(TURN.record, turn_rows), map(EVENT.record, event_rows)
+    return {turn.turn_id: turn for turn in turns}, {event.event_id: event for event in events}

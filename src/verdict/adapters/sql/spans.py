@@ -1,0 +1,36 @@
+"""Manual spans."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.rows import RowCodec, upsert_sql
+from verdict.adapters.sql.trace_rows import rows_by_trace_id
+from verdict.domain.records import Outcome
+from verdict.domain.span import SpanRecord
+
+SPAN = RowCodec(SpanRecord)
+_SELECT = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
+
+
+async def save_spans(tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord]) -> list[Outcome]:
+    traces = await rows_by_trace_id(tx, tenant_id, [span.trace_id for span in spans if span.trace_id])
+    spans = [
+        span.unlinked("trace_not_found") if span.trace_id and span.trace_id not in traces else span
+        for span in spans
+    ]
+    rows = await tx.fetch(f"{_SELECT} AND span_id IN ?", tenant_id, [span.span_id for span in spans])
+    known = {span.span_id: span for span in map(SPAN.record, rows)}
+    await tx.execute_many(
+        upsert_sql("spans", SPAN.columns, key=("tenant_id", "span_id")), list(map(SPAN.row, spans))
+    )
+    return [Outcome.ALREADY_STORED if known.get(span.span_id) == span else Outcome.STORED for span in spans]
+
+
+class SqlSpanReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]:
+        async with self._database.read() as tx:
+            async for rows in tx.stream(f"{_SELECT} ORDER BY started_at, span_id", tenant_id):
+                yield [SPAN.record(row) for row in rows]

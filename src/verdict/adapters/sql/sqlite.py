@@ -1,0 +1,228 @@
+"""The SQLite driver: one writer and a few readers over a write-ahead log."""
+
+import asyncio
+import re
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiosqlite
+import msgspec
+
+from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
+from verdict.adapters.sql.migrate import migrate, pending
+from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
+from verdict.domain.search import indexed_text
+
+SQLITE = Dialect(
+    name="sqlite",
+    schema_words={"json": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"},
+    list_tables="SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'",
+    json_text="(SELECT value FROM json_each({column}) WHERE key = ?)",
+    matches="{column} REGEXP ?",
+    # The plus keeps the planner from walking the whole tenant by its digests.
+    own_messages="id IN ? AND +tenant_id = ?",
+    # Message numbers are unique across tenants, and the caller joins them to one tenant's rows.
+    messages_with_words="SELECT rowid AS id FROM message_words WHERE ? IS NOT NULL AND message_words MATCH ?",
+)
+
+_READERS = 4
+_PASSING_FAULTS = {
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_PROTOCOL,
+}
+
+
+class SqliteTransaction:
+    dialect = SQLITE
+
+    def __init__(self, connection: aiosqlite.Connection) -> None:
+        self.connection = connection
+
+    async def fetch(self, sql: str, *params: Any) -> Sequence[Row]:
+        return list(await self.connection.execute_fetchall(*_native(sql, params)))
+
+    async def execute(self, sql: str, *params: Any) -> None:
+        await self.fetch(sql, *params)
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        if rows:
+            await self.connection.executemany(sql, rows)
+
+    async def stream(self, sql: str, *params: Any) -> AsyncIterator[Sequence[Row]]:
+        async with self.connection.execute(*_native(sql, params)) as cursor:
+            while rows := list(await cursor.fetchmany(STREAM_ROWS)):
+                yield rows
+
+    async def next_ids(self, count: int) -> Sequence[int]:
+        if not count:
+            return ()
+        ((last,),) = await self.fetch("UPDATE row_ids SET last = last + ? RETURNING last", count)
+        return range(last - count + 1, last + 1)
+
+    async def index_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
+        rows = [(number, indexed_text(text)) for number, text in texts]
+        await self.execute_many("INSERT INTO message_words (rowid, words) VALUES (?, ?)", rows)
+
+    async def unindex_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
+        rows = [(number, indexed_text(text)) for number, text in texts]
+        await self.execute_many(
+            "INSERT INTO message_words (message_words, rowid, words) VALUES ('delete', ?, ?)", rows
+        )
+
+
+class SqliteDatabase:
+    """`path` None is a store in memory. A write waits up to `busy_seconds` for another process's."""
+
+    dialect = SQLITE
+
+    def __init__(self, path: Path | None, *, create: bool = True, busy_seconds: float = 30) -> None:
+        self.path = path and path.expanduser().absolute()
+        self.location = str(path or "memory://")
+        self._create = create
+        self._busy_seconds = busy_seconds
+        self._writer: SqliteTransaction | None = None
+        self._idle_readers: list[SqliteTransaction] = []
+        self._opening = asyncio.Lock()
+        self._writing = asyncio.Lock()
+        self._reading = asyncio.Semaphore(_READERS)
+
+    async def open(self) -> None:
+        await self._opened()
+
+    @asynccontextmanager
+    async def read(self) -> AsyncIterator[Transaction]:
+        writer = await self._opened()
+        if self.path is None:
+            async with self._writing, self._transaction(writer, "BEGIN"):
+                yield writer
+            return
+        async with self._reading:
+            reader = self._idle_readers.pop() if self._idle_readers else await self._connect()
+            try:
+                async with self._transaction(reader, "BEGIN"):
+                    yield reader
+            finally:
+                if self._writer:
+                    self._idle_readers.append(reader)
+                else:
+                    await reader.connection.close()
+
+    @asynccontextmanager
+    async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
+        async with self._writing:
+            writer = await self._opened()
+            async with self._transaction(writer, "BEGIN IMMEDIATE"):
+                yield writer
+
+    async def close(self) -> None:
+        async with self._writing:
+            connections = [*self._idle_readers, *([self._writer] if self._writer else [])]
+            self._writer, self._idle_readers = None, []
+            for each in connections:
+                await each.connection.close()
+
+    async def _opened(self) -> SqliteTransaction:
+        async with self._opening:
+            if self._writer is None:
+                self._check_path()
+                writer = await self._connect()
+                try:
+                    await self._prepare(writer)
+                except BaseException:
+                    await writer.connection.close()
+                    raise
+                self._writer = writer
+            return self._writer
+
+    def _check_path(self) -> None:
+        if self.path is None or self.path.is_file():
+            return
+        if self.path.is_dir():
+            raise InputError(f"{self.location} is a folder. Name a file, such as {self.path / 'verdict.db'}")
+        if not self._create:
+            raise InputError(f"There is no store at {self.location}. Import something, or check --storage")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StoreUnavailableError(f"Cannot create {self.location}: {error.strerror}") from error
+
+    async def _prepare(self, writer: SqliteTransaction) -> None:
+        async with self._transaction(writer, "BEGIN"):
+            steps = await pending(writer, self.location)
+        with self._explained():
+            await self._use_log(writer)
+            # With the log, a commit survives a crash of the process, though not a loss of power.
+            await writer.connection.executescript(
+                "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+                "PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 8000;"
+            )
+        if steps:
+            async with self._transaction(writer, "BEGIN IMMEDIATE"):
+                await migrate(writer, self.location)
+
+    async def _use_log(self, writer: SqliteTransaction) -> None:
+        # Changing the journal mode does not wait for a lock, so processes that start together must retry.
+        deadline = time.monotonic() + self._busy_seconds
+        while True:
+            try:
+                return await writer.execute("PRAGMA journal_mode = WAL")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(0.01)
+
+    async def _connect(self) -> SqliteTransaction:
+        connection = aiosqlite.connect(
+            self.path or ":memory:", timeout=self._busy_seconds, isolation_level=None
+        )
+        # An application that mounts the dashboard never closes it, and must still be able to exit.
+        connection._thread.daemon = True
+        with self._explained():
+            await connection
+            await connection.create_function("regexp", 2, _matches, deterministic=True)
+        return SqliteTransaction(connection)
+
+    @asynccontextmanager
+    async def _transaction(self, tx: SqliteTransaction, begin: str) -> AsyncIterator[None]:
+        with self._explained():
+            try:
+                await tx.execute(begin)
+                yield
+                await tx.connection.commit()
+            except BaseException:
+                await tx.connection.rollback()
+                raise
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code == sqlite3.SQLITE_NOTADB:
+                message = (
+                    f"{self.location} is not a Verdict store, nor any SQLite file. It was left untouched."
+                )
+                raise StoreRefusedError(message) from error
+            if code in _PASSING_FAULTS:
+                raise StoreUnavailableError(f"The store {self.location} is unavailable: {error}") from error
+            raise
+
+
+def _native(sql: str, params: Sequence[Any]) -> tuple[str, list[Any]]:
+    values = [msgspec.json.encode(each).decode() if isinstance(each, list) else each for each in params]
+    return sql.replace("IN ?", "IN (SELECT value FROM json_each(?))"), values
+
+
+def _matches(pattern: str, text: str) -> bool:
+    return re.search(pattern, text, re.IGNORECASE) is not None

@@ -1,0 +1,99 @@
+"""Lists, counts and whole traces. Text is read only for the rows that are returned."""
+
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from verdict.adapters.sql.conditions import condition
+from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.messages import load_messages
+from verdict.adapters.sql.trace_rows import StoredTrace, select_traces, with_text
+from verdict.domain.filters import Filter
+from verdict.domain.messages import message_text
+from verdict.domain.paging import Cursor, Page
+from verdict.domain.ports.traces import PREVIEW_CHARACTERS, TraceRow
+from verdict.domain.times import to_micros
+from verdict.domain.trace import Trace
+
+_BATCH = 200
+
+
+class SqlTraceReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
+        matching = condition(self._database.dialect, tenant_id, where)
+        # The plus hides the time index, so that a search starts from its hits instead of passing every trace.
+        time = "+t.started_at" if where.searches else "t.started_at"
+        older = f"AND ({time}, t.id) < (?, ?)" if after else ""
+        async with self._database.read() as tx:
+            found = await select_traces(
+                tx,
+                f"{matching.text} {older} ORDER BY {time} DESC, t.id DESC LIMIT ?",
+                *matching.params,
+                *((after.key, after.row) if after else ()),
+                size + 1,
+            )
+            shown = found[:size]
+            previewed = [
+                at for each in shown for at in (each.pointers.question_id, each.pointers.answer_id) if at
+            ]
+            messages = await load_messages(tx, tenant_id, previewed)
+        return Page(
+            items=[_row(each, messages) for each in shown],
+            cursors=[Cursor(to_micros(each.facts.trace.started_at), each.id) for each in shown],
+            has_more=len(found) > size,
+        )
+
+    async def count(self, tenant_id: str, where: Filter) -> int:
+        matching = condition(self._database.dialect, tenant_id, where)
+        counted = "SUM(t.calls) FROM daily_totals t" if _is_in_rollups(where) else "COUNT(*) FROM traces t"
+        async with self._database.read() as tx:
+            ((total,),) = await tx.fetch(f"SELECT {counted} WHERE {matching.text}", *matching.params)
+        return int(total or 0)
+
+    async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
+        async with self._database.read() as tx:
+            found = await select_traces(tx, "t.trace_id IN ? AND t.tenant_id = ?", list(trace_ids), tenant_id)
+            return {trace.trace_id: trace for trace in await with_text(tx, tenant_id, found)}
+
+    async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
+        async for tx, rows in matching_rows(self._database, tenant_id, where):
+            found = await select_traces(tx, "t.tenant_id = ? AND t.id IN ? ORDER BY t.id", tenant_id, rows)
+            yield await with_text(tx, tenant_id, found)
+
+
+async def matching_rows(
+    database: Database, tenant_id: str, where: Filter
+) -> AsyncIterator[tuple[Transaction, list[int]]]:
+    """The row numbers of the matching traces in ascending batches, all from one snapshot."""
+    matching = condition(database.dialect, tenant_id, where)
+    async with database.read() as tx:
+        async for rows in tx.stream(
+            f"SELECT t.id FROM traces t WHERE {matching.text} ORDER BY t.id", *matching.params
+        ):
+            for start in range(0, len(rows), _BATCH):
+                yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
+
+
+def _is_in_rollups(where: Filter) -> bool:
+    """Rollups write unknown as '', so they answer only for values that are named."""
+    rolled_up = ("workload", "service_name", "environment", "provider")
+    return not where.searches and all(term.field in rolled_up and all(term.values) for term in where.terms)
+
+
+def _row(stored: StoredTrace, messages: dict[int, Any]) -> TraceRow:
+    question, answer = (
+        None if at is None else _preview(messages[at])
+        for at in (stored.pointers.question_id, stored.pointers.answer_id)
+    )
+    return TraceRow(stored.facts.trace, stored.facts.checks, question, answer)
+
+
+def _preview(message: Any) -> str:
+    match message:
+        case {"tool_calls": list(calls), **rest} if not rest:
+            return ", ".join(f"{call.get('name')}(…)" for call in calls if isinstance(call, dict))[
+                :PREVIEW_CHARACTERS
+            ]
+    return message_text(message)[:PREVIEW_CHARACTERS]

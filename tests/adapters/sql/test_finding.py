@@ -1,0 +1,108 @@
+"""Filters, search and pages give the same answers on both databases."""
+
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from tests.support.records import START, TENANT, trace
+from verdict.domain.filters import term_text
+from verdict.domain.judgment import Verdict, imported_judgment
+from verdict.domain.trace import ToolCall
+from verdict.entrypoints.wiring.explore import build_explore
+
+ODD = "x' OR 1=1 -- \"?|%\\"
+TRACES = [
+    trace(0, prompt_redacted="My refund was DENIED, why?", tags={"release": "v1"}, input_tokens=10),
+    trace(1, prompt_redacted="我想申请退款，谢谢", tags={"release": "v2"}, latency_ms=2500.0),
+    trace(2, prompt_redacted="東京の天気を教えてください", response_model="gpt-4o-2026", tags={ODD: ODD}),
+    trace(3, prompt_redacted="Pourquoi ai-je été facturé ?", error="Rate limit hit", response_redacted=None),
+    trace(4, prompt_redacted="denied a refund", started_at=START + timedelta(1), provider=None),
+    trace(5, response_redacted=None, tool_calls=(ToolCall("lookup_order", {"order": "A1100"}),)),
+    trace(6, prompt_redacted="refund", tags={"verdict.workload": "judge"}),
+]
+ANSWERS = {
+    "": "012345",
+    "refund": "04",
+    "Refund denied": "04",
+    '"refund was denied"': "0",
+    '"denied refund"': "",
+    "fund": "",
+    "退款": "1",
+    "款": "1",
+    "申请退款": "1",
+    "退谢": "",
+    "天気": "2",
+    "教えて": "2",
+    "FACTURE": "3",
+    '"ÉTÉ facturé"': "3",
+    "limit": "3",
+    "lookup_order a1100": "5",
+    "not or and near": "",
+    "tags.release=v1|v2": "01",
+    "tags.release!=v2": "02345",
+    "tags.release=null": "2345",
+    term_text(f"tags.{ODD}", ODD): "2",
+    "latency_ms>2000": "1",
+    "input_tokens<=10.5": "0",
+    "started_at>=2026-12-02": "4",
+    "started_at<=2026-12-01": "01235",
+    "started_at<2026-12-01T10:01+01:00": "0",
+    "model=gpt-4o-2026": "2",
+    "provider!=openai": "4",
+    "provider=null": "4",
+    "provider_error=true": "3",
+    "tool_call=true": "5",
+    "workload=judge": "6",
+    "judge.correct=fail": "1",
+    "judge.correct=pass evaluator=imported": "0",
+    "judge.correct=pass evaluator=another": "",
+    "judge.correct!=null": "01",
+    "evaluator=null": "2345",
+}
+
+
+async def test_each_filter_finds_exactly_its_traces(store, ingest):
+    verdicts = {"t0": Verdict.PASS, "t1": Verdict.FAIL}
+    await ingest.store(
+        [*TRACES, *(imported_judgment(at, {"correct": v}, START) for at, v in verdicts.items())], TENANT
+    )
+    await ingest.store(replace(each, tenant_id="other") for each in TRACES)
+    explore = build_explore(store)
+    found = {}
+    for query in ANSWERS:
+        page = await explore.page(TENANT, query)
+        found[query] = "".join(sorted(row.trace.trace_id[1] for row in page.items))
+        assert await explore.count(TENANT, query) == len(page.items), query
+    assert found == ANSWERS
+
+
+async def test_pages_cover_every_trace_once_even_with_equal_times(store, ingest):
+    await ingest.store(trace(n, started_at=START + timedelta(seconds=n // 10)) for n in range(65))
+    for query in ("", "question"):
+        seen, after = [], None
+        for size in (30, 30, 5):
+            page = await build_explore(store).page(TENANT, query, after=after)
+            assert len(page.items) == size
+            seen += [row.trace.trace_id for row in page.items]
+            after = page.next and str(page.next)
+        assert after is None
+        assert seen == [f"t{n}" for n in reversed(range(65))]
+
+
+async def test_a_row_previews_the_latest_exchange(store, ingest):
+    said = [
+        ("system", "Rules"),
+        ("user", "First"),
+        ("assistant", "Yes"),
+        ("user", "Second"),
+        ("tool", "Data"),
+    ]
+    await ingest.store(
+        [trace(7, raw_messages=[{"role": role, "content": text} for role, text in said]), *TRACES[3:6:2]]
+    )
+    page = await build_explore(store).page(TENANT)
+    assert [(row.prompt_preview, row.response_preview) for row in page.items] == [
+        ("Second", "Answer 7"),
+        ("Question 5", "lookup_order(…)"),
+        ("Pourquoi ai-je été facturé ?", "Rate limit hit"),
+    ]

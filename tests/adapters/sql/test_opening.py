@@ -1,0 +1,78 @@
+"""A store that is not ours to change is refused, and left as it was."""
+
+import sqlite3
+import uuid
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.support.postgres import free_port, run_sql
+from tests.support.records import TENANT, trace
+from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
+from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.store import store_at
+
+TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+
+
+@pytest.mark.parametrize("journal", ["DELETE", "WAL", None])
+async def test_a_file_that_is_not_ours(tmp_path, journal):
+    path = tmp_path / "theirs.db"
+    if journal:
+        with closing(sqlite3.connect(path)) as theirs:
+            theirs.executescript(f"PRAGMA journal_mode = {journal}; CREATE TABLE traces (id)")
+    else:
+        path.write_text("model,prompt\n" * 100)
+    before = path.read_bytes()
+    with pytest.raises(StoreRefusedError, match="not a Verdict store"):
+        await store_at(str(path)).open()
+    assert path.read_bytes() == before
+    assert list(tmp_path.iterdir()) == [path]
+
+
+async def test_a_postgres_schema_that_is_not_ours(postgres_url):
+    run_sql(postgres_url, "CREATE TABLE orders (id INT)")
+    with pytest.raises(StoreRefusedError, match=r"'orders'.*legacy-store"):
+        await store_at(postgres_url).open()
+    assert [row[0] for row in run_sql(postgres_url, TABLES)] == ["orders"]
+
+
+async def test_a_schema_from_a_newer_release(store, storage_url):
+    async with store.write(TENANT) as tx:
+        await tx.execute("INSERT INTO verdict_migrations VALUES (9999, 'future')")
+    with pytest.raises(StoreRefusedError, match="newer release"):
+        await store_at(storage_url).open()
+
+
+async def test_a_database_that_is_not_utf8(postgres_server):
+    name = f"ascii_{uuid.uuid4().hex}"
+    run_sql(postgres_server, f"CREATE DATABASE {name} ENCODING 'SQL_ASCII' LOCALE 'C' TEMPLATE template0")
+    url = urlsplit(postgres_server)._replace(path=f"/{name}").geturl()
+    try:
+        with pytest.raises(StoreRefusedError, match=r"SQL_ASCII.*UTF-8"):
+            await store_at(url).open()
+        assert run_sql(url, TABLES) == []
+    finally:
+        run_sql(postgres_server, f"DROP DATABASE {name} WITH (FORCE)")
+
+
+async def test_an_unreachable_server_is_named_without_its_password():
+    with pytest.raises(StoreUnavailableError, match=r"127\.0\.0\.1") as raised:
+        await store_at(f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db").open()
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_a_busy_store_says_so(store, storage_url):
+    impatient = store_at(storage_url, busy_seconds=0.05)
+    async with store.write(TENANT):
+        with pytest.raises(StoreUnavailableError):
+            await build_ingest(impatient).store([trace()])
+    assert await build_ingest(impatient).store([trace()]) == ["stored"]
+    await impatient.close()
+
+
+async def test_reading_creates_no_file(tmp_path):
+    with pytest.raises(InputError, match="no store at"):
+        await store_at(str(tmp_path / "typo.db"), create=False).open()
+    assert not list(tmp_path.iterdir())

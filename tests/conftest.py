@@ -1,0 +1,110 @@
+import json
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from tests.support.needs import missing
+from tests.support.postgres import ThrowawayPostgres, run_sql
+from verdict.entrypoints.cli import cli
+from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.store import store_at
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+# Downloaded models outlive the temporary home folder of each test.
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+_OUR_SETTINGS = (
+    "VERDICT_",
+    "OPENAI_",
+    "ANTHROPIC_",
+    "GOOGLE_API",
+    "GEMINI_",
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+)
+
+
+@pytest.fixture(autouse=True)
+def _apart_from_this_machine(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    for name in list(os.environ):
+        if name.startswith(_OUR_SETTINGS) and not name.startswith("VERDICT_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Reference data that is kept beside the project."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not folder.is_dir():
+        missing("the reference data in ../shared is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if url := os.environ.get("VERDICT_TEST_POSTGRES_URL"):
+        yield url
+    else:
+        with ThrowawayPostgres() as server:
+            yield server.url
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """An empty schema of its own."""
+    schema = f"test_{uuid.uuid4().hex}"
+    run_sql(postgres_server, f"CREATE SCHEMA {schema}")
+    yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
+    run_sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture
+def sqlite_url(tmp_path):
+    return f"sqlite:///{tmp_path / 'verdict.db'}"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def storage_url(request):
+    return request.getfixturevalue(f"{request.param}_url")
+
+
+@pytest.fixture
+async def store(storage_url):
+    opened = store_at(storage_url)
+    yield opened
+    await opened.close()
+
+
+@pytest.fixture
+def ingest(store):
+    return build_ingest(store)
+
+
+class Cli:
+    """Runs `verdict` in this process, from a synchronous test."""
+
+    def __call__(self, *args, exit_code=0, **options):
+        result = CliRunner().invoke(cli, [str(arg) for arg in args], catch_exceptions=False, **options)
+        assert result.exit_code == exit_code, result.output
+        return result
+
+    def json(self, *args, **options):
+        return json.loads(self(*args, **options).stdout)
+
+    def export(self, kind, storage, *args):
+        lines = self("export", kind, "--storage", storage, *args).stdout.split("\n")
+        return [json.loads(line) for line in lines if line]
+
+
+@pytest.fixture
+def verdict_cli():
+    return Cli()
