@@ -1,0 +1,3 @@
+from verdict.entrypoints.cli import main
+
+main()

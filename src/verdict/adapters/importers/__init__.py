@@ -1,0 +1,1 @@
+"""Each importer is a generator that yields entries, and reasons for skipping."""

@@ -1,0 +1,69 @@
+"""Reads back what `verdict export` writes: traces, judgments, runs and spans, in any mixture."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from verdict.adapters.importers.content_ids import ContentIds
+from verdict.adapters.importers.json_lines import json_objects
+from verdict.domain.agent_run import AgentRun
+from verdict.domain.judgment import Judgment
+from verdict.domain.nested_run import unnest
+from verdict.domain.records import Entry, ImportItem, Note, Record, Skip
+from verdict.domain.span import SpanRecord
+from verdict.domain.text import clean_text
+from verdict.domain.trace import Trace
+
+# A line holds a whole run or a whole conversation, twice over with its prompt.
+_MAX_LINE_BYTES = 256 * 2**20
+_MAX_NAMED_FIELDS = 20
+
+
+def read_export(path: Path, scope: str = "") -> Iterator[ImportItem]:
+    unknown: set[str] = set()
+    with path.open("rb") as stream, closing(ContentIds(scope)) as ids:
+        for item in json_objects(stream, _MAX_LINE_BYTES):
+            if isinstance(item, Skip):
+                yield item
+                continue
+            location, fields = item
+            try:
+                record, known = _record(fields, ids)
+            except (ValueError, RecursionError) as error:
+                yield Skip(location, "invalid_record", str(error))
+                continue
+            if len(unknown) < _MAX_NAMED_FIELDS:
+                unknown |= fields.keys() - known
+            yield Entry(location, (record,))
+    if unknown:
+        yield Note(
+            f"Fields that Verdict does not know were left out: {clean_text(', '.join(sorted(unknown)))}"
+        )
+
+
+def _record(fields: dict[str, Any], ids: ContentIds) -> tuple[Record, tuple[str, ...]]:
+    """The record, and the field names that its kind has."""
+    if "turns" in fields:
+        return unnest(fields), (*AgentRun.__struct_fields__, "turns", "session")
+    kind: type[Trace | Judgment | SpanRecord] = Trace
+    time_field, id_field = "started_at", "trace_id"
+    if "judgment_id" in fields or "dimensions" in fields:
+        kind, time_field, id_field = Judgment, "created_at", "judgment_id"
+    elif "span_id" in fields and "name" in fields:
+        kind, id_field = SpanRecord, "span_id"
+    given = {name: value for name, value in fields.items() if value is not None}
+    if time_field not in given:
+        raise ValueError(f"{time_field} is missing")
+    if not given.get(id_field):
+        given[id_field] = ids.next_id(json.dumps(given, sort_keys=True))
+    if isinstance(tags := given.get("tags"), dict):
+        given["tags"] = {name: _tag(value) for name, value in tags.items() if value is not None}
+    return msgspec.convert(given, kind, strict=False), kind.__struct_fields__
+
+
+def _tag(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,37 @@
+"""Finding traces and reading them."""
+
+from collections.abc import Sequence
+
+from verdict.domain.filters import parse_filter
+from verdict.domain.ids import is_id
+from verdict.domain.judgment import Evaluator, Judgment
+from verdict.domain.paging import PAGE_SIZE, Cursor, Page, checked_page_size
+from verdict.domain.ports.judgments import JudgmentReads
+from verdict.domain.ports.traces import TraceReads, TraceRow
+from verdict.domain.trace import Trace
+
+
+class Explore:
+    def __init__(self, traces: TraceReads, judgments: JudgmentReads) -> None:
+        self._traces = traces
+        self._judgments = judgments
+
+    async def page(
+        self, tenant_id: str, query: str = "", size: int = PAGE_SIZE, after: str | None = None
+    ) -> Page[TraceRow]:
+        where = parse_filter(query).for_application()
+        return await self._traces.page(tenant_id, where, checked_page_size(size), Cursor.parse(after))
+
+    async def count(self, tenant_id: str, query: str = "") -> int:
+        return await self._traces.count(tenant_id, parse_filter(query).for_application())
+
+    async def traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Trace | None]:
+        found = await self._traces.by_id(tenant_id, list(filter(is_id, trace_ids)))
+        return [found.get(trace_id) for trace_id in trace_ids]
+
+    async def judgments(self, tenant_id: str, trace_ids: Sequence[str]) -> list[list[Judgment]]:
+        found = await self._judgments.by_trace(tenant_id, list(filter(is_id, trace_ids)))
+        return [found.get(trace_id, []) for trace_id in trace_ids]
+
+    async def evaluators(self, tenant_id: str) -> list[Evaluator]:
+        return await self._judgments.evaluators(tenant_id)

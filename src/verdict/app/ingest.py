@@ -1,0 +1,135 @@
+"""The one way into a store: admit, derive checks and cost, then commit."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from verdict.domain.admission import Gate
+from verdict.domain.agent_run import AgentRunBundle
+from verdict.domain.checks import check_trace
+from verdict.domain.errors import InputError
+from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.ports.records import Prices, RecordWriter
+from verdict.domain.records import (
+    CheckedTrace,
+    Entry,
+    ImportItem,
+    ImportSummary,
+    Note,
+    Outcome,
+    Prepared,
+    Record,
+    Skip,
+)
+from verdict.domain.trace import Trace
+
+# A batch ends at about this much text, so memory and the time that other writers wait stay bounded.
+_BATCH_CHARACTERS = 4_000_000
+_CHARACTERS_PER_ROW = 2_000
+
+_DETAILS = {
+    Outcome.UNKNOWN_TRACE: "its trace is not in this tenant's store; import the traces first",
+    Outcome.UNKNOWN_TURN: "an event names a turn that this run does not have",
+}
+
+_Batch = list[tuple[Entry, list[Prepared]] | Skip | Note]
+
+
+class Ingest:
+    """Without `prices`, a missing cost stays missing."""
+
+    def __init__(self, writer: RecordWriter, gate: Gate, prices: Prices | None = None) -> None:
+        self._writer = writer
+        self._gate = gate
+        self._prices = prices
+
+    def prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
+        """The part that needs no store. A given tenant overrides the record's. Raises InputError."""
+        record = self._gate.admit(record, tenant_id or record.tenant_id or LOCAL_TENANT)
+        if not isinstance(record, Trace):
+            return record
+        if record.cost_usd is None and self._prices:
+            record = replace(record, cost_usd=self._prices.cost_usd(record))
+        return CheckedTrace(record, check_trace(record))
+
+    async def commit(self, records: Sequence[Prepared]) -> list[Outcome]:
+        """One transaction for each tenant among the records."""
+        positions: dict[str, list[int]] = defaultdict(list)
+        for position, record in enumerate(records):
+            positions[record.tenant_id or LOCAL_TENANT].append(position)
+        outcomes: dict[int, Outcome] = {}
+        for tenant_id, own in positions.items():
+            written = await self._writer.write(tenant_id, [records[position] for position in own])
+            outcomes.update(zip(own, written, strict=True))
+        return [outcomes[position] for position in range(len(records))]
+
+    async def store(self, records: Iterable[Record], tenant_id: str | None = None) -> list[Outcome]:
+        return await self.commit([self.prepare(record, tenant_id) for record in records])
+
+    async def import_all(
+        self,
+        items: Iterable[ImportItem],
+        tenant_id: str | None = None,
+        on_progress: Callable[[ImportSummary], None] = lambda summary: None,
+    ) -> ImportSummary:
+        """Streams a source into the store. It is read on another thread, so it may block."""
+        summary = ImportSummary()
+        batches = self._batches(items, tenant_id)
+        while batch := await asyncio.to_thread(next, batches, None):
+            await self._commit_batch(batch, summary)
+            on_progress(summary)
+        return summary
+
+    def _batches(self, items: Iterable[ImportItem], tenant_id: str | None) -> Iterator[_Batch]:
+        batch: _Batch = []
+        size = 0
+        try:
+            for item in items:
+                batch.append(self._prepared(item, tenant_id) if isinstance(item, Entry) else item)
+                size += sum(map(_size, item.records)) if isinstance(item, Entry) else _CHARACTERS_PER_ROW
+                if size >= _BATCH_CHARACTERS:
+                    yield batch
+                    batch, size = [], 0
+        except Exception:
+            # What was read before a source broke is still good.
+            if batch:
+                yield batch
+            raise
+        yield batch
+
+    def _prepared(self, entry: Entry, tenant_id: str | None) -> tuple[Entry, list[Prepared]] | Skip:
+        try:
+            return entry, [self.prepare(record, tenant_id) for record in entry.records]
+        except InputError as error:
+            return Skip(entry.location, "invalid_record", str(error))
+
+    async def _commit_batch(self, batch: _Batch, summary: ImportSummary) -> None:
+        records = [record for item in batch if isinstance(item, tuple) for record in item[1]]
+        outcomes = iter(await self.commit(records))
+        for item in batch:
+            if isinstance(item, Note):
+                summary.notes.append(item.text)
+            elif isinstance(item, Skip):
+                summary.count_skip(item)
+            else:
+                _count(item[0], {next(outcomes) for _ in item[1]}, summary)
+
+
+def _count(entry: Entry, outcomes: set[Outcome], summary: ImportSummary) -> None:
+    if refused := min(outcomes & _DETAILS.keys(), default=None):
+        summary.count_skip(Skip(entry.location, refused.value, _DETAILS[refused]))
+    elif entry.counted and Outcome.STORED in outcomes:
+        summary.count_stored()
+    elif entry.counted:
+        summary.count_skip(Skip(entry.location, Outcome.ALREADY_STORED.value))
+
+
+def _size(record: Record) -> int:
+    if isinstance(record, Trace):
+        text = len(str(record.prompt_redacted)) + len(str(record.response_redacted))
+        messages = len(record.raw_messages) if isinstance(record.raw_messages, list) else 0
+        return _CHARACTERS_PER_ROW + text + 1000 * messages
+    rows = len(record.turns) + len(record.events) if isinstance(record, AgentRunBundle) else 0
+    return _CHARACTERS_PER_ROW * (1 + rows)

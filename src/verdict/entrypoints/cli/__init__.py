@@ -1,0 +1,35 @@
+"""The `verdict` command. A subcommand is a module of `commands` that defines `command`.
+
+Those modules import their use cases inside the function, which keeps `--help` instant.
+"""
+
+import sys
+from pathlib import Path
+
+import click
+
+from verdict.entrypoints.cli import commands
+from verdict.entrypoints.cli.groups import ModuleGroup
+
+_OWN_FLAGS = ("--help", "-h", "--version")
+
+
+@click.group(cls=ModuleGroup, package=commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="verdict-llm")
+def cli() -> None:
+    """Verdict tells you when your LLM application's behaviour changed.
+
+    Without a command, it serves the dashboard and opens it. New here? Try: verdict demo
+    """
+
+
+def main() -> None:
+    args = sys.argv[1:]
+    if not args or (args[0].startswith("-") and args[0] not in _OWN_FLAGS):
+        args = ["dashboard", "--open", *args]
+    cli(args, prog_name="verdict")
+
+
+def alias() -> None:
+    """`verdict-NAME` is `verdict NAME`."""
+    cli([Path(sys.argv[0]).stem.removeprefix("verdict-"), *sys.argv[1:]], prog_name="verdict")

@@ -1,0 +1,50 @@
+from typing import Any
+
+import click
+
+from verdict.entrypoints.cli import options
+
+
+@click.command("compare")
+@click.option("--reference", metavar="FILTER", help="The traces to compare against.")
+@click.option("--current", metavar="FILTER", help="The traces in question.")
+@options.where
+@click.option("--group-by", metavar="FIELD", help="provider_model, cluster, tags.NAME or any text field.")
+@click.option("--evaluator", metavar="NAME", help="Add one evaluator's pass rates, by name or fingerprint.")
+@click.option("--reference-ratio", default=0.8, show_default=True, help="The older share, without filters.")
+@click.option("--p-threshold", default=0.05, show_default=True, help="The level for adjusted p-values.")
+@click.option(
+    "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
+)
+@click.option(
+    "--fail-on-regression", is_flag=True, help="Exit 1 if anything got worse, or nothing was testable."
+)
+@options.storage
+@options.tenant_id
+@options.as_json
+def command(
+    p_threshold: float,
+    minimum_effect: float | None,
+    fail_on_regression: bool,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+    **cohorts: Any,
+) -> None:
+    """Say what changed between two sets of calls.
+
+    By default these are the older 80% and the newer 20%. Nothing is stored.
+    """
+    from verdict.app.compare import CompareRequest
+    from verdict.domain.cohorts.compare import Thresholds
+    from verdict.entrypoints.cli.comparison_view import print_comparison
+    from verdict.entrypoints.cli.output import print_json
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.compare import build_compare
+
+    request = CompareRequest(**cohorts, thresholds=Thresholds(p_threshold, minimum_effect))
+    comparison = with_store(storage, lambda store: build_compare(store).run(tenant_id, request))
+    (print_json if as_json else print_comparison)(comparison)
+    # A gate that tested nothing has not been passed.
+    if fail_on_regression and (comparison.regressed or comparison.status == "insufficient"):
+        raise SystemExit(1)

@@ -1,0 +1,64 @@
+"""A comparison, printed for a person."""
+
+from collections import defaultdict
+
+from verdict.domain.cohorts import wording
+from verdict.domain.cohorts.results import Cell, Comparison, Period
+from verdict.entrypoints.cli.output import say
+
+_COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
+
+
+def print_comparison(comparison: Comparison) -> None:
+    say(wording.headline(comparison), bold=True)
+    _print_cohort(
+        "Reference", comparison.reference_traces, comparison.reference_units, comparison.reference_period
+    )
+    _print_cohort("Current", comparison.current_traces, comparison.current_units, comparison.current_period)
+    if comparison.evaluator:
+        say(f"  Evaluator  {comparison.evaluator.label} ({comparison.evaluator.fingerprint[:12]})", dim=True)
+    for cell in comparison.changes:
+        _print_change(cell)
+    _print_the_rest(comparison)
+    _print_coverage(comparison)
+
+
+def _print_cohort(name: str, traces: int, units: int, period: Period | None) -> None:
+    size = wording.count(traces, "call") + (
+        f" in {wording.count(units, 'conversation')}" if units < traces else ""
+    )
+    dates = f", {period.first:%Y-%m-%d %H:%M} to {period.last:%Y-%m-%d %H:%M} UTC" if period else ""
+    say(f"  {name:<9}  {size}{dates}", dim=True)
+
+
+def _print_change(cell: Cell) -> None:
+    say()
+    say(f"{cell.direction.upper():<9}", fg=_COLOURS[cell.direction], bold=True, nl=False)
+    say(f"{_named(cell.label, cell.group_id)}: {wording.before_and_after(cell)}", bold=True)
+    say(f"{'':<9}{wording.evidence(cell)}")
+
+
+def _print_the_rest(comparison: Comparison) -> None:
+    changed = {cell.label for cell in comparison.changes}
+    if steady := sorted({cell.label for cell in comparison.cells} - changed):
+        say(f"\nNo change found: {', '.join(steady)}.")
+    by_reason = defaultdict(list)
+    for each in comparison.untested:
+        by_reason[each.group_id, each.reason].append(each.label)
+    if by_reason and (comparison.reference_traces or comparison.current_traces):
+        say("\nNot tested:")
+        for (group_id, reason), labels in by_reason.items():
+            say(f"  {_named(', '.join(labels), group_id)}: {reason}.")
+
+
+def _print_coverage(comparison: Comparison) -> None:
+    for each in comparison.coverage:
+        if each.unclear or each.errors or each.missing:
+            say(
+                f"Coverage of {each.dimension} ({each.cohort}): {each.decided:,} decided, {each.unclear:,} unclear, "
+                f"{wording.count(each.errors, 'judge error')}, {each.missing:,} not judged."
+            )
+
+
+def _named(label: str, group_id: str | None) -> str:
+    return label if group_id is None else f"{label} in {group_id}"

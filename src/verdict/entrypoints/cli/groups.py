@@ -1,0 +1,48 @@
+"""Groups of commands, and the one place where a failure becomes a message and an exit code."""
+
+import importlib
+import pkgutil
+from types import ModuleType
+from typing import Any, NoReturn
+
+import click
+
+from verdict.domain.errors import InputError, VerdictError
+
+
+class ModuleGroup(click.Group):
+    """Its commands are the modules of a package: `agent_file.py` is `agent-file`, and `import_` is `import`."""
+
+    def __init__(self, *args: Any, package: ModuleType, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._modules = {
+            module.name.rstrip("_").replace("_", "-"): f"{package.__name__}.{module.name}"
+            for module in pkgutil.iter_modules(package.__path__)
+            if not module.name.startswith("_")
+        }
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self._modules, *self.commands})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self._modules:
+            return self.commands.get(cmd_name)
+        command: click.Command = importlib.import_module(self._modules[cmd_name]).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except VerdictError as error:
+            _fail(str(error), 2 if isinstance(error, InputError) else 1)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            _fail(f"{error.filename}: {error.strerror}", 2)
+
+
+def _fail(message: str, exit_code: int) -> NoReturn:
+    from verdict.entrypoints.cli.output import say
+
+    say(f"Error: {message}", err=True)
+    raise SystemExit(exit_code)

@@ -1,0 +1,52 @@
+"""Flags that many commands share."""
+
+from pathlib import Path
+
+import click
+
+from verdict.domain.ids import LOCAL_TENANT, checked_id
+
+DEFAULT_STORAGE = "sqlite:///./verdict.db"
+
+
+def _tenant(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    return None if value is None else checked_id("--tenant-id", value)
+
+
+storage = click.option(
+    "--storage",
+    default=DEFAULT_STORAGE,
+    envvar="VERDICT_STORAGE",
+    show_default=True,
+    metavar="URL",
+    help="A SQLite path or URL, or a PostgreSQL URL. Also VERDICT_STORAGE.",
+)
+tenant_id = click.option(
+    "--tenant-id",
+    default=LOCAL_TENANT,
+    envvar="VERDICT_TENANT_ID",
+    callback=_tenant,
+    help="The workspace. Also VERDICT_TENANT_ID.",
+)
+import_tenant_id = click.option(
+    "--tenant-id",
+    envvar="VERDICT_TENANT_ID",
+    callback=_tenant,
+    help="The workspace to store in, whichever the records name. Also VERDICT_TENANT_ID.",
+)
+source_scope = click.option(
+    "--source-scope",
+    default="",
+    help="Keeps this source's calls apart from identical ones of another source.",
+)
+redaction_rules = click.option(
+    "--redaction-rules",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    envvar="VERDICT_REDACTION_RULES",
+    help="A TOML file of your own redaction rules. Also VERDICT_REDACTION_RULES.",
+)
+where = click.option("--where", default="", metavar="FILTER", help="Only the traces that match this filter.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+always_json = click.option(
+    "--json", is_flag=True, expose_value=False, help="Print JSON, as this always does."
+)

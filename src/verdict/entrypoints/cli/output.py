@@ -1,0 +1,52 @@
+"""Results go to standard output. Progress and warnings go to standard error."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import msgspec
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LOG_SECONDS = 5
+
+
+def printable(text: str) -> str:
+    """Stored text must not be able to drive the terminal."""
+    return _CONTROLS.sub("\ufffd", text)
+
+
+def say(text: str = "", **style: Any) -> None:
+    click.secho(printable(text), **style)
+
+
+def warn(text: str) -> None:
+    say(text, err=True, fg="yellow")
+
+
+def print_json(value: Any) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows the latest state: in place on a terminal, and now and then in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(stderr=True).status(Text(printable(title))) as status:
+            yield lambda state: status.update(Text(printable(f"{title}: {state}")))
+        return
+    last_logged = time.monotonic()
+
+    def log(state: str) -> None:
+        nonlocal last_logged
+        if time.monotonic() - last_logged >= _LOG_SECONDS:
+            last_logged = time.monotonic()
+            say(f"{title}: {state}", err=True)
+
+    yield log

@@ -1,0 +1,19 @@
+"""The way in."""
+
+from pathlib import Path
+
+from verdict.adapters.redaction_rules import load_rules
+from verdict.adapters.sql.writer import SqlRecordWriter
+from verdict.app.ingest import Ingest
+from verdict.domain.admission import Gate
+from verdict.domain.ports.records import Prices
+from verdict.domain.redaction import RedactionPolicy, Redactor
+from verdict.entrypoints.wiring.store import Store
+
+
+def build_redactor(rules_file: Path | None = None) -> Redactor:
+    return Redactor(RedactionPolicy(rules=load_rules(rules_file)) if rules_file else RedactionPolicy())
+
+
+def build_ingest(store: Store, redactor: Redactor | None = None, prices: Prices | None = None) -> Ingest:
+    return Ingest(SqlRecordWriter(store), Gate(redactor or Redactor()), prices)
