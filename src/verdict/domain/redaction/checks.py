@@ -39,7 +39,7 @@ _VERSION_WORD = _words(
 )
 _FILE_TYPE = _words(
     r"\.(?:png|jpe?g|gif|svg|webp|avif|ico|js|mjs|ts|tsx|jsx|css|json|ya?ml|txt|html|pdf|tgz|lock"
-    r"|service|socket|timer|target|mount|slice|scope|shape|dot)$|\.(?-i:[A-Z][a-z]+[A-Z])\w*$"
+    r"|service|socket|timer|target|mount|slice|scope|shape|dot)$|\.(?-i:[A-Z][a-z]+[A-Z])\w*$|@v?\d+\.\d+\.\d"
 )
 _LOGIN = _words(r"://[^/\s\"',]*$|\b(?:ssh|scp|sftp|rsync)(?: +-\w(?: +[\w~/.-]+)?)* +$")
 _DATE_OR_DECIMAL = re.compile(
@@ -80,7 +80,7 @@ def follows_phone_word(match: Match) -> bool:
     return _follows(_PHONE_WORD, match, within=40)
 
 
-def is_international_phone(match: Match) -> bool:
+def is_world_phone(match: Match) -> bool:
     return len(_digits(match)) >= 9 and not _DATE_OR_DECIMAL.fullmatch(match[0])
 
 
@@ -130,6 +130,17 @@ def is_literal(match: Match) -> bool:
     return not is_reference(match["value"])
 
 
+def has_key_body(match: Match) -> bool:
+    """Code that only names a key's first and last lines has quotes or prose between them."""
+    return re.search(r"[A-Za-z\d+/]{16}|^\s*[\w+/=]+\s*$", match["body"]) is not None
+
+
+def is_token(match: Match) -> bool:
+    """Longer than any word that follows "bearer" in prose, or unlike one."""
+    value = match["value"]
+    return is_password(match) or (len(value) >= 20 and not re.search(r"[_.-]", value))
+
+
 def is_password(match: Match) -> bool:
     return looks_like_password(match["value"])
 
@@ -140,4 +151,4 @@ def is_random(match: Match) -> bool:
 
 def is_login(match: Match) -> bool:
     """`-u name:password`, as opposed to a container's `-u user:group`."""
-    return is_literal(match) and (is_password(match) or _follows(_HTTP_CLIENT, match, within=200))
+    return is_password(match) or (is_literal(match) and _follows(_HTTP_CLIENT, match, within=200))

@@ -9,6 +9,7 @@ _REFERENCE = re.compile(
     r"""(?x)(?:(?i:bearer|basic|token)\ )?(?:
       \$(?:[A-Z_][A-Z\d_]*|[a-z_]+(?:[A-Z][a-z]+)*|\d|env:\w+)(?:(?:\.|->)\w+)*  # $TOKEN
     | [$#%@]?\{[\w\ .:{}\[\]()'"|?!$-]*\}? | \$\(.*                            # ${TOKEN}, {{ token }}, $(cat file)
+    | include | omit | same-origin                                             # fetch's `credentials`
     | %\w+% | %(?:\(\w+\))?[sdvq]                                            # %TOKEN%, %s
     | <[A-Za-z\ _-]*>? | \[(?i:redacted|filtered|hidden|masked)\]              # <your key>
     | (?i:(?:[a-z]+[_-])?your[_ -][a-z_ -]+)                                 # YOUR_API_KEY
@@ -17,7 +18,7 @@ _REFERENCE = re.compile(
 )
 _NOT_A_PASSWORD = re.compile(
     r"""(?x)
-      \w+://.* | [~.]{0,2}/[a-z._/\d-]+              # an address or a path
+      \w+://.* | [~.]{0,2}(?:/[\w.]?[a-z._\d-]*)+         # an address or a path
     | (?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|oauth|argon|pbkdf|ed|tls|ipv|x|v)-?\d+[a-z]{0,2}\d{0,2}(?:-\w+)*)
     | \d+(?:st|nd|rd|th|[a-z]{1,2}|-?[a-z]{3,10})    # 2nd, 30s, 256-bit
     | [\d.:/TZ+-]*[.:/-][\d.:/TZ+-]*                 # a date, a time or a version
@@ -33,7 +34,7 @@ def looks_random(value: str) -> bool:
     pieces = _PIECE.findall(value, 0, 64)
     joints = len(pieces) - len(re.findall(r"[A-Za-z\d]+", value[:64]))
     wordy = sum(len(piece) for piece in pieces if len(piece) > 3 and _is_pronounceable(piece))
-    return joints >= 3 and wordy < 0.6 * sum(map(len, pieces))
+    return joints >= 3 and wordy < (0.6 if joints < 6 or value.isalpha() else 0.8) * sum(map(len, pieces))
 
 
 def _is_pronounceable(piece: str) -> bool:
@@ -52,6 +53,11 @@ def looks_like_password(value: str) -> bool:
         return False
     mixed = re.search(r"\d|\w[!@#$%^&*+]+\w", value) and re.search(r"[A-Za-z]", value)
     return bool(mixed) or looks_random(value)
+
+
+def is_strong_password(value: str) -> bool:
+    """Whether it also has both letter cases, which the names of files and settings seldom do."""
+    return looks_like_password(value) and value not in (value.lower(), value.upper()) and "/" not in value
 
 
 def is_reference(value: str) -> bool:

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
-from verdict.domain.redaction.literals import looks_like_code, looks_random
+from verdict.domain.redaction.literals import looks_like_code, looks_like_password, looks_random
+from verdict.domain.redaction.view import Words
 
 
 class Holds(Enum):
@@ -15,7 +16,12 @@ class Holds(Enum):
     COOKIES = auto()
     AUTHORIZATION = auto()
     CODE = auto()  # a secret if the value is a few digits
+    MAYBE_PASSWORD = auto()  # a secret if the value looks like a password
     MAYBE = auto()  # a secret if the value looks random
+
+
+# The name alone does not settle these.
+UNSURE = frozenset({Holds.CODE, Holds.MAYBE_PASSWORD, Holds.MAYBE})
 
 
 def _any(words: str) -> str:
@@ -49,10 +55,11 @@ _SUFFIX = _any("""
 
 # Matched against the end of a name written as lower_case_words. The first match decides.
 _ENDINGS = (
-    (Holds.NOTHING, rf"^{_QUESTION}_\w+|(?:forgot|change)_password|allow_credentials|nopasswd"),
+    (Holds.MAYBE, rf"^{_QUESTION}_\w*(?:password|token|secret|key|credential|cookie)s?"),
+    (Holds.MAYBE_PASSWORD, r"^(?:pass|pwd|pw)|(?:forgot|change)_password|nopasswd"),
     (Holds.PASSWORD, rf"[^_]*{_PASSWORD}s?|pass_(?:word|phrase|code)|(?:seed|recovery|secret)_phrase"),
     (Holds.MAYBE, r"(?:first|second|last|next|render|forward|backward|single|multi|boarding|proxy)_pass"),
-    (Holds.CODE, r"^(?:pass|pwd|pw)|pin|pin_?code|t?otp|cv[vc]"),
+    (Holds.CODE, r"pin|pin_?code|t?otp|cv[vc]"),
     (Holds.CODE, r"(?:otp|mfa|2fa|auth|access|security|verification|recovery|backup)_codes?"),
     (Holds.PASSWORD, r"(?:db|smtp|ftp|user|admin|root|ssh|store|key|require|master)?(?:pass|pwd|pw)"),
     (Holds.NOTHING, rf"{_PLAIN_TOKENS}_tokens?"),
@@ -88,14 +95,11 @@ def words_of(name: str) -> str:
     return "_".join(filter(None, _WORD_BREAK.split(name[-_LONGEST_NAME:]))).lower()
 
 
-def describes(name: str) -> bool:
-    """Whether a field inside a credential's container says something about it, as `type` does."""
-    return _DESCRIPTIVE.search(words_of(name)) is not None
-
-
 def is_secret_value(value: str, holds: Holds) -> bool:
     if holds is Holds.MAYBE:
         return looks_random(value)
+    if holds is Holds.MAYBE_PASSWORD:
+        return looks_like_password(value)
     return looks_like_code(value) if holds is Holds.CODE else bool(value.strip())
 
 
@@ -105,13 +109,20 @@ class Names:
     def __init__(self, own: Iterable[str]) -> None:
         own_words = [words_of(name).split("_") for name in own]
         self._own = [re.compile(rf"(?<![^_]){'_?'.join(words)}s?$") for words in own_words]
-        anchors = {*_ANCHORS.split(), *_OTHER_SCRIPTS.split(), *(words[-1] for words in own_words)}
-        self.ascii_anchors = [re.sub(r"\d", "0", word).encode() for word in anchors if word.isascii()]
-        self.other_anchors = [word for word in anchors if not word.isascii()]
+        self.anchors = Words(
+            [*_ANCHORS.split(), *_OTHER_SCRIPTS.split(), *(words[-1] for words in own_words)]
+        )
         self._remembered = lru_cache(maxsize=4096)(self._judge)
 
     def holds(self, name: str) -> Holds:
         return self._remembered(name[-_LONGEST_NAME:])
+
+    def holds_within(self, container: Holds, name: str) -> Holds:
+        """What a field holds inside a credential's container. Some, such as `type`, only describe it."""
+        own = self.holds(name)
+        if own is not Holds.NOTHING and (own not in UNSURE or container in UNSURE):
+            return own
+        return Holds.MAYBE if _DESCRIPTIVE.search(words_of(name)) else container
 
     def _judge(self, name: str) -> Holds:
         words = words_of(name)

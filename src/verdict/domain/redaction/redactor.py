@@ -36,17 +36,14 @@ class Redactor:
 
     def value(self, value: object) -> Any:
         """A redacted copy that shares no container with the original and always encodes as JSON."""
-        return Walk(self, drop_media=False).copy(value)
+        return Walk(self, self._names, drop_media=False).copy(value)
 
     def message(self, message: object) -> Any:
         """Like `value`, for one chat message: inline media become a marker."""
-        return Walk(self, drop_media=True).copy(message)
+        return Walk(self, self._names, drop_media=True).copy(message)
 
     def is_secret_name(self, name: str) -> bool:
-        return self.holds(name) not in (Holds.NOTHING, Holds.MAYBE)
-
-    def holds(self, name: str) -> Holds:
-        return self._names.holds(name)
+        return self._names.holds(name) not in (Holds.NOTHING, Holds.MAYBE, Holds.MAYBE_PASSWORD)
 
     def secret(self, text: str) -> str:
         """The placeholder for the whole of a credential's value."""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from verdict.domain.redaction.assignments import find_assignments
+from verdict.domain.redaction.links import find_assignments
 from verdict.domain.redaction.names import Names
 from verdict.domain.redaction.placeholders import Kind, Placeholders
 from verdict.domain.redaction.policy import RedactionRules
@@ -15,6 +15,7 @@ _RANK = {kind.value: rank for rank, kind in enumerate(Kind)}
 _UNMASKED = re.compile(rf"[^{MASK}]+")
 _JSON_NAME = re.compile(r'(?<!\\)(\\*")\s?:\s?$')
 _MAX_PASSES = 4
+_NEARBY = 300
 
 
 class Scanner:
@@ -25,14 +26,18 @@ class Scanner:
         self._disabled = {kind.lower() for kind in rules.disable}
 
     def redact(self, text: str) -> str:
-        # A replacement gives its neighbours a new edge, so a changed text is checked again.
+        # A replacement gives its neighbours a new edge, so they are checked again.
         for _ in range(_MAX_PASSES):
-            view = View(text, self._placeholders.pattern)
-            spans = list(_outside_placeholders(view, _merged(self._find(view))))
-            if not spans:
+            if not (spans := self._spans(text)):
                 break
-            text = self._replace(text, spans)
+            text = "".join(pieces := self._replace(text, spans))
+            if not self._spans(_around_replacements(pieces)):
+                break
         return text
+
+    def _spans(self, text: str) -> list[Span]:
+        view = View(text, self._placeholders.pattern)
+        return list(_outside_placeholders(view, _merged(self._find(view))))
 
     def _find(self, view: View) -> Iterator[Span]:
         for span in chain(find_shapes(view), find_assignments(view, self._names)):
@@ -42,16 +47,24 @@ class Scanner:
             for match in pattern.finditer(view.text):
                 yield Span(*match.span(pattern.groupindex.get("value", 0)), kind)
 
-    def _replace(self, text: str, spans: list[Span]) -> str:
+    def _replace(self, text: str, spans: list[Span]) -> list[str]:
+        """What is kept and what replaces the rest, in turn."""
         pieces, position = [], 0
         for start, end, kind in spans:
             value = text[start:end]
             # A number in embedded JSON becomes a string, so that the JSON stays valid.
             name = _JSON_NAME.search(text, max(start - 20, 0), start) if value.isdigit() else None
             quote = name[1] if name else ""
-            pieces += text[position:start], quote, self._placeholders.write(kind, value), quote
+            pieces += text[position:start], quote + self._placeholders.write(kind, value) + quote
             position = end
-        return "".join(pieces) + text[position:]
+        return [*pieces, text[position:]]
+
+
+def _around_replacements(pieces: list[str]) -> str:
+    pieces = [pieces[0][-_NEARBY:], *pieces[1:-1], pieces[-1][:_NEARBY]]
+    return "".join(
+        piece if len(piece) <= 2 * _NEARBY else f"{piece[:_NEARBY]}\n{piece[-_NEARBY:]}" for piece in pieces
+    )
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:

@@ -1,6 +1,6 @@
 """What is known by its shape: where to look, what to match, and a check on the match.
 
-A group called `value` narrows what is removed. Every repeat that can fail later is bounded or possessive.
+A group called `value` narrows what is removed. A repeat that can fail later is bounded or possessive.
 """
 
 import re
@@ -12,26 +12,48 @@ from verdict.domain.redaction.placeholders import Kind
 from verdict.domain.redaction.tokens import PREFIXED_TOKEN
 from verdict.domain.redaction.view import Site, Span, View, around, long_words, words_with
 
+Check = Callable[[re.Match[str]], bool]
+
 
 class Shape(NamedTuple):
     kind: Kind
     pattern: re.Pattern[str]
-    check: Callable[[re.Match[str]], bool] | None
+    check: Check | None
 
 
-def shape(kind: Kind, pattern: str, check: Callable[[re.Match[str]], bool] | None = None) -> Shape:
+def shape(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
     return Shape(kind, re.compile(pattern, re.ASCII), check)
 
 
-# A number stands alone when it is no part of a name, a decimal, or a longer run of groups.
-_ALONE = r"(?<![A-Za-z\d])(?<!\d[.-])"
-_ENDS = r"(?![A-Za-z\d]|[.-]\d)"
-_NOT_IN_UUID = r"(?<![\da-f]{4}-)"
-_ACCENTED = r"\u00c0-\u024f\u0370-\u052f"
-_PEM_LABEL = r"[A-Z\d ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}"
-_ARGUMENT = r"""(?:\\*["'])?(?P<value>(?<=")[^"\\\n]{1,200}|(?<=')[^'\n]{1,200}|[^\s"'`\\-][^\s"'`\\]*+)"""
-_OPTIONS = r"\b[^\n|;]{0,160}? "
-_QUERY_NAMES = r"[\w-]{0,20}signature|sig|hmac|key|code|auth|jwt|ticket|sid|session"
+def number(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
+    """A number that is no part of a name, a decimal, or a longer run of groups."""
+    return shape(kind, rf"(?=[\d(+])(?<![A-Za-z\d])(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check)
+
+
+def secret(pattern: str, check: Check = checks.is_literal) -> Shape:
+    return shape(Kind.SECRET, pattern, check)
+
+
+def option(programs: str, flag: str) -> Shape:
+    """The argument of a short flag that takes a password in these programs, and not in others."""
+    return secret(rf"\b(?:{programs})\b[^\n|;]{{0,160}}? {flag}{_ARGUMENT}")
+
+
+_ARGUMENT = (
+    r"""(?:\\{0,7}["'])?"""
+    r"""(?P<value>(?<=")[^"\\\n]{1,200}|(?<=')[^'\n]{1,200}|[^\s"'`\\-][^\s"'`\\]*+)"""
+)
+_LETTER = r"\w\u00c0-\u024f\u0370-\u052f"
+_MAILBOX = rf"(?<![{_LETTER}])[{_LETTER}](?:[{_LETTER}.%+-]|(?<=\b[oOdD])'){{0,63}}"
+_DOMAIN = rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}(?![A-Za-z\d(])"
+_HOST = r"""(?=[\w\[\x00$][^\s@/?"',]{0,255}+(?!@))"""
+_QUERY_NAME = r"(?i:[?&;#\ufffd](?:[\w-]{0,20}signature|sig|hmac|key|code|ticket|sid|session))"
+_LOGIN_FLAG = r"""(?<= )(?:-[a-zA-Z]{0,4}[uU]|-a|--(?:proxy-)?user|--auth)[ =]?\\{0,7}["']?"""
+_BEGIN, _END = (
+    rf"-{{4,5}} ?{edge} [A-Z\d ]{{0,24}}PRIVATE KEY(?: BLOCK)? ?-{{4,5}}" for edge in ("BEGIN", "END")
+)
+_PEM_HEADERS = r"(?:\s++[\w-]{1,12}: [^\n]{0,80}+){0,4}+"
+_PEM_LINE = r"(?:[^A-Za-z]{0,24}?[A-Za-z\d+/]{16,}+=*+)"
 
 _IBAN_COUNTRIES = {
     15: "NO", 16: "BE", 18: "DK FI FO GL NL", 19: "MK SI", 20: "AT BA EE KZ LT LU XK", 21: "CH HR LI LV",
@@ -44,126 +66,71 @@ _IBAN = "|".join(
     for length, countries in _IBAN_COUNTRIES.items()
 )
 
+# Anchors are written for `View.folded`, in which every digit is a 0.
 SHAPES: dict[Site, tuple[Shape, ...]] = {
-    around(rb"0[0 ().-]{5,}0", before=2, after=3): (
-        shape(Kind.CREDIT_CARD, rf"{_ALONE}{_NOT_IN_UUID}\d{{13,19}}{_ENDS}", checks.is_card),
-        shape(
-            Kind.CREDIT_CARD,
-            rf"{_ALONE}\d{{4}}([ .-]| - |  )(?:\d{{4}}\1\d{{4}}\1\d{{4}}|\d{{6}}\1\d{{4,5}}){_ENDS}",
-            checks.is_card,
-        ),
-        shape(
-            Kind.CREDIT_CARD,
-            rf"{_ALONE}\d{{4}}([ -])(?:\d{{4}}\1){{2}}(?:\d{{4}}\1)?\d{{3}}{_ENDS}",
-            checks.is_card,
-        ),
-        shape(Kind.SSN, rf"{_ALONE}(?<![A-Z]-)\d{{3}}-\d\d-\d{{4}}{_ENDS}", checks.is_not_another_number),
-        shape(Kind.SSN, rf"{_ALONE}\d{{3}}([ .-]?)\d\d\1\d{{4}}{_ENDS}", checks.follows_ssn_word),
-        shape(
-            Kind.IP,
-            r"(?<![A-Za-z\d])(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?![A-Za-z\d]|\.\d{1,3}(?!\d))",
-            checks.is_ipv4,
-        ),
-        shape(
-            Kind.PHONE,
-            r"(?<![\w+])\(?\+ ?[1-9](?:[ .-]?\d| ?\(\d{1,4}\)|\) ?\d){6,14}(?![A-Za-wyz\d])",
-            checks.is_international_phone,
-        ),
-        shape(Kind.PHONE, rf"{_ALONE}(?:1[ .-]?)?\(\d{{3}}\)[ -]?\d{{3}}[ .-]?\d{{4}}(?!\d)"),
-        shape(
-            Kind.PHONE,
-            rf"{_ALONE}(?<![A-Z]-)(?:1[ .-])?\d{{3}}(?:[ -]\d{{3}}-|\.\d{{3}}\.)\d{{4}}(?![A-Za-wyz\d]|[.-]\d)",
-            checks.is_not_another_number,
-        ),
-        shape(
-            Kind.PHONE, rf"{_ALONE}(?<!\d )(?:1 )?[2-9]\d\d \d{{3}} \d{{4}}{_ENDS}", checks.follows_phone_word
-        ),
-        shape(
-            Kind.PHONE, rf"{_ALONE}(?<!\d )\(?\d(?:[ .-]?\d|\) ?\d){{6,14}}{_ENDS}", checks.is_labelled_phone
-        ),
+    around(rb"0(?:[ .-]{0,3}0){12}[0 .-]*", after=3): (
+        number(Kind.CREDIT_CARD, r"(?<![\da-f]{4}-)\d{13,19}", checks.is_card),
+        number(Kind.CREDIT_CARD, r"\d{4}([ .-]| - |  )\d{4}\1\d{4}\1\d{4}", checks.is_card),
+        number(Kind.CREDIT_CARD, r"\d{4}([ .-])\d{6}\1\d{4,5}", checks.is_card),
+        number(Kind.CREDIT_CARD, r"\d{4}([ -])(?:\d{4}\1){2,3}\d{3}", checks.is_card),
+    ),
+    around(rb"0[0 ().-]{5,}0", before=3, after=5): (
+        number(Kind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", checks.is_not_another_number),
+        number(Kind.SSN, r"\d{3}([ .]?)\d\d\1\d{4}", checks.follows_ssn_word),
+        shape(Kind.IP, r"(?<![^\W_])(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?![^\W_]|\.\d{1,3}\b)", checks.is_ipv4),
+        number(Kind.PHONE, r"\(?\+ ?[1-9](?:[ .-]?\d| ?\(\d{1,4}\)|\) ?\d){6,14}", checks.is_world_phone),
+        number(Kind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}"),
+        number(Kind.PHONE, r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}", checks.is_not_another_number),
+        number(Kind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", checks.is_not_another_number),
+        number(Kind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", checks.follows_phone_word),
+        number(Kind.PHONE, r"(?<!\d )\(?\d(?:[ .-]?\d|\) ?\d){6,14}", checks.is_labelled_phone),
     ),
     around(rb"00(?<=[a-z]{2}00)(?<![a-z0]....)[ a-z0-]{11}", before=2, after=36): (
         shape(Kind.IBAN, rf"(?i)(?<![A-Z\d])(?=[A-Z]{{2}}\d)(?:{_IBAN})(?![A-Z\d])", checks.is_iban),
     ),
-    words_with(rb":(?<=[0a-f]:)[0a-f]{0,4}:"): (
-        shape(
-            Kind.IPV6,
-            r"(?i)(?<![a-z\d])[a-f\d]{2,4}(?:::?[a-f\d]{1,4}\b){1,7}(?:::)?(?![a-z\d]|:[a-f\d]{2}:)",
-            checks.is_ipv6,
-        ),
+    words_with(rb":(?<=[0a-f]{4}:)[0a-f]{0,4}:"): (
+        shape(Kind.IPV6, r"(?i)(?<![^\W_])[a-f\d]{4}(?:::?[a-f\d]{1,4}\b){1,7}(?:::)?", checks.is_ipv6),
     ),
     words_with(rb"@(?<=[^ ]@)"): (
-        shape(
-            Kind.EMAIL,
-            rf"(?<![\w{_ACCENTED}])[\w{_ACCENTED}](?:[\w.%+{_ACCENTED}-]|(?<=\b[oOdD])'){{0,63}}+@(?:[\w{_ACCENTED}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}(?![A-Za-z\d(])",
-            checks.is_email,
-        ),
-        shape(
-            Kind.SECRET,
-            r"://[^\s:/\"'<>]{0,128}+:(?!\d{1,5}[/?,\"'])(?P<value>[^\s\"'<>]{1,256}?)@(?=[\w\[\x00$][^\s@/?\"',]{0,255}+(?!@))",
-            checks.is_literal,
-        ),
-        shape(Kind.SECRET, r"://(?P<value>[\w-]{16,256}+)(?::x-oauth-basic|:)?@", checks.is_random),
-        shape(Kind.SECRET, r"\w:(?P<value>[^\s:\"']{1,128})@(?:tcp|unix)\(", checks.is_literal),
+        shape(Kind.EMAIL, rf"{_MAILBOX}+@{_DOMAIN}", checks.is_email),
+        secret(rf"""://[^\s:/"'<>]{{0,128}}+:(?!\d{{1,5}}[/?,"'])(?P<value>[^\s"'<>]{{1,256}}?)@{_HOST}"""),
+        secret(r"://(?P<value>[\w-]{16,256}+)(?::x-oauth-basic|:)?@", checks.is_random),
+        secret(r"""\w:(?P<value>[^\s:"']{1,128})@(?:tcp|unix)\("""),
     ),
-    words_with(rb"%00"): (
-        shape(
-            Kind.EMAIL,
-            r"(?<![\w.+-])[\w.+-]{1,64}+%40(?:[\w-]{1,63}+\.){1,8}[A-Za-z]{2,24}\b",
-            checks.is_email,
-        ),
-    ),
-    words_with(
-        rb"=(?:(?<=ure=)|(?<=sig=)|(?<=mac=)|(?<=key=)|(?<=ode=)|(?<=ket=)|(?<=sid=)|(?<=ion=))[^ ]{12}"
-    ): (
-        shape(
-            Kind.SECRET,
-            rf"(?i)(?:[?&;#\ufffd]|(?<!\S)(?=\S{{0,20}}signature))(?:{_QUERY_NAMES})=(?P<value>[\w%+/.~=-]++)",
-            checks.is_random,
-        ),
+    words_with(rb"%00"): (shape(Kind.EMAIL, rf"(?<![\w.+-])[\w.+-]{{1,64}}+%40{_DOMAIN}", checks.is_email),),
+    around(rb"=(?<=[a-z]{3}=)[\w%+/.~-]{12,}=*", before=32): (
+        secret(rf"{_QUERY_NAME}=(?P<value>[\w%+/.~-]++=*)", checks.is_random),
     ),
     around(rb"bearer[ %+][^ ]{6,}"): (
-        shape(
-            Kind.BEARER_TOKEN, r"(?i)bearer(?: |%20|\+)(?P<value>[\w.~+/|:-]*[\w~+/-]=*)", checks.is_password
-        ),
+        shape(Kind.BEARER_TOKEN, r"(?i)bearer(?: |%20|\+)(?P<value>[\w.~+/|-]*[\w~+/-]=*)", checks.is_token),
     ),
     around(rb"basic [a-z0+/]{4,}=*"): (
         shape(Kind.BASIC_AUTH, r"(?i)basic (?P<value>[a-z\d+/]++=*)", checks.is_basic_credential),
     ),
-    around(rb"private key(?: block)? ?----", before=48, after=16_384): (
-        # With its end in sight, everything between goes. Without, the lines that look like its body.
-        shape(
-            Kind.PRIVATE_KEY,
-            rf"-{{4,5}} ?BEGIN {_PEM_LABEL}(?=[^-]{{0,80}}?(?:[A-Za-z\d+/]{{16}}|Proc-)|\s*+[\w+/=.]++\s*+-)(?:[^-]|-(?!---))*+-{{4,5}} ?END {_PEM_LABEL}",
-        ),
-        shape(
-            Kind.PRIVATE_KEY,
-            rf"-{{4,5}} ?BEGIN {_PEM_LABEL}(?:\s+[\w-]{{1,12}}: [^\n]*)*+(?:[^A-Za-z]{{0,24}}?[A-Za-z\d+/]{{16,}}+=*)++(?:\s+[A-Za-z\d+/]+=*\Z)?",
-        ),
+    around(rb"key(?: block)? ?----", before=48, after=16_384): (
+        # With the end in sight everything between goes; without, the lines that look like the body.
+        shape(Kind.PRIVATE_KEY, rf"{_BEGIN}(?P<body>(?:[^-]++|-(?!---))*+){_END}", checks.has_key_body),
+        shape(Kind.PRIVATE_KEY, rf"{_BEGIN}{_PEM_HEADERS}{_PEM_LINE}++(?:\s++[A-Za-z\d+/]++=*\Z)?"),
     ),
-    around(rb"-(?<= -)(?:[upabw]|-user|-proxy-user|-auth)", before=200, after=300): (
-        shape(
-            Kind.SECRET,
-            r"""(?<= )(?:-[uU]|--user|--proxy-user|--auth|-a)[ =]?\\*["']?[^\s:"']{0,128}+:(?!//|\d{1,5}(?!\S)|\$)(?P<value>(?:(?<=')[^'\n]|[^\s"'`\\])++)""",
-            checks.is_login,
+    around(rb"-(?<= -)(?:[a-z]{0,4}u|a |-user|-proxy-user|-auth)", after=300): (
+        secret(rf"""{_LOGIN_FLAG}[^\s:"']{{0,128}}+:(?!//)(?P<value>[^\s"'`\\]++)""", checks.is_login),
+    ),
+    around(rb"-(?<= -)(?:p|[abw] )", before=200, after=300): (
+        option(r"mysql\w{0,8}|mariadb|7za?", "-p"),
+        option(r"sshpass|mongo\w{0,8}|(?:docker|podman|az|oc|cf|registry) login", "-p ?"),
+        option(r"sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub|ipmitool", "-P ?"),
+        option(r"redis-cli|valkey-cli", "-a "),
+        option(r"ldap\w{1,8}", "-w "),
+        option(r"curl", r"-b (?=[^\s=]{1,64}=)"),
+    ),
+    around(rb"password(?:-stdin|(?<=[ey] password))", before=240): (
+        secret(rf"\becho (?:-n )?{_ARGUMENT}\S{{0,8}} ?\|[^\n]{{0,200}}?--password-stdin"),
+        secret(
+            r"""(?<![^\s"'`])(?P<value>[^\s"'`]{6,64}+).? [ia]s (?:my|the) password""", checks.is_password
         ),
-        shape(Kind.SECRET, rf"\b(?:mysql\w*|mariadb[\w-]*|7za?){_OPTIONS}-p{_ARGUMENT}", checks.is_literal),
-        shape(
-            Kind.SECRET,
-            rf"\b(?:sshpass|(?:docker|podman|az|oc|cf|registry) login|mongo\w*){_OPTIONS}-p ?{_ARGUMENT}",
-            checks.is_literal,
-        ),
-        shape(Kind.SECRET, rf"\b(?:redis-cli|valkey-cli){_OPTIONS}-a {_ARGUMENT}", checks.is_literal),
-        shape(
-            Kind.SECRET,
-            rf"\b(?:sqlcmd|bcp|zip|unzip|mosquitto_\w+|ipmitool){_OPTIONS}-P ?{_ARGUMENT}",
-            checks.is_literal,
-        ),
-        shape(Kind.SECRET, rf"\bldap\w+{_OPTIONS}-w {_ARGUMENT}", checks.is_literal),
-        shape(Kind.SECRET, rf"\bcurl{_OPTIONS}-b (?=[^\s=]{{1,64}}=){_ARGUMENT}", checks.is_literal),
     ),
     around(rb"identified (?:by|with)", after=300): (
-        shape(Kind.SECRET, rf"(?i)identified (?:with \w+ )?by (?=\\*['\"]){_ARGUMENT}", checks.is_literal),
+        secret(rf"""(?i)identified (?:with \w{{1,40}} )?by (?=\\{{0,7}}['"]){_ARGUMENT}"""),
     ),
 }
 
@@ -177,9 +144,8 @@ def find_shapes(view: View) -> Iterator[Span]:
             for kind, pattern, check in shapes:
                 position = start
                 while match := pattern.search(view.text, position, end):
+                    position = match.end()
                     if check is None or check(match):
                         yield Span(*match.span(pattern.groupindex.get("value", 0)), kind)
-                        position = match.end()
-                    else:
-                        # A number may start inside a run that was refused; a value cannot.
-                        position = match.end() if "value" in pattern.groupindex else match.start() + 1
+                    elif kind is Kind.CREDIT_CARD:
+                        position = match.start() + 1  # in "2026 4111 ..." it starts one group later

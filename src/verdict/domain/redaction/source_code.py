@@ -18,6 +18,9 @@ _IDENTIFIER = re.compile(rf"[&*@:!]?{_NAME}[?!]?")
 _COMPOUND = re.compile(
     rf"[&*@$!(]{{0,2}}{_NAME}(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+!?(?:[(\[<].*|(?P<end>[?!]?))|\(.*\)|\(\w*"
 )
+_TYPE_OR_STAND_IN = re.compile(
+    r"(?:[A-Z][a-z]+)+(?:Str|String|Bytes|Token|Credentials|Type)|[A-Z][a-z]+To-[A-Za-z]+|(?:TOKEN|PASSWORD|KEY)]?"
+)
 _CREDENTIAL_WORD = re.compile(r"(?i)pass|pwd?$|secret|tok|key|cred|cookie|auth|hash")
 _CODE_LEAD = re.compile(
     r"\b(?:const|let|var|val|final|private|public|static|String|string|auto|def|if|return)\b"
@@ -25,11 +28,11 @@ _CODE_LEAD = re.compile(
 _IN_BRACKETS = re.compile(r"(?:\w\(|\{)[^)}]*$")
 
 
-def is_expression(value: str, lead: str, name: str, gap: str, after: str) -> bool:
+def is_expression(value: str, lead: str = "", name: str = "", gap: str = ": ", after: str = "") -> bool:
     """Judge `value` in `{lead}{name}{gap}{value}{after}`. When unsure, it is a literal."""
     if value.lower() in _NOT_A_VALUE or value.startswith(("${", "$(", "{{", "<%", "--")):
         return True
-    if not any(map(str.isalnum, value)):
+    if not any(map(str.isalnum, value)) or _TYPE_OR_STAND_IN.fullmatch(value):
         return True
     compound = _COMPOUND.fullmatch(value)
     if compound and compound["end"] is None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from verdict.domain.redaction.media import data_url_marker, payload_marker
-from verdict.domain.redaction.names import Holds, describes, is_secret_value
+from verdict.domain.redaction.names import Holds, Names, is_secret_value
 from verdict.domain.redaction.placeholders import NON_FINITE, OVERSIZE, REDACTED
 
 MAX_DEPTH = 64
@@ -26,14 +26,14 @@ _NAMED_FIELDS = frozenset({"value", "Value", "values", "text", "content", "defau
 class Redacts(Protocol):
     def text(self, text: str, limit: int | None = ...) -> str: ...
     def secret(self, text: str) -> str: ...
-    def holds(self, name: str) -> Holds: ...
 
 
 class Walk:
     """One traversal, with its own budgets."""
 
-    def __init__(self, redactor: Redacts, *, drop_media: bool) -> None:
+    def __init__(self, redactor: Redacts, names: Names, *, drop_media: bool) -> None:
         self._redactor = redactor
+        self._names = names
         self._drop_media = drop_media
         self._characters = 0
         self._nodes = 0
@@ -136,10 +136,10 @@ class Walk:
     def _field_holds(self, fields: Any, name: str, shown: str, inherited: Holds) -> Holds:
         if shown == name and name.endswith(">"):
             return inherited  # a placeholder is not a name
-        if (own := self._redactor.holds(name)) is not Holds.NOTHING:
-            return own if inherited is Holds.NOTHING or own not in (Holds.MAYBE, Holds.CODE) else inherited
         if inherited is not Holds.NOTHING:
-            return Holds.MAYBE if describes(name) else inherited
+            return self._names.holds_within(inherited, name)
+        if (own := self._names.holds(name)) is not Holds.NOTHING:
+            return own
         if name in _NAMED_FIELDS:
             for label in map(fields.get, _NAMING_FIELDS):
                 if isinstance(label, str) and (named := self._named_by(label)) is not Holds.NOTHING:
@@ -156,7 +156,7 @@ class Walk:
         return Holds.NOTHING if is_plain_word else self._named_by(label)
 
     def _named_by(self, label: str) -> Holds:
-        return self._redactor.holds(label) if re.fullmatch(r"[\w ./-]{1,96}", label) else Holds.NOTHING
+        return self._names.holds(label) if re.fullmatch(r"[\w ./-]{1,96}", label) else Holds.NOTHING
 
 
 def _spell(key: object) -> str:

@@ -2,7 +2,10 @@
 
 import re
 import string
-from collections.abc import Callable, Iterator
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 MASK = "\x00"  # never in clean text, so it can stand for a placeholder
@@ -11,8 +14,8 @@ _ESCAPE = re.compile(
     r"\\(?<!\\\\)\\*+(?:(?P<newline>n)|[rt]|(?:u001[bB]|x1b|033|e)\[[\d;]{0,20}m|(?P<other>u[\da-fA-F]{4}))"
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
-_WIDE_SPACE = re.compile("[\u00a0\u2009\u202f\u3000]")
-_WIDE_DASH = re.compile("[\u2010-\u2013]")
+_TYPOGRAPHY = tuple(zip("\u00a0\u2009\u202f\u3000\u2010\u2011\u2013", "    ---", strict=True))
+_CLOSING_QUOTES = {"“": "”", "‘": "’", "«": "»", "「": "」"}
 _FOLD = bytes.maketrans(
     (string.ascii_uppercase + string.digits + string.whitespace).encode(),
     (string.ascii_lowercase + "0" * len(string.digits) + " " * len(string.whitespace)).encode(),
@@ -20,6 +23,7 @@ _FOLD = bytes.maketrans(
 _TOKEN_BYTES = (string.ascii_letters + string.digits + "_-.:/+=~%").encode()
 _OUTLINE = bytes(ord("x" if byte in _TOKEN_BYTES else " ") for byte in range(256))
 _LONG_WORD = b"x" * 20
+_DIGIT_OR_CAPITAL = re.compile(r"[A-Z\d]|-[a-z]{17}|_[a-z]{20}")
 
 
 class Span(NamedTuple):
@@ -37,13 +41,55 @@ class View:
         self.folded = self.text.encode("ascii", "replace").translate(_FOLD)
         """Lower case, with every digit a 0 and all white space a blank. Anchors are looked for here."""
 
+    def string_end(self, start: int, quote: str, limit: int = sys.maxsize) -> int:
+        """Where the string that `quote` opened ends, or failing that, its line."""
+        end = _string_end(quote).search(self.written, start, limit)
+        return end.start(end.lastindex or 0) if end else start
+
+
+@cache
+def _string_end(quote: str) -> re.Pattern[str]:
+    # Each level of embedding doubles the backslashes before a quote and adds one.
+    slashes = quote.count("\\")
+    mark = _CLOSING_QUOTES.get(quote, quote[slashes:])
+    cut_off = r"\Z" if mark in ('"""', "'''") else r"\n|\Z"
+    return re.compile(rf"(?<!\\)(?:\\{{{2 * slashes + 2}}})*(\\{{{slashes}}}{mark})|({cut_off})")
+
+
+class Words:
+    """Finds any of a few dozen words, in any letter case."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        # `re` skips ahead quickly only to a single first letter, so words are grouped under a rare one.
+        endings = defaultdict(list)
+        for word in (word.encode().translate(_FOLD) for word in words if word.isascii()):
+            letter = next(letter for letter in b"kpcshb" + word if letter in word)
+            endings[letter].append(b"%s(?<=%s)" % (word[word.index(letter) + 1 :], word))
+        self._ascii = [
+            re.compile(b"%c(?:%s)" % (letter, b"|".join(rest))) for letter, rest in endings.items()
+        ]
+        others = [word for word in words if not word.isascii()]
+        self._others = {spelling for word in others for spelling in (word, word.title(), word.upper())}
+
+    def find(self, view: View) -> list[tuple[int, int]]:
+        """In order, for each word found, a position inside it and its end."""
+        spans = [found.span() for pattern in self._ascii for found in pattern.finditer(view.folded)]
+        if not view.text.isascii():
+            for word in self._others:
+                if word[0] in view.text:
+                    spans += (found.span() for found in re.finditer(word, view.text))
+        return sorted(spans)
+
 
 def _as_read(text: str) -> str:
     if "\\" in text:
         text = _ESCAPE.sub(_unescape, text)
     if "\x1b" in text:
         text = _COLOUR.sub(_unescape, text)
-    return text if text.isascii() else _WIDE_DASH.sub("-", _WIDE_SPACE.sub(" ", text))
+    if not text.isascii():
+        for typographic, plain in _TYPOGRAPHY:
+            text = text.replace(typographic, plain)
+    return text
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -63,7 +109,8 @@ def long_words(view: View) -> Iterator[tuple[int, int]]:
     end = 0
     while (start := outline.find(_LONG_WORD, end)) >= 0:
         end = outline.find(b" ", start)
-        yield start, end
+        if _DIGIT_OR_CAPITAL.search(view.text, start, end):
+            yield start, end
 
 
 def words_with(anchor: bytes) -> Site:

@@ -1,0 +1,73 @@
+"""Finds the places where a text gives a value to a credential's name."""
+
+import re
+from collections.abc import Iterator
+
+from verdict.domain.redaction.assignment import Assignment, Explored, Link
+from verdict.domain.redaction.names import Holds, Names
+from verdict.domain.redaction.values import read_value
+from verdict.domain.redaction.view import Span, View
+
+_QUOTE = r"""(?:\\{0,31}+["'`]|&quot;|%22)"""
+_BLANKS = r"[ \t]{0,40}+"
+_TYPE = r"(?:\??: ?&?'?[A-Za-z][\w.\[\]<>|?' ]{0,40}?(?= =)|\[\d*\]| string| \{ get;[a-z; ]{0,16}\})"
+_VERB = r"(?i:is|was|be|ist|lautet|es|est|é|è|är)"
+_PROMISING = r"""(?=[^\s\d]{0,64}+\d|[^\s]{0,32}[!@#$%^*"'“`]|[^\s]{16})"""
+
+# What may stand between a name and its value. The first to match counts.
+_LINKS = (
+    # {"name": "API_TOKEN", "value": ...} and its YAML, XML and command-line spellings
+    (Link.PAIR, rf"{_QUOTE}?,?\s{{0,40}}+{_QUOTE}?(?<!\w)(?i:value){_QUOTE}? ?[:=] ?"),
+    (Link.PAIR, r" --(?:body|value|secret-string)[ =]"),
+    (Link.PAIR_ELEMENT, r"""(?:"|</\w{1,8}>\s{0,40}+<(?:value|string))>(?=[^<\n]{1,4096}+</)"""),
+    (Link.EQUALS, rf"{_QUOTE}?\]?{_TYPE}?{_BLANKS}(?:=>|[:?]?=(?![=~])|%3[dD]|<-(?= )){_BLANKS}"),
+    (Link.COLON, rf"(?:{_QUOTE}|\*\*)?[ \t]?(?::(?!:|//)|：|%3A)(?:\*\*(?= ))?{_BLANKS}"),
+    (Link.ELEMENT, r"""(?: [\w:]{1,20}="[^"<>]{0,160}"){0,4}>(?:<!\[CDATA\[)?(?=[^<\n]{1,4096}+</)"""),
+    # setPassword("..."), ("X-API-Key", "..."), token == "..."
+    (Link.ARGUMENT, rf"(?:\(|{_QUOTE}?\)?(?:, ?| or | \|\| | \?\? | [=!]==? ))(?=b?{_QUOTE})"),
+    # the password for the wiki is ..., | token | ... |, 密码是...
+    (
+        Link.WORDS,
+        rf"[`*]{{0,2}}(?: [\w'@.()-]{{1,24}}+){{0,6}}?(?: {_VERB}(?: now)?:?|:)\s{{1,8}}+{_PROMISING}",
+    ),
+    (Link.WORDS, r"(?: (?:for|of|is|was|has been)(?: [\w'@.-]{1,24}+){1,4}?)? (?:to|as) "),
+    (Link.WORDS, r" ?(?:是|为|は|는|->|→|[—-](?= ))[:：]? ?|[`*]{0,2} {0,40}+\| {1,40}+"),
+    (Link.BLANK, r"[ \t]{1,40}+"),
+    (Link.CALL, r"(?=\()"),
+)
+_REST_OF_NAME = r"((?:[A-Za-z0-9_ñ-]|\.(?=\w)){0,40}+)"
+_AFTER_ANCHOR = re.compile(_REST_OF_NAME + "(?:" + "|".join(f"({gap})" for _, gap in _LINKS) + ")")
+_NAME_BACKWARDS = re.compile(r"([A-Za-z0-9_.-]*)( [A-Za-z]+)?")
+_ONE_WORD = re.compile(r"[^\W\d_][a-z]*|[A-Z]+")
+
+
+def find_assignments(view: View, names: Names) -> Iterator[Span]:
+    text, explored, condemned_to = view.text, Explored(), 0
+    for anchor_start, anchor_end in names.anchors.find(view):
+        if anchor_start < condemned_to or not (after := _AFTER_ANCHOR.match(text, anchor_end)):
+            continue
+        name_end = after.end(1)
+        start, holds = _name(text, anchor_start, name_end, names)
+        if holds is Holds.NOTHING:
+            continue
+        link, _ = _LINKS[(after.lastindex or 0) - 2]
+        lead = text[max(start - 160, 0) : start].rpartition("\n")[2]
+        name, gap = text[start:name_end], text[name_end : after.end()]
+        spans = read_value(Assignment(view, explored, holds, link, lead, name, gap, after.end()), names)
+        # A container may hold further names that its reader passed over; any other value is done with.
+        is_done = spans and explored.containers < spans[-1].end and explored.expressions < spans[-1].end
+        condemned_to = spans[-1].end if is_done else name_end
+        yield from spans
+
+
+def _name(text: str, anchor: int, end: int, names: Names) -> tuple[int, Holds]:
+    """Where the name around an anchor starts and what it holds. `API key` is one name of two words."""
+    rest, previous_word = _NAME_BACKWARDS.match(text[max(anchor - 64, 0) : anchor][::-1]).groups()  # type: ignore[union-attr]
+    start = anchor - len(rest)
+    holds = names.holds(text[start:end])
+    if not previous_word or not _ONE_WORD.fullmatch(text, start, end):
+        return start, holds
+    phrase = names.holds(text[start - len(previous_word) : end])
+    if holds in (Holds.NOTHING, Holds.MAYBE_PASSWORD) and phrase is not Holds.NOTHING:
+        return start - len(previous_word), phrase
+    return start, Holds.MAYBE if phrase is Holds.NOTHING and holds is Holds.SECRET else holds
