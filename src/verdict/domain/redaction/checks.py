@@ -20,10 +20,9 @@ _ISSUER = re.compile(
     r"|3[47]\d{13}|3(?:0[0-5]|[689]\d)\d{11}(?:\d\d)?|35\d{14}"  # American Express, Diners, JCB
     r"|6[02-57]\d{14}(?:\d{3})?"  # Discover, UnionPay, RuPay
 )
-_OTHER_NUMBER = _words(
-    r"(?:\b(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|part|seed|ref|reference|case|build|trace|span)"
-    r"|(?<![a-z])(?<!card.)id)(?:[ _]?(?:no|number|id))?[\"'\\ .:#=]*$"
-)
+_NUMBERED = r"(?:[ _]?(?:no|number|id))?[\"'\\ .:#=]*$"
+_ARTICLE_NUMBER = _words(rf"\b(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|part){_NUMBERED}")
+_RECORD_NUMBER = _words(rf"(?:\bseed|(?<!card)(?<!account)_id|\btrace|\bspan|\buser|\bmessage){_NUMBERED}")
 _PHONE_WORD = _words(
     r"phone|\btel\b|tel[eé]f|\bt[eé]l[eé]?p?\b|mobile?\b|\bcell|\bfax|whatsapp|\bsms|\bcall|\bdial|\bring\b|\btext (?:me|us)"
     r"|\breach|contact|(?:my|her|his|our|their) number|hotline|handy|m[oó]vil|celular|电话|手机|電話|携帯|전화|телефон"
@@ -34,14 +33,21 @@ _PHONE_LABEL = _words(
 _SSN_WORD = _words(r"ssn|social.security")
 _HTTP_CLIENT = _words(r"\b(?:curl|https?|xh) ")
 _VERSION_WORD = _words(
-    r"(?:version|\bver|\bv|\bbuild|release|firmware|\bsection|\bclause|chapter|§|\boid|\brev|\bupgraded? (?:to|from))"
-    r"(?: is)?[\"'\\ .:=(>]*$|[=~<>]=\s?$|(?<![/\w.-])(?-i:[A-Z][A-Za-z]+)/$|[a-z]-$"
+    r"(?:version|\bver|\bv|firmware|\bsection|\bclause|chapter|§|\boid|\brev)(?: is)?[\"'\\ .:=(>]*$"
+    r"|[\w\]][=~<>]=$|(?<![/\w.-])(?-i:[A-Z][a-z]+[A-Za-z]*)/$"
 )
+_VERSION_HINT = _words(
+    r"(?:\b(?:build|release|driver|installed|(?:upgraded?|updated?) (?:to|from)) |[a-z][_-])$"
+)
+_PACKAGE_SUFFIX = re.compile(r"[._-](?:whl|tar|zip|jar|deb|rpm|nupkg|exe|amd64|x86|cp\d|py\d|rc|beta|alpha)")
 _FILE_TYPE = _words(
-    r"\.(?:png|jpe?g|gif|svg|webp|avif|ico|js|mjs|ts|tsx|jsx|css|json|ya?ml|txt|html|pdf|tgz|lock"
+    r"\.(?:png|jpe?g|gif|svg|webp|avif|ico|js|mjs|ts|tsx|jsx|css|json|ya?ml|txt|html|pdf|tgz|lock|conf"
     r"|service|socket|timer|target|mount|slice|scope|shape|dot)$|\.(?-i:[A-Z][a-z]+[A-Z])\w*$|@v?\d+\.\d+\.\d"
 )
-_LOGIN = _words(r"://[^/\s\"',]*$|\b(?:ssh|scp|sftp|rsync)(?: +-\w(?: +[\w~/.-]+)?)* +$")
+_CALL_OR_PATH = re.compile(r"\(\)|:[/~]|:[a-z-]{1,40}/")
+_LOGIN = _words(
+    r"://[^/?#:\s\"',]*(?::(?!\d+[?#])[^/\s\"']*)?$|\b(?:ssh|scp|sftp|rsync)(?: +-\w(?: +[\w~/.-]+)?)* +$"
+)
 _DATE_OR_DECIMAL = re.compile(
     r"\+?(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d+\.\d+(?:[ -]+\d+\.\d+)*|\d\d?[./-]\d\d?[./-]\d{4})"
 )
@@ -57,7 +63,9 @@ def _digits(match: Match) -> str:
 
 def is_card(match: Match) -> bool:
     digits = _digits(match)
-    if not _ISSUER.fullmatch(digits) or (digits == match[0] and _follows(_OTHER_NUMBER, match)):
+    if not _ISSUER.fullmatch(digits):
+        return False
+    if digits == match[0] and (_follows(_ARTICLE_NUMBER, match) or _follows(_RECORD_NUMBER, match)):
         return False
     luhn = sum(sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(digits[::-1]))
     return luhn % 10 == 0
@@ -69,7 +77,7 @@ def is_iban(match: Match) -> bool:
 
 
 def is_not_another_number(match: Match) -> bool:
-    return not _follows(_OTHER_NUMBER, match) or _follows(_PHONE_WORD, match) or follows_ssn_word(match)
+    return not _follows(_ARTICLE_NUMBER, match)
 
 
 def follows_ssn_word(match: Match) -> bool:
@@ -89,13 +97,15 @@ def is_labelled_phone(match: Match) -> bool:
 
 
 def is_ipv4(match: Match) -> bool:
-    """Loopback, unspecified and mask addresses identify nobody, and Chrome/124.0.0.0 is a version."""
-    octets = [int(octet) for octet in match[0].split(".")]
-    return (
-        max(octets) <= 255
-        and octets[0] not in (0, 127, 255)
-        and not (_follows(_VERSION_WORD, match) and (octets[0] < 20 or 0 in octets[1:]))
-    )
+    """Loopback, unspecified and mask addresses identify nobody, and many a version has four parts."""
+    first, *rest = (int(octet) for octet in match[0].split("."))
+    if first in (0, 127) or first > 254 or max(rest) > 255 or (first < 10 and rest[1] == 0 and rest[0] > 0):
+        return False
+    if _follows(_VERSION_WORD, match) or _PACKAGE_SUFFIX.match(match.string, match.end()):
+        return False
+    if rest[1:] == [0, 0] and not match.string.startswith("/", match.end()):
+        return False
+    return not (first != 10 and max(first, *rest[:2]) < 32 and _follows(_VERSION_HINT, match))
 
 
 def is_ipv6(match: Match) -> bool:
@@ -113,8 +123,9 @@ def is_ipv6(match: Match) -> bool:
 
 
 def is_email(match: Match) -> bool:
-    local = match[0].partition("@")[0]
-    return local != "git" and not _FILE_TYPE.search(match[0]) and not _follows(_LOGIN, match, within=160)
+    if match[0].startswith("git@") or _CALL_OR_PATH.match(match.string, match.end()):
+        return False
+    return not _FILE_TYPE.search(match[0]) and not _follows(_LOGIN, match, within=160)
 
 
 def is_basic_credential(match: Match) -> bool:
@@ -152,3 +163,7 @@ def is_random(match: Match) -> bool:
 def is_login(match: Match) -> bool:
     """`-u name:password`, as opposed to a container's `-u user:group`."""
     return is_password(match) or (is_literal(match) and _follows(_HTTP_CLIENT, match, within=200))
+
+
+def is_aws_secret(match: Match) -> bool:
+    return match["value"] not in (match["value"].lower(), match["value"].upper()) and is_random(match)

@@ -4,31 +4,36 @@ import re
 from collections.abc import Iterator
 
 from verdict.domain.redaction.assignment import Assignment, Explored, Link
-from verdict.domain.redaction.names import Holds, Names
+from verdict.domain.redaction.names import Holds, Names, is_secret_value
+from verdict.domain.redaction.placeholders import Kind
 from verdict.domain.redaction.values import read_value
 from verdict.domain.redaction.view import Span, View
 
 _QUOTE = r"""(?:\\{0,31}+["'`]|&quot;|%22)"""
 _BLANKS = r"[ \t]{0,40}+"
 _TYPE = r"(?:\??: ?&?'?[A-Za-z][\w.\[\]<>|?' ]{0,40}?(?= =)|\[\d*\]| string| \{ get;[a-z; ]{0,16}\})"
+_ATTRIBUTES = r"""(?: [\w:]{1,20}="[^"<>]{0,160}"){0,4}"""
+_CONTENT = r"\s{0,40}+(?:<!\[CDATA\[)?(?=[^<\n]{1,4096}+\s{0,40}+</)"
+# "for the staging database", "provided", "[None]"
+_ASIDE = r"(?: (?:for|of|on|to|in|at|is|[iI]|we|you|\w{1,12}ed|[(\[\d]\S{0,24})(?: [\w'@.()-]{1,24}+){0,5}?)"
 _VERB = r"(?i:is|was|be|ist|lautet|es|est|é|è|är)"
 _PROMISING = r"""(?=[^\s\d]{0,64}+\d|[^\s]{0,32}[!@#$%^*"'“`]|[^\s]{16})"""
 
 # What may stand between a name and its value. The first to match counts.
 _LINKS = (
     # {"name": "API_TOKEN", "value": ...} and its YAML, XML and command-line spellings
-    (Link.PAIR, rf"{_QUOTE}?,?\s{{0,40}}+{_QUOTE}?(?<!\w)(?i:value){_QUOTE}? ?[:=] ?"),
+    (Link.PAIR, rf"{_QUOTE}?{_ATTRIBUTES}?,?\s{{0,40}}+{_QUOTE}?(?<!\w)(?i:value|val){_QUOTE}? ?[:=] ?"),
     (Link.PAIR, r" --(?:body|value|secret-string)[ =]"),
-    (Link.PAIR_ELEMENT, r"""(?:"|</\w{1,8}>\s{0,40}+<(?:value|string))>(?=[^<\n]{1,4096}+</)"""),
+    (Link.PAIR_ELEMENT, r"""(?:"|</\w{1,8}>\s{0,40}+<(?i:value|string))>""" + _CONTENT),
     (Link.EQUALS, rf"{_QUOTE}?\]?{_TYPE}?{_BLANKS}(?:=>|[:?]?=(?![=~])|%3[dD]|<-(?= )){_BLANKS}"),
-    (Link.COLON, rf"(?:{_QUOTE}|\*\*)?[ \t]?(?::(?!:|//)|：|%3A)(?:\*\*(?= ))?{_BLANKS}"),
-    (Link.ELEMENT, r"""(?: [\w:]{1,20}="[^"<>]{0,160}"){0,4}>(?:<!\[CDATA\[)?(?=[^<\n]{1,4096}+</)"""),
+    (Link.COLON, rf"(?:{_QUOTE}|\*\*)?[ \t]?(?::(?!:|//)|：|%3A)(?:\*\*(?= ))?{_BLANKS}(?:!!str )?"),
+    (Link.ELEMENT, rf"{_ATTRIBUTES}>{_CONTENT}"),
     # setPassword("..."), ("X-API-Key", "..."), token == "..."
     (Link.ARGUMENT, rf"(?:\(|{_QUOTE}?\)?(?:, ?| or | \|\| | \?\? | [=!]==? ))(?=b?{_QUOTE})"),
     # the password for the wiki is ..., | token | ... |, 密码是...
     (
         Link.WORDS,
-        rf"[`*]{{0,2}}(?: [\w'@.()-]{{1,24}}+){{0,6}}?(?: {_VERB}(?: now)?:?|:)\s{{1,8}}+{_PROMISING}",
+        rf"[`*]{{0,2}}{_ASIDE}??(?: {_VERB}(?: now)?:?|:)\s{{1,8}}+{_PROMISING}",
     ),
     (Link.WORDS, r"(?: (?:for|of|is|was|has been)(?: [\w'@.-]{1,24}+){1,4}?)? (?:to|as) "),
     (Link.WORDS, r" ?(?:是|为|は|는|->|→|[—-](?= ))[:：]? ?|[`*]{0,2} {0,40}+\| {1,40}+"),
@@ -37,6 +42,10 @@ _LINKS = (
 )
 _REST_OF_NAME = r"((?:[A-Za-z0-9_ñ-]|\.(?=\w)){0,40}+)"
 _AFTER_ANCHOR = re.compile(_REST_OF_NAME + "(?:" + "|".join(f"({gap})" for _, gap in _LINKS) + ")")
+_VALUE_FIRST = re.compile(
+    rf"""value{_QUOTE}?: ?{_QUOTE}?(?P<value>[^\s"'\\$]{{1,256}}+){_QUOTE}?,?\s{{0,40}}+"""
+    rf"{_QUOTE}?name{_QUOTE}?: ?{_QUOTE}?(?P<name>[\w.-]{{1,96}}+)"
+)
 _NAME_BACKWARDS = re.compile(r"([A-Za-z0-9_.-]*)( [A-Za-z]+)?")
 _ONE_WORD = re.compile(r"[^\W\d_][a-z]*|[A-Z]+")
 
@@ -58,6 +67,10 @@ def find_assignments(view: View, names: Names) -> Iterator[Span]:
         is_done = spans and explored.containers < spans[-1].end and explored.expressions < spans[-1].end
         condemned_to = spans[-1].end if is_done else name_end
         yield from spans
+    for pair in _VALUE_FIRST.finditer(text):
+        holds = names.holds(pair["name"])
+        if holds is not Holds.NOTHING and is_secret_value(pair["value"], holds):
+            yield Span(*pair.span("value"), Kind.SECRET)
 
 
 def _name(text: str, anchor: int, end: int, names: Names) -> tuple[int, Holds]:

@@ -9,9 +9,9 @@ _REFERENCE = re.compile(
     r"""(?x)(?:(?i:bearer|basic|token)\ )?(?:
       \$(?:[A-Z_][A-Z\d_]*|[a-z_]+(?:[A-Z][a-z]+)*|\d|env:\w+)(?:(?:\.|->)\w+)*  # $TOKEN
     | [$#%@]?\{[\w\ .:{}\[\]()'"|?!$-]*\}? | \$\(.*                            # ${TOKEN}, {{ token }}, $(cat file)
-    | include | omit | same-origin                                             # fetch's `credentials`
+    | true | false | null | include | omit | same-origin                       # a setting
     | %\w+% | %(?:\(\w+\))?[sdvq]                                            # %TOKEN%, %s
-    | <[A-Za-z\ _-]*>? | \[(?i:redacted|filtered|hidden|masked)\]              # <your key>
+    | <[A-Za-z\ /|_-]*>? | \[(?:[A-Z]+|filtered|hidden|redacted)\]             # <your key>, [MASK]
     | (?i:(?:[a-z]+[_-])?your[_ -][a-z_ -]+)                                 # YOUR_API_KEY
     | (?:[a-z]{2,6}[_-]){0,2}(?:[*.•…?]+|[xX]{3,})                             # ****, sk-...
     )"""
@@ -22,6 +22,7 @@ _NOT_A_PASSWORD = re.compile(
     | (?i:(?:sha|md|aes|rsa|hs|rs|es|utf|base|oauth|argon|pbkdf|ed|tls|ipv|x|v)-?\d+[a-z]{0,2}\d{0,2}(?:-\w+)*)
     | \d+(?:st|nd|rd|th|[a-z]{1,2}|-?[a-z]{3,10})    # 2nd, 30s, 256-bit
     | [\d.:/TZ+-]*[.:/-][\d.:/TZ+-]*                 # a date, a time or a version
+    | .*\[.*\].* | \\.* | .*\(.*[|?\\].*\).*         # a regular expression
     | [A-Za-z_]+(?:\.[A-Za-z_]+)*\.[a-z]+:\d+        # file.py:12
     """
 )
@@ -49,7 +50,12 @@ def looks_like_code(value: str) -> bool:
 
 def looks_like_password(value: str) -> bool:
     """Whether it could be no ordinary word: it mixes letters with digits or signs, or is random."""
-    if not 6 <= len(value) <= 8192 or " " in value or is_reference(value) or _NOT_A_PASSWORD.fullmatch(value):
+    if (
+        not 6 <= len(value) <= 8192
+        or " " in value
+        or is_reference(value)
+        or _NOT_A_PASSWORD.fullmatch(value[:100])
+    ):
         return False
     mixed = re.search(r"\d|\w[!@#$%^&*+]+\w", value) and re.search(r"[A-Za-z]", value)
     return bool(mixed) or looks_random(value)

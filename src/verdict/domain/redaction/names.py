@@ -53,10 +53,16 @@ _SUFFIX = _any("""
     old new prod production dev staging test live primary secondary backup
 """)
 
+_DESCRIPTIVE = _any("""
+    type kind name user username login ids? description title format scopes? provider region host port path
+    domain url uri file status owner required length count at in expires expiry ttl version algorithm method
+    arn address policy encoder field hint pattern regex error endpoint ref prefix sha digest fingerprint
+""")
+
 # Matched against the end of a name written as lower_case_words. The first match decides.
 _ENDINGS = (
     (Holds.MAYBE, rf"^{_QUESTION}_\w*(?:password|token|secret|key|credential|cookie)s?"),
-    (Holds.MAYBE_PASSWORD, r"^(?:pass|pwd|pw)|(?:forgot|change)_password|nopasswd"),
+    (Holds.MAYBE_PASSWORD, r"^(?:pass|pwd|pw|tokens|auth)|(?:forgot|change|reset)_password|nopasswd"),
     (Holds.PASSWORD, rf"[^_]*{_PASSWORD}s?|pass_(?:word|phrase|code)|(?:seed|recovery|secret)_phrase"),
     (Holds.MAYBE, r"(?:first|second|last|next|render|forward|backward|single|multi|boarding|proxy)_pass"),
     (Holds.CODE, r"pin|pin_?code|t?otp|cv[vc]"),
@@ -68,25 +74,21 @@ _ENDINGS = (
     (Holds.COOKIES, r"cookies?(?:_header)?"),
     (Holds.AUTHORIZATION, r"authori[sz]ation(?:_header)?"),
     (Holds.NOTHING, rf"{_PLAIN_KEYS}_keys?|^keys?"),
-    (Holds.MAYBE, r"(?:app|account)?keys?|tokens|auth(?:_header)?|bearer|pat|(?:j|php)sess(?:ion)?id"),
+    (Holds.MAYBE, r"(?:app|account)?keys?|tokens|auth(?:_header)?|bearer|pat|salt|(?:j|php)sess(?:ion)?id"),
+    (Holds.NOTHING, _DESCRIPTIVE),
+    (Holds.MAYBE_PASSWORD, r"(?:password|passwd)_\w+"),
+    (Holds.MAYBE, r"(?:token|secret|api_?key)_\w+"),
 )
 # Every ending above contains one of these. They are what is searched for in running text.
 _ANCHORS = """
-    pass pw secret token key auth cookie cred phrase code pin otp cvv cvc psk _pat bearer sessid jsession
+    pass pw secret token key auth cookie cred phrase code pin otp cvv cvc psk _pat salt bearer sessid jsession
     kennwort wachtwoord contrase senha
 """
 
 _RULES = [(holds, re.compile(rf"(?<![^_])(?:{ending})$")) for holds, ending in _ENDINGS]
 _SUFFIXES = re.compile(rf"(?:_{_SUFFIX}|_v?\d+)+$")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d+$)")
-_DESCRIPTIVE = re.compile(
-    "(?<![^_])"
-    + _any("""
-        type kind name user username login id description title format scopes? provider region host port path
-        domain url uri file status owner required length count at in expires expiry ttl version algorithm method
-    """)
-    + "$"
-)
+_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 _LONGEST_NAME = 96
 
 
@@ -97,7 +99,7 @@ def words_of(name: str) -> str:
 
 def is_secret_value(value: str, holds: Holds) -> bool:
     if holds is Holds.MAYBE:
-        return looks_random(value)
+        return looks_random(value) and not _UUID.fullmatch(value)
     if holds is Holds.MAYBE_PASSWORD:
         return looks_like_password(value)
     return looks_like_code(value) if holds is Holds.CODE else bool(value.strip())
@@ -122,9 +124,13 @@ class Names:
         own = self.holds(name)
         if own is not Holds.NOTHING and (own not in UNSURE or container in UNSURE):
             return own
-        return Holds.MAYBE if _DESCRIPTIVE.search(words_of(name)) else container
+        if not re.fullmatch(_DESCRIPTIVE, words_of(name).rpartition("_")[2]):
+            return container
+        return Holds.MAYBE_PASSWORD if container is Holds.PASSWORD else Holds.MAYBE
 
     def _judge(self, name: str) -> Holds:
+        if name in ("KEY", "--key"):  # unlike `key`, which every map has
+            return Holds.MAYBE
         words = words_of(name)
         stem = _SUFFIXES.sub("", words)
         if any(ending.search(words) or ending.search(stem) for ending in self._own):

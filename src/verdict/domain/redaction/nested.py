@@ -16,15 +16,18 @@ from verdict.domain.redaction.source_code import is_expression
 from verdict.domain.redaction.view import Span
 
 _COOKIE = re.compile(
-    r""" ?(?P<name>[\w.%$-]{1,128}+)(?:=(?P<value>"[\w+/=.:%-]++"|[^\s;"'`\\]*+))?(?P<more>;)?"""
+    r""" {0,4}(?P<name>[\w.%$-]{1,128}+)"""
+    r"""(?:=(?P<value>[^;\n]{0,200}+(?=; ?[\w.-]{1,64}=)|"[\w+/=.:%-]++"|[^\s;"'`\\]*+))?(?P<more>;)?"""
 )
 _COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
 _BLOCK_LINE = re.compile(
+    r"""(?:\n[ \t\r]*+(?:#[^\n]*+)?(?=\n))*+"""  # blank lines and comments
     r"""\n(?P<indent>[ \t]*+)(?P<dash>- )?(?:(?P<key>[\w.-]++): ++)?["']?(?P<value>[^\n]*+)"""
 )
 _CONTAINER_PART = re.compile(
     r"""(?P<open>[\[{(])|(?P<close>[\]})])|(?P<quote>(?<!\\)\\{0,31}+["'])|(?P<word>\w[\w+/!@%^*.-]*+)"""
 )
+_END_OF_ITEM = re.compile(r""" #|\\{0,31}+["'](?!\w)""")
 _AFTER_KEY = re.compile(r" ?[:=]")
 _LOOKUP = re.compile(r"(?<=\w[(\[])")
 _STRING_IN_CODE = re.compile(r"""(?<!\w\[)(["'])([^\s"'\\]{8,200}+)\\*+\1""")
@@ -42,18 +45,21 @@ def read_cookies(text: str, position: int, end: int) -> Iterator[Span]:
 
 def read_block(found: Assignment, names: Names, position: int, *, is_scalar: bool) -> Iterator[Span]:
     """The indented lines under a YAML key. Unless they are one block scalar, each must look like a secret."""
-    starts_line = not found.lead.strip(" \t-")
+    lead = found.lead.rpartition('"')[2]  # the document may itself be a string
+    starts_line = not lead.strip(" \t-")
     if not is_scalar and (not starts_line or position < found.explored.blocks):
         return
-    depth = len(found.lead) if starts_line else 0
+    depth = len(lead) if starts_line else 0
     while line := _BLOCK_LINE.match(found.view.text, position):
         if len(line["indent"]) + bool(line["dash"]) <= depth:
             return
         position = found.explored.blocks = line.end()
-        value, start = line["value"].rstrip("\"' \r\\}"), line.start("value")
+        value, start = _END_OF_ITEM.split(line["value"], maxsplit=1)[0].rstrip(), line.start("value")
         if is_scalar:
             yield Span(line.end("indent"), start + len(value), Kind.SECRET)
-        elif looks_like_password(value) and not is_expression(value):
+        elif not (is_reference(value) or is_expression(value)) and (
+            looks_like_password(value) or (line["dash"] and not line["key"] and found.holds is Holds.PASSWORD)
+        ):
             holds = names.holds_within(found.holds, line["key"]) if line["key"] else found.holds
             if is_secret_value(value, holds):
                 yield Span(start, start + len(value), Kind.SECRET)

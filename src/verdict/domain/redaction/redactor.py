@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any
 
+from verdict.domain.errors import InputError
 from verdict.domain.redaction.memory import Memory
 from verdict.domain.redaction.names import Holds, Names
 from verdict.domain.redaction.placeholders import OVERSIZE, Kind, Placeholders
@@ -32,23 +33,30 @@ class Redactor:
             self._memory.keep(text, redacted)
         if limit is None or len(redacted) <= limit:
             return redacted
-        return redacted[: limit - len(OVERSIZE)] + OVERSIZE
+        end = max(limit - len(OVERSIZE), 0)
+        opening = redacted.rfind("<", max(end - 64, 0), end)
+        if opening >= 0 and (placeholder := self._placeholders.pattern.match(redacted, opening)):
+            end = end if placeholder.end() <= end else opening
+        cut = redacted[:end] + OVERSIZE
+        if self._memory.recall(cut) is None:
+            self._memory.keep(cut, cut)
+        return cut
 
     def value(self, value: object) -> Any:
         """A redacted copy that shares no container with the original and always encodes as JSON."""
-        return Walk(self, self._names, drop_media=False).copy(value)
+        return Walk(self, self._names, drop_media=False).run(value)
 
     def message(self, message: object) -> Any:
         """Like `value`, for one chat message: inline media become a marker."""
-        return Walk(self, self._names, drop_media=True).copy(message)
+        return Walk(self, self._names, drop_media=True).run(message)
 
     def is_secret_name(self, name: str) -> bool:
         return self._names.holds(name) not in (Holds.NOTHING, Holds.MAYBE, Holds.MAYBE_PASSWORD)
 
     def secret(self, text: str) -> str:
         """The placeholder for the whole of a credential's value."""
-        if self._placeholders.pattern.fullmatch(text):
-            return text
+        if self._placeholders.pattern.fullmatch(text) or Kind.SECRET in self._scanner.disabled:
+            return self.text(text)
         return self._placeholders.write(Kind.SECRET, clean_text(text))
 
 
@@ -61,6 +69,8 @@ def redact(
     text: str, mode: str = "redact", secret: str | None = None, *, rules: RedactionRules | None = None
 ) -> str:
     """Replace the secrets and personal data in a text with placeholders such as `<EMAIL>`."""
+    if not isinstance(text, str):
+        raise InputError(f"redact takes a string, not {type(text).__name__}; redact_value takes other values")
     return _shared(mode, secret, rules).text(text, limit=None)
 
 

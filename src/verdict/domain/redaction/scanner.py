@@ -23,7 +23,7 @@ class Scanner:
         self._names = names
         self._placeholders = placeholders
         self._own_patterns = {kind: re.compile(pattern) for kind, pattern in rules.patterns.items()}
-        self._disabled = {kind.lower() for kind in rules.disable}
+        self.disabled = {kind.lower() for kind in rules.disable}
 
     def redact(self, text: str) -> str:
         # A replacement gives its neighbours a new edge, so they are checked again.
@@ -41,7 +41,7 @@ class Scanner:
 
     def _find(self, view: View) -> Iterator[Span]:
         for span in chain(find_shapes(view), find_assignments(view, self._names)):
-            if span.kind not in self._disabled:
+            if span.kind not in self.disabled:
                 yield span
         for kind, pattern in self._own_patterns.items():
             for match in pattern.finditer(view.text):

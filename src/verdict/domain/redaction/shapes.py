@@ -12,6 +12,8 @@ from verdict.domain.redaction.placeholders import Kind
 from verdict.domain.redaction.tokens import PREFIXED_TOKEN
 from verdict.domain.redaction.view import Site, Span, View, around, long_words, words_with
 
+_EDGE = r"(?:(?<![A-Za-z\d])|(?<=%[02-3][\dA-F]))"  # also after a URL's %20 or %3D
+
 Check = Callable[[re.Match[str]], bool]
 
 
@@ -27,7 +29,7 @@ def shape(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
 
 def number(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
     """A number that is no part of a name, a decimal, or a longer run of groups."""
-    return shape(kind, rf"(?=[\d(+])(?<![A-Za-z\d])(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check)
+    return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check)
 
 
 def secret(pattern: str, check: Check = checks.is_literal) -> Shape:
@@ -43,17 +45,20 @@ _ARGUMENT = (
     r"""(?:\\{0,7}["'])?"""
     r"""(?P<value>(?<=")[^"\\\n]{1,200}|(?<=')[^'\n]{1,200}|[^\s"'`\\-][^\s"'`\\]*+)"""
 )
+_OCTETS = r"(?:\d{1,3}\.){3}\d{1,3}"
+_DIALLED = r"(?:[ .-]?\d| ?\(\d{1,4}\)|\) ?\d)"
 _LETTER = r"\w\u00c0-\u024f\u0370-\u052f"
 _MAILBOX = rf"(?<![{_LETTER}])[{_LETTER}](?:[{_LETTER}.%+-]|(?<=\b[oOdD])'){{0,63}}"
-_DOMAIN = rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}(?![A-Za-z\d(])"
-_HOST = r"""(?=[\w\[\x00$][^\s@/?"',]{0,255}+(?!@))"""
+_DOMAIN = rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}(?![A-Za-z\d])"
+_HOST = r"""(?=[\w\[\x00$/][^\s@/?"',]{0,255}+(?!@))"""
 _QUERY_NAME = r"(?i:[?&;#\ufffd](?:[\w-]{0,20}signature|sig|hmac|key|code|ticket|sid|session))"
 _LOGIN_FLAG = r"""(?<= )(?:-[a-zA-Z]{0,4}[uU]|-a|--(?:proxy-)?user|--auth)[ =]?\\{0,7}["']?"""
 _BEGIN, _END = (
     rf"-{{4,5}} ?{edge} [A-Z\d ]{{0,24}}PRIVATE KEY(?: BLOCK)? ?-{{4,5}}" for edge in ("BEGIN", "END")
 )
 _PEM_HEADERS = r"(?:\s++[\w-]{1,12}: [^\n]{0,80}+){0,4}+"
-_PEM_LINE = r"(?:[^A-Za-z]{0,24}?[A-Za-z\d+/]{16,}+=*+)"
+_BASE64 = r"[A-Za-z\d+/]"
+_PEM_LINE = rf"(?:(?:[^A-Za-z]{{0,24}}?|\s++\S{{1,80}}?[:-](?={_BASE64}{{60}})){_BASE64}{{16,}}+=*+)"
 
 _IBAN_COUNTRIES = {
     15: "NO", 16: "BE", 18: "DK FI FO GL NL", 19: "MK SI", 20: "AT BA EE KZ LT LU XK", 21: "CH HR LI LV",
@@ -69,33 +74,39 @@ _IBAN = "|".join(
 # Anchors are written for `View.folded`, in which every digit is a 0.
 SHAPES: dict[Site, tuple[Shape, ...]] = {
     around(rb"0(?:[ .-]{0,3}0){12}[0 .-]*", after=3): (
-        number(Kind.CREDIT_CARD, r"(?<![\da-f]{4}-)\d{13,19}", checks.is_card),
+        number(Kind.CREDIT_CARD, r"(?<![\da-f]{4}-)(?<!\W\.)(?<!\b0,)\d{13,19}", checks.is_card),
         number(Kind.CREDIT_CARD, r"\d{4}([ .-]| - |  )\d{4}\1\d{4}\1\d{4}", checks.is_card),
         number(Kind.CREDIT_CARD, r"\d{4}([ .-])\d{6}\1\d{4,5}", checks.is_card),
         number(Kind.CREDIT_CARD, r"\d{4}([ -])(?:\d{4}\1){2,3}\d{3}", checks.is_card),
     ),
     around(rb"0[0 ().-]{5,}0", before=3, after=5): (
         number(Kind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", checks.is_not_another_number),
-        number(Kind.SSN, r"\d{3}([ .]?)\d\d\1\d{4}", checks.follows_ssn_word),
-        shape(Kind.IP, r"(?<![^\W_])(?<!\d\.)(?:\d{1,3}\.){3}\d{1,3}(?![^\W_]|\.\d{1,3}\b)", checks.is_ipv4),
-        number(Kind.PHONE, r"\(?\+ ?[1-9](?:[ .-]?\d| ?\(\d{1,4}\)|\) ?\d){6,14}", checks.is_world_phone),
+        number(Kind.SSN, r"\d{3}([ .-]?)\d\d\1\d{4}", checks.follows_ssn_word),
+        shape(Kind.IP, rf"{_EDGE}(?<!\d\.){_OCTETS}(?![^\W_]|\.\d{{1,3}}\b(?! >|:))", checks.is_ipv4),
+        shape(Kind.PHONE, r"(?<![\d+])(?<!\b[a-z])\+[1-9]\d{9,14}(?![A-Za-wyz\d]|\.\d)"),
+        number(Kind.PHONE, rf"\(?\+(?!\d{{10}})[1-9]{_DIALLED}{{6,14}}", checks.is_world_phone),
         number(Kind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}"),
         number(Kind.PHONE, r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}", checks.is_not_another_number),
         number(Kind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", checks.is_not_another_number),
         number(Kind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", checks.follows_phone_word),
-        number(Kind.PHONE, r"(?<!\d )\(?\d(?:[ .-]?\d|\) ?\d){6,14}", checks.is_labelled_phone),
+        number(Kind.PHONE, rf"(?<!\d )\(?\d{_DIALLED}{{6,14}}", checks.is_labelled_phone),
     ),
-    around(rb"00(?<=[a-z]{2}00)(?<![a-z0]....)[ a-z0-]{11}", before=2, after=36): (
-        shape(Kind.IBAN, rf"(?i)(?<![A-Z\d])(?=[A-Z]{{2}}\d)(?:{_IBAN})(?![A-Z\d])", checks.is_iban),
+    around(rb"00(?<=[a-z]{2}00)(?:(?<![a-z0]....)|(?<=iban....))[ a-z0-]{11}", before=2, after=36): (
+        shape(
+            Kind.IBAN,
+            rf"(?i)(?:(?<![A-Z\d])|(?<=IBAN))(?=[A-Z]{{2}}\d)(?:{_IBAN})(?![A-Z\d])",
+            checks.is_iban,
+        ),
     ),
     words_with(rb":(?<=[0a-f]{4}:)[0a-f]{0,4}:"): (
         shape(Kind.IPV6, r"(?i)(?<![^\W_])[a-f\d]{4}(?:::?[a-f\d]{1,4}\b){1,7}(?:::)?", checks.is_ipv6),
     ),
     words_with(rb"@(?<=[^ ]@)"): (
         shape(Kind.EMAIL, rf"{_MAILBOX}+@{_DOMAIN}", checks.is_email),
-        secret(rf"""://[^\s:/"'<>]{{0,128}}+:(?!\d{{1,5}}[/?,"'])(?P<value>[^\s"'<>]{{1,256}}?)@{_HOST}"""),
+        secret(rf"""://[^\s:/"'<>]{{0,128}}+:(?!\d{{2,5}}[/?,"'])(?P<value>[^\s"'<>]{{1,256}}?)@{_HOST}"""),
         secret(r"://(?P<value>[\w-]{16,256}+)(?::x-oauth-basic|:)?@", checks.is_random),
         secret(r"""\w:(?P<value>[^\s:"']{1,128})@(?:tcp|unix)\("""),
+        secret(r"""oracle:thin:\w{1,64}/(?P<value>[^\s"']{1,128})@"""),
     ),
     words_with(rb"%00"): (shape(Kind.EMAIL, rf"(?<![\w.+-])[\w.+-]{{1,64}}+%40{_DOMAIN}", checks.is_email),),
     around(rb"=(?<=[a-z]{3}=)[\w%+/.~-]{12,}=*", before=32): (
@@ -110,14 +121,22 @@ SHAPES: dict[Site, tuple[Shape, ...]] = {
     around(rb"key(?: block)? ?----", before=48, after=16_384): (
         # With the end in sight everything between goes; without, the lines that look like the body.
         shape(Kind.PRIVATE_KEY, rf"{_BEGIN}(?P<body>(?:[^-]++|-(?!---))*+){_END}", checks.has_key_body),
-        shape(Kind.PRIVATE_KEY, rf"{_BEGIN}{_PEM_HEADERS}{_PEM_LINE}++(?:\s++[A-Za-z\d+/]++=*\Z)?"),
+        shape(Kind.PRIVATE_KEY, rf"{_BEGIN}{_PEM_HEADERS}{_PEM_LINE}++(?:\s++{_BASE64}++=*\Z)?"),
+    ),
+    around(rb"-end [a-z0 ]{0,24}private key", before=4096, after=12): (
+        shape(Kind.PRIVATE_KEY, rf"(?<!\S)(?:{_BASE64}{{60,76}}+\s++){{1,64}}+(?:{_BASE64}++=*\s++)?{_END}"),
+    ),
+    # An AWS secret has no prefix, but it comes with its key's ID.
+    around(rb"ia(?<=a[ks]ia)[a-z0]{16}", after=160): (
+        secret(rf"(?<!{_BASE64})(?P<value>{_BASE64}{{40}})(?![\w+/=])", checks.is_aws_secret),
     ),
     around(rb"-(?<= -)(?:[a-z]{0,4}u|a |-user|-proxy-user|-auth)", after=300): (
-        secret(rf"""{_LOGIN_FLAG}[^\s:"']{{0,128}}+:(?!//)(?P<value>[^\s"'`\\]++)""", checks.is_login),
+        secret(rf"""{_LOGIN_FLAG}[^\s:%"']{{0,128}}+[:%](?!//)(?P<value>[^\s"'`\\]++)""", checks.is_login),
     ),
     around(rb"-(?<= -)(?:p|[abw] )", before=200, after=300): (
         option(r"mysql\w{0,8}|mariadb|7za?", "-p"),
-        option(r"sshpass|mongo\w{0,8}|(?:docker|podman|az|oc|cf|registry) login", "-p ?"),
+        option(r"sshpass|mongo\w{0,8}|twine", "-p ?"),
+        option(r"(?<=\w )login", "-p "),
         option(r"sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub|ipmitool", "-P ?"),
         option(r"redis-cli|valkey-cli", "-a "),
         option(r"ldap\w{1,8}", "-w "),
@@ -128,6 +147,10 @@ SHAPES: dict[Site, tuple[Shape, ...]] = {
         secret(
             r"""(?<![^\s"'`])(?P<value>[^\s"'`]{6,64}+).? [ia]s (?:my|the) password""", checks.is_password
         ),
+    ),
+    around(rb"passwd(?:(?<=chpasswd)|(?<=htpasswd))", before=200, after=200): (
+        secret(r"""\w:(?P<value>[^\s"']{1,128}+)["']? ?\| ?(?:sudo )?chpasswd"""),
+        secret(rf"htpasswd -(?=\w{{0,4}}b)(?:\w{{0,4}}n\w{{0,4}}|\w{{1,5}} \S+) \S+ {_ARGUMENT}"),
     ),
     around(rb"identified (?:by|with)", after=300): (
         secret(rf"""(?i)identified (?:with \w{{1,40}} )?by (?=\\{{0,7}}['"]){_ARGUMENT}"""),

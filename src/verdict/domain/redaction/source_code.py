@@ -3,6 +3,7 @@
 import re
 
 from verdict.domain.redaction.literals import looks_random
+from verdict.domain.redaction.names import words_of
 
 _NOT_A_VALUE = frozenset(
     """
@@ -19,9 +20,13 @@ _COMPOUND = re.compile(
     rf"[&*@$!(]{{0,2}}{_NAME}(?:(?:\??\.|::|->)[A-Za-z_]\w*+)*+!?(?:[(\[<].*|(?P<end>[?!]?))|\(.*\)|\(\w*"
 )
 _TYPE_OR_STAND_IN = re.compile(
-    r"(?:[A-Z][a-z]+)+(?:Str|String|Bytes|Token|Credentials|Type)|[A-Z][a-z]+To-[A-Za-z]+|(?:TOKEN|PASSWORD|KEY)]?"
+    r"(?:[A-Z][a-z]+)*(?:Str|String|Bytes|Token|Credentials|Type)|[A-Z][a-z]+To-[A-Za-z]+|(?:TOKEN|PASSWORD|KEY)]?"
 )
-_CREDENTIAL_WORD = re.compile(r"(?i)pass|pwd?$|secret|tok|key|cred|cookie|auth|hash")
+_CREDENTIAL_WORD = re.compile(r"pass(?:word)?|pwd?|secret|token|key|credentials?|cookie|hash")
+_COMMON_VARIABLE = re.compile(
+    r"[a-z]{1,2}|pwd|tok|key|hash|data|value|result|raw|\w+_(?:input|arg|param|str)"
+)
+_STATEMENT_GOES_ON = re.compile(r" (?:if|or|and|as|[+|?&]\S?) |;\s|,(?:\n|$)")
 _CODE_LEAD = re.compile(
     r"\b(?:const|let|var|val|final|private|public|static|String|string|auto|def|if|return)\b"
 )
@@ -33,6 +38,8 @@ def is_expression(value: str, lead: str = "", name: str = "", gap: str = ": ", a
     if value.lower() in _NOT_A_VALUE or value.startswith(("${", "$(", "{{", "<%", "--")):
         return True
     if not any(map(str.isalnum, value)) or _TYPE_OR_STAND_IN.fullmatch(value):
+        return True
+    if value == name and "_" in name:
         return True
     compound = _COMPOUND.fullmatch(value)
     if compound and compound["end"] is None:
@@ -59,21 +66,25 @@ def _is_balanced_call(value: str, after: str) -> bool:
 def _is_variable(value: str, lead: str, name: str, gap: str, after: str) -> bool:
     if re.search(r"\d", value) and not _CODE_LEAD.search(lead):
         return False
-    if _CODE_LEAD.search(lead) and gap != "=" and ":" not in gap.replace(":=", ""):
+    is_statement = "=" in gap and gap != "="  # spaced, as shell variables and queries never are
+    if is_statement and (
+        _CODE_LEAD.search(lead) or lead.startswith("    ") or _COMMON_VARIABLE.fullmatch(value)
+    ):
         return True
     if name.startswith(("self.", "this.")) or ":=" in gap or value[0] in "&*@:":
+        return True
+    if gap != "=" and _STATEMENT_GOES_ON.match(after):
         return True
     ends_argument = after.startswith((",", ")", "}", " }", ";"))
     if ends_argument and (_IN_BRACKETS.search(lead) or (lead.isspace() and not after[1:2].strip())):
         return True
-    if gap != "=" and re.match(r" (?:if|or|and|as|[+|?&]\S?) |;\s", after):
-        return True
-    is_compound_name = re.search(r"[a-zA-Z]_[a-zA-Z]|[a-z][A-Z]", value) is not None
-    return bool(_CREDENTIAL_WORD.search(value)) and (
-        (gap != "=" and is_compound_name and (name.islower() or name[0].islower()) and "=" in gap)
-        or (
-            value.lower() == name.lower().rpartition(".")[2]
-            and (is_compound_name or gap != "=" or ends_argument)
-        )
-        or (value.isupper() and is_compound_name)
+    words, last_of_name = words_of(value).split("_"), words_of(name).rpartition("_")[2]
+    if len(words) == 1:
+        return words[0] == last_of_name and (is_statement or ends_argument)
+    # hashed_password, API_KEY
+    return _CREDENTIAL_WORD.fullmatch(words[-1]) is not None and (
+        value.isupper()
+        or ends_argument
+        or words_of(name).endswith(words_of(value))
+        or (is_statement and words[-1] == last_of_name)
     )

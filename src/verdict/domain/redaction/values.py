@@ -3,7 +3,12 @@
 import re
 
 from verdict.domain.redaction.assignment import Assignment, Link
-from verdict.domain.redaction.literals import is_reference, looks_like_password, looks_random
+from verdict.domain.redaction.literals import (
+    is_reference,
+    is_strong_password,
+    looks_like_password,
+    looks_random,
+)
 from verdict.domain.redaction.names import UNSURE, Holds, Names, is_secret_value
 from verdict.domain.redaction.nested import read_block, read_container, read_cookies, read_expression
 from verdict.domain.redaction.placeholders import Kind
@@ -22,7 +27,7 @@ _CJK = r"\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7af\uff00-\uffef"
 _BARE = re.compile(
     rf"""(?x)(?:
       [^\s"'`\\<;&,{_CJK}]++
-    | \\++(?!["']) | ["'`](?=[A-Za-z\d]) | <(?!/|br)    # not a closing quote or tag
+    | \\++(?!["']\W|["']$) | ["'`](?=[A-Za-z\d]) | <(?!/|br) | \ \#(?=\w{{6}})  # not a closing quote or tag
     | [;&,](?![\w.\ -]{{1,40}}+=|amp;|quot;|\\*+["'])   # not before the next pair of a query
     )++"""
 )
@@ -43,7 +48,7 @@ def read_value(found: Assignment, names: Names) -> list[Span]:
     if found.link is Link.CALL:
         return list(read_expression(found))
     if found.link in (Link.ELEMENT, Link.PAIR_ELEMENT):
-        content = text[start : text.find("</", start)].removesuffix("]]>")
+        content = text[start : text.find("</", start)].rstrip().removesuffix("]]>")
         return _judge(found, start, start + len(content))
     if opening := _OPENING.match(text, start):
         return _quoted(found, opening)
@@ -59,7 +64,9 @@ def _judge(found: Assignment, start: int, end: int, kind: Kind = Kind.SECRET) ->
     value = found.view.written[start:end]
     if is_reference(value) or not is_secret_value(value, found.holds):
         return []
-    if found.is_firm or found.holds in UNSURE:
+    if found.holds is Holds.MAYBE_PASSWORD and not found.is_firm:
+        convincing = is_strong_password(value) or looks_random(value)
+    elif found.is_firm or found.holds in UNSURE:
         convincing = True
     elif found.holds is Holds.PASSWORD:
         is_number = value.isdigit() and len(value) > 3 and found.link is Link.WORDS
@@ -69,16 +76,16 @@ def _judge(found: Assignment, start: int, end: int, kind: Kind = Kind.SECRET) ->
     return [Span(start, end, kind)] if convincing else []
 
 
-def _after_scheme(text: str, start: int) -> tuple[int, Kind]:
-    scheme = _SCHEME.match(text, start)
-    return (
-        (scheme.end(), _SCHEME_KINDS.get(scheme[1].lower(), Kind.SECRET)) if scheme else (start, Kind.SECRET)
-    )
+def _after_scheme(found: Assignment, start: int) -> tuple[int, Kind]:
+    scheme = _SCHEME.match(found.view.text, start)
+    if scheme is None or (found.holds is not Holds.AUTHORIZATION and scheme[1].lower() not in _SCHEME_KINDS):
+        return start, Kind.SECRET
+    return scheme.end(), _SCHEME_KINDS.get(scheme[1].lower(), Kind.SECRET)
 
 
 def _cookies(found: Assignment, start: int, end: int) -> list[Span]:
     text = found.view.text
-    if found.holds is not Holds.COOKIES or not re.search(r"=[^=\s]", text[start : start + _SAMPLE]):
+    if found.holds is not Holds.COOKIES or not re.match(r"[\w.%$-]+=[^=\s]", text[start : start + _SAMPLE]):
         return []
     return list(read_cookies(text, start, end))
 
@@ -89,9 +96,11 @@ def _quoted(found: Assignment, opening: re.Match[str]) -> list[Span]:
     is_open = (before.count(quote) - before.count("\\" + quote)) % 2
     if is_open and _AFTER_A_STRING.match(view.text, opening.end()):
         return []  # in input("Password: ") the quote closes a string
+    if quote == "`" and found.gap == "=" and found.name.isupper():
+        return []  # a shell runs it
     if found.holds is Holds.PASSWORD and _INTRODUCES_PASSWORD.fullmatch(found.name + found.gap):
         found = found._replace(link=Link.COLON)
-    start, kind = _after_scheme(view.text, opening.end())
+    start, kind = _after_scheme(found, opening.end())
     if not _judge(found, start, view.string_end(start, quote, start + _SAMPLE)):
         return []
     end = view.string_end(start, quote)
@@ -100,7 +109,7 @@ def _quoted(found: Assignment, opening: re.Match[str]) -> list[Span]:
 
 def _bare(found: Assignment) -> list[Span]:
     text = found.view.text
-    start, kind = _after_scheme(text, found.value_start)
+    start, kind = _after_scheme(found, found.value_start)
     has_scheme = start > found.value_start
     if has_scheme and found.holds is Holds.AUTHORIZATION and (parameters := _PARAMETERS.match(text, start)):
         return [Span(*parameters.span(), kind)]
@@ -112,7 +121,7 @@ def _bare(found: Assignment) -> list[Span]:
     if is_expression(value, found.lead, found.name, found.gap, text[end : end + 40]):
         return list(read_expression(found)) if found.link is Link.EQUALS else []
     if found.link is Link.EQUALS:
-        end = end if has_scheme else _end_of_phrase(found, value, end)
+        end = end if has_scheme else _end_of_phrase(found, word) or end
     elif found.link is Link.COLON and _MORE_WORDS.match(text, end) and kind is Kind.SECRET:
         found = found._replace(link=Link.WORDS)  # "Password: must be long" is a sentence
     spans = _judge(found, start, end, kind)
@@ -121,18 +130,19 @@ def _bare(found: Assignment) -> list[Span]:
     return spans
 
 
-def _end_of_phrase(found: Assignment, first_word: str, end: int) -> int:
+def _end_of_phrase(found: Assignment, word: re.Match[str]) -> int | None:
     """After `=` a value may have several words: on a line of an INI file, or as a passphrase."""
-    more = None
-    if found.gap != "=" and not found.lead.strip() and found.holds not in UNSURE:
-        more = _REST_OF_LINE.match(found.view.text, end)
-    elif first_word.isalpha() and found.holds is Holds.PASSWORD and not looks_random(first_word):
-        more = _MORE_WORDS.match(found.view.text, end)
-    return more.end() if more else end
+    is_ini_line = found.gap != "=" and not found.lead.strip()
+    if found.holds in UNSURE or not (is_ini_line or (word[0].isalpha() and not looks_random(word[0]))):
+        return None
+    more = (_REST_OF_LINE if is_ini_line else _MORE_WORDS).match(word.string, word.end())
+    return more.end() if more else None
 
 
 def _without_punctuation(value: str, lead: str) -> str:
     """Leave a sentence its full stop, and brackets that were opened earlier their closers."""
+    if "(" in lead and (argument := re.match(r"[A-Za-z_.]+(?=\)[.,)])", value)):
+        return argument[0]
     value = value.rstrip(".,;:\\")
     while (opener := _OPENERS.get(value[-1:])) and opener not in value and (opener in lead or opener in "({"):
         value = value[:-1].rstrip(".,;:")
