@@ -16,12 +16,12 @@ class ContentIds:
         self._seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
 
     def next_id(self, content: str) -> str:
-        digest = stable_id(content)
-        (times,) = self._seen.execute(
-            "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times",
-            (digest,),
-        ).fetchone()
-        return stable_id(self._scope, digest, times)
+        return stable_id(self._scope, content, self.occurrence(content))
+
+    def occurrence(self, content: str) -> int:
+        """1 the first time that this content is seen, then 2, and so on."""
+        counted = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
+        return int(self._seen.execute(counted, (stable_id(content),)).fetchone()[0])
 
     def close(self) -> None:
         self._seen.close()

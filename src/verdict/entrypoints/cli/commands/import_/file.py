@@ -1,13 +1,18 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.table_flags import table_flags
 
 
 @click.command("file")
 @click.argument("path", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--format", "file_format", type=click.Choice(["verdict"]), default="verdict", show_default=True)
+@click.option(
+    "--format", "file_format", type=click.Choice(["verdict", "table"]), default="verdict", show_default=True
+)
+@table_flags
 @options.source_scope
 @options.redaction_rules
 @options.storage
@@ -20,9 +25,13 @@ def command(
     redaction_rules: Path | None,
     storage: str,
     tenant_id: str | None,
+    **table: Any,
 ) -> None:
     """Import a file. Importing it again, under any name, adds nothing."""
+    from verdict.domain.table_options import TableOptions
     from verdict.entrypoints.cli.importing import run_import
     from verdict.entrypoints.wiring.files import read_file
 
-    run_import(read_file(path, file_format, source_scope), storage, tenant_id, redaction_rules)
+    run_import(
+        read_file(path, file_format, source_scope, TableOptions(**table)), storage, tenant_id, redaction_rules
+    )

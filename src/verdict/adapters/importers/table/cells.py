@@ -1,0 +1,128 @@
+"""From the cells of a row to the values of its fields."""
+
+import json
+import re
+from collections.abc import Iterable
+from datetime import datetime, tzinfo
+from typing import Any
+
+from msgspec import Struct
+
+from verdict.adapters.importers.table.columns import Layout, plain
+from verdict.adapters.importers.table.dates import DateOrderSurvey, parse_time
+from verdict.adapters.importers.table.numbers import DecimalSurvey, bare, parse_number
+from verdict.adapters.importers.table.rows import Row
+from verdict.domain.filters import NUMBER_FIELDS, TIME_FIELDS
+from verdict.domain.judgment import Verdict
+from verdict.domain.records import Skip
+from verdict.domain.table_options import DateOrder, Decimal, TableOptions
+
+_NUMBERS = (*NUMBER_FIELDS, "latency_s")
+_NESTED = ("raw_messages", "tags", "tool_calls")
+_TEXTS = ("prompt_redacted", "response_redacted")
+_UNKNOWN = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"}
+_NO_ERROR = {*_UNKNOWN, "false", "0", "no", "ok"}
+_VERDICTS = {
+    **dict.fromkeys(("pass", "passed", "true", "yes", "y", "t", "1", "correct", "✓", "✅"), Verdict.PASS),
+    **dict.fromkeys(("fail", "failed", "false", "no", "n", "f", "0", "incorrect", "✗", "❌"), Verdict.FAIL),
+    # Spreadsheets save TRUE and FALSE in their own language.
+    **dict.fromkeys(("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), Verdict.PASS),
+    **dict.fromkeys(("falsch", "faux", "falso", "onwaar"), Verdict.FAIL),
+    "unclear": Verdict.UNCLEAR,
+}
+
+
+class Spelling(Struct, frozen=True):
+    """How one file writes its numbers and dates."""
+
+    decimal: Decimal
+    date_order: DateOrder
+    zone: tzinfo
+
+    def time(self, cell: Any) -> datetime:
+        return parse_time(bare("", str(cell)), self.date_order, self.zone)
+
+    def value(self, field: str, cell: Any) -> Any:
+        """None for an unknown value. Raises ValueError, with the end of a sentence about the cell."""
+        if cell is None:
+            return None
+        if field in _TEXTS:
+            return _as_text(cell).strip(" ")
+        if field in _NUMBERS:
+            return None if _word(cell) in _UNKNOWN else self._number(field, cell)
+        if field in TIME_FIELDS:
+            return None if _word(cell) in _UNKNOWN else self.time(cell)
+        if field == "error" and _word(cell) in _NO_ERROR:
+            return None
+        if field in _NESTED:
+            return _nested(cell)
+        return _as_text(cell).strip() or None
+
+    def _number(self, field: str, cell: Any) -> float:
+        number = cell if type(cell) in (int, float) else parse_number(bare(field, str(cell)), self.decimal)
+        if _is_count(field) and number % 1 != 0:
+            raise ValueError("is not a whole number")
+        return int(number) if _is_count(field) else number
+
+
+def survey(
+    rows: Iterable[Row | Skip], layout: Layout, delimiter: str | None, options: TableOptions, zone: tzinfo
+) -> Spelling:
+    """Reads the whole file first, so that an ambiguity stops the import before anything is stored."""
+    decimals, dates = DecimalSurvey(delimiter), DateOrderSurvey()
+    columns = [(field, column) for field, column in layout.fields.items() if field in _NUMBERS + TIME_FIELDS]
+    dates.see(options.started_at or "", "--started-at")
+    for location, cells in (row for row in rows if not isinstance(row, Skip)):
+        for field, column in columns:
+            if isinstance(cell := cells.get(column), str):
+                if field in TIME_FIELDS:
+                    dates.see(bare(field, cell), f"{location}, {column}")
+                else:
+                    decimals.see(bare(field, cell), _is_count(field), f"{location}, {column}")
+    return Spelling(options.decimal or decimals.settled(), options.date_order or dates.settled(), zone)
+
+
+def verdict(cell: Any) -> Verdict | None:
+    word = re.sub(r"[.,]0+$", "", _word(cell))
+    if word not in _VERDICTS and word not in _UNKNOWN:
+        raise ValueError("is not pass or fail, true or false, yes or no, or 1 or 0")
+    return _VERDICTS.get(word)
+
+
+def content(cells: dict[str, Any], spelling: Spelling, times: Iterable[str]) -> str:
+    """A row apart from how it was saved: column order, header case, and the spelling of dates and numbers."""
+    values = {
+        plain(column): _unspelled(_as_text(cell).strip())
+        for column, cell in cells.items()
+        if cell is not None
+    }
+    for column in times:
+        values[plain(column)] = str(spelling.value("started_at", cells.get(column)))
+    return json.dumps(sorted(item for item in values.items() if item[1]))
+
+
+def _unspelled(text: str) -> str:
+    if len(text) > 40:
+        return text
+    return text.lower() if text.lower() in ("true", "false") else re.sub(r"(?<=\d),(?=\d+$)", ".", text)
+
+
+def _is_count(field: str) -> bool:
+    return field.endswith("_tokens")
+
+
+def _word(cell: Any) -> str:
+    return str(cell).strip().lower()
+
+
+def _as_text(cell: Any) -> str:
+    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+
+def _nested(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    try:
+        return None if _word(cell) in _UNKNOWN else json.loads(cell)
+    except (ValueError, RecursionError):
+        raise ValueError("is not JSON; leave the column out with --map FIELD=") from None

@@ -1,0 +1,118 @@
+"""Which column holds which field."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from verdict.domain.errors import InputError
+from verdict.domain.filters import TAG_PREFIX
+from verdict.domain.table_options import TableOptions
+from verdict.domain.trace import Trace
+
+_SHORT_NAMES = {"prompt": "prompt_redacted", "response": "response_redacted", "model": "request_model"}
+FIELDS = (*Trace.__struct_fields__, "latency_s", "time_of_day")
+
+# Tried in order after the field's own name. `id` and `latency` are absent: neither says what it is.
+_OBVIOUS = {
+    "started_at": "timestamp start_time datetime date_time created_at created date day time",
+    "ended_at": "end_time finished_at completed_at",
+    "request_model": "model model_name model_id",
+    "prompt_redacted": "prompt input question query user_message user_input",
+    "response_redacted": "response output completion answer reply",
+    "raw_messages": "messages",
+    "input_tokens": "prompt_tokens tokens_in",
+    "output_tokens": "completion_tokens tokens_out",
+    "cached_input_tokens": "cached_tokens",
+    "reasoning_output_tokens": "reasoning_tokens",
+    "latency_ms": "duration_ms response_time_ms",
+    "latency_s": "latency_sec latency_seconds duration_s duration_sec duration_seconds",
+    "cost_usd": "cost total_cost",
+    "finish_reason": "stop_reason",
+    "error": "error_message",
+    "session_id": "conversation_id thread_id session",
+    "service_name": "service",
+    "environment": "env",
+    "tags.release": "release",
+}
+
+
+class Layout(Struct, frozen=True):
+    """The names, as the header writes them, of the columns for each field and each score."""
+
+    fields: dict[str, str]
+    scores: dict[str, str]
+    unused: list[str]
+
+
+def plain(name: str) -> str:
+    """One spelling for `Latency (ms)`, `latency_ms` and `latencyMs`."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _names(field: str) -> list[str]:
+    return [plain(name) for name in (field, *_OBVIOUS.get(field, "").split())]
+
+
+_KNOWN = {name for field in (*FIELDS, *_OBVIOUS) for name in _names(field)}
+
+
+def recognised(cells: Sequence[str], options: TableOptions) -> int:
+    """How much a row looks like the header."""
+    named = {plain(column) for column in (*options.columns.values(), *options.scores.values()) if column}
+    return len({plain(cell) for cell in cells if len(cell) < 200} & (_KNOWN | named))
+
+
+def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
+    given = {_field(field): column for field, column in options.columns.items()}
+    fields = {field: _column(header, column) for field, column in given.items() if column}
+    scores = {name: _column(header, column) for name, column in options.scores.items()}
+    if given.keys() & {"latency_ms", "latency_s"}:
+        given = {"latency_ms": "", "latency_s": "", **given}
+    free = {plain(column): column for column in header if column not in (*fields.values(), *scores.values())}
+    tags = [
+        TAG_PREFIX + column[len(TAG_PREFIX) :] for column in header if column.lower().startswith(TAG_PREFIX)
+    ]
+    for field in (*FIELDS, *_OBVIOUS, *tags):
+        found = next((name for name in _names(field) if name in free), None)
+        if found and field not in given and field not in fields:
+            fields[field] = _column(header, free.pop(found))
+    if (
+        plain(fields.get("started_at", "")) in ("date", "day")
+        and "time" in free
+        and "time_of_day" not in given
+    ):
+        fields["time_of_day"] = free["time"]
+    if "started_at" not in fields and not options.started_at:
+        raise InputError(
+            f"No column says when each call was made. Name it with --map started_at=COLUMN, or date all "
+            f"rows with --started-at TIME. The columns are: {_listed(header)}"
+        )
+    used = {*fields.values(), *scores.values()}
+    return Layout(fields, scores, [column for column in header if plain(column) and column not in used])
+
+
+def _field(written: str) -> str:
+    field = _SHORT_NAMES.get(written, written)
+    if field in FIELDS or (field.startswith(TAG_PREFIX) and field != TAG_PREFIX):
+        return field
+    near = difflib.get_close_matches(written, [*_SHORT_NAMES, *FIELDS], n=3)
+    raise InputError(
+        f"--map cannot set {written!r}. Did you mean {' or '.join([*near, TAG_PREFIX + written])}?"
+    )
+
+
+def _column(header: Sequence[str], wanted: str) -> str:
+    matches = [column for column in header if column == wanted]
+    matches = matches or [column for column in header if plain(column) == plain(wanted)]
+    if not matches:
+        raise InputError(f"There is no column {wanted!r}. The columns are: {_listed(header)}")
+    if len(matches) > 1:
+        raise InputError(f"{len(matches)} columns are named {wanted!r}. Rename all but one")
+    return matches[0]
+
+
+def _listed(header: Sequence[str]) -> str:
+    return ", ".join(column[:40] for column in header[:50] if column)

@@ -1,0 +1,146 @@
+"""From a table's rows to traces and their scores."""
+
+import codecs
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import UTC, timedelta, tzinfo
+from functools import partial
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import msgspec
+from msgspec.structs import replace
+
+from verdict.adapters.importers.content_ids import ContentIds
+from verdict.adapters.importers.table.cells import Spelling, content, survey, verdict
+from verdict.adapters.importers.table.columns import Layout, lay_out, plain
+from verdict.adapters.importers.table.rows import Opener, open_table
+from verdict.domain.checks import check_trace
+from verdict.domain.errors import InputError
+from verdict.domain.filters import TAG_PREFIX, TIME_FIELDS
+from verdict.domain.judgment import imported_judgment
+from verdict.domain.records import Entry, ImportItem, Note, Skip
+from verdict.domain.table_options import TableOptions
+from verdict.domain.trace import SOURCE_TAG, Operation, Trace
+
+_QUOTED_CHARACTERS = 32
+
+
+class _BadRowError(Exception):
+    def __init__(self, reason: str, detail: str) -> None:
+        self.reason, self.detail = reason, detail
+
+
+def read_table(opener: Opener, options: TableOptions, scope: str = "") -> Iterator[ImportItem]:
+    """`opener` gives the file's bytes from the start, and is called more than once."""
+    zone = _zone(options.timezone)
+    try:
+        codecs.lookup(options.encoding)
+        table = open_table(opener, options)
+        layout = lay_out(table.header, options)
+        spelling = survey(table.rows(), layout, table.delimiter, options, zone)
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"The file cannot be read with --encoding {options.encoding}: {error}") from None
+    yield from _notes(layout)
+    with closing(ContentIds(scope)) as ids:
+        translator = _Translator(layout, spelling, ids, options.started_at)
+        for row in table.rows():
+            if isinstance(row, Skip):
+                yield row
+                continue
+            try:
+                yield translator.entry(*row)
+            except _BadRowError as bad:
+                yield Skip(row[0], bad.reason, bad.detail)
+
+
+class _Translator:
+    def __init__(self, layout: Layout, spelling: Spelling, ids: ContentIds, started_at: str | None) -> None:
+        self._layout, self._spelling, self._ids = layout, spelling, ids
+        self._time_columns = [column for field, column in layout.fields.items() if field in TIME_FIELDS]
+        try:
+            self._undated = {"started_at": spelling.time(started_at)} if started_at else {}
+        except ValueError as error:
+            raise InputError(f"--started-at {error}") from None
+
+    def entry(self, location: str, cells: dict[str, Any]) -> Entry:
+        fields = self._layout.fields
+        if "time_of_day" in fields:
+            when = f"{cells.get(fields['started_at']) or ''} {cells.get(fields['time_of_day']) or ''}"
+            cells = {**cells, fields["started_at"]: when, fields["time_of_day"]: None}
+        values = {
+            field: _read(partial(self._spelling.value, field), cells, column)
+            for field, column in fields.items()
+        }
+        scores = {name: _read(verdict, cells, column) for name, column in self._layout.scores.items()}
+        known = {**self._undated, **{field: value for field, value in values.items() if value is not None}}
+        if "started_at" not in known:
+            raise _BadRowError("missing_time", f"{fields['started_at']} is empty")
+        if "trace_id" not in known:
+            dated = content(cells, self._spelling, self._time_columns) + str(known["started_at"])
+            known["trace_id"] = self._ids.next_id(dated)
+        elif self._ids.occurrence(f"{known.get('tenant_id')}/{known['trace_id']}") > 1:
+            detail = "an earlier row has its trace ID; if they are separate calls, add --map trace_id="
+            raise _BadRowError("repeated_trace_id", detail)
+        trace = _trace(known)
+        if decided := {name: score for name, score in scores.items() if score}:
+            judgment = imported_judgment(trace.trace_id, decided, trace.started_at)
+            return Entry(location, (trace, replace(judgment, tenant_id=trace.tenant_id)))
+        return Entry(location, (trace,))
+
+
+def _read(parse: Callable[[Any], Any], cells: dict[str, Any], column: str) -> Any:
+    try:
+        return parse(cells.get(column))
+    except ValueError as error:
+        text = str(cells[column])
+        quoted = f" ({text!r})" if len(text) <= _QUOTED_CHARACTERS else ""
+        raise _BadRowError("invalid_value", f"{column}{quoted} {error}") from None
+
+
+def _trace(values: dict[str, Any]) -> Trace:
+    tags = {
+        field.removeprefix(TAG_PREFIX): each for field, each in values.items() if field.startswith(TAG_PREFIX)
+    }
+    try:
+        tags |= {name: str(each) for name, each in values.pop("tags", {}).items() if each is not None}
+        if "latency_s" in values:
+            values.setdefault("latency_ms", values["latency_s"] * 1000)
+        if "ended_at" in values:
+            values.setdefault(
+                "latency_ms", (values["ended_at"] - values["started_at"]).total_seconds() * 1000
+            )
+        elif "latency_ms" in values:
+            values["ended_at"] = values["started_at"] + timedelta(milliseconds=values["latency_ms"])
+        trace = msgspec.convert({**values, "tags": {SOURCE_TAG: "table", **tags}}, Trace)
+    except AttributeError:
+        raise _BadRowError(
+            "invalid_value", "tags is not a JSON object; leave it out with --map tags="
+        ) from None
+    except (ValueError, OverflowError) as error:
+        raise _BadRowError("invalid_value", str(error)) from None
+    # A cell cannot be null, and a call that failed, embedded or only asked for a tool has no response.
+    if trace.response_redacted == "" and (
+        trace.error or trace.operation == Operation.EMBEDDINGS or check_trace(trace).tool_call
+    ):
+        return replace(trace, response_redacted=None)
+    return trace
+
+
+def _notes(layout: Layout) -> Iterator[Note]:
+    if layout.unused:
+        names = ", ".join(column[:_QUOTED_CHARACTERS] for column in layout.unused[:30])
+        yield Note(f"Columns left out: {names}. Keep one with --map FIELD=COLUMN or --map tags.NAME=COLUMN.")
+    for column in layout.unused:
+        if plain(column) in ("latency", "duration") and not layout.fields.keys() & {
+            "latency_ms",
+            "latency_s",
+        }:
+            yield Note(f"{column} has no unit. Add --map latency_ms={column} or --map latency_s={column}.")
+
+
+def _zone(name: str) -> tzinfo:
+    try:
+        return UTC if name == "UTC" else ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise InputError(f"--timezone needs a name such as Europe/Paris, not {name!r}") from None

@@ -1,0 +1,181 @@
+import io
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from verdict.adapters.importers.table.reader import read_table
+from verdict.domain.errors import InputError
+from verdict.domain.records import Entry, Note, Skip
+from verdict.domain.table_options import TableOptions
+
+HEADER = "timestamp,model,prompt,response,latency_ms,correct"
+ROWS = ['2026-12-01 09:14:00,m,"Où, svp?",Demain,1234.5,true', '2026-12-13 15:30:00,m,Hi,"One\nTwo",90,false']
+CLEAN = "\n".join([HEADER, *ROWS, ""])
+GERMAN = (
+    "Export;;\r\n\r\nTimestamp;Model;Prompt;Response;Latency (ms);Correct\r\n"
+    '01.12.2026 09:14;m;Où, svp?;Demain;1234,5;TRUE\r\n;;;;;\r\n13.12.2026 15:30;m;Hi;"One\r\nTwo";90;FALSE'
+)
+
+
+def read(text, **options):
+    data = text if isinstance(text, bytes) else text.encode()
+    return list(read_table(lambda: io.BytesIO(data), TableOptions(**options)))
+
+
+def traces(text, **options):
+    return [item.records[0] for item in read(text, **options) if isinstance(item, Entry)]
+
+
+def skips(text, **options):
+    return [(item.location, item.reason) for item in read(text, **options) if isinstance(item, Skip)]
+
+
+def test_a_clean_table():
+    first, second = read(CLEAN, scores={"ok": "correct"})
+    trace, judgment = first.records
+    assert (trace.started_at, trace.request_model) == (datetime(2026, 12, 1, 9, 14, tzinfo=UTC), "m")
+    assert (trace.prompt_redacted, trace.latency_ms, trace.input_tokens) == ("Où, svp?", 1234.5, None)
+    assert (judgment.trace_id, judgment.pass_rate, second.records[1].pass_rate) == (trace.trace_id, 1, 0)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN,
+        GERMAN,
+        CLEAN.replace("\n", "\r"),
+        "sep=,\n" + CLEAN + "  \n\n",
+        CLEAN.replace(",", "\t").replace("Où\t", "Où,"),
+        CLEAN.replace("2026-12-01 09:14:00", "12/1/2026 9:14 AM").replace("2026-12-13 15", "12/13/26 15"),
+        CLEAN.replace("2026-12-01 09:14:00", "1 Dec 2026 11:14 GMT+2").replace(
+            "2026-12-13 15:30:00", "1797175800000"
+        ),
+        CLEAN.replace("2026-12-01 09:14:00", "46357.384722222"),
+        "\n".join([HEADER, ROWS[0], HEADER, ROWS[1]]),
+    ],
+)
+def test_other_ways_of_saving_give_the_same_calls_and_ids(saved):
+    assert traces(saved) == traces(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named_and_then_read(encoding):
+    saved = CLEAN.encode(encoding)
+    try:
+        message = next(item.detail for item in read(saved) if isinstance(item, Skip))
+    except InputError as error:
+        message = str(error)
+    assert "--encoding" in message
+    assert traces(saved, encoding=encoding) == traces(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1,234.5", "2,000"], [1234.5, 2000]),
+        (["1.234,5", "2.000"], [1234.5, 2000]),
+        (["1\u00a0234,5", "1,5E3"], [1234.5, 1500]),
+        (["１２ ms", "n/a"], [12, None]),
+        (["0,125", "1,250"], [0.125, 1.25]),
+    ],
+)
+def test_number_spellings(cells, expected):
+    table = "date;latency_ms\n" + "".join(f"2026-12-01;{cell}\n" for cell in cells)
+    assert [trace.latency_ms for trace in traces(table)] == expected
+
+
+def test_an_ambiguity_names_its_line_and_the_flag_that_settles_it():
+    with pytest.raises(InputError, match=r"01/02/2026 \(line 2, date\).*--date-order"):
+        read("date\n01/02/2026")
+    assert traces("date\n01/02/2026", date_order="day-first")[0].started_at.month == 2
+    with pytest.raises(InputError, match="opposite orders"):
+        read("date\n13/02/2026\n02/13/2026")
+    with pytest.raises(InputError, match=r"1\.234 \(line 2, cost\).*--decimal"):
+        read("date;cost\n2026-12-01;1.234")
+    assert traces("date;cost\n2026-12-01;1.234", decimal="point")[0].cost_usd == 1.234
+
+
+def test_bad_rows_are_skipped_by_line_and_cost_no_good_one():
+    rows = [
+        "2026-12-01,a,1",
+        "soon,b,1",
+        '2026-12-01,"never closed,1',
+        "2026-12-01,c,1",
+        '2026-12-01,"d\nd",1',
+        "2026-12-01,e,fast",
+        "2026-12-01,f",
+        ",g,1",
+        "Dec 2026,h,1",
+        "2026-12-01 10:00 CST,i,1",
+    ]
+    table = "\n".join(["date,prompt,latency_ms", *rows])
+    assert [trace.prompt_redacted for trace in traces(table)] == ["a", "c", "d\nd"]
+    assert skips(table) == [
+        ("line 3", "invalid_value"),
+        ("line 4", "malformed_row"),
+        ("line 8", "invalid_value"),
+        ("line 9", "malformed_row"),
+        ("line 10", "missing_time"),
+        ("line 11", "invalid_value"),
+        ("line 12", "invalid_value"),
+    ]
+
+
+def test_identical_rows_are_separate_calls_and_id_is_not_the_trace_id():
+    ids = [trace.trace_id for trace in traces("id,date\n7,2026-12-01\n7,2026-12-01")]
+    assert len(set(ids)) == 2 and "7" not in ids
+
+
+def test_a_repeated_trace_id_overwrites_nothing():
+    table = "trace_id,date\nx,2026-12-01\nx,2026-12-02"
+    assert skips(table) == [("line 3", "repeated_trace_id")]
+    assert len(traces(table, columns={"trace_id": ""})) == 2
+
+
+def test_a_blank_response_is_empty_unless_the_call_failed_or_asked_for_a_tool():
+    table = (
+        "date,response,error,finish_reason\n2026-12-01,,false,stop\n2026-12-01,,429,\n2026-12-01,,,tool_use"
+    )
+    assert [(each.response_redacted, each.error) for each in traces(table)] == [
+        ("", None),
+        (None, "429"),
+        (None, None),
+    ]
+
+
+def test_json_lines_with_maps_tags_and_a_late_key():
+    rows = [{"when": 1796116440, "took": 1.5}, {"when": 1796116440, "Region": "eu"}]
+    columns = {"started_at": "when", "latency_s": "took", "tags.region": "region"}
+    first, second = traces("\n".join(map(json.dumps, rows)), columns=columns)
+    assert (first.latency_ms, first.started_at.hour, second.tags["region"]) == (1500, 9, "eu")
+
+
+def test_date_and_time_columns_in_a_named_zone():
+    (trace,) = traces("Date,Time\n2026-07-01,09:14", timezone="Europe/Paris")
+    assert trace.started_at == datetime(2026, 7, 1, 7, 14, tzinfo=UTC)
+
+
+def test_a_latency_without_a_unit_is_not_guessed():
+    *notes, entry = read("date,latency\n2026-12-01,3")
+    assert entry.records[0].latency_ms is None
+    assert any(isinstance(note, Note) and "--map latency_s=latency" in note.text for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        ("", {}, "empty"),
+        ("a,b\n1,2", {}, "No header"),
+        ("prompt\nHi", {}, "--started-at"),
+        ("date,prompt,Prompt \n", {"columns": {"response": "PROMPT"}}, "2 columns are named"),
+        (CLEAN, {"columns": {"promt": "prompt"}}, "Did you mean prompt"),
+        (CLEAN, {"scores": {"ok": "right"}}, "no column 'right'"),
+        (CLEAN, {"timezone": "Mars"}, "--timezone"),
+        (CLEAN, {"encoding": "klingon"}, "--encoding"),
+        ('[{"date": 1}]', {}, "JSON Lines"),
+    ],
+)
+def test_a_table_that_cannot_be_read_says_why(table, options, message):
+    with pytest.raises(InputError, match=message):
+        read(table, **options)
