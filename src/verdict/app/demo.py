@@ -1,0 +1,37 @@
+"""Filling a store with the demo. Its traffic takes the path that any other takes."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+
+from verdict.app.explore import Explore
+from verdict.app.ingest import Ingest
+from verdict.domain.demo.traffic import SYNTHETIC, demo_traffic
+from verdict.domain.errors import InputError
+from verdict.domain.filters import TAG_PREFIX, term_text
+from verdict.domain.records import Entry
+from verdict.domain.times import utc_now
+from verdict.domain.trace import SOURCE_TAG
+
+
+class Demo:
+    def __init__(self, ingest: Ingest, explore: Explore, clock: Callable[[], datetime] = utc_now) -> None:
+        self._ingest = ingest
+        self._explore = explore
+        self._clock = clock
+
+    async def fill(self, tenant_id: str, on_progress: Callable[[str], None] = lambda state: None) -> None:
+        """Filling a store again adds nothing. One that holds real traces is refused."""
+        if await self._explore.count(tenant_id, term_text(TAG_PREFIX + SOURCE_TAG, SYNTHETIC, "!=")):
+            raise InputError(
+                "This store holds real traces, so the demo will not add to it. Use another store"
+            )
+        entries = (Entry("demo", records) for records in demo_traffic(await self._end(tenant_id)))
+        await self._ingest.import_all(
+            entries, tenant_id, lambda so_far: on_progress(f"{so_far.seen:,} conversations")
+        )
+
+    async def _end(self, tenant_id: str) -> datetime:
+        """Last midnight, or for a demo that is already there, the midnight that it ended on."""
+        newest = (await self._explore.page(tenant_id, size=1)).items
+        moment = newest[0].trace.started_at + timedelta(1) if newest else self._clock()
+        return moment.replace(hour=0, minute=0, second=0, microsecond=0)

@@ -1,0 +1,1 @@
+"""Synthetic traffic of a shop's support assistant, for trying Verdict without data of your own."""

@@ -1,0 +1,24 @@
+def worse(comparison):
+    return {cell["metric"] for cell in comparison["cells"] if cell["alert"] and cell["direction"] == "worse"}
+
+
+def test_the_bad_release_is_found_and_running_again_changes_nothing(verdict_cli, demo_url):
+    found = verdict_cli.json("compare", "--json", "--storage", demo_url)
+    assert worse(found) >= {"provider_error", "refusal_signature", "latency_ms.high"}
+    assert "Synthetic" in verdict_cli("demo", "--no-serve", "--storage", demo_url).stdout
+    assert verdict_cli.json("compare", "--json", "--storage", demo_url) == found
+
+
+def test_the_harmless_release_raises_no_alert(verdict_cli, demo_url):
+    releases = ("--reference", "tags.release=r40", "--current", "tags.release=r41")
+    assert verdict_cli.json("compare", *releases, "--json", "--storage", demo_url)["status"] == "no_alert"
+
+
+def test_groups_are_tested_apart(verdict_cli, demo_url):
+    grouped = verdict_cli.json(
+        "compare", "--group-by", "tags.verdict.intent_key", "--json", "--storage", demo_url
+    )
+    cut_short = [
+        cell["group_id"] for cell in grouped["cells"] if cell["alert"] and cell["metric"] == "truncated"
+    ]
+    assert cut_short == ["product_advice"]
