@@ -9,6 +9,7 @@ from msgspec import Struct
 from verdict.domain.ids import LOCAL_TENANT
 
 MAX_TURN_TEXT_BYTES = 4096
+SDK_SOURCE = "verdict_sdk"
 
 
 class ExecutionStatus(StrEnum):
@@ -52,7 +53,7 @@ class SourceSession(Struct, frozen=True):
 
     source_session_id: str
     tenant_id: str = LOCAL_TENANT
-    source_kind: str = "verdict_sdk"
+    source_kind: str = SDK_SOURCE
     source_locator_hash: str | None = None
     started_at: datetime | None = None
     observed_at: datetime | None = None

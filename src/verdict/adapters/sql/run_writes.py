@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.rows import upsert_sql
 from verdict.adapters.sql.run_rows import EVENT, RUN, SESSION, TURN
+from verdict.adapters.sql.run_snapshots import renew_snapshots
 from verdict.domain.agent_run import AgentEvent, AgentRunBundle, AgentTurn, supersedes
 from verdict.domain.records import Outcome
 
@@ -16,7 +17,10 @@ _UPSERT_EVENT = upsert_sql("agent_events", (*_IN_RUN, *EVENT.columns), key=(*_IN
 
 
 async def save_runs(tx: Transaction, tenant_id: str, bundles: Sequence[AgentRunBundle]) -> list[Outcome]:
-    return [await _save_run(tx, tenant_id, bundle) for bundle in bundles]
+    outcomes = [await _save_run(tx, tenant_id, bundle) for bundle in bundles]
+    results = zip(bundles, outcomes, strict=True)
+    await renew_snapshots(tx, tenant_id, [each.run.run_id for each, did in results if did is Outcome.STORED])
+    return outcomes
 
 
 async def _save_run(tx: Transaction, tenant_id: str, bundle: AgentRunBundle) -> Outcome:

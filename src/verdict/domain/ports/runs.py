@@ -1,11 +1,56 @@
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
-from verdict.domain.agent_run import AgentRunBundle
+from msgspec import Struct
+
+from verdict.domain.agent_run import AgentEvent, AgentRunBundle
+from verdict.domain.findings import RunAnalysis
+from verdict.domain.paging import Cursor, Page
+from verdict.domain.run_views import RunFilter, RunRow, RunTotals, TurnRow
 
 
 class RunReads(Protocol):
     async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
         """The whole run, with turns and events in order."""
 
+    async def newest(self, tenant_id: str, limit: int) -> list[AgentRunBundle]: ...
+
     def stream(self, tenant_id: str) -> AsyncIterator[AgentRunBundle]: ...
+
+
+class RunLists(Protocol):
+    async def page(self, tenant_id: str, where: RunFilter, size: int, after: Cursor | None) -> Page[RunRow]:
+        """Newest first."""
+
+    async def row(self, tenant_id: str, run_id: str) -> RunRow | None: ...
+
+    async def totals(self, tenant_id: str, where: RunFilter) -> RunTotals: ...
+
+    async def agent_names(self, tenant_id: str, limit: int) -> dict[str, int]:
+        """Each with its number of runs, busiest first."""
+
+
+class RunTimelines(Protocol):
+    async def turns(self, tenant_id: str, run_id: str, size: int, after: Cursor | None) -> Page[TurnRow]: ...
+
+    async def events(
+        self, tenant_id: str, run_id: str, turn_id: str, size: int, after: Cursor | None
+    ) -> Page[AgentEvent]: ...
+
+    async def events_by_id(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
+        """In the order asked for. Unknown IDs are left out."""
+
+
+class Revised(Struct, frozen=True):
+    """A run as it stood at one revision."""
+
+    revision: int
+    bundle: AgentRunBundle
+
+
+class RunSnapshots(Protocol):
+    def unanalysed(self, tenant_id: str, limit: int | None) -> AsyncIterator[list[Revised]]:
+        """The runs that have no snapshot, newest first, a bounded batch at a time."""
+
+    async def save(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:
+        """Keeps each analysis whose revision is still its run's and has no snapshot. Returns how many."""

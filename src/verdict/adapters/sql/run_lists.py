@@ -1,0 +1,167 @@
+"""Lists and totals of agent runs. Findings come from their snapshots."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from verdict.adapters.sql.conditions import Sql
+from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.run_reads import count_by_run
+from verdict.adapters.sql.run_rows import RUN
+from verdict.adapters.sql.run_snapshots import load_snapshots
+from verdict.domain.agent_run import ExecutionStatus
+from verdict.domain.findings import SEVERITIES
+from verdict.domain.paging import Cursor, Page
+from verdict.domain.ports.traces import PREVIEW_CHARACTERS
+from verdict.domain.run_views import (
+    CallTotals,
+    FindingTotal,
+    RunFilter,
+    RunRow,
+    RunTotals,
+    Total,
+    TurnTokens,
+)
+from verdict.domain.times import to_micros
+
+Sums = TypeVar("Sums", TurnTokens, CallTotals)
+
+_HEADS = f"""
+    SELECT {RUN.select("r")},
+        (SELECT s.source_kind FROM source_sessions s
+         WHERE s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id),
+        r.started_at, r.id
+    FROM agent_runs r
+"""
+
+
+class SqlRunLists:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def page(self, tenant_id: str, where: RunFilter, size: int, after: Cursor | None) -> Page[RunRow]:
+        matching = _condition(tenant_id, where)
+        # The plus hides the time index, so that a run's children are found by their parent.
+        time = "+r.started_at" if where.parent_run_id else "r.started_at"
+        older = f"AND ({time}, r.id) < (?, ?)" if after else ""
+        async with self._database.read() as tx:
+            heads = await tx.fetch(
+                f"{_HEADS} WHERE {matching.text} {older} ORDER BY {time} DESC, r.id DESC LIMIT ?",
+                *matching.params,
+                *((after.key, after.row) if after else ()),
+                size + 1,
+            )
+            rows = await _rows(tx, tenant_id, heads[:size])
+        return Page(rows, [Cursor(*head[-2:]) for head in heads[:size]], has_more=len(heads) > size)
+
+    async def row(self, tenant_id: str, run_id: str) -> RunRow | None:
+        async with self._database.read() as tx:
+            heads = await tx.fetch(f"{_HEADS} WHERE r.tenant_id = ? AND r.run_id = ?", tenant_id, run_id)
+            return next(iter(await _rows(tx, tenant_id, heads)), None)
+
+    async def totals(self, tenant_id: str, where: RunFilter) -> RunTotals:
+        matching = _condition(tenant_id, where)
+        async with self._database.read() as tx:
+            statuses = await tx.fetch(
+                "SELECT r.status, COUNT(*), COUNT(a.run_id) FROM agent_runs r "
+                f"LEFT JOIN run_analyses a USING (tenant_id, run_id) WHERE {matching.text} GROUP BY r.status",
+                *matching.params,
+            )
+            codes = await tx.fetch(
+                "SELECT f.code, COUNT(*) FROM agent_runs r JOIN run_findings f USING (tenant_id, run_id) "
+                f"WHERE {matching.text} GROUP BY f.code",
+                *matching.params,
+            )
+        found = {row[0]: row[1] for row in codes}
+        return RunTotals(
+            runs=sum(runs for _, runs, _ in statuses),
+            analysed=sum(analysed for _, _, analysed in statuses),
+            by_status={ExecutionStatus(status): runs for status, runs, _ in statuses},
+            findings=[
+                FindingTotal(code, grave, found[code]) for code, grave in SEVERITIES.items() if code in found
+            ],
+        )
+
+    async def agent_names(self, tenant_id: str, limit: int) -> dict[str, int]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT agent_name, COUNT(*) FROM agent_runs WHERE tenant_id = ? AND agent_name <> '' "
+                "GROUP BY agent_name ORDER BY 2 DESC, 1 LIMIT ?",
+                *(tenant_id, limit),
+            )
+        return {row[0]: row[1] for row in rows}
+
+
+def _condition(tenant_id: str, where: RunFilter) -> Sql:
+    tests = {
+        "r.tenant_id = ?": tenant_id,
+        "r.agent_name = ?": where.agent_name,
+        "r.status = ?": where.status,
+        "r.session_id = ?": where.session_id,
+        "r.parent_run_id = ?": where.parent_run_id,
+        "r.started_at >= ?": where.since and to_micros(where.since),
+        "r.started_at < ?": where.until and to_micros(where.until),
+        "EXISTS (SELECT 1 FROM run_findings n WHERE n.tenant_id = r.tenant_id AND n.run_id = r.run_id "
+        "AND n.code = ?)": where.finding,
+    }
+    return Sql.join(" AND ", [Sql(test, (value,)) for test, value in tests.items() if value is not None])
+
+
+async def _rows(tx: Transaction, tenant_id: str, heads: Sequence[Row]) -> list[RunRow]:
+    runs = [RUN.record(head) for head in heads]
+    run_ids = [run.run_id for run in runs]
+    previews = await _first_requests(tx, tenant_id, run_ids)
+    tokens = await _sums(tx, TurnTokens, "agent_turns", "run_id", tenant_id, run_ids)
+    calls = await _sums(tx, CallTotals, "traces", "agent_run_id", tenant_id, run_ids)
+    events = await count_by_run(tx, "agent_events", tenant_id, run_ids)
+    children = await count_by_run(tx, "agent_runs", tenant_id, run_ids, "parent_run_id")
+    analyses = await load_snapshots(tx, tenant_id, run_ids)
+    return [
+        RunRow(
+            run=run,
+            source_kind=head[len(RUN.columns)],
+            request_preview=previews[run.run_id],
+            turns=tokens[run.run_id].total_tokens.of,
+            events=events.get(run.run_id, 0),
+            children=children.get(run.run_id, 0),
+            tokens=tokens[run.run_id],
+            calls=calls[run.run_id],
+            analysis=analyses.get(run.run_id),
+        )
+        for run, head in zip(runs, heads, strict=True)
+    ]
+
+
+async def _first_requests(tx: Transaction, tenant_id: str, run_ids: list[str]) -> dict[str, str | None]:
+    rows = await tx.fetch(
+        f"""
+        SELECT r.run_id, (
+            SELECT substr(u.user_request_redacted, 1, {PREVIEW_CHARACTERS}) FROM agent_turns u
+            WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id AND u.user_request_redacted <> ''
+            ORDER BY u.sequence LIMIT 1
+        ) FROM agent_runs r WHERE r.tenant_id = ? AND r.run_id IN ?
+        """,
+        *(tenant_id, run_ids),
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+async def _sums(
+    tx: Transaction, sums: type[Sums], table: str, run_column: str, tenant_id: str, run_ids: list[str]
+) -> dict[str, Sums]:
+    """Each field of `sums` is the total of the column of that name."""
+    columns = ", ".join(f"SUM({name}), COUNT({name})" for name in sums.__struct_fields__)
+    rows = await tx.fetch(
+        f"SELECT {run_column}, COUNT(*), {columns} FROM {table} "
+        f"WHERE tenant_id = ? AND {run_column} IN ? GROUP BY {run_column}",
+        *(tenant_id, run_ids),
+    )
+    found = dict.fromkeys(run_ids, sums())
+    for run_id, count, *pairs in rows:
+        totals = zip(pairs[::2], pairs[1::2], strict=True)
+        found[run_id] = sums(*(Total(_number(value), known, count) for value, known in totals))
+    return found
+
+
+def _number(value: Any) -> Any:
+    # PostgreSQL sums integers as decimals.
+    return value if value is None or isinstance(value, float) else int(value)

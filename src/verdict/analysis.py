@@ -1,0 +1,5 @@
+"""Deterministic findings about an agent run."""
+
+from verdict.domain.findings import AnalysisPolicy, Finding, RunAnalysis, Severity, analyze_agent_run
+
+__all__ = ["AnalysisPolicy", "Finding", "RunAnalysis", "Severity", "analyze_agent_run"]

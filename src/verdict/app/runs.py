@@ -1,0 +1,63 @@
+"""Finding agent runs and reading them."""
+
+from collections.abc import Sequence
+
+from verdict.domain.agent_run import AgentEvent, AgentRunBundle
+from verdict.domain.errors import InputError
+from verdict.domain.ids import checked_id, is_id
+from verdict.domain.paging import MAX_PAGE_SIZE, PAGE_SIZE, Cursor, Page, checked_page_size
+from verdict.domain.ports.runs import RunLists, RunReads, RunTimelines
+from verdict.domain.run_views import RunDetail, RunFilter, RunRow, RunTotals, TurnRow
+
+EVENT_PAGE_SIZE = 100
+
+_ALL = RunFilter()
+
+
+class Runs:
+    def __init__(self, lists: RunLists, timelines: RunTimelines, bundles: RunReads) -> None:
+        self._lists = lists
+        self._timelines = timelines
+        self._bundles = bundles
+
+    async def page(
+        self, tenant_id: str, where: RunFilter = _ALL, size: int = PAGE_SIZE, after: str | None = None
+    ) -> Page[RunRow]:
+        return await self._lists.page(tenant_id, where, checked_page_size(size), Cursor.parse(after))
+
+    async def totals(self, tenant_id: str, where: RunFilter = _ALL) -> RunTotals:
+        return await self._lists.totals(tenant_id, where)
+
+    async def agent_names(self, tenant_id: str) -> dict[str, int]:
+        return await self._lists.agent_names(tenant_id, MAX_PAGE_SIZE)
+
+    async def run(self, tenant_id: str, run_id: str) -> RunDetail | None:
+        """With its first page of children. The rest are pages of `RunFilter(parent_run_id=run_id)`."""
+        row = await self._lists.row(tenant_id, run_id) if is_id(run_id) else None
+        return row and RunDetail(row, await self.page(tenant_id, RunFilter(parent_run_id=run_id)))
+
+    async def turns(
+        self, tenant_id: str, run_id: str, size: int = PAGE_SIZE, after: str | None = None
+    ) -> Page[TurnRow]:
+        run_id = checked_id("run_id", run_id)
+        return await self._timelines.turns(tenant_id, run_id, checked_page_size(size), Cursor.parse(after))
+
+    async def events(
+        self, tenant_id: str, run_id: str, turn_id: str, size: int = EVENT_PAGE_SIZE, after: str | None = None
+    ) -> Page[AgentEvent]:
+        turn = checked_id("run_id", run_id), checked_id("turn_id", turn_id)
+        return await self._timelines.events(tenant_id, *turn, checked_page_size(size), Cursor.parse(after))
+
+    async def evidence(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
+        """The events that a finding names, wherever in the run they are."""
+        wanted = list(filter(is_id, event_ids[:MAX_PAGE_SIZE]))
+        return await self._timelines.events_by_id(tenant_id, checked_id("run_id", run_id), wanted)
+
+    async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
+        return await self._bundles.bundle(tenant_id, run_id) if is_id(tenant_id) and is_id(run_id) else None
+
+    async def bundles(self, tenant_id: str, limit: int) -> list[AgentRunBundle]:
+        """The newest runs, whole."""
+        if limit < 0:
+            raise InputError("limit cannot be negative")
+        return await self._bundles.newest(checked_id("tenant_id", tenant_id), limit)
