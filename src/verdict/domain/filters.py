@@ -30,7 +30,7 @@ TEXT_FIELDS = (
 NUMBER_FIELDS = (
     *("latency_ms", "time_to_first_token_ms", "cost_usd", "temperature", "max_tokens", "response_characters"),
     *("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens"),
-    *("reasoning_output_tokens", "hedge_phrases"),
+    *("reasoning_output_tokens", "hedge_phrases", "sample_position"),
 )
 TIME_FIELDS = ("started_at", "ended_at")
 CHECK_FIELDS = tuple(name for name in TraceChecks.__struct_fields__ if name not in NUMBER_FIELDS)

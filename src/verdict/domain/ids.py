@@ -37,3 +37,8 @@ def checked_id(name: str, value: str) -> str:
 def unit_key(unit: str) -> int:
     """A unit of independence as a number that fits a 64-bit column."""
     return int(stable_id(unit)[:15], 16)
+
+
+def sample_position(trace_id: str) -> float:
+    """Where a trace falls between 0 and 1. Stores keep it, so it must never change."""
+    return int(stable_id("sample", trace_id)[:13], 16) / 16**13

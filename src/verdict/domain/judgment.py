@@ -52,6 +52,10 @@ class Judgment(Struct, frozen=True):
     tenant_id: str | None = None
     # Judged to top up a small cluster, so outside the uniform sample that overall rates rest on.
     top_up: bool = False
+    # What the judge's own calls used.
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
 
     @property
     def pass_count(self) -> int:

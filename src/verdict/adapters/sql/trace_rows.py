@@ -10,7 +10,7 @@ from verdict.adapters.sql.database import Row, Transaction
 from verdict.adapters.sql.messages import load_lists
 from verdict.adapters.sql.rows import RowCodec, upsert_sql
 from verdict.domain.checks import TraceChecks
-from verdict.domain.ids import unit_key
+from verdict.domain.ids import sample_position, unit_key
 from verdict.domain.records import CheckedTrace
 from verdict.domain.trace import AGENT_RUN_TAG, Trace
 
@@ -33,7 +33,8 @@ _READ = (*_TRACE.columns, *_CHECKS.columns, *_POINTERS.columns, "id")
 
 # Every query calls the traces table `t`.
 COLUMNS = ", ".join(f"t.{column}" for column in _READ)
-UPSERT = upsert_sql("traces", (*_READ, "unit", "workload", "agent_run_id"), key=("tenant_id", "id"))
+_DERIVED = ("unit", "workload", "agent_run_id", "sample_position")
+UPSERT = upsert_sql("traces", (*_READ, *_DERIVED), key=("tenant_id", "id"))
 
 
 class StoredTrace(Struct, frozen=True):
@@ -69,6 +70,7 @@ class StoredTrace(Struct, frozen=True):
             *_POINTERS.row(self.pointers),
             self.id,
             *derived,
+            sample_position(trace.trace_id),
         ]
 
 

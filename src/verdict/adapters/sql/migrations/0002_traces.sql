@@ -19,6 +19,7 @@ CREATE TABLE traces (
     id BIGINT NOT NULL,
     started_at BIGINT NOT NULL,
     unit BIGINT NOT NULL,
+    sample_position DOUBLE PRECISION NOT NULL,
     workload TEXT,
     provider_error SMALLINT,
     response_empty SMALLINT,
