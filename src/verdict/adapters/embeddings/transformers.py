@@ -62,7 +62,9 @@ class FrozenMiniLMEmbedder(SentenceTransformerEmbedder):
             )
         with weights.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return MINILM if digest == MINILM.fingerprint else EmbeddingModel(self._folder.name, digest)
+        if digest == MINILM.fingerprint:
+            return MINILM
+        return EmbeddingModel(self._folder.name, digest, from_folder=True)
 
 
 @lru_cache(maxsize=2)

@@ -14,6 +14,7 @@ class EmbeddingModel(Struct, frozen=True):
     name: str
     fingerprint: str
     lexical: bool = False
+    from_folder: bool = False
 
     @property
     def label(self) -> str:

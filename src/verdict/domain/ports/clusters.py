@@ -1,0 +1,83 @@
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any, Protocol
+
+from verdict.domain.ports.embedder import Vectors
+from verdict.domain.registry.assignment import Assignment
+from verdict.domain.registry.eligibility import Candidate
+from verdict.domain.registry.lifecycle import Event, Registry
+from verdict.domain.registry.version import Counts, Selector, Version
+
+Decided = Sequence[tuple[Candidate, Assignment]]
+
+
+class ClusterDirectory(Protocol):
+    """What other capabilities need to know of the registry."""
+
+    async def active_version_id(self, tenant_id: str) -> str | None: ...
+
+    async def names(self, tenant_id: str) -> dict[str, str]:
+        """The display name of every cluster that any version has, by its ID."""
+
+    async def unassigned_count(self, tenant_id: str, version_id: str) -> int:
+        """How many traces have yet to be projected through a version."""
+
+
+class ClusterVersions(ClusterDirectory, Protocol):
+    async def registry(self, tenant_id: str) -> Registry: ...
+
+    async def version(self, tenant_id: str, version_id: str) -> Version | None: ...
+
+    async def newest(self, tenant_id: str, limit: int) -> list[Version]:
+        """Without their clusters."""
+
+    async def add(
+        self, tenant_id: str, version: Version, names: Mapping[str, str], fitted: Decided, event: Event
+    ) -> None:
+        """Commits all of it or nothing. A cluster that has a name keeps it."""
+
+    async def switch(self, tenant_id: str, registry: Registry, event: Event) -> bool:
+        """Saves the next generation, unless another writer has."""
+
+    async def rename(self, tenant_id: str, cluster_id: str, name: str, event: Event) -> bool:
+        """False if a cluster that shares a version with this one has the name."""
+
+    async def record(self, tenant_id: str, event: Event) -> None: ...
+
+    async def events(self, tenant_id: str, limit: int, offset: int) -> list[Event]:
+        """Newest first."""
+
+
+class ClusterInputs(Protocol):
+    async def window_count(self, tenant_id: str, selector: Selector, cutoff: datetime) -> int: ...
+
+    async def sample(self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int) -> list[Candidate]:
+        """The window's traces in a fixed, even shuffle, so that any prefix is a fair sample."""
+
+    async def one_of_each_key(
+        self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
+    ) -> list[Candidate]: ...
+
+    async def latest(self, tenant_id: str, limit: int) -> list[Candidate]:
+        """The application's newest traces."""
+
+    async def messages(self, tenant_id: str, message_ids: Sequence[int]) -> dict[int, Any]: ...
+
+
+class Assignments(Protocol):
+    async def waiting(
+        self, tenant_id: str, version_id: str, through: datetime | None, after_row: int, limit: int
+    ) -> list[Candidate]:
+        """Traces without an assignment that started by `through`, in the order of their rows."""
+
+    async def save(self, tenant_id: str, version_id: str, decided: Decided) -> int:
+        """Leaves out traces that were assigned, changed or deleted meanwhile, and counts the rest."""
+
+    async def fitted_counts(self, tenant_id: str, version_id: str) -> Counts: ...
+
+
+class EmbeddingCache(Protocol):
+    async def load(self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]) -> dict[int, Vectors]: ...
+
+    async def save(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
+        """Keeps 16 bits of each number, for as long as its message is stored."""

@@ -1,0 +1,108 @@
+"""Finding groups among the vectors of distinct texts, without being told how many there are.
+
+Each vector is first moved towards its nearest neighbours, which blurs wording and keeps the topic. Ward's
+method builds a tree of those, and the tree is cut at the fewest groups that are about as distinct as any.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.sparse import csr_array
+from scipy.spatial.distance import squareform
+
+from verdict.domain.ports.embedder import Vectors
+from verdict.domain.registry.membership import Ball, Positions, nearest
+from verdict.domain.registry.version import Limits
+
+_NEIGHBOURS = 8
+_NEIGHBOUR_DISTANCE = 0.5
+_SMOOTHING_ROUNDS = 2
+_CUTS_TRIED = 60
+_NEARLY_THE_BEST = 0.95
+# Texts closer than this share of the usual distance only differ in wording, so parting them earns nothing.
+_WORDING_SHARE = 0.4
+# A radius reaches this far past most members, as new texts lie further out than those that made the centre.
+_RADIUS_QUANTILE = 0.95
+_RADIUS_MARGIN = 1.25
+
+
+def discover(vectors: Vectors, traces: Positions, limits: Limits) -> list[Ball]:
+    """`traces` says how many traces have each text. Each ball is the nearest for enough of them."""
+    if not len(vectors):
+        return []
+    labels = _best_cut(vectors, traces, limits)
+    groups = [each for label in np.unique(labels) for each in _coherent(vectors, labels == label, limits)]
+    groups = [group for group in groups if traces[group].sum() >= limits.min_members]
+    groups.sort(key=lambda group: -traces[group].sum())
+    balls = [_ball(vectors[group], limits) for group in groups[: limits.max_clusters]]
+    # Dropping a ball can only add to the others, so one pass is enough.
+    homes, _ = nearest(vectors, balls)
+    return [ball for at, ball in enumerate(balls) if traces[homes == at].sum() >= limits.min_members]
+
+
+def _best_cut(vectors: Vectors, traces: Positions, limits: Limits) -> Positions:
+    if len(vectors) < 3:
+        return np.zeros(len(vectors), np.intp)
+    smooth = _smoothed(vectors)
+    tree = linkage(np.sqrt(np.maximum(1 - squareform(smooth @ smooth.T, checks=False), 0)), "ward")
+    counts = np.geomspace(2, min(limits.max_clusters, len(vectors) - 1), _CUTS_TRIED).round().astype(int)
+    cuts = [fcluster(tree, count, "maxclust").astype(np.intp) - 1 for count in np.unique(counts)]
+    scores = np.array([_silhouette(vectors, traces, cut, limits) for cut in cuts])
+    best: Positions = cuts[np.argmax(scores >= min(scores.max(), _NEARLY_THE_BEST * scores.max()))]
+    return best
+
+
+def _smoothed(vectors: Vectors) -> Vectors:
+    count = min(_NEIGHBOURS, max(2, len(vectors) // 10))
+    distances = 1 - vectors @ vectors.T
+    rows = np.repeat(np.arange(len(vectors)), count)
+    columns = np.argpartition(distances, count - 1, axis=1)[:, :count].ravel()
+    close = distances[rows, columns] <= _NEIGHBOUR_DISTANCE
+    graph = csr_array((close.astype(np.float32), (rows, columns)), shape=distances.shape)
+    for _ in range(_SMOOTHING_ROUNDS):
+        vectors = _unit((graph + graph.T) @ vectors)
+    return vectors
+
+
+def _silhouette(vectors: Vectors, traces: Positions, labels: Positions, limits: Limits) -> float:
+    """How much nearer texts are to their own group than to the next. Groups too small to keep score 0."""
+    sizes = np.bincount(labels)
+    if len(sizes) < 2:
+        return 0
+    everyone = np.arange(len(vectors))
+    sums = csr_array((np.ones(len(labels), np.float32), (labels, everyone))) @ vectors
+    # The mean cosine distance to a group is the distance to its mean, which spares the n-by-n matrix.
+    to_group = 1 - (vectors @ sums.T) / sizes
+    own = to_group[everyone, labels] * sizes[labels] / np.maximum(sizes[labels] - 1, 1)
+    usual = 1 - np.square(vectors.mean(axis=0)).sum()
+    own = np.maximum(own, max(_WORDING_SHARE * usual, 1e-6))
+    to_group[everyone, labels] = np.inf
+    other = to_group.min(axis=1)
+    kept = (sizes > 1) & (np.bincount(labels, traces) >= limits.min_members)
+    return float(np.mean(kept[labels] * (other - own) / np.maximum(own, other)))
+
+
+def _coherent(vectors: Vectors, chosen: NDArray[np.bool_], limits: Limits) -> list[Positions]:
+    """The group without its strays, and each stray alone: a text that is often repeated is an intent too."""
+    group = np.flatnonzero(chosen)
+    stray = _distances_to_the_rest(vectors[group]) > limits.max_radius
+    return [group[~stray], *group[stray, np.newaxis]]
+
+
+def _ball(members: Vectors, limits: Limits) -> Ball:
+    reach = _RADIUS_MARGIN * np.quantile(_distances_to_the_rest(members), _RADIUS_QUANTILE)
+    radius = round(float(np.clip(reach, limits.min_radius, limits.max_radius)), 3)
+    return Ball(_unit(members.sum(axis=0)), radius)
+
+
+def _distances_to_the_rest(members: Vectors) -> NDArray[np.float32]:
+    """A few unrelated texts are all near their own mean, so each is left out of the mean that judges it."""
+    if len(members) == 1:
+        return np.zeros(1, np.float32)
+    distances: NDArray[np.float32] = 1 - (members * _unit(members.sum(axis=0) - members)).sum(axis=1)
+    return distances
+
+
+def _unit(vectors: Vectors) -> Vectors:
+    scaled: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return scaled
