@@ -77,7 +77,10 @@ def requests(each, intents=tuple(WORDINGS), seed=0):
     """Pairs of text and intent, in a random order."""
     rng = random.Random(seed)
     pairs = [
-        (rng.choice(WORDINGS[intent]).format(**{k: rng.choice(v.split(",")) for k, v in _SLOTS.items()}), intent)
+        (
+            rng.choice(WORDINGS[intent]).format(**{k: rng.choice(v.split(",")) for k, v in _SLOTS.items()}),
+            intent,
+        )
         for intent in intents
         for _ in range(each)
     ]

@@ -51,7 +51,7 @@ class Gate:
         admitted: Any
         match record:
             case Trace():
-                admitted = self._trace(record, tenant_id)
+                admitted = self._trace(record.unlabelled(), tenant_id)
             case Judgment():
                 admitted = self._judgment(record, tenant_id)
             case SpanRecord():

@@ -22,6 +22,7 @@ MAX_TERMS = 50
 
 TAG_PREFIX = "tags."
 JUDGE_PREFIX = "judge."
+PINNED_CLUSTER_PREFIX = "cluster_id@"
 TEXT_FIELDS = (
     *("provider", "operation", "model", "request_model", "response_model", "finish_reason"),
     *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint"),
@@ -79,6 +80,11 @@ def where(field: str, operator: Operator, *values: Value) -> Filter:
     return Filter((Term(field, operator, values),))
 
 
+def pinned_cluster_field(version_id: str) -> str:
+    """Like `cluster_id`, under this version whichever is active. For code: it cannot be typed."""
+    return PINNED_CLUSTER_PREFIX + version_id
+
+
 def parse_filter(text: str) -> Filter:
     if len(text) > MAX_FILTER_CHARACTERS:
         raise InputError(f"A filter may have at most {MAX_FILTER_CHARACTERS:,} characters")
@@ -125,6 +131,8 @@ def _field(written: str) -> str:
         if written.startswith(prefix) and written != prefix:
             field = prefix + _unquoted(written.removeprefix(prefix))
             return "workload" if field == TAG_PREFIX + WORKLOAD_TAG else field
+    if written.lower() == "cluster":
+        return "cluster_id"
     if written.lower() in FIELDS:
         return written.lower()
     near = [field for field in FIELDS if field.startswith(written)] or difflib.get_close_matches(

@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from verdict.domain.ids import new_id
 from verdict.domain.times import utc_now
@@ -33,6 +34,16 @@ class ToolCall(Struct, frozen=True):
     name: str
     arguments: Any = None
     call_id: str | None = None
+
+
+class RegistryLabel(Struct, frozen=True):
+    """Where the active cluster version puts a stored trace. Without a cluster or a reason, it has yet to."""
+
+    version_id: str
+    cluster_id: str | None = None
+    display_name: str | None = None
+    reason: str | None = None
+    own_cluster_id: str | None = None
 
 
 class Trace(Struct, frozen=True):
@@ -71,6 +82,7 @@ class Trace(Struct, frozen=True):
     tool_calls: tuple[ToolCall, ...] = ()
     system_prompt_fingerprint: str | None = None
     response_id: str | None = None
+    registry_label: RegistryLabel | None = None
 
     @property
     def model(self) -> str | None:
@@ -89,3 +101,19 @@ class Trace(Struct, frozen=True):
         if run_id := self.tags.get(AGENT_RUN_TAG):
             return f"run:{run_id}"
         return f"trace:{self.trace_id}"
+
+    @property
+    def cluster_name(self) -> str | None:
+        """The cluster, as people know it."""
+        return self.registry_label.display_name if self.registry_label else self.cluster_id
+
+    def labelled(self, label: RegistryLabel | None) -> "Trace":
+        """As it is read: `cluster_id` follows the active version, and the label remembers the trace's own."""
+        return replace(self, cluster_id=label.cluster_id, registry_label=label) if label else self
+
+    def unlabelled(self) -> "Trace":
+        """As it is stored. A `cluster_id` that was edited since it was read becomes the trace's own."""
+        if not isinstance(label := self.registry_label, RegistryLabel):
+            return self
+        own = label.own_cluster_id if self.cluster_id == label.cluster_id else self.cluster_id
+        return replace(self, cluster_id=own, registry_label=None)

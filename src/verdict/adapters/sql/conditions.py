@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from verdict.adapters.sql.clusters.labels import ACTIVE_CLUSTER, NAMED_CLUSTERS, PINNED_CLUSTER
 from verdict.adapters.sql.database import Dialect
 from verdict.domain.cohorts.grouping import PROVIDER_MODEL
 from verdict.domain.filters import (
@@ -11,6 +12,7 @@ from verdict.domain.filters import (
     FIELDS,
     JUDGE_PREFIX,
     NUMBER_FIELDS,
+    PINNED_CLUSTER_PREFIX,
     TAG_PREFIX,
     Filter,
     Term,
@@ -21,6 +23,7 @@ _MODEL = "COALESCE(NULLIF(t.response_model, ''), t.request_model)"
 _EXPRESSIONS = {
     **{field: f"t.{field}" for field in FIELDS},
     "model": _MODEL,
+    "cluster_id": ACTIVE_CLUSTER,
     PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_MODEL})",
 }
 
@@ -38,6 +41,8 @@ class Sql(Struct, frozen=True):
 def field_sql(dialect: Dialect, field: str) -> Sql:
     if field.startswith(TAG_PREFIX):
         return Sql(dialect.json_text.format(column="t.tags"), (field.removeprefix(TAG_PREFIX),))
+    if field.startswith(PINNED_CLUSTER_PREFIX):
+        return Sql(PINNED_CLUSTER, (field.removeprefix(PINNED_CLUSTER_PREFIX),))
     return Sql(_EXPRESSIONS[field])
 
 
@@ -48,19 +53,22 @@ def condition(dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
         if term.field == EVALUATOR_FIELD or term.field.startswith(JUDGE_PREFIX):
             pieces.append(_judged(term, evaluators))
         else:
-            pieces.append(_compared(field_sql(dialect, term.field), term))
+            pieces.append(_compared(field_sql(dialect, term.field), term, tenant_id))
     pieces += [_holding(dialect, tenant_id, text) for text in where.searches]
     return Sql.join(" AND ", pieces)
 
 
-def _compared(column: Sql, term: Term) -> Sql:
+def _compared(column: Sql, term: Term, tenant_id: str) -> Sql:
     mark = "CAST(? AS DOUBLE PRECISION)" if term.field in NUMBER_FIELDS else "?"
     if term.operator not in ("=", "!="):
         return Sql(f"{column.text} {term.operator} {mark}", column.params + term.values)
     known = tuple(value for value in term.values if value is not None)
-    choices = (
-        [Sql(f"{column.text} IN ({', '.join([mark] * len(known))})", column.params + known)] if known else []
-    )
+    wanted = Sql(", ".join([mark] * len(known)), known)
+    if term.field == "cluster_id":
+        # A cluster is given by its ID or by its display name.
+        as_ids = " UNION SELECT ?" * len(known)
+        wanted = Sql(NAMED_CLUSTERS + as_ids, (tenant_id, list(known), *known))
+    choices = [Sql(f"{column.text} IN ({wanted.text})", column.params + wanted.params)] if known else []
     if None in term.values:
         choices.append(Sql(f"{column.text} IS NULL", column.params))
     either = Sql.join(" OR ", choices)

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
+from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.conditions import condition
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.messages import load_messages
@@ -12,7 +13,7 @@ from verdict.domain.messages import message_text
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, TraceRow
 from verdict.domain.times import to_micros
-from verdict.domain.trace import Trace
+from verdict.domain.trace import RegistryLabel, Trace
 
 _BATCH = 200
 
@@ -39,8 +40,9 @@ class SqlTraceReads:
                 at for each in shown for at in (each.pointers.question_id, each.pointers.answer_id) if at
             ]
             messages = await load_messages(tx, tenant_id, previewed)
+            labels = await registry_labels(tx, tenant_id, [each.id for each in shown])
         return Page(
-            items=[_row(each, messages) for each in shown],
+            items=[_row(each, messages, labels.get(each.id)) for each in shown],
             cursors=[Cursor(to_micros(each.facts.trace.started_at), each.id) for each in shown],
             has_more=len(found) > size,
         )
@@ -82,12 +84,12 @@ def _is_in_rollups(where: Filter) -> bool:
     return not where.searches and all(term.field in rolled_up and all(term.values) for term in where.terms)
 
 
-def _row(stored: StoredTrace, messages: dict[int, Any]) -> TraceRow:
+def _row(stored: StoredTrace, messages: dict[int, Any], label: RegistryLabel | None) -> TraceRow:
     question, answer = (
         None if at is None else _preview(messages[at])
         for at in (stored.pointers.question_id, stored.pointers.answer_id)
     )
-    return TraceRow(stored.facts.trace, stored.facts.checks, question, answer)
+    return TraceRow(stored.facts.trace.labelled(label), stored.facts.checks, question, answer)
 
 
 def _preview(message: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.content import TEXT_FIELDS, text_fields
 from verdict.adapters.sql.database import Row, Transaction
 from verdict.adapters.sql.messages import load_lists
@@ -12,7 +13,7 @@ from verdict.adapters.sql.rows import RowCodec, upsert_sql
 from verdict.domain.checks import TraceChecks
 from verdict.domain.ids import sample_position, unit_key
 from verdict.domain.records import CheckedTrace
-from verdict.domain.trace import AGENT_RUN_TAG, Trace
+from verdict.domain.trace import AGENT_RUN_TAG, INTENT_TAG, Trace
 
 
 class Pointers(Struct, frozen=True):
@@ -24,7 +25,7 @@ class Pointers(Struct, frozen=True):
     answer_id: int | None
 
 
-_TRACE = RowCodec(Trace, without=TEXT_FIELDS)
+_TRACE = RowCodec(Trace, without=(*TEXT_FIELDS, "registry_label"))
 _CHECKS = RowCodec(TraceChecks)
 _POINTERS = RowCodec(Pointers)
 _CHECKS_START = len(_TRACE.columns)
@@ -61,6 +62,11 @@ class StoredTrace(Struct, frozen=True):
         facts = CheckedTrace(_TRACE.record(row), _CHECKS.record(row[_CHECKS_START:]))
         return cls(row[len(_READ) - 1], facts, _POINTERS.record(row[_POINTERS_START:]))
 
+    @property
+    def clustered_by(self) -> tuple[object, ...]:
+        """All that the trace's cluster assignments depend on."""
+        return self.pointers.question_id, self.facts.trace.workload, self.facts.trace.tags.get(INTENT_TAG)
+
     def row(self) -> list[Any]:
         trace = self.facts.trace
         derived = unit_key(trace.unit), trace.workload, trace.tags.get(AGENT_RUN_TAG)
@@ -81,10 +87,11 @@ async def select_traces(tx: Transaction, condition: str, *params: Any) -> list[S
 
 
 async def with_text(tx: Transaction, tenant_id: str, stored: list[StoredTrace]) -> list[Trace]:
+    labels = await registry_labels(tx, tenant_id, [each.id for each in stored])
     lists = await load_lists(tx, tenant_id, filter(None, (each.pointers.content_id for each in stored)))
     return [
         replace(
-            each.facts.trace,
+            each.facts.trace.labelled(labels.get(each.id)),
             **text_fields(lists.get(each.pointers.content_id or 0, []), each.pointers.content_parts),
         )
         for each in stored

@@ -5,6 +5,7 @@ The caller holds the tenant's write lock.
 
 from collections.abc import Sequence
 
+from verdict.adapters.sql.clusters.labels import forget_assignments
 from verdict.adapters.sql.content import Content, content_of
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.messages import StoredList, release_lists, save_lists
@@ -36,6 +37,8 @@ async def save_traces(tx: Transaction, tenant_id: str, traces: Sequence[CheckedT
 
     await tx.execute_many(UPSERT, [each.row() for each in written])
     await _account_for(tx, tenant_id, written, replaced)
+    moved = [old.id for old in known if old.clustered_by != latest[old.facts.trace.trace_id].clustered_by]
+    await forget_assignments(tx, tenant_id, moved)
     return outcomes
 
 

@@ -51,7 +51,9 @@ class ClusterVersions(ClusterDirectory, Protocol):
 class ClusterInputs(Protocol):
     async def window_count(self, tenant_id: str, selector: Selector, cutoff: datetime) -> int: ...
 
-    async def sample(self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int) -> list[Candidate]:
+    async def sample(
+        self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
+    ) -> list[Candidate]:
         """The window's traces in a fixed, even shuffle, so that any prefix is a fair sample."""
 
     async def one_of_each_key(
@@ -77,7 +79,9 @@ class Assignments(Protocol):
 
 
 class EmbeddingCache(Protocol):
-    async def load(self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]) -> dict[int, Vectors]: ...
+    async def load(
+        self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]
+    ) -> dict[int, Vectors]: ...
 
     async def save(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
         """Keeps 16 bits of each number, for as long as its message is stored."""

@@ -14,13 +14,13 @@ from verdict.domain.ports.embedder import Vectors
 from verdict.domain.registry.membership import Ball, Positions, nearest
 from verdict.domain.registry.version import Limits
 
-_NEIGHBOURS = 8
+_NEIGHBOURS = 6
 _NEIGHBOUR_DISTANCE = 0.5
 _SMOOTHING_ROUNDS = 2
 _CUTS_TRIED = 60
-_NEARLY_THE_BEST = 0.95
+_NEARLY_THE_BEST = 0.98
 # Texts closer than this share of the usual distance only differ in wording, so parting them earns nothing.
-_WORDING_SHARE = 0.4
+_WORDING_SHARE = 0.3
 # A radius reaches this far past most members, as new texts lie further out than those that made the centre.
 _RADIUS_QUANTILE = 0.95
 _RADIUS_MARGIN = 1.25

@@ -42,7 +42,9 @@ Subject = Key | Text | Reason
 def window(selector: Selector, cutoff: datetime) -> Filter:
     """The traces that a fit may use."""
     end = to_micros(cutoff)
-    period = where("started_at", ">=", end - selector.lookback_days * DAY_MICROS) & where("started_at", "<=", end)
+    period = where("started_at", ">=", end - selector.lookback_days * DAY_MICROS) & where(
+        "started_at", "<=", end
+    )
     if selector.target_workload is None:
         return period.for_application()
     return period & where("workload", "=", selector.target_workload, *[None] * selector.with_unlabelled)

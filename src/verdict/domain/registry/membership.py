@@ -39,7 +39,9 @@ def nearest(vectors: Vectors, balls: Sequence[Ball]) -> tuple[Positions, NDArray
     distances = np.maximum(1 - vectors @ np.stack([ball.centre for ball in balls]).T, 0)
     within = np.where(distances <= [ball.radius for ball in balls], distances, np.inf)
     held = np.isfinite(within).any(axis=1)
-    return np.where(held, within.argmin(axis=1), -1), np.where(held, within.min(axis=1), distances.min(axis=1))
+    return np.where(held, within.argmin(axis=1), -1), np.where(
+        held, within.min(axis=1), distances.min(axis=1)
+    )
 
 
 def assign(

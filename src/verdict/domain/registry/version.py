@@ -38,7 +38,7 @@ class Limits(Struct, frozen=True):
     max_clusters: int = MAX_CLUSTERS
     min_members: int = 5
     min_radius: float = 0.45
-    max_radius: float = 0.65
+    max_radius: float = 0.7
 
 
 class Selector(Struct, frozen=True):

@@ -12,7 +12,9 @@ from verdict.domain.registry.version import Counts
 from verdict.domain.times import to_micros
 
 ASSIGNMENT = RowCodec(Assignment)
-_INSERT = insert_sql("cluster_assignments", ("tenant_id", "trace_row", "version_id", "fitted", *ASSIGNMENT.columns))
+_INSERT = insert_sql(
+    "cluster_assignments", ("tenant_id", "trace_row", "version_id", "fitted", *ASSIGNMENT.columns)
+)
 _END_OF_TIME = 2**63 - 1
 # Takes a version's ID. Unlike NOT EXISTS, this stays one look-up a row while PostgreSQL's statistics lag.
 _UNASSIGNED = """(
@@ -60,7 +62,9 @@ async def save_assignments(
 ) -> int:
     rows = [candidate.row for candidate, _ in decided]
     still_waiting = set(
-        await select_candidates(tx, f"t.tenant_id = ? AND t.id IN ? AND {_UNASSIGNED}", tenant_id, rows, version_id)
+        await select_candidates(
+            tx, f"t.tenant_id = ? AND t.id IN ? AND {_UNASSIGNED}", tenant_id, rows, version_id
+        )
     )
     fresh = [
         (tenant_id, candidate.row, version_id, int(fitted), *ASSIGNMENT.row(assignment))

@@ -36,7 +36,9 @@ class SqlClusterInputs:
             ((count,),) = await tx.fetch(f"SELECT COUNT(*) FROM traces t WHERE {within.text}", *within.params)
         return int(count)
 
-    async def sample(self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int) -> list[Candidate]:
+    async def sample(
+        self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
+    ) -> list[Candidate]:
         within = self._within(tenant_id, selector, cutoff)
         async with self._database.read() as tx:
             return await select_candidates(

@@ -45,7 +45,9 @@ async def forget_assignments(tx: Transaction, tenant_id: str, rows: list[int]) -
     """For traces whose prompt, intent key or workload changed: each version projects them again."""
     if not rows:
         return
-    await tx.execute("DELETE FROM cluster_assignments WHERE tenant_id = ? AND trace_row IN ?", tenant_id, rows)
+    await tx.execute(
+        "DELETE FROM cluster_assignments WHERE tenant_id = ? AND trace_row IN ?", tenant_id, rows
+    )
     await tx.execute(
         "UPDATE cluster_versions SET projected_through = ? WHERE tenant_id = ? AND projected_through >= ?",
         *(min(rows) - 1, tenant_id, min(rows)),

@@ -86,7 +86,9 @@ class SqlClusterVersions:
             if (await _registry(tx, tenant_id)).generation + 1 != registry.generation:
                 return False
             await tx.execute(
-                upsert_sql("cluster_registries", ("tenant_id", "version_id", "generation"), key=("tenant_id",)),
+                upsert_sql(
+                    "cluster_registries", ("tenant_id", "version_id", "generation"), key=("tenant_id",)
+                ),
                 *(tenant_id, registry.active_version_id, registry.generation),
             )
             await _record(tx, tenant_id, event)
@@ -128,11 +130,14 @@ class SqlClusterVersions:
 
 
 async def _registry(tx: Transaction, tenant_id: str) -> Registry:
-    active = await tx.fetch("SELECT generation, version_id FROM cluster_registries WHERE tenant_id = ?", tenant_id)
+    active = await tx.fetch(
+        "SELECT generation, version_id FROM cluster_registries WHERE tenant_id = ?", tenant_id
+    )
     if not active:
         return Registry()
     ever = await tx.fetch(
-        "SELECT DISTINCT version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL", tenant_id
+        "SELECT DISTINCT version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL",
+        tenant_id,
     )
     return Registry(active[0][0], active[0][1], frozenset(version_id for (version_id,) in ever))
 
@@ -140,5 +145,8 @@ async def _registry(tx: Transaction, tenant_id: str) -> Registry:
 async def _record(tx: Transaction, tenant_id: str, event: Event) -> None:
     (row_id,) = await tx.next_ids(1)
     await tx.execute(
-        insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns)), tenant_id, row_id, *_EVENT.row(event)
+        insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns)),
+        tenant_id,
+        row_id,
+        *_EVENT.row(event),
     )
