@@ -37,6 +37,28 @@ _DETAILS = {
 _Batch = list[tuple[Entry, list[Prepared]] | Skip | Note]
 
 
+def prepare(gate: Gate, prices: Prices | None, record: Record, tenant_id: str | None) -> Prepared:
+    """The part that needs no store. A given tenant overrides the record's. Raises InputError."""
+    record = gate.admit(record, tenant_id or record.tenant_id or LOCAL_TENANT)
+    if not isinstance(record, Trace):
+        return record
+    if record.cost_usd is None and prices:
+        record = replace(record, cost_usd=prices.cost_usd(record))
+    return CheckedTrace(record, check_trace(record))
+
+
+async def commit(writer: RecordWriter, records: Sequence[Prepared]) -> list[Outcome]:
+    """One transaction for each tenant among the records."""
+    positions: dict[str, list[int]] = defaultdict(list)
+    for position, record in enumerate(records):
+        positions[record.tenant_id or LOCAL_TENANT].append(position)
+    outcomes: dict[int, Outcome] = {}
+    for tenant_id, own in positions.items():
+        written = await writer.write(tenant_id, [records[position] for position in own])
+        outcomes.update(zip(own, written, strict=True))
+    return [outcomes[position] for position in range(len(records))]
+
+
 class Ingest:
     """Without `prices`, a missing cost stays missing."""
 
@@ -46,24 +68,10 @@ class Ingest:
         self._prices = prices
 
     def prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
-        """The part that needs no store. A given tenant overrides the record's. Raises InputError."""
-        record = self._gate.admit(record, tenant_id or record.tenant_id or LOCAL_TENANT)
-        if not isinstance(record, Trace):
-            return record
-        if record.cost_usd is None and self._prices:
-            record = replace(record, cost_usd=self._prices.cost_usd(record))
-        return CheckedTrace(record, check_trace(record))
+        return prepare(self._gate, self._prices, record, tenant_id)
 
     async def commit(self, records: Sequence[Prepared]) -> list[Outcome]:
-        """One transaction for each tenant among the records."""
-        positions: dict[str, list[int]] = defaultdict(list)
-        for position, record in enumerate(records):
-            positions[record.tenant_id or LOCAL_TENANT].append(position)
-        outcomes: dict[int, Outcome] = {}
-        for tenant_id, own in positions.items():
-            written = await self._writer.write(tenant_id, [records[position] for position in own])
-            outcomes.update(zip(own, written, strict=True))
-        return [outcomes[position] for position in range(len(records))]
+        return await commit(self._writer, records)
 
     async def store(self, records: Iterable[Record], tenant_id: str | None = None) -> list[Outcome]:
         return await self.commit([self.prepare(record, tenant_id) for record in records])

@@ -1,6 +1,7 @@
 """The SQLite driver: one writer and a few readers over a write-ahead log."""
 
 import asyncio
+import os
 import re
 import sqlite3
 import time
@@ -12,6 +13,7 @@ from typing import Any
 import aiosqlite
 import msgspec
 
+from verdict.adapters.sql.blocking import BlockingConnection
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
@@ -81,14 +83,20 @@ class SqliteTransaction:
 
 
 class SqliteDatabase:
-    """`path` None is a store in memory. A write waits up to `busy_seconds` for another process's."""
+    """`path` None is a store in memory. A write waits up to `busy_seconds` for another process's.
+
+    With `blocking`, statements hold up the event loop, which suits only a loop that has no other work.
+    """
 
     dialect = SQLITE
 
-    def __init__(self, path: Path | None, *, create: bool = True, busy_seconds: float = 30) -> None:
+    def __init__(
+        self, path: Path | None, *, create: bool = True, busy_seconds: float = 30, blocking: bool = False
+    ) -> None:
         self.path = path and path.expanduser().absolute()
         self.location = str(path or "memory://")
         self._create = create
+        self._connector = BlockingConnection.to if blocking else aiosqlite.connect
         self._busy_seconds = busy_seconds
         self._writer: SqliteTransaction | None = None
         self._idle_readers: list[SqliteTransaction] = []
@@ -120,16 +128,22 @@ class SqliteDatabase:
     @asynccontextmanager
     async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
         async with self._writing:
+            # SQLite would go on committing to a file that was deleted, where nobody could read it.
+            if self._writer and self.path and not os.path.exists(self.path):  # noqa: PTH110 (never raises)
+                await self._disconnect()
             writer = await self._opened()
             async with self._transaction(writer, "BEGIN IMMEDIATE"):
                 yield writer
 
     async def close(self) -> None:
         async with self._writing:
-            connections = [*self._idle_readers, *([self._writer] if self._writer else [])]
-            self._writer, self._idle_readers = None, []
-            for each in connections:
-                await each.connection.close()
+            await self._disconnect()
+
+    async def _disconnect(self) -> None:
+        connections = [*self._idle_readers, *([self._writer] if self._writer else [])]
+        self._writer, self._idle_readers = None, []
+        for each in connections:
+            await each.connection.close()
 
     async def _opened(self) -> SqliteTransaction:
         async with self._opening:
@@ -182,8 +196,8 @@ class SqliteDatabase:
                 await asyncio.sleep(0.01)
 
     async def _connect(self) -> SqliteTransaction:
-        connection = aiosqlite.connect(
-            self.path or ":memory:", timeout=self._busy_seconds, isolation_level=None
+        connection = self._connector(
+            str(self.path or ":memory:"), timeout=self._busy_seconds, isolation_level=None
         )
         # An application that mounts the dashboard never closes it, and must still be able to exit.
         connection._thread.daemon = True

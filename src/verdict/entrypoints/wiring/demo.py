@@ -3,8 +3,9 @@
 from verdict.app.demo import Demo
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import Store
 
 
 def build_demo(store: Store) -> Demo:
-    return Demo(build_ingest(store), build_explore(store))
+    return Demo(build_ingest(store, prices=build_prices()), build_explore(store))

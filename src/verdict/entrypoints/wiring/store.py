@@ -5,24 +5,42 @@ from pathlib import Path
 from verdict.adapters.sql.database import Database as Store
 from verdict.domain.errors import InputError
 
-__all__ = ["Store", "store_at"]
+__all__ = ["Store", "is_postgres", "sqlite_path", "store_at"]
 
 
 def store_at(
-    url: str, *, create: bool = True, busy_seconds: float = 30, min_pool: int = 1, max_pool: int = 8
+    url: str,
+    *,
+    create: bool = True,
+    busy_seconds: float = 30,
+    blocking: bool = False,
+    min_pool: int = 1,
+    max_pool: int = 8,
 ) -> Store:
-    """Nothing is opened before the first use. Without `create`, a missing SQLite file is an error."""
-    scheme, is_url, rest = url.partition("://")
-    if is_url and scheme in ("postgres", "postgresql"):
+    """Nothing is opened before the first use. Without `create`, a missing SQLite file is an error.
+
+    `blocking` is for an event loop that has no other work than this store's.
+    """
+    if is_postgres(url):
         from verdict.adapters.sql.postgres import PostgresDatabase
 
         return PostgresDatabase(url, min_pool=min_pool, max_pool=max_pool, busy_seconds=busy_seconds)
 
     from verdict.adapters.sql.sqlite import SqliteDatabase
 
+    return SqliteDatabase(sqlite_path(url), create=create, busy_seconds=busy_seconds, blocking=blocking)
+
+
+def is_postgres(url: str) -> bool:
+    return url.startswith(("postgres://", "postgresql://"))
+
+
+def sqlite_path(url: str) -> Path | None:
+    """None is a store in memory."""
     if url in ("memory://", "sqlite:///:memory:", ":memory:"):
-        return SqliteDatabase(None)
+        return None
+    scheme, is_url, rest = url.partition("://")
     path = url if not is_url else rest[1:] if scheme == "sqlite" and rest.startswith("/") else ""
     if not path:
         raise InputError("Storage must be a path, sqlite:///PATH, postgresql://… or memory://")
-    return SqliteDatabase(Path(path), create=create, busy_seconds=busy_seconds)
+    return Path(path)

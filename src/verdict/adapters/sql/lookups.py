@@ -1,0 +1,114 @@
+"""Reads for trusted code in the application's process. Lists are newest first, and no tenant means all."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from verdict.adapters.sql.conditions import condition
+from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.judgments import JUDGMENT
+from verdict.adapters.sql.spans import SPAN
+from verdict.adapters.sql.trace_rows import select_traces, with_text
+from verdict.domain.filters import Filter
+from verdict.domain.judgment import Judgment
+from verdict.domain.span import SpanRecord
+from verdict.domain.times import to_micros
+from verdict.domain.trace import Trace
+
+T = TypeVar("T")
+
+
+class SqlLookups:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def tenants(self, table: str) -> list[str]:
+        async with self._database.read() as tx:
+            return await _tenants(tx, table, None)
+
+    async def tenants_with_trace(self, trace_id: str) -> list[str]:
+        async with self._database.read() as tx:
+            return [
+                row[0] for row in await tx.fetch("SELECT tenant_id FROM traces WHERE trace_id = ?", trace_id)
+            ]
+
+    async def traces(self, tenant_id: str | None, where: Filter, limit: int) -> list[Trace]:
+        found: list[Trace] = []
+        async with self._database.read() as tx:
+            for tenant in await _tenants(tx, "traces", tenant_id):
+                matching = condition(tx.dialect, tenant, where)
+                newest = f"{matching.text} ORDER BY t.started_at DESC, t.id DESC LIMIT ?"
+                own = await with_text(tx, tenant, await select_traces(tx, newest, *matching.params, limit))
+                found = _newest([*found, *own], attrgetter("started_at"), limit)
+        return found
+
+    async def spans(self, tenant_id: str | None, trace_id: str | None, limit: int) -> list[SpanRecord]:
+        linked = () if trace_id is None else (trace_id,)
+        # The plus keeps the planner on the trace's few spans, instead of all spans in order.
+        rest = "AND trace_id = ? ORDER BY +started_at" if linked else "ORDER BY started_at"
+        query = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ? {rest} DESC LIMIT ?"
+        async with self._database.read() as tx:
+            rows = [
+                row
+                for tenant in await _tenants(tx, "spans", tenant_id)
+                for row in await tx.fetch(query, tenant, *linked, limit)
+            ]
+        return _newest(map(SPAN.record, rows), attrgetter("started_at"), limit)
+
+    async def judgments(
+        self, tenant_id: str | None, where: Filter, since: datetime | None, limit: int
+    ) -> list[Judgment]:
+        """The judgments of the traces that match."""
+        found: list[Judgment] = []
+        async with self._database.read() as tx:
+            for tenant in await _tenants(tx, "judgments", tenant_id):
+                matching = condition(tx.dialect, tenant, where)
+                rows = await tx.fetch(
+                    f"""
+                    SELECT {JUDGMENT.select("j")} FROM judgments j
+                    JOIN traces t ON t.tenant_id = j.tenant_id AND t.id = j.trace_row
+                    WHERE {matching.text} AND j.created_at >= ? ORDER BY j.created_at DESC LIMIT ?
+                    """,
+                    *(*matching.params, to_micros(since or datetime.min), limit),  # noqa: DTZ901
+                )
+                found += map(JUDGMENT.record, rows)
+        return _newest(found, attrgetter("created_at"), limit)
+
+    async def latest_judgments(self, tenant_id: str, fingerprint: str, limit: int) -> list[Judgment]:
+        """One evaluator's latest attempt at each trace."""
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"""
+                SELECT {JUDGMENT.select("j")} FROM (
+                    SELECT *, ROW_NUMBER() OVER (
+                        PARTITION BY trace_row ORDER BY created_at DESC, judgment_id DESC
+                    ) AS age
+                    FROM judgments WHERE tenant_id = ? AND evaluator_fingerprint = ?
+                ) j WHERE age = 1 ORDER BY created_at DESC, judgment_id DESC LIMIT ?
+                """,
+                *(tenant_id, fingerprint, limit),
+            )
+        return list(map(JUDGMENT.record, rows))
+
+
+async def _tenants(tx: Transaction, table: str, only: str | None) -> list[str]:
+    if only is not None:
+        return [only]
+    # One index lookup for each tenant, where DISTINCT would pass every row.
+    rows = await tx.fetch(
+        f"""
+        WITH RECURSIVE found (tenant_id) AS (
+            SELECT MIN(tenant_id) FROM {table}
+            UNION ALL
+            SELECT (SELECT MIN(tenant_id) FROM {table} WHERE tenant_id > found.tenant_id)
+            FROM found WHERE found.tenant_id IS NOT NULL
+        )
+        SELECT tenant_id FROM found WHERE tenant_id IS NOT NULL
+        """
+    )
+    return [row[0] for row in rows]
+
+
+def _newest(records: Iterable[T], time: Callable[[T], Any], limit: int) -> list[T]:
+    return sorted(records, key=time, reverse=True)[:limit]

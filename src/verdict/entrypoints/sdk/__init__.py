@@ -1,0 +1,1 @@
+"""The SDK: what runs inside an application's own process."""

@@ -1,0 +1,56 @@
+"""The names at the top of the `verdict` package."""
+
+from verdict.domain.agent_run import (
+    AgentEvent,
+    AgentEventType,
+    AgentRun,
+    AgentRunBundle,
+    AgentTurn,
+    EvidenceState,
+    ExecutionStatus,
+    PrivacyClassification,
+    SourceSession,
+)
+from verdict.domain.call_context import workload_context
+from verdict.domain.judgment import Judgment
+from verdict.domain.legacy_drift import DriftRun, DriftSignal
+from verdict.domain.trace import Trace
+from verdict.entrypoints.sdk.client import VerdictClient, get_client
+from verdict.entrypoints.sdk.contexts import (
+    clear_context,
+    intent_context,
+    model_call_context,
+    set_context,
+    trace_context,
+)
+from verdict.entrypoints.sdk.setup import init, shutdown
+from verdict.entrypoints.sdk.spans import current_span, span, trace
+
+__all__ = [
+    "AgentEvent",
+    "AgentEventType",
+    "AgentRun",
+    "AgentRunBundle",
+    "AgentTurn",
+    "DriftRun",
+    "DriftSignal",
+    "EvidenceState",
+    "ExecutionStatus",
+    "Judgment",
+    "PrivacyClassification",
+    "SourceSession",
+    "Trace",
+    "VerdictClient",
+    "clear_context",
+    "current_span",
+    "get_client",
+    "init",
+    "intent_context",
+    "model_call_context",
+    "set_context",
+    "shutdown",
+    "span",
+    "trace",
+    "trace_context",
+    "workload_context",
+]

@@ -1,0 +1,66 @@
+"""How capture is faring in this process: counts and times, never text."""
+
+import logging
+import threading
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from verdict.domain.errors import VerdictError
+
+if TYPE_CHECKING:
+    from verdict.entrypoints.sdk.storage import Storage
+
+log = logging.getLogger("verdict")
+
+_OVERHEAD_SAMPLES = 2048
+
+
+class RuntimeMetrics:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # Re-entrant, because the garbage collector may end a stream in the middle of a count.
+        self._lock = threading.RLock()
+        self._counts = {"attempts": 0, "failures": 0, "dropped_records": 0}
+        self._overhead_ms: deque[float] = deque(maxlen=_OVERHEAD_SAMPLES)
+        self._warned: set[tuple[str, type]] = set()
+
+    def attempted(self, records: int) -> None:
+        with self._lock:
+            self._counts["attempts"] += records
+
+    def spent(self, seconds: float) -> None:
+        with self._lock:
+            self._overhead_ms.append(seconds * 1000)
+
+    def failed(self, task: str, error: BaseException, dropped: int = 0) -> None:
+        """Counts every failure, and warns of the first of each kind."""
+        kind = task, type(error)
+        with self._lock:
+            self._counts["failures"] += 1
+            self._counts["dropped_records"] += dropped
+            is_new = kind not in self._warned
+            self._warned.add(kind)
+        if is_new:
+            # Only our own messages are known to quote no conversation.
+            cause = (
+                f"{type(error).__name__}: {error}"
+                if isinstance(error, VerdictError)
+                else type(error).__name__
+            )
+            log.warning(
+                "Verdict could not %s (%s). More of the same is counted in runtime_metrics.", task, cause
+            )
+
+    def snapshot(self, storage: "Storage | None" = None) -> dict[str, Any]:
+        with self._lock:
+            counts, overhead = dict(self._counts), sorted(self._overhead_ms)
+        percentiles = {
+            name: overhead[round(share * (len(overhead) - 1))] if overhead else None
+            for name, share in (("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("max", 1))
+        }
+        return {
+            "capture": {**counts, "overhead_ms": {"samples": len(overhead), **percentiles}},
+            "buffer": storage.outbox.status() if storage else {"enabled": False},
+        }

@@ -1,0 +1,126 @@
+"""Starting and stopping capture."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from verdict.domain.errors import InputError
+from verdict.domain.ids import LOCAL_TENANT, checked_id
+from verdict.domain.trace import RELEASE_TAG, Trace
+from verdict.entrypoints.sdk.client import Settings, VerdictClient, get_client, set_client
+from verdict.entrypoints.sdk.metrics import log
+from verdict.entrypoints.sdk.storage import Storage
+from verdict.entrypoints.sdk.stores import BufferedStorage, storage_at
+from verdict.entrypoints.wiring import sdk
+from verdict.entrypoints.wiring.prices import OwnPrices, build_prices
+from verdict.entrypoints.wiring.store import Store
+
+if TYPE_CHECKING:
+    from verdict.domain.redaction import RedactionRules
+
+DEFAULT_STORAGE = "sqlite:///./verdict.db"
+PROVIDERS = ("anthropic", "openai", "google")
+MAX_OWN_TAGS = 64
+
+_changing = threading.RLock()
+
+
+def init(
+    *,
+    storage: str | PathLike[str] | Storage | None = None,
+    service_name: str = "unknown-service",
+    environment: str = "production",
+    tenant_id: str | None = None,
+    release: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    capture_content: bool = True,
+    buffered_writes: bool = False,
+    redaction_mode: str = "redact",
+    redaction_secret: str | None = None,
+    redaction_rules: "RedactionRules | str | PathLike[str] | None" = None,
+    prices: OwnPrices | None = None,
+    sample_rate: float = 1.0,
+    instrumentors: Iterable[str] | None = None,
+) -> VerdictClient:
+    """Captures this process's calls to OpenAI, Anthropic and Google from now on. Bad values raise ValueError."""
+    with _changing:
+        if first := get_client():
+            log.warning(
+                "verdict.init() was called again, and changed nothing. Call verdict.shutdown() first."
+            )
+            return first
+        settings = Settings(
+            tenant_id=LOCAL_TENANT if tenant_id is None else checked_id("tenant_id", tenant_id),
+            service_name=checked_id("service_name", service_name),
+            environment=checked_id("environment", environment),
+            capture_content=_flag("capture_content", capture_content),
+            sample_rate=_share("sample_rate", sample_rate),
+            tags=_tags(tags, release),
+        )
+        _providers(instrumentors)
+        price_table = build_prices(prices)
+        is_usual = (redaction_mode, redaction_secret, redaction_rules) == ("redact", None, None)
+        policy = None if is_usual else sdk.build_policy(redaction_mode, redaction_secret, redaction_rules)
+        buffered = _flag("buffered_writes", buffered_writes)
+
+        opened = storage_at(DEFAULT_STORAGE if storage is None else storage)
+        if opened.outbox.closed:
+            raise InputError("storage is closed")
+        if buffered and not isinstance(opened, BufferedStorage):
+            opened = BufferedStorage(opened)
+        opened.policy = policy
+        client = VerdictClient(settings, opened.outbox, opened, policy, price_table)
+        set_client(client)
+        opened.outbox.worker.start(lambda store: _warm_up(client, store))
+        return client
+
+
+def shutdown() -> None:
+    """Stops capturing, writes what is queued and closes the storage. `init` may be called again."""
+    with _changing:
+        if client := get_client():
+            set_client(None)
+            client.outbox.close()
+            sdk.build_redactor.cache_clear()
+
+
+async def _warm_up(client: VerdictClient, store: Store) -> None:
+    """Does on the worker what the first call would otherwise wait for."""
+    try:
+        sdk.build_preparer(client.redactor)(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
+        await sdk.commit(store, [])
+        await store.open()
+    except Exception as error:
+        client.runtime_metrics.failed("open its store", error)
+
+
+def _flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False")
+    return value
+
+
+def _share(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise InputError(f"{name} must be a number from 0 to 1")
+    return value
+
+
+def _tags(tags: Mapping[str, str] | None, release: str | None) -> dict[str, str]:
+    if not isinstance(tags, Mapping | None) or len(tags or ()) > MAX_OWN_TAGS:
+        raise InputError(f"tags must be a mapping of at most {MAX_OWN_TAGS} names to text")
+    kept = {
+        checked_id("A tag's name", name): checked_id(f"The tag {name}", text)
+        for name, text in (tags or {}).items()
+    }
+    return kept if release is None else {**kept, RELEASE_TAG: checked_id("release", release)}
+
+
+def _providers(names: Iterable[str] | None) -> tuple[str, ...]:
+    if names is None:
+        return PROVIDERS
+    chosen = tuple(names) if isinstance(names, Iterable) else (None,)
+    if not all(name in PROVIDERS for name in chosen):
+        raise InputError(f"instrumentors must be a list of any of {', '.join(PROVIDERS)}")
+    return tuple(name for name in PROVIDERS if name in chosen)

@@ -1,0 +1,126 @@
+"""Manual spans, which time the application's own work."""
+
+import functools
+import inspect
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar, overload
+
+from verdict.domain.call_context import LINKED_TRACE
+from verdict.domain.errors import InputError
+from verdict.domain.ids import new_id
+from verdict.domain.span import SpanRecord
+from verdict.domain.times import utc_now
+from verdict.entrypoints.sdk.client import VerdictClient, describe, get_client
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
+
+
+class Span:
+    """Works with `with` and `async with`. Before `init` it only measures."""
+
+    def __init__(self, name: str, attributes: dict[str, Any]) -> None:
+        if not isinstance(name, str) or not name:
+            raise InputError("A span needs a name")
+        self.span_id = new_id()
+        self.name = name
+        self.attributes = attributes
+        self.parent: Span | None = None
+        self.trace_id: str | None = None
+        self.error: str | None = None
+        self.duration_ms: float | None = None
+        self._error_category = "Error"
+
+    def set_attribute(self, key: str, value: Any) -> None:
+        self.attributes[key] = value
+
+    def set_error(self, error: BaseException | str) -> None:
+        if isinstance(error, BaseException):
+            self.error, self._error_category = describe(error), type(error).__name__
+        else:
+            self.error, self._error_category = str(error), "Error"
+
+    def __enter__(self) -> Self:
+        self.parent = current_span()
+        self.trace_id = LINKED_TRACE.get()
+        self._started_at, self._started = utc_now(), time.perf_counter()
+        _INNERMOST.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if client := self._end(error):
+            client.record(self._record(client))
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if client := self._end(error):
+            await client.arecord(self._record(client))
+
+    def _end(self, error: BaseException | None) -> VerdictClient | None:
+        self.duration_ms = (time.perf_counter() - self._started) * 1000
+        # A generator's span may end in another task, or after spans that began later.
+        if _INNERMOST.get() is self:
+            _INNERMOST.set(self.parent)
+        if error is not None and not isinstance(error, GeneratorExit):
+            self.set_error(error)
+        return get_client()
+
+    def _record(self, client: VerdictClient) -> SpanRecord:
+        keeps_text = client.settings.capture_content
+        attributes = client.redactor.value(self.attributes)
+        return SpanRecord(
+            span_id=self.span_id,
+            name=self.name,
+            trace_id=self.trace_id or LINKED_TRACE.get(),
+            parent_name=self.parent and self.parent.name,
+            started_at=self._started_at,
+            ended_at=utc_now(),
+            duration_ms=self.duration_ms,
+            attributes=attributes if isinstance(attributes, dict) else {},
+            error=self.error if keeps_text or self.error is None else self._error_category,
+        )
+
+
+def span(name: str, /, **attributes: Any) -> Span:
+    """Times a block. A provider call inside it records this span as its parent."""
+    return Span(name, attributes)
+
+
+def current_span() -> Span | None:
+    innermost = _INNERMOST.get()
+    # A task may outlive the span in which it was started.
+    while innermost and innermost.duration_ms is not None:
+        innermost = innermost.parent
+    return innermost
+
+
+@overload
+def trace(name: F, /) -> F: ...
+@overload
+def trace(name: str | None = None, **attributes: Any) -> Callable[[F], F]: ...
+def trace(name: Any = None, **attributes: Any) -> Any:
+    """Runs each call of a function, sync or async, in a span. The brackets are optional."""
+    if callable(name):
+        return _traced(name, None, attributes)
+    return lambda function: _traced(function, name, attributes)
+
+
+def _traced(function: Callable[..., Any], name: str | None, attributes: dict[str, Any]) -> Callable[..., Any]:
+    label = name or f"{function.__module__}.{function.__qualname__}"
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with Span(label, dict(attributes)):
+            return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        async with Span(label, dict(attributes)):
+            return await function(*args, **kwargs)
+
+    return acall if inspect.iscoroutinefunction(function) else call

@@ -1,0 +1,128 @@
+"""A background thread with an event loop of its own, so that synchronous code can use a store."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, Generic, Protocol, TypeVar
+
+from verdict.domain.errors import StoreUnavailableError
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 10
+
+
+class Closable(Protocol):
+    async def close(self) -> None:
+        """Lets go of files and connections. The next use opens them again."""
+
+
+R = TypeVar("R", bound=Closable)
+
+# What a forked child inherited. Finalizing it would act on descriptors that the parent still uses.
+_inherited: list[object] = []
+
+
+class _SameThread(ThreadPoolExecutor):
+    """Real executors refuse work once the interpreter is exiting, which is when the last records are written."""
+
+    def submit(self, call: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:  # type: ignore[override]
+        future: Future[T] = Future()
+        try:
+            future.set_result(call(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class Worker(Generic[R]):
+    """Owns one resource, which only its thread may use. A `volatile` one loses its data when closed."""
+
+    def __init__(self, build: Callable[[], R], *, volatile: bool = False) -> None:
+        self._build = build
+        self._volatile = volatile
+        self._stopped = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._thread: threading.Thread | None = None
+        self._lock = threading.RLock()
+        self._forked = threading.Event()
+        self.resource = build()
+
+    @property
+    def is_current_thread(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def call(self, callback: Callable[[], object]) -> None:
+        """Does not wait. The callback sees none of the caller's context variables."""
+        self._running_loop().call_soon_threadsafe(callback, context=contextvars.Context())
+
+    def start(self, job: Callable[[R], Awaitable[T]]) -> Future[T]:
+        async def attempt() -> T:
+            return await job(self.resource)
+
+        loop = self._running_loop()
+        return asyncio.run_coroutine_threadsafe(attempt(), loop)
+
+    def stop(self) -> None:
+        with self._lock:
+            loop, thread, was_stopped, self._stopped = self._loop, self._thread, self._stopped, True
+        if loop and thread and not was_stopped:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join(_PATIENCE_SECONDS)
+
+    def before_fork(self) -> None:
+        """Parks the thread with nothing open: a child must inherit no connection, lock or half-done import."""
+        self._lock.acquire()
+        parked, forked = threading.Event(), threading.Event()
+        self._forked = forked
+
+        async def park(resource: R) -> None:
+            try:
+                if not self._volatile and not forked.is_set():
+                    await resource.close()
+            finally:
+                parked.set()
+            forked.wait(_PATIENCE_SECONDS)
+
+        if self._loop and not self._stopped and not self.is_current_thread:
+            self.start(park)
+            parked.wait(_PATIENCE_SECONDS)
+
+    def after_fork_in_parent(self) -> None:
+        self._forked.set()
+        self._lock.release()
+
+    def after_fork_in_child(self) -> None:
+        _inherited.append((self._loop, self.resource))
+        self._loop = self._thread = None
+        self._lock = threading.RLock()
+        self.resource = self._build()
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if self._stopped:
+                raise StoreUnavailableError("This storage is closed")
+            if self._loop is None:
+                loop = asyncio.SelectorEventLoop()
+                loop.set_debug(False)
+                loop.set_default_executor(_SameThread())
+                self._thread = threading.Thread(target=self._serve, args=(loop,), name="verdict", daemon=True)
+                self._thread.start()
+                self._loop = loop
+            return self._loop
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        loop.run_forever()
+        loop.run_until_complete(self._wind_down())
+        loop.close()
+
+    async def _wind_down(self) -> None:
+        unfinished = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in unfinished:
+            task.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)
+        with suppress(StoreUnavailableError):
+            await self.resource.close()

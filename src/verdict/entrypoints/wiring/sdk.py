@@ -1,0 +1,68 @@
+"""The parts of the SDK. Each is imported on first use, so that `init` leaves the slow ones to its worker."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from verdict.domain.records import Outcome, Prepared, Record
+from verdict.entrypoints.wiring.store import Store
+
+if TYPE_CHECKING:
+    from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
+    from verdict.adapters.sql.lookups import SqlLookups
+    from verdict.adapters.sql.run_reads import SqlRunReads
+    from verdict.domain.ports.records import Prices
+    from verdict.domain.redaction import RedactionPolicy, Redactor
+
+
+@lru_cache(maxsize=1)
+def build_redactor(policy: "RedactionPolicy | None") -> "Redactor":
+    """The client and its storage share one, and so its memory of what was scanned."""
+    from verdict.domain.redaction import Redactor
+
+    return Redactor(policy) if policy else Redactor()
+
+
+def build_preparer(
+    redactor: "Redactor", prices: "Prices | None" = None
+) -> Callable[[Record, str | None], Prepared]:
+    from verdict.app.ingest import prepare
+    from verdict.domain.admission import Gate
+
+    return partial(prepare, Gate(redactor), prices)
+
+
+async def commit(store: Store, records: Sequence[Prepared]) -> list[Outcome]:
+    from verdict.adapters.sql.writer import SqlRecordWriter
+    from verdict.app import ingest
+
+    return await ingest.commit(SqlRecordWriter(store), records)
+
+
+def build_policy(mode: str, secret: str | None, rules: object) -> "RedactionPolicy":
+    """`rules` are RedactionRules, or the path of a TOML file."""
+    from verdict.adapters.redaction_rules import load_rules
+    from verdict.domain.redaction import RedactionPolicy, RedactionRules
+
+    if isinstance(rules, str | PathLike):
+        rules = load_rules(str(rules))
+    return RedactionPolicy(mode, secret, RedactionRules() if rules is None else rules)  # type: ignore[arg-type]
+
+
+def build_lookups(store: Store) -> "SqlLookups":
+    from verdict.adapters.sql.lookups import SqlLookups
+
+    return SqlLookups(store)
+
+
+def build_run_reads(store: Store) -> "SqlRunReads":
+    from verdict.adapters.sql.run_reads import SqlRunReads
+
+    return SqlRunReads(store)
+
+
+def build_legacy_drift(store: Store) -> "SqlLegacyDrift":
+    from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
+
+    return SqlLegacyDrift(store)

@@ -1,0 +1,6 @@
+"""Synchronous access to a store, for trusted code."""
+
+from verdict.entrypoints.sdk.storage import Storage
+from verdict.entrypoints.sdk.stores import BufferedStorage, InMemoryStorage, PostgresStorage, SQLiteStorage
+
+__all__ = ["BufferedStorage", "InMemoryStorage", "PostgresStorage", "SQLiteStorage", "Storage"]
