@@ -24,8 +24,9 @@ _NUMBERED = r"(?:[ _]?(?:no|number|id))?[\"'\\ .:#=]*$"
 _ARTICLE_NUMBER = _words(rf"\b(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|part){_NUMBERED}")
 _RECORD_NUMBER = _words(rf"(?:\bseed|(?<!card)(?<!account)_id|\btrace|\bspan|\buser|\bmessage){_NUMBERED}")
 _PHONE_WORD = _words(
-    r"phone|\btel\b|tel[eé]f|\bt[eé]l[eé]?p?\b|mobile?\b|\bcell|\bfax|whatsapp|\bsms|\bcall|\bdial|\bring\b|\btext (?:me|us)"
-    r"|\breach|contact|(?:my|her|his|our|their) number|hotline|handy|m[oó]vil|celular|电话|手机|電話|携帯|전화|телефон"
+    r"phone|\bt[eé]l\b|mobile?\b|\bcell|\bfax|whatsapp|\bsms|hotline|(?:my|her|his|our|their) number"
+    r"|\bcall|\bdial|\bring\b|\btext (?:me|us)|\breach|contact"
+    r"|tel[eé]fon[eo]?|handy|m[oó]vil|celular|电话|手机|電話|携帯|전화|телефон"
 )
 _PHONE_LABEL = _words(
     rf"(?:{_PHONE_WORD.pattern})(?:[ _]?(?:number|no|me|us|is|at|on))*(?:[^\w\n]|[是は]){{0,6}}$"
@@ -46,7 +47,7 @@ _FILE_TYPE = _words(
 )
 _CALL_OR_PATH = re.compile(r"\(\)|:[/~]|:[a-z-]{1,40}/")
 _LOGIN = _words(
-    r"://[^/?#:\s\"',]*(?::(?!\d+[?#])[^/\s\"']*)?$|\b(?:ssh|scp|sftp|rsync)(?: +-\w(?: +[\w~/.-]+)?)* +$"
+    r"://[^/?#:\s\"',]*(?::(?!\d+[?#])[^/\s\"']*)?$|\b(?:ssh|scp|sftp|rsync)(?: -\w(?: [\w~/.][\w~/.-]*+)?)* $"
 )
 _DATE_OR_DECIMAL = re.compile(
     r"\+?(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d+\.\d+(?:[ -]+\d+\.\d+)*|\d\d?[./-]\d\d?[./-]\d{4})"

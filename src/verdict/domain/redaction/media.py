@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 _DATA_URL = re.compile(r"data:([\w.+-]{1,40})/[\w.+;=-]{1,200};base64,[\w+/=\s%-]*+", re.ASCII)
-_BASE64 = re.compile(r"[\w+/=\r\n-]++", re.ASCII)
+_BASE64 = re.compile(r"[\w+/=\r\n-]{16,}+", re.ASCII)
 _PAYLOAD_FIELDS = frozenset({"data", "bytes", "blob", "base64", "b64_json", "file_data", "content", "result"})
 _TYPE_FIELDS = ("media_type", "mime_type", "mimeType", "mediaType", "format", "type")
 _FAMILIES = {

@@ -153,7 +153,7 @@ class Walk:
         return _NOTHING
 
     def _named_by_previous(self, items: Any, index: int) -> Holds:
-        """Arguments such as ["--password", ...] and headers such as ["x-api-key", ...], but no list of names."""
+        """Arguments such as ["--password", ...] and pairs such as ["x-api-key", ...]."""
         label, item = items[index - 1], items[index]
         if not (isinstance(label, str) and isinstance(item, str)) or item.startswith("--"):
             return _NOTHING

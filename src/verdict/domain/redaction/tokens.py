@@ -4,7 +4,7 @@ import re
 
 from verdict.domain.redaction.placeholders import Kind
 
-# Placed after a prefix that also starts ordinary names: a digit or a capital follows a small letter or digit.
+# Placed after a prefix that also starts ordinary names: what follows must look generated.
 _RANDOM = r"(?=[\w-]{0,40}?(?:[a-zA-Z]\d|\d[a-zA-Z]|[a-z][A-Z])|[a-zA-Z\d]{20})"
 
 _TOKENS = {
@@ -51,13 +51,16 @@ _TOKENS = {
         r"[A-Za-z\d]{14}\.atlasv1\.[\w-]{40,}",  # Terraform Cloud
         r"dp\.(?:pt|st|sa|ct)\.[\w.-]{40,}",  # Doppler
         r"(?:lin_api|ntn|secret|sbp)_[A-Za-z\d]{40,}",  # Linear, Notion, Supabase
-        rf"(?:sb_secret|lsv2_pt|lsv2_sk|pcsk|glsa|figd)_{_RANDOM}[\w-]{{24,}}",  # and LangSmith, Pinecone, Grafana, Figma
+        rf"(?:sb_secret|lsv2_[ps][tk])_{_RANDOM}[\w-]{{24,}}",  # Supabase, LangSmith
+        rf"(?:pcsk|glsa|figd)_{_RANDOM}[\w-]{{24,}}",  # Pinecone, Grafana, Figma
         rf"(?:tvly|tskey|PMAK|NRAK)-{_RANDOM}[\w-]{{24,}}",  # Tavily, Tailscale, Postman, New Relic
         r"(?:sntry[su]_|glc_|ATATT3)[\w+/=-]{40,}",  # Sentry, Grafana Cloud, Atlassian
         r"[\w~.]{3}\dQ~[\w~.-]{30,33}[\w~-]",  # Microsoft Entra
     ),
     Kind.JWT: (
-        r"eyJ(?<![\w-]-eyJ)(?<!_eyJ)[\w-]{8,}+={0,2}\.(?:[\w-]*+={0,2}\.){1,3}[\w-]+|eyJ(?<![_-]eyJ)[\w-]{8,}+\.eyJ[\w-]+",
+        r"eyJ(?<![_-]eyJ)[\w-]{8,}+={0,2}\.(?:[\w-]*+={0,2}\.){1,3}[\w-]+",
+        r"eyJ(?<![_-]eyJ)[\w-]{8,}+\.eyJ[\w-]+",  # unsigned, or cut short
+        r"eyJ(?:hbGci|0eXAi)[\w-]{4,80}+\.[\w-]{8,400}+\.[\w-]+",  # the usual header, even after _ or -
     ),
     Kind.PRIVATE_KEY: (
         r"AGE-SECRET-KEY-1[A-Z\d]{50,}",
