@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from verdict.app.explain import explained
 from verdict.domain.cohorts.compare import Thresholds, compare
 from verdict.domain.cohorts.facts import Facts
 from verdict.domain.cohorts.grouping import grouping_field
@@ -59,7 +60,8 @@ class Compare:
                 coverage += verdicts.coverage("reference", reference), verdicts.coverage("current", current)
         metrics = metrics_for(evaluator.dimensions if evaluator else ())
         result = await asyncio.to_thread(compare, reference, current, metrics, request.thresholds, group_by)
-        return replace(result, evaluator=evaluator, coverage=coverage)
+        cells = await explained(self._facts, tenant_id, result.cells, (reference, current), metrics, group_by)
+        return replace(result, cells=cells, evaluator=evaluator, coverage=coverage)
 
     async def _cohorts(
         self, tenant_id: str, request: CompareRequest, labels: list[str]

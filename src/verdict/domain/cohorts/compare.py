@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from verdict.domain.cohorts import statistics
-from verdict.domain.cohorts.facts import Facts, Floats, Ints
+from verdict.domain.cohorts.facts import Facts, Ints
 from verdict.domain.cohorts.metrics import Metric
-from verdict.domain.cohorts.results import Cell, Comparison, Measure, Period, Spread, Untested
+from verdict.domain.cohorts.rates import HIGH, Counts, Rate, rates_of, spread_of, trials
+from verdict.domain.cohorts.results import Cell, Comparison, Measure, Period, Untested
 from verdict.domain.cohorts.statistics import UnitSums
 from verdict.domain.errors import InputError
 from verdict.domain.times import from_micros
@@ -18,8 +18,6 @@ from verdict.domain.times import from_micros
 MAX_GROUPS = 250
 MINIMUM_COHENS_H = 0.1
 MINIMUM_PERCENTILE_SHIFT = 0.2
-
-Hits = NDArray[np.bool_]
 
 _RANK = {"worse": 0, "changed": 1, "better": 2}
 
@@ -41,7 +39,7 @@ class Thresholds(Struct, frozen=True):
             raise InputError("minimum_reference and minimum_current must be at least 1")
 
     def is_large(self, cell: Cell) -> bool:
-        if cell.measure and not _percentile_moved(cell, cell.measure):
+        if cell.measure and not percentile_moved(cell.metric, cell.measure):
             return False
         if self.minimum_effect is None:
             return abs(cell.cohens_h) >= MINIMUM_COHENS_H
@@ -59,24 +57,30 @@ def compare(
     results = list(_test_groups(reference, current, metrics, thresholds, group_by))
     cells = decide([each for each in results if isinstance(each, Cell)], thresholds, thresholds.p_threshold)
     units = reference.unit_count(), current.unit_count()
-    reason = shortfall((len(reference), len(current)), units, thresholds, "call")
+    runs = int(reference.runs().sum()), int(current.runs().sum())
+    sizes = len(reference), len(current)
+    reason = shortfall(sizes, units, thresholds, "run" if any(runs) and runs == sizes else "call")
     return Comparison(
         status="alert" if any(cell.alert for cell in cells) else "no_alert" if cells else "insufficient",
         reference_units=units[0],
         current_units=units[1],
-        reference_traces=len(reference),
-        current_traces=len(current),
-        reference_period=_period(reference),
-        current_period=_period(current),
+        reference_traces=sizes[0] - runs[0],
+        current_traces=sizes[1] - runs[1],
+        reference_runs=runs[0],
+        current_runs=runs[1],
+        reference_period=period_of(reference),
+        current_period=period_of(current),
         cells=cells,
         untested=[each for each in results if isinstance(each, Untested)],
         reason=None if cells else reason or "no metric has enough eligible calls on both sides",
     )
 
 
-def decide(cells: Sequence[Cell], thresholds: Thresholds, level: float) -> list[Cell]:
+def decide(
+    cells: Sequence[Cell], thresholds: Thresholds, level: float, family: int | None = None
+) -> list[Cell]:
     """The cells adjusted as one family, with their alerts set, worst first."""
-    adjusted = statistics.benjamini_hochberg([cell.p_value for cell in cells])
+    adjusted = statistics.benjamini_hochberg([cell.p_value for cell in cells], family)
     decided = [
         replace(cell, p_adjusted=p, alert=p <= level and thresholds.is_large(cell))
         for cell, p in zip(cells, adjusted, strict=True)
@@ -85,10 +89,9 @@ def decide(cells: Sequence[Cell], thresholds: Thresholds, level: float) -> list[
 
 
 def tested_cell(
-    metric: Metric,
+    rate: Rate,
     group_id: str | None,
     sums: tuple[UnitSums, UnitSums, UnitSums],
-    tail: str = "",
     measure: Measure | None = None,
 ) -> Cell:
     """A cell from the sums of the reference, the current cohort and both together, not yet adjusted."""
@@ -99,8 +102,8 @@ def tested_cell(
     after_interval = statistics.wilson_interval(after, current.n / design_effect)
     p_value = statistics.clustered_fisher(reference, current, design_effect)
     return Cell(
-        metric=metric.name + tail,
-        label=metric.label,
+        metric=rate.name,
+        label=rate.metric.label,
         group_id=group_id,
         reference_n=reference.n,
         current_n=current.n,
@@ -117,7 +120,7 @@ def tested_cell(
         p_value=p_value,
         p_adjusted=p_value,
         alert=False,
-        direction="changed" if after == before else metric.direction((after > before) != (tail == ".low")),
+        direction="changed" if after == before else rate.direction(after > before),
         measure=measure,
     )
 
@@ -133,7 +136,8 @@ def shortfall(
         ("reference", "current"), calls, units, minimums, strict=True
     ):
         if independent < minimum:
-            counted = f"{count:,} {what if count == 1 else what.replace('call', 'calls', 1)}"
+            noun, joint, condition = what.partition(" with ")
+            counted = f"{count:,} {noun}{'s' * (count != 1)}{joint}{condition}"
             if independent < count:
                 counted += f" in only {independent:,} conversation{'s' * (independent > 1)}"
             return f"the {side} side has {counted}, and {minimum} independent ones are needed"
@@ -152,36 +156,29 @@ class _Pair:
 
     def test(self, metrics: Sequence[Metric], thresholds: Thresholds) -> Iterator[Cell | Untested]:
         for metric in metrics:
-            before, after = (side.columns[metric.name] for side in self._sides)
-            calls = self._by_unit(~np.isnan(before), ~np.isnan(after))
+            calls = self._by_unit(*(trials(metric, side) for side in self._sides))
             totals = int(calls[0].sum()), int(calls[1].sum())
             units = int(np.count_nonzero(calls[0])), int(np.count_nonzero(calls[1]))
-            if reason := shortfall(totals, units, thresholds, f"call with {metric.eligible}"):
+            if reason := shortfall(totals, units, thresholds, metric.counted):
                 yield Untested(metric.name, metric.label, self._group_id, reason)
-            elif metric.unit is None:
-                yield tested_cell(metric, self._group_id, self._sums(calls, before > 0, after > 0))
-            else:
-                spreads = spread_of(before), spread_of(after)
-                for tail, beyond, edge in (
-                    (".high", np.greater, spreads[0].p90),
-                    (".low", np.less, spreads[0].p10),
-                ):
-                    sums = self._sums(calls, beyond(before, edge), beyond(after, edge))
-                    measure = Measure(metric.name, metric.unit, edge, *spreads)
-                    yield tested_cell(metric, self._group_id, sums, tail, measure)
+                continue
+            spreads = [spread_of(side.column(metric.name)) for side in self._sides if metric.unit]
+            for rate in rates_of([metric]):
+                measure = rate.measure(*spreads) if spreads else None
+                edge = measure.threshold if measure else 0
+                hits = self._by_unit(*(rate.hits(side, edge) for side in self._sides))
+                sums = (
+                    UnitSums.of(calls[0], hits[0]),
+                    UnitSums.of(calls[1], hits[1]),
+                    UnitSums.of(calls[0] + calls[1], hits[0] + hits[1]),
+                )
+                yield tested_cell(rate, self._group_id, sums, measure)
 
-    def _by_unit(self, before: Hits, after: Hits) -> tuple[Ints, Ints]:
+    def _by_unit(self, before: Counts, after: Counts) -> tuple[Ints, Ints]:
         return (
-            np.bincount(self._units[0][before], minlength=self._unit_count),
-            np.bincount(self._units[1][after], minlength=self._unit_count),
+            np.bincount(self._units[0], before, self._unit_count).astype(np.int64),
+            np.bincount(self._units[1], after, self._unit_count).astype(np.int64),
         )
-
-    def _sums(
-        self, calls: tuple[Ints, Ints], before: Hits, after: Hits
-    ) -> tuple[UnitSums, UnitSums, UnitSums]:
-        hits = self._by_unit(before, after)
-        together = UnitSums.of(calls[0] + calls[1], hits[0] + hits[1])
-        return UnitSums.of(calls[0], hits[0]), UnitSums.of(calls[1], hits[1]), together
 
 
 def _test_groups(
@@ -205,21 +202,12 @@ def _test_groups(
         yield Untested("*", "Every metric", None, f"{unassigned:,} calls belong to no group")
 
 
-def spread_of(values: Floats) -> Spread:
-    known = values[~np.isnan(values)]
-    # Rounded to the digits that facts hold, so that a threshold equals the values that it was read from.
-    return Spread(*(float(str(np.float32(each))) for each in np.percentile(known, (10, 50, 90, 95))))
+def percentile_moved(metric: str, measure: Measure, share: float = MINIMUM_PERCENTILE_SHIFT) -> bool:
+    now = measure.current.p90 if metric.endswith(HIGH) else measure.current.p10
+    return now != measure.threshold and abs(now - measure.threshold) >= share * measure.threshold
 
 
-def _percentile_moved(cell: Cell, measure: Measure) -> bool:
-    now = measure.current.p90 if cell.metric.endswith(".high") else measure.current.p10
-    return (
-        now != measure.threshold
-        and abs(now - measure.threshold) >= MINIMUM_PERCENTILE_SHIFT * measure.threshold
-    )
-
-
-def _period(facts: Facts) -> Period | None:
+def period_of(facts: Facts) -> Period | None:
     if not len(facts):
         return None
     return Period(from_micros(int(facts.started_at.min())), from_micros(int(facts.started_at.max())))

@@ -15,7 +15,11 @@ from verdict.domain.trace import Trace
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.floating[Any]]
-Selection = NDArray[np.bool_] | NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Selection = Mask | NDArray[np.intp] | slice
+
+# The column that is 1 for an agent run.
+RUN_COLUMN = "is_run"
 
 
 class Labels(Struct, frozen=True):
@@ -31,9 +35,26 @@ class Labels(Struct, frozen=True):
         for code, rows in zip(codes, np.split(order, starts[1:]), strict=False):
             yield self.values[code], rows
 
+    def take(self, selection: Selection) -> "Labels":
+        return Labels(self.codes[selection], self.values)
+
+    @classmethod
+    def of(cls, texts: Iterable[str | None]) -> "Labels":
+        codes: dict[str | None, int] = {}
+        return cls(np.array([codes.setdefault(text, len(codes)) for text in texts], np.int32), tuple(codes))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Labels"]) -> "Labels":
+        codes: dict[str | None, int] = {}
+        recoded = [
+            np.array([codes.setdefault(value, len(codes)) for value in part.values], np.int32)[part.codes]
+            for part in parts
+        ]
+        return cls(np.concatenate(recoded), tuple(codes))
+
 
 class Facts(Struct, frozen=True):
-    """`rows` are the store's numbers for the traces. NaN in a column is unknown or not eligible."""
+    """`rows` are the store's numbers for the traces and runs. NaN in a column is unknown or not eligible."""
 
     rows: Ints
     started_at: Ints
@@ -50,16 +71,43 @@ class Facts(Struct, frozen=True):
             self.started_at[selection],
             self.units[selection],
             {name: column[selection] for name, column in self.columns.items()},
-            {name: Labels(each.codes[selection], each.values) for name, each in self.labels.items()},
+            {name: each.take(selection) for name, each in self.labels.items()},
         )
 
+    def column(self, name: str) -> Floats:
+        return self.columns[name] if name in self.columns else np.full(len(self), np.nan, np.float32)
+
+    def runs(self) -> Mask:
+        """Which rows are agent runs. The others are traces."""
+        return self.column(RUN_COLUMN) == 1
+
     def split(self, older_share: float) -> tuple["Facts", "Facts"]:
+        """Older and newer. Traces and runs part at one moment, set by whichever has more conversations."""
+        runs = self.runs()
+        leading = runs if runs.any() and _distinct(self.units[runs]) > _distinct(self.units[~runs]) else ~runs
         order = np.lexsort((self.rows, self.started_at))
-        older = int(len(self) * older_share)
+        places = np.flatnonzero(leading[order])
+        older = places[int(len(places) * older_share)] if len(places) else 0
         return self.take(order[:older]), self.take(order[older:])
 
     def unit_count(self) -> int:
-        return len(np.unique(self.units))
+        return _distinct(self.units)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Facts"]) -> "Facts":
+        """The parts in order. They need not have the same columns, and only shared labels are kept."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        names = dict.fromkeys(name for part in parts for name in part.columns)
+        labels = [name for name in parts[0].labels if all(name in part.labels for part in parts)]
+        return cls(
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part.started_at for part in parts]),
+            np.concatenate([part.units for part in parts]),
+            {name: np.concatenate([part.column(name) for part in parts]) for name in names},
+            {name: Labels.joined([part.labels[name] for part in parts]) for name in labels},
+        )
 
     @classmethod
     def of(cls, traces: Iterable[Trace]) -> "Facts":
@@ -67,6 +115,11 @@ class Facts(Struct, frozen=True):
         builder = FactsBuilder(FACT_COLUMNS)
         builder.add([_row(number, trace, check_trace(trace)) for number, trace in enumerate(traces)])
         return builder.build()
+
+
+def _distinct(numbers: Ints) -> int:
+    # Sorting takes a fraction of the time and memory of the hash table in np.unique.
+    return int(np.count_nonzero(np.diff(np.sort(numbers)))) + bool(len(numbers))
 
 
 def _row(number: int, trace: Trace, checks: TraceChecks) -> tuple[Any, ...]:

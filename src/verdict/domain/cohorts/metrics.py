@@ -12,7 +12,8 @@ class Metric(Struct, frozen=True):
     """A rate read from one column of facts, whose known values are the denominator.
 
     A numeric measure has a `unit`, and gives two rates: `NAME.high`, the share of values above the
-    reference's 90th percentile, and `NAME.low`, the share below its 10th.
+    reference's 90th percentile, and `NAME.low`, the share below its 10th. Where a row holds many
+    events, as an agent run does, the column counts the hits and the column `out_of` the events.
     """
 
     name: str
@@ -20,6 +21,12 @@ class Metric(Struct, frozen=True):
     eligible: str
     worse: Literal["up", "down"] | None = None
     unit: Literal["ms", "tokens", "usd", "characters"] | None = None
+    out_of: str | None = None
+
+    @property
+    def counted(self) -> str:
+        """One member of the denominator, in words."""
+        return self.eligible if self.out_of else f"call with {self.eligible}"
 
     def direction(self, rose: bool) -> Direction:
         if self.worse is None:

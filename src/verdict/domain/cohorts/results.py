@@ -27,6 +27,43 @@ class Measure(Struct, frozen=True):
     current: Spread
 
 
+class Segment(Struct, frozen=True):
+    """The calls whose `field` has this value. `name` is what people call it, if not the value."""
+
+    field: str
+    value: str
+    name: str | None = None
+
+
+class Coincidence(Segment, frozen=True):
+    how: Literal["appeared", "took_over"] = "appeared"
+
+
+class Explanation(Struct, frozen=True):
+    """What an alert looks like up close. It describes, and tests nothing anew.
+
+    `kind` is `within` if like calls behave differently, and `mix` if the shares of unlike calls shifted,
+    along `mixed_field`. The values and spreads lie either side of the onset, inside the segment if `within`.
+    """
+
+    onset: datetime | None
+    kind: Literal["within", "mix"]
+    segment: Segment | None
+    coincided: list[Coincidence]
+    before_value: float
+    after_value: float
+    example_trace_ids: list[str] = []
+    before_trace_ids: list[str] = []
+    example_run_ids: list[str] = []
+    before_run_ids: list[str] = []
+    before_spread: Spread | None = None
+    after_spread: Spread | None = None
+    mixed_field: str | None = None
+    segment_shares: tuple[float, float] | None = None
+    judge_warning: str | None = None
+    summary: str = ""
+
+
 class Cell(Struct, frozen=True):
     """One metric in one group. Intervals are 95%, and allow for calls of one conversation being alike."""
 
@@ -50,6 +87,13 @@ class Cell(Struct, frozen=True):
     alert: bool
     direction: Direction
     measure: Measure | None = None
+    group_name: str | None = None
+    explanation: Explanation | None = None
+
+    @property
+    def change(self) -> tuple[str, str | None]:
+        """What people count as one change: the two tails of a numeric measure share it."""
+        return self.measure.name if self.measure else self.metric, self.group_id
 
 
 class Untested(Struct, frozen=True):
@@ -57,6 +101,7 @@ class Untested(Struct, frozen=True):
     label: str
     group_id: str | None
     reason: str
+    group_name: str | None = None
 
 
 class Coverage(Struct, frozen=True):
@@ -90,6 +135,8 @@ class Comparison(Struct, frozen=True):
     reason: str | None = None
     evaluator: Evaluator | None = None
     coverage: list[Coverage] = []
+    reference_runs: int = 0
+    current_runs: int = 0
 
     @property
     def changes(self) -> list[Cell]:
@@ -97,7 +144,7 @@ class Comparison(Struct, frozen=True):
         first: dict[tuple[str, str | None], Cell] = {}
         for cell in self.cells:
             if cell.alert:
-                first.setdefault((cell.measure.name if cell.measure else cell.metric, cell.group_id), cell)
+                first.setdefault(cell.change, cell)
         return list(first.values())
 
     @property

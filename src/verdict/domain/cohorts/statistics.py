@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 _Z_95 = 1.959963984540054
@@ -42,13 +43,20 @@ class UnitSums(Struct, frozen=True):
 
     @property
     def design_effect(self) -> float:
-        """How many calls carry the evidence of one independent call: Σ(x − pm)² / np(1 − p), at least 1."""
-        n, x = self.n, self.hits
-        if x in (0, n):
-            return 1.0
-        # Multiplied through by n², so that integers give independent calls exactly 1.
-        spread = self.sum_xx * n * n - 2 * x * n * self.sum_xm + x * x * self.sum_mm
-        return max(1.0, spread / (n * x * (n - x)))
+        return float(design_effects(np.array(astuple(self), np.float64)))
+
+
+def design_effects(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    """How many calls carry the evidence of one independent call: Σ(x − pm)² / np(1 − p), at least 1.
+
+    The first axis holds the fields of UnitSums.
+    """
+    _, n, x, mm, xx, xm = sums
+    p = x / np.maximum(n, 1)
+    binomial = x * (1 - p)
+    ratio = (xx - 2 * p * xm + p * p * mm) / np.where(binomial > 0, binomial, np.inf)
+    # Rounded, so that independent calls give exactly 1.
+    return np.maximum(1.0, np.round(ratio, 6))
 
 
 def fisher_exact(a: int, b: int, c: int, d: int) -> float:
@@ -71,12 +79,14 @@ def clustered_fisher(reference: UnitSums, current: UnitSums, design_effect: floa
     return fisher_exact(*(round(count / design_effect) for count in counts))
 
 
-def benjamini_hochberg(p_values: Sequence[float]) -> list[float]:
+def benjamini_hochberg(p_values: Sequence[float], family: int | None = None) -> list[float]:
+    """`family` counts all the tests, where only those with the smallest p-values are given."""
+    family = family or len(p_values)
     adjusted = [1.0] * len(p_values)
     smallest = 1.0
     ranked = sorted(range(len(p_values)), key=p_values.__getitem__)
     for rank, position in reversed(list(enumerate(ranked, 1))):
-        smallest = adjusted[position] = min(smallest, p_values[position] * len(p_values) / rank)
+        smallest = adjusted[position] = min(smallest, p_values[position] * family / rank)
     return adjusted
 
 

@@ -1,6 +1,20 @@
 """A comparison in words, the same in a terminal, on a page and in a notice."""
 
-from verdict.domain.cohorts.results import Cell, Comparison
+from verdict.domain.cohorts.results import Cell, Coincidence, Comparison, Explanation, Segment
+from verdict.domain.filters import TAG_PREFIX
+
+_NUMBER_WORDS = ("One", "Two", "Three", "Four", "Five")
+_FIELD_WORDS = {
+    "cluster_id": "cluster",
+    "request_model": "model",
+    "response_model": "model",
+    "service_name": "service",
+    "system_prompt_fingerprint": "system prompt",
+    "tags.verdict.agent_version": "agent version",
+    "tags.verdict.intent_key": "intent",
+    "tags.verdict.workload": "workload",
+    "agent_name": "agent",
+}
 
 
 def headline(comparison: Comparison) -> str:
@@ -37,6 +51,67 @@ def evidence(cell: Cell) -> str:
     )
 
 
+def named(label: str, group_id: str | None, group_name: str | None = None) -> str:
+    return label if group_id is None else f"{label} in {group_name or group_id}"
+
+
+def summary(cell: Cell, explanation: Explanation) -> str:
+    """Such as: Refusals rose from 2.0% to 11.0% since 21 Dec 09:14 UTC, within region=eu."""
+    onset, segment = explanation.onset, explanation.segment
+    change = f"{named(cell.label, cell.group_id, cell.group_name)} {_movement(cell, explanation)}"
+    if onset:
+        change += f" since {onset.day} {onset:%b %H:%M} UTC"
+    if segment and explanation.kind == "within":
+        change += f", within {segment_name(segment)}"
+    sentences = [change + ".", _mix(explanation)]
+    sentences += dict.fromkeys(_coincidence(each, bool(onset)) for each in explanation.coincided)
+    sentences.append(explanation.judge_warning or "")
+    if examples := len(explanation.example_trace_ids) + len(explanation.example_run_ids):
+        sentences.append(f"{_NUMBER_WORDS[examples - 1]} example{'s' * (examples > 1)}.")
+    return " ".join(filter(None, sentences))
+
+
+def segment_name(segment: Segment) -> str:
+    return f"{_field_name(segment.field)}={segment.name or segment.value}"
+
+
+def _field_name(field: str) -> str:
+    return _FIELD_WORDS.get(field) or field.removeprefix(TAG_PREFIX)
+
+
+def _movement(cell: Cell, explanation: Explanation) -> str:
+    before, after = explanation.before_spread, explanation.after_spread
+    if not (cell.measure and before and after):
+        old, new = explanation.before_value, explanation.after_value
+        return f"{'rose' if new > old else 'fell'} from {percent(old)} to {percent(new)}"
+    name, old, new = "a median", before.median, after.median
+    if abs(new - old) <= 0.1 * old:
+        high = cell.metric.endswith(".high")
+        name, old, new = ("a p90", before.p90, after.p90) if high else ("a p10", before.p10, after.p10)
+    unit = cell.measure.unit
+    return f"{'rose' if new > old else 'fell'} from {name} of {amount(old, unit)} to {amount(new, unit)}"
+
+
+def _mix(explanation: Explanation) -> str:
+    if not explanation.mixed_field:
+        return ""
+    if not (explanation.segment and explanation.segment_shares):
+        return f"Most of that is a shift in the mix of traffic by {_field_name(explanation.mixed_field)}."
+    before, after = map(percent, explanation.segment_shares)
+    return (
+        f"Most of that is a shift in traffic: {segment_name(explanation.segment)} "
+        f"went from {before} to {after} of it."
+    )
+
+
+def _coincidence(each: Coincidence, dated: bool) -> str:
+    field = _field_name(each.field)
+    what = f"{field[:1].upper()}{field[1:]} {each.name or each.value}"
+    if each.how == "appeared":
+        return f"{what} first appeared then." if dated else f"{what} is only in the current calls."
+    return f"{what} took over then." if dated else f"{what} leads only in the current calls."
+
+
 def p_value(p: float) -> str:
     return "p < 1e-300" if p < 1e-300 else f"p = {p:.3g}"
 
@@ -59,6 +134,12 @@ def amount(value: float, unit: str) -> str:
         decimals = 2 - int(f"{value:e}".partition("e")[2])
         return f"${value:.{decimals}f}"
     return f"{value:,.0f} {unit}"
+
+
+def size(traces: int, runs: int) -> str:
+    if not runs:
+        return count(traces, "call")
+    return f"{count(traces, 'call')} and {count(runs, 'agent run')}" if traces else count(runs, "agent run")
 
 
 def count(number: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from verdict.domain.cohorts import wording
-from verdict.domain.cohorts.results import Cell, Comparison, Period
+from verdict.domain.cohorts.results import Cell, Comparison, Explanation, Period
 from verdict.entrypoints.cli.output import say
 
 _COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
@@ -11,10 +11,10 @@ _COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
 
 def print_comparison(comparison: Comparison) -> None:
     say(wording.headline(comparison), bold=True)
-    _print_cohort(
-        "Reference", comparison.reference_traces, comparison.reference_units, comparison.reference_period
-    )
-    _print_cohort("Current", comparison.current_traces, comparison.current_units, comparison.current_period)
+    reference = comparison.reference_traces, comparison.reference_runs, comparison.reference_units
+    current = comparison.current_traces, comparison.current_runs, comparison.current_units
+    _print_cohort("Reference", *reference, comparison.reference_period)
+    _print_cohort("Current", *current, comparison.current_period)
     if comparison.evaluator:
         say(f"  Evaluator  {comparison.evaluator.label} ({comparison.evaluator.fingerprint[:12]})", dim=True)
     for cell in comparison.changes:
@@ -23,10 +23,16 @@ def print_comparison(comparison: Comparison) -> None:
     _print_coverage(comparison)
 
 
-def _print_cohort(name: str, traces: int, units: int, period: Period | None) -> None:
-    size = wording.count(traces, "call") + (
-        f" in {wording.count(units, 'conversation')}" if units < traces else ""
-    )
+def print_explanation(explanation: Explanation) -> None:
+    say(f"{'':<9}{explanation.summary}")
+    if examples := explanation.example_trace_ids or explanation.example_run_ids:
+        say(f"{'':<9}Examples: {' '.join(examples)}", dim=True)
+
+
+def _print_cohort(name: str, traces: int, runs: int, units: int, period: Period | None) -> None:
+    size = wording.size(traces, runs)
+    if units < traces + runs:
+        size += f" in {wording.count(units, 'conversation')}"
     dates = f", {period.first:%Y-%m-%d %H:%M} to {period.last:%Y-%m-%d %H:%M} UTC" if period else ""
     say(f"  {name:<9}  {size}{dates}", dim=True)
 
@@ -34,8 +40,13 @@ def _print_cohort(name: str, traces: int, units: int, period: Period | None) -> 
 def _print_change(cell: Cell) -> None:
     say()
     say(f"{cell.direction.upper():<9}", fg=_COLOURS[cell.direction], bold=True, nl=False)
-    say(f"{_named(cell.label, cell.group_id)}: {wording.before_and_after(cell)}", bold=True)
-    say(f"{'':<9}{wording.evidence(cell)}")
+    say(
+        f"{wording.named(cell.label, cell.group_id, cell.group_name)}: {wording.before_and_after(cell)}",
+        bold=True,
+    )
+    say(f"{'':<9}{wording.evidence(cell)}", dim=True)
+    if cell.explanation:
+        print_explanation(cell.explanation)
 
 
 def _print_the_rest(comparison: Comparison) -> None:
@@ -44,11 +55,11 @@ def _print_the_rest(comparison: Comparison) -> None:
         say(f"\nNo change found: {', '.join(steady)}.")
     by_reason = defaultdict(list)
     for each in comparison.untested:
-        by_reason[each.group_id, each.reason].append(each.label)
-    if by_reason and (comparison.reference_traces or comparison.current_traces):
+        by_reason[each.group_name or each.group_id, each.reason].append(each.label)
+    if by_reason and (comparison.reference_units or comparison.current_units):
         say("\nNot tested:")
         for (group_id, reason), labels in by_reason.items():
-            say(f"  {_named(', '.join(labels), group_id)}: {reason}.")
+            say(f"  {wording.named(', '.join(labels), group_id)}: {reason}.")
 
 
 def _print_coverage(comparison: Comparison) -> None:
@@ -58,7 +69,3 @@ def _print_coverage(comparison: Comparison) -> None:
                 f"Coverage of {each.dimension} ({each.cohort}): {each.decided:,} decided, {each.unclear:,} unclear, "
                 f"{wording.count(each.errors, 'judge error')}, {each.missing:,} not judged."
             )
-
-
-def _named(label: str, group_id: str | None) -> str:
-    return label if group_id is None else f"{label} in {group_id}"
