@@ -9,6 +9,8 @@ from verdict.domain.cohorts.evidence import Evidence
 from verdict.domain.cohorts.facts import Labels, Mask
 from verdict.domain.cohorts.onset import Onset, find_onset
 from verdict.domain.cohorts.results import Coincidence
+from verdict.domain.filters import TAG_PREFIX
+from verdict.domain.trace import RELEASE_TAG
 
 MAX_COINCIDENCES = 4
 
@@ -37,8 +39,11 @@ def arrivals(
         for arrival in _arrivals(field, each, evidence, onset.at, conversation_size)
         if onset.earliest - slack <= arrival.at <= onset.latest + slack
     ]
-    # Values of one release arrive within a few calls of each other, and keep the order of their fields.
-    return sorted(found, key=lambda each: abs(each.at - onset.at) // slack)[:MAX_COINCIDENCES]
+    # The values of one release arrive within a few calls of each other, and its name says the most.
+    found.sort(
+        key=lambda each: (abs(each.at - onset.at) // slack, each.what.field != TAG_PREFIX + RELEASE_TAG)
+    )
+    return found[:MAX_COINCIDENCES]
 
 
 def _arrivals(field: str, labels: Labels, evidence: Evidence, at: int, size: float) -> Iterator[Arrival]:

@@ -1,9 +1,15 @@
 """A comparison in words, the same in a terminal, on a page and in a notice."""
 
+from collections.abc import Iterator
+
 from verdict.domain.cohorts.results import Cell, Coincidence, Comparison, Explanation, Segment
 from verdict.domain.filters import TAG_PREFIX
 
 _NUMBER_WORDS = ("One", "Two", "Three", "Four", "Five")
+_ARRIVAL_WORDS = {
+    "appeared": ("first appeared then", "appeared only in the current calls"),
+    "took_over": ("took over then", "took over in the current calls"),
+}
 _FIELD_WORDS = {
     "cluster_id": "cluster",
     "request_model": "model",
@@ -34,10 +40,10 @@ def before_and_after(cell: Cell) -> str:
     if not cell.measure:
         return f"{percent(cell.reference_value)} → {percent(cell.current_value)}"
     before, after, unit = cell.measure.reference, cell.measure.current, cell.measure.unit
-    return (
-        f"median {amount(before.median, unit)} → {amount(after.median, unit)}, "
-        f"p95 {amount(before.p95, unit)} → {amount(after.p95, unit)}"
-    )
+    shown = [("median", before.median, after.median), ("p95", before.p95, after.p95)]
+    if cell.metric.endswith(".low"):
+        shown.insert(0, ("p10", before.p10, after.p10))
+    return ", ".join(f"{name} {amount(old, unit)} → {amount(new, unit)}" for name, old, new in shown)
 
 
 def evidence(cell: Cell) -> str:
@@ -64,7 +70,7 @@ def summary(cell: Cell, explanation: Explanation) -> str:
     if segment and explanation.kind == "within":
         change += f", within {segment_name(segment)}"
     sentences = [change + ".", _mix(explanation)]
-    sentences += dict.fromkeys(_coincidence(each, bool(onset)) for each in explanation.coincided)
+    sentences += _coincided(explanation.coincided, bool(onset))
     sentences.append(explanation.judge_warning or "")
     if examples := len(explanation.example_trace_ids) + len(explanation.example_run_ids):
         sentences.append(f"{_NUMBER_WORDS[examples - 1]} example{'s' * (examples > 1)}.")
@@ -104,12 +110,14 @@ def _mix(explanation: Explanation) -> str:
     )
 
 
-def _coincidence(each: Coincidence, dated: bool) -> str:
-    field = _field_name(each.field)
-    what = f"{field[:1].upper()}{field[1:]} {each.name or each.value}"
-    if each.how == "appeared":
-        return f"{what} first appeared then." if dated else f"{what} is only in the current calls."
-    return f"{what} took over then." if dated else f"{what} leads only in the current calls."
+def _coincided(coincided: list[Coincidence], dated: bool) -> Iterator[str]:
+    for how, (in_time, side_by_side) in _ARRIVAL_WORDS.items():
+        # A model that was both asked for and answered is named once.
+        names = dict.fromkeys(
+            f"{_field_name(each.field)} {each.name or each.value}" for each in coincided if each.how == how
+        )
+        if text := " and ".join(names):
+            yield f"{text[0].upper()}{text[1:]} {in_time if dated else side_by_side}."
 
 
 def p_value(p: float) -> str:
