@@ -26,8 +26,8 @@ from verdict.domain.records import (
 from verdict.domain.trace import Trace
 
 # A batch ends at about this much text, so memory and the time that other writers wait stay bounded.
-_BATCH_CHARACTERS = 4_000_000
-_CHARACTERS_PER_ROW = 2_000
+BATCH_CHARACTERS = 4_000_000
+CHARACTERS_PER_ROW = 2_000
 
 _DETAILS = {
     Outcome.UNKNOWN_TRACE: "its trace is not in this tenant's store; import the traces first",
@@ -96,8 +96,8 @@ class Ingest:
         try:
             for item in items:
                 batch.append(self._prepared(item, tenant_id) if isinstance(item, Entry) else item)
-                size += sum(map(_size, item.records)) if isinstance(item, Entry) else _CHARACTERS_PER_ROW
-                if size >= _BATCH_CHARACTERS:
+                size += sum(map(record_size, item.records)) if isinstance(item, Entry) else CHARACTERS_PER_ROW
+                if size >= BATCH_CHARACTERS:
                     yield batch
                     batch, size = [], 0
         except Exception:
@@ -134,10 +134,10 @@ def _count(entry: Entry, outcomes: set[Outcome], summary: ImportSummary) -> None
         summary.count_skip(Skip(entry.location, Outcome.ALREADY_STORED.value))
 
 
-def _size(record: Record) -> int:
+def record_size(record: Record) -> int:
     if isinstance(record, Trace):
         text = len(str(record.prompt_redacted)) + len(str(record.response_redacted))
         messages = len(record.raw_messages) if isinstance(record.raw_messages, list) else 0
-        return _CHARACTERS_PER_ROW + text + 1000 * messages
+        return CHARACTERS_PER_ROW + text + 1000 * messages
     rows = len(record.turns) + len(record.events) if isinstance(record, AgentRunBundle) else 0
-    return _CHARACTERS_PER_ROW * (1 + rows)
+    return CHARACTERS_PER_ROW * (1 + rows)

@@ -81,3 +81,12 @@ class ImportSummary(Struct):
         self.skip_reasons[skip.reason] = self.skip_reasons.get(skip.reason, 0) + 1
         if skip.detail and len(self.problems) < MAX_REPORTED_SKIPS:
             self.problems.append(skip)
+
+    def add(self, other: "ImportSummary") -> None:
+        self.seen += other.seen
+        self.stored += other.stored
+        self.skipped += other.skipped
+        for reason, count in other.skip_reasons.items():
+            self.skip_reasons[reason] = self.skip_reasons.get(reason, 0) + count
+        self.problems = [*self.problems, *other.problems][:MAX_REPORTED_SKIPS]
+        self.notes += other.notes

@@ -1,10 +1,9 @@
 """Reads back what `verdict export` writes: traces, judgments, runs and spans, in any mixture."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
@@ -23,9 +22,9 @@ _MAX_LINE_BYTES = 256 * 2**20
 _MAX_NAMED_FIELDS = 20
 
 
-def read_export(path: Path, scope: str = "") -> Iterator[ImportItem]:
+def read_export(opener: Callable[[], IO[bytes]], scope: str = "") -> Iterator[ImportItem]:
     unknown: set[str] = set()
-    with path.open("rb") as stream, closing(ContentIds(scope)) as ids:
+    with opener() as stream, closing(ContentIds(scope)) as ids:
         for item in json_objects(stream, _MAX_LINE_BYTES):
             if isinstance(item, Skip):
                 yield item
@@ -43,6 +42,14 @@ def read_export(path: Path, scope: str = "") -> Iterator[ImportItem]:
         yield Note(
             f"Fields that Verdict does not know were left out: {clean_text(', '.join(sorted(unknown)))}"
         )
+
+
+def is_exported(fields: dict[str, Any]) -> bool:
+    """Whether a line is one of ours. A trace with fields that we do not know is more likely a table's row."""
+    if "turns" in fields:
+        return "run_id" in fields
+    kinds = ((Trace, "started_at"), (SpanRecord, "started_at"), (Judgment, "created_at"))
+    return any(time in fields and fields.keys() <= set(kind.__struct_fields__) for kind, time in kinds)
 
 
 def _record(fields: dict[str, Any], ids: ContentIds) -> tuple[Record, tuple[str, ...]]:

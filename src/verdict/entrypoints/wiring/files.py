@@ -12,4 +12,4 @@ from verdict.domain.table_options import TableOptions
 def read_file(path: Path, file_format: str, scope: str, table: TableOptions) -> Iterator[ImportItem]:
     if file_format == "table":
         return read_table(lambda: path.open("rb"), table, scope)
-    return read_export(path, scope)
+    return read_export(lambda: path.open("rb"), scope)
