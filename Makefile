@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint semantic
+
+demo: .venv/.core
+	$(BIN)/verdict demo $(if $(SERVE),,--no-serve)
+	$(if $(SERVE),,@echo; echo "To explore it in the dashboard: make demo SERVE=1")
+
+test: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+# PyTorch goes first, so that a CPU build can be chosen by pip's own settings.
+semantic: .venv/.dev
+	$(INSTALL) torch
+	$(INSTALL) --editable '.[semantic]'
+
+.venv/.core: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.dev: .venv/.core
+	$(INSTALL) --editable '.[dev]'
+	@touch $@
