@@ -1,0 +1,1 @@
+"""The dashboard: server-drawn pages that htmx makes quicker, and that work without it."""

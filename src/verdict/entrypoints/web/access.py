@@ -1,0 +1,67 @@
+"""Who may ask: checks of host, login and origin, made before anything is routed."""
+
+import base64
+import hmac
+from fnmatch import fnmatchcase
+from typing import Any
+
+from litestar import Request
+from litestar.datastructures import Headers
+from litestar.exceptions import ClientException, NotAuthorizedException, PermissionDeniedException
+
+from verdict.entrypoints.serving import is_loopback
+from verdict.entrypoints.web.settings import Settings
+
+HEALTH_PATH = "/api/health"
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+def check_access(request: Request[Any, Any, Any], settings: Settings, *, mounted: bool) -> None:
+    server = request.scope.get("server") or ("", 0)
+    _check_host(request.headers.get("host", "").lower(), server[0], settings, mounted=mounted)
+    if settings.login and request.scope["path"] != HEALTH_PATH:
+        _check_login(request.headers.get("authorization", ""), settings.login)
+    if request.method not in _SAFE_METHODS:
+        _check_origin(request.headers, settings)
+
+
+def content_security_policy(settings: Settings) -> str:
+    htmx = "" if settings.htmx_url.startswith("/") else settings.htmx_url.partition("?")[0]
+    return (
+        f"default-src 'none'; script-src 'self' {htmx}; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+    )
+
+
+def _check_host(host: str, own_address: str, settings: Settings, *, mounted: bool) -> None:
+    """Otherwise any web page could point a name of its own at this address, and read the traces."""
+    name = (host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]).strip("[]")
+    if any(host == allowed or fnmatchcase(name, allowed) for allowed in settings.allowed_hosts):
+        return
+    # A host application that lists no names checks its own.
+    if is_loopback(name) or (not settings.allowed_hosts and (mounted or name == own_address)):
+        return
+    raise ClientException("This host name is not allowed. List it in VERDICT_ALLOWED_HOSTS")
+
+
+def _check_login(authorization: str, login: str) -> None:
+    scheme, _, given = authorization.partition(" ")
+    if scheme.lower() != "basic" or not hmac.compare_digest(given.encode(), base64.b64encode(login.encode())):
+        challenge = {"WWW-Authenticate": 'Basic realm="Verdict", charset="UTF-8"'}
+        raise NotAuthorizedException("Sign in to continue", headers=challenge)
+
+
+def _check_origin(headers: Headers, settings: Settings) -> None:
+    """Browsers name the origin of every write. Scripts name none, and carry nobody else's login."""
+    origin = headers.get("origin", "").lower()
+    same = origin.partition("://")[2] == headers.get("host", "").lower()
+    # Behind a proxy that rewrites Host, only the browser knows that the origin is the same.
+    if (
+        origin
+        and not same
+        and headers.get("sec-fetch-site") != "same-origin"
+        and origin not in settings.cors_origins
+    ):
+        raise PermissionDeniedException(
+            "Requests from another origin are refused. List it in VERDICT_CORS_ORIGINS"
+        )

@@ -1,0 +1,118 @@
+"""The dashboard and the GraphQL API as one ASGI application."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from litestar import Litestar, Response, Router, get
+from litestar.config.cors import CORSConfig
+from litestar.config.csrf import CSRFConfig
+from litestar.datastructures import MutableScopeHeaders, State
+from litestar.di import Provide
+from litestar.response import Redirect
+from litestar.static_files import create_static_files_router
+from litestar.template import TemplateConfig
+
+from verdict.domain.errors import VerdictError
+from verdict.domain.ids import LOCAL_TENANT
+from verdict.entrypoints.graphql.controller import graphql_controller
+from verdict.entrypoints.web import pages
+from verdict.entrypoints.web.access import HEALTH_PATH, check_access, content_security_policy
+from verdict.entrypoints.web.failures import failure_response
+from verdict.entrypoints.web.mounting import own_scope
+from verdict.entrypoints.web.settings import Settings
+from verdict.entrypoints.web.templating import template_engine
+from verdict.entrypoints.web.visit import AnyRequest, Visit, Visiting, provide_visit
+from verdict.entrypoints.wiring.store import store_at
+
+MAX_REQUEST_BYTES = 10 * 2**20
+
+# The token's strength is that another site can neither read nor set its cookie, so signing adds nothing.
+# A fixed key lets any server accept a form that another one sent.
+_CSRF = CSRFConfig(secret="verdict", cookie_name="verdict_csrf", cookie_httponly=True, exclude="^/graphql")
+
+
+class Dashboard:
+    """The store opens on first use, since a mounted application is never told of start-up."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._app = Litestar(
+            [
+                _root,
+                _health,
+                graphql_controller(lambda request: Visit(request).workspace),
+                Router("/dashboard", route_handlers=pages.HANDLERS),
+                create_static_files_router("/dashboard/static", [Path(__file__).with_name("static")]),
+            ],
+            state=State({"settings": settings, "store": store_at(settings.storage)}),
+            dependencies={"visit": Provide(provide_visit, sync_to_thread=False)},
+            guards=[self._guard],
+            before_send=[self._add_headers],
+            exception_handlers={Exception: failure_response},
+            on_shutdown=[self.aclose],
+            template_config=TemplateConfig(instance=template_engine()),
+            csrf_config=_CSRF,
+            cors_config=_cors(settings),
+            request_max_body_size=MAX_REQUEST_BYTES,
+            logging_config=None,
+            openapi_config=None,
+        )
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            own: Any = own_scope(scope) if scope["type"] == "http" else scope
+            await self._app(own, receive, send)
+
+    async def aclose(self) -> None:
+        """Closes the store. A host may call this when it shuts down."""
+        await self._app.state.store.close()
+
+    async def _guard(self, request: Any, handler: object) -> None:
+        check_access(request, self._settings, mounted=request.state.mount.hosted)
+
+    async def _add_headers(self, message: Any, scope: object) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableScopeHeaders.from_message(message)
+            headers.setdefault("content-security-policy", content_security_policy(self._settings))
+            headers.setdefault("cache-control", "no-cache" if "etag" in headers else "no-store")
+            headers["x-content-type-options"] = "nosniff"
+            headers["referrer-policy"] = "same-origin"
+
+
+def create_app(
+    *,
+    storage: str | None = None,
+    operations_url: str | None = None,
+    allowed_hosts: Iterable[str] | None = None,
+    tenant_id: str = LOCAL_TENANT,
+) -> Dashboard:
+    """A host that sets `request.state.verdict_registry_tenant` chooses the tenant of each request."""
+    return Dashboard(
+        Settings.load(
+            storage=storage, tenant_id=tenant_id, operations_url=operations_url, allowed_hosts=allowed_hosts
+        )
+    )
+
+
+def _cors(settings: Settings) -> CORSConfig | None:
+    origins = list(settings.cors_origins)
+    return CORSConfig(allow_origins=origins, allow_credentials=True) if origins else None
+
+
+@get("/")
+async def _root(visit: Visiting) -> Redirect:
+    return visit.redirect("")
+
+
+@get(HEALTH_PATH)
+async def _health(request: AnyRequest) -> Response[dict[str, object]]:
+    store = request.app.state.store
+    try:
+        async with store.read():
+            status, code = "ok", 200
+    except VerdictError:
+        status, code = "unavailable", 503
+    return Response({"status": status, "storage": store.dialect.name, "configured": True}, status_code=code)

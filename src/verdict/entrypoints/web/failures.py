@@ -1,0 +1,35 @@
+"""The one place where a failure becomes a response."""
+
+import logging
+from typing import Any
+
+from litestar import Response
+from litestar.exceptions import HTTPException
+
+from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
+from verdict.entrypoints.web.visit import AnyRequest, Visit
+
+_log = logging.getLogger("verdict.dashboard")
+
+
+def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
+    status, message = _explained(error)
+    response: Response[Any]
+    if request.scope["path"].startswith(("/graphql", "/api/")):
+        response = Response({"errors": [{"message": message}]}, status_code=status)
+    else:
+        response = Visit(request).render("failure.html", status, status=status, message=message)
+    response.headers.update(getattr(error, "headers", None) or {})
+    return response
+
+
+def _explained(error: Exception) -> tuple[int, str]:
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        return error.status_code, error.detail
+    if isinstance(error, VerdictError):
+        status = (
+            400 if isinstance(error, InputError) else 503 if isinstance(error, StoreUnavailableError) else 409
+        )
+        return status, str(error)
+    _log.error("A request failed", exc_info=error)
+    return 500, "Something went wrong inside Verdict. The server's log has the cause"

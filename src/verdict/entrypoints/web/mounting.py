@@ -1,0 +1,52 @@
+"""Being a guest in any ASGI application."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from msgspec import Struct
+
+HOST_TENANT = "verdict_registry_tenant"
+_ASGI_KEYS = (
+    "type",
+    "asgi",
+    "http_version",
+    "method",
+    "scheme",
+    "query_string",
+    "headers",
+    "client",
+    "server",
+)
+
+
+class Mount(Struct, frozen=True):
+    """`prefix` starts every link. `tenant_id` is the one that the host authorized, if it did."""
+
+    prefix: str
+    hosted: bool
+    tenant_id: str | None
+
+
+def own_scope(scope: Mapping[str, Any]) -> dict[str, Any]:
+    """A scope as if there were no prefix, which Litestar may change without the host seeing it."""
+    prefix, path = _split(scope)
+    mount = Mount(quote(prefix), "app" in scope or bool(prefix), (scope.get("state") or {}).get(HOST_TENANT))
+    return {
+        **{key: scope[key] for key in _ASGI_KEYS if key in scope},
+        "path": path.rstrip("/") or "/",
+        "raw_path": quote(path).encode(),
+        "root_path": "",
+        "state": {"mount": mount},
+    }
+
+
+def _split(scope: Mapping[str, Any]) -> tuple[str, str]:
+    root, path = scope.get("root_path", "").rstrip("/"), scope["path"]
+    if "litestar_app" in scope:
+        # A Litestar host takes its prefix off the path, and does not record it.
+        whole = unquote(scope["raw_path"].decode("latin-1").partition("?")[0]).rstrip("/")
+        return "/".join(["", *filter(None, whole.removesuffix(path.rstrip("/")).split("/"))]).rstrip(
+            "/"
+        ), path
+    return root, path.removeprefix(root) if f"{path}/".startswith(f"{root}/") else path
