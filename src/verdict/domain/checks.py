@@ -66,7 +66,7 @@ def check_trace(trace: Trace) -> TraceChecks:
     asked_for_tool = bool(trace.tool_calls) or reason in _TOOL_REASONS
     outcome = TraceChecks(
         provider_error=bool(trace.error) if _has_ended(trace) else None,
-        truncated=reason in _LIMIT_REASONS if reason else None,
+        truncated=stopped_at_limit(reason) if reason else None,
         tool_call=asked_for_tool if asked_for_tool or reason or response is not None else None,
         judge_eligible=not_evaluable_reason(trace) is None,
     )
@@ -91,6 +91,10 @@ def not_evaluable_reason(trace: Trace) -> str | None:
     if not trace.prompt_redacted:
         return "prompt_not_captured"
     return "response_not_captured" if trace.response_redacted is None else None
+
+
+def stopped_at_limit(finish_reason: str) -> bool:
+    return _plain_reason(finish_reason) in _LIMIT_REASONS
 
 
 def is_refusal(text: str) -> bool:

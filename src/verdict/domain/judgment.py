@@ -13,6 +13,7 @@ from verdict.domain.times import utc_now
 
 IMPORTED_EVALUATOR = "imported"
 IMPORTED_FINGERPRINT = stable_id(IMPORTED_EVALUATOR, 1) + stable_id(IMPORTED_EVALUATOR, 2)
+FAKE_PROVIDER = "fake"
 _SHORTEST_PREFIX = 6
 
 
@@ -96,7 +97,12 @@ class Evaluator(Struct, frozen=True):
     @property
     def label(self) -> str:
         judges = [model for model in self.models if model != self.name]
-        return f"{self.name} by {', '.join(judges)}" if judges else self.name
+        label = f"{self.name} by {', '.join(judges)}" if judges else self.name
+        return f"{label} (synthetic: no model gave these verdicts)" if self.synthetic else label
+
+    @property
+    def synthetic(self) -> bool:
+        return FAKE_PROVIDER in self.provider.split("+")
 
 
 def imported_judgment(trace_id: str, verdicts: Mapping[str, Verdict], at: datetime) -> Judgment:

@@ -1,0 +1,1 @@
+"""Models that judge, and the files that configure them."""

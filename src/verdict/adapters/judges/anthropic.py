@@ -1,0 +1,42 @@
+from typing import TYPE_CHECKING, Any
+
+from verdict.adapters.judges.hosted import HostedAdapter, split_system
+from verdict.domain.ports.judge_model import CompletionRequest, CompletionResponse
+
+if TYPE_CHECKING:
+    from anthropic import Anthropic
+
+
+class AnthropicAdapter(HostedAdapter["Anthropic"]):
+    """The Messages API takes no temperature, so none is sent."""
+
+    name = "anthropic"
+    key_variables = ("ANTHROPIC_API_KEY",)
+    base_url_variable = "ANTHROPIC_BASE_URL"
+
+    def _connect(self, api_key: str) -> "Anthropic":
+        from anthropic import Anthropic
+
+        return Anthropic(api_key=api_key, base_url=self._base_url, timeout=self._timeout, max_retries=0)
+
+    def _send(
+        self, client: "Anthropic", req: CompletionRequest, schema: dict[str, Any] | None
+    ) -> CompletionResponse:
+        system, conversation = split_system(req)
+        options: dict[str, Any] = {"messages": conversation}
+        if system:
+            options["system"] = system
+        if schema:
+            options["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        reply = client.messages.create(model=req.model, max_tokens=req.max_tokens, **options)
+        text = "".join(block.text for block in reply.content if block.type == "text")
+        if not (usage := reply.usage):
+            return CompletionResponse(text, finish_reason=reply.stop_reason)
+        cached = usage.cache_read_input_tokens
+        sent = usage.input_tokens + (cached or 0) + (usage.cache_creation_input_tokens or 0)
+        return CompletionResponse(text, sent, usage.output_tokens, reply.stop_reason, cached)
+
+    def _is_connection_error(self, error: Exception) -> bool:
+        from anthropic import APIConnectionError
+
+        return isinstance(error, APIConnectionError)

@@ -1,0 +1,55 @@
+from typing import TYPE_CHECKING, Any
+
+from verdict.adapters.judges.hosted import HostedAdapter, split_system
+from verdict.domain.ports.judge_model import CompletionRequest, CompletionResponse
+
+if TYPE_CHECKING:
+    from google.genai import Client
+
+
+class GoogleAdapter(HostedAdapter["Client"]):
+    name = "google"
+    key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
+    base_url_variable = "GOOGLE_GEMINI_BASE_URL"
+
+    def _connect(self, api_key: str) -> "Client":
+        from google.genai import Client, types
+
+        http = types.HttpOptions(base_url=self._base_url, timeout=round(self._timeout * 1000))
+        return Client(api_key=api_key, http_options=http)
+
+    def _send(
+        self, client: "Client", req: CompletionRequest, schema: dict[str, Any] | None
+    ) -> CompletionResponse:
+        from google.genai import types
+
+        system, conversation = split_system(req)
+        contents: Any = [
+            {"role": "model" if each["role"] == "assistant" else "user", "parts": [{"text": each["content"]}]}
+            for each in conversation
+        ]
+        config = types.GenerateContentConfig(
+            system_instruction=system or None,
+            temperature=req.temperature,
+            max_output_tokens=req.max_tokens,
+            response_mime_type="application/json" if schema else None,
+            response_json_schema=schema,
+            # Either would make several billed requests of one.
+            automatic_continuation=False,
+            automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+        )
+        reply = client.models.generate_content(model=req.model, contents=contents, config=config)
+        stop = reply.candidates[0].finish_reason if reply.candidates else None
+        blocked = reply.prompt_feedback and reply.prompt_feedback.block_reason
+        text, finish_reason = reply.text or "", "refusal" if blocked else stop.name if stop else None
+        if not (usage := reply.usage_metadata):
+            return CompletionResponse(text, finish_reason=finish_reason)
+        written = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
+        return CompletionResponse(
+            text, usage.prompt_token_count, written, finish_reason, usage.cached_content_token_count
+        )
+
+    def _is_connection_error(self, error: Exception) -> bool:
+        from httpx2 import TransportError
+
+        return isinstance(error, TransportError)

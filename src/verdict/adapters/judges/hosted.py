@@ -1,0 +1,119 @@
+"""What the adapters over the providers' SDKs share: keys, one lazy client, retries and rate limits."""
+
+import os
+import random
+import threading
+import time
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+from urllib.parse import urlsplit
+
+from verdict.domain.errors import InputError, MissingExtraError
+from verdict.domain.evaluation.failures import RETRIED_STATUSES, http_status
+from verdict.domain.ports.judge_model import CompletionRequest, CompletionResponse
+
+Client = TypeVar("Client")
+
+_FIRST_WAIT_SECONDS = 0.5
+_LONGEST_WAIT_SECONDS = 120.0
+
+
+class HostedAdapter(ABC, Generic[Client]):
+    """When the retries are used up, the SDK's own exception propagates."""
+
+    name: str
+    key_variables: ClassVar[tuple[str, ...]]
+    base_url_variable: ClassVar[str]
+
+    def __init__(
+        self,
+        api_key: str | None = None,
+        *,
+        max_retries: int = 4,
+        base_url: str | None = None,
+        timeout: float = 60.0,
+        structured_output: bool = True,
+    ) -> None:
+        self._api_key = api_key or next(filter(None, map(os.environ.get, self.key_variables)), None)
+        self._max_retries = max_retries
+        self._base_url = base_url or os.environ.get(self.base_url_variable) or None
+        self._timeout = timeout
+        self._structured_output = structured_output
+        self._client: Client | None = None
+        self._connecting = threading.Lock()
+        self._paused_until = 0.0
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Another server may give the same name to another model. Credentials in its URL are left out."""
+        config: dict[str, Any] = {"structured_output": self._structured_output}
+        if self._base_url:
+            url = urlsplit(self._base_url)
+            config["endpoint"] = url.netloc.rpartition("@")[2].lower() + url.path.rstrip("/")
+        return config
+
+    def complete(self, req: CompletionRequest) -> CompletionResponse:
+        client = self._connected()
+        schema = req.schema if self._structured_output else None
+        retries = 0
+        while True:
+            while (pause := self._paused_until - time.monotonic()) > 0:
+                time.sleep(pause)
+            try:
+                return self._send(client, req, schema)
+            except Exception as error:
+                passing = http_status(error) in RETRIED_STATUSES or self._is_connection_error(error)
+                if not passing or retries >= self._max_retries:
+                    raise
+                self._back_off(error, retries)
+                retries += 1
+
+    def _back_off(self, error: Exception, retries: int) -> None:
+        growing = _FIRST_WAIT_SECONDS * 2**retries
+        asked = _retry_after(error)
+        wait = min(_LONGEST_WAIT_SECONDS, growing if asked is None else asked)
+        if http_status(error) == 429:
+            # The limit is the account's, so every thread waits it out.
+            self._paused_until = max(self._paused_until, time.monotonic() + wait)
+        time.sleep(wait * random.uniform(1, 1.5))
+
+    def _connected(self) -> Client:
+        with self._connecting:
+            if self._client is None:
+                if not (self._api_key or self._base_url):
+                    raise InputError(
+                        f"A judge on {self.name} needs a key: set {' or '.join(self.key_variables)}"
+                    )
+                try:
+                    # A local server needs no key, but the SDKs insist on one.
+                    self._client = self._connect(self._api_key or "unused")
+                except ImportError as error:
+                    raise MissingExtraError(f"A judge on {self.name}", self.name) from error
+            return self._client
+
+    @abstractmethod
+    def _connect(self, api_key: str) -> Client: ...
+
+    @abstractmethod
+    def _send(
+        self, client: Client, req: CompletionRequest, schema: dict[str, Any] | None
+    ) -> CompletionResponse: ...
+
+    @abstractmethod
+    def _is_connection_error(self, error: Exception) -> bool: ...
+
+
+def split_system(req: CompletionRequest) -> tuple[str, list[dict[str, str]]]:
+    """For the APIs that take instructions apart from the conversation."""
+    system = "\n\n".join(each["content"] for each in req.messages if each["role"] == "system")
+    return system, [each for each in req.messages if each["role"] != "system"]
+
+
+def _retry_after(error: Exception) -> float | None:
+    headers = getattr(getattr(error, "response", None), "headers", None) or {}
+    for header, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        try:
+            return max(0.0, float(headers[header]) * seconds_per_unit)
+        except (KeyError, ValueError):
+            continue
+    return None

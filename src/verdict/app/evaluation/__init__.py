@@ -1,0 +1,1 @@
+"""Judging traces, and measuring the judge."""

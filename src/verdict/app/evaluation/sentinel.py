@@ -1,0 +1,58 @@
+"""Testing a judge on examples whose right answers people have given."""
+
+from collections.abc import Sequence
+
+from verdict.app.evaluation.judge import Assessment, BaseJudge
+from verdict.domain.errors import InputError
+from verdict.domain.evaluation.cases import Case
+from verdict.domain.evaluation.health import (
+    AGREEMENT_THRESHOLD,
+    MINIMUM_EXAMPLES,
+    EvaluatorHealthRecord,
+    SentinelExample,
+    health_of,
+)
+
+
+def evaluate_judge_health(
+    judge: BaseJudge,
+    examples: Sequence[SentinelExample],
+    *,
+    set_name: str,
+    minimum_examples: int = MINIMUM_EXAMPLES,
+    agreement_threshold: float = AGREEMENT_THRESHOLD,
+) -> EvaluatorHealthRecord:
+    """Judges the examples one at a time. A provider's errors are counted, not raised."""
+    assessments = [judge.assess(case) for case in example_cases(judge, examples)]
+    return health_from(judge, examples, assessments, set_name, minimum_examples, agreement_threshold)
+
+
+def example_cases(judge: BaseJudge, examples: Sequence[SentinelExample]) -> list[Case]:
+    """Refuses, before anything is paid for, a label that the judge could never match."""
+    scored = [dimension.name for dimension in judge.scored(None)]
+    for example in examples:
+        if unknown := example.labels.keys() - scored:
+            raise InputError(
+                f"The example {example.sentinel_id} has a label for {min(unknown)}, "
+                f"but this judge scores {', '.join(scored)}"
+            )
+    return [judge.under_one_identity(Case(each.query, each.response, each.context)) for each in examples]
+
+
+def health_from(
+    judge: BaseJudge,
+    examples: Sequence[SentinelExample],
+    assessments: Sequence[Assessment | None],
+    set_name: str,
+    minimum_examples: int,
+    agreement_threshold: float,
+) -> EvaluatorHealthRecord:
+    """A call that failed, was never made, or gave no readable verdict is an execution error."""
+    judgments = [each.judgment if each and not each.problem else None for each in assessments]
+    return health_of(
+        list(zip(examples, judgments, strict=True)),
+        evaluator_fingerprint=judge.evaluator_identity()["evaluator_fingerprint"],
+        set_name=set_name,
+        minimum_examples=minimum_examples,
+        agreement_threshold=agreement_threshold,
+    )

@@ -1,0 +1,132 @@
+"""Whether two sets of responses say different things: a permutation test on their mean embeddings."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from verdict.domain.errors import InputError
+
+Matrix = NDArray[np.float64]
+
+_PSI_BINS = 10
+_QUANTILES = 200
+# Splits as far apart as the observed one count as extreme; rounding must not decide that.
+_TIE_TOLERANCE = 1e-9
+
+
+class Embeds(Protocol):
+    def embed(self, texts: Sequence[str]) -> Any: ...
+
+
+class SemanticDriftSignal(Struct, frozen=True):
+    """The Wasserstein distances and the PSI describe the change, and take no part in `triggered`."""
+
+    cluster_id: str
+    # Embeddings cannot tell better from worse.
+    direction: str
+    centroid_distance: float
+    p_value: float
+    n_permutations: int
+    mean_wasserstein: float
+    max_wasserstein: float
+    cluster_psi: float
+    sample_size_current: int
+    sample_size_baseline: int
+    recommended_action: str
+    triggered: bool
+
+
+class SemanticDriftDetector(Struct, frozen=True):
+    """Triggers when the centroids are far enough apart, and further than reshuffling would put them."""
+
+    embedder: Embeds
+    centroid_distance_threshold: float = 0.10
+    significance_level: float = 0.05
+    n_permutations: int = 200
+    random_seed: int = 0
+    # Accepted for programs that pass it. It has no effect.
+    wasserstein_threshold: float = 0.05
+    min_sample_size: int = 30
+
+    def __post_init__(self) -> None:
+        if self.n_permutations < 1 or not 0 < self.significance_level < 1:
+            raise InputError("n_permutations must be at least 1, and significance_level between 0 and 1")
+
+    def analyze(
+        self, *, cluster_id: str, current_responses: Sequence[str], baseline_responses: Sequence[str]
+    ) -> SemanticDriftSignal | None:
+        """None if either side has too few responses."""
+        size = len(baseline_responses)
+        if min(size, len(current_responses)) < max(1, self.min_sample_size):
+            return None
+        vectors = self._unit_vectors([*baseline_responses, *current_responses])
+        is_baseline = np.arange(len(vectors)) < size
+        shuffled = np.random.default_rng(self.random_seed).permuted(
+            np.tile(is_baseline, (self.n_permutations, 1)), axis=1
+        )
+        observed, *by_chance = _centroid_distances(vectors, np.vstack([is_baseline, shuffled])).tolist()
+        as_extreme = sum(distance >= observed - _TIE_TOLERANCE for distance in by_chance)
+        p_value = (1 + as_extreme) / (1 + self.n_permutations)
+        triggered = p_value <= self.significance_level and observed >= self.centroid_distance_threshold
+        shifts = _wasserstein_by_coordinate(vectors[:size], vectors[size:])
+        action = "Read responses from both sides, and check for a new model, prompt or kind of request."
+        return SemanticDriftSignal(
+            cluster_id=cluster_id,
+            direction="change",
+            centroid_distance=observed,
+            p_value=p_value,
+            n_permutations=self.n_permutations,
+            mean_wasserstein=float(shifts.mean()),
+            max_wasserstein=float(shifts.max()),
+            cluster_psi=_stability_index(vectors, size),
+            sample_size_current=len(current_responses),
+            sample_size_baseline=size,
+            recommended_action=action if triggered else "No change of meaning was found.",
+            triggered=triggered,
+        )
+
+    def detect(
+        self, *, cluster_id: str, current_responses: Sequence[str], baseline_responses: Sequence[str]
+    ) -> SemanticDriftSignal | None:
+        """As `analyze`, but None unless it triggered."""
+        signal = self.analyze(
+            cluster_id=cluster_id, current_responses=current_responses, baseline_responses=baseline_responses
+        )
+        return signal if signal and signal.triggered else None
+
+    def _unit_vectors(self, texts: list[str]) -> Matrix:
+        vectors = np.asarray(self.embedder.embed(texts), np.float64)
+        if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+            raise InputError("The embedder must give one row of finite numbers for each text")
+        return _normalised(vectors)
+
+
+def _normalised(vectors: Matrix) -> Matrix:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
+
+
+def _centroid_distances(vectors: Matrix, splits: NDArray[np.bool_]) -> Matrix:
+    """For each split, the cosine distance between its two sides: half the squared gap of unit vectors."""
+    gaps = _normalised(splits @ vectors) - _normalised(~splits @ vectors)
+    return np.asarray((gaps**2).sum(axis=1) / 2)
+
+
+def _wasserstein_by_coordinate(baseline: Matrix, current: Matrix) -> Matrix:
+    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    before, after = (np.sort(side, axis=0)[(levels * len(side)).astype(int)] for side in (baseline, current))
+    return np.asarray(np.abs(before - after).mean(axis=0))
+
+
+def _stability_index(vectors: Matrix, size: int) -> float:
+    """The population stability index over deciles of the direction in which the responses vary most."""
+    centred = vectors - vectors.mean(axis=0)
+    scores = (centred @ np.linalg.svd(centred, full_matrices=False).Vh[0]).round(9)
+    bins = np.digitize(scores, np.quantile(scores, np.arange(1, _PSI_BINS) / _PSI_BINS))
+    counts = np.array([np.bincount(side, minlength=_PSI_BINS) for side in (bins[:size], bins[size:])])
+    counts = counts[:, counts.any(axis=0)] + 0.5
+    before, after = counts / counts.sum(axis=1, keepdims=True)
+    return float(((after - before) * np.log(after / before)).sum())

@@ -1,0 +1,52 @@
+"""From settings to a judge and its prices."""
+
+from verdict.adapters.judges.anthropic import AnthropicAdapter
+from verdict.adapters.judges.fake import FakeProvider, pass_everything
+from verdict.adapters.judges.files import load_rubric, load_sentinel_set
+from verdict.adapters.judges.google import GoogleAdapter
+from verdict.adapters.judges.openai import OpenAIAdapter
+from verdict.app.evaluation.judge import BaseJudge, Judge, JudgeEnsemble
+from verdict.domain.evaluation.settings import JudgeSettings
+from verdict.domain.judgment import FAKE_PROVIDER
+from verdict.domain.ports.judge_model import LLMProvider
+from verdict.domain.ports.records import Prices
+from verdict.entrypoints.wiring.prices import build_prices
+
+__all__ = ["build_judge", "build_judge_prices", "load_rubric", "load_sentinel_set"]
+
+
+def build_judge(settings: JudgeSettings) -> BaseJudge:
+    """Nothing is imported or contacted, and no key is needed, before the first call."""
+    provider = _provider(settings)
+    judges = [
+        Judge(
+            provider,
+            model,
+            settings.rubric,
+            settings.temperature,
+            settings.max_tokens,
+            settings.skip_context_dependent_when_missing,
+        )
+        for model in settings.models or ("fake-judge",)
+    ]
+    return judges[0] if len(judges) == 1 else JudgeEnsemble(judges)
+
+
+def build_judge_prices(settings: JudgeSettings) -> Prices:
+    if settings.input_price is not None and settings.output_price is not None:
+        return build_prices({"*": {"input": settings.input_price, "output": settings.output_price}})
+    return build_prices({"*": {"input": 0, "output": 0}} if settings.provider == FAKE_PROVIDER else None)
+
+
+def _provider(settings: JudgeSettings) -> LLMProvider:
+    if settings.provider == FAKE_PROVIDER:
+        return FakeProvider(pass_everything)
+    adapter = next(
+        each for each in (AnthropicAdapter, OpenAIAdapter, GoogleAdapter) if each.name == settings.provider
+    )
+    return adapter(
+        max_retries=settings.max_retries,
+        base_url=settings.base_url,
+        timeout=settings.timeout_seconds,
+        structured_output=settings.structured_output,
+    )

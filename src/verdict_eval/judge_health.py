@@ -1,0 +1,11 @@
+from verdict.adapters.judges.files import load_sentinel_set
+from verdict.app.evaluation.sentinel import evaluate_judge_health
+from verdict.domain.evaluation.health import EvaluatorHealthRecord, HealthStatus, SentinelExample
+
+__all__ = [
+    "EvaluatorHealthRecord",
+    "HealthStatus",
+    "SentinelExample",
+    "evaluate_judge_health",
+    "load_sentinel_set",
+]
