@@ -12,6 +12,7 @@ class InputError(VerdictError, ValueError):
 class MissingExtraError(InputError, ImportError):
     def __init__(self, need: str, extra: str) -> None:
         super().__init__(f"{need} needs the {extra} extra: pip install 'verdict-llm[{extra}]'")
+        self.extra = extra
 
 
 class StoreRefusedError(InputError):

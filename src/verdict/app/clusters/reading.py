@@ -33,6 +33,14 @@ class TraceReader:
     def embedder(self, *, lexical: bool) -> Embedder:
         return self._lexical if lexical else self._neural
 
+    async def checked_embedder(self, definition: Definition) -> Embedder | None:
+        """The one for a definition that has a model. Raises if the model at hand is another."""
+        if definition.model is None:
+            return None
+        embedder = self.embedder(lexical=definition.model.lexical)
+        definition.require_model(await asyncio.to_thread(lambda: embedder.model))
+        return embedder
+
     async def subjects(
         self, tenant_id: str, definition: Definition, traces: Sequence[Candidate]
     ) -> list[Subject]:
@@ -55,10 +63,9 @@ class TraceReader:
     ) -> dict[int, Vectors]:
         """By message. Each batch is cached as it is made, so an interrupted run resumes where it stopped."""
         texts = {each.message_id: each.value for each in subjects if isinstance(each, Text)}
-        if not texts or not (model := definition.model):
+        if not texts or not (embedder := await self.checked_embedder(definition)):
             return {}
-        embedder = self.embedder(lexical=model.lexical)
-        definition.require_model(await asyncio.to_thread(lambda: embedder.model))
+        model = embedder.model
         found = await self._cache.load(tenant_id, model.fingerprint, list(texts))
         # A batch is padded to its longest text, so texts of one length go together.
         missing = sorted(texts.keys() - found.keys(), key=lambda number: (len(texts[number]), number))

@@ -3,9 +3,10 @@ from datetime import datetime
 from typing import Any, Protocol
 
 from verdict.domain.ports.embedder import Vectors
-from verdict.domain.registry.assignment import Assignment
+from verdict.domain.registry.assignment import Assignment, Reason
 from verdict.domain.registry.eligibility import Candidate
 from verdict.domain.registry.lifecycle import Event, Registry
+from verdict.domain.registry.segments import Example, ModelShare, Traffic
 from verdict.domain.registry.version import Counts, Selector, Version
 
 Decided = Sequence[tuple[Candidate, Assignment]]
@@ -85,3 +86,21 @@ class EmbeddingCache(Protocol):
 
     async def save(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
         """Keeps 16 bits of each number, for as long as its message is stored."""
+
+
+class SegmentReads(Protocol):
+    async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
+        """How many assignments have each reason. Those in a cluster have none."""
+
+    async def traffic(self, tenant_id: str, version_id: str, now: datetime) -> dict[str, Traffic]: ...
+
+    async def models(self, tenant_id: str, version_id: str, cluster_id: str, limit: int) -> list[ModelShare]:
+        """The most used first."""
+
+    async def examples(self, tenant_id: str, version_id: str, cluster_id: str, limit: int) -> list[Example]:
+        """Distinct prompts, the nearest to the centre first."""
+
+    async def assignments(
+        self, tenant_id: str, version_id: str, limit: int, offset: int, trace_id: str | None
+    ) -> list[tuple[str, Assignment]]:
+        """With their trace IDs, the last stored first."""

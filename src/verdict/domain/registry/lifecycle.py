@@ -29,6 +29,11 @@ class Registry(Struct, frozen=True):
     active_version_id: str | None = None
     once_active: frozenset[str] = frozenset()
 
+    def state_of(self, version_id: str) -> str:
+        if version_id == self.active_version_id:
+            return "active"
+        return "retired" if version_id in self.once_active else "preview"
+
     def check(self, switch: Switch, version: Version, expected_generation: int) -> None:
         """The rules that need no validation, so that a doomed switch can be refused before any work."""
         if expected_generation != self.generation:

@@ -13,7 +13,7 @@ from verdict.domain.table_options import TableOptions
 from verdict.domain.trace import Trace
 
 _SHORT_NAMES = {"prompt": "prompt_redacted", "response": "response_redacted", "model": "request_model"}
-FIELDS = (*Trace.__struct_fields__, "latency_s", "time_of_day")
+FIELDS = (*(name for name in Trace.__struct_fields__ if name != "registry_label"), "latency_s", "time_of_day")
 
 # Tried in order after the field's own name. `id` and `latency` are absent: neither says what it is.
 _OBVIOUS = {

@@ -1,0 +1,223 @@
+"""Fitting a new version. It changes nothing that anyone sees until it is activated."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from itertools import compress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.app.clusters.projection import find_version
+from verdict.app.clusters.reading import Progress, TraceReader, quietly
+from verdict.domain.ids import new_id
+from verdict.domain.ports.clusters import ClusterInputs, ClusterVersions
+from verdict.domain.registry.assignment import Reason, counts_of
+from verdict.domain.registry.eligibility import LABEL, Candidate, Subject
+from verdict.domain.registry.errors import RegistryError
+from verdict.domain.registry.fitting import Heritage, fit, within_text_limit
+from verdict.domain.registry.lifecycle import Event
+from verdict.domain.registry.naming import checked_name
+from verdict.domain.registry.segments import Notice, disclosures
+from verdict.domain.registry.version import (
+    ALGORITHM,
+    LOOKBACK_DAYS,
+    MAX_FIT_TEXTS,
+    MAX_FIT_TRACES,
+    Counts,
+    Definition,
+    Limits,
+    Selector,
+    Strategy,
+    Version,
+)
+from verdict.domain.times import as_utc, utc_now
+from verdict.domain.trace import INTERNAL_WORKLOADS
+
+MAX_SURVEYED = 10_000
+_MAX_LOOKBACK_DAYS = 36_500
+_KEYS_LOOKED_FOR = 1000
+_VERSIONS_LOOKED_AT = 50
+_APPLICATION_WORKLOAD = "agent"
+
+
+class FitRequest(Struct, frozen=True):
+    """Without `sampling`, a window that is too large to fit whole is refused."""
+
+    strategy: Strategy
+    target_workload: str | None = None
+    cutoff: datetime | None = None
+    lookback_days: int = LOOKBACK_DAYS
+    lexical: bool = False
+    sampling: bool = True
+
+    def __post_init__(self) -> None:
+        target = self.target_workload
+        if target is not None and (not LABEL.fullmatch(target) or target in INTERNAL_WORKLOADS):
+            raise RegistryError(
+                "invalid_request", f"{target!r} is not the label of an application's workload"
+            )
+        if not 1 <= self.lookback_days <= _MAX_LOOKBACK_DAYS:
+            raise RegistryError("invalid_request", f"The lookback is 1 to {_MAX_LOOKBACK_DAYS:,} days")
+
+
+class Fitted(Struct, frozen=True):
+    """`kept_count` of the clusters carry on an earlier identity."""
+
+    version_id: str
+    parent_version_id: str | None
+    strategy: Strategy
+    experimental: bool
+    model: str | None
+    cluster_count: int
+    kept_count: int
+    window_count: int
+    candidate_count: int
+    fit_counts: Counts
+    reasons: dict[Reason, int]
+    warnings: list[Notice]
+
+
+class Eligibility(Struct, frozen=True):
+    eligible: int
+    ineligible: dict[Reason, int]
+
+
+class Survey(Struct, frozen=True):
+    examined: int
+    strategies: dict[Strategy, Eligibility]
+
+
+class Fitting:
+    def __init__(
+        self,
+        versions: ClusterVersions,
+        inputs: ClusterInputs,
+        reader: TraceReader,
+        clock: Callable[[], datetime] = utc_now,
+    ) -> None:
+        self._versions = versions
+        self._inputs = inputs
+        self._reader = reader
+        self._clock = clock
+
+    async def survey(self, tenant_id: str, limit: int) -> Survey:
+        """How many of the newest traces each strategy could use. Nothing is written."""
+        if not 1 <= limit <= MAX_SURVEYED:
+            raise RegistryError("invalid_limit", f"The limit is 1 to {MAX_SURVEYED:,}")
+        traces = await self._inputs.latest(tenant_id, limit)
+        strategies = {}
+        for strategy in Strategy:
+            subjects = await self._reader.subjects(tenant_id, Definition(strategy), traces)
+            reasons = Counter(each for each in subjects if isinstance(each, Reason))
+            strategies[strategy] = Eligibility(len(traces) - reasons.total(), dict(reasons))
+        return Survey(len(traces), strategies)
+
+    async def fit(
+        self, tenant_id: str, actor: str, request: FitRequest, progress: Progress = quietly
+    ) -> Fitted:
+        cutoff = as_utc(request.cutoff or self._clock())
+        selector = Selector(request.target_workload, lookback_days=request.lookback_days)
+        # An application that labels no workload is the agent: the label only tells it from the judge.
+        if selector.target_workload == _APPLICATION_WORKLOAD:
+            labelled = await self._inputs.window_count(tenant_id, selector, cutoff)
+            selector = replace(selector, with_unlabelled=not labelled)
+        model = None
+        if request.strategy is not Strategy.EXPLICIT:
+            model = await asyncio.to_thread(lambda: self._reader.embedder(lexical=request.lexical).model)
+        definition = Definition(request.strategy, selector, model)
+        return await self._make(tenant_id, actor, definition, cutoff, None, request.sampling, progress)
+
+    async def refit(
+        self, tenant_id: str, actor: str, cutoff: datetime | None = None, progress: Progress = quietly
+    ) -> Fitted:
+        """With the active version's strategy, selector and model, and this release's algorithm."""
+        parent = await find_version(self._versions, tenant_id, None)
+        definition = replace(parent.definition, algorithm=ALGORITHM, limits=Limits())
+        cutoff = as_utc(cutoff or self._clock())
+        return await self._make(tenant_id, actor, definition, cutoff, parent.version_id, True, progress)
+
+    async def _make(
+        self,
+        tenant_id: str,
+        actor: str,
+        definition: Definition,
+        cutoff: datetime,
+        parent_id: str | None,
+        sampling: bool,
+        progress: Progress,
+    ) -> Fitted:
+        actor = checked_name("The actor", actor)
+        progress("reading traces")
+        window_count = await self._inputs.window_count(tenant_id, definition.selector, cutoff)
+        traces, subjects = await self._sample(tenant_id, definition, cutoff)
+        if not sampling and len(traces) < window_count:
+            raise RegistryError(
+                "fit_candidate_limit",
+                f"A fit takes {MAX_FIT_TRACES:,} traces and {MAX_FIT_TEXTS:,} distinct messages, and the window "
+                "holds more. Shorten the lookback, or allow sampling",
+            )
+        vectors = await self._reader.vectors(tenant_id, definition, subjects, progress)
+        heritage = await self._heritage(tenant_id, definition)
+        progress("finding clusters")
+        version_id = f"crv_{new_id()[:16]}"
+        found = await asyncio.to_thread(
+            fit, tenant_id, version_id, subjects, vectors, definition.limits, heritage
+        )
+        reasons = Counter(each.reason for each in found.assignments)
+        now = self._clock()
+        version = Version(
+            version_id=version_id,
+            parent_version_id=parent_id,
+            definition=definition,
+            definition_fingerprint=definition.fingerprint,
+            cutoff=cutoff,
+            window_count=window_count,
+            fit_counts=counts_of(reasons),
+            created_at=now,
+            created_by=actor,
+            clusters=found.clusters,
+        )
+        decided = list(zip(traces, found.assignments, strict=True))
+        event = Event("refit" if parent_id else "fit", actor, now, version_id)
+        await self._versions.add(tenant_id, version, found.names, decided, event)
+        return Fitted(
+            version_id=version_id,
+            parent_version_id=parent_id,
+            strategy=definition.strategy,
+            experimental=definition.strategy.experimental,
+            model=definition.model.label if definition.model else None,
+            cluster_count=len(found.clusters),
+            kept_count=len(found.names.keys() & heritage.names.keys()),
+            window_count=window_count,
+            candidate_count=len(traces),
+            fit_counts=version.fit_counts,
+            reasons={reason: count for reason, count in reasons.items() if reason},
+            warnings=list(disclosures(version)),
+        )
+
+    async def _sample(
+        self, tenant_id: str, definition: Definition, cutoff: datetime
+    ) -> tuple[list[Candidate], list[Subject]]:
+        traces = await self._inputs.sample(tenant_id, definition.selector, cutoff, MAX_FIT_TRACES)
+        if len(traces) == MAX_FIT_TRACES and definition.strategy is not Strategy.SEMANTIC:
+            # A rare intent key must not be lost to the sampling.
+            keyed = await self._inputs.one_of_each_key(
+                tenant_id, definition.selector, cutoff, _KEYS_LOOKED_FOR
+            )
+            traces = list(dict.fromkeys(keyed + traces))[:MAX_FIT_TRACES]
+        subjects = await self._reader.subjects(tenant_id, definition, traces)
+        kept = within_text_limit(subjects)
+        return list(compress(traces, kept)), list(compress(subjects, kept))
+
+    async def _heritage(self, tenant_id: str, definition: Definition) -> Heritage:
+        """From the active version, else the newest, of those whose centres this model can be compared with."""
+        names = await self._versions.names(tenant_id)
+        active = await self._versions.active_version_id(tenant_id)
+        newest = await self._versions.newest(tenant_id, _VERSIONS_LOOKED_AT)
+        for version_id in [active, *(each.version_id for each in newest if each.definition.model)]:
+            version = await self._versions.version(tenant_id, version_id) if version_id else None
+            if version and version.definition.model == definition.model:
+                return Heritage(version.clusters, names)
+        return Heritage((), names)

@@ -1,0 +1,127 @@
+"""What an operator does with a fitted version: assign, validate, activate, roll back and rename."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+
+from msgspec import Struct
+
+from verdict.app.clusters.projection import Projected, Projection, find_version
+from verdict.app.clusters.reading import Progress, TraceReader, quietly
+from verdict.domain.ports.clusters import Assignments, ClusterVersions
+from verdict.domain.redaction import Redactor
+from verdict.domain.registry.errors import RegistryError
+from verdict.domain.registry.gates import Validation, validate
+from verdict.domain.registry.lifecycle import Event, Switch
+from verdict.domain.registry.naming import checked_name
+from verdict.domain.registry.segments import Notice, disclosures
+from verdict.domain.registry.version import Version
+from verdict.domain.times import utc_now
+
+
+class Switched(Struct, frozen=True):
+    version_id: str
+    generation: int
+    previous_version_id: str | None
+    warnings: list[Notice]
+
+
+class Renamed(Struct, frozen=True):
+    cluster_id: str
+    display_name: str
+    previous_name: str
+
+
+class Lifecycle:
+    def __init__(
+        self,
+        versions: ClusterVersions,
+        assignments: Assignments,
+        reader: TraceReader,
+        redactor: Redactor,
+        clock: Callable[[], datetime] = utc_now,
+    ) -> None:
+        self._versions = versions
+        self._assignments = assignments
+        self._reader = reader
+        self._projection = Projection(versions, assignments, reader)
+        self._redactor = redactor
+        self._clock = clock
+
+    async def assign(
+        self,
+        tenant_id: str,
+        actor: str,
+        version_id: str | None,
+        *,
+        through: datetime | None = None,
+        limit: int | None = None,
+        progress: Progress = quietly,
+    ) -> Projected:
+        """A projection that a person asked for, and so is recorded."""
+        actor = checked_name("The actor", actor)
+        done = await self._projection.run(
+            tenant_id, version_id, through=through, limit=limit, progress=progress
+        )
+        if done.assigned:
+            event = Event("assign", actor, self._clock(), done.version_id, detail=f"{done.assigned} traces")
+            await self._versions.record(tenant_id, event)
+        return done
+
+    async def validate(self, tenant_id: str, version_id: str | None) -> Validation:
+        return await self.validation(tenant_id, await find_version(self._versions, tenant_id, version_id))
+
+    async def validation(self, tenant_id: str, version: Version) -> Validation:
+        """A model that is missing fails its gate. It is no error, since the report is what was asked for."""
+        model = None
+        if wanted := version.definition.model:
+            with suppress(RegistryError):
+                model = await asyncio.to_thread(lambda: self._reader.embedder(lexical=wanted.lexical).model)
+        return validate(version, await self._assignments.fitted_counts(tenant_id, version.version_id), model)
+
+    async def switch(
+        self,
+        tenant_id: str,
+        actor: str,
+        switch: Switch,
+        version_id: str,
+        expected_generation: int,
+        *,
+        through: datetime | None = None,
+        progress: Progress = quietly,
+    ) -> Switched:
+        """Assigns and validates again first. Of racing switches from one generation, exactly one wins."""
+        actor = checked_name("The actor", actor)
+        version = await find_version(self._versions, tenant_id, version_id)
+        before = await self._versions.registry(tenant_id)
+        before.check(switch, version, expected_generation)
+        await self._reader.checked_embedder(version.definition)
+        await self.assign(tenant_id, actor, version_id, through=through, progress=progress)
+        after = before.switched(
+            switch, version, expected_generation, await self.validation(tenant_id, version)
+        )
+        event = Event(switch, actor, self._clock(), version_id, generation=after.generation)
+        if not await self._versions.switch(tenant_id, after, event):
+            raise RegistryError(
+                "generation_conflict",
+                f"Another change moved the registry on from generation {before.generation}",
+            )
+        return Switched(version_id, after.generation, before.active_version_id, list(disclosures(version)))
+
+    async def rename(self, tenant_id: str, actor: str, cluster: str, display_name: str) -> Renamed:
+        """`cluster` is an ID, or a display name that only one cluster has."""
+        actor = checked_name("The actor", actor)
+        name = self._redactor.text(checked_name("A display name", display_name))
+        names = await self._versions.names(tenant_id)
+        matches = [cluster] if cluster in names else [each for each in names if names[each] == cluster]
+        if len(matches) != 1:
+            found = f"{', '.join(matches)} all have" if matches else "No cluster of this tenant has"
+            raise RegistryError("invalid_request", f"{found} the name or ID {cluster!r}")
+        (cluster_id,) = matches
+        event = Event(
+            "rename", actor, self._clock(), cluster_id=cluster_id, detail=f"{names[cluster_id]} → {name}"
+        )
+        if not await self._versions.rename(tenant_id, cluster_id, name, event):
+            raise RegistryError("invalid_request", f"Another cluster is already called {name!r}")
+        return Renamed(cluster_id, name, names[cluster_id])
