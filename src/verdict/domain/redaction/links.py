@@ -17,6 +17,7 @@ _CONTENT = r"\s{0,40}+(?:<!\[CDATA\[)?(?=[^<\n]{1,4096}+\s{0,40}+</)"
 # "for the staging database", "provided", "[None]"
 _ASIDE = r"(?: (?:for|of|on|to|in|at|is|[iI]|we|you|\w{1,12}ed|[(\[\d]\S{0,24})(?: [\w'@.()-]{1,24}+){0,5}?)"
 _VERB = r"(?i:is|was|be|ist|lautet|es|est|é|è|är)"
+# Skips a verb that no secret follows, as in "is generated for root: ..."
 _PROMISING = r"""(?=[^\s\d]{0,64}+\d|[^\s]{0,32}[!@#$%^*"'“`]|[^\s]{16})"""
 
 # What may stand between a name and its value. The first to match counts.
@@ -31,10 +32,7 @@ _LINKS = (
     # setPassword("..."), ("X-API-Key", "..."), token == "..."
     (Link.ARGUMENT, rf"(?:\(|{_QUOTE}?\)?(?:, ?| or | \|\| | \?\? | [=!]==? ))(?=b?{_QUOTE})"),
     # the password for the wiki is ..., | token | ... |, 密码是...
-    (
-        Link.WORDS,
-        rf"[`*]{{0,2}}{_ASIDE}??(?: {_VERB}(?: now)?:?|:)\s{{1,8}}+{_PROMISING}",
-    ),
+    (Link.WORDS, rf"[`*]{{0,2}}{_ASIDE}??(?: {_VERB}(?: now)?:?|:)\s{{1,8}}+{_PROMISING}"),
     (Link.WORDS, r"(?: (?:for|of|is|was|has been)(?: [\w'@.-]{1,24}+){1,4}?)? (?:to|as) "),
     (Link.WORDS, r" ?(?:是|为|は|는|->|→|[—-](?= ))[:：]? ?|[`*]{0,2} {0,40}+\| {1,40}+"),
     (Link.BLANK, r"[ \t]{1,40}+"),
@@ -46,7 +44,7 @@ _VALUE_FIRST = re.compile(
     rf"""value{_QUOTE}?: ?{_QUOTE}?(?P<value>[^\s"'\\$]{{1,256}}+){_QUOTE}?,?\s{{0,40}}+"""
     rf"{_QUOTE}?name{_QUOTE}?: ?{_QUOTE}?(?P<name>[\w.-]{{1,96}}+)"
 )
-_NAME_BACKWARDS = re.compile(r"([A-Za-z0-9_.-]*)( [A-Za-z]+)?")
+_NAME_BACKWARDS = re.compile(r"(?s)([A-Za-z0-9_.-]*)( [A-Za-z]+)?.*")
 _ONE_WORD = re.compile(r"[^\W\d_][a-z]*|[A-Z]+")
 
 
@@ -75,7 +73,7 @@ def find_assignments(view: View, names: Names) -> Iterator[Span]:
 
 def _name(text: str, anchor: int, end: int, names: Names) -> tuple[int, Holds]:
     """Where the name around an anchor starts and what it holds. `API key` is one name of two words."""
-    rest, previous_word = _NAME_BACKWARDS.match(text[max(anchor - 64, 0) : anchor][::-1]).groups()  # type: ignore[union-attr]
+    rest, previous_word = _NAME_BACKWARDS.findall(text[max(anchor - 64, 0) : anchor][::-1])[0]
     start = anchor - len(rest)
     holds = names.holds(text[start:end])
     if not previous_word or not _ONE_WORD.fullmatch(text, start, end):

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
 
+from verdict.domain.redaction.anchors import Anchors
 from verdict.domain.redaction.literals import looks_like_code, looks_like_password, looks_random
-from verdict.domain.redaction.view import Words
 
 
 class Holds(Enum):
@@ -84,8 +84,9 @@ _ANCHORS = """
     pass pw secret token key auth cookie cred phrase code pin otp cvv cvc psk _pat salt bearer sessid jsession
     kennwort wachtwoord contrase senha
 """
+_COMMON_WORDS = "keyword encode decode unicode bytecode codec ping passed passing credit authority"
 
-_RULES = [(holds, re.compile(rf"(?<![^_])(?:{ending})$")) for holds, ending in _ENDINGS]
+_RULES = [(holds, re.compile(rf"(?:[^_]*+_)*?(?:{ending})")) for holds, ending in _ENDINGS]
 _SUFFIXES = re.compile(rf"(?:_{_SUFFIX}|_v?\d+)+$")
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d+$)")
 _UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
@@ -111,9 +112,8 @@ class Names:
     def __init__(self, own: Iterable[str]) -> None:
         own_words = [words_of(name).split("_") for name in own]
         self._own = [re.compile(rf"(?<![^_]){'_?'.join(words)}s?$") for words in own_words]
-        self.anchors = Words(
-            [*_ANCHORS.split(), *_OTHER_SCRIPTS.split(), *(words[-1] for words in own_words)]
-        )
+        anchors = [*_ANCHORS.split(), *_OTHER_SCRIPTS.split(), *(words[-1] for words in own_words)]
+        self.anchors = Anchors(anchors, not_within=_COMMON_WORDS.split())
         self._remembered = lru_cache(maxsize=4096)(self._judge)
 
     def holds(self, name: str) -> Holds:
@@ -135,4 +135,4 @@ class Names:
         stem = _SUFFIXES.sub("", words)
         if any(ending.search(words) or ending.search(stem) for ending in self._own):
             return Holds.PASSWORD
-        return next((holds for holds, ending in _RULES if ending.search(stem)), Holds.NOTHING)
+        return next((holds for holds, ending in _RULES if ending.fullmatch(stem)), Holds.NOTHING)

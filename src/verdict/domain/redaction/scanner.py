@@ -49,7 +49,8 @@ class Scanner:
 
     def _replace(self, text: str, spans: list[Span]) -> list[str]:
         """What is kept and what replaces the rest, in turn."""
-        pieces, position = [], 0
+        pieces: list[str] = []
+        position = 0
         for start, end, kind in spans:
             value = text[start:end]
             # A number in embedded JSON becomes a string, so that the JSON stays valid.

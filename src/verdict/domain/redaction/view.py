@@ -3,8 +3,7 @@
 import re
 import string
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ _ESCAPE = re.compile(
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
 _TYPOGRAPHY = tuple(zip("\u00a0\u2009\u202f\u3000\u2010\u2011\u2013", "    ---", strict=True))
 _CLOSING_QUOTES = {"“": "”", "‘": "’", "«": "»", "「": "」"}
-_FOLD = bytes.maketrans(
+FOLD = bytes.maketrans(
     (string.ascii_uppercase + string.digits + string.whitespace).encode(),
     (string.ascii_lowercase + "0" * len(string.digits) + " " * len(string.whitespace)).encode(),
 )
@@ -38,7 +37,7 @@ class View:
         """As written, with placeholders masked."""
         self.text = _as_read(self.written)
         """As read: an escaped line break ends a line and a colour code is blank, at any depth of quoting."""
-        self.folded = self.text.encode("ascii", "replace").translate(_FOLD)
+        self.folded = self.text.encode("ascii", "replace").translate(FOLD)
         """Lower case, with every digit a 0 and all white space a blank. Anchors are looked for here."""
 
     def string_end(self, start: int, quote: str, limit: int = sys.maxsize) -> int:
@@ -54,31 +53,6 @@ def _string_end(quote: str) -> re.Pattern[str]:
     mark = _CLOSING_QUOTES.get(quote, quote[slashes:])
     cut_off = r"\Z" if mark in ('"""', "'''") else r"\n|\Z"
     return re.compile(rf"(?<!\\)(?:\\{{{2 * slashes + 2}}})*(\\{{{slashes}}}{mark})|({cut_off})")
-
-
-class Words:
-    """Finds any of a few dozen words, in any letter case."""
-
-    def __init__(self, words: Sequence[str]) -> None:
-        # `re` skips ahead quickly only to a single first letter, so words are grouped under a rare one.
-        endings = defaultdict(list)
-        for word in (word.encode().translate(_FOLD) for word in words if word.isascii()):
-            letter = next(letter for letter in b"kpcshb" + word if letter in word)
-            endings[letter].append(b"%s(?<=%s)" % (word[word.index(letter) + 1 :], word))
-        self._ascii = [
-            re.compile(b"%c(?:%s)" % (letter, b"|".join(rest))) for letter, rest in endings.items()
-        ]
-        others = [word for word in words if not word.isascii()]
-        self._others = {spelling for word in others for spelling in (word, word.title(), word.upper())}
-
-    def find(self, view: View) -> list[tuple[int, int]]:
-        """In order, for each word found, a position inside it and its end."""
-        spans = [found.span() for pattern in self._ascii for found in pattern.finditer(view.folded)]
-        if not view.text.isascii():
-            for word in self._others:
-                if word[0] in view.text:
-                    spans += (found.span() for found in re.finditer(word, view.text))
-        return sorted(spans)
 
 
 def _as_read(text: str) -> str:

@@ -1,0 +1,164 @@
+"""Whichever way records come in, no secret reaches the SQLite file or its write-ahead log.
+
+A new way in joins by adding a function with `@way_in`. It sends `plant()` wherever it can carry text.
+"""
+
+import csv
+import json
+import random
+import sqlite3
+from contextlib import closing, suppress
+from datetime import timedelta
+
+import msgspec
+import pytest
+
+import verdict
+from tests.support.planted import SECRETS
+from tests.support.records import START, TENANT
+from verdict import AgentEvent, AgentEventType, AgentRun, AgentRunBundle, AgentTurn, SourceSession
+from verdict.domain.judgment import DimensionScore, Judgment, Verdict
+from verdict.domain.nested_run import nest
+from verdict.domain.span import SpanRecord
+from verdict.domain.trace import ToolCall, Trace
+from verdict.storage import SQLiteStorage
+
+CANARY = "innocentcanary"
+WAYS_IN = []
+
+
+def way_in(send):
+    WAYS_IN.append(send)
+    return send
+
+
+class Planter:
+    def __init__(self):
+        self._rng = random.Random(1)
+        self.secrets = []
+
+    def __call__(self):
+        """A short text with secrets of three sorts, new on every call."""
+        return f"{CANARY} {self.secret('github')} {self.secret('email')} password={self.secret('hex')}"
+
+    def secret(self, kind="word"):
+        """By default a plain word, which only a field's name can give away."""
+        self.secrets.append(SECRETS[kind](self._rng))
+        return self.secrets[-1]
+
+    def payload(self):
+        embedded = json.dumps({"api_key": self.secret()})
+        return {"note": self(), self(): [self()], "password": self.secret(), "embedded": embedded}
+
+    def record(self, kind, **given):
+        """A record with secrets in every text field, including any added later, other than its IDs."""
+        planted = {
+            field.name: self()
+            for field in msgspec.structs.fields(kind)
+            if field.type in (str, str | None) and not field.name.endswith(("_id", "_fingerprint", "_hash"))
+        }
+        return kind(**planted | given)
+
+
+def planted_trace(plant):
+    return plant.record(
+        Trace,
+        trace_id="t1",
+        tenant_id=TENANT,
+        started_at=START,
+        ended_at=START + timedelta(seconds=1),
+        tags={plant(): plant(), "api_key": plant.secret()},
+        tool_calls=(plant.record(ToolCall, arguments=plant.payload()),),
+        raw_messages=[
+            {"role": "system", "content": plant()},
+            {"role": plant(), "content": [{"type": "tool_use", "input": plant.payload()}]},
+        ],
+    )
+
+
+def planted_judgment(plant):
+    return plant.record(
+        Judgment,
+        trace_id="t1",
+        tenant_id=TENANT,
+        dimensions=[plant.record(DimensionScore, verdict=Verdict.PASS)],
+        judge_models=[plant()],
+        expected_dimensions=[plant()],
+        evaluator_config=plant.payload(),
+    )
+
+
+def planted_span(plant):
+    return plant.record(SpanRecord, tenant_id=TENANT, attributes=plant.payload())
+
+
+def planted_run(plant):
+    attributes = [
+        {"tool_name": plant(), "arguments": plant.payload()},
+        {"name": "api_key", "value": plant.secret()},
+        {"name": "password", "text": plant.secret()},
+    ]
+    event_types = (AgentEventType.TOOL_CALL, AgentEventType.CONTEXT, AgentEventType.INSTRUCTION)
+    events = (
+        plant.record(
+            AgentEvent, event_id=f"e{n}", turn_id="u1", sequence=n, occurred_at=START, event_type=event_type,
+            attributes=attributes[n],
+        )
+        for n, event_type in enumerate(event_types)
+    )  # fmt: skip
+    return AgentRunBundle(
+        plant.record(SourceSession, source_session_id="s1"),
+        plant.record(AgentRun, run_id="r1", source_session_id="s1", tenant_id=TENANT, started_at=START),
+        (plant.record(AgentTurn, turn_id="u1", run_id="r1", sequence=0, started_at=START),),
+        tuple(events),
+    )
+
+
+@way_in
+def export_file(plant, url, folder, verdict_cli):
+    records = [planted_trace(plant), planted_judgment(plant), planted_span(plant), nest(planted_run(plant))]
+    path = folder / "export.jsonl"
+    path.write_bytes(msgspec.json.Encoder().encode_lines(records))
+    verdict_cli("import", "file", path, "--format", "verdict", "--storage", url)
+
+
+@way_in
+def table_file(plant, url, folder, verdict_cli):
+    row = {"timestamp": START.isoformat(), "who": plant()}
+    row |= {column: plant() for column in ("model", "provider", "prompt", "response", "error")}
+    with (path := folder / "calls.csv").open("w", newline="") as stream:
+        csv.writer(stream).writerows([row.keys(), row.values()])
+    verdict_cli("import", "file", path, "--format", "table", "--map", "tags.who=who", "--storage", url)
+
+
+@way_in
+def storage_methods(plant, url, folder, verdict_cli):
+    with SQLiteStorage(url.removeprefix("sqlite:///")) as storage:
+        storage.insert_trace(planted_trace(plant))
+        storage.insert_judgment(planted_judgment(plant))
+        storage.insert_span(planted_span(plant))
+
+
+@way_in
+def manual_span(plant, url, folder, verdict_cli):
+    verdict.init(storage=url, instrumentors=[])
+    try:
+        with suppress(RuntimeError), verdict.span(plant(), payload=plant.payload()):
+            raise RuntimeError(plant())
+    finally:
+        verdict.shutdown()
+
+
+@pytest.mark.parametrize("send", WAYS_IN)
+def test_no_secret_is_stored(send, tmp_path, verdict_cli):
+    database, plant = tmp_path / "store.db", Planter()
+    SQLiteStorage(database).close()
+    # While another connection is open, the log outlives the writer.
+    with closing(sqlite3.connect(database)) as reader:
+        reader.execute("PRAGMA journal_mode=WAL")
+        reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        send(plant, f"sqlite:///{database}", tmp_path, verdict_cli)
+        log = database.with_name("store.db-wal").read_bytes()
+    stored = (log + database.read_bytes()).lower()  # the search index folds case
+    assert CANARY.encode() in log
+    assert [secret for secret in plant.secrets if secret.lower().encode()[-12:] in stored] == []
