@@ -10,9 +10,12 @@ MAX_LINE_BYTES = 16 * 2**20
 
 
 def json_objects(
-    stream: IO[bytes], limit: int = MAX_LINE_BYTES
+    stream: IO[bytes], limit: int = MAX_LINE_BYTES, *, growing: bool = False
 ) -> Iterator[tuple[str, dict[str, Any]] | Skip]:
-    """Each object with its location. A broken line costs only itself."""
+    """Each object with its location. A broken line costs only itself.
+
+    In a `growing` file, a broken last line without a newline is still being written, and is no fault.
+    """
     for number, line in enumerate(iter(lambda: stream.readline(limit + 1), b""), 1):
         location = f"line {number}"
         if len(line) > limit:
@@ -20,7 +23,10 @@ def json_objects(
                 line = stream.readline(limit)
             yield Skip(location, "line_too_long", f"a line may have at most {limit // 2**20} MiB")
         elif line.strip():
-            yield _object(location, line)
+            item = _object(location, line)
+            if growing and isinstance(item, Skip) and not line.endswith(b"\n"):
+                return
+            yield item
 
 
 def _object(location: str, line: bytes) -> tuple[str, dict[str, Any]] | Skip:

@@ -1,0 +1,239 @@
+"""Claude Code's transcripts, versions 1.0 to 2.1."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from verdict.adapters.importers.histories.claude_prompts import (
+    INTERRUPTION,
+    is_prompt,
+    own_words,
+    slash_command,
+)
+from verdict.adapters.importers.histories.clock import Clock
+from verdict.adapters.importers.histories.finding import AGENT_PREFIX
+from verdict.adapters.importers.loose import Json, as_count, as_id, as_object, as_objects, as_text, texts_in
+from verdict.domain.agent_run import AgentEventType as Event
+from verdict.domain.agent_run import ExecutionStatus as Status
+from verdict.domain.histories.threads import Reading
+from verdict.domain.histories.transcript import (
+    Activity,
+    Prompt,
+    Response,
+    Source,
+    Standing,
+    Step,
+    Transcript,
+    TurnEnd,
+)
+from verdict.domain.ids import stable_id
+from verdict.domain.ports.histories import Excerpt
+from verdict.domain.records import Skip
+from verdict.domain.trace import ToolCall
+
+_USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_SHELL_TOOLS = ("Bash", "PowerShell")
+_AGENT_TOOLS = ("Task", "Agent")
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code:? (-?\d{1,9})\b")
+
+
+class ClaudeCodeReader:
+    """One file is one run, but for version 1.0, where each tree of sidechain records in it is a child run."""
+
+    def __init__(self, name: str, written_at: datetime, excerpt: Excerpt) -> None:
+        self._name = name
+        self._is_agent = name.startswith(AGENT_PREFIX)
+        self._clock = Clock(written_at)
+        self._excerpt = excerpt
+        self._main = _Run(name, self._clock, excerpt)
+        self._main.transcript.is_child = self._is_agent
+        self._sidechains: list[_Run] = []
+        self._sidechain_of: dict[str, _Run] = {}
+        self._standing = Standing.SIDECHAIN if self._is_agent else Standing.MAIN
+
+    def read(self, records: Iterable[Json]) -> None:
+        for record in records:
+            self._clock.advance(record.get("timestamp"))
+            if record.get("forkedFrom"):
+                self._standing = max(self._standing, Standing.MARKED_FORK)
+            if self._is_agent:
+                # A subagent's records carry the session of its parent.
+                transcript = self._main.transcript
+                transcript.parent_run_id = as_id(record.get("sessionId")) or transcript.parent_run_id
+            inline = record.get("isSidechain") and not self._is_agent
+            (self._sidechain(record) if inline else self._main).add(record)
+
+    def finish(self, skips: list[Skip]) -> Reading:
+        for sidechain in self._sidechains:
+            self._main.link_by_prompt(sidechain.transcript)
+        runs = [self._main, *self._sidechains]
+        return Reading([run.transcript for run in runs], self._standing, self._clock.latest, skips)
+
+    def _sidechain(self, record: Json) -> "_Run":
+        uuid = as_text(record.get("uuid"))
+        parent = as_text(record.get("parentUuid") or record.get("logicalParentUuid"))
+        run = self._sidechain_of.get(uuid) or self._sidechain_of.get(parent)
+        if run is None:
+            run = _Run(f"inline:{_original_uuid(record)}", self._clock, self._excerpt)
+            run.transcript.parent_run_id, run.transcript.is_child = self._name, True
+            self._sidechains.append(run)
+        if uuid:
+            self._sidechain_of[uuid] = run
+        return run
+
+
+class _Run:
+    def __init__(self, run_id: str, clock: Clock, excerpt: Excerpt) -> None:
+        self.transcript = Transcript(Source.CLAUDE_CODE, run_id, clock.now)
+        self._clock = clock
+        self._excerpt = excerpt
+        self._steps: dict[str, Any] = {}
+        self._calls: dict[str, ToolCall] = {}
+        # It becomes a turn only if the model answers it.
+        self._slash_command: Prompt | None = None
+
+    def add(self, record: Json) -> None:
+        message = as_object(record.get("message"))
+        attachment = as_object(record.get("attachment"))
+        self.transcript.version = as_text(record.get("version")) or self.transcript.version
+        match record.get("type"):
+            case "user":
+                self._user(record, message.get("content"))
+            case "attachment" if attachment.get("type") == "queued_command":
+                self._user(record, attachment.get("prompt"))
+            case "assistant" if record.get("isApiErrorMessage"):
+                text = self._excerpt(own_words(message.get("content")))
+                self._add_record(record, TurnEnd, Status.FAILED, None, "api_error", text)
+            case "assistant" if message and message.get("model") != "<synthetic>":
+                self._fragment(record, message)
+            case "system":
+                self._notice(record)
+
+    def link_by_prompt(self, child: Transcript) -> None:
+        """Version 1.0 names no child in the call that starts it, but hands it the call's prompt."""
+        prompt = next((step.text for step in child.steps if isinstance(step, Prompt)), None)
+        for call_id, call in self._calls.items():
+            started = self._steps.get(f"subagent {call_id}")
+            if (
+                started
+                and "child_run_id" not in started.facts
+                and own_words(_input(call, "prompt")) == prompt
+            ):
+                started.facts["child_run_id"] = child.run_id
+                return
+
+    def _user(self, record: Json, content: Any) -> None:
+        for block in as_objects(content):
+            if block.get("type") == "tool_result" and (call_id := as_id(block.get("tool_use_id"))):
+                self._result(call_id, block, as_object(record.get("toolUseResult")))
+        text = own_words(content)
+        if text.startswith(INTERRUPTION):
+            self._add_record(record, TurnEnd, Status.CANCELLED, None, "interrupted")
+        elif is_prompt(record, content, text):
+            command = slash_command(text)
+            prompt = self._add_record(record, Prompt, command or text, counted=command is None)
+            self._slash_command = prompt if command else None
+
+    def _notice(self, record: Json) -> None:
+        if record.get("subtype") == "compact_boundary":
+            trigger = as_text(as_object(record.get("compactMetadata")).get("trigger"))
+            facts = {"name": "compaction", "source": trigger or "agent"}
+            self._add_record(record, Activity, Event.CONTEXT, Status.COMPLETED, facts)
+        elif record.get("subtype") == "api_error":
+            retry = {"reason": "api_error", "attempt": as_count(record.get("retryAttempt"))}
+            self._add_record(record, Activity, Event.RETRY, Status.COMPLETED, retry)
+
+    def _fragment(self, record: Json, message: Json) -> None:
+        if self._slash_command:
+            self._slash_command.counted = True
+        content, usage = message.get("content"), as_object(message.get("usage"))
+        blocks = as_objects(content)
+        response_id = as_id(message.get("id"))
+        texts = texts_in([block for block in blocks if block.get("type") == "text"] if blocks else content)
+        fragment = Response(
+            key=f"response {response_id or _original_uuid(record)}",
+            at=self._clock.now,
+            ended_at=self._clock.now,
+            response_id=response_id,
+            model=as_text(message.get("model")) or None,
+            stop_reason=as_text(message.get("stop_reason")) or None,
+            texts=list(dict.fromkeys(text for text in texts if text.strip())),
+            tool_calls=[_tool_call(record, block) for block in blocks if block.get("type") == "tool_use"],
+            uncached_cached_written_output=tuple(as_count(usage.get(name)) for name in _USAGE),
+        )
+        response = self._add(fragment)
+        if response is not fragment:
+            response.absorb(fragment)
+            response.ended_at = max(response.ended_at, fragment.at)
+        for call in fragment.tool_calls:
+            self._call(call)
+
+    def _call(self, call: ToolCall) -> None:
+        call_id = call.call_id or ""
+        self._calls[call_id] = call
+        facts = {"tool_name": call.name, "call_id": call_id}
+        self._add_work("call", call_id, Event.TOOL_CALL, Status.COMPLETED, facts, arguments=call.arguments)
+        if call.name in _AGENT_TOOLS:
+            agent = {
+                "agent_name": _input(call, "subagent_type") or None,
+                "action": "spawn",
+                "call_id": call_id,
+            }
+            self._add_work("subagent", call_id, Event.SUBAGENT, Status.UNKNOWN, agent)
+
+    def _result(self, call_id: str, block: Json, detail: Json) -> None:
+        call = self._calls.get(call_id)
+        failed = block.get("is_error") is True
+        status = Status.FAILED if failed else Status.COMPLETED
+        text = "\n".join(texts_in(block.get("content")))
+        facts = {"tool_name": call and call.name, "call_id": call_id, "is_error": failed}
+        self._add_work("result", call_id, Event.TOOL_RESULT, status, facts, result=self._excerpt(text))
+        if started := self._steps.get(f"subagent {call_id}"):
+            started.status = status
+            if agent_id := as_id(detail.get("agentId")):
+                started.facts["child_run_id"] = AGENT_PREFIX + agent_id
+        if call and call.name in _SHELL_TOOLS:
+            stated = _EXIT_CODE.match(text) if failed else None
+            # An error with no exit code may be a refusal, and a command in the background has not ended.
+            unknown = (failed and not stated) or detail.get("backgroundTaskId") or detail.get("interrupted")
+            outcome = {"call_id": call_id, "exit_code": stated and int(stated[1])}
+            self._add_work(
+                *("command", call_id, Event.COMMAND, Status.UNKNOWN if unknown else status, outcome),
+                command=self._excerpt(_input(call, "command")),
+            )
+
+    def _add_work(
+        self, role: str, call_id: str, event: Event, status: Status, facts: Json, **content: Any
+    ) -> None:
+        self._add(Activity(event, status, facts, content, key=f"{role} {call_id}", at=self._clock.now))
+
+    def _add_record(self, record: Json, kind: type[Step], *fields: Any, counted: bool = True) -> Any:
+        key, own_key = f"record {_original_uuid(record)}", f"record {record.get('uuid')}"
+        # A fork of this fork would name the record by its new ID.
+        mark = own_key if record.get("forkedFrom") and record.get("uuid") and own_key != key else None
+        return self._add(kind(*fields, key=key, at=self._clock.now, counted=counted, mark=mark))
+
+    def _add(self, step: Step) -> Any:
+        """The step, or the one that the file already had under its key."""
+        if step.key not in self._steps:
+            self._steps[step.key] = step
+            self.transcript.steps.append(step)
+        return self._steps[step.key]
+
+
+def _original_uuid(record: Json) -> str:
+    return (
+        as_id(as_object(record.get("forkedFrom")).get("messageUuid"))
+        or as_id(record.get("uuid"))
+        or stable_id(record)
+    )
+
+
+def _tool_call(record: Json, block: Json) -> ToolCall:
+    call_id = as_id(block.get("id")) or stable_id(_original_uuid(record), block)
+    return ToolCall(as_text(block.get("name")), block.get("input"), call_id)
+
+
+def _input(call: ToolCall, name: str) -> str:
+    return as_text(as_object(call.arguments).get(name))

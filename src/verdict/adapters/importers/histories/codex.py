@@ -1,0 +1,208 @@
+"""Codex's rollouts, from the bare files of August 2025 to version 0.155."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from verdict.adapters.importers.histories.clock import Clock
+from verdict.adapters.importers.histories.codex_steps import Steps
+from verdict.adapters.importers.histories.codex_tools import CALLS, OUTPUTS, Tools
+from verdict.adapters.importers.histories.codex_usage import Counters
+from verdict.adapters.importers.loose import Json, as_count, as_id, as_object, as_text, texts_in
+from verdict.domain.agent_run import AgentEventType as Event
+from verdict.domain.agent_run import ExecutionStatus as Status
+from verdict.domain.histories.threads import Reading
+from verdict.domain.histories.transcript import (
+    Activity,
+    Answer,
+    Origin,
+    Prompt,
+    Source,
+    Standing,
+    Transcript,
+    TurnEnd,
+    TurnId,
+    TurnStart,
+)
+from verdict.domain.ports.histories import Excerpt
+from verdict.domain.records import Skip
+
+_INJECTED = (
+    "<environment_context",
+    "<user_instructions",
+    "# AGENTS.md instructions",
+    "<recommended_plugins",
+    "<turn_aborted",
+    "<subagent_notification",
+)
+
+
+class CodexReader:
+    """One thread, which may go on in further files."""
+
+    def __init__(self, name: str, written_at: datetime, excerpt: Excerpt) -> None:
+        self._name = name
+        self._clock = Clock(written_at)
+        self._excerpt = excerpt
+        self._steps = Steps(name, self._clock)
+        self._tools = Tools(self._steps, excerpt)
+        self._counters = Counters(self._steps)
+        self._transcript: Transcript | None = None
+        self._own_from_ordinal: int | None = None
+        self._turn_ids: set[str] = set()
+        self._in_task = False
+        self._has_prompt_events = False
+        # These repeat the prompt events, and are only used in a thread that has none.
+        self._user_messages: list[Prompt] = []
+
+    def read(self, records: Iterable[Json]) -> None:
+        described = False
+        for record in records:
+            self._clock.advance(record.get("timestamp"))
+            kind, payload = _unwrapped(record)
+            ordinal = as_count(record.get("ordinal"))
+            if kind == "session_meta":
+                (self._note_replay if described else self._describe)(payload)
+                described = True
+                continue
+            if ordinal is not None:
+                self._steps.inheriting = ordinal < (self._own_from_ordinal or 0)
+            self._add(kind, payload, ordinal)
+
+    def finish(self, skips: list[Skip]) -> Reading:
+        if self._has_prompt_events:
+            for message in self._user_messages:
+                message.counted = False
+        if self._transcript is None and self._steps.all:
+            self._transcript = Transcript(Source.CODEX, self._name, self._steps.all[0].at, self._steps.all)
+        transcripts = [self._transcript] if self._transcript else []
+        return Reading(transcripts, Standing.MAIN, self._clock.latest, skips)
+
+    def _describe(self, meta: Json) -> None:
+        """Takes the first `session_meta` of a file."""
+        base = as_object(meta.get("history_base"))
+        if base:
+            self._counters.continue_from(base)
+        self._own_from_ordinal = as_count(meta.get("subagent_history_start_ordinal"))
+        if self._transcript:
+            return
+        spawn = as_object(as_object(as_object(meta.get("source")).get("subagent")).get("thread_spawn"))
+        parent = as_id(meta.get("parent_thread_id")) or as_id(spawn.get("parent_thread_id"))
+        forked_from = as_id(meta.get("forked_from_id"))
+        is_child = parent or "subagent" in as_object(meta.get("source"))
+        origin = forked_from or parent
+        self._transcript = Transcript(
+            Source.CODEX,
+            as_id(meta.get("id")) or self._name,
+            self._clock.now,
+            self._steps.all,
+            session_id=as_id(meta.get("session_id")),
+            parent_run_id=(parent or forked_from) if is_child else None,
+            version=as_text(meta.get("cli_version")) or None,
+            origin=Origin(origin, not base) if origin and self._own_from_ordinal is None else None,
+            is_child=bool(is_child),
+        )
+
+    def _note_replay(self, meta: Json) -> None:
+        """A later `session_meta` of another thread shows a copy, even where the first named no origin."""
+        transcript, copied = self._transcript, as_id(meta.get("id"))
+        unexplained = transcript and not transcript.origin and self._own_from_ordinal is None
+        if transcript and unexplained and copied and copied != transcript.run_id and not self._steps.all:
+            transcript.origin = Origin(copied, may_be_copied=True)
+
+    def _add(self, kind: Any, payload: Json, ordinal: int | None) -> None:
+        turn_id = as_text(payload.get("turn_id"))
+        if turn_id and turn_id not in self._turn_ids:
+            self._turn_ids.add(turn_id)
+            self._steps.add(TurnId, turn_id, marked=True).counted = False
+        match kind:
+            case "turn_context":
+                self._counters.model = as_text(payload.get("model")) or self._counters.model
+            case "response_item":
+                self._response_item(payload)
+            case "event_msg" if payload.get("type") == "token_count":
+                self._counters.add_count(payload, ordinal)
+            case "event_msg":
+                self._event(payload)
+            case "token_usage_record":
+                self._counters.add_record(payload)
+            case "compacted":
+                facts = {"name": "compaction", "source": "agent"}
+                self._steps.add(Activity, "compaction", Event.CONTEXT, Status.COMPLETED, facts, marked=True)
+
+    def _response_item(self, item: Json) -> None:
+        kind, role = item.get("type"), item.get("role")
+        if kind in (*CALLS, "reasoning") or role == "assistant":
+            self._counters.model_spoke()
+        if kind in CALLS:
+            self._tools.add_call(item)
+        elif kind in OUTPUTS:
+            self._tools.add_output(item)
+        elif kind == "message" and role == "assistant":
+            self._answer(item, item.get("content"))
+        elif kind == "message" and role == "user" and not self._has_prompt_events:
+            text = _text(item.get("content"))
+            if not text.startswith(_INJECTED):
+                self._user_messages.append(self._prompt("message", text))
+
+    def _event(self, event: Json) -> None:
+        match event.get("type"):
+            case "task_started" | "turn_started":
+                self._in_task = True
+                self._counters.start_turn()
+                self._steps.add(TurnStart, event.get("turn_id"))
+            case "task_complete" | "turn_complete" | "turn_aborted":
+                self._end_turn(event)
+            case "user_message":
+                self._prompt_event(event.get("message"))
+            case "agent_message":
+                self._answer(event, event.get("message"))
+            case "item_completed":
+                self._item(as_object(event.get("item")))
+            case "exec_command_end":
+                self._tools.add_execution(event.get("call_id"), event)
+            case "patch_apply_end" | "mcp_tool_call_end" | "dynamic_tool_call_response":
+                self._tools.add_outcome(event)
+
+    def _item(self, item: Json) -> None:
+        match item.get("type"):
+            case "UserMessage":
+                self._prompt_event(item.get("content"))
+            case "AgentMessage":
+                self._answer(item, item.get("content"))
+            case "CommandExecution":
+                self._tools.add_execution(item.get("id"), item)
+
+    def _prompt_event(self, content: Any) -> None:
+        self._has_prompt_events = True
+        self._prompt("event", _text(content))
+
+    def _prompt(self, form: str, text: str) -> Prompt:
+        if not self._in_task:
+            self._counters.start_turn()
+        return self._steps.add(Prompt, (form, text), text, marked=True)
+
+    def _answer(self, message: Json, content: Any) -> None:
+        if message.get("phase") != "commentary" and (text := _text(content)):
+            self._steps.add(Answer, text, text)
+
+    def _end_turn(self, event: Json) -> None:
+        self._in_task = False
+        ending: tuple[Any, ...] = Status.COMPLETED, _text(event.get("last_agent_message")) or None
+        if event["type"] == "turn_aborted":
+            ending = Status.CANCELLED, None, "interrupted", as_text(event.get("reason")) or None
+        elif error := event.get("error"):
+            message = as_text(as_object(error).get("message") or error)
+            ending = Status.FAILED, None, "turn_error", self._excerpt(message)
+        self._steps.add(TurnEnd, event.get("turn_id"), *ending)
+
+
+def _unwrapped(record: Json) -> tuple[Any, Json]:
+    """The oldest files have no envelope: a first line that describes the thread, then bare response items."""
+    if "payload" in record:
+        return record.get("type"), as_object(record["payload"])
+    return ("session_meta" if "id" in record and "type" not in record else "response_item"), record
+
+
+def _text(content: Any) -> str:
+    return "\n".join(texts_in(content)).strip()

@@ -1,0 +1,158 @@
+"""Codex's tool calls. An output has no error flag, and other records describe the same work again."""
+
+import json
+import re
+import shlex
+from typing import Any
+
+from msgspec import Struct
+
+from verdict.adapters.importers.histories.codex_steps import Steps
+from verdict.adapters.importers.loose import Json, as_id, as_object, as_text, texts_in
+from verdict.domain.agent_run import AgentEventType as Event
+from verdict.domain.agent_run import ExecutionStatus as Status
+from verdict.domain.histories.transcript import Activity
+from verdict.domain.ports.histories import Excerpt
+
+CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "tool_search_call",
+    "web_search_call",
+    "image_generation_call",
+)
+OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output", "tool_search_output")
+
+_SHELL_TOOLS = ("shell", "shell_command", "exec_command", "local_shell", "container.exec")
+_OUTPUT_LINE = re.compile(r"^Output:", re.MULTILINE)
+_EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,10})\s*$", re.MULTILINE)
+_STILL_RUNNING = re.compile(r"^Process running with session ID (\d+)", re.MULTILINE)
+
+
+class _Work(Struct):
+    """All that is known of one call."""
+
+    call_id: str | None
+    name: str | None = None
+    arguments: Json = {}
+    succeeded: bool | None = None
+    result: Activity | None = None
+    command: Activity | None = None
+
+    def conclude(self, succeeded: bool | None) -> None:
+        self.succeeded = self.succeeded if succeeded is None else succeeded
+        if self.result and self.succeeded is not None:
+            self.result.status = _status(self.succeeded)
+            self.result.facts["is_error"] = not self.succeeded
+
+
+class Tools:
+    def __init__(self, steps: Steps, excerpt: Excerpt) -> None:
+        self._steps = steps
+        self._excerpt = excerpt
+        self._work: dict[str | None, _Work] = {}
+        self._latest = _Work(None)
+        # Commands that outlived their call, by the session that later calls poll them under.
+        self._running: dict[str, _Work] = {}
+
+    def add_call(self, item: Json) -> None:
+        name = as_text(item.get("name")) or item["type"].removesuffix("_call")
+        call_id = as_id(item.get("call_id")) or as_id(item.get("id"))
+        given = (item.get(field) for field in ("arguments", "input", "action", "revised_prompt"))
+        arguments = _parsed(next((value for value in given if value is not None), None))
+        self._latest = self._work[call_id] = _Work(call_id, name, as_object(arguments))
+        self._steps.add(
+            *(Activity, ("call", call_id or (name, arguments)), Event.TOOL_CALL, Status.COMPLETED),
+            *({"tool_name": name, "call_id": call_id}, {"arguments": arguments}),
+            marked=True,
+        )
+
+    def add_output(self, item: Json) -> None:
+        work = self._work_on(item.get("call_id"))
+        output = item.get("output")
+        text = "\n".join(texts_in(as_object(output).get("content") or output))
+        wrapped = as_object(_parsed(text) if text else output)
+        header = text[: match.start()] if (match := _OUTPUT_LINE.search(text)) else ""
+        stated = _EXIT_CODE.search(header)
+        exit_code = _exit_code(as_object(wrapped.get("metadata")))
+        if exit_code is None:
+            exit_code = int(stated[1]) if stated else None
+        else:
+            text = as_text(wrapped.get("output"))
+        facts = {"tool_name": work.name, "call_id": work.call_id}
+        work.result = self._add("result", work, Event.TOOL_RESULT, facts, result=self._excerpt(text))
+        work.conclude(None if exit_code is None else exit_code == 0)
+
+        if running := _STILL_RUNNING.search(header):
+            self._running.setdefault(running[1], work)
+        polled = self._running.get(str(work.arguments.get("session_id")))
+        if polled or work.name in _SHELL_TOOLS or exit_code:
+            self._command(polled or work, exit_code)
+        if work.name == "spawn_agent":
+            child = as_id(wrapped.get("agent_id"))
+            agent = {"action": "spawn", "call_id": work.call_id, "child_run_id": child}
+            self._add("subagent", work, Event.SUBAGENT, agent)
+
+    def add_execution(self, call_id: Any, detail: Json) -> None:
+        """An `exec_command_end` event or a `CommandExecution` item."""
+        latest = self._latest
+        awaited = latest.name in _SHELL_TOOLS and not (latest.command and "exit_code" in latest.command.facts)
+        known = as_id(call_id) in self._work
+        same = latest.result is not None and _words(detail).endswith(_words(latest.arguments) or "\0")
+        work = latest if not known and (same or (awaited and not latest.result)) else self._work_on(call_id)
+        exit_code = _exit_code(detail)
+        self._command(work, exit_code, _words(detail))
+        work.conclude(None if exit_code is None else exit_code == 0)
+
+    def add_outcome(self, event: Json) -> None:
+        """An event that says how a patch or a call to another program went."""
+        result = as_object(event.get("result"))
+        if isinstance(event.get("success"), bool):
+            self._work_on(event.get("call_id")).conclude(event["success"])
+        elif result:
+            succeeded = "Ok" in result and not as_object(result["Ok"]).get("isError")
+            self._work_on(event.get("call_id")).conclude(succeeded)
+
+    def _command(self, work: _Work, exit_code: int | None, words: str = "") -> None:
+        if work.command is None:
+            command = self._excerpt(_words(work.arguments) or words or work.name or "")
+            work.command = self._add(
+                "command", work, Event.COMMAND, {"call_id": work.call_id}, command=command
+            )
+        if exit_code is not None:
+            work.command.facts["exit_code"] = exit_code
+            work.command.status = _status(exit_code == 0)
+
+    def _work_on(self, given_id: Any) -> _Work:
+        call_id = as_id(given_id)
+        return self._work.setdefault(call_id, _Work(call_id)) if call_id else _Work(None)
+
+    def _add(self, role: str, work: _Work, event: Event, facts: Json, **content: Any) -> Activity:
+        return self._steps.add(Activity, (role, work.call_id), event, Status.UNKNOWN, facts, content)
+
+
+def _status(succeeded: bool) -> Status:
+    return Status.COMPLETED if succeeded else Status.FAILED
+
+
+def _exit_code(holder: Json) -> int | None:
+    code = holder.get("exit_code")
+    return code if type(code) is int and abs(code) < 2**32 else None
+
+
+def _words(arguments: Json) -> str:
+    """A command line, without the shell that was wrapped around it."""
+    command = arguments.get("command") or arguments.get("cmd")
+    if not isinstance(command, list):
+        return as_text(command)
+    words = list(map(str, command))
+    return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)
+
+
+def _parsed(value: Any) -> Any:
+    """Arguments and some outputs are a JSON object inside a string."""
+    try:
+        return json.loads(value) if isinstance(value, str) and value.lstrip().startswith("{") else value
+    except (ValueError, RecursionError):
+        return value

@@ -1,0 +1,1 @@
+"""Previewing and importing the histories that coding agents keep on this machine."""

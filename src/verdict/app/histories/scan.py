@@ -1,0 +1,216 @@
+"""One pass over the threads that changed, a thread at a time and each in one transaction.
+
+What one thread holds can change what another counts. That other is then marked as unread in the same
+transaction and queued, so the order of reading does not matter, nor does a pass that is cut short.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.app.ingest import Ingest
+from verdict.domain.agent_run import AgentRunBundle
+from verdict.domain.errors import InputError
+from verdict.domain.histories.credit import Credit, records_of
+from verdict.domain.histories.evidence import Evidence
+from verdict.domain.histories.excerpts import excerpt
+from verdict.domain.histories.threads import Reading, Scope, Thread, ThreadState
+from verdict.domain.ports.histories import HistoryFiles, HistoryLedger, HistoryUpdate
+from verdict.domain.records import Outcome, Prepared, Skip
+from verdict.domain.redaction import Redactor
+
+
+class ScanOptions(Struct, frozen=True):
+    capture_content: bool = True
+    scope: str = ""
+    # Reads unchanged files too, which brings back runs that were deleted from the store.
+    reread: bool = False
+
+
+class Scan:
+    def __init__(
+        self,
+        tenant_id: str,
+        options: ScanOptions,
+        files: HistoryFiles,
+        ledger: HistoryLedger,
+        ingest: Ingest,
+        redactor: Redactor,
+    ) -> None:
+        self._tenant_id = tenant_id
+        self._options = options
+        self._scope = Scope(options.scope)
+        self._files = files
+        self._ledger = ledger
+        self._ingest = ingest
+        self._excerpt = partial(excerpt, redactor) if options.capture_content else lambda text: ""
+        self._threads: dict[int, Thread] = {}
+        self._states: dict[int, ThreadState] = {}
+        self._waiting: dict[int, set[int]] = defaultdict(set)
+        # Pairs of a thread and one that it offered a fuller response to. Once a pass is enough.
+        self._offered: set[tuple[int, int]] = set()
+        self.queue: dict[int, Thread] = {}
+        self.read: dict[int, Thread] = {}
+        self.stored_runs: set[str] = set()
+        self.unchanged_runs: set[str] = set()
+        self.skips: list[Skip] = []
+
+    async def plan(self, threads: Sequence[Thread]) -> None:
+        self._remember(await self._ledger.states(self._tenant_id))
+        self._threads = {self._scope.number(each.source, each.name): each for each in threads}
+        self.queue = {
+            number: thread
+            for number, thread in self._threads.items()
+            if self._options.reread
+            or number not in self._states
+            or not self._states[number].is_current(thread, self._options.capture_content)
+        }
+
+    async def step(self) -> None:
+        number = next(iter(self.queue))
+        thread = self.queue.pop(number)
+        location = str(thread.files[0].path)
+        try:
+            reading = await asyncio.to_thread(self._read, number)
+            has_run = await self._store(number, reading)
+            skips = reading.skips if has_run else [*reading.skips, Skip(location, "no_run")]
+        except InputError as error:
+            skips = [Skip(location, "unreadable_file", str(error))]
+        if number not in self.read:
+            self.skips += skips
+        self.read[number] = thread
+
+    def _read(self, number: int) -> Reading:
+        reading = self._files.read(self._threads[number], self._excerpt)
+        responses = {response.key: response for response in reading.responses()}
+        for other in self._states[number].completed_by if number in self._states else ():
+            if other in self._threads:
+                for copy in self._files.read(self._threads[other], lambda text: "").responses():
+                    if copy.key in responses:
+                        responses[copy.key].absorb(copy)
+        return reading
+
+    async def _store(self, number: int, reading: Reading) -> bool:
+        """Whether the thread holds a run."""
+        old = self._states.get(number)
+        state = ThreadState(
+            number,
+            self._threads[number].fingerprint,
+            self._options.capture_content,
+            int(reading.standing),
+            first_seen_until=old.first_seen_until if old else reading.until,
+            seen_until=reading.until,
+            completed_by=old.completed_by if old else (),
+        )
+        transcripts = reading.transcripts
+        records = await asyncio.to_thread(records_of, transcripts, self._scope)
+        claims = await self._ledger.claims(self._tenant_id, records)
+        credit = Credit(number, self._scope, claims, partial(self._outranks, state))
+        for transcript in transcripts:
+            await asyncio.to_thread(credit.settle, transcript)
+        if (
+            old
+            and old.fingerprint
+            and reading.until < old.seen_until
+            and credit.claimed.keys() <= claims.keys()
+        ):
+            # An older copy of the file, such as one from a backup, must not undo what is stored.
+            state = replace(old, fingerprint=state.fingerprint)
+            await self._commit(number, HistoryUpdate([state], [], claims, [], []))
+            self.unchanged_runs.update(self._scope.run_id(each.run_id) for each in transcripts)
+            return True
+
+        stored = await self._ledger.turns(
+            self._tenant_id, [self._scope.run_id(each.run_id) for each in transcripts]
+        )
+
+        def update() -> HistoryUpdate:
+            evidence = [
+                Evidence(
+                    each, stored.get(self._scope.run_id(each.run_id), ()), self._scope, state.with_content
+                )
+                for each in transcripts
+            ]
+            return HistoryUpdate(
+                [
+                    replace(state, awaits=self._awaited(reading, credit)),
+                    *self._outdated(number, reading, credit),
+                ],
+                list(credit.claimed.values()),
+                claims,
+                [
+                    self._ingest.prepare(record, self._tenant_id)
+                    for each in evidence
+                    for record in each.records()
+                ],
+                [retraction for each in evidence if (retraction := each.retraction())],
+            )
+
+        ready = await asyncio.to_thread(update)
+        await self._commit(number, ready)
+        return bool(ready.records)
+
+    async def _commit(self, number: int, update: HistoryUpdate) -> None:
+        outcomes = await self._ledger.commit(self._tenant_id, update)
+        if outcomes is None:
+            self._remember(await self._ledger.states(self._tenant_id))
+            self.queue[number] = self._threads[number]
+            return
+        self._remember(update.states)
+        for state in update.states:
+            if state.fingerprint is None and state.thread in self._threads:
+                self.queue[state.thread] = self._threads[state.thread]
+                if number in state.completed_by:
+                    self._offered.add((number, state.thread))
+        runs = dict(_changes(update.records, outcomes))
+        for run_id, changed in runs.items():
+            (self.stored_runs if changed else self.unchanged_runs).add(run_id)
+        self.stored_runs -= {each.run_id for each in update.retractions} - runs.keys()
+
+    def _outranks(self, state: ThreadState, holder: int) -> bool:
+        # A thread whose file has gone keeps what it has, since its run could not be made again.
+        if holder not in self._threads or holder not in self._states:
+            return False
+        mine, theirs = (
+            (each.standing, each.first_seen_until, self._threads[each.thread].files[0].path)
+            for each in (state, self._states[holder])
+        )
+        return mine < theirs
+
+    def _awaited(self, reading: Reading, credit: Credit) -> int | None:
+        for each in reading.transcripts:
+            if each.origin:
+                origin = self._states.get(credit.origin_thread(each.origin) or 0)
+                if origin is None or origin.seen_until < each.started_at:
+                    return self._scope.number(each.origin.run_id)
+        return None
+
+    def _outdated(self, number: int, reading: Reading, credit: Credit) -> Iterator[ThreadState]:
+        """The other threads that this one's contents make out of date."""
+        completed = {other for other in credit.completes if (number, other) not in self._offered}
+        runs = (self._scope.number(each.run_id) for each in reading.transcripts if credit.claimed)
+        waiting = {other for run in runs for other in self._waiting[run] if self._states[other].awaits == run}
+        for other in (completed | credit.dispossessed | waiting) - {number}:
+            if state := self._states.get(other):
+                offers = {*state.completed_by, number} if other in completed else state.completed_by
+                yield replace(state, fingerprint=None, completed_by=tuple(offers))
+
+    def _remember(self, states: Iterable[ThreadState]) -> None:
+        for state in states:
+            self._states[state.thread] = state
+            if state.awaits is not None:
+                self._waiting[state.awaits].add(state.thread)
+
+
+def _changes(records: Sequence[Prepared], outcomes: Sequence[Outcome]) -> Iterator[tuple[str, bool]]:
+    """Each run, and whether it or one of the traces that precede it changed."""
+    changed = False
+    for record, outcome in zip(records, outcomes, strict=True):
+        changed |= outcome is Outcome.STORED
+        if isinstance(record, AgentRunBundle):
+            yield record.run.run_id, changed
+            changed = False
