@@ -95,7 +95,6 @@ async def test_pages_filters_and_totals(ingest, runs):
     assert [(each.code, each.severity, each.runs) for each in totals.findings] == [("tool_error", "error", 3)]
     assert (await runs.totals(TENANT, RunFilter(finding="tool_error", agent_name="support"))).runs == 2
     assert await runs.agent_names(TENANT) == {"support": 4, "billing": 3}
-    assert [each.run.run_id for each in await runs.bundles(TENANT, 2)] == ["r6", "r5"]
     assert await runs.run(TENANT, "theirs") is None
     assert await runs.run(TENANT, "\0") is None
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from verdict.domain.agent_run import AgentEvent, AgentRunBundle
-from verdict.domain.errors import InputError
+from verdict.domain.agent_run import AgentEvent
 from verdict.domain.ids import checked_id, is_id
 from verdict.domain.paging import MAX_PAGE_SIZE, PAGE_SIZE, Cursor, Page, checked_page_size
-from verdict.domain.ports.runs import RunLists, RunReads, RunTimelines
+from verdict.domain.ports.runs import RunLists, RunTimelines
 from verdict.domain.run_views import RunDetail, RunFilter, RunRow, RunTotals, TurnRow
 
 EVENT_PAGE_SIZE = 100
@@ -15,10 +14,9 @@ _ALL = RunFilter()
 
 
 class Runs:
-    def __init__(self, lists: RunLists, timelines: RunTimelines, bundles: RunReads) -> None:
+    def __init__(self, lists: RunLists, timelines: RunTimelines) -> None:
         self._lists = lists
         self._timelines = timelines
-        self._bundles = bundles
 
     async def page(
         self, tenant_id: str, where: RunFilter = _ALL, size: int = PAGE_SIZE, after: str | None = None
@@ -52,12 +50,3 @@ class Runs:
         """The events that a finding names, wherever in the run they are."""
         wanted = list(filter(is_id, event_ids[:MAX_PAGE_SIZE]))
         return await self._timelines.events_by_id(tenant_id, checked_id("run_id", run_id), wanted)
-
-    async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
-        return await self._bundles.bundle(tenant_id, run_id) if is_id(tenant_id) and is_id(run_id) else None
-
-    async def bundles(self, tenant_id: str, limit: int) -> list[AgentRunBundle]:
-        """The newest runs, whole."""
-        if limit < 0:
-            raise InputError("limit cannot be negative")
-        return await self._bundles.newest(checked_id("tenant_id", tenant_id), limit)

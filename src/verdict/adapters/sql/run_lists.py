@@ -97,13 +97,17 @@ def _condition(tenant_id: str, where: RunFilter) -> Sql:
         "r.agent_name = ?": where.agent_name,
         "r.status = ?": where.status,
         "r.session_id = ?": where.session_id,
-        "r.parent_run_id = ?": where.parent_run_id,
         "r.started_at >= ?": where.since and to_micros(where.since),
         "r.started_at < ?": where.until and to_micros(where.until),
         "EXISTS (SELECT 1 FROM run_findings n WHERE n.tenant_id = r.tenant_id AND n.run_id = r.run_id "
         "AND n.code = ?)": where.finding,
     }
-    return Sql.join(" AND ", [Sql(test, (value,)) for test, value in tests.items() if value is not None])
+    pieces = [Sql(test, (value,)) for test, value in tests.items() if value is not None]
+    if where.parent_run_id:
+        # SQLite takes the index of parents only for a query that needs no other column.
+        children = "r.run_id IN (SELECT run_id FROM agent_runs WHERE tenant_id = ? AND parent_run_id = ?)"
+        pieces.append(Sql(children, (tenant_id, where.parent_run_id)))
+    return Sql.join(" AND ", pieces)
 
 
 async def _rows(tx: Transaction, tenant_id: str, heads: Sequence[Row]) -> list[RunRow]:

@@ -13,8 +13,6 @@ class RunReads(Protocol):
     async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
         """The whole run, with turns and events in order."""
 
-    async def newest(self, tenant_id: str, limit: int) -> list[AgentRunBundle]: ...
-
     def stream(self, tenant_id: str) -> AsyncIterator[AgentRunBundle]: ...
 
 

@@ -50,3 +50,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for 
 always_json = click.option(
     "--json", is_flag=True, expose_value=False, help="Print JSON, as this always does."
 )
+dry_run = click.option("--dry-run", is_flag=True, help="Show what would go, and delete nothing.")
+compact = click.option(
+    "--compact", is_flag=True, help="Rewrite a SQLite file even if it is large. Writers wait meanwhile."
+)

@@ -30,6 +30,8 @@ class Storage:
 
     def __init__(self, outbox: Outbox[Store]) -> None:
         self.outbox = outbox
+        # Cleaning the files takes as long for one deleted trace as for many, so it waits for `close`.
+        self._owes_scrub = False
         self.policy: RedactionPolicy | None = None
 
     def __enter__(self) -> Self:
@@ -44,6 +46,8 @@ class Storage:
 
     def close(self) -> None:
         """Refuses new work, writes what was accepted, then stops the worker and lets go of the store."""
+        if self._owes_scrub and not self.outbox.closed:
+            self._run(lambda store: sdk.build_retention(store).scrub())
         self.outbox.close()
 
     def insert_trace(self, trace: Trace) -> None:
@@ -68,6 +72,27 @@ class Storage:
         asked = _tenant(tenant_id), _only("cluster_id", cluster_id), _limit(limit)
         return self._run(lambda store: sdk.build_lookups(store).traces(*asked))
 
+    def delete_trace(self, trace_id: str, *, tenant_id: str | None = None) -> None:
+        """Atomically, with its judgments and the spans that no other trace needs. An unknown ID is no error."""
+        if (tenant := self._tenant_of(trace_id, tenant_id)) is not None:
+            self._run(lambda store: sdk.build_retention(store).delete_trace(tenant, trace_id))
+            self._owes_scrub = True
+
+    def prune_before(self, cutoff_iso: str, *, tenant_id: str | None = None) -> int:
+        """Deletes older traces, spans and agent evidence, each tenant's atomically. Returns the count of traces."""
+        cutoff = _instant("cutoff_iso", cutoff_iso)
+        tables = ("traces", "spans", "agent_runs")
+        tenants = {tenant for table in tables for tenant in self._tenants(tenant_id, table)}
+
+        async def prune(store: Store) -> int:
+            retention = sdk.build_retention(store)
+            deleted = [await retention.prune_atomically(tenant, cutoff) for tenant in tenants]
+            if any(deleted):
+                await retention.scrub()
+            return sum(each.traces for each in deleted)
+
+        return self._run(prune)
+
     def insert_span(self, span: SpanRecord) -> None:
         self._insert(span)
 
@@ -81,6 +106,11 @@ class Storage:
     def get_agent_run_bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
         asked = checked_id("tenant_id", tenant_id), checked_id("run_id", run_id)
         return self._run(lambda store: sdk.build_run_reads(store).bundle(*asked))
+
+    def list_agent_run_bundles(self, tenant_id: str, *, limit: int = 100) -> list[AgentRunBundle]:
+        """Newest first."""
+        asked = checked_id("tenant_id", tenant_id), _limit(limit)
+        return self._run(lambda store: sdk.build_run_reads(store).newest(*asked))
 
     def insert_judgment(self, judgment: Judgment) -> None:
         """Its trace must be stored, and gives it a tenant if it names none."""

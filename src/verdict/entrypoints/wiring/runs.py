@@ -1,7 +1,6 @@
 """Agent runs and their findings."""
 
 from verdict.adapters.sql.run_lists import SqlRunLists
-from verdict.adapters.sql.run_reads import SqlRunReads
 from verdict.adapters.sql.run_snapshots import SqlRunSnapshots
 from verdict.adapters.sql.run_timelines import SqlRunTimelines
 from verdict.app.analyse_runs import AnalyseRuns
@@ -10,7 +9,7 @@ from verdict.entrypoints.wiring.store import Store
 
 
 def build_runs(store: Store) -> Runs:
-    return Runs(SqlRunLists(store), SqlRunTimelines(store), SqlRunReads(store))
+    return Runs(SqlRunLists(store), SqlRunTimelines(store))
 
 
 def build_analyse_runs(store: Store) -> AnalyseRuns:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
     from verdict.adapters.sql.lookups import SqlLookups
     from verdict.adapters.sql.run_reads import SqlRunReads
+    from verdict.app.retention import Retention
     from verdict.domain.ports.records import Prices
     from verdict.domain.redaction import RedactionPolicy, Redactor
 
@@ -60,6 +61,12 @@ def build_run_reads(store: Store) -> "SqlRunReads":
     from verdict.adapters.sql.run_reads import SqlRunReads
 
     return SqlRunReads(store)
+
+
+def build_retention(store: Store) -> "Retention":
+    from verdict.entrypoints.wiring import retention
+
+    return retention.build_retention(store)
 
 
 def build_legacy_drift(store: Store) -> "SqlLegacyDrift":

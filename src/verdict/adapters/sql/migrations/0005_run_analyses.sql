@@ -36,3 +36,4 @@ CREATE TABLE run_findings (
 ) {clustered};
 
 CREATE INDEX agent_events_by_trace ON agent_events (tenant_id, trace_id) WHERE trace_id IS NOT NULL;
+CREATE INDEX agent_runs_by_source ON agent_runs (tenant_id, source_session_id);

@@ -1,0 +1,134 @@
+"""Finding what to delete, and deleting it in batches."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from verdict.adapters.sql import deletions
+from verdict.adapters.sql.conditions import Sql, condition
+from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.trace_rows import rows_by_trace_id
+from verdict.domain import filters
+from verdict.domain.filters import Filter
+from verdict.domain.retention import Deleted, Preview, names_runs
+from verdict.domain.times import from_micros, to_micros
+
+_KEYS_AT_ONCE = 20_000
+
+
+class _Sweep(Struct, frozen=True):
+    """`delete` takes `batch` of the keys that `select` finds, and after that `select` finds them no more."""
+
+    select: Sql
+    delete: Callable[[Transaction, str, list[Any]], Awaitable[Deleted]]
+    batch: int = 200
+
+    async def next_keys(self, tx: Transaction) -> list[Any]:
+        rows = await tx.fetch(f"{self.select.text} LIMIT ?", *self.select.params, _KEYS_AT_ONCE)
+        return [key for (key,) in rows]
+
+    def batches(self, keys: list[Any]) -> Iterator[list[Any]]:
+        return (keys[start : start + self.batch] for start in range(0, len(keys), self.batch))
+
+
+class SqlDeleter:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def preview_matching(self, tenant_id: str, where: Filter) -> Preview:
+        traces = condition(self._database.dialect, tenant_id, where)
+        runs = [
+            f"SELECT t.agent_run_id FROM traces t WHERE {traces.text}",
+            "SELECT e.run_id FROM traces t CROSS JOIN agent_events e "
+            f"WHERE {traces.text} AND e.tenant_id = t.tenant_id AND e.trace_id = t.trace_id",
+        ]
+        named = [self._named_runs(tenant_id, where)] if names_runs(where) else []
+        touched = Sql.join(" UNION ", [*(Sql(each, traces.params) for each in runs), *named])
+        return await self._preview(tenant_id, where, touched)
+
+    async def preview_expired(self, tenant_id: str, cutoff: datetime) -> Preview:
+        micros = to_micros(cutoff)
+        return await self._preview(tenant_id, _before(micros), deletions.expiring_runs(tenant_id, micros))
+
+    def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]:
+        sweeps = [_Sweep(self._trace_rows(tenant_id, where), deletions.delete_traces_and_evidence)]
+        if names_runs(where):
+            sweeps.append(_Sweep(self._named_runs(tenant_id, where), deletions.delete_runs_and_children, 20))
+        return self._in_turns(tenant_id, sweeps)
+
+    def delete_expired(self, tenant_id: str, cutoff: datetime) -> AsyncIterator[Deleted]:
+        return self._in_turns(tenant_id, self._expired(tenant_id, to_micros(cutoff)))
+
+    async def delete_expired_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
+        deleted = Deleted()
+        async with self._database.write(tenant_id) as tx:
+            for sweep in self._expired(tenant_id, to_micros(cutoff)):
+                while keys := await sweep.next_keys(tx):
+                    for batch in sweep.batches(keys):
+                        deleted += await sweep.delete(tx, tenant_id, batch)
+        return deleted
+
+    async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
+        async with self._database.write(tenant_id) as tx:
+            rows = await rows_by_trace_id(tx, tenant_id, [trace_id])
+            return await deletions.delete_traces(tx, tenant_id, list(rows.values()))
+
+    async def _in_turns(self, tenant_id: str, sweeps: list[_Sweep]) -> AsyncIterator[Deleted]:
+        for sweep in sweeps:
+            has_more = True
+            while has_more:
+                async with self._database.read() as tx:
+                    keys = await sweep.next_keys(tx)
+                has_more = len(keys) == _KEYS_AT_ONCE
+                for batch in sweep.batches(keys):
+                    async with self._database.write(tenant_id) as tx:
+                        started = time.monotonic()
+                        deleted = await sweep.delete(tx, tenant_id, batch)
+                    yield deleted
+                    # Other processes poll for SQLite's lock, and would never find it free without a pause.
+                    await asyncio.sleep((time.monotonic() - started) / 2)
+
+    def _expired(self, tenant_id: str, cutoff: int) -> list[_Sweep]:
+        delete_evidence = partial(deletions.delete_expired_evidence, cutoff=cutoff)
+        return [
+            _Sweep(self._trace_rows(tenant_id, _before(cutoff)), deletions.delete_traces),
+            _Sweep(deletions.expired_spans(tenant_id, cutoff), deletions.delete_unused_spans),
+            _Sweep(deletions.expiring_runs(tenant_id, cutoff), delete_evidence, 20),
+        ]
+
+    def _trace_rows(self, tenant_id: str, where: Filter) -> Sql:
+        matching = condition(self._database.dialect, tenant_id, where)
+        return Sql(f"SELECT t.id FROM traces t WHERE {matching.text}", matching.params)
+
+    def _named_runs(self, tenant_id: str, where: Filter) -> Sql:
+        matching = condition(self._database.dialect, tenant_id, where)
+        runs = "SELECT *, run_id AS agent_run_id FROM agent_runs"
+        return Sql(f"SELECT t.run_id FROM ({runs}) t WHERE {matching.text}", matching.params)
+
+    async def _preview(self, tenant_id: str, where: Filter, touched_runs: Sql) -> Preview:
+        matching = condition(self._database.dialect, tenant_id, where)
+        async with self._database.read() as tx:
+            ((traces, judgments, sessions, *times),) = await tx.fetch(
+                f"""
+                SELECT COUNT(*),
+                    SUM((SELECT COUNT(*) FROM judgments j WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id)),
+                    COUNT(DISTINCT t.session_id), MIN(t.started_at), MAX(t.started_at)
+                FROM traces t WHERE {matching.text}
+                """,
+                *matching.params,
+            )
+            ((runs,),) = await tx.fetch(
+                f"SELECT COUNT(*) FROM agent_runs WHERE tenant_id = ? AND run_id IN ({touched_runs.text})",
+                *(tenant_id, *touched_runs.params),
+            )
+        oldest, newest = (None if each is None else from_micros(each) for each in times)
+        return Preview(traces, int(judgments or 0), sessions, runs, oldest, newest)
+
+
+def _before(cutoff: int) -> Filter:
+    return filters.where("started_at", "<", cutoff)

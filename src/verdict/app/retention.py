@@ -1,0 +1,54 @@
+"""Deleting by age, and deleting one person's or one conversation's data."""
+
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime
+
+from verdict.domain.ports.retention import Deleter, Scrubber
+from verdict.domain.retention import Deleted, Preview, Scrub, parse_selection
+
+Progress = Callable[[Deleted], None]
+
+
+def _unseen(so_far: Deleted) -> None:
+    pass
+
+
+class Retention:
+    """An interrupted `prune` or `delete` leaves a consistent store, and the same call finishes the job.
+
+    Follow either with `scrub`, which is apart because its work grows with the store and not with the deletion.
+    """
+
+    def __init__(self, deleter: Deleter, scrubber: Scrubber) -> None:
+        self._deleter = deleter
+        self._scrubber = scrubber
+
+    async def preview_prune(self, tenant_id: str, cutoff: datetime) -> Preview:
+        return await self._deleter.preview_expired(tenant_id, cutoff)
+
+    async def prune(self, tenant_id: str, cutoff: datetime, on_progress: Progress = _unseen) -> Deleted:
+        return await _total(self._deleter.delete_expired(tenant_id, cutoff), on_progress)
+
+    async def prune_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
+        """All or nothing, so the tenant's other writers wait until it is done."""
+        return await self._deleter.delete_expired_atomically(tenant_id, cutoff)
+
+    async def preview_delete(self, tenant_id: str, query: str) -> Preview:
+        return await self._deleter.preview_matching(tenant_id, parse_selection(query))
+
+    async def delete(self, tenant_id: str, query: str, on_progress: Progress = _unseen) -> Deleted:
+        return await _total(self._deleter.delete_matching(tenant_id, parse_selection(query)), on_progress)
+
+    async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
+        return await self._deleter.delete_trace(tenant_id, trace_id)
+
+    async def scrub(self, *, compact: bool = False) -> Scrub:
+        return await self._scrubber.scrub(compact)
+
+
+async def _total(batches: AsyncIterator[Deleted], on_progress: Progress) -> Deleted:
+    total = Deleted()
+    async for deleted in batches:
+        total += deleted
+        on_progress(total)
+    return total

@@ -1,0 +1,28 @@
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Protocol
+
+from verdict.domain.filters import Filter
+from verdict.domain.retention import Deleted, Preview, Scrub
+
+
+class Deleter(Protocol):
+    """Those that yield commit a short batch at a time, and leave other writers room in between."""
+
+    async def preview_matching(self, tenant_id: str, where: Filter) -> Preview: ...
+
+    async def preview_expired(self, tenant_id: str, cutoff: datetime) -> Preview: ...
+
+    def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]: ...
+
+    def delete_expired(self, tenant_id: str, cutoff: datetime) -> AsyncIterator[Deleted]: ...
+
+    async def delete_expired_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted: ...
+
+    async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
+        """In one transaction. Agent evidence stays."""
+
+
+class Scrubber(Protocol):
+    async def scrub(self, compact: bool) -> Scrub:
+        """With `compact`, it rewrites a store of any size, however long writers must wait for that."""

@@ -1,0 +1,54 @@
+from datetime import datetime
+
+import click
+
+from verdict.entrypoints.cli import options
+
+
+@click.command("prune")
+@click.option("--older-than", metavar="AGE", help="Such as 12h, 90d or 4w. A bare number is days.")
+@click.option("--before", metavar="TIME", help="Such as 2026-12-01 or 2026-12-01T09:30Z. UTC unless it says.")
+@options.dry_run
+@options.compact
+@options.storage
+@options.tenant_id
+@options.as_json
+def command(
+    older_than: str | None,
+    before: str | None,
+    dry_run: bool,
+    compact: bool,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+) -> None:
+    """Delete a tenant's old traces, spans and agent evidence.
+
+    Text, search entries, embeddings and judgments go with their traces.
+    """
+    from verdict.entrypoints.cli.deleting import run_deletion, show_preview
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.retention import build_retention
+
+    cutoff = _cutoff(older_than, before)
+    if dry_run:
+        preview = with_store(storage, lambda store: build_retention(store).preview_prune(tenant_id, cutoff))
+        show_preview(preview, as_json)
+    else:
+        run_deletion(
+            storage, lambda retention, show: retention.prune(tenant_id, cutoff, show), compact, as_json
+        )
+
+
+def _cutoff(older_than: str | None, before: str | None) -> datetime:
+    from verdict.domain.retention import parse_age
+    from verdict.domain.times import utc_now
+
+    if older_than and not before:
+        return utc_now() - parse_age(older_than)
+    if older_than or not before:
+        raise click.UsageError("Give either --older-than or --before")
+    try:
+        return datetime.fromisoformat(before)
+    except ValueError:
+        raise click.UsageError(f"--before needs a time like 2026-12-01T09:30Z, not {before!r}") from None

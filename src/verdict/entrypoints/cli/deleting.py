@@ -1,0 +1,59 @@
+"""What `prune` and `delete` share: show what would go, delete it, clean the files, and account for it."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec.structs import asdict
+
+from verdict.app.retention import Progress, Retention
+from verdict.domain.retention import Deleted, Preview, Scrub
+from verdict.entrypoints.cli.output import print_json, progress, say, warn
+from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.wiring.retention import build_retention
+from verdict.entrypoints.wiring.store import Store
+
+_ADVICE = {
+    Scrub.STORE_BUSY: "Deleted text may remain in the store's files, which were in use or short of disk space. "
+    "Run this command again to clean them.",
+    Scrub.NEEDS_COMPACTING: "Stray copies of deleted text may remain in the store's file, which is too large to "
+    "rewrite unasked. Run this command again with --compact, when writers can wait.",
+}
+
+
+def show_preview(preview: Preview, as_json: bool = False, err: bool = False) -> None:
+    if as_json:
+        print_json({"would_delete": preview})
+        return
+    period = f", from {preview.oldest:%F %R} to {preview.newest:%F %R} UTC" if preview.traces else ""
+    say("This would delete:", err=err, bold=True)
+    say(
+        f"  {_counted(preview.traces, 'traces')} in {_counted(preview.sessions, 'sessions')}{period}", err=err
+    )
+    say(f"  {_counted(preview.judgments, 'judgments')}", err=err)
+    say(f"  some or all of the evidence of {_counted(preview.runs, 'agent runs')}", err=err)
+
+
+def run_deletion(
+    storage: str, delete: Callable[[Retention, Progress], Awaitable[Deleted]], compact: bool, as_json: bool
+) -> None:
+    async def job(store: Store) -> tuple[Deleted, Scrub]:
+        retention = build_retention(store)
+        with progress("Deleting") as show:
+            deleted = await delete(retention, lambda so_far: show(_summary(so_far)))
+            show("cleaning the store's files")
+            return deleted, await retention.scrub(compact=compact)
+
+    deleted, scrub = with_store(storage, job)
+    if scrub in _ADVICE:
+        warn(_ADVICE[scrub])
+    if as_json:
+        print_json({"deleted": deleted, "scrub": scrub})
+    else:
+        say(f"Deleted {_summary(deleted)}.")
+
+
+def _summary(deleted: Deleted) -> str:
+    return ", ".join(_counted(count, name) for name, count in asdict(deleted).items() if count) or "nothing"
+
+
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"

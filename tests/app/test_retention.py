@@ -1,0 +1,233 @@
+import asyncio
+import random
+import re
+import sqlite3
+from contextlib import closing
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.records import START, TENANT, trace
+from tests.support.runs import event, run, turn
+from verdict.adapters.sql import deletions, retention, scrubbing
+from verdict.adapters.sql.run_reads import SqlRunReads
+from verdict.adapters.sql.spans import SqlSpanReads
+from verdict.domain.errors import InputError
+from verdict.domain.judgment import DimensionScore, Judgment, Verdict
+from verdict.domain.retention import Deleted, Preview, Scrub
+from verdict.domain.span import SpanRecord
+from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.retention import build_retention
+from verdict.entrypoints.wiring.runs import build_runs
+from verdict.entrypoints.wiring.store import store_at
+
+CUTOFF = START + timedelta(minutes=90)
+LATER = START + timedelta(days=1)
+
+
+@pytest.fixture
+def keeper(store):
+    return build_retention(store)
+
+
+def span(span_id, trace_id=None, started_at=START):
+    return SpanRecord(span_id, "work", trace_id, started_at=started_at, tenant_id=TENANT)
+
+
+def judged(trace_id, reasoning=""):
+    scores = [DimensionScore("relevance", Verdict.PASS, reasoning)]
+    return Judgment(trace_id=trace_id, dimensions=scores, evaluator_fingerprint="f" * 64, tenant_id=TENANT)
+
+
+def call(trace_id):
+    return event("model_call", trace_id=trace_id)
+
+
+async def column(store, sql):
+    async with store.read() as tx:
+        return sorted(row[0] for row in await tx.fetch(sql))
+
+
+async def span_links(store):
+    return {
+        each.span_id: each.trace_id async for batch in SqlSpanReads(store).stream(TENANT) for each in batch
+    }
+
+
+async def turns_by_run(store):
+    bundles = SqlRunReads(store).stream(TENANT)
+    return {each.run.run_id: [kept.turn_id for kept in each.turns] async for each in bundles}
+
+
+@pytest.mark.parametrize("method", ["prune", "prune_atomically"])
+async def test_prune_keeps_the_spans_that_a_retained_trace_needs(store, ingest, keeper, method):
+    await ingest.store(
+        [
+            trace(0, parent_span_id="shared"),
+            trace(1, parent_span_id="parent-of-old"),
+            trace(90, parent_span_id="shared"),
+            trace(0, tenant_id="other"),
+            judged("t0"),
+            span("shared", "t0"),
+            span("parent-of-old"),
+            span("old-standalone"),
+            span("new-standalone", started_at=CUTOFF),
+            span("linked-to-old", "t1", LATER),
+            span("linked-to-new", "t90"),
+        ]
+    )
+    assert await getattr(keeper, method)(TENANT, CUTOFF) == Deleted(traces=2, judgments=1, spans=3)
+    assert await span_links(store) == {"shared": None, "new-standalone": None, "linked-to-new": "t90"}
+    assert await column(store, "SELECT tenant_id || trace_id FROM traces") == ["acmet90", "othert0"]
+    assert not await getattr(keeper, method)(TENANT, CUTOFF)
+
+
+async def test_a_shared_parent_span_goes_with_its_last_trace(store, ingest, keeper):
+    await ingest.store([trace(0, parent_span_id="s"), trace(1, parent_span_id="s"), span("s", "t0")])
+    await keeper.delete_trace(TENANT, "t0")
+    assert await span_links(store) == {"s": None}
+    await keeper.delete_trace(TENANT, "t1")
+    assert await span_links(store) == {}
+
+
+async def test_prune_takes_expired_turns_and_then_expired_runs(store, ingest, keeper):
+    broken = event("tool_result", "failed")
+    still_busy = run(turn(broken, ended_at=None), run_id="busy", status="unknown")
+    await ingest.store(
+        [
+            run(turn(broken), turn(), run_id="old"),
+            run(turn(broken), turn(), turn(), run_id="straddles"),
+            run(turn(), run_id="abandoned", status="unknown"),
+            replace(still_busy, events=(replace(still_busy.events[0], occurred_at=LATER),)),
+            run(turn(), run_id="new", started_at=LATER),
+        ]
+    )
+    assert (await keeper.preview_prune(TENANT, CUTOFF)).runs == 3
+    assert await keeper.prune(TENANT, CUTOFF) == Deleted(runs=2, turns=5)
+    assert await turns_by_run(store) == {"straddles": ["u2"], "busy": ["u0"], "new": ["u0"]}
+    assert (await build_runs(store).run(TENANT, "straddles")).row.analysis.findings == ()
+    assert len(await column(store, "SELECT source_session_id FROM source_sessions")) == 3
+
+
+async def test_an_atomic_prune_that_fails_deletes_nothing(store, ingest, keeper, monkeypatch):
+    async def fail(*_, **__):
+        raise LookupError
+
+    await ingest.store([trace(0), span("s"), run(turn())])
+    monkeypatch.setattr(deletions, "delete_expired_evidence", fail)
+    with pytest.raises(LookupError):
+        await keeper.prune_atomically(TENANT, CUTOFF)
+    assert await build_explore(store).count(TENANT) == 1
+    assert await span_links(store) == {"s": None}
+
+
+async def test_a_persons_turns_go_and_other_peoples_stay(store, ingest, keeper):
+    def of(number, user, run_id):
+        return trace(number, user_id_hash=user, session_id="c", tags={"verdict.agent_run_id": run_id})
+
+    await ingest.store(
+        [
+            *(of(0, "ann", "hers"), of(1, "ann", "mixed"), of(2, "bob", "mixed"), of(3, "bob", "his-child")),
+            judged("t0"),
+            run(turn(call("t0")), turn(), run_id="hers"),
+            run(turn(), run_id="child", parent_run_id="hers"),
+            run(turn(), run_id="grandchild", parent_run_id="child"),
+            run(turn(call("t3")), run_id="his-child", parent_run_id="hers"),
+            run(turn(call("t1")), turn(call("t2")), run_id="mixed"),
+        ]
+    )
+    preview = await keeper.preview_delete(TENANT, "user_id_hash=ann")
+    assert preview == Preview(2, 1, 1, 2, START, START + timedelta(minutes=1))
+    assert await keeper.delete(TENANT, "user_id_hash=ann") == Deleted(traces=2, judgments=1, runs=3, turns=5)
+    assert await turns_by_run(store) == {"his-child": ["u0"], "mixed": ["u1"]}
+
+
+async def test_a_conversation_without_calls_can_be_deleted(store, ingest, keeper):
+    await ingest.store([run(turn(), run_id=name, session_id=name) for name in ("a", "b", "c")])
+    await ingest.store([run(turn(), run_id="a", session_id="a", tenant_id="other")])
+    assert (await keeper.preview_delete(TENANT, "session_id=a")).runs == 1
+    assert await keeper.delete(TENANT, "session_id=a") == Deleted(runs=1, turns=1)
+    assert not await keeper.delete(TENANT, "session_id=b provider=openai")
+    assert await keeper.delete(TENANT, "agent_run_id=c") == Deleted(runs=1, turns=1)
+    assert await column(store, "SELECT tenant_id || run_id FROM agent_runs") == ["acmeb", "othera"]
+
+
+@pytest.mark.parametrize("query", ["", "  "])
+async def test_an_empty_filter_is_refused(keeper, query):
+    with pytest.raises(InputError, match="everything"):
+        await keeper.delete(TENANT, query)
+
+
+async def test_totals_and_shared_text_stay_true_beside_a_live_writer(store, storage_url, keeper, monkeypatch):
+    def chat(number, session):
+        messages = [
+            {"role": "system", "content": "Be kind"},
+            {"role": "user", "content": f"{session} {number}"},
+        ]
+        return trace(number, session_id=session, raw_messages=messages, input_tokens=number)
+
+    async def write():
+        for number in range(100, 130):
+            await build_ingest(other).store([chat(number, "stays")])
+
+    monkeypatch.setattr(retention, "_KEYS_AT_ONCE", 7)
+    await build_ingest(store).store(chat(number, "goes") for number in range(100))
+    other = store_at(storage_url)
+    deleted, _ = await asyncio.gather(keeper.delete(TENANT, "goes"), write())
+    await other.close()
+
+    explore = build_explore(store)
+    assert deleted.traces == 100
+    assert [await explore.count(TENANT, query) for query in ("", "kind", "goes")] == [30, 30, 0]
+    assert await column(store, "SELECT SUM(input_tokens) FROM daily_totals") == [sum(range(100, 130))]
+    assert await column(store, "SELECT SUM(calls) FROM daily_latencies") == [30]
+    assert await column(store, "SELECT COUNT(*) FROM messages") == [1 + 2 * 30]
+
+
+@pytest.mark.parametrize("storage_url", ["sqlite"], indirect=True)
+class TestSqliteFiles:
+    @staticmethod
+    def owners_in(folder):
+        """The search index stores a word as what it adds to the one before, so markers differ at the front."""
+        stored = b"".join(path.read_bytes() for path in folder.glob("verdict.db*"))
+        return set(re.findall(rb"zq(goes|stays)", stored))
+
+    async def test_deleted_text_is_in_no_file(self, ingest, keeper, tmp_path):
+        chance = random.Random(1)
+
+        def records(number):
+            def text():
+                return f"w{chance.getrandbits(24):x}zq{owner} " + "word " * chance.randrange(100)
+
+            owner, run_id, trace_id = (
+                chance.choice(["goes", "goes", "stays"]),
+                f"{chance.random()}",
+                f"t{number}",
+            )
+            tags = {"verdict.agent_run_id": run_id, "note": text()}
+            yield trace(number, session_id=owner, prompt_redacted=text(), response_redacted=text(), tags=tags)
+            yield judged(trace_id, text())
+            yield replace(span(trace_id, trace_id), error=text())
+            outcome = event("outcome", name=text(), value=True)
+            yield run(turn(call(trace_id), outcome, user_request_redacted=text()), run_id=run_id)
+
+        for start in range(0, 600, 100):
+            await ingest.store(each for number in range(start, start + 100) for each in records(number))
+        await keeper.delete(TENANT, "session_id=goes")
+        assert self.owners_in(tmp_path) == {b"goes", b"stays"}
+        assert await keeper.scrub() == Scrub.DONE
+        assert self.owners_in(tmp_path) == {b"stays"}
+
+    async def test_it_says_when_the_files_could_not_be_cleaned(self, ingest, keeper, tmp_path, monkeypatch):
+        monkeypatch.setattr(scrubbing, "_CHECKPOINT_ATTEMPTS", 1)
+        await ingest.store([trace(0, prompt_redacted="zqgoes")])
+        with closing(sqlite3.connect(tmp_path / "verdict.db", isolation_level=None)) as reader:
+            reader.executescript("BEGIN; SELECT * FROM traces")
+            await keeper.delete(TENANT, "trace_id=t0")
+            assert await keeper.scrub() == Scrub.STORE_BUSY
+        monkeypatch.setattr(scrubbing, "QUICKLY_COMPACTED_BYTES", 0)
+        assert await keeper.scrub() == Scrub.NEEDS_COMPACTING
+        assert await keeper.scrub(compact=True) == Scrub.DONE
+        assert self.owners_in(tmp_path) == set()
