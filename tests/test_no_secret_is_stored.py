@@ -149,6 +149,31 @@ def manual_span(plant, url, folder, verdict_cli):
         verdict.shutdown()
 
 
+@way_in
+def agent_sdk(plant, url, folder, verdict_cli):
+    verdict.init(storage=url, instrumentors=[])
+    try:
+        with verdict.agent_run(name=plant(), version=plant(), configuration=plant.payload()) as run:
+            with run.turn(user_input=plant()) as turn:
+                with turn.tool(plant(), arguments=plant.payload(), call_id=plant()) as tool:
+                    tool.set_output(plant.payload())
+                with suppress(RuntimeError), turn.tool("fails"):
+                    raise RuntimeError(plant())
+                turn.record_instruction(name="password", text=plant.secret(), source=plant())
+                turn.record_context(name="api_key", value=plant.secret())
+                turn.record_command(command=plant(), exit_code=1, cwd=plant(), stdout=plant().encode())
+                turn.record_test(command=plant(), exit_code=0, output=plant())
+                turn.record_artifact(path=plant(), action=plant(), state=plant())
+                turn.record_retry(reason=plant(), attempt=1, operation=plant())
+                turn.record_handoff(agent_name=plant(), child_run_id=plant(), state=plant())
+                turn.record_feedback(kind="copy", value=plant())
+                turn.record_outcome(plant(), True)
+                turn.set_output(plant())
+            run.record_business_outcome("token", plant.secret())
+    finally:
+        verdict.shutdown()
+
+
 @pytest.mark.parametrize("send", WAYS_IN)
 def test_no_secret_is_stored(send, tmp_path, verdict_cli):
     database, plant = tmp_path / "store.db", Planter()

@@ -144,17 +144,18 @@ class Gate:
         )
 
     def _event(self, event: AgentEvent) -> AgentEvent:
-        attributes = self._mapping(event.attributes)
+        attributes = self._mapping(event.attributes, of_event=True)
         name = attributes.get("name")
         if isinstance(name, str) and self._redactor.is_secret_name(name):
             for key in attributes.keys() & _NAMED_CONTENT:
                 (attributes[key],) = self._mapping({name: attributes[key]}).values()
         return self._scalars(event, attributes={key: _bounded(value) for key, value in attributes.items()})
 
-    def _mapping(self, mapping: dict[str, Any]) -> dict[str, Any]:
+    def _mapping(self, mapping: dict[str, Any], of_event: bool = False) -> dict[str, Any]:
         if not isinstance(mapping, dict):
             raise InputError(f"Tags and attributes must be a mapping, not {type(mapping).__name__}")
-        redacted = self._redactor.value(mapping) if mapping else {}
+        redact = self._redactor.event_value if of_event else self._redactor.value
+        redacted = redact(mapping) if mapping else {}
         return redacted if isinstance(redacted, dict) else {"verdict.omitted": redacted}
 
     def _label(self, text: str) -> str:

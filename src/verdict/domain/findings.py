@@ -21,8 +21,9 @@ from verdict.domain.run_counts import LOOP_THRESHOLD, RunCounts, count_run, has_
 
 AGENT_ANALYSIS_VERSION = "verdict.agent-analysis.v1"
 MAX_WITNESSES = 20
-# The `omission_reason` of the event with which an import marks where it stopped reading a run.
+# The `omission_reason` of an event that marks a gap: where an import stopped, or where the SDK dropped evidence.
 EVENT_LIMIT = "event_limit"
+EVIDENCE_LOST = "evidence_lost"
 
 
 class Severity(StrEnum):
@@ -148,8 +149,8 @@ def _breaches(bundle: AgentRunBundle, policy: AnalysisPolicy) -> Iterator[Findin
 
 
 def _gaps(bundle: AgentRunBundle) -> Iterator[Finding]:
-    if stops := [event for event in bundle.events if event.omission_reason == EVENT_LIMIT]:
-        yield _finding("event_capture_partial", "The import stopped at the event limit", stops)
+    if gaps := [event for event in bundle.events if event.omission_reason in (EVENT_LIMIT, EVIDENCE_LOST)]:
+        yield _finding("event_capture_partial", "Some of the run's events were not captured", gaps)
     absent = (EvidenceState.MISSING, EvidenceState.NOT_CAPTURED)
     if unanswered := sum(turn.response_state in absent for turn in bundle.turns):
         message = f"{unanswered:,} of {len(bundle.turns):,} turns have no captured response"

@@ -7,6 +7,8 @@ from enum import StrEnum, auto
 
 REDACTED = "<REDACTED>"
 OVERSIZE = "<OMITTED:oversize>"
+BOUNDED = "<OMITTED:bounded>"
+INVALID = "<OMITTED:invalid>"
 NON_FINITE = "<OMITTED:non_finite>"
 _OMISSIONS = "bounded|oversize|non_finite|invalid|image|audio|video|file"
 

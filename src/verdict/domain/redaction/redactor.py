@@ -46,6 +46,10 @@ class Redactor:
         """A redacted copy that shares no container with the original and always encodes as JSON."""
         return Walk(self, self._names, drop_media=False).run(value)
 
+    def event_value(self, value: object) -> Any:
+        """Like `value`, for an agent event: a part that is too deep, too many or unreadable says so."""
+        return Walk(self, self._names, drop_media=False, say_why=True).run(value)
+
     def message(self, message: object) -> Any:
         """Like `value`, for one chat message: inline media become a marker."""
         return Walk(self, self._names, drop_media=True).run(message)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from verdict.domain.redaction.media import data_url_marker, payload_marker
 from verdict.domain.redaction.names import Holds, Names, is_secret_value
-from verdict.domain.redaction.placeholders import NON_FINITE, OVERSIZE, REDACTED
+from verdict.domain.redaction.placeholders import BOUNDED, INVALID, NON_FINITE, OVERSIZE, REDACTED
 
 MAX_DEPTH = 64
 MAX_TEXT_CHARACTERS = 1_000_000
@@ -36,9 +36,10 @@ class Redacts(Protocol):
 
 
 class Walk:
-    """One traversal, with its own budgets."""
+    """One traversal, with its own budgets. With `say_why`, a part that is left out names the reason."""
 
-    def __init__(self, redactor: Redacts, names: Names, *, drop_media: bool) -> None:
+    def __init__(self, redactor: Redacts, names: Names, *, drop_media: bool, say_why: bool = False) -> None:
+        self._bounded, self._invalid = (BOUNDED, INVALID) if say_why else (REDACTED, REDACTED)
         self._redactor = redactor
         self._names = names
         self._drop_media = drop_media
@@ -63,10 +64,10 @@ class Walk:
                 return value
             if isinstance(value, int | float):
                 return self._number(value, holds, slot)
-            if isinstance(value, dict | list | tuple | Mapping) and depth < MAX_DEPTH:
-                return self._container(value, holds, depth + 1, slot)
+            if isinstance(value, dict | list | tuple | Mapping):
+                return self._container(value, holds, depth + 1, slot) if depth < MAX_DEPTH else self._bounded
         except Exception:  # the caller's own type failed, or another thread changed the container
-            return REDACTED
+            return self._invalid
         return REDACTED
 
     def _string(self, text: str, holds: Holds, slot: _Slot | None = None) -> str:
@@ -117,7 +118,7 @@ class Walk:
         copy: list[Any] = []
         for index, item in enumerate(items):
             if self._is_spent(stop):
-                copy.append(REDACTED)
+                copy.append(self._bounded)
                 break
             held = self._named_by_previous(items, index) if index and holds is _NOTHING else holds
             copy.append(self._copy(item, held, depth, (copy, index)))
@@ -128,7 +129,7 @@ class Walk:
         collisions = 1
         for key, item in fields.items():
             if self._is_spent(stop):
-                copy.setdefault(REDACTED, REDACTED)
+                copy.setdefault(self._bounded, self._bounded)
                 break
             name = unique = self._string(_spell(key), holds if holds is _NOTHING else Holds.MAYBE)
             while unique in copy:

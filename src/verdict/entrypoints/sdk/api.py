@@ -15,6 +15,7 @@ from verdict.domain.call_context import workload_context
 from verdict.domain.judgment import Judgment
 from verdict.domain.legacy_drift import DriftRun, DriftSignal
 from verdict.domain.trace import Trace
+from verdict.entrypoints.sdk.agents.run import agent_run
 from verdict.entrypoints.sdk.client import VerdictClient, get_client
 from verdict.entrypoints.sdk.contexts import (
     clear_context,
@@ -41,6 +42,7 @@ __all__ = [
     "SourceSession",
     "Trace",
     "VerdictClient",
+    "agent_run",
     "clear_context",
     "current_span",
     "get_client",

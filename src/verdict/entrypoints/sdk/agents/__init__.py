@@ -1,0 +1,1 @@
+"""Agent runs, turns and tools as an application opens them."""
