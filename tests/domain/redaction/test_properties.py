@@ -37,7 +37,9 @@ def nested(leaves, keys=TEXTS):
 
 
 VALUES = nested(TEXTS | st.integers() | st.floats() | st.booleans() | st.none())
-ODD = st.binary() | st.sets(st.integers()) | st.builds(object) | st.decimals() | st.just(5000).map((10).__pow__)
+ODD = (
+    st.binary() | st.sets(st.integers()) | st.builds(object) | st.decimals() | st.just(5000).map((10).__pow__)
+)
 ANYTHING = nested(VALUES | ODD, keys=TEXTS | st.integers() | st.floats() | st.none() | st.tuples(st.none()))
 
 

@@ -28,7 +28,15 @@ def test_innocent_text_is_kept(text):
     assert redact(text) == text
 
 
-@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_every_wording_holds_inside_a_json_string():
+    rng = random.Random(1)
+    for template in templates("secrets.txt") + templates("innocent.txt"):
+        text, expected = plant(template, rng)
+        redacted = json.loads(redact(json.dumps({"output": text, "next": "kept"}, ensure_ascii=False)))
+        assert (marked(redacted["output"]), redacted["next"]) == (expected, "kept")
+
+
+@pytest.mark.parametrize("depth", [2, 3])
 @pytest.mark.parametrize(
     "template",
     [
@@ -41,7 +49,7 @@ def test_innocent_text_is_kept(text):
         "«pem»\ndone",
     ],
 )
-def test_text_inside_json_strings_is_redacted_and_still_parses(template, depth):
+def test_text_inside_nested_json_strings_is_redacted_and_still_parses(template, depth):
     text, expected = plant(template, random.Random(depth))
     for _ in range(depth):
         text = json.dumps({"output": text})

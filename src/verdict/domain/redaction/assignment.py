@@ -51,7 +51,7 @@ class Assignment(NamedTuple):
         if self.link is Link.ELEMENT:
             return re.search(r"<(?:\w+:)?$", self.lead) is not None
         if self.link is Link.PAIR_ELEMENT:
-            return self.gap.startswith("<") or self.lead.endswith(('name="', 'key="'))
+            return self.gap.startswith("<") or self.lead.rstrip('\\"').endswith(("name=", "key="))
         if self.link is Link.COLON and self.gap == ":" and self.lead.endswith("/"):
             return False  # a path, as in /wiki/Password:Help
         return self.link not in (Link.ARGUMENT, Link.CALL, Link.WORDS)

@@ -38,7 +38,7 @@ _VERSION_WORD = _words(
     r"|[\w\]][=~<>]=$|(?<![/\w.-])(?-i:[A-Z][a-z]+[A-Za-z]*)/$"
 )
 _VERSION_HINT = _words(
-    r"(?:\b(?:build|release|driver|installed|(?:upgraded?|updated?) (?:to|from)) |[a-z][_-])$"
+    r"(?:\b(?:build|release|driver|installed|(?:upgraded?|updated?) (?:to|from)) |[a-z][_-]|(?-i:\.[A-Z]\w+) )$"
 )
 _PACKAGE_SUFFIX = re.compile(r"[._-](?:whl|tar|zip|jar|deb|rpm|nupkg|exe|amd64|x86|cp\d|py\d|rc|beta|alpha)")
 _FILE_TYPE = _words(
@@ -150,7 +150,7 @@ def has_key_body(match: Match) -> bool:
 def is_token(match: Match) -> bool:
     """Longer than any word that follows "bearer" in prose, or unlike one."""
     value = match["value"]
-    return is_password(match) or (len(value) >= 20 and not re.search(r"[_.-]", value))
+    return is_password(match) or (is_literal(match) and (len(value) >= 16 or value.count(".") == 2))
 
 
 def is_password(match: Match) -> bool:

@@ -12,7 +12,7 @@ from verdict.domain.redaction.view import Span, View
 _QUOTE = r"""(?:\\{0,31}+["'`]|&quot;|%22)"""
 _BLANKS = r"[ \t]{0,40}+"
 _TYPE = r"(?:\??: ?&?'?[A-Za-z][\w.\[\]<>|?' ]{0,40}?(?= =)|\[\d*\]| string| \{ get;[a-z; ]{0,16}\})"
-_ATTRIBUTES = r"""(?: [\w:]{1,20}="[^"<>]{0,160}"){0,4}"""
+_ATTRIBUTES = r"""(?: [\w:]{1,20}=\\{0,7}"[^"<>]{0,160}"){0,4}"""
 _CONTENT = r"\s{0,40}+(?:<!\[CDATA\[)?(?=[^<\n]{1,4096}+\s{0,40}+</)"
 # "for the staging database", "provided", "[None]"
 _ASIDE = r"(?: (?:for|of|on|to|in|at|is|[iI]|we|you|\w{1,12}ed|[(\[\d]\S{0,24})(?: [\w'@.()-]{1,24}+){0,5}?)"
@@ -24,8 +24,8 @@ _PROMISING = r"""(?=[^\s\d]{0,64}+\d|[^\s]{0,32}[!@#$%^*"'“`]|[^\s]{16})"""
 _LINKS = (
     # {"name": "API_TOKEN", "value": ...} and its YAML, XML and command-line spellings
     (Link.PAIR, rf"{_QUOTE}?{_ATTRIBUTES}?,?\s{{0,40}}+{_QUOTE}?(?<!\w)(?i:value|val){_QUOTE}? ?[:=] ?"),
-    (Link.PAIR, r" --(?:body|value|secret-string)[ =]"),
-    (Link.PAIR_ELEMENT, r"""(?:"|</\w{1,8}>\s{0,40}+<(?i:value|string))>""" + _CONTENT),
+    (Link.PAIR, r" --(?:body|value|secret-string)[ =]| <<< "),
+    (Link.PAIR_ELEMENT, r"""(?:\\{0,7}"|</\w{1,8}>\s{0,40}+<(?i:value|string))>""" + _CONTENT),
     (Link.EQUALS, rf"{_QUOTE}?\]?{_TYPE}?{_BLANKS}(?:=>|[:?]?=(?![=~])|%3[dD]|<-(?= )){_BLANKS}"),
     (Link.COLON, rf"(?:{_QUOTE}|\*\*)?[ \t]?(?::(?!:|//)|：|%3A)(?:\*\*(?= ))?{_BLANKS}(?:!!str )?"),
     (Link.ELEMENT, rf"{_ATTRIBUTES}>{_CONTENT}"),

@@ -56,7 +56,7 @@ _SUFFIX = _any("""
 _DESCRIPTIVE = _any("""
     type kind name user username login ids? description title format scopes? provider region host port path
     domain url uri file status owner required length count at in expires expiry ttl version algorithm method
-    arn address policy encoder field hint pattern regex error endpoint ref prefix sha digest fingerprint
+    arn address policy encoder field hint pattern regex error endpoint ref prefix sha digest fingerprint label
 """)
 
 # Matched against the end of a name written as lower_case_words. The first match decides.

@@ -22,7 +22,7 @@ _COOKIE = re.compile(
 _COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
 _BLOCK_LINE = re.compile(
     r"""(?:\n[ \t\r]*+(?:#[^\n]*+)?(?=\n))*+"""  # blank lines and comments
-    r"""\n(?P<indent>[ \t]*+)(?P<dash>- )?(?:(?P<key>[\w.-]++): ++)?["']?(?P<value>[^\n]*+)"""
+    r"""\n(?P<indent>[ \t]*+)(?P<dash>- )?(?:(?P<key>[\w.-]++): ++)?(?:\\*+["'])?(?P<value>[^\n]*+)"""
 )
 _CONTAINER_PART = re.compile(
     r"""(?P<open>[\[{(])|(?P<close>[\]})])|(?P<quote>(?<!\\)\\{0,31}+["'])|(?P<word>\w[\w+/!@%^*.-]*+)"""

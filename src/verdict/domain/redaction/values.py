@@ -18,9 +18,9 @@ from verdict.domain.redaction.view import Span
 # A value is judged by its start and read to its end only once condemned, which keeps a scan linear.
 _SAMPLE = 200
 
-_OPENING = re.compile(r"""[bfru@]?(?P<quote>\"\"\"|'''|\\{0,31}+["'`]|[“‘«「]|&quot;|%22)""")
+_OPENING = re.compile(r"""[bfru@]?(?P<quote>(\\{0,31}+")\2\2|'''|\\{0,31}+["'`]|[“‘«「]|&quot;|%22)""")
 _AFTER_A_STRING = re.compile(r"[\s),;.}\]]|\+[\w ]{0,40}(?:[\s)+;,]|$)|$")
-_CONTAINER = re.compile(r"""\[|\{(?!\{|[\w.]{1,64}[}!(\[])|\((?=["'])""")
+_CONTAINER = re.compile(r"""\[|\{(?!\{|[\w.]{1,64}[}!(\[])|\((?=\\{0,31}["'])""")
 _BLOCK = re.compile(r"(?P<scalar>[|>][+-]?)?[ \t\r]*+(?=\n)")
 _NEXT_LINE = re.compile(r"\s{1,40}+(?:```\w{0,16}\s{1,8})?")
 _CJK = r"\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7af\uff00-\uffef"

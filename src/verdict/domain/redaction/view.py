@@ -49,10 +49,11 @@ class View:
 @cache
 def _string_end(quote: str) -> re.Pattern[str]:
     # Each level of embedding doubles the backslashes before a quote and adds one.
+    if quote.count('"') == 3 or quote == "'''":
+        return re.compile(rf"({re.escape(quote)})|(\Z)")
     slashes = quote.count("\\")
     mark = _CLOSING_QUOTES.get(quote, quote[slashes:])
-    cut_off = r"\Z" if mark in ('"""', "'''") else r"\n|\Z"
-    return re.compile(rf"(?<!\\)(?:\\{{{2 * slashes + 2}}})*(\\{{{slashes}}}{mark})|({cut_off})")
+    return re.compile(rf"(?<!\\)(?:\\{{{2 * slashes + 2}}})*(\\{{{slashes}}}{mark})|(\n|\Z)")
 
 
 def _as_read(text: str) -> str:
