@@ -15,6 +15,10 @@ def message_role(message: Any) -> str | None:
     return role if isinstance(role, str) else None
 
 
+def is_system_message(message: Any) -> bool:
+    return message_role(message) in _SYSTEM_ROLES
+
+
 def message_text(message: Any) -> str:
     """The text parts in order. Reasoning, tool calls and media are not text."""
     if not isinstance(message, dict):
@@ -43,5 +47,5 @@ def latest_user_message(messages: Sequence[Any]) -> int | None:
 
 
 def system_prompt_fingerprint(messages: Iterable[Any]) -> str | None:
-    text = prompt_text(message for message in messages if message_role(message) in _SYSTEM_ROLES)
+    text = prompt_text(filter(is_system_message, messages))
     return text and stable_id(text)[:16]

@@ -81,18 +81,23 @@ class VerdictClient:
             self.outbox.settle()
 
     async def asettle(self) -> None:
-        if self.outbox.must_wait and _on_event_loop():
+        if not _on_event_loop():  # another async library, whose tasks cannot await asyncio's futures
+            self.hurry()
+        elif self.outbox.must_wait:
             await self.outbox.asettle()
-        elif self.outbox.must_wait:  # another async library, whose tasks cannot await asyncio's futures
+
+    def hurry(self) -> None:
+        """Like `settle`, without waiting."""
+        if self.outbox.must_wait:
             self.outbox.hurry()
 
     def record(self, *records: Record, on_lost: Callable[[], None] | None = None) -> None:
         """Never blocks an event loop: there the records are written meanwhile, and the next awaited exit waits."""
         self.offer(records, "the application", on_lost)
-        if not _on_event_loop():
+        if _on_event_loop():
+            self.hurry()
+        else:
             self.settle()
-        elif self.outbox.must_wait:
-            self.outbox.hurry()
 
     async def arecord(self, *records: Record, on_lost: Callable[[], None] | None = None) -> None:
         self.offer(records, "the application", on_lost)

@@ -102,8 +102,7 @@ class Outbox(Generic[R]):
         return True
 
     def hurry(self) -> None:
-        with suppress(StoreUnavailableError, RuntimeError):  # closed meanwhile
-            self.worker.call(self._ring)
+        self.worker.call(self._ring)
 
     def flush(self, timeout: float | None = None, outage: float = _OUTAGE_SECONDS) -> bool:
         """Waits until all that was put before has left. False on a timeout, or once the store has failed so long."""

@@ -2,17 +2,21 @@
 
 import threading
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING
 
 from verdict.domain.errors import InputError
 from verdict.domain.ids import LOCAL_TENANT, checked_id
 from verdict.domain.trace import RELEASE_TAG, Trace
+from verdict.entrypoints.sdk.calls import CaptureHost
 from verdict.entrypoints.sdk.client import Settings, VerdictClient, get_client, set_client
 from verdict.entrypoints.sdk.metrics import log
 from verdict.entrypoints.sdk.storage import Storage
 from verdict.entrypoints.sdk.stores import BufferedStorage, storage_at
 from verdict.entrypoints.wiring import sdk
+from verdict.entrypoints.wiring.capture import PROVIDERS, Instrumentation
 from verdict.entrypoints.wiring.prices import OwnPrices, build_prices
 from verdict.entrypoints.wiring.store import Store
 
@@ -20,10 +24,10 @@ if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionRules
 
 DEFAULT_STORAGE = "sqlite:///./verdict.db"
-PROVIDERS = ("anthropic", "openai", "google")
 MAX_OWN_TAGS = 64
 
 _changing = threading.RLock()
+_undo = ExitStack()
 
 
 def init(
@@ -58,7 +62,7 @@ def init(
             sample_rate=_share("sample_rate", sample_rate),
             tags=_tags(tags, release),
         )
-        _providers(instrumentors)
+        providers = _providers(instrumentors)
         price_table = build_prices(prices)
         is_usual = (redaction_mode, redaction_secret, redaction_rules) == ("redact", None, None)
         policy = None if is_usual else sdk.build_policy(redaction_mode, redaction_secret, redaction_rules)
@@ -73,16 +77,19 @@ def init(
         client = VerdictClient(settings, opened.outbox, opened, policy, price_table)
         set_client(client)
         opened.outbox.worker.start(lambda store: _warm_up(client, store))
+        # The price table shares its slow imports with the providers' SDKs, so it loads after them, not against them.
+        warm_prices = partial(client.outbox.worker.call, price_table.warm)
+        _undo.callback(sdk.build_redactor.cache_clear)
+        _undo.callback(client.outbox.close)
+        _undo.callback(Instrumentation(CaptureHost(client), providers, warm_prices).remove)
         return client
 
 
 def shutdown() -> None:
     """Stops capturing, writes what is queued and closes the storage. `init` may be called again."""
     with _changing:
-        if client := get_client():
-            set_client(None)
-            client.outbox.close()
-            sdk.build_redactor.cache_clear()
+        set_client(None)
+        _undo.close()
 
 
 async def _warm_up(client: VerdictClient, store: Store) -> None:

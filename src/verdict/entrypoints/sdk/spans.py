@@ -65,7 +65,10 @@ class Span:
         self.duration_ms = (time.perf_counter() - self._started) * 1000
         # A generator's span may end in another task, or after spans that began later.
         if _INNERMOST.get() is self:
-            _INNERMOST.set(self.parent)
+            outer = self.parent
+            while outer and outer.duration_ms is not None:
+                outer = outer.parent
+            _INNERMOST.set(outer)
         if error is not None and not isinstance(error, GeneratorExit):
             self.set_error(error)
         return get_client()
@@ -92,11 +95,7 @@ def span(name: str, /, **attributes: Any) -> Span:
 
 
 def current_span() -> Span | None:
-    innermost = _INNERMOST.get()
-    # A task may outlive the span in which it was started.
-    while innermost and innermost.duration_ms is not None:
-        innermost = innermost.parent
-    return innermost
+    return _INNERMOST.get()
 
 
 @overload

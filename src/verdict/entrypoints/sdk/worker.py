@@ -56,8 +56,9 @@ class Worker(Generic[R]):
         return threading.current_thread() is self._thread
 
     def call(self, callback: Callable[[], object]) -> None:
-        """Does not wait. The callback sees none of the caller's context variables."""
-        self._running_loop().call_soon_threadsafe(callback, context=contextvars.Context())
+        """Neither waits nor raises. The callback sees none of the caller's context variables."""
+        with suppress(StoreUnavailableError, RuntimeError):  # stopped, or the interpreter is exiting
+            self._running_loop().call_soon_threadsafe(callback, context=contextvars.Context())
 
     def start(self, job: Callable[[R], Awaitable[T]]) -> Future[T]:
         async def attempt() -> T:

@@ -1,0 +1,217 @@
+"""The life of one provider call: begun once, ended once, and never the cause of an exception."""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
+from typing import Any, Protocol
+
+from msgspec.structs import asdict, replace
+
+from verdict.adapters.capture.translator import Failure, Translator
+from verdict.adapters.capture.values import count, identifier, number, snapshot, text
+from verdict.domain.trace import STREAM_COMPLETION_TAG, Trace
+
+
+class Ticket(Protocol):
+    """One call that is to be kept. `blank` holds its ID, its start and all that its context says."""
+
+    @property
+    def blank(self) -> Trace: ...
+
+    def deliver(self, trace: Trace) -> None: ...
+
+
+class Host(Protocol):
+    """What capture needs of the SDK's client."""
+
+    @property
+    def keeps_content(self) -> bool: ...
+
+    def admit(self) -> Ticket | None:
+        """Reads the caller's context. None if this call is not to be kept."""
+
+    def fingerprint(self, messages: list[Any]) -> str | None: ...
+
+    def error_text(self, error: BaseException) -> str: ...
+
+    def settle(self) -> None:
+        """Waits for what was delivered, as far as the write mode asks."""
+
+    async def asettle(self) -> None: ...
+
+    def hurry(self) -> None:
+        """Like `settle`, without waiting."""
+
+    def spent(self, seconds: float) -> None: ...
+
+    def failed(self, task: str, error: Exception, dropped: int = 0) -> None: ...
+
+
+class Call:
+    def __init__(self, host: Host, ticket: Ticket, reply: Translator, is_stream: bool) -> None:
+        self.host = host
+        self.has_ended = False
+        self._began = self._sent = time.perf_counter()
+        self._unclaimed = [ticket]
+        self._reply = reply
+        self._is_stream = is_stream
+        self._asked: dict[str, Any] = {}
+        self._first_output: float | None = None
+        self._ended = 0.0
+        self._has_reply = False
+
+    @classmethod
+    def begin(cls, host: Host, translator: type[Translator], is_stream: bool) -> "Call | None":
+        try:
+            ticket = host.admit()
+            return ticket and cls(host, ticket, translator(), is_stream)
+        except Exception as error:
+            host.failed(f"capture a call to {translator.provider}", error, dropped=1)
+            return None
+
+    def ask(self, request: Mapping[str, Any]) -> bool:
+        """Notes the request as it is now. Returns whether it has iterators, whose items are then missing."""
+        iterators: list[object] = []
+        reply = self._reply
+        try:
+            limits = (count(request.get(name)) for name in reply.limit_fields)
+            self._asked = {
+                "request_model": text(request.get("model")),
+                "temperature": number(request.get("temperature")),
+                "max_tokens": next((each for each in limits if each is not None), None),
+            }
+            content = {
+                name: snapshot(given, iterators)
+                for name in reply.content_fields
+                if (given := request.get(name))
+            }
+            messages = reply.messages(content)
+            if self.host.keeps_content:
+                self._asked["raw_messages"] = messages or None
+            else:
+                self._asked["system_prompt_fingerprint"] = self.host.fingerprint(messages)
+        except Exception as error:
+            self._fault(error)
+        self._sent = time.perf_counter()
+        return bool(iterators) and self.host.keeps_content
+
+    def around(self, send: Callable[[], Any], is_whole: Callable[[Any], bool] | None = None) -> Any:
+        """Sends the request. `is_whole` reads the result, or returns False having arranged to end the call later."""
+        try:
+            result = send()
+        except BaseException as error:
+            self.finish(error)
+            raise
+        if (is_whole or self.read)(result):
+            self.finish()
+        return result
+
+    async def aaround(
+        self, send: Callable[[], Awaitable[Any]], is_whole: Callable[[Any], bool] | None = None
+    ) -> Any:
+        try:
+            result = await send()
+        except GeneratorExit:  # the task was collected, and can await nothing
+            raise
+        except BaseException as error:
+            await self.afinish(error)
+            raise
+        if (is_whole or self.read)(result):
+            await self.afinish()
+        return result
+
+    def read(self, body: object) -> bool:
+        """Takes the whole reply. The first one counts."""
+        if self._has_reply:
+            return True
+        self._has_reply = True
+        try:
+            if isinstance(body, dict) or hasattr(body, "model_dump"):
+                self._reply.read(body)
+            else:
+                self._reply.failure = Failure("UnreadableResponse", "The reply was not a JSON object")
+        except Exception as error:
+            self._fault(error)
+        return True
+
+    def add(self, event: object) -> None:
+        try:
+            self._reply.add(event)
+        except Exception as error:
+            self._fault(error)
+        if self._first_output is None and self._reply.has_output:
+            self._first_output = time.perf_counter()
+
+    def end(self, error: BaseException | None = None, *, early: bool = False) -> bool:
+        """Delivers the trace, without waiting for it. Returns False if the call had ended already."""
+        try:
+            ticket = self._unclaimed.pop()  # atomic, whichever threads race to end a stream
+        except IndexError:
+            return False
+        self.has_ended = True
+        self._ended = time.perf_counter()
+        try:
+            # A reply that the application's own parser rejects is no failure of the provider.
+            ticket.deliver(self._trace(ticket.blank, None if self._has_reply else error, early))
+        except Exception as fault:
+            self._fault(fault, dropped=1)
+        return True
+
+    def finish(self, error: BaseException | None = None, *, early: bool = False) -> None:
+        if self.end(error, early=early):
+            self.host.settle()
+            self._account()
+
+    async def afinish(self, error: BaseException | None = None, *, early: bool = False) -> None:
+        if self.end(error, early=early):
+            await self.host.asettle()
+            self._account()
+
+    def abandon(self) -> None:
+        """For a finalizer, which may run anywhere and so must not wait."""
+        if self.end(early=True):
+            self.host.hurry()
+
+    def _trace(self, blank: Trace, raised: BaseException | None, early: bool) -> Trace:
+        reply, keeps_content = self._reply, self.host.keeps_content
+        latency = self._ended - self._sent
+        error, tags = self._error(raised), blank.tags
+        if self._is_stream:
+            is_partial = early and not reply.saw_last_event
+            tags = {
+                **tags,
+                STREAM_COMPLETION_TAG: "error" if error else "partial" if is_partial else "complete",
+            }
+        return replace(
+            blank,
+            **self._asked,
+            **asdict(reply.usage),
+            ended_at=blank.started_at + timedelta(seconds=latency),
+            latency_ms=latency * 1000,
+            time_to_first_token_ms=self._first_output and (self._first_output - self._sent) * 1000,
+            provider=reply.provider,
+            operation=reply.operation,
+            response_model=reply.model,
+            response_id=identifier(reply.response_id),
+            finish_reason=reply.finish_reason,
+            response_redacted=reply.response if keeps_content else None,
+            tool_calls=tuple(tool.finished(keeps_content) for tool in reply.tools.values()),
+            error=error,
+            tags=tags,
+        )
+
+    def _error(self, raised: BaseException | None) -> str | None:
+        if isinstance(raised, Exception):
+            return self.host.error_text(raised)
+        if raised is not None:
+            return type(raised).__name__
+        if failure := self._reply.failure:
+            message = self.host.keeps_content and failure.message
+            return f"{failure.category}: {message}" if message else failure.category
+        return None
+
+    def _account(self) -> None:
+        self.host.spent(self._sent - self._began + time.perf_counter() - self._ended)
+
+    def _fault(self, error: Exception, dropped: int = 0) -> None:
+        self.host.failed(f"capture a call to {self._reply.provider}", error, dropped)

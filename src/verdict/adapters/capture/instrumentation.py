@@ -1,0 +1,57 @@
+"""Puts the wrappers into each provider's SDK once the application has imported it, and takes them out again."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import wrapt
+
+from verdict.adapters.capture import anthropic_apis, openai_apis
+from verdict.adapters.capture.call import Host
+from verdict.adapters.capture.google_hooks import GoogleHooks
+from verdict.adapters.capture.stainless import StainlessHooks
+
+# For each provider: its package, the module that is wrapped, and the hooks.
+_SDKS: dict[str, tuple[str, str, Callable[[Host], GoogleHooks | StainlessHooks]]] = {
+    "anthropic": (
+        "anthropic",
+        "_base_client",
+        lambda host: StainlessHooks(host, anthropic_apis.translator_for),
+    ),
+    "openai": ("openai", "_base_client", lambda host: StainlessHooks(host, openai_apis.translator_for)),
+    "google": ("google.genai", "models", GoogleHooks),
+}
+PROVIDERS = tuple(_SDKS)
+
+
+class Instrumentation:
+    """`on_wrapped` is told whenever an SDK has been wrapped, since calls are likely to follow."""
+
+    def __init__(self, host: Host, providers: Iterable[str], on_wrapped: Callable[[], None]) -> None:
+        self._host = host
+        self._on_wrapped = on_wrapped
+        self._is_removed = False
+        self._installed: list[tuple[Any, str, Any]] = []
+        for provider in providers:
+            wrapt.register_post_import_hook(partial(self._wrap, provider), _SDKS[provider][0])
+
+    def remove(self) -> None:
+        self._is_removed = True
+        while self._installed:
+            # Under another library's wrapper ours must stay, and finds that its host admits no more calls.
+            with suppress(wrapt.WrapperNotOutermostError):
+                wrapt.unwrap_object(*self._installed.pop(), missing_ok=True)
+
+    def _wrap(self, provider: str, package: Any) -> None:
+        if self._is_removed:
+            return
+        package_name, module_name, hooks = _SDKS[provider]
+        for name, wrapper in hooks(self._host).wrappers().items():
+            try:
+                module = import_module(f"{package_name}.{module_name}")
+                self._installed.append((module, name, wrapt.wrap_function_wrapper(module, name, wrapper)))
+            except Exception as error:
+                self._host.failed(f"wrap this release of {package_name}, so some calls go uncaptured", error)
+        self._on_wrapped()

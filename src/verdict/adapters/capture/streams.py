@@ -1,0 +1,111 @@
+"""Following a stream without reading ahead of its owner. It ends its call exactly once, however it stops."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
+from typing import Any
+
+from verdict.adapters.capture.call import Call
+
+
+class Watch:
+    """It holds no reference to the stream, so that a dropped one is still released at once."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        # The SDKs close the response themselves before they raise, so a close by the reader ends nothing.
+        self._reader: object = None
+
+    def events(self, source: Iterator[Any]) -> Generator[Any]:
+        call, who = self._call, threading.get_ident
+        try:
+            self._reader = who()
+            for event in source:
+                self._reader = None
+                call.add(event)
+                yield event
+                self._reader = who()
+        except GeneratorExit:
+            call.abandon()
+            raise
+        except Exception as error:
+            call.finish(error)
+            raise
+        except BaseException:
+            call.finish(early=True)
+            raise
+        call.finish()
+
+    async def aevents(self, source: AsyncIterator[Any]) -> AsyncGenerator[Any]:
+        call = self._call
+        try:
+            self._reader = _task()
+            async for event in source:
+                self._reader = None
+                call.add(event)
+                yield event
+                self._reader = _task()
+        except GeneratorExit:
+            # After an explicit close the source goes too. Otherwise the event loop is finalizing both.
+            if call.has_ended and isinstance(source, AsyncGenerator):
+                await source.aclose()
+            call.abandon()
+            raise
+        except Exception as error:
+            await call.afinish(error)
+            raise
+        except BaseException:
+            await call.afinish(early=True)
+            raise
+        await call.afinish()
+
+    def closing(self) -> None:
+        if self._reader != threading.get_ident():
+            self._call.finish(early=True)
+
+    async def aclosing(self) -> None:
+        if self._reader is not _task():
+            await self._call.afinish(early=True)
+
+
+def _task() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # another async library
+        return True
+
+
+def after_close(response: Any, then: Callable[[], None]) -> None:
+    """Follows the next close of an HTTP response with `then`."""
+
+    def close() -> None:
+        try:
+            restore()()
+        finally:
+            then()
+
+    restore = _shadow(response, "close", close)
+
+
+def after_aclose(response: Any, then: Callable[[], Awaitable[None]]) -> None:
+    async def aclose() -> None:
+        try:
+            await restore()()
+        finally:
+            await then()
+
+    restore = _shadow(response, "aclose", aclose)
+
+
+def _shadow(target: Any, name: str, method: object) -> Callable[[], Any]:
+    """Returns what puts the object back as it was, so that it still pickles, and gives its own method."""
+    attributes = vars(target)
+    earlier = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = method
+
+    def restore() -> Any:
+        attributes.pop(name, None)
+        attributes.update(earlier)
+        return getattr(target, name)
+
+    return restore
