@@ -1,0 +1,1 @@
+"""Readers of chat exports. Each turns one entry into a conversation."""

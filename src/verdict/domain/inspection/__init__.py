@@ -1,0 +1,1 @@
+"""Looking for change inside a chat export, with no store."""

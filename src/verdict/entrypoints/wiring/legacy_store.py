@@ -1,0 +1,19 @@
+"""Stores of older releases."""
+
+from contextlib import closing
+from pathlib import Path
+
+from verdict.adapters.importers.legacy_store import LegacyStore
+from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
+from verdict.app.legacy_store import CopyLegacyStore
+from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.store import Store
+
+
+def open_legacy_store(path: Path) -> closing[LegacyStore]:
+    return closing(LegacyStore(path))
+
+
+def build_legacy_copy(store: Store, redactor: Redactor) -> CopyLegacyStore:
+    return CopyLegacyStore(build_ingest(store, redactor), SqlLegacyDrift(store), redactor)
