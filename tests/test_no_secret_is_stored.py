@@ -14,6 +14,7 @@ import msgspec
 import pytest
 
 import verdict
+from tests.support import histories as h
 from tests.support.planted import SECRETS
 from tests.support.records import START, TENANT
 from verdict import AgentEvent, AgentEventType, AgentRun, AgentRunBundle, AgentTurn, SourceSession
@@ -172,6 +173,31 @@ def agent_sdk(plant, url, folder, verdict_cli):
             run.record_business_outcome("token", plant.secret())
     finally:
         verdict.shutdown()
+
+
+@way_in
+def local_histories(plant, url, folder, verdict_cli):
+    histories = h.Histories(verdict_cli, url, folder)
+    calls = h.tool_use("t1", plant(), **plant.payload()), h.tool_use("t2", command=plant())
+    work = h.reply("m1", plant(), *calls), h.tool_result("t2", plant()), h.reply("m2", plant())
+    histories.claude("s", h.user("u1", plant(), version=plant()), *work)
+    call = h.item("function_call", call_id="c", name="shell", arguments=json.dumps({"command": [plant()]}))
+    output = h.item("function_call_output", call_id="c", output=json.dumps(plant.payload()))
+    histories.codex(
+        "a", h.meta("a"), *h.task("t", plant(), call, output), h.event("task_complete", error=plant())
+    )
+    histories.scan()
+
+
+@way_in
+def legacy_store(plant, url, folder, verdict_cli):
+    with closing(sqlite3.connect(folder / "old.db", isolation_level=None)) as old:
+        old.execute("CREATE TABLE traces (trace_id, started_at, prompt_redacted, error, tags_json)")
+        row = START.isoformat(), plant(), plant(), json.dumps({"note": plant()})
+        old.execute("INSERT INTO traces VALUES ('t1', ?, ?, ?, ?)", row)
+        old.execute("CREATE TABLE drift_signals (signal_id, recommended_action)")
+        old.execute("INSERT INTO drift_signals VALUES ('d1', ?)", [plant()])
+    verdict_cli("import", "legacy-store", folder / "old.db", "--storage", url)
 
 
 @pytest.mark.parametrize("send", WAYS_IN)

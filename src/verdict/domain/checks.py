@@ -61,7 +61,7 @@ class TraceChecks(Struct, frozen=True):
 
 
 def check_trace(trace: Trace) -> TraceChecks:
-    response = trace.response_redacted
+    response = _response_of(trace)
     reason = _plain_reason(trace.finish_reason)
     asked_for_tool = bool(trace.tool_calls) or reason in _TOOL_REASONS
     outcome = TraceChecks(
@@ -90,7 +90,7 @@ def not_evaluable_reason(trace: Trace) -> str | None:
         return "provider_call_failed"
     if not trace.prompt_redacted:
         return "prompt_not_captured"
-    return "response_not_captured" if trace.response_redacted is None else None
+    return "response_not_captured" if _response_of(trace) is None else None
 
 
 def stopped_at_limit(finish_reason: str) -> bool:
@@ -124,6 +124,12 @@ def is_json(text: str) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
+
+
+def _response_of(trace: Trace) -> str | None:
+    # Older stores hold "" for a call that only asked for a tool.
+    only_tools = trace.response_redacted == "" and _plain_reason(trace.finish_reason) in _TOOL_REASONS
+    return None if only_tools else trace.response_redacted
 
 
 def _folded(text: str) -> str:

@@ -80,22 +80,34 @@ class LegacyStore:
         yield from self._entries("spans", _SPANS, partial(_decode, SpanRecord))
         yield from self._entries("agent_runs", "SELECT * FROM agent_runs ORDER BY started_at", self._bundle)
         if self._counts.get("spans") and (unowned := sum(row["unowned"] for row in self._rows(_SPANS))):
-            yield Note(f"Spans that no trace links to a tenant go to the default one. There were {unowned:,}.")
+            yield Note(
+                f"Spans that no trace links to a tenant go to the default one. There were {unowned:,}."
+            )
 
     def drift(self) -> Iterator[DriftRun | DriftSignal | Skip]:
-        for table, kind in (("drift_runs", DriftRun), ("drift_signals", DriftSignal)):
-            yield from self._decoded(table, f"SELECT * FROM {table}", partial(_decode, kind))
+        yield from self._decoded("drift_runs", "SELECT * FROM drift_runs", partial(_decode, DriftRun))
+        yield from self._decoded(
+            "drift_signals", "SELECT * FROM drift_signals", partial(_decode, DriftSignal)
+        )
 
     def _count_rows(self) -> dict[str, int]:
-        listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%' ORDER BY name"
+        listed = (
+            "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%' ORDER BY name"
+        )
         tables = [name for (name,) in self._rows(listed)]
         if "prompt_redacted" not in {row["name"] for row in self._rows("PRAGMA table_info(traces)")}:
-            ours = " It is a store of this release, and opens as it is." if "verdict_migrations" in tables else ""
+            ours = (
+                " It is a store of this release, and opens as it is."
+                if "verdict_migrations" in tables
+                else ""
+            )
             raise InputError(f"{self._path} is not a store of Verdict 0.1.0a19.{ours}")
         quoted = {name: name.replace('"', '""') for name in tables}
         return {name: next(self._rows(f'SELECT count(*) FROM "{quoted[name]}"'))[0] for name in tables}
 
-    def _entries(self, table: str, query: str, decode: Callable[[sqlite3.Row], Record]) -> Iterator[ImportItem]:
+    def _entries(
+        self, table: str, query: str, decode: Callable[[sqlite3.Row], Record]
+    ) -> Iterator[ImportItem]:
         return self._decoded(table, query, lambda row: Entry(_location(table, row), (decode(row),)))
 
     def _decoded(self, table: str, query: str, decode: Callable[[sqlite3.Row], T]) -> Iterator[T | Skip]:
@@ -111,7 +123,9 @@ class LegacyStore:
             "SELECT * FROM import_sources WHERE tenant_id = ? AND source_session_id = ?",
             *(run.tenant_id, run.source_session_id),
         )
-        session = next((_decode(SourceSession, each) for each in sources), SourceSession(run.source_session_id))
+        session = next(
+            (_decode(SourceSession, each) for each in sources), SourceSession(run.source_session_id)
+        )
         turns, events = (
             self._rows(f"SELECT * FROM {table} WHERE tenant_id = ? AND run_id = ?", run.tenant_id, run.run_id)
             for table in ("agent_turns", "agent_events")
@@ -138,8 +152,12 @@ def _decode(kind: type[T], row: sqlite3.Row) -> T:
         for name, value in columns.items()
     }
     if isinstance(tags := fields.get("tags"), dict):
-        fields["tags"] = {name: each if isinstance(each, str) else json.dumps(each) for name, each in tags.items()}
-    return msgspec.convert({name: value for name, value in fields.items() if value is not None}, kind, strict=False)
+        fields["tags"] = {
+            name: each if isinstance(each, str) else json.dumps(each) for name, each in tags.items()
+        }
+    return msgspec.convert(
+        {name: value for name, value in fields.items() if value is not None}, kind, strict=False
+    )
 
 
 def _with_cached_input(turn: AgentTurn) -> AgentTurn:
@@ -147,7 +165,9 @@ def _with_cached_input(turn: AgentTurn) -> AgentTurn:
     cached = (turn.cached_input_tokens or 0) + (turn.cache_write_input_tokens or 0)
     if turn.input_tokens is None:
         return turn
-    apart = cached > turn.input_tokens or turn.total_tokens == turn.input_tokens + cached + (turn.output_tokens or 0)
+    apart = cached > turn.input_tokens or turn.total_tokens == turn.input_tokens + cached + (
+        turn.output_tokens or 0
+    )
     return replace(turn, input_tokens=turn.input_tokens + cached) if apart else turn
 
 

@@ -62,7 +62,7 @@ class Credit:
 
     def origin_thread(self, origin: Origin) -> int | None:
         held = self._claims.get(self._scope.number(origin.run_id, _IMPORTED))
-        return held and held.thread
+        return held.thread if held else None
 
     def _settle_step(self, step: Step, run: int) -> bool:
         """False for a step that another thread has put in this very run, where it must be left alone."""

@@ -93,7 +93,9 @@ class Evidence:
         ]
         first = max((turn.sequence + 1 for turn in earlier), default=0)
         turns = tuple(self._turn(turn, sequence) for sequence, turn in enumerate(self._turns, first))
-        started_at = min([started_at, *(turn.started_at for turn in (*earlier, *turns))])
+        started_at = min(
+            [started_at, *(turn.started_at for turn in earlier), *(turn.started_at for turn in turns)]
+        )
         ended_at = turns[-1].ended_at if turns else None
         session_id = f"source_{stable_id(transcript.source, self.run_id)}"
         return AgentRunBundle(

@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
 
-def active_path(parents: Mapping[str, str], leaf: str, time_of: Callable[[str], datetime | None]) -> list[str]:
+def active_path(
+    parents: Mapping[str, str], leaf: str, time_of: Callable[[str], datetime | None]
+) -> list[str]:
     """From the root to `leaf` or, if that is unknown, to the newest leaf. A cycle or a gap ends the path."""
     if leaf not in parents:
         inner = set(parents.values())

@@ -80,4 +80,6 @@ def _gathered(values: list[Any]) -> list[Any]:
 
 def _shape(entry: Any) -> ChatFormat | None:
     fields = as_object(entry)
-    return next((shape for shape, (key, kind, _) in _READERS.items() if isinstance(fields.get(key), kind)), None)
+    return next(
+        (shape for shape, (key, kind, _) in _READERS.items() if isinstance(fields.get(key), kind)), None
+    )

@@ -9,13 +9,17 @@ _ATTACHMENTS = ("image_url", "input_audio", "file", "input_image", "input_file",
 
 def read_openai_messages(entry: Json) -> Conversation:
     model = as_text(entry.get("model")) or None
-    return Conversation([message for each in as_objects(entry["messages"]) if (message := _visible(each, model))])
+    return Conversation(
+        [message for each in as_objects(entry["messages"]) if (message := _visible(each, model))]
+    )
 
 
 def _visible(message: Json, model: str | None) -> Message | None:
     text, parts = message_text(message).strip(), as_objects(message.get("content"))
     if message.get("role") == "user":
-        return Message(True, text) if text or any(part.get("type") in _ATTACHMENTS for part in parts) else None
+        return (
+            Message(True, text) if text or any(part.get("type") in _ATTACHMENTS for part in parts) else None
+        )
     if message.get("role") != "assistant":
         return None
     refusals = (as_text(holder.get("refusal")) for holder in (message, *parts))

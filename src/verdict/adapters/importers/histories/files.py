@@ -60,7 +60,7 @@ def _open(path: Path) -> IO[bytes]:
     if path.suffix != ".zst":
         return path.open("rb", _BUFFER_BYTES)
     frames = zstandard.ZstdDecompressor().stream_reader(path.open("rb"), read_across_frames=True)
-    return io.BufferedReader(frames, _BUFFER_BYTES)  # type: ignore[type-var]
+    return io.BufferedReader(frames, _BUFFER_BYTES)
 
 
 def _fullest(forms: list[TranscriptFile]) -> TranscriptFile:

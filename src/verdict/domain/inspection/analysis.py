@@ -1,0 +1,97 @@
+"""Comparing the middle and late windows with the early one, by the rules that stored traces are compared by."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean, median
+
+import numpy as np
+from msgspec.structs import replace
+
+from verdict.domain import checks
+from verdict.domain.cohorts.compare import Thresholds, compare, decide
+from verdict.domain.cohorts.facts import Facts
+from verdict.domain.cohorts.metrics import TRACE_METRICS, judge_metric
+from verdict.domain.cohorts.results import Comparison
+from verdict.domain.cohorts.verdicts import STATES, Verdicts
+from verdict.domain.inspection.report import WindowSummary
+from verdict.domain.inspection.windows import MINIMUM_TURNS, Unit, Window
+from verdict.domain.judgment import Judgment, standing_verdicts
+from verdict.domain.times import from_micros
+from verdict.domain.trace import ToolCall, Trace
+
+THRESHOLDS = Thresholds(minimum_reference=MINIMUM_TURNS, minimum_current=MINIMUM_TURNS)
+
+# An export has no errors, usage or timings, and short replies are left out, so the others cannot be known.
+_KNOWN = ("refusal_signature", "valid_json", "tool_call", "code_fence", "response_characters")
+
+# A window's judgments, by the positions of their replies.
+Judged = Mapping[int, Judgment]
+
+
+def summarise(window: Window) -> WindowSummary:
+    answers = [reply.exchange.answer for reply in window.replies]
+    times = [reply.exchange.at for reply in window.replies if reply.exchange.at]
+    refusals, apologies, hedges = (
+        fmean(map(check, answers)) if answers else None
+        for check in (checks.is_refusal, checks.opens_with_apology, checks.count_hedges)
+    )
+    return WindowSummary(
+        name=window.name,
+        turns=len(answers),
+        conversations=window.conversations,
+        first=min(times, default=None),
+        last=max(times, default=None),
+        models=window.models(),
+        median_characters=median(map(len, answers)) if answers else None,
+        refusal_rate=refusals,
+        apology_rate=apologies,
+        hedges_per_reply=hedges,
+    )
+
+
+def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judged]) -> list[Comparison]:
+    """The first window against each of the others. All of their tests are adjusted as one family."""
+    judgments = [each for window in judged for each in window.values()]
+    dimensions = list(dict.fromkeys(name for each in judgments for name in each.expected_dimensions))
+    metrics = [*(each for each in TRACE_METRICS if each.name in _KNOWN), *map(judge_metric, dimensions)]
+    verdicts = [[_verdicts(name, each) for name in dimensions] for each in judged]
+    facts = [_facts(window, unit, own) for window, own in zip(windows, verdicts, strict=True)]
+
+    apart = {n: compare(facts[0], facts[n], metrics, THRESHOLDS) for n in range(1, len(windows))}
+    family = [replace(cell, group_id=str(n)) for n, each in apart.items() for cell in each.cells]
+    decided = decide(family, THRESHOLDS, THRESHOLDS.p_threshold)
+    comparisons = []
+    for n, comparison in apart.items():
+        cells = [replace(cell, group_id=None) for cell in decided if cell.group_id == str(n)]
+        coverage = [each.coverage("reference", facts[0]) for each in verdicts[0]]
+        coverage += [each.coverage("current", facts[n]) for each in verdicts[n]]
+        status = "alert" if any(cell.alert for cell in cells) else "no_alert"
+        # The windows' summaries have the dates, where the export has any.
+        undated = replace(comparison, reference_period=None, current_period=None)
+        comparisons.append(replace(undated, status=status, cells=cells, coverage=coverage))
+    return comparisons
+
+
+def _facts(window: Window, unit: Unit, verdicts: Sequence[Verdicts]) -> Facts:
+    facts = Facts.of(
+        Trace(
+            trace_id=f"{window.name} {position}",
+            started_at=from_micros(position),
+            session_id=str(reply.conversation) if unit == "conversation" else None,
+            response_redacted=reply.exchange.answer,
+            tool_calls=tuple(map(ToolCall, reply.exchange.tools)),
+        )
+        for position, reply in enumerate(window.replies)
+    )
+    for each in verdicts:
+        facts = each.added_to(facts)
+    return facts
+
+
+def _verdicts(dimension: str, judged: Judged) -> Verdicts:
+    states = {
+        position: STATES.index(state)
+        for position, judgment in sorted(judged.items())
+        for (_, name), (state, _) in standing_verdicts([judgment]).items()
+        if name == dimension
+    }
+    return Verdicts(dimension, np.array(list(states), np.int64), np.array(list(states.values()), np.int8))

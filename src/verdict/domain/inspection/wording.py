@@ -1,0 +1,116 @@
+"""An Inspect report as Markdown, which reads the same in a terminal and in a file."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from verdict.domain.cohorts import wording
+from verdict.domain.cohorts.wording import count, percent
+from verdict.domain.inspection.chats import ChatCounts
+from verdict.domain.inspection.report import InspectReport, JudgePlan, WindowComparison, WindowSummary
+from verdict.domain.inspection.windows import MINIMUM_TURNS, MINIMUM_WORDS
+from verdict.domain.judgment import FAKE_PROVIDER
+
+_NOT_PLAIN = re.compile(r"[^\w .,:/()'=+-]")
+_MODELS_SHOWN = 3
+
+
+def headline(report: InspectReport) -> str:
+    if report.status == "insufficient":
+        return f"Too little to compare: {report.reason}."
+    if report.status == "no_alert":
+        return "No change found between the early, middle and late replies."
+    worse = any(each.comparison.regressed for each in report.comparisons)
+    return f"Behaviour {'got worse' if worse else 'changed'} after the early replies."
+
+
+def contents(counts: ChatCounts) -> str:
+    found = f"{count(counts.conversations, 'conversation')} with {count(counts.pairs, 'answered prompt')}."
+    left_out = [
+        phrase.format(count(number, noun).replace("entrys", "entries"))
+        for number, noun, phrase in (
+            (counts.entries_without_text, "entry", "{} without text"),
+            (counts.off_path_messages, "message", "{} off the active branch"),
+            (counts.malformed_lines, "broken line", "{}"),
+        )
+        if number
+    ]
+    return f"{found} Left out: {', '.join(left_out)}." if left_out else found
+
+
+def offer(plan: JudgePlan) -> str:
+    return (
+        f"{count(plan.exchanges, 'prompt')} and their answers ({plan.characters:,} characters, redacted) "
+        f"to {', '.join(plan.models)} at {plan.provider}"
+    )
+
+
+def markdown(report: InspectReport) -> str:
+    lines = [f"# {headline(report)}", "", f"Format {report.counts.format}: {contents(report.counts)}"]
+    if report.short_replies:
+        lines.append(
+            f"Replies of fewer than {MINIMUM_WORDS} words are not compared: {report.short_replies:,}."
+        )
+    if report.comparisons:
+        lines += ["", *_table(report.windows)]
+    for each in report.comparisons:
+        lines += ["", f"## {each.reference.title()} to {each.current}", "", *_findings(each)]
+    if notes := list(_notes(report)):
+        lines += ["", "## Notes", "", *(f"- {note}" for note in notes)]
+    return "\n".join(lines) + "\n"
+
+
+def _table(windows: list[WindowSummary]) -> Iterator[str]:
+    rows: dict[str, Callable[[WindowSummary], Any]] = {
+        "": lambda each: each.name.title(),
+        "Replies": lambda each: f"{each.turns:,}",
+        "Conversations": lambda each: f"{each.conversations:,}",
+        "From": lambda each: each.first and f"{each.first:%Y-%m-%d %H:%M}",
+        "To": lambda each: each.last and f"{each.last:%Y-%m-%d %H:%M}",
+        "Models": lambda each: ", ".join(map(_plain, list(each.models)[:_MODELS_SHOWN])),
+        "Median characters": lambda each: f"{each.median_characters:,.0f}",
+        "Refusals": lambda each: percent(each.refusal_rate or 0),
+        "Opens with an apology": lambda each: percent(each.apology_rate or 0),
+        "Hedges per reply": lambda each: f"{each.hedges_per_reply:.2f}",
+    }
+    values = {label: list(map(value, windows)) for label, value in rows.items()}
+    cells = [[label, *(each or "unknown" for each in row)] for label, row in values.items() if any(row)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def _findings(windows: WindowComparison) -> Iterator[str]:
+    comparison = windows.comparison
+    for cell in comparison.changes:
+        yield f"- {cell.direction.upper()}: {cell.label}, {wording.before_and_after(cell)}"
+        yield f"  ({wording.evidence(cell)})"
+    if signal := windows.semantic:
+        found = "CHANGED: Meaning" if signal.triggered else "No change of meaning found"
+        yield f"- {found} (centroid distance {signal.centroid_distance:.2f}; {wording.p_value(signal.p_value)})."
+    changed = {cell.label for cell in comparison.changes}
+    if steady := sorted({cell.label for cell in comparison.cells} - changed):
+        yield f"- No change found: {', '.join(steady)}."
+    for each in comparison.untested:
+        yield f"- Not tested: {each.label}, as {each.reason}."
+
+
+def _notes(report: InspectReport) -> Iterator[str]:
+    if report.comparisons and report.unit == "turn":
+        yield (
+            f"A window has fewer than {MINIMUM_TURNS} conversations, so turns were taken as independent. "
+            "A change describes these conversations, and may only be a change of topic."
+        )
+    if report.embedder:
+        yield f"Meaning was compared with {report.embedder}."
+    if judge := report.judge:
+        yield f"{'Sent' if judge.confirmed else 'Not confirmed, so not sent:'} {offer(judge.plan)}."
+        if judge.plan.provider == FAKE_PROVIDER:
+            yield "The fake judge passes everything, so its pass rates mean nothing."
+        for problem, times in judge.problems.items():
+            yield f"No verdict for {count(times, 'answer')}: {_plain(problem)}"
+
+
+def _plain(text: str) -> str:
+    """Text from outside must not become a link, a tag or another cell."""
+    return _NOT_PLAIN.sub("?", text)
