@@ -1,4 +1,4 @@
-"""Comparing two cohorts of stored traces. Nothing is written."""
+"""Comparing two cohorts of stored traces and agent runs. Nothing is written."""
 
 import asyncio
 
@@ -6,15 +6,19 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from verdict.app.explain import explained
+from verdict.app.explain import Explainer
 from verdict.domain.cohorts.compare import Thresholds, compare
+from verdict.domain.cohorts.evidence import Evidence
 from verdict.domain.cohorts.facts import Facts
 from verdict.domain.cohorts.grouping import grouping_field
-from verdict.domain.cohorts.metrics import metrics_for
+from verdict.domain.cohorts.metrics import Metric, metrics_for, run_metrics
+from verdict.domain.cohorts.rates import rates_of
 from verdict.domain.cohorts.results import Comparison, Coverage
+from verdict.domain.cohorts.wording import count
 from verdict.domain.errors import InputError
-from verdict.domain.filters import parse_filter
-from verdict.domain.judgment import find_evaluator
+from verdict.domain.filters import Filter, parse_filter
+from verdict.domain.judgment import Evaluator, find_evaluator
+from verdict.domain.ports.clusters import ClusterDirectory
 from verdict.domain.ports.facts import FactReads
 from verdict.domain.ports.judgments import JudgmentReads
 
@@ -29,6 +33,8 @@ class CompareRequest(Struct, frozen=True):
     evaluator: str | None = None
     reference_ratio: float = 0.8
     thresholds: Thresholds = field(default_factory=Thresholds)
+    # Of the evaluator. By default, all of them.
+    dimensions: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if bool(self.reference) != bool(self.current):
@@ -39,41 +45,106 @@ class CompareRequest(Struct, frozen=True):
             raise InputError("reference_ratio must be at least 0.5 and below 1")
 
 
+class Cohorts(Struct, frozen=True):
+    """The two sides of a comparison, and what is measured on them. `group_by` names their labels."""
+
+    sides: tuple[Facts, Facts]
+    metrics: tuple[Metric, ...]
+    group_by: str | None
+    evaluator: Evaluator | None
+    coverage: list[Coverage]
+
+
 class Compare:
-    def __init__(self, facts: FactReads, judgments: JudgmentReads) -> None:
+    def __init__(
+        self, facts: FactReads, judgments: JudgmentReads, clusters: ClusterDirectory, explainer: Explainer
+    ) -> None:
         self._facts = facts
         self._judgments = judgments
+        self._clusters = clusters
+        self._explainer = explainer
 
     async def run(self, tenant_id: str, request: CompareRequest) -> Comparison:
-        group_by = grouping_field(request.group_by)
+        cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by))
+        comparison = await self.test(tenant_id, cohorts, request.thresholds)
+        version = cohorts.group_by == "cluster_id" and await self._clusters.active_version_id(tenant_id)
+        if version and (waiting := await self._clusters.unassigned_count(tenant_id, version)):
+            warning = f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign"
+            return replace(comparison, warnings=[*comparison.warnings, warning])
+        return comparison
+
+    async def cohorts(self, tenant_id: str, request: CompareRequest, group_by: str | None) -> Cohorts:
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._judgments.evaluators(tenant_id), request.evaluator)
-        reference, current = await self._cohorts(tenant_id, request, [group_by] if group_by else [])
+        reference, current = await self._sides(tenant_id, request, [group_by] if group_by else [])
         coverage: list[Coverage] = []
-        if evaluator:
-            for dimension in evaluator.dimensions:
-                verdicts = await self._facts.verdicts(
-                    tenant_id, evaluator.fingerprint, dimension, top_ups=group_by == "cluster_id"
-                )
-                reference, current = verdicts.added_to(reference), verdicts.added_to(current)
-                coverage += verdicts.coverage("reference", reference), verdicts.coverage("current", current)
-        metrics = metrics_for(evaluator.dimensions if evaluator else ())
-        result = await asyncio.to_thread(compare, reference, current, metrics, request.thresholds, group_by)
-        cells = await explained(self._facts, tenant_id, result.cells, (reference, current), metrics, group_by)
-        return replace(result, cells=cells, evaluator=evaluator, coverage=coverage)
+        dimensions = _dimensions(evaluator, request.dimensions)
+        fingerprint = evaluator.fingerprint if evaluator else ""
+        for dimension in dimensions:
+            verdicts = await self._facts.verdicts(
+                tenant_id, fingerprint, dimension, top_ups=group_by == "cluster_id"
+            )
+            reference, current = verdicts.added_to(reference), verdicts.added_to(current)
+            coverage += verdicts.coverage("reference", reference), verdicts.coverage("current", current)
+        runs = np.concatenate((reference.runs(), current.runs()))
+        metrics = () if runs.any() and runs.all() else metrics_for(dimensions)
+        if runs.any():
+            metrics += run_metrics({*reference.columns, *current.columns})
+        return Cohorts((reference, current), metrics, group_by, evaluator, coverage)
 
-    async def _cohorts(
-        self, tenant_id: str, request: CompareRequest, labels: list[str]
-    ) -> tuple[Facts, Facts]:
+    async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
+        result = await asyncio.to_thread(
+            compare, *cohorts.sides, cohorts.metrics, thresholds, cohorts.group_by
+        )
+        result = result.with_group_names(await self._clusters.names(tenant_id))
+        rates = {rate.name: rate for rate in rates_of(cohorts.metrics)}
+        fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
+        explained = {}
+        # Each group's sample is read once, and let go before the next.
+        for group_id in {cell.group_id for cell in result.cells if cell.alert}:
+            alerts = [cell for cell in result.cells if cell.alert and cell.group_id == group_id]
+            cases = [
+                (
+                    cell,
+                    await asyncio.to_thread(
+                        Evidence.of, cell, rates[cell.metric], cohorts.sides, cohorts.group_by
+                    ),
+                )
+                for cell in alerts
+            ]
+            explained |= dict(
+                zip(alerts, await self._explainer.explain(tenant_id, cases, fingerprint), strict=True)
+            )
+        cells = [explained.get(cell, cell) for cell in result.cells]
+        return replace(result, cells=cells, evaluator=cohorts.evaluator, coverage=cohorts.coverage)
+
+    async def _sides(self, tenant_id: str, request: CompareRequest, labels: list[str]) -> tuple[Facts, Facts]:
         scope = parse_filter(request.where)
         if not (request.reference and request.current):
-            facts = await self._facts.facts(tenant_id, scope.for_application(), labels)
+            facts = await self._matching(tenant_id, scope, labels)
             return await asyncio.to_thread(facts.split, request.reference_ratio)
-        sides = [
-            (scope & parse_filter(side)).for_application() for side in (request.reference, request.current)
+        reference, current = [
+            await self._matching(tenant_id, scope & parse_filter(side), labels)
+            for side in (request.reference, request.current)
         ]
-        reference, current = [await self._facts.facts(tenant_id, side, labels) for side in sides]
-        if shared := np.count_nonzero(np.isin(current.rows, reference.rows)):
-            raise InputError(f"{shared:,} traces match both the reference and the current filter. Narrow one")
+        shared = np.isin(current.rows, reference.rows)
+        if traces := np.count_nonzero(shared & ~current.runs()):
+            raise InputError(f"{traces:,} traces match both the reference and the current filter. Narrow one")
+        if shared.any():
+            raise InputError("Some agent runs match both the reference and the current filter. Narrow one")
         return reference, current
+
+    async def _matching(self, tenant_id: str, where: Filter, labels: list[str]) -> Facts:
+        traces = await self._facts.facts(tenant_id, where.for_application(), labels)
+        runs, _ = await self._facts.run_facts(tenant_id, where, labels)
+        return await asyncio.to_thread(Facts.joined, [traces, runs])
+
+
+def _dimensions(evaluator: Evaluator | None, wanted: tuple[str, ...]) -> tuple[str, ...]:
+    known = evaluator.dimensions if evaluator else ()
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(
+            f"The evaluator has no dimension {unknown[0]!r}. It has: {', '.join(known) or 'none'}"
+        )
+    return wanted or known

@@ -1,7 +1,6 @@
-"""Explaining alerts. Traits are read only now, and only for a sample of the cohorts."""
+"""Explaining alerts. Traits are read only now, and only for the rows of the evidence."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,35 +8,38 @@ from msgspec.structs import replace
 
 from verdict.domain.cohorts.evidence import Evidence
 from verdict.domain.cohorts.explain import explain
-from verdict.domain.cohorts.facts import Facts
-from verdict.domain.cohorts.metrics import Metric
-from verdict.domain.cohorts.rates import rates_of
 from verdict.domain.cohorts.results import Cell
+from verdict.domain.evaluation.health import HealthStatus
+from verdict.domain.filters import JUDGE_PREFIX
+from verdict.domain.ports.clusters import ClusterDirectory
+from verdict.domain.ports.evaluators import EvaluatorState
 from verdict.domain.ports.facts import FactReads
 
 
-async def explained(
-    facts: FactReads,
-    tenant_id: str,
-    cells: Sequence[Cell],
-    sides: tuple[Facts, Facts],
-    metrics: Sequence[Metric],
-    group_by: str | None,
-) -> list[Cell]:
-    """The cells, with an explanation on each that alerts."""
-    rates = {rate.name: rate for rate in rates_of(metrics)}
-    by_group = defaultdict(list)
-    for position, cell in enumerate(cells):
-        if cell.alert:
-            by_group[cell.group_id].append(position)
-    result = list(cells)
-    for positions in by_group.values():
-        gathered = [
-            await asyncio.to_thread(Evidence.of, cells[at], rates[cells[at].metric], sides, group_by)
-            for at in positions
-        ]
-        traits = await facts.traits(tenant_id, np.unique(np.concatenate([each.rows for each in gathered])))
-        for at, evidence in zip(positions, gathered, strict=True):
-            explanation = await asyncio.to_thread(explain, cells[at], evidence, traits)
-            result[at] = replace(cells[at], explanation=explanation)
-    return result
+class Explainer:
+    def __init__(self, facts: FactReads, evaluators: EvaluatorState, clusters: ClusterDirectory) -> None:
+        self._facts = facts
+        self._evaluators = evaluators
+        self._clusters = clusters
+
+    async def explain(
+        self, tenant_id: str, cases: Sequence[tuple[Cell, Evidence]], evaluator_fingerprint: str | None
+    ) -> list[Cell]:
+        """The cells, each with its explanation."""
+        rows = np.unique(np.concatenate([evidence.rows for _, evidence in cases]))
+        names = await self._clusters.names(tenant_id)
+        traits = replace(await self._facts.traits(tenant_id, rows), names=names)
+        doubt = await self._doubt(tenant_id, evaluator_fingerprint) if evaluator_fingerprint else None
+        explained = []
+        for cell, evidence in cases:
+            named = replace(cell, group_name=names.get(cell.group_id or ""))
+            warning = doubt if cell.metric.startswith(JUDGE_PREFIX) else None
+            explanation = await asyncio.to_thread(explain, named, evidence, traits, warning)
+            explained.append(replace(named, explanation=explanation))
+        return explained
+
+    async def _doubt(self, tenant_id: str, fingerprint: str) -> str | None:
+        for latest in await self._evaluators.health(tenant_id, fingerprint, 1):
+            if latest.status == HealthStatus.DEGRADED:
+                return f"The judge itself may have changed: evaluator {fingerprint[:12]} is {latest.summary}."
+        return None

@@ -96,11 +96,7 @@ class Trace(Struct, frozen=True):
     @property
     def unit(self) -> str:
         """What is independent of other traffic: the conversation, else the agent run, else this call."""
-        if self.session_id:
-            return f"session:{self.session_id}"
-        if run_id := self.tags.get(AGENT_RUN_TAG):
-            return f"run:{run_id}"
-        return f"trace:{self.trace_id}"
+        return conversation(self.session_id, self.tags.get(AGENT_RUN_TAG)) or f"trace:{self.trace_id}"
 
     @property
     def cluster_name(self) -> str | None:
@@ -117,3 +113,10 @@ class Trace(Struct, frozen=True):
             return self
         own = label.own_cluster_id if self.cluster_id == label.cluster_id else self.cluster_id
         return replace(self, cluster_id=own, registry_label=None)
+
+
+def conversation(session_id: str | None, run_id: str | None) -> str | None:
+    """Names the unit that a run shares with its calls."""
+    if session_id:
+        return f"session:{session_id}"
+    return f"run:{run_id}" if run_id else None

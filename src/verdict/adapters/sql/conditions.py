@@ -47,18 +47,24 @@ def field_sql(dialect: Dialect, field: str) -> Sql:
 
 
 def condition(dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
+    return Sql.join(
+        " AND ", [Sql("t.tenant_id = ?", (tenant_id,)), *term_conditions(dialect, tenant_id, where)]
+    )
+
+
+def term_conditions(dialect: Dialect, tenant_id: str, where: Filter) -> list[Sql]:
+    """For a query that is scoped to the tenant already."""
     evaluators = [term for term in where.terms if term.field == EVALUATOR_FIELD and term.operator == "="]
-    pieces = [Sql("t.tenant_id = ?", (tenant_id,))]
+    pieces = []
     for term in where.terms:
         if term.field == EVALUATOR_FIELD or term.field.startswith(JUDGE_PREFIX):
             pieces.append(_judged(term, evaluators))
         else:
-            pieces.append(_compared(field_sql(dialect, term.field), term, tenant_id))
-    pieces += [_holding(dialect, tenant_id, text) for text in where.searches]
-    return Sql.join(" AND ", pieces)
+            pieces.append(compared(field_sql(dialect, term.field), term, tenant_id))
+    return pieces + [_holding(dialect, tenant_id, text) for text in where.searches]
 
 
-def _compared(column: Sql, term: Term, tenant_id: str) -> Sql:
+def compared(column: Sql, term: Term, tenant_id: str) -> Sql:
     mark = "CAST(? AS DOUBLE PRECISION)" if term.field in NUMBER_FIELDS else "?"
     if term.operator not in ("=", "!="):
         return Sql(f"{column.text} {term.operator} {mark}", column.params + term.values)

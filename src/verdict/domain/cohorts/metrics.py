@@ -49,11 +49,35 @@ TRACE_METRICS = (
     Metric("response_characters", "Response length", "a captured response", unit="characters"),
 )
 
+RUN_METRICS = (
+    Metric("agent.tool_error", "Tool errors", "tool result", worse="up", out_of="tool_results"),
+    Metric("agent.command_failed", "Failed commands", "command", worse="up", out_of="commands"),
+    Metric("agent.test_failed", "Failed test runs", "test run", worse="up", out_of="tests"),
+    Metric("agent.tool_loop", "Turns with a tool loop", "turn", worse="up", out_of="turns"),
+    Metric("agent.negative_feedback", "Negative feedback", "feedback event", worse="up", out_of="feedback"),
+)
+OUTCOME_PREFIX = "agent.outcome."
+
 FACT_COLUMNS = tuple(metric.name for metric in TRACE_METRICS)
 
 
 def judge_metric(dimension: str) -> Metric:
     return Metric(f"judge.{dimension}.pass", f"Pass rate ({dimension})", "a PASS or FAIL", worse="down")
+
+
+def outcome_metric(name: str) -> Metric:
+    """The share of the outcomes of this name that are true."""
+    return Metric(
+        OUTCOME_PREFIX + name, f"Outcome ({name})", "recorded outcome", "down", out_of=f"recorded.{name}"
+    )
+
+
+def run_metrics(columns: Iterable[str]) -> tuple[Metric, ...]:
+    """The agent metrics that facts with these columns can give."""
+    outcomes = sorted(
+        name.removeprefix(OUTCOME_PREFIX) for name in columns if name.startswith(OUTCOME_PREFIX)
+    )
+    return (*RUN_METRICS, *map(outcome_metric, outcomes))
 
 
 def metrics_for(judged_dimensions: Iterable[str] = ()) -> tuple[Metric, ...]:

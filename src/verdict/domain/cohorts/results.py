@@ -1,9 +1,11 @@
 """What a comparison says. These field names are the JSON that scripts read."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from verdict.domain.cohorts.metrics import Direction
 from verdict.domain.cohorts.statistics import Interval
@@ -88,6 +90,8 @@ class Cell(Struct, frozen=True):
     direction: Direction
     measure: Measure | None = None
     group_name: str | None = None
+    # In a live look, how many of the newest cohorts the current side pools.
+    window: int | None = None
     explanation: Explanation | None = None
 
     @property
@@ -121,9 +125,9 @@ class Period(Struct, frozen=True):
 
 
 class Comparison(Struct, frozen=True):
-    """Cells are ranked worst first. `reason` says why a comparison is `insufficient`."""
+    """Cells are ranked worst first. `reason` says what is missing. Only a monitor's is `reference_stale`."""
 
-    status: Literal["alert", "no_alert", "insufficient"]
+    status: Literal["alert", "no_alert", "insufficient", "reference_stale"]
     reference_units: int
     current_units: int
     reference_traces: int
@@ -137,6 +141,7 @@ class Comparison(Struct, frozen=True):
     coverage: list[Coverage] = []
     reference_runs: int = 0
     current_runs: int = 0
+    warnings: list[str] = []
 
     @property
     def changes(self) -> list[Cell]:
@@ -146,6 +151,13 @@ class Comparison(Struct, frozen=True):
             if cell.alert:
                 first.setdefault(cell.change, cell)
         return list(first.values())
+
+    def with_group_names(self, names: Mapping[str, str]) -> "Comparison":
+        return replace(
+            self,
+            cells=[replace(each, group_name=names.get(each.group_id or "")) for each in self.cells],
+            untested=[replace(each, group_name=names.get(each.group_id or "")) for each in self.untested],
+        )
 
     @property
     def regressed(self) -> bool:

@@ -13,6 +13,7 @@ TRACE_TRAITS = (
     *("response_model", "request_model", "provider", "service_name", "environment", "operation"),
     *("cluster_id", "system_prompt_fingerprint"),
 )
+RUN_TRAITS = (TAG_PREFIX + AGENT_VERSION_TAG, "agent_name", "configuration_fingerprint", *TRACE_TRAITS)
 # A field with more values than this is an identifier, and explains nothing.
 MAX_VALUES = 250
 MAX_FIELDS = 64

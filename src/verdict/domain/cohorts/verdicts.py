@@ -28,7 +28,7 @@ class Verdicts(Struct, frozen=True):
         return replace(facts, columns={**facts.columns, judge_metric(self.dimension).name: column})
 
     def coverage(self, cohort: Literal["reference", "current"], facts: Facts) -> Coverage:
-        counts = np.bincount(self._of(facts), minlength=len(STATES)).tolist()
+        counts = np.bincount(self._of(facts)[~facts.runs()], minlength=len(STATES)).tolist()
         decided = counts[_PASS] + counts[_FAIL]
         return Coverage(self.dimension, cohort, decided, counts[_UNCLEAR], counts[_ERROR], counts[_MISSING])
 

@@ -26,6 +26,8 @@ _FIELD_WORDS = {
 def headline(comparison: Comparison) -> str:
     if comparison.status == "insufficient":
         return f"Too little to compare: {comparison.reason}."
+    if comparison.status == "reference_stale":
+        return f"The reference is stale: {comparison.reason}."
     changes = comparison.changes
     if not changes:
         return f"No change found in {count(len(comparison.cells), 'test')}."

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from verdict.domain.cohorts import wording
 from verdict.domain.cohorts.results import Cell, Comparison, Explanation, Period
-from verdict.entrypoints.cli.output import say
+from verdict.entrypoints.cli.output import say, warn
 
 _COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
 
@@ -21,6 +21,8 @@ def print_comparison(comparison: Comparison) -> None:
         _print_change(cell)
     _print_the_rest(comparison)
     _print_coverage(comparison)
+    for each in comparison.warnings:
+        warn(each)
 
 
 def print_explanation(explanation: Explanation) -> None:
