@@ -121,6 +121,9 @@ class Judge(BaseJudge):
         try:
             with workload_context(JUDGE_WORKLOAD):
                 reply = self.provider.complete(request)
+        except InputError:
+            # A missing key or SDK is no fault of this trace.
+            raise
         except Exception as error:
             failed = Judgment(
                 trace_id=trace_id, status=JudgmentStatus.ERROR, error=describe(error), **identity

@@ -60,7 +60,7 @@ class Budget:
 
     def settle(self, reserved: float, cost: float | None) -> None:
         """A call of unknown cost keeps all that was set aside."""
-        self.is_tested = self.is_tested or cost != 0 or not reserved
+        self.is_tested = True
         if cost is not None:
             self._committed += cost - reserved
             # A server may bill for tokens that were never sent, such as a hidden prompt.

@@ -9,11 +9,14 @@ from msgspec import Struct, field
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.health import AGREEMENT_THRESHOLD, MINIMUM_EXAMPLES
 from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric
-from verdict.domain.evaluation.sampling import FULL_SAMPLE
-from verdict.domain.filters import parse_filter
+from verdict.domain.evaluation.sampling import FULL_SAMPLE, JUDGEABLE
+from verdict.domain.filters import Filter, parse_filter, where
 from verdict.domain.judgment import FAKE_PROVIDER
+from verdict.domain.times import DAY_MICROS, to_micros
 
 JUDGE_PROVIDERS = ("anthropic", "openai", "google", FAKE_PROVIDER)
+
+_HOUR_MICROS = DAY_MICROS // 24
 
 
 class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -81,6 +84,19 @@ class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
             baseline_lag_hours=(0, 1_000_000),
         )
 
+    def scope(self) -> Filter:
+        """The traces that may be judged at all."""
+        scope = parse_filter(self.where).for_application() & JUDGEABLE
+        return scope & where("started_at", "<=", to_micros(self.as_of)) if self.as_of else scope
+
+    def windows(self, as_of: datetime) -> dict[str, Filter]:
+        now = to_micros(as_of)
+        baseline_end = now - round(self.baseline_lag_hours * _HOUR_MICROS)
+        return {
+            "current": _period(now - round(self.current_hours * _HOUR_MICROS), now),
+            "baseline": _period(baseline_end - round(self.baseline_days * DAY_MICROS), baseline_end),
+        }
+
 
 class RunLimits(Struct, frozen=True, forbid_unknown_fields=True):
     limit: int = 10_000
@@ -116,6 +132,10 @@ class PipelineConfig(Struct, frozen=True, forbid_unknown_fields=True):
     sentinel: SentinelSettings | None = None
     capture_judge_telemetry: bool = False
     retry_rejected: bool = False
+
+
+def _period(after: int, until: int) -> Filter:
+    return where("started_at", ">", after) & where("started_at", "<=", until)
 
 
 def _check_ranges(settings: Struct, **ranges: tuple[float, float]) -> None:

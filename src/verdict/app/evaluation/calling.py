@@ -1,0 +1,173 @@
+"""Calling a judge on many cases at once, within a budget and a rate limit."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.app.evaluation.judge import Assessment, BaseJudge
+from verdict.domain.cohorts.wording import amount
+from verdict.domain.errors import InputError
+from verdict.domain.evaluation.cases import Case
+from verdict.domain.evaluation.costs import Budget, Estimate, dearest_call, known_total, likely_call
+from verdict.domain.evaluation.failures import dooms_every_call, rejects_this_request
+from verdict.domain.evaluation.runs import RunStatus
+from verdict.domain.evaluation.settings import RunLimits
+from verdict.domain.ports.records import Prices
+
+_FAILURES_IN_A_ROW = 20
+
+Job = tuple[str, Case]
+Deliver = Callable[[list[Assessment]], Awaitable[None]]
+
+
+class Stop(Struct, frozen=True):
+    status: RunStatus
+    reason: str
+
+
+def estimate(judge: BaseJudge, prices: Prices, groups: Sequence[tuple[Sequence[Case], int]]) -> Estimate:
+    """Each group is some cases, and the number of cases that they stand for."""
+    dimensions = len(judge.scored(None))
+    calls = [
+        (total / len(cases), likely_call(provider, request, dimensions), dearest_call(provider, request))
+        for cases, total in groups
+        for case in cases
+        for provider, request in judge.requests(case)
+    ]
+    if not calls:
+        return Estimate()
+    costs = [(weight, prices.cost_usd(likely), prices.cost_usd(dearest)) for weight, likely, dearest in calls]
+    return Estimate(
+        calls=round(sum(weight for weight, _, _ in calls)),
+        input_tokens=round(sum(weight * (likely.input_tokens or 0) for weight, likely, _ in calls)),
+        output_tokens=round(sum(weight * (likely.output_tokens or 0) for weight, likely, _ in calls)),
+        cost_usd=known_total([cost and weight * cost for weight, cost, _ in costs]),
+        most_usd=known_total([cost and weight * cost for weight, _, cost in costs]),
+    )
+
+
+class Caller:
+    """Serves one run. Once it has a reason to `stop`, it starts no more calls."""
+
+    def __init__(self, judge: BaseJudge, prices: Prices, limits: RunLimits) -> None:
+        self.stop: Stop | None = None
+        self._judge = judge
+        self._prices = prices
+        self._limits = limits
+        self._budget = None if limits.max_cost is None else Budget(limits.max_cost)
+        self._under_way: dict[asyncio.Future[Assessment], float] = {}
+        self._undelivered: list[Assessment] = []
+        self._next_start = 0.0
+        self._failures_in_a_row = 0
+        self._has_succeeded = False
+        self._fatal: str | None = None
+
+    async def call_all(self, jobs: AsyncIterator[Job], deliver: Deliver) -> None:
+        """Delivers results as they come, in any order. What is paid for is delivered even after a cancellation."""
+        threads = ThreadPoolExecutor(self._limits.concurrency, thread_name_prefix="verdict-judge")
+        loop = asyncio.get_running_loop()
+        try:
+            async for trace_id, case in jobs:
+                reserved = await self._make_room(case, deliver)
+                if reserved is None:
+                    break
+                self._under_way[loop.run_in_executor(threads, self._assess, case, trace_id)] = reserved
+            await self._drain(deliver)
+        except asyncio.CancelledError:
+            await self._drain(deliver)
+            raise
+        finally:
+            threads.shutdown(wait=False)
+            for abandoned in self._under_way:
+                abandoned.cancel()
+
+    async def call_in_order(self, cases: Sequence[Case], deliver: Deliver) -> list[Assessment | None]:
+        """For cases that are not traces. None marks one that the run stopped before."""
+        results: dict[str, Assessment] = {}
+
+        async def jobs() -> AsyncIterator[Job]:
+            for number, case in enumerate(cases):
+                yield str(number), case
+
+        async def keep(assessments: list[Assessment]) -> None:
+            await deliver(assessments)
+            results.update((each.judgment.trace_id, each) for each in assessments)
+
+        await self.call_all(jobs(), keep)
+        return [results.get(str(number)) for number in range(len(cases))]
+
+    async def _make_room(self, case: Case, deliver: Deliver) -> float | None:
+        """Waits until a call may start, and gives the money set aside for it. None: the run must stop."""
+        requests = self._judge.requests(case)
+        while not self.stop:
+            # With a budget, one call goes first to show what calls really cost.
+            width = 1 if self._budget and not self._budget.is_tested else self._limits.concurrency
+            if self._fatal:
+                self.stop = Stop(RunStatus.FAILED, self._fatal)
+            elif self._undelivered or len(self._under_way) >= width:
+                await self._collect(deliver)
+            elif (early := self._next_start - time.monotonic()) > 0:
+                await (self._collect(deliver, early) if self._under_way else asyncio.sleep(early))
+            elif (reserved := self._reserve(case)) is not None:
+                if per_minute := self._limits.requests_per_minute:
+                    self._next_start = time.monotonic() + 60 * len(requests) / per_minute
+                return reserved
+            elif self._under_way:
+                await self._collect(deliver)
+            else:
+                budget = amount(self._limits.max_cost or 0, "usd")
+                self.stop = Stop(RunStatus.BUDGET_REACHED, f"One more call could pass the budget of {budget}")
+        return None
+
+    def _reserve(self, case: Case) -> float | None:
+        if not self._budget:
+            return 0.0
+        ceilings = [self._prices.cost_usd(dearest_call(*request)) for request in self._judge.requests(case)]
+        if (ceiling := known_total(ceilings)) is None:
+            raise InputError(
+                "The judge's model has no known price, so a budget cannot be kept. "
+                "Give its --input-price and --output-price"
+            )
+        return self._budget.reserve(ceiling)
+
+    def _assess(self, case: Case, trace_id: str) -> Assessment:
+        assessment = self._judge.assess(case, trace_id)
+        calls = [replace(call, cost_usd=self._prices.cost_usd(call)) for call in assessment.calls]
+        cost = known_total([call.cost_usd for call in calls if not call.error])
+        return replace(assessment, calls=calls, judgment=replace(assessment.judgment, cost_usd=cost))
+
+    async def _drain(self, deliver: Deliver) -> None:
+        while self._under_way or self._undelivered:
+            await self._collect(deliver)
+
+    async def _collect(self, deliver: Deliver, timeout: float | None = None) -> None:
+        if not self._undelivered:
+            done, _ = await asyncio.wait(
+                self._under_way, timeout=timeout, return_when=asyncio.FIRST_COMPLETED
+            )
+            for future in done:
+                reserved = self._under_way.pop(future)
+                self._undelivered.append(future.result())
+                self._account_for(future.result(), reserved)
+        if self._undelivered:
+            await deliver(self._undelivered)
+            self._undelivered = []
+
+    def _account_for(self, assessment: Assessment, reserved: float) -> None:
+        failure, cost = assessment.failure, assessment.judgment.cost_usd
+        if self._budget:
+            self._budget.settle(reserved, 0.0 if all(call.error for call in assessment.calls) else cost)
+        if not assessment.problem:
+            self._failures_in_a_row, self._has_succeeded = 0, True
+        elif not (self._has_succeeded and failure and rejects_this_request(failure)):
+            self._failures_in_a_row += 1
+        # Failures take longest, so those of a judge that mostly works arrive in bunches.
+        patience = _FAILURES_IN_A_ROW + (2 * self._limits.concurrency if self._has_succeeded else 0)
+        if failure and dooms_every_call(failure):
+            self._fatal = f"The judge cannot be called: {assessment.problem}"
+        elif self._failures_in_a_row >= patience:
+            self._fatal = f"{patience} judge calls in a row failed. The last: {assessment.problem}"

@@ -1,0 +1,105 @@
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from verdict.entrypoints.cli import judge_options, options
+
+_sampling = judge_options.together(
+    click.option(
+        "--sampling",
+        "strategy",
+        type=click.Choice(["stratified", "uniform"]),
+        help="Stratified adds to the uniform sample in small clusters. [default: stratified]",
+    ),
+    click.option("--sample-rate", type=float, help="The share of traces in the uniform sample. [default: 1]"),
+    click.option(
+        "--target-per-cluster", type=int, help="Top up each cluster to this in each window. [default: 40]"
+    ),
+    click.option(
+        "--min-sample-size", type=int, help="Warn of a cluster with fewer in a window. [default: 30]"
+    ),
+    click.option("--current-hours", type=float, help="The current window's length. [default: 24]"),
+    click.option("--baseline-days", type=float, help="The baseline window's length. [default: 7]"),
+    click.option("--baseline-lag-hours", type=float, help="How long ago the baseline ends. [default: 24]"),
+    click.option(
+        "--as-of",
+        type=datetime.fromisoformat,
+        metavar="TIME",
+        help="Judge nothing later, and end the current window here. [default: the newest trace]",
+    ),
+    options.where,
+    click.option("--limit", type=int, help="The most traces to judge in this run. [default: 10000]"),
+)
+_sentinel = judge_options.together(
+    click.option(
+        "--judge-sentinel-file",
+        "sentinel_file",
+        type=judge_options.EXISTING_FILE,
+        help="Test the judge on these labelled examples first, and exit 2 unless it is healthy.",
+    ),
+    click.option("--judge-health-min-examples", "minimum_examples", type=int, help="[default: 30]"),
+    click.option("--judge-health-threshold", "agreement_threshold", type=float, help="[default: 0.8]"),
+)
+
+
+@click.command("pipeline")
+@judge_options.judge
+@_sampling
+@judge_options.limits
+@_sentinel
+@click.option(
+    "--capture-judge-telemetry", is_flag=True, help="Also store the judge's calls as traces, without text."
+)
+@click.option(
+    "--retry-rejected", is_flag=True, help="Try again the traces that the provider has rejected three times."
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be judged, and what it would cost.")
+@options.redaction_rules
+@options.storage
+@options.tenant_id
+@options.as_json
+def command(
+    sentinel_file: Path | None,
+    dry_run: bool,
+    redaction_rules: Path | None,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Prepare clusters, and judge a sample of the stored traces.
+
+    Traces that this judge has completed are skipped, so running it again resumes.
+    """
+    from verdict.app.evaluation.pipeline import PipelineResult
+    from verdict.domain.errors import InputError
+    from verdict.domain.evaluation.settings import PipelineConfig, RunLimits, Sampling, SentinelSettings
+    from verdict.entrypoints.cli.judge_options import from_flags
+    from verdict.entrypoints.cli.output import progress
+    from verdict.entrypoints.cli.pipeline_view import print_preview, report
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.pipeline import build_pipeline
+    from verdict.entrypoints.wiring.store import Store
+
+    config = from_flags(
+        PipelineConfig,
+        flags,
+        judge=judge_options.judge_settings(flags),
+        sampling=from_flags(Sampling, flags),
+        limits=from_flags(RunLimits, flags),
+        sentinel=from_flags(SentinelSettings, flags, path=str(sentinel_file)) if sentinel_file else None,
+    )
+    if config.sentinel and not config.judge:
+        raise InputError("A sentinel set tests a judge. Name one with --judge-provider")
+
+    async def job(store: Store) -> PipelineResult:
+        pipeline = build_pipeline(store, config, build_redactor(redaction_rules))
+        if dry_run:
+            return PipelineResult(preview=await pipeline.preview(tenant_id))
+        with progress("Pipeline") as show:
+            return await pipeline.run(tenant_id, show, lambda preview: print_preview(preview, err=True))
+
+    report(with_store(storage, job), as_json)

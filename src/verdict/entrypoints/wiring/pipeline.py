@@ -1,0 +1,41 @@
+"""The pipeline."""
+
+import os
+
+from verdict.adapters.sql.evaluation.backlog import SqlJudgeBacklog
+from verdict.adapters.sql.evaluation.runs import SqlJudgeRuns
+from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
+from verdict.adapters.sql.trace_reads import SqlTraceReads
+from verdict.app.evaluation.judging import JudgingPorts
+from verdict.app.evaluation.pipeline import Pipeline
+from verdict.app.evaluation.planning import Bench, Planner
+from verdict.domain.evaluation.settings import PipelineConfig
+from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices, load_sentinel_set
+from verdict.entrypoints.wiring.store import Store
+
+
+def build_pipeline(
+    store: Store, config: PipelineConfig, redactor: Redactor | None = None, bench: Bench | None = None
+) -> Pipeline:
+    """A given `bench` takes the place of the judge that the configuration names."""
+    redactor = redactor or Redactor()
+    traces, state = SqlTraceReads(store), SqlEvaluatorState(store)
+    planner = Planner(SqlJudgeBacklog(store), traces, state, awaited=None)
+    call_fields = {
+        "service_name": "verdict-pipeline",
+        "environment": os.environ.get("VERDICT_ENVIRONMENT"),
+        "session_id": os.environ.get("VERDICT_JOB_ID"),
+    }
+    ports = JudgingPorts(
+        SqlJudgeRuns(store), state, traces, build_ingest(store, redactor), redactor, call_fields
+    )
+    return Pipeline(config, bench or _bench(config), planner, ports)
+
+
+def _bench(config: PipelineConfig) -> Bench | None:
+    if not config.judge:
+        return None
+    name, examples = load_sentinel_set(config.sentinel.path) if config.sentinel else ("", [])
+    return Bench(build_judge(config.judge), build_judge_prices(config.judge), name, examples)
