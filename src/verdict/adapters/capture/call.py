@@ -64,7 +64,7 @@ class Call:
     def begin(cls, host: Host, translator: type[Translator], is_stream: bool) -> "Call | None":
         try:
             ticket = host.admit()
-            return ticket and cls(host, ticket, translator(), is_stream)
+            return cls(host, ticket, translator(), is_stream) if ticket else None
         except Exception as error:
             host.failed(f"capture a call to {translator.provider}", error, dropped=1)
             return None

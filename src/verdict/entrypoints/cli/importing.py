@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from verdict.domain.errors import InputError
+from verdict.domain.ports.records import Prices
 from verdict.domain.records import ImportItem, ImportSummary, Outcome
 from verdict.entrypoints.cli.output import print_json, progress, warn
 from verdict.entrypoints.cli.running import with_store
@@ -12,13 +13,17 @@ from verdict.entrypoints.wiring.store import Store
 
 
 def run_import(
-    items: Iterable[ImportItem], storage: str, tenant_id: str | None, rules_file: Path | None
+    items: Iterable[ImportItem],
+    storage: str,
+    tenant_id: str | None,
+    rules_file: Path | None,
+    prices: Prices | None = None,
 ) -> None:
     redactor = build_redactor(rules_file)
 
     async def job(store: Store) -> ImportSummary:
         with progress("Importing") as show:
-            return await build_ingest(store, redactor).import_all(
+            return await build_ingest(store, redactor, prices).import_all(
                 items, tenant_id, lambda so_far: show(f"{so_far.stored:,} stored, {so_far.skipped:,} skipped")
             )
 

@@ -1,16 +1,43 @@
 """Flags that many commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 from verdict.domain.ids import LOCAL_TENANT, checked_id
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_STORAGE = "sqlite:///./verdict.db"
 
 
 def _tenant(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     return None if value is None else checked_id("--tenant-id", value)
+
+
+def _prices(context: click.Context, parameter: click.Parameter, own: Path | None) -> Any:
+    from verdict.entrypoints.wiring.prices import build_prices
+
+    return build_prices(own) if context.params.pop("estimate_cost") or own else None
+
+
+def prices(command: F) -> F:
+    """Gives the command one argument, `prices`, which is None unless costs are to be estimated."""
+    estimate = click.option(
+        "--estimate-cost",
+        is_flag=True,
+        is_eager=True,
+        help="Estimate each missing cost from its model and tokens.",
+    )
+    own = click.option(
+        "--prices",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        callback=_prices,
+        help="A TOML file of your own prices. Implies --estimate-cost.",
+    )
+    return estimate(own(command))
 
 
 storage = click.option(

@@ -3,6 +3,7 @@
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.records import Prepared
@@ -20,7 +21,7 @@ _BUSY_SECONDS = 3
 class _DirectStorage(Storage):
     """With `connect`, a store that cannot be opened raises now, and otherwise at its first use."""
 
-    def __init__(self, url: str, connect: bool, **pool: int) -> None:
+    def __init__(self, url: str, connect: bool, **pool: Any) -> None:
         build = partial(store_at, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
         super().__init__(Outbox(Worker(build, volatile=url == MEMORY), sdk.commit, type(self).__name__))
         try:

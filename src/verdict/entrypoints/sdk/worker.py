@@ -29,7 +29,7 @@ _inherited: list[object] = []
 class _SameThread(ThreadPoolExecutor):
     """Real executors refuse work once the interpreter is exiting, which is when the last records are written."""
 
-    def submit(self, call: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:  # type: ignore[override]
+    def submit(self, call: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         try:
             future.set_result(call(*args, **kwargs))

@@ -15,6 +15,7 @@ from verdict.entrypoints.cli.table_flags import table_flags
 @table_flags
 @options.source_scope
 @options.redaction_rules
+@options.prices
 @options.storage
 @options.import_tenant_id
 @options.always_json
@@ -23,6 +24,7 @@ def command(
     file_format: str,
     source_scope: str,
     redaction_rules: Path | None,
+    prices: Any,
     storage: str,
     tenant_id: str | None,
     **table: Any,
@@ -33,5 +35,9 @@ def command(
     from verdict.entrypoints.wiring.files import read_file
 
     run_import(
-        read_file(path, file_format, source_scope, TableOptions(**table)), storage, tenant_id, redaction_rules
+        read_file(path, file_format, source_scope, TableOptions(**table)),
+        storage,
+        tenant_id,
+        redaction_rules,
+        prices,
     )

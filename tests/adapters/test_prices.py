@@ -1,0 +1,75 @@
+import pytest
+
+from tests.support.records import trace
+from verdict.adapters.prices import PriceTable
+from verdict.domain.errors import InputError
+from verdict.domain.trace import Operation
+
+USAGE = {"input_tokens": 1_000_000, "output_tokens": 100_000}
+OWN = {"house-*": {"input": 1, "output": 10}, "house-large": {"input": 2, "output": 20, "cached_input": 0}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "cost"),
+    [
+        ({}, 2.5 + 1),
+        ({"cached_input_tokens": 400_000}, 1.5 + 0.5 + 1),
+        ({"provider": None}, 3.5),
+        ({"response_model": "gpt-4o-mini-2024-07-18"}, 0.15 + 0.06),
+        ({"provider": "google", "request_model": "models/gemini-2.5-flash"}, 0.3 + 0.25),
+        (
+            {"provider": "anthropic", "request_model": "claude-haiku-4-5", "cache_write_input_tokens": 10**6},
+            1.25 + 0.5,
+        ),
+        (
+            {
+                "request_model": "text-embedding-3-small",
+                "operation": Operation.EMBEDDINGS,
+                "output_tokens": None,
+            },
+            0.02,
+        ),
+        ({"request_model": "house-small", "cached_input_tokens": 500_000}, 1 + 1),
+        ({"request_model": "house-large", "cached_input_tokens": 500_000}, 1 + 2),
+        ({"request_model": "house-large", "response_model": "gpt-4o"}, 2 + 2),
+        ({"request_model": "unheard-of"}, None),
+        ({"request_model": None}, None),
+        ({"provider": "ollama", "request_model": "mistral-small"}, None),
+        ({"input_tokens": None}, None),
+        ({"output_tokens": None}, None),
+        ({"cached_input_tokens": 2_000_000}, None),
+    ],
+)
+def test_costs(fields, cost):
+    assert PriceTable(OWN).cost_usd(trace(**USAGE | fields)) == (cost and pytest.approx(cost))
+
+
+@pytest.mark.parametrize(
+    ("own", "cause"),
+    [
+        ({"m": {"input": 1}}, "output"),
+        ({"m": {"input": -1, "output": 1}}, ">= 0"),
+        ({"m": {"input": float("nan"), "output": 1}}, "input"),
+        ({"m": {"input": 1, "output": 1, "cache": 1}}, "unknown field `cache`"),
+        ("absent.toml", "Cannot read"),
+        (3, "not valid"),
+    ],
+)
+def test_bad_prices_name_their_fault(own, cause):
+    with pytest.raises(InputError, match=cause):
+        PriceTable(own)
+
+
+def test_an_import_estimates_only_when_asked(tmp_path, verdict_cli):
+    table, own = tmp_path / "calls.csv", tmp_path / "prices.toml"
+    rows = ["2026-12-01T09:00:00Z,gpt-4o,1000000,0,", "2026-12-01T09:01:00Z,gpt-4o,1000000,0,9"]
+    table.write_text("\n".join(["timestamp,model,input_tokens,output_tokens,cost", *rows]))
+    own.write_text('["gpt-4o"]\ninput = 7\noutput = 1\n', encoding="utf-8-sig")
+
+    def costs(name, *flags):
+        verdict_cli("import", "file", table, "--format", "table", "--storage", tmp_path / name, *flags)
+        return [each["cost_usd"] for each in verdict_cli.export("traces", tmp_path / name)]
+
+    assert costs("plain.db") == [None, 9]
+    assert costs("estimated.db", "--estimate-cost") == [2.5, 9]
+    assert costs("own.db", "--prices", own) == [7, 9]
