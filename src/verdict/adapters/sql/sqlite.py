@@ -16,6 +16,7 @@ import msgspec
 from verdict.adapters.sql.blocking import BlockingConnection
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.migrate import migrate, pending
+from verdict.adapters.sql.sqlite_planner import describe_indexes
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
 from verdict.domain.search import indexed_text
 
@@ -183,6 +184,7 @@ class SqliteDatabase:
         if steps:
             async with self._transaction(writer, "BEGIN IMMEDIATE"):
                 await migrate(writer, self.location)
+                await describe_indexes(writer)
 
     async def _use_log(self, writer: SqliteTransaction) -> None:
         # Changing the journal mode does not wait for a lock, so processes that start together must retry.

@@ -1,0 +1,23 @@
+import pytest
+
+from verdict.adapters.sql.conditions import condition
+from verdict.domain.filters import parse_filter
+from verdict.entrypoints.wiring.store import store_at
+
+
+@pytest.mark.parametrize(
+    ("query", "index"),
+    [
+        ("session_id=s", "traces_by_session"),
+        ("agent_run_id=r", "traces_by_run"),
+        ("trace_id=t", "traces_by_trace_id"),
+        ("refund", "traces_by_content"),
+    ],
+)
+async def test_a_narrow_filter_does_not_walk_the_tenant(sqlite_url, query, index):
+    store = store_at(sqlite_url)
+    matching = condition(store.dialect, "acme", parse_filter(query))
+    async with store.read() as tx:
+        plan = await tx.fetch(f"EXPLAIN QUERY PLAN SELECT * FROM traces t WHERE {matching.text}", *matching.params)
+    await store.close()
+    assert index in plan[0][-1]
