@@ -11,6 +11,7 @@ from verdict.domain.agent_run import (
     PrivacyClassification,
     SourceSession,
 )
+from verdict.domain.evaluation.health import EvaluatorHealthRecord
 from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Verdict
 from verdict.domain.legacy_drift import DriftRun, DriftSignal
 from verdict.domain.span import SpanRecord
@@ -25,6 +26,7 @@ __all__ = [
     "DimensionScore",
     "DriftRun",
     "DriftSignal",
+    "EvaluatorHealthRecord",
     "EvidenceState",
     "ExecutionStatus",
     "Judgment",

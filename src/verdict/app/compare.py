@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from verdict.app.evaluation.meaning import Meaning
 from verdict.app.explain import Explainer
 from verdict.domain.cohorts.compare import Thresholds, compare
 from verdict.domain.cohorts.evidence import Evidence
@@ -57,8 +58,15 @@ class Cohorts(Struct, frozen=True):
 
 class Compare:
     def __init__(
-        self, facts: FactReads, judgments: JudgmentReads, clusters: ClusterDirectory, explainer: Explainer
+        self,
+        facts: FactReads,
+        judgments: JudgmentReads,
+        clusters: ClusterDirectory,
+        explainer: Explainer,
+        meaning: Meaning | None = None,
     ) -> None:
+        """With `meaning`, what the responses say is compared too."""
+        self._meaning = meaning
         self._facts = facts
         self._judgments = judgments
         self._clusters = clusters
@@ -67,6 +75,12 @@ class Compare:
     async def run(self, tenant_id: str, request: CompareRequest) -> Comparison:
         cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by))
         comparison = await self.test(tenant_id, cohorts, request.thresholds)
+        if self._meaning:
+            level = request.thresholds.p_threshold
+            semantic = await self._meaning.compare(tenant_id, cohorts.sides, cohorts.group_by, level)
+            comparison = replace(
+                comparison, semantic=semantic, status="alert" if semantic.changes else comparison.status
+            )
         version = cohorts.group_by == "cluster_id" and await self._clusters.active_version_id(tenant_id)
         if version and (waiting := await self._clusters.unassigned_count(tenant_id, version)):
             warning = f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign"

@@ -131,10 +131,25 @@ def find_evaluator(known: Sequence[Evaluator], wanted: str) -> Evaluator:
     ]
     if len(matches) == 1:
         return matches[0]
-    choices = "; ".join(f"{each.fingerprint[:12]} ({each.label})" for each in matches or known)
+    choices = _choices(matches or known)
     if matches:
         raise InputError(f"Several evaluators match {wanted!r}. Give one fingerprint: {choices}")
     raise InputError(f"No evaluator matches {wanted!r}. Stored evaluators: {choices or 'none'}")
+
+
+def choose_evaluator(known: Sequence[Evaluator], wanted: str | None) -> Evaluator:
+    """As `find_evaluator`, but the only evaluator needs no naming."""
+    if wanted:
+        return find_evaluator(known, wanted)
+    if not known:
+        raise InputError("Nothing is judged yet. Run verdict pipeline first")
+    if len(known) > 1:
+        raise InputError(f"There are several evaluators. Name one: {_choices(known)}")
+    return known[0]
+
+
+def _choices(evaluators: Sequence[Evaluator]) -> str:
+    return "; ".join(f"{each.fingerprint[:12]} ({each.label})" for each in evaluators)
 
 
 def standing_verdicts(judgments: Iterable[Judgment]) -> dict[tuple[str, str], tuple[str, bool]]:

@@ -85,7 +85,9 @@ class Caller:
             for abandoned in self._under_way:
                 abandoned.cancel()
 
-    async def call_in_order(self, cases: Sequence[Case], deliver: Deliver) -> list[Assessment | None]:
+    async def call_in_order(
+        self, cases: Sequence[Case], deliver: Deliver | None = None
+    ) -> list[Assessment | None]:
         """For cases that are not traces. None marks one that the run stopped before."""
         results: dict[str, Assessment] = {}
 
@@ -94,7 +96,8 @@ class Caller:
                 yield str(number), case
 
         async def keep(assessments: list[Assessment]) -> None:
-            await deliver(assessments)
+            if deliver:
+                await deliver(assessments)
             results.update((each.judgment.trace_id, each) for each in assessments)
 
         await self.call_all(jobs(), keep)

@@ -18,7 +18,7 @@ from verdict.domain.evaluation.failures import rejects_this_request
 from verdict.domain.evaluation.health import EvaluatorHealthRecord, HealthStatus
 from verdict.domain.evaluation.runs import LEASE, JudgeRun, RunStatus
 from verdict.domain.evaluation.sampling import in_uniform_sample
-from verdict.domain.evaluation.settings import PipelineConfig, SentinelSettings
+from verdict.domain.evaluation.settings import PipelineConfig
 from verdict.domain.ids import stable_id
 from verdict.domain.judgment import Judgment
 from verdict.domain.ports.evaluators import EvaluatorState
@@ -83,7 +83,7 @@ class Judging:
             await self._save_run()
 
     async def _test_judge(self) -> Stop | None:
-        settings: SentinelSettings | None = self._config.sentinel
+        settings = self._config.sentinel
         if not settings:
             return None
         judge, examples = self._bench.judge, self._bench.sentinel_examples

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from verdict.app.evaluation.judge import Assessment, BaseJudge
 from verdict.domain.errors import InputError
+from verdict.domain.evaluation.calibration import Calibration, calibrate
 from verdict.domain.evaluation.cases import Case
 from verdict.domain.evaluation.health import (
     AGREEMENT_THRESHOLD,
@@ -12,6 +13,8 @@ from verdict.domain.evaluation.health import (
     SentinelExample,
     health_of,
 )
+from verdict.domain.evaluation.identity import as_evaluator
+from verdict.domain.evaluation.labels import Label, LabelledVerdict
 
 
 def evaluate_judge_health(
@@ -56,3 +59,18 @@ def health_from(
         minimum_examples=minimum_examples,
         agreement_threshold=agreement_threshold,
     )
+
+
+def calibration_from(
+    judge: BaseJudge, examples: Sequence[SentinelExample], assessments: Sequence[Assessment | None]
+) -> Calibration:
+    """An example's ID stands where a trace's would."""
+    labelled, reasoning = [], {}
+    for unit, (example, assessment) in enumerate(zip(examples, assessments, strict=True)):
+        scores = {score.name: score for score in assessment.judgment.dimensions} if assessment else {}
+        for name, verdict in example.labels.items():
+            judged: str | None = assessment.judgment.status if assessment else None
+            if score := scores.get(name):
+                judged, reasoning[example.sentinel_id, name] = score.verdict, score.reasoning
+            labelled.append(LabelledVerdict(Label(example.sentinel_id, name, verdict, ""), judged, unit))
+    return calibrate(as_evaluator(judge.evaluator_identity()), labelled, reasoning)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from verdict.domain.cohorts.metrics import Direction
 from verdict.domain.cohorts.statistics import Interval
+from verdict.domain.evaluation.semantic import SemanticComparison
 from verdict.domain.judgment import Evaluator
 
 
@@ -142,6 +143,7 @@ class Comparison(Struct, frozen=True):
     reference_runs: int = 0
     current_runs: int = 0
     warnings: list[str] = []
+    semantic: SemanticComparison | None = None
 
     @property
     def changes(self) -> list[Cell]:

@@ -28,7 +28,7 @@ def headline(comparison: Comparison) -> str:
         return f"Too little to compare: {comparison.reason}."
     if comparison.status == "reference_stale":
         return f"The reference is stale: {comparison.reason}."
-    changes = comparison.changes
+    changes = [*comparison.changes, *(comparison.semantic.changes if comparison.semantic else ())]
     if not changes:
         return f"No change found in {count(len(comparison.cells), 'test')}."
     worse = sum(cell.direction == "worse" for cell in changes)

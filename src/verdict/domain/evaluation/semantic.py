@@ -39,6 +39,18 @@ class SemanticDriftSignal(Struct, frozen=True):
     triggered: bool
 
 
+class SemanticComparison(Struct, frozen=True):
+    """A signal for each group that was tested, or one with an empty `cluster_id` if there are no groups."""
+
+    embedder: str
+    signals: list[SemanticDriftSignal]
+    untested_groups: int
+
+    @property
+    def changes(self) -> list[SemanticDriftSignal]:
+        return [signal for signal in self.signals if signal.triggered]
+
+
 class SemanticDriftDetector(Struct, frozen=True):
     """Triggers when the centroids are far enough apart, and further than reshuffling would put them."""
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from verdict.domain.cohorts import wording
 from verdict.domain.cohorts.results import Cell, Comparison, Explanation, Period
+from verdict.domain.evaluation.semantic import SemanticComparison
 from verdict.entrypoints.cli.output import say, warn
 
 _COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
@@ -19,6 +20,8 @@ def print_comparison(comparison: Comparison) -> None:
         say(f"  Evaluator  {comparison.evaluator.label} ({comparison.evaluator.fingerprint[:12]})", dim=True)
     for cell in comparison.changes:
         _print_change(cell)
+    if comparison.semantic:
+        _print_meaning(comparison.semantic, {cell.group_id: cell.group_name for cell in comparison.cells})
     _print_the_rest(comparison)
     _print_coverage(comparison)
     for each in comparison.warnings:
@@ -49,6 +52,24 @@ def _print_change(cell: Cell) -> None:
     say(f"{'':<9}{wording.evidence(cell)}", dim=True)
     if cell.explanation:
         print_explanation(cell.explanation)
+
+
+def _print_meaning(semantic: SemanticComparison, names: dict[str | None, str | None]) -> None:
+    for each in semantic.signals:
+        group = f" in {names.get(each.cluster_id) or each.cluster_id}" if each.cluster_id else ""
+        say()
+        say(
+            f"{'CHANGED' if each.triggered else 'STEADY':<9}",
+            fg="yellow" if each.triggered else None,
+            bold=True,
+            nl=False,
+        )
+        say(f"Meaning of responses{group}: distance {each.centroid_distance:.3f}", bold=each.triggered)
+        sizes = f"{each.sample_size_baseline:,} and {each.sample_size_current:,} responses"
+        say(f"{'':<9}{sizes}; {wording.p_value(each.p_value)} by permutation; {semantic.embedder}")
+    if semantic.untested_groups or not semantic.signals:
+        where = f" in {wording.count(semantic.untested_groups, 'group')}" if semantic.signals else ""
+        say(f"\nMeaning was not tested{where}: too few conversations with a response.")
 
 
 def _print_the_rest(comparison: Comparison) -> None:

@@ -18,6 +18,7 @@ from verdict.entrypoints.wiring import sdk
 from verdict.entrypoints.wiring.store import Store
 
 if TYPE_CHECKING:
+    from verdict.domain.evaluation.health import EvaluatorHealthRecord
     from verdict.domain.redaction import RedactionPolicy
 
 T = TypeVar("T")
@@ -154,6 +155,16 @@ class Storage:
         return any(
             each.evaluator_fingerprint == evaluator_fingerprint and each.status == JudgmentStatus.COMPLETED
             for each in self.list_judgments_for_trace(trace_id, limit=MAX_LIMIT, tenant_id=tenant_id)
+        )
+
+    def list_evaluator_health(
+        self, *, evaluator_fingerprint: str | None = None, limit: int = 100, tenant_id: str | None = None
+    ) -> "list[EvaluatorHealthRecord]":
+        """Sentinel results, newest first."""
+        return self._run(
+            lambda store: sdk.build_evaluator_state(store).health(
+                tenant_id, evaluator_fingerprint, _limit(limit)
+            )
         )
 
     def list_drift_signals(self, *, limit: int = 100) -> list[DriftSignal]:

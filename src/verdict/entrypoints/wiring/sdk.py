@@ -9,6 +9,7 @@ from verdict.domain.records import Outcome, Prepared, Record
 from verdict.entrypoints.wiring.store import Store
 
 if TYPE_CHECKING:
+    from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
     from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
     from verdict.adapters.sql.lookups import SqlLookups
     from verdict.adapters.sql.run_reads import SqlRunReads
@@ -73,3 +74,9 @@ def build_legacy_drift(store: Store) -> "SqlLegacyDrift":
     from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
 
     return SqlLegacyDrift(store)
+
+
+def build_evaluator_state(store: Store) -> "SqlEvaluatorState":
+    from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
+
+    return SqlEvaluatorState(store)

@@ -19,6 +19,13 @@ from verdict.entrypoints.cli import options
 @click.option(
     "--fail-on-regression", is_flag=True, help="Exit 1 if anything got worse, or nothing was testable."
 )
+@click.option("--semantic", is_flag=True, help="Also test whether the responses' meaning changed.")
+@click.option(
+    "--embedder",
+    type=click.Choice(["sentence-transformer", "hashing"]),
+    default="sentence-transformer",
+    help="For --semantic. Hashing needs no model, and sees only shared words.",
+)
 @options.storage
 @options.tenant_id
 @options.as_json
@@ -26,6 +33,8 @@ def command(
     p_threshold: float,
     minimum_effect: float | None,
     fail_on_regression: bool,
+    semantic: bool,
+    embedder: str,
     storage: str,
     tenant_id: str,
     as_json: bool,
@@ -41,9 +50,11 @@ def command(
     from verdict.entrypoints.cli.output import print_json
     from verdict.entrypoints.cli.running import with_store
     from verdict.entrypoints.wiring.compare import build_compare
+    from verdict.entrypoints.wiring.embedders import build_embedder
 
     request = CompareRequest(**cohorts, thresholds=Thresholds(p_threshold, minimum_effect))
-    comparison = with_store(storage, lambda store: build_compare(store).run(tenant_id, request))
+    model = build_embedder(embedder) if semantic else None
+    comparison = with_store(storage, lambda store: build_compare(store, model).run(tenant_id, request))
     (print_json if as_json else print_comparison)(comparison)
     # A gate that tested nothing has not been passed.
     if fail_on_regression and (comparison.regressed or comparison.status == "insufficient"):

@@ -1,0 +1,73 @@
+"""Labels from a table: a column for each dimension, or a row for each label."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from verdict.adapters.importers.table.cells import verdict
+from verdict.adapters.importers.table.columns import plain
+from verdict.adapters.importers.table.rows import open_table
+from verdict.domain.errors import InputError
+from verdict.domain.evaluation.labels import Label
+from verdict.domain.records import Skip
+from verdict.domain.table_options import TableOptions
+
+MAX_ROWS = 200_000
+
+_FIELDS = ("trace_id", "dimension", "label", "verdict", "labels", "labelled_by", "labeled_by", "note")
+
+
+def read_labels(
+    path: Path, dimensions: Sequence[str], labelled_by: str | None, encoding: str = "utf-8-sig"
+) -> Iterator[tuple[str, list[Label]] | Skip]:
+    """`labelled_by` is for rows that do not say who labelled them."""
+    names = {plain(name): name for name in (*_FIELDS, *dimensions)}
+    options = TableOptions(scores={name: name for name in names.values()}, encoding=encoding)
+    try:
+        table = open_table(lambda: path.open("rb"), options)
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"The file cannot be read with --encoding {encoding}: {error}") from None
+    columns = {names[plain(column)]: column for column in table.header if plain(column) in names}
+    if "trace_id" not in columns or not columns.keys() & {"dimension", "labels", *dimensions}:
+        raise InputError(
+            f"{path} needs a trace_id column, and either columns named dimension and label, "
+            f"or a column for any of: {', '.join(dimensions)}"
+        )
+    for number, row in enumerate(table.rows()):
+        if number >= MAX_ROWS:
+            raise InputError(f"A file of labels may have at most {MAX_ROWS:,} rows")
+        if isinstance(row, Skip):
+            yield row
+        else:
+            cells = {name: row[1].get(column) for name, column in columns.items()}
+            yield _labels(row[0], cells, {plain(name): name for name in dimensions}, labelled_by)
+
+
+def _labels(
+    location: str, cells: dict[str, Any], dimensions: dict[str, str], labelled_by: str | None
+) -> tuple[str, list[Label]] | Skip:
+    given = {name: cells[name] for name in dimensions.values() if name in cells}
+    if isinstance(cells.get("labels"), dict):
+        given |= cells["labels"]
+    if dimension := _text(cells, "dimension"):
+        given[dimension] = _text(cells, "label", "verdict")
+    who = _text(cells, "labelled_by", "labeled_by") or labelled_by
+    # The queue's file guards an ID that a spreadsheet would take for a formula.
+    trace_id = re.sub(r"^'(?=[=+@-])", "", _text(cells, "trace_id"))
+    labels = []
+    for name, cell in given.items():
+        try:
+            if word := verdict(cell):
+                known = dimensions.get(plain(name), name)
+                labels.append(Label(trace_id, known, word, who or "", _text(cells, "note")))
+        except ValueError as error:
+            return Skip(location, "invalid_label", f"{name[:80]} {error}")
+    if labels and not who:
+        return Skip(location, "invalid_label", "nothing says who labelled it; give --by NAME")
+    return (location, labels) if labels else Skip(location, "not_labelled")
+
+
+def _text(cells: dict[str, Any], *names: str) -> str:
+    texts = (str(cells[name]).strip() for name in names if cells.get(name) is not None)
+    return next(filter(None, texts), "")

@@ -1,0 +1,134 @@
+"""Asking people for labels, and keeping them."""
+
+import asyncio
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.errors import InputError
+from verdict.domain.evaluation.cases import Case, case_of
+from verdict.domain.evaluation.labels import MAX_NOTE_CHARACTERS, Label
+from verdict.domain.ids import checked_id, is_id
+from verdict.domain.judgment import Evaluator, Verdict, choose_evaluator
+from verdict.domain.paging import checked_page_size
+from verdict.domain.ports.judgments import JudgmentReads
+from verdict.domain.ports.labels import Labels
+from verdict.domain.ports.traces import TraceReads
+from verdict.domain.records import ImportSummary, Outcome, Skip
+from verdict.domain.redaction import Redactor
+from verdict.domain.times import utc_now
+
+
+class QueueItem(Struct, frozen=True):
+    """The judge's verdict is left out, since seeing it would sway the label."""
+
+    trace_id: str
+    case: Case
+
+
+class LabelQueue(Struct, frozen=True):
+    evaluator: Evaluator
+    dimensions: tuple[str, ...]
+    items: list[QueueItem]
+
+
+class Labelling:
+    def __init__(
+        self, labels: Labels, judgments: JudgmentReads, traces: TraceReads, redactor: Redactor
+    ) -> None:
+        self._labels = labels
+        self._judgments = judgments
+        self._traces = traces
+        self._redactor = redactor
+
+    async def queue(
+        self, tenant_id: str, evaluator: str | None = None, size: int = 1, dimension: str | None = None
+    ) -> LabelQueue:
+        """The next traces to label, at random from the evaluator's uniform sample.
+
+        The same ones come back until they are labelled. To pass over one, label it UNCLEAR.
+        """
+        chosen = choose_evaluator(await self._judgments.evaluators(tenant_id), evaluator)
+        dimensions = (_checked_dimension(dimension, chosen.dimensions),) if dimension else chosen.dimensions
+        trace_ids = await self._labels.draw(
+            tenant_id, chosen.fingerprint, dimensions, checked_page_size(size)
+        )
+        traces = await self._traces.by_id(tenant_id, trace_ids)
+        items = [QueueItem(each, case_of(traces[each])) for each in trace_ids if each in traces]
+        return LabelQueue(chosen, dimensions, items)
+
+    async def save(
+        self, tenant_id: str, trace_id: str, verdicts: Mapping[str, Verdict], labelled_by: str, note: str = ""
+    ) -> None:
+        """Replaces this person's earlier labels on these dimensions. Any trace can be labelled."""
+        known, now = await self.dimensions(tenant_id), utc_now()
+        labels = [
+            self._admitted(Label(trace_id, name, verdict, labelled_by, note, now), known)
+            for name, verdict in verdicts.items()
+        ]
+        if not labels:
+            raise InputError("Give a verdict for at least one dimension")
+        if await self._labels.save(tenant_id, labels, drawn=False):
+            raise InputError("There is no such trace")
+
+    async def import_all(
+        self, tenant_id: str, items: Iterable[tuple[str, list[Label]] | Skip], *, random: bool = False
+    ) -> ImportSummary:
+        """Each item is a row's location and labels. `random` vouches that its traces were picked at random."""
+        known, summary = await self.dimensions(tenant_id), ImportSummary()
+        rows = await asyncio.to_thread(lambda: [self._admitted_row(item, known) for item in items])
+        labels = [label for row in rows if not isinstance(row, Skip) for label in row[1]]
+        unknown = await self._labels.save(tenant_id, labels, drawn=random)
+        for row in rows:
+            if isinstance(row, Skip):
+                summary.count_skip(row)
+            elif row[1][0].trace_id in unknown:
+                summary.count_skip(
+                    Skip(row[0], Outcome.UNKNOWN_TRACE.value, "this tenant has no trace with its ID")
+                )
+            else:
+                summary.count_stored()
+        return summary
+
+    async def of_trace(self, tenant_id: str, trace_id: str) -> list[Label]:
+        """Everyone's labels, newest first."""
+        return await self._labels.of_trace(tenant_id, trace_id) if is_id(trace_id) else []
+
+    async def dimensions(self, tenant_id: str) -> list[str]:
+        """What can be labelled: the dimensions that some evaluator scores."""
+        evaluators = await self._judgments.evaluators(tenant_id)
+        if not evaluators:
+            raise InputError("Labels measure a judge, and nothing is judged yet. Run verdict pipeline first")
+        return list(dict.fromkeys(name for each in evaluators for name in each.dimensions))
+
+    def _admitted_row(
+        self, item: tuple[str, list[Label]] | Skip, known: Sequence[str]
+    ) -> tuple[str, list[Label]] | Skip:
+        if isinstance(item, Skip):
+            return item
+        location, labels = item
+        try:
+            return location, [self._admitted(label, known) for label in labels]
+        except InputError as error:
+            return Skip(location, "invalid_label", str(error))
+
+    def _admitted(self, label: Label, known: Sequence[str]) -> Label:
+        checked_id("trace_id", label.trace_id)
+        _checked_dimension(label.dimension, known)
+        if label.verdict not in tuple(Verdict):
+            raise InputError(f"A label is one of {', '.join(Verdict)}")
+        if len(label.note) > MAX_NOTE_CHARACTERS:
+            raise InputError(f"A note may have at most {MAX_NOTE_CHARACTERS:,} characters")
+        return replace(
+            label,
+            verdict=Verdict(label.verdict),
+            labelled_by=checked_id("The name of who labelled", label.labelled_by.strip()),
+            note=self._redactor.text(label.note),
+        )
+
+
+def _checked_dimension(name: str, known: Sequence[str]) -> str:
+    if name not in known:
+        raise InputError(f"{name[:80]!r} is not among the judged dimensions: {', '.join(known)}")
+    return name

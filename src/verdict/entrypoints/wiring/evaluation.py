@@ -1,0 +1,31 @@
+"""Pass rates, calibration and labelling."""
+
+from verdict.adapters.importers.labels import read_labels
+from verdict.adapters.sql.evaluation.labels import SqlLabels
+from verdict.adapters.sql.evaluation.runs import SqlJudgeRuns
+from verdict.adapters.sql.evaluation.tallies import SqlTallies
+from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
+from verdict.adapters.sql.judgments import SqlJudgmentReads
+from verdict.adapters.sql.trace_reads import SqlTraceReads
+from verdict.app.evaluation.labelling import Labelling
+from verdict.app.evaluation.results import EvaluationResults
+from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.clusters import build_cluster_directory
+from verdict.entrypoints.wiring.store import Store
+
+__all__ = ["build_evaluation_results", "build_labelling", "read_labels"]
+
+
+def build_evaluation_results(store: Store) -> EvaluationResults:
+    return EvaluationResults(
+        SqlJudgmentReads(store),
+        SqlTallies(store),
+        SqlLabels(store),
+        SqlEvaluatorState(store),
+        SqlJudgeRuns(store),
+        build_cluster_directory(store),
+    )
+
+
+def build_labelling(store: Store, redactor: Redactor | None = None) -> Labelling:
+    return Labelling(SqlLabels(store), SqlJudgmentReads(store), SqlTraceReads(store), redactor or Redactor())
