@@ -15,7 +15,9 @@ import pytest
 
 import verdict
 from tests.support import histories as h
+from tests.support.calls import APIS
 from tests.support.planted import SECRETS
+from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT
 from verdict import AgentEvent, AgentEventType, AgentRun, AgentRunBundle, AgentTurn, SourceSession
 from verdict.domain.judgment import DimensionScore, Judgment, Verdict
@@ -198,6 +200,23 @@ def legacy_store(plant, url, folder, verdict_cli):
         old.execute("CREATE TABLE drift_signals (signal_id, recommended_action)")
         old.execute("INSERT INTO drift_signals VALUES ('d1', ?)", [plant()])
     verdict_cli("import", "legacy-store", folder / "old.db", "--storage", url)
+
+
+@way_in
+def provider_calls(plant, url, folder, verdict_cli):
+    verdict.init(storage=url, service_name=plant(), release=plant(), tags={"api_key": plant.secret()})
+    try:
+        with ProviderServer() as server:
+            for api in APIS.values():
+                client = server.client(api.provider)
+                server.script(*(Answer(plant(), ("lookup", plant.payload())) for _ in range(2)))
+                server.script(Answer(status=400, body={"error": {"message": plant()}}))
+                api.call(client, plant())
+                list(api.stream(client))
+                with pytest.raises(Exception, match=CANARY):
+                    api.call(client)
+    finally:
+        verdict.shutdown()
 
 
 @pytest.mark.parametrize("send", WAYS_IN)

@@ -24,8 +24,9 @@ from verdict.entrypoints.sdk.contexts import (
     set_context,
     trace_context,
 )
+from verdict.entrypoints.sdk.decorator import trace
 from verdict.entrypoints.sdk.setup import init, shutdown
-from verdict.entrypoints.sdk.spans import current_span, span, trace
+from verdict.entrypoints.sdk.spans import current_span, span
 
 __all__ = [
     "AgentEvent",

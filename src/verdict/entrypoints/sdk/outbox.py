@@ -70,7 +70,7 @@ class Outbox(Generic[R]):
         self._serving: asyncio.Task[None] | None = None
         self._failing_since = math.inf
         self._leaving = False
-        self._progress = 0
+        self._batches = self._failures = 0
 
     @property
     def must_wait(self) -> bool:
@@ -83,7 +83,7 @@ class Outbox(Generic[R]):
             "enabled": self.buffering.enabled,
             "pending": sum(parcel.size for parcel in self._queue.copy()),
             "capacity": self.buffering.max_queue,
-            "store_failing": self._failing_since < math.inf,
+            "store_failing": self._is_failing,
         }
 
     def put(self, parcel: Parcel) -> bool:
@@ -92,8 +92,7 @@ class Outbox(Generic[R]):
             self._drop(parcel, VerdictError("This storage is closed"))
             return False
         # Healthy writers slow down at max_queue. Twice that stops those that cannot wait.
-        is_failing = self._failing_since < math.inf
-        if len(self._queue) >= self.buffering.max_queue * (1 if is_failing else 2):
+        if len(self._queue) >= self.buffering.max_queue * (1 if self._is_failing else 2):
             self._drop(parcel, VerdictError("The queue is full"))
             return False
         self._queue.append(parcel)
@@ -105,27 +104,31 @@ class Outbox(Generic[R]):
         self.worker.call(self._ring)
 
     def flush(self, timeout: float | None = None, outage: float = _OUTAGE_SECONDS) -> bool:
-        """Waits until all that was put before has left. False on a timeout, or once the store has failed so long."""
+        """Waits until all that was put before has left the queue.
+
+        False on a timeout, or if a store that has been failing for `outage` seconds fails once more.
+        """
         if not self._queue or self.closed:
             return True
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        if self.worker.is_current_thread or self._has_failed_for(outage):
+        if self.worker.is_current_thread:
             return False
-        left = threading.Lock()
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        left, failures = threading.Lock(), self._failures
         left.acquire()
         self._mark(left.release)
         while not left.acquire(timeout=max(0, min(_GLANCE_SECONDS, deadline - time.monotonic()))):
-            if self.closed or time.monotonic() >= deadline or self._has_failed_for(outage):
+            now = time.monotonic()
+            if now >= deadline or (self._failures > failures and now - self._failing_since >= outage):
                 return False
         return True
 
     def settle(self) -> None:
         """The bounded wait of an application's call. Once it has been in vain, calls stop waiting."""
-        if not self.flush(WAIT_SECONDS, outage=0) and not self.worker.is_current_thread:
+        if not (self._is_failing or self.worker.is_current_thread or self.flush(WAIT_SECONDS, outage=0)):
             self._note_stall()
 
     async def asettle(self) -> None:
-        if not self._queue or self.closed or self._has_failed_for(0):
+        if not self._queue or self.closed or self._is_failing:
             return
         loop = asyncio.get_running_loop()
         left = loop.create_future()
@@ -137,7 +140,7 @@ class Outbox(Generic[R]):
         self._mark(tell)
         deadline = time.monotonic() + WAIT_SECONDS
         while not (await asyncio.wait([left], timeout=_GLANCE_SECONDS))[0]:
-            if time.monotonic() >= deadline or self._has_failed_for(0):
+            if time.monotonic() >= deadline or self._is_failing:
                 self._note_stall()
                 break
 
@@ -149,7 +152,10 @@ class Outbox(Generic[R]):
         self.worker.stop()
         process.forget(self)
         while self._queue:
-            self._drop(self._queue.popleft(), VerdictError("The store did not answer before it was closed"))
+            parcel = self._queue.popleft()
+            self._drop(parcel, VerdictError("The store did not answer before it was closed"))
+            if parcel.on_left:
+                parcel.on_left()
 
     def before_exit(self) -> None:
         self._may_linger = False
@@ -175,19 +181,20 @@ class Outbox(Generic[R]):
         if self._queue and not self.worker.is_current_thread:
             left = threading.Event()
             self._mark(left.set)
-            seen = self._progress
-            while not left.wait(3 * WAIT_SECONDS) and seen != self._progress:
-                seen = self._progress
+            seen = self._batches
+            while not left.wait(3 * WAIT_SECONDS) and seen != self._batches:
+                seen = self._batches
 
     def _mark(self, on_left: Callable[[], object]) -> None:
         self._queue.append(Parcel(on_left=on_left))
         self.hurry()
 
-    def _has_failed_for(self, seconds: float) -> bool:
-        return time.monotonic() - self._failing_since >= seconds
+    @property
+    def _is_failing(self) -> bool:
+        return self._failing_since < math.inf
 
     def _note_stall(self) -> None:
-        if self._queue and self._failing_since == math.inf:
+        if self._queue and not self._is_failing:
             self._failing_since = time.monotonic()
             self.metrics.failed(f"wait for {self._name}", TimeoutError())
 
@@ -224,7 +231,7 @@ class Outbox(Generic[R]):
                     self._queue.popleft()
                     if parcel.on_left:
                         parcel.on_left()
-                self._progress += 1
+                self._batches += 1
                 self._failing_since = math.inf
                 await asyncio.sleep(0)
             if len(self._queue) >= self.buffering.batch_size:
@@ -264,6 +271,7 @@ class Outbox(Generic[R]):
             except StoreUnavailableError as error:
                 self.metrics.failed(f"write to {self._name}, and will try again", error)
                 self._failing_since = min(self._failing_since, time.monotonic())
+                self._failures += 1
                 last_attempts -= self._leaving
                 if not last_attempts:
                     raise

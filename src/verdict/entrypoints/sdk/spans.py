@@ -1,11 +1,8 @@
 """Manual spans, which time the application's own work."""
 
-import functools
-import inspect
 import time
-from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar, overload
+from typing import Any, Self
 
 from verdict.domain.call_context import LINKED_TRACE
 from verdict.domain.errors import InputError
@@ -14,9 +11,7 @@ from verdict.domain.span import SpanRecord
 from verdict.domain.times import utc_now
 from verdict.entrypoints.sdk.client import VerdictClient, describe, get_client
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
+INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
 
 
 class Span:
@@ -47,7 +42,7 @@ class Span:
         self.parent = current_span()
         self.trace_id = LINKED_TRACE.get()
         self._started_at, self._started = utc_now(), time.perf_counter()
-        _INNERMOST.set(self)
+        INNERMOST.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -59,16 +54,19 @@ class Span:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if client := self._end(error):
-            await client.arecord(self._record(client))
+            if isinstance(error, GeneratorExit):  # a coroutine that is being closed may not wait
+                client.record(self._record(client))
+            else:
+                await client.arecord(self._record(client))
 
     def _end(self, error: BaseException | None) -> VerdictClient | None:
         self.duration_ms = (time.perf_counter() - self._started) * 1000
         # A generator's span may end in another task, or after spans that began later.
-        if _INNERMOST.get() is self:
+        if INNERMOST.get() is self:
             outer = self.parent
             while outer and outer.duration_ms is not None:
                 outer = outer.parent
-            _INNERMOST.set(outer)
+            INNERMOST.set(outer)
         if error is not None and not isinstance(error, GeneratorExit):
             self.set_error(error)
         return get_client()
@@ -95,31 +93,4 @@ def span(name: str, /, **attributes: Any) -> Span:
 
 
 def current_span() -> Span | None:
-    return _INNERMOST.get()
-
-
-@overload
-def trace(name: F, /) -> F: ...
-@overload
-def trace(name: str | None = None, **attributes: Any) -> Callable[[F], F]: ...
-def trace(name: Any = None, **attributes: Any) -> Any:
-    """Runs each call of a function, sync or async, in a span. The brackets are optional."""
-    if callable(name):
-        return _traced(name, None, attributes)
-    return lambda function: _traced(function, name, attributes)
-
-
-def _traced(function: Callable[..., Any], name: str | None, attributes: dict[str, Any]) -> Callable[..., Any]:
-    label = name or f"{function.__module__}.{function.__qualname__}"
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with Span(label, dict(attributes)):
-            return function(*args, **kwargs)
-
-    @functools.wraps(function)
-    async def acall(*args: Any, **kwargs: Any) -> Any:
-        async with Span(label, dict(attributes)):
-            return await function(*args, **kwargs)
-
-    return acall if inspect.iscoroutinefunction(function) else call
+    return INNERMOST.get()

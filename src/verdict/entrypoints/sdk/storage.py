@@ -95,7 +95,9 @@ class Storage:
         return self._run(prune)
 
     def insert_span(self, span: SpanRecord) -> None:
-        self._insert(span)
+        """One that names a trace but no tenant joins that trace's."""
+        is_open_link = span.trace_id and span.tenant_id is None
+        self._insert(span, self._tenant_of(span.trace_id or "", None) if is_open_link else None)
 
     def list_spans(
         self, *, trace_id: str | None = None, limit: int = 100, tenant_id: str | None = None
@@ -186,7 +188,7 @@ class Storage:
     def _run(self, job: Callable[[Store], Awaitable[T]]) -> T:
         if self.outbox.closed:
             raise StoreUnavailableError("This storage is closed")
-        self.outbox.flush()
+        self.outbox.flush(outage=0)
         return self.outbox.worker.start(job).result()
 
     def _tenants(self, tenant_id: str | None, table: str) -> list[str]:

@@ -5,6 +5,7 @@ from functools import lru_cache, partial
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from verdict.domain.errors import InputError
 from verdict.domain.records import Outcome, Prepared, Record
 from verdict.entrypoints.wiring.store import Store
 
@@ -47,6 +48,8 @@ def build_policy(mode: str, secret: str | None, rules: object) -> "RedactionPoli
     from verdict.adapters.redaction_rules import load_rules
     from verdict.domain.redaction import RedactionPolicy, RedactionRules
 
+    if not isinstance(secret, str | None):
+        raise InputError("redaction_secret must be text")
     if isinstance(rules, str | PathLike):
         rules = load_rules(str(rules))
     return RedactionPolicy(mode, secret, RedactionRules() if rules is None else rules)  # type: ignore[arg-type]

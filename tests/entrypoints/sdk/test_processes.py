@@ -1,0 +1,114 @@
+"""Real processes that start together, fork, and exit without `shutdown()`."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from verdict.entrypoints.sdk.stores import storage_at
+
+BOTH_MODES = pytest.mark.parametrize("buffered", [False, True], ids=["committed", "buffered"])
+
+PRELUDE = """
+import atexit, multiprocessing, os, sys, threading, verdict
+url, storage, buffered = sys.argv[1:]
+
+def start():
+    verdict.init(storage=storage, buffered_writes=buffered == "True")
+
+def connect():
+    import openai
+    # Without keep-alive, so that forked processes share no connection.
+    return openai.OpenAI(api_key="dummy", base_url=url + "/v1", default_headers={"Connection": "close"})
+
+def call(text):
+    gpt.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": text}])
+
+def fork(work):
+    if not (pid := os.fork()):
+        work()
+        os._exit(0)
+    return pid
+"""
+
+
+@pytest.fixture
+def run(server, buffered):
+    def stored_prompts(storage_url, script):
+        command = [sys.executable, "-W", "ignore:This process", "-c", PRELUDE + textwrap.dedent(script)]
+        done = subprocess.run(
+            [*command, server.url, storage_url, str(buffered)], capture_output=True, text=True, timeout=120
+        )
+        assert (done.returncode, done.stderr) == (0, "")
+        with storage_at(storage_url) as storage:
+            return sorted(each.prompt_redacted for each in storage.list_traces(limit=1000))
+
+    return stored_prompts
+
+
+@BOTH_MODES
+def test_a_script_that_just_exits(run, storage_url):
+    script = """
+        atexit.register(call, "at exit")
+        start()
+        gpt = connect()
+        threading.Thread(target=lambda: (threading.main_thread().join(), call("late thread"))).start()
+        call("only")
+    """
+    assert run(storage_url, script) == ["at exit", "late thread", "only"]
+
+
+@BOTH_MODES
+def test_eight_processes_on_one_new_file(run, sqlite_url):
+    script = """
+        import genai_prices.data
+        gpt, context = connect(), multiprocessing.get_context("fork")
+        together = context.Barrier(8)
+
+        def work(worker):
+            together.wait()
+            start()
+            for number in range(10):
+                call(f"{worker}.{number}")
+
+        workers = [context.Process(target=work, args=(worker,)) for worker in range(8)]
+        for each in workers:
+            each.start()
+    """
+    assert run(sqlite_url, script) == [f"{worker}.{number}" for worker in range(8) for number in range(10)]
+
+
+@BOTH_MODES
+def test_forked_workers(run, storage_url):
+    script = """
+        gpt = connect()
+        start()
+        early = fork(lambda: call("during start-up"))
+        call("before")
+        busy = threading.Thread(target=lambda: [verdict.trace(len)([]) for _ in range(99)])
+        busy.start()
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(call, ["pool 1", "pool 2"])
+        busy.join()
+        parent_left, leaving = os.pipe()
+
+        def outlive_the_parent():
+            call("child")
+            os.close(leaving)
+            os.read(parent_left, 1)
+            call("orphan")
+
+        fork(outlive_the_parent)
+        os.waitpid(early, 0)
+        call("after")
+    """
+    assert run(storage_url, script) == [
+        "after",
+        "before",
+        "child",
+        "during start-up",
+        "orphan",
+        "pool 1",
+        "pool 2",
+    ]
