@@ -12,6 +12,7 @@ from verdict.domain.cohorts.facts import Facts
 from verdict.domain.cohorts.metrics import TRACE_METRICS, judge_metric
 from verdict.domain.cohorts.results import Comparison
 from verdict.domain.cohorts.verdicts import STATES, Verdicts
+from verdict.domain.evaluation.semantic import Embeds, SemanticDriftDetector, SemanticDriftSignal
 from verdict.domain.inspection.report import WindowSummary
 from verdict.domain.inspection.windows import MINIMUM_TURNS, Unit, Window
 from verdict.domain.judgment import Judgment, standing_verdicts
@@ -19,6 +20,7 @@ from verdict.domain.times import from_micros
 from verdict.domain.trace import ToolCall, Trace
 
 THRESHOLDS = Thresholds(minimum_reference=MINIMUM_TURNS, minimum_current=MINIMUM_TURNS)
+EMBEDDED_PER_WINDOW = 500
 
 # An export has no errors, usage or timings, and short replies are left out, so the others cannot be known.
 _KNOWN = ("refusal_signature", "valid_json", "tool_call", "code_fence", "response_characters")
@@ -69,6 +71,24 @@ def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judg
         undated = replace(comparison, reference_period=None, current_period=None)
         comparisons.append(replace(undated, status=status, cells=cells, coverage=coverage))
     return comparisons
+
+
+def compare_meaning(
+    windows: Sequence[Window], unit: Unit, embedder: Embeds | None
+) -> list[SemanticDriftSignal | None]:
+    """The first window against each of the others, which share the significance level."""
+    if embedder is None:
+        return [None for _ in windows[1:]]
+    # The permutation test takes what it is given as independent.
+    units = [each.one_per_conversation() if unit == "conversation" else each for each in windows]
+    early, *later = (
+        [each.replies[at].exchange.answer for at in each.spread_out(EMBEDDED_PER_WINDOW)] for each in units
+    )
+    level = THRESHOLDS.p_threshold / len(later)
+    detector = SemanticDriftDetector(embedder, significance_level=level, min_sample_size=MINIMUM_TURNS)
+    return [
+        detector.analyze(cluster_id="", current_responses=each, baseline_responses=early) for each in later
+    ]
 
 
 def _facts(window: Window, unit: Unit, verdicts: Sequence[Verdicts]) -> Facts:

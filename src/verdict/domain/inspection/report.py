@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from verdict.domain.cohorts.results import Comparison
+from verdict.domain.evaluation.costs import Estimate
 from verdict.domain.evaluation.semantic import SemanticDriftSignal
 from verdict.domain.inspection.chats import ChatCounts
 from verdict.domain.inspection.windows import Unit
@@ -32,6 +33,10 @@ class WindowComparison(Struct, frozen=True):
     comparison: Comparison
     semantic: SemanticDriftSignal | None = None
 
+    @property
+    def changed(self) -> bool:
+        return self.comparison.status == "alert" or bool(self.semantic and self.semantic.triggered)
+
 
 class JudgePlan(Struct, frozen=True):
     """What would be sent, and to whom, for the user to confirm."""
@@ -39,14 +44,21 @@ class JudgePlan(Struct, frozen=True):
     provider: str
     models: list[str]
     exchanges: int
-    characters: int
+    estimate: Estimate
 
 
 class JudgeResult(Struct, frozen=True):
     plan: JudgePlan
     confirmed: bool
+    sent: int = 0
     # How often each failure occurred, by its description.
     problems: dict[str, int] = {}
+    # Why the rest of the plan was not sent.
+    stopped: str | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.confirmed and self.sent == sum(self.problems.values())
 
 
 class InspectReport(Struct, frozen=True):

@@ -42,6 +42,9 @@ class Window(Struct, frozen=True):
             Counter(reply.exchange.model for reply in self.replies if reply.exchange.model).most_common()
         )
 
+    def one_per_conversation(self) -> "Window":
+        return Window(self.name, list({reply.conversation: reply for reply in self.replies}.values()))
+
     def spread_out(self, limit: int) -> list[int]:
         """The positions of at most `limit` replies, at even steps."""
         taken = min(limit, len(self.replies))
@@ -52,6 +55,14 @@ def windows_of(conversations: Sequence[Conversation]) -> list[Window]:
     replies = [reply for reply in _in_true_order(conversations) if _is_long_enough(reply.exchange.answer)]
     edges = [round(third * len(replies) / 3) for third in range(4)]
     return [Window(name, replies[edges[n] : edges[n + 1]]) for n, name in enumerate(WINDOW_NAMES)]
+
+
+def too_few(windows: Sequence[Window]) -> str | None:
+    """Why the windows cannot be compared, or None if they can."""
+    found, needed = sum(len(each.replies) for each in windows), MINIMUM_TURNS * len(windows)
+    if found >= needed:
+        return None
+    return f"{needed} replies of {MINIMUM_WORDS} words or more are needed, and the export has {found}"
 
 
 def unit_of(windows: Sequence[Window]) -> Unit:

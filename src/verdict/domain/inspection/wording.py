@@ -5,13 +5,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from verdict.domain.cohorts import wording
+from verdict.domain.cohorts.results import Cell
 from verdict.domain.cohorts.wording import count, percent
 from verdict.domain.inspection.chats import ChatCounts
-from verdict.domain.inspection.report import InspectReport, JudgePlan, WindowComparison, WindowSummary
+from verdict.domain.inspection.report import (
+    InspectReport,
+    JudgePlan,
+    JudgeResult,
+    WindowComparison,
+    WindowSummary,
+)
 from verdict.domain.inspection.windows import MINIMUM_TURNS, MINIMUM_WORDS
 from verdict.domain.judgment import FAKE_PROVIDER
 
-_NOT_PLAIN = re.compile(r"[^\w .,:/()'=+-]")
+_NOT_PLAIN = re.compile(r"[^\w .,:/()'=+$-]")
 _MODELS_SHOWN = 3
 
 
@@ -26,23 +33,23 @@ def headline(report: InspectReport) -> str:
 
 def contents(counts: ChatCounts) -> str:
     found = f"{count(counts.conversations, 'conversation')} with {count(counts.pairs, 'answered prompt')}."
-    left_out = [
-        phrase.format(count(number, noun).replace("entrys", "entries"))
-        for number, noun, phrase in (
-            (counts.entries_without_text, "entry", "{} without text"),
-            (counts.off_path_messages, "message", "{} off the active branch"),
-            (counts.malformed_lines, "broken line", "{}"),
-        )
-        if number
-    ]
+    omitted = {
+        "entries without text": counts.entries_without_text,
+        "messages off the active branch": counts.off_path_messages,
+        "broken lines": counts.malformed_lines,
+    }
+    left_out = [f"{what} ({number:,})" for what, number in omitted.items() if number]
     return f"{found} Left out: {', '.join(left_out)}." if left_out else found
 
 
 def offer(plan: JudgePlan) -> str:
-    return (
-        f"{count(plan.exchanges, 'prompt')} and their answers ({plan.characters:,} characters, redacted) "
-        f"to {', '.join(plan.models)} at {plan.provider}"
-    )
+    cost = plan.estimate.cost_usd
+    price = "at an unknown price" if cost is None else f"for about {wording.amount(cost, 'usd')}"
+    return f"{count(plan.exchanges, 'redacted prompt')} and their answers to {_judge(plan)}, {price}"
+
+
+def _judge(plan: JudgePlan) -> str:
+    return f"{', '.join(plan.models)} ({plan.provider})"
 
 
 def markdown(report: InspectReport) -> str:
@@ -89,10 +96,19 @@ def _findings(windows: WindowComparison) -> Iterator[str]:
         found = "CHANGED: Meaning" if signal.triggered else "No change of meaning found"
         yield f"- {found} (centroid distance {signal.centroid_distance:.2f}; {wording.p_value(signal.p_value)})."
     changed = {cell.label for cell in comparison.changes}
-    if steady := sorted({cell.label for cell in comparison.cells} - changed):
-        yield f"- No change found: {', '.join(steady)}."
+    steady = {cell.label: cell for cell in comparison.cells if cell.label not in changed}
+    if steady:
+        shown = (_steady(cell) for _, cell in sorted(steady.items()))
+        yield f"- No change found: {', '.join(shown)}."
     for each in comparison.untested:
         yield f"- Not tested: {each.label}, as {each.reason}."
+
+
+def _steady(cell: Cell) -> str:
+    """Pass rates were paid for, and are nowhere else in the report."""
+    return (
+        f"{cell.label} {wording.before_and_after(cell)}" if cell.metric.startswith("judge.") else cell.label
+    )
 
 
 def _notes(report: InspectReport) -> Iterator[str]:
@@ -103,12 +119,21 @@ def _notes(report: InspectReport) -> Iterator[str]:
         )
     if report.embedder:
         yield f"Meaning was compared with {report.embedder}."
-    if judge := report.judge:
-        yield f"{'Sent' if judge.confirmed else 'Not confirmed, so not sent:'} {offer(judge.plan)}."
-        if judge.plan.provider == FAKE_PROVIDER:
-            yield "The fake judge passes everything, so its pass rates mean nothing."
-        for problem, times in judge.problems.items():
-            yield f"No verdict for {count(times, 'answer')}: {_plain(problem)}"
+    if report.judge:
+        yield from _judge_notes(report.judge)
+
+
+def _judge_notes(judge: JudgeResult) -> Iterator[str]:
+    if not judge.confirmed:
+        yield "Judging was not confirmed, so nothing was sent."
+        return
+    yield f"{count(judge.sent, 'answer')} went to {_judge(judge.plan)}."
+    if judge.plan.provider == FAKE_PROVIDER:
+        yield "The fake judge passes everything, so its pass rates mean nothing."
+    for problem, times in judge.problems.items():
+        yield f"No verdict for {count(times, 'answer')}: {_plain(problem)}"
+    if judge.stopped:
+        yield f"Judging stopped early: {_plain(judge.stopped)}"
 
 
 def _plain(text: str) -> str:

@@ -1,0 +1,23 @@
+"""Inspect, which needs no store."""
+
+from verdict.adapters.importers.chats.export import read_chat_export
+from verdict.app.inspect import JUDGED_PER_WINDOW, UPLOAD_LIMITS, InputLimits, Inspect, Judging
+from verdict.domain.evaluation.settings import JudgeSettings, RunLimits
+from verdict.domain.ports.embedder import Embedder
+from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices
+
+
+def build_inspect(
+    limits: InputLimits = UPLOAD_LIMITS,
+    redactor: Redactor | None = None,
+    embedder: Embedder | None = None,
+    judging: Judging | None = None,
+) -> Inspect:
+    return Inspect(read_chat_export, limits, redactor or Redactor(), embedder, judging)
+
+
+def build_judging(
+    settings: JudgeSettings, limits: RunLimits | None = None, per_window: int = JUDGED_PER_WINDOW
+) -> Judging:
+    return Judging(build_judge(settings), build_judge_prices(settings), limits or RunLimits(), per_window)
