@@ -3,20 +3,26 @@
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
+from verdict.app.clusters.fitting import FitRequest
+from verdict.app.clusters.registry import Clusters
 from verdict.app.explore import Explore
 from verdict.app.ingest import Ingest
 from verdict.domain.demo.traffic import SYNTHETIC, demo_traffic
 from verdict.domain.errors import InputError
 from verdict.domain.filters import TAG_PREFIX, term_text
 from verdict.domain.records import Entry
+from verdict.domain.registry.version import Strategy
 from verdict.domain.times import utc_now
 from verdict.domain.trace import SOURCE_TAG
 
 
 class Demo:
-    def __init__(self, ingest: Ingest, explore: Explore, clock: Callable[[], datetime] = utc_now) -> None:
+    def __init__(
+        self, ingest: Ingest, explore: Explore, clusters: Clusters, clock: Callable[[], datetime] = utc_now
+    ) -> None:
         self._ingest = ingest
         self._explore = explore
+        self._clusters = clusters
         self._clock = clock
 
     async def fill(self, tenant_id: str, on_progress: Callable[[str], None] = lambda state: None) -> None:
@@ -25,10 +31,19 @@ class Demo:
             raise InputError(
                 "This store holds real traces, so the demo will not add to it. Use another store"
             )
-        entries = (Entry("demo", records) for records in demo_traffic(await self._end(tenant_id)))
+        end = await self._end(tenant_id)
+        entries = (Entry("demo", records) for records in demo_traffic(end))
         await self._ingest.import_all(
             entries, tenant_id, lambda so_far: on_progress(f"{so_far.seen:,} conversations")
         )
+        await self._cluster(tenant_id, end)
+
+    async def _cluster(self, tenant_id: str, end: datetime) -> None:
+        if not (await self._clusters.segments.overview(tenant_id)).generation:
+            fitted = await self._clusters.fitting.fit(
+                tenant_id, "demo", FitRequest(Strategy.EXPLICIT, cutoff=end)
+            )
+            await self._clusters.lifecycle.switch(tenant_id, "demo", "activate", fitted.version_id, 0)
 
     async def _end(self, tenant_id: str) -> datetime:
         """Last midnight, or for a demo that is already there, the midnight that it ended on."""

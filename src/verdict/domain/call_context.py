@@ -12,7 +12,7 @@ from verdict.domain.trace import Trace
 
 T = TypeVar("T")
 
-_LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,63}")
+LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,63}")
 
 
 class AgentScope(Protocol):
@@ -57,7 +57,7 @@ def bound(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 
 def checked_label(name: str, label: str) -> str:
-    if not (isinstance(label, str) and _LABEL.fullmatch(label)):
+    if not (isinstance(label, str) and LABEL.fullmatch(label)):
         raise InputError(f"{name} must be 1 to 64 letters, digits or ._:- and start with a letter or digit")
     return label
 

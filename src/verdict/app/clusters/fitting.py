@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from verdict.app.clusters.projection import find_version
 from verdict.app.clusters.reading import Progress, TraceReader, quietly
+from verdict.domain.call_context import LABEL
 from verdict.domain.ids import new_id
 from verdict.domain.ports.clusters import ClusterInputs, ClusterVersions
 from verdict.domain.registry.assignment import Reason, counts_of
-from verdict.domain.registry.eligibility import LABEL, Candidate, Subject
+from verdict.domain.registry.eligibility import Candidate, Subject
 from verdict.domain.registry.errors import RegistryError
 from verdict.domain.registry.fitting import Heritage, fit, within_text_limit
 from verdict.domain.registry.lifecycle import Event

@@ -1,7 +1,7 @@
 """Finding groups among the vectors of distinct texts, without being told how many there are.
 
 Each vector is first moved towards its nearest neighbours, which blurs wording and keeps the topic. Ward's
-method builds a tree of those, and the tree is cut at the fewest groups that are about as distinct as any.
+method builds a tree of those, and the tree is cut where its groups are the most distinct, leaning to fewer.
 """
 
 import numpy as np
@@ -17,8 +17,9 @@ from verdict.domain.registry.version import Limits
 _NEIGHBOURS = 6
 _NEIGHBOUR_DISTANCE = 0.5
 _SMOOTHING_ROUNDS = 2
-_CUTS_TRIED = 60
-_NEARLY_THE_BEST = 0.98
+# What a group must add to the score to be worth having, as a share of what the average group adds.
+_WORTH_A_GROUP = 0.1
+_NEARLY_THE_BEST = 0.95
 # Texts closer than this share of the usual distance only differ in wording, so parting them earns nothing.
 _WORDING_SHARE = 0.3
 # A radius reaches this far past most members, as new texts lie further out than those that made the centre.
@@ -45,10 +46,11 @@ def _best_cut(vectors: Vectors, traces: Positions, limits: Limits) -> Positions:
         return np.zeros(len(vectors), np.intp)
     smooth = _smoothed(vectors)
     tree = linkage(np.sqrt(np.maximum(1 - squareform(smooth @ smooth.T, checks=False), 0)), "ward")
-    counts = np.geomspace(2, min(limits.max_clusters, len(vectors) - 1), _CUTS_TRIED).round().astype(int)
-    cuts = [fcluster(tree, count, "maxclust").astype(np.intp) - 1 for count in np.unique(counts)]
+    counts = np.arange(2, min(limits.max_clusters, len(vectors) - 1) + 1)
+    cuts = [fcluster(tree, count, "maxclust").astype(np.intp) - 1 for count in counts]
     scores = np.array([_silhouette(vectors, traces, cut, limits) for cut in cuts])
-    best: Positions = cuts[np.argmax(scores >= min(scores.max(), _NEARLY_THE_BEST * scores.max()))]
+    good = scores >= min(scores.max(), _NEARLY_THE_BEST * scores.max())
+    best: Positions = cuts[np.argmax(np.where(good, scores / counts**_WORTH_A_GROUP, -np.inf))]
     return best
 
 

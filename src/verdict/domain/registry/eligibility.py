@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from verdict.domain.call_context import LABEL
 from verdict.domain.filters import Filter, where
 from verdict.domain.messages import latest_user_message, message_role, message_text
 from verdict.domain.redaction.placeholders import OVERSIZE, REDACTED
@@ -14,7 +15,6 @@ from verdict.domain.registry.version import Definition, Selector, Strategy
 from verdict.domain.times import DAY_MICROS, to_micros
 from verdict.domain.trace import INTERNAL_WORKLOADS
 
-LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,63}")
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]*(?::\w+)?>")
 
 

@@ -1,7 +1,6 @@
 """The cluster registry."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from verdict.adapters.sql.clusters.assignments import SqlAssignments
 from verdict.adapters.sql.clusters.embeddings import SqlEmbeddingCache
@@ -12,17 +11,12 @@ from verdict.app.clusters.fitting import Fitting
 from verdict.app.clusters.lifecycle import Lifecycle
 from verdict.app.clusters.projection import Projection
 from verdict.app.clusters.reading import TraceReader
+from verdict.app.clusters.registry import Clusters
 from verdict.app.clusters.segments import Segments
 from verdict.domain.ports.clusters import ClusterDirectory
 from verdict.entrypoints.wiring.embedders import build_embedder
 from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.store import Store
-
-
-class Clusters(NamedTuple):
-    fitting: Fitting
-    lifecycle: Lifecycle
-    segments: Segments
 
 
 def build_clusters(store: Store, model_path: Path | None = None) -> Clusters:

@@ -72,7 +72,7 @@ class SqlSegmentReads:
             rows = await tx.fetch(
                 f"""
                 SELECT t.question_id, t.trace_id FROM {_BY_CLUSTER} AND a.cluster_id = ? AND a.reason IS NULL
-                AND t.question_id IS NOT NULL ORDER BY a.distance, a.trace_row LIMIT ?
+                AND t.question_id IS NOT NULL ORDER BY a.distance, a.fitted, a.trace_row LIMIT ?
                 """,
                 *(tenant_id, version_id, cluster_id, _MEMBERS_READ),
             )

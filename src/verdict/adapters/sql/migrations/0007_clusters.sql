@@ -52,7 +52,7 @@ CREATE TABLE cluster_assignments (
     FOREIGN KEY (tenant_id, trace_row) REFERENCES traces (tenant_id, id) ON DELETE CASCADE
 ) {clustered};
 CREATE INDEX cluster_assignments_by_cluster
-    ON cluster_assignments (tenant_id, version_id, cluster_id, reason, fitted, distance);
+    ON cluster_assignments (tenant_id, version_id, cluster_id, reason, distance, fitted);
 
 CREATE TABLE cluster_events (
     tenant_id TEXT NOT NULL,

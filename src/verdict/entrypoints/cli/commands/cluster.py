@@ -15,7 +15,7 @@ from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say, warn
 
 if TYPE_CHECKING:
-    from verdict.entrypoints.wiring.clusters import Clusters
+    from verdict.app.clusters.registry import Clusters
 
 _SCHEMA = "verdict-cluster-v1"
 
@@ -152,7 +152,7 @@ def normalize(by: _Operator, limit: int) -> None:
 )
 @_model_path
 @click.pass_obj
-def fit(by: _Operator, strategy: str, embedder: str, model_path: Path | None, **window: Any) -> None:
+def fit(by: _Operator, /, strategy: str, embedder: str, model_path: Path | None, **window: Any) -> None:
     """Make a version from recent traces."""
     from verdict.app.clusters.fitting import FitRequest
     from verdict.domain.registry.version import Strategy
@@ -176,7 +176,7 @@ def refit(by: _Operator, cutoff: datetime | None, model_path: Path | None) -> No
 @click.option("--limit", type=int, help="Stop after this many traces. The next run carries on.")
 @_model_path
 @click.pass_obj
-def assign(by: _Operator, version: str | None, model_path: Path | None, **bounds: Any) -> None:
+def assign(by: _Operator, /, version: str | None, model_path: Path | None, **bounds: Any) -> None:
     """Give new traces their cluster, without refitting."""
     by.run(
         lambda clusters, show: clusters.lifecycle.assign(
@@ -247,7 +247,7 @@ def rename(by: _Operator, cluster_id: str, display_name: str) -> None:
 @_model_path
 @click.pass_obj
 def inspect(
-    by: _Operator, version: str | None, trace_id: str | None, model_path: Path | None, **pages: int
+    by: _Operator, /, version: str | None, trace_id: str | None, model_path: Path | None, **pages: int
 ) -> None:
     """Show the versions, one version's clusters and assignments, and the changes."""
     from msgspec.structs import asdict
