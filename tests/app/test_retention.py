@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
+from tests.support.clusters import fit
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.adapters.sql import deletions, retention, scrubbing
@@ -152,6 +153,18 @@ async def test_a_conversation_without_calls_can_be_deleted(store, ingest, keeper
     assert not await keeper.delete(TENANT, "session_id=b provider=openai")
     assert await keeper.delete(TENANT, "agent_run_id=c") == Deleted(runs=1, turns=1)
     assert await column(store, "SELECT tenant_id || run_id FROM agent_runs") == ["acmeb", "othera"]
+
+
+async def test_embeddings_and_assignments_go_with_their_traces(store, ingest, keeper):
+    def asks(number):
+        return trace(number, raw_messages=[{"role": "user", "content": f"Where is parcel number {number}?"}])
+
+    await ingest.store(map(asks, range(12)))
+    await fit(store, "semantic")
+    counts = "SELECT COUNT(*) FROM message_embeddings UNION ALL SELECT COUNT(*) FROM cluster_assignments"
+    assert await column(store, counts) == [12, 12]
+    await keeper.delete(TENANT, "trace_id=t0|t1")
+    assert await column(store, counts) == [10, 10]
 
 
 @pytest.mark.parametrize("query", ["", "  "])

@@ -5,8 +5,8 @@ import pytest
 import verdict
 
 
-@pytest.fixture(name="start")
-def agent_client():
+@pytest.fixture
+def start():
     """`verdict.init` over a store in memory, undone after the test."""
     yield lambda **options: verdict.init(**{"storage": "memory://", "instrumentors": [], **options})
     verdict.shutdown()

@@ -45,7 +45,12 @@ def test_the_reference_snippets_run_as_written(shared, start, ask, tmp_path, mon
     names["respond"] = lambda *_: ask().choices[0].message.content
     exec(record, names)
     bundle, (trace,) = stored(names["run"]), traces()
-    assert [each.event_type for each in bundle.events] == ["tool_call", "tool_result", "model_call", "outcome"]
+    assert [each.event_type for each in bundle.events] == [
+        "tool_call",
+        "tool_result",
+        "model_call",
+        "outcome",
+    ]
     assert bundle.turns[0].final_response_redacted == trace.response_redacted == Answer.text
 
     names = {"authorized_tenant_id": bundle.tenant_id, "selected_run_id": bundle.run.run_id}
@@ -85,10 +90,15 @@ def test_a_call_is_linked_and_none_of_its_text_is_copied(start, server, ask):
     assert bundle.events[3].attributes.keys() == {"operation", "provider", "request_model", "latency_ms"}
     assert "parcel" not in str(bundle) and Answer.text not in str(bundle)
     for trace in (*linked, between_turns):
-        assert trace.tags.items() >= {"verdict.agent_run_id": run.run_id, "verdict.agent_version": "2"}.items()
+        assert (
+            trace.tags.items() >= {"verdict.agent_run_id": run.run_id, "verdict.agent_version": "2"}.items()
+        )
         assert trace.session_id == "c-1"
     assert (outside.session_id, outside.tags.get("verdict.agent_run_id")) == (None, None)
-    assert [(each.cached_input_tokens, each.total_tokens) for each in bundle.turns] == [(80, 240), (None, None)]
+    assert [(each.cached_input_tokens, each.total_tokens) for each in bundle.turns] == [
+        (80, 240),
+        (None, None),
+    ]
 
 
 def test_a_stream_belongs_to_the_turn_that_started_it(start, ask):
@@ -100,7 +110,10 @@ def test_a_stream_belongs_to_the_turn_that_started_it(start, ask):
             list(stream)
     bundle = stored(run)
     assert [each.turn_id for each in bundle.events] == [bundle.turns[0].turn_id]
-    assert [(each.status, each.total_tokens) for each in bundle.turns] == [("completed", 120), ("completed", None)]
+    assert [(each.status, each.total_tokens) for each in bundle.turns] == [
+        ("completed", 120),
+        ("completed", None),
+    ]
 
 
 async def test_concurrent_runs_keep_their_own_calls(start, server):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import verdict
-from tests.support.agent_sdk import agent_client, stored  # noqa: F401
+from tests.support.agent_sdk import stored
 from verdict.storage import SQLiteStorage
 
 

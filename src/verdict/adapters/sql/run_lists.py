@@ -40,12 +40,10 @@ class SqlRunLists:
 
     async def page(self, tenant_id: str, where: RunFilter, size: int, after: Cursor | None) -> Page[RunRow]:
         matching = _condition(tenant_id, where)
-        # The plus hides the time index, so that a run's children are found by their parent.
-        time = "+r.started_at" if where.parent_run_id else "r.started_at"
-        older = f"AND ({time}, r.id) < (?, ?)" if after else ""
+        older = "AND (r.started_at, r.id) < (?, ?)" if after else ""
         async with self._database.read() as tx:
             heads = await tx.fetch(
-                f"{_HEADS} WHERE {matching.text} {older} ORDER BY {time} DESC, r.id DESC LIMIT ?",
+                f"{_HEADS} WHERE {matching.text} {older} ORDER BY r.started_at DESC, r.id DESC LIMIT ?",
                 *matching.params,
                 *((after.key, after.row) if after else ()),
                 size + 1,
@@ -97,17 +95,13 @@ def _condition(tenant_id: str, where: RunFilter) -> Sql:
         "r.agent_name = ?": where.agent_name,
         "r.status = ?": where.status,
         "r.session_id = ?": where.session_id,
+        "r.parent_run_id = ?": where.parent_run_id,
         "r.started_at >= ?": where.since and to_micros(where.since),
         "r.started_at < ?": where.until and to_micros(where.until),
         "EXISTS (SELECT 1 FROM run_findings n WHERE n.tenant_id = r.tenant_id AND n.run_id = r.run_id "
         "AND n.code = ?)": where.finding,
     }
-    pieces = [Sql(test, (value,)) for test, value in tests.items() if value is not None]
-    if where.parent_run_id:
-        # SQLite takes the index of parents only for a query that needs no other column.
-        children = "r.run_id IN (SELECT run_id FROM agent_runs WHERE tenant_id = ? AND parent_run_id = ?)"
-        pieces.append(Sql(children, (tenant_id, where.parent_run_id)))
-    return Sql.join(" AND ", pieces)
+    return Sql.join(" AND ", [Sql(test, (value,)) for test, value in tests.items() if value is not None])
 
 
 async def _rows(tx: Transaction, tenant_id: str, heads: Sequence[Row]) -> list[RunRow]:

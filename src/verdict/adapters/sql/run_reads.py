@@ -79,7 +79,7 @@ async def load_runs(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> 
     turns: dict[str, list[AgentTurn]] = defaultdict(list)
     for row in await tx.fetch(
         f"SELECT {TURN.select('u')} FROM agent_turns u WHERE tenant_id = ? AND run_id IN ? "
-        "ORDER BY sequence, turn_id",
+        "ORDER BY sequence, started_at, turn_id",
         *key,
     ):
         turn = TURN.record(row)

@@ -17,7 +17,7 @@ _TURNS = f"""
         SELECT COUNT(*) FROM agent_events e
         WHERE e.tenant_id = u.tenant_id AND e.run_id = u.run_id AND e.turn_id = u.turn_id
     ), sequence
-    FROM agent_turns u WHERE tenant_id = ? AND run_id = ? AND sequence >= ? ORDER BY sequence, turn_id
+    FROM agent_turns u WHERE tenant_id = ? AND run_id = ? AND sequence >= ? ORDER BY sequence, started_at, turn_id
 """
 _EVENTS = f"""
     SELECT {EVENT.select("e")}, sequence FROM agent_events e
