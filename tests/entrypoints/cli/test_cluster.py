@@ -8,6 +8,8 @@ from tests.support.intents import requests
 from verdict.domain.demo.traffic import TRUNCATED_INTENT
 from verdict.domain.times import utc_now
 from verdict.domain.trace import WORKLOAD_TAG
+from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.wiring.ingest import build_ingest
 
 
 @pytest.fixture
@@ -51,6 +53,25 @@ def test_the_documented_commands_run_in_order(cluster):
     assert [each["trace_id"] for each in shown["assignments"]] == ["t1", "t0"]
     assert [each["action"] for each in shown["events"]] == ["rename", "rollback"]
     assert [each["state"] for each in shown["versions"]] == ["preview", "active"]
+
+
+def test_the_pipeline_projects_new_traces_through_the_active_version(cluster, verdict_cli, storage_url):
+    pipeline = "pipeline", "--storage", storage_url, "--tenant-id", "tenant-a", "--json"
+    assert verdict_cli.json(*pipeline)["clusters"] is None
+    assert (
+        "No cluster version is active"
+        in verdict_cli(*pipeline, "--registry-mode", "active", exit_code=2).stderr
+    )
+    version = cluster("fit --strategy explicit")["version_id"]
+    cluster(f"activate --version {version} --expected-generation 0")
+    modes = [("--registry-mode", "active"), (), ("--registry-mode", "off")]
+    done = []
+    for number, mode in enumerate(modes, 100):
+        late = keyed(number, "refund", tenant_id="tenant-a")
+        with_store(storage_url, lambda store, late=late: build_ingest(store).store([late]))
+        done.append(verdict_cli.json(*pipeline, *mode)["clusters"])
+    assert done == [{"version_id": version, "assigned": 1, "pending": False}] * 2 + [None]
+    assert cluster("inspect")["coverage"]["pending"] == 1
 
 
 def test_an_export_shows_the_active_cluster_and_imports_as_the_traces_own(

@@ -43,6 +43,11 @@ class Projection:
         self._assignments = assignments
         self._reader = reader
 
+    async def catch_up(self, tenant_id: str, progress: Progress = quietly) -> Projected | None:
+        """Through the active version, if there is one."""
+        version_id = await self._versions.active_version_id(tenant_id)
+        return await self.run(tenant_id, version_id, progress=progress) if version_id else None
+
     async def step(self, tenant_id: str, version_id: str | None, limit: int = STEP_TRACES) -> Projected:
         return await self.run(tenant_id, version_id, limit=limit)
 

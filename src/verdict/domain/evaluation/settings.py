@@ -124,7 +124,7 @@ class SentinelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PipelineConfig(Struct, frozen=True, forbid_unknown_fields=True):
-    """Without a judge, a run only prepares clusters."""
+    """Without a judge, a run only prepares clusters. `auto` does that if a version is active; `active` insists."""
 
     judge: JudgeSettings | None = None
     sampling: Sampling = field(default_factory=Sampling)
@@ -132,6 +132,8 @@ class PipelineConfig(Struct, frozen=True, forbid_unknown_fields=True):
     sentinel: SentinelSettings | None = None
     capture_judge_telemetry: bool = False
     retry_rejected: bool = False
+    registry_mode: Literal["auto", "active", "off"] = "auto"
+    registry_model_path: str | None = None
 
 
 def _period(after: int, until: int) -> Filter:

@@ -44,6 +44,13 @@ def report(result: PipelineResult, as_json: bool) -> None:
     """Raises for a run that failed, or whose judge was not healthy."""
     if as_json:
         print_json(result)
+    if clusters := result.clusters:
+        say(
+            f"Clusters: {count(clusters.assigned, 'new trace')} assigned under {clusters.version_id}.",
+            err=as_json,
+        )
+    elif not result.preview:
+        say("No cluster version was used. To make one, see: verdict cluster --help", err=as_json)
     if not result.preview:
         say("No judge was named, so nothing was judged. Name one with --judge-provider.", err=as_json)
     elif not result.run and not as_json:

@@ -19,7 +19,7 @@ from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.store import Store
 
 
-def build_clusters(store: Store, model_path: Path | None = None) -> Clusters:
+def build_clusters(store: Store, model_path: Path | str | None = None) -> Clusters:
     versions, reader = SqlClusterVersions(store), _reader(store, model_path)
     lifecycle = Lifecycle(versions, SqlAssignments(store), reader, build_redactor())
     return Clusters(
@@ -33,10 +33,10 @@ def build_cluster_directory(store: Store) -> ClusterDirectory:
     return SqlClusterVersions(store)
 
 
-def build_projection(store: Store, model_path: Path | None = None) -> Projection:
+def build_projection(store: Store, model_path: Path | str | None = None) -> Projection:
     return Projection(SqlClusterVersions(store), SqlAssignments(store), _reader(store, model_path))
 
 
-def _reader(store: Store, model_path: Path | None) -> TraceReader:
+def _reader(store: Store, model_path: Path | str | None) -> TraceReader:
     embedders = build_embedder(model_path=model_path), build_embedder("hashing")
     return TraceReader(SqlClusterInputs(store), SqlEmbeddingCache(store), *embedders)

@@ -8,7 +8,7 @@ from verdict.adapters.embeddings.transformers import FrozenMiniLMEmbedder, Sente
 from verdict.domain.ports.embedder import Embedder
 
 
-def build_embedder(kind: str = "sentence-transformer", model_path: Path | None = None) -> Embedder:
+def build_embedder(kind: str = "sentence-transformer", model_path: Path | str | None = None) -> Embedder:
     """`kind` is sentence-transformer or hashing. This is cheap: a model loads when it first embeds."""
     if kind == "hashing":
         return HashingEmbedder()

@@ -11,6 +11,7 @@ from verdict.app.evaluation.pipeline import Pipeline
 from verdict.app.evaluation.planning import Bench, Planner
 from verdict.domain.evaluation.settings import PipelineConfig
 from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.clusters import build_projection
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices, load_sentinel_set
 from verdict.entrypoints.wiring.store import Store
@@ -31,7 +32,8 @@ def build_pipeline(
     ports = JudgingPorts(
         SqlJudgeRuns(store), state, traces, build_ingest(store, redactor), redactor, call_fields
     )
-    return Pipeline(config, bench or _bench(config), planner, ports)
+    projection = build_projection(store, config.registry_model_path)
+    return Pipeline(config, bench or _bench(config), planner, ports, projection)
 
 
 def _bench(config: PipelineConfig) -> Bench | None:

@@ -45,6 +45,12 @@ _sentinel = judge_options.together(
 
 
 @click.command("pipeline")
+@click.option(
+    "--registry-mode",
+    type=click.Choice(["auto", "active", "off"]),
+    help="Assign new traces to the active cluster version: if there is one, or else fail, or never. [default: auto]",
+)
+@click.option("--registry-model-path", metavar="FOLDER", help="The embedding model, instead of a download.")
 @judge_options.judge
 @_sampling
 @judge_options.limits
