@@ -124,6 +124,13 @@ async def test_one_run_with_its_children_and_partial_tokens(ingest, runs):
     assert await runs.evidence(TENANT, "r1", witnesses) == list(parent.events)
 
 
+async def test_a_sum_of_counts_that_their_source_calls_partial_is_partial(ingest, runs):
+    turns = (turn(input_tokens=5, token_usage_basis=basis) for basis in ("complete", "partial", "uncertain"))
+    await ingest.store([run(*turns)])
+    total = (await runs.run(TENANT, "r1")).row.tokens.input_tokens
+    assert (total, total.partial) == (Total(15, 3, 3, doubtful=2), True)
+
+
 async def test_timelines_page_through_repeated_sequence_numbers(ingest, runs):
     bundle = run(turn(*[BROKEN] * 9), turn(), turn(BROKEN))
     events = tuple(replace(each, sequence=each.sequence // 5) for each in bundle.events)

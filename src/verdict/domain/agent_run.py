@@ -10,6 +10,8 @@ from verdict.domain.ids import LOCAL_TENANT
 
 MAX_TURN_TEXT_BYTES = 4096
 SDK_SOURCE = "verdict_sdk"
+# The values of `token_usage_basis`: whether a turn's known counts cover all of its calls.
+COMPLETE, PARTIAL, UNCERTAIN = "complete", "partial", "uncertain"
 
 
 class ExecutionStatus(StrEnum):

@@ -5,7 +5,7 @@ import concurrent.futures
 from collections.abc import Sequence
 from typing import Any
 
-from verdict.domain.agent_run import ExecutionStatus
+from verdict.domain.agent_run import COMPLETE, ExecutionStatus
 from verdict.domain.trace import Trace
 
 PROVENANCE = "verdict:sdk"
@@ -53,7 +53,7 @@ def turn_usage(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
         for name in (_TOKENS if summaries else ())
     }
     sides = usage.get("input_tokens"), usage.get("output_tokens")
-    basis = "linked_model_calls" if any(count is not None for count in usage.values()) else None
+    basis = COMPLETE if any(count is not None for count in usage.values()) else None
     return {
         **usage,
         "total_tokens": None if None in sides else sum(filter(None, sides)),

@@ -36,15 +36,19 @@ class RunFilter(Struct, frozen=True, kw_only=True):
 
 
 class Total(Struct, Generic[N], frozen=True):
-    """A sum over the `known` of `of` rows that report a value. It is None if none does."""
+    """A sum over the `known` of `of` rows that report a value. It is None if none does.
+
+    `doubtful` of the known rows are themselves partial or uncertain, by their source's account.
+    """
 
     value: N | None = None
     known: int = 0
     of: int = 0
+    doubtful: int = 0
 
     @property
     def partial(self) -> bool:
-        return 0 < self.known < self.of
+        return 0 < self.known < self.of or self.doubtful > 0
 
 
 class TurnTokens(Struct, frozen=True):

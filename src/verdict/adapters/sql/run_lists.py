@@ -8,7 +8,7 @@ from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.run_reads import count_by_run
 from verdict.adapters.sql.run_rows import RUN
 from verdict.adapters.sql.run_snapshots import load_snapshots
-from verdict.domain.agent_run import ExecutionStatus
+from verdict.domain.agent_run import PARTIAL, UNCERTAIN, ExecutionStatus
 from verdict.domain.findings import SEVERITIES
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS
@@ -25,6 +25,11 @@ from verdict.domain.times import to_micros
 
 Sums = TypeVar("Sums", TurnTokens, CallTotals)
 
+# For each kind of sums: its table, the column that names the run, and when a row's values are in doubt.
+_SUMMED = {
+    TurnTokens: ("agent_turns", "run_id", f"token_usage_basis IN ('{PARTIAL}', '{UNCERTAIN}')"),
+    CallTotals: ("traces", "agent_run_id", "FALSE"),
+}
 _HEADS = f"""
     SELECT {RUN.select("r")},
         (SELECT s.source_kind FROM source_sessions s
@@ -108,8 +113,8 @@ async def _rows(tx: Transaction, tenant_id: str, heads: Sequence[Row]) -> list[R
     runs = [RUN.record(head) for head in heads]
     run_ids = [run.run_id for run in runs]
     previews = await _first_requests(tx, tenant_id, run_ids)
-    tokens = await _sums(tx, TurnTokens, "agent_turns", "run_id", tenant_id, run_ids)
-    calls = await _sums(tx, CallTotals, "traces", "agent_run_id", tenant_id, run_ids)
+    tokens = await _sums(tx, TurnTokens, tenant_id, run_ids)
+    calls = await _sums(tx, CallTotals, tenant_id, run_ids)
     events = await count_by_run(tx, "agent_events", tenant_id, run_ids)
     children = await count_by_run(tx, "agent_runs", tenant_id, run_ids, "parent_run_id")
     analyses = await load_snapshots(tx, tenant_id, run_ids)
@@ -143,20 +148,24 @@ async def _first_requests(tx: Transaction, tenant_id: str, run_ids: list[str]) -
     return {row[0]: row[1] for row in rows}
 
 
-async def _sums(
-    tx: Transaction, sums: type[Sums], table: str, run_column: str, tenant_id: str, run_ids: list[str]
-) -> dict[str, Sums]:
+async def _sums(tx: Transaction, sums: type[Sums], tenant_id: str, run_ids: list[str]) -> dict[str, Sums]:
     """Each field of `sums` is the total of the column of that name."""
-    columns = ", ".join(f"SUM({name}), COUNT({name})" for name in sums.__struct_fields__)
+    table, run_column, is_doubtful = _SUMMED[sums]
+    columns = ", ".join(
+        f"SUM({name}), COUNT({name}), COUNT({name}) FILTER (WHERE {is_doubtful})"
+        for name in sums.__struct_fields__
+    )
     rows = await tx.fetch(
         f"SELECT {run_column}, COUNT(*), {columns} FROM {table} "
         f"WHERE tenant_id = ? AND {run_column} IN ? GROUP BY {run_column}",
         *(tenant_id, run_ids),
     )
     found = dict.fromkeys(run_ids, sums())
-    for run_id, count, *pairs in rows:
-        totals = zip(pairs[::2], pairs[1::2], strict=True)
-        found[run_id] = sums(*(Total(_number(value), known, count) for value, known in totals))
+    for run_id, count, *triples in rows:
+        totals = zip(triples[::3], triples[1::3], triples[2::3], strict=True)
+        found[run_id] = sums(
+            *(Total(_number(value), known, count, doubtful) for value, known, doubtful in totals)
+        )
     return found
 
 

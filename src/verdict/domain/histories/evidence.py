@@ -8,6 +8,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from verdict.domain.agent_run import (
+    COMPLETE,
+    PARTIAL,
+    UNCERTAIN,
     AgentEvent,
     AgentEventType,
     AgentRun,
@@ -35,8 +38,6 @@ from verdict.domain.ids import LOCAL_TENANT, stable_id
 from verdict.domain.trace import AGENT_RUN_TAG, AGENT_VERSION_TAG, SOURCE_TAG, WORKLOAD_TAG, ToolCall, Trace
 
 USAGE_TAG = "verdict.token_usage"
-# The values of `token_usage_basis`.
-COMPLETE, PARTIAL, UNCERTAIN = "complete", "partial", "uncertain"
 
 
 class StoredTurn(Struct, frozen=True):
