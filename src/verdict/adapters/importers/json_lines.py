@@ -23,13 +23,13 @@ def json_objects(
                 line = stream.readline(limit)
             yield Skip(location, "line_too_long", f"a line may have at most {limit // 2**20} MiB")
         elif line.strip():
-            item = _object(location, line)
+            item = json_object(location, line)
             if growing and isinstance(item, Skip) and not line.endswith(b"\n"):
                 return
             yield item
 
 
-def _object(location: str, line: bytes) -> tuple[str, dict[str, Any]] | Skip:
+def json_object(location: str, line: bytes) -> tuple[str, dict[str, Any]] | Skip:
     try:
         # Unlike msgspec, this takes what other tools write: a byte-order mark, NaN and lone surrogates.
         value = json.loads(line.decode("utf-8-sig"))

@@ -30,13 +30,18 @@ def run_import(
     report(with_store(storage, job, create=True))
 
 
+def print_counts(summary: ImportSummary, **more: object) -> None:
+    print_json(
+        {**more, **{name: getattr(summary, name) for name in ("seen", "stored", "skipped", "skip_reasons")}}
+    )
+
+
 def report(summary: ImportSummary, **more: object) -> None:
     """Fails if there were faults and nothing could be read at all."""
     for note in summary.notes:
         warn(note)
     for skip in summary.problems:
         warn(f"Skipped {skip.location}: {skip.detail} ({skip.reason})")
-    counts = {name: getattr(summary, name) for name in ("seen", "stored", "skipped", "skip_reasons")}
-    print_json({**more, **counts})
+    print_counts(summary, **more)
     if summary.problems and not summary.stored and Outcome.ALREADY_STORED not in summary.skip_reasons:
         raise InputError("Nothing could be imported, for the reasons above")

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -5,12 +6,19 @@ import click
 
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.table_flags import table_flags
+from verdict.entrypoints.cli.telemetry import run_telemetry_import
+
+_TOOLS = ("otlp", "langfuse", "langsmith", "datadog", "phoenix", "opik", "mlflow")
 
 
 @click.command("file")
-@click.argument("path", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("path", type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option(
-    "--format", "file_format", type=click.Choice(["verdict", "table"]), default="verdict", show_default=True
+    "--format",
+    "file_format",
+    type=click.Choice(["auto", *_TOOLS, "voice", "verdict", "table"]),
+    default="auto",
+    show_default=True,
 )
 @table_flags
 @options.source_scope
@@ -29,15 +37,13 @@ def command(
     tenant_id: str | None,
     **table: Any,
 ) -> None:
-    """Import a file. Importing it again, under any name, adds nothing."""
-    from verdict.domain.table_options import TableOptions
-    from verdict.entrypoints.cli.importing import run_import
-    from verdict.entrypoints.wiring.files import read_file
+    """Import a file, a folder, or - for standard input. Files may be gzipped.
 
-    run_import(
-        read_file(path, file_format, source_scope, TableOptions(**table)),
-        storage,
-        tenant_id,
-        redaction_rules,
-        prices,
-    )
+    Importing one again, under any name, adds nothing.
+    """
+    from verdict.domain.table_options import TableOptions
+    from verdict.entrypoints.wiring.files import FileReader
+
+    reader = FileReader(file_format, TableOptions(**table), source_scope)
+    items = reader.read_stream(sys.stdin.buffer) if str(path) == "-" else reader.read_path(path)
+    run_telemetry_import(lambda place: items, storage, tenant_id, source_scope, redaction_rules, prices)

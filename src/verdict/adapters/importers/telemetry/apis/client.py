@@ -1,0 +1,157 @@
+"""Requests to a vendor's API: patient with passing faults, and careful with the keys."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+import httpx
+
+from verdict.adapters.importers.telemetry.values import number
+from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.times import as_utc, utc_now
+
+T = TypeVar("T")
+
+MAX_REPLY_BYTES = 256 * 2**20
+MAX_WAIT_SECONDS = 900
+ATTEMPTS = 4
+# A quota by the minute can refuse for that long, and need not say when to come back.
+ATTEMPTS_WHEN_LIMITED = 10
+
+_PASSING_STATUSES = (408, 500, 502, 503, 504)
+_WAIT_HEADERS = ("Retry-After", "X-RateLimit-Reset", "RateLimit-Reset")
+_REDIRECTS = 3
+_QUOTED_CHARACTERS = 200
+
+
+class RefusedError(InputError):
+    """The server answered, and asking again would not help."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class PassingError(VerdictError):
+    """A fault that another attempt may not meet."""
+
+    def __init__(self, message: str, wait_seconds: float | None = None, attempts: int = ATTEMPTS) -> None:
+        super().__init__(message)
+        self.wait_seconds, self.attempts = wait_seconds, attempts
+
+
+class Client:
+    """`secrets` are kept out of every message. `warn` hears of each wait."""
+
+    def __init__(
+        self,
+        base_url: str,
+        headers: Mapping[str, str],
+        secrets: Collection[str],
+        timeout_seconds: float,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._base = _checked(base_url)
+        self._secrets, self._timeout_seconds, self._warn = secrets, timeout_seconds, warn
+        self._http = httpx.Client(base_url=self._base, headers=dict(headers), timeout=timeout_seconds)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def fetch(self, path: str, read: Callable[[bytes], T], params: Any = None, body: Any = None) -> T:
+        """A POST if there is a body. `read` may raise PassingError for a reply that is incomplete."""
+        params = {name: value for name, value in (params or {}).items() if value is not None}
+        body = body and {name: value for name, value in body.items() if value is not None}
+        request = self._http.build_request("POST" if body else "GET", path, params=params or None, json=body)
+        attempt = 0
+        while True:
+            attempt += 1
+            try:
+                return read(self._reply_to(request))
+            except PassingError as fault:
+                cause = f"{self._base.host} {self._safe(str(fault))}"
+                wait = min(0.25 * 2**attempt, 30) if fault.wait_seconds is None else fault.wait_seconds
+                if attempt >= fault.attempts or wait > MAX_WAIT_SECONDS:
+                    raise VerdictError(
+                        f"{cause}. What was read is stored; run the same command again to continue"
+                    ) from None
+                self._warn(f"{cause}. Trying again in {wait:g} s")
+                time.sleep(wait)
+
+    def _reply_to(self, request: httpx.Request) -> bytes:
+        for _ in range(_REDIRECTS + 1):
+            response, content = self._send(request)
+            if response.next_request is None:
+                return self._accepted(response, content)
+            request = response.next_request
+            if (request.url.scheme, request.url.netloc) != (self._base.scheme, self._base.netloc):
+                where = self._safe(f"{request.url.scheme}://{request.url.netloc.decode()}")
+                message = (
+                    f"{self._base.host} redirects to {where}, and keys are not sent on. Check --base-url"
+                )
+                raise RefusedError(message, response.status_code)
+        raise RefusedError(f"{self._base.host} redirects in a circle. Check --base-url", response.status_code)
+
+    def _send(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
+        deadline = time.monotonic() + self._timeout_seconds
+        content = bytearray()
+        try:
+            response = self._http.send(request, stream=True)
+            try:
+                for chunk in response.iter_bytes():
+                    content += chunk
+                    if len(content) > MAX_REPLY_BYTES:
+                        raise InputError(f"A page is over {MAX_REPLY_BYTES // 2**20} MiB. Lower --page-size")
+                    if time.monotonic() > deadline:
+                        raise httpx.ReadTimeout("")
+            finally:
+                response.close()
+        except httpx.TimeoutException:
+            raise PassingError(f"timed out after {self._timeout_seconds:g} s (see --timeout)") from None
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise PassingError(f"could not be read: {error}") from None
+        return response, bytes(content)
+
+    def _accepted(self, response: httpx.Response, content: bytes) -> bytes:
+        status = response.status_code
+        if response.is_success:
+            return content
+        said = " ".join(self._safe(content[:100_000].decode(errors="replace")).split())[:_QUOTED_CHARACTERS]
+        answer = f"answered {status} to {response.request.url.path}" + (f": {said}" if said else "")
+        if status == httpx.codes.TOO_MANY_REQUESTS:
+            raise PassingError(answer, _asked_wait(response.headers, *_WAIT_HEADERS), ATTEMPTS_WHEN_LIMITED)
+        if status in _PASSING_STATUSES:
+            raise PassingError(answer, _asked_wait(response.headers, "Retry-After"))
+        hint = (
+            ". Check the keys in the environment, and the region in --base-url"
+            if status in (401, 403)
+            else ""
+        )
+        raise RefusedError(f"{self._base.host} {answer}{hint}", status)
+
+    def _safe(self, message: str) -> str:
+        for secret in self._secrets:
+            message = message.replace(secret, "<SECRET>")
+        return message
+
+
+def _checked(base_url: str) -> httpx.URL:
+    try:
+        url = httpx.URL(base_url)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
+        raise InputError("--base-url must be an http or https address without a password or a query")
+    return url
+
+
+def _asked_wait(headers: httpx.Headers, *names: str) -> float | None:
+    for value in filter(None, map(headers.get, names)):
+        if (seconds := number(value)) is not None:
+            return seconds
+        try:
+            return max(0, (as_utc(parsedate_to_datetime(value)) - utc_now()).total_seconds())
+        except ValueError:
+            continue
+    return None

@@ -1,0 +1,34 @@
+"""Datadog's export of LLM Observability spans."""
+
+from typing import Any
+
+from verdict.adapters.importers.telemetry.apis.client import Client, PassingError
+from verdict.adapters.importers.telemetry.apis.paging import Page, iso, page_with, required_key
+from verdict.adapters.importers.telemetry.values import mapping
+from verdict.domain.telemetry.query import Query
+
+_MAX_PAGE = 5000
+
+
+class DatadogApi:
+    def __init__(self, query: Query) -> None:
+        self.secrets = [required_key("DD_API_KEY"), required_key("DD_APP_KEY", "DD_APPLICATION_KEY")]
+        self.headers = dict(zip(("DD-API-KEY", "DD-APPLICATION-KEY"), self.secrets, strict=True))
+        self._params = {
+            "filter[from]": iso(query.start),
+            "filter[to]": iso(query.end),
+            "filter[ml_app]": query.project,
+            "page[limit]": min(query.page_size, _MAX_PAGE),
+            "sort": "timestamp",
+        }
+
+    def page(self, client: Client, place: Any) -> Page:
+        return client.fetch("/api/v2/llm-obs/v1/spans/events", _page, self._params | {"page[cursor]": place})
+
+
+def _page(content: bytes) -> Page:
+    reply = page_with("data")(content)
+    meta = mapping(reply.get("meta"))
+    if meta.get("status") == "timeout":
+        raise PassingError("ran out of time and sent an incomplete page (lower --page-size)")
+    return Page(reply["data"], mapping(meta.get("page")).get("after") or None)

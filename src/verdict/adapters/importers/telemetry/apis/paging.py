@@ -1,0 +1,121 @@
+"""Following any vendor's pages to their end, from wherever an earlier reading stopped."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import datetime
+from itertools import count
+from typing import Any, Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.adapters.importers.json_lines import json_object
+from verdict.adapters.importers.telemetry.apis.client import Client, PassingError, RefusedError
+from verdict.adapters.importers.telemetry.documents import records_of
+from verdict.adapters.importers.telemetry.formats import translated
+from verdict.domain.errors import InputError
+from verdict.domain.ids import stable_id
+from verdict.domain.records import Note, Skip
+from verdict.domain.telemetry.observations import Bookmark, Observation, TelemetryItem
+from verdict.domain.telemetry.query import Query
+
+# What a server answers to a cursor that has expired.
+_STALE_STATUSES = (400, 404, 410, 422)
+
+
+class Page(Struct, frozen=True):
+    records: list[Any]
+    # Any JSON value from which the API can go on, or None after the last page.
+    next: Any
+
+
+class Api(Protocol):
+    """Made from a query. Raises InputError if a key is missing from the environment."""
+
+    headers: dict[str, str]
+    secrets: list[str]
+
+    def page(self, client: Client, place: Any) -> Page:
+        """The first page if `place` is None."""
+
+
+class Reading:
+    def __init__(self, api: Api, query: Query, scope: str, warn: Callable[[str], None]) -> None:
+        self._api, self._query, self._warn = api, query, warn
+        self._client = Client(query.base_url, api.headers, api.secrets, query.timeout_seconds, warn)
+        # Langfuse's keys choose the project, so another key is another reading.
+        self.name = query.reading(scope, stable_id(*api.headers.values())[:6])
+
+    def items(self, bookmark: str | None) -> Iterator[TelemetryItem]:
+        with closing(self._client):
+            page = self._first_page(bookmark)
+            visited = set()
+            for number in count(1):
+                records = records_of(page.records, f"page {number}")
+                yield from filter(self._is_wanted, map(self._named, translated(records, self._query.vendor)))
+                place = None if page.next is None else json.dumps(page.next)
+                if place is not None and stable_id(place) in visited:
+                    yield Note(
+                        f"The server repeated a cursor at page {number}, so later calls may be missing."
+                    )
+                    place = None
+                yield Bookmark(self.name, place)
+                if place is None:
+                    return
+                visited.add(stable_id(place))
+                page = self._api.page(self._client, page.next)
+
+    def _first_page(self, bookmark: str | None) -> Page:
+        if bookmark is not None:
+            self._warn("Continuing where the last run of this command stopped")
+            try:
+                return self._api.page(self._client, json.loads(bookmark))
+            except RefusedError as error:
+                if error.status not in _STALE_STATUSES:
+                    raise
+                self._warn("The server no longer knows that place. Starting again, which adds no duplicates")
+        return self._api.page(self._client, None)
+
+    def _named(self, item: TelemetryItem) -> TelemetryItem:
+        is_nameless = isinstance(item, Observation) and item.service_name is None
+        return replace(item, service_name=self._query.project) if is_nameless else item
+
+    def _is_wanted(self, item: TelemetryItem) -> bool:
+        """Some servers filter by another time than the start, or include the window's end."""
+        if isinstance(item, Observation) and item.call is not None:
+            return self._query.start <= item.started_at < self._query.end
+        return True
+
+
+def key(*names: str) -> str | None:
+    """The first of these variables that is set."""
+    for name in names:
+        if value := os.environ.get(name, "").strip():
+            if not (value.isascii() and value.isprintable()):
+                raise InputError(f"{name} holds characters that a key cannot have")
+            return value
+    return None
+
+
+def required_key(*names: str) -> str:
+    if (value := key(*names)) is None:
+        raise InputError(f"Set {names[0]} in the environment")
+    return value
+
+
+def iso(instant: datetime) -> str:
+    return instant.isoformat().replace("+00:00", "Z")
+
+
+def page_with(records: str) -> Callable[[bytes], dict[str, Any]]:
+    """Reads a reply that must be a JSON object with a list under that name."""
+
+    def read(content: bytes) -> dict[str, Any]:
+        reply = json_object("", content)
+        if isinstance(reply, Skip) or not isinstance(reply[1].get(records), list):
+            raise PassingError(f"answered with something other than a page of `{records}` (check --base-url)")
+        return reply[1]
+
+    return read

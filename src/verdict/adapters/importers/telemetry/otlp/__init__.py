@@ -1,0 +1,1 @@
+"""OTLP: its encodings, and the dialects in which instrumentations describe a model call."""

@@ -1,0 +1,291 @@
+"""From a span to an observation. A span may mix dialects, so each field lists its names in all of them."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from verdict.adapters.importers.telemetry.calls import call_of
+from verdict.adapters.importers.telemetry.otlp.content import RAW_INPUTS, RAW_OUTPUTS, reply_in, request_of
+from verdict.adapters.importers.telemetry.otlp.kinds import meaning_of
+from verdict.adapters.importers.telemetry.otlp.spans import Event, Span
+from verdict.adapters.importers.telemetry.payloads import Reply, final_response, user_request
+from verdict.adapters.importers.telemetry.usage import Usage, bucket_usage, inclusive_usage, provider_usage
+from verdict.adapters.importers.telemetry.values import (
+    Fields,
+    count,
+    decoded,
+    error_text,
+    first,
+    identifier,
+    listed,
+    mapping,
+    milliseconds_between,
+    moment,
+    number,
+    parsed,
+    required_id,
+    scaled,
+    start_time,
+    text,
+    user_hash,
+)
+from verdict.domain.telemetry.observations import Half, Kind, Observation
+from verdict.domain.trace import Operation, Trace
+
+_ASSOCIATED, _VERCEL = "traceloop.association.properties.", "ai.telemetry.metadata."
+_SESSION = (
+    *("gen_ai.conversation.id", "session.id", "langfuse.session.id", "mlflow.trace.session"),
+    *(_ASSOCIATED + name for name in ("session_id", "conversation_id", "thread_id")),
+    *(_VERCEL + name for name in ("sessionId", "session_id", "conversationId", "threadId")),
+)
+_USER = (
+    "user.id",
+    "langfuse.user.id",
+    "enduser.id",
+    f"{_ASSOCIATED}user_id",
+    f"{_VERCEL}userId",
+    f"{_VERCEL}user_id",
+)
+_ENVIRONMENT = ("deployment.environment.name", "deployment.environment", "langfuse.environment")
+_RELEASE = ("langfuse.release", "service.version")
+
+_AGENT_NAME = ("gen_ai.agent.name", "agent.name", "traceloop.entity.name", "ai.telemetry.functionId")
+_AGENT_INPUT = (
+    *RAW_INPUTS,
+    "traceloop.entity.input",
+    "gen_ai.input.messages",
+    "pydantic_ai.all_messages",
+    "ai.prompt",
+)
+_AGENT_OUTPUT = (
+    *RAW_OUTPUTS,
+    "traceloop.entity.output",
+    "final_result",
+    "gen_ai.output.messages",
+    "ai.response.text",
+)
+_TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
+_TOOL_INPUT = (
+    "gen_ai.tool.call.arguments",
+    "ai.toolCall.args",
+    "traceloop.entity.input",
+    *RAW_INPUTS,
+    "tool_arguments",
+)
+_TOOL_OUTPUT = (
+    "gen_ai.tool.call.result",
+    "ai.toolCall.result",
+    "traceloop.entity.output",
+    *RAW_OUTPUTS,
+    "tool_response",
+)
+_ENCODED_TEXTS = ("traceloop.entity.output", "ai.toolCall.result")
+
+_USAGE = "gen_ai.usage."
+_INPUT_TOKENS = (
+    *(f"{_USAGE}input_tokens", f"{_USAGE}prompt_tokens", "llm.token_count.prompt"),
+    *("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"),
+)
+_OUTPUT_TOKENS = (
+    *(f"{_USAGE}output_tokens", f"{_USAGE}completion_tokens", "llm.token_count.completion"),
+    *("ai.usage.outputTokens", "ai.usage.completionTokens"),
+)
+_CACHED_TOKENS = (
+    *(
+        f"{_USAGE}cache_read.input_tokens",
+        f"{_USAGE}cache_read_input_tokens",
+        f"{_USAGE}details.cache_read_tokens",
+    ),
+    *("llm.token_count.prompt_details.cache_read", "ai.usage.inputTokenDetails.cacheReadTokens"),
+    "ai.usage.cachedInputTokens",
+)
+_WRITTEN_TOKENS = (
+    *(f"{_USAGE}cache_write.input_tokens", f"{_USAGE}cache_creation.input_tokens"),
+    *(f"{_USAGE}cache_creation_input_tokens", f"{_USAGE}details.cache_write_tokens"),
+    *("llm.token_count.prompt_details.cache_write", "ai.usage.inputTokenDetails.cacheWriteTokens"),
+)
+_REASONING_TOKENS = (
+    *(f"{_USAGE}reasoning.output_tokens", f"{_USAGE}reasoning_tokens", "ai.usage.reasoningTokens"),
+    *("llm.token_count.completion_details.reasoning", "ai.usage.outputTokenDetails.reasoningTokens"),
+)
+_PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system", "mlflow.llm.provider")
+_COST = (
+    "operation.cost",
+    "gen_ai.cost.total_cost",
+    "litellm.cost.total",
+    "llm.cost.total",
+    "gen_ai.usage.cost",
+)
+_FIRST_CHUNK_SECONDS = ("gen_ai.response.time_to_first_chunk", "gen_ai.client.operation.time_to_first_chunk")
+_LOGFIRE_SCOPES = ("logfire.openai", "logfire.anthropic")
+_MAX_STREAM_SECONDS = 86_400
+
+
+def observe(span: Span, source: str = "otlp") -> Observation:
+    """Raises BadRecordError for a span without IDs or a start time."""
+    attributes = span.attributes
+    if "mlflow.spanType" in attributes or "mlflow.traceRequestId" in attributes:
+        attributes = {name: _mlflow_value(name, value) for name, value in attributes.items()}
+    meaning = meaning_of(attributes)
+    seen = Observation(
+        source=source,
+        kind=meaning if isinstance(meaning, Kind) else Kind.CALL,
+        trace_id=required_id(span.trace_id),
+        span_id=required_id(span.span_id),
+        parent_id=span.parent_id,
+        name=span.name,
+        producer=span.scope or span.name,
+        started_at=start_time(span.start),
+        ended_at=moment(span.end),
+        error=_error(span, attributes) if _says_it_failed(span, attributes) else None,
+        session_id=identifier(first(attributes, *_SESSION)),
+        default_session_id=identifier(first(span.resource, *_SESSION)),
+        user_id_hash=user_hash(first(attributes, *_USER)),
+        service_name=text(span.resource.get("service.name")),
+        environment=text(first(attributes, *_ENVIRONMENT) or first(span.resource, *_ENVIRONMENT)),
+        release=identifier(first(attributes, *_RELEASE) or first(span.resource, *_RELEASE)),
+    )
+    if isinstance(meaning, Operation):
+        return _as_call(seen, span, attributes, meaning)
+    if meaning is Kind.TOOL:
+        return replace(
+            seen,
+            name=text(first(attributes, *_TOOL_NAME)) or span.name,
+            input=parsed(first(attributes, *_TOOL_INPUT)),
+            output=parsed(_output(attributes, _TOOL_OUTPUT)),
+            tool_call_id=identifier(first(attributes, "gen_ai.tool.call.id", "ai.toolCall.id", "tool.id")),
+        )
+    if meaning is Kind.AGENT or span.parent_id is None:
+        return replace(
+            seen,
+            name=text(first(attributes, *_AGENT_NAME)) or span.name,
+            input=user_request(first(attributes, *_AGENT_INPUT)),
+            output=final_response(_output(attributes, _AGENT_OUTPUT)),
+        )
+    return seen
+
+
+def described_call(
+    attributes: Fields, events: list[Event], reply: Reply, operation: Operation, failed: bool
+) -> Trace:
+    settings = mapping(
+        first(attributes, "llm.invocation_parameters", "langfuse.observation.model.parameters")
+    )
+    for name in ("temperature", "max_tokens"):
+        if (value := attributes.get(f"gen_ai.request.{name}")) is not None:
+            settings = settings | {name: value}
+    reasons = attributes.get("gen_ai.response.finish_reasons")
+    vercel_provider = text(attributes.get("ai.model.provider"))
+    costs = mapping(first(attributes, "langfuse.observation.cost_details", "mlflow.llm.cost"))
+    return call_of(
+        request_of(attributes, events),
+        reply,
+        failed=failed,
+        operation=operation,
+        provider=vercel_provider.partition(".")[0] if vercel_provider else first(attributes, *_PROVIDER),
+        request_model=first(
+            attributes, "gen_ai.request.model", "llm.request.model_name", "ai.model.id", "model"
+        ),
+        response_model=first(
+            attributes, "gen_ai.response.model", "llm.response.model_name", "ai.response.model"
+        ),
+        model=first(
+            attributes,
+            *(
+                "llm.model_name",
+                "embedding.model_name",
+                "langfuse.observation.model.name",
+                "mlflow.llm.model",
+            ),
+        ),
+        settings=settings,
+        usage=_usage(attributes),
+        cost_usd=first(attributes, *_COST) or first(costs, "total", "total_cost"),
+        finish_reason=next(iter(listed(reasons)), text(reasons) if reasons != "[]" else None)
+        or first(
+            attributes, "llm.finish_reason", "ai.response.finishReason", "anthropic.message.stop_reason"
+        ),
+        response_id=first(attributes, "gen_ai.response.id", "ai.response.id"),
+        first_token_ms=scaled(first(attributes, *_FIRST_CHUNK_SECONDS), 1000)
+        or number(attributes.get("ai.response.msToFirstChunk")),
+    )
+
+
+def _as_call(seen: Observation, span: Span, attributes: Fields, operation: Operation) -> Observation:
+    reply = reply_in(attributes, span.events)
+    error = seen.error
+    if error is None and not (reply.text or reply.tool_calls) and _exception(span) is not None:
+        error = _error(span, attributes)
+    call = described_call(attributes, span.events, reply, operation, failed=error is not None)
+    if first_token_at := moment(attributes.get("langfuse.observation.completion_start_time")):
+        call = replace(call, time_to_first_token_ms=milliseconds_between(seen.started_at, first_token_at))
+    half, started_at = _stream_half(seen, span, call, error)
+    return replace(seen, call=call, error=error, half=half, started_at=started_at)
+
+
+def _stream_half(
+    seen: Observation, span: Span, call: Trace, error: str | None
+) -> tuple[Half | None, datetime]:
+    """The response of a Logfire stream is logged at its end, with how long it took."""
+    if span.attributes.get("logfire.span_type") == "log":
+        duration = number(span.attributes.get("duration"), _MAX_STREAM_SECONDS) or 0
+        return Half.RESPONSE, seen.started_at - timedelta(seconds=duration)
+    is_logfire = span.scope in _LOGFIRE_SCOPES or (span.scope is None and "logfire.msg" in span.attributes)
+    has_outcome = error or call.response_id or call.input_tokens or call.response_redacted or call.tool_calls
+    return Half.REQUEST if is_logfire and not has_outcome else None, seen.started_at
+
+
+def _usage(attributes: Fields) -> Usage:
+    names = _INPUT_TOKENS, _OUTPUT_TOKENS, _CACHED_TOKENS, _WRITTEN_TOKENS, _REASONING_TOKENS
+    usage = Usage(*(count(first(attributes, *each)) for each in names))
+    if "ai.operationId" in attributes:
+        return _vercel_usage(usage, attributes)
+    return (
+        usage.completed_by(bucket_usage(attributes.get("langfuse.observation.usage_details")))
+        .completed_by(inclusive_usage(attributes.get("mlflow.chat.tokenUsage")))
+        .completed_by(provider_usage(first(attributes, f"{_USAGE}raw", "usage")))
+    )
+
+
+def _vercel_usage(usage: Usage, attributes: Fields) -> Usage:
+    """Before version 6, which added the details, the input of a call to Anthropic left the cache out."""
+    anthropic = mapping(mapping(attributes.get("ai.response.providerMetadata")).get("anthropic"))
+    if raw := anthropic.get("usage"):
+        return usage.completed_by(provider_usage(raw))
+    is_anthropic = anthropic or "anthropic" in str(attributes.get("ai.model.provider"))
+    if not is_anthropic or any(name.startswith("ai.usage.inputTokenDetails.") for name in attributes):
+        return usage
+    cached = usage.cached or count(anthropic.get("cacheReadInputTokens"))
+    return replace(
+        usage, cached=cached, written=count(anthropic.get("cacheCreationInputTokens"))
+    ).with_cache_added()
+
+
+def _mlflow_value(name: str, value: Any) -> Any:
+    """MLflow encodes its attributes as JSON. A session that looks like a number is still a name."""
+    plain = decoded(value)
+    return value if name in _SESSION and not isinstance(plain, str) else plain
+
+
+def _output(attributes: Fields, names: tuple[str, ...]) -> Any:
+    value = first(attributes, *names)
+    return decoded(value) if value is not None and value is first(attributes, *_ENCODED_TEXTS) else value
+
+
+def _says_it_failed(span: Span, attributes: Fields) -> bool:
+    return span.has_error_status or attributes.get("langfuse.observation.level") == "ERROR"
+
+
+def _exception(span: Span) -> Fields | None:
+    return next((each.attributes for each in reversed(span.events) if each.name == "exception"), None)
+
+
+def _error(span: Span, attributes: Fields) -> str:
+    exception = _exception(span) or {}
+    return error_text(
+        exception.get("exception.type") or attributes.get("error.type"),
+        exception.get("exception.message")
+        or span.status_message
+        or first(attributes, "error.message", "langfuse.observation.status_message"),
+    )

@@ -1,0 +1,95 @@
+"""From OTLP requests to observations and logged text."""
+
+from collections.abc import Iterable, Iterator
+
+from verdict.adapters.importers.json_lines import json_object
+from verdict.adapters.importers.telemetry.calls import call_of
+from verdict.adapters.importers.telemetry.otlp import wire_json
+from verdict.adapters.importers.telemetry.otlp.content import (
+    CHOICE_EVENT,
+    ROLES_BY_EVENT,
+    event_choice,
+    event_message,
+    reply_in,
+)
+from verdict.adapters.importers.telemetry.otlp.dialects import described_call, observe
+from verdict.adapters.importers.telemetry.otlp.spans import LogRecord, Span
+from verdict.adapters.importers.telemetry.payloads import Reply, Request, read_request
+from verdict.adapters.importers.telemetry.translation import attempt
+from verdict.adapters.importers.telemetry.values import Fields, mapping, text
+from verdict.domain.errors import InputError
+from verdict.domain.records import Skip
+from verdict.domain.telemetry.observations import LoggedText, TelemetryItem
+from verdict.domain.trace import Operation
+
+_DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+
+
+def recognises(record: Fields) -> bool:
+    return wire_json.is_request(record) or wire_json.is_span(record)
+
+
+def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
+    is_request = wire_json.is_request(record)
+    return translate_all(
+        wire_json.read_request(record) if is_request else [wire_json.read_span(record)], location
+    )
+
+
+def read_body(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterator[TelemetryItem]:
+    """The body of an OTLP/HTTP request. If it is not OTLP, raises InputError before it yields anything."""
+    if is_protobuf:
+        from verdict.adapters.importers.telemetry.otlp import wire_protobuf
+
+        yield from translate_all(wire_protobuf.read_logs(body) if is_logs else wire_protobuf.read_spans(body))
+    elif body.strip():
+        document = json_object("", body)
+        if isinstance(document, Skip):
+            raise InputError("it is not an object" if document.reason == "not_an_object" else document.detail)
+        try:
+            records = list(wire_json.read_request(document[1]))
+        except RecursionError:
+            raise InputError("it is nested too deeply") from None
+        yield from translate_all(records)
+
+
+def translate_all(records: Iterable[Span | LogRecord], location: str = "") -> Iterator[TelemetryItem]:
+    positions: dict[str | None, int] = {}
+    for number, record in enumerate(records, 1):
+        if isinstance(record, Span):
+            yield attempt(observe, record, f"{location} span {number}".lstrip())
+        elif record.trace_id and record.span_id:
+            # Coarse clocks give several messages one time, and then their order in the request counts.
+            positions[record.span_id] = max(record.nanoseconds, positions.get(record.span_id, -1) + 1)
+            if logged := _logged(
+                record, positions[record.span_id], f"{location} log record {number}".lstrip()
+            ):
+                yield logged
+
+
+def _logged(record: LogRecord, position: int, location: str) -> TelemetryItem | None:
+    name = record.name or text(record.attributes.get("event.name")) or ""
+    if name not in (*ROLES_BY_EVENT, CHOICE_EVENT, _DETAILS_EVENT):
+        return None
+    item = attempt(lambda each: _text_of(each, name, position), record, location)
+    is_empty = isinstance(item, LoggedText) and item.position is not None and not item.content.raw_messages
+    return None if is_empty else item
+
+
+def _text_of(record: LogRecord, name: str, position: int) -> LoggedText:
+    body = mapping(record.body)
+    if name == _DETAILS_EVENT:
+        attributes = {**body, **record.attributes}
+        failed = "error.type" in attributes
+        content = described_call(attributes, [], reply_in(attributes, []), Operation.CHAT, failed)
+    elif name == CHOICE_EVENT:
+        content = call_of(Request(), event_choice(body))
+    else:
+        messages = read_request([event_message(name, body)]).messages
+        content = call_of(Request(messages and messages[:1]), Reply())
+    return LoggedText(
+        trace_id=record.trace_id or "",
+        span_id=record.span_id or "",
+        content=content,
+        position=position if name in ROLES_BY_EVENT else None,
+    )

@@ -1,0 +1,1 @@
+"""The records of observability products, as their APIs and exports lay them out."""

@@ -1,0 +1,113 @@
+"""Datadog LLM Observability spans, as its API returns them and as its tracer sends them."""
+
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+from msgspec.structs import replace
+
+from verdict.adapters.importers.telemetry.calls import call_of
+from verdict.adapters.importers.telemetry.payloads import read_reply, read_request, reply_of
+from verdict.adapters.importers.telemetry.translation import attempt, with_work
+from verdict.adapters.importers.telemetry.usage import inclusive_usage
+from verdict.adapters.importers.telemetry.values import (
+    Fields,
+    error_text,
+    first,
+    identifier,
+    listed,
+    mapping,
+    number,
+    objects,
+    required_id,
+    scaled,
+    start_time,
+    text,
+    user_hash,
+)
+from verdict.domain.telemetry.observations import Kind, Observation, TelemetryItem
+from verdict.domain.trace import Operation, Trace
+
+_KINDS = {"llm": Kind.CALL, "embedding": Kind.CALL, "agent": Kind.AGENT, "tool": Kind.TOOL}
+# What the tracer writes in place of text when a span is over 5 MB.
+_DROPPED = re.compile(r"\[[^\]]{0,80}value has been dropped[^\]]{0,200}\]")
+_MAX_DURATION_NS = 10**16
+
+
+def recognises(record: Fields) -> bool:
+    spans = objects(record.get("spans")) or [dict(record)]
+    return "start_ns" in spans[0] or "start_ns" in mapping(record.get("attributes"))
+
+
+def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
+    for span in objects(record.get("spans")) or [mapping(record.get("attributes")) or dict(record)]:
+        yield attempt(_span, {**mapping(span.get("meta")), **span}, location)
+
+
+def _span(fields: Fields) -> Observation:
+    tags = dict(tag.partition(":")[::2] for tag in listed(fields.get("tags")) if isinstance(tag, str))
+    name = str(first(fields, "span_kind", "span.kind", "kind") or mapping(fields.get("span")).get("kind"))
+    started_at, duration = (
+        start_time(fields.get("start_ns")),
+        number(fields.get("duration"), _MAX_DURATION_NS),
+    )
+    error = mapping(fields.get("error"))
+    kind, message = (
+        error.get("type") or tags.get("error_type"),
+        error.get("message") or fields.get("error.message"),
+    )
+    parent_id = identifier(fields.get("parent_id"))
+    seen = Observation(
+        source="datadog",
+        kind=_KINDS.get(name, Kind.STEP),
+        trace_id=identifier(fields.get("trace_id")) or "",
+        span_id=required_id(fields.get("span_id")),
+        parent_id=None if parent_id in ("undefined", "0") else parent_id,
+        name=text(fields.get("name")),
+        producer=tags.get("integration") or text(fields.get("name")),
+        started_at=started_at,
+        ended_at=None if duration is None else started_at + timedelta(microseconds=duration / 1000),
+        error=error_text(kind, message) if fields.get("status") == "error" else None,
+        session_id=identifier(fields.get("session_id") or tags.get("session_id")),
+        user_id_hash=user_hash(first(tags, "user_id", "user_handle")),
+        service_name=text(tags.get("service") or fields.get("ml_app") or tags.get("ml_app")),
+        environment=text(tags.get("env")),
+        release=text(tags.get("version")),
+    )
+    given, returned = _payload(fields.get("input")), _payload(fields.get("output"))
+    if seen.kind is Kind.CALL:
+        return replace(seen, call=_call(fields, name, given, returned, failed=seen.error is not None))
+    return with_work(seen, given, returned)
+
+
+def _call(fields: Fields, kind: str, given: Any, returned: Any, failed: bool) -> Trace:
+    metrics, metadata = mapping(fields.get("metrics")), mapping(fields.get("metadata"))
+    return call_of(
+        read_request(given),
+        reply_of(returned) if isinstance(returned, list) else read_reply(returned),
+        failed=failed,
+        operation=Operation.EMBEDDINGS if kind == "embedding" else Operation.CHAT,
+        provider=fields.get("model_provider"),
+        model=fields.get("model_name"),
+        settings=metadata,
+        usage=inclusive_usage(metrics),
+        cost_usd=scaled(metrics.get("estimated_total_cost"), 1e-9),
+        finish_reason=metadata.get("finish_reason"),
+        first_token_ms=scaled(metrics.get("time_to_first_token"), 1000),
+    )
+
+
+def _payload(side: Any) -> Any:
+    fields = mapping(side)
+    # A message with neither role nor content stands for one that was not recorded.
+    messages = [
+        each
+        for each in objects(fields.get("messages") or fields.get("documents"))
+        if any(each.values()) and not _is_dropped(each.get("content"))
+    ]
+    return messages or (None if _is_dropped(fields.get("value")) else first(fields, "value"))
+
+
+def _is_dropped(value: Any) -> bool:
+    return isinstance(value, str) and _DROPPED.fullmatch(value) is not None

@@ -1,0 +1,138 @@
+"""Opik spans and traces, from its API and from `opik export`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from verdict.adapters.importers.telemetry.calls import call_of
+from verdict.adapters.importers.telemetry.payloads import read_reply, read_request
+from verdict.adapters.importers.telemetry.translation import WHOLE_TRACE, attempt, with_work
+from verdict.adapters.importers.telemetry.usage import UNKNOWN, inclusive_usage, provider_usage
+from verdict.adapters.importers.telemetry.values import (
+    Fields,
+    error_text,
+    first,
+    identifier,
+    mapping,
+    moment,
+    nested,
+    number,
+    objects,
+    parsed,
+    required_id,
+    start_time,
+    text,
+    user_hash,
+)
+from verdict.domain.telemetry.observations import Kind, Observation, TelemetryItem
+from verdict.domain.trace import Trace
+
+_KINDS = {"llm": Kind.CALL, "tool": Kind.TOOL}
+_TYPES = (*_KINDS, "general", "guardrail")
+_FLATTENED = ("usage", "error_info", "input", "output", "metadata")
+
+
+def recognises(record: Fields) -> bool:
+    is_export = "spans" in record and "id" in mapping(record.get("trace"))
+    return is_export or _is_span(record) or _is_trace(record) or _is_flat(record)
+
+
+def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
+    if _is_flat(record):
+        span = {"trace_id": record.get("trace_id"), **_columns(record, "span_")}
+        record = {"trace": _columns(record, "trace_"), "spans": [span] if span.get("id") else []}
+    if "trace" in record:
+        trace = mapping(record["trace"])
+        if trace.get("start_time"):
+            yield attempt(whole_trace, trace, location)
+        for at, span in enumerate(objects(record.get("spans")), 1):
+            named = {"project_name": record.get("project_name") or trace.get("project_name")} | span
+            yield attempt(_span, named, f"{location} span {at}")
+    else:
+        yield attempt(_span if _is_span(record) else whole_trace, record, location)
+
+
+def whole_trace(fields: Fields) -> Observation:
+    """Only a trace knows its conversation."""
+    return Observation(
+        source="opik",
+        kind=Kind.TRACE,
+        trace_id=required_id(fields.get("id")),
+        span_id=WHOLE_TRACE,
+        started_at=start_time(fields.get("start_time")),
+        session_id=identifier(fields.get("thread_id")),
+        user_id_hash=user_hash(mapping(fields.get("metadata")).get("user_id")),
+    )
+
+
+def _is_span(record: Fields) -> bool:
+    return record.get("type") in _TYPES and {"id", "trace_id", "start_time"} <= record.keys()
+
+
+def _is_trace(record: Fields) -> bool:
+    return {"id", "start_time", "project_id"} <= record.keys() and record.keys().isdisjoint(
+        ("trace_id", "type")
+    )
+
+
+def _is_flat(record: Fields) -> bool:
+    return {"span_id", "span_type", "span_start_time"} <= record.keys()
+
+
+def _columns(row: Fields, prefix: str) -> dict[str, Any]:
+    """A record from the CSV of `opik export`, which spreads an object's keys over columns."""
+    fields = {name.removeprefix(prefix): value for name, value in row.items() if name.startswith(prefix)}
+    for outer in _FLATTENED:
+        inner = {
+            name[len(outer) + 1 :]: parsed(value)
+            for name, value in fields.items()
+            if name.startswith((f"{outer}_", f"{outer}.")) and value is not None
+        }
+        fields[outer] = fields.get(outer) or inner or None
+    return fields
+
+
+def _span(fields: Fields) -> Observation:
+    metadata, error = mapping(fields.get("metadata")), mapping(fields.get("error_info"))
+    seen = Observation(
+        source="opik",
+        kind=_KINDS.get(str(fields.get("type")), Kind.STEP),
+        trace_id=identifier(fields.get("trace_id")) or "",
+        span_id=required_id(fields.get("id")),
+        parent_id=identifier(fields.get("parent_span_id")),
+        head_id=WHOLE_TRACE,
+        name=text(fields.get("name")),
+        producer=text(metadata.get("created_from")) or text(fields.get("name")),
+        started_at=start_time(fields.get("start_time")),
+        ended_at=moment(fields.get("end_time")),
+        error=error_text(error.get("exception_type"), error.get("message")) if error else None,
+        service_name=text(fields.get("project_name")),
+        environment=text(fields.get("environment")),
+    )
+    returned = parsed(fields.get("output"))
+    if isinstance(returned, dict) and returned.keys() == {"output"}:
+        returned = returned["output"]
+    if seen.kind is Kind.CALL:
+        return replace(seen, call=_call(fields, metadata, returned, failed=bool(error)))
+    return with_work(seen, fields.get("input"), returned)
+
+
+def _call(fields: Fields, metadata: Fields, returned: Any, failed: bool) -> Trace:
+    counts = mapping(fields.get("usage"))
+    # The provider's own counts are never added. They give the details, and show if cache was left out.
+    usage = inclusive_usage(counts).completed_by(provider_usage(nested(counts, "original_usage.")))
+    return call_of(
+        read_request(fields.get("input")),
+        read_reply(returned),
+        failed=failed,
+        provider=fields.get("provider"),
+        model=fields.get("model"),
+        settings={name: metadata[name] for name in ("temperature", "max_tokens") if name in metadata},
+        usage=usage,
+        # A framework's own cache hit is logged with a cost that nobody paid.
+        cost_usd=None if usage.known() == UNKNOWN else fields.get("total_estimated_cost"),
+        finish_reason=first(metadata, "stop_reason", "finish_reason"),
+        response_id=metadata.get("id") if metadata.get("created_from") in ("openai", "anthropic") else None,
+        first_token_ms=number(fields.get("ttft")),
+    )

@@ -1,0 +1,81 @@
+"""Phoenix spans: from its REST API, and from dataframes that pandas saved. Their attributes are OTLP's."""
+
+import ast
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from verdict.adapters.importers.telemetry.otlp.dialects import observe
+from verdict.adapters.importers.telemetry.otlp.wire_json import read_span
+from verdict.adapters.importers.telemetry.translation import attempt
+from verdict.adapters.importers.telemetry.values import Fields, parsed, text
+from verdict.domain.telemetry.observations import Observation, TelemetryItem
+
+_COLUMN = "attributes."
+_KIND = "openinference.span.kind"
+# In CSV these hold what the application wrote. Any other cell in brackets is a list or an object.
+_TEXT_COLUMNS = ("input.value", "output.value", "llm.invocation_parameters")
+
+
+def recognises(record: Fields) -> bool:
+    return "context.span_id" in record or ("span_kind" in record and "context" in record)
+
+
+def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
+    yield attempt(_span, record, location)
+
+
+def _span(record: Fields) -> Observation:
+    span = read_span(_from_dataframe(record) if "context.span_id" in record else record)
+    kind = text(record.get("span_kind"))
+    marked = {_KIND: kind} if kind not in (None, "UNKNOWN") else {}
+    return observe(replace(span, attributes={**marked, **_flat(span.attributes)}), "phoenix")
+
+
+def _from_dataframe(row: Fields) -> dict[str, Any]:
+    attributes = {
+        name: value if name in _TEXT_COLUMNS else _structure(value)
+        for column, value in row.items()
+        if column.startswith(_COLUMN) and (name := column.removeprefix(_COLUMN))
+    }
+    ids = {name: row.get(f"context.{name}") for name in ("span_id", "trace_id")}
+    return {**row, **ids, "attributes": attributes, "events": _structure(row.get("events"))}
+
+
+def _structure(cell: Any) -> Any:
+    """pandas writes a list or an object to CSV as Python source, which is parsed here and never run."""
+    if not isinstance(cell, str) or not cell.startswith(("[{'", "{'", "['")):
+        return cell
+    try:
+        return _literal(ast.parse(cell, mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, MemoryError):
+        return parsed(cell)
+
+
+def _literal(node: ast.expr) -> Any:
+    """As `ast.literal_eval`, but a value that is no literal, such as a time, costs only itself."""
+    if isinstance(node, ast.List):
+        return [_literal(each) for each in node.elts]
+    if isinstance(node, ast.Dict):
+        return {
+            str(_literal(key)): _literal(value)
+            for key, value in zip(node.keys, node.values, strict=True)
+            if key
+        }
+    return None if isinstance(node, ast.Call | ast.Name) else ast.literal_eval(node)
+
+
+def _flat(attributes: Fields, prefix: str = "") -> dict[str, Any]:
+    """Undoes the nesting that Phoenix gives attributes. Parquet fills what is absent with null or NaN."""
+    flat: dict[str, Any] = {}
+    for name, value in attributes.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, list) and value and isinstance(value[0], dict) and not key.startswith("gen_ai."):
+            value = dict(enumerate(value))
+        if isinstance(value, dict) and key not in _TEXT_COLUMNS:
+            flat |= _flat(value, f"{key}.")
+        elif value is not None and not (isinstance(value, float) and math.isnan(value)):
+            flat[key] = value
+    return flat

@@ -1,0 +1,178 @@
+"""The remembered spans of other tools, written under the same lock as the traces that they merge into."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.rows import RowCodec, to_json, upsert_sql
+from verdict.adapters.sql.run_reads import load_runs
+from verdict.adapters.sql.trace_rows import StoredTrace, rows_by_trace_id, select_traces, with_text
+from verdict.adapters.sql.trace_writes import remove_traces
+from verdict.adapters.sql.writer import save_records
+from verdict.domain.agent_run import AgentRunBundle
+from verdict.domain.ports.telemetry import LedgerWrite
+from verdict.domain.telemetry.nodes import PATIENCE, Node, Parcel
+from verdict.domain.telemetry.observations import Bookmark
+from verdict.domain.telemetry.settlement import Changes
+from verdict.domain.telemetry.twins import REACH, slot, slots_of_lookalikes
+from verdict.domain.times import to_micros
+from verdict.domain.trace import Trace
+
+_NODE = RowCodec(Node, without=("trace_id",))
+_SELECT = f"""
+    SELECT {_NODE.select("s")}, (SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)
+    FROM source_spans s WHERE s.tenant_id = ? AND
+"""
+_UPSERT_NODE = upsert_sql(
+    "source_spans",
+    ("tenant_id", *_NODE.columns, "slot", "trace_row", "received_at"),
+    key=("tenant_id", "span"),
+)
+_UPSERT_PARCEL = upsert_sql(
+    "source_parcels",
+    ("tenant_id", "span", "mark", "received_at", "parcel"),
+    key=("tenant_id", "span", "mark"),
+)
+_UPSERT_BOOKMARK = upsert_sql(
+    "source_bookmarks", ("tenant_id", "reading", "place"), key=("tenant_id", "reading")
+)
+
+
+class SqlSpanLedger:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @asynccontextmanager
+    async def write(self, tenant_id: str) -> AsyncIterator[LedgerWrite]:
+        async with self._database.write(tenant_id) as tx:
+            yield _Write(tx, tenant_id)
+
+    async def place(self, tenant_id: str, reading: str) -> str | None:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT place FROM source_bookmarks WHERE tenant_id = ? AND reading = ?", tenant_id, reading
+            )
+        return rows[0][0] if rows else None
+
+
+async def forget_received_before(tx: Transaction, tenant_id: str, cutoff: datetime) -> None:
+    """Deletes what still waits for its relatives. The spans of calls go with their traces instead."""
+    for table in ("source_spans", "source_parcels"):
+        await tx.execute(
+            f"DELETE FROM {table} WHERE tenant_id = ? AND received_at < ?", tenant_id, to_micros(cutoff)
+        )
+
+
+class _Write:
+    def __init__(self, tx: Transaction, tenant_id: str) -> None:
+        self._tx = tx
+        self._tenant_id = tenant_id
+
+    async def nodes(self, spans: Collection[int]) -> list[Node]:
+        return await self._select("span", spans)
+
+    async def below(self, spans: Collection[int]) -> list[Node]:
+        return [*await self._select("parent", spans), *await self._select("head", spans)]
+
+    async def possible_twins(self, calls: Sequence[Node]) -> list[Node]:
+        if not calls:
+            return []
+        first, last = min(node.started_at for node in calls), max(node.last_seen_at for node in calls)
+        start, end = to_micros(first), to_micros(last)
+        reach = to_micros(first - REACH), to_micros(last + REACH)
+        overlapping = "AND s.started_at <= ? AND COALESCE(s.ended_at, s.started_at) >= ?"
+        responses = {node.response for node in calls if node.response}
+        found = await self._select(
+            "response", responses, f"AND s.started_at >= ? {overlapping}", reach[0], end, start
+        )
+        streams = {node.stream for node in calls if node.stream}
+        found += await self._select("stream", streams, "AND s.started_at BETWEEN ? AND ?", *reach)
+        slots: dict[int | None, set[int]] = defaultdict(set)
+        for node in calls:
+            slots[node.producer].update(slots_of_lookalikes(node))
+        # Two ranges of the index step over the producer's own calls, which are usually all that there are.
+        for producer, wanted in slots.items():
+            for side in "<>":
+                others = f"AND s.producer {side} ? {overlapping}"
+                found += await self._select("slot", wanted, others, producer, end, start)
+        return found
+
+    async def parts_of(self, trace_ids: Collection[str]) -> list[Node]:
+        return await self._select("trace_row", (await self._rows(trace_ids)).values())
+
+    async def parcels(self, spans: Collection[int]) -> list[Parcel]:
+        rows = await self._tx.fetch(
+            "SELECT parcel FROM source_parcels WHERE tenant_id = ? AND span IN ?",
+            self._tenant_id,
+            list(spans),
+        )
+        return [msgspec.json.decode(parcel, type=Parcel) for (parcel,) in rows]
+
+    async def traces(self, trace_ids: Collection[str]) -> dict[str, Trace]:
+        if not trace_ids:
+            return {}
+        whole = await with_text(self._tx, self._tenant_id, await self._stored(trace_ids))
+        return {trace.trace_id: trace for trace in whole}
+
+    async def runs(self, run_ids: Collection[str]) -> dict[str, AgentRunBundle]:
+        found = await load_runs(self._tx, self._tenant_id, list(run_ids)) if run_ids else []
+        return {each.bundle.run.run_id: each.bundle for each in found}
+
+    async def save(self, changes: Changes, now: datetime) -> None:
+        tx, tenant_id, received_at = self._tx, self._tenant_id, to_micros(now)
+        await tx.execute_many(
+            "DELETE FROM agent_events WHERE tenant_id = ? AND run_id = ? AND event_id = ?",
+            [
+                (tenant_id, run_id, each)
+                for run_id, events in changes.dropped_events.items()
+                for each in events
+            ],
+        )
+        await save_records(tx, tenant_id, [*changes.traces, *changes.runs])
+        rows = await self._rows({node.trace_id for node in changes.nodes if node.trace_id})
+        await tx.execute_many(
+            _UPSERT_NODE,
+            [
+                (tenant_id, *_NODE.row(node), slot(node))
+                + ((rows[node.trace_id], None) if node.trace_id else (None, received_at))
+                for node in changes.nodes
+            ],
+        )
+        # Only now that their spans belong to other traces, which would otherwise be deleted with them.
+        if changes.dropped_traces:
+            await remove_traces(tx, tenant_id, await self._stored(changes.dropped_traces))
+        await tx.execute_many(
+            "DELETE FROM source_parcels WHERE tenant_id = ? AND span = ?",
+            [(tenant_id, span) for span in changes.delivered],
+        )
+        await tx.execute_many(
+            _UPSERT_PARCEL,
+            [(tenant_id, each.span, each.mark, received_at, to_json(each)) for each in changes.parcels],
+        )
+        await forget_received_before(tx, tenant_id, now - PATIENCE)
+
+    async def keep(self, bookmark: Bookmark) -> None:
+        key = self._tenant_id, bookmark.reading
+        if bookmark.place is None:
+            await self._tx.execute("DELETE FROM source_bookmarks WHERE tenant_id = ? AND reading = ?", *key)
+        else:
+            await self._tx.execute(_UPSERT_BOOKMARK, *key, bookmark.place)
+
+    async def _select(self, column: str, keys: Collection[int], more: str = "", *params: Any) -> list[Node]:
+        if not keys:
+            return []
+        rows = await self._tx.fetch(f"{_SELECT} s.{column} IN ? {more}", self._tenant_id, list(keys), *params)
+        return [_NODE.record(row, trace_id=row[-1]) for row in rows]
+
+    async def _rows(self, trace_ids: Collection[str]) -> dict[str, int]:
+        return await rows_by_trace_id(self._tx, self._tenant_id, list(trace_ids)) if trace_ids else {}
+
+    async def _stored(self, trace_ids: Collection[str]) -> list[StoredTrace]:
+        return await select_traces(
+            self._tx, "t.trace_id IN ? AND t.tenant_id = ?", list(trace_ids), self._tenant_id
+        )

@@ -1,0 +1,168 @@
+"""Importing other tools' spans. Each batch is merged with what is stored, in the transaction that commits it."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+
+from msgspec import Struct
+
+from verdict.app.ingest import BATCH_CHARACTERS, CHARACTERS_PER_ROW, Ingest, record_size
+from verdict.domain.errors import InputError
+from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.ports.telemetry import LedgerWrite, SpanLedger
+from verdict.domain.records import Entry, ImportItem, ImportSummary, Outcome, Skip
+from verdict.domain.telemetry.nodes import Parcel, Sighting
+from verdict.domain.telemetry.observations import Bookmark, Kind, LoggedText, Observation, TelemetryItem
+from verdict.domain.telemetry.settlement import Changes, Settlement
+from verdict.domain.telemetry.sightings import Spotter
+from verdict.domain.telemetry.tree import Tree
+from verdict.domain.times import utc_now
+
+
+class _Batch(Struct):
+    sightings: list[Sighting] = []
+    parcels: list[Parcel] = []
+    # Whole records, skips and notes, which need no merging.
+    others: list[ImportItem] = []
+    bookmark: Bookmark | None = None
+    size: int = 0
+
+
+class _Tally(Struct):
+    call_spans: int = 0
+    other_spans: int = 0
+    log_records: int = 0
+    calls: int = 0
+
+
+class TelemetryImport:
+    def __init__(self, ingest: Ingest, ledger: SpanLedger, clock: Callable[[], datetime] = utc_now) -> None:
+        self._ingest = ingest
+        self._ledger = ledger
+        self._clock = clock
+
+    async def place(self, tenant_id: str | None, reading: str) -> str | None:
+        """The last bookmark of a reading that did not reach its end."""
+        return await self._ledger.place(tenant_id or LOCAL_TENANT, reading)
+
+    async def import_all(
+        self,
+        items: Iterable[TelemetryItem],
+        tenant_id: str | None = None,
+        scope: str = "",
+        on_progress: Callable[[ImportSummary], None] = lambda summary: None,
+    ) -> ImportSummary:
+        """Returns once everything is committed. The summary counts calls, not spans.
+
+        The source is read and redacted on another thread, so it may block.
+        """
+        summary, tally = ImportSummary(), _Tally()
+        spotter = Spotter(partial(self._ingest.prepare, tenant_id=tenant_id), scope)
+        batches = _batches(items, spotter)
+        is_last = False
+        while not is_last:
+            batch, is_last = await asyncio.to_thread(next, batches)
+            if batch.others:
+                summary.add(await self._ingest.import_all(batch.others, tenant_id))
+            if batch.sightings or batch.parcels or batch.bookmark:
+                _count(batch, await self._commit(batch, tenant_id or LOCAL_TENANT), summary, tally)
+            on_progress(summary)
+        summary.notes += _notes(tally)
+        return summary
+
+    async def _commit(self, batch: _Batch, tenant_id: str) -> Changes:
+        async with self._ledger.write(tenant_id) as ledger:
+            tree, sightings = await _gather(ledger, batch.sightings, batch.parcels)
+            waiting = await ledger.parcels([node.span for node in tree.changed()])
+            settlement = Settlement(tree, sightings, [*waiting, *batch.parcels])
+            settlement.settle_calls(await ledger.traces(settlement.traces_needed()))
+            settlement.settle_runs(await ledger.runs(settlement.runs_needed()))
+            await ledger.save(settlement.changes, self._clock())
+            if batch.bookmark:
+                await ledger.keep(batch.bookmark)
+        return settlement.changes
+
+
+async def _gather(
+    ledger: LedgerWrite, sightings: Sequence[Sighting], parcels: Sequence[Parcel]
+) -> tuple[Tree, list[Sighting]]:
+    """The sightings that are not out of date, in a tree with every stored span that they may affect."""
+    tree = Tree()
+    named = {span for each in sightings for span in (each.node.span, each.node.parent, each.node.head)}
+    tree.recall(await ledger.nodes([span for span in named | {each.span for each in parcels} if span]))
+    current = [each for each in sightings if tree.add(each.node)]
+
+    # A call's other children tell whether it is a twin or a wrapper.
+    unexplored = {each.node.span for each in current} | {node.span for node in tree.of_kind(Kind.CALL)}
+    explored: set[int] = set()
+    while unexplored:
+        tree.recall(await ledger.below(unexplored))
+        explored |= unexplored
+        learned = tree.hand_down()
+        roots = tree.roots_of_loose_tools()
+        tree.recall(await ledger.nodes(roots - tree.nodes.keys()))
+        if promoted := tree.promote(roots):
+            learned |= promoted | tree.hand_down()
+        unexplored = learned - explored
+
+    tree.recall(await ledger.possible_twins([each.node for each in current if each.call]))
+    tree.recall(await ledger.parts_of({node.trace_id for node in tree.nodes.values() if node.trace_id}))
+    return tree, current
+
+
+def _batches(items: Iterable[TelemetryItem], spotter: Spotter) -> Iterator[tuple[_Batch, bool]]:
+    """Each batch, and whether it is the last."""
+    batch = _Batch()
+    try:
+        for item in items:
+            _add(batch, item, spotter)
+            if batch.bookmark or batch.size >= BATCH_CHARACTERS:
+                yield batch, False
+                batch = _Batch()
+    except Exception:
+        # What was read before a source broke is still good.
+        yield batch, False
+        raise
+    yield batch, True
+
+
+def _add(batch: _Batch, item: TelemetryItem, spotter: Spotter) -> None:
+    batch.size += CHARACTERS_PER_ROW
+    if isinstance(item, Bookmark):
+        batch.bookmark = item
+    elif not isinstance(item, Observation | LoggedText):
+        batch.others.append(item)
+        batch.size += sum(map(record_size, item.records)) if isinstance(item, Entry) else 0
+    else:
+        try:
+            if isinstance(item, Observation):
+                batch.sightings.append(spotter.sighting(item))
+                batch.size += record_size(item.call) if item.call else 0
+            else:
+                batch.parcels.append(spotter.parcel(item))
+                batch.size += record_size(item.content)
+        except InputError as error:
+            batch.others.append(Skip(item.location, "invalid_record", str(error)))
+
+
+def _count(batch: _Batch, changes: Changes, summary: ImportSummary, tally: _Tally) -> None:
+    # A span that links two stored traces shows that they were one call.
+    stored = max(changes.new_calls - len(changes.dropped_traces), -summary.stored)
+    repeated = changes.repeated_calls
+    reasons = {Outcome.ALREADY_STORED.value: repeated} if repeated else {}
+    summary.add(ImportSummary(stored + repeated, stored, repeated, reasons))
+    call_spans = sum(each.call is not None for each in batch.sightings)
+    tally.calls += stored + repeated
+    tally.call_spans += call_spans
+    tally.other_spans += len(batch.sightings) - call_spans
+    tally.log_records += len(batch.parcels)
+
+
+def _notes(tally: _Tally) -> Iterator[str]:
+    if (twins := tally.call_spans - tally.calls) > 0:
+        yield f"Spans that repeat a call, and were merged into it: {twins:,}"
+    if tally.other_spans:
+        yield f"Spans that are not model calls, used only for agent runs and sessions: {tally.other_spans:,}"
+    if tally.log_records:
+        yield f"Log records, whose text joins the calls of their spans: {tally.log_records:,}"

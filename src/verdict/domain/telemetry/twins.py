@@ -1,0 +1,160 @@
+"""Which spans report the same call. The rules are in docs/telemetry.md, surest first."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from datetime import timedelta
+
+from verdict.domain.telemetry.nodes import Node
+from verdict.domain.telemetry.observations import Half, Kind
+from verdict.domain.telemetry.tree import Tree
+
+# Twins that share a response ID, and the halves of a stream, start within this of each other.
+REACH = timedelta(hours=1)
+# Twins that share no ID start within this of each other.
+NEARNESS = timedelta(minutes=1)
+# A span is compared with this many later ones, so that a burst costs no more than linear time.
+_NEIGHBOURS = 200
+
+Pair = tuple[Node, Node]
+
+
+def find_calls(tree: Tree) -> list[list[Node]]:
+    """The spans of each call, innermost first. Wrappers are marked in the tree, and are part of none."""
+    _mark_wrappers(tree)
+    spans = tree.of_kind(Kind.CALL)
+    calls = _Calls(spans)
+    for same in _grouped(spans, lambda node: node.trace_id):
+        for other in same[1:]:
+            calls.join(same[0], other)
+    for first, second in _neighbours(spans, lambda node: node.response, REACH):
+        if _overlap(first, second) and not (first.producer == second.producer and _disagree(first, second)):
+            calls.join(first, second)
+    for child in spans:
+        if (parent := tree.parent(child)) and parent.kind is Kind.CALL:
+            calls.join(parent, child)
+    for first, second in (*_stream_halves(spans), *_lookalikes(spans)):
+        if calls.have_no_producer_in_common(first, second):
+            calls.join(first, second)
+    return [_innermost_first(members) for members in calls.all()]
+
+
+def slot(node: Node) -> int | None:
+    """Where a call is filed for its lookalikes to find: by likeness, minute, and whether it has a response ID."""
+    return None if node.likeness is None else _slot(node, 0, node.response is not None)
+
+
+def slots_of_lookalikes(node: Node) -> Iterator[int]:
+    # Two spans that both have a response ID are compared by it.
+    kinds = (False, True) if node.response is None else (False,)
+    return (_slot(node, shift, identified) for shift in (-1, 0, 1) for identified in kinds)
+
+
+def _slot(node: Node, shift: int, identified: bool) -> int:
+    period = int(node.started_at.timestamp() // NEARNESS.total_seconds()) + shift
+    return (node.likeness or 0) + 2 * period + identified
+
+
+class _Calls:
+    def __init__(self, spans: Iterable[Node]) -> None:
+        self._members = {node.span: [node] for node in spans}
+
+    def join(self, first: Node, second: Node) -> None:
+        """Does nothing if that would put two response IDs in one call."""
+        ours, theirs = self._members[first.span], self._members[second.span]
+        if ours is not theirs and len({node.response for node in ours + theirs} - {None}) <= 1:
+            ours += theirs
+            self._members.update((node.span, ours) for node in theirs)
+
+    def have_no_producer_in_common(self, first: Node, second: Node) -> bool:
+        producers = {node.producer for node in self._members[first.span]}
+        return all(node.producer not in producers for node in self._members[second.span])
+
+    def all(self) -> Iterable[list[Node]]:
+        return {id(members): members for members in self._members.values()}.values()
+
+
+def _mark_wrappers(tree: Tree) -> None:
+    for node in tree.of_kind(Kind.CALL):
+        children = tree.children(node)
+        requests = {
+            child.response or child.span
+            for child in children
+            if child.kind is Kind.CALL and child.half is not Half.RESPONSE
+        }
+        if len(requests) > 1 or any(child.kind is Kind.WRAPPER for child in children):
+            above: Node | None = node
+            while above and above.kind is Kind.CALL:
+                above.kind = Kind.WRAPPER
+                above = tree.parent(above)
+
+
+def _stream_halves(spans: list[Node]) -> list[Pair]:
+    pairs = [
+        (first, second) if first.half is Half.REQUEST else (second, first)
+        for first, second in _neighbours(spans, lambda node: node.stream, REACH)
+        if first.half != second.half
+    ]
+    in_order = (pair for pair in pairs if pair[0].last_seen_at <= pair[1].last_seen_at)
+    # A stream starts to be read when its request returns.
+    return sorted(in_order, key=lambda pair: abs(pair[1].started_at - pair[0].last_seen_at))
+
+
+def _lookalikes(spans: list[Node]) -> list[Pair]:
+    if len({node.producer for node in spans}) < 2:
+        return []
+    pairs = [
+        (outer, inner)
+        for outer, inner in _neighbours(spans, lambda node: node.likeness, NEARNESS)
+        if outer.producer != inner.producer
+        and None in (outer.response, inner.response)
+        and inner.ended_at
+        and inner.ended_at <= outer.last_seen_at
+        and not _disagree(outer, inner)
+    ]
+    return sorted(pairs, key=lambda pair: _length(pair[0]) - _length(pair[1]))
+
+
+def _neighbours(spans: list[Node], key: Callable[[Node], Hashable], within: timedelta) -> Iterator[Pair]:
+    """Pairs with the same key. The first starts earlier, or at the same time and lasts longer."""
+    for same in _grouped(spans, key):
+        same.sort(key=lambda node: (node.started_at, -_length(node), node.span))
+        for at, first in enumerate(same, 1):
+            for second in same[at : at + _NEIGHBOURS]:
+                if second.started_at - first.started_at > within:
+                    break
+                yield first, second
+
+
+def _grouped(spans: list[Node], key: Callable[[Node], Hashable]) -> Iterator[list[Node]]:
+    groups = defaultdict(list)
+    for node in spans:
+        groups[key(node)].append(node)
+    return (same for value, same in groups.items() if value is not None and len(same) > 1)
+
+
+def _overlap(first: Node, second: Node) -> bool:
+    return second.started_at < first.last_seen_at or second.started_at == first.started_at
+
+
+def _disagree(first: Node, second: Node) -> bool:
+    return any(
+        ours is not None and theirs is not None and ours != theirs
+        for ours, theirs in (
+            (first.question, second.question),
+            (first.input_tokens, second.input_tokens),
+            (first.session_id, second.session_id),
+        )
+    )
+
+
+def _length(node: Node) -> timedelta:
+    return node.last_seen_at - node.started_at
+
+
+def _innermost_first(members: list[Node]) -> list[Node]:
+    if len(members) == 1:
+        return members
+    parents = {node.parent for node in members}
+    by_length = sorted(members, key=lambda node: (_length(node), node.span))
+    by_start = sorted(by_length, key=lambda node: node.started_at, reverse=True)
+    return sorted(by_start, key=lambda node: node.span in parents)

@@ -1,0 +1,1 @@
+"""HTTP routes that take records from other processes."""
