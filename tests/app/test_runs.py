@@ -126,8 +126,11 @@ async def test_one_run_with_its_children_and_partial_tokens(ingest, runs):
 
 async def test_a_sum_of_counts_that_their_source_calls_partial_is_partial(ingest, runs):
     turns = (turn(input_tokens=5, token_usage_basis=basis) for basis in ("complete", "partial", "uncertain"))
-    await ingest.store([run(*turns)])
-    total = (await runs.run(TENANT, "r1")).row.tokens.input_tokens
+    tags = {"verdict.agent_run_id": "r1", "verdict.token_usage": "partial"}
+    await ingest.store([run(*turns), trace(input_tokens=5, tags=tags)])
+    row = (await runs.run(TENANT, "r1")).row
+    total = row.tokens.input_tokens
+    assert row.calls.input_tokens == Total(5, 1, 1, doubtful=1)
     assert (total, total.partial) == (Total(15, 3, 3, doubtful=2), True)
 
 

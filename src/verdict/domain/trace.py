@@ -17,6 +17,7 @@ AGENT_RUN_TAG = "verdict.agent_run_id"
 AGENT_VERSION_TAG = "verdict.agent_version"
 STREAM_COMPLETION_TAG = "verdict.stream_completion"
 SOURCE_TAG = "verdict.source"
+USAGE_TAG = "verdict.token_usage"
 
 # Calls that Verdict makes itself, which say nothing about the application.
 INTERNAL_WORKLOADS = ("judge", "paired_replay")

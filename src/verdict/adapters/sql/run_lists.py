@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from verdict.adapters.sql.conditions import Sql
+from verdict.adapters.sql.conditions import Sql, field_sql
 from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.run_reads import count_by_run
 from verdict.adapters.sql.run_rows import RUN
 from verdict.adapters.sql.run_snapshots import load_snapshots
 from verdict.domain.agent_run import PARTIAL, UNCERTAIN, ExecutionStatus
+from verdict.domain.filters import TAG_PREFIX
 from verdict.domain.findings import SEVERITIES
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS
@@ -22,14 +23,10 @@ from verdict.domain.run_views import (
     TurnTokens,
 )
 from verdict.domain.times import to_micros
+from verdict.domain.trace import USAGE_TAG
 
 Sums = TypeVar("Sums", TurnTokens, CallTotals)
 
-# For each kind of sums: its table, the column that names the run, and when a row's values are in doubt.
-_SUMMED = {
-    TurnTokens: ("agent_turns", "run_id", f"token_usage_basis IN ('{PARTIAL}', '{UNCERTAIN}')"),
-    CallTotals: ("traces", "agent_run_id", "FALSE"),
-}
 _HEADS = f"""
     SELECT {RUN.select("r")},
         (SELECT s.source_kind FROM source_sessions s
@@ -150,7 +147,11 @@ async def _first_requests(tx: Transaction, tenant_id: str, run_ids: list[str]) -
 
 async def _sums(tx: Transaction, sums: type[Sums], tenant_id: str, run_ids: list[str]) -> dict[str, Sums]:
     """Each field of `sums` is the total of the column of that name."""
-    table, run_column, is_doubtful = _SUMMED[sums]
+    if sums is TurnTokens:
+        table, run_column, basis = "agent_turns", "run_id", Sql("token_usage_basis")
+    else:
+        table, run_column, basis = "traces t", "agent_run_id", field_sql(tx.dialect, TAG_PREFIX + USAGE_TAG)
+    is_doubtful = f"{basis.text} IN ('{PARTIAL}', '{UNCERTAIN}')"
     columns = ", ".join(
         f"SUM({name}), COUNT({name}), COUNT({name}) FILTER (WHERE {is_doubtful})"
         for name in sums.__struct_fields__
@@ -158,6 +159,7 @@ async def _sums(tx: Transaction, sums: type[Sums], tenant_id: str, run_ids: list
     rows = await tx.fetch(
         f"SELECT {run_column}, COUNT(*), {columns} FROM {table} "
         f"WHERE tenant_id = ? AND {run_column} IN ? GROUP BY {run_column}",
+        *basis.params * len(sums.__struct_fields__),
         *(tenant_id, run_ids),
     )
     found = dict.fromkeys(run_ids, sums())

@@ -35,9 +35,15 @@ from verdict.domain.histories.transcript import (
 )
 from verdict.domain.histories.turns import Turn, turns_of
 from verdict.domain.ids import LOCAL_TENANT, stable_id
-from verdict.domain.trace import AGENT_RUN_TAG, AGENT_VERSION_TAG, SOURCE_TAG, WORKLOAD_TAG, ToolCall, Trace
-
-USAGE_TAG = "verdict.token_usage"
+from verdict.domain.trace import (
+    AGENT_RUN_TAG,
+    AGENT_VERSION_TAG,
+    SOURCE_TAG,
+    USAGE_TAG,
+    WORKLOAD_TAG,
+    ToolCall,
+    Trace,
+)
 
 
 class StoredTurn(Struct, frozen=True):
