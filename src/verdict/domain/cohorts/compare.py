@@ -1,6 +1,6 @@
 """Comparing two cohorts once: test every cell, adjust for their number, and gate on the size of the effect."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -37,6 +37,9 @@ class Thresholds(Struct, frozen=True):
             raise InputError("minimum_effect is a difference of rates, from 0 to 1")
         if min(self.minimum_reference, self.minimum_current) < 1:
             raise InputError("minimum_reference and minimum_current must be at least 1")
+
+    def judged(self, cell: Cell, p_adjusted: float, level: float) -> Cell:
+        return replace(cell, p_adjusted=p_adjusted, alert=p_adjusted <= level and self.is_large(cell))
 
     def is_large(self, cell: Cell) -> bool:
         if cell.measure and not percentile_moved(cell.metric, cell.measure):
@@ -76,16 +79,14 @@ def compare(
     )
 
 
-def decide(
-    cells: Sequence[Cell], thresholds: Thresholds, level: float, family: int | None = None
-) -> list[Cell]:
+def decide(cells: Sequence[Cell], thresholds: Thresholds, level: float) -> list[Cell]:
     """The cells adjusted as one family, with their alerts set, worst first."""
-    adjusted = statistics.benjamini_hochberg([cell.p_value for cell in cells], family)
-    decided = [
-        replace(cell, p_adjusted=p, alert=p <= level and thresholds.is_large(cell))
-        for cell, p in zip(cells, adjusted, strict=True)
-    ]
-    return sorted(decided, key=lambda cell: (not cell.alert, _RANK[cell.direction], -abs(cell.cohens_h)))
+    adjusted = statistics.benjamini_hochberg([cell.p_value for cell in cells])
+    return worst_first(thresholds.judged(cell, p, level) for cell, p in zip(cells, adjusted, strict=True))
+
+
+def worst_first(cells: Iterable[Cell]) -> list[Cell]:
+    return sorted(cells, key=lambda cell: (not cell.alert, _RANK[cell.direction], -abs(cell.cohens_h)))
 
 
 def tested_cell(

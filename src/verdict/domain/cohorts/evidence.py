@@ -63,8 +63,7 @@ class Evidence(Struct, frozen=True):
 def _eligible(cell: Cell, rate: Rate, facts: Facts, group_by: str | None) -> Facts:
     wanted = trials(rate.metric, facts) > 0
     if group_by:
-        groups = facts.labels[group_by]
-        wanted &= np.array([value == cell.group_id for value in groups.values], bool)[groups.codes]
+        wanted &= facts.labels[group_by].among([cell.group_id])
     positions = np.flatnonzero(wanted)
     columns = {name: facts.column(name) for name in (rate.metric.name, rate.metric.out_of) if name}
     narrow = Facts(facts.rows, facts.started_at, facts.units, columns)

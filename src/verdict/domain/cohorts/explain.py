@@ -18,11 +18,14 @@ _EXAMPLES_AFTER, _EXAMPLES_BEFORE = 5, 3
 
 
 def explain(cell: Cell, evidence: Evidence, traits: Traits, judge_warning: str | None = None) -> Explanation:
-    """Rows that have no traits, because they were deleted, are left out."""
+    """Rows that have no traits, because they were deleted, are left out. If the rest do not show the
+    change, the explanation has only the cell's own figures.
+    """
     evidence = evidence.take(np.isin(evidence.rows, traits.rows))
+    explanation = None
     if 0 < evidence.boundary < len(evidence.rows):
         explanation = _describe(cell, evidence, traits.take(np.searchsorted(traits.rows, evidence.rows)))
-    else:
+    if explanation is None or (explanation.after_value - explanation.before_value) * cell.effect <= 0:
         explanation = Explanation(None, "within", None, [], cell.reference_value, cell.current_value)
         if cell.measure:
             explanation = replace(

@@ -1,6 +1,6 @@
 """A cohort as columns of numbers: all that statistics need of its traces, and none of their text."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -34,6 +34,9 @@ class Labels(Struct, frozen=True):
         codes, starts = np.unique(self.codes[order], return_index=True)
         for code, rows in zip(codes, np.split(order, starts[1:]), strict=False):
             yield self.values[code], rows
+
+    def among(self, wanted: Container[str | None]) -> Mask:
+        return np.array([value in wanted for value in self.values], bool)[self.codes]
 
     def take(self, selection: Selection) -> "Labels":
         return Labels(self.codes[selection], self.values)

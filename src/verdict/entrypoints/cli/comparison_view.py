@@ -19,16 +19,21 @@ def print_comparison(comparison: Comparison) -> None:
     if comparison.evaluator:
         say(f"  Evaluator  {comparison.evaluator.label} ({comparison.evaluator.fingerprint[:12]})", dim=True)
     for cell in comparison.changes:
-        _print_change(cell)
+        print_change(cell)
     if comparison.semantic:
         _print_meaning(comparison.semantic, {cell.group_id: cell.group_name for cell in comparison.cells})
+    print_gaps(comparison)
+
+
+def print_gaps(comparison: Comparison) -> None:
+    """What did not change, and what could not be tested."""
     _print_the_rest(comparison)
     _print_coverage(comparison)
     for each in comparison.warnings:
         warn(each)
 
 
-def print_explanation(explanation: Explanation) -> None:
+def _print_explanation(explanation: Explanation) -> None:
     say(f"{'':<9}{explanation.summary}")
     if examples := explanation.example_trace_ids or explanation.example_run_ids:
         say(f"{'':<9}Examples: {' '.join(examples)}", dim=True)
@@ -42,7 +47,7 @@ def _print_cohort(name: str, traces: int, runs: int, units: int, period: Period 
     say(f"  {name:<9}  {size}{dates}", dim=True)
 
 
-def _print_change(cell: Cell) -> None:
+def print_change(cell: Cell) -> None:
     say()
     say(f"{cell.direction.upper():<9}", fg=_COLOURS[cell.direction], bold=True, nl=False)
     say(
@@ -51,7 +56,7 @@ def _print_change(cell: Cell) -> None:
     )
     say(f"{'':<9}{wording.evidence(cell)}", dim=True)
     if cell.explanation:
-        print_explanation(cell.explanation)
+        _print_explanation(cell.explanation)
 
 
 def _print_meaning(semantic: SemanticComparison, names: dict[str | None, str | None]) -> None:

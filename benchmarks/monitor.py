@@ -1,0 +1,137 @@
+"""Simulated monitors, run by the product's own rules: python -m benchmarks.monitor TABLE [MONITORS]
+
+TABLE is alarms, full, groups, detection, recovery or cost. Monitor number N of a row has the seed N.
+"""
+
+import sys
+import time
+from statistics import median
+
+import numpy as np
+
+from benchmarks.traffic import SIX_METRICS, Traffic
+from verdict.domain.cohorts.facts import Labels
+from verdict.domain.cohorts.grouping import PROVIDER_MODEL
+from verdict.domain.cohorts.metrics import TRACE_METRICS
+from verdict.domain.monitor.policy import Settings
+from verdict.domain.monitor.watch import Watch
+
+BASELINE, COHORT, LOOKS = 2000, 200, 100
+METRIC = "refusal_signature"
+
+# Mean calls a conversation, their correlation, and conversations under way at once.
+INDEPENDENT, CONVERSATIONS = (1, 0.0, 1), (8, 0.3, 60)
+SHAPES = (INDEPENDENT, (4, 0.1, 1), (5, 0.8, 1), (8, 0.3, 1), (20, 0.5, 1), (20, 0.5, 60))
+
+
+def steps(seed, shape, *, full=False, groups=0, rates=(), looks=LOOKS):
+    """Each look's number and step. `rates` are pairs of a look and the rate of refusals after it.
+
+    Groups have shares of 1, 1/2, 1/3 and so on, and a change touches only the third.
+    """
+    calls = BASELINE + looks * COHORT
+    traffic = Traffic([seed, shape[0], shape[2], groups], calls, *shape)
+    labels, changing = {}, np.ones(calls, bool)
+    if groups:
+        weights = 1 / np.arange(1, groups + 1)
+        codes = traffic.choice(weights / weights.sum())
+        labels, changing = {PROVIDER_MODEL: Labels(codes, tuple(f"m{n}" for n in range(groups)))}, codes == 2
+    planned = np.full(calls, 0.05)
+    for look, rate in rates:
+        planned[changing & (np.arange(calls) >= BASELINE + look * COHORT)] = rate
+    facts = traffic.facts(full=full, labels=labels, **{METRIC: traffic.flags(planned)})
+    settings = Settings(grouping_mode=PROVIDER_MODEL if groups else "none")
+    watch = Watch.of(settings, facts.take(slice(BASELINE)), TRACE_METRICS if full else SIX_METRICS)
+    for start in range(BASELINE, calls, COHORT):
+        step = watch.look(facts.take(slice(start, start + COHORT)))
+        yield watch.looks, step
+
+
+def false_alarms(monitors, shape, **options):
+    """How many monitors ever open an incident on unchanged traffic."""
+    return sum(any(step.opened for _, step in steps(seed, shape, **options)) for seed in range(monitors))
+
+
+def delays(monitors, shape, rate, **options):
+    """For each monitor that catches a change after look 50 by look 100, how many cohorts it took."""
+    wanted = METRIC, "m2" if options.get("groups") else None
+    found = []
+    for seed in range(monitors):
+        looks = steps(seed, shape, rates=[(50, rate)], **options)
+        caught = (
+            n for n, step in looks if n > 50 and wanted in {each.change for each in step.opened.values()}
+        )
+        found += [n - 50 for n in [next(caught, None)] if n]
+    return found
+
+
+def recoveries(monitors, shape, rate):
+    """A change lasts from look 21 to 70. Returns the monitors that caught it, those that wrongly resolved it,
+    those that opened another incident after it ended, and the delays of the resolutions by look 120."""
+    caught = early = reopened = 0
+    waits = []
+    for seed in range(monitors):
+        opened, resolved = [], []
+        for n, step in steps(seed, shape, rates=[(20, rate), (70, 0.05)], looks=120):
+            opened += [n for key in step.opened if key.endswith(METRIC) and n > 20]
+            resolved += [n for key in step.resolved if key.endswith(METRIC) and opened]
+        if opened:
+            caught += 1
+            early += any(n <= 70 for n in resolved)
+            waits += [n - 70 for n in resolved if n > 70][:1]
+            reopened += any(n > ended > 70 for n in opened for ended in resolved)
+    return caught, early, reopened, waits
+
+
+def _row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def _alarms(monitors, shapes, **options):
+    for shape in shapes:
+        alarms = false_alarms(monitors, shape, **options)
+        _row(shape, options, f"{alarms} of {monitors} ({alarms / monitors:.1%})")
+
+
+def _detection(monitors):
+    for shape, rate, options in (
+        (INDEPENDENT, 0.10, {}),
+        (INDEPENDENT, 0.08, {}),
+        (CONVERSATIONS, 0.15, {}),
+        (INDEPENDENT, 0.08, {"full": True}),
+        (INDEPENDENT, 0.20, {"groups": 10}),
+    ):
+        found = delays(monitors, shape, rate, **options)
+        _row(shape, rate, options, f"{len(found)} of {monitors}", f"median delay {median(found)}")
+
+
+def _recovery(monitors):
+    for shape, rate in ((INDEPENDENT, 0.08), (INDEPENDENT, 0.15), (INDEPENDENT, 0.5), (CONVERSATIONS, 0.15)):
+        caught, early, reopened, waits = recoveries(monitors, shape, rate)
+        resolved = f"{len(waits)} resolved, median delay {median(waits)}"
+        _row(
+            shape,
+            rate,
+            f"{caught} of {monitors} caught",
+            f"{early} too early",
+            resolved,
+            f"{reopened} reopened",
+        )
+
+
+def _cost(looks):
+    times = [time.process_time() for _ in steps(0, CONVERSATIONS, full=True, looks=looks)]
+    for first in (100, looks - 101):
+        _row(f"looks {first} to {first + 100}", f"{10 * (times[first + 100] - times[first]):.1f} ms each")
+
+
+if __name__ == "__main__":
+    tables = {
+        "alarms": lambda monitors: _alarms(monitors, SHAPES),
+        "full": lambda monitors: _alarms(monitors, SHAPES, full=True),
+        "groups": lambda monitors: _alarms(monitors, (INDEPENDENT, CONVERSATIONS), full=True, groups=10),
+        "detection": _detection,
+        "recovery": _recovery,
+        "cost": _cost,
+    }
+    tables[sys.argv[1]](int(sys.argv[2]) if len(sys.argv) > 2 else 1000)

@@ -1,0 +1,1 @@
+"""Live monitors: previewing and activating policies, running them, and reading what they found."""

@@ -1,0 +1,107 @@
+"""What a monitor watches and how. A policy never changes once it has been previewed."""
+
+import math
+import re
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from verdict.domain.cohorts.compare import Thresholds
+from verdict.domain.cohorts.grouping import PROVIDER_MODEL
+from verdict.domain.errors import InputError
+from verdict.domain.filters import EVALUATOR_FIELD, JUDGE_PREFIX, parse_filter, pinned_cluster_field
+from verdict.domain.times import as_utc
+
+DEFAULT_NAME = "default"
+MAX_TARGET = 5000
+MAX_DIMENSIONS = 12
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True):
+    """In `count` mode, a `reference_start` leaves out the traffic before it."""
+
+    name: str = DEFAULT_NAME
+    where: str = ""
+    window_mode: Literal["count", "explicit"] = "count"
+    reference_ratio: float = 0.8
+    reference_start: datetime | None = None
+    reference_end: datetime | None = None
+    current_start: datetime | None = None
+    current_end: datetime | None = None
+    minimum_reference: int = 30
+    minimum_current: int = 30
+    prospective_target: int = 200
+    p_threshold: float = 0.05
+    minimum_effect: float | None = None
+    maximum_unseen_group_share: float = 0.2
+    grouping_mode: Literal["none", "provider_model", "cluster"] = "none"
+    cluster_registry_version_id: str | None = None
+    analysis_unit: Literal["trace"] = "trace"
+    evaluator_fingerprint: str | None = None
+    evaluator_dimensions: tuple[str, ...] = ()
+    sequential_method: Literal["pooled_windows_v1", "quadratic_alpha_spending_v1"] = "pooled_windows_v1"
+
+    def __post_init__(self) -> None:
+        checked_name(self.name)
+        self._check_windows()
+        if not 1 <= self.prospective_target <= MAX_TARGET:
+            raise InputError(f"prospective_target must be from 1 to {MAX_TARGET:,}")
+        if self.thresholds.minimum_current > self.prospective_target and not self.pools_windows:
+            raise InputError("Without pooled windows, prospective_target must be at least minimum_current")
+        if not 0 <= self.maximum_unseen_group_share <= 1:
+            raise InputError("maximum_unseen_group_share must be from 0 to 1")
+        if self.cluster_registry_version_id and self.grouping_mode != "cluster":
+            raise InputError("cluster_registry_version_id needs the grouping_mode cluster")
+        if len(self.evaluator_dimensions) > MAX_DIMENSIONS:
+            raise InputError(f"Name at most {MAX_DIMENSIONS} evaluator_dimensions")
+        fields = (term.field for term in parse_filter(self.where).terms)
+        if any(field == EVALUATOR_FIELD or field.startswith(JUDGE_PREFIX) for field in fields):
+            raise InputError(
+                "A monitor cannot filter by judgments, which arrive after a trace has its cohort"
+            )
+
+    def _check_windows(self) -> None:
+        edges = self.reference_start, self.reference_end, self.current_start, self.current_end
+        given = [as_utc(edge) for edge in edges if edge]
+        if self.window_mode == "count":
+            if any(edges[1:]):
+                raise InputError("reference_end, current_start and current_end need the window_mode explicit")
+        elif len(given) < len(edges):
+            raise InputError("Give all of reference_start, reference_end, current_start and current_end")
+        elif not given[0] < given[1] <= given[2] < given[3]:
+            raise InputError("Each window must end after it starts, and the reference by the current's start")
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.p_threshold, self.minimum_effect, self.minimum_reference, self.minimum_current)
+
+    @property
+    def pools_windows(self) -> bool:
+        return self.sequential_method == "pooled_windows_v1"
+
+    @property
+    def group_by(self) -> str | None:
+        if self.cluster_registry_version_id:
+            return pinned_cluster_field(self.cluster_registry_version_id)
+        return PROVIDER_MODEL if self.grouping_mode == PROVIDER_MODEL else None
+
+    def level(self, look: int) -> float:
+        """The levels of all looks add up to `p_threshold`."""
+        return self.p_threshold * 6 / (math.pi * look) ** 2
+
+
+class Policy(Struct, frozen=True):
+    """Its settings name the evaluator, its dimensions and the cluster version in full."""
+
+    policy_id: str
+    created_at: datetime
+    settings: Settings
+
+
+def checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InputError("A monitor's name is up to 64 letters, digits, dots, dashes and underscores")
+    return name

@@ -1,0 +1,62 @@
+"""Monitors and their incidents, printed for a person or a script."""
+
+from typing import Any
+
+import msgspec
+
+from verdict.domain.cohorts import wording
+from verdict.domain.monitor.results import Incident, Monitor
+from verdict.entrypoints.cli.comparison_view import print_change, print_gaps
+from verdict.entrypoints.cli.output import print_json, say
+
+_INTERNAL = ("cursor", "revision")
+_ENDINGS = {
+    "recovered": "recovered",
+    "new_baseline": "accepted as the new baseline",
+    "stopped": "monitor stopped",
+}
+_RESOLVED_SHOWN = 5
+
+
+def as_fields(monitor: Monitor, *left_out: str) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in msgspec.structs.asdict(monitor).items()
+        if key not in _INTERNAL + left_out
+    }
+
+
+def show_monitor(monitor: Monitor, as_json: bool) -> None:
+    if as_json:
+        print_json(as_fields(monitor))
+        return
+    print_headline(monitor)
+    for incident in monitor.incidents:
+        if incident.state == "open":
+            print_change(msgspec.structs.replace(incident.cell, explanation=incident.explanation))
+            say(f"{'':<9}Open since look {incident.look}, {incident.opened_at:%Y-%m-%d %H:%M} UTC", dim=True)
+    if monitor.comparison:
+        print_gaps(monitor.comparison)
+    if resolved := [each for each in monitor.incidents if each.state == "resolved"]:
+        say("\nResolved:")
+        for incident in resolved[:_RESOLVED_SHOWN]:
+            say(f"  {_ended(incident)}")
+
+
+def print_headline(monitor: Monitor) -> None:
+    found = f", {wording.count(monitor.alerts, 'open incident')}" if monitor.alerts else ""
+    say(f"Monitor {monitor.name}: {monitor.status.replace('_', ' ')}{found}", bold=True)
+    if policy := monitor.active_policy:
+        looks, late = wording.count(monitor.looks, "look"), wording.count(monitor.late_units, "late arrival")
+        scope = f", where {policy.settings.where}" if policy.settings.where else ""
+        say(f"  Policy {policy.policy_id}{scope}: {looks}, {late}", dim=True)
+    if monitor.reason:
+        say(f"  {monitor.reason}")
+
+
+def _ended(incident: Incident) -> str:
+    cell = incident.cell
+    return (
+        f"{wording.named(cell.label, cell.group_id, cell.group_name)}, {wording.before_and_after(cell)}: "
+        f"{_ENDINGS[incident.resolution or 'recovered']}, {incident.resolved_at:%Y-%m-%d %H:%M} UTC"
+    )
