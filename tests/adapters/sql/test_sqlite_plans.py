@@ -12,12 +12,16 @@ from verdict.entrypoints.wiring.store import store_at
         ("agent_run_id=r", "traces_by_run"),
         ("trace_id=t", "traces_by_trace_id"),
         ("refund", "traces_by_content"),
+        ("request_model=m", "PRIMARY KEY"),
+        ("started_at>2026-01-01", "traces_by_time"),
     ],
 )
-async def test_a_narrow_filter_does_not_walk_the_tenant(sqlite_url, query, index):
+async def test_a_narrow_filter_uses_its_index_and_a_wide_one_reads_in_order(sqlite_url, query, index):
     store = store_at(sqlite_url)
     matching = condition(store.dialect, "acme", parse_filter(query))
     async with store.read() as tx:
-        plan = await tx.fetch(f"EXPLAIN QUERY PLAN SELECT * FROM traces t WHERE {matching.text}", *matching.params)
+        plan = await tx.fetch(
+            f"EXPLAIN QUERY PLAN SELECT * FROM traces t WHERE {matching.text}", *matching.params
+        )
     await store.close()
     assert index in plan[0][-1]

@@ -7,6 +7,8 @@ from verdict.adapters.sql.database import Transaction
 
 _ROWS = 1_000_000
 _ROWS_PER_KEY = 10
+# Judged by its real width, reading traces in order loses to hopping there from an index, which is 5 times slower.
+_ROW_SIZES = {"traces": " sz=60"}
 
 
 async def describe_indexes(tx: Transaction) -> None:
@@ -22,7 +24,10 @@ async def describe_indexes(tx: Transaction) -> None:
     await tx.execute("DELETE FROM sqlite_stat1")
     await tx.execute_many(
         "INSERT INTO sqlite_stat1 VALUES (?, ?, ?)",
-        [(table, index, _statistic(columns, unique)) for table, index, unique, columns in indexes],
+        [
+            (table, index, _statistic(columns, unique) + _ROW_SIZES.get(index, ""))
+            for table, index, unique, columns in indexes
+        ],
     )
     await tx.execute("ANALYZE sqlite_master")
 
