@@ -56,9 +56,9 @@ def corrected_rate(
 
     _, unit_of = np.unique(units, return_inverse=True)
     labelled = UnitSums.of(np.bincount(unit_of), np.bincount(unit_of, labels).astype(np.int64))
-    explained = 2 * weight * covariance - weight**2 * judge_variance
-    variance = (label_variance - explained) / n * _design_effect(residuals, unit_of)
-    variance += explained / judged.n * judged.design_effect
+    residual_variance = label_variance - 2 * weight * covariance + weight**2 * judge_variance
+    variance = label_variance / judged.n * _true_design_effect(judged, labelled, label_variance)
+    variance += (1 / n - 1 / judged.n) * residual_variance
     alone = labelled.hits / n
     return CorrectedRate(
         rate=rate,
@@ -71,7 +71,11 @@ def corrected_rate(
     )
 
 
-def _design_effect(values: NDArray[np.float64], unit_of: NDArray[np.intp]) -> float:
-    centred = values - values.mean()
-    by_unit = np.bincount(unit_of, centred)
-    return max(1.0, float(by_unit @ by_unit / (centred @ centred))) if np.ptp(values) else 1.0
+def _true_design_effect(judged: UnitSums, labelled: UnitSums, label_variance: float) -> float:
+    """That of the true verdicts on all judged traces. A judge's mistakes hide how alike a conversation's calls are.
+
+    Labelled pairs from one conversation show their correlation. Without any, it is taken to be 1.
+    """
+    pairs, differing = (labelled.sum_mm - labelled.n) / 2, labelled.sum_xm - labelled.sum_xx
+    correlation = 1 - differing / (pairs + 1) / (2 * label_variance)
+    return max(1.0, 1 + correlation * (judged.sum_mm / judged.n - 1))

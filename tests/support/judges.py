@@ -1,0 +1,54 @@
+"""Scripted judges. A response that holds the word `bad` fails, and one that holds `odd` is unclear."""
+
+import json
+
+from tests.support.providers import Answer
+from verdict.app.evaluation.planning import Bench
+from verdict.domain.evaluation.settings import PipelineConfig, RunLimits, Sampling
+from verdict.entrypoints.wiring.pipeline import build_pipeline
+from verdict.entrypoints.wiring.prices import build_prices
+from verdict_eval import DEFAULT_RUBRIC, Judge, Rubric, RubricDimension
+from verdict_eval.providers import CompletionResponse
+
+RUBRIC = Rubric("quality", "1", (RubricDimension("correct", "The answer is right."),))
+
+
+def reply(**verdicts):
+    return json.dumps(
+        {name: {"reasoning": f"It is {word}.", "verdict": word} for name, word in verdicts.items()}
+    )
+
+
+def passing(request=None):
+    """For a ProviderServer."""
+    return Answer(text=reply(**{each.name: "PASS" for each in DEFAULT_RUBRIC.dimensions}))
+
+
+class StatusError(Exception):
+    def __init__(self, status_code):
+        super().__init__(f"status {status_code}")
+        self.status_code = status_code
+
+
+class Scripted:
+    """`before` sees each response first, and may block or raise. A call costs $0.001 in `pipeline`."""
+
+    name = "scripted"
+
+    def __init__(self, before=lambda response: None):
+        self.before = before
+        self.seen = []
+
+    def complete(self, req):
+        response = json.loads(req.messages[-1]["content"])["response"]
+        self.seen.append(response)
+        self.before(response)
+        word = "FAIL" if "bad" in response else "UNCLEAR" if "odd" in response else "PASS"
+        return CompletionResponse(reply(correct=word), 500, 500, "stop")
+
+
+def pipeline(store, provider, *, model="m", examples=(), sampling=None, limits=None, **config):
+    prices = build_prices({"m": {"input": 1, "output": 1}})
+    bench = Bench(Judge(provider, model, RUBRIC), prices, "set", list(examples))
+    config = PipelineConfig(sampling=Sampling(**sampling or {}), limits=RunLimits(**limits or {}), **config)
+    return build_pipeline(store, config, bench=bench)
