@@ -298,3 +298,21 @@ async def test_runs_alone_are_watched_and_a_run_that_grows_counts_each_event_onc
     assert incident.metric == "agent.tool_error"
     counts = await SqlMonitorStore(store).counts(TENANT, active.policy_id, [1, 2])
     assert [(counts[look][0].hits, counts[look][0].n) for look in (1, 2)] == [(2, 40), (40, 40)]
+
+
+@on_sqlite
+async def test_a_change_that_began_before_activation_is_dated_where_it_began(ingest, monitors):
+    await ingest.store([*calls(0, 220), *calls(220, 250, failing=True)])
+    await start(monitors)
+    await ingest.store(calls(250, 300, failing=True))
+    (incident,) = (await monitors.runner.run(TENANT)).incidents
+    assert incident.explanation.onset == START + timedelta(minutes=220)
+
+
+@on_sqlite
+async def test_a_filter_by_cluster_misses_no_trace_that_was_not_yet_assigned(store, ingest, monitors):
+    await ingest.store(keyed(n, ("billing", "refund")[n % 2]) for n in range(100))
+    await fit_and_activate(store)
+    await start(monitors, where="cluster=refund")
+    await ingest.store(keyed(n, ("billing", "refund")[n % 2]) for n in range(100, 120))
+    assert (await monitors.runner.run(TENANT)).filling == 10

@@ -114,7 +114,7 @@ class Compare:
         result = result.with_group_names(await self._clusters.names(tenant_id))
         rates = {rate.name: rate for rate in rates_of(cohorts.metrics)}
         fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
-        explained = {}
+        explained: dict[Cell, Cell] = {}
         # Each group's sample is read once, and let go before the next.
         for group_id in {cell.group_id for cell in result.cells if cell.alert}:
             alerts = [cell for cell in result.cells if cell.alert and cell.group_id == group_id]

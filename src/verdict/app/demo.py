@@ -2,27 +2,39 @@
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from itertools import islice
 
 from verdict.app.clusters.fitting import FitRequest
 from verdict.app.clusters.registry import Clusters
 from verdict.app.explore import Explore
 from verdict.app.ingest import Ingest
+from verdict.app.monitor.monitors import Monitors
 from verdict.domain.demo.traffic import SYNTHETIC, demo_traffic
 from verdict.domain.errors import InputError
 from verdict.domain.filters import TAG_PREFIX, term_text
+from verdict.domain.monitor.policy import Settings
 from verdict.domain.records import Entry
 from verdict.domain.registry.version import Strategy
 from verdict.domain.times import utc_now
 from verdict.domain.trace import SOURCE_TAG
 
+# A monitor with the default settings starts after this many conversations, and sees the rest as they come.
+_BEFORE_THE_MONITOR = 1000
+
 
 class Demo:
     def __init__(
-        self, ingest: Ingest, explore: Explore, clusters: Clusters, clock: Callable[[], datetime] = utc_now
+        self,
+        ingest: Ingest,
+        explore: Explore,
+        clusters: Clusters,
+        monitors: Monitors,
+        clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._ingest = ingest
         self._explore = explore
         self._clusters = clusters
+        self._monitors = monitors
         self._clock = clock
 
     async def fill(self, tenant_id: str, on_progress: Callable[[str], None] = lambda state: None) -> None:
@@ -33,10 +45,17 @@ class Demo:
             )
         end = await self._end(tenant_id)
         entries = (Entry("demo", records) for records in demo_traffic(end))
+        await self._ingest.import_all(islice(entries, _BEFORE_THE_MONITOR), tenant_id)
+        if not await self._monitors.reads.monitors(tenant_id):
+            preview = await self._monitors.policies.preview(tenant_id, Settings())
+            await self._monitors.policies.activate(tenant_id, preview.policy.policy_id)
         await self._ingest.import_all(
-            entries, tenant_id, lambda so_far: on_progress(f"{so_far.seen:,} conversations")
+            entries,
+            tenant_id,
+            lambda so_far: on_progress(f"{_BEFORE_THE_MONITOR + so_far.seen:,} conversations"),
         )
         await self._cluster(tenant_id, end)
+        await self._monitors.runner.run_all(tenant_id, on_progress)
 
     async def _cluster(self, tenant_id: str, end: datetime) -> None:
         if not (await self._clusters.segments.overview(tenant_id)).generation:

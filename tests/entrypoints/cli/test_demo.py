@@ -22,3 +22,14 @@ def test_groups_are_tested_apart(verdict_cli, demo_url):
         cell["group_id"] for cell in grouped["cells"] if cell["alert"] and cell["metric"] == "truncated"
     ]
     assert cut_short == ["product_advice"]
+
+
+def test_the_monitor_dates_and_names_the_bad_release_and_nothing_else(verdict_cli, demo_url):
+    status = verdict_cli.json("monitor", "status", "--json", "--storage", demo_url)
+    assert status["status"] == "alert"
+    assert {each["metric"] for each in status["incidents"]} >= {"provider_error", "refusal_signature"}
+    released = verdict_cli.export("traces", demo_url, "--where", "tags.release=r42")
+    for incident in status["incidents"]:
+        explanation = incident["explanation"]
+        assert (incident["state"], explanation["coincided"][0]["value"]) == ("open", "r42")
+        assert explanation["onset"] in sorted(each["started_at"] for each in released)[:5]

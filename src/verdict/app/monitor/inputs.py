@@ -25,13 +25,19 @@ class Inputs:
         self._projection = projection
 
     async def project(self, tenant_id: str, settings: Settings) -> str | None:
-        """Assigns new traces under the pinned cluster version. Returns what is left to do, if anything."""
-        version = settings.cluster_registry_version_id
-        if version and (await self._projection.step(tenant_id, version, PROJECTED_AT_ONCE)).pending:
-            return (
-                f"More than {PROJECTED_AT_ONCE:,} traces lacked a cluster under version {version}, and some "
-                "still do. Run this again, or finish them with: verdict cluster assign"
-            )
+        """Assigns new traces to the clusters that the policy goes by. Returns what is left, if anything."""
+        versions: list[str | None] = (
+            [settings.cluster_registry_version_id] if settings.cluster_registry_version_id else []
+        )
+        if any(term.field == "cluster_id" for term in parse_filter(settings.where).terms):
+            versions.append(None)  # A filter follows the active version.
+        for version in versions:
+            projected = await self._projection.step(tenant_id, version, PROJECTED_AT_ONCE)
+            if projected.pending:
+                return (
+                    f"{projected.assigned:,} traces were just assigned to clusters, and more are waiting. Run "
+                    f"this again, or finish them with: verdict cluster assign --version {projected.version_id}"
+                )
         return None
 
     async def intake(self, tenant_id: str, settings: Settings, after: int, through: int) -> Intake:

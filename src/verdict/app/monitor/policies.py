@@ -65,7 +65,7 @@ class Policies:
             )
         comparison = await self._compare.test(tenant_id, cohorts, settings.thresholds)
         reference, current = cohorts.sides
-        watch = await asyncio.to_thread(Watch.of, settings, reference, cohorts.metrics)
+        watch = await asyncio.to_thread(Watch.of, settings, reference, cohorts.metrics, current)
         await self._require_judgments(tenant_id, watch, cohorts)
         if stale := staleness(watch.baseline.unseen(current), settings):
             status = "alert" if comparison.status == "alert" else "reference_stale"

@@ -18,6 +18,7 @@ from verdict.domain.monitor.results import Monitor
 from verdict.domain.ports.clusters import ClusterDirectory
 from verdict.domain.ports.facts import FactReads
 from verdict.domain.ports.monitors import Changes, MonitorStore
+from verdict.domain.registry.errors import RegistryError
 
 LOOKS_A_COMMIT = 100
 _AWAITED_AT_ONCE = 10_000
@@ -81,7 +82,12 @@ class MonitorRunner:
         self, tenant_id: str, monitor: Monitor, policy: Policy, last: int
     ) -> tuple[Monitor, Changes] | None:
         """None if another writer has moved the monitor on."""
-        if unfinished := await self._inputs.project(tenant_id, policy.settings):
+        try:
+            unfinished = await self._inputs.project(tenant_id, policy.settings)
+        except RegistryError as error:
+            # Such as a missing embedding model, which must not stop the tenant's other monitors.
+            unfinished = str(error)
+        if unfinished:
             return status.awaiting_projection(monitor, unfinished), Changes()
         cursor = monitor.cursor
         intake = await self._inputs.intake(

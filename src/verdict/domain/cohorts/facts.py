@@ -82,7 +82,7 @@ class Facts(Struct, frozen=True):
 
     def runs(self) -> Mask:
         """Which rows are agent runs. The others are traces."""
-        return self.column(RUN_COLUMN) == 1
+        return self.column(RUN_COLUMN) > 0
 
     def split(self, older_share: float) -> tuple["Facts", "Facts"]:
         """Older and newer. Traces and runs part at one moment, set by whichever has more conversations."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from statistics import NormalDist
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -16,6 +16,8 @@ Array = NDArray[np.float64]
 # The chance of naming a segment that is no different, shared among all that are tried.
 _SEARCH_LEVEL = 0.02
 _FEWEST_CALLS = 10
+# A failed call has no response model, and a new one may have no cluster yet. Neither is a kind of traffic.
+_KNOWN_ONLY = ("response_model", "cluster_id")
 
 
 class Place(Struct, frozen=True):
@@ -67,8 +69,7 @@ class _Table:
 
         def sums(counts: NDArray[np.int32], *parts: slice) -> Array:
             table = [np.bincount(labels.codes[part], counts[part], len(known)) for part in parts]
-            # A failed call has no response model, so there an unknown value is an outcome and not a trait.
-            return np.array(table, np.float64) * (known if field == "response_model" else 1)
+            return np.array(table, np.float64) * (known if field in _KNOWN_ONLY else 1)
 
         sides = slice(at), slice(at, None)
         self.n, self.x = sums(evidence.calls, *sides), sums(evidence.hits, *sides)
@@ -140,7 +141,7 @@ class _Table:
         return Place("within", self._field, code, float(z[code]), bool(self.is_new[code]))
 
 
-def _ratio(top: Array | float, bottom: Array) -> Array:
+def _ratio(top: NDArray[Any] | float, bottom: NDArray[Any]) -> Array:
     """Zero where there is nothing to divide by."""
     return np.asarray(top / np.where(bottom > 1e-12, bottom, np.inf))
 

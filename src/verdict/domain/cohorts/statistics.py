@@ -56,7 +56,7 @@ def design_effects(sums: NDArray[np.float64]) -> NDArray[np.float64]:
     binomial = x * (1 - p)
     ratio = (xx - 2 * p * xm + p * p * mm) / np.where(binomial > 0, binomial, np.inf)
     # Rounded, so that independent calls give exactly 1.
-    return np.maximum(1.0, np.round(ratio, 6))
+    return np.asarray(np.maximum(1.0, np.round(ratio, 6)))
 
 
 def fisher_exact(a: int, b: int, c: int, d: int) -> float:

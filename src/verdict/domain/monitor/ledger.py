@@ -41,7 +41,7 @@ class Tally(Struct, frozen=True):
 
     @property
     def groups(self) -> Ints:
-        return self.keys & (2**_GROUP_BITS - 1)
+        return self.keys & ((1 << _GROUP_BITS) - 1)
 
     def take(self, selection: Selection) -> "Tally":
         return Tally(self.keys[selection], self.calls[selection], self.hits[selection])

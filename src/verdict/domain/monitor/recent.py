@@ -1,4 +1,4 @@
-"""The facts of the newest cohorts, for percentiles and explanations. Cohort 0 is the end of the baseline."""
+"""The facts of the newest cohorts, for percentiles and explanations. Cohort 0 is from the preview."""
 
 from collections.abc import Container
 from typing import Self
@@ -11,7 +11,7 @@ from verdict.domain.cohorts.facts import RUN_COLUMN, Facts, Floats
 
 # The widest window, the looks for which an explanation is renewed, and some of what came before them.
 REMEMBERED_COHORTS = 96
-_BASELINE_ROWS = 5000
+_PREVIEW_ROWS = 5000
 
 
 class Cohort(Struct, frozen=True):
@@ -26,10 +26,11 @@ class Recent(Struct):
     run_horizon: int = 0
 
     @classmethod
-    def of(cls, reference: Facts) -> Self:
-        return cls(
-            [Cohort(0, reference.take(np.argsort(reference.started_at, kind="stable")[-_BASELINE_ROWS:]))]
-        )
+    def of(cls, reference: Facts, previewed: Facts) -> Self:
+        """What was previewed joins no test, but a change that began in it should be dated there."""
+        end = reference.take(np.argsort(reference.started_at, kind="stable")[-_PREVIEW_ROWS:])
+        sample = previewed.take(np.arange(0, len(previewed), len(previewed) // _PREVIEW_ROWS + 1))
+        return cls([Cohort(0, Facts.joined([end, sample]))])
 
     def add(self, number: int, arrived: Facts) -> Facts:
         """Returns what is new in the cohort."""

@@ -42,8 +42,11 @@ class Watch(Struct):
     holds: list[Hold] = []
 
     @classmethod
-    def of(cls, settings: Settings, reference: Facts, metrics: Sequence[Metric]) -> Self:
-        baseline, recent = Baseline.of(reference, metrics, settings.group_by), Recent.of(reference)
+    def of(
+        cls, settings: Settings, reference: Facts, metrics: Sequence[Metric], previewed: Facts | None = None
+    ) -> Self:
+        baseline = Baseline.of(reference, metrics, settings.group_by)
+        recent = Recent.of(reference, previewed or reference.take(slice(0)))
         unfinished = baseline.tally(reference.take(np.isin(reference.units, recent.cohorts[0].facts.units)))
         return cls(settings, baseline, Ledger.starting_from(baseline.sums, unfinished), recent)
 

@@ -30,7 +30,7 @@ def show_monitor(monitor: Monitor, as_json: bool) -> None:
     if as_json:
         print_json(as_fields(monitor))
         return
-    print_headline(monitor)
+    _print_headline(monitor)
     for incident in monitor.incidents:
         if incident.state == "open":
             print_change(msgspec.structs.replace(incident.cell, explanation=incident.explanation))
@@ -43,7 +43,14 @@ def show_monitor(monitor: Monitor, as_json: bool) -> None:
             say(f"  {_ended(incident)}")
 
 
-def print_headline(monitor: Monitor) -> None:
+def print_briefly(monitor: Monitor) -> None:
+    _print_headline(monitor)
+    for incident in monitor.incidents:
+        if incident.state == "open":
+            say(f"  Opened {incident.opened_at:%Y-%m-%d %H:%M} UTC: {incident.explanation.summary}")
+
+
+def _print_headline(monitor: Monitor) -> None:
     found = f", {wording.count(monitor.alerts, 'open incident')}" if monitor.alerts else ""
     say(f"Monitor {monitor.name}: {monitor.status.replace('_', ' ')}{found}", bold=True)
     if policy := monitor.active_policy:

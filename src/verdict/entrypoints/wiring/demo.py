@@ -4,9 +4,15 @@ from verdict.app.demo import Demo
 from verdict.entrypoints.wiring.clusters import build_clusters
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import Store
 
 
 def build_demo(store: Store) -> Demo:
-    return Demo(build_ingest(store, prices=build_prices()), build_explore(store), build_clusters(store))
+    return Demo(
+        build_ingest(store, prices=build_prices()),
+        build_explore(store),
+        build_clusters(store),
+        build_monitors(store),
+    )

@@ -2,24 +2,17 @@
 
 from pathlib import Path
 
-from msgspec import Struct
-
 from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
 from verdict.adapters.sql.facts import SqlFactReads
 from verdict.adapters.sql.monitors import SqlMonitorStore
 from verdict.app.monitor.inputs import Inputs
+from verdict.app.monitor.monitors import Monitors
 from verdict.app.monitor.policies import Policies
 from verdict.app.monitor.reads import MonitorReads
 from verdict.app.monitor.runner import MonitorRunner
 from verdict.entrypoints.wiring.clusters import build_cluster_directory, build_projection
 from verdict.entrypoints.wiring.compare import build_compare, build_explainer
 from verdict.entrypoints.wiring.store import Store
-
-
-class Monitors(Struct, frozen=True):
-    policies: Policies
-    runner: MonitorRunner
-    reads: MonitorReads
 
 
 def build_monitors(store: Store, model_path: Path | None = None) -> Monitors:

@@ -14,6 +14,7 @@ from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.clusters import build_projection
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices, load_sentinel_set
+from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.store import Store
 
 
@@ -23,7 +24,7 @@ def build_pipeline(
     """A given `bench` takes the place of the judge that the configuration names."""
     redactor = redactor or Redactor()
     traces, state = SqlTraceReads(store), SqlEvaluatorState(store)
-    planner = Planner(SqlJudgeBacklog(store), traces, state, awaited=None)
+    planner = Planner(SqlJudgeBacklog(store), traces, state, build_monitors(store).runner)
     call_fields = {
         "service_name": "verdict-pipeline",
         "environment": os.environ.get("VERDICT_ENVIRONMENT"),

@@ -14,20 +14,30 @@ def command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool)
     """See Verdict find a bad release in synthetic traffic."""
     from verdict.app.compare import CompareRequest
     from verdict.domain.cohorts.results import Comparison
+    from verdict.domain.monitor.results import Monitor
     from verdict.entrypoints.cli.comparison_view import print_comparison
+    from verdict.entrypoints.cli.monitor_view import print_briefly
     from verdict.entrypoints.cli.output import print_json, progress, say
     from verdict.entrypoints.cli.running import with_store
     from verdict.entrypoints.wiring.compare import build_compare
     from verdict.entrypoints.wiring.demo import build_demo
+    from verdict.entrypoints.wiring.monitor import build_monitors
     from verdict.entrypoints.wiring.store import Store
 
-    async def job(store: Store) -> Comparison:
+    async def job(store: Store) -> tuple[Comparison, Monitor]:
         with progress("Making the demo") as show:
             await build_demo(store).fill(tenant_id, show)
         say(f"Synthetic traffic of an invented support assistant is in {store.location}.\n", err=as_json)
-        return await build_compare(store).run(tenant_id, CompareRequest())
+        comparison = await build_compare(store).run(tenant_id, CompareRequest())
+        return comparison, await build_monitors(store).reads.status(tenant_id)
 
-    (print_json if as_json else print_comparison)(with_store(storage, job, create=True))
+    comparison, monitor = with_store(storage, job, create=True)
+    if as_json:
+        print_json(comparison)
+    else:
+        print_comparison(comparison)
+        say()
+        print_briefly(monitor)
     if serve:
         from verdict.entrypoints.cli.hosting import serve_dashboard
 

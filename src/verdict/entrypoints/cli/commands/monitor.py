@@ -8,7 +8,7 @@ import click
 from verdict.entrypoints.cli import options
 
 if TYPE_CHECKING:
-    from verdict.entrypoints.wiring.monitor import Monitors
+    from verdict.app.monitor.monitors import Monitors
 
 T = TypeVar("T")
 
@@ -157,7 +157,7 @@ def status(name: str | None, storage: str, tenant_id: str, as_json: bool) -> Non
 @options.as_json
 def list_(storage: str, tenant_id: str, as_json: bool) -> None:
     """Show every monitor."""
-    from verdict.entrypoints.cli.monitor_view import as_fields, print_headline
+    from verdict.entrypoints.cli.monitor_view import as_fields, print_briefly
     from verdict.entrypoints.cli.output import print_json, say
 
     found = _with(storage, lambda monitors: monitors.reads.monitors(tenant_id))
@@ -165,7 +165,7 @@ def list_(storage: str, tenant_id: str, as_json: bool) -> None:
         print_json([as_fields(monitor, "comparison") for monitor in found])
         return
     for monitor in found:
-        print_headline(monitor)
+        print_briefly(monitor)
     if not found:
         say("There is no monitor. Start with: verdict monitor preview")
 
