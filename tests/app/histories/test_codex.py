@@ -31,6 +31,27 @@ def test_counters_that_repeat_restart_or_omit_the_last_response(counts, expected
     assert histories.traces() == {}
 
 
+def test_a_turn_ends_as_its_task_says_and_may_hold_two_prompts(histories):
+    def opened(turn_id):
+        return event("turn_started", turn_id=turn_id), event("user_message", message="Go.")
+
+    said = event("agent_message", message="Working.")
+    histories.codex(
+        "a",
+        meta("a"),
+        *task("t1", "Build.", event("user_message", message="Quickly."), said),
+        *(*opened("t2"), said, event("turn_aborted", turn_id="t2", reason="replaced")),
+        *(*opened("t3"), event("turn_complete", turn_id="t3", error={"message": "Context full"})),
+        *(*opened("t4"), said),
+    )
+    histories.scan()
+
+    turns = histories.runs()["a"]["turns"]
+    assert [turn["status"] for turn in turns] == ["completed", "cancelled", "failed", "unknown"]
+    assert [turn["final_response_redacted"] for turn in turns] == ["Done.", None, None, None]
+    assert turns[0]["user_request_redacted"] == "Build.\n\nQuickly."
+
+
 def test_a_usage_record_replaces_a_count_that_was_already_stored(on_both):
     start = meta("a"), *task("t1", "Go.", count(100, 100))[:-1]
     on_both.codex("a", *start)

@@ -142,6 +142,14 @@ def test_without_content_no_text_or_path_is_stored_until_it_is_asked_for(histori
     assert histories.requests() == {"s": ["Saffron?"]}
 
 
+def test_your_own_prices_are_used(histories, tmp_path):
+    (tmp_path / "prices.toml").write_text('["claude-*"]\ninput = 0\noutput = 1000\n')
+    histories.claude("s", *ASKED)
+    histories.scan("--prices", tmp_path / "prices.toml")
+
+    assert histories.traces()["m1"]["cost_usd"] == pytest.approx(0.01)
+
+
 def test_scopes_keep_two_histories_apart(histories):
     histories.claude("s", *ASKED)
     histories.scan()

@@ -6,7 +6,7 @@ transaction and queued, so the order of reading does not matter, nor does a pass
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from msgspec import Struct
@@ -16,7 +16,7 @@ from verdict.app.ingest import Ingest
 from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.errors import InputError
 from verdict.domain.histories.credit import Credit, records_of
-from verdict.domain.histories.evidence import Evidence
+from verdict.domain.histories.evidence import Evidence, Retraction, StoredTurn
 from verdict.domain.histories.excerpts import excerpt
 from verdict.domain.histories.threads import Reading, Scope, Thread, ThreadState
 from verdict.domain.ports.histories import HistoryFiles, HistoryLedger, HistoryUpdate
@@ -106,53 +106,38 @@ class Scan:
             seen_until=reading.until,
             completed_by=old.completed_by if old else (),
         )
-        transcripts = reading.transcripts
-        records = await asyncio.to_thread(records_of, transcripts, self._scope)
+        records = await asyncio.to_thread(records_of, reading.transcripts, self._scope)
         claims = await self._ledger.claims(self._tenant_id, records)
         credit = Credit(number, self._scope, claims, partial(self._outranks, state))
-        for transcript in transcripts:
+        for transcript in reading.transcripts:
             await asyncio.to_thread(credit.settle, transcript)
-        if (
-            old
-            and old.fingerprint
-            and reading.until < old.seen_until
-            and credit.claimed.keys() <= claims.keys()
-        ):
+        run_ids = [self._scope.run_id(each.run_id) for each in reading.transcripts]
+
+        nothing_new = credit.claimed.keys() <= claims.keys()
+        if old and old.fingerprint and reading.until < old.seen_until and nothing_new:
             # An older copy of the file, such as one from a backup, must not undo what is stored.
-            state = replace(old, fingerprint=state.fingerprint)
-            await self._commit(number, HistoryUpdate([state], [], claims, [], []))
-            self.unchanged_runs.update(self._scope.run_id(each.run_id) for each in transcripts)
+            await self._commit(number, HistoryUpdate([replace(old, fingerprint=state.fingerprint)]))
+            self.unchanged_runs.update(run_ids)
             return True
 
-        stored = await self._ledger.turns(
-            self._tenant_id, [self._scope.run_id(each.run_id) for each in transcripts]
+        stored = await self._ledger.turns(self._tenant_id, run_ids)
+        prepared, retractions = await asyncio.to_thread(self._evidence, reading, stored)
+        state = replace(state, awaits=self._awaited(reading, credit))
+        states = [state, *self._outdated(number, reading, credit)]
+        update = HistoryUpdate(states, list(credit.claimed.values()), claims, prepared, retractions)
+        await self._commit(number, update)
+        return bool(prepared)
+
+    def _evidence(
+        self, reading: Reading, stored: Mapping[str, Sequence[StoredTurn]]
+    ) -> tuple[list[Prepared], list[Retraction]]:
+        runs = [
+            Evidence(each, stored, self._scope, self._options.capture_content) for each in reading.transcripts
+        ]
+        return (
+            [self._ingest.prepare(record, self._tenant_id) for run in runs for record in run.records()],
+            [retraction for run in runs if (retraction := run.retraction())],
         )
-
-        def update() -> HistoryUpdate:
-            evidence = [
-                Evidence(
-                    each, stored.get(self._scope.run_id(each.run_id), ()), self._scope, state.with_content
-                )
-                for each in transcripts
-            ]
-            return HistoryUpdate(
-                [
-                    replace(state, awaits=self._awaited(reading, credit)),
-                    *self._outdated(number, reading, credit),
-                ],
-                list(credit.claimed.values()),
-                claims,
-                [
-                    self._ingest.prepare(record, self._tenant_id)
-                    for each in evidence
-                    for record in each.records()
-                ],
-                [retraction for each in evidence if (retraction := each.retraction())],
-            )
-
-        ready = await asyncio.to_thread(update)
-        await self._commit(number, ready)
-        return bool(ready.records)
 
     async def _commit(self, number: int, update: HistoryUpdate) -> None:
         outcomes = await self._ledger.commit(self._tenant_id, update)

@@ -1,6 +1,6 @@
 """From a settled transcript to the records that are stored: a run, and a trace for each whole response."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -61,18 +61,22 @@ class Retraction(Struct, frozen=True):
 
 
 class Evidence:
-    """`stored` are the run's turns from earlier scans. Those whose file has gone are kept and counted on from."""
+    """`stored` are each run's turns from earlier scans. Those whose file has gone are kept and counted on from."""
 
     def __init__(
-        self, transcript: Transcript, stored: Sequence[StoredTurn], scope: Scope, with_content: bool
+        self,
+        transcript: Transcript,
+        stored: Mapping[str, Sequence[StoredTurn]],
+        scope: Scope,
+        with_content: bool,
     ) -> None:
         self._transcript = transcript
         self._scope = scope
         self._with_content = with_content
-        self._stored = stored
-        self._turns = turns_of(transcript.steps)
-        self._possible_turns = {self._turn_id(step) for step in transcript.steps} if stored else set()
         self.run_id = scope.run_id(transcript.run_id)
+        self._stored = stored.get(self.run_id, ())
+        self._turns = turns_of(transcript.steps)
+        self._possible_turns = {self._turn_id(step) for step in transcript.steps} if self._stored else set()
 
     def records(self) -> list[Trace | AgentRunBundle]:
         # A Claude Code file of nothing but copies and bookkeeping is no run. Every Codex thread is one.

@@ -74,7 +74,6 @@ class TurnStart(Step):
 
 class TurnEnd(Step):
     status: ExecutionStatus
-    answer: str | None = None
     # Why it did not complete: a short code, and the source's own words.
     cause: str | None = None
     message: str | None = None

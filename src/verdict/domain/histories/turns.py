@@ -42,9 +42,7 @@ class Turn(Struct):
 
     @property
     def answer(self) -> str | None:
-        if self.status is not ExecutionStatus.COMPLETED:
-            return None
-        return (self.end and self.end.answer) or self._answer
+        return self._answer if self.status is ExecutionStatus.COMPLETED else None
 
     def add(self, step: Step) -> None:
         self.steps.append(step)

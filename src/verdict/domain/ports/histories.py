@@ -27,11 +27,11 @@ class HistoryUpdate(Struct, frozen=True):
     """All that reading one thread changes."""
 
     states: list[ThreadState]
-    claims: list[Claim]
+    claims: list[Claim] = []
     # The claims that the others were decided on.
-    known_claims: Mapping[int, Claim]
-    records: list[Prepared]
-    retractions: list[Retraction]
+    known_claims: Mapping[int, Claim] = {}
+    records: list[Prepared] = []
+    retractions: list[Retraction] = []
 
 
 class HistoryLedger(Protocol):

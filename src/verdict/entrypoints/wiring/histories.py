@@ -4,6 +4,7 @@ from verdict.adapters.importers.histories.files import LocalHistoryFiles
 from verdict.adapters.sql.histories import SqlHistoryLedger
 from verdict.app.histories.importing import ImportHistories
 from verdict.app.histories.preview import PreviewHistories
+from verdict.domain.ports.records import Prices
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.prices import build_prices
@@ -14,7 +15,9 @@ def build_history_preview() -> PreviewHistories:
     return PreviewHistories(LocalHistoryFiles())
 
 
-def build_history_import(store: Store, redactor: Redactor | None = None) -> ImportHistories:
+def build_history_import(
+    store: Store, redactor: Redactor | None = None, prices: Prices | None = None
+) -> ImportHistories:
     redactor = redactor or Redactor()
-    ingest = build_ingest(store, redactor, build_prices())
+    ingest = build_ingest(store, redactor, prices or build_prices())
     return ImportHistories(LocalHistoryFiles(), SqlHistoryLedger(store), ingest, redactor)

@@ -16,11 +16,12 @@ def read_openai_messages(entry: Json) -> Conversation:
 
 def _visible(message: Json, model: str | None) -> Message | None:
     text, parts = message_text(message).strip(), as_objects(message.get("content"))
-    if message.get("role") == "user":
+    role = as_text(message.get("role")).strip().lower()
+    if role == "user":
         return (
             Message(True, text) if text or any(part.get("type") in _ATTACHMENTS for part in parts) else None
         )
-    if message.get("role") != "assistant":
+    if role != "assistant":
         return None
     refusals = (as_text(holder.get("refusal")) for holder in (message, *parts))
     functions = [as_object(call.get("function")) for call in as_objects(message.get("tool_calls"))]

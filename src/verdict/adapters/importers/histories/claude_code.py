@@ -104,7 +104,7 @@ class _Run:
                 self._user(record, attachment.get("prompt"))
             case "assistant" if record.get("isApiErrorMessage"):
                 text = self._excerpt(own_words(message.get("content")))
-                self._add_record(record, TurnEnd, Status.FAILED, None, "api_error", text)
+                self._add_record(record, TurnEnd, Status.FAILED, "api_error", text)
             case "assistant" if message and message.get("model") != "<synthetic>":
                 self._fragment(record, message)
             case "system":
@@ -129,7 +129,7 @@ class _Run:
                 self._result(call_id, block, as_object(record.get("toolUseResult")))
         text = own_words(content)
         if text.startswith(INTERRUPTION):
-            self._add_record(record, TurnEnd, Status.CANCELLED, None, "interrupted")
+            self._add_record(record, TurnEnd, Status.CANCELLED, "interrupted")
         elif is_prompt(record, content, text):
             command = slash_command(text)
             prompt = self._add_record(record, Prompt, command or text, counted=command is None)
@@ -197,11 +197,10 @@ class _Run:
             stated = _EXIT_CODE.match(text) if failed else None
             # An error with no exit code may be a refusal, and a command in the background has not ended.
             unknown = (failed and not stated) or detail.get("backgroundTaskId") or detail.get("interrupted")
+            status = Status.UNKNOWN if unknown else status
             outcome = {"call_id": call_id, "exit_code": stated and int(stated[1])}
-            self._add_work(
-                *("command", call_id, Event.COMMAND, Status.UNKNOWN if unknown else status, outcome),
-                command=self._excerpt(_input(call, "command")),
-            )
+            command = self._excerpt(_input(call, "command"))
+            self._add_work("command", call_id, Event.COMMAND, status, outcome, command=command)
 
     def _add_work(
         self, role: str, call_id: str, event: Event, status: Status, facts: Json, **content: Any

@@ -188,13 +188,17 @@ class CodexReader:
 
     def _end_turn(self, event: Json) -> None:
         self._in_task = False
-        ending: tuple[Any, ...] = Status.COMPLETED, _text(event.get("last_agent_message")) or None
+        turn_id = event.get("turn_id")
         if event["type"] == "turn_aborted":
-            ending = Status.CANCELLED, None, "interrupted", as_text(event.get("reason")) or None
+            self._steps.add(
+                TurnEnd, turn_id, Status.CANCELLED, "interrupted", as_text(event.get("reason")) or None
+            )
         elif error := event.get("error"):
-            message = as_text(as_object(error).get("message") or error)
-            ending = Status.FAILED, None, "turn_error", self._excerpt(message)
-        self._steps.add(TurnEnd, event.get("turn_id"), *ending)
+            message = self._excerpt(as_text(as_object(error).get("message") or error))
+            self._steps.add(TurnEnd, turn_id, Status.FAILED, "turn_error", message)
+        else:
+            self._answer(event, event.get("last_agent_message"))
+            self._steps.add(TurnEnd, turn_id, Status.COMPLETED)
 
 
 def _unwrapped(record: Json) -> tuple[Any, Json]:

@@ -40,6 +40,11 @@ class _Work(Struct):
     result: Activity | None = None
     command: Activity | None = None
 
+    def may_have_run(self, command: str) -> bool:
+        """For a report of a command that names no known call."""
+        unanswered = self.result is None and self.command is None
+        return self.name in _SHELL_TOOLS and (unanswered or _words(self.arguments) == command)
+
     def conclude(self, succeeded: bool | None) -> None:
         self.succeeded = self.succeeded if succeeded is None else succeeded
         if self.result and self.succeeded is not None:
@@ -62,11 +67,9 @@ class Tools:
         given = (item.get(field) for field in ("arguments", "input", "action", "revised_prompt"))
         arguments = _parsed(next((value for value in given if value is not None), None))
         self._latest = self._work[call_id] = _Work(call_id, name, as_object(arguments))
-        self._steps.add(
-            *(Activity, ("call", call_id or (name, arguments)), Event.TOOL_CALL, Status.COMPLETED),
-            *({"tool_name": name, "call_id": call_id}, {"arguments": arguments}),
-            marked=True,
-        )
+        identity, facts = ("call", call_id or (name, arguments)), {"tool_name": name, "call_id": call_id}
+        content = {"arguments": arguments}
+        self._steps.add(Activity, identity, Event.TOOL_CALL, Status.COMPLETED, facts, content, marked=True)
 
     def add_output(self, item: Json) -> None:
         work = self._work_on(item.get("call_id"))
@@ -96,11 +99,8 @@ class Tools:
 
     def add_execution(self, call_id: Any, detail: Json) -> None:
         """An `exec_command_end` event or a `CommandExecution` item."""
-        latest = self._latest
-        awaited = latest.name in _SHELL_TOOLS and not (latest.command and "exit_code" in latest.command.facts)
-        known = as_id(call_id) in self._work
-        same = latest.result is not None and _words(detail).endswith(_words(latest.arguments) or "\0")
-        work = latest if not known and (same or (awaited and not latest.result)) else self._work_on(call_id)
+        is_latest = as_id(call_id) not in self._work and self._latest.may_have_run(_words(detail))
+        work = self._latest if is_latest else self._work_on(call_id)
         exit_code = _exit_code(detail)
         self._command(work, exit_code, _words(detail))
         work.conclude(None if exit_code is None else exit_code == 0)

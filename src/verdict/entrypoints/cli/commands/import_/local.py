@@ -7,6 +7,7 @@ from verdict.entrypoints.cli import options
 
 if TYPE_CHECKING:
     from verdict.app.histories.preview import RootPreview
+    from verdict.domain.ports.records import Prices
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -20,6 +21,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--no-capture-content", is_flag=True, help="Keep counts, names and times, but no text.")
 @click.option("--reread", is_flag=True, help="Read unchanged files too.")
 @options.source_scope
+@options.prices
 @options.redaction_rules
 @options.storage
 @options.tenant_id
@@ -31,6 +33,7 @@ def command(
     no_capture_content: bool,
     reread: bool,
     source_scope: str,
+    prices: "Prices | None",
     redaction_rules: Path | None,
     storage: str,
     tenant_id: str,
@@ -62,7 +65,7 @@ def command(
 
     async def job(store: Store) -> HistoryImport:
         with progress("Importing") as show:
-            return await build_history_import(store, redactor).run(
+            return await build_history_import(store, redactor, prices).run(
                 tenant_id,
                 roots,
                 ScanOptions(not no_capture_content, source_scope, reread),
