@@ -1,19 +1,12 @@
 """Running an ASGI application from a command."""
 
-import ipaddress
 import socket
 from typing import Any
 
 import uvicorn
 
+from verdict.domain.addresses import is_loopback as is_loopback
 from verdict.domain.errors import VerdictError
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def listen(host: str, port: int) -> socket.socket:

@@ -62,6 +62,7 @@ _sentinel = judge_options.together(
     "--retry-rejected", is_flag=True, help="Try again the traces that the provider has rejected three times."
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be judged, and what it would cost.")
+@click.option("--schedule", is_flag=True, help="Run nothing now: save these flags for `verdict service`.")
 @options.redaction_rules
 @options.storage
 @options.tenant_id
@@ -69,6 +70,7 @@ _sentinel = judge_options.together(
 def command(
     sentinel_file: Path | None,
     dry_run: bool,
+    schedule: bool,
     redaction_rules: Path | None,
     storage: str,
     tenant_id: str,
@@ -86,6 +88,7 @@ def command(
     from verdict.entrypoints.cli.output import progress
     from verdict.entrypoints.cli.pipeline_view import print_preview, report
     from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.scheduling import update_schedule
     from verdict.entrypoints.wiring.ingest import build_redactor
     from verdict.entrypoints.wiring.pipeline import build_pipeline
     from verdict.entrypoints.wiring.store import Store
@@ -96,10 +99,15 @@ def command(
         judge=judge_options.judge_settings(flags),
         sampling=from_flags(Sampling, flags),
         limits=from_flags(RunLimits, flags),
-        sentinel=from_flags(SentinelSettings, flags, path=str(sentinel_file)) if sentinel_file else None,
+        sentinel=from_flags(SentinelSettings, flags, path=str(sentinel_file.absolute()))
+        if sentinel_file
+        else None,
     )
     if config.sentinel and not config.judge:
         raise InputError("A sentinel set tests a judge. Name one with --judge-provider")
+    if schedule and not dry_run:
+        update_schedule(storage, tenant_id, pipeline=config)
+        return
 
     async def job(store: Store) -> PipelineResult:
         pipeline = build_pipeline(store, config, build_redactor(redaction_rules))

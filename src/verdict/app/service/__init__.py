@@ -1,0 +1,1 @@
+"""Unattended work: the schedule, and the notices that it sends."""

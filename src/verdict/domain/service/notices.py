@@ -1,0 +1,90 @@
+"""What a team is told. A notice holds counts, labels and IDs, and never a prompt or a response."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from verdict.domain.cohorts.wording import count
+from verdict.domain.findings import SEVERITIES, Severity
+from verdict.domain.ids import stable_id
+from verdict.domain.monitor.results import IncidentEvent
+
+Destination = Literal["log", "webhook", "slack"]
+
+_ENDINGS = {
+    "recovered": "it recovered",
+    "new_baseline": "a new baseline was accepted",
+    "stopped": "its monitor was stopped",
+}
+_FIRST_RETRY = timedelta(seconds=30)
+_LONGEST_RETRY = timedelta(hours=1)
+
+
+class Notice(Struct, frozen=True):
+    """`notice_id` is the same on every attempt, so that a receiver can drop repeats."""
+
+    notice_id: str
+    kind: Literal["drift", "finding"]
+    tenant_id: str
+    text: str
+    details: dict[str, Any]
+
+
+class Delivery(Struct, frozen=True):
+    """One notice on its way to one destination."""
+
+    notice: Notice
+    destination: str
+    created_at: datetime
+    attempts: int = 0
+    delivered_at: datetime | None = None
+    last_error: str | None = None
+
+
+class Positions(Struct, frozen=True):
+    """How far incidents and findings have been turned into notices."""
+
+    event_position: int = 0
+    finding_position: int = 0
+
+
+class DeliveryError(Exception):
+    """`rejected`: the destination is up and refused this notice, so others may still get through."""
+
+    def __init__(self, reason: str, *, rejected: bool = False) -> None:
+        super().__init__(reason)
+        self.rejected = rejected
+
+
+def drift_notice(tenant_id: str, event: IncidentEvent) -> Notice:
+    incident, cell = event.incident, event.incident.cell
+    if event.kind == "opened":
+        text = f"Monitor {incident.monitor}: {incident.explanation.summary}"
+    else:
+        group = f" in {cell.group_name or cell.group_id}" if cell.group_id else ""
+        ending = _ENDINGS[incident.resolution or "recovered"]
+        text = f"Monitor {incident.monitor}: the change in “{cell.label}”{group} is resolved, as {ending}."
+    details = msgspec.to_builtins(incident)
+    del details["cell"]
+    rates = {name: getattr(cell, name) for name in ("reference_value", "current_value", "p_adjusted")}
+    return Notice(event.event_id, "drift", tenant_id, text, details | rates)
+
+
+def finding_notice(tenant_id: str, runs_by_code: Mapping[str, int], through: int) -> Notice | None:
+    """One digest of the errors, since a notice for each run would bury the rest."""
+    errors = {code: runs for code, runs in runs_by_code.items() if SEVERITIES.get(code) == Severity.ERROR}
+    if not errors:
+        return None
+    listed = ", ".join(f"{code} in {count(runs, 'run')}" for code, runs in sorted(errors.items()))
+    text = f"Errors in new or changed agent runs: {listed}."
+    return Notice(
+        stable_id(tenant_id, through, text), "finding", tenant_id, text, {"runs_by_finding": errors}
+    )
+
+
+def retry_delay(attempts: int) -> timedelta:
+    """A notice is never given up, only tried less often."""
+    return min(_FIRST_RETRY * (1 << min(attempts - 1, 10)), _LONGEST_RETRY)

@@ -1,0 +1,128 @@
+import asyncio
+import json
+
+import pytest
+
+from tests.support.postgres import free_port
+from tests.support.records import TENANT, trace
+from tests.support.runs import event, run, turn
+from tests.support.webhook import Webhook
+from verdict.domain.errors import InputError
+from verdict.domain.monitor.policy import Settings
+from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.monitor import build_monitors
+from verdict.entrypoints.wiring.service import build_scheduling, build_service
+from verdict.entrypoints.wiring.store import store_at
+
+
+def calls(start, stop, error_every, release="r1"):
+    return [
+        trace(
+            n,
+            error=None if n % error_every else "down",
+            tags={"release": release},
+            response_redacted="Answer",
+        )
+        for n in range(start, stop)
+    ]
+
+
+@pytest.fixture
+async def broken(store, ingest):
+    """A monitor, and then a release that it has yet to see."""
+    await ingest.store(calls(0, 500, 100))
+    policies = build_monitors(store).policies
+    await policies.activate(TENANT, (await policies.preview(TENANT, Settings())).policy.policy_id)
+    await ingest.store(calls(500, 700, 3, release="<!channel>"))
+
+
+async def one_pass(store, forced=True, log=lambda text: None):
+    return await build_service(store, Redactor(), log).run_pass(TENANT, forced=forced)
+
+
+async def test_an_incident_reaches_each_destination_once_with_no_schedule(store, broken, monkeypatch):
+    logged = []
+    with Webhook() as hook, Webhook() as slack:
+        monkeypatch.setenv("VERDICT_WEBHOOK_URL", hook.url)
+        monkeypatch.setenv("VERDICT_SLACK_WEBHOOK_URL", slack.url)
+        results = [await one_pass(store, log=logged.append) for _ in range(2)]
+    assert [each["notifications"].counts["delivered"] for each in results] == [3, 0]
+    assert results[0]["capture"].status == "skipped"
+    ((key, body, _),) = hook.posts
+    notice = body["notification"]
+    assert (body["source"], notice["kind"], notice["metric"], notice["id"]) == (
+        "verdict",
+        "drift",
+        "provider_error",
+        key,
+    )
+    assert logged == [notice["text"]] and "<!channel>" in notice["text"]
+    assert "Question" not in json.dumps(body) and "Answer" not in json.dumps(body)
+    assert "&lt;!channel&gt;" in slack.taken()[0]["text"]
+
+
+async def test_a_dead_webhook_loses_nothing(store, broken, monkeypatch):
+    monkeypatch.setenv("VERDICT_WEBHOOK_URL", f"http://127.0.0.1:{free_port()}/private-path")
+    failed = (await one_pass(store))["notifications"]
+    assert (failed.status, failed.counts["waiting"]) == ("failed", 1)
+    assert "private-path" not in repr(await build_scheduling(store).status(TENANT))
+    with Webhook(503) as hook:
+        monkeypatch.setenv("VERDICT_WEBHOOK_URL", hook.url)
+        assert (await one_pass(store))["notifications"].status == "failed"
+        assert (await one_pass(store))["notifications"].counts == {"delivered": 1, "waiting": 0}
+    assert [status for _, _, status in hook.posts] == [503, 200]
+    assert len({key for key, _, _ in hook.posts}) == 1
+
+
+async def test_a_rejected_notice_does_not_block_the_next(store, ingest, broken, monkeypatch):
+    await ingest.store([run(turn(event("tool_result", "failed", is_error=True)))])
+    with Webhook(400) as hook:
+        monkeypatch.setenv("VERDICT_WEBHOOK_URL", hook.url)
+        await one_pass(store)
+        assert [body["notification"]["runs_by_finding"] for body in hook.taken()] == [{"tool_error": 1}]
+        await one_pass(store)
+    assert [body["notification"]["kind"] for body in hook.taken()] == ["finding", "drift"]
+
+
+async def test_services_side_by_side_share_the_work(store, storage_url, broken, monkeypatch):
+    stores = [store_at(storage_url) for _ in range(3)]
+    with Webhook() as hook:
+        monkeypatch.setenv("VERDICT_WEBHOOK_URL", hook.url)
+        passes = await asyncio.gather(*(one_pass(each, forced=False) for each in stores))
+    await asyncio.gather(*(each.close() for each in stores))
+    assert sorted("capture" in each for each in passes) == [False, False, True]
+    assert len(hook.posts) == 1
+
+
+async def test_a_failed_step_stops_no_other(store, ingest, tmp_path, monkeypatch):
+    await ingest.store(
+        [trace(started_at=trace().started_at.replace(year=2001)), run(turn(event("command", "failed")))]
+    )
+    monkeypatch.setenv("HOOK", "ftp://127.0.0.1/")
+    scheduling = build_scheduling(store)
+    await scheduling.update(TENANT, claude_root=str(tmp_path / "gone"), webhook_variable="HOOK")
+    await scheduling.update(TENANT, retention_days=7300)
+    await one_pass(store)
+    steps = (await scheduling.status(TENANT)).steps
+    assert "No such folder" in steps["capture"].summary and "https" in steps["notifications"].summary
+    assert (steps["retention"].counts["traces"], await build_explore(store).count(TENANT)) == (1, 0)
+    with pytest.raises(InputError, match="not the URL"):
+        await scheduling.update(TENANT, slack_variable="https://127.0.0.1/x")
+
+
+def test_the_saved_schedule_rescans_and_judges(verdict_cli, sqlite_url, shared):
+    storage = ("--storage", sqlite_url)
+    assert {"capture", "analysis", "monitor", "notifications"} <= verdict_cli.json(
+        "service", "--once", *storage
+    ).keys()
+    root = max((shared / "samples/claude-code/real").iterdir())
+    verdict_cli("schedule", "set", "--claude-root", root, "--interval-hours", 6, *storage)
+    verdict_cli("pipeline", "--judge-provider", "fake", "--schedule", *storage)
+    assert verdict_cli.export("judgments", sqlite_url) == []
+    first, second = (verdict_cli.json("service", "--once", *storage) for _ in range(2))
+    assert first["capture"]["counts"]["stored"] > second["capture"]["counts"]["stored"] == 0
+    assert first["evaluation"]["counts"]["judged"] == len(verdict_cli.export("judgments", sqlite_url)) > 0
+    verdict_cli("schedule", "set", "--unset", "claude-root", *storage)
+    schedule = verdict_cli.json("schedule", "show", *storage)["schedule"]
+    assert (schedule["intervalHours"], schedule["claudeRoot"]) == (6, None)
