@@ -13,7 +13,7 @@ from verdict.entrypoints.cli import cli
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at
 
-pytest_plugins = ["tests.support.agent_sdk", "tests.support.demo"]
+pytest_plugins = ["tests.support.agent_sdk", "tests.support.browser", "tests.support.demo"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from verdict.domain.filters import parse_filter
+from verdict.domain.demo.traffic import SYNTHETIC
+from verdict.domain.filters import Filter, parse_filter
 from verdict.domain.ids import is_id
 from verdict.domain.judgment import Evaluator, Judgment
 from verdict.domain.paging import PAGE_SIZE, Cursor, Page, checked_page_size
 from verdict.domain.ports.judgments import JudgmentReads
 from verdict.domain.ports.traces import TraceReads, TraceRow
-from verdict.domain.trace import Trace
+from verdict.domain.trace import SOURCE_TAG, Trace
 
 
 class Explore:
@@ -24,6 +25,11 @@ class Explore:
 
     async def count(self, tenant_id: str, query: str = "") -> int:
         return await self._traces.count(tenant_id, parse_filter(query).for_application())
+
+    async def is_synthetic(self, tenant_id: str) -> bool:
+        """Whether the newest call is the demo's."""
+        newest = await self._traces.page(tenant_id, Filter(), 1, None)
+        return any(row.trace.tags.get(SOURCE_TAG) == SYNTHETIC for row in newest.items)
 
     async def traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Trace | None]:
         found = await self._traces.by_id(tenant_id, list(filter(is_id, trace_ids)))

@@ -1,7 +1,7 @@
 """The template engine, and the filters that put values into words. Unknown is a dash, never a zero."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,25 @@ def _moment(value: datetime) -> str:
     return f"{value:%Y-%m-%d %H:%M:%S}"
 
 
+def _minute(value: datetime) -> str:
+    return f"{value.day} {value:%b %Y %H:%M} UTC"
+
+
+def _day(value: date) -> str:
+    return f"{value.day} {value:%b %Y}"
+
+
+def _compact(value: int) -> str:
+    size, suffix = next(((n, s) for n, s in ((1e9, "B"), (1e6, "M")) if value >= n), (1, ""))
+    return f"{value / size:,.2f}{suffix}" if suffix else f"{value:,}"
+
+
 def _as_json(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.format(msgspec.json.encode(value)).decode()
+    return (
+        value
+        if isinstance(value, str)
+        else msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
+    )
 
 
 _FILTERS: dict[str, Callable[..., str]] = {
@@ -48,5 +65,9 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "amount": wording.amount,
     "counted": wording.count,
     "moment": _moment,
+    "minute": _minute,
+    "day": _day,
+    "compact": _compact,
+    "words": lambda name: str(name).replace("_", " "),
     "as_json": _as_json,
 }

@@ -1,5 +1,6 @@
 """What a page handler is given: the workspace, and the means to link and to render."""
 
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlencode
 
@@ -7,9 +8,12 @@ from litestar import Request
 from litestar.di import NamedDependency
 from litestar.response import Redirect, Template
 
+from verdict.domain.errors import VerdictError
 from verdict.domain.ids import checked_id
 from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
+from verdict.entrypoints.web.navigation import Link, navigation
 from verdict.entrypoints.web.settings import Settings
+from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.workspace import Workspace
 
 AnyRequest = Request[Any, Any, Any]
@@ -20,6 +24,16 @@ class Visit:
         self.request = request
         self.settings: Settings = request.app.state.settings
         self.mount: Mount = request.state.mount
+        self.synthetic = False
+
+    @property
+    def navigation(self) -> tuple[list[Link], list[Link]]:
+        return navigation(self.request.scope["path"], self.settings)
+
+    @property
+    def target(self) -> str | None:
+        """The ID of the one element that htmx will replace, if it asked for less than the page."""
+        return self.request.headers.get("hx-target")
 
     @property
     def workspace(self) -> Workspace:
@@ -44,5 +58,10 @@ class Visit:
 Visiting = NamedDependency[Visit]
 
 
-def provide_visit(request: AnyRequest) -> Visit:
-    return Visit(request)
+async def provide_visit(request: AnyRequest) -> Visit:
+    visit = Visit(request)
+    # A page that needs the store will say what is wrong with it.
+    with suppress(VerdictError):
+        workspace = visit.workspace
+        visit.synthetic = await build_explore(workspace.store).is_synthetic(workspace.tenant_id)
+    return visit

@@ -1,7 +1,11 @@
-"""One module for each page. A handler decodes the request, calls a use case and renders."""
+"""One module for each page, whose `HANDLERS` decode a request, call a use case and render."""
+
+import importlib
+import pkgutil
 
 from litestar.types import ControllerRouterHandler
 
-from verdict.entrypoints.web.pages import compare, explore
 
-HANDLERS: list[ControllerRouterHandler] = [explore.traces, explore.one_trace, compare.comparison]
+def handlers() -> list[ControllerRouterHandler]:
+    modules = (importlib.import_module(each.name) for each in pkgutil.walk_packages(__path__, f"{__name__}."))
+    return [handler for module in modules for handler in getattr(module, "HANDLERS", ())]

@@ -37,3 +37,6 @@ async def comparison(
             "compare.html", 400, form=form, evaluators=evaluators, problem=str(error), result=None
         )
     return visit.render("compare.html", form=form, evaluators=evaluators, problem=None, result=result)
+
+
+HANDLERS = [comparison]

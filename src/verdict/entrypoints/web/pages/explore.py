@@ -39,3 +39,6 @@ async def one_trace(visit: Visiting, id: FromQuery[str]) -> Template:
         transcript=transcript(trace),
         judgments=judgments,
     )
+
+
+HANDLERS = [traces, one_trace]
