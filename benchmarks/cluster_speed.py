@@ -24,7 +24,10 @@ BATCH = 1000
 async def timed(name, work):
     wall, cpu = time.perf_counter(), time.process_time()
     result = await work
-    print(f"{name:<34}{time.perf_counter() - wall:>8.3f} s{time.process_time() - cpu:>8.3f} s of CPU here")
+    print(
+        f"{name:<34}{time.perf_counter() - wall:>8.3f} s{time.process_time() - cpu:>8.3f} s of CPU here",
+        flush=True,
+    )
     return result
 
 

@@ -69,12 +69,12 @@ def compared(column: Sql, term: Term, tenant_id: str) -> Sql:
     if term.operator not in ("=", "!="):
         return Sql(f"{column.text} {term.operator} {mark}", column.params + term.values)
     known = tuple(value for value in term.values if value is not None)
-    wanted = Sql(", ".join([mark] * len(known)), known)
+    among = Sql(f"IN ({', '.join([mark] * len(known))})", known)
     if term.field == "cluster_id":
-        # A cluster is given by its ID or by its display name.
+        # By ID or display name. IS TRUE keeps PostgreSQL from making a join, which no LIMIT could cut short.
         as_ids = " UNION SELECT ?" * len(known)
-        wanted = Sql(NAMED_CLUSTERS + as_ids, (tenant_id, list(known), *known))
-    choices = [Sql(f"{column.text} IN ({wanted.text})", column.params + wanted.params)] if known else []
+        among = Sql(f"IN ({NAMED_CLUSTERS}{as_ids}) IS TRUE", (tenant_id, list(known), *known))
+    choices = [Sql(f"{column.text} {among.text}", column.params + among.params)] if known else []
     if None in term.values:
         choices.append(Sql(f"{column.text} IS NULL", column.params))
     either = Sql.join(" OR ", choices)

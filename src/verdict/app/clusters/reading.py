@@ -45,13 +45,11 @@ class TraceReader:
         self, tenant_id: str, definition: Definition, traces: Sequence[Candidate]
     ) -> list[Subject]:
         decided = [by_labels(definition, each) for each in traces]
-        wanted = list(
-            {each.message_id for each, known in zip(traces, decided, strict=True) if not known} - {None}
-        )
+        undecided = (each for each, known in zip(traces, decided, strict=True) if not known)
+        wanted = list({each.message_id for each in undecided if each.message_id})
         read: dict[int | None, Subject] = {}
         for start in range(0, len(wanted), _MESSAGES_AT_ONCE):
-            batch = [each for each in wanted[start : start + _MESSAGES_AT_ONCE] if each]
-            messages = await self._inputs.messages(tenant_id, batch)
+            messages = await self._inputs.messages(tenant_id, wanted[start : start + _MESSAGES_AT_ONCE])
             read |= {number: by_message(number, message) for number, message in messages.items()}
         return [
             known or read.get(each.message_id, Reason.CONTENT_NOT_CAPTURED)

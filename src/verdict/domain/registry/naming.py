@@ -17,6 +17,7 @@ _WORDS_IN_A_NAME = 3
 # A word that is this much less telling than the best one adds noise to a name.
 _WEAKEST = 0.2
 _CONTRACTION = re.compile(r"['’](?:s|re|ve|ll|d|m)\b|\w+n['’]t\b")
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
 _FILLER = frozenset(
     re.findall(
         r"\w+",
@@ -72,7 +73,7 @@ def _best(scores: dict[str, float]) -> list[str]:
     floor = _WEAKEST * max(scores.values(), default=0)
     for word in sorted(scores, key=lambda each: (-scores[each], each)):
         if scores[word] >= floor:
-            best.setdefault(word.removesuffix("s")[:5], word)
+            best.setdefault(_ENDING.sub("", word)[:5], word)
     return list(best.values())[:_WORDS_IN_A_NAME]
 
 

@@ -47,14 +47,21 @@ class SqlAssignments:
 
     async def fitted_counts(self, tenant_id: str, version_id: str) -> Counts:
         async with self._database.read() as tx:
-            rows = await tx.fetch(
-                """
-                SELECT reason, COUNT(*) FROM cluster_assignments
-                WHERE tenant_id = ? AND version_id = ? AND fitted = 1 GROUP BY reason
-                """,
-                *(tenant_id, version_id),
-            )
-        return counts_of({reason and Reason(reason): count for reason, count in rows})
+            return counts_of(await count_by_reason(tx, tenant_id, version_id, fitted_only=True))
+
+
+async def count_by_reason(
+    tx: Transaction, tenant_id: str, version_id: str, *, fitted_only: bool
+) -> dict[Reason | None, int]:
+    own = "FROM cluster_assignments WHERE tenant_id = ? AND version_id = ? AND fitted >= ?"
+    rows = await tx.fetch(
+        f"""
+        SELECT reason, COUNT(*) {own} AND reason IS NOT NULL GROUP BY reason
+        UNION ALL SELECT NULL, COUNT(*) {own} AND cluster_id IS NOT NULL
+        """,
+        *(tenant_id, version_id, int(fitted_only)) * 2,
+    )
+    return {reason and Reason(reason): count for reason, count in rows}
 
 
 async def save_assignments(

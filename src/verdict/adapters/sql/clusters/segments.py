@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from verdict.adapters.sql.clusters.assignments import ASSIGNMENT
+from verdict.adapters.sql.clusters.assignments import ASSIGNMENT, count_by_reason
 from verdict.adapters.sql.conditions import field_sql
 from verdict.adapters.sql.database import Database
 from verdict.adapters.sql.messages import load_messages
@@ -28,17 +28,7 @@ class SqlSegmentReads:
 
     async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
         async with self._database.read() as tx:
-            # Grouping by the cluster as well follows the index, and spares a sort.
-            rows = await tx.fetch(
-                """
-                SELECT reason, SUM(traces) FROM (
-                    SELECT reason, COUNT(*) AS traces FROM cluster_assignments
-                    WHERE tenant_id = ? AND version_id = ? GROUP BY cluster_id, reason
-                ) counted GROUP BY reason
-                """,
-                *(tenant_id, version_id),
-            )
-        return {reason and Reason(reason): int(traces) for reason, traces in rows}
+            return await count_by_reason(tx, tenant_id, version_id, fitted_only=False)
 
     async def traffic(self, tenant_id: str, version_id: str, now: datetime) -> dict[str, Traffic]:
         edges = now - CURRENT_WINDOW - BASELINE_WINDOW, now - CURRENT_WINDOW, now
@@ -71,7 +61,7 @@ class SqlSegmentReads:
         async with self._database.read() as tx:
             rows = await tx.fetch(
                 f"""
-                SELECT t.question_id, t.trace_id FROM {_BY_CLUSTER} AND a.cluster_id = ? AND a.reason IS NULL
+                SELECT t.question_id, t.trace_id FROM {_BY_CLUSTER} AND a.cluster_id = ?
                 AND t.question_id IS NOT NULL ORDER BY a.distance, a.fitted, a.trace_row LIMIT ?
                 """,
                 *(tenant_id, version_id, cluster_id, _MEMBERS_READ),

@@ -51,8 +51,12 @@ CREATE TABLE cluster_assignments (
     PRIMARY KEY (tenant_id, trace_row, version_id),
     FOREIGN KEY (tenant_id, trace_row) REFERENCES traces (tenant_id, id) ON DELETE CASCADE
 ) {clustered};
-CREATE INDEX cluster_assignments_by_cluster
-    ON cluster_assignments (tenant_id, version_id, cluster_id, reason, distance, fitted);
+-- Both are partial so that no look-up of one trace can use them. PostgreSQL takes a new version for empty,
+-- and would otherwise walk all of it for each trace.
+CREATE INDEX cluster_members ON cluster_assignments (tenant_id, version_id, cluster_id, distance, fitted)
+    WHERE cluster_id IS NOT NULL;
+CREATE INDEX cluster_leftovers ON cluster_assignments (tenant_id, version_id, reason, fitted)
+    WHERE reason IS NOT NULL;
 
 CREATE TABLE cluster_events (
     tenant_id TEXT NOT NULL,
