@@ -116,7 +116,7 @@ def test_the_saved_schedule_rescans_and_judges(verdict_cli, sqlite_url, shared):
     assert {"capture", "analysis", "monitor", "notifications"} <= verdict_cli.json(
         "service", "--once", *storage
     ).keys()
-    root = max((shared / "samples/claude-code/real").iterdir())
+    root = shared / "samples/claude-code/real/v1.0-inline-sidechains"
     verdict_cli("schedule", "set", "--claude-root", root, "--interval-hours", 6, *storage)
     verdict_cli("pipeline", "--judge-provider", "fake", "--schedule", *storage)
     assert verdict_cli.export("judgments", sqlite_url) == []
