@@ -47,16 +47,16 @@ def steps(seed, shape, *, full=False, groups=0, rates=(), looks=LOOKS):
         yield watch.looks, step
 
 
-def false_alarms(monitors, shape, **options):
+def false_alarms(seeds, shape, **options):
     """How many monitors ever open an incident on unchanged traffic."""
-    return sum(any(step.opened for _, step in steps(seed, shape, **options)) for seed in range(monitors))
+    return sum(any(step.opened for _, step in steps(seed, shape, **options)) for seed in seeds)
 
 
-def delays(monitors, shape, rate, **options):
+def delays(seeds, shape, rate, **options):
     """For each monitor that catches a change after look 50 by look 100, how many cohorts it took."""
     wanted = METRIC, "m2" if options.get("groups") else None
     found = []
-    for seed in range(monitors):
+    for seed in seeds:
         looks = steps(seed, shape, rates=[(50, rate)], **options)
         caught = (
             n for n, step in looks if n > 50 and wanted in {each.change for each in step.opened.values()}
@@ -65,12 +65,12 @@ def delays(monitors, shape, rate, **options):
     return found
 
 
-def recoveries(monitors, shape, rate):
+def recoveries(seeds, shape, rate):
     """A change lasts from look 21 to 70. Returns the monitors that caught it, those that wrongly resolved it,
     those that opened another incident after it ended, and the delays of the resolutions by look 120."""
     caught = early = reopened = 0
     waits = []
-    for seed in range(monitors):
+    for seed in seeds:
         opened, resolved = [], []
         for n, step in steps(seed, shape, rates=[(20, rate), (70, 0.05)], looks=120):
             opened += [n for key in step.opened if key.endswith(METRIC) and n > 20]
@@ -89,7 +89,7 @@ def _row(*cells):
 
 def _alarms(monitors, shapes, **options):
     for shape in shapes:
-        alarms = false_alarms(monitors, shape, **options)
+        alarms = false_alarms(range(monitors), shape, **options)
         _row(shape, options, f"{alarms} of {monitors} ({alarms / monitors:.1%})")
 
 
@@ -101,13 +101,13 @@ def _detection(monitors):
         (INDEPENDENT, 0.08, {"full": True}),
         (INDEPENDENT, 0.20, {"groups": 10}),
     ):
-        found = delays(monitors, shape, rate, **options)
+        found = delays(range(monitors), shape, rate, **options)
         _row(shape, rate, options, f"{len(found)} of {monitors}", f"median delay {median(found)}")
 
 
 def _recovery(monitors):
     for shape, rate in ((INDEPENDENT, 0.08), (INDEPENDENT, 0.15), (INDEPENDENT, 0.5), (CONVERSATIONS, 0.15)):
-        caught, early, reopened, waits = recoveries(monitors, shape, rate)
+        caught, early, reopened, waits = recoveries(range(monitors), shape, rate)
         resolved = f"{len(waits)} resolved, median delay {median(waits)}"
         _row(
             shape,

@@ -14,7 +14,7 @@ from verdict.domain.cohorts.facts import Facts
 from verdict.domain.cohorts.grouping import grouping_field
 from verdict.domain.cohorts.metrics import Metric, metrics_for, run_metrics
 from verdict.domain.cohorts.rates import rates_of
-from verdict.domain.cohorts.results import Comparison, Coverage
+from verdict.domain.cohorts.results import Cell, Comparison, Coverage
 from verdict.domain.cohorts.wording import count
 from verdict.domain.errors import InputError
 from verdict.domain.filters import Filter, parse_filter
@@ -54,6 +54,10 @@ class Cohorts(Struct, frozen=True):
     group_by: str | None
     evaluator: Evaluator | None
     coverage: list[Coverage]
+
+    def cases(self, cells: list[Cell]) -> list[tuple[Cell, Evidence]]:
+        rates = {rate.name: rate for rate in rates_of(self.metrics)}
+        return [(cell, Evidence.of(cell, rates[cell.metric], self.sides, self.group_by)) for cell in cells]
 
 
 class Compare:
@@ -112,24 +116,14 @@ class Compare:
             compare, *cohorts.sides, cohorts.metrics, thresholds, cohorts.group_by
         )
         result = result.with_group_names(await self._clusters.names(tenant_id))
-        rates = {rate.name: rate for rate in rates_of(cohorts.metrics)}
         fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
         explained: dict[Cell, Cell] = {}
         # Each group's sample is read once, and let go before the next.
         for group_id in {cell.group_id for cell in result.cells if cell.alert}:
             alerts = [cell for cell in result.cells if cell.alert and cell.group_id == group_id]
-            cases = [
-                (
-                    cell,
-                    await asyncio.to_thread(
-                        Evidence.of, cell, rates[cell.metric], cohorts.sides, cohorts.group_by
-                    ),
-                )
-                for cell in alerts
-            ]
-            explained |= dict(
-                zip(alerts, await self._explainer.explain(tenant_id, cases, fingerprint), strict=True)
-            )
+            cases = await asyncio.to_thread(cohorts.cases, alerts)
+            explanations = await self._explainer.explain(tenant_id, cases, fingerprint)
+            explained.update(zip(alerts, explanations, strict=True))
         cells = [explained.get(cell, cell) for cell in result.cells]
         return replace(result, cells=cells, evaluator=cohorts.evaluator, coverage=cohorts.coverage)
 

@@ -101,7 +101,8 @@ class SqlFactReads:
 
 def _within(query: Sql, position: str, stretch: Stretch | None) -> Sql:
     if stretch is None:
-        return query
+        # In the table's own order. Left to itself, SQLite walks an index and looks up every row.
+        return Sql(f"{query.text} ORDER BY {position}", query.params)
     return Sql(
         f"{query.text} AND {position} > ? AND {position} <= ? ORDER BY {position} LIMIT ?",
         (*query.params, stretch.after, stretch.through, stretch.limit),

@@ -32,7 +32,8 @@ def arrivals(
     evidence: Evidence, labels: Mapping[str, Labels], onset: Onset, conversation_size: float
 ) -> list[Arrival]:
     """Nearest to the onset first."""
-    slack = max(20, (onset.latest - onset.earliest) // 4)
+    # Much traffic makes an onset look more exact than daily rhythms allow, so the slack grows with it.
+    slack = max(20, (onset.latest - onset.earliest) // 4, (len(evidence.rows) - onset.at) // 50)
     found = [
         arrival
         for field, each in labels.items()

@@ -138,7 +138,7 @@ class FactsBuilder:
         self._codes: dict[str, dict[str | None, int]] = {name: {} for name in labels}
         # Single precision halves the memory, and seven digits are more than any measure here has.
         self._types = [np.int64] * 3 + [np.float32] * len(columns) + [np.int32] * len(labels)
-        self._batches: list[list[Any]] = [[np.empty(0, kind)] for kind in self._types]
+        self._buffers = [bytearray() for _ in self._types]
 
     def add(self, rows: Sequence[Sequence[Any]]) -> Self:
         if not rows:
@@ -146,12 +146,14 @@ class FactsBuilder:
         columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
         for position, codes in enumerate(self._codes.values(), 3 + len(self._columns)):
             columns[position] = [codes.setdefault(value, len(codes)) for value in columns[position]]
-        for batches, column, kind in zip(self._batches, columns, self._types, strict=True):
-            batches.append(np.array(column, kind))
+        for buffer, column, kind in zip(self._buffers, columns, self._types, strict=True):
+            buffer.extend(np.array(column, kind).data)
         return self
 
     def build(self) -> Facts:
-        arrays = (np.concatenate(self._batches.pop(0)) for _ in self._types)
+        arrays = (
+            np.frombuffer(buffer, kind) for buffer, kind in zip(self._buffers, self._types, strict=True)
+        )
         return Facts(
             rows=next(arrays),
             started_at=next(arrays),

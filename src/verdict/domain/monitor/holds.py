@@ -14,7 +14,7 @@ from verdict.domain.cohorts.results import Cell
 from verdict.domain.cohorts.statistics import UnitSums, cohens_h
 
 # Recovery is looked for at every look and in every window, so its bound must rarely be passed by luck.
-_STANDARD_ERRORS = 3.0
+_STANDARD_ERRORS = 3.5
 _CALLS_FOR_A_PERCENTILE = 400
 
 

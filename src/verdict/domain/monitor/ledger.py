@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from verdict.domain.cohorts.facts import Ints, Selection
+from verdict.domain.cohorts.facts import Ints, Mask, Selection
 from verdict.domain.cohorts.rates import Counts
 
 WINDOWS = (1, 2, 4, 8, 16, 32, 64)
@@ -46,6 +46,10 @@ class Tally(Struct, frozen=True):
     def take(self, selection: Selection) -> "Tally":
         return Tally(self.keys[selection], self.calls[selection], self.hits[selection])
 
+    def holds(self, keys: Ints) -> Mask:
+        """Needs a merged tally, and is then several times faster than np.isin."""
+        return np.asarray(np.append(self.keys, -1)[np.searchsorted(self.keys, keys)] == keys)
+
     def merged(self) -> "Tally":
         """One row for each key, ascending."""
         keys, bins = np.unique(self.keys, return_inverse=True)
@@ -78,7 +82,7 @@ class Ledger(Struct):
 
     def add(self, cohort: Tally) -> None:
         self.looks += 1
-        past = np.flatnonzero(np.isin(self.entries.keys, cohort.keys, kind="sort"))
+        past = np.flatnonzero(cohort.holds(self.entries.keys))
         gain = self._gain(cohort, past)
         self.before = np.concatenate((self.total[None], self.before[:-1]))
         self.newest = np.concatenate((gain[:1], self.newest[:-1] + gain[1:WIDEST]))
