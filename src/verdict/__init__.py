@@ -11,6 +11,8 @@ else:
         """Loads the SDK when one of its names is first used, so that the command line never pays for it."""
         if name in ("analysis", "client", "dashboard", "read_port", "redaction", "schema", "storage"):
             return import_module(f"verdict.{name}")
+        if name == "__version__":
+            return import_module("importlib.metadata").version("verdict-llm")
         api = import_module("verdict.entrypoints.sdk.api")
         if name != "__all__" and name not in api.__all__:
             raise AttributeError(f"module 'verdict' has no attribute {name!r}")

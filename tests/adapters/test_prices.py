@@ -1,4 +1,6 @@
 import pytest
+from genai_prices import Usage, calc_price
+from genai_prices.data import providers
 
 from tests.support.records import trace
 from verdict.adapters.prices import PriceTable
@@ -47,12 +49,12 @@ def test_costs(fields, cost):
 @pytest.mark.parametrize(
     ("own", "cause"),
     [
-        ({"m": {"input": 1}}, "output"),
+        ({"m": {"input": 1}}, "of 'm'.*output"),
         ({"m": {"input": -1, "output": 1}}, ">= 0"),
         ({"m": {"input": float("nan"), "output": 1}}, "input"),
         ({"m": {"input": 1, "output": 1, "cache": 1}}, "unknown field `cache`"),
         ("absent.toml", "Cannot read"),
-        (3, "not valid"),
+        (3, "must map"),
     ],
 )
 def test_bad_prices_name_their_fault(own, cause):
@@ -73,3 +75,25 @@ def test_an_import_estimates_only_when_asked(tmp_path, verdict_cli):
     assert costs("plain.db") == [None, 9]
     assert costs("estimated.db", "--estimate-cost") == [2.5, 9]
     assert costs("own.db", "--prices", own) == [7, 9]
+
+
+@pytest.mark.parametrize("input_tokens", [200_000, 300_000])
+def test_every_bundled_price_is_the_one_that_its_own_calculator_gives(input_tokens):
+    counts = {"input_tokens": input_tokens, "output_tokens": 70}
+    usage, priced = Usage(**counts, cache_read_tokens=300, cache_write_tokens=200), 0
+    for provider in providers:
+        for model in provider.models:
+            call = trace(
+                provider=provider.id,
+                request_model=model.id,
+                **counts,
+                cached_input_tokens=300,
+                cache_write_input_tokens=200,
+            )
+            if (cost := PriceTable().cost_usd(call)) is not None:
+                own = calc_price(
+                    usage, model.id, provider_id=provider.id, genai_request_timestamp=call.started_at
+                )
+                assert cost == pytest.approx(float(own.total_price)), (provider.id, model.id)
+                priced += 1
+    assert priced > 500

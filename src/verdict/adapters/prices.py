@@ -2,16 +2,21 @@
 
 import tomllib
 from collections.abc import Mapping
+from decimal import Decimal
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
 from verdict.domain.errors import InputError
 from verdict.domain.trace import Operation, Trace
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, TieredPrices
 
 OwnPrices = Mapping[str, Mapping[str, float]] | str | PathLike[str]
 
@@ -79,31 +84,58 @@ def _tokens(trace: Trace) -> _Tokens | None:
 
 
 def _bundled_cost(trace: Trace, model: str, tokens: _Tokens) -> float | None:
+    """The table's own calculator takes longer than redacting a call. A test holds the two to the same results."""
+    if (known := _bundled_model(trace.provider or None, model)) is None:
+        return None
+    prices = known.get_prices(trace.started_at)
+    rates = {name: _rate(price, tokens.input) for name, price in vars(prices).items() if price is not None}
+    if rates and "input_mtok" not in rates:
+        return None  # it is billed by something that a trace does not count, such as seconds of audio
+    by_token = _Rates(
+        rates.get("input_mtok", 0),
+        rates.get("output_mtok", 0),
+        rates.get("cache_read_mtok"),
+        rates.get("cache_write_mtok"),
+    )
+    return by_token.cost_usd(tokens) + rates.get("requests_kcount", 0) / 1000
+
+
+@lru_cache(maxsize=1024)
+def _bundled_model(provider: str | None, model: str) -> "ModelInfo | None":
     from genai_prices import Usage, calc_price
 
-    usage = Usage(
-        input_tokens=tokens.input,
-        output_tokens=tokens.output,
-        cache_read_tokens=tokens.cached_input,
-        cache_write_tokens=tokens.cache_write_input,
-    )
     try:
-        price = calc_price(
-            usage, model, provider_id=trace.provider or None, genai_request_timestamp=trace.started_at
-        )
+        return calc_price(Usage(), model, provider_id=provider).model
     except (LookupError, ValueError):
         return None
-    return float(price.total_price)
+
+
+def _rate(price: "Decimal | TieredPrices", input_tokens: int) -> float:
+    if isinstance(price, Decimal):
+        return float(price)
+    return float(
+        next((tier.price for tier in reversed(price.tiers) if input_tokens > tier.start), price.base)
+    )
 
 
 def _own_rates(own: OwnPrices) -> dict[str, _Rates]:
-    is_file = isinstance(own, str | PathLike)
+    table = _read(Path(own)) if isinstance(own, str | PathLike) else own
+    if not isinstance(table, Mapping):
+        raise InputError("prices must map each model's name to its rates, or be the path of a TOML file")
+    rates = {}
+    for model, given in table.items():
+        try:
+            rates[str(model)] = msgspec.convert(given, _Rates)
+        except msgspec.ValidationError as error:
+            hint = " (in a file, quote a name that has a dot)" if "unknown field" in str(error) else ""
+            raise InputError(f"The prices of {model!r} are not valid: {error}{hint}") from error
+    return rates
+
+
+def _read(path: Path) -> Mapping[str, object]:
     try:
-        table = tomllib.loads(Path(own).read_text(encoding="utf-8-sig")) if is_file else own  # type: ignore[arg-type]
-        return msgspec.convert(table, dict[str, _Rates])
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Cannot read the prices {own}: {error.strerror}") from error
-    except (ValueError, msgspec.ValidationError) as error:
-        raise InputError(
-            f"The prices {f'{own} (TOML, UTF-8) ' if is_file else ''}are not valid: {error}"
-        ) from error
+        raise InputError(f"Cannot read the prices {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"The prices {path} are not valid TOML in UTF-8: {error}") from error

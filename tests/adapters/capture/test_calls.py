@@ -340,3 +340,15 @@ async def test_each_request_of_automatic_function_calling_is_a_trace(connect, se
     assert reply.text == answering.response_redacted == TEXT
     assert asking.tool_calls[0].name == "lookup"
     assert "shipped" in str(answering.raw_messages)
+
+
+@pytest.mark.filterwarnings("ignore:deprecated")
+def test_azure_and_legacy_completions(server, captured):
+    azure = openai.AzureOpenAI(api_key="dummy", api_version="2026-01-01", azure_endpoint=server.url)
+    CHAT.call(azure)
+    server.script(Answer(body={"choices": [{"index": 0, "text": "upon a time", "finish_reason": "length"}]}))
+    azure.completions.create(model="m", prompt="Once")
+    chat, completion = captured()
+    assert "/deployments/gpt-4o/" in server.requests[0].path and chat.response_redacted == TEXT
+    assert (completion.operation, completion.prompt_redacted) == (Operation.TEXT_COMPLETION, "Once")
+    assert (completion.response_redacted, completion.finish_reason) == ("upon a time", "length")

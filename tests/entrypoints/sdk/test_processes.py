@@ -35,8 +35,14 @@ def fork(work):
 
 @pytest.fixture
 def run(server, buffered):
-    def stored_prompts(storage_url, script):
-        command = [sys.executable, "-W", "ignore:This process", "-c", PRELUDE + textwrap.dedent(script)]
+    def stored_prompts(storage_url, script, first=""):
+        command = [
+            sys.executable,
+            "-W",
+            "ignore:This process",
+            "-c",
+            first + PRELUDE + textwrap.dedent(script),
+        ]
         done = subprocess.run(
             [*command, server.url, storage_url, str(buffered)], capture_output=True, text=True, timeout=120
         )
@@ -112,3 +118,16 @@ def test_forked_workers(run, storage_url):
         "pool 1",
         "pool 2",
     ]
+
+
+@pytest.mark.parametrize("buffered", [False])
+def test_under_gevent_the_application_sees_no_event_loop(run, sqlite_url):
+    script = """
+        import asyncio, gevent
+        start()
+        gpt = connect()
+        gevent.joinall([gevent.spawn(call, text) for text in "abc"], raise_error=True)
+        assert asyncio._get_running_loop() is None
+    """
+    first = "from gevent import monkey; monkey.patch_all()"
+    assert run(sqlite_url, script, first) == ["a", "b", "c"]

@@ -118,3 +118,10 @@ def test_a_database_of_someone_else_is_refused(tmp_path):
     with pytest.raises(StoreRefusedError, match="legacy-store"):
         SQLiteStorage(path)
     assert path.read_bytes() == before
+
+
+def test_a_storage_that_is_dropped_unclosed_loses_nothing_and_leaves_no_thread(tmp_path):
+    before = set(threading.enumerate())
+    BufferedStorage(SQLiteStorage(tmp_path / "verdict.db"), flush_interval=60).insert_trace(trace())
+    assert set(threading.enumerate()) <= before
+    assert SQLiteStorage(tmp_path / "verdict.db").trace_exists("t0")

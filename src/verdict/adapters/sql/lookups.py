@@ -1,6 +1,6 @@
 """Reads for trusted code in the application's process. Lists are newest first, and no tenant means all."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -10,7 +10,7 @@ from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.judgments import JUDGMENT
 from verdict.adapters.sql.spans import SPAN
 from verdict.adapters.sql.trace_rows import select_traces, with_text
-from verdict.domain.filters import Filter
+from verdict.domain.filters import Filter, Term
 from verdict.domain.judgment import Judgment
 from verdict.domain.span import SpanRecord
 from verdict.domain.times import to_micros
@@ -33,11 +33,11 @@ class SqlLookups:
                 row[0] for row in await tx.fetch("SELECT tenant_id FROM traces WHERE trace_id = ?", trace_id)
             ]
 
-    async def traces(self, tenant_id: str | None, where: Filter, limit: int) -> list[Trace]:
+    async def traces(self, tenant_id: str | None, where: Mapping[str, str], limit: int) -> list[Trace]:
         found: list[Trace] = []
         async with self._database.read() as tx:
             for tenant in await _tenants(tx, "traces", tenant_id):
-                matching = condition(tx.dialect, tenant, where)
+                matching = condition(tx.dialect, tenant, _equal_to(where))
                 newest = f"{matching.text} ORDER BY t.started_at DESC, t.id DESC LIMIT ?"
                 own = await with_text(tx, tenant, await select_traces(tx, newest, *matching.params, limit))
                 found = _newest([*found, *own], attrgetter("started_at"), limit)
@@ -57,13 +57,13 @@ class SqlLookups:
         return _newest(map(SPAN.record, rows), attrgetter("started_at"), limit)
 
     async def judgments(
-        self, tenant_id: str | None, where: Filter, since: datetime | None, limit: int
+        self, tenant_id: str | None, where: Mapping[str, str], since: datetime | None, limit: int
     ) -> list[Judgment]:
         """The judgments of the traces that match."""
         found: list[Judgment] = []
         async with self._database.read() as tx:
             for tenant in await _tenants(tx, "judgments", tenant_id):
-                matching = condition(tx.dialect, tenant, where)
+                matching = condition(tx.dialect, tenant, _equal_to(where))
                 rows = await tx.fetch(
                     f"""
                     SELECT {JUDGMENT.select("j")} FROM judgments j
@@ -108,6 +108,10 @@ async def _tenants(tx: Transaction, table: str, only: str | None) -> list[str]:
         """
     )
     return [row[0] for row in rows]
+
+
+def _equal_to(values: Mapping[str, str]) -> Filter:
+    return Filter(tuple(Term(field, "=", (value,)) for field, value in values.items()))
 
 
 def _newest(records: Iterable[T], time: Callable[[T], Any], limit: int) -> list[T]:

@@ -1,7 +1,7 @@
 """The redactor that everything stored passes through."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeGuard
 
 from verdict.domain.errors import InputError
 from verdict.domain.redaction.memory import Memory
@@ -24,6 +24,7 @@ class Redactor:
         self._names = Names(rules.fields)
         self._scanner = Scanner(rules, self._names, self._placeholders)
         self._memory = Memory()
+        self._contents = Memory()
 
     def text(self, text: str, limit: int | None = MAX_TEXT_CHARACTERS) -> str:
         """The text cleaned and redacted, and only then cut to `limit` characters and marked."""
@@ -52,7 +53,16 @@ class Redactor:
 
     def message(self, message: object) -> Any:
         """Like `value`, for one chat message: inline media become a marker."""
-        return Walk(self, self._names, drop_media=True).run(message)
+        if not _is_plain(message):
+            return Walk(self, self._names, drop_media=True).run(message)
+        # A conversation resends its history with every call, and most of that is plain messages.
+        role, content = message["role"], message["content"]
+        if (known := self._contents.recall(content)) is not None and self.text(role) == role:
+            return {"role": role, "content": known}
+        redacted = Walk(self, self._names, drop_media=True).run(message)
+        if redacted.get("role") == role and "content" in redacted:
+            self._contents.keep(content, redacted["content"])
+        return redacted
 
     def is_secret_name(self, name: str) -> bool:
         return self._names.holds(name) not in (Holds.NOTHING, Holds.MAYBE, Holds.MAYBE_PASSWORD)
@@ -62,6 +72,12 @@ class Redactor:
         if self._placeholders.pattern.fullmatch(text) or Kind.SECRET in self._scanner.disabled:
             return self.text(text)
         return self._placeholders.write(Kind.SECRET, clean_text(text))
+
+
+def _is_plain(message: object) -> TypeGuard[dict[str, str]]:
+    if type(message) is not dict or len(message) != 2:
+        return False
+    return type(message.get("role")) is type(message.get("content")) is str
 
 
 @lru_cache(maxsize=4)

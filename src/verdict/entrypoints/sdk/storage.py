@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.errors import InputError, StoreUnavailableError
-from verdict.domain.filters import Filter, Term
 from verdict.domain.ids import checked_id, is_id
 from verdict.domain.judgment import Judgment, JudgmentStatus
 from verdict.domain.legacy_drift import DriftRun, DriftSignal
@@ -211,8 +210,8 @@ class Storage:
 _NO_TRACE = "A judgment's trace must be stored first, and this one's is not"
 
 
-def _only(field: str, value: str | None) -> Filter:
-    return Filter() if value is None else Filter((Term(field, "=", (checked_id(field, value),)),))
+def _only(field: str, value: str | None) -> dict[str, str]:
+    return {} if value is None else {field: checked_id(field, value)}
 
 
 def _tenant(tenant_id: str | None) -> str | None:

@@ -1,5 +1,6 @@
 """The kinds of storage that an application can open."""
 
+import weakref
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -18,12 +19,19 @@ MEMORY = "memory://"
 _BUSY_SECONDS = 3
 
 
+def _release(outbox: Outbox[Any]) -> None:
+    """Ends the worker of a storage that was dropped unclosed. The worker cannot wait for itself."""
+    if not outbox.worker.is_current_thread:
+        outbox.close()
+
+
 class _DirectStorage(Storage):
     """With `connect`, a store that cannot be opened raises now, and otherwise at its first use."""
 
     def __init__(self, url: str, connect: bool, **pool: Any) -> None:
         build = partial(store_at, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
         super().__init__(Outbox(Worker(build, volatile=url == MEMORY), sdk.commit, type(self).__name__))
+        weakref.finalize(self, _release, self.outbox).atexit = False
         try:
             if connect:
                 self._run(lambda store: store.open())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import selectors
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -36,6 +37,21 @@ class _SameThread(ThreadPoolExecutor):
         except Exception as error:
             future.set_exception(error)
         return future
+
+
+class _Unseen(selectors.DefaultSelector):
+    """Under gevent the worker is a greenlet on the application's thread, which must not seem to run a loop.
+
+    Django, for one, would refuse every query.
+    """
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+        try:
+            return super().select(timeout)
+        finally:
+            asyncio._set_running_loop(loop)
 
 
 class Worker(Generic[R]):
@@ -107,7 +123,7 @@ class Worker(Generic[R]):
             if self._stopped:
                 raise StoreUnavailableError("This storage is closed")
             if self._loop is None:
-                loop = asyncio.SelectorEventLoop()
+                loop = asyncio.SelectorEventLoop(_Unseen())
                 loop.set_debug(False)
                 loop.set_default_executor(_SameThread())
                 self._thread = threading.Thread(target=self._serve, args=(loop,), name="verdict", daemon=True)
