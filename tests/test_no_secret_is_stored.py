@@ -15,6 +15,7 @@ import pytest
 
 import verdict
 from tests.support import histories as h
+from tests.support import telemetry as t
 from tests.support.calls import APIS
 from tests.support.planted import SECRETS
 from tests.support.providers import Answer, ProviderServer
@@ -217,6 +218,35 @@ def provider_calls(plant, url, folder, verdict_cli):
                     api.call(client)
     finally:
         verdict.shutdown()
+
+
+@way_in
+def telemetry_files(plant, url, folder, verdict_cli):
+    def work(kind):
+        return {
+            "openinference.span.kind": kind,
+            "input.value": json.dumps(plant.payload()),
+            "output.value": plant(),
+        }
+
+    labels = {name: plant() for name in ("gen_ai.request.model", "gen_ai.provider.name", "user.id")}
+    spans = (
+        t.span(1, work("AGENT"), name=plant()),
+        t.span(2, t.chat(plant(), plant(), **labels), parent=1, status={"code": 2, "message": plant()}),
+        t.span(3, work("TOOL"), parent=1, name=plant()),
+        t.span(4, work("TOOL"), parent=99, name=plant(), scope=plant()),
+        t.span(5, work("CHAIN"), name=plant()),
+    )
+    resource = {name: plant() for name in ("service.name", "service.version", "deployment.environment")}
+    turn = {"speaker": "bot", "text": plant(), "timestamp": START.isoformat()}
+    records = (
+        t.request(*spans, resource=resource),
+        t.logs(77, ("gen_ai.user.message", {"content": plant()})),
+        {"id": "t", "projectId": "p", "timestamp": START.isoformat(), "release": plant(), "userId": plant()},
+        {"conversation_id": "c", "model": plant(), "turns": [turn]},
+    )
+    (folder / "spans.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert verdict_cli.json("import", "file", folder / "spans.jsonl", "--storage", url)["stored"] == 2
 
 
 @pytest.mark.parametrize("send", WAYS_IN)

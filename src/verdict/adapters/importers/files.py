@@ -16,7 +16,12 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.table.reader import read_table
 from verdict.adapters.importers.table.rows import Opener
-from verdict.adapters.importers.telemetry.documents import HEAD_BYTES, records_in, starts_as_json
+from verdict.adapters.importers.telemetry.documents import (
+    HEAD_BYTES,
+    PARQUET_MARK,
+    records_in,
+    starts_as_json,
+)
 from verdict.adapters.importers.telemetry.formats import format_of, formats, translated
 from verdict.adapters.importers.telemetry.values import Fields
 from verdict.adapters.importers.verdict_export import is_exported, read_export
@@ -108,28 +113,31 @@ class FileReader:
 
     def _detected(self, opener: Opener) -> str | None:
         """None if the file is no tool's, and so may be a plain table."""
+        with opener() as stream:
+            head = stream.read(HEAD_BYTES)
+        is_auto, is_json = self._format == "auto", starts_as_json(head)
         sampled = False
         try:
             with opener() as stream:
                 for item in islice(records_in(stream), _SAMPLED_RECORDS):
                     sampled = True
-                    if not isinstance(item, Skip) and (name := self._format_of(item[1])):
+                    if not isinstance(item, Skip) and (name := self._format_of(item[1], is_json)):
                         return name
         except MissingExtraError:
             raise
         except InputError as error:
-            if self._format == "auto" and not _looks_like_json(opener):
+            if is_auto and not is_json and not head.startswith(PARQUET_MARK):
                 return None
             raise InputError(f"{error}. {self._tried()}") from None
-        if self._format == "auto":
-            # A saved page may well be empty.
-            return "otlp" if not sampled and _looks_like_json(opener) else None
+        if is_auto:
+            # A saved page or an hour's export may well have no records.
+            return "otlp" if not sampled and (is_json or head.startswith(PARQUET_MARK)) else None
         if sampled and self._format != "voice":
             raise InputError(f"no record at its start is one of {self._format}. Try --format auto")
         return self._format
 
-    def _format_of(self, record: Fields | bytes) -> str | None:
-        if self._format == "auto" and isinstance(record, dict) and is_exported(record):
+    def _format_of(self, record: Fields | bytes, is_json: bool) -> str | None:
+        if self._format == "auto" and is_json and isinstance(record, dict) and is_exported(record):
             return "verdict"
         name = format_of(record)
         # A vendor's SDK or server may also write plain OTLP.
@@ -170,11 +178,6 @@ def _inflated(stream: IO[bytes]) -> IO[bytes]:
     is_gzip = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     return cast(IO[bytes], _Inflating(stream)) if is_gzip else stream
-
-
-def _looks_like_json(opener: Opener) -> bool:
-    with opener() as stream:
-        return starts_as_json(stream.read(HEAD_BYTES))
 
 
 def _may_hold_calls(path: Path, folder: Path) -> bool:

@@ -1,5 +1,6 @@
 """JSON Lines, a bounded line at a time."""
 
+import codecs
 import json
 from collections.abc import Iterator
 from typing import IO, Any
@@ -22,7 +23,7 @@ def json_objects(
             while line and not line.endswith(b"\n"):
                 line = stream.readline(limit)
             yield Skip(location, "line_too_long", f"a line may have at most {limit // 2**20} MiB")
-        elif line.strip():
+        elif line.removeprefix(codecs.BOM_UTF8).strip():
             item = json_object(location, line)
             if growing and isinstance(item, Skip) and not line.endswith(b"\n"):
                 return

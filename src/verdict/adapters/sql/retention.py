@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.sql import deletions
+from verdict.adapters.sql import deletions, span_ledger
 from verdict.adapters.sql.conditions import Sql, condition
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.trace_rows import rows_by_trace_id
@@ -59,6 +59,9 @@ class SqlDeleter:
         sweeps = [_Sweep(self._trace_rows(tenant_id, where), deletions.delete_traces_and_evidence)]
         if names_runs(where):
             sweeps.append(_Sweep(self._named_runs(tenant_id, where), deletions.delete_runs_and_children, 20))
+        if not where.searches and all(term.field in ("session_id", "user_id_hash") for term in where.terms):
+            whose = condition(self._database.dialect, tenant_id, where)
+            sweeps.append(_Sweep(span_ledger.waiting_of(whose), span_ledger.forget_waiting, 2000))
         return self._in_turns(tenant_id, sweeps)
 
     def delete_expired(self, tenant_id: str, cutoff: datetime) -> AsyncIterator[Deleted]:
@@ -99,6 +102,7 @@ class SqlDeleter:
             _Sweep(self._trace_rows(tenant_id, _before(cutoff)), deletions.delete_traces),
             _Sweep(deletions.expired_spans(tenant_id, cutoff), deletions.delete_unused_spans),
             _Sweep(deletions.expiring_runs(tenant_id, cutoff), delete_evidence, 20),
+            _Sweep(span_ledger.waiting_before(tenant_id, cutoff), span_ledger.forget_waiting, 2000),
         ]
 
     def _trace_rows(self, tenant_id: str, where: Filter) -> Sql:

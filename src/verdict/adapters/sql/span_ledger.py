@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from verdict.adapters.sql.conditions import Sql
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.rows import RowCodec, to_json, upsert_sql
 from verdict.adapters.sql.run_reads import load_runs
@@ -16,12 +17,16 @@ from verdict.adapters.sql.trace_writes import remove_traces
 from verdict.adapters.sql.writer import save_records
 from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.ports.telemetry import LedgerWrite
+from verdict.domain.retention import Deleted
 from verdict.domain.telemetry.nodes import PATIENCE, Node, Parcel
 from verdict.domain.telemetry.observations import Bookmark
 from verdict.domain.telemetry.settlement import Changes
 from verdict.domain.telemetry.twins import REACH, slot, slots_of_lookalikes
 from verdict.domain.times import to_micros
 from verdict.domain.trace import Trace
+
+_EXPIRING = ("source_spans", "source_parcels")
+_WAITING = "SELECT t.span FROM source_spans t WHERE t.received_at IS NOT NULL"
 
 _NODE = RowCodec(Node, without=("trace_id",))
 _SELECT = f"""
@@ -60,12 +65,29 @@ class SqlSpanLedger:
         return rows[0][0] if rows else None
 
 
-async def forget_received_before(tx: Transaction, tenant_id: str, cutoff: datetime) -> None:
-    """Deletes what still waits for its relatives. The spans of calls go with their traces instead."""
-    for table in ("source_spans", "source_parcels"):
+def waiting_before(tenant_id: str, cutoff: int) -> Sql:
+    """The spans that are no calls, and the spans of waiting text, that are older than the cutoff."""
+    return Sql(
+        f"{_WAITING} AND t.tenant_id = ? AND t.started_at < ? "
+        "UNION SELECT span FROM source_parcels WHERE tenant_id = ? AND received_at < ?",
+        (tenant_id, cutoff) * 2,
+    )
+
+
+def waiting_of(whose: Sql) -> Sql:
+    """`whose` is a condition on the tenant, the session and the user."""
+    return Sql(f"{_WAITING} AND {whose.text}", whose.params)
+
+
+async def forget_waiting(tx: Transaction, tenant_id: str, spans: list[int]) -> Deleted:
+    """The spans of calls go with their traces instead."""
+    for table in _EXPIRING:
         await tx.execute(
-            f"DELETE FROM {table} WHERE tenant_id = ? AND received_at < ?", tenant_id, to_micros(cutoff)
+            f"DELETE FROM {table} WHERE tenant_id = ? AND span IN ? AND received_at IS NOT NULL",
+            tenant_id,
+            spans,
         )
+    return Deleted()
 
 
 class _Write:
@@ -154,7 +176,9 @@ class _Write:
             _UPSERT_PARCEL,
             [(tenant_id, each.span, each.mark, received_at, to_json(each)) for each in changes.parcels],
         )
-        await forget_received_before(tx, tenant_id, now - PATIENCE)
+        for table in _EXPIRING:
+            expired = f"DELETE FROM {table} WHERE tenant_id = ? AND received_at < ?"
+            await tx.execute(expired, tenant_id, to_micros(now - PATIENCE))
 
     async def keep(self, bookmark: Bookmark) -> None:
         key = self._tenant_id, bookmark.reading

@@ -6,9 +6,29 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.telemetry import Imported, items_in
+from tests.support.telemetry import Imported, items_in, items_of
+from verdict.adapters.importers.telemetry.documents import records_in
+from verdict.adapters.importers.telemetry.values import parsed
 from verdict.entrypoints.wiring.store import store_at
 
+ODDITIES = [
+    None,
+    True,
+    -1,
+    0,
+    10**400,
+    float("nan"),
+    1e300,
+    "",
+    "\ud800\0",
+    "9" * 5000,
+    "²",
+    [],
+    [[]],
+    [1],
+    {},
+    {"a": []},
+]
 SAMPLES = Path(__file__).parents[5] / "shared" / "samples" / "telemetry"
 FILES = [
     f"{answers.parent.name}/{name}"
@@ -116,3 +136,27 @@ async def test_text_in_logs_joins_its_calls_whichever_comes_first(
     assert found(await joined.traces()) == expected(shared, whole)
     prompts = [[trace.prompt_redacted for trace in await each.traces()] for each in (joined, imported)]
     assert prompts[0] == prompts[1]
+
+
+def spoil(value, rng):
+    """A copy in which some values, also within embedded JSON, have a type or a size that nobody expects."""
+    if rng.random() < 0.03:
+        return rng.choice(ODDITIES)
+    if isinstance(value, dict):
+        return {name: spoil(each, rng) for name, each in value.items()}
+    if isinstance(value, list):
+        return [spoil(each, rng) for each in value]
+    inner = parsed(value)
+    return value if inner is value else json.dumps(spoil(inner, rng))
+
+
+@pytest.mark.parametrize("folder", sorted({name.partition("/")[0] for name in FILES}))
+async def test_spoiled_records_are_stored_or_skipped_and_never_crash(shared, imported, folder):
+    rng = random.Random(folder)
+    for path in sorted((shared / "samples/telemetry" / folder).glob("*.json*")):
+        if path.name != "expected.json" and path.suffix != ".gz":
+            with path.open("rb") as stream:
+                records = [record for _, record in records_in(stream)]
+            spoiled = [{name: spoil(each, rng) for name, each in record.items()} for record in records * 2]
+            await imported.add(*items_of(*spoiled))
+    assert await imported.traces()

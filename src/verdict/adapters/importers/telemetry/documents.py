@@ -19,8 +19,11 @@ MAX_DOCUMENT_BYTES = 64 * 2**20
 Located = tuple[str, Fields | bytes] | Skip
 
 HEAD_BYTES = 4096
+PARQUET_MARK = b"PAR1"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+# JSON Lines that were cut from a longer file may start in the middle of a line.
+_LATER_OBJECT = re.compile(rb'\A[^\n]*\n\{"\w')
 _NOT_SPACE = re.compile(r"\S")
 _PAGE_KEYS = ("data", "runs", "items", "content", "traces")
 _PARQUET_ROWS = 100
@@ -33,7 +36,7 @@ def records_in(stream: IO[bytes]) -> Iterator[Located]:
     """Raises InputError for a file that cannot be read at all. The stream must be seekable."""
     head = stream.read(HEAD_BYTES)
     stream.seek(0)
-    if head.startswith(b"PAR1"):
+    if head.startswith(PARQUET_MARK):
         return _parquet(stream)
     # A message starts with the tag of its first field, which is also a line feed.
     if head.startswith(b"\n") and _BINARY.search(head):
@@ -65,7 +68,9 @@ def records_of(document: Any, location: str) -> Iterator[Located]:
 
 
 def starts_as_json(head: bytes) -> bool:
-    return head.removeprefix(_BYTE_ORDER_MARK).lstrip().startswith((b"{", b"["))
+    return head.removeprefix(_BYTE_ORDER_MARK).lstrip().startswith((b"{", b"[")) or bool(
+        _LATER_OBJECT.search(head)
+    )
 
 
 def _whole(stream: IO[bytes]) -> bytes:

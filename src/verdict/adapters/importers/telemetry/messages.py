@@ -80,7 +80,7 @@ def is_message(value: Any) -> bool:
     if kind in _ROLES_BY_TYPE or (isinstance(kind, str) and kind.endswith(("Message", "MessageChunk"))):
         return "content" in value or "data" in value
     has_body = any(name in value for name in ("text", "content", "summary", "thinking", "name", "output"))
-    return (kind in _ITEMS and has_body) or "toolCallId" in value or "parts" in value
+    return (kind in _ITEMS and has_body) or "toolCallId" in value or _has_parts(value)
 
 
 def read_message(value: Any, default_role: str) -> Message:
@@ -129,6 +129,11 @@ def tool_call(fields: Fields) -> ToolCall:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _has_parts(fields: Fields) -> bool:
+    known = ("text", *_GOOGLE_CALL, *_GOOGLE_RESULT)
+    return any(first(part, *known) or part.get("type") in _ITEMS for part in objects(fields.get("parts")))
 
 
 def _role(fields: Fields, outer: Fields) -> str | None:

@@ -55,6 +55,8 @@ def read_request(value: Any, system: Any = None) -> Request:
         conversation = first(payload, *_CONVERSATION)
         is_plain = conversation is None and system is None and "model" not in payload
         payload = as_text(value) if payload and is_plain else conversation
+    elif isinstance(value, str) and isinstance(payload, list) and not _holds_messages(payload):
+        payload = value if payload else None
     messages = _conversation(payload)
     if system and not (messages and messages[0]["role"] == "system" and messages[0] in _instructions(system)):
         messages = [*_instructions(system), *messages]
@@ -124,6 +126,10 @@ def _conversation(payload: Any) -> list[dict[str, Any]]:
     if len(items) == 1 and isinstance(items[0], list) and not any(isinstance(each, str) for each in items[0]):
         items = items[0]
     return [stored for item in items for stored in read_message(item, "user").stored()]
+
+
+def _holds_messages(items: list[Any]) -> bool:
+    return any(isinstance(each, list) or is_message(each) or "content" in mapping(each) for each in items)
 
 
 def _instructions(system: Any) -> list[dict[str, Any]]:

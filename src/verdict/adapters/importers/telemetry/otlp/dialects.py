@@ -18,7 +18,6 @@ from verdict.adapters.importers.telemetry.values import (
     error_text,
     first,
     identifier,
-    listed,
     mapping,
     milliseconds_between,
     moment,
@@ -80,7 +79,7 @@ _TOOL_OUTPUT = (
     *RAW_OUTPUTS,
     "tool_response",
 )
-_ENCODED_TEXTS = ("traceloop.entity.output", "ai.toolCall.result")
+_ENCODED_TEXTS = ("gen_ai.tool.call.result", "traceloop.entity.output", "ai.toolCall.result")
 
 _USAGE = "gen_ai.usage."
 _INPUT_TOKENS = (
@@ -110,6 +109,12 @@ _REASONING_TOKENS = (
     *("llm.token_count.completion_details.reasoning", "ai.usage.outputTokenDetails.reasoningTokens"),
 )
 _PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system", "mlflow.llm.provider")
+_FINISH_REASON = (
+    "llm.finish_reason",
+    "ai.response.finishReason",
+    "anthropic.message.stop_reason",
+    "langfuse.observation.metadata.finish_reason",
+)
 _COST = (
     "operation.cost",
     "gen_ai.cost.total_cost",
@@ -175,7 +180,6 @@ def described_call(
     for name in ("temperature", "max_tokens"):
         if (value := attributes.get(f"gen_ai.request.{name}")) is not None:
             settings = settings | {name: value}
-    reasons = attributes.get("gen_ai.response.finish_reasons")
     vercel_provider = text(attributes.get("ai.model.provider"))
     costs = mapping(first(attributes, "langfuse.observation.cost_details", "mlflow.llm.cost"))
     return call_of(
@@ -202,10 +206,7 @@ def described_call(
         settings=settings,
         usage=_usage(attributes),
         cost_usd=first(attributes, *_COST) or first(costs, "total", "total_cost"),
-        finish_reason=next(iter(listed(reasons)), text(reasons) if reasons != "[]" else None)
-        or first(
-            attributes, "llm.finish_reason", "ai.response.finishReason", "anthropic.message.stop_reason"
-        ),
+        finish_reason=_finish_reason(attributes),
         response_id=first(attributes, "gen_ai.response.id", "ai.response.id"),
         first_token_ms=scaled(first(attributes, *_FIRST_CHUNK_SECONDS), 1000)
         or number(attributes.get("ai.response.msToFirstChunk")),
@@ -234,6 +235,14 @@ def _stream_half(
     is_logfire = span.scope in _LOGFIRE_SCOPES or (span.scope is None and "logfire.msg" in span.attributes)
     has_outcome = error or call.response_id or call.input_tokens or call.response_redacted or call.tool_calls
     return Half.REQUEST if is_logfire and not has_outcome else None, seen.started_at
+
+
+def _finish_reason(attributes: Fields) -> Any:
+    """Some producers write the list of reasons, or a single one, as JSON."""
+    reasons = decoded(attributes.get("gen_ai.response.finish_reasons"))
+    return (reasons[0] if isinstance(reasons, list) and reasons else reasons) or decoded(
+        first(attributes, *_FINISH_REASON)
+    )
 
 
 def _usage(attributes: Fields) -> Usage:

@@ -18,7 +18,9 @@ _INTEGER = re.compile(r"-?\d{1,20}")
 
 
 def is_request(document: Fields) -> bool:
-    return any(name in document for name in (*_SPANS, *_LOGS))
+    return any(name in document for name in (*_SPANS, *_LOGS)) and not isinstance(
+        document.get("batches"), str | int
+    )
 
 
 def read_request(document: Fields) -> Iterator[Span | LogRecord]:

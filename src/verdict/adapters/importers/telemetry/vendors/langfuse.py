@@ -42,7 +42,7 @@ _MAX_LATENCY_MS = 10**10
 
 
 def recognises(record: Fields) -> bool:
-    return "observations" in record or _is_observation(record) or _is_trace(record)
+    return isinstance(record.get("observations"), list) or _is_observation(record) or _is_trace(record)
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
@@ -147,6 +147,7 @@ def _call(fields: Fields, attributes: Fields, seen: Observation, given: Any, ret
         usage=bucket_usage(fields.get("usageDetails")).completed_by(totals),
         # Langfuse writes 0 for a model that it has no price for.
         cost_usd=number(first(fields, "totalCost", "calculatedTotalCost")) or costs.get("total"),
+        finish_reason=mapping(fields.get("metadata")).get("finish_reason"),
         response_id=attributes.get("gen_ai.response.id"),
         first_token_ms=milliseconds_between(seen.started_at, moment(fields.get("completionStartTime"))),
     )

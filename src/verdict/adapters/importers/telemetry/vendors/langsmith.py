@@ -32,7 +32,7 @@ _KINDS = {"llm": Kind.CALL, "embedding": Kind.CALL, "tool": Kind.TOOL}
 
 
 def recognises(record: Fields) -> bool:
-    return "run_type" in record and not record.keys().isdisjoint(("id", "run_id"))
+    return {"run_type", "start_time"} <= record.keys() and not record.keys().isdisjoint(("id", "run_id"))
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:

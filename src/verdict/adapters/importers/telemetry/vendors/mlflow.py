@@ -16,7 +16,7 @@ def recognises(record: Fields) -> bool:
     trace = _trace(record)
     spans = _spans(trace)
     is_marked = spans and any(name.startswith("mlflow.") for name in mapping(spans[0].get("attributes")))
-    return bool(is_marked) or ("info" in trace and "data" in trace)
+    return bool(is_marked) or ("spans" in mapping(trace.get("data")) and "info" in trace)
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:

@@ -1,0 +1,174 @@
+"""The readers of the vendors' APIs, each against a loopback server."""
+
+import json
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from tests.support.vendors import CALLS, KEYS, PROJECT, Vendors, started
+from verdict.adapters.importers.telemetry.apis import client
+
+VENDORS = ["langfuse", "langsmith", "datadog", "phoenix", "opik"]
+
+
+@pytest.fixture
+def server():
+    with Vendors() as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    waited = []
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=waited.append, monotonic=time.monotonic))
+    return waited
+
+
+@pytest.fixture
+def read(verdict_cli, server, sqlite_url):
+    def read(vendor, *flags, exit_code=0, storage=sqlite_url, keys=KEYS):
+        window = "--from", "2026-12-01", "--to", "2026-12-02T00:00:00+01:00"
+        usual = "--base-url", server.url, "--project", PROJECT, "--storage", storage, "--page-size", 5
+        result = verdict_cli("import", vendor, *usual, *window, *flags, exit_code=exit_code, env=keys)
+        assert not any(value in result.output for value in KEYS.values())
+        return result
+
+    return read
+
+
+def stored(result):
+    return json.loads(result.stdout)["stored"]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "is_older"), [*((each, False) for each in VENDORS), ("langfuse", True), ("langsmith", True)]
+)
+def test_every_call_of_the_window_is_read_whole_and_once(
+    read, server, verdict_cli, sqlite_url, vendor, is_older
+):
+    server.is_older = is_older
+    assert stored(read(vendor, "--from", started(1).isoformat(), "--to", started(11).isoformat())) == 10
+    fields = (
+        "prompt_redacted",
+        "response_redacted",
+        "input_tokens",
+        "output_tokens",
+        "session_id",
+        "latency_ms",
+    )
+    traces = sorted(verdict_cli.export("traces", sqlite_url), key=lambda trace: trace["started_at"])
+    assert [[trace[name] for name in fields] for trace in traces] == [
+        [f"Question {n}", f"Answer {n}", 10, 2, "s", 1000] for n in range(1, 11)
+    ]
+    assert {trace["response_model"] or trace["request_model"] for trace in traces} == {"m"}
+    wider = read(vendor, "--page-size", 100_000, "--from", "2024-01-01")
+    assert json.loads(wider.stdout) == {
+        "seen": 12,
+        "stored": 2,
+        "skipped": 10,
+        "skip_reasons": {"already_stored": 10},
+    }
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_an_interrupted_reading_continues_where_it_stopped(read, server, verdict_cli, storage_url, vendor):
+    server.script += [None] * (2 if vendor == "langsmith" else 1) + [(503, {}, "down")] * client.ATTEMPTS
+    failed = read(vendor, exit_code=1, storage=storage_url)
+    assert stored(failed) == 5
+    assert "run the same command again" in failed.stderr
+
+    resumed = json.loads(read(vendor, storage=storage_url).stdout)
+    assert (resumed["seen"], resumed["stored"], len(verdict_cli.export("traces", storage_url))) == (
+        7,
+        7,
+        CALLS,
+    )
+    assert json.loads(read(vendor, storage=storage_url).stdout)["seen"] == CALLS
+
+
+def test_an_expired_cursor_starts_the_reading_again(read, server):
+    server.script += [None, (403, {}, ""), (400, {}, "bad cursor")]
+    read("phoenix", exit_code=2)
+    assert stored(read("phoenix")) == 7
+
+
+def test_an_empty_page_with_a_cursor_is_not_the_end(read, server):
+    server.script.append((200, {}, {"data": [], "meta": {"cursor": "0"}}))
+    assert stored(read("langfuse")) == CALLS
+
+
+def test_a_repeated_cursor_ends_the_reading_with_a_warning(read, server):
+    server.script += [None, (200, {}, {"data": [], "next_cursor": "5"})]
+    result = read("phoenix")
+    assert (stored(result), len(server.requests)) == (5, 2)
+    assert "repeated a cursor" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("vendor", "headers", "wait"),
+    [
+        ("langfuse", {"Retry-After": "7"}, 7),
+        ("langfuse", {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ("datadog", {"X-RateLimit-Reset": "11"}, 11),
+        ("opik", {"RateLimit-Reset": "13"}, 13),
+        ("langsmith", {"Retry-After": "soon"}, 0.5),
+    ],
+)
+def test_a_rate_limit_is_waited_out(read, server, waits, vendor, headers, wait):
+    server.script.append((429, headers, ""))
+    assert (stored(read(vendor)), waits) == (CALLS, [wait])
+
+
+def test_a_wait_of_hours_is_left_to_the_user(read, server, waits):
+    server.script.append((429, {"Retry-After": "7200"}, ""))
+    assert "answered 429" in read("langfuse", exit_code=1).stderr
+    assert waits == []
+
+
+@pytest.mark.parametrize(
+    ("vendor", "fault"),
+    [
+        ("datadog", (200, {}, {"data": [], "meta": {"status": "timeout", "page": None}})),
+        ("opik", (200, {}, '{"code": 500, "message": "search failed"}\n')),
+        ("phoenix", (200, {}, "<html>Gateway</html>")),
+        ("langfuse", (413, {}, "")),
+    ],
+)
+def test_an_incomplete_page_is_asked_for_again(read, server, vendor, fault):
+    server.script += [None, fault]
+    assert stored(read(vendor)) == CALLS
+
+
+def test_a_server_that_stalls_times_out(read, server):
+    server.script += ["stall"] * client.ATTEMPTS
+    assert "timed out after 0.05 s" in read("phoenix", "--timeout", 0.05, exit_code=1).stderr
+
+
+def test_keys_follow_a_redirect_only_within_the_same_server(read, server):
+    with Vendors() as elsewhere:
+        server.script.append((307, {"Location": f"{elsewhere.url}/api/v2/llm-obs/v1/spans/events"}, ""))
+        assert "keys are not sent on" in read("datadog", exit_code=2).stderr
+        assert elsewhere.requests == []
+    server.script.append((307, {"Location": "/v1/private/spans/search"}, ""))
+    assert stored(read("opik")) == CALLS
+
+
+def test_a_key_that_the_server_repeats_is_not_shown(read, server):
+    server.script.append((401, {}, f"{KEYS['DD_API_KEY']} is wrong"))
+    assert "<SECRET> is wrong. Check the keys" in read("datadog", exit_code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "keys", "message"),
+    [
+        ((), {"LANGSMITH_API_KEY": None, "LANGCHAIN_API_KEY": None}, "Set LANGSMITH_API_KEY"),
+        ((), {"LANGSMITH_API_KEY": "two\nlines"}, "characters that a key cannot have"),
+        (("--project", "typo"), KEYS, "no project 'typo'"),
+        (("--from", "2027-01-01"), KEYS, "earlier than --to"),
+        (("--from", "yesterday"), KEYS, "write it as 2026-12-01"),
+        (("--base-url", "127.0.0.1"), KEYS, "http or https"),
+    ],
+)
+def test_mistakes_are_named(read, flags, keys, message):
+    assert message in read("langsmith", *flags, keys=keys, exit_code=2).stderr
