@@ -1,15 +1,11 @@
 """A rubric is the questions that a judge answers with PASS or FAIL."""
 
-import re
-
 from msgspec import Struct
 
 from verdict.domain.errors import InputError
 
 MAX_DIMENSIONS = 50
 MAX_DESCRIPTION_CHARACTERS = 20_000
-
-_NAME = re.compile(r"\w(?:[\w .-]{0,62}\w)?")
 
 
 class RubricDimension(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,8 +38,8 @@ class Rubric(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _check_name(owner: str, name: str) -> None:
-    if not _NAME.fullmatch(name):
-        raise InputError(f"{owner} needs a name of 1 to 64 letters, digits, spaces or _.-, not {name[:80]!r}")
+    if not (0 < len(name) <= 64 and name.isprintable() and name == name.strip()):
+        raise InputError(f"{owner} needs a name of 1 to 64 characters on one line, not {name[:80]!r}")
 
 
 DEFAULT_RUBRIC = Rubric(
