@@ -6,6 +6,7 @@ from itertools import islice
 
 from verdict.app.clusters.fitting import FitRequest
 from verdict.app.clusters.registry import Clusters
+from verdict.app.evaluation.demo import DemoEvaluation
 from verdict.app.explore import Explore
 from verdict.app.ingest import Ingest
 from verdict.app.monitor.monitors import Monitors
@@ -29,12 +30,14 @@ class Demo:
         explore: Explore,
         clusters: Clusters,
         monitors: Monitors,
+        evaluation: DemoEvaluation,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._ingest = ingest
         self._explore = explore
         self._clusters = clusters
         self._monitors = monitors
+        self._evaluation = evaluation
         self._clock = clock
 
     async def fill(self, tenant_id: str, on_progress: Callable[[str], None] = lambda state: None) -> None:
@@ -55,6 +58,7 @@ class Demo:
             lambda so_far: on_progress(f"{_BEFORE_THE_MONITOR + so_far.seen:,} conversations"),
         )
         await self._cluster(tenant_id, end)
+        await self._evaluation.fill(tenant_id, on_progress)
         await self._monitors.runner.run_all(tenant_id, on_progress)
 
     async def _cluster(self, tenant_id: str, end: datetime) -> None:

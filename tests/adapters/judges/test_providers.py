@@ -1,12 +1,15 @@
 """The adapters, through the providers' real SDKs."""
 
 import json
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.judges import passing
 from tests.support.providers import DUMMY_KEY, Answer, ProviderServer
-from verdict.adapters.judges import hosted
+from verdict.adapters.judges import hosted, throttle
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.cases import Case
 from verdict.domain.evaluation.failures import http_status
@@ -48,6 +51,7 @@ class Clock:
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     monkeypatch.setattr(hosted, "time", Clock())
+    monkeypatch.setattr(throttle, "time", hosted.time)
     return hosted.time
 
 
@@ -87,6 +91,24 @@ def test_a_rate_limit_is_waited_out(judge, server, clock):
     assert judge.judge(query="q", response="r").pass_rate == 1
     assert len(server.requests) == 3
     assert clock.now >= 30
+
+
+def test_many_threads_get_through_a_narrow_limit(server, monkeypatch):
+    for module in (hosted, throttle):
+        monkeypatch.setattr(module, "time", time)
+    places = threading.Semaphore(2)
+
+    def two_at_a_time(request):
+        if not places.acquire(blocking=False):
+            return Answer(status=429)
+        time.sleep(0.02)
+        places.release()
+        return passing()
+
+    server.default = two_at_a_time
+    with ThreadPoolExecutor(24) as threads:
+        results = threads.map(Judge(OpenAIAdapter(base_url=server.url), "m").assess, [CASE] * 48)
+        assert [each.problem for each in results] == [None] * 48
 
 
 @pytest.mark.parametrize(("status", "requests"), [(429, 3), (503, 3), (400, 1), (401, 1)])

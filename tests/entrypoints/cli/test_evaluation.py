@@ -11,6 +11,7 @@ from tests.support.judges import passing
 from tests.support.primes import JUNE, MARCH, import_primes
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import trace
+from verdict.domain.demo.judge import scripted_labels
 from verdict.storage import SQLiteStorage
 
 FAKE = "--judge-provider", "fake"
@@ -122,3 +123,20 @@ def test_compare_can_test_meaning(verdict_cli, shared, sqlite_url):
     halves = "--reference", "sample_position<0.5", "--current", "sample_position>=0.5", "--group-by", "model"
     signals = verdict_cli.json(*compare, *halves, "--json")["semantic"]["signals"]
     assert {each["cluster_id"]: each["triggered"] for each in signals} == {MARCH: False, JUNE: False}
+
+
+def test_the_demo_has_a_synthetic_judge_whose_rate_the_labels_correct(verdict_cli, demo_url):
+    (rates,) = verdict_cli.json("pass-rates", "--by-cluster", "--json", "--storage", demo_url)["evaluators"]
+    helpful, complete, polite = rates["dimensions"]
+    traces = [each for each in verdict_cli.export("traces", demo_url) if each["response_redacted"]]
+    truth = sum(scripted_labels(each["response_redacted"])["complete"] == "pass" for each in traces) / len(
+        traces
+    )
+    low, high = complete["corrected"]["interval"]
+    assert complete["interval"][1] < truth and low < truth < high
+    assert (rates["synthetic"], len(rates["clusters"]), helpful["missing"], polite["labels_needed"]) == (
+        True,
+        6,
+        0,
+        30,
+    )

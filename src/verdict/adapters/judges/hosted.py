@@ -5,9 +5,11 @@ import random
 import threading
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
+from verdict.adapters.judges.throttle import Throttle
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.evaluation.failures import RETRIED_STATUSES, http_status
 from verdict.domain.ports.judge_model import CompletionRequest, CompletionResponse
@@ -16,6 +18,7 @@ Client = TypeVar("Client")
 
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 120.0
+_LOST_TURN = 0.25
 
 
 class HostedAdapter(ABC, Generic[Client]):
@@ -41,7 +44,7 @@ class HostedAdapter(ABC, Generic[Client]):
         self._structured_output = structured_output
         self._client: Client | None = None
         self._connecting = threading.Lock()
-        self._paused_until = 0.0
+        self._throttle = Throttle()
 
     @property
     def config(self) -> dict[str, Any]:
@@ -55,27 +58,24 @@ class HostedAdapter(ABC, Generic[Client]):
     def complete(self, req: CompletionRequest) -> CompletionResponse:
         client = self._connected()
         schema = req.schema if self._structured_output else None
-        retries = 0
+        retries = 0.0
         while True:
-            while (pause := self._paused_until - time.monotonic()) > 0:
-                time.sleep(pause)
-            try:
-                return self._send(client, req, schema)
-            except Exception as error:
-                passing = http_status(error) in RETRIED_STATUSES or self._is_connection_error(error)
-                if not passing or retries >= self._max_retries:
-                    raise
-                self._back_off(error, retries)
-                retries += 1
-
-    def _back_off(self, error: Exception, retries: int) -> None:
-        growing = _FIRST_WAIT_SECONDS * 2**retries
-        asked = _retry_after(error)
-        wait = min(_LONGEST_WAIT_SECONDS, growing if asked is None else asked)
-        if http_status(error) == 429:
-            # The limit is the account's, so every thread waits it out.
-            self._paused_until = max(self._paused_until, time.monotonic() + wait)
-        time.sleep(wait * random.uniform(1, 1.5))
+            successes = self._throttle.successes
+            with self._throttle.turn():
+                try:
+                    response = self._send(client, req, schema)
+                    self._throttle.succeeded()
+                    return response
+                except Exception as error:
+                    status, wait = http_status(error), _wait_after(error, retries)
+                    if status == 429:
+                        self._throttle.slow_down(wait)
+                    passing = status in RETRIED_STATUSES or self._is_connection_error(error)
+                    if not passing or retries >= self._max_retries:
+                        raise
+            # Losing a turn to calls that got through says little about this one.
+            retries += _LOST_TURN if status == 429 and self._throttle.successes > successes else 1
+            time.sleep(wait * random.uniform(1, 1.5))
 
     def _connected(self) -> Client:
         with self._connecting:
@@ -109,11 +109,11 @@ def split_system(req: CompletionRequest) -> tuple[str, list[dict[str, str]]]:
     return system, [each for each in req.messages if each["role"] != "system"]
 
 
-def _retry_after(error: Exception) -> float | None:
+def _wait_after(error: Exception, retries: float) -> float:
+    """What the server asked for, or else a wait that doubles."""
     headers = getattr(getattr(error, "response", None), "headers", None) or {}
-    for header, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        try:
-            return max(0.0, float(headers[header]) * seconds_per_unit)
-        except (KeyError, ValueError):
-            continue
-    return None
+    seconds = _FIRST_WAIT_SECONDS * 2**retries
+    for header, unit in (("retry-after", 1), ("retry-after-ms", 0.001)):
+        with suppress(KeyError, ValueError):
+            seconds = max(0.0, float(headers[header]) * unit)
+    return min(seconds, _LONGEST_WAIT_SECONDS)

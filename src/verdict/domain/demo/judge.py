@@ -1,6 +1,6 @@
 """The demo's judge and its labels. Both are scripts: no model and no person gave them.
 
-The judge overlooks many answers that were cut short, so the labels have something to correct.
+The judge faults too many complete answers, so the labels have something to correct.
 """
 
 import json
@@ -14,7 +14,7 @@ from verdict.domain.ports.judge_model import CompletionRequest
 MODEL = "scripted-judge"
 SAMPLE_RATE = 0.25
 LABELLER = "synthetic-demo"
-LABELS = 200
+LABELS = 300
 
 RUBRIC = Rubric(
     "support",
@@ -29,7 +29,7 @@ RUBRIC = Rubric(
 )
 
 # The shares of true failures that the judge passes, and of true passes that it fails.
-_MISTAKES = {"helpful": (0.1, 0.02), "complete": (0.4, 0.08), "polite": (0, 0.02)}
+_MISTAKES = {"helpful": (0.1, 0.02), "complete": (0.05, 0.08), "polite": (0, 0.02)}
 _UNCLEAR_SHARE = 0.02
 
 

@@ -33,7 +33,7 @@ def _print_rates(rates: list[PassRate]) -> None:
         ("", "Judge says (95%)", "Corrected (95%)", "Pass", "Fail", "Unclear", "Error", "Not judged")
     ]
     for each in rates:
-        corrected = f"needs {each.labels_needed} more labels" if each.rate is not None else ""
+        corrected = f"needs {count(each.labels_needed, 'more label')}" if each.rate is not None else ""
         if each.corrected:
             corrected = _with_interval(each.corrected.rate, each.corrected.interval)
         counts = (

@@ -2,6 +2,7 @@
 
 from verdict.app.demo import Demo
 from verdict.entrypoints.wiring.clusters import build_clusters
+from verdict.entrypoints.wiring.demo_judge import build_demo_evaluation
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.monitor import build_monitors
@@ -15,4 +16,5 @@ def build_demo(store: Store) -> Demo:
         build_explore(store),
         build_clusters(store),
         build_monitors(store),
+        build_demo_evaluation(store),
     )
