@@ -3,17 +3,26 @@
 from collections.abc import Sequence
 
 from verdict.domain.demo.traffic import SYNTHETIC
+from verdict.domain.facets import Facet, facets
 from verdict.domain.filters import Filter, parse_filter
 from verdict.domain.ids import is_id
 from verdict.domain.judgment import Evaluator, Judgment
 from verdict.domain.paging import PAGE_SIZE, Cursor, Page, checked_page_size
+from verdict.domain.ports.clusters import ClusterDirectory
 from verdict.domain.ports.judgments import JudgmentReads
-from verdict.domain.ports.traces import TraceReads, TraceRow
+from verdict.domain.ports.traces import SpanReads, TraceReads, TraceRow
+from verdict.domain.span import SpanRecord
 from verdict.domain.trace import SOURCE_TAG, Trace
+
+MAX_SPANS = 100
 
 
 class Explore:
-    def __init__(self, traces: TraceReads, judgments: JudgmentReads) -> None:
+    def __init__(
+        self, traces: TraceReads, judgments: JudgmentReads, spans: SpanReads, clusters: ClusterDirectory
+    ) -> None:
+        self._spans = spans
+        self._clusters = clusters
         self._traces = traces
         self._judgments = judgments
 
@@ -25,6 +34,16 @@ class Explore:
 
     async def count(self, tenant_id: str, query: str = "") -> int:
         return await self._traces.count(tenant_id, parse_filter(query).for_application())
+
+    async def facets(self, tenant_id: str, query: str = "", matches: int | None = None) -> list[Facet]:
+        """Pass `matches` if the query has been counted already."""
+        matches = await self.count(tenant_id, query) if matches is None else matches
+        counts = await self._traces.facet_counts(tenant_id, parse_filter(query).for_application(), matches)
+        names = await self._clusters.names(tenant_id)
+        return facets(query, {"cluster_id": dict.fromkeys(names), **counts}, names)
+
+    async def spans(self, tenant_id: str, trace: Trace) -> list[SpanRecord]:
+        return await self._spans.of_trace(tenant_id, trace, MAX_SPANS)
 
     async def is_synthetic(self, tenant_id: str) -> bool:
         """Whether the newest call is the demo's."""

@@ -36,7 +36,8 @@ NUMBER_FIELDS = (
 TIME_FIELDS = ("started_at", "ended_at")
 CHECK_FIELDS = tuple(name for name in TraceChecks.__struct_fields__ if name not in NUMBER_FIELDS)
 EVALUATOR_FIELD = "evaluator"
-FIELDS = (*TEXT_FIELDS, *NUMBER_FIELDS, *TIME_FIELDS, *CHECK_FIELDS, EVALUATOR_FIELD)
+STATES = {"content": ("captured", "metadata_only"), "evaluation": ("judged", "judge_error", "not_evaluated")}
+FIELDS = (*TEXT_FIELDS, *NUMBER_FIELDS, *TIME_FIELDS, *CHECK_FIELDS, EVALUATOR_FIELD, *STATES)
 
 Operator = Literal["=", "!=", ">", ">=", "<", "<="]
 Value = str | float | int | None
@@ -100,6 +101,11 @@ def parse_filter(text: str) -> Filter:
     if len(terms) + len(searches) > MAX_TERMS:
         raise InputError(f"A filter may have at most {MAX_TERMS} terms and words")
     return Filter(tuple(terms), tuple(searches))
+
+
+def filter_pieces(text: str) -> list[str]:
+    """The terms, words and phrases of a filter, as they were written."""
+    return [piece[0] for piece in _PIECE.finditer(clean_text(text))]
 
 
 def term_text(field: str, value: str | None, operator: Operator = "=") -> str:
@@ -167,6 +173,8 @@ def _value(field: str, text: str) -> Value:
         return number
     if field in CHECK_FIELDS:
         return int(_one_of(field, text, ("true", "false")) == "true")
+    if field in STATES:
+        return _one_of(field, text, STATES[field])
     return _one_of(field, text, tuple(Verdict)) if field.startswith(JUDGE_PREFIX) else text
 
 

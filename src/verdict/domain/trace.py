@@ -19,6 +19,10 @@ STREAM_COMPLETION_TAG = "verdict.stream_completion"
 SOURCE_TAG = "verdict.source"
 USAGE_TAG = "verdict.token_usage"
 
+AGENT_WORKLOAD = "agent"
+# The service of an application that named none.
+UNKNOWN_SERVICE = "unknown-service"
+
 # Calls that Verdict makes itself, which say nothing about the application.
 INTERNAL_WORKLOADS = ("judge", "paired_replay")
 

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from verdict.adapters.sql.clusters.labels import ACTIVE_CLUSTER, NAMED_CLUSTERS, PINNED_CLUSTER
+from verdict.adapters.sql.content import Part
 from verdict.adapters.sql.database import Dialect
 from verdict.domain.cohorts.grouping import PROVIDER_MODEL
 from verdict.domain.filters import (
@@ -20,10 +21,18 @@ from verdict.domain.filters import (
 from verdict.domain.search import phrase_pattern, query_words
 
 _MODEL = "COALESCE(NULLIF(t.response_model, ''), t.request_model)"
+# One evaluator's standing failure is not hidden by another's verdict.
+_EVALUATION = """(
+    SELECT CASE MAX(CASE WHEN v.verdict = 'error' THEN 1 ELSE 0 END)
+        WHEN 1 THEN 'judge_error' WHEN 0 THEN 'judged' ELSE 'not_evaluated' END
+    FROM verdicts v WHERE v.tenant_id = t.tenant_id AND v.trace_row = t.id
+)"""
 _EXPRESSIONS = {
     **{field: f"t.{field}" for field in FIELDS},
     "model": _MODEL,
     "cluster_id": ACTIVE_CLUSTER,
+    "content": f"(CASE WHEN t.content_parts & {~Part.ERROR:d} = 0 THEN 'metadata_only' ELSE 'captured' END)",
+    "evaluation": _EVALUATION,
     PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_MODEL})",
 }
 

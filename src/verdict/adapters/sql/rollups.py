@@ -13,7 +13,7 @@ from verdict.domain.trace import INTERNAL_WORKLOADS, RELEASE_TAG
 
 _KEY = ("tenant_id", "day", "workload", "service_name", "environment", "provider", "model", "release_tag")
 # Tags can be long, and an index key cannot.
-_TAG_CHARACTERS = 128
+TAG_CHARACTERS = 128
 
 
 def _amounts(checked: CheckedTrace) -> dict[str, float]:
@@ -49,8 +49,8 @@ async def update_rollups(
         for checked in group:
             trace = checked.trace
             day = to_micros(trace.started_at) // DAY_MICROS
-            release = trace.tags.get(RELEASE_TAG, "")[:_TAG_CHARACTERS]
-            workload = (trace.workload or "")[:_TAG_CHARACTERS]
+            release = trace.tags.get(RELEASE_TAG, "")[:TAG_CHARACTERS]
+            workload = (trace.workload or "")[:TAG_CHARACTERS]
             labels = (workload, trace.service_name, trace.environment, trace.provider, trace.model, release)
             sums = totals.setdefault((tenant_id, day, *(label or "" for label in labels)), {})
             for name, amount in _amounts(checked).items():

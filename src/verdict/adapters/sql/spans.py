@@ -7,6 +7,7 @@ from verdict.adapters.sql.rows import RowCodec, upsert_sql
 from verdict.adapters.sql.trace_rows import rows_by_trace_id
 from verdict.domain.records import Outcome
 from verdict.domain.span import SpanRecord
+from verdict.domain.trace import Trace
 
 SPAN = RowCodec(SpanRecord)
 _SELECT = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
@@ -29,6 +30,15 @@ async def save_spans(tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord
 class SqlSpanReads:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    async def of_trace(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
+        async with self._database.read() as tx:
+            parent = await tx.fetch(f"{_SELECT} AND span_id = ?", tenant_id, trace.parent_span_id)
+            linked = await tx.fetch(
+                f"{_SELECT} AND trace_id = ? ORDER BY +started_at LIMIT ?", tenant_id, trace.trace_id, limit
+            )
+        spans = {span.span_id: span for span in map(SPAN.record, (*parent, *linked))}
+        return sorted(spans.values(), key=lambda span: span.started_at)
 
     async def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]:
         async with self._database.read() as tx:

@@ -6,8 +6,11 @@ from typing import Any
 from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.conditions import condition
 from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.facets import facet_counts
 from verdict.adapters.sql.messages import load_messages
+from verdict.adapters.sql.rollup_filters import rollup_condition
 from verdict.adapters.sql.trace_rows import StoredTrace, select_traces, with_text
+from verdict.domain.facets import Counts
 from verdict.domain.filters import Filter
 from verdict.domain.messages import message_text
 from verdict.domain.paging import Cursor, Page
@@ -48,11 +51,15 @@ class SqlTraceReads:
         )
 
     async def count(self, tenant_id: str, where: Filter) -> int:
-        matching = condition(self._database.dialect, tenant_id, where)
-        counted = "SUM(t.calls) FROM daily_totals t" if _is_in_rollups(where) else "COUNT(*) FROM traces t"
+        rolled_up = rollup_condition(tenant_id, where)
+        matching = rolled_up or condition(self._database.dialect, tenant_id, where)
+        counted = "SUM(t.calls) FROM daily_totals t" if rolled_up else "COUNT(*) FROM traces t"
         async with self._database.read() as tx:
             ((total,),) = await tx.fetch(f"SELECT {counted} WHERE {matching.text}", *matching.params)
         return int(total or 0)
+
+    async def facet_counts(self, tenant_id: str, where: Filter, matches: int) -> Counts:
+        return await facet_counts(self._database, tenant_id, where, matches)
 
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
         async with self._database.read() as tx:
@@ -76,12 +83,6 @@ async def matching_rows(
         ):
             for start in range(0, len(rows), _BATCH):
                 yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
-
-
-def _is_in_rollups(where: Filter) -> bool:
-    """Rollups write unknown as '', so they answer only for values that are named."""
-    rolled_up = ("workload", "service_name", "environment", "provider")
-    return not where.searches and all(term.field in rolled_up and all(term.values) for term in where.terms)
 
 
 def _row(stored: StoredTrace, messages: dict[int, Any], label: RegistryLabel | None) -> TraceRow:

@@ -58,7 +58,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         if len(self.evaluator_dimensions) > MAX_DIMENSIONS:
             raise InputError(f"Name at most {MAX_DIMENSIONS} evaluator_dimensions")
         fields = (term.field for term in parse_filter(self.where).terms)
-        if any(field == EVALUATOR_FIELD or field.startswith(JUDGE_PREFIX) for field in fields):
+        if any(
+            field in (EVALUATOR_FIELD, "evaluation") or field.startswith(JUDGE_PREFIX) for field in fields
+        ):
             raise InputError(
                 "A monitor cannot filter by judgments, which arrive after a trace has its cohort"
             )

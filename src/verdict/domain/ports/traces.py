@@ -4,6 +4,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from verdict.domain.checks import TraceChecks
+from verdict.domain.facets import Counts
 from verdict.domain.filters import Filter
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.span import SpanRecord
@@ -27,6 +28,9 @@ class TraceReads(Protocol):
 
     async def count(self, tenant_id: str, where: Filter) -> int: ...
 
+    async def facet_counts(self, tenant_id: str, where: Filter, matches: int) -> Counts:
+        """`matches` is the filter's count, which decides how much can be counted quickly."""
+
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
         """Whole traces, text included. Unknown IDs are left out."""
 
@@ -35,4 +39,7 @@ class TraceReads(Protocol):
 
 
 class SpanReads(Protocol):
+    async def of_trace(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
+        """The span that the call was made in and those linked to it, oldest first."""
+
     def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]: ...

@@ -6,11 +6,14 @@ from verdict.adapters.sql.spans import SqlSpanReads
 from verdict.adapters.sql.trace_reads import SqlTraceReads
 from verdict.app.explore import Explore
 from verdict.app.export import Export
+from verdict.entrypoints.wiring.clusters import build_cluster_directory
 from verdict.entrypoints.wiring.store import Store
 
 
 def build_explore(store: Store) -> Explore:
-    return Explore(SqlTraceReads(store), SqlJudgmentReads(store))
+    return Explore(
+        SqlTraceReads(store), SqlJudgmentReads(store), SqlSpanReads(store), build_cluster_directory(store)
+    )
 
 
 def build_export(store: Store) -> Export:
