@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 
 from verdict.domain.cohorts.compare import tested_cell, worst_first
 from verdict.domain.cohorts.evidence import Evidence
-from verdict.domain.cohorts.facts import Facts, Ints
+from verdict.domain.cohorts.facts import Facts
 from verdict.domain.cohorts.metrics import Metric
 from verdict.domain.cohorts.rates import spread_of
 from verdict.domain.cohorts.results import Cell
@@ -97,12 +97,8 @@ class Watch(Struct):
             age = self.looks - hold.opened_look
             if not hold.leads or age not in _EXPLAINED_AFTER:
                 continue
-            if age == 0:
-                yield (
-                    hold.incident,
-                    step.opened[hold.incident],
-                    self._evidence(hold, step.opened[hold.incident]),
-                )
+            if cell := step.opened.get(hold.incident):
+                yield hold.incident, cell, self._evidence(hold, cell)
             elif (lately := self.held_cell(hold, (age + 1) // 2)) and lately.cohens_h / hold.cohens_h > 0.5:
                 cell = self.held_cell(hold) or lately
                 yield hold.incident, cell, self._evidence(hold, cell)
@@ -127,33 +123,34 @@ class Watch(Struct):
         return replace(tested_cell(rate, group_id, sums, measure), window=cohorts)
 
     def _hold(self, test: Test, cell: Cell) -> Hold:
-        window, group, rate = test
-        # The change may have begun before the window that showed it, so the reference ends earlier still.
-        reference: Ints = self.ledger.before[min(2 * WINDOWS[window], WIDEST) - 1]
-        if not self.settings.pools_windows or reference[group, 0, rate] < self.settings.minimum_reference:
-            reference = (
-                self.ledger.before[WINDOWS[window] - 1] if self.settings.pools_windows else self.baseline.sums
-            )
-        movement = self._movement(group, rate, cell.cohens_h)
-        same = (
-            each
-            for each in self.open_holds
-            if self._movement(each.group, each.rate, each.cohens_h) == movement
-        )
-        joined = next((each.incident for each in same), None)
+        _, group, rate = test
+        moving = {self._movement(each.group, each.rate, each.cohens_h): each for each in self.open_holds}
+        joined = moving.get(self._movement(group, rate, cell.cohens_h))
         hold = Hold(
-            incident=joined or f"{self.looks}/{group}/{cell.metric}",
+            incident=joined.incident if joined else f"{self.looks}/{group}/{cell.metric}",
             group=group,
             rate=rate,
-            reference=UnitSums(*reference[group, :, rate].tolist()),
+            reference=self._untouched_reference(test),
             cohens_h=cell.cohens_h,
             p_adjusted=cell.p_adjusted,
             first_look=self.looks - (cell.window or 1) + 1,
             opened_look=self.looks,
             leads=joined is None,
         )
+        hold.note(cell)
         self.holds.append(hold)
         return hold
+
+    def _untouched_reference(self, test: Test) -> UnitSums:
+        window, group, rate = test
+        if not self.settings.pools_windows:
+            return UnitSums(*self.baseline.sums[group, :, rate].tolist())
+        # The change may have begun before the window that showed it, so if it can, this ends earlier still.
+        earlier, tested = (
+            UnitSums(*self.ledger.before[min(cohorts, WIDEST) - 1, group, :, rate].tolist())
+            for cohorts in (2 * WINDOWS[window], WINDOWS[window])
+        )
+        return earlier if earlier.units >= self.settings.minimum_reference else tested
 
     def _movement(self, group: int, rate_number: int, change: float) -> tuple[int, str, bool]:
         rate = self.baseline.rates[rate_number]
@@ -164,7 +161,9 @@ class Watch(Struct):
         was_open = dict.fromkeys(hold.incident for hold in self.open_holds)
         for hold in self.open_holds:
             spans = {min(window, self.looks - hold.opened_look) for window in WINDOWS}
-            cells = filter(None, (self.held_cell(hold, span) for span in spans))
+            cells = [cell for span in sorted(spans) if (cell := self.held_cell(hold, span))]
+            if cells:
+                hold.note(cells[-1])
             if any(hold.has_recovered(cell, self.settings.thresholds) for cell in cells):
                 hold.released_look = self.looks
                 self.ledger.restart(hold.group, hold.rate, np.array(astuple(hold.reference)))
