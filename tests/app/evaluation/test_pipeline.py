@@ -21,6 +21,7 @@ from verdict.domain.times import utc_now
 from verdict.domain.trace import WORKLOAD_TAG
 from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.store import store_at
 
 
@@ -91,16 +92,14 @@ async def test_top_ups_count_only_in_their_cluster_until_the_sample_reaches_them
     assert (await results.pass_rates(TENANT))[0].dimensions == rates.dimensions
 
 
-async def test_what_a_monitor_waits_for_goes_first(store, ingest):
-    class Waiting:
-        async def awaited_trace_ids(self, tenant_id, fingerprint):
-            return ["t7", "t8", "gone"]
+async def test_what_a_monitor_waits_for_goes_first(store, ingest, monkeypatch):
+    async def awaited(self, tenant_id, fingerprint):
+        return ["t7", "t8", "gone"]
 
+    monkeypatch.setattr(type(build_monitors(store).runner), "awaited_trace_ids", awaited)
     await ingest.store(map(trace, range(50)))
     judge = Scripted()
-    limited = pipeline(store, judge, limits={"limit": 2})
-    limited._planner._awaited = Waiting()
-    await limited.run(TENANT)
+    await run(store, judge, limits={"limit": 2})
     assert sorted(judge.seen) == ["Answer 7", "Answer 8"]
 
 

@@ -38,7 +38,7 @@ class Plan(Struct, frozen=True):
 
 class Planner:
     def __init__(
-        self, backlog: JudgeBacklog, traces: TraceReads, state: EvaluatorState, awaited: AwaitedTraces | None
+        self, backlog: JudgeBacklog, traces: TraceReads, state: EvaluatorState, awaited: AwaitedTraces
     ) -> None:
         self._backlog = backlog
         self._traces = traces
@@ -53,7 +53,7 @@ class Planner:
         most_errors = _NEVER if config.retry_rejected else MOST_REJECTIONS
         sample = sampling.scope() & uniform_sample(rate)
 
-        awaited = await self._awaited.awaited_trace_ids(*whose) if self._awaited else []
+        awaited = await self._awaited.awaited_trace_ids(*whose)
         extras, thin = await self._top_ups(tenant_id, sampling)
         backlog = await self._backlog.backlog(*whose, sample, most_errors)
         urgent = await self._backlog.pending(*whose, sample, most_errors, limit, among=awaited)

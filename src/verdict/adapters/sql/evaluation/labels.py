@@ -16,10 +16,10 @@ _SAVE = upsert_sql(
     key=("tenant_id", "trace_row", "dimension", "labelled_by"),
 )
 _MARK_DRAWN = insert_sql("label_draws", ("tenant_id", "trace_row")) + " ON CONFLICT DO NOTHING"
-_JUDGED_UNIFORMLY = """EXISTS (
-    SELECT 1 FROM verdicts v WHERE v.tenant_id = t.tenant_id AND v.trace_row = t.id
-    AND v.evaluator_fingerprint = ? AND v.top_up = 0 AND v.verdict <> 'error'
-)"""
+_JUDGED_UNIFORMLY = """
+    SELECT DISTINCT trace_row FROM verdicts
+    WHERE tenant_id = ? AND evaluator_fingerprint = ? AND top_up = 0 AND verdict <> 'error'
+"""
 
 
 class SqlLabels:
@@ -50,9 +50,9 @@ class SqlLabels:
             )
             labelled = {row for (row,) in found}
             in_order = await tx.fetch(
-                f"SELECT t.id, t.trace_id FROM traces t WHERE t.tenant_id = ? AND {_JUDGED_UNIFORMLY} "
-                "ORDER BY t.sample_position LIMIT ?",
-                *(tenant_id, fingerprint, len(labelled) + size),
+                f"SELECT t.id, t.trace_id FROM ({_JUDGED_UNIFORMLY}) judged CROSS JOIN traces t "
+                "WHERE t.tenant_id = ? AND t.id = judged.trace_row ORDER BY t.sample_position LIMIT ?",
+                *(tenant_id, fingerprint, tenant_id, len(labelled) + size),
             )
         waiting = [place for place, (row, _) in enumerate(in_order) if row not in labelled][:size]
         drawn = in_order[: waiting[-1] + 1] if len(waiting) == size else in_order
