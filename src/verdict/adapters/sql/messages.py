@@ -2,13 +2,14 @@
 
 import base64
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.database import Row, Transaction
 
 # Keys of a message whose values describe its form, and would match every search for "user" or "text".
 _FORM_KEYS = ("role", "type")
@@ -134,6 +135,15 @@ async def release_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int 
     await tx.unindex_words(
         tenant_id, ((each, _searchable(_message(role, body))) for each, role, body in deleted)
     )
+
+
+async def index_stored_messages(tx: Transaction, rows: Iterable[Row]) -> None:
+    """Makes messages findable, given their `tenant_id, id, role, body`."""
+    texts = defaultdict(list)
+    for tenant_id, message_id, role, body in rows:
+        texts[tenant_id].append((message_id, _searchable(_message(role, body))))
+    for tenant_id, own in texts.items():
+        await tx.index_words(tenant_id, own)
 
 
 def _chain(each: list[Any], messages: dict[str, Any], links: dict[str, _Link]) -> Iterator[str]:

@@ -11,20 +11,20 @@ from verdict.adapters.sql.database import Dialect, Transaction
 from verdict.domain.errors import StoreRefusedError
 
 _FOLDER = Path(__file__).with_name("migrations")
-_LEDGER = "verdict_migrations"
+LEDGER = "verdict_migrations"
 LEGACY_HINT = "To bring over a store of Verdict 0.1.0a19, run: verdict import legacy-store PATH --storage NEW"
 
 
 async def pending(tx: Transaction, location: str) -> list[Path]:
     """Reads only. Raises StoreRefusedError for a store that is not ours, or is newer."""
     tables = {name for (name,) in await tx.fetch(tx.dialect.list_tables)}
-    if tables and _LEDGER not in tables:
+    if tables and LEDGER not in tables:
         raise StoreRefusedError(
             f"{location} is not a Verdict store: it holds other tables, such as {min(tables)!r}. "
             f"It was left untouched. Name an empty or new one. {LEGACY_HINT}"
         )
     known = {_number(path): path for path in _files(tx.dialect)}
-    applied = {number for (number,) in await tx.fetch(f"SELECT number FROM {_LEDGER}")} if tables else set()
+    applied = {number for (number,) in await tx.fetch(f"SELECT number FROM {LEDGER}")} if tables else set()
     if unknown := applied - known.keys():
         raise StoreRefusedError(
             f"{location} was written by a newer release of Verdict (schema {max(unknown)}; this release "
@@ -36,13 +36,13 @@ async def pending(tx: Transaction, location: str) -> list[Path]:
 async def migrate(tx: Transaction, location: str) -> None:
     """`tx` holds a lock that all migrators share, so each step is applied once, and all or none are."""
     steps = await pending(tx, location)
-    await tx.execute(f"CREATE TABLE IF NOT EXISTS {_LEDGER} (number INTEGER PRIMARY KEY, name TEXT NOT NULL)")
+    await tx.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (number INTEGER PRIMARY KEY, name TEXT NOT NULL)")
     for path in steps:
         script = re.sub(r"--.*", "", path.read_text(encoding="utf-8"))
         script = re.sub(r"\{(\w+)\}", lambda word: tx.dialect.schema_words[word[1]], script)
         for statement in filter(str.strip, script.split(";")):
             await tx.execute(statement)
-        await tx.execute(f"INSERT INTO {_LEDGER} VALUES (?, ?)", _number(path), path.name.partition(".")[0])
+        await tx.execute(f"INSERT INTO {LEDGER} VALUES (?, ?)", _number(path), path.name.partition(".")[0])
 
 
 def _files(dialect: Dialect) -> Iterator[Path]:

@@ -1,0 +1,62 @@
+"""Copying a SQLite store while it is in use."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from verdict.adapters.sql.migrate import LEDGER
+from verdict.domain.errors import InputError, StoreRefusedError, VerdictError
+
+_BUSY_SECONDS = 30
+
+
+def back_up(source: Path, destination: Path, *, overwrite: bool) -> int:
+    """Returns the number of traces copied. The copy appears whole and checked, or not at all.
+
+    The store is not migrated first, so this also serves before an upgrade.
+    """
+    _check_paths(source, destination, overwrite)
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".verdict-backup-", dir=destination.parent) as folder:
+        draft = Path(folder, "copy")
+        draft.touch(0o600)
+        try:
+            _copy(source, draft)
+            traces = _verify(draft)
+        except sqlite3.DatabaseError as error:
+            kind = StoreRefusedError if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB else VerdictError
+            raise kind(f"Could not back up {source}: {error}") from error
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(destination)
+    return traces
+
+
+def _check_paths(source: Path, destination: Path, overwrite: bool) -> None:
+    if not source.is_file():
+        raise InputError(f"There is no store at {source}. Check --storage")
+    if destination.resolve() in (Path(f"{source.resolve()}{suffix}") for suffix in ("", "-wal", "-shm")):
+        raise InputError(f"{destination} is a file of the store itself")
+    if destination.exists() and not overwrite:
+        raise InputError(f"{destination} exists. Name another file, or pass --overwrite")
+    # SQLite would apply that log to the copy.
+    if Path(f"{destination}-wal").exists():
+        raise InputError(f"{destination} is in use, or has a log beside it. Name another file")
+
+
+def _copy(source: Path, draft: Path) -> None:
+    with closing(sqlite3.connect(source, timeout=_BUSY_SECONDS, isolation_level=None)) as connection:
+        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (LEDGER,)).fetchall():
+            raise StoreRefusedError(f"{source} is not a Verdict store")
+        # One snapshot, which blocks no writer, and without the free pages where deleted text could linger.
+        connection.execute("VACUUM INTO ?", (str(draft.absolute()),))
+
+
+def _verify(draft: Path) -> int:
+    with closing(sqlite3.connect(draft)) as connection:
+        (finding,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+        if finding != "ok":
+            raise VerdictError(f"The copy is damaged, and was not kept: {finding}")
+        return int(connection.execute("SELECT COUNT(*) FROM traces").fetchone()[0])
