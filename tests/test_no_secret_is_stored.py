@@ -12,9 +12,11 @@ from datetime import timedelta
 
 import msgspec
 import pytest
+from litestar.testing import TestClient
 
 import verdict
 from tests.support import histories as h
+from tests.support import spools
 from tests.support import telemetry as t
 from tests.support.calls import APIS
 from tests.support.planted import SECRETS
@@ -23,8 +25,11 @@ from tests.support.records import START, TENANT
 from verdict import AgentEvent, AgentEventType, AgentRun, AgentRunBundle, AgentTurn, SourceSession
 from verdict.domain.judgment import DimensionScore, Judgment, Verdict
 from verdict.domain.nested_run import nest
+from verdict.domain.redaction import Redactor
 from verdict.domain.span import SpanRecord
 from verdict.domain.trace import ToolCall, Trace
+from verdict.entrypoints.receivers.collector import collector_app
+from verdict.entrypoints.wiring.store import store_at
 from verdict.storage import SQLiteStorage
 
 CANARY = "innocentcanary"
@@ -247,6 +252,38 @@ def telemetry_files(plant, url, folder, verdict_cli):
     )
     (folder / "spans.jsonl").write_text("\n".join(map(json.dumps, records)))
     assert verdict_cli.json("import", "file", folder / "spans.jsonl", "--storage", url)["stored"] == 2
+
+
+@way_in
+def file_transport(plant, url, folder, verdict_cli):
+    client = verdict.init(transport="file", spool_directory=folder / "spool", instrumentors=[])
+    client.record(planted_trace(plant), planted_span(plant), planted_run(plant))
+    verdict.shutdown()
+    (segment,) = (folder / "spool").iterdir()
+    assert [secret for secret in plant.secrets if secret[-12:] in segment.read_text()] == []
+    assert verdict_cli.json("import", "agent-file", segment, "--storage", url)["stored"] == 3
+
+
+def unredacted_lines(plant):
+    return b"".join(map(spools.line, (planted_trace(plant), planted_span(plant), planted_run(plant))))
+
+
+@way_in
+def spool_of_another_program(plant, url, folder, verdict_cli):
+    spools.write_segment(folder / "spool", 1, unredacted_lines(plant))
+    assert verdict_cli.json("import", "agent-file", folder / "spool", "--storage", url)["stored"] == 3
+
+
+@way_in
+def collector(plant, url, folder, verdict_cli):
+    key = plant.secret("hex")
+    headers = {"Authorization": f"Bearer {key}", "X-Verdict-Batch-Id": "b1", "X-Verdict-Producer-Id": "p1"}
+    rejected = spools.line(Trace(operation=plant())) + plant().encode()
+    with TestClient(collector_app(store_at(url), TENANT, key, 1, Redactor())) as client:
+        receipt = client.post(
+            "/v1/ingest", content=unredacted_lines(plant) + rejected, headers=headers
+        ).json()
+    assert (receipt["accepted"], receipt["rejected"]) == (3, 2)
 
 
 @pytest.mark.parametrize("send", WAYS_IN)

@@ -45,6 +45,7 @@ class ThrowawayPostgres:
         self._durable = durable
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
+        self.log = self._folder / "log"
         self.url = f"postgresql://verdict@127.0.0.1:{self._port}/postgres"
 
     def __enter__(self):

@@ -29,7 +29,7 @@ from verdict.domain.trace import Trace
 BATCH_CHARACTERS = 4_000_000
 CHARACTERS_PER_ROW = 2_000
 
-_DETAILS = {
+REFUSALS = {
     Outcome.UNKNOWN_TRACE: "its trace is not in this tenant's store; import the traces first",
     Outcome.UNKNOWN_TURN: "an event names a turn that this run does not have",
 }
@@ -126,8 +126,8 @@ class Ingest:
 
 
 def _count(entry: Entry, outcomes: set[Outcome], summary: ImportSummary) -> None:
-    if refused := min(outcomes & _DETAILS.keys(), default=None):
-        summary.count_skip(Skip(entry.location, refused.value, _DETAILS[refused]))
+    if refused := min(outcomes & REFUSALS.keys(), default=None):
+        summary.count_skip(Skip(entry.location, refused.value, REFUSALS[refused]))
     elif entry.counted and Outcome.STORED in outcomes:
         summary.count_stored()
     elif entry.counted:

@@ -29,6 +29,8 @@ POSTGRES = Dialect(
 )
 
 _CONNECT_SECONDS = 10
+# A host that vanishes in the middle of a write holds its tenant's lock until the server notices.
+_KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
 # SQLSTATE classes: connection, read-only, login, no database, rollback, resources, locks, shutdown, I/O.
 _PASSING_FAULTS = ("08", "25006", "28", "3D", "3F", "40", "42501", "53", "55P03", "57", "58")
 
@@ -119,7 +121,7 @@ class PostgresDatabase:
             return self._pool
 
     async def _connect(self) -> "asyncpg.Pool[Any]":
-        settings = {"lock_timeout": str(round(self._busy_seconds * 1000)), "jit": "off"}
+        settings = {"lock_timeout": str(round(self._busy_seconds * 1000)), "jit": "off", **_KEEPALIVES}
         try:
             with self._explained():
                 return await asyncpg.create_pool(

@@ -1,6 +1,6 @@
 """What every import command does with its source: store it, show progress, and account for each row."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from verdict.domain.errors import InputError
@@ -18,7 +18,9 @@ def run_import(
     tenant_id: str | None,
     rules_file: Path | None,
     prices: Prices | None = None,
+    more: Callable[[], dict[str, int]] = dict,
 ) -> None:
+    """`more` gives counts of the source's own, once it has been read."""
     redactor = build_redactor(rules_file)
 
     async def job(store: Store) -> ImportSummary:
@@ -27,7 +29,7 @@ def run_import(
                 items, tenant_id, lambda so_far: show(f"{so_far.stored:,} stored, {so_far.skipped:,} skipped")
             )
 
-    report(with_store(storage, job, create=True))
+    report(with_store(storage, job, create=True), **more())
 
 
 def print_counts(summary: ImportSummary, **more: object) -> None:

@@ -5,12 +5,13 @@ import binascii
 import hmac
 import os
 import re
-from typing import Any
-
-from litestar import Request
+from typing import TYPE_CHECKING, Any
 
 from verdict.domain.errors import InputError
 from verdict.entrypoints.receivers.refusals import RefusalError
+
+if TYPE_CHECKING:  # a shipper reads its key here, and needs no server
+    from litestar import Request
 
 KEY_VARIABLE = "VERDICT_COLLECTOR_API_KEY"
 
@@ -24,7 +25,7 @@ def configured_key(variable: str = KEY_VARIABLE) -> str | None:
     return key
 
 
-def require_key(request: Request[Any, Any, Any], key: str | None) -> None:
+def require_key(request: "Request[Any, Any, Any]", key: str | None) -> None:
     """Takes it as a bearer token, or as the password of a Basic login, which is all that some SDKs can send."""
     if key is not None and not hmac.compare_digest(
         _offered(request.headers.get("authorization", "")), key.encode()

@@ -88,7 +88,7 @@ def receiver_app(routes: Router, close: Callable[[], Awaitable[None]]) -> Litest
 
 
 async def _log_bug(error: Exception, scope: Any) -> None:
-    if not hasattr(error, "status_code"):
+    if not hasattr(error, "status_code") and not isinstance(error, RefusalError | InputError):
         _log.error("A request failed", exc_info=error)
 
 

@@ -13,11 +13,13 @@ from verdict.domain.trace import RELEASE_TAG, Trace
 from verdict.entrypoints.sdk.calls import CaptureHost
 from verdict.entrypoints.sdk.client import Settings, VerdictClient, get_client, set_client
 from verdict.entrypoints.sdk.metrics import log
+from verdict.entrypoints.sdk.spooling import SpoolOutbox
 from verdict.entrypoints.sdk.storage import Storage
 from verdict.entrypoints.sdk.stores import BufferedStorage, storage_at
 from verdict.entrypoints.wiring import sdk
 from verdict.entrypoints.wiring.capture import PROVIDERS, Instrumentation
 from verdict.entrypoints.wiring.prices import OwnPrices, build_prices
+from verdict.entrypoints.wiring.spool import SpoolWriter
 from verdict.entrypoints.wiring.store import Store
 
 if TYPE_CHECKING:
@@ -33,6 +35,9 @@ _undo = ExitStack()
 def init(
     *,
     storage: str | PathLike[str] | Storage | None = None,
+    transport: str = "storage",
+    spool_directory: str | PathLike[str] | None = None,
+    spool_max_bytes: int | None = None,
     service_name: str = "unknown-service",
     environment: str = "production",
     tenant_id: str | None = None,
@@ -68,15 +73,21 @@ def init(
         policy = None if is_usual else sdk.build_policy(redaction_mode, redaction_secret, redaction_rules)
         buffered = _flag("buffered_writes", buffered_writes)
 
-        opened = storage_at(DEFAULT_STORAGE if storage is None else storage)
-        if opened.outbox.closed:
-            raise InputError("storage is closed")
-        if buffered and not isinstance(opened, BufferedStorage):
-            opened = BufferedStorage(opened)
-        opened.policy = policy
-        client = VerdictClient(settings, opened.outbox, opened, policy, price_table)
+        if transport == "file":
+            if buffered or storage not in (None, DEFAULT_STORAGE):
+                raise InputError('transport="file" rules out storage and buffered_writes')
+            spool = SpoolOutbox(spool_directory, spool_max_bytes)
+            client = VerdictClient(settings, spool, None, policy, price_table)
+        elif transport == "storage":
+            if (spool_directory, spool_max_bytes) != (None, None):
+                raise InputError('spool_directory and spool_max_bytes need transport="file"')
+            opened = _storage(storage, buffered)
+            opened.policy = policy
+            client = VerdictClient(settings, opened.outbox, opened, policy, price_table)
+        else:
+            raise InputError('transport must be "storage" or "file"')
         set_client(client)
-        opened.outbox.worker.start(lambda store: _warm_up(client, store))
+        client.outbox.worker.start(partial(_warm_up, client))
         # The price table shares its slow imports with the providers' SDKs, so it loads after them, not against them.
         warm_prices = partial(client.outbox.worker.call, price_table.warm)
         _undo.callback(sdk.build_redactor.cache_clear)
@@ -92,14 +103,22 @@ def shutdown() -> None:
         _undo.close()
 
 
-async def _warm_up(client: VerdictClient, store: Store) -> None:
+def _storage(place: object, buffered: bool) -> Storage:
+    opened = storage_at(DEFAULT_STORAGE if place is None else place)
+    if opened.outbox.closed:
+        raise InputError("storage is closed")
+    return BufferedStorage(opened) if buffered and not isinstance(opened, BufferedStorage) else opened
+
+
+async def _warm_up(client: VerdictClient, destination: Store | SpoolWriter) -> None:
     """Does on the worker what the first call would otherwise wait for."""
     try:
         sdk.build_preparer(client.redactor)(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
-        await sdk.commit(store, [])
-        await store.open()
+        if not isinstance(destination, SpoolWriter):
+            await sdk.commit(destination, [])
+        await destination.open()
     except Exception as error:
-        client.runtime_metrics.failed("open its store", error)
+        client.runtime_metrics.failed("open its store" if client.storage else "open its spool", error)
 
 
 def _flag(name: str, value: object) -> bool:

@@ -1,0 +1,1 @@
+"""Records in local files, and their way from there to a collector."""

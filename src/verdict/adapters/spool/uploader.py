@@ -1,0 +1,68 @@
+"""Sending batches to a collector over HTTP."""
+
+import gzip
+from contextlib import suppress
+from http import HTTPStatus
+
+import httpx
+import msgspec
+
+from verdict.domain.errors import VerdictError
+from verdict.domain.receipts import (
+    BATCH_HEADER,
+    INGEST_PATH,
+    PRODUCER_HEADER,
+    Batch,
+    BatchTooLargeError,
+    CollectorUnavailableError,
+    Receipt,
+)
+
+_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+_MAX_CAUSE_CHARACTERS = 300
+
+
+class HttpUploader:
+    """Follows no redirect, so the key and the records go only where they were told to."""
+
+    def __init__(self, url: str, key: str, timeout: float, *, use_proxies: bool) -> None:
+        self._url = url.rstrip("/").removesuffix(INGEST_PATH) + INGEST_PATH
+        self._key = key
+        self._client = httpx.Client(timeout=timeout, transport=None if use_proxies else httpx.HTTPTransport())
+
+    def send(self, batch: Batch) -> Receipt:
+        headers = {
+            "Authorization": f"Bearer {self._key}",
+            "Content-Type": "application/x-ndjson",
+            "Content-Encoding": "gzip",
+            BATCH_HEADER: batch.batch_id,
+            PRODUCER_HEADER: batch.producer_id,
+        }
+        try:
+            response = self._client.post(self._url, content=gzip.compress(batch.body, 1), headers=headers)
+        except httpx.HTTPError as error:
+            cause = str(error) or type(error).__name__
+            raise CollectorUnavailableError(f"No answer from {self._url}: {cause}") from error
+        if not response.is_success:
+            raise self._refusal(response)
+        with suppress(ValueError, RecursionError):
+            receipt = msgspec.json.decode(response.content, type=Receipt)
+            if receipt.answers(batch):
+                return receipt
+        raise CollectorUnavailableError(f"{self._url} answered, but not with this batch's receipt")
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _refusal(self, response: httpx.Response) -> VerdictError:
+        cause = response.reason_phrase
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            cause = str(response.json()["message"])
+        cause = cause.replace(self._key, "<SECRET>")[:_MAX_CAUSE_CHARACTERS]
+        message = f"{self._url} answered {response.status_code}: {cause}"
+        if response.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            return BatchTooLargeError(message)
+        if response.is_server_error or response.status_code in _PASSING:
+            seconds = response.headers.get("Retry-After", "")
+            return CollectorUnavailableError(message, float(seconds) if seconds.isdecimal() else 0)
+        return VerdictError(message)

@@ -1,0 +1,89 @@
+"""Appending to a spool. Each writer has a name and segments of its own, so processes can share a folder."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+
+from verdict.adapters.spool.files import list_segments, owner_only, path_of, try_lock
+from verdict.adapters.spool.lines import encode_line
+from verdict.domain.ids import new_id
+from verdict.domain.records import Prepared
+from verdict.domain.spool import SEAL_AT_BYTES, Segment, SegmentState, SpoolFullError, SpoolWriteError
+
+_LAST_NUMBER = 999_999
+# Others write and delete too, so a measurement of the folder holds for only so long and so many bytes.
+_MEASURE_SECONDS = 1
+_MEASURE_BYTES = 64 * 2**10
+
+
+class SpoolWriter:
+    """For one thread. An append goes straight to the operating system, so it outlives the process."""
+
+    def __init__(self, directory: Path, max_bytes: int) -> None:
+        self._directory = directory
+        self._max_bytes = max_bytes
+        self._segment = Segment(new_id(), 0)
+        self._file: FileIO | None = None
+        self._allowance = 0
+        self._measured_at = 0.0
+
+    async def open(self) -> None:
+        self._directory.mkdir(0o700, parents=True, exist_ok=True)
+
+    async def append(self, records: Sequence[Prepared]) -> None:
+        lines = [encode_line(record) for record in records]
+        try:
+            await self._reserve(sum(map(len, lines)))
+            for line in lines:
+                await self._write(line)
+        except OSError as error:
+            # Nothing may follow half a line.
+            await self.close()
+            raise SpoolWriteError(f"Cannot write to {self._directory}: {error.strerror}") from error
+
+    async def close(self) -> None:
+        """Seals the segment. The next append starts another."""
+        file, self._file = self._file, None
+        if file is None:
+            return
+        path = path_of(self._directory, self._segment)
+        with suppress(OSError):  # it stays open, and a shipper will seal it
+            with file:
+                is_empty = not file.tell()
+            if is_empty:
+                path.unlink()
+            else:
+                path.rename(path_of(self._directory, self._segment, SegmentState.SEALED))
+
+    async def _reserve(self, size: int) -> None:
+        if size > self._allowance or time.monotonic() - self._measured_at > _MEASURE_SECONDS:
+            await self.open()
+            room = self._max_bytes - sum(segment.size for segment in list_segments(self._directory))
+            self._allowance, self._measured_at = min(room, size + _MEASURE_BYTES), time.monotonic()
+        if size > self._allowance:
+            await self.close()  # so that a shipper can free its room
+            raise SpoolFullError(
+                f"{self._directory} has reached its limit of {self._max_bytes:,} bytes. Is its shipper running?"
+            )
+        self._allowance -= size
+
+    async def _write(self, line: bytes) -> None:
+        # A file that was moved or deleted would go on taking records that nobody will read.
+        if self._file and not path_of(self._directory, self._segment).exists():
+            await self.close()
+        file = self._file or await self._start_segment()
+        rest = memoryview(line)
+        while rest:
+            rest = rest[file.write(rest) :]
+        if file.tell() >= SEAL_AT_BYTES:
+            await self.close()
+
+    async def _start_segment(self) -> FileIO:
+        last = self._segment if self._segment.number < _LAST_NUMBER else Segment(new_id(), 0)
+        self._segment = Segment(last.producer_id, last.number + 1)
+        await self.open()
+        self._file = FileIO(path_of(self._directory, self._segment), "x", opener=owner_only)
+        try_lock(self._file.fileno())
+        return self._file

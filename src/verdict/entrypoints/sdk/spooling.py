@@ -1,0 +1,31 @@
+"""The file transport: records go to a folder on this host, and the process never opens a store."""
+
+from contextlib import suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+from verdict.domain.errors import InputError, StoreUnavailableError
+from verdict.domain.spool import MAX_SPOOL_BYTES
+from verdict.entrypoints.sdk.outbox import WAIT_SECONDS, Outbox
+from verdict.entrypoints.sdk.worker import Worker
+from verdict.entrypoints.wiring.spool import SpoolWriter
+
+
+class SpoolOutbox(Outbox[SpoolWriter]):
+    """A forked child builds a writer of its own, and with it a new producer's name."""
+
+    def __init__(self, directory: object, max_bytes: object) -> None:
+        if not isinstance(directory, str | PathLike) or not str(directory) or "\0" in str(directory):
+            raise InputError('transport="file" needs spool_directory, the path of a folder')
+        max_bytes = MAX_SPOOL_BYTES if max_bytes is None else max_bytes
+        if not isinstance(max_bytes, int) or isinstance(max_bytes, bool) or max_bytes < 1:
+            raise InputError("spool_max_bytes must be a whole number above zero")
+        # Absolute, so that it names the same folder after the application changes its directory.
+        build = partial(SpoolWriter, Path(directory).expanduser().absolute(), max_bytes)
+        super().__init__(Worker(build), SpoolWriter.append, "the spool")
+
+    def before_exit(self) -> None:
+        super().before_exit()
+        with suppress(StoreUnavailableError, RuntimeError, TimeoutError):  # then a shipper seals the segment
+            self.worker.start(SpoolWriter.close).result(WAIT_SECONDS)

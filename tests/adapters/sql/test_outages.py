@@ -1,0 +1,82 @@
+"""However PostgreSQL goes away, callers see StoreUnavailableError, and the same store works again after."""
+
+import asyncio
+import random
+from contextlib import suppress
+
+import asyncpg
+import pytest
+
+from tests.support.postgres import ThrowawayPostgres
+from tests.support.records import TENANT, trace
+from verdict.domain.errors import StoreUnavailableError
+from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.store import store_at
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ThrowawayPostgres() as own:
+        yield own
+
+
+@pytest.fixture
+async def store(server):
+    opened = store_at(server.url)
+    yield opened
+    await opened.close()
+
+
+async def cut_connections(url):
+    connection = await asyncpg.connect(url)
+    await connection.execute(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+        "WHERE pid <> pg_backend_pid() AND backend_type = 'client backend'"
+    )
+    await connection.close()
+
+
+async def test_a_restart_in_the_middle_of_a_write(server, store):
+    with pytest.raises(StoreUnavailableError):
+        async with store.write(TENANT) as tx:
+            await tx.execute("INSERT INTO ingest_receipts VALUES ('t', 'b', 'p', 0, '')")
+            server.stop()
+    try:
+        with pytest.raises(StoreUnavailableError):
+            await build_ingest(store).store([trace()])
+    finally:
+        server.start()
+    async with store.read() as tx:
+        assert await tx.fetch("SELECT * FROM ingest_receipts") == []
+
+
+@pytest.mark.parametrize("pause", [0, 0.05])
+async def test_a_connection_cut_in_the_middle_of_a_stream(server, store, pause):
+    with pytest.raises(StoreUnavailableError):
+        async with store.read() as tx:
+            async for _ in tx.stream("SELECT generate_series(1, 100000)"):
+                await cut_connections(server.url)
+                await asyncio.sleep(pause)
+
+
+async def test_connections_cut_at_any_moment(server, store):
+    ingest, chance, acknowledged, cuts = build_ingest(store), random.Random(1), set(), iter(range(40))
+
+    async def write(number):
+        while True:
+            with suppress(StoreUnavailableError):
+                await ingest.store([trace(number)])
+                acknowledged.add(f"t{number}")
+                number += 4
+
+    await ingest.store([trace(-1)])
+    async with asyncio.TaskGroup() as group:
+        writers = [group.create_task(write(first)) for first in range(4)]
+        for _ in cuts:
+            await asyncio.sleep(chance.uniform(0, 0.08))
+            await cut_connections(server.url)
+        for writer in writers:
+            writer.cancel()
+    await store.close()
+    async with store.read() as tx:
+        assert acknowledged | {"t-1"} <= {each for (each,) in await tx.fetch("SELECT trace_id FROM traces")}

@@ -1,0 +1,46 @@
+"""An application for the fault test. For each number on its input, it handles that many more requests."""
+
+import json
+import random
+import sys
+
+import verdict
+from tests.support.planted import SECRETS
+from verdict.client import get_client
+from verdict.domain.trace import Trace
+
+CANARY = "innocentcanary"
+REQUESTS_PER_RUN = 10
+
+
+def planted_secrets(seed):
+    chance = random.Random(seed)
+    return [SECRETS[kind](chance) for kind in ("github", "email") * 8]
+
+
+def handle(name, is_agent, secret):
+    text = f"{CANARY} {name} asks about an order, and mentions {secret} on the way. " * 4
+    with verdict.span(name, note=text):
+        get_client().record(
+            Trace(
+                trace_id=name, request_model="gpt-4o", prompt_redacted=text, response_redacted=f"Done. {text}"
+            )
+        )
+    if is_agent:
+        with verdict.agent_run(name=name) as run, run.turn(user_input=text) as turn:
+            turn.record_command(command=f"echo {secret}", exit_code=0)
+            turn.set_output(text)
+
+
+def main(spool, producer, seed):
+    client = verdict.init(transport="file", spool_directory=spool, instrumentors=[])
+    secrets, handled = planted_secrets(int(seed)), 0
+    for more in map(int, sys.stdin):
+        for number in range(handled, handled + more):
+            handle(f"{producer}-{number}", number % REQUESTS_PER_RUN == 0, secrets[number % len(secrets)])
+        handled += more
+        print(json.dumps(client.runtime_metrics.snapshot()["capture"]), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
