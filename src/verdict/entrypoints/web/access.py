@@ -33,9 +33,13 @@ def content_security_policy(settings: Settings) -> str:
     )
 
 
+def host_name(host: str) -> str:
+    return (host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]).strip("[]")
+
+
 def _check_host(host: str, own_address: str, settings: Settings, *, mounted: bool) -> None:
     """Otherwise any web page could point a name of its own at this address, and read the traces."""
-    name = (host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]).strip("[]")
+    name = host_name(host)
     if any(host == allowed or fnmatchcase(name, allowed) for allowed in settings.allowed_hosts):
         return
     # A host application that lists no names checks its own.

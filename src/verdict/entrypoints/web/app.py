@@ -15,6 +15,7 @@ from litestar.template import TemplateConfig
 
 from verdict.domain.errors import VerdictError
 from verdict.domain.ids import LOCAL_TENANT
+from verdict.entrypoints.desk import Desk
 from verdict.entrypoints.graphql.controller import graphql_controller
 from verdict.entrypoints.web import pages
 from verdict.entrypoints.web.access import HEALTH_PATH, check_access, content_security_policy
@@ -23,7 +24,6 @@ from verdict.entrypoints.web.mounting import own_scope
 from verdict.entrypoints.web.settings import Settings
 from verdict.entrypoints.web.templating import template_engine
 from verdict.entrypoints.web.visit import AnyRequest, Visit, Visiting, provide_visit
-from verdict.entrypoints.wiring.store import store_at
 
 MAX_REQUEST_BYTES = 10 * 2**20
 
@@ -45,7 +45,7 @@ class Dashboard:
                 Router("/dashboard", route_handlers=pages.handlers()),
                 create_static_files_router("/dashboard/static", [Path(__file__).with_name("static")]),
             ],
-            state=State({"settings": settings, "store": store_at(settings.storage)}),
+            state=State({"settings": settings, "desk": Desk(settings.storage)}),
             dependencies={"visit": Provide(provide_visit)},
             guards=[self._guard],
             before_send=[self._add_headers],
@@ -67,8 +67,8 @@ class Dashboard:
             await self._app(own, receive, send)
 
     async def aclose(self) -> None:
-        """Closes the store. A host may call this when it shuts down."""
-        await self._app.state.store.close()
+        """Ends running jobs and closes the store. A host may call this when it shuts down."""
+        await self._app.state.desk.aclose()
 
     async def _guard(self, request: Any, handler: object) -> None:
         check_access(request, self._settings, mounted=request.state.mount.hosted)
@@ -109,7 +109,7 @@ async def _root(visit: Visiting) -> Redirect:
 
 @get(HEALTH_PATH)
 async def _health(request: AnyRequest) -> Response[dict[str, object]]:
-    store = request.app.state.store
+    store = request.app.state.desk.store
     try:
         async with store.read():
             status, code = "ok", 200

@@ -8,8 +8,10 @@ from litestar import Request
 from litestar.di import NamedDependency
 from litestar.response import Redirect, Template
 
+from verdict.domain.addresses import is_loopback
 from verdict.domain.errors import VerdictError
 from verdict.domain.ids import checked_id
+from verdict.entrypoints.web.access import host_name
 from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
 from verdict.entrypoints.web.navigation import Link, navigation
 from verdict.entrypoints.web.settings import Settings
@@ -39,7 +41,13 @@ class Visit:
     def workspace(self) -> Workspace:
         authorized = self.mount.tenant_id
         tenant_id = self.settings.tenant_id if authorized is None else checked_id(HOST_TENANT, authorized)
-        return Workspace(self.request.app.state.store, tenant_id)
+        desk = self.request.app.state.desk
+        return Workspace(desk.store, tenant_id, desk, self.is_local)
+
+    @property
+    def is_local(self) -> bool:
+        """A visitor who used another name than loopback's came through a proxy."""
+        return self.settings.local and is_loopback(host_name(self.request.headers.get("host", "")))
 
     def url(self, page: str = "", **query: object) -> str:
         """A link to a page below /dashboard. IDs from outside travel in the query, where a slash is harmless."""

@@ -4,11 +4,10 @@ from typing import Any
 
 import click
 
+from verdict.domain.file_formats import FILE_FORMATS
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.table_flags import table_flags
 from verdict.entrypoints.cli.telemetry import run_telemetry_import
-
-_TOOLS = ("otlp", "langfuse", "langsmith", "datadog", "phoenix", "opik", "mlflow")
 
 
 @click.command("file")
@@ -16,7 +15,7 @@ _TOOLS = ("otlp", "langfuse", "langsmith", "datadog", "phoenix", "opik", "mlflow
 @click.option(
     "--format",
     "file_format",
-    type=click.Choice(["auto", *_TOOLS, "voice", "verdict", "table"]),
+    type=click.Choice(FILE_FORMATS),
     default="auto",
     show_default=True,
 )

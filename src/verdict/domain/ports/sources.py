@@ -1,0 +1,24 @@
+from datetime import datetime
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class ObservedSource(Struct, frozen=True):
+    """`source` is None for calls that name none, as the SDK's do. Times are when the records started."""
+
+    source: str | None
+    count: int
+    first: datetime
+    last: datetime
+
+
+class ObservedSources(Struct, frozen=True):
+    """The largest first. A run's calls are among the traces, so the two are never added up."""
+
+    traces: list[ObservedSource]
+    runs: list[ObservedSource]
+
+
+class SourceReads(Protocol):
+    async def observed(self, tenant_id: str) -> ObservedSources: ...
