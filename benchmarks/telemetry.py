@@ -106,10 +106,9 @@ def import_lines(calls, folder):
     output = subprocess.run(
         [sys.executable, "-c", REPORTING_PEAK, *arguments], capture_output=True, check=True
     ).stdout
+    peak = int(output.split()[-1]) / 1024
     disk = path.with_suffix(".db").stat().st_size / calls
-    print(
-        f"file of {calls:,} calls: peak memory {int(output.split()[-1]) / 1024:.0f} MiB, {disk:,.0f} bytes stored for each"
-    )
+    print(f"file of {calls:,} calls: peak memory {peak:.0f} MiB, {disk:,.0f} bytes stored for each")
 
 
 if __name__ == "__main__":

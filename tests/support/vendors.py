@@ -85,7 +85,7 @@ class Vendors(ThreadingHTTPServer):
             "/api/v1/runs/query" if self.is_older else "/api/v2/runs/query": self.langsmith,
             "/api/v2/llm-obs/v1/spans/events": self.datadog,
             "/v1/projects/shop%2Feu/spans": self.phoenix,
-            "/v1/private/spans/search": self.opik,
+            "/v1/private/spans" if self.is_older else "/v1/private/spans/search": self.opik,
             "/v1/private/traces": self.opik_traces,
         }
         require(path in routes, 404)
@@ -213,22 +213,24 @@ class Vendors(ThreadingHTTPServer):
 
     def opik(self, given, headers):
         def row(n):
-            output = {"content": "Ans…"} if given.get("truncate", True) else answered(n)
+            output = {"content": "Ans…"} if given.get("truncate") not in (False, "false") else answered(n)
             span = {"id": f"{n:03}", "trace_id": f"t{n}", "type": "llm", "model": "m", **times(n)}
             usage = {"prompt_tokens": 10, "completion_tokens": 2}
             return span | {"input": {"messages": asked(n)}, "output": output, "usage": usage}
 
+        if self.is_older:
+            return self._opik_page(given, headers, row)
         numbers = [n for n in self._opik(given, headers) if n < int(given.get("last_retrieved_id", CALLS))]
         shown, _ = paged(numbers, None, given.get("limit", 500), 2000)
         return "".join(json.dumps(row(n)) + "\r\n" for n in shown)
 
     def opik_traces(self, given, headers):
+        return self._opik_page(given, headers, lambda n: {"id": f"t{n}", "thread_id": "s", **times(n)})
+
+    def _opik_page(self, given, headers, row):
         numbers, size = self._opik(given, headers), int(given.get("size", 10))
         shown, _ = paged(numbers, (int(given["page"]) - 1) * size, size, 2000)
-        return {
-            "total": len(numbers),
-            "content": [{"id": f"t{n}", "thread_id": "s", **times(n)} for n in shown],
-        }
+        return {"total": len(numbers)} | ({"content": list(map(row, shown))} if shown else {})
 
     def _opik(self, given, headers):
         expected = KEYS["OPIK_API_KEY"], KEYS["OPIK_WORKSPACE"]

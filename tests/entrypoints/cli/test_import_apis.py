@@ -42,7 +42,8 @@ def stored(result):
 
 
 @pytest.mark.parametrize(
-    ("vendor", "is_older"), [*((each, False) for each in VENDORS), ("langfuse", True), ("langsmith", True)]
+    ("vendor", "is_older"),
+    [*((each, False) for each in VENDORS), ("langfuse", True), ("langsmith", True), ("opik", True)],
 )
 def test_every_call_of_the_window_is_read_whole_and_once(
     read, server, verdict_cli, sqlite_url, vendor, is_older
@@ -85,6 +86,11 @@ def test_an_interrupted_reading_continues_where_it_stopped(read, server, verdict
         CALLS,
     )
     assert json.loads(read(vendor, storage=storage_url).stdout)["seen"] == CALLS
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_a_window_without_calls(read, vendor):
+    assert stored(read(vendor, "--from", "2026-11-01", "--to", "2026-11-02")) == 0
 
 
 def test_an_expired_cursor_starts_the_reading_again(read, server):

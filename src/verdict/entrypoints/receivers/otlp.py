@@ -44,7 +44,7 @@ def otlp_routes(
             except MissingExtraError as error:
                 raise RefusalError(415, str(error)) from None
             except InputError as error:
-                raise RefusalError(400, f"The body is not an OTLP request: {error}") from None
+                raise RefusalError(400, f"The body cannot be read: {error}") from None
 
     paths = [f"{prefix}/{signal}" for prefix in _PREFIXES for signal in _REJECTED]
 

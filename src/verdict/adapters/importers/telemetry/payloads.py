@@ -47,6 +47,8 @@ class Reply(Struct, frozen=True):
 
 def read_request(value: Any, system: Any = None) -> Request:
     """`system` is for instructions that were recorded apart from the messages."""
+    if value is None and system is None:
+        return Request()
     payload = parsed(value)
     settings: Fields = {}
     if isinstance(payload, dict) and not is_message(payload):
@@ -65,12 +67,14 @@ def read_request(value: Any, system: Any = None) -> Request:
 
 def read_reply(value: Any) -> Reply:
     """A value of no known shape is itself the answer: a model may well say `7`, or a JSON object."""
+    if value is None:
+        return Reply()
     payload = parsed(value)
     if isinstance(payload, dict) and (reply := _response(payload)):
         return reply
     if isinstance(payload, list) and payload and all(map(is_message, payload)):
         return reply_of(payload)
-    is_blank = value is None or (isinstance(value, dict | list) and not value)
+    is_blank = isinstance(value, dict | list) and not value
     return Reply() if is_blank or _is_cut(payload) else Reply(as_text(value))
 
 

@@ -78,7 +78,8 @@ def inclusive_usage(value: Any) -> Usage:
 
 def provider_usage(value: Any) -> Usage:
     """Counts as a provider's API gave them. Only Anthropic's, which have no total, leave the cache out."""
-    fields = mapping(value)
+    if not (fields := mapping(value)):
+        return UNKNOWN
     usage = inclusive_usage(fields)
     is_anthropic = "input_tokens" in fields and fields.keys().isdisjoint(("total_tokens", *_INPUT_DETAILS))
     return usage.with_cache_added() if is_anthropic else usage

@@ -59,17 +59,17 @@ def decoded(value: Any) -> Any:
 
 
 def mapping(value: Any) -> dict[str, Any]:
-    value = value if value is None or isinstance(value, dict) else parsed(value)
+    value = parsed(value) if isinstance(value, str) else value
     return value if isinstance(value, dict) else {}
 
 
 def listed(value: Any) -> list[Any]:
-    value = value if value is None or isinstance(value, list) else parsed(value)
+    value = parsed(value) if isinstance(value, str) else value
     return value if isinstance(value, list) else []
 
 
 def objects(value: Any) -> list[dict[str, Any]]:
-    return [each for each in listed(value) if isinstance(each, dict)]
+    return [each for each in listed(value) if isinstance(each, dict)] if value else []
 
 
 def number(value: Any, limit: float = MAX_AMOUNT) -> float | None:

@@ -3,13 +3,14 @@
 from typing import Any
 
 from verdict.adapters.importers.json_lines import json_object
-from verdict.adapters.importers.telemetry.apis.client import Client, PassingError
+from verdict.adapters.importers.telemetry.apis.client import Client, PassingError, RefusedError
 from verdict.adapters.importers.telemetry.apis.paging import Page, iso, key, page_with
 from verdict.adapters.importers.telemetry.values import count, objects
 from verdict.domain.records import Skip
 from verdict.domain.telemetry.query import Query
 
-_MAX_PAGE, _MAX_TRACES_PAGE = 2000, 100
+_MAX_PAGE, _MAX_LIST_PAGE = 2000, 100
+_TRACES = ("traces", 1)
 
 
 class OpikApi:
@@ -27,24 +28,34 @@ class OpikApi:
         }
 
     def page(self, client: Client, place: Any) -> Page:
-        """A place is the ID of the last span, or the number of a page of traces."""
-        if isinstance(place, int):
-            return self._traces(client, place)
-        body = self._filters | {"limit": self._page_size, "last_retrieved_id": place}
-        spans = client.fetch("/v1/private/spans/search", _lines, body=body)
-        return Page(spans, str(spans[-1]["id"]) if len(spans) >= self._page_size else 1)
+        """A place is a route, with the ID of the last span or the number of a page."""
+        route, position = place or ("search", None)
+        try:
+            return (
+                self._search(client, position) if route == "search" else self._list(client, route, position)
+            )
+        except RefusedError as error:
+            if error.status in (404, 405) and place is None:
+                return self._list(client, "spans", 1)
+            if error.status in (403, 404, 405) and route == "traces":
+                return Page([], None, f"The calls have no conversations, since {error}")
+            raise
 
-    def _traces(self, client: Client, number: int) -> Page:
-        size = min(self._page_size, _MAX_TRACES_PAGE)
+    def _search(self, client: Client, last_id: str | None) -> Page:
+        body = self._filters | {"limit": self._page_size, "last_retrieved_id": last_id}
+        spans = client.fetch("/v1/private/spans/search", _lines, body=body)
+        return Page(spans, ("search", spans[-1]["id"]) if len(spans) >= self._page_size else _TRACES)
+
+    def _list(self, client: Client, route: str, number: int) -> Page:
+        size = min(self._page_size, _MAX_LIST_PAGE)
         reply = client.fetch(
-            "/v1/private/traces", page_with("content"), self._filters | {"page": number, "size": size}
+            f"/v1/private/{route}", page_with("content"), self._filters | {"page": number, "size": size}
         )
-        total = count(reply.get("total"))
-        has_more = reply["content"] and (total is None or number * size < total)
-        threaded = [
-            {"trace": each, "spans": []} for each in objects(reply["content"]) if each.get("thread_id")
-        ]
-        return Page(threaded, number + 1 if has_more else None)
+        rows, total = objects(reply["content"]), count(reply.get("total"))
+        following = (route, number + 1) if rows and (total is None or number * size < total) else None
+        if route == "spans":
+            return Page(rows, following or _TRACES)
+        return Page([{"trace": each, "spans": []} for each in rows if each.get("thread_id")], following)
 
 
 def _lines(content: bytes) -> list[dict[str, Any]]:

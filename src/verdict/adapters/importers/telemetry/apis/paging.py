@@ -23,12 +23,14 @@ from verdict.domain.telemetry.query import Query
 
 # What a server answers to a cursor that has expired.
 _STALE_STATUSES = (400, 404, 410, 422)
+_PAGING_FIELDS = ("meta", "total", "cursors", "next_cursor")
 
 
 class Page(Struct, frozen=True):
     records: list[Any]
     # Any JSON value from which the API can go on, or None after the last page.
     next: Any
+    warning: str | None = None
 
 
 class Api(Protocol):
@@ -55,6 +57,8 @@ class Reading:
             for number in count(1):
                 records = records_of(page.records, f"page {number}")
                 yield from filter(self._is_wanted, map(self._named, translated(records, self._query.vendor)))
+                if page.warning:
+                    yield Note(page.warning)
                 place = None if page.next is None else json.dumps(page.next)
                 if place is not None and stable_id(place) in visited:
                     yield Note(
@@ -114,8 +118,12 @@ def page_with(records: str) -> Callable[[bytes], dict[str, Any]]:
 
     def read(content: bytes) -> dict[str, Any]:
         reply = json_object("", content)
-        if isinstance(reply, Skip) or not isinstance(reply[1].get(records), list):
+        fields = {} if isinstance(reply, Skip) else reply[1]
+        # Some servers leave an empty list out.
+        if fields.get(records) is None and not fields.keys().isdisjoint(_PAGING_FIELDS):
+            fields[records] = []
+        if not isinstance(fields.get(records), list):
             raise PassingError(f"answered with something other than a page of `{records}` (check --base-url)")
-        return reply[1]
+        return fields
 
     return read

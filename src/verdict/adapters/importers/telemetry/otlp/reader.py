@@ -1,6 +1,7 @@
 """From OTLP requests to observations and logged text."""
 
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from verdict.adapters.importers.json_lines import json_object
 from verdict.adapters.importers.telemetry.calls import call_of
@@ -22,6 +23,8 @@ from verdict.domain.records import Skip
 from verdict.domain.telemetry.observations import LoggedText, TelemetryItem
 from verdict.domain.trace import Operation
 
+MAX_RECORDS_IN_REQUEST = 100_000
+
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 
 
@@ -38,19 +41,24 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
 
 def read_body(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterator[TelemetryItem]:
     """The body of an OTLP/HTTP request. If it is not OTLP, raises InputError before it yields anything."""
+    try:
+        records = list(islice(_records(body, is_protobuf, is_logs), MAX_RECORDS_IN_REQUEST + 1))
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+    if len(records) > MAX_RECORDS_IN_REQUEST:
+        raise InputError(f"it holds more than {MAX_RECORDS_IN_REQUEST:,} spans or log records")
+    yield from translate_all(records)
+
+
+def _records(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterable[Span | LogRecord]:
     if is_protobuf:
         from verdict.adapters.importers.telemetry.otlp import wire_protobuf
 
-        yield from translate_all(wire_protobuf.read_logs(body) if is_logs else wire_protobuf.read_spans(body))
-    elif body.strip():
-        document = json_object("", body)
-        if isinstance(document, Skip):
-            raise InputError("it is not an object" if document.reason == "not_an_object" else document.detail)
-        try:
-            records = list(wire_json.read_request(document[1]))
-        except RecursionError:
-            raise InputError("it is nested too deeply") from None
-        yield from translate_all(records)
+        return wire_protobuf.read_logs(body) if is_logs else wire_protobuf.read_spans(body)
+    document = json_object("", body.strip() or b"{}")
+    if isinstance(document, Skip):
+        raise InputError("it is not an object" if document.reason == "not_an_object" else document.detail)
+    return wire_json.read_request(document[1])
 
 
 def translate_all(records: Iterable[Span | LogRecord], location: str = "") -> Iterator[TelemetryItem]:
