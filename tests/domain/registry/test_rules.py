@@ -80,6 +80,15 @@ def test_unrelated_texts_form_no_group_unless_each_is_often_repeated(texts):
     assert len(discover(vectors, np.full(texts, 5), Limits())) == texts
 
 
+@pytest.mark.parametrize("kinship", [0, 0.45])
+def test_strays_that_are_alike_form_one_group(monkeypatch, kinship):
+    vectors = blobs(2, 62, spread=0.2)[:64]
+    vectors[62:] += kinship * vectors[0]
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    monkeypatch.setattr("verdict.domain.registry.discovery._best_cut", lambda *_: np.zeros(64, int))
+    assert len(discover(vectors, np.full(64, 5), Limits())) == 2
+
+
 def test_texts_with_one_vector_are_one_group():
     assert len(discover(blobs(1, 20, spread=0), np.ones(20, int), Limits())) == 1
 

@@ -31,8 +31,7 @@ def discover(vectors: Vectors, traces: Positions, limits: Limits) -> list[Ball]:
     """`traces` says how many traces have each text. Each ball is the nearest for enough of them."""
     if not len(vectors):
         return []
-    labels = _best_cut(vectors, traces, limits)
-    groups = [each for label in np.unique(labels) for each in _coherent(vectors, labels == label, limits)]
+    groups = _coherent(vectors, _best_cut(vectors, traces, limits), limits)
     groups = [group for group in groups if traces[group].sum() >= limits.min_members]
     groups.sort(key=lambda group: -traces[group].sum())
     balls = [_ball(vectors[group], limits) for group in groups[: limits.max_clusters]]
@@ -44,8 +43,7 @@ def discover(vectors: Vectors, traces: Positions, limits: Limits) -> list[Ball]:
 def _best_cut(vectors: Vectors, traces: Positions, limits: Limits) -> Positions:
     if len(vectors) < 3:
         return np.zeros(len(vectors), np.intp)
-    smooth = _smoothed(vectors)
-    tree = linkage(np.sqrt(np.maximum(1 - squareform(smooth @ smooth.T, checks=False), 0)), "ward")
+    tree = linkage(np.sqrt(_pair_distances(_smoothed(vectors))), "ward")
     counts = np.arange(2, min(limits.max_clusters, len(vectors) - 1) + 1)
     cuts = [fcluster(tree, count, "maxclust").astype(np.intp) - 1 for count in counts]
     scores = np.array([_silhouette(vectors, traces, cut, limits) for cut in cuts])
@@ -84,17 +82,42 @@ def _silhouette(vectors: Vectors, traces: Positions, labels: Positions, limits: 
     return float(np.mean(kept[labels] * (other - own) / np.maximum(own, other)))
 
 
-def _coherent(vectors: Vectors, chosen: NDArray[np.bool_], limits: Limits) -> list[Positions]:
-    """The group without its strays, and each stray alone: a text that is often repeated is an intent too."""
-    group = np.flatnonzero(chosen)
-    stray = _distances_to_the_rest(vectors[group]) > limits.max_radius
-    return [group[~stray], *group[stray, np.newaxis]]
+def _coherent(vectors: Vectors, labels: Positions, limits: Limits) -> list[Positions]:
+    """The groups without their strays, and strays that are alike: a text often repeated is an intent too."""
+    cores = [_core(vectors, group, limits) for group in _groups(np.arange(len(labels)), labels)]
+    strays = np.setdiff1d(np.arange(len(labels)), np.concatenate(cores))
+    if len(strays) < 2:
+        return [*cores, strays]
+    tree = linkage(_pair_distances(vectors[strays]), "complete")
+    return cores + _groups(strays, fcluster(tree, limits.min_radius, "distance"))
+
+
+def _groups(positions: Positions, labels: Positions) -> list[Positions]:
+    return [positions[labels == label] for label in np.unique(labels)]
+
+
+def _pair_distances(vectors: Vectors) -> NDArray[np.float32]:
+    distances: NDArray[np.float32] = np.maximum(1 - squareform(vectors @ vectors.T, checks=False), 0)
+    return distances
+
+
+def _core(vectors: Vectors, group: Positions, limits: Limits) -> Positions:
+    distances = _distances_to_the_rest(vectors[group])
+    core: Positions = group[distances <= _bounded(_usual_reach(distances), limits)]
+    return core
 
 
 def _ball(members: Vectors, limits: Limits) -> Ball:
-    reach = _RADIUS_MARGIN * np.quantile(_distances_to_the_rest(members), _RADIUS_QUANTILE)
-    radius = round(float(np.clip(reach, limits.min_radius, limits.max_radius)), 3)
-    return Ball(_unit(members.sum(axis=0)), radius)
+    distances = _distances_to_the_rest(members)
+    return Ball(_unit(members.sum(axis=0)), _bounded(max(_usual_reach(distances), distances.max()), limits))
+
+
+def _usual_reach(distances: NDArray[np.float32]) -> float:
+    return _RADIUS_MARGIN * float(np.quantile(distances, _RADIUS_QUANTILE))
+
+
+def _bounded(radius: float, limits: Limits) -> float:
+    return round(float(np.clip(radius, limits.min_radius, limits.max_radius)), 3)
 
 
 def _distances_to_the_rest(members: Vectors) -> NDArray[np.float32]:
