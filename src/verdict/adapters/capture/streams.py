@@ -1,6 +1,7 @@
 """Following a stream without reading ahead of its owner. It ends its call exactly once, however it stops."""
 
 import asyncio
+import inspect
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any
@@ -47,7 +48,7 @@ class Watch:
                 self._reader = _task()
         except GeneratorExit:
             # After an explicit close the source goes too. Otherwise the event loop is finalizing both.
-            if call.has_ended and isinstance(source, AsyncGenerator):
+            if call.has_ended and inspect.isasyncgen(source) and not source.ag_running:
                 await source.aclose()
             call.abandon()
             raise
