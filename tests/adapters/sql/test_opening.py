@@ -1,5 +1,6 @@
 """A store that is not ours to change is refused, and left as it was."""
 
+import asyncio
 import sqlite3
 import uuid
 from contextlib import closing
@@ -76,3 +77,32 @@ async def test_reading_creates_no_file(tmp_path):
     with pytest.raises(InputError, match="no store at"):
         await store_at(str(tmp_path / "typo.db"), create=False).open()
     assert not list(tmp_path.iterdir())
+
+
+async def test_servers_that_start_together_migrate_once(storage_url):
+    stores = [store_at(storage_url) for _ in range(6)]
+    try:
+        await asyncio.gather(*(build_ingest(each).store([trace(n)]) for n, each in enumerate(stores)))
+        async with stores[0].read() as tx:
+            assert len(await tx.fetch("SELECT 1 FROM traces")) == len(stores)
+    finally:
+        for each in stores:
+            await each.close()
+
+
+async def test_every_key_holds_the_tenant_so_that_tables_can_be_sharded(postgres_url):
+    store = store_at(postgres_url)
+    await store.open()
+    await store.close()
+    without = run_sql(
+        postgres_url,
+        """
+        SELECT tablename::text FROM pg_indexes
+        WHERE schemaname = current_schema() AND indexdef LIKE '%UNIQUE%' AND indexdef NOT LIKE '%tenant_id%'
+        """,
+    )
+    assert {table for (table,) in without} == {
+        "verdict_migrations",
+        "legacy_drift_runs",
+        "legacy_drift_signals",
+    }
