@@ -286,6 +286,24 @@ def collector(plant, url, folder, verdict_cli):
     assert (receipt["accepted"], receipt["rejected"]) == (3, 2)
 
 
+@way_in
+def judging_and_labels(plant, url, folder, verdict_cli):
+    with SQLiteStorage(url.removeprefix("sqlite:///")) as storage:
+        for trace_id in ("t1", "t2"):
+            storage.insert_trace(Trace(trace_id, prompt_redacted="q", response_redacted="r"))
+    with ProviderServer() as server:
+        reply = {"safety": {"reasoning": plant(), "verdict": "PASS"}}
+        server.script(
+            Answer(text=json.dumps(reply)), Answer(status=400, body={"error": {"message": plant()}})
+        )
+        judge = "--judge-provider", "openai", "--judge-model", "m", "--judge-base-url", server.url
+        verdict_cli("pipeline", *judge, "--capture-judge-telemetry", "--storage", url)
+    (path := folder / "labels.jsonl").write_text(
+        json.dumps({"trace_id": "t1", "safety": "pass", "note": plant()})
+    )
+    verdict_cli("label", "import", path, "--by", "ada", "--storage", url)
+
+
 @pytest.mark.parametrize("send", WAYS_IN)
 def test_no_secret_is_stored(send, tmp_path, verdict_cli):
     database, plant = tmp_path / "store.db", Planter()
