@@ -1,6 +1,6 @@
 """The pipeline against a judge that takes 200 ms: python -m benchmarks.judging [TRACES]
 
-It times the whole command, start-up included, through the OpenAI SDK and a loopback server.
+It runs the command through the OpenAI SDK and a loopback server, and times it whole and from its first call.
 """
 
 import json
@@ -19,12 +19,14 @@ from verdict.storage import SQLiteStorage
 JUDGE_SECONDS = 0.2
 
 
-def slow_judge(request):
-    time.sleep(JUDGE_SECONDS)
-    return passing(request)
-
-
 def seconds_to_judge(traces, *flags):
+    calls = []
+
+    def slow_judge(request):
+        calls.append(time.perf_counter())
+        time.sleep(JUDGE_SECONDS)
+        return passing(request)
+
     with tempfile.TemporaryDirectory() as folder, ProviderServer(slow_judge) as server:
         path = Path(folder) / "verdict.db"
         with SQLiteStorage(path) as storage:
@@ -56,14 +58,15 @@ def seconds_to_judge(traces, *flags):
             capture_output=True,
             check=True,
         )
-        seconds = time.perf_counter() - started
+        ended = time.perf_counter()
         assert json.loads(done.stdout)["run"]["judged"] == len(server.requests) == traces
-        return seconds
+        return {"whole command": ended - started, "from the first call": ended - calls[0]}
 
 
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 500
     together, in_turn = seconds_to_judge(count), seconds_to_judge(count, "--concurrency", "1")
-    print(
-        f"{count} traces: {together:.1f} s by default, {in_turn:.1f} s one at a time, {in_turn / together:.1f} times"
-    )
+    for span, fast in together.items():
+        slow = in_turn[span]
+        print(f"{span}: {fast:.1f} s by default, {slow:.1f} s one at a time, {slow / fast:.1f} times faster")
+    print(f"Load average: {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")

@@ -101,7 +101,7 @@ class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
 class RunLimits(Struct, frozen=True, forbid_unknown_fields=True):
     limit: int = 10_000
     max_cost: float | None = None
-    concurrency: int = 24
+    concurrency: int = 32
     requests_per_minute: float | None = None
 
     def __post_init__(self) -> None:

@@ -68,7 +68,7 @@ judge = together(
 )
 limits = together(
     click.option("--max-cost", type=float, help="US dollars. No call starts that could pass it."),
-    click.option("--concurrency", type=int, help="Calls at once. [default: 24]"),
+    click.option("--concurrency", type=int, help="Calls at once. [default: 32]"),
     click.option("--requests-per-minute", type=float, help="Space the calls out to this rate."),
 )
 
