@@ -5,6 +5,7 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.monitor import BASELINE, COHORT, METRIC
 from benchmarks.traffic import MINUTE, SIX_METRICS, Traffic
 from verdict.domain.cohorts.compare import Thresholds, compare
 from verdict.domain.cohorts.evidence import Evidence
@@ -12,11 +13,12 @@ from verdict.domain.cohorts.explain import explain
 from verdict.domain.cohorts.facts import Labels
 from verdict.domain.cohorts.rates import rates_of
 from verdict.domain.cohorts.traits import Traits
+from verdict.domain.monitor.policy import Settings
+from verdict.domain.monitor.watch import Watch
 from verdict.domain.times import to_micros
 
 KINDS = ("release", "canary", "segment", "mix", "everywhere")
 CALLS = 6000
-METRIC = "refusal_signature"
 FIELDS = {
     "tags.region": (0.25, 0.45, 0.3),
     "tags.plan": (0.3, 0.7),
@@ -67,16 +69,31 @@ def names_the_cause(kind, field, explanation):
     return explanation.kind == "within" and (segment, first) == expected[kind]
 
 
-def score(kind, incidents):
+def compared(facts, traits):
+    """The explanation that the default comparison gives, if it alerts."""
+    sides = facts.split(0.8)
+    (rate,) = (each for each in rates_of(SIX_METRICS) if each.name == METRIC)
+    for cell in compare(*sides, SIX_METRICS, Thresholds()).changes:
+        if cell.metric == METRIC:
+            return explain(cell, Evidence.of(cell, rate, sides, None), traits)
+    return None
+
+
+def monitored(facts, traits):
+    """The explanation that a default monitor has when the traffic ends, if it opened an incident."""
+    watch, latest = Watch.of(Settings(), facts.take(slice(BASELINE)), SIX_METRICS), None
+    for start in range(BASELINE, CALLS, COHORT):
+        step = watch.look(facts.take(slice(start, start + COHORT)))
+        latest = next((case for _, *case in watch.to_explain(step) if case[0].metric == METRIC), latest)
+    return latest and explain(*latest, traits)
+
+
+def score(kind, incidents, method):
     """How many alerted, how many were explained rightly, and the median error of the onset in calls."""
     right, errors = 0, []
-    (rate,) = (each for each in rates_of(SIX_METRICS) if each.name == METRIC)
     for seed in range(incidents):
         facts, traits, field, onset = planted(kind, seed)
-        sides = facts.split(0.8)
-        changes = compare(*sides, SIX_METRICS, Thresholds()).changes
-        if cell := next((each for each in changes if each.metric == METRIC), None):
-            explanation = explain(cell, Evidence.of(cell, rate, sides, None), traits)
+        if explanation := method(facts, traits):
             right += names_the_cause(kind, field, explanation)
             errors.append(abs(to_micros(explanation.onset) - facts.started_at[onset]) / MINUTE)
     return len(errors), right, median(errors)
@@ -84,9 +101,9 @@ def score(kind, incidents):
 
 if __name__ == "__main__":
     incidents = int(sys.argv[1]) if len(sys.argv) > 1 else 200
-    print(
-        "| Planted | Incidents | Alerted | Cause named | Median onset error, calls |\n|---|---|---|---|---|"
-    )
-    for kind in KINDS:
-        alerted, right, error = score(kind, incidents)
-        print(f"| {kind} | {incidents} | {alerted} | {right} ({right / incidents:.1%}) | {error:.0f} |")
+    for method in (compared, monitored):
+        for kind in KINDS:
+            alerted, right, error = score(kind, incidents, method)
+            print(
+                f"| {method.__name__} | {kind} | {alerted} of {incidents} alerted | {right} named | {error:.0f} |"
+            )

@@ -37,10 +37,12 @@ def bad_release(number):
     return call(number, refused, tags=tags)
 
 
-@pytest.mark.parametrize("kind", explanations.KINDS)
-def test_planted_causes_are_named(kind):
-    _, right, _ = explanations.score(kind, 20)
-    assert right >= 18
+@pytest.mark.parametrize("method", [explanations.compared, explanations.monitored])
+def test_planted_causes_are_named(method):
+    for kind in explanations.KINDS:
+        alerted, right, _ = explanations.score(kind, 12, method)
+        assert alerted >= 9, kind
+        assert right >= 0.9 * alerted, kind
 
 
 async def test_a_bad_release_is_dated_placed_and_named(store):

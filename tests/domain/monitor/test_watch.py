@@ -42,7 +42,7 @@ def test_every_window_equals_a_recount_though_conversations_straddle_cohorts():
         for window, size in enumerate(WINDOWS):
             start = max(300, end - 20 * size)
             parts = (facts.take(each) for each in (slice(start), slice(start, end), slice(end)))
-            in_b = (part.take(part.labels["provider_model"].among(["b"])) for part in parts)
+            in_b = (part.take(part.labels["provider_model"].having("b")) for part in parts)
             assert step.family.sums((window, 1, rate)) == tuple(recount(part, "tool_call") for part in in_b)
 
 

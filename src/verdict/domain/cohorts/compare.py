@@ -62,7 +62,8 @@ def compare(
     units = reference.unit_count(), current.unit_count()
     runs = int(reference.runs().sum()), int(current.runs().sum())
     sizes = len(reference), len(current)
-    reason = shortfall(sizes, units, thresholds, "run" if any(runs) and runs == sizes else "call")
+    noun = "call" if not any(runs) else "run" if runs == sizes else "record"
+    reason = shortfall(sizes, units, thresholds, noun)
     return Comparison(
         status="alert" if any(cell.alert for cell in cells) else "no_alert" if cells else "insufficient",
         reference_units=units[0],

@@ -59,7 +59,7 @@ class _Side:
         self._cell, self._rate = cell, rate
         wanted = trials(rate.metric, facts) > 0
         if group_by:
-            wanted &= facts.labels[group_by].among([cell.group_id])
+            wanted &= facts.labels[group_by].having(cell.group_id)
         columns = {name: facts.column(name) for name in (rate.metric.name, rate.metric.out_of) if name}
         self._facts = Facts(facts.rows, facts.started_at, facts.units, columns)
         order = np.argsort(facts.started_at, kind="stable")

@@ -1,6 +1,6 @@
 """A cohort as columns of numbers: all that statistics need of its traces, and none of their text."""
 
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -35,8 +35,8 @@ class Labels(Struct, frozen=True):
         for code, rows in zip(codes, np.split(order, starts[1:]), strict=False):
             yield self.values[code], rows
 
-    def among(self, wanted: Container[str | None]) -> Mask:
-        return np.array([value in wanted for value in self.values], bool)[self.codes]
+    def having(self, value: str | None) -> Mask:
+        return np.asarray(self.codes == (self.values.index(value) if value in self.values else -1))
 
     def take(self, selection: Selection) -> "Labels":
         return Labels(self.codes[selection], self.values)
@@ -137,7 +137,7 @@ class FactsBuilder:
         self._columns = columns
         self._codes: dict[str, dict[str | None, int]] = {name: {} for name in labels}
         # Single precision halves the memory, and seven digits are more than any measure here has.
-        self._types = [np.int64] * 3 + [np.float32] * len(columns) + [np.int32] * len(labels)
+        self._types: list[Any] = [np.int64] * 3 + [np.float32] * len(columns) + [np.int32] * len(labels)
         self._buffers = [bytearray() for _ in self._types]
 
     def add(self, rows: Sequence[Sequence[Any]]) -> Self:

@@ -45,7 +45,7 @@ class Recent(Struct):
         if group_by is None:
             return np.concatenate([facts.column(column) for facts in parts])
         return np.concatenate(
-            [facts.column(column)[facts.labels[group_by].among([group_id])] for facts in parts]
+            [facts.column(column)[facts.labels[group_by].having(group_id)] for facts in parts]
         )
 
     def around(self, first_look: int, left_out: Container[int]) -> tuple[Facts, Facts]:
