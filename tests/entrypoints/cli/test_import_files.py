@@ -61,6 +61,12 @@ def test_a_table_is_not_mistaken_for_a_format_that_has_such_a_field(run, columns
     assert counts(run(f"{columns}\n2026-12-01T09:00:00Z,3\n".encode())) == (1, 1, {})
 
 
+@pytest.mark.parametrize("title", ["", "sep=;\n", "Export of Monday;;;;\n\n"])
+def test_a_tools_csv_that_a_spreadsheet_saved_is_still_that_tools(run, title):
+    rows = "id;type;startTime;output\na;GENERATION;2026-12-01 09:00;\x1b[1mHi\n  \nb;SPAN;2026-12-01 09:00;\n"
+    assert counts(run(f"{title}{rows}".encode())) == (1, 1, {})
+
+
 def test_what_verdict_exports_is_recognised(run, verdict_cli, sqlite_url):
     run(
         json.dumps(

@@ -140,7 +140,7 @@ async def test_text_in_logs_joins_its_calls_whichever_comes_first(
 
 def spoil(value, rng):
     """A copy in which some values, also within embedded JSON, have a type or a size that nobody expects."""
-    if rng.random() < 0.03:
+    if rng.random() < (0.005 if isinstance(value, dict | list) else 0.03):
         return rng.choice(ODDITIES)
     if isinstance(value, dict):
         return {name: spoil(each, rng) for name, each in value.items()}

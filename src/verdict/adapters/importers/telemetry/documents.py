@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 from typing import IO, Any
 
 from verdict.adapters.importers.json_lines import MAX_LINE_BYTES, json_object, json_objects
@@ -26,6 +26,8 @@ _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
 _LATER_OBJECT = re.compile(rb'\A[^\n]*\n\{"\w')
 _NOT_SPACE = re.compile(r"\S")
 _PAGE_KEYS = ("data", "runs", "items", "content", "traces")
+_HEADER_WITHIN_LINES = 20
+_FEWEST_COLUMNS = 3
 _PARQUET_ROWS = 100
 _TOO_LARGE = (
     f"it is over {MAX_DOCUMENT_BYTES // 2**20} MiB, the limit for one document. Split it, or use JSON Lines"
@@ -45,7 +47,7 @@ def records_in(stream: IO[bytes]) -> Iterator[Located]:
         return _framed(stream)
     if not head.removeprefix(_BYTE_ORDER_MARK).strip():
         raise InputError("it is empty")
-    if _BINARY.search(head):
+    if _BINARY.search(head.partition(b"\n")[0]):
         raise InputError("it is neither UTF-8 text, nor protobuf, nor Parquet")
     return _json(stream) if starts_as_json(head) else _csv(stream)
 
@@ -140,14 +142,15 @@ def _csv(stream: IO[bytes]) -> Iterator[Located]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     content = io.TextIOWrapper(stream, "utf-8-sig", newline="")
     try:
-        header = content.readline(MAX_LINE_BYTES)
-        delimiter = max(",;\t", key=header.count)
-        names = [name.strip() for name in next(csv.reader([header], delimiter=delimiter))]
-        rows = csv.reader(iter(lambda: content.readline(MAX_DOCUMENT_BYTES), ""), delimiter=delimiter)
+        lines = iter(lambda: content.readline(MAX_DOCUMENT_BYTES), "")
+        names, delimiter = _header(lines)
+        rows = csv.reader(lines, delimiter=delimiter)
         for number, cells in enumerate(rows, 2):
-            if len(cells) >= len(names) and any(cells):
+            if not "".join(cells).strip():
+                continue
+            if len(cells) >= len(names):
                 yield f"row {number}", {name: cell or None for name, cell in zip(names, cells, strict=False)}
-            elif any(cells):
+            else:
                 yield Skip(
                     f"row {number}",
                     "malformed_row",
@@ -157,6 +160,16 @@ def _csv(stream: IO[bytes]) -> Iterator[Located]:
         raise InputError("it is not UTF-8") from None
     except csv.Error as error:
         raise InputError(f"it is not valid CSV, or has a cell over 16 MiB: {error}") from None
+
+
+def _header(lines: Iterator[str]) -> tuple[list[str], str]:
+    """The columns and their delimiter. A spreadsheet may have put a title above them."""
+    for line in islice(lines, _HEADER_WITHIN_LINES):
+        delimiter = max(",;\t", key=line.count)
+        names = [name.strip() for name in next(csv.reader([line], delimiter=delimiter), ())]
+        if sum(map(bool, names)) >= _FEWEST_COLUMNS:
+            return names, delimiter
+    raise InputError("it has no header that names a tool's columns")
 
 
 def _parquet(stream: IO[bytes]) -> Iterator[Located]:

@@ -29,10 +29,12 @@ class OpikApi:
 
     def page(self, client: Client, place: Any) -> Page:
         """A place is a route, with the ID of the last span or the number of a page."""
-        route, position = place or ("search", None)
+        route, position = place or ("search", "")
         try:
             return (
-                self._search(client, position) if route == "search" else self._list(client, route, position)
+                self._search(client, position)
+                if route == "search"
+                else self._list(client, route, int(position))
             )
         except RefusedError as error:
             if error.status in (404, 405) and place is None:
@@ -41,8 +43,8 @@ class OpikApi:
                 return Page([], None, f"The calls have no conversations, since {error}")
             raise
 
-    def _search(self, client: Client, last_id: str | None) -> Page:
-        body = self._filters | {"limit": self._page_size, "last_retrieved_id": last_id}
+    def _search(self, client: Client, last_id: str) -> Page:
+        body = self._filters | {"limit": self._page_size, "last_retrieved_id": last_id or None}
         spans = client.fetch("/v1/private/spans/search", _lines, body=body)
         return Page(spans, ("search", spans[-1]["id"]) if len(spans) >= self._page_size else _TRACES)
 

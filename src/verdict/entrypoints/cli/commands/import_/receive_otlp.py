@@ -40,6 +40,7 @@ def command(
 
     If VERDICT_COLLECTOR_API_KEY is set, senders must give it as a bearer token.
     """
+    from verdict.domain.addresses import is_loopback
     from verdict.domain.records import ImportSummary
     from verdict.entrypoints.cli.importing import print_counts
     from verdict.entrypoints.cli.output import say
@@ -47,7 +48,7 @@ def command(
     from verdict.entrypoints.receivers.keys import KEY_VARIABLE, configured_key
     from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, otlp_routes, receiver_app
     from verdict.entrypoints.receivers.refusals import InFlight
-    from verdict.entrypoints.serving import is_loopback, listen, serve, url_of
+    from verdict.entrypoints.serving import listen, serve, url_of
     from verdict.entrypoints.wiring.ingest import build_redactor
     from verdict.entrypoints.wiring.store import store_at
     from verdict.entrypoints.wiring.telemetry import build_otlp_receiving
