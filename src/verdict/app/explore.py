@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from verdict.domain.demo.traffic import SYNTHETIC
 from verdict.domain.facets import Facet, facets
-from verdict.domain.filters import Filter, parse_filter
+from verdict.domain.filters import Filter, parse_filter, where
 from verdict.domain.ids import is_id
 from verdict.domain.judgment import Evaluator, Judgment
 from verdict.domain.paging import PAGE_SIZE, Cursor, Page, checked_page_size
@@ -29,8 +29,8 @@ class Explore:
     async def page(
         self, tenant_id: str, query: str = "", size: int = PAGE_SIZE, after: str | None = None
     ) -> Page[TraceRow]:
-        where = parse_filter(query).for_application()
-        return await self._traces.page(tenant_id, where, checked_page_size(size), Cursor.parse(after))
+        matching = parse_filter(query).for_application()
+        return await self._traces.page(tenant_id, matching, checked_page_size(size), Cursor.parse(after))
 
     async def count(self, tenant_id: str, query: str = "") -> int:
         return await self._traces.count(tenant_id, parse_filter(query).for_application())
@@ -53,6 +53,14 @@ class Explore:
     async def traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Trace | None]:
         found = await self._traces.by_id(tenant_id, list(filter(is_id, trace_ids)))
         return [found.get(trace_id) for trace_id in trace_ids]
+
+    async def rows(self, tenant_id: str, trace_ids: Sequence[str]) -> list[TraceRow]:
+        """The list's lines for a few traces, newest first."""
+        if not trace_ids:
+            return []
+        return (
+            await self._traces.page(tenant_id, where("trace_id", "=", *trace_ids), len(trace_ids), None)
+        ).items
 
     async def judgments(self, tenant_id: str, trace_ids: Sequence[str]) -> list[list[Judgment]]:
         found = await self._judgments.by_trace(tenant_id, list(filter(is_id, trace_ids)))

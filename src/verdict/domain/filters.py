@@ -37,7 +37,15 @@ TIME_FIELDS = ("started_at", "ended_at")
 CHECK_FIELDS = tuple(name for name in TraceChecks.__struct_fields__ if name not in NUMBER_FIELDS)
 EVALUATOR_FIELD = "evaluator"
 STATES = {"content": ("captured", "metadata_only"), "evaluation": ("judged", "judge_error", "not_evaluated")}
-FIELDS = (*TEXT_FIELDS, *NUMBER_FIELDS, *TIME_FIELDS, *CHECK_FIELDS, EVALUATOR_FIELD, *STATES)
+FIELDS = (
+    *TEXT_FIELDS,
+    *NUMBER_FIELDS,
+    *TIME_FIELDS,
+    *CHECK_FIELDS,
+    EVALUATOR_FIELD,
+    *STATES,
+    "provider_model",
+)
 
 Operator = Literal["=", "!=", ">", ">=", "<", "<="]
 Value = str | float | int | None

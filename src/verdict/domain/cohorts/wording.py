@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from verdict.domain.cohorts.results import Cell, Coincidence, Comparison, Explanation, Segment
+from verdict.domain.cohorts.results import Cell, Coincidence, Comparison, Explanation, Measure, Segment
 from verdict.domain.filters import TAG_PREFIX
 
 _NUMBER_WORDS = ("One", "Two", "Three", "Four", "Five")
@@ -51,8 +51,7 @@ def before_and_after(cell: Cell) -> str:
 def evidence(cell: Cell) -> str:
     counts = f"{cell.reference_hits:,} of {cell.reference_n:,} → {cell.current_hits:,} of {cell.current_n:,}"
     if cell.measure:
-        side = "above" if cell.metric.endswith(".high") else "below"
-        counts = f"{side} {amount(cell.measure.threshold, cell.measure.unit)}: {counts}"
+        counts = f"{_beyond(cell, cell.measure)}: {counts}"
     low, high = (f"{100 * edge:+.1f}" for edge in cell.effect_interval)
     return (
         f"{counts}; {100 * cell.effect:+.1f} points (95% interval {low} to {high}); {p_value(cell.p_value)}"
@@ -64,26 +63,40 @@ def named(label: str, group_id: str | None, group_name: str | None = None) -> st
 
 
 def summary(cell: Cell, explanation: Explanation) -> str:
-    """Such as: Refusals rose from 2.0% to 11.0% since 21 Dec 09:14 UTC, within region=eu."""
+    said = sentences(cell, explanation)
+    if examples := len(explanation.example_trace_ids) + len(explanation.example_run_ids):
+        said.append(f"{_NUMBER_WORDS[examples - 1]} example{'s' * (examples > 1)}.")
+    return " ".join(said)
+
+
+def sentences(cell: Cell, explanation: Explanation) -> list[str]:
+    """The first is such as: Refusals rose from 2.0% to 11.0% since 21 Dec 09:14 UTC, within region=eu."""
     onset, segment = explanation.onset, explanation.segment
     change = f"{named(cell.label, cell.group_id, cell.group_name)} {_movement(cell, explanation)}"
     if onset:
         change += f" since {onset.day} {onset:%b %H:%M} UTC"
     if segment and explanation.kind == "within":
         change += f", within {segment_name(segment)}"
-    sentences = [change + ".", _mix(explanation)]
-    sentences += _coincided(explanation.coincided, bool(onset))
-    sentences.append(explanation.judge_warning or "")
-    if examples := len(explanation.example_trace_ids) + len(explanation.example_run_ids):
-        sentences.append(f"{_NUMBER_WORDS[examples - 1]} example{'s' * (examples > 1)}.")
-    return " ".join(filter(None, sentences))
+    causes = _mix(explanation), *_coincided(explanation.coincided, bool(onset)), explanation.judge_warning
+    return [f"{change}.", *filter(None, causes)]
+
+
+def rate_name(cell: Cell) -> str:
+    """What a cell's rate is the rate of."""
+    return f"{cell.label} {_beyond(cell, cell.measure)}" if cell.measure else cell.label
+
+
+def _beyond(cell: Cell, measure: Measure) -> str:
+    return (
+        f"{'above' if cell.metric.endswith('.high') else 'below'} {amount(measure.threshold, measure.unit)}"
+    )
 
 
 def segment_name(segment: Segment) -> str:
-    return f"{_field_name(segment.field)}={segment.name or segment.value}"
+    return f"{field_name(segment.field)}={segment.name or segment.value}"
 
 
-def _field_name(field: str) -> str:
+def field_name(field: str) -> str:
     return _FIELD_WORDS.get(field) or field.removeprefix(TAG_PREFIX)
 
 
@@ -104,7 +117,7 @@ def _mix(explanation: Explanation) -> str:
     if not explanation.mixed_field:
         return ""
     if not (explanation.segment and explanation.segment_shares):
-        return f"Most of that is a shift in the mix of traffic by {_field_name(explanation.mixed_field)}."
+        return f"Most of that is a shift in the mix of traffic by {field_name(explanation.mixed_field)}."
     before, after = map(percent, explanation.segment_shares)
     return (
         f"Most of that is a shift in traffic: {segment_name(explanation.segment)} "
@@ -116,7 +129,7 @@ def _coincided(coincided: list[Coincidence], dated: bool) -> Iterator[str]:
     for how, (in_time, side_by_side) in _ARRIVAL_WORDS.items():
         # A model that was both asked for and answered is named once.
         names = dict.fromkeys(
-            f"{_field_name(each.field)} {each.name or each.value}" for each in coincided if each.how == how
+            f"{field_name(each.field)} {each.name or each.value}" for each in coincided if each.how == how
         )
         if text := " and ".join(names):
             yield f"{text[0].upper()}{text[1:]} {in_time if dated else side_by_side}."

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from verdict.domain.cohorts.metrics import Direction
 from verdict.domain.cohorts.results import Cell, Comparison, Explanation, Period
@@ -52,6 +53,10 @@ class Incident(Struct, frozen=True):
     resolved_at: datetime | None = None
     resolved_look: int | None = None
     resolution: Resolution | None = None
+
+    @property
+    def explained(self) -> Cell:
+        return replace(self.cell, explanation=self.explanation)
 
 
 class IncidentEvent(Struct, frozen=True):

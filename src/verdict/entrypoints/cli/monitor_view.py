@@ -33,7 +33,7 @@ def show_monitor(monitor: Monitor, as_json: bool) -> None:
     _print_headline(monitor)
     for incident in monitor.incidents:
         if incident.state == "open":
-            print_change(msgspec.structs.replace(incident.cell, explanation=incident.explanation))
+            print_change(incident.explained)
             say(f"{'':<9}Open since look {incident.look}, {incident.opened_at:%Y-%m-%d %H:%M} UTC", dim=True)
     if monitor.comparison:
         print_gaps(monitor.comparison)

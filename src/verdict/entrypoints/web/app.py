@@ -9,6 +9,7 @@ from litestar.config.cors import CORSConfig
 from litestar.config.csrf import CSRFConfig
 from litestar.datastructures import MutableScopeHeaders, State
 from litestar.di import Provide
+from litestar.plugins.jinja import JinjaTemplateEngine
 from litestar.response import Redirect
 from litestar.static_files import create_static_files_router
 from litestar.template import TemplateConfig
@@ -22,7 +23,7 @@ from verdict.entrypoints.web.access import HEALTH_PATH, check_access, content_se
 from verdict.entrypoints.web.failures import failure_response
 from verdict.entrypoints.web.mounting import own_scope
 from verdict.entrypoints.web.settings import Settings
-from verdict.entrypoints.web.templating import template_engine
+from verdict.entrypoints.web.templating import environment
 from verdict.entrypoints.web.visit import AnyRequest, Visit, Visiting, provide_visit
 
 MAX_REQUEST_BYTES = 10 * 2**20
@@ -51,7 +52,7 @@ class Dashboard:
             before_send=[self._add_headers],
             exception_handlers={Exception: failure_response},
             on_shutdown=[self.aclose],
-            template_config=TemplateConfig(instance=template_engine()),
+            template_config=TemplateConfig(instance=JinjaTemplateEngine.from_environment(environment)),
             csrf_config=_CSRF,
             cors_config=_cors(settings),
             request_max_body_size=MAX_REQUEST_BYTES,

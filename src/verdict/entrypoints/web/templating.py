@@ -7,26 +7,15 @@ from typing import Any
 
 import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from litestar.plugins.jinja import JinjaTemplateEngine
 
 from verdict.domain.cohorts import wording
 from verdict.domain.filters import term_text
+from verdict.domain.transcript import transcript
+from verdict.domain.usage import TOP_ROWS
+from verdict.entrypoints.web.periods import PERIODS
 from verdict.entrypoints.web.settings import HTMX_INTEGRITY
 
 UNKNOWN = "–"
-
-
-def template_engine() -> JinjaTemplateEngine:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update({name: _or_unknown(show) for name, show in _FILTERS.items()})
-    environment.globals.update(wording=wording, term=term_text, htmx_integrity=HTMX_INTEGRITY)
-    return JinjaTemplateEngine.from_environment(environment)
 
 
 def _or_unknown(show: Callable[..., str]) -> Callable[..., str]:
@@ -69,5 +58,24 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "day": _day,
     "compact": _compact,
     "words": lambda name: str(name).replace("_", " "),
+    "points": lambda difference: f"{100 * difference:+.1f}".replace("-", "−"),
     "as_json": _as_json,
 }
+
+environment = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+environment.filters.update({name: _or_unknown(show) for name, show in _FILTERS.items()})
+environment.globals.update(
+    wording=wording,
+    term=term_text,
+    transcript=transcript,
+    zip=zip,
+    periods=PERIODS,
+    top_rows=TOP_ROWS,
+    htmx_integrity=HTMX_INTEGRITY,
+)

@@ -54,9 +54,15 @@ class Visit:
         encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
         return f"{self.mount.prefix}/dashboard/{page}".rstrip("/") + (f"?{encoded}" if encoded else "")
 
+    def traces(self, *terms: str) -> str:
+        """A link to the traces that meet these terms of the filter language."""
+        return self.url("explore", q=" ".join(filter(None, terms)))
+
     def render(self, template: str, status_code: int = 200, **context: object) -> Template:
         return Template(
-            template, context={"visit": self, "url": self.url, **context}, status_code=status_code
+            template,
+            context={"visit": self, "url": self.url, "traces": self.traces, **context},
+            status_code=status_code,
         )
 
     def redirect(self, page: str, **query: object) -> Redirect:

@@ -6,9 +6,13 @@ from litestar.response import Template
 
 from verdict.app.compare import CompareRequest
 from verdict.domain.errors import InputError
+from verdict.entrypoints.web.drill import Drill
 from verdict.entrypoints.web.visit import Visiting
 from verdict.entrypoints.wiring.compare import build_compare
 from verdict.entrypoints.wiring.explore import build_explore
+
+# A larger store is compared only once the form is sent.
+_UNASKED_CALLS = 50_000
 
 
 @get("/monitor/compare")
@@ -20,23 +24,24 @@ async def comparison(
     group_by: FromQuery[str] = "",
     evaluator: FromQuery[str] = "",
 ) -> Template:
-    workspace = visit.workspace
-    evaluators = await build_explore(workspace.store).evaluators(workspace.tenant_id)
-    form = {
-        "reference": reference,
-        "current": current,
-        "where": where,
-        "group_by": group_by,
-        "evaluator": evaluator,
-    }
-    try:
-        request = CompareRequest(reference, current, where, group_by, evaluator)
-        result = await build_compare(workspace.store).run(workspace.tenant_id, request)
-    except InputError as error:
-        return visit.render(
-            "compare.html", 400, form=form, evaluators=evaluators, problem=str(error), result=None
-        )
-    return visit.render("compare.html", form=form, evaluators=evaluators, problem=None, result=result)
+    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    explore = build_explore(store)
+    result, problem = None, None
+    if visit.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
+        try:
+            request = CompareRequest(reference, current, where, group_by, evaluator)
+            result = await build_compare(store).run(tenant_id, request)
+        except InputError as error:
+            problem = str(error)
+    fingerprint = result.evaluator.fingerprint if result and result.evaluator else evaluator
+    return visit.render(
+        "compare.html",
+        400 if problem else 200,
+        drill=Drill(visit.url, where, group_by, fingerprint, reference, current),
+        evaluators=await explore.evaluators(tenant_id),
+        problem=problem,
+        result=result,
+    )
 
 
 HANDLERS = [comparison]

@@ -1,5 +1,8 @@
 """The list of traces, and one trace as a conversation."""
 
+from collections import Counter
+from typing import Any, Literal
+
 from litestar import get
 from litestar.exceptions import NotFoundException
 from litestar.params import FromQuery
@@ -7,38 +10,88 @@ from litestar.response import Template
 
 from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
+from verdict.domain.facets import removals
+from verdict.domain.judgment import Judgment, evaluator_of, standing_verdicts
+from verdict.domain.trace import Trace
 from verdict.domain.transcript import transcript
-from verdict.entrypoints.web.visit import Visiting
+from verdict.entrypoints.web.trail import Trail
+from verdict.entrypoints.web.visit import Visit, Visiting
+from verdict.entrypoints.wiring.evaluation import build_labelling
 from verdict.entrypoints.wiring.explore import build_explore
 
 
-@get(["/", "/explore"])
-async def traces(visit: Visiting, q: FromQuery[str] = "", after: FromQuery[str] = "") -> Template:
-    workspace = visit.workspace
-    explore = build_explore(workspace.store)
+@get("/explore")
+async def traces(
+    visit: Visiting,
+    q: FromQuery[str] = "",
+    after: FromQuery[str] = "",
+    id: FromQuery[str] = "",
+    edge: FromQuery[Literal["first", "last"] | None] = None,
+) -> Template:
+    """The side panel shows the trace `id`, or the one at an `edge` of the page."""
+    tenant_id, explore, trail = visit.workspace.tenant_id, build_explore(visit.workspace.store), Trail(after)
     try:
-        page = await explore.page(workspace.tenant_id, q, after=after)
+        page = await explore.page(tenant_id, q, after=trail.cursor)
     except InputError as error:
         return visit.render("explore.html", 400, q=q, problem=str(error))
-    total = await explore.count(workspace.tenant_id, q)
-    return visit.render("explore.html", q=q, problem=None, page=page, total=total, after=after)
-
-
-@get("/explore/trace")
-async def one_trace(visit: Visiting, id: FromQuery[str]) -> Template:
-    workspace = visit.workspace
-    explore = build_explore(workspace.store)
-    (trace,) = await explore.traces(workspace.tenant_id, [id])
-    if trace is None:
-        raise NotFoundException("This workspace has no such trace. It may have been deleted or pruned")
-    (judgments,) = await explore.judgments(workspace.tenant_id, [id])
+    ids = [row.trace.trace_id for row in page.items]
+    if edge and ids:
+        id = ids[0 if edge == "first" else -1]
+    listing = {
+        "q": q,
+        "page": page,
+        "trail": trail,
+        "ids": ids,
+        "verdicts": list(map(_verdicts, await explore.judgments(tenant_id, ids))),
+        "opened": await _detail(visit, id) if id else None,
+    }
+    if visit.target == "results":
+        return visit.render("parts/trace_list.html", **listing)
+    total = await explore.count(tenant_id, q)
+    facets = await explore.facets(tenant_id, q, total)
     return visit.render(
-        "trace.html",
-        trace=trace,
-        checks=check_trace(trace),
-        transcript=transcript(trace),
-        judgments=judgments,
+        "explore.html", problem=None, total=total, facets=facets, chips=removals(q), **listing
     )
 
 
-HANDLERS = [traces, one_trace]
+@get("/explore/trace")
+async def one_trace(visit: Visiting, id: FromQuery[str], whole: FromQuery[bool] = False) -> Template:
+    return visit.render("trace.html", opened=await _detail(visit, id), whole=whole)
+
+
+@get("/explore/trace/message")
+async def one_message(visit: Visiting, id: FromQuery[str], at: FromQuery[int]) -> Template:
+    trace = await _trace(visit, id)
+    lines, stored = transcript(trace), trace.raw_messages or []
+    if not 0 <= at < len(lines):
+        raise NotFoundException("This trace has no such message")
+    raw = stored[at] if at < len(stored) else None
+    return visit.render("message.html", trace=trace, line=lines[at], at=at, raw=raw)
+
+
+async def _trace(visit: Visit, trace_id: str) -> Trace:
+    (trace,) = await build_explore(visit.workspace.store).traces(visit.workspace.tenant_id, [trace_id])
+    if trace is None:
+        raise NotFoundException("This workspace has no such trace. It may have been deleted or pruned")
+    return trace
+
+
+async def _detail(visit: Visit, trace_id: str) -> dict[str, Any]:
+    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    explore, trace = build_explore(store), await _trace(visit, trace_id)
+    (judgments,) = await explore.judgments(tenant_id, [trace_id])
+    return {
+        "trace": trace,
+        "checks": check_trace(trace),
+        "judgments": [(evaluator_of(each, None), each) for each in judgments],
+        "verdicts": _verdicts(judgments),
+        "labels": await build_labelling(store).of_trace(tenant_id, trace_id),
+        "spans": await explore.spans(tenant_id, trace),
+    }
+
+
+def _verdicts(judgments: list[Judgment]) -> Counter[str]:
+    return Counter(word for word, _ in standing_verdicts(judgments).values())
+
+
+HANDLERS = [traces, one_trace, one_message]

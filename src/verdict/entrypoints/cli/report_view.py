@@ -1,0 +1,42 @@
+"""The report, printed for a person."""
+
+from verdict.domain.cohorts.wording import amount, count
+from verdict.domain.usage import TOP_ROWS, Report, Usage
+from verdict.entrypoints.cli.output import say
+
+
+def print_report(report: Report, synthetic: bool) -> None:
+
+    if not (report.period and report.total.calls):
+        say(
+            f"No calls in the last {report.days} days. Try --period all"
+            if report.days
+            else "No calls are stored."
+        )
+        return
+    say(f"{report.period.first} to {report.period.last} UTC{' (synthetic demo data)' * synthetic}", bold=True)
+    say(f"  {_summary(report.total)}")
+    if report.latency.p50_ms is not None and report.latency.p95_ms is not None:
+        say(
+            f"  Latency: median {amount(report.latency.p50_ms, 'ms')}, p95 {amount(report.latency.p95_ms, 'ms')}"
+        )
+    services = [
+        (f"{row.application} / {row.environment or 'no environment'}", row.usage) for row in report.services
+    ]
+    models = [(f"{row.provider or 'unknown'} / {row.model or 'unknown'}", row.usage) for row in report.models]
+    for title, rows in (("Services", services), ("Models", models)):
+        say(f"\n{title}" + f" (the busiest {TOP_ROWS} of {len(rows):,})" * (len(rows) > TOP_ROWS), bold=True)
+        width = max(len(name) for name, _ in rows[:TOP_ROWS])
+        for name, usage in rows[:TOP_ROWS]:
+            say(f"  {name:<{width}}  {_summary(usage)}")
+    if report.excluded.calls:
+        say(f"\nLeft out: {count(report.excluded.calls, 'judge or replay call')}.", dim=True)
+
+
+def _summary(usage: Usage) -> str:
+
+    tokens = "tokens unknown" if usage.total_tokens is None else count(usage.total_tokens, "token")
+    cost = "cost unknown" if usage.cost_usd is None else amount(usage.cost_usd, "usd")
+    if 0 < usage.cost_known_calls < usage.calls:
+        cost += f" for {count(usage.cost_known_calls, 'priced call')}"
+    return f"{count(usage.calls, 'call')}, {usage.failed_calls:,} failed, {tokens}, {cost}"

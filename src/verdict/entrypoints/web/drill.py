@@ -1,0 +1,95 @@
+"""From a number in a comparison to the traces or runs behind it."""
+
+from collections.abc import Callable
+from datetime import datetime
+
+from msgspec import Struct
+
+from verdict.domain.cohorts.grouping import grouping_field
+from verdict.domain.cohorts.results import Cell, Period, Segment
+from verdict.domain.filters import EVALUATOR_FIELD, JUDGE_PREFIX, term_text
+from verdict.domain.monitor.policy import Settings
+
+_RUN_PREFIX = "agent."
+_FINDINGS = {
+    "agent.tool_error": "tool_error",
+    "agent.command_failed": "command_failed",
+    "agent.test_failed": "test_failed",
+    "agent.tool_loop": "possible_tool_loop",
+}
+
+
+class Drill(Struct, frozen=True):
+    """What was compared. A side that has no filter of its own is found by its times."""
+
+    url: Callable[..., str]
+    where: str = ""
+    group_by: str | None = None
+    evaluator: str | None = None
+    reference: str = ""
+    current: str = ""
+
+    @classmethod
+    def of_policy(cls, url: Callable[..., str], settings: Settings) -> "Drill":
+        return cls(url, settings.where, settings.grouping_mode, settings.evaluator_fingerprint)
+
+    def cohort(self, side: str, period: Period | None) -> str:
+        return self._traces(getattr(self, side) or _during(period))
+
+    def segment(self, segment: Segment) -> str | None:
+        if segment.field == "agent_name":
+            return self.url("explore/runs", agent=segment.value)
+        if segment.field == "configuration_fingerprint":
+            return None
+        return self._traces(term_text(segment.field, segment.value))
+
+    def hits(self, cell: Cell, side: str, period: Period | None) -> str:
+        """The numerator of one side's rate."""
+        if cell.metric.startswith(_RUN_PREFIX):
+            return self._runs(cell, period and period.first, period and period.last)
+        return self._traces(*self._counted(cell, hit=True), getattr(self, side) or _during(period))
+
+    def affected(self, cell: Cell, until: datetime | None = None) -> str:
+        """What there has been more of since the onset: the hits of a rate that rose, or else the misses."""
+        why = cell.explanation
+        onset = why and why.onset
+        if cell.metric.startswith(_RUN_PREFIX):
+            return self._runs(cell, onset, until)
+        segment = why.segment if why and why.kind == "within" else None
+        return self._traces(
+            *self._counted(cell, hit=cell.effect > 0),
+            term_text(segment.field, segment.value) if segment else "",
+            self.current,
+            f"started_at>={_instant(onset)}" if onset else "",
+            f"started_at<={_instant(until)}" if until else "",
+        )
+
+    def _counted(self, cell: Cell, *, hit: bool) -> list[str]:
+        field = grouping_field(self.group_by)
+        terms = [term_text(field, cell.group_id)] if field and cell.group_id is not None else []
+        if cell.measure:
+            operator = (">" if hit else "<=") if cell.metric.endswith(".high") else ("<" if hit else ">=")
+            return [*terms, f"{cell.measure.name}{operator}{cell.measure.threshold!r}"]
+        if cell.metric.startswith(JUDGE_PREFIX):
+            verdict = term_text(cell.metric.removesuffix(".pass"), "pass" if hit else "fail")
+            return [
+                *terms,
+                verdict,
+                term_text(EVALUATOR_FIELD, self.evaluator[:12]) if self.evaluator else "",
+            ]
+        return [*terms, f"{cell.metric}={str(hit).lower()}"]
+
+    def _traces(self, *terms: str) -> str:
+        return self.url("explore", q=" ".join(filter(None, (self.where, *terms))))
+
+    def _runs(self, cell: Cell, since: datetime | None, until: datetime | None) -> str:
+        days = {"since": since and since.date(), "until": until and until.date()}
+        return self.url("explore/runs", finding=_FINDINGS.get(cell.metric), **days)
+
+
+def _during(period: Period | None) -> str:
+    return f"started_at>={_instant(period.first)} started_at<={_instant(period.last)}" if period else ""
+
+
+def _instant(moment: datetime) -> str:
+    return moment.isoformat().replace("+00:00", "Z")

@@ -1,0 +1,37 @@
+"""Whether anything is wrong, and then the period's traffic. It reads stored results and compares nothing."""
+
+from typing import Any
+
+from litestar import Response, get
+from litestar.params import FromQuery
+
+from verdict.entrypoints.web.navigation import FIRST_RUN
+from verdict.entrypoints.web.periods import days_of
+from verdict.entrypoints.web.usage_charts import overview_charts
+from verdict.entrypoints.web.visit import Visiting
+from verdict.entrypoints.wiring.monitor import build_monitors
+from verdict.entrypoints.wiring.runs import build_runs
+from verdict.entrypoints.wiring.usage import build_usage
+
+
+@get(["/", "/overview"])
+async def overview(visit: Visiting, period: FromQuery[str] = "") -> Response[Any]:
+    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    usage = build_usage(store)
+    view = await usage.overview(tenant_id, days_of(period) if period else await usage.fitting_days(tenant_id))
+    is_empty = not view.stored_traces and not (await build_runs(store).page(tenant_id, size=1)).items
+    if is_empty and not visit.request.scope["path"].endswith("/overview"):
+        return visit.redirect(FIRST_RUN)
+    reads = build_monitors(store).reads
+    incidents = await reads.incidents(tenant_id)
+    return visit.render(
+        "overview.html",
+        view=view,
+        is_empty=is_empty,
+        monitors=await reads.monitors(tenant_id),
+        resolved=[each for each in incidents if each.state == "resolved"],
+        charts=overview_charts(view, incidents, visit.traces),
+    )
+
+
+HANDLERS = [overview]

@@ -1,0 +1,95 @@
+"""Agent runs: the list, and one run's findings, children and timeline."""
+
+from datetime import UTC, date, datetime, time, timedelta
+
+from litestar import get
+from litestar.exceptions import NotFoundException
+from litestar.params import FromQuery
+from litestar.response import Template
+
+from verdict.domain.agent_run import ExecutionStatus
+from verdict.domain.errors import InputError
+from verdict.domain.findings import SEVERITIES
+from verdict.domain.run_views import RunDetail, RunFilter
+from verdict.entrypoints.web.trail import Trail
+from verdict.entrypoints.web.visit import Visit, Visiting
+from verdict.entrypoints.wiring.runs import build_runs
+
+_FILTERS = ("agent", "status", "finding", "since", "until", "session", "parent")
+_TURNS_A_PAGE = 10
+_EVENTS_A_TURN = 25
+
+
+@get("/explore/runs")
+async def run_list(visit: Visiting, after: FromQuery[str] = "") -> Template:
+    tenant_id, runs, trail = visit.workspace.tenant_id, build_runs(visit.workspace.store), Trail(after)
+    chosen = {name: visit.request.query_params.get(name) or None for name in _FILTERS}
+    where = RunFilter(
+        agent_name=chosen["agent"],
+        status=chosen["status"],
+        finding=chosen["finding"],
+        session_id=chosen["session"],
+        parent_run_id=chosen["parent"],
+        since=_midnight(chosen["since"], 0),
+        until=_midnight(chosen["until"], 1),
+    )
+    return visit.render(
+        "runs.html",
+        chosen=chosen,
+        trail=trail,
+        page=await runs.page(tenant_id, where, after=trail.cursor),
+        totals=await runs.totals(tenant_id, where),
+        agents=await runs.agent_names(tenant_id),
+        statuses=list(ExecutionStatus),
+        codes=list(SEVERITIES),
+    )
+
+
+@get("/explore/runs/run")
+async def one_run(
+    visit: Visiting, id: FromQuery[str], after: FromQuery[str] = "", finding: FromQuery[str] = ""
+) -> Template:
+    """With a `finding`, the events that show it are listed too."""
+    tenant_id, runs, trail = visit.workspace.tenant_id, build_runs(visit.workspace.store), Trail(after)
+    detail = await _run(visit, id)
+    findings = detail.row.analysis.findings if detail.row.analysis else ()
+    witnesses = [
+        event_id for each in findings if each.code == finding for event_id in each.evidence_event_ids
+    ]
+    turns = await runs.turns(tenant_id, id, _TURNS_A_PAGE, trail.cursor)
+    return visit.render(
+        "run.html",
+        row=detail.row,
+        children=detail.children,
+        trail=trail,
+        turns=turns,
+        events=[await runs.events(tenant_id, id, each.turn.turn_id, _EVENTS_A_TURN) for each in turns.items],
+        finding=finding,
+        evidence=await runs.evidence(tenant_id, id, witnesses),
+    )
+
+
+@get("/explore/runs/events")
+async def more_events(
+    visit: Visiting, id: FromQuery[str], turn: FromQuery[str], after: FromQuery[str] = ""
+) -> Template:
+    await _run(visit, id)
+    events = await build_runs(visit.workspace.store).events(visit.workspace.tenant_id, id, turn, after=after)
+    return visit.render("events.html", run_id=id, turn_id=turn, events=events)
+
+
+async def _run(visit: Visit, run_id: str) -> RunDetail:
+    detail = await build_runs(visit.workspace.store).run(visit.workspace.tenant_id, run_id)
+    if detail is None:
+        raise NotFoundException("This workspace has no such agent run. It may have been deleted or pruned")
+    return detail
+
+
+def _midnight(day: str | None, days_later: int) -> datetime | None:
+    try:
+        return datetime.combine(date.fromisoformat(day) + timedelta(days_later), time(), UTC) if day else None
+    except (ValueError, OverflowError):
+        raise InputError(f"A day is written like 2026-12-01, not {day!r}") from None
+
+
+HANDLERS = [run_list, one_run, more_events]
