@@ -36,7 +36,7 @@ async def cut_connections(url):
     await connection.close()
 
 
-async def test_a_restart_in_the_middle_of_a_write(server, store):
+async def test_a_restart_in_the_middle_of_a_write(server, store, caplog):
     with pytest.raises(StoreUnavailableError):
         async with store.write(TENANT) as tx:
             await tx.execute("INSERT INTO ingest_receipts VALUES ('t', 'b', 'p', 0, '')")
@@ -48,6 +48,7 @@ async def test_a_restart_in_the_middle_of_a_write(server, store):
         server.start()
     async with store.read() as tx:
         assert await tx.fetch("SELECT * FROM ingest_receipts") == []
+    assert caplog.messages == []
 
 
 @pytest.mark.parametrize("pause", [0, 0.05])

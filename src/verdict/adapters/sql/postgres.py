@@ -126,7 +126,9 @@ class PostgresDatabase:
             with self._explained():
                 return await asyncpg.create_pool(
                     self._dsn,
-                    min_size=self._sizes[0],
+                    # With a minimum, the pool logs a traceback for each try to refill it during an outage.
+                    min_size=0,
+                    init_size=self._sizes[0],
                     max_size=self._sizes[1],
                     timeout=_CONNECT_SECONDS,
                     server_settings=settings,
