@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import gammaln
 
 from verdict.domain.cohorts.compare import Thresholds
 from verdict.domain.cohorts.facts import Ints, Mask
@@ -57,4 +56,6 @@ def _p_value(sums: Sums) -> float:
 
 
 def _log_choose(hits: NDArray[np.float64], misses: NDArray[np.float64]) -> NDArray[np.float64]:
+    from scipy.special import gammaln
+
     return np.asarray(gammaln(hits + misses + 1) - gammaln(hits + 1) - gammaln(misses + 1))

@@ -6,12 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
-from scipy.optimize import linear_sum_assignment
 
 from verdict.domain.ids import stable_id
 from verdict.domain.ports.embedder import Vectors
 from verdict.domain.registry.assignment import Assignment
-from verdict.domain.registry.discovery import discover
 from verdict.domain.registry.eligibility import Key, Subject, Text
 from verdict.domain.registry.errors import RegistryError
 from verdict.domain.registry.membership import Ball, Positions, assign, balls_of, nearest
@@ -85,6 +83,9 @@ def _semantic(
     heritage: Heritage,
     new_id: Callable[[int], str],
 ) -> list[Cluster]:
+    # It loads scipy, which would slow the start of every command that only reads clusters.
+    from verdict.domain.registry.discovery import discover
+
     repeats = Counter(each.message_id for each in subjects if isinstance(each, Text))
     matrix = np.stack(list(vectors.values()))
     traces = np.array([repeats[message_id] for message_id in vectors])
@@ -95,6 +96,8 @@ def _semantic(
 
 def _persisting(vectors: Vectors, traces: Positions, old: dict[str, Ball], new: list[Ball]) -> dict[int, str]:
     """Pairs new balls with old ones that would hold much the same of these traces."""
+    from scipy.optimize import linear_sum_assignment
+
     # The last row and column, which -1 selects, count the outliers.
     shared = np.zeros((len(old) + 1, len(new) + 1))
     np.add.at(shared, (nearest(vectors, list(old.values()))[0], nearest(vectors, new)[0]), traces)
