@@ -1,7 +1,10 @@
 """The readers of the vendors' APIs, each against a loopback server."""
 
 import json
-import time
+import os
+import signal
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -21,7 +24,8 @@ def server():
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     waited = []
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=waited.append, monotonic=time.monotonic))
+    event = SimpleNamespace(wait=waited.append, set=lambda: None)
+    monkeypatch.setattr(client, "threading", SimpleNamespace(Event=lambda: event))
     return waited
 
 
@@ -124,6 +128,20 @@ def test_a_repeated_cursor_ends_the_reading_with_a_warning(read, server):
 def test_a_rate_limit_is_waited_out(read, server, waits, vendor, headers, wait):
     server.script.append((429, headers, ""))
     assert (stored(read(vendor)), waits) == (CALLS, [wait])
+
+
+def test_ctrl_c_ends_a_wait_and_gives_the_account_so_far(server, sqlite_url):
+    server.script += [None, (429, {"Retry-After": "600"}, "")]
+    flags = "--from", "2026-12-01", "--to", "2026-12-02", "--page-size", "5", "--storage", sqlite_url
+    command = [sys.executable, "-m", "verdict", "import", "langfuse", "--base-url", server.url, *flags]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | KEYS, **pipes) as process:
+        try:
+            assert any("Trying again in 600 s" in line for line in process.stderr)
+            process.send_signal(signal.SIGINT)
+            assert json.loads(process.communicate(timeout=60)[0])["stored"] == 5
+        finally:
+            process.kill()
 
 
 def test_a_wait_of_hours_is_left_to_the_user(read, server, waits):

@@ -179,7 +179,7 @@ class SqliteDatabase:
             # With the log, a commit survives a crash of the process, though not a loss of power.
             await writer.connection.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
-                "PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 8000;"
+                "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8000;"
             )
         if steps:
             async with self._transaction(writer, "BEGIN IMMEDIATE"):

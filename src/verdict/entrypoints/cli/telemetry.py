@@ -23,8 +23,9 @@ def run_telemetry_import(
     redaction_rules: Path | None,
     prices: "Prices | None",
     reading: str | None = None,
+    stop: Callable[[], None] = lambda: None,
 ) -> None:
-    """`items` is given the place where the named reading last stopped, if it did."""
+    """`items` is given the place where the named reading last stopped, if it did. `stop` unblocks it."""
     from verdict.domain.errors import VerdictError
     from verdict.domain.records import ImportSummary
     from verdict.entrypoints.cli.importing import print_counts, report
@@ -47,7 +48,10 @@ def run_telemetry_import(
                 latest = so_far
                 show(f"{so_far.stored:,} stored, {so_far.skipped:,} skipped")
 
-            return await telemetry.import_all(items(place), tenant_id, source_scope, note)
+            try:
+                return await telemetry.import_all(items(place), tenant_id, source_scope, note)
+            finally:
+                stop()
 
     try:
         summary = with_store(storage, job, create=True)
@@ -116,7 +120,14 @@ def api_command(
 
         reading = build_reading(Query(vendor=vendor, **query), source_scope, warn)
         run_telemetry_import(
-            reading.items, storage, tenant_id, source_scope, redaction_rules, prices, reading.name
+            reading.items,
+            storage,
+            tenant_id,
+            source_scope,
+            redaction_rules,
+            prices,
+            reading.name,
+            reading.stop,
         )
 
     return command

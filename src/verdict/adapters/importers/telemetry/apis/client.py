@@ -1,5 +1,6 @@
 """Requests to a vendor's API: patient with passing faults, and careful with the keys."""
 
+import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from email.utils import parsedate_to_datetime
@@ -53,8 +54,13 @@ class Client:
         warn: Callable[[str], None],
     ) -> None:
         self._base = _checked(base_url)
+        self._stopped = threading.Event()
         self._secrets, self._timeout_seconds, self._warn = secrets, timeout_seconds, warn
         self._http = httpx.Client(base_url=self._base, headers=dict(headers), timeout=timeout_seconds)
+
+    def stop(self) -> None:
+        """Ends a wait on another thread, which would otherwise keep an interrupted process alive."""
+        self._stopped.set()
 
     def close(self) -> None:
         self._http.close()
@@ -77,7 +83,8 @@ class Client:
                         f"{cause}. What was read is stored; run the same command again to continue"
                     ) from None
                 self._warn(f"{cause}. Trying again in {wait:g} s")
-                time.sleep(wait)
+                if self._stopped.wait(wait):
+                    raise VerdictError("The reading was stopped") from None
 
     def _reply_to(self, request: httpx.Request) -> bytes:
         for _ in range(_REDIRECTS + 1):

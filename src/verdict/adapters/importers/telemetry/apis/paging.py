@@ -50,6 +50,9 @@ class Reading:
         # Langfuse's keys choose the project, so another key is another reading.
         self.name = query.reading(scope, stable_id(*api.headers.values())[:6])
 
+    def stop(self) -> None:
+        self._client.stop()
+
     def items(self, bookmark: str | None) -> Iterator[TelemetryItem]:
         with closing(self._client):
             page = self._first_page(bookmark)
