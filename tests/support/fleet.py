@@ -1,6 +1,6 @@
 """A fleet on loopback: 4 producers, their shippers, a gateway, 2 collectors and PostgreSQL, and faults for them.
 
-The seed fixes the records and the order and targets of the faults. Where exactly each lands is up to the scheduler.
+The seed fixes the records and the order of the faults. Where exactly each lands is up to the scheduler.
 """
 
 import itertools
