@@ -1,6 +1,6 @@
 """A comparison in words, the same in a terminal, on a page and in a notice."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from verdict.domain.cohorts.results import Cell, Coincidence, Comparison, Explanation, Measure, Segment
 from verdict.domain.filters import TAG_PREFIX
@@ -79,6 +79,16 @@ def sentences(cell: Cell, explanation: Explanation) -> list[str]:
         change += f", within {segment_name(segment)}"
     causes = _mix(explanation), *_coincided(explanation.coincided, bool(onset)), explanation.judge_warning
     return [f"{change}.", *filter(None, causes)]
+
+
+def shared_causes(cells: Sequence[Cell]) -> list[str]:
+    """What would be said of every one of several changes that began together, so that it can be said once."""
+    explanations = [cell.explanation for cell in cells if cell.explanation]
+    onsets = {each.onset for each in explanations}
+    if len(cells) < 2 or len(explanations) < len(cells) or len(onsets) > 1:
+        return []
+    first, *rest = (sentences(cell, each)[1:] for cell, each in zip(cells, explanations, strict=True))
+    return [sentence for sentence in first if all(sentence in others for others in rest)]
 
 
 def rate_name(cell: Cell) -> str:

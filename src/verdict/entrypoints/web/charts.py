@@ -12,7 +12,7 @@ from verdict.domain.cohorts import wording
 Unit = Literal["count", "percent", "ms", "usd"]
 Tone = Literal["accent", "soft", "muted", "worse", "changed", "better"]
 
-_X_LABELS = 4
+_X_LABELS = 5
 _Y_STEPS = 4
 # The share of the width that a mark's label is given before another may follow.
 _LABEL_ROOM = 14
@@ -143,4 +143,6 @@ def _tick(value: float, unit: Unit) -> str:
         return f"{value / 1000:g} s" if value >= 1000 else f"{value:g} ms"
     size, suffix = next(((n, s) for n, s in ((1e9, "B"), (1e6, "M"), (1e4, "k")) if value >= n), (1, ""))
     number = f"{value / (1e3 if suffix == 'k' else size):,.7f}".rstrip("0").rstrip(".") + suffix
-    return f"${number}" if unit == "usd" else number
+    if unit != "usd":
+        return number
+    return f"${number}0" if number[-2:-1] == "." else f"${number}"

@@ -1,7 +1,8 @@
 """From a number in a comparison to the traces or runs behind it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -28,13 +29,17 @@ class Drill(Struct, frozen=True):
     evaluator: str | None = None
     reference: str = ""
     current: str = ""
+    # A live monitor's cohorts, oldest first.
+    cohorts: Sequence[Period] = ()
 
     @classmethod
-    def of_policy(cls, url: Callable[..., str], settings: Settings) -> "Drill":
-        return cls(url, settings.where, settings.grouping_mode, settings.evaluator_fingerprint)
+    def of_policy(cls, url: Callable[..., str], settings: Settings, cohorts: Sequence[Period]) -> "Drill":
+        return cls(
+            url, settings.where, settings.grouping_mode, settings.evaluator_fingerprint, cohorts=cohorts
+        )
 
     def cohort(self, side: str, period: Period | None) -> str:
-        return self._traces(getattr(self, side) or _during(period))
+        return self._traces(getattr(self, side) or self._during(period))
 
     def segment(self, segment: Segment) -> str | None:
         if segment.field == "agent_name":
@@ -43,11 +48,18 @@ class Drill(Struct, frozen=True):
             return None
         return self._traces(term_text(segment.field, segment.value))
 
+    def side(self, cell: Cell, side: str, period: Period | None) -> str | None:
+        """A monitor pools its newest cohorts, and its reference grows by calls that no filter singles out."""
+        if not self.cohorts:
+            return self.hits(cell, side, period)
+        pooled = self.cohorts[-(cell.window or 1) :]
+        return self.hits(cell, side, Period(pooled[0].first, pooled[-1].last)) if side == "current" else None
+
     def hits(self, cell: Cell, side: str, period: Period | None) -> str:
         """The numerator of one side's rate."""
         if cell.metric.startswith(_RUN_PREFIX):
             return self._runs(cell, period and period.first, period and period.last)
-        return self._traces(*self._counted(cell, hit=True), getattr(self, side) or _during(period))
+        return self._traces(*self._counted(cell, hit=True), getattr(self, side) or self._during(period))
 
     def affected(self, cell: Cell, until: datetime | None = None) -> str:
         """What there has been more of since the onset: the hits of a rate that rose, or else the misses."""
@@ -79,16 +91,22 @@ class Drill(Struct, frozen=True):
             ]
         return [*terms, f"{cell.metric}={str(hit).lower()}"]
 
+    def _during(self, period: Period | None) -> str:
+        if period is None:
+            return ""
+        # A cohort's period reaches back to its agent runs and late arrivals. Its calls follow the one before.
+        starts = {cohort.first: earlier.last for earlier, cohort in pairwise(self.cohorts)}
+        ended = starts.get(period.first)
+        overlaps = ended and period.first <= ended < period.last
+        start = f">{_instant(ended)}" if ended and overlaps else f">={_instant(period.first)}"
+        return f"started_at{start} started_at<={_instant(period.last)}"
+
     def _traces(self, *terms: str) -> str:
         return self.url("explore", q=" ".join(filter(None, (self.where, *terms))))
 
     def _runs(self, cell: Cell, since: datetime | None, until: datetime | None) -> str:
         days = {"since": since and since.date(), "until": until and until.date()}
         return self.url("explore/runs", finding=_FINDINGS.get(cell.metric), **days)
-
-
-def _during(period: Period | None) -> str:
-    return f"started_at>={_instant(period.first)} started_at<={_instant(period.last)}" if period else ""
 
 
 def _instant(moment: datetime) -> str:

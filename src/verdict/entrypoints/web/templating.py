@@ -1,7 +1,7 @@
 """The template engine, and the filters that put values into words. Unknown is a dash, never a zero."""
 
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,13 @@ def _day(value: date) -> str:
     return f"{value.day} {value:%b %Y}"
 
 
+def _duration(value: timedelta) -> str:
+    minutes, seconds = divmod(round(value.total_seconds()), 60)
+    if minutes < 1:
+        return wording.amount(1000 * value.total_seconds(), "ms")
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
 def _compact(value: int) -> str:
     size, suffix = next(((n, s) for n, s in ((1e9, "B"), (1e6, "M")) if value >= n), (1, ""))
     return f"{value / size:,.2f}{suffix}" if suffix else f"{value:,}"
@@ -56,6 +63,7 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "moment": _moment,
     "minute": _minute,
     "day": _day,
+    "duration": _duration,
     "compact": _compact,
     "words": lambda name: str(name).replace("_", " "),
     "points": lambda difference: f"{100 * difference:+.1f}".replace("-", "−"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from datetime import date
+from itertools import pairwise
 
 from verdict.domain.cohorts import wording
 from verdict.domain.monitor.results import Incident, Point
@@ -68,10 +69,11 @@ def incident_chart(incident: Incident, points: Sequence[Point], link: Callable[[
         for label, look in (("opened", incident.look), ("resolved", incident.resolved_look))
         if point.look == look
     ]
-    if onset and points and points[0].period.first <= onset:
-        at, period = [(at, p.period) for at, p in enumerate(points) if p.period.first <= onset][-1]
-        share = (onset - period.first) / (period.last - period.first) if onset < period.last else 1
-        marks.append(Mark(at + share, "onset", "onset"))
+    edges = [point.period.first for point in points[:1]] + [point.period.last for point in points]
+    for at, (start, end) in enumerate(pairwise(edges)):
+        if onset and start < onset <= end:
+            marks.append(Mark(at + (onset - start) / (end - start), "onset", "onset"))
+            break
     title = wording.named(wording.rate_name(cell), cell.group_id, cell.group_name)
     series = Series("each cohort", [point.value for point in points])
     return Chart(title, "percent", slots, [series], marks, ("reference", cell.reference_value))

@@ -11,8 +11,6 @@ from verdict.entrypoints.web.usage_charts import incident_chart
 from verdict.entrypoints.web.visit import Visiting
 from verdict.entrypoints.wiring.monitor import build_monitors
 
-_LOOKS_SHOWN = 10
-
 
 @get("/monitor")
 async def status(visit: Visiting, name: FromQuery[str] = "") -> Template:
@@ -23,14 +21,11 @@ async def status(visit: Visiting, name: FromQuery[str] = "") -> Template:
         return visit.render("monitor.html", monitor=None)
     worst = max(monitors, key=lambda each: (len(each.incidents), bool(each.active_policy)))
     monitor = await reads.status(workspace.tenant_id, name or worst.name)
-    policy = monitor.active_policy
-    return visit.render(
-        "monitor.html",
-        monitor=monitor,
-        monitors=monitors,
-        looks=await reads.looks(workspace.tenant_id, policy.policy_id, limit=_LOOKS_SHOWN) if policy else [],
-        drill=Drill.of_policy(visit.url, policy.settings) if policy else Drill(visit.url),
-    )
+    looks, drill = [], None
+    if policy := monitor.active_policy:
+        looks = await reads.looks(workspace.tenant_id, policy.policy_id)
+        drill = Drill.of_policy(visit.url, policy.settings, [look.period for look in reversed(looks)])
+    return visit.render("monitor.html", monitor=monitor, monitors=monitors, looks=looks, drill=drill)
 
 
 @get("/monitor/incident")
@@ -41,8 +36,9 @@ async def one_incident(visit: Visiting, id: FromQuery[str]) -> Template:
     if incident is None:
         raise NotFoundException("This workspace has no such incident")
     preview = await reads.preview(workspace.tenant_id, incident.policy_id)
-    drill = Drill.of_policy(visit.url, preview.policy.settings)
-    points = await reads.series(workspace.tenant_id, incident)
+    series = await reads.series(workspace.tenant_id, incident)
+    drill = Drill.of_policy(visit.url, preview.policy.settings, [point.period for point in series])
+    points = [point for point in series if point.n]
     return visit.render(
         "incident.html",
         incident=incident,

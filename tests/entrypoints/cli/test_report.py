@@ -1,0 +1,32 @@
+import csv
+
+import pytest
+
+
+@pytest.fixture
+def report(verdict_cli, sqlite_url, tmp_path):
+    table = tmp_path / "calls.csv"
+    table.write_text(
+        "timestamp,model,prompt,cost,service_name\n"
+        "2020-01-01T10:00Z,small,private words,0.00001,chat\n"
+        "2020-01-03T10:00Z,small,private words,,chat\n"
+        "2020-01-03T11:00Z,large,private words,,\n"
+    )
+    verdict_cli("import", "file", table, "--format", "table", "--storage", sqlite_url)
+    return lambda *flags: verdict_cli("report", "--storage", sqlite_url, *flags).stdout
+
+
+def test_each_format_holds_the_aggregates_and_no_text(report):
+    text, table, page = (report("--period", "all", "--format", kind) for kind in ("text", "csv", "html"))
+    assert "3 calls, 0 failed, tokens unknown, $0.0000100 for 1 priced call" in text
+    rows = csv.DictReader(table.splitlines())
+    assert [(row["application"], row["attributed"], row["cost_usd"], row["period_end"]) for row in rows] == [
+        ("chat", "true", "0.00001", "2020-01-03"),
+        ("Unattributed", "false", "", "2020-01-03"),
+    ]
+    assert "Unattributed" in page and "href=" not in page and "<script" not in page
+    assert "private" not in text + table + page + report("--period", "all", "--json")
+
+
+def test_a_period_without_calls_names_the_next_step(report):
+    assert "--period all" in report()
