@@ -82,10 +82,9 @@ def sentences(cell: Cell, explanation: Explanation) -> list[str]:
 
 
 def shared_causes(cells: Sequence[Cell]) -> list[str]:
-    """What would be said of every one of several changes that began together, so that it can be said once."""
+    """What would be said of every one of several changes, so that it can be said once."""
     explanations = [cell.explanation for cell in cells if cell.explanation]
-    onsets = {each.onset for each in explanations}
-    if len(cells) < 2 or len(explanations) < len(cells) or len(onsets) > 1:
+    if len(cells) < 2 or len(explanations) < len(cells):
         return []
     first, *rest = (sentences(cell, each)[1:] for cell, each in zip(cells, explanations, strict=True))
     return [sentence for sentence in first if all(sentence in others for others in rest)]
