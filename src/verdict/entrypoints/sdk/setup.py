@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from verdict.domain.errors import InputError
 from verdict.domain.ids import LOCAL_TENANT, checked_id
-from verdict.domain.trace import RELEASE_TAG, Trace
+from verdict.domain.trace import RELEASE_TAG, UNKNOWN_SERVICE, Trace
 from verdict.entrypoints.sdk.calls import CaptureHost
 from verdict.entrypoints.sdk.client import Settings, VerdictClient, get_client, set_client
 from verdict.entrypoints.sdk.metrics import log
@@ -38,7 +38,7 @@ def init(
     transport: str = "storage",
     spool_directory: str | PathLike[str] | None = None,
     spool_max_bytes: int | None = None,
-    service_name: str = "unknown-service",
+    service_name: str = UNKNOWN_SERVICE,
     environment: str = "production",
     tenant_id: str | None = None,
     release: str | None = None,

@@ -47,8 +47,8 @@ async def traces(
     }
     if visit.target == "results":
         return visit.render("parts/trace_list.html", **listing)
-    total = await explore.count(tenant_id, q)
-    facets = await explore.facets(tenant_id, q, total)
+    total = await explore.count(tenant_id, q) if page.has_more or after else len(ids)
+    facets = await explore.facets(tenant_id, q, total) if ids else []
     return visit.render(
         "explore.html", problem=None, total=total, facets=facets, chips=removals(q), **listing
     )
