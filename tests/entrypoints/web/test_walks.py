@@ -11,6 +11,7 @@ from tests.support.runs import event, run, turn
 from verdict.dashboard import create_app
 from verdict.domain.trace import ToolCall
 from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.store import store_at
 
 
@@ -106,3 +107,14 @@ async def test_the_keyboard_reads_through_the_list_and_long_content_comes_on_dem
     await expect(page.locator(".events details")).to_have_count(25)
     await follow(page, link(page, "Show more events"))
     await expect(page.locator(".events details")).to_have_count(30)
+
+
+async def test_a_trace_that_is_gone_says_so_in_place_of_the_list(browse, sqlite_url):
+    store = store_at(sqlite_url)
+    await build_ingest(store).store([trace()], TENANT)
+    page = await browse(local_dashboard(sqlite_url, TENANT), "explore")
+    await build_retention(store).prune(TENANT, START + timedelta(1))
+    await store.close()
+    await follow(page, link(page, "Question 0"))
+    await expect(page.get_by_role("alert")).to_contain_text("deleted or pruned")
+    assert "404" in browse.problems.pop()

@@ -58,13 +58,13 @@ class Drill(Struct, frozen=True):
     def hits(self, cell: Cell, side: str, period: Period | None) -> str:
         """The numerator of one side's rate."""
         if cell.metric.startswith(_RUN_PREFIX):
-            return self._runs(cell, period and period.first, period and period.last)
+            return self._runs(cell, *((period.first, period.last) if period else (None, None)))
         return self._traces(*self._counted(cell, hit=True), getattr(self, side) or self._during(period))
 
     def affected(self, cell: Cell, until: datetime | None = None) -> str:
         """What there has been more of since the onset: the hits of a rate that rose, or else the misses."""
         why = cell.explanation
-        onset = why and why.onset
+        onset = why.onset if why else None
         if cell.metric.startswith(_RUN_PREFIX):
             return self._runs(cell, onset, until)
         segment = why.segment if why and why.kind == "within" else None

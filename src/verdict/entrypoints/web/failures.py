@@ -19,6 +19,10 @@ def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
         response = Response({"errors": [{"message": message}]}, status_code=status)
     else:
         response = Visit(request).render("failure.html", status, status=status, message=message)
+        # htmx may have asked for one part of a page, and this page has no such part.
+        response.headers.update(
+            {"hx-retarget": "#main", "hx-reselect": "#main", "hx-reswap": "outerHTML show:window:top"}
+        )
     response.headers.update(getattr(error, "headers", None) or {})
     return response
 

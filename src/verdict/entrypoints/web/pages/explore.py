@@ -37,7 +37,7 @@ async def traces(
     ids = [row.trace.trace_id for row in page.items]
     if edge and ids:
         id = ids[0 if edge == "first" else -1]
-    listing = {
+    listing: dict[str, Any] = {
         "q": q,
         "page": page,
         "trail": trail,
