@@ -1,5 +1,6 @@
 """What one request may see and do."""
 
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -24,6 +25,17 @@ class Workspace(Struct, frozen=True):
     def require_local(self, deed: str) -> None:
         if not self.local:
             raise InputError(f"{deed} needs a dashboard that the verdict command serves on your own machine")
+
+    def server_path(self, written: str | Path) -> Path:
+        """A path that a visitor named, made absolute. It need not exist."""
+        self.require_local("Naming a path on the server")
+        try:
+            path = Path(written).expanduser().resolve()
+            # Raises for a name that is too long, or a folder that may not be entered.
+            path.exists()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"That path cannot be used: {getattr(error, 'strerror', error)}") from None
+        return path
 
     def offer(self, kind: str, subject: object, held: object = None) -> None:
         self.desk.approvals.offer(self.tenant_id, kind, (self.store, subject), held)

@@ -62,12 +62,13 @@ def markdown(report: InspectReport) -> str:
         lines += ["", *_table(report.windows)]
     for each in report.comparisons:
         lines += ["", f"## {each.reference.title()} to {each.current}", "", *_findings(each)]
-    if notes := list(_notes(report)):
-        lines += ["", "## Notes", "", *(f"- {note}" for note in notes)]
+    if remarks := list(notes(report)):
+        lines += ["", "## Notes", "", *(f"- {note}" for note in remarks)]
     return "\n".join(lines) + "\n"
 
 
-def _table(windows: list[WindowSummary]) -> Iterator[str]:
+def table(windows: list[WindowSummary]) -> list[list[str]]:
+    """A column for each window. The first row and the first column are headings."""
     rows: dict[str, Callable[[WindowSummary], Any]] = {
         "": lambda each: each.name.title(),
         "Replies": lambda each: f"{each.turns:,}",
@@ -81,27 +82,36 @@ def _table(windows: list[WindowSummary]) -> Iterator[str]:
         "Hedges per reply": lambda each: f"{each.hedges_per_reply:.2f}",
     }
     values = {label: list(map(value, windows)) for label, value in rows.items()}
-    cells = [[label, *(each or "unknown" for each in row)] for label, row in values.items() if any(row)]
+    return [[label, *(each or "unknown" for each in row)] for label, row in values.items() if any(row)]
+
+
+def _table(windows: list[WindowSummary]) -> Iterator[str]:
+    cells = table(windows)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
 
 
 def _findings(windows: WindowComparison) -> Iterator[str]:
-    comparison = windows.comparison
-    for cell in comparison.changes:
+    for cell in windows.comparison.changes:
         yield f"- {cell.direction.upper()}: {cell.label}, {wording.before_and_after(cell)}"
         yield f"  ({wording.evidence(cell)})"
+    yield from (f"- {line}" for line in other_findings(windows))
+
+
+def other_findings(windows: WindowComparison) -> Iterator[str]:
+    """Everything but the rates that changed."""
+    comparison = windows.comparison
     if signal := windows.semantic:
         found = "CHANGED: Meaning" if signal.triggered else "No change of meaning found"
-        yield f"- {found} (centroid distance {signal.centroid_distance:.2f}; {wording.p_value(signal.p_value)})."
+        yield f"{found} (centroid distance {signal.centroid_distance:.2f}; {wording.p_value(signal.p_value)})."
     changed = {cell.label for cell in comparison.changes}
     steady = {cell.label: cell for cell in comparison.cells if cell.label not in changed}
     if steady:
         shown = (_steady(cell) for _, cell in sorted(steady.items()))
-        yield f"- No change found: {', '.join(shown)}."
+        yield f"No change found: {', '.join(shown)}."
     for each in comparison.untested:
-        yield f"- Not tested: {each.label}, as {each.reason}."
+        yield f"Not tested: {each.label}, as {each.reason}."
 
 
 def _steady(cell: Cell) -> str:
@@ -111,7 +121,7 @@ def _steady(cell: Cell) -> str:
     )
 
 
-def _notes(report: InspectReport) -> Iterator[str]:
+def notes(report: InspectReport) -> Iterator[str]:
     if report.comparisons and report.unit == "turn":
         yield (
             f"A window has fewer than {MINIMUM_TURNS} conversations, so turns were taken as independent. "

@@ -68,7 +68,7 @@ async def preview_histories(workspace: Workspace, roots: Roots) -> list[RootPrev
     workspace.require_local("Reading the server's folders")
     if not roots:
         raise InputError("Choose Claude Code, Codex or both")
-    checked = {source: root and _absolute(str(root)) for source, root in roots.items()}
+    checked = {source: root and workspace.server_path(root) for source, root in roots.items()}
     previews = await asyncio.to_thread(build_history_preview().run, checked)
     if found := {each.source: Path(each.root) for each in previews if each.files}:
         workspace.offer("histories", found)
@@ -141,7 +141,7 @@ async def open_store(workspace: Workspace, storage: str | None) -> None:
     workspace.require_local("Opening another store")
     desk = workspace.desk
     if storage and "://" not in storage:
-        storage = str(_absolute(storage))
+        storage = str(workspace.server_path(storage))
     desk.store = await desk.opened(storage, create=False) if storage else desk.home
 
 
@@ -174,18 +174,7 @@ def _items(request: FileRequest, upload: Upload | None) -> Iterator[TelemetryIte
 def _existing(workspace: Workspace, written: str) -> Path:
     if not written:
         raise InputError("Choose a file")
-    workspace.require_local("Reading the server's files")
-    path = _absolute(written)
+    path = workspace.server_path(written)
     if not (path.is_file() or path.is_dir()):
         raise InputError(f"There is no file or folder at {path}")
-    return path
-
-
-def _absolute(written: str) -> Path:
-    try:
-        path = Path(written).expanduser().resolve()
-        # Raises for a name that is too long, or a folder that may not be entered.
-        path.exists()
-    except (OSError, RuntimeError, ValueError) as error:
-        raise InputError(f"That path cannot be used: {getattr(error, 'strerror', error)}") from None
     return path

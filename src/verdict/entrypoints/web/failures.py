@@ -13,7 +13,7 @@ _log = logging.getLogger("verdict.dashboard")
 
 
 def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
-    status, message = _explained(error)
+    status, message = explained(error)
     response: Response[Any]
     if request.scope["path"].startswith(("/graphql", "/api/")):
         response = Response({"errors": [{"message": message}]}, status_code=status)
@@ -27,7 +27,7 @@ def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
     return response
 
 
-def _explained(error: Exception) -> tuple[int, str]:
+def explained(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException) and error.status_code < 500:
         return error.status_code, error.detail
     if isinstance(error, VerdictError):

@@ -49,6 +49,11 @@ class Visit:
         """A visitor who used another name than loopback's came through a proxy."""
         return self.settings.local and is_loopback(host_name(self.request.headers.get("host", "")))
 
+    @property
+    def actor(self) -> str:
+        """Who labels and changes are recorded as."""
+        return (self.settings.login or "dashboard").partition(":")[0]
+
     def url(self, page: str = "", **query: object) -> str:
         """A link to a page below /dashboard. IDs from outside travel in the query, where a slash is harmless."""
         encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})

@@ -21,3 +21,17 @@ document.addEventListener("htmx:sendError", () => {
 document.addEventListener("htmx:afterOnLoad", () => {
   document.querySelector(".offline").hidden = true;
 });
+
+// P, F and U answer the first open question of the label form. After the last, Enter saves.
+document.addEventListener("change", (event) => {
+  const question = event.target.closest(".question");
+  if (!question) return;
+  for (const answer of question.querySelectorAll("[data-key]")) answer.removeAttribute("data-key");
+  const form = question.closest("form");
+  if (!form.querySelector("[data-key]")) form.querySelector("button").focus({ preventScroll: true });
+});
+
+// Where htmx could not be fetched, nothing else would refresh a job's progress.
+setInterval(() => {
+  if (!window.htmx && document.querySelector("[data-running]")) location.reload();
+}, 2000);

@@ -1,0 +1,55 @@
+"""Inspect JSON. Neither the export nor its report is kept, so a confirmation brings the export again."""
+
+import base64
+import binascii
+
+from litestar.response import Template
+
+from verdict.app.inspect import UPLOAD_LIMITS
+from verdict.domain.errors import InputError
+from verdict.domain.inspection import wording
+from verdict.domain.inspection.chats import ChatFormat
+from verdict.entrypoints.actions.judging import inspect_export
+from verdict.entrypoints.web.forms import Form, acting_page, render
+from verdict.entrypoints.web.pages.judge_run import judge_settings
+from verdict.entrypoints.web.visit import Visit
+
+
+async def show(visit: Visit, form: Form) -> Template:
+    return render(visit, "inspect.html", form, formats=list(ChatFormat), limits=UPLOAD_LIMITS)
+
+
+async def analyse(visit: Visit, form: Form) -> Template:
+    export = form.attachment.content if form.attachment else form["pasted"].encode()
+    if not export:
+        raise InputError("Paste an export, or choose a file")
+    return await _report(visit, form, export, confirmed=False)
+
+
+async def confirm(visit: Visit, form: Form) -> Template:
+    try:
+        export = base64.b64decode(form["encoded"].encode())
+    except binascii.Error:
+        raise InputError("The export did not come back whole. Choose it again") from None
+    return await _report(visit, form, export, confirmed=True)
+
+
+async def _report(visit: Visit, form: Form, export: bytes, *, confirmed: bool) -> Template:
+    if form["format"] not in ("", *ChatFormat):
+        raise InputError(f"The format is one of {', '.join(ChatFormat)}")
+    report = await inspect_export(
+        visit.workspace,
+        export,
+        ChatFormat(form["format"]) if form["format"] else None,
+        semantic=bool(form["semantic"]),
+        judge=judge_settings(visit, form) if form["judged"] else None,
+        confirmed=confirmed,
+    )
+    again = None
+    if report.judge and not confirmed:
+        again = form.filled("format", "semantic", "judged", "provider", "model")
+        again["encoded"] = base64.b64encode(export).decode()
+    return render(visit, "inspect_report.html", form, report=report, again=again, words=wording)
+
+
+HANDLERS = acting_page("evaluate/inspect", show, [analyse, confirm])

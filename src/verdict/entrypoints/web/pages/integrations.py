@@ -1,0 +1,17 @@
+"""The host's Operations panel. Only the browser talks to the host."""
+
+from litestar import get
+from litestar.exceptions import NotFoundException
+from litestar.response import Template
+
+from verdict.entrypoints.web.visit import Visiting
+
+
+@get("/settings/integrations")
+async def integrations(visit: Visiting) -> Template:
+    if not visit.settings.operations_url:
+        raise NotFoundException("There are no integrations: no host application gave an operations_url")
+    return visit.render("integrations.html")
+
+
+HANDLERS = [integrations]

@@ -1,0 +1,73 @@
+"""Running a judge, after a preview of its cost."""
+
+
+from litestar.response import Redirect, Template
+
+from verdict.domain.errors import InputError
+from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC
+from verdict.domain.evaluation.runs import Preview
+from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits, Sampling
+from verdict.entrypoints.actions import judging
+from verdict.entrypoints.web.forms import Form, acting_page, follow, render
+from verdict.entrypoints.web.visit import Visit
+from verdict.entrypoints.wiring.evaluation import build_evaluation_results
+from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.judges import load_rubric
+from verdict.entrypoints.wiring.service import build_scheduling
+
+PAGE = "evaluate/run"
+
+_PRICES = ("input_price", "output_price")
+_SAMPLING = ("sample_rate", "where")
+_LIMITS = ("limit", "max_cost")
+_FIELDS = ("provider", "model", "rubric", "as_scheduled", *_PRICES, *_SAMPLING, *_LIMITS)
+
+
+def judge_settings(visit: Visit, form: Form) -> JudgeSettings:
+    """A base URL is never read from a form, since the provider's key would be sent to it."""
+    rubric = load_rubric(visit.workspace.server_path(form["rubric"])) if form["rubric"] else DEFAULT_RUBRIC
+    models = [name.strip() for name in form["model"].split(",") if name.strip()]
+    return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=rubric)
+
+
+async def show(visit: Visit, form: Form, preview: Preview | None = None) -> Template:
+    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    return render(
+        visit,
+        "judge_run.html",
+        form,
+        preview=preview,
+        previewed=form.filled(*_FIELDS),
+        scheduled=await _scheduled(visit),
+        runs=await build_evaluation_results(store).runs(tenant_id, 10),
+        labels={each.fingerprint: each.label for each in await build_explore(store).evaluators(tenant_id)},
+        rubric=DEFAULT_RUBRIC,
+    )
+
+
+async def preview(visit: Visit, form: Form) -> Template:
+    return await show(visit, form, await judging.preview_judge(visit.workspace, await _config(visit, form)))
+
+
+async def run(visit: Visit, form: Form) -> Redirect:
+    job = await judging.run_judge(
+        visit.workspace, await _config(visit, form), scheduled=bool(form["scheduled"])
+    )
+    return await follow(visit, PAGE, job, **form.filled(*_FIELDS))
+
+
+async def _config(visit: Visit, form: Form) -> PipelineConfig:
+    if not form["as_scheduled"]:
+        sampling, limits = form.decoded(Sampling, *_SAMPLING), form.decoded(RunLimits, *_LIMITS)
+        return PipelineConfig(judge_settings(visit, form), sampling, limits)
+    if config := await _scheduled(visit):
+        return config
+    raise InputError("No judge is scheduled")
+
+
+async def _scheduled(visit: Visit) -> PipelineConfig | None:
+    workspace = visit.workspace
+    return (await build_scheduling(workspace.store).status(workspace.tenant_id)).schedule.pipeline
+
+
+HANDLERS = acting_page(PAGE, show, [preview, run])

@@ -1,0 +1,95 @@
+"""A monitor's policy: preview, review and activate; then run, accept a new baseline, or stop."""
+
+from litestar.response import Redirect, Template
+
+from verdict.app.monitor.policies import NO_POLICY
+from verdict.domain.monitor.policy import DEFAULT_NAME, Settings
+from verdict.domain.monitor.results import Preview
+from verdict.entrypoints.web.forms import Form, acting_page, follow, render
+from verdict.entrypoints.web.visit import Visit
+from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.monitor import build_monitors
+
+PAGE = "monitor/policy"
+
+_DATES = ("reference_start", "reference_end", "current_start", "current_end")
+_FIELDS = (
+    *("name", "where", "window_mode", "reference_ratio", "grouping_mode", "evaluator_fingerprint"),
+    *("minimum_reference", "minimum_current", "prospective_target", "p_threshold", "minimum_effect"),
+    "maximum_unseen_group_share",
+)
+
+
+async def show(visit: Visit, form: Form) -> Template:
+    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    reads, job = build_monitors(store).reads, visit.workspace.job(form["job"])
+    policy_id = job.result.policy.policy_id if job and isinstance(job.result, Preview) else form["policy"]
+    reviewed = await reads.preview(tenant_id, policy_id) if policy_id else None
+    monitors = await reads.monitors(tenant_id)
+    active = {each.name: each for each in monitors if each.active_policy}
+    context = {"evaluators": await build_explore(store).evaluators(tenant_id), "active": active}
+    if reviewed:
+        edited = _as_fields(reviewed.policy.settings)
+        return render(visit, "policy_review.html", form, preview=reviewed, edited=edited, **context)
+    name = form["name"] or DEFAULT_NAME
+    stored = next(
+        (each.policy.settings for each in monitors if each.name == name and each.policy), Settings()
+    )
+    fields = form if form["window_mode"] else Form(_as_fields(stored) | {"name": name})
+    return render(visit, "policy.html", form, monitors=monitors, fields=fields, **context)
+
+
+async def preview(visit: Visit, form: Form) -> Redirect:
+    workspace = visit.workspace
+    dates = {name: form.moment(name) for name in _DATES} if form["window_mode"] == "explicit" else {}
+    settings = form.decoded(Settings, *_FIELDS, **dates)
+    policies = build_monitors(workspace.store).policies
+    job = workspace.start(
+        "preview_policy", "Preview a policy", lambda show: policies.preview(workspace.tenant_id, settings)
+    )
+    return await follow(visit, PAGE, job, **form.filled(*_FIELDS, *dates))
+
+
+async def activate(visit: Visit, form: Form) -> Redirect:
+    workspace = visit.workspace
+    policies = build_monitors(workspace.store).policies
+    monitor = await policies.activate(workspace.tenant_id, form["policy"], form["expected"] or NO_POLICY)
+    return visit.redirect(PAGE, name=monitor.name, done="activated")
+
+
+async def run(visit: Visit, form: Form) -> Redirect:
+    workspace = visit.workspace
+    runner = build_monitors(workspace.store).runner
+    job = workspace.start(
+        "run_monitor", "Run a monitor", lambda show: runner.run(workspace.tenant_id, form["name"], show)
+    )
+    return await follow(visit, PAGE, job, name=form["name"])
+
+
+async def accept(visit: Visit, form: Form) -> Redirect:
+    workspace = visit.workspace
+    policies = build_monitors(workspace.store).policies
+    job = workspace.start(
+        "accept_baseline",
+        "Accept a new baseline",
+        lambda show: policies.accept(workspace.tenant_id, form["name"]),
+    )
+    return await follow(visit, PAGE, job, name=form["name"])
+
+
+async def stop(visit: Visit, form: Form) -> Redirect:
+    workspace = visit.workspace
+    await build_monitors(workspace.store).policies.stop(workspace.tenant_id, form["name"])
+    return visit.redirect(PAGE, name=form["name"], done="stopped")
+
+
+def _as_fields(settings: Settings) -> dict[str, str]:
+    values = {name: getattr(settings, name) for name in (*_FIELDS, *_DATES)}
+    return {
+        name: f"{value:%Y-%m-%dT%H:%M}" if name in _DATES else str(value)
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+HANDLERS = acting_page(PAGE, show, [preview, activate, run, accept, stop])

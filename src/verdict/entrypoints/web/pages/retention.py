@@ -1,0 +1,37 @@
+"""How long data is kept."""
+
+from litestar.response import Redirect, Template
+
+from verdict.entrypoints.actions import retention
+from verdict.entrypoints.web.forms import Form, acting_page, follow, render
+from verdict.entrypoints.web.visit import Visit
+from verdict.entrypoints.wiring.service import build_scheduling
+
+PAGE = "settings/retention"
+
+
+async def show(visit: Visit, form: Form, preview: retention.PrunePreview | None = None) -> Template:
+    workspace = visit.workspace
+    service = await build_scheduling(workspace.store).status(workspace.tenant_id)
+    return render(visit, "retention.html", form, service=service, preview=preview)
+
+
+async def preview(visit: Visit, form: Form) -> Template:
+    return await show(visit, form, await retention.preview_prune(visit.workspace, form.integer("days")))
+
+
+async def prune(visit: Visit, form: Form) -> Redirect:
+    return await follow(visit, PAGE, retention.prune(visit.workspace, form.integer("days")))
+
+
+async def schedule(visit: Visit, form: Form) -> Redirect:
+    await retention.schedule_retention(visit.workspace, form.integer("days"))
+    return visit.redirect(PAGE, done="saved")
+
+
+async def keep_everything(visit: Visit, form: Form) -> Redirect:
+    await retention.schedule_retention(visit.workspace, None)
+    return visit.redirect(PAGE, done="saved")
+
+
+HANDLERS = acting_page(PAGE, show, [preview, prune, schedule, keep_everything])

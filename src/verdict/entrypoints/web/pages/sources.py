@@ -1,0 +1,108 @@
+"""The first run, which afterwards is Data sources."""
+
+from pathlib import Path
+
+from litestar.response import Redirect, Template
+
+from verdict.domain.errors import InputError
+from verdict.domain.file_formats import FILE_FORMATS
+from verdict.domain.histories.transcript import Source
+from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.table_options import TableOptions
+from verdict.domain.trace import SOURCE_TAG
+from verdict.entrypoints.actions import sources
+from verdict.entrypoints.web.forms import Form, acting_page, follow, render
+from verdict.entrypoints.web.navigation import FIRST_RUN as PAGE
+from verdict.entrypoints.web.visit import Visit
+from verdict.entrypoints.wiring.service import build_scheduling
+from verdict.entrypoints.wiring.sources import build_source_reads
+from verdict.entrypoints.workspace import Workspace
+
+UPLOAD_MEBIBYTES = 64
+
+_TOOLS = {Source.CLAUDE_CODE: "Claude Code", Source.CODEX: "Codex"}
+_TABLE_FIELDS = ("decimal", "date_order", "timezone", "encoding", "started_at")
+
+
+async def show(visit: Visit, form: Form) -> Template:
+    workspace = visit.workspace
+    return render(
+        visit,
+        "sources.html",
+        form,
+        observed=await build_source_reads(workspace.store).observed(workspace.tenant_id),
+        service=await build_scheduling(workspace.store).status(workspace.tenant_id),
+        jobs=workspace.desk.jobs.recent(workspace.tenant_id),
+        workspace=workspace,
+        tools=_TOOLS,
+        formats=[(name, name) for name in FILE_FORMATS],
+        snippet=_snippet(workspace),
+        source_tag=SOURCE_TAG,
+        upload_mebibytes=UPLOAD_MEBIBYTES,
+    )
+
+
+async def preview_histories(visit: Visit, form: Form) -> Template:
+    previews = await sources.preview_histories(visit.workspace, _roots(form))
+    return render(visit, "histories_preview.html", form, previews=previews, tools=_TOOLS)
+
+
+async def import_histories(visit: Visit, form: Form) -> Redirect:
+    job = await sources.import_histories(visit.workspace, _roots(form), scheduled=bool(form["scheduled"]))
+    return await follow(visit, PAGE, job)
+
+
+async def preview_file(visit: Visit, form: Form) -> Template:
+    preview = await sources.preview_file(visit.workspace, _file_request(form), form.attachment)
+    approved = form.filled("format", "columns", "scores", *_TABLE_FIELDS)
+    approved |= {"path": preview.request.path, "upload": preview.request.upload}
+    return render(visit, "file_preview.html", form, preview=preview, approved=approved)
+
+
+async def import_file(visit: Visit, form: Form) -> Redirect:
+    return await follow(visit, PAGE, await sources.import_file(visit.workspace, _file_request(form)))
+
+
+async def open_store(visit: Visit, form: Form) -> Redirect:
+    await sources.open_store(visit.workspace, form["storage"] or None)
+    return visit.redirect(PAGE, done="opened")
+
+
+async def load_demo(visit: Visit, form: Form) -> Redirect:
+    return await follow(visit, PAGE, sources.load_demo(visit.workspace))
+
+
+def _snippet(workspace: Workspace) -> str:
+    """A remote visitor is not told where the store is, and a database's password is shown to nobody."""
+    home = workspace.desk.home
+    is_file = workspace.local and home.dialect.name == "sqlite" and Path(home.location).is_file()
+    storage = f"sqlite:///{Path(home.location).absolute()}" if is_file else "YOUR_STORAGE_URL"
+    tenant = {} if workspace.tenant_id == LOCAL_TENANT else {"tenant_id": workspace.tenant_id}
+    arguments = {"service_name": "my-app", "storage": storage, **tenant}
+    lines = "".join(f"    {name}={value!r},\n" for name, value in arguments.items())
+    return f"import verdict\n\nverdict.init(\n{lines})"
+
+
+def _roots(form: Form) -> dict[Source, Path | None]:
+    return {tool: Path(form[tool]) if form[tool] else None for tool in Source if form[f"read-{tool}"]}
+
+
+def _file_request(form: Form) -> sources.FileRequest:
+    pairs = {name: _pairs(form[name]) for name in ("columns", "scores")}
+    table = form.decoded(TableOptions, *_TABLE_FIELDS, **pairs)
+    return sources.FileRequest(form["path"], form["upload"], form["format"] or "auto", table)
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = [line.partition("=") for line in text.splitlines() if line.strip()]
+    if not all(name.strip() and equals for name, equals, _ in pairs):
+        raise InputError("Write each column on a line of its own, as NAME=COLUMN")
+    return {name.strip(): column.strip() for name, _, column in pairs}
+
+
+HANDLERS = acting_page(
+    PAGE,
+    show,
+    [preview_histories, import_histories, preview_file, import_file, open_store, load_demo],
+    max_bytes=(UPLOAD_MEBIBYTES + 1) * 2**20,
+)

@@ -1,0 +1,137 @@
+import asyncio
+import threading
+
+import pytest
+from fastapi import Request
+from playwright.async_api import expect
+
+from tests.support.browser import follow
+from tests.support.forms import PREFIX, host_application
+from tests.support.judges import passing
+from tests.support.providers import ProviderServer
+from tests.support.records import trace
+from verdict.domain.evaluation.correction import MINIMUM_LABELS
+from verdict.domain.ids import LOCAL_TENANT
+from verdict.storage import SQLiteStorage
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+async def press(page, name):
+    await follow(page, page.get_by_role("button", name=name))
+
+
+async def test_empty_store_to_import_to_trace(browse, sqlite_url, tmp_path):
+    (calls := tmp_path / "calls.csv").write_text(
+        "timestamp,model,prompt,response\n2026-12-01T09:00:00Z,gpt-4o,Where is my parcel?,Ask jo@example.com\n"
+    )
+    page = await browse(sqlite_url)
+    await expect(page.get_by_role("heading", name="Welcome to Verdict")).to_be_visible()
+    await page.get_by_label("Upload a file").set_input_files(calls)
+    await press(page, "Preview the file")
+    await expect(page.get_by_text("Ask <EMAIL>")).to_be_visible()
+    await press(page, "Approve and import")
+    await follow(page, page.get_by_role("link", name="Explore the traces"))
+    await follow(page, page.get_by_role("link", name="Where is my parcel?"))
+    assert "trace" in page.url
+    await expect(page.get_by_text("Ask <EMAIL>").last).to_be_visible()
+
+
+@pytest.mark.parametrize("javascript", [True, False])
+async def test_a_long_job_shows_progress_and_then_its_result(browse, sqlite_url, monkeypatch, javascript):
+    def store():
+        with SQLiteStorage(sqlite_url.removeprefix("sqlite:///")) as storage:
+            storage.insert_trace(trace(tenant_id=LOCAL_TENANT))
+
+    await asyncio.to_thread(store)
+    may_answer = threading.Event()
+    with ProviderServer(default=lambda request: may_answer.wait(60) and passing()) as provider:
+        monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        page = await browse(sqlite_url, "evaluate/run", javascript=javascript)
+        await page.get_by_label("Provider").select_option("openai")
+        await page.locator("[name=model]").fill("gpt-4o-mini")
+        await press(page, "Preview the cost")
+        await page.get_by_role("button", name="Confirm and judge 1 trace").click()
+        await expect(page.get_by_role("progressbar")).to_be_visible()
+        may_answer.set()
+        await expect(page.get_by_role("heading", name="1 of 1 trace judged")).to_be_visible()
+
+
+async def test_preview_to_activate(browse, demo_url):
+    page = await browse(demo_url, "monitor/policy")
+    await page.get_by_label("Monitor name").fill("by-model")
+    await page.get_by_label("Grouping").select_option("provider_model")
+    await page.get_by_label("Measurement").select_option(index=1)
+    await page.get_by_role("button", name="Preview").click()
+    await expect(page.get_by_text("Each provider and model apart")).to_be_visible()
+    await page.wait_for_load_state()
+    await press(page, "Activate")
+    await expect(page.get_by_text("The monitor is active")).to_be_visible()
+    await expect(page.get_by_role("button", name="Run now")).to_have_count(2)
+
+
+async def test_label_by_keyboard_to_corrected_rate(browse, demo_url):
+    page = await browse(demo_url, "evaluate")
+    await follow(page, page.get_by_role("link", name=f"Label {MINIMUM_LABELS} more").first)
+    for done in range(MINIMUM_LABELS):
+        await expect(page.locator("main:not(.htmx-added)")).to_contain_text(
+            f" {done} of {MINIMUM_LABELS} labelled"
+        )
+        await page.keyboard.press("f" if done % 5 == 0 else "p")
+        await page.keyboard.press("Enter")
+    await follow(page, page.get_by_role("link", name="corrected rate"))
+    await expect(page.get_by_text(f"{MINIMUM_LABELS} labels ·")).to_be_visible()
+    await follow(page, page.get_by_role("link", name="Judge health"))
+    await expect(page.get_by_text(f"of {MINIMUM_LABELS} ·")).to_be_visible()
+
+
+async def test_the_operations_panel_under_a_prefix(browse, demo_url):
+    host, started = host_application(demo_url, operations_url="/api/operations"), []
+    series = [{"value": 0.1}, {"value": 0.25}]
+    state = {
+        "status": "partial",
+        "csrfToken": "token",
+        "metrics": [{"label": MARKUP, "unit": "percent", "value": 0.25, "series": series}, None, *[{}] * 200],
+        "actions": [
+            {"id": "reindex", "label": "Reindex"},
+            {"id": "x", "enabled": False, "disabledReason": "Busy"},
+        ],
+        "links": [
+            {"label": "Logs", "url": "https://logs.test/"},
+            {"label": "Bad", "url": "javascript:alert(1)"},
+        ],
+        "jobs": [{"kind": "backup", "summary": MARKUP, "logs": list(map(str, range(80)))}],
+    }
+    host.get("/api/operations")(lambda: state)
+
+    @host.post("/api/operations/jobs")
+    async def start(request: Request):
+        started.append((request.headers["x-csrf-token"], await request.json()))
+        return {}
+
+    page = await browse(host, "settings", prefix=PREFIX)
+    await page.clock.install()
+    await page.goto("settings/integrations")
+    panel = page.locator("[data-operations-panel]")
+    await expect(panel.locator(".stat")).to_have_count(100)
+    await expect(panel.locator(".stat").first).to_contain_text(f"{MARKUP}25%")
+    await expect(panel.locator("img")).to_have_count(0)
+    await expect(panel.get_by_role("link")).to_have_text(["Logs"])
+    await expect(panel.get_by_role("button", name="x", exact=True)).to_be_disabled()
+    assert len((await panel.locator("pre").text_content()).split()) == 50
+    await panel.get_by_role("button", name="Reindex").click()
+    await expect(page.get_by_text("The host accepted")).to_be_visible()
+    state.clear()
+    await page.clock.fast_forward(60_000)
+    await expect(panel).to_have_text("The host reports nothing")
+
+    state["csrfToken"] = "newer"
+    await page.goto("monitor/segments")
+    for name, kind in ("Validate", "cluster_validate"), ("Fit", "cluster_fit"):
+        await page.get_by_role("button", name=name, exact=True).click()
+        await expect(page.get_by_text(f"accepted the job {kind}")).to_be_visible()
+    assert [token for token, _ in started] == ["token", "newer", "newer"]
+    reindex, validate, fit = (job for _, job in started)
+    assert reindex == {"kind": "reindex"} and validate.keys() == {"kind", "version"}
+    assert fit.pop("cutoff") and fit == {"kind": "cluster_fit", "strategy": "explicit", "lookback_days": 90}

@@ -1,0 +1,302 @@
+import json
+import re
+
+import pytest
+
+from tests.support import histories
+from tests.support.forms import PREFIX, at_this_machine, hidden, through_a_host
+from tests.support.judges import passing
+from tests.support.providers import ProviderServer
+from verdict.domain.trace import INTENT_TAG
+
+PAGES = (
+    *("settings", "settings/retention", "settings/notices", "evaluate/run", "evaluate/label"),
+    *("evaluate/inspect", "monitor/policy", "monitor/segments", "monitor/schedule"),
+)
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+def export(count, **fields):
+    rows = (
+        {
+            "trace_id": f"t{n}",
+            "started_at": f"2026-01-01T{n // 60:02}:{n % 60:02}:00Z",
+            "prompt_redacted": f"Question {n}",
+            "response_redacted": f"Answer {n}",
+            "tags": {INTENT_TAG: "billing"},
+            **fields,
+        }
+        for n in range(count)
+    )
+    return "\n".join(map(json.dumps, rows)).encode()
+
+
+def upload(web, content, name="calls.jsonl"):
+    preview = web.post("settings", "preview_file", file=(name, content), format="verdict")
+    return web.post("settings", "import_file", **hidden(preview))
+
+
+def judge(web, **fields):
+    preview = web.post("evaluate/run", "preview", provider="fake")
+    return web.post("evaluate/run", "run", **hidden(preview) | {"as_scheduled": ""} | fields)
+
+
+def fit(web):
+    return web.post("monitor/segments", "cluster_fit", strategy="explicit", cutoff="2026-01-02T00:00")
+
+
+def chats(count=30, pad=""):
+    answer = "Here is a long enough answer, with more than ten words in it."
+    messages = [
+        {"role": "user", "content": "Write to jo@example.com"},
+        {"role": "assistant", "content": answer},
+    ]
+    return "\n".join(json.dumps({"messages": messages, "pad": pad}) for _ in range(count)).encode()
+
+
+@pytest.fixture
+def web(sqlite_url):
+    with at_this_machine(sqlite_url) as visitor:
+        yield visitor
+
+
+def test_a_path_is_imported_only_as_it_was_just_previewed(web, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_bytes(export(3))
+    first, second = ({"path": str(tmp_path / name), "format": "verdict"} for name in "ab")
+    assert "Preview exactly this" in web.post("settings", "import_file", 400, **first).text
+    assert "Question 2" in web.post("settings", "preview_file", **first).text
+    assert "Welcome" in web.get("settings").text
+    web.post("settings", "import_file", 400, **second)
+    web.post("settings", "import_file", 400, **first | {"format": "auto"})
+    assert "3 records imported" in web.post("settings", "import_file", **first).text
+    web.post("settings", "import_file", 400, **first)
+
+
+def test_histories_are_approved_by_folder_and_scheduled_only_on_request(web, tmp_path):
+    folder = tmp_path / "claude"
+    lines = [histories.user("u1", "Fix it"), histories.reply("m1", "Done")]
+    histories.write_lines(folder / "projects" / "app" / "one.jsonl", lines)
+    asked = {"read-claude-code": "true", "claude-code": str(folder), "read-codex": "true"}
+    approved = hidden(web.post("settings", "preview_histories", **asked))
+    web.post("settings", "import_histories", 400, **asked)
+    done = web.post("settings", "import_histories", **approved).text
+    assert "1 agent run new or changed" in done and "<th>Claude Code</th>" in done
+    assert str(folder) not in web.get("monitor/schedule").text
+    web.post("settings", "preview_histories", **asked)
+    assert "0 agent runs" in web.post("settings", "import_histories", scheduled="true", **approved).text
+    assert str(folder) in web.get("monitor/schedule").text
+    assert str(folder) not in web.post("monitor/schedule", "remove", step="capture").text
+
+
+def test_the_demo_gets_a_store_of_its_own(web, demo_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo.db").rename("verdict-demo.db")
+    upload(web, export(2))
+    assert "synthetic demo data" in web.post("settings", "load_demo").text
+    preview = web.post("settings", "preview_file", file=("calls", export(1)), format="verdict")
+    assert "never mixed" in web.post("settings", "import_file", 400, **hidden(preview)).text
+    assert "There is no store" in web.post("settings", "open_store", 400, storage="typo.db").text
+    own = web.post("settings", "open_store").text
+    assert "synthetic demo data" not in own and ">2</a>" in own
+
+
+def test_only_a_visitor_at_this_machine_names_paths_stores_and_variables(sqlite_url, tmp_path, monkeypatch):
+    attempts = [
+        ("settings", "preview_file", {"path": str(tmp_path)}),
+        ("settings", "import_file", {"path": str(tmp_path)}),
+        ("settings", "preview_histories", {"read-codex": "true"}),
+        ("settings", "import_histories", {"read-codex": "true"}),
+        ("settings", "open_store", {"storage": "memory://"}),
+        ("settings", "load_demo", {}),
+        ("settings/notices", "save", {"webhook_variable": "HOME"}),
+        ("evaluate/run", "preview", {"provider": "fake", "rubric": str(tmp_path)}),
+        ("monitor/segments", "cluster_fit", {"strategy": "semantic", "model_path": str(tmp_path)}),
+    ]
+    monkeypatch.setenv("VERDICT_ALLOWED_HOSTS", "testserver")
+    with through_a_host(sqlite_url) as mounted, at_this_machine(sqlite_url) as proxied:
+        proxied.client.base_url = "http://testserver"
+        for web in mounted, proxied:
+            for page, do, fields in attempts:
+                assert (
+                    "your own machine"
+                    in re.findall('role="alert">(.*)', web.post(page, do, 400, **fields).text)[0]
+                )
+            assert str(tmp_path) not in web.get("settings").text
+
+
+def test_every_form_carries_a_token_and_is_refused_without_it(demo_url):
+    with at_this_machine(demo_url) as web:
+        for page in PAGES:
+            forms = re.findall(r'<form method="post".*?</form>', web.get(page).text, re.DOTALL)
+            assert forms and all('name="_csrf_token"' in form for form in forms), page
+            for token in {}, {"_csrf_token": "guess"}:
+                assert web.client.post(f"/dashboard/{page}", data={"do": "save", **token}).status_code == 403
+
+
+def test_no_action_reaches_another_tenant(storage_url):
+    with through_a_host(storage_url) as web:
+        web.client.headers["x-tenant"] = "theirs"
+        job = upload(web, export(60)).url.params["job"]
+        judge(web)
+        version = hidden(fit(web))
+        policy = hidden(web.post("monitor/policy", "preview", window_mode="count"))["policy"]
+        waiting = hidden(web.post("settings", "preview_file", file=("calls", export(1)), format="verdict"))
+        web.post("settings/retention", "preview", days="1")
+
+        web.client.headers["x-tenant"] = "ours"
+        assert "Welcome" in web.get("settings").text and job not in web.get("settings").text
+        web.get("settings", 404, job=job)
+        web.post("settings", "cancel", 404, job=job)
+        web.post("settings", "import_file", 400, **waiting)
+        web.post("settings/retention", "prune", 400, days="1")
+        web.get("monitor/policy", 400, policy=policy)
+        web.post("monitor/policy", "activate", 400, policy=policy)
+        web.get("monitor/segments", 400, version=version["version"])
+        web.post(
+            "monitor/segments", "cluster_rename", 400, cluster_id=version["cluster_id"], display_name="x"
+        )
+        web.post("monitor/segments", "cluster_activate", 400, **version)
+        assert "Nothing is judged" in web.get("evaluate").text
+        upload(web, export(1, trace_id="own", tenant_id="theirs"))
+        judge(web)
+        web.get("evaluate/label", 404, trace="t1")
+        web.post("evaluate/label", "save", 404, trace="t1", **{"verdict.safety": "fail"})
+
+        web.client.headers["x-tenant"] = "theirs"
+        assert ">60</a>" in web.get("settings").text
+        assert "No labels" in web.get("evaluate/health").text
+
+
+def test_stored_markup_stays_text(web):
+    tags = {INTENT_TAG: "billing", "verdict.source": MARKUP}
+    content = export(40, prompt_redacted=MARKUP, response_redacted=MARKUP, request_model=MARKUP, tags=tags)
+    shown = [
+        web.post("settings", "preview_file", file=(MARKUP, content), format="verdict"),
+        upload(web, content),
+    ]
+    judge(web)
+    version = hidden(fit(web))
+    web.post("monitor/segments", "cluster_activate", **version)
+    web.post("evaluate/label", "save", trace="t1", note=MARKUP, by=MARKUP, **{"verdict.safety": "fail"})
+    shown += [
+        web.post("monitor/segments", "cluster_rename", display_name=MARKUP, **version),
+        web.post("monitor/policy", "preview", window_mode="count", where=f'model="{MARKUP}"'),
+        web.post("evaluate/inspect", "analyse", 400, pasted=f"</textarea>{MARKUP}"),
+        *map(web.get, ("evaluate", "evaluate/label", "evaluate/health")),
+    ]
+    for page in shown:
+        assert "&lt;img src=x" in page.text and MARKUP not in page.text, page.url
+
+
+def test_a_judge_runs_only_as_priced(web, monkeypatch):
+    upload(web, export(3))
+    asked = {"provider": "openai", "model": "gpt-4o-mini"}
+    with ProviderServer(default=passing) as provider:
+        monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        web.post("evaluate/run", "run", 400, **asked)
+        assert "Confirm and judge 3 traces" in web.post("evaluate/run", "preview", **asked).text
+        web.post("evaluate/run", "run", 400, **asked | {"model": "gpt-4o"})
+        assert not provider.requests
+        upload(web, export(9))
+        assert "3 of 3 traces judged" in web.post("evaluate/run", "run", scheduled="true", **asked).text
+        assert len(provider.requests) == 3
+    assert "gpt-4o-mini judges" in web.get("monitor/schedule").text
+    assert "judge 6 traces" in web.post("evaluate/run", "preview", as_scheduled="true").text
+
+
+def test_inspect_sends_nothing_before_it_is_confirmed_and_saves_nothing(web, monkeypatch):
+    assert "No change found" in web.post("evaluate/inspect", "analyse", pasted=chats().decode()).text
+    too_large = web.post("evaluate/inspect", "analyse", 400, file=("chats", chats(pad="x" * 2**18)))
+    assert "at most 4 MiB" in too_large.text
+    with ProviderServer(default=passing) as provider:
+        monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        asked = {"judged": "true", "provider": "openai", "model": "gpt-4o-mini"}
+        offer = hidden(
+            web.post("evaluate/inspect", "analyse", file=("chats", chats(pad="x" * 2**17)), **asked)
+        )
+        web.post("evaluate/inspect", "confirm", 400, **offer | {"model": "gpt-4o"})
+        assert not provider.requests
+        assert "30 answers went to" in web.post("evaluate/inspect", "confirm", **offer).text
+        assert len(provider.requests) == 30 and "jo@example.com" not in str(provider.requests)
+    assert "Welcome" in web.get("settings").text
+
+
+def test_old_data_is_deleted_only_after_its_preview(web):
+    upload(web, export(4))
+    page = "settings/retention"
+    for do in "prune", "schedule":
+        web.post(page, do, 400, days="30")
+    assert "4 traces" in web.post(page, "preview", days="30").text
+    web.post(page, "prune", 400, days="1")
+    assert "keeps 30 days" in web.post(page, "schedule", days="30").text
+    assert "Everything is kept" in web.post(page, "keep_everything").text
+    web.post(page, "preview", days="30")
+    assert "Deleted 4 traces" in web.post(page, "prune", days="30").text
+
+
+def test_segments_go_from_fit_to_rollback(web):
+    upload(web, export(40))
+    page, first = "monitor/segments", hidden(fit(web))
+    assert "passed validation" in web.post(page, "cluster_validate", **first).text
+    web.post(page, "cluster_activate", **first)
+    second = hidden(web.post(page, "cluster_fit", strategy="explicit", lookback_days="36500"))
+    assert "now active" in web.post(page, "cluster_activate", **second).text
+    assert "at generation 2, not 0" in web.post(page, "cluster_rollback", **first).text
+    assert "now active" in web.post(page, "cluster_rollback", **first | {"expected_generation": "2"}).text
+    upload(web, export(45))
+    assert "5 new traces assigned" in web.post(page, "cluster_replay", **first).text
+    assert "billing" in web.get(page, trace="t44").text.partition("Why each trace")[2]
+    assert "Refit of" in web.post(page, "cluster_refit").text
+
+
+def test_a_monitor_is_run_given_a_new_baseline_and_stopped(demo_url):
+    with at_this_machine(demo_url) as web:
+        page = "monitor/policy"
+        assert "0 open incidents" not in web.post(page, "run", name="default").text
+        stale = hidden(web.post(page, "preview", window_mode="count", grouping_mode="cluster"))
+        assert "0 open incidents" in web.post(page, "accept", name="default").text
+        assert "The active policy of default is" in web.post(page, "activate", 400, **stale).text
+        assert "Run now" not in web.post(page, "stop", name="default").text
+
+
+def test_the_schedule_and_destinations_are_saved(web, verdict_cli, sqlite_url):
+    web.post("monitor/schedule", "save", interval_hours="6")
+    web.post("settings/notices", "save", slack_variable="TEAM_SLACK", notify_findings="true")
+    saved = verdict_cli.json("schedule", "show", "--storage", sqlite_url)["schedule"]
+    assert (saved["intervalHours"], saved["runMonitor"], saved["slackVariable"]) == (6, False, "TEAM_SLACK")
+
+
+def test_a_refused_form_names_the_cause(web, tmp_path):
+    for page, do, fields, cause in [
+        ("settings", "preview_file", {}, "Choose a file"),
+        ("settings", "preview_file", {"path": str(tmp_path / "none")}, "There is no file"),
+        ("settings", "preview_file", {"path": "x" * 5000}, "cannot be used"),
+        ("settings", "preview_file", {"file": ("a.bin", b"\x00\xff\x01")}, "a.bin cannot be imported"),
+        ("settings", "preview_file", {"path": "a", "columns": "prompt"}, "NAME=COLUMN"),
+        ("settings", "preview_histories", {}, "Choose Claude Code"),
+        ("settings/retention", "preview", {"days": "9" * 30}, "from 1 to 36,500"),
+        ("settings/notices", "save", {"webhook_variable": "https://a.test/x"}, "not the URL"),
+        ("evaluate/run", "preview", {"provider": "openai"}, "needs a model"),
+        ("evaluate/run", "preview", {"provider": "fake", "sample_rate": "nan"}, "between 0 and 1"),
+        ("evaluate/run", "preview", {"provider": "fake", "rubric": "~nobody-here/a"}, "cannot be used"),
+        ("monitor/policy", "preview", {"prospective_target": "many"}, "Check prospective target"),
+        ("monitor/policy", "preview", {"window_mode": "explicit", "current_end": "soon"}, "as a time"),
+        ("monitor/schedule", "save", {"interval_hours": "0"}, "from 1 to 168"),
+        ("monitor/schedule", "explode", {}, "no such action"),
+    ]:
+        assert cause in web.post(page, do, 400, **fields).text, cause
+
+
+def test_a_host_with_an_adapter_keeps_the_registry_to_itself(sqlite_url):
+    with through_a_host(sqlite_url, operations_url="/api/operations") as web:
+        assert (
+            "host application changes"
+            in web.post("monitor/segments", "cluster_fit", 400, strategy="explicit").text
+        )
+        assert f"{PREFIX}/dashboard/settings/integrations" in web.get("settings").text
+    with through_a_host(sqlite_url) as web:
+        assert "operations" not in web.get("settings").text.lower()
+        web.get("settings/integrations", 404)

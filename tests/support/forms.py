@@ -1,0 +1,71 @@
+"""The dashboard's forms, sent as a browser without JavaScript would send them."""
+
+import html
+import re
+import time
+from contextlib import contextmanager
+
+from fastapi import FastAPI
+from starlette.testclient import TestClient
+
+from tests.support.browser import local_dashboard
+from verdict.dashboard import create_app
+
+PREFIX = "/admin/verdict"
+
+
+class Visitor:
+    def __init__(self, client, prefix=""):
+        self.client = client
+        self._root = f"{prefix}/dashboard/"
+
+    def get(self, page, status=200, **query):
+        return self._settled(self.client.get(self._root + page, params=query), status)
+
+    def post(self, page, do, status=200, file=None, **fields):
+        """Waits for the job that it starts."""
+        if "verdict_csrf" not in self.client.cookies:
+            self.get("evaluate/inspect")
+        fields |= {"do": do, "_csrf_token": self.client.cookies["verdict_csrf"]}
+        return self._settled(
+            self.client.post(self._root + page, data=fields, files=file and {"file": file}), status
+        )
+
+    def _settled(self, response, status):
+        while "data-running" in response.text:
+            time.sleep(0.05)
+            response = self.client.get(response.url)
+        assert response.status_code == status, response.text.partition("<main")[2][:1500]
+        return response
+
+
+def hidden(response):
+    """The hidden fields of the page's forms."""
+    found = re.findall(r'<input type="hidden" name="(\w[^"]*)" value="([^"]*)"', response.text)
+    return {name: html.unescape(value) for name, value in found if name != "_csrf_token"}
+
+
+@contextmanager
+def at_this_machine(storage):
+    with TestClient(local_dashboard(storage), base_url="http://127.0.0.1") as client:
+        yield Visitor(client)
+
+
+def host_application(storage, **options):
+    """Mounts the dashboard, and authorizes whichever tenant the header x-tenant names."""
+    dashboard = create_app(storage=storage, **options)
+    host = FastAPI(on_shutdown=[dashboard.aclose])
+
+    @host.middleware("http")
+    async def authorize(request, call_next):
+        request.state.verdict_registry_tenant = request.headers.get("x-tenant")
+        return await call_next(request)
+
+    host.mount(PREFIX, dashboard)
+    return host
+
+
+@contextmanager
+def through_a_host(storage, **options):
+    with TestClient(host_application(storage, **options)) as client:
+        yield Visitor(client, PREFIX)
