@@ -17,14 +17,14 @@ from litestar.template import TemplateConfig
 from verdict.domain.errors import VerdictError
 from verdict.domain.ids import LOCAL_TENANT
 from verdict.entrypoints.desk import Desk
-from verdict.entrypoints.graphql.controller import graphql_controller
+from verdict.entrypoints.graphql import controller as graphql
 from verdict.entrypoints.web import pages
 from verdict.entrypoints.web.access import HEALTH_PATH, check_access, content_security_policy
 from verdict.entrypoints.web.failures import failure_response
 from verdict.entrypoints.web.mounting import own_scope
 from verdict.entrypoints.web.settings import Settings
 from verdict.entrypoints.web.templating import environment
-from verdict.entrypoints.web.visit import AnyRequest, Visit, Visiting, provide_visit
+from verdict.entrypoints.web.visit import AnyRequest, Visiting, provide_visit
 
 MAX_REQUEST_BYTES = 10 * 2**20
 
@@ -42,7 +42,7 @@ class Dashboard:
             [
                 _root,
                 _health,
-                graphql_controller(lambda request: Visit(request).workspace),
+                *graphql.HANDLERS,
                 Router("/dashboard", route_handlers=pages.handlers()),
                 create_static_files_router("/dashboard/static", [Path(__file__).with_name("static")]),
             ],

@@ -1,0 +1,50 @@
+"""The page that loads GraphiQL, and the content security policy that lets it load nothing else."""
+
+import base64
+import hashlib
+
+_CDN = "https://cdn.jsdelivr.net/npm"
+_STYLE = f"{_CDN}/graphiql@3.8.3/graphiql.min.css"
+_STYLE_INTEGRITY = "sha384-Mq3vbRBY71jfjQAt/DcjxUIYY33ksal4cgdRt9U/hNPvHBCaT2JfJ/PTRiPKf0aM"
+_SCRIPTS = {
+    f"{_CDN}/react@18.2.0/umd/react.production.min.js": (
+        "sha384-tMH8h3BGESGckSAVGZ82T9n90ztNXxvdwvdM6UoR56cYcf+0iGXBliJ29D+wZ/x8"
+    ),
+    f"{_CDN}/react-dom@18.2.0/umd/react-dom.production.min.js": (
+        "sha384-bm7MnzvK++ykSwVJ2tynSE5TRdN+xL418osEVF2DE/L/gfWHj91J2Sphe582B1Bh"
+    ),
+    f"{_CDN}/graphiql@3.8.3/graphiql.min.js": (
+        "sha384-HbRVEFG0JGJZeAHCJ9Xm2+tpknBQ7QZmNlO/DgZtkZ0aJSypT96YYGRNod99l9Ie"
+    ),
+}
+_START = """
+const defaultQuery = `{
+  traces(first: 5, filter: "provider_error=true") {
+    totalCount
+    nodes { traceId startedAt model error promptPreview }
+  }
+}`;
+const fetcher = GraphiQL.createFetcher({ url: location.origin + location.pathname, enableIncrementalDelivery: false });
+ReactDOM.createRoot(document.getElementById("graphiql")).render(React.createElement(GraphiQL, { fetcher, defaultQuery }));
+"""
+_START_HASH = base64.b64encode(hashlib.sha256(_START.encode()).digest()).decode()
+_TAGS = "".join(
+    f'<script crossorigin src="{url}" integrity="{sri}"></script>' for url, sri in _SCRIPTS.items()
+)
+
+PAGE = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>GraphQL · Verdict</title>
+<link rel="icon" href="data:,">
+<link crossorigin rel="stylesheet" href="{_STYLE}" integrity="{_STYLE_INTEGRITY}">
+<body style="margin: 0">
+<div id="graphiql" style="height: 100vh">GraphiQL is loading from a CDN. Without it, POST JSON to this address.</div>
+{_TAGS}<script>{_START}</script>
+"""
+POLICY = (
+    f"default-src 'none'; script-src 'sha256-{_START_HASH}' {' '.join(_SCRIPTS)}; "
+    f"style-src 'unsafe-inline' {_STYLE}; font-src data:; img-src data:; connect-src 'self'; "
+    "form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
+)

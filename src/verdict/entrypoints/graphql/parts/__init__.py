@@ -1,0 +1,15 @@
+"""The schema's types and resolvers, by subject. Each decodes, calls a use case and returns what it gave."""
+
+from verdict.entrypoints.graphql.parts import (  # noqa: F401
+    clusters,
+    comparisons,
+    evaluation,
+    jobs,
+    judging,
+    monitors,
+    runs,
+    schedule,
+    sources,
+    traces,
+    usage,
+)

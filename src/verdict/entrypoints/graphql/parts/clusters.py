@@ -1,0 +1,181 @@
+"""The cluster registry."""
+
+from datetime import datetime
+
+from verdict.app.clusters.fitting import FitRequest, Fitted
+from verdict.app.clusters.lifecycle import Renamed, Switched
+from verdict.app.clusters.projection import Projected
+from verdict.app.clusters.registry import Clusters
+from verdict.app.clusters.segments import Overview, Slice
+from verdict.app.jobs import Job
+from verdict.domain.errors import InputError
+from verdict.domain.paging import PAGE_SIZE
+from verdict.domain.registry import assignment, segments, version
+from verdict.domain.registry.gates import Validation
+from verdict.domain.registry.lifecycle import Event
+from verdict.domain.registry.segments import Membership, VersionReport
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.connections import Connection, by_offset, declare_connection
+from verdict.entrypoints.wiring.clusters import build_clusters
+
+_ACTOR = "graphql"
+
+api.enum(version.Strategy, "ClusterStrategy")
+api.enum(version.Kind, "ClusterKind")
+api.enum(assignment.Status, "MembershipStatus")
+api.enum(assignment.Reason, "MembershipReason")
+api.input(FitRequest, "ClusterFitInput", "strategy target_workload cutoff lookback_days lexical")
+api.output(Overview, "ClusterRegistry", "generation active_version_id versions", "Versions are newest first.")
+api.output(
+    segments.VersionSummary,
+    "ClusterVersion",
+    """version_id state definition.strategy experimental parent_version_id embedder=definition.model.label
+    definition.selector.target_workload definition.selector.lookback_days definition_fingerprint cutoff
+    window_count fit_counts created_at created_by""",
+    "`state` is `active`, `retired` or `preview`.",
+)
+api.output(
+    VersionReport,
+    "ClusterReport",
+    "version validation coverage warnings clusters",
+    "A version against today's traffic. Clusters are busiest first.",
+)
+api.output(
+    segments.Segment,
+    "Cluster",
+    "cluster_id display_name kind explicit_key radius fitted_count traffic days_to_ready models examples",
+    "Only the busiest clusters have `models` and `examples`.",
+)
+api.output(segments.Traffic, "ClusterTraffic", "traces conversations units baseline_units current_units")
+api.output(segments.ModelShare, "ClusterModel", "provider model traces")
+api.output(segments.Example, "ClusterExample", "trace_id prompt")
+api.output(segments.Coverage, "ClusterCoverage", "counts pending reasons")
+api.output(segments.ReasonCount, "MembershipReasonCount", "status reason traces meaning")
+api.output(segments.Notice, "ClusterWarning", "code message")
+api.output(version.Counts, "MembershipCounts", "assigned outlier ineligible total")
+api.output(Validation, "ClusterValidation", "passed structural coverage definition model problems")
+api.output(Membership, "Membership", "trace_id status cluster_id display_name reason distance explanation")
+api.output(Event, "RegistryEvent", "action actor occurred_at version_id cluster_id generation detail")
+api.output(Fitted, "ClusterFit", "version_id cluster_count kept_count window_count fit_counts warnings")
+api.output(Projected, "ClusterAssignment", "version_id assigned pending")
+api.output(Switched, "ClusterSwitch", "version_id generation previous_version_id warnings")
+api.output(Renamed, "ClusterRename", "cluster_id display_name previous_name")
+declare_connection(Membership, "Membership", SCAN)
+declare_connection(Event, "RegistryEvent", SCAN)
+
+
+@query(READ)
+async def cluster_registry(context: Context) -> Overview:
+    return await build_clusters(context.store).segments.overview(context.tenant_id)
+
+
+@query(ANALYSIS)
+async def cluster_report(context: Context, *, version_id: str | None = None) -> VersionReport:
+    """Of the active version, unless another is named."""
+    return await build_clusters(context.store).segments.report(context.tenant_id, version_id)
+
+
+@api.field(VersionReport, READ)
+async def memberships(
+    report: VersionReport,
+    context: Context,
+    *,
+    first: int = PAGE_SIZE,
+    after: str | None = None,
+    trace_id: str | None = None,
+) -> Connection[Membership]:
+    """Where the version puts each trace and why, the last stored first."""
+    reads, asked = build_clusters(context.store).segments, (context.tenant_id, report.version.version_id)
+    return await by_offset(
+        lambda limit, offset: reads.memberships(*asked, Slice(limit, offset), trace_id),
+        first,
+        after,
+        report.coverage.counts.total if trace_id is None else None,
+    )
+
+
+@api.field(Overview, READ)
+async def events(context: Context, *, first: int = PAGE_SIZE, after: str | None = None) -> Connection[Event]:
+    """Who changed what, newest first."""
+    reads = build_clusters(context.store).segments
+    return await by_offset(
+        lambda limit, offset: reads.events(context.tenant_id, Slice(limit, offset)), first, after
+    )
+
+
+@mutation(ANALYSIS)
+def fit_clusters(
+    context: Context, *, settings: FitRequest, actor: str = _ACTOR, model_path: str | None = None
+) -> Job:
+    """Makes a version, which changes nothing until it is activated. The job's result is a ClusterFit."""
+    fitting = _changing(context, model_path).fitting
+    return context.workspace.start(
+        "cluster_fit", "Fit segments", lambda show: fitting.fit(context.tenant_id, actor, settings, show)
+    )
+
+
+@mutation(ANALYSIS)
+def refit_clusters(
+    context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR, model_path: str | None = None
+) -> Job:
+    """As the active version was fitted. The job's result is a ClusterFit."""
+    fitting = _changing(context, model_path).fitting
+    return context.workspace.start(
+        "cluster_refit", "Refit segments", lambda show: fitting.refit(context.tenant_id, actor, cutoff, show)
+    )
+
+
+@mutation(ANALYSIS)
+def assign_clusters(
+    context: Context, *, version_id: str | None = None, actor: str = _ACTOR, model_path: str | None = None
+) -> Job:
+    """Places the traces that a version has yet to. The job's result is a ClusterAssignment."""
+    lifecycle = _changing(context, model_path).lifecycle
+    return context.workspace.start(
+        "cluster_replay",
+        "Assign new traces",
+        lambda show: lifecycle.assign(context.tenant_id, actor, version_id, progress=show),
+    )
+
+
+@mutation(ANALYSIS)
+async def activate_cluster_version(
+    context: Context,
+    *,
+    version_id: str,
+    expected_generation: int,
+    actor: str = _ACTOR,
+    model_path: str | None = None,
+) -> Switched:
+    """Assigns and validates first. `expectedGeneration` is the registry's, as you last saw it."""
+    lifecycle = _changing(context, model_path).lifecycle
+    return await lifecycle.switch(context.tenant_id, actor, "activate", version_id, expected_generation)
+
+
+@mutation(ANALYSIS)
+async def roll_back_cluster_version(
+    context: Context,
+    *,
+    version_id: str,
+    expected_generation: int,
+    actor: str = _ACTOR,
+    model_path: str | None = None,
+) -> Switched:
+    """Returns to a version that was active before."""
+    lifecycle = _changing(context, model_path).lifecycle
+    return await lifecycle.switch(context.tenant_id, actor, "rollback", version_id, expected_generation)
+
+
+@mutation(READ)
+async def rename_cluster(
+    context: Context, *, cluster_id: str, display_name: str, actor: str = _ACTOR
+) -> Renamed:
+    return await _changing(context).lifecycle.rename(context.tenant_id, actor, cluster_id, display_name)
+
+
+def _changing(context: Context, model_path: str | None = None) -> Clusters:
+    if context.registry_is_hosted:
+        raise InputError("Here, the host application changes the cluster registry")
+    if model_path:
+        context.workspace.require_local("Naming a model's folder")
+    return build_clusters(context.store, model_path or None)

@@ -1,0 +1,116 @@
+"""Comparing two cohorts."""
+
+from typing import Literal
+
+from verdict.app.compare import CompareRequest
+from verdict.domain.cohorts import results
+from verdict.domain.cohorts.compare import Thresholds
+from verdict.domain.cohorts.metrics import Direction
+from verdict.domain.cohorts.results import Comparison, Explanation
+from verdict.domain.cohorts.statistics import Interval
+from verdict.domain.evaluation.semantic import SemanticComparison, SemanticDriftSignal
+from verdict.domain.judgment import Evaluator
+from verdict.domain.monitor.results import Finding
+from verdict.domain.ports.traces import TraceRow
+from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
+from verdict.entrypoints.wiring.compare import build_compare
+from verdict.entrypoints.wiring.embedders import build_embedder
+
+api.enum(Finding, "ComparisonStatus")
+api.enum(Direction, "Direction")
+api.enum(Literal["within", "mix"], "ChangeKind")
+api.enum(Literal["appeared", "took_over"], "Arrival")
+api.enum(Literal["reference", "current"], "Cohort")
+api.input(Thresholds, "ThresholdsInput", "p_threshold minimum_effect minimum_reference minimum_current")
+api.output(
+    Comparison,
+    "Comparison",
+    """status reason regressed warnings reference_units current_units reference_traces current_traces
+    reference_runs current_runs reference_period current_period cells changes untested evaluator coverage
+    semantic""",
+    "`cells` are worst first, and `changes` are those that alert, one for each measure. `reason` says what is missing.",
+)
+api.output(
+    results.Cell,
+    "Cell",
+    """metric label group_id group_name alert direction reference_n current_n reference_hits current_hits
+    reference_value current_value reference_interval current_interval effect effect_interval cohens_h
+    design_effect p_value p_adjusted measure window explanation""",
+    "One metric in one group.",
+)
+api.output(
+    Explanation,
+    "Explanation",
+    """summary onset kind segment coincided before_value after_value before_spread after_spread mixed_field
+    judge_warning example_trace_ids before_trace_ids example_run_ids before_run_ids""",
+    "`kind` is WITHIN if like calls behave differently, and MIX if the traffic shifted. No `segment` is everywhere.",
+)
+api.output(Interval, "Interval", about="A 95% confidence interval.")
+api.output(results.Segment, "TrafficSegment", "field value name", "The calls whose `field` has this value.")
+api.output(results.Coincidence, "Coincidence", "field value name how")
+api.output(results.Measure, "Measure", "name unit threshold reference current")
+api.output(results.Spread, "Spread", "p10 median p90 p95")
+api.output(results.Period, "Period", "first last")
+api.output(results.Untested, "UntestedCell", "metric label group_id group_name reason")
+api.output(results.Coverage, "JudgeCoverage", "dimension cohort decided unclear errors missing")
+api.output(
+    Evaluator,
+    "Evaluator",
+    "fingerprint name label provider models dimensions synthetic",
+    "One judge with one rubric. No model gave a `synthetic` one's verdicts.",
+)
+api.output(SemanticComparison, "SemanticComparison", "embedder signals untested_groups")
+api.output(
+    SemanticDriftSignal,
+    "SemanticSignal",
+    "group_id=cluster_id alert=triggered centroid_distance p_value reference_n=sample_size_baseline current_n=sample_size_current",
+)
+
+
+@query(ANALYSIS)
+async def comparison(
+    context: Context,
+    *,
+    reference: str | None = None,
+    current: str | None = None,
+    filter: str = "",
+    group_by: str | None = None,
+    evaluator: str | None = None,
+    reference_ratio: float = CompareRequest().reference_ratio,
+    thresholds: Thresholds | None = None,
+    semantic: bool = False,
+) -> Comparison:
+    """`reference` and `current` are filters. Without them, older traffic is compared with newer."""
+    request = CompareRequest(
+        reference, current, filter, group_by, evaluator, reference_ratio, thresholds or Thresholds()
+    )
+    compare = build_compare(context.store, build_embedder() if semantic else None)
+    return await compare.run(context.tenant_id, request)
+
+
+@api.field(Explanation)
+async def example_traces(explanation: Explanation, context: Context) -> list[TraceRow]:
+    """Calls that show the change, if they are still stored."""
+    return [row for row in await context.rows.load_many(explanation.example_trace_ids) if row]
+
+
+@api.field(Explanation)
+async def before_traces(explanation: Explanation, context: Context) -> list[TraceRow]:
+    """Like calls from before it."""
+    return [row for row in await context.rows.load_many(explanation.before_trace_ids) if row]
+
+
+@api.field(Explanation)
+def segment_shares(explanation: Explanation) -> tuple[float, ...] | None:
+    """The segment's share of the traffic, before and after."""
+    return explanation.segment_shares
+
+
+@api.field(Interval)
+def low(interval: Interval) -> float:
+    return interval[0]
+
+
+@api.field(Interval)
+def high(interval: Interval) -> float:
+    return interval[1]

@@ -1,0 +1,116 @@
+"""What judges found, how far they can be trusted, and the labels that measure it."""
+
+from msgspec import Struct
+
+from verdict.app.evaluation.labelling import LabelQueue, QueueItem
+from verdict.domain.evaluation import calibration as agreement
+from verdict.domain.evaluation.correction import CorrectedRate
+from verdict.domain.evaluation.health import EvaluatorHealthRecord, HealthStatus
+from verdict.domain.evaluation.labels import Label
+from verdict.domain.evaluation.pass_rates import ClusterRates, EvaluatorRates, PassRate
+from verdict.domain.judgment import Evaluator, Verdict
+from verdict.domain.paging import PAGE_SIZE
+from verdict.domain.ports.traces import TraceRow
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.wiring.evaluation import build_evaluation_results, build_labelling
+
+
+class DimensionVerdict(Struct, frozen=True):
+    dimension: str
+    verdict: Verdict
+
+
+api.enum(HealthStatus, "HealthStatus")
+api.input(DimensionVerdict, "LabelInput", "dimension verdict")
+api.output(EvaluatorRates, "EvaluatorPassRates", "evaluator sample_rate health dimensions clusters")
+api.output(ClusterRates, "ClusterPassRates", "cluster_id display_name=name dimensions")
+api.output(
+    PassRate,
+    "PassRate",
+    """dimension passed failed unclear errors missing top_ups rate interval coverage corrected labels_needed
+    labels_are_stale""",
+    "`rate` is passed / (passed + failed). `corrected` allows for the judge's errors, as random labels show them.",
+)
+api.output(CorrectedRate, "CorrectedRate", "rate interval labels labels_only_rate labels_only_interval")
+api.output(agreement.Calibration, "Calibration", "evaluator dimensions")
+api.output(
+    agreement.DimensionCalibration,
+    "DimensionCalibration",
+    """dimension labels compared random_labels label_unclear judge_unclear judge_errors not_judged agreement
+    agreement_interval kappa kappa_interval confusion disagreements""",
+    "`compared` counts the labels where both the person and the judge decided.",
+)
+api.output(agreement.Confusion, "Confusion", "true_pass false_fail false_pass true_fail")
+api.output(agreement.Disagreement, "Disagreement", "trace_id label judge reasoning labelled_by note")
+api.output(
+    EvaluatorHealthRecord,
+    "EvaluatorHealth",
+    """evaluated_at evaluator_fingerprint status summary sentinel_set_name correct_examples total_examples
+    example_agreement example_confidence_low example_confidence_high error_count minimum_examples
+    agreement_threshold""",
+    "A judge's result on a sentinel set.",
+)
+api.output(Label, "Label", "trace_id dimension verdict labelled_by note labelled_at")
+api.output(LabelQueue, "LabelQueue", "evaluator dimensions items")
+api.output(
+    QueueItem,
+    "LabelQueueItem",
+    "trace_id prompt=case.query case.response case.context",
+    "What the judge saw. Its verdict is left out, since seeing it would sway the label.",
+)
+
+
+@query(READ)
+async def evaluators(context: Context) -> list[Evaluator]:
+    return await context.explore.evaluators(context.tenant_id)
+
+
+@query(ANALYSIS)
+async def pass_rates(
+    context: Context, *, evaluator: str | None = None, filter: str = "", by_cluster: bool = False
+) -> list[EvaluatorRates]:
+    """Of each evaluator, or of the one with this name or fingerprint. `clusters` is empty unless `byCluster`."""
+    results = build_evaluation_results(context.store)
+    return await results.pass_rates(context.tenant_id, evaluator, filter, by_cluster=by_cluster)
+
+
+@query(ANALYSIS)
+async def calibration(
+    context: Context, *, evaluator: str | None = None, filter: str = ""
+) -> agreement.Calibration:
+    """How well a judge agrees with labels. The only evaluator needs no naming."""
+    return await build_evaluation_results(context.store).calibration(context.tenant_id, evaluator, filter)
+
+
+@query(READ)
+async def evaluator_health(
+    context: Context, *, evaluator_fingerprint: str | None = None, first: int = PAGE_SIZE
+) -> list[EvaluatorHealthRecord]:
+    """Newest first."""
+    return await build_evaluation_results(context.store).health(
+        context.tenant_id, evaluator_fingerprint, first
+    )
+
+
+@api.field(TraceRow, READ)
+async def labels(row: TraceRow, context: Context) -> list[Label]:
+    """Everyone's, newest first."""
+    return await build_labelling(context.store).of_trace(context.tenant_id, row.trace.trace_id)
+
+
+@mutation(SCAN)
+async def draw_label_queue(
+    context: Context, *, evaluator: str | None = None, dimension: str | None = None, first: int = 1
+) -> LabelQueue:
+    """Draws judged traces at random, so that their labels can correct pass rates. They recur until labelled."""
+    return await build_labelling(context.store).queue(context.tenant_id, evaluator, first, dimension)
+
+
+@mutation(READ)
+async def label_trace(
+    context: Context, *, trace_id: str, labels: list[DimensionVerdict], labelled_by: str, note: str = ""
+) -> list[Label]:
+    """Replaces this person's earlier labels on these dimensions, and returns all of the trace's labels."""
+    labelling, verdicts = build_labelling(context.store), {each.dimension: each.verdict for each in labels}
+    await labelling.save(context.tenant_id, trace_id, verdicts, labelled_by, note)
+    return await labelling.of_trace(context.tenant_id, trace_id)

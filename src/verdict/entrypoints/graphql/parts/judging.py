@@ -1,0 +1,119 @@
+"""Running a judge, on the store or on a chat export. Only an operator names a base URL or a file."""
+
+from typing import Literal
+
+from verdict.app.evaluation.pipeline import PipelineResult
+from verdict.app.jobs import Job
+from verdict.domain.evaluation import runs
+from verdict.domain.evaluation.costs import Estimate
+from verdict.domain.evaluation.rubric import Rubric, RubricDimension
+from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits, Sampling
+from verdict.domain.inspection import report
+from verdict.domain.inspection.chats import ChatCounts, ChatFormat
+from verdict.domain.inspection.windows import Unit
+from verdict.domain.paging import PAGE_SIZE
+from verdict.entrypoints.actions import judging
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
+from verdict.entrypoints.wiring.evaluation import build_evaluation_results
+
+api.enum(runs.RunStatus, "JudgeRunStatus")
+api.enum(Literal["stratified", "uniform"], "SamplingStrategy")
+api.enum(Literal["alert", "no_alert", "insufficient"], "InspectionStatus")
+api.enum(ChatFormat, "ChatFormat")
+api.enum(Unit, "InspectionUnit")
+api.input(PipelineConfig, "JudgeRunInput", "judge sampling limits")
+api.input(
+    JudgeSettings,
+    "JudgeInput",
+    "provider models rubric temperature max_tokens input_price output_price",
+    "Keys come from the server's environment. Prices, for a model that has none, are USD per million tokens.",
+)
+api.input(Rubric, "RubricInput", "name version dimensions")
+api.input(RubricDimension, "RubricDimensionInput", "name description requires_context")
+api.input(Sampling, "SamplingInput", "strategy sample_rate target_per_cluster filter=where")
+api.input(
+    RunLimits, "JudgeLimitsInput", "max_traces=limit max_cost_usd=max_cost concurrency requests_per_minute"
+)
+api.output(
+    PipelineConfig,
+    "ScheduledJudge",
+    """judge.provider judge.models rubric_name=judge.rubric.name sampling.strategy sampling.sample_rate
+    filter=sampling.where max_traces=limits.limit max_cost_usd=limits.max_cost""",
+)
+api.output(
+    runs.Preview,
+    "JudgePreview",
+    "evaluator sample_rate previous_sample_rate uniform_sample planned top_ups over_limit estimate",
+    "`planned` counts the traces that a run would judge, of which `topUps` are outside the uniform sample.",
+)
+api.output(runs.Backlog, "JudgeBacklog", "judged pending given_up")
+api.output(
+    Estimate,
+    "CostEstimate",
+    "calls input_tokens output_tokens cost_usd max_cost_usd=most_usd",
+    "The likely cost and its ceiling. Both are null for a model without a price.",
+)
+api.output(
+    runs.JudgeRun,
+    "JudgeRun",
+    """run_id evaluator_fingerprint status reason summary started_at updated_at sample_rate planned judged top_ups
+    unreadable errors calls input_tokens output_tokens cost_usd uncosted_calls""",
+)
+api.output(PipelineResult, "JudgeOutcome", "run health")
+api.output(
+    report.InspectReport,
+    "Inspection",
+    "status reason counts short_replies unit windows comparisons embedder judge",
+    "It quotes nothing from the export.",
+)
+api.output(
+    ChatCounts,
+    "ChatCounts",
+    """format entries conversations entries_without_text user_turns model_responses pairs tool_calls
+    off_path_messages malformed_lines""",
+)
+api.output(
+    report.WindowSummary,
+    "InspectionWindow",
+    "name turns conversations first last models median_characters refusal_rate apology_rate hedges_per_reply",
+)
+api.output(report.WindowComparison, "InspectionComparison", "reference current changed comparison semantic")
+api.output(
+    report.JudgeResult,
+    "InspectionJudge",
+    "plan.provider plan.models plan.exchanges plan.estimate confirmed sent problems stopped",
+)
+
+
+@query(READ)
+async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[runs.JudgeRun]:
+    """Newest first, with the progress of those still running."""
+    return await build_evaluation_results(context.store).runs(context.tenant_id, first)
+
+
+@mutation(ANALYSIS)
+async def preview_judge(context: Context, *, settings: PipelineConfig) -> runs.Preview:
+    """What a run would judge and cost. It calls nothing."""
+    return await judging.preview_judge(context.workspace, settings)
+
+
+@mutation(ANALYSIS)
+async def run_judge(context: Context, *, settings: PipelineConfig, scheduled: bool = False) -> Job:
+    """Needs a preview of the same settings. If `scheduled`, the service repeats it. The result is a JudgeOutcome."""
+    return await judging.run_judge(context.workspace, settings, scheduled=scheduled)
+
+
+@mutation(ANALYSIS)
+async def inspect_chats(
+    context: Context,
+    *,
+    content: bytes,
+    format: ChatFormat | None = None,
+    semantic: bool = False,
+    judge: JudgeSettings | None = None,
+    confirmed: bool = False,
+) -> report.InspectReport:
+    """Analyses a chat export, and keeps none of it. A `judge` is priced first, and called once `confirmed`."""
+    return await judging.inspect_export(
+        context.workspace, content, format, semantic=semantic, judge=judge, confirmed=confirmed
+    )

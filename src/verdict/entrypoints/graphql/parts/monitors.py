@@ -1,0 +1,170 @@
+"""Monitors: their policies, looks and incidents."""
+
+from datetime import datetime
+from typing import Literal
+
+from verdict.domain.monitor import results
+from verdict.domain.monitor.policy import DEFAULT_NAME, Policy, Settings
+from verdict.domain.monitor.results import Incident, Look, Monitor, Point, Preview
+from verdict.domain.paging import PAGE_SIZE
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.connections import (
+    Connection,
+    by_offset,
+    connection,
+    declare_connection,
+    number_in,
+)
+from verdict.entrypoints.wiring.monitor import build_monitors
+
+IncidentState = Literal["open", "resolved"]
+
+_DEFAULTS = Settings()
+_SETTINGS = """name filter=where window_mode reference_ratio reference_start reference_end current_start
+    current_end minimum_reference minimum_current prospective_target p_threshold minimum_effect
+    maximum_unseen_group_share grouping_mode cluster_registry_version_id evaluator_fingerprint
+    evaluator_dimensions sequential_method"""
+
+api.enum(results.Status, "MonitorStatus")
+api.enum(results.Resolution, "Resolution")
+api.enum(IncidentState, "IncidentState")
+api.enum(Literal["candidate", "active", "retired"], "PolicyState")
+api.enum(Literal["traffic", "judgments", "projection", "preview", "activation"], "MonitorWait")
+api.enum(Literal["count", "explicit"], "WindowMode")
+api.enum(Literal["none", "provider_model", "cluster"], "GroupingMode")
+api.enum(Literal["pooled_windows_v1", "quadratic_alpha_spending_v1"], "SequentialMethod")
+api.input(Settings, "MonitorSettingsInput", _SETTINGS)
+api.output(Settings, "MonitorSettings", _SETTINGS)
+api.output(Policy, "Policy", "policy_id created_at settings", "It never changes once it is previewed.")
+api.output(Preview, "PolicyPreview", "policy.policy_id policy.created_at policy.settings state comparison")
+api.output(
+    Monitor,
+    "Monitor",
+    """name status reason waiting_for policy activated_at reference_units current_units late_units filling
+    open_incident_count=alerts look_count=looks comparison""",
+    "`comparison` is the latest look in full, `filling` counts the next cohort, and `reason` says what is missing.",
+)
+api.output(
+    Incident,
+    "Incident",
+    """incident_id monitor_name=monitor policy_id metric group_id direction state opened_at look explanation cell
+    resolved_at resolved_look resolution""",
+    "One change, from the look that found it to its end.",
+)
+api.output(
+    Look,
+    "Look",
+    "number status period traces runs units late_units level tests open_incident_count=alerts opened resolved",
+    "One cohort's tests, at the significance `level` that it was allowed.",
+)
+api.output(Point, "IncidentPoint", "look period hits n value")
+declare_connection(Incident, "Incident", SCAN)
+declare_connection(Look, "Look", READ)
+
+
+@query(READ)
+async def monitors(context: Context) -> list[Monitor]:
+    return await build_monitors(context.store).reads.monitors(context.tenant_id)
+
+
+@query(READ)
+async def monitor(context: Context, *, name: str | None = None) -> Monitor:
+    """Without a name, the only monitor, or else `default`. An unknown one is NOT_CONFIGURED."""
+    return await build_monitors(context.store).reads.status(context.tenant_id, name)
+
+
+@query(READ)
+async def policy_preview(context: Context, *, policy_id: str) -> Preview:
+    """What `previewMonitor` found."""
+    return await build_monitors(context.store).reads.preview(context.tenant_id, policy_id)
+
+
+@query(READ)
+async def incidents(
+    context: Context,
+    *,
+    first: int = PAGE_SIZE,
+    after: str | None = None,
+    monitor_name: str | None = None,
+    state: IncidentState | None = None,
+) -> Connection[Incident]:
+    """Open ones first, then newest first."""
+    reads = build_monitors(context.store).reads
+    return await by_offset(
+        lambda limit, offset: reads.incidents(context.tenant_id, monitor_name, state, limit, offset),
+        first,
+        after,
+    )
+
+
+@query(READ)
+async def incident(context: Context, *, incident_id: str) -> Incident | None:
+    return await build_monitors(context.store).reads.incident(context.tenant_id, incident_id)
+
+
+@api.field(Monitor, READ, "incidents")
+async def incidents_of_monitor(
+    monitor: Monitor,
+    context: Context,
+    *,
+    first: int = PAGE_SIZE,
+    after: str | None = None,
+    state: IncidentState | None = None,
+) -> Connection[Incident]:
+    """Open ones first, then newest first."""
+    return await incidents(context, first=first, after=after, monitor_name=monitor.name, state=state)
+
+
+@api.field(Incident, READ)
+async def series(incident: Incident, context: Context) -> list[Point]:
+    """Its rate in each cohort, oldest first, from before it began to after it ended."""
+    return await build_monitors(context.store).reads.series(context.tenant_id, incident)
+
+
+@api.field(Policy, READ)
+async def looks(
+    policy: Policy, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+) -> Connection[Look]:
+    """Newest first."""
+    reads = build_monitors(context.store).reads
+
+    async def count() -> int:
+        return sum(each.number for each in await reads.looks(context.tenant_id, policy.policy_id, limit=1))
+
+    found = await reads.looks(context.tenant_id, policy.policy_id, number_in(after), first)
+    numbers = [each.number for each in found]
+    return connection(found, numbers, bool(numbers) and numbers[-1] > 1, after, count)
+
+
+@mutation(ANALYSIS)
+async def preview_monitor(context: Context, *, settings: Settings = _DEFAULTS) -> Preview:
+    """Compares past traffic, and keeps its reference as a candidate baseline."""
+    return await build_monitors(context.store).policies.preview(context.tenant_id, settings)
+
+
+@mutation(SCAN)
+async def activate_monitor(
+    context: Context, *, policy_id: str, expected_active_policy_id: str | None = None
+) -> Monitor:
+    """Watches what is stored from now on. To expect that no policy is active, give `none`."""
+    policies = build_monitors(context.store).policies
+    return await policies.activate(context.tenant_id, policy_id, expected_active_policy_id)
+
+
+@mutation(ANALYSIS)
+async def run_monitor(context: Context, *, name: str = DEFAULT_NAME) -> Monitor:
+    """Takes a look at every cohort that is full."""
+    return await build_monitors(context.store).runner.run(context.tenant_id, name)
+
+
+@mutation(ANALYSIS)
+async def accept_baseline(
+    context: Context, *, name: str = DEFAULT_NAME, since: datetime | None = None
+) -> Monitor:
+    """Makes the traffic since the latest change, or since a given time, the monitor's new baseline."""
+    return await build_monitors(context.store).policies.accept(context.tenant_id, name, since)
+
+
+@mutation(SCAN)
+async def stop_monitor(context: Context, *, name: str = DEFAULT_NAME) -> Monitor:
+    return await build_monitors(context.store).policies.stop(context.tenant_id, name)

@@ -1,0 +1,143 @@
+"""Agent runs, their timelines and their findings."""
+
+from verdict.app.runs import EVENT_PAGE_SIZE
+from verdict.domain import agent_run, run_views
+from verdict.domain.agent_run import AgentEvent
+from verdict.domain.findings import EvidenceCoverage, Finding, Severity
+from verdict.domain.paging import PAGE_SIZE
+from verdict.domain.ports.traces import TraceRow
+from verdict.domain.run_counts import RunCounts
+from verdict.domain.run_views import RunFilter, RunRow, RunTotals, Total, TurnRow
+from verdict.domain.trace import AGENT_RUN_TAG
+from verdict.entrypoints.graphql.api import READ, SCAN, Context, api, query
+from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
+from verdict.entrypoints.wiring.runs import build_runs
+
+_ALL = RunFilter()
+_TOTAL = "A sum over the `known` of `of` rows that report a value. It is null if none does."
+
+api.enum(agent_run.ExecutionStatus, "ExecutionStatus")
+api.enum(agent_run.EvidenceState, "EvidenceState")
+api.enum(agent_run.AgentEventType, "AgentEventType")
+api.enum(agent_run.PrivacyClassification, "PrivacyClassification")
+api.enum(Severity, "Severity")
+api.input(
+    RunFilter,
+    "AgentRunFilter",
+    "agent_name status finding session_id parent_run_id since until",
+    "`status` is such as `failed`, and `finding` is a finding's code. `until` is excluded.",
+)
+api.output(
+    RunRow,
+    "AgentRun",
+    """run.run_id run.status run.started_at run.ended_at run.agent_name run.agent_version run.session_id
+    run.parent_run_id run.service_name run.environment run.configuration_fingerprint source_kind request_preview
+    turn_count=turns event_count=events child_count=children tokens calls analysis.findings
+    counts=analysis.metrics analysis.evidence_coverage""",
+    "`tokens` are what its source reported, and `calls` sums its traces. `findings` is null until it is analysed.",
+)
+api.output(
+    TurnRow,
+    "AgentTurn",
+    """turn.turn_id turn.sequence turn.status turn.started_at turn.ended_at turn.user_request_redacted
+    turn.request_state turn.request_truncated turn.final_response_redacted turn.response_state
+    turn.response_truncated turn.input_tokens turn.cached_input_tokens turn.cache_write_input_tokens
+    turn.output_tokens turn.reasoning_output_tokens turn.total_tokens turn.token_usage_basis event_count=events""",
+)
+api.output(
+    AgentEvent,
+    "AgentEvent",
+    """event_id turn_id parent_event_id sequence occurred_at event_type status attributes provenance
+    privacy_classification omission_reason trace_id""",
+)
+api.output(Finding, "Finding", "code severity message evidence_event_ids")
+api.output(EvidenceCoverage, "EvidenceCoverage", "requests responses omitted_events")
+api.output(
+    RunCounts,
+    "AgentRunCounts",
+    """looping_turns model_calls failed_model_calls tool_calls tool_results tool_errors commands failed_commands
+    tests failed_tests retries feedback negative_feedback outcomes""",
+)
+api.output(
+    run_views.TurnTokens,
+    "TurnTotals",
+    "input_tokens cached_input_tokens cache_write_input_tokens output_tokens reasoning_output_tokens total_tokens",
+)
+api.output(run_views.CallTotals, "CallTotals", "input_tokens output_tokens cost_usd")
+api.output(Total[int], "TokenTotal", "value known of partial", _TOTAL)
+api.output(Total[float], "CostTotal", "value known of partial", _TOTAL)
+api.output(RunTotals, "AgentRunTotals", "runs analysed by_status findings")
+api.output(run_views.FindingTotal, "FindingTotal", "code severity runs")
+declare_connection(RunRow, "AgentRun", READ)
+declare_connection(TurnRow, "AgentTurn")
+declare_connection(AgentEvent, "AgentEvent")
+
+
+@query(SCAN)
+async def agent_runs(
+    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: RunFilter = _ALL
+) -> Connection[RunRow]:
+    """Newest first."""
+
+    async def count() -> int:
+        return (await agent_run_totals(context, filter=filter)).runs
+
+    return keyset(await build_runs(context.store).page(context.tenant_id, filter, first, after), after, count)
+
+
+@query(READ, "agent_run")
+async def run_by_id(context: Context, *, run_id: str) -> RunRow | None:
+    found = await build_runs(context.store).run(context.tenant_id, run_id)
+    return found.row if found else None
+
+
+@query(SCAN)
+async def agent_run_totals(context: Context, *, filter: RunFilter = _ALL) -> RunTotals:
+    return await build_runs(context.store).totals(context.tenant_id, filter)
+
+
+@query(SCAN)
+async def agent_names(context: Context) -> list[str]:
+    """Busiest first."""
+    return list(await build_runs(context.store).agent_names(context.tenant_id))
+
+
+@api.field(TraceRow, READ, "agent_run")
+async def run_of_trace(row: TraceRow, context: Context) -> RunRow | None:
+    return await run_by_id(context, run_id=row.trace.tags.get(AGENT_RUN_TAG, ""))
+
+
+@api.field(RunRow, READ)
+async def children(
+    row: RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+) -> Connection[RunRow]:
+    return await agent_runs(context, first=first, after=after, filter=RunFilter(parent_run_id=row.run.run_id))
+
+
+@api.field(RunRow, READ)
+async def turns(
+    row: RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+) -> Connection[TurnRow]:
+    page = await build_runs(context.store).turns(context.tenant_id, row.run.run_id, first, after)
+    return keyset(page, after, row.turns)
+
+
+@api.field(RunRow, READ)
+async def evidence(row: RunRow, context: Context, *, event_ids: list[str]) -> list[AgentEvent]:
+    """The events that a finding names, whichever turns they are in."""
+    return await build_runs(context.store).evidence(context.tenant_id, row.run.run_id, event_ids)
+
+
+@api.field(TurnRow, READ)
+async def events(
+    row: TurnRow, context: Context, *, first: int = EVENT_PAGE_SIZE, after: str | None = None
+) -> Connection[AgentEvent]:
+    turn = row.turn.run_id, row.turn.turn_id
+    page = await build_runs(context.store).events(context.tenant_id, *turn, first, after)
+    return keyset(page, after, row.events)
+
+
+@api.field(AgentEvent)
+async def trace(event: AgentEvent, context: Context) -> TraceRow | None:
+    """A model call's."""
+    return await context.rows.load(event.trace_id) if event.trace_id else None

@@ -1,0 +1,139 @@
+"""What the service does and when, and how long data is kept."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from verdict.app.jobs import Job
+from verdict.app.service.scheduling import ServiceStatus
+from verdict.domain.retention import Scrub
+from verdict.domain.service.notices import Delivery
+from verdict.domain.service.schedule import Schedule, StepName, StepResult
+from verdict.entrypoints.actions import retention
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
+from verdict.entrypoints.wiring.service import build_scheduling
+
+Work = Literal["claude_code", "codex", "judge", "retention"]
+
+_FIELD_OF = {
+    "claude_code": "claude_root",
+    "codex": "codex_root",
+    "judge": "pipeline",
+    "retention": "retention_days",
+}
+
+
+class Step(Struct, frozen=True):
+    name: StepName
+    result: StepResult
+
+
+api.enum(Work, "ScheduledWork")
+api.enum(StepName, "ServiceStepName")
+api.enum(Literal["done", "skipped", "failed"], "ServiceStepStatus")
+api.enum(Literal["drift", "finding"], "NoticeKind")
+api.enum(Scrub, "ScrubStatus")
+api.output(
+    ServiceStatus,
+    "Service",
+    "schedule schedule_is_saved=saved last_started_at next_due_at waiting_notices recent_notices",
+)
+api.output(
+    Schedule,
+    "Schedule",
+    """interval_hours claude_root codex_root capture_content judge=pipeline run_monitor retention_days
+    webhook_variable slack_variable notify_findings""",
+)
+api.output(Step, "ServiceStep", "name result.status result.summary result.finished_at")
+api.output(
+    Delivery,
+    "Notice",
+    "notice.notice_id notice.kind notice.text destination created_at attempts delivered_at last_error",
+)
+api.output(
+    retention.PrunePreview,
+    "PrunePreview",
+    """days cutoff expired.traces expired.judgments expired.sessions agent_runs=expired.runs expired.oldest
+    expired.newest""",
+)
+api.output(
+    retention.Pruned,
+    "PruneOutcome",
+    "deleted.traces deleted.judgments deleted.spans agent_runs=deleted.runs deleted.turns scrub",
+    "What was deleted. `scrub` says whether it is gone from the store's files too.",
+)
+
+
+@query(READ)
+async def service(context: Context) -> ServiceStatus:
+    """The schedule that `verdict service` follows, and how it has gone."""
+    return await build_scheduling(context.store).status(context.tenant_id)
+
+
+@api.field(ServiceStatus)
+def steps(status: ServiceStatus) -> list[Step]:
+    """The latest result of each. Empty if no service has run."""
+    return [Step(*each) for each in status.steps.items()]
+
+
+@mutation(READ)
+async def update_schedule(
+    context: Context,
+    *,
+    interval_hours: int | None = None,
+    capture_content: bool | None = None,
+    run_monitor: bool | None = None,
+    notify_findings: bool | None = None,
+) -> ServiceStatus:
+    """Changes what is given, and keeps the rest."""
+    fields = {
+        "interval_hours": interval_hours,
+        "capture_content": capture_content,
+        "run_monitor": run_monitor,
+        "notify_findings": notify_findings,
+    }
+    return await _updated(context, **{name: value for name, value in fields.items() if value is not None})
+
+
+@mutation(READ)
+async def set_notice_variables(
+    context: Context, *, webhook: str | None = None, slack: str | None = None
+) -> ServiceStatus:
+    """Names the environment variables that hold the URLs. One that is left out is unset. Local only."""
+    context.workspace.require_local("Naming an environment variable")
+    return await _updated(context, webhook_variable=webhook, slack_variable=slack)
+
+
+@mutation(READ)
+async def unschedule(context: Context, *, work: Work) -> ServiceStatus:
+    return await _updated(context, **{_FIELD_OF[work]: None})
+
+
+@mutation(READ)
+async def clear_schedule(context: Context) -> ServiceStatus:
+    await build_scheduling(context.store).clear(context.tenant_id)
+    return await service(context)
+
+
+@mutation(ANALYSIS)
+async def preview_prune(context: Context, *, days: int) -> retention.PrunePreview:
+    """What is older than this many days."""
+    return await retention.preview_prune(context.workspace, days)
+
+
+@mutation(ANALYSIS)
+def prune(context: Context, *, days: int) -> Job:
+    """Deletes for good what the preview of these `days` found. The job's result is a PruneOutcome."""
+    return retention.prune(context.workspace, days)
+
+
+@mutation(READ)
+async def schedule_retention(context: Context, *, days: int) -> ServiceStatus:
+    """Has the service prune on every pass. Needs a preview of these `days`."""
+    await retention.schedule_retention(context.workspace, days)
+    return await service(context)
+
+
+async def _updated(context: Context, **fields: object) -> ServiceStatus:
+    await build_scheduling(context.store).update(context.tenant_id, **fields)
+    return await service(context)

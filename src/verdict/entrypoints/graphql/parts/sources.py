@@ -1,0 +1,139 @@
+"""The store, where its data came from, and importing more."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from verdict.app.histories.importing import HistoryImport
+from verdict.app.histories.preview import RootPreview, Roots
+from verdict.app.jobs import Job
+from verdict.domain.histories.transcript import Source
+from verdict.domain.ports.sources import ObservedSource, ObservedSources
+from verdict.domain.ports.traces import TraceRow
+from verdict.domain.records import ImportSummary, Skip
+from verdict.domain.table_options import TableOptions
+from verdict.entrypoints.actions import sources as actions
+from verdict.entrypoints.actions.sources import FilePreview, FileRequest, Upload
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.wiring.sources import build_source_reads
+
+
+class Folder(Struct, frozen=True):
+    source: Source
+    root: str | None = None
+
+
+_UPLOADED = FileRequest()
+
+api.enum(Source, "HistorySource")
+api.enum(Literal["point", "comma"], "DecimalMark")
+api.enum(Literal["day-first", "month-first"], "DateOrder")
+api.input(
+    Folder, "HistoryFolderInput", "source root", "A preview without a `root` finds the tool's own folder."
+)
+api.input(Upload, "UploadInput", "name content")
+api.input(
+    FileRequest,
+    "FileInput",
+    "path upload_id=upload format table",
+    "A `path` on the server, or the `uploadId` that a preview gave.",
+)
+api.input(
+    TableOptions,
+    "TableInput",
+    "columns scores decimal date_order timezone encoding started_at",
+    "`columns` maps a trace's fields to columns, and `scores` maps dimensions to columns.",
+)
+api.output(ObservedSources, "Sources", "traces agent_runs=runs")
+api.output(ObservedSource, "Source", "name=source count first last", "The SDK's calls have no source `name`.")
+api.output(RootPreview, "HistoryPreview", "source root exists files bytes oldest newest problems")
+api.output(
+    FilePreview,
+    "FilePreview",
+    "name path=request.path upload_id=request.upload whole summary",
+    "A trial import of the start of a file, or of the `whole` of it. Nothing was stored.",
+)
+api.output(ImportSummary, "ImportSummary", "seen stored skipped skip_reasons problems notes")
+api.output(Skip, "ImportProblem", "location reason detail")
+api.output(HistoryImport, "HistoryImport", "files files_read summary")
+
+
+class Example(Struct, frozen=True):
+    """Not a Trace, whose text and judgments would be looked for in the store."""
+
+    row: TraceRow
+
+
+api.output(
+    Example,
+    "FileExample",
+    """row.trace.started_at row.trace.provider row.trace.model row.trace.latency_ms row.trace.input_tokens
+    row.trace.output_tokens row.trace.cost_usd row.trace.error row.prompt_preview row.response_preview""",
+)
+
+
+@api.field(FilePreview)
+def examples(preview: FilePreview) -> list[Example]:
+    return list(map(Example, preview.examples))
+
+
+@query()
+def tenant_id(context: Context) -> str:
+    """The server or its host application chooses it. No request can."""
+    return context.tenant_id
+
+
+@query(READ)
+async def synthetic(context: Context) -> bool:
+    """Whether this is the demo's made-up traffic."""
+    return await context.explore.is_synthetic(context.tenant_id)
+
+
+@query(SCAN)
+async def sources(context: Context) -> ObservedSources:
+    """Largest first."""
+    return await build_source_reads(context.store).observed(context.tenant_id)
+
+
+@mutation(ANALYSIS)
+async def preview_histories(context: Context, *, folders: list[Folder]) -> list[RootPreview]:
+    """Lists coding agents' transcripts, and opens none. Local only."""
+    return await actions.preview_histories(context.workspace, _roots(folders))
+
+
+@mutation(ANALYSIS)
+async def import_histories(context: Context, *, folders: list[Folder], scheduled: bool = False) -> Job:
+    """Needs the previewed folders that have files, each with its `root`. The result is a HistoryImport."""
+    return await actions.import_histories(context.workspace, _roots(folders), scheduled=scheduled)
+
+
+@mutation(ANALYSIS)
+async def preview_file(
+    context: Context, *, file: FileRequest = _UPLOADED, upload: Upload | None = None
+) -> FilePreview:
+    """Of an `upload`, or of the file's `path`, which is local only."""
+    return await actions.preview_file(context.workspace, file, upload)
+
+
+@mutation(ANALYSIS)
+async def import_file(context: Context, *, file: FileRequest) -> Job:
+    """Needs a preview with the same options, and its `path` or `uploadId`. The result is an ImportSummary."""
+    return await actions.import_file(context.workspace, file)
+
+
+@mutation(ANALYSIS)
+async def open_store(context: Context, *, storage: str | None = None) -> bool:
+    """For all later requests. Without `storage`, the store that the server started on. Local only."""
+    await actions.open_store(context.workspace, storage)
+    return True
+
+
+@mutation(ANALYSIS)
+def load_demo(context: Context) -> Job:
+    """Fills a store of its own, and then opens it. Local only."""
+    return actions.load_demo(context.workspace)
+
+
+def _roots(folders: list[Folder]) -> Roots:
+    return {each.source: Path(each.root) if each.root else None for each in folders}

@@ -1,0 +1,121 @@
+"""Traces, with what hangs on them."""
+
+from typing import Any
+
+from verdict.domain.checks import TraceChecks
+from verdict.domain.facets import Choice, Facet
+from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Verdict
+from verdict.domain.paging import PAGE_SIZE
+from verdict.domain.ports.traces import TraceRow
+from verdict.domain.span import SpanRecord
+from verdict.domain.trace import Operation, ToolCall
+from verdict.domain.transcript import Line, transcript
+from verdict.entrypoints.graphql.api import READ, SCAN, TEXT, Context, api, query
+from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
+
+api.enum(Operation, "Operation")
+api.enum(Verdict, "Verdict")
+api.enum(JudgmentStatus, "JudgmentStatus")
+api.output(
+    TraceRow,
+    "Trace",
+    """trace.trace_id trace.started_at trace.ended_at trace.provider trace.operation trace.model
+    trace.request_model trace.response_model trace.response_id trace.temperature trace.max_tokens
+    trace.finish_reason trace.error trace.latency_ms trace.time_to_first_token_ms trace.input_tokens
+    trace.cached_input_tokens trace.cache_write_input_tokens trace.output_tokens trace.reasoning_output_tokens
+    trace.cost_usd trace.service_name trace.environment trace.session_id trace.user_id_hash trace.tags
+    trace.cluster_id trace.cluster_name trace.parent_span_id trace.system_prompt_fingerprint
+    prompt_preview response_preview checks""",
+    "One call to a model. Unknown is null, never zero. Input tokens include cached ones.",
+)
+api.output(
+    TraceChecks,
+    "TraceChecks",
+    """provider_error response_empty refusal_signature valid_json code_fence truncated tool_call apology_start
+    hedge_phrases response_characters judge_eligible""",
+    "What can be seen without a judge. Null where the trace cannot tell.",
+)
+api.output(ToolCall, "ToolCall", "name arguments call_id")
+api.output(Line, "Message", "role text tool_calls tool_results is_response")
+api.output(SpanRecord, "Span", "span_id name parent_name started_at ended_at duration_ms attributes error")
+api.output(
+    Judgment,
+    "Judgment",
+    """judgment_id created_at status error dimensions evaluator_fingerprint evaluator_provider judge_models
+    rubric_name rubric_version top_up input_tokens output_tokens cost_usd""",
+    "One evaluator's verdicts on one trace.",
+)
+api.output(DimensionScore, "DimensionScore", "name verdict reasoning judge_model")
+api.output(Facet, "Facet", "title choices omitted_choices=more")
+api.output(
+    Choice,
+    "FacetChoice",
+    "field value label count selected filter=query",
+    "`filter` has this choice switched on, or off if it is `selected`. `count` is null if too many traces match.",
+)
+declare_connection(TraceRow, "Trace", SCAN)
+
+
+@query(SCAN)
+async def traces(
+    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = ""
+) -> Connection[TraceRow]:
+    """Newest first. `filter` is in the filter language, such as `model=gpt-4o latency_ms>2000 refund`."""
+    page = await context.explore.page(context.tenant_id, filter, first, after)
+    return keyset(page, after, lambda: context.explore.count(context.tenant_id, filter))
+
+
+@query()
+async def trace(context: Context, *, trace_id: str) -> TraceRow | None:
+    return await context.rows.load(trace_id)
+
+
+@query(SCAN)
+async def facets(context: Context, *, filter: str = "") -> list[Facet]:
+    """The ways to narrow a filter."""
+    return await context.explore.facets(context.tenant_id, filter)
+
+
+@api.field(TraceRow, TEXT)
+async def prompt_redacted(row: TraceRow, context: Context) -> str | None:
+    whole = await context.traces.load(row.trace.trace_id)
+    return whole.prompt_redacted if whole else None
+
+
+@api.field(TraceRow, TEXT)
+async def response_redacted(row: TraceRow, context: Context) -> str | None:
+    whole = await context.traces.load(row.trace.trace_id)
+    return whole.response_redacted if whole else None
+
+
+@api.field(TraceRow, TEXT)
+async def raw_messages(row: TraceRow, context: Context) -> list[Any] | None:
+    """The request's messages in the provider's own shape, redacted."""
+    whole = await context.traces.load(row.trace.trace_id)
+    return whole.raw_messages if whole else None
+
+
+@api.field(TraceRow, TEXT)
+async def tool_calls(row: TraceRow, context: Context) -> tuple[ToolCall, ...]:
+    """The tools that the response asked for."""
+    whole = await context.traces.load(row.trace.trace_id)
+    return whole.tool_calls if whole else ()
+
+
+@api.field(TraceRow, TEXT)
+async def conversation(row: TraceRow, context: Context) -> list[Line]:
+    """The request's messages and then the response, in one shape for all providers."""
+    whole = await context.traces.load(row.trace.trace_id)
+    return transcript(whole) if whole else []
+
+
+@api.field(TraceRow)
+async def judgments(row: TraceRow, context: Context) -> list[Judgment]:
+    """Newest first."""
+    return await context.judgments.load(row.trace.trace_id)
+
+
+@api.field(TraceRow, READ)
+async def spans(row: TraceRow, context: Context) -> list[SpanRecord]:
+    """The span that the call was made in and those linked to it, oldest first."""
+    return await context.explore.spans(context.tenant_id, row.trace)

@@ -1,0 +1,107 @@
+import json
+import re
+
+from tests.support.clusters import fit_and_activate, keyed
+from tests.support.graphql import SCHEMA, asking, in_full
+from tests.support.records import START, TENANT, trace
+from tests.support.runs import event, run, turn
+from verdict.domain.judgment import IMPORTED_FINGERPRINT, Verdict, imported_judgment
+
+# They concern the whole server, and a hosted one refuses them.
+LOCAL_ONLY = {"openStore", "loadDemo", "previewHistories", "importHistories"}
+
+
+async def fill(ask, ingest, store):
+    """Something of every kind, with previews left waiting for approval. Returns the arguments that name it all."""
+    await ingest.store([keyed(n, "refund") for n in range(250)])
+    await ingest.store(
+        [imported_judgment("t1", {"ok": Verdict.PASS}, START), run(turn(event("command")))], TENANT
+    )
+    version = await fit_and_activate(store)
+    policy = (await ask("mutation { previewMonitor(settings: {prospectiveTarget: 50}) { policyId } }"))[
+        "policyId"
+    ]
+    await ask(f'mutation {{ activateMonitor(policyId: "{policy}") {{ name }} }}')
+    await ingest.store([trace(n, error="down") for n in range(250, 300)])
+    (incident,) = (await ask("mutation { runMonitor { incidents { nodes { incidentId } } } }"))["incidents"][
+        "nodes"
+    ]
+    job = await ask("mutation { assignClusters { jobId } }")
+    await ask.result(job, "__typename")
+    cluster = (await ask('{ trace(traceId: "t1") { clusterId } }'))["clusterId"]
+    upload = 'upload: {name: "a.csv", content: "dGltZXN0YW1wCjIwMjYtMDEtMDEK"}'
+    upload_id = (await ask(in_full(f"previewFile({upload})")))["uploadId"]
+    judge = 'settings: {judge: {provider: "fake"}}'
+    for call in ("previewPrune(days: 1)", f"previewJudge({judge})", "updateSchedule(intervalHours: 5)"):
+        await ask(in_full(call))
+    switch = f'versionId: "{version}", expectedGeneration: 0'
+    return {
+        "trace": 'traceId: "t1"',
+        "agentRun": 'runId: "r1"',
+        "incident": f'incidentId: "{incident["incidentId"]}"',
+        "evaluatorHealth": f'evaluatorFingerprint: "{IMPORTED_FINGERPRINT}"',
+        **dict.fromkeys(("policyPreview", "activateMonitor"), f'policyId: "{policy}"'),
+        **dict.fromkeys(("job", "cancelJob"), f'jobId: "{job["jobId"]}"'),
+        **dict.fromkeys(("clusterReport", "assignClusters"), f'versionId: "{version}"'),
+        **dict.fromkeys(("activateClusterVersion", "rollBackClusterVersion"), switch),
+        **dict.fromkeys(("previewJudge", "runJudge"), judge),
+        **dict.fromkeys(("previewPrune", "prune", "scheduleRetention"), "days: 1"),
+        "renameCluster": f'clusterId: "{cluster}", displayName: "Mine"',
+        "fitClusters": "settings: {strategy: EXPLICIT}",
+        "labelTrace": 'traceId: "t1", labels: [{dimension: "ok", verdict: FAIL}], labelledBy: "bo"',
+        "importFile": f'file: {{uploadId: "{upload_id}"}}',
+        "previewFile": upload,
+        "inspectChats": 'content: ""',
+        "unschedule": "work: JUDGE",
+    }
+
+
+async def answers(ask, names, arguments):
+    """Less what is new on each request: times and fresh IDs."""
+    found = {}
+    for name in names:
+        answer = await ask.answer(in_full(f"{name}({arguments[name]})" if name in arguments else name))
+        assert not {each["extensions"]["code"] for each in answer.get("errors", ())} & {
+            "BAD_REQUEST",
+            "INTERNAL",
+        }
+        if name.endswith("Clusters"):
+            answer = await ask.answer(
+                in_full(f'job(jobId: "{answer["data"][name]["jobId"]}", waitSeconds: 60)')
+            )
+        found[name] = re.sub(r"\d{4}-\d\d-\d\d(T[\d:.]+Z)?|[0-9a-f]{16,}", "…", json.dumps(answer))
+    return found
+
+
+async def test_no_field_tells_or_changes_anything_of_another_tenants(ask, ingest, store, any_cost):
+    arguments = await fill(ask, ingest, store)
+    queries = list(SCHEMA.query_type.fields)
+    # Previews come last, so that an approval could only be of the other tenant's.
+    mutations = sorted(
+        SCHEMA.mutation_type.fields.keys() - LOCAL_ONLY, key=lambda name: ("preview" in name, name)
+    )
+    own = await answers(ask, queries, arguments)
+
+    ask.tenant = "other"
+    seen = await answers(ask, queries + mutations, arguments)
+    async with asking("memory://", "other") as alone:
+        assert seen == await answers(alone, queries + mutations, arguments)
+    assert {name for name in queries if seen[name] == own[name]} == {
+        "synthetic",
+        "evaluatorHealth",
+        "judgeRuns",
+        "agentNames",
+    }
+
+    ask.tenant = TENANT
+    assert await answers(ask, queries, arguments) == own
+
+
+def test_no_argument_names_a_tenant():
+    fields = {
+        name: field
+        for kind in SCHEMA.type_map.values()
+        for name, field in getattr(kind, "fields", {}).items()
+    }
+    names = [*fields, *(name for field in fields.values() for name in getattr(field, "args", ()))]
+    assert [name for name in names if "tenant" in name.lower()] == ["tenantId"]
