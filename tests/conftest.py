@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import uuid
 from pathlib import Path
 
@@ -67,6 +68,14 @@ def postgres_url(postgres_server):
     run_sql(postgres_server, f"CREATE SCHEMA {schema}")
     yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
     run_sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")
+
+
+@pytest.fixture
+def refusing_port():
+    """Held but not listened on, so that a connection is refused and reaches nobody else."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ import json
 
 import pytest
 
-from tests.support.postgres import free_port
 from tests.support.records import TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.webhook import Webhook
@@ -62,8 +61,8 @@ async def test_an_incident_reaches_each_destination_once_with_no_schedule(store,
     assert "&lt;!channel&gt;" in slack.taken()[0]["text"]
 
 
-async def test_a_dead_webhook_loses_nothing(store, broken, monkeypatch):
-    monkeypatch.setenv("VERDICT_WEBHOOK_URL", f"http://127.0.0.1:{free_port()}/private-path")
+async def test_a_dead_webhook_loses_nothing(store, broken, monkeypatch, refusing_port):
+    monkeypatch.setenv("VERDICT_WEBHOOK_URL", f"http://127.0.0.1:{refusing_port}/private-path")
     failed = (await one_pass(store))["notifications"]
     assert (failed.status, failed.counts["waiting"]) == ("failed", 1)
     assert "private-path" not in repr(await build_scheduling(store).status(TENANT))

@@ -5,7 +5,6 @@ from typing import Any
 
 import uvicorn
 
-from verdict.domain.addresses import is_loopback as is_loopback
 from verdict.domain.errors import VerdictError
 
 

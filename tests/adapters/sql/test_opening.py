@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.postgres import free_port, run_sql
+from tests.support.postgres import run_sql
 from tests.support.records import TENANT, trace
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
 from verdict.entrypoints.wiring.ingest import build_ingest
@@ -58,9 +58,9 @@ async def test_a_database_that_is_not_utf8(postgres_server):
         run_sql(postgres_server, f"DROP DATABASE {name} WITH (FORCE)")
 
 
-async def test_an_unreachable_server_is_named_without_its_password():
+async def test_an_unreachable_server_is_named_without_its_password(refusing_port):
     with pytest.raises(StoreUnavailableError, match=r"127\.0\.0\.1") as raised:
-        await store_at(f"postgresql://me:hunter2@127.0.0.1:{free_port()}/db").open()
+        await store_at(f"postgresql://me:hunter2@127.0.0.1:{refusing_port}/db").open()
     assert "hunter2" not in str(raised.value)
 
 

@@ -46,7 +46,8 @@ def test_a_login_guards_everything_but_health(sqlite_url, monkeypatch):
         assert page.status_code == 200 and "default-src 'none'" in page.headers["content-security-policy"]
 
 
-def test_serving_beyond_loopback_needs_a_login(verdict_cli, sqlite_url):
+def test_serving_beyond_loopback_needs_a_login(verdict_cli, sqlite_url, monkeypatch):
+    monkeypatch.setattr("verdict.entrypoints.cli.hosting.listen", lambda *_: pytest.fail("it listened"))
     assert (
         "VERDICT_PASS"
         in verdict_cli("dashboard", "--host", "0.0.0.0", "--storage", sqlite_url, exit_code=2).stderr

@@ -6,7 +6,8 @@ import webbrowser
 from verdict.domain.errors import InputError
 from verdict.entrypoints.cli.output import say
 from verdict.entrypoints.cli.running import with_store
-from verdict.entrypoints.serving import is_loopback, listen, serve, url_of
+from verdict.domain.addresses import is_loopback
+from verdict.entrypoints.serving import listen, serve, url_of
 from verdict.entrypoints.web.app import Dashboard
 from verdict.entrypoints.web.settings import Settings
 

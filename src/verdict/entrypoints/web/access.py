@@ -9,7 +9,7 @@ from litestar import Request
 from litestar.datastructures import Headers
 from litestar.exceptions import ClientException, NotAuthorizedException, PermissionDeniedException
 
-from verdict.entrypoints.serving import is_loopback
+from verdict.domain.addresses import is_loopback
 from verdict.entrypoints.web.settings import Settings
 
 HEALTH_PATH = "/api/health"
