@@ -1,44 +1,35 @@
-"""What capture adds to each call of the OpenAI SDK, beside the peers that are installed.
-
-python -m benchmarks.capture [--rounds 5] [--peer-python PATH]
+"""What capture adds to each call of the OpenAI SDK, beside OpenInference and OpenLLMetry.
 
 Each contender runs in a process of its own, over an in-process transport, on text that never repeats.
 Rounds are interleaved. A figure is the contender's best round less the bare SDK's best round.
 """
 
-import argparse
 import json
-import random
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from itertools import accumulate
+
+from benchmarks.speed.printing import ratio, table
+from benchmarks.speed.prose import Prose
 
 CALLS = {"chat": 400, "stream": 40, "history": 100}
 WARM_UP = 10
 STREAM_CHUNKS = 200
 PEERS = ("openinference", "openllmetry")
 CONTENDERS = ("bare", "buffered", "committed", *PEERS)
-NOT_INSTALLED = 3
-
-
-class Prose:
-    """Sentences of made-up words, some far more common than others."""
-
-    def __init__(self, seed):
-        self._random = random.Random(seed)
-        letters = "eeeetttaaaooiinnsshhrrdlcumwfgypbvk"
-        self._words = [
-            "".join(self._random.choices(letters, k=self._random.randint(2, 9))) for _ in range(20_000)
-        ]
-        self._weights = list(accumulate(1 / rank for rank in range(1, len(self._words) + 1)))
-
-    def __call__(self, characters):
-        words = self._random.choices(self._words, cum_weights=self._weights, k=characters // 3)
-        sentences = (" ".join(words[at : at + 14]).capitalize() + "." for at in range(0, len(words), 14))
-        return " ".join(sentences)[:characters]
+TARGETS = {
+    ("buffered", "chat wait"): 0.5,
+    ("buffered", "stream wait"): 0.25,
+    ("buffered", "chat CPU"): 1.5,
+    ("buffered", "stream CPU"): 1.5,
+    ("buffered", "history wait"): 1,
+    ("buffered", "history CPU"): 1,
+    ("committed", "chat wait"): 3,
+    ("committed", "stream wait"): 3,
+    ("committed", "set-up"): 1,
+}
 
 
 def exchanges(scenario, count):
@@ -85,13 +76,10 @@ def start(contender, folder):
             storage=f"sqlite:///{folder}/verdict.db", buffered_writes=contender == "buffered"
         ).storage
         return storage.flush, lambda: len(storage.list_traces(limit=10_000))
-    try:
-        if contender == "openinference":
-            from openinference.instrumentation.openai import OpenAIInstrumentor
-        else:
-            from opentelemetry.instrumentation.openai import OpenAIInstrumentor
-    except ImportError:
-        sys.exit(NOT_INSTALLED)
+    if contender == "openinference":
+        from openinference.instrumentation.openai import OpenAIInstrumentor
+    else:
+        from opentelemetry.instrumentation.openai import OpenAIInstrumentor
     from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
@@ -148,41 +136,22 @@ def measure(contender, folder):
     return figures
 
 
-def best_rounds(rounds, peer_python):
+def run(tracers_python, rounds):
     best = {}
     for _ in range(rounds):
         for contender in CONTENDERS:
-            python = peer_python if contender in PEERS else sys.executable
-            done = subprocess.run([python, "-m", __spec__.name, "--only", contender], stdout=subprocess.PIPE)
-            if done.returncode != NOT_INSTALLED:
-                done.check_returncode()
-                figures, known = json.loads(done.stdout), best.get(contender, {})
-                best[contender] = {
-                    name: min(value, known.get(name, value)) for name, value in figures.items()
-                }
-    return best
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
-        "--peer-python", default=sys.executable, help="A Python with the peers and the same openai"
-    )
-    parser.add_argument(
-        "--only", choices=CONTENDERS, help="Measure one contender, here, and print seconds as JSON"
-    )
-    options = parser.parse_args()
-    if options.only:
-        with tempfile.TemporaryDirectory() as folder:
-            return print(json.dumps(measure(options.only, folder)))
-    best = best_rounds(options.rounds, options.peer_python)
+            python = tracers_python if contender in PEERS else sys.executable
+            figures = json.loads(subprocess.check_output([python, "-m", __name__, contender]))
+            known = best.get(contender, figures)
+            best[contender] = {name: min(value, known[name]) for name, value in figures.items()}
     bare = best.pop("bare")
-    print(f"{'Added µs':14}", *(f"{name:>13}" for name in bare))
-    for contender, figures in best.items():
-        print(f"{contender:14}", *(f"{(figures[name] - bare[name]) * 1e6:13,.0f}" for name in bare))
-    return print(f"{'(bare SDK)':14}", *(f"{value * 1e6:13,.0f}" for value in bare.values()))
+    added = {who: {name: (own[name] - bare[name]) * 1e6 for name in bare} for who, own in best.items()}
+    table("Added to a call, µs", bare, {who: own.values() for who, own in added.items()})
+    fastest = {name: min(added[peer][name] for peer in PEERS) for name in bare}
+    for (mode, name), most in TARGETS.items():
+        ratio(f"{name}, {mode}, against the faster peer", added[mode][name] / fastest[name], at_most=most)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(measure(sys.argv[1], scratch)))

@@ -1,0 +1,1 @@
+"""Verdict beside its peers. docs/performance.md has the figures and the method."""

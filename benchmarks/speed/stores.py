@@ -1,0 +1,157 @@
+"""Large stores. An hour of calls goes in through OTLP, and SQL copies its rows over 25 days.
+
+Each copy has keys, messages and search entries of its own, so that every index has its true size.
+"""
+
+import asyncio
+import base64
+import hashlib
+import sqlite3
+import time
+from contextlib import closing
+
+from benchmarks.speed import servers
+from benchmarks.speed.calls import Calls
+from verdict.adapters.sql.messages import index_stored_messages
+from verdict.domain.times import DAY_MICROS
+from verdict.domain.usage import Sums
+from verdict.entrypoints.wiring.store import is_postgres, store_at
+
+SEED_CALLS = 2000
+DAYS = 25
+RARE_WORD, RARE_CALLS = "zugzwang", 10
+# PostgreSQL indexes words too slowly to do it for 3 GB of text in a benchmark's set-up.
+POSTGRES_CHARACTERS = 100
+_DAY, _HOUR = 86_400, 3600
+_SQLITE_FUNCTIONS = {
+    "md5": lambda text: hashlib.md5(text.encode()).hexdigest(),
+    "digest": lambda text: base64.b64encode(hashlib.md5(text.encode()).digest()[:15]).decode(),
+    "number": lambda text: int(hashlib.md5(text.encode()).hexdigest()[:15], 16),
+}
+_POSTGRES_FUNCTIONS = """
+    CREATE FUNCTION pg_temp.digest(TEXT) RETURNS TEXT RETURN left(encode(decode(md5($1), 'hex'), 'base64'), 20);
+    CREATE FUNCTION pg_temp.number(TEXT) RETURNS BIGINT RETURN CAST(CAST('x' || md5($1) AS BIT(60)) AS BIGINT);
+"""
+
+
+def fill_verdict(storage, traces):
+    with servers.receiver(storage) as client:
+        servers.send([client], _seed())
+    asyncio.run(_copy_verdict(storage, traces))
+    with servers.receiver(storage) as client:
+        servers.send([client], Calls("rare").bodies(RARE_CALLS, _first_day() + _DAY, _HOUR, RARE_WORD))
+
+
+def fill_phoenix(python, folder, traces):
+    with servers.phoenix(python, folder) as client:
+        servers.send_to_phoenix(client, folder, _seed(), SEED_CALLS)
+    with closing(sqlite3.connect(folder / "phoenix.db")) as store, store:
+        _copy_phoenix(store, traces)
+
+
+def _first_day():
+    return (int(time.time()) // _DAY - DAYS) * _DAY
+
+
+def _seed():
+    return Calls("seed").bodies(SEED_CALLS, _first_day(), _HOUR)
+
+
+def _shifts(traces):
+    """How many seconds later each copy is. None crosses midnight."""
+    daily = traces // SEED_CALLS // DAYS
+    return [day * _DAY + slot * (_DAY // daily) for day in range(DAYS) for slot in range(daily)][1:]
+
+
+def _copying(table, columns, where, changes):
+    values = (changes.get(name, "{}").format(f'"{name}"') for name in columns)
+    return f"INSERT INTO {table} SELECT {', '.join(values)} FROM {table} WHERE {where}"
+
+
+async def _copy_verdict(storage, traces):
+    store, postgres = store_at(storage, blocking=True), is_postgres(storage)
+    async with store.write("") as tx:
+        if postgres:
+            await tx.execute(_POSTGRES_FUNCTIONS)
+        else:
+            await tx.execute("PRAGMA cache_size = -1000000")
+            for name, function in _SQLITE_FUNCTIONS.items():
+                await tx.connection.create_function(name, 1, function)
+        ((tenant, stride),) = await tx.fetch("SELECT tenant_id, MAX(id) FROM traces GROUP BY 1")
+    shifts = _shifts(traces)
+    for first in range(0, len(shifts), 50):
+        async with store.write("") as tx:
+            for number, seconds in enumerate(shifts[first : first + 50], first + 1):
+                await _copy_calls(tx, tenant, stride, number, seconds, postgres)
+    async with store.write("") as tx:
+        await _copy_rollups(tx, traces // SEED_CALLS // DAYS, postgres)
+        last = stride * (len(shifts) + 1)
+        await tx.execute(
+            f"SELECT setval('row_ids', {last})" if postgres else f"UPDATE row_ids SET last = {last}"
+        )
+        if postgres:
+            await tx.execute("ANALYZE")
+    await store.close()
+
+
+async def _copy_calls(tx, tenant, stride, number, seconds, postgres):
+    def scrambled(function, *columns):
+        schema = "pg_temp." if postgres and function != "md5" else ""
+        return dict.fromkeys(columns, f"{schema}{function}({{}} || '/{number}')")
+
+    rows = ("id", "parent_id", "message_id", "content_id", "question_id", "answer_id", "trace_row")
+    changes = {
+        **dict.fromkeys(rows, f"{{}} + {number * stride}"),
+        **dict.fromkeys(("started_at", "ended_at"), f"{{}} + {seconds * 10**6}"),
+        **scrambled("md5", "trace_id", "session_id"),
+        **scrambled("digest", "digest"),
+        **scrambled("number", "span", "unit"),
+        "slot": f"{{}} + {seconds // 30}",
+        "body": f"left({{}}, {POSTGRES_CHARACTERS})" if postgres else "{}",
+    }
+    for table, key in (
+        ("messages", "id"),
+        ("message_links", "id"),
+        ("traces", "id"),
+        ("source_spans", "trace_row"),
+    ):
+        tenanted = "" if table == "messages" and not postgres else f"tenant_id = '{tenant}' AND"
+        await tx.execute(
+            _copying(table, await _columns(tx, table, postgres), f"{tenanted} {key} <= {stride}", changes)
+        )
+    own = f"tenant_id = '{tenant}' AND" if postgres else ""
+    copied = f"SELECT tenant_id, id, role, body FROM messages WHERE {own} id > {number * stride}"
+    await index_stored_messages(tx, await tx.fetch(copied))
+
+
+async def _copy_rollups(tx, daily, postgres):
+    for table, amounts in (("daily_totals", Sums.__struct_fields__), ("daily_latencies", ["calls"])):
+        await tx.execute(f"UPDATE {table} SET {', '.join(f'{name} = {name} * {daily}' for name in amounts)}")
+        columns, first = await _columns(tx, table, postgres), _first_day() * 10**6 // DAY_MICROS
+        for day in range(1, DAYS):
+            await tx.execute(_copying(table, columns, f"day = {first}", {"day": f"day + {day}"}))
+
+
+async def _columns(tx, table, postgres):
+    query = "SELECT name FROM pragma_table_info(?)"
+    if postgres:
+        query = "SELECT column_name FROM information_schema.columns WHERE table_name = ? ORDER BY ordinal_position"
+    return [name for (name,) in await tx.fetch(query, table)]
+
+
+def _copy_phoenix(store, traces):
+    store.execute("PRAGMA cache_size = -1000000")
+    store.create_function("md5", 1, _SQLITE_FUNCTIONS["md5"])
+    stride = 10 * SEED_CALLS
+    rows = ("id", "project_session_rowid", "trace_rowid", "span_rowid", "span_cost_id")
+    times = ("start_time", "end_time", "span_start_time")
+    for number, seconds in enumerate(_shifts(traces), 1):
+        changes = {
+            **dict.fromkeys(rows, f"{{}} + {number * stride}"),
+            **dict.fromkeys(times, f"datetime({{0}}, '+{seconds} seconds') || substr({{0}}, 20)"),
+            **dict.fromkeys(("trace_id", "session_id"), f"md5({{}} || '/{number}')"),
+            "span_id": f"substr(md5({{}} || '/{number}'), 1, 16)",
+        }
+        for table in ("project_sessions", "traces", "spans", "span_costs", "span_cost_details"):
+            columns = [name for (name,) in store.execute("SELECT name FROM pragma_table_info(?)", [table])]
+            store.execute(_copying(table, columns, f"id <= {stride}", changes))
