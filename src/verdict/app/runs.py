@@ -32,7 +32,9 @@ class Runs:
     async def run(self, tenant_id: str, run_id: str) -> RunDetail | None:
         """With its first page of children. The rest are pages of `RunFilter(parent_run_id=run_id)`."""
         row = await self._lists.row(tenant_id, run_id) if is_id(run_id) else None
-        return row and RunDetail(row, await self.page(tenant_id, RunFilter(parent_run_id=run_id)))
+        if row is None:
+            return None
+        return RunDetail(row, await self.page(tenant_id, RunFilter(parent_run_id=run_id)))
 
     async def turns(
         self, tenant_id: str, run_id: str, size: int = PAGE_SIZE, after: str | None = None

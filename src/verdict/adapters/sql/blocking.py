@@ -21,8 +21,8 @@ class BlockingConnection(aiosqlite.Connection):
         self._connection = self._connector()
         return self
 
-    async def _execute(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return call(*args, **kwargs)
+    async def _execute(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
 
     def stop(self) -> None:
         """There is no thread to stop."""

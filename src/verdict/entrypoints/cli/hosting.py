@@ -3,10 +3,10 @@
 import threading
 import webbrowser
 
+from verdict.domain.addresses import is_loopback
 from verdict.domain.errors import InputError
 from verdict.entrypoints.cli.output import say
 from verdict.entrypoints.cli.running import with_store
-from verdict.domain.addresses import is_loopback
 from verdict.entrypoints.serving import listen, serve, url_of
 from verdict.entrypoints.web.app import Dashboard
 from verdict.entrypoints.web.settings import Settings
