@@ -1,6 +1,5 @@
 """Running a judge, after a preview of its cost."""
 
-
 from litestar.response import Redirect, Template
 
 from verdict.domain.errors import InputError
