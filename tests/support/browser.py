@@ -28,11 +28,9 @@ _CACHE = Path(__file__).parents[2] / ".npm_cache"
 _IDLE = "!document.querySelector('.htmx-request, .htmx-swapping, .htmx-settling, .htmx-added')"
 
 
-def htmx_script():
+def cdn_file(url):
     """The very file that the CDN serves, as the page's integrity hash confirms."""
-    from verdict.entrypoints.web.settings import HTMX_URL
-
-    package = next(part for part in HTMX_URL.split("/") if part.startswith("htmx.org@"))
+    package, _, path = url.partition("/npm/")[2].partition("/")
     archive = _CACHE / f"{package}.tgz"
     if not archive.exists():
         if not (npm := shutil.which("npm")):
@@ -44,7 +42,13 @@ def htmx_script():
                 missing(f"npm could not fetch {package}: {packed.stderr}")
             next(Path(folder).glob("*.tgz")).replace(archive)
     with tarfile.open(archive) as files:
-        return files.extractfile("package/dist/htmx.min.js").read()
+        return files.extractfile(f"package/{path}").read()
+
+
+def htmx_script():
+    from verdict.entrypoints.web.settings import HTMX_URL
+
+    return cdn_file(HTMX_URL)
 
 
 @contextmanager
@@ -73,9 +77,15 @@ class Browser:
     """A test that expects an error page checks `problems` and clears it."""
 
     def __init__(self, htmx):
+        from verdict.entrypoints.web.settings import HTMX_URL
+
         self.problems = []
-        self._htmx = htmx
+        self._cdn = {HTMX_URL: htmx}
         self._stack = AsyncExitStack()
+
+    def stand_in_for(self, urls):
+        """Answers for these files of the CDN too."""
+        self._cdn |= {url: cdn_file(url) for url in urls}
 
     async def __aenter__(self):
         from playwright.async_api import async_playwright, expect
@@ -107,11 +117,10 @@ class Browser:
         return opened
 
     async def _outside(self, route):
-        from verdict.entrypoints.web.settings import HTMX_URL
-
-        if route.request.url == HTMX_URL:
-            headers = {"access-control-allow-origin": "*", "content-type": "text/javascript"}
-            await route.fulfill(body=self._htmx, headers=headers)
+        if body := self._cdn.get(route.request.url):
+            kind = "text/css" if route.request.url.endswith(".css") else "text/javascript"
+            headers = {"access-control-allow-origin": "*", "content-type": f"{kind}; charset=utf-8"}
+            await route.fulfill(body=body, headers=headers)
         else:
             self.problems.append(f"A request left the dashboard: {route.request.url}")
             await route.abort()

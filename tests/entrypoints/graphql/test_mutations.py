@@ -23,7 +23,8 @@ async def test_a_monitor_from_preview_to_stop(ask, ingest):
     await ingest.store(calls(range(250), 25))
     preview = await ask(in_full('previewMonitor(settings: {name: "eu", prospectiveTarget: 50})'))
     assert (preview["state"], preview["comparison"]["referenceUnits"]) == ("CANDIDATE", 200)
-    activate = "mutation ($id: String!, $was: String) { activateMonitor(policyId: $id, expectedActivePolicyId: $was) { status } }"
+    activate = """mutation ($id: String!, $was: String) {
+      activateMonitor(policyId: $id, expectedActivePolicyId: $was) { status } }"""
     assert (await ask.refusal(activate, id=preview["policyId"], was="other")).startswith("POLICY_CONFLICT")
     assert await ask(activate, id=preview["policyId"], was="none") == {"status": "INSUFFICIENT"}
 
@@ -33,7 +34,8 @@ async def test_a_monitor_from_preview_to_stop(ask, ingest):
     )
     incident = {"metric": "provider_error", "series": [{"value": 0.5}] * 3}
     assert ran == {"status": "ALERT", "incidents": {"totalCount": 1, "nodes": [incident]}}
-    looks = "query ($after: String) { monitor { policy { looks(first: 2, after: $after) { totalCount nodes { number } pageInfo { hasNextPage endCursor } } } } }"
+    looks = """query ($after: String) { monitor { policy { looks(first: 2, after: $after) {
+      totalCount nodes { number } pageInfo { hasNextPage endCursor } } } } }"""
     newest = (await ask(looks))["policy"]["looks"]
     oldest = (await ask(looks, after=newest["pageInfo"]["endCursor"]))["policy"]["looks"]
     assert [each["number"] for each in newest["nodes"] + oldest["nodes"]] == [3, 2, 1]
@@ -57,7 +59,8 @@ async def test_the_registry_from_fit_to_rollback(ask, ingest):
         'mutation { fitClusters(settings: {strategy: EXPLICIT, cutoff: "2026-12-02"}) { jobId } }'
     )
     first = (await ask.result(fitting, version))["versionId"]
-    switch = "mutation ($id: String!, $at: Int!) { ACTIONClusterVersion(versionId: $id, expectedGeneration: $at) { generation } }"
+    switch = """mutation ($id: String!, $at: Int!) {
+      ACTIONClusterVersion(versionId: $id, expectedGeneration: $at) { generation } }"""
     activate, roll_back = switch.replace("ACTION", "activate"), switch.replace("ACTION", "rollBack")
     assert (await ask.refusal(activate, id=first, at=7)).startswith("GENERATION_CONFLICT")
     assert await ask(activate, id=first, at=0) == {"generation": 1}
@@ -72,7 +75,8 @@ async def test_the_registry_from_fit_to_rollback(ask, ingest):
     await ask(in_full(f'renameCluster(clusterId: "{busiest}", displayName: "Money back", actor: "ada")'))
     assert await ask('{ traces(filter: "cluster=\\"Money back\\"") { totalCount } }') == {"totalCount": 4}
 
-    members = "query ($after: String) { clusterReport { memberships(first: 3, after: $after) { totalCount nodes { traceId } pageInfo { hasNextPage endCursor } } } }"
+    members = """query ($after: String) { clusterReport { memberships(first: 3, after: $after) {
+      totalCount nodes { traceId } pageInfo { hasNextPage endCursor } } } }"""
     start = (await ask(members))["memberships"]
     end = (await ask(members, after=start["pageInfo"]["endCursor"]))["memberships"]
     assert [each["traceId"] for each in start["nodes"] + end["nodes"]] == ["t4", "t3", "t2", "t1", "t0"]
@@ -96,7 +100,8 @@ async def test_a_judge_runs_after_its_preview_and_labels_measure_it(ask, ingest)
     assert (await ask(in_full("unschedule(work: JUDGE)")))["schedule"]["judge"] is None
 
     (item,) = (await ask(in_full("drawLabelQueue")))["items"]
-    label = f'labelTrace(traceId: "{item["traceId"]}", labels: [{{dimension: "kind", verdict: FAIL}}], labelledBy: "ada")'
+    given = 'labels: [{dimension: "kind", verdict: FAIL}], labelledBy: "ada"'
+    label = f'labelTrace(traceId: "{item["traceId"]}", {given})'
     assert [each["verdict"] for each in await ask(in_full(label))] == ["FAIL"]
     (measured,) = (await ask(in_full("calibration")))["dimensions"]
     assert (measured["randomLabels"], measured["confusion"]["falsePass"]) == (1, 1)

@@ -1,7 +1,7 @@
 import pytest
 from starlette.testclient import TestClient
 
-from tests.support.primes import JUNE, MARCH, import_primes
+from tests.support.primes import JUNE, MARCH, import_primes, published
 from verdict.dashboard import create_app
 
 COMPARE = """query ($reference: String, $current: String) {
@@ -21,5 +21,7 @@ def test_the_published_drift_comes_back(verdict_cli, shared, storage_url):
     correct = cells["judge.correct.pass"]
     assert found["status"] == "ALERT" and cells["response_characters.low"]["alert"]
     assert (correct["referenceValue"], correct["currentValue"]) == pytest.approx((0.840, 0.511))
-    assert correct["pValue"] == pytest.approx(PUBLISHED, rel=0.01, abs=0)
+    assert correct["pValue"] == pytest.approx(
+        published(shared)["fisher_two_sided_p_for_correct"], rel=0.01, abs=0
+    )
     assert {each["model"] for each in correct["explanation"]["exampleTraces"]} == {JUNE}

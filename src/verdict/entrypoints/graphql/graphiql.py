@@ -25,13 +25,15 @@ const defaultQuery = `{
   }
 }`;
 const fetcher = GraphiQL.createFetcher({ url: location.origin + location.pathname, enableIncrementalDelivery: false });
-ReactDOM.createRoot(document.getElementById("graphiql")).render(React.createElement(GraphiQL, { fetcher, defaultQuery }));
+const root = ReactDOM.createRoot(document.getElementById("graphiql"));
+root.render(React.createElement(GraphiQL, { fetcher, defaultQuery }));
 """
 _START_HASH = base64.b64encode(hashlib.sha256(_START.encode()).digest()).decode()
 _TAGS = "".join(
     f'<script crossorigin src="{url}" integrity="{sri}"></script>' for url, sri in _SCRIPTS.items()
 )
 
+CDN_FILES = (_STYLE, *_SCRIPTS)
 PAGE = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

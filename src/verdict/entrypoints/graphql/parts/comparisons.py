@@ -63,7 +63,8 @@ api.output(SemanticComparison, "SemanticComparison", "embedder signals untested_
 api.output(
     SemanticDriftSignal,
     "SemanticSignal",
-    "group_id=cluster_id alert=triggered centroid_distance p_value reference_n=sample_size_baseline current_n=sample_size_current",
+    """group_id=cluster_id alert=triggered centroid_distance p_value reference_n=sample_size_baseline
+    current_n=sample_size_current""",
 )
 
 
