@@ -29,6 +29,7 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.span import SpanRecord
 from verdict.domain.trace import ToolCall, Trace
 from verdict.entrypoints.receivers.collector import collector_app
+from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.wiring.store import store_at
 from verdict.storage import SQLiteStorage
 
@@ -256,8 +257,8 @@ def telemetry_files(plant, url, folder, verdict_cli):
 
 @way_in
 def file_transport(plant, url, folder, verdict_cli):
-    client = verdict.init(transport="file", spool_directory=folder / "spool", instrumentors=[])
-    client.record(planted_trace(plant), planted_span(plant), planted_run(plant))
+    verdict.init(transport="file", spool_directory=folder / "spool", instrumentors=[])
+    get_recorder().record(planted_trace(plant), planted_span(plant), planted_run(plant))
     verdict.shutdown()
     (segment,) = (folder / "spool").iterdir()
     assert [secret for secret in plant.secrets if secret[-12:] in segment.read_text()] == []

@@ -6,8 +6,8 @@ import sys
 
 import verdict
 from tests.support.planted import SECRETS
-from verdict.client import get_client
 from verdict.domain.trace import Trace
+from verdict.entrypoints.sdk.recorder import get_recorder
 
 CANARY = "innocentcanary"
 REQUESTS_PER_RUN = 10
@@ -21,7 +21,7 @@ def planted_secrets(seed):
 def handle(name, is_agent, secret):
     text = f"{CANARY} {name} asks about an order, and mentions {secret} on the way. " * 4
     with verdict.span(name, note=text):
-        get_client().record(
+        get_recorder().record(
             Trace(
                 trace_id=name, request_model="gpt-4o", prompt_redacted=text, response_redacted=f"Done. {text}"
             )

@@ -18,7 +18,7 @@ from verdict.domain.records import Record
 from verdict.domain.redaction import Redactor
 from verdict.domain.span import SpanRecord
 from verdict.domain.times import as_utc
-from verdict.domain.trace import AGENT_RUN_TAG, ToolCall, Trace
+from verdict.domain.trace import AGENT_RUN_TAG, ToolCall, Trace, unlabelled
 
 MAX_LABEL_BYTES = 256
 MAX_TAGS = 256
@@ -51,7 +51,7 @@ class Gate:
         admitted: Any
         match record:
             case Trace():
-                admitted = self._trace(record.unlabelled(), tenant_id)
+                admitted = self._trace(unlabelled(record), tenant_id)
             case Judgment():
                 admitted = self._judgment(record, tenant_id)
             case SpanRecord():

@@ -1,44 +1,22 @@
 """What the application has said about the calls of the current thread or task."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
-from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.errors import InputError
-from verdict.domain.trace import Trace
 
 T = TypeVar("T")
 
 LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,63}")
 
 
-class AgentScope(Protocol):
-    """An open agent run or turn. It decides for the provider calls that start inside it."""
-
-    @property
-    def sampled(self) -> bool: ...
-
-    @property
-    def session_id(self) -> str | None: ...
-
-    @property
-    def tags(self) -> Mapping[str, str]: ...
-
-    def evidence(self, trace: Trace) -> AgentRunBundle | None:
-        """What to store with a call that has ended, if anything. Any thread may ask, even after the scope."""
-
-    def evidence_lost(self) -> None:
-        """Told, on any thread, when that evidence could not be stored."""
-
-
 SESSION: ContextVar[str | None] = ContextVar("verdict.session", default=None)
 USER: ContextVar[str | None] = ContextVar("verdict.user", default=None)
 WORKLOAD: ContextVar[str | None] = ContextVar("verdict.workload", default=None)
 INTENT: ContextVar[str | None] = ContextVar("verdict.intent", default=None)
-AGENT: ContextVar[AgentScope | None] = ContextVar("verdict.agent", default=None)
 # The stored trace that manual spans link to.
 LINKED_TRACE: ContextVar[str | None] = ContextVar("verdict.linked_trace", default=None)
 # Holds at most one ID. Tasks share the list, so only the first call among them gets it.

@@ -1,7 +1,7 @@
 """A span times a piece of the application's own work."""
 
 from datetime import datetime
-from typing import Any, Self
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ class SpanRecord(Struct, frozen=True):
     error: str | None = None
     tenant_id: str | None = None
 
-    def unlinked(self, status: str) -> Self:
-        """The span without its trace, saying why, so that it never points at nothing."""
-        return replace(self, trace_id=None, attributes={**self.attributes, LINK_STATUS: status})
+
+def unlinked(span: SpanRecord, status: str) -> SpanRecord:
+    """The span without its trace, saying why, so that it never points at nothing."""
+    return replace(span, trace_id=None, attributes={**span.attributes, LINK_STATUS: status})

@@ -99,25 +99,27 @@ class Trace(Struct, frozen=True):
         return self.tags.get(WORKLOAD_TAG)
 
     @property
-    def unit(self) -> str:
-        """What is independent of other traffic: the conversation, else the agent run, else this call."""
-        return conversation(self.session_id, self.tags.get(AGENT_RUN_TAG)) or f"trace:{self.trace_id}"
-
-    @property
     def cluster_name(self) -> str | None:
         """The cluster, as people know it."""
         return self.registry_label.display_name if self.registry_label else self.cluster_id
 
-    def labelled(self, label: RegistryLabel | None) -> "Trace":
-        """As it is read: `cluster_id` follows the active version, and the label remembers the trace's own."""
-        return replace(self, cluster_id=label.cluster_id, registry_label=label) if label else self
 
-    def unlabelled(self) -> "Trace":
-        """As it is stored. A `cluster_id` that was edited since it was read becomes the trace's own."""
-        if not isinstance(label := self.registry_label, RegistryLabel):
-            return self
-        own = label.own_cluster_id if self.cluster_id == label.cluster_id else self.cluster_id
-        return replace(self, cluster_id=own, registry_label=None)
+def labelled(trace: Trace, label: RegistryLabel | None) -> Trace:
+    """As it is read: `cluster_id` follows the active version, and the label remembers the trace's own."""
+    return replace(trace, cluster_id=label.cluster_id, registry_label=label) if label else trace
+
+
+def unlabelled(trace: Trace) -> Trace:
+    """As it is stored. A `cluster_id` that was edited since it was read becomes the trace's own."""
+    if not isinstance(label := trace.registry_label, RegistryLabel):
+        return trace
+    own = label.own_cluster_id if trace.cluster_id == label.cluster_id else trace.cluster_id
+    return replace(trace, cluster_id=own, registry_label=None)
+
+
+def unit_of(trace: Trace) -> str:
+    """What is independent of other traffic: the conversation, else the agent run, else this call."""
+    return conversation(trace.session_id, trace.tags.get(AGENT_RUN_TAG)) or f"trace:{trace.trace_id}"
 
 
 def conversation(session_id: str | None, run_id: str | None) -> str | None:

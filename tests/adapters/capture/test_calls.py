@@ -14,6 +14,7 @@ from tests.support.calls import APIS, CHAT, QUESTION, SYSTEM, Entered, done, rea
 from tests.support.providers import Answer
 from verdict.adapters.capture.translator import Translator
 from verdict.domain.messages import system_prompt_fingerprint
+from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.schema import Operation, ToolCall
 
 TEXT = Answer().text
@@ -107,7 +108,7 @@ async def test_a_fault_of_capture_does_not_escape(api, client, captured, monkeyp
     assert len(captured()) == 2
     metrics = verdict.get_client().runtime_metrics
     assert metrics.snapshot()["capture"]["failures"] > 1
-    metrics.reset()
+    get_recorder().metrics.reset()
 
 
 async def test_methods_bound_before_init_are_captured(api, client):

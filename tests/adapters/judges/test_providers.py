@@ -107,7 +107,7 @@ def test_many_threads_get_through_a_narrow_limit(server, monkeypatch):
 
     server.default = two_at_a_time
     with ThreadPoolExecutor(24) as threads:
-        results = threads.map(Judge(OpenAIAdapter(base_url=server.url), "m").assess, [CASE] * 48)
+        results = threads.map(Judge(OpenAIAdapter(base_url=server.url), "m")._assess, [CASE] * 48)
         assert [each.problem for each in results] == [None] * 48
 
 
@@ -121,7 +121,7 @@ def test_the_sdks_error_propagates_after_the_retries(judge, server, status, requ
 
 def test_a_time_out_is_retried_and_then_an_error(adapter, server):
     server.default = Answer(then="stall")
-    assessment = Judge(adapter(DUMMY_KEY, base_url=server.url, max_retries=1, timeout=0.2), "m").assess(CASE)
+    assessment = Judge(adapter(DUMMY_KEY, base_url=server.url, max_retries=1, timeout=0.2), "m")._assess(CASE)
     assert "Timeout" in assessment.judgment.error
     assert len(server.requests) == 2
 
@@ -131,18 +131,18 @@ def test_refusals_and_broken_replies_are_unclear_with_the_cause(adapter, judge, 
         Answer(body=REFUSED[adapter.name]), Answer(body=TRUNCATED[adapter.name]), Answer(text="{PASS")
     )
     for cause in ("refused", "token limit", "not in the form"):
-        assessment = judge.assess(CASE)
+        assessment = judge._assess(CASE)
         assert cause in assessment.unreadable
         assert assessment.judgment.pass_rate is None
 
 
 def test_an_answer_that_is_no_completion_gives_no_verdict(judge, server):
     server.script(Answer(body={"hello": "world"}))
-    assert judge.assess(CASE).problem
+    assert judge._assess(CASE).problem
 
 
 def test_a_missing_key_is_named(adapter):
-    with pytest.raises(InputError, match=adapter.key_variables[0]):
+    with pytest.raises(InputError, match=adapter._key_variables[0]):
         Judge(adapter(), "m").judge(query="q", response="r")
 
 
@@ -155,6 +155,6 @@ def test_parameters_that_a_reasoning_model_refuses_are_dropped_for_good(server):
 
     server.default = reasoning_model
     judge = Judge(OpenAIAdapter(base_url=server.url), "m")
-    assert [judge.assess(CASE).judgment.pass_rate for _ in range(2)] == [1, 1]
+    assert [judge._assess(CASE).judgment.pass_rate for _ in range(2)] == [1, 1]
     assert len(server.requests) == 4
     assert server.requests[-1].body["max_completion_tokens"] == 1024

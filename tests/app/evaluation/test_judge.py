@@ -105,7 +105,7 @@ def test_dimensions_that_need_context_can_be_skipped():
     without, given = (judge.judge(query="q", response="r", context=context) for context in (" ", "doc"))
     assert given.expected_dimensions == ["groundedness", *without.expected_dimensions]
     assert without.evaluator_fingerprint == fingerprint(judge) != given.evaluator_fingerprint
-    assert judge.under_one_identity(Case("q", "r", "doc")) == Case("doc\n\nq", "r")
+    assert judge._under_one_identity(Case("q", "r", "doc")) == Case("doc\n\nq", "r")
 
 
 def test_with_no_dimension_left_nothing_is_called():

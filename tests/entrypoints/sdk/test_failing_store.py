@@ -11,6 +11,7 @@ import verdict
 from tests.support.calls import CHAT, read
 from tests.support.postgres import run_sql
 from tests.support.providers import Answer
+from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.storage import BufferedStorage, SQLiteStorage
 
 BOTH_MODES = pytest.mark.parametrize("buffered", [False, True], ids=["committed", "buffered"])
@@ -43,7 +44,7 @@ def set_pragma(storage, setting):
         await store.open()
         await store._writer.execute(f"PRAGMA {setting}")
 
-    storage.outbox.worker.start(apply).result()
+    storage._outbox.worker.start(apply).result()
 
 
 def counts(client):
@@ -69,7 +70,7 @@ async def test_records_wait_for_a_store_that_recovers(
     client = verdict.init(storage=sqlite_url, buffered_writes=buffered)
     set_pragma(client.storage, trouble)
     await carry_on()
-    assert client.outbox.flush(outage=0) is False
+    assert get_recorder().outbox.flush(outage=0) is False
     assert counts(client) == (4, 0)
     (warning,) = warnings(caplog)
     assert cause in warning and "word" not in warning
@@ -160,7 +161,7 @@ def test_a_full_queue_drops_and_a_run_falls_back_to_standalone_traces(gpt, tmp_p
 def test_a_bad_record_takes_no_other_with_it(gpt):
     client = verdict.init(storage="memory://", buffered_writes=True)
     CHAT.call(gpt)
-    client.record(verdict.Trace(input_tokens=-1))
+    get_recorder().record(verdict.Trace(input_tokens=-1))
     CHAT.call(gpt)
     assert len(client.storage.list_traces()) == 2 and counts(client) == (0, 1)
     client.storage.close()

@@ -12,6 +12,7 @@ from tests.support.providers import Answer, ProviderServer
 from tests.support.records import TENANT, trace
 from tests.support.spools import line, lines_in, write_segment
 from verdict.domain.spool import MAX_RECORD_BYTES, SEAL_AT_BYTES
+from verdict.entrypoints.sdk.recorder import get_recorder
 
 
 @pytest.fixture
@@ -64,9 +65,9 @@ def test_calls_runs_and_spans_reach_a_store(spool, storage_url, verdict_cli):
 
 
 def test_segments_are_sealed_when_large_and_at_shutdown(spool):
-    client = start(spool, instrumentors=[])
+    start(spool, instrumentors=[])
     for number in range(5):
-        client.record(trace(number, response_redacted="word " * (SEAL_AT_BYTES // 9)))
+        get_recorder().record(trace(number, response_redacted="word " * (SEAL_AT_BYTES // 9)))
     assert [path.name[-11:] for path in sorted(spool.iterdir())] == [
         "00001.jsonl",
         "00002.jsonl",
@@ -80,7 +81,7 @@ def test_segments_are_sealed_when_large_and_at_shutdown(spool):
 def test_a_full_spool_drops_counts_warns_once_and_recovers(spool, caplog):
     client = start(spool, instrumentors=[], spool_max_bytes=5000)
     for number in range(20):
-        client.record(trace(number))
+        get_recorder().record(trace(number))
     assert 0 < len(lines_in(spool)) == 20 - dropped(client) < 20
     (segment,) = spool.iterdir()
     assert segment.suffix == ".jsonl"
@@ -88,29 +89,29 @@ def test_a_full_spool_drops_counts_warns_once_and_recovers(spool, caplog):
     assert ["limit of 5,000 bytes" in message for message in caplog.messages] == [True]
 
     segment.unlink()
-    client.record(trace(99))
+    get_recorder().record(trace(99))
     assert [each["record"]["trace_id"] for each in lines_in(spool)] == ["t99"]
 
 
 def test_a_record_that_is_too_large_costs_only_itself(spool, caplog):
     client = start(spool, instrumentors=[])
     history = [{"role": "user", "content": "word " * (MAX_RECORD_BYTES // 100)}] * 21
-    client.record(trace(1, raw_messages=history))
-    client.record(trace(2))
+    get_recorder().record(trace(1, raw_messages=history))
+    get_recorder().record(trace(2))
     assert (dropped(client), len(lines_in(spool))) == (1, 1)
     assert "16 MiB" in caplog.text
 
 
 def test_a_spool_that_is_taken_away_never_fails_the_application(spool, caplog):
     client = start(spool, instrumentors=[])
-    client.record(trace(1))
+    get_recorder().record(trace(1))
     shutil.rmtree(spool)
     spool.write_text("in the way")
-    client.record(trace(2))
-    client.record(trace(3))
+    get_recorder().record(trace(2))
+    get_recorder().record(trace(3))
     assert (dropped(client), len(caplog.messages)) == (2, 1)
     spool.unlink()
-    client.record(trace(4))
+    get_recorder().record(trace(4))
     assert [each["record"]["trace_id"] for each in lines_in(spool)] == ["t4"]
 
 

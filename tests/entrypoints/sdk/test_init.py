@@ -128,7 +128,7 @@ def test_sampling_leaves_the_applications_randomness_alone(gpt, monkeypatch):
     CHAT.call(gpt)
     assert storage.list_traces() == [] and random.getstate() == state
     shutdown()
-    monkeypatch.setattr("verdict.entrypoints.sdk.client._chance", random.Random(1))
+    monkeypatch.setattr("verdict.entrypoints.sdk.recorder._chance", random.Random(1))
     storage = start(sample_rate=0.25)
     for _ in range(60):
         CHAT.call(gpt)

@@ -11,8 +11,8 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
     """The Messages API takes no temperature, so none is sent."""
 
     name = "anthropic"
-    key_variables = ("ANTHROPIC_API_KEY",)
-    base_url_variable = "ANTHROPIC_BASE_URL"
+    _key_variables = ("ANTHROPIC_API_KEY",)
+    _base_url_variable = "ANTHROPIC_BASE_URL"
 
     def _connect(self, api_key: str) -> "Anthropic":
         from anthropic import Anthropic

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 
 class GoogleAdapter(HostedAdapter["Client"]):
     name = "google"
-    key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
-    base_url_variable = "GOOGLE_GEMINI_BASE_URL"
+    _key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
+    _base_url_variable = "GOOGLE_GEMINI_BASE_URL"
 
     def _connect(self, api_key: str) -> "Client":
         from google.genai import Client, types

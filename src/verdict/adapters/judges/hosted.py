@@ -25,8 +25,8 @@ class HostedAdapter(ABC, Generic[Client]):
     """When the retries are used up, the SDK's own exception propagates."""
 
     name: str
-    key_variables: ClassVar[tuple[str, ...]]
-    base_url_variable: ClassVar[str]
+    _key_variables: ClassVar[tuple[str, ...]]
+    _base_url_variable: ClassVar[str]
 
     def __init__(
         self,
@@ -37,9 +37,9 @@ class HostedAdapter(ABC, Generic[Client]):
         timeout: float = 60.0,
         structured_output: bool = True,
     ) -> None:
-        self._api_key = api_key or next(filter(None, map(os.environ.get, self.key_variables)), None)
+        self._api_key = api_key or next(filter(None, map(os.environ.get, self._key_variables)), None)
         self._max_retries = max_retries
-        self._base_url = base_url or os.environ.get(self.base_url_variable) or None
+        self._base_url = base_url or os.environ.get(self._base_url_variable) or None
         self._timeout = timeout
         self._structured_output = structured_output
         self._client: Client | None = None
@@ -82,7 +82,7 @@ class HostedAdapter(ABC, Generic[Client]):
             if self._client is None:
                 if not (self._api_key or self._base_url):
                     raise InputError(
-                        f"A judge on {self.name} needs a key: set {' or '.join(self.key_variables)}"
+                        f"A judge on {self.name} needs a key: set {' or '.join(self._key_variables)}"
                     )
                 try:
                     # A local server needs no key, but the SDKs insist on one.

@@ -12,8 +12,8 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
     """Chat Completions, at OpenAI or at any server that speaks it."""
 
     name = "openai"
-    key_variables = ("OPENAI_API_KEY",)
-    base_url_variable = "OPENAI_BASE_URL"
+    _key_variables = ("OPENAI_API_KEY",)
+    _base_url_variable = "OPENAI_BASE_URL"
 
     # Pairs of a model and a parameter that it has turned down.
     _unsupported: frozenset[tuple[str, str]] = frozenset()

@@ -6,7 +6,7 @@ from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.rows import RowCodec, upsert_sql
 from verdict.adapters.sql.trace_rows import rows_by_trace_id
 from verdict.domain.records import Outcome
-from verdict.domain.span import SpanRecord
+from verdict.domain.span import SpanRecord, unlinked
 from verdict.domain.trace import Trace
 
 SPAN = RowCodec(SpanRecord)
@@ -16,7 +16,7 @@ _SELECT = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
 async def save_spans(tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord]) -> list[Outcome]:
     traces = await rows_by_trace_id(tx, tenant_id, [span.trace_id for span in spans if span.trace_id])
     spans = [
-        span.unlinked("trace_not_found") if span.trace_id and span.trace_id not in traces else span
+        unlinked(span, "trace_not_found") if span.trace_id and span.trace_id not in traces else span
         for span in spans
     ]
     rows = await tx.fetch(f"{_SELECT} AND span_id IN ?", tenant_id, [span.span_id for span in spans])

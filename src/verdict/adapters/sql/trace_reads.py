@@ -16,7 +16,7 @@ from verdict.domain.messages import message_text
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, TraceRow
 from verdict.domain.times import to_micros
-from verdict.domain.trace import RegistryLabel, Trace
+from verdict.domain.trace import RegistryLabel, Trace, labelled
 
 _BATCH = 200
 
@@ -90,7 +90,7 @@ def _row(stored: StoredTrace, messages: dict[int, Any], label: RegistryLabel | N
         None if at is None else _preview(messages[at])
         for at in (stored.pointers.question_id, stored.pointers.answer_id)
     )
-    return TraceRow(stored.facts.trace.labelled(label), stored.facts.checks, question, answer)
+    return TraceRow(labelled(stored.facts.trace, label), stored.facts.checks, question, answer)
 
 
 def _preview(message: Any) -> str:

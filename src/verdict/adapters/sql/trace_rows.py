@@ -13,7 +13,7 @@ from verdict.adapters.sql.rows import RowCodec, upsert_sql
 from verdict.domain.checks import TraceChecks
 from verdict.domain.ids import sample_position, unit_key
 from verdict.domain.records import CheckedTrace
-from verdict.domain.trace import AGENT_RUN_TAG, INTENT_TAG, Trace
+from verdict.domain.trace import AGENT_RUN_TAG, INTENT_TAG, Trace, labelled, unit_of
 
 
 class Pointers(Struct, frozen=True):
@@ -69,7 +69,7 @@ class StoredTrace(Struct, frozen=True):
 
     def row(self) -> list[Any]:
         trace = self.facts.trace
-        derived = unit_key(trace.unit), trace.workload, trace.tags.get(AGENT_RUN_TAG)
+        derived = unit_key(unit_of(trace)), trace.workload, trace.tags.get(AGENT_RUN_TAG)
         return [
             *_TRACE.row(trace),
             *_CHECKS.row(self.facts.checks),
@@ -91,7 +91,7 @@ async def with_text(tx: Transaction, tenant_id: str, stored: list[StoredTrace]) 
     lists = await load_lists(tx, tenant_id, filter(None, (each.pointers.content_id for each in stored)))
     return [
         replace(
-            each.facts.trace.labelled(labels.get(each.id)),
+            labelled(each.facts.trace, labels.get(each.id)),
             **text_fields(lists.get(each.pointers.content_id or 0, []), each.pointers.content_parts),
         )
         for each in stored

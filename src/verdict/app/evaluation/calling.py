@@ -31,12 +31,12 @@ class Stop(Struct, frozen=True):
 
 def estimate(judge: BaseJudge, prices: Prices, groups: Sequence[tuple[Sequence[Case], int]]) -> Estimate:
     """Each group is some cases, and the number of cases that they stand for."""
-    dimensions = len(judge.scored(None))
+    dimensions = len(judge._scored(None))
     calls = [
         (total / len(cases), likely_call(provider, request, dimensions), dearest_call(provider, request))
         for cases, total in groups
         for case in cases
-        for provider, request in judge.requests(case)
+        for provider, request in judge._requests(case)
     ]
     if not calls:
         return Estimate()
@@ -105,7 +105,7 @@ class Caller:
 
     async def _make_room(self, case: Case, deliver: Deliver) -> float | None:
         """Waits until a call may start, and gives the money set aside for it. None: the run must stop."""
-        requests = self._judge.requests(case)
+        requests = self._judge._requests(case)
         while not self.stop:
             # With a budget, one call goes first to show what calls really cost.
             width = 1 if self._budget and not self._budget.is_tested else self._limits.concurrency
@@ -129,7 +129,7 @@ class Caller:
     def _reserve(self, case: Case) -> float | None:
         if not self._budget:
             return 0.0
-        ceilings = [self._prices.cost_usd(dearest_call(*request)) for request in self._judge.requests(case)]
+        ceilings = [self._prices.cost_usd(dearest_call(*request)) for request in self._judge._requests(case)]
         if (ceiling := known_total(ceilings)) is None:
             raise InputError(
                 "The judge's model has no known price, so a budget cannot be kept. "
@@ -138,7 +138,7 @@ class Caller:
         return self._budget.reserve(ceiling)
 
     def _assess(self, case: Case, trace_id: str) -> Assessment:
-        assessment = self._judge.assess(case, trace_id)
+        assessment = self._judge._assess(case, trace_id)
         calls = [replace(call, cost_usd=self._prices.cost_usd(call)) for call in assessment.calls]
         cost = known_total([call.cost_usd for call in calls if not call.error])
         return replace(assessment, calls=calls, judgment=replace(assessment.judgment, cost_usd=cost))

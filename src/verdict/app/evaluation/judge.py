@@ -40,31 +40,33 @@ class Assessment(Struct, frozen=True):
 
 
 class BaseJudge(ABC):
+    """Applications use this class too, so what only this package needs has an underscore."""
+
     rubric: Rubric
 
     def judge(self, *, query: str, response: str, context: str | None = None, trace_id: str = "") -> Judgment:
         """A provider's error propagates. With no dimension left to score, it raises ValueError before any call."""
-        assessment = self.assess(Case(query, response, context), trace_id)
+        assessment = self._assess(Case(query, response, context), trace_id)
         if assessment.failure:
             raise assessment.failure
         return assessment.judgment
 
-    def under_one_identity(self, case: Case) -> Case:
+    def _under_one_identity(self, case: Case) -> Case:
         """A judge that skips dimensions is another evaluator when given context, so a series gives it none."""
-        return case.without_context() if self.scored(case.context) != self.scored(None) else case
+        return case.without_context() if self._scored(case.context) != self._scored(None) else case
 
     @abstractmethod
-    def scored(self, context: str | None) -> list[RubricDimension]: ...
+    def _scored(self, context: str | None) -> list[RubricDimension]: ...
 
     @abstractmethod
     def evaluator_identity(self, context: str | None = None) -> Identity: ...
 
     @abstractmethod
-    def requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
-        """What `assess` would send, and to which provider."""
+    def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
+        """What `_assess` would send, and to which provider."""
 
     @abstractmethod
-    def assess(self, case: Case, trace_id: str = "") -> Assessment: ...
+    def _assess(self, case: Case, trace_id: str = "") -> Assessment: ...
 
 
 class Judge(BaseJudge):
@@ -84,7 +86,7 @@ class Judge(BaseJudge):
         self.max_tokens = max_tokens
         self.skip_context_dependent_when_missing = skip_context_dependent_when_missing
 
-    def scored(self, context: str | None) -> list[RubricDimension]:
+    def _scored(self, context: str | None) -> list[RubricDimension]:
         skipping = self.skip_context_dependent_when_missing and not (context and context.strip())
         dimensions = [each for each in self.rubric.dimensions if not (skipping and each.requires_context)]
         if not dimensions:
@@ -100,17 +102,17 @@ class Judge(BaseJudge):
             "skip_context_dependent_when_missing": self.skip_context_dependent_when_missing,
             **getattr(self.provider, "config", {}),
         }
-        return identity_of(self.provider.name, [self.model], self.rubric, self.scored(context), config)
+        return identity_of(self.provider.name, [self.model], self.rubric, self._scored(context), config)
 
-    def requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
-        dimensions = self.scored(case.context)
+    def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
+        dimensions = self._scored(case.context)
         messages, schema = judge_messages(dimensions, case), reply_schema(dimensions)
         request = CompletionRequest(self.model, messages, self.temperature, self.max_tokens, schema)
         return [(self.provider.name, request)]
 
-    def assess(self, case: Case, trace_id: str = "") -> Assessment:
+    def _assess(self, case: Case, trace_id: str = "") -> Assessment:
         identity = self.evaluator_identity(case.context)
-        ((provider, request),) = self.requests(case)
+        ((provider, request),) = self._requests(case)
         call = Trace(
             provider=provider,
             request_model=self.model,
@@ -153,8 +155,8 @@ class JudgeEnsemble(BaseJudge):
         if any(judge.rubric != self.rubric for judge in self.judges):
             raise InputError("All judges of an ensemble need the same rubric")
 
-    def scored(self, context: str | None) -> list[RubricDimension]:
-        first, *others = (judge.scored(context) for judge in self.judges)
+    def _scored(self, context: str | None) -> list[RubricDimension]:
+        first, *others = (judge._scored(context) for judge in self.judges)
         if any(other != first for other in others):
             raise InputError("All judges of an ensemble must skip the same dimensions")
         return first
@@ -169,18 +171,18 @@ class JudgeEnsemble(BaseJudge):
             "+".join(sorted({member["evaluator_provider"] for member in members})),
             [model for member in members for model in member["judge_models"]],
             self.rubric,
-            self.scored(context),
+            self._scored(context),
             {"vote": "majority", "members": [member["evaluator_fingerprint"] for member in members]},
         )
 
-    def requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
-        return [request for judge in self.judges for request in judge.requests(case)]
+    def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
+        return [request for judge in self.judges for request in judge._requests(case)]
 
-    def assess(self, case: Case, trace_id: str = "") -> Assessment:
+    def _assess(self, case: Case, trace_id: str = "") -> Assessment:
         identity = self.evaluator_identity(case.context)
         votes: list[Assessment] = []
         for judge in self.judges:
-            votes.append(judge.assess(case, trace_id))
+            votes.append(judge._assess(case, trace_id))
             if votes[-1].failure:
                 break
         last, calls = votes[-1], [call for vote in votes for call in vote.calls]

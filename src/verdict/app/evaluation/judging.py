@@ -127,7 +127,7 @@ class Judging:
             self.run.judged_elsewhere += len(wanted) - len(mine) - len(theirs)
             traces = await self._ports.traces.by_id(self._tenant_id, mine)
             for trace_id in filter(traces.__contains__, mine):
-                yield trace_id, self._bench.judge.under_one_identity(case_of(traces[trace_id]))
+                yield trace_id, self._bench.judge._under_one_identity(case_of(traces[trace_id]))
 
     async def _store(self, assessments: list[Assessment]) -> None:
         judgments = [self._for_store(each) for each in assessments]

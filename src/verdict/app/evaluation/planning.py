@@ -64,7 +64,7 @@ class Planner:
         trace_ids = list(dict.fromkeys(urgent + uniform + top_ups))[:limit]
 
         measured = await self._traces.by_id(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
-        cases = [bench.judge.under_one_identity(case_of(trace)) for trace in measured.values()]
+        cases = [bench.judge._under_one_identity(case_of(trace)) for trace in measured.values()]
         sentinels = example_cases(bench.judge, bench.sentinel_examples)
         groups = (cases, len(trace_ids)), (sentinels, len(sentinels))
         preview = Preview(

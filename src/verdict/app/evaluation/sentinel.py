@@ -26,20 +26,20 @@ def evaluate_judge_health(
     agreement_threshold: float = AGREEMENT_THRESHOLD,
 ) -> EvaluatorHealthRecord:
     """Judges the examples one at a time. A provider's errors are counted, not raised."""
-    assessments = [judge.assess(case) for case in example_cases(judge, examples)]
+    assessments = [judge._assess(case) for case in example_cases(judge, examples)]
     return health_from(judge, examples, assessments, set_name, minimum_examples, agreement_threshold)
 
 
 def example_cases(judge: BaseJudge, examples: Sequence[SentinelExample]) -> list[Case]:
     """Refuses, before anything is paid for, a label that the judge could never match."""
-    scored = [dimension.name for dimension in judge.scored(None)]
+    scored = [dimension.name for dimension in judge._scored(None)]
     for example in examples:
         if unknown := example.labels.keys() - scored:
             raise InputError(
                 f"The example {example.sentinel_id} has a label for {min(unknown)}, "
                 f"but this judge scores {', '.join(scored)}"
             )
-    return [judge.under_one_identity(Case(each.query, each.response, each.context)) for each in examples]
+    return [judge._under_one_identity(Case(each.query, each.response, each.context)) for each in examples]
 
 
 def health_from(

@@ -11,7 +11,7 @@ from verdict.domain.checks import TraceChecks, check_trace
 from verdict.domain.cohorts.metrics import FACT_COLUMNS
 from verdict.domain.ids import unit_key
 from verdict.domain.times import to_micros
-from verdict.domain.trace import Trace
+from verdict.domain.trace import Trace, unit_of
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.floating[Any]]
@@ -127,7 +127,7 @@ def _distinct(numbers: Ints) -> int:
 
 def _row(number: int, trace: Trace, checks: TraceChecks) -> tuple[Any, ...]:
     values = (getattr(checks if hasattr(checks, name) else trace, name) for name in FACT_COLUMNS)
-    return number, to_micros(trace.started_at), unit_key(trace.unit), *values
+    return number, to_micros(trace.started_at), unit_key(unit_of(trace)), *values
 
 
 class FactsBuilder:

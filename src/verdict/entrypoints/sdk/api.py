@@ -16,7 +16,7 @@ from verdict.domain.judgment import Judgment
 from verdict.domain.legacy_drift import DriftRun, DriftSignal
 from verdict.domain.trace import Trace
 from verdict.entrypoints.sdk.agents.run import agent_run
-from verdict.entrypoints.sdk.client import VerdictClient, get_client
+from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.contexts import (
     clear_context,
     intent_context,
@@ -25,7 +25,7 @@ from verdict.entrypoints.sdk.contexts import (
     trace_context,
 )
 from verdict.entrypoints.sdk.decorator import trace
-from verdict.entrypoints.sdk.setup import init, shutdown
+from verdict.entrypoints.sdk.setup import get_client, init, shutdown
 from verdict.entrypoints.sdk.spans import current_span, span
 
 __all__ = [

@@ -15,7 +15,7 @@ from verdict.domain.call_context import (
 )
 from verdict.domain.errors import InputError
 from verdict.domain.ids import checked_id, new_id
-from verdict.entrypoints.sdk.client import get_client
+from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.wiring import sdk
 
 
@@ -52,8 +52,8 @@ def clear_context() -> None:
 def intent_context(intent_key: str) -> AbstractContextManager[None]:
     """Names what the calls inside are for. Explicit clustering groups calls by this key."""
     checked_label("intent_key", intent_key)
-    client = get_client()
-    if (client.redactor if client else sdk.build_redactor(None)).text(intent_key) != intent_key:
+    recorder = get_recorder()
+    if (recorder.redactor if recorder else sdk.build_redactor(None)).text(intent_key) != intent_key:
         raise InputError("intent_key looks like a secret or personal data, which redaction would remove")
     return bound(INTENT, intent_key)
 

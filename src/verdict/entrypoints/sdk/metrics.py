@@ -3,19 +3,16 @@
 import logging
 import threading
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from verdict.domain.errors import VerdictError
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.sdk.storage import Storage
 
 log = logging.getLogger("verdict")
 
 _OVERHEAD_SAMPLES = 2048
 
 
-class RuntimeMetrics:
+class Counters:
     def __init__(self) -> None:
         self.reset()
 
@@ -53,14 +50,11 @@ class RuntimeMetrics:
                 "Verdict could not %s (%s). More of the same is counted in runtime_metrics.", task, cause
             )
 
-    def snapshot(self, storage: "Storage | None" = None) -> dict[str, Any]:
+    def summary(self) -> dict[str, Any]:
         with self._lock:
             counts, overhead = dict(self._counts), sorted(self._overhead_ms)
         percentiles = {
             name: overhead[round(share * (len(overhead) - 1))] if overhead else None
             for name, share in (("p50", 0.5), ("p95", 0.95), ("p99", 0.99), ("max", 1))
         }
-        return {
-            "capture": {**counts, "overhead_ms": {"samples": len(overhead), **percentiles}},
-            "buffer": storage.outbox.status() if storage else {"enabled": False},
-        }
+        return {**counts, "overhead_ms": {"samples": len(overhead), **percentiles}}

@@ -14,7 +14,7 @@ from msgspec import Struct
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
 from verdict.domain.records import Prepared
 from verdict.entrypoints.sdk import process
-from verdict.entrypoints.sdk.metrics import RuntimeMetrics
+from verdict.entrypoints.sdk.metrics import Counters
 from verdict.entrypoints.sdk.worker import R, Worker
 
 # The longest that a call of the application waits for its record.
@@ -56,7 +56,7 @@ class Outbox(Generic[R]):
     ) -> None:
         self.worker = worker
         self.buffering = Buffering()
-        self.metrics = RuntimeMetrics()
+        self.metrics = Counters()
         self.closed = False
         self._commit = commit
         self._name = name

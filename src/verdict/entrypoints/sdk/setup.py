@@ -11,8 +11,9 @@ from verdict.domain.errors import InputError
 from verdict.domain.ids import LOCAL_TENANT, checked_id
 from verdict.domain.trace import RELEASE_TAG, UNKNOWN_SERVICE, Trace
 from verdict.entrypoints.sdk.calls import CaptureHost
-from verdict.entrypoints.sdk.client import Settings, VerdictClient, get_client, set_client
+from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.metrics import log
+from verdict.entrypoints.sdk.recorder import Recorder, Settings, get_recorder, set_recorder
 from verdict.entrypoints.sdk.spooling import SpoolOutbox
 from verdict.entrypoints.sdk.storage import Storage
 from verdict.entrypoints.sdk.stores import BufferedStorage, storage_at
@@ -77,48 +78,54 @@ def init(
             if buffered or storage not in (None, DEFAULT_STORAGE):
                 raise InputError('transport="file" rules out storage and buffered_writes')
             spool = SpoolOutbox(spool_directory, spool_max_bytes)
-            client = VerdictClient(settings, spool, None, policy, price_table)
+            recorder = Recorder(settings, spool, None, policy, price_table)
         elif transport == "storage":
             if (spool_directory, spool_max_bytes) != (None, None):
                 raise InputError('spool_directory and spool_max_bytes need transport="file"')
             opened = _storage(storage, buffered)
-            opened.policy = policy
-            client = VerdictClient(settings, opened.outbox, opened, policy, price_table)
+            opened._policy = policy
+            recorder = Recorder(settings, opened._outbox, opened, policy, price_table)
         else:
             raise InputError('transport must be "storage" or "file"')
-        set_client(client)
-        client.outbox.worker.start(partial(_warm_up, client))
+        set_recorder(recorder)
+        recorder.outbox.worker.start(partial(_warm_up, recorder))
         # The price table shares its slow imports with the providers' SDKs, so it loads after them, not against them.
-        warm_prices = partial(client.outbox.worker.call, price_table.warm)
+        warm_prices = partial(recorder.outbox.worker.call, price_table.warm)
         _undo.callback(sdk.build_redactor.cache_clear)
-        _undo.callback(client.outbox.close)
-        _undo.callback(Instrumentation(CaptureHost(client), providers, warm_prices).remove)
-        return client
+        _undo.callback(recorder.outbox.close)
+        _undo.callback(Instrumentation(CaptureHost(recorder), providers, warm_prices).remove)
+        return recorder.client
+
+
+def get_client() -> VerdictClient | None:
+    """The client that `init` made, or None before that and after `shutdown`."""
+    recorder = get_recorder()
+    return recorder.client if recorder else None
 
 
 def shutdown() -> None:
     """Stops capturing, writes what is queued and closes the storage. `init` may be called again."""
     with _changing:
-        set_client(None)
+        set_recorder(None)
         _undo.close()
 
 
 def _storage(place: object, buffered: bool) -> Storage:
     opened = storage_at(DEFAULT_STORAGE if place is None else place)
-    if opened.outbox.closed:
+    if opened._outbox.closed:
         raise InputError("storage is closed")
     return BufferedStorage(opened) if buffered and not isinstance(opened, BufferedStorage) else opened
 
 
-async def _warm_up(client: VerdictClient, destination: Store | SpoolWriter) -> None:
+async def _warm_up(recorder: Recorder, destination: Store | SpoolWriter) -> None:
     """Does on the worker what the first call would otherwise wait for."""
     try:
-        sdk.build_preparer(client.redactor)(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
+        sdk.build_preparer(recorder.redactor)(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
         if not isinstance(destination, SpoolWriter):
             await sdk.commit(destination, [])
         await destination.open()
     except Exception as error:
-        client.runtime_metrics.failed("open its store" if client.storage else "open its spool", error)
+        recorder.metrics.failed("open its store" if recorder.client.storage else "open its spool", error)
 
 
 def _flag(name: str, value: object) -> bool:

@@ -9,7 +9,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.ids import new_id
 from verdict.domain.span import SpanRecord
 from verdict.domain.times import utc_now
-from verdict.entrypoints.sdk.client import VerdictClient, describe, get_client
+from verdict.entrypoints.sdk.recorder import Recorder, describe, get_recorder
 
 INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
 
@@ -46,20 +46,20 @@ class Span:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if client := self._end(error):
-            client.record(self._record(client))
+        if recorder := self._end(error):
+            recorder.record(self._record(recorder))
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if client := self._end(error):
+        if recorder := self._end(error):
             if isinstance(error, GeneratorExit):  # a coroutine that is being closed may not wait
-                client.record(self._record(client))
+                recorder.record(self._record(recorder))
             else:
-                await client.arecord(self._record(client))
+                await recorder.arecord(self._record(recorder))
 
-    def _end(self, error: BaseException | None) -> VerdictClient | None:
+    def _end(self, error: BaseException | None) -> Recorder | None:
         self.duration_ms = (time.perf_counter() - self._started) * 1000
         # A generator's span may end in another task, or after spans that began later.
         if INNERMOST.get() is self:
@@ -69,11 +69,11 @@ class Span:
             INNERMOST.set(outer)
         if error is not None and not isinstance(error, GeneratorExit):
             self.set_error(error)
-        return get_client()
+        return get_recorder()
 
-    def _record(self, client: VerdictClient) -> SpanRecord:
-        keeps_text = client.settings.capture_content
-        attributes = client.redactor.value(self.attributes)
+    def _record(self, recorder: Recorder) -> SpanRecord:
+        keeps_text = recorder.settings.capture_content
+        attributes = recorder.redactor.value(self.attributes)
         return SpanRecord(
             span_id=self.span_id,
             name=self.name,

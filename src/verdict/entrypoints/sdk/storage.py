@@ -29,10 +29,10 @@ class Storage:
     """Safe to share between threads and across a fork. A read sees all that this object accepted before it."""
 
     def __init__(self, outbox: Outbox[Store]) -> None:
-        self.outbox = outbox
+        self._outbox = outbox
         # Cleaning the files takes as long for one deleted trace as for many, so it waits for `close`.
         self._owes_scrub = False
-        self.policy: RedactionPolicy | None = None
+        self._policy: RedactionPolicy | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -42,13 +42,13 @@ class Storage:
 
     def flush(self, timeout: float | None = None) -> bool:
         """Waits for the writes accepted so far. False if the time ran out or the store keeps failing."""
-        return self.outbox.flush(timeout)
+        return self._outbox.flush(timeout)
 
     def close(self) -> None:
         """Refuses new work, writes what was accepted, then stops the worker and lets go of the store."""
-        if self._owes_scrub and not self.outbox.closed:
+        if self._owes_scrub and not self._outbox.closed:
             self._run(lambda store: sdk.build_retention(store).scrub())
-        self.outbox.close()
+        self._outbox.close()
 
     def insert_trace(self, trace: Trace) -> None:
         """Also updates a known ID. Like every record, it is redacted on its way in."""
@@ -178,17 +178,17 @@ class Storage:
         return self._run(lambda store: sdk.build_legacy_drift(store).latest_snapshot(evaluator_fingerprint))
 
     def _insert(self, record: Record, tenant_id: str | None = None) -> None:
-        self._commit(sdk.build_preparer(sdk.build_redactor(self.policy))(record, tenant_id))
+        self._commit(sdk.build_preparer(sdk.build_redactor(self._policy))(record, tenant_id))
 
     def _commit(self, record: Prepared) -> None:
         if self._run(lambda store: sdk.commit(store, [record])) == [Outcome.UNKNOWN_TRACE]:
             raise InputError(_NO_TRACE)
 
     def _run(self, job: Callable[[Store], Awaitable[T]]) -> T:
-        if self.outbox.closed:
+        if self._outbox.closed:
             raise StoreUnavailableError("This storage is closed")
-        self.outbox.flush(outage=0)
-        return self.outbox.worker.start(job).result()
+        self._outbox.flush(outage=0)
+        return self._outbox.worker.start(job).result()
 
     def _tenants(self, tenant_id: str | None, table: str) -> list[str]:
         """The one that was named, or else all that have a row in the table."""

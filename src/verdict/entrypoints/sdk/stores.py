@@ -31,7 +31,7 @@ class _DirectStorage(Storage):
     def __init__(self, url: str, connect: bool, **pool: Any) -> None:
         build = partial(store_at, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
         super().__init__(Outbox(Worker(build, volatile=url == MEMORY), sdk.commit, type(self).__name__))
-        weakref.finalize(self, _release, self.outbox).atexit = False
+        weakref.finalize(self, _release, self._outbox).atexit = False
         try:
             if connect:
                 self._run(lambda store: store.open())
@@ -69,17 +69,17 @@ class BufferedStorage(Storage):
     ) -> None:
         if not isinstance(inner, Storage):
             raise InputError("BufferedStorage wraps a SQLiteStorage, PostgresStorage or InMemoryStorage")
-        super().__init__(inner.outbox)
-        self.inner = inner
-        self.outbox.buffering = Buffering(True, max_queue, flush_interval, batch_size)
+        super().__init__(inner._outbox)
+        self._inner = inner
+        self._outbox.buffering = Buffering(True, max_queue, flush_interval, batch_size)
 
     def _commit(self, record: Prepared) -> None:
-        if not self.outbox.put(Parcel(1, "the application", prepared=[record])):
+        if not self._outbox.put(Parcel(1, "the application", prepared=[record])):
             raise StoreUnavailableError(
                 "This storage is closed, or its store is failing and its queue is full"
             )
-        if self.outbox.must_wait:
-            self.outbox.settle()
+        if self._outbox.must_wait:
+            self._outbox.settle()
 
 
 def storage_at(place: object) -> Storage:

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Self
 
 from verdict.domain.agent_run import AgentRunBundle
-from verdict.domain.call_context import AGENT
 from verdict.domain.errors import InputError
 from verdict.domain.trace import Trace
 from verdict.entrypoints.sdk.agents.stream import EvidenceStream
+
+AGENT: "ContextVar[Scope | None]" = ContextVar("verdict.agent", default=None)
 
 
 class Block(ABC):
@@ -51,11 +53,11 @@ class Block(ABC):
             await self._stream.asend(self._exit(error))
 
     @property
-    def is_open(self) -> bool:
+    def _is_open(self) -> bool:
         return self._entered and not self._exited
 
     def _require_open(self) -> None:
-        if not self.is_open:
+        if not self._is_open:
             raise RuntimeError(f"This {self._kind} is not open. Use it inside its `with` block")
 
     def _enter(self) -> AgentRunBundle:
@@ -83,15 +85,9 @@ class Scope(Block):
     def session_id(self) -> str | None:
         return self._stream.run.session_id
 
-    @property
-    def tags(self) -> dict[str, str]:
-        return self._stream.tags
-
-    def evidence(self, trace: Trace) -> AgentRunBundle | None:
+    def _evidence(self, trace: Trace) -> AgentRunBundle | None:
+        """What to store with a call that has ended, if anything. Any thread may ask, even after the scope."""
         return None
-
-    def evidence_lost(self) -> None:
-        self._stream.mark_broken()
 
     def _enter(self) -> AgentRunBundle:
         opening = super()._enter()
@@ -110,8 +106,8 @@ class Scope(Block):
 def open_scopes() -> Iterator[Scope]:
     """Those around the current code, innermost first."""
     scope = AGENT.get()
-    while isinstance(scope, Scope):
-        if scope.is_open:
+    while scope:
+        if scope._is_open:
             yield scope
         scope = scope._outer
 

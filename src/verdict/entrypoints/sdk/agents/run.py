@@ -18,7 +18,7 @@ from verdict.entrypoints.sdk.agents.blocks import Scope, checked_name, open_scop
 from verdict.entrypoints.sdk.agents.stream import EvidenceStream
 from verdict.entrypoints.sdk.agents.timeline import Timeline
 from verdict.entrypoints.sdk.agents.turn import Turn
-from verdict.entrypoints.sdk.client import get_client
+from verdict.entrypoints.sdk.recorder import get_recorder
 
 # With the process ID, this tells apart every process that ever wrote to a store.
 _INTERPRETER = new_id()
@@ -93,11 +93,11 @@ def agent_run(
 
     `external_id` gives the same `run_id` every time. Only a digest of `configuration` is kept.
     """
-    if (client := get_client()) is None:
+    if (recorder := get_recorder()) is None:
         raise RuntimeError("Call verdict.init() before verdict.agent_run()")
     if not isinstance(version, str):
         raise InputError("version must be text")
-    settings = client.settings
+    settings = recorder.settings
     source_id = stable_id(SDK_SOURCE, settings.tenant_id, settings.service_name, settings.environment)
     run = AgentRun(
         run_id=stable_id(source_id, name, external_id) if external_id else new_id(),
@@ -113,7 +113,7 @@ def agent_run(
         environment=settings.environment,
         instance_id=stable_id(_INTERPRETER, os.getpid()),
     )
-    return Run(EvidenceStream(client, run, client.draw_sample()))
+    return Run(EvidenceStream(recorder, run, recorder.draw_sample()))
 
 
 def _digest(configuration: Any) -> str:

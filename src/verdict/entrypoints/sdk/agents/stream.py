@@ -13,26 +13,26 @@ from verdict.domain.agent_run import (
     SourceSession,
 )
 from verdict.domain.trace import AGENT_RUN_TAG, AGENT_VERSION_TAG
-from verdict.entrypoints.sdk.client import VerdictClient
+from verdict.entrypoints.sdk.recorder import Recorder
 
 
 class EvidenceStream:
     """`run` is the run's latest state. The stream is `broken` once any piece was dropped."""
 
-    def __init__(self, client: VerdictClient, run: AgentRun, sampled: bool) -> None:
+    def __init__(self, recorder: Recorder, run: AgentRun, sampled: bool) -> None:
         self.run = run
         self.sampled = sampled
         self.broken = False
         self.tags = {AGENT_RUN_TAG: run.run_id}
         if run.agent_version:
             self.tags[AGENT_VERSION_TAG] = run.agent_version
-        self._client = client
+        self._recorder = recorder
         self._session = SourceSession(run.source_session_id, run.tenant_id)
         self._sequence = itertools.count()
 
     @property
     def keeps_content(self) -> bool:
-        return self._client.settings.capture_content
+        return self._recorder.settings.capture_content
 
     def piece(self, turn: AgentTurn | None = None, *events: AgentEvent) -> AgentRunBundle:
         numbered = (
@@ -44,15 +44,15 @@ class EvidenceStream:
     def copy(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Without those that are None, and safe from what the application does to its objects later."""
         given = {name: value for name, value in attributes.items() if value is not None}
-        return self._client.redactor.event_value(given) if self.sampled else {}
+        return self._recorder.redactor.event_value(given) if self.sampled else {}
 
     def send(self, piece: AgentRunBundle) -> None:
         if self.sampled:
-            self._client.record(piece, on_lost=self.mark_broken)
+            self._recorder.record(piece, on_lost=self.mark_broken)
 
     async def asend(self, piece: AgentRunBundle) -> None:
         if self.sampled:
-            await self._client.arecord(piece, on_lost=self.mark_broken)
+            await self._recorder.arecord(piece, on_lost=self.mark_broken)
 
     def mark_broken(self) -> None:
         self.broken = True

@@ -7,7 +7,7 @@ from verdict.domain.ids import new_id
 from verdict.domain.live_evidence import exit_status
 from verdict.entrypoints.sdk.agents.blocks import Block
 from verdict.entrypoints.sdk.agents.timeline import Timeline
-from verdict.entrypoints.sdk.client import describe
+from verdict.entrypoints.sdk.recorder import describe
 
 
 class Tool(Block):

@@ -106,7 +106,7 @@ class Turn(Scope):
         self._require_open()
         self._stream.send(self._timeline.outcome(checked_name("name", name), value, source))
 
-    def evidence(self, trace: Trace) -> AgentRunBundle | None:
+    def _evidence(self, trace: Trace) -> AgentRunBundle | None:
         return None if self._stream.broken else self._timeline.model_call(trace)
 
     def _record(

@@ -1,0 +1,134 @@
+"""What `init` sets going: the settings, and the way from a record to its store."""
+
+import asyncio
+import hashlib
+import hmac
+import random
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from verdict.domain.records import Prepared, Record
+from verdict.entrypoints.sdk.client import RuntimeMetrics, VerdictClient
+from verdict.entrypoints.sdk.outbox import Outbox, Parcel
+from verdict.entrypoints.sdk.storage import Storage
+from verdict.entrypoints.wiring import sdk
+from verdict.entrypoints.wiring.prices import PriceTable
+
+if TYPE_CHECKING:
+    from verdict.domain.redaction import RedactionPolicy, Redactor
+
+# It leaves alone the sequence of an application that has seeded `random`, and differs in each forked worker.
+_chance = random.SystemRandom()
+
+
+class Settings(Struct, frozen=True):
+    tenant_id: str
+    service_name: str
+    environment: str
+    capture_content: bool
+    sample_rate: float
+    tags: dict[str, str]
+
+
+class Recorder:
+    def __init__(
+        self,
+        settings: Settings,
+        outbox: Outbox[Any],
+        storage: Storage | None,
+        policy: "RedactionPolicy | None",
+        prices: PriceTable,
+    ) -> None:
+        self.settings = settings
+        self.client = VerdictClient(storage, RuntimeMetrics(outbox.metrics))
+        self.metrics = outbox.metrics
+        self.outbox = outbox
+        self.prices = prices
+        self._policy = policy
+
+    @property
+    def redactor(self) -> "Redactor":
+        return sdk.build_redactor(self._policy)
+
+    def draw_sample(self) -> bool:
+        rate = self.settings.sample_rate
+        return rate == 1 or _chance.random() < rate
+
+    def error_text(self, error: BaseException) -> str:
+        """`Type: message`, or only the type when content is not captured."""
+        return describe(error) if self.settings.capture_content else type(error).__name__
+
+    def user_hash(self, user_id: str) -> str:
+        user = user_id.encode(errors="surrogatepass")
+        if self._policy and self._policy.secret:
+            return hmac.new(self._policy.secret.encode(), user, "sha256").hexdigest()
+        return hashlib.sha256(user).hexdigest()
+
+    def offer(
+        self, records: Sequence[Record], source: str, on_lost: Callable[[], None] | None = None
+    ) -> None:
+        """Queues the records, which nobody may change afterwards. They are redacted on the worker."""
+        if records:
+            self.metrics.attempted(len(records))
+            self.outbox.put(Parcel(len(records), source, lambda: self._prepared(records), on_lost))
+
+    def settle(self) -> None:
+        """Waits, for a bounded time, until what was offered is committed, unless writes are buffered."""
+        if self.outbox.must_wait:
+            self.outbox.settle()
+
+    async def asettle(self) -> None:
+        if not _on_event_loop():  # another async library, whose tasks cannot await asyncio's futures
+            self.hurry()
+        elif self.outbox.must_wait:
+            await self.outbox.asettle()
+
+    def hurry(self) -> None:
+        """Like `settle`, without waiting."""
+        if self.outbox.must_wait:
+            self.outbox.hurry()
+
+    def record(self, *records: Record, on_lost: Callable[[], None] | None = None) -> None:
+        """Never blocks an event loop: there the records are written meanwhile, and the next awaited exit waits."""
+        self.offer(records, "the application", on_lost)
+        if _on_event_loop():
+            self.hurry()
+        else:
+            self.settle()
+
+    async def arecord(self, *records: Record, on_lost: Callable[[], None] | None = None) -> None:
+        self.offer(records, "the application", on_lost)
+        await self.asettle()
+
+    def _prepared(self, records: Sequence[Record]) -> list[Prepared]:
+        prepare = sdk.build_preparer(self.redactor, self.prices)
+        return [prepare(record, self.settings.tenant_id) for record in records]
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:  # an exception's own __str__ may fail
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def _on_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop() is not None
+    except RuntimeError:
+        return False
+
+
+_current: Recorder | None = None
+
+
+def get_recorder() -> Recorder | None:
+    return _current
+
+
+def set_recorder(recorder: Recorder | None) -> None:
+    global _current
+    _current = recorder
