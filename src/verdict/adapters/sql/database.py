@@ -23,6 +23,8 @@ class Dialect(Struct, frozen=True):
     list_tables: str
     # The value in a JSON object `{column}` under the key `?`.
     json_text: str
+    # A table of the `key` and `value` of each member of the JSON object `?`.
+    json_members: str
     # Whether `{column}` matches the regular expression `?`, ignoring case.
     matches: str
     # Selects the messages with the numbers `?` that belong to tenant `?`.

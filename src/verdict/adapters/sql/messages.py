@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from verdict.adapters.sql.database import Row, Transaction
+from verdict.adapters.sql.rows import to_json
 
 # Keys of a message whose values describe its form, and would match every search for "user" or "text".
 _FORM_KEYS = ("role", "type")
@@ -34,10 +35,12 @@ async def save_lists(tx: Transaction, tenant_id: str, lists: Sequence[list[Any]]
     if not links:
         return [StoredList(None, []) for _ in lists]
 
-    message_ids = await _ids_by_digest(tx, "messages", tenant_id, messages)
+    message_ids = await _known_messages(tx, tenant_id, list(messages))
     # A link to a message that was not known cannot be known either.
-    candidates = [digest for digest, link in links.items() if link.message in message_ids]
-    link_ids = await _ids_by_digest(tx, "message_links", tenant_id, candidates)
+    candidates = {
+        digest: message_ids[link.message] for digest, link in links.items() if link.message in message_ids
+    }
+    link_ids = await _known_links(tx, tenant_id, candidates) if candidates else {}
     new_messages = [digest for digest in messages if digest not in message_ids]
     new_links = [digest for digest in links if digest not in link_ids]
     fresh = await tx.next_ids(len(new_messages) + len(new_links))
@@ -162,13 +165,21 @@ def _digest(data: bytes) -> str:
     return base64.b64encode(hashlib.sha256(data).digest()[:15]).decode()
 
 
-async def _ids_by_digest(
-    tx: Transaction, table: str, tenant_id: str, digests: Iterable[str]
-) -> dict[str, int]:
-    if not (wanted := list(digests)):
-        return {}
+async def _known_messages(tx: Transaction, tenant_id: str, digests: list[str]) -> dict[str, int]:
     rows = await tx.fetch(
-        f"SELECT digest, id FROM {table} WHERE tenant_id = ? AND digest IN ?", tenant_id, wanted
+        "SELECT digest, id FROM messages WHERE tenant_id = ? AND digest IN ?", tenant_id, digests
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+async def _known_links(tx: Transaction, tenant_id: str, message_ids: dict[str, int]) -> dict[str, int]:
+    """Both mappings are by the digest of a link."""
+    rows = await tx.fetch(
+        f"""
+        SELECT l.digest, l.id FROM {tx.dialect.json_members} wanted CROSS JOIN message_links l
+        WHERE l.tenant_id = ? AND l.message_id = CAST(wanted.value AS BIGINT) AND l.digest = wanted.key
+        """,
+        *(to_json(message_ids), tenant_id),
     )
     return {row[0]: row[1] for row in rows}
 

@@ -23,6 +23,7 @@ POSTGRES = Dialect(
     schema_words={"json": "JSONB", "bytes": "BYTEA", "clustered": ""},
     list_tables="SELECT tablename FROM pg_tables WHERE schemaname = current_schema()",
     json_text="({column} ->> CAST(? AS TEXT))",
+    json_members="json_each_text(?)",
     matches="{column} ~* ?",
     own_messages="id IN ? AND tenant_id = ?",
     messages_with_words="SELECT id FROM message_words WHERE tenant_id = ? AND words @> string_to_array(?, ' ')",

@@ -25,6 +25,7 @@ SQLITE = Dialect(
     schema_words={"json": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"},
     list_tables="SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT LIKE 'sqlite_%'",
     json_text="(SELECT value FROM json_each({column}) WHERE key = ?)",
+    json_members="json_each(?)",
     matches="{column} REGEXP ?",
     # The plus keeps the planner from walking the whole tenant by its digests.
     own_messages="id IN ? AND +tenant_id = ?",

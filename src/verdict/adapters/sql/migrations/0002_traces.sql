@@ -9,9 +9,9 @@ CREATE TABLE message_links (
     message_id BIGINT NOT NULL,
     PRIMARY KEY (tenant_id, id)
 ) {clustered};
-CREATE UNIQUE INDEX message_links_by_digest ON message_links (tenant_id, digest);
-CREATE INDEX message_links_by_parent ON message_links (tenant_id, parent_id);
-CREATE INDEX message_links_by_message ON message_links (tenant_id, message_id);
+-- The message comes before the digest, so that new links are written at the end and not all over the index.
+CREATE UNIQUE INDEX message_links_by_message ON message_links (tenant_id, message_id, digest);
+CREATE INDEX message_links_by_parent ON message_links (tenant_id, parent_id) WHERE parent_id IS NOT NULL;
 
 -- Facts only. The text is the list at content_id, and content_parts says what its messages are.
 CREATE TABLE traces (
