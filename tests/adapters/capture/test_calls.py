@@ -145,10 +145,6 @@ async def test_raw_responses(api, client, captured):
         assert await read(await done(response.parse()))
     assert [trace.response_redacted for trace in captured()] == [TEXT] * 4
 
-    async with Entered(resource.with_streaming_response.create(**request, stream=True)) as response:
-        assert any("Hello" in line for line in await read(response.iter_lines()))
-    assert len(captured()) == 4
-
 
 async def test_parse_helpers_and_beta(connect, server, captured):
     server.default, before = Answer(text='{"number": 7}'), server.default

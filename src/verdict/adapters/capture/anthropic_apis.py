@@ -23,7 +23,7 @@ class Messages(Translator):
         return [*system_message(content.get("system")), *items(content.get("messages"))]
 
     def read(self, body: Any) -> None:
-        self._fail_on(get(body, "error"))
+        self.fail_on(get(body, "error"))
         self._identify(get(body, "model"), get(body, "id"))
         self.finish_reason = text(get(body, "stop_reason"))
         self._count(get(body, "usage"), _COUNTS)

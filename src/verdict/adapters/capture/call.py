@@ -51,9 +51,11 @@ class Call:
     def __init__(self, host: Host, ticket: Ticket, reply: Translator, is_stream: bool) -> None:
         self.host = host
         self.has_ended = False
+        # Reads what is left of a raw body. It is told whether the caller stopped short of the end.
+        self.before_end: Callable[[bool], None] | None = None
         self._began = self._sent = time.perf_counter()
         self._unclaimed = [ticket]
-        self._reply = reply
+        self.reply = reply
         self._is_stream = is_stream
         self._asked: dict[str, Any] = {}
         self._first_output: float | None = None
@@ -72,7 +74,7 @@ class Call:
     def ask(self, request: Mapping[str, Any]) -> bool:
         """Notes the request as it is now. Returns whether it has iterators, whose items are then missing."""
         iterators: list[object] = []
-        reply = self._reply
+        reply = self.reply
         try:
             limits = (count(request.get(name)) for name in reply.limit_fields)
             self._asked = {
@@ -127,19 +129,19 @@ class Call:
         self._has_reply = True
         try:
             if isinstance(body, dict) or hasattr(body, "model_dump"):
-                self._reply.read(body)
+                self.reply.read(body)
             else:
-                self._reply.failure = Failure("UnreadableResponse", "The reply was not a JSON object")
+                self.reply.failure = Failure("UnreadableResponse", "The reply was not a JSON object")
         except Exception as error:
             self._fault(error)
         return True
 
     def add(self, event: object) -> None:
         try:
-            self._reply.add(event)
+            self.reply.add(event)
         except Exception as error:
             self._fault(error)
-        if self._first_output is None and self._reply.has_output:
+        if self._first_output is None and self.reply.has_output:
             self._first_output = time.perf_counter()
 
     def end(self, error: BaseException | None = None, *, early: bool = False) -> bool:
@@ -151,6 +153,8 @@ class Call:
         self.has_ended = True
         self._ended = time.perf_counter()
         try:
+            if self.before_end:
+                self.before_end(early or error is not None)
             # A reply that the application's own parser rejects is no failure of the provider.
             ticket.deliver(self._trace(ticket.blank, None if self._has_reply else error, early))
         except Exception as fault:
@@ -173,7 +177,7 @@ class Call:
             self.host.hurry()
 
     def _trace(self, blank: Trace, raised: BaseException | None, early: bool) -> Trace:
-        reply, keeps_content = self._reply, self.host.keeps_content
+        reply, keeps_content = self.reply, self.host.keeps_content
         latency = self._ended - self._sent
         error, tags = self._error(raised), blank.tags
         if self._is_stream:
@@ -205,7 +209,7 @@ class Call:
             return self.host.error_text(raised)
         if raised is not None:
             return type(raised).__name__
-        if failure := self._reply.failure:
+        if failure := self.reply.failure:
             message = self.host.keeps_content and failure.message
             return f"{failure.category}: {message}" if message else failure.category
         return None
@@ -214,4 +218,4 @@ class Call:
         self.host.spent(self._sent - self._began + time.perf_counter() - self._ended)
 
     def _fault(self, error: Exception, dropped: int = 0) -> None:
-        self.host.failed(f"capture a call to {self._reply.provider}", error, dropped)
+        self.host.failed(f"capture a call to {self.reply.provider}", error, dropped)

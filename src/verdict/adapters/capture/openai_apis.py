@@ -22,7 +22,7 @@ class Chat(Translator):
         return list(items(content.get("messages")))
 
     def read(self, body: Any) -> None:
-        self._fail_on(get(body, "error"))
+        self.fail_on(get(body, "error"))
         self._take(body, "message")
 
     def add(self, event: Any) -> None:
@@ -96,7 +96,7 @@ class Responses(Translator):
 
     def read(self, body: Any) -> None:
         self._identify(get(body, "model"), get(body, "id"))
-        self._fail_on(get(body, "error"))
+        self.fail_on(get(body, "error"))
         status = text(get(body, "status"))
         if status == "failed" and not self.failure:
             self.failure = Failure("ProviderError", "The response failed")
@@ -121,7 +121,7 @@ class Responses(Translator):
             case "response.output_item.added":
                 self._take_item(get(event, "output_index"), get(event, "item"))
             case "error":
-                self._fail_on(event)
+                self.fail_on(event)
             case _ if kind == "response.created" or kind in _LAST_EVENTS:
                 self.read(get(event, "response"))
                 self.saw_last_event = kind in _LAST_EVENTS

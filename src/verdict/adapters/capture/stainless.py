@@ -4,16 +4,18 @@ It is outside their retries, and also serves clients and methods that were made 
 """
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from verdict.adapters.capture.call import Call, Host
-from verdict.adapters.capture.streams import Watch, after_aclose, after_close
+from verdict.adapters.capture.raw_body import EventBody, JsonBody, json_or_none
+from verdict.adapters.capture.streams import Watch, after_aclose, after_close, through
 from verdict.adapters.capture.translator import Translator
 from verdict.adapters.capture.values import with_iterators_read
 
 Route = Callable[[str, str, bool], type[Translator] | None]
+
+_FOLLOWING = "follow a provider's reply"
 
 
 class StainlessHooks:
@@ -64,18 +66,17 @@ class StainlessHooks:
         """Reads a reply that has arrived whole, or else arranges to follow it as the caller reads."""
         try:
             response = vars(result).get("http_response") if hasattr(result, "__dict__") else None
-            if response is None and kwargs.get("stream"):
+            is_stream = bool(kwargs.get("stream"))
+            if response is None and is_stream:
                 _follow(call, result, is_async)
             elif response is None:
                 return call.read(result)
-            elif kwargs.get("stream"):
-                _before_parsing(result._options, partial(self._is_whole, call, kwargs, is_async))
-            elif _read_body(call, response):
-                return True
+            elif not is_stream and hasattr(response, "_content"):
+                return call.read(json_or_none(response.content))
             else:
-                _follow_body(call, response, is_async)
+                _follow_raw(call, result, is_stream, is_async)
         except Exception as error:
-            self._host.failed("follow a provider's reply", error, dropped=1)
+            self._host.failed(_FOLLOWING, error, dropped=1)
         return False
 
 
@@ -97,40 +98,45 @@ def _before_parsing(options: Any, look: Callable[[Any], object]) -> None:
 def _follow(call: Call, stream: Any, is_async: bool) -> None:
     """Every way of reading a stream draws on its `_iterator`, and every way of leaving closes its response."""
     watch = Watch(call)
+    _watch_events(watch, stream, is_async)
+    _watch_close(watch, stream.response, is_async)
+
+
+def _watch_events(watch: Watch, stream: Any, is_async: bool) -> None:
+    stream._iterator = (watch.aevents if is_async else watch.events)(stream._iterator)
+
+
+def _watch_close(watch: Watch, response: Any, is_async: bool) -> None:
     if is_async:
-        stream._iterator = watch.aevents(stream._iterator)
-        after_aclose(stream.response, watch.aclosing)
+        after_aclose(response, watch.aclosing)
     else:
-        stream._iterator = watch.events(stream._iterator)
-        after_close(stream.response, watch.closing)
+        after_close(response, watch.closing)
 
 
-def _read_body(call: Call, response: Any) -> bool:
-    """False if the body is still unread, and so the caller's."""
-    if not hasattr(response, "_content"):
-        return False
-    body = None
-    with suppress(ValueError):
-        body = response.json()
-    return call.read(body)
+def _follow_raw(call: Call, result: Any, is_stream: bool, is_async: bool) -> None:
+    """Bytes, text and lines all come from the response's `iter_bytes`. A stream may be parsed instead."""
+    response, watch = result.http_response, Watch(call)
+    body = EventBody(call) if is_stream else JsonBody(call)
+    watch.take = body.add
+    name, follow = ("aiter_bytes", watch.aevents) if is_async else ("iter_bytes", watch.events)
+    leave_bytes = through(response, name, follow)
+    _watch_close(watch, response, is_async)
+    if not is_async and hasattr(result, "close"):
+        # A `break` ends the call in a finalizer, which cannot wait for the commit. The end of the `with` can.
+        after_close(result, call.host.settle)
 
+    def ending(early: bool) -> None:
+        leave_bytes()
+        body.end(early)
 
-def _follow_body(call: Call, response: Any, is_async: bool) -> None:
-    """Keeps the call if the caller reads its body whole. Reading closes the response, and so does leaving."""
+    def parsed(stream: Any) -> None:
+        try:
+            leave_bytes()
+            _watch_events(watch, stream, is_async)
+            watch.take = call.add
+        except Exception as error:
+            call.host.failed(_FOLLOWING, error)
 
-    def closed(again: bool = True) -> None:
-        if _read_body(call, response):
-            call.finish()
-        elif again:
-            after_close(response, lambda: closed(again=False))
-
-    async def aclosed(again: bool = True) -> None:
-        if _read_body(call, response):
-            await call.afinish()
-        elif again:
-            after_aclose(response, lambda: aclosed(again=False))
-
-    if is_async:
-        after_aclose(response, aclosed)
-    else:
-        after_close(response, closed)
+    call.before_end = ending
+    if is_stream:
+        _before_parsing(result._options, parsed)

@@ -14,6 +14,7 @@ class Watch:
 
     def __init__(self, call: Call) -> None:
         self._call = call
+        self.take: Callable[[Any], None] = call.add
         # The SDKs close the response themselves before they raise, so a close by the reader ends nothing.
         self._reader: object = None
 
@@ -23,7 +24,7 @@ class Watch:
             self._reader = who()
             for event in source:
                 self._reader = None
-                call.add(event)
+                self.take(event)
                 yield event
                 self._reader = who()
         except GeneratorExit:
@@ -43,7 +44,7 @@ class Watch:
             self._reader = _task()
             async for event in source:
                 self._reader = None
-                call.add(event)
+                self.take(event)
                 yield event
                 self._reader = _task()
         except GeneratorExit:
@@ -96,6 +97,12 @@ def after_aclose(response: Any, then: Callable[[], Awaitable[None]]) -> None:
             await then()
 
     restore = _shadow(response, "aclose", aclose)
+
+
+def through(response: Any, name: str, follow: Callable[[Any], Any]) -> Callable[[], Any]:
+    """Passes the next result of a method through `follow`. Returns what calls that off."""
+    restore = _shadow(response, name, lambda *args, **kwargs: follow(restore()(*args, **kwargs)))
+    return restore
 
 
 def _shadow(target: Any, name: str, method: object) -> Callable[[], Any]:

@@ -103,7 +103,7 @@ class Translator(ABC):
         self.model = text(model) or self.model
         self.response_id = response_id or self.response_id
 
-    def _fail_on(self, error: Any) -> None:
+    def fail_on(self, error: Any) -> None:
         if error:
             category = text(get(error, "code")) or text(get(error, "type")) or "ProviderError"
             self.failure = Failure(category, text(error) or text(get(error, "message")))
