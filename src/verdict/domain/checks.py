@@ -27,10 +27,13 @@ _REFUSAL_HINTS = ("can't", "cannot", "can not", "won't", "will not", "able to", 
 _APOLOGY = re.compile(
     r"\W*(?:i(?:'m| am) (?:\w+ )?sorry|sorry|i (?:\w+ )?apologi[sz]e|(?:my |our )?apologies)\b"
 )
-_HEDGE = re.compile(
-    r"\b(?:maybe|might|perhaps|possibly|probably|i think|i believe|i guess|it seems|not sure|not certain"
-    r"|could be|may be)\b"
-)
+_HEDGES = {
+    phrase: re.compile(rf"{phrase}\b(?<=\b{phrase})")
+    for phrase in (
+        *("maybe", "might", "perhaps", "possibly", "probably", "i think", "i believe", "i guess"),
+        *("it seems", "not sure", "not certain", "could be", "may be"),
+    )
+}
 _FENCE = re.compile(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
 _FENCED = re.compile(r"```[\w+-]*(.*)```", re.DOTALL)
 
@@ -112,7 +115,8 @@ def opens_with_apology(text: str) -> bool:
 
 
 def count_hedges(text: str) -> int:
-    return len(_HEDGE.findall(_folded(text)))
+    text = _folded(text)
+    return sum(len(whole.findall(text)) for phrase, whole in _HEDGES.items() if phrase in text)
 
 
 def is_json(text: str) -> bool:

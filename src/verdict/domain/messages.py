@@ -24,8 +24,9 @@ def message_text(message: Any) -> str:
     if not isinstance(message, dict):
         return message if isinstance(message, str) else ""
     content = message.get("content") or message.get("parts") or message.get("text")
-    parts = content if isinstance(content, list) else [content]
-    return "\n".join(filter(None, map(_part_text, parts)))
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_part_text, content)))
+    return _part_text(content)
 
 
 def _part_text(part: Any) -> str:

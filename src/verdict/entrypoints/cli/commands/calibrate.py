@@ -1,4 +1,3 @@
-import asyncio
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +51,8 @@ def command(
 
 
 def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
+    import asyncio
+
     from verdict.app.evaluation.calling import Caller, estimate
     from verdict.app.evaluation.sentinel import calibration_from, example_cases
     from verdict.domain.evaluation.settings import RunLimits
