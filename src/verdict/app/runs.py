@@ -29,9 +29,13 @@ class Runs:
     async def agent_names(self, tenant_id: str) -> dict[str, int]:
         return await self._lists.agent_names(tenant_id, MAX_PAGE_SIZE)
 
+    async def rows(self, tenant_id: str, run_ids: Sequence[str]) -> list[RunRow | None]:
+        found = await self._lists.by_id(tenant_id, list(filter(is_id, run_ids)))
+        return [found.get(run_id) for run_id in run_ids]
+
     async def run(self, tenant_id: str, run_id: str) -> RunDetail | None:
         """With its first page of children. The rest are pages of `RunFilter(parent_run_id=run_id)`."""
-        row = await self._lists.row(tenant_id, run_id) if is_id(run_id) else None
+        (row,) = await self.rows(tenant_id, [run_id])
         if row is None:
             return None
         return RunDetail(row, await self.page(tenant_id, RunFilter(parent_run_id=run_id)))

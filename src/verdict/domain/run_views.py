@@ -18,7 +18,7 @@ class RunFilter(Struct, frozen=True, kw_only=True):
     """None matches anything. Times bound a run's start, and `until` is excluded."""
 
     agent_name: str | None = None
-    status: str | None = None
+    status: ExecutionStatus | None = None
     finding: str | None = None
     session_id: str | None = None
     parent_run_id: str | None = None

@@ -46,6 +46,10 @@ def schema_of(fields):
     def echo(*, box: Box) -> Box:
         return box
 
+    @api.field(Box)
+    def items(box: Box) -> list[str]:
+        return ["sock"] * box.items
+
     api.output(Box, "Box", fields)
     api.input(Box, "BoxInput", "size count=items notes lid")
     api.input(Lid, "LidInput", "colour")
@@ -64,7 +68,8 @@ def echoed(box):
 
 def test_only_named_fields_are_released_with_their_types():
     printed = " ".join(str(SCHEMA).split())
-    assert "type Box { size: Size! count: Int64! notes: JSON! grams: [Int64!]! colour: Colour }" in printed
+    box = "size: Size! count: Int64! notes: JSON! grams: [Int64!]! colour: Colour items: [String!]!"
+    assert f"type Box {{ {box} }}" in printed
     assert "input BoxInput { size: Size = SMALL count: Int = 1 notes: JSON lid: LidInput }" in printed
 
 

@@ -61,7 +61,7 @@ async def test_the_registry_from_fit_to_rollback(ask, ingest):
     first = (await ask.result(fitting, version))["versionId"]
     switch = """mutation ($id: String!, $at: Int!) {
       ACTIONClusterVersion(versionId: $id, expectedGeneration: $at) { generation } }"""
-    activate, roll_back = switch.replace("ACTION", "activate"), switch.replace("ACTION", "rollBack")
+    activate, roll_back = switch.replace("ACTION", "activate"), switch.replace("ACTION", "rollback")
     assert (await ask.refusal(activate, id=first, at=7)).startswith("GENERATION_CONFLICT")
     assert await ask(activate, id=first, at=0) == {"generation": 1}
     refit = await ask.result(await ask('mutation { refitClusters(cutoff: "2026-12-02") { jobId } }'), version)
@@ -96,7 +96,7 @@ async def test_a_judge_runs_after_its_preview_and_labels_measure_it(ask, ingest)
     assert (await ask(in_full(f"previewJudge(settings: {JUDGE})")))["planned"] == 3
     outcome = await ask.result(await ask(running), "... on JudgeOutcome { run { status judged } }")
     assert outcome["run"] == {"status": "COMPLETED", "judged": 3}
-    assert (await ask(in_full("service")))["schedule"]["judge"]["maxTraces"] == 3
+    assert (await ask(in_full("serviceStatus")))["schedule"]["judge"]["maxTraces"] == 3
     assert (await ask(in_full("unschedule(work: JUDGE)")))["schedule"]["judge"] is None
 
     (item,) = (await ask(in_full("drawLabelQueue")))["items"]
@@ -184,7 +184,7 @@ async def test_a_host_with_an_operations_adapter_keeps_the_registry_to_itself():
             "refitClusters",
             "assignClusters",
             'activateClusterVersion(versionId: "v", expectedGeneration: 0)',
-            'rollBackClusterVersion(versionId: "v", expectedGeneration: 0)',
+            'rollbackClusterVersion(versionId: "v", expectedGeneration: 0)',
             'renameCluster(clusterId: "c", displayName: "d")',
         ):
             assert "the host application changes" in await ask.refusal(in_full(call)), call

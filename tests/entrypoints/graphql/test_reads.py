@@ -1,10 +1,20 @@
 import logging
 
 import pytest
+from graphql import (
+    get_named_type,
+    get_nullable_type,
+    is_enum_type,
+    is_input_object_type,
+    is_leaf_type,
+    is_list_type,
+    is_non_null_type,
+)
 
 from tests.support.graphql import SCHEMA, in_full
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
+from verdict.domain.agent_run import ExecutionStatus
 from verdict.domain.judgment import Verdict, imported_judgment
 from verdict.domain.span import SpanRecord
 from verdict.domain.trace import AGENT_RUN_TAG
@@ -67,8 +77,18 @@ async def test_totals_have_64_bits(ask, ingest):
 
 
 async def test_the_number_of_reads_does_not_grow_with_the_page(ask, ingest, store, monkeypatch):
-    await ingest.store([trace(n) for n in range(40)])
+    await ingest.store([trace(n, tags={AGENT_RUN_TAG: f"r{n}"}) for n in range(40)])
+    await ingest.store([run(run_id=f"r{n}") for n in range(40)], TENANT)
     await ingest.store([imported_judgment(f"t{n}", {"ok": Verdict.PASS}, START) for n in range(40)], TENANT)
+    await ask(
+        'mutation { labelTrace(traceId: "t7", labels: {dimension: "ok", verdict: FAIL}, labelledBy: "bo") { note } }'
+    )
+    nodes = (
+        await ask("{ traces(first: 40) { nodes { traceId labels { labelledBy } agentRun { runId } } } }")
+    )["nodes"]
+    assert [each["traceId"] for each in nodes if each["labels"]] == ["t7"]
+    assert all(each["agentRun"]["runId"][1:] == each["traceId"][1:] for each in nodes)
+
     reads, read = [], type(store).read
     monkeypatch.setattr(type(store), "read", lambda self: reads.append(1) or read(self))
 
@@ -77,11 +97,13 @@ async def test_the_number_of_reads_does_not_grow_with_the_page(ask, ingest, stor
         await ask(query)
         return len(reads)
 
-    fields = "promptRedacted responseRedacted conversation { text } judgments { status }"
+    fields = (
+        "promptRedacted conversation { text } judgments { status } labels { verdict } agentRun { status }"
+    )
     for size in (1, 40):
-        assert await reads_for(f"{{ traces(first: {size}) {{ nodes {{ {fields} }} }} }}") == 3
+        assert await reads_for(f"{{ traces(first: {size}) {{ nodes {{ {fields} }} }} }}") == 5
     by_id = " ".join(f't{n}: trace(traceId: "t{n}") {{ {fields} }}' for n in range(40))
-    assert await reads_for(f"{{ {by_id} }}") == 3
+    assert await reads_for(f"{{ {by_id} }}") == 5
 
 
 async def test_every_field_answers_on_the_demo(ask_demo, any_cost):
@@ -98,25 +120,74 @@ async def test_every_field_answers_on_the_demo(ask_demo, any_cost):
     assert found["clusterReport"]["clusters"] and found["passRates"][0]["evaluator"]["synthetic"]
 
 
-@pytest.mark.parametrize("text", ["", "a\0b", "x" * 5000, "' OR 1=1 --", "-1", "9" * 30])
-async def test_odd_text_in_any_argument_is_never_an_internal_error(ask, text, caplog):
+async def test_an_empty_store_answers_without_errors(ask_empty):
+    found = await ask_empty(
+        "{ clusterReport { warnings { code } } passRates { sampleRate } monitor { status } comparison { status } }"
+    )
+    assert found == {
+        "clusterReport": None,
+        "passRates": [],
+        "monitor": {"status": "NOT_CONFIGURED"},
+        "comparison": {"status": "INSUFFICIENT"},
+    }
+
+
+async def test_runs_are_filtered_by_status_and_count_their_parts(ask, ingest):
+    failed = run(run_id="r2", parent_run_id="r1", status=ExecutionStatus.FAILED)
+    await ingest.store([run(turn(event("command"), event("command"))), failed], TENANT)
+    found = await ask("""{
+      agentRuns(filter: {status: FAILED}) { nodes { runId status } }
+      agentRun(runId: "r1") { turnCount childCount turns { nodes { eventCount } } } }""")
+    assert found == {
+        "agentRuns": {"nodes": [{"runId": "r2", "status": "FAILED"}]},
+        "agentRun": {"turnCount": 1, "childCount": 1, "turns": {"nodes": [{"eventCount": 2}]}},
+    }
+
+
+def with_text(kind, text):
+    """The least values of an input type that hold `text`, once in each place that takes a string."""
+    kind = get_nullable_type(kind)
+    if is_list_type(kind):
+        return [[each] for each in with_text(kind.of_type, text)]
+    if is_input_object_type(kind):
+        return with_text_in(kind.fields, text)
+    return {"String": [text], "JSON": [{text: text}]}.get(kind.name, [])
+
+
+def with_text_in(fields, text):
+    needed = least_of(fields)
+    return [needed | {name: each} for name, field in fields.items() for each in with_text(field.type, text)]
+
+
+def least_of(fields):
+    return {name: least(field.type.of_type) for name, field in fields.items() if is_non_null_type(field.type)}
+
+
+def least(kind):
+    if is_list_type(kind):
+        return [least(kind.of_type.of_type)]
+    if is_input_object_type(kind):
+        return least_of(kind.fields)
+    if is_enum_type(kind):
+        return next(iter(kind.values))
+    return {"String": "fake", "Int": 1, "Base64": "YQo="}[kind.name]
+
+
+@pytest.mark.parametrize(
+    "text", ["", "a\0b", "x" * 5000, "' OR 1=1 --", "9" * 30], ids=lambda text: repr(text[:9])
+)
+async def test_odd_text_in_any_argument_is_never_an_internal_error(ask, ingest, text, caplog):
+    await ingest.store([trace(1), imported_judgment("t1", {"fake": Verdict.PASS}, START)], TENANT)
     for root in (SCHEMA.query_type, SCHEMA.mutation_type):
         for name, field in root.fields.items():
-            kinds = {argument: str(each.type) for argument, each in field.args.items()}
-            needed = [argument for argument, kind in kinds.items() if kind.endswith("!")]
-            fillers = {
-                "String!": "$text",
-                "Int!": "0",
-                "[LabelInput!]!": "[{dimension: $text, verdict: PASS}]",
-            }
-            if name == "openStore" or any(kinds[argument] not in fillers for argument in needed):
-                continue
-            for tried in (argument for argument, kind in kinds.items() if kind.startswith("String")):
-                given = {argument: fillers[kinds[argument]] for argument in needed} | {tried: "$text"}
-                arguments = ", ".join(map(": ".join, given.items()))
-                query = f"{root.name.lower()} ($text: String!) {{ {name}({arguments}) {{ __typename }} }}"
-                errors = (await ask.answer(query, text=text)).get("errors", ())
-                assert not {each["extensions"]["code"] for each in errors} & {"INTERNAL", "BAD_REQUEST"}, (
-                    query
-                )
+            declared = ", ".join(f"${each}: {argument.type}" for each, argument in field.args.items())
+            passed = ", ".join(f"{each}: ${each}" for each in field.args)
+            chosen = "" if is_leaf_type(get_named_type(field.type)) else "{ __typename }"
+            query = f"{root.name.lower()} ({declared}) {{ {name}({passed}) {chosen} }}"
+            for variables in with_text_in(field.args, text):
+                errors = (await ask.answer(query, **variables)).get("errors", ())
+                codes = {each["extensions"]["code"] for each in errors}
+                assert not codes & {"INTERNAL", "BAD_REQUEST"}, (name, variables)
+    for job in await ask("{ jobs { jobId } }"):
+        await ask("query ($id: String!) { job(jobId: $id, waitSeconds: 60) { status } }", id=job["jobId"])
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]

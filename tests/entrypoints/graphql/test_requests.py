@@ -40,10 +40,13 @@ async def test_the_manuals_examples_run(ask_demo):
         ("{ traces { nodes { modle } } }", "BAD_REQUEST: .*Did you mean 'model'"),
         ('{ agentRuns(filter: {since: "May"}) { totalCount } }', "BAD_REQUEST: .*is written like"),
         ('{ traces(filter: "latency_ms>slow") { totalCount } }', "BAD_INPUT: .*latency_ms"),
-        ('{ agentRuns(filter: {status: "x"}) { totalCount } }', "BAD_INPUT: A run's status is one of"),
+        ('{ agentRuns(filter: {finding: "x"}) { totalCount } }', "BAD_INPUT: A finding is one of"),
+        ("subscription { tenantId }", "BAD_REQUEST: The subscription operation is not supported"),
         ("{ traces(first: 1001) { nodes { model } } }", "BAD_INPUT: A page holds 1 to 1000"),
+        ("{ incidents(first: 1001) { totalCount } }", "BAD_INPUT: A page holds 1 to 1000"),
+        ("{ clusterRegistry { events(first: 0) { totalCount } } }", "BAD_INPUT: A page holds 1 to 1000"),
         ('{ incidents(after: "-1") { totalCount } }', "BAD_INPUT: That page cursor"),
-        ("{ clusterReport { clusters { kind } } }", "NO_ACTIVE_REGISTRY"),
+        ('{ clusterReport(versionId: "v") { clusters { kind } } }', "UNKNOWN_VERSION"),
         (
             '{ trace(traceId: "t") { agentRun {' + "children(first: 1) { nodes {" * 6 + "runId" + "}" * 15,
             "BAD_REQUEST: .*depth of 12",
@@ -97,7 +100,7 @@ async def test_only_a_json_post_from_here_can_mutate(ask_empty):
         await http.post("/graphql", json={"query": CHANGE}, headers={"origin": "http://elsewhere.test"}),
     ]
     assert [each.status_code for each in attempts] == [405, 200, 415, 415, 415, 415, 403]
-    assert await ask_empty("{ service { scheduleIsSaved } }") == {"scheduleIsSaved": False}
+    assert await ask_empty("{ serviceStatus { scheduleIsSaved } }") == {"scheduleIsSaved": False}
     assert await ask_empty(CHANGE) == {"scheduleIsSaved": True}
 
 
@@ -108,7 +111,6 @@ async def test_only_a_json_post_from_here_can_mutate(ask_empty):
         b"\xff",
         b'[{"query": "{ tenantId }"}]',
         b'{"query": ""}',
-        b'{"query": "subscription { a }"}',
         b'{"query": "{ tenantId }", "operationName": "Other"}',
         b'{"query": "{ tenantId }", "variables": {"a": "\\ud800"}}',
         b'{"query": "{ tenantId }", "variables": {"a": ' + b"[" * 100_000,

@@ -43,7 +43,7 @@ async def fill(ask, ingest, store):
         **dict.fromkeys(("policyPreview", "activateMonitor"), f'policyId: "{policy}"'),
         **dict.fromkeys(("job", "cancelJob"), f'jobId: "{job["jobId"]}"'),
         **dict.fromkeys(("clusterReport", "assignClusters"), f'versionId: "{version}"'),
-        **dict.fromkeys(("activateClusterVersion", "rollBackClusterVersion"), switch),
+        **dict.fromkeys(("activateClusterVersion", "rollbackClusterVersion"), switch),
         **dict.fromkeys(("previewJudge", "runJudge"), judge),
         **dict.fromkeys(("previewPrune", "prune", "scheduleRetention"), "days: 1"),
         "renameCluster": f'clusterId: "{cluster}", displayName: "Mine"',

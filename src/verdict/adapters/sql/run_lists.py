@@ -53,10 +53,12 @@ class SqlRunLists:
             rows = await _rows(tx, tenant_id, heads[:size])
         return Page(rows, [Cursor(*head[-2:]) for head in heads[:size]], has_more=len(heads) > size)
 
-    async def row(self, tenant_id: str, run_id: str) -> RunRow | None:
+    async def by_id(self, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunRow]:
         async with self._database.read() as tx:
-            heads = await tx.fetch(f"{_HEADS} WHERE r.tenant_id = ? AND r.run_id = ?", tenant_id, run_id)
-            return next(iter(await _rows(tx, tenant_id, heads)), None)
+            heads = await tx.fetch(
+                f"{_HEADS} WHERE r.tenant_id = ? AND r.run_id IN ?", tenant_id, list(run_ids)
+            )
+            return {row.run.run_id: row for row in await _rows(tx, tenant_id, heads)}
 
     async def totals(self, tenant_id: str, where: RunFilter) -> RunTotals:
         matching = _condition(tenant_id, where)

@@ -93,7 +93,13 @@ class Labelling:
 
     async def of_trace(self, tenant_id: str, trace_id: str) -> list[Label]:
         """Everyone's labels, newest first."""
-        return await self._labels.of_trace(tenant_id, trace_id) if is_id(trace_id) else []
+        return (await self.of_traces(tenant_id, [trace_id]))[0]
+
+    async def of_traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[list[Label]]:
+        found: dict[str, list[Label]] = {trace_id: [] for trace_id in trace_ids}
+        for label in await self._labels.of_traces(tenant_id, list(filter(is_id, found))):
+            found[label.trace_id].append(label)
+        return [found[trace_id] for trace_id in trace_ids]
 
     async def dimensions(self, tenant_id: str) -> list[str]:
         """What can be labelled: the dimensions that some evaluator scores."""

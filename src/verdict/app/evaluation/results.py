@@ -10,6 +10,7 @@ from verdict.domain.evaluation.labels import LabelledVerdict
 from verdict.domain.evaluation.pass_rates import ClusterRates, EvaluatorRates, PassRate, Tally, pass_rate
 from verdict.domain.evaluation.runs import JudgeRun
 from verdict.domain.filters import parse_filter
+from verdict.domain.ids import is_id
 from verdict.domain.judgment import Evaluator, choose_evaluator, find_evaluator
 from verdict.domain.paging import PAGE_SIZE, checked_page_size
 from verdict.domain.ports.clusters import ClusterDirectory
@@ -66,6 +67,8 @@ class EvaluationResults:
         self, tenant_id: str, fingerprint: str | None = None, limit: int = PAGE_SIZE
     ) -> list[EvaluatorHealthRecord]:
         """Newest first. It includes judges that their sentinel set kept from judging anything."""
+        if fingerprint and not is_id(fingerprint):
+            return []
         return await self._state.health(tenant_id, fingerprint, checked_page_size(limit))
 
     async def runs(self, tenant_id: str, limit: int = PAGE_SIZE) -> list[JudgeRun]:

@@ -10,11 +10,12 @@ from verdict.domain.ids import is_id
 from verdict.domain.monitor import status
 from verdict.domain.monitor.policy import DEFAULT_NAME, Policy, checked_name
 from verdict.domain.monitor.results import Incident, IncidentEvent, Look, Monitor, Point, Preview
+from verdict.domain.paging import checked_page_size
 from verdict.domain.ports.monitors import MonitorStore
 
-MAX_PAGE = 500
 _RESOLVED_IN_STATUS = 50
 _LOOKS_AROUND_INCIDENT = 20
+_LOOKS_IN_SERIES = 500
 
 
 class MonitorReads:
@@ -49,7 +50,7 @@ class MonitorReads:
     ) -> list[Incident]:
         """Open ones first, then newest first."""
         named = checked_name(name) if name else None
-        return await self._store.incidents(tenant_id, named, state, _page(limit), max(offset, 0))
+        return await self._store.incidents(tenant_id, named, state, checked_page_size(limit), max(offset, 0))
 
     async def incident(self, tenant_id: str, incident_id: str) -> Incident | None:
         return await self._store.incident(tenant_id, incident_id) if is_id(incident_id) else None
@@ -58,7 +59,7 @@ class MonitorReads:
         """The incident's rate in each cohort, oldest first, from before it began to after it ended."""
         first = incident.look - (incident.cell.window or 1) - _LOOKS_AROUND_INCIDENT
         last = incident.resolved_look + _LOOKS_AROUND_INCIDENT if incident.resolved_look else sys.maxsize
-        looks = await self._store.looks(tenant_id, incident.policy_id, last, MAX_PAGE)
+        looks = await self._store.looks(tenant_id, incident.policy_id, last, _LOOKS_IN_SERIES)
         looks = [look for look in reversed(looks) if look.number >= first]
         counts = await self._store.counts(tenant_id, incident.policy_id, [look.number for look in looks])
         points = []
@@ -78,12 +79,14 @@ class MonitorReads:
         """Newest first. To page, pass the number of the last one as `before`."""
         through = sys.maxsize if before is None else before - 1
         return (
-            await self._store.looks(tenant_id, policy_id, through, _page(limit)) if is_id(policy_id) else []
+            await self._store.looks(tenant_id, policy_id, through, checked_page_size(limit))
+            if is_id(policy_id)
+            else []
         )
 
     async def events(self, tenant_id: str, after: int = 0, limit: int = 100) -> list[IncidentEvent]:
         """Openings and resolutions in commit order. Pass the last `position` to get each exactly once."""
-        return await self._store.events(tenant_id, after, _page(limit))
+        return await self._store.events(tenant_id, after, checked_page_size(limit))
 
 
 async def stored_preview(store: MonitorStore, tenant_id: str, policy_id: str) -> Preview:
@@ -102,9 +105,3 @@ async def active_monitor(store: MonitorStore, tenant_id: str, name: str) -> tupl
     if monitor.active_policy is None:
         raise InputError(f"No monitor named {name} is active. Preview a policy, then activate it")
     return monitor, monitor.active_policy
-
-
-def _page(limit: int) -> int:
-    if not 1 <= limit <= MAX_PAGE:
-        raise InputError(f"The limit must be from 1 to {MAX_PAGE}")
-    return limit

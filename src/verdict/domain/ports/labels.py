@@ -17,7 +17,8 @@ class Labels(Protocol):
         They, and the labelled traces before them, are recorded as drawn.
         """
 
-    async def of_trace(self, tenant_id: str, trace_id: str) -> list[Label]: ...
+    async def of_traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+        """Newest first."""
 
     async def beside_verdicts(
         self, tenant_id: str, fingerprint: str, where: Filter

@@ -20,7 +20,8 @@ class RunLists(Protocol):
     async def page(self, tenant_id: str, where: RunFilter, size: int, after: Cursor | None) -> Page[RunRow]:
         """Newest first."""
 
-    async def row(self, tenant_id: str, run_id: str) -> RunRow | None: ...
+    async def by_id(self, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunRow]:
+        """Unknown IDs are left out."""
 
     async def totals(self, tenant_id: str, where: RunFilter) -> RunTotals: ...
 

@@ -10,6 +10,7 @@ from verdict.domain.registry.gates import Validation
 from verdict.domain.registry.version import Version
 
 Switch = Literal["activate", "rollback"]
+State = Literal["active", "retired", "preview"]
 
 
 class Event(Struct, frozen=True):
@@ -29,7 +30,7 @@ class Registry(Struct, frozen=True):
     active_version_id: str | None = None
     once_active: frozenset[str] = frozenset()
 
-    def state_of(self, version_id: str) -> str:
+    def state_of(self, version_id: str) -> State:
         if version_id == self.active_version_id:
             return "active"
         return "retired" if version_id in self.once_active else "preview"

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from verdict.domain.registry.assignment import Reason, Status
 from verdict.domain.registry.gates import Validation
+from verdict.domain.registry.lifecycle import State
 from verdict.domain.registry.version import Counts, Definition, Kind, Version
 
 DETAILED_CLUSTERS = 20
@@ -110,7 +111,7 @@ class VersionSummary(Struct, frozen=True):
     """`state` is active, retired (it was active once) or preview."""
 
     version_id: str
-    state: str
+    state: State
     strategy: str
     experimental: bool
     parent_version_id: str | None

@@ -10,13 +10,15 @@ from verdict.domain.ids import is_id
 from verdict.domain.paging import MAX_PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
 from verdict.entrypoints.graphql.mirror import Mirror
+from verdict.entrypoints.wiring.evaluation import build_labelling
 from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.runs import build_runs
 from verdict.entrypoints.workspace import Workspace
 
 T = TypeVar("T")
 
 # What a field costs of a request's allowance, where a plain value costs 1.
-TEXT = 25  # A whole prompt or response.
+RECORD = 25  # A whole prompt or response, or an agent run, read along with the rest of its page.
 READ = 100  # A look-up of its own.
 SCAN = 2_000  # A pass over many rows.
 ANALYSIS = 20_000  # Statistics over a store, or work that changes it.
@@ -47,6 +49,8 @@ class Context:
         self.rows = self._loader(self._rows)
         self.traces = self._loader(self.explore.traces)
         self.judgments = self._loader(self.explore.judgments)
+        self.labels = self._loader(lambda *asked: build_labelling(self.store).of_traces(*asked))
+        self.runs = self._loader(build_runs(self.store).rows)
 
     async def _rows(self, tenant_id: str, trace_ids: Sequence[str]) -> list[TraceRow | None]:
         rows = await self.explore.rows(tenant_id, list(filter(is_id, trace_ids)))

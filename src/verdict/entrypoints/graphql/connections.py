@@ -7,13 +7,11 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 
 from verdict.domain.errors import InputError
-from verdict.domain.paging import Page
+from verdict.domain.paging import MAX_PAGE_SIZE, Page, checked_page_size
 from verdict.entrypoints.graphql.api import api
 
 T = TypeVar("T")
 Count = Callable[[], Awaitable[int]] | int
-
-_COUNTED_AT_ONCE = 500
 
 
 class PageInfo(Struct, frozen=True):
@@ -69,12 +67,12 @@ async def by_offset(
 
     async def read_all() -> int:
         total = 0
-        while found := await read(_COUNTED_AT_ONCE, total):
+        while found := await read(MAX_PAGE_SIZE, total):
             total += len(found)
         return total
 
     start = number_in(after) or 0
-    nodes = await read(first, start)
+    nodes = await read(checked_page_size(first), start)
     has_more = len(nodes) == first and bool(await read(1, start + first))
     return connection(
         nodes, list(range(start + 1, start + len(nodes) + 1)), has_more, after, count or read_all

@@ -89,8 +89,14 @@ class Mirror:
         for owner, name, resolver, cost in self._resolvers:
             if owner == struct:
                 about = " ".join((resolver.__doc__ or "").split()) or None
-                field = strawberry.field(self._adapted(resolver), description=about, metadata={"cost": cost})
-                fields[name] = self._type(get_type_hints(resolver)["return"]), field
+                field = strawberry.field(
+                    self._adapted(resolver),
+                    name=to_camel_case(name),
+                    description=about,
+                    metadata={"cost": cost},
+                )
+                # The plain name may be taken by an attribute that is released under another.
+                fields[f"resolve_{name}"] = self._type(get_type_hints(resolver)["return"]), field
         return fields
 
     def _input_fields(self, struct: Hint) -> Fields:

@@ -4,7 +4,7 @@ from typing import Any
 
 import strawberry
 from strawberry.schema.config import StrawberryConfig
-from strawberry.schema.exceptions import CannotGetOperationTypeError, InvalidOperationTypeError
+from strawberry.schema.exceptions import CannotGetOperationTypeError
 
 from verdict.domain.errors import InputError
 from verdict.entrypoints.graphql import parts  # noqa: F401 (importing them declares them)
@@ -34,7 +34,7 @@ async def execute(
 ) -> dict[str, Any]:
     try:
         result = await schema.execute(query, variables, context, operation_name=operation_name)
-    except (CannotGetOperationTypeError, InvalidOperationTypeError):
+    except CannotGetOperationTypeError:
         raise InputError("The request has no query or mutation, or none with that operationName") from None
     errors = {"errors": list(map(formatted, result.errors))} if result.errors else {}
     return {"data": result.data, **errors}

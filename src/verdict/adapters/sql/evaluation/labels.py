@@ -61,17 +61,17 @@ class SqlLabels:
             await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in still_there.values()])
         return [in_order[place][1] for place in waiting]
 
-    async def of_trace(self, tenant_id: str, trace_id: str) -> list[Label]:
+    async def of_traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
         async with self._database.read() as tx:
             rows = await tx.fetch(
                 f"""
-                SELECT {_LABEL.select("b")} FROM traces t CROSS JOIN labels b
-                WHERE t.trace_id = ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.trace_row = t.id
+                SELECT {_LABEL.select("b")}, t.trace_id FROM traces t CROSS JOIN labels b
+                WHERE t.trace_id IN ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.trace_row = t.id
                 ORDER BY b.labelled_at DESC, b.dimension
                 """,
-                *(trace_id, tenant_id),
+                *(list(trace_ids), tenant_id),
             )
-        return [_LABEL.record(row, trace_id=trace_id) for row in rows]
+        return [_LABEL.record(row, trace_id=row[-1]) for row in rows]
 
     async def beside_verdicts(self, tenant_id: str, fingerprint: str, where: Filter) -> list[LabelledVerdict]:
         cluster = field_sql(self._database.dialect, "cluster_id")

@@ -12,7 +12,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.registry import assignment, segments, version
 from verdict.domain.registry.gates import Validation
-from verdict.domain.registry.lifecycle import Event
+from verdict.domain.registry.lifecycle import Event, State
 from verdict.domain.registry.segments import Membership, VersionReport
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
 from verdict.entrypoints.graphql.connections import Connection, by_offset, declare_connection
@@ -21,6 +21,7 @@ from verdict.entrypoints.wiring.clusters import build_clusters
 _ACTOR = "graphql"
 
 api.enum(version.Strategy, "ClusterStrategy")
+api.enum(State, "ClusterVersionState")
 api.enum(version.Kind, "ClusterKind")
 api.enum(assignment.Status, "MembershipStatus")
 api.enum(assignment.Reason, "MembershipReason")
@@ -32,7 +33,7 @@ api.output(
     """version_id state definition.strategy experimental parent_version_id embedder=definition.model.label
     definition.selector.target_workload definition.selector.lookback_days definition_fingerprint cutoff
     window_count fit_counts created_at created_by""",
-    "`state` is `active`, `retired` or `preview`.",
+    "It never changes once it is fitted. A RETIRED one was active before.",
 )
 api.output(
     VersionReport,
@@ -54,13 +55,15 @@ api.output(segments.ReasonCount, "MembershipReasonCount", "status reason traces 
 api.output(segments.Notice, "ClusterWarning", "code message")
 api.output(version.Counts, "MembershipCounts", "assigned outlier ineligible total")
 api.output(Validation, "ClusterValidation", "passed structural coverage definition model problems")
-api.output(Membership, "Membership", "trace_id status cluster_id display_name reason distance explanation")
+api.output(
+    Membership, "ClusterMembership", "trace_id status cluster_id display_name reason distance explanation"
+)
 api.output(Event, "RegistryEvent", "action actor occurred_at version_id cluster_id generation detail")
 api.output(Fitted, "ClusterFit", "version_id cluster_count kept_count window_count fit_counts warnings")
 api.output(Projected, "ClusterAssignment", "version_id assigned pending")
 api.output(Switched, "ClusterSwitch", "version_id generation previous_version_id warnings")
 api.output(Renamed, "ClusterRename", "cluster_id display_name previous_name")
-declare_connection(Membership, "Membership", SCAN)
+declare_connection(Membership, "ClusterMembership", SCAN)
 declare_connection(Event, "RegistryEvent", SCAN)
 
 
@@ -70,9 +73,11 @@ async def cluster_registry(context: Context) -> Overview:
 
 
 @query(ANALYSIS)
-async def cluster_report(context: Context, *, version_id: str | None = None) -> VersionReport:
-    """Of the active version, unless another is named."""
-    return await build_clusters(context.store).segments.report(context.tenant_id, version_id)
+async def cluster_report(context: Context, *, version_id: str | None = None) -> VersionReport | None:
+    """Of the version that is named, or else of the active one, if there is one."""
+    reads = build_clusters(context.store).segments
+    version_id = version_id or (await reads.overview(context.tenant_id)).active_version_id
+    return await reads.report(context.tenant_id, version_id) if version_id else None
 
 
 @api.field(VersionReport, READ)
@@ -153,7 +158,7 @@ async def activate_cluster_version(
 
 
 @mutation(ANALYSIS)
-async def roll_back_cluster_version(
+async def rollback_cluster_version(
     context: Context,
     *,
     version_id: str,

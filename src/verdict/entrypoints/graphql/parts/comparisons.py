@@ -19,8 +19,8 @@ from verdict.entrypoints.wiring.embedders import build_embedder
 api.enum(Finding, "ComparisonStatus")
 api.enum(Direction, "Direction")
 api.enum(Literal["within", "mix"], "ChangeKind")
-api.enum(Literal["appeared", "took_over"], "Arrival")
-api.enum(Literal["reference", "current"], "Cohort")
+api.enum(Literal["appeared", "took_over"], "CoincidenceKind")
+api.enum(Literal["reference", "current"], "ComparisonSide")
 api.input(Thresholds, "ThresholdsInput", "p_threshold minimum_effect minimum_reference minimum_current")
 api.output(
     Comparison,
@@ -32,11 +32,11 @@ api.output(
 )
 api.output(
     results.Cell,
-    "Cell",
+    "ComparisonCell",
     """metric label group_id group_name alert direction reference_n current_n reference_hits current_hits
     reference_value current_value reference_interval current_interval effect effect_interval cohens_h
     design_effect p_value p_adjusted measure window explanation""",
-    "One metric in one group.",
+    "One metric in one group. Values are rates. A monitor's current side pools its newest `window` cohorts.",
 )
 api.output(
     Explanation,
@@ -102,9 +102,14 @@ async def before_traces(explanation: Explanation, context: Context) -> list[Trac
 
 
 @api.field(Explanation)
-def segment_shares(explanation: Explanation) -> tuple[float, ...] | None:
-    """The segment's share of the traffic, before and after."""
-    return explanation.segment_shares
+def before_segment_share(explanation: Explanation) -> float | None:
+    """The segment's share of the traffic before the onset."""
+    return explanation.segment_shares[0] if explanation.segment_shares else None
+
+
+@api.field(Explanation)
+def after_segment_share(explanation: Explanation) -> float | None:
+    return explanation.segment_shares[1] if explanation.segment_shares else None
 
 
 @api.field(Interval)

@@ -40,7 +40,7 @@ api.output(
     agreement_interval kappa kappa_interval confusion disagreements""",
     "`compared` counts the labels where both the person and the judge decided.",
 )
-api.output(agreement.Confusion, "Confusion", "true_pass false_fail false_pass true_fail")
+api.output(agreement.Confusion, "ConfusionMatrix", "true_pass false_fail false_pass true_fail")
 api.output(agreement.Disagreement, "Disagreement", "trace_id label judge reasoning labelled_by note")
 api.output(
     EvaluatorHealthRecord,
@@ -92,10 +92,10 @@ async def evaluator_health(
     )
 
 
-@api.field(TraceRow, READ)
+@api.field(TraceRow)
 async def labels(row: TraceRow, context: Context) -> list[Label]:
     """Everyone's, newest first."""
-    return await build_labelling(context.store).of_trace(context.tenant_id, row.trace.trace_id)
+    return await context.labels.load(row.trace.trace_id)
 
 
 @mutation(SCAN)

@@ -26,7 +26,7 @@ _SETTINGS = """name filter=where window_mode reference_ratio reference_start ref
     evaluator_dimensions sequential_method"""
 
 api.enum(results.Status, "MonitorStatus")
-api.enum(results.Resolution, "Resolution")
+api.enum(results.Resolution, "IncidentResolution")
 api.enum(IncidentState, "IncidentState")
 api.enum(Literal["candidate", "active", "retired"], "PolicyState")
 api.enum(Literal["traffic", "judgments", "projection", "preview", "activation"], "MonitorWait")
@@ -35,7 +35,7 @@ api.enum(Literal["none", "provider_model", "cluster"], "GroupingMode")
 api.enum(Literal["pooled_windows_v1", "quadratic_alpha_spending_v1"], "SequentialMethod")
 api.input(Settings, "MonitorSettingsInput", _SETTINGS)
 api.output(Settings, "MonitorSettings", _SETTINGS)
-api.output(Policy, "Policy", "policy_id created_at settings", "It never changes once it is previewed.")
+api.output(Policy, "MonitorPolicy", "policy_id created_at settings", "It never changes once it is previewed.")
 api.output(Preview, "PolicyPreview", "policy.policy_id policy.created_at policy.settings state comparison")
 api.output(
     Monitor,
@@ -53,13 +53,13 @@ api.output(
 )
 api.output(
     Look,
-    "Look",
+    "MonitorLook",
     "number status period traces runs units late_units level tests open_incident_count=alerts opened resolved",
     "One cohort's tests, at the significance `level` that it was allowed.",
 )
 api.output(Point, "IncidentPoint", "look period hits n value")
 declare_connection(Incident, "Incident", SCAN)
-declare_connection(Look, "Look", READ)
+declare_connection(Look, "MonitorLook", READ)
 
 
 @query(READ)

@@ -9,7 +9,7 @@ from verdict.domain.ports.traces import TraceRow
 from verdict.domain.run_counts import RunCounts
 from verdict.domain.run_views import RunFilter, RunRow, RunTotals, Total, TurnRow
 from verdict.domain.trace import AGENT_RUN_TAG
-from verdict.entrypoints.graphql.api import READ, SCAN, Context, api, query
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
 from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
 from verdict.entrypoints.wiring.runs import build_runs
 
@@ -20,12 +20,12 @@ api.enum(agent_run.ExecutionStatus, "ExecutionStatus")
 api.enum(agent_run.EvidenceState, "EvidenceState")
 api.enum(agent_run.AgentEventType, "AgentEventType")
 api.enum(agent_run.PrivacyClassification, "PrivacyClassification")
-api.enum(Severity, "Severity")
+api.enum(Severity, "FindingSeverity")
 api.input(
     RunFilter,
     "AgentRunFilter",
     "agent_name status finding session_id parent_run_id since until",
-    "`status` is such as `failed`, and `finding` is a finding's code. `until` is excluded.",
+    "`finding` is a finding's code, such as `tool_error`. `until` is excluded.",
 )
 api.output(
     RunRow,
@@ -50,8 +50,13 @@ api.output(
     """event_id turn_id parent_event_id sequence occurred_at event_type status attributes provenance
     privacy_classification omission_reason trace_id""",
 )
-api.output(Finding, "Finding", "code severity message evidence_event_ids")
-api.output(EvidenceCoverage, "EvidenceCoverage", "requests responses omitted_events")
+api.output(Finding, "AgentFinding", "code severity message evidence_event_ids")
+api.output(
+    EvidenceCoverage,
+    "EvidenceCoverage",
+    "requests responses omitted_events",
+    "`requests` and `responses` map each evidence state, in lower case, to its turns.",
+)
 api.output(
     RunCounts,
     "AgentRunCounts",
@@ -66,7 +71,12 @@ api.output(
 api.output(run_views.CallTotals, "CallTotals", "input_tokens output_tokens cost_usd")
 api.output(Total[int], "TokenTotal", "value known of partial", _TOTAL)
 api.output(Total[float], "CostTotal", "value known of partial", _TOTAL)
-api.output(RunTotals, "AgentRunTotals", "runs analysed by_status findings")
+api.output(
+    RunTotals,
+    "AgentRunTotals",
+    "runs analysed by_status findings",
+    "`byStatus` maps each status, in lower case, to its runs.",
+)
 api.output(run_views.FindingTotal, "FindingTotal", "code severity runs")
 declare_connection(RunRow, "AgentRun", READ)
 declare_connection(TurnRow, "AgentTurn")
@@ -85,10 +95,9 @@ async def agent_runs(
     return keyset(await build_runs(context.store).page(context.tenant_id, filter, first, after), after, count)
 
 
-@query(READ, "agent_run")
+@query(RECORD, "agent_run")
 async def run_by_id(context: Context, *, run_id: str) -> RunRow | None:
-    found = await build_runs(context.store).run(context.tenant_id, run_id)
-    return found.row if found else None
+    return await context.runs.load(run_id)
 
 
 @query(SCAN)
@@ -102,9 +111,10 @@ async def agent_names(context: Context) -> list[str]:
     return list(await build_runs(context.store).agent_names(context.tenant_id))
 
 
-@api.field(TraceRow, READ, "agent_run")
+@api.field(TraceRow, RECORD, "agent_run")
 async def run_of_trace(row: TraceRow, context: Context) -> RunRow | None:
-    return await run_by_id(context, run_id=row.trace.tags.get(AGENT_RUN_TAG, ""))
+    run_id = row.trace.tags.get(AGENT_RUN_TAG)
+    return await context.runs.load(run_id) if run_id else None
 
 
 @api.field(RunRow, READ)

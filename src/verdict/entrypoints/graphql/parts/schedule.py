@@ -35,7 +35,7 @@ api.enum(Literal["drift", "finding"], "NoticeKind")
 api.enum(Scrub, "ScrubStatus")
 api.output(
     ServiceStatus,
-    "Service",
+    "ServiceStatus",
     "schedule schedule_is_saved=saved last_started_at next_due_at waiting_notices recent_notices",
 )
 api.output(
@@ -65,7 +65,7 @@ api.output(
 
 
 @query(READ)
-async def service(context: Context) -> ServiceStatus:
+async def service_status(context: Context) -> ServiceStatus:
     """The schedule that `verdict service` follows, and how it has gone."""
     return await build_scheduling(context.store).status(context.tenant_id)
 
@@ -112,7 +112,7 @@ async def unschedule(context: Context, *, work: Work) -> ServiceStatus:
 @mutation(READ)
 async def clear_schedule(context: Context) -> ServiceStatus:
     await build_scheduling(context.store).clear(context.tenant_id)
-    return await service(context)
+    return await service_status(context)
 
 
 @mutation(ANALYSIS)
@@ -131,9 +131,9 @@ def prune(context: Context, *, days: int) -> Job:
 async def schedule_retention(context: Context, *, days: int) -> ServiceStatus:
     """Has the service prune on every pass. Needs a preview of these `days`."""
     await retention.schedule_retention(context.workspace, days)
-    return await service(context)
+    return await service_status(context)
 
 
 async def _updated(context: Context, **fields: object) -> ServiceStatus:
     await build_scheduling(context.store).update(context.tenant_id, **fields)
-    return await service(context)
+    return await service_status(context)

@@ -45,13 +45,15 @@ api.input(
     "columns scores decimal date_order timezone encoding started_at",
     "`columns` maps a trace's fields to columns, and `scores` maps dimensions to columns.",
 )
-api.output(ObservedSources, "Sources", "traces agent_runs=runs")
-api.output(ObservedSource, "Source", "name=source count first last", "The SDK's calls have no source `name`.")
+api.output(ObservedSources, "DataSources", "traces agent_runs=runs")
+api.output(
+    ObservedSource, "DataSource", "name=source count first last", "The SDK's calls have no source `name`."
+)
 api.output(RootPreview, "HistoryPreview", "source root exists files bytes oldest newest problems")
 api.output(
     FilePreview,
     "FilePreview",
-    "name path=request.path upload_id=request.upload whole summary",
+    "name whole summary",
     "A trial import of the start of a file, or of the `whole` of it. Nothing was stored.",
 )
 api.output(ImportSummary, "ImportSummary", "seen stored skipped skip_reasons problems notes")
@@ -71,6 +73,16 @@ api.output(
     """row.trace.started_at row.trace.provider row.trace.model row.trace.latency_ms row.trace.input_tokens
     row.trace.output_tokens row.trace.cost_usd row.trace.error row.prompt_preview row.response_preview""",
 )
+
+
+@api.field(FilePreview)
+def path(preview: FilePreview) -> str | None:
+    return preview.request.path or None
+
+
+@api.field(FilePreview)
+def upload_id(preview: FilePreview) -> str | None:
+    return preview.request.upload or None
 
 
 @api.field(FilePreview)

@@ -10,10 +10,10 @@ from verdict.domain.ports.traces import TraceRow
 from verdict.domain.span import SpanRecord
 from verdict.domain.trace import Operation, ToolCall
 from verdict.domain.transcript import Line, transcript
-from verdict.entrypoints.graphql.api import READ, SCAN, TEXT, Context, api, query
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
 from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
 
-api.enum(Operation, "Operation")
+api.enum(Operation, "TraceOperation")
 api.enum(Verdict, "Verdict")
 api.enum(JudgmentStatus, "JudgmentStatus")
 api.output(
@@ -76,42 +76,45 @@ async def facets(context: Context, *, filter: str = "") -> list[Facet]:
     return await context.explore.facets(context.tenant_id, filter)
 
 
-@api.field(TraceRow, TEXT)
+@api.field(TraceRow, RECORD)
 async def prompt_redacted(row: TraceRow, context: Context) -> str | None:
     whole = await context.traces.load(row.trace.trace_id)
     return whole.prompt_redacted if whole else None
 
 
-@api.field(TraceRow, TEXT)
+@api.field(TraceRow, RECORD)
 async def response_redacted(row: TraceRow, context: Context) -> str | None:
     whole = await context.traces.load(row.trace.trace_id)
     return whole.response_redacted if whole else None
 
 
-@api.field(TraceRow, TEXT)
+@api.field(TraceRow, RECORD)
 async def raw_messages(row: TraceRow, context: Context) -> list[Any] | None:
     """The request's messages in the provider's own shape, redacted."""
     whole = await context.traces.load(row.trace.trace_id)
     return whole.raw_messages if whole else None
 
 
-@api.field(TraceRow, TEXT)
+@api.field(TraceRow, RECORD)
 async def tool_calls(row: TraceRow, context: Context) -> tuple[ToolCall, ...]:
     """The tools that the response asked for."""
     whole = await context.traces.load(row.trace.trace_id)
     return whole.tool_calls if whole else ()
 
 
-@api.field(TraceRow, TEXT)
+@api.field(TraceRow, RECORD)
 async def conversation(row: TraceRow, context: Context) -> list[Line]:
-    """The request's messages and then the response, in one shape for all providers."""
+    """The request's messages and then the response, in one shape for all providers.
+
+    Empty if only metadata was captured.
+    """
     whole = await context.traces.load(row.trace.trace_id)
     return transcript(whole) if whole else []
 
 
 @api.field(TraceRow)
 async def judgments(row: TraceRow, context: Context) -> list[Judgment]:
-    """Newest first."""
+    """Newest first. Empty if it is not evaluated. One whose `status` is ERROR gave no verdict."""
     return await context.judgments.load(row.trace.trace_id)
 
 

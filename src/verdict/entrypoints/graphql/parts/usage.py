@@ -7,7 +7,7 @@ from verdict.entrypoints.wiring.usage import build_usage
 api.output(
     usage.Overview,
     "Overview",
-    """period stored_traces total latency steps releases agent unclassified judge replay judge_runs
+    """period stored_traces total latency steps releases agent unclassified judge replay judge_spend=judge_runs
     agent_runs=runs""",
     "`total` is the application's calls: `agent` and `unclassified`. A step is a day, or in a long period several.",
 )
