@@ -20,13 +20,16 @@ from verdict.domain.telemetry.tree import Tree
 from verdict.domain.times import utc_now
 
 
-class _Batch(Struct):
+class Batch(Struct):
+    """Redacted, and ready for one transaction."""
+
     sightings: list[Sighting] = []
     parcels: list[Parcel] = []
     # Whole records, skips and notes, which need no merging.
     others: list[ImportItem] = []
     bookmark: Bookmark | None = None
     size: int = 0
+    is_last: bool = False
 
 
 class _Tally(Struct):
@@ -58,20 +61,31 @@ class TelemetryImport:
         The source is read and redacted on another thread, so it may block.
         """
         summary, tally = ImportSummary(), _Tally()
-        spotter = Spotter(partial(self._ingest.prepare, tenant_id=tenant_id), scope)
-        batches = _batches(items, spotter)
-        is_last = False
-        while not is_last:
-            batch, is_last = await asyncio.to_thread(next, batches)
-            if batch.others:
-                summary.add(await self._ingest.import_all(batch.others, tenant_id))
-            if batch.sightings or batch.parcels or batch.bookmark:
-                _count(batch, await self._commit(batch, tenant_id or LOCAL_TENANT), summary, tally)
+        batches = batches_of(items, Spotter(partial(self._ingest.prepare, tenant_id=tenant_id), scope))
+        batch = Batch()
+        while not batch.is_last:
+            batch = await asyncio.to_thread(next, batches)
+            await self._store(batch, tenant_id, summary, tally)
             on_progress(summary)
         summary.notes += _notes(tally)
         return summary
 
-    async def _commit(self, batch: _Batch, tenant_id: str) -> Changes:
+    async def import_batches(self, batches: Iterable[Batch], tenant_id: str | None) -> ImportSummary:
+        """For batches that were made elsewhere."""
+        summary = ImportSummary()
+        for batch in batches:
+            await self._store(batch, tenant_id, summary, _Tally())
+        return summary
+
+    async def _store(
+        self, batch: Batch, tenant_id: str | None, summary: ImportSummary, tally: _Tally
+    ) -> None:
+        if batch.others:
+            summary.add(await self._ingest.import_all(batch.others, tenant_id))
+        if batch.sightings or batch.parcels or batch.bookmark:
+            _count(batch, await self._commit(batch, tenant_id or LOCAL_TENANT), summary, tally)
+
+    async def _commit(self, batch: Batch, tenant_id: str) -> Changes:
         async with self._ledger.write(tenant_id) as ledger:
             tree, sightings = await _gather(ledger, batch.sightings, batch.parcels)
             waiting = await ledger.parcels([node.span for node in tree.changed()])
@@ -111,23 +125,23 @@ async def _gather(
     return tree, current
 
 
-def _batches(items: Iterable[TelemetryItem], spotter: Spotter) -> Iterator[tuple[_Batch, bool]]:
-    """Each batch, and whether it is the last."""
-    batch = _Batch()
+def batches_of(items: Iterable[TelemetryItem], spotter: Spotter) -> Iterator[Batch]:
+    batch = Batch()
     try:
         for item in items:
             _add(batch, item, spotter)
             if batch.bookmark or batch.size >= BATCH_CHARACTERS:
-                yield batch, False
-                batch = _Batch()
+                yield batch
+                batch = Batch()
     except Exception:
         # What was read before a source broke is still good.
-        yield batch, False
+        yield batch
         raise
-    yield batch, True
+    batch.is_last = True
+    yield batch
 
 
-def _add(batch: _Batch, item: TelemetryItem, spotter: Spotter) -> None:
+def _add(batch: Batch, item: TelemetryItem, spotter: Spotter) -> None:
     batch.size += CHARACTERS_PER_ROW
     if isinstance(item, Bookmark):
         batch.bookmark = item
@@ -146,7 +160,7 @@ def _add(batch: _Batch, item: TelemetryItem, spotter: Spotter) -> None:
             batch.others.append(Skip(item.location, "invalid_record", str(error)))
 
 
-def _count(batch: _Batch, changes: Changes, summary: ImportSummary, tally: _Tally) -> None:
+def _count(batch: Batch, changes: Changes, summary: ImportSummary, tally: _Tally) -> None:
     # A span that links two stored traces shows that they were one call.
     stored = max(changes.new_calls - len(changes.dropped_traces), -summary.stored)
     repeated = changes.repeated_calls

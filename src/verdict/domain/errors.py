@@ -12,7 +12,10 @@ class InputError(VerdictError, ValueError):
 class MissingExtraError(InputError, ImportError):
     def __init__(self, need: str, extra: str) -> None:
         super().__init__(f"{need} needs the {extra} extra: pip install 'verdict-llm[{extra}]'")
-        self.extra = extra
+        self.need, self.extra = need, extra
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.need, self.extra)
 
 
 class StoreRefusedError(InputError):

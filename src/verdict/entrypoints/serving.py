@@ -1,19 +1,28 @@
 """Running an ASGI application from a command."""
 
 import socket
+import sys
 from typing import Any
 
 import uvicorn
 
 from verdict.domain.errors import VerdictError
 
+# SQLite gives up the interpreter for each row, and while a job's thread is busy waits this long to have it back.
+_THREAD_SWITCH_SECONDS = 0.0001
+
 
 def listen(host: str, port: int) -> socket.socket:
     """Bound before the server starts, so that its address can be announced. Port 0 takes a free one."""
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
     except OSError as error:
         raise VerdictError(f"Cannot listen on {host}:{port}: {error.strerror}. Try another --port") from error
+    # asyncio sets this only on sockets that it made. Without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:
@@ -23,5 +32,6 @@ def url_of(listener: socket.socket) -> str:
 
 def serve(app: Any, listener: socket.socket) -> None:
     """Returns when the process is told to stop."""
+    sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     config = uvicorn.Config(app, log_level="warning", lifespan="on", ws="none", timeout_graceful_shutdown=5)
     uvicorn.Server(config).run([listener])

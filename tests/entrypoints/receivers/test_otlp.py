@@ -25,10 +25,15 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from tests.support.providers import Answer, ProviderServer
 from tests.support.telemetry import chat, logs, request, span
+from verdict.adapters.sql.trace_reads import SqlTraceReads
+from verdict.domain.errors import InputError
+from verdict.domain.filters import Filter
+from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
 from verdict.entrypoints.receivers.refusals import InFlight
+from verdict.entrypoints.wiring.otlp import LARGE_BODY_BYTES, OtlpReceiving
+from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import store_at
-from verdict.entrypoints.wiring.telemetry import build_otlp_receiving
 
 KEY = "a-key-for-" + "these-tests"
 JSON, PROTOBUF = {"content-type": "application/json"}, {"content-type": "application/x-protobuf"}
@@ -39,7 +44,7 @@ CALL = json.dumps(request(span(1, chat("Hi", "Hello")))).encode()
 def receiver(url, key=None, in_flight=4):
     store = store_at(url, busy_seconds=0.05)
     routes = otlp_routes(
-        build_otlp_receiving(store, None), key, InFlight(in_flight), max_request_bytes=10_000
+        OtlpReceiving(store, None).receive, key, InFlight(in_flight), max_request_bytes=10_000
     )
     return TestClient(receiver_app(routes, store.close))
 
@@ -200,3 +205,28 @@ def test_it_does_not_listen_beyond_loopback_without_a_good_key(verdict_cli, monk
             "import", "receive-otlp", "--host", "0.0.0.0", "--storage", "memory://", **options
         ).stderr
     )
+
+
+async def test_workers_store_what_the_server_would_under_the_users_rules_and_prices(tmp_path):
+    redactor = Redactor(RedactionPolicy("hash", "pepper", RedactionRules(patterns={"ORDER": r"ord-\d+"})))
+    prices = build_prices({"*": {"input": 1_000_000, "output": 0}})
+    usage = {"gen_ai.usage.input_tokens": 3, "gen_ai.usage.output_tokens": 1}
+    calls = [
+        span(n, chat(f"About ord-{n}. " + "Well? " * 2000, "Hello") | usage, trace=n) for n in range(1, 9)
+    ]
+    body = json.dumps(request(*calls, span(9, {}) | {"spanId": ""})).encode()
+    assert len(body) > LARGE_BODY_BYTES
+    results = []
+    for workers in (0, 1):
+        store = store_at(str(tmp_path / f"{workers}.db"))
+        otlp = OtlpReceiving(store, "acme", redactor, prices, "scope", workers)
+        with pytest.raises(InputError, match="not OTLP protobuf"):
+            await otlp.receive(body, True, False)
+        summary = await otlp.receive(body, False, False)
+        results.append((summary, [each async for each in SqlTraceReads(store).stream("acme", Filter())]))
+        await otlp.close()
+
+    summary, ((trace, *_),) = results[1]
+    assert results[0] == results[1]
+    assert (summary.stored, summary.skipped, trace.cost_usd) == (8, 1, 3)
+    assert trace.prompt_redacted.startswith("About <ORDER:")

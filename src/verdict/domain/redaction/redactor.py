@@ -19,12 +19,17 @@ class Redactor:
     """Safe to share between threads and across a fork. Share one: it remembers what it has scanned."""
 
     def __init__(self, policy: RedactionPolicy = _DEFAULT_POLICY) -> None:
+        self._policy = policy
         rules = policy.rules
         self._placeholders = Placeholders(rules.patterns, policy.secret if policy.mode == "hash" else None)
         self._names = Names(rules.fields)
         self._scanner = Scanner(rules, self._names, self._placeholders)
         self._memory = Memory()
         self._contents = Memory()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Another process gets the policy, and none of the remembered text."""
+        return type(self), (self._policy,)
 
     def text(self, text: str, limit: int | None = MAX_TEXT_CHARACTERS) -> str:
         """The text cleaned and redacted, and only then cut to `limit` characters and marked."""

@@ -26,8 +26,8 @@ from verdict.entrypoints.receivers.keys import require_key
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
 from verdict.entrypoints.receivers.refusals import InFlight, RefusalError
 from verdict.entrypoints.wiring.fleet import build_collector
+from verdict.entrypoints.wiring.otlp import OtlpReceiving
 from verdict.entrypoints.wiring.store import Store
-from verdict.entrypoints.wiring.telemetry import build_otlp_receiving
 
 AnyRequest = Request[Any, Any, Any]
 
@@ -42,9 +42,11 @@ def collector_app(
     max_in_flight: int,
     redactor: Redactor,
     prices: Prices | None = None,
+    workers: int = 0,
 ) -> Litestar:
     """Keeps no state, so any collector can answer any request."""
     in_flight = InFlight(max_in_flight)
+    otlp = OtlpReceiving(store, tenant_id, redactor, prices, workers=workers)
 
     @get("/readyz")
     async def ready() -> dict[str, str]:
@@ -55,10 +57,10 @@ def collector_app(
     routes: list[Any] = [
         ready,
         *_batch_routes(build_collector(store, tenant_id, redactor, prices), key, in_flight),
-        otlp_routes(build_otlp_receiving(store, tenant_id, redactor, prices), key, in_flight),
+        otlp_routes(otlp.receive, key, in_flight),
     ]
     handlers: dict[Any, Callable[..., Response[Any]]] = {RefusalError: _refusal, InputError: _refusal}
-    return receiver_app(Router("", route_handlers=routes, exception_handlers=handlers), store.close)
+    return receiver_app(Router("", route_handlers=routes, exception_handlers=handlers), otlp.close)
 
 
 def _batch_routes(collector: Collector, key: str, in_flight: InFlight) -> list[Any]:

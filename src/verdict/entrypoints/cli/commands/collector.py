@@ -5,11 +5,8 @@ import click
 
 from verdict.domain.errors import InputError
 from verdict.domain.ids import checked_id
-from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli import options, receiving
 from verdict.entrypoints.cli.collector_key import key_variable, read_key
-
-# Senders give up on a request after ten or fifteen seconds, and should hear that the store is busy before then.
-_BUSY_SECONDS = 4
 
 
 @click.command("collector", context_settings={"show_default": True})
@@ -30,6 +27,7 @@ _BUSY_SECONDS = 4
 )
 @key_variable
 @click.option("--max-in-flight", type=click.IntRange(1), default=16, help="More requests than this get 503.")
+@receiving.workers
 @options.redaction_rules
 @options.prices
 def command(
@@ -39,6 +37,7 @@ def command(
     tenant_id: str,
     api_key_env: str,
     max_in_flight: int,
+    workers: int,
     redaction_rules: Path | None,
     prices: Any,
 ) -> None:
@@ -58,7 +57,7 @@ def command(
         raise InputError(
             "A collector needs a PostgreSQL URL as --storage. To fill a SQLite store: verdict import agent-file"
         )
-    store = store_at(storage, busy_seconds=_BUSY_SECONDS)
+    store = store_at(storage, busy_seconds=receiving.BUSY_SECONDS)
     app = collector_app(
         store,
         checked_id("--tenant-id", tenant_id),
@@ -66,6 +65,7 @@ def command(
         max_in_flight,
         build_redactor(redaction_rules),
         prices,
+        workers,
     )
     # A store that cannot be used should stop the command, and not fail each request.
     with_store(storage, lambda opened: opened.open())

@@ -4,10 +4,7 @@ from typing import Any
 import click
 
 from verdict.domain.errors import InputError
-from verdict.entrypoints.cli import options
-
-# Exporters give up on a request after ten seconds, and should hear that the store is busy before then.
-_BUSY_SECONDS = 4
+from verdict.entrypoints.cli import options, receiving
 
 
 @click.command("receive-otlp")
@@ -21,6 +18,7 @@ _BUSY_SECONDS = 4
     help="The limit on a body, both as sent and once inflated.",
 )
 @options.source_scope
+@receiving.workers
 @options.redaction_rules
 @options.prices
 @options.storage
@@ -31,6 +29,7 @@ def command(
     port: int,
     max_request_bytes: int,
     source_scope: str,
+    workers: int,
     redaction_rules: Path | None,
     prices: Any,
     storage: str,
@@ -50,26 +49,25 @@ def command(
     from verdict.entrypoints.receivers.refusals import InFlight
     from verdict.entrypoints.serving import listen, serve, url_of
     from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.otlp import OtlpReceiving
     from verdict.entrypoints.wiring.store import store_at
-    from verdict.entrypoints.wiring.telemetry import build_otlp_receiving
 
     key = configured_key()
     if key is None and not is_loopback(host):
         raise InputError(f"Set {KEY_VARIABLE} to listen on {host}. Without a key, only loopback is allowed")
-    store = store_at(storage, busy_seconds=_BUSY_SECONDS)
-    receiving = build_otlp_receiving(store, tenant_id, build_redactor(redaction_rules), prices, source_scope)
+    store = store_at(storage, busy_seconds=receiving.BUSY_SECONDS)
+    otlp = OtlpReceiving(store, tenant_id, build_redactor(redaction_rules), prices, source_scope, workers)
     # A store that cannot be used should stop the command, and not fail each request.
     with_store(storage, lambda opened: opened.open(), create=True)
     total = ImportSummary()
 
     async def receive(body: bytes, is_protobuf: bool, is_logs: bool) -> ImportSummary:
-        summary = await receiving(body, is_protobuf, is_logs)
+        summary = await otlp.receive(body, is_protobuf, is_logs)
         total.add(summary)
-        total.notes.clear()
         return summary
 
     async def close() -> None:
-        await store.close()
+        await otlp.close()
         print_counts(total)
 
     app = receiver_app(otlp_routes(receive, key, InFlight(MAX_IN_FLIGHT), max_request_bytes), close)

@@ -1,0 +1,56 @@
+"""From the body of an OTLP request to its commit."""
+
+import asyncio
+from functools import partial
+
+from verdict.adapters.importers.telemetry.otlp.reader import read_body
+from verdict.adapters.workers import Workers
+from verdict.app.ingest import prepare
+from verdict.app.telemetry import Batch, batches_of
+from verdict.domain.admission import Gate
+from verdict.domain.ports.records import Prices
+from verdict.domain.records import ImportSummary
+from verdict.domain.redaction import Redactor
+from verdict.domain.telemetry.sightings import Spotter
+from verdict.entrypoints.wiring.store import Store
+from verdict.entrypoints.wiring.telemetry import build_telemetry
+
+# A smaller body is read in a few milliseconds, so light traffic starts no worker.
+LARGE_BODY_BYTES = 64 * 2**10
+
+
+class OtlpReceiving:
+    """Up to `workers` processes decode and redact large bodies while this one writes."""
+
+    def __init__(
+        self,
+        store: Store,
+        tenant_id: str | None,
+        redactor: Redactor | None = None,
+        prices: Prices | None = None,
+        scope: str = "",
+        workers: int = 0,
+    ) -> None:
+        admit = partial(prepare, Gate(redactor or Redactor()), prices, tenant_id=tenant_id)
+        self._read = partial(_read, Spotter(admit, scope))
+        self._workers = Workers(self._read, workers) if workers else None
+        self._telemetry = build_telemetry(store, redactor, prices)
+        self._store = store
+        self._tenant_id = tenant_id
+
+    async def receive(self, body: bytes, is_protobuf: bool, is_logs: bool) -> ImportSummary:
+        if self._workers and len(body) >= LARGE_BODY_BYTES:
+            batches = await self._workers.run(body, is_protobuf, is_logs)
+        else:
+            batches = await asyncio.to_thread(self._read, body, is_protobuf, is_logs)
+        return await self._telemetry.import_batches(batches, self._tenant_id)
+
+    async def close(self) -> None:
+        """Closes the store too."""
+        if self._workers:
+            await self._workers.close()
+        await self._store.close()
+
+
+def _read(spotter: Spotter, body: bytes, is_protobuf: bool, is_logs: bool) -> list[Batch]:
+    return list(batches_of(read_body(body, is_protobuf, is_logs), spotter))
