@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint semantic
+# Where the benchmark keeps its peers and its large stores, about 20 GB.
+BENCH ?= .bench
+
+.PHONY: demo test lint semantic bench
 
 demo: .venv/.core
 	$(BIN)/verdict demo $(if $(SERVE),,--no-serve)
@@ -21,6 +24,14 @@ lint: .venv/.dev
 semantic: .venv/.dev
 	$(INSTALL) torch
 	$(INSTALL) --editable '.[semantic]'
+
+bench: .venv/.dev $(BENCH)/phoenix/.installed $(BENCH)/tracers/.installed
+	$(BIN)/python -m benchmarks.speed --folder $(BENCH) $(ARGS)
+
+$(BENCH)/%/.installed: benchmarks/speed/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	@touch $@
 
 .venv/.core: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

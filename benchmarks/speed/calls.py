@@ -1,6 +1,7 @@
-"""Model calls of 2 KB in and 1 KB out, as the OpenInference spans that Verdict and Phoenix both read."""
+"""Model calls that average 2 KB in and 1 KB out, as the OpenInference spans that Verdict and Phoenix both read."""
 
 import random
+import time
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Status, TracesData
 
@@ -20,7 +21,6 @@ class Calls:
 
     def bodies(self, count, start, seconds, word=""):
         """OTLP requests for calls spread over the `seconds` after `start`. Each prompt ends with `word`."""
-        bodies = []
         for first in range(0, count, BATCH):
             request = TracesData()
             resource = request.resource_spans.add()
@@ -30,8 +30,11 @@ class Calls:
                 if number % CALLS_PER_SESSION == 0:
                     session = self._random.randbytes(16).hex()
                 self._fill(spans.add(), start + seconds * number / count, session, word)
-            bodies.append(request.SerializeToString())
-        return bodies
+            yield request.SerializeToString()
+
+    def recent(self, count):
+        """Calls of the last minute."""
+        return self.bodies(count, time.time() - 60, 60)
 
     def _fill(self, span, start, session, word):
         draw = self._random
@@ -47,9 +50,9 @@ class Calls:
             "llm.token_count.prompt": draw.randint(400, 600),
             "llm.token_count.completion": draw.randint(200, 300),
             "llm.input_messages.0.message.role": "user",
-            "llm.input_messages.0.message.content": f"{self._prose(2000)} {word}".strip(),
+            "llm.input_messages.0.message.content": f"{self._prose(draw.randint(500, 3500))} {word}".strip(),
             "llm.output_messages.0.message.role": "assistant",
-            "llm.output_messages.0.message.content": self._prose(1000),
+            "llm.output_messages.0.message.content": self._prose(draw.randint(250, 1750)),
         }
         _set(span, attributes)
 

@@ -15,4 +15,4 @@ def ratio(name, value, at_most=None, at_least=None):
 
 
 def _figure(value):
-    return f"{value:,.{0 if abs(value) >= 10 else 1}f}"
+    return "" if value is None else f"{value:,.{0 if abs(value) >= 10 else 1}f}"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import httpx
 
+from benchmarks.speed.calls import BATCH
 from tests.support.postgres import free_port
 
 VERDICT = (sys.executable, "-m", "verdict")
@@ -41,6 +42,14 @@ def receiver(storage):
     return verdict("import", "receive-otlp", "--estimate-cost", "--storage", storage)
 
 
+def collector(storage):
+    return verdict("collector", "--estimate-cost", "--storage", storage, "--tenant-id", "bench")
+
+
+def dashboard(storage):
+    return verdict("dashboard", "--storage", storage)
+
+
 @contextmanager
 def phoenix(python, folder):
     port = free_port()
@@ -62,8 +71,16 @@ def send(clients, bodies):
         list(senders.map(post, cycle(clients), bodies))
 
 
-def send_to_phoenix(client, folder, bodies, calls):
+def graphql(client, query, **variables):
+    reply = client.post("/graphql", json={"query": query, "variables": variables}).raise_for_status().json()
+    if reply.get("errors"):
+        sys.exit(f"{query}: {reply['errors']}")
+    return reply["data"]
+
+
+def send_to_phoenix(client, folder, bodies):
     """Phoenix answers before it writes, so this waits until the rows can be read."""
+    calls = len(bodies) * BATCH
     with closing(sqlite3.connect(folder / "phoenix.db", timeout=60)) as store:
         newest = "SELECT COALESCE(MAX(id), 0) FROM spans"
         (before,) = store.execute(newest).fetchone()

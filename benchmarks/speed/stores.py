@@ -6,12 +6,17 @@ Each copy has keys, messages and search entries of its own, so that every index 
 import asyncio
 import base64
 import hashlib
+import os
+import shutil
 import sqlite3
+import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
+from tempfile import TemporaryDirectory
 
 from benchmarks.speed import servers
 from benchmarks.speed.calls import Calls
+from tests.support.postgres import ThrowawayPostgres, run_sql
 from verdict.adapters.sql.messages import index_stored_messages
 from verdict.domain.times import DAY_MICROS
 from verdict.domain.usage import Sums
@@ -34,7 +39,55 @@ _POSTGRES_FUNCTIONS = """
 """
 
 
-def fill_verdict(storage, traces):
+class Kept:
+    """The stores and the peers' environments in a folder. A store is filled when it is first asked for."""
+
+    def __init__(self, folder):
+        self._folder = folder
+
+    def python(self, environment):
+        return self._folder / environment / "bin" / "python"
+
+    def sqlite(self, traces):
+        folder = self._filled(f"sqlite-{traces}", lambda new: _fill_verdict(str(new / "verdict.db"), traces))
+        return str(folder / "verdict.db")
+
+    @contextmanager
+    def sqlite_copy(self, traces):
+        """For work that writes."""
+        with TemporaryDirectory() as folder:
+            copy = shutil.copy(self.sqlite(traces), folder)
+            os.sync()
+            yield copy
+
+    @contextmanager
+    def postgres(self, traces):
+        def fill(new):
+            with ThrowawayPostgres(kept_in=new) as server:
+                _fill_verdict(server.url, traces)
+
+        with ThrowawayPostgres(durable=True, kept_in=self._filled(f"postgres-{traces}", fill)) as server:
+            yield server.url
+
+    def phoenix(self, traces):
+        return self._filled(
+            f"phoenix-{traces}", lambda new: _fill_phoenix(self.python("phoenix"), new, traces)
+        )
+
+    def _filled(self, name, fill):
+        """A store is filled anew before its first day leaves the 30 that pages show."""
+        folder = self._folder / name
+        done = folder / "filled"
+        if not done.exists() or time.time() - done.stat().st_mtime > (28 - DAYS) * _DAY:
+            print(f"Filling {folder}", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            done.touch()
+        return folder
+
+
+def _fill_verdict(storage, traces):
     with servers.receiver(storage) as client:
         servers.send([client], _seed())
     asyncio.run(_copy_verdict(storage, traces))
@@ -42,9 +95,9 @@ def fill_verdict(storage, traces):
         servers.send([client], Calls("rare").bodies(RARE_CALLS, _first_day() + _DAY, _HOUR, RARE_WORD))
 
 
-def fill_phoenix(python, folder, traces):
+def _fill_phoenix(python, folder, traces):
     with servers.phoenix(python, folder) as client:
-        servers.send_to_phoenix(client, folder, _seed(), SEED_CALLS)
+        servers.send_to_phoenix(client, folder, _seed())
     with closing(sqlite3.connect(folder / "phoenix.db")) as store, store:
         _copy_phoenix(store, traces)
 
@@ -54,7 +107,7 @@ def _first_day():
 
 
 def _seed():
-    return Calls("seed").bodies(SEED_CALLS, _first_day(), _HOUR)
+    return list(Calls("seed").bodies(SEED_CALLS, _first_day(), _HOUR))
 
 
 def _shifts(traces):
@@ -89,9 +142,9 @@ async def _copy_verdict(storage, traces):
         await tx.execute(
             f"SELECT setval('row_ids', {last})" if postgres else f"UPDATE row_ids SET last = {last}"
         )
-        if postgres:
-            await tx.execute("ANALYZE")
     await store.close()
+    if postgres:
+        run_sql(storage, "VACUUM ANALYZE")
 
 
 async def _copy_calls(tx, tenant, stride, number, seconds, postgres):

@@ -34,13 +34,16 @@ def run_sql(url, sql):
 
 
 class ThrowawayPostgres:
-    def __init__(self, durable=False):
+    """In a `kept_in` folder, its data outlives it."""
+
+    def __init__(self, durable=False, kept_in=None):
         installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
         initdb = installed[-1] if installed else shutil.which("initdb")
         if not initdb:
             missing("PostgreSQL is not installed (no initdb) and VERDICT_TEST_POSTGRES_URL is not set")
         self._programs = Path(initdb).resolve().parent
-        self._folder = Path(tempfile.mkdtemp(prefix="verdict-postgres-"))
+        self._is_kept = kept_in is not None
+        self._folder = kept_in or Path(tempfile.mkdtemp(prefix="verdict-postgres-"))
         self._port = free_port()
         self._durable = durable
         # PostgreSQL refuses to run as root.
@@ -51,13 +54,17 @@ class ThrowawayPostgres:
     def __enter__(self):
         if self._user:
             shutil.chown(self._folder, self._user)
-        self._run("initdb", "-U", "verdict", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        if not (self._folder / "data").exists():
+            self._run("initdb", "-U", "verdict", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         self.start()
         return self
 
     def __exit__(self, *error):
-        self.stop()
-        shutil.rmtree(self._folder)
+        if self._is_kept:
+            self._run("pg_ctl", "stop", "-t", "600")
+        else:
+            self.stop()
+            shutil.rmtree(self._folder)
 
     def start(self):
         settings = f"-p {self._port} -c listen_addresses=127.0.0.1 -k {self._folder}"

@@ -1,0 +1,120 @@
+"""Long jobs on SQLite: their time and memory, and how pages answer meanwhile."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.speed import servers
+from benchmarks.speed.calls import Calls
+from benchmarks.speed.pages import milliseconds
+from benchmarks.speed.printing import ratio, table
+
+# A command imports a tenth of the store's size, and the dashboard this many calls.
+DASHBOARD_CALLS = 10_000
+LOOK_CALLS = 1000
+_PAUSE_SECONDS = 0.25
+# A process starts with its parent's peak memory, so the parent must be a small one.
+_MEASURER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def run(kept, sizes, rounds):
+    memory, looks = [], {}
+    for size in sizes:
+        with (
+            kept.sqlite_copy(size) as storage,
+            servers.dashboard(storage) as client,
+            TemporaryDirectory() as folder,
+        ):
+            calls, rows = Calls("jobs"), {}
+            large, small = (_file_of(calls, count, folder) for count in (size // 10, DASHBOARD_CALLS))
+            commands = {
+                "compare": ["compare"],
+                "export": ["export", "traces"],
+                "import": ["import", "file", large],
+            }
+            rows["no job"] = _beside_pages(client, partial(time.sleep, 5))
+            for name, arguments in commands.items():
+                rows[f"verdict {name}"] = _beside_pages(client, partial(_peak_megabytes, storage, arguments))
+                memory.append(rows[f"verdict {name}"][1])
+            rows["import, in the dashboard"] = _beside_pages(client, partial(_import, client, small))
+            rows["cluster fit, in the dashboard"] = _beside_pages(client, partial(_fit, client))
+            looks[size] = _look(client, storage, calls, rounds)
+        table(f"At {size:,} traces", ("Seconds", "Peak MB", "Median page, ms", "Slowest page, ms"), rows)
+    table(
+        f"A monitor's look at {LOOK_CALLS:,} calls", ["ms"], {f"{size:,}": [ms] for size, ms in looks.items()}
+    )
+    ratio("peak MB of a command", max(memory), at_most=400)
+
+
+def _file_of(calls, count, folder):
+    """As the OpenTelemetry Collector's file exporter writes it."""
+    path = Path(folder) / f"{len(list(Path(folder).iterdir()))}.pb"
+    with path.open("wb") as file:
+        file.writelines(
+            len(body).to_bytes(4) + body for body in calls.bodies(count, time.time() - 3600, 3600)
+        )
+    return str(path)
+
+
+def _beside_pages(client, job):
+    addresses, pages = cycle(("overview", "explore", "report")), []
+    began = time.perf_counter()
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(job)
+        while not running.done():
+            pages.append(milliseconds(lambda: client.get(f"/dashboard/{next(addresses)}").raise_for_status()))
+            time.sleep(_PAUSE_SECONDS)
+    return time.perf_counter() - began, running.result(), statistics.median(pages), max(pages)
+
+
+def _peak_megabytes(storage, arguments):
+    command = [sys.executable, "-c", _MEASURER, *servers.VERDICT, *arguments, "--storage", storage]
+    return int(subprocess.check_output(command)) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def _import(client, path):
+    mutation = "mutation ($file: FileInput!) {{ started: {}(file: $file) {{ {} }} }}"
+    servers.graphql(client, mutation.format("previewFile", "path"), file={"path": path})
+    _finish(client, servers.graphql(client, mutation.format("importFile", "jobId"), file={"path": path}))
+
+
+def _fit(client):
+    mutation = "mutation { started: fitClusters(settings: {strategy: SEMANTIC, lexical: true}) { jobId } }"
+    _finish(client, servers.graphql(client, mutation))
+
+
+def _finish(client, reply):
+    query = "query ($id: String!) { job(jobId: $id, waitSeconds: 10) { status error } }"
+    while (job := servers.graphql(client, query, id=reply["started"]["jobId"])["job"])["status"] == "RUNNING":
+        pass
+    if job["error"]:
+        sys.exit(job["error"])
+
+
+def _look(client, storage, calls, rounds):
+    def monitor(*arguments):
+        return json.loads(
+            subprocess.check_output([*servers.VERDICT, "monitor", *arguments, "--storage", storage, "--json"])
+        )
+
+    monitor("activate", monitor("preview", "--prospective-target", str(LOOK_CALLS))["policy_id"])
+    times = []
+    with servers.receiver(storage) as receiver:
+        for _ in range(rounds + 1):
+            servers.send([receiver], calls.bodies(LOOK_CALLS, time.time(), 0))
+            times.append(
+                milliseconds(lambda: servers.graphql(client, "mutation { runMonitor { __typename } }"))
+            )
+    print(json.dumps(monitor("status"))[:1500])
+    return statistics.median(times[1:])
