@@ -35,9 +35,13 @@ class Explore:
     async def count(self, tenant_id: str, query: str = "") -> int:
         return await self._traces.count(tenant_id, parse_filter(query).for_application())
 
+    async def quick_count(self, tenant_id: str, query: str = "") -> int | None:
+        """None for a search whose words are too common to count while somebody waits."""
+        return await self._traces.quick_count(tenant_id, parse_filter(query).for_application())
+
     async def facets(self, tenant_id: str, query: str = "", matches: int | None = None) -> list[Facet]:
         """Pass `matches` if the query has been counted already."""
-        matches = await self.count(tenant_id, query) if matches is None else matches
+        matches = await self.quick_count(tenant_id, query) if matches is None else matches
         counts = await self._traces.facet_counts(tenant_id, parse_filter(query).for_application(), matches)
         names = await self._clusters.names(tenant_id)
         return facets(query, {"cluster_id": dict.fromkeys(names), **counts}, names)

@@ -2,9 +2,11 @@
 
 from datetime import timedelta
 
+import pytest
 from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, trace
+from verdict.adapters.sql import searching
 from verdict.domain.filters import term_text
 from verdict.domain.judgment import Verdict, imported_judgment
 from verdict.domain.trace import ToolCall
@@ -61,7 +63,9 @@ ANSWERS = {
 }
 
 
-async def test_each_filter_finds_exactly_its_traces(store, ingest):
+@pytest.mark.parametrize("many", [searching.MANY, 1])
+async def test_each_filter_finds_exactly_its_traces(store, ingest, monkeypatch, many):
+    monkeypatch.setattr(searching, "MANY", many)
     verdicts = {"t0": Verdict.PASS, "t1": Verdict.FAIL}
     await ingest.store(
         [*TRACES, *(imported_judgment(at, {"correct": v}, START) for at, v in verdicts.items())], TENANT
@@ -74,6 +78,41 @@ async def test_each_filter_finds_exactly_its_traces(store, ingest):
         found[query] = "".join(sorted(row.trace.trace_id[1] for row in page.items))
         assert await explore.count(TENANT, query) == len(page.items), query
     assert found == ANSWERS
+
+
+async def test_common_words_find_what_rare_ones_would(store, ingest, monkeypatch):
+    def call(n):
+        system = {"role": "system", "content": "be kind" if n % 3 else "be brief"}
+        asked = {
+            "role": "user",
+            "content": f"word{n} {'early' if n < 15 else 'late'} {'even' if n % 2 == 0 else ''}",
+        }
+        at = START + timedelta(seconds=n // 4)
+        return trace(
+            n, raw_messages=[system, asked], prompt_redacted=None, started_at=at, session_id=f"s{n // 6}"
+        )
+
+    async def answers(query):
+        found, after = [], None
+        while after is not False:
+            page = await explore.page(TENANT, query, 4, after)
+            found += [row.trace.trace_id for row in page.items]
+            after = page.has_more and str(page.next)
+        return found, await explore.count(TENANT, query)
+
+    await ingest.store(map(call, range(60)), TENANT)
+    await ingest.store(map(call, range(60)), "other")
+    explore = build_explore(store)
+    counts = {"kind": 40, "early": 15, "kind even": 20, '"be kind"': 40, '"kind be"': 0, "kind word7": 1}
+    counts[narrowed := "kind even session_id=s3"] = 2
+    expected = {query: await answers(query) for query in counts}
+    facets = await explore.facets(TENANT, narrowed)
+    assert {query: len(found) for query, (found, _) in expected.items()} == counts
+
+    monkeypatch.setattr(searching, "MANY", 10)
+    assert {query: await answers(query) for query in counts} == expected
+    assert await explore.facets(TENANT, narrowed) == facets
+    assert [await explore.quick_count(TENANT, query) for query in ("kind", narrowed)] == [None, 2]
 
 
 async def test_pages_cover_every_trace_once_even_with_equal_times(store, ingest):

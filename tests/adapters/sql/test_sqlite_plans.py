@@ -25,3 +25,4 @@ async def test_a_narrow_filter_uses_its_index_and_a_wide_one_reads_in_order(sqli
         )
     await store.close()
     assert index in plan[0][-1]
+    assert not [step for *_, step in plan if "BLOOM FILTER" in step]

@@ -125,22 +125,43 @@ def _by_evaluator(term: Term) -> Sql:
 
 
 def _holding(dialect: Dialect, tenant_id: str, text: str) -> Sql:
-    """From the messages that hold the text, down every list that includes one of them."""
-    found = Sql(dialect.messages_with_words, (tenant_id, " ".join(query_words(text))))
+    lists = lists_with(tenant_id, messages_holding(dialect, tenant_id, text))
+    return Sql(f"t.content_id IN ({lists.text})", lists.params)
+
+
+def messages_with_words(dialect: Dialect, tenant_id: str, text: str) -> Sql:
+    return Sql(dialect.messages_with_words, (tenant_id, " ".join(query_words(text))))
+
+
+def messages_holding(dialect: Dialect, tenant_id: str, text: str, among: list[int] | None = None) -> Sql:
+    """Those that have the text's words, together and in order."""
+    found = messages_with_words(dialect, tenant_id, text)
+    if among is not None:
+        bounds = min(among, default=0), max(among, default=0)
+        found = Sql(f"{found.text} AND {dialect.among_messages}", (*found.params, *bounds, among))
     if pattern := phrase_pattern(text):
         found = Sql(
             f"SELECT m.id FROM ({found.text}) w CROSS JOIN messages m "
             f"WHERE m.id = w.id AND m.tenant_id = ? AND {dialect.matches.format(column='m.body')}",
             (*found.params, tenant_id, pattern),
         )
+    return found
+
+
+def lists_with(tenant_id: str, messages: Sql, limit: int | None = None) -> Sql:
+    """From some messages down every list that includes one of them."""
+    most = "" if limit is None else f"LIMIT {limit:d}"
     return Sql(
-        f"""t.content_id IN (
-            WITH RECURSIVE hit (id) AS (
-                SELECT id FROM message_links WHERE tenant_id = ? AND message_id IN ({found.text})
-                UNION
-                SELECT l.id FROM hit CROSS JOIN message_links l WHERE l.tenant_id = ? AND l.parent_id = hit.id
-            )
-            SELECT id FROM hit
-        )""",
-        (tenant_id, *found.params, tenant_id),
+        f"""
+        WITH RECURSIVE hit (id) AS (
+            SELECT id FROM (
+                SELECT l.id FROM ({messages.text}) found CROSS JOIN message_links l
+                WHERE l.tenant_id = ? AND l.message_id = found.id {most}
+            ) ends
+            UNION
+            SELECT l.id FROM hit CROSS JOIN message_links l WHERE l.tenant_id = ? AND l.parent_id = hit.id
+        )
+        SELECT id FROM hit {most}
+        """,
+        (*messages.params, tenant_id, tenant_id),
     )

@@ -31,6 +31,8 @@ class Dialect(Struct, frozen=True):
     own_messages: str
     # Yields `id` for each message of tenant `?` that holds all the words `?`.
     messages_with_words: str
+    # Narrows that to the numbers from `?` to `?` that are in `?`.
+    among_messages: str
 
 
 class Transaction(Protocol):

@@ -3,9 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from verdict.adapters.sql.conditions import Sql, condition, field_sql
+from verdict.adapters.sql.conditions import Sql, field_sql
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.rollup_filters import ROLLED_UP, rollup_condition
+from verdict.adapters.sql.searching import quick_condition
 from verdict.domain.facets import COUNTED_MATCHES, LABEL_FIELDS, STATE_FIELDS, Counts
 from verdict.domain.filters import Filter
 
@@ -13,10 +14,11 @@ _FIELDS = (*STATE_FIELDS, *LABEL_FIELDS)
 _ROLLED_UP = [field for field in LABEL_FIELDS if field in ROLLED_UP]
 
 
-async def facet_counts(database: Database, tenant_id: str, where: Filter, matches: int) -> Counts:
+async def facet_counts(database: Database, tenant_id: str, where: Filter, matches: int | None) -> Counts:
     async with database.read() as tx:
-        if matches <= COUNTED_MATCHES:
-            return await _from_traces(tx, condition(tx.dialect, tenant_id, where))
+        are_few = matches is not None and matches <= COUNTED_MATCHES
+        if are_few and (matching := await quick_condition(tx, tenant_id, where)):
+            return await _from_traces(tx, matching)
         if matching := rollup_condition(tenant_id, where):
             return await _from_rollups(tx, matching)
         everything = await _from_rollups(tx, Sql("t.tenant_id = ?", (tenant_id,)))

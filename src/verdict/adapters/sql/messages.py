@@ -75,8 +75,10 @@ async def save_lists(tx: Transaction, tenant_id: str, lists: Sequence[list[Any]]
     ]
 
 
-async def load_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -> dict[int, list[Any]]:
-    wanted = list(set(link_ids))
+async def load_links(
+    tx: Transaction, tenant_id: str, link_ids: Iterable[int]
+) -> dict[int, tuple[int | None, int]]:
+    """The parent and the message of each link of these lists."""
     rows = await tx.fetch(
         """
         WITH RECURSIVE chain (id, parent_id, message_id) AS (
@@ -87,9 +89,14 @@ async def load_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -
         )
         SELECT id, parent_id, message_id FROM chain
         """,
-        *(tenant_id, wanted, tenant_id),
+        *(tenant_id, list(link_ids), tenant_id),
     )
-    links = {link_id: (parent_id, message_id) for link_id, parent_id, message_id in rows}
+    return {link_id: (parent_id, message_id) for link_id, parent_id, message_id in rows}
+
+
+async def load_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -> dict[int, list[Any]]:
+    wanted = set(link_ids)
+    links = await load_links(tx, tenant_id, wanted)
     messages = await load_messages(tx, tenant_id, (message_id for _, message_id in links.values()))
 
     def walk_back(link_id: int | None) -> Iterator[Any]:

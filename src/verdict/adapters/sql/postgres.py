@@ -27,6 +27,7 @@ POSTGRES = Dialect(
     matches="{column} ~* ?",
     own_messages="id IN ? AND tenant_id = ?",
     messages_with_words="SELECT id FROM message_words WHERE tenant_id = ? AND words @> string_to_array(?, ' ')",
+    among_messages="id BETWEEN ? AND ? AND id IN ?",
 )
 
 _CONNECT_SECONDS = 10

@@ -31,6 +31,8 @@ SQLITE = Dialect(
     own_messages="id IN ? AND +tenant_id = ?",
     # Message numbers are unique across tenants, and the caller joins them to one tenant's rows.
     messages_with_words="SELECT rowid AS id FROM message_words WHERE ? IS NOT NULL AND message_words MATCH ?",
+    # Passing a thousand of a word's messages costs less than looking up one.
+    among_messages="id BETWEEN ? AND ? AND +id IN ?",
 )
 
 _READERS = 4

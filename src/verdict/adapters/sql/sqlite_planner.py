@@ -5,7 +5,8 @@ Left alone, it takes `tenant_id = ?` to select ten rows, and walks a whole tenan
 
 from verdict.adapters.sql.database import Transaction
 
-_ROWS = 1_000_000
+# What SQLite assumes of a recursive query. With fewer, it scans a whole table into a Bloom filter to join the two.
+_ROWS = 2**20
 _ROWS_PER_KEY = 10
 # Judged by its real width, reading traces in order loses to hopping there from an index, which is 5 times slower.
 _ROW_SIZES = {"traces": " sz=60"}

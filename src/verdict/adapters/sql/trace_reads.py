@@ -4,11 +4,12 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from verdict.adapters.sql.clusters.labels import registry_labels
-from verdict.adapters.sql.conditions import condition
+from verdict.adapters.sql.conditions import Sql, condition
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.facets import facet_counts
 from verdict.adapters.sql.messages import load_messages
 from verdict.adapters.sql.rollup_filters import rollup_condition
+from verdict.adapters.sql.searching import newest_rows, quick_condition
 from verdict.adapters.sql.trace_rows import StoredTrace, select_traces, with_text
 from verdict.domain.facets import Counts
 from verdict.domain.filters import Filter
@@ -19,6 +20,7 @@ from verdict.domain.times import to_micros
 from verdict.domain.trace import RegistryLabel, Trace, labelled
 
 _BATCH = 200
+_COUNTED = "COUNT(*) FROM traces t"
 
 
 class SqlTraceReads:
@@ -26,19 +28,14 @@ class SqlTraceReads:
         self._database = database
 
     async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
-        matching = condition(self._database.dialect, tenant_id, where)
-        # The plus hides the time index, so that a search starts from its hits instead of passing every trace.
-        time = "+t.started_at" if where.searches else "t.started_at"
-        older = f"AND ({time}, t.id) < (?, ?)" if after else ""
         async with self._database.read() as tx:
-            found = await select_traces(
+            rows = await newest_rows(tx, tenant_id, where, size + 1, after)
+            shown = await select_traces(
                 tx,
-                f"{matching.text} {older} ORDER BY {time} DESC, t.id DESC LIMIT ?",
-                *matching.params,
-                *((after.key, after.row) if after else ()),
-                size + 1,
+                "t.tenant_id = ? AND t.id IN ? ORDER BY +t.started_at DESC, t.id DESC",
+                tenant_id,
+                rows[:size],
             )
-            shown = found[:size]
             previewed = [
                 at for each in shown for at in (each.pointers.question_id, each.pointers.answer_id) if at
             ]
@@ -47,18 +44,23 @@ class SqlTraceReads:
         return Page(
             items=[_row(each, messages, labels.get(each.id)) for each in shown],
             cursors=[Cursor(to_micros(each.facts.trace.started_at), each.id) for each in shown],
-            has_more=len(found) > size,
+            has_more=len(rows) > size,
         )
 
     async def count(self, tenant_id: str, where: Filter) -> int:
-        rolled_up = rollup_condition(tenant_id, where)
-        matching = rolled_up or condition(self._database.dialect, tenant_id, where)
-        counted = "SUM(t.calls) FROM daily_totals t" if rolled_up else "COUNT(*) FROM traces t"
+        if (quick := await self.quick_count(tenant_id, where)) is not None:
+            return quick
         async with self._database.read() as tx:
-            ((total,),) = await tx.fetch(f"SELECT {counted} WHERE {matching.text}", *matching.params)
-        return int(total or 0)
+            return await _total(tx, _COUNTED, condition(tx.dialect, tenant_id, where))
 
-    async def facet_counts(self, tenant_id: str, where: Filter, matches: int) -> Counts:
+    async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
+        async with self._database.read() as tx:
+            if rolled_up := rollup_condition(tenant_id, where):
+                return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
+            matching = await quick_condition(tx, tenant_id, where)
+            return await _total(tx, _COUNTED, matching) if matching else None
+
+    async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> Counts:
         return await facet_counts(self._database, tenant_id, where, matches)
 
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
@@ -83,6 +85,11 @@ async def matching_rows(
         ):
             for start in range(0, len(rows), _BATCH):
                 yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
+
+
+async def _total(tx: Transaction, counted: str, matching: Sql) -> int:
+    ((total,),) = await tx.fetch(f"SELECT {counted} WHERE {matching.text}", *matching.params)
+    return int(total or 0)
 
 
 def _row(stored: StoredTrace, messages: dict[int, Any], label: RegistryLabel | None) -> TraceRow:

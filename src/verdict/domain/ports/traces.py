@@ -28,7 +28,10 @@ class TraceReads(Protocol):
 
     async def count(self, tenant_id: str, where: Filter) -> int: ...
 
-    async def facet_counts(self, tenant_id: str, where: Filter, matches: int) -> Counts:
+    async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
+        """None for a search whose words are too common to count while somebody waits."""
+
+    async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> Counts:
         """`matches` is the filter's count, which decides how much can be counted quickly."""
 
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:

@@ -47,7 +47,7 @@ async def traces(
     }
     if visit.target == "results":
         return visit.render("parts/trace_list.html", **listing)
-    total = await explore.count(tenant_id, q) if page.has_more or after else len(ids)
+    total = await explore.quick_count(tenant_id, q) if page.has_more or after else len(ids)
     facets = await explore.facets(tenant_id, q, total) if ids else []
     return visit.render(
         "explore.html", problem=None, total=total, facets=facets, chips=removals(q), **listing
