@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # Where the benchmark keeps its peers and its large stores, about 20 GB.
 BENCH ?= .bench
 
-.PHONY: demo test lint semantic bench
+.PHONY: demo test lint semantic bench check-install release-data
 
 demo: .venv/.core
 	$(BIN)/verdict demo $(if $(SERVE),,--no-serve)
@@ -19,6 +19,16 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+# Installs the package as a user would. CASES= also tries a git URL and every extra.
+CASES ?= wheel-bare
+check-install: .venv/.dev
+	$(BIN)/pytest tests/release/install_check.py -k '$(CASES)'
+
+# Records what this version promises to later ones: docs/compatibility.md.
+release-data: .venv/.dev
+	$(BIN)/python -m tests.release.surface
+	$(BIN)/python -m tests.release.keep_data
 
 # PyTorch goes first, so that a CPU build can be chosen by pip's own settings.
 semantic: .venv/.dev

@@ -21,10 +21,18 @@ def free_port():
 
 
 def run_sql(url, sql):
+    return _connected(url, lambda connection: connection.fetch(sql))
+
+
+def run_script(url, statements):
+    _connected(url, lambda connection: connection.execute(statements))
+
+
+def _connected(url, job):
     async def run():
         connection = await asyncpg.connect(url)
         try:
-            return await connection.fetch(sql)
+            return await job(connection)
         finally:
             await connection.close()
 
@@ -72,6 +80,11 @@ class ThrowawayPostgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def dump(self):
+        """The database as plain SQL statements."""
+        command = [self._programs / "pg_dump", "--no-owner", "--rows-per-insert=100", self.url]
+        return subprocess.run(command, check=True, capture_output=True, encoding="utf-8").stdout
 
     def _run(self, program, *args):
         command = [self._programs / program, "-D", self._folder / "data", *args]

@@ -1,0 +1,133 @@
+"""What any release stored opens, whole, in this one."""
+
+import gzip
+import json
+from importlib.metadata import version
+
+import pytest
+
+from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, export, import_sources, readings, run
+from tests.support.postgres import run_script
+from tests.support.webhook import Webhook
+from verdict.entrypoints.cli.running import with_store
+
+_SCHEMA = {
+    "sqlite": "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_stat%'",
+    "postgres": """
+        SELECT table_name, concat_ws(' ', column_name, data_type, is_nullable, column_default)
+        FROM information_schema.columns WHERE table_schema = current_schema()
+        UNION SELECT indexname, replace(indexdef, schemaname, '') FROM pg_indexes WHERE schemaname = current_schema()
+    """,
+}
+
+
+@pytest.fixture(params=sorted(each.name for each in DATA.iterdir()))
+def release(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return DATA / request.param
+
+
+@pytest.fixture
+def dialect(storage_url):
+    return "sqlite" if storage_url.startswith("sqlite") else "postgres"
+
+
+@pytest.fixture
+def old(release, storage_url, dialect, tmp_path):
+    """A copy of the release's store."""
+    if dialect == "sqlite":
+        (tmp_path / "verdict.db").write_bytes(unpacked(release / "sqlite.db.gz"))
+    else:
+        run_script(storage_url, unpacked(release / "postgres.sql.gz").decode())
+    return storage_url
+
+
+def unpacked(path):
+    return gzip.decompress(path.read_bytes())
+
+
+def as_before(now, before):
+    """`now` without the fields that have been added since."""
+    if isinstance(now, dict) and isinstance(before, dict):
+        return {name: as_before(now[name], before[name]) for name in before if name in now}
+    if isinstance(now, list) and isinstance(before, list) and len(now) == len(before):
+        return list(map(as_before, now, before))
+    return now
+
+
+def exported(release, kind):
+    """Without what the store's cluster registry said of each."""
+    records = map(json.loads, unpacked(release / f"{kind}.jsonl.gz").splitlines())
+    return [{name: each[name] for name in each.keys() - {"cluster_id", "registry_label"}} for each in records]
+
+
+def test_this_release_has_its_data():
+    assert (DATA / version("verdict-llm")).is_dir(), "Run: python -m tests.release.keep_data"
+
+
+def test_a_store_reads_as_it_did(old, release, dialect):
+    before = json.loads(unpacked(release / f"{dialect}.json.gz"))
+    assert all(before.values())
+    assert as_before(readings(old), before) == before
+
+
+def test_a_migrated_store_has_the_tables_of_a_new_one(old, dialect, tmp_path):
+    async def schema(store):
+        async with store.read() as tx:
+            return set(map(tuple, await tx.fetch(_SCHEMA[dialect])))
+
+    migrated = with_store(old, schema)
+    if dialect == "sqlite":
+        new = str(tmp_path / "new.db")
+    else:
+        new, name = old, old.rpartition("=")[2]
+        run_script(old, f"DROP SCHEMA {name} CASCADE; CREATE SCHEMA {name}")
+    assert migrated == with_store(new, schema, create=True), "Add a migration. Never edit a released one"
+
+
+def test_work_carries_on_in_a_store(old):
+    run(old, "import", "file", calls(range(325, 350), failing=2))
+    with Webhook() as hook:
+        steps = json.loads(run(old, "service", "--once", *SCOPE, env={"VERDICT_WEBHOOK_URL": hook.url}))
+    status = json.loads(run(old, "monitor", "status", "--json", *SCOPE))
+    (incident,) = status["incidents"]
+    assert (status["looks"], status["filling"], incident["state"]) == (3, 0, "open")
+    assert [each["notification"].get("incident_id") for each in hook.taken()] == [
+        incident["incident_id"],
+        None,
+    ]
+    assert steps["evaluation"]["counts"]["clustered"] == 25
+    assert cluster(old, "validate")["passed"]
+    (newest,) = export(old, "traces", "--where", "trace_id=t349", *SCOPE)
+    assert newest["registry_label"]["display_name"] == "Billing"
+
+
+def test_what_a_store_has_imported_is_not_imported_twice(old, release):
+    before = {kind: export(old, kind) for kind in KINDS}
+    import_sources(old, release)
+    run(old, "import", "agent-file", release / "spool")
+    run(old, "import", "file", calls(range(200), failing=25))
+    assert {kind: len(export(old, kind)) for kind in KINDS} == {kind: len(before[kind]) for kind in KINDS}
+    assert export(old, "traces") == before["traces"]
+
+
+def test_a_store_can_be_emptied(old):
+    run(old, "prune", "--before", "2200-01-01", *SCOPE)
+    assert [export(old, kind) for kind in KINDS] == [[]] * len(KINDS)
+    assert export(old, "traces", "--tenant-id", "other")
+
+
+def test_a_spool_segment_imports_whole(release, storage_url):
+    counts = json.loads(run(storage_url, "import", "agent-file", release / "spool"))
+    assert counts["seen"] == counts["stored"]
+    for kind, key in (("traces", "trace_id"), ("runs", "run_id"), ("spans", "span_id")):
+        (now,) = export(storage_url, kind)
+        (before,) = (each for each in exported(release, kind) if each[key] == now[key])
+        assert as_before(now, before) == before
+
+
+def test_an_export_imports_whole(release, storage_url):
+    for kind in KINDS:
+        run(storage_url, "import", "file", release / f"{kind}.jsonl.gz", "--format", "verdict")
+        before = exported(release, kind)
+        assert before and as_before(export(storage_url, kind), before) == before
