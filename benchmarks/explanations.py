@@ -1,11 +1,11 @@
-"""How often an explanation names a planted cause: python -m benchmarks.explanations [INCIDENTS_OF_EACH_KIND]"""
+"""How often an explanation names a planted cause: python -m benchmarks.explanations [EACH_KIND [FIRST_SEED]]"""
 
-import sys
+import argparse
 from statistics import median
 
 import numpy as np
 
-from benchmarks.monitor import BASELINE, COHORT, METRIC
+from benchmarks.monitor import BASELINE, COHORT, METRIC, seeds_from
 from benchmarks.traffic import MINUTE, SIX_METRICS, Traffic
 from verdict.domain.cohorts.compare import Thresholds, compare
 from verdict.domain.cohorts.evidence import Evidence
@@ -88,10 +88,10 @@ def monitored(facts, traits):
     return latest and explain(*latest, traits)
 
 
-def score(kind, incidents, method):
+def score(kind, seeds, method):
     """How many alerted, how many were explained rightly, and the median error of the onset in calls."""
     right, errors = 0, []
-    for seed in range(incidents):
+    for seed in seeds:
         facts, traits, field, onset = planted(kind, seed)
         if explanation := method(facts, traits):
             right += names_the_cause(kind, field, explanation)
@@ -100,10 +100,10 @@ def score(kind, incidents, method):
 
 
 if __name__ == "__main__":
-    incidents = int(sys.argv[1]) if len(sys.argv) > 1 else 200
+    _, seeds = seeds_from(argparse.ArgumentParser(description=__doc__), 200)
     for method in (compared, monitored):
         for kind in KINDS:
-            alerted, right, error = score(kind, incidents, method)
+            alerted, right, error = score(kind, seeds, method)
             print(
-                f"| {method.__name__} | {kind} | {alerted} of {incidents} alerted | {right} named | {error:.0f} |"
+                f"| {method.__name__} | {kind} | {alerted} of {len(seeds)} alerted | {right} named | {error:.0f} |"
             )

@@ -1,9 +1,9 @@
-"""Simulated monitors, run by the product's own rules: python -m benchmarks.monitor TABLE [MONITORS]
+"""Simulated monitors, run by the product's own rules: python -m benchmarks.monitor TABLE [MONITORS [FIRST_SEED]]
 
-TABLE is alarms, full, groups, detection, recovery or cost. Monitor number N of a row has the seed N.
+TABLE is alarms, full, groups, detection, recovery or cost. Each monitor of a row has the next seed.
 """
 
-import sys
+import argparse
 import time
 from statistics import median
 
@@ -87,13 +87,13 @@ def _row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
-def _alarms(monitors, shapes, **options):
+def _alarms(seeds, shapes, **options):
     for shape in shapes:
-        alarms = false_alarms(range(monitors), shape, **options)
-        _row(shape, options, f"{alarms} of {monitors} ({alarms / monitors:.1%})")
+        alarms = false_alarms(seeds, shape, **options)
+        _row(shape, options, f"{alarms} of {len(seeds)} ({alarms / len(seeds):.1%})")
 
 
-def _detection(monitors):
+def _detection(seeds):
     for shape, rate, options in (
         (INDEPENDENT, 0.10, {}),
         (INDEPENDENT, 0.08, {}),
@@ -101,37 +101,49 @@ def _detection(monitors):
         (INDEPENDENT, 0.08, {"full": True}),
         (INDEPENDENT, 0.20, {"groups": 10}),
     ):
-        found = delays(range(monitors), shape, rate, **options)
-        _row(shape, rate, options, f"{len(found)} of {monitors}", f"median delay {median(found)}")
+        found = delays(seeds, shape, rate, **options)
+        _row(shape, rate, options, f"{len(found)} of {len(seeds)}", f"median delay {median(found)}")
 
 
-def _recovery(monitors):
+def _recovery(seeds):
     for shape, rate in ((INDEPENDENT, 0.08), (INDEPENDENT, 0.15), (INDEPENDENT, 0.5), (CONVERSATIONS, 0.15)):
-        caught, early, reopened, waits = recoveries(range(monitors), shape, rate)
+        caught, early, reopened, waits = recoveries(seeds, shape, rate)
         resolved = f"{len(waits)} resolved, median delay {median(waits)}"
         _row(
             shape,
             rate,
-            f"{caught} of {monitors} caught",
+            f"{caught} of {len(seeds)} caught",
             f"{early} too early",
             resolved,
             f"{reopened} reopened",
         )
 
 
-def _cost(looks):
-    times = [time.process_time() for _ in steps(0, CONVERSATIONS, full=True, looks=looks)]
-    for first in (100, looks - 101):
+def _cost(seeds):
+    """One monitor, with as many looks as there are seeds."""
+    times = [time.process_time() for _ in steps(seeds[0], CONVERSATIONS, full=True, looks=len(seeds))]
+    for first in (100, len(seeds) - 101):
         _row(f"looks {first} to {first + 100}", f"{10 * (times[first + 100] - times[first]):.1f} ms each")
+
+
+def seeds_from(parser, count):
+    """Adds the arguments that choose seeds. Rules are tuned on those below 10,000, and measured on the rest."""
+    parser.add_argument("count", type=int, nargs="?", default=count)
+    parser.add_argument("first_seed", type=int, nargs="?", default=10_000)
+    arguments = parser.parse_args()
+    return arguments, range(arguments.first_seed, arguments.first_seed + arguments.count)
 
 
 if __name__ == "__main__":
     tables = {
-        "alarms": lambda monitors: _alarms(monitors, SHAPES),
-        "full": lambda monitors: _alarms(monitors, SHAPES, full=True),
-        "groups": lambda monitors: _alarms(monitors, (INDEPENDENT, CONVERSATIONS), full=True, groups=10),
+        "alarms": lambda seeds: _alarms(seeds, SHAPES),
+        "full": lambda seeds: _alarms(seeds, SHAPES, full=True),
+        "groups": lambda seeds: _alarms(seeds, (INDEPENDENT, CONVERSATIONS), full=True, groups=10),
         "detection": _detection,
         "recovery": _recovery,
         "cost": _cost,
     }
-    tables[sys.argv[1]](int(sys.argv[2]) if len(sys.argv) > 2 else 1000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    arguments, seeds = seeds_from(parser, 1000)
+    tables[arguments.table](seeds)

@@ -40,7 +40,7 @@ def bad_release(number):
 @pytest.mark.parametrize("method", [explanations.compared, explanations.monitored])
 def test_planted_causes_are_named(method):
     for kind in explanations.KINDS:
-        alerted, right, _ = explanations.score(kind, 12, method)
+        alerted, right, _ = explanations.score(kind, range(12), method)
         assert alerted >= 9, kind
         assert right >= 0.9 * alerted, kind
 

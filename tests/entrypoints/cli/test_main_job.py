@@ -48,7 +48,11 @@ def test_the_published_drift_is_reproduced(verdict_cli, shared, storage_url, tmp
         "compare", *MODELS, "--fail-on-regression", "--storage", storage_url, exit_code=1
     ).stdout
     assert printed.startswith("Behaviour got worse")
-    assert printed.index("84.0% → 51.1%") < printed.index("Response length") < printed.index("Not tested")
+    assert (
+        printed.index("from 84.0% to 51.1%")
+        < printed.index("Median response length fell")
+        < printed.index("Not tested")
+    )
 
 
 @pytest.mark.parametrize("model", [MARCH, JUNE])

@@ -39,7 +39,7 @@ TRACE_METRICS = (
     Metric("response_empty", "Empty responses", "a captured response", worse="up"),
     Metric("refusal_signature", "Refusals", "a captured response", worse="up"),
     Metric("valid_json", "Valid JSON", "a captured response", worse="down"),
-    Metric("truncated", "Stopped at the token limit", "a finish reason", worse="up"),
+    Metric("truncated", "Truncated responses", "a finish reason", worse="up"),
     Metric("tool_call", "Tool calls", "a response or a finish reason"),
     Metric("code_fence", "Code blocks", "a captured response"),
     Metric("latency_ms", "Latency", "a latency", worse="up", unit="ms"),

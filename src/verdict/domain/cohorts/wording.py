@@ -1,8 +1,17 @@
 """A comparison in words, the same in a terminal, on a page and in a notice."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
-from verdict.domain.cohorts.results import Cell, Coincidence, Comparison, Explanation, Measure, Segment
+from verdict.domain.cohorts.results import (
+    Cell,
+    Coincidence,
+    Comparison,
+    Explanation,
+    Measure,
+    Segment,
+    Spread,
+)
 from verdict.domain.filters import TAG_PREFIX
 
 _NUMBER_WORDS = ("One", "Two", "Three", "Four", "Five")
@@ -45,7 +54,7 @@ def before_and_after(cell: Cell) -> str:
     shown = [("median", before.median, after.median), ("p95", before.p95, after.p95)]
     if cell.metric.endswith(".low"):
         shown.insert(0, ("p10", before.p10, after.p10))
-    return ", ".join(f"{name} {amount(old, unit)} → {amount(new, unit)}" for name, old, new in shown)
+    return ", ".join(f"{name} {' → '.join(_amounts(old, new, unit))}" for name, old, new in shown)
 
 
 def evidence(cell: Cell) -> str:
@@ -72,9 +81,9 @@ def summary(cell: Cell, explanation: Explanation) -> str:
 def sentences(cell: Cell, explanation: Explanation) -> list[str]:
     """The first is such as: Refusals rose from 2.0% to 11.0% since 21 Dec 09:14 UTC, within region=eu."""
     onset, segment = explanation.onset, explanation.segment
-    change = f"{named(cell.label, cell.group_id, cell.group_name)} {_movement(cell, explanation)}"
+    change = _movement(cell, explanation)
     if onset:
-        change += f" since {onset.day} {onset:%b %H:%M} UTC"
+        change += f" since {moment(onset)}"
     if segment and explanation.kind == "within":
         change += f", within {segment_name(segment)}"
     causes = _mix(explanation), *_coincided(explanation.coincided, bool(onset)), explanation.judge_warning
@@ -111,15 +120,33 @@ def field_name(field: str) -> str:
 
 def _movement(cell: Cell, explanation: Explanation) -> str:
     before, after = explanation.before_spread, explanation.after_spread
-    if not (cell.measure and before and after):
-        old, new = explanation.before_value, explanation.after_value
-        return f"{'rose' if new > old else 'fell'} from {percent(old)} to {percent(new)}"
-    name, old, new = "a median", before.median, after.median
-    if abs(new - old) <= 0.1 * old:
-        high = cell.metric.endswith(".high")
-        name, old, new = ("a p90", before.p90, after.p90) if high else ("a p10", before.p10, after.p10)
-    unit = cell.measure.unit
-    return f"{'rose' if new > old else 'fell'} from {name} of {amount(old, unit)} to {amount(new, unit)}"
+    if cell.measure and before and after:
+        statistic, old, new = _telling_statistic(cell, before, after)
+        subject = f"{statistic} {cell.label[0].lower()}{cell.label[1:]}"
+        shown = _amounts(old, new, cell.measure.unit)
+        if subject.endswith(cell.measure.unit):
+            shown = f"{old:,.0f}", f"{new:,.0f}"
+    else:
+        subject, old, new = cell.label, explanation.before_value, explanation.after_value
+        shown = percent(old), percent(new)
+    verb = "rose" if new > old else "fell"
+    return f"{named(subject, cell.group_id, cell.group_name)} {verb} from {shown[0]} to {shown[1]}"
+
+
+def _telling_statistic(cell: Cell, before: Spread, after: Spread) -> tuple[str, float, float]:
+    """The median if it clearly moved along with the tail that alerted, and else that tail."""
+    high = cell.metric.endswith(".high")
+    onward = 1 if high == (cell.effect > 0) else -1
+    if onward * (after.median - before.median) > 0.1 * before.median:
+        return "Median", before.median, after.median
+    if high:
+        return "The 90th percentile of", before.p90, after.p90
+    return "The 10th percentile of", before.p10, after.p10
+
+
+def _amounts(old: float, new: float, unit: str) -> tuple[str, str]:
+    """A unit that is a word is said once."""
+    return amount(old, unit).removesuffix(f" {unit}" if unit != "ms" else ""), amount(new, unit)
 
 
 def _mix(explanation: Explanation) -> str:
@@ -142,6 +169,10 @@ def _coincided(coincided: list[Coincidence], dated: bool) -> Iterator[str]:
         )
         if text := " and ".join(names):
             yield f"{text[0].upper()}{text[1:]} {in_time if dated else side_by_side}."
+
+
+def moment(time: datetime) -> str:
+    return f"{time.day} {time:%b %H:%M} UTC"
 
 
 def p_value(p: float) -> str:

@@ -1,16 +1,17 @@
 """A comparison, printed for a person."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from verdict.domain.cohorts import wording
-from verdict.domain.cohorts.results import Cell, Comparison, Explanation, Period
+from verdict.domain.cohorts.results import Cell, Comparison, Period
 from verdict.domain.evaluation.semantic import SemanticComparison
 from verdict.entrypoints.cli.output import say, warn
 
 _COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_comparison(comparison: Comparison, verbose: bool = False) -> None:
     say(wording.headline(comparison), bold=True)
     reference = comparison.reference_traces, comparison.reference_runs, comparison.reference_units
     current = comparison.current_traces, comparison.current_runs, comparison.current_units
@@ -18,24 +19,51 @@ def print_comparison(comparison: Comparison) -> None:
     _print_cohort("Current", *current, comparison.current_period)
     if comparison.evaluator:
         say(f"  Evaluator  {comparison.evaluator.label} ({comparison.evaluator.fingerprint[:12]})", dim=True)
-    for cell in comparison.changes:
-        print_change(cell)
+    print_changes(comparison.changes, verbose)
     if comparison.semantic:
         _print_meaning(comparison.semantic, {cell.group_id: cell.group_name for cell in comparison.cells})
-    print_gaps(comparison)
+    print_gaps(comparison, verbose)
 
 
-def print_gaps(comparison: Comparison) -> None:
+def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
+    """A sentence for each. Changes that have the same causes stand together, above those causes."""
+    by_causes = defaultdict(list)
+    for cell in cells:
+        assert cell.explanation
+        change, *causes = wording.sentences(cell, cell.explanation)
+        by_causes[" ".join(causes)].append((cell, change))
+    for shared, changes in by_causes.items():
+        say()
+        for cell, change in changes:
+            say(f"{cell.direction.upper():<9}", fg=_COLOURS[cell.direction], bold=True, nl=False)
+            say(change)
+            if verbose:
+                _print_evidence(cell)
+        if shared:
+            say(shared, bold=True)
+
+
+def print_gaps(comparison: Comparison, verbose: bool) -> None:
     """What did not change, and what could not be tested."""
-    _print_the_rest(comparison)
+    changed = {cell.label for cell in comparison.changes}
+    lines = []
+    if steady := sorted({cell.label for cell in comparison.cells} - changed):
+        lines.append(f"No change found: {', '.join(steady)}.")
+    if comparison.reference_units or comparison.current_units:
+        lines += _untested(comparison, verbose)
+    if lines:
+        say("\n".join(["", *lines]))
     _print_coverage(comparison)
     for each in comparison.warnings:
         warn(each)
 
 
-def _print_explanation(explanation: Explanation) -> None:
-    say(f"{'':<9}{explanation.summary}")
-    if examples := explanation.example_trace_ids or explanation.example_run_ids:
+def _print_evidence(cell: Cell) -> None:
+    say(f"{'':<9}Reference to current: {wording.before_and_after(cell)}", dim=True)
+    say(f"{'':<9}{wording.evidence(cell)}", dim=True)
+    if examples := cell.explanation and (
+        cell.explanation.example_trace_ids or cell.explanation.example_run_ids
+    ):
         say(f"{'':<9}Examples: {' '.join(examples)}", dim=True)
 
 
@@ -45,18 +73,6 @@ def _print_cohort(name: str, traces: int, runs: int, units: int, period: Period 
         size += f" in {wording.count(units, 'conversation')}"
     dates = f", {period.first:%Y-%m-%d %H:%M} to {period.last:%Y-%m-%d %H:%M} UTC" if period else ""
     say(f"  {name:<9}  {size}{dates}", dim=True)
-
-
-def print_change(cell: Cell) -> None:
-    say()
-    say(f"{cell.direction.upper():<9}", fg=_COLOURS[cell.direction], bold=True, nl=False)
-    say(
-        f"{wording.named(cell.label, cell.group_id, cell.group_name)}: {wording.before_and_after(cell)}",
-        bold=True,
-    )
-    say(f"{'':<9}{wording.evidence(cell)}", dim=True)
-    if cell.explanation:
-        _print_explanation(cell.explanation)
 
 
 def _print_meaning(semantic: SemanticComparison, names: dict[str | None, str | None]) -> None:
@@ -77,17 +93,20 @@ def _print_meaning(semantic: SemanticComparison, names: dict[str | None, str | N
         say(f"\nMeaning was not tested{where}: too few conversations with a response.")
 
 
-def _print_the_rest(comparison: Comparison) -> None:
-    changed = {cell.label for cell in comparison.changes}
-    if steady := sorted({cell.label for cell in comparison.cells} - changed):
-        say(f"\nNo change found: {', '.join(steady)}.")
+def _untested(comparison: Comparison, verbose: bool) -> Iterator[str]:
+    """A group that was left out whole always gets its reason."""
+    tested = {cell.label for cell in comparison.cells}
+    in_brief: dict[str, dict[str, None]] = defaultdict(dict)
     by_reason = defaultdict(list)
     for each in comparison.untested:
-        by_reason[each.group_name or each.group_id, each.reason].append(each.label)
-    if by_reason and (comparison.reference_units or comparison.current_units):
-        say("\nNot tested:")
-        for (group_id, reason), labels in by_reason.items():
-            say(f"  {wording.named(', '.join(labels), group_id)}: {reason}.")
+        if verbose or each.metric == "*":
+            by_reason[each.group_name or each.group_id, each.reason].append(each.label)
+        else:
+            in_brief[" in some groups" if each.label in tested else ""][each.label] = None
+    for where, names in sorted(in_brief.items()):
+        yield f"Not tested{where}, for lack of data: {', '.join(names)}."
+    for (group, reason), labels in by_reason.items():
+        yield f"Not tested: {wording.named(', '.join(labels), group)}, as {reason}."
 
 
 def _print_coverage(comparison: Comparison) -> None:

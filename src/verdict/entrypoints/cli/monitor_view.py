@@ -6,7 +6,7 @@ import msgspec
 
 from verdict.domain.cohorts import wording
 from verdict.domain.monitor.results import Incident, Monitor
-from verdict.entrypoints.cli.comparison_view import print_change, print_gaps
+from verdict.entrypoints.cli.comparison_view import print_changes, print_gaps
 from verdict.entrypoints.cli.output import print_json, say
 
 _INTERNAL = ("cursor", "revision")
@@ -26,17 +26,14 @@ def as_fields(monitor: Monitor, *left_out: str) -> dict[str, Any]:
     }
 
 
-def show_monitor(monitor: Monitor, as_json: bool) -> None:
+def show_monitor(monitor: Monitor, as_json: bool, verbose: bool = False) -> None:
     if as_json:
         print_json(as_fields(monitor))
         return
     _print_headline(monitor)
-    for incident in monitor.incidents:
-        if incident.state == "open":
-            print_change(incident.explained)
-            say(f"{'':<9}Open since look {incident.look}, {incident.opened_at:%Y-%m-%d %H:%M} UTC", dim=True)
+    print_changes([each.explained for each in monitor.incidents if each.state == "open"], verbose)
     if monitor.comparison:
-        print_gaps(monitor.comparison)
+        print_gaps(monitor.comparison, verbose)
     if resolved := [each for each in monitor.incidents if each.state == "resolved"]:
         say("\nResolved:")
         for incident in resolved[:_RESOLVED_SHOWN]:
@@ -47,11 +44,22 @@ def print_briefly(monitor: Monitor) -> None:
     _print_headline(monitor)
     for incident in monitor.incidents:
         if incident.state == "open":
-            say(f"  Opened {incident.opened_at:%Y-%m-%d %H:%M} UTC: {incident.explanation.summary}")
+            say(f"  {wording.sentences(incident.cell, incident.explanation)[0]}")
+
+
+def print_first_alarm(monitor: Monitor) -> None:
+    if alarm := _first_alarm(monitor):
+        say(f"\nA live monitor of the same traffic raised its first alarm at {alarm}.")
+
+
+def _first_alarm(monitor: Monitor) -> str | None:
+    opened = [each.opened_at for each in monitor.incidents if each.state == "open"]
+    return wording.moment(min(opened)) if opened else None
 
 
 def _print_headline(monitor: Monitor) -> None:
-    found = f", {wording.count(monitor.alerts, 'open incident')}" if monitor.alerts else ""
+    alarm = _first_alarm(monitor)
+    found = f", {wording.count(monitor.alerts, 'open incident')} since {alarm}" if alarm else ""
     say(f"Monitor {monitor.name}: {monitor.status.replace('_', ' ')}{found}", bold=True)
     if policy := monitor.active_policy:
         looks, late = wording.count(monitor.looks, "look"), wording.count(monitor.late_units, "late arrival")

@@ -28,6 +28,7 @@ from verdict.entrypoints.cli import options
 )
 @options.storage
 @options.tenant_id
+@options.verbose
 @options.as_json
 def command(
     p_threshold: float,
@@ -37,6 +38,7 @@ def command(
     embedder: str,
     storage: str,
     tenant_id: str,
+    verbose: bool,
     as_json: bool,
     **cohorts: Any,
 ) -> None:
@@ -47,7 +49,7 @@ def command(
     from verdict.app.compare import CompareRequest
     from verdict.domain.cohorts.compare import Thresholds
     from verdict.entrypoints.cli.comparison_view import print_comparison
-    from verdict.entrypoints.cli.output import print_json
+    from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.cli.running import with_store
     from verdict.entrypoints.wiring.compare import build_compare
     from verdict.entrypoints.wiring.embedders import build_embedder
@@ -55,7 +57,12 @@ def command(
     request = CompareRequest(**cohorts, thresholds=Thresholds(p_threshold, minimum_effect))
     model = build_embedder(embedder) if semantic else None
     comparison = with_store(storage, lambda store: build_compare(store, model).run(tenant_id, request))
-    (print_json if as_json else print_comparison)(comparison)
+    if as_json:
+        print_json(comparison)
+    else:
+        print_comparison(comparison, verbose)
+        if comparison.changes and not verbose:
+            say("Add --verbose for counts, intervals and examples.", dim=True)
     # A gate that tested nothing has not been passed.
     if fail_on_regression and (comparison.regressed or comparison.status == "insufficient"):
         raise SystemExit(1)

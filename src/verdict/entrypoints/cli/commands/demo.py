@@ -16,7 +16,7 @@ def command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool)
     from verdict.domain.cohorts.results import Comparison
     from verdict.domain.monitor.results import Monitor
     from verdict.entrypoints.cli.comparison_view import print_comparison
-    from verdict.entrypoints.cli.monitor_view import print_briefly
+    from verdict.entrypoints.cli.monitor_view import print_first_alarm
     from verdict.entrypoints.cli.output import print_json, progress, say
     from verdict.entrypoints.cli.running import with_store
     from verdict.entrypoints.wiring.compare import build_compare
@@ -36,8 +36,7 @@ def command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool)
         print_json(comparison)
     else:
         print_comparison(comparison)
-        say()
-        print_briefly(monitor)
+        print_first_alarm(monitor)
     if serve:
         from verdict.entrypoints.cli.hosting import serve_dashboard
 

@@ -67,8 +67,11 @@ def command() -> None:
 @_model_path
 @options.storage
 @options.tenant_id
+@options.verbose
 @options.as_json
-def preview(model_path: Path | None, storage: str, tenant_id: str, as_json: bool, **fields: Any) -> None:
+def preview(
+    model_path: Path | None, storage: str, tenant_id: str, verbose: bool, as_json: bool, **fields: Any
+) -> None:
     """Try a policy on past traffic, and store it for activation."""
     from msgspec.structs import asdict
 
@@ -90,7 +93,7 @@ def preview(model_path: Path | None, storage: str, tenant_id: str, as_json: bool
     if as_json:
         print_json({"policy_id": made.policy.policy_id, **asdict(made.comparison), "policy": made.policy})
     else:
-        print_comparison(made.comparison)
+        print_comparison(made.comparison, verbose)
         say(
             f"\nTo watch new traffic against this reference: verdict monitor activate {made.policy.policy_id}"
         )
@@ -143,12 +146,13 @@ def run(name: str | None, model_path: Path | None, storage: str, tenant_id: str)
 @click.option("--name", help="[default: the only monitor, or else `default`]")
 @options.storage
 @options.tenant_id
+@options.verbose
 @options.as_json
-def status(name: str | None, storage: str, tenant_id: str, as_json: bool) -> None:
+def status(name: str | None, storage: str, tenant_id: str, verbose: bool, as_json: bool) -> None:
     """Show a monitor's incidents, and what it is waiting for."""
     from verdict.entrypoints.cli.monitor_view import show_monitor
 
-    show_monitor(_with(storage, lambda monitors: monitors.reads.status(tenant_id, name)), as_json)
+    show_monitor(_with(storage, lambda monitors: monitors.reads.status(tenant_id, name)), as_json, verbose)
 
 
 @command.command("list")
