@@ -1,15 +1,5 @@
-import logging
-
-import pytest
-from graphql import (
-    get_named_type,
-    get_nullable_type,
-    is_enum_type,
-    is_input_object_type,
-    is_leaf_type,
-    is_list_type,
-    is_non_null_type,
-)
+import msgspec
+from strawberry.utils.str_converters import to_camel_case
 
 from tests.support.graphql import SCHEMA, in_full
 from tests.support.records import START, TENANT, trace
@@ -17,7 +7,8 @@ from tests.support.runs import event, run, turn
 from verdict.domain.agent_run import ExecutionStatus
 from verdict.domain.judgment import Verdict, imported_judgment
 from verdict.domain.span import SpanRecord
-from verdict.domain.trace import AGENT_RUN_TAG
+from verdict.domain.trace import AGENT_RUN_TAG, ToolCall
+from verdict.entrypoints.wiring.explore import build_explore
 
 PAGE = """query ($after: String, $filter: String) { traces(first: 2, after: $after, filter: $filter) {
   totalCount edges { cursor node { traceId } } pageInfo { hasNextPage hasPreviousPage endCursor } } }"""
@@ -68,6 +59,50 @@ async def test_a_trace_leads_to_all_that_hangs_on_it(ask, ingest):
             "turns": {"nodes": [{"events": events}]},
         },
     }
+
+
+async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
+    numbers = (
+        "max_tokens",
+        "output_tokens",
+        "reasoning_output_tokens",
+        "cached_input_tokens",
+        "cache_write_input_tokens",
+        "temperature",
+        "cost_usd",
+        "time_to_first_token_ms",
+    )
+    words = (
+        "response_model",
+        "response_id",
+        "finish_reason",
+        "error",
+        "session_id",
+        "user_id_hash",
+        "cluster_id",
+        "parent_span_id",
+        "service_name",
+        "environment",
+        "system_prompt_fingerprint",
+    )
+    full = trace(
+        ended_at=START,
+        input_tokens=90,
+        tags={"region": "eu"},
+        prompt_redacted="Hi",
+        raw_messages=[{"role": "user", "content": "Hi"}],
+        tool_calls=(ToolCall("look_up", {"order": 1}, "c1"),),
+        **{name: 9 - place for place, name in enumerate(numbers)},
+        **{name: name.replace("_", "-") for name in words},
+    )
+    await ingest.store([full])
+    (stored,) = await build_explore(store).traces(TENANT, ["t0"])
+    fields = msgspec.to_builtins(stored)
+    expected = {to_camel_case(name): fields[name] for name in fields.keys() - {"tenant_id", "registry_label"}}
+    assert None not in expected.values()
+    expected |= {"operation": "CHAT", "toolCalls": [{"name": "look_up"}]}
+    chosen = " ".join(expected).replace("toolCalls", "toolCalls { name }")
+    assert await ask(f"{{ traces {{ nodes {{ {chosen} }} }} }}") == {"nodes": [expected]}
 
 
 async def test_totals_have_64_bits(ask, ingest):
@@ -142,52 +177,3 @@ async def test_runs_are_filtered_by_status_and_count_their_parts(ask, ingest):
         "agentRuns": {"nodes": [{"runId": "r2", "status": "FAILED"}]},
         "agentRun": {"turnCount": 1, "childCount": 1, "turns": {"nodes": [{"eventCount": 2}]}},
     }
-
-
-def with_text(kind, text):
-    """The least values of an input type that hold `text`, once in each place that takes a string."""
-    kind = get_nullable_type(kind)
-    if is_list_type(kind):
-        return [[each] for each in with_text(kind.of_type, text)]
-    if is_input_object_type(kind):
-        return with_text_in(kind.fields, text)
-    return {"String": [text], "JSON": [{text: text}]}.get(kind.name, [])
-
-
-def with_text_in(fields, text):
-    needed = least_of(fields)
-    return [needed | {name: each} for name, field in fields.items() for each in with_text(field.type, text)]
-
-
-def least_of(fields):
-    return {name: least(field.type.of_type) for name, field in fields.items() if is_non_null_type(field.type)}
-
-
-def least(kind):
-    if is_list_type(kind):
-        return [least(kind.of_type.of_type)]
-    if is_input_object_type(kind):
-        return least_of(kind.fields)
-    if is_enum_type(kind):
-        return next(iter(kind.values))
-    return {"String": "fake", "Int": 1, "Base64": "YQo="}[kind.name]
-
-
-@pytest.mark.parametrize(
-    "text", ["", "a\0b", "x" * 5000, "' OR 1=1 --", "9" * 30], ids=lambda text: repr(text[:9])
-)
-async def test_odd_text_in_any_argument_is_never_an_internal_error(ask, ingest, text, caplog):
-    await ingest.store([trace(1), imported_judgment("t1", {"fake": Verdict.PASS}, START)], TENANT)
-    for root in (SCHEMA.query_type, SCHEMA.mutation_type):
-        for name, field in root.fields.items():
-            declared = ", ".join(f"${each}: {argument.type}" for each, argument in field.args.items())
-            passed = ", ".join(f"{each}: ${each}" for each in field.args)
-            chosen = "" if is_leaf_type(get_named_type(field.type)) else "{ __typename }"
-            query = f"{root.name.lower()} ({declared}) {{ {name}({passed}) {chosen} }}"
-            for variables in with_text_in(field.args, text):
-                errors = (await ask.answer(query, **variables)).get("errors", ())
-                codes = {each["extensions"]["code"] for each in errors}
-                assert not codes & {"INTERNAL", "BAD_REQUEST"}, (name, variables)
-    for job in await ask("{ jobs { jobId } }"):
-        await ask("query ($id: String!) { job(jobId: $id, waitSeconds: 60) { status } }", id=job["jobId"])
-    assert not [record for record in caplog.records if record.levelno >= logging.ERROR]

@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 
@@ -95,6 +96,17 @@ async def test_no_field_tells_or_changes_anything_of_another_tenants(ask, ingest
 
     ask.tenant = TENANT
     assert await answers(ask, queries, arguments) == own
+
+
+async def test_an_upload_cannot_choose_its_tenant(ask):
+    line = json.dumps({"trace_id": "t1", "started_at": "2026-12-01T09:00:00Z", "tenant_id": "other"})
+    upload = f'upload: {{name: "a.jsonl", content: "{base64.b64encode(line.encode()).decode()}"}}'
+    preview = await ask(in_full(f'previewFile(file: {{format: "verdict"}}, {upload})'))
+    job = await ask(in_full(f'importFile(file: {{format: "verdict", uploadId: "{preview["uploadId"]}"}})'))
+    await ask.result(job, "__typename")
+    assert await ask("{ traces { totalCount } }") == {"totalCount": 1}
+    ask.tenant = "other"
+    assert await ask("{ traces { totalCount } }") == {"totalCount": 0}
 
 
 def test_no_argument_names_a_tenant():

@@ -71,7 +71,7 @@ api.output(
     Example,
     "FileExample",
     """row.trace.started_at row.trace.provider row.trace.model row.trace.latency_ms row.trace.input_tokens
-    row.trace.output_tokens row.trace.cost_usd row.trace.error row.prompt_preview row.response_preview""",
+    row.trace.output_tokens row.trace.cost_usd row.checks.provider_error row.prompt_preview row.response_preview""",
 )
 
 

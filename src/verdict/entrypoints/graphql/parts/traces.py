@@ -21,7 +21,7 @@ api.output(
     "Trace",
     """trace.trace_id trace.started_at trace.ended_at trace.provider trace.operation trace.model
     trace.request_model trace.response_model trace.response_id trace.temperature trace.max_tokens
-    trace.finish_reason trace.error trace.latency_ms trace.time_to_first_token_ms trace.input_tokens
+    trace.finish_reason trace.latency_ms trace.time_to_first_token_ms trace.input_tokens
     trace.cached_input_tokens trace.cache_write_input_tokens trace.output_tokens trace.reasoning_output_tokens
     trace.cost_usd trace.service_name trace.environment trace.session_id trace.user_id_hash trace.tags
     trace.cluster_id trace.cluster_name trace.parent_span_id trace.system_prompt_fingerprint
@@ -74,6 +74,13 @@ async def trace(context: Context, *, trace_id: str) -> TraceRow | None:
 async def facets(context: Context, *, filter: str = "") -> list[Facet]:
     """The ways to narrow a filter."""
     return await context.explore.facets(context.tenant_id, filter)
+
+
+@api.field(TraceRow)
+async def error(row: TraceRow, context: Context) -> str | None:
+    """Why the provider's call failed."""
+    whole = await context.traces.load(row.trace.trace_id) if row.checks.provider_error else None
+    return whole.error if whole else None
 
 
 @api.field(TraceRow, RECORD)
