@@ -52,6 +52,34 @@ async def test_a_monitor_from_preview_to_stop(ask, ingest):
     assert await ask('mutation { stopMonitor(name: "eu") { status } }') == {"status": "STOPPED"}
 
 
+async def test_a_monitor_is_previewed_between_dates_and_by_group(ask, ingest):
+    await ingest.store(calls(range(120), 40) + calls(range(120, 240), 2))
+    settings = {
+        "windowMode": "EXPLICIT",
+        "groupingMode": "PROVIDER_MODEL",
+        "filter": "provider=openai",
+        "referenceStart": "2026-12-01T09:00:00Z",
+        "referenceEnd": "2026-12-01T11:00:00Z",
+        "currentStart": "2026-12-01T12:00:00+01:00",
+        "currentEnd": "2026-12-01T12:00:00",
+    }
+    preview = await ask(
+        """mutation ($settings: MonitorSettingsInput) { previewMonitor(settings: $settings) {
+          policyId comparison { referenceUnits currentUnits changes { metric groupId currentValue } } } }""",
+        settings=settings,
+    )
+    assert preview["comparison"] == {
+        "referenceUnits": 120,
+        "currentUnits": 60,
+        "changes": [{"metric": "provider_error", "groupId": "openai/gpt-4o", "currentValue": 0.5}],
+    }
+    kept = await ask(in_full(f'policyPreview(policyId: "{preview["policyId"]}")'))
+    assert (kept["settings"]["filter"], kept["settings"]["currentStart"]) == (
+        "provider=openai",
+        "2026-12-01T11:00:00Z",
+    )
+
+
 async def test_the_registry_from_fit_to_rollback(ask, ingest):
     await ingest.store([keyed(n, "refund" if n else "order") for n in range(4)])
     version = "... on ClusterFit { versionId }"
@@ -170,7 +198,6 @@ async def test_a_mounted_api_touches_nothing_of_the_servers_own(tmp_path):
             f"previewFile(file: {{path: {path}}})",
             f"importFile(file: {{path: {path}}})",
             f"openStore(storage: {path})",
-            f"refitClusters(modelPath: {path})",
             'setNoticeVariables(webhook: "HOME")',
             "loadDemo",
         ):

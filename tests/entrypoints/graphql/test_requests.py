@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -24,13 +25,16 @@ def test_the_committed_schema_is_current():
 
 
 async def test_the_manuals_examples_run(ask_demo):
-    examples = re.findall(r"```graphql\n(.*?)```", (DOCS / "graphql.md").read_text(), re.DOTALL)
+    manual = (DOCS / "graphql.md").read_text()
+    (posted,) = re.findall(r"^curl .* -d '(.*)'$", manual, re.MULTILINE)
+    examples = [json.loads(posted)["query"], *re.findall(r"```graphql\n(.*?)```", manual, re.DOTALL)]
     assert len(examples) > 5
     variables = {}
     for example in examples:
         found = await ask_demo(example, **variables)
         assert found, example
         variables |= {name: found[name] for name in ("policyId", "jobId") if name in found}
+    assert found["status"] == "DONE", "The last example waits for the judge"
 
 
 @pytest.mark.parametrize(

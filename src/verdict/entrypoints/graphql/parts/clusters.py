@@ -109,33 +109,27 @@ async def events(context: Context, *, first: int = PAGE_SIZE, after: str | None 
 
 
 @mutation(ANALYSIS)
-def fit_clusters(
-    context: Context, *, settings: FitRequest, actor: str = _ACTOR, model_path: str | None = None
-) -> Job:
+def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _ACTOR) -> Job:
     """Makes a version, which changes nothing until it is activated. The job's result is a ClusterFit."""
-    fitting = _changing(context, model_path).fitting
+    fitting = _changing(context).fitting
     return context.workspace.start(
         "cluster_fit", "Fit segments", lambda show: fitting.fit(context.tenant_id, actor, settings, show)
     )
 
 
 @mutation(ANALYSIS)
-def refit_clusters(
-    context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR, model_path: str | None = None
-) -> Job:
+def refit_clusters(context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
     """As the active version was fitted. The job's result is a ClusterFit."""
-    fitting = _changing(context, model_path).fitting
+    fitting = _changing(context).fitting
     return context.workspace.start(
         "cluster_refit", "Refit segments", lambda show: fitting.refit(context.tenant_id, actor, cutoff, show)
     )
 
 
 @mutation(ANALYSIS)
-def assign_clusters(
-    context: Context, *, version_id: str | None = None, actor: str = _ACTOR, model_path: str | None = None
-) -> Job:
+def assign_clusters(context: Context, *, version_id: str | None = None, actor: str = _ACTOR) -> Job:
     """Places the traces that a version has yet to. The job's result is a ClusterAssignment."""
-    lifecycle = _changing(context, model_path).lifecycle
+    lifecycle = _changing(context).lifecycle
     return context.workspace.start(
         "cluster_replay",
         "Assign new traces",
@@ -145,29 +139,19 @@ def assign_clusters(
 
 @mutation(ANALYSIS)
 async def activate_cluster_version(
-    context: Context,
-    *,
-    version_id: str,
-    expected_generation: int,
-    actor: str = _ACTOR,
-    model_path: str | None = None,
+    context: Context, *, version_id: str, expected_generation: int, actor: str = _ACTOR
 ) -> Switched:
     """Assigns and validates first. `expectedGeneration` is the registry's, as you last saw it."""
-    lifecycle = _changing(context, model_path).lifecycle
+    lifecycle = _changing(context).lifecycle
     return await lifecycle.switch(context.tenant_id, actor, "activate", version_id, expected_generation)
 
 
 @mutation(ANALYSIS)
 async def rollback_cluster_version(
-    context: Context,
-    *,
-    version_id: str,
-    expected_generation: int,
-    actor: str = _ACTOR,
-    model_path: str | None = None,
+    context: Context, *, version_id: str, expected_generation: int, actor: str = _ACTOR
 ) -> Switched:
     """Returns to a version that was active before."""
-    lifecycle = _changing(context, model_path).lifecycle
+    lifecycle = _changing(context).lifecycle
     return await lifecycle.switch(context.tenant_id, actor, "rollback", version_id, expected_generation)
 
 
@@ -178,9 +162,7 @@ async def rename_cluster(
     return await _changing(context).lifecycle.rename(context.tenant_id, actor, cluster_id, display_name)
 
 
-def _changing(context: Context, model_path: str | None = None) -> Clusters:
+def _changing(context: Context) -> Clusters:
     if context.registry_is_hosted:
         raise InputError("Here, the host application changes the cluster registry")
-    if model_path:
-        context.workspace.require_local("Naming a model's folder")
-    return build_clusters(context.store, model_path or None)
+    return build_clusters(context.store)
