@@ -1,7 +1,6 @@
 """The gate that every record passes on its way to a store or a spool: check, redact, then bound."""
 
 import math
-import re
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -33,7 +32,7 @@ R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Struct)
 
 # Fields are treated by name, whichever record they are in. Text in no set here is a short, redacted label.
-_ROUTING = re.compile(r".*(_id|_fingerprint|_hash)")
+_ROUTING = ("_id", "_fingerprint", "_hash")
 _LONG_TEXT = {"prompt_redacted", "response_redacted", "user_request_redacted", "final_response_redacted"}
 _PROSE = {"error", "reasoning"}
 _SIGNED = {"temperature"}
@@ -177,7 +176,7 @@ class Gate:
                 return self._redactor.text(value)
             if name in _PROSE:
                 return _cut(self._redactor.text(value), MAX_ERROR_BYTES)
-            if _ROUTING.fullmatch(name):
+            if name.endswith(_ROUTING):
                 return value and checked_id(name, value)
             return self._label(value)
         if isinstance(value, datetime):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from verdict.adapters.sql.database import Transaction
@@ -72,11 +73,12 @@ async def update_rollups(
 async def _add(
     tx: Transaction, table: str, key: tuple[str, ...], changes: dict[tuple[Any, ...], dict[str, float]]
 ) -> None:
-    if not changes:
-        return
-    names = list(next(iter(changes.values())))
+    if changes:
+        rows = [(*labels, *amounts.values()) for labels, amounts in changes.items()]
+        await tx.execute_many(_adding_sql(table, key, tuple(next(iter(changes.values())))), rows)
+
+
+@cache
+def _adding_sql(table: str, key: tuple[str, ...], names: tuple[str, ...]) -> str:
     sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names)
-    await tx.execute_many(
-        f"{insert_sql(table, (*key, *names))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}",
-        [(*labels, *amounts.values()) for labels, amounts in changes.items()],
-    )
+    return f"{insert_sql(table, (*key, *names))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}"

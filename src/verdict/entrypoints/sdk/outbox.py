@@ -233,7 +233,8 @@ class Outbox(Generic[R]):
                         parcel.on_left()
                 self._batches += 1
                 self._failing_since = math.inf
-                await asyncio.sleep(0)
+                if due:
+                    await asyncio.sleep(0)
             if len(self._queue) >= self.buffering.batch_size:
                 self._bell.set()
 
