@@ -1,12 +1,15 @@
 """Real processes that start together, fork, and exit without `shutdown()`."""
 
+import gc
 import subprocess
 import sys
 import textwrap
+from importlib import import_module
 
 import pytest
 
 from verdict.entrypoints.sdk.stores import storage_at
+from verdict.storage import BufferedStorage, InMemoryStorage
 
 BOTH_MODES = pytest.mark.parametrize("buffered", [False, True], ids=["committed", "buffered"])
 
@@ -131,3 +134,11 @@ def test_under_gevent_the_application_sees_no_event_loop(run, sqlite_url):
     """
     first = "from gevent import monkey; monkey.patch_all()"
     assert run(sqlite_url, script, first) == ["a", "b", "c"]
+
+
+def test_a_collected_storage_does_not_tell_the_others_that_the_process_is_leaving():
+    import_module("multiprocessing.util")
+    with BufferedStorage(InMemoryStorage(), flush_interval=60) as storage:
+        InMemoryStorage().close()
+        gc.collect()
+        assert not storage._outbox.must_wait

@@ -4,6 +4,8 @@ import atexit
 import os
 import sys
 import threading
+from functools import cache
+from types import ModuleType
 from typing import Protocol
 
 
@@ -26,7 +28,13 @@ def watch(guest: Guest) -> None:
     _guests.append(guest)
     # The children of multiprocessing skip atexit, but run its finalizers.
     if util := sys.modules.get("multiprocessing.util"):
-        util.Finalize(guest, _before_exit, exitpriority=0)
+        _finalize_at_exit(util, os.getpid())
+
+
+@cache
+def _finalize_at_exit(util: ModuleType, pid: int) -> None:
+    """Once in each process. A finalizer that is tied to an object would also run when that is collected."""
+    util.Finalize(None, _before_exit, exitpriority=0)
 
 
 def forget(guest: Guest) -> None:
