@@ -3,125 +3,46 @@
 A new way in joins by adding a function with `@way_in`. It sends `plant()` wherever it can carry text.
 """
 
+import asyncio
+import base64
 import csv
 import json
-import random
 import sqlite3
 from contextlib import closing, suppress
-from datetime import timedelta
 
 import msgspec
 import pytest
+from google.protobuf.json_format import ParseDict
 from litestar.testing import TestClient
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 import verdict
 from tests.support import histories as h
 from tests.support import spools
 from tests.support import telemetry as t
 from tests.support.calls import APIS
-from tests.support.planted import SECRETS
+from tests.support.graphql import asking
+from tests.support.planter import CANARY, Planter, planted_judgment, planted_run, planted_span, planted_trace
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT
-from verdict import AgentEvent, AgentEventType, AgentRun, AgentRunBundle, AgentTurn, SourceSession
-from verdict.domain.judgment import DimensionScore, Judgment, Verdict
+from tests.support.vendors import KEYS, Vendors
 from verdict.domain.nested_run import nest
 from verdict.domain.redaction import Redactor
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import ToolCall, Trace
+from verdict.domain.trace import Trace
 from verdict.entrypoints.receivers.collector import collector_app
+from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
+from verdict.entrypoints.receivers.refusals import InFlight
 from verdict.entrypoints.sdk.recorder import get_recorder
+from verdict.entrypoints.wiring.otlp import LARGE_BODY_BYTES, OtlpReceiving
 from verdict.entrypoints.wiring.store import store_at
 from verdict.storage import SQLiteStorage
 
-CANARY = "innocentcanary"
 WAYS_IN = []
 
 
 def way_in(send):
     WAYS_IN.append(send)
     return send
-
-
-class Planter:
-    def __init__(self):
-        self._rng = random.Random(1)
-        self.secrets = []
-
-    def __call__(self):
-        """A short text with secrets of three sorts, new on every call."""
-        return f"{CANARY} {self.secret('github')} {self.secret('email')} password={self.secret('hex')}"
-
-    def secret(self, kind="word"):
-        """By default a plain word, which only a field's name can give away."""
-        self.secrets.append(SECRETS[kind](self._rng))
-        return self.secrets[-1]
-
-    def payload(self):
-        embedded = json.dumps({"api_key": self.secret()})
-        return {"note": self(), self(): [self()], "password": self.secret(), "embedded": embedded}
-
-    def record(self, kind, **given):
-        """A record with secrets in every text field, including any added later, other than its IDs."""
-        planted = {
-            field.name: self()
-            for field in msgspec.structs.fields(kind)
-            if field.type in (str, str | None) and not field.name.endswith(("_id", "_fingerprint", "_hash"))
-        }
-        return kind(**planted | given)
-
-
-def planted_trace(plant):
-    return plant.record(
-        Trace,
-        trace_id="t1",
-        tenant_id=TENANT,
-        started_at=START,
-        ended_at=START + timedelta(seconds=1),
-        tags={plant(): plant(), "api_key": plant.secret()},
-        tool_calls=(plant.record(ToolCall, arguments=plant.payload()),),
-        raw_messages=[
-            {"role": "system", "content": plant()},
-            {"role": plant(), "content": [{"type": "tool_use", "input": plant.payload()}]},
-        ],
-    )
-
-
-def planted_judgment(plant):
-    return plant.record(
-        Judgment,
-        trace_id="t1",
-        tenant_id=TENANT,
-        dimensions=[plant.record(DimensionScore, verdict=Verdict.PASS)],
-        judge_models=[plant()],
-        expected_dimensions=[plant()],
-        evaluator_config=plant.payload(),
-    )
-
-
-def planted_span(plant):
-    return plant.record(SpanRecord, tenant_id=TENANT, attributes=plant.payload())
-
-
-def planted_run(plant):
-    attributes = [
-        {"tool_name": plant(), "arguments": plant.payload()},
-        {"name": "api_key", "value": plant.secret()},
-        {"name": "password", "text": plant.secret()},
-    ]
-    event_types = (AgentEventType.TOOL_CALL, AgentEventType.CONTEXT, AgentEventType.INSTRUCTION)
-    events = (
-        plant.record(
-            AgentEvent, event_id=f"e{n}", turn_id="u1", sequence=n, occurred_at=START, event_type=event_type,
-            attributes=attributes[n],
-        )
-        for n, event_type in enumerate(event_types)
-    )  # fmt: skip
-    return AgentRunBundle(
-        plant.record(SourceSession, source_session_id="s1"),
-        plant.record(AgentRun, run_id="r1", source_session_id="s1", tenant_id=TENANT, started_at=START),
-        (plant.record(AgentTurn, turn_id="u1", run_id="r1", sequence=0, started_at=START),),
-        tuple(events),
-    )
 
 
 @way_in
@@ -211,7 +132,17 @@ def legacy_store(plant, url, folder, verdict_cli):
 
 @way_in
 def provider_calls(plant, url, folder, verdict_cli):
-    verdict.init(storage=url, service_name=plant(), release=plant(), tags={"api_key": plant.secret()})
+    capture_calls(plant, storage=url)
+
+
+@way_in
+def provider_calls_through_a_spool(plant, url, folder, verdict_cli):
+    capture_calls(plant, transport="file", spool_directory=folder / "spool")
+    import_clean_spool(plant, url, folder, verdict_cli, 3 * len(APIS) + 1)
+
+
+def capture_calls(plant, **destination):
+    verdict.init(**destination, service_name=plant(), release=plant(), tags={"api_key": plant.secret()})
     try:
         with ProviderServer() as server:
             for api in APIS.values():
@@ -222,12 +153,15 @@ def provider_calls(plant, url, folder, verdict_cli):
                 list(api.stream(client))
                 with pytest.raises(Exception, match=CANARY):
                     api.call(client)
+            server.script(Answer(plant(), ("lookup", plant.payload())))
+            raw = server.client("openai").responses.with_streaming_response
+            with raw.create(model="m", input=plant(), stream=True) as response:
+                list(response.iter_lines())
     finally:
         verdict.shutdown()
 
 
-@way_in
-def telemetry_files(plant, url, folder, verdict_cli):
+def planted_spans(plant):
     def work(kind):
         return {
             "openinference.span.kind": kind,
@@ -244,10 +178,20 @@ def telemetry_files(plant, url, folder, verdict_cli):
         t.span(5, work("CHAIN"), name=plant()),
     )
     resource = {name: plant() for name in ("service.name", "service.version", "deployment.environment")}
+    return t.request(*spans, resource=resource)
+
+
+def planted_logs(plant):
+    """Of a span that never arrives, so that they wait in the store."""
+    return t.logs(77, ("gen_ai.user.message", {"content": plant()}))
+
+
+@way_in
+def telemetry_files(plant, url, folder, verdict_cli):
     turn = {"speaker": "bot", "text": plant(), "timestamp": START.isoformat()}
     records = (
-        t.request(*spans, resource=resource),
-        t.logs(77, ("gen_ai.user.message", {"content": plant()})),
+        planted_spans(plant),
+        planted_logs(plant),
         {"id": "t", "projectId": "p", "timestamp": START.isoformat(), "release": plant(), "userId": plant()},
         {"conversation_id": "c", "model": plant(), "turns": [turn]},
     )
@@ -256,13 +200,66 @@ def telemetry_files(plant, url, folder, verdict_cli):
 
 
 @way_in
+def otlp_receiver(plant, url, folder, verdict_cli):
+    for_a_worker = t.request(t.span(1, t.chat(plant() + " and" * LARGE_BODY_BYTES, plant()), trace=2))
+    binary = ParseDict(t.request(t.span(1, t.chat(plant(), plant()))), ExportTraceServiceRequest(), True)
+    (span,) = binary.resource_spans[0].scope_spans[0].spans
+    span.trace_id, span.span_id = b"t" * 16, b"s" * 8
+    otlp = OtlpReceiving(store_at(url), None, workers=1)
+    with TestClient(receiver_app(otlp_routes(otlp.receive, None, InFlight(1)), otlp.close)) as client:
+        protobuf = {"content-type": "application/x-protobuf"}
+        client.post("/v1/traces", content=binary.SerializeToString(), headers=protobuf).raise_for_status()
+        client.post("/v1/traces", json=planted_spans(plant)).raise_for_status()
+        client.post("/v1/traces", json=for_a_worker).raise_for_status()
+        client.post("/v1/logs", json=planted_logs(plant)).raise_for_status()
+    assert len(verdict_cli.export("traces", url)) == 3
+
+
+@way_in
+def vendor_api(plant, url, folder, verdict_cli):
+    call = {
+        "id": "o1",
+        "traceId": "t1",
+        "type": "GENERATION",
+        "startTime": START.isoformat(),
+        "level": "ERROR",
+    }
+    call |= {name: plant() for name in ("name", "model", "input", "output", "statusMessage", "userId")}
+    with Vendors() as server:
+        server.script.append((200, {}, {"data": [call | {"metadata": plant.payload()}], "meta": {}}))
+        flags = "--base-url", server.url, "--from", "2020-01-01", "--to", "2030-01-01", "--storage", url
+        assert json.loads(verdict_cli("import", "langfuse", *flags, env=KEYS).stdout)["stored"] == 1
+
+
+@way_in
+def dashboard_upload(plant, url, folder, verdict_cli):
+    content = base64.b64encode(json.dumps(planted_spans(plant)).encode()).decode()
+
+    async def upload():
+        async with asking(url) as ask:
+            file = f'{{name: "{plant()}.json", content: "{content}"}}'
+            preview = await ask(f"mutation {{ previewFile(upload: {file}) {{ uploadId }} }}")
+            job = await ask(
+                f'mutation {{ importFile(file: {{uploadId: "{preview["uploadId"]}"}}) {{ jobId }} }}'
+            )
+            return await ask.result(job, "... on ImportSummary { stored }")
+
+    assert asyncio.run(upload()) == {"stored": 1}
+
+
+@way_in
 def file_transport(plant, url, folder, verdict_cli):
     verdict.init(transport="file", spool_directory=folder / "spool", instrumentors=[])
     get_recorder().record(planted_trace(plant), planted_span(plant), planted_run(plant))
     verdict.shutdown()
+    import_clean_spool(plant, url, folder, verdict_cli, 3)
+
+
+def import_clean_spool(plant, url, folder, verdict_cli, records):
     (segment,) = (folder / "spool").iterdir()
+    assert CANARY in segment.read_text()
     assert [secret for secret in plant.secrets if secret[-12:] in segment.read_text()] == []
-    assert verdict_cli.json("import", "agent-file", segment, "--storage", url)["stored"] == 3
+    assert verdict_cli.json("import", "agent-file", segment, "--storage", url)["stored"] == records
 
 
 def unredacted_lines(plant):
