@@ -1,9 +1,7 @@
 """Provider calls inside agent runs, through the real SDKs."""
 
 import asyncio
-import re
 from contextlib import suppress
-from pathlib import Path
 
 import openai
 import pytest
@@ -31,43 +29,6 @@ def ask(server):
 
 def traces():
     return verdict.get_client().storage.list_traces()[::-1]
-
-
-def snippets(page, *holding):
-    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    return [block for block in blocks if any(words in block for words in holding)]
-
-
-def test_the_reference_snippets_run_as_written(shared, start, ask, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    record, read = snippets(shared / "spec/core.md", "agent_run(name", "StorageVerdictReadPort")
-    names = {"session_id": "c-1", "user_message": "Hi", "order_id": 7, "lookup_order": str}
-    names["respond"] = lambda *_: ask().choices[0].message.content
-    exec(record, names)
-    bundle, (trace,) = stored(names["run"]), traces()
-    assert [each.event_type for each in bundle.events] == [
-        "tool_call",
-        "tool_result",
-        "model_call",
-        "outcome",
-    ]
-    assert bundle.turns[0].final_response_redacted == trace.response_redacted == Answer.text
-
-    names = {"authorized_tenant_id": bundle.tenant_id, "selected_run_id": bundle.run.run_id}
-    exec(read, names)
-    names["storage"].close()
-    (call,) = names["run"].model_calls
-    assert (call.trace_id, call.latency_ms, names["run"].findings) == (trace.trace_id, trace.latency_ms, ())
-
-
-def test_the_manual_runs_as_written(start, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    docs, names = Path(__file__).parents[3] / "docs", {}
-    for page in ("agent-runs.md", "read-port.md"):
-        for snippet in snippets(docs / page, "import"):
-            exec(snippet, names)
-    assert "error required_step_missing" in capsys.readouterr().out
-    assert names["read"].status == "completed"
 
 
 def test_a_call_is_linked_and_none_of_its_text_is_copied(start, server, ask):

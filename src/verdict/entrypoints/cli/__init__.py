@@ -23,11 +23,13 @@ def cli() -> None:
     """
 
 
+def with_default_command(args: list[str]) -> list[str]:
+    names_none = not args or (args[0].startswith("-") and args[0] not in _OWN_FLAGS)
+    return ["dashboard", "--open", *args] if names_none else args
+
+
 def main() -> None:
-    args = sys.argv[1:]
-    if not args or (args[0].startswith("-") and args[0] not in _OWN_FLAGS):
-        args = ["dashboard", "--open", *args]
-    cli(args, prog_name="verdict")
+    cli(with_default_command(sys.argv[1:]), prog_name="verdict")
 
 
 def alias() -> None:
