@@ -61,9 +61,10 @@ def _readers_folder(tmp_path_factory):
             "CREATE TABLE traces AS SELECT 't' trace_id, '2026-12-01T09:00:00Z' started_at, '' prompt_redacted"
         )
     calls = _lines(*(_call(number, tenant_id) for tenant_id in (None, "tenant-a") for number in range(200)))
-    for arguments in (["import", "file", "-"], ["pipeline", "--judge-provider", "fake"]):
-        done = CliRunner().invoke(cli, [*arguments, "--storage", str(folder / "verdict.db")], input=calls)
-        assert done.exit_code == 0, done.output
+    done = CliRunner().invoke(
+        cli, ["import", "file", "-", "--storage", str(folder / "verdict.db")], input=calls
+    )
+    assert done.exit_code == 0, done.output
     return folder
 
 

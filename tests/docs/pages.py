@@ -2,9 +2,11 @@
 
 import re
 import textwrap
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 PAGES = sorted(
     str(path.relative_to(ROOT))
     for pattern in ("README.md", "docs/**/*.md", "examples/**/*.md")

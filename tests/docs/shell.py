@@ -9,18 +9,17 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 
 import click
 import httpx
 from click.testing import CliRunner
 
-from tests.docs.pages import ROOT
+from tests.docs.pages import PROJECT
 from tests.support.needs import missing
 from verdict.entrypoints.cli import cli, with_default_command
 
 _TOOLS = ("cat", "cut", "jq", "sha256sum")
-_PROGRAMS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+_PROGRAMS = PROJECT["scripts"]
 _PRELUDE = """
 set -e
 command_not_found_handle() { :; }

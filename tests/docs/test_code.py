@@ -1,5 +1,7 @@
 """The manual's Python runs, and the files that it shows can be read."""
 
+import re
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,7 @@ def follow(empty_folder, postgres_url):
         names = follow(CONTINUES[page]) if page in CONTINUES else {"verdict": verdict, "client": Anthropic()}
         for code in blocks(page, "python"):
             code = on_this_machine(code, postgres_url).replace("create(...)", f"create({REQUEST})")
+            assert not re.search("https?://", code), "An example must call no server but the test's own"
             exec(compile(code, page, "exec"), names)
         return names
 
@@ -52,9 +55,7 @@ def test_redaction_gives_the_results_that_are_shown():
     (code,) = blocks("docs/redaction.md", "python")
     lines, names = code.splitlines(), {}
     exec(code, names)
-    shown = [
-        (call, result) for call, result in zip(lines, lines[1:], strict=False) if result.startswith("# ")
-    ]
+    shown = [(call, result) for call, result in pairwise(lines) if result.startswith("# ")]
     assert shown and [(call, f"# {eval(call, names)!r}") for call, _ in shown] == shown
 
 

@@ -5,18 +5,20 @@ import re
 import click
 import pytest
 
-from tests.docs.pages import PAGES, ROOT, SHELLS, blocks, on_this_machine, pages_with, prose, text_of
+from tests.docs.pages import PAGES, PROJECT, ROOT, SHELLS, blocks, on_this_machine, pages_with, prose, text_of
 from tests.release.surface import commands
 from verdict.entrypoints.cli import cli
 
 FLAGS = {name.removeprefix("$ "): {*parts, "--help"} for name, parts in commands(cli, "$ verdict")}
+OF_OTHER_TOOLS = {"--full"}
 
 
 @pytest.mark.parametrize("page", pages_with(*SHELLS))
 def test_a_pages_commands_work_in_order(page, shell, postgres_url):
     script = "\n".join(blocks(page, *SHELLS))
+    if page == "docs/labels.md":
+        shell.run("verdict pipeline --judge-provider fake")
     shell.run(on_this_machine(script, f"'{postgres_url}'"))
-    print("Only parsed:", shell.parsed)
     assert len(shell.ran) + len(shell.parsed) >= len(re.findall(r"^verdict\b", script, re.MULTILINE))
     if page == "README.md":
         assert shell.ran and shell.parsed == []
@@ -40,13 +42,15 @@ def test_commands_and_flags_in_sentences_exist(page):
             assert len(reached) > 1 or len(words) == 1 or not words[1].islower(), quoted
             assert flags <= set().union(*(FLAGS[name] for name in reached)), quoted
         elif quoted.startswith("--") and not re.search(r"benchmarks|make bench", text_of(page)):
-            assert flags <= set().union(*FLAGS.values()), quoted
+            assert flags <= OF_OTHER_TOOLS.union(*FLAGS.values()), quoted
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_scripts_and_make_targets_exist(page):
+def test_the_scripts_extras_and_make_targets_exist(page):
     text, targets = text_of(page), re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"(?:^|`)make ([a-z-]+)", "\n".join(_code(page)), re.MULTILINE)) <= set(targets)
+    extras = re.findall(r"\w+", " ".join(re.findall(r"verdict-llm\[(.*?)\]", text)))
+    assert set(extras) <= PROJECT["optional-dependencies"].keys()
     modules = re.findall(r"python -m ((?:benchmarks|tests|examples)[\w.]*\w)", text)
     paths = [ROOT / each.replace(".", "/") for each in modules]
     assert [path for path in paths if not (path.is_dir() or path.with_suffix(".py").is_file())] == []
