@@ -1,9 +1,10 @@
 import json
 import re
+from pathlib import Path
 
 import pytest
 from fastapi import FastAPI
-from graphql import get_introspection_query
+from graphql import build_schema, find_breaking_changes, find_dangerous_changes, get_introspection_query
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
@@ -22,6 +23,17 @@ def test_the_committed_schema_is_current():
     assert (DOCS / "schema.graphql").read_text() == f"{schema}\n", (
         "Run: python -m verdict.entrypoints.graphql.schema > docs/schema.graphql"
     )
+
+
+@pytest.mark.parametrize(
+    "released", sorted(Path(__file__).with_name("released").iterdir()), ids=lambda path: path.stem
+)
+def test_requests_written_for_a_release_still_work(released):
+    before, now = build_schema(released.read_text()), build_schema(str(schema))
+    defaults = [
+        each for each in find_dangerous_changes(before, now) if "DEFAULT_VALUE_CHANGE" in each.type.name
+    ]
+    assert [each.description for each in find_breaking_changes(before, now) + defaults] == []
 
 
 async def test_the_manuals_examples_run(ask_demo):
