@@ -137,7 +137,7 @@ class Mirror:
         resolve.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
         return resolve
 
-    def _type(self, hint: Hint, *, given: bool = False) -> Hint:
+    def _type(self, hint: object, *, given: bool = False) -> Hint:
         origin, parts = get_origin(hint), get_args(hint)
         if origin in (Union, UnionType) and NoneType in parts:
             return self._type(_not_none(hint), given=given) | None
@@ -176,13 +176,13 @@ def _hints(struct: Hint) -> dict[str, Hint]:
     return {each.name: each.type for each in msgspec.structs.fields(struct)}
 
 
-def _not_none(hint: Hint) -> Hint:
+def _not_none(hint: object) -> Hint:
     if get_origin(hint) not in (Union, UnionType):
         return hint
     return reduce(or_, (part for part in get_args(hint) if part is not NoneType))
 
 
-def _values(hint: Hint) -> Iterable[str]:
+def _values(hint: object) -> Iterable[str]:
     if get_origin(hint) is Literal:
         return get_args(hint)
     if get_origin(hint) in (Union, UnionType):
