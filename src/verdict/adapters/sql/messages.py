@@ -183,12 +183,14 @@ async def _known_links(tx: Transaction, tenant_id: str, message_ids: dict[str, i
     """Both mappings are by the digest of a link."""
     rows = await tx.fetch(
         f"""
-        SELECT l.digest, l.id FROM {tx.dialect.json_members} wanted CROSS JOIN message_links l
-        WHERE l.tenant_id = ? AND l.message_id = CAST(wanted.value AS BIGINT) AND l.digest = wanted.key
+        SELECT wanted.key, (
+            SELECT l.id FROM message_links l
+            WHERE l.tenant_id = ? AND l.message_id = CAST(wanted.value AS BIGINT) AND l.digest = wanted.key
+        ) FROM {tx.dialect.json_members} wanted
         """,
-        *(to_json(message_ids), tenant_id),
+        *(tenant_id, to_json(message_ids)),
     )
-    return {row[0]: row[1] for row in rows}
+    return {digest: link_id for digest, link_id in rows if link_id}
 
 
 def _columns(message: Any) -> tuple[str | None, str]:

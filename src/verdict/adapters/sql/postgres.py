@@ -35,6 +35,11 @@ _CONNECT_SECONDS = 10
 _KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
 # SQLSTATE classes: connection, read-only, login, no database, rollback, resources, locks, shutdown, I/O.
 _PASSING_FAULTS = ("08", "25006", "28", "3D", "3F", "40", "42501", "53", "55P03", "57", "58")
+# A plan made for an empty table reads all of a tenant to find one row, and is kept until the table is analysed.
+# Autovacuum takes a minute to get there, so a young store is analysed whenever its row numbers have doubled.
+_ANALYSED_AT = {2**power for power in range(9, 17)}
+# Records are written by their keys. A plan made for one tenant would take a new one to have no rows.
+_PLANS_BY_KEY = "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off"
 
 
 class PostgresTransaction:
@@ -62,7 +67,10 @@ class PostgresTransaction:
         if not count:
             return ()
         rows = await self.fetch("SELECT nextval('row_ids') FROM generate_series(1, ?)", count)
-        return sorted(number for (number,) in rows)
+        numbers = sorted(number for (number,) in rows)
+        if not _ANALYSED_AT.isdisjoint(numbers):
+            await self._analyse()
+        return numbers
 
     async def index_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
         rows = [(tenant_id, number, " ".join(indexed_words(text))) for number, text in texts]
@@ -74,6 +82,14 @@ class PostgresTransaction:
 
     async def lock(self, name: str) -> None:
         await self.execute("SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ?, 0))", name)
+
+    async def _analyse(self) -> None:
+        tables = await self.fetch(
+            "SELECT table_name FROM information_schema.columns WHERE table_schema = current_schema() "
+            "AND column_name = 'tenant_id' AND pg_relation_size(format('%I.%I', table_schema, table_name)) > 0"
+        )
+        for (table,) in tables:
+            await self.execute(f'ANALYZE (SKIP_LOCKED) "{table}" (tenant_id)')
 
 
 class PostgresDatabase:
@@ -102,6 +118,8 @@ class PostgresDatabase:
     async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
         # Read committed, so that each statement sees what the lock's last holder wrote.
         async with self._transaction(await self._opened(), isolation="read_committed") as tx:
+            if lock == "records":
+                await tx.execute(_PLANS_BY_KEY)
             await tx.lock(f"/{lock}/{tenant_id}")
             yield tx
 

@@ -1,0 +1,23 @@
+from tests.support.records import trace
+from verdict.adapters.sql.writer import save_records
+from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.store import store_at
+
+ROWS_READ = """
+    SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+    WHERE relnamespace = current_schema()::regnamespace AND relname ~ '^(traces|messages)'
+"""
+
+
+async def test_a_write_reads_no_whole_tenant_in_a_young_store_or_for_a_new_tenant(postgres_url):
+    store = store_at(postgres_url, max_pool=1)
+    ingest = build_ingest(store)
+    for tenant_id, batches in (("first", 6), ("second", 2)):
+        for batch in range(batches):
+            await ingest.store(map(trace, range(100 * batch, 100 * batch + 100)), tenant_id)
+        async with store.write(tenant_id) as tx:
+            ((before,),) = await tx.fetch(ROWS_READ)
+            await save_records(tx, tenant_id, [ingest.prepare(trace(n), tenant_id) for n in (5, 5000)])
+            ((after,),) = await tx.fetch(ROWS_READ)
+        assert 0 < after - before < 100, tenant_id
+    await store.close()
