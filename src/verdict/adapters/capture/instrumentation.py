@@ -1,6 +1,7 @@
 """Puts the wrappers into each provider's SDK once the application has imported it, and takes them out again."""
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
@@ -50,8 +51,21 @@ class Instrumentation:
         package_name, module_name, hooks = _SDKS[provider]
         for name, wrapper in hooks(self._host).wrappers().items():
             try:
-                module = import_module(f"{package_name}.{module_name}")
-                self._installed.append((module, name, wrapt.wrap_function_wrapper(module, name, wrapper)))
+                class_name, method = name.split(".")
+                base = getattr(import_module(f"{package_name}.{module_name}"), class_name)
+                for owner in {base, *_with_a_copy(base, method)}:
+                    self._installed.append(
+                        (owner, method, wrapt.wrap_function_wrapper(owner, method, wrapper))
+                    )
             except Exception as error:
                 self._host.failed(f"wrap this release of {package_name}, so some calls go uncaptured", error)
         self._on_wrapped()
+
+
+def _with_a_copy(base: type, method: str) -> Iterator[type]:
+    """Subclasses that another tracer, such as OpenInference, gave the method itself. They no longer ask the base."""
+    original = inspect.unwrap(getattr(base, method))
+    for subclass in base.__subclasses__():
+        if method in vars(subclass) and inspect.unwrap(vars(subclass)[method]) is original:
+            yield subclass
+        yield from _with_a_copy(subclass, method)

@@ -101,7 +101,11 @@ def after_aclose(response: Any, then: Callable[[], Awaitable[None]]) -> None:
 
 def through(response: Any, name: str, follow: Callable[[Any], Any]) -> Callable[[], Any]:
     """Passes the next result of a method through `follow`. Returns what calls that off."""
-    restore = _shadow(response, name, lambda *args, **kwargs: follow(restore()(*args, **kwargs)))
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return follow(restore()(*args, **kwargs))
+
+    restore = _shadow(response, name, method)
     return restore
 
 
