@@ -1,10 +1,11 @@
 // Conveniences only: every link and form works without this file.
 
 // Pressing a key clicks the element whose data-key lists it, or focuses it if it is a field.
+// On the label form, the keys answer the first question that is still open.
 document.addEventListener("keydown", (event) => {
   const typing = event.target.closest("textarea, select, input:not([type=radio], [type=checkbox])");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
-  const control = document.querySelector(`[data-key~="${CSS.escape(event.key)}"]`);
+  const control = document.querySelector(`[data-key~="${CSS.escape(event.key)}"]:not(.question:has(:checked) *)`);
   if (!control) return;
   event.preventDefault();
   if (control.matches("textarea, input:not([type=radio], [type=checkbox])")) control.focus();
@@ -22,13 +23,10 @@ document.addEventListener("htmx:afterOnLoad", () => {
   document.querySelector(".offline").hidden = true;
 });
 
-// P, F and U answer the first open question of the label form. After the last, Enter saves.
+// After the label form's last answer, Enter saves.
 document.addEventListener("change", (event) => {
-  const question = event.target.closest(".question");
-  if (!question) return;
-  for (const answer of question.querySelectorAll("[data-key]")) answer.removeAttribute("data-key");
-  const form = question.closest("form");
-  if (!form.querySelector("[data-key]")) form.querySelector("button").focus({ preventScroll: true });
+  const form = event.target.closest(".question")?.form;
+  if (form?.matches(":valid") && document.activeElement !== event.target) form.querySelector("button").focus({ preventScroll: true });
 });
 
 // Where htmx could not be fetched, nothing else would refresh a job's progress.
