@@ -14,6 +14,7 @@ from verdict.entrypoints.web.settings import Settings
 
 HEALTH_PATH = "/api/health"
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
 
 
 def check_access(request: Request[Any, Any, Any], settings: Settings, *, mounted: bool) -> None:
@@ -25,6 +26,13 @@ def check_access(request: Request[Any, Any, Any], settings: Settings, *, mounted
         _check_origin(request.headers, settings)
 
 
+def is_at_this_machine(headers: Headers, settings: Settings) -> bool:
+    """A proxy also comes from loopback and passes on any Host, so every sign of one counts against it."""
+    names = (headers.get("host", "").lower(), *settings.allowed_hosts)
+    proxied = any(name in headers for name in _PROXY_HEADERS)
+    return settings.local and not proxied and all(is_loopback(_host_name(name)) for name in names)
+
+
 def content_security_policy(settings: Settings) -> str:
     htmx = "" if settings.htmx_url.startswith("/") else settings.htmx_url.partition("?")[0]
     return (
@@ -33,13 +41,13 @@ def content_security_policy(settings: Settings) -> str:
     )
 
 
-def host_name(host: str) -> str:
+def _host_name(host: str) -> str:
     return (host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]).strip("[]")
 
 
 def _check_host(host: str, own_address: str, settings: Settings, *, mounted: bool) -> None:
     """Otherwise any web page could point a name of its own at this address, and read the traces."""
-    name = host_name(host)
+    name = _host_name(host)
     if any(host == allowed or fnmatchcase(name, allowed) for allowed in settings.allowed_hosts):
         return
     # A host application that lists no names checks its own.

@@ -18,7 +18,7 @@ _SAME_ORIGIN_PATH = re.compile(r"/(?![/\\])[^\s?#\\]*")
 
 
 class Settings(Struct, frozen=True):
-    """`local`: served by Verdict itself on loopback, so the visitor is at this machine."""
+    """`local`: served by Verdict itself, on loopback."""
 
     storage: str
     tenant_id: str

@@ -8,10 +8,9 @@ from litestar import Request
 from litestar.di import NamedDependency
 from litestar.response import Redirect, Template
 
-from verdict.domain.addresses import is_loopback
 from verdict.domain.errors import VerdictError
 from verdict.domain.ids import checked_id
-from verdict.entrypoints.web.access import host_name
+from verdict.entrypoints.web.access import is_at_this_machine
 from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
 from verdict.entrypoints.web.navigation import Link, navigation
 from verdict.entrypoints.web.settings import Settings
@@ -46,8 +45,7 @@ class Visit:
 
     @property
     def is_local(self) -> bool:
-        """A visitor who used another name than loopback's came through a proxy."""
-        return self.settings.local and is_loopback(host_name(self.request.headers.get("host", "")))
+        return is_at_this_machine(self.request.headers, self.settings)
 
     @property
     def actor(self) -> str:
