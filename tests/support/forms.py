@@ -1,6 +1,7 @@
 """The dashboard's forms, sent as a browser without JavaScript would send them."""
 
 import html
+import json
 import re
 import time
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from starlette.testclient import TestClient
 
 from tests.support.browser import local_dashboard
 from verdict.dashboard import create_app
+from verdict.domain.trace import INTENT_TAG
 
 PREFIX = "/admin/verdict"
 
@@ -43,6 +45,26 @@ def hidden(response):
     """The hidden fields of the page's forms."""
     found = re.findall(r'<input type="hidden" name="(\w[^"]*)" value="([^"]*)"', response.text)
     return {name: html.unescape(value) for name, value in found if name != "_csrf_token"}
+
+
+def export(count, **fields):
+    rows = (
+        {
+            "trace_id": f"t{n}",
+            "started_at": f"2026-01-01T{n // 60:02}:{n % 60:02}:00Z",
+            "prompt_redacted": f"Question {n}",
+            "response_redacted": f"Answer {n}",
+            "tags": {INTENT_TAG: "billing"},
+            **fields,
+        }
+        for n in range(count)
+    )
+    return "\n".join(map(json.dumps, rows)).encode()
+
+
+def upload(web, content, name="calls.jsonl"):
+    preview = web.post("settings", "preview_file", file=(name, content), format="verdict")
+    return web.post("settings", "import_file", **hidden(preview))
 
 
 @contextmanager

@@ -39,6 +39,11 @@ class Approvals:
         self._drop((tenant_id, kind))
         return previewed.held
 
+    def held(self, tenant_id: str, kind: str) -> Any:
+        """What the latest preview holds, for another preview of the same thing. It approves nothing."""
+        previewed = self._previews.get((tenant_id, kind))
+        return previewed and previewed.held
+
     def _drop(self, key: tuple[str, str]) -> None:
         if previewed := self._previews.pop(key, None):
             previewed.expiry.cancel()

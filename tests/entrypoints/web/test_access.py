@@ -1,12 +1,19 @@
+import re
+from html import unescape
+from types import SimpleNamespace
+
 import pytest
 from fastapi import FastAPI
 from litestar import Litestar, asgi
-from litestar.testing import TestClient as LitestarClient
+from starlette.applications import Starlette
+from starlette.routing import Mount
 from starlette.testclient import TestClient
 
+from tests.support.forms import Visitor, hidden
 from verdict.dashboard import create_app
 
 QUERY = {"query": "{ __typename }"}
+CALLS = "calls.csv", b"timestamp,prompt,response\n2026-12-01T09:00:00Z,Where is my parcel?,On its way\n"
 
 
 def client(sqlite_url, **options):
@@ -55,6 +62,37 @@ def test_serving_beyond_loopback_needs_a_login(verdict_cli, sqlite_url, monkeypa
 
 
 @pytest.mark.parametrize(
+    ("address", "allowed_hosts", "headers", "may_name_paths"),
+    [
+        ("127.0.0.1", "localhost", {}, True),
+        ("0.0.0.0", "localhost", {}, False),
+        ("127.0.0.1", "verdict.example.com", {}, False),
+        ("127.0.0.1", "localhost", {"x-forwarded-for": "192.0.2.1"}, False),
+    ],
+)
+def test_a_served_dashboard_takes_paths_only_where_nobody_else_can_reach_it(
+    verdict_cli, sqlite_url, tmp_path, monkeypatch, address, allowed_hosts, headers, may_name_paths
+):
+    """Nothing is bound: the command's application is called in process."""
+    served = []
+    listener = SimpleNamespace(getsockname=lambda: (address, 8000))
+    monkeypatch.setattr("verdict.entrypoints.cli.hosting.listen", lambda *_: listener)
+    monkeypatch.setattr("verdict.entrypoints.cli.hosting.serve", lambda app, _: served.append(app))
+    for name, value in {"USER": "ops", "PASS": "open sesame", "ALLOWED_HOSTS": allowed_hosts}.items():
+        monkeypatch.setenv(f"VERDICT_{name}", value)
+    verdict_cli("dashboard", "--host", address, "--storage", sqlite_url)
+    (path := tmp_path / CALLS[0]).write_bytes(CALLS[1])
+    with TestClient(*served, base_url="http://localhost", headers=headers) as client:
+        web = Visitor(client)
+        web.get("settings", 401)
+        client.auth = "ops", "open sesame"
+        assert ('name="path"' in web.get("settings").text) == may_name_paths
+        answer = web.post("settings", "preview_file", 200 if may_name_paths else 400, path=str(path))
+        assert ("Where is my parcel?" if may_name_paths else "your own machine") in answer.text
+        assert "Where is my parcel?" in web.post("settings", "preview_file", file=CALLS).text
+
+
+@pytest.mark.parametrize(
     "url", ["//evil.test", "/\\evil.test", "api", "/api?x=1", "/api#x", "https://a.test/"]
 )
 def test_operations_url_must_be_a_path(url):
@@ -62,19 +100,39 @@ def test_operations_url_must_be_a_path(url):
         create_app(storage="memory://", operations_url=url)
 
 
+def authorizing(app):
+    """A host's middleware, which takes the tenant from a header."""
+
+    async def authorize(scope, receive, send):
+        if scope["type"] == "http":
+            tenant = dict(scope["headers"])[b"x-tenant"].decode()
+            scope.setdefault("state", {})["verdict_registry_tenant"] = tenant
+        await app(scope, receive, send)
+
+    return authorize
+
+
 @pytest.mark.parametrize("prefix", ["/admin/verdict", "/dashboard"])
-@pytest.mark.parametrize("framework", ["fastapi", "litestar"])
-def test_links_keep_the_hosts_prefix(sqlite_url, framework, prefix):
+@pytest.mark.parametrize("framework", ["fastapi", "starlette", "litestar"])
+def test_links_and_forms_keep_the_hosts_prefix_and_tenant(sqlite_url, framework, prefix):
     dashboard = create_app(storage=sqlite_url)
-    if framework == "fastapi":
-        host = FastAPI()
-        host.mount(prefix, dashboard)
-        web = TestClient(host)
+    if framework == "litestar":
+        mount = asgi(prefix, is_mount=True, copy_scope=True)(dashboard)
+        host = Litestar([mount], middleware=[authorizing], logging_config=None)
     else:
-        web = LitestarClient(
-            Litestar([asgi(prefix, is_mount=True, copy_scope=True)(dashboard)], logging_config=None)
-        )
-    with web:
-        assert f'href="{prefix}/dashboard/static/base.css"' in web.get(prefix).text
-        assert web.get(f"{prefix}/dashboard/static/base.css").status_code == 200
-        assert web.post(f"{prefix}/graphql", json=QUERY).json() == {"data": {"__typename": "Query"}}
+        host = {"fastapi": FastAPI, "starlette": Starlette}[framework](routes=[Mount(prefix, dashboard)])
+        host.add_middleware(authorizing)
+    with TestClient(host, headers={"x-tenant": "ours", "accept": "text/html, */*"}) as client:
+        web = Visitor(client, prefix)
+        assert "Welcome" in client.get(prefix).text
+        done = web.post("settings", "import_file", **hidden(web.post("settings", "preview_file", file=CALLS)))
+        listed = web.get("explore")
+        assert "1 record imported" in done.text and "Where is my parcel?" in listed.text
+        for address in set(re.findall(r'(?:href|src|action)="(/[^"]*)"', done.text + listed.text)):
+            assert address.startswith(f"{prefix}/") and client.get(unescape(address)).status_code == 200, (
+                address
+            )
+        assert client.post(f"{prefix}/graphql", json=QUERY).json() == {"data": {"__typename": "Query"}}
+        client.headers["x-tenant"] = "theirs"
+        assert "No traces yet" in web.get("explore").text
+        client.portal.call(dashboard.aclose)

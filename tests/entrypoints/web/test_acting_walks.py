@@ -28,13 +28,18 @@ async def test_empty_store_to_import_to_trace(browse, sqlite_url, tmp_path):
     page = await browse(sqlite_url)
     await expect(page.get_by_role("heading", name="Welcome to Verdict")).to_be_visible()
     await page.get_by_label("Upload a file").set_input_files(calls)
+    await page.get_by_text("Format and columns").click()
+    await page.get_by_label("Time zone").fill("Nowhere")
+    await press(page, "Preview the file")
+    await expect(page.get_by_role("alert")).to_contain_text("Nowhere")
+    assert "400" in browse.problems.pop()
+    await page.get_by_label("Time zone").clear()
     await press(page, "Preview the file")
     await expect(page.get_by_text("Ask <EMAIL>")).to_be_visible()
     await press(page, "Approve and import")
     await follow(page, page.get_by_role("link", name="Explore the traces"))
     await follow(page, page.get_by_role("link", name="Where is my parcel?"))
-    assert "trace" in page.url
-    await expect(page.get_by_text("Ask <EMAIL>").last).to_be_visible()
+    await expect(page.get_by_label("Conversation").locator(".response")).to_contain_text("Ask <EMAIL>")
 
 
 @pytest.mark.parametrize("javascript", [True, False])
@@ -74,13 +79,18 @@ async def test_preview_to_activate(browse, demo_url):
 async def test_label_by_keyboard_to_corrected_rate(browse, demo_url):
     page = await browse(demo_url, "evaluate")
     await follow(page, page.get_by_role("link", name=f"Label {MINIMUM_LABELS} more").first)
-    for done in range(MINIMUM_LABELS):
-        await expect(page.locator("main:not(.htmx-added)")).to_contain_text(
-            f" {done} of {MINIMUM_LABELS} labelled"
-        )
-        await page.keyboard.press("f" if done % 5 == 0 else "p")
-        await page.keyboard.press("Enter")
-    await follow(page, page.get_by_role("link", name="corrected rate"))
+    enough, shown = page.get_by_role("link", name="corrected rate"), page.locator("[name=trace]")
+    # A label does not count where the judge was unclear.
+    for done in range(MINIMUM_LABELS + 5):
+        if await enough.count():
+            break
+        trace_id = await shown.input_value()
+        # Every fifth answer is a slip that is cleared.
+        for key in ("u", "c", "f", "Enter") if done % 5 == 0 else ("p", "Enter"):
+            await page.keyboard.press(key)
+        await expect(shown).not_to_have_value(trace_id)
+        await page.wait_for_load_state()
+    await follow(page, enough)
     await expect(page.get_by_text(f"{MINIMUM_LABELS} labels ·")).to_be_visible()
     await follow(page, page.get_by_role("link", name="Judge health"))
     await expect(page.get_by_text(f"of {MINIMUM_LABELS} ·")).to_be_visible()

@@ -3,8 +3,7 @@ import re
 
 import pytest
 
-from tests.support import histories
-from tests.support.forms import PREFIX, at_this_machine, hidden, through_a_host
+from tests.support.forms import PREFIX, at_this_machine, export, hidden, through_a_host, upload
 from tests.support.judges import passing
 from tests.support.providers import ProviderServer
 from verdict.domain.trace import INTENT_TAG
@@ -16,29 +15,9 @@ PAGES = (
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
-def export(count, **fields):
-    rows = (
-        {
-            "trace_id": f"t{n}",
-            "started_at": f"2026-01-01T{n // 60:02}:{n % 60:02}:00Z",
-            "prompt_redacted": f"Question {n}",
-            "response_redacted": f"Answer {n}",
-            "tags": {INTENT_TAG: "billing"},
-            **fields,
-        }
-        for n in range(count)
-    )
-    return "\n".join(map(json.dumps, rows)).encode()
-
-
-def upload(web, content, name="calls.jsonl"):
-    preview = web.post("settings", "preview_file", file=(name, content), format="verdict")
-    return web.post("settings", "import_file", **hidden(preview))
-
-
 def judge(web, **fields):
-    preview = web.post("evaluate/run", "preview", provider="fake")
-    return web.post("evaluate/run", "run", **hidden(preview) | {"as_scheduled": ""} | fields)
+    preview = web.post("evaluate/run", "preview", provider="fake", **fields)
+    return web.post("evaluate/run", "run", **hidden(preview))
 
 
 def fit(web):
@@ -58,47 +37,6 @@ def chats(count=30, pad=""):
 def web(sqlite_url):
     with at_this_machine(sqlite_url) as visitor:
         yield visitor
-
-
-def test_a_path_is_imported_only_as_it_was_just_previewed(web, tmp_path):
-    for name in "ab":
-        (tmp_path / name).write_bytes(export(3))
-    first, second = ({"path": str(tmp_path / name), "format": "verdict"} for name in "ab")
-    assert "Preview exactly this" in web.post("settings", "import_file", 400, **first).text
-    assert "Question 2" in web.post("settings", "preview_file", **first).text
-    assert "Welcome" in web.get("settings").text
-    web.post("settings", "import_file", 400, **second)
-    web.post("settings", "import_file", 400, **first | {"format": "auto"})
-    assert "3 records imported" in web.post("settings", "import_file", **first).text
-    web.post("settings", "import_file", 400, **first)
-
-
-def test_histories_are_approved_by_folder_and_scheduled_only_on_request(web, tmp_path):
-    folder = tmp_path / "claude"
-    lines = [histories.user("u1", "Fix it"), histories.reply("m1", "Done")]
-    histories.write_lines(folder / "projects" / "app" / "one.jsonl", lines)
-    asked = {"read-claude-code": "true", "claude-code": str(folder), "read-codex": "true"}
-    approved = hidden(web.post("settings", "preview_histories", **asked))
-    web.post("settings", "import_histories", 400, **asked)
-    done = web.post("settings", "import_histories", **approved).text
-    assert "1 agent run new or changed" in done and "<th>Claude Code</th>" in done
-    assert str(folder) not in web.get("monitor/schedule").text
-    web.post("settings", "preview_histories", **asked)
-    assert "0 agent runs" in web.post("settings", "import_histories", scheduled="true", **approved).text
-    assert str(folder) in web.get("monitor/schedule").text
-    assert str(folder) not in web.post("monitor/schedule", "remove", step="capture").text
-
-
-def test_the_demo_gets_a_store_of_its_own(web, demo_url, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "demo.db").rename("verdict-demo.db")
-    upload(web, export(2))
-    assert "synthetic demo data" in web.post("settings", "load_demo").text
-    preview = web.post("settings", "preview_file", file=("calls", export(1)), format="verdict")
-    assert "never mixed" in web.post("settings", "import_file", 400, **hidden(preview)).text
-    assert "There is no store" in web.post("settings", "open_store", 400, storage="typo.db").text
-    own = web.post("settings", "open_store").text
-    assert "synthetic demo data" not in own and ">2</a>" in own
 
 
 def test_only_a_visitor_at_this_machine_names_paths_stores_and_variables(sqlite_url, tmp_path, monkeypatch):
@@ -149,6 +87,7 @@ def test_no_action_reaches_another_tenant(storage_url):
         web.get("settings", 404, job=job)
         web.post("settings", "cancel", 404, job=job)
         web.post("settings", "import_file", 400, **waiting)
+        assert "no longer held" in web.post("settings", "preview_file", 400, **waiting).text
         web.post("settings/retention", "prune", 400, days="1")
         web.get("monitor/policy", 400, policy=policy)
         web.post("monitor/policy", "activate", 400, policy=policy)
@@ -206,6 +145,13 @@ def test_a_judge_runs_only_as_priced(web, monkeypatch):
     assert "judge 6 traces" in web.post("evaluate/run", "preview", as_scheduled="true").text
 
 
+def test_a_judge_answers_the_questions_that_were_typed(web):
+    upload(web, export(2))
+    judge(web, questions="resolved=Nothing is left open\r\n<blink> = a=b")
+    rates = web.get("evaluate").text
+    assert ">resolved</th>" in rates and "&lt;blink&gt;" in rates and "groundedness" not in rates
+
+
 def test_inspect_sends_nothing_before_it_is_confirmed_and_saves_nothing(web, monkeypatch):
     assert "No change found" in web.post("evaluate/inspect", "analyse", pasted=chats().decode()).text
     too_large = web.post("evaluate/inspect", "analyse", 400, file=("chats", chats(pad="x" * 2**18)))
@@ -255,11 +201,30 @@ def test_segments_go_from_fit_to_rollback(web):
 def test_a_monitor_is_run_given_a_new_baseline_and_stopped(demo_url):
     with at_this_machine(demo_url) as web:
         page = "monitor/policy"
-        assert "0 open incidents" not in web.post(page, "run", name="default").text
+        assert "Behaviour got worse" in web.post(page, "run", name="default").text
         stale = hidden(web.post(page, "preview", window_mode="count", grouping_mode="cluster"))
         assert "0 open incidents" in web.post(page, "accept", name="default").text
         assert "The active policy of default is" in web.post(page, "activate", 400, **stale).text
         assert "Run now" not in web.post(page, "stop", name="default").text
+
+
+def test_a_monitor_that_nothing_runs_is_not_called_all_clear(web, verdict_cli, sqlite_url):
+    upload(web, export(100))
+    page = "monitor/policy"
+    preview = web.post(page, "preview", window_mode="count", prospective_target="50")
+    assert "No service has run" in web.post(page, "activate", **hidden(preview)).text
+    upload(web, export(149))
+    assert "is behind" not in web.get("overview").text
+    upload(web, export(150))
+    assert "No change found" in web.post(page, "run", name="default").text
+    upload(web, export(200))
+    for shown in web.get("overview").text, web.get("monitor").text:
+        assert "New calls are waiting to be tested" in shown and "No change found" not in shown
+    verdict_cli("service", "--once", "--storage", sqlite_url)
+    upload(web, export(250))
+    assert "No change found" in web.get("overview").text
+    web.post("monitor/schedule", "save", interval_hours="24")
+    assert "is behind" in web.get("overview").text
 
 
 def test_the_schedule_and_destinations_are_saved(web, verdict_cli, sqlite_url):
@@ -282,6 +247,8 @@ def test_a_refused_form_names_the_cause(web, tmp_path):
         ("evaluate/run", "preview", {"provider": "openai"}, "needs a model"),
         ("evaluate/run", "preview", {"provider": "fake", "sample_rate": "nan"}, "between 0 and 1"),
         ("evaluate/run", "preview", {"provider": "fake", "rubric": "~nobody-here/a"}, "cannot be used"),
+        ("evaluate/run", "preview", {"provider": "fake", "questions": "a=x\na=y"}, "the same name"),
+        ("evaluate/run", "preview", {"provider": "fake", "questions": "a="}, "needs a description"),
         ("monitor/policy", "preview", {"prospective_target": "many"}, "Check prospective target"),
         ("monitor/policy", "preview", {"window_mode": "explicit", "current_end": "soon"}, "as a time"),
         ("monitor/schedule", "save", {"interval_hours": "0"}, "from 1 to 168"),

@@ -66,6 +66,14 @@ class MonitorRunner:
                 if len(changes.looks) < LOOKS_A_COMMIT:
                     return new
 
+    async def is_behind(self, tenant_id: str, monitor: Monitor) -> bool:
+        """Whether the cohort that it was waiting for has filled since it last ran."""
+        if monitor.active_policy is None or monitor.waiting_for != "traffic":
+            return False
+        after, last = monitor.cursor.position, await self._facts.last_position(tenant_id)
+        settings = monitor.active_policy.settings
+        return last > after and (await self._inputs.intake(tenant_id, settings, after, last)).full
+
     async def awaited_trace_ids(self, tenant_id: str, fingerprint: str) -> list[str]:
         """The sampled traces of the coming cohorts that this evaluator has yet to judge, oldest first."""
         rows = [np.empty(0, np.int64)]

@@ -99,10 +99,13 @@ async def import_histories(workspace: Workspace, roots: Roots, *, scheduled: boo
 async def preview_file(
     workspace: Workspace, request: FileRequest, upload: Upload | None = None
 ) -> FilePreview:
-    """An upload stays in memory for as long as its preview can be approved."""
+    """An upload stays in memory for as long as its preview can be approved, and its digest previews it again."""
+    if not upload and request.upload and not request.path:
+        upload = workspace.desk.approvals.held(workspace.tenant_id, "file")
+        if not upload or await _digest(upload) != request.upload:
+            raise InputError("That upload is no longer held. Choose the file again")
     if upload:
-        digest = await asyncio.to_thread(hashlib.sha256, upload.content)
-        request = FileRequest("", digest.hexdigest(), request.format, request.table)
+        request = FileRequest("", await _digest(upload), request.format, request.table)
     else:
         request = FileRequest(str(_existing(workspace, request.path)), "", request.format, request.table)
     trial, tenant_id = store_at("memory://"), workspace.tenant_id
@@ -162,6 +165,10 @@ async def _refuse_demo(workspace: Workspace) -> None:
         raise InputError(
             "This store holds the demo, which is never mixed with real data. Open your own first"
         )
+
+
+async def _digest(upload: Upload) -> str:
+    return (await asyncio.to_thread(hashlib.sha256, upload.content)).hexdigest()
 
 
 def _items(request: FileRequest, upload: Upload | None) -> Iterator[TelemetryItem]:

@@ -6,10 +6,12 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from verdict.domain.cohorts.compare import Thresholds
 from verdict.domain.cohorts.grouping import grouping_field
 from verdict.domain.cohorts.results import Cell, Period, Segment
 from verdict.domain.filters import EVALUATOR_FIELD, JUDGE_PREFIX, term_text
 from verdict.domain.monitor.policy import Settings
+from verdict.domain.monitor.results import Incident, Point
 
 _RUN_PREFIX = "agent."
 _FINDINGS = {
@@ -31,11 +33,19 @@ class Drill(Struct, frozen=True):
     current: str = ""
     # A live monitor's cohorts, oldest first.
     cohorts: Sequence[Period] = ()
+    thresholds: Thresholds = Thresholds()
 
     @classmethod
-    def of_policy(cls, url: Callable[..., str], settings: Settings, cohorts: Sequence[Period]) -> "Drill":
+    def of_policy(
+        cls, url: Callable[..., str], settings: Settings, cohorts: Sequence[Period] = ()
+    ) -> "Drill":
         return cls(
-            url, settings.where, settings.grouping_mode, settings.evaluator_fingerprint, cohorts=cohorts
+            url,
+            settings.where,
+            settings.grouping_mode,
+            settings.evaluator_fingerprint,
+            cohorts=cohorts,
+            thresholds=settings.thresholds,
         )
 
     def cohort(self, side: str, period: Period | None) -> str:
@@ -54,6 +64,16 @@ class Drill(Struct, frozen=True):
             return self.hits(cell, side, period)
         pooled = self.cohorts[-(cell.window or 1) :]
         return self.hits(cell, side, Period(pooled[0].first, pooled[-1].last)) if side == "current" else None
+
+    def tested(self, incident: Incident, series: Sequence[Point]) -> str | None:
+        """An incident keeps the test of one of its early looks, which its counts single out."""
+        cell, window = incident.cell, incident.cell.window or 1
+        for end, point in enumerate(series, 1):
+            pooled = series[max(0, end - window) : end]
+            counts = sum(each.hits for each in pooled), sum(each.n for each in pooled)
+            if point.look >= incident.look and counts == (cell.current_hits, cell.current_n):
+                return self.hits(cell, "current", Period(pooled[0].period.first, point.period.last))
+        return None
 
     def hits(self, cell: Cell, side: str, period: Period | None) -> str:
         """The numerator of one side's rate."""

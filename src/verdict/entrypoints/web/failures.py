@@ -11,6 +11,13 @@ from verdict.entrypoints.web.visit import AnyRequest, Visit
 
 _log = logging.getLogger("verdict.dashboard")
 
+# Litestar's own messages name no next step.
+_PLAINER = {
+    "Not Found": "There is nothing at this address",
+    "CSRF token verification failed": "This form is out of date. Reload its page, with cookies on, and send it again",
+    "Request Entity Too Large": "That is too large to send. For a big file, use the verdict command",
+}
+
 
 def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
     status, message = explained(error)
@@ -29,7 +36,7 @@ def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
 
 def explained(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException) and error.status_code < 500:
-        return error.status_code, error.detail
+        return error.status_code, _PLAINER.get(error.detail, error.detail)
     if isinstance(error, VerdictError):
         status = (
             400 if isinstance(error, InputError) else 503 if isinstance(error, StoreUnavailableError) else 409

@@ -52,6 +52,15 @@ class Form(dict[str, str]):
         except ValueError:
             raise InputError(f"Give a whole number for {name.replace('_', ' ')}") from None
 
+    def pairs(self, name: str, shape: str) -> dict[str, str]:
+        pairs = [line.partition("=") for line in self[name].splitlines() if line.strip()]
+        if not all(key.strip() and equals for key, equals, _ in pairs):
+            raise InputError(f"Write each of the {name} on a line of its own, as {shape}")
+        found = {key.strip(): value.strip() for key, _, value in pairs}
+        if len(found) < len(pairs):
+            raise InputError(f"Two of the {name} have the same name")
+        return found
+
     def moment(self, name: str) -> datetime | None:
         try:
             return as_utc(datetime.fromisoformat(self[name])) if self[name] else None

@@ -9,6 +9,7 @@ import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from verdict.domain.cohorts import wording
+from verdict.domain.file_formats import FILE_FORMATS
 from verdict.domain.filters import term_text
 from verdict.domain.transcript import transcript
 from verdict.domain.usage import TOP_ROWS
@@ -83,6 +84,7 @@ environment.globals.update(
     term=term_text,
     transcript=transcript,
     zip=zip,
+    file_formats=FILE_FORMATS,
     periods=PERIODS,
     top_rows=TOP_ROWS,
     htmx_integrity=HTMX_INTEGRITY,

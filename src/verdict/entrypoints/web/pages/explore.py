@@ -12,8 +12,10 @@ from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
 from verdict.domain.facets import removals
 from verdict.domain.judgment import Judgment, evaluator_of, standing_verdicts
+from verdict.domain.times import utc_now
 from verdict.domain.trace import Trace
 from verdict.domain.transcript import transcript
+from verdict.entrypoints.web.periods import recent_choices
 from verdict.entrypoints.web.trail import Trail
 from verdict.entrypoints.web.visit import Visit, Visiting
 from verdict.entrypoints.wiring.evaluation import build_labelling
@@ -49,8 +51,9 @@ async def traces(
         return visit.render("parts/trace_list.html", **listing)
     total = await explore.quick_count(tenant_id, q) if page.has_more or after else len(ids)
     facets = await explore.facets(tenant_id, q, total) if ids else []
+    recent = [(label, visit.traces(query), now) for label, query, now in recent_choices(q, utc_now().date())]
     return visit.render(
-        "explore.html", problem=None, total=total, facets=facets, chips=removals(q), **listing
+        "explore.html", problem=None, recent=recent, total=total, facets=facets, chips=removals(q), **listing
     )
 
 

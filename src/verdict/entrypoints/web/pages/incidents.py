@@ -9,6 +9,7 @@ from verdict.entrypoints.web.drill import Drill
 from verdict.entrypoints.web.examples import examples_of
 from verdict.entrypoints.web.usage_charts import incident_chart
 from verdict.entrypoints.web.visit import Visiting
+from verdict.entrypoints.web.watching import neglected
 from verdict.entrypoints.wiring.monitor import build_monitors
 
 
@@ -25,7 +26,14 @@ async def status(visit: Visiting, name: FromQuery[str] = "") -> Template:
     if policy := monitor.active_policy:
         looks = await reads.looks(workspace.tenant_id, policy.policy_id)
         drill = Drill.of_policy(visit.url, policy.settings, [look.period for look in reversed(looks)])
-    return visit.render("monitor.html", monitor=monitor, monitors=monitors, looks=looks, drill=drill)
+    return visit.render(
+        "monitor.html",
+        monitor=monitor,
+        monitors=monitors,
+        looks=looks,
+        drill=drill,
+        neglected=await neglected(workspace, [monitor]),
+    )
 
 
 @get("/monitor/incident")
@@ -44,6 +52,7 @@ async def one_incident(visit: Visiting, id: FromQuery[str]) -> Template:
         incident=incident,
         drill=drill,
         points=points,
+        tested=drill.tested(incident, series),
         chart=incident_chart(
             incident, points, lambda point: drill.hits(incident.cell, "current", point.period)
         ),

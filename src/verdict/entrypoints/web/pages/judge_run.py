@@ -3,7 +3,7 @@
 from litestar.response import Redirect, Template
 
 from verdict.domain.errors import InputError
-from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC
+from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric, RubricDimension
 from verdict.domain.evaluation.runs import Preview
 from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits, Sampling
 from verdict.entrypoints.actions import judging
@@ -19,14 +19,13 @@ PAGE = "evaluate/run"
 _PRICES = ("input_price", "output_price")
 _SAMPLING = ("sample_rate", "where")
 _LIMITS = ("limit", "max_cost")
-_FIELDS = ("provider", "model", "rubric", "as_scheduled", *_PRICES, *_SAMPLING, *_LIMITS)
+_FIELDS = ("provider", "model", "rubric", "questions", "as_scheduled", *_PRICES, *_SAMPLING, *_LIMITS)
 
 
 def judge_settings(visit: Visit, form: Form) -> JudgeSettings:
     """A base URL is never read from a form, since the provider's key would be sent to it."""
-    rubric = load_rubric(visit.workspace.server_path(form["rubric"])) if form["rubric"] else DEFAULT_RUBRIC
     models = [name.strip() for name in form["model"].split(",") if name.strip()]
-    return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=rubric)
+    return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=_rubric(visit, form))
 
 
 async def show(visit: Visit, form: Form, preview: Preview | None = None) -> Template:
@@ -53,6 +52,15 @@ async def run(visit: Visit, form: Form) -> Redirect:
         visit.workspace, await _config(visit, form), scheduled=bool(form["scheduled"])
     )
     return await follow(visit, PAGE, job, **form.filled(*_FIELDS))
+
+
+def _rubric(visit: Visit, form: Form) -> Rubric:
+    questions = form.pairs("questions", "NAME=WHAT A PASS MEANS")
+    if questions and form["rubric"]:
+        raise InputError("Give your own questions or a rubric file, not both")
+    if questions:
+        return Rubric("custom", "1", tuple(RubricDimension(*each) for each in questions.items()))
+    return load_rubric(visit.workspace.server_path(form["rubric"])) if form["rubric"] else DEFAULT_RUBRIC
 
 
 async def _config(visit: Visit, form: Form) -> PipelineConfig:

@@ -9,6 +9,7 @@ from verdict.entrypoints.web.navigation import FIRST_RUN
 from verdict.entrypoints.web.periods import days_of
 from verdict.entrypoints.web.usage_charts import overview_charts
 from verdict.entrypoints.web.visit import Visiting
+from verdict.entrypoints.web.watching import neglected
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.runs import build_runs
 from verdict.entrypoints.wiring.usage import build_usage
@@ -24,11 +25,13 @@ async def overview(visit: Visiting, period: FromQuery[str] = "") -> Response[Any
         return visit.redirect(FIRST_RUN)
     reads = build_monitors(store).reads
     incidents = await reads.incidents(tenant_id)
+    monitors = await reads.monitors(tenant_id)
     return visit.render(
         "overview.html",
         view=view,
         is_empty=is_empty,
-        monitors=await reads.monitors(tenant_id),
+        monitors=monitors,
+        neglected=await neglected(visit.workspace, monitors),
         resolved=[each for each in incidents if each.state == "resolved"],
         charts=overview_charts(view, incidents, visit.traces),
     )

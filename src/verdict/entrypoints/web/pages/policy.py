@@ -5,10 +5,12 @@ from litestar.response import Redirect, Template
 from verdict.app.monitor.policies import NO_POLICY
 from verdict.domain.monitor.policy import DEFAULT_NAME, Settings
 from verdict.domain.monitor.results import Preview
+from verdict.entrypoints.web.drill import Drill
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.monitor import build_monitors
+from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "monitor/policy"
 
@@ -30,13 +32,17 @@ async def show(visit: Visit, form: Form) -> Template:
     context = {"evaluators": await build_explore(store).evaluators(tenant_id), "active": active}
     if reviewed:
         edited = _as_fields(reviewed.policy.settings)
-        return render(visit, "policy_review.html", form, preview=reviewed, edited=edited, **context)
+        drill = Drill.of_policy(visit.url, reviewed.policy.settings)
+        return render(
+            visit, "policy_review.html", form, preview=reviewed, edited=edited, drill=drill, **context
+        )
     name = form["name"] or DEFAULT_NAME
     stored = next(
         (each.policy.settings for each in monitors if each.name == name and each.policy), Settings()
     )
     fields = form if form["window_mode"] else Form(_as_fields(stored) | {"name": name})
-    return render(visit, "policy.html", form, monitors=monitors, fields=fields, **context)
+    service = await build_scheduling(store).status(tenant_id)
+    return render(visit, "policy.html", form, monitors=monitors, service=service, fields=fields, **context)
 
 
 async def preview(visit: Visit, form: Form) -> Redirect:

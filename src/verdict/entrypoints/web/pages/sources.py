@@ -4,8 +4,6 @@ from pathlib import Path
 
 from litestar.response import Redirect, Template
 
-from verdict.domain.errors import InputError
-from verdict.domain.file_formats import FILE_FORMATS
 from verdict.domain.histories.transcript import Source
 from verdict.domain.ids import LOCAL_TENANT
 from verdict.domain.table_options import TableOptions
@@ -16,7 +14,6 @@ from verdict.entrypoints.web.navigation import FIRST_RUN as PAGE
 from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.service import build_scheduling
 from verdict.entrypoints.wiring.sources import build_source_reads
-from verdict.entrypoints.workspace import Workspace
 
 UPLOAD_MEBIBYTES = 64
 
@@ -35,8 +32,7 @@ async def show(visit: Visit, form: Form) -> Template:
         jobs=workspace.desk.jobs.recent(workspace.tenant_id),
         workspace=workspace,
         tools=_TOOLS,
-        formats=[(name, name) for name in FILE_FORMATS],
-        snippet=_snippet(workspace),
+        snippet=_snippet(visit),
         source_tag=SOURCE_TAG,
         upload_mebibytes=UPLOAD_MEBIBYTES,
     )
@@ -72,13 +68,15 @@ async def load_demo(visit: Visit, form: Form) -> Redirect:
     return await follow(visit, PAGE, sources.load_demo(visit.workspace))
 
 
-def _snippet(workspace: Workspace) -> str:
+def _snippet(visit: Visit) -> str:
     """A remote visitor is not told where the store is, and a database's password is shown to nobody."""
-    home = workspace.desk.home
+    workspace, home = visit.workspace, visit.workspace.desk.home
     is_file = workspace.local and home.dialect.name == "sqlite" and Path(home.location).is_file()
     storage = f"sqlite:///{Path(home.location).absolute()}" if is_file else "YOUR_STORAGE_URL"
     tenant = {} if workspace.tenant_id == LOCAL_TENANT else {"tenant_id": workspace.tenant_id}
-    arguments = {"service_name": "my-app", "storage": storage, **tenant}
+    # Real calls never go to the demo's store.
+    place = {} if visit.synthetic and workspace.store is home else {"storage": storage}
+    arguments = {"service_name": "my-app", **place, **tenant}
     lines = "".join(f"    {name}={value!r},\n" for name, value in arguments.items())
     return f"import verdict\n\nverdict.init(\n{lines})"
 
@@ -88,16 +86,9 @@ def _roots(form: Form) -> dict[Source, Path | None]:
 
 
 def _file_request(form: Form) -> sources.FileRequest:
-    pairs = {name: _pairs(form[name]) for name in ("columns", "scores")}
+    pairs = {name: form.pairs(name, "NAME=COLUMN") for name in ("columns", "scores")}
     table = form.decoded(TableOptions, *_TABLE_FIELDS, **pairs)
     return sources.FileRequest(form["path"], form["upload"], form["format"] or "auto", table)
-
-
-def _pairs(text: str) -> dict[str, str]:
-    pairs = [line.partition("=") for line in text.splitlines() if line.strip()]
-    if not all(name.strip() and equals for name, equals, _ in pairs):
-        raise InputError("Write each column on a line of its own, as NAME=COLUMN")
-    return {name.strip(): column.strip() for name, _, column in pairs}
 
 
 HANDLERS = acting_page(

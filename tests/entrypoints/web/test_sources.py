@@ -1,0 +1,77 @@
+import pytest
+
+from tests.support import histories
+from tests.support.forms import at_this_machine, export, hidden, upload
+
+
+@pytest.fixture
+def web(sqlite_url):
+    with at_this_machine(sqlite_url) as visitor:
+        yield visitor
+
+
+def test_a_path_is_imported_only_as_it_was_just_previewed(web, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_bytes(export(3))
+    first, second = ({"path": str(tmp_path / name), "format": "verdict"} for name in "ab")
+    assert "Preview exactly this" in web.post("settings", "import_file", 400, **first).text
+    assert "Question 2" in web.post("settings", "preview_file", **first).text
+    assert "Welcome" in web.get("settings").text
+    web.post("settings", "import_file", 400, **second)
+    web.post("settings", "import_file", 400, **first | {"format": "auto"})
+    assert "3 records imported" in web.post("settings", "import_file", **first).text
+    web.post("settings", "import_file", 400, **first)
+
+
+def test_histories_are_approved_by_folder_and_scheduled_only_on_request(web, tmp_path):
+    folder = tmp_path / "claude"
+    lines = [histories.user("u1", "Fix it"), histories.reply("m1", "Done")]
+    histories.write_lines(folder / "projects" / "app" / "one.jsonl", lines)
+    asked = {"read-claude-code": "true", "claude-code": str(folder), "read-codex": "true"}
+    approved = hidden(web.post("settings", "preview_histories", **asked))
+    web.post("settings", "import_histories", 400, **asked)
+    done = web.post("settings", "import_histories", **approved).text
+    assert "1 agent run new or changed" in done and "<th>Claude Code</th>" in done
+    assert str(folder) not in web.get("monitor/schedule").text
+    web.post("settings", "preview_histories", **asked)
+    assert "0 agent runs" in web.post("settings", "import_histories", scheduled="true", **approved).text
+    assert str(folder) in web.get("monitor/schedule").text
+    assert str(folder) not in web.post("monitor/schedule", "remove", step="capture").text
+
+
+def test_the_demo_gets_a_store_of_its_own(web, demo_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "demo.db").rename("verdict-demo.db")
+    upload(web, export(2))
+    assert "synthetic demo data" in web.post("settings", "load_demo").text
+    preview = web.post("settings", "preview_file", file=("calls", export(1)), format="verdict")
+    assert "never mixed" in web.post("settings", "import_file", 400, **hidden(preview)).text
+    assert "There is no store" in web.post("settings", "open_store", 400, storage="typo.db").text
+    own = web.post("settings", "open_store").text
+    assert "synthetic demo data" not in own and ">2</a>" in own
+
+
+def test_the_snippet_never_names_the_demos_store(web, demo_url, sqlite_url):
+    assert sqlite_url in web.get("settings").text
+    with at_this_machine(demo_url) as demo:
+        page = demo.get("settings").text
+    assert "verdict.init(" in page and "demo.db" not in page
+
+
+def test_an_upload_is_previewed_again_with_other_columns(web):
+    table = b"timestamp,prompt,said,ok\n2026-12-01T09:00:00Z,Where is my parcel?,On its way,true\n"
+    first = web.post("settings", "preview_file", file=("calls.csv", table))
+    assert "On its way" not in first.text
+    held = {"upload": hidden(first)["upload"]}
+    refused = web.post("settings", "preview_file", 400, columns="response=typo", **held)
+    assert hidden(refused)["upload"] == held["upload"]
+    web.post("settings", "preview_file", 400, upload="0" * 64)
+    second = web.post("settings", "preview_file", columns="response=said", scores="ok=ok", **held)
+    web.post("settings", "import_file", 400, **hidden(first))
+    web.post("settings", "import_file", **hidden(second))
+    assert "On its way" in web.get("explore", q="judge.ok=pass").text
+
+
+def test_an_upload_past_the_limit_is_refused_with_the_next_step(web):
+    refused = web.post("evaluate/inspect", "analyse", 413, file=("chats", b"x" * 11 * 2**20))
+    assert "use the verdict command" in refused.text
