@@ -1,6 +1,14 @@
 """Synchronous access to a store, for trusted code."""
 
+from verdict.domain.errors import StoreUnavailableError
 from verdict.entrypoints.sdk.storage import Storage
 from verdict.entrypoints.sdk.stores import BufferedStorage, InMemoryStorage, PostgresStorage, SQLiteStorage
 
-__all__ = ["BufferedStorage", "InMemoryStorage", "PostgresStorage", "SQLiteStorage", "Storage"]
+__all__ = [
+    "BufferedStorage",
+    "InMemoryStorage",
+    "PostgresStorage",
+    "SQLiteStorage",
+    "Storage",
+    "StoreUnavailableError",
+]

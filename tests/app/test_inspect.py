@@ -143,3 +143,12 @@ async def test_an_upload_is_limited_in_size_and_turns():
         await inspect.analyze(json.dumps(chat(["Yes."] * 10_001)).encode())
     with pytest.raises(InputError, match="at most 4 MiB"):
         await inspect.analyze(b" " * (4 * 2**20 + 1))
+
+
+@pytest.mark.parametrize(
+    ("model", "said"),
+    [("claude-haiku-4-5", "anthropic"), ("gemini-2.5-flash", "google"), ("m", "--judge-provider")],
+)
+def test_a_well_known_model_names_its_provider(export, verdict_cli, model, said):
+    path = export(chat([f"{HELPFUL} Or ask al@example.com"] * 16 + [OFF_TOPIC] * 8))
+    assert said in verdict_cli("inspect", "analyze", path, "--judge-model", model, exit_code=2).stderr

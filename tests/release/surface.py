@@ -18,7 +18,9 @@ import click
 import verdict
 import verdict_eval
 from verdict.dashboard import create_app
+from verdict.domain.findings import EvidenceCoverage
 from verdict.domain.redaction import Redactor
+from verdict.domain.run_counts import RunCounts
 from verdict.domain.trace import RegistryLabel
 from verdict.entrypoints.cli import cli
 from verdict.entrypoints.receivers.collector import collector_app
@@ -34,8 +36,15 @@ PROMISES = Path(__file__).with_name("promises.json")
 REQUIRED = "required"
 
 # Applications are given these, and never make one.
-_HANDED_OUT = (Run, Turn, Tool, Span, RuntimeMetrics, Dashboard, RegistryLabel)
-_NOT_CONSTRUCTED = ("VerdictClient", "Storage", "VerdictReadPort", "LLMProvider", "Embedder")
+_HANDED_OUT = (Run, Turn, Tool, Span, RuntimeMetrics, Dashboard, RegistryLabel, RunCounts, EvidenceCoverage)
+_NOT_CONSTRUCTED = (
+    "StoreUnavailableError",
+    "VerdictClient",
+    "Storage",
+    "VerdictReadPort",
+    "LLMProvider",
+    "Embedder",
+)
 _PROTOCOLS = ("__enter__", "__aenter__", "__call__")
 
 
@@ -71,7 +80,8 @@ def broken(promised, present):
 
 def parameters(function):
     described = {}
-    for place, each in enumerate(inspect.signature(function).parameters.values()):
+    given = (each for each in inspect.signature(function).parameters.values() if each.name != "self")
+    for place, each in enumerate(given):
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             described["*" if each.kind is each.VAR_POSITIONAL else "**"] = ""
         else:
@@ -80,7 +90,6 @@ def parameters(function):
             described[each.name] = (
                 where + only + (REQUIRED if each.default is each.empty else _default(each.default))
             )
-    described.pop("self", None)
     return described
 
 

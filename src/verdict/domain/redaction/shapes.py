@@ -60,6 +60,10 @@ _PEM_HEADERS = r"(?:\s++[\w-]{1,12}: [^\n]{0,80}+){0,4}+"
 _BASE64 = r"[A-Za-z\d+/]"
 _PEM_LINE = rf"(?:(?:[^A-Za-z]{{0,24}}?|\s++\S{{1,80}}?[:-](?={_BASE64}{{60}})){_BASE64}{{16,}}+=*+)"
 
+# Text may touch a last group that starts with a digit. Otherwise `:failed` would pass for `:fa`.
+_GROUP = r"(?:[a-f\d]{1,4}\b|\d[a-f\d]{0,3}(?!\d))"
+_IPV6_REST = rf"(?::{_GROUP}){{7}}|(?::{_GROUP}){{0,6}}:(?::{_GROUP}){{1,6}}|(?::{_GROUP}){{1,6}}::"
+
 _IBAN_COUNTRIES = {
     15: "NO", 16: "BE", 18: "DK FI FO GL NL", 19: "MK SI", 20: "AT BA EE KZ LT LU XK", 21: "CH HR LI LV",
     22: "BG BH CR DE GB GE IE ME RS VA", 23: "AE GI IL IQ OM", 24: "AD CZ ES MD PK RO SA SE SK TN VG",
@@ -99,7 +103,7 @@ SHAPES: dict[Site, tuple[Shape, ...]] = {
         ),
     ),
     words_with(rb":(?<=[0a-f]{4}:)[0a-f]{0,4}:"): (
-        shape(Kind.IPV6, r"(?i)(?<![^\W_])[a-f\d]{4}(?:::?[a-f\d]{1,4}\b){1,7}(?:::)?", checks.is_ipv6),
+        shape(Kind.IPV6, rf"(?i)(?<![^\W_])[a-f\d]{{4}}(?:{_IPV6_REST})", checks.is_ipv6),
     ),
     words_with(rb"@(?<=[^ ]@)"): (
         shape(Kind.EMAIL, rf"{_MAILBOX}+@{_DOMAIN}", checks.is_email),

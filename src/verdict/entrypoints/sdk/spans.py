@@ -32,11 +32,11 @@ class Span:
     def set_attribute(self, key: str, value: Any) -> None:
         self.attributes[key] = value
 
-    def set_error(self, error: BaseException | str) -> None:
-        if isinstance(error, BaseException):
-            self.error, self._error_category = describe(error), type(error).__name__
+    def set_error(self, exception_or_text: BaseException | str) -> None:
+        if isinstance(exception_or_text, BaseException):
+            self.error, self._error_category = describe(exception_or_text), type(exception_or_text).__name__
         else:
-            self.error, self._error_category = str(error), "Error"
+            self.error, self._error_category = str(exception_or_text), "Error"
 
     def __enter__(self) -> Self:
         self.parent = current_span()

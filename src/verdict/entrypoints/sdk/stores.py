@@ -70,7 +70,7 @@ class BufferedStorage(Storage):
         if not isinstance(inner, Storage):
             raise InputError("BufferedStorage wraps a SQLiteStorage, PostgresStorage or InMemoryStorage")
         super().__init__(inner._outbox)
-        self._inner = inner
+        self._inner = inner  # dropping it would close the outbox
         self._outbox.buffering = Buffering(True, max_queue, flush_interval, batch_size)
 
     def _commit(self, record: Prepared) -> None:

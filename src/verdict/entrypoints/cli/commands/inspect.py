@@ -27,6 +27,9 @@ _export = judge_options.together(
     click.option("--tenant-id", hidden=True, expose_value=False),
 )
 
+# A guess is safe here, since the command says where it would send text, and asks.
+_MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
+
 
 @click.group("inspect")
 def command() -> None:
@@ -102,6 +105,8 @@ def analyze(
         raise InputError("--report names the export itself")
     if report and not report.parent.is_dir():
         raise InputError(f"No such folder for the report: {report.parent}")
+    if flags["models"] and not flags["provider"] and not flags["base_url"]:
+        flags["provider"] = _MAKERS.get(flags["models"][0].partition("-")[0])
     judge = None if no_judge else judge_options.judge_settings(flags)
     inspect = build_inspect(
         FILE_LIMITS,
