@@ -149,6 +149,7 @@ async def test_accepting_a_change_resolves_it_and_watches_the_new_level(ingest, 
     await monitors.runner.run(TENANT)
     accepted = await monitors.policies.accept(TENANT)
     assert accepted.reference_units == 160
+    assert (await monitors.policies.accept(TENANT)).reference_units == 160
     await ingest.store(calls(450, 600, failing=True))
     assert (await monitors.runner.run(TENANT)).status == "no_alert"
     assert [each.resolution for each in await monitors.reads.incidents(TENANT)] == ["new_baseline"]

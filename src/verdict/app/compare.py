@@ -13,6 +13,7 @@ from verdict.domain.cohorts.evidence import Evidence
 from verdict.domain.cohorts.facts import Facts
 from verdict.domain.cohorts.grouping import grouping_field
 from verdict.domain.cohorts.metrics import Metric, metrics_for, run_metrics
+from verdict.domain.cohorts.model_names import for_any_model, left_out_warnings, named_models
 from verdict.domain.cohorts.rates import rates_of
 from verdict.domain.cohorts.results import Cell, Comparison, Coverage
 from verdict.domain.cohorts.wording import count
@@ -85,11 +86,11 @@ class Compare:
             comparison = replace(
                 comparison, semantic=semantic, status="alert" if semantic.changes else comparison.status
             )
+        warnings = await self._models_left_out(tenant_id, request, cohorts.sides)
         version = cohorts.group_by == "cluster_id" and await self._clusters.active_version_id(tenant_id)
         if version and (waiting := await self._clusters.unassigned_count(tenant_id, version)):
-            warning = f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign"
-            return replace(comparison, warnings=[*comparison.warnings, warning])
-        return comparison
+            warnings.append(f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign")
+        return replace(comparison, warnings=[*comparison.warnings, *warnings])
 
     async def cohorts(self, tenant_id: str, request: CompareRequest, group_by: str | None) -> Cohorts:
         evaluator = None
@@ -142,6 +143,20 @@ class Compare:
         if shared.any():
             raise InputError("Some agent runs match both the reference and the current filter. Narrow one")
         return reference, current
+
+    async def _models_left_out(
+        self, tenant_id: str, request: CompareRequest, sides: tuple[Facts, Facts]
+    ) -> list[str]:
+        compared = np.concatenate([side.rows for side in sides])
+        warnings: list[str] = []
+        for side in dict.fromkeys((request.reference, request.current)):
+            where = parse_filter(request.where) & parse_filter(side or "")
+            if named := named_models(where):
+                calls = await self._facts.facts(tenant_id, for_any_model(where).for_application(), ["model"])
+                warnings += left_out_warnings(
+                    named, calls.labels["model"].take(~np.isin(calls.rows, compared))
+                )
+        return list(dict.fromkeys(warnings))
 
     async def _matching(self, tenant_id: str, where: Filter, labels: list[str]) -> Facts:
         traces = await self._facts.facts(tenant_id, where.for_application(), labels)

@@ -21,6 +21,8 @@ from verdict.domain.filters import (
 from verdict.domain.search import phrase_pattern, query_words
 
 _MODEL = "COALESCE(NULLIF(t.response_model, ''), t.request_model)"
+# A failed call has no response model, and must stay in the group of the calls that succeeded.
+_ASKED_MODEL = "COALESCE(NULLIF(t.request_model, ''), t.response_model)"
 # One evaluator's standing failure is not hidden by another's verdict.
 _EVALUATION = """(
     SELECT CASE MAX(CASE WHEN v.verdict = 'error' THEN 1 ELSE 0 END)
@@ -33,7 +35,7 @@ _EXPRESSIONS = {
     "cluster_id": ACTIVE_CLUSTER,
     "content": f"(CASE WHEN t.content_parts & {~Part.ERROR:d} = 0 THEN 'metadata_only' ELSE 'captured' END)",
     "evaluation": _EVALUATION,
-    PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_MODEL})",
+    PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_ASKED_MODEL})",
 }
 
 

@@ -121,7 +121,7 @@ class Policies:
         settings = replace(
             policy.settings,
             window_mode="count",
-            reference_start=since or max(starts, default=None),
+            reference_start=since or max(starts, default=policy.settings.reference_start),
             reference_end=None,
             current_start=None,
             current_end=None,

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from verdict.domain.cohorts.facts import Ints, Labels, Selection
+from verdict.domain.cohorts.model_names import with_requested_models
 from verdict.domain.filters import TAG_PREFIX
 from verdict.domain.trace import AGENT_VERSION_TAG, INTENT_TAG, WORKLOAD_TAG
 
@@ -72,7 +73,7 @@ class TraitsBuilder:
     def build(self) -> Traits:
         rows = np.array(self._rows, np.int64)
         labels = {name: field.labels(len(rows)) for name, field in self._fields.items()}
-        return Traits(rows, Labels.of(self._ids), labels).take(np.argsort(rows))
+        return Traits(rows, Labels.of(self._ids), with_requested_models(labels)).take(np.argsort(rows))
 
     def _note(self, name: str, value: str) -> None:
         field = self._fields.get(name)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
+from verdict.domain.cohorts.model_names import undated
 from verdict.domain.cohorts.results import (
     Cell,
     Coincidence,
@@ -167,7 +168,8 @@ def _coincided(coincided: list[Coincidence], dated: bool) -> Iterator[str]:
         names = dict.fromkeys(
             f"{field_name(each.field)} {each.name or each.value}" for each in coincided if each.how == how
         )
-        if text := " and ".join(names):
+        aliases = {undated(name) for name in names if name.startswith("model ") and undated(name) != name}
+        if text := " and ".join(name for name in names if name not in aliases):
             yield f"{text[0].upper()}{text[1:]} {in_time if dated else side_by_side}."
 
 

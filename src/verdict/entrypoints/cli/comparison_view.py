@@ -101,7 +101,7 @@ def _untested(comparison: Comparison, verbose: bool) -> Iterator[str]:
     for each in comparison.untested:
         if verbose or each.metric == "*":
             by_reason[each.group_name or each.group_id, each.reason].append(each.label)
-        else:
+        elif tested:
             in_brief[" in some groups" if each.label in tested else ""][each.label] = None
     for where, names in sorted(in_brief.items()):
         yield f"Not tested{where}, for lack of data: {', '.join(names)}."
