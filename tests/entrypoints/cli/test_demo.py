@@ -1,3 +1,6 @@
+from tests.support.excerpts import excerpt, without_times
+
+
 def worse(comparison):
     return {cell["metric"] for cell in comparison["cells"] if cell["alert"] and cell["direction"] == "worse"}
 
@@ -33,3 +36,8 @@ def test_the_monitor_dates_and_names_the_bad_release_and_nothing_else(verdict_cl
         explanation = incident["explanation"]
         assert (incident["state"], explanation["coincided"][0]["value"]) == ("open", "r42")
         assert explanation["onset"] in sorted(each["started_at"] for each in released)[:5]
+
+
+def test_the_readme_shows_what_the_demo_prints(verdict_cli, demo_url):
+    printed = verdict_cli("demo", "--no-serve", "--storage", demo_url).stdout
+    assert excerpt("README.md") in without_times(printed)

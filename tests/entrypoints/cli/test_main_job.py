@@ -53,6 +53,8 @@ def test_the_published_drift_is_reproduced(verdict_cli, shared, storage_url, tmp
         < printed.index("Median response length fell")
         < printed.index("Not tested")
     )
+    in_full = verdict_cli("compare", *MODELS, "--verbose", "--storage", storage_url).stdout
+    assert "840 of 1,000 → 511 of 1,000" in in_full and "Examples: " in in_full
 
 
 @pytest.mark.parametrize("model", [MARCH, JUNE])

@@ -1,0 +1,35 @@
+"""Ships a good release, starts a monitor, ships a bad one, and prints what the webhook is told."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from stand_ins import StandIns
+
+AGENT = sys.executable, Path(__file__).resolve().with_name("agent.py")
+VERDICT = sys.executable, "-m", "verdict"
+
+with StandIns() as server, tempfile.TemporaryDirectory() as folder:
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("VERDICT_")}
+    environment |= {
+        "OPENAI_BASE_URL": server.url,
+        "OPENAI_API_KEY": "unused",
+        "VERDICT_WEBHOOK_URL": f"{server.url}/webhook",
+    }
+
+    def run(*command):
+        return subprocess.check_output(command, cwd=folder, env=environment)
+
+    run(*AGENT, "r1", "160")
+    preview = json.loads(run(*VERDICT, "monitor", "preview", "--prospective-target", "80", "--json"))
+    run(*VERDICT, "monitor", "activate", preview["policy_id"])
+    run(*AGENT, "r2", "60")
+    run(*VERDICT, "service", "--once")
+    for notice in server.notices:
+        print(f"The webhook got a {notice['kind']} notice: {notice['text']}")
+    server.shutdown()
