@@ -25,6 +25,7 @@ from tests.support.graphql import asking
 from tests.support.planter import CANARY, Planter, planted_judgment, planted_run, planted_span, planted_trace
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT
+from tests.support.store_files import readable
 from tests.support.vendors import KEYS, Vendors
 from verdict.domain.nested_run import nest
 from verdict.domain.redaction import Redactor
@@ -312,6 +313,6 @@ def test_no_secret_is_stored(send, tmp_path, verdict_cli):
         reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
         send(plant, f"sqlite:///{database}", tmp_path, verdict_cli)
         log = database.with_name("store.db-wal").read_bytes()
-    stored = (log + database.read_bytes()).lower()  # the search index folds case
+    stored = readable(log + database.read_bytes()).lower()  # the search index folds case
     assert CANARY.encode() in log
     assert [secret for secret in plant.secrets if secret.lower().encode()[-12:] in stored] == []

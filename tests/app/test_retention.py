@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tests.support.clusters import fit
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
+from tests.support.store_files import readable
 from verdict.adapters.sql import deletions, retention, scrubbing
 from verdict.adapters.sql.run_reads import SqlRunReads
 from verdict.adapters.sql.spans import SqlSpanReads
@@ -204,7 +205,7 @@ class TestSqliteFiles:
     @staticmethod
     def owners_in(folder):
         """The search index stores a word as what it adds to the one before, so markers differ at the front."""
-        stored = b"".join(path.read_bytes() for path in folder.glob("verdict.db*"))
+        stored = b"".join(readable(path.read_bytes()) for path in folder.glob("verdict.db*"))
         return set(re.findall(rb"zq(goes|stays)", stored))
 
     async def test_deleted_text_is_in_no_file(self, ingest, keeper, tmp_path):
@@ -212,7 +213,7 @@ class TestSqliteFiles:
 
         def records(number):
             def text():
-                return f"w{chance.getrandbits(24):x}zq{owner} " + "word " * chance.randrange(100)
+                return f"w{chance.getrandbits(24):x}zq{owner} " + "word " * chance.randrange(300)
 
             owner, run_id, trace_id = (
                 chance.choice(["goes", "goes", "stays"]),

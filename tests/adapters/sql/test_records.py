@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, bundle, trace
+from tests.support.store_files import readable
 from verdict.adapters.sql.judgments import SqlJudgmentReads
 from verdict.adapters.sql.run_reads import SqlRunReads
 from verdict.adapters.sql.spans import SqlSpanReads
@@ -199,3 +200,23 @@ async def test_a_run_grows_by_pieces_and_a_late_piece_does_not_reopen_it(store, 
     assert await SqlRunReads(store).bundle(TENANT, "r1") == whole
     assert await ingest.store([whole]) == [Outcome.ALREADY_STORED]
     assert await SqlRunReads(store).bundle("other", "r1") is None
+
+
+async def test_a_long_message_is_read_found_and_forgotten_like_a_short_one(store, ingest):
+    long = "Ünï and more. " * 200 + "the very end"
+    messages = [{"role": "user", "content": long}, {"role": "tool", "content": [long]}]
+    await ingest.store([trace(raw_messages=messages)], TENANT)
+    reads = SqlTraceReads(store)
+    assert (await reads.by_id(TENANT, ["t0"]))["t0"].raw_messages == messages
+    assert [await reads.count(TENANT, parse_filter(each)) for each in ('"very end"', '"end very"')] == [1, 0]
+    await ingest.store([trace()], TENANT)
+    async with store.read() as tx:
+        assert await tx.fetch(tx.dialect.messages_with_words, TENANT, "very") == []
+
+
+async def test_sqlite_compresses_a_long_message_and_the_checks_of_its_file_see_through_that(sqlite_url):
+    store = store_at(sqlite_url)
+    await build_ingest(store).store([trace(prompt_redacted="Once more. " * 200)], TENANT)
+    await store.close()
+    stored = store.path.read_bytes()
+    assert (stored.count(b"Once more"), readable(stored).count(b"Once more")) == (0, 200)

@@ -4,6 +4,7 @@ import os
 import pytest
 
 from tests.support.histories import meta, reply, tokens_of, tool_result, tool_use, user, write_lines
+from tests.support.store_files import readable
 from verdict.adapters.sql import histories as ledger
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.histories.transcript import Source
@@ -135,7 +136,7 @@ def test_without_content_no_text_or_path_is_stored_until_it_is_asked_for(histori
     histories.claude("s", user("u1", "Saffron?"), *work)
     histories.scan("--no-capture-content")
 
-    stored = b"".join(path.read_bytes() for path in tmp_path.glob("verdict.db*")).lower()
+    stored = b"".join(readable(path.read_bytes()) for path in tmp_path.glob("verdict.db*")).lower()
     assert (b"bash" in stored, b"saffron" in stored, b"shop" in stored) == (True, False, False)
     assert histories.runs()["s"]["turns"][0]["request_state"] == "not_captured"
     histories.scan()

@@ -38,7 +38,7 @@ def found(verdict_cli, url, words, tenant=TENANT):
 def source(sqlite_url):
     fill(
         sqlite_url,
-        trace(1, prompt_redacted="Wo ist mein Päckchen?", tags={"region": "eu"}, cost_usd=0.1),
+        trace(1, prompt_redacted="Wo ist mein Päckchen? " * 50, tags={"region": "eu"}, cost_usd=0.1),
         trace(2, raw_messages=[{"role": "user", "content": [{"type": "text", "text": "a nested parcel"}]}]),
         trace(3, tenant_id="other", prompt_redacted="another parcel"),
         Judgment(trace_id="t1", tenant_id=TENANT, dimensions=[DimensionScore("helpful", Verdict.PASS)]),

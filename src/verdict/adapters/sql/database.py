@@ -3,7 +3,7 @@
 SQL marks parameters with `?`. `IN ?` takes a list of texts or integers, of any length.
 """
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
@@ -25,7 +25,7 @@ class Dialect(Struct, frozen=True):
     json_text: str
     # A table of the `key` and `value` of each member of the JSON object `?`.
     json_members: str
-    # Whether `{column}` matches the regular expression `?`, ignoring case.
+    # Whether the message body `{column}` matches the regular expression `?`, ignoring case.
     matches: str
     # Selects the messages with the numbers `?` that belong to tenant `?`.
     own_messages: str
@@ -33,6 +33,8 @@ class Dialect(Struct, frozen=True):
     messages_with_words: str
     # Narrows that to the numbers from `?` to `?` that are in `?`.
     among_messages: str
+    # What is stored of a message's body. `bodies.inflated` reads it.
+    stored_body: Callable[[str], str | bytes] = str
 
 
 class Transaction(Protocol):

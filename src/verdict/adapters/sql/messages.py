@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from verdict.adapters.sql.bodies import inflated
 from verdict.adapters.sql.database import Row, Transaction
 from verdict.adapters.sql.rows import to_json
 
@@ -49,7 +50,10 @@ async def save_lists(tx: Transaction, tenant_id: str, lists: Sequence[list[Any]]
 
     await tx.execute_many(
         "INSERT INTO messages (tenant_id, id, digest, role, body) VALUES (?, ?, ?, ?, ?)",
-        [(tenant_id, message_ids[digest], digest, *_columns(messages[digest])) for digest in new_messages],
+        [
+            (tenant_id, message_ids[digest], digest, *_columns(tx, messages[digest]))
+            for digest in new_messages
+        ],
     )
     await tx.index_words(
         tenant_id, ((message_ids[each], _searchable(messages[each])) for each in new_messages)
@@ -193,15 +197,16 @@ async def _known_links(tx: Transaction, tenant_id: str, message_ids: dict[str, i
     return {digest: link_id for digest, link_id in rows if link_id}
 
 
-def _columns(message: Any) -> tuple[str | None, str]:
+def _columns(tx: Transaction, message: Any) -> tuple[str | None, str | bytes]:
     match message:
         case {"role": str(role), "content": str(text), **rest} if not rest:
-            return role, text
-    return None, msgspec.json.encode(message).decode()
+            return role, tx.dialect.stored_body(text)
+    return None, tx.dialect.stored_body(to_json(message))
 
 
-def _message(role: str | None, body: str) -> Any:
-    return msgspec.json.decode(body) if role is None else {"role": role, "content": body}
+def _message(role: str | None, body: str | bytes) -> Any:
+    text = inflated(body)
+    return msgspec.json.decode(text) if role is None else {"role": role, "content": text}
 
 
 def _searchable(value: Any) -> str:

@@ -14,6 +14,7 @@ import aiosqlite
 import msgspec
 
 from verdict.adapters.sql.blocking import BlockingConnection
+from verdict.adapters.sql.bodies import deflated, inflated
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.sqlite_planner import describe_indexes
@@ -33,6 +34,7 @@ SQLITE = Dialect(
     messages_with_words="SELECT rowid AS id FROM message_words WHERE ? IS NOT NULL AND message_words MATCH ?",
     # Passing a thousand of a word's messages costs less than looking up one.
     among_messages="id BETWEEN ? AND ? AND +id IN ?",
+    stored_body=deflated,
 )
 
 _READERS = 4
@@ -243,5 +245,5 @@ def _native(sql: str, params: Sequence[Any]) -> tuple[str, list[Any]]:
     return sql.replace("IN ?", "IN (SELECT value FROM json_each(?))"), values
 
 
-def _matches(pattern: str, text: str) -> bool:
-    return re.search(pattern, text, re.IGNORECASE) is not None
+def _matches(pattern: str, body: str | bytes) -> bool:
+    return re.search(pattern, inflated(body), re.IGNORECASE) is not None

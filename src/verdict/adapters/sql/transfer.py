@@ -5,6 +5,7 @@ from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
+from verdict.adapters.sql.bodies import inflated
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.messages import index_stored_messages
 from verdict.adapters.sql.migrate import LEDGER
@@ -71,6 +72,8 @@ async def _copy_table(
     columns = [name for (name,) in await old.fetch("SELECT name FROM pragma_table_info(?)", table)]
     copied = 0
     async for rows in old.stream(f"SELECT {', '.join(columns)} FROM {table}"):
+        if table == "messages":
+            rows = [(*row[:-1], inflated(row[-1])) for row in rows]
         await new.connection.copy_records_to_table(table, records=rows, columns=columns)
         copied += len(rows)
         on_progress(table, copied)
