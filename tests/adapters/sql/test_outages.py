@@ -60,6 +60,22 @@ async def test_a_connection_cut_in_the_middle_of_a_stream(server, store, pause):
                 await asyncio.sleep(pause)
 
 
+async def test_a_write_that_is_cancelled_during_an_outage_ends_as_cancelled(server, store):
+    inside = asyncio.Event()
+
+    async def write():
+        async with store.write(TENANT):
+            inside.set()
+            await asyncio.Future()
+
+    writer = asyncio.create_task(write())
+    await inside.wait()
+    await cut_connections(server.url)
+    writer.cancel()
+    await asyncio.wait([writer])
+    assert writer.cancelled()
+
+
 async def test_connections_cut_at_any_moment(server, store):
     ingest, chance, acknowledged, cuts = build_ingest(store), random.Random(1), set(), iter(range(40))
 

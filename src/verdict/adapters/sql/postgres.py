@@ -184,6 +184,9 @@ class PostgresDatabase:
         try:
             yield
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                # The rollback failed, and its error took the cancellation's place.
+                raise asyncio.CancelledError from error
             if isinstance(error, ValueError):
                 raise
             if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(
