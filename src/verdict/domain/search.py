@@ -28,9 +28,13 @@ def indexed_text(text: str) -> str:
     return " ".join(words)
 
 
+def spaced_words(text: str) -> str:
+    """The words in lower case, with only spaces between them."""
+    return indexed_text(text).encode().translate(_TO_SPACES).lower().decode()
+
+
 def indexed_words(text: str) -> set[str]:
-    spaced = indexed_text(text).encode().translate(_TO_SPACES).lower().decode()
-    return {word[:_LONGEST_WORD] for word in spaced.split()}
+    return {word[:_LONGEST_WORD] for word in spaced_words(text).split()}
 
 
 def query_words(query: str) -> list[str]:

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql import searching
+from verdict.adapters.sql import searching, sqlite_words
 from verdict.domain.filters import term_text
 from verdict.domain.judgment import Verdict, imported_judgment
 from verdict.domain.trace import ToolCall
@@ -64,8 +64,10 @@ ANSWERS = {
 
 
 @pytest.mark.parametrize("many", [searching.MANY, 1])
-async def test_each_filter_finds_exactly_its_traces(store, ingest, monkeypatch, many):
+@pytest.mark.parametrize("most_waiting", [sqlite_words.MOST_WAITING, 0])
+async def test_each_filter_finds_exactly_its_traces(store, ingest, monkeypatch, many, most_waiting):
     monkeypatch.setattr(searching, "MANY", many)
+    monkeypatch.setattr(sqlite_words, "MOST_WAITING", most_waiting)
     verdicts = {"t0": Verdict.PASS, "t1": Verdict.FAIL}
     await ingest.store(
         [*TRACES, *(imported_judgment(at, {"correct": v}, START) for at, v in verdicts.items())], TENANT

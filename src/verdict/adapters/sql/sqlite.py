@@ -13,13 +13,13 @@ from typing import Any
 import aiosqlite
 import msgspec
 
+from verdict.adapters.sql import sqlite_words
 from verdict.adapters.sql.blocking import BlockingConnection
 from verdict.adapters.sql.bodies import deflated, inflated
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.sqlite_planner import describe_indexes
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
-from verdict.domain.search import indexed_text
 
 SQLITE = Dialect(
     name="sqlite",
@@ -30,8 +30,7 @@ SQLITE = Dialect(
     matches="{column} REGEXP ?",
     # The plus keeps the planner from walking the whole tenant by its digests.
     own_messages="id IN ? AND +tenant_id = ?",
-    # Message numbers are unique across tenants, and the caller joins them to one tenant's rows.
-    messages_with_words="SELECT rowid AS id FROM message_words WHERE ? IS NOT NULL AND message_words MATCH ?",
+    messages_with_words=sqlite_words.MESSAGES_WITH_WORDS,
     # Passing a thousand of a word's messages costs less than looking up one.
     among_messages="id BETWEEN ? AND ? AND +id IN ?",
     stored_body=deflated,
@@ -78,14 +77,10 @@ class SqliteTransaction:
         return range(last - count + 1, last + 1)
 
     async def index_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
-        rows = [(number, indexed_text(text)) for number, text in texts]
-        await self.execute_many("INSERT INTO message_words (rowid, words) VALUES (?, ?)", rows)
+        await sqlite_words.index_words(self, list(texts))
 
     async def unindex_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
-        rows = [(number, indexed_text(text)) for number, text in texts]
-        await self.execute_many(
-            "INSERT INTO message_words (message_words, rowid, words) VALUES ('delete', ?, ?)", rows
-        )
+        await sqlite_words.unindex_words(self, texts)
 
 
 class SqliteDatabase:
@@ -211,6 +206,7 @@ class SqliteDatabase:
         with self._explained():
             await connection
             await connection.create_function("regexp", 2, _matches, deterministic=True)
+            await connection.create_function("has_words", 2, sqlite_words.has_words, deterministic=True)
         return SqliteTransaction(connection)
 
     @asynccontextmanager
