@@ -14,6 +14,9 @@ from verdict.domain.times import utc_now
 IMPORTED_EVALUATOR = "imported"
 IMPORTED_FINGERPRINT = stable_id(IMPORTED_EVALUATOR, 1) + stable_id(IMPORTED_EVALUATOR, 2)
 FAKE_PROVIDER = "fake"
+# Each names a module of `adapters/judges`, whose class is the title followed by `Adapter`.
+HOSTED_PROVIDERS = {"anthropic": "Anthropic", "openai": "OpenAI", "google": "Google"}
+JUDGE_PROVIDERS = (*HOSTED_PROVIDERS, FAKE_PROVIDER)
 _SHORTEST_PREFIX = 6
 
 

@@ -11,10 +11,8 @@ from verdict.domain.evaluation.health import AGREEMENT_THRESHOLD, MINIMUM_EXAMPL
 from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric
 from verdict.domain.evaluation.sampling import FULL_SAMPLE, JUDGEABLE
 from verdict.domain.filters import Filter, parse_filter, where
-from verdict.domain.judgment import FAKE_PROVIDER
+from verdict.domain.judgment import FAKE_PROVIDER, JUDGE_PROVIDERS
 from verdict.domain.times import DAY_MICROS, to_micros
-
-JUDGE_PROVIDERS = ("anthropic", "openai", "google", FAKE_PROVIDER)
 
 _HOUR_MICROS = DAY_MICROS // 24
 

@@ -8,6 +8,7 @@ import click
 from msgspec import Struct
 
 from verdict.domain.errors import InputError
+from verdict.domain.judgment import JUDGE_PROVIDERS
 
 if TYPE_CHECKING:
     from verdict.domain.evaluation.settings import JudgeSettings
@@ -31,7 +32,7 @@ judge = together(
     click.option(
         "--judge-provider",
         "provider",
-        type=click.Choice(["anthropic", "openai", "google", "fake"]),
+        type=click.Choice(JUDGE_PROVIDERS),
         help="Keys come from the provider's usual variable. `fake` passes everything, and is labelled so.",
     ),
     click.option(

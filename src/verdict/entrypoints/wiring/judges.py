@@ -1,13 +1,13 @@
 """From settings to a judge and its prices."""
 
-from verdict.adapters.judges.anthropic import AnthropicAdapter
+from collections.abc import Callable
+from pkgutil import resolve_name
+
 from verdict.adapters.judges.fake import FakeProvider, pass_everything
 from verdict.adapters.judges.files import load_rubric, load_sentinel_set
-from verdict.adapters.judges.google import GoogleAdapter
-from verdict.adapters.judges.openai import OpenAIAdapter
 from verdict.app.evaluation.judge import BaseJudge, Judge, JudgeEnsemble
 from verdict.domain.evaluation.settings import JudgeSettings
-from verdict.domain.judgment import FAKE_PROVIDER
+from verdict.domain.judgment import FAKE_PROVIDER, HOSTED_PROVIDERS
 from verdict.domain.ports.judge_model import LLMProvider
 from verdict.domain.ports.records import Prices
 from verdict.entrypoints.wiring.prices import build_prices
@@ -41,8 +41,8 @@ def build_judge_prices(settings: JudgeSettings) -> Prices:
 def _provider(settings: JudgeSettings) -> LLMProvider:
     if settings.provider == FAKE_PROVIDER:
         return FakeProvider(pass_everything)
-    adapter = next(
-        each for each in (AnthropicAdapter, OpenAIAdapter, GoogleAdapter) if each.name == settings.provider
+    adapter: Callable[..., LLMProvider] = resolve_name(
+        f"verdict.adapters.judges.{settings.provider}:{HOSTED_PROVIDERS[settings.provider]}Adapter"
     )
     return adapter(
         max_retries=settings.max_retries,

@@ -1,6 +1,7 @@
 """Other tools' telemetry: the import that merges it, and the readers of APIs."""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from verdict.adapters.sql.span_ledger import SqlSpanLedger
@@ -22,13 +23,7 @@ def build_telemetry(
 
 
 def build_reading(query: Query, scope: str, warn: Callable[[str], None]) -> "Reading":
-    from verdict.adapters.importers.telemetry.apis import datadog, langfuse, langsmith, opik, paging, phoenix
+    from verdict.adapters.importers.telemetry.apis.paging import Reading
 
-    apis: dict[str, Callable[[Query], paging.Api]] = {
-        "langfuse": langfuse.LangfuseApi,
-        "langsmith": langsmith.LangsmithApi,
-        "datadog": datadog.DatadogApi,
-        "phoenix": phoenix.PhoenixApi,
-        "opik": opik.OpikApi,
-    }
-    return paging.Reading(apis[query.vendor](query), query, scope, warn)
+    api = resolve_name(f"verdict.adapters.importers.telemetry.apis.{query.vendor}:{query.vendor.title()}Api")
+    return Reading(api(query), query, scope, warn)

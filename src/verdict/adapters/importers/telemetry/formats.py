@@ -2,24 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from importlib import import_module
 
 from msgspec import Struct
 
 from verdict.adapters.importers.telemetry.documents import Located
 from verdict.adapters.importers.telemetry.otlp import reader as otlp
 from verdict.adapters.importers.telemetry.values import Fields
-from verdict.adapters.importers.telemetry.vendors import (
-    datadog,
-    langfuse,
-    langsmith,
-    mlflow,
-    opik,
-    phoenix,
-    voice,
-)
+from verdict.adapters.importers.telemetry.vendors import voice
 from verdict.domain.errors import InputError, MissingExtraError
+from verdict.domain.file_formats import VENDORS
 from verdict.domain.records import Skip
 from verdict.domain.telemetry.observations import TelemetryItem
+
+_VENDORS = {name: import_module(f"verdict.adapters.importers.telemetry.vendors.{name}") for name in VENDORS}
 
 
 class Format(Struct, frozen=True):
@@ -30,12 +26,7 @@ class Format(Struct, frozen=True):
 def formats(scope: str = "") -> dict[str, Format]:
     """In the order in which they are tried: a lone span is OTLP only if it is nobody else's."""
     return {
-        "langfuse": Format(langfuse.recognises, langfuse.translate),
-        "langsmith": Format(langsmith.recognises, langsmith.translate),
-        "datadog": Format(datadog.recognises, datadog.translate),
-        "phoenix": Format(phoenix.recognises, phoenix.translate),
-        "opik": Format(opik.recognises, opik.translate),
-        "mlflow": Format(mlflow.recognises, mlflow.translate),
+        **{name: Format(vendor.recognises, vendor.translate) for name, vendor in _VENDORS.items()},
         "otlp": Format(otlp.recognises, otlp.translate),
         "voice": Format(voice.recognises, partial(voice.translate, scope=scope)),
     }
