@@ -1,17 +1,16 @@
 """Cost estimates from a user's own prices, and else from the table that genai-prices bundles. Both are offline."""
 
-import tomllib
 from collections.abc import Mapping
 from decimal import Decimal
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
+from verdict.adapters.toml_files import read_toml
 from verdict.domain.errors import InputError
 from verdict.domain.trace import Operation, Trace
 
@@ -119,7 +118,7 @@ def _rate(price: "Decimal | TieredPrices", input_tokens: int) -> float:
 
 
 def _own_rates(own: OwnPrices) -> dict[str, _Rates]:
-    table = _read(Path(own)) if isinstance(own, str | PathLike) else own
+    table = read_toml(own, "the prices") if isinstance(own, str | PathLike) else own
     if not isinstance(table, Mapping):
         raise InputError("prices must map each model's name to its rates, or be the path of a TOML file")
     rates = {}
@@ -130,12 +129,3 @@ def _own_rates(own: OwnPrices) -> dict[str, _Rates]:
             hint = " (in a file, quote a name that has a dot)" if "unknown field" in str(error) else ""
             raise InputError(f"The prices of {model!r} are not valid: {error}{hint}") from error
     return rates
-
-
-def _read(path: Path) -> Mapping[str, object]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"Cannot read the prices {path}: {error.strerror}") from error
-    except ValueError as error:
-        raise InputError(f"The prices {path} are not valid TOML in UTF-8: {error}") from error

@@ -5,7 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 Decimal = Literal["point", "comma"]
-DateOrder = Literal["day-first", "month-first"]
+DateOrder = Literal["day-first", "month-first", "year-first"]
+
+UTF_8 = "utf-8-sig"
 
 
 class TableOptions(Struct, frozen=True):
@@ -16,5 +18,5 @@ class TableOptions(Struct, frozen=True):
     decimal: Decimal | None = None
     date_order: DateOrder | None = None
     timezone: str = "UTC"
-    encoding: str = "utf-8-sig"
+    encoding: str = UTF_8
     started_at: str | None = None

@@ -1,10 +1,15 @@
+import csv
 import io
 import json
+import math
 from datetime import UTC, datetime
+from decimal import Decimal
 
+import pyarrow
 import pytest
+from pyarrow import parquet
 
-from verdict.adapters.importers.table.reader import read_table
+from verdict.adapters.importers.files import FileReader
 from verdict.domain.errors import InputError
 from verdict.domain.records import Entry, Note, Skip
 from verdict.domain.table_options import TableOptions
@@ -20,7 +25,7 @@ GERMAN = (
 
 def read(text, **options):
     data = text if isinstance(text, bytes) else text.encode()
-    return list(read_table(lambda: io.BytesIO(data), TableOptions(**options)))
+    return list(FileReader("table", TableOptions(**options)).read_stream(io.BytesIO(data)))
 
 
 def traces(text, **options):
@@ -151,6 +156,60 @@ def test_json_lines_with_maps_tags_and_a_late_key():
     assert (first.latency_ms, first.started_at.hour, second.tags["region"]) == (1500, 9, "eu")
 
 
+def test_json_in_any_layout_and_encoding_gives_the_same_calls():
+    rows = list(csv.DictReader(io.StringIO(CLEAN)))
+    lines = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
+    for saved in (lines, f"# Monday\n{lines}", json.dumps(rows), json.dumps(rows, indent=2)):
+        assert traces(saved) == traces(saved.encode("utf-16"), encoding="utf-16") == traces(CLEAN)
+
+
+def test_parquet_keeps_its_types_and_its_zone():
+    at = datetime(2026, 12, 1, 9, tzinfo=UTC)
+    columns = {"timestamp": [at], "cost": [Decimal("1.250")], "day": [at.date()], "latency_s": [math.nan]}
+    parquet.write_table(pyarrow.table(columns), saved := io.BytesIO())
+    (trace,) = traces(saved.getvalue(), timezone="Asia/Tokyo", decimal="comma")
+    assert (trace.started_at, trace.cost_usd, trace.latency_ms) == (at, 1.25, None)
+
+
+def test_two_digit_years():
+    def days(table, **options):
+        return [str(trace.started_at.date()) for trace in traces(table, **options)]
+
+    assert days("date\n26/12/01", date_order="year-first") == ["2026-12-01"]
+    assert days("date\n24/12/26\n25/12/26") == ["2026-12-24", "2026-12-25"]
+
+
+@pytest.mark.parametrize("unknown", ["NULL", "NaN", "#N/A", "None", "\\N"])
+def test_a_stand_in_for_nothing_is_no_session_or_model_but_may_be_a_tag(unknown):
+    (trace,) = traces(f"date,session_id,model,tags.region\n2026-12-01,{unknown},{unknown},{unknown}")
+    assert (trace.session_id, trace.request_model, trace.tags["region"]) == (None, None, unknown)
+
+
+def test_nan_in_json_is_no_response():
+    assert traces('{"date": "2026-12-01", "response": NaN}')[0].response_redacted is None
+
+
+@pytest.mark.parametrize("no", ["FALSCH", "FAUX", "ЛОЖЬ", "0.0", "No.", "“false”", "ＮＯ"])
+def test_no_in_any_spelling_is_a_failed_score_and_no_error(no):
+    (entry,) = read(f"date;error;ok;operation\n2026-12-01;{no};{no};Chat", scores={"ok": "ok"})
+    trace, judgment = entry.records
+    assert (trace.error, judgment.pass_rate) == (None, 0)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1,79612E+12;s;1", "rounded by a spreadsheet"),
+        ("2026-12-01;1.23457E+15;1", "rounded by a spreadsheet"),
+        ("13/12/2569;s;1", "not a date"),
+        ("2026-12-01;s;1e999", "not a finite number"),
+    ],
+)
+def test_a_damaged_value_is_not_taken_at_its_word(row, cause):
+    (skip,) = read(f"date;session_id;cost\n{row}")
+    assert cause in skip.detail
+
+
 def test_date_and_time_columns_in_a_named_zone():
     (trace,) = traces("Date,Time\n2026-07-01,09:14", timezone="Europe/Paris")
     assert trace.started_at == datetime(2026, 7, 1, 7, 14, tzinfo=UTC)
@@ -173,7 +232,13 @@ def test_a_latency_without_a_unit_is_not_guessed():
         (CLEAN, {"scores": {"ok": "right"}}, "no column 'right'"),
         (CLEAN, {"timezone": "Mars"}, "--timezone"),
         (CLEAN, {"encoding": "klingon"}, "--encoding"),
-        ('[{"date": 1}]', {}, "JSON Lines"),
+        ('{"date": 1,}\n{“date”: 1}', {}, "No row can be read. At line 1: not JSON"),
+        ("date,Response,response\n", {}, "2 columns are named"),
+        ("PK\x03\x04", {}, "workbook.*Save the sheet as CSV"),
+        ("date,tokens_in\n2026-12-01,1.000", {}, "--decimal"),
+        ("date\tlatency_ms\n13.12.2026\t1.234", {}, "--decimal"),
+        ("date\n26/12/01", {}, "--date-order year-first"),
+        ("date\n26-12-21\n26-12-22", {}, "--date-order year-first"),
     ],
 )
 def test_a_table_that_cannot_be_read_says_why(table, options, message):

@@ -67,6 +67,41 @@ def test_a_tools_csv_that_a_spreadsheet_saved_is_still_that_tools(run, title):
     assert counts(run(f"{title}{rows}".encode())) == (1, 1, {})
 
 
+@pytest.mark.parametrize("space", ["", " "])
+def test_a_tools_csv_from_another_locale(run, verdict_cli, sqlite_url, space):
+    rows = (
+        "id;type;startTime;output;totalCost;latencyMs\r\n"
+        'a;GENERATION;2026-12-01 09:00;"Où; 1,5";0,25;1234,5\r\n'
+        "1,23457E+15;GENERATION;2026-12-01 09:00;Hi;;\r\n"
+        "b;SPAN;2026-12-01 09:00;;;\r\n"
+    )
+    saved = rows.replace(";", f";{space}").encode("cp1252")
+    refusal = run(saved, exit_code=2).stderr
+    assert "--encoding" in refusal and "id was rounded by a spreadsheet" in refusal
+
+    assert counts(run(saved, "--encoding", "cp1252")) == (2, 1, {"invalid_record": 1})
+    (trace,) = verdict_cli.export("traces", sqlite_url)
+    assert (trace["cost_usd"], trace["latency_ms"]) == (0.25, 1234.5)
+    assert trace["response_redacted"] == f"Où;{space} 1,5"
+
+
+@pytest.mark.parametrize("name", CONTENTS)
+def test_what_powershell_redirected_is_read_once_its_encoding_is_named(run, name):
+    saved = CONTENTS[name].decode().encode("utf-16")
+    assert "--encoding" in run(saved, exit_code=2).stderr
+    assert counts(run(saved, "--encoding", "utf-16")) == (1, 1, {})
+
+
+def test_a_list_of_traces_is_a_table(run):
+    assert counts(run(b"[" + CONTENTS["verdict"] + b"]")) == (1, 1, {})
+
+
+def test_spans_under_rewritten_headers_are_not_taken_for_calls(run):
+    saved = b"Name,Span Kind,Start Time\nlookup,TOOL,2026-12-01 09:00\n"
+    assert "Span Kind is a tracing tool's" in run(saved, exit_code=2).stderr
+    assert counts(run(saved, "--format", "table")) == (1, 1, {})
+
+
 def test_what_verdict_exports_is_recognised(run, verdict_cli, sqlite_url):
     run(
         json.dumps(

@@ -1,7 +1,6 @@
 """A file, a folder or standard input, in whichever format."""
 
 import gzip
-import io
 import shutil
 import tempfile
 import zlib
@@ -14,12 +13,14 @@ from typing import IO, cast
 
 from msgspec.structs import replace
 
+from verdict.adapters.importers.encodings import Opener, as_utf8, reopener
+from verdict.adapters.importers.table.columns import NotATableError
 from verdict.adapters.importers.table.reader import read_table
-from verdict.adapters.importers.table.rows import Opener
 from verdict.adapters.importers.telemetry.documents import (
     HEAD_BYTES,
     PARQUET_MARK,
     records_in,
+    starts_as_document,
     starts_as_json,
 )
 from verdict.adapters.importers.telemetry.formats import format_of, formats, translated
@@ -53,14 +54,7 @@ class FileReader:
         """Formats are read more than once, so a pipe goes to a temporary file that has no name."""
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(stream, copy)
-            copy.flush()
-
-            def rewound() -> IO[bytes]:
-                again = io.FileIO(copy.fileno(), closefd=False)
-                again.seek(0)
-                return io.BufferedReader(again)
-
-            yield from self._named(rewound, name)
+            yield from self._named(reopener(copy), name)
 
     def _path(self, path: Path) -> Iterator[TelemetryItem]:
         if path.is_file():
@@ -94,34 +88,36 @@ class FileReader:
                 yield Skip(name, "unreadable_file", error.strerror)
 
     def _file(self, raw: Opener) -> Iterator[TelemetryItem]:
-        def opener() -> IO[bytes]:
-            return _inflated(raw())
-
         try:
-            name = self._format if self._format in ("verdict", "table") else self._detected(opener)
-            if name == "verdict":
-                yield from read_export(opener, self._scope)
-            elif name == "table":
-                yield from read_table(opener, self._table, self._scope)
-            elif name is None:
-                yield from self._table_or_nothing(opener)
-            else:
-                with opener() as stream:
-                    yield from translated(records_in(stream), name, self._scope)
+            with as_utf8(lambda: _inflated(raw()), self._table.encoding) as opener:
+                yield from self._items(opener)
         except _GZIP_FAULTS as error:
             raise InputError(f"its gzip data is damaged or cut short ({error})") from None
+
+    def _items(self, opener: Opener) -> Iterator[TelemetryItem]:
+        name = self._format if self._format in ("verdict", "table") else self._detected(opener)
+        if name == "verdict":
+            yield from read_export(opener, self._scope)
+        elif name == "table":
+            yield from read_table(opener, self._table, self._scope)
+        elif name is None:
+            yield from self._table_or_nothing(opener)
+        else:
+            with opener() as stream:
+                yield from translated(records_in(stream), name, self._scope)
 
     def _detected(self, opener: Opener) -> str | None:
         """None if the file is no tool's, and so may be a plain table."""
         with opener() as stream:
             head = stream.read(HEAD_BYTES)
         is_auto, is_json = self._format == "auto", starts_as_json(head)
+        is_lines = is_json and not starts_as_document(head)
         sampled = False
         try:
             with opener() as stream:
                 for item in islice(records_in(stream), _SAMPLED_RECORDS):
                     sampled = True
-                    if not isinstance(item, Skip) and (name := self._format_of(item[1], is_json)):
+                    if not isinstance(item, Skip) and (name := self._format_of(item[1], is_lines)):
                         return name
         except MissingExtraError:
             raise
@@ -136,8 +132,8 @@ class FileReader:
             raise InputError(f"no record at its start is one of {self._format}. Try --format auto")
         return self._format
 
-    def _format_of(self, record: Fields | bytes, is_json: bool) -> str | None:
-        if self._format == "auto" and is_json and isinstance(record, dict) and is_exported(record):
+    def _format_of(self, record: Fields | bytes, is_lines: bool) -> str | None:
+        if self._format == "auto" and is_lines and isinstance(record, dict) and is_exported(record):
             return "verdict"
         name = format_of(record)
         # A vendor's SDK or server may also write plain OTLP.
@@ -146,12 +142,10 @@ class FileReader:
         )
 
     def _table_or_nothing(self, opener: Opener) -> Iterator[TelemetryItem]:
-        rows = read_table(opener, self._table, self._scope)
         try:
-            yield from islice(rows, 1)
-        except InputError as error:
+            yield from read_table(opener, self._table, self._scope, guessed=True)
+        except NotATableError as error:
             raise InputError(f"it is in no known format. {self._tried()} As a table: {error}") from None
-        yield from rows
 
     def _tried(self) -> str:
         names = (*sorted(formats()), "verdict", "table") if self._format == "auto" else (self._format,)

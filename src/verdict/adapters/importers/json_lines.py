@@ -37,7 +37,8 @@ def json_object(location: str, line: bytes) -> tuple[str, dict[str, Any]] | Skip
     except UnicodeDecodeError:
         return Skip(location, "invalid_encoding", "not UTF-8; save the file as UTF-8")
     except json.JSONDecodeError as error:
-        return Skip(location, "invalid_json", f"not JSON: {error.msg} at column {error.colno}")
+        remedy = "; use straight quotation marks" if error.doc.startswith(tuple("“”„"), error.pos) else ""
+        return Skip(location, "invalid_json", f"not JSON: {error.msg} at column {error.colno}{remedy}")
     except (RecursionError, ValueError):
         return Skip(location, "invalid_json", "nested too deeply, or holds a number that is too long")
     if not isinstance(value, dict):

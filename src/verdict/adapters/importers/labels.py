@@ -1,17 +1,19 @@
 """Labels from a table: a column for each dimension, or a row for each label."""
 
+import difflib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from verdict.adapters.importers.encodings import ENCODING_REMEDY, Opener, as_utf8
 from verdict.adapters.importers.table.cells import verdict
-from verdict.adapters.importers.table.columns import plain
+from verdict.adapters.importers.table.columns import NotATableError, only_column, plain
 from verdict.adapters.importers.table.rows import open_table
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.labels import Label
 from verdict.domain.records import Skip
-from verdict.domain.table_options import TableOptions
+from verdict.domain.table_options import UTF_8, TableOptions
 
 MAX_ROWS = 200_000
 
@@ -19,21 +21,34 @@ _FIELDS = ("trace_id", "dimension", "label", "verdict", "labels", "labelled_by",
 
 
 def read_labels(
-    path: Path, dimensions: Sequence[str], labelled_by: str | None, encoding: str = "utf-8-sig"
+    path: Path, dimensions: Sequence[str], labelled_by: str | None, encoding: str = UTF_8
 ) -> Iterator[tuple[str, list[Label]] | Skip]:
     """`labelled_by` is for rows that do not say who labelled them."""
+    with as_utf8(lambda: path.open("rb"), encoding) as opener:
+        yield from _rows(opener, path, dimensions, labelled_by)
+
+
+def _rows(
+    opener: Opener, path: Path, dimensions: Sequence[str], labelled_by: str | None
+) -> Iterator[tuple[str, list[Label]] | Skip]:
     names = {plain(name): name for name in (*_FIELDS, *dimensions)}
-    options = TableOptions(scores={name: name for name in names.values()}, encoding=encoding)
+    needs = (
+        f"{path} needs a trace_id column, and either columns named dimension and label, "
+        f"or a column for any of: {', '.join(dimensions)}"
+    )
     try:
-        table = open_table(lambda: path.open("rb"), options)
-    except (LookupError, UnicodeError) as error:
-        raise InputError(f"The file cannot be read with --encoding {encoding}: {error}") from None
-    columns = {names[plain(column)]: column for column in table.header if plain(column) in names}
-    if "trace_id" not in columns or not columns.keys() & {"dimension", "labels", *dimensions}:
-        raise InputError(
-            f"{path} needs a trace_id column, and either columns named dimension and label, "
-            f"or a column for any of: {', '.join(dimensions)}"
-        )
+        table = open_table(opener, TableOptions(scores={name: name for name in names.values()}))
+    except NotATableError:
+        raise InputError(f"{needs}. If it is not UTF-8, {ENCODING_REMEDY}") from None
+    columns = {
+        names[plain(each)]: only_column(table.header, each) for each in table.header if plain(each) in names
+    }
+    has_row_for_each_label = "dimension" in columns and columns.keys() & {"label", "verdict"}
+    if "trace_id" not in columns or not (has_row_for_each_label or columns.keys() & {"labels", *dimensions}):
+        raise InputError(needs)
+    _refuse_misspelt(
+        set(table.header) - set(columns.values()), [each for each in dimensions if each not in columns]
+    )
     for number, row in enumerate(table.rows()):
         if number >= MAX_ROWS:
             raise InputError(f"A file of labels may have at most {MAX_ROWS:,} rows")
@@ -42,6 +57,14 @@ def read_labels(
         else:
             cells = {name: row[1].get(column) for name, column in columns.items()}
             yield _labels(row[0], cells, {plain(name): name for name in dimensions}, labelled_by)
+
+
+def _refuse_misspelt(unread: set[str], absent: Sequence[str]) -> None:
+    for column in sorted(unread):
+        if near := difflib.get_close_matches(column.lower(), absent, n=1, cutoff=0.85):
+            raise InputError(
+                f"There is no dimension {column!r}. Rename that column to {near[0]}, or remove it"
+            )
 
 
 def _labels(

@@ -1,6 +1,5 @@
 """Rubrics in TOML, and sentinel sets in JSON Lines."""
 
-import tomllib
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,8 @@ from typing import Any
 import msgspec
 
 from verdict.adapters.importers.json_lines import json_objects
+from verdict.adapters.importers.table.columns import plain
+from verdict.adapters.toml_files import read_toml
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.health import SentinelExample
 from verdict.domain.evaluation.rubric import Rubric
@@ -17,17 +18,19 @@ from verdict.domain.text import clean_text
 
 MAX_SENTINEL_EXAMPLES = 10_000
 
+_SENTINEL_KEYS = {plain(name): name for name in ("set_name", *SentinelExample.__struct_fields__)}
+
 
 def load_rubric(path: str | PathLike[str]) -> Rubric:
+    table = read_toml(path, "the rubric")
+    if isinstance(table.get("version"), float):
+        raise InputError(f"The rubric {path} needs its version in quotation marks, since 1.10 would be 1.1")
+    if isinstance(table.get("version"), int):
+        table["version"] = str(table["version"])
     try:
-        table = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-        if isinstance(table.get("version"), int):
-            table["version"] = str(table["version"])
         return msgspec.convert(table, Rubric)
-    except OSError as error:
-        raise InputError(f"Cannot read the rubric {path}: {error.strerror}") from error
-    except (ValueError, msgspec.ValidationError) as error:
-        raise InputError(f"The rubric {path} (TOML, UTF-8) is not valid: {error}") from error
+    except ValueError as error:
+        raise InputError(f"The rubric {path} is not valid: {error}") from error
 
 
 def load_sentinel_set(path: str | PathLike[str]) -> tuple[str, list[SentinelExample]]:
@@ -36,10 +39,13 @@ def load_sentinel_set(path: str | PathLike[str]) -> tuple[str, list[SentinelExam
     with Path(path).open("rb") as stream:
         for item in json_objects(stream):
             if isinstance(item, Skip):
-                raise InputError(f"{path}, {item.location}: {item.detail}")
-            location, row = item
-            if row.keys() == {"set_name"} and isinstance(row["set_name"], str) and not examples:
-                name = clean_text(row["set_name"])
+                raise InputError(
+                    f"{path}, {item.location}: {item.detail}. A set has one JSON object on each line"
+                )
+            location, written = item
+            row = {known: each for key, each in written.items() if (known := _SENTINEL_KEYS.get(plain(key)))}
+            if row.keys() == {"set_name"} and not examples:
+                name = clean_text(str(row["set_name"] or "")).strip() or name
                 continue
             example = _example(row, f"{path}, {location}")
             if examples.setdefault(example.sentinel_id, example) is not example:

@@ -22,9 +22,13 @@ def _check_pattern(name: object, pattern: object) -> None:
         raise InputError(f"the pattern name {name!r} must be a letter and up to 39 letters, digits or _")
     if not isinstance(pattern, str):
         raise InputError(f"the pattern {name} must be a string")
+    if "\b" in pattern:
+        raise InputError(
+            f"the pattern {name} has a backspace for \\b; write it in 'single' quotes, or as r'...'"
+        )
     try:
         matches_nothing = re.compile(pattern).fullmatch("")
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(f"the pattern {name} is not a regular expression: {error}") from error
     if matches_nothing:
         raise InputError(f"the pattern {name} matches empty text")

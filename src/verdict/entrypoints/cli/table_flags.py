@@ -32,10 +32,12 @@ _FLAGS = (
     ),
     click.option("--decimal", type=click.Choice(["point", "comma"]), help="Tables: settles 1,234."),
     click.option(
-        "--date-order", type=click.Choice(["day-first", "month-first"]), help="Tables: settles 01/02/26."
+        "--date-order",
+        type=click.Choice(["day-first", "month-first", "year-first"]),
+        help="Tables: settles 01/02/26.",
     ),
     click.option("--timezone", default="UTC", show_default=True, help="Tables: for times that name no zone."),
-    click.option("--encoding", default="utf-8-sig", help="Tables: the encoding, if it is not UTF-8."),
+    click.option("--encoding", default="utf-8-sig", help="The encoding of a text file that is not UTF-8."),
     click.option("--started-at", metavar="TIME", help="Tables: the time of rows that have none."),
 )
 

@@ -6,29 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.fuzzing import spoil
 from tests.support.telemetry import Imported, items_in, items_of
 from verdict.adapters.importers.telemetry.documents import records_in
-from verdict.adapters.importers.telemetry.values import parsed
 from verdict.entrypoints.wiring.store import store_at
 
-ODDITIES = [
-    None,
-    True,
-    -1,
-    0,
-    10**400,
-    float("nan"),
-    1e300,
-    "",
-    "\ud800\0",
-    "9" * 5000,
-    "²",
-    [],
-    [[]],
-    [1],
-    {},
-    {"a": []},
-]
 SAMPLES = Path(__file__).parents[5] / "shared" / "samples" / "telemetry"
 FILES = [
     f"{answers.parent.name}/{name}"
@@ -136,18 +118,6 @@ async def test_text_in_logs_joins_its_calls_whichever_comes_first(
     assert found(await joined.traces()) == expected(shared, whole)
     prompts = [[trace.prompt_redacted for trace in await each.traces()] for each in (joined, imported)]
     assert prompts[0] == prompts[1]
-
-
-def spoil(value, rng):
-    """A copy in which some values, also within embedded JSON, have a type or a size that nobody expects."""
-    if rng.random() < (0.005 if isinstance(value, dict | list) else 0.03):
-        return rng.choice(ODDITIES)
-    if isinstance(value, dict):
-        return {name: spoil(each, rng) for name, each in value.items()}
-    if isinstance(value, list):
-        return [spoil(each, rng) for each in value]
-    inner = parsed(value)
-    return value if inner is value else json.dumps(spoil(inner, rng))
 
 
 @pytest.mark.parametrize("folder", sorted({name.partition("/")[0] for name in FILES}))

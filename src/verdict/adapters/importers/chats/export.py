@@ -56,6 +56,8 @@ def _parse(data: bytes) -> tuple[list[Any], int, str | None]:
         lines = list(json_objects(io.BytesIO(data), len(data)))
         values = [line[1] for line in lines if not isinstance(line, Skip)]
         broken = len(lines) - len(values)
+        if any(isinstance(line, Skip) and line.reason == "invalid_encoding" for line in lines):
+            return values, broken, "It is not UTF-8 text: save it as UTF-8."
         return values, broken, _fault(error) if broken or not lines else None
     listed = as_object(whole).get("conversations", whole)
     return (listed if isinstance(listed, list) else [whole]), 0, None
@@ -65,7 +67,7 @@ def _fault(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         where = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         return f"It is neither JSON nor JSON Lines ({where})." if error.doc.strip() else "It is empty."
-    return "It is not UTF-8 text." if isinstance(error, UnicodeError) else "It is nested too deeply."
+    return "It is nested too deeply, or holds a number that is too long."
 
 
 def _gathered(values: list[Any]) -> list[Any]:

@@ -1,18 +1,21 @@
 """From the cells of a row to the values of its fields."""
 
 import json
+import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import datetime, tzinfo
+from decimal import Decimal as ExactNumber
 from typing import Any
 
 from msgspec import Struct
 
 from verdict.adapters.importers.table.columns import Layout, plain
 from verdict.adapters.importers.table.dates import DateOrderSurvey, parse_time
-from verdict.adapters.importers.table.numbers import DecimalSurvey, bare, parse_number
+from verdict.adapters.importers.table.numbers import ROUNDED, DecimalSurvey, bare, is_rounded, parse_number
 from verdict.adapters.importers.table.rows import Row
-from verdict.domain.filters import NUMBER_FIELDS, TIME_FIELDS
+from verdict.domain.filters import NUMBER_FIELDS, TAG_PREFIX, TIME_FIELDS
 from verdict.domain.judgment import Verdict
 from verdict.domain.records import Skip
 from verdict.domain.table_options import DateOrder, Decimal, TableOptions
@@ -21,13 +24,13 @@ _NUMBERS = (*NUMBER_FIELDS, "latency_s")
 _NESTED = ("raw_messages", "tags", "tool_calls")
 _TEXTS = ("prompt_redacted", "response_redacted")
 _UNKNOWN = {"", "-", "–", "—", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "none", "\\n"}
-_NO_ERROR = {*_UNKNOWN, "false", "0", "no", "ok"}
+# Spreadsheets save TRUE and FALSE in their own language.
+_TRUE = "true yes 1 wahr vrai verdadero verdadeiro vero waar sant sann sand tosi prawda pravda igaz истина"
+_FALSE = "false no 0 falsch faux falso onwaar falskt usann falsk epätosi fałsz nepravda hamis ложь"
+_NO_ERROR = {*_UNKNOWN, *_FALSE.split(), "ok", "success", "no error"}
 _VERDICTS = {
-    **dict.fromkeys(("pass", "passed", "true", "yes", "y", "t", "1", "correct", "✓", "✅"), Verdict.PASS),
-    **dict.fromkeys(("fail", "failed", "false", "no", "n", "f", "0", "incorrect", "✗", "❌"), Verdict.FAIL),
-    # Spreadsheets save TRUE and FALSE in their own language.
-    **dict.fromkeys(("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), Verdict.PASS),
-    **dict.fromkeys(("falsch", "faux", "falso", "onwaar"), Verdict.FAIL),
+    **dict.fromkeys(f"{_TRUE} pass passed y t correct ✓ ✔ ✅".split(), Verdict.PASS),
+    **dict.fromkeys(f"{_FALSE} fail failed n f incorrect ✗ ✘ ❌".split(), Verdict.FAIL),
     "unclear": Verdict.UNCLEAR,
 }
 
@@ -44,22 +47,34 @@ class Spelling(Struct, frozen=True):
 
     def value(self, field: str, cell: Any) -> Any:
         """None for an unknown value. Raises ValueError, with the end of a sentence about the cell."""
-        if cell is None:
+        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return None
+        if isinstance(cell, bytes):
+            raise ValueError("is binary; save the column as text")
+        if (field in TIME_FIELDS or field.endswith("_id")) and is_rounded(cell):
+            raise ValueError(ROUNDED)
         if field in _TEXTS:
             return _as_text(cell).strip(" ")
         if field in _NUMBERS:
             return None if _word(cell) in _UNKNOWN else self._number(field, cell)
         if field in TIME_FIELDS:
             return None if _word(cell) in _UNKNOWN else self.time(cell)
-        if field == "error" and _word(cell) in _NO_ERROR:
+        if field == "error" and _answer(cell) in _NO_ERROR:
             return None
         if field in _NESTED:
             return _nested(cell)
-        return _as_text(cell).strip() or None
+        # A tag may well be "NA" or "none". A session of that name would join unrelated calls.
+        if not field.startswith(TAG_PREFIX) and _word(cell) in _UNKNOWN:
+            return None
+        return _word(cell) if field == "operation" else _as_text(cell).strip() or None
 
     def _number(self, field: str, cell: Any) -> float:
-        number = cell if type(cell) in (int, float) else parse_number(bare(field, str(cell)), self.decimal)
+        if type(cell) in (int, float, ExactNumber):
+            number = float(str(cell))  # by way of text, so that a huge integer is infinite and no error
+        else:
+            number = parse_number(bare(field, str(cell)), self.decimal)
+        if math.isinf(number):
+            raise ValueError("is not a finite number")
         if _is_count(field) and number % 1 != 0:
             raise ValueError("is not a whole number")
         return int(number) if _is_count(field) else number
@@ -69,7 +84,7 @@ def survey(
     rows: Iterable[Row | Skip], layout: Layout, delimiter: str | None, options: TableOptions, zone: tzinfo
 ) -> Spelling:
     """Reads the whole file first, so that an ambiguity stops the import before anything is stored."""
-    decimals, dates = DecimalSurvey(delimiter), DateOrderSurvey()
+    decimals, dates = DecimalSurvey(), DateOrderSurvey()
     columns = [(field, column) for field, column in layout.fields.items() if field in _NUMBERS + TIME_FIELDS]
     dates.see(options.started_at or "", "--started-at")
     for location, cells in (row for row in rows if not isinstance(row, Skip)):
@@ -79,11 +94,12 @@ def survey(
                     dates.see(bare(field, cell), f"{location}, {column}")
                 else:
                     decimals.see(bare(field, cell), _is_count(field), f"{location}, {column}")
-    return Spelling(options.decimal or decimals.settled(), options.date_order or dates.settled(), zone)
+    decimal = options.decimal or decimals.settled(may_group_with_dots=delimiter == ";" or dates.is_dotted)
+    return Spelling(decimal, options.date_order or dates.settled(), zone)
 
 
 def verdict(cell: Any) -> Verdict | None:
-    word = re.sub(r"[.,]0+$", "", _word(cell))
+    word = _answer(cell)
     if word not in _VERDICTS and word not in _UNKNOWN:
         raise ValueError("is not pass or fail, true or false, yes or no, or 1 or 0")
     return _VERDICTS.get(word)
@@ -115,8 +131,14 @@ def _word(cell: Any) -> str:
     return str(cell).strip().lower()
 
 
+def _answer(cell: Any) -> str:
+    """A typed word without its full stop, quotation marks or emoji style, and 1.0 as 1."""
+    word = unicodedata.normalize("NFKC", _word(cell))
+    return re.sub(r"[.,]0+$", "", word.strip(".!'\"‘’“”\ufe0f") or word)
+
+
 def _as_text(cell: Any) -> str:
-    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False, default=str)
 
 
 def _nested(cell: Any) -> Any:

@@ -37,6 +37,12 @@ _OBVIOUS = {
     "environment": "env",
     "tags.release": "release",
 }
+# Only tracing tools write these, and most of their rows are not calls.
+_OF_SPANS = ("contextspanid", "spankind", "spantype", "parentobservationid", "parentrunid")
+
+
+class NotATableError(InputError):
+    """The file has no header, or none that a table of calls could have."""
 
 
 class Layout(Struct, frozen=True):
@@ -65,20 +71,29 @@ def recognised(cells: Sequence[str], options: TableOptions) -> int:
     return len({plain(cell) for cell in cells if len(cell) < 200} & (_KNOWN | named))
 
 
+def refuse_spans(header: Sequence[str]) -> None:
+    if column := next((column for column in header if plain(column) in _OF_SPANS), None):
+        raise NotATableError(
+            f"The column {column} is a tracing tool's, but the others are not as it exports them. Import "
+            "the file as it was exported, or add --format table if every row is a model call"
+        )
+
+
 def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
     given = {_field(field): column for field, column in options.columns.items()}
     fields = {field: _column(header, column) for field, column in given.items() if column}
     scores = {name: _column(header, column) for name, column in options.scores.items()}
     if given.keys() & {"latency_ms", "latency_s"}:
         given = {"latency_ms": "", "latency_s": "", **given}
-    free = {plain(column): column for column in header if column not in (*fields.values(), *scores.values())}
+    mapped = {*fields.values(), *scores.values()}
+    free = {plain(column): column for column in header if column not in mapped}
     tags = [
         TAG_PREFIX + column[len(TAG_PREFIX) :] for column in header if column.lower().startswith(TAG_PREFIX)
     ]
     for field in (*FIELDS, *_OBVIOUS, *tags):
         found = next((name for name in _names(field) if name in free), None)
         if found and field not in given and field not in fields:
-            fields[field] = _column(header, free.pop(found))
+            fields[field] = only_column([each for each in header if each not in mapped], free.pop(found))
     if (
         plain(fields.get("started_at", "")) in ("date", "day")
         and "time" in free
@@ -86,7 +101,7 @@ def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
     ):
         fields["time_of_day"] = free["time"]
     if "started_at" not in fields and not options.started_at:
-        raise InputError(
+        raise NotATableError(
             f"No column says when each call was made. Name it with --map started_at=COLUMN, or date all "
             f"rows with --started-at TIME. The columns are: {_listed(header)}"
         )
@@ -105,8 +120,12 @@ def _field(written: str) -> str:
 
 
 def _column(header: Sequence[str], wanted: str) -> str:
-    matches = [column for column in header if column == wanted]
-    matches = matches or [column for column in header if plain(column) == plain(wanted)]
+    return wanted if header.count(wanted) == 1 else only_column(header, wanted)
+
+
+def only_column(header: Sequence[str], wanted: str) -> str:
+    """The one column that has this name in any spelling."""
+    matches = [column for column in header if plain(column) == plain(wanted)]
     if not matches:
         raise InputError(f"There is no column {wanted!r}. The columns are: {_listed(header)}")
     if len(matches) > 1:

@@ -13,7 +13,10 @@ from verdict.domain.table_options import DateOrder
 from verdict.domain.times import as_utc, from_micros
 
 _YEAR_LAST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+_DAY_MONTH_YEAR = {"day-first": (1, 3, 4), "month-first": (3, 1, 4), "year-first": (4, 3, 1)}
 _NUMBER = re.compile(r"\d+([.,]\d+)?([eE]\+?\d{1,2})?")
+# A later year is of another calendar, as 2569 is in Thailand.
+_YEARS = range(1970, 2200)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 # Two defaults that differ in every part show whether the text gave a whole date.
 _DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02")
@@ -26,6 +29,8 @@ def parse_time(text: str, order: DateOrder, zone: tzinfo) -> datetime:
         moment = (
             _counted(text) if _NUMBER.fullmatch(text) and not _is_compact(text) else _spelled(text, order)
         )
+        if moment.year not in _YEARS:
+            raise ValueError(text)
         return as_utc(moment if moment.tzinfo else moment.replace(tzinfo=zone))
     except (ValueError, ArithmeticError):
         raise ValueError("is not a date that can be read; 2026-01-31 09:15:00+01:00 always can") from None
@@ -51,8 +56,8 @@ def _spelled(text: str, order: DateOrder) -> datetime:
         if not text.isdigit():
             return datetime.fromisoformat(text)
     if match := _YEAR_LAST.match(text):
-        day, month = (match[1], match[3]) if order == "day-first" else (match[3], match[1])
-        year = match[4] if len(match[4]) == 4 else f"20{match[4]}"
+        day, month, year = (match[group] for group in _DAY_MONTH_YEAR[order])
+        year = year if len(year) == 4 else f"20{year}"
         datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}")
         text = f"{year}-{month}-{day}{text[match.end() :]}"
     # dateutil reads GMT+2 as two hours behind, which is not what people mean.
@@ -75,18 +80,22 @@ class DateOrderSurvey:
     def __init__(self) -> None:
         self._proofs: dict[DateOrder, str] = {}
         self._doubt: str | None = None
-        self._dotted = False
+        self.is_dotted = False
+        self._short_ends: set[tuple[int, int]] = set()
 
     def see(self, text: str, where: str) -> None:
         if not (match := _YEAR_LAST.match(text)):
             return
         first, second, example = int(match[1]), int(match[3]), f"{match[0]} ({where})"
+        self.is_dotted |= match[2] == "."
+        if len(match[4]) == 2:
+            self._short_ends.add((first, int(match[4])))
         if 31 >= first > 12 >= second:
             self._proofs.setdefault("day-first", example)
         elif 31 >= second > 12 >= first:
             self._proofs.setdefault("month-first", example)
-        elif first != second and first <= 12 and not self._doubt:
-            self._doubt, self._dotted = example, match[2] == "."
+        elif first != second and first <= 12 and match[2] != "." and not self._doubt:
+            self._doubt = example  # no locale writes month.day.year
 
     def settled(self) -> DateOrder:
         remedy = "Say which with --date-order day-first or --date-order month-first"
@@ -94,7 +103,17 @@ class DateOrderSurvey:
             raise InputError(
                 f"{' and '.join(self._proofs.values())} put day and month in opposite orders. {remedy}"
             )
-        # No locale writes month.day.year.
-        if not self._proofs and self._doubt and not self._dotted:
+        if self._may_start_with_year():
+            raise InputError(
+                f"{self._proofs['day-first']} could start with the day or with the year. "
+                "Say which with --date-order day-first or --date-order year-first"
+            )
+        if not self._proofs and self._doubt:
             raise InputError(f"{self._doubt} could start with the day or with the month. {remedy}")
         return next(iter(self._proofs), "day-first")
+
+    def _may_start_with_year(self) -> bool:
+        """26/12/01 does, unless the calls are from 2001. So does a file whose first numbers vary the least."""
+        firsts, lasts = ({ends[at] for ends in self._short_ends} for at in (0, 1))
+        could = "day-first" in self._proofs and min(firsts, default=0) >= 20 and max(lasts) <= 31
+        return could and (min(lasts) < 20 or len(firsts) < len(lasts))

@@ -1,6 +1,5 @@
 """From a table's rows to traces and their scores."""
 
-import codecs
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import UTC, timedelta, tzinfo
@@ -12,9 +11,10 @@ import msgspec
 from msgspec.structs import replace
 
 from verdict.adapters.importers.content_ids import ContentIds
+from verdict.adapters.importers.encodings import Opener
 from verdict.adapters.importers.table.cells import Spelling, content, survey, verdict
-from verdict.adapters.importers.table.columns import Layout, lay_out, plain
-from verdict.adapters.importers.table.rows import Opener, open_table
+from verdict.adapters.importers.table.columns import Layout, lay_out, plain, refuse_spans
+from verdict.adapters.importers.table.rows import open_table
 from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
 from verdict.domain.filters import TAG_PREFIX, TIME_FIELDS
@@ -31,16 +31,16 @@ class _BadRowError(Exception):
         self.reason, self.detail = reason, detail
 
 
-def read_table(opener: Opener, options: TableOptions, scope: str = "") -> Iterator[ImportItem]:
-    """`opener` gives the file's bytes from the start, and is called more than once."""
+def read_table(
+    opener: Opener, options: TableOptions, scope: str = "", *, guessed: bool = False
+) -> Iterator[ImportItem]:
+    """`guessed` means that nobody said that the file is a table."""
     zone = _zone(options.timezone)
-    try:
-        codecs.lookup(options.encoding)
-        table = open_table(opener, options)
-        layout = lay_out(table.header, options)
-        spelling = survey(table.rows(), layout, table.delimiter, options, zone)
-    except (LookupError, UnicodeError) as error:
-        raise InputError(f"The file cannot be read with --encoding {options.encoding}: {error}") from None
+    table = open_table(opener, options)
+    if guessed:
+        refuse_spans(table.header)
+    layout = lay_out(table.header, options)
+    spelling = survey(table.rows(), layout, table.delimiter, options, zone)
     yield from _notes(layout)
     with closing(ContentIds(scope)) as ids:
         translator = _Translator(layout, spelling, ids, options.started_at)

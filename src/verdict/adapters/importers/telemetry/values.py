@@ -118,7 +118,11 @@ def milliseconds_between(start: datetime, end: datetime | None) -> float | None:
 
 def start_time(value: Any) -> datetime:
     if (instant := moment(value)) is None:
-        raise BadRecordError("invalid_start_time", "its start time is missing or is not a time")
+        raise BadRecordError(
+            "invalid_start_time",
+            "its start time is missing, or is neither ISO 8601 nor Unix time. If a spreadsheet rewrote it, "
+            "import the file as it was exported",
+        )
     return instant
 
 
