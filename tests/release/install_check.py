@@ -10,7 +10,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import httpx
@@ -19,11 +18,11 @@ import pyarrow.parquet as pq
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.docs.pages import PROJECT, ROOT
 from tests.support.judges import passing
 from tests.support.providers import DUMMY_KEY, ProviderServer
 
-ROOT = Path(__file__).parents[2]
-PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PYTHON = os.environ.get("VERDICT_TEST_PYTHON", sys.executable)
 HEAVY = ("semantic", "all")
 EXTRAS = PROJECT["optional-dependencies"]
 LIGHT = [name for name, needs in EXTRAS.items() if needs and name not in (*HEAVY, "dev")]
@@ -70,7 +69,7 @@ def with_torch(tmp_path_factory):
 
 
 def install(folder, *arguments):
-    succeeded(run(sys.executable, "-m", "venv", "--without-pip", folder))
+    succeeded(run(PYTHON, "-m", "venv", "--without-pip", folder))
     succeeded(run(sys.executable, "-m", "pip", "--python", folder, "install", "--no-compile", *arguments))
 
 
