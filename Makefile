@@ -27,8 +27,7 @@ check-install: .venv/.dev
 
 # Records what this version promises to later ones: docs/compatibility.md.
 release-data: .venv/.dev
-	$(BIN)/python -m tests.release.surface
-	$(BIN)/python -m tests.release.keep_data
+	$(BIN)/python -m tests.release
 
 # PyTorch goes first, so that a CPU build can be chosen by pip's own settings.
 semantic: .venv/.dev

@@ -1,6 +1,6 @@
 """Writes data/VERSION: a store on each database with every table filled, a spool segment and an export.
 
-`python -m tests.release.keep_data` is run for each release. A folder is never changed once it is released.
+A folder is never changed once it is released.
 """
 
 import gzip
@@ -11,10 +11,10 @@ import shutil
 import sqlite3
 import tempfile
 from contextlib import chdir, closing
-from importlib.metadata import version
 from pathlib import Path
 
 import verdict
+from tests.docs.pages import PROJECT
 from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, collector, import_sources, readings, run
 from tests.support import histories, telemetry, vendors
 from tests.support.judges import reply
@@ -68,7 +68,6 @@ def write_sources(folder):
 
 def bring_traffic(url, folder):
     run(url, "import", "file", calls(range(200), failing=25))
-    run(url, "import", "file", calls(range(2), failing=25), "--tenant-id", "other")
     import_sources(url, folder)
     with collector(url) as send:
         assert send(next((folder / "spool").iterdir()))["rejected"] == 0
@@ -132,12 +131,14 @@ def fill(url, folder, name):
     bring_traffic(url, folder)
     for step in (group, judge, watch):
         step(url)
+    # Last and small, so that its words are still waiting to enter the search index.
+    run(url, "import", "file", calls(range(2), failing=25), "--tenant-id", "other")
 
     async def empty_tables(store):
         async with store.read() as tx:
             tables = [table for (table,) in await tx.fetch(tx.dialect.list_tables)]
             # SQLite's search index cannot be scanned. A search among the readings shows that it is filled.
-            tables = [table for table in tables if not table.startswith("message_words")]
+            tables = [table for table in tables if table != "message_words"]
             return [table for table in tables if not await tx.fetch(f"SELECT 1 FROM {table} LIMIT 1")]
 
     assert not (empty := with_store(url, empty_tables)), f"Make this script fill {empty}"
@@ -164,9 +165,9 @@ def write(folder):
     save(folder / "postgres.sql.gz", statements.replace("public.", "").encode())
 
 
-if __name__ == "__main__":
+def keep_data():
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
         os.environ.update(HOME=scratch, OPENAI_API_KEY="dummy")
         write(new := Path(scratch, "new"))
-        shutil.rmtree(target := DATA / version("verdict-llm"), ignore_errors=True)
+        shutil.rmtree(target := DATA / PROJECT["version"], ignore_errors=True)
         shutil.copytree(new, target)

@@ -99,6 +99,7 @@ def readings(url):
         **json.loads(msgspec.json.encode(through_the_sdk)),
         "other tenant": export(url, "traces", "--tenant-id", "other"),
         "search": [each["trace_id"] for each in export(url, "traces", "--where", "parcel", *SCOPE)],
+        "search of the latest": export(url, "traces", "--where", "parcel", "--tenant-id", "other"),
         "receipt": receipt,
         "schedule": pick(ask("schedule", "show"), "schedule last_started_at waiting_notices"),
         "report": pick(ask("report", "--period", "all"), "total daily services models"),

@@ -1,7 +1,4 @@
-"""What programs may rely on: Python names and signatures, commands and flags, and HTTP routes.
-
-`python -m tests.release.surface` adds today's surface to promises.json, and never takes anything out.
-"""
+"""What programs may rely on: Python names and signatures, commands and flags, and HTTP routes."""
 
 import ast
 import importlib
@@ -9,7 +6,6 @@ import inspect
 import json
 import pkgutil
 import re
-import tomllib
 from enum import Enum
 from pathlib import Path
 
@@ -17,6 +13,7 @@ import click
 
 import verdict
 import verdict_eval
+from tests.docs.pages import PROJECT
 from verdict.dashboard import create_app
 from verdict.domain.findings import EvidenceCoverage
 from verdict.domain.redaction import Redactor
@@ -50,10 +47,9 @@ _PROTOCOLS = ("__enter__", "__aenter__", "__call__")
 
 def surface():
     """For each thing, its parts and a description of each."""
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     return {
-        "console scripts": dict.fromkeys(project["scripts"], ""),
-        "extras": {name: "" for name in project["optional-dependencies"] if name != "dev"},
+        "console scripts": dict.fromkeys(PROJECT["scripts"], ""),
+        "extras": {name: "" for name in PROJECT["optional-dependencies"] if name != "dev"},
         **dict(_python()),
         **dict(commands(cli, "$ verdict")),
         "dashboard routes": _routes(create_app(storage="memory://")._app),
@@ -177,7 +173,8 @@ def _routes(app):
     }
 
 
-if __name__ == "__main__":
+def add_promises():
+    """Never takes one back."""
     today = surface()
     if faults := list(broken(json.loads(PROMISES.read_text()) if PROMISES.exists() else {}, today)):
         raise SystemExit("\n".join(faults))

@@ -2,10 +2,10 @@
 
 import gzip
 import json
-from importlib.metadata import version
 
 import pytest
 
+from tests.docs.pages import PROJECT
 from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, export, import_sources, readings, run
 from tests.support.postgres import run_script
 from tests.support.webhook import Webhook
@@ -62,7 +62,7 @@ def exported(release, kind):
 
 
 def test_this_release_has_its_data():
-    assert (DATA / version("verdict-llm")).is_dir(), "Run: python -m tests.release.keep_data"
+    assert (DATA / PROJECT["version"]).is_dir(), "Run: make release-data"
 
 
 def test_a_store_reads_as_it_did(old, release, dialect):
