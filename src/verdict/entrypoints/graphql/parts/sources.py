@@ -12,7 +12,7 @@ from verdict.domain.histories.transcript import Source
 from verdict.domain.ports.sources import ObservedSource, ObservedSources
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.records import ImportSummary, Skip
-from verdict.domain.table_options import TableOptions
+from verdict.domain.table_options import DateOrder, TableOptions
 from verdict.entrypoints.actions import sources as actions
 from verdict.entrypoints.actions.sources import FilePreview, FileRequest, Upload
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
@@ -28,7 +28,7 @@ _UPLOADED = FileRequest()
 
 api.enum(Source, "HistorySource")
 api.enum(Literal["point", "comma"], "DecimalMark")
-api.enum(Literal["day-first", "month-first"], "DateOrder")
+api.enum(DateOrder, "DateOrder")
 api.input(
     Folder, "HistoryFolderInput", "source root", "A preview without a `root` finds the tool's own folder."
 )
