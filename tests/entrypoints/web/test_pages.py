@@ -106,7 +106,8 @@ def crawl(web, *start):
     return pages
 
 
-def test_markup_stays_text_and_no_other_tenant_sees_it(web):
+def test_markup_stays_text_and_no_other_tenant_sees_it(web, verdict_cli, storage_url):
+    verdict_cli("service", "--once", "--storage", storage_url, "--tenant-id", TENANT)
     pages = crawl(web, "/dashboard/overview", "/dashboard/report?period=all")
     seen = {
         urlsplit(url).path.removeprefix("/dashboard/") for url, page in pages.items() if "zebra" in page.text
@@ -121,6 +122,7 @@ def test_markup_stays_text_and_no_other_tenant_sees_it(web):
             "explore/runs/run",
         ),
         *("explore/runs/events", "monitor", "monitor/incident", "monitor/compare", "report", "report/html"),
+        *("evaluate", "evaluate/label", "monitor/policy", "settings/notices"),
     }
     for url, page in pages.items():
         if "html" in page.headers["content-type"]:

@@ -35,8 +35,10 @@ class Thresholds(Struct, frozen=True):
             raise InputError("p_threshold must be above 0 and below 1")
         if self.minimum_effect is not None and not 0 <= self.minimum_effect <= 1:
             raise InputError("minimum_effect is a difference of rates, from 0 to 1")
-        if min(self.minimum_reference, self.minimum_current) < 1:
-            raise InputError("minimum_reference and minimum_current must be at least 1")
+        if not all(1 <= each <= 10**9 for each in (self.minimum_reference, self.minimum_current)):
+            raise InputError(
+                "minimum_reference and minimum_current must be at least 1, and at most a billion"
+            )
 
     def judged(self, cell: Cell, p_adjusted: float, level: float) -> Cell:
         return replace(cell, p_adjusted=p_adjusted, alert=p_adjusted <= level and self.is_large(cell))

@@ -84,6 +84,7 @@ environment.globals.update(
     term=term_text,
     transcript=transcript,
     zip=zip,
+    unknown=UNKNOWN,
     file_formats=FILE_FORMATS,
     periods=PERIODS,
     top_rows=TOP_ROWS,

@@ -26,7 +26,9 @@ async def comparison(
 ) -> Template:
     store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
     explore = build_explore(store)
-    result, problem = None, None
+    result, problem, known = None, None, await explore.evaluators(tenant_id)
+    if not visit.request.query_params and len(known) == 1:
+        evaluator = known[0].fingerprint
     if visit.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
         try:
             request = CompareRequest(reference, current, where, group_by, evaluator)
@@ -38,7 +40,7 @@ async def comparison(
         "compare.html",
         400 if problem else 200,
         drill=Drill(visit.url, where, group_by, fingerprint, reference, current),
-        evaluators=await explore.evaluators(tenant_id),
+        evaluators=known,
         problem=problem,
         result=result,
     )
