@@ -1,3 +1,4 @@
+import asyncio
 import csv
 from datetime import timedelta
 
@@ -10,6 +11,7 @@ from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.dashboard import create_app
 from verdict.domain.trace import ToolCall
+from verdict.entrypoints.web.settings import HTMX_URL
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.store import store_at
@@ -118,3 +120,17 @@ async def test_a_trace_that_is_gone_says_so_in_place_of_the_list(browse, sqlite_
     await follow(page, link(page, "Question 0"))
     await expect(page.get_by_role("alert")).to_contain_text("deleted or pruned")
     assert "404" in browse.problems.pop()
+
+
+async def test_htmx_takes_over_when_it_arrives_after_the_page(browse, sqlite_url):
+    page = await browse(sqlite_url, "explore")
+
+    async def late(route):
+        await asyncio.sleep(0.5)
+        await route.fallback()
+
+    await page.route(HTMX_URL, late)
+    await page.reload()
+    async with page.expect_request("**/overview") as asked:
+        await link(page, "Overview").click()
+    assert "hx-request" in (await asked.value).headers
