@@ -65,7 +65,8 @@ class Instrumentation:
 def _with_a_copy(base: type, method: str) -> Iterator[type]:
     """Subclasses that another tracer, such as OpenInference, gave the method itself. They no longer ask the base."""
     original = inspect.unwrap(getattr(base, method))
-    for subclass in base.__subclasses__():
+    subclasses: list[type] = base.__subclasses__()
+    for subclass in subclasses:
         if method in vars(subclass) and inspect.unwrap(vars(subclass)[method]) is original:
             yield subclass
         yield from _with_a_copy(subclass, method)
