@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 import click
 
 from verdict.domain.ids import LOCAL_TENANT, checked_id
+from verdict.domain.times import parse_time
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 DEFAULT_STORAGE = "sqlite:///./verdict.db"
+TIME: dict[str, Any] = {"type": parse_time, "metavar": "TIME"}
 
 
 def _tenant(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:

@@ -1,13 +1,11 @@
 """What the commands that import other tools' telemetry share."""
 
 from collections.abc import Callable, Iterable
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from verdict.domain.times import as_utc
 from verdict.entrypoints.cli import options
 
 if TYPE_CHECKING:
@@ -62,13 +60,6 @@ def run_telemetry_import(
     report(summary)
 
 
-def _time(context: click.Context, parameter: click.Parameter, value: str) -> datetime:
-    try:
-        return as_utc(datetime.fromisoformat(value))
-    except (ValueError, OverflowError):
-        raise click.BadParameter("write it as 2026-12-01 or 2026-12-01T09:30:00Z") from None
-
-
 def api_command(
     vendor: str,
     description: str,
@@ -85,10 +76,8 @@ def api_command(
     @click.command(
         vendor, help=f"{description}\n\nAfter an interruption, the same command continues where it stopped."
     )
-    @click.option(
-        "--from", "start", required=True, callback=_time, metavar="TIME", help="Included. UTC if no zone."
-    )
-    @click.option("--to", "end", required=True, callback=_time, metavar="TIME", help="Not included.")
+    @click.option("--from", "start", required=True, **options.TIME, help="Included. UTC if no zone.")
+    @click.option("--to", "end", required=True, **options.TIME, help="Not included.")
     @click.option("--project", required=needs_project, help=project_help)
     @click.option("--base-url", envvar=url_variables, metavar="URL", help=f"The server.{also}", **base_url)
     @click.option("--page-size", type=click.IntRange(min=1), default=page_size, show_default=True)

@@ -10,7 +10,6 @@ import click
 from verdict.domain.errors import InputError, MissingExtraError, VerdictError
 from verdict.domain.ids import checked_id
 from verdict.domain.registry.errors import RegistryError
-from verdict.domain.times import as_utc
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say, warn
 
@@ -81,27 +80,14 @@ def _refuse(code: str, message: str, exit_code: int = 2) -> NoReturn:
     raise SystemExit(exit_code)
 
 
-def _instant(text: str) -> datetime:
-    try:
-        return as_utc(datetime.fromisoformat(text))
-    except (ValueError, OverflowError):
-        raise ValueError(f"{text!r} is not a time like 2026-12-01T09:30:00Z") from None
-
-
 _model_path = click.option(
     "--model-path",
     type=click.Path(path_type=Path),
     help="A folder with the embedding model, instead of a download. Also VERDICT_CLUSTER_MODEL_PATH.",
 )
-_cutoff = click.option(
-    "--cutoff", type=_instant, metavar="TIME", help="The end of the window. [default: now]"
-)
+_cutoff = click.option("--cutoff", **options.TIME, help="The end of the window. [default: now]")
 _through = click.option(
-    "--through-cutoff",
-    "through",
-    type=_instant,
-    metavar="TIME",
-    help="Assign only traces that started by then.",
+    "--through-cutoff", "through", **options.TIME, help="Assign only traces that started by then."
 )
 _version = click.option("--version", metavar="ID", help="[default: the active version]")
 

@@ -12,7 +12,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_TIME: dict[str, Any] = {"type": datetime.fromisoformat, "metavar": "TIME"}
 _name = click.option("--name", default="default", show_default=True, help="The monitor.")
 _model_path = click.option(
     "--model-path",
@@ -42,10 +41,10 @@ def command() -> None:
     "--window-mode", type=click.Choice(["count", "explicit"]), help="[default: explicit with dates]"
 )
 @click.option("--reference-ratio", type=float, help="The older share that is the baseline. [default: 0.8]")
-@click.option("--reference-start", **_TIME, help="Alone, it leaves out older traffic.")
-@click.option("--reference-end", **_TIME)
-@click.option("--current-start", **_TIME)
-@click.option("--current-end", **_TIME, help="Ends are excluded. A time without a zone is UTC.")
+@click.option("--reference-start", **options.TIME, help="Alone, it leaves out older traffic.")
+@click.option("--reference-end", **options.TIME)
+@click.option("--current-start", **options.TIME)
+@click.option("--current-end", **options.TIME, help="Ends are excluded. A time without a zone is UTC.")
 @click.option("--minimum-reference", type=int, help="Conversations that a cell needs. [default: 30]")
 @click.option("--minimum-current", type=int, help="[default: 30]")
 @click.option("--prospective-target", type=int, help="Traces in each live cohort. [default: 200]")
@@ -176,7 +175,7 @@ def list_(storage: str, tenant_id: str, as_json: bool) -> None:
 
 @command.command()
 @_name
-@click.option("--since", **_TIME, help="Where the baseline starts. [default: the latest onset]")
+@click.option("--since", **options.TIME, help="Where the baseline starts. [default: the latest onset]")
 @_model_path
 @options.storage
 @options.tenant_id

@@ -1,4 +1,3 @@
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +24,7 @@ _sampling = judge_options.together(
     click.option("--baseline-lag-hours", type=float, help="How long ago the baseline ends. [default: 24]"),
     click.option(
         "--as-of",
-        type=datetime.fromisoformat,
-        metavar="TIME",
+        **options.TIME,
         help="Judge nothing later, and end the current window here. [default: the newest trace]",
     ),
     options.where,

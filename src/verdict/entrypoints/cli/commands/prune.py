@@ -7,7 +7,7 @@ from verdict.entrypoints.cli import options
 
 @click.command("prune")
 @click.option("--older-than", metavar="AGE", help="Such as 12h, 90d or 4w. A bare number is days.")
-@click.option("--before", metavar="TIME", help="Such as 2026-12-01 or 2026-12-01T09:30Z. UTC unless it says.")
+@click.option("--before", **options.TIME, help="Such as 2026-12-01 or 2026-12-01T09:30Z. UTC unless it says.")
 @options.dry_run
 @options.compact
 @options.storage
@@ -15,7 +15,7 @@ from verdict.entrypoints.cli import options
 @options.as_json
 def command(
     older_than: str | None,
-    before: str | None,
+    before: datetime | None,
     dry_run: bool,
     compact: bool,
     storage: str,
@@ -40,7 +40,7 @@ def command(
         )
 
 
-def _cutoff(older_than: str | None, before: str | None) -> datetime:
+def _cutoff(older_than: str | None, before: datetime | None) -> datetime:
     from verdict.domain.retention import parse_age
     from verdict.domain.times import utc_now
 
@@ -48,7 +48,4 @@ def _cutoff(older_than: str | None, before: str | None) -> datetime:
         return utc_now() - parse_age(older_than)
     if older_than or not before:
         raise click.UsageError("Give either --older-than or --before")
-    try:
-        return datetime.fromisoformat(before)
-    except ValueError:
-        raise click.UsageError(f"--before needs a time like 2026-12-01T09:30Z, not {before!r}") from None
+    return before
