@@ -1,32 +1,15 @@
 """The flags that name a judge and limit its calls."""
 
-from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
-from msgspec import Struct
 
 from verdict.domain.errors import InputError
 from verdict.domain.judgment import JUDGE_PROVIDERS
+from verdict.entrypoints.cli.options import EXISTING_FILE, from_flags, together
 
 if TYPE_CHECKING:
     from verdict.domain.evaluation.settings import JudgeSettings
-
-F = TypeVar("F", bound=Callable[..., Any])
-S = TypeVar("S", bound=Struct)
-
-EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-def together(*flags: Callable[[F], F]) -> Callable[[F], F]:
-    def decorate(function: F) -> F:
-        for flag in reversed(flags):
-            function = flag(function)
-        return function
-
-    return decorate
-
 
 judge = together(
     click.option(
@@ -72,12 +55,6 @@ limits = together(
     click.option("--concurrency", type=int, help="Calls at once. [default: 32]"),
     click.option("--requests-per-minute", type=float, help="Space the calls out to this rate."),
 )
-
-
-def from_flags(kind: type[S], flags: dict[str, Any], **more: Any) -> S:
-    """A flag is named after its field. One that was not given leaves the field's default."""
-    given = {name: flags[name] for name in kind.__struct_fields__ if flags.get(name) is not None}
-    return kind(**given, **more)
 
 
 def judge_settings(flags: dict[str, Any]) -> "JudgeSettings | None":

@@ -5,14 +5,33 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from msgspec import Struct
 
 from verdict.domain.ids import LOCAL_TENANT, checked_id
 from verdict.domain.times import parse_time
 
 F = TypeVar("F", bound=Callable[..., Any])
+S = TypeVar("S", bound=Struct)
 
 DEFAULT_STORAGE = "sqlite:///./verdict.db"
 TIME: dict[str, Any] = {"type": parse_time, "metavar": "TIME"}
+PORT = click.IntRange(0, 65535)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def together(*flags: Callable[[F], F]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for flag in reversed(flags):
+            function = flag(function)
+        return function
+
+    return decorate
+
+
+def from_flags(kind: type[S], flags: dict[str, Any], **more: Any) -> S:
+    """A flag is named after its field. One that was not given leaves the field's default."""
+    given = {name: flags[name] for name in kind.__struct_fields__ if flags.get(name) is not None}
+    return kind(**given, **more)
 
 
 def _tenant(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -35,7 +54,7 @@ def prices(command: F) -> F:
     )
     own = click.option(
         "--prices",
-        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        type=EXISTING_FILE,
         callback=_prices,
         help="A TOML file of your own prices. Implies --estimate-cost.",
     )
@@ -70,9 +89,16 @@ source_scope = click.option(
 )
 redaction_rules = click.option(
     "--redaction-rules",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=EXISTING_FILE,
     envvar="VERDICT_REDACTION_RULES",
     help="A TOML file of your own redaction rules. Also VERDICT_REDACTION_RULES.",
+)
+embedder = click.option(
+    "--embedder",
+    type=click.Choice(["sentence-transformer", "hashing"]),
+    default="sentence-transformer",
+    show_default=True,
+    help="What compares meaning. hashing needs no model, but is lexical: it sees only shared words.",
 )
 where = click.option("--where", default="", metavar="FILTER", help="Only the traces that match this filter.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")

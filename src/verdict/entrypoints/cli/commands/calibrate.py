@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @options.where
 @click.option(
     "--examples",
-    type=judge_options.EXISTING_FILE,
+    type=options.EXISTING_FILE,
     help="Instead of reading the store, run the judge named below on this labelled JSON Lines file.",
 )
 @judge_options.judge
@@ -68,7 +68,7 @@ def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
     judge, prices = build_judge(settings), build_judge_prices(settings)
     cases = example_cases(judge, examples)
     say(describe_estimate(estimate(judge, prices, [(cases, len(cases))])), err=True)
-    caller = Caller(judge, prices, judge_options.from_flags(RunLimits, flags))
+    caller = Caller(judge, prices, options.from_flags(RunLimits, flags))
     results = asyncio.run(caller.call_in_order(cases))
     problems = [each.problem for each in results if each]
     if problems and all(problems):

@@ -126,13 +126,7 @@ def normalize(by: _Operator, limit: int) -> None:
 @click.option("--target-workload", help="Only this workload. [default: all but Verdict's own]")
 @_cutoff
 @click.option("--lookback-days", default=90, show_default=True, help="The length of the window.")
-@click.option(
-    "--embedder",
-    type=click.Choice(["sentence-transformer", "hashing"]),
-    default="sentence-transformer",
-    show_default=True,
-    help="hashing needs no model, but is lexical: it compares words, not meaning.",
-)
+@options.embedder
 @click.option(
     "--sampling/--no-sampling", default=True, help="Sample a window that is too large, or refuse it."
 )

@@ -11,7 +11,7 @@ from verdict.entrypoints.cli.collector_key import key_variable, read_key
 
 @click.command("collector", context_settings={"show_default": True})
 @click.option("--host", default="127.0.0.1", help="It speaks plain HTTP, so put TLS in front of any other.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8765)
+@click.option("--port", type=options.PORT, default=8765)
 @click.option(
     "--storage",
     required=True,

@@ -20,12 +20,7 @@ from verdict.entrypoints.cli import options
     "--fail-on-regression", is_flag=True, help="Exit 1 if anything got worse, or nothing was testable."
 )
 @click.option("--semantic", is_flag=True, help="Also test whether the responses' meaning changed.")
-@click.option(
-    "--embedder",
-    type=click.Choice(["sentence-transformer", "hashing"]),
-    default="sentence-transformer",
-    help="For --semantic. Hashing needs no model, and sees only shared words.",
-)
+@options.embedder
 @options.storage
 @options.tenant_id
 @options.verbose

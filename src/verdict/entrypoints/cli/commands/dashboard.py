@@ -10,7 +10,7 @@ from verdict.entrypoints.cli import options
 @click.option(
     "--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a login."
 )
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option("--port", type=options.PORT, default=8000, show_default=True)
 @click.option("--open/--no-open", "open_browser", help="Open it in a browser.")
 @options.storage
 @click.option("--db", metavar="PATH", help="A SQLite file, in place of --storage. Also VERDICT_DB.")

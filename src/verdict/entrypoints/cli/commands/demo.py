@@ -5,7 +5,7 @@ from verdict.entrypoints.cli import options
 
 @click.command("demo")
 @click.option("--serve/--no-serve", default=True, help="Serve the dashboard afterwards.")
-@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True)
+@click.option("--port", type=options.PORT, default=8000, show_default=True)
 # Not VERDICT_STORAGE, which names the store for real traffic.
 @click.option("--storage", default="sqlite:///./verdict-demo.db", show_default=True, metavar="URL")
 @options.tenant_id

@@ -11,7 +11,7 @@ from verdict.entrypoints.cli import judge_options, options
 if TYPE_CHECKING:
     from verdict.domain.inspection.report import JudgePlan
 
-_export = judge_options.together(
+_export = options.together(
     click.argument("export", metavar="PATH", type=click.File("rb")),
     click.option(
         "--format",
@@ -61,13 +61,7 @@ def detect(export: IO[bytes], chat_format: ChatFormat | None, as_json: bool) -> 
     "--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write Markdown to this file."
 )
 @click.option("--semantic/--no-semantic", default=False, help="Also compare meaning, on this machine.")
-@click.option(
-    "--embedder",
-    type=click.Choice(["sentence-transformer", "hashing"]),
-    default="sentence-transformer",
-    show_default=True,
-    help="hashing needs no model, but compares words, not meaning.",
-)
+@options.embedder
 @click.option("--no-judge", is_flag=True, help="Judge nothing, even if a judge is named.")
 @click.option("--judged-per-window", type=click.IntRange(8, 10_000), default=30, show_default=True)
 @click.option("--yes", is_flag=True, help="Send redacted text to the judge without asking.")
@@ -112,9 +106,7 @@ def analyze(
         FILE_LIMITS,
         build_redactor(redaction_rules),
         build_embedder(embedder) if semantic else None,
-        build_judging(judge, judge_options.from_flags(RunLimits, flags), judged_per_window)
-        if judge
-        else None,
+        build_judging(judge, options.from_flags(RunLimits, flags), judged_per_window) if judge else None,
     )
     data = export.read(FILE_LIMITS.bytes + 1)
     result = asyncio.run(inspect.analyze(data, chat_format, lambda plan: _confirm(plan, yes)))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from verdict.entrypoints.cli import judge_options, options
+from verdict.entrypoints.cli import options
 
 # The most that a spreadsheet's cell holds.
 _CELL_CHARACTERS = 32_000
@@ -52,7 +52,7 @@ def queue(
 
 
 @command.command("import")
-@click.argument("path", type=judge_options.EXISTING_FILE)
+@click.argument("path", type=options.EXISTING_FILE)
 @click.option("--by", "labelled_by", metavar="NAME", help="Who labelled, for rows without a labelled_by.")
 @click.option(
     "--random", is_flag=True, help="You picked these traces at random yourself, so they may correct rates."

@@ -5,7 +5,7 @@ import click
 
 from verdict.entrypoints.cli import judge_options, options
 
-_sampling = judge_options.together(
+_sampling = options.together(
     click.option(
         "--sampling",
         "strategy",
@@ -30,11 +30,11 @@ _sampling = judge_options.together(
     options.where,
     click.option("--limit", type=int, help="The most traces to judge in this run. [default: 10000]"),
 )
-_sentinel = judge_options.together(
+_sentinel = options.together(
     click.option(
         "--judge-sentinel-file",
         "sentinel_file",
-        type=judge_options.EXISTING_FILE,
+        type=options.EXISTING_FILE,
         help="Test the judge on these labelled examples first, and exit 2 unless it is healthy.",
     ),
     click.option("--judge-health-min-examples", "minimum_examples", type=int, help="[default: 30]"),
@@ -82,7 +82,7 @@ def command(
     from verdict.app.evaluation.pipeline import PipelineResult
     from verdict.domain.errors import InputError
     from verdict.domain.evaluation.settings import PipelineConfig, RunLimits, Sampling, SentinelSettings
-    from verdict.entrypoints.cli.judge_options import from_flags
+    from verdict.entrypoints.cli.options import from_flags
     from verdict.entrypoints.cli.output import progress
     from verdict.entrypoints.cli.pipeline_view import print_preview, report
     from verdict.entrypoints.cli.running import with_store

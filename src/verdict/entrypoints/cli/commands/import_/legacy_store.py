@@ -6,7 +6,7 @@ from verdict.entrypoints.cli import options
 
 
 @click.command("legacy-store")
-@click.argument("path", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("path", type=options.EXISTING_FILE)
 @options.redaction_rules
 @options.storage
 @options.import_tenant_id

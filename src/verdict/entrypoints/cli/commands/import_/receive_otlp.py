@@ -9,7 +9,7 @@ from verdict.entrypoints.cli import options, receiving
 
 @click.command("receive-otlp")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Beyond loopback, a key is required.")
-@click.option("--port", type=click.IntRange(0, 65535), default=4318, show_default=True)
+@click.option("--port", type=options.PORT, default=4318, show_default=True)
 @click.option(
     "--max-request-bytes",
     type=click.IntRange(min=1),
