@@ -25,11 +25,9 @@ from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.files import FileReader
 from verdict.entrypoints.wiring.histories import build_history_import, build_history_preview
 from verdict.entrypoints.wiring.service import build_scheduling
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.wiring.store import DEMO_STORAGE, MEMORY, store_at
 from verdict.entrypoints.wiring.telemetry import build_telemetry
 from verdict.entrypoints.workspace import Workspace
-
-DEMO_STORAGE = "sqlite:///./verdict-demo.db"
 
 _TRIED_RECORDS = 200
 _EXAMPLES = 5
@@ -108,7 +106,7 @@ async def preview_file(
         request = FileRequest("", await _digest(upload), request.format, request.table)
     else:
         request = FileRequest(str(_existing(workspace, request.path)), "", request.format, request.table)
-    trial, tenant_id = store_at("memory://"), workspace.tenant_id
+    trial, tenant_id = store_at(MEMORY), workspace.tenant_id
     try:
         start = await asyncio.to_thread(lambda: list(islice(_items(request, upload), _TRIED_RECORDS + 1)))
         summary = await build_telemetry(trial).import_all(start[:_TRIED_RECORDS], tenant_id)

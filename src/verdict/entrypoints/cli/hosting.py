@@ -6,7 +6,7 @@ import webbrowser
 from verdict.domain.addresses import is_loopback
 from verdict.domain.errors import InputError
 from verdict.entrypoints.cli.output import say
-from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.cli.running import check_store
 from verdict.entrypoints.serving import listen, serve, url_of
 from verdict.entrypoints.web.app import Dashboard
 from verdict.entrypoints.web.settings import Settings
@@ -16,8 +16,7 @@ def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_
     settings = Settings.load(storage=storage, tenant_id=tenant_id, local=is_loopback(host))
     if not settings.local and not (settings.login and settings.allowed_hosts):
         raise InputError(f"Listening on {host} needs VERDICT_USER, VERDICT_PASS and VERDICT_ALLOWED_HOSTS")
-    # A store that will be refused should stop the command, not greet the first visitor.
-    with_store(storage, lambda store: store.open(), create=True)
+    check_store(storage)
     listener = listen(host, port)
     say(f"\nDashboard: {url_of(listener)}/dashboard\nGraphQL:   {url_of(listener)}/graphql", err=True)
     if open_browser:

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from verdict.domain.ids import LOCAL_TENANT, checked_id
 from verdict.domain.times import parse_time
+from verdict.entrypoints.wiring.store import DEFAULT_STORAGE
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Struct)
 
-DEFAULT_STORAGE = "sqlite:///./verdict.db"
 TIME: dict[str, Any] = {"type": parse_time, "metavar": "TIME"}
 PORT = click.IntRange(0, 65535)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -21,3 +21,8 @@ def with_store(url: str, job: Callable[[Store], Awaitable[T]], *, create: bool =
             await store.close()
 
     return asyncio.run(run())
+
+
+def check_store(url: str) -> None:
+    """For servers: a store that cannot be used should stop the command, and not fail each request."""
+    with_store(url, lambda store: store.open(), create=True)

@@ -5,7 +5,11 @@ from pathlib import Path
 from verdict.adapters.sql.database import Database as Store
 from verdict.domain.errors import InputError
 
-__all__ = ["Store", "is_postgres", "sqlite_path", "store_at"]
+__all__ = ["DEFAULT_STORAGE", "DEMO_STORAGE", "MEMORY", "Store", "is_postgres", "sqlite_path", "store_at"]
+
+DEFAULT_STORAGE = "sqlite:///./verdict.db"
+DEMO_STORAGE = "sqlite:///./verdict-demo.db"
+MEMORY = "memory://"
 
 
 def store_at(
@@ -37,7 +41,7 @@ def is_postgres(url: str) -> bool:
 
 def sqlite_path(url: str) -> Path | None:
     """None is a store in memory."""
-    if url in ("memory://", "sqlite:///:memory:", ":memory:"):
+    if url in (MEMORY, "sqlite:///:memory:", ":memory:"):
         return None
     scheme, is_url, rest = url.partition("://")
     path = url if not is_url else rest[1:] if scheme == "sqlite" and rest.startswith("/") else ""

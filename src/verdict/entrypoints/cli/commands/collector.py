@@ -46,7 +46,7 @@ def command(
     Run as many as you like: they keep no state.
     """
     from verdict.entrypoints.cli.output import say
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import check_store
     from verdict.entrypoints.receivers.collector import collector_app
     from verdict.entrypoints.serving import listen, serve, url_of
     from verdict.entrypoints.wiring.ingest import build_redactor
@@ -67,8 +67,7 @@ def command(
         prices,
         workers,
     )
-    # A store that cannot be used should stop the command, and not fail each request.
-    with_store(storage, lambda opened: opened.open())
+    check_store(storage)
     listener = listen(host, port)
     say(f"Collecting at {url_of(listener)} into {store.location}", err=True)
     serve(app, listener)

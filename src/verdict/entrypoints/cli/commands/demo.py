@@ -1,13 +1,14 @@
 import click
 
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.wiring.store import DEMO_STORAGE, Store
 
 
 @click.command("demo")
 @click.option("--serve/--no-serve", default=True, help="Serve the dashboard afterwards.")
 @click.option("--port", type=options.PORT, default=8000, show_default=True)
 # Not VERDICT_STORAGE, which names the store for real traffic.
-@click.option("--storage", default="sqlite:///./verdict-demo.db", show_default=True, metavar="URL")
+@click.option("--storage", default=DEMO_STORAGE, show_default=True, metavar="URL")
 @options.tenant_id
 @options.as_json
 def command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool) -> None:
@@ -22,7 +23,6 @@ def command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool)
     from verdict.entrypoints.wiring.compare import build_compare
     from verdict.entrypoints.wiring.demo import build_demo
     from verdict.entrypoints.wiring.monitor import build_monitors
-    from verdict.entrypoints.wiring.store import Store
 
     async def job(store: Store) -> tuple[Comparison, Monitor]:
         with progress("Making the demo") as show:

@@ -43,7 +43,7 @@ def command(
     from verdict.domain.records import ImportSummary
     from verdict.entrypoints.cli.importing import print_counts
     from verdict.entrypoints.cli.output import say
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import check_store
     from verdict.entrypoints.receivers.keys import KEY_VARIABLE, configured_key
     from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, otlp_routes, receiver_app
     from verdict.entrypoints.receivers.refusals import InFlight
@@ -57,8 +57,7 @@ def command(
         raise InputError(f"Set {KEY_VARIABLE} to listen on {host}. Without a key, only loopback is allowed")
     store = store_at(storage, busy_seconds=receiving.BUSY_SECONDS)
     otlp = OtlpReceiving(store, tenant_id, build_redactor(redaction_rules), prices, source_scope, workers)
-    # A store that cannot be used should stop the command, and not fail each request.
-    with_store(storage, lambda opened: opened.open(), create=True)
+    check_store(storage)
     total = ImportSummary()
 
     async def receive(body: bytes, is_protobuf: bool, is_logs: bool) -> ImportSummary:
