@@ -71,6 +71,10 @@ class ImportSummary(Struct):
     problems: list[Skip] = []
     notes: list[str] = []
 
+    @property
+    def progress(self) -> str:
+        return f"{self.stored:,} stored, {self.skipped:,} skipped"
+
     def count_stored(self) -> None:
         self.seen += 1
         self.stored += 1

@@ -131,7 +131,7 @@ async def import_file(workspace: Workspace, request: FileRequest) -> Job:
         return await build_telemetry(workspace.store).import_all(
             items,
             workspace.tenant_id,
-            on_progress=lambda so_far: show(f"{so_far.stored:,} stored, {so_far.skipped:,} skipped"),
+            on_progress=lambda so_far: show(so_far.progress),
         )
 
     return workspace.start("import_file", "Import a file", work)

@@ -1,35 +1,8 @@
-"""What every import command does with its source: store it, show progress, and account for each row."""
-
-from collections.abc import Callable, Iterable
-from pathlib import Path
+"""What every import command does last: account for each row of its source."""
 
 from verdict.domain.errors import InputError
-from verdict.domain.ports.records import Prices
-from verdict.domain.records import ImportItem, ImportSummary, Outcome
-from verdict.entrypoints.cli.output import print_json, progress, warn
-from verdict.entrypoints.cli.running import with_store
-from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
-from verdict.entrypoints.wiring.store import Store
-
-
-def run_import(
-    items: Iterable[ImportItem],
-    storage: str,
-    tenant_id: str | None,
-    rules_file: Path | None,
-    prices: Prices | None = None,
-    more: Callable[[], dict[str, int]] = dict,
-) -> None:
-    """`more` gives counts of the source's own, once it has been read."""
-    redactor = build_redactor(rules_file)
-
-    async def job(store: Store) -> ImportSummary:
-        with progress("Importing") as show:
-            return await build_ingest(store, redactor, prices).import_all(
-                items, tenant_id, lambda so_far: show(f"{so_far.stored:,} stored, {so_far.skipped:,} skipped")
-            )
-
-    report(with_store(storage, job, create=True), **more())
+from verdict.domain.records import ImportSummary, Outcome
+from verdict.entrypoints.cli.output import print_json, warn
 
 
 def print_counts(summary: ImportSummary, **more: object) -> None:

@@ -44,7 +44,7 @@ def run_telemetry_import(
             def note(so_far: ImportSummary) -> None:
                 nonlocal latest
                 latest = so_far
-                show(f"{so_far.stored:,} stored, {so_far.skipped:,} skipped")
+                show(so_far.progress)
 
             try:
                 return await telemetry.import_all(items(place), tenant_id, source_scope, note)

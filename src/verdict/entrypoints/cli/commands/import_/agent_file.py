@@ -16,8 +16,21 @@ def command(path: Path, redaction_rules: Path | None, storage: str, tenant_id: s
 
     The files are left as they are, and importing them again adds nothing.
     """
-    from verdict.entrypoints.cli.importing import run_import
+    from verdict.domain.records import ImportSummary
+    from verdict.entrypoints.cli.importing import report
+    from verdict.entrypoints.cli.output import progress
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
     from verdict.entrypoints.wiring.spool import SpoolImport
+    from verdict.entrypoints.wiring.store import Store
 
-    items = SpoolImport(path)
-    run_import(items, storage, tenant_id, redaction_rules, more=lambda: {"incomplete": items.incomplete})
+    items, redactor = SpoolImport(path), build_redactor(redaction_rules)
+
+    async def job(store: Store) -> ImportSummary:
+        with progress("Importing") as show:
+            return await build_ingest(store, redactor).import_all(
+                items, tenant_id, lambda so_far: show(so_far.progress)
+            )
+
+    summary = with_store(storage, job, create=True)
+    report(summary, incomplete=items.incomplete)
