@@ -6,6 +6,7 @@ Most get one with the write that changes them. That leaves the SDK's runs that a
 import asyncio
 from collections.abc import Callable
 
+from verdict.app.progress import quietly
 from verdict.domain.findings import RunAnalysis, analyze_agent_run
 from verdict.domain.ports.runs import Revised, RunSnapshots
 
@@ -15,7 +16,7 @@ class AnalyseRuns:
         self._snapshots = snapshots
 
     async def catch_up(
-        self, tenant_id: str, limit: int | None = None, on_progress: Callable[[int], None] = lambda done: None
+        self, tenant_id: str, limit: int | None = None, on_progress: Callable[[int], None] = quietly
     ) -> int:
         """Looks at up to `limit` runs, newest first, and returns how many got a snapshot. Safe to repeat."""
         done = 0

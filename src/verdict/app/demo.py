@@ -10,6 +10,7 @@ from verdict.app.evaluation.demo import DemoEvaluation
 from verdict.app.explore import Explore
 from verdict.app.ingest import Ingest
 from verdict.app.monitor.monitors import Monitors
+from verdict.app.progress import Progress, quietly
 from verdict.domain.demo.traffic import SYNTHETIC, demo_traffic
 from verdict.domain.errors import InputError
 from verdict.domain.filters import TAG_PREFIX, term_text
@@ -40,7 +41,7 @@ class Demo:
         self._evaluation = evaluation
         self._clock = clock
 
-    async def fill(self, tenant_id: str, on_progress: Callable[[str], None] = lambda state: None) -> None:
+    async def fill(self, tenant_id: str, on_progress: Progress = quietly) -> None:
         """Filling a store again adds nothing. One that holds real traces is refused."""
         if await self._explore.count(tenant_id, term_text(TAG_PREFIX + SOURCE_TAG, SYNTHETIC, "!=")):
             raise InputError(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from verdict.app.progress import quietly
 from verdict.domain.admission import Gate
 from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.checks import check_trace
@@ -80,7 +81,7 @@ class Ingest:
         self,
         items: Iterable[ImportItem],
         tenant_id: str | None = None,
-        on_progress: Callable[[ImportSummary], None] = lambda summary: None,
+        on_progress: Callable[[ImportSummary], None] = quietly,
     ) -> ImportSummary:
         """Streams a source into the store. It is read on another thread, so it may block."""
         summary = ImportSummary()

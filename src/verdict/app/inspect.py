@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from verdict.app.evaluation.calling import Caller, estimate
 from verdict.app.evaluation.judge import Assessment, BaseJudge
+from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.cases import Case
 from verdict.domain.evaluation.settings import RunLimits
@@ -70,7 +71,7 @@ class Inspect:
         data: bytes,
         chat_format: ChatFormat | None = None,
         confirm: Callable[[JudgePlan], bool] = lambda plan: False,
-        on_judged: Callable[[int], None] = lambda so_far: None,
+        on_judged: Callable[[int], None] = quietly,
     ) -> InspectReport:
         """Nothing goes to the judge unless `confirm` agrees. The report holds the plan either way."""
         export, counts = await asyncio.to_thread(self._export, data, chat_format)

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from verdict.app.progress import Progress
 from verdict.domain.errors import VerdictError
 from verdict.domain.ids import new_id
 from verdict.domain.times import utc_now
@@ -15,7 +16,6 @@ from verdict.domain.times import utc_now
 MAX_RUNNING = 4
 MAX_KEPT = 20
 
-Progress = Callable[[str], None]
 Work = Callable[[Progress], Awaitable[object]]
 
 _log = logging.getLogger("verdict.jobs")

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.app.ingest import Ingest
+from verdict.app.progress import quietly
 from verdict.domain.legacy_drift import DriftRun, DriftSignal
 from verdict.domain.ports.legacy import LegacyDriftWriter, LegacySource
 from verdict.domain.records import ImportSummary, Skip
@@ -31,7 +32,7 @@ class CopyLegacyStore:
         self,
         source: LegacySource,
         tenant_id: str | None = None,
-        on_progress: Callable[[ImportSummary], None] = lambda summary: None,
+        on_progress: Callable[[ImportSummary], None] = quietly,
     ) -> LegacyCopy:
         """Each record keeps its tenant unless one is given."""
         summary = await self._ingest.import_all(source.items(), tenant_id, on_progress)

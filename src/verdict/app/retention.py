@@ -3,14 +3,11 @@
 from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 
+from verdict.app.progress import quietly
 from verdict.domain.ports.retention import Deleter, Scrubber
 from verdict.domain.retention import Deleted, Preview, Scrub, parse_selection
 
 Progress = Callable[[Deleted], None]
-
-
-def _unseen(so_far: Deleted) -> None:
-    pass
 
 
 class Retention:
@@ -26,7 +23,7 @@ class Retention:
     async def preview_prune(self, tenant_id: str, cutoff: datetime) -> Preview:
         return await self._deleter.preview_expired(tenant_id, cutoff)
 
-    async def prune(self, tenant_id: str, cutoff: datetime, on_progress: Progress = _unseen) -> Deleted:
+    async def prune(self, tenant_id: str, cutoff: datetime, on_progress: Progress = quietly) -> Deleted:
         return await _total(self._deleter.delete_expired(tenant_id, cutoff), on_progress)
 
     async def prune_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
@@ -36,7 +33,7 @@ class Retention:
     async def preview_delete(self, tenant_id: str, query: str) -> Preview:
         return await self._deleter.preview_matching(tenant_id, parse_selection(query))
 
-    async def delete(self, tenant_id: str, query: str, on_progress: Progress = _unseen) -> Deleted:
+    async def delete(self, tenant_id: str, query: str, on_progress: Progress = quietly) -> Deleted:
         return await _total(self._deleter.delete_matching(tenant_id, parse_selection(query)), on_progress)
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:

@@ -8,6 +8,7 @@ from functools import partial
 from msgspec import Struct
 
 from verdict.app.ingest import BATCH_CHARACTERS, CHARACTERS_PER_ROW, Ingest, record_size
+from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ids import LOCAL_TENANT
 from verdict.domain.ports.telemetry import LedgerWrite, SpanLedger
@@ -54,7 +55,7 @@ class TelemetryImport:
         items: Iterable[TelemetryItem],
         tenant_id: str | None = None,
         scope: str = "",
-        on_progress: Callable[[ImportSummary], None] = lambda summary: None,
+        on_progress: Callable[[ImportSummary], None] = quietly,
     ) -> ImportSummary:
         """Returns once everything is committed. The summary counts calls, not spans.
 

@@ -10,7 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.app.clusters.projection import find_version
-from verdict.app.clusters.reading import Progress, TraceReader, quietly
+from verdict.app.clusters.reading import TraceReader
+from verdict.app.progress import Progress, quietly
 from verdict.domain.call_context import LABEL
 from verdict.domain.ids import new_id
 from verdict.domain.ports.clusters import ClusterInputs, ClusterVersions

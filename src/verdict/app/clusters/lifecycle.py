@@ -8,7 +8,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from verdict.app.clusters.projection import Projected, Projection, find_version
-from verdict.app.clusters.reading import Progress, TraceReader, quietly
+from verdict.app.clusters.reading import TraceReader
+from verdict.app.progress import Progress, quietly
 from verdict.domain.ports.clusters import Assignments, ClusterVersions
 from verdict.domain.redaction import Redactor
 from verdict.domain.registry.errors import RegistryError

@@ -5,7 +5,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from verdict.app.clusters.reading import Progress, TraceReader, quietly
+from verdict.app.clusters.reading import TraceReader
+from verdict.app.progress import Progress, quietly
 from verdict.domain.ids import is_id
 from verdict.domain.ports.clusters import Assignments, ClusterVersions
 from verdict.domain.registry.errors import RegistryError

@@ -1,24 +1,19 @@
 """From stored traces to what a version looks at: keys, texts and the texts' vectors."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from verdict.app.progress import Progress
 from verdict.domain.ports.clusters import ClusterInputs, EmbeddingCache
 from verdict.domain.ports.embedder import Embedder, Vectors
 from verdict.domain.registry.assignment import Reason
 from verdict.domain.registry.eligibility import Candidate, Subject, Text, by_labels, by_message
 from verdict.domain.registry.version import Definition
 
-Progress = Callable[[str], None]
-
 _MESSAGES_AT_ONCE = 500
 _TEXTS_AT_ONCE = 256
-
-
-def quietly(state: str) -> None:
-    """The progress of a caller that shows none."""
 
 
 class TraceReader:

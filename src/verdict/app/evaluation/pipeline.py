@@ -7,6 +7,7 @@ from msgspec import Struct
 from verdict.app.clusters.projection import Projected, Projection
 from verdict.app.evaluation.judging import Judging, JudgingPorts
 from verdict.app.evaluation.planning import Bench, Planner
+from verdict.app.progress import Progress, quietly
 from verdict.domain.evaluation.health import EvaluatorHealthRecord
 from verdict.domain.evaluation.runs import JudgeRun, Preview
 from verdict.domain.evaluation.settings import PipelineConfig
@@ -45,7 +46,7 @@ class Pipeline:
     async def run(
         self,
         tenant_id: str,
-        on_progress: Callable[[str], None] = lambda state: None,
+        on_progress: Progress = quietly,
         on_preview: Callable[[Preview], None] = lambda preview: None,
     ) -> PipelineResult:
         """A judge that fails, or is unhealthy, is told by `run.status`. Cancelling keeps what was paid for."""
@@ -58,7 +59,7 @@ class Pipeline:
         await judging.carry_out()
         return PipelineResult(plan.preview, judging.run, judging.health, clusters)
 
-    async def _prepare_clusters(self, tenant_id: str, on_progress: Callable[[str], None]) -> Projected | None:
+    async def _prepare_clusters(self, tenant_id: str, on_progress: Progress) -> Projected | None:
         match self._config.registry_mode:
             case "active":
                 return await self._projection.run(tenant_id, None, progress=on_progress)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from verdict.app.histories.preview import Roots
 from verdict.app.histories.scan import Scan, ScanOptions
 from verdict.app.ingest import Ingest
+from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ports.histories import HistoryFiles, HistoryLedger
 from verdict.domain.records import ImportSummary, Outcome, Skip
@@ -44,7 +45,7 @@ class ImportHistories:
         tenant_id: str,
         roots: Roots,
         options: ScanOptions = _DEFAULTS,
-        on_progress: Callable[[HistoryProgress], None] = lambda progress: None,
+        on_progress: Callable[[HistoryProgress], None] = quietly,
     ) -> HistoryImport:
         listings = [await asyncio.to_thread(self._files.find, source, root) for source, root in roots.items()]
         missing = [each for each in listings if not each.exists and roots[each.source]]

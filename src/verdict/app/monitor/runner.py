@@ -1,7 +1,6 @@
 """Working through a monitor's backlog. What is saved depends on the traffic, not on who ran it or when."""
 
 import asyncio
-from collections.abc import Callable
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,6 +8,7 @@ from msgspec.structs import replace
 from verdict.app.explain import Explainer
 from verdict.app.monitor.inputs import Inputs
 from verdict.app.monitor.reads import active_monitor
+from verdict.app.progress import Progress, quietly
 from verdict.domain.cohorts.wording import count
 from verdict.domain.monitor import status
 from verdict.domain.monitor.batch import Batch
@@ -22,8 +22,6 @@ from verdict.domain.registry.errors import RegistryError
 
 LOOKS_A_COMMIT = 100
 _AWAITED_AT_ONCE = 10_000
-
-Progress = Callable[[str], None]
 
 
 class MonitorRunner:
@@ -41,13 +39,11 @@ class MonitorRunner:
         self._clusters = clusters
         self._explainer = explainer
 
-    async def run_all(self, tenant_id: str, progress: Progress = lambda state: None) -> list[Monitor]:
+    async def run_all(self, tenant_id: str, progress: Progress = quietly) -> list[Monitor]:
         active = [each.name for each in await self._store.monitors(tenant_id) if each.active_policy]
         return [await self.run(tenant_id, name, progress) for name in active]
 
-    async def run(
-        self, tenant_id: str, name: str = DEFAULT_NAME, progress: Progress = lambda state: None
-    ) -> Monitor:
+    async def run(self, tenant_id: str, name: str = DEFAULT_NAME, progress: Progress = quietly) -> Monitor:
         """Takes a look at every cohort that was full when it began."""
         last = await self._facts.last_position(tenant_id)
         while True:

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from verdict.app.jobs import Job, Progress
+from verdict.app.jobs import Job
+from verdict.app.progress import Progress
 from verdict.domain.retention import Deleted, Preview, Scrub
 from verdict.domain.service.schedule import Schedule
 from verdict.domain.times import utc_now

@@ -12,7 +12,8 @@ from msgspec import Struct, field
 from verdict.app.histories.importing import HistoryImport
 from verdict.app.histories.preview import RootPreview, Roots
 from verdict.app.histories.scan import ScanOptions
-from verdict.app.jobs import Job, Progress
+from verdict.app.jobs import Job
+from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.file_formats import FILE_FORMATS
 from verdict.domain.histories.transcript import Source
