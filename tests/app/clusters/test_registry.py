@@ -76,7 +76,7 @@ async def test_new_traces_are_projected_in_resumable_steps_without_refitting(sto
     await ingest.store(
         [keyed(4, "billing"), keyed(5, "new"), keyed(6, "billing", tags={WORKLOAD_TAG: "judge"})]
     )
-    steps = [await build_projection(store).step(TENANT, version_id, limit=2) for _ in range(3)]
+    steps = [await build_projection(store).run(TENANT, version_id, limit=2) for _ in range(3)]
     assert [(each.assigned, each.pending) for each in steps] == [(2, True), (1, False), (0, False)]
     newest = await clusters.segments.memberships(TENANT, None, Slice(3))
     assert [(each.status, each.reason) for each in newest] == [
@@ -207,7 +207,7 @@ async def test_the_report_counts_conversations_models_and_coverage(store, ingest
         for n, each in enumerate(["a", "a", "b", ""])
     ]
     await ingest.store([*talk, keyed(9, "billing")])
-    await build_projection(store).step(TENANT, None, limit=4)
+    await build_projection(store).run(TENANT, None, limit=4)
     report = await clusters.segments.report(TENANT, None)
     billing = report.clusters[0]
     assert (billing.traffic.traces, billing.traffic.conversations, billing.traffic.units) == (6, 2, 5)

@@ -13,7 +13,6 @@ from verdict.domain.registry.errors import RegistryError
 from verdict.domain.registry.membership import assign
 from verdict.domain.registry.version import Version
 
-STEP_TRACES = 5000
 _TRACES_A_COMMIT = 2000
 
 
@@ -48,9 +47,6 @@ class Projection:
         """Through the active version, if there is one."""
         version_id = await self._versions.active_version_id(tenant_id)
         return await self.run(tenant_id, version_id, progress=progress) if version_id else None
-
-    async def step(self, tenant_id: str, version_id: str | None, limit: int = STEP_TRACES) -> Projected:
-        return await self.run(tenant_id, version_id, limit=limit)
 
     async def run(
         self,

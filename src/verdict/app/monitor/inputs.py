@@ -32,7 +32,7 @@ class Inputs:
         if any(term.field == "cluster_id" for term in parse_filter(settings.where).terms):
             versions.append(None)  # A filter follows the active version.
         for version in versions:
-            projected = await self._projection.step(tenant_id, version, PROJECTED_AT_ONCE)
+            projected = await self._projection.run(tenant_id, version, limit=PROJECTED_AT_ONCE)
             if projected.pending:
                 return (
                     f"{projected.assigned:,} traces were just assigned to clusters, and more are waiting. Run "
