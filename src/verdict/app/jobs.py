@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from verdict.app.progress import Progress
-from verdict.domain.errors import VerdictError
+from verdict.domain.errors import MASKED, VerdictError
 from verdict.domain.ids import new_id
 from verdict.domain.times import utc_now
 
@@ -88,7 +88,4 @@ class Jobs:
             job.status, job.error = "failed", str(error)
         else:
             _log.error("The %s job failed", job.kind, exc_info=error)
-            job.status, job.error = (
-                "failed",
-                "Something went wrong inside Verdict. The server's log has the cause",
-            )
+            job.status, job.error = "failed", MASKED

@@ -15,6 +15,7 @@ from verdict.domain.ids import checked_id
 from verdict.domain.judgment import Judgment
 from verdict.domain.records import Record
 from verdict.domain.redaction import Redactor
+from verdict.domain.redaction.placeholders import OVERSIZE
 from verdict.domain.span import SpanRecord
 from verdict.domain.times import as_utc
 from verdict.domain.trace import AGENT_RUN_TAG, ToolCall, Trace, unlabelled
@@ -205,9 +206,8 @@ def _amount(name: str, value: float) -> float | None:
 def _bounded(value: Any) -> Any:
     if isinstance(value, str):
         short = _cut(value, MAX_EVENT_VALUE_BYTES)
-        marker = "<OMITTED:oversize>"
-        return value if short == value else _cut(value, MAX_EVENT_VALUE_BYTES - len(marker)) + marker
-    return value if len(msgspec.json.encode(value)) <= MAX_EVENT_VALUE_BYTES else "<OMITTED:oversize>"
+        return value if short == value else _cut(value, MAX_EVENT_VALUE_BYTES - len(OVERSIZE)) + OVERSIZE
+    return value if len(msgspec.json.encode(value)) <= MAX_EVENT_VALUE_BYTES else OVERSIZE
 
 
 def _cut(text: str, limit: int) -> str:

@@ -1,5 +1,7 @@
 """Failures whose message is written for the user. Anything else is a bug and is masked at the edge."""
 
+MASKED = "Something went wrong inside Verdict. The server's log has the cause"
+
 
 class VerdictError(Exception):
     """A job could not be done."""

@@ -19,12 +19,13 @@ STREAM_COMPLETION_TAG = "verdict.stream_completion"
 SOURCE_TAG = "verdict.source"
 USAGE_TAG = "verdict.token_usage"
 
-AGENT_WORKLOAD = "agent"
 # The service of an application that named none.
 UNKNOWN_SERVICE = "unknown-service"
 
+AGENT_WORKLOAD = "agent"
+JUDGE_WORKLOAD = "judge"
 # Calls that Verdict makes itself, which say nothing about the application.
-INTERNAL_WORKLOADS = ("judge", "paired_replay")
+INTERNAL_WORKLOADS = (JUDGE_WORKLOAD, "paired_replay")
 
 
 class Operation(StrEnum):

@@ -35,13 +35,12 @@ from verdict.domain.registry.version import (
     Version,
 )
 from verdict.domain.times import as_utc, utc_now
-from verdict.domain.trace import INTERNAL_WORKLOADS
+from verdict.domain.trace import AGENT_WORKLOAD, INTERNAL_WORKLOADS
 
 MAX_SURVEYED = 10_000
 _MAX_LOOKBACK_DAYS = 36_500
 _KEYS_LOOKED_FOR = 1000
 _VERSIONS_LOOKED_AT = 50
-_APPLICATION_WORKLOAD = "agent"
 
 
 class FitRequest(Struct, frozen=True):
@@ -122,7 +121,7 @@ class Fitting:
         cutoff = as_utc(request.cutoff or self._clock())
         selector = Selector(request.target_workload, lookback_days=request.lookback_days)
         # An application that labels no workload is the agent: the label only tells it from the judge.
-        if selector.target_workload == _APPLICATION_WORKLOAD:
+        if selector.target_workload == AGENT_WORKLOAD:
             labelled = await self._inputs.window_count(tenant_id, selector, cutoff)
             selector = replace(selector, with_unlabelled=not labelled)
         model = None

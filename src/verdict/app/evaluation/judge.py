@@ -19,9 +19,7 @@ from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric, RubricDimen
 from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Verdict
 from verdict.domain.ports.judge_model import CompletionRequest, LLMProvider
 from verdict.domain.times import utc_now
-from verdict.domain.trace import WORKLOAD_TAG, Trace
-
-JUDGE_WORKLOAD = "judge"
+from verdict.domain.trace import JUDGE_WORKLOAD, WORKLOAD_TAG, Trace
 
 
 class Assessment(Struct, frozen=True):

@@ -38,6 +38,7 @@ from verdict.domain.ids import LOCAL_TENANT, stable_id
 from verdict.domain.trace import (
     AGENT_RUN_TAG,
     AGENT_VERSION_TAG,
+    AGENT_WORKLOAD,
     SOURCE_TAG,
     USAGE_TAG,
     WORKLOAD_TAG,
@@ -190,7 +191,11 @@ class Evidence:
 
     def _traces(self, turn: Turn) -> Iterator[Trace]:
         request = self._text(turn.request)
-        tags = {WORKLOAD_TAG: "agent", SOURCE_TAG: self._transcript.source.value, AGENT_RUN_TAG: self.run_id}
+        tags = {
+            WORKLOAD_TAG: AGENT_WORKLOAD,
+            SOURCE_TAG: self._transcript.source.value,
+            AGENT_RUN_TAG: self.run_id,
+        }
         if self._transcript.version:
             tags[AGENT_VERSION_TAG] = self._transcript.version
         for step in turn.steps:

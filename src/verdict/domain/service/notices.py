@@ -12,8 +12,6 @@ from verdict.domain.findings import SEVERITIES, Severity
 from verdict.domain.ids import stable_id
 from verdict.domain.monitor.results import IncidentEvent
 
-Destination = Literal["log", "webhook", "slack"]
-
 _ENDINGS = {
     "recovered": "it recovered",
     "new_baseline": "a new baseline was accepted",

@@ -5,11 +5,9 @@ from typing import Any
 
 from graphql import GraphQLError
 
-from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
+from verdict.domain.errors import MASKED, InputError, StoreUnavailableError, VerdictError
 from verdict.domain.monitor.results import NotReadyError, PolicyConflictError
 from verdict.domain.registry.errors import RegistryError
-
-MASKED = "Something went wrong inside Verdict. The server's log has the cause"
 
 _log = logging.getLogger("verdict.graphql")
 
