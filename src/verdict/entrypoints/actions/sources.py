@@ -21,12 +21,13 @@ from verdict.domain.ports.traces import TraceRow
 from verdict.domain.records import ImportSummary
 from verdict.domain.table_options import TableOptions
 from verdict.domain.telemetry.observations import TelemetryItem
+from verdict.entrypoints.defaults import DEMO_STORAGE, MEMORY
 from verdict.entrypoints.wiring.demo import build_demo
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.files import FileReader
 from verdict.entrypoints.wiring.histories import build_history_import, build_history_preview
 from verdict.entrypoints.wiring.service import build_scheduling
-from verdict.entrypoints.wiring.store import DEMO_STORAGE, MEMORY, store_at
+from verdict.entrypoints.wiring.store import store_at
 from verdict.entrypoints.wiring.telemetry import build_telemetry
 from verdict.entrypoints.workspace import Workspace
 

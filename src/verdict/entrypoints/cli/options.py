@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from verdict.domain.ids import LOCAL_TENANT, checked_id
 from verdict.domain.times import parse_time
-from verdict.entrypoints.wiring.store import DEFAULT_STORAGE
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Struct)
@@ -90,8 +90,8 @@ source_scope = click.option(
 redaction_rules = click.option(
     "--redaction-rules",
     type=EXISTING_FILE,
-    envvar="VERDICT_REDACTION_RULES",
-    help="A TOML file of your own redaction rules. Also VERDICT_REDACTION_RULES.",
+    envvar=RULES_VARIABLE,
+    help=f"A TOML file of your own redaction rules. Also {RULES_VARIABLE}.",
 )
 embedder = click.option(
     "--embedder",

@@ -4,12 +4,9 @@ from pathlib import Path
 
 from verdict.adapters.sql.database import Database as Store
 from verdict.domain.errors import InputError
+from verdict.entrypoints.defaults import MEMORY
 
-__all__ = ["DEFAULT_STORAGE", "DEMO_STORAGE", "MEMORY", "Store", "is_postgres", "sqlite_path", "store_at"]
-
-DEFAULT_STORAGE = "sqlite:///./verdict.db"
-DEMO_STORAGE = "sqlite:///./verdict-demo.db"
-MEMORY = "memory://"
+__all__ = ["Store", "is_postgres", "sqlite_path", "store_at"]
 
 
 def store_at(

@@ -1,7 +1,7 @@
 import click
 
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.wiring.store import DEMO_STORAGE, Store
+from verdict.entrypoints.defaults import DEMO_STORAGE
 
 
 @click.command("demo")
@@ -23,6 +23,7 @@ def command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool)
     from verdict.entrypoints.wiring.compare import build_compare
     from verdict.entrypoints.wiring.demo import build_demo
     from verdict.entrypoints.wiring.monitor import build_monitors
+    from verdict.entrypoints.wiring.store import Store
 
     async def job(store: Store) -> tuple[Comparison, Monitor]:
         with progress("Making the demo") as show:

@@ -1,0 +1,6 @@
+"""What holds when nothing else is named. This imports nothing, since `verdict --help` loads it."""
+
+DEFAULT_STORAGE = "sqlite:///./verdict.db"
+DEMO_STORAGE = "sqlite:///./verdict-demo.db"
+MEMORY = "memory://"
+RULES_VARIABLE = "VERDICT_REDACTION_RULES"
