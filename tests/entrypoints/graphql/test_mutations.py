@@ -157,6 +157,26 @@ async def test_an_upload_is_imported_and_then_pruned(ask):
     assert [each["kind"] for each in await ask(in_full("jobs"))] == ["prune", "import_file"]
 
 
+async def test_the_environments_redaction_rules_hold_for_uploads_and_histories(
+    ask_empty, tmp_path, monkeypatch
+):
+    ask = ask_empty
+    (tmp_path / "rules.toml").write_text("[patterns]\nemployee = 'EMP-\\d+'\n")
+    monkeypatch.setenv("VERDICT_REDACTION_RULES", str(tmp_path / "rules.toml"))
+    content = encoded("timestamp,prompt,response\n2020-01-02 03:04,I am EMP-1234,Hi\n")
+    preview = await ask(in_full(f'previewFile(file: {{}}, upload: {{name: "a.csv", content: "{content}"}})'))
+    assert preview["examples"][0]["promptPreview"] == "I am <EMPLOYEE>"
+    job = await ask(in_full(f'importFile(file: {{uploadId: "{preview["uploadId"]}"}})'))
+    await ask.result(job, "__typename")
+
+    write_lines(tmp_path / "project/a.jsonl", [user("u1", "I am EMP-5678"), reply("m1", "Hi")])
+    folders = f"folders: [{{source: CLAUDE_CODE, root: {json.dumps(str(tmp_path))}}}]"
+    await ask(in_full(f"previewHistories({folders})"))
+    await ask.result(await ask(in_full(f"importHistories({folders})")), "__typename")
+    stored = await ask("{ traces { nodes { promptRedacted } } }")
+    assert stored["nodes"] == [{"promptRedacted": "I am <EMPLOYEE>"}] * 2
+
+
 async def test_histories_are_imported_and_scheduled(ask_empty, tmp_path):
     ask = ask_empty
     write_lines(tmp_path / "project/a.jsonl", [user("u1", "Hello"), reply("m1", "Hi")])

@@ -10,6 +10,7 @@ from verdict.entrypoints.cli.running import check_store
 from verdict.entrypoints.serving import listen, serve, url_of
 from verdict.entrypoints.web.app import Dashboard
 from verdict.entrypoints.web.settings import Settings
+from verdict.entrypoints.wiring.ingest import build_redactor
 
 
 def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
@@ -17,6 +18,7 @@ def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_
     if not settings.local and not (settings.login and settings.allowed_hosts):
         raise InputError(f"Listening on {host} needs VERDICT_USER, VERDICT_PASS and VERDICT_ALLOWED_HOSTS")
     check_store(storage)
+    build_redactor()  # Rules that cannot be read stop the command too.
     listener = listen(host, port)
     say(f"\nDashboard: {url_of(listener)}/dashboard\nGraphQL:   {url_of(listener)}/graphql", err=True)
     if open_browser:

@@ -11,6 +11,7 @@ from verdict.app.evaluation.labelling import Labelling
 from verdict.app.evaluation.results import EvaluationResults
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.clusters import build_cluster_directory
+from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.store import Store
 
 __all__ = ["build_evaluation_results", "build_labelling", "read_labels"]
@@ -28,4 +29,6 @@ def build_evaluation_results(store: Store) -> EvaluationResults:
 
 
 def build_labelling(store: Store, redactor: Redactor | None = None) -> Labelling:
-    return Labelling(SqlLabels(store), SqlJudgmentReads(store), SqlTraceReads(store), redactor or Redactor())
+    return Labelling(
+        SqlLabels(store), SqlJudgmentReads(store), SqlTraceReads(store), redactor or build_redactor()
+    )

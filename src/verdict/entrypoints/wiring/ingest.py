@@ -1,5 +1,6 @@
 """The way in."""
 
+import os
 from pathlib import Path
 
 from verdict.adapters.redaction_rules import load_rules
@@ -8,12 +9,15 @@ from verdict.app.ingest import Ingest
 from verdict.domain.admission import Gate
 from verdict.domain.ports.records import Prices
 from verdict.domain.redaction import RedactionPolicy, Redactor
+from verdict.entrypoints.defaults import RULES_VARIABLE
 from verdict.entrypoints.wiring.store import Store
 
 
 def build_redactor(rules_file: Path | None = None) -> Redactor:
-    return Redactor(RedactionPolicy(rules=load_rules(rules_file)) if rules_file else RedactionPolicy())
+    """Without a file, the environment names one, so that no way in can leave the user's rules out."""
+    named = rules_file or os.environ.get(RULES_VARIABLE)
+    return Redactor(RedactionPolicy(rules=load_rules(named)) if named else RedactionPolicy())
 
 
 def build_ingest(store: Store, redactor: Redactor | None = None, prices: Prices | None = None) -> Ingest:
-    return Ingest(SqlRecordWriter(store), Gate(redactor or Redactor()), prices)
+    return Ingest(SqlRecordWriter(store), Gate(redactor or build_redactor()), prices)

@@ -5,6 +5,7 @@ from verdict.app.inspect import JUDGED_PER_WINDOW, UPLOAD_LIMITS, InputLimits, I
 from verdict.domain.evaluation.settings import JudgeSettings, RunLimits
 from verdict.domain.ports.embedder import Embedder
 from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices
 
 
@@ -14,7 +15,7 @@ def build_inspect(
     embedder: Embedder | None = None,
     judging: Judging | None = None,
 ) -> Inspect:
-    return Inspect(read_chat_export, limits, redactor or Redactor(), embedder, judging)
+    return Inspect(read_chat_export, limits, redactor or build_redactor(), embedder, judging)
 
 
 def build_judging(

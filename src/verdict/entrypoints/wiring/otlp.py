@@ -12,6 +12,7 @@ from verdict.domain.ports.records import Prices
 from verdict.domain.records import ImportSummary
 from verdict.domain.redaction import Redactor
 from verdict.domain.telemetry.sightings import Spotter
+from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.store import Store
 from verdict.entrypoints.wiring.telemetry import build_telemetry
 
@@ -31,7 +32,7 @@ class OtlpReceiving:
         scope: str = "",
         workers: int = 0,
     ) -> None:
-        admit = partial(prepare, Gate(redactor or Redactor()), prices, tenant_id=tenant_id)
+        admit = partial(prepare, Gate(redactor or build_redactor()), prices, tenant_id=tenant_id)
         self._read = partial(_read, Spotter(admit, scope))
         self._workers = Workers(self._read, workers) if workers else None
         self._telemetry = build_telemetry(store, redactor, prices)

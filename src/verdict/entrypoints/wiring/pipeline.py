@@ -12,7 +12,7 @@ from verdict.app.evaluation.planning import Bench, Planner
 from verdict.domain.evaluation.settings import PipelineConfig
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.clusters import build_projection
-from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
 from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices, load_sentinel_set
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.store import Store
@@ -22,7 +22,7 @@ def build_pipeline(
     store: Store, config: PipelineConfig, redactor: Redactor | None = None, bench: Bench | None = None
 ) -> Pipeline:
     """A given `bench` takes the place of the judge that the configuration names."""
-    redactor = redactor or Redactor()
+    redactor = redactor or build_redactor()
     traces, state = SqlTraceReads(store), SqlEvaluatorState(store)
     planner = Planner(SqlJudgeBacklog(store), traces, state, build_monitors(store).runner)
     call_fields = {
