@@ -49,13 +49,16 @@ TRACE_METRICS = (
     Metric("response_characters", "Response length", "a captured response", unit="characters"),
 )
 
-RUN_METRICS = (
-    Metric("agent.tool_error", "Tool errors", "tool result", worse="up", out_of="tool_results"),
-    Metric("agent.command_failed", "Failed commands", "command", worse="up", out_of="commands"),
-    Metric("agent.test_failed", "Failed test runs", "test run", worse="up", out_of="tests"),
-    Metric("agent.tool_loop", "Turns with a tool loop", "turn", worse="up", out_of="turns"),
-    Metric("agent.negative_feedback", "Negative feedback", "feedback event", worse="up", out_of="feedback"),
-)
+# By the field of RunCounts that counts the hits. `out_of` is such a field too.
+RUN_METRICS = {
+    "tool_errors": Metric("agent.tool_error", "Tool errors", "tool result", "up", out_of="tool_results"),
+    "failed_commands": Metric("agent.command_failed", "Failed commands", "command", "up", out_of="commands"),
+    "failed_tests": Metric("agent.test_failed", "Failed test runs", "test run", "up", out_of="tests"),
+    "looping_turns": Metric("agent.tool_loop", "Turns with a tool loop", "turn", "up", out_of="turns"),
+    "negative_feedback": Metric(
+        "agent.negative_feedback", "Negative feedback", "feedback event", "up", out_of="feedback"
+    ),
+}
 OUTCOME_PREFIX = "agent.outcome."
 
 FACT_COLUMNS = tuple(metric.name for metric in TRACE_METRICS)
@@ -77,7 +80,7 @@ def run_metrics(columns: Iterable[str]) -> tuple[Metric, ...]:
     outcomes = sorted(
         name.removeprefix(OUTCOME_PREFIX) for name in columns if name.startswith(OUTCOME_PREFIX)
     )
-    return (*RUN_METRICS, *map(outcome_metric, outcomes))
+    return (*RUN_METRICS.values(), *map(outcome_metric, outcomes))
 
 
 def metrics_for(judged_dimensions: Iterable[str] = ()) -> tuple[Metric, ...]:

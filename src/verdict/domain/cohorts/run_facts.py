@@ -13,10 +13,9 @@ from verdict.domain.run_counts import OutcomeCount
 MAX_OUTCOMES = 12
 
 # The columns of facts, and the fields of RunCounts that fill them.
-_HITS = ("tool_errors", "failed_commands", "failed_tests", "looping_turns", "negative_feedback")
 RUN_COUNTS = {
-    **{metric.name: field for metric, field in zip(RUN_METRICS, _HITS, strict=True)},
-    **{metric.out_of: metric.out_of for metric in RUN_METRICS if metric.out_of},
+    **{metric.name: field for field, metric in RUN_METRICS.items()},
+    **{metric.out_of: metric.out_of for metric in RUN_METRICS.values() if metric.out_of},
 }
 
 
