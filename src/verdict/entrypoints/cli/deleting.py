@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import asdict
 
 from verdict.app.retention import Progress, Retention
+from verdict.domain.cohorts.wording import count
 from verdict.domain.retention import Deleted, Preview, Scrub
 from verdict.entrypoints.cli.output import print_json, progress, say, warn
 from verdict.entrypoints.cli.running import with_store
@@ -25,11 +26,9 @@ def show_preview(preview: Preview, as_json: bool = False, err: bool = False) -> 
         return
     period = f", from {preview.oldest:%F %R} to {preview.newest:%F %R} UTC" if preview.traces else ""
     say("This would delete:", err=err, bold=True)
-    say(
-        f"  {_counted(preview.traces, 'traces')} in {_counted(preview.sessions, 'sessions')}{period}", err=err
-    )
-    say(f"  {_counted(preview.judgments, 'judgments')}", err=err)
-    say(f"  some or all of the evidence of {_counted(preview.runs, 'agent runs')}", err=err)
+    say(f"  {count(preview.traces, 'trace')} in {count(preview.sessions, 'session')}{period}", err=err)
+    say(f"  {count(preview.judgments, 'judgment')}", err=err)
+    say(f"  some or all of the evidence of {count(preview.runs, 'agent run')}", err=err)
 
 
 def run_deletion(
@@ -52,8 +51,5 @@ def run_deletion(
 
 
 def _summary(deleted: Deleted) -> str:
-    return ", ".join(_counted(count, name) for name, count in asdict(deleted).items() if count) or "nothing"
-
-
-def _counted(count: int, plural: str) -> str:
-    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+    parts = (count(number, name.removesuffix("s")) for name, number in asdict(deleted).items() if number)
+    return ", ".join(parts) or "nothing"

@@ -1,9 +1,8 @@
 """The flags that describe a table. Each is named after its field of TableOptions."""
 
-from collections.abc import Callable
-from typing import Any
-
 import click
+
+from verdict.entrypoints.cli.options import together
 
 
 def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -13,7 +12,7 @@ def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str
     return {name.strip(): column.strip() for name, _, column in pairs}
 
 
-_FLAGS = (
+table_flags = together(
     click.option(
         "--map",
         "columns",
@@ -40,9 +39,3 @@ _FLAGS = (
     click.option("--encoding", default="utf-8-sig", help="The encoding of a text file that is not UTF-8."),
     click.option("--started-at", metavar="TIME", help="Tables: the time of rows that have none."),
 )
-
-
-def table_flags(command: Callable[..., Any]) -> Callable[..., Any]:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command
