@@ -21,7 +21,7 @@ _PHOENIX = {
         p99: latencyMsQuantile(probability: 0.99, timeRange: $range)
     """,
     "list": """
-        spans(first: 30, sort: {col: startTime, dir: desc}, rootSpansOnly: true, timeRange: $range) {
+        spans(first: 30, sort: {col: startTime, dir: desc}, filterCondition: "parent_span is None", timeRange: $range) {
             edges { node { name statusCode startTime latencyMs input { truncatedValue } output { truncatedValue } } }
         }
     """,
