@@ -19,6 +19,10 @@ BLOB = base64.b64encode(bytes(range(60))).decode()
         ({"name": "DB_PASSWORD", "value": "x"}, {"name": "DB_PASSWORD", "value": "<SECRET>"}),
         ([["x-api-key", "a-1"]], [["x-api-key", "<SECRET>"]]),
         (["psql", "--password", "plain", "db"], ["psql", "--password", "<SECRET>", "db"]),
+        (["curl", "-u", "ana:two words", "-v"], ["curl", "-u", "ana:<SECRET>", "-v"]),
+        (("mysql", "-P", 3306, "-ptulip"), ["mysql", "-P", 3306, "-p<SECRET>"]),
+        (["redis-cli", "AUTH", "tulip"], ["redis-cli", "AUTH", "<SECRET>"]),
+        ("user\tpassword\r\nana\tTulip2041\r\n", "user\tpassword\r\nana\t<SECRET>\r\n"),
         ({"phone": "4155550132", "ssn": "123456789"}, {"phone": "<PHONE>", "ssn": "<SSN>"}),
         ({"number": 4111111111111111}, {"number": "<CREDIT_CARD>"}),
         (
@@ -41,6 +45,8 @@ def test_values_are_redacted_by_their_field(value, expected):
         {"password": {"type": "string", "description": "The account's password"}},
         {"required": ["password", "email"], "key": "PROJ-1", "version": "4.9.1.12"},
         {"token": "Hello", "logprob": -0.1},
+        ["docker", "run", "-u", "app:app", "-p", "8080:80"],
+        ["curl", "-u", "ana:$PASSWORD"],
         {"order_id": "4000000000000002"},
     ],
 )

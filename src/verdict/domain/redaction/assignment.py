@@ -21,6 +21,7 @@ class Link(Enum):
     CALL = auto()
     WORDS = auto()
     BLANK = auto()
+    CELL = auto()
 
 
 @dataclass
@@ -47,7 +48,8 @@ class Assignment(NamedTuple):
     def is_firm(self) -> bool:
         """Whether the syntax alone says that a value follows. If not, the value must look like a secret."""
         if self.link is Link.BLANK:
-            return self.name.startswith("--")
+            is_set_in_redis = self.name == "requirepass" and self.lead[-4:].lower() in ("", "set ")
+            return self.name.startswith("--") or is_set_in_redis
         if self.link is Link.ELEMENT:
             return re.search(r"<(?:\w+:)?$", self.lead) is not None
         if self.link is Link.PAIR_ELEMENT:

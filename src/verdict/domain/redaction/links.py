@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from verdict.domain.redaction.assignment import Assignment, Explored, Link
 from verdict.domain.redaction.names import Holds, Names, is_secret_value
 from verdict.domain.redaction.placeholders import Kind
+from verdict.domain.redaction.tables import Tables
 from verdict.domain.redaction.values import read_value
 from verdict.domain.redaction.view import Span, View
 
@@ -37,6 +38,7 @@ _LINKS = (
     (Link.WORDS, r" ?(?:是|为|は|는|->|→|[—-](?= ))[:：]? ?|[`*]{0,2} {0,40}+\| {1,40}+"),
     (Link.BLANK, r"[ \t]{1,40}+"),
     (Link.CALL, r"(?=\()"),
+    (Link.CELL, r"""(?=(?:\\{0,7}")?(?:[,;]\S|[\r\n])|\|)"""),
 )
 _REST_OF_NAME = r"((?:[A-Za-z0-9_ñ-]|\.(?=\w)){0,40}+)"
 _AFTER_ANCHOR = re.compile(_REST_OF_NAME + "(?:" + "|".join(f"({gap})" for _, gap in _LINKS) + ")")
@@ -44,12 +46,13 @@ _VALUE_FIRST = re.compile(
     rf"""value{_QUOTE}?: ?{_QUOTE}?(?P<value>[^\s"'\\$]{{1,256}}+){_QUOTE}?,?\s{{0,40}}+"""
     rf"{_QUOTE}?name{_QUOTE}?: ?{_QUOTE}?(?P<name>[\w.-]{{1,96}}+)"
 )
-_NAME_BACKWARDS = re.compile(r"(?s)([A-Za-z0-9_.-]*)( [A-Za-z]+)?.*")
+_NAME_BACKWARDS = re.compile(r"([A-Za-z0-9_.-]*+)( [A-Za-z]++)?")
 _ONE_WORD = re.compile(r"[^\W\d_][a-z]*|[A-Z]+")
 
 
 def find_assignments(view: View, names: Names) -> Iterator[Span]:
     text, explored, condemned_to = view.text, Explored(), 0
+    tables = Tables(view, names)
     for anchor_start, anchor_end in names.anchors.find(view):
         if anchor_start < condemned_to or not (after := _AFTER_ANCHOR.match(text, anchor_end)):
             continue
@@ -58,6 +61,9 @@ def find_assignments(view: View, names: Names) -> Iterator[Span]:
         if holds is Holds.NOTHING:
             continue
         link, _ = _LINKS[(after.lastindex or 0) - 2]
+        yield from tables.around(start, name_end)
+        if link is Link.CELL:
+            continue
         lead = text[max(start - 160, 0) : start].rpartition("\n")[2]
         name, gap = text[start:name_end], text[name_end : after.end()]
         spans = read_value(Assignment(view, explored, holds, link, lead, name, gap, after.end()), names)
@@ -73,7 +79,8 @@ def find_assignments(view: View, names: Names) -> Iterator[Span]:
 
 def _name(text: str, anchor: int, end: int, names: Names) -> tuple[int, Holds]:
     """Where the name around an anchor starts and what it holds. `API key` is one name of two words."""
-    rest, previous_word = _NAME_BACKWARDS.findall(text[max(anchor - 64, 0) : anchor][::-1])[0]
+    before = _NAME_BACKWARDS.match(text[max(anchor - 64, 0) : anchor][::-1])
+    rest, previous_word = before.groups("") if before else ("", "")
     start = anchor - len(rest)
     holds = names.holds(text[start:end])
     if not previous_word or not _ONE_WORD.fullmatch(text, start, end):

@@ -98,6 +98,11 @@ def words_of(name: str) -> str:
     return "_".join(filter(None, _WORD_BREAK.split(name[-_LONGEST_NAME:]))).lower()
 
 
+def is_descriptive(name: str) -> bool:
+    """Whether a field, such as `type` or `expires_at`, only says something about a credential."""
+    return re.fullmatch(_DESCRIPTIVE, words_of(name).rpartition("_")[2]) is not None
+
+
 def is_secret_value(value: str, holds: Holds) -> bool:
     if holds is Holds.MAYBE:
         return looks_random(value) and not _UUID.fullmatch(value)
@@ -124,7 +129,7 @@ class Names:
         own = self.holds(name)
         if own is not Holds.NOTHING and (own not in UNSURE or container in UNSURE):
             return own
-        if not re.fullmatch(_DESCRIPTIVE, words_of(name).rpartition("_")[2]):
+        if not is_descriptive(name):
             return container
         return Holds.MAYBE_PASSWORD if container is Holds.PASSWORD else Holds.MAYBE
 

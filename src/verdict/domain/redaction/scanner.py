@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from verdict.domain.redaction.arguments import find_in_lists
 from verdict.domain.redaction.links import find_assignments
 from verdict.domain.redaction.names import Names
 from verdict.domain.redaction.placeholders import Kind, Placeholders
@@ -40,7 +41,9 @@ class Scanner:
         return list(_outside_placeholders(view, _merged(self._find(view))))
 
     def _find(self, view: View) -> Iterator[Span]:
-        for span in chain(find_shapes(view), find_assignments(view, self._names)):
+        for span in chain(
+            find_shapes(view), find_assignments(view, self._names), find_in_lists(view, self._names)
+        ):
             if span.kind not in self.disabled:
                 yield span
         for kind, pattern in self._own_patterns.items():

@@ -23,6 +23,9 @@ class Shape(NamedTuple):
     check: Check | None
 
 
+Sites = dict[Site, tuple[Shape, ...]]
+
+
 def shape(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
     return Shape(kind, re.compile(pattern, re.ASCII), check)
 
@@ -53,6 +56,10 @@ _DOMAIN = rf"(?:[{_LETTER}-]{{1,63}}+\.){{1,8}}[A-Za-z]{{2,24}}(?![A-Za-z\d])"
 _HOST = r"""(?=[\w\[\x00$/][^\s@/?"',]{0,255}+(?!@))"""
 _QUERY_NAME = r"(?i:[?&;#\ufffd](?:[\w-]{0,20}signature|sig|hmac|key|code|ticket|sid|session))"
 _LOGIN_FLAG = r"""(?<= )(?:-[a-zA-Z]{0,4}[uU]|-a|--(?:proxy-)?user|--auth)[ =]?\\{0,7}["']?"""
+# Its client with any options, or that client's prompt. AUTH takes a password, or a user and a password.
+_OPTIONS = r"(?: -\S{1,32}+(?: [^\s-]\S{0,80}+)??){0,8}"
+_REDIS = rf"(?:\b(?:redis|valkey|keydb)-cli{_OPTIONS}|(?::\d{{4,5}}(?:\[\d\d?\])?|\bredis)>)"
+_COMMAND_END = r"""(?= {0,8}+(?:[\r\n;|&"'`\\]|$))"""
 _BEGIN, _END = (
     rf"-{{4,5}} ?{edge} [A-Z\d ]{{0,24}}PRIVATE KEY(?: BLOCK)? ?-{{4,5}}" for edge in ("BEGIN", "END")
 )
@@ -75,8 +82,35 @@ _IBAN = "|".join(
     for length, countries in _IBAN_COUNTRIES.items()
 )
 
-# Anchors are written for `View.folded`, in which every digit is a 0.
-SHAPES: dict[Site, tuple[Shape, ...]] = {
+# Anchors are written for `View.folded`, in which every digit is a 0. A rare first letter is quickest.
+COMMANDS: Sites = {
+    around(rb"-(?<= -)(?:p|[abw] |[a-z]{0,4}u|-user|-proxy-user|-auth)", before=200, after=300): (
+        secret(rf"""{_LOGIN_FLAG}[^\s:%"']{{0,128}}+[:%](?!//)(?P<value>[^\s"'`\\]++)""", checks.is_login),
+        option(r"mysql\w{0,8}|mariadb|7za?", "-p"),
+        option(r"sshpass|mongo\w{0,8}|twine", "-p ?"),
+        option(r"(?<=\w )login", "-p "),
+        option(r"sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub|ipmitool", "-P ?"),
+        option(r"redis-cli|valkey-cli", "-a "),
+        option(r"ldap\w{1,8}", "-w "),
+        option(r"curl", r"-b (?=[^\s=]{1,64}=)"),
+    ),
+    around(
+        rb"passw(?:d(?<=chpasswd)|d(?<=htpasswd)|ord-stdin|ord(?<=[ey] password))", before=240, after=200
+    ): (
+        secret(rf"\becho (?:-n )?{_ARGUMENT}\S{{0,8}} ?\|[^\n]{{0,200}}?--password-stdin"),
+        secret(
+            r"""(?<![^\s"'`])(?P<value>[^\s"'`]{6,64}+).? [ia]s (?:my|the) password""", checks.is_password
+        ),
+        secret(r"""\w:(?P<value>[^\s"']{1,128}+)["']? ?\| ?(?:sudo )?chpasswd"""),
+        secret(rf"htpasswd -(?=\w{{0,4}}b)(?:\w{{0,4}}n\w{{0,4}}|\w{{1,5}} \S+) \S+ {_ARGUMENT}"),
+    ),
+    around(rb"uth (?<= auth )", before=200, after=300): (
+        secret(rf"{_REDIS} (?:AUTH|auth(?= \S++{_COMMAND_END})) (?!default \S){_ARGUMENT}"),
+        secret(rf"{_REDIS} (?i:auth) [\w.-]{{1,64}}+ {_ARGUMENT}\S{{0,8}}?{_COMMAND_END}"),
+    ),
+}
+SHAPES: Sites = {
+    **COMMANDS,
     around(rb"0(?:[ .-]{0,3}0){12}[0 .-]*", after=3): (
         number(Kind.CREDIT_CARD, r"(?<![\da-f]{4}-)(?<!\W\.)(?<!\b0,)\d{13,19}", checks.is_card),
         number(Kind.CREDIT_CARD, r"\d{4}([ .-]| - |  )\d{4}\1\d{4}\1\d{4}", checks.is_card),
@@ -116,10 +150,8 @@ SHAPES: dict[Site, tuple[Shape, ...]] = {
     around(rb"=(?<=[a-z]{3}=)[\w%+/.~-]{12,}=*", before=32): (
         secret(rf"{_QUERY_NAME}=(?P<value>[\w%+/.~-]++=*)", checks.is_random),
     ),
-    around(rb"bearer[ %+][^ ]{6,}"): (
+    around(rb"b(?:earer[ %+][^ ]{6,}|asic [a-z0+/]{4,}=*)"): (
         shape(Kind.BEARER_TOKEN, r"(?i)bearer(?: |%20|\+)(?P<value>[\w.~+/|-]*[\w~+/-]=*)", checks.is_token),
-    ),
-    around(rb"basic [a-z0+/]{4,}=*"): (
         shape(Kind.BASIC_AUTH, r"(?i)basic (?P<value>[a-z\d+/]++=*)", checks.is_basic_credential),
     ),
     around(rb"key(?: block)? ?----", before=48, after=16_384): (
@@ -127,36 +159,14 @@ SHAPES: dict[Site, tuple[Shape, ...]] = {
         shape(Kind.PRIVATE_KEY, rf"{_BEGIN}(?P<body>(?:[^-]++|-(?!---))*+){_END}", checks.has_key_body),
         shape(Kind.PRIVATE_KEY, rf"{_BEGIN}{_PEM_HEADERS}{_PEM_LINE}++(?:\s++{_BASE64}++=*\Z)?"),
     ),
-    around(rb"-end [a-z0 ]{0,24}private key", before=4096, after=12): (
+    around(rb"vate key(?=(?: block)? ?----)", before=4128, after=12): (
         shape(Kind.PRIVATE_KEY, rf"(?<!\S)(?:{_BASE64}{{60,76}}+\s++){{1,64}}+(?:{_BASE64}++=*\s++)?{_END}"),
     ),
     # An AWS secret has no prefix, but it comes with its key's ID.
     around(rb"ia(?<=a[ks]ia)[a-z0]{16}", after=160): (
         secret(rf"(?<!{_BASE64})(?P<value>{_BASE64}{{40}})(?![\w+/=])", checks.is_aws_secret),
     ),
-    around(rb"-(?<= -)(?:[a-z]{0,4}u|a |-user|-proxy-user|-auth)", after=300): (
-        secret(rf"""{_LOGIN_FLAG}[^\s:%"']{{0,128}}+[:%](?!//)(?P<value>[^\s"'`\\]++)""", checks.is_login),
-    ),
-    around(rb"-(?<= -)(?:p|[abw] )", before=200, after=300): (
-        option(r"mysql\w{0,8}|mariadb|7za?", "-p"),
-        option(r"sshpass|mongo\w{0,8}|twine", "-p ?"),
-        option(r"(?<=\w )login", "-p "),
-        option(r"sqlcmd|bcp|zip|unzip|mosquitto_[ps]ub|ipmitool", "-P ?"),
-        option(r"redis-cli|valkey-cli", "-a "),
-        option(r"ldap\w{1,8}", "-w "),
-        option(r"curl", r"-b (?=[^\s=]{1,64}=)"),
-    ),
-    around(rb"password(?:-stdin|(?<=[ey] password))", before=240): (
-        secret(rf"\becho (?:-n )?{_ARGUMENT}\S{{0,8}} ?\|[^\n]{{0,200}}?--password-stdin"),
-        secret(
-            r"""(?<![^\s"'`])(?P<value>[^\s"'`]{6,64}+).? [ia]s (?:my|the) password""", checks.is_password
-        ),
-    ),
-    around(rb"passwd(?:(?<=chpasswd)|(?<=htpasswd))", before=200, after=200): (
-        secret(r"""\w:(?P<value>[^\s"']{1,128}+)["']? ?\| ?(?:sudo )?chpasswd"""),
-        secret(rf"htpasswd -(?=\w{{0,4}}b)(?:\w{{0,4}}n\w{{0,4}}|\w{{1,5}} \S+) \S+ {_ARGUMENT}"),
-    ),
-    around(rb"identified (?:by|with)", after=300): (
+    around(rb"fied (?:by|with)", before=6, after=300): (
         secret(rf"""(?i)identified (?:with \w{{1,40}} )?by (?=\\{{0,7}}['"]){_ARGUMENT}"""),
     ),
 }
@@ -166,7 +176,11 @@ def find_shapes(view: View) -> Iterator[Span]:
     for start, end in long_words(view):
         for token in PREFIXED_TOKEN.finditer(view.text, start, end):
             yield Span(*token.span(), str(token.lastgroup))
-    for site, shapes in SHAPES.items():
+    yield from find_at_sites(view, SHAPES)
+
+
+def find_at_sites(view: View, sites: Sites) -> Iterator[Span]:
+    for site, shapes in sites.items():
         for start, end in site(view):
             for kind, pattern, check in shapes:
                 position = start

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Protocol
 
+from verdict.domain.redaction.arguments import MAX_ARGUMENTS, is_command, secrets_among
 from verdict.domain.redaction.media import data_url_marker, payload_marker
 from verdict.domain.redaction.names import Holds, Names, is_secret_value
 from verdict.domain.redaction.placeholders import BOUNDED, INVALID, NON_FINITE, OVERSIZE, REDACTED
@@ -116,10 +117,13 @@ class Walk:
 
     def _sequence(self, items: Any, holds: Holds, depth: int, stop: int) -> list[Any]:
         copy: list[Any] = []
+        secrets = _secret_arguments(items)
         for index, item in enumerate(items):
             if self._is_spent(stop):
                 copy.append(self._bounded)
                 break
+            if index in secrets:
+                item = item[: secrets[index]] + self._redactor.secret(item[secrets[index] :])
             held = self._named_by_previous(items, index) if index and holds is _NOTHING else holds
             copy.append(self._copy(item, held, depth, (copy, index)))
         return copy
@@ -163,6 +167,12 @@ class Walk:
 
     def _named_by(self, label: object) -> Holds:
         return self._names.holds(label) if isinstance(label, str) and _LABEL.fullmatch(label) else _NOTHING
+
+
+def _secret_arguments(items: Any) -> dict[int, int]:
+    if not is_command(items):
+        return {}
+    return secrets_among([each if type(each) is str else "" for each in items[:MAX_ARGUMENTS]])
 
 
 def _spell(key: object) -> str:

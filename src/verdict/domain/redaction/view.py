@@ -32,8 +32,10 @@ class Span(NamedTuple):
 
 
 class View:
-    def __init__(self, text: str, placeholder: re.Pattern[str]) -> None:
-        self.written = placeholder.sub(lambda found: MASK * len(found[0]), text) if "<" in text else text
+    def __init__(self, text: str, placeholder: re.Pattern[str] | None = None) -> None:
+        self.written = (
+            placeholder.sub(lambda found: MASK * len(found[0]), text) if placeholder and "<" in text else text
+        )
         """As written, with placeholders masked."""
         self.text = _as_read(self.written)
         """As read: an escaped line break ends a line and a colour code is blank, at any depth of quoting."""
@@ -89,11 +91,13 @@ def long_words(view: View) -> Iterator[tuple[int, int]]:
 
 
 def words_with(anchor: bytes) -> Site:
+    """The anchor starts with a literal sign."""
     search = re.compile(anchor).search
 
     def words(view: View) -> Iterator[tuple[int, int]]:
-        folded, end = view.folded, 0
-        while found := search(folded, end):
+        folded = view.folded
+        end = folded.find(anchor[0])  # far quicker than a pattern where the sign is absent
+        while end >= 0 and (found := search(folded, end)):
             if (end := folded.find(b" ", found.end())) < 0:
                 end = len(folded)
             yield folded.rfind(b" ", 0, found.start()) + 1, end
