@@ -1,7 +1,6 @@
 """What monitors have found, in the shapes that pages, scripts and notices need."""
 
 import sys
-from typing import Literal
 
 from msgspec.structs import replace
 
@@ -9,7 +8,15 @@ from verdict.domain.errors import InputError
 from verdict.domain.ids import is_id
 from verdict.domain.monitor import status
 from verdict.domain.monitor.policy import DEFAULT_NAME, Policy, checked_name
-from verdict.domain.monitor.results import Incident, IncidentEvent, Look, Monitor, Point, Preview
+from verdict.domain.monitor.results import (
+    Incident,
+    IncidentEvent,
+    IncidentState,
+    Look,
+    Monitor,
+    Point,
+    Preview,
+)
 from verdict.domain.paging import checked_page_size
 from verdict.domain.ports.monitors import MonitorStore
 
@@ -44,7 +51,7 @@ class MonitorReads:
         self,
         tenant_id: str,
         name: str | None = None,
-        state: Literal["open", "resolved"] | None = None,
+        state: IncidentState | None = None,
         limit: int = 100,
         offset: int = 0,
     ) -> list[Incident]:

@@ -15,6 +15,7 @@ Finding = Literal["alert", "no_alert", "insufficient", "reference_stale"]
 Status = (
     Finding | Literal["projection_pending", "requires_rebootstrap", "not_configured", "candidate", "stopped"]
 )
+IncidentState = Literal["open", "resolved"]
 Resolution = Literal["recovered", "new_baseline", "stopped"]
 
 
@@ -45,7 +46,7 @@ class Incident(Struct, frozen=True):
     metric: str
     group_id: str | None
     direction: Direction
-    state: Literal["open", "resolved"]
+    state: IncidentState
     opened_at: datetime
     look: int
     explanation: Explanation

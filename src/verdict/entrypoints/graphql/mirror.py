@@ -46,8 +46,9 @@ class Mirror:
         """The struct checks what is given, and its other fields keep their defaults."""
         self._inputs[struct] = self._shell(name, fields, about)
 
-    def enum(self, choices: Hint, name: str) -> None:
-        """Of a StrEnum or of literals. Wherever the same values occur, they are this enum."""
+    def enum(self, choices: Hint, name: str, field: str | None = None) -> None:
+        """Of a StrEnum, of literals, or of a struct's `field`. Wherever the same values occur, they are this enum."""
+        choices = _hint_of(choices, field) if field else choices
         members = {value.upper().replace("-", "_"): value for value in _values(choices)}
         self._choices[frozenset(members.values())] = strawberry.enum(StrEnum(name, members))  # type: ignore[call-overload]
 

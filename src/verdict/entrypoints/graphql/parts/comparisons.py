@@ -1,7 +1,5 @@
 """Comparing two cohorts."""
 
-from typing import Literal
-
 from verdict.app.compare import CompareRequest
 from verdict.domain.cohorts import results
 from verdict.domain.cohorts.compare import Thresholds
@@ -18,9 +16,9 @@ from verdict.entrypoints.wiring.embedders import build_embedder
 
 api.enum(Finding, "ComparisonStatus")
 api.enum(Direction, "Direction")
-api.enum(Literal["within", "mix"], "ChangeKind")
-api.enum(Literal["appeared", "took_over"], "CoincidenceKind")
-api.enum(Literal["reference", "current"], "ComparisonSide")
+api.enum(Explanation, "ChangeKind", field="kind")
+api.enum(results.Coincidence, "CoincidenceKind", field="how")
+api.enum(results.Coverage, "ComparisonSide", field="cohort")
 api.input(Thresholds, "ThresholdsInput", "p_threshold minimum_effect minimum_reference minimum_current")
 api.output(
     Comparison,

@@ -1,7 +1,5 @@
 """Work that outlasts a request."""
 
-from typing import Literal
-
 from verdict.app.clusters.fitting import Fitted
 from verdict.app.clusters.projection import Projected
 from verdict.app.evaluation.pipeline import PipelineResult
@@ -17,7 +15,7 @@ Result = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | P
 MAX_WAIT_SECONDS = 60
 _CANCEL_SECONDS = 5
 
-api.enum(Literal["running", "done", "failed", "cancelled"], "JobStatus")
+api.enum(Job, "JobStatus", field="status")
 api.union(Result, "JobResult")
 api.output(
     Job,

@@ -1,7 +1,5 @@
 """Running a judge, on the store or on a chat export. Only an operator names a base URL or a file."""
 
-from typing import Literal
-
 from verdict.app.evaluation.pipeline import PipelineResult
 from verdict.app.jobs import Job
 from verdict.domain.evaluation import runs
@@ -17,8 +15,8 @@ from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutati
 from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 
 api.enum(runs.RunStatus, "JudgeRunStatus")
-api.enum(Literal["stratified", "uniform"], "SamplingStrategy")
-api.enum(Literal["alert", "no_alert", "insufficient"], "InspectionStatus")
+api.enum(Sampling, "SamplingStrategy", field="strategy")
+api.enum(report.InspectReport, "InspectionStatus", field="status")
 api.enum(ChatFormat, "ChatFormat")
 api.enum(Unit, "InspectionUnit")
 api.input(PipelineConfig, "JudgeRunInput", "judge sampling limits")

@@ -1,11 +1,10 @@
 """Monitors: their policies, looks and incidents."""
 
 from datetime import datetime
-from typing import Literal
 
 from verdict.domain.monitor import results
 from verdict.domain.monitor.policy import DEFAULT_NAME, Policy, Settings
-from verdict.domain.monitor.results import Incident, Look, Monitor, Point, Preview
+from verdict.domain.monitor.results import Incident, IncidentState, Look, Monitor, Point, Preview
 from verdict.domain.paging import PAGE_SIZE
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
 from verdict.entrypoints.graphql.connections import (
@@ -17,8 +16,6 @@ from verdict.entrypoints.graphql.connections import (
 )
 from verdict.entrypoints.wiring.monitor import build_monitors
 
-IncidentState = Literal["open", "resolved"]
-
 _DEFAULTS = Settings()
 _SETTINGS = """name filter=where window_mode reference_ratio reference_start reference_end current_start
     current_end minimum_reference minimum_current prospective_target p_threshold minimum_effect
@@ -28,11 +25,11 @@ _SETTINGS = """name filter=where window_mode reference_ratio reference_start ref
 api.enum(results.Status, "MonitorStatus")
 api.enum(results.Resolution, "IncidentResolution")
 api.enum(IncidentState, "IncidentState")
-api.enum(Literal["candidate", "active", "retired"], "PolicyState")
-api.enum(Literal["traffic", "judgments", "projection", "preview", "activation"], "MonitorWait")
-api.enum(Literal["count", "explicit"], "WindowMode")
-api.enum(Literal["none", "provider_model", "cluster"], "GroupingMode")
-api.enum(Literal["pooled_windows_v1", "quadratic_alpha_spending_v1"], "SequentialMethod")
+api.enum(Preview, "PolicyState", field="state")
+api.enum(Monitor, "MonitorWait", field="waiting_for")
+api.enum(Settings, "WindowMode", field="window_mode")
+api.enum(Settings, "GroupingMode", field="grouping_mode")
+api.enum(Settings, "SequentialMethod", field="sequential_method")
 api.input(Settings, "MonitorSettingsInput", _SETTINGS)
 api.output(Settings, "MonitorSettings", _SETTINGS)
 api.output(Policy, "MonitorPolicy", "policy_id created_at settings", "It never changes once it is previewed.")

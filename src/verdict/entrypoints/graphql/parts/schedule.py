@@ -7,7 +7,7 @@ from msgspec import Struct
 from verdict.app.jobs import Job
 from verdict.app.service.scheduling import ServiceStatus
 from verdict.domain.retention import Scrub
-from verdict.domain.service.notices import Delivery
+from verdict.domain.service.notices import Delivery, Notice
 from verdict.domain.service.schedule import Schedule, StepName, StepResult
 from verdict.entrypoints.actions import retention
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
@@ -30,8 +30,8 @@ class Step(Struct, frozen=True):
 
 api.enum(Work, "ScheduledWork")
 api.enum(StepName, "ServiceStepName")
-api.enum(Literal["done", "skipped", "failed"], "ServiceStepStatus")
-api.enum(Literal["drift", "finding"], "NoticeKind")
+api.enum(StepResult, "ServiceStepStatus", field="status")
+api.enum(Notice, "NoticeKind", field="kind")
 api.enum(Scrub, "ScrubStatus")
 api.output(
     ServiceStatus,

@@ -1,7 +1,6 @@
 """The store, where its data came from, and importing more."""
 
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct
 
@@ -27,7 +26,7 @@ class Folder(Struct, frozen=True):
 _UPLOADED = FileRequest()
 
 api.enum(Source, "HistorySource")
-api.enum(Literal["point", "comma"], "DecimalMark")
+api.enum(TableOptions, "DecimalMark", field="decimal")
 api.enum(DateOrder, "DateOrder")
 api.input(
     Folder, "HistoryFolderInput", "source root", "A preview without a `root` finds the tool's own folder."
