@@ -28,6 +28,10 @@ def parse_time(text: str) -> datetime:
         raise InputError(f"{text!r} is not a time: write it as 2026-12-01 or 2026-12-01T09:30:00Z") from None
 
 
+def iso(moment: datetime) -> str:
+    return moment.isoformat().replace("+00:00", "Z")
+
+
 def to_micros(moment: datetime) -> int:
     return (as_utc(moment) - _EPOCH) // _MICROSECOND
 

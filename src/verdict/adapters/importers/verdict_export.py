@@ -14,7 +14,7 @@ from verdict.domain.judgment import Judgment
 from verdict.domain.nested_run import unnest
 from verdict.domain.records import Entry, ImportItem, Note, Record, Skip
 from verdict.domain.span import SpanRecord
-from verdict.domain.text import clean_text
+from verdict.domain.text import clean_text, json_text
 from verdict.domain.trace import Trace
 
 # A line holds a whole run or a whole conversation, twice over with its prompt.
@@ -68,9 +68,5 @@ def _record(fields: dict[str, Any], ids: ContentIds) -> tuple[Record, tuple[str,
     if not given.get(id_field):
         given[id_field] = ids.next_id(json.dumps(given, sort_keys=True))
     if isinstance(tags := given.get("tags"), dict):
-        given["tags"] = {name: _tag(value) for name, value in tags.items() if value is not None}
+        given["tags"] = {name: json_text(value) for name, value in tags.items() if value is not None}
     return msgspec.convert(given, kind, strict=False), kind.__struct_fields__
-
-
-def _tag(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -19,6 +19,7 @@ from verdict.domain.filters import NUMBER_FIELDS, TAG_PREFIX, TIME_FIELDS
 from verdict.domain.judgment import Verdict
 from verdict.domain.records import Skip
 from verdict.domain.table_options import DateOrder, Decimal, TableOptions
+from verdict.domain.text import json_text
 
 _NUMBERS = (*NUMBER_FIELDS, "latency_s")
 _NESTED = ("raw_messages", "tags", "tool_calls")
@@ -54,7 +55,7 @@ class Spelling(Struct, frozen=True):
         if (field in TIME_FIELDS or field.endswith("_id")) and is_rounded(cell):
             raise ValueError(ROUNDED)
         if field in _TEXTS:
-            return _as_text(cell).strip(" ")
+            return json_text(cell).strip(" ")
         if field in _NUMBERS:
             return None if _word(cell) in _UNKNOWN else self._number(field, cell)
         if field in TIME_FIELDS:
@@ -66,7 +67,7 @@ class Spelling(Struct, frozen=True):
         # A tag may well be "NA" or "none". A session of that name would join unrelated calls.
         if not field.startswith(TAG_PREFIX) and _word(cell) in _UNKNOWN:
             return None
-        return _word(cell) if field == "operation" else _as_text(cell).strip() or None
+        return _word(cell) if field == "operation" else json_text(cell).strip() or None
 
     def _number(self, field: str, cell: Any) -> float:
         if type(cell) in (int, float, ExactNumber):
@@ -108,7 +109,7 @@ def verdict(cell: Any) -> Verdict | None:
 def content(cells: dict[str, Any], spelling: Spelling, times: Iterable[str]) -> str:
     """A row apart from how it was saved: column order, header case, and the spelling of dates and numbers."""
     values = {
-        plain(column): _unspelled(_as_text(cell).strip())
+        plain(column): _unspelled(json_text(cell).strip())
         for column, cell in cells.items()
         if cell is not None
     }
@@ -135,10 +136,6 @@ def _answer(cell: Any) -> str:
     """A typed word without its full stop, quotation marks or emoji style, and 1.0 as 1."""
     word = unicodedata.normalize("NFKC", _word(cell))
     return re.sub(r"[.,]0+$", "", word.strip(".!'\"‘’“”\ufe0f") or word)
-
-
-def _as_text(cell: Any) -> str:
-    return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False, default=str)
 
 
 def _nested(cell: Any) -> Any:

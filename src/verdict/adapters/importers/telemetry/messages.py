@@ -1,6 +1,5 @@
 """One chat message, from any provider's or framework's shape to `role`, `content` and tool calls."""
 
-import json
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +14,7 @@ from verdict.adapters.importers.telemetry.values import (
     parsed,
     text,
 )
+from verdict.domain.text import json_text
 from verdict.domain.trace import ToolCall
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
@@ -49,7 +49,7 @@ class Message(Struct):
     def stored(self) -> list[dict[str, Any]]:
         """In OpenAI's chat shape, where each result of a tool is a message of its own."""
         results = [
-            _shaped("tool", as_text(result), tool_call_id=call_id) for call_id, result in self.tool_results
+            _shaped("tool", json_text(result), tool_call_id=call_id) for call_id, result in self.tool_results
         ]
         if self.is_thought or not (self.text or self.tool_calls):
             return results
@@ -127,10 +127,6 @@ def tool_call(fields: Fields) -> ToolCall:
     )
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
-
-
 def _has_parts(fields: Fields) -> bool:
     known = ("text", *_GOOGLE_CALL, *_GOOGLE_RESULT)
     return any(first(part, *known) or part.get("type") in _ITEMS for part in objects(fields.get("parts")))
@@ -160,7 +156,7 @@ def _read_content(message: Message, content: Any) -> None:
     if not isinstance(content, list):
         # LangChain's tool definitions are logged as messages of a tool, which nobody said.
         is_definition = isinstance(content, dict) and content.get("type") == "function"
-        message.texts = None if content is None or is_definition else [as_text(content)]
+        message.texts = None if content is None or is_definition else [json_text(content)]
         return
     texts: list[str] = []
     understood = [_read_part(message, part, texts) for part in content]

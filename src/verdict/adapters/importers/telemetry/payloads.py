@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.importers.telemetry.messages import as_text, is_message, read_message, unwrapped
+from verdict.adapters.importers.telemetry.messages import is_message, read_message, unwrapped
 from verdict.adapters.importers.telemetry.usage import UNKNOWN, Usage, provider_usage
 from verdict.adapters.importers.telemetry.values import Fields, first, listed, mapping, objects, parsed, text
 from verdict.domain.messages import latest_user_message, message_text
+from verdict.domain.text import json_text
 from verdict.domain.trace import ToolCall
 
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
@@ -56,7 +57,7 @@ def read_request(value: Any, system: Any = None) -> Request:
         system = system or first(settings, *_SYSTEM)
         conversation = first(payload, *_CONVERSATION)
         is_plain = conversation is None and system is None and "model" not in payload
-        payload = as_text(value) if payload and is_plain else conversation
+        payload = json_text(value) if payload and is_plain else conversation
     elif isinstance(value, str) and isinstance(payload, list) and not _holds_messages(payload):
         payload = value if payload else None
     messages = _conversation(payload)
@@ -75,7 +76,7 @@ def read_reply(value: Any) -> Reply:
     if isinstance(payload, list) and payload and all(map(is_message, payload)):
         return reply_of(payload)
     is_blank = isinstance(value, dict | list) and not value
-    return Reply() if is_blank or _is_cut(payload) else Reply(as_text(value))
+    return Reply() if is_blank or _is_cut(payload) else Reply(json_text(value))
 
 
 def reply_of(items: list[Any]) -> Reply:

@@ -4,9 +4,10 @@ import base64
 from typing import Any
 
 from verdict.adapters.importers.telemetry.apis.client import Client, RefusedError
-from verdict.adapters.importers.telemetry.apis.paging import Page, iso, page_with, required_key
+from verdict.adapters.importers.telemetry.apis.paging import Page, page_with, required_key
 from verdict.adapters.importers.telemetry.values import count, mapping
 from verdict.domain.telemetry.query import Query
+from verdict.domain.times import iso
 
 # By default a reply has no text, model or tokens.
 _FIELDS = "core,basic,time,io,metadata,model,usage,metrics,trace_context"

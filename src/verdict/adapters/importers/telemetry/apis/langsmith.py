@@ -5,10 +5,11 @@ from datetime import timedelta
 from typing import Any
 
 from verdict.adapters.importers.telemetry.apis.client import Client, RefusedError
-from verdict.adapters.importers.telemetry.apis.paging import Page, iso, key, page_with, required_key
+from verdict.adapters.importers.telemetry.apis.paging import Page, key, page_with, required_key
 from verdict.adapters.importers.telemetry.values import mapping, objects
 from verdict.domain.errors import InputError
 from verdict.domain.telemetry.query import Query
+from verdict.domain.times import iso
 
 _FIELDS = (
     *("id", "trace_id", "name", "run_type", "status", "error", "start_time", "end_time"),

@@ -4,10 +4,11 @@ from typing import Any
 
 from verdict.adapters.importers.json_lines import json_object
 from verdict.adapters.importers.telemetry.apis.client import Client, PassingError, RefusedError
-from verdict.adapters.importers.telemetry.apis.paging import Page, iso, key, page_with
+from verdict.adapters.importers.telemetry.apis.paging import Page, key, page_with
 from verdict.adapters.importers.telemetry.values import count, objects
 from verdict.domain.records import Skip
 from verdict.domain.telemetry.query import Query
+from verdict.domain.times import iso
 
 _MAX_PAGE, _MAX_LIST_PAGE = 2000, 100
 _TRACES = ("traces", 1)

@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from datetime import datetime
 from itertools import count
 from typing import Any, Protocol
 
@@ -110,10 +109,6 @@ def required_key(*names: str) -> str:
     if (value := key(*names)) is None:
         raise InputError(f"Set {names[0]} in the environment")
     return value
-
-
-def iso(instant: datetime) -> str:
-    return instant.isoformat().replace("+00:00", "Z")
 
 
 def page_with(records: str) -> Callable[[bytes], dict[str, Any]]:

@@ -4,8 +4,9 @@ from typing import Any
 from urllib.parse import quote
 
 from verdict.adapters.importers.telemetry.apis.client import Client
-from verdict.adapters.importers.telemetry.apis.paging import Page, iso, key, page_with
+from verdict.adapters.importers.telemetry.apis.paging import Page, key, page_with
 from verdict.domain.telemetry.query import Query
+from verdict.domain.times import iso
 
 _MAX_PAGE = 1000
 
