@@ -65,7 +65,7 @@ class Tables:
         # Bars and tabs also lay out prose, so there a value must look the part.
         is_data = delimiter in ",;"
         is_pair = is_data and len(words) == 2 and (starts_line or row.next_line is not None)
-        columns = {
+        columns: dict[int, Holds] = {
             at: holds
             for at, word in enumerate(words)
             if _LABEL.fullmatch(word) and (holds := self._names.holds(word)) is not Holds.NOTHING
@@ -102,7 +102,8 @@ class Tables:
                     yield cell
 
     def _row(self, position: int, delimiter: str) -> _Row:
-        text, cells = self._view.text, []
+        text = self._view.text
+        cells: list[Span] = []
         while (cell := _cell(delimiter).match(text, position)) and len(cells) < _MAX_CELLS:
             start, end = cell.span("quoted" if cell["quote"] else "bare")
             cells.append(Span(start, start + len(text[start:end].rstrip()), Kind.SECRET))
