@@ -116,5 +116,4 @@ def _look(client, storage, calls, rounds):
             times.append(
                 milliseconds(lambda: servers.graphql(client, "mutation { runMonitor { __typename } }"))
             )
-    print(json.dumps(monitor("status"))[:1500])
     return statistics.median(times[1:])
