@@ -178,3 +178,38 @@ def test_fields_of_the_wrong_type_cost_nothing_else(histories):
 
     (turn,) = histories.runs()["s"]["turns"]
     assert (turn["user_request_redacted"], turn["input_tokens"]) == ("Nul \ufffd and \ufffd.", None)
+
+
+def session_with_subagent(histories, session, task, minute):
+    result = {**tool_result(f"c-{session}", "Done."), "toolUseResult": {"agentId": "a1"}}
+    start = reply(f"m-{session}", tool_use(f"c-{session}", "Agent"))
+    histories.claude(session, user(f"u-{session}", "Delegate."), start, result, minute=minute)
+    work = user(f"u-{task}", task, sessionId=session), reply(f"m-{task}", "Done.", sessionId=session)
+    return histories.claude(f"{session}/subagents/agent-a1", *work, minute=minute)
+
+
+@pytest.mark.parametrize("between", ["nothing", "a scan", "a scan and a clean-up"])
+def test_subagents_of_one_name_in_two_sessions_are_two_runs(histories, between):
+    first = session_with_subagent(histories, "s1", "Left.", 0)
+    if between != "nothing":
+        histories.scan()
+    if "clean-up" in between:
+        first.unlink()
+    session_with_subagent(histories, "s2", "Right.", 5)
+
+    for flags in ([], ["--reread"]):
+        histories.scan(*flags)
+        runs, requests = histories.runs(), histories.requests()
+        for session, child, task in [("s1", "agent-a1", "Left."), ("s2", "agent-a1@s2", "Right.")]:
+            (start,) = events_of(runs[session], "subagent")
+            assert (start["attributes"]["child_run_id"], runs[child]["parent_run_id"]) == (child, session)
+            assert requests[child] == [task]
+
+
+def test_a_subagent_copied_to_another_session_counts_once(histories):
+    original = session_with_subagent(histories, "s2", "Left.", 0)
+    copy = histories.claude("s1/subagents/agent-a1")
+    copy.write_bytes(original.read_bytes())
+    histories.scan()
+
+    assert histories.requests() == {"s2": ["Delegate."], "agent-a1": ["Left."]}

@@ -18,7 +18,8 @@ from verdict.domain.errors import InputError
 from verdict.domain.histories.credit import Credit, records_of
 from verdict.domain.histories.evidence import Evidence, Retraction, StoredTurn
 from verdict.domain.histories.excerpts import excerpt
-from verdict.domain.histories.threads import Reading, Scope, Thread, ThreadState
+from verdict.domain.histories.namesakes import Namesakes
+from verdict.domain.histories.threads import Claim, Reading, Scope, Thread, ThreadState
 from verdict.domain.ports.histories import HistoryFiles, HistoryLedger, HistoryUpdate
 from verdict.domain.records import Outcome, Prepared, Skip
 from verdict.domain.redaction import Redactor
@@ -49,6 +50,7 @@ class Scan:
         self._ingest = ingest
         self._excerpt = partial(excerpt, redactor) if options.capture_content else lambda text: ""
         self._threads: dict[int, Thread] = {}
+        self._namesakes = Namesakes({}, self._scope)
         self._states: dict[int, ThreadState] = {}
         self._waiting: dict[int, set[int]] = defaultdict(set)
         # Pairs of a thread and one that it offered a fuller response to. Once a pass is enough.
@@ -61,7 +63,8 @@ class Scan:
 
     async def plan(self, threads: Sequence[Thread]) -> None:
         self._remember(await self._ledger.states(self._tenant_id))
-        self._threads = {self._scope.number(each.source, each.name): each for each in threads}
+        self._threads = {self._scope.thread(each): each for each in threads}
+        self._namesakes = Namesakes(self._threads, self._scope)
         self.queue = {
             number: thread
             for number, thread in self._threads.items()
@@ -107,8 +110,11 @@ class Scan:
             completed_by=old.completed_by if old else (),
         )
         records = await asyncio.to_thread(records_of, reading.transcripts, self._scope)
-        claims = await self._ledger.claims(self._tenant_id, records)
-        credit = Credit(number, self._scope, claims, partial(self._outranks, state))
+        claims = await self._ledger.claims(
+            self._tenant_id, records | self._namesakes.records(number, reading)
+        )
+        name_claims = self._namesakes.rename(number, reading, claims)
+        credit = Credit(number, self._scope, claims, partial(self._outranks, state, claims))
         for transcript in reading.transcripts:
             await asyncio.to_thread(credit.settle, transcript)
         run_ids = [self._scope.run_id(each.run_id) for each in reading.transcripts]
@@ -124,7 +130,9 @@ class Scan:
         prepared, retractions = await asyncio.to_thread(self._evidence, reading, stored)
         state = replace(state, awaits=self._awaited(reading, credit))
         states = [state, *self._outdated(number, reading, credit)]
-        update = HistoryUpdate(states, list(credit.claimed.values()), claims, prepared, retractions)
+        update = HistoryUpdate(
+            states, [*credit.claimed.values(), *name_claims], claims, prepared, retractions
+        )
         await self._commit(number, update)
         return bool(prepared)
 
@@ -156,10 +164,13 @@ class Scan:
             (self.stored_runs if changed else self.unchanged_runs).add(run_id)
         self.stored_runs -= {each.run_id for each in update.retractions} - runs.keys()
 
-    def _outranks(self, state: ThreadState, holder: int) -> bool:
+    def _outranks(self, state: ThreadState, claims: Mapping[int, Claim], holder: int) -> bool:
         # A thread whose file has gone keeps what it has, since its run could not be made again.
         if holder not in self._threads or holder not in self._states:
             return False
+        thread, other = self._threads[state.thread], self._threads[holder]
+        if thread.name == other.name:  # a subagent that was copied to another session's folder
+            return self._namesakes.owns_name(thread, claims)
         mine, theirs = (
             (each.standing, each.first_seen_until, self._threads[each.thread].files[0].path)
             for each in (state, self._states[holder])

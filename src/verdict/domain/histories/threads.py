@@ -25,6 +25,9 @@ class Scope(Struct, frozen=True):
     def number(self, *parts: str) -> int:
         return unit_key("\x1f".join((self.name, *parts)))
 
+    def thread(self, thread: "Thread") -> int:
+        return self.number(thread.source, thread.name, *filter(None, [thread.session]))
+
 
 class TranscriptFile(Struct, frozen=True):
     path: Path
@@ -38,6 +41,8 @@ class Thread(Struct, frozen=True):
     source: Source
     name: str
     files: tuple[TranscriptFile, ...]
+    # The session in whose folder a subagent's file lies.
+    session: str = ""
 
     @property
     def fingerprint(self) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from verdict.domain.histories.threads import Listing, Thread, TranscriptFile
 from verdict.domain.histories.transcript import Source
 from verdict.domain.records import Skip
+from verdict.domain.text import clean_text
 
 AGENT_PREFIX = "agent-"
 
@@ -42,18 +43,23 @@ def find(source: Source, root: Path | None) -> Listing:
     try:
         for name, path in (_claude_files if source is Source.CLAUDE_CODE else _codex_files)(root, note):
             if file := _regular_file(path, note):
-                files[name].append(file)
+                files[name, _session_above(path)].append(file)
     except OSError as error:
         note(error)
     threads = [
-        Thread(source, name, tuple(sorted(found, key=lambda file: (file.path.name, file.path))))
-        for name, found in files.items()
+        Thread(source, name, tuple(sorted(found, key=lambda file: (file.path.name, file.path))), session)
+        for (name, session), found in files.items()
     ]
     if source is Source.CODEX:
         threads.sort(key=lambda each: each.files[0].path.name)
     else:
         threads.sort(
-            key=lambda each: (each.name.startswith(AGENT_PREFIX), each.files[0].modified_ns, each.name)
+            key=lambda each: (
+                each.name.startswith(AGENT_PREFIX),
+                each.files[0].modified_ns,
+                each.name,
+                each.session,
+            )
         )
     return Listing(source, root, os.path.isdir(root), threads, problems)  # noqa: PTH112
 
@@ -78,6 +84,11 @@ def _claude_files(root: Path, on_error: _OnError) -> Iterator[tuple[str, Path]]:
         in_project = path.parent.parent == root and path.parent.name != "subagents"
         if in_project or path.name.startswith(AGENT_PREFIX) or _SESSION_FILE.fullmatch(path.name):
             yield path.stem, path
+
+
+def _session_above(path: Path) -> str:
+    folder = next((each for each in path.parents if each.name == "subagents"), None)
+    return clean_text(folder.parent.name) if folder and path.name.startswith(AGENT_PREFIX) else ""
 
 
 def _codex_files(root: Path, on_error: _OnError) -> Iterator[tuple[str, Path]]:
