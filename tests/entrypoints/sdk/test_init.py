@@ -26,7 +26,7 @@ def start(**options):
     [
         {"storage": "mysql://host/db"},
         {"storage": "sqlite:///"},
-        {"storage": object()},
+        {"storage": 7},
         {"sample_rate": 1.5},
         {"sample_rate": float("nan")},
         {"sample_rate": "1"},
