@@ -27,9 +27,9 @@ def export(folder, *flags):
 def test_the_broken_agents_notice_names_its_release():
     printed = run(sys.executable, EXAMPLES / "support_agent/walkthrough.py")
     # Where a cohort ends depends on how writes were batched, which moves the rate a little.
-    before, after = re.search(
-        r"drift notice: .*Tool errors rose from (.+?)% to (.+?)% .* Release r2 ", printed
-    ).groups()
+    notice = re.search(r"drift notice: .*Tool errors rose from (.+?)% to (.+?)% .* Release r2 ", printed)
+    assert notice, printed
+    before, after = notice.groups()
     assert float(before) < 5 and float(after) > 40
     assert "finding notice: Errors in new or changed agent runs: tool_error" in printed
 

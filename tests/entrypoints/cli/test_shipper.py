@@ -17,6 +17,7 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.spool import MAX_RECORD_BYTES
 from verdict.entrypoints.cli.commands import shipper
 from verdict.entrypoints.receivers.collector import collector_app
+from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.wiring.store import store_at
 
 KEY = "a-key-for-these-tests"
@@ -85,8 +86,9 @@ def test_only_sealed_and_accepted_segments_are_deleted(site):
 
 
 def test_an_open_segment_is_retired_only_when_its_producer_is_gone(site):
-    verdict.init(transport="file", spool_directory=site.spool, instrumentors=[]).record(trace(1))
+    verdict.init(transport="file", spool_directory=site.spool, instrumentors=[])
     try:
+        get_recorder().record(trace(1))
         (live,) = site.spool.iterdir()
         make_old(live)
         make_old(write_segment(site.spool, 1, *lines(2), state="open", producer="dead"))

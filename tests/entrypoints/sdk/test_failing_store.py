@@ -25,7 +25,8 @@ def _impatient(monkeypatch):
 @pytest.fixture
 def carry_on(server, gpt):
     async def make_four_calls():
-        long = "word " * 5000
+        # It must need new pages even when compressed.
+        long = " ".join(f"word{number**3:x}" for number in range(5000))
         assert CHAT.text(CHAT.call(gpt, long)) == Answer().text
         server.script(Answer(status=500))
         with pytest.raises(openai.InternalServerError):

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.telemetry.calls import call_of
 from verdict.adapters.importers.telemetry.payloads import read_reply, read_request
+from verdict.adapters.importers.telemetry.python_cells import structure
 from verdict.adapters.importers.telemetry.translation import WHOLE_TRACE, attempt, with_work
 from verdict.adapters.importers.telemetry.usage import UNKNOWN, inclusive_usage, provider_usage
 from verdict.adapters.importers.telemetry.values import (
@@ -31,6 +32,8 @@ from verdict.domain.trace import Trace
 _KINDS = {"llm": Kind.CALL, "tool": Kind.TOOL}
 _TYPES = (*_KINDS, "general", "guardrail")
 _FLATTENED = ("usage", "error_info", "input", "output", "metadata")
+# It holds what a function returned, which may be any text.
+_TEXT_COLUMNS = ("output_output",)
 
 
 def recognises(record: Fields) -> bool:
@@ -85,7 +88,7 @@ def _columns(row: Fields, prefix: str) -> dict[str, Any]:
     fields = {name.removeprefix(prefix): value for name, value in row.items() if name.startswith(prefix)}
     for outer in _FLATTENED:
         inner = {
-            name[len(outer) + 1 :]: parsed(value)
+            name[len(outer) + 1 :]: value if name in _TEXT_COLUMNS else parsed(structure(value))
             for name, value in fields.items()
             if name.startswith((f"{outer}_", f"{outer}.")) and value is not None
         }

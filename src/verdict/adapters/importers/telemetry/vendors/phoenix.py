@@ -1,6 +1,5 @@
 """Phoenix spans: from its REST API, and from dataframes that pandas saved. Their attributes are OTLP's."""
 
-import ast
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +8,9 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.telemetry.otlp.dialects import observe
 from verdict.adapters.importers.telemetry.otlp.wire_json import read_span
+from verdict.adapters.importers.telemetry.python_cells import structure
 from verdict.adapters.importers.telemetry.translation import attempt
-from verdict.adapters.importers.telemetry.values import Fields, parsed, text
+from verdict.adapters.importers.telemetry.values import Fields, text
 from verdict.domain.telemetry.observations import Observation, TelemetryItem
 
 _COLUMN = "attributes."
@@ -36,35 +36,12 @@ def _span(record: Fields) -> Observation:
 
 def _from_dataframe(row: Fields) -> dict[str, Any]:
     attributes = {
-        name: value if name in _TEXT_COLUMNS else _structure(value)
+        name: value if name in _TEXT_COLUMNS else structure(value)
         for column, value in row.items()
         if column.startswith(_COLUMN) and (name := column.removeprefix(_COLUMN))
     }
     ids = {name: row.get(f"context.{name}") for name in ("span_id", "trace_id")}
-    return {**row, **ids, "attributes": attributes, "events": _structure(row.get("events"))}
-
-
-def _structure(cell: Any) -> Any:
-    """pandas writes a list or an object to CSV as Python source, which is parsed here and never run."""
-    if not isinstance(cell, str) or not cell.startswith(("[{'", "{'", "['")):
-        return cell
-    try:
-        return _literal(ast.parse(cell, mode="eval").body)
-    except (SyntaxError, ValueError, TypeError, MemoryError):
-        return parsed(cell)
-
-
-def _literal(node: ast.expr) -> Any:
-    """As `ast.literal_eval`, but a value that is no literal, such as a time, costs only itself."""
-    if isinstance(node, ast.List):
-        return [_literal(each) for each in node.elts]
-    if isinstance(node, ast.Dict):
-        return {
-            str(_literal(key)): _literal(value)
-            for key, value in zip(node.keys, node.values, strict=True)
-            if key
-        }
-    return None if isinstance(node, ast.Call | ast.Name) else ast.literal_eval(node)
+    return {**row, **ids, "attributes": attributes, "events": structure(row.get("events"))}
 
 
 def _flat(attributes: Fields, prefix: str = "") -> dict[str, Any]:
