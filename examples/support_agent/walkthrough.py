@@ -26,9 +26,9 @@ with StandIns() as server, tempfile.TemporaryDirectory() as folder:
         return subprocess.check_output(command, cwd=folder, env=environment)
 
     run(*AGENT, "r1", "160")
-    preview = json.loads(run(*VERDICT, "monitor", "preview", "--prospective-target", "80", "--json"))
+    preview = json.loads(run(*VERDICT, "monitor", "preview", "--prospective-target", "120", "--json"))
     run(*VERDICT, "monitor", "activate", preview["policy_id"])
-    run(*AGENT, "r2", "60")
+    run(*AGENT, "r2", "70")
     run(*VERDICT, "service", "--once")
     for notice in server.notices:
         print(f"The webhook got a {notice['kind']} notice: {notice['text']}")
