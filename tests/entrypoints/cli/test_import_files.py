@@ -92,6 +92,22 @@ def test_what_powershell_redirected_is_read_once_its_encoding_is_named(run, name
     assert counts(run(saved, "--encoding", "utf-16")) == (1, 1, {})
 
 
+@pytest.mark.parametrize(("agent", "flag"), [("claude-code", "--claude-root"), ("codex", "--codex-root")])
+def test_a_coding_agents_transcript_is_sent_to_import_local(run, shared, agent, flag):
+    names = "rollout-*.jsonl" if agent == "codex" else "*-*.jsonl"
+    transcripts = [path.read_bytes() for path in (shared / "samples" / agent).rglob(names)]
+    assert len(transcripts) > 20
+    for transcript in filter(bytes.strip, transcripts):
+        assert f"verdict import local {flag}" in run(transcript, exit_code=2).stderr
+
+
+def test_a_transcript_is_a_table_only_on_request(run):
+    line = {"type": "user", "uuid": "u", "parentUuid": None, "sessionId": "s", "timestamp": "2026-12-01"}
+    assert "Claude Code transcript" in run(json.dumps(line).encode() + b"\n", exit_code=2).stderr
+    assert counts(run(json.dumps(line).encode(), "--format", "table")) == (1, 1, {})
+    assert counts(run(b'{"type": "event_msg", "payload": "x", "timestamp": "2026-12-02"}\n')) == (1, 1, {})
+
+
 def test_a_list_of_traces_is_a_table(run):
     assert counts(run(b"[" + CONTENTS["verdict"] + b"]")) == (1, 1, {})
 

@@ -14,6 +14,7 @@ from typing import IO, cast
 from msgspec.structs import replace
 
 from verdict.adapters.importers.encodings import Opener, as_utf8, reopener
+from verdict.adapters.importers.histories.signs import TranscriptError, refuse_transcript
 from verdict.adapters.importers.table.columns import NotATableError
 from verdict.adapters.importers.table.reader import read_table
 from verdict.adapters.importers.telemetry.documents import (
@@ -119,7 +120,7 @@ class FileReader:
                     sampled = True
                     if not isinstance(item, Skip) and (name := self._format_of(item[1], is_lines)):
                         return name
-        except MissingExtraError:
+        except (MissingExtraError, TranscriptError):
             raise
         except InputError as error:
             if is_auto and not is_json and not head.startswith(PARQUET_MARK):
@@ -133,8 +134,10 @@ class FileReader:
         return self._format
 
     def _format_of(self, record: Fields | bytes, is_lines: bool) -> str | None:
-        if self._format == "auto" and is_lines and isinstance(record, dict) and is_exported(record):
-            return "verdict"
+        if is_lines and isinstance(record, dict):
+            refuse_transcript(record)
+            if self._format == "auto" and is_exported(record):
+                return "verdict"
         name = format_of(record)
         # A vendor's SDK or server may also write plain OTLP.
         return (
