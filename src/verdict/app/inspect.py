@@ -163,4 +163,5 @@ def _plan(judging: Judging, cases: list[Case]) -> JudgePlan:
         models=identity["judge_models"],
         exchanges=len(cases),
         estimate=estimate(judging.judge, judging.prices, [(cases, len(cases))]),
+        obstacle=judging.judge._obstacle(),
     )

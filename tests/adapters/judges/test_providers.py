@@ -144,6 +144,8 @@ def test_an_answer_that_is_no_completion_gives_no_verdict(judge, server):
 def test_a_missing_key_is_named(adapter):
     with pytest.raises(InputError, match=adapter._key_variables[0]):
         Judge(adapter(), "m").judge(query="q", response="r")
+    assert adapter._key_variables[0] in adapter().obstacle
+    assert adapter(DUMMY_KEY).obstacle is None
 
 
 def test_parameters_that_a_reasoning_model_refuses_are_dropped_for_good(server):

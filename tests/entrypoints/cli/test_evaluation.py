@@ -65,6 +65,14 @@ def test_an_estimate_comes_first_and_a_dry_run_calls_nothing(verdict_cli, storag
     assert verdict_cli.json("pipeline", *priced, "--json")["run"]["cost_usd"] == pytest.approx(40 * 200e-6)
 
 
+def test_a_dry_run_warns_of_a_missing_key(verdict_cli, storage, monkeypatch):
+    for name in "OPENAI_API_KEY", "OPENAI_BASE_URL":
+        monkeypatch.delenv(name, raising=False)
+    vote = "--judge-provider", "openai", "--judge-model", "a", "--judge-model", "b"
+    result = verdict_cli("pipeline", *vote, "--dry-run")
+    assert "To judge: 40 traces" in result.stdout and "set OPENAI_API_KEY" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("answer", "cause"), [(Answer(status=401), "401"), (Answer(text="Hi"), "not in the form")]
 )

@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 
 import pytest
 
@@ -143,6 +144,26 @@ def test_a_judge_runs_only_as_priced(web, monkeypatch):
         assert len(provider.requests) == 3
     assert "gpt-4o-mini judges" in web.get("monitor/schedule").text
     assert "judge 6 traces" in web.post("evaluate/run", "preview", as_scheduled="true").text
+
+
+def test_a_preview_says_what_keeps_the_judge_from_being_called(web, monkeypatch):
+    upload(web, export(3))
+    asked = {"provider": "openai", "model": "gpt-4o-mini"}
+
+    def previews():
+        pages = (
+            web.post("evaluate/run", "preview", **asked),
+            web.post("evaluate/inspect", "analyse", pasted=chats().decode(), judged="true", **asked),
+        )
+        return [(page.text, "disabled" in re.search(r"<button[^>]*>Confirm", page.text)[0]) for page in pages]
+
+    for name in "OPENAI_API_KEY", "OPENAI_BASE_URL":
+        monkeypatch.delenv(name, raising=False)
+    assert all("set OPENAI_API_KEY" in text and disabled for text, disabled in previews())
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+    assert not any("A judge on openai" in text or disabled for text, disabled in previews())
+    monkeypatch.setitem(sys.modules, "openai", None)
+    assert all("verdict-llm[openai]" in text and disabled for text, disabled in previews())
 
 
 def test_a_judge_answers_the_questions_that_were_typed(web):

@@ -11,6 +11,7 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
     """The Messages API takes no temperature, so none is sent."""
 
     name = "anthropic"
+    _sdk = "anthropic"
     _key_variables = ("ANTHROPIC_API_KEY",)
     _base_url_variable = "ANTHROPIC_BASE_URL"
 

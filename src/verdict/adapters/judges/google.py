@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 class GoogleAdapter(HostedAdapter["Client"]):
     name = "google"
+    _sdk = "google.genai"
     _key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     _base_url_variable = "GOOGLE_GEMINI_BASE_URL"
 

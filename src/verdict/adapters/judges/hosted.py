@@ -6,6 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
@@ -25,6 +26,7 @@ class HostedAdapter(ABC, Generic[Client]):
     """When the retries are used up, the SDK's own exception propagates."""
 
     name: str
+    _sdk: ClassVar[str]
     _key_variables: ClassVar[tuple[str, ...]]
     _base_url_variable: ClassVar[str]
 
@@ -55,6 +57,18 @@ class HostedAdapter(ABC, Generic[Client]):
             config["endpoint"] = url.netloc.rpartition("@")[2].lower() + url.path.rstrip("/")
         return config
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why no call can be made, found without loading the SDK."""
+        try:
+            self._key()
+        except InputError as error:
+            return str(error)
+        with suppress(ImportError):
+            if find_spec(self._sdk):
+                return None
+        return str(self._missing_sdk())
+
     def complete(self, req: CompletionRequest) -> CompletionResponse:
         client = self._connected()
         schema = req.schema if self._structured_output else None
@@ -80,16 +94,20 @@ class HostedAdapter(ABC, Generic[Client]):
     def _connected(self) -> Client:
         with self._connecting:
             if self._client is None:
-                if not (self._api_key or self._base_url):
-                    raise InputError(
-                        f"A judge on {self.name} needs a key: set {' or '.join(self._key_variables)}"
-                    )
                 try:
-                    # A local server needs no key, but the SDKs insist on one.
-                    self._client = self._connect(self._api_key or "unused")
+                    self._client = self._connect(self._key())
                 except ImportError as error:
-                    raise MissingExtraError(f"A judge on {self.name}", self.name) from error
+                    raise self._missing_sdk() from error
             return self._client
+
+    def _key(self) -> str:
+        if not (self._api_key or self._base_url):
+            raise InputError(f"A judge on {self.name} needs a key: set {' or '.join(self._key_variables)}")
+        # A local server needs no key, but the SDKs insist on one.
+        return self._api_key or "unused"
+
+    def _missing_sdk(self) -> MissingExtraError:
+        return MissingExtraError(f"A judge on {self.name}", self.name)
 
     @abstractmethod
     def _connect(self, api_key: str) -> Client: ...

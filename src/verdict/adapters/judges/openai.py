@@ -12,6 +12,7 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
     """Chat Completions, at OpenAI or at any server that speaks it."""
 
     name = "openai"
+    _sdk = "openai"
     _key_variables = ("OPENAI_API_KEY",)
     _base_url_variable = "OPENAI_BASE_URL"
 

@@ -60,6 +60,10 @@ class BaseJudge(ABC):
     def evaluator_identity(self, context: str | None = None) -> Identity: ...
 
     @abstractmethod
+    def _obstacle(self) -> str | None:
+        """What would stop the first call."""
+
+    @abstractmethod
     def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
         """What `_assess` would send, and to which provider."""
 
@@ -101,6 +105,9 @@ class Judge(BaseJudge):
             **getattr(self.provider, "config", {}),
         }
         return identity_of(self.provider.name, [self.model], self.rubric, self._scored(context), config)
+
+    def _obstacle(self) -> str | None:
+        return getattr(self.provider, "obstacle", None)
 
     def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
         dimensions = self._scored(case.context)
@@ -172,6 +179,9 @@ class JudgeEnsemble(BaseJudge):
             self._scored(context),
             {"vote": "majority", "members": [member["evaluator_fingerprint"] for member in members]},
         )
+
+    def _obstacle(self) -> str | None:
+        return next(filter(None, (judge._obstacle() for judge in self.judges)), None)
 
     def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
         return [request for judge in self.judges for request in judge._requests(case)]

@@ -78,6 +78,7 @@ class Planner:
             sentinel_examples=len(sentinels),
             thin_strata=thin,
             estimate=await asyncio.to_thread(estimate, bench.judge, bench.prices, groups),
+            obstacle=bench.judge._obstacle(),
         )
         return Plan(trace_ids, preview)
 

@@ -57,6 +57,8 @@ class Preview(Struct, frozen=True):
     sentinel_examples: int
     thin_strata: list[ThinStratum]
     estimate: Estimate
+    # Why the judge cannot be called, such as a missing key.
+    obstacle: str | None = None
 
 
 class JudgeRun(Struct, kw_only=True):

@@ -45,6 +45,8 @@ class JudgePlan(Struct, frozen=True):
     models: list[str]
     exchanges: int
     estimate: Estimate
+    # Why the judge cannot be called, such as a missing key.
+    obstacle: str | None = None
 
 
 class JudgeResult(Struct, frozen=True):

@@ -24,7 +24,10 @@ class CompletionResponse(Struct, frozen=True):
 
 
 class LLMProvider(Protocol):
-    """A provider may also have `config`: a dict of its settings that change replies, which joins the identity."""
+    """A provider may also have `config`: a dict of its settings that change replies, which joins the identity.
+
+    And it may have `obstacle`: why it can make no call, such as a missing key, or else None.
+    """
 
     @property
     def name(self) -> str: ...

@@ -55,6 +55,8 @@ def report(result: PipelineResult, as_json: bool) -> None:
         say("No judge was named, so nothing was judged. Name one with --judge-provider.", err=as_json)
     elif not result.run and not as_json:
         print_preview(result.preview, err=False)
+        if result.preview.obstacle:
+            warn(f"A run would fail. {result.preview.obstacle}")
     elif result.run and not as_json:
         if result.health:
             say(f"Judge health: {result.health.summary}.")

@@ -124,6 +124,8 @@ def _confirm(plan: "JudgePlan", already: bool) -> bool:
     from verdict.domain.inspection.wording import offer
     from verdict.entrypoints.cli.output import printable, say
 
+    if plan.obstacle:
+        raise InputError(plan.obstacle)
     if already:
         say(f"Sending {offer(plan)}.", err=True)
         return True

@@ -41,8 +41,9 @@ api.output(
 api.output(
     runs.Preview,
     "JudgePreview",
-    "evaluator sample_rate previous_sample_rate uniform_sample planned top_ups over_limit estimate",
-    "`planned` counts the traces that a run would judge, of which `topUps` are outside the uniform sample.",
+    "evaluator sample_rate previous_sample_rate uniform_sample planned top_ups over_limit estimate obstacle",
+    "`planned` counts the traces that a run would judge, of which `topUps` are outside the uniform sample. "
+    "`obstacle` says why the judge cannot be called, such as a missing key.",
 )
 api.output(runs.Backlog, "JudgeBacklog", "judged pending given_up")
 api.output(
@@ -79,7 +80,7 @@ api.output(report.WindowComparison, "InspectionComparison", "reference current c
 api.output(
     report.JudgeResult,
     "InspectionJudge",
-    "plan.provider plan.models plan.exchanges plan.estimate confirmed sent problems stopped",
+    "plan.provider plan.models plan.exchanges plan.estimate plan.obstacle confirmed sent problems stopped",
 )
 
 
