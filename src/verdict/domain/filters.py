@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
 from typing import Literal, TypeVar
 
@@ -122,6 +122,11 @@ def term_text(field: str, value: str | None, operator: Operator = "=") -> str:
         if field.startswith(prefix):
             field = prefix + _quoted(field.removeprefix(prefix))
     return f"{field}{operator}{'null' if value is None else _quoted(value)}"
+
+
+def any_of_text(field: str, values: Sequence[str]) -> str:
+    """Like `term_text`, for one or more values."""
+    return "|".join([term_text(field, values[0]), *map(_quoted, values[1:])])
 
 
 def _quoted(text: str) -> str:

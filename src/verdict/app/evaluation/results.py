@@ -51,8 +51,7 @@ class EvaluationResults:
     async def calibration(self, tenant_id: str, evaluator: str | None = None, where: str = "") -> Calibration:
         """Every label counts here, however its trace was chosen."""
         chosen = choose_evaluator(await self._judgments.evaluators(tenant_id), evaluator)
-        scope = parse_filter(where).for_application()
-        labelled = await self._labels.beside_verdicts(tenant_id, chosen.fingerprint, scope)
+        labelled = await self.labelled(tenant_id, chosen.fingerprint, where)
         disputed = {each.label.trace_id for name in chosen.dimensions for each in disagreeing(labelled, name)}
         reasoning = {
             (trace_id, score.name): score.reasoning
@@ -62,6 +61,11 @@ class EvaluationResults:
             for score in judgment.dimensions
         }
         return await asyncio.to_thread(calibrate, chosen, labelled, reasoning)
+
+    async def labelled(self, tenant_id: str, fingerprint: str, where: str = "") -> list[LabelledVerdict]:
+        return await self._labels.beside_verdicts(
+            tenant_id, fingerprint, parse_filter(where).for_application()
+        )
 
     async def health(
         self, tenant_id: str, fingerprint: str | None = None, limit: int = PAGE_SIZE

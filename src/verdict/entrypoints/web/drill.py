@@ -8,10 +8,9 @@ from msgspec import Struct
 
 from verdict.domain.cohorts.compare import Thresholds
 from verdict.domain.cohorts.grouping import grouping_field
-from verdict.domain.cohorts.results import Cell, Period, Segment
+from verdict.domain.cohorts.results import Cell, Comparison, Period, Segment
 from verdict.domain.filters import EVALUATOR_FIELD, JUDGE_PREFIX, term_text
-from verdict.domain.monitor.policy import Settings
-from verdict.domain.monitor.results import Incident, Point
+from verdict.domain.monitor.results import Incident, Point, Preview
 
 _RUN_PREFIX = "agent."
 _FINDINGS = {
@@ -34,11 +33,12 @@ class Drill(Struct, frozen=True):
     # A live monitor's cohorts, oldest first.
     cohorts: Sequence[Period] = ()
     thresholds: Thresholds = Thresholds()
+    # A live monitor's preview, whose reference is the baseline.
+    approved: Comparison | None = None
 
     @classmethod
-    def of_policy(
-        cls, url: Callable[..., str], settings: Settings, cohorts: Sequence[Period] = ()
-    ) -> "Drill":
+    def of_policy(cls, url: Callable[..., str], preview: Preview, cohorts: Sequence[Period] = ()) -> "Drill":
+        settings = preview.policy.settings
         return cls(
             url,
             settings.where,
@@ -46,6 +46,7 @@ class Drill(Struct, frozen=True):
             settings.evaluator_fingerprint,
             cohorts=cohorts,
             thresholds=settings.thresholds,
+            approved=preview.comparison,
         )
 
     def cohort(self, side: str, period: Period | None) -> str:
@@ -59,11 +60,23 @@ class Drill(Struct, frozen=True):
         return self._traces(term_text(segment.field, segment.value))
 
     def side(self, cell: Cell, side: str, period: Period | None) -> str | None:
-        """A monitor pools its newest cohorts, and its reference grows by calls that no filter singles out."""
+        """A monitor pools its newest cohorts."""
         if not self.cohorts:
             return self.hits(cell, side, period)
+        if side == "reference":
+            return self.live_reference(cell)
         pooled = self.cohorts[-(cell.window or 1) :]
-        return self.hits(cell, side, Period(pooled[0].first, pooled[-1].last)) if side == "current" else None
+        return self.hits(cell, side, Period(pooled[0].first, pooled[-1].last))
+
+    def baseline(self) -> str | None:
+        period = self.approved.reference_period if self.approved else None
+        return self.cohort("reference", period) if period else None
+
+    def live_reference(self, cell: Cell) -> str | None:
+        """Only while it is the baseline alone. Grown by cohorts, it has a gap in time that no filter can leave out."""
+        if not self.approved or _reference(cell) not in map(_reference, self.approved.cells):
+            return None
+        return self.hits(cell, "reference", self.approved.reference_period)
 
     def tested(self, incident: Incident, series: Sequence[Point]) -> str | None:
         """An incident keeps the test of one of its early looks, which its counts single out."""
@@ -127,6 +140,10 @@ class Drill(Struct, frozen=True):
     def _runs(self, cell: Cell, since: datetime | None, until: datetime | None) -> str:
         days = {"since": since and since.date(), "until": until and until.date()}
         return self.url("explore/runs", finding=_FINDINGS.get(cell.metric), **days)
+
+
+def _reference(cell: Cell) -> tuple[str, str | None, int, int]:
+    return cell.metric, cell.group_id, cell.reference_hits, cell.reference_n
 
 
 def _instant(moment: datetime) -> str:

@@ -25,7 +25,8 @@ async def status(visit: Visiting, name: FromQuery[str] = "") -> Template:
     looks, drill = [], None
     if policy := monitor.active_policy:
         looks = await reads.looks(workspace.tenant_id, policy.policy_id)
-        drill = Drill.of_policy(visit.url, policy.settings, [look.period for look in reversed(looks)])
+        preview = await reads.preview(workspace.tenant_id, policy.policy_id)
+        drill = Drill.of_policy(visit.url, preview, [look.period for look in reversed(looks)])
     return visit.render(
         "monitor.html",
         monitor=monitor,
@@ -45,7 +46,7 @@ async def one_incident(visit: Visiting, id: FromQuery[str]) -> Template:
         raise NotFoundException("This workspace has no such incident")
     preview = await reads.preview(workspace.tenant_id, incident.policy_id)
     series = await reads.series(workspace.tenant_id, incident)
-    drill = Drill.of_policy(visit.url, preview.policy.settings, [point.period for point in series])
+    drill = Drill.of_policy(visit.url, preview, [point.period for point in series])
     points = [point for point in series if point.n]
     return visit.render(
         "incident.html",

@@ -6,6 +6,7 @@ from litestar.response import Template
 
 from verdict.domain.errors import InputError
 from verdict.domain.judgment import Evaluator, find_evaluator
+from verdict.entrypoints.web.count_links import agreement_filters
 from verdict.entrypoints.web.visit import Visit, Visiting
 from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 from verdict.entrypoints.wiring.explore import build_explore
@@ -44,6 +45,7 @@ async def judge_health(visit: Visiting, evaluator: FromQuery[str] = "") -> Templ
         known=known,
         chosen=chosen,
         calibration=chosen and await results.calibration(workspace.tenant_id, chosen.fingerprint),
+        filters=chosen and agreement_filters(await results.labelled(workspace.tenant_id, chosen.fingerprint)),
         checks=await results.health(workspace.tenant_id),
     )
 

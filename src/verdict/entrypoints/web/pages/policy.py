@@ -32,7 +32,7 @@ async def show(visit: Visit, form: Form) -> Template:
     context = {"evaluators": await build_explore(store).evaluators(tenant_id), "active": active}
     if reviewed:
         edited = _as_fields(reviewed.policy.settings)
-        drill = Drill.of_policy(visit.url, reviewed.policy.settings)
+        drill = Drill.of_policy(visit.url, reviewed)
         return render(
             visit, "policy_review.html", form, preview=reviewed, edited=edited, drill=drill, **context
         )

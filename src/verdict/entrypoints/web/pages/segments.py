@@ -9,6 +9,7 @@ from verdict.app.jobs import Work
 from verdict.domain.errors import InputError
 from verdict.domain.registry.lifecycle import Switch
 from verdict.domain.registry.segments import DETAILED_CLUSTERS, READY_UNITS
+from verdict.entrypoints.web.count_links import coverage_filters
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.clusters import build_clusters
@@ -27,12 +28,14 @@ async def show(visit: Visit, form: Form) -> Template:
     if not version_id:
         return render(visit, "segments.html", form, overview=overview, report=None)
     part = Slice(_RECENT.limit, form.integer("offset") if form["offset"] else 0)
+    report = await segments.report(tenant_id, version_id)
     return render(
         visit,
         "segments.html",
         form,
         overview=overview,
-        report=await segments.report(tenant_id, version_id),
+        report=report,
+        filters=coverage_filters(report.coverage) if report.version.state == "active" else {},
         memberships=await segments.memberships(tenant_id, version_id, part, form["trace"] or None),
         events=await segments.events(tenant_id, _RECENT),
         part=part,
