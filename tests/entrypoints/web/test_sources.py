@@ -39,6 +39,20 @@ def test_histories_are_approved_by_folder_and_scheduled_only_on_request(web, tmp
     assert str(folder) not in web.post("monitor/schedule", "remove", step="capture").text
 
 
+def test_a_codex_run_does_not_call_its_tokens_unreported(web, tmp_path):
+    records = [histories.meta("one"), *histories.task("t1", "Fix it", histories.count(900))]
+    histories.write_lines(tmp_path / "codex" / "rollout-one.jsonl", records)
+    asked = {"read-codex": "true", "codex": str(tmp_path / "codex")}
+    web.post("settings", "import_histories", **hidden(web.post("settings", "preview_histories", **asked)))
+    page = web.get("explore/runs/run", id="one").text
+    assert "<dd>900 " in page and "no call is stored" in page and "not reported" not in page
+
+
+def test_a_trace_without_content_is_called_historical(web):
+    upload(web, export(1, prompt_redacted=None, response_redacted=None))
+    assert "Historical metadata-only trace" in web.get("explore/trace", id="t0").text
+
+
 def test_the_demo_gets_a_store_of_its_own(web, demo_url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "demo.db").rename("verdict-demo.db")
