@@ -9,8 +9,8 @@ from verdict.domain.registry.discovery import discover
 from verdict.domain.registry.eligibility import Candidate, Key, Text, by_labels, by_message
 from verdict.domain.registry.membership import nearest
 from verdict.domain.registry.naming import default_names, unused
-from verdict.domain.registry.segments import Traffic
-from verdict.domain.registry.version import Definition, Limits, Selector, Strategy
+from verdict.domain.registry.segments import Coverage, ReasonCount, Traffic
+from verdict.domain.registry.version import Counts, Definition, Limits, Selector, Strategy
 
 
 @pytest.mark.parametrize(
@@ -115,3 +115,10 @@ def test_names_are_the_words_that_set_a_cluster_apart():
 def test_time_to_readiness(baseline, current, hours, days):
     traffic = Traffic(baseline_units=baseline, current_units=current, first_seen=START)
     assert traffic.days_to_ready(START + timedelta(hours=hours)) == days
+
+
+@pytest.mark.parametrize(("assigned", "keyless", "share"), [(6, 2, 0.75), (6, 0, 1), (0, 0, None)])
+def test_calls_of_other_workloads_do_not_lower_the_share_assigned(assigned, keyless, share):
+    reasons = {Reason.INVALID_WORKLOAD: 40, Reason.MISSING_INTENT_KEY: keyless}
+    counted = [ReasonCount("ineligible", reason, traces, "") for reason, traces in reasons.items()]
+    assert Coverage(Counts(assigned, 0, 40 + keyless), 0, counted).assigned_share == share

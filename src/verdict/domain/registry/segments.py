@@ -106,6 +106,13 @@ class Coverage(Struct, frozen=True):
     pending: int
     reasons: list[ReasonCount]
 
+    @property
+    def assigned_share(self) -> float | None:
+        """Of the workloads that the version covers, so that a judge's calls do not lower it."""
+        others = sum(each.traces for each in self.reasons if each.reason is Reason.INVALID_WORKLOAD)
+        covered = self.counts.total - others
+        return self.counts.assigned / covered if covered else None
+
 
 class VersionSummary(Struct, frozen=True):
     """`state` is active, retired (it was active once) or preview."""
