@@ -55,7 +55,9 @@ class Installation:
 def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     succeeded(run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT))
-    yield {"wheel": next(folder.glob("*.whl")).as_uri(), "git": f"git+{ROOT.as_uri()}"}
+    # Older versions of pip refuse a URL without a host.
+    git = ROOT.as_uri().replace("file://", "git+file://localhost", 1)
+    yield {"wheel": next(folder.glob("*.whl")).as_uri(), "git": git}
     shutil.rmtree(folder)
 
 
