@@ -137,13 +137,15 @@ class FactsBuilder:
         self._columns = columns
         self._codes: dict[str, dict[str | None, int]] = {name: {} for name in labels}
         # Single precision halves the memory, and seven digits are more than any measure here has.
-        self._types: list[Any] = [np.int64] * 3 + [np.float32] * len(columns) + [np.int32] * len(labels)
+        numbers: list[Any] = [np.int64] * 3 + [np.float32] * len(columns)
+        self._types = numbers + [np.int32] * len(labels)
+        self._row = np.dtype([("", kind) for kind in numbers + [object] * len(labels)])
         self._buffers = [bytearray() for _ in self._types]
 
     def add(self, rows: Sequence[Sequence[Any]]) -> Self:
-        if not rows:
-            return self
-        columns: list[Sequence[Any]] = list(zip(*rows, strict=True))
+        # Transposing with zip takes twice as long, and keeps the garbage collector busy.
+        table = np.fromiter(map(tuple, rows), self._row, len(rows))
+        columns: list[Any] = [table[name] for name in self._row.names or ()]
         for position, codes in enumerate(self._codes.values(), 3 + len(self._columns)):
             columns[position] = [codes.setdefault(value, len(codes)) for value in columns[position]]
         for buffer, column, kind in zip(self._buffers, columns, self._types, strict=True):
