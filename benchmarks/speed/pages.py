@@ -35,6 +35,7 @@ _TARGETS = (
     ("rare word", "list", 1 / 10),
     ("comparison", "summary", 3),
 )
+# In a row, since the first may find its store gone from the operating system's cache.
 _REPEATS = 5
 
 
@@ -80,16 +81,9 @@ def _measure(kept, size, rounds):
             for name, page in _pages(size).items():
                 asks[store, name] = partial(_open, client, *page) if page else partial(_compare, client)
         times = defaultdict(list)
-        for ask in asks.values():
-            ask()
         for _ in range(rounds):
             for key, ask in asks.items():
-                # A quick page is asked for several times.
-                deadline = time.monotonic() + 1
-                for _ in range(_REPEATS):
-                    times[key].append(milliseconds(ask))
-                    if time.monotonic() > deadline:
-                        break
+                times[key].append(statistics.median(milliseconds(ask) for _ in range(_REPEATS)))
     return {key: statistics.median(each) for key, each in times.items()}
 
 
