@@ -21,3 +21,17 @@ async def test_a_write_reads_no_whole_tenant_in_a_young_store_or_for_a_new_tenan
             ((after,),) = await tx.fetch(ROWS_READ)
         assert 0 < after - before < 100, tenant_id
     await store.close()
+
+
+async def test_a_read_is_planned_for_its_own_values_however_often_it_is_made(postgres_url):
+    store = store_at(postgres_url, max_pool=1)
+    query = "SELECT id FROM messages WHERE tenant_id = ?"
+    async with store.read() as tx:
+        for _ in range(10):
+            await tx.fetch(query, "first")
+        plans = await tx.fetch(
+            "SELECT custom_plans, generic_plans FROM pg_prepared_statements WHERE statement = ?",
+            query.replace("?", "$1"),
+        )
+    assert [tuple(each) for each in plans] == [(10, 0)]
+    await store.close()

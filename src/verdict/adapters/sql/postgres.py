@@ -38,8 +38,13 @@ _PASSING_FAULTS = ("08", "25006", "28", "3D", "3F", "40", "42501", "53", "55P03"
 # A plan made for an empty table reads all of a tenant to find one row, and is kept until the table is analysed.
 # Autovacuum takes a minute to get there, so a young store is analysed whenever its row numbers have doubled.
 _ANALYSED_AT = {2**power for power in range(9, 17)}
+# A plan that was kept from the search for a common word reads every message to find a rare one.
+# Compiling a query, or starting workers for a small one, takes longer than running it.
+_PLANS_BY_VALUE = {"plan_cache_mode": "force_custom_plan", "jit": "off", "parallel_setup_cost": "10000"}
 # Records are written by their keys. A plan made for one tenant would take a new one to have no rows.
 _PLANS_BY_KEY = "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off"
+# Other writes repeat a statement for each row, and should not plan it each time.
+_PLANS_KEPT = "SET LOCAL plan_cache_mode = auto"
 
 
 class PostgresTransaction:
@@ -118,8 +123,7 @@ class PostgresDatabase:
     async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
         # Read committed, so that each statement sees what the lock's last holder wrote.
         async with self._transaction(await self._opened(), isolation="read_committed") as tx:
-            if lock == "records":
-                await tx.execute(_PLANS_BY_KEY)
+            await tx.execute(_PLANS_BY_KEY if lock == "records" else _PLANS_KEPT)
             await tx.lock(f"/{lock}/{tenant_id}")
             yield tx
 
@@ -141,7 +145,7 @@ class PostgresDatabase:
             return self._pool
 
     async def _connect(self) -> "asyncpg.Pool[Any]":
-        settings = {"lock_timeout": str(round(self._busy_seconds * 1000)), "jit": "off", **_KEEPALIVES}
+        settings = {"lock_timeout": str(round(self._busy_seconds * 1000)), **_PLANS_BY_VALUE, **_KEEPALIVES}
         try:
             with self._explained():
                 return await asyncpg.create_pool(
