@@ -29,7 +29,7 @@ def main():
     parser.add_argument(
         "--sizes", type=size, nargs="+", default=[100_000, 1_000_000], help="traces in a store"
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)}")
