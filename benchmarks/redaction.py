@@ -95,8 +95,12 @@ def main() -> int:
         print(f"  logfire's scrubber     {megabytes / seconds(logfire_scrubber, pieces, 9):7.1f} MB/s")
 
     redactor = Redactor()
-    messages = [{"role": "user", "content": piece} for piece in pieces]
-    resent = seconds(lambda: redactor.message, messages, 9) / len(messages)
+
+    def resend(text: bytes) -> object:
+        # A new string each time, as Python remembers the hash of an old one.
+        return redactor.message({"role": "user", "content": text.decode()})
+
+    resent = seconds(lambda: resend, [piece.encode() for piece in pieces], 9) / len(pieces)
     print(f"a resent 3 KB message    {resent * 1e6:7.1f} µs")
 
     timings = {
