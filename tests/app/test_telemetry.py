@@ -235,3 +235,31 @@ async def test_what_waits_in_vain_is_forgotten_after_a_week(store, imported):
 async def test_spans_that_are_each_others_parents_are_still_read(imported):
     await imported.send(span(1, AGENT, parent=2), span(2, AGENT, parent=1), span(3, chat(), parent=3))
     assert len(await imported.traces()) == 1
+
+
+class DollarAToken:
+    def cost_usd(self, trace):
+        known = trace.input_tokens is not None and trace.output_tokens is not None
+        return float(trace.input_tokens + trace.output_tokens) if known else None
+
+
+@pytest.mark.parametrize(
+    ("outer_tokens", "reported", "inner_tokens", "cost"),
+    [
+        ((24, 11), 0.5, (24, 11), 0.5),
+        ((24, 11), 0.0, (24, 11), 35),
+        ((24, None), None, (None, 11), 35),
+        ((24, 12), None, (None, 11), 35),
+    ],
+)
+async def test_twins_keep_a_reported_cost_or_are_priced_as_one_call(
+    store, outer_tokens, reported, inner_tokens, cost
+):
+    outer = span(1, chat("Hi", "Hello", "r1", outer_tokens, **{"llm.cost.total": reported}), end=3)
+    inner = span(2, chat(response_id="r1", tokens=inner_tokens), parent=1, scope="sdk", start=1, end=2)
+    deliveries = [[[outer, inner]], [[outer], [inner]], [[inner], [outer]]]
+    for number, requests in enumerate(deliveries):
+        imported = Imported(store, f"delivery-{number}", DollarAToken())
+        for spans in requests * 2:
+            await imported.send(*spans)
+        assert [trace.cost_usd for trace in await imported.traces()] == [cost]

@@ -85,12 +85,12 @@ def items_in(path):
 
 
 class Imported:
-    def __init__(self, store, tenant_id=LOCAL_TENANT):
-        self.store, self.tenant_id = store, tenant_id
+    def __init__(self, store, tenant_id=LOCAL_TENANT, prices=None):
+        self.store, self.tenant_id, self.prices = store, tenant_id, prices
 
     async def add(self, *items, scope=""):
         # A new import each time, since nothing may depend on what a process remembers.
-        return await build_telemetry(self.store).import_all(items, self.tenant_id, scope)
+        return await build_telemetry(self.store, prices=self.prices).import_all(items, self.tenant_id, scope)
 
     async def send(self, *spans, resource=None):
         return await self.add(*items_of(request(*spans, resource=resource)))

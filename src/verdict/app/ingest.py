@@ -66,10 +66,10 @@ class Ingest:
     def __init__(self, writer: RecordWriter, gate: Gate, prices: Prices | None = None) -> None:
         self._writer = writer
         self._gate = gate
-        self._prices = prices
+        self.prices = prices
 
     def prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
-        return prepare(self._gate, self._prices, record, tenant_id)
+        return prepare(self._gate, self.prices, record, tenant_id)
 
     async def commit(self, records: Sequence[Prepared]) -> list[Outcome]:
         return await commit(self._writer, records)

@@ -90,7 +90,7 @@ class TelemetryImport:
         async with self._ledger.write(tenant_id) as ledger:
             tree, sightings = await _gather(ledger, batch.sightings, batch.parcels)
             waiting = await ledger.parcels([node.span for node in tree.changed()])
-            settlement = Settlement(tree, sightings, [*waiting, *batch.parcels])
+            settlement = Settlement(tree, sightings, [*waiting, *batch.parcels], self._ingest.prices)
             settlement.settle_calls(await ledger.traces(settlement.traces_needed()))
             settlement.settle_runs(await ledger.runs(settlement.runs_needed()))
             await ledger.save(settlement.changes, self._clock())

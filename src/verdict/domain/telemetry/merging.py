@@ -8,6 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from verdict.domain.messages import prompt_text, system_prompt_fingerprint
+from verdict.domain.ports.records import Prices
 from verdict.domain.telemetry.nodes import Node, Parcel, run_id_of
 from verdict.domain.trace import AGENT_RUN_TAG, RELEASE_TAG, Trace
 
@@ -30,6 +31,12 @@ def merged(accounts: Sequence[Trace]) -> Trace:
     fields |= {name: getattr(answered, name) for name in _REPLY}
     tags = {name: value for each in reversed(accounts) for name, value in each.tags.items()}
     return Trace(**fields, tags=tags, error=max((each.error or "" for each in accounts), key=len) or None)
+
+
+def priced(trace: Trace, accounts: Sequence[Trace], prices: Prices) -> Trace:
+    """The gate priced each span alone. A reported cost comes first, then an estimate for the whole call."""
+    reported = [each.cost_usd for each in accounts if each.cost_usd != prices.cost_usd(each)]
+    return replace(trace, cost_usd=_first([*reported, prices.cost_usd(trace), trace.cost_usd]))
 
 
 def settled(trace: Trace, trace_id: str, members: Sequence[Node]) -> Trace:

@@ -7,9 +7,17 @@ from msgspec import Struct
 
 from verdict.domain.agent_run import AgentEvent, AgentRunBundle
 from verdict.domain.checks import check_trace
+from verdict.domain.ports.records import Prices
 from verdict.domain.records import CheckedTrace
 from verdict.domain.telemetry import runs
-from verdict.domain.telemetry.merging import agent_of, merged, settled, with_logged_text, without_wrapper
+from verdict.domain.telemetry.merging import (
+    agent_of,
+    merged,
+    priced,
+    settled,
+    with_logged_text,
+    without_wrapper,
+)
 from verdict.domain.telemetry.nodes import Node, Parcel, Sighting, key_in, run_id_of
 from verdict.domain.telemetry.observations import Kind
 from verdict.domain.telemetry.tree import Tree
@@ -36,8 +44,11 @@ class Settlement:
     """Made from a tree that holds the sightings and their stored relatives. Then call `settle_calls` with
     the traces in `traces_needed`, and `settle_runs` with the runs in `runs_needed`."""
 
-    def __init__(self, tree: Tree, sightings: Iterable[Sighting], parcels: Iterable[Parcel]) -> None:
+    def __init__(
+        self, tree: Tree, sightings: Iterable[Sighting], parcels: Iterable[Parcel], prices: Prices | None
+    ) -> None:
         self.changes = Changes()
+        self._prices = prices
         self._tree = tree
         self._sightings: dict[int, list[Sighting]] = defaultdict(list)
         for sighting in sightings:
@@ -92,7 +103,10 @@ class Settlement:
 
     def _settle_call(self, members: list[Node], stored: Mapping[str, Trace]) -> None:
         sighted = [each.call for node in members for each in self._sightings.get(node.span, ()) if each.call]
-        trace = merged(self._accounts(members, stored))
+        accounts = self._accounts(members, stored)
+        trace = merged(accounts)
+        if self._prices and len(accounts) > 1:
+            trace = priced(trace, accounts, self._prices)
         for node in members:
             trace = with_logged_text(trace, node, self._parcels.get(node.span, ()))
         # The outermost span names a new call. A stored call keeps its name, which judgments refer to.

@@ -205,6 +205,7 @@ def described_call(
         ),
         settings=settings,
         usage=_usage(attributes),
+        # LiteLLM writes 0 when it has no cost, so a 0 here is not taken for a free call.
         cost_usd=first(attributes, *_COST) or first(costs, "total", "total_cost"),
         finish_reason=_finish_reason(attributes),
         response_id=first(attributes, "gen_ai.response.id", "ai.response.id"),
