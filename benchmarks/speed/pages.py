@@ -50,8 +50,9 @@ def run(kept, sizes, rounds):
         for page, peer, most in _TARGETS:
             against = largest[store, page] / largest["Phoenix", peer]
             ratio(f"{page} on {store} against Phoenix's {peer}", against, at_most=most)
-        growth = max(largest[store, page] / smallest[store, page] for page, _, _ in _TARGETS[:-1])
-        ratio(f"the page that grows most on {store}, largest store against smallest", growth, at_most=3)
+        for page in _pages(sizes[0]):
+            growth = largest[store, page] / smallest[store, page]
+            ratio(f"{page} on {store}, largest store against smallest", growth, at_most=3)
 
 
 def _pages(size):
