@@ -53,6 +53,9 @@ def test_the_published_drift_is_reproduced(verdict_cli, shared, storage_url, tmp
         < printed.index("Median response length fell")
         < printed.index("Not tested")
     )
+    assert "840 of 1,000 → 511 of 1,000; -32.9 points (95% interval" in printed
+    assert "Not tested: Truncated responses, as " in printed
+    assert "Examples: " not in printed
     in_full = verdict_cli("compare", *MODELS, "--verbose", "--storage", storage_url).stdout
     assert "840 of 1,000 → 511 of 1,000" in in_full and "Examples: " in in_full
 

@@ -26,7 +26,7 @@ def print_comparison(comparison: Comparison, verbose: bool = False) -> None:
 
 
 def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
-    """A sentence for each. Changes that have the same causes stand together, above those causes."""
+    """A sentence and its evidence for each. Changes with the same causes stand together, above them."""
     by_causes = defaultdict(list)
     for cell in cells:
         assert cell.explanation
@@ -37,8 +37,9 @@ def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
         for cell, change in changes:
             say(f"{cell.direction.upper():<9}", fg=_COLOURS[cell.direction], bold=True, nl=False)
             say(change)
+            say(f"{'':<9}Reference to current: {wording.evidence(cell)}", dim=True)
             if verbose:
-                _print_evidence(cell)
+                _print_detail(cell)
         if shared:
             say(shared, bold=True)
 
@@ -58,9 +59,8 @@ def print_gaps(comparison: Comparison, verbose: bool) -> None:
         warn(each)
 
 
-def _print_evidence(cell: Cell) -> None:
-    say(f"{'':<9}Reference to current: {wording.before_and_after(cell)}", dim=True)
-    say(f"{'':<9}{wording.evidence(cell)}", dim=True)
+def _print_detail(cell: Cell) -> None:
+    say(f"{'':<9}{wording.before_and_after(cell)}", dim=True)
     if examples := cell.explanation and (
         cell.explanation.example_trace_ids or cell.explanation.example_run_ids
     ):
@@ -94,12 +94,12 @@ def _print_meaning(semantic: SemanticComparison, names: dict[str | None, str | N
 
 
 def _untested(comparison: Comparison, verbose: bool) -> Iterator[str]:
-    """A group that was left out whole always gets its reason."""
+    """Groups may be hundreds, so the metrics missing from single groups are summed up unless asked for."""
     tested = {cell.label for cell in comparison.cells}
     in_brief: dict[str, dict[str, None]] = defaultdict(dict)
     by_reason = defaultdict(list)
     for each in comparison.untested:
-        if verbose or each.metric == "*":
+        if verbose or each.metric == "*" or each.group_id is None:
             by_reason[each.group_name or each.group_id, each.reason].append(each.label)
         elif tested:
             in_brief[" in some groups" if each.label in tested else ""][each.label] = None

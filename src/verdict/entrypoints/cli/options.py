@@ -103,7 +103,7 @@ embedder = click.option(
 where = click.option("--where", default="", metavar="FILTER", help="Only the traces that match this filter.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 verbose = click.option(
-    "-v", "--verbose", is_flag=True, help="Add counts, intervals, examples, and why a metric was not tested."
+    "-v", "--verbose", is_flag=True, help="Add examples, percentiles, and each group's untested metrics."
 )
 always_json = click.option(
     "--json", is_flag=True, expose_value=False, help="Print JSON, as this always does."

@@ -57,7 +57,7 @@ def command(
     else:
         print_comparison(comparison, verbose)
         if comparison.changes and not verbose:
-            say("Add --verbose for counts, intervals and examples.", dim=True)
+            say("Add --verbose for examples.", dim=True)
     # A gate that tested nothing has not been passed.
     if fail_on_regression and (comparison.regressed or comparison.status == "insufficient"):
         raise SystemExit(1)
