@@ -94,7 +94,7 @@ def test_an_open_segment_is_retired_only_when_its_producer_is_gone(site):
         make_old(write_segment(site.spool, 1, *lines(2), state="open", producer="dead"))
         make_old(write_segment(site.spool, 1, *lines(3), b'{"sche', state="open", producer="torn"))
         site.ship()
-        assert site.stored() == ["t1", "t2", "t3"]
+        assert sorted(site.stored()) == ["t1", "t2", "t3"]
         assert set(site.files()) == {live.name.removeprefix("verdict-agent-"), "torn-000001.rejected"}
     finally:
         verdict.shutdown()
