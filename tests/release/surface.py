@@ -14,6 +14,7 @@ import click
 import verdict
 import verdict_eval
 from tests.docs.pages import PROJECT
+from tests.release.changelog import unannounced
 from verdict.dashboard import create_app
 from verdict.domain.findings import EvidenceCoverage
 from verdict.domain.redaction import Redactor
@@ -174,9 +175,9 @@ def _routes(app):
 
 
 def add_promises():
-    """Never takes one back."""
+    """Takes one back only if the changelog announces it."""
     today = surface()
-    if faults := list(broken(json.loads(PROMISES.read_text()) if PROMISES.exists() else {}, today)):
+    if faults := unannounced(broken(json.loads(PROMISES.read_text()) if PROMISES.exists() else {}, today)):
         raise SystemExit("\n".join(faults))
     lines = (f"{json.dumps(name)}: {json.dumps(parts)}" for name, parts in sorted(today.items()))
     PROMISES.write_text("{\n" + ",\n".join(lines) + "\n}\n")

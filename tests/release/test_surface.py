@@ -5,11 +5,21 @@ import json
 import click
 import pytest
 
+from tests.release.changelog import unannounced
 from tests.release.surface import PROMISES, broken, commands, parameters, surface
 
 
 def test_every_promise_is_kept():
-    assert list(broken(json.loads(PROMISES.read_text()), surface())) == []
+    assert unannounced(broken(json.loads(PROMISES.read_text()), surface())) == []
+
+
+def test_only_a_break_that_an_upgrade_step_names_is_accepted():
+    changelog = (
+        "### Upgrading\n\n- `verdict go` has no `--fast`, and --slow stays.\n- `Judge` needs `--slow`.\n\n"
+        "### Fixed\n\n- `verdict stop` is gone.\n"
+    )
+    others = ["$ verdict go: --slow is gone", "$ verdict stop is gone", "Judge(): model is new and required"]
+    assert unannounced(["$ verdict go: --fast is gone", *others], changelog) == others
 
 
 @pytest.mark.parametrize(
