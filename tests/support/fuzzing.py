@@ -7,7 +7,7 @@ import time
 import traceback
 from itertools import count, takewhile
 
-from verdict.adapters.importers.telemetry.values import parsed
+from verdict.adapters.values import parsed
 
 ODD_VALUES = [
     *(None, True, -1, 0, 0.5, 2**63, 10**400, float("nan"), float("inf"), 1e300),

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from msgspec.structs import asdict, replace
 
-from verdict.adapters.capture.translator import Failure, Translator
-from verdict.adapters.capture.values import count, identifier, number, snapshot, text
+from verdict.adapters.providers.translator import Failure, Translator
+from verdict.adapters.values import count, identifier, number, snapshot, text
 from verdict.domain.trace import STREAM_COMPLETION_TAG, Trace
 
 

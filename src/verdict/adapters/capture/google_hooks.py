@@ -12,10 +12,10 @@ from typing import Any
 from msgspec import Struct
 
 from verdict.adapters.capture.call import Call, Host
-from verdict.adapters.capture.google_apis import EmbedContent, GenerateContent
 from verdict.adapters.capture.streams import Watch
-from verdict.adapters.capture.translator import Translator
-from verdict.adapters.capture.values import get
+from verdict.adapters.providers.google import EmbedContent, GenerateContent
+from verdict.adapters.providers.translator import Translator
+from verdict.adapters.values import get
 from verdict.domain.call_context import bound
 
 _SETTINGS = {

@@ -9,19 +9,19 @@ from typing import Any
 
 import wrapt
 
-from verdict.adapters.capture import anthropic_apis, openai_apis
 from verdict.adapters.capture.call import Host
 from verdict.adapters.capture.google_hooks import GoogleHooks
 from verdict.adapters.capture.stainless import StainlessHooks
+from verdict.adapters.providers import anthropic, openai
 
 # For each provider: its package, the module that is wrapped, and the hooks.
 _SDKS: dict[str, tuple[str, str, Callable[[Host], GoogleHooks | StainlessHooks]]] = {
     "anthropic": (
         "anthropic",
         "_base_client",
-        lambda host: StainlessHooks(host, anthropic_apis.translator_for),
+        lambda host: StainlessHooks(host, anthropic.translator_for),
     ),
-    "openai": ("openai", "_base_client", lambda host: StainlessHooks(host, openai_apis.translator_for)),
+    "openai": ("openai", "_base_client", lambda host: StainlessHooks(host, openai.translator_for)),
     "google": ("google.genai", "models", GoogleHooks),
 }
 PROVIDERS = tuple(_SDKS)

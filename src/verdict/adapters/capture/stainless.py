@@ -10,8 +10,8 @@ from typing import Any
 from verdict.adapters.capture.call import Call, Host
 from verdict.adapters.capture.raw_body import EventBody, JsonBody, json_or_none
 from verdict.adapters.capture.streams import Watch, after_aclose, after_close, through
-from verdict.adapters.capture.translator import Translator
-from verdict.adapters.capture.values import with_iterators_read
+from verdict.adapters.providers.translator import Translator
+from verdict.adapters.values import with_iterators_read
 
 Route = Callable[[str, str, bool], type[Translator] | None]
 

@@ -3,7 +3,7 @@
 import re
 
 from verdict.adapters.importers.chats.branches import active_path
-from verdict.adapters.importers.loose import Json, as_object, as_objects, as_text, as_time, texts_in
+from verdict.adapters.values import Json, as_text, mapping, moment, objects, texts_in
 from verdict.domain.inspection.chats import Conversation, Message
 
 # Brackets without a dagger are ordinary punctuation in Chinese and Japanese.
@@ -12,23 +12,23 @@ _CITATION = re.compile("【[^【】†]*†[^【】]*】|【oaicite:\\d+】|\ue2
 
 def read_chatgpt(entry: Json) -> Conversation:
     nodes = {key: node for key, node in entry["mapping"].items() if isinstance(node, dict)}
-    messages = {key: as_object(node.get("message")) for key, node in nodes.items()}
+    messages = {key: mapping(node.get("message")) for key, node in nodes.items()}
     path = active_path(
         {key: as_text(node.get("parent")) for key, node in nodes.items()},
         as_text(entry.get("current_node")),
-        lambda key: as_time(messages[key].get("create_time")),
+        lambda key: moment(messages[key].get("create_time")),
     )
     default_model = as_text(entry.get("default_model_slug")) or None
     return Conversation(
         [message for key in path if (message := _visible(messages[key], default_model))],
-        as_time(entry.get("create_time")),
+        moment(entry.get("create_time")),
         sum(_role(messages[key]) not in ("", "system") for key in messages.keys() - path),
     )
 
 
 def _visible(message: Json, default_model: str | None) -> Message | None:
     role, recipient = _role(message), as_text(message.get("recipient"))
-    content, metadata = as_object(message.get("content")), as_object(message.get("metadata"))
+    content, metadata = mapping(message.get("content")), mapping(message.get("metadata"))
     if role == "assistant" and recipient not in ("", "all"):
         return Message(from_user=False, tools=(recipient,))
     if (
@@ -37,13 +37,13 @@ def _visible(message: Json, default_model: str | None) -> Message | None:
         or metadata.get("is_visually_hidden_from_conversation") is True
     ):
         return None
-    text, at = "\n".join(texts_in(content.get("parts"))).strip(), as_time(message.get("create_time"))
+    text, at = "\n".join(texts_in(content.get("parts"))).strip(), moment(message.get("create_time"))
     if role == "user":
-        attached = as_objects(content.get("parts")) or metadata.get("attachments")
+        attached = objects(content.get("parts")) or metadata.get("attachments")
         return Message(True, text, at=at) if text or attached else None
     model = as_text(metadata.get("model_slug")) or default_model
     return Message(False, _CITATION.sub("", text).strip(), at=at, model=model)
 
 
 def _role(message: Json) -> str:
-    return as_text(as_object(message.get("author")).get("role"))
+    return as_text(mapping(message.get("author")).get("role"))

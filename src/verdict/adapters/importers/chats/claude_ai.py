@@ -3,7 +3,7 @@
 import re
 
 from verdict.adapters.importers.chats.branches import active_path
-from verdict.adapters.importers.loose import Json, as_objects, as_text, as_time, texts_in
+from verdict.adapters.values import Json, as_text, moment, objects, texts_in
 from verdict.domain.inspection.chats import Conversation, Message
 
 # Older answers hold their reasoning inline, and wrap what they made in a tag.
@@ -11,27 +11,27 @@ _MARKUP = re.compile(r"<antThinking>.*?(?:</antThinking>|\Z)|</?antArtifact\b[^<
 
 
 def read_claude_ai(entry: Json) -> Conversation:
-    everything = path = as_objects(entry["chat_messages"])
+    everything = path = objects(entry["chat_messages"])
     if any(message.get("parent_message_uuid") for message in everything):
         by_id = {uuid: message for message in everything if (uuid := as_text(message.get("uuid")))}
         uuids = active_path(
             {uuid: as_text(message.get("parent_message_uuid")) for uuid, message in by_id.items()},
             as_text(entry.get("current_leaf_message_uuid")),
-            lambda uuid: as_time(by_id[uuid].get("created_at")),
+            lambda uuid: moment(by_id[uuid].get("created_at")),
         )
         path = [by_id[uuid] for uuid in uuids]
     model = as_text(entry.get("model")) or None
     return Conversation(
         [message for each in path if (message := _visible(each, model))],
-        as_time(entry.get("created_at")),
+        moment(entry.get("created_at")),
         len(everything) - len(path),
     )
 
 
 def _visible(message: Json, model: str | None) -> Message | None:
-    blocks = as_objects(message.get("content"))
+    blocks = objects(message.get("content"))
     said = [block for block in blocks if block.get("type") == "text"] if blocks else message.get("text")
-    text, at = "\n\n".join(texts_in(said)).strip(), as_time(message.get("created_at"))
+    text, at = "\n\n".join(texts_in(said)).strip(), moment(message.get("created_at"))
     if message.get("sender") == "human":
         attached = any(message.get(name) for name in ("attachments", "files", "files_v2"))
         pictured = any(block.get("type") in ("image", "document") for block in blocks)

@@ -1,7 +1,7 @@
 """A transcript in Claude Code's format, which Cowork also writes."""
 
 from verdict.adapters.importers.histories.claude_code import ClaudeCodeReader
-from verdict.adapters.importers.loose import Json
+from verdict.adapters.values import Json
 from verdict.domain.histories.transcript import Prompt, Response, Step
 from verdict.domain.inspection.chats import Conversation, Message
 from verdict.domain.times import from_micros

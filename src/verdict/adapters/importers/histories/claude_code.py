@@ -13,7 +13,7 @@ from verdict.adapters.importers.histories.claude_prompts import (
 )
 from verdict.adapters.importers.histories.clock import Clock
 from verdict.adapters.importers.histories.finding import AGENT_PREFIX
-from verdict.adapters.importers.loose import Json, as_count, as_id, as_object, as_objects, as_text, texts_in
+from verdict.adapters.values import Json, as_text, count, identifier, mapping, objects, texts_in
 from verdict.domain.agent_run import AgentEventType as Event
 from verdict.domain.agent_run import ExecutionStatus as Status
 from verdict.domain.histories.threads import Reading
@@ -60,7 +60,7 @@ class ClaudeCodeReader:
             if self._is_agent:
                 # A subagent's records carry the session of its parent.
                 transcript = self._main.transcript
-                transcript.parent_run_id = as_id(record.get("sessionId")) or transcript.parent_run_id
+                transcript.parent_run_id = identifier(record.get("sessionId")) or transcript.parent_run_id
             inline = record.get("isSidechain") and not self._is_agent
             (self._sidechain(record) if inline else self._main).add(record)
 
@@ -94,8 +94,8 @@ class _Run:
         self._slash_command: Prompt | None = None
 
     def add(self, record: Json) -> None:
-        message = as_object(record.get("message"))
-        attachment = as_object(record.get("attachment"))
+        message = mapping(record.get("message"))
+        attachment = mapping(record.get("attachment"))
         self.transcript.version = as_text(record.get("version")) or self.transcript.version
         match record.get("type"):
             case "user":
@@ -124,9 +124,9 @@ class _Run:
                 return
 
     def _user(self, record: Json, content: Any) -> None:
-        for block in as_objects(content):
-            if block.get("type") == "tool_result" and (call_id := as_id(block.get("tool_use_id"))):
-                self._result(call_id, block, as_object(record.get("toolUseResult")))
+        for block in objects(content):
+            if block.get("type") == "tool_result" and (call_id := identifier(block.get("tool_use_id"))):
+                self._result(call_id, block, mapping(record.get("toolUseResult")))
         text = own_words(content)
         if text.startswith(INTERRUPTION):
             self._add_record(record, TurnEnd, Status.CANCELLED, "interrupted")
@@ -137,19 +137,19 @@ class _Run:
 
     def _notice(self, record: Json) -> None:
         if record.get("subtype") == "compact_boundary":
-            trigger = as_text(as_object(record.get("compactMetadata")).get("trigger"))
+            trigger = as_text(mapping(record.get("compactMetadata")).get("trigger"))
             facts = {"name": "compaction", "source": trigger or "agent"}
             self._add_record(record, Activity, Event.CONTEXT, Status.COMPLETED, facts)
         elif record.get("subtype") == "api_error":
-            retry = {"reason": "api_error", "attempt": as_count(record.get("retryAttempt"))}
+            retry = {"reason": "api_error", "attempt": count(record.get("retryAttempt"))}
             self._add_record(record, Activity, Event.RETRY, Status.COMPLETED, retry)
 
     def _fragment(self, record: Json, message: Json) -> None:
         if self._slash_command:
             self._slash_command.counted = True
-        content, usage = message.get("content"), as_object(message.get("usage"))
-        blocks = as_objects(content)
-        response_id = as_id(message.get("id"))
+        content, usage = message.get("content"), mapping(message.get("usage"))
+        blocks = objects(content)
+        response_id = identifier(message.get("id"))
         texts = texts_in([block for block in blocks if block.get("type") == "text"] if blocks else content)
         fragment = Response(
             key=f"response {response_id or _original_uuid(record)}",
@@ -160,7 +160,7 @@ class _Run:
             stop_reason=as_text(message.get("stop_reason")) or None,
             texts=list(dict.fromkeys(text for text in texts if text.strip())),
             tool_calls=[_tool_call(record, block) for block in blocks if block.get("type") == "tool_use"],
-            uncached_cached_written_output=tuple(as_count(usage.get(name)) for name in _USAGE),
+            uncached_cached_written_output=tuple(count(usage.get(name)) for name in _USAGE),
         )
         response = self._add(fragment)
         if response is not fragment:
@@ -191,7 +191,7 @@ class _Run:
         self._add_work("result", call_id, Event.TOOL_RESULT, status, facts, result=self._excerpt(text))
         if started := self._steps.get(f"subagent {call_id}"):
             started.status = status
-            if agent_id := as_id(detail.get("agentId")):
+            if agent_id := identifier(detail.get("agentId")):
                 started.facts["child_run_id"] = AGENT_PREFIX + agent_id
         if call and call.name in _SHELL_TOOLS:
             stated = _EXIT_CODE.match(text) if failed else None
@@ -223,16 +223,16 @@ class _Run:
 
 def _original_uuid(record: Json) -> str:
     return (
-        as_id(as_object(record.get("forkedFrom")).get("messageUuid"))
-        or as_id(record.get("uuid"))
+        identifier(mapping(record.get("forkedFrom")).get("messageUuid"))
+        or identifier(record.get("uuid"))
         or stable_id(record)
     )
 
 
 def _tool_call(record: Json, block: Json) -> ToolCall:
-    call_id = as_id(block.get("id")) or stable_id(_original_uuid(record), block)
+    call_id = identifier(block.get("id")) or stable_id(_original_uuid(record), block)
     return ToolCall(as_text(block.get("name")), block.get("input"), call_id)
 
 
 def _input(call: ToolCall, name: str) -> str:
-    return as_text(as_object(call.arguments).get(name))
+    return as_text(mapping(call.arguments).get(name))

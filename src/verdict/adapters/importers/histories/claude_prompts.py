@@ -2,7 +2,7 @@
 
 import re
 
-from verdict.adapters.importers.loose import Json, as_object, as_objects, texts_in
+from verdict.adapters.values import Json, mapping, objects, texts_in
 
 INTERRUPTION = "[Request interrupted by user"
 
@@ -29,12 +29,12 @@ def own_words(content: object) -> str:
 
 
 def is_prompt(record: Json, content: object, text: str) -> bool:
-    kinds = [block.get("type") for block in as_objects(content)]
-    holders = record, as_object(record.get("attachment"))
+    kinds = [block.get("type") for block in objects(content)]
+    holders = record, mapping(record.get("attachment"))
     return not (
         "tool_result" in kinds
         or any(each.get("isMeta") or each.get("isCompactSummary") for each in holders)
-        or any(as_object(each.get("origin")).get("kind") not in (None, "human") for each in holders)
+        or any(mapping(each.get("origin")).get("kind") not in (None, "human") for each in holders)
         or text.startswith(_MACHINE_TEXT)
     ) and (bool(text) or "image" in kinds)
 

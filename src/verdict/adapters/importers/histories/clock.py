@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from verdict.adapters.importers.loose import as_time
+from verdict.adapters.values import moment
 
 
 class Clock:
@@ -18,6 +18,6 @@ class Clock:
         return self._latest or self.now
 
     def advance(self, timestamp: Any) -> None:
-        if moment := as_time(timestamp):
-            self.now = moment
-            self._latest = max(moment, self._latest or moment)
+        if instant := moment(timestamp):
+            self.now = instant
+            self._latest = max(instant, self._latest or instant)

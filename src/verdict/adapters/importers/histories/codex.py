@@ -8,7 +8,7 @@ from verdict.adapters.importers.histories.clock import Clock
 from verdict.adapters.importers.histories.codex_steps import Steps
 from verdict.adapters.importers.histories.codex_tools import CALLS, OUTPUTS, Tools
 from verdict.adapters.importers.histories.codex_usage import Counters
-from verdict.adapters.importers.loose import Json, as_count, as_id, as_object, as_text, texts_in
+from verdict.adapters.values import Json, as_text, count, identifier, mapping, texts_in
 from verdict.domain.agent_run import AgentEventType as Event
 from verdict.domain.agent_run import ExecutionStatus as Status
 from verdict.domain.histories.threads import Reading
@@ -60,7 +60,7 @@ class CodexReader:
         for record in records:
             self._clock.advance(record.get("timestamp"))
             kind, payload = _unwrapped(record)
-            ordinal = as_count(record.get("ordinal"))
+            ordinal = count(record.get("ordinal"))
             if kind == "session_meta":
                 (self._note_replay if described else self._describe)(payload)
                 described = True
@@ -80,23 +80,23 @@ class CodexReader:
 
     def _describe(self, meta: Json) -> None:
         """Takes the first `session_meta` of a file."""
-        base = as_object(meta.get("history_base"))
+        base = mapping(meta.get("history_base"))
         if base:
             self._counters.continue_from(base)
-        self._own_from_ordinal = as_count(meta.get("subagent_history_start_ordinal"))
+        self._own_from_ordinal = count(meta.get("subagent_history_start_ordinal"))
         if self._transcript:
             return
-        spawn = as_object(as_object(as_object(meta.get("source")).get("subagent")).get("thread_spawn"))
-        parent = as_id(meta.get("parent_thread_id")) or as_id(spawn.get("parent_thread_id"))
-        forked_from = as_id(meta.get("forked_from_id"))
-        is_child = parent or "subagent" in as_object(meta.get("source"))
+        spawn = mapping(mapping(mapping(meta.get("source")).get("subagent")).get("thread_spawn"))
+        parent = identifier(meta.get("parent_thread_id")) or identifier(spawn.get("parent_thread_id"))
+        forked_from = identifier(meta.get("forked_from_id"))
+        is_child = parent or "subagent" in mapping(meta.get("source"))
         origin = forked_from or parent
         self._transcript = Transcript(
             Source.CODEX,
-            as_id(meta.get("id")) or self._name,
+            identifier(meta.get("id")) or self._name,
             self._clock.now,
             self._steps.all,
-            session_id=as_id(meta.get("session_id")),
+            session_id=identifier(meta.get("session_id")),
             parent_run_id=(parent or forked_from) if is_child else None,
             version=as_text(meta.get("cli_version")) or None,
             origin=Origin(origin, not base) if origin and self._own_from_ordinal is None else None,
@@ -105,7 +105,7 @@ class CodexReader:
 
     def _note_replay(self, meta: Json) -> None:
         """A later `session_meta` of another thread shows a copy, even where the first named no origin."""
-        transcript, copied = self._transcript, as_id(meta.get("id"))
+        transcript, copied = self._transcript, identifier(meta.get("id"))
         unexplained = transcript and not transcript.origin and self._own_from_ordinal is None
         if transcript and unexplained and copied and copied != transcript.run_id and not self._steps.all:
             transcript.origin = Origin(copied, may_be_copied=True)
@@ -158,7 +158,7 @@ class CodexReader:
             case "agent_message":
                 self._answer(event, event.get("message"))
             case "item_completed":
-                self._item(as_object(event.get("item")))
+                self._item(mapping(event.get("item")))
             case "exec_command_end":
                 self._tools.add_execution(event.get("call_id"), event)
             case "patch_apply_end" | "mcp_tool_call_end" | "dynamic_tool_call_response":
@@ -194,7 +194,7 @@ class CodexReader:
                 TurnEnd, turn_id, Status.CANCELLED, "interrupted", as_text(event.get("reason")) or None
             )
         elif error := event.get("error"):
-            message = self._excerpt(as_text(as_object(error).get("message") or error))
+            message = self._excerpt(as_text(mapping(error).get("message") or error))
             self._steps.add(TurnEnd, turn_id, Status.FAILED, "turn_error", message)
         else:
             self._answer(event, event.get("last_agent_message"))
@@ -204,7 +204,7 @@ class CodexReader:
 def _unwrapped(record: Json) -> tuple[Any, Json]:
     """The oldest files have no envelope: a first line that describes the thread, then bare response items."""
     if "payload" in record:
-        return record.get("type"), as_object(record["payload"])
+        return record.get("type"), mapping(record["payload"])
     return ("session_meta" if "id" in record and "type" not in record else "response_item"), record
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from verdict.adapters.importers.histories.codex_steps import Steps
-from verdict.adapters.importers.loose import Json, as_id, as_object, as_text, texts_in
+from verdict.adapters.values import Json, as_text, identifier, mapping, texts_in
 from verdict.domain.agent_run import AgentEventType as Event
 from verdict.domain.agent_run import ExecutionStatus as Status
 from verdict.domain.histories.transcript import Activity
@@ -63,10 +63,10 @@ class Tools:
 
     def add_call(self, item: Json) -> None:
         name = as_text(item.get("name")) or item["type"].removesuffix("_call")
-        call_id = as_id(item.get("call_id")) or as_id(item.get("id"))
+        call_id = identifier(item.get("call_id")) or identifier(item.get("id"))
         given = (item.get(field) for field in ("arguments", "input", "action", "revised_prompt"))
         arguments = _parsed(next((value for value in given if value is not None), None))
-        self._latest = self._work[call_id] = _Work(call_id, name, as_object(arguments))
+        self._latest = self._work[call_id] = _Work(call_id, name, mapping(arguments))
         identity, facts = ("call", call_id or (name, arguments)), {"tool_name": name, "call_id": call_id}
         content = {"arguments": arguments}
         self._steps.add(Activity, identity, Event.TOOL_CALL, Status.COMPLETED, facts, content, marked=True)
@@ -74,11 +74,11 @@ class Tools:
     def add_output(self, item: Json) -> None:
         work = self._work_on(item.get("call_id"))
         output = item.get("output")
-        text = "\n".join(texts_in(as_object(output).get("content") or output))
-        wrapped = as_object(_parsed(text) if text else output)
+        text = "\n".join(texts_in(mapping(output).get("content") or output))
+        wrapped = mapping(_parsed(text) if text else output)
         header = text[: match.start()] if (match := _OUTPUT_LINE.search(text)) else ""
         stated = _EXIT_CODE.search(header)
-        exit_code = _exit_code(as_object(wrapped.get("metadata")))
+        exit_code = _exit_code(mapping(wrapped.get("metadata")))
         if exit_code is None:
             exit_code = int(stated[1]) if stated else None
         else:
@@ -93,13 +93,13 @@ class Tools:
         if polled or work.name in _SHELL_TOOLS or exit_code:
             self._command(polled or work, exit_code)
         if work.name == "spawn_agent":
-            child = as_id(wrapped.get("agent_id"))
+            child = identifier(wrapped.get("agent_id"))
             agent = {"action": "spawn", "call_id": work.call_id, "child_run_id": child}
             self._add("subagent", work, Event.SUBAGENT, agent)
 
     def add_execution(self, call_id: Any, detail: Json) -> None:
         """An `exec_command_end` event or a `CommandExecution` item."""
-        is_latest = as_id(call_id) not in self._work and self._latest.may_have_run(_words(detail))
+        is_latest = identifier(call_id) not in self._work and self._latest.may_have_run(_words(detail))
         work = self._latest if is_latest else self._work_on(call_id)
         exit_code = _exit_code(detail)
         self._command(work, exit_code, _words(detail))
@@ -107,11 +107,11 @@ class Tools:
 
     def add_outcome(self, event: Json) -> None:
         """An event that says how a patch or a call to another program went."""
-        result = as_object(event.get("result"))
+        result = mapping(event.get("result"))
         if isinstance(event.get("success"), bool):
             self._work_on(event.get("call_id")).conclude(event["success"])
         elif result:
-            succeeded = "Ok" in result and not as_object(result["Ok"]).get("isError")
+            succeeded = "Ok" in result and not mapping(result["Ok"]).get("isError")
             self._work_on(event.get("call_id")).conclude(succeeded)
 
     def _command(self, work: _Work, exit_code: int | None, words: str = "") -> None:
@@ -125,7 +125,7 @@ class Tools:
             work.command.status = _status(exit_code == 0)
 
     def _work_on(self, given_id: Any) -> _Work:
-        call_id = as_id(given_id)
+        call_id = identifier(given_id)
         return self._work.setdefault(call_id, _Work(call_id)) if call_id else _Work(None)
 
     def _add(self, role: str, work: _Work, event: Event, facts: Json, **content: Any) -> Activity:

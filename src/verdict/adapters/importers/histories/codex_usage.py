@@ -3,7 +3,7 @@
 from msgspec.structs import astuple
 
 from verdict.adapters.importers.histories.codex_steps import Steps
-from verdict.adapters.importers.loose import Json, as_count, as_object, as_text
+from verdict.adapters.values import Json, as_text, count, mapping
 from verdict.domain.histories.transcript import CountedCall, Usage
 
 
@@ -21,7 +21,7 @@ class Counters:
 
     def continue_from(self, base: Json) -> None:
         """Takes a file's `history_base`."""
-        end = as_count(base.get("end_ordinal_exclusive")) or 0
+        end = count(base.get("end_ordinal_exclusive")) or 0
         self._total = next((total for ordinal, total in reversed(self._totals) if ordinal < end), None)
         self._may_repeat = True
 
@@ -44,7 +44,7 @@ class Counters:
 
     def add_count(self, payload: Json, ordinal: int | None) -> None:
         """A `token_count`. One whose components are all zero only estimates the size of the context."""
-        info = as_object(payload.get("info"))
+        info = mapping(payload.get("info"))
         total, last = _usage(info.get("total_token_usage")), _usage(info.get("last_token_usage"))
         previous = self._total
         if total != Usage():
@@ -63,7 +63,7 @@ class Counters:
 
 
 def _usage(value: object) -> Usage:
-    return Usage(*(as_count(as_object(value).get(name)) for name in Usage.__struct_fields__))
+    return Usage(*(count(mapping(value).get(name)) for name in Usage.__struct_fields__))
 
 
 def _counts(usage: Usage) -> list[int]:

@@ -12,7 +12,7 @@ from verdict.adapters.importers.histories import finding
 from verdict.adapters.importers.histories.claude_code import ClaudeCodeReader
 from verdict.adapters.importers.histories.codex import CodexReader
 from verdict.adapters.importers.json_lines import json_objects
-from verdict.adapters.importers.loose import Json
+from verdict.adapters.values import Json
 from verdict.domain.errors import InputError
 from verdict.domain.histories.threads import Reading, Thread, TranscriptFile
 from verdict.domain.histories.transcript import Source

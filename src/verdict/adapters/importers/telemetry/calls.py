@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from verdict.adapters.importers.telemetry.payloads import Reply, Request
-from verdict.adapters.importers.telemetry.usage import UNKNOWN, Usage
-from verdict.adapters.importers.telemetry.values import Fields, count, first, identifier, number, text
+from verdict.adapters.providers.usage import UNKNOWN, Usage
+from verdict.adapters.values import Fields, count, first, identifier, number, text
 from verdict.domain.trace import Operation, Trace
 
 _MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from verdict.adapters.importers.telemetry.documents import Located
 from verdict.adapters.importers.telemetry.otlp import reader as otlp
-from verdict.adapters.importers.telemetry.values import Fields
 from verdict.adapters.importers.telemetry.vendors import voice
+from verdict.adapters.values import Fields
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.file_formats import VENDORS
 from verdict.domain.records import Skip

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.importers.telemetry.values import (
+from verdict.adapters.values import (
     Fields,
     first,
     identifier,

@@ -6,8 +6,8 @@ from typing import Any
 from msgspec import Struct
 
 from verdict.adapters.importers.telemetry.messages import is_message, read_message, unwrapped
-from verdict.adapters.importers.telemetry.usage import UNKNOWN, Usage, provider_usage
-from verdict.adapters.importers.telemetry.values import Fields, first, listed, mapping, objects, parsed, text
+from verdict.adapters.providers.usage import UNKNOWN, Usage, provider_usage
+from verdict.adapters.values import Fields, first, listed, mapping, objects, parsed, text
 from verdict.domain.messages import latest_user_message, message_text
 from verdict.domain.text import json_text
 from verdict.domain.trace import ToolCall

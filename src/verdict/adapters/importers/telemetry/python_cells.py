@@ -3,7 +3,7 @@
 import ast
 from typing import Any
 
-from verdict.adapters.importers.telemetry.values import parsed
+from verdict.adapters.values import parsed
 
 
 def structure(cell: Any) -> Any:

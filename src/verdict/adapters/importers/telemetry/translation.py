@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from verdict.adapters.importers.telemetry.payloads import final_response, user_request
-from verdict.adapters.importers.telemetry.values import BadRecordError, parsed
+from verdict.adapters.values import BadRecordError, parsed
 from verdict.domain.records import Skip
 from verdict.domain.telemetry.observations import Kind, LoggedText, Observation, TelemetryItem
 

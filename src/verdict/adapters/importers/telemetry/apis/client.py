@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from verdict.adapters.importers.telemetry.values import number
+from verdict.adapters.values import number
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.times import as_utc, utc_now
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from verdict.adapters.importers.telemetry.apis.client import Client, PassingError
 from verdict.adapters.importers.telemetry.apis.paging import Page, page_with, required_key
-from verdict.adapters.importers.telemetry.values import mapping
+from verdict.adapters.values import mapping
 from verdict.domain.telemetry.query import Query
 from verdict.domain.times import iso
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from verdict.adapters.importers.telemetry.apis.client import Client, RefusedError
 from verdict.adapters.importers.telemetry.apis.paging import Page, page_with, required_key
-from verdict.adapters.importers.telemetry.values import count, mapping
+from verdict.adapters.values import count, mapping
 from verdict.domain.telemetry.query import Query
 from verdict.domain.times import iso
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from verdict.adapters.importers.telemetry.apis.client import Client, RefusedError
 from verdict.adapters.importers.telemetry.apis.paging import Page, key, page_with, required_key
-from verdict.adapters.importers.telemetry.values import mapping, objects
+from verdict.adapters.values import mapping, objects
 from verdict.domain.errors import InputError
 from verdict.domain.telemetry.query import Query
 from verdict.domain.times import iso

@@ -5,7 +5,7 @@ from typing import Any
 from verdict.adapters.importers.json_lines import json_object
 from verdict.adapters.importers.telemetry.apis.client import Client, PassingError, RefusedError
 from verdict.adapters.importers.telemetry.apis.paging import Page, key, page_with
-from verdict.adapters.importers.telemetry.values import count, objects
+from verdict.adapters.values import count, objects
 from verdict.domain.records import Skip
 from verdict.domain.telemetry.query import Query
 from verdict.domain.times import iso

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from verdict.adapters.importers.telemetry.messages import tool_call
 from verdict.adapters.importers.telemetry.otlp.spans import Event
 from verdict.adapters.importers.telemetry.payloads import Reply, Request, read_reply, read_request, reply_of
-from verdict.adapters.importers.telemetry.usage import provider_usage
-from verdict.adapters.importers.telemetry.values import (
+from verdict.adapters.providers.usage import provider_usage
+from verdict.adapters.values import (
     Fields,
     first,
     listed,

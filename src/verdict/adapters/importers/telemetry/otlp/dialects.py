@@ -10,8 +10,8 @@ from verdict.adapters.importers.telemetry.otlp.content import RAW_INPUTS, RAW_OU
 from verdict.adapters.importers.telemetry.otlp.kinds import meaning_of
 from verdict.adapters.importers.telemetry.otlp.spans import Event, Span
 from verdict.adapters.importers.telemetry.payloads import Reply, final_response, user_request
-from verdict.adapters.importers.telemetry.usage import Usage, bucket_usage, inclusive_usage, provider_usage
-from verdict.adapters.importers.telemetry.values import (
+from verdict.adapters.providers.usage import Usage, bucket_usage, inclusive_usage, provider_usage
+from verdict.adapters.values import (
     Fields,
     count,
     decoded,

@@ -1,6 +1,6 @@
 """Which spans are calls, agents and tools. Only a marker decides: wrappers have models and tokens too."""
 
-from verdict.adapters.importers.telemetry.values import Fields, text
+from verdict.adapters.values import Fields, text
 from verdict.domain.telemetry.observations import Kind
 from verdict.domain.trace import Operation
 

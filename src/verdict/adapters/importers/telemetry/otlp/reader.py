@@ -17,7 +17,7 @@ from verdict.adapters.importers.telemetry.otlp.dialects import described_call, o
 from verdict.adapters.importers.telemetry.otlp.spans import LogRecord, Span
 from verdict.adapters.importers.telemetry.payloads import Reply, Request, read_request
 from verdict.adapters.importers.telemetry.translation import attempt
-from verdict.adapters.importers.telemetry.values import Fields, mapping, text
+from verdict.adapters.values import Fields, mapping, text
 from verdict.domain.errors import InputError
 from verdict.domain.records import Skip
 from verdict.domain.telemetry.observations import LoggedText, TelemetryItem

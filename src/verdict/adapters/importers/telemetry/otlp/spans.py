@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.importers.telemetry.values import Fields
+from verdict.adapters.values import Fields
 
 
 class Event(Struct, frozen=True):

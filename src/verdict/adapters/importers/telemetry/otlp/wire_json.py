@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from verdict.adapters.importers.telemetry.otlp.spans import Event, LogRecord, Span
-from verdict.adapters.importers.telemetry.values import Fields, count, first, hex_id, mapping, objects, text
+from verdict.adapters.values import Fields, count, first, hex_id, mapping, objects, text
 from verdict.domain.errors import InputError
 
 _SPANS = ("resourceSpans", "resource_spans", "batches")

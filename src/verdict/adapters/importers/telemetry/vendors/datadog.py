@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from verdict.adapters.importers.telemetry.calls import call_of
 from verdict.adapters.importers.telemetry.payloads import read_reply, read_request, reply_of
 from verdict.adapters.importers.telemetry.translation import attempt, with_work
-from verdict.adapters.importers.telemetry.usage import inclusive_usage
-from verdict.adapters.importers.telemetry.values import (
+from verdict.adapters.providers.usage import inclusive_usage
+from verdict.adapters.values import (
     Fields,
     error_text,
     first,

@@ -12,8 +12,8 @@ from verdict.adapters.importers.telemetry.calls import call_of
 from verdict.adapters.importers.telemetry.otlp.kinds import meaning_of
 from verdict.adapters.importers.telemetry.payloads import read_reply, read_request
 from verdict.adapters.importers.telemetry.translation import WHOLE_TRACE, attempt, with_work
-from verdict.adapters.importers.telemetry.usage import Usage, bucket_usage
-from verdict.adapters.importers.telemetry.values import (
+from verdict.adapters.providers.usage import Usage, bucket_usage
+from verdict.adapters.values import (
     Fields,
     count,
     decoded,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from verdict.adapters.importers.telemetry.otlp.dialects import observe
 from verdict.adapters.importers.telemetry.otlp.wire_json import read_span
 from verdict.adapters.importers.telemetry.translation import attempt
-from verdict.adapters.importers.telemetry.values import Fields, first, identifier, mapping, objects, user_hash
+from verdict.adapters.values import Fields, first, identifier, mapping, objects, user_hash
 from verdict.domain.telemetry.observations import Observation, TelemetryItem
 
 

@@ -10,7 +10,7 @@ from verdict.adapters.importers.telemetry.otlp.dialects import observe
 from verdict.adapters.importers.telemetry.otlp.wire_json import read_span
 from verdict.adapters.importers.telemetry.python_cells import structure
 from verdict.adapters.importers.telemetry.translation import attempt
-from verdict.adapters.importers.telemetry.values import Fields, text
+from verdict.adapters.values import Fields, text
 from verdict.domain.telemetry.observations import Observation, TelemetryItem
 
 _COLUMN = "attributes."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from verdict.adapters.importers.telemetry.values import (
+from verdict.adapters.values import (
     BadRecordError,
     Fields,
     count,

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from verdict.adapters.capture.translator import Translator, Usage, system_message
-from verdict.adapters.capture.values import count, get, items, text, total
+from verdict.adapters.providers.translator import Translator, Usage, system_message
+from verdict.adapters.values import count, get, listed, text, total
 
 _READ, _WRITTEN = "cache_read_input_tokens", "cache_creation_input_tokens"
 _INPUT_COUNTS = ("input_tokens", _READ, _WRITTEN)
@@ -20,14 +20,14 @@ class Messages(Translator):
         self._counts: dict[str, int] = {}
 
     def messages(self, content: Mapping[str, Any]) -> list[Any]:
-        return [*system_message(content.get("system")), *items(content.get("messages"))]
+        return [*system_message(content.get("system")), *listed(content.get("messages"))]
 
     def read(self, body: Any) -> None:
         self.fail_on(get(body, "error"))
         self._identify(get(body, "model"), get(body, "id"))
         self.finish_reason = text(get(body, "stop_reason"))
         self._count(get(body, "usage"), _COUNTS)
-        for position, block in enumerate(items(get(body, "content"))):
+        for position, block in enumerate(listed(get(body, "content"))):
             self._take_block(position, block)
 
     def add(self, event: Any) -> None:
@@ -66,7 +66,7 @@ class Messages(Translator):
         """A stream's counts are cumulative, and null where nothing is new."""
         self._counts |= {name: known for name in names if (known := count(get(usage, name))) is not None}
         # Compaction is billed, but reported only here.
-        compactions = [each for each in items(get(usage, "iterations")) if get(each, "type") == "compaction"]
+        compactions = [each for each in listed(get(usage, "iterations")) if get(each, "type") == "compaction"]
         counts = {
             name: total(self._counts.get(name), *(get(each, name) for each in compactions))
             for name in _COUNTS

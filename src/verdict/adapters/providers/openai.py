@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from verdict.adapters.capture.translator import Failure, Translator, Usage, system_message, user_messages
-from verdict.adapters.capture.values import count, get, items, text
+from verdict.adapters.providers.translator import Failure, Translator, Usage, system_message, user_messages
+from verdict.adapters.values import count, get, listed, text
 from verdict.domain.trace import Operation
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -19,7 +19,7 @@ class Chat(Translator):
     limit_fields = ("max_completion_tokens", "max_tokens")
 
     def messages(self, content: Mapping[str, Any]) -> list[Any]:
-        return list(items(content.get("messages")))
+        return list(listed(content.get("messages")))
 
     def read(self, body: Any) -> None:
         self.fail_on(get(body, "error"))
@@ -33,7 +33,7 @@ class Chat(Translator):
             self._identify(get(body, "model"), get(body, "id"))
         if usage := get(body, "usage"):
             self.usage = _usage(usage, "prompt_tokens", "completion_tokens")
-        for choice in items(get(body, "choices")):
+        for choice in listed(get(body, "choices")):
             if not get(choice, "index"):
                 self._take_choice(choice, part)
                 if reason := get(choice, "finish_reason"):
@@ -46,7 +46,7 @@ class Chat(Translator):
         if isinstance(content, list):  # some compatible servers send typed parts
             content = "".join(text(get(each, "text")) or "" for each in content)
         self._say(content or get(message, "refusal") or get(get(message, "audio"), "transcript"))
-        for position, call in enumerate(items(get(message, "tool_calls"))):
+        for position, call in enumerate(listed(get(message, "tool_calls"))):
             function = get(call, "function") or get(call, "custom")
             key = position if part == "message" else self._streamed_key(call)
             self._tool(
@@ -92,7 +92,7 @@ class Responses(Translator):
 
     def messages(self, content: Mapping[str, Any]) -> list[Any]:
         sent = content.get("input")
-        return [*system_message(content.get("instructions")), *(items(sent) or user_messages(sent))]
+        return [*system_message(content.get("instructions")), *(listed(sent) or user_messages(sent))]
 
     def read(self, body: Any) -> None:
         self._identify(get(body, "model"), get(body, "id"))
@@ -105,7 +105,7 @@ class Responses(Translator):
         if usage := get(body, "usage"):
             self.usage = _usage(usage, "input_tokens", "output_tokens")
         # The closing event repeats all that was streamed, and more if the stream began midway.
-        if output := items(get(body, "output")):
+        if output := listed(get(body, "output")):
             self.texts, self.tools = [], {}
             for position, item in enumerate(output):
                 self._take_item(position, item)
@@ -129,7 +129,7 @@ class Responses(Translator):
     def _take_item(self, position: object, item: Any) -> None:
         kind = text(get(item, "type")) or ""
         if kind == "message":
-            for part in items(get(item, "content")):
+            for part in listed(get(item, "content")):
                 self._say(get(part, "text") or get(part, "refusal"))
         elif kind.endswith(("_call", "_request")):
             name, call_id = (

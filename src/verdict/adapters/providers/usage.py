@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from verdict.adapters.importers.telemetry.values import Fields, count, first, mapping
+from verdict.adapters.values import Fields, count, first, mapping
 
 _INPUT = (
     "prompt_tokens",

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any, ClassVar
 
-from verdict.adapters.capture.translator import Translator, Usage
-from verdict.adapters.capture.values import count, get, items, text, total
+from verdict.adapters.providers.translator import Translator, Usage
+from verdict.adapters.values import count, get, listed, text, total
 from verdict.domain.trace import Operation
 
 
@@ -25,10 +25,10 @@ class GenerateContent(Translator):
         if usage := get(body, "usage_metadata"):
             self._count(usage)
         self.finish_reason = text(get(get(body, "prompt_feedback"), "block_reason")) or self.finish_reason
-        for candidate in items(get(body, "candidates")):
+        for candidate in listed(get(body, "candidates")):
             if not get(candidate, "index"):
                 self.finish_reason = text(get(candidate, "finish_reason")) or self.finish_reason
-                for part in items(get(get(candidate, "content"), "parts")):
+                for part in listed(get(get(candidate, "content"), "parts")):
                     self._take_part(part)
                 break
 
@@ -60,7 +60,7 @@ class EmbedContent(GenerateContent):
         return _contents(content.get("contents") or content.get("content"))
 
     def read(self, body: Any) -> None:
-        counts = [get(get(each, "statistics"), "token_count") for each in items(get(body, "embeddings"))]
+        counts = [get(get(each, "statistics"), "token_count") for each in listed(get(body, "embeddings"))]
         self.usage = Usage(input_tokens=total(*(round(each) for each in counts if each is not None)))
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from verdict.adapters.capture.values import decoded, get, identifier, snapshot, text
+from verdict.adapters.values import decoded, get, identifier, snapshot, text
 from verdict.domain.trace import Operation, ToolCall
 
 
