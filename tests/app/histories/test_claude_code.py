@@ -165,7 +165,7 @@ def test_fields_of_the_wrong_type_cost_nothing_else(histories):
     odd = {
         "id": 7,
         "content": [None, {"type": "tool_use", "id": [], "name": 1}],
-        "usage": {"input_tokens": "9"},
+        "usage": {"input_tokens": "many"},
     }
     histories.claude(
         "s",
