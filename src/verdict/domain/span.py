@@ -13,6 +13,8 @@ LINK_STATUS = "verdict.link_status"
 
 
 class SpanRecord(Struct, frozen=True):
+    """`request_id` is the ID of the outermost span around it, or its own."""
+
     span_id: str = field(default_factory=new_id)
     name: str = ""
     trace_id: str | None = None
@@ -23,6 +25,9 @@ class SpanRecord(Struct, frozen=True):
     attributes: dict[str, Any] = {}
     error: str | None = None
     tenant_id: str | None = None
+    request_id: str | None = None
+    session_id: str | None = None
+    user_id_hash: str | None = None
 
 
 def unlinked(span: SpanRecord, status: str) -> SpanRecord:
