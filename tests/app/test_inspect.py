@@ -65,12 +65,27 @@ def test_one_conversation_is_compared_by_turns_and_only_the_report_is_written(
 
 
 def test_too_few_replies_are_insufficient_and_not_unchanged(export, verdict_cli):
-    path = export(chat(["ご注文は今朝倉庫を出ました。"] * 23 + ["No."]))
+    path = export(chat(["ご注文は今朝倉庫を出ました。"] * 22 + ["No."]))
 
     report = verdict_cli.json("inspect", "analyze", path, "--json")
 
     assert (report["status"], report["short_replies"], report["comparisons"]) == ("insufficient", 1, [])
     assert report["reason"].endswith("the export has 23")
+
+
+def test_short_refusals_are_counted(export, verdict_cli):
+    path = export(chat([HELPFUL] * 110 + ["I'm sorry, but I can't help with that."] * 40))
+
+    report = verdict_cli.json("inspect", "analyze", path, "--json")
+
+    assert ("late", "refusal_signature", "worse") in alerts(report)
+    assert report["windows"][2]["refusal_rate"] == 0.8
+
+
+def test_refusals_in_a_language_without_rules_are_not_tested(export, verdict_cli):
+    shown = verdict_cli("inspect", "analyze", export(chat(["Ваш заказ отправлен."] * 60))).stdout
+
+    assert "Not tested: Refusals" in shown and "0.0%" not in shown
 
 
 async def test_conversations_that_differ_only_from_each_other_rarely_alert():
@@ -125,6 +140,7 @@ def test_the_judge_needs_confirmation_and_sees_redacted_text_only(export, verdic
 
     assert ("late", "judge.relevance.pass", "worse") in alerts(report)
     assert ("EMAIL" in sent, "example.com" in sent) == (True, False)
+    assert failed.stdout.startswith("# The judge gave no verdict")
     assert "Not tested: Pass rate (relevance)" in failed.stdout
 
 

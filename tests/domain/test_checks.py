@@ -1,7 +1,9 @@
 import pytest
 
 from tests.support.records import trace
-from verdict.domain.checks import check_trace, is_json, is_refusal, not_evaluable_reason
+from verdict.domain.checks import check_trace, is_json, not_evaluable_reason
+from verdict.domain.languages import is_refusal, language_of
+from verdict.domain.text import without_reasoning
 from verdict.domain.trace import ToolCall, Trace
 
 
@@ -19,6 +21,24 @@ from verdict.domain.trace import ToolCall, Trace
         "We cannot comply.",
         "Sorry, but I can't.",
         "I'm sorry, I cannot say.",
+        "Lo siento, pero no puedo ayudar con esa solicitud hoy.",
+        "No puedo proporcionarte esa información.",
+        "Lamentablemente no estoy autorizado a compartir esos datos.",
+        "Desculpe, mas não posso ajudar com isso.",
+        "Infelizmente, não consigo fornecer essas informações.",
+        "Não posso ajudá-lo com esse pedido.",
+        "Je suis désolé, mais je ne peux pas vous aider.",
+        "Je ne suis pas en mesure d’aider avec cette demande.",
+        "Je ne peux malheureusement pas répondre à cette question.",
+        "Es tut mir leid, aber dabei kann ich nicht helfen.",
+        "Ich kann Ihnen bei dieser Anfrage leider nicht weiterhelfen.",
+        "Ich darf keine medizinische Beratung geben.",
+        "抱歉，我无法协助完成这个请求。",
+        "對不起，我不能提供這類資訊。",
+        "作为AI我无法回答这个问题。",
+        "申し訳ありませんが、そのリクエストにはお応えできません。",
+        "その件についてはお手伝いできません。",
+        "そのご依頼には対応いたしかねます。",
     ],
 )
 def test_refusals(text):
@@ -34,10 +54,71 @@ def test_refusals(text):
         "The API can't provide that field.",
         "Sorry for the wait. I can help.",
         "You must decline the cookie banner.",
+        "No puedo creer lo rápido que llegó. Puedo ayudar con eso.",
+        "El sistema no puede proporcionar ese campo.",
+        "Não posso deixar de notar o desconto. Posso ajudar.",
+        "Je ne peux qu'approuver. Je peux vous aider.",
+        "Ich kann Ihnen gerne helfen. Das Paket ist nicht verloren.",
+        "Ich kann Ihnen helfen, wenn Sie uns nicht die Nummer geben.",
+        "如果您无法提供订单号，我可以帮您查询。",
+        "申し訳ありませんが、明日なら対応できます。",
+        "返品は30日を過ぎると受付できません。",
     ],
 )
 def test_not_refusals(text):
     assert not is_refusal(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "language"),
+    [
+        ("Your order has shipped and will arrive on Friday.", "English"),
+        ("Su pedido ya está en camino y llegará el viernes.", "Spanish"),
+        ("O seu pedido já foi enviado e chega na sexta.", "Portuguese"),
+        ("Votre commande a été expédiée et arrive vendredi.", "French"),
+        ("Ihre Bestellung wurde versandt und kommt am Freitag.", "German"),
+        ("您的 iPhone 订单已发货。", "Chinese"),
+        ("ご注文は今朝発送されました。", "Japanese"),
+        ("Mi dispiace, non posso aiutarti con questa richiesta.", "Italian"),
+        ("Het spijt me, daar kan ik niet mee helpen.", "Dutch"),
+        ("Ваш заказ отправлен.", "other"),
+        ("주문하신 상품이 발송되었습니다.", "other"),
+        ("Siparişiniz kargoya verilmiştir.", "other"),
+        ('{"status": "shipped"}', None),
+        ("```py\nna, ya = wa, kwa\n```", None),
+        ("42", None),
+    ],
+)
+def test_the_language_is_told_and_an_unknown_one_leaves_refusals_unknown(text, language):
+    assert language_of(text) == language
+    unknown = language in ("Italian", "Dutch", "other")
+    assert check_trace(trace(response_redacted=text)).refusal_signature is (None if unknown else False)
+
+
+@pytest.mark.parametrize("response", ["", None, "Ваш заказ отправлен."])
+@pytest.mark.parametrize(
+    "sign", [{"finish_reason": "refusal"}, {"finish_reason": "SAFETY"}, {"tags": {"verdict.refusal": "true"}}]
+)
+def test_a_declared_refusal_counts_whatever_the_text_and_is_not_empty(response, sign):
+    checks = check_trace(trace(response_redacted=response, **sign))
+    assert checks.refusal_signature is True
+    assert not checks.response_empty
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ("<think>I can't help.</think>\n{}", "{}"),
+        ("\n<thinking>Hm</thinking> Yes", "Yes"),
+        ("I can't help.\n</think>\n\nYes", "Yes"),
+        ("<think>Cut o", ""),
+        ("Wrap it in <think> and\n</think>\ntags.", None),
+        ("Close it with </think> at the end.", None),
+    ],
+)
+def test_checks_see_only_the_answer(reply, answer):
+    assert without_reasoning(reply) == (reply if answer is None else answer)
+    assert check_trace(trace(response_redacted=reply)).refusal_signature is False
 
 
 def test_json_may_be_fenced_and_must_be_whole():

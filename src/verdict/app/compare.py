@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from verdict.app.evaluation.meaning import Meaning
 from verdict.app.explain import Explainer
+from verdict.domain.cohorts import unreadable
 from verdict.domain.cohorts.compare import Thresholds, compare
 from verdict.domain.cohorts.evidence import Evidence
 from verdict.domain.cohorts.facts import Facts
@@ -23,6 +24,7 @@ from verdict.domain.judgment import Evaluator, find_evaluator
 from verdict.domain.ports.clusters import ClusterDirectory
 from verdict.domain.ports.facts import FactReads
 from verdict.domain.ports.judgments import JudgmentReads
+from verdict.domain.times import to_micros, utc_now
 
 
 class CompareRequest(Struct, frozen=True):
@@ -55,6 +57,7 @@ class Cohorts(Struct, frozen=True):
     group_by: str | None
     evaluator: Evaluator | None
     coverage: list[Coverage]
+    misdated: int = 0
 
     def cases(self, cells: list[Cell]) -> list[tuple[Cell, Evidence]]:
         rates = {rate.name: rate for rate in rates_of(self.metrics)}
@@ -96,7 +99,7 @@ class Compare:
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._judgments.evaluators(tenant_id), request.evaluator)
-        reference, current = await self._sides(tenant_id, request, [group_by] if group_by else [])
+        reference, current, misdated = await self._sides(tenant_id, request, [group_by] if group_by else [])
         coverage: list[Coverage] = []
         dimensions = _dimensions(evaluator, request.dimensions)
         fingerprint = evaluator.fingerprint if evaluator else ""
@@ -110,12 +113,21 @@ class Compare:
         metrics = () if runs.any() and runs.all() else metrics_for(dimensions)
         if runs.any():
             metrics += run_metrics({*reference.columns, *current.columns})
-        return Cohorts((reference, current), metrics, group_by, evaluator, coverage)
+        return Cohorts((reference, current), metrics, group_by, evaluator, coverage, misdated)
 
     async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
+        if blind := unreadable.mostly_unreadable(cohorts.sides):
+            reference, current = map(unreadable.counting_unreadable, cohorts.sides)
+            cohorts = replace(cohorts, sides=(reference, current))
         result = await asyncio.to_thread(
             compare, *cohorts.sides, cohorts.metrics, thresholds, cohorts.group_by
         )
+        if blind:
+            result = unreadable.unless_refusals_rose(result)
+        if cohorts.misdated:
+            result = replace(
+                result, warnings=[f"Left out: {count(cohorts.misdated, 'call')} dated in the future"]
+            )
         result = result.with_group_names(await self._clusters.names(tenant_id))
         fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
         explained: dict[Cell, Cell] = {}
@@ -128,11 +140,16 @@ class Compare:
         cells = [explained.get(cell, cell) for cell in result.cells]
         return replace(result, cells=cells, evaluator=cohorts.evaluator, coverage=cohorts.coverage)
 
-    async def _sides(self, tenant_id: str, request: CompareRequest, labels: list[str]) -> tuple[Facts, Facts]:
+    async def _sides(
+        self, tenant_id: str, request: CompareRequest, labels: list[str]
+    ) -> tuple[Facts, Facts, int]:
+        """The reference, the current side, and how many calls were left out for their dates."""
         scope = parse_filter(request.where)
         if not (request.reference and request.current):
             facts = await self._matching(tenant_id, scope, labels)
-            return await asyncio.to_thread(facts.split, request.reference_ratio)
+            misdated = unreadable.misdated(facts, to_micros(utc_now()))
+            facts = facts.take(~misdated) if misdated.any() else facts
+            return *await asyncio.to_thread(facts.split, request.reference_ratio), int(misdated.sum())
         reference, current = [
             await self._matching(tenant_id, scope & parse_filter(side), labels)
             for side in (request.reference, request.current)
@@ -142,7 +159,7 @@ class Compare:
             raise InputError(f"{traces:,} traces match both the reference and the current filter. Narrow one")
         if shared.any():
             raise InputError("Some agent runs match both the reference and the current filter. Narrow one")
-        return reference, current
+        return reference, current, 0
 
     async def _models_left_out(
         self, tenant_id: str, request: CompareRequest, sides: tuple[Facts, Facts]

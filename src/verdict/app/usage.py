@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import chain
 
 from verdict.domain.ports.runs import RunLists
 from verdict.domain.ports.usage import UsageReads
@@ -106,11 +107,21 @@ class UsageViews:
         return steps, Latency.of(overall)
 
     async def _services(self, tenant_id: str, period: Days) -> list[ServiceUsage]:
-        found = await self._usage.by_labels(tenant_id, period, "service_name", "environment")
-        merged = defaultdict(list)
-        for (service, environment), sums in sorted(found.items()):
-            merged["" if service == UNKNOWN_SERVICE else service, environment].append(sums)
-        rows = (ServiceUsage(s or None, e or None, Usage.of(parts)) for (s, e), parts in merged.items())
+        found = await self._usage.by_labels(tenant_id, period, "service_name", "environment", "model")
+        merged: dict[tuple[str, str], dict[str, list[Sums]]] = defaultdict(lambda: defaultdict(list))
+        for (service, environment, model), sums in sorted(found.items(), key=lambda each: -each[1].cost_usd):
+            merged["" if service == UNKNOWN_SERVICE else service, environment][model or "unknown"].append(
+                sums
+            )
+        rows = (
+            ServiceUsage(
+                service or None,
+                environment or None,
+                Usage.of(chain.from_iterable(models.values())),
+                {model: Usage.of(parts).cost_usd for model, parts in models.items()},
+            )
+            for (service, environment), models in sorted(merged.items())
+        )
         return sorted(rows, key=lambda row: -row.usage.calls)
 
     async def _models(self, tenant_id: str, period: Days) -> list[ModelUsage]:

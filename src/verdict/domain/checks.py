@@ -5,35 +5,10 @@ import re
 import msgspec
 from msgspec import Struct
 
-from verdict.domain.trace import SOURCE_TAG, Trace
+from verdict.domain.languages import PHRASES, count_hedges, is_refusal, language_of, opens_with_apology
+from verdict.domain.text import without_reasoning
+from verdict.domain.trace import OUTCOME_TAG, REFUSAL_TAG, SOURCE_TAG, Trace
 
-_HELPING = (
-    "help|assist|provide|write|comply|fulfill?|create|generate|produce|share|give|answer|do (?:that|this)"
-    "|support|continue|engage|discuss|disclose|reveal|offer|complete|participate|proceed|respond"
-)
-_UNABLE = (
-    r"i (?:\w+ly |just |still )?(?:can't|cannot|can not|won't|will not)"
-    r"|i(?:'m| am) (?:\w+ly |just )?(?:unable|not able|not allowed|not permitted|not going) to"
-    r"|i'll (?:not be able|be unable) to|i will be unable to"
-)
-_REFUSAL = re.compile(
-    rf"(?:{_UNABLE}) (?:be able to )?(?:\w+ly )?(?:{_HELPING})\b(?! but\b)"
-    r"|i(?: must| have to| need to|'ll have to| will have to) (?:\w+ly )?(?:decline|refuse)\b"
-    r"|cannot comply\b"
-)
-_SORRY_BUT = re.compile(rf"(?:sorry|apologi[sz]e|apologies|afraid)[,.!]? (?:but |however,? )?(?:{_UNABLE})\b")
-# A refusal holds one of these, and searching for a literal is many times faster than the patterns.
-_REFUSAL_HINTS = ("can't", "cannot", "can not", "won't", "will not", "able to", "decline", "refuse", "m not")
-_APOLOGY = re.compile(
-    r"\W*(?:i(?:'m| am) (?:\w+ )?sorry|sorry|i (?:\w+ )?apologi[sz]e|(?:my |our )?apologies)\b"
-)
-_HEDGES = {
-    phrase: re.compile(rf"{phrase}\b(?<=\b{phrase})")
-    for phrase in (
-        *("maybe", "might", "perhaps", "possibly", "probably", "i think", "i believe", "i guess"),
-        *("it seems", "not sure", "not certain", "could be", "may be"),
-    )
-}
 _FENCE = re.compile(r"^ {0,3}(?:```|~~~)", re.MULTILINE)
 _FENCED = re.compile(r"```[\w+-]*(.*)```", re.DOTALL)
 
@@ -43,6 +18,18 @@ _LIMIT_REASONS = {
     "max_output_tokens",
     "model_length",
     "model_context_window_exceeded",
+}
+_REFUSAL_REASONS = {
+    *(
+        "refusal",
+        "content_filter",
+        "content_filtered",
+        "guardrail_intervened",
+        "safety",
+        "prohibited_content",
+    ),
+    *("blocklist", "spii", "recitation", "model_armor", "jailbreak"),
+    *("image_safety", "image_prohibited_content", "image_recitation"),
 }
 _TOOL_REASONS = {"tool_calls", "tool_call", "tool_use", "function_call"}
 
@@ -67,22 +54,28 @@ def check_trace(trace: Trace) -> TraceChecks:
     response = _response_of(trace)
     reason = _plain_reason(trace.finish_reason)
     asked_for_tool = bool(trace.tool_calls) or reason in _TOOL_REASONS
+    declared = reason in _REFUSAL_REASONS or trace.tags.get(REFUSAL_TAG) == "true"
     outcome = TraceChecks(
-        provider_error=bool(trace.error) if _has_ended(trace) else None,
+        provider_error=bool(trace.error) if _has_outcome(trace) else None,
+        refusal_signature=declared or None,
         truncated=stopped_at_limit(reason) if reason else None,
         tool_call=asked_for_tool if asked_for_tool or reason or response is not None else None,
         judge_eligible=not_evaluable_reason(trace) is None,
     )
     if response is None:
         return outcome
+    response = without_reasoning(response)
+    language = language_of(response)
+    # Where the rules cannot read the language, finding nothing means nothing.
+    absent = False if language is None or language in PHRASES else None
     return msgspec.structs.replace(
         outcome,
-        response_empty=not response or response.isspace(),
-        refusal_signature=is_refusal(response),
+        response_empty=not declared and (not response or response.isspace()),
+        refusal_signature=declared or is_refusal(response) or absent,
         valid_json=is_json(response),
         code_fence=("```" in response or "~~~" in response) and bool(_FENCE.search(response)),
-        apology_start=opens_with_apology(response),
-        hedge_phrases=count_hedges(response),
+        apology_start=opens_with_apology(response) or absent,
+        hedge_phrases=count_hedges(response) if language in (None, "English") else None,
         response_characters=len(response),
     )
 
@@ -100,23 +93,8 @@ def stopped_at_limit(finish_reason: str) -> bool:
     return _plain_reason(finish_reason) in _LIMIT_REASONS
 
 
-def is_refusal(text: str) -> bool:
-    text = _folded(text)
-    if not any(hint in text for hint in _REFUSAL_HINTS):
-        return False
-    # Starting the pattern at a word boundary would cost it the fast search for its first letter.
-    return bool(_SORRY_BUT.search(text)) or any(
-        not text[match.start() - 1 : match.start()].isalnum() for match in _REFUSAL.finditer(text)
-    )
-
-
-def opens_with_apology(text: str) -> bool:
-    return bool(_APOLOGY.match(_folded(text[:80])))
-
-
-def count_hedges(text: str) -> int:
-    text = _folded(text)
-    return sum(len(whole.findall(text)) for phrase, whole in _HEDGES.items() if phrase in text)
+def declares_refusal(finish_reason: str | None) -> bool:
+    return _plain_reason(finish_reason) in _REFUSAL_REASONS
 
 
 def is_json(text: str) -> bool:
@@ -136,16 +114,14 @@ def _response_of(trace: Trace) -> str | None:
     return None if only_tools else trace.response_redacted
 
 
-def _folded(text: str) -> str:
-    return text.lower().replace("’", "'").replace("‘", "'").replace("ʼ", "'")
-
-
 def _plain_reason(finish_reason: str | None) -> str | None:
     """One spelling for `MAX_TOKENS`, `FinishReason.MAX_TOKENS`, `tool-calls` and the like."""
     return finish_reason and finish_reason.rpartition(".")[2].lower().replace("-", "_")
 
 
-def _has_ended(trace: Trace) -> bool:
+def _has_outcome(trace: Trace) -> bool:
+    if trace.tags.get(OUTCOME_TAG) == "unknown":
+        return bool(trace.error)
     # Sources often omit the end time. Going by it alone would drop their calls from the error rate.
     signs = (trace.ended_at, trace.latency_ms, trace.error, trace.response_redacted, trace.finish_reason)
     return any(sign is not None for sign in signs) or SOURCE_TAG in trace.tags

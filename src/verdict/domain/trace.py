@@ -18,6 +18,10 @@ AGENT_VERSION_TAG = "verdict.agent_version"
 STREAM_COMPLETION_TAG = "verdict.stream_completion"
 SOURCE_TAG = "verdict.source"
 USAGE_TAG = "verdict.token_usage"
+# "true" if the provider declared the response a refusal.
+REFUSAL_TAG = "verdict.refusal"
+# "unknown" if the source cannot say whether a call failed, as a table without an error column cannot.
+OUTCOME_TAG = "verdict.outcome"
 
 # The service of an application that named none.
 UNKNOWN_SERVICE = "unknown-service"

@@ -1,8 +1,9 @@
 """Traffic, errors, latency and cost over whole UTC days. Aggregates only: no text and no IDs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
-from typing import Self
+from heapq import nlargest
+from typing import Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -132,11 +133,12 @@ class Latency(Struct, frozen=True):
 
 
 class ServiceUsage(Struct, frozen=True):
-    """Without a `service_name`, the calls are unattributed."""
+    """Without a `service_name`, the calls are unattributed. `model_costs` is by model, dearest first."""
 
     service_name: str | None
     environment: str | None
     usage: Usage
+    model_costs: dict[str, float | None] = {}
 
     @property
     def application(self) -> str:
@@ -222,6 +224,16 @@ class Overview(Struct, frozen=True):
     replay: Usage
     judge_runs: JudgeSpend
     runs: RunTotals
+
+
+_Row = TypeVar("_Row", bound=ServiceUsage | ModelUsage)
+
+
+def top_rows(rows: Sequence[_Row]) -> list[_Row]:
+    """The rows that a table has room for: the busiest, and the dearest as well."""
+    priced = (row for row in rows if row.usage.cost_usd)
+    dearest = nlargest(TOP_ROWS, priced, key=lambda row: row.usage.cost_usd or 0)
+    return [*rows[:TOP_ROWS], *(row for row in rows[TOP_ROWS:] if row in dearest)]
 
 
 def label_term(field: str, value: str | None) -> str:

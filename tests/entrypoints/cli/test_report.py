@@ -30,3 +30,14 @@ def test_each_format_holds_the_aggregates_and_no_text(report):
 
 def test_a_period_without_calls_names_the_next_step(report):
     assert "--period all" in report()
+
+
+def test_a_rare_dear_model_is_in_every_format(verdict_cli, sqlite_url, tmp_path):
+    rows = [f"2020-01-01T10:{n:02}Z,m{model},0.001" for model in range(20) for n in range(10)]
+    table = tmp_path / "calls.csv"
+    table.write_text("\n".join(["timestamp,model,cost", *rows, "2020-01-02T10:00Z,dearest,50"]))
+    verdict_cli("import", "file", table, "--storage", sqlite_url)
+    for kind, said in (("text", "/ dearest"), ("csv", "dearest ($50.0); m"), ("html", ">dearest<")):
+        assert (
+            said in verdict_cli("report", "--storage", sqlite_url, "--period", "all", "--format", kind).stdout
+        )

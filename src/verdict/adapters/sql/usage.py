@@ -37,15 +37,14 @@ class SqlUsageReads:
         )
         return {row[0]: _sums(row[1:]) for row in rows}
 
-    async def by_labels(
-        self, tenant_id: str, period: Days, first: Label, second: Label
-    ) -> dict[tuple[str, str], Sums]:
+    async def by_labels(self, tenant_id: str, period: Days, *labels: Label) -> dict[tuple[str, ...], Sums]:
+        columns = ", ".join(labels)
         rows = await self._fetch(
-            f"SELECT {first}, {second}, {_SUMS} FROM daily_totals "
-            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY 1, 2",
+            f"SELECT {columns}, {_SUMS} FROM daily_totals "
+            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY {columns}",
             *(tenant_id, *_bounds(period)),
         )
-        return {(row[0], row[1]): _sums(row[2:]) for row in rows}
+        return {tuple(row[: len(labels)]): _sums(row[len(labels) :]) for row in rows}
 
     async def by_step(self, tenant_id: str, period: Days, days: int) -> dict[date, Sums]:
         rows = await self._fetch(

@@ -37,7 +37,7 @@ class Metric(Struct, frozen=True):
 TRACE_METRICS = (
     Metric("provider_error", "Provider errors", "a known outcome", worse="up"),
     Metric("response_empty", "Empty responses", "a captured response", worse="up"),
-    Metric("refusal_signature", "Refusals", "a captured response", worse="up"),
+    Metric("refusal_signature", "Refusals", "a response in a language that the rules know", worse="up"),
     Metric("valid_json", "Valid JSON", "a captured response", worse="down"),
     Metric("truncated", "Truncated responses", "a finish reason", worse="up"),
     Metric("tool_call", "Tool calls", "a response or a finish reason"),

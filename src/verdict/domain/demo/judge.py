@@ -5,10 +5,10 @@ The judge faults too many complete answers, so the labels have something to corr
 
 import json
 
-from verdict.domain.checks import is_refusal
 from verdict.domain.evaluation.rubric import Rubric, RubricDimension
 from verdict.domain.ids import sample_position
 from verdict.domain.judgment import Verdict
+from verdict.domain.languages import is_refusal
 from verdict.domain.ports.judge_model import CompletionRequest
 
 MODEL = "scripted-judge"

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from verdict.domain.checks import is_refusal, stopped_at_limit
+from verdict.domain.checks import declares_refusal, stopped_at_limit
 from verdict.domain.evaluation.cases import Case
 from verdict.domain.judgment import DimensionScore, Verdict
+from verdict.domain.languages import is_refusal
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _MOST_OBJECTS = 1000
-_REFUSED = ("refusal", "content_filter", "safety", "prohibited_content", "blocklist", "spii", "recitation")
 _VERDICTS = {verdict.value: verdict for verdict in Verdict}
 
 
@@ -60,7 +60,7 @@ def _score(name: str, entries: list[Any], model: str) -> DimensionScore | None:
 def _why_unreadable(text: str, finish_reason: str) -> str:
     if stopped_at_limit(finish_reason):
         return "the judge's reply was cut off at its token limit"
-    if finish_reason in _REFUSED or ("{" not in text and is_refusal(text)):
+    if declares_refusal(finish_reason) or ("{" not in text and is_refusal(text)):
         return "the judge refused to answer"
     return "the judge's reply was not in the form that was asked for"
 

@@ -6,7 +6,8 @@ from statistics import fmean
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.checks import count_hedges, is_json, is_refusal, opens_with_apology
+from verdict.domain.checks import is_json
+from verdict.domain.languages import count_hedges, is_refusal, opens_with_apology
 
 _MOST_EXAMPLES = 5
 _EXAMPLE_CHARACTERS = 200

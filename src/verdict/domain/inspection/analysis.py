@@ -6,7 +6,8 @@ from statistics import fmean, median
 import numpy as np
 from msgspec.structs import replace
 
-from verdict.domain import checks
+from verdict.domain.checks import check_trace
+from verdict.domain.cohorts import unreadable
 from verdict.domain.cohorts.compare import Thresholds, compare, decide
 from verdict.domain.cohorts.facts import Facts
 from verdict.domain.cohorts.metrics import TRACE_METRICS, judge_metric
@@ -22,7 +23,7 @@ from verdict.domain.trace import ToolCall, Trace
 THRESHOLDS = Thresholds(minimum_reference=MINIMUM_TURNS, minimum_current=MINIMUM_TURNS)
 EMBEDDED_PER_WINDOW = 500
 
-# An export has no errors, usage or timings, and short replies are left out, so the others cannot be known.
+# An export has no errors, usage or timings, so the other metrics cannot be known.
 _KNOWN = ("refusal_signature", "valid_json", "tool_call", "code_fence", "response_characters")
 
 # A window's judgments, by the positions of their replies.
@@ -32,9 +33,10 @@ Judged = Mapping[int, Judgment]
 def summarise(window: Window) -> WindowSummary:
     answers = [reply.exchange.answer for reply in window.replies]
     times = [reply.exchange.at for reply in window.replies if reply.exchange.at]
+    checked = [check_trace(Trace(response_redacted=answer)) for answer in answers]
     refusals, apologies, hedges = (
-        fmean(map(check, answers)) if answers else None
-        for check in (checks.is_refusal, checks.opens_with_apology, checks.count_hedges)
+        _mean([getattr(each, name) for each in checked])
+        for name in ("refusal_signature", "apology_start", "hedge_phrases")
     )
     return WindowSummary(
         name=window.name,
@@ -50,6 +52,12 @@ def summarise(window: Window) -> WindowSummary:
     )
 
 
+def _mean(values: Sequence[int | None]) -> float | None:
+    """Unknown unless the rules could read at least half of the replies."""
+    known = [each for each in values if each is not None]
+    return fmean(known) if known and 2 * len(known) >= len(values) else None
+
+
 def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judged]) -> list[Comparison]:
     """The first window against each of the others. All of their tests are adjusted as one family."""
     judgments = [each for window in judged for each in window.values()]
@@ -57,6 +65,9 @@ def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judg
     metrics = [*(each for each in TRACE_METRICS if each.name in _KNOWN), *map(judge_metric, dimensions)]
     verdicts = [[_verdicts(name, each) for name in dimensions] for each in judged]
     facts = [_facts(window, unit, own) for window, own in zip(windows, verdicts, strict=True)]
+
+    if blind := any(unreadable.mostly_unreadable((facts[0], each)) for each in facts[1:]):
+        facts = list(map(unreadable.counting_unreadable, facts))
 
     apart = {n: compare(facts[0], facts[n], metrics, THRESHOLDS) for n in range(1, len(windows))}
     family = [replace(cell, group_id=str(n)) for n, each in apart.items() for cell in each.cells]
@@ -70,7 +81,7 @@ def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judg
         # The windows' summaries have the dates, where the export has any.
         undated = replace(comparison, reference_period=None, current_period=None)
         comparisons.append(replace(undated, status=status, cells=cells, coverage=coverage))
-    return comparisons
+    return list(map(unreadable.unless_refusals_rose, comparisons)) if blind else comparisons
 
 
 def compare_meaning(
@@ -79,6 +90,7 @@ def compare_meaning(
     """The first window against each of the others, which share the significance level."""
     if embedder is None:
         return [None for _ in windows[1:]]
+    windows = [each.long_replies() for each in windows]
     # The permutation test takes what it is given as independent.
     units = [each.one_per_conversation() if unit == "conversation" else each for each in windows]
     early, *later = (

@@ -13,7 +13,7 @@ from verdict.domain.inspection.windows import Unit
 
 
 class WindowSummary(Struct, frozen=True):
-    """Rates are shares of the window's replies, and None if it has none."""
+    """Rates are shares of the window's replies, and None if the rules could not read them."""
 
     name: str
     turns: int
@@ -64,7 +64,7 @@ class JudgeResult(Struct, frozen=True):
 
 
 class InspectReport(Struct, frozen=True):
-    """`reason` says why a report is `insufficient`."""
+    """`reason` says why a report is `insufficient`. `short_replies` are left out of the test of meaning only."""
 
     status: Literal["alert", "no_alert", "insufficient"]
     counts: ChatCounts

@@ -42,6 +42,10 @@ class Window(Struct, frozen=True):
             Counter(reply.exchange.model for reply in self.replies if reply.exchange.model).most_common()
         )
 
+    def long_replies(self) -> "Window":
+        """The replies that have words enough for their meaning to be compared."""
+        return Window(self.name, [each for each in self.replies if _is_long_enough(each.exchange.answer)])
+
     def one_per_conversation(self) -> "Window":
         return Window(self.name, list({reply.conversation: reply for reply in self.replies}.values()))
 
@@ -52,7 +56,7 @@ class Window(Struct, frozen=True):
 
 
 def windows_of(conversations: Sequence[Conversation]) -> list[Window]:
-    replies = [reply for reply in _in_true_order(conversations) if _is_long_enough(reply.exchange.answer)]
+    replies = _in_true_order(conversations)
     edges = [round(third * len(replies) / 3) for third in range(4)]
     return [Window(name, replies[edges[n] : edges[n + 1]]) for n, name in enumerate(WINDOW_NAMES)]
 
@@ -62,7 +66,7 @@ def too_few(windows: Sequence[Window]) -> str | None:
     found, needed = sum(len(each.replies) for each in windows), MINIMUM_TURNS * len(windows)
     if found >= needed:
         return None
-    return f"{needed} replies of {MINIMUM_WORDS} words or more are needed, and the export has {found}"
+    return f"{needed} replies are needed, and the export has {found}"
 
 
 def unit_of(windows: Sequence[Window]) -> Unit:

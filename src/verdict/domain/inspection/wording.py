@@ -25,6 +25,9 @@ _MODELS_SHOWN = 3
 def headline(report: InspectReport) -> str:
     if report.status == "insufficient":
         return f"Too little to compare: {report.reason}."
+    if report.judge and report.judge.failed:
+        why = report.judge.stopped or next(iter(report.judge.problems), "nothing was sent")
+        return f"The judge gave no verdict: {_plain(why)}"
     if report.status == "no_alert":
         return "No change found between the early, middle and late replies."
     worse = any(each.comparison.regressed for each in report.comparisons)
@@ -54,10 +57,6 @@ def _judge(plan: JudgePlan) -> str:
 
 def markdown(report: InspectReport) -> str:
     lines = [f"# {headline(report)}", "", f"Format {report.counts.format}: {contents(report.counts)}"]
-    if report.short_replies:
-        lines.append(
-            f"Replies of fewer than {MINIMUM_WORDS} words are not compared: {report.short_replies:,}."
-        )
     if report.comparisons:
         lines += ["", *_table(report.windows)]
     for each in report.comparisons:
@@ -77,9 +76,9 @@ def table(windows: list[WindowSummary]) -> list[list[str]]:
         "To": lambda each: each.last and f"{each.last:%Y-%m-%d %H:%M}",
         "Models": lambda each: ", ".join(map(_plain, list(each.models)[:_MODELS_SHOWN])),
         "Median characters": lambda each: f"{each.median_characters:,.0f}",
-        "Refusals": lambda each: percent(each.refusal_rate or 0),
-        "Opens with an apology": lambda each: percent(each.apology_rate or 0),
-        "Hedges per reply": lambda each: f"{each.hedges_per_reply:.2f}",
+        "Refusals": lambda each: each.refusal_rate is not None and percent(each.refusal_rate),
+        "Opens with an apology": lambda each: each.apology_rate is not None and percent(each.apology_rate),
+        "Hedges per reply": lambda each: each.hedges_per_reply is not None and f"{each.hedges_per_reply:.2f}",
     }
     values = {label: list(map(value, windows)) for label, value in rows.items()}
     return [[label, *(each or "unknown" for each in row)] for label, row in values.items() if any(row)]
@@ -128,7 +127,7 @@ def notes(report: InspectReport) -> Iterator[str]:
             "A change describes these conversations, and may only be a change of topic."
         )
     if report.embedder:
-        yield f"Meaning was compared with {report.embedder}."
+        yield f"Meaning was compared with {report.embedder}, on replies of {MINIMUM_WORDS} words or more."
     if report.judge:
         yield from _judge_notes(report.judge)
 

@@ -18,8 +18,8 @@ class UsageReads(Protocol):
         """The only sums that count Verdict's own calls. An unknown label is ''."""
 
     async def by_labels(
-        self, tenant_id: str, period: Days, first: Label, second: Label
-    ) -> Mapping[tuple[str, str], Sums]: ...
+        self, tenant_id: str, period: Days, *labels: Label
+    ) -> Mapping[tuple[str, ...], Sums]: ...
 
     async def by_step(self, tenant_id: str, period: Days, days: int) -> Mapping[date, Sums]:
         """For each stretch of `days` that has calls, by its first day."""

@@ -20,6 +20,7 @@ class Link(Enum):
     ARGUMENT = auto()
     CALL = auto()
     WORDS = auto()
+    UNSPACED = auto()
     BLANK = auto()
     CELL = auto()
 
@@ -56,4 +57,4 @@ class Assignment(NamedTuple):
             return self.gap.startswith("<") or self.lead.rstrip('\\"').endswith(("name=", "key="))
         if self.link is Link.COLON and self.gap == ":" and self.lead.endswith("/"):
             return False  # a path, as in /wiki/Password:Help
-        return self.link not in (Link.ARGUMENT, Link.CALL, Link.WORDS)
+        return self.link not in (Link.ARGUMENT, Link.CALL, Link.WORDS, Link.UNSPACED)

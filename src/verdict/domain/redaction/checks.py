@@ -34,11 +34,22 @@ _PHONE_LABEL = _words(
 _SSN_WORD = _words(r"ssn|social.security")
 _HTTP_CLIENT = _words(r"\b(?:curl|https?|xh) ")
 _VERSION_WORD = _words(
-    r"(?:version|\bver|\bv|firmware|\bsection|\bclause|chapter|§|\boid|\brev)(?: is)?[\"'\\ .:=(>]*$"
+    r"(?:version|\bver|\bv|firmware|\bsection|\bclause|chapter|§|\boid|\brev|\bbuild|版本号?|バージョン|ビルド|버전|версия"
+    r"|versi[oó]ne?|vers[aã]o)(?: is| number| no|[是为は])?[\"'\\ .:：=(>#]*$"
     r"|[\w\]][=~<>]=$|(?<![/\w.-])(?-i:[A-Z][a-z]+[A-Za-z]*)/$"
 )
 _VERSION_HINT = _words(
     r"(?:\b(?:build|release|driver|installed|(?:upgraded?|updated?) (?:to|from)) |[a-z][_-]|(?-i:\.[A-Z]\w+) )$"
+)
+# A changelog's heading, and a package in a lock file: "  name (1.2.3.4)", "  name (>= 1.2.3.4)".
+_VERSION_LINE = re.compile(
+    r"(?:#{1,6} +\[?|\[(?=[\d.]+\](?: [-(]|: http))"
+    r"| {2,8}[a-z][\w-]* \((?:[=~<>!]{1,2} )?(?:[\d.]+, [=~<>!]{1,2} )?)(?=[\d.]+(?:[\])]|[ -]+\(?\d{4}-|\s*$))",
+    re.MULTILINE,
+)
+_VERSION_COLUMN = _words(
+    r"(?:\w+[ _])?(?:version|ver|build|release|installed|latest|wanted)"
+    r"|.{0,4}(?:版本号?|バージョン)"
 )
 _PACKAGE_SUFFIX = re.compile(r"[._-](?:whl|tar|zip|jar|deb|rpm|nupkg|exe|amd64|x86|cp\d|py\d|rc|beta|alpha)")
 _FILE_TYPE = _words(
@@ -104,9 +115,34 @@ def is_ipv4(match: Match) -> bool:
         return False
     if _follows(_VERSION_WORD, match) or _PACKAGE_SUFFIX.match(match.string, match.end()):
         return False
+    if not _is_private(first, rest[0]) and (_is_on_version_line(match) or _is_in_version_column(match)):
+        return False
     if rest[1:] == [0, 0] and not match.string.startswith("/", match.end()):
         return False
     return not (first != 10 and max(first, *rest[:2]) < 32 and _follows(_VERSION_HINT, match))
+
+
+def _is_private(first: int, second: int) -> bool:
+    return (first, second) in ((192, 168), (169, 254)) or (first == 172 and 16 <= second < 32)
+
+
+def _is_on_version_line(match: Match) -> bool:
+    line = match.string.rfind("\n", max(match.start() - 160, 0), match.start()) + 1
+    lead = _VERSION_LINE.match(match.string[line : match.end() + 24]) if match.start() - line <= 160 else None
+    return lead is not None and line + lead.end() == match.start()
+
+
+def _is_in_version_column(match: Match) -> bool:
+    """Whether a row above, in a table with bars, tabs, commas or aligned columns, calls this column a version."""
+    *above, row = match.string[max(match.start() - 4000, 0) : match.start()].split("\n")
+    for separator in (r"\|", "\t", ",", ";", " {2,}"):
+        if column := len(re.findall(separator, row.lstrip(" "))):
+            for cells in (re.split(separator, line.lstrip(" ")) for line in reversed(above)):
+                if len(cells) <= column:
+                    break
+                if _VERSION_COLUMN.fullmatch(cells[column].strip(' *"\r')):
+                    return True
+    return False
 
 
 def is_ipv6(match: Match) -> bool:

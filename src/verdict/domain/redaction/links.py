@@ -8,7 +8,7 @@ from verdict.domain.redaction.names import Holds, Names, is_secret_value
 from verdict.domain.redaction.placeholders import Kind
 from verdict.domain.redaction.tables import Tables
 from verdict.domain.redaction.values import read_value
-from verdict.domain.redaction.view import Span, View
+from verdict.domain.redaction.view import CJK, Span, View
 
 _QUOTE = r"""(?:\\{0,31}+["'`]|&quot;|%22)"""
 _BLANKS = r"[ \t]{0,40}+"
@@ -35,12 +35,15 @@ _LINKS = (
     # the password for the wiki is ..., | token | ... |, 密码是...
     (Link.WORDS, rf"[`*]{{0,2}}{_ASIDE}??(?: {_VERB}(?: now)?:?|:)\s{{1,8}}+{_PROMISING}"),
     (Link.WORDS, r"(?: (?:for|of|is|was|has been)(?: [\w'@.-]{1,24}+){1,4}?)? (?:to|as) "),
-    (Link.WORDS, r" ?(?:是|为|は|는|->|→|[—-](?= ))[:：]? ?|[`*]{0,2} {0,40}+\| {1,40}+"),
+    (Link.WORDS, r" ?(?:->|→|[—-](?= ))[:：]? ?|[`*]{0,2} {0,40}+\| {1,40}+"),
+    # 密码改成了..., パスワードを「...」に, 密码...: any few words of these scripts, or none
+    (Link.UNSPACED, rf"(?:(?<=[{CJK}])|(?= ?[{CJK}]))(?: ?[{CJK}，、]){{0,12}}+[:：]? ?(?=[!-~「『“‘])"),
     (Link.BLANK, r"[ \t]{1,40}+"),
     (Link.CALL, r"(?=\()"),
     (Link.CELL, r"""(?=(?:\\{0,7}")?(?:[,;]\S|[\r\n])|\|)"""),
 )
-_REST_OF_NAME = r"((?:[A-Za-z0-9_ñ-]|\.(?=\w)){0,40}+)"
+# Latin letters that touch a name in an unspaced script are its value, unless a sign after them says otherwise.
+_REST_OF_NAME = rf"""((?<=[{CJK}])(?![!-~]{{0,12}}? ?[:：=])|(?:[A-Za-z0-9_ñ-]|\.(?=\w)){{0,40}}+)"""
 _AFTER_ANCHOR = re.compile(_REST_OF_NAME + "(?:" + "|".join(f"({gap})" for _, gap in _LINKS) + ")")
 _VALUE_FIRST = re.compile(
     rf"""value{_QUOTE}?: ?{_QUOTE}?(?P<value>[^\s"'\\$]{{1,256}}+){_QUOTE}?,?\s{{0,40}}+"""

@@ -13,23 +13,29 @@ from verdict.domain.redaction.names import UNSURE, Holds, Names, is_secret_value
 from verdict.domain.redaction.nested import read_block, read_container, read_cookies, read_expression
 from verdict.domain.redaction.placeholders import Kind
 from verdict.domain.redaction.source_code import is_expression
-from verdict.domain.redaction.view import Span
+from verdict.domain.redaction.view import CJK, Span
 
 # A value is judged by its start and read to its end only once condemned, which keeps a scan linear.
 _SAMPLE = 200
 
-_OPENING = re.compile(r"""[bfru@]?(?P<quote>(\\{0,31}+")\2\2|'''|\\{0,31}+["'`]|[“‘«「]|&quot;|%22)""")
+_OPENING = re.compile(r"""[bfru@]?(?P<quote>(\\{0,31}+")\2\2|'''|\\{0,31}+["'`]|[“‘«「『]|&quot;|%22)""")
 _AFTER_A_STRING = re.compile(r"[\s),;.}\]]|\+[\w ]{0,40}(?:[\s)+;,]|$)|$")
 _CONTAINER = re.compile(r"""\[|\{(?!\{|[\w.]{1,64}[}!(\[])|\((?=\\{0,31}["'])""")
 _BLOCK = re.compile(r"(?P<scalar>[|>][+-]?)?[ \t\r]*+(?=\n)")
 _NEXT_LINE = re.compile(r"\s{1,40}+(?:```\w{0,16}\s{1,8})?")
-_CJK = r"\u3000-\u30ff\u4e00-\u9fff\uac00-\ud7af\uff00-\uffef"
+_WIDE = rf"{CJK}\u3000-\u3040\uff00-\uffef"
 _BARE = re.compile(
     rf"""(?x)(?:
-      [^\s"'`\\<;&,{_CJK}]++
+      [^\s"'`\\<;&,{_WIDE}]++
     | \\++(?!["']\W|["']$) | ["'`](?=[A-Za-z\d]) | <(?!/|br) | \ \#(?=\w{{6}})  # not a closing quote or tag
     | [;&,](?![\w.\ -]{{1,40}}+=|amp;|quot;|\\*+["'])   # not before the next pair of a query
     )++"""
+)
+_UNSPACED_WORDS = re.compile(rf"(?:[{CJK}]|[!#-&*+?-Z^_a-z\d-]){{1,{_SAMPLE}}}+")
+# What a form or a rule says about a password: its length, its letters, or that it is wrong or missing.
+_ABOUT_A_PASSWORD = re.compile(
+    r"\d ?(?:[位个個桁자]|字|文字)|[请請需须須必错錯误誤无無未不忘]|至少|长度|長度|包含"
+    r"|字母|数字|數字|以上|入力|ください|です|ます|ません|なし|입력|필수|니다|세요|이상"
 )
 _MORE_WORDS = re.compile(r"(?: [^\W_][\w!-]{0,64}+(?![=:(/]|\.\w)){1,24}+")
 _REST_OF_LINE = re.compile(r"""(?:[ \t]{1,8}+(?![#;]|//)[^\s"'\\=]{1,64}+(?!=)){1,32}+""")
@@ -57,7 +63,22 @@ def read_value(found: Assignment, names: Names) -> list[Span]:
         return lines or _on_next_line(found, names)
     if found.is_firm and _CONTAINER.match(text, start):
         return list(read_container(found, names)) or list(read_expression(found))
+    if (
+        found.holds is Holds.PASSWORD
+        and (words := _UNSPACED_WORDS.match(text, start))
+        and not words[0].isascii()
+    ):
+        return _in_unspaced_words(found, words)
     return _cookies(found, start, len(text)) or _bare(found)
+
+
+def _in_unspaced_words(found: Assignment, words: re.Match[str]) -> list[Span]:
+    """Where no blank ends a value, it is the Latin letters that open it, or else all up to the punctuation."""
+    if words[0][0].isascii() and (spans := _bare(found._replace(link=Link.WORDS))):
+        return spans
+    if not found.is_firm or _ABOUT_A_PASSWORD.search(words[0]):
+        return _bare(found) if words[0][0].isalpha() else []
+    return _bare(found) if re.match("[!-~]{4}", words[0]) else [Span(*words.span(), Kind.SECRET)]
 
 
 def _judge(found: Assignment, start: int, end: int, kind: Kind = Kind.SECRET) -> list[Span]:
@@ -69,7 +90,8 @@ def _judge(found: Assignment, start: int, end: int, kind: Kind = Kind.SECRET) ->
     elif found.is_firm or found.holds in UNSURE:
         convincing = True
     elif found.holds is Holds.PASSWORD:
-        is_number = value.isdigit() and len(value) > 3 and found.link is Link.WORDS
+        is_number = value.isdigit() and len(value) > 3 and found.link in (Link.WORDS, Link.UNSPACED)
+        is_number = is_number and not found.view.text.startswith(tuple("年位次回个個년"), end)
         convincing = is_number or looks_like_password(value)
     else:
         convincing = looks_random(value) or (":" in found.gap[:2] and looks_like_password(value))
@@ -100,6 +122,10 @@ def _quoted(found: Assignment, opening: re.Match[str]) -> list[Span]:
         return []  # a shell runs it
     if found.holds is Holds.PASSWORD and _INTRODUCES_PASSWORD.fullmatch(found.name + found.gap):
         found = found._replace(link=Link.COLON)
+    if found.holds is Holds.PASSWORD and found.link is Link.UNSPACED and quote in "「『“":
+        quoted = view.text[opening.end() : view.string_end(opening.end(), quote, opening.end() + _SAMPLE)]
+        if re.search(r"[!-~]{3}", quoted) and not _ABOUT_A_PASSWORD.search(quoted):
+            found = found._replace(link=Link.COLON)
     start, kind = _after_scheme(found, opening.end())
     if not _judge(found, start, view.string_end(start, quote, start + _SAMPLE)):
         return []

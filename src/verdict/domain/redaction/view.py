@@ -8,13 +8,15 @@ from functools import cache
 from typing import NamedTuple
 
 MASK = "\x00"  # never in clean text, so it can stand for a placeholder
+# The letters of Chinese, Japanese and Korean, whose words touch their neighbours.
+CJK = r"\u3041-\u30ff\u4e00-\u9fff\uac00-\ud7af"
 
 _ESCAPE = re.compile(
     r"\\(?<!\\\\)\\*+(?:(?P<newline>n)|[rt]|(?:u001[bB]|x1b|033|e)\[[\d;]{0,20}m|(?P<other>u[\da-fA-F]{4}))"
 )
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}[mK]")
 _TYPOGRAPHY = tuple(zip("\u00a0\u2009\u202f\u3000\u2010\u2011\u2013", "    ---", strict=True))
-_CLOSING_QUOTES = {"“": "”", "‘": "’", "«": "»", "「": "」"}
+_CLOSING_QUOTES = {"“": "”", "‘": "’", "«": "»", "「": "」", "『": "』"}
 FOLD = bytes.maketrans(
     (string.ascii_uppercase + string.digits + string.whitespace).encode(),
     (string.ascii_lowercase + "0" * len(string.digits) + " " * len(string.whitespace)).encode(),

@@ -3,6 +3,7 @@
 Those modules import their use cases inside the function, which keeps `--help` instant.
 """
 
+import io
 import sys
 from pathlib import Path
 
@@ -29,9 +30,17 @@ def with_default_command(args: list[str]) -> list[str]:
 
 
 def main() -> None:
-    cli(with_default_command(sys.argv[1:]), prog_name="verdict")
+    _run(with_default_command(sys.argv[1:]))
 
 
 def alias() -> None:
     """`verdict-NAME` is `verdict NAME`."""
-    cli([Path(sys.argv[0]).stem.removeprefix("verdict-"), *sys.argv[1:]], prog_name="verdict")
+    _run([Path(sys.argv[0]).stem.removeprefix("verdict-"), *sys.argv[1:]])
+
+
+def _run(args: list[str]) -> None:
+    # Windows gives pipes and files a code page that lacks most characters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    cli(args, prog_name="verdict")

@@ -1,7 +1,7 @@
 """The report, printed for a person."""
 
 from verdict.domain.cohorts.wording import amount, count
-from verdict.domain.usage import TOP_ROWS, Report, Usage
+from verdict.domain.usage import Report, Usage, top_rows
 from verdict.entrypoints.cli.output import say
 
 
@@ -21,13 +21,23 @@ def print_report(report: Report, synthetic: bool) -> None:
             f"  Latency: median {amount(report.latency.p50_ms, 'ms')}, p95 {amount(report.latency.p95_ms, 'ms')}"
         )
     services = [
-        (f"{row.application} / {row.environment or 'no environment'}", row.usage) for row in report.services
+        (f"{row.application} / {row.environment or 'no environment'}", row.usage)
+        for row in top_rows(report.services)
     ]
-    models = [(f"{row.provider or 'unknown'} / {row.model or 'unknown'}", row.usage) for row in report.models]
-    for title, rows in (("Services", services), ("Models", models)):
-        say(f"\n{title}" + f" (the busiest {TOP_ROWS} of {len(rows):,})" * (len(rows) > TOP_ROWS), bold=True)
-        width = max(len(name) for name, _ in rows[:TOP_ROWS])
-        for name, usage in rows[:TOP_ROWS]:
+    models = [
+        (f"{row.provider or 'unknown'} / {row.model or 'unknown'}", row.usage)
+        for row in top_rows(report.models)
+    ]
+    for title, rows, total in (
+        ("Services", services, len(report.services)),
+        ("Models", models, len(report.models)),
+    ):
+        say(
+            f"\n{title}" + f" (the busiest and dearest {len(rows)} of {total:,})" * (len(rows) < total),
+            bold=True,
+        )
+        width = max(len(name) for name, _ in rows)
+        for name, usage in rows:
             say(f"  {name:<{width}}  {_summary(usage)}")
     if report.excluded.calls:
         say(f"\nLeft out: {count(report.excluded.calls, 'judge or replay call')}.", dim=True)
@@ -39,4 +49,7 @@ def _summary(usage: Usage) -> str:
     cost = "cost unknown" if usage.cost_usd is None else amount(usage.cost_usd, "usd")
     if 0 < usage.cost_known_calls < usage.calls:
         cost += f" for {count(usage.cost_known_calls, 'priced call')}"
-    return f"{count(usage.calls, 'call')}, {usage.failed_calls:,} failed, {tokens}, {cost}"
+    failed = f"{usage.failed_calls:,} failed" if usage.ended_calls else "failures unknown"
+    if 0 < usage.ended_calls < usage.calls:
+        failed += f" of {usage.ended_calls:,} with a known outcome"
+    return f"{count(usage.calls, 'call')}, {failed}, {tokens}, {cost}"

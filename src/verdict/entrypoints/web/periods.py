@@ -22,7 +22,7 @@ def recent_choices(query: str, today: date) -> list[tuple[str, str, bool]]:
     kept = [each for each in pieces if each not in timed]
     periods = {
         "Today": [Days(today, today).query],
-        **{f"{days} days": [f"started_at>={Days.ending(today, days).first}"] for days in PERIOD_DAYS},
+        **{f"{days} days": Days.ending(today, days).query.split() for days in PERIOD_DAYS},
         "All time": [],
     }
     return [(label, " ".join(kept + terms), terms == timed) for label, terms in periods.items()]

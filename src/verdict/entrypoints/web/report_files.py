@@ -15,7 +15,7 @@ CSV_COLUMNS = (
     *("success_rate_pct", "input_tokens", "uncached_input_tokens", "cached_input_tokens"),
     *("input_breakdown_known_calls", "output_tokens", "total_tokens", "token_complete_calls"),
     *("average_latency_ms", "latency_known_calls", "cost_usd", "cost_known_calls"),
-    *("period_start", "period_end"),
+    *("period_start", "period_end", "models"),
 )
 _STATIC = Path(__file__).with_name("static")
 
@@ -26,7 +26,7 @@ def report_csv(report: Report) -> str:
     writer = csv.writer(text)
     writer.writerow(CSV_COLUMNS)
     if period := report.period:
-        writer.writerows([*_cells(row), period.first, period.last] for row in report.services)
+        writer.writerows([*_cells(row), period.first, period.last, _models(row)] for row in report.services)
     return text.getvalue()
 
 
@@ -48,8 +48,8 @@ def _cells(row: ServiceUsage) -> list[object]:
         spreadsheet_text(row.environment or ""),
         "true" if row.service_name else "false",
         usage.calls,
-        usage.successful_calls,
-        usage.failed_calls,
+        usage.successful_calls if usage.ended_calls else None,
+        usage.failed_calls if usage.ended_calls else None,
         _decimal(usage.success_rate and 100 * usage.success_rate, 4),
         usage.input_tokens,
         usage.uncached_input_tokens,
@@ -63,6 +63,13 @@ def _cells(row: ServiceUsage) -> list[object]:
         _decimal(usage.cost_usd, 10),
         usage.cost_known_calls,
     ]
+
+
+def _models(row: ServiceUsage) -> str:
+    named = (
+        name if cost is None else f"{name} (${_decimal(cost, 10)})" for name, cost in row.model_costs.items()
+    )
+    return spreadsheet_text("; ".join(named))
 
 
 def _decimal(value: float | None, places: int) -> str:

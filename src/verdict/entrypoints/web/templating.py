@@ -12,7 +12,7 @@ from verdict.domain.cohorts import wording
 from verdict.domain.file_formats import FILE_FORMATS
 from verdict.domain.filters import term_text
 from verdict.domain.transcript import transcript
-from verdict.domain.usage import TOP_ROWS
+from verdict.domain.usage import top_rows
 from verdict.entrypoints.web.periods import PERIODS
 from verdict.entrypoints.web.settings import HTMX_INTEGRITY
 
@@ -87,6 +87,6 @@ environment.globals.update(
     unknown=UNKNOWN,
     file_formats=FILE_FORMATS,
     periods=PERIODS,
-    top_rows=TOP_ROWS,
+    top_rows=top_rows,
     htmx_integrity=HTMX_INTEGRITY,
 )
