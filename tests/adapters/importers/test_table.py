@@ -10,6 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from verdict.adapters.importers.files import FileReader
+from verdict.adapters.importers.table import rows as table_rows
 from verdict.domain.errors import InputError
 from verdict.domain.records import Entry, Note, Skip
 from verdict.domain.table_options import TableOptions
@@ -73,6 +74,46 @@ def test_another_encoding_is_named_and_then_read(encoding):
         message = str(error)
     assert "--encoding" in message
     assert traces(saved, encoding=encoding) == traces(CLEAN)
+
+
+@pytest.mark.parametrize(("encoding", "broken"), [("utf-8", b"\xe9"), ("utf-16-le", b"\x00\xd8")])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("date,prompt\n", "2026-12-01,%s\n"), ("", '{"date": "2026-12-01", "prompt": "%s"}\n')],
+)
+def test_a_row_that_does_not_decode_costs_only_itself(encoding, broken, header, row):
+    saved = (header + row % "a" + row % "?b" + row % "c").encode(encoding)
+    first, skip, last = read(saved.replace("?".encode(encoding), broken), encoding=encoding)
+    assert (skip.reason, "--encoding" in skip.detail) == ("invalid_encoding", True)
+    assert [each.records[0].prompt_redacted for each in (first, last)] == ["a", "c"]
+
+
+@pytest.mark.parametrize("filler", ["x", ",", '"\n",'])
+def test_an_oversized_row_costs_only_itself(monkeypatch, filler):
+    monkeypatch.setattr(table_rows, "_MAX_ROW_BYTES", 1000)
+    table = f"date,prompt\n2026-12-01,a\n2026-12-01,{filler * 1001}\n2026-12-01,b\n"
+    assert [trace.prompt_redacted for trace in traces(table)] == ["a", "b"]
+    assert "64 MiB" in next(item.detail for item in read(table) if isinstance(item, Skip))
+
+
+@pytest.mark.parametrize("use_dictionary", [True, False])
+@pytest.mark.parametrize("column", ["response", "messages"])
+def test_a_parquet_cell_over_the_limit_costs_only_its_row(use_dictionary, column):
+    texts = ["a", "x" * (17 * 2**20), "b"]
+    cells = texts if column == "response" else [[{"role": "user", "content": text}] for text in texts]
+    table = pyarrow.table({"date": ["2026-12-01"] * 3, column: cells})
+    parquet.write_table(table, saved := io.BytesIO(), compression="zstd", use_dictionary=use_dictionary)
+    first, skip, last = read(saved.getvalue())
+    assert skip == Skip("row 2", "malformed_row", "a cell is over 16 MiB")
+    assert (first.location, last.location) == ("row 1", "row 3")
+
+
+def test_a_parquet_bomb_is_not_unpacked(monkeypatch):
+    monkeypatch.setattr(table_rows, "_MAX_PARQUET_BOMB_BYTES", 2**20)
+    table = pyarrow.table({"date": ["2026-12-01"] * 2, "response": ["x" * 2**22, "a"]})
+    parquet.write_table(table, saved := io.BytesIO(), compression="zstd", row_group_size=1)
+    skip, entry = read(saved.getvalue())
+    assert ("row group" in skip.detail, entry.location) == (True, "row 2")
 
 
 @pytest.mark.parametrize(

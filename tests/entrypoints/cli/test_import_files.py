@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.support.telemetry import chat, request, span
-from verdict.adapters.importers.telemetry import documents
+from verdict.adapters.importers import files
 
 OTLP = json.dumps(request(span(1, chat("Hi", "Line\u2028break")), span(2, {})), ensure_ascii=False).encode()
 OTHER = json.dumps(request(span(3, chat("Hi", "Hello")))).encode()
@@ -156,12 +156,25 @@ def test_a_legacy_langfuse_export_takes_its_sessions_from_the_traces(verdict_cli
         (b'{"resourceSp\n' + OTLP + b"\n" + OTHER[:50], 1, {"invalid_json": 2}),
         (b'ans": []}\n' + OTLP + b"\n", 1, {"invalid_json": 1}),
         (b"[\n" + OTLP + b"\n]", 1, {}),
+        (OTLP + b"\n\xef\xbb\xbf" + OTHER, 2, {}),
+        (OTLP + b"\n" + OTHER.replace(b"Hello", b"H\xe9llo"), 1, {"invalid_encoding": 1}),
         (OTLP + b'\n{"a": 1}\n{"resourceSpans": 3}', 1, {"unknown_record": 1, "invalid_record": 1}),
         (OTLP + b"\n" + OTHER.replace(b"startTime", b"other"), 1, {"invalid_start_time": 1}),
         (OTHER.replace(b"Hello", rb"\\ud800\\u0000"), 1, {}),
         (b'{"data": [], "meta": {"cursor": "next"}}', 0, {}),
     ],
-    ids=["windows", "broken ends", "starts midway", "array", "strays", "undated", "unstorable", "empty page"],
+    ids=[
+        "windows",
+        "broken ends",
+        "starts midway",
+        "array",
+        "joined",
+        "latin-1",
+        "strays",
+        "undated",
+        "unstorable",
+        "empty page",
+    ],
 )
 def test_untidy_files(run, content, stored, reasons):
     assert counts(run(content))[1:] == (stored, reasons)
@@ -191,8 +204,17 @@ def test_a_file_that_cannot_be_read_says_why(run, content, flags, message):
     assert message in run(content, *flags, exit_code=2).stderr
 
 
+@pytest.mark.parametrize("calls", [1, 2, 3, 5])
+@pytest.mark.parametrize("between", [",\n", "\n,", "\n,\n"])
+def test_a_document_with_each_span_on_its_own_line_is_read_whole(run, calls, between):
+    spans = between.join(json.dumps(span(n + 1, chat(f"Hi {n}", "Hello"))) for n in range(calls))
+    document = f'{{"resourceSpans": [{{"scopeSpans": [{{"spans": [\n{spans}\n]}}]}}]}}\n'
+    assert counts(run(document.encode())) == (calls, calls, {})
+    assert "not valid JSON" in run(document.encode()[:-3], exit_code=2).stderr
+
+
 def test_the_size_limit_holds_after_inflating(run, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_DOCUMENT_BYTES", 10_000)
+    monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 10_000)
     assert "the limit for one document" in run(gzip.compress(b"[" + b" " * 10_000 + b"]"), exit_code=2).stderr
 
 

@@ -1,42 +1,199 @@
-"""A file, a folder or standard input, in whichever format."""
+"""Reading a file, a folder or standard input: how it is laid out, and which format it holds."""
 
 import gzip
+import io
+import json
+import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import closing
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing
+from functools import cached_property, partial
+from itertools import count, islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, Literal, cast
 
 from msgspec.structs import replace
 
-from verdict.adapters.importers.encodings import Opener, as_utf8, reopener
 from verdict.adapters.importers.histories.signs import TranscriptError, refuse_transcript
-from verdict.adapters.importers.table.columns import NotATableError
+from verdict.adapters.importers.json_lines import (
+    ENCODING_REMEDY,
+    MAX_LINE_BYTES,
+    UNDECODED,
+    json_objects,
+    lines_of,
+    text_of,
+)
+from verdict.adapters.importers.table.columns import NotATableError, recognised
 from verdict.adapters.importers.table.reader import read_table
+from verdict.adapters.importers.table.rows import (
+    MAX_COLUMNS,
+    DelimitedTable,
+    RecordTable,
+    Row,
+    Table,
+    parquet_rows,
+)
 from verdict.adapters.importers.telemetry.documents import (
-    HEAD_BYTES,
-    PARQUET_MARK,
-    records_in,
-    starts_as_document,
-    starts_as_json,
+    MAX_DOCUMENT_BYTES,
+    Located,
+    csv_records,
+    framed_messages,
+    ids_and_times,
+    records_of,
 )
 from verdict.adapters.importers.telemetry.formats import format_of, formats, translated
-from verdict.adapters.importers.telemetry.values import Fields
 from verdict.adapters.importers.verdict_export import is_exported, read_export
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.records import Note, Skip
-from verdict.domain.table_options import TableOptions
+from verdict.domain.table_options import UTF_8, TableOptions
 from verdict.domain.telemetry.observations import Bookmark, TelemetryItem
+
+# Gives a file's bytes from the start, each time that it is called.
+Opener = Callable[[], IO[bytes]]
 
 # A format is told from this many records at the start of a file.
 _SAMPLED_RECORDS = 20
+_HEAD_CHARACTERS = 256_000
 # Langfuse's blob export puts these beside its observations.
 _FOLDERS_WITHOUT_CALLS = ("scores", "manifests")
 _GZIP_FAULTS = (gzip.BadGzipFile, EOFError, zlib.error)
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+# A comment, a code fence or the end of a line that was cut may stand above the first object.
+_JSON = re.compile(r'\s*(\{|\[\s*[\[\]{])|(.*\n){1,3}\{"\w[^\t\n]*(\} *\n|\Z)')
+_LIST_OR_INDENTED = re.compile(r"\s*(\[|\{\s*\n)")
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_TOO_LARGE = "it is over 64 MiB, the limit for one document. Split it, or use JSON Lines"
+
+
+class InputFile:
+    """A file that can be read more than once, as JSON values, as a table or as a tool's records."""
+
+    def __init__(self, opener: Opener, encoding: str = UTF_8) -> None:
+        self.open, self.encoding = opener, encoding
+
+    def text(self) -> AbstractContextManager[IO[str]]:
+        return text_of(self.open(), self.encoding)
+
+    @cached_property
+    def head(self) -> str:
+        with self.text() as text:
+            return text.read(_HEAD_CHARACTERS).removeprefix("\ufeff")
+
+    @cached_property
+    def layout(self) -> Literal["parquet", "protobuf", "framed", "json", "delimited"]:
+        with self.open() as stream:
+            start = stream.read(4096)
+        if start.startswith(b"PAR1"):
+            return "parquet"
+        if start.startswith(_WORKBOOK_MARKS):
+            raise NotATableError(
+                "The file is a workbook or a ZIP archive. Save the sheet as CSV in UTF-8, or unpack it"
+            )
+        # A message starts with the tag of its first field, which is also a line feed.
+        if start.startswith(b"\n") and _BINARY.search(start):
+            return "protobuf"
+        if start[:1] < b"\x05" and start[4:5] == b"\n":
+            return "framed"
+        if not self.head.strip():
+            raise InputError("it is empty")
+        return "json" if _JSON.match(self.head) and "\0" not in self.head[:4] else "delimited"
+
+    def json_values(self, limit: int | None = None) -> Iterator[tuple[str, Any] | Skip]:
+        """The objects of JSON Lines, or else the documents. `limit` replaces the usual limits of both."""
+        if self._is_json_lines(limit or MAX_DOCUMENT_BYTES):
+            with self.text() as text:
+                yield from json_objects(text, limit or MAX_LINE_BYTES)
+        else:
+            yield from self._json_documents(limit or MAX_DOCUMENT_BYTES)
+
+    def table(self, options: TableOptions) -> Table:
+        table: Table
+        if self.layout in ("parquet", "json"):
+            table = RecordTable(self._objects)
+        else:
+            table = DelimitedTable(self.text, self.head, partial(recognised, options=options))
+        if len(table.header) > MAX_COLUMNS:
+            raise InputError(f"A table may have at most {MAX_COLUMNS:,} columns")
+        return table
+
+    def records(self) -> Iterator[Located]:
+        """Raises InputError for a file that cannot be read at all."""
+        if self.layout == "parquet":
+            yield from self._objects()
+        elif self.layout == "json":
+            for item in self.json_values():
+                yield from [item] if isinstance(item, Skip) else records_of(item[1], item[0])
+        elif self.layout == "delimited":
+            yield from csv_records(DelimitedTable(self.text, self.head, ids_and_times))
+        else:
+            with self.open() as stream:
+                if self.layout == "framed":
+                    yield from framed_messages(stream)
+                elif len(message := stream.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
+                    raise InputError(_TOO_LARGE)
+                else:
+                    yield "", message
+
+    def _objects(self) -> Iterator[Row | Skip]:
+        if self.layout == "parquet":
+            with self.open() as stream:
+                yield from parquet_rows(stream)
+            return
+        for item in self.json_values():
+            if isinstance(item, Skip):
+                yield item
+                continue
+            location, value = item
+            for number, row in enumerate(value if isinstance(value, list) else [value], 1):
+                where = location if location and row is value else f"{location} item {number}".lstrip()
+                yield (
+                    (where, row)
+                    if isinstance(row, dict)
+                    else Skip(where, "not_an_object", "not a JSON object")
+                )
+
+    def _is_json_lines(self, limit: int) -> bool:
+        """Whether the first object ends on its line, or the first line is broken and objects follow it."""
+        with self.text() as text:
+            first = next(filter(str.strip, iter(lambda: text.readline(limit + 1), "")), "")
+            if len(first) > limit:
+                raise InputError(_TOO_LARGE)
+            later = list(islice((line or "" for line in lines_of(text, MAX_LINE_BYTES) if line != "\n"), 3))
+        if all(map(str.isspace, later)):
+            return False
+        start = "".join([first.lstrip("\ufeff \t"), *later]).rstrip()
+        try:
+            return json.JSONDecoder().raw_decode(start)[1] <= len(first) and start.startswith("{")
+        except json.JSONDecodeError as error:
+            if error.pos >= len(start):
+                return False  # A document that is sound so far.
+        except (RecursionError, ValueError):
+            pass
+        return any(line.startswith("{") and line.rstrip().endswith("}") for line in later)
+
+    def _json_documents(self, limit: int) -> Iterator[tuple[str, Any]]:
+        """One document, or several in a row, as a console exporter prints them."""
+        with self.text() as text:
+            content = text.read(limit + 1)
+        if len(content) > limit:
+            raise InputError(_TOO_LARGE)
+        if UNDECODED in content:
+            raise InputError(f"it is not UTF-8; {ENCODING_REMEDY}")
+        try:
+            at = 0
+            for number in count(1):
+                if not (start := _NOT_SPACE.search(content, at)):
+                    return
+                document, at = json.JSONDecoder().raw_decode(content, start.start())
+                yield f"document {number}" if number > 1 else "", document
+        except json.JSONDecodeError as error:
+            where = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+            raise InputError(f"it is not valid JSON: {where}") from None
+        except (RecursionError, ValueError):
+            raise InputError("it is nested too deeply, or holds a number that is too long") from None
 
 
 class FileReader:
@@ -55,7 +212,8 @@ class FileReader:
         """Formats are read more than once, so a pipe goes to a temporary file that has no name."""
         with tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(stream, copy)
-            yield from self._named(reopener(copy), name)
+            copy.flush()
+            yield from self._named(partial(_rewound, copy), name)
 
     def _path(self, path: Path) -> Iterator[TelemetryItem]:
         if path.is_file():
@@ -90,50 +248,50 @@ class FileReader:
 
     def _file(self, raw: Opener) -> Iterator[TelemetryItem]:
         try:
-            with as_utf8(lambda: _inflated(raw()), self._table.encoding) as opener:
-                yield from self._items(opener)
+            yield from self._items(InputFile(lambda: _inflated(raw()), self._table.encoding))
         except _GZIP_FAULTS as error:
             raise InputError(f"its gzip data is damaged or cut short ({error})") from None
 
-    def _items(self, opener: Opener) -> Iterator[TelemetryItem]:
-        name = self._format if self._format in ("verdict", "table") else self._detected(opener)
+    def _items(self, file: InputFile) -> Iterator[TelemetryItem]:
+        name = self._format if self._format in ("verdict", "table") else self._detected(file)
         if name == "verdict":
-            yield from read_export(opener, self._scope)
+            with file.text() as text:
+                yield from read_export(text, self._scope)
         elif name == "table":
-            yield from read_table(opener, self._table, self._scope)
+            yield from read_table(file.table(self._table), self._table, self._scope)
         elif name is None:
-            yield from self._table_or_nothing(opener)
+            yield from self._table_or_nothing(file)
         else:
-            with opener() as stream:
-                yield from translated(records_in(stream), name, self._scope)
+            yield from translated(file.records(), name, self._scope)
 
-    def _detected(self, opener: Opener) -> str | None:
+    def _detected(self, file: InputFile) -> str | None:
         """None if the file is no tool's, and so may be a plain table."""
-        with opener() as stream:
-            head = stream.read(HEAD_BYTES)
-        is_auto, is_json = self._format == "auto", starts_as_json(head)
-        is_lines = is_json and not starts_as_document(head)
-        sampled = False
+        is_auto, sampled = self._format == "auto", False
         try:
-            with opener() as stream:
-                for item in islice(records_in(stream), _SAMPLED_RECORDS):
-                    sampled = True
-                    if not isinstance(item, Skip) and (name := self._format_of(item[1], is_lines)):
-                        return name
+            is_lines = file.layout == "json" and not _LIST_OR_INDENTED.match(file.head)
+            for item in islice(file.records(), _SAMPLED_RECORDS):
+                sampled = True
+                if not isinstance(item, Skip) and (name := self._format_of(item[1], is_lines)):
+                    return name
         except (MissingExtraError, TranscriptError):
             raise
         except InputError as error:
-            if is_auto and not is_json and not head.startswith(PARQUET_MARK):
+            if not isinstance(error, NotATableError):
+                raise InputError(f"{error}. {self._tried()}") from None
+            if is_auto:
                 return None
-            raise InputError(f"{error}. {self._tried()}") from None
+            sampled = True
         if is_auto:
             # A saved page or an hour's export may well have no records.
-            return "otlp" if not sampled and (is_json or head.startswith(PARQUET_MARK)) else None
+            return "otlp" if not sampled and file.layout != "delimited" else None
         if sampled and self._format != "voice":
-            raise InputError(f"no record at its start is one of {self._format}. Try --format auto")
+            raise InputError(
+                f"no record at its start is one of {self._format}. Try --format auto. "
+                f"If the file is not UTF-8, {ENCODING_REMEDY}"
+            )
         return self._format
 
-    def _format_of(self, record: Fields | bytes, is_lines: bool) -> str | None:
+    def _format_of(self, record: dict[str, Any] | bytes, is_lines: bool) -> str | None:
         if is_lines and isinstance(record, dict):
             refuse_transcript(record)
             if self._format == "auto" and is_exported(record):
@@ -144,9 +302,9 @@ class FileReader:
             name if self._format in ("auto", name) or (name == "otlp" and self._format != "voice") else None
         )
 
-    def _table_or_nothing(self, opener: Opener) -> Iterator[TelemetryItem]:
+    def _table_or_nothing(self, file: InputFile) -> Iterator[TelemetryItem]:
         try:
-            yield from read_table(opener, self._table, self._scope, guessed=True)
+            yield from read_table(file.table(self._table), self._table, self._scope, guessed=True)
         except NotATableError as error:
             raise InputError(f"it is in no known format. {self._tried()} As a table: {error}") from None
 
@@ -169,6 +327,13 @@ class _Inflating(gzip.GzipFile):
 
 def _opened(path: Path) -> IO[bytes]:
     return path.open("rb")
+
+
+def _rewound(copy: IO[bytes]) -> IO[bytes]:
+    """Opens a temporary file again, which has no name to open it by."""
+    again = io.FileIO(copy.fileno(), closefd=False)
+    again.seek(0)
+    return io.BufferedReader(again)
 
 
 def _inflated(stream: IO[bytes]) -> IO[bytes]:

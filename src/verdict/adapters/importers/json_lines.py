@@ -1,41 +1,72 @@
-"""JSON Lines, a bounded line at a time."""
+"""Text and JSON Lines, read a bounded line at a time."""
 
 import codecs
+import io
 import json
 from collections.abc import Iterator
-from typing import IO, Any
+from contextlib import contextmanager
+from typing import IO, Any, AnyStr
 
+from verdict.domain.errors import InputError
 from verdict.domain.records import Skip
+from verdict.domain.table_options import UTF_8
 
 MAX_LINE_BYTES = 16 * 2**20
+ENCODING_REMEDY = "save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16"
+_LINE_FEED = ("\n", ord("\n"))
+
+# Stands for bytes that do not decode, so that they cost their row and not the file.
+UNDECODED = "\udcff"
+codecs.register_error("verdict.mark", lambda error: (UNDECODED, error.end))
+
+
+@contextmanager
+def text_of(stream: IO[bytes], encoding: str = UTF_8) -> Iterator[IO[str]]:
+    """The stream's text. Both are closed afterwards."""
+    try:
+        with stream, io.TextIOWrapper(stream, encoding, errors="verdict.mark") as text:
+            yield text
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"The file cannot be read with --encoding {encoding}: {error}") from None
+
+
+def lines_of(stream: IO[AnyStr], limit: int) -> Iterator[AnyStr | None]:
+    """Each line, or None for one that is over the limit."""
+    while line := stream.readline(limit + 1):
+        is_too_long = len(line) > limit
+        while is_too_long and line and line[-1] not in _LINE_FEED:
+            line = stream.readline(2**20)
+        yield None if is_too_long else line
 
 
 def json_objects(
-    stream: IO[bytes], limit: int = MAX_LINE_BYTES, *, growing: bool = False
+    stream: IO[AnyStr], limit: int = MAX_LINE_BYTES, *, growing: bool = False
 ) -> Iterator[tuple[str, dict[str, Any]] | Skip]:
     """Each object with its location. A broken line costs only itself.
 
     In a `growing` file, a broken last line without a newline is still being written, and is no fault.
     """
-    for number, line in enumerate(iter(lambda: stream.readline(limit + 1), b""), 1):
+    for number, line in enumerate(lines_of(stream, limit), 1):
         location = f"line {number}"
-        if len(line) > limit:
-            while line and not line.endswith(b"\n"):
-                line = stream.readline(limit)
+        if line is None:
             yield Skip(location, "line_too_long", f"a line may have at most {limit // 2**20} MiB")
-        elif line.removeprefix(codecs.BOM_UTF8).strip():
+        elif (line.removeprefix(codecs.BOM_UTF8) if isinstance(line, bytes) else line).strip():
             item = json_object(location, line)
-            if growing and isinstance(item, Skip) and not line.endswith(b"\n"):
+            if growing and isinstance(item, Skip) and line[-1] not in _LINE_FEED:
                 return
             yield item
 
 
-def json_object(location: str, line: bytes) -> tuple[str, dict[str, Any]] | Skip:
+def json_object(location: str, line: bytes | str) -> tuple[str, dict[str, Any]] | Skip:
+    """Bytes must be UTF-8. Text is what `text_of` gave."""
+    # Files that were joined together have a byte-order mark in the middle.
+    text = line.removeprefix("\ufeff") if isinstance(line, str) else line.decode(UTF_8, "verdict.mark")
+    if UNDECODED in text:
+        remedy = ENCODING_REMEDY if isinstance(line, str) else "save the file as UTF-8"
+        return Skip(location, "invalid_encoding", f"not UTF-8; {remedy}")
     try:
-        # Unlike msgspec, this takes what other tools write: a byte-order mark, NaN and lone surrogates.
-        value = json.loads(line.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        return Skip(location, "invalid_encoding", "not UTF-8; save the file as UTF-8")
+        # Unlike msgspec, this takes what other tools write: NaN and lone surrogates.
+        value = json.loads(text)
     except json.JSONDecodeError as error:
         remedy = "; use straight quotation marks" if error.doc.startswith(tuple("“”„"), error.pos) else ""
         return Skip(location, "invalid_json", f"not JSON: {error.msg} at column {error.colno}{remedy}")

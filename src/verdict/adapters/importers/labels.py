@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from verdict.adapters.importers.encodings import ENCODING_REMEDY, Opener, as_utf8
+from verdict.adapters.importers.files import InputFile
+from verdict.adapters.importers.json_lines import ENCODING_REMEDY
 from verdict.adapters.importers.table.cells import verdict
 from verdict.adapters.importers.table.columns import NotATableError, only_column, plain
-from verdict.adapters.importers.table.rows import open_table
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.labels import Label
 from verdict.domain.records import Skip
@@ -24,22 +24,18 @@ def read_labels(
     path: Path, dimensions: Sequence[str], labelled_by: str | None, encoding: str = UTF_8
 ) -> Iterator[tuple[str, list[Label]] | Skip]:
     """`labelled_by` is for rows that do not say who labelled them."""
-    with as_utf8(lambda: path.open("rb"), encoding) as opener:
-        yield from _rows(opener, path, dimensions, labelled_by)
-
-
-def _rows(
-    opener: Opener, path: Path, dimensions: Sequence[str], labelled_by: str | None
-) -> Iterator[tuple[str, list[Label]] | Skip]:
+    file = InputFile(lambda: path.open("rb"), encoding)
     names = {plain(name): name for name in (*_FIELDS, *dimensions)}
     needs = (
         f"{path} needs a trace_id column, and either columns named dimension and label, "
         f"or a column for any of: {', '.join(dimensions)}"
     )
     try:
-        table = open_table(opener, TableOptions(scores={name: name for name in names.values()}))
+        table = file.table(TableOptions(scores={name: name for name in names.values()}))
     except NotATableError:
         raise InputError(f"{needs}. If it is not UTF-8, {ENCODING_REMEDY}") from None
+    except InputError as error:
+        raise InputError(f"{path} cannot be read: {error}") from None
     columns = {
         names[plain(each)]: only_column(table.header, each) for each in table.header if plain(each) in names
     }

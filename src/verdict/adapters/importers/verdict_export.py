@@ -1,7 +1,7 @@
 """Reads back what `verdict export` writes: traces, judgments, runs and spans, in any mixture."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
 
@@ -22,10 +22,10 @@ _MAX_LINE_BYTES = 256 * 2**20
 _MAX_NAMED_FIELDS = 20
 
 
-def read_export(opener: Callable[[], IO[bytes]], scope: str = "") -> Iterator[ImportItem]:
+def read_export(text: IO[str], scope: str = "") -> Iterator[ImportItem]:
     unknown: set[str] = set()
-    with opener() as stream, closing(ContentIds(scope)) as ids:
-        for item in json_objects(stream, _MAX_LINE_BYTES):
+    with closing(ContentIds(scope)) as ids:
+        for item in json_objects(text, _MAX_LINE_BYTES):
             if isinstance(item, Skip):
                 yield item
                 continue

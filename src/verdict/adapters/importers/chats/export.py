@@ -1,7 +1,6 @@
 """From the bytes of an export to its conversations. Formats are told apart by shape, entry by entry."""
 
 import io
-import json
 from collections import Counter
 from typing import Any
 
@@ -9,8 +8,9 @@ from verdict.adapters.importers.chats.chatgpt import read_chatgpt
 from verdict.adapters.importers.chats.claude_ai import read_claude_ai
 from verdict.adapters.importers.chats.cowork import read_cowork
 from verdict.adapters.importers.chats.openai_messages import read_openai_messages
-from verdict.adapters.importers.json_lines import json_objects
-from verdict.adapters.importers.loose import as_object, as_objects
+from verdict.adapters.importers.files import InputFile
+from verdict.adapters.importers.json_lines import ENCODING_REMEDY
+from verdict.adapters.values import mapping, objects
 from verdict.domain.errors import InputError
 from verdict.domain.inspection.chats import ChatExport, ChatFormat
 from verdict.domain.records import Skip
@@ -51,37 +51,32 @@ def read_chat_export(data: bytes, wanted: ChatFormat | None = None) -> ChatExpor
 def _parse(data: bytes) -> tuple[list[Any], int, str | None]:
     """The top-level values, the number of broken lines, and what is wrong if there are any."""
     try:
-        whole = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        lines = list(json_objects(io.BytesIO(data), len(data)))
-        values = [line[1] for line in lines if not isinstance(line, Skip)]
-        broken = len(lines) - len(values)
-        if any(isinstance(line, Skip) and line.reason == "invalid_encoding" for line in lines):
-            return values, broken, "It is not UTF-8 text: save it as UTF-8."
-        return values, broken, _fault(error) if broken or not lines else None
-    listed = as_object(whole).get("conversations", whole)
-    return (listed if isinstance(listed, list) else [whole]), 0, None
-
-
-def _fault(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        where = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-        return f"It is neither JSON nor JSON Lines ({where})." if error.doc.strip() else "It is empty."
-    return "It is nested too deeply, or holds a number that is too long."
+        items = list(InputFile(lambda: io.BytesIO(data)).json_values(len(data)))
+    except InputError as error:
+        items = [Skip("", "invalid_json", str(error))]
+    values: list[Any] = []
+    for _, value in (item for item in items if not isinstance(item, Skip)):
+        listed = mapping(value).get("conversations", value) if len(items) == 1 else value
+        values += listed if isinstance(listed, list) else [value]
+    faults = [f"{item.location} {item.detail}".strip() for item in items if isinstance(item, Skip)]
+    if any(ENCODING_REMEDY in fault for fault in faults):
+        return values, len(faults), "It is not UTF-8 text: save it as UTF-8."
+    fault = f"It cannot be read: {faults[0]}." if faults else None
+    return values, len(faults), fault if items else "It is empty."
 
 
 def _gathered(values: list[Any]) -> list[Any]:
     """Where the values are single messages or records, they are together one entry."""
-    loose = [each for each in as_objects(values) if not _shape(each)]
-    if any(each.get("type") in ("user", "assistant") and as_object(each.get("message")) for each in loose):
+    loose = [each for each in objects(values) if not _shape(each)]
+    if any(each.get("type") in ("user", "assistant") and mapping(each.get("message")) for each in loose):
         return [{"records": loose}, *filter(_shape, values)]
     messages = [each for each in loose if "role" in each]
-    others = [each for each in values if _shape(each) or "role" not in as_object(each)]
+    others = [each for each in values if _shape(each) or "role" not in mapping(each)]
     return [{"messages": messages}, *others] if messages else values
 
 
 def _shape(entry: Any) -> ChatFormat | None:
-    fields = as_object(entry)
+    fields = mapping(entry)
     return next(
         (shape for shape, (key, kind, _) in _READERS.items() if isinstance(fields.get(key), kind)), None
     )

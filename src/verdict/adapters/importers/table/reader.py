@@ -11,10 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from verdict.adapters.importers.content_ids import ContentIds
-from verdict.adapters.importers.encodings import Opener
 from verdict.adapters.importers.table.cells import Spelling, content, survey, verdict
 from verdict.adapters.importers.table.columns import Layout, lay_out, plain, refuse_spans
-from verdict.adapters.importers.table.rows import open_table
+from verdict.adapters.importers.table.rows import Table
 from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
 from verdict.domain.filters import TAG_PREFIX, TIME_FIELDS
@@ -32,11 +31,10 @@ class _BadRowError(Exception):
 
 
 def read_table(
-    opener: Opener, options: TableOptions, scope: str = "", *, guessed: bool = False
+    table: Table, options: TableOptions, scope: str = "", *, guessed: bool = False
 ) -> Iterator[ImportItem]:
     """`guessed` means that nobody said that the file is a table."""
     zone = _zone(options.timezone)
-    table = open_table(opener, options)
     if guessed:
         refuse_spans(table.header)
     layout = lay_out(table.header, options)

@@ -1,27 +1,17 @@
-"""A table's header and rows, from delimited text, JSON or Parquet."""
+"""A table's header and rows, from delimited text, JSON objects or Parquet."""
 
 import csv
 import io
 import itertools
-import re
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import IO, Any
 
-from verdict.adapters.importers.encodings import ENCODING_REMEDY, Opener, has_undecoded, text_of
-from verdict.adapters.importers.json_lines import MAX_LINE_BYTES, json_objects
-from verdict.adapters.importers.table.columns import NotATableError, recognised
-from verdict.adapters.importers.telemetry.documents import (
-    HEAD_BYTES,
-    PARQUET_MARK,
-    json_documents,
-    parquet_rows,
-    starts_as_document,
-)
-from verdict.domain.errors import InputError
+from verdict.adapters.importers.json_lines import ENCODING_REMEDY, MAX_LINE_BYTES, UNDECODED, lines_of
+from verdict.adapters.importers.table.columns import NotATableError
+from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.records import Skip
-from verdict.domain.table_options import TableOptions
 
 MAX_COLUMNS = 2000
 
@@ -29,10 +19,12 @@ Row = tuple[str, dict[str, Any]]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
-_HEAD_CHARACTERS = 256_000
-_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-# A comment or a code fence may stand above the first object.
-_JSON_LINES = re.compile(r'\s*\{|.*\n\{"[^\t\n]*\}$', re.MULTILINE)
+_MAX_ROW_BYTES = 4 * MAX_LINE_BYTES
+# What a cell takes in memory beyond its text, so that a row of nothing but delimiters is bounded too.
+_CELL_BYTES = 32
+_TOO_LARGE = "a cell is over 16 MiB, or the row over 64 MiB"
+_PARQUET_BATCH_ROWS = 100
+_MAX_PARQUET_BOMB_BYTES = 256 * 2**20
 
 
 class RecordTable:
@@ -40,12 +32,12 @@ class RecordTable:
 
     delimiter = None
 
-    def __init__(self, opener: Opener, read: Callable[[IO[bytes]], Iterator[Row | Skip]]) -> None:
-        self._opener, self._read = opener, read
+    def __init__(self, rows: Callable[[], Iterator[Row | Skip]]) -> None:
+        self.rows = rows
         # A key may first appear in any row.
         names: dict[str, None] = {}
         fault = None
-        for row in self.rows():
+        for row in rows():
             if isinstance(row, Skip):
                 fault = fault or row
             elif len(names) <= MAX_COLUMNS:
@@ -54,22 +46,24 @@ class RecordTable:
             raise NotATableError(f"No row can be read. At {fault.location}: {fault.detail}")
         self.header = list(names)
 
-    def rows(self) -> Iterator[Row | Skip]:
-        with self._opener() as stream:
-            yield from self._read(stream)
-
 
 class DelimitedTable:
-    """The header is the early row, under whichever delimiter, that names the most known columns."""
+    """CSV and its kin. The header is the early row, under whichever delimiter, that `likeness` rates highest."""
 
-    def __init__(self, opener: Opener, options: TableOptions, head: str) -> None:
-        self._opener = opener
+    def __init__(
+        self,
+        text: Callable[[], AbstractContextManager[IO[str]]],
+        head: str,
+        likeness: Callable[[Sequence[str]], int],
+    ) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+        self._text = text
         best = 0
         for delimiter in _DELIMITERS:
             reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
             with suppress(csv.Error):
                 for cells in itertools.islice(reader, _HEADER_WITHIN_ROWS):
-                    if (score := recognised(cells, options)) > best:
+                    if (score := likeness(cells)) > best:
                         best, self.delimiter, self._header_line = score, delimiter, reader.line_num
                         self.header = [cell.strip() for cell in cells]
         if not best or any("\0" in name for name in self.header):
@@ -81,74 +75,42 @@ class DelimitedTable:
             self.header.pop()
 
     def rows(self) -> Iterator[Row | Skip]:
-        with text_of(self._opener()) as text:
+        with self._text() as text:
             for number, cells in _records(text, self.delimiter, self._header_line):
                 location, width = f"line {number}", len(self.header)
                 if isinstance(cells, str):
                     yield Skip(location, "malformed_row", cells)
                 elif not any(map(str.strip, cells)) or list(map(str.strip, cells[:width])) == self.header:
                     continue
+                elif any(UNDECODED in cell for cell in cells):
+                    yield Skip(location, "invalid_encoding", f"the file is not UTF-8; {ENCODING_REMEDY}")
                 elif len(cells) < width or any(map(str.strip, cells[width:])):
                     remedy = (
                         "add the empty ones" if len(cells) < width else "quote those that hold the delimiter"
                     )
-                    yield Skip(
-                        location,
-                        "malformed_row",
-                        f"it has {len(cells)} cells, and the header {width}; {remedy}",
-                    )
-                elif has_undecoded(cells):
-                    yield Skip(location, "invalid_encoding", f"the file is not UTF-8; {ENCODING_REMEDY}")
+                    detail = f"it has {len(cells)} cells, and the header {width}; {remedy}"
+                    yield Skip(location, "malformed_row", detail)
                 else:
                     yield location, dict(zip(self.header, cells, strict=False))
 
 
-def open_table(opener: Opener, options: TableOptions) -> RecordTable | DelimitedTable:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    with opener() as stream:
-        start = stream.read(HEAD_BYTES)
-    with text_of(opener()) as text:
-        head = text.read(_HEAD_CHARACTERS)
-    if not head.strip():
-        raise InputError("The file is empty")
-    if start.startswith(_WORKBOOK_MARKS):
-        raise InputError(
-            "The file is a workbook or a ZIP archive. Save the sheet as CSV in UTF-8, or unpack it"
-        )
-    table: RecordTable | DelimitedTable
-    if start.startswith(PARQUET_MARK):
-        table = RecordTable(opener, parquet_rows)
-    elif starts_as_document(start):
-        table = RecordTable(opener, _listed_objects)
-    elif _JSON_LINES.match(head):
-        table = RecordTable(opener, json_objects)
-    else:
-        table = DelimitedTable(opener, options, head)
-    if len(table.header) > MAX_COLUMNS:
-        raise InputError(f"A table may have at most {MAX_COLUMNS:,} columns")
-    return table
-
-
-def _listed_objects(stream: IO[bytes]) -> Iterator[Row | Skip]:
-    lists = (each if isinstance(each, list) else [each] for _, each in json_documents(stream))
-    for number, item in enumerate(itertools.chain.from_iterable(lists), 1):
-        location = f"item {number}"
-        yield (
-            (location, item)
-            if isinstance(item, dict)
-            else Skip(location, "not_an_object", "not a JSON object")
-        )
+Table = RecordTable | DelimitedTable
 
 
 def _records(text: IO[str], delimiter: str, lines_to_pass: int) -> Iterator[tuple[int, list[str] | str]]:
     """Each record's first line number with its cells, or with what is wrong with it."""
-    unread = itertools.islice(iter(lambda: text.readline(4 * MAX_LINE_BYTES), ""), lines_to_pass, None)
-    again: deque[str] = deque()
-    taken: list[str] = []
+    unread = itertools.islice(lines_of(text, _MAX_ROW_BYTES), lines_to_pass, None)
+    again: deque[str | None] = deque()
+    taken: list[str | None] = []
+    size = 0
 
     def next_line() -> str:
-        taken.append(again.popleft() if again else next(unread, ""))
-        return taken[-1]
+        nonlocal size
+        size = size if taken else 0
+        taken.append(line := again.popleft() if again else next(unread, ""))
+        if line is None or (size := size + len(line) + _CELL_BYTES * line.count(delimiter)) > _MAX_ROW_BYTES:
+            raise csv.Error("over the limit")
+        return line.removeprefix("\ufeff")
 
     number = lines_to_pass + 1
     while True:
@@ -160,12 +122,69 @@ def _records(text: IO[str], delimiter: str, lines_to_pass: int) -> Iterator[tupl
                 number += len(taken)
                 taken.clear()
             return
-        except csv.Error:
+        except csv.Error as error:
             # A stray quotation mark swallows the lines after it, which may be good rows.
-            yield (
-                number,
-                "a quotation mark is out of place (quote the cell and double it), or a cell is over 16 MiB",
-            )
+            stray = "a quotation mark is out of place (quote the cell and double it)"
+            large = _TOO_LARGE if len(taken) == 1 else f"{stray}, or {_TOO_LARGE}"
+            yield number, large if "limit" in str(error) else stray
             number += 1
             again.extendleft(reversed(taken[1:]))
             taken.clear()
+
+
+def parquet_rows(stream: IO[bytes]) -> Iterator[Row | Skip]:
+    """A small file can unpack to gigabytes, so sizes are checked before each step."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise MissingExtraError("Parquet", "telemetry") from None
+    try:
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        numbers = itertools.count(1)
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            rows: Iterator[dict[str, Any] | None] = itertools.repeat(None, group.num_rows)
+            if size := _safe_batch_size(group):
+                batches = file.iter_batches(size, row_groups=[index], use_threads=False)
+                rows = itertools.chain.from_iterable(map(_batch_rows, batches))
+            for row in rows:
+                location = f"row {next(numbers)}"
+                cause = "a cell is over 16 MiB" if size else "its row group unpacks to too much"
+                yield Skip(location, "malformed_row", cause) if row is None else (location, row)
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"it is not a readable Parquet file: {error}") from None
+
+
+def _safe_batch_size(group: Any) -> int:
+    """How many rows of a Parquet row group can be unpacked at once. 0 if none can."""
+    rows = _PARQUET_BATCH_ROWS
+    for chunk in map(group.column, range(group.num_columns)):
+        size = chunk.total_uncompressed_size
+        ratio = size / max(chunk.total_compressed_size, 1)
+        # A page is unpacked whole, and a column of ordinary cells has many small ones.
+        if size > _MAX_PARQUET_BOMB_BYTES and (ratio > 1000 or size > group.num_rows * MAX_LINE_BYTES):
+            return 0
+        if chunk.has_dictionary_page:
+            # Every row may repeat a value that is as large as the dictionary.
+            dictionary = (chunk.data_page_offset - chunk.dictionary_page_offset) * ratio
+            rows = min(rows, max(1, int(_MAX_ROW_BYTES / max(dictionary, 1))))
+    return rows
+
+
+def _batch_rows(batch: Any) -> list[dict[str, Any] | None]:
+    """None stands for a row with a cell over the limit."""
+    import pyarrow
+
+    for at, field in enumerate(batch.schema):
+        if pyarrow.types.is_timestamp(field.type):
+            # Python's times stop at microseconds.
+            times = batch.column(at).cast(pyarrow.timestamp("us", field.type.tz and "UTC"), safe=False)
+            batch = batch.set_column(at, field.name, times)
+        elif pyarrow.types.is_dictionary(field.type):
+            batch = batch.set_column(at, field.name, batch.column(at).dictionary_decode())
+    if all(column.nbytes <= MAX_LINE_BYTES for column in batch.columns):
+        return list(batch.to_pylist(maps_as_pydicts="lossy"))
+    if len(batch) == 1:
+        return [None]
+    return [row for at in range(len(batch)) for row in _batch_rows(batch.slice(at, 1))]
