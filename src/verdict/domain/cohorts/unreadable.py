@@ -50,7 +50,7 @@ def misdated(facts: Facts, now: int) -> Mask:
     later = np.sort(facts.started_at[facts.started_at > now])
     leaps = later[np.diff(later, prepend=now) > DAY_MICROS]
     strays = facts.started_at >= leaps[0] if len(leaps) else np.zeros(len(facts), np.bool_)
-    return strays & (strays.sum() <= _STRAY_SHARE * len(facts))
+    return strays if strays.sum() <= _STRAY_SHARE * len(facts) else np.zeros_like(strays)
 
 
 def _unreadable(facts: Facts) -> Mask:
