@@ -215,6 +215,10 @@ class FileReader:
             copy.flush()
             yield from self._named(partial(_rewound, copy), name)
 
+    def read_bytes(self, content: bytes, name: str) -> Iterator[TelemetryItem]:
+        """An upload is not yet redacted, so it stays in memory."""
+        return self._named(partial(io.BytesIO, content), name)
+
     def _path(self, path: Path) -> Iterator[TelemetryItem]:
         if path.is_file():
             yield from self._named(partial(_opened, path), str(path))
