@@ -5,12 +5,14 @@ import json
 import re
 import time
 from contextlib import contextmanager
+from html.parser import HTMLParser
 
 from fastapi import FastAPI
 from starlette.testclient import TestClient
 
 from tests.support.browser import local_dashboard
 from verdict.dashboard import create_app
+from verdict.domain.ids import LOCAL_TENANT
 from verdict.domain.trace import INTENT_TAG
 
 PREFIX = "/admin/verdict"
@@ -41,8 +43,38 @@ class Visitor:
         return response
 
 
+class _Fields(HTMLParser):
+    """What a browser would send of a form that nobody edited, less the empty fields."""
+
+    def __init__(self, form):
+        super().__init__()
+        self.values, self._select, self._textarea = {}, None, None
+        self.feed(form)
+
+    def handle_starttag(self, tag, attributes):
+        given = dict(attributes)
+        if tag == "select":
+            self._select = given["name"]
+        elif tag == "textarea":
+            self._textarea = given["name"]
+        elif tag == "option" and ("selected" in given or self._select not in self.values):
+            self.values[self._select] = given["value"]
+        elif tag == "input" and (given.get("type") != "checkbox" or "checked" in given):
+            self.values[given["name"]] = given.get("value")
+
+    def handle_data(self, text):
+        if self._textarea:
+            self.values[self._textarea] = text
+
+    def handle_endtag(self, tag):
+        self._textarea = None
+
+
 def hidden(response):
-    """The hidden fields of the page's forms."""
+    """The hidden fields of the page's forms. Of a preview, every field that its approval would send."""
+    for form in re.findall(r"<form.*?</form>", response.text, re.DOTALL):
+        if 'name="preview_id"' in form:
+            return {name: value for name, value in _Fields(form).values.items() if value and name[0] != "_"}
     found = re.findall(r'<input type="hidden" name="(\w[^"]*)" value="([^"]*)"', response.text)
     return {name: html.unescape(value) for name, value in found if name != "_csrf_token"}
 
@@ -76,11 +108,12 @@ def at_this_machine(storage):
 def host_application(storage, **options):
     """Mounts the dashboard, and authorizes whichever tenant the header x-tenant names."""
     dashboard = create_app(storage=storage, **options)
+    default_tenant = options.get("tenant_id", LOCAL_TENANT)
     host = FastAPI(on_shutdown=[dashboard.aclose])
 
     @host.middleware("http")
     async def authorize(request, call_next):
-        request.state.verdict_registry_tenant = request.headers.get("x-tenant")
+        request.state.verdict_registry_tenant = request.headers.get("x-tenant", default_tenant)
         return await call_next(request)
 
     host.mount(PREFIX, dashboard)

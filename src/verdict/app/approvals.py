@@ -1,49 +1,78 @@
-"""Reading a server's files, spending money and deleting are done only as they were just previewed."""
+"""Reading a server's files, spending money and deleting are done only as they were previewed."""
 
-import asyncio
-from typing import Any
+import hashlib
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Generic, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from verdict.domain.errors import InputError
+from verdict.domain.ids import is_id
+from verdict.domain.jobs import PREVIEW_MINUTES, NotPreviewedError, StoredPreview
+from verdict.domain.ports.jobs import JobRepository
+from verdict.domain.times import utc_now
 
-FRESH_MINUTES = 15
+T = TypeVar("T")
 
 
-class _Previewed(Struct, frozen=True):
-    subject: object
-    held: Any
-    expiry: asyncio.TimerHandle
+class Approval(Struct, Generic[T], frozen=True):
+    """A preview that matches its request, with the limits that it showed."""
+
+    preview_id: str
+    limits: T
 
 
 class Approvals:
-    """Of each kind, a tenant's latest preview can be approved, once. Nothing here is stored."""
+    """Saves previews, and checks that an approval repeats one. Each can be used once, on any server."""
 
-    def __init__(self, fresh_seconds: float = FRESH_MINUTES * 60) -> None:
-        self._fresh_seconds = fresh_seconds
-        self._previews: dict[tuple[str, str], _Previewed] = {}
+    def __init__(self, repository: JobRepository, clock: Callable[[], datetime] = utc_now) -> None:
+        self._repository = repository
+        self._clock = clock
 
-    def offer(self, tenant_id: str, kind: str, subject: object, held: object = None) -> None:
-        key = tenant_id, kind
-        self._drop(key)
-        expiry = asyncio.get_running_loop().call_later(self._fresh_seconds, self._drop, key)
-        self._previews[key] = _Previewed(subject, held, expiry)
+    async def offer(
+        self, tenant_id: str, kind: str, request: object, limits: object = None, size: int = 0
+    ) -> str:
+        """Returns the preview's ID. `limits` is stored as it is, so it must hold no user's text."""
+        now = self._clock()
+        expires_at = now + timedelta(minutes=PREVIEW_MINUTES)
+        preview = StoredPreview(
+            kind, _digest(request), msgspec.json.encode(limits).decode(), size, expires_at
+        )
+        await self._repository.add_preview(tenant_id, preview, now)
+        return preview.preview_id
 
-    def approve(self, tenant_id: str, kind: str, subject: object) -> Any:
-        """Returns what the preview held."""
-        previewed = self._previews.get((tenant_id, kind))
-        if previewed is None or previewed.subject != subject:
-            raise InputError(
-                f"Preview exactly this first. A preview can be approved once, within {FRESH_MINUTES} minutes"
-            )
-        self._drop((tenant_id, kind))
-        return previewed.held
+    async def check(
+        self, tenant_id: str, kind: str, request: object, preview_id: str | None, limits: type[T]
+    ) -> Approval[T]:
+        """Finds the preview, which stays until its job starts or `use` is called.
 
-    def held(self, tenant_id: str, kind: str) -> Any:
-        """What the latest preview holds, for another preview of the same thing. It approves nothing."""
-        previewed = self._previews.get((tenant_id, kind))
-        return previewed and previewed.held
+        Without an ID it takes the smallest preview of this request, so nobody gets more than they were shown.
+        """
+        if preview_id and not is_id(preview_id):
+            raise NotPreviewedError
+        digest = _digest(request)
+        preview = await self._repository.find_preview(tenant_id, kind, digest, preview_id, self._clock())
+        if preview is None:
+            raise NotPreviewedError
+        if preview.request_digest != digest:
+            raise InputError("This was changed after its preview, so nothing was done. Preview it again")
+        return Approval(preview.preview_id, msgspec.json.decode(preview.limits, type=limits))
 
-    def _drop(self, key: tuple[str, str]) -> None:
-        if previewed := self._previews.pop(key, None):
-            previewed.expiry.cancel()
+    async def use(self, tenant_id: str, preview_id: str) -> None:
+        """Uses up a preview whose approval starts no job."""
+        await self._repository.use_preview(tenant_id, preview_id)
+
+
+def _digest(request: object) -> str:
+    return hashlib.sha256(
+        msgspec.json.encode(request, enc_hook=_path_bytes, order="deterministic")
+    ).hexdigest()
+
+
+def _path_bytes(value: object) -> bytes:
+    if isinstance(value, Path):
+        return bytes(value)
+    raise NotImplementedError

@@ -1,91 +1,166 @@
-"""Work that outlasts a request. A job lives in the process that started it, and ends with that process."""
+"""Work that outlasts a request. One server runs a job, and every server of the store can follow or cancel it."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
-from typing import Literal
+from typing import Any
 
-from msgspec import Struct, field
+import msgspec
+from msgspec.structs import replace
 
 from verdict.app.progress import Progress
-from verdict.domain.errors import MASKED, VerdictError
-from verdict.domain.ids import new_id
+from verdict.domain.errors import MASKED, StoreUnavailableError, VerdictError
+from verdict.domain.ids import is_id
+from verdict.domain.jobs import SERVER_STOPPED, Job
+from verdict.domain.ports.jobs import JobRepository
+from verdict.domain.redaction import Redactor
 from verdict.domain.times import utc_now
 
-MAX_RUNNING = 4
-MAX_KEPT = 20
-
 Work = Callable[[Progress], Awaitable[object]]
+
+_RENEW_SECONDS = 1.0
+_POLL_SECONDS = 0.2
 
 _log = logging.getLogger("verdict.jobs")
 
 
-class Job(Struct):
-    """`result` is whatever the use case of this `kind` returned."""
+class _Run:
+    """A job's work in this process."""
 
-    kind: str
-    title: str
-    job_id: str = field(default_factory=new_id)
-    status: Literal["running", "done", "failed", "cancelled"] = "running"
-    progress: str = ""
-    result: object = None
-    error: str | None = None
-    started_at: datetime = field(default_factory=utc_now)
-    finished_at: datetime | None = None
+    def __init__(self, work: Work) -> None:
+        self.progress = ""
+        self.task = asyncio.create_task(self._do(work))
+        self.cancelled = False
+
+    def cancel(self) -> None:
+        # Only once: a second cancellation would stop a judge from storing what is already paid for.
+        if not self.cancelled:
+            self.cancelled = True
+            self.task.cancel()
+
+    async def _do(self, work: Work) -> object:
+        return await work(lambda said: setattr(self, "progress", said))
 
 
 class Jobs:
-    def __init__(self) -> None:
-        self._by_tenant: dict[str, list[Job]] = {}
-        self._tasks: dict[str, asyncio.Future[object]] = {}
+    """Runs jobs and keeps their state in the store, redacted. Only the kinds in `result_types` keep a result."""
 
-    def start(self, tenant_id: str, kind: str, title: str, work: Work) -> Job:
-        """A tenant runs one job of a kind at a time, so that a second click repeats nothing."""
-        running = [each for each in self.recent(tenant_id) if each.status == "running"]
-        if rival := next(
-            (each for each in running if each.kind == kind or len(running) >= MAX_RUNNING), None
-        ):
-            raise VerdictError(f"“{rival.title}” is still running. Wait for it, or cancel it")
-        job = Job(kind, title)
-        task = self._tasks[job.job_id] = asyncio.ensure_future(
-            work(lambda said: setattr(job, "progress", said))
-        )
-        task.add_done_callback(lambda _: self._finish(job))
-        ended = [each for each in self.recent(tenant_id) if each.status != "running"]
-        self._by_tenant[tenant_id] = [job, *running, *ended][:MAX_KEPT]
+    def __init__(
+        self,
+        repository: JobRepository,
+        result_types: Mapping[str, type],
+        redactor: Redactor,
+        clock: Callable[[], datetime] = utc_now,
+    ) -> None:
+        self._repository = repository
+        self._result_types = result_types
+        self._redactor = redactor
+        self._clock = clock
+        self._runs: dict[str, tuple[_Run, asyncio.Task[None]]] = {}
+        self._closing = False
+
+    async def start(
+        self, tenant_id: str, kind: str, title: str, work: Work, preview_id: str | None = None
+    ) -> Job:
+        """The preview is used up only if the job starts."""
+        job = Job(kind, title, started_at=self._clock())
+        await self._repository.add_job(tenant_id, job, preview_id)
+        run = _Run(work)
+        self._runs[job.job_id] = run, asyncio.create_task(self._supervise(tenant_id, job, run))
         return job
 
-    def recent(self, tenant_id: str) -> list[Job]:
-        return sorted(self._by_tenant.get(tenant_id, ()), key=lambda job: job.started_at, reverse=True)
+    async def recent(self, tenant_id: str) -> list[Job]:
+        """Newest first."""
+        return list(map(self._typed, await self._repository.jobs(tenant_id, self._clock())))
 
-    def find(self, tenant_id: str, job_id: str) -> Job | None:
-        return next((job for job in self.recent(tenant_id) if job.job_id == job_id), None)
+    async def find(self, tenant_id: str, job_id: str, wait_seconds: float = 0) -> Job | None:
+        """Returns when the job has ended or the wait is over."""
+        if not is_id(job_id):
+            return None
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + wait_seconds
+        while found := await self._repository.jobs(tenant_id, self._clock(), job_id):
+            left = deadline - loop.time()
+            if found[0].status != "running" or left <= 0:
+                return self._typed(found[0])
+            if here := self._runs.get(job_id):
+                await asyncio.wait([here[1]], timeout=left)
+            else:
+                await asyncio.sleep(min(left, _POLL_SECONDS))
+        return None
 
-    async def wait(self, job: Job, seconds: float) -> None:
-        """Returns when the job ends or the time is up."""
-        if task := self._tasks.get(job.job_id):
-            await asyncio.wait([task], timeout=seconds)
-
-    def cancel(self, job: Job) -> None:
-        """What it has committed stays."""
-        if task := self._tasks.get(job.job_id):
-            task.cancel()
+    async def cancel(self, tenant_id: str, job_id: str) -> None:
+        """What it has committed stays. Another server's job stops when it next renews its lease."""
+        if await self.find(tenant_id, job_id):
+            if here := self._runs.get(job_id):
+                here[0].cancel()
+            else:
+                await self._repository.request_cancel(tenant_id, job_id)
 
     async def aclose(self) -> None:
-        for task in self._tasks.values():
-            task.cancel()
-        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+        """Stops this server's jobs, and records why."""
+        self._closing = True
+        for run, _ in self._runs.values():
+            run.task.cancel()
+        await asyncio.gather(*(supervisor for _, supervisor in self._runs.values()), return_exceptions=True)
+        self._closing = False
 
-    def _finish(self, job: Job) -> None:
-        task = self._tasks.pop(job.job_id)
-        job.finished_at = utc_now()
-        if task.cancelled():
-            job.status = "cancelled"
-        elif (error := task.exception()) is None:
-            job.status, job.result = "done", task.result()
-        elif isinstance(error, VerdictError | OSError):
-            job.status, job.error = "failed", str(error)
-        else:
-            _log.error("The %s job failed", job.kind, exc_info=error)
-            job.status, job.error = "failed", MASKED
+    async def _supervise(self, tenant_id: str, job: Job, run: _Run) -> None:
+        try:
+            while (await asyncio.wait([run.task], timeout=_RENEW_SECONDS))[1]:
+                progress = self._redactor.text(run.progress)
+                with suppress(StoreUnavailableError):
+                    if not await self._repository.renew_lease(tenant_id, job.job_id, progress, self._clock()):
+                        run.cancel()
+            await self._finish(tenant_id, self._ended(job, run))
+        except Exception:
+            _log.exception("The state of the %s job could not be stored", job.kind)
+        finally:
+            # Work must not go on without a lease.
+            run.cancel()
+            del self._runs[job.job_id]
+
+    async def _finish(self, tenant_id: str, job: Job) -> None:
+        """Waits out an outage, which may well be why the job ended."""
+        while True:
+            try:
+                return await self._repository.finish_job(tenant_id, job)
+            except StoreUnavailableError:
+                if self._closing:
+                    raise
+                await asyncio.sleep(_RENEW_SECONDS)
+
+    def _ended(self, job: Job, run: _Run) -> Job:
+        job = replace(job, progress=self._redactor.text(run.progress), finished_at=self._clock())
+        if run.task.cancelled():
+            if run.cancelled:
+                return replace(job, status="cancelled")
+            return replace(job, status="failed", error=SERVER_STOPPED)
+        if (error := run.task.exception()) is None:
+            result = run.task.result() if job.kind in self._result_types else None
+            plain = msgspec.to_builtins(result, builtin_types=(datetime,))
+            return replace(job, status="done", result=self._redacted(plain))
+        if isinstance(error, VerdictError | OSError):
+            return replace(job, status="failed", error=self._redactor.text(str(error)))
+        _log.error("The %s job failed", job.kind, exc_info=error)
+        return replace(job, status="failed", error=MASKED)
+
+    def _redacted(self, value: Any) -> Any:
+        """A result's notes and problems can quote a file. Its IDs must stay whole, for links."""
+        if isinstance(value, dict):
+            return {
+                name: each if str(name).endswith(("_id", "fingerprint")) else self._redacted(each)
+                for name, each in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return list(map(self._redacted, value))
+        return self._redactor.text(value) if isinstance(value, str) else value
+
+    def _typed(self, job: Job) -> Job:
+        result: object = None
+        # Another release may have stored a result of another shape.
+        with suppress(KeyError, msgspec.ValidationError):
+            result = msgspec.convert(job.result, self._result_types[job.kind])
+        return replace(job, result=result)

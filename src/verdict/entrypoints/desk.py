@@ -1,8 +1,8 @@
 """What a running dashboard remembers between requests."""
 
-from verdict.app.approvals import Approvals
 from verdict.app.jobs import Jobs
 from verdict.domain.errors import VerdictError
+from verdict.entrypoints.wiring.jobs import build_jobs
 from verdict.entrypoints.wiring.store import Store, store_at
 
 
@@ -11,9 +11,17 @@ class Desk:
 
     def __init__(self, storage: str) -> None:
         self.home = self.store = store_at(storage)
-        self.jobs = Jobs()
-        self.approvals = Approvals()
         self._stores = {storage: self.home}
+        self._jobs: dict[Store, Jobs] = {}
+
+    def jobs(self, store: Store) -> Jobs:
+        if store not in self._jobs:
+            self._jobs[store] = build_jobs(store)
+        return self._jobs[store]
+
+    def all_jobs(self) -> list[Jobs]:
+        """The jobs of every open store, since a job can outlast a change of store, or make it."""
+        return list(map(self.jobs, self._stores.values()))
 
     async def opened(self, storage: str, *, create: bool) -> Store:
         if storage not in self._stores:
@@ -27,6 +35,7 @@ class Desk:
         return self._stores[storage]
 
     async def aclose(self) -> None:
-        await self.jobs.aclose()
+        for jobs in self._jobs.values():
+            await jobs.aclose()
         for store in self._stores.values():
             await store.close()

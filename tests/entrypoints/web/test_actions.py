@@ -88,7 +88,6 @@ def test_no_action_reaches_another_tenant(storage_url):
         web.get("settings", 404, job=job)
         web.post("settings", "cancel", 404, job=job)
         web.post("settings", "import_file", 400, **waiting)
-        assert "no longer held" in web.post("settings", "preview_file", 400, **waiting).text
         web.post("settings/retention", "prune", 400, days="1")
         web.get("monitor/policy", 400, policy=policy)
         web.post("monitor/policy", "activate", 400, policy=policy)

@@ -33,7 +33,7 @@ def test_histories_are_approved_by_folder_and_scheduled_only_on_request(web, tmp
     done = web.post("settings", "import_histories", **approved).text
     assert "1 agent run new or changed" in done and "<th>Claude Code</th>" in done
     assert str(folder) not in web.get("monitor/schedule").text
-    web.post("settings", "preview_histories", **asked)
+    approved = hidden(web.post("settings", "preview_histories", **asked))
     assert "0 agent runs" in web.post("settings", "import_histories", scheduled="true", **approved).text
     assert str(folder) in web.get("monitor/schedule").text
     assert str(folder) not in web.post("monitor/schedule", "remove", step="capture").text
@@ -81,7 +81,7 @@ def test_an_upload_is_previewed_again_with_other_columns(web):
     assert hidden(refused)["upload"] == held["upload"]
     web.post("settings", "preview_file", 400, upload="0" * 64)
     second = web.post("settings", "preview_file", columns="response=said", scores="ok=ok", **held)
-    web.post("settings", "import_file", 400, **hidden(first))
+    web.post("settings", "import_file", 400, **hidden(first) | {"columns": "response=said"})
     web.post("settings", "import_file", **hidden(second))
     assert "On its way" in web.get("explore", q="judge.ok=pass").text
 

@@ -16,6 +16,12 @@ _RUNS = f"""
     JOIN source_sessions s ON s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id
     WHERE r.tenant_id = ? {_LARGEST}
 """
+# Each of these reads one end of a primary key.
+_OUTER_TENANTS = " UNION ".join(
+    f"SELECT {end}(tenant_id) FROM {table}"
+    for table in ("traces", "spans", "agent_runs", "service_states")
+    for end in ("MIN", "MAX")
+)
 
 
 class SqlSourceReads:
@@ -34,6 +40,10 @@ class SqlSourceReads:
                 _sources(await tx.fetch(traces, *source.params, tenant_id)),
                 _sources(await tx.fetch(_RUNS, tenant_id)),
             )
+
+    async def has_several_tenants(self) -> bool:
+        async with self._database.read() as tx:
+            return sum(tenant_id is not None for (tenant_id,) in await tx.fetch(_OUTER_TENANTS)) > 1
 
 
 def _sources(rows: Sequence[Row]) -> list[ObservedSource]:

@@ -1,6 +1,7 @@
 """Choosing the traces of a run, and saying beforehand what it will cost. Nothing is called or written."""
 
 import asyncio
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -45,8 +46,10 @@ class Planner:
         self._state = state
         self._awaited = awaited
 
-    async def plan(self, tenant_id: str, config: PipelineConfig, bench: Bench) -> Plan:
-        """First what a monitor waits for, then the uniform sample, then top-ups."""
+    async def plan(
+        self, tenant_id: str, config: PipelineConfig, bench: Bench, only: Sequence[str] | None = None
+    ) -> Plan:
+        """First what a monitor waits for, then the uniform sample, then top-ups. `only` replaces that choice."""
         evaluator = as_evaluator(bench.judge.evaluator_identity())
         sampling, limit = config.sampling, config.limits.limit
         whose, rate = (tenant_id, evaluator.fingerprint), sampling.sample_rate
@@ -62,6 +65,11 @@ class Planner:
             *whose, sampling.scope(), most_errors, len(extras), among=extras
         )
         trace_ids = list(dict.fromkeys(urgent + uniform + top_ups))[:limit]
+        if only is not None:
+            waiting = await self._backlog.pending(
+                *whose, sampling.scope(), most_errors, len(only), among=only
+            )
+            trace_ids = list(filter(set(waiting).__contains__, only))
 
         measured = await self._traces.by_id(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
         cases = [bench.judge._under_one_identity(case_of(trace)) for trace in measured.values()]

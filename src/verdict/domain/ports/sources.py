@@ -22,3 +22,6 @@ class ObservedSources(Struct, frozen=True):
 
 class SourceReads(Protocol):
     async def observed(self, tenant_id: str) -> ObservedSources: ...
+
+    async def has_several_tenants(self) -> bool:
+        """Whether more than one tenant has records or a schedule. It reveals nothing else about them."""

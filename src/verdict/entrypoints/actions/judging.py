@@ -1,39 +1,87 @@
 """Running a judge. Nothing is sent or paid for before its cost was previewed."""
 
+import asyncio
 import hashlib
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.jobs import Job
+from verdict.app.evaluation.calling import estimate
 from verdict.domain.errors import InputError
+from verdict.domain.evaluation.cases import Case
 from verdict.domain.evaluation.runs import Preview
-from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig
+from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits
 from verdict.domain.inspection.chats import ChatFormat
 from verdict.domain.inspection.report import InspectReport
+from verdict.domain.jobs import Job
 from verdict.entrypoints.wiring.embedders import build_embedder
 from verdict.entrypoints.wiring.inspect import build_inspect, build_judging
+from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices
 from verdict.entrypoints.wiring.pipeline import build_pipeline
 from verdict.entrypoints.wiring.service import build_scheduling
 from verdict.entrypoints.workspace import Workspace
 
+# Keeps rounding from stopping a run just before its last call.
+_ROUNDING = 1 + 1e-9
 
-async def preview_judge(workspace: Workspace, config: PipelineConfig) -> Preview:
+
+class JudgePreview(Struct, frozen=True):
+    """What a judge run would do, and the limits that it was given."""
+
+    preview_id: str
+    plan: Preview
+    limits: RunLimits
+
+
+class Inspection(Struct, frozen=True):
+    """Inspect's report. It has a `preview_id` while its judge waits to be confirmed."""
+
+    report: InspectReport
+    preview_id: str | None = None
+
+
+class _Approved(Struct, frozen=True):
+    """`most_usd` is the worst case that was shown, and None for a model without a price."""
+
+    most_usd: float | None
+    trace_ids: list[str] = []
+
+    def applied_to(self, limits: RunLimits) -> RunLimits:
+        caps = limits.max_cost, self.most_usd and self.most_usd * _ROUNDING
+        return replace(limits, max_cost=min((cap for cap in caps if cap is not None), default=None))
+
+
+async def preview_judge(workspace: Workspace, config: PipelineConfig) -> JudgePreview:
     """A visitor's `config` must hold no base URL, sentinel set or model path: those are an operator's."""
-    preview = await build_pipeline(workspace.store, config).preview(workspace.tenant_id)
-    if preview is None:
+    plan = await build_pipeline(workspace.store, config).plan(workspace.tenant_id)
+    if plan is None or config.judge is None:
         raise InputError("Choose a judge")
-    workspace.offer("judge", config, preview)
-    return preview
+    if config.limits.max_cost is not None and not await asyncio.to_thread(_is_priced, config.judge):
+        raise InputError(
+            "This model has no known price, so a cap on spending cannot be kept. "
+            "Give its input price and output price, or remove the cap"
+        )
+    approved = _Approved(plan.preview.estimate.most_usd, plan.trace_ids)
+    preview_id = await workspace.offer("judge", config, approved, plan.preview.planned)
+    return JudgePreview(preview_id, plan.preview, config.limits)
 
 
-async def run_judge(workspace: Workspace, config: PipelineConfig, *, scheduled: bool = False) -> Job:
-    """Judges no more traces than the preview priced. The result is a PipelineResult."""
-    preview: Preview = workspace.approve("judge", config)
+async def run_judge(
+    workspace: Workspace, config: PipelineConfig, preview_id: str | None, *, scheduled: bool = False
+) -> Job:
+    """Judges only the traces that the preview priced, for no more than it said. The result is a PipelineResult."""
+    approval = await workspace.approval("judge", config, preview_id, _Approved)
+    approved = approval.limits
+    pipeline = build_pipeline(workspace.store, replace(config, limits=approved.applied_to(config.limits)))
+    job = await workspace.start(
+        "run_judge",
+        "Run a judge",
+        lambda show: pipeline.run(workspace.tenant_id, show, only=approved.trace_ids),
+        approval.preview_id,
+    )
     if scheduled:
         await build_scheduling(workspace.store).update(workspace.tenant_id, pipeline=config)
-    priced = replace(config, limits=replace(config.limits, limit=max(1, preview.planned)))
-    pipeline = build_pipeline(workspace.store, priced)
-    return workspace.start("run_judge", "Run a judge", lambda show: pipeline.run(workspace.tenant_id, show))
+    return job
 
 
 async def inspect_export(
@@ -44,15 +92,25 @@ async def inspect_export(
     semantic: bool = False,
     judge: JudgeSettings | None = None,
     confirmed: bool = False,
-) -> InspectReport:
-    """Unconfirmed, the report's `judge.plan` is the preview. Only a digest of the export is remembered."""
-    subject = hashlib.sha256(export).digest(), chat_format, judge
+    preview_id: str | None = None,
+) -> Inspection:
+    """Unconfirmed, the report's `judge.plan` is the preview. Only a digest of the export is stored."""
+    request, limits = (hashlib.sha256(export).digest(), chat_format, judge), RunLimits()
     if confirmed:
-        workspace.approve("inspect", subject)
+        approval = await workspace.approval("inspect", request, preview_id, _Approved)
+        await workspace.use_preview(approval.preview_id)
+        limits = approval.limits.applied_to(limits)
     inspect = build_inspect(
-        embedder=build_embedder() if semantic else None, judging=build_judging(judge) if judge else None
+        embedder=build_embedder() if semantic else None,
+        judging=build_judging(judge, limits) if judge else None,
     )
     report = await inspect.analyze(export, chat_format, lambda plan: confirmed)
-    if report.judge and not confirmed:
-        workspace.offer("inspect", subject)
-    return report
+    if confirmed or not report.judge:
+        return Inspection(report)
+    approved = _Approved(report.judge.plan.estimate.most_usd)
+    return Inspection(report, await workspace.offer("inspect", request, approved))
+
+
+def _is_priced(judge: JudgeSettings) -> bool:
+    """Prices an empty call, since a judge may be scheduled before any trace is waiting for it."""
+    return estimate(build_judge(judge), build_judge_prices(judge), [([Case("", "")], 1)]).most_usd is not None

@@ -3,10 +3,13 @@
 from datetime import datetime, timedelta
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
-from verdict.app.jobs import Job
+from verdict.app.approvals import Approval
 from verdict.app.progress import Progress
-from verdict.domain.retention import Deleted, Preview, Scrub
+from verdict.domain.errors import InputError
+from verdict.domain.jobs import Job, Pruned
+from verdict.domain.retention import Preview
 from verdict.domain.service.schedule import Schedule
 from verdict.domain.times import utc_now
 from verdict.entrypoints.wiring.retention import build_retention
@@ -15,41 +18,61 @@ from verdict.entrypoints.workspace import Workspace
 
 
 class PrunePreview(Struct, frozen=True):
+    """What is older than `days`."""
+
+    preview_id: str
     days: int
     cutoff: datetime
     expired: Preview
 
 
-class Pruned(Struct, frozen=True):
-    """`scrub` is None if nothing was deleted."""
-
-    deleted: Deleted
-    scrub: Scrub | None
+class _Approved(Struct, frozen=True):
+    cutoff: datetime
+    counts: dict[str, int]
 
 
 async def preview_prune(workspace: Workspace, days: int) -> PrunePreview:
     Schedule(retention_days=days)  # Refuses an age that no schedule may have.
     cutoff = utc_now() - timedelta(days)
     expired = await build_retention(workspace.store).preview_prune(workspace.tenant_id, cutoff)
-    workspace.offer("prune", days, cutoff)
-    return PrunePreview(days, cutoff, expired)
+    preview_id = await workspace.offer("prune", days, _Approved(cutoff, _counts(expired)), expired.traces)
+    return PrunePreview(preview_id, days, cutoff, expired)
 
 
-def prune(workspace: Workspace, days: int) -> Job:
-    """Up to the preview's cutoff, not today's. The result is a Pruned."""
-    cutoff, retention = workspace.approve("prune", days), build_retention(workspace.store)
+async def prune(workspace: Workspace, days: int, preview_id: str | None) -> Job:
+    """Deletes up to the preview's cutoff, not today's. The result is a Pruned."""
+    approval = await _approval(workspace, days, preview_id)
+    retention = build_retention(workspace.store)
 
     async def work(show: Progress) -> Pruned:
         deleted = await retention.prune(
-            workspace.tenant_id, cutoff, lambda so_far: show(f"{so_far.traces:,} traces deleted")
+            workspace.tenant_id,
+            approval.limits.cutoff,
+            lambda so_far: show(f"{so_far.traces:,} traces deleted"),
         )
         return Pruned(deleted, await retention.scrub() if deleted else None)
 
-    return workspace.start("prune", "Delete old data", work)
+    return await workspace.start("prune", "Delete old data", work, approval.preview_id)
 
 
-async def schedule_retention(workspace: Workspace, days: int | None) -> None:
+async def schedule_retention(workspace: Workspace, days: int | None, preview_id: str | None = None) -> None:
     """None keeps everything, and needs no preview."""
     if days is not None:
-        workspace.approve("prune", days)
+        await workspace.use_preview((await _approval(workspace, days, preview_id)).preview_id)
     await build_scheduling(workspace.store).update(workspace.tenant_id, retention_days=days)
+
+
+async def _approval(workspace: Workspace, days: int, preview_id: str | None) -> Approval[_Approved]:
+    """Old calls that were imported or labelled since the preview would go too, and nobody approved that."""
+    approval = await workspace.approval("prune", days, preview_id, _Approved)
+    shown = approval.limits
+    expired = await build_retention(workspace.store).preview_prune(workspace.tenant_id, shown.cutoff)
+    if any(count > shown.counts.get(name, 0) for name, count in _counts(expired).items()):
+        # Otherwise a request without an ID would find this preview again, and never its successor.
+        await workspace.use_preview(approval.preview_id)
+        raise InputError("More would be deleted now than the preview showed, so nothing was. Preview again")
+    return approval
+
+
+def _counts(expired: Preview) -> dict[str, int]:
+    return {name: value for name, value in asdict(expired).items() if isinstance(value, int)}

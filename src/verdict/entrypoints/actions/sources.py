@@ -1,22 +1,27 @@
 """Importing histories and files, and choosing the store."""
 
 import asyncio
+import base64
 import hashlib
 import io
+import zlib
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
+from types import NoneType
 
+import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from verdict.app.histories.importing import HistoryImport
 from verdict.app.histories.preview import RootPreview, Roots
 from verdict.app.histories.scan import ScanOptions
-from verdict.app.jobs import Job
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.file_formats import FILE_FORMATS
 from verdict.domain.histories.transcript import Source
+from verdict.domain.jobs import Job
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.records import ImportSummary
 from verdict.domain.table_options import TableOptions
@@ -31,12 +36,16 @@ from verdict.entrypoints.wiring.store import store_at
 from verdict.entrypoints.wiring.telemetry import build_telemetry
 from verdict.entrypoints.workspace import Workspace
 
+UPLOAD_MEBIBYTES = 64
+
 _TRIED_RECORDS = 200
 _EXAMPLES = 5
+_CHECKED_BYTES = 2**20
+_TOKEN_BYTES = (UPLOAD_MEBIBYTES + 1) * 2**20
 
 
 class FileRequest(Struct, frozen=True):
-    """Names a `path` on the server, or else an `upload` by the digest that its preview gave."""
+    """Names a `path` on the server, or else an `upload` by the token that its preview gave."""
 
     path: str = ""
     upload: str = ""
@@ -49,13 +58,38 @@ class FileRequest(Struct, frozen=True):
 
 
 class Upload(Struct, frozen=True):
+    """An uploaded file. It is not redacted yet, so no server keeps it between requests.
+
+    The client does, as a token that holds the whole file, and so its approval may go to any server.
+    """
+
     name: str
     content: bytes
+
+    def token(self) -> str:
+        return base64.urlsafe_b64encode(zlib.compress(msgspec.msgpack.encode(self), 1)).decode()
+
+    @classmethod
+    def from_token(cls, token: str) -> "Upload":
+        try:
+            packed = base64.urlsafe_b64decode(token)
+            # A token that would inflate past the limit is cut short, and so fails to decode.
+            return msgspec.msgpack.decode(zlib.decompressobj().decompress(packed, _TOKEN_BYTES), type=cls)
+        except (ValueError, zlib.error, msgspec.DecodeError):
+            raise InputError("The upload did not come back whole. Choose the file again") from None
+
+
+class HistoryPreview(Struct, frozen=True):
+    """A coding agent's folder. Those that hold transcripts share a `preview_id`, and are approved together."""
+
+    folder: RootPreview
+    preview_id: str | None
 
 
 class FilePreview(Struct, frozen=True):
     """The start of the file, imported into a throwaway store. `request` is what can now be approved."""
 
+    preview_id: str
     request: FileRequest
     name: str
     whole: bool
@@ -63,27 +97,25 @@ class FilePreview(Struct, frozen=True):
     examples: list[TraceRow]
 
 
-async def preview_histories(workspace: Workspace, roots: Roots) -> list[RootPreview]:
+async def preview_histories(workspace: Workspace, roots: Roots) -> list[HistoryPreview]:
     """The folders that hold transcripts can then be approved, as this names them."""
     workspace.require_local("Reading the server's folders")
     if not roots:
         raise InputError("Choose Claude Code, Codex or both")
     checked = {source: root and workspace.server_path(root) for source, root in roots.items()}
     previews = await asyncio.to_thread(build_history_preview().run, checked)
-    if found := {each.source: Path(each.root) for each in previews if each.files}:
-        workspace.offer("histories", found)
-    return previews
+    found = {each.source: Path(each.root) for each in previews if each.files}
+    preview_id = await workspace.offer("histories", sorted(found.items())) if found else None
+    return [HistoryPreview(each, preview_id if each.files else None) for each in previews]
 
 
-async def import_histories(workspace: Workspace, roots: Roots, *, scheduled: bool = False) -> Job:
+async def import_histories(
+    workspace: Workspace, roots: Roots, preview_id: str | None, *, scheduled: bool = False
+) -> Job:
     """With `scheduled`, the service rescans these folders too. The result is a HistoryImport."""
     workspace.require_local("Reading the server's folders")
     await _refuse_demo(workspace)
-    workspace.approve("histories", dict(roots))
-    if scheduled:
-        fields = {Source.CLAUDE_CODE: "claude_root", Source.CODEX: "codex_root"}
-        named = {fields[source]: str(root) for source, root in roots.items()}
-        await build_scheduling(workspace.store).update(workspace.tenant_id, **named)
+    approval = await workspace.approval("histories", sorted(roots.items()), preview_id, NoneType)
 
     async def work(show: Progress) -> HistoryImport:
         return await build_history_import(workspace.store).run(
@@ -93,21 +125,28 @@ async def import_histories(workspace: Workspace, roots: Roots, *, scheduled: boo
             lambda so_far: show(f"{so_far.threads_read:,} read, {so_far.threads_left:,} to go"),
         )
 
-    return workspace.start("import_histories", "Import local histories", work)
+    job = await workspace.start("import_histories", "Import local histories", work, approval.preview_id)
+    if scheduled:
+        fields = {Source.CLAUDE_CODE: "claude_root", Source.CODEX: "codex_root"}
+        named = {fields[source]: str(root) for source, root in roots.items()}
+        await build_scheduling(workspace.store).update(workspace.tenant_id, **named)
+    return job
 
 
 async def preview_file(
     workspace: Workspace, request: FileRequest, upload: Upload | None = None
 ) -> FilePreview:
-    """An upload stays in memory for as long as its preview can be approved, and its digest previews it again."""
-    if not upload and request.upload and not request.path:
-        upload = workspace.desk.approvals.held(workspace.tenant_id, "file")
-        if not upload or await _digest(upload) != request.upload:
-            raise InputError("That upload is no longer held. Choose the file again")
+    """The token in an earlier preview's request previews the same upload again."""
+    upload = upload or await _upload_of(request)
+    if upload and len(upload.content) > UPLOAD_MEBIBYTES * 2**20:
+        raise InputError(
+            f"An upload holds at most {UPLOAD_MEBIBYTES} MiB. For a bigger file, use the verdict command"
+        )
     if upload:
-        request = FileRequest("", await _digest(upload), request.format, request.table)
+        request = replace(request, path="", upload=await asyncio.to_thread(upload.token))
     else:
-        request = FileRequest(str(_existing(workspace, request.path)), "", request.format, request.table)
+        request = replace(request, path=str(_existing(workspace, request.path)), upload="")
+    digest = await asyncio.to_thread(_contents, request, upload)
     trial, tenant_id = store_at(MEMORY), workspace.tenant_id
     try:
         start = await asyncio.to_thread(lambda: list(islice(_items(request, upload), _TRIED_RECORDS + 1)))
@@ -117,17 +156,20 @@ async def preview_file(
         raise InputError(f"Cannot read {error.filename}: {error.strerror}") from None
     finally:
         await trial.close()
-    workspace.offer("file", request, upload)
     name = upload.name if upload else request.path
-    return FilePreview(request, name, len(start) <= _TRIED_RECORDS, summary, list(examples.items))
+    preview_id = await workspace.offer("file", (request, digest))
+    return FilePreview(preview_id, request, name, len(start) <= _TRIED_RECORDS, summary, list(examples.items))
 
 
-async def import_file(workspace: Workspace, request: FileRequest) -> Job:
+async def import_file(workspace: Workspace, request: FileRequest, preview_id: str | None) -> Job:
     """Every record goes to this tenant, whichever the file names. The result is an ImportSummary."""
     if request.path:
         workspace.require_local("Reading the server's files")
     await _refuse_demo(workspace)
-    items = _items(request, workspace.approve("file", request))
+    upload = await _upload_of(request)
+    digest = await asyncio.to_thread(_contents, request, upload)
+    approval = await workspace.approval("file", (request, digest), preview_id, NoneType)
+    items = _items(request, upload)
 
     async def work(show: Progress) -> ImportSummary:
         return await build_telemetry(workspace.store).import_all(
@@ -136,7 +178,7 @@ async def import_file(workspace: Workspace, request: FileRequest) -> Job:
             on_progress=lambda so_far: show(so_far.progress),
         )
 
-    return workspace.start("import_file", "Import a file", work)
+    return await workspace.start("import_file", "Import a file", work, approval.preview_id)
 
 
 async def open_store(workspace: Workspace, storage: str | None) -> None:
@@ -148,7 +190,7 @@ async def open_store(workspace: Workspace, storage: str | None) -> None:
     desk.store = await desk.opened(storage, create=False) if storage else desk.home
 
 
-def load_demo(workspace: Workspace) -> Job:
+async def load_demo(workspace: Workspace) -> Job:
     """Fills a store of its own, and then shows that one."""
     workspace.require_local("Opening the demo's store")
 
@@ -157,7 +199,7 @@ def load_demo(workspace: Workspace) -> Job:
         await build_demo(store).fill(workspace.tenant_id, show)
         workspace.desk.store = store
 
-    return workspace.start("load_demo", "Load the demo", work)
+    return await workspace.start("load_demo", "Load the demo", work)
 
 
 async def _refuse_demo(workspace: Workspace) -> None:
@@ -167,8 +209,26 @@ async def _refuse_demo(workspace: Workspace) -> None:
         )
 
 
-async def _digest(upload: Upload) -> str:
-    return (await asyncio.to_thread(hashlib.sha256, upload.content)).hexdigest()
+async def _upload_of(request: FileRequest) -> Upload | None:
+    is_upload = request.upload and not request.path
+    return await asyncio.to_thread(Upload.from_token, request.upload) if is_upload else None
+
+
+def _contents(request: FileRequest, upload: Upload | None) -> str:
+    """A digest that tells whether the file is still the previewed one.
+
+    It covers an upload's bytes, a folder's list of files, or a file's first MiB, so a long log may go on growing.
+    """
+    if upload:
+        return hashlib.sha256(upload.content).hexdigest()
+    path = Path(request.path)
+    try:
+        if path.is_dir():
+            return hashlib.sha256(b"\0".join(map(bytes, sorted(path.rglob("*"))))).hexdigest()
+        with path.open("rb") as file:
+            return hashlib.sha256(file.read(_CHECKED_BYTES)).hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}") from None
 
 
 def _items(request: FileRequest, upload: Upload | None) -> Iterator[TelemetryItem]:

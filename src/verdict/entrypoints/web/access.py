@@ -1,4 +1,4 @@
-"""Who may ask: checks of host, login and origin, made before anything is routed."""
+"""Who may ask: checks of host, login, origin and tenant, made before anything is routed."""
 
 import base64
 import hmac
@@ -8,9 +8,14 @@ from typing import Any
 from litestar import Request
 from litestar.datastructures import Headers
 from litestar.exceptions import ClientException, NotAuthorizedException, PermissionDeniedException
+from msgspec import UNSET
 
 from verdict.domain.addresses import is_loopback
+from verdict.domain.ids import LOCAL_TENANT, checked_id
+from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
 from verdict.entrypoints.web.settings import Settings
+from verdict.entrypoints.wiring.sources import build_source_reads
+from verdict.entrypoints.wiring.store import Store
 
 HEALTH_PATH = "/api/health"
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -24,6 +29,28 @@ def check_access(request: Request[Any, Any, Any], settings: Settings, *, mounted
         _check_login(request.headers.get("authorization", ""), settings.login)
     if request.method not in _SAFE_METHODS:
         _check_origin(request.headers, settings)
+
+
+def tenant_of(mount: Mount, settings: Settings) -> str:
+    """The tenant that the host gave for this visitor, or the dashboard's own if the host gave nothing."""
+    if mount.tenant_id is UNSET:
+        return settings.tenant_id or LOCAL_TENANT
+    if not mount.tenant_id or not isinstance(mount.tenant_id, str):
+        raise PermissionDeniedException(
+            f"You have no tenant here. The host application must set request.state.{HOST_TENANT} to a tenant's ID"
+        )
+    return checked_id(HOST_TENANT, mount.tenant_id)
+
+
+async def check_tenant(mount: Mount, settings: Settings, store: Store) -> None:
+    """Refuses a visitor without a tenant, unless the store leaves no doubt whose data they would see."""
+    tenant_of(mount, settings)
+    unnamed = mount.tenant_id is UNSET and settings.tenant_id is None
+    if unnamed and await build_source_reads(store).has_several_tenants():
+        raise PermissionDeniedException(
+            "This store has several tenants, and none was chosen for you. The host application must set "
+            f"request.state.{HOST_TENANT}, or pass tenant_id= to create_app"
+        )
 
 
 def is_at_this_machine(headers: Headers, settings: Settings) -> bool:

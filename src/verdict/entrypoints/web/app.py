@@ -15,18 +15,19 @@ from litestar.static_files import create_static_files_router
 from litestar.template import TemplateConfig
 
 from verdict.domain.errors import VerdictError
-from verdict.domain.ids import LOCAL_TENANT
 from verdict.entrypoints.desk import Desk
 from verdict.entrypoints.graphql import controller as graphql
 from verdict.entrypoints.web import pages
-from verdict.entrypoints.web.access import HEALTH_PATH, check_access, content_security_policy
+from verdict.entrypoints.web.access import HEALTH_PATH, check_access, check_tenant, content_security_policy
 from verdict.entrypoints.web.failures import failure_response
+from verdict.entrypoints.web.forms import InMemoryRequest
 from verdict.entrypoints.web.mounting import own_scope
 from verdict.entrypoints.web.settings import Settings
 from verdict.entrypoints.web.templating import environment
 from verdict.entrypoints.web.visit import AnyRequest, Visiting, provide_visit
 
 MAX_REQUEST_BYTES = 10 * 2**20
+_STATIC_PATH = "/dashboard/static"
 
 # The token's strength is that another site can neither read nor set its cookie, so signing adds nothing.
 # A fixed key lets any server accept a form that another one sent.
@@ -44,7 +45,7 @@ class Dashboard:
                 _health,
                 *graphql.HANDLERS,
                 Router("/dashboard", route_handlers=pages.handlers()),
-                create_static_files_router("/dashboard/static", [Path(__file__).with_name("static")]),
+                create_static_files_router(_STATIC_PATH, [Path(__file__).with_name("static")]),
             ],
             state=State({"settings": settings, "desk": Desk(settings.storage)}),
             dependencies={"visit": Provide(provide_visit)},
@@ -55,6 +56,7 @@ class Dashboard:
             template_config=TemplateConfig(instance=JinjaTemplateEngine.from_environment(environment)),
             csrf_config=_CSRF,
             cors_config=_cors(settings),
+            request_class=InMemoryRequest,
             request_max_body_size=MAX_REQUEST_BYTES,
             logging_config=None,
             openapi_config=None,
@@ -73,6 +75,9 @@ class Dashboard:
 
     async def _guard(self, request: Any, handler: object) -> None:
         check_access(request, self._settings, mounted=request.state.mount.hosted)
+        # These hold no tenant's data, and the page that refuses a visitor needs its styles.
+        if not f"{request.scope['path']}/".startswith((f"{HEALTH_PATH}/", f"{_STATIC_PATH}/")):
+            await check_tenant(request.state.mount, self._settings, self._app.state.desk.store)
 
     async def _add_headers(self, message: Any, scope: object) -> None:
         if message["type"] == "http.response.start":
@@ -88,9 +93,13 @@ def create_app(
     storage: str | None = None,
     operations_url: str | None = None,
     allowed_hosts: Iterable[str] | None = None,
-    tenant_id: str = LOCAL_TENANT,
+    tenant_id: str | None = None,
 ) -> Dashboard:
-    """A host that sets `request.state.verdict_registry_tenant` chooses the tenant of each request."""
+    """A host that sets `request.state.verdict_registry_tenant` chooses the tenant of each request.
+
+    If it sets None, the visitor is refused. If it sets nothing they get `tenant_id`, which a store of several
+    tenants requires.
+    """
     return Dashboard(
         Settings.load(
             storage=storage, tenant_id=tenant_id, operations_url=operations_url, allowed_hosts=allowed_hosts

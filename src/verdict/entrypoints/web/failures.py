@@ -22,7 +22,11 @@ _PLAINER = {
 def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
     status, message = explained(error)
     response: Response[Any]
-    if request.scope["path"].startswith(("/graphql", "/api/")):
+    if request.scope["path"] == "/graphql" and isinstance(error, StoreUnavailableError):
+        # Checking the tenant met the outage before a resolver could. A script gets the same answer from both.
+        errors = [{"message": message, "extensions": {"code": "STORE_UNAVAILABLE"}}]
+        response = Response({"data": None, "errors": errors}, status_code=200)
+    elif request.scope["path"].startswith(("/graphql", "/api/")):
         response = Response({"errors": [{"message": message}]}, status_code=status)
     else:
         response = Visit(request).render("failure.html", status, status=status, message=message)

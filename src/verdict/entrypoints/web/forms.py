@@ -2,17 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
+from io import BytesIO
 from typing import Any, TypeVar
 
 import msgspec
-from litestar import Response, get, post
-from litestar.datastructures import UploadFile
+from litestar import Request, Response, get, post
+from litestar.datastructures import FormMultiDict, UploadFile
+from litestar.enums import RequestEncodingType
 from litestar.exceptions import ClientException, NotFoundException
 from litestar.response import Redirect, Template
 from litestar.types import ControllerRouterHandler, Empty
+from multipart import MultipartError, MultipartParser
 
-from verdict.app.jobs import Job
 from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.jobs import KEPT_FOR, MAX_KEPT, Job
 from verdict.domain.text import clean_text
 from verdict.domain.times import as_utc
 from verdict.entrypoints.actions.sources import Upload
@@ -25,10 +28,33 @@ T = TypeVar("T")
 _QUICK_SECONDS = 1.0
 
 
+class InMemoryRequest(Request[Any, Any, Any]):
+    """A request whose uploads stay in memory. Litestar would write a large one, unredacted, to a temporary file."""
+
+    async def form(self) -> FormMultiDict:
+        kind, options = self.content_type
+        if kind != RequestEncodingType.MULTI_PART:
+            return await super().form()
+        body = await self.body()
+        room = len(body) + 1
+        fields: list[tuple[str, Any]] = []
+        try:
+            for part in MultipartParser(
+                BytesIO(body), options.get("boundary", ""), spool_limit=room, memory_limit=room
+            ):
+                file = part.filename and UploadFile("", part.filename, part.raw, max_spool_size=room)
+                fields.append((part.name, file or part.value))
+        except (MultipartError, UnicodeError, LookupError):
+            raise ClientException("The form did not arrive whole. Send it again") from None
+        return FormMultiDict(fields)
+
+
 class Form(dict[str, str]):
     """The query and the posted fields, trimmed. A field that is absent reads as empty."""
 
     attachment: Upload | None = None
+    # The job that the address names.
+    job: Job | None = None
 
     def __missing__(self, name: str) -> str:
         return ""
@@ -81,7 +107,7 @@ def acting_page(
     @get(f"/{page}")
     async def look(visit: Visiting) -> Response[Any]:
         form = _form(visit.request.query_params)
-        job = _job(visit, form) if form["job"] else None
+        job = form.job = await _job(visit, form) if form["job"] else None
         if job and job.status == "running":
             return visit.render("job.html", job=job, page=page, query=visit.request.url.query)
         if job and visit.target == "main":
@@ -96,7 +122,8 @@ def acting_page(
         if isinstance(file := posted.get("file"), UploadFile) and file.filename:
             form.attachment = Upload(clean_text(file.filename), await file.read())
         if form["do"] == "cancel":
-            visit.workspace.desk.jobs.cancel(job := _job(visit, form))
+            job = await _job(visit, form)
+            await visit.workspace.cancel_job(job.job_id)
             return await follow(visit, page, job)
         if form["do"] not in by_name:
             raise ClientException("This page has no such action")
@@ -112,12 +139,12 @@ def acting_page(
 
 def render(visit: Visit, template: str, form: Form, **context: object) -> Template:
     """For a template that extends acting.html."""
-    job = visit.workspace.job(form["job"])
+    job = form.job
     return visit.render(template, 200, form=form, job=job, problem=job and job.error, **context)
 
 
 async def follow(visit: Visit, page: str, job: Job, **query: object) -> Redirect:
-    await visit.workspace.desk.jobs.wait(job, _QUICK_SECONDS)
+    await visit.workspace.job(job.job_id, _QUICK_SECONDS)
     return visit.redirect(page, job=job.job_id, **query)
 
 
@@ -125,9 +152,9 @@ def _form(fields: Mapping[str, object]) -> Form:
     return Form({name: clean_text(value).strip() for name, value in fields.items() if isinstance(value, str)})
 
 
-def _job(visit: Visit, form: Form) -> Job:
-    if job := visit.workspace.job(form["job"]):
+async def _job(visit: Visit, form: Form) -> Job:
+    if job := await visit.workspace.job(form["job"]):
         return job
     raise NotFoundException(
-        "This server knows no such job. It may have been restarted; committed work is kept"
+        f"There is no such job. The latest {MAX_KEPT} are kept, for up to {KEPT_FOR.days} days"
     )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 HOST_TENANT = "verdict_registry_tenant"
 _ASGI_KEYS = (
@@ -21,17 +21,18 @@ _ASGI_KEYS = (
 
 
 class Mount(Struct, frozen=True):
-    """`prefix` starts every link. `tenant_id` is the one that the host authorized, if it did."""
+    """`prefix` starts every link. `tenant_id` is whatever the host gave, or UNSET if it gave nothing."""
 
     prefix: str
     hosted: bool
-    tenant_id: str | None
+    tenant_id: object
 
 
 def own_scope(scope: Mapping[str, Any]) -> dict[str, Any]:
     """A scope as if there were no prefix, which Litestar may change without the host seeing it."""
     prefix, path = _split(scope)
-    mount = Mount(quote(prefix), "app" in scope or bool(prefix), (scope.get("state") or {}).get(HOST_TENANT))
+    tenant_id = (scope.get("state") or {}).get(HOST_TENANT, UNSET)
+    mount = Mount(quote(prefix), "app" in scope or bool(prefix), tenant_id)
     return {
         **{key: scope[key] for key in _ASGI_KEYS if key in scope},
         "path": path.rstrip("/") or "/",

@@ -18,10 +18,10 @@ _SAME_ORIGIN_PATH = re.compile(r"/(?![/\\])[^\s?#\\]*")
 
 
 class Settings(Struct, frozen=True):
-    """`local`: served by Verdict itself, on loopback."""
+    """`local`: served by Verdict itself, on loopback. `tenant_id` is None if none was named."""
 
     storage: str
-    tenant_id: str
+    tenant_id: str | None
     local: bool
     operations_url: str | None
     allowed_hosts: tuple[str, ...]
@@ -34,13 +34,13 @@ class Settings(Struct, frozen=True):
         cls,
         *,
         storage: str | None,
-        tenant_id: str,
+        tenant_id: str | None,
         local: bool = False,
         operations_url: str | None = None,
         allowed_hosts: Iterable[str] | str | None = None,
     ) -> Self:
         """What is not given comes from the environment."""
-        if tenant_id != LOCAL_TENANT and not _TENANT.fullmatch(tenant_id):
+        if tenant_id is not None and tenant_id != LOCAL_TENANT and not _TENANT.fullmatch(tenant_id):
             raise InputError(
                 "A dashboard's tenant ID is 1 to 128 letters, digits or ._:- and starts with a letter or digit"
             )

@@ -9,9 +9,8 @@ from litestar.di import NamedDependency
 from litestar.response import Redirect, Template
 
 from verdict.domain.errors import VerdictError
-from verdict.domain.ids import checked_id
-from verdict.entrypoints.web.access import is_at_this_machine
-from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
+from verdict.entrypoints.web.access import is_at_this_machine, tenant_of
+from verdict.entrypoints.web.mounting import Mount
 from verdict.entrypoints.web.navigation import Link, navigation
 from verdict.entrypoints.web.settings import Settings
 from verdict.entrypoints.wiring.explore import build_explore
@@ -38,10 +37,8 @@ class Visit:
 
     @property
     def workspace(self) -> Workspace:
-        authorized = self.mount.tenant_id
-        tenant_id = self.settings.tenant_id if authorized is None else checked_id(HOST_TENANT, authorized)
         desk = self.request.app.state.desk
-        return Workspace(desk.store, tenant_id, desk, self.is_local)
+        return Workspace(desk.store, tenant_of(self.mount, self.settings), desk, self.is_local)
 
     @property
     def is_local(self) -> bool:

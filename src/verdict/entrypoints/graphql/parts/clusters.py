@@ -7,8 +7,8 @@ from verdict.app.clusters.lifecycle import Renamed, Switched
 from verdict.app.clusters.projection import Projected
 from verdict.app.clusters.registry import Clusters
 from verdict.app.clusters.segments import Overview, Slice
-from verdict.app.jobs import Job
 from verdict.domain.errors import InputError
+from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.registry import assignment, segments, version
 from verdict.domain.registry.gates import Validation
@@ -109,28 +109,28 @@ async def events(context: Context, *, first: int = PAGE_SIZE, after: str | None 
 
 
 @mutation(ANALYSIS)
-def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _ACTOR) -> Job:
+async def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _ACTOR) -> Job:
     """Makes a version, which changes nothing until it is activated. The job's result is a ClusterFit."""
     fitting = _changing(context).fitting
-    return context.workspace.start(
+    return await context.workspace.start(
         "cluster_fit", "Fit segments", lambda show: fitting.fit(context.tenant_id, actor, settings, show)
     )
 
 
 @mutation(ANALYSIS)
-def refit_clusters(context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
+async def refit_clusters(context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
     """As the active version was fitted. The job's result is a ClusterFit."""
     fitting = _changing(context).fitting
-    return context.workspace.start(
+    return await context.workspace.start(
         "cluster_refit", "Refit segments", lambda show: fitting.refit(context.tenant_id, actor, cutoff, show)
     )
 
 
 @mutation(ANALYSIS)
-def assign_clusters(context: Context, *, version_id: str | None = None, actor: str = _ACTOR) -> Job:
+async def assign_clusters(context: Context, *, version_id: str | None = None, actor: str = _ACTOR) -> Job:
     """Places the traces that a version has yet to. The job's result is a ClusterAssignment."""
     lifecycle = _changing(context).lifecycle
-    return context.workspace.start(
+    return await context.workspace.start(
         "cluster_replay",
         "Assign new traces",
         lambda show: lifecycle.assign(context.tenant_id, actor, version_id, progress=show),

@@ -4,11 +4,10 @@ from verdict.app.clusters.fitting import Fitted
 from verdict.app.clusters.projection import Projected
 from verdict.app.evaluation.pipeline import PipelineResult
 from verdict.app.histories.importing import HistoryImport
-from verdict.app.jobs import Job
 from verdict.domain.errors import InputError
+from verdict.domain.jobs import Job, Pruned
 from verdict.domain.records import ImportSummary
-from verdict.entrypoints.actions.retention import Pruned
-from verdict.entrypoints.graphql.api import Context, api, mutation, query
+from verdict.entrypoints.graphql.api import READ, Context, api, mutation, query
 
 Result = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | Pruned
 
@@ -21,7 +20,7 @@ api.output(
     Job,
     "Job",
     "job_id kind title status progress error started_at finished_at",
-    "It lives in the server process that started it, and ends with that process.",
+    "Any server of the store can follow or cancel it. It fails if the server that runs it stops.",
 )
 
 
@@ -30,25 +29,22 @@ def result(job: Job) -> Result | None:
     return job.result if isinstance(job.result, Result) else None
 
 
-@query()
-def jobs(context: Context) -> list[Job]:
+@query(READ)
+async def jobs(context: Context) -> list[Job]:
     """The latest, newest first."""
-    return context.workspace.desk.jobs.recent(context.tenant_id)
+    return await context.workspace.recent_jobs()
 
 
-@query()
+@query(READ)
 async def job(context: Context, *, job_id: str, wait_seconds: float = 0) -> Job | None:
     """Answers when the job ends or the wait is over."""
     if not 0 <= wait_seconds <= MAX_WAIT_SECONDS:
         raise InputError(f"waitSeconds is 0 to {MAX_WAIT_SECONDS}")
-    if found := context.workspace.job(job_id):
-        await context.workspace.desk.jobs.wait(found, wait_seconds)
-    return found
+    return await context.workspace.job(job_id, wait_seconds)
 
 
-@mutation()
+@mutation(READ)
 async def cancel_job(context: Context, *, job_id: str) -> Job | None:
     """What it has committed stays."""
-    if found := context.workspace.job(job_id):
-        context.workspace.desk.jobs.cancel(found)
+    await context.workspace.cancel_job(job_id)
     return await job(context, job_id=job_id, wait_seconds=_CANCEL_SECONDS)

@@ -1,7 +1,6 @@
 """Running a judge, on the store or on a chat export. Only an operator names a base URL or a file."""
 
 from verdict.app.evaluation.pipeline import PipelineResult
-from verdict.app.jobs import Job
 from verdict.domain.evaluation import runs
 from verdict.domain.evaluation.costs import Estimate
 from verdict.domain.evaluation.rubric import Rubric, RubricDimension
@@ -9,6 +8,7 @@ from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, Ru
 from verdict.domain.inspection import report
 from verdict.domain.inspection.chats import ChatCounts, ChatFormat
 from verdict.domain.inspection.windows import Unit
+from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
@@ -39,9 +39,10 @@ api.output(
     filter=sampling.where max_traces=limits.limit max_cost_usd=limits.max_cost""",
 )
 api.output(
-    runs.Preview,
+    judging.JudgePreview,
     "JudgePreview",
-    "evaluator sample_rate previous_sample_rate uniform_sample planned top_ups over_limit estimate obstacle",
+    """preview_id plan.evaluator plan.sample_rate plan.previous_sample_rate plan.uniform_sample plan.planned
+    plan.top_ups plan.over_limit plan.estimate plan.obstacle max_traces=limits.limit max_cost_usd=limits.max_cost""",
     "`planned` counts the traces that a run would judge, of which `topUps` are outside the uniform sample. "
     "`obstacle` says why the judge cannot be called, such as a missing key.",
 )
@@ -60,9 +61,10 @@ api.output(
 )
 api.output(PipelineResult, "JudgeOutcome", "run health")
 api.output(
-    report.InspectReport,
+    judging.Inspection,
     "Inspection",
-    "status reason counts short_replies unit windows comparisons embedder judge",
+    """preview_id report.status report.reason report.counts report.short_replies report.unit report.windows
+    report.comparisons report.embedder report.judge""",
     "It quotes nothing from the export.",
 )
 api.output(
@@ -91,15 +93,17 @@ async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[runs.J
 
 
 @mutation(ANALYSIS)
-async def preview_judge(context: Context, *, settings: PipelineConfig) -> runs.Preview:
+async def preview_judge(context: Context, *, settings: PipelineConfig) -> judging.JudgePreview:
     """What a run would judge and cost. It calls nothing."""
     return await judging.preview_judge(context.workspace, settings)
 
 
 @mutation(ANALYSIS)
-async def run_judge(context: Context, *, settings: PipelineConfig, scheduled: bool = False) -> Job:
+async def run_judge(
+    context: Context, *, settings: PipelineConfig, scheduled: bool = False, preview_id: str | None = None
+) -> Job:
     """Needs a preview of the same settings. If `scheduled`, the service repeats it. The result is a JudgeOutcome."""
-    return await judging.run_judge(context.workspace, settings, scheduled=scheduled)
+    return await judging.run_judge(context.workspace, settings, preview_id, scheduled=scheduled)
 
 
 @mutation(ANALYSIS)
@@ -111,8 +115,15 @@ async def inspect_chats(
     semantic: bool = False,
     judge: JudgeSettings | None = None,
     confirmed: bool = False,
-) -> report.InspectReport:
+    preview_id: str | None = None,
+) -> judging.Inspection:
     """Analyses a chat export, and keeps none of it. A `judge` is priced first, and called once `confirmed`."""
     return await judging.inspect_export(
-        context.workspace, content, format, semantic=semantic, judge=judge, confirmed=confirmed
+        context.workspace,
+        content,
+        format,
+        semantic=semantic,
+        judge=judge,
+        confirmed=confirmed,
+        preview_id=preview_id,
     )

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from verdict.app.jobs import Job
 from verdict.app.service.scheduling import ServiceStatus
+from verdict.domain.jobs import Job, Pruned
 from verdict.domain.retention import Scrub
 from verdict.domain.service.notices import Delivery, Notice
 from verdict.domain.service.schedule import Schedule, StepName, StepResult
@@ -53,11 +53,11 @@ api.output(
 api.output(
     retention.PrunePreview,
     "PrunePreview",
-    """days cutoff expired.traces expired.judgments expired.sessions agent_runs=expired.runs expired.oldest
-    expired.newest""",
+    """preview_id days cutoff expired.traces expired.judgments expired.sessions agent_runs=expired.runs
+    expired.oldest expired.newest""",
 )
 api.output(
-    retention.Pruned,
+    Pruned,
     "PruneOutcome",
     "deleted.traces deleted.judgments deleted.spans agent_runs=deleted.runs deleted.turns scrub",
     "What was deleted. `scrub` says whether it is gone from the store's files too.",
@@ -122,15 +122,15 @@ async def preview_prune(context: Context, *, days: int) -> retention.PrunePrevie
 
 
 @mutation(ANALYSIS)
-def prune(context: Context, *, days: int) -> Job:
+async def prune(context: Context, *, days: int, preview_id: str | None = None) -> Job:
     """Deletes for good what the preview of these `days` found. The job's result is a PruneOutcome."""
-    return retention.prune(context.workspace, days)
+    return await retention.prune(context.workspace, days, preview_id)
 
 
 @mutation(READ)
-async def schedule_retention(context: Context, *, days: int) -> ServiceStatus:
+async def schedule_retention(context: Context, *, days: int, preview_id: str | None = None) -> ServiceStatus:
     """Has the service prune on every pass. Needs a preview of these `days`."""
-    await retention.schedule_retention(context.workspace, days)
+    await retention.schedule_retention(context.workspace, days, preview_id)
     return await service_status(context)
 
 

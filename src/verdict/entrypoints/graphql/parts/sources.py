@@ -5,15 +5,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from verdict.app.histories.importing import HistoryImport
-from verdict.app.histories.preview import RootPreview, Roots
-from verdict.app.jobs import Job
+from verdict.app.histories.preview import Roots
 from verdict.domain.histories.transcript import Source
+from verdict.domain.jobs import Job
 from verdict.domain.ports.sources import ObservedSource, ObservedSources
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.records import ImportSummary, Skip
 from verdict.domain.table_options import DateOrder, TableOptions
 from verdict.entrypoints.actions import sources as actions
-from verdict.entrypoints.actions.sources import FilePreview, FileRequest, Upload
+from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, Upload
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
 from verdict.entrypoints.wiring.sources import build_source_reads
 
@@ -48,11 +48,17 @@ api.output(ObservedSources, "DataSources", "traces agent_runs=runs")
 api.output(
     ObservedSource, "DataSource", "name=source count first last", "The SDK's calls have no source `name`."
 )
-api.output(RootPreview, "HistoryPreview", "source root exists files bytes oldest newest problems")
+api.output(
+    HistoryPreview,
+    "HistoryPreview",
+    """preview_id folder.source folder.root folder.exists folder.files folder.bytes folder.oldest folder.newest
+    folder.problems""",
+    "The folders that have files share one `previewId`.",
+)
 api.output(
     FilePreview,
     "FilePreview",
-    "name whole summary",
+    "preview_id name whole summary",
     "A trial import of the start of a file, or of the `whole` of it. Nothing was stored.",
 )
 api.output(ImportSummary, "ImportSummary", "seen stored skipped skip_reasons problems notes")
@@ -81,6 +87,7 @@ def path(preview: FilePreview) -> str | None:
 
 @api.field(FilePreview)
 def upload_id(preview: FilePreview) -> str | None:
+    """It holds the uploaded file itself, which no server keeps. Send it back whole, and keep it out of logs."""
     return preview.request.upload or None
 
 
@@ -108,15 +115,17 @@ async def sources(context: Context) -> ObservedSources:
 
 
 @mutation(ANALYSIS)
-async def preview_histories(context: Context, *, folders: list[Folder]) -> list[RootPreview]:
+async def preview_histories(context: Context, *, folders: list[Folder]) -> list[HistoryPreview]:
     """Lists coding agents' transcripts, and opens none. Local only."""
     return await actions.preview_histories(context.workspace, _roots(folders))
 
 
 @mutation(ANALYSIS)
-async def import_histories(context: Context, *, folders: list[Folder], scheduled: bool = False) -> Job:
+async def import_histories(
+    context: Context, *, folders: list[Folder], scheduled: bool = False, preview_id: str | None = None
+) -> Job:
     """Needs the previewed folders that have files, each with its `root`. The result is a HistoryImport."""
-    return await actions.import_histories(context.workspace, _roots(folders), scheduled=scheduled)
+    return await actions.import_histories(context.workspace, _roots(folders), preview_id, scheduled=scheduled)
 
 
 @mutation(ANALYSIS)
@@ -128,9 +137,9 @@ async def preview_file(
 
 
 @mutation(ANALYSIS)
-async def import_file(context: Context, *, file: FileRequest) -> Job:
+async def import_file(context: Context, *, file: FileRequest, preview_id: str | None = None) -> Job:
     """Needs a preview with the same options, and its `path` or `uploadId`. The result is an ImportSummary."""
-    return await actions.import_file(context.workspace, file)
+    return await actions.import_file(context.workspace, file, preview_id)
 
 
 @mutation(ANALYSIS)
@@ -141,9 +150,9 @@ async def open_store(context: Context, *, storage: str | None = None) -> bool:
 
 
 @mutation(ANALYSIS)
-def load_demo(context: Context) -> Job:
+async def load_demo(context: Context) -> Job:
     """Fills a store of its own, and then opens it. Local only."""
-    return actions.load_demo(context.workspace)
+    return await actions.load_demo(context.workspace)
 
 
 def _roots(folders: list[Folder]) -> Roots:

@@ -37,19 +37,21 @@ async def confirm(visit: Visit, form: Form) -> Template:
 async def _report(visit: Visit, form: Form, export: bytes, *, confirmed: bool) -> Template:
     if form["format"] not in ("", *ChatFormat):
         raise InputError(f"The format is one of {', '.join(ChatFormat)}")
-    report = await inspect_export(
+    inspection = await inspect_export(
         visit.workspace,
         export,
         ChatFormat(form["format"]) if form["format"] else None,
         semantic=bool(form["semantic"]),
         judge=judge_settings(visit, form) if form["judged"] else None,
         confirmed=confirmed,
+        preview_id=form["preview_id"],
     )
     again = None
-    if report.judge and not confirmed:
+    if inspection.preview_id:
         again = form.filled("format", "semantic", "judged", "provider", "model")
+        again["preview_id"] = inspection.preview_id
         again["encoded"] = base64.b64encode(export).decode()
-    return render(visit, "inspect_report.html", form, report=report, again=again, words=wording)
+    return render(visit, "inspect_report.html", form, report=inspection.report, again=again, words=wording)
 
 
 HANDLERS = acting_page("evaluate/inspect", show, [analyse, confirm])

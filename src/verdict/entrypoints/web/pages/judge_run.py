@@ -4,7 +4,6 @@ from litestar.response import Redirect, Template
 
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric, RubricDimension
-from verdict.domain.evaluation.runs import Preview
 from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits, Sampling
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
@@ -28,14 +27,13 @@ def judge_settings(visit: Visit, form: Form) -> JudgeSettings:
     return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=_rubric(visit, form))
 
 
-async def show(visit: Visit, form: Form, preview: Preview | None = None) -> Template:
+async def show(visit: Visit, form: Form, preview: judging.JudgePreview | None = None) -> Template:
     store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
     return render(
         visit,
         "judge_run.html",
         form,
         preview=preview,
-        previewed=form.filled(*_FIELDS),
         scheduled=await _scheduled(visit),
         runs=await build_evaluation_results(store).runs(tenant_id, 10),
         labels={each.fingerprint: each.label for each in await build_explore(store).evaluators(tenant_id)},
@@ -49,7 +47,7 @@ async def preview(visit: Visit, form: Form) -> Template:
 
 async def run(visit: Visit, form: Form) -> Redirect:
     job = await judging.run_judge(
-        visit.workspace, await _config(visit, form), scheduled=bool(form["scheduled"])
+        visit.workspace, await _config(visit, form), form["preview_id"], scheduled=bool(form["scheduled"])
     )
     return await follow(visit, PAGE, job, **form.filled(*_FIELDS))
 

@@ -3,8 +3,9 @@
 from litestar.response import Redirect, Template
 
 from verdict.app.monitor.policies import NO_POLICY
+from verdict.app.progress import Progress
+from verdict.domain.jobs import SavedPolicy
 from verdict.domain.monitor.policy import DEFAULT_NAME, Settings
-from verdict.domain.monitor.results import Preview
 from verdict.entrypoints.web.drill import Drill
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.visit import Visit
@@ -24,8 +25,8 @@ _FIELDS = (
 
 async def show(visit: Visit, form: Form) -> Template:
     store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
-    reads, job = build_monitors(store).reads, visit.workspace.job(form["job"])
-    policy_id = job.result.policy.policy_id if job and isinstance(job.result, Preview) else form["policy"]
+    reads, job = build_monitors(store).reads, form.job
+    policy_id = job.result.policy_id if job and isinstance(job.result, SavedPolicy) else form["policy"]
     reviewed = await reads.preview(tenant_id, policy_id) if policy_id else None
     monitors = await reads.monitors(tenant_id)
     active = {each.name: each for each in monitors if each.active_policy}
@@ -50,9 +51,11 @@ async def preview(visit: Visit, form: Form) -> Redirect:
     dates = {name: form.moment(name) for name in _DATES} if form["window_mode"] == "explicit" else {}
     settings = form.decoded(Settings, *_FIELDS, **dates)
     policies = build_monitors(workspace.store).policies
-    job = workspace.start(
-        "preview_policy", "Preview a policy", lambda show: policies.preview(workspace.tenant_id, settings)
-    )
+
+    async def work(show: Progress) -> SavedPolicy:
+        return SavedPolicy((await policies.preview(workspace.tenant_id, settings)).policy.policy_id)
+
+    job = await workspace.start("preview_policy", "Preview a policy", work)
     return await follow(visit, PAGE, job, **form.filled(*_FIELDS, *dates))
 
 
@@ -66,7 +69,7 @@ async def activate(visit: Visit, form: Form) -> Redirect:
 async def run(visit: Visit, form: Form) -> Redirect:
     workspace = visit.workspace
     runner = build_monitors(workspace.store).runner
-    job = workspace.start(
+    job = await workspace.start(
         "run_monitor", "Run a monitor", lambda show: runner.run(workspace.tenant_id, form["name"], show)
     )
     return await follow(visit, PAGE, job, name=form["name"])
@@ -75,7 +78,7 @@ async def run(visit: Visit, form: Form) -> Redirect:
 async def accept(visit: Visit, form: Form) -> Redirect:
     workspace = visit.workspace
     policies = build_monitors(workspace.store).policies
-    job = workspace.start(
+    job = await workspace.start(
         "accept_baseline",
         "Accept a new baseline",
         lambda show: policies.accept(workspace.tenant_id, form["name"]),

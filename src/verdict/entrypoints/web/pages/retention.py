@@ -21,11 +21,12 @@ async def preview(visit: Visit, form: Form) -> Template:
 
 
 async def prune(visit: Visit, form: Form) -> Redirect:
-    return await follow(visit, PAGE, retention.prune(visit.workspace, form.integer("days")))
+    job = await retention.prune(visit.workspace, form.integer("days"), form["preview_id"])
+    return await follow(visit, PAGE, job)
 
 
 async def schedule(visit: Visit, form: Form) -> Redirect:
-    await retention.schedule_retention(visit.workspace, form.integer("days"))
+    await retention.schedule_retention(visit.workspace, form.integer("days"), form["preview_id"])
     return visit.redirect(PAGE, done="saved")
 
 

@@ -22,7 +22,7 @@ _RECENT = Slice(10)
 async def show(visit: Visit, form: Form) -> Template:
     workspace = visit.workspace
     segments, tenant_id = build_clusters(workspace.store).segments, workspace.tenant_id
-    overview, job = await segments.overview(tenant_id), workspace.job(form["job"])
+    overview, job = await segments.overview(tenant_id), form.job
     fitted = job.result.version_id if job and isinstance(job.result, Fitted) else None
     version_id = fitted or form["version"] or overview.default_version_id
     if not version_id:
@@ -104,7 +104,9 @@ async def _switch(visit: Visit, form: Form, switch: Switch, title: str) -> Redir
 
 
 async def _start(visit: Visit, form: Form, title: str, work: Work) -> Redirect:
-    return await follow(visit, PAGE, visit.workspace.start(form["do"], title, work), version=form["version"])
+    return await follow(
+        visit, PAGE, await visit.workspace.start(form["do"], title, work), version=form["version"]
+    )
 
 
 def _clusters(visit: Visit, form: Form) -> Clusters:

@@ -15,7 +15,8 @@ from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.service import build_scheduling
 from verdict.entrypoints.wiring.sources import build_source_reads
 
-UPLOAD_MEBIBYTES = 64
+# An upload comes back with its approval in base64, which is a third longer.
+_MAX_FORM_BYTES = (sources.UPLOAD_MEBIBYTES * 4 // 3 + 2) * 2**20
 
 _TOOLS = {Source.CLAUDE_CODE: "Claude Code", Source.CODEX: "Codex"}
 _TABLE_FIELDS = ("decimal", "date_order", "timezone", "encoding", "started_at")
@@ -29,12 +30,12 @@ async def show(visit: Visit, form: Form) -> Template:
         form,
         observed=await build_source_reads(workspace.store).observed(workspace.tenant_id),
         service=await build_scheduling(workspace.store).status(workspace.tenant_id),
-        jobs=workspace.desk.jobs.recent(workspace.tenant_id),
+        jobs=await workspace.recent_jobs(),
         workspace=workspace,
         tools=_TOOLS,
         snippet=_snippet(visit),
         source_tag=SOURCE_TAG,
-        upload_mebibytes=UPLOAD_MEBIBYTES,
+        upload_mebibytes=sources.UPLOAD_MEBIBYTES,
     )
 
 
@@ -44,19 +45,20 @@ async def preview_histories(visit: Visit, form: Form) -> Template:
 
 
 async def import_histories(visit: Visit, form: Form) -> Redirect:
-    job = await sources.import_histories(visit.workspace, _roots(form), scheduled=bool(form["scheduled"]))
+    job = await sources.import_histories(
+        visit.workspace, _roots(form), form["preview_id"], scheduled=bool(form["scheduled"])
+    )
     return await follow(visit, PAGE, job)
 
 
 async def preview_file(visit: Visit, form: Form) -> Template:
     preview = await sources.preview_file(visit.workspace, _file_request(form), form.attachment)
-    approved = form.filled("format", "columns", "scores", *_TABLE_FIELDS)
-    approved |= {"path": preview.request.path, "upload": preview.request.upload}
-    return render(visit, "file_preview.html", form, preview=preview, approved=approved)
+    return render(visit, "file_preview.html", form, preview=preview)
 
 
 async def import_file(visit: Visit, form: Form) -> Redirect:
-    return await follow(visit, PAGE, await sources.import_file(visit.workspace, _file_request(form)))
+    job = await sources.import_file(visit.workspace, _file_request(form), form["preview_id"])
+    return await follow(visit, PAGE, job)
 
 
 async def open_store(visit: Visit, form: Form) -> Redirect:
@@ -65,7 +67,7 @@ async def open_store(visit: Visit, form: Form) -> Redirect:
 
 
 async def load_demo(visit: Visit, form: Form) -> Redirect:
-    return await follow(visit, PAGE, sources.load_demo(visit.workspace))
+    return await follow(visit, PAGE, await sources.load_demo(visit.workspace))
 
 
 def _snippet(visit: Visit) -> str:
@@ -95,5 +97,5 @@ HANDLERS = acting_page(
     PAGE,
     show,
     [preview_histories, import_histories, preview_file, import_file, open_store, load_demo],
-    max_bytes=(UPLOAD_MEBIBYTES + 1) * 2**20,
+    max_bytes=_MAX_FORM_BYTES,
 )

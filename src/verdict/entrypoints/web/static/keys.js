@@ -29,6 +29,15 @@ document.addEventListener("change", (event) => {
   if (form?.matches(":valid") && document.activeElement !== event.target) form.querySelector("button").focus({ preventScroll: true });
 });
 
+// Editing a form withdraws its preview. The server would refuse the approval anyway.
+document.addEventListener("input", (event) => {
+  const form = event.target.form;
+  const preview = form?.querySelector("[data-preview]");
+  if (!preview || preview.contains(event.target)) return;
+  preview.remove();
+  form.querySelector("[data-withdrawn]").hidden = false;
+});
+
 // Where htmx could not be fetched, nothing else would refresh a job's progress.
 setInterval(() => {
   if (!window.htmx && document.querySelector("[data-running]")) location.reload();

@@ -1,0 +1,35 @@
+"""Background jobs and approvals."""
+
+from verdict.adapters.sql.jobs import SqlJobRepository
+from verdict.app.approvals import Approvals
+from verdict.app.clusters.fitting import Fitted
+from verdict.app.clusters.projection import Projected
+from verdict.app.evaluation.pipeline import PipelineResult
+from verdict.app.histories.importing import HistoryImport
+from verdict.app.jobs import Jobs
+from verdict.domain.jobs import Pruned, SavedPolicy
+from verdict.domain.records import ImportSummary
+from verdict.domain.registry.gates import Validation
+from verdict.entrypoints.wiring.ingest import build_redactor
+from verdict.entrypoints.wiring.store import Store
+
+# What each kind of job returns. Results are stored, so none may hold a conversation's text.
+_RESULT_TYPES: dict[str, type] = {
+    "cluster_fit": Fitted,
+    "cluster_refit": Fitted,
+    "cluster_replay": Projected,
+    "cluster_validate": Validation,
+    "import_file": ImportSummary,
+    "import_histories": HistoryImport,
+    "preview_policy": SavedPolicy,
+    "prune": Pruned,
+    "run_judge": PipelineResult,
+}
+
+
+def build_jobs(store: Store) -> Jobs:
+    return Jobs(SqlJobRepository(store), _RESULT_TYPES, build_redactor())
+
+
+def build_approvals(store: Store) -> Approvals:
+    return Approvals(SqlJobRepository(store))
