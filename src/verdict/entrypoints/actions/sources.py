@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import hashlib
-import io
 import zlib
 from collections.abc import Iterator
 from itertools import islice
@@ -234,7 +233,7 @@ def _contents(request: FileRequest, upload: Upload | None) -> str:
 def _items(request: FileRequest, upload: Upload | None) -> Iterator[TelemetryItem]:
     reader = FileReader(request.format, request.table)
     if upload:
-        return reader.read_stream(io.BytesIO(upload.content), upload.name)
+        return reader.read_bytes(upload.content, upload.name)
     return reader.read_path(Path(request.path))
 
 
