@@ -1,5 +1,6 @@
 """Cost estimates from a user's own prices, and else from the table that genai-prices bundles. Both are offline."""
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 from fnmatch import fnmatchcase
@@ -10,16 +11,38 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from verdict.adapters.providers.usage import SERVICE_TIER_TAG, billed_units
 from verdict.adapters.toml_files import read_toml
 from verdict.domain.errors import InputError
 from verdict.domain.trace import Operation, Trace
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, TieredPrices
+    from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
 
 OwnPrices = Mapping[str, Mapping[str, float]] | str | PathLike[str]
 
 _Rate = Annotated[float, Meta(ge=0, le=1_000_000)]
+
+# Anyone can serve these, so their price depends on who did.
+_OPEN_WEIGHTS = re.compile(
+    r"gpt-oss|deepseek(?!-(chat|reasoner)$)|kimi|glm|minimax|command-"
+    r"|(?!.*(-medium|-latest$|-embed|-ocr))(labs-|open-)?\w*[sx]tral"
+)
+# What gateways put before a model's name to say who serves it. Any other prefix names its maker.
+_SERVING_PREFIXES = ("azure", "bedrock", "cerebras", "groq", "openrouter", "together_ai", "vertex_ai")
+_BEDROCK_NAME = re.compile(r"([\w-]+\.)?(amazon|anthropic)\.")
+# Units that never cost the same as text, and their rates.
+_OWN_RATES = {
+    "cache_write_1h_tokens": "cache_write_1h_mtok",
+    "output_audio_tokens": "output_audio_mtok",
+    "output_image_tokens": "output_image_mtok",
+    "output_video_tokens": "output_video_mtok",
+    "storage_searches": "storage_searches_kcount",
+    "web_searches": "web_searches_kcount",
+}
+_CACHED_MEDIA = dict.fromkeys(
+    ("cache_audio_read_tokens", "cache_image_read_tokens", "cache_video_read_tokens"), 0
+)
 
 
 class _Tokens(Struct, frozen=True):
@@ -83,13 +106,21 @@ def _tokens(trace: Trace) -> _Tokens | None:
 
 
 def _bundled_cost(trace: Trace, model: str, tokens: _Tokens) -> float | None:
-    """The table's own calculator takes longer than redacting a call. A test holds the two to the same results."""
-    if (known := _bundled_model(trace.provider or None, model)) is None:
+    known = _bundled_model(trace.provider or None, model.lower())
+    if known is None or (prices := _prices_of_tier(known, trace)) is None:
         return None
-    prices = known.get_prices(trace.started_at)
     rates = {name: _rate(price, tokens.input) for name, price in vars(prices).items() if price is not None}
     if rates and "input_mtok" not in rates:
         return None  # it is billed by something that a trace does not count, such as seconds of audio
+    if units := billed_units(trace.tags):
+        # Google alone bills heard audio as text, where it lists no other rate.
+        lacks_audio = (
+            "input_audio_tokens" in units and "input_audio_mtok" not in rates and "gemini" not in known.id
+        )
+        return None if lacks_audio else _cost_with_units(prices, tokens, units)
+    if "output_image_mtok" in rates and tokens.output and not trace.response_redacted:
+        return None  # its output may be a picture, and the source does not say
+    # The table's own calculator takes longer than redacting a call. A test holds the two to the same results.
     by_token = _Rates(
         rates.get("input_mtok", 0),
         rates.get("output_mtok", 0),
@@ -99,8 +130,53 @@ def _bundled_cost(trace: Trace, model: str, tokens: _Tokens) -> float | None:
     return by_token.cost_usd(tokens) + rates.get("requests_kcount", 0) / 1000
 
 
+def _prices_of_tier(model: "ModelInfo", trace: Trace) -> "ModelPrice | None":
+    """None if the table has no rates for the call's service tier."""
+    if not (tier := trace.tags.get(SERVICE_TIER_TAG)):
+        return model.get_prices(trace.started_at)
+    context = dict.fromkeys(("service_tier", "speed", "processing"), tier)
+    is_listed = any(each.when.items() <= context.items() for each in model.price_variants or ())
+    return model.get_prices(trace.started_at, context) if is_listed else None
+
+
+def _cost_with_units(prices: "ModelPrice", tokens: _Tokens, units: dict[str, int]) -> float | None:
+    from genai_prices import Usage
+
+    if any(getattr(prices, _OWN_RATES[name]) is None for name in units.keys() & _OWN_RATES):
+        return None
+    counts = {
+        "input_tokens": tokens.input,
+        "output_tokens": tokens.output,
+        "cache_read_tokens": tokens.cached_input,
+        "cache_write_tokens": tokens.cache_write_input,
+    }
+    try:
+        return float(prices.calc_price(Usage(**_CACHED_MEDIA | units | counts))["total_price"])
+    except (TypeError, ValueError):  # the counts contradict each other
+        return None
+
+
 @lru_cache(maxsize=1024)
 def _bundled_model(provider: str | None, model: str) -> "ModelInfo | None":
+    """At the provider's price, else at the maker's. `openai` and `anthropic` also stand for unknown hosts."""
+    prefix, _, rest = model.partition("/")
+    name = model.rpartition("/")[2]
+    is_open = _OPEN_WEIGHTS.match(name)
+    tries: list[tuple[str | None, str]] = []
+    if provider and not (is_open and provider in ("openai", "anthropic")):
+        tries.append((provider, model))
+    if prefix in _SERVING_PREFIXES:
+        tries.append((prefix, rest))
+    if model.startswith(("accounts/fireworks/", "@cf/")):
+        tries.append((None, model))
+    if _BEDROCK_NAME.match(name):
+        tries.append(("aws", name))
+    if not (is_open or name.endswith(":free")):
+        tries += [(None, name), (None, name.replace(".", "-")), ("openai", name)]
+    return next(filter(None, (_listed_model(*each) for each in tries)), None)
+
+
+def _listed_model(provider: str | None, model: str) -> "ModelInfo | None":
     from genai_prices import Usage, calc_price
 
     try:

@@ -5,8 +5,8 @@ import concurrent.futures
 from collections.abc import Sequence
 from typing import Any
 
-from verdict.domain.agent_run import COMPLETE, ExecutionStatus
-from verdict.domain.trace import Trace
+from verdict.domain.agent_run import COMPLETE, PARTIAL, ExecutionStatus
+from verdict.domain.trace import Operation, Trace
 
 PROVENANCE = "verdict:sdk"
 CONTENT_NOT_CAPTURED = "content_capture_disabled"
@@ -48,12 +48,15 @@ def call_summary(trace: Trace) -> dict[str, Any]:
 
 def turn_usage(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """A turn's token fields. Each is known only if every one of its calls reported it."""
+    # An embedding has input alone, which is not the same as an unknown output.
+    unused = dict.fromkeys(_TOKENS[1:], 0)
+    summaries = [unused | each if each["operation"] == Operation.EMBEDDINGS else each for each in summaries]
     usage: dict[str, Any] = {
         name: sum(summary[name] for summary in summaries) if all(name in each for each in summaries) else None
         for name in (_TOKENS if summaries else ())
     }
     sides = usage.get("input_tokens"), usage.get("output_tokens")
-    basis = COMPLETE if any(count is not None for count in usage.values()) else None
+    basis = COMPLETE if None not in sides else None if sides == (None, None) else PARTIAL
     return {
         **usage,
         "total_tokens": None if None in sides else sum(filter(None, sides)),

@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 from typing import Any, Protocol
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from verdict.adapters.providers.translator import Failure, Translator
-from verdict.adapters.values import count, identifier, number, snapshot, text
+from verdict.adapters.values import count, number, snapshot, text
 from verdict.domain.trace import STREAM_COMPLETION_TAG, Trace
+
+_CUT_OFF = Failure("IncompleteStream", "The server ended the stream before the reply was finished")
 
 
 class Ticket(Protocol):
@@ -26,6 +28,9 @@ class Host(Protocol):
 
     @property
     def keeps_content(self) -> bool: ...
+
+    @property
+    def keeps_every_call(self) -> bool: ...
 
     def admit(self) -> Ticket | None:
         """Reads the caller's context. None if this call is not to be kept."""
@@ -53,9 +58,11 @@ class Call:
         self.has_ended = False
         # Reads what is left of a raw body. It is told whether the caller stopped short of the end.
         self.before_end: Callable[[bool], None] | None = None
+        self.deliver: Callable[[Ticket, Trace], None] = lambda ticket, trace: ticket.deliver(trace)
         self._began = self._sent = time.perf_counter()
         self._unclaimed = [ticket]
         self.reply = reply
+        self.provider = reply.provider
         self._is_stream = is_stream
         self._asked: dict[str, Any] = {}
         self._first_output: float | None = None
@@ -156,7 +163,7 @@ class Call:
             if self.before_end:
                 self.before_end(early or error is not None)
             # A reply that the application's own parser rejects is no failure of the provider.
-            ticket.deliver(self._trace(ticket.blank, None if self._has_reply else error, early))
+            self.deliver(ticket, self._trace(ticket.blank, None if self._has_reply else error, early))
         except Exception as fault:
             self._fault(fault, dropped=1)
         return True
@@ -177,29 +184,33 @@ class Call:
             self.host.hurry()
 
     def _trace(self, blank: Trace, raised: BaseException | None, early: bool) -> Trace:
-        reply, keeps_content = self.reply, self.host.keeps_content
-        latency = self._ended - self._sent
-        error, tags = self._error(raised), blank.tags
+        translator = self.reply
+        if self._is_stream and not (early or translator.finish_reason or translator.saw_last_event):
+            translator.failure = translator.failure or _CUT_OFF
+        reply = translator.reply(self.host.keeps_content)
+        error, tags = self._error(raised) or reply.error, blank.tags | reply.tags
         if self._is_stream:
-            is_partial = early and not reply.saw_last_event
-            tags = {
-                **tags,
-                STREAM_COMPLETION_TAG: "error" if error else "partial" if is_partial else "complete",
-            }
+            is_partial = early and not translator.saw_last_event
+            tags[STREAM_COMPLETION_TAG] = "error" if error else "partial" if is_partial else "complete"
+        latency = self._ended - self._sent
         return replace(
             blank,
             **self._asked,
-            **asdict(reply.usage),
+            input_tokens=reply.usage.input,
+            output_tokens=reply.usage.output,
+            cached_input_tokens=reply.usage.cached,
+            cache_write_input_tokens=reply.usage.written,
+            reasoning_output_tokens=reply.usage.reasoning,
             ended_at=blank.started_at + timedelta(seconds=latency),
             latency_ms=latency * 1000,
             time_to_first_token_ms=self._first_output and (self._first_output - self._sent) * 1000,
-            provider=reply.provider,
-            operation=reply.operation,
+            provider=self.provider,
+            operation=translator.operation,
             response_model=reply.model,
-            response_id=identifier(reply.response_id),
+            response_id=reply.response_id,
             finish_reason=reply.finish_reason,
-            response_redacted=reply.response if keeps_content else None,
-            tool_calls=tuple(tool.finished(keeps_content) for tool in reply.tools.values()),
+            response_redacted=reply.text,
+            tool_calls=reply.tool_calls,
             error=error,
             tags=tags,
         )
@@ -207,12 +218,7 @@ class Call:
     def _error(self, raised: BaseException | None) -> str | None:
         if isinstance(raised, Exception):
             return self.host.error_text(raised)
-        if raised is not None:
-            return type(raised).__name__
-        if failure := self.reply.failure:
-            message = self.host.keeps_content and failure.message
-            return f"{failure.category}: {message}" if message else failure.category
-        return None
+        return None if raised is None else type(raised).__name__
 
     def _account(self) -> None:
         self.host.spent(self._sent - self._began + time.perf_counter() - self._ended)

@@ -7,13 +7,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from verdict.adapters.capture.background import BackgroundResponses
 from verdict.adapters.capture.call import Call, Host
 from verdict.adapters.capture.raw_body import EventBody, JsonBody, json_or_none
 from verdict.adapters.capture.streams import Watch, after_aclose, after_close, through
+from verdict.adapters.providers.hosts import provider_at
+from verdict.adapters.providers.openai import fetched_response
 from verdict.adapters.providers.translator import Translator
 from verdict.adapters.values import with_iterators_read
 
-Route = Callable[[str, str, bool], type[Translator] | None]
+Route = Callable[[str, str], type[Translator] | None]
 
 _FOLLOWING = "follow a provider's reply"
 
@@ -22,27 +25,28 @@ class StainlessHooks:
     def __init__(self, host: Host, route: Route) -> None:
         self._host = host
         self._route = route
+        self._background = BackgroundResponses(host)
 
     def wrappers(self) -> dict[str, Callable[..., Any]]:
         return {"SyncAPIClient.request": self._request, "AsyncAPIClient.request": self._arequest}
 
     def _request(self, send: Any, client: object, args: Any, kwargs: Any) -> Any:
-        if not (call := self._begin(args, kwargs)):
+        if not (call := self._begin(client, args, kwargs)):
             return send(*args, **kwargs)
         return call.around(lambda: send(*args, **kwargs), partial(self._is_whole, call, kwargs, False))
 
     async def _arequest(self, send: Any, client: object, args: Any, kwargs: Any) -> Any:
-        if not (call := self._begin(args, kwargs)):
+        if not (call := self._begin(client, args, kwargs)):
             return await send(*args, **kwargs)
         return await call.aaround(lambda: send(*args, **kwargs), partial(self._is_whole, call, kwargs, True))
 
-    def _begin(self, args: Any, kwargs: Any) -> Call | None:
+    def _begin(self, client: Any, args: Any, kwargs: Any) -> Call | None:
         is_stream = bool(kwargs.get("stream"))
         try:
             options = args[1] if len(args) > 1 else kwargs["options"]
-            translator = self._route(options.method.lower(), options.url, is_stream)
-            if not (translator and (call := Call.begin(self._host, translator, is_stream))):
+            if not (call := self._call_for(options.method.lower(), options.url, is_stream)):
                 return None
+            call.provider = provider_at(client.base_url.host) or call.provider
             has_iterators = call.ask(_body(options))
             # The `parse` helpers raise for replies that were given, and billed, all the same.
             if options.post_parser and not is_stream:
@@ -52,7 +56,7 @@ class StainlessHooks:
             return None
         if has_iterators:
             # Unguarded, because an error in the caller's generator is the caller's to see.
-            fields = translator.content_fields
+            fields = call.reply.content_fields
             read = {
                 name: with_iterators_read(given)
                 for name, given in options.json_data.items()
@@ -60,6 +64,14 @@ class StainlessHooks:
             }
             options.json_data = {**options.json_data, **read}
             call.ask(_body(options))
+        return call
+
+    def _call_for(self, method: str, url: str, is_stream: bool) -> Call | None:
+        if not (translator := self._route(method, url)):
+            response_id = fetched_response(method, url)
+            return self._background.fetch(response_id, is_stream) if response_id else None
+        if call := Call.begin(self._host, translator, is_stream):
+            self._background.follow(call)
         return call
 
     def _is_whole(self, call: Call, kwargs: Any, is_async: bool, result: Any) -> bool:
@@ -104,6 +116,15 @@ def _follow(call: Call, stream: Any, is_async: bool) -> None:
 
 def _watch_events(watch: Watch, stream: Any, is_async: bool) -> None:
     stream._iterator = (watch.aevents if is_async else watch.events)(stream._iterator)
+    # The SDK keeps `[DONE]` to itself, and some servers end a reply with nothing else.
+    if decode := getattr(getattr(stream, "_decoder", None), "decode", None):
+
+        def noting_the_end(line: str) -> Any:
+            if line.startswith(("data: [DONE]", "data:[DONE]")):
+                watch.saw_last_event()
+            return decode(line)
+
+        stream._decoder.decode = noting_the_end
 
 
 def _watch_close(watch: Watch, response: Any, is_async: bool) -> None:

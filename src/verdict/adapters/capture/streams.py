@@ -61,6 +61,9 @@ class Watch:
             raise
         await call.afinish()
 
+    def saw_last_event(self) -> None:
+        self._call.reply.saw_last_event = True
+
     def closing(self) -> None:
         if self._reader != threading.get_ident():
             self._call.finish(early=True)

@@ -1,11 +1,15 @@
 """Google's content generation and embedding APIs."""
 
+import re
 from collections.abc import Mapping
 from itertools import groupby
 from typing import Any, ClassVar
 
-from verdict.adapters.providers.translator import Translator, Usage
-from verdict.adapters.values import count, get, listed, text, total
+from msgspec.structs import replace
+
+from verdict.adapters.providers.translator import Translator
+from verdict.adapters.providers.usage import Usage, inclusive_usage
+from verdict.adapters.values import get, listed, text, total
 from verdict.domain.trace import Operation
 
 
@@ -15,41 +19,40 @@ class GenerateContent(Translator):
     provider = "google"
     content_fields: ClassVar[tuple[str, ...]] = ("system_instruction", "contents")
     limit_fields = ("max_output_tokens",)
+    _searches = 0
 
     def messages(self, content: Mapping[str, Any]) -> list[Any]:
         system = [{**each, "role": "system"} for each in _contents(content.get("system_instruction"))]
         return [*system, *_contents(content.get("contents"))]
 
     def read(self, body: Any) -> None:
-        self._identify(get(body, "model_version"), get(body, "response_id"))
-        if usage := get(body, "usage_metadata"):
-            self._count(usage)
-        self.finish_reason = text(get(get(body, "prompt_feedback"), "block_reason")) or self.finish_reason
+        self._identify(_field(body, "model_version"), _field(body, "response_id"))
+        if blocked := text(_field(_field(body, "prompt_feedback"), "block_reason")):
+            self.finish_reason, self.refused = blocked, True
         for candidate in listed(get(body, "candidates")):
             if not get(candidate, "index"):
-                self.finish_reason = text(get(candidate, "finish_reason")) or self.finish_reason
-                for part in listed(get(get(candidate, "content"), "parts")):
-                    self._take_part(part)
+                self._take_candidate(candidate)
                 break
+        usage = inclusive_usage(_field(body, "usage_metadata"))
+        if usage.input is not None or usage.output is not None:
+            self.usage = usage
+        if self._searches:
+            # Before Gemini 3, a grounded prompt is billed once however often it searches.
+            searches = 1 if re.search(r"gemini-[12]\b", self.model or "") else self._searches
+            self.usage = replace(self.usage, units={**(self.usage.units or {}), "web_searches": searches})
 
-    def _take_part(self, part: Any) -> None:
-        self.has_output = True
-        if call := get(part, "function_call"):
-            self._tool(len(self.tools), get(call, "name"), get(call, "id")).arguments = get(call, "args")
-        elif get(part, "text") is None:
-            self.has_media = True
-        elif not get(part, "thought"):
-            self._say(get(part, "text"))
-
-    def _count(self, usage: Any) -> None:
-        thoughts = get(usage, "thoughts_token_count")
-        counted = Usage(
-            input_tokens=total(get(usage, "prompt_token_count"), get(usage, "tool_use_prompt_token_count")),
-            output_tokens=total(get(usage, "candidates_token_count"), thoughts),
-            cached_input_tokens=count(get(usage, "cached_content_token_count")),
-            reasoning_output_tokens=count(thoughts),
-        )
-        self.usage = self.usage if counted == Usage() else counted
+    def _take_candidate(self, candidate: Any) -> None:
+        self.finish_reason = text(_field(candidate, "finish_reason")) or self.finish_reason
+        queries = _field(_field(candidate, "grounding_metadata"), "web_search_queries")
+        self._searches = len(listed(queries)) or self._searches
+        for part in listed(get(get(candidate, "content"), "parts")):
+            self.has_output = True
+            if call := _field(part, "function_call"):
+                self._tool(len(self.tools), get(call, "name"), get(call, "id")).arguments = get(call, "args")
+            elif get(part, "text") is None:
+                self.has_media = True
+            elif not get(part, "thought"):
+                self._say(get(part, "text"))
 
 
 class EmbedContent(GenerateContent):
@@ -61,7 +64,14 @@ class EmbedContent(GenerateContent):
 
     def read(self, body: Any) -> None:
         counts = [get(get(each, "statistics"), "token_count") for each in listed(get(body, "embeddings"))]
-        self.usage = Usage(input_tokens=total(*(round(each) for each in counts if each is not None)))
+        self.usage = Usage(input=total(*counts))
+
+
+def _field(holder: Any, name: str) -> Any:
+    """The SDK spells a field `finish_reason`, and the API `finishReason`."""
+    if isinstance(holder, dict) and name not in holder:
+        return holder.get(re.sub(r"_(.)", lambda found: found[1].upper(), name))
+    return get(holder, name)
 
 
 def _contents(given: Any) -> list[Any]:

@@ -1,14 +1,22 @@
 """OpenAI's chat, Responses, completions and embeddings APIs."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, ClassVar
 
-from verdict.adapters.providers.translator import Failure, Translator, Usage, system_message, user_messages
-from verdict.adapters.values import count, get, listed, text
+from msgspec.structs import replace
+
+from verdict.adapters.providers.translator import Failure, Translator, system_message, user_messages
+from verdict.adapters.providers.usage import Usage, inclusive_usage, service_tier
+from verdict.adapters.values import count, get, listed, moment, parsed, text
 from verdict.domain.trace import Operation
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _UNFINISHED = ("queued", "in_progress")
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks", "thinking")
+_EXISTING_RESPONSE = re.compile(r"/responses/([^/?]+)(/cancel)?(\?(?!.*beta=).*)?")
 
 
 class Chat(Translator):
@@ -18,52 +26,81 @@ class Chat(Translator):
     content_fields: ClassVar[tuple[str, ...]] = ("messages",)
     limit_fields = ("max_completion_tokens", "max_tokens")
 
-    def messages(self, content: Mapping[str, Any]) -> list[Any]:
-        return list(listed(content.get("messages")))
+    def __init__(self) -> None:
+        super().__init__()
+        # For each index of a stream, the keys of the tool calls that were sent under it, latest last.
+        self._streamed: dict[int, list[int]] = {}
+        self._index = 0
 
     def read(self, body: Any) -> None:
         self.fail_on(get(body, "error"))
-        self._take(body, "message")
+        self._take(body, is_whole=True)
 
     def add(self, event: Any) -> None:
-        self._take(event, "delta")
+        self._take(event, is_whole=False)
 
-    def _take(self, body: Any, part: str) -> None:
+    def _take(self, body: Any, is_whole: bool) -> None:
         if self.model is None:
             self._identify(get(body, "model"), get(body, "id"))
-        if usage := get(body, "usage"):
-            self.usage = _usage(usage, "prompt_tokens", "completion_tokens")
+        usage = get(body, "usage")
         for choice in listed(get(body, "choices")):
-            if not get(choice, "index"):
-                self._take_choice(choice, part)
+            if not count(get(choice, "index")):
+                self._take_choice(choice, is_whole)
                 if reason := get(choice, "finish_reason"):
                     self.finish_reason = text(reason)
+                self.fail_on(_extra(choice, "error"))
+                usage = usage or _extra(choice, "usage")
                 break
+        if usage := usage or get(_extra(body, "x_groq"), "usage"):
+            self.usage = _usage(usage, body)
 
-    def _take_choice(self, choice: Any, part: str) -> None:
-        message = get(choice, part)
-        content = get(message, "content")
+    def _take_choice(self, choice: Any, is_whole: bool) -> None:
+        message = (is_whole and get(choice, "message")) or get(choice, "delta")
+        content = get(message, "content") if message else get(choice, "text")
         if isinstance(content, list):  # some compatible servers send typed parts
-            content = "".join(text(get(each, "text")) or "" for each in content)
-        self._say(content or get(message, "refusal") or get(get(message, "audio"), "transcript"))
+            for part in content:
+                self._take_part(part)
+        else:
+            self._say(content)
+        self._refuse(get(message, "refusal"))
         for position, call in enumerate(listed(get(message, "tool_calls"))):
-            function = get(call, "function") or get(call, "custom")
-            key = position if part == "message" else self._streamed_key(call)
-            self._tool(
-                key,
-                get(function, "name"),
-                get(call, "id"),
-                get(function, "arguments") or get(function, "input"),
-            )
+            function = get(call, "function") or get(call, "custom") or call
+            name, arguments = get(function, "name"), get(function, "arguments") or get(function, "input")
+            key = position if is_whole else self._streamed_key(call, name, arguments)
+            tool = self._tool(key, name, get(call, "id"), arguments)
+            tool.arguments = arguments if isinstance(arguments, dict) else tool.arguments
         if not content:
-            if function := get(message, "function_call"):
+            self._say(get(get(message, "audio"), "transcript"))
+            if (function := get(message, "function_call")) and not get(message, "tool_calls"):
                 self._tool(0, get(function, "name"), piece=get(function, "arguments"))
-            self.has_output = self.has_output or bool(get(message, "reasoning_content"))
+            self.has_media = self.has_media or bool(_extra(message, "images"))
+            self.has_output = self.has_output or any(_extra(message, name) for name in _REASONING)
 
-    def _streamed_key(self, call: Any) -> object:
-        """Without an index, a piece with an ID opens a call, and any other goes on with the last."""
-        index = count(get(call, "index"))
-        return index if index is not None else text(get(call, "id")) or next(reversed(self.tools), 0)
+    def _take_part(self, part: Any) -> None:
+        match get(part, "type"):
+            case "text" | "output_text" | None:
+                self._say(text(part) or get(part, "text"))
+            case "refusal":
+                self._refuse(get(part, "refusal"))
+            case _:
+                self.has_output = True
+
+    def _streamed_key(self, call: Any, name: Any, arguments: Any) -> int:
+        """Some servers send every call under one index, or under none, so a new ID opens a call."""
+        index, call_id = count(get(call, "index")), get(call, "id")
+        self._index = self._index if index is None else index
+        keys = self._streamed.setdefault(self._index, [])
+        for key in keys if call_id else ():
+            if self.tools[key].call_id == call_id:
+                return key
+        if keys:
+            latest = self.tools[keys[-1]]
+            has_new_id = call_id and latest.call_id and (name or not arguments)
+            follows_whole_call = name and latest.name and isinstance(parsed("".join(latest.pieces)), dict)
+            if not (has_new_id or (follows_whole_call and arguments)):
+                return keys[-1]
+        keys.append(len(self.tools))
+        return keys[-1]
 
 
 class Completions(Chat):
@@ -72,9 +109,6 @@ class Completions(Chat):
 
     def messages(self, content: Mapping[str, Any]) -> list[Any]:
         return user_messages(content.get("prompt"))
-
-    def _take_choice(self, choice: Any, part: str) -> None:
-        self._say(get(choice, "text"))
 
 
 class Embeddings(Chat):
@@ -89,31 +123,50 @@ class Responses(Translator):
     provider = "openai"
     content_fields = ("instructions", "input")
     limit_fields = ("max_output_tokens",)
+    # The provider goes on working after the request has returned.
+    in_background = False
+    created_at: datetime | None = None
+    completed_at: datetime | None = None
 
     def messages(self, content: Mapping[str, Any]) -> list[Any]:
         sent = content.get("input")
         return [*system_message(content.get("instructions")), *(listed(sent) or user_messages(sent))]
 
     def read(self, body: Any) -> None:
+        self.in_background = get(body, "status") in _UNFINISHED
+        self._take(body)
+
+    def _take(self, body: Any) -> None:
         self._identify(get(body, "model"), get(body, "id"))
         self.fail_on(get(body, "error"))
         status = text(get(body, "status"))
         if status == "failed" and not self.failure:
             self.failure = Failure("ProviderError", "The response failed")
+        elif status == "cancelled":
+            self.failure = Failure("CancelledError")
         if status not in _UNFINISHED:
             self.finish_reason = text(get(get(body, "incomplete_details"), "reason")) or status
-        if usage := get(body, "usage"):
-            self.usage = _usage(usage, "input_tokens", "output_tokens")
+        self.in_background = self.in_background or get(body, "background") is True
+        self.created_at, self.completed_at = (
+            moment(get(body, "created_at")),
+            moment(get(body, "completed_at")),
+        )
         # The closing event repeats all that was streamed, and more if the stream began midway.
         if output := listed(get(body, "output")):
             self.texts, self.tools = [], {}
             for position, item in enumerate(output):
                 self._take_item(position, item)
+        if usage := get(body, "usage"):
+            counted = _usage(usage, body)
+            fees = Counter(filter(None, map(_fee, output)))
+            self.usage = replace(counted, units={**(counted.units or {}), **fees} or None)
 
     def add(self, event: Any) -> None:
         match kind := get(event, "type"):
-            case "response.output_text.delta" | "response.refusal.delta":
+            case "response.output_text.delta":
                 self._say(get(event, "delta"))
+            case "response.refusal.delta":
+                self._refuse(get(event, "delta"))
             case "response.function_call_arguments.delta" | "response.custom_tool_call_input.delta":
                 self._tool(get(event, "output_index"), piece=get(event, "delta"))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
@@ -123,14 +176,15 @@ class Responses(Translator):
             case "error":
                 self.fail_on(event)
             case _ if kind == "response.created" or kind in _LAST_EVENTS:
-                self.read(get(event, "response"))
+                self._take(get(event, "response"))
                 self.saw_last_event = kind in _LAST_EVENTS
 
     def _take_item(self, position: object, item: Any) -> None:
         kind = text(get(item, "type")) or ""
         if kind == "message":
             for part in listed(get(item, "content")):
-                self._say(get(part, "text") or get(part, "refusal"))
+                self._say(get(part, "text"))
+                self._refuse(get(part, "refusal"))
         elif kind.endswith(("_call", "_request")):
             name, call_id = (
                 get(item, "name") or kind.removesuffix("_call"),
@@ -140,15 +194,22 @@ class Responses(Translator):
             tool.arguments = get(item, "action")
 
 
-def _usage(usage: Any, sent: str, generated: str) -> Usage:
-    cache = get(usage, f"{sent}_details")
-    return Usage(
-        input_tokens=count(get(usage, sent)),
-        output_tokens=count(get(usage, generated)),
-        cached_input_tokens=count(get(cache, "cached_tokens")),
-        cache_write_input_tokens=count(get(cache, "cache_write_tokens")),
-        reasoning_output_tokens=count(get(get(usage, f"{generated}_details"), "reasoning_tokens")),
-    )
+def _extra(holder: Any, name: str) -> Any:
+    """A field that only compatible servers send. Asking an SDK's object for one that it lacks is slow."""
+    return get(holder if isinstance(holder, dict) else getattr(holder, "__pydantic_extra__", None), name)
+
+
+def _usage(usage: Any, body: Any) -> Usage:
+    counted = inclusive_usage(usage)
+    return replace(counted, tier=service_tier(get(body, "service_tier"), counted.tier))
+
+
+def _fee(item: Any) -> str | None:
+    """The unit under which a hosted tool's call is billed. Opening a page that was found is free."""
+    kind = get(item, "type")
+    if kind == "web_search_call" and get(get(item, "action"), "type") in (None, "search"):
+        return "web_searches"
+    return "storage_searches" if kind == "file_search_call" else None
 
 
 _POSTED: dict[str, type[Translator]] = {
@@ -159,8 +220,11 @@ _POSTED: dict[str, type[Translator]] = {
 }
 
 
-def translator_for(method: str, url: str, is_stream: bool) -> type[Translator] | None:
-    if method == "post":
-        return _POSTED.get(url)
-    # Streaming an existing response shows a model at work, while fetching one does not.
-    return Responses if is_stream and url.startswith("/responses/") and "beta=" not in url else None
+def translator_for(method: str, url: str) -> type[Translator] | None:
+    return _POSTED.get(url) if method == "post" else None
+
+
+def fetched_response(method: str, url: str) -> str | None:
+    """The ID of the response whose state a request gets back."""
+    found = _EXISTING_RESPONSE.fullmatch(url)
+    return found[1] if found and method == ("post" if found[2] else "get") else None

@@ -1,30 +1,66 @@
 """What every translator fills in: the request, and the reply as far as it has arrived."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from verdict.adapters.values import decoded, get, identifier, snapshot, text
-from verdict.domain.trace import Operation, ToolCall
+from verdict.adapters.providers.usage import UNKNOWN, Usage
+from verdict.adapters.values import count, decoded, get, identifier, listed, parsed, snapshot, text
+from verdict.domain.checks import declares_refusal
+from verdict.domain.text import without_reasoning
+from verdict.domain.trace import REFUSAL_TAG, Operation, ToolCall
 
-
-class Usage(Struct, frozen=True):
-    """Input includes cached tokens, and output includes reasoning."""
-
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cached_input_tokens: int | None = None
-    cache_write_input_tokens: int | None = None
-    reasoning_output_tokens: int | None = None
+# Finish reasons that mean that the provider could not produce an answer.
+_FAILED = re.compile(
+    r"(?:.*[. ])?(error|network_error|insufficient_system_resource|malformed_\w+|unexpected_tool_call"
+    r"|too_many_tool_calls|missing_thought_signature|schema_enforcement_failed)",
+    re.IGNORECASE,
+)
 
 
 class Failure(Struct, frozen=True):
-    """An error that the provider reported without its SDK raising one."""
+    """An error that the provider reported without its SDK raising one. `status` is an HTTP code that it quotes."""
 
     category: str
     message: str | None = None
+    status: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.category}: {self.message}" if self.message else self.category
+
+
+def failure_of(finish_reason: str | None) -> Failure | None:
+    if not (failed := _FAILED.fullmatch(finish_reason or "")):
+        return None
+    return Failure("ProviderError" if failed[1].lower() == "error" else failed[1])
+
+
+class Reply(Struct, frozen=True):
+    """What a model answered. `text` is only what a person would see, and None if there was none to record."""
+
+    text: str | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    finish_reason: str | None = None
+    model: str | None = None
+    response_id: str | None = None
+    usage: Usage = UNKNOWN
+    refused: bool = False
+    failure: Failure | None = None
+
+    @property
+    def is_recorded(self) -> bool:
+        return self.text is not None or bool(self.tool_calls)
+
+    @property
+    def error(self) -> str | None:
+        return str(self.failure) if self.failure else None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return self.usage.tags | ({REFUSAL_TAG: "true"} if self.refused else {})
 
 
 class PartialTool(Struct):
@@ -38,7 +74,7 @@ class PartialTool(Struct):
     def finished(self, with_arguments: bool) -> ToolCall:
         arguments = None
         if with_arguments:
-            arguments = decoded("".join(self.pieces)) if self.pieces else snapshot(self.arguments)
+            arguments = decoded(parsed("".join(self.pieces))) if self.pieces else snapshot(self.arguments)
         return ToolCall(self.name or "", arguments, identifier(self.call_id))
 
 
@@ -48,7 +84,7 @@ class Translator(ABC):
     provider: ClassVar[str]
     operation: ClassVar[Operation] = Operation.CHAT
     # The request's fields that hold its messages, and those that may limit its output.
-    content_fields: ClassVar[tuple[str, ...]]
+    content_fields: ClassVar[tuple[str, ...]] = ("system", "messages")
     limit_fields: ClassVar[tuple[str, ...]] = ("max_tokens",)
 
     def __init__(self) -> None:
@@ -56,7 +92,8 @@ class Translator(ABC):
         self.response_id: object = None
         self.finish_reason: str | None = None
         self.failure: Failure | None = None
-        self.usage = Usage()
+        self.refused = False
+        self.usage = UNKNOWN
         self.texts: list[str] = []
         self.tools: dict[object, PartialTool] = {}
         # Reasoning counts as output, and `has_media` means an answer that is not text.
@@ -64,9 +101,9 @@ class Translator(ABC):
         self.has_media = False
         self.saw_last_event = False
 
-    @abstractmethod
     def messages(self, content: Mapping[str, Any]) -> list[Any]:
         """The conversation, system prompt first, from a plain copy of the content fields."""
+        return [*system_message(content.get("system")), *listed(content.get("messages"))]
 
     @abstractmethod
     def read(self, body: Any) -> None:
@@ -76,12 +113,26 @@ class Translator(ABC):
         """Takes one event of a stream."""
         self.read(event)
 
-    @property
-    def response(self) -> str | None:
-        """Blank only if the model finished having said and asked nothing."""
-        if self.texts:
-            return "".join(self.texts)
-        return "" if self.finish_reason and not (self.tools or self.has_media or self.failure) else None
+    def reply(self, with_content: bool = True) -> Reply:
+        """The reply so far. Its text is blank only if the model finished having said and asked nothing."""
+        failure = self.failure or failure_of(self.finish_reason)
+        if failure and not with_content:
+            failure = Failure(failure.category)
+        is_blank = self.finish_reason and not (self.tools or self.has_media or failure)
+        return Reply(
+            (without_reasoning("".join(self.texts)) or ("" if is_blank else None)) if with_content else None,
+            tuple(tool.finished(with_content) for tool in self.tools.values()),
+            self.finish_reason,
+            self.model,
+            identifier(self.response_id),
+            self.usage,
+            self.refused or declares_refusal(self.finish_reason),
+            failure,
+        )
+
+    def _refuse(self, piece: object) -> None:
+        self.refused = self.refused or bool(piece)
+        self._say(piece)
 
     def _say(self, piece: object) -> None:
         if piece and isinstance(piece, str):
@@ -105,8 +156,10 @@ class Translator(ABC):
 
     def fail_on(self, error: Any) -> None:
         if error:
-            category = text(get(error, "code")) or text(get(error, "type")) or "ProviderError"
-            self.failure = Failure(category, text(error) or text(get(error, "message")))
+            code = get(error, "code")
+            status = count(code) or count(get(error, "status"))
+            category = (not count(code) and text(code)) or text(get(error, "type")) or "ProviderError"
+            self.failure = Failure(category, text(error) or text(get(error, "message")), status)
 
 
 def system_message(prompt: object) -> list[Any]:

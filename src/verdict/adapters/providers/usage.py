@@ -1,27 +1,55 @@
 """Token counts, under whichever names. Input includes cached tokens, and output includes reasoning."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from verdict.adapters.values import Fields, count, first, mapping
+from verdict.adapters.values import Fields, as_text, count, first, get, listed, mapping, total
+
+# What a call was billed by besides its tokens, such as `flex` and `2 web_searches, 1290 output_image_tokens`.
+SERVICE_TIER_TAG = "verdict.service_tier"
+BILLED_UNITS_TAG = "verdict.billed_units"
 
 _INPUT = (
-    "prompt_tokens",
-    "input_tokens",
-    "prompt_token_count",
-    "promptTokenCount",
-    "promptTokens",
-    "inputTokens",
+    *("prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "promptTokens"),
+    *("inputTokens", "prompt_eval_count", "inputTextTokenCount"),
 )
-_OUTPUT = ("completion_tokens", "output_tokens", "completionTokens", "outputTokens")
+_OUTPUT = (
+    *("completion_tokens", "output_tokens", "completionTokens", "outputTokens", "candidates_token_count"),
+    *("candidatesTokenCount", "eval_count", "generation_token_count", "tokenCount"),
+)
 _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
-_CACHED = ("cached_tokens", "cache_read", "cache_read_input_tokens", "cachedInputTokens")
-_CACHED_BY_GOOGLE = ("cached_content_token_count", "cachedContentTokenCount")
-_WRITTEN = ("cache_creation", "cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
-_REASONING = ("reasoning_tokens", "reasoning", "reasoning_output_tokens", "reasoningTokens")
+_CACHED = (
+    *("cached_tokens", "cache_read", "cache_read_input_tokens", "cachedInputTokens", "cacheReadInputTokens"),
+    *(
+        "cached_content_token_count",
+        "cachedContentTokenCount",
+        "prompt_cache_hit_tokens",
+        "num_cached_tokens",
+    ),
+)
+_WRITTEN = (
+    *("cache_creation", "cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens"),
+    "cacheWriteInputTokens",
+)
+_REASONING = (
+    "reasoning_tokens",
+    "reasoning",
+    "reasoning_output_tokens",
+    "reasoningTokens",
+    "thinking_tokens",
+)
+# Google lists the tokens of each modality.
+_MODALITIES = {
+    "input_{}_tokens": ("prompt_tokens_details", "promptTokensDetails"),
+    "output_{}_tokens": ("candidates_tokens_details", "candidatesTokensDetails"),
+    "cache_{}_read_tokens": ("cache_tokens_details", "cacheTokensDetails"),
+}
+_MEDIA = ("audio", "image", "video")
+_STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand", "unspecified", "traffic_type_unspecified")
 
 
 class Usage(Struct, frozen=True):
@@ -30,6 +58,17 @@ class Usage(Struct, frozen=True):
     cached: int | None = None
     written: int | None = None
     reasoning: int | None = None
+    # A service tier other than the standard one.
+    tier: str | None = None
+    # Counts that have rates of their own, under the names that genai-prices gives them.
+    units: dict[str, int] | None = None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        units = ", ".join(f"{amount} {name}" for name, amount in sorted((self.units or {}).items()))
+        return {
+            tag: value for tag, value in ((SERVICE_TIER_TAG, self.tier), (BILLED_UNITS_TAG, units)) if value
+        }
 
     @property
     def cache(self) -> int:
@@ -38,9 +77,14 @@ class Usage(Struct, frozen=True):
     def with_cache_added(self) -> "Usage":
         return self if self.input is None else replace(self, input=self.input + self.cache)
 
+    def with_reasoning_added(self) -> "Usage":
+        return replace(self, output=total(self.output, self.reasoning))
+
     def known(self) -> "Usage":
         """No call has zero input, so a zero is a source's way to say unknown."""
         usage = self.with_cache_added() if self.cache > (self.input or 0) else self
+        if usage.output is not None and (usage.reasoning or 0) > usage.output:
+            usage = usage.with_reasoning_added()
         if usage.input:
             return usage
         return Usage(output=usage.output, reasoning=usage.reasoning) if usage.output else Usage()
@@ -61,28 +105,53 @@ UNKNOWN = Usage()
 
 
 def inclusive_usage(value: Any) -> Usage:
-    """Counts that a tool has already normalised."""
-    if not (fields := mapping(value)):
+    """Counts that should be inclusive. A total that they fall short of shows what was left out."""
+    if not (fields := _given(value)):
         return UNKNOWN
-    inputs, outputs = mapping(first(fields, *_INPUT_DETAILS)), mapping(first(fields, *_OUTPUT_DETAILS))
+    inputs, outputs = _given(first(fields, *_INPUT_DETAILS)), _given(first(fields, *_OUTPUT_DETAILS))
     thoughts = _count(fields, "thoughts_token_count", "thoughtsTokenCount")
-    candidates = _count(fields, "candidates_token_count", "candidatesTokenCount")
-    return Usage(
-        input=_count(fields, *_INPUT),
-        output=_count(fields, *_OUTPUT) if candidates is None else candidates + (thoughts or 0),
-        cached=_count(inputs | fields, *_CACHED, *_CACHED_BY_GOOGLE),
+    from_tools = _count(fields, "tool_use_prompt_token_count", "toolUsePromptTokenCount")
+    usage = Usage(
+        input=total(_count(fields, *_INPUT), from_tools),
+        output=total(_count(fields, *_OUTPUT), thoughts),
+        cached=_count(inputs | fields, *_CACHED),
         written=_count(fields | inputs, *_WRITTEN),
         reasoning=_count(outputs | fields, *_REASONING) if thoughts is None else thoughts,
+        tier=service_tier(
+            *map(fields.get, ("speed", "service_tier", "serviceTier", "traffic_type", "trafficType"))
+        ),
+        units={name: n for name, each in _units(fields, inputs, outputs) if (n := count(each))} or None,
     )
+    if (missing := _missing(usage, fields)) <= 0:
+        return usage
+    if missing == usage.reasoning:
+        return usage.with_reasoning_added()
+    if missing == usage.cache:
+        return usage.with_cache_added()
+    if "completion_tokens" in fields and not usage.reasoning:
+        # Gemini's compatible API counts thinking in the total alone.
+        return replace(usage, reasoning=missing).with_reasoning_added()
+    return usage
 
 
 def provider_usage(value: Any) -> Usage:
-    """Counts as a provider's API gave them. Only Anthropic's, which have no total, leave the cache out."""
-    if not (fields := mapping(value)):
-        return UNKNOWN
+    """Counts as a provider's API gave them. Anthropic's, which have no total, leave the cache out."""
+    fields = mapping(value)
     usage = inclusive_usage(fields)
     is_anthropic = "input_tokens" in fields and fields.keys().isdisjoint(("total_tokens", *_INPUT_DETAILS))
     return usage.with_cache_added() if is_anthropic else usage
+
+
+def service_tier(*names: Any) -> str | None:
+    """The first that is not a provider's name for its standard rates."""
+    tiers = (as_text(name).lower() for name in names if name)
+    return next((tier.removeprefix("on_demand_") for tier in tiers if tier not in _STANDARD_TIERS), None)
+
+
+def billed_units(tags: Fields) -> dict[str, int]:
+    """The units that `Usage.tags` wrote."""
+    pairs = (each.partition(" ") for each in as_text(tags.get(BILLED_UNITS_TAG)).split(", "))
+    return {name: amount for digits, _, name in pairs if (amount := count(digits))}
 
 
 def bucket_usage(value: Any) -> Usage:
@@ -92,7 +161,7 @@ def bucket_usage(value: Any) -> Usage:
         return provider_usage(fields)
     buckets = {name: amount for name, each in fields.items() if (amount := count(each)) is not None}
 
-    def total(*words: str, without: str = "\0") -> int | None:
+    def summed(*words: str, without: str = "\0") -> int | None:
         matching = [
             each for name, each in buckets.items() if without not in name and any(w in name for w in words)
         ]
@@ -101,13 +170,37 @@ def bucket_usage(value: Any) -> Usage:
     # A total that the two plain buckets already reach shows that the others are parts of them.
     is_inclusive = buckets.get("total") == buckets.get("input", 0) + buckets.get("output", 0)
     return Usage(
-        input=buckets.get("input") if is_inclusive else total("input"),
-        output=buckets.get("output") if is_inclusive else total("output"),
-        cached=total("cached", "cache_read", without="uncached"),
-        written=total("cache_creation", "cache_write"),
-        reasoning=total("reasoning"),
+        input=buckets.get("input") if is_inclusive else summed("input"),
+        output=buckets.get("output") if is_inclusive else summed("output"),
+        cached=summed("cached", "cache_read", without="uncached"),
+        written=summed("cache_creation", "cache_write"),
+        reasoning=summed("reasoning"),
     )
 
 
+def _given(value: Any) -> dict[str, Any]:
+    return {name: each for name, each in mapping(value).items() if each is not None}
+
+
+def _missing(usage: Usage, fields: Fields) -> int:
+    whole = _count(fields, "total_tokens", "totalTokens")
+    if whole is None or not usage.input or usage.output is None:
+        return 0
+    return whole - usage.input - usage.output
+
+
+def _units(fields: Fields, inputs: Fields, outputs: Fields) -> Iterator[tuple[str, Any]]:
+    yield "cache_write_1h_tokens", get(fields.get("cache_creation"), "ephemeral_1h_input_tokens")
+    yield "web_searches", get(fields.get("server_tool_use"), "web_search_requests")
+    for side, details in (("input", inputs), ("output", outputs)):
+        for medium in _MEDIA if details else ():
+            yield f"{side}_{medium}_tokens", first(details, f"{medium}_tokens", medium)
+    for unit, names in _MODALITIES.items():
+        for each in map(mapping, listed(first(fields, *names))):
+            if (medium := as_text(each.get("modality")).lower()) in _MEDIA:
+                yield unit.format(medium), first(each, "token_count", "tokenCount")
+
+
 def _count(fields: Fields, *names: str) -> int | None:
-    return next((amount for name in names if (amount := count(fields.get(name))) is not None), None)
+    amounts = (count(fields[name]) for name in names if name in fields)
+    return next((amount for amount in amounts if amount is not None), None)

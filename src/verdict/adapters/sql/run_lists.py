@@ -23,7 +23,7 @@ from verdict.domain.run_views import (
     TurnTokens,
 )
 from verdict.domain.times import to_micros
-from verdict.domain.trace import USAGE_TAG
+from verdict.domain.trace import USAGE_TAG, Operation
 
 Sums = TypeVar("Sums", TurnTokens, CallTotals)
 
@@ -154,9 +154,13 @@ async def _sums(tx: Transaction, sums: type[Sums], tenant_id: str, run_ids: list
     else:
         table, run_column, basis = "traces t", "agent_run_id", field_sql(tx.dialect, TAG_PREFIX + USAGE_TAG)
     is_doubtful = f"{basis.text} IN ('{PARTIAL}', '{UNCERTAIN}')"
+    values = list(sums.__struct_fields__)
+    if sums is CallTotals:
+        # An embedding has no output, which is not the same as an unknown one.
+        nothing = f"CASE WHEN t.operation = '{Operation.EMBEDDINGS}' THEN 0 END"
+        values[values.index("output_tokens")] = f"COALESCE(output_tokens, {nothing})"
     columns = ", ".join(
-        f"SUM({name}), COUNT({name}), COUNT({name}) FILTER (WHERE {is_doubtful})"
-        for name in sums.__struct_fields__
+        f"SUM({name}), COUNT({name}), COUNT({name}) FILTER (WHERE {is_doubtful})" for name in values
     )
     rows = await tx.fetch(
         f"SELECT {run_column}, COUNT(*), {columns} FROM {table} "

@@ -35,7 +35,7 @@ class Spotter:
             ended_at=seen.ended_at if seen.ended_at and seen.ended_at >= seen.started_at else None,
             parent=self._relative(seen, seen.parent_id),
             head=self._relative(seen, seen.head_id),
-            failed=seen.error is not None,
+            failed=seen.error is not None or bool(seen.call and seen.call.error),
             session_id=seen.session_id,
             user_id_hash=seen.user_id_hash,
         )
@@ -71,12 +71,14 @@ class Spotter:
                 trace_id=trace_id,
                 started_at=node.started_at,
                 ended_at=node.ended_at,
-                error=seen.error,
+                error=seen.error or call.error,
                 session_id=seen.session_id or seen.default_session_id,
                 user_id_hash=seen.user_id_hash,
                 service_name=seen.service_name,
                 environment=seen.environment,
-                tags={SOURCE_TAG: seen.source} | ({RELEASE_TAG: seen.release} if seen.release else {}),
+                tags=call.tags
+                | {SOURCE_TAG: seen.source}
+                | ({RELEASE_TAG: seen.release} if seen.release else {}),
             )
         )
         trace = checked.trace

@@ -3,9 +3,13 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from verdict.adapters.importers.telemetry.payloads import Reply, Request
+from msgspec.structs import replace
+
+from verdict.adapters.importers.telemetry.payloads import Request
+from verdict.adapters.providers.translator import Reply, failure_of
 from verdict.adapters.providers.usage import UNKNOWN, Usage
 from verdict.adapters.values import Fields, count, first, identifier, number, text
+from verdict.domain.text import without_reasoning
 from verdict.domain.trace import Operation, Trace
 
 _MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
@@ -36,12 +40,14 @@ def call_of(
     settings = {**request.settings, **(settings or {})}
     usage = usage.completed_by(reply.usage).known()
     finish_reason = text(finish_reason) or reply.finish_reason
+    said = reply.text and without_reasoning(reply.text)
+    reply = replace(reply, text=said, usage=usage, failure=reply.failure or failure_of(finish_reason))
     asked_for = text(request_model) or text(first(settings, "model", "model_name"))
     served = text(response_model) or reply.model
     if served is None and text(model) not in (None, asked_for):
         asked_for, served = (asked_for or model, None) if failed else (asked_for, model)
     # An empty text is a fault worth counting, unless the call had no reason to say anything.
-    is_silent = failed or reply.tool_calls or finish_reason in _TOOL_FINISHES
+    is_silent = failed or reply.failure or reply.tool_calls or finish_reason in _TOOL_FINISHES
     is_embedding = operation is Operation.EMBEDDINGS
     cost = number(cost_usd)
     return Trace(
@@ -59,6 +65,8 @@ def call_of(
         temperature=number(settings.get("temperature")),
         max_tokens=count(first(settings, *_MAX_TOKENS)),
         finish_reason=finish_reason,
+        error=reply.error,
+        tags=reply.tags,
         raw_messages=request.messages,
         response_redacted=None if is_embedding or (is_silent and not reply.text) else reply.text,
         tool_calls=reply.tool_calls,

@@ -19,13 +19,14 @@ from verdict.domain.trace import ToolCall
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "function": "tool"}
 _ROLES_BY_TYPE = ("human", "ai", "system", "tool")
-_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
+_THOUGHTS = ("reasoning", "thinking", "redacted_thinking", "reasoning_content")
 _TEXTS = (None, "text", "input_text", "output_text", "refusal")
 _TOOL_CALLS = ("tool_call", "tool-call", "tool_use", "function_call", "custom_tool_call", "server_tool_use")
 _TOOL_RESULTS = ("tool_call_response", "tool_result", "tool-result", "function_call_output")
 _ITEMS = ("message", *_THOUGHTS, *_TEXTS[1:], *_TOOL_CALLS, *_TOOL_RESULTS)
-_GOOGLE_CALL = ("function_call", "functionCall")
-_GOOGLE_RESULT = ("function_response", "functionResponse")
+# Google and Bedrock name a part by its only field.
+_NAMED_CALL = ("function_call", "functionCall", "toolUse")
+_NAMED_RESULT = ("function_response", "functionResponse", "toolResult")
 
 
 class Message(Struct):
@@ -37,6 +38,7 @@ class Message(Struct):
     # The ID of the call, and what the tool gave back.
     tool_results: list[tuple[str | None, Any]] = []
     tool_call_id: str | None = None
+    refused: bool = False
 
     @property
     def text(self) -> str | None:
@@ -92,6 +94,8 @@ def read_message(value: Any, default_role: str) -> Message:
     message = Message(
         _role(fields, value) or default_role, tool_call_id=identifier(fields.get("tool_call_id"))
     )
+    refusal = text(fields.get("refusal") or mapping(fields.get("additional_kwargs")).get("refusal"))
+    message.refused = refusal is not None
     content = next(
         (fields[name] for name in ("content", "parts", "text") if fields.get(name) is not None), None
     )
@@ -99,7 +103,7 @@ def read_message(value: Any, default_role: str) -> Message:
         content = [fields]
         message.role = "assistant" if fields.get("type") in _TOOL_CALLS else message.role
     elif not content:
-        content = first(fields, "parts", "refusal") or content
+        content = fields.get("parts") or refusal or content
     _read_content(message, content)
     if not message.tool_calls:
         extras = mapping(fields.get("additional_kwargs"))
@@ -123,12 +127,12 @@ def tool_call(fields: Fields) -> ToolCall:
     return ToolCall(
         name=text(first(function, "name", "toolName")) or "unknown",
         arguments=parsed(first(function, "arguments", "args", "input")),
-        call_id=identifier(first(fields, "call_id", "toolCallId", "tool_id", "id")),
+        call_id=identifier(first(fields, "call_id", "toolCallId", "toolUseId", "tool_id", "id")),
     )
 
 
 def _has_parts(fields: Fields) -> bool:
-    known = ("text", *_GOOGLE_CALL, *_GOOGLE_RESULT)
+    known = ("text", *_NAMED_CALL, *_NAMED_RESULT)
     return any(first(part, *known) or part.get("type") in _ITEMS for part in objects(fields.get("parts")))
 
 
@@ -169,12 +173,13 @@ def _read_part(message: Message, part: Any, texts: list[str]) -> bool:
         texts += [part] if text(part) else []
         return isinstance(part, str)
     kind = part.get("type")
-    if kind in _THOUGHTS or part.get("thought"):
+    if kind in _THOUGHTS or part.get("thought") or "reasoningContent" in part:
         return True
-    if kind in _TOOL_RESULTS or first(part, *_GOOGLE_RESULT):
-        message.tool_results.append(_tool_result(mapping(first(part, *_GOOGLE_RESULT)) or part))
-    elif kind in _TOOL_CALLS or "toolCallId" in part or first(part, *_GOOGLE_CALL):
-        message.tool_calls.append(tool_call(mapping(first(part, *_GOOGLE_CALL)) or part))
+    message.refused = message.refused or kind == "refusal"
+    if kind in _TOOL_RESULTS or first(part, *_NAMED_RESULT):
+        message.tool_results.append(_tool_result(mapping(first(part, *_NAMED_RESULT)) or part))
+    elif kind in _TOOL_CALLS or "toolCallId" in part or first(part, *_NAMED_CALL):
+        message.tool_calls.append(tool_call(mapping(first(part, *_NAMED_CALL)) or part))
     elif kind in _TEXTS:
         said = [each for name in ("text", "content", "refusal") if isinstance(each := part.get(name), str)]
         texts += list(filter(None, said))[:1]
@@ -183,7 +188,7 @@ def _read_part(message: Message, part: Any, texts: list[str]) -> bool:
 
 
 def _tool_result(fields: Fields) -> tuple[str | None, Any]:
-    call_id = identifier(first(fields, "tool_use_id", "call_id", "toolCallId", "tool_id", "id"))
+    call_id = identifier(first(fields, "tool_use_id", "call_id", "toolCallId", "toolUseId", "tool_id", "id"))
     result = first(fields, "response", "result", "output", "content")
     if isinstance(result, dict) and result.keys() == {"type", "value"}:
         result = result["value"]

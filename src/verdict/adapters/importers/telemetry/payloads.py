@@ -4,17 +4,22 @@ import re
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from verdict.adapters.importers.telemetry.messages import is_message, read_message, unwrapped
-from verdict.adapters.providers.usage import UNKNOWN, Usage, provider_usage
-from verdict.adapters.values import Fields, first, listed, mapping, objects, parsed, text
+from verdict.adapters.providers.replies import read_provider_reply
+from verdict.adapters.providers.translator import Reply
+from verdict.adapters.providers.usage import provider_usage
+from verdict.adapters.values import Fields, first, listed, mapping, parsed, text
 from verdict.domain.messages import latest_user_message, message_text
-from verdict.domain.text import json_text
+from verdict.domain.text import json_text, without_reasoning
 from verdict.domain.trace import ToolCall
+
+__all__ = ["Reply", "Request", "final_response", "read_reply", "read_request", "reply_of", "user_request"]
 
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
 _CONVERSATION = ("messages", "contents", "input", "prompt", "prompts")
-_FINISH = ("finish_reason", "stop_reason", "finishReason")
+_FINISH = ("finish_reason", "stop_reason", "finishReason", "stopReason", "done_reason")
 _USAGE = ("usage", "usage_metadata", "usageMetadata", "token_usage")
 _RESPONSE_ID = re.compile(r"(chatcmpl|cmpl|gen)-|(msg|resp)_")
 # A payload that a length limit cut short is not what anybody said.
@@ -29,21 +34,6 @@ class Request(Struct, frozen=True):
     messages: list[dict[str, Any]] | None = None
     # The request's other fields, such as the model and the temperature.
     settings: Fields = {}
-
-
-class Reply(Struct, frozen=True):
-    """`text` is only what a person would see. It is None if there was none to record."""
-
-    text: str | None = None
-    tool_calls: tuple[ToolCall, ...] = ()
-    finish_reason: str | None = None
-    model: str | None = None
-    response_id: str | None = None
-    usage: Usage = UNKNOWN
-
-    @property
-    def is_recorded(self) -> bool:
-        return self.text is not None or bool(self.tool_calls)
 
 
 def read_request(value: Any, system: Any = None) -> Request:
@@ -71,7 +61,7 @@ def read_reply(value: Any) -> Reply:
     if value is None:
         return Reply()
     payload = parsed(value)
-    if isinstance(payload, dict) and (reply := _response(payload)):
+    if isinstance(payload, dict) and (reply := read_provider_reply(payload) or _response(payload)):
         return reply
     if isinstance(payload, list) and payload and all(map(is_message, payload)):
         return reply_of(payload)
@@ -85,9 +75,10 @@ def reply_of(items: list[Any]) -> Reply:
     answers = [(item, message) for item, message in answers if not message.is_thought]
     texts: list[str] | None = None
     calls: list[ToolCall] = []
-    finish_reason = None
+    finish_reason, refused = None, False
     for item, message in answers:
         calls += message.tool_calls
+        refused = refused or message.refused
         if message.texts is not None:
             texts = [*(texts or ()), *filter(None, message.texts)]
         fields = item if isinstance(item, dict) else {}
@@ -97,7 +88,7 @@ def reply_of(items: list[Any]) -> Reply:
             finish_reason or ("type" not in fields and texts and "toolCallId" not in fields)
         ):
             break
-    return Reply(None if texts is None else "\n".join(texts), tuple(calls), finish_reason)
+    return Reply(None if texts is None else "\n".join(texts), tuple(calls), finish_reason, refused=refused)
 
 
 def user_request(value: Any) -> str | None:
@@ -112,7 +103,8 @@ def final_response(value: Any) -> str | None:
     payload = parsed(value)
     if isinstance(payload, dict) and "messages" in payload:
         payload = listed(payload["messages"])[-1:]
-    return read_reply(_sole_value(payload)).text
+    said = read_reply(_sole_value(payload)).text
+    return said and without_reasoning(said)
 
 
 def _sole_value(payload: Any) -> Any:
@@ -144,18 +136,11 @@ def _instructions(system: Any) -> list[dict[str, Any]]:
 
 
 def _response(payload: dict[str, Any]) -> Reply | None:
+    """A framework's result, or the part of a provider's reply that a tool kept."""
     details: Fields = payload
-    if choices := objects(payload.get("choices")):
-        choice = choices[0]
-        if choice.keys().isdisjoint(("message", "delta", "finish_reason", "index")):
-            return None
-        items = [first(choice, "message", "delta") or {"role": "assistant", "content": choice.get("text")}]
-        details = choice | payload
-    elif generations := listed(payload.get("generations")):
+    if generations := listed(payload.get("generations")):
         items, details = _generation(generations, payload)
-    elif (candidates := objects(payload.get("candidates"))) and _is_candidate(candidates[0]):
-        items, details = [candidates[0].get("content")], candidates[0] | payload
-    elif _is_list_of_messages(payload.get("output")) or payload.get("object") == "response":
+    elif _is_list_of_messages(payload.get("output")):
         items = listed(payload.get("output"))
         details = {"finish_reason": mapping(payload.get("incomplete_details")).get("reason")} | payload
     elif is_message(payload) or _is_list_of_messages(payload.get("content")) or _is_bare_message(payload):
@@ -188,18 +173,13 @@ def _generation(generations: list[Any], payload: Fields) -> tuple[list[Any], Fie
 def _detailed(reply: Reply, details: Fields) -> Reply:
     response_id = text(first(details, "id", "response_id", "responseId"))
     is_providers = response_id and ("id" not in details or _RESPONSE_ID.match(response_id))
-    return Reply(
-        reply.text,
-        reply.tool_calls,
+    return replace(
+        reply,
         finish_reason=text(first(details, *_FINISH)) or reply.finish_reason,
         model=text(first(details, "model", "model_name", "model_version", "modelVersion")),
         response_id=response_id if is_providers else None,
         usage=provider_usage(first(details, *_USAGE)),
     )
-
-
-def _is_candidate(fields: Fields) -> bool:
-    return is_message(fields.get("content")) or first(fields, *_FINISH) is not None
 
 
 def _is_list_of_messages(value: Any) -> bool:

@@ -45,7 +45,7 @@ class Timeline:
             response_state=EvidenceState.MISSING if kept else EvidenceState.NOT_CAPTURED,
         )
         self._event_numbers = itertools.count()
-        self._calls: list[dict[str, Any]] = []
+        self._calls: dict[str, dict[str, Any]] = {}
 
     def add(
         self,
@@ -80,10 +80,11 @@ class Timeline:
         ended_at = self.turn.ended_at
         if ended_at and trace.started_at > ended_at:
             return None
-        summary = call_summary(trace)
-        self._calls.append(summary)
+        summary = self._calls[trace.trace_id] = call_summary(trace)
+        if trace.ended_at is None:  # it runs in the background, and comes again with its answer
+            return None
         if ended_at:
-            self.turn = replace(self.turn, **turn_usage(self._calls))
+            self.turn = replace(self.turn, **turn_usage(list(self._calls.values())))
         link = {"trace_id": trace.trace_id, "occurred_at": trace.started_at, "status": call_status(trace)}
         return self.add(AgentEventType.MODEL_CALL, summary, None, **link)
 
@@ -93,7 +94,9 @@ class Timeline:
         return self.add(AgentEventType.CONTEXT, {"name": EVIDENCE_LOST, "available": False}, None, **gap)
 
     def end(self, status: ExecutionStatus, response: str | None) -> AgentRunBundle:
-        ended = replace(self.turn, status=status, ended_at=utc_now(), **turn_usage(self._calls))
+        ended = replace(
+            self.turn, status=status, ended_at=utc_now(), **turn_usage(list(self._calls.values()))
+        )
         if response is not None and self.stream.keeps_content:
             ended = replace(ended, final_response_redacted=response, response_state=EvidenceState.PRESENT)
         self.turn = ended

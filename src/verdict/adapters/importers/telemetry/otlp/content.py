@@ -55,7 +55,10 @@ def reply_in(attributes: Fields, events: list[Event]) -> Reply:
     if not (said.text or said.tool_calls) and (not said.is_recorded or (raw.model and raw.is_recorded)):
         return raw
     finish_reason = said.finish_reason or raw.finish_reason
-    return replace(raw, text=said.text, tool_calls=said.tool_calls, finish_reason=finish_reason)
+    refused = said.refused or raw.refused
+    return replace(
+        raw, text=said.text, tool_calls=said.tool_calls, finish_reason=finish_reason, refused=refused
+    )
 
 
 def event_message(name: str, body: Fields) -> dict[str, Any]:

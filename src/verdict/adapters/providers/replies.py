@@ -1,0 +1,86 @@
+"""Recognises a provider's reply object, and reads those of Bedrock and Ollama, whose SDKs are not wrapped."""
+
+from typing import Any
+
+from verdict.adapters.providers.anthropic import Messages
+from verdict.adapters.providers.google import GenerateContent
+from verdict.adapters.providers.openai import Chat, Responses
+from verdict.adapters.providers.translator import Reply, Translator
+from verdict.adapters.providers.usage import inclusive_usage
+from verdict.adapters.values import Fields, first, get, listed, mapping, objects, text
+
+
+class Bedrock(Translator):
+    """The Converse API, and what `InvokeModel` gives for Nova, Llama and Titan."""
+
+    provider = "aws"
+
+    def read(self, body: Any) -> None:
+        body = body | next(iter(objects(body.get("results"))), {})
+        self.finish_reason = text(first(body, "stopReason", "stop_reason", "completionReason"))
+        self.usage = inclusive_usage(body.get("usage") or body)
+        self._say(first(body, "generation", "outputText"))
+        for block in objects(get(get(body.get("output"), "message"), "content")):
+            self._say(block.get("text"))
+            for cited in objects(get(block.get("citationsContent"), "content")):
+                self._say(cited.get("text"))
+            if call := mapping(block.get("toolUse")):
+                self._tool(len(self.tools), call.get("name"), call.get("toolUseId")).arguments = call.get(
+                    "input"
+                )
+
+
+class Ollama(Chat):
+    """Its own chat and generate APIs."""
+
+    provider = "ollama"
+
+    def read(self, body: Any) -> None:
+        reason = body.get("done_reason")
+        choice = {"message": body.get("message"), "text": body.get("response"), "finish_reason": reason}
+        super().read({"model": body.get("model"), "choices": [choice], "usage": body})
+
+
+def read_provider_reply(value: Any) -> Reply | None:
+    """Reads a dict, JSON text or SDK's object. None if it is no provider's, as a model's own JSON is not."""
+    body = mapping(value)
+    api = _api_of(body)
+    return read_reply_as(api, body) if api else None
+
+
+def read_reply_as(api: type[Translator], body: Any) -> Reply:
+    """Reads a whole reply of a known API."""
+    translator = api()
+    translator.read(body)
+    return translator.reply()
+
+
+def _api_of(body: Fields) -> type[Translator] | None:
+    choice, candidate, result = (
+        mapping(next(iter(listed(body.get(name))), None)) for name in ("choices", "candidates", "results")
+    )
+    kind = body.get("object")
+    if (
+        kind in ("chat.completion", "text_completion")
+        or "finish_reason" in choice
+        or mapping(first(choice, "message", "delta")).keys() & {"content", "tool_calls"}
+        or ("text" in choice and ("usage" in body or "model" in body))
+    ):
+        return Chat
+    if kind == "response":
+        return Responses
+    if body.get("type") == "message" and "stop_reason" in body and isinstance(body.get("content"), list):
+        return Messages
+    if (
+        get(candidate.get("content"), "parts")
+        or first(candidate, "finish_reason", "finishReason")
+        or first(mapping(first(body, "prompt_feedback", "promptFeedback")), "block_reason", "blockReason")
+    ):
+        return GenerateContent
+    if (
+        isinstance(get(get(body.get("output"), "message"), "content"), list)
+        or {"generation", "generation_token_count"} <= body.keys()
+        or {"outputText", "completionReason"} <= result.keys()
+    ):
+        return Bedrock
+    return Ollama if {"model", "done"} <= body.keys() and body.keys() & {"response", "message"} else None
