@@ -84,17 +84,23 @@ class PriceTable:
     def cost_usd(self, trace: Trace) -> float | None:
         if (tokens := _tokens(trace)) is None:
             return None
-        models = [
-            name.removeprefix("models/") for name in (trace.response_model, trace.request_model) if name
-        ]
+        models = _models(trace)
         if rates := self._rates_for(models):
             return rates.cost_usd(tokens)
         return _bundled_cost(trace, models[0], tokens) if models else None
+
+    def is_own(self, trace: Trace) -> bool:
+        """Whether the user's own prices cover the call's model."""
+        return self._rates_for(_models(trace)) is not None
 
     def _rates_for(self, models: list[str]) -> _Rates | None:
         exact = (self._own[model] for model in models if model in self._own)
         alike = (rates for model in models for name, rates in self._own.items() if fnmatchcase(model, name))
         return next(exact, None) or next(alike, None)
+
+
+def _models(trace: Trace) -> list[str]:
+    return [name.removeprefix("models/") for name in (trace.response_model, trace.request_model) if name]
 
 
 def _tokens(trace: Trace) -> _Tokens | None:

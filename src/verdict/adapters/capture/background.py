@@ -32,21 +32,21 @@ class BackgroundResponses:
 
     def fetch(self, response_id: str, is_stream: bool) -> Call | None:
         """The call for a request about an existing response, if it could add anything."""
+        ticket: Ticket | None
         if running := self._recent.get(response_id):
-            call = Call(self._host, running[0], Responses(), is_stream)
+            ticket = running[0]
         elif response_id in self._recent or not (ticket := self._admit(is_stream)):
             return None
-        else:
-            call = Call(self._host, ticket, Responses(), is_stream)
-        call.deliver = partial(self._fetched, call.reply, response_id, is_stream)
+        reply = Responses()
+        call = Call(self._host, ticket, reply, is_stream)
+        call.deliver = partial(self._fetched, reply, response_id, is_stream)
         return call
 
     def _admit(self, is_stream: bool) -> Ticket | None:
         if is_stream:
             return self._host.admit()
-        # Under sampling, a response that is not remembered was most likely left out.
         with bound(RESERVED_IDS, None):
-            return self._host.admit() if self._host.keeps_every_call else None
+            return self._host.admit()
 
     def _started(self, reply: Responses, keeps_id: bool, ticket: Ticket, trace: Trace) -> None:
         if reply.in_background and (response_id := trace.response_id):

@@ -63,8 +63,8 @@ def _api_of(body: Fields) -> type[Translator] | None:
     if (
         kind in ("chat.completion", "text_completion")
         or "finish_reason" in choice
-        or mapping(first(choice, "message", "delta")).keys() & {"content", "tool_calls"}
-        or ("text" in choice and ("usage" in body or "model" in body))
+        or mapping(first(choice, "message", "delta")).keys() & {"role", "content", "tool_calls"}
+        or ("text" in choice and ("index" in choice or "usage" in body))
     ):
         return Chat
     if kind == "response":

@@ -1,3 +1,0 @@
-from verdict.adapters.values import Fields
-
-__all__ = ["Fields"]
