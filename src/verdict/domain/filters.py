@@ -15,7 +15,7 @@ from verdict.domain.judgment import Verdict
 from verdict.domain.search import query_words
 from verdict.domain.text import clean_text
 from verdict.domain.times import DAY_MICROS, to_micros
-from verdict.domain.trace import INTERNAL_WORKLOADS, WORKLOAD_TAG
+from verdict.domain.trace import INTERNAL_WORKLOADS, RELEASE_TAG, WORKLOAD_TAG
 
 MAX_FILTER_CHARACTERS = 8192
 MAX_TERMS = 50
@@ -23,6 +23,8 @@ MAX_TERMS = 50
 TAG_PREFIX = "tags."
 JUDGE_PREFIX = "judge."
 PINNED_CLUSTER_PREFIX = "cluster_id@"
+# The field of a term whose values are search texts, as in `a OR b` and `-a`. It cannot be typed.
+WORDS_FIELD = "words"
 TEXT_FIELDS = (
     *("provider", "operation", "model", "request_model", "response_model", "finish_reason"),
     *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint"),
@@ -50,14 +52,26 @@ FIELDS = (
 Operator = Literal["=", "!=", ">", ">=", "<", "<="]
 Value = str | float | int | None
 T = TypeVar("T")
+# The pieces that OR joins, each with the number of NOTs before it.
+_Clause = list[tuple[int, re.Match[str]]]
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _CHOICE = rf'(?:{_QUOTED}|[^\s"|]+)'
+_NAME = rf'tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][^\s"=!<>]*'
+_VALUE = rf"(?P<value>{_CHOICE}(?:\|{_CHOICE})*)?(?!\S)"
 _PIECE = re.compile(
-    rf'(?P<field>tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][^\s"=!<>]*)\s*(?P<operator>==|!=|>=|<=|=|>|<)\s*'
-    rf'(?P<value>{_CHOICE}(?:\|{_CHOICE})*)?(?!\S)|(?P<phrase>{_QUOTED})|(?P<word>[^\s"]+)|(?P<stray>")',
+    # A sign before a digit is part of a number, and two dashes begin a command's flag.
+    r'(?P<sign>[-!](?="|[^\W\d]))?'
+    r'(?:(?P<url>[A-Za-z][A-Za-z0-9+.-]*://[^\s"]*)'
+    rf'|(?P<name>tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][\w.-]*):(?=[^\s:/\\=]|=[^\s=])(?![^\s"=!<>]+[=!<>])'
+    rf"(?P<relation>!=|>=|<=|=|>|<)?(?P<given>{_CHOICE}(?:\|{_CHOICE})*)(?!\S)"
+    rf"|(?P<field>{_NAME})\s*(?P<operator>==|!=|>=|<=|=|>|<)\s*{_VALUE}"
+    rf'|(?P<texts>{_CHOICE}(?:\|{_CHOICE})+)(?!\S)|(?P<phrase>{_QUOTED})|(?P<word>[^\s"]+)|(?P<stray>"))',
     re.DOTALL,
 )
+_KEYWORDS = {"AND": "AND", "&&": "AND", "OR": "OR", "||": "OR", "|": "OR", "NOT": "NOT"}
+_OPPOSITE = {"=": "!=", "!=": "=", ">": "<=", ">=": "<", "<": ">=", "<=": ">"}
+_ALIASES = {"cluster": "cluster_id", "release": TAG_PREFIX + RELEASE_TAG}
 _BARE = re.compile(r'[^\s"|=!<>]+')
 
 
@@ -97,23 +111,46 @@ def pinned_cluster_field(version_id: str) -> str:
 def parse_filter(text: str) -> Filter:
     if len(text) > MAX_FILTER_CHARACTERS:
         raise InputError(f"A filter may have at most {MAX_FILTER_CHARACTERS:,} characters")
+    text = clean_text(text)
+    _refuse_brackets(list(_PIECE.finditer(text)))
     terms: list[Term] = []
     searches: list[str] = []
-    for piece in _PIECE.finditer(clean_text(text)):
-        if piece["stray"]:
-            raise InputError("The filter has a quotation mark that is never closed")
-        if piece["field"]:
-            terms += _terms(_field(piece["field"]), piece["operator"], piece["value"])
-        else:
-            searches.append(_search(_unquoted(piece[0])))
-    if len(terms) + len(searches) > MAX_TERMS:
+    for clause in _clauses(text):
+        for term in _either(clause):
+            match term:
+                case Term(field, "=", (str(search),)) if field == WORDS_FIELD:
+                    searches.append(search)
+                case _:
+                    terms.append(term)
+    if (
+        len(searches) + sum(len(each.values) if each.field == WORDS_FIELD else 1 for each in terms)
+        > MAX_TERMS
+    ):
         raise InputError(f"A filter may have at most {MAX_TERMS} terms and words")
     return Filter(tuple(terms), tuple(searches))
 
 
 def filter_pieces(text: str) -> list[str]:
-    """The terms, words and phrases of a filter, as they were written."""
-    return [piece[0] for piece in _PIECE.finditer(clean_text(text))]
+    """The terms, words and phrases of a filter, as they were written. `NOT a` and `a OR b` are one each."""
+    return [
+        " OR ".join("NOT " * nots + piece[0] for nots, piece in clause)
+        for clause in _clauses(clean_text(text))
+    ]
+
+
+def with_operators_quoted(text: str) -> str:
+    """A filter from when `-`, `NOT`, `OR` and `:` were plain text, written so that it still means that."""
+
+    def literal(piece: re.Match[str]) -> str:
+        word = piece["word"]
+        return (
+            f'"{word.replace(chr(92), " ")}"'
+            if word and (word in _KEYWORDS or not word.isalnum())
+            else piece[0]
+        )
+
+    term = rf"(?:{_NAME})\s*(?:==|!=|>=|<=|=|>|<)\s*{_VALUE}"
+    return re.sub(rf'{term}|{_QUOTED}|(?P<word>[^\s"]+)', literal, text, flags=re.DOTALL)
 
 
 def term_text(field: str, value: str | None, operator: Operator = "=") -> str:
@@ -139,33 +176,103 @@ def _unquoted(text: str) -> str:
     return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if text.startswith('"') else text
 
 
-def _search(text: str) -> str:
+def _clauses(text: str) -> list[_Clause]:
+    clauses: list[_Clause] = []
+    nots, waiting, joined = 0, None, False
+    for piece in _PIECE.finditer(text):
+        keyword = _KEYWORDS.get(piece[0])
+        if keyword == "NOT":
+            nots += 1
+        elif keyword and (waiting or not clauses):
+            raise InputError(
+                f'{piece[0]} needs a word or a term on each side. To search for it, write "{keyword}"'
+            )
+        elif keyword:
+            joined = keyword == "OR"
+        else:
+            clauses.append([*(clauses.pop() if joined else ()), (nots, piece)])
+            nots, joined = 0, False
+        waiting = keyword
+    if waiting:
+        raise InputError(f'{waiting} needs a word or a term after it. To search for it, write "{waiting}"')
+    return clauses
+
+
+def _refuse_brackets(pieces: list[re.Match[str]]) -> None:
+    """Among plain words they are punctuation. Beside an operator they would seem to group, and do not."""
+    opening = [piece[0] for piece in pieces if piece[0].lstrip("-!").startswith(("(", "NOT("))]
+    has_operator = any(piece[0] in _KEYWORDS or piece["sign"] for piece in pieces)
+    if any(has_operator or not re.fullmatch(r"\([^-=<>:]*", each) for each in opening):
+        raise InputError(
+            "A filter has no brackets. OR joins its two neighbours, so (a OR b) AND c is written a OR b c, "
+            "and NOT (a OR b) is -a -b. To search for text with brackets, quote it"
+        )
+
+
+def _either(clause: _Clause) -> list[Term]:
+    sides = [_piece_terms(piece, negated=(nots + bool(piece["sign"])) % 2 == 1) for nots, piece in clause]
+    if len(sides) == 1:
+        return sides[0]
+    terms = [term for side in sides for term in side]
+    if any((term.field, term.operator) != (terms[0].field, "=") for term in terms):
+        raise InputError(
+            "OR joins words, as in refund OR invoice, or values of one field, as in model=a OR model=b. "
+            "For anything else, use one filter at a time"
+        )
+    return [Term(terms[0].field, "=", tuple(value for term in terms for value in term.values))]
+
+
+def _piece_terms(piece: re.Match[str], negated: bool) -> list[Term]:
+    if piece["stray"]:
+        raise InputError("The filter has a quotation mark that is never closed")
+    if not (name := piece["field"] or piece["name"]):
+        written = piece[0].removeprefix(piece["sign"] or "")
+        texts = re.findall(_CHOICE, written, re.DOTALL) if piece["texts"] else [written]
+        return [Term(WORDS_FIELD, "!=" if negated else "=", tuple(map(_search, texts)))]
+    operator = (piece["operator"] or piece["relation"] or "=").replace("==", "=")
+    value = piece["value"] or piece["given"]
+    field = _field(name, operator + (value or ""))
+    if negated and operator not in ("=", "!="):
+        raise InputError(f"A comparison cannot be negated. Write {name}{_OPPOSITE[operator]}{value or ''}")
+    return list(_terms(field, _OPPOSITE[operator] if negated else operator, value))
+
+
+def _search(written: str) -> str:
+    if written.endswith(":") and (name := written[:-1]) in (*FIELDS, *_ALIASES):
+        raise InputError(f'Write {name}=VALUE with no space, or "{written}" to search for the word')
+    if re.fullmatch(r"\*?\w+\*|\*\w+", written):
+        raise InputError(
+            f"Search finds whole words, and has no wildcard. Name each, as in a OR b, not {written}"
+        )
+    text = _unquoted(written)
     if not query_words(text):
         raise InputError(f"Search finds letters and digits, and {text!r} has none")
     return text
 
 
-def _field(written: str) -> str:
+def _field(written: str, rest: str) -> str:
     for prefix in (TAG_PREFIX, JUDGE_PREFIX):
         if written.startswith(prefix) and written != prefix:
             field = prefix + _unquoted(written.removeprefix(prefix))
             return "workload" if field == TAG_PREFIX + WORKLOAD_TAG else field
-    if written.lower() == "cluster":
-        return "cluster_id"
+    if written.lower() in _ALIASES:
+        return _ALIASES[written.lower()]
     if written.lower() in FIELDS:
         return written.lower()
     near = [field for field in FIELDS if field.startswith(written)] or difflib.get_close_matches(
-        written, FIELDS
+        written, FIELDS, cutoff=0.75
     )
     hint = near[0] if near else TAG_PREFIX + written
-    raise InputError(f"Unknown filter field {written!r}. Did you mean {hint}? To search for text, quote it")
+    raise InputError(
+        f"Unknown filter field {written!r}. Did you mean {hint}{rest}? To search for text, quote it"
+    )
 
 
 def _terms(field: str, operator: str, written: str | None) -> Iterator[Term]:
     if written is None:
         raise InputError(f'{field}{operator} needs a value, such as null for unknown or "" for empty')
     choices = re.findall(_CHOICE, written, re.DOTALL)
-    relation: Operator = "=" if operator == "==" else operator  # type: ignore[assignment]
+    relation: Operator = operator  # type: ignore[assignment]
     if relation not in ("=", "!="):
         if field not in NUMBER_FIELDS + TIME_FIELDS:
             raise InputError(f"{field} can be compared with = and != only")

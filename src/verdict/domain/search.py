@@ -1,5 +1,6 @@
 """What counts as a word, decided here so that every database finds the same traces."""
 
+import json
 import re
 import string
 import unicodedata
@@ -15,6 +16,23 @@ _WORD = re.compile(f"(?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+")
 _SEPARATORS = bytes(code for code in range(128) if chr(code) not in string.ascii_letters + string.digits)
 _TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 _LONGEST_WORD = 128
+# JSON inside JSON has more backslashes.
+_ESCAPES = re.compile(r"(?<!\\)(?:\\+u[0-9a-fA-F]{4})+|(?<!\\)\\+[nrt]")
+# What may stand between a phrase's words: punctuation, space and emoji, plain or escaped.
+_BETWEEN_WORDS = r"(?:\W|_|\\[nrt]|\\u(?:00[0-3ab].|2[0-7]..|30[0-3].|ff[01].|fe0.|d83.|d[c-f]..))*"
+
+
+def unescaped(text: str) -> str:
+    """The text with JSON's escapes of letters and line breaks read, wherever in it they are."""
+    return _ESCAPES.sub(_escaped_text, text) if "\\" in text else text
+
+
+def holds(text: str, query: str) -> bool:
+    """Whether a search for `query` finds this text, for text that no index covers."""
+    if not indexed_words(f"{text} {unescaped(text)}").issuperset(query_words(query)):
+        return False
+    pattern = phrase_pattern(query)
+    return pattern is None or re.search(pattern, text, re.IGNORECASE) is not None
 
 
 def indexed_text(text: str) -> str:
@@ -51,12 +69,21 @@ def phrase_pattern(query: str) -> str | None:
     if len(query_words(query)) < 2:
         return None
     pieces = re.findall(f"[{_UNSPACED}]+|{_WORD.pattern}", unicodedata.normalize("NFC", query))
-    return r"(?:\W|_|\\n)*".join("".join(map(_either_case, piece)) for piece in pieces) or None
+    return _BETWEEN_WORDS.join("".join(map(_any_spelling, piece)) for piece in pieces) or None
 
 
-def _either_case(letter: str) -> str:
+def _any_spelling(letter: str) -> str:
+    if letter.isascii():
+        return letter
     # A database in the C locale ignores case for ASCII only.
-    return letter if letter.isascii() else f"[{letter}{letter.lower()[0]}{letter.upper()[0]}]"
+    cases = sorted({letter, letter.lower()[0], letter.upper()[0]})
+    escapes = (json.dumps(each)[1:-1].replace("\\", r"\\+") for each in cases)
+    return f"(?:{'|'.join([*cases, *escapes])})"
+
+
+def _escaped_text(escapes: re.Match[str]) -> str:
+    units = "".join(re.findall("u(....)", escapes[0]))
+    return bytes.fromhex(units).decode("utf-16-be", errors="replace").replace("\0", " ") or " "
 
 
 def _folded(text: str) -> str:

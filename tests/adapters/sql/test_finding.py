@@ -1,13 +1,14 @@
 """Filters, search and pages give the same answers on both databases."""
 
+import json
 from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql import searching, sqlite_words
-from verdict.domain.filters import term_text
+from verdict.adapters.sql import searching, sqlite_words, trace_reads
+from verdict.domain.filters import Filter, term_text
 from verdict.domain.judgment import Verdict, imported_judgment
 from verdict.domain.trace import ToolCall
 from verdict.entrypoints.wiring.explore import build_explore
@@ -40,6 +41,17 @@ ANSWERS = {
     "limit": "3",
     "lookup_order a1100": "5",
     "not or and near": "",
+    "-refund": "1235",
+    "NOT refund": "1235",
+    'refund -"was denied"': "4",
+    "refund OR limit OR 天気": "0234",
+    "refund|limit": "034",
+    "why refund OR limit": "0",
+    "-refund|limit": "125",
+    "refund AND NOT why": "4",
+    "release:v1 OR release:v2": "01",
+    "-release:v2 refund": "04",
+    "latency_ms:>2000": "1",
     "tags.release=v1|v2": "01",
     "tags.release!=v2": "02345",
     "tags.release=null": "2345",
@@ -147,3 +159,29 @@ async def test_a_row_previews_the_latest_exchange(store, ingest):
         ("Question 5", "lookup_order(…)"),
         ("Pourquoi ai-je été facturé ?", "Rate limit hit"),
     ]
+
+
+async def test_text_in_escaped_json_is_found(store, ingest):
+    escaped = json.dumps({"depots": ["東京と大阪", "Málaga — Éste\n\tnorte 𠮷"], "path": "x"})
+    await ingest.store(
+        [
+            trace(0, response_redacted=escaped),
+            trace(1, raw_messages=[{"role": "tool", "tool_call_id": "c", "content": escaped}]),
+            trace(2, tool_calls=(ToolCall("route", json.dumps({"inner": escaped})),)),
+            trace(3, prompt_redacted=r"C:\new\table 大 阪"),
+        ]
+    )
+    explore = build_explore(store)
+    for query in ("大阪", "京と大", "Málaga", "malaga", "norte", '"málaga éste norte"', "𠮷"):
+        assert await explore.count(TENANT, query) == 3, query
+    assert [await explore.count(TENANT, query) for query in ("new table", '"norte málaga"')] == [1, 0]
+
+
+async def test_long_conversations_are_streamed_in_small_batches(store, ingest, monkeypatch):
+    monkeypatch.setattr(trace_reads, "_BATCH_BYTES", 20_000)
+    history = [{"role": "user", "content": f"Result {turn}. " + "A line. " * 100} for turn in range(40)]
+    await ingest.store(trace(turn, raw_messages=history[: turn + 1]) for turn in range(40))
+    batches = [batch async for batch in trace_reads.SqlTraceReads(store).stream(TENANT, Filter())]
+    assert [len(each.raw_messages) for batch in batches for each in batch] == list(range(1, 41))
+    assert len(batches[0]) > 1
+    assert all(len(each) == 1 or sum(len(t.prompt_redacted) for t in each) < 20_000 for each in batches)

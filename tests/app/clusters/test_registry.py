@@ -151,9 +151,20 @@ async def test_refit_keeps_names_and_rollback_restores_while_a_pinned_version_ho
     ]
 
 
-async def test_a_version_that_lost_a_fitted_trace_cannot_be_activated(store, clusters):
-    version_id = (await fit(store)).version_id
+async def test_deleting_fitted_traces_blocks_no_version(store, clusters):
+    first = await fit_and_activate(store)
+    await fit_and_activate(store)
+    third = (await fit(store)).version_id
     await delete(store, "t0")
+    await delete(store, "t2")
+    assert (await activate(store, first, switch="rollback")).generation == 3
+    assert (await activate(store, third)).generation == 4
+    assert await found(store, "cluster=billing") == ["t1"]
+
+
+async def test_a_version_whose_fitted_trace_changed_cannot_be_activated(store, ingest, clusters):
+    version_id = (await fit(store)).version_id
+    await ingest.store([keyed(0, "shipping")])
     assert await refusal(activate(store, version_id)) == "coverage_changed"
 
 

@@ -63,7 +63,7 @@ class Operators(RuleBasedStateMachine):
             "coverage_changed": name in self.thinned,
             "validation_failed": not chosen.clusters,
         }
-        validation = validate(chosen, Counts(4, 1) if name in self.thinned else FITTED, MODEL)
+        validation = validate(replace(chosen, changed_count=int(name in self.thinned)), FITTED, MODEL)
         refused = None
         try:
             self.registry = self.registry.switched(switch, chosen, len(self.history) - lag, validation)
@@ -97,7 +97,7 @@ TestOperators.settings = settings(max_examples=60, stateful_step_count=40)
         ("structural", version(clusters=(replace(BALL, radius=0.71),)), FITTED, MODEL),
         ("structural", version(clusters=(KEYED,) * 201), FITTED, MODEL),
         ("structural", version(clusters=(BALL,) * 251), FITTED, MODEL),
-        ("coverage", version(), Counts(assigned=6), MODEL),
+        ("coverage", replace(version(), changed_count=1), Counts(assigned=5), MODEL),
         ("definition", replace(version(), definition_fingerprint="other"), FITTED, MODEL),
         ("definition", version(algorithm="older"), FITTED, MODEL),
         ("model", version(), FITTED, EmbeddingModel("mini", "retrained")),

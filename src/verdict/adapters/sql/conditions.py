@@ -15,6 +15,7 @@ from verdict.domain.filters import (
     NUMBER_FIELDS,
     PINNED_CLUSTER_PREFIX,
     TAG_PREFIX,
+    WORDS_FIELD,
     Filter,
     Term,
 )
@@ -70,6 +71,12 @@ def term_conditions(dialect: Dialect, tenant_id: str, where: Filter) -> list[Sql
     for term in where.terms:
         if term.field == EVALUATOR_FIELD or term.field.startswith(JUDGE_PREFIX):
             pieces.append(_judged(term, evaluators))
+        elif term.field == WORDS_FIELD:
+            either = Sql.join(" OR ", [_holding(dialect, tenant_id, str(text)) for text in term.values])
+            # A trace without text holds no word.
+            pieces.append(
+                Sql(f"({either.text}){'' if term.operator == '=' else ' IS NOT TRUE'}", either.params)
+            )
         else:
             pieces.append(compared(field_sql(dialect, term.field), term, tenant_id))
     return pieces + [_holding(dialect, tenant_id, text) for text in where.searches]

@@ -12,9 +12,16 @@ from msgspec import Struct
 from verdict.adapters.sql.bodies import inflated
 from verdict.adapters.sql.database import Row, Transaction
 from verdict.adapters.sql.rows import to_json
+from verdict.domain.search import unescaped
 
 # Keys of a message whose values describe its form, and would match every search for "user" or "text".
 _FORM_KEYS = ("role", "type")
+# SQLite's long bodies are compressed, so their size is a generous guess.
+_BODY_BYTES = {
+    "sqlite": "CASE typeof(body) WHEN 'blob' THEN 1024 + 8 * length(body) ELSE length(body) END",
+    "postgres": "octet_length(body)",
+}
+_MESSAGE_BYTES = 64
 
 
 class StoredList(Struct, frozen=True):
@@ -120,6 +127,21 @@ async def load_messages(tx: Transaction, tenant_id: str, message_ids: Iterable[i
     return {message_id: _message(role, body) for message_id, role, body in rows}
 
 
+async def list_sizes(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -> dict[int, int]:
+    """Roughly how many bytes of text each of these lists has, without reading that text."""
+    links = await load_links(tx, tenant_id, link_ids)
+    rows = await tx.fetch(
+        f"SELECT id, {_BODY_BYTES[tx.dialect.name]} FROM messages WHERE {tx.dialect.own_messages}",
+        *(list({message_id for _, message_id in links.values()}), tenant_id),
+    )
+    bodies = {row[0]: row[1] for row in rows}
+    sizes: dict[int, int] = {}
+    # A link is numbered after its parent.
+    for link_id, (parent_id, message_id) in sorted(links.items()):
+        sizes[link_id] = sizes.get(parent_id or 0, 0) + bodies[message_id] + _MESSAGE_BYTES
+    return sizes
+
+
 async def release_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int | None]) -> None:
     """Deletes whatever part of these lists no trace uses any more, search entries included."""
     candidates = set(link_ids) - {None}
@@ -158,6 +180,23 @@ async def index_stored_messages(tx: Transaction, rows: Iterable[Row]) -> None:
         texts[tenant_id].append((message_id, _searchable(_message(role, body))))
     for tenant_id, own in texts.items():
         await tx.index_words(tenant_id, own)
+
+
+async def index_escaped_words(tx: Transaction) -> None:
+    """Indexes again each message with JSON's escapes in it, which the first release did not read."""
+    # Each database's primary key.
+    key, after = ("id", [0]) if tx.dialect.name == "sqlite" else ("tenant_id, id", ["", 0])
+    while rows := await tx.fetch(
+        f"SELECT tenant_id, id, role, body FROM messages WHERE ({key}) > ({', '.join('?' * len(after))}) "
+        f"ORDER BY {key} LIMIT 200",
+        *after,
+    ):
+        after = list(rows[-1][:2])[-len(after) :]
+        for tenant_id, message_id, role, body in rows:
+            text = written_text(_message(role, body))
+            if unescaped(text) != text:
+                await tx.unindex_words(tenant_id, [(message_id, text)])
+                await tx.index_words(tenant_id, [(message_id, _searchable(text))])
 
 
 def _chain(each: list[Any], messages: dict[str, Any], links: dict[str, _Link]) -> Iterator[str]:
@@ -209,9 +248,16 @@ def _message(role: str | None, body: str | bytes) -> Any:
     return msgspec.json.decode(text) if role is None else {"role": role, "content": text}
 
 
-def _searchable(value: Any) -> str:
+def _searchable(message: Any) -> str:
+    """Both readings, since a backslash may also be just that, as in a Windows path."""
+    text = written_text(message)
+    read = unescaped(text)
+    return text if read == text else f"{text} {read}"
+
+
+def written_text(value: Any) -> str:
     if isinstance(value, dict):
-        return " ".join(_searchable(each) for key, each in value.items() if key not in _FORM_KEYS)
+        return " ".join(written_text(each) for key, each in value.items() if key not in _FORM_KEYS)
     if isinstance(value, list | tuple):
-        return " ".join(map(_searchable, value))
+        return " ".join(map(written_text, value))
     return "" if value is None else str(value)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from verdict.adapters.sql.database import Dialect, Transaction
+from verdict.adapters.sql.upgrades import UPGRADES
 from verdict.domain.errors import StoreRefusedError
 
 _FOLDER = Path(__file__).with_name("migrations")
@@ -42,6 +43,8 @@ async def migrate(tx: Transaction, location: str) -> None:
         script = re.sub(r"\{(\w+)\}", lambda word: tx.dialect.schema_words[word[1]], script)
         for statement in filter(str.strip, script.split(";")):
             await tx.execute(statement)
+        for upgrade in UPGRADES.get(_number(path), ()):
+            await upgrade(tx)
         await tx.execute(f"INSERT INTO {LEDGER} VALUES (?, ?)", _number(path), path.name.partition(".")[0])
 
 

@@ -7,7 +7,7 @@ from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.conditions import Sql, condition
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.facets import facet_counts
-from verdict.adapters.sql.messages import load_messages
+from verdict.adapters.sql.messages import list_sizes, load_messages
 from verdict.adapters.sql.rollup_filters import rollup_condition
 from verdict.adapters.sql.searching import newest_rows, quick_condition
 from verdict.adapters.sql.trace_rows import StoredTrace, select_traces, with_text
@@ -20,6 +20,8 @@ from verdict.domain.times import to_micros
 from verdict.domain.trace import RegistryLabel, Trace, labelled
 
 _BATCH = 200
+# Each call of a conversation repeats its history, so a batch of them can be far larger than the store.
+_BATCH_BYTES = 8 * 2**20
 _COUNTED = "COUNT(*) FROM traces t"
 
 
@@ -71,7 +73,11 @@ class SqlTraceReads:
     async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
         async for tx, rows in matching_rows(self._database, tenant_id, where):
             found = await select_traces(tx, "t.tenant_id = ? AND t.id IN ? ORDER BY t.id", tenant_id, rows)
-            yield await with_text(tx, tenant_id, found)
+            sizes = await list_sizes(
+                tx, tenant_id, filter(None, (each.pointers.content_id for each in found))
+            )
+            for batch in _small_batches(found, sizes):
+                yield await with_text(tx, tenant_id, batch)
 
 
 async def matching_rows(
@@ -85,6 +91,19 @@ async def matching_rows(
         ):
             for start in range(0, len(rows), _BATCH):
                 yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
+
+
+def _small_batches(traces: list[StoredTrace], sizes: dict[int, int]) -> list[list[StoredTrace]]:
+    batches: list[list[StoredTrace]] = []
+    room = -1
+    for each in traces:
+        size = sizes.get(each.pointers.content_id or 0, 0)
+        if size > room:
+            batches.append([])
+            room = _BATCH_BYTES
+        batches[-1].append(each)
+        room -= size
+    return batches
 
 
 async def _total(tx: Transaction, counted: str, matching: Sql) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 
 from verdict.domain.cohorts.facts import Facts
 from verdict.domain.evaluation.semantic import SemanticComparison, SemanticDriftDetector
+from verdict.domain.filters import where
 from verdict.domain.ports.embedder import Embedder
 from verdict.domain.ports.facts import FactReads
 from verdict.domain.ports.traces import TraceReads
@@ -57,8 +58,11 @@ class Meaning:
 
     async def _responses(self, tenant_id: str, facts: Facts, most: int) -> list[str]:
         trace_ids = (await self._facts.traits(tenant_id, np.sort(facts.rows[:most]))).ids.values
-        traces = await self._traces.by_id(tenant_id, list(filter(None, trace_ids)))
-        return [text for _, trace in sorted(traces.items()) if (text := trace.response_redacted)]
+        responses: dict[str, str | None] = {}
+        if known := list(filter(None, trace_ids)):
+            async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *known)):
+                responses.update((trace.trace_id, trace.response_redacted) for trace in batch)
+        return [text for _, text in sorted(responses.items()) if text]
 
 
 def _by_group(facts: Facts, group_by: str | None) -> dict[str, Facts]:

@@ -28,7 +28,7 @@ def validate(version: Version, fitted_now: Counts, model: EmbeddingModel | None)
     """`model` is the one at hand for this version, if any."""
     faults = {
         "structural": list(_structure(version)),
-        "coverage": list(_coverage(version.fit_counts, fitted_now)),
+        "coverage": list(_coverage(version)),
         "definition": list(_definition(version)),
         "model": list(_model(version, model)),
     }
@@ -60,11 +60,12 @@ def _structure(version: Version) -> Iterator[str]:
             yield f"The radius of {cluster.cluster_id} is above {limits.max_radius}."
 
 
-def _coverage(recorded: Counts, now: Counts) -> Iterator[str]:
-    if now != recorded:
+def _coverage(version: Version) -> Iterator[str]:
+    """A deleted trace does not count: the fit was right about it, and still is about the rest."""
+    if version.changed_count:
         yield (
-            f"Fitted traces were deleted or changed: {now.total:,} of {recorded.total:,} still have the "
-            "assignment that the fit gave them. Fit again."
+            f"{version.changed_count:,} of the {version.fit_counts.total:,} fitted traces have had their prompt, "
+            "intent key or workload changed. Fit again."
         )
 
 

@@ -1,4 +1,4 @@
-"""A version: how traces were chosen and grouped, and the clusters that came of it. It never changes."""
+"""A version: how traces were chosen and grouped, and the clusters that came of it."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -100,7 +100,8 @@ class Counts(Struct, frozen=True):
 class Version(Struct, frozen=True):
     """`fit_counts` covers the fitted traces, which are a sample if the window held more (`window_count`).
 
-    Only a refit has a parent: the version that was active then.
+    Only a refit has a parent: the version that was active then. `changed_count` fitted traces have had their
+    prompt, key or workload updated since.
     """
 
     version_id: str
@@ -113,3 +114,4 @@ class Version(Struct, frozen=True):
     created_at: datetime
     created_by: str
     clusters: tuple[Cluster, ...] = ()
+    changed_count: int = 0

@@ -1,5 +1,6 @@
 """How the rest of the store sees clusters: a trace's cluster is the active version's, else its own."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from verdict.adapters.sql.database import Transaction
@@ -45,8 +46,14 @@ async def forget_assignments(tx: Transaction, tenant_id: str, rows: list[int]) -
     """For traces whose prompt, intent key or workload changed: each version projects them again."""
     if not rows:
         return
-    await tx.execute(
-        "DELETE FROM cluster_assignments WHERE tenant_id = ? AND trace_row IN ?", tenant_id, rows
+    lost = await tx.fetch(
+        "DELETE FROM cluster_assignments WHERE tenant_id = ? AND trace_row IN ? RETURNING version_id, fitted",
+        *(tenant_id, rows),
+    )
+    changed = Counter(version_id for version_id, fitted in lost if fitted)
+    await tx.execute_many(
+        "UPDATE cluster_versions SET changed_count = changed_count + ? WHERE tenant_id = ? AND version_id = ?",
+        [(count, tenant_id, version_id) for version_id, count in changed.items()],
     )
     await tx.execute(
         "UPDATE cluster_versions SET projected_through = ? WHERE tenant_id = ? AND projected_through >= ?",

@@ -9,6 +9,10 @@ ALTER TABLE agent_turns ADD COLUMN user_id_hash TEXT;
 ALTER TABLE source_spans ADD COLUMN request BIGINT;
 ALTER TABLE source_parcels ADD COLUMN request BIGINT;
 CREATE INDEX source_spans_by_request ON source_spans (tenant_id, request) WHERE request IS NOT NULL;
+-- Of text that waits already, only the spans with the same parent are known to be beside it.
+UPDATE source_spans SET request = parent WHERE (tenant_id, parent) IN (
+    SELECT s.tenant_id, s.parent FROM source_parcels p JOIN source_spans s USING (tenant_id, span)
+);
 
 -- The fitted traces that lost their assignment by being changed. Deleted ones are not among them.
 ALTER TABLE cluster_versions ADD COLUMN changed_count BIGINT NOT NULL DEFAULT 0;
