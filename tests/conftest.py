@@ -2,6 +2,7 @@ import json
 import os
 import socket
 import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from tests.support.needs import missing
-from tests.support.postgres import ThrowawayPostgres, run_sql
+from tests.support.postgres import ThrowawayPgBouncer, ThrowawayPostgres, run_sql
 from verdict.entrypoints.cli import cli
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at
@@ -32,6 +33,7 @@ _OUR_SETTINGS = (
     "GEMINI_",
     "CLAUDE_CONFIG_DIR",
     "CODEX_HOME",
+    "XDG_STATE_HOME",
 )
 
 
@@ -54,11 +56,12 @@ def shared():
 
 @pytest.fixture(scope="session")
 def postgres_server():
-    if url := os.environ.get("VERDICT_TEST_POSTGRES_URL"):
+    """With VERDICT_TEST_PGBOUNCER set, it is reached through PgBouncer."""
+    with ExitStack() as running:
+        url = os.environ.get("VERDICT_TEST_POSTGRES_URL") or running.enter_context(ThrowawayPostgres()).url
+        if os.environ.get("VERDICT_TEST_PGBOUNCER"):
+            url = running.enter_context(ThrowawayPgBouncer(url)).url
         yield url
-    else:
-        with ThrowawayPostgres() as server:
-            yield server.url
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""A throwaway PostgreSQL server."""
+"""A throwaway PostgreSQL server, and a PgBouncer to put in front of one."""
 
 import asyncio
 import os
@@ -6,12 +6,18 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import asyncpg
 
 from tests.support.needs import missing
+from verdict.adapters.sql.postgres_url import read_url
+
+# PostgreSQL and PgBouncer refuse to run as root.
+_USER = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
 
 
 def free_port():
@@ -29,10 +35,17 @@ def run_script(url, statements):
 
 
 def _connected(url, job):
+    target = read_url(url)
+
     async def run():
-        connection = await asyncpg.connect(url)
+        connection = await asyncpg.connect(target.dsn, statement_cache_size=0)
         try:
-            return await job(connection)
+            if not target.settings:
+                return await job(connection)
+            async with connection.transaction():
+                for setting in target.settings.items():
+                    await connection.execute("SELECT set_config($1, $2, true)", *setting)
+                return await job(connection)
         finally:
             await connection.close()
 
@@ -54,14 +67,12 @@ class ThrowawayPostgres:
         self._folder = kept_in or Path(tempfile.mkdtemp(prefix="verdict-postgres-"))
         self._port = free_port()
         self._durable = durable
-        # PostgreSQL refuses to run as root.
-        self._user = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None
         self.log = self._folder / "log"
         self.url = f"postgresql://verdict@127.0.0.1:{self._port}/postgres"
 
     def __enter__(self):
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        if _USER:
+            shutil.chown(self._folder, _USER)
         if not (self._folder / "data").exists():
             self._run("initdb", "-U", "verdict", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
         self.start()
@@ -88,4 +99,39 @@ class ThrowawayPostgres:
 
     def _run(self, program, *args):
         command = [self._programs / program, "-D", self._folder / "data", *args]
-        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, user=_USER, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+
+class ThrowawayPgBouncer:
+    """In transaction mode. It hands out its server connections in turn, so that state left on one shows."""
+
+    def __init__(self, server_url, connections=20):
+        self._program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+        if not self._program:
+            missing("PgBouncer is not installed")
+        self._server, self._connections, self._port = urlsplit(server_url), connections, free_port()
+        self.url = f"postgresql://{self._server.username}@127.0.0.1:{self._port}{self._server.path}"
+
+    def __enter__(self):
+        server, self._folder = self._server, Path(tempfile.mkdtemp(prefix="verdict-pgbouncer-"))
+        password = f"password={server.password}" if server.password else ""
+        (self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host={server.hostname} port={server.port or 5432} user={server.username} {password}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self._port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_round_robin = 1\nmax_client_conn = 500\n"
+            f"default_pool_size = {self._connections}\nlogfile = log\n"
+        )
+        if _USER:
+            shutil.chown(self._folder, _USER)
+        self._process = subprocess.Popen([self._program, "-q", "pgbouncer.ini"], user=_USER, cwd=self._folder)
+        while self._process.poll() is None:
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", self._port)) == 0:
+                    return self
+            time.sleep(0.01)
+        raise RuntimeError(f"PgBouncer did not start: see {self._folder}")
+
+    def __exit__(self, *error):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)

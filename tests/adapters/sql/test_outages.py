@@ -1,7 +1,9 @@
 """However PostgreSQL goes away, callers see StoreUnavailableError, and the same store works again after."""
 
 import asyncio
+import os
 import random
+import signal
 from contextlib import suppress
 
 import asyncpg
@@ -97,3 +99,18 @@ async def test_connections_cut_at_any_moment(server, store):
     await store.close()
     async with store.read() as tx:
         assert acknowledged | {"t-1"} <= {each for (each,) in await tx.fetch("SELECT trace_id FROM traces")}
+
+
+async def test_a_connection_that_hangs_is_given_up_for_a_new_one(server, monkeypatch):
+    monkeypatch.setattr("verdict.adapters.sql.postgres._GRACE_SECONDS", 0.2)
+    store = store_at(server.url, busy_seconds=1, max_pool=1)
+    async with store.read() as tx:
+        ((backend,),) = await tx.fetch("SELECT pg_backend_pid()")
+    os.kill(backend, signal.SIGSTOP)
+    try:
+        with pytest.raises(StoreUnavailableError, match="did not answer"):
+            await build_ingest(store).store([trace(7001)])
+        assert await build_ingest(store).store([trace(7001)]) == ["stored"]
+        await store.close()
+    finally:
+        os.kill(backend, signal.SIGCONT)

@@ -1,3 +1,7 @@
+import os
+
+import pytest
+
 from tests.support.records import trace
 from verdict.adapters.sql.writer import save_records
 from verdict.entrypoints.wiring.ingest import build_ingest
@@ -23,6 +27,7 @@ async def test_a_write_reads_no_whole_tenant_in_a_young_store_or_for_a_new_tenan
     await store.close()
 
 
+@pytest.mark.skipif(bool(os.environ.get("VERDICT_TEST_PGBOUNCER")), reason="A pooler keeps no statements")
 async def test_a_read_is_planned_for_its_own_values_however_often_it_is_made(postgres_url):
     store = store_at(postgres_url, max_pool=1)
     query = "SELECT id FROM messages WHERE tenant_id = ?"

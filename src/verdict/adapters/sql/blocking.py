@@ -1,32 +1,52 @@
 """A SQLite connection for an event loop that serves nothing but its store."""
 
 import sqlite3
-from collections.abc import Callable, Generator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-import aiosqlite
+from verdict.adapters.sql.database import Row
 
 
-class BlockingConnection(aiosqlite.Connection):
-    """Runs each statement on the loop's own thread.
+class BlockingCursor:
+    def __init__(self, cursor: sqlite3.Cursor) -> None:
+        self._cursor = cursor
+
+    async def fetchmany(self, size: int) -> Iterable[Row]:
+        return self._cursor.fetchmany(size)
+
+    async def close(self) -> None:
+        self._cursor.close()
+
+
+class BlockingConnection:
+    """The methods of an aiosqlite connection that the driver uses, run on the loop's own thread.
 
     A hand-off to another thread costs more than most statements, and aiosqlite's thread would also write
     each of them, with its values, into the application's debug log.
     """
 
-    def __await__(self) -> Generator[Any, None, Self]:
-        return self._connect().__await__()
+    def __init__(self, database: str) -> None:
+        self._connection = sqlite3.connect(database, timeout=0, isolation_level=None, check_same_thread=False)
 
-    async def _connect(self) -> Self:
-        self._connection = self._connector()
-        return self
+    async def execute(self, sql: str, params: Sequence[Any]) -> BlockingCursor:
+        return BlockingCursor(self._connection.execute(sql, params))
 
-    async def _execute(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return fn(*args, **kwargs)
+    async def execute_fetchall(self, sql: str, params: Sequence[Any]) -> Iterable[Row]:
+        return self._connection.execute(sql, params).fetchall()
 
-    def stop(self) -> None:
-        """There is no thread to stop."""
+    async def executemany(self, sql: str, rows: Sequence[Row]) -> None:
+        self._connection.executemany(sql, rows)
 
-    @classmethod
-    def to(cls, database: str, **options: Any) -> Self:
-        return cls(lambda: sqlite3.connect(database, check_same_thread=False, **options), iter_chunk_size=64)
+    async def create_function(
+        self, name: str, arity: int, function: Callable[..., Any], deterministic: bool = False
+    ) -> None:
+        self._connection.create_function(name, arity, function, deterministic=deterministic)
+
+    async def commit(self) -> None:
+        self._connection.commit()
+
+    async def rollback(self) -> None:
+        self._connection.rollback()
+
+    async def close(self) -> None:
+        self._connection.close()

@@ -1,15 +1,19 @@
-"""The PostgreSQL driver. Writers take turns through advisory locks, so servers keep no state."""
+"""The PostgreSQL driver. Writers take turns through advisory locks, so servers keep no state.
+
+Behind a pooler nothing outlives a transaction: no setting, lock, cursor or named statement.
+"""
 
 import asyncio
 import itertools
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from functools import lru_cache
+from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import lru_cache, partial
 from typing import Any
 
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.migrate import migrate, pending
+from verdict.adapters.sql.postgres_url import Target, read_url
 from verdict.domain.errors import InputError, MissingExtraError, StoreRefusedError, StoreUnavailableError
 from verdict.domain.search import indexed_words
 
@@ -30,7 +34,12 @@ POSTGRES = Dialect(
     among_messages="id BETWEEN ? AND ? AND id IN ?",
 )
 
-_CONNECT_SECONDS = 10
+# A connection is taken for hung if it is this much later than a wait for a lock could explain.
+_GRACE_SECONDS = 2
+_STATEMENT_SECONDS = 600
+_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+# So that each statement sees what the lock's last holder wrote.
+_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 # A host that vanishes in the middle of a write holds its tenant's lock until the server notices.
 _KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
 # SQLSTATE classes: connection, read-only, login, no database, rollback, resources, locks, shutdown, I/O.
@@ -50,22 +59,25 @@ _PLANS_KEPT = "SET LOCAL plan_cache_mode = auto"
 class PostgresTransaction:
     dialect = POSTGRES
 
-    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Any]") -> None:
+    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Any]", seconds: float | None) -> None:
         self.connection = connection
+        self._seconds = seconds
 
     async def fetch(self, sql: str, *params: Any) -> Sequence[Row]:
-        return await self.connection.fetch(_native(sql), *params)
+        return await self.connection.fetch(_native(sql), *params, timeout=self._seconds)
 
     async def execute(self, sql: str, *params: Any) -> None:
-        await self.connection.execute(_native(sql), *params)
+        await self.connection.execute(_native(sql), *params, timeout=self._seconds)
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         if rows:
-            await self.connection.executemany(_native(sql), rows)
+            await self.connection.executemany(_native(sql), rows, timeout=self._seconds)
 
     async def stream(self, sql: str, *params: Any) -> AsyncIterator[Sequence[Row]]:
-        cursor = await self.connection.cursor(_native(sql), *params)
-        while rows := await cursor.fetch(STREAM_ROWS):
+        # A name would stay behind on a pooler's connection, and clash with another client's.
+        statement = await self.connection.prepare(_native(sql), name="", timeout=self._seconds)
+        cursor = await statement.cursor(*params, timeout=self._seconds)
+        while rows := await cursor.fetch(STREAM_ROWS, timeout=self._seconds):
             yield rows
 
     async def next_ids(self, count: int) -> Sequence[int]:
@@ -104,38 +116,39 @@ class PostgresDatabase:
 
     def __init__(self, dsn: str, *, min_pool: int = 1, max_pool: int = 8, busy_seconds: float = 30) -> None:
         self.location = re.sub(r"//.*@", "//", dsn).partition("?")[0]
-        self._dsn = dsn
+        self.dsn = dsn
         self._sizes = min_pool, max_pool
         self._busy_seconds = busy_seconds
         self._pool: asyncpg.Pool[Any] | None = None
         self._opening = asyncio.Lock()
+        self._is_pooled = False
+        self._local_settings = ""
 
     async def open(self) -> None:
         await self._opened()
 
     @asynccontextmanager
     async def read(self) -> AsyncIterator[Transaction]:
-        pool = await self._opened()
-        async with self._transaction(pool, isolation="repeatable_read", readonly=True) as tx:
+        async with self._transaction(await self._opened(), _READ) as tx:
             yield tx
 
     @asynccontextmanager
     async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
-        # Read committed, so that each statement sees what the lock's last holder wrote.
-        async with self._transaction(await self._opened(), isolation="read_committed") as tx:
-            await tx.execute(_PLANS_BY_KEY if lock == "records" else _PLANS_KEPT)
+        plans = _PLANS_BY_KEY if lock == "records" else _PLANS_KEPT
+        async with self._transaction(await self._opened(), _WRITE, plans) as tx:
             await tx.lock(f"/{lock}/{tenant_id}")
             yield tx
 
     async def close(self) -> None:
         pool, self._pool = self._pool, None
         if pool is not None:
-            await pool.close()
+            with suppress(TimeoutError):  # it then cuts its connections
+                await asyncio.wait_for(pool.close(), _GRACE_SECONDS)
 
     async def _opened(self) -> "asyncpg.Pool[Any]":
         async with self._opening:
             if self._pool is None:
-                pool = await self._connect()
+                pool = await self._create_pool()
                 try:
                     await self._prepare(pool)
                 except BaseException:
@@ -144,25 +157,66 @@ class PostgresDatabase:
                 self._pool = pool
             return self._pool
 
-    async def _connect(self) -> "asyncpg.Pool[Any]":
-        settings = {"lock_timeout": str(round(self._busy_seconds * 1000)), **_PLANS_BY_VALUE, **_KEEPALIVES}
+    async def _create_pool(self) -> "asyncpg.Pool[Any]":
         try:
             with self._explained():
                 return await asyncpg.create_pool(
-                    self._dsn,
+                    connect=partial(self._connect, read_url(self.dsn)),
+                    reset=_leave_as_is,
                     # With a minimum, the pool logs a traceback for each try to refill it during an outage.
                     min_size=0,
                     init_size=self._sizes[0],
                     max_size=self._sizes[1],
-                    timeout=_CONNECT_SECONDS,
-                    server_settings=settings,
                 )
+        except InputError:
+            raise
         except ValueError:
             # The driver's message can quote part of a password.
             raise InputError(f"{self.location} is not a valid PostgreSQL URL and pool size") from None
 
+    async def _connect(self, target: Target, *_: Any, **options: Any) -> "asyncpg.Connection[Any]":
+        is_pooled = self._is_pooled or target.is_pooled
+        connection: asyncpg.Connection[Any] | None = None
+        try:
+            async with asyncio.timeout(target.connect_seconds):
+                connection = await asyncpg.connect(
+                    target.dsn,
+                    timeout=target.connect_seconds,
+                    statement_cache_size=0 if is_pooled else 100,
+                    **options,
+                )
+                # A pooler makes up the process number that it gives a client.
+                same_process = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
+                if is_pooled or await connection.execute(same_process) == "SELECT 1":
+                    await self._configure(connection, target, is_pooled)
+                    return connection
+                await connection.close()
+        except BaseException as error:
+            if connection:
+                connection.terminate()
+            if isinstance(error, asyncpg.PostgresError) and not _is_passing(error):
+                raise InputError(
+                    f"{self.location} refused the options in its URL: {error.args[0]}"
+                ) from error
+            raise
+        self._is_pooled = True
+        return await self._connect(target, **options)
+
+    async def _configure(
+        self, connection: "asyncpg.Connection[Any]", target: Target, is_pooled: bool
+    ) -> None:
+        lock_timeout = str(round(self._busy_seconds * 1000))
+        settings = {**target.settings, "lock_timeout": lock_timeout, **_PLANS_BY_VALUE, **_KEEPALIVES}
+        statement = "SELECT " + ", ".join(
+            f"set_config({_literal(name)}, {_literal(value)}, {is_pooled})"
+            for name, value in settings.items()
+        )
+        # Behind a pooler this only checks them, and each transaction sets them again.
+        await connection.execute(statement)
+        self._local_settings = statement if is_pooled else ""
+
     async def _prepare(self, pool: "asyncpg.Pool[Any]") -> None:
-        async with self._transaction(pool, isolation="repeatable_read", readonly=True) as tx:
+        async with self._transaction(pool, _READ, seconds=self._busy_seconds + _GRACE_SECONDS) as tx:
             ((encoding,),) = await tx.fetch("SHOW server_encoding")
             if encoding != "UTF8":
                 raise StoreRefusedError(
@@ -171,17 +225,29 @@ class PostgresDatabase:
                 )
             steps = await pending(tx, self.location)
         if steps:
-            async with self._transaction(pool, isolation="read_committed") as tx:
+            async with self._transaction(pool, _WRITE, seconds=None) as tx:
                 await tx.lock("/migrations")
                 await migrate(tx, self.location)
 
     @asynccontextmanager
     async def _transaction(
-        self, pool: "asyncpg.Pool[Any]", **mode: Any
+        self,
+        pool: "asyncpg.Pool[Any]",
+        begin: str,
+        plans: str = "",
+        seconds: float | None = _STATEMENT_SECONDS,
     ) -> AsyncIterator[PostgresTransaction]:
+        """`seconds` is how long each statement may take."""
         with self._explained():
-            async with pool.acquire(timeout=self._busy_seconds) as connection, connection.transaction(**mode):
-                yield PostgresTransaction(connection)
+            async with pool.acquire(timeout=self._busy_seconds) as connection:
+                try:
+                    opening = f"{begin}; {self._local_settings}; {plans}"
+                    await connection.execute(opening, timeout=self._busy_seconds + _GRACE_SECONDS)
+                    yield PostgresTransaction(connection, seconds)
+                    await connection.execute("COMMIT", timeout=seconds)
+                except BaseException:
+                    await _abandon(connection)
+                    raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -193,12 +259,36 @@ class PostgresDatabase:
                 raise asyncio.CancelledError from error
             if isinstance(error, ValueError):
                 raise
-            if isinstance(error, asyncpg.PostgresError) and not str(error.sqlstate).startswith(
-                _PASSING_FAULTS
-            ):
+            if isinstance(error, asyncpg.PostgresError) and not _is_passing(error):
                 raise
             cause = str(error) or "it did not answer in time"
             raise StoreUnavailableError(f"The store {self.location} is unavailable: {cause}") from error
+
+
+async def _abandon(connection: "asyncpg.pool.PoolConnectionProxy[Any]") -> None:
+    """Rolls back, or cuts a connection that does not answer."""
+    is_clean = False
+    try:
+        with suppress(Exception):
+            async with asyncio.timeout(_GRACE_SECONDS / 2):
+                await connection.execute("ROLLBACK")
+            is_clean = True
+    finally:
+        if not is_clean:
+            with suppress(asyncpg.InterfaceError):  # it was cut already
+                connection.terminate()
+
+
+async def _leave_as_is(connection: object) -> None:
+    """The pool's usual reset would undo the settings, or reach another client's session behind a pooler."""
+
+
+def _is_passing(error: asyncpg.PostgresError) -> bool:
+    return str(error.sqlstate).startswith(_PASSING_FAULTS)
+
+
+def _literal(text: str) -> str:
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 @lru_cache(maxsize=1024)

@@ -4,11 +4,12 @@ import asyncio
 import os
 import re
 import sqlite3
+import threading
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiosqlite
 import msgspec
@@ -20,6 +21,9 @@ from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.sqlite_planner import describe_indexes
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
+from verdict.domain.retry import Backoff
+
+T = TypeVar("T")
 
 SQLITE = Dialect(
     name="sqlite",
@@ -37,6 +41,20 @@ SQLITE = Dialect(
 )
 
 _READERS = 4
+_OLDEST_VERSION = (3, 37)
+# SQLite's own wait for a lock blocks the thread, and sleeps through the gaps between another writer's commits.
+_LOCK_POLLS = Backoff(0.001, 0.004)
+_WRITER_PRAGMAS = (
+    "journal_mode = WAL",
+    # With the log, a commit survives a crash of the process, though not a loss of power.
+    "synchronous = NORMAL",
+    "foreign_keys = ON",
+    "secure_delete = ON",
+    "cache_size = -16384",
+    "wal_autocheckpoint = 8000",
+    # The log grows behind a long read. This cuts it back to just over its usual size afterwards.
+    f"journal_size_limit = {36 * 2**20}",
+)
 _PASSING_FAULTS = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -52,11 +70,12 @@ _PASSING_FAULTS = {
 class SqliteTransaction:
     dialect = SQLITE
 
-    def __init__(self, connection: aiosqlite.Connection) -> None:
+    def __init__(self, connection: aiosqlite.Connection | BlockingConnection, busy_seconds: float) -> None:
         self.connection = connection
+        self._busy_seconds = busy_seconds
 
     async def fetch(self, sql: str, *params: Any) -> Sequence[Row]:
-        return list(await self.connection.execute_fetchall(*_native(sql, params)))
+        return list(await self._when_free(self.connection.execute_fetchall, sql, params))
 
     async def execute(self, sql: str, *params: Any) -> None:
         await self.fetch(sql, *params)
@@ -66,9 +85,12 @@ class SqliteTransaction:
             await self.connection.executemany(sql, rows)
 
     async def stream(self, sql: str, *params: Any) -> AsyncIterator[Sequence[Row]]:
-        async with self.connection.execute(*_native(sql, params)) as cursor:
+        cursor: Any = await self._when_free(self.connection.execute, sql, params)
+        try:
             while rows := list(await cursor.fetchmany(STREAM_ROWS)):
                 yield rows
+        finally:
+            await cursor.close()
 
     async def next_ids(self, count: int) -> Sequence[int]:
         if not count:
@@ -81,6 +103,17 @@ class SqliteTransaction:
 
     async def unindex_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
         await sqlite_words.unindex_words(self, texts)
+
+    async def _when_free(self, run: Callable[..., Awaitable[T]], sql: str, params: Sequence[Any]) -> T:
+        deadline, refusals = time.monotonic() + self._busy_seconds, 0
+        while True:
+            try:
+                return await run(*_native(sql, params))
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+            refusals += 1
+            await asyncio.sleep(_LOCK_POLLS.after(refusals))
 
 
 class SqliteDatabase:
@@ -97,7 +130,7 @@ class SqliteDatabase:
         self.path = path and path.expanduser().absolute()
         self.location = str(path or "memory://")
         self._create = create
-        self._connector = BlockingConnection.to if blocking else aiosqlite.connect
+        self._blocking = blocking
         self._busy_seconds = busy_seconds
         self._writer: SqliteTransaction | None = None
         self._idle_readers: list[SqliteTransaction] = []
@@ -149,6 +182,7 @@ class SqliteDatabase:
     async def _opened(self) -> SqliteTransaction:
         async with self._opening:
             if self._writer is None:
+                _check_version()
                 self._check_path()
                 writer = await self._connect()
                 try:
@@ -175,39 +209,20 @@ class SqliteDatabase:
         async with self._transaction(writer, "BEGIN"):
             steps = await pending(writer, self.location)
         with self._explained():
-            await self._use_log(writer)
-            # With the log, a commit survives a crash of the process, though not a loss of power.
-            await writer.connection.executescript(
-                "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
-                "PRAGMA cache_size = -16384; PRAGMA wal_autocheckpoint = 8000;"
-            )
+            for pragma in _WRITER_PRAGMAS:
+                await writer.execute(f"PRAGMA {pragma}")
         if steps:
             async with self._transaction(writer, "BEGIN IMMEDIATE"):
                 await migrate(writer, self.location)
                 await describe_indexes(writer)
 
-    async def _use_log(self, writer: SqliteTransaction) -> None:
-        # Changing the journal mode does not wait for a lock, so processes that start together must retry.
-        deadline = time.monotonic() + self._busy_seconds
-        while True:
-            try:
-                return await writer.execute("PRAGMA journal_mode = WAL")
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(0.01)
-
     async def _connect(self) -> SqliteTransaction:
-        connection = self._connector(
-            str(self.path or ":memory:"), timeout=self._busy_seconds, isolation_level=None
-        )
-        # An application that mounts the dashboard never closes it, and must still be able to exit.
-        connection._thread.daemon = True
+        database = str(self.path or ":memory:")
         with self._explained():
-            await connection
+            connection = BlockingConnection(database) if self._blocking else await _threaded(database)
             await connection.create_function("regexp", 2, _matches, deterministic=True)
             await connection.create_function("has_words", 2, sqlite_words.has_words, deterministic=True)
-        return SqliteTransaction(connection)
+        return SqliteTransaction(connection, self._busy_seconds)
 
     @asynccontextmanager
     async def _transaction(self, tx: SqliteTransaction, begin: str) -> AsyncIterator[None]:
@@ -225,7 +240,7 @@ class SqliteDatabase:
         try:
             yield
         except sqlite3.DatabaseError as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            code = _code(error)
             if code == sqlite3.SQLITE_NOTADB:
                 message = (
                     f"{self.location} is not a Verdict store, nor any SQLite file. It was left untouched."
@@ -234,6 +249,30 @@ class SqliteDatabase:
             if code in _PASSING_FAULTS:
                 raise StoreUnavailableError(f"The store {self.location} is unavailable: {error}") from error
             raise
+
+
+def _check_version() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+        found, needed = (".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, _OLDEST_VERSION))
+        raise StoreRefusedError(
+            f"This Python has SQLite {found}, and Verdict needs {needed} or later. "
+            "Use a newer build of Python, or PostgreSQL"
+        )
+
+
+def _threaded(database: str) -> aiosqlite.Connection:
+    """Its thread is a daemon, like its maker: a host that never closes the dashboard must still be able to exit."""
+    made: list[aiosqlite.Connection] = []
+    maker = threading.Thread(
+        target=lambda: made.append(aiosqlite.connect(database, timeout=0, isolation_level=None)), daemon=True
+    )
+    maker.start()
+    maker.join()
+    return made[0]
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _native(sql: str, params: Sequence[Any]) -> tuple[str, list[Any]]:

@@ -30,6 +30,7 @@ class CaptureHost:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.keeps_content = recorder.settings.capture_content
+        self.keeps_every_call = recorder.settings.sample_rate >= 1
         self.error_text = recorder.error_text
         self.settle = recorder.settle
         self.asettle = recorder.asettle
