@@ -21,10 +21,12 @@ from verdict.domain.records import (
     Note,
     Outcome,
     Prepared,
+    Recomputed,
     Record,
     Skip,
 )
 from verdict.domain.trace import Trace
+from verdict.domain.updates import estimated, repriced
 
 # A batch ends at about this much text, so memory and the time that other writers wait stay bounded.
 BATCH_CHARACTERS = 4_000_000
@@ -44,7 +46,7 @@ def prepare(gate: Gate, prices: Prices | None, record: Record, tenant_id: str | 
     if not isinstance(record, Trace):
         return record
     if record.cost_usd is None and prices:
-        record = replace(record, cost_usd=prices.cost_usd(record))
+        record = estimated(record, prices)
     return CheckedTrace(record, check_trace(record))
 
 
@@ -61,12 +63,15 @@ async def commit(writer: RecordWriter, records: Sequence[Prepared]) -> list[Outc
 
 
 class Ingest:
-    """Without `prices`, a missing cost stays missing."""
+    """`import_id` is the import that the writer marks new records with, if this is one."""
 
-    def __init__(self, writer: RecordWriter, gate: Gate, prices: Prices | None = None) -> None:
+    def __init__(
+        self, writer: RecordWriter, gate: Gate, prices: Prices, import_id: str | None = None
+    ) -> None:
         self._writer = writer
         self._gate = gate
         self.prices = prices
+        self.import_id = import_id
 
     def prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
         return prepare(self._gate, self.prices, record, tenant_id)
@@ -91,6 +96,22 @@ class Ingest:
             on_progress(summary)
         return summary
 
+    async def recompute(
+        self, tenant_ids: Iterable[str], on_progress: Callable[[Recomputed], None] = quietly
+    ) -> Recomputed:
+        """Derives the checks and the estimated cost of every stored trace again."""
+        total = Recomputed()
+        for tenant_id in tenant_ids:
+            async for batch in self._writer.recompute(tenant_id, self._derived):
+                total.traces += len(batch)
+                total.checks_changed += sum(old.checks != new.checks for old, new in batch)
+                total.costs_changed += sum(old.trace.cost_usd != new.trace.cost_usd for old, new in batch)
+                on_progress(total)
+        return total
+
+    def _derived(self, trace: Trace) -> CheckedTrace:
+        return CheckedTrace(repriced(trace, self.prices), check_trace(trace))
+
     def _batches(self, items: Iterable[ImportItem], tenant_id: str | None) -> Iterator[_Batch]:
         batch: _Batch = []
         size = 0
@@ -110,13 +131,18 @@ class Ingest:
 
     def _prepared(self, entry: Entry, tenant_id: str | None) -> tuple[Entry, list[Prepared]] | Skip:
         try:
-            return entry, [self.prepare(record, tenant_id) for record in entry.records]
+            records = [self.prepare(record, tenant_id) for record in entry.records]
         except InputError as error:
             return Skip(entry.location, "invalid_record", str(error))
+        return entry, [
+            replace(each, row=entry.row) if isinstance(each, CheckedTrace) else each for each in records
+        ]
 
     async def _commit_batch(self, batch: _Batch, summary: ImportSummary) -> None:
         records = [record for item in batch if isinstance(item, tuple) for record in item[1]]
         outcomes = iter(await self.commit(records))
+        if records:
+            summary.import_id = self.import_id
         for item in batch:
             if isinstance(item, Note):
                 summary.notes.append(item.text)

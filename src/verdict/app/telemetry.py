@@ -85,6 +85,7 @@ class TelemetryImport:
             summary.add(await self._ingest.import_all(batch.others, tenant_id))
         if batch.sightings or batch.parcels or batch.bookmark:
             _count(batch, await self._commit(batch, tenant_id or LOCAL_TENANT), summary, tally)
+            summary.import_id = self._ingest.import_id
 
     async def _commit(self, batch: Batch, tenant_id: str) -> Changes:
         async with self._ledger.write(tenant_id) as ledger:

@@ -62,7 +62,17 @@ class SourceSession(Struct, frozen=True):
     ended_at: datetime | None = None
 
 
+class Attempt(Struct, frozen=True):
+    """One opening of a run."""
+
+    started_at: datetime
+    status: ExecutionStatus = ExecutionStatus.UNKNOWN
+    ended_at: datetime | None = None
+
+
 class AgentRun(Struct, frozen=True):
+    """`attempts` is empty unless the run was opened more than once. Then it lists them all, oldest first."""
+
     run_id: str
     source_session_id: str
     tenant_id: str
@@ -77,6 +87,7 @@ class AgentRun(Struct, frozen=True):
     service_name: str | None = None
     environment: str | None = None
     instance_id: str | None = None
+    attempts: tuple[Attempt, ...] = ()
 
 
 class AgentTurn(Struct, frozen=True):

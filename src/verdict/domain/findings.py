@@ -42,6 +42,7 @@ SEVERITIES = {
     "response_schema_invalid": Severity.ERROR,
     "test_failed": Severity.ERROR,
     "tool_error": Severity.ERROR,
+    "earlier_attempt_failed": Severity.WARNING,
     "event_capture_partial": Severity.WARNING,
     "possible_tool_loop": Severity.WARNING,
     "response_not_evaluable": Severity.INFO,
@@ -119,6 +120,13 @@ def _failures(bundle: AgentRunBundle) -> Iterator[Finding]:
         events = [event for event in bundle.events if event.event_type == event_type]
         if failed := list(filter(has_failed, events)):
             yield _finding(code, f"{len(failed):,} of {len(events):,} {plural} failed", failed)
+    attempts = bundle.run.attempts
+    if unfinished := [each.status for each in attempts[:-1] if each.status != ExecutionStatus.COMPLETED]:
+        statuses = ", ".join(dict.fromkeys(unfinished))
+        message = (
+            f"{len(unfinished):,} of {len(attempts):,} attempts did not complete before the last ({statuses})"
+        )
+        yield _finding("earlier_attempt_failed", message)
 
 
 def _breaches(bundle: AgentRunBundle, policy: AnalysisPolicy) -> Iterator[Finding]:

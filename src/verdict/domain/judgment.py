@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from verdict.domain.errors import InputError
 from verdict.domain.ids import new_id, stable_id
@@ -122,6 +123,12 @@ def imported_judgment(trace_id: str, verdicts: Mapping[str, Verdict], at: dateti
         evaluator_fingerprint=IMPORTED_FINGERPRINT,
         expected_dimensions=list(verdicts),
     )
+
+
+def of_trace(judgment: Judgment, trace_id: str) -> Judgment:
+    """Scores that came with a table's row, for the stored call that the row turned out to be."""
+    names = sorted(score.name for score in judgment.dimensions)
+    return replace(judgment, trace_id=trace_id, judgment_id=stable_id(IMPORTED_EVALUATOR, trace_id, *names))
 
 
 def find_evaluator(known: Sequence[Evaluator], wanted: str) -> Evaluator:

@@ -1,13 +1,16 @@
 """What enters a store, and the account that every import gives of it."""
 
+from datetime import datetime
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.checks import TraceChecks
+from verdict.domain.ids import new_id
 from verdict.domain.judgment import Judgment
 from verdict.domain.span import SpanRecord
+from verdict.domain.times import utc_now
 from verdict.domain.trace import Trace
 
 Record = Trace | Judgment | SpanRecord | AgentRunBundle
@@ -15,9 +18,25 @@ Record = Trace | Judgment | SpanRecord | AgentRunBundle
 MAX_REPORTED_SKIPS = 20
 
 
+class TableRow(Struct, frozen=True):
+    """What finds the call of a table's row again when the table is read in another way.
+
+    `key` is a hash of the cells as written. `former_ids` are IDs that version 0.1.0 may have given the row.
+    `mapped` are the fields that the user assigned to columns.
+    """
+
+    key: int
+    former_ids: tuple[str, ...] = ()
+    mapped: frozenset[str] = frozenset()
+
+
 class CheckedTrace(Struct, frozen=True):
+    """A trace that is ready to store. It is merged into a stored one with its ID, unless it `replaces` that."""
+
     trace: Trace
     checks: TraceChecks
+    replaces: bool = False
+    row: TableRow | None = None
 
     @property
     def tenant_id(self) -> str | None:
@@ -43,6 +62,7 @@ class Entry(Struct, frozen=True):
     records: tuple[Record, ...]
     # False for records that only accompany the counted ones, such as the agent runs around imported calls.
     counted: bool = True
+    row: TableRow | None = None
 
 
 class Skip(Struct, frozen=True):
@@ -63,13 +83,56 @@ class Note(Struct, frozen=True):
 ImportItem = Entry | Skip | Note
 
 
+class Import(Struct, frozen=True):
+    """One run of an import. `source` is the kind of thing that it read, such as `file` or `langfuse`."""
+
+    import_id: str
+    source: str
+    started_at: datetime = field(default_factory=utc_now)
+
+    @classmethod
+    def of(cls, source: str) -> "Import":
+        return cls(new_id()[:12], source)
+
+
+class ImportRow(Struct, frozen=True):
+    """An import, with counts of what it added that is still stored, and the times of its first and last call."""
+
+    import_id: str
+    source: str
+    started_at: datetime
+    undone_at: datetime | None
+    traces: int
+    runs: int
+    turns: int
+    spans: int
+    judgments: int
+    oldest: datetime | None
+    newest: datetime | None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.traces or self.runs or self.turns or self.spans or self.judgments)
+
+
+class Recomputed(Struct):
+    """How many traces were read, and how many of them got other checks or another cost."""
+
+    traces: int = 0
+    checks_changed: int = 0
+    costs_changed: int = 0
+
+
 class ImportSummary(Struct):
+    """`import_id` is None until something has been written."""
+
     seen: int = 0
     stored: int = 0
     skipped: int = 0
     skip_reasons: dict[str, int] = {}
     problems: list[Skip] = []
     notes: list[str] = []
+    import_id: str | None = None
 
     @property
     def progress(self) -> str:
@@ -94,3 +157,4 @@ class ImportSummary(Struct):
             self.skip_reasons[reason] = self.skip_reasons.get(reason, 0) + count
         self.problems = [*self.problems, *other.problems][:MAX_REPORTED_SKIPS]
         self.notes += other.notes
+        self.import_id = self.import_id or other.import_id

@@ -11,7 +11,7 @@ from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.histories.evidence import Retraction, StoredTurn
 from verdict.domain.histories.threads import Claim, ThreadState
 from verdict.domain.ports.histories import HistoryUpdate
-from verdict.domain.records import Outcome
+from verdict.domain.records import Import, Outcome
 
 _STATE = RowCodec(ThreadState)
 _CLAIM = RowCodec(Claim)
@@ -22,8 +22,9 @@ _OF_RUN = "WHERE tenant_id = ? AND run_id = ?"
 
 
 class SqlHistoryLedger:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, origin: Import | None = None) -> None:
         self._database = database
+        self._origin = origin
 
     async def states(self, tenant_id: str) -> list[ThreadState]:
         async with self._database.read() as tx:
@@ -54,13 +55,18 @@ class SqlHistoryLedger:
                 return None
             for bundle in bundles.values():
                 await _reopen(tx, tenant_id, bundle)
-            outcomes = await save_records(tx, tenant_id, update.records)
+            outcomes = await save_records(tx, tenant_id, update.records, origin=self._origin)
             for retraction in update.retractions:
                 await _retract(tx, tenant_id, retraction)
                 if retraction.run_id not in bundles:
                     await _drop_if_empty(tx, tenant_id, retraction.run_id)
             await tx.execute_many(_UPSERT_CLAIM, [(tenant_id, *_CLAIM.row(each)) for each in update.claims])
             await tx.execute_many(_UPSERT_STATE, [(tenant_id, *_STATE.row(each)) for each in update.states])
+            if self._origin:
+                await tx.execute_many(
+                    "INSERT INTO import_threads VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                    [(tenant_id, self._origin.import_id, each.thread) for each in update.states],
+                )
         return outcomes
 
 

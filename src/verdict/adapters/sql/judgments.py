@@ -10,13 +10,16 @@ from verdict.adapters.sql.trace_rows import rows_by_trace_id
 from verdict.domain.filters import Filter
 from verdict.domain.judgment import Evaluator, Judgment, evaluator_of, standing_verdicts
 from verdict.domain.records import Outcome
+from verdict.domain.retention import Deleted
 
 JUDGMENT = RowCodec(Judgment)
 _EVALUATOR = RowCodec(Evaluator)
 _VERDICT_COLUMNS = ("tenant_id", "trace_row", "evaluator_fingerprint", "dimension", "verdict", "top_up")
 
 
-async def save_judgments(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]) -> list[Outcome]:
+async def save_judgments(
+    tx: Transaction, tenant_id: str, judgments: Sequence[Judgment], import_id: str | None = None
+) -> list[Outcome]:
     trace_rows = await rows_by_trace_id(tx, tenant_id, [each.trace_id for each in judgments])
     known = await tx.fetch(
         f"SELECT {JUDGMENT.select('j')}, j.trace_row FROM judgments j WHERE tenant_id = ? AND judgment_id IN ?",
@@ -35,12 +38,27 @@ async def save_judgments(tx: Transaction, tenant_id: str, judgments: Sequence[Ju
             written.append(judgment)
     if written:
         await tx.execute_many(
-            upsert_sql("judgments", (*JUDGMENT.columns, "trace_row"), key=("tenant_id", "judgment_id")),
-            [(*JUDGMENT.row(each), trace_rows[each.trace_id]) for each in written],
+            upsert_sql(
+                "judgments",
+                (*JUDGMENT.columns, "trace_row", "import_id"),
+                key=("tenant_id", "judgment_id"),
+                keep=("import_id",),
+            ),
+            [(*JUDGMENT.row(each), trace_rows[each.trace_id], import_id) for each in written],
         )
         await _note_evaluators(tx, tenant_id, written)
         await _restate_verdicts(tx, tenant_id, list({*trace_rows.values(), *(row[-1] for row in known)}))
     return outcomes
+
+
+async def delete_judgments(tx: Transaction, tenant_id: str, judgment_ids: list[str]) -> Deleted:
+    gone = await tx.fetch(
+        "DELETE FROM judgments WHERE tenant_id = ? AND judgment_id IN ? RETURNING trace_row",
+        tenant_id,
+        judgment_ids,
+    )
+    await _restate_verdicts(tx, tenant_id, list({trace_row for (trace_row,) in gone}))
+    return Deleted(judgments=len(gone))
 
 
 class SqlJudgmentReads:

@@ -37,6 +37,7 @@ def _amounts(checked: CheckedTrace) -> dict[str, float]:
         "latency_known_calls": trace.latency_ms is not None,
         "cost_usd": trace.cost_usd or 0,
         "cost_known_calls": trace.cost_usd is not None,
+        "cost_estimated_calls": trace.cost_usd is not None and trace.cost_source is not None,
     }
 
 

@@ -6,24 +6,33 @@ from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.rows import upsert_sql
 from verdict.adapters.sql.run_rows import EVENT, RUN, SESSION, TURN
 from verdict.adapters.sql.run_snapshots import renew_snapshots
-from verdict.domain.agent_run import AgentEvent, AgentRunBundle, AgentTurn, supersedes
+from verdict.domain.agent_run import AgentEvent, AgentRunBundle, AgentTurn
 from verdict.domain.records import Outcome
+from verdict.domain.updates import updated_event, updated_run, updated_turn
 
 _IN_RUN = ("tenant_id", "run_id")
 _UPSERT_SESSION = upsert_sql("source_sessions", SESSION.columns, key=("tenant_id", "source_session_id"))
-_UPSERT_RUN = upsert_sql("agent_runs", (*RUN.columns, "id", "revision"), key=_IN_RUN, keep=("id",))
-_UPSERT_TURN = upsert_sql("agent_turns", ("tenant_id", *TURN.columns), key=(*_IN_RUN, "turn_id"))
+_UPSERT_RUN = upsert_sql(
+    "agent_runs", (*RUN.columns, "id", "revision", "import_id"), key=_IN_RUN, keep=("id", "import_id")
+)
+_UPSERT_TURN = upsert_sql(
+    "agent_turns", ("tenant_id", *TURN.columns, "import_id"), key=(*_IN_RUN, "turn_id"), keep=("import_id",)
+)
 _UPSERT_EVENT = upsert_sql("agent_events", (*_IN_RUN, *EVENT.columns), key=(*_IN_RUN, "event_id"))
 
 
-async def save_runs(tx: Transaction, tenant_id: str, bundles: Sequence[AgentRunBundle]) -> list[Outcome]:
-    outcomes = [await _save_run(tx, tenant_id, bundle) for bundle in bundles]
+async def save_runs(
+    tx: Transaction, tenant_id: str, bundles: Sequence[AgentRunBundle], import_id: str | None = None
+) -> list[Outcome]:
+    outcomes = [await _save_run(tx, tenant_id, bundle, import_id) for bundle in bundles]
     results = zip(bundles, outcomes, strict=True)
     await renew_snapshots(tx, tenant_id, [each.run.run_id for each, did in results if did is Outcome.STORED])
     return outcomes
 
 
-async def _save_run(tx: Transaction, tenant_id: str, bundle: AgentRunBundle) -> Outcome:
+async def _save_run(
+    tx: Transaction, tenant_id: str, bundle: AgentRunBundle, import_id: str | None
+) -> Outcome:
     key = tenant_id, bundle.run.run_id
     rows = await tx.fetch(
         f"SELECT {RUN.select('r')} FROM agent_runs r WHERE tenant_id = ? AND run_id = ?", *key
@@ -34,18 +43,36 @@ async def _save_run(tx: Transaction, tenant_id: str, bundle: AgentRunBundle) -> 
     if any(event.turn_id not in turn_ids for event in bundle.events):
         return Outcome.UNKNOWN_TURN
 
-    run = old_run if old_run and not supersedes(bundle.run, old_run) else bundle.run
-    turns = [turn for turn in bundle.turns if supersedes(turn, old_turns.get(turn.turn_id))]
-    events = [event for event in bundle.events if event != old_events.get(event.event_id)]
+    run = updated_run(old_run, bundle)
+    turns = [
+        updated_turn(old_turns.get(turn.turn_id), turn, bundle.session.source_kind) for turn in bundle.turns
+    ]
+    turns = [turn for turn in turns if turn != old_turns.get(turn.turn_id)]
+    events = [updated_event(old_events.get(event.event_id), event) for event in bundle.events]
+    events = [event for event in events if event != old_events.get(event.event_id)]
     if run == old_run and not turns and not events:
         return Outcome.ALREADY_STORED
 
     (revision,) = await tx.next_ids(1)
     await tx.execute(_UPSERT_SESSION, *SESSION.row(bundle.session))
-    await tx.execute(_UPSERT_RUN, *RUN.row(run), revision, revision)
-    await tx.execute_many(_UPSERT_TURN, [(tenant_id, *TURN.row(turn)) for turn in turns])
+    await tx.execute(_UPSERT_RUN, *RUN.row(run), revision, revision, import_id)
+    await tx.execute_many(_UPSERT_TURN, [(tenant_id, *TURN.row(turn), import_id) for turn in turns])
     await tx.execute_many(_UPSERT_EVENT, [(*key, *EVENT.row(event)) for event in events])
+    if run.attempts and any(turn.turn_id not in old_turns for turn in turns):
+        await _renumber_turns(tx, key)
     return Outcome.STORED
+
+
+async def _renumber_turns(tx: Transaction, key: tuple[str, str]) -> None:
+    """Each attempt counts its turns from 0, and attempts may arrive in any order."""
+    in_run = "WHERE tenant_id = ? AND run_id = ?"
+    rows = await tx.fetch(
+        f"SELECT turn_id, sequence FROM agent_turns {in_run} ORDER BY started_at, sequence, turn_id", *key
+    )
+    await tx.execute_many(
+        f"UPDATE agent_turns SET sequence = ? {in_run} AND turn_id = ?",
+        [(number, *key, turn_id) for number, (turn_id, sequence) in enumerate(rows) if number != sequence],
+    )
 
 
 async def _stored_parts(

@@ -17,6 +17,7 @@ from verdict.adapters.sql.trace_writes import remove_traces
 from verdict.adapters.sql.writer import save_records
 from verdict.domain.agent_run import AgentRunBundle
 from verdict.domain.ports.telemetry import LedgerWrite
+from verdict.domain.records import Import
 from verdict.domain.retention import Deleted
 from verdict.domain.telemetry.nodes import PATIENCE, Node, Parcel
 from verdict.domain.telemetry.observations import Bookmark
@@ -35,13 +36,15 @@ _SELECT = f"""
 """
 _UPSERT_NODE = upsert_sql(
     "source_spans",
-    ("tenant_id", *_NODE.columns, "slot", "trace_row", "received_at"),
+    ("tenant_id", *_NODE.columns, "slot", "trace_row", "received_at", "import_id"),
     key=("tenant_id", "span"),
+    keep=("import_id",),
 )
 _UPSERT_PARCEL = upsert_sql(
     "source_parcels",
-    ("tenant_id", "span", "mark", "received_at", "parcel"),
+    ("tenant_id", "span", "mark", "received_at", "parcel", "import_id"),
     key=("tenant_id", "span", "mark"),
+    keep=("import_id",),
 )
 _UPSERT_BOOKMARK = upsert_sql(
     "source_bookmarks", ("tenant_id", "reading", "place"), key=("tenant_id", "reading")
@@ -49,13 +52,14 @@ _UPSERT_BOOKMARK = upsert_sql(
 
 
 class SqlSpanLedger:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, origin: Import | None = None) -> None:
         self._database = database
+        self._origin = origin
 
     @asynccontextmanager
     async def write(self, tenant_id: str) -> AsyncIterator[LedgerWrite]:
         async with self._database.write(tenant_id) as tx:
-            yield _Write(tx, tenant_id)
+            yield _Write(tx, tenant_id, self._origin)
 
     async def place(self, tenant_id: str, reading: str) -> str | None:
         async with self._database.read() as tx:
@@ -91,8 +95,9 @@ async def forget_waiting(tx: Transaction, tenant_id: str, spans: list[int]) -> D
 
 
 class _Write:
-    def __init__(self, tx: Transaction, tenant_id: str) -> None:
+    def __init__(self, tx: Transaction, tenant_id: str, origin: Import | None) -> None:
         self._tx = tx
+        self._origin = origin
         self._tenant_id = tenant_id
 
     async def nodes(self, spans: Collection[int]) -> list[Node]:
@@ -147,6 +152,7 @@ class _Write:
 
     async def save(self, changes: Changes, now: datetime) -> None:
         tx, tenant_id, received_at = self._tx, self._tenant_id, to_micros(now)
+        import_id = self._origin.import_id if self._origin else None
         await tx.execute_many(
             "DELETE FROM agent_events WHERE tenant_id = ? AND run_id = ? AND event_id = ?",
             [
@@ -155,13 +161,14 @@ class _Write:
                 for each in events
             ],
         )
-        await save_records(tx, tenant_id, [*changes.traces, *changes.runs])
+        await save_records(tx, tenant_id, [*changes.traces, *changes.runs], origin=self._origin)
         rows = await self._rows({node.trace_id for node in changes.nodes if node.trace_id})
         await tx.execute_many(
             _UPSERT_NODE,
             [
                 (tenant_id, *_NODE.row(node), slot(node))
                 + ((rows[node.trace_id], None) if node.trace_id else (None, received_at))
+                + (import_id,)
                 for node in changes.nodes
             ],
         )
@@ -174,7 +181,10 @@ class _Write:
         )
         await tx.execute_many(
             _UPSERT_PARCEL,
-            [(tenant_id, each.span, each.mark, received_at, to_json(each)) for each in changes.parcels],
+            [
+                (tenant_id, each.span, each.mark, received_at, to_json(each), import_id)
+                for each in changes.parcels
+            ],
         )
         for table in _EXPIRING:
             expired = f"DELETE FROM {table} WHERE tenant_id = ? AND received_at < ?"

@@ -8,23 +8,33 @@ from verdict.adapters.sql.trace_rows import rows_by_trace_id
 from verdict.domain.records import Outcome
 from verdict.domain.span import SpanRecord, unlinked
 from verdict.domain.trace import Trace
+from verdict.domain.updates import updated_span
 
 SPAN = RowCodec(SpanRecord)
+_UPSERT = upsert_sql("spans", (*SPAN.columns, "import_id"), key=("tenant_id", "span_id"), keep=("import_id",))
 _SELECT = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
 
 
-async def save_spans(tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord]) -> list[Outcome]:
-    traces = await rows_by_trace_id(tx, tenant_id, [span.trace_id for span in spans if span.trace_id])
-    spans = [
-        unlinked(span, "trace_not_found") if span.trace_id and span.trace_id not in traces else span
-        for span in spans
-    ]
+async def save_spans(
+    tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord], import_id: str | None = None
+) -> list[Outcome]:
     rows = await tx.fetch(f"{_SELECT} AND span_id IN ?", tenant_id, [span.span_id for span in spans])
     known = {span.span_id: span for span in map(SPAN.record, rows)}
-    await tx.execute_many(
-        upsert_sql("spans", SPAN.columns, key=("tenant_id", "span_id")), list(map(SPAN.row, spans))
+    latest = dict(known)
+    for span in spans:
+        latest[span.span_id] = updated_span(latest.get(span.span_id), span)
+    traces = await rows_by_trace_id(
+        tx, tenant_id, [span.trace_id for span in latest.values() if span.trace_id]
     )
-    return [Outcome.ALREADY_STORED if known.get(span.span_id) == span else Outcome.STORED for span in spans]
+    latest = {
+        span_id: unlinked(span, "trace_not_found") if span.trace_id and span.trace_id not in traces else span
+        for span_id, span in latest.items()
+    }
+    await tx.execute_many(_UPSERT, [(*SPAN.row(span), import_id) for span in latest.values()])
+    return [
+        Outcome.ALREADY_STORED if known.get(span.span_id) == latest[span.span_id] else Outcome.STORED
+        for span in spans
+    ]
 
 
 class SqlSpanReads:

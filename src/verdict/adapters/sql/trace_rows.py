@@ -30,12 +30,12 @@ _CHECKS = RowCodec(TraceChecks)
 _POINTERS = RowCodec(Pointers)
 _CHECKS_START = len(_TRACE.columns)
 _POINTERS_START = _CHECKS_START + len(_CHECKS.columns)
-_READ = (*_TRACE.columns, *_CHECKS.columns, *_POINTERS.columns, "id")
+_READ = (*_TRACE.columns, *_CHECKS.columns, *_POINTERS.columns, "row_key", "id")
 
 # Every query calls the traces table `t`.
 COLUMNS = ", ".join(f"t.{column}" for column in _READ)
 _DERIVED = ("unit", "workload", "agent_run_id", "sample_position")
-UPSERT = upsert_sql("traces", (*_READ, *_DERIVED), key=("tenant_id", "id"))
+UPSERT = upsert_sql("traces", (*_READ, *_DERIVED, "import_id"), key=("tenant_id", "id"), keep=("import_id",))
 
 
 class StoredTrace(Struct, frozen=True):
@@ -44,9 +44,12 @@ class StoredTrace(Struct, frozen=True):
     id: int
     facts: CheckedTrace
     pointers: Pointers
+    row_key: int | None = None
 
     @classmethod
-    def of(cls, row_id: int, checked: CheckedTrace, pointers: Pointers) -> "StoredTrace":
+    def of(
+        cls, row_id: int, checked: CheckedTrace, pointers: Pointers, row_key: int | None = None
+    ) -> "StoredTrace":
         textless = replace(
             checked.trace,
             raw_messages=None,
@@ -55,28 +58,30 @@ class StoredTrace(Struct, frozen=True):
             tool_calls=(),
             error=None,
         )
-        return cls(row_id, CheckedTrace(textless, checked.checks), pointers)
+        return cls(row_id, CheckedTrace(textless, checked.checks), pointers, row_key)
 
     @classmethod
     def read(cls, row: Row) -> "StoredTrace":
         facts = CheckedTrace(_TRACE.record(row), _CHECKS.record(row[_CHECKS_START:]))
-        return cls(row[len(_READ) - 1], facts, _POINTERS.record(row[_POINTERS_START:]))
+        return cls(row[len(_READ) - 1], facts, _POINTERS.record(row[_POINTERS_START:]), row[len(_READ) - 2])
 
     @property
     def clustered_by(self) -> tuple[object, ...]:
         """All that the trace's cluster assignments depend on."""
         return self.pointers.question_id, self.facts.trace.workload, self.facts.trace.tags.get(INTENT_TAG)
 
-    def row(self) -> list[Any]:
+    def row(self, import_id: str | None = None) -> list[Any]:
         trace = self.facts.trace
         derived = unit_key(unit_of(trace)), trace.workload, trace.tags.get(AGENT_RUN_TAG)
         return [
             *_TRACE.row(trace),
             *_CHECKS.row(self.facts.checks),
             *_POINTERS.row(self.pointers),
+            self.row_key,
             self.id,
             *derived,
             sample_position(trace.trace_id),
+            import_id,
         ]
 
 

@@ -60,6 +60,8 @@ class ImportHistories:
             on_progress(HistoryProgress(len(scan.read), len(scan.queue), len(scan.stored_runs)))
 
         summary = ImportSummary(notes=[f"No such folder: {each.root}" for each in missing])
+        if scan.has_committed:
+            summary.import_id = self._ingest.import_id
         if not threads:
             summary.notes.append(
                 f"No transcripts are under {' or '.join(str(each.root) for each in listings)}"

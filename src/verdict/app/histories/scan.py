@@ -60,6 +60,7 @@ class Scan:
         self.stored_runs: set[str] = set()
         self.unchanged_runs: set[str] = set()
         self.skips: list[Skip] = []
+        self.has_committed = False
 
     async def plan(self, threads: Sequence[Thread]) -> None:
         self._remember(await self._ledger.states(self._tenant_id))
@@ -153,6 +154,7 @@ class Scan:
             self._remember(await self._ledger.states(self._tenant_id))
             self.queue[number] = self._threads[number]
             return
+        self.has_committed = True
         self._remember(update.states)
         for state in update.states:
             if state.fingerprint is None and state.thread in self._threads:

@@ -8,7 +8,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from verdict.domain.messages import prompt_text, system_prompt_fingerprint
-from verdict.domain.ports.records import Prices
 from verdict.domain.telemetry.nodes import Node, Parcel, run_id_of
 from verdict.domain.trace import AGENT_RUN_TAG, RELEASE_TAG, Trace
 
@@ -33,12 +32,6 @@ def merged(accounts: Sequence[Trace]) -> Trace:
     return Trace(**fields, tags=tags, error=max((each.error or "" for each in accounts), key=len) or None)
 
 
-def priced(trace: Trace, accounts: Sequence[Trace], prices: Prices) -> Trace:
-    """The gate priced each span alone. A reported cost comes first, then an estimate for the whole call."""
-    reported = [each.cost_usd for each in accounts if each.cost_usd != prices.cost_usd(each)]
-    return replace(trace, cost_usd=_first([*reported, prices.cost_usd(trace), trace.cost_usd]))
-
-
 def settled(trace: Trace, trace_id: str, members: Sequence[Node]) -> Trace:
     """The trace with the times of its spans, and what their ancestors handed down."""
     started_at = min(node.started_at for node in members)
@@ -54,9 +47,8 @@ def settled(trace: Trace, trace_id: str, members: Sequence[Node]) -> Trace:
         started_at=started_at,
         ended_at=ended_at,
         latency_ms=(ended_at - started_at) / _MILLISECOND if ended_at else None,
-        error=trace.error if any(node.failed for node in members) else None,
         session_id=_first(node.session_id for node in members) or trace.session_id,
-        user_id_hash=_first(node.user_id_hash for node in members),
+        user_id_hash=_first(node.user_id_hash for node in members) or trace.user_id_hash,
         tags={name: value for name, value in learned.items() if value} | trace.tags,
     )
 
@@ -70,12 +62,16 @@ def without_wrapper(trace: Trace, members: Sequence[Node]) -> Trace:
     """Takes back what a span lent to its first child before a second child showed it to be a wrapper."""
     if not any(node.answered for node in members):
         trace = replace(trace, response_redacted=None, tool_calls=())
+    if not any(node.failed for node in members):
+        trace = replace(trace, error=None)
     if all(node.response is None for node in members):
         trace = replace(trace, response_id=None)
     if all(node.input_tokens is None for node in members):
         trace = replace(trace, input_tokens=None, cached_input_tokens=None, cache_write_input_tokens=None)
     if all(node.output_tokens is None for node in members):
-        trace = replace(trace, output_tokens=None, reasoning_output_tokens=None, cost_usd=None)
+        trace = replace(
+            trace, output_tokens=None, reasoning_output_tokens=None, cost_usd=None, cost_source=None
+        )
     return trace
 
 

@@ -13,7 +13,6 @@ from verdict.domain.telemetry import runs
 from verdict.domain.telemetry.merging import (
     agent_of,
     merged,
-    priced,
     settled,
     with_logged_text,
     without_wrapper,
@@ -23,6 +22,7 @@ from verdict.domain.telemetry.observations import Kind
 from verdict.domain.telemetry.tree import Tree
 from verdict.domain.telemetry.twins import find_calls
 from verdict.domain.trace import AGENT_RUN_TAG, Trace
+from verdict.domain.updates import with_best_cost
 
 
 class Changes(Struct):
@@ -45,7 +45,7 @@ class Settlement:
     the traces in `traces_needed`, and `settle_runs` with the runs in `runs_needed`."""
 
     def __init__(
-        self, tree: Tree, sightings: Iterable[Sighting], parcels: Iterable[Parcel], prices: Prices | None
+        self, tree: Tree, sightings: Iterable[Sighting], parcels: Iterable[Parcel], prices: Prices
     ) -> None:
         self.changes = Changes()
         self._prices = prices
@@ -105,8 +105,8 @@ class Settlement:
         sighted = [each.call for node in members for each in self._sightings.get(node.span, ()) if each.call]
         accounts = self._accounts(members, stored)
         trace = merged(accounts)
-        if self._prices and len(accounts) > 1:
-            trace = priced(trace, accounts, self._prices)
+        if len(accounts) > 1:
+            trace = with_best_cost(trace, accounts, self._prices)
         for node in members:
             trace = with_logged_text(trace, node, self._parcels.get(node.span, ()))
         # The outermost span names a new call. A stored call keeps its name, which judgments refer to.
@@ -118,7 +118,8 @@ class Settlement:
             self.changes.repeated_calls += 1
         trace = settled(trace, trace_id, members)
         is_plain = len(members) == len(sighted) == 1 and not (stored or self._parcels)
-        self.changes.traces.append(CheckedTrace(trace, sighted[0].checks if is_plain else check_trace(trace)))
+        checks = sighted[0].checks if is_plain else check_trace(trace)
+        self.changes.traces.append(CheckedTrace(trace, checks, replaces=trace_id in stored))
         for node in members:
             node.trace_id = trace_id
         if (agent := agent_of(members)) is not None:

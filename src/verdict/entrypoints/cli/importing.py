@@ -6,9 +6,8 @@ from verdict.entrypoints.cli.output import print_json, warn
 
 
 def print_counts(summary: ImportSummary, **more: object) -> None:
-    print_json(
-        {**more, **{name: getattr(summary, name) for name in ("seen", "stored", "skipped", "skip_reasons")}}
-    )
+    counts = {name: getattr(summary, name) for name in ("seen", "stored", "skipped", "skip_reasons")}
+    print_json({**more, **counts, **({"import_id": summary.import_id} if summary.import_id else {})})
 
 
 def report(summary: ImportSummary, **more: object) -> None:

@@ -41,22 +41,23 @@ def _tenant(context: click.Context, parameter: click.Parameter, value: str | Non
 def _prices(context: click.Context, parameter: click.Parameter, own: Path | None) -> Any:
     from verdict.entrypoints.wiring.prices import build_prices
 
-    return build_prices(own) if context.params.pop("estimate_cost") or own else None
+    return build_prices(own)
 
 
 def prices(command: F) -> F:
-    """Gives the command one argument, `prices`, which is None unless costs are to be estimated."""
+    """Gives the command one argument, `prices`."""
     estimate = click.option(
         "--estimate-cost",
         is_flag=True,
-        is_eager=True,
-        help="Estimate each missing cost from its model and tokens.",
+        expose_value=False,
+        hidden=True,
+        help="Missing costs are always estimated.",
     )
     own = click.option(
         "--prices",
         type=EXISTING_FILE,
         callback=_prices,
-        help="A TOML file of your own prices. Implies --estimate-cost.",
+        help="A TOML file of your own prices.",
     )
     return estimate(own(command))
 

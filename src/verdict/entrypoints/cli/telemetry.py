@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def run_telemetry_import(
+    source: str,
     items: Callable[[str | None], Iterable["TelemetryItem"]],
     storage: str,
     tenant_id: str | None,
@@ -25,7 +26,7 @@ def run_telemetry_import(
 ) -> None:
     """`items` is given the place where the named reading last stopped, if it did. `stop` unblocks it."""
     from verdict.domain.errors import VerdictError
-    from verdict.domain.records import ImportSummary
+    from verdict.domain.records import Import, ImportSummary
     from verdict.entrypoints.cli.importing import print_counts, report
     from verdict.entrypoints.cli.output import progress
     from verdict.entrypoints.cli.running import with_store
@@ -37,7 +38,7 @@ def run_telemetry_import(
     latest = ImportSummary()
 
     async def job(store: Store) -> ImportSummary:
-        telemetry = build_telemetry(store, redactor, prices)
+        telemetry = build_telemetry(store, redactor, prices, Import.of(source))
         place = await telemetry.place(tenant_id, reading) if reading else None
         with progress("Importing") as show:
 
@@ -109,6 +110,7 @@ def api_command(
 
         reading = build_reading(Query(vendor=vendor, **query), source_scope, warn)
         run_telemetry_import(
+            vendor,
             reading.items,
             storage,
             tenant_id,

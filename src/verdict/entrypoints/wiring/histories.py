@@ -5,9 +5,9 @@ from verdict.adapters.sql.histories import SqlHistoryLedger
 from verdict.app.histories.importing import ImportHistories
 from verdict.app.histories.preview import PreviewHistories
 from verdict.domain.ports.records import Prices
+from verdict.domain.records import Import
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
-from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import Store
 
 
@@ -19,5 +19,6 @@ def build_history_import(
     store: Store, redactor: Redactor | None = None, prices: Prices | None = None
 ) -> ImportHistories:
     redactor = redactor or build_redactor()
-    ingest = build_ingest(store, redactor, prices or build_prices())
-    return ImportHistories(LocalHistoryFiles(), SqlHistoryLedger(store), ingest, redactor)
+    origin = Import.of("local")
+    ingest = build_ingest(store, redactor, prices, origin)
+    return ImportHistories(LocalHistoryFiles(), SqlHistoryLedger(store, origin), ingest, redactor)

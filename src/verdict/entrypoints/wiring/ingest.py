@@ -8,8 +8,10 @@ from verdict.adapters.sql.writer import SqlRecordWriter
 from verdict.app.ingest import Ingest
 from verdict.domain.admission import Gate
 from verdict.domain.ports.records import Prices
+from verdict.domain.records import Import
 from verdict.domain.redaction import RedactionPolicy, Redactor
 from verdict.entrypoints.defaults import RULES_VARIABLE
+from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import Store
 
 
@@ -19,5 +21,10 @@ def build_redactor(rules_file: Path | None = None) -> Redactor:
     return Redactor(RedactionPolicy(rules=load_rules(named)) if named else RedactionPolicy())
 
 
-def build_ingest(store: Store, redactor: Redactor | None = None, prices: Prices | None = None) -> Ingest:
-    return Ingest(SqlRecordWriter(store), Gate(redactor or build_redactor()), prices)
+def build_ingest(
+    store: Store, redactor: Redactor | None = None, prices: Prices | None = None, origin: Import | None = None
+) -> Ingest:
+    """With an `origin`, what it adds is listed as that import, and can be undone."""
+    prices = prices or build_prices()
+    writer = SqlRecordWriter(store, prices, origin)
+    return Ingest(writer, Gate(redactor or build_redactor()), prices, origin.import_id if origin else None)

@@ -6,6 +6,7 @@ from pathlib import Path
 from verdict.adapters.importers.legacy_store import LegacyStore
 from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
 from verdict.app.legacy_store import CopyLegacyStore
+from verdict.domain.records import Import
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import Store
@@ -16,4 +17,5 @@ def open_legacy_store(path: Path) -> closing[LegacyStore]:
 
 
 def build_legacy_copy(store: Store, redactor: Redactor) -> CopyLegacyStore:
-    return CopyLegacyStore(build_ingest(store, redactor), SqlLegacyDrift(store), redactor)
+    ingest = build_ingest(store, redactor, origin=Import.of("legacy-store"))
+    return CopyLegacyStore(ingest, SqlLegacyDrift(store), redactor)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from verdict.adapters.sql.span_ledger import SqlSpanLedger
 from verdict.app.telemetry import TelemetryImport
 from verdict.domain.ports.records import Prices
+from verdict.domain.records import Import
 from verdict.domain.redaction import Redactor
 from verdict.domain.telemetry.query import Query
 from verdict.entrypoints.wiring.ingest import build_ingest
@@ -17,9 +18,9 @@ if TYPE_CHECKING:
 
 
 def build_telemetry(
-    store: Store, redactor: Redactor | None = None, prices: Prices | None = None
+    store: Store, redactor: Redactor | None = None, prices: Prices | None = None, origin: Import | None = None
 ) -> TelemetryImport:
-    return TelemetryImport(build_ingest(store, redactor, prices), SqlSpanLedger(store))
+    return TelemetryImport(build_ingest(store, redactor, prices, origin), SqlSpanLedger(store, origin))
 
 
 def build_reading(query: Query, scope: str, warn: Callable[[str], None]) -> "Reading":

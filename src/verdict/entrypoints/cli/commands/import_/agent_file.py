@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -8,15 +9,18 @@ from verdict.entrypoints.cli import options
 @click.command("agent-file")
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
 @options.redaction_rules
+@options.prices
 @options.storage
 @options.import_tenant_id
 @options.always_json
-def command(path: Path, redaction_rules: Path | None, storage: str, tenant_id: str | None) -> None:
+def command(
+    path: Path, redaction_rules: Path | None, prices: Any, storage: str, tenant_id: str | None
+) -> None:
     """Import the file transport's spool, or one of its segments.
 
     The files are left as they are, and importing them again adds nothing.
     """
-    from verdict.domain.records import ImportSummary
+    from verdict.domain.records import Import, ImportSummary
     from verdict.entrypoints.cli.importing import report
     from verdict.entrypoints.cli.output import progress
     from verdict.entrypoints.cli.running import with_store
@@ -28,7 +32,7 @@ def command(path: Path, redaction_rules: Path | None, storage: str, tenant_id: s
 
     async def job(store: Store) -> ImportSummary:
         with progress("Importing") as show:
-            return await build_ingest(store, redactor).import_all(
+            return await build_ingest(store, redactor, prices, Import.of("agent-file")).import_all(
                 items, tenant_id, lambda so_far: show(so_far.progress)
             )
 

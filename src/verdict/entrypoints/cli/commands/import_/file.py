@@ -38,11 +38,13 @@ def command(
 ) -> None:
     """Import a file, a folder, or - for standard input. Files may be gzipped.
 
-    Importing one again, under any name, adds nothing.
+    Importing one again, under any name, adds nothing. Other options correct its calls.
     """
     from verdict.domain.table_options import TableOptions
     from verdict.entrypoints.wiring.files import FileReader
 
     reader = FileReader(file_format, TableOptions(**table), source_scope)
     items = reader.read_stream(sys.stdin.buffer) if str(path) == "-" else reader.read_path(path)
-    run_telemetry_import(lambda place: items, storage, tenant_id, source_scope, redaction_rules, prices)
+    run_telemetry_import(
+        "file", lambda place: items, storage, tenant_id, source_scope, redaction_rules, prices
+    )
