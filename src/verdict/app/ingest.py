@@ -40,12 +40,12 @@ REFUSALS = {
 _Batch = list[tuple[Entry, list[Prepared]] | Skip | Note]
 
 
-def prepare(gate: Gate, prices: Prices | None, record: Record, tenant_id: str | None) -> Prepared:
+def prepare(gate: Gate, prices: Prices, record: Record, tenant_id: str | None) -> Prepared:
     """The part that needs no store. A given tenant overrides the record's. Raises InputError."""
     record = gate.admit(record, tenant_id or record.tenant_id or LOCAL_TENANT)
     if not isinstance(record, Trace):
         return record
-    if record.cost_usd is None and prices:
+    if record.cost_usd is None:
         record = estimated(record, prices)
     return CheckedTrace(record, check_trace(record))
 

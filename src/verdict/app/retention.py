@@ -4,7 +4,10 @@ from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 
 from verdict.app.progress import quietly
+from verdict.domain.errors import InputError
+from verdict.domain.ids import is_id
 from verdict.domain.ports.retention import Deleter, Scrubber
+from verdict.domain.records import ImportRow
 from verdict.domain.retention import Deleted, Preview, Scrub, parse_selection
 
 Progress = Callable[[Deleted], None]
@@ -38,6 +41,20 @@ class Retention:
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
         return await self._deleter.delete_trace(tenant_id, trace_id)
+
+    async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
+        return await self._deleter.imports(tenant_id, limit)
+
+    async def find_import(self, tenant_id: str, import_id: str) -> ImportRow:
+        if found := is_id(import_id) and await self._deleter.find_import(tenant_id, import_id):
+            return found
+        raise InputError(
+            f"The tenant {tenant_id} has no import {import_id!r}. List them with: verdict import list"
+        )
+
+    async def undo_import(self, tenant_id: str, import_id: str, on_progress: Progress = quietly) -> Deleted:
+        await self.find_import(tenant_id, import_id)
+        return await _total(self._deleter.delete_imported(tenant_id, import_id), on_progress)
 
     async def scrub(self, *, compact: bool = False) -> Scrub:
         return await self._scrubber.scrub(compact)

@@ -110,6 +110,7 @@ class AgentTurn(Struct, frozen=True):
     token_usage_basis: str | None = None
     request_truncated: bool = False
     response_truncated: bool = False
+    user_id_hash: str | None = None
 
 
 class AgentEvent(Struct, frozen=True):

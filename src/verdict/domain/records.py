@@ -26,6 +26,8 @@ class TableRow(Struct, frozen=True):
     """
 
     key: int
+    # Rows without a time of their own are other calls when they are imported for another day.
+    is_dated: bool = True
     former_ids: tuple[str, ...] = ()
     mapped: frozenset[str] = frozenset()
 

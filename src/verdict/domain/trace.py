@@ -38,6 +38,13 @@ class Operation(StrEnum):
     EMBEDDINGS = "embeddings"
 
 
+class CostSource(StrEnum):
+    """Which prices an estimate came from. A cost that the call's source reported has none."""
+
+    ESTIMATED = "estimated"
+    ESTIMATED_OWN_PRICES = "estimated_own_prices"
+
+
 class ToolCall(Struct, frozen=True):
     """A tool that the model asked for in its response."""
 
@@ -93,6 +100,7 @@ class Trace(Struct, frozen=True):
     system_prompt_fingerprint: str | None = None
     response_id: str | None = None
     registry_label: RegistryLabel | None = None
+    cost_source: CostSource | None = None
 
     @property
     def model(self) -> str | None:

@@ -175,6 +175,8 @@ def updated_turn(old: AgentTurn | None, new: AgentTurn, source_kind: str) -> Age
     # It may also credit a turn's calls to another run.
     if source_kind not in tuple(Source) and not any(_values(new, _TURN_USAGE)):
         kept += _TURN_USAGE
+    if new.user_id_hash is None:
+        kept.append("user_id_hash")
     if source_kind == SDK_SOURCE:
         kept.append("sequence")  # the store numbers the turns of later attempts
     return replace(new, **{name: getattr(old, name) for name in kept})

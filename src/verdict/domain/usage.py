@@ -65,6 +65,7 @@ class Sums(Struct, frozen=True):
     latency_known_calls: int = 0
     cost_usd: float = 0.0
     cost_known_calls: int = 0
+    cost_estimated_calls: int = 0
 
     @classmethod
     def of(cls, parts: Iterable[Self]) -> Self:
@@ -90,6 +91,7 @@ class Usage(Struct, frozen=True):
     latency_known_calls: int
     cost_usd: float | None
     cost_known_calls: int
+    cost_estimated_calls: int
 
     @classmethod
     def of(cls, parts: Iterable[Sums]) -> Self:
@@ -114,6 +116,7 @@ class Usage(Struct, frozen=True):
             latency_known_calls=timed,
             cost_usd=max(round(sums.cost_usd, 12), 0.0) if sums.cost_known_calls else None,
             cost_known_calls=sums.cost_known_calls,
+            cost_estimated_calls=sums.cost_estimated_calls,
         )
 
     @property

@@ -53,8 +53,10 @@ def expiring_runs(tenant_id: str, cutoff: int) -> Sql:
     )
 
 
-async def delete_traces(tx: Transaction, tenant_id: str, rows: list[int]) -> Deleted:
-    return await _delete_traces(tx, tenant_id, await _traces(tx, tenant_id, rows))
+async def delete_traces(
+    tx: Transaction, tenant_id: str, rows: list[int], keep_spans: bool = False
+) -> Deleted:
+    return await _delete_traces(tx, tenant_id, await _traces(tx, tenant_id, rows), keep_spans)
 
 
 async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, rows: list[int]) -> Deleted:
@@ -100,6 +102,37 @@ async def delete_expired_evidence(
     return deleted + Deleted(turns=len(turns))
 
 
+async def delete_imported_evidence(
+    tx: Transaction, tenant_id: str, run_ids: list[str], import_id: str
+) -> Deleted:
+    """The turns and runs that an import added. A run that has other turns passes to whatever added those."""
+    added = "WHERE tenant_id = ? AND run_id IN ? AND import_id = ?"
+    key = tenant_id, run_ids, import_id
+    turns = await tx.fetch(f"DELETE FROM agent_turns {added} RETURNING run_id", *key)
+    emptied = await _runs(
+        tx,
+        tenant_id,
+        f"r.run_id IN ? AND r.import_id = ? AND NOT EXISTS ({_TURNS_OF_RUN})",
+        run_ids,
+        import_id,
+    )
+    deleted = await _delete_runs(tx, tenant_id, emptied)
+    await tx.execute(
+        "UPDATE agent_runs AS r SET import_id = (SELECT u.import_id FROM agent_turns u "
+        f"WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id ORDER BY u.sequence LIMIT 1) {added}",
+        *key,
+    )
+    await _revise(tx, tenant_id, list({run_id for (run_id,) in turns}))
+    return deleted + Deleted(turns=len(turns))
+
+
+async def delete_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
+    gone = await tx.fetch(
+        "DELETE FROM spans WHERE tenant_id = ? AND span_id IN ? RETURNING 1", tenant_id, span_ids
+    )
+    return Deleted(spans=len(gone))
+
+
 async def delete_unused_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
     """Those of them that are neither the parent of a stored trace nor linked to one."""
     gone = await tx.fetch(
@@ -113,7 +146,9 @@ async def _traces(tx: Transaction, tenant_id: str, rows: list[int]) -> list[Stor
     return await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, rows)
 
 
-async def _delete_traces(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace]) -> Deleted:
+async def _delete_traces(
+    tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace], keep_spans: bool = False
+) -> Deleted:
     ((judgments,),) = await tx.fetch(
         "SELECT COUNT(*) FROM judgments WHERE tenant_id = ? AND trace_row IN ?",
         *(tenant_id, [each.id for each in traces]),
@@ -124,7 +159,7 @@ async def _delete_traces(tx: Transaction, tenant_id: str, traces: Sequence[Store
     links = [each.facts.trace.trace_id for each in traces], tenant_id
     span_ids = [span_id for (span_id,) in await tx.fetch(f"SELECT s.span_id {linked}", *links)]
     parents = filter(None, (each.facts.trace.parent_span_id for each in traces))
-    spans = await delete_unused_spans(tx, tenant_id, [*span_ids, *parents])
+    spans = Deleted() if keep_spans else await delete_unused_spans(tx, tenant_id, [*span_ids, *parents])
     # Saving a span whose trace is gone unlinks it.
     if shared := await tx.fetch(f"SELECT {SPAN.select('s')} {linked}", *links):
         await save_spans(tx, tenant_id, [SPAN.record(row) for row in shared])

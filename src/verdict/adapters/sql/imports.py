@@ -1,11 +1,11 @@
-"""The record of imports: noting one, and counting what it added that is still stored."""
+"""The record of imports: what each added, and whether it was undone."""
 
 from datetime import datetime
 
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.rows import RowCodec, insert_sql
 from verdict.domain.records import Import, ImportRow
-from verdict.domain.times import from_micros
+from verdict.domain.times import from_micros, to_micros, utc_now
 
 _IMPORT = RowCodec(Import)
 _INSERT = f"{insert_sql('imports', ('tenant_id', *_IMPORT.columns))} ON CONFLICT DO NOTHING"
@@ -21,6 +21,27 @@ _FIGURES = ", ".join(
 
 async def note_import(tx: Transaction, tenant_id: str, origin: Import) -> None:
     await tx.execute(_INSERT, tenant_id, *_IMPORT.row(origin))
+
+
+async def forget_progress(tx: Transaction, tenant_id: str, import_id: str) -> None:
+    """Makes the next import read again the histories that this one read, and start an API's window afresh."""
+    await tx.execute(
+        "UPDATE history_threads SET fingerprint = NULL WHERE tenant_id = ? "
+        "AND thread IN (SELECT thread FROM import_threads WHERE tenant_id = ? AND import_id = ?)",
+        *(tenant_id, tenant_id, import_id),
+    )
+    await tx.execute("DELETE FROM source_bookmarks WHERE tenant_id = ?", tenant_id)
+
+
+async def note_undone(tx: Transaction, tenant_id: str, import_id: str) -> None:
+    own = "WHERE tenant_id = ? AND import_id = ?"
+    await tx.execute(f"DELETE FROM import_threads {own}", tenant_id, import_id)
+    await tx.execute(
+        f"UPDATE imports SET undone_at = ? {own} AND undone_at IS NULL",
+        to_micros(utc_now()),
+        tenant_id,
+        import_id,
+    )
 
 
 async def select_imports(tx: Transaction, tenant_id: str, condition: str, *params: object) -> list[ImportRow]:

@@ -9,12 +9,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.sql import deletions, span_ledger
+from verdict.adapters.sql import deletions, imports, span_ledger
 from verdict.adapters.sql.conditions import Sql, condition
 from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.judgments import delete_judgments
 from verdict.adapters.sql.trace_rows import rows_by_trace_id
 from verdict.domain import filters
 from verdict.domain.filters import Filter
+from verdict.domain.records import ImportRow
 from verdict.domain.retention import Deleted, Preview, names_runs
 from verdict.domain.times import from_micros, to_micros
 
@@ -80,6 +82,42 @@ class SqlDeleter:
         async with self._database.write(tenant_id) as tx:
             rows = await rows_by_trace_id(tx, tenant_id, [trace_id])
             return await deletions.delete_traces(tx, tenant_id, list(rows.values()))
+
+    async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
+        async with self._database.read() as tx:
+            return await imports.select_imports(tx, tenant_id, "ORDER BY started_at DESC LIMIT ?", limit)
+
+    async def find_import(self, tenant_id: str, import_id: str) -> ImportRow | None:
+        async with self._database.read() as tx:
+            return next(
+                iter(await imports.select_imports(tx, tenant_id, "AND import_id = ?", import_id)), None
+            )
+
+    async def delete_imported(self, tenant_id: str, import_id: str) -> AsyncIterator[Deleted]:
+        def added(key: str, table: str, more: str = "") -> Sql:
+            return Sql(
+                f"SELECT {key} FROM {table} WHERE tenant_id = ? AND import_id = ? {more}",
+                (tenant_id, import_id),
+            )
+
+        delete_evidence = partial(deletions.delete_imported_evidence, import_id=import_id)
+        waiting = "AND received_at IS NOT NULL"
+        sweeps = [
+            _Sweep(added("span_id", "spans"), deletions.delete_spans),
+            _Sweep(added("id", "traces"), partial(deletions.delete_traces, keep_spans=True)),
+            _Sweep(added("judgment_id", "judgments"), delete_judgments),
+            _Sweep(added("run_id", "agent_runs"), delete_evidence, 20),
+            _Sweep(added("DISTINCT run_id", "agent_turns"), delete_evidence, 20),
+            _Sweep(added("span", "source_spans", waiting), span_ledger.forget_waiting, 2000),
+            _Sweep(added("span", "source_parcels"), span_ledger.forget_waiting, 2000),
+        ]
+        # First, so that importing again restores everything even if this is interrupted.
+        async with self._database.write(tenant_id) as tx:
+            await imports.forget_progress(tx, tenant_id, import_id)
+        async for deleted in self._in_turns(tenant_id, sweeps):
+            yield deleted
+        async with self._database.write(tenant_id) as tx:
+            await imports.note_undone(tx, tenant_id, import_id)
 
     async def _in_turns(self, tenant_id: str, sweeps: list[_Sweep]) -> AsyncIterator[Deleted]:
         for sweep in sweeps:

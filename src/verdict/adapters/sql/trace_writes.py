@@ -85,7 +85,7 @@ async def stored_ids_of_rows(tx: Transaction, tenant_id: str, traces: Sequence[C
     if not rows:
         return [each.trace.trace_id for each in traces]
     select = "SELECT trace_id, row_key, started_at FROM traces WHERE {} IN ? AND tenant_id = ?"
-    found = await tx.fetch(select.format("row_key"), [row.key for row in rows], tenant_id)
+    found = await tx.fetch(select.format("row_key"), [row.key for row in rows if row.is_dated], tenant_id)
     by_key = {key: trace_id for trace_id, key, _ in found}
     by_id = {}
     if wanted := [
@@ -98,7 +98,7 @@ async def stored_ids_of_rows(tx: Transaction, tenant_id: str, traces: Sequence[C
         by_id = {trace_id: (key, started_at) for trace_id, key, started_at in found}
 
     def stored_id(trace: Trace, row: TableRow) -> str:
-        if row.key in by_key:
+        if row.is_dated and row.key in by_key:
             return str(by_key[row.key])
         for trace_id in (trace.trace_id, *row.former_ids):
             # A call at another time that has a row already is a lookalike, a time zone's offset away.

@@ -3,6 +3,7 @@ from datetime import datetime
 from typing import Protocol
 
 from verdict.domain.filters import Filter
+from verdict.domain.records import ImportRow
 from verdict.domain.retention import Deleted, Preview, Scrub
 
 
@@ -21,6 +22,14 @@ class Deleter(Protocol):
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
         """In one transaction. Agent evidence stays."""
+
+    async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
+        """Newest first."""
+
+    async def find_import(self, tenant_id: str, import_id: str) -> ImportRow | None: ...
+
+    def delete_imported(self, tenant_id: str, import_id: str) -> AsyncIterator[Deleted]:
+        """What the import added, and whatever would keep its source from being imported again."""
 
 
 class Scrubber(Protocol):

@@ -13,6 +13,7 @@ from verdict.domain.records import ImportSummary
 from verdict.domain.redaction import Redactor
 from verdict.domain.telemetry.sightings import Spotter
 from verdict.entrypoints.wiring.ingest import build_redactor
+from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import Store
 from verdict.entrypoints.wiring.telemetry import build_telemetry
 
@@ -32,6 +33,7 @@ class OtlpReceiving:
         scope: str = "",
         workers: int = 0,
     ) -> None:
+        prices = prices or build_prices()
         admit = partial(prepare, Gate(redactor or build_redactor()), prices, tenant_id=tenant_id)
         self._read = partial(_read, Spotter(admit, scope))
         self._workers = Workers(self._read, workers) if workers else None

@@ -32,8 +32,9 @@ def build_preparer(
 ) -> Callable[[Record, str | None], Prepared]:
     from verdict.app.ingest import prepare
     from verdict.domain.admission import Gate
+    from verdict.entrypoints.wiring.prices import build_prices
 
-    return partial(prepare, Gate(redactor), prices)
+    return partial(prepare, Gate(redactor), prices or build_prices())
 
 
 async def commit(store: Store, records: Sequence[Prepared]) -> list[Outcome]:

@@ -10,13 +10,13 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec.structs import replace
 
-from verdict.adapters.importers.content_ids import ContentIds
-from verdict.adapters.importers.table.cells import Spelling, content, survey, verdict
+from verdict.adapters.importers.table.cells import Spelling, survey, verdict
 from verdict.adapters.importers.table.columns import Layout, lay_out, plain, refuse_spans
+from verdict.adapters.importers.table.identity import RowIdentities, with_time_of_day
 from verdict.adapters.importers.table.rows import Table
 from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
-from verdict.domain.filters import TAG_PREFIX, TIME_FIELDS
+from verdict.domain.filters import TAG_PREFIX
 from verdict.domain.judgment import imported_judgment
 from verdict.domain.records import Entry, ImportItem, Note, Skip
 from verdict.domain.table_options import TableOptions
@@ -40,7 +40,7 @@ def read_table(
     layout = lay_out(table.header, options)
     spelling = survey(table.rows(), layout, table.delimiter, options, zone)
     yield from _notes(layout)
-    with closing(ContentIds(scope)) as ids:
+    with closing(RowIdentities(table.header, layout, spelling, options, scope)) as ids:
         translator = _Translator(layout, spelling, ids, options.started_at)
         for row in table.rows():
             if isinstance(row, Skip):
@@ -53,9 +53,10 @@ def read_table(
 
 
 class _Translator:
-    def __init__(self, layout: Layout, spelling: Spelling, ids: ContentIds, started_at: str | None) -> None:
+    def __init__(
+        self, layout: Layout, spelling: Spelling, ids: RowIdentities, started_at: str | None
+    ) -> None:
         self._layout, self._spelling, self._ids = layout, spelling, ids
-        self._time_columns = [column for field, column in layout.fields.items() if field in TIME_FIELDS]
         try:
             self._undated = {"started_at": spelling.time(started_at)} if started_at else {}
         except ValueError as error:
@@ -63,9 +64,7 @@ class _Translator:
 
     def entry(self, location: str, cells: dict[str, Any]) -> Entry:
         fields = self._layout.fields
-        if "time_of_day" in fields:
-            when = f"{cells.get(fields['started_at']) or ''} {cells.get(fields['time_of_day']) or ''}"
-            cells = {**cells, fields["started_at"]: when, fields["time_of_day"]: None}
+        written, cells = cells, with_time_of_day(cells, fields)
         values = {
             field: _read(partial(self._spelling.value, field), cells, column)
             for field, column in fields.items()
@@ -74,17 +73,20 @@ class _Translator:
         known = {**self._undated, **{field: value for field, value in values.items() if value is not None}}
         if "started_at" not in known:
             raise _BadRowError("missing_time", f"{fields['started_at']} is empty")
-        if "trace_id" not in known:
-            dated = content(cells, self._spelling, self._time_columns) + str(known["started_at"])
-            known["trace_id"] = self._ids.next_id(dated)
-        elif self._ids.occurrence(f"{known.get('tenant_id')}/{known['trace_id']}") > 1:
+        if "trace_id" in known and self._ids.is_repeated(known.get("tenant_id"), known["trace_id"]):
             detail = "an earlier row has its trace ID; if they are separate calls, add --map trace_id="
             raise _BadRowError("repeated_trace_id", detail)
+        try:
+            known["trace_id"], row = self._ids.identify(
+                written, known.get("trace_id"), bool(values.get("started_at"))
+            )
+        except ValueError as error:
+            raise _BadRowError("invalid_value", f"its time {error}") from None
         trace = _trace(known)
         if decided := {name: score for name, score in scores.items() if score}:
             judgment = imported_judgment(trace.trace_id, decided, trace.started_at)
-            return Entry(location, (trace, replace(judgment, tenant_id=trace.tenant_id)))
-        return Entry(location, (trace,))
+            return Entry(location, (trace, replace(judgment, tenant_id=trace.tenant_id)), row=row)
+        return Entry(location, (trace,), row=row)
 
 
 def _read(parse: Callable[[Any], Any], cells: dict[str, Any], column: str) -> Any:

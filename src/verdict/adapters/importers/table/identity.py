@@ -1,0 +1,97 @@
+"""Which call a table's row is, whatever time zone and mapping the table is read with."""
+
+from contextlib import suppress
+from datetime import UTC
+from typing import Any
+
+from msgspec.structs import replace
+
+from verdict.adapters.importers.content_ids import ContentIds
+from verdict.adapters.importers.table.cells import Spelling, content
+from verdict.adapters.importers.table.columns import Layout, _field, lay_out
+from verdict.domain.errors import InputError
+from verdict.domain.filters import TIME_FIELDS
+from verdict.domain.ids import stable_id, unit_key
+from verdict.domain.records import TableRow
+from verdict.domain.table_options import TableOptions
+
+_DATING = (*TIME_FIELDS, "time_of_day")
+
+
+def with_time_of_day(cells: dict[str, Any], fields: dict[str, str]) -> dict[str, Any]:
+    """The row with its date and its time of day in one cell."""
+    if "time_of_day" not in fields:
+        return cells
+    when = f"{cells.get(fields['started_at']) or ''} {cells.get(fields['time_of_day']) or ''}"
+    return {**cells, fields["started_at"]: when, fields["time_of_day"]: None}
+
+
+class _Reading:
+    """The IDs that rows get when their times are read from these columns in this zone."""
+
+    def __init__(
+        self, fields: dict[str, str], spelling: Spelling, started_at: str | None, scope: str
+    ) -> None:
+        self._fields, self._spelling, self._started_at, self._scope = fields, spelling, started_at, scope
+        self._times = [column for field, column in fields.items() if field in TIME_FIELDS]
+        self.counts = ContentIds(scope)
+
+    def next_id(self, cells: dict[str, Any]) -> tuple[str, int]:
+        """With how often the row has occurred. Raises ValueError if it has no time in this reading."""
+        cells = with_time_of_day(cells, self._fields)
+        started_at = self._spelling.value("started_at", cells.get(self._fields.get("started_at", "")))
+        dated = content(cells, self._spelling, self._times)
+        dated += str(started_at or self._spelling.time(self._started_at or ""))
+        occurrence = self.counts.occurrence(dated)
+        return stable_id(self._scope, dated, occurrence), occurrence
+
+
+class RowIdentities:
+    """A row's ID comes from its values with times read as UTC, so saving the file in another way keeps it.
+
+    Its key comes from its cells as written, so reading the file in another way keeps that.
+    """
+
+    def __init__(
+        self, header: list[str], layout: Layout, spelling: Spelling, options: TableOptions, scope: str
+    ) -> None:
+        self._scope = scope
+        self._mapped = frozenset(_field(field) for field, column in options.columns.items() if column)
+        layouts = [layout]
+        with suppress(InputError):
+            layouts.append(lay_out(header, TableOptions(started_at=options.started_at)))
+        # Version 0.1.0 made IDs in the given zone. It may also have read the table without these options.
+        readings = dict.fromkeys(
+            (tuple((field, each.fields[field]) for field in _DATING if field in each.fields), zone)
+            for each in layouts
+            for zone in (UTC, spelling.zone)
+        )
+        self._own, *self._former = (
+            _Reading(dict(fields), replace(spelling, zone=zone), options.started_at, scope)
+            for fields, zone in readings
+        )
+        self._is_id_mapped = "trace_id" in self._mapped
+
+    def is_repeated(self, tenant_id: str | None, trace_id: str) -> bool:
+        return self._own.counts.occurrence(f"{tenant_id}/{trace_id}") > 1
+
+    def identify(self, cells: dict[str, Any], trace_id: str | None, is_dated: bool) -> tuple[str, TableRow]:
+        """`trace_id` is the row's own, if it has one. Raises ValueError for a time that UTC cannot hold."""
+        former = (
+            [self._own, *self._former]
+            if trace_id and self._is_id_mapped
+            else []
+            if trace_id
+            else self._former
+        )
+        former_ids = []
+        for reading in former:
+            with suppress(ValueError):
+                former_ids.append(reading.next_id(cells)[0])
+        trace_id, occurrence = (trace_id, 1) if trace_id else self._own.next_id(cells)
+        key = unit_key(repr((self._scope, sorted(cells.items()), occurrence)))
+        return trace_id, TableRow(key, is_dated, tuple(former_ids), self._mapped)
+
+    def close(self) -> None:
+        for reading in (self._own, *self._former):
+            reading.counts.close()
