@@ -80,7 +80,7 @@ def refuse_spans(header: Sequence[str]) -> None:
 
 
 def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
-    given = {_field(field): column for field, column in options.columns.items()}
+    given = {field_named(field): column for field, column in options.columns.items()}
     fields = {field: _column(header, column) for field, column in given.items() if column}
     scores = {name: _column(header, column) for name, column in options.scores.items()}
     if given.keys() & {"latency_ms", "latency_s"}:
@@ -109,7 +109,7 @@ def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
     return Layout(fields, scores, [column for column in header if plain(column) and column not in used])
 
 
-def _field(written: str) -> str:
+def field_named(written: str) -> str:
     field = _SHORT_NAMES.get(written, written)
     if field in FIELDS or (field.startswith(TAG_PREFIX) and field != TAG_PREFIX):
         return field

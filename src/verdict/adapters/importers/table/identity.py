@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.content_ids import ContentIds
 from verdict.adapters.importers.table.cells import Spelling, content
-from verdict.adapters.importers.table.columns import Layout, _field, lay_out
+from verdict.adapters.importers.table.columns import Layout, field_named, lay_out
 from verdict.domain.errors import InputError
 from verdict.domain.filters import TIME_FIELDS
 from verdict.domain.ids import stable_id, unit_key
@@ -56,7 +56,7 @@ class RowIdentities:
         self, header: list[str], layout: Layout, spelling: Spelling, options: TableOptions, scope: str
     ) -> None:
         self._scope = scope
-        self._mapped = frozenset(_field(field) for field, column in options.columns.items() if column)
+        self._mapped = frozenset(field_named(field) for field, column in options.columns.items() if column)
         layouts = [layout]
         with suppress(InputError):
             layouts.append(lay_out(header, TableOptions(started_at=options.started_at)))
