@@ -62,7 +62,7 @@ def test_bad_prices_name_their_fault(own, cause):
         PriceTable(own)
 
 
-def test_an_import_estimates_only_when_asked(tmp_path, verdict_cli):
+def test_an_import_estimates_what_is_missing(tmp_path, verdict_cli):
     table, own = tmp_path / "calls.csv", tmp_path / "prices.toml"
     rows = ["2026-12-01T09:00:00Z,gpt-4o,1000000,0,", "2026-12-01T09:01:00Z,gpt-4o,1000000,0,9"]
     table.write_text("\n".join(["timestamp,model,input_tokens,output_tokens,cost", *rows]))
@@ -72,7 +72,7 @@ def test_an_import_estimates_only_when_asked(tmp_path, verdict_cli):
         verdict_cli("import", "file", table, "--format", "table", "--storage", tmp_path / name, *flags)
         return [each["cost_usd"] for each in verdict_cli.export("traces", tmp_path / name)]
 
-    assert costs("plain.db") == [None, 9]
+    assert costs("plain.db") == [2.5, 9]
     assert costs("estimated.db", "--estimate-cost") == [2.5, 9]
     assert costs("own.db", "--prices", own) == [7, 9]
 

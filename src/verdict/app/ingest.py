@@ -29,7 +29,7 @@ from verdict.domain.trace import Trace
 from verdict.domain.updates import estimated, repriced
 
 # A batch ends at about this much text, so memory and the time that other writers wait stay bounded.
-BATCH_CHARACTERS = 4_000_000
+BATCH_CHARACTERS = 500_000
 CHARACTERS_PER_ROW = 2_000
 
 REFUSALS = {

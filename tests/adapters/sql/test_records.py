@@ -209,7 +209,7 @@ async def test_a_long_message_is_read_found_and_forgotten_like_a_short_one(store
     reads = SqlTraceReads(store)
     assert (await reads.by_id(TENANT, ["t0"]))["t0"].raw_messages == messages
     assert [await reads.count(TENANT, parse_filter(each)) for each in ('"very end"', '"end very"')] == [1, 0]
-    await ingest.store([trace()], TENANT)
+    await ingest.store([trace(raw_messages=[{"role": "user", "content": "Short"}])], TENANT)
     async with store.read() as tx:
         assert await tx.fetch(tx.dialect.messages_with_words, TENANT, "very") == []
 

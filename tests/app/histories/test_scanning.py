@@ -72,7 +72,7 @@ def test_an_older_copy_of_a_file_undoes_nothing(histories):
 def test_nothing_is_remembered_of_a_thread_whose_evidence_was_not_committed(
     histories, monkeypatch, verdict_cli
 ):
-    async def fail(*args):
+    async def fail(*args, **options):
         raise StoreUnavailableError("full")
 
     histories.claude("s", *ASKED)

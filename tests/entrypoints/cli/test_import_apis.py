@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 
@@ -73,6 +74,7 @@ def test_every_call_of_the_window_is_read_whole_and_once(
         "stored": 2,
         "skipped": 10,
         "skip_reasons": {"already_stored": 10},
+        "import_id": ANY,
     }
 
 

@@ -29,6 +29,7 @@ def test_the_published_drift_is_reproduced(verdict_cli, shared, storage_url, tmp
     assert import_primes(verdict_cli, shared, storage_url)["stored"] == 2000
     renamed = shutil.copy(shared / "samples/llm-drift/primes.csv", tmp_path / "renamed.csv")
     again = import_primes(verdict_cli, shared, storage_url, renamed)
+    assert again.pop("import_id")
     assert again == {"seen": 2000, "stored": 0, "skipped": 2000, "skip_reasons": {"already_stored": 2000}}
 
     result = verdict_cli.json("compare", *MODELS, "--json", "--storage", storage_url)

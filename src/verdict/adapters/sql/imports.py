@@ -1,13 +1,12 @@
 """The record of imports: what each added, and whether it was undone."""
 
-from datetime import datetime
-
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.rows import RowCodec, insert_sql
 from verdict.domain.records import Import, ImportRow
-from verdict.domain.times import from_micros, to_micros, utc_now
+from verdict.domain.times import to_micros, utc_now
 
 _IMPORT = RowCodec(Import)
+_ROW = RowCodec(ImportRow)
 _INSERT = f"{insert_sql('imports', ('tenant_id', *_IMPORT.columns))} ON CONFLICT DO NOTHING"
 _FIGURES = ", ".join(
     f"(SELECT {figure} FROM {table} x WHERE x.tenant_id = i.tenant_id AND x.import_id = i.import_id)"
@@ -51,13 +50,4 @@ async def select_imports(tx: Transaction, tenant_id: str, condition: str, *param
         f"FROM (SELECT * FROM imports WHERE tenant_id = ? {condition}) i ORDER BY i.started_at DESC",
         *(tenant_id, *params),
     )
-    return [
-        ImportRow(
-            import_id, source, from_micros(started_at), _time(undone_at), *counts, _time(first), _time(last)
-        )
-        for import_id, source, started_at, undone_at, *counts, first, last in rows
-    ]
-
-
-def _time(micros: int | None) -> datetime | None:
-    return None if micros is None else from_micros(micros)
+    return [_ROW.record(row) for row in rows]
