@@ -9,7 +9,7 @@ from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.ids import checked_id, is_id
 from verdict.domain.judgment import Judgment, JudgmentStatus
 from verdict.domain.legacy_drift import DriftRun, DriftSignal
-from verdict.domain.records import Outcome, Prepared, Record
+from verdict.domain.records import CheckedTrace, Outcome, Prepared, Record
 from verdict.domain.span import SpanRecord
 from verdict.domain.trace import Trace
 from verdict.entrypoints.sdk.outbox import Outbox
@@ -50,9 +50,11 @@ class Storage:
             self._run(lambda store: sdk.build_retention(store).scrub())
         self._outbox.close()
 
-    def insert_trace(self, trace: Trace) -> None:
-        """Also updates a known ID. Like every record, it is redacted on its way in."""
-        self._insert(trace)
+    def insert_trace(self, trace: Trace, *, replace: bool = False) -> None:
+        """Redacts, prices and stores a trace. A known ID keeps what this one leaves empty, unless `replace`."""
+        prepared = self._prepare(trace)
+        assert isinstance(prepared, CheckedTrace)
+        self._commit(CheckedTrace(prepared.trace, prepared.checks, replaces=replace))
 
     def get_trace(self, trace_id: str, *, tenant_id: str | None = None) -> Trace | None:
         if (tenant := self._tenant_of(trace_id, tenant_id)) is None:
@@ -178,7 +180,10 @@ class Storage:
         return self._run(lambda store: sdk.build_legacy_drift(store).latest_snapshot(evaluator_fingerprint))
 
     def _insert(self, record: Record, tenant_id: str | None = None) -> None:
-        self._commit(sdk.build_preparer(sdk.build_redactor(self._policy))(record, tenant_id))
+        self._commit(self._prepare(record, tenant_id))
+
+    def _prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
+        return sdk.build_preparer(sdk.build_redactor(self._policy))(record, tenant_id)
 
     def _commit(self, record: Prepared) -> None:
         if self._run(lambda store: sdk.commit(store, [record])) == [Outcome.UNKNOWN_TRACE]:

@@ -42,5 +42,6 @@ def command(prices: Any, storage: str, tenant_id: str | None, as_json: bool) -> 
         print_json(done)
     else:
         say(
-            f"Read {count(done.traces, 'call')}. The checks of {done.checks_changed:,} and the costs of {done.costs_changed:,} changed."
+            f"Read {count(done.traces, 'call')}. "
+            f"The checks of {done.checks_changed:,} and the costs of {done.costs_changed:,} changed."
         )
