@@ -19,9 +19,9 @@ class Desk:
             self._jobs[store] = build_jobs(store)
         return self._jobs[store]
 
-    def all_jobs(self) -> list[Jobs]:
-        """The jobs of every open store, since a job can outlast a change of store, or make it."""
-        return list(map(self.jobs, self._stores.values()))
+    def other_jobs(self, store: Store) -> list[Jobs]:
+        """The jobs of the other open stores, since a job can outlast a change of store, or make it."""
+        return [self.jobs(each) for each in self._stores.values() if each is not store]
 
     async def opened(self, storage: str, *, create: bool) -> Store:
         if storage not in self._stores:

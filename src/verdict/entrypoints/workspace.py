@@ -1,13 +1,15 @@
 """What one request may see and do."""
 
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec import Struct
 
 from verdict.app.approvals import Approval
-from verdict.app.jobs import Work
-from verdict.domain.errors import InputError
+from verdict.app.jobs import Jobs, Work
+from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job
 from verdict.entrypoints.desk import Desk
 from verdict.entrypoints.wiring.jobs import build_approvals
@@ -59,19 +61,23 @@ class Workspace(Struct, frozen=True):
         return await self.desk.jobs(self.store).start(self.tenant_id, kind, title, work, preview_id)
 
     async def job(self, job_id: str, wait_seconds: float = 0) -> Job | None:
-        for jobs in self.desk.all_jobs():
-            if job := await jobs.find(self.tenant_id, job_id, wait_seconds):
-                return job
-        return None
+        found = await self._ask_jobs(lambda jobs: jobs.find(self.tenant_id, job_id, wait_seconds))
+        return next(filter(None, found), None)
 
     async def recent_jobs(self) -> list[Job]:
         """Newest first."""
+        lists = await self._ask_jobs(lambda jobs: jobs.recent(self.tenant_id))
         # Two addresses may have opened the same store.
-        found = {
-            job.job_id: job for jobs in self.desk.all_jobs() for job in await jobs.recent(self.tenant_id)
-        }
+        found = {job.job_id: job for each in lists for job in each}
         return sorted(found.values(), key=lambda job: job.started_at, reverse=True)
 
     async def cancel_job(self, job_id: str) -> None:
-        for jobs in self.desk.all_jobs():
-            await jobs.cancel(self.tenant_id, job_id)
+        await self._ask_jobs(lambda jobs: jobs.cancel(self.tenant_id, job_id))
+
+    async def _ask_jobs(self, ask: Callable[[Jobs], Awaitable[T]]) -> list[T]:
+        answers = [await ask(self.desk.jobs(self.store))]
+        for jobs in self.desk.other_jobs(self.store):
+            # The outage of a store that was left must not break this one's pages.
+            with suppress(VerdictError):
+                answers.append(await ask(jobs))
+        return answers

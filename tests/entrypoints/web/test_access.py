@@ -1,16 +1,18 @@
 import re
+from contextlib import contextmanager
 from html import unescape
 from types import SimpleNamespace
 
 import pytest
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from litestar import Litestar, asgi
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from tests.support.forms import Visitor, hidden
+from tests.support.forms import Visitor, export, hidden, upload
 from verdict.dashboard import create_app
+from verdict.domain.ids import LOCAL_TENANT
 
 QUERY = {"query": "{ __typename }"}
 CALLS = "calls.csv", b"timestamp,prompt,response\n2026-12-01T09:00:00Z,Where is my parcel?,On its way\n"
@@ -68,6 +70,14 @@ def test_serving_beyond_loopback_needs_a_login(verdict_cli, sqlite_url, monkeypa
         ("0.0.0.0", "localhost", {}, False),
         ("127.0.0.1", "verdict.example.com", {}, False),
         ("127.0.0.1", "localhost", {"x-forwarded-for": "192.0.2.1"}, False),
+        ("127.0.0.1", "localhost", {"x-forwarded-proto": "https"}, False),
+        ("127.0.0.1", "localhost", {"origin": "http://localhost"}, True),
+        (
+            "127.0.0.1",
+            "localhost",
+            {"origin": "https://a.example.com", "sec-fetch-site": "same-origin"},
+            False,
+        ),
     ],
 )
 def test_a_served_dashboard_takes_paths_only_where_nobody_else_can_reach_it(
@@ -136,3 +146,67 @@ def test_links_and_forms_keep_the_hosts_prefix_and_tenant(sqlite_url, framework,
         client.headers["x-tenant"] = "theirs"
         assert "No traces yet" in web.get("explore").text
         client.portal.call(dashboard.aclose)
+
+
+@contextmanager
+def hosted(storage, state, host=None, **options):
+    """A mounted dashboard, whose host adds `state` to each request."""
+    dashboard, host = create_app(storage=storage, **options), host or FastAPI()
+    host.mount("/verdict", dashboard)
+
+    async def authorize(scope, receive, send):
+        await host({**scope, "state": dict(state)}, receive, send)
+
+    with TestClient(authorize) as client:
+        yield Visitor(client, "/verdict")
+        client.portal.call(dashboard.aclose)
+
+
+def statuses(web):
+    """Of a page, the downloads, a form and a GraphQL mutation."""
+    client, token = web.client, {"_csrf_token": web.client.cookies.get("verdict_csrf", "")}
+    answers = [client.get(f"/verdict/dashboard/{page}") for page in ("explore", "report/csv", "report/html")]
+    answers += [
+        client.post("/verdict/dashboard/settings/retention", data={"do": "preview", "days": "9", **token}),
+        client.post("/verdict/graphql", json={"query": "mutation { previewPrune(days: 9) { traces } }"}),
+    ]
+    return {each.status_code for each in answers}
+
+
+def test_a_visitor_without_a_tenant_is_refused(storage_url):
+    name, state = "verdict_registry_tenant", {}
+    with hosted(storage_url, state) as web:
+        upload(web, export(2))
+        assert statuses(web) == {200}
+        for nobody in None, "", 0:
+            state[name] = nobody
+            assert statuses(web) == {403}
+        state[name] = "acme"
+        upload(web, export(1))
+        assert statuses(web) == {200}
+        state.clear()
+        assert statuses(web) == {403}
+        refusal = web.get("explore", 403).text
+        assert "several tenants" in refusal and "Question" not in refusal
+        web.get("static/base.css")
+        assert web.client.get("/verdict/api/health").status_code == 200
+    with hosted(storage_url, state, tenant_id=LOCAL_TENANT) as web:
+        assert "Question 1" in web.get("explore").text
+        state[name] = None
+        assert statuses(web) == {403}
+
+
+def test_a_sign_in_that_never_runs_lets_nobody_in(sqlite_url):
+    state = {}
+    with hosted(sqlite_url, state, FastAPI(dependencies=[Depends(lambda: None)]), tenant_id="acme") as web:
+        assert "in middleware" in web.get("explore", 403).text
+        state["verdict_registry_tenant"] = "acme"
+        web.get("explore")
+
+
+def test_an_outage_admits_nobody_and_keeps_its_graphql_code(refusing_port):
+    with hosted(f"postgresql://verdict@127.0.0.1:{refusing_port}/verdict", {}) as web:
+        web.get("evaluate/inspect", 503)
+        answer = web.client.post("/verdict/graphql", json=QUERY)
+        assert answer.status_code == 200
+        assert answer.json()["errors"][0]["extensions"] == {"code": "STORE_UNAVAILABLE"}

@@ -4,7 +4,8 @@ import asyncio
 import base64
 import hashlib
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from types import NoneType
@@ -117,12 +118,17 @@ async def import_histories(
     approval = await workspace.approval("histories", sorted(roots.items()), preview_id, NoneType)
 
     async def work(show: Progress) -> HistoryImport:
-        return await build_history_import(workspace.store).run(
-            workspace.tenant_id,
-            roots,
-            ScanOptions(),
-            lambda so_far: show(f"{so_far.threads_read:,} read, {so_far.threads_left:,} to go"),
-        )
+        with _paths_hidden(roots.values()) as hide:
+            result = await build_history_import(workspace.store).run(
+                workspace.tenant_id,
+                roots,
+                ScanOptions(),
+                lambda so_far: show(f"{so_far.threads_read:,} read, {so_far.threads_left:,} to go"),
+            )
+        result.summary.problems = [
+            replace(each, location=hide(each.location)) for each in result.summary.problems
+        ]
+        return result
 
     job = await workspace.start("import_histories", "Import local histories", work, approval.preview_id)
     if scheduled:
@@ -171,11 +177,12 @@ async def import_file(workspace: Workspace, request: FileRequest, preview_id: st
     items = _items(request, upload)
 
     async def work(show: Progress) -> ImportSummary:
-        return await build_telemetry(workspace.store).import_all(
-            items,
-            workspace.tenant_id,
-            on_progress=lambda so_far: show(so_far.progress),
-        )
+        with _paths_hidden([request.path]):
+            return await build_telemetry(workspace.store).import_all(
+                items,
+                workspace.tenant_id,
+                on_progress=lambda so_far: show(so_far.progress),
+            )
 
     return await workspace.start("import_file", "Import a file", work, approval.preview_id)
 
@@ -206,6 +213,21 @@ async def _refuse_demo(workspace: Workspace) -> None:
         raise InputError(
             "This store holds the demo, which is never mixed with real data. Open your own first"
         )
+
+
+@contextmanager
+def _paths_hidden(paths: Iterable[Path | str | None]) -> Iterator[Callable[[str], str]]:
+    """Shortens these paths to their last part in an error, since a job's outcome is stored for all to see."""
+
+    def hide(text: str) -> str:
+        for path in filter(None, paths):
+            text = text.replace(str(path), Path(path).name)
+        return text
+
+    try:
+        yield hide
+    except (InputError, OSError) as error:
+        raise InputError(hide(str(error))) from None
 
 
 async def _upload_of(request: FileRequest) -> Upload | None:

@@ -19,7 +19,7 @@ from verdict.entrypoints.wiring.store import Store
 
 HEALTH_PATH = "/api/health"
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
-_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-real-ip")
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
 
 
 def check_access(request: Request[Any, Any, Any], settings: Settings, *, mounted: bool) -> None:
@@ -45,18 +45,31 @@ def tenant_of(mount: Mount, settings: Settings) -> str:
 async def check_tenant(mount: Mount, settings: Settings, store: Store) -> None:
     """Refuses a visitor without a tenant, unless the store leaves no doubt whose data they would see."""
     tenant_of(mount, settings)
-    unnamed = mount.tenant_id is UNSET and settings.tenant_id is None
-    if unnamed and await build_source_reads(store).has_several_tenants():
+    if mount.tenant_id is not UNSET:
+        return
+    # The host's sign-in may be among those dependencies, and nothing shows that any other has run.
+    if mount.skips_dependencies and not settings.login:
+        raise PermissionDeniedException(
+            "The host application's dependencies do not run for a mounted dashboard, so nobody has signed you in. "
+            f"It must do that in middleware, and set request.state.{HOST_TENANT}"
+        )
+    if settings.tenant_id is None and await build_source_reads(store).has_several_tenants():
         raise PermissionDeniedException(
             "This store has several tenants, and none was chosen for you. The host application must set "
             f"request.state.{HOST_TENANT}, or pass tenant_id= to create_app"
         )
 
 
-def is_at_this_machine(headers: Headers, settings: Settings) -> bool:
+def is_at_this_machine(request: Request[Any, Any, Any], settings: Settings) -> bool:
     """A proxy also comes from loopback and passes on any Host, so every sign of one counts against it."""
-    names = (headers.get("host", "").lower(), *settings.allowed_hosts)
-    proxied = any(name in headers for name in _PROXY_HEADERS)
+    headers = request.headers
+    names = [headers.get("host", "").lower(), *settings.allowed_hosts]
+    # A proxy may add no header and rewrite Host. It then still passes on the page's origin, or speaks HTTP/1.0.
+    if (origin := headers.get("origin", "").lower()) and origin not in settings.cors_origins:
+        names.append(origin.partition("://")[2])
+    proxied = request.scope.get("http_version") == "1.0" or any(
+        name.startswith(_PROXY_HEADERS) for name in headers
+    )
     return settings.local and not proxied and all(is_loopback(_host_name(name)) for name in names)
 
 

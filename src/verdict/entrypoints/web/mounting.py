@@ -21,18 +21,24 @@ _ASGI_KEYS = (
 
 
 class Mount(Struct, frozen=True):
-    """`prefix` starts every link. `tenant_id` is whatever the host gave, or UNSET if it gave nothing."""
+    """`prefix` starts every link. `tenant_id` is whatever the host gave, or UNSET if it gave nothing.
+
+    `skips_dependencies`: the host is a FastAPI application with dependencies, which never run for a mount.
+    """
 
     prefix: str
     hosted: bool
     tenant_id: object
+    skips_dependencies: bool
 
 
 def own_scope(scope: Mapping[str, Any]) -> dict[str, Any]:
     """A scope as if there were no prefix, which Litestar may change without the host seeing it."""
     prefix, path = _split(scope)
     tenant_id = (scope.get("state") or {}).get(HOST_TENANT, UNSET)
-    mount = Mount(quote(prefix), "app" in scope or bool(prefix), tenant_id)
+    routers = scope.get("router"), getattr(scope.get("app"), "router", None)
+    skips_dependencies = any(getattr(router, "dependencies", None) for router in routers)
+    mount = Mount(quote(prefix), "app" in scope or bool(prefix), tenant_id, skips_dependencies)
     return {
         **{key: scope[key] for key in _ASGI_KEYS if key in scope},
         "path": path.rstrip("/") or "/",

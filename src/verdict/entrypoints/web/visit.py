@@ -42,7 +42,7 @@ class Visit:
 
     @property
     def is_local(self) -> bool:
-        return is_at_this_machine(self.request.headers, self.settings)
+        return is_at_this_machine(self.request, self.settings)
 
     @property
     def actor(self) -> str:
