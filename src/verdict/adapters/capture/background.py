@@ -45,8 +45,9 @@ class BackgroundResponses:
     def _admit(self, is_stream: bool) -> Ticket | None:
         if is_stream:
             return self._host.admit()
+        # Under sampling, a response that is not remembered was most likely left out.
         with bound(RESERVED_IDS, None):
-            return self._host.admit()
+            return self._host.admit() if self._host.keeps_every_call else None
 
     def _started(self, reply: Responses, keeps_id: bool, ticket: Ticket, trace: Trace) -> None:
         if reply.in_background and (response_id := trace.response_id):

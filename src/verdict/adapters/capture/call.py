@@ -29,6 +29,9 @@ class Host(Protocol):
     @property
     def keeps_content(self) -> bool: ...
 
+    @property
+    def keeps_every_call(self) -> bool: ...
+
     def admit(self) -> Ticket | None:
         """Reads the caller's context. None if this call is not to be kept."""
 

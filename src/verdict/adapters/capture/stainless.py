@@ -3,6 +3,7 @@
 It is outside their retries, and also serves clients and methods that were made before `init`.
 """
 
+import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -112,6 +113,8 @@ def _follow(call: Call, stream: Any, is_async: bool) -> None:
     watch = Watch(call)
     _watch_events(watch, stream, is_async)
     _watch_close(watch, stream.response, is_async)
+    # A generator that is dropped before its first read runs none of its own code.
+    weakref.finalize(stream._iterator, call.abandon).atexit = False
 
 
 def _watch_events(watch: Watch, stream: Any, is_async: bool) -> None:
