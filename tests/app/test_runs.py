@@ -124,6 +124,13 @@ async def test_one_run_with_its_children_and_partial_tokens(ingest, runs):
     assert await runs.evidence(TENANT, "r1", witnesses) == list(parent.events)
 
 
+async def test_an_embedding_does_not_make_the_output_partial(ingest, runs):
+    tags = {"verdict.agent_run_id": "r1"}
+    embedding = trace(0, tags=tags, operation="embeddings", input_tokens=8, output_tokens=None)
+    await ingest.store([run(turn()), embedding, trace(1, tags=tags, output_tokens=20)])
+    assert (await runs.run(TENANT, "r1")).row.calls.output_tokens == Total(20, 2, 2)
+
+
 async def test_a_sum_of_counts_that_their_source_calls_partial_is_partial(ingest, runs):
     turns = (turn(input_tokens=5, token_usage_basis=basis) for basis in ("complete", "partial", "uncertain"))
     tags = {"verdict.agent_run_id": "r1", "verdict.token_usage": "partial"}

@@ -210,6 +210,7 @@ MILLION = {"prompt_tokens": 10**6, "completion_tokens": 0}
 HOUR = {"cache_creation_input_tokens": 10**5, "cache_creation": {"ephemeral_1h_input_tokens": 60_000}}
 SEARCHES = {"server_tool_use": {"web_search_requests": 3}}
 PICTURE = {"candidatesTokenCount": 1290, "candidatesTokensDetails": modality("IMAGE", 1290)}
+UNANSWERED = {"promptTokenCount": 1000, "totalTokenCount": 1000}
 SEARCH_CALL = {"type": "web_search_call", "id": "w1", "action": {"type": "search"}}
 
 
@@ -227,6 +228,7 @@ def claude(**usage):
         ("chat", "gpt-5", completion({}, usage=MILLION, service_tier="default"), 1.25),
         ("chat", "gpt-5", completion({}, usage=MILLION, service_tier="flex"), 0.625),
         ("chat", "gpt-5", completion({}, usage=MILLION, service_tier="priority"), 2.5),
+        ("gemini", "gemini-2.5-pro", candidate("SAFETY", usageMetadata=UNANSWERED), 0.00125),
         ("chat", "claude-haiku-4-5", completion({}, usage=MILLION), 1),
         (
             "responses",

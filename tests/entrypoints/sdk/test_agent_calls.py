@@ -62,6 +62,27 @@ def test_a_call_is_linked_and_none_of_its_text_is_copied(start, server, ask):
     ]
 
 
+def test_an_embedding_leaves_a_turns_tokens_complete(start, server, ask):
+    start(instrumentors=["openai"])
+    server.script(Answer(input_tokens=8))
+    with verdict.agent_run(name="a") as run, run.turn(user_input="Hi"):
+        server.client("openai").embeddings.create(model="text-embedding-3-small", input="parcel")
+        ask()
+    (turn,) = stored(run).turns
+    assert (turn.output_tokens, turn.total_tokens, turn.token_usage_basis) == (20, 128, "complete")
+
+
+def test_a_background_response_is_one_call_of_its_turn(start, server):
+    start(instrumentors=["openai"])
+    server.script(Answer(body={"id": "reply_1", "status": "queued", "background": True}))
+    responses = server.client("openai").responses
+    with verdict.agent_run(name="a") as run, run.turn(user_input="Hi"):
+        responses.retrieve(responses.create(model="gpt-4o", input="Hi", background=True).id)
+    bundle = stored(run)
+    assert [each.trace_id for each in bundle.events] == [each.trace_id for each in traces()]
+    assert (len(bundle.events), bundle.turns[0].total_tokens) == (1, 120)
+
+
 def test_a_stream_belongs_to_the_turn_that_started_it(start, ask):
     start(instrumentors=["openai"])
     with verdict.agent_run(name="a") as run:

@@ -33,7 +33,10 @@ class GenerateContent(Translator):
             if not get(candidate, "index"):
                 self._take_candidate(candidate)
                 break
-        usage = inclusive_usage(_field(body, "usage_metadata"))
+        counts = _field(body, "usage_metadata")
+        usage = inclusive_usage(counts)
+        if self.finish_reason and usage.input and usage.input == _field(counts, "total_token_count"):
+            usage = replace(usage, output=usage.output or 0)  # the API leaves out a count of zero
         if usage.input is not None or usage.output is not None:
             self.usage = usage
         if self._searches:

@@ -201,7 +201,7 @@ def _extra(holder: Any, name: str) -> Any:
 
 def _usage(usage: Any, body: Any) -> Usage:
     counted = inclusive_usage(usage)
-    return replace(counted, tier=service_tier(get(body, "service_tier"), counted.tier))
+    return replace(counted, tier=service_tier(get(body, "service_tier")) or counted.tier)
 
 
 def _fee(item: Any) -> str | None:

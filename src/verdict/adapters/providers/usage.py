@@ -193,14 +193,17 @@ def _units(fields: Fields, inputs: Fields, outputs: Fields) -> Iterator[tuple[st
     yield "cache_write_1h_tokens", get(fields.get("cache_creation"), "ephemeral_1h_input_tokens")
     yield "web_searches", get(fields.get("server_tool_use"), "web_search_requests")
     for side, details in (("input", inputs), ("output", outputs)):
-        for medium in _MEDIA if details else ():
-            yield f"{side}_{medium}_tokens", first(details, f"{medium}_tokens", medium)
+        for name, amount in details.items():
+            if (medium := name.removesuffix("_tokens")) in _MEDIA:
+                yield f"{side}_{medium}_tokens", amount
     for unit, names in _MODALITIES.items():
-        for each in map(mapping, listed(first(fields, *names))):
+        for each in map(mapping, listed(fields.get(names[0]) or fields.get(names[1]))):
             if (medium := as_text(each.get("modality")).lower()) in _MEDIA:
                 yield unit.format(medium), first(each, "token_count", "tokenCount")
 
 
 def _count(fields: Fields, *names: str) -> int | None:
-    amounts = (count(fields[name]) for name in names if name in fields)
-    return next((amount for amount in amounts if amount is not None), None)
+    for name in names:
+        if name in fields and (amount := count(fields[name])) is not None:
+            return amount
+    return None
