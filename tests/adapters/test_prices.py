@@ -37,6 +37,26 @@ OWN = {"house-*": {"input": 1, "output": 10}, "house-large": {"input": 2, "outpu
         ({"request_model": "unheard-of"}, None),
         ({"request_model": None}, None),
         ({"provider": "ollama", "request_model": "mistral-small"}, None),
+        ({"request_model": "claude-haiku-4-5-20251001"}, 1 + 0.5),
+        ({"request_model": "anthropic/claude-haiku-4.5"}, 1 + 0.5),
+        ({"request_model": "models/gemini-2.5-flash"}, 0.3 + 0.25),
+        ({"provider": "my-gateway", "request_model": "openai/gpt-4o"}, 3.5),
+        ({"provider": "anthropic", "request_model": "google/gemini-2.5-flash"}, 0.3 + 0.25),
+        ({"provider": None, "request_model": "amazon.nova-lite-v1:0"}, 0.06 + 0.024),
+        ({"provider": "groq", "request_model": "openai/gpt-oss-120b"}, 0.15 + 0.06),
+        ({"request_model": "groq/openai/gpt-oss-120b"}, 0.15 + 0.06),
+        ({"request_model": "gpt-oss-120b"}, None),
+        ({"request_model": "openai/gpt-oss-120b"}, None),
+        ({"request_model": "deepseek-ai/DeepSeek-R1"}, None),
+        ({"request_model": "google/gemma-3"}, None),
+        ({"provider": None, "request_model": "mistral-small"}, None),
+        ({"request_model": "google/gemini-2.5-flash:free"}, None),
+        ({"request_model": "gemini-2.5-flash-image", "response_redacted": None}, None),
+        ({"tags": {"verdict.service_tier": "batch"}}, 1.75),
+        ({"tags": {"verdict.service_tier": "scale"}}, None),
+        ({"tags": {"verdict.billed_units": "9 output_audio_tokens"}}, None),
+        ({"tags": {"verdict.billed_units": "9 input_audio_tokens"}}, None),
+        ({"tags": {"verdict.billed_units": "9 input_image_tokens"}, "cached_input_tokens": 400_000}, 3),
         ({"input_tokens": None}, None),
         ({"output_tokens": None}, None),
         ({"cached_input_tokens": 2_000_000}, None),
@@ -44,6 +64,14 @@ OWN = {"house-*": {"input": 1, "output": 10}, "house-large": {"input": 2, "outpu
 )
 def test_costs(fields, cost):
     assert PriceTable(OWN).cost_usd(trace(**USAGE | fields)) == (cost and pytest.approx(cost))
+
+
+def test_a_model_that_only_its_maker_serves_has_that_price_at_an_unknown_host():
+    at_maker, elsewhere = (
+        PriceTable().cost_usd(trace(**USAGE, provider=provider, request_model="deepseek-chat"))
+        for provider in ("deepseek", "openai")
+    )
+    assert at_maker == elsewhere > 0
 
 
 @pytest.mark.parametrize(

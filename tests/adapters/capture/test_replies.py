@@ -228,7 +228,7 @@ def claude(**usage):
         ("chat", "gpt-5", completion({}, usage=MILLION, service_tier="default"), 1.25),
         ("chat", "gpt-5", completion({}, usage=MILLION, service_tier="flex"), 0.625),
         ("chat", "gpt-5", completion({}, usage=MILLION, service_tier="priority"), 2.5),
-        ("gemini", "gemini-2.5-pro", candidate("SAFETY", usageMetadata=UNANSWERED), 0.00125),
+        ("gemini", "gemini-2.5-flash", candidate("SAFETY", usageMetadata=UNANSWERED), 0.0003),
         ("chat", "claude-haiku-4-5", completion({}, usage=MILLION), 1),
         (
             "responses",
