@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.sql import deletions, imports, span_ledger
+from verdict.adapters.sql import deletions, imports, span_ledger, stale_hours
 from verdict.adapters.sql.conditions import Sql, condition
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.judgments import delete_judgments
@@ -137,7 +137,7 @@ class SqlDeleter:
     def _expired(self, tenant_id: str, cutoff: int) -> list[_Sweep]:
         delete_evidence = partial(deletions.delete_expired_evidence, cutoff=cutoff)
         return [
-            _Sweep(self._trace_rows(tenant_id, _before(cutoff)), deletions.delete_traces),
+            _Sweep(self._trace_rows(tenant_id, _before(cutoff)), partial(_prune_traces, cutoff=cutoff)),
             _Sweep(deletions.expired_spans(tenant_id, cutoff), deletions.delete_unused_spans),
             _Sweep(deletions.expiring_runs(tenant_id, cutoff), delete_evidence, 20),
             _Sweep(span_ledger.waiting_before(tenant_id, cutoff), span_ledger.forget_waiting, 2000),
@@ -170,6 +170,14 @@ class SqlDeleter:
             )
         oldest, newest = (None if each is None else from_micros(each) for each in times)
         return Preview(traces, int(judgments or 0), sessions, runs, oldest, newest)
+
+
+async def _prune_traces(tx: Transaction, tenant_id: str, rows: list[int], cutoff: int) -> Deleted:
+    """A monitor goes on learning from the sums of pruned calls."""
+    await stale_hours.keep_sums(tx, tenant_id, rows)
+    deleted = await deletions.delete_traces(tx, tenant_id, rows)
+    await stale_hours.expire_sums(tx, tenant_id, cutoff)
+    return deleted
 
 
 def _before(cutoff: int) -> Filter:

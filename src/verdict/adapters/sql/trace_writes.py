@@ -12,6 +12,7 @@ from verdict.adapters.sql.content import Content, content_of
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.messages import StoredList, release_lists, save_lists
 from verdict.adapters.sql.rollups import update_rollups
+from verdict.adapters.sql.stale_hours import mark_stale
 from verdict.adapters.sql.trace_rows import UPSERT, Pointers, StoredTrace, select_traces, with_text
 from verdict.domain.checks import check_trace
 from verdict.domain.ports.records import Prices
@@ -141,6 +142,8 @@ async def _account_for(
     tx: Transaction, tenant_id: str, added: Sequence[StoredTrace], removed: Sequence[StoredTrace]
 ) -> None:
     await update_rollups(tx, tenant_id, (each.facts for each in added), (each.facts for each in removed))
+    times = (to_micros(each.facts.trace.started_at) for each in (*added, *removed))
+    await mark_stale(tx, tenant_id, times)
     await release_lists(tx, tenant_id, (each.pointers.content_id for each in removed))
 
 

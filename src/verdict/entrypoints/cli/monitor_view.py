@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from verdict.domain.cohorts import wording
+from verdict.domain.drift.backtest import Backtest
 from verdict.domain.monitor.results import Incident, Monitor
 from verdict.entrypoints.cli.comparison_view import print_changes, print_gaps
 from verdict.entrypoints.cli.output import print_json, say
@@ -50,6 +51,33 @@ def print_briefly(monitor: Monitor) -> None:
 def print_first_alarm(monitor: Monitor) -> None:
     if alarm := _first_alarm(monitor):
         say(f"\nA live monitor of the same traffic raised its first alarm at {alarm}.")
+
+
+def print_backtest(result: Backtest) -> None:
+    if watched := result.watched:
+        alerts = sum(incident.severity == "alert" for incident in result.incidents)
+        say(
+            f"{wording.count(alerts, 'alert')} and {wording.count(len(result.incidents) - alerts, 'note')} in "
+            f"{wording.count(result.calls, 'call')}, from {wording.moment(watched.first)} to "
+            f"{wording.moment(watched.last)}. Alerts a week: {result.alerts_per_week:g}.",
+            bold=True,
+        )
+    else:
+        say("No call came after the baseline, so nothing was judged.", bold=True)
+    for incident in result.incidents:
+        say(f"\n{incident.severity.upper():5}  {wording.moment(incident.opened_at)}  {incident.cell.summary}")
+        for other in incident.related:
+            say(f"       {other.summary}", dim=True)
+        if incident.resolved_at and incident.resolution:
+            say(
+                f"       {_ENDINGS[incident.resolution].capitalize()}, {wording.moment(incident.resolved_at)}."
+            )
+    if rises := {metric: rise for metric, rise in result.detectable.items() if rise is not None}:
+        say("\nThe smallest lasting rise that it would catch within a day:")
+        for metric, rise in rises.items():
+            say(f"  {metric}: {100 * rise:.1f} points")
+    if result.blind_spots:
+        say("\n" + "\n".join(result.blind_spots))
 
 
 def _first_alarm(monitor: Monitor) -> str | None:

@@ -4,7 +4,10 @@ from pathlib import Path
 
 from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
 from verdict.adapters.sql.facts import SqlFactReads
+from verdict.adapters.sql.hourly_rollups import SqlRollupReads
+from verdict.adapters.sql.judgments import SqlJudgmentReads
 from verdict.adapters.sql.monitors import SqlMonitorStore
+from verdict.app.monitor.backtest import Backtests
 from verdict.app.monitor.inputs import Inputs
 from verdict.app.monitor.monitors import Monitors
 from verdict.app.monitor.policies import Policies
@@ -23,4 +26,5 @@ def build_monitors(store: Store, model_path: Path | None = None) -> Monitors:
         Policies(monitors, build_compare(store), inputs, facts, clusters),
         MonitorRunner(monitors, inputs, facts, clusters, build_explainer(store)),
         MonitorReads(monitors),
+        Backtests(SqlRollupReads(store), facts, SqlJudgmentReads(store), clusters),
     )

@@ -9,6 +9,7 @@ from verdict.entrypoints.cli import options
 
 if TYPE_CHECKING:
     from verdict.app.monitor.monitors import Monitors
+    from verdict.domain.monitor.policy import Settings
 
 T = TypeVar("T")
 
@@ -34,35 +35,59 @@ def command() -> None:
     """
 
 
+_SETTINGS = (
+    _name,
+    options.where,
+    click.option(
+        "--window-mode", type=click.Choice(["count", "explicit"]), help="[default: explicit with dates]"
+    ),
+    click.option(
+        "--reference-ratio", type=float, help="The older share that is the baseline. [default: 0.8]"
+    ),
+    click.option("--reference-start", **options.TIME, help="Alone, it leaves out older traffic."),
+    click.option("--reference-end", **options.TIME),
+    click.option("--current-start", **options.TIME),
+    click.option("--current-end", **options.TIME, help="Ends are excluded. A time without a zone is UTC."),
+    click.option("--minimum-reference", type=int, help="Conversations that a cell needs. [default: 30]"),
+    click.option("--minimum-current", type=int, help="[default: 30]"),
+    click.option("--prospective-target", type=int, help="Traces in each live cohort. [default: 200]"),
+    click.option("--p-threshold", type=float, help="The lifetime chance of a false alarm. [default: 0.05]"),
+    click.option(
+        "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
+    ),
+    click.option("--grouping-mode", "--group-by", type=click.Choice(["none", "provider_model", "cluster"])),
+    click.option("--cluster-registry-version-id", metavar="ID", help="[default: the active version]"),
+    click.option(
+        "--maximum-unseen-group-share", type=float, help="Above it, the reference is stale. [default: 0.2]"
+    ),
+    click.option(
+        "--evaluator-fingerprint", "--evaluator", metavar="NAME", help="Add one evaluator's pass rates."
+    ),
+    click.option("--evaluator-dimensions", metavar="A,B", multiple=True, help="[default: all]"),
+    click.option("--analysis-unit", type=click.Choice(["trace"]), hidden=True),
+    click.option(
+        "--sequential-method", type=click.Choice(["pooled_windows_v1", "quadratic_alpha_spending_v1"])
+    ),
+)
+
+
+def _settings_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_SETTINGS):
+        function = option(function)
+    return function
+
+
+def _settings(fields: dict[str, Any]) -> "Settings":
+    from verdict.domain.monitor.policy import Settings
+
+    names = (name.strip() for names in fields["evaluator_dimensions"] for name in names.split(","))
+    fields["evaluator_dimensions"] = tuple(dict.fromkeys(filter(None, names)))
+    fields["window_mode"] = fields["window_mode"] or ("explicit" if fields["reference_end"] else "count")
+    return Settings(**{name: value for name, value in fields.items() if value is not None})
+
+
 @command.command()
-@_name
-@options.where
-@click.option(
-    "--window-mode", type=click.Choice(["count", "explicit"]), help="[default: explicit with dates]"
-)
-@click.option("--reference-ratio", type=float, help="The older share that is the baseline. [default: 0.8]")
-@click.option("--reference-start", **options.TIME, help="Alone, it leaves out older traffic.")
-@click.option("--reference-end", **options.TIME)
-@click.option("--current-start", **options.TIME)
-@click.option("--current-end", **options.TIME, help="Ends are excluded. A time without a zone is UTC.")
-@click.option("--minimum-reference", type=int, help="Conversations that a cell needs. [default: 30]")
-@click.option("--minimum-current", type=int, help="[default: 30]")
-@click.option("--prospective-target", type=int, help="Traces in each live cohort. [default: 200]")
-@click.option("--p-threshold", type=float, help="The lifetime chance of a false alarm. [default: 0.05]")
-@click.option(
-    "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
-)
-@click.option("--grouping-mode", "--group-by", type=click.Choice(["none", "provider_model", "cluster"]))
-@click.option("--cluster-registry-version-id", metavar="ID", help="[default: the active version]")
-@click.option(
-    "--maximum-unseen-group-share", type=float, help="Above it, the reference is stale. [default: 0.2]"
-)
-@click.option(
-    "--evaluator-fingerprint", "--evaluator", metavar="NAME", help="Add one evaluator's pass rates."
-)
-@click.option("--evaluator-dimensions", metavar="A,B", multiple=True, help="[default: all]")
-@click.option("--analysis-unit", type=click.Choice(["trace"]), hidden=True)
-@click.option("--sequential-method", type=click.Choice(["pooled_windows_v1", "quadratic_alpha_spending_v1"]))
+@_settings_options
 @_model_path
 @options.storage
 @options.tenant_id
@@ -74,15 +99,11 @@ def preview(
     """Try a policy on past traffic, and store it for activation."""
     from msgspec.structs import asdict
 
-    from verdict.domain.monitor.policy import Settings
     from verdict.domain.monitor.results import NotReadyError
     from verdict.entrypoints.cli.comparison_view import print_comparison
     from verdict.entrypoints.cli.output import print_json, say
 
-    names = (name.strip() for names in fields["evaluator_dimensions"] for name in names.split(","))
-    fields["evaluator_dimensions"] = tuple(dict.fromkeys(filter(None, names)))
-    fields["window_mode"] = fields["window_mode"] or ("explicit" if fields["reference_end"] else "count")
-    settings = Settings(**{name: value for name, value in fields.items() if value is not None})
+    settings = _settings(fields)
     try:
         made = _with(storage, lambda monitors: monitors.policies.preview(tenant_id, settings), model_path)
     except NotReadyError as error:
@@ -96,6 +117,27 @@ def preview(
         say(
             f"\nTo watch new traffic against this reference: verdict monitor activate {made.policy.policy_id}"
         )
+
+
+@command.command()
+@_settings_options
+@options.storage
+@options.tenant_id
+@options.as_json
+def backtest(storage: str, tenant_id: str, as_json: bool, **fields: Any) -> None:
+    """Show what a monitor would have said about your past traffic. Nothing is stored or sent.
+
+    The baseline is the first week, or the first half of a shorter history, unless you give a ratio or dates.
+    """
+    from verdict.entrypoints.cli.monitor_view import print_backtest
+    from verdict.entrypoints.cli.output import print_json
+
+    settings, by_ratio = _settings(fields), fields["reference_ratio"] is not None
+    result = _with(storage, lambda monitors: monitors.backtests.run(tenant_id, settings, by_ratio=by_ratio))
+    if as_json:
+        print_json(result)
+    else:
+        print_backtest(result)
 
 
 @command.command()

@@ -1,0 +1,1 @@
+"""Finding changes in behaviour that go beyond an application's normal range."""

@@ -1,0 +1,273 @@
+"""A monitor on a normal range. It looks at the end of every slot, by the calls' own times.
+
+A look depends only on the state and on the calls up to it, so stepping and replaying find the same incidents.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from verdict.domain.cohorts.compare import Thresholds
+from verdict.domain.cohorts.facts import Floats, Mask
+from verdict.domain.cohorts.metrics import TRACE_METRICS, Metric
+from verdict.domain.drift.changes import TRAFFIC, Accepted, Change, Event, MonitorState, Reading, masked
+from verdict.domain.drift.normal_range import WINDOWS, NormalRange, Totals, learn, sizes
+from verdict.domain.drift.outages import first_silence, past_outages, without_bursts
+from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, READABLE, REFUSALS, TOTAL, WEEK, N, Rollups
+from verdict.domain.drift.strata import KNOWN_CALLS, Strata
+from verdict.domain.drift.windows import Looks
+from verdict.domain.errors import InputError
+
+HISTORY = 4 * WEEK
+# The newest third of history, up to a week, is not learned from: a slow climb would take the range up with it.
+_LONGEST_LAG = WEEK
+# The range is learned anew each day, and at these ages on the first.
+_FIRST_LESSONS = tuple(hours * HOUR for hours in (0, 1, 2, 4, 8, 16))
+# Until then a range is wider than it will be.
+_LEARNING_DAYS = 3
+# A window and the search for its onset reach this far back.
+_REACH = int(WINDOWS[-1]) + DAY
+
+
+class Rules(Struct, frozen=True):
+    """What is watched, and how strictly. Each value of `group_by` has a level and a scope of its own.
+
+    `p_threshold` is the share of unchanged weeks that may have an alert. The minimums count calls: those that
+    history needs before a metric is judged, and those that a window needs. Outages wait for neither.
+    """
+
+    metrics: tuple[Metric, ...] = TRACE_METRICS
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    group_by: str | None = None
+
+
+def start(born: int, started: int) -> MonitorState:
+    """A monitor whose baseline runs from the slot `born` up to `started`. It may be empty."""
+    return MonitorState(born, started, started)
+
+
+def first_needed(state: MonitorState) -> int:
+    """The first slot whose rollups the next look reads."""
+    lesson = _lesson_at(state, state.next_look).start
+    # An incident that stays open keeps the week before it as its reference.
+    kept = (change.onset - WEEK for change in state.changes if change.ended is None)
+    return max(state.born, min([lesson - HISTORY, *kept]))
+
+
+def advance(
+    state: MonitorState, rollups: Rollups, rules: Rules, until: int
+) -> tuple[MonitorState, list[Event]]:
+    """Takes the looks at the slots before `until`. Slots after the newest call count as silence."""
+    events = []
+    while state.next_look < until:
+        looks = range(state.next_look, min(_lesson_at(state, state.next_look).stop, until))
+        for look, change in sorted(_Lesson(state, rollups, rules, looks.stop).news(), key=_alerts_first):
+            state, event = state.with_change(change, look)
+            events.append(event)
+        state = _without_old_changes(replace(state, next_look=looks.stop))
+        first = int(np.searchsorted(rollups.slots, first_needed(state)))
+        # With no history left there is nothing to look at until the next call.
+        next_call = int(rollups.slots[first]) if first < len(rollups) else until
+        state = replace(state, next_look=max(state.next_look, min(next_call, until)))
+    return state, events
+
+
+def accept(state: MonitorState, rollups: Rollups, rules: Rules, incident: int) -> tuple[MonitorState, Event]:
+    """Makes one open incident the new normal, in its own metrics and scopes alone."""
+    if incident not in state.open_incidents():
+        raise InputError("Only an open incident can be accepted")
+    look = state.next_look - 1
+    lesson = _Lesson(replace(state, next_look=look), rollups, rules, look + 1)
+    metrics = {metric.name: metric for metric in rules.metrics}
+    for change in [each for each in state.changes if each.incident == incident and each.ended is None]:
+        ended = replace(change, ended=look)
+        if change.metric in metrics and lesson.rollups:
+            ended = lesson.looks(metrics[change.metric]).accepted(change, look)
+        state, event = state.with_change(ended, look)
+    return state, event
+
+
+def detectable(state: MonitorState, rollups: Rollups, rules: Rules) -> dict[str, float | None]:
+    """For each rate, the smallest lasting rise that an ordinary day would show four times in five, if any."""
+    lesson = _Lesson(state, rollups, rules, state.next_look)
+    return {metric.name: lesson.detectable(metric) for metric in rules.metrics if not metric.unit}
+
+
+def blind_spots(state: MonitorState, rollups: Rollups, rules: Rules) -> list[str]:
+    """What the monitor cannot see yet, in plain sentences."""
+    return list(_Lesson(state, rollups, rules, state.next_look).blind_spots())
+
+
+def _lesson_at(state: MonitorState, slot: int) -> range:
+    """The looks that share their normal range with this one."""
+    age = slot - state.born
+    ages = [*_FIRST_LESSONS, DAY] if age < DAY else [age // DAY * DAY, age // DAY * DAY + DAY]
+    begins = max(each for each in ages if each <= age)
+    return range(
+        max(state.born + begins, state.started), state.born + min(each for each in ages if each > age)
+    )
+
+
+def _alerts_first(news: tuple[int, Change]) -> tuple[int, bool]:
+    return news[0], news[1].severity != "alert"
+
+
+def _without_old_changes(state: MonitorState) -> MonitorState:
+    """Once all history comes after a change, neither its calls nor its new normal matter."""
+    oldest, still_open = first_needed(state), state.open_incidents()
+    kept = (each for each in state.changes if each.incident in still_open or (each.ended or 0) >= oldest)
+    return replace(state, changes=tuple(kept))
+
+
+class _Lesson:
+    """The normal ranges as they are learned for the next look, and the looks that use them up to `until`."""
+
+    def __init__(self, state: MonitorState, rollups: Rollups, rules: Rules, until: int) -> None:
+        self._state, self._rules, self._until = state, rules, until
+        self._begins = _lesson_at(state, state.next_look).start
+        self.rollups = rollups = rollups.between(first_needed(state), until)
+        if rollups:
+            lag = min(_LONGEST_LAG, max(0, self._begins - int(rollups.slots[0])) // 3)
+            self._history_end = max(state.started, self._begins - lag)
+            self._history = self._with_newcomers(rollups.slots < self._history_end)
+            self._strata = Strata.of(rollups, self._history, [rules.group_by] if rules.group_by else [])
+
+    def news(self) -> Iterator[tuple[int, Change]]:
+        if not self.rollups:
+            return
+        for metric in self._rules.metrics:
+            if metric.name in self.rollups.sums:
+                yield from self.looks(metric).run(self._changes(metric), self._state.next_look)
+        yield from self._silences()
+
+    def looks(self, metric: Metric) -> Looks:
+        span = range(max(self._state.started, self._begins - _REACH), self._until)
+        return Looks(metric, self.rollups, self._strata, self._normal(metric), self._rules.thresholds, span)
+
+    def detectable(self, metric: Metric) -> float | None:
+        if not self.rollups or not (normal := self._normal(metric)):
+            return None
+        if metric.name == REFUSALS and not self._reads_refusals():
+            return None
+        sums, thresholds = self.rollups.of(metric.name) * self._history, self._rules.thresholds
+        slots = self.rollups.slots[self._history]
+        n = sums[N].sum() * DAY / (slots[-1] - slots[0] + 1)
+        level = float(np.clip(np.average(np.nan_to_num(normal.expected), weights=sums[N]), 0, 1))
+        rises = np.arange(1, 1000 * (1 - level)) / 1000
+        ones, day = np.ones(len(rises)), int(np.flatnonzero(WINDOWS == DAY)[0])
+        doubt = normal.noise[0] * n**2 / sums[N].sum()
+        totals = Totals(n * ones, n * (level + rises), n * level * ones, 0 * ones, 0 * ones, doubt * ones)
+        # 0.84 standard errors above the limit, a day passes it four times in five.
+        shown = (
+            normal.scores(totals, normal.noise[0], normal.wander[0, day])
+            > normal.limits(thresholds)[0, day] + 0.84
+        )
+        shown &= (sizes(metric, totals, thresholds) >= 1) & (
+            n / normal.noise[0] >= thresholds.minimum_current
+        )
+        return float(rises[shown][0]) if shown.any() else None
+
+    def blind_spots(self) -> Iterator[str]:
+        rollups, thresholds = self.rollups, self._rules.thresholds
+        if not rollups or not self._history.any():
+            yield "It has no history yet, so it sees only outages."
+            return
+        days = (self._history_end - int(rollups.slots[0])) / DAY
+        if days < _LEARNING_DAYS:
+            yield "It is still learning the daily rhythm, so its range is wide and it cannot tell that traffic stopped."
+        thin, light = [], []
+        for metric in self._rules.metrics:
+            calls = rollups.of(metric.name)[N, self._history].sum()
+            if calls < thresholds.minimum_reference:
+                thin.append(metric.label.lower())
+            elif calls * WINDOWS[-1] / DAY < thresholds.minimum_current * days:
+                light.append(metric.label.lower())
+        if thin:
+            yield f"It has too little history to watch: {', '.join(thin)}."
+        if light:
+            yield f"Two days of this traffic are too few calls to judge: {', '.join(light)}. Outages are still seen."
+        if not self._reads_refusals():
+            yield "It sees only the refusals that the provider declares: most responses are not captured or readable."
+
+    def _reads_refusals(self) -> bool:
+        answers, readable = self.rollups.of(READABLE)[:2].sum(axis=1)
+        return bool(readable >= answers / 2)
+
+    def _changes(self, metric: Metric) -> list[Change]:
+        return [change for change in self._state.changes if change.metric == metric.name]
+
+    def _with_newcomers(self, history: Mask) -> Mask:
+        """A kind of call that history lacks is learned after two days, without the full lag."""
+        rollups = self.rollups
+        kinds = Strata.of(rollups, history).kinds[rollups.codes]
+        new = np.bincount(kinds, rollups.calls * history) < KNOWN_CALLS
+        return np.asarray(history | (new[kinds] & (rollups.slots < self._begins - int(WINDOWS[-1]))))
+
+    def _normal(self, metric: Metric) -> NormalRange | None:
+        rollups, changes = self.rollups, self._changes(metric)
+        # A note that came and went is part of how this application wanders.
+        unusual = (
+            each for each in changes if each.severity == "alert" or each.ended is None or each.accepted
+        )
+        usable = self._history & ~masked(unusual, rollups)
+        if metric.name == ERRORS:
+            history = without_bursts(rollups) * (usable & ~past_outages(rollups, usable))
+        else:
+            history = rollups.of(metric.name) * usable
+        if history[N].sum() < self._rules.thresholds.minimum_reference:
+            return None
+        accepted = [(each.accepted, each.accepted_cells(rollups)) for each in changes if each.accepted]
+        for new_normal, cells in accepted:
+            history = _shifted(metric, history, -new_normal.shift * cells)
+        normal = learn(metric, rollups, self._strata, history)
+        for new_normal, cells in accepted:
+            normal = _with_new_normal(normal, new_normal, cells, history)
+        return normal
+
+    def _silences(self) -> Iterator[tuple[int, Change]]:
+        rollups, look = self.rollups, self._state.next_look
+        silence = next((each for each in self._changes(TRAFFIC) if each.ended is None), None)
+        reported = {each.onset for each in self._changes(TRAFFIC)}
+        while look < self._until:
+            if silence:
+                resumed = rollups.slots[(rollups.slots >= silence.onset) & (rollups.calls > 0)]
+                if not len(resumed):
+                    return
+                look = max(look, int(resumed[0]))
+                yield look, replace(silence, ended=look)
+                silence = None
+            elif found := first_silence(rollups, self._history_end, range(look, self._until)):
+                look, onset, missing = found
+                if onset not in reported:
+                    newest = int(rollups.newest[rollups.slots < onset].max())
+                    reading = Reading(0, missing, 0)
+                    silence = Change(
+                        TRAFFIC.name, None, False, "worse", "alert", onset, look, newest, look, reading, outage=True
+                    )  # fmt: skip
+                    yield look, silence
+            else:
+                return
+            look += 1
+
+
+def _shifted(metric: Metric, sums: Floats, shifts: Floats) -> Floats:
+    """The sums as they would be with each call moved by its cell's shift."""
+    n, total, squares, pairs = sums
+    moved = total + n * shifts
+    if metric.unit:
+        return np.array([n, moved, squares + 2 * shifts * total + n * shifts**2, pairs])
+    return np.array([n, moved, np.where(shifts == 0, squares, moved), pairs])
+
+
+def _with_new_normal(normal: NormalRange, accepted: Accepted, cells: Mask, history: Floats) -> NormalRange:
+    """An accepted level is as doubtful as its sample is small, until history has more calls of it."""
+    known = cells & ~np.isnan(normal.expected)
+    calls = accepted.calls + history[N, known].sum()
+    correction = (history[TOTAL] - history[N] * normal.expected)[known].sum() / calls
+    return replace(
+        normal,
+        expected=normal.expected + cells * (accepted.shift + correction),
+        doubt=np.sqrt(normal.doubt**2 + cells * normal.noise[0] / calls),
+    )

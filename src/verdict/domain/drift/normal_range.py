@@ -1,0 +1,346 @@
+"""What one metric normally does: a level for each kind of call, a daily rhythm, and how far it wanders."""
+
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from verdict.domain.cohorts.compare import MINIMUM_COHENS_H, Thresholds
+from verdict.domain.cohorts.facts import Floats, Ints, Mask
+from verdict.domain.cohorts.metrics import Metric
+from verdict.domain.drift.rollups import (
+    DAY,
+    HOUR,
+    LATENCY,
+    LATENCY_DRIVERS,
+    PAIRS,
+    SQUARES,
+    TOTAL,
+    N,
+    Rollups,
+    add_up,
+    grid,
+    running,
+)
+from verdict.domain.drift.strata import KNOWN_CALLS, Strata
+
+# History is read in half hours. Each window is a whole number of them, and so has three equal parts.
+_STEP = HOUR // 2
+WINDOWS = np.array([1, 2, 3, 6, 12, 24, 48, 96]) * _STEP
+
+# A week's looks, windows, scopes and metrics overlap, and are worth about this many separate tests.
+TESTS_A_WEEK = 200_000
+# A window must beat the worst of its history by this factor, since real tails are heavier than normal ones.
+_MARGIN = 1.6
+# History holds few long windows, so each keeps this part of the next shorter one's wander.
+_CARRY = 0.7
+# Fewer half hours than this show neither noise nor wander.
+_FEWEST_STEPS = 12
+# A rhythm is learned once each hour has been seen twice.
+_RHYTHM_SPAN = 2 * DAY
+# A rhythm moves a rate by at most this part of itself.
+_LARGEST_SWING = 0.6
+# Latency depends on tokens only roughly as modelled, so this part of what they explain stays in doubt.
+_DRIVER_DOUBT = 0.1
+
+
+class _Scale(NamedTuple):
+    """Priors: in logarithms for a measure, and in a call's standard deviations for a rate."""
+
+    young: float  # The wander that is assumed without history. It halves with each day of it.
+    stranger: float  # How far a kind that was never seen may lie from the others.
+    rhythm_calls: float  # The calls that it takes to believe half of a rhythm.
+
+
+_RATE = _Scale(young=0.04, stranger=0.08, rhythm_calls=1500)
+_LATENCY = _Scale(young=0.2, stranger=0.25, rhythm_calls=30)
+_SIZE = _Scale(young=0.2, stranger=1.0, rhythm_calls=30)
+
+# The least ratios that people would act on. Sizes and cost follow what users ask, so they get more room.
+_LATENCY_GATE = 1.3
+_SIZE_GATE = 2.0
+
+
+class Totals(NamedTuple):
+    """Sums over some calls, in arrays of any one shape. `doubt` is the variance of `expected`."""
+
+    n: Floats
+    observed: Floats
+    expected: Floats
+    squares: Floats
+    pairs: Floats
+    doubt: Floats
+
+    @property
+    def shift(self) -> Floats:
+        return np.asarray((self.observed - self.expected) / np.maximum(self.n, 1))
+
+
+class NormalRange(Struct, frozen=True):
+    """`expected`, `doubt` and `explained` are for a call of each cell, and `expected` is NaN if unknown.
+
+    `doubt` is the standard error of the expectation, and `explained` the part of it that is due to tokens.
+    `noise` is a call's variance in each scope (for a rate, the design effect). `wander` is the further variance,
+    and `worst` the largest score, that each scope's windows of each width showed in the past.
+    """
+
+    metric: Metric
+    expected: Floats
+    doubt: Floats
+    explained: Floats
+    noise: Floats
+    conversation_calls: float
+    wander: Floats
+    worst: Floats
+
+    def limits(self, thresholds: Thresholds, tests: int = TESTS_A_WEEK) -> Floats:
+        """The score that a window needs, for each scope and width."""
+        chance = -NormalDist().inv_cdf(thresholds.p_threshold / tests)
+        return np.asarray(np.maximum(chance, _MARGIN * self.worst))
+
+    def scores(self, totals: Totals, noise: Floats | float, wander: Floats | float = 0.0) -> Floats:
+        return scores(self.metric, totals, noise, wander, self.conversation_calls)
+
+    def worth(self, n: Floats, noise: Floats | float) -> Floats:
+        """How many independent calls these count as, for the minimums."""
+        return n if self.metric.unit else n / noise
+
+
+def effects(metric: Metric, totals: Totals) -> Floats:
+    """Cohen's h for a rate, and the logarithm of the ratio for a measure."""
+    if metric.unit:
+        return totals.shift
+    n = np.maximum(totals.n, 1)
+    return np.asarray(_angle(totals.observed / n) - _angle(totals.expected / n))
+
+
+def sizes(metric: Metric, totals: Totals, thresholds: Thresholds) -> Floats:
+    """Effects, in multiples of the least that matters."""
+    if metric.unit:
+        return totals.shift / float(np.log(_LATENCY_GATE if metric.name == LATENCY else _SIZE_GATE))
+    if thresholds.minimum_effect is None:
+        return effects(metric, totals) / MINIMUM_COHENS_H
+    return totals.shift / max(thresholds.minimum_effect, 1e-9)
+
+
+def scores(
+    metric: Metric, totals: Totals, noise: Floats | float, wander: Floats | float, conversation_calls: float
+) -> Floats:
+    """How many standard errors the calls lie above what was expected."""
+    n = np.maximum(totals.n, 1)
+    if metric.unit:
+        # A few very long conversations are worth less than the usual ones.
+        longer = np.maximum(1, totals.pairs / n / (2 * conversation_calls))
+        return np.asarray(totals.shift / np.sqrt(noise * longer / n + wander + totals.doubt / n**2))
+    rate = np.clip(totals.observed / n, 0, 1)
+    # What never happened in a short history is not impossible: it counts as one hit.
+    least = np.clip(totals.doubt / n**2, 1e-5, 0.01)
+    expected = np.clip(totals.expected / n, least, 1 - least)
+    dispersion = np.maximum(noise, design_effect(totals)) + n * wander + totals.doubt / n
+    return np.asarray(binomial_score(totals.n, rate, expected) / np.sqrt(dispersion))
+
+
+def binomial_score(n: Floats, rate: Floats, expected: Floats) -> Floats:
+    """The signed root of the deviance, which stays near normal at small counts where (x − np)/σ does not."""
+    rate = np.clip(rate, 1e-12, 1 - 1e-12)
+    divergence = rate * np.log(rate / expected) + (1 - rate) * np.log((1 - rate) / (1 - expected))
+    return np.asarray(np.sign(rate - expected) * np.sqrt(2 * n * np.maximum(divergence, 0)))
+
+
+def design_effect(totals: Totals) -> Floats:
+    """How many of these calls carry the evidence of one, given how the hits gather in conversations."""
+    n = np.maximum(totals.n, 1)
+    rate = totals.observed / n
+    effect = (totals.squares - rate**2 * totals.pairs) / np.maximum(n * rate * (1 - rate), 0.5)
+    return np.asarray(np.maximum(1, np.minimum(effect, totals.pairs / n)))
+
+
+def with_driver_doubt(doubt: Floats, explained: Floats) -> Floats:
+    return doubt + (_DRIVER_DOUBT * explained) ** 2
+
+
+def _angle(rate: Floats) -> Floats:
+    return 2 * np.arcsin(np.sqrt(np.clip(rate, 0, 1)))
+
+
+def learn(
+    metric: Metric, rollups: Rollups, strata: Strata, history: Floats, *, over_time: bool = True
+) -> NormalRange:
+    """The range of a metric, from its sums in the cells to learn from. In other cells `history` is zero.
+
+    Without `over_time` there is no rhythm and no wander, as for two sides that ran at the same time.
+    """
+    scale = _RATE if not metric.unit else _LATENCY if metric.name == LATENCY else _SIZE
+    kinds, cells = strata.kinds[rollups.codes], np.flatnonzero(history[N])
+    steps = rollups.slots[cells] // _STEP
+    span = int(steps[-1] - steps[0] + 1) * _STEP
+    # Each fold is predicted from the others, so that wander is measured on days which the fit did not see.
+    fold_steps = DAY // _STEP if span >= 4 * DAY else -(-span // (6 * _STEP))
+    folds = -(-span // (fold_steps * _STEP))
+
+    def table(values: Floats) -> Floats:
+        return grid(kinds[cells], steps - steps[0], values[cells], (strata.kind_count, folds * fold_steps))
+
+    n, total = table(history[N]), table(history[TOTAL])
+    rhythm = over_time and span >= _RHYTHM_SPAN
+    waves = _waves((np.arange(n.shape[1]) + steps[0]) * _STEP) * rhythm
+    centre = np.average(waves, axis=1, weights=n.sum(axis=0))[:, None]
+    drivers = _drivers(metric, rollups, kinds, history[N])
+    columns = [*(np.broadcast_to(wave, n.shape) for wave in waves - centre)]
+    columns += [table(driver * history[N]) / np.maximum(n, 1) for driver in drivers]
+    ridge = np.array([scale.rhythm_calls] * len(waves) + [1.0] * len(drivers))
+    fit = _Fit.of(n, total, np.stack(columns, axis=-1), ridge, folds)
+
+    def swung(levels: Floats, swings: Floats) -> Floats:
+        """A rare rate swings by less than a common one, and so never to nothing."""
+        if metric.unit:
+            return levels + swings
+        usual = max(float(np.average(fit.means * (1 - fit.means), weights=fit.calls)), 1e-9)
+        part = np.clip(swings / usual, -_LARGEST_SWING, _LARGEST_SWING)
+        return np.asarray(levels + levels * (1 - levels) * part)
+
+    seen = np.array([n, total, n * swung(fit.held_out_means, fit.held_out_swings)]) * fit.predictable
+    past = strata.member_kinds @ seen
+    by_kind = np.array([add_up(kinds, row, strata.kind_count) for row in history])
+    noise = _noise(metric, past, by_kind)
+    conversation_calls = float(by_kind[PAIRS].sum() / by_kind[N].sum())
+    young = (scale.young * 0.5 ** (span / DAY)) ** 2
+    wander, worst = (each * over_time for each in _wander(metric, past, noise, young))
+
+    levels, doubts = _levels(metric, fit, strata, float(noise[0]), scale.stranger)
+    slots, positions = np.unique(rollups.slots, return_inverse=True)
+    timing = (fit.slopes[: len(waves)] @ (_waves(slots // _STEP * _STEP) * rhythm - centre))[positions]
+    explained = fit.slopes[len(waves) :] @ drivers
+    expected = swung(levels[kinds], timing + explained)
+    expected = np.where(rollups.slots >= strata.judged_from[kinds], expected, np.nan)
+    usual = np.bincount(kinds, explained * history[N], strata.kind_count) / np.maximum(by_kind[N], 1)
+    return NormalRange(
+        metric, expected, doubts[kinds], explained - usual[kinds], noise, conversation_calls, wander, worst
+    )
+
+
+def is_weekend(slots: Ints) -> Ints:
+    return ((slots // DAY + 3) % 7 >= 5).astype(np.int64)  # 1970 began on a Thursday.
+
+
+def _waves(slots: Ints) -> Floats:
+    angle = 2 * np.pi * (slots % DAY) / DAY
+    return np.array([np.sin(angle), np.cos(angle), np.sin(2 * angle), np.cos(2 * angle), is_weekend(slots)])
+
+
+def _drivers(metric: Metric, rollups: Rollups, kinds: Ints, weights: Floats) -> Floats:
+    """Each cell's token counts against history's, which tell a slow provider from longer answers."""
+    drivers = []
+    for name in LATENCY_DRIVERS if metric.name == LATENCY else ():
+        n, total = rollups.of(name)[:2]
+        means, known = total / np.maximum(n, 1), weights * (n > 0)
+        if known.any():
+            centred = means - np.average(means, weights=known)
+            usual = np.bincount(kinds, centred * known) / np.maximum(np.bincount(kinds, known), 1)
+            drivers.append(np.where(n > 0, centred, usual[kinds]))
+    return np.array(drivers).reshape(len(drivers), len(rollups))
+
+
+class _Fit(NamedTuple):
+    """A ridge regression with a level for each kind, and what it predicts for each fold without that fold."""
+
+    calls: Floats
+    means: Floats
+    levels: Floats
+    slopes: Floats
+    held_out_means: Floats
+    held_out_swings: Floats
+    predictable: Mask
+
+    @classmethod
+    def of(cls, n: Floats, total: Floats, x: Floats, ridge: Floats, folds: int) -> "_Fit":
+        kinds, width = n.shape[0], x.shape[-1]
+        n, total, x = (
+            n.reshape(kinds, folds, -1),
+            total.reshape(kinds, folds, -1),
+            x.reshape(kinds, folds, -1, width),
+        )
+        weighted = x * n[..., None]
+
+        def without_each(by_fold: Floats) -> Floats:
+            """The sum without each fold in turn, and last with all of them."""
+            whole = by_fold.sum(axis=0, keepdims=True)
+            return np.concatenate([whole - by_fold, whole])
+
+        calls, sum_y = without_each(n.sum(axis=2).T), without_each(total.sum(axis=2).T)
+        sum_x = without_each(weighted.sum(axis=2).swapaxes(0, 1))
+        mean_x = sum_x / np.maximum(calls, 1)[..., None]
+        gram = without_each((weighted.swapaxes(2, 3) @ x).sum(axis=0)) - mean_x.swapaxes(1, 2) @ sum_x
+        moment = without_each((total[:, :, None] @ x).sum(axis=0)) - sum_y[:, None] @ mean_x
+        slopes = np.linalg.solve(gram + np.diag(ridge), moment.swapaxes(1, 2))
+        means, offsets = sum_y / np.maximum(calls, 1), (mean_x @ slopes)[..., 0]
+
+        def by_step(by_fold: Floats) -> Floats:
+            return np.repeat(by_fold[:-1].T, n.shape[2], axis=1)
+
+        swings = (x @ slopes[:-1]).reshape(kinds, -1) - by_step(offsets)
+        levels, predictable = means[-1] - offsets[-1], by_step(calls) >= KNOWN_CALLS
+        return cls(calls[-1], means[-1], levels, slopes[-1, :, 0], by_step(means), swings, predictable)
+
+
+def _levels(
+    metric: Metric, fit: _Fit, strata: Strata, noise: float, stranger: float
+) -> tuple[Floats, Floats]:
+    """Each kind's level and its standard error. A kind with too little history borrows from others."""
+
+    own = fit.levels if metric.unit else fit.means
+
+    def borrowed(weights: Floats) -> tuple[float, float]:
+        level = float(np.average(own, weights=weights))
+        spread = float(np.average((own - level) ** 2, weights=weights))
+        unit = 1 if metric.unit else max(level * (1 - level), 1e-3)
+        return level, spread / unit + noise / float(weights.sum())
+
+    known = fit.calls >= KNOWN_CALLS
+    level, variance = borrowed(fit.calls)
+    levels = np.where(known, own, level)
+    variances = np.where(known, noise / np.maximum(fit.calls, 1), variance + known.any() * stranger**2)
+    for kind, peers in strata.peers.items():
+        if not known[kind] and (weights := fit.calls * (peers > 0)).any():
+            levels[kind], variances[kind] = borrowed(weights)
+    return levels, np.sqrt(variances)
+
+
+def _noise(metric: Metric, past: Floats, by_kind: Floats) -> Floats:
+    n, total, squares, pairs = by_kind[[N, TOTAL, SQUARES, PAIRS]]
+    if not metric.unit:
+        rate = total / np.maximum(n, 1)
+        effect = (squares - rate**2 * pairs).sum() / max((total * (1 - rate)).sum(), 1)
+        return np.full(past.shape[1], float(np.clip(effect, 1, max(1, pairs.sum() / n.sum()))))
+    # Until half hours can be compared, a conversation counts as one call.
+    assumed = (squares - total**2 / np.maximum(n, 1)).sum() * pairs.sum() / n.sum() ** 2
+    steps = np.count_nonzero(past[0], axis=1)
+    shown = ((past[1] - past[2]) ** 2 / np.maximum(past[0], 1)).sum(axis=1) / np.maximum(steps, 1)
+    overall = shown[0] if steps[0] >= _FEWEST_STEPS else assumed
+    return np.maximum(np.where(steps >= _FEWEST_STEPS, shown, overall), 1e-6)
+
+
+def _wander(metric: Metric, past: Floats, noise: Floats, young: float) -> tuple[Floats, Floats]:
+    sums = running(past)
+    wander, worst = np.zeros((2, len(WINDOWS), len(noise)))
+    carried = np.zeros(len(noise))
+    for position, steps in enumerate(WINDOWS // _STEP):
+        n, observed, expected = sums[..., steps:] - sums[..., :-steps]
+        enough = n >= KNOWN_CALLS / 3
+        shown = enough.sum(axis=1) >= _FEWEST_STEPS
+        n, zero = np.maximum(n, 1), np.zeros(1)
+        totals = Totals(n, observed, expected, zero, zero, zero)
+        # Half a hit keeps a lone hit, where none was expected, from looking like wander.
+        rate = np.clip((expected + 0.5) / (n + 1), 1e-5, 1 - 1e-5)
+        unit = 1 if metric.unit else rate * (1 - rate)
+        excess = ((totals.shift**2 * n / unit - noise[:, None]) * enough).sum(axis=1)
+        own = shown * excess / np.maximum((n * enough).sum(axis=1), 1)
+        carried = np.maximum(_CARRY * carried, np.where(shown, own, own[0]))
+        wander[position] = carried + young
+        if not metric.unit:
+            totals = totals._replace(expected=rate * n)
+        seen = np.abs(scores(metric, totals, noise[:, None], wander[position, :, None], 1)) * enough
+        largest = seen.max(axis=1, initial=0)
+        worst[position] = np.where(shown, largest, largest[0])
+    return wander.T, worst.T

@@ -1,0 +1,118 @@
+"""The fast path: calls that mostly fail, and traffic that stops. Also the short bursts that are neither."""
+
+import numpy as np
+
+from verdict.domain.cohorts.facts import Floats, Ints, Mask
+from verdict.domain.drift.normal_range import Totals, binomial_score, is_weekend
+from verdict.domain.drift.rollups import (
+    CALLS,
+    DAY,
+    ERRORS,
+    HOUR,
+    PAIRS,
+    SQUARES,
+    TOTAL,
+    N,
+    Rollups,
+    add_up,
+    running,
+)
+
+# From one slot for busy traffic to a day for a trickle.
+OUTAGE_WINDOWS = np.array([1, 2, 3, HOUR, 2 * HOUR, 6 * HOUR, DAY])
+# A provider that sheds load fails about a third of calls for some minutes. An outage fails most of them.
+_BURST_RATE = 0.3
+OUTAGE_RATE = 0.6
+# Six failures in a row, or nine of ten, are this many standard errors above a burst.
+_OUTAGE_SCORE = 3.7
+# Fewer failures than this, all in one conversation, are one user's retries.
+_RETRIES = 30
+
+# A burst touches at most two slots. The two half hours before them show the rate that has lasted.
+_BURST_SLOTS = 2
+_LASTING_SLOTS = 3
+
+# Real applications pause for an hour now and then. A silence counts once earlier days promise this many calls
+# for its time, and this many conversations.
+_SHORTEST_SILENCE = HOUR // 2
+_BUSY_CALLS = 100
+_BUSY_CONVERSATIONS = 15
+# Weekdays and weekends are told apart, but with fewer than four days like this one the others count too.
+_FEWEST_DAYS = 2
+_ENOUGH_DAYS = 4
+# It must also cost this many times the calls of the worst silence in history.
+_SILENCE_MARGIN = 3
+
+
+def is_outage(totals: Totals) -> Mask:
+    """Whether most of these calls failed, far beyond a burst and beyond what is expected of them."""
+    n = np.maximum(totals.n, 1)
+    rate, burst = totals.observed / n, np.minimum(_BURST_RATE + totals.expected / n, 0.999)
+    shared = (totals.squares < totals.observed**2) | (totals.observed >= _RETRIES)
+    return np.asarray(
+        (rate >= OUTAGE_RATE) & shared & (binomial_score(totals.n, rate, burst) >= _OUTAGE_SCORE)
+    )
+
+
+def without_bursts(rollups: Rollups) -> Floats:
+    """The sums of errors, with each slot's cut down to what the rate of the hour before it can explain."""
+    sums = rollups.of(ERRORS).copy()
+    slots = np.unique(rollups.slots, return_inverse=True)[1]
+    n, failed = np.bincount(slots, sums[N]), np.bincount(slots, sums[TOTAL])
+    totals, rates = running(np.array([n, failed])), []
+    for back in (_BURST_SLOTS - 1, _BURST_SLOTS - 1 + _LASTING_SLOTS):
+        ends = np.maximum(np.arange(len(n)) - back, 0)
+        calls, hits = totals[:, ends] - totals[:, np.maximum(ends - _LASTING_SLOTS, 0)]
+        rates.append(np.where(calls > 0, hits / np.maximum(calls, 1), 1))
+    lasting = n * np.minimum(*rates)
+    kept = np.minimum(1, (lasting + 3 * np.sqrt(lasting) + 1) / np.maximum(failed, 1))[slots]
+    sums[TOTAL] *= kept
+    sums[SQUARES] *= kept
+    return sums
+
+
+def past_outages(rollups: Rollups, history: Mask) -> Mask:
+    """The cells of history's own outages, which must not pass for normal."""
+    n, failed = rollups.of(ERRORS)[:2] * history
+    slots = np.unique(rollups.slots, return_inverse=True)[1]
+    down = (np.bincount(slots, failed) >= OUTAGE_RATE * np.maximum(np.bincount(slots, n), 3))[slots]
+    return np.asarray(down & (n[down].sum() < n.sum() / 2))
+
+
+def first_silence(rollups: Rollups, history_end: int, looks: range) -> tuple[int, int, float] | None:
+    """The first look at which traffic has stopped, the slot when it did, and the calls that are missing."""
+    active = np.unique(rollups.slots[rollups.calls > 0])
+    if not len(active) or history_end - active[0] < _FEWEST_DAYS * DAY:
+        return None
+    ends = np.append(active[1:], looks.stop)
+    gaps = np.array([active + 1, ends]).T[ends - active > _SHORTEST_SILENCE]
+    current = gaps[(gaps[:, 1] > looks.start) & (gaps[:, 0] >= history_end)]
+    if not len(current):
+        return None
+    past = rollups.take((rollups.slots >= active[0]) & (rollups.slots < history_end))
+    calls = add_up(past.slots - active[0], past.calls, history_end - active[0])
+    totals, busy = running(calls), _BUSY_CONVERSATIONS * past.of(CALLS)[PAIRS].sum() / calls.sum()
+    times = _time_of_week(np.arange(active[0], history_end))
+    usual = np.bincount(times, calls, 2 * DAY) / np.maximum(np.bincount(times, minlength=2 * DAY), 1)
+    missed = (usual[_time_of_week(np.arange(*gap))].sum() for gap in gaps[gaps[:, 1] <= history_end])
+    worst = max(missed, default=0.0)
+    for start, end in current.tolist():
+        for look in range(max(start + _SHORTEST_SILENCE - 1, looks.start), min(end, start + DAY)):
+            starts = np.arange(start - DAY, active[0] - 1, -DAY)
+            starts = starts[starts + look - start < history_end]
+            earlier = totals[starts - active[0] + look - start + 1] - totals[starts - active[0]]
+            alike = earlier[is_weekend(starts) == is_weekend(np.array(start))]
+            if len(alike) < _FEWEST_DAYS:
+                continue
+            # The quietest day is the promise, and is worth less the more the days differ.
+            promised = (
+                (alike if len(alike) >= _ENOUGH_DAYS else earlier).min() * alike.min() / max(alike.max(), 1)
+            )
+            if promised >= max(_BUSY_CALLS, busy, _SILENCE_MARGIN * worst):
+                return look, start, float(np.median(alike))
+    return None
+
+
+def _time_of_week(slots: Ints) -> Ints:
+    """The slot of the day, with weekends apart."""
+    return is_weekend(slots) * DAY + slots % DAY

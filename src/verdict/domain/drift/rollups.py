@@ -1,0 +1,206 @@
+"""Sums of calls by ten-minute slot and stratum: all that the normal range needs of them."""
+
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.cohorts.facts import Facts, Floats, Ints, Labels, Mask, Selection
+from verdict.domain.cohorts.grouping import PROVIDER_MODEL
+from verdict.domain.cohorts.metrics import Metric
+from verdict.domain.cohorts.model_names import undated
+from verdict.domain.cohorts.unreadable import counting_unreadable
+
+SLOT_MICROS = 600_000_000
+# Lengths of time, in slots.
+HOUR = 6
+DAY = 24 * HOUR
+WEEK = 7 * DAY
+
+# Every slot of the years 1 to 9999.
+ALL_TIME = range(-(2**27), 2**29)
+
+MODEL = PROVIDER_MODEL
+CALLS = "calls"
+ERRORS = "provider_error"
+LATENCY = "latency_ms"
+REFUSALS = "refusal_signature"
+# Every answer counts toward refusals. This is the share of them in which a written refusal could be recognised.
+READABLE = "readable"
+# Latency grows with log(1 + tokens / scale), where `scale` tokens take about as long as a call's fixed overhead.
+LATENCY_DRIVERS = {"latency.input_tokens": 2000, "latency.output_tokens": 20}
+# Zero has no logarithm, so smaller values count as these.
+_SMALLEST = {"ms": 1.0, "tokens": 1.0, "characters": 1.0, "usd": 1e-7}
+
+# The rows of a metric's sums. N counts eligible calls, and TOTAL their hits or the logarithms of their values.
+# PAIRS is Σm² over conversations of m calls. SQUARES is Σx² over conversations of x hits, or over logarithms.
+N, TOTAL, SQUARES, PAIRS = range(4)
+
+Stratum = tuple[str | None, ...]
+
+
+class Rollups(Struct, frozen=True):
+    """One cell for each slot and stratum that had calls, in order of time.
+
+    A stratum is one value for each of `fields`, and `codes` are positions in `strata`. `newest` is the time of
+    each cell's last call. A conversation is counted within each clock hour, so that hours add up.
+    """
+
+    fields: tuple[str, ...]
+    strata: list[Stratum]
+    slots: Ints
+    codes: Ints
+    newest: Ints
+    sums: dict[str, Floats]
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    @property
+    def calls(self) -> Floats:
+        return self.of(CALLS)[N, :]
+
+    def of(self, name: str) -> Floats:
+        return self.sums[name] if name in self.sums else np.zeros((4, len(self)))
+
+    def values(self, field: str) -> list[str | None]:
+        """Each stratum's value of a field."""
+        if field not in self.fields:
+            return [None] * len(self.strata)
+        position = self.fields.index(field)
+        return [stratum[position] for stratum in self.strata]
+
+    def having(self, field: str, values: Iterable[str | None]) -> Mask:
+        """The cells with one of these values."""
+        wanted = set(values)
+        return np.array([value in wanted for value in self.values(field)], bool)[self.codes]
+
+    def take(self, cells: Selection) -> Self:
+        sums = {name: each[:, cells] for name, each in self.sums.items()}
+        return replace(
+            self, slots=self.slots[cells], codes=self.codes[cells], newest=self.newest[cells], sums=sums
+        )
+
+    def only(self, metrics: Iterable[Metric]) -> Self:
+        """These metrics' sums alone, to be joined to rollups that count the same calls already."""
+        return replace(
+            self, sums={each.name: self.sums[each.name] for each in metrics if each.name in self.sums}
+        )
+
+    def between(self, start: int, end: int) -> Self:
+        """The slots from `start` up to `end`, with only the strata that they hold."""
+        part = self.take(slice(*np.searchsorted(self.slots, (start, end))))
+        used, codes = np.unique(part.codes, return_inverse=True)
+        return replace(part, strata=[self.strata[code] for code in used], codes=codes)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rollups"], fields: Sequence[str]) -> "Rollups":
+        """The parts added up, by these fields alone."""
+        if not parts:
+            none = np.zeros(0, np.int64)
+            return cls(tuple(fields), [], none, none, none, {})
+        strata: dict[Stratum, int] = {}
+        codes = []
+        for part in parts:
+            keys = zip(*map(part.values, fields), strict=True) if fields else [()] * len(part.strata)
+            codes.append(
+                np.array([strata.setdefault(key, len(strata)) for key in keys], np.int64)[part.codes]
+            )
+        names = dict.fromkeys(name for part in parts for name in part.sums)
+        return _summed(
+            tuple(fields),
+            list(strata),
+            np.concatenate([part.newest for part in parts]),
+            np.concatenate(codes),
+            ((name, np.concatenate([part.of(name) for part in parts], axis=1)) for name in names),
+        )
+
+
+def roll_up(facts: Facts, metrics: Iterable[Metric]) -> Rollups:
+    """The sums of these calls or agent runs, with their labels as the strata."""
+    hours = facts.started_at // (HOUR * SLOT_MICROS)
+    order = np.lexsort((facts.started_at, facts.units, hours))
+    readable, hours = facts.column(REFUSALS)[order], hours[order]
+    facts = counting_unreadable(facts.take(order))
+    begins = np.ones(len(facts), bool)
+    begins[1:] = (np.diff(facts.units) != 0) | (np.diff(hours) != 0)
+    first = np.maximum.accumulate(np.where(begins, np.arange(len(facts)), 0))
+
+    def squared(counts: Floats) -> Floats:
+        """What each call adds to the square of its conversation's count. Later calls never change it."""
+        before = np.cumsum(counts) - counts
+        return np.asarray(counts * (2 * (before - before[first]) + counts))
+
+    def rate(hits: Floats, trials: Floats) -> Floats:
+        trials = np.where(np.isnan(hits + trials), 0.0, trials.astype(float))
+        hits = np.where(trials > 0, hits.astype(float), 0.0)
+        return np.array([trials, hits, squared(hits), squared(trials)])
+
+    def measure(logs: Floats) -> Floats:
+        # How fast a call failed says nothing of how fast calls are answered.
+        known = np.isfinite(logs) & (facts.column(ERRORS) != 1)
+        logs = np.where(known, logs.astype(float), 0.0)
+        return np.array([known, logs, logs**2, squared(known.astype(float))])
+
+    def sums() -> Iterable[tuple[str, Floats]]:
+        ones = np.ones(len(facts))
+        yield CALLS, rate(0 * ones, ones * ~facts.runs())
+        yield READABLE, rate(np.where(np.isnan(facts.column(REFUSALS)), np.nan, readable >= 0), ones)
+        for metric in metrics:
+            values = facts.column(metric.name)
+            if metric.unit:
+                yield metric.name, measure(np.log(np.maximum(values, _SMALLEST[metric.unit])))
+            else:
+                yield metric.name, rate(values, facts.column(metric.out_of) if metric.out_of else ones)
+        for name, scale in LATENCY_DRIVERS.items():
+            tokens = np.where(np.isnan(facts.column(LATENCY)), np.nan, facts.column(name.partition(".")[2]))
+            yield name, measure(np.log1p(np.maximum(tokens, 0) / scale))
+
+    labels, codes = dict(facts.labels), np.zeros(len(facts), np.int64)
+    if models := labels.get(MODEL):
+        # A failed call may have only the name asked for, and an answered one only the dated snapshot.
+        families = Labels.of(name and undated(name) for name in models.values)
+        labels[MODEL] = Labels(families.codes[models.codes], families.values)
+    for each in labels.values():
+        codes = np.unique(codes * len(each.values) + each.codes, return_inverse=True)[1]
+    examples = np.unique(codes, return_index=True)[1]
+    strata = [tuple(each.values[each.codes[row]] for each in labels.values()) for row in examples]
+    return _summed(tuple(facts.labels), strata, facts.started_at, codes, sums())
+
+
+def _summed(
+    fields: tuple[str, ...],
+    strata: list[Stratum],
+    times: Ints,
+    codes: Ints,
+    sums: Iterable[tuple[str, Floats]],
+) -> Rollups:
+    count = max(len(strata), 1)
+    keys, cells = np.unique(times // SLOT_MICROS * count + codes, return_inverse=True)
+    newest = np.full(len(keys), np.iinfo(np.int64).min)
+    np.maximum.at(newest, cells, times)
+    added: dict[str, Floats] = {
+        name: np.array([add_up(cells, row, len(keys)) for row in rows])
+        for name, rows in sums
+        if rows[N].any()
+    }
+    return Rollups(fields, strata, keys // count, keys % count, newest, added)
+
+
+def add_up(groups: Ints, values: Floats, count: int = 0) -> Floats:
+    """The sum of the values in each of at least `count` groups."""
+    return np.bincount(groups, values, count).astype(float, copy=False)
+
+
+def grid(rows: Ints, columns: Ints, values: Floats, shape: tuple[int, int]) -> Floats:
+    """The cells' values added up into a table."""
+    return add_up(rows * shape[1] + columns, values, shape[0] * shape[1]).reshape(shape)
+
+
+def running(table: Floats) -> Floats:
+    """Running totals along the last axis, from zero: columns a up to b add up to `[..., b] - [..., a]`."""
+    totals = np.zeros((*table.shape[:-1], table.shape[-1] + 1))
+    np.cumsum(table, axis=-1, out=totals[..., 1:])
+    return totals

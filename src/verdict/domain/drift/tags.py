@@ -1,0 +1,67 @@
+"""Which tags divide the traffic into strata: those with few values, as found from the calls themselves."""
+
+import math
+from collections.abc import Mapping, Sequence
+from zlib import crc32
+
+from msgspec import Struct
+
+from verdict.domain.drift.strata import is_version
+from verdict.domain.trace import AGENT_VERSION_TAG, INTENT_TAG
+
+# More values than this, or longer ones, make a tag an identifier or a text.
+_MOST_VALUES = 50
+_LONGEST_VALUE = 128
+# Versions succeed each other without end, so only those that occur together are counted.
+_MOST_VERSIONS_AT_ONCE = 250
+# Tags multiply. Beyond this many combinations, the one with the most values is given up.
+_MOST_COMBINATIONS = 500
+_MOST_TAGS = 64
+# Verdict's other tags record how a call went or where it was read from.
+_OWN_PREFIX = "verdict."
+_OWN_STRATA = (AGENT_VERSION_TAG, INTENT_TAG)
+
+
+class TagCensus(Struct):
+    """The values that each tag has had, as hashes. A tag that is given up has None, and never comes back.
+
+    So sums that were made at any time hold every tag that still counts.
+    """
+
+    values: dict[int, set[int] | None] = {}
+
+    def divides(self, key: str) -> bool:
+        return self.values.get(_hash(key)) is not None
+
+    def observe(self, calls: Sequence[Mapping[str, str]]) -> list[str]:
+        """Takes in some calls' tags, and returns those of their keys that divide the traffic."""
+        seen: dict[str, set[str]] = {}
+        for tags in calls:
+            for key, value in tags.items():
+                seen.setdefault(key, set()).add(value)
+        found = TagCensus()
+        for key, values in sorted(seen.items()):
+            if not key.startswith(_OWN_PREFIX) or key in _OWN_STRATA:
+                most = _MOST_VERSIONS_AT_ONCE if is_version(key) else _MOST_VALUES
+                few = len(values) <= most and max(map(len, values)) <= _LONGEST_VALUE
+                found.values[_hash(key)] = (
+                    None if not few else set() if is_version(key) else set(map(_hash, values))
+                )
+        self.merge(found)
+        return [key for key in sorted(seen) if self.divides(key)]
+
+    def merge(self, other: "TagCensus") -> None:
+        for key, new in other.values.items():
+            if key in self.values or len(self.values) < _MOST_TAGS:
+                old = self.values.get(key, set())
+                too_many = old is None or new is None or len(old | new) > _MOST_VALUES
+                self.values[key] = None if too_many else {*(old or ()), *(new or ())}
+        counts = {key: len(values) for key, values in self.values.items() if values}
+        while math.prod(counts.values()) > _MOST_COMBINATIONS:
+            widest = max(counts, key=lambda key: (counts[key], key))
+            self.values[widest] = None
+            del counts[widest]
+
+
+def _hash(text: str) -> int:
+    return crc32(text.encode())

@@ -1,0 +1,394 @@
+"""One metric's windows at each look: where a change opens, gets much worse, or recovers."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from verdict.domain.cohorts.compare import Thresholds
+from verdict.domain.cohorts.facts import Floats, Ints, Mask
+from verdict.domain.cohorts.metrics import Direction, Metric
+from verdict.domain.cohorts.results import Segment
+from verdict.domain.drift.changes import (
+    COST,
+    RELEASE_COST_GATE,
+    SAME_ONSET,
+    Accepted,
+    Change,
+    Reading,
+    Severity,
+    graded,
+    have_same_inputs,
+    masked,
+)
+from verdict.domain.drift.normal_range import (
+    WINDOWS,
+    NormalRange,
+    Totals,
+    effects,
+    scores,
+    sizes,
+    with_driver_doubt,
+)
+from verdict.domain.drift.outages import OUTAGE_RATE, OUTAGE_WINDOWS, is_outage, without_bursts
+from verdict.domain.drift.rollups import (
+    DAY,
+    ERRORS,
+    HOUR,
+    MODEL,
+    PAIRS,
+    SQUARES,
+    TOTAL,
+    N,
+    Rollups,
+    grid,
+    running,
+)
+from verdict.domain.drift.strata import Strata, inside, is_version
+
+# A third of a window with fewer calls than this has no say in whether a change lasted.
+_FEWEST_IN_A_THIRD = 3
+# One customer's batch moves a rate for an hour. So below half a day, the shorter a window, the more it must show.
+_BRIEF_GATES = np.sqrt(np.maximum(1, 12 * HOUR / WINDOWS))
+# Recovery needs an hour that lies this many standard errors below two thirds of the change.
+_RECOVERY_SCORE = 3.5
+_SHORTEST_RECOVERY = HOUR
+# A change is much worse when its effect has doubled.
+_GROWTH = 2.0
+# A note that has lasted this long is the new normal. An alert waits for a person.
+_NOTE_LIFE = 2 * DAY
+# A new normal is measured on this many of the newest calls, so that a rollout counts at its last stage.
+_ACCEPTED_CALLS = 300
+# The shortest change that is dated apart from what came before it.
+_ONSET_REACH = 6 * HOUR
+
+
+class Sums:
+    """Running totals by scope, from which the totals of any window are two look-ups."""
+
+    def __init__(self, by_stratum: Floats, members: Floats, origin: int) -> None:
+        self._origin, self._members = origin, members
+        self._by_scope = running(members @ by_stratum[:-1])
+        self._doubts = running(by_stratum[-1])
+
+    def plain(self, starts: Ints, ends: Ints) -> Totals:
+        """For every scope, only the sums that an effect needs."""
+        first, last = self._columns(starts), self._columns(ends)
+        n, observed, expected = self._by_scope[:3].take(last, axis=2) - self._by_scope[:3].take(first, axis=2)
+        return Totals(n, observed, expected, n, n, n)
+
+    def of(self, scopes: Ints | int, starts: Ints | int, ends: Ints | int) -> Totals:
+        """The totals of each scope from its start up to its end."""
+        scopes, first, last = np.broadcast_arrays(scopes, self._columns(starts), self._columns(ends))
+        n, observed, expected, squares, pairs, explained = (
+            self._by_scope[:, scopes, last] - self._by_scope[:, scopes, first]
+        )
+        doubts = np.moveaxis(self._doubts[:, last] - self._doubts[:, first], 0, -1)
+        doubt = with_driver_doubt((self._members[scopes] * doubts**2).sum(axis=-1), explained)
+        return Totals(n.round(), observed, expected, squares, pairs, doubt)
+
+    def _columns(self, slots: Ints | int) -> Ints:
+        return np.asarray(np.clip(slots - self._origin, 0, self._doubts.shape[1] - 1))
+
+
+class Looks:
+    """The looks at one metric while one normal range holds. Without a range, only outages are seen."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        rollups: Rollups,
+        strata: Strata,
+        normal: NormalRange | None,
+        thresholds: Thresholds,
+        span: range,
+    ) -> None:
+        """Windows may cover the slots of `span`."""
+        self._metric, self._rollups, self._strata = metric, rollups, strata
+        self._normal, self._thresholds, self._span = normal, thresholds, span
+        self._recent = (rollups.slots >= span.start) & (rollups.slots < span.stop)
+        self._raw = rollups.of(metric.name)
+        self._lasting = without_bursts(rollups) if metric.name == ERRORS else self._raw
+
+    def run(self, changes: Sequence[Change], first_look: int) -> Iterator[tuple[int, Change]]:
+        """Each look at which one of this metric's changes opens, grows or ends, and the change as it then is."""
+        known = {change.key: change for change in changes}
+        while first_look < self._span.stop:
+            looks = np.arange(first_look, self._span.stop)
+            found = [self._followed(each, looks) for each in known.values() if each.ended is None]
+            found += self._outage(list(known.values()), looks), self._opening(list(known.values()), looks)
+            if not (news := [each for each in found if each]):
+                return
+            first_look = min(look for look, _ in news)
+            # A second piece of news waits for the next look, which sees it in the light of the first.
+            change = next(change for look, change in news if look == first_look)
+            known[change.key] = change
+            yield first_look, change
+            first_look += 1
+
+    def accepted(self, change: Change, look: int) -> Change:
+        """The change, ended, with the level of its newest calls as the new normal."""
+        cells, earlier = change.cells(self._rollups) & (self._rollups.slots <= look), None
+        if change.cause and is_version(change.cause.field):
+            values = self._rollups.values(change.cause.field)
+            older = np.unique(self._rollups.codes[self._rollups.slots < self._first_slot(change.cause)])
+            earlier = tuple(sorted({values[code] for code in older}, key=str))
+            cells &= ~self._rollups.having(change.cause.field, earlier)
+        starts = np.arange(look, self._span.start - 1, -1)
+        totals = self._sums(self._raw, cells).of(0, starts, look + 1)
+        newest = int(np.argmax(totals.n >= min(_ACCEPTED_CALLS, totals.n[-1])))
+        shift, calls = float(totals.shift[newest]), int(totals.n[newest])
+        if not calls:
+            before, after = change.reading.expected, change.reading.observed
+            shift, calls = (
+                float(np.log(after / before) if self._metric.unit else after - before),
+                change.reading.calls,
+            )
+        return replace(change, ended=look, accepted=Accepted(shift, calls, earlier))
+
+    def _sums(self, sums: Floats, cells: Mask, *, unknown_as_zero: bool = False) -> Sums:
+        normal, rollups = self._normal, self._rollups
+        cells = cells & self._recent
+        if normal and not unknown_as_zero:
+            cells &= ~np.isnan(normal.expected)
+        n = sums[N, cells]
+        expected, explained, doubt = np.zeros((3, len(n)))
+        if normal:
+            expected, explained, doubt = (
+                np.nan_to_num(each[cells]) for each in (normal.expected, normal.explained, normal.doubt)
+            )
+        if not self._metric.unit:
+            expected = np.clip(expected, 0, 1)
+        rows = (
+            n,
+            sums[TOTAL, cells],
+            n * expected,
+            sums[SQUARES, cells],
+            sums[PAIRS, cells],
+            n * explained,
+            n * doubt,
+        )
+        used, strata = np.unique(rollups.codes[cells], return_inverse=True)
+        columns, shape = rollups.slots[cells] - self._span.start, (len(used), len(self._span))
+        tables = np.array([grid(strata, columns, row, shape) for row in rows])
+        return Sums(tables, self._strata.members[:, used], self._span.start)
+
+    def _opening(self, changes: list[Change], looks: Ints) -> tuple[int, Change] | None:
+        """The first window that is large, unlikely and lasting, among the calls that no change accounts for."""
+        if not (normal := self._normal):
+            return None
+        free = ~masked(changes, self._rollups)
+        sums = self._sums(self._lasting, free)
+        ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(WINDOWS)))
+        plain = sums.plain(ends - WINDOWS, ends)
+        size = sizes(self._metric, plain, self._thresholds)
+        large = np.abs(size) >= (1 if self._metric.unit else _BRIEF_GATES)
+        if self._metric.name == COST:
+            arrivals = np.array([self._arrival(scope) for scope in self._strata.scopes])[:, None, None]
+            large |= (arrivals >= ends - WINDOWS) & (plain.shift >= np.log(RELEASE_COST_GATE))
+        large &= normal.worth(plain.n, normal.noise[:, None, None]) >= self._thresholds.minimum_current
+        scopes, positions, windows = np.nonzero(large)
+        end, width = looks[positions] + 1, WINDOWS[windows]
+        totals = sums.of(scopes, end - width, end)
+        score = normal.scores(totals, normal.noise[scopes], normal.wander[scopes, windows])
+        unlikely = (np.abs(score) > normal.limits(self._thresholds)[scopes, windows]) & (
+            score * totals.shift > 0
+        )
+        scopes, end, width, score = scopes[unlikely], end[unlikely], width[unlikely], score[unlikely]
+        found = np.flatnonzero(self._lasted(sums, scopes, end, width))
+        if not len(found):
+            return None
+        best = found[np.lexsort((-np.abs(score[found]), end[found]))[0]]
+        look, sign = int(end[best]) - 1, np.sign(score[best])
+        sums = self._sums(self._raw, free)
+        onset = self._onset(sums, int(scopes[best]), look, int(width[best]), sign)
+        scope = self._narrowest(sums, onset, look, sign)
+        for change in changes:
+            if (
+                change.ended is None
+                and change.rose == (sign > 0)
+                and onset - change.onset <= SAME_ONSET
+                and not scope
+            ):
+                # What seemed to be in one scope is everywhere.
+                everywhere = self._sums(self._raw, self._recent).of(0, change.onset, look + 1)
+                return look, replace(change, scope=None, reading=self._reading(everywhere))
+        return look, self._opened(sums, scope, onset, look)
+
+    def _lasted(self, sums: Sums, scopes: Ints | int, ends: Ints, widths: Ints) -> Mask:
+        """Whether each third of each window shows its change, so that a short spike does not count."""
+        whole = effects(self._metric, sums.of(scopes, ends - widths, ends))
+        starts = ends - widths // 3 * np.arange(1, 4)[:, None]
+        thirds = sums.of(scopes, starts, starts + widths // 3)
+        heard = thirds.n >= _FEWEST_IN_A_THIRD
+        agree = effects(self._metric, thirds) * np.sign(whole) > np.abs(whole) / 3
+        return np.asarray((heard & agree).sum(axis=0) >= np.maximum(2, heard.sum(axis=0)))
+
+    def _outage(self, changes: list[Change], looks: Ints) -> tuple[int, Change] | None:
+        if self._metric.name != ERRORS:
+            return None
+        sums = self._sums(self._raw, ~masked(changes, self._rollups), unknown_as_zero=True)
+        ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(OUTAGE_WINDOWS)))
+        plain = sums.plain(ends - OUTAGE_WINDOWS, ends)
+        scopes, positions, windows = np.nonzero(plain.observed > OUTAGE_RATE * plain.n - 1e-9 * (plain.n > 0))
+        end, width = looks[positions] + 1, OUTAGE_WINDOWS[windows]
+        found = np.flatnonzero(is_outage(sums.of(scopes, end - width, end)))
+        if not len(found):
+            return None
+        best = found[np.argmin(end[found])]
+        look = int(end[best]) - 1
+        onset = self._onset(sums, int(scopes[best]), look, int(width[best]), 1)
+        return look, replace(
+            self._opened(sums, self._narrowest(sums, onset, look, 1), onset, look), outage=True
+        )
+
+    def _followed(self, change: Change, looks: Ints) -> tuple[int, Change] | None:
+        """The first look at which an open change recovers, gets much worse or, being a note, becomes normal."""
+        cells, sign = change.cells(self._rollups), 1 if change.rose else -1
+        sums = self._sums(self._raw, cells, unknown_as_zero=change.outage)
+        scope = self._strata.scopes.index(change.scope) if change.scope in self._strata.scopes else 0
+        ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(WINDOWS)))
+        news: list[tuple[int, Change]] = []
+
+        back = self._recovered(change, sums, scope, ends)
+        if back.any():
+            look = int(looks[back.any(axis=1)][0])
+            news.append((look, replace(change, ended=look)))
+        if self._metric.name == ERRORS and sign > 0 and change.reading.observed < OUTAGE_RATE:
+            starts = np.maximum(looks[:, None] + 1 - OUTAGE_WINDOWS, change.reported + 1)
+            totals = sums.of(0, starts, looks[:, None] + 1)
+            if (down := is_outage(totals._replace(expected=totals.n * change.reading.observed / 2))).any():
+                position, window = np.argwhere(down)[0]
+                grown = self._regraded(change, sums, int(starts[position, window]), int(looks[position]))
+                news.append((grown.reported, replace(grown, outage=True)))
+        if change.direction != "better" and (worse := self._grown(change, cells, scope, ends)).any():
+            position, window = np.argwhere(worse)[0]
+            look = int(looks[position])
+            news.append((look, self._regraded(change, sums, look + 1 - int(WINDOWS[window]), look)))
+        if change.severity == "note" and looks[-1] >= (due := max(change.opened + _NOTE_LIFE, int(looks[0]))):
+            news.append((due, self.accepted(change, due)))
+        return min(news, key=lambda each: each[0], default=None)
+
+    def _recovered(self, change: Change, sums: Sums, scope: int, ends: Ints) -> Mask:
+        totals, sign = sums.of(0, ends - WINDOWS, ends), 1 if change.rose else -1
+        # The level when it was reported is the highest of many looks, so the calls since then count too.
+        shown = np.minimum(sign * self._shift(change.reading), sign * sums.of(0, change.onset, ends).shift)
+        noise = self._normal.noise[scope] if self._normal else 1.0
+        gap = self._against(
+            totals, sign * 2 / 3 * np.maximum(shown, sign * self._shift(change.reading) / 2), noise
+        )
+        near = sign * sizes(self._metric, totals, self._thresholds) < 0.5
+        # A rise in cost may be smaller than the gate, and an outage may leave no range to come back to.
+        near = (near & (sign * totals.shift < shown / 2)) | (sign * totals.shift < shown / 10)
+        after = (ends - WINDOWS > change.reported) & (WINDOWS >= _SHORTEST_RECOVERY)
+        return np.asarray(after & near & (totals.n > 0) & (sign * gap < -_RECOVERY_SCORE))
+
+    def _grown(self, change: Change, cells: Mask, scope: int, ends: Ints) -> Mask:
+        if not (normal := self._normal):
+            return np.zeros(ends.shape, bool)
+        sums, sign = self._sums(self._lasting, cells), 1 if change.rose else -1
+        totals, shift = sums.of(0, ends - WINDOWS, ends), self._shift(change.reading)
+        reported = effects(self._metric, totals._replace(observed=totals.expected + totals.n * shift))
+        worse = sign * effects(self._metric, totals) >= _GROWTH * sign * reported
+        worse &= (ends - WINDOWS > change.reported) & (totals.n >= self._thresholds.minimum_current)
+        score = self._against(totals, shift, normal.noise[scope], normal.wander[scope])
+        worse &= sign * score > normal.limits(self._thresholds)[scope]
+        worse[worse] = self._lasted(sums, 0, ends[worse], np.broadcast_to(WINDOWS, ends.shape)[worse])
+        return np.asarray(worse)
+
+    def _against(
+        self, totals: Totals, shift: Floats | float, noise: float, wander: Floats | float = 0.0
+    ) -> Floats:
+        """Scores against the expectation moved by `shift`."""
+        moved = totals._replace(expected=totals.expected + totals.n * shift, doubt=0 * totals.doubt)
+        return scores(
+            self._metric, moved, noise, wander, self._normal.conversation_calls if self._normal else 1
+        )
+
+    def _evidence(self, totals: Totals, sign: float) -> Floats:
+        """Scores by sampling noise alone, for ranking."""
+        plain = totals._replace(
+            expected=totals.expected + 1e-3 * totals.n, squares=0 * totals.n, pairs=0 * totals.n
+        )
+        return np.asarray(sign * scores(self._metric, plain._replace(doubt=0 * totals.n), 1.0, 0.0, 1))
+
+    def _onset(self, sums: Sums, scope: int, look: int, width: int, sign: float) -> int:
+        """The latest start from which the calls depart most clearly."""
+        starts = np.arange(look, max(look - max(2 * width, _ONSET_REACH), self._span.start - 1), -1)
+        return int(starts[np.argmax(self._evidence(sums.of(scope, starts, look + 1), sign).round(6))])
+
+    def _narrowest(self, sums: Sums, onset: int, look: int, sign: float) -> int:
+        """The scope that shows the change most clearly, if the other calls clearly show much less of it."""
+        totals = sums.of(np.arange(len(self._strata.scopes)), onset, look + 1)
+        best = int(np.argmax(self._evidence(totals, sign).round(6)))
+        rest = Totals(*(each[0] - each[best] for each in totals))
+        return best if rest.n > 0 and sign * rest.shift < sign * totals.shift[best] / 3 else 0
+
+    def _opened(self, sums: Sums, scope: int, onset: int, look: int) -> Change:
+        reading = self._reading(sums.of(scope, onset, look + 1))
+        cause = self._cause(sums, scope, onset, look)
+        direction, severity = self._graded(reading, self._strata.scopes[scope], cause, range(onset, look + 1))
+        newest = int(self._rollups.newest[self._rollups.slots <= look].max())
+        return Change(
+            metric=self._metric.name,
+            scope=self._strata.scopes[scope],
+            rose=reading.observed > reading.expected,
+            direction=direction,
+            severity=severity,
+            onset=onset,
+            opened=look,
+            opened_at=newest,
+            reported=look,
+            reading=reading,
+            cause=cause,
+        )
+
+    def _regraded(self, change: Change, sums: Sums, start: int, look: int) -> Change:
+        reading, cause = (
+            self._reading(sums.of(0, start, look + 1)),
+            change.cause or self._cause(sums, 0, start, look),
+        )
+        change = replace(change, reported=look, reading=reading, cause=cause)
+        direction, severity = self._graded(reading, change.scope, cause, range(start, look + 1))
+        return replace(change, direction=direction, severity=severity) if severity == "alert" else change
+
+    def _graded(
+        self, reading: Reading, scope: Segment | None, cause: Segment | None, during: range
+    ) -> tuple[Direction, Severity]:
+        slots, own = self._rollups.slots, inside(self._rollups, scope)
+        before, after = slots < during.start, (slots >= during.start) & (slots < during.stop)
+        same_inputs = have_same_inputs(self._rollups, own & before, own & after)
+        return graded(self._metric, reading, with_release=cause is not None, same_inputs=same_inputs)
+
+    def _cause(self, sums: Sums, scope: int, onset: int, look: int) -> Segment | None:
+        """The version or model that arrived at the onset, and whose calls carry most of the change."""
+        totals = sums.of(np.arange(len(self._strata.scopes)), onset, look + 1)
+        excess = totals.observed - totals.expected
+        carrying = np.flatnonzero(excess * np.sign(excess[scope]) > abs(excess[scope]) / 2)
+        for position in sorted(carrying.tolist(), key=lambda position: position != scope):
+            if self._arrival(self._strata.scopes[position]) >= onset - SAME_ONSET:
+                return self._strata.scopes[position]
+        return None
+
+    def _arrival(self, scope: Segment | None) -> float:
+        """The slot of a version's or model's first call, if other calls came before it."""
+        if scope is None or not (scope.field == MODEL or is_version(scope.field)):
+            return -np.inf
+        first = self._first_slot(scope)
+        return first if first > self._rollups.slots[0] + HOUR else -np.inf
+
+    def _first_slot(self, scope: Segment) -> int:
+        return int(self._rollups.slots[np.argmax(inside(self._rollups, scope))])
+
+    def _reading(self, totals: Totals) -> Reading:
+        return reading_of(self._metric, totals)
+
+    def _shift(self, reading: Reading) -> float:
+        if self._metric.unit:
+            return float(np.log(reading.observed / reading.expected))
+        return reading.observed - reading.expected
+
+
+def reading_of(metric: Metric, totals: Totals) -> Reading:
+    values = np.array([totals.expected, totals.observed]) / max(float(totals.n), 1)
+    return Reading(int(totals.n), *(np.exp(values) if metric.unit else values).tolist())
