@@ -23,6 +23,7 @@ _UNSUPPORTED = "<REDACTED>"
 _EPOCH_NUMBER = re.compile(r"\d+(\.\d*)?([eE]\+?\d\d?)?")
 # Since 1973, an instant in one unit is smaller than any in the next: seconds, then milli- and microseconds.
 _MICROS_BELOW = ((10**11, 10**6), (10**14, 10**3), (10**17, 1))
+_DIGEST = re.compile(r"[0-9a-fA-F]{32,128}")
 _BASE64_ID = re.compile(r"([A-Za-z0-9+/_-]{11}|[A-Za-z0-9+/_-]{22}=)=")
 
 
@@ -180,6 +181,11 @@ def hex_id(value: Any) -> str | None:
 def user_hash(value: Any) -> str | None:
     user = value if isinstance(value, str) else identifier(value)
     return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest() if user else None
+
+
+def as_user_hash(value: Any) -> str | None:
+    """A digest as it is. Anything else is the user's ID itself, and is hashed."""
+    return value.lower() if isinstance(value, str) and _DIGEST.fullmatch(value) else user_hash(value)
 
 
 def error_text(kind: Any, message: Any) -> str:

@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import io
 import json
 import math
@@ -14,6 +15,7 @@ from verdict.adapters.importers.table import rows as table_rows
 from verdict.domain.errors import InputError
 from verdict.domain.records import Entry, Note, Skip
 from verdict.domain.table_options import TableOptions
+from verdict.domain.trace import OUTCOME_TAG
 
 HEADER = "timestamp,model,prompt,response,latency_ms,correct"
 ROWS = ['2026-12-01 09:14:00,m,"Où, svp?",Demain,1234.5,true', '2026-12-13 15:30:00,m,Hi,"One\nTwo",90,false']
@@ -35,6 +37,21 @@ def traces(text, **options):
 
 def skips(text, **options):
     return [(item.location, item.reason) for item in read(text, **options) if isinstance(item, Skip)]
+
+
+def saved_as(layout, *rows):
+    """Dated rows as JSON Lines, or as CSV whose objects are JSON or, as pandas writes them, Python."""
+    rows = [{"date": "2026-12-01", **row} for row in rows]
+    if layout == "lines":
+        return "\n".join(map(json.dumps, rows))
+    spelled = json.dumps if layout == "csv" else str
+    writer = csv.DictWriter(text := io.StringIO(), list(rows[0]))
+    writer.writeheader()
+    for row in rows:
+        writer.writerow(
+            {name: each if isinstance(each, str) else spelled(each) for name, each in row.items()}
+        )
+    return text.getvalue()
 
 
 def test_a_clean_table():
@@ -133,8 +150,8 @@ def test_number_spellings(cells, expected):
 
 def test_an_ambiguity_names_its_line_and_the_flag_that_settles_it():
     with pytest.raises(InputError, match=r"01/02/2026 \(line 2, date\).*--date-order"):
-        read("date\n01/02/2026")
-    assert traces("date\n01/02/2026", date_order="day-first")[0].started_at.month == 2
+        read("date,model\n01/02/2026,m")
+    assert traces("date,model\n01/02/2026,m", date_order="day-first")[0].started_at.month == 2
     with pytest.raises(InputError, match="opposite orders"):
         read("date\n13/02/2026\n02/13/2026")
     with pytest.raises(InputError, match=r"1\.234 \(line 2, cost\).*--decimal"):
@@ -169,12 +186,12 @@ def test_bad_rows_are_skipped_by_line_and_cost_no_good_one():
 
 
 def test_identical_rows_are_separate_calls_and_id_is_not_the_trace_id():
-    ids = [trace.trace_id for trace in traces("id,date\n7,2026-12-01\n7,2026-12-01")]
+    ids = [trace.trace_id for trace in traces("id,date,model\n7,2026-12-01,m\n7,2026-12-01,m")]
     assert len(set(ids)) == 2 and "7" not in ids
 
 
 def test_a_repeated_trace_id_overwrites_nothing():
-    table = "trace_id,date\nx,2026-12-01\nx,2026-12-02"
+    table = "trace_id,date,model\nx,2026-12-01,m\nx,2026-12-02,m"
     assert skips(table) == [("line 3", "repeated_trace_id")]
     assert len(traces(table, columns={"trace_id": ""})) == 2
 
@@ -216,8 +233,8 @@ def test_two_digit_years():
     def days(table, **options):
         return [str(trace.started_at.date()) for trace in traces(table, **options)]
 
-    assert days("date\n26/12/01", date_order="year-first") == ["2026-12-01"]
-    assert days("date\n24/12/26\n25/12/26") == ["2026-12-24", "2026-12-25"]
+    assert days("date,model\n26/12/01,m", date_order="year-first") == ["2026-12-01"]
+    assert days("date,model\n24/12/26,m\n25/12/26,m") == ["2026-12-24", "2026-12-25"]
 
 
 @pytest.mark.parametrize("unknown", ["NULL", "NaN", "#N/A", "None", "\\N"])
@@ -252,12 +269,12 @@ def test_a_damaged_value_is_not_taken_at_its_word(row, cause):
 
 
 def test_date_and_time_columns_in_a_named_zone():
-    (trace,) = traces("Date,Time\n2026-07-01,09:14", timezone="Europe/Paris")
+    (trace,) = traces("Date,Time,Model\n2026-07-01,09:14,m", timezone="Europe/Paris")
     assert trace.started_at == datetime(2026, 7, 1, 7, 14, tzinfo=UTC)
 
 
 def test_a_latency_without_a_unit_is_not_guessed():
-    *notes, entry = read("date,latency\n2026-12-01,3")
+    *notes, entry = read("date,model,latency\n2026-12-01,m,3")
     assert entry.records[0].latency_ms is None
     assert any(isinstance(note, Note) and "--map latency_s=latency" in note.text for note in notes)
 
@@ -267,6 +284,9 @@ def test_a_latency_without_a_unit_is_not_guessed():
     [
         ("", {}, "empty"),
         ("a,b\n1,2", {}, "No header"),
+        ("date,Frage,Antwort\n2026-12-01,Wann?,Freitag", {}, "nothing but a time.*--map.*Frage, Antwort"),
+        ("date,trace_id,error,Frage\n2026-12-01,a,,Wann?", {}, "nothing but a time.*--map"),
+        ('{"date": "2026-12-01", "call": {"prompt": "Hi"}}', {}, "nothing but a time.*--map"),
         ("prompt\nHi", {}, "--started-at"),
         ("date,prompt,Prompt \n", {"columns": {"response": "PROMPT"}}, "2 columns are named"),
         (CLEAN, {"columns": {"promt": "prompt"}}, "Did you mean prompt"),
@@ -285,3 +305,127 @@ def test_a_latency_without_a_unit_is_not_guessed():
 def test_a_table_that_cannot_be_read_says_why(table, options, message):
     with pytest.raises(InputError, match=message):
         read(table, **options)
+
+
+SAID = {"role": "assistant", "content": "Friday"}
+OPENAI_USAGE = {"prompt_tokens": 120, "completion_tokens": 4}
+REPLIES = {
+    "chat": {"choices": [{"message": SAID, "finish_reason": "stop"}], "usage": OPENAI_USAGE},
+    "responses": {
+        "object": "response",
+        "output": [{"type": "message", "content": [{"type": "output_text", "text": "Friday"}]}],
+        "usage": {"input_tokens": 120, "output_tokens": 4, "total_tokens": 124},
+    },
+    "anthropic": {
+        "type": "message",
+        "content": [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Friday"}],
+        "stop_reason": "end_turn",
+        "usage": {"input_tokens": 20, "cache_read_input_tokens": 100, "output_tokens": 4},
+    },
+    "gemini": {
+        "candidates": [{"content": {"parts": [{"text": "Friday"}]}, "finishReason": "STOP"}],
+        "usageMetadata": {"promptTokenCount": 120, "candidatesTokenCount": 4},
+    },
+    "bedrock": {
+        "output": {"message": {"role": "assistant", "content": [{"text": "Friday"}]}},
+        "usage": {"inputTokens": 120, "outputTokens": 4},
+    },
+    "ollama": {"model": "m", "done": True, "message": SAID, "prompt_eval_count": 120, "eval_count": 4},
+    "langchain": {"type": "ai", "content": "Friday", "usage_metadata": OPENAI_USAGE},
+}
+
+
+@pytest.mark.parametrize("layout", ["csv", "pandas", "lines"])
+@pytest.mark.parametrize("provider", REPLIES)
+def test_whole_requests_and_replies_are_unpacked(layout, provider):
+    request = {"model": "asked", "temperature": 0.5, "messages": [{"role": "user", "content": "When?"}]}
+    (trace,) = traces(saved_as(layout, {"request": request, "response": REPLIES[provider]}))
+    assert (trace.response_redacted, trace.input_tokens, trace.output_tokens) == ("Friday", 120, 4)
+    assert (trace.request_model, trace.temperature) == ("asked", 0.5)
+    assert (trace.raw_messages, trace.prompt_redacted) == (request["messages"], None)
+
+
+def test_a_column_is_believed_before_a_payload():
+    (trace,) = traces(
+        saved_as("csv", {"response": REPLIES["chat"], "tokens_out": 9, "stop_reason": "length"})
+    )
+    assert (trace.input_tokens, trace.output_tokens, trace.finish_reason) == (120, 9, "length")
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"content": "spam"},
+        {"output": "7", "model": "Golf"},
+        {"choices": [{"label": "a"}]},
+        {"error": {"code": 3, "message": "No such order"}},
+        {"messages": ["a"], "input": "b"},
+    ],
+)
+def test_json_that_is_no_providers_is_the_text_itself(own):
+    (trace,) = traces(saved_as("csv", {"prompt": own, "response": own}))
+    assert (trace.prompt_redacted, trace.response_redacted, trace.error) == (*[json.dumps(own)] * 2, None)
+
+
+def test_a_providers_error_is_no_answer_and_leading_reasoning_is_none_either():
+    failure = {"error": {"message": "Slow down", "type": "rate_limit", "code": None}}
+    failed, answered = traces(
+        saved_as("csv", {"response": failure}, {"response": "<think>Hm.</think>Friday"})
+    )
+    assert (failed.response_redacted, failed.error) == (None, "rate_limit: Slow down")
+    assert answered.response_redacted == "Friday"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    ["#DIV/0!", "#VALUE!", "#NAME?", "#¡REF!", "#ЗНАЧ!", "#NV", "#N/D", "#SPILL!", "Err:502", "#####"],
+)
+def test_a_spreadsheets_error_is_unknown(fault):
+    cells = dict.fromkeys(("cost", "tokens_in", "end_time", "model", "ok"), fault)
+    (entry,) = read(saved_as("csv", {**cells, "error": "Timeout"}), scores={"ok": "ok"})
+    (trace,) = entry.records
+    assert (trace.cost_usd, trace.input_tokens, trace.ended_at, trace.request_model) == (None,) * 4
+    assert trace.error == "Timeout"
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({"input_tokens": 12, "cached_input_tokens": 9000}, 9012),
+        ({"input_tokens": 12, "cached_tokens": 10, "cache_write_input_tokens": 400}, 422),
+        ({"input_tokens": 9500, "cached_tokens": 9000}, 9500),
+        ({"input_tokens": 9500, "cache_read_input_tokens": 9000}, 18500),
+        ({"usage": {"input_tokens": 12, "cache_read_input_tokens": 9000}}, 9012),
+    ],
+)
+def test_input_tokens_include_the_cache(counts, expected):
+    assert traces(saved_as("csv", counts))[0].input_tokens == expected
+
+
+@pytest.mark.parametrize("columns", [{}, {"error": "status_code"}])
+@pytest.mark.parametrize("layout", ["csv", "lines"])
+def test_only_a_failing_http_status_is_an_error(layout, columns):
+    statuses = [200, "200 OK", 201.0, "", 429, "503 Service Unavailable"]
+    read = traces(saved_as(layout, *({"status_code": each} for each in statuses)), columns=columns)
+    assert [trace.error and "".join(filter(str.isdigit, trace.error)) for trace in read] == [None] * 4 + [
+        "429",
+        "503",
+    ]
+    assert not any(OUTCOME_TAG in trace.tags for trace in read)
+
+
+@pytest.mark.parametrize("file_format", ["table", "auto"])
+@pytest.mark.parametrize("column", ["user_id", "user_id_hash"])
+@pytest.mark.parametrize(("cell", "user"), [("ada@example.com", "ada@example.com"), (42, "42")])
+def test_a_users_id_is_hashed_under_either_name(file_format, column, cell, user):
+    row = json.dumps({"started_at": "2026-12-01T09:00:00Z", column: cell}).encode()
+    (entry,) = FileReader(file_format, TableOptions()).read_bytes(row, "upload")
+    assert entry.records[0].user_id_hash == hashlib.sha256(user.encode()).hexdigest()
+
+
+def test_a_digest_is_not_hashed_again_and_a_float_is_the_same_user():
+    digest = hashlib.sha256(b"42").hexdigest()
+    rows = saved_as(
+        "csv", {"user_id_hash": digest.upper()}, {"user_id_hash": "42.0"}, {"user_id_hash": "NULL"}
+    )
+    assert [trace.user_id_hash for trace in traces(rows)] == [digest, digest, None]

@@ -58,7 +58,7 @@ def test_a_folder_may_mix_formats_and_one_bad_file_costs_only_itself(verdict_cli
     "columns", ["started_at,provider", "time,observations", "time,batches", "time,turns"]
 )
 def test_a_table_is_not_mistaken_for_a_format_that_has_such_a_field(run, columns):
-    assert counts(run(f"{columns}\n2026-12-01T09:00:00Z,3\n".encode())) == (1, 1, {})
+    assert counts(run(f"{columns},model\n2026-12-01T09:00:00Z,3,m\n".encode())) == (1, 1, {})
 
 
 @pytest.mark.parametrize("title", ["", "sep=;\n", "Export of Monday;;;;\n\n"])
@@ -105,7 +105,9 @@ def test_a_transcript_is_a_table_only_on_request(run):
     line = {"type": "user", "uuid": "u", "parentUuid": None, "sessionId": "s", "timestamp": "2026-12-01"}
     assert "Claude Code transcript" in run(json.dumps(line).encode() + b"\n", exit_code=2).stderr
     assert counts(run(json.dumps(line).encode(), "--format", "table")) == (1, 1, {})
-    assert counts(run(b'{"type": "event_msg", "payload": "x", "timestamp": "2026-12-02"}\n')) == (1, 1, {})
+    assert counts(
+        run(b'{"type": "event_msg", "payload": "x", "model": "m", "timestamp": "2026-12-02"}\n')
+    ) == (1, 1, {})
 
 
 def test_a_list_of_traces_is_a_table(run):
@@ -113,7 +115,7 @@ def test_a_list_of_traces_is_a_table(run):
 
 
 def test_spans_under_rewritten_headers_are_not_taken_for_calls(run):
-    saved = b"Name,Span Kind,Start Time\nlookup,TOOL,2026-12-01 09:00\n"
+    saved = b"Name,Span Kind,Start Time,Input\nlookup,TOOL,2026-12-01 09:00,17\n"
     assert "Span Kind is a tracing tool's" in run(saved, exit_code=2).stderr
     assert counts(run(saved, "--format", "table")) == (1, 1, {})
 

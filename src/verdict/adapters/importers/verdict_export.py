@@ -9,6 +9,7 @@ import msgspec
 
 from verdict.adapters.importers.content_ids import ContentIds
 from verdict.adapters.importers.json_lines import json_objects
+from verdict.adapters.values import as_user_hash
 from verdict.domain.agent_run import AgentRun
 from verdict.domain.judgment import Judgment
 from verdict.domain.nested_run import unnest
@@ -67,6 +68,8 @@ def _record(fields: dict[str, Any], ids: ContentIds) -> tuple[Record, tuple[str,
         raise ValueError(f"{time_field} is missing")
     if not given.get(id_field):
         given[id_field] = ids.next_id(json.dumps(given, sort_keys=True))
+    if "user_id_hash" in given:
+        given["user_id_hash"] = as_user_hash(given["user_id_hash"])
     if isinstance(tags := given.get("tags"), dict):
         given["tags"] = {name: json_text(value) for name, value in tags.items() if value is not None}
     return msgspec.convert(given, kind, strict=False), kind.__struct_fields__

@@ -13,25 +13,31 @@ from verdict.domain.table_options import TableOptions
 from verdict.domain.trace import Trace
 
 _SHORT_NAMES = {"prompt": "prompt_redacted", "response": "response_redacted", "model": "request_model"}
-FIELDS = (*(name for name in Trace.__struct_fields__ if name != "registry_label"), "latency_s", "time_of_day")
+FIELDS = (
+    *(name for name in Trace.__struct_fields__ if name != "registry_label"),
+    *("latency_s", "time_of_day", "user_id", "http_status", "usage"),
+)
 
 # Tried in order after the field's own name. `id` and `latency` are absent: neither says what it is.
 _OBVIOUS = {
     "started_at": "timestamp start_time datetime date_time created_at created date day time",
     "ended_at": "end_time finished_at completed_at",
     "request_model": "model model_name model_id",
-    "prompt_redacted": "prompt input question query user_message user_input",
-    "response_redacted": "response output completion answer reply",
+    "prompt_redacted": "prompt input question query user_message user_input request request_body",
+    "response_redacted": "response output completion answer reply response_body",
     "raw_messages": "messages",
     "input_tokens": "prompt_tokens tokens_in",
     "output_tokens": "completion_tokens tokens_out",
-    "cached_input_tokens": "cached_tokens",
+    "cached_input_tokens": "cached_tokens cache_read_input_tokens cache_read_tokens",
+    "cache_write_input_tokens": "cache_creation_input_tokens cache_creation_tokens cache_write_tokens",
     "reasoning_output_tokens": "reasoning_tokens",
     "latency_ms": "duration_ms response_time_ms",
     "latency_s": "latency_sec latency_seconds duration_s duration_sec duration_seconds",
     "cost_usd": "cost total_cost",
     "finish_reason": "stop_reason",
     "error": "error_message",
+    "http_status": "status_code http_status_code http_code",
+    "user_id": "end_user_id",
     "session_id": "conversation_id thread_id session",
     "service_name": "service",
     "environment": "env",
@@ -51,6 +57,12 @@ class Layout(Struct, frozen=True):
     fields: dict[str, str]
     scores: dict[str, str]
     unused: list[str]
+
+    @property
+    def excludes_cache(self) -> bool:
+        """Whether the counts have Anthropic's names, under which the input leaves the cache out."""
+        names = {plain(column) for column in self.fields.values()}
+        return "inputtokens" in names and bool(names & {"cachereadinputtokens", "cachecreationinputtokens"})
 
 
 def plain(name: str) -> str:
@@ -103,7 +115,7 @@ def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
     if "started_at" not in fields and not options.started_at:
         raise NotATableError(
             f"No column says when each call was made. Name it with --map started_at=COLUMN, or date all "
-            f"rows with --started-at TIME. The columns are: {_listed(header)}"
+            f"rows with --started-at TIME. The columns are: {listed_columns(header)}"
         )
     used = {*fields.values(), *scores.values()}
     return Layout(fields, scores, [column for column in header if plain(column) and column not in used])
@@ -127,11 +139,11 @@ def only_column(header: Sequence[str], wanted: str) -> str:
     """The one column that has this name in any spelling."""
     matches = [column for column in header if plain(column) == plain(wanted)]
     if not matches:
-        raise InputError(f"There is no column {wanted!r}. The columns are: {_listed(header)}")
+        raise InputError(f"There is no column {wanted!r}. The columns are: {listed_columns(header)}")
     if len(matches) > 1:
         raise InputError(f"{len(matches)} columns are named {wanted!r}. Rename all but one")
     return matches[0]
 
 
-def _listed(header: Sequence[str]) -> str:
+def listed_columns(header: Sequence[str]) -> str:
     return ", ".join(column[:40] for column in header[:50] if column)

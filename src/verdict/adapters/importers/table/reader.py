@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from verdict.adapters.importers.table.cells import Spelling, survey, verdict
 from verdict.adapters.importers.table.columns import Layout, lay_out, plain, refuse_spans
 from verdict.adapters.importers.table.identity import RowIdentities, with_time_of_day
+from verdict.adapters.importers.table.payloads import completed
 from verdict.adapters.importers.table.rows import Table
 from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
@@ -57,6 +58,7 @@ class _Translator:
         self, layout: Layout, spelling: Spelling, ids: RowIdentities, started_at: str | None
     ) -> None:
         self._layout, self._spelling, self._ids = layout, spelling, ids
+        self._excludes_cache = layout.excludes_cache
         try:
             self._undated = {"started_at": spelling.time(started_at)} if started_at else {}
         except ValueError as error:
@@ -82,7 +84,8 @@ class _Translator:
             )
         except ValueError as error:
             raise _BadRowError("invalid_value", f"its time {error}") from None
-        trace = _trace(known)
+        shows_errors = not fields.keys().isdisjoint(("error", "http_status"))
+        trace = _trace(completed(known, shows_errors=shows_errors, excludes_cache=self._excludes_cache))
         if decided := {name: score for name, score in scores.items() if score}:
             judgment = imported_judgment(trace.trace_id, decided, trace.started_at)
             return Entry(location, (trace, replace(judgment, tenant_id=trace.tenant_id)), row=row)
