@@ -211,3 +211,12 @@ def test_a_mistyped_root_is_an_error(verdict_cli, sqlite_url, tmp_path):
     )
 
     assert "No such folder" in result.stderr
+
+
+def test_naming_one_root_reads_no_other_history(histories, verdict_cli, monkeypatch):
+    histories.claude("private", user("u1", "Hi"))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(histories.roots[Source.CLAUDE_CODE]))
+    command = "import", "local", "--storage", histories.storage
+
+    assert verdict_cli.json(*command, "--codex-root", histories.roots[Source.CODEX])["files"] == 0
+    assert verdict_cli.json(*command)["files"] == 1

@@ -41,7 +41,7 @@ def command(
 ) -> None:
     """Import Claude Code and Codex histories as agent runs.
 
-    Run it again at any time: only what changed is read.
+    Run it again at any time: only what changed is read. If a root is named, no other is read.
     """
     from verdict.app.histories.importing import HistoryImport
     from verdict.app.histories.scan import ScanOptions
@@ -54,6 +54,8 @@ def command(
     from verdict.entrypoints.wiring.store import Store
 
     roots = {Source.CLAUDE_CODE: claude_root, Source.CODEX: codex_root}
+    if claude_root or codex_root:
+        roots = {source: root for source, root in roots.items() if root}
     if preview:
         found = build_history_preview().run(roots)
         if as_json:
