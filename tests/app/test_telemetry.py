@@ -10,6 +10,7 @@ from tests.support.telemetry import START, Imported, chat, items_of, logs, reque
 from verdict.adapters.sql.span_ledger import SqlSpanLedger
 from verdict.app.telemetry import TelemetryImport
 from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.telemetry.observations import Bookmark
 from verdict.domain.times import utc_now
 from verdict.domain.trace import AGENT_RUN_TAG
 from verdict.entrypoints.wiring.ingest import build_ingest
@@ -58,6 +59,37 @@ async def test_a_wrapper_gives_way_to_its_children_and_lends_them_nothing(store)
     async for imported in in_every_order(store, wrapper, silent, answer):
         assert said(await imported.traces()) == [(None, None, 1000), ("Done", 20, 1000)]
         assert (await imported.rows("SELECT SUM(calls) FROM daily_totals GROUP BY tenant_id"))[-1] == (2,)
+
+
+async def test_a_call_is_counted_once_however_many_steps_lie_between_its_spans(store):
+    outer = span(1, chat("Hi", "Hello", tokens=(300, 20)), end=5)
+    steps = span(2, {}, parent=1, end=5), span(3, {}, parent=2, end=5)
+    inner = span(4, chat("Answer this: Hi", tokens=(300, 20)), parent=3, start=1, end=4)
+    async for imported in in_every_order(store, outer, *steps, inner):
+        assert said(await imported.traces()) == [("Hello", 300, 5000)]
+
+
+async def test_a_wrapper_gives_way_to_calls_at_any_depth(store):
+    wrapper, step = span(1, chat("Hi", "Done", tokens=(30, 9)), end=5), span(2, {}, parent=1, end=3)
+    first = span(3, chat("Hi", "Wait", tokens=(10, 4)), parent=2, start=1, end=2)
+    second = span(4, chat("Hi", "Done", tokens=(20, 5)), parent=1, start=3, end=4)
+    async for imported in in_every_order(store, wrapper, step, first, second):
+        assert said(await imported.traces()) == [("Wait", 10, 1000), ("Done", 20, 1000)]
+
+
+@pytest.mark.parametrize(
+    ("between", "inner"),
+    [
+        (TOOL, chat("Hi", "Found", tokens=(7, 2))),
+        ({}, chat("Is this safe?", "Yes", tokens=(7, 2))),
+        ({}, {"gen_ai.operation.name": "embeddings", "gen_ai.request.model": "e", "input_tokens": 7}),
+    ],
+    ids=["a tool's", "another question", "an embedding"],
+)
+async def test_a_call_of_its_own_inside_another_stays(imported, between, inner):
+    outer = span(1, chat("Hi", "Hello", tokens=(300, 20)), end=5)
+    await imported.send(outer, span(2, between, parent=1, end=5), span(3, inner, parent=2, start=1, end=2))
+    assert [trace.input_tokens for trace in await imported.traces()] == [300, 7]
 
 
 async def test_a_span_that_links_two_stored_calls_leaves_one_trace_and_one_event(store):
@@ -157,6 +189,20 @@ async def test_a_plain_root_is_a_run_only_if_a_tool_needs_one(imported):
     assert (bundle.run.agent_name, len(bundle.events)) == ("span 1", 3)
 
 
+async def test_a_plain_root_keeps_its_text_when_its_tool_comes_in_a_later_batch(imported):
+    root = span(1, {"input.value": "Where is it?", "output.value": "In Leeds"})
+    first, later = items_of(request(root, span(2, {}, parent=1))), items_of(request(span(3, TOOL, parent=2)))
+    await imported.add(*first, Bookmark("pages", "2"), *later)
+    ((turn,),) = (bundle.turns for bundle in await imported.runs())
+    assert (turn.user_request_redacted, turn.final_response_redacted) == ("Where is it?", "In Leeds")
+
+
+async def test_concurrent_calls_with_answers_of_different_lengths_are_two(imported):
+    outer = span(1, chat("Hi", "Hello there", tokens=(7, 30)), scope="one", end=3)
+    await imported.send(outer, span(2, chat("Hi", "Hello", tokens=(7, 12)), scope="other", start=1, end=2))
+    assert len(await imported.traces()) == 2
+
+
 async def test_a_nested_agent_is_a_child_run(imported):
     await imported.send(span(2, AGENT, parent=1, start=1), span(3, chat(), parent=2, start=1))
     await imported.send(span(1, AGENT))
@@ -238,6 +284,9 @@ async def test_spans_that_are_each_others_parents_are_still_read(imported):
 
 
 class DollarAToken:
+    def is_own(self, trace):
+        return False
+
     def cost_usd(self, trace):
         known = trace.input_tokens is not None and trace.output_tokens is not None
         return float(trace.input_tokens + trace.output_tokens) if known else None

@@ -20,11 +20,15 @@ from verdict.domain.telemetry.sightings import Spotter
 from verdict.domain.telemetry.tree import Tree
 from verdict.domain.times import utc_now
 
+_RECENT_ROOTS = 1000
+
 
 class Batch(Struct):
     """Redacted, and ready for one transaction."""
 
     sightings: list[Sighting] = []
+    # Roots that were read before, and that this batch's tools make into runs.
+    roots: list[Sighting] = []
     parcels: list[Parcel] = []
     # Whole records, skips and notes, which need no merging.
     others: list[ImportItem] = []
@@ -89,7 +93,7 @@ class TelemetryImport:
 
     async def _commit(self, batch: Batch, tenant_id: str) -> Changes:
         async with self._ledger.write(tenant_id) as ledger:
-            tree, sightings = await _gather(ledger, batch.sightings, batch.parcels)
+            tree, sightings = await _gather(ledger, [*batch.roots, *batch.sightings], batch.parcels)
             waiting = await ledger.parcels([node.span for node in tree.changed()])
             settlement = Settlement(tree, sightings, [*waiting, *batch.parcels], self._ingest.prices)
             settlement.settle_calls(await ledger.traces(settlement.traces_needed()))
@@ -109,6 +113,11 @@ async def _gather(
     tree.recall(await ledger.nodes([span for span in named | {each.span for each in parcels} if span]))
     current = [each for each in sightings if tree.add(each.node)]
 
+    # The call that wraps another may be several plain steps above it.
+    while above := tree.unknown_parents() - named:
+        tree.recall(await ledger.nodes(above))
+        named |= above
+
     # A call's other children tell whether it is a twin or a wrapper.
     unexplored = {each.node.span for each in current} | {node.span for node in tree.of_kind(Kind.CALL)}
     explored: set[int] = set()
@@ -120,7 +129,7 @@ async def _gather(
         tree.recall(await ledger.nodes(roots - tree.nodes.keys()))
         if promoted := tree.promote(roots):
             learned |= promoted | tree.hand_down()
-        unexplored = learned - explored
+        unexplored = (learned | tree.steps_inside_calls()) - explored
 
     tree.recall(await ledger.possible_twins([each.node for each in current if each.call]))
     tree.recall(await ledger.parts_of({node.trace_id for node in tree.nodes.values() if node.trace_id}))
@@ -128,10 +137,10 @@ async def _gather(
 
 
 def batches_of(items: Iterable[TelemetryItem], spotter: Spotter) -> Iterator[Batch]:
-    batch = Batch()
+    batch, roots = Batch(), _RecentRoots()
     try:
         for item in items:
-            _add(batch, item, spotter)
+            _add(batch, item, spotter, roots)
             if batch.bookmark or batch.size >= BATCH_CHARACTERS:
                 yield batch
                 batch = Batch()
@@ -143,7 +152,23 @@ def batches_of(items: Iterable[TelemetryItem], spotter: Spotter) -> Iterator[Bat
     yield batch
 
 
-def _add(batch: Batch, item: TelemetryItem, spotter: Spotter) -> None:
+class _RecentRoots:
+    """A plain root's text is stored only once a tool makes it a run, which may be in a later batch."""
+
+    def __init__(self) -> None:
+        self._by_trace: dict[str | None, Sighting] = {}
+
+    def see(self, seen: Observation, sighting: Sighting) -> list[Sighting]:
+        """The root that this span needs beside it, if any."""
+        trace = seen.trace_id or seen.head_id
+        if seen.kind is Kind.STEP and sighting.bundle:
+            self._by_trace[trace] = sighting
+            if len(self._by_trace) > _RECENT_ROOTS:
+                del self._by_trace[next(iter(self._by_trace))]
+        return [self._by_trace.pop(trace)] if seen.kind is Kind.TOOL and trace in self._by_trace else []
+
+
+def _add(batch: Batch, item: TelemetryItem, spotter: Spotter, roots: _RecentRoots) -> None:
     batch.size += CHARACTERS_PER_ROW
     if isinstance(item, Bookmark):
         batch.bookmark = item
@@ -153,7 +178,8 @@ def _add(batch: Batch, item: TelemetryItem, spotter: Spotter) -> None:
     else:
         try:
             if isinstance(item, Observation):
-                batch.sightings.append(spotter.sighting(item))
+                batch.sightings.append(sighting := spotter.sighting(item))
+                batch.roots += roots.see(item, sighting)
                 batch.size += record_size(item.call) if item.call else 0
             else:
                 batch.parcels.append(spotter.parcel(item))

@@ -42,6 +42,23 @@ class Tree:
     def children(self, node: Node) -> list[Node]:
         return [child for child in self._dependants(node) if child.parent == node.span]
 
+    def inside(self, call: Node) -> list[Node]:
+        """The spans below a call that only plain steps separate from it. A tool's or an agent's are their own."""
+        found = self.children(call)
+        for node in found:
+            if node.kind is Kind.STEP:
+                found += self.children(node)
+        return found
+
+    def steps_inside_calls(self) -> set[int]:
+        inside = (node for call in self.of_kind(Kind.CALL) for node in self.inside(call))
+        return {node.span for node in inside if node.kind is Kind.STEP}
+
+    def unknown_parents(self) -> set[int]:
+        """The parents, not yet in the tree, through which a call may be inside another."""
+        nodes = (node for node in self.nodes.values() if node.kind in (Kind.STEP, Kind.CALL))
+        return {node.parent for node in nodes if node.parent is not None} - self.nodes.keys()
+
     def parent(self, node: Node) -> Node | None:
         return None if node.parent is None else self.nodes.get(node.parent)
 

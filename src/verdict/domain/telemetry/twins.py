@@ -20,7 +20,8 @@ Pair = tuple[Node, Node]
 
 def find_calls(tree: Tree) -> list[list[Node]]:
     """The spans of each call, innermost first. Wrappers are marked in the tree, and are part of none."""
-    _mark_wrappers(tree)
+    nested = _nested_calls(tree)
+    _mark_wrappers(nested)
     spans = tree.of_kind(Kind.CALL)
     calls = _Calls(spans)
     for same in _grouped(spans, lambda node: node.trace_id):
@@ -29,13 +30,14 @@ def find_calls(tree: Tree) -> list[list[Node]]:
     for first, second in _neighbours(spans, lambda node: node.response, REACH):
         if _overlap(first, second) and not (first.producer == second.producer and _disagree(first, second)):
             calls.join(first, second)
-    for child in spans:
-        if (parent := tree.parent(child)) and parent.kind is Kind.CALL:
-            calls.join(parent, child)
+    for outer, inner in nested:
+        if outer.kind is Kind.CALL and _is_same_request(outer, inner):
+            calls.join(outer, inner)
     for first, second in (*_stream_halves(spans), *_lookalikes(spans)):
         if calls.have_no_producer_in_common(first, second):
             calls.join(first, second)
-    return [_innermost_first(members) for members in calls.all()]
+    outers = {outer.span for outer, _ in nested}
+    return [_innermost_first(members, outers) for members in calls.all()]
 
 
 def slot(node: Node) -> int | None:
@@ -73,19 +75,40 @@ class _Calls:
         return {id(members): members for members in self._members.values()}.values()
 
 
-def _mark_wrappers(tree: Tree) -> None:
-    for node in tree.of_kind(Kind.CALL):
-        children = tree.children(node)
-        requests = {
-            child.response or child.span
-            for child in children
-            if child.kind is Kind.CALL and child.half is not Half.RESPONSE
-        }
-        if len(requests) > 1 or any(child.kind is Kind.WRAPPER for child in children):
-            above: Node | None = node
+def _nested_calls(tree: Tree) -> list[Pair]:
+    """Each call with the nearest one above it, at any depth."""
+    return [
+        (outer, inner)
+        for outer in tree.of_kind(Kind.CALL)
+        for inner in tree.inside(outer)
+        if inner.kind in (Kind.CALL, Kind.WRAPPER) and not _is_lookup(outer, inner)
+    ]
+
+
+def _is_lookup(outer: Node, inner: Node) -> bool:
+    """Whether a call that answers had another model embed some text, as retrieval does."""
+    is_embedding = inner.input_tokens and not (inner.answered or inner.output_tokens or inner.failed)
+    return bool(is_embedding and (outer.answered or outer.output_tokens)) and outer.likeness != inner.likeness
+
+
+def _mark_wrappers(nested: list[Pair]) -> None:
+    requests = defaultdict(set)
+    outers = {inner.span: outer for outer, inner in nested}
+    for outer, inner in nested:
+        if inner.half is not Half.RESPONSE:
+            requests[outer.span].add(inner.response or inner.span)
+    for outer, inner in nested:
+        if len(requests[outer.span]) > 1 or inner.kind is Kind.WRAPPER:
+            above: Node | None = outer
             while above and above.kind is Kind.CALL:
                 above.kind = Kind.WRAPPER
-                above = tree.parent(above)
+                above = outers.get(above.span)
+
+
+def _is_same_request(outer: Node, inner: Node) -> bool:
+    """A step between them may reword the question, but a call that also differs in size is another."""
+    pairs = (outer.question, inner.question), (outer.input_tokens, inner.input_tokens)
+    return inner.parent == outer.span or any(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
 def _stream_halves(spans: list[Node]) -> list[Pair]:
@@ -110,6 +133,12 @@ def _lookalikes(spans: list[Node]) -> list[Pair]:
         and inner.ended_at
         and inner.ended_at <= outer.last_seen_at
         and not _disagree(outer, inner)
+        # One instrumentation has counted a token too many in a stream.
+        and (
+            not outer.output_tokens
+            or not inner.output_tokens
+            or abs(outer.output_tokens - inner.output_tokens) <= 1
+        )
     ]
     return sorted(pairs, key=lambda pair: _length(pair[0]) - _length(pair[1]))
 
@@ -151,10 +180,9 @@ def _length(node: Node) -> timedelta:
     return node.last_seen_at - node.started_at
 
 
-def _innermost_first(members: list[Node]) -> list[Node]:
+def _innermost_first(members: list[Node], outers: set[int]) -> list[Node]:
     if len(members) == 1:
         return members
-    parents = {node.parent for node in members}
     by_length = sorted(members, key=lambda node: (_length(node), node.span))
     by_start = sorted(by_length, key=lambda node: node.started_at, reverse=True)
-    return sorted(by_start, key=lambda node: node.span in parents)
+    return sorted(by_start, key=lambda node: node.span in outers)

@@ -337,3 +337,78 @@ def test_voice_turns():
 )
 def test_voice_conversations_that_are_skipped(record, reasons):
     assert [item.reason for item in items_of(record, source="voice")] == reasons
+
+
+@pytest.mark.parametrize(
+    ("system", "counts", "expected"),
+    [
+        ("anthropic", {"input_tokens": 8, "cache_read_tokens": 70, "cache_creation_tokens": 4}, (82, 70, 4)),
+        ("anthropic", {"input_tokens": 100, "cache_read_tokens": 70}, (170, 70, None)),
+        ("openai", {"input_tokens": 100, "cached_tokens": 70}, (100, 70, None)),
+        ("openai", {"gen_ai.response.prompt_tokens": 80}, (80, None, None)),
+        (
+            "anthropic",
+            {
+                "gen_ai.usage.input_tokens": 100,
+                "gen_ai.usage.cached_input_tokens": 70,
+                "gen_ai.usage.cache_write_input_tokens": 4,
+            },
+            (100, 70, 4),
+        ),
+    ],
+)
+@pytest.mark.parametrize("output", ["output_tokens", "gen_ai.response.completion_tokens"])
+def test_token_names_outside_the_convention(system, counts, output, expected):
+    call = seen({"gen_ai.system": system, "gen_ai.request.model": "m", output: 9, **counts}).call
+    assert (call.input_tokens, call.cached_input_tokens, call.cache_write_input_tokens) == expected
+    assert call.output_tokens == 9
+
+
+@pytest.mark.parametrize(
+    ("name", "operation"),
+    [
+        ("chat.completions", "chat"),
+        ("chat.streaming_completions", "chat"),
+        ("generate_text", "chat"),
+        ("text.completions", "text_completion"),
+        ("text.streaming_completions", "text_completion"),
+    ],
+)
+def test_operation_names_outside_the_convention(name, operation):
+    assert seen({"gen_ai.operation.name": name}).call.operation == operation
+
+
+@pytest.mark.parametrize("kind", ["prompt", "parser", "retriever", "chain", "tool"])
+def test_langsmiths_kind_decides_before_the_operation(kind):
+    assert seen({"langsmith.span.kind": kind, **chat()}).call is None
+
+
+@pytest.mark.parametrize(
+    ("output", "text"),
+    [(None, None), ("Friday", "Friday"), ({"role": "assistant", "content": "Friday"}, "Friday")],
+)
+def test_only_langsmith_wraps_a_result_in_output(output, text):
+    wrapped = chat(**{"gen_ai.completion": json.dumps({"output": output})})
+    assert seen({"langsmith.span.kind": "llm", **wrapped}).call.response_redacted == text
+    assert seen(chat(**{"gen_ai.completion": '{"output": 7}'})).call.response_redacted == '{"output": 7}'
+
+
+def test_content_blocks_in_events():
+    def event(name, **fields):
+        return {"name": f"gen_ai.{name}", "attributes": pairs(fields)}
+
+    use = {"toolUse": {"toolUseId": "t1", "name": "track", "input": {"order": 17}}}
+    result = {"toolResult": {"toolUseId": "t1", "content": [{"text": "Packed"}]}}
+    thought = {"reasoningContent": {"reasoningText": {"text": "Hm."}}}
+    events = [
+        event("user.message", content=json.dumps([{"text": "When?"}], indent=1)),
+        event("assistant.message", content=json.dumps([use])),
+        event("tool.message", content=json.dumps([result])),
+        event("user.message", content='[{"text": "a", "score": 1}]'),
+        event("choice", finish_reason="end_turn", message=json.dumps([thought, {"text": "Friday"}, use])),
+    ]
+    call = seen(chat(), events=events).call
+    texts = [message["content"] for message in call.raw_messages]
+    assert texts == ["When?", None, "Packed", '[{"text": "a", "score": 1}]']
+    assert (call.response_redacted, call.tool_calls[0].name) == ("Friday", "track")
+    assert seen(chat(), events=[event("choice", message="Friday")]).call.response_redacted == "Friday"

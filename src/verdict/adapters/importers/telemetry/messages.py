@@ -192,7 +192,9 @@ def _tool_result(fields: Fields) -> tuple[str | None, Any]:
     result = first(fields, "response", "result", "output", "content")
     if isinstance(result, dict) and result.keys() == {"type", "value"}:
         result = result["value"]
-    if isinstance(result, list) and all(map(is_message, result)):
+    if isinstance(result, list) and all(
+        is_message(each) or mapping(each).keys() == {"text"} for each in result
+    ):
         result = read_message({"role": "tool", "content": result}, "tool").text
     return call_id, "" if result is None else result
 

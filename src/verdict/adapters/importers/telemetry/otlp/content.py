@@ -25,6 +25,11 @@ CHOICE_EVENT = "gen_ai.choice"
 RAW_INPUTS = ("input.value", "langfuse.observation.input", "mlflow.spanInputs")
 RAW_OUTPUTS = ("output.value", "langfuse.observation.output", "mlflow.spanOutputs")
 
+_BLOCKS = {
+    *("text", "toolUse", "toolResult", "reasoningContent", "citationsContent", "guardContent"),
+    *("image", "document", "video", "cachePoint"),
+}
+
 
 def request_of(attributes: Fields, events: list[Event]) -> Request:
     raw = read_request(_raw(attributes, "input", *RAW_INPUTS, "gen_ai.prompt"))
@@ -63,15 +68,27 @@ def reply_in(attributes: Fields, events: list[Event]) -> Reply:
 
 def event_message(name: str, body: Fields) -> dict[str, Any]:
     """A message of the older convention, which has one event or log record for each."""
-    return {"role": ROLES_BY_EVENT[name], "tool_call_id": body.get("id"), **body}
+    return {"role": ROLES_BY_EVENT[name], "tool_call_id": body.get("id"), **_with_blocks(body)}
 
 
 def event_choice(body: Fields) -> Reply:
-    message = mapping(body.get("message")) or body
+    said = body.get("message")
+    # Strands writes the content where the message should be.
+    is_content = isinstance(said, str | list) and mapping(said).keys().isdisjoint(
+        ("role", "content", "tool_calls")
+    )
+    message = _with_blocks({"content": said} if is_content else mapping(said) or body)
     is_chosen = body.get("index") in (None, 0, "0")
     return reply_of(
         [{"role": "assistant", "finish_reason": body.get("finish_reason"), **message}] * is_chosen
     )
+
+
+def _with_blocks(message: Fields) -> Fields:
+    """An event's attributes cannot nest, so a list of Bedrock's content blocks is written as JSON."""
+    blocks = listed(message.get("content"))
+    are_blocks = all(isinstance(each, dict) and each and each.keys() <= _BLOCKS for each in blocks)
+    return {**message, "content": blocks} if blocks and are_blocks else message
 
 
 def _raw(attributes: Fields, side: str, *names: str) -> Any:

@@ -10,6 +10,7 @@ from verdict.adapters.importers.telemetry.otlp.content import RAW_INPUTS, RAW_OU
 from verdict.adapters.importers.telemetry.otlp.kinds import meaning_of
 from verdict.adapters.importers.telemetry.otlp.spans import Event, Span
 from verdict.adapters.importers.telemetry.payloads import Reply, final_response, user_request
+from verdict.adapters.importers.telemetry.vendors.langsmith import langsmith_result
 from verdict.adapters.providers.usage import Usage, bucket_usage, inclusive_usage, provider_usage
 from verdict.adapters.values import (
     Fields,
@@ -35,6 +36,7 @@ from verdict.domain.trace import Operation, Trace
 _ASSOCIATED, _VERCEL = "traceloop.association.properties.", "ai.telemetry.metadata."
 _SESSION = (
     *("gen_ai.conversation.id", "session.id", "langfuse.session.id", "mlflow.trace.session"),
+    *(f"langsmith.metadata.{name}" for name in ("session_id", "thread_id", "conversation_id")),
     *(_ASSOCIATED + name for name in ("session_id", "conversation_id", "thread_id")),
     *(_VERCEL + name for name in ("sessionId", "session_id", "conversationId", "threadId")),
 )
@@ -45,6 +47,10 @@ _USER = (
     f"{_ASSOCIATED}user_id",
     f"{_VERCEL}userId",
     f"{_VERCEL}user_id",
+    "langsmith.metadata.user_id",
+    "mlflow.trace.user",
+    "gen_ai.request.user",
+    "user_id",
 )
 _ENVIRONMENT = ("deployment.environment.name", "deployment.environment", "langfuse.environment")
 _RELEASE = ("langfuse.release", "service.version")
@@ -56,6 +62,7 @@ _AGENT_INPUT = (
     "gen_ai.input.messages",
     "pydantic_ai.all_messages",
     "ai.prompt",
+    "gen_ai.prompt",
 )
 _AGENT_OUTPUT = (
     *RAW_OUTPUTS,
@@ -63,6 +70,7 @@ _AGENT_OUTPUT = (
     "final_result",
     "gen_ai.output.messages",
     "ai.response.text",
+    "gen_ai.completion",
 )
 _TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.entity.name")
 _TOOL_INPUT = (
@@ -71,6 +79,7 @@ _TOOL_INPUT = (
     "traceloop.entity.input",
     *RAW_INPUTS,
     "tool_arguments",
+    "gen_ai.prompt",
 )
 _TOOL_OUTPUT = (
     "gen_ai.tool.call.result",
@@ -78,6 +87,7 @@ _TOOL_OUTPUT = (
     "traceloop.entity.output",
     *RAW_OUTPUTS,
     "tool_response",
+    "gen_ai.completion",
 )
 _ENCODED_TEXTS = ("gen_ai.tool.call.result", "traceloop.entity.output", "ai.toolCall.result")
 
@@ -85,10 +95,17 @@ _USAGE = "gen_ai.usage."
 _INPUT_TOKENS = (
     *(f"{_USAGE}input_tokens", f"{_USAGE}prompt_tokens", "llm.token_count.prompt"),
     *("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"),
+    *("gen_ai.response.prompt_tokens", "llm.usage.prompt_tokens", "input_tokens", "prompt_tokens"),
 )
 _OUTPUT_TOKENS = (
     *(f"{_USAGE}output_tokens", f"{_USAGE}completion_tokens", "llm.token_count.completion"),
     *("ai.usage.outputTokens", "ai.usage.completionTokens"),
+    *(
+        "gen_ai.response.completion_tokens",
+        "llm.usage.completion_tokens",
+        "output_tokens",
+        "completion_tokens",
+    ),
 )
 _CACHED_TOKENS = (
     *(
@@ -97,16 +114,27 @@ _CACHED_TOKENS = (
         f"{_USAGE}details.cache_read_tokens",
     ),
     *("llm.token_count.prompt_details.cache_read", "ai.usage.inputTokenDetails.cacheReadTokens"),
-    "ai.usage.cachedInputTokens",
+    *("ai.usage.cachedInputTokens", f"{_USAGE}cached_input_tokens", f"{_USAGE}cached_tokens"),
+    *(f"{_USAGE}cache_read_tokens", f"{_USAGE}input_tokens.cached"),
+    *("cache_read_tokens", "cache_read_input_tokens", "cached_input_tokens", "cached_tokens"),
 )
 _WRITTEN_TOKENS = (
     *(f"{_USAGE}cache_write.input_tokens", f"{_USAGE}cache_creation.input_tokens"),
     *(f"{_USAGE}cache_creation_input_tokens", f"{_USAGE}details.cache_write_tokens"),
     *("llm.token_count.prompt_details.cache_write", "ai.usage.inputTokenDetails.cacheWriteTokens"),
+    *(f"{_USAGE}cache_write_input_tokens", f"{_USAGE}cache_write_tokens", f"{_USAGE}cache_creation_tokens"),
+    f"{_USAGE}input_tokens.cache_write",
+    *(
+        "cache_creation_tokens",
+        "cache_creation_input_tokens",
+        "cache_write_tokens",
+        "cache_write_input_tokens",
+    ),
 )
 _REASONING_TOKENS = (
     *(f"{_USAGE}reasoning.output_tokens", f"{_USAGE}reasoning_tokens", "ai.usage.reasoningTokens"),
     *("llm.token_count.completion_details.reasoning", "ai.usage.outputTokenDetails.reasoningTokens"),
+    *(f"{_USAGE}reasoning_output_tokens", f"{_USAGE}output_tokens.reasoning", "reasoning_tokens"),
 )
 _PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system", "mlflow.llm.provider")
 _FINISH_REASON = (
@@ -132,6 +160,8 @@ def observe(span: Span, source: str = "otlp") -> Observation:
     attributes = span.attributes
     if "mlflow.spanType" in attributes or "mlflow.traceRequestId" in attributes:
         attributes = {name: _mlflow_value(name, value) for name, value in attributes.items()}
+    if "langsmith.span.kind" in attributes and "gen_ai.completion" in attributes:
+        attributes = {**attributes, "gen_ai.completion": langsmith_result(attributes["gen_ai.completion"])}
     meaning = meaning_of(attributes)
     seen = Observation(
         source=source,
@@ -248,9 +278,14 @@ def _finish_reason(attributes: Fields) -> Any:
 
 def _usage(attributes: Fields) -> Usage:
     names = _INPUT_TOKENS, _OUTPUT_TOKENS, _CACHED_TOKENS, _WRITTEN_TOKENS, _REASONING_TOKENS
-    usage = Usage(*(count(first(attributes, *each)) for each in names))
+    sent, made, cached, written, reasoning = (count(first(attributes, *each)) for each in names)
+    usage = Usage(sent, made, cached, written, reasoning)
     if "ai.operationId" in attributes:
         return _vercel_usage(usage, attributes)
+    is_anthropic = "anthropic" in str(first(attributes, *_PROVIDER)).lower()
+    if is_anthropic and next((name for name in _INPUT_TOKENS if name in attributes), None) == "input_tokens":
+        # Outside any convention the count is Anthropic's own, which leaves the cache out.
+        usage = usage.with_cache_added()
     return (
         usage.completed_by(bucket_usage(attributes.get("langfuse.observation.usage_details")))
         .completed_by(inclusive_usage(attributes.get("mlflow.chat.tokenUsage")))
@@ -275,7 +310,7 @@ def _vercel_usage(usage: Usage, attributes: Fields) -> Usage:
 def _mlflow_value(name: str, value: Any) -> Any:
     """MLflow encodes its attributes as JSON. A session that looks like a number is still a name."""
     plain = decoded(value)
-    return value if name in _SESSION and not isinstance(plain, str) else plain
+    return value if name in (*_SESSION, *_USER) and not isinstance(plain, str) else plain
 
 
 def _output(attributes: Fields, names: tuple[str, ...]) -> Any:

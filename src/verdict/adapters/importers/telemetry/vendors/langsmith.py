@@ -74,7 +74,7 @@ def _run(fields: Fields) -> Observation:
     )
     if seen.kind is Kind.CALL:
         return replace(seen, call=_call(fields, extra, metadata, seen))
-    return with_work(seen, fields.get("inputs"), _returned(fields))
+    return with_work(seen, fields.get("inputs"), langsmith_result(fields.get("outputs")))
 
 
 def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) -> Trace:
@@ -91,7 +91,7 @@ def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) ->
     }
     return call_of(
         read_request(fields.get("inputs")),
-        read_reply(_returned(fields)),
+        read_reply(langsmith_result(fields.get("outputs"))),
         failed=seen.error is not None,
         operation=Operation.EMBEDDINGS if str(fields["run_type"]).lower() == "embedding" else Operation.CHAT,
         provider=metadata.get("ls_provider"),
@@ -103,7 +103,7 @@ def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) ->
     )
 
 
-def _returned(fields: Fields) -> Any:
+def langsmith_result(outputs: Any) -> Any:
     """LangSmith keeps only objects, and so puts any other result under `output`."""
-    outputs = parsed(fields.get("outputs"))
-    return outputs["output"] if isinstance(outputs, dict) and outputs.keys() == {"output"} else outputs
+    fields = mapping(outputs)
+    return fields["output"] if fields.keys() == {"output"} else parsed(outputs)

@@ -17,6 +17,7 @@ from verdict.adapters.values import (
     required_id,
     start_time,
     text,
+    user_hash,
 )
 from verdict.domain.ids import stable_id
 from verdict.domain.records import Entry, ImportItem, Skip
@@ -120,6 +121,7 @@ def _entry(
         raw_messages=dialogue or None,
         response_redacted=_said(turn),
         session_id=conversation_id,
+        user_id_hash=user_hash(conversation.get("user_id")),
         tags={SOURCE_TAG: "voice"},
     )
     return Entry(location, (trace,))
