@@ -6,7 +6,7 @@ from verdict.domain.agent_run import AgentEvent
 from verdict.domain.ids import checked_id, is_id
 from verdict.domain.paging import MAX_PAGE_SIZE, PAGE_SIZE, Cursor, Page, checked_page_size
 from verdict.domain.ports.runs import RunLists, RunTimelines
-from verdict.domain.run_views import RunDetail, RunFilter, RunRow, RunTotals, TurnRow
+from verdict.domain.run_views import RunDetail, RunFilter, RunRow, RunTotals, RunTree, TurnRow
 
 EVENT_PAGE_SIZE = 100
 
@@ -38,7 +38,11 @@ class Runs:
         (row,) = await self.rows(tenant_id, [run_id])
         if row is None:
             return None
-        return RunDetail(row, await self.page(tenant_id, RunFilter(parent_run_id=run_id)))
+        children = await self.page(tenant_id, RunFilter(parent_run_id=run_id))
+        return RunDetail(row, children, await self.tree(tenant_id, run_id))
+
+    async def tree(self, tenant_id: str, run_id: str) -> RunTree:
+        return await self._lists.tree(tenant_id, checked_id("run_id", run_id))
 
     async def turns(
         self, tenant_id: str, run_id: str, size: int = PAGE_SIZE, after: str | None = None

@@ -27,7 +27,7 @@ PINNED_CLUSTER_PREFIX = "cluster_id@"
 WORDS_FIELD = "words"
 TEXT_FIELDS = (
     *("provider", "operation", "model", "request_model", "response_model", "finish_reason"),
-    *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint"),
+    *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint", "cost_source"),
     *("trace_id", "session_id", "agent_run_id", "user_id_hash", "parent_span_id", "response_id"),
 )
 NUMBER_FIELDS = (

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from verdict.domain.agent_run import AgentRun, AgentTurn, ExecutionStatus
 from verdict.domain.errors import InputError
-from verdict.domain.findings import SEVERITIES, RunAnalysis, Severity
+from verdict.domain.findings import SEVERITIES, Finding, RunAnalysis, Severity
 from verdict.domain.ids import checked_id
 from verdict.domain.paging import Page
 
@@ -84,9 +84,30 @@ class RunRow(Struct, frozen=True):
     analysis: RunAnalysis | None
 
 
+class SubagentFinding(Struct, frozen=True):
+    run_id: str
+    agent_name: str | None
+    finding: Finding
+
+
+class RunTree(Struct, frozen=True):
+    """A run's totals together with those of its subagents, at any depth.
+
+    `findings` are the subagents' errors and warnings, gravest first.
+    """
+
+    subagents: int
+    not_analysed: int
+    tokens: TurnTokens
+    calls: CallTotals
+    cost_estimated_calls: int
+    findings: list[SubagentFinding]
+
+
 class RunDetail(Struct, frozen=True):
     row: RunRow
     children: Page[RunRow]
+    tree: RunTree
 
 
 class TurnRow(Struct, frozen=True):

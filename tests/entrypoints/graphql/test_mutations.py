@@ -235,3 +235,20 @@ async def test_a_host_with_an_operations_adapter_keeps_the_registry_to_itself():
             'renameCluster(clusterId: "c", displayName: "d")',
         ):
             assert "the host application changes" in await ask.refusal(in_full(call)), call
+
+
+async def test_an_upload_is_priced_listed_and_undone(ask):
+    content = encoded("timestamp,model,input_tokens,output_tokens\n2026-01-02,gpt-4o,1000,100\n")
+    preview = await ask(in_full(f'previewFile(upload: {{name: "a.csv", content: "{content}"}})'))
+    assert (preview["examples"][0]["costUsd"], preview["examples"][0]["costSource"]) == (0.0035, "ESTIMATED")
+    job = await ask(f'mutation {{ importFile(file: {{uploadId: "{preview["uploadId"]}"}}) {{ jobId }} }}')
+    import_id = (await ask.result(job, "... on ImportSummary { importId }"))["importId"]
+    assert await ask("{ imports { importId source traces } }") == [
+        {"importId": import_id, "source": "upload", "traces": 1}
+    ]
+
+    undo = in_full(f'undoImport(importId: "{import_id}")')
+    assert "Preview exactly this first" in await ask.refusal(undo)
+    assert (await ask(in_full(f'previewUndoImport(importId: "{import_id}")')))["added"]["traces"] == 1
+    assert await ask.result(await ask(undo), "... on PruneOutcome { traces }") == {"traces": 1}
+    assert await ask("{ traces { totalCount } }") == {"totalCount": 0}

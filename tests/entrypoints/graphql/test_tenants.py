@@ -7,6 +7,8 @@ from tests.support.graphql import SCHEMA, asking, in_full
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.domain.judgment import IMPORTED_FINGERPRINT, Verdict, imported_judgment
+from verdict.domain.records import Import
+from verdict.entrypoints.wiring.ingest import build_ingest
 
 # They concern the whole server, and a hosted one refuses them.
 LOCAL_ONLY = {"openStore", "loadDemo", "previewHistories", "importHistories"}
@@ -35,6 +37,9 @@ async def fill(ask, ingest, store):
     judge = 'settings: {judge: {provider: "fake"}}'
     for call in ("previewPrune(days: 1)", f"previewJudge({judge})", "updateSchedule(intervalHours: 5)"):
         await ask(in_full(call))
+    origin = Import("first", "file")
+    await build_ingest(store, origin=origin).store([trace(300)], TENANT)
+    await ask(in_full('previewUndoImport(importId: "first")'))
     switch = f'versionId: "{version}", expectedGeneration: 0'
     return {
         "trace": 'traceId: "t1"',
@@ -52,6 +57,7 @@ async def fill(ask, ingest, store):
         "labelTrace": 'traceId: "t1", labels: [{dimension: "ok", verdict: FAIL}], labelledBy: "bo"',
         "importFile": f'file: {{uploadId: "{upload_id}"}}',
         "previewFile": upload,
+        **dict.fromkeys(("previewUndoImport", "undoImport"), 'importId: "first"'),
         "inspectChats": 'content: ""',
         "unschedule": "work: JUDGE",
     }

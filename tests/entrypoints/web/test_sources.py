@@ -89,3 +89,18 @@ def test_an_upload_is_previewed_again_with_other_columns(web):
 def test_an_upload_past_the_limit_is_refused_with_the_next_step(web):
     refused = web.post("evaluate/inspect", "analyse", 413, file=("chats", b"x" * 11 * 2**20))
     assert "use the verdict command" in refused.text
+
+
+def test_an_import_is_listed_and_undone_after_a_preview(web):
+    upload(web, export(2))
+    second = import_id_in(upload(web, export(5)))
+    web.post("settings", "undo_import", 400, import_id=second)
+    preview = web.post("settings", "preview_undo", import_id=second)
+    assert "what it added: 3 calls." in preview.text
+    done = web.post("settings", "undo_import", **hidden(preview)).text
+    assert "Deleted 3 calls" in done and "Undone on" in done and "<td>2 calls</td>" in done
+    assert "has no import" in web.post("settings", "preview_undo", 400, import_id="<b>").text
+
+
+def import_id_in(response):
+    return response.text.partition("This is import <code>")[2].partition("<")[0]

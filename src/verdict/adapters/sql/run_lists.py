@@ -1,6 +1,6 @@
 """Lists and totals of agent runs. Findings come from their snapshots."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeVar
 
 from verdict.adapters.sql.conditions import Sql, field_sql
@@ -10,7 +10,7 @@ from verdict.adapters.sql.run_rows import RUN
 from verdict.adapters.sql.run_snapshots import load_snapshots
 from verdict.domain.agent_run import PARTIAL, UNCERTAIN, ExecutionStatus
 from verdict.domain.filters import TAG_PREFIX
-from verdict.domain.findings import SEVERITIES
+from verdict.domain.findings import SEVERITIES, Severity
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS
 from verdict.domain.run_views import (
@@ -19,6 +19,8 @@ from verdict.domain.run_views import (
     RunFilter,
     RunRow,
     RunTotals,
+    RunTree,
+    SubagentFinding,
     Total,
     TurnTokens,
 )
@@ -59,6 +61,34 @@ class SqlRunLists:
                 f"{_HEADS} WHERE r.tenant_id = ? AND r.run_id IN ?", tenant_id, list(run_ids)
             )
             return {row.run.run_id: row for row in await _rows(tx, tenant_id, heads)}
+
+    async def tree(self, tenant_id: str, run_id: str) -> RunTree:
+        async with self._database.read() as tx:
+            subagents = await _descendants(tx, tenant_id, run_id)
+            run_ids = [run_id, *subagents]
+            tokens = await _sums(tx, TurnTokens, tenant_id, run_ids)
+            calls = await _sums(tx, CallTotals, tenant_id, run_ids)
+            ((estimated,),) = await tx.fetch(
+                "SELECT COUNT(cost_source) FROM traces WHERE tenant_id = ? AND agent_run_id IN ?",
+                tenant_id,
+                run_ids,
+            )
+            analyses = await load_snapshots(tx, tenant_id, list(subagents))
+        findings = [
+            SubagentFinding(subagent, name, finding)
+            for subagent, name in subagents.items()
+            if subagent in analyses
+            for finding in analyses[subagent].findings
+            if finding.severity is not Severity.INFO
+        ]
+        return RunTree(
+            subagents=len(subagents),
+            not_analysed=len(subagents) - len(analyses),
+            tokens=_added(TurnTokens, tokens.values()),
+            calls=_added(CallTotals, calls.values()),
+            cost_estimated_calls=estimated,
+            findings=sorted(findings, key=lambda each: list(SEVERITIES).index(each.finding.code)),
+        )
 
     async def totals(self, tenant_id: str, where: RunFilter) -> RunTotals:
         matching = _condition(tenant_id, where)
@@ -131,6 +161,32 @@ async def _rows(tx: Transaction, tenant_id: str, heads: Sequence[Row]) -> list[R
         )
         for run, head in zip(runs, heads, strict=True)
     ]
+
+
+async def _descendants(tx: Transaction, tenant_id: str, run_id: str) -> dict[str, str | None]:
+    """Each run below this one, with its agent's name. Sources can name parents in a circle."""
+    found: dict[str, str | None] = {}
+    parents = [run_id]
+    while parents:
+        rows = await tx.fetch(
+            "SELECT run_id, agent_name, started_at FROM agent_runs WHERE tenant_id = ? AND parent_run_id IN ?",
+            *(tenant_id, parents),
+        )
+        children = {row[0]: row[1] for row in sorted(rows, key=lambda row: row[2]) if row[0] != run_id}
+        found |= children
+        parents = list(children)
+    return found
+
+
+def _added(sums: type[Sums], parts: Collection[Sums]) -> Sums:
+    def total(name: str) -> Total[Any]:
+        totals = [getattr(part, name) for part in parts]
+        known, of, doubtful = (
+            sum(getattr(each, count) for each in totals) for count in ("known", "of", "doubtful")
+        )
+        return Total(sum(each.value or 0 for each in totals) if known else None, known, of, doubtful)
+
+    return sums(*map(total, sums.__struct_fields__))
 
 
 async def _first_requests(tx: Transaction, tenant_id: str, run_ids: list[str]) -> dict[str, str | None]:

@@ -6,7 +6,7 @@ from msgspec import Struct
 from verdict.domain.agent_run import AgentEvent, AgentRunBundle
 from verdict.domain.findings import RunAnalysis
 from verdict.domain.paging import Cursor, Page
-from verdict.domain.run_views import RunFilter, RunRow, RunTotals, TurnRow
+from verdict.domain.run_views import RunFilter, RunRow, RunTotals, RunTree, TurnRow
 
 
 class RunReads(Protocol):
@@ -22,6 +22,8 @@ class RunLists(Protocol):
 
     async def by_id(self, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunRow]:
         """Unknown IDs are left out."""
+
+    async def tree(self, tenant_id: str, run_id: str) -> RunTree: ...
 
     async def totals(self, tenant_id: str, where: RunFilter) -> RunTotals: ...
 

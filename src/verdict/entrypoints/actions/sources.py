@@ -21,9 +21,9 @@ from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.file_formats import FILE_FORMATS
 from verdict.domain.histories.transcript import Source
-from verdict.domain.jobs import Job
+from verdict.domain.jobs import Job, Pruned
 from verdict.domain.ports.traces import TraceRow
-from verdict.domain.records import ImportSummary
+from verdict.domain.records import Import, ImportRow, ImportSummary
 from verdict.domain.table_options import TableOptions
 from verdict.domain.telemetry.observations import TelemetryItem
 from verdict.entrypoints.defaults import DEMO_STORAGE, MEMORY
@@ -31,6 +31,7 @@ from verdict.entrypoints.wiring.demo import build_demo
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.files import FileReader
 from verdict.entrypoints.wiring.histories import build_history_import, build_history_preview
+from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.service import build_scheduling
 from verdict.entrypoints.wiring.store import store_at
 from verdict.entrypoints.wiring.telemetry import build_telemetry
@@ -95,6 +96,11 @@ class FilePreview(Struct, frozen=True):
     whole: bool
     summary: ImportSummary
     examples: list[TraceRow]
+
+
+class UndoPreview(Struct, frozen=True):
+    preview_id: str
+    added: ImportRow
 
 
 async def preview_histories(workspace: Workspace, roots: Roots) -> list[HistoryPreview]:
@@ -178,13 +184,34 @@ async def import_file(workspace: Workspace, request: FileRequest, preview_id: st
 
     async def work(show: Progress) -> ImportSummary:
         with _paths_hidden([request.path]):
-            return await build_telemetry(workspace.store).import_all(
-                items,
-                workspace.tenant_id,
-                on_progress=lambda so_far: show(so_far.progress),
-            )
+            origin = Import.of("file" if request.path else "upload")
+        return await build_telemetry(workspace.store, origin=origin).import_all(
+            items,
+            workspace.tenant_id,
+            on_progress=lambda so_far: show(so_far.progress),
+        )
 
     return await workspace.start("import_file", "Import a file", work, approval.preview_id)
+
+
+async def preview_undo(workspace: Workspace, import_id: str) -> UndoPreview:
+    added = await build_retention(workspace.store).find_import(workspace.tenant_id, import_id)
+    return UndoPreview(await workspace.offer("undo_import", added), added)
+
+
+async def undo_import(workspace: Workspace, import_id: str, preview_id: str | None) -> Job:
+    """Refused if the import has added more since the preview. The result is a Pruned."""
+    retention = build_retention(workspace.store)
+    added = await retention.find_import(workspace.tenant_id, import_id)
+    approval = await workspace.approval("undo_import", added, preview_id, NoneType)
+
+    async def work(show: Progress) -> Pruned:
+        deleted = await retention.undo_import(
+            workspace.tenant_id, import_id, lambda so_far: show(f"{so_far.traces:,} calls deleted")
+        )
+        return Pruned(deleted, await retention.scrub() if deleted else None)
+
+    return await workspace.start("undo_import", "Undo an import", work, approval.preview_id)
 
 
 async def open_store(workspace: Workspace, storage: str | None) -> None:

@@ -49,6 +49,12 @@ def _summary(usage: Usage) -> str:
     cost = "cost unknown" if usage.cost_usd is None else amount(usage.cost_usd, "usd")
     if 0 < usage.cost_known_calls < usage.calls:
         cost += f" for {count(usage.cost_known_calls, 'priced call')}"
+    if estimated := usage.cost_estimated_calls:
+        cost += (
+            " (estimated)"
+            if estimated == usage.cost_known_calls
+            else f" ({count(estimated, 'call')} estimated)"
+        )
     failed = f"{usage.failed_calls:,} failed" if usage.ended_calls else "failures unknown"
     if 0 < usage.ended_calls < usage.calls:
         failed += f" of {usage.ended_calls:,} with a known outcome"

@@ -15,7 +15,7 @@ CSV_COLUMNS = (
     *("success_rate_pct", "input_tokens", "uncached_input_tokens", "cached_input_tokens"),
     *("input_breakdown_known_calls", "output_tokens", "total_tokens", "token_complete_calls"),
     *("average_latency_ms", "latency_known_calls", "cost_usd", "cost_known_calls"),
-    *("period_start", "period_end", "models"),
+    *("period_start", "period_end", "models", "cost_estimated_calls"),
 )
 _STATIC = Path(__file__).with_name("static")
 
@@ -26,7 +26,10 @@ def report_csv(report: Report) -> str:
     writer = csv.writer(text)
     writer.writerow(CSV_COLUMNS)
     if period := report.period:
-        writer.writerows([*_cells(row), period.first, period.last, _models(row)] for row in report.services)
+        writer.writerows(
+            [*_cells(row), period.first, period.last, _models(row), row.usage.cost_estimated_calls]
+            for row in report.services
+        )
     return text.getvalue()
 
 

@@ -33,7 +33,7 @@ api.output(
     """run.run_id run.status run.started_at run.ended_at run.agent_name run.agent_version run.session_id
     run.parent_run_id run.service_name run.environment run.configuration_fingerprint source_kind request_preview
     turn_count=turns event_count=events child_count=children tokens calls analysis.findings
-    counts=analysis.metrics analysis.evidence_coverage""",
+    counts=analysis.metrics analysis.evidence_coverage run.attempts""",
     "`tokens` are what its source reported, and `calls` sums its traces. `findings` is null until it is analysed.",
 )
 api.output(
@@ -50,6 +50,19 @@ api.output(
     """event_id turn_id parent_event_id sequence occurred_at event_type status attributes provenance
     privacy_classification omission_reason trace_id""",
 )
+api.output(
+    agent_run.Attempt,
+    "AgentRunAttempt",
+    "started_at status ended_at",
+    "One opening of a run that had several.",
+)
+api.output(
+    run_views.RunTree,
+    "AgentRunTree",
+    "subagents not_analysed tokens calls cost_estimated_calls findings",
+    "`findings` are the subagents' errors and warnings.",
+)
+api.output(run_views.SubagentFinding, "SubagentFinding", "run_id agent_name finding")
 api.output(Finding, "AgentFinding", "code severity message evidence_event_ids")
 api.output(
     EvidenceCoverage,
@@ -122,6 +135,12 @@ async def children(
     row: RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[RunRow]:
     return await agent_runs(context, first=first, after=after, filter=RunFilter(parent_run_id=row.run.run_id))
+
+
+@api.field(RunRow, READ)
+async def with_subagents(row: RunRow, context: Context) -> run_views.RunTree:
+    """Its totals together with those of its subagents, at any depth."""
+    return await build_runs(context.store).tree(context.tenant_id, row.run.run_id)
 
 
 @api.field(RunRow, READ)

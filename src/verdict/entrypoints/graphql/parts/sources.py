@@ -8,13 +8,15 @@ from verdict.app.histories.importing import HistoryImport
 from verdict.app.histories.preview import Roots
 from verdict.domain.histories.transcript import Source
 from verdict.domain.jobs import Job
+from verdict.domain.paging import PAGE_SIZE, checked_page_size
 from verdict.domain.ports.sources import ObservedSource, ObservedSources
 from verdict.domain.ports.traces import TraceRow
-from verdict.domain.records import ImportSummary, Skip
+from verdict.domain.records import ImportRow, ImportSummary, Skip
 from verdict.domain.table_options import DateOrder, TableOptions
 from verdict.entrypoints.actions import sources as actions
-from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, Upload
+from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, UndoPreview, Upload
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.sources import build_source_reads
 
 
@@ -61,7 +63,14 @@ api.output(
     "preview_id name whole summary",
     "A trial import of the start of a file, or of the `whole` of it. Nothing was stored.",
 )
-api.output(ImportSummary, "ImportSummary", "seen stored skipped skip_reasons problems notes")
+api.output(ImportSummary, "ImportSummary", "seen stored skipped skip_reasons problems notes import_id")
+api.output(
+    ImportRow,
+    "Import",
+    "import_id source started_at undone_at traces agent_runs=runs turns spans judgments oldest newest",
+    "The counts are of what it added that is still stored. `oldest` and `newest` are its calls' times.",
+)
+api.output(UndoPreview, "UndoImportPreview", "preview_id added")
 api.output(Skip, "ImportProblem", "location reason detail")
 api.output(HistoryImport, "HistoryImport", "files files_read summary")
 
@@ -76,7 +85,8 @@ api.output(
     Example,
     "FileExample",
     """row.trace.started_at row.trace.provider row.trace.model row.trace.latency_ms row.trace.input_tokens
-    row.trace.output_tokens row.trace.cost_usd row.checks.provider_error row.prompt_preview row.response_preview""",
+    row.trace.output_tokens row.trace.cost_usd row.trace.cost_source
+    row.checks.provider_error row.prompt_preview row.response_preview""",
 )
 
 
@@ -140,6 +150,23 @@ async def preview_file(
 async def import_file(context: Context, *, file: FileRequest, preview_id: str | None = None) -> Job:
     """Needs a preview with the same options, and its `path` or `uploadId`. The result is an ImportSummary."""
     return await actions.import_file(context.workspace, file, preview_id)
+
+
+@query(SCAN)
+async def imports(context: Context, *, first: int = PAGE_SIZE) -> list[ImportRow]:
+    """Newest first."""
+    return await build_retention(context.store).imports(context.tenant_id, checked_page_size(first))
+
+
+@mutation(ANALYSIS)
+async def preview_undo_import(context: Context, *, import_id: str) -> UndoPreview:
+    return await actions.preview_undo(context.workspace, import_id)
+
+
+@mutation(ANALYSIS)
+async def undo_import(context: Context, *, import_id: str, preview_id: str | None = None) -> Job:
+    """Deletes what the previewed import added. The job's result is a PruneOutcome."""
+    return await actions.undo_import(context.workspace, import_id, preview_id)
 
 
 @mutation(ANALYSIS)

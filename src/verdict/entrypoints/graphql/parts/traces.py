@@ -8,12 +8,13 @@ from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Ve
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.span import SpanRecord
-from verdict.domain.trace import Operation, ToolCall
+from verdict.domain.trace import CostSource, Operation, ToolCall
 from verdict.domain.transcript import Line, transcript
 from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
 from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
 
 api.enum(Operation, "TraceOperation")
+api.enum(CostSource, "CostSource")
 api.enum(Verdict, "Verdict")
 api.enum(JudgmentStatus, "JudgmentStatus")
 api.output(
@@ -23,7 +24,7 @@ api.output(
     trace.request_model trace.response_model trace.response_id trace.temperature trace.max_tokens
     trace.finish_reason trace.latency_ms trace.time_to_first_token_ms trace.input_tokens
     trace.cached_input_tokens trace.cache_write_input_tokens trace.output_tokens trace.reasoning_output_tokens
-    trace.cost_usd trace.service_name trace.environment trace.session_id trace.user_id_hash trace.tags
+    trace.cost_usd trace.cost_source trace.service_name trace.environment trace.session_id trace.user_id_hash trace.tags
     trace.cluster_id trace.cluster_name trace.parent_span_id trace.system_prompt_fingerprint
     prompt_preview response_preview checks""",
     "One call to a model. Unknown is null, never zero. Input tokens include cached ones.",

@@ -22,7 +22,7 @@ api.output(
     "Usage",
     """calls successful_calls failed_calls success_rate error_rate input_tokens uncached_input_tokens
     cached_input_tokens input_breakdown_known_calls output_tokens total_tokens token_complete_calls
-    average_latency_ms latency_known_calls cost_usd cost_known_calls""",
+    average_latency_ms latency_known_calls cost_usd cost_known_calls cost_estimated_calls""",
     "A figure that no call reports is null. Rates are of the calls that ended.",
 )
 api.output(usage.Days, "DayRange", "first last filter=query", "UTC days. Both ends are included.")

@@ -61,6 +61,7 @@ async def one_run(
         "run.html",
         row=detail.row,
         children=detail.children,
+        tree=detail.tree,
         trail=trail,
         turns=turns,
         events=[await runs.events(tenant_id, id, each.turn.turn_id, _EVENTS_A_TURN) for each in turns.items],

@@ -12,23 +12,28 @@ from verdict.entrypoints.actions import sources
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.navigation import FIRST_RUN as PAGE
 from verdict.entrypoints.web.visit import Visit
+from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.service import build_scheduling
 from verdict.entrypoints.wiring.sources import build_source_reads
 
 # An upload comes back with its approval in base64, which is a third longer.
 _MAX_FORM_BYTES = (sources.UPLOAD_MEBIBYTES * 4 // 3 + 2) * 2**20
 
+_LISTED_IMPORTS = 20
 _TOOLS = {Source.CLAUDE_CODE: "Claude Code", Source.CODEX: "Codex"}
 _TABLE_FIELDS = ("decimal", "date_order", "timezone", "encoding", "started_at")
 
 
-async def show(visit: Visit, form: Form) -> Template:
+async def show(visit: Visit, form: Form, undoing: sources.UndoPreview | None = None) -> Template:
     workspace = visit.workspace
     return render(
         visit,
         "sources.html",
         form,
         observed=await build_source_reads(workspace.store).observed(workspace.tenant_id),
+        imports=await build_retention(workspace.store).imports(workspace.tenant_id, _LISTED_IMPORTS),
+        listed_imports=_LISTED_IMPORTS,
+        undoing=undoing,
         service=await build_scheduling(workspace.store).status(workspace.tenant_id),
         jobs=await workspace.recent_jobs(),
         workspace=workspace,
@@ -58,6 +63,15 @@ async def preview_file(visit: Visit, form: Form) -> Template:
 
 async def import_file(visit: Visit, form: Form) -> Redirect:
     job = await sources.import_file(visit.workspace, _file_request(form), form["preview_id"])
+    return await follow(visit, PAGE, job)
+
+
+async def preview_undo(visit: Visit, form: Form) -> Template:
+    return await show(visit, form, await sources.preview_undo(visit.workspace, form["import_id"]))
+
+
+async def undo_import(visit: Visit, form: Form) -> Redirect:
+    job = await sources.undo_import(visit.workspace, form["import_id"], form["preview_id"])
     return await follow(visit, PAGE, job)
 
 
@@ -96,6 +110,15 @@ def _file_request(form: Form) -> sources.FileRequest:
 HANDLERS = acting_page(
     PAGE,
     show,
-    [preview_histories, import_histories, preview_file, import_file, open_store, load_demo],
+    [
+        preview_histories,
+        import_histories,
+        preview_file,
+        import_file,
+        preview_undo,
+        undo_import,
+        open_store,
+        load_demo,
+    ],
     max_bytes=_MAX_FORM_BYTES,
 )
