@@ -6,12 +6,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
+import verdict
 from tests.support.histories import Histories, reply, user
 from tests.support.telemetry import chat, request, span
 from verdict.adapters.importers.table import identity
 from verdict.app import ingest as ingesting
 from verdict.domain.checks import check_trace
 from verdict.domain.ids import stable_id
+from verdict.domain.trace import Trace
 
 MAPPED = ("--map", "prompt=q", "--map", "response=a", "--map", "cost_usd=usd", "--map", "error=fault")
 NEW_YORK = ("--timezone", "America/New_York")
@@ -128,6 +130,22 @@ def test_lookalike_rows_stay_apart_when_the_zone_or_the_date_order_is_corrected(
     start = datetime(2026, 2, 1, 15, tzinfo=UTC)
     expected = [start + timedelta(hours=hours) for hours in (0, *range(12))]
     assert list(map(datetime.fromisoformat, kept.column("started_at"))) == expected
+
+
+def test_scores_that_are_added_to_a_table_or_corrected_join_its_calls(kept):
+    kept.add("timestamp,prompt\n2026-12-01,Hi\n2026-12-01,Hi")
+    for first in ("pass", "fail"):
+        kept.add(f"timestamp,prompt,ok\n2026-12-01,Hi,{first}\n2026-12-01,Hi,fail", "--score", "ok=ok")
+    assert len(kept.export()) == 2
+    assert [each["dimensions"][0]["verdict"] for each in kept.export("judgments")] == ["fail", "fail"]
+
+
+def test_a_corrected_id_column_reaches_the_call_that_has_that_id(kept):
+    kept.add({"trace_id": "ref-1", "started_at": "2026-12-01T09:01:00Z"}, "--format", "verdict")
+    wrong = kept.add(table(1, 1), *MAPPED)
+    kept.add(table(1, 1), *MAPPED, "--map", "trace_id=ref")
+    kept.undo(wrong)
+    assert (kept.column("trace_id"), kept.column("prompt_redacted")) == (["ref-1"], ["Question 1"])
 
 
 def test_undated_rows_imported_for_another_day_are_other_calls(kept):
@@ -274,3 +292,19 @@ def test_recomputing_corrects_checks_and_estimates_in_every_tenant(kept, monkeyp
     (own := tmp_path / "prices.toml").write_text('["gpt-4o"]\ninput = 1000\noutput = 0\n')
     assert kept.run("recompute", "--json", "--prices", own, "--tenant-id", "b")["traces"] == 5
     assert [each["cost_usd"] for each in kept.export("traces", "--tenant-id", "b")] == [1, 1, 1, 2, 1]
+
+
+def test_the_storage_api_merges_unless_it_is_told_to_replace(storage_url):
+    first = Trace("t", request_model="gpt-4o", input_tokens=1000, prompt_redacted="Hi", tags={"a": "1"})
+    second = Trace("t", first.started_at, output_tokens=100, tags={"b": "2"})
+    verdict.init(storage=storage_url, instrumentors=[])
+    try:
+        storage = verdict.get_client().storage
+        storage.insert_trace(first)
+        storage.insert_trace(second)
+        both = storage.get_trace("t")
+        assert (both.prompt_redacted, both.tags, both.cost_usd) == ("Hi", {"a": "1", "b": "2"}, LIST_PRICE)
+        storage.insert_trace(replace(both, prompt_redacted=None), replace=True)
+        assert storage.get_trace("t") == replace(both, prompt_redacted=None)
+    finally:
+        verdict.shutdown()

@@ -46,7 +46,7 @@ def test_a_loop_is_one_tool_with_equal_arguments_in_one_turn():
     assert found(run(turn(*same)), repeated_tool_call_threshold=2) == [("possible_tool_loop", "e0", "e1")]
 
 
-@pytest.mark.parametrize("arguments", [None, {}, "", "<OMITTED:oversize>", "<REDACTED>"])
+@pytest.mark.parametrize("arguments", [None, {}, "", "<OMITTED:oversize>", "<REDACTED>", {"to": ["<EMAIL>"]}])
 def test_calls_without_known_arguments_are_no_loop(arguments):
     assert found(run(turn(*[call(arguments)] * 9))) == []
 

@@ -19,7 +19,11 @@ _SIGNS_OF_FAILURE = {
     AgentEventType.TEST_RESULT: ("exit_code", "failed"),
 }
 # Arguments that were left out all read alike, which does not make them the same.
-_PLACEHOLDERS = ("<OMITTED:", "<REDACTED>")
+# Each of these stands for any value of its kind, so arguments that hold one only look alike.
+_PLACEHOLDERS = (
+    "<OMITTED:",
+    *(f"<{kind}>" for kind in ["REDACTED", "EMAIL", "PHONE", "IP", "IPV6", "IBAN", "CREDIT_CARD", "SSN"]),
+)
 
 
 class OutcomeCount(Struct, frozen=True):
@@ -93,7 +97,8 @@ def looping_calls(events: Iterable[AgentEvent], threshold: int) -> list[AgentEve
 
 def _has_arguments(call: AgentEvent) -> bool:
     arguments = call.attributes.get("arguments")
-    if isinstance(arguments, str) and arguments.startswith(_PLACEHOLDERS):
+    text = str(arguments)
+    if "<" in text and any(placeholder in text for placeholder in _PLACEHOLDERS):
         return False
     return arguments not in (None, "", "{}", {}, [])
 

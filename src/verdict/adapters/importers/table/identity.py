@@ -50,6 +50,7 @@ class RowIdentities:
     """A row's ID comes from its values with times read as UTC, so saving the file in another way keeps it.
 
     Its key comes from its cells as written, so reading the file in another way keeps that.
+    Scores are left out of the key, so that they can be added to the file or corrected.
     """
 
     def __init__(
@@ -70,26 +71,25 @@ class RowIdentities:
             _Reading(dict(fields), replace(spelling, zone=zone), options.started_at, scope)
             for fields, zone in readings
         )
-        self._is_id_mapped = "trace_id" in self._mapped
+        self._scores = set(layout.scores.values())
 
     def is_repeated(self, tenant_id: str | None, trace_id: str) -> bool:
         return self._own.counts.occurrence(f"{tenant_id}/{trace_id}") > 1
 
     def identify(self, cells: dict[str, Any], trace_id: str | None, is_dated: bool) -> tuple[str, TableRow]:
         """`trace_id` is the row's own, if it has one. Raises ValueError for a time that UTC cannot hold."""
-        former = (
-            [self._own, *self._former]
-            if trace_id and self._is_id_mapped
-            else []
-            if trace_id
-            else self._former
-        )
+        former = self._former
+        if trace_id:
+            former = [self._own, *former] if "trace_id" in self._mapped else []
         former_ids = []
         for reading in former:
             with suppress(ValueError):
                 former_ids.append(reading.next_id(cells)[0])
         trace_id, occurrence = (trace_id, 1) if trace_id else self._own.next_id(cells)
-        key = unit_key(repr((self._scope, sorted(cells.items()), occurrence)))
+        written = repr(sorted(item for item in cells.items() if item[0] not in self._scores))
+        if self._scores:
+            occurrence = self._own.counts.occurrence(written)
+        key = unit_key(f"{self._scope}/{written}/{occurrence}")
         return trace_id, TableRow(key, is_dated, tuple(former_ids), self._mapped)
 
     def close(self) -> None:
