@@ -102,7 +102,7 @@ def test_a_table_read_in_another_way_corrects_its_calls(kept, monkeypatch, flags
     with monkeypatch.context() as patch:
         if by_release:  # it kept no row keys
             patch.setattr(identity, "unit_key", lambda cells: None)
-        kept.add(table(), *MAPPED, "--score", "good=good")
+        kept.add(table(), "--map", "prompt=q", "--score", "good=good")
     ids = kept.column("trace_id")
     kept.add(table(), "--score", "good=good", *flags)
     assert (kept.column("trace_id"), kept.column("started_at")[0]) == (ids, first)
@@ -133,9 +133,9 @@ def test_lookalike_rows_stay_apart_when_the_zone_or_the_date_order_is_corrected(
 
 
 def test_scores_that_are_added_to_a_table_or_corrected_join_its_calls(kept):
-    kept.add("timestamp,prompt\n2026-12-01,Hi\n2026-12-01,Hi")
+    kept.add("timestamp,response\n2026-12-01,Hi\n2026-12-01,Hi")
     for first in ("pass", "fail"):
-        kept.add(f"timestamp,prompt,ok\n2026-12-01,Hi,{first}\n2026-12-01,Hi,fail", "--score", "ok=ok")
+        kept.add(f"timestamp,response,ok\n2026-12-01,Hi,{first}\n2026-12-01,Hi,fail", "--score", "ok=ok")
     assert len(kept.export()) == 2
     assert [each["dimensions"][0]["verdict"] for each in kept.export("judgments")] == ["fail", "fail"]
 

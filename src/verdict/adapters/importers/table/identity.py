@@ -71,7 +71,8 @@ class RowIdentities:
             _Reading(dict(fields), replace(spelling, zone=zone), options.started_at, scope)
             for fields, zone in readings
         )
-        self._scores = set(layout.scores.values())
+        # Without a response, the score may be all that tells two calls apart.
+        self._scores = set(layout.scores.values()) if "response_redacted" in layout.fields else set()
 
     def is_repeated(self, tenant_id: str | None, trace_id: str) -> bool:
         return self._own.counts.occurrence(f"{tenant_id}/{trace_id}") > 1
