@@ -30,6 +30,7 @@ class TableRow(Struct, frozen=True):
     is_dated: bool = True
     former_ids: tuple[str, ...] = ()
     mapped: frozenset[str] = frozenset()
+    has_own_id: bool = False
 
 
 class CheckedTrace(Struct, frozen=True):

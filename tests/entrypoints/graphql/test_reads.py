@@ -88,6 +88,7 @@ async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
     full = trace(
         ended_at=START,
         input_tokens=90,
+        cost_source="estimated",
         tags={"region": "eu"},
         prompt_redacted="Hi",
         raw_messages=[{"role": "user", "content": "Hi"}],
@@ -100,7 +101,7 @@ async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
     fields = msgspec.to_builtins(stored)
     expected = {to_camel_case(name): fields[name] for name in fields.keys() - {"tenant_id", "registry_label"}}
     assert None not in expected.values()
-    expected |= {"operation": "CHAT", "toolCalls": [{"name": "look_up"}]}
+    expected |= {"operation": "CHAT", "costSource": "ESTIMATED", "toolCalls": [{"name": "look_up"}]}
     chosen = " ".join(expected).replace("toolCalls", "toolCalls { name }")
     assert await ask(f"{{ traces {{ nodes {{ {chosen} }} }} }}") == {"nodes": [expected]}
 

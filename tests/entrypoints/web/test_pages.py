@@ -150,7 +150,7 @@ def test_a_compared_number_links_to_exactly_its_traces(web):
 def test_the_csv_has_its_columns_and_no_formula(web):
     header, row = csv.reader(web.get("/dashboard/report/csv?period=all").text.splitlines())
     cells = dict(zip(header, row, strict=True))
-    assert (len(header), header[0], header[-1]) == (20, "application", "period_end")
+    assert (len(header), header[0], header[-1]) == (22, "application", "cost_estimated_calls")
     assert cells["application"] == cells["environment"] == f"'{MARKUP}"
     assert [cells[name] for name in ("requests", "failed_requests", "success_rate_pct")] == [
         "320",

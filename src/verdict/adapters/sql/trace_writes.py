@@ -92,13 +92,15 @@ async def stored_ids_of_rows(tx: Transaction, tenant_id: str, traces: Sequence[C
     if wanted := [
         trace_id
         for each in traces
-        if each.row and each.row.former_ids and each.row.key not in by_key
-        for trace_id in (each.trace.trace_id, *each.row.former_ids)
+        if (row := each.row) and (row.former_ids or (row.has_own_id and row.key in by_key))
+        for trace_id in (each.trace.trace_id, *row.former_ids)
     ]:
         found = await tx.fetch(select.format("trace_id"), wanted, tenant_id)
         by_id = {trace_id: (key, started_at) for trace_id, key, started_at in found}
 
     def stored_id(trace: Trace, row: TableRow) -> str:
+        if row.has_own_id and trace.trace_id in by_id:
+            return trace.trace_id
         if row.is_dated and row.key in by_key:
             return str(by_key[row.key])
         for trace_id in (trace.trace_id, *row.former_ids):

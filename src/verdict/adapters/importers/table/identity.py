@@ -86,12 +86,13 @@ class RowIdentities:
         for reading in former:
             with suppress(ValueError):
                 former_ids.append(reading.next_id(cells)[0])
+        has_own_id = bool(trace_id)
         trace_id, occurrence = (trace_id, 1) if trace_id else self._own.next_id(cells)
         written = repr(sorted(item for item in cells.items() if item[0] not in self._scores))
         if self._scores:
             occurrence = self._own.counts.occurrence(written)
         key = unit_key(f"{self._scope}/{written}/{occurrence}")
-        return trace_id, TableRow(key, is_dated, tuple(former_ids), self._mapped)
+        return trace_id, TableRow(key, is_dated, tuple(former_ids), self._mapped, has_own_id)
 
     def close(self) -> None:
         for reading in (self._own, *self._former):
