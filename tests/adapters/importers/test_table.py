@@ -68,6 +68,7 @@ def test_a_clean_table():
         "\ufeff" + CLEAN,
         GERMAN,
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
         "sep=,\n" + CLEAN + "  \n\n",
         CLEAN.replace(",", "\t").replace("Où\t", "Où,"),
         CLEAN.replace("2026-12-01 09:14:00", "12/1/2026 9:14 AM").replace("2026-12-13 15", "12/13/26 15"),
@@ -219,6 +220,14 @@ def test_json_in_any_layout_and_encoding_gives_the_same_calls():
     lines = "\n".join(json.dumps(row, ensure_ascii=False) for row in rows)
     for saved in (lines, f"# Monday\n{lines}", json.dumps(rows), json.dumps(rows, indent=2)):
         assert traces(saved) == traces(saved.encode("utf-16"), encoding="utf-16") == traces(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"), [("```json", "code fence"), ('{"a": 1,}', "comma"), ('{"a": 1},', "comma")]
+)
+def test_a_slip_in_json_lines_is_named(line, remedy):
+    entry, skip = read(f'{{"date": "2026-12-01", "model": "m"}}\n{line}\n')
+    assert (entry.location, skip.location, remedy in skip.detail) == ("line 1", "line 2", True)
 
 
 def test_parquet_keeps_its_types_and_its_zone():

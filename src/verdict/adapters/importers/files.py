@@ -71,8 +71,10 @@ _TOO_LARGE = "it is over 64 MiB, the limit for one document. Split it, or use JS
 class InputFile:
     """A file that can be read more than once, as JSON values, as a table or as a tool's records."""
 
-    def __init__(self, opener: Opener, encoding: str = UTF_8) -> None:
+    def __init__(self, opener: Opener, encoding: str = UTF_8, limit: int | None = None) -> None:
+        """`limit` replaces the usual limits on a JSON line and a JSON document."""
         self.open, self.encoding = opener, encoding
+        self._line_limit, self._document_limit = limit or MAX_LINE_BYTES, limit or MAX_DOCUMENT_BYTES
 
     def text(self) -> AbstractContextManager[IO[str]]:
         return text_of(self.open(), self.encoding)
@@ -101,13 +103,13 @@ class InputFile:
             raise InputError("it is empty")
         return "json" if _JSON.match(self.head) and "\0" not in self.head[:4] else "delimited"
 
-    def json_values(self, limit: int | None = None) -> Iterator[tuple[str, Any] | Skip]:
-        """The objects of JSON Lines, or else the documents. `limit` replaces the usual limits of both."""
-        if self._is_json_lines(limit or MAX_DOCUMENT_BYTES):
+    def json_values(self) -> Iterator[tuple[str, Any] | Skip]:
+        """The objects of JSON Lines, or else the documents."""
+        if self._is_json_lines:
             with self.text() as text:
-                yield from json_objects(text, limit or MAX_LINE_BYTES)
+                yield from json_objects(text, self._line_limit)
         else:
-            yield from self._json_documents(limit or MAX_DOCUMENT_BYTES)
+            yield from self._json_documents()
 
     def table(self, options: TableOptions) -> Table:
         table: Table
@@ -155,11 +157,12 @@ class InputFile:
                     else Skip(where, "not_an_object", "not a JSON object")
                 )
 
-    def _is_json_lines(self, limit: int) -> bool:
+    @cached_property
+    def _is_json_lines(self) -> bool:
         """Whether the first object ends on its line, or the first line is broken and objects follow it."""
         with self.text() as text:
-            first = next(filter(str.strip, iter(lambda: text.readline(limit + 1), "")), "")
-            if len(first) > limit:
+            first = next(filter(str.strip, iter(lambda: text.readline(self._document_limit + 1), "")), "")
+            if len(first) > self._document_limit:
                 raise InputError(_TOO_LARGE)
             later = list(islice((line or "" for line in lines_of(text, MAX_LINE_BYTES) if line != "\n"), 3))
         if all(map(str.isspace, later)):
@@ -174,11 +177,11 @@ class InputFile:
             pass
         return any(line.startswith("{") and line.rstrip().endswith("}") for line in later)
 
-    def _json_documents(self, limit: int) -> Iterator[tuple[str, Any]]:
+    def _json_documents(self) -> Iterator[tuple[str, Any]]:
         """One document, or several in a row, as a console exporter prints them."""
         with self.text() as text:
-            content = text.read(limit + 1)
-        if len(content) > limit:
+            content = text.read(self._document_limit + 1)
+        if len(content) > self._document_limit:
             raise InputError(_TOO_LARGE)
         if UNDECODED in content:
             raise InputError(f"it is not UTF-8; {ENCODING_REMEDY}")

@@ -69,6 +69,10 @@ def json_object(location: str, line: bytes | str) -> tuple[str, dict[str, Any]] 
         value = json.loads(text)
     except json.JSONDecodeError as error:
         remedy = "; use straight quotation marks" if error.doc.startswith(tuple("“”„"), error.pos) else ""
+        if text.lstrip().startswith(("```", "#", "//")):
+            remedy = "; remove the code fence or comment"
+        elif text[: error.pos].rstrip().endswith(",") or text[error.pos :].strip() == ",":
+            remedy = remedy or "; check for a comma too many"
         return Skip(location, "invalid_json", f"not JSON: {error.msg} at column {error.colno}{remedy}")
     except (RecursionError, ValueError):
         return Skip(location, "invalid_json", "nested too deeply, or holds a number that is too long")

@@ -51,7 +51,7 @@ def read_chat_export(data: bytes, wanted: ChatFormat | None = None) -> ChatExpor
 def _parse(data: bytes) -> tuple[list[Any], int, str | None]:
     """The top-level values, the number of broken lines, and what is wrong if there are any."""
     try:
-        items = list(InputFile(lambda: io.BytesIO(data)).json_values(len(data)))
+        items = list(InputFile(lambda: io.BytesIO(data), limit=len(data)).json_values())
     except InputError as error:
         items = [Skip("", "invalid_json", str(error))]
     values: list[Any] = []

@@ -80,7 +80,7 @@ class DelimitedTable:
                 location, width = f"line {number}", len(self.header)
                 if isinstance(cells, str):
                     yield Skip(location, "malformed_row", cells)
-                elif not any(map(str.strip, cells)) or list(map(str.strip, cells[:width])) == self.header:
+                elif self._is_filler([cell.strip() for cell in cells]):
                     continue
                 elif any(UNDECODED in cell for cell in cells):
                     yield Skip(location, "invalid_encoding", f"the file is not UTF-8; {ENCODING_REMEDY}")
@@ -92,6 +92,10 @@ class DelimitedTable:
                     yield Skip(location, "malformed_row", detail)
                 else:
                     yield location, dict(zip(self.header, cells, strict=False))
+
+    def _is_filler(self, cells: list[str]) -> bool:
+        """An empty row, the header again, or the end of a code fence."""
+        return not any(cells) or cells[: len(self.header)] == self.header or cells == ["```"]
 
 
 Table = RecordTable | DelimitedTable
