@@ -83,7 +83,9 @@ def decoded(value: Any) -> Any:
 def mapping(value: Any) -> Json:
     """The fields of a dict, a JSON text or an SDK's object."""
     value = parsed(value) if isinstance(value, str) else value
-    return value if isinstance(value, dict) else dict(value) if hasattr(value, "model_dump") else {}
+    if isinstance(value, dict):
+        return value
+    return vars(value) | (value.__pydantic_extra__ or {}) if hasattr(value, "__pydantic_extra__") else {}
 
 
 def listed(value: Any) -> list[Any]:
@@ -107,6 +109,8 @@ def number(value: Any, limit: float = MAX_AMOUNT) -> float | None:
 
 
 def count(value: Any) -> int | None:
+    if value is None or (type(value) is int and 0 <= value <= MAX_AMOUNT):
+        return value
     amount = number(value)
     return None if amount is None else round(amount)
 
