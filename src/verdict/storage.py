@@ -2,7 +2,13 @@
 
 from verdict.domain.errors import StoreUnavailableError
 from verdict.entrypoints.sdk.storage import Storage
-from verdict.entrypoints.sdk.stores import BufferedStorage, InMemoryStorage, PostgresStorage, SQLiteStorage
+from verdict.entrypoints.sdk.stores import (
+    BufferedStorage,
+    InMemoryStorage,
+    PostgresStorage,
+    SQLiteStorage,
+    open_storage,
+)
 
 __all__ = [
     "BufferedStorage",
@@ -11,4 +17,5 @@ __all__ = [
     "SQLiteStorage",
     "Storage",
     "StoreUnavailableError",
+    "open_storage",
 ]

@@ -1,16 +1,21 @@
 """Whatever happens to the store, the application gets its answers, and every record is stored or counted."""
 
+import os
+import signal
 import socket
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import openai
 import pytest
 
 import verdict
 from tests.support.calls import CHAT, read
-from tests.support.postgres import run_sql
+from tests.support.postgres import ThrowawayPostgres, run_sql
 from tests.support.providers import Answer
+from verdict.adapters.spool import overflow
+from verdict.entrypoints.sdk import outbox
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.storage import BufferedStorage, SQLiteStorage
 
@@ -36,6 +41,15 @@ def carry_on(server, gpt):
             assert len(await read(await CHAT.stream(client))) == 5
 
     return make_four_calls
+
+
+@pytest.fixture
+def no_overflow(monkeypatch):
+    monkeypatch.setattr(overflow, "MAX_OVERFLOW_BYTES", 1)
+
+
+def waiting_files():
+    return [each for each in (Path.home() / ".local/state/verdict").rglob("*") if each.is_file()]
 
 
 def set_pragma(storage, setting):
@@ -125,7 +139,7 @@ async def test_a_store_that_never_opens(place, buffered, tmp_path, carry_on, cap
         client = verdict.init(storage=places[place], buffered_writes=buffered)
         await carry_on()
         verdict.shutdown()
-    assert counts(client) == (0, 4)
+    assert counts(client) == (4, 0) and "next start: 4. Lost: 0." in warnings(caplog)[-1]
     assert 1 <= len(warnings(caplog)) <= 3 and "hunter" not in caplog.text
 
 
@@ -136,11 +150,11 @@ def test_a_store_that_does_not_answer_is_waited_for_once(gpt, monkeypatch, caplo
         for _ in range(3):
             CHAT.call(gpt)
         assert client.runtime_metrics.snapshot()["capture"]["failures"] == 1
-        verdict.shutdown()
-    assert counts(client) == (0, 3)
+    verdict.shutdown()
+    assert counts(client) == (3, 0)
 
 
-def test_a_full_queue_drops_and_a_run_falls_back_to_standalone_traces(gpt, tmp_path):
+def test_a_full_queue_drops_and_a_run_falls_back_to_standalone_traces(gpt, tmp_path, no_overflow):
     storage = BufferedStorage(SQLiteStorage(tmp_path / "verdict.db"), max_queue=3)
     client = verdict.init(storage=storage, tenant_id="acme")
     with verdict.agent_run(name="a") as run, run.turn(user_input="Hello"):
@@ -168,3 +182,83 @@ def test_a_bad_record_takes_no_other_with_it(gpt):
     client.storage.close()
     CHAT.call(gpt)
     assert counts(client) == (0, 2)
+
+
+def test_each_outage_is_logged_with_its_cost_and_keeps_a_runs_order(gpt, sqlite_url, caplog):
+    client = verdict.init(storage=sqlite_url, tenant_id="acme")
+    with verdict.agent_run(name="a") as run:
+        for outage in range(2):
+            client.storage.flush()
+            caplog.clear()
+            set_pragma(client.storage, "query_only = 1")
+            with run.turn(user_input="Hello"):
+                CHAT.call(gpt, f"during {outage}")
+                waiting, _ = counts(client)
+                set_pragma(client.storage, "query_only = 0")
+                assert client.storage.flush()
+            start, end = warnings(caplog)
+            assert "readonly" in start and f"from disk: {waiting}. Lost: 0." in end
+    bundle = client.storage.get_agent_run_bundle("acme", run.run_id)
+    assert [each.status for each in (bundle.run, *bundle.turns)] == ["completed"] * 3
+    assert len([each for each in bundle.events if each.trace_id]) == 2 and not waiting_files()
+
+
+@BOTH_MODES
+def test_the_next_start_stores_what_was_left_in_its_own_store_and_tenant(buffered, gpt, tmp_path):
+    first, other = tmp_path / "first.db", tmp_path / "other.db"
+    client = verdict.init(storage=first, tenant_id="acme", buffered_writes=buffered)
+    set_pragma(client.storage, "query_only = 1")
+    CHAT.call(gpt, "Write to ada@example.com")
+    verdict.shutdown()
+    (file,) = waiting_files()
+    assert b"Write to" in file.read_bytes() and b"ada@" not in file.read_bytes()
+    assert file.stat().st_mode & 0o077 == file.parent.stat().st_mode & 0o077 == 0
+
+    assert verdict.init(storage=other, tenant_id="acme").storage.list_traces() == []
+    verdict.shutdown()
+    storage = verdict.init(storage=first, tenant_id="globex").storage
+    CHAT.call(gpt, "Write to ada@example.com")
+    direct, late = storage.list_traces()
+    assert (late.tenant_id, direct.tenant_id) == ("acme", "globex") and not waiting_files()
+    for field in ("prompt_redacted", "raw_messages", "response_redacted", "cost_usd", "tags"):
+        assert getattr(late, field) == getattr(direct, field)
+
+
+def test_a_damaged_line_costs_only_itself(gpt, sqlite_url, caplog):
+    set_pragma(verdict.init(storage=sqlite_url).storage, "query_only = 1")
+    CHAT.call(gpt)
+    verdict.shutdown()
+    (file,) = waiting_files()
+    file.write_bytes(b"noise\n" + file.read_bytes() + b'{"half a')
+    assert len(verdict.init(storage=sqlite_url).storage.list_traces()) == 1
+    assert [each.suffix for each in waiting_files()] == [".rejected"] and ".rejected" in warnings(caplog)[-1]
+
+
+def test_without_a_spool_the_queue_is_bounded_in_bytes(gpt, sqlite_url, no_overflow, monkeypatch, caplog):
+    monkeypatch.setattr(outbox, "_MAX_QUEUE_BYTES", 100_000)
+    client = verdict.init(storage=sqlite_url)
+    set_pragma(client.storage, "query_only = 1")
+    for _ in range(20):
+        CHAT.call(gpt, "A long page. " * 2000)
+    kept, lost = counts(client)
+    assert 2 <= kept <= 5 and kept + lost == 20
+    set_pragma(client.storage, "query_only = 0")
+    assert client.storage.flush() and len(client.storage.list_traces()) == kept
+    assert f"Lost: {lost}." in warnings(caplog)[-1]
+
+
+def test_a_postgres_connection_that_hangs(gpt):
+    with ThrowawayPostgres() as server:
+        client = verdict.init(storage=f"{server.url}?application_name=sdk")
+        CHAT.call(gpt)
+        assert client.storage.flush()
+        frozen = run_sql(server.url, "SELECT pid FROM pg_stat_activity WHERE application_name = 'sdk'")
+        for (backend,) in frozen:
+            os.kill(backend, signal.SIGSTOP)
+        try:
+            CHAT.call(gpt)
+            assert frozen and client.storage.flush() and len(client.storage.list_traces()) == 2
+            verdict.shutdown()
+        finally:
+            for (backend,) in frozen:
+                os.kill(backend, signal.SIGCONT)

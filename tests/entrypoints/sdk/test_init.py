@@ -14,7 +14,7 @@ from tests.support.providers import Answer
 from verdict.client import get_client, shutdown
 from verdict.redaction import RedactionRules
 from verdict.schema import ToolCall
-from verdict.storage import BufferedStorage, InMemoryStorage
+from verdict.storage import BufferedStorage, InMemoryStorage, open_storage
 
 
 def start(**options):
@@ -225,3 +225,25 @@ def test_the_user_is_hashed_without_a_secret_too(gpt):
     verdict.set_context(user_id="ada")
     CHAT.call(gpt)
     assert storage.list_traces()[0].user_id_hash == hashlib.sha256(b"ada").hexdigest()
+
+
+def test_the_sdk_and_the_commands_read_one_environment(storage_url, gpt, tmp_path, monkeypatch, verdict_cli):
+    (rules := tmp_path / "rules.toml").write_text("[patterns]\norder = 'ORD-[0-9]+'")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(
+        "VERDICT_STORAGE", storage_url.replace("sqlite:///", "").replace("verdict.db", "named.db")
+    )
+    monkeypatch.setenv("VERDICT_TENANT_ID", "acme")
+    monkeypatch.setenv("VERDICT_REDACTION_RULES", str(rules))
+    verdict.init()
+    CHAT.call(gpt, "About ORD-123456")
+    verdict.shutdown()
+    verdict.init(tenant_id="globex")
+    CHAT.call(gpt, "Another tenant's")
+    verdict.shutdown()
+    with open_storage() as storage:
+        storage.insert_trace(verdict.Trace(prompt_redacted="Again ORD-123456"))
+        assert [each.tenant_id for each in storage.list_traces()] == ["acme", "acme"]
+        assert len(storage.list_traces(tenant_id="globex")) == 1
+    exported = verdict_cli("export", "traces").stdout
+    assert exported.count("\n") == 2 and "123456" not in exported and not (tmp_path / "verdict.db").exists()

@@ -1,6 +1,7 @@
 """Real processes that start together, fork, and exit without `shutdown()`."""
 
 import gc
+import signal
 import subprocess
 import sys
 import textwrap
@@ -38,7 +39,7 @@ def fork(work):
 
 @pytest.fixture
 def run(server, buffered):
-    def stored_prompts(storage_url, script, first=""):
+    def stored_prompts(storage_url, script, first="", exit_code=0, is_quiet=True):
         command = [
             sys.executable,
             "-W",
@@ -49,7 +50,7 @@ def run(server, buffered):
         done = subprocess.run(
             [*command, server.url, storage_url, str(buffered)], capture_output=True, text=True, timeout=120
         )
-        assert (done.returncode, done.stderr) == (0, "")
+        assert (done.returncode, done.stderr if is_quiet else "") == (exit_code, ""), done.stderr
         with storage_at(storage_url) as storage:
             return sorted(each.prompt_redacted for each in storage.list_traces(limit=1000))
 
@@ -124,16 +125,51 @@ def test_forked_workers(run, storage_url):
 
 
 @pytest.mark.parametrize("buffered", [False])
-def test_under_gevent_the_application_sees_no_event_loop(run, sqlite_url):
+def test_under_gevent_the_application_sees_no_event_loop(run, storage_url):
     script = """
         import asyncio, gevent
         start()
         gpt = connect()
         gevent.joinall([gevent.spawn(call, text) for text in "abc"], raise_error=True)
         assert asyncio._get_running_loop() is None
+        assert len(verdict.get_client().storage.list_traces()) == 3
+        os.waitpid(fork(lambda: call("d")), 0)
     """
     first = "from gevent import monkey; monkey.patch_all()"
-    assert run(sqlite_url, script, first) == ["a", "b", "c"]
+    assert run(storage_url, script, first) == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("buffered", [True])
+def test_sigterm_still_ends_the_process_and_loses_no_buffered_call(run, sqlite_url):
+    script = """
+        import signal
+        from verdict.storage import BufferedStorage, SQLiteStorage
+        verdict.init(storage=BufferedStorage(SQLiteStorage(storage), flush_interval=600))
+        gpt = connect()
+        call("last")
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert run(sqlite_url, script, exit_code=-signal.SIGTERM) == ["last"]
+
+
+@BOTH_MODES
+def test_processes_that_are_ended_during_an_outage_lose_nothing(run, sqlite_url):
+    script = """
+        import signal, sqlite3
+        from verdict.entrypoints.sdk import stores
+        stores._BUSY_SECONDS = 0.05
+        stores.SQLiteStorage(storage).close()
+        rival = sqlite3.connect(storage.removeprefix("sqlite:///"))
+        rival.execute("BEGIN IMMEDIATE")
+        start()
+        gpt = connect()
+        call("before")
+        os.waitpid(fork(lambda: [call("child 1"), call("child 2")]), 0)
+        call("last")
+        signal.raise_signal(signal.SIGTERM)
+    """
+    assert run(sqlite_url, script, exit_code=-signal.SIGTERM, is_quiet=False) == []
+    assert run(sqlite_url, "start()") == ["before", "child 1", "child 2", "last"]
 
 
 def test_a_collected_storage_does_not_tell_the_others_that_the_process_is_leaving():

@@ -21,13 +21,18 @@ _MEASURE_BYTES = 64 * 2**10
 class SpoolWriter:
     """For one thread. An append goes straight to the operating system, so it outlives the process."""
 
-    def __init__(self, directory: Path, max_bytes: int) -> None:
+    def __init__(self, directory: Path, max_bytes: int, measure_bytes: int = _MEASURE_BYTES) -> None:
         self._directory = directory
         self._max_bytes = max_bytes
+        self._measure_bytes = measure_bytes
         self._segment = Segment(new_id(), 0)
         self._file: FileIO | None = None
         self._allowance = 0
         self._measured_at = 0.0
+
+    @property
+    def producer_id(self) -> str:
+        return self._segment.producer_id
 
     async def open(self) -> None:
         self._directory.mkdir(0o700, parents=True, exist_ok=True)
@@ -61,7 +66,7 @@ class SpoolWriter:
         if size > self._allowance or time.monotonic() - self._measured_at > _MEASURE_SECONDS:
             await self.open()
             room = self._max_bytes - sum(segment.size for segment in list_segments(self._directory))
-            self._allowance, self._measured_at = min(room, size + _MEASURE_BYTES), time.monotonic()
+            self._allowance, self._measured_at = min(room, size + self._measure_bytes), time.monotonic()
         if size > self._allowance:
             await self.close()  # so that a shipper can free its room
             raise SpoolFullError(

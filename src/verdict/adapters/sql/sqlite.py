@@ -5,7 +5,6 @@ import os
 import re
 import sqlite3
 import threading
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -105,15 +104,18 @@ class SqliteTransaction:
         await sqlite_words.unindex_words(self, texts)
 
     async def _when_free(self, run: Callable[..., Awaitable[T]], sql: str, params: Sequence[Any]) -> T:
-        deadline, refusals = time.monotonic() + self._busy_seconds, 0
+        # Only the pauses count, so that a process that is short of CPU does not blame the store.
+        waited, refusals = 0.0, 0
         while True:
             try:
                 return await run(*_native(sql, params))
             except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if _code(error) != sqlite3.SQLITE_BUSY or waited >= self._busy_seconds:
                     raise
             refusals += 1
-            await asyncio.sleep(_LOCK_POLLS.after(refusals))
+            pause = _LOCK_POLLS.after(refusals)
+            waited += pause
+            await asyncio.sleep(pause)
 
 
 class SqliteDatabase:

@@ -12,6 +12,11 @@ log = logging.getLogger("verdict")
 _OVERHEAD_SAMPLES = 2048
 
 
+def cause_of(error: BaseException) -> str:
+    """Only our own messages are known to quote no conversation."""
+    return f"{type(error).__name__}: {error}" if isinstance(error, VerdictError) else type(error).__name__
+
+
 class Counters:
     def __init__(self) -> None:
         self.reset()
@@ -31,6 +36,18 @@ class Counters:
         with self._lock:
             self._overhead_ms.append(seconds * 1000)
 
+    @property
+    def dropped(self) -> int:
+        return self._counts["dropped_records"]
+
+    def count_failure(self) -> None:
+        with self._lock:
+            self._counts["failures"] += 1
+
+    def warn_afresh(self) -> None:
+        with self._lock:
+            self._warned.clear()
+
     def failed(self, task: str, error: BaseException, dropped: int = 0) -> None:
         """Counts every failure, and warns of the first of each kind."""
         kind = task, type(error)
@@ -40,14 +57,10 @@ class Counters:
             is_new = kind not in self._warned
             self._warned.add(kind)
         if is_new:
-            # Only our own messages are known to quote no conversation.
-            cause = (
-                f"{type(error).__name__}: {error}"
-                if isinstance(error, VerdictError)
-                else type(error).__name__
-            )
             log.warning(
-                "Verdict could not %s (%s). More of the same is counted in runtime_metrics.", task, cause
+                "Verdict could not %s (%s). More of the same is counted in runtime_metrics.",
+                task,
+                cause_of(error),
             )
 
     def summary(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The queue between an application and its store. Records leave it in order, committed or counted as dropped."""
+"""The queue between an application and its store. Records leave it in order: stored, spooled or dropped."""
 
 import asyncio
 import math
@@ -9,21 +9,27 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Generic
 
+import msgspec
 from msgspec import Struct
 
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
 from verdict.domain.records import Prepared
 from verdict.entrypoints.sdk import process
+from verdict.entrypoints.sdk.delivery import RETRIES, Delivery
 from verdict.entrypoints.sdk.metrics import Counters
-from verdict.entrypoints.sdk.worker import R, Worker
+from verdict.entrypoints.sdk.worker import R, Worker, rest
+from verdict.entrypoints.wiring.overflow import Overflow
 
 # The longest that a call of the application waits for its record.
 WAIT_SECONDS = 5.0
 # How long a store may fail before a flush without a timeout gives up on it.
 _OUTAGE_SECONDS = 30.0
 _GLANCE_SECONDS = 0.05
-_LONGEST_BACKOFF_SECONDS = 2.0
 _LAST_ATTEMPTS = 2
+# Writers slow down at the first size. The second stops those that cannot wait.
+_SLOW_DOWN_BYTES = 16 * 2**20
+_MAX_QUEUE_BYTES = 128 * 2**20
+_BATCH_BYTES = 4 * 2**20
 
 
 class Buffering(Struct, frozen=True):
@@ -46,13 +52,21 @@ class Parcel(Struct):
     on_lost: Callable[[], None] | None = None
     on_left: Callable[[], object] | None = None
     prepared: Sequence[Prepared] = ()
+    weight: int = 0
 
 
 class Outbox(Generic[R]):
-    """`commit` raises StoreUnavailableError if it is worth trying again; the records wait meanwhile."""
+    """`commit` raises StoreUnavailableError if it is worth trying again.
+
+    The records wait meanwhile in the overflow, and in memory if there is none or it takes no more.
+    """
 
     def __init__(
-        self, worker: Worker[R], commit: Callable[[R, Sequence[Prepared]], Awaitable[object]], name: str
+        self,
+        worker: Worker[R],
+        commit: Callable[[R, Sequence[Prepared]], Awaitable[object]],
+        name: str,
+        build_overflow: Callable[[], Overflow] | None = None,
     ) -> None:
         self.worker = worker
         self.buffering = Buffering()
@@ -60,75 +74,92 @@ class Outbox(Generic[R]):
         self.closed = False
         self._commit = commit
         self._name = name
+        self._build_overflow = build_overflow
         self._may_linger = not process.may_end_abruptly()
         self._start_empty()
         process.watch(self)
 
     def _start_empty(self) -> None:
+        overflow = self._build_overflow() if self._build_overflow else None
+        self._delivery = Delivery(self.worker.resource, self._commit, self._name, self.metrics, overflow)
         self._queue: deque[Parcel] = deque()
         self._bell = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
-        self._failing_since = math.inf
+        # While the queue does not move, nobody waits for it.
+        self._is_stuck = False
         self._leaving = False
-        self._batches = self._failures = 0
+        self._batches = 0
+        # Two totals, so that the worker shares no lock with the application.
+        self._bytes_in = self._bytes_out = 0
 
     @property
     def must_wait(self) -> bool:
-        """Whether a writer should wait for the commit. Even a buffered one does when the queue is filling up."""
-        buffering = self.buffering
-        return not (buffering.enabled and self._may_linger) or len(self._queue) >= buffering.max_queue
+        """Whether a writer should wait for its record. Even a buffered one does when the queue is filling up."""
+        return (
+            not (self.buffering.enabled and self._may_linger)
+            or len(self._queue) >= self.buffering.max_queue
+            or self._bytes_in - self._bytes_out >= _SLOW_DOWN_BYTES
+        )
 
     def status(self) -> dict[str, Any]:
         return {
             "enabled": self.buffering.enabled,
-            "pending": sum(parcel.size for parcel in self._queue.copy()),
+            "pending": sum(parcel.size for parcel in self._queue.copy()) + self._delivery.spooled,
             "capacity": self.buffering.max_queue,
-            "store_failing": self._is_failing,
+            "store_failing": self._delivery.is_failing,
         }
 
-    def put(self, parcel: Parcel) -> bool:
-        """Never waits. Returns whether the parcel was accepted."""
+    def put(self, parcel: Parcel, records: Sequence[object] = ()) -> bool:
+        """Never waits. Returns whether the parcel was accepted. `records` are those it has yet to prepare."""
         if self.closed:
             self._drop(parcel, VerdictError("This storage is closed"))
             return False
         # Healthy writers slow down at max_queue. Twice that stops those that cannot wait.
-        if len(self._queue) >= self.buffering.max_queue * (1 if self._is_failing else 2):
+        is_full = len(self._queue) >= self.buffering.max_queue * (1 if self._is_stuck else 2)
+        if is_full or self._bytes_in - self._bytes_out >= _MAX_QUEUE_BYTES:
             self._drop(parcel, VerdictError("The queue is full"))
             return False
+        if self._queue:  # the usual call finds it empty, and is spared the weighing
+            parcel.weight = _weight(records or parcel.prepared)
+            self._bytes_in += parcel.weight
         self._queue.append(parcel)
         if self._serving is None or len(self._queue) == self.buffering.batch_size:
             self.hurry()
         return True
 
+    def resume(self) -> None:
+        """Stores, in the background, what earlier processes left in the overflow."""
+        if self._build_overflow:
+            self._delivery.is_behind = True
+            self.hurry()
+
     def hurry(self) -> None:
         self.worker.call(self._ring)
 
     def flush(self, timeout: float | None = None, outage: float = _OUTAGE_SECONDS) -> bool:
-        """Waits until all that was put before has left the queue.
+        """Waits until all that was put before is in the store.
 
         False on a timeout, or if a store that has been failing for `outage` seconds fails once more.
         """
-        if not self._queue or self.closed:
+        delivery = self._delivery
+        if self.closed or not (self._queue or delivery.is_behind):
             return True
-        if self.worker.is_current_thread:
-            return False
-        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        left, failures = threading.Lock(), self._failures
-        left.acquire()
-        self._mark(left.release)
-        while not left.acquire(timeout=max(0, min(_GLANCE_SECONDS, deadline - time.monotonic()))):
-            now = time.monotonic()
-            if now >= deadline or (self._failures > failures and now - self._failing_since >= outage):
-                return False
-        return True
+        deadline, failures = time.monotonic() + (math.inf if timeout is None else timeout), delivery.failures
+
+        def is_in_vain() -> bool:
+            return delivery.failures > failures and time.monotonic() - delivery.failing_since >= outage
+
+        return self._wait_for_queue(deadline, is_in_vain) and self._wait_for_overflow(deadline, is_in_vain)
 
     def settle(self) -> None:
-        """The bounded wait of an application's call. Once it has been in vain, calls stop waiting."""
-        if not (self._is_failing or self.worker.is_current_thread or self.flush(WAIT_SECONDS, outage=0)):
+        """The bounded wait of an application's call, until its record is committed or spooled."""
+        if not self._queue or self.closed or self._is_stuck or self.worker.is_current_thread:
+            return
+        if not self._wait_for_queue(time.monotonic() + WAIT_SECONDS, lambda: self._is_stuck):
             self._note_stall()
 
     async def asettle(self) -> None:
-        if not self._queue or self.closed or self._is_failing:
+        if not self._queue or self.closed or self._is_stuck:
             return
         loop = asyncio.get_running_loop()
         left = loop.create_future()
@@ -140,7 +171,7 @@ class Outbox(Generic[R]):
         self._mark(tell)
         deadline = time.monotonic() + WAIT_SECONDS
         while not (await asyncio.wait([left], timeout=_GLANCE_SECONDS))[0]:
-            if time.monotonic() >= deadline or self._is_failing:
+            if time.monotonic() >= deadline or self._is_stuck:
                 self._note_stall()
                 break
 
@@ -149,6 +180,7 @@ class Outbox(Generic[R]):
             return
         self.closed = True
         self._empty_out()
+        self._let_go()
         self.worker.stop()
         process.forget(self)
         while self._queue:
@@ -156,14 +188,19 @@ class Outbox(Generic[R]):
             self._drop(parcel, VerdictError("The store did not answer before it was closed"))
             if parcel.on_left:
                 parcel.on_left()
+        self._delivery.report_at_exit()
 
     def before_exit(self) -> None:
         self._may_linger = False
         self._empty_out()
+        self._delivery.report_at_exit()
+
+    def before_signal(self) -> None:
+        self.settle()
 
     def before_fork(self) -> None:
         self.settle()
-        self.worker.before_fork()
+        self.worker.before_fork(self._delivery.let_go)
 
     def after_fork_in_parent(self) -> None:
         self.worker.after_fork_in_parent()
@@ -178,25 +215,52 @@ class Outbox(Generic[R]):
     def _empty_out(self) -> None:
         """Waits for as long as the store keeps answering."""
         self._leaving = True
-        if self._queue and not self.worker.is_current_thread:
-            left = threading.Event()
-            self._mark(left.set)
+        delivery = self._delivery
+        if self.worker.is_current_thread:
+            return
+        seen = None
+        while self._queue and seen != self._batches:
             seen = self._batches
-            while not left.wait(3 * WAIT_SECONDS) and seen != self._batches:
-                seen = self._batches
+            if self._wait_for_queue(time.monotonic() + 3 * WAIT_SECONDS, lambda: False):
+                break
+        seen, failures = None, delivery.failures
+        while delivery.is_behind and seen != delivery.commits and failures == delivery.failures:
+            seen, seconds = delivery.commits, WAIT_SECONDS * (1 if delivery.is_failing else 3)
+            self._wait_for_overflow(time.monotonic() + seconds, lambda: delivery.failures > failures)
+
+    def _let_go(self) -> None:
+        if self._delivery.spooled and not self.worker.is_current_thread:
+            with suppress(VerdictError, RuntimeError, TimeoutError):  # the segment is closed with the process
+                self.worker.start(lambda _: self._delivery.let_go()).result(WAIT_SECONDS)
+
+    def _wait_for_queue(self, deadline: float, is_in_vain: Callable[[], bool]) -> bool:
+        if self.worker.is_current_thread:
+            return False
+        left = threading.Lock()
+        left.acquire()
+        self._mark(left.release)
+        while not left.acquire(timeout=max(0, min(_GLANCE_SECONDS, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline or is_in_vain():
+                return False
+        return True
+
+    def _wait_for_overflow(self, deadline: float, is_in_vain: Callable[[], bool]) -> bool:
+        if self._delivery.is_behind:
+            self.worker.call(lambda: self._delivery.catch_up(at_once=True))
+        while self._delivery.is_behind:
+            if time.monotonic() >= deadline or is_in_vain():
+                return False
+            time.sleep(_GLANCE_SECONDS / 10)
+        return True
 
     def _mark(self, on_left: Callable[[], object]) -> None:
         self._queue.append(Parcel(on_left=on_left))
         self.hurry()
 
-    @property
-    def _is_failing(self) -> bool:
-        return self._failing_since < math.inf
-
     def _note_stall(self) -> None:
-        if self._queue and not self._is_failing:
-            self._failing_since = time.monotonic()
-            self.metrics.failed(f"wait for {self._name}", TimeoutError())
+        if self._queue and not self._is_stuck:
+            self._is_stuck = True
+            self._delivery.failed(TimeoutError())
 
     def _drop(self, parcel: Parcel, error: Exception) -> None:
         size, parcel.size, parcel.prepared = parcel.size, 0, ()
@@ -212,31 +276,35 @@ class Outbox(Generic[R]):
             self._serving = asyncio.create_task(self._serve())
         self._bell.set()
 
-    async def _rest(self, seconds: float) -> None:
-        alarm = asyncio.get_running_loop().call_later(seconds, self._bell.set)
-        await self._bell.wait()
-        self._bell.clear()
-        alarm.cancel()
-
     async def _serve(self) -> None:
         while True:
-            await self._rest(self.buffering.flush_interval)
+            await rest(self._bell, self.buffering.flush_interval)
+            self._delivery.catch_up()
             due = len(self._queue)
             while due:
                 # Parcels stay in the queue until they are done, so that an empty queue means nothing is owed.
-                batch = [self._queue[at] for at in range(min(due, self.buffering.batch_size))]
+                batch = self._next_batch(min(due, self.buffering.batch_size))
                 await self._write(batch)
                 due -= len(batch)
+                self._batches += 1
+                self._is_stuck = False
                 for parcel in batch:
                     self._queue.popleft()
+                    self._bytes_out += parcel.weight
                     if parcel.on_left:
                         parcel.on_left()
-                self._batches += 1
-                self._failing_since = math.inf
                 if due:
                     await asyncio.sleep(0)
             if len(self._queue) >= self.buffering.batch_size:
                 self._bell.set()
+
+    def _next_batch(self, most: int) -> list[Parcel]:
+        batch: list[Parcel] = []
+        weight = 0
+        while len(batch) < most and weight < _BATCH_BYTES:
+            batch.append(self._queue[len(batch)])
+            weight += batch[-1].weight
+        return batch
 
     async def _write(self, batch: list[Parcel]) -> None:
         for parcel in batch:
@@ -244,7 +312,7 @@ class Outbox(Generic[R]):
         batch = [parcel for parcel in batch if parcel.prepared]
         try:
             if batch:
-                await self._commit_patiently([record for parcel in batch for record in parcel.prepared])
+                await self._send_patiently([record for parcel in batch for record in parcel.prepared])
         except StoreUnavailableError as error:
             # The process is leaving, and each later batch would wait just as long in vain.
             for parcel in self._queue.copy():
@@ -263,18 +331,26 @@ class Outbox(Generic[R]):
         except Exception as error:
             self._drop(parcel, error)
 
-    async def _commit_patiently(self, records: list[Prepared]) -> None:
-        backoff, last_attempts = _GLANCE_SECONDS, _LAST_ATTEMPTS
+    async def _send_patiently(self, records: list[Prepared]) -> None:
+        attempts, last_attempts = 0, _LAST_ATTEMPTS
         while True:
             try:
-                await self._commit(self.worker.resource, records)
-                return
-            except StoreUnavailableError as error:
-                self.metrics.failed(f"write to {self._name}, and will try again", error)
-                self._failing_since = min(self._failing_since, time.monotonic())
-                self._failures += 1
+                return await self._delivery.send(records)
+            except StoreUnavailableError:
+                self._is_stuck = True
                 last_attempts -= self._leaving
                 if not last_attempts:
                     raise
-            await self._rest(_GLANCE_SECONDS if self._leaving else backoff)
-            backoff = min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+            attempts += 1
+            await rest(self._bell, _GLANCE_SECONDS if self._leaving else RETRIES.after(attempts))
+
+
+def _weight(records: Sequence[object]) -> int:
+    """About the memory that they hold on to."""
+    try:
+        return len(msgspec.msgpack.encode(records, enc_hook=lambda _: None))
+    except Exception:  # a lone surrogate, a huge number or a cycle
+        try:
+            return len(repr(records))
+        except Exception:
+            return _BATCH_BYTES

@@ -1,12 +1,14 @@
-"""Keeps records safe when the process forks or exits."""
+"""Keeps records safe when the process forks, exits or is told to end."""
 
 import atexit
 import os
+import signal
 import sys
 import threading
+from contextlib import suppress
 from functools import cache
 from types import ModuleType
-from typing import Protocol
+from typing import Any, Protocol
 
 
 class Guest(Protocol):
@@ -17,6 +19,8 @@ class Guest(Protocol):
     def after_fork_in_child(self) -> None: ...
 
     def before_exit(self) -> None: ...
+
+    def before_signal(self) -> None: ...
 
 
 _guests: list[Guest] = []
@@ -48,6 +52,33 @@ def may_end_abruptly() -> bool:
     return bool(process and process.current_process().daemon)
 
 
+def watch_sigterm() -> None:
+    """Only where the application has no handler of its own, and the signal would end it on the spot."""
+    _replace_handler(signal.SIG_DFL, _on_sigterm)
+
+
+def forget_sigterm() -> None:
+    _replace_handler(_on_sigterm, signal.SIG_DFL)
+
+
+def _replace_handler(old: object, new: Any) -> None:
+    with suppress(ValueError):  # only the main thread may
+        if signal.getsignal(signal.SIGTERM) == old:
+            signal.signal(signal.SIGTERM, new)
+
+
+def _on_sigterm(*_: object) -> None:
+    # A later handler may pass the signal on to this one, and then decides for itself whether the process ends.
+    is_own = signal.getsignal(signal.SIGTERM) == _on_sigterm
+    forget_sigterm()
+    try:
+        for guest in list(_guests):
+            guest.before_signal()
+    finally:
+        if is_own:
+            signal.raise_signal(signal.SIGTERM)
+
+
 def _before_fork() -> None:
     _forking.guests = list(_guests)
     for guest in _forking.guests:
@@ -60,6 +91,7 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
+    forget_sigterm()
     for guest in _guests:
         guest.after_fork_in_child()
 

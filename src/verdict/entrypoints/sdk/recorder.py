@@ -72,7 +72,7 @@ class Recorder:
         """Queues the records, which nobody may change afterwards. They are redacted on the worker."""
         if records:
             self.metrics.attempted(len(records))
-            self.outbox.put(Parcel(len(records), source, lambda: self._prepared(records), on_lost))
+            self.outbox.put(Parcel(len(records), source, lambda: self._prepared(records), on_lost), records)
 
     def settle(self) -> None:
         """Waits, for a bounded time, until what was offered is committed, unless writes are buffered."""

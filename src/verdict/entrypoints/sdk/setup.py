@@ -1,5 +1,6 @@
 """Starting and stopping capture."""
 
+import os
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING
 from verdict.domain.errors import InputError
 from verdict.domain.ids import LOCAL_TENANT, checked_id
 from verdict.domain.trace import RELEASE_TAG, UNKNOWN_SERVICE, Trace
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE
+from verdict.entrypoints.sdk import process
 from verdict.entrypoints.sdk.calls import CaptureHost
 from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.metrics import log
 from verdict.entrypoints.sdk.recorder import Recorder, Settings, get_recorder, set_recorder
 from verdict.entrypoints.sdk.spooling import SpoolOutbox
-from verdict.entrypoints.sdk.storage import Storage
+from verdict.entrypoints.sdk.storage import Storage, default_tenant
 from verdict.entrypoints.sdk.stores import BufferedStorage, storage_at
 from verdict.entrypoints.wiring import sdk
 from verdict.entrypoints.wiring.capture import PROVIDERS, Instrumentation
@@ -26,7 +29,6 @@ from verdict.entrypoints.wiring.store import Store
 if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionRules
 
-DEFAULT_STORAGE = "sqlite:///./verdict.db"
 MAX_OWN_TAGS = 64
 
 _changing = threading.RLock()
@@ -61,7 +63,9 @@ def init(
             )
             return first
         settings = Settings(
-            tenant_id=LOCAL_TENANT if tenant_id is None else checked_id("tenant_id", tenant_id),
+            tenant_id=(default_tenant() or LOCAL_TENANT)
+            if tenant_id is None
+            else checked_id("tenant_id", tenant_id),
             service_name=checked_id("service_name", service_name),
             environment=checked_id("environment", environment),
             capture_content=_flag("capture_content", capture_content),
@@ -70,6 +74,8 @@ def init(
         )
         providers = _providers(instrumentors)
         price_table = build_prices(prices)
+        if redaction_rules is None:
+            redaction_rules = os.environ.get(RULES_VARIABLE) or None
         is_usual = (redaction_mode, redaction_secret, redaction_rules) == ("redact", None, None)
         policy = None if is_usual else sdk.build_policy(redaction_mode, redaction_secret, redaction_rules)
         buffered = _flag("buffered_writes", buffered_writes)
@@ -84,11 +90,17 @@ def init(
                 raise InputError('spool_directory and spool_max_bytes need transport="file"')
             opened = _storage(storage, buffered)
             opened._policy = policy
+            if opened._tenant_id:
+                opened._tenant_id = settings.tenant_id
             recorder = Recorder(settings, opened._outbox, opened, policy, price_table)
         else:
             raise InputError('transport must be "storage" or "file"')
         set_recorder(recorder)
         recorder.outbox.worker.start(partial(_warm_up, recorder))
+        recorder.outbox.resume()
+        if recorder.outbox.buffering.enabled:
+            process.watch_sigterm()
+            _undo.callback(process.forget_sigterm)
         # The price table shares its slow imports with the providers' SDKs, so it loads after them, not against them.
         warm_prices = partial(recorder.outbox.worker.call, price_table.warm)
         _undo.callback(sdk.build_redactor.cache_clear)
@@ -111,7 +123,7 @@ def shutdown() -> None:
 
 
 def _storage(place: object, buffered: bool) -> Storage:
-    opened = storage_at(DEFAULT_STORAGE if place is None else place)
+    opened = storage_at(place)
     if opened._outbox.closed:
         raise InputError("storage is closed")
     return BufferedStorage(opened) if buffered and not isinstance(opened, BufferedStorage) else opened

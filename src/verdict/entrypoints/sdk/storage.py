@@ -1,5 +1,9 @@
-"""Synchronous faces of a store, for trusted code. Without a `tenant_id` they look across tenants."""
+"""Synchronous faces of a store, for trusted code.
 
+Without a `tenant_id` they use VERDICT_TENANT_ID, and without that they look across tenants.
+"""
+
+import os
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -12,6 +16,7 @@ from verdict.domain.legacy_drift import DriftRun, DriftSignal
 from verdict.domain.records import CheckedTrace, Outcome, Prepared, Record
 from verdict.domain.span import SpanRecord
 from verdict.domain.trace import Trace
+from verdict.entrypoints.defaults import RULES_VARIABLE, TENANT_VARIABLE
 from verdict.entrypoints.sdk.outbox import Outbox
 from verdict.entrypoints.wiring import sdk
 from verdict.entrypoints.wiring.store import Store
@@ -25,6 +30,11 @@ T = TypeVar("T")
 MAX_LIMIT = 2**31 - 1
 
 
+def default_tenant() -> str | None:
+    named = os.environ.get(TENANT_VARIABLE)
+    return checked_id(TENANT_VARIABLE, named) if named else None
+
+
 class Storage:
     """Safe to share between threads and across a fork. A read sees all that this object accepted before it."""
 
@@ -33,6 +43,7 @@ class Storage:
         # Cleaning the files takes as long for one deleted trace as for many, so it waits for `close`.
         self._owes_scrub = False
         self._policy: RedactionPolicy | None = None
+        self._tenant_id = default_tenant()
 
     def __enter__(self) -> Self:
         return self
@@ -71,7 +82,7 @@ class Storage:
         self, *, tenant_id: str | None = None, cluster_id: str | None = None, limit: int = 100
     ) -> list[Trace]:
         """Newest first."""
-        asked = _tenant(tenant_id), _only("cluster_id", cluster_id), _limit(limit)
+        asked = self._tenant(tenant_id), _only("cluster_id", cluster_id), _limit(limit)
         return self._run(lambda store: sdk.build_lookups(store).traces(*asked))
 
     def delete_trace(self, trace_id: str, *, tenant_id: str | None = None) -> None:
@@ -104,7 +115,7 @@ class Storage:
         self, *, trace_id: str | None = None, limit: int = 100, tenant_id: str | None = None
     ) -> list[SpanRecord]:
         """Newest first."""
-        asked = _tenant(tenant_id), trace_id and checked_id("trace_id", trace_id), _limit(limit)
+        asked = self._tenant(tenant_id), trace_id and checked_id("trace_id", trace_id), _limit(limit)
         return self._run(lambda store: sdk.build_lookups(store).spans(*asked))
 
     def get_agent_run_bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
@@ -141,7 +152,7 @@ class Storage:
     ) -> list[Judgment]:
         """Newest first."""
         since = None if since_iso is None else _instant("since_iso", since_iso)
-        asked = _tenant(tenant_id), _only("cluster_id", cluster_id), since, _limit(limit)
+        asked = self._tenant(tenant_id), _only("cluster_id", cluster_id), since, _limit(limit)
         return self._run(lambda store: sdk.build_lookups(store).judgments(*asked))
 
     def list_latest_judgments_for_evaluator(
@@ -166,7 +177,7 @@ class Storage:
         """Sentinel results, newest first."""
         return self._run(
             lambda store: sdk.build_evaluator_state(store).health(
-                tenant_id, evaluator_fingerprint, _limit(limit)
+                self._tenant(tenant_id), evaluator_fingerprint, _limit(limit)
             )
         )
 
@@ -183,7 +194,10 @@ class Storage:
         self._commit(self._prepare(record, tenant_id))
 
     def _prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
-        return sdk.build_preparer(sdk.build_redactor(self._policy))(record, tenant_id)
+        if self._policy is None and (rules := os.environ.get(RULES_VARIABLE)):
+            self._policy = sdk.build_policy("redact", None, rules)
+        prepare = sdk.build_preparer(sdk.build_redactor(self._policy))
+        return prepare(record, tenant_id or record.tenant_id or self._tenant_id)
 
     def _commit(self, record: Prepared) -> None:
         if self._run(lambda store: sdk.commit(store, [record])) == [Outcome.UNKNOWN_TRACE]:
@@ -195,10 +209,13 @@ class Storage:
         self._outbox.flush(outage=0)
         return self._outbox.worker.start(job).result()
 
+    def _tenant(self, tenant_id: str | None) -> str | None:
+        return self._tenant_id if tenant_id is None else checked_id("tenant_id", tenant_id)
+
     def _tenants(self, tenant_id: str | None, table: str) -> list[str]:
         """The one that was named, or else all that have a row in the table."""
-        if tenant_id is not None:
-            return [checked_id("tenant_id", tenant_id)]
+        if tenant := self._tenant(tenant_id):
+            return [tenant]
         return self._run(lambda store: sdk.build_lookups(store).tenants(table))
 
     def _tenant_of(self, trace_id: str, tenant_id: str | None) -> str | None:
@@ -206,7 +223,8 @@ class Storage:
         if not is_id(trace_id):
             return None
         tenants = self._run(lambda store: sdk.build_lookups(store).tenants_with_trace(trace_id))
-        tenants = [each for each in tenants if tenant_id in (None, each)]
+        wanted = self._tenant_id if tenant_id is None else tenant_id
+        tenants = [each for each in tenants if wanted in (None, each)]
         if len(tenants) > 1:
             raise InputError(f"{len(tenants)} tenants have a trace with this ID. Say which with tenant_id=")
         return tenants[0] if tenants else None
@@ -217,10 +235,6 @@ _NO_TRACE = "A judgment's trace must be stored first, and this one's is not"
 
 def _only(field: str, value: str | None) -> dict[str, str]:
     return {} if value is None else {field: checked_id(field, value)}
-
-
-def _tenant(tenant_id: str | None) -> str | None:
-    return None if tenant_id is None else checked_id("tenant_id", tenant_id)
 
 
 def _limit(limit: int) -> int:

@@ -1,5 +1,6 @@
 """The kinds of storage that an application can open."""
 
+import os
 import weakref
 from functools import partial
 from os import PathLike
@@ -8,13 +9,14 @@ from typing import Any
 
 from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.records import Prepared
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, MEMORY, STORAGE_VARIABLE
 from verdict.entrypoints.sdk.outbox import Buffering, Outbox, Parcel
 from verdict.entrypoints.sdk.storage import Storage
 from verdict.entrypoints.sdk.worker import Worker
 from verdict.entrypoints.wiring import sdk
+from verdict.entrypoints.wiring.overflow import overflow_builder
 from verdict.entrypoints.wiring.store import is_postgres, sqlite_path, store_at
 
-MEMORY = "memory://"
 # Shorter than a call's bounded wait, so that a locked store is reported as locked.
 _BUSY_SECONDS = 3
 
@@ -30,7 +32,8 @@ class _DirectStorage(Storage):
 
     def __init__(self, url: str, connect: bool, **pool: Any) -> None:
         build = partial(store_at, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
-        super().__init__(Outbox(Worker(build, volatile=url == MEMORY), sdk.commit, type(self).__name__))
+        worker = Worker(build, volatile=url == MEMORY)
+        super().__init__(Outbox(worker, sdk.commit, type(self).__name__, overflow_builder(url)))
         weakref.finalize(self, _release, self._outbox).atexit = False
         try:
             if connect:
@@ -82,9 +85,17 @@ class BufferedStorage(Storage):
             self._outbox.settle()
 
 
+def open_storage(url: str | PathLike[str] | None = None, *, connect: bool = True) -> Storage:
+    """Opens what a command's `--storage` would: `url`, else VERDICT_STORAGE, else the default file."""
+    place = str(url or os.environ.get(STORAGE_VARIABLE) or DEFAULT_STORAGE)
+    return (PostgresStorage if is_postgres(place) else SQLiteStorage)(place, connect=connect)
+
+
 def storage_at(place: object) -> Storage:
     """Connects to nothing, so that a store in trouble cannot stop an application from starting."""
     match place:
+        case None:
+            return open_storage(connect=False)
         case Storage():
             return place
         case str() if is_postgres(place):

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import selectors
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,6 +18,8 @@ _PATIENCE_SECONDS = 10
 
 
 class Closable(Protocol):
+    async def open(self) -> None: ...
+
     async def close(self) -> None:
         """Lets go of files and connections. The next use opens them again."""
 
@@ -39,19 +42,32 @@ class _SameThread(ThreadPoolExecutor):
         return future
 
 
-class _Unseen(selectors.DefaultSelector):
-    """Under gevent the worker is a greenlet on the application's thread, which must not seem to run a loop.
+async def rest(bell: asyncio.Event, seconds: float) -> None:
+    """Until the bell rings or the time is up."""
+    alarm = asyncio.get_running_loop().call_later(seconds, bell.set)
+    try:
+        await bell.wait()
+    finally:
+        bell.clear()
+        alarm.cancel()
 
-    Django, for one, would refuse every query.
+
+def _start_loop(serve: Callable[[asyncio.AbstractEventLoop], None]) -> asyncio.AbstractEventLoop:
+    """Always on a thread of the operating system.
+
+    gevent would make it a greenlet, so that the application's thread would seem to run an event loop.
+    Django, for one, would then refuse every query.
     """
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        loop = asyncio._get_running_loop()
-        asyncio._set_running_loop(None)
-        try:
-            return super().select(timeout)
-        finally:
-            asyncio._set_running_loop(loop)
+    monkey = sys.modules.get("gevent.monkey")
+    selector = monkey.get_original("selectors", "DefaultSelector") if monkey else selectors.DefaultSelector
+    loop = asyncio.SelectorEventLoop(selector())
+    loop.set_debug(False)
+    loop.set_default_executor(_SameThread())
+    if monkey:
+        monkey.get_original("_thread", "start_new_thread")(serve, (loop,))
+    else:
+        threading.Thread(target=serve, args=(loop,), name="verdict", daemon=True).start()
+    return loop
 
 
 class Worker(Generic[R]):
@@ -62,14 +78,15 @@ class Worker(Generic[R]):
         self._volatile = volatile
         self._stopped = False
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._thread: threading.Thread | None = None
+        self._thread_id: int | None = None
+        self._ended = threading.Event()
         self._lock = threading.RLock()
         self._forked = threading.Event()
         self.resource = build()
 
     @property
     def is_current_thread(self) -> bool:
-        return threading.current_thread() is self._thread
+        return threading.get_native_id() == self._thread_id
 
     def call(self, callback: Callable[[], object]) -> None:
         """Neither waits nor raises. The callback sees none of the caller's context variables."""
@@ -85,21 +102,21 @@ class Worker(Generic[R]):
 
     def stop(self) -> None:
         with self._lock:
-            loop, thread, was_stopped, self._stopped = self._loop, self._thread, self._stopped, True
-        if loop and thread and not was_stopped:
+            loop, was_stopped, self._stopped = self._loop, self._stopped, True
+        if loop and not was_stopped:
             loop.call_soon_threadsafe(loop.stop)
-            thread.join(_PATIENCE_SECONDS)
+            self._ended.wait(_PATIENCE_SECONDS)
 
-    def before_fork(self) -> None:
+    def before_fork(self, let_go: Callable[[], Awaitable[None]]) -> None:
         """Parks the thread with nothing open: a child must inherit no connection, lock or half-done import."""
         self._lock.acquire()
         parked, forked = threading.Event(), threading.Event()
         self._forked = forked
 
-        async def park(resource: R) -> None:
+        async def park(_: R) -> None:
             try:
                 if not self._volatile and not forked.is_set():
-                    await resource.close()
+                    await let_go()
             finally:
                 parked.set()
             forked.wait(_PATIENCE_SECONDS)
@@ -114,7 +131,8 @@ class Worker(Generic[R]):
 
     def after_fork_in_child(self) -> None:
         _inherited.append((self._loop, self.resource))
-        self._loop = self._thread = None
+        self._loop = self._thread_id = None
+        self._ended = threading.Event()
         self._lock = threading.RLock()
         self.resource = self._build()
 
@@ -123,18 +141,18 @@ class Worker(Generic[R]):
             if self._stopped:
                 raise StoreUnavailableError("This storage is closed")
             if self._loop is None:
-                loop = asyncio.SelectorEventLoop(_Unseen())
-                loop.set_debug(False)
-                loop.set_default_executor(_SameThread())
-                self._thread = threading.Thread(target=self._serve, args=(loop,), name="verdict", daemon=True)
-                self._thread.start()
-                self._loop = loop
+                self._loop = _start_loop(self._serve)
             return self._loop
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
-        loop.run_forever()
-        loop.run_until_complete(self._wind_down())
-        loop.close()
+        self._thread_id = threading.get_native_id()
+        try:
+            loop.run_forever()
+            loop.run_until_complete(self._wind_down())
+            loop.close()
+        finally:
+            self._thread_id = None
+            self._ended.set()
 
     async def _wind_down(self) -> None:
         unfinished = asyncio.all_tasks() - {asyncio.current_task()}

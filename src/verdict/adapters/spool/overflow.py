@@ -1,0 +1,165 @@
+"""The private spool in which an application's records wait while their store is failing."""
+
+import os
+import shutil
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from verdict.adapters.spool import files
+from verdict.adapters.spool.lines import decode_lines
+from verdict.adapters.spool.writer import SpoolWriter
+from verdict.domain.checks import check_trace
+from verdict.domain.errors import InputError, StoreUnavailableError
+from verdict.domain.ids import stable_id
+from verdict.domain.judgment import Judgment
+from verdict.domain.messages import prompt_text
+from verdict.domain.records import CheckedTrace, Entry, Prepared, Record
+from verdict.domain.spool import Segment, SegmentState, SpoolFullError, SpoolWriteError, in_shipping_order
+from verdict.domain.trace import Trace
+
+MAX_OVERFLOW_BYTES = 2**30
+# The application needs the disk more.
+_LEFT_FREE_BYTES = 128 * 2**20
+_MEASURE_BYTES = 8 * 2**20
+
+Commit = Callable[[Sequence[Prepared]], Awaitable[object]]
+
+
+def overflow_folder(store_identity: str) -> Path:
+    """In the user's state folder, or among temporary files for a user who has none."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
+    nearest = next((each for each in (state, *state.parents) if os.path.exists(each)), state)  # noqa: PTH110
+    if state.is_absolute() and os.access(nearest, os.W_OK):
+        root = state / "verdict" / "overflow"
+    else:
+        root = Path(os.environ.get("TMPDIR") or "/tmp").absolute() / f"verdict-overflow-{_user()}"
+    return root / stable_id(store_identity)[:16]
+
+
+class Overflow:
+    """One store's folder, which processes share. Its records are redacted, and each names its tenant."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._writer = SpoolWriter(folder, MAX_OVERFLOW_BYTES, _MEASURE_BYTES)
+
+    async def append(self, records: Sequence[Prepared]) -> None:
+        """Raises VerdictError if they cannot wait here."""
+        if any(
+            isinstance(each, Judgment) or (isinstance(each, CheckedTrace) and each.replaces)
+            for each in records
+        ):
+            raise InputError("A spool's lines cannot hold a judgment, or a trace that replaces another")
+        try:
+            self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
+            self._check_owner()
+            if shutil.disk_usage(self.folder.parent).free < _LEFT_FREE_BYTES:
+                raise SpoolWriteError(f"The disk of {self.folder} is nearly full")
+            await self._writer.append([_packed(record) for record in records])
+        except OSError as error:
+            raise SpoolWriteError(f"Cannot write to {self.folder}: {error.strerror}") from error
+        except SpoolFullError:
+            raise SpoolFullError(f"{self.folder} has reached {MAX_OVERFLOW_BYTES:,} bytes") from None
+
+    async def seal(self) -> None:
+        await self._writer.close()
+
+    def holds_own(self, sealed: bool = False) -> bool:
+        """Whether any record that this object appended still waits."""
+        return any(
+            each.producer_id == self._writer.producer_id and (not sealed or each.state is SegmentState.SEALED)
+            for each in self._waiting()
+        )
+
+    async def deliver(self, commit: Commit) -> int:
+        """Commits and deletes each segment that no process is writing or delivering. Returns how many."""
+        delivered, held_up = 0, set()
+        for segment in in_shipping_order(self._waiting()):
+            if segment.producer_id not in held_up and await self._deliver(segment, commit):
+                delivered += 1
+            else:
+                held_up.add(segment.producer_id)
+        return delivered
+
+    async def _deliver(self, segment: Segment, commit: Commit) -> bool:
+        path = files.path_of(self.folder, segment)
+        try:
+            file = path.open("rb")
+        except FileNotFoundError:  # sealed or delivered meanwhile
+            return False
+        with file:
+            if not (files.try_lock(file.fileno()) and path.exists()):
+                return False
+            records, is_whole = _read(file)
+            is_whole &= await _commit_each(records, commit)
+            if os.name == "nt":  # there, an open file cannot be removed
+                file.close()
+            with suppress(FileNotFoundError):
+                if is_whole:
+                    path.unlink()
+                else:
+                    path.rename(files.path_of(self.folder, segment, SegmentState.REJECTED))
+        if not is_whole:
+            raise SpoolWriteError(f"Some records could not be stored, and stay in {self.folder} as .rejected")
+        return True
+
+    def _waiting(self) -> list[Segment]:
+        try:
+            self._check_owner()
+            segments = files.list_segments(self.folder)
+        except (OSError, SpoolWriteError):
+            return []
+        # An empty one may be a moment away from its writer's lock.
+        return [each for each in segments if each.size and each.state is not SegmentState.REJECTED]
+
+    def _check_owner(self) -> None:
+        if self.folder.parent.lstat().st_uid != _user():
+            raise SpoolWriteError(f"{self.folder.parent} belongs to another user")
+
+
+def _user() -> int:
+    return os.geteuid() if hasattr(os, "geteuid") else 0
+
+
+def _read(file: BinaryIO) -> tuple[list[Prepared], bool]:
+    """The records, and whether every line gave one. Half a last line was never acknowledged, and is left out."""
+    is_torn = files.torn_bytes(file) > 0
+    file.seek(0)
+    items = list(decode_lines(file))
+    if is_torn and items and not isinstance(items[-1], Entry):
+        items.pop()
+    entries = [item for item in items if isinstance(item, Entry)]
+    return [_unpacked(record) for entry in entries for record in entry.records], len(entries) == len(items)
+
+
+async def _commit_each(records: Sequence[Prepared], commit: Commit) -> bool:
+    """Whether all were stored. A bad record takes no other with it."""
+    try:
+        await commit(records)
+    except StoreUnavailableError:
+        raise
+    except Exception:
+        return len(records) > 1 and all([await _commit_each([record], commit) for record in records])
+    return True
+
+
+def _packed(record: Prepared) -> Prepared:
+    """The usual prompt is the messages' text again, and would double the line."""
+    if isinstance(record, CheckedTrace):
+        trace = record.trace
+        if trace.raw_messages and trace.prompt_redacted == prompt_text(trace.raw_messages):
+            return replace(record, trace=replace(trace, prompt_redacted=None))
+    return record
+
+
+def _unpacked(record: Record) -> Prepared:
+    """It is not redacted again, since the process that reads it may have other rules than the one that wrote it."""
+    if not isinstance(record, Trace):
+        return record
+    if record.raw_messages and record.prompt_redacted is None:
+        record = replace(record, prompt_redacted=prompt_text(record.raw_messages))
+    return CheckedTrace(record, check_trace(record))
