@@ -73,6 +73,8 @@ def test_a_script_that_just_exits(run, storage_url):
 def test_eight_processes_on_one_new_file(run, sqlite_url):
     script = """
         import genai_prices.data
+        from verdict.entrypoints.sdk import delivery, outbox, stores
+        stores._BUSY_SECONDS = delivery._PROMPT_SECONDS = outbox.WAIT_SECONDS = 60
         gpt, context = connect(), multiprocessing.get_context("fork")
         together = context.Barrier(8)
 

@@ -185,6 +185,7 @@ class PostgresDatabase:
                     statement_cache_size=0 if is_pooled else 100,
                     **options,
                 )
+                assert connection is not None
                 # A pooler makes up the process number that it gives a client.
                 same_process = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
                 if is_pooled or await connection.execute(same_process) == "SELECT 1":

@@ -20,7 +20,6 @@ from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.sqlite_planner import describe_indexes
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
-from verdict.domain.retry import Backoff
 
 T = TypeVar("T")
 
@@ -42,7 +41,7 @@ SQLITE = Dialect(
 _READERS = 4
 _OLDEST_VERSION = (3, 37)
 # SQLite's own wait for a lock blocks the thread, and sleeps through the gaps between another writer's commits.
-_LOCK_POLLS = Backoff(0.001, 0.004)
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.05
 _WRITER_PRAGMAS = (
     "journal_mode = WAL",
     # With the log, a commit survives a crash of the process, though not a loss of power.
@@ -105,15 +104,14 @@ class SqliteTransaction:
 
     async def _when_free(self, run: Callable[..., Awaitable[T]], sql: str, params: Sequence[Any]) -> T:
         # Only the pauses count, so that a process that is short of CPU does not blame the store.
-        waited, refusals = 0.0, 0
+        waited = 0.0
         while True:
             try:
                 return await run(*_native(sql, params))
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or waited >= self._busy_seconds:
                     raise
-            refusals += 1
-            pause = _LOCK_POLLS.after(refusals)
+            pause = min(max(waited / 16, _SHORTEST_PAUSE), _LONGEST_PAUSE)
             waited += pause
             await asyncio.sleep(pause)
 

@@ -207,7 +207,7 @@ class Storage:
         if self._outbox.closed:
             raise StoreUnavailableError("This storage is closed")
         self._outbox.flush(outage=0)
-        return self._outbox.worker.start(job).result()
+        return self._outbox.worker.run(job)
 
     def _tenant(self, tenant_id: str | None) -> str | None:
         return self._tenant_id if tenant_id is None else checked_id("tenant_id", tenant_id)

@@ -6,7 +6,7 @@ import selectors
 import sys
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -99,6 +99,13 @@ class Worker(Generic[R]):
 
         loop = self._running_loop()
         return asyncio.run_coroutine_threadsafe(attempt(), loop)
+
+    def run(self, job: Callable[[R], Awaitable[T]]) -> T:
+        future = self.start(job)
+        # gevent takes an endless wait for another thread for a deadlock.
+        while not future.done():
+            wait([future], timeout=0.05)
+        return future.result()
 
     def stop(self) -> None:
         with self._lock:
