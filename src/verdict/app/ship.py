@@ -1,6 +1,5 @@
 """Shipping a spool to a collector. A segment is deleted only when each of its records has been accepted."""
 
-import random
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,7 +7,8 @@ from contextlib import suppress
 from verdict.domain.errors import VerdictError
 from verdict.domain.ids import stable_id
 from verdict.domain.ports.fleet import Spool, Uploader
-from verdict.domain.receipts import Batch, BatchTooLargeError, CollectorUnavailableError, Receipt, digest
+from verdict.domain.receipts import Batch, BatchTooLargeError, Receipt, digest
+from verdict.domain.retry import Backoff, RetryableError
 from verdict.domain.spool import (
     Cursor,
     Segment,
@@ -22,8 +22,7 @@ from verdict.domain.times import utc_now
 
 # Far below a collector's limit, so that a batch is answered well within a request's timeout.
 _BATCH_BYTES = 4 * 2**20
-_FIRST_BACKOFF_SECONDS = 0.5
-_LONGEST_BACKOFF_SECONDS = 30
+_BACKOFF = Backoff(0.5, 30)
 
 
 class Shipper:
@@ -60,7 +59,7 @@ class Shipper:
                 if str(error) != told:
                     self._notify(f"{error}. The records stay in the spool, and will be sent again.")
                 failures, told = failures + 1, str(error)
-                self._pause(max(poll_seconds, _backoff(failures)))
+                self._pause(max(poll_seconds, _BACKOFF.jittered(failures)))
                 continue
             if failures:
                 self._notify("Shipping has resumed.")
@@ -119,8 +118,8 @@ class Shipper:
         for attempt in range(1, self._max_attempts):
             try:
                 return self._uploader.send(batch)
-            except CollectorUnavailableError as error:
-                self._pause(min(error.retry_after, _LONGEST_BACKOFF_SECONDS) + _backoff(attempt))
+            except RetryableError as error:
+                self._pause(min(error.wait_seconds or 0, _BACKOFF.longest) + _BACKOFF.jittered(attempt))
         return self._uploader.send(batch)
 
     def _count(self, segment: Segment, cursor: Cursor, receipt: Receipt) -> None:
@@ -176,9 +175,3 @@ def _cursor(cursors: dict[str, Cursor], segment: Segment) -> Cursor:
     """A segment that has shrunk, as after a loss of power, starts again."""
     cursor = cursors.get(segment.name)
     return cursor if cursor and cursor.sent <= segment.size else Cursor()
-
-
-def _backoff(failures: int) -> float:
-    """Random, so that a fleet does not return all at once."""
-    longest = min(_FIRST_BACKOFF_SECONDS * 2.0 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS)
-    return random.uniform(longest / 2, longest)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.errors import InputError
 
 INGEST_PATH = "/v1/ingest"
 BATCH_HEADER = "X-Verdict-Batch-Id"
@@ -26,14 +26,6 @@ class BatchTooLargeError(InputError):
 
 class BatchConflictError(InputError):
     pass
-
-
-class CollectorUnavailableError(VerdictError):
-    """There was no receipt, and sending the batch again may bring one."""
-
-    def __init__(self, message: str, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 class Batch(Struct, frozen=True):

@@ -10,8 +10,9 @@ from unittest.mock import ANY
 
 import pytest
 
-from tests.support.vendors import CALLS, KEYS, PROJECT, Vendors, started
+from tests.support.vendors import CALLS, KEYS, PROJECT, Vendors, require, started, within
 from verdict.adapters.importers.telemetry.apis import client
+from verdict.adapters.importers.telemetry.apis.paging import Reading
 
 VENDORS = ["langfuse", "langsmith", "datadog", "phoenix", "opik"]
 
@@ -159,6 +160,8 @@ def test_a_wait_of_hours_is_left_to_the_user(read, server, waits):
         ("opik", (200, {}, '{"code": 500, "message": "search failed"}\n')),
         ("phoenix", (200, {}, "<html>Gateway</html>")),
         ("langfuse", (413, {}, "")),
+        ("langfuse", (422, {}, "")),
+        ("phoenix", (520, {}, "")),
     ],
 )
 def test_an_incomplete_page_is_asked_for_again(read, server, vendor, fault):
@@ -198,3 +201,84 @@ def test_a_key_that_the_server_repeats_is_not_shown(read, server):
 )
 def test_mistakes_are_named(read, flags, keys, message):
     assert message in read("langsmith", *flags, keys=keys, exit_code=2).stderr
+
+
+@pytest.mark.parametrize(("vendor", "before"), [("langfuse", 0), ("langsmith", 1), ("opik", 0)])
+def test_a_501_for_the_newer_route_leads_to_the_older(read, server, waits, vendor, before):
+    server.is_older = True
+    server.script += [None] * before + [(501, {}, "")]
+    assert (stored(read(vendor)), waits) == (CALLS, [])
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+@pytest.mark.parametrize(
+    "fits",
+    [
+        lambda given: int(given["limit"]) <= 2,
+        lambda given: len(within(given["fromStartTime"], given["toStartTime"])) < CALLS,
+        lambda given: int(given["limit"]) < 5 or (given.get("page", "1"), given.get("cursor")) == ("1", None),
+    ],
+    ids=["small pages", "short windows", "small later pages"],
+)
+def test_langfuse_is_asked_for_less_when_a_query_is_too_much(read, server, is_older, fits):
+    answer, server.is_older = server.langfuse, is_older
+    server.langfuse = lambda given, headers: require(fits(given), 422) or answer(given, headers)
+    counts = json.loads(
+        read("langfuse", "--from", started(0).isoformat(), "--to", started(60).isoformat()).stdout
+    )
+    assert (counts["seen"], counts["stored"]) == (CALLS, CALLS)
+
+
+def test_a_query_that_is_never_small_enough_ends_the_import(read, server):
+    server.langfuse = lambda given, headers: require(False, 422)
+    assert "answered 422" in read("langfuse", exit_code=2).stderr
+    assert len(server.requests) < 20
+
+
+def test_langfuses_flat_metadata_is_read_like_the_nested(read, server, verdict_cli, sqlite_url):
+    metadata = {
+        "attributes.gen_ai.provider.name": "anthropic",
+        "attributes.gen_ai.request.model": "asked-for",
+        "attributes.gen_ai.response.id": "msg_1",
+        "resourceAttributes.service.name": "checkout",
+        "resourceAttributes.service.version": "r42",
+    }
+    call = {"id": "o", "traceId": "t", "type": "GENERATION", "startTime": started(0).isoformat()}
+    server.script.append((200, {}, {"data": [call | {"metadata": metadata}]}))
+    read("langfuse")
+    (trace,) = verdict_cli.export("traces", sqlite_url)
+    fields = "provider", "request_model", "response_id", "service_name"
+    assert [*(trace[name] for name in fields), trace["tags"]["verdict.release"]] == list(metadata.values())
+
+
+@pytest.mark.parametrize("suffix", ["/api/v1", "/api/", "/api/v1/"])
+def test_langsmiths_endpoint_may_end_in_the_apis_prefix(read, server, suffix):
+    assert stored(read("langsmith", "--base-url", server.url + suffix)) == CALLS
+    asked = set(server.requests[-1][1]["selects"])
+    assert asked >= {"FIRST_TOKEN_TIME", "PROMPT_TOKEN_DETAILS", "COMPLETION_TOKEN_DETAILS"}
+
+
+@pytest.mark.parametrize(
+    ("vendor", "variables", "host"),
+    [
+        ("datadog", {"DD_SITE": None}, "api.datadoghq.com"),
+        ("datadog", {"DD_SITE": "datadoghq.eu"}, "api.datadoghq.eu"),
+        ("datadog", {"DD_SITE": "us5.datadoghq.com"}, "api.us5.datadoghq.com"),
+        ("datadog", {"DD_SITE": "ap1.datadoghq.com"}, "api.ap1.datadoghq.com"),
+        ("langsmith", {"LANGCHAIN_ENDPOINT": "https://old.test"}, "old.test"),
+        (
+            "langsmith",
+            {"LANGCHAIN_ENDPOINT": "https://old.test", "LANGSMITH_ENDPOINT": "https://new.test"},
+            "new.test",
+        ),
+        ("langfuse", {"LANGFUSE_BASEURL": "https://own.test"}, "own.test"),
+    ],
+)
+def test_keys_go_to_the_server_that_the_vendors_own_variable_names(
+    verdict_cli, sqlite_url, monkeypatch, vendor, variables, host
+):
+    hosts = []
+    monkeypatch.setattr(Reading, "items", lambda self, bookmark: hosts.append(self._client._base.host) or [])
+    flags = "--from", "2026-12-01", "--to", "2026-12-02", "--project", PROJECT, "--storage", sqlite_url
+    verdict_cli("import", vendor, *flags, env=KEYS | variables)
+    assert hosts == [host]

@@ -14,11 +14,10 @@ from verdict.domain.receipts import (
     PRODUCER_HEADER,
     Batch,
     BatchTooLargeError,
-    CollectorUnavailableError,
     Receipt,
 )
+from verdict.domain.retry import RetryableError, is_retryable, retry_after
 
-_PASSING = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 _MAX_CAUSE_CHARACTERS = 300
 
 
@@ -42,14 +41,14 @@ class HttpUploader:
             response = self._client.post(self._url, content=gzip.compress(batch.body, 1), headers=headers)
         except httpx.HTTPError as error:
             cause = str(error) or type(error).__name__
-            raise CollectorUnavailableError(f"No answer from {self._url}: {cause}") from error
+            raise RetryableError(f"No answer from {self._url}: {cause}") from error
         if not response.is_success:
             raise self._refusal(response)
         with suppress(ValueError, RecursionError):
             receipt = msgspec.json.decode(response.content, type=Receipt)
             if receipt.answers(batch):
                 return receipt
-        raise CollectorUnavailableError(f"{self._url} answered, but not with this batch's receipt")
+        raise RetryableError(f"{self._url} answered, but not with this batch's receipt")
 
     def close(self) -> None:
         self._client.close()
@@ -62,7 +61,6 @@ class HttpUploader:
         message = f"{self._url} answered {response.status_code}: {cause}"
         if response.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
             return BatchTooLargeError(message)
-        if response.is_server_error or response.status_code in _PASSING:
-            seconds = response.headers.get("Retry-After", "")
-            return CollectorUnavailableError(message, float(seconds) if seconds.isdecimal() else 0)
+        if is_retryable(response.status_code):
+            return RetryableError(message, retry_after(response.headers))
         return VerdictError(message)

@@ -29,7 +29,7 @@ class Spool(Protocol):
 
 class Uploader(Protocol):
     def send(self, batch: Batch) -> Receipt:
-        """Raises CollectorUnavailableError, BatchTooLargeError, or VerdictError for any other refusal."""
+        """Raises RetryableError, BatchTooLargeError, or VerdictError for any other refusal."""
 
 
 class Receipts(Protocol):

@@ -11,14 +11,14 @@ from verdict.domain.cohorts.wording import count
 from verdict.domain.findings import SEVERITIES, Severity
 from verdict.domain.ids import stable_id
 from verdict.domain.monitor.results import IncidentEvent
+from verdict.domain.retry import Backoff
 
 _ENDINGS = {
     "recovered": "it recovered",
     "new_baseline": "a new baseline was accepted",
     "stopped": "its monitor was stopped",
 }
-_FIRST_RETRY = timedelta(seconds=30)
-_LONGEST_RETRY = timedelta(hours=1)
+_BACKOFF = Backoff(30, 3600)
 
 
 class Notice(Struct, frozen=True):
@@ -85,4 +85,4 @@ def finding_notice(tenant_id: str, runs_by_code: Mapping[str, int], through: int
 
 def retry_delay(attempts: int) -> timedelta:
     """A notice is never given up, only tried less often."""
-    return min(_FIRST_RETRY * (1 << min(attempts - 1, 10)), _LONGEST_RETRY)
+    return timedelta(seconds=_BACKOFF.after(attempts))

@@ -1,16 +1,15 @@
-"""Requests to a vendor's API: patient with passing faults, and careful with the keys."""
+"""Requests to a vendor's API, with retries, and without exposing the keys."""
 
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
-from email.utils import parsedate_to_datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import httpx
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
-from verdict.adapters.values import number
 from verdict.domain.errors import InputError, VerdictError
-from verdict.domain.times import as_utc, utc_now
+from verdict.domain.retry import Backoff, RetryableError, is_retryable, retry_after
 
 T = TypeVar("T")
 
@@ -20,8 +19,8 @@ ATTEMPTS = 4
 # A quota by the minute can refuse for that long, and need not say when to come back.
 ATTEMPTS_WHEN_LIMITED = 10
 
-_PASSING_STATUSES = (408, 500, 502, 503, 504)
-_WAIT_HEADERS = ("Retry-After", "X-RateLimit-Reset", "RateLimit-Reset")
+_BACKOFF = Backoff(0.5, 30)
+_RESET_HEADERS = ("X-RateLimit-Reset", "RateLimit-Reset")
 _REDIRECTS = 3
 _QUOTED_CHARACTERS = 200
 
@@ -32,14 +31,6 @@ class RefusedError(InputError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
-
-
-class PassingError(VerdictError):
-    """A fault that another attempt may not meet."""
-
-    def __init__(self, message: str, wait_seconds: float | None = None, attempts: int = ATTEMPTS) -> None:
-        super().__init__(message)
-        self.wait_seconds, self.attempts = wait_seconds, attempts
 
 
 class Client:
@@ -66,25 +57,33 @@ class Client:
         self._http.close()
 
     def fetch(self, path: str, read: Callable[[bytes], T], params: Any = None, body: Any = None) -> T:
-        """A POST if there is a body. `read` may raise PassingError for a reply that is incomplete."""
+        """A POST if there is a body. `read` may raise RetryableError for a reply that is incomplete."""
         params = {name: value for name, value in (params or {}).items() if value is not None}
         body = body and {name: value for name, value in body.items() if value is not None}
         request = self._http.build_request("POST" if body else "GET", path, params=params or None, json=body)
-        attempt = 0
-        while True:
-            attempt += 1
-            try:
-                return read(self._reply_to(request))
-            except PassingError as fault:
-                cause = f"{self._base.host} {self._safe(str(fault))}"
-                wait = min(0.25 * 2**attempt, 30) if fault.wait_seconds is None else fault.wait_seconds
-                if attempt >= fault.attempts or wait > MAX_WAIT_SECONDS:
-                    raise VerdictError(
-                        f"{cause}. What was read is stored; run the same command again to continue"
-                    ) from None
-                self._warn(f"{cause}. Trying again in {wait:g} s")
-                if self._stopped.wait(wait):
-                    raise VerdictError("The reading was stopped") from None
+        retrying = Retrying(
+            retry=retry_if_exception_type(RetryableError),
+            wait=_wait,
+            stop=_gives_up,
+            before_sleep=lambda state: self._warn(
+                f"{self._cause(_fault(state))}. Trying again in {state.upcoming_sleep:g} s"
+            ),
+            sleep=self._sleep,
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: read(self._reply_to(request)))
+        except RetryableError as fault:
+            raise VerdictError(
+                f"{self._cause(fault)}. What was read is stored; run the same command again to continue"
+            ) from None
+
+    def _sleep(self, seconds: float) -> None:
+        if self._stopped.wait(seconds):
+            raise VerdictError("The reading was stopped")
+
+    def _cause(self, fault: RetryableError) -> str:
+        return f"{self._base.host} {self._safe(str(fault))}"
 
     def _reply_to(self, request: httpx.Request) -> bytes:
         for _ in range(_REDIRECTS + 1):
@@ -115,9 +114,9 @@ class Client:
             finally:
                 response.close()
         except httpx.TimeoutException:
-            raise PassingError(f"timed out after {self._timeout_seconds:g} s (see --timeout)") from None
+            raise RetryableError(f"timed out after {self._timeout_seconds:g} s (see --timeout)") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise PassingError(f"could not be read: {error}") from None
+            raise RetryableError(f"could not be read: {error}") from None
         return response, bytes(content)
 
     def _accepted(self, response: httpx.Response, content: bytes) -> bytes:
@@ -126,10 +125,9 @@ class Client:
             return content
         said = " ".join(self._safe(content[:100_000].decode(errors="replace")).split())[:_QUOTED_CHARACTERS]
         answer = f"answered {status} to {response.request.url.path}" + (f": {said}" if said else "")
-        if status == httpx.codes.TOO_MANY_REQUESTS:
-            raise PassingError(answer, _asked_wait(response.headers, *_WAIT_HEADERS), ATTEMPTS_WHEN_LIMITED)
-        if status in _PASSING_STATUSES:
-            raise PassingError(answer, _asked_wait(response.headers, "Retry-After"))
+        if is_retryable(status):
+            also = _RESET_HEADERS if status == 429 else ()
+            raise RetryableError(answer, retry_after(response.headers, *also), status)
         hint = (
             ". Check the keys in the environment, and the region in --base-url"
             if status in (401, 403)
@@ -153,12 +151,15 @@ def _checked(base_url: str) -> httpx.URL:
     return url
 
 
-def _asked_wait(headers: httpx.Headers, *names: str) -> float | None:
-    for value in filter(None, map(headers.get, names)):
-        if (seconds := number(value)) is not None:
-            return seconds
-        try:
-            return max(0, (as_utc(parsedate_to_datetime(value)) - utc_now()).total_seconds())
-        except ValueError:
-            continue
-    return None
+def _fault(state: RetryCallState) -> RetryableError:
+    return cast(RetryableError, state.outcome and state.outcome.exception())
+
+
+def _wait(state: RetryCallState) -> float:
+    asked = _fault(state).wait_seconds
+    return _BACKOFF.after(state.attempt_number) if asked is None else asked
+
+
+def _gives_up(state: RetryCallState) -> bool:
+    attempts = ATTEMPTS_WHEN_LIMITED if _fault(state).status == 429 else ATTEMPTS
+    return state.attempt_number >= attempts or state.upcoming_sleep > MAX_WAIT_SECONDS

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from verdict.adapters.importers.telemetry.apis.client import Client, RefusedError
-from verdict.adapters.importers.telemetry.apis.paging import Page, key, page_with, required_key
+from verdict.adapters.importers.telemetry.apis.paging import NO_SUCH_ROUTE, Page, key, page_with, required_key
 from verdict.adapters.values import mapping, objects
 from verdict.domain.errors import InputError
 from verdict.domain.telemetry.query import Query
@@ -14,6 +14,7 @@ from verdict.domain.times import iso
 _FIELDS = (
     *("id", "trace_id", "name", "run_type", "status", "error", "start_time", "end_time"),
     *("inputs", "outputs", "extra", "prompt_tokens", "completion_tokens", "total_cost"),
+    *("first_token_time", "prompt_token_details", "completion_token_details"),
 )
 # By default version 2 returns only IDs, and only of the last day.
 _SELECTS = [name.upper() for name in (*_FIELDS, "parent_run_ids", "metadata", "thread_id")]
@@ -24,6 +25,8 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 class LangsmithApi:
     def __init__(self, query: Query) -> None:
+        # A self-hosted endpoint usually ends in the prefix that the routes below already have.
+        self.base_url = re.sub(r"/api(/v1)?/*$", "", query.base_url)
         self.secrets = [required_key("LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")]
         self.headers = {"x-api-key": self.secrets[0]}
         if workspace := key("LANGSMITH_WORKSPACE_ID"):
@@ -50,7 +53,7 @@ class LangsmithApi:
         try:
             reply = client.fetch("/api/v2/runs/query", page_with("items"), body=body)
         except RefusedError as error:
-            if error.status in (404, 405) and place is None:
+            if error.status in NO_SUCH_ROUTE and place is None:
                 return self._older_page(client, None)
             raise
         if cursor := reply.get("next_cursor"):
@@ -62,7 +65,7 @@ class LangsmithApi:
             "session": [self._project_id],
             "start_time": iso(self._query.start),
             "end_time": iso(self._query.end),
-            "select": [*_FIELDS, "parent_run_id", "first_token_time"],
+            "select": [*_FIELDS, "parent_run_id"],
             "limit": min(self._query.page_size, _MAX_OLDER_PAGE),
             "cursor": cursor,
         }

@@ -3,10 +3,11 @@
 from typing import Any
 
 from verdict.adapters.importers.json_lines import json_object
-from verdict.adapters.importers.telemetry.apis.client import Client, PassingError, RefusedError
-from verdict.adapters.importers.telemetry.apis.paging import Page, key, page_with
+from verdict.adapters.importers.telemetry.apis.client import Client, RefusedError
+from verdict.adapters.importers.telemetry.apis.paging import NO_SUCH_ROUTE, Page, key, page_with
 from verdict.adapters.values import count, objects
 from verdict.domain.records import Skip
+from verdict.domain.retry import RetryableError
 from verdict.domain.telemetry.query import Query
 from verdict.domain.times import iso
 
@@ -16,6 +17,7 @@ _TRACES = ("traces", 1)
 
 class OpikApi:
     def __init__(self, query: Query) -> None:
+        self.base_url = query.base_url
         token = key("OPIK_API_KEY")
         self.secrets = [token] if token else []
         given = {"Authorization": token, "Comet-Workspace": key("OPIK_WORKSPACE")}
@@ -38,9 +40,9 @@ class OpikApi:
                 else self._list(client, route, int(position))
             )
         except RefusedError as error:
-            if error.status in (404, 405) and place is None:
+            if error.status in NO_SUCH_ROUTE and place is None:
                 return self._list(client, "spans", 1)
-            if error.status in (403, 404, 405) and route == "traces":
+            if error.status in (403, *NO_SUCH_ROUTE) and route == "traces":
                 return Page([], None, f"The calls have no conversations, since {error}")
             raise
 
@@ -72,6 +74,6 @@ def _lines(content: bytes) -> list[dict[str, Any]]:
                 if isinstance(item, Skip)
                 else f": {str(item[1].get('message') or item[1].get('errors'))[:200]}"
             )
-            raise PassingError(f"broke off its list of spans{said}")
+            raise RetryableError(f"broke off its list of spans{said}")
         spans.append(item[1])
     return spans

@@ -11,17 +11,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.adapters.importers.json_lines import json_object
-from verdict.adapters.importers.telemetry.apis.client import Client, PassingError, RefusedError
+from verdict.adapters.importers.telemetry.apis.client import Client, RefusedError
 from verdict.adapters.importers.telemetry.documents import records_of
 from verdict.adapters.importers.telemetry.formats import translated
 from verdict.domain.errors import InputError
 from verdict.domain.ids import stable_id
 from verdict.domain.records import Note, Skip
+from verdict.domain.retry import RetryableError
 from verdict.domain.telemetry.observations import Bookmark, Observation, TelemetryItem
 from verdict.domain.telemetry.query import Query
 
 # What a server answers to a cursor that has expired.
 _STALE_STATUSES = (400, 404, 410, 422)
+# What a server answers to a route that came in a later version.
+NO_SUCH_ROUTE = (404, 405, 501)
 _PAGING_FIELDS = ("meta", "total", "cursors", "next_cursor")
 
 
@@ -35,6 +38,7 @@ class Page(Struct, frozen=True):
 class Api(Protocol):
     """Made from a query. Raises InputError if a key is missing from the environment."""
 
+    base_url: str
     headers: dict[str, str]
     secrets: list[str]
 
@@ -45,7 +49,7 @@ class Api(Protocol):
 class Reading:
     def __init__(self, api: Api, query: Query, scope: str, warn: Callable[[str], None]) -> None:
         self._api, self._query, self._warn = api, query, warn
-        self._client = Client(query.base_url, api.headers, api.secrets, query.timeout_seconds, warn)
+        self._client = Client(api.base_url, api.headers, api.secrets, query.timeout_seconds, warn)
         # Langfuse's keys choose the project, so another key is another reading.
         self.name = query.reading(scope, stable_id(*api.headers.values())[:6])
 
@@ -121,7 +125,9 @@ def page_with(records: str) -> Callable[[bytes], dict[str, Any]]:
         if fields.get(records) is None and not fields.keys().isdisjoint(_PAGING_FIELDS):
             fields[records] = []
         if not isinstance(fields.get(records), list):
-            raise PassingError(f"answered with something other than a page of `{records}` (check --base-url)")
+            raise RetryableError(
+                f"answered with something other than a page of `{records}` (check --base-url)"
+            )
         return fields
 
     return read

@@ -13,6 +13,7 @@ _MAX_PAGE = 1000
 
 class PhoenixApi:
     def __init__(self, query: Query) -> None:
+        self.base_url = query.base_url
         token = key("PHOENIX_API_KEY")
         self.secrets = [token] if token else []
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}

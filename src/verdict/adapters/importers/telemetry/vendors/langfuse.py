@@ -92,7 +92,7 @@ def _trace(fields: Fields) -> Observation:
 def _observation(fields: Fields) -> Observation:
     metadata = mapping(fields.get("metadata"))
     # An observation that arrived as OTLP keeps its attributes, which know more than its type.
-    attributes, resource = mapping(metadata.get("attributes")), mapping(metadata.get("resourceAttributes"))
+    attributes, resource = _section(metadata, "attributes"), _section(metadata, "resourceAttributes")
     kind = _KINDS.get(str(fields.get("type")), Kind.STEP)
     if "ai.operationId" in attributes and isinstance(meaning := meaning_of(attributes), Kind):
         kind = meaning
@@ -105,7 +105,7 @@ def _observation(fields: Fields) -> Observation:
         parent_id=identifier(fields.get("parentObservationId")),
         head_id=WHOLE_TRACE if fields.get("traceId") else None,
         name=text(fields.get("name")),
-        producer=text(mapping(metadata.get("scope")).get("name")) or text(fields.get("name")),
+        producer=text(_section(metadata, "scope").get("name")) or text(fields.get("name")),
         started_at=started_at,
         ended_at=moment(fields.get("endTime")) or _end_by_latency(started_at, fields),
         error=error_text(None, fields.get("statusMessage")) if fields.get("level") == "ERROR" else None,
@@ -119,6 +119,13 @@ def _observation(fields: Fields) -> Observation:
     if kind is not Kind.CALL:
         return with_work(seen, given, returned)
     return replace(seen, call=_call(fields, attributes, seen, given, returned))
+
+
+def _section(metadata: Fields, name: str) -> Fields:
+    """What is nested under this name, or flattened into dotted keys as version 2 of the API returns it."""
+    prefix = f"{name}."
+    flat = {key.removeprefix(prefix): value for key, value in metadata.items() if key.startswith(prefix)}
+    return {**mapping(metadata.get(name)), **flat}
 
 
 def _call(fields: Fields, attributes: Fields, seen: Observation, given: Any, returned: Any) -> Trace:

@@ -4,7 +4,7 @@ command = api_command(
     "langfuse",
     "Import from Langfuse. Needs LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY.",
     cloud="https://cloud.langfuse.com",
-    url_variables=("LANGFUSE_BASE_URL", "LANGFUSE_HOST"),
+    url_variables=("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL"),
     project_help="The service name for calls that have none. The keys choose the project.",
     needs_project=False,
 )
