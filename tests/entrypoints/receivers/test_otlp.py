@@ -29,6 +29,7 @@ from verdict.adapters.sql.trace_reads import SqlTraceReads
 from verdict.domain.errors import InputError
 from verdict.domain.filters import Filter
 from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
+from verdict.entrypoints.receivers import otlp
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
 from verdict.entrypoints.receivers.refusals import InFlight
 from verdict.entrypoints.wiring.otlp import LARGE_BODY_BYTES, OtlpReceiving
@@ -145,6 +146,7 @@ def test_empty_requests_and_metrics_are_answered(sqlite_url):
         (gzip.compress(CALL)[:-9], GZIP, 400, "not valid gzip"),
         (CALL, PROTOBUF, 400, "not OTLP protobuf"),
         (b" " * 10_001, JSON, 413, "over 10,000 bytes"),
+        (b" " * 10_001, PROTOBUF, 413, "batch is lost. Raise --max-request-bytes"),
         ([b" " * 6000] * 2, JSON, 413, "over 10,000 bytes"),
         (gzip.compress(b" " * 5_000_000), GZIP, 413, "once inflated"),
     ],
@@ -230,3 +232,24 @@ async def test_workers_store_what_the_server_would_under_the_users_rules_and_pri
     assert results[0] == results[1]
     assert (summary.stored, summary.skipped, trace.cost_usd) == (8, 1, 3)
     assert trace.prompt_redacted.startswith("About <ORDER:")
+
+
+def test_without_the_extra_protobuf_is_refused_in_plain_text(monkeypatch, request):
+    monkeypatch.setitem(sys.modules, "google.rpc.status_pb2", None)
+    otlp._protobuf_types.cache_clear()
+    request.addfinalizer(otlp._protobuf_types.cache_clear)
+    with receiver("memory://") as client:
+        reply = client.post("/v1/traces", headers=PROTOBUF)
+        assert client.post("/v1/traces", json={}).status_code == 200
+    assert (reply.status_code, reply.headers["content-type"].partition(";")[0]) == (415, "text/plain")
+    assert "verdict-llm[telemetry]" in reply.text
+
+
+def test_a_full_batch_of_large_spans_fits_by_default(sqlite_url, verdict_cli):
+    spans = [span(n + 1, chat("Hi", "Hello") | {"document": "x" * 40_000}) for n in range(512)]
+    body = json.dumps(request(*spans))
+    assert len(body) > 19 * 2**20
+    with receiver_process(sqlite_url) as url:
+        headers = JSON | {"authorization": f"Bearer {KEY}"}
+        assert httpx.post(url, content=body, headers=headers, timeout=120).status_code == 200
+    assert len(verdict_cli.export("traces", sqlite_url)) == 512

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -13,7 +14,8 @@ from verdict.entrypoints.receivers.bodies import media_type, read_body
 from verdict.entrypoints.receivers.keys import require_key
 from verdict.entrypoints.receivers.refusals import InFlight, RefusalError
 
-MAX_REQUEST_BYTES = 16 * 2**20
+# What OTLP recommends. An exporter drops a batch that is refused for its size.
+MAX_REQUEST_BYTES = 64 * 2**20
 MAX_IN_FLIGHT = 16
 
 # Takes a body, whether it is protobuf, and whether it holds logs. Returns after the commit.
@@ -23,6 +25,10 @@ _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _REJECTED = {"traces": "rejectedSpans", "logs": "rejectedLogRecords", "metrics": "rejectedDataPoints"}
 # The second is where the Langfuse SDK posts.
 _PREFIXES = ("/v1", "/api/public/otel/v1")
+_LOST = (
+    "Exporters do not retry, so this batch is lost. Raise --max-request-bytes, "
+    "or lower the sender's OTEL_BSP_MAX_EXPORT_BATCH_SIZE (OTEL_BLRP_MAX_EXPORT_BATCH_SIZE for logs)"
+)
 
 _log = logging.getLogger("verdict")
 
@@ -35,14 +41,14 @@ def otlp_routes(
         require_key(request, key)
         if not is_protobuf and media_type(request) != _JSON:
             raise RefusalError(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
+        if is_protobuf and not _protobuf_types():
+            raise RefusalError(415, str(MissingExtraError("OTLP protobuf", "telemetry")))
         if signal == "metrics":
             return 0, "Verdict does not store metrics"
         with in_flight.place():
             body = await read_body(request, max_request_bytes)
             try:
                 return _rejections(await receive(body, is_protobuf, signal == "logs"))
-            except MissingExtraError as error:
-                raise RefusalError(415, str(error)) from None
             except InputError as error:
                 raise RefusalError(400, f"The body cannot be read: {error}") from None
 
@@ -52,20 +58,17 @@ def otlp_routes(
     async def export(request: Request[Any, Any, Any]) -> Response[bytes]:
         signal = request.url.path.rstrip("/").rpartition("/")[2]
         is_protobuf = media_type(request) == _PROTOBUF
-        reply_type = _PROTOBUF if is_protobuf else _JSON
         try:
             rejected, reason = await accept(request, signal, is_protobuf)
         except RefusalError as refusal:
-            _log.warning("Answered %d to a request for %s: %s", refusal.status, signal, refusal)
-            status = (
-                _field(2, str(refusal).encode())
-                if is_protobuf
-                else msgspec.json.encode({"message": str(refusal)})
-            )
-            return Response(
-                status, status_code=refusal.status, headers=refusal.headers, media_type=reply_type
-            )
-        return Response(_receipt(signal, rejected, reason, is_protobuf), media_type=reply_type)
+            reason = f"{refusal}. {_LOST}" if refusal.status == 413 else str(refusal)
+            _log.warning("Answered %d to a request for %s: %s", refusal.status, signal, reason)
+            answer: dict[str, Any] = {"status_code": refusal.status, "headers": refusal.headers}
+            if is_protobuf and not _protobuf_types():
+                return Response(reason.encode(), media_type="text/plain", **answer)
+            return _reply("status", {"message": reason}, is_protobuf, **answer)
+        partial = {"partialSuccess": {_REJECTED[signal]: str(rejected), "errorMessage": reason}}
+        return _reply(signal, partial if reason else {}, is_protobuf)
 
     return Router("", route_handlers=[export])
 
@@ -97,18 +100,28 @@ def _rejections(summary: ImportSummary) -> tuple[int, str]:
     return rejected, "; ".join(f"{skip.location}: {skip.detail}" for skip in summary.problems[:3])
 
 
-def _receipt(signal: str, rejected: int, reason: str, is_protobuf: bool) -> bytes:
-    if not reason:
-        return b"" if is_protobuf else b"{}"
-    if is_protobuf:
-        return _field(1, b"\x08" + _varint(rejected) + _field(2, reason.encode()))
-    return msgspec.json.encode({"partialSuccess": {_REJECTED[signal]: str(rejected), "errorMessage": reason}})
+def _reply(kind: str, fields: dict[str, Any], is_protobuf: bool, **answer: Any) -> Response[bytes]:
+    if not is_protobuf:
+        return Response(msgspec.json.encode(fields), media_type=_JSON, **answer)
+    from google.protobuf.json_format import ParseDict
+
+    message = ParseDict(fields, _protobuf_types()[kind]())
+    return Response(message.SerializeToString(), media_type=_PROTOBUF, **answer)
 
 
-# The replies are written by hand, so that a receiver without the protobuf library can still say what it lacks.
-def _field(number: int, content: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(content)) + content
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+@cache
+def _protobuf_types() -> dict[str, Any]:
+    """The message type of each reply. Empty without the telemetry extra."""
+    try:
+        from google.rpc.status_pb2 import Status
+        from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceResponse
+        from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+        from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+    except ImportError:
+        return {}
+    return {
+        "status": Status,
+        "traces": ExportTraceServiceResponse,
+        "logs": ExportLogsServiceResponse,
+        "metrics": ExportMetricsServiceResponse,
+    }

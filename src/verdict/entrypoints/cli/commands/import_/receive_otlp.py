@@ -13,7 +13,7 @@ from verdict.entrypoints.cli import options, receiving
 @click.option(
     "--max-request-bytes",
     type=click.IntRange(min=1),
-    default=16 * 2**20,
+    default=64 * 2**20,
     show_default=True,
     help="The limit on a body, both as sent and once inflated.",
 )
