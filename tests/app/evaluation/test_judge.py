@@ -95,6 +95,12 @@ def test_whatever_changes_behaviour_changes_the_fingerprint():
     assert Judge(with_key, "m", RUBRIC).evaluator_identity() == judges[9].evaluator_identity()
 
 
+def test_the_default_room_for_thinking_makes_no_new_evaluator():
+    judges = Judge(FakeProvider(), "m"), Judge(FakeProvider(), "m", temperature=0, max_tokens=1024)
+    assert [each.max_tokens for each in judges] == [8192, 1024]
+    assert len(set(map(fingerprint, judges))) == 1
+
+
 def test_the_default_fingerprint_is_stable():
     """A change here makes every user pay to judge their traces again."""
     assert fingerprint(Judge(FakeProvider(), "fake-judge")).startswith("be8c2b4c9044")

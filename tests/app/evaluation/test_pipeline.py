@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 from tests.support.clusters import fit_and_activate, keyed
-from tests.support.judges import RUBRIC, Scripted, StatusError, pipeline
+from tests.support.judges import RUBRIC, Scripted, StatusError, pipeline, reply
+from tests.support.providers import Answer, ProviderServer
 from tests.support.records import TENANT, trace
 from verdict.adapters.sql.evaluation.runs import SqlJudgeRuns
 from verdict.domain.errors import InputError
@@ -23,6 +24,7 @@ from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.store import store_at
+from verdict_eval.providers import OpenAIAdapter
 
 
 async def run(store, provider, **options):
@@ -118,13 +120,10 @@ async def test_the_budget_is_never_passed_and_the_next_run_goes_on(store, ingest
     assert len(judge.seen) == 40
 
 
-async def test_calls_overlap_unless_a_rate_limit_spaces_them(store, ingest):
+async def test_calls_overlap(store, ingest):
     await ingest.store(map(trace, range(8)))
     together = threading.Barrier(8, timeout=20)
     assert (await run(store, Scripted(lambda response: together.wait()))).judged == 8
-    started = time.monotonic()
-    await run(store, Scripted(), model="paced", limits={"requests_per_minute": 1200})
-    assert time.monotonic() - started >= 7 * 0.05
 
 
 async def test_a_cancelled_run_keeps_what_it_paid_for(store, ingest):
@@ -200,3 +199,61 @@ async def test_an_unhealthy_judge_judges_nothing(store, ingest):
     results = build_evaluation_results(store)
     assert [each.status for each in await results.health(TENANT)] == ["healthy", "degraded"]
     assert await results.health("other") == []
+
+
+@pytest.mark.parametrize(
+    ("traces", "message", "given_up"),
+    [
+        (2, "Your credit balance is too low", 0),
+        (10, "Words never seen before", 0),
+        (10, "The prompt is too long", 10),
+    ],
+)
+async def test_traces_are_not_given_up_for_a_fault_that_is_not_theirs(
+    store, ingest, traces, message, given_up
+):
+    await ingest.store(map(trace, range(traces)))
+    with ProviderServer(Answer(status=400, body={"error": {"message": message}})) as server:
+        provider = OpenAIAdapter(base_url=server.url)
+        for _ in range(3):
+            failed = await run(store, provider)
+            assert (failed.status, message in failed.reason) == ("failed", True)
+        server.default = Answer(text=reply(correct="PASS"))
+        assert (await run(store, provider)).judged == traces - given_up
+
+
+async def test_rejections_count_once_the_judge_has_answered_something(store, ingest):
+    await ingest.store(map(trace, range(10, 20)))
+    for n in range(3):
+        await ingest.store([trace(n + 2)])
+        assert (await run(store, failing_with(400, lambda response: "1" in response))).errors == 10
+    assert (await pipeline(store, Scripted()).preview(TENANT)).uniform_sample.given_up == 10
+
+
+@pytest.mark.parametrize(
+    "answer", [Answer(then="stall"), Answer(body={"error": {"code": 502, "message": "Broke off"}})]
+)
+async def test_requests_that_may_have_been_billed_count_against_the_budget(
+    store, ingest, answer, monkeypatch
+):
+    monkeypatch.setattr("verdict.adapters.judges.rate_limiter.wait", lambda seconds, limits: None)
+    await ingest.store(map(trace, range(10)))
+    most = (await pipeline(store, Scripted()).preview(TENANT)).estimate.most_usd / 10
+    with ProviderServer(answer) as server:
+        await run(store, OpenAIAdapter(base_url=server.url, timeout=0.2), limits={"max_cost": 3.5 * most})
+        assert 1 <= len(server.requests) <= 3
+
+
+async def test_a_cancelled_run_does_not_send_what_waits_for_the_rate_limit(store, ingest):
+    await ingest.store(map(trace, range(5)))
+    with ProviderServer(Answer(text=reply(correct="PASS"))) as server:
+        judging = pipeline(store, OpenAIAdapter(base_url=server.url), limits={"requests_per_minute": 0.1})
+        task = asyncio.create_task(judging.run(TENANT, lambda said: "judged" in said and task.cancel()))
+        await asyncio.wait([task])
+        (cancelled,) = await build_evaluation_results(store).runs(TENANT)
+        assert (cancelled.status, cancelled.judged, cancelled.errors, len(server.requests)) == (
+            "interrupted",
+            1,
+            0,
+            1,
+        )

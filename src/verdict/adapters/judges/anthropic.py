@@ -1,7 +1,10 @@
 from typing import TYPE_CHECKING, Any
 
 from verdict.adapters.judges.hosted import HostedAdapter, split_system
-from verdict.domain.ports.judge_model import CompletionRequest, CompletionResponse
+from verdict.adapters.providers.anthropic import Messages
+from verdict.adapters.providers.replies import read_reply_as
+from verdict.adapters.providers.translator import Reply
+from verdict.domain.ports.judge_model import CompletionRequest
 
 if TYPE_CHECKING:
     from anthropic import Anthropic
@@ -20,9 +23,7 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
 
         return Anthropic(api_key=api_key, base_url=self._base_url, timeout=self._timeout, max_retries=0)
 
-    def _send(
-        self, client: "Anthropic", req: CompletionRequest, schema: dict[str, Any] | None
-    ) -> CompletionResponse:
+    def _send(self, client: "Anthropic", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
         system, conversation = split_system(req)
         options: dict[str, Any] = {"messages": conversation}
         if system:
@@ -30,14 +31,9 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
         if schema:
             options["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
         reply = client.messages.create(model=req.model, max_tokens=req.max_tokens, **options)
-        text = "".join(block.text for block in reply.content if block.type == "text")
-        if not (usage := reply.usage):
-            return CompletionResponse(text, finish_reason=reply.stop_reason)
-        cached = usage.cache_read_input_tokens
-        sent = usage.input_tokens + (cached or 0) + (usage.cache_creation_input_tokens or 0)
-        return CompletionResponse(text, sent, usage.output_tokens, reply.stop_reason, cached)
+        return read_reply_as(Messages, reply)
 
-    def _is_connection_error(self, error: Exception) -> bool:
+    def _is_connection_error(self, error: BaseException) -> bool:
         from anthropic import APIConnectionError
 
         return isinstance(error, APIConnectionError)

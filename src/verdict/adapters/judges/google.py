@@ -1,7 +1,10 @@
 from typing import TYPE_CHECKING, Any
 
 from verdict.adapters.judges.hosted import HostedAdapter, split_system
-from verdict.domain.ports.judge_model import CompletionRequest, CompletionResponse
+from verdict.adapters.providers.google import GenerateContent
+from verdict.adapters.providers.replies import read_reply_as
+from verdict.adapters.providers.translator import Reply
+from verdict.domain.ports.judge_model import CompletionRequest
 
 if TYPE_CHECKING:
     from google.genai import Client
@@ -19,9 +22,7 @@ class GoogleAdapter(HostedAdapter["Client"]):
         http = types.HttpOptions(base_url=self._base_url, timeout=round(self._timeout * 1000))
         return Client(api_key=api_key, http_options=http)
 
-    def _send(
-        self, client: "Client", req: CompletionRequest, schema: dict[str, Any] | None
-    ) -> CompletionResponse:
+    def _send(self, client: "Client", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
         from google.genai import types
 
         system, conversation = split_system(req)
@@ -40,17 +41,9 @@ class GoogleAdapter(HostedAdapter["Client"]):
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
         )
         reply = client.models.generate_content(model=req.model, contents=contents, config=config)
-        stop = reply.candidates[0].finish_reason if reply.candidates else None
-        blocked = reply.prompt_feedback and reply.prompt_feedback.block_reason
-        text, finish_reason = reply.text or "", "refusal" if blocked else stop.name if stop else None
-        if not (usage := reply.usage_metadata):
-            return CompletionResponse(text, finish_reason=finish_reason)
-        written = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-        return CompletionResponse(
-            text, usage.prompt_token_count, written, finish_reason, usage.cached_content_token_count
-        )
+        return read_reply_as(GenerateContent, reply)
 
-    def _is_connection_error(self, error: Exception) -> bool:
+    def _is_connection_error(self, error: BaseException) -> bool:
         from httpx2 import TransportError
 
         return isinstance(error, TransportError)

@@ -1,25 +1,31 @@
 """What the adapters over the providers' SDKs share: keys, one lazy client, retries and rate limits."""
 
 import os
-import random
+import re
 import threading
-import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
-from verdict.adapters.judges.throttle import Throttle
+from tenacity import RetryCallState, Retrying, retry_if_exception
+
+from verdict.adapters.judges import rate_limiter
+from verdict.adapters.providers.translator import Reply
 from verdict.domain.errors import InputError, MissingExtraError
-from verdict.domain.evaluation.failures import RETRIED_STATUSES, http_status
-from verdict.domain.ports.judge_model import CompletionRequest, CompletionResponse
+from verdict.domain.evaluation.failures import BadReplyError, dooms_every_call, http_status, may_be_billed
+from verdict.domain.ports.judge_model import CallLimits, CompletionRequest, CompletionResponse
+from verdict.domain.retry import Backoff, is_retryable, retry_after
 
 Client = TypeVar("Client")
 
-_FIRST_WAIT_SECONDS = 0.5
-_LONGEST_WAIT_SECONDS = 120.0
+_BACKOFF = Backoff(1, 120)
+# A 429 while other calls get through says little about this one, so it counts as part of a failure.
 _LOST_TURN = 0.25
+# Gemini asks for a wait in the body.
+_RETRY_DELAY = re.compile(r"""retryDelay['"]: *['"](\d+(?:\.\d+)?)s""")
 
 
 class HostedAdapter(ABC, Generic[Client]):
@@ -46,7 +52,7 @@ class HostedAdapter(ABC, Generic[Client]):
         self._structured_output = structured_output
         self._client: Client | None = None
         self._connecting = threading.Lock()
-        self._throttle = Throttle()
+        self._limiter = rate_limiter.RateLimiter()
 
     @property
     def config(self) -> dict[str, Any]:
@@ -70,26 +76,46 @@ class HostedAdapter(ABC, Generic[Client]):
         return str(self._missing_sdk())
 
     def complete(self, req: CompletionRequest) -> CompletionResponse:
-        client = self._connected()
+        client, limits, limiter = self._connected(), req.limits or CallLimits(), self._limiter
         schema = req.schema if self._structured_output else None
-        retries = 0.0
-        while True:
-            successes = self._throttle.successes
-            with self._throttle.turn():
+        failures = pause = 0.0
+
+        def attempt() -> CompletionResponse:
+            nonlocal failures, pause
+            successes = limiter.successes
+            with limiter.turn(limits):
                 try:
-                    response = self._send(client, req, schema)
-                    self._throttle.succeeded()
-                    return response
+                    response = _completion(self._send(client, req, schema))
                 except Exception as error:
-                    status, wait = http_status(error), _wait_after(error, retries)
-                    if status == 429:
-                        self._throttle.slow_down(wait)
-                    passing = status in RETRIED_STATUSES or self._is_connection_error(error)
-                    if not passing or retries >= self._max_retries:
-                        raise
-            # Losing a turn to calls that got through says little about this one.
-            retries += _LOST_TURN if status == 429 and self._throttle.successes > successes else 1
-            time.sleep(wait * random.uniform(1, 1.5))
+                    is_limited = http_status(error) == 429 and self._is_retryable(error)
+                    failures += _LOST_TURN if is_limited and limiter.successes > successes else 1
+                    pause = _wait_after(error, failures)
+                    if is_limited:
+                        limiter.slow_down(pause)
+                    raise
+                limiter.succeeded()
+                return response
+
+        def gives_up(state: RetryCallState) -> bool:
+            error = state.outcome and state.outcome.exception()
+            return failures > self._max_retries or bool(
+                error and may_be_billed(error) and not limits.can_pay_again()
+            )
+
+        return Retrying(
+            retry=retry_if_exception(self._is_retryable),
+            stop=gives_up,
+            wait=lambda state: pause,
+            sleep=lambda seconds: rate_limiter.wait(seconds, limits),
+            reraise=True,
+        )(attempt)
+
+    def _is_retryable(self, error: BaseException) -> bool:
+        if dooms_every_call(error):
+            return False
+        if (advice := _headers(error).get("x-should-retry")) in ("true", "false"):
+            return advice == "true"
+        return is_retryable(http_status(error)) or self._is_connection_error(error)
 
     def _connected(self) -> Client:
         with self._connecting:
@@ -113,12 +139,10 @@ class HostedAdapter(ABC, Generic[Client]):
     def _connect(self, api_key: str) -> Client: ...
 
     @abstractmethod
-    def _send(
-        self, client: Client, req: CompletionRequest, schema: dict[str, Any] | None
-    ) -> CompletionResponse: ...
+    def _send(self, client: Client, req: CompletionRequest, schema: dict[str, Any] | None) -> Reply: ...
 
     @abstractmethod
-    def _is_connection_error(self, error: Exception) -> bool: ...
+    def _is_connection_error(self, error: BaseException) -> bool: ...
 
 
 def split_system(req: CompletionRequest) -> tuple[str, list[dict[str, str]]]:
@@ -127,11 +151,20 @@ def split_system(req: CompletionRequest) -> tuple[str, list[dict[str, str]]]:
     return system, [each for each in req.messages if each["role"] != "system"]
 
 
-def _wait_after(error: Exception, retries: float) -> float:
+def _completion(reply: Reply) -> CompletionResponse:
+    if failure := reply.failure:
+        # An error without a code is a gateway's: the model behind it broke off.
+        raise BadReplyError(str(failure), failure.status or 502)
+    text, finish_reason = ("", "refusal") if reply.refused else (reply.text or "", reply.finish_reason)
+    return CompletionResponse(text, reply.usage.input, reply.usage.output, finish_reason, reply.usage.cached)
+
+
+def _headers(error: BaseException) -> Mapping[str, str]:
+    return getattr(getattr(error, "response", None), "headers", None) or {}
+
+
+def _wait_after(error: Exception, failures: float) -> float:
     """What the server asked for, or else a wait that doubles."""
-    headers = getattr(getattr(error, "response", None), "headers", None) or {}
-    seconds = _FIRST_WAIT_SECONDS * 2**retries
-    for header, unit in (("retry-after", 1), ("retry-after-ms", 0.001)):
-        with suppress(KeyError, ValueError):
-            seconds = max(0.0, float(headers[header]) * unit)
-    return min(seconds, _LONGEST_WAIT_SECONDS)
+    in_body = _RETRY_DELAY.search(str(error))
+    asked = float(in_body[1]) if in_body else retry_after(_headers(error))
+    return _BACKOFF.jittered(failures) if asked is None else min(asked, _BACKOFF.longest)

@@ -1,9 +1,10 @@
 """Calling a judge on many cases at once, within a budget and a rate limit."""
 
 import asyncio
-import time
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,9 +14,10 @@ from verdict.domain.cohorts.wording import amount
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.cases import Case
 from verdict.domain.evaluation.costs import Budget, Estimate, dearest_call, known_total, likely_call
-from verdict.domain.evaluation.failures import dooms_every_call, rejects_this_request
+from verdict.domain.evaluation.failures import dooms_every_call, may_be_billed, rejects_this_request
 from verdict.domain.evaluation.runs import RunStatus
 from verdict.domain.evaluation.settings import RunLimits
+from verdict.domain.ports.judge_model import CallLimits, CallStoppedError
 from verdict.domain.ports.records import Prices
 
 _FAILURES_IN_A_ROW = 20
@@ -61,10 +63,9 @@ class Caller:
         self._budget = None if limits.max_cost is None else Budget(limits.max_cost)
         self._under_way: dict[asyncio.Future[Assessment], float] = {}
         self._undelivered: list[Assessment] = []
-        self._next_start = 0.0
+        self._stopped = threading.Event()
         self._failures_in_a_row = 0
-        self._has_succeeded = False
-        self._fatal: str | None = None
+        self.has_succeeded = False
 
     async def call_all(self, jobs: AsyncIterator[Job], deliver: Deliver) -> None:
         """Delivers results as they come, in any order. What is paid for is delivered even after a cancellation."""
@@ -78,11 +79,13 @@ class Caller:
                 self._under_way[loop.run_in_executor(threads, self._assess, case, trace_id)] = reserved
             await self._drain(deliver)
         except asyncio.CancelledError:
+            self._stopped.set()
             await self._drain(deliver)
             raise
         finally:
             threads.shutdown(wait=False)
             for abandoned in self._under_way:
+                self._stopped.set()
                 abandoned.cancel()
 
     async def call_in_order(
@@ -105,40 +108,40 @@ class Caller:
 
     async def _make_room(self, case: Case, deliver: Deliver) -> float | None:
         """Waits until a call may start, and gives the money set aside for it. None: the run must stop."""
-        requests = self._judge._requests(case)
         while not self.stop:
             # With a budget, one call goes first to show what calls really cost.
             width = 1 if self._budget and not self._budget.is_tested else self._limits.concurrency
-            if self._fatal:
-                self.stop = Stop(RunStatus.FAILED, self._fatal)
-            elif self._undelivered or len(self._under_way) >= width:
+            if self._undelivered or len(self._under_way) >= width:
                 await self._collect(deliver)
-            elif (early := self._next_start - time.monotonic()) > 0:
-                await (self._collect(deliver, early) if self._under_way else asyncio.sleep(early))
             elif (reserved := self._reserve(case)) is not None:
-                if per_minute := self._limits.requests_per_minute:
-                    self._next_start = time.monotonic() + 60 * len(requests) / per_minute
                 return reserved
             elif self._under_way:
                 await self._collect(deliver)
             else:
-                budget = amount(self._limits.max_cost or 0, "usd")
-                self.stop = Stop(RunStatus.BUDGET_REACHED, f"One more call could pass the budget of {budget}")
+                budget, most = amount(self._limits.max_cost or 0, "usd"), amount(self._ceiling(case), "usd")
+                reason = (
+                    f"One more call could pass the budget of {budget}: at its token limit it costs {most}"
+                )
+                self.stop = Stop(RunStatus.BUDGET_REACHED, reason)
         return None
 
     def _reserve(self, case: Case) -> float | None:
-        if not self._budget:
-            return 0.0
+        return self._budget.reserve(self._ceiling(case)) if self._budget else 0.0
+
+    def _ceiling(self, case: Case) -> float:
         ceilings = [self._prices.cost_usd(dearest_call(*request)) for request in self._judge._requests(case)]
         if (ceiling := known_total(ceilings)) is None:
             raise InputError(
                 "The judge's model has no known price, so a budget cannot be kept. "
                 "Give its --input-price and --output-price"
             )
-        return self._budget.reserve(ceiling)
+        return ceiling
 
     def _assess(self, case: Case, trace_id: str) -> Assessment:
-        assessment = self._judge._assess(case, trace_id)
+        limits = CallLimits(
+            self._limits.requests_per_minute, self._stopped, lambda: self._reserve(case) is not None
+        )
+        assessment = self._judge._assess(case, trace_id, limits)
         calls = [replace(call, cost_usd=self._prices.cost_usd(call)) for call in assessment.calls]
         cost = known_total([call.cost_usd for call in calls if not call.error])
         return replace(assessment, calls=calls, judgment=replace(assessment.judgment, cost_usd=cost))
@@ -147,30 +150,37 @@ class Caller:
         while self._under_way or self._undelivered:
             await self._collect(deliver)
 
-    async def _collect(self, deliver: Deliver, timeout: float | None = None) -> None:
+    async def _collect(self, deliver: Deliver) -> None:
         if not self._undelivered:
-            done, _ = await asyncio.wait(
-                self._under_way, timeout=timeout, return_when=asyncio.FIRST_COMPLETED
-            )
+            done, _ = await asyncio.wait(self._under_way, return_when=asyncio.FIRST_COMPLETED)
             for future in done:
                 reserved = self._under_way.pop(future)
-                self._undelivered.append(future.result())
-                self._account_for(future.result(), reserved)
+                with suppress(CallStoppedError):
+                    self._undelivered.append(future.result())
+                    self._account_for(future.result(), reserved)
         if self._undelivered:
             await deliver(self._undelivered)
             self._undelivered = []
 
     def _account_for(self, assessment: Assessment, reserved: float) -> None:
         failure, cost = assessment.failure, assessment.judgment.cost_usd
+        if failure and may_be_billed(failure):
+            cost = None
+        elif all(call.error for call in assessment.calls):
+            cost = 0.0
         if self._budget:
-            self._budget.settle(reserved, 0.0 if all(call.error for call in assessment.calls) else cost)
+            self._budget.settle(reserved, cost)
         if not assessment.problem:
-            self._failures_in_a_row, self._has_succeeded = 0, True
-        elif not (self._has_succeeded and failure and rejects_this_request(failure)):
+            self._failures_in_a_row, self.has_succeeded = 0, True
+        elif not (self.has_succeeded and failure and rejects_this_request(failure)):
             self._failures_in_a_row += 1
         # Failures take longest, so those of a judge that mostly works arrive in bunches.
-        patience = _FAILURES_IN_A_ROW + (2 * self._limits.concurrency if self._has_succeeded else 0)
+        patience = _FAILURES_IN_A_ROW + (2 * self._limits.concurrency if self.has_succeeded else 0)
         if failure and dooms_every_call(failure):
-            self._fatal = f"The judge cannot be called: {assessment.problem}"
+            self._fail(f"The judge cannot be called: {assessment.problem}")
         elif self._failures_in_a_row >= patience:
-            self._fatal = f"{patience} judge calls in a row failed. The last: {assessment.problem}"
+            self._fail(f"{patience} judge calls in a row failed. The last: {assessment.problem}")
+
+    def _fail(self, reason: str) -> None:
+        self.stop = self.stop or Stop(RunStatus.FAILED, reason)
+        self._stopped.set()

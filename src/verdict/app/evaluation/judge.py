@@ -1,5 +1,6 @@
 """Judges: one model, or a vote of several, scoring one response against a rubric. Their calls block."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,11 +14,12 @@ from verdict.domain.evaluation.cases import Case
 from verdict.domain.evaluation.costs import known_total
 from verdict.domain.evaluation.failures import describe
 from verdict.domain.evaluation.identity import Identity, identity_of
+from verdict.domain.evaluation.model_defaults import ANSWER_TOKENS, default_max_tokens, default_temperature
 from verdict.domain.evaluation.prompt import judge_messages, reply_schema
 from verdict.domain.evaluation.replies import read_reply
 from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric, RubricDimension
 from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Verdict
-from verdict.domain.ports.judge_model import CompletionRequest, LLMProvider
+from verdict.domain.ports.judge_model import CallLimits, CallStoppedError, CompletionRequest, LLMProvider
 from verdict.domain.times import utc_now
 from verdict.domain.trace import JUDGE_WORKLOAD, WORKLOAD_TAG, Trace
 
@@ -68,24 +70,27 @@ class BaseJudge(ABC):
         """What `_assess` would send, and to which provider."""
 
     @abstractmethod
-    def _assess(self, case: Case, trace_id: str = "") -> Assessment: ...
+    def _assess(self, case: Case, trace_id: str = "", limits: CallLimits | None = None) -> Assessment: ...
 
 
 class Judge(BaseJudge):
+    """One model as a judge. Unless they are given, the temperature and token limit are those that suit it."""
+
     def __init__(
         self,
         provider: LLMProvider,
         model: str,
         rubric: Rubric = DEFAULT_RUBRIC,
-        temperature: float = 0.0,
-        max_tokens: int = 1024,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
         skip_context_dependent_when_missing: bool = False,
     ) -> None:
         self.provider = provider
         self.model = model
         self.rubric = rubric
-        self.temperature = float(temperature)
-        self.max_tokens = max_tokens
+        self.temperature = default_temperature(model) if temperature is None else float(temperature)
+        self.max_tokens = max_tokens or default_max_tokens(model, len(rubric.dimensions))
+        self._has_own_limit = bool(max_tokens)
         self.skip_context_dependent_when_missing = skip_context_dependent_when_missing
 
     def _scored(self, context: str | None) -> list[RubricDimension]:
@@ -100,7 +105,8 @@ class Judge(BaseJudge):
     def evaluator_identity(self, context: str | None = None) -> Identity:
         config = {
             "temperature": self.temperature,
-            "max_tokens": self.max_tokens,
+            # The room that is added by default changes no verdict, only whether there is one.
+            "max_tokens": self.max_tokens if self._has_own_limit else ANSWER_TOKENS,
             "skip_context_dependent_when_missing": self.skip_context_dependent_when_missing,
             **getattr(self.provider, "config", {}),
         }
@@ -115,7 +121,7 @@ class Judge(BaseJudge):
         request = CompletionRequest(self.model, messages, self.temperature, self.max_tokens, schema)
         return [(self.provider.name, request)]
 
-    def _assess(self, case: Case, trace_id: str = "") -> Assessment:
+    def _assess(self, case: Case, trace_id: str = "", limits: CallLimits | None = None) -> Assessment:
         identity = self.evaluator_identity(case.context)
         ((provider, request),) = self._requests(case)
         call = Trace(
@@ -127,9 +133,9 @@ class Judge(BaseJudge):
         )
         try:
             with workload_context(JUDGE_WORKLOAD):
-                reply = self.provider.complete(request)
-        except InputError:
-            # A missing key or SDK is no fault of this trace.
+                reply = self.provider.complete(replace(request, limits=limits))
+        except (InputError, CallStoppedError):
+            # A missing key or SDK, or the end of the run, is no fault of this trace.
             raise
         except Exception as error:
             failed = Judgment(
@@ -186,13 +192,15 @@ class JudgeEnsemble(BaseJudge):
     def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
         return [request for judge in self.judges for request in judge._requests(case)]
 
-    def _assess(self, case: Case, trace_id: str = "") -> Assessment:
+    def _assess(self, case: Case, trace_id: str = "", limits: CallLimits | None = None) -> Assessment:
         identity = self.evaluator_identity(case.context)
         votes: list[Assessment] = []
         for judge in self.judges:
-            votes.append(judge._assess(case, trace_id))
+            votes.append(judge._assess(case, trace_id, limits))
             if votes[-1].failure:
                 break
+            # A vote that is partly paid for is finished even if the run stops.
+            limits = limits and replace(limits, stopped=threading.Event())
         last, calls = votes[-1], [call for vote in votes for call in vote.calls]
         by_dimension = () if last.failure else zip(*(vote.judgment.dimensions for vote in votes), strict=True)
         judgment = replace(last.judgment, dimensions=list(map(_majority, by_dimension)), **identity)

@@ -14,7 +14,7 @@ from verdict.app.evaluation.sentinel import example_cases, health_from
 from verdict.app.ingest import Ingest
 from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.evaluation.cases import case_of
-from verdict.domain.evaluation.failures import rejects_this_request
+from verdict.domain.evaluation.failures import names_the_text, rejects_this_request
 from verdict.domain.evaluation.health import EvaluatorHealthRecord, HealthStatus
 from verdict.domain.evaluation.runs import LEASE, JudgeRun, RunStatus
 from verdict.domain.evaluation.sampling import in_uniform_sample
@@ -30,6 +30,8 @@ from verdict.domain.times import utc_now
 _HEARTBEAT_SECONDS = LEASE.total_seconds() / 10
 _POLL_SECONDS = 0.25
 _REASON_CHARACTERS = 600
+# A judge that rejects this many traces, and answers none, is itself at fault.
+_REJECTIONS_OF_ALL = 5
 
 
 class JudgingPorts(Struct, frozen=True):
@@ -59,6 +61,8 @@ class Judging:
         self._plan = plan
         self._on_progress = on_progress
         self._caller = Caller(bench.judge, bench.prices, config.limits)
+        # Rejections wait here until it is known whether the judge rejects everything.
+        self._rejections: list[Assessment] = []
         self.health: EvaluatorHealthRecord | None = None
         self.run = JudgeRun(
             evaluator_fingerprint=plan.preview.evaluator.fingerprint,
@@ -109,7 +113,8 @@ class Judging:
         # Another worker's traces are watched until it has judged them, since it may die first.
         while waiting and not self._caller.stop:
             held: list[str] = []
-            await self._caller.call_all(self._claimed(waiting, held), self._store)
+            await self._caller.call_all(self._claimed(waiting, held), self._deliver)
+            await self._store_rejections()
             if waiting := held:
                 self._on_progress(f"{self.run.summary}; another worker holds {len(held):,}")
                 await asyncio.sleep(_POLL_SECONDS)
@@ -129,8 +134,23 @@ class Judging:
             for trace_id in filter(traces.__contains__, mine):
                 yield trace_id, self._bench.judge._under_one_identity(case_of(traces[trace_id]))
 
-    async def _store(self, assessments: list[Assessment]) -> None:
-        judgments = [self._for_store(each) for each in assessments]
+    async def _deliver(self, assessments: list[Assessment]) -> None:
+        settled: list[Assessment] = []
+        for each in assessments:
+            is_doubtful = (
+                each.failure and rejects_this_request(each.failure) and not names_the_text(each.failure)
+            )
+            (self._rejections if is_doubtful and not self._caller.has_succeeded else settled).append(each)
+        await self._store(settled)
+
+    async def _store_rejections(self) -> None:
+        held, self._rejections = self._rejections, []
+        await self._store(held, blame_traces=self._caller.has_succeeded or len(held) < _REJECTIONS_OF_ALL)
+
+    async def _store(self, assessments: list[Assessment], *, blame_traces: bool = True) -> None:
+        if not assessments:
+            return
+        judgments = [self._for_store(each, blame_traces) for each in assessments]
         await self._ports.ingest.store(judgments, self._tenant_id)
         await self._record_calls(assessments)
         for assessment, judgment in zip(assessments, judgments, strict=True):
@@ -141,9 +161,9 @@ class Judging:
             self._note(assessment.problem)
         self._on_progress(self.run.summary)
 
-    def _for_store(self, assessment: Assessment) -> Judgment:
+    def _for_store(self, assessment: Assessment, blame_trace: bool) -> Judgment:
         judgment = assessment.judgment
-        if assessment.failure and not rejects_this_request(assessment.failure):
+        if assessment.failure and not (blame_trace and rejects_this_request(assessment.failure)):
             # Each outage replaces the last, so that only rejections add up to giving up on a trace.
             outage = stable_id("outage", judgment.evaluator_fingerprint, judgment.trace_id)
             judgment = replace(judgment, judgment_id=outage)

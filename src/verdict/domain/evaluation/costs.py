@@ -1,11 +1,13 @@
 """What judging will cost, and the budget that it must stay within."""
 
 import json
+import threading
 from collections.abc import Sequence
 from typing import TypeVar
 
 from msgspec import Struct
 
+from verdict.domain.evaluation.model_defaults import may_think
 from verdict.domain.ports.judge_model import CompletionRequest
 from verdict.domain.trace import Trace
 
@@ -13,6 +15,7 @@ N = TypeVar("N", int, float)
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_DIMENSION = 60
+_LIKELY_THINKING_TOKENS = 1000
 
 
 class Estimate(Struct, frozen=True):
@@ -32,7 +35,8 @@ def known_total(amounts: Sequence[N | None]) -> N | None:
 
 
 def likely_call(provider: str, request: CompletionRequest, dimensions: int) -> Trace:
-    output = min(request.max_tokens, dimensions * _TOKENS_PER_DIMENSION)
+    thinking = _LIKELY_THINKING_TOKENS * may_think(request.model)
+    output = min(request.max_tokens, dimensions * _TOKENS_PER_DIMENSION + thinking)
     return _call(provider, request, _request_bytes(request) // _BYTES_PER_TOKEN, output)
 
 
@@ -48,20 +52,24 @@ class Budget:
         self._limit = limit
         self._committed = 0.0
         self._worst_overrun = 1.0
+        self._lock = threading.Lock()
         self.is_tested = False
 
     def reserve(self, ceiling: float) -> float | None:
         """The amount that was set aside, or None if it does not fit."""
-        amount = ceiling * self._worst_overrun
-        if self._committed + amount > self._limit:
-            return None
-        self._committed += amount
-        return amount
+        with self._lock:
+            amount = ceiling * self._worst_overrun
+            if self._committed + amount > self._limit:
+                return None
+            self._committed += amount
+            return amount
 
     def settle(self, reserved: float, cost: float | None) -> None:
         """A call of unknown cost keeps all that was set aside."""
         self.is_tested = True
-        if cost is not None:
+        if cost is None:
+            return
+        with self._lock:
             self._committed += cost - reserved
             # A server may bill for tokens that were never sent, such as a hidden prompt.
             if cost > reserved > 0:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,6 +10,7 @@ from verdict.domain.checks import declares_refusal, stopped_at_limit
 from verdict.domain.evaluation.cases import Case
 from verdict.domain.judgment import DimensionScore, Verdict
 from verdict.domain.languages import is_refusal
+from verdict.domain.text import without_reasoning
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _MOST_OBJECTS = 1000
@@ -20,6 +21,7 @@ def read_reply(
     text: str, finish_reason: str | None, names: Sequence[str], case: Case, model: str
 ) -> tuple[list[DimensionScore], str | None]:
     """A score for each name, and the reason if not one of them could be read."""
+    text = without_reasoning(text)
     judged = _squeezed(f"{case.query}{case.context}{case.response}")
     # An object that the judged text also holds is a quotation, not the judge's own word.
     own = [
@@ -33,16 +35,20 @@ def read_reply(
     return [score or blank for score, blank in zip(scores, unread, strict=True)], None if any(scores) else why
 
 
-def _objects(text: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The outermost JSON objects in a text, each with its source."""
+def _objects(text: str) -> list[tuple[str, dict[str, Any]]]:
+    """The outermost JSON objects in a text, each with its source. Those before a `</think>` are drafts."""
     decoder, read_to = json.JSONDecoder(strict=False), 0
+    found: list[tuple[str, dict[str, Any]]] = []
     for match in islice(_OBJECT_START.finditer(text), _MOST_OBJECTS):
         if match.start() >= read_to:
+            if "</think>" in text[read_to : match.start()]:
+                found.clear()
             try:
                 value, read_to = decoder.raw_decode(text, match.start())
             except (ValueError, RecursionError):
                 continue
-            yield text[match.start() : read_to], value
+            found.append((text[match.start() : read_to], value))
+    return found
 
 
 def _score(name: str, entries: list[Any], model: str) -> DimensionScore | None:

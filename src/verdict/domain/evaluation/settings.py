@@ -24,8 +24,9 @@ class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
     models: tuple[str, ...] = ()
     rubric: Rubric = DEFAULT_RUBRIC
     base_url: str | None = None
-    temperature: float = 0.0
-    max_tokens: int = 1024
+    # None: what suits the model.
+    temperature: float | None = None
+    max_tokens: int | None = None
     skip_context_dependent_when_missing: bool = False
     structured_output: bool = True
     timeout_seconds: float = 60.0

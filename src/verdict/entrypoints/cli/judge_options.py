@@ -34,8 +34,18 @@ judge = together(
         default=None,
         help="Leave out the dimensions that require context.",
     ),
-    click.option("--judge-temperature", "temperature", type=float, help="[default: 0]"),
-    click.option("--judge-max-tokens", "max_tokens", type=int, help="For each reply. [default: 1024]"),
+    click.option(
+        "--judge-temperature",
+        "temperature",
+        type=float,
+        help="[default: 0, or none where the model's maker advises against it]",
+    ),
+    click.option(
+        "--judge-max-tokens",
+        "max_tokens",
+        type=int,
+        help="For each reply, with its thinking. [default: 1024, or 8192 for a model that may think]",
+    ),
     click.option(
         "--structured-output/--no-structured-output",
         default=None,

@@ -6,21 +6,27 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from verdict.domain.ports.judge_model import CallLimits, CallStoppedError
 
-class Throttle:
-    """Being told to slow down pauses every call and halves how many may run at once. Successes win that back."""
+
+class RateLimiter:
+    """Spaces requests to a given rate, and slows down when told to.
+
+    Slowing down pauses every request and halves how many may run at once. Successes win that back.
+    """
 
     def __init__(self) -> None:
         self.successes = 0
         self._changed = threading.Condition()
         self._running = 0
         self._allowed = math.inf
-        self._paused_until = 0.0
+        self._paused_until = self._next_start = 0.0
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        while pause := self._try_to_start():
-            time.sleep(pause)
+    def turn(self, limits: CallLimits) -> Iterator[None]:
+        """Waits until a request may be sent."""
+        while pause := self._try_to_start(limits):
+            wait(pause, limits)
         try:
             yield
         finally:
@@ -41,10 +47,20 @@ class Throttle:
                 self._allowed = max(1.0, min(self._allowed, self._running) / 2)
             self._paused_until = max(self._paused_until, now + seconds)
 
-    def _try_to_start(self) -> float:
-        """Zero once the call has its place, or else how long the pause still lasts."""
+    def _try_to_start(self, limits: CallLimits) -> float:
+        """Zero once the request has its place, or else how long it must still wait."""
         with self._changed:
             self._changed.wait_for(lambda: self._running + 1 <= self._allowed)
-            pause = max(0.0, self._paused_until - time.monotonic())
-            self._running += not pause
-            return pause
+            if limits.stopped.is_set():
+                raise CallStoppedError
+            now = time.monotonic()
+            if pause := max(0.0, self._paused_until - now, self._next_start - now):
+                return pause
+            self._running += 1
+            self._next_start = now + 60 / (limits.requests_per_minute or math.inf)
+            return 0.0
+
+
+def wait(seconds: float, limits: CallLimits) -> None:
+    """Sleeps, unless the run stops first."""
+    limits.stopped.wait(seconds)
