@@ -1,14 +1,17 @@
 import asyncio
 import json
+from collections import Counter
 
 import pytest
 
+from tests.support.clusters import fit_and_activate
 from tests.support.records import TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.webhook import Webhook
 from verdict.domain.errors import InputError
 from verdict.domain.monitor.policy import Settings
 from verdict.domain.redaction import Redactor
+from verdict.entrypoints.wiring.clusters import build_cluster_directory, build_clusters
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.service import build_scheduling, build_service
@@ -125,3 +128,59 @@ def test_the_saved_schedule_rescans_and_judges(verdict_cli, sqlite_url, shared):
     verdict_cli("schedule", "set", "--unset", "claude-root", *storage)
     schedule = verdict_cli.json("schedule", "show", *storage)["schedule"]
     assert (schedule["intervalHours"], schedule["claudeRoot"]) == (6, None)
+
+
+def test_each_scheduled_judge_runs_with_its_own_settings(verdict_cli, storage_url, tmp_path):
+    storage = "--storage", storage_url
+    (table := tmp_path / "calls.csv").write_text(
+        "timestamp,prompt,response\n" + "".join(f"2026-01-01T00:0{n}:00Z,Q{n},A{n}\n" for n in range(9))
+    )
+    verdict_cli("import", "file", table, *storage)
+
+    def schedule(name, *flags, judge=("--judge-provider", "fake")):
+        (path := tmp_path / f"{name}.toml").write_text(
+            f'name = "{name}"\nversion = "1"\n[[dimensions]]\nname = "{name}"\ndescription = "Good."'
+        )
+        return verdict_cli("pipeline", *judge, "--rubric", path, "--schedule", *flags, *storage).stderr
+
+    def judged():
+        return Counter(each["rubric_name"] for each in verdict_cli.export("judgments", storage_url))
+
+    schedule("keyless", judge=("--judge-provider", "anthropic", "--judge-model", "m"))
+    schedule("tone")
+    assert "Also scheduled, with its own budget: tone" in schedule("policy", "--limit", 2)
+    assert "It replaces tone" in schedule("tone", "--limit", 3)
+    step = json.loads(verdict_cli("service", "--once", *storage, exit_code=1).stdout)["evaluation"]
+    assert (step["status"], step["counts"]["judged"], "needs a key" in step["summary"]) == ("failed", 5, True)
+    assert judged() == {"tone": 3, "policy": 2}
+
+    assert "Name one" in verdict_cli("schedule", "remove-judge", "fake", *storage, exit_code=2).stderr
+    verdict_cli("schedule", "remove-judge", "keyless", *storage)
+    verdict_cli("service", "--once", *storage)
+    assert judged() == {"tone": 6, "policy": 4}
+    verdict_cli("schedule", "set", "--unset", "pipeline", *storage)
+    assert verdict_cli.json("service", "--once", *storage)["evaluation"]["status"] == "skipped"
+
+
+@pytest.mark.parametrize("given_name", [None, "Clinic"])
+async def test_a_notice_names_a_cluster_only_as_a_person_did(store, ingest, given_name):
+    def traffic(numbers, error_every):
+        prompts = "zanzibar okapi diagnosis", "where is my parcel delivery"
+        return [
+            trace(n, prompt_redacted=prompts[n % 2], error=None if n % error_every else "down")
+            for n in numbers
+        ]
+
+    await ingest.store(traffic(range(500), 100))
+    await fit_and_activate(store, "semantic")
+    names = await build_cluster_directory(store).names(TENANT)
+    (cluster_id,) = (key for key, name in names.items() if "okapi" in name)
+    if given_name:
+        await build_clusters(store).lifecycle.rename(TENANT, "ops", cluster_id, given_name)
+    policies = build_monitors(store).policies
+    await policies.activate(TENANT, (await policies.preview(TENANT, Settings())).policy.policy_id)
+    await ingest.store(traffic(range(500, 700), 2))
+    await one_pass(store)
+    (delivery,) = (await build_scheduling(store).status(TENANT)).recent_notices
+    assert (given_name or cluster_id) in delivery.notice.text
+    assert "okapi" not in repr(delivery)

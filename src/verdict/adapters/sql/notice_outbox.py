@@ -23,6 +23,19 @@ class SqlNoticeOutbox:
         async with self._database.read() as tx:
             return await _positions(tx, tenant_id)
 
+    async def given_cluster_names(self, tenant_id: str) -> dict[str, str]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                """
+                SELECT cluster_id, display_name FROM cluster_identities WHERE tenant_id = ? AND cluster_id IN (
+                    SELECT cluster_id FROM cluster_events WHERE tenant_id = ? AND action = 'rename'
+                    UNION SELECT cluster_id FROM version_clusters WHERE tenant_id = ? AND explicit_key IS NOT NULL
+                )
+                """,
+                *(tenant_id, tenant_id, tenant_id),
+            )
+        return {row[0]: row[1] for row in rows}
+
     async def findings_after(self, tenant_id: str, position: int) -> tuple[dict[str, int], int]:
         async with self._database.read() as tx:
             rows = await tx.fetch(

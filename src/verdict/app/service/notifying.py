@@ -38,7 +38,8 @@ class Notifier:
             old = await self._outbox.positions(tenant_id)
             if not (events := await self._monitors.events(tenant_id, old.event_position)):
                 return
-            notices = [drift_notice(tenant_id, event) for event in events]
+            names = await self._outbox.given_cluster_names(tenant_id)
+            notices = [drift_notice(tenant_id, event, names) for event in events]
             await self._add(tenant_id, notices, old, replace(old, event_position=events[-1].position))
 
     async def note_findings(self, tenant_id: str) -> None:

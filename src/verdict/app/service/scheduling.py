@@ -1,14 +1,16 @@
 """Reading and changing a tenant's schedule."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from verdict.domain.evaluation.settings import PipelineConfig
 from verdict.domain.ports.service import NoticeOutbox, ServiceStates
 from verdict.domain.service.notices import Delivery
-from verdict.domain.service.schedule import Schedule, ServiceState, StepName, StepResult
+from verdict.domain.service.schedule import Schedule, StepName, StepResult
 
 _RECENT_NOTICES = 50
 
@@ -44,12 +46,23 @@ class Scheduling:
         )
 
     async def update(self, tenant_id: str, **fields: Any) -> None:
-        """Sets these fields of the Schedule, and keeps the others."""
+        """Sets these fields of the Schedule, and keeps the others. Setting `pipeline` replaces every judge."""
+        if "pipeline" in fields:
+            fields["more_pipelines"] = ()
+        await self._change(tenant_id, lambda old: Schedule(**asdict(old) | fields))
 
-        def changed(state: ServiceState) -> ServiceState:
-            return replace(state, schedule=Schedule(**asdict(state.schedule or Schedule()) | fields))
+    async def add_pipeline(self, tenant_id: str, config: PipelineConfig) -> Schedule:
+        """Gives the schedule as it was before."""
+        return await self._change(tenant_id, lambda old: old.with_pipeline(config))
 
-        await self._states.change(tenant_id, changed)
+    async def remove_judge(self, tenant_id: str, name: str) -> None:
+        await self._change(tenant_id, lambda old: old.without_judge(name))
 
     async def clear(self, tenant_id: str) -> None:
         await self._states.change(tenant_id, lambda state: replace(state, schedule=None))
+
+    async def _change(self, tenant_id: str, changed: Callable[[Schedule], Schedule]) -> Schedule:
+        before = await self._states.change(
+            tenant_id, lambda state: replace(state, schedule=changed(state.schedule or Schedule()))
+        )
+        return before.schedule or Schedule()

@@ -1,5 +1,6 @@
 """The steps of a schedule, each a use case with its result put briefly."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -15,6 +16,7 @@ from verdict.app.monitor.runner import MonitorRunner
 from verdict.app.retention import Retention
 from verdict.app.service.notifying import Notifier
 from verdict.domain.cohorts.wording import count
+from verdict.domain.errors import VerdictError
 from verdict.domain.evaluation.settings import PipelineConfig
 from verdict.domain.histories.transcript import Source
 from verdict.domain.service.schedule import Schedule, StepResult
@@ -57,7 +59,22 @@ class Steps(Struct, frozen=True):
         return StepResult("done", f"{count(runs, 'open run')} analysed", {"runs": runs})
 
     async def evaluation(self) -> StepResult:
-        result = await self.use.pipeline(self.schedule.pipeline or PipelineConfig()).run(self.tenant_id)
+        """Runs each judge in turn. One that fails stops no other."""
+        if len(judges := self.schedule.judges) < 2:
+            return await self._run_pipeline(self.schedule.pipeline or PipelineConfig())
+        said, counts, failed = [], Counter[str](), False
+        for name, config in judges.items():
+            try:
+                result = await self._run_pipeline(config)
+            except (VerdictError, OSError) as error:
+                result = StepResult("failed", str(error))
+            said.append(f"{name}: {result.summary}")
+            counts.update(result.counts)
+            failed |= result.status == "failed"
+        return StepResult("failed" if failed else "done", ". ".join(said), dict(counts))
+
+    async def _run_pipeline(self, config: PipelineConfig) -> StepResult:
+        result = await self.use.pipeline(config).run(self.tenant_id)
         counts = {"clustered": result.clusters.assigned} if result.clusters else {}
         if run := result.run:
             said = "; ".join(filter(None, (run.summary, run.reason)))

@@ -54,6 +54,22 @@ class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
             output_price=(0, 1_000_000),
         )
 
+    @property
+    def name(self) -> str:
+        """Such as: support (resolved, policy) by openai gpt-4o-mini."""
+        dimensions = ", ".join(each.name for each in self.rubric.dimensions)
+        return " ".join((f"{self.rubric.name} ({dimensions}) by {self.provider}", *sorted(self.models)))
+
+    def is_revision_of(self, other: "JudgeSettings") -> bool:
+        """The same models, with a rubric of the same name that keeps at least one dimension."""
+        mine, theirs = ({each.name for each in judge.rubric.dimensions} for judge in (self, other))
+        same = (self.provider, sorted(self.models), self.rubric.name) == (
+            other.provider,
+            sorted(other.models),
+            other.rubric.name,
+        )
+        return same and not mine.isdisjoint(theirs)
+
 
 class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
     """`stratified` adds to the uniform sample, up to a target for each cluster in each of two windows.

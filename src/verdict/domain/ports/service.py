@@ -16,6 +16,9 @@ class ServiceStates(Protocol):
 class NoticeOutbox(Protocol):
     async def positions(self, tenant_id: str) -> Positions: ...
 
+    async def given_cluster_names(self, tenant_id: str) -> dict[str, str]:
+        """By cluster ID, the names that came from a person or an intent key, and not from prompts."""
+
     async def findings_after(self, tenant_id: str, position: int) -> tuple[dict[str, int], int]:
         """How many runs have each finding among those analysed after `position`, and the new position."""
 

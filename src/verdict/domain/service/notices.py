@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from verdict.domain.cohorts.wording import count
+from verdict.domain.cohorts.results import Segment
+from verdict.domain.cohorts.wording import count, summary
 from verdict.domain.findings import SEVERITIES, Severity
 from verdict.domain.ids import stable_id
-from verdict.domain.monitor.results import IncidentEvent
+from verdict.domain.monitor.results import Incident, IncidentEvent
 from verdict.domain.retry import Backoff
+
+S = TypeVar("S", bound=Segment)
 
 _ENDINGS = {
     "recovered": "it recovered",
@@ -57,8 +61,10 @@ class DeliveryError(Exception):
         self.rejected = rejected
 
 
-def drift_notice(tenant_id: str, event: IncidentEvent) -> Notice:
-    incident, cell = event.incident, event.incident.cell
+def drift_notice(tenant_id: str, event: IncidentEvent, given_names: Mapping[str, str]) -> Notice:
+    """`given_names` are the clusters' names that people chose."""
+    incident = _with_names(event.incident, given_names)
+    cell = incident.cell
     if event.kind == "opened":
         text = f"Monitor {incident.monitor}: {incident.explanation.summary}"
     else:
@@ -69,6 +75,22 @@ def drift_notice(tenant_id: str, event: IncidentEvent) -> Notice:
     del details["cell"]
     rates = {name: getattr(cell, name) for name in ("reference_value", "current_value", "p_adjusted")}
     return Notice(event.event_id, "drift", tenant_id, text, details | rates)
+
+
+def _with_names(incident: Incident, given_names: Mapping[str, str]) -> Incident:
+    """A cluster's default name is made of words from its prompts, so its ID takes that name's place."""
+
+    def renamed(segment: S) -> S:
+        return replace(segment, name=segment.name and given_names.get(segment.value))
+
+    cell, old = incident.cell, incident.explanation
+    cell = replace(cell, group_name=cell.group_name and given_names.get(cell.group_id or ""))
+    new = replace(
+        old, segment=old.segment and renamed(old.segment), coincided=list(map(renamed, old.coincided))
+    )
+    if (cell, new) != (incident.cell, old):
+        new = replace(new, summary=summary(cell, new))
+    return replace(incident, cell=cell, explanation=new)
 
 
 def finding_notice(tenant_id: str, runs_by_code: Mapping[str, int], through: int) -> Notice | None:

@@ -80,7 +80,7 @@ async def run_judge(
         approval.preview_id,
     )
     if scheduled:
-        await build_scheduling(workspace.store).update(workspace.tenant_id, pipeline=config)
+        await build_scheduling(workspace.store).add_pipeline(workspace.tenant_id, config)
     return job
 
 

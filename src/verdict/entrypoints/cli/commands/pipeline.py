@@ -60,7 +60,9 @@ _sentinel = options.together(
     "--retry-rejected", is_flag=True, help="Try again the traces that the provider has rejected three times."
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be judged, and what it would cost.")
-@click.option("--schedule", is_flag=True, help="Run nothing now: save these flags for `verdict service`.")
+@click.option(
+    "--schedule", is_flag=True, help="Run nothing now: add this judge to those of `verdict service`."
+)
 @options.redaction_rules
 @options.storage
 @options.tenant_id
@@ -86,7 +88,7 @@ def command(
     from verdict.entrypoints.cli.output import progress
     from verdict.entrypoints.cli.pipeline_view import print_preview, report
     from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.cli.scheduling import update_schedule
+    from verdict.entrypoints.cli.scheduling import schedule_pipeline
     from verdict.entrypoints.wiring.ingest import build_redactor
     from verdict.entrypoints.wiring.pipeline import build_pipeline
     from verdict.entrypoints.wiring.store import Store
@@ -104,7 +106,7 @@ def command(
     if config.sentinel and not config.judge:
         raise InputError("A sentinel set tests a judge. Name one with --judge-provider")
     if schedule and not dry_run:
-        update_schedule(storage, tenant_id, pipeline=config)
+        schedule_pipeline(storage, tenant_id, config)
         return
 
     async def job(store: Store) -> PipelineResult:

@@ -59,6 +59,18 @@ def show(storage: str, tenant_id: str) -> None:
     print_json(with_store(storage, lambda store: build_scheduling(store).status(tenant_id)))
 
 
+@command.command("remove-judge")
+@click.argument("name")
+@options.storage
+@options.tenant_id
+def remove_judge(name: str, storage: str, tenant_id: str) -> None:
+    """Stop running one scheduled judge. NAME is its rubric, its model, or another part of its name."""
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.service import build_scheduling
+
+    with_store(storage, lambda store: build_scheduling(store).remove_judge(tenant_id, name))
+
+
 @command.command()
 @options.storage
 @options.tenant_id

@@ -5,6 +5,7 @@ from litestar.response import Redirect, Template
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric, RubricDimension
 from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits, Sampling
+from verdict.domain.service.schedule import Schedule
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.visit import Visit
@@ -18,7 +19,17 @@ PAGE = "evaluate/run"
 _PRICES = ("input_price", "output_price")
 _SAMPLING = ("sample_rate", "where")
 _LIMITS = ("limit", "max_cost")
-_FIELDS = ("provider", "model", "rubric", "questions", "as_scheduled", *_PRICES, *_SAMPLING, *_LIMITS)
+_FIELDS = (
+    "provider",
+    "model",
+    "rubric",
+    "questions",
+    "as_scheduled",
+    "judge",
+    *_PRICES,
+    *_SAMPLING,
+    *_LIMITS,
+)
 
 
 def judge_settings(visit: Visit, form: Form) -> JudgeSettings:
@@ -34,7 +45,7 @@ async def show(visit: Visit, form: Form, preview: judging.JudgePreview | None = 
         "judge_run.html",
         form,
         preview=preview,
-        scheduled=await _scheduled(visit),
+        scheduled=list((await _schedule(visit)).judges),
         runs=await build_evaluation_results(store).runs(tenant_id, 10),
         labels={each.fingerprint: each.label for each in await build_explore(store).evaluators(tenant_id)},
         rubric=DEFAULT_RUBRIC,
@@ -65,14 +76,12 @@ async def _config(visit: Visit, form: Form) -> PipelineConfig:
     if not form["as_scheduled"]:
         sampling, limits = form.decoded(Sampling, *_SAMPLING), form.decoded(RunLimits, *_LIMITS)
         return PipelineConfig(judge_settings(visit, form), sampling, limits)
-    if config := await _scheduled(visit):
-        return config
-    raise InputError("No judge is scheduled")
+    return (await _schedule(visit)).judge(form["judge"])
 
 
-async def _scheduled(visit: Visit) -> PipelineConfig | None:
+async def _schedule(visit: Visit) -> Schedule:
     workspace = visit.workspace
-    return (await build_scheduling(workspace.store).status(workspace.tenant_id)).schedule.pipeline
+    return (await build_scheduling(workspace.store).status(workspace.tenant_id)).schedule
 
 
 HANDLERS = acting_page(PAGE, show, [preview, run])

@@ -25,6 +25,9 @@ async def save(visit: Visit, form: Form) -> Redirect:
 
 
 async def remove(visit: Visit, form: Form) -> Redirect:
+    if form["judge"]:
+        await build_scheduling(visit.workspace.store).remove_judge(visit.workspace.tenant_id, form["judge"])
+        return visit.redirect(PAGE, done="saved")
     if form["step"] not in _REMOVABLE:
         raise InputError("Only the rescan and the judge can be removed here")
     return await _update(visit, **dict.fromkeys(_REMOVABLE[form["step"]]))
