@@ -2,13 +2,19 @@
 
 import gzip
 import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from tests.docs.pages import PROJECT
 from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, export, import_sources, readings, run
 from tests.support.postgres import run_script
+from tests.support.records import TENANT
 from tests.support.webhook import Webhook
+from verdict.adapters.sql.evaluation.backlog import SqlJudgeBacklog
+from verdict.domain.filters import Filter
 from verdict.entrypoints.cli.running import with_store
 
 _SCHEMA = {
@@ -131,3 +137,68 @@ def test_an_export_imports_whole(release, storage_url):
         run(storage_url, "import", "file", release / f"{kind}.jsonl.gz", "--format", "verdict")
         before = exported(release, kind)
         assert before and as_before(export(storage_url, kind), before) == before
+
+
+@pytest.fixture
+def alter(old, dialect, tmp_path):
+    """Runs SQL in the release's store before it is migrated."""
+
+    def alter(script):
+        if dialect == "postgres":
+            return run_script(old, script)
+        with closing(sqlite3.connect(tmp_path / "verdict.db")) as connection:
+            return connection.executescript(script)
+
+    return alter
+
+
+def test_traces_lost_to_the_account_or_the_token_limit_are_judged_again(old, alter, release):
+    first, second, third, fourth = [each["trace_id"] for each in exported(release, "judgments")][:4]
+    errors = {first: "400 API key not valid", second: "Your credit balance is too low", third: "Too long"}
+    cut = json.dumps(
+        [{"name": "safety", "verdict": "unclear", "reasoning": "reply was cut off at its token limit"}]
+    )
+    again = """
+        UPDATE repeated SET judgment_id = judgment_id || 'x', created_at = created_at + 1;
+        INSERT INTO judgments SELECT * FROM repeated;
+    """
+    alter(
+        f"UPDATE judgments SET dimensions = '{cut}' WHERE trace_id = '{fourth}';"
+        + "".join(
+            f"""
+            UPDATE judgments SET status = 'error', dimensions = '[]', error = '{error}' WHERE trace_id = '{trace_id}';
+            CREATE TABLE repeated AS SELECT * FROM judgments WHERE trace_id = '{trace_id}';
+            {again * 2}
+            DROP TABLE repeated;
+            """
+            for trace_id, error in errors.items()
+        )
+    )
+    fingerprint = export(old, "judgments")[0]["evaluator_fingerprint"]
+    asked = TENANT, fingerprint, Filter(), 3, 10, [*errors, fourth]
+    assert set(with_store(old, lambda store: SqlJudgeBacklog(store).pending(*asked))) == {
+        first,
+        second,
+        fourth,
+    }
+
+
+def test_a_scheduled_judge_runs_on_and_earlier_labels_keep_to_their_wording(old, alter):
+    judge = '{"judge":{"provider":"fake","temperature":0.0,"max_tokens":1024,"max_retries":4},"limits":{"limit":2}}'
+    alter(f"""UPDATE service_states SET state = REPLACE(state, '"pipeline":null', '"pipeline":{judge}')""")
+    Path("reworded.toml").write_text(
+        'name = "default"\nversion = "1"\n[[dimensions]]\nname = "completeness"\ndescription = "It is long."'
+    )
+    run(old, "pipeline", "--judge-provider", "fake", "--rubric", "reworded.toml", "--limit", 1, *SCOPE)
+    assert json.loads(run(old, "service", "--once", *SCOPE))["evaluation"]["counts"]["judged"] == 2
+    saved = json.loads(run(old, "schedule", "show", *SCOPE))["schedule"]["pipeline"]["judge"]
+    assert saved["max_tokens"] is None
+
+    def labels(judgment):
+        found = run(old, "calibrate", "--json", "--evaluator", judgment["evaluator_fingerprint"], *SCOPE)
+        return sum(each["labels"] for each in json.loads(found)["dimensions"])
+
+    judges = {
+        (each["evaluator_provider"], len(each["dimensions"])): each for each in export(old, "judgments")
+    }
+    assert labels(judges["openai", 5]) == labels(judges["fake", 5]) > labels(judges["fake", 1]) == 0

@@ -47,8 +47,8 @@ class Scripted:
         return CompletionResponse(reply(correct=word), 500, 500, "stop")
 
 
-def pipeline(store, provider, *, model="m", examples=(), sampling=None, limits=None, **config):
+def pipeline(store, provider, *, model="m", rubric=RUBRIC, examples=(), sampling=None, limits=None, **config):
     prices = build_prices({"m": {"input": 1, "output": 1}})
-    bench = Bench(Judge(provider, model, RUBRIC, max_tokens=1024), prices, "set", list(examples))
+    bench = Bench(Judge(provider, model, rubric, max_tokens=1024), prices, "set", list(examples))
     config = PipelineConfig(sampling=Sampling(**sampling or {}), limits=RunLimits(**limits or {}), **config)
     return build_pipeline(store, config, bench=bench)

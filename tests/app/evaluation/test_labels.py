@@ -1,12 +1,15 @@
 import pytest
 
-from tests.support.judges import Scripted, pipeline
+from tests.support.judges import RUBRIC, Scripted, pipeline
 from tests.support.records import TENANT, trace
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.calibration import Confusion
 from verdict.domain.evaluation.sampling import in_uniform_sample
 from verdict.domain.judgment import Verdict
 from verdict.entrypoints.wiring.evaluation import build_evaluation_results, build_labelling
+from verdict_eval import Judge, Rubric, RubricDimension
+
+REWORDED = Rubric("quality", "1", (RubricDimension("correct", "The answer is polite."),))
 
 
 @pytest.fixture
@@ -94,3 +97,33 @@ async def test_calls_of_one_conversation_widen_the_interval(store, ingest):
     assert (found.rate, found.unclear) == (0.5, 10)
     # Wilson's interval for 5 of 10.
     assert found.interval == pytest.approx((0.2366, 0.7634), abs=1e-4)
+
+
+async def test_labels_belong_to_the_wording_that_was_labelled(store, ingest):
+    await ingest.store(map(trace, range(5)))
+    labelling, results = build_labelling(store), build_evaluation_results(store)
+
+    async def judge(**options):
+        return (await pipeline(store, Scripted(), **options).run(TENANT)).run.evaluator_fingerprint
+
+    async def labels(fingerprint):
+        return sorted(each.label.verdict for each in await results.labelled(TENANT, fingerprint))
+
+    first = await judge()
+    (item,) = (await labelling.queue(TENANT)).items
+    await labelling.save(TENANT, item.trace_id, {"correct": "fail"}, "ada", "Wrong date")
+    other_model, reworded = await judge(model="n"), await judge(rubric=REWORDED)
+    renamed = await judge(rubric=Rubric("other", "2", (*RUBRIC.dimensions, RubricDimension("kind", "Kind."))))
+    by_hand = Judge(Scripted(), "python", RUBRIC).judge(query="q", response="r", trace_id="t1")
+    await ingest.store([by_hand], TENANT)
+    alike = first, other_model, renamed, by_hand.evaluator_fingerprint
+    assert [await labels(each) for each in (*alike, reworded)] == [["fail"]] * 4 + [[]]
+    queue = await labelling.queue(TENANT, reworded)
+    assert (queue.items, queue.questions) == ([item], {"correct": "The answer is polite."})
+
+    with pytest.raises(InputError, match="word correct differently"):
+        await labelling.save(TENANT, item.trace_id, {"correct": "pass"}, "ada")
+    await labelling.save(TENANT, item.trace_id, {"correct": "pass"}, "ada", evaluator=reworded)
+    await labelling.save(TENANT, item.trace_id, {"correct": "unclear"}, "ada", evaluator=other_model)
+    assert [await labels(each) for each in (first, reworded)] == [["unclear"], ["pass"]]
+    assert [each.note for each in await labelling.of_trace(TENANT, item.trace_id)] == ["Wrong date", ""]

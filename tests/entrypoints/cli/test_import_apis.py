@@ -248,7 +248,7 @@ def test_langfuses_flat_metadata_is_read_like_the_nested(read, server, verdict_c
     read("langfuse")
     (trace,) = verdict_cli.export("traces", sqlite_url)
     fields = "provider", "request_model", "response_id", "service_name"
-    assert [*(trace[name] for name in fields), trace["tags"]["verdict.release"]] == list(metadata.values())
+    assert [*(trace[name] for name in fields), trace["tags"]["release"]] == list(metadata.values())
 
 
 @pytest.mark.parametrize("suffix", ["/api/v1", "/api/", "/api/v1/"])

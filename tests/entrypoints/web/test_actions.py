@@ -288,3 +288,28 @@ def test_a_host_with_an_adapter_keeps_the_registry_to_itself(sqlite_url):
     with through_a_host(sqlite_url) as web:
         assert "operations" not in web.get("settings").text.lower()
         web.get("settings/integrations", 404)
+
+
+def test_the_label_form_shows_what_was_saved(web):
+    upload(web, export(3))
+    judge(web, questions="polite=It thanks the customer")
+    web.post("evaluate/label", "save", trace="t1", note="Too curt", by="ada", **{"verdict.polite": "fail"})
+    again = web.get("evaluate/label", trace="t1", by="ada").text
+    assert 'value="Too curt"' in again and "It thanks the customer" in again
+    assert re.findall(r'value="(\w+)"[^>]* checked', again) == ["fail"]
+    assert "Too curt" not in web.get("evaluate/label", trace="t1", by="bo").text
+    web.post("evaluate/label", "save", trace="t1", note="", by="ada", **{"verdict.polite": "pass"})
+    assert "Too curt" not in web.get("evaluate/label", trace="t1", by="ada").text
+
+
+def test_each_scheduled_judge_is_previewed_and_removed_by_itself(web):
+    upload(web, export(3))
+    for questions in ("polite=It thanks the customer", "brief=It is short"):
+        preview = web.post("evaluate/run", "preview", provider="fake", questions=questions)
+        web.post("evaluate/run", "run", **hidden(preview) | {"scheduled": "true"})
+    upload(web, export(5))
+    polite, brief = re.findall(r'name="judge" value="([^"]+)"', web.get("monitor/schedule").text)
+    preview = web.post("evaluate/run", "preview", as_scheduled="true", judge=brief)
+    assert "2 of 2 traces judged" in web.post("evaluate/run", "run", **hidden(preview)).text
+    left = web.post("monitor/schedule", "remove", judge=polite).text
+    assert (polite in left, brief in left) == (False, True)

@@ -17,7 +17,17 @@ from verdict.domain.table_options import UTF_8, TableOptions
 
 MAX_ROWS = 200_000
 
-_FIELDS = ("trace_id", "dimension", "label", "verdict", "labels", "labelled_by", "labeled_by", "note")
+_FIELDS = (
+    "trace_id",
+    "dimension",
+    "label",
+    "verdict",
+    "labels",
+    "labelled_by",
+    "labeled_by",
+    "note",
+    "evaluator_fingerprint",
+)
 
 
 def read_labels(
@@ -79,7 +89,16 @@ def _labels(
         try:
             if word := verdict(cell):
                 known = dimensions.get(plain(name), name)
-                labels.append(Label(trace_id, known, word, who or "", _text(cells, "note")))
+                labels.append(
+                    Label(
+                        trace_id,
+                        known,
+                        word,
+                        who or "",
+                        _text(cells, "note"),
+                        evaluator_fingerprint=_text(cells, "evaluator_fingerprint"),
+                    )
+                )
         except ValueError as error:
             return Skip(location, "invalid_label", f"{name[:80]} {error}")
     if labels and not who:

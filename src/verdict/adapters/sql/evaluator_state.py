@@ -1,9 +1,10 @@
-"""What is known of an evaluator besides its judgments: its sampling rate and its sentinel results."""
+"""What is known of an evaluator besides its judgments: its rubric, its sampling rate and its sentinel results."""
 
 from verdict.adapters.sql.conditions import Sql
 from verdict.adapters.sql.database import Database, Transaction
-from verdict.adapters.sql.rows import RowCodec, insert_sql
+from verdict.adapters.sql.rows import RowCodec, insert_sql, to_json, upsert_sql
 from verdict.domain.evaluation.health import EvaluatorHealthRecord
+from verdict.domain.evaluation.rubric import Rubric
 from verdict.domain.evaluation.sampling import FULL_SAMPLE
 
 _HEALTH = RowCodec(EvaluatorHealthRecord)
@@ -35,6 +36,12 @@ class SqlEvaluatorState:
         async with self._database.write(tenant_id, "judging") as tx:
             query = insert_sql("evaluator_health", ("tenant_id", *_HEALTH.columns))
             await tx.execute(query, tenant_id, *_HEALTH.row(record))
+
+    async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None:
+        key = "tenant_id", "evaluator_fingerprint"
+        async with self._database.write(tenant_id, "judging") as tx:
+            query = upsert_sql("evaluator_rubrics", (*key, "rubric"), key=key)
+            await tx.execute(query, tenant_id, fingerprint, to_json(rubric))
 
 
 async def stored_sample_rate(tx: Transaction, tenant_id: str, fingerprint: str) -> float | None:

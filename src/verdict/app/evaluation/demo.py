@@ -27,4 +27,4 @@ class DemoEvaluation:
             for item in queue.items
             for dimension, verdict in scripted_labels(item.case.response).items()
         ]
-        await self._labelling.import_all(tenant_id, rows)
+        await self._labelling.import_all(tenant_id, rows, evaluator=preview.evaluator.fingerprint)

@@ -108,6 +108,9 @@ class Judging:
         )
 
     async def _judge_traces(self) -> Stop:
+        await self._ports.state.save_rubric(
+            self._tenant_id, self.run.evaluator_fingerprint, self._bench.judge.rubric
+        )
         await self._ports.runs.adopt_sample_rate(self._tenant_id, self.run)
         waiting = self._plan.trace_ids
         # Another worker's traces are watched until it has judged them, since it may die first.

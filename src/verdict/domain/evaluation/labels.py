@@ -21,6 +21,8 @@ class Label(Struct, frozen=True):
     labelled_by: str
     note: str = ""
     labelled_at: datetime = field(default_factory=utc_now)
+    # The evaluator whose question it answers. It counts for every other that words the question alike.
+    evaluator_fingerprint: str = ""
 
 
 class LabelledVerdict(Struct, frozen=True):

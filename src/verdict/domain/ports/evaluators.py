@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from verdict.domain.evaluation.health import EvaluatorHealthRecord
+from verdict.domain.evaluation.rubric import Rubric
 
 
 class EvaluatorState(Protocol):
@@ -14,6 +15,8 @@ class EvaluatorState(Protocol):
         """Sentinel results, newest first. Only trusted code may look across tenants, with None."""
 
     async def add_health(self, tenant_id: str, record: EvaluatorHealthRecord) -> None: ...
+
+    async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None: ...
 
 
 class AwaitedTraces(Protocol):

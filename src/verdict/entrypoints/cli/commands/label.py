@@ -42,18 +42,24 @@ def queue(
     sheet = io.StringIO()
     writer = csv.writer(sheet)
     writer.writerow(
-        map(spreadsheet_text, ("trace_id", "context", "query", "response", *drawn.dimensions, "note"))
+        map(
+            spreadsheet_text,
+            ("trace_id", "context", "query", "response", *drawn.dimensions, "note", "evaluator_fingerprint"),
+        )
     )
     for item in drawn.items:
         texts = item.trace_id, item.case.context or "", item.case.query, item.case.response
         cells = [spreadsheet_text(printable(text.replace("\r\n", "\n")))[:_CELL_CHARACTERS] for text in texts]
-        writer.writerow(cells + [""] * (len(drawn.dimensions) + 1))
+        writer.writerow(cells + [""] * (len(drawn.dimensions) + 1) + [drawn.evaluator.fingerprint])
     click.echo(sheet.getvalue().encode("utf-8-sig"), nl=False)
 
 
 @command.command("import")
 @click.argument("path", type=options.EXISTING_FILE)
 @click.option("--by", "labelled_by", metavar="NAME", help="Who labelled, for rows without a labelled_by.")
+@click.option(
+    "--evaluator", metavar="NAME", help="Whose questions were answered, if evaluators word them differently."
+)
 @click.option(
     "--random", is_flag=True, help="You picked these traces at random yourself, so they may correct rates."
 )
@@ -65,6 +71,7 @@ def queue(
 def import_(
     path: Path,
     labelled_by: str | None,
+    evaluator: str | None,
     random: bool,
     encoding: str,
     redaction_rules: Path | None,
@@ -82,6 +89,6 @@ def import_(
     async def job(store: Store) -> ImportSummary:
         labelling = build_labelling(store, build_redactor(redaction_rules))
         rows = read_labels(path, await labelling.dimensions(tenant_id), labelled_by, encoding)
-        return await labelling.import_all(tenant_id, rows, random=random)
+        return await labelling.import_all(tenant_id, rows, random=random, evaluator=evaluator)
 
     report(with_store(storage, job))

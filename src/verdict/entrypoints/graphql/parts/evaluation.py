@@ -108,9 +108,18 @@ async def draw_label_queue(
 
 @mutation(READ)
 async def label_trace(
-    context: Context, *, trace_id: str, labels: list[DimensionVerdict], labelled_by: str, note: str = ""
+    context: Context,
+    *,
+    trace_id: str,
+    labels: list[DimensionVerdict],
+    labelled_by: str,
+    note: str | None = None,
+    evaluator: str | None = None,
 ) -> list[Label]:
-    """Replaces this person's earlier labels on these dimensions, and returns all of the trace's labels."""
+    """Replaces this person's earlier answers to these questions, and returns all of the trace's labels.
+
+    Without a `note`, the earlier one stays. `evaluator` is needed where evaluators word a dimension differently.
+    """
     labelling, verdicts = build_labelling(context.store), {each.dimension: each.verdict for each in labels}
-    await labelling.save(context.tenant_id, trace_id, verdicts, labelled_by, note)
+    await labelling.save(context.tenant_id, trace_id, verdicts, labelled_by, note, evaluator)
     return await labelling.of_trace(context.tenant_id, trace_id)

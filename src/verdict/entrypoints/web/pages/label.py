@@ -7,7 +7,6 @@ from verdict.app.evaluation.labelling import QueueItem
 from verdict.domain.errors import InputError
 from verdict.domain.evaluation.cases import case_of
 from verdict.domain.evaluation.correction import MINIMUM_LABELS
-from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC
 from verdict.domain.judgment import Verdict
 from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.pages.judges import evaluator_choice
@@ -25,19 +24,25 @@ async def show(visit: Visit, form: Form) -> Template:
     known, chosen = await evaluator_choice(visit, form["evaluator"])
     if not chosen:
         return render(visit, "label.html", form, known=known, chosen=None)
-    queue = await build_labelling(store).queue(tenant_id, chosen.fingerprint, 1, form["dimension"] or None)
+    labelling = build_labelling(store)
+    queue = await labelling.queue(tenant_id, chosen.fingerprint, 1, form["dimension"] or None)
     calibration = await build_evaluation_results(store).calibration(tenant_id, chosen.fingerprint)
-    is_default = chosen.name == DEFAULT_RUBRIC.name
+    item = await _named_item(visit, form["trace"]) if form["trace"] else next(iter(queue.items), None)
+    who = form["by"] or visit.actor
+    saved = await labelling.answers(tenant_id, item.trace_id, chosen.fingerprint, who) if item else {}
+    notes = dict.fromkeys(saved[name].note for name in queue.dimensions if name in saved and saved[name].note)
     return render(
         visit,
         "label.html",
         form,
         known=known,
         chosen=chosen,
-        item=await _named_item(visit, form["trace"]) if form["trace"] else next(iter(queue.items), None),
+        item=item,
+        saved=saved,
+        note=form.get("note", " / ".join(notes)),
         progress=[each for each in calibration.dimensions if each.dimension in queue.dimensions],
         needed=MINIMUM_LABELS,
-        questions={each.name: each.description for each in DEFAULT_RUBRIC.dimensions if is_default},
+        questions=queue.questions,
     )
 
 
@@ -48,7 +53,12 @@ async def save(visit: Visit, form: Form) -> Redirect:
         raise InputError(f"A label is one of {', '.join(Verdict)}")
     verdicts = {name: Verdict(word) for name, word in answers.items()}
     await build_labelling(workspace.store).save(
-        workspace.tenant_id, form["trace"], verdicts, form["by"] or visit.actor, form["note"]
+        workspace.tenant_id,
+        form["trace"],
+        verdicts,
+        form["by"] or visit.actor,
+        form.get("note"),
+        form["evaluator"] or None,
     )
     return visit.redirect(PAGE, previous=form["trace"], **form.filled("evaluator", "dimension", "by"))
 

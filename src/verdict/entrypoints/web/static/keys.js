@@ -1,11 +1,11 @@
 // Conveniences only: every link and form works without this file.
 
 // Pressing a key clicks the element whose data-key lists it, or focuses it if it is a field.
-// On the label form, the keys answer the first question that is still open.
+// On the label form, the keys answer the first question that is still open, or that only shows a saved answer.
 document.addEventListener("keydown", (event) => {
   const typing = event.target.closest("textarea, select, input:not([type=radio], [type=checkbox])");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
-  const control = document.querySelector(`[data-key~="${CSS.escape(event.key)}"]:not(.question:has(:checked) *)`);
+  const control = document.querySelector(`[data-key~="${CSS.escape(event.key)}"]:not(.question:not([data-saved]):has(:checked) *)`);
   if (!control) return;
   event.preventDefault();
   if (control.matches("textarea, input:not([type=radio], [type=checkbox])")) control.focus();
@@ -14,6 +14,7 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("click", (event) => {
   if (event.target.closest("[data-print]")) window.print();
+  if (event.target.matches(".question input")) delete event.target.closest(".question").dataset.saved;
 });
 
 document.addEventListener("htmx:sendError", () => {
