@@ -1,6 +1,7 @@
 """What is approved is what runs, whichever tab, colleague or server the approval comes from."""
 
 import base64
+import gzip
 import json
 import tempfile
 import zlib
@@ -139,6 +140,16 @@ def test_a_jobs_result_keeps_no_folders_path(web, tmp_path):
         "settings", "import_histories", **hidden(web.post("settings", "preview_histories", **asked))
     )
     assert "claude/projects/app/one.jsonl" in done.text and b"zanzibar" not in stored_bytes(tmp_path)
+
+
+def test_a_jobs_error_keeps_no_files_path(web, tmp_path):
+    (folder := tmp_path / "zanzibar").mkdir()
+    # It is cut short well after the part that the preview reads.
+    (path := folder / "calls.gz").write_bytes(gzip.compress(export(300) + b"\n" + b" " * 2**22)[:-9])
+    shown = hidden(web.post("settings", "preview_file", path=str(path), format="verdict"))
+    assert "calls.gz cannot be imported" in web.post("settings", "import_file", **shown).text
+    assert b"zanzibar" not in stored_bytes(tmp_path)
+    assert "Choose a file" in web.post("settings", "import_file", 400).text
 
 
 async def test_graphql_approves_the_named_preview_or_else_the_smallest(storage_url, ingest):

@@ -174,22 +174,21 @@ async def preview_file(
 
 async def import_file(workspace: Workspace, request: FileRequest, preview_id: str | None) -> Job:
     """Every record goes to this tenant, whichever the file names. The result is an ImportSummary."""
-    if request.path:
-        workspace.require_local("Reading the server's files")
+    if not (upload := await _upload_of(request)):
+        request = replace(request, path=str(_existing(workspace, request.path)))
     await _refuse_demo(workspace)
-    upload = await _upload_of(request)
     digest = await asyncio.to_thread(_contents, request, upload)
     approval = await workspace.approval("file", (request, digest), preview_id, NoneType)
     items = _items(request, upload)
 
     async def work(show: Progress) -> ImportSummary:
+        origin = Import.of("file" if request.path else "upload")
         with _paths_hidden([request.path]):
-            origin = Import.of("file" if request.path else "upload")
-        return await build_telemetry(workspace.store, origin=origin).import_all(
-            items,
-            workspace.tenant_id,
-            on_progress=lambda so_far: show(so_far.progress),
-        )
+            return await build_telemetry(workspace.store, origin=origin).import_all(
+                items,
+                workspace.tenant_id,
+                on_progress=lambda so_far: show(so_far.progress),
+            )
 
     return await workspace.start("import_file", "Import a file", work, approval.preview_id)
 
