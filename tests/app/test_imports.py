@@ -283,7 +283,7 @@ def test_recomputing_corrects_checks_and_estimates_in_every_tenant(kept, monkeyp
         kept.add("\n".join(map(json.dumps, calls)), "--format", "verdict")
     assert kept.total()["failed_calls"] == 0
 
-    assert kept.run("recompute", "--json") == {"traces": 115, "checks_changed": 115, "costs_changed": 46}
+    assert kept.run("recompute", "--json") == {"traces": 115, "checks_changed": 115, "costs_changed": 69}
     assert kept.run("recompute", "--json") == {"traces": 115, "checks_changed": 0, "costs_changed": 0}
     total = kept.total()
     assert (total["calls"], total["failed_calls"], total["cost_estimated_calls"]) == (110, 110, 88)

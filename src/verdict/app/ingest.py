@@ -105,7 +105,7 @@ class Ingest:
             async for batch in self._writer.recompute(tenant_id, self._derived):
                 total.traces += len(batch)
                 total.checks_changed += sum(old.checks != new.checks for old, new in batch)
-                total.costs_changed += sum(old.trace.cost_usd != new.trace.cost_usd for old, new in batch)
+                total.costs_changed += sum(old.trace != new.trace for old, new in batch)
                 on_progress(total)
         return total
 

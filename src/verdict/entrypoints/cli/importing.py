@@ -25,7 +25,11 @@ def report(summary: ImportSummary, **more: object) -> None:
 def describe(found: ImportRow) -> str:
     """What an import added that is still stored."""
     if found.is_empty:
-        return f"undone on {found.undone_at:%F %R} UTC" if found.undone_at else "none of the stored records"
+        return (
+            f"undone on {found.undone_at:%F %R} UTC"
+            if found.undone_at
+            else "added nothing that is still stored"
+        )
     period = f" from {found.oldest:%F %R} to {found.newest:%F %R} UTC" if found.traces else ""
     numbers = {
         "call": found.traces,
