@@ -19,6 +19,7 @@ import numpy as np
 from benchmarks.traffic import Traffic
 from verdict.domain.cohorts.facts import Facts, Labels
 from verdict.domain.cohorts.metrics import TRACE_METRICS
+from verdict.domain.drift.changes import TRAFFIC
 from verdict.domain.drift.detection import Rules, advance, start
 from verdict.domain.drift.rollups import DAY, SLOT_MICROS, roll_up
 from verdict.domain.drift.sides import judge_sides
@@ -86,11 +87,12 @@ def gate_fails(facts):
 
 
 def quiet_row(name, seeds, show, scenario, first_day=7, last_day=14, **shape):
-    alarmed, notes, gates = [], [], []
+    alarmed, stopped, notes, gates = [], [], [], []
     for seed in seeds:
         facts = facts_of(generator().columns(scenario, seed, **shape))
         events = watched(facts, first_day, last_day)
         alarmed.append(bool(alerts(events)))
+        stopped.append(alarmed[-1] or any(each.changes[0].metric == TRAFFIC.name for each in events))
         notes.append(sum(each.kind == "opened" and each.changes[0].severity == "note" for each in events))
         gates.append(gate_fails(facts.take(facts.started_at < MONDAY + last_day * DAY_MICROS)))
         for event in alerts(events) if show else ():
@@ -100,7 +102,8 @@ def quiet_row(name, seeds, show, scenario, first_day=7, last_day=14, **shape):
                 f"    seed {seed}, {began}: {lead.metric} {lead.scope.value if lead.scope else ''} {lead.reading}"
             )
     return (
-        f"{name}: an alert in {sum(alarmed)} of {len(seeds)}, compare fails {sum(gates)}, "
+        f"{name}: an alert in {sum(alarmed)} of {len(seeds)} ({sum(stopped)} if a silence counts), "
+        f"compare fails {sum(gates)}, "
         f"median {np.median(notes):g} notes"
     )
 

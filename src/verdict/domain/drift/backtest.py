@@ -98,7 +98,8 @@ def sentence(change: Change, metric: Metric, names: Mapping[str, str]) -> str:
     """Such as: Refusals rose from 2.0% to 11.0% since 21 Dec 09:10 UTC, within step=answer."""
     since, reading = wording.moment(_time(change.onset)), change.reading
     if metric is TRAFFIC:
-        return f"No calls since {since}, where earlier days had about {reading.expected:,.0f} by then."
+        said = f"No calls since {since}, where earlier days had about {reading.expected:,.0f} by then."
+        return said if change.severity == "alert" else f"{said} Where calls arrive live, this is an alert."
     values = reading.expected, reading.observed
     old, new = (
         wording.amount(each, metric.unit) if metric.unit else wording.percent(each) for each in values

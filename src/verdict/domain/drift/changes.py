@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from verdict.domain.cohorts.facts import Mask
 from verdict.domain.cohorts.metrics import Direction, Metric
 from verdict.domain.cohorts.results import Segment
+from verdict.domain.drift.normal_range import Reading
 from verdict.domain.drift.rollups import DAY, HOUR, Rollups
 from verdict.domain.drift.strata import inside
 
@@ -32,22 +33,13 @@ SAME_ONSET = 3 * HOUR
 _SIZES = ("input_tokens", "output_tokens", "response_characters", COST)
 
 
-class Reading(Struct, frozen=True):
-    """What `calls` calls showed, and what was expected of them: rates, or geometric means of a measure."""
-
-    calls: int
-    expected: float
-    observed: float
-
-
 class Accepted(Struct, frozen=True):
-    """A new normal: `shift` is added to what is expected, on the evidence of `calls` calls.
+    """A new normal: what was expected, and what the newest calls showed.
 
     It covers the change's scope. If the change came with a version, it covers all but the `earlier` ones instead.
     """
 
-    shift: float
-    calls: int
+    reading: Reading
     earlier: tuple[str | None, ...] | None = None
 
 

@@ -10,12 +10,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.domain.cohorts.compare import Thresholds
-from verdict.domain.cohorts.facts import Floats, Mask
+from verdict.domain.cohorts.facts import Mask
 from verdict.domain.cohorts.metrics import TRACE_METRICS, Metric
-from verdict.domain.drift.changes import TRAFFIC, Accepted, Change, Event, MonitorState, Reading, masked
-from verdict.domain.drift.normal_range import WINDOWS, NormalRange, Totals, learn, sizes
+from verdict.domain.drift.changes import TRAFFIC, Change, Event, MonitorState, Severity, masked
+from verdict.domain.drift.normal_range import WINDOWS, NormalRange, Reading, Totals, learn, sizes
 from verdict.domain.drift.outages import first_silence, past_outages, without_bursts
-from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, READABLE, REFUSALS, TOTAL, WEEK, N, Rollups
+from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, READABLE, REFUSALS, WEEK, N, Rollups
 from verdict.domain.drift.strata import KNOWN_CALLS, Strata
 from verdict.domain.drift.windows import Looks
 from verdict.domain.errors import InputError
@@ -41,6 +41,8 @@ class Rules(Struct, frozen=True):
     metrics: tuple[Metric, ...] = TRACE_METRICS
     thresholds: Thresholds = field(default_factory=Thresholds)
     group_by: str | None = None
+    # Where calls are imported, a gap may be only what has not been imported, so it is a note.
+    live: bool = False
 
 
 def start(born: int, started: int) -> MonitorState:
@@ -52,7 +54,7 @@ def first_needed(state: MonitorState) -> int:
     """The first slot whose rollups the next look reads."""
     lesson = _lesson_at(state, state.next_look).start
     # An incident that stays open keeps the week before it as its reference.
-    kept = (change.onset - WEEK for change in state.changes if change.ended is None)
+    kept = (change.onset - WEEK for change in state.changes if (change.ended or lesson) >= lesson)
     return max(state.born, min([lesson - HISTORY, *kept]))
 
 
@@ -83,8 +85,8 @@ def accept(state: MonitorState, rollups: Rollups, rules: Rules, incident: int) -
     metrics = {metric.name: metric for metric in rules.metrics}
     for change in [each for each in state.changes if each.incident == incident and each.ended is None]:
         ended = replace(change, ended=look)
-        if change.metric in metrics and lesson.rollups:
-            ended = lesson.looks(metrics[change.metric]).accepted(change, look)
+        if (metric := metrics.get(change.metric)) and lesson.rollups:
+            ended = lesson.looks(metric, lesson.changes(metric)).accepted(change, look)
         state, event = state.with_change(ended, look)
     return state, event
 
@@ -135,19 +137,22 @@ class _Lesson:
             self._strata = Strata.of(rollups, self._history, [rules.group_by] if rules.group_by else [])
 
     def news(self) -> Iterator[tuple[int, Change]]:
-        if not self.rollups:
-            return
-        for metric in self._rules.metrics:
-            if metric.name in self.rollups.sums:
-                yield from self.looks(metric).run(self._changes(metric), self._state.next_look)
-        yield from self._silences()
+        for metric in self._rules.metrics if self.rollups else ():
+            changes, look = self.changes(metric), self._state.next_look
+            # Each piece of news may change the range, so the next is looked for afresh, from the next look.
+            while look < self._until and (news := self.looks(metric, changes).next_news(changes, look)):
+                yield news
+                changes, look = [*(each for each in changes if each.key != news[1].key), news[1]], news[0] + 1
+        if self.rollups:
+            yield from self._silences()
 
-    def looks(self, metric: Metric) -> Looks:
+    def looks(self, metric: Metric, changes: list[Change]) -> Looks:
         span = range(max(self._state.started, self._begins - _REACH), self._until)
-        return Looks(metric, self.rollups, self._strata, self._normal(metric), self._rules.thresholds, span)
+        normal = self._normal(metric, changes)
+        return Looks(metric, self.rollups, self._strata, normal, self._rules.thresholds, span)
 
     def detectable(self, metric: Metric) -> float | None:
-        if not self.rollups or not (normal := self._normal(metric)):
+        if not self.rollups or not (normal := self._normal(metric, self.changes(metric))):
             return None
         if metric.name == REFUSALS and not self._reads_refusals():
             return None
@@ -195,7 +200,7 @@ class _Lesson:
         answers, readable = self.rollups.of(READABLE)[:2].sum(axis=1)
         return bool(readable >= answers / 2)
 
-    def _changes(self, metric: Metric) -> list[Change]:
+    def changes(self, metric: Metric) -> list[Change]:
         return [change for change in self._state.changes if change.metric == metric.name]
 
     def _with_newcomers(self, history: Mask) -> Mask:
@@ -205,8 +210,8 @@ class _Lesson:
         new = np.bincount(kinds, rollups.calls * history) < KNOWN_CALLS
         return np.asarray(history | (new[kinds] & (rollups.slots < self._begins - int(WINDOWS[-1]))))
 
-    def _normal(self, metric: Metric) -> NormalRange | None:
-        rollups, changes = self.rollups, self._changes(metric)
+    def _normal(self, metric: Metric, changes: list[Change]) -> NormalRange | None:
+        rollups = self.rollups
         # A note that came and went is part of how this application wanders.
         unusual = (
             each for each in changes if each.severity == "alert" or each.ended is None or each.accepted
@@ -218,18 +223,17 @@ class _Lesson:
             history = rollups.of(metric.name) * usable
         if history[N].sum() < self._rules.thresholds.minimum_reference:
             return None
-        accepted = [(each.accepted, each.accepted_cells(rollups)) for each in changes if each.accepted]
-        for new_normal, cells in accepted:
-            history = _shifted(metric, history, -new_normal.shift * cells)
-        normal = learn(metric, rollups, self._strata, history)
-        for new_normal, cells in accepted:
-            normal = _with_new_normal(normal, new_normal, cells, history)
-        return normal
+        accepted = sorted((each for each in changes if each.accepted), key=lambda each: each.ended or 0)
+        new_normals = [
+            (each.accepted_cells(rollups), each.accepted.reading) for each in accepted if each.accepted
+        ]
+        return learn(metric, rollups, self._strata, history, new_normals)
 
     def _silences(self) -> Iterator[tuple[int, Change]]:
         rollups, look = self.rollups, self._state.next_look
-        silence = next((each for each in self._changes(TRAFFIC) if each.ended is None), None)
-        reported = {each.onset for each in self._changes(TRAFFIC)}
+        silence = next((each for each in self.changes(TRAFFIC) if each.ended is None), None)
+        severity: Severity = "alert" if self._rules.live else "note"
+        reported = {each.onset for each in self.changes(TRAFFIC)}
         while look < self._until:
             if silence:
                 resumed = rollups.slots[(rollups.slots >= silence.onset) & (rollups.calls > 0)]
@@ -244,30 +248,9 @@ class _Lesson:
                     newest = int(rollups.newest[rollups.slots < onset].max())
                     reading = Reading(0, missing, 0)
                     silence = Change(
-                        TRAFFIC.name, None, False, "worse", "alert", onset, look, newest, look, reading, outage=True
+                        TRAFFIC.name, None, False, "worse", severity, onset, look, newest, look, reading, outage=True
                     )  # fmt: skip
                     yield look, silence
             else:
                 return
             look += 1
-
-
-def _shifted(metric: Metric, sums: Floats, shifts: Floats) -> Floats:
-    """The sums as they would be with each call moved by its cell's shift."""
-    n, total, squares, pairs = sums
-    moved = total + n * shifts
-    if metric.unit:
-        return np.array([n, moved, squares + 2 * shifts * total + n * shifts**2, pairs])
-    return np.array([n, moved, np.where(shifts == 0, squares, moved), pairs])
-
-
-def _with_new_normal(normal: NormalRange, accepted: Accepted, cells: Mask, history: Floats) -> NormalRange:
-    """An accepted level is as doubtful as its sample is small, until history has more calls of it."""
-    known = cells & ~np.isnan(normal.expected)
-    calls = accepted.calls + history[N, known].sum()
-    correction = (history[TOTAL] - history[N] * normal.expected)[known].sum() / calls
-    return replace(
-        normal,
-        expected=normal.expected + cells * (accepted.shift + correction),
-        doubt=np.sqrt(normal.doubt**2 + cells * normal.noise[0] / calls),
-    )

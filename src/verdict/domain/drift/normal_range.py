@@ -1,5 +1,6 @@
 """What one metric normally does: a level for each kind of call, a daily rhythm, and how far it wanders."""
 
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -75,6 +76,30 @@ class Totals(NamedTuple):
     @property
     def shift(self) -> Floats:
         return np.asarray((self.observed - self.expected) / np.maximum(self.n, 1))
+
+
+class Reading(Struct, frozen=True):
+    """What `calls` calls showed, and what was expected of them: rates, or geometric means of a measure."""
+
+    calls: int
+    expected: float
+    observed: float
+
+    @classmethod
+    def of(cls, metric: Metric, totals: Totals) -> "Reading":
+        values = np.array([totals.expected, totals.observed]) / max(float(totals.n), 1)
+        return cls(int(totals.n), *(np.exp(values) if metric.unit else values).tolist())
+
+    def shift(self, metric: Metric) -> float:
+        return float(np.log(self.observed / self.expected)) if metric.unit else self.observed - self.expected
+
+    def applied_to(self, metric: Metric, level: float) -> float:
+        """Another level, moved as this one moved. A rate goes the same part of the way to 0 or to 1."""
+        if metric.unit:
+            return level + self.shift(metric)
+        if self.observed < self.expected:
+            return level * self.observed / self.expected
+        return 1 - (1 - level) * (1 - self.observed) / max(1 - self.expected, 1e-9)
 
 
 class NormalRange(Struct, frozen=True):
@@ -165,14 +190,22 @@ def _angle(rate: Floats) -> Floats:
 
 
 def learn(
-    metric: Metric, rollups: Rollups, strata: Strata, history: Floats, *, over_time: bool = True
+    metric: Metric,
+    rollups: Rollups,
+    strata: Strata,
+    history: Floats,
+    new_normals: Sequence[tuple[Mask, Reading]] = (),
+    *,
+    over_time: bool = True,
 ) -> NormalRange:
     """The range of a metric, from its sums in the cells to learn from. In other cells `history` is zero.
 
+    `new_normals` are accepted changes, oldest first, with the cells that each holds for.
     Without `over_time` there is no rhythm and no wander, as for two sides that ran at the same time.
     """
     scale = _RATE if not metric.unit else _LATENCY if metric.name == LATENCY else _SIZE
-    kinds, cells = strata.kinds[rollups.codes], np.flatnonzero(history[N])
+    kinds, roots, successors = _with_successors(strata.kinds[rollups.codes], strata.kind_count, new_normals)
+    cells = np.flatnonzero(history[N])
     steps = rollups.slots[cells] // _STEP
     span = int(steps[-1] - steps[0] + 1) * _STEP
     # Each fold is predicted from the others, so that wander is measured on days which the fit did not see.
@@ -180,7 +213,7 @@ def learn(
     folds = -(-span // (fold_steps * _STEP))
 
     def table(values: Floats) -> Floats:
-        return grid(kinds[cells], steps - steps[0], values[cells], (strata.kind_count, folds * fold_steps))
+        return grid(kinds[cells], steps - steps[0], values[cells], (len(roots), folds * fold_steps))
 
     n, total = table(history[N]), table(history[TOTAL])
     rhythm = over_time and span >= _RHYTHM_SPAN
@@ -201,23 +234,39 @@ def learn(
         return np.asarray(levels + levels * (1 - levels) * part)
 
     seen = np.array([n, total, n * swung(fit.held_out_means, fit.held_out_swings)]) * fit.predictable
-    past = strata.member_kinds @ seen
-    by_kind = np.array([add_up(kinds, row, strata.kind_count) for row in history])
+    past = strata.member_kinds[:, roots] @ seen
+    by_kind = np.array([add_up(kinds, row, len(roots)) for row in history])
     noise = _noise(metric, past, by_kind)
     conversation_calls = float(by_kind[PAIRS].sum() / by_kind[N].sum())
     young = (scale.young * 0.5 ** (span / DAY)) ** 2
     wander, worst = (each * over_time for each in _wander(metric, past, noise, young))
 
-    levels, doubts = _levels(metric, fit, strata, float(noise[0]), scale.stranger)
+    levels, doubts = _levels(metric, fit, strata, successors, float(noise[0]), scale.stranger)
     slots, positions = np.unique(rollups.slots, return_inverse=True)
     timing = (fit.slopes[: len(waves)] @ (_waves(slots // _STEP * _STEP) * rhythm - centre))[positions]
     explained = fit.slopes[len(waves) :] @ drivers
     expected = swung(levels[kinds], timing + explained)
-    expected = np.where(rollups.slots >= strata.judged_from[kinds], expected, np.nan)
-    usual = np.bincount(kinds, explained * history[N], strata.kind_count) / np.maximum(by_kind[N], 1)
+    expected = np.where(rollups.slots >= strata.judged_from[roots[kinds]], expected, np.nan)
+    usual = np.bincount(kinds, explained * history[N], len(roots)) / np.maximum(by_kind[N], 1)
     return NormalRange(
         metric, expected, doubts[kinds], explained - usual[kinds], noise, conversation_calls, wander, worst
     )
+
+
+def _with_successors(
+    kinds: Ints, count: int, new_normals: Sequence[tuple[Mask, Reading]]
+) -> tuple[Ints, Ints, list[tuple[int, Reading]]]:
+    """Makes the calls under a new normal kinds of their own, so that old and new are never averaged.
+
+    Returns each cell's kind, the kind that each first came from, and each added kind's parent and move.
+    """
+    roots, successors = np.arange(count), []
+    for cells, reading in new_normals:
+        parents, children = np.unique(kinds[cells], return_inverse=True)
+        kinds[cells] = len(roots) + children
+        roots = np.append(roots, roots[parents])
+        successors += [(parent, reading) for parent in parents.tolist()]
+    return kinds, roots, successors
 
 
 def is_weekend(slots: Ints) -> Ints:
@@ -285,7 +334,12 @@ class _Fit(NamedTuple):
 
 
 def _levels(
-    metric: Metric, fit: _Fit, strata: Strata, noise: float, stranger: float
+    metric: Metric,
+    fit: _Fit,
+    strata: Strata,
+    successors: list[tuple[int, Reading]],
+    noise: float,
+    stranger: float,
 ) -> tuple[Floats, Floats]:
     """Each kind's level and its standard error. A kind with too little history borrows from others."""
 
@@ -302,8 +356,13 @@ def _levels(
     levels = np.where(known, own, level)
     variances = np.where(known, noise / np.maximum(fit.calls, 1), variance + known.any() * stranger**2)
     for kind, peers in strata.peers.items():
-        if not known[kind] and (weights := fit.calls * (peers > 0)).any():
+        weights = fit.calls * np.pad(peers > 0, (0, len(successors)))
+        if not known[kind] and weights.any():
             levels[kind], variances[kind] = borrowed(weights)
+    for kind, (parent, reading) in enumerate(successors, strata.kind_count):
+        variance = variances[parent] + noise / max(reading.calls, 1)
+        if not known[kind] or variance < variances[kind]:
+            levels[kind], variances[kind] = reading.applied_to(metric, levels[parent]), variance
     return levels, np.sqrt(variances)
 
 

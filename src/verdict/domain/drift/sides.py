@@ -13,18 +13,16 @@ from verdict.domain.cohorts.results import Segment
 from verdict.domain.drift.changes import (
     COST,
     RELEASE_COST_GATE,
-    Reading,
     Severity,
     graded,
     have_same_inputs,
     is_collapse,
 )
 from verdict.domain.drift.detection import Rules
-from verdict.domain.drift.normal_range import WINDOWS, Totals, learn, sizes, with_driver_doubt
+from verdict.domain.drift.normal_range import WINDOWS, Reading, Totals, learn, sizes, with_driver_doubt
 from verdict.domain.drift.outages import is_outage, without_bursts
 from verdict.domain.drift.rollups import DAY, ERRORS, MODEL, PAIRS, SQUARES, TOTAL, N, Rollups
 from verdict.domain.drift.strata import Strata, is_version
-from verdict.domain.drift.windows import reading_of
 
 _SIDE = "side"
 # A side shorter than this may be a burst from end to end, so its errors are taken as they are.
@@ -115,7 +113,7 @@ def _findings(
     if metric.name == ERRORS:
         changed |= is_outage(totals)
     for position in np.flatnonzero(normal.worth(calls, normal.noise) >= thresholds.minimum_current):
-        reading = reading_of(
+        reading = Reading.of(
             metric, Totals(*(each[position] for each in totals._replace(observed=as_counted)))
         )
         own = strata.members[position, both.codes] > 0

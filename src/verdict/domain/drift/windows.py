@@ -1,7 +1,5 @@
 """One metric's windows at each look: where a change opens, gets much worse, or recovers."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 from msgspec.structs import replace
 
@@ -15,7 +13,6 @@ from verdict.domain.drift.changes import (
     SAME_ONSET,
     Accepted,
     Change,
-    Reading,
     Severity,
     graded,
     have_same_inputs,
@@ -24,6 +21,7 @@ from verdict.domain.drift.changes import (
 from verdict.domain.drift.normal_range import (
     WINDOWS,
     NormalRange,
+    Reading,
     Totals,
     effects,
     scores,
@@ -49,7 +47,9 @@ from verdict.domain.drift.strata import Strata, inside, is_version
 # A third of a window with fewer calls than this has no say in whether a change lasted.
 _FEWEST_IN_A_THIRD = 3
 # One customer's batch moves a rate for an hour. So below half a day, the shorter a window, the more it must show.
-_BRIEF_GATES = np.sqrt(np.maximum(1, 12 * HOUR / WINDOWS))
+_BRIEF_RATE_GATES = np.sqrt(np.maximum(1, 12 * HOUR / WINDOWS))
+# A provider has its slow half hours.
+_BRIEF_MEASURE_GATES = np.where(WINDOWS <= HOUR, 1.2, 1)
 # Recovery needs an hour that lies this many standard errors below two thirds of the change.
 _RECOVERY_SCORE = 3.5
 _SHORTEST_RECOVERY = HOUR
@@ -110,21 +110,12 @@ class Looks:
         self._raw = rollups.of(metric.name)
         self._lasting = without_bursts(rollups) if metric.name == ERRORS else self._raw
 
-    def run(self, changes: Sequence[Change], first_look: int) -> Iterator[tuple[int, Change]]:
-        """Each look at which one of this metric's changes opens, grows or ends, and the change as it then is."""
-        known = {change.key: change for change in changes}
-        while first_look < self._span.stop:
-            looks = np.arange(first_look, self._span.stop)
-            found = [self._followed(each, looks) for each in known.values() if each.ended is None]
-            found += self._outage(list(known.values()), looks), self._opening(list(known.values()), looks)
-            if not (news := [each for each in found if each]):
-                return
-            first_look = min(look for look, _ in news)
-            # A second piece of news waits for the next look, which sees it in the light of the first.
-            change = next(change for look, change in news if look == first_look)
-            known[change.key] = change
-            yield first_look, change
-            first_look += 1
+    def next_news(self, changes: list[Change], first_look: int) -> tuple[int, Change] | None:
+        """The first look at which one of this metric's changes opens, grows or ends, and the change as it then is."""
+        looks = np.arange(first_look, self._span.stop)
+        found = [self._followed(change, looks) for change in changes if change.ended is None]
+        found += self._outage(changes, looks), self._opening(changes, looks)
+        return min(filter(None, found), key=lambda news: news[0], default=None)
 
     def accepted(self, change: Change, look: int) -> Change:
         """The change, ended, with the level of its newest calls as the new normal."""
@@ -134,17 +125,12 @@ class Looks:
             older = np.unique(self._rollups.codes[self._rollups.slots < self._first_slot(change.cause)])
             earlier = tuple(sorted({values[code] for code in older}, key=str))
             cells &= ~self._rollups.having(change.cause.field, earlier)
-        starts = np.arange(look, self._span.start - 1, -1)
-        totals = self._sums(self._raw, cells).of(0, starts, look + 1)
-        newest = int(np.argmax(totals.n >= min(_ACCEPTED_CALLS, totals.n[-1])))
-        shift, calls = float(totals.shift[newest]), int(totals.n[newest])
-        if not calls:
-            before, after = change.reading.expected, change.reading.observed
-            shift, calls = (
-                float(np.log(after / before) if self._metric.unit else after - before),
-                change.reading.calls,
-            )
-        return replace(change, ended=look, accepted=Accepted(shift, calls, earlier))
+        starts = np.arange(look + 1, self._span.start - 1, -1)
+        sums = self._sums(self._raw, cells)
+        calls = sums.of(0, starts, look + 1).n
+        newest = sums.of(0, int(starts[np.argmax(calls >= min(_ACCEPTED_CALLS, calls[-1]))]), look + 1)
+        reading = Reading.of(self._metric, newest) if newest.n else change.reading
+        return replace(change, ended=look, accepted=Accepted(reading, earlier))
 
     def _sums(self, sums: Floats, cells: Mask, *, unknown_as_zero: bool = False) -> Sums:
         normal, rollups = self._normal, self._rollups
@@ -182,7 +168,7 @@ class Looks:
         ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(WINDOWS)))
         plain = sums.plain(ends - WINDOWS, ends)
         size = sizes(self._metric, plain, self._thresholds)
-        large = np.abs(size) >= (1 if self._metric.unit else _BRIEF_GATES)
+        large = np.abs(size) >= (_BRIEF_MEASURE_GATES if self._metric.unit else _BRIEF_RATE_GATES)
         if self._metric.name == COST:
             arrivals = np.array([self._arrival(scope) for scope in self._strata.scopes])[:, None, None]
             large |= (arrivals >= ends - WINDOWS) & (plain.shift >= np.log(RELEASE_COST_GATE))
@@ -212,7 +198,7 @@ class Looks:
             ):
                 # What seemed to be in one scope is everywhere.
                 everywhere = self._sums(self._raw, self._recent).of(0, change.onset, look + 1)
-                return look, replace(change, scope=None, reading=self._reading(everywhere))
+                return look, replace(change, scope=None, reading=Reading.of(self._metric, everywhere))
         return look, self._opened(sums, scope, onset, look)
 
     def _lasted(self, sums: Sums, scopes: Ints | int, ends: Ints, widths: Ints) -> Mask:
@@ -272,10 +258,12 @@ class Looks:
     def _recovered(self, change: Change, sums: Sums, scope: int, ends: Ints) -> Mask:
         totals, sign = sums.of(0, ends - WINDOWS, ends), 1 if change.rose else -1
         # The level when it was reported is the highest of many looks, so the calls since then count too.
-        shown = np.minimum(sign * self._shift(change.reading), sign * sums.of(0, change.onset, ends).shift)
+        shown = np.minimum(
+            sign * change.reading.shift(self._metric), sign * sums.of(0, change.onset, ends).shift
+        )
         noise = self._normal.noise[scope] if self._normal else 1.0
         gap = self._against(
-            totals, sign * 2 / 3 * np.maximum(shown, sign * self._shift(change.reading) / 2), noise
+            totals, sign * 2 / 3 * np.maximum(shown, sign * change.reading.shift(self._metric) / 2), noise
         )
         near = sign * sizes(self._metric, totals, self._thresholds) < 0.5
         # A rise in cost may be smaller than the gate, and an outage may leave no range to come back to.
@@ -287,7 +275,7 @@ class Looks:
         if not (normal := self._normal):
             return np.zeros(ends.shape, bool)
         sums, sign = self._sums(self._lasting, cells), 1 if change.rose else -1
-        totals, shift = sums.of(0, ends - WINDOWS, ends), self._shift(change.reading)
+        totals, shift = sums.of(0, ends - WINDOWS, ends), change.reading.shift(self._metric)
         reported = effects(self._metric, totals._replace(observed=totals.expected + totals.n * shift))
         worse = sign * effects(self._metric, totals) >= _GROWTH * sign * reported
         worse &= (ends - WINDOWS > change.reported) & (totals.n >= self._thresholds.minimum_current)
@@ -325,7 +313,7 @@ class Looks:
         return best if rest.n > 0 and sign * rest.shift < sign * totals.shift[best] / 3 else 0
 
     def _opened(self, sums: Sums, scope: int, onset: int, look: int) -> Change:
-        reading = self._reading(sums.of(scope, onset, look + 1))
+        reading = Reading.of(self._metric, sums.of(scope, onset, look + 1))
         cause = self._cause(sums, scope, onset, look)
         direction, severity = self._graded(reading, self._strata.scopes[scope], cause, range(onset, look + 1))
         newest = int(self._rollups.newest[self._rollups.slots <= look].max())
@@ -345,7 +333,7 @@ class Looks:
 
     def _regraded(self, change: Change, sums: Sums, start: int, look: int) -> Change:
         reading, cause = (
-            self._reading(sums.of(0, start, look + 1)),
+            Reading.of(self._metric, sums.of(0, start, look + 1)),
             change.cause or self._cause(sums, 0, start, look),
         )
         change = replace(change, reported=look, reading=reading, cause=cause)
@@ -379,16 +367,3 @@ class Looks:
 
     def _first_slot(self, scope: Segment) -> int:
         return int(self._rollups.slots[np.argmax(inside(self._rollups, scope))])
-
-    def _reading(self, totals: Totals) -> Reading:
-        return reading_of(self._metric, totals)
-
-    def _shift(self, reading: Reading) -> float:
-        if self._metric.unit:
-            return float(np.log(reading.observed / reading.expected))
-        return reading.observed - reading.expected
-
-
-def reading_of(metric: Metric, totals: Totals) -> Reading:
-    values = np.array([totals.expected, totals.observed]) / max(float(totals.n), 1)
-    return Reading(int(totals.n), *(np.exp(values) if metric.unit else values).tolist())
