@@ -18,7 +18,7 @@ def report(verdict_cli, sqlite_url, tmp_path):
 
 def test_each_format_holds_the_aggregates_and_no_text(report):
     text, table, page = (report("--period", "all", "--format", kind) for kind in ("text", "csv", "html"))
-    assert "3 calls, 0 failed, tokens unknown, $0.0000100 for 1 priced call" in text
+    assert "3 calls, failures unknown, tokens unknown, $0.0000100 for 1 priced call" in text
     rows = csv.DictReader(table.splitlines())
     assert [(row["application"], row["attributed"], row["cost_usd"], row["period_end"]) for row in rows] == [
         ("chat", "true", "0.00001", "2020-01-03"),

@@ -32,7 +32,7 @@ async def fill(ask, ingest, store):
     job = await ask("mutation { assignClusters { jobId } }")
     await ask.result(job, "__typename")
     cluster = (await ask('{ trace(traceId: "t1") { clusterId } }'))["clusterId"]
-    upload = 'upload: {name: "a.csv", content: "dGltZXN0YW1wCjIwMjYtMDEtMDEK"}'
+    upload = 'upload: {name: "a.csv", content: "dGltZXN0YW1wLG1vZGVsCjIwMjYtMDEtMDEsbQo="}'
     upload_id = (await ask(in_full(f"previewFile({upload})")))["uploadId"]
     judge = 'settings: {judge: {provider: "fake"}}'
     for call in ("previewPrune(days: 1)", f"previewJudge({judge})", "updateSchedule(intervalHours: 5)"):
