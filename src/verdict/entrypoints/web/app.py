@@ -15,6 +15,7 @@ from litestar.static_files import create_static_files_router
 from litestar.template import TemplateConfig
 
 from verdict.domain.errors import VerdictError
+from verdict.domain.ids import LOCAL_TENANT
 from verdict.entrypoints.desk import Desk
 from verdict.entrypoints.graphql import controller as graphql
 from verdict.entrypoints.web import pages
@@ -88,12 +89,16 @@ class Dashboard:
             headers["referrer-policy"] = "same-origin"
 
 
+class _Unnamed(str):
+    """The default tenant when nobody named it, which a store of several tenants does not accept."""
+
+
 def create_app(
     *,
     storage: str | None = None,
     operations_url: str | None = None,
     allowed_hosts: Iterable[str] | None = None,
-    tenant_id: str | None = None,
+    tenant_id: str = _Unnamed(LOCAL_TENANT),
 ) -> Dashboard:
     """A host that sets `request.state.verdict_registry_tenant` chooses the tenant of each request.
 
@@ -102,7 +107,10 @@ def create_app(
     """
     return Dashboard(
         Settings.load(
-            storage=storage, tenant_id=tenant_id, operations_url=operations_url, allowed_hosts=allowed_hosts
+            storage=storage,
+            tenant_id=None if isinstance(tenant_id, _Unnamed) else tenant_id,
+            operations_url=operations_url,
+            allowed_hosts=allowed_hosts,
         )
     )
 
