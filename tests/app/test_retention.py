@@ -1,4 +1,5 @@
 import asyncio
+import json
 import random
 import re
 import sqlite3
@@ -17,10 +18,12 @@ from verdict.adapters.sql.run_reads import SqlRunReads
 from verdict.adapters.sql.spans import SqlSpanReads
 from verdict.domain.errors import InputError
 from verdict.domain.judgment import DimensionScore, Judgment, Verdict
+from verdict.domain.monitor.policy import Settings
 from verdict.domain.retention import Deleted, Preview, Scrub
 from verdict.domain.span import SpanRecord
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.runs import build_runs
 from verdict.entrypoints.wiring.store import store_at
@@ -156,6 +159,126 @@ async def test_a_conversation_without_calls_can_be_deleted(store, ingest, keeper
     assert await column(store, "SELECT tenant_id || run_id FROM agent_runs") == ["acmeb", "othera"]
 
 
+async def test_a_run_without_calls_keeps_other_users_turns(store, ingest, keeper):
+    def by(user, *events):
+        return turn(*events, user_id_hash=user)
+
+    await ingest.store(
+        [
+            trace(0, user_id_hash="ann", session_id="both"),
+            trace(1, user_id_hash="ann", session_id="hers"),
+            run(by("ann", call("t0")), by("bob"), by("ann"), run_id="shared", session_id="both"),
+            run(by("bob"), run_id="his-child", parent_run_id="unnamed-in-hers"),
+            run(turn(), run_id="unnamed-in-both", session_id="both"),
+            run(turn(), run_id="unnamed-in-hers", session_id="hers"),
+        ]
+    )
+    await keeper.delete(TENANT, "user_id_hash=ann")
+    assert await turns_by_run(store) == {"shared": ["u1"], "his-child": ["u0"], "unnamed-in-both": ["u0"]}
+
+
+async def test_a_request_that_served_several_users_goes_with_the_last(store, ingest, keeper):
+    def of(span_id, user):
+        return replace(span(span_id), request_id="batch", user_id_hash=user)
+
+    await ingest.store(
+        [
+            *(
+                of("batch", "ann"),
+                of("setup", None),
+                of("hers", "ann"),
+                of("his", "bob"),
+                of("his-too", "bob"),
+            ),
+            trace(0, user_id_hash="ann", parent_span_id="hers"),
+            trace(1, user_id_hash="bob", parent_span_id="his"),
+            replace(of("hers", "ann"), tenant_id="other"),
+        ]
+    )
+    await keeper.delete(TENANT, "user_id_hash=ann")
+    assert set(await span_links(store)) == {"batch", "setup", "his", "his-too"}
+    await keeper.delete(TENANT, "trace_id=t1")
+    assert await span_links(store) == {"batch": None, "setup": None}
+    await keeper.delete(TENANT, "user_id_hash=ann")
+    assert await column(store, "SELECT tenant_id FROM spans") == ["other"]
+
+
+async def test_leaving_a_word_out_deletes_only_the_calls_without_it(store, ingest, keeper):
+    await ingest.store(
+        [trace(0, prompt_redacted="refund"), trace(1, prompt_redacted="late"), span("s"), run(turn())]
+    )
+    assert await keeper.delete(TENANT, "-refund") == Deleted(traces=1)
+    assert await column(store, "SELECT trace_id FROM traces") == ["t0"]
+
+
+async def test_a_judges_call_goes_only_if_it_quotes_what_went(store, ingest, keeper):
+    def judging(number, **case):
+        asked = [{"role": "user", "content": json.dumps(case)}]
+        return trace(number, raw_messages=asked, tags={"verdict.workload": "judge"})
+
+    long = "My knee has hurt since Tuesday,\nand the tablets from Dr Ruiz do nothing"
+    await ingest.store(
+        [
+            trace(0, session_id="ann", prompt_redacted=long, response_redacted="Rest"),
+            trace(1, session_id="ann", prompt_redacted="hi", response_redacted="Hello"),
+            trace(2, session_id="bob", prompt_redacted="hi", response_redacted="Hello"),
+            judging(3, context=f"[user] {long}", query="And now?", response="Wait"),
+            judging(4, query="Advice?", response="Rest"),
+            judging(5, query="hi", response="Hello"),
+            judging(6, query="Where is the rest of my order?", response="On its way"),
+        ]
+    )
+    assert await keeper.delete(TENANT, "session_id=ann") == Deleted(traces=2, judge_calls=2)
+    assert await column(store, "SELECT trace_id FROM traces") == ["t2", "t5", "t6"]
+
+
+async def test_an_incident_forgets_a_tag_value_that_only_the_deleted_calls_had(store, ingest, keeper):
+    def calls(numbers, failing, **fields):
+        return [trace(n, error=None if n % failing else "overloaded", **fields) for n in numbers]
+
+    monitors = build_monitors(store)
+    await ingest.store(calls(range(250), 25, tags={"release": "good"}))
+    preview = await monitors.policies.preview(TENANT, Settings(prospective_target=50))
+    await monitors.policies.activate(TENANT, preview.policy.policy_id)
+    for user, numbers in ("ann", range(250, 350)), ("bob", range(350, 450)):
+        await ingest.store(calls(numbers, 2, user_id_hash=user, tags={"release": "zqprivate"}))
+    await monitors.runner.run(TENANT)
+
+    async def stored():
+        return repr([await monitors.reads.status(TENANT), await monitors.reads.events(TENANT)])
+
+    await keeper.delete(TENANT, "user_id_hash=ann")
+    assert "Release zqprivate first appeared" in await stored()
+    await keeper.delete(TENANT, "user_id_hash=bob")
+    assert "Release (deleted) first appeared" in await stored() and "zqprivate" not in await stored()
+
+
+async def test_a_clusters_name_loses_the_words_that_pruning_took(store, ingest, keeper):
+    def asks(number, text):
+        return trace(number, raw_messages=[{"role": "user", "content": f"{text} {number}"}])
+
+    await ingest.store(asks(number, "zanzibar okapi diagnosis") for number in range(8))
+    await ingest.store(asks(number, "parcel tracking lost") for number in range(100, 108))
+    await fit(store, "semantic")
+    await ingest.store([asks(200, "diagnosis"), replace(asks(0, "okapi"), tenant_id="other")])
+    names = "SELECT display_name FROM cluster_identities"
+    assert await column(store, names) == ["parcel tracking lost", "zanzibar okapi diagnosis"]
+    await keeper.prune(TENANT, CUTOFF)
+    assert await column(store, names) == ["diagnosis", "parcel tracking lost"]
+
+
+@pytest.mark.parametrize("storage_url", ["postgres"], indirect=True)
+async def test_postgres_says_when_an_older_read_could_keep_deleted_rows(store, ingest, keeper, monkeypatch):
+    await ingest.store([trace(0)])
+    async with store.read() as tx:
+        await tx.fetch("SELECT 1")
+        await keeper.delete(TENANT, "trace_id=t0")
+        with monkeypatch.context() as impatient:
+            impatient.setattr(scrubbing, "_POSTGRES_ATTEMPTS", 1)
+            assert await keeper.scrub(compact=True) == Scrub.STORE_BUSY
+    assert await keeper.scrub(compact=True) == Scrub.DONE
+
+
 async def test_embeddings_and_assignments_go_with_their_traces(store, ingest, keeper):
     def asks(number):
         return trace(number, raw_messages=[{"role": "user", "content": f"Where is parcel number {number}?"}])
@@ -241,7 +364,6 @@ class TestSqliteFiles:
             reader.executescript("BEGIN; SELECT * FROM traces")
             await keeper.delete(TENANT, "trace_id=t0")
             assert await keeper.scrub() == Scrub.STORE_BUSY
-        monkeypatch.setattr(scrubbing, "QUICKLY_COMPACTED_BYTES", 0)
-        assert await keeper.scrub() == Scrub.NEEDS_COMPACTING
-        assert await keeper.scrub(compact=True) == Scrub.DONE
+        assert await keeper.scrub(compact=False) == Scrub.NEEDS_COMPACTING
+        assert await keeper.scrub() == Scrub.DONE
         assert self.owners_in(tmp_path) == set()

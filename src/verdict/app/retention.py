@@ -56,7 +56,7 @@ class Retention:
         await self.find_import(tenant_id, import_id)
         return await _total(self._deleter.delete_imported(tenant_id, import_id), on_progress)
 
-    async def scrub(self, *, compact: bool = False) -> Scrub:
+    async def scrub(self, *, compact: bool | None = None) -> Scrub:
         return await self._scrubber.scrub(compact)
 
 

@@ -1,6 +1,7 @@
 """Identifiers: making them, and the limits on those that come from outside."""
 
 import hashlib
+import hmac
 import os
 import re
 
@@ -20,6 +21,12 @@ def stable_id(*parts: object) -> str:
     """The same 32 hex digits whenever the parts read the same, so that a repeated import adds nothing."""
     joined = "\x1f".join(map(str, parts))
     return hashlib.blake2b(joined.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+
+
+def hash_user(user_id: str, secret: str | None = None) -> str:
+    """What is stored of a user's ID: its SHA-256 digest, or its HMAC-SHA-256 under a secret."""
+    user = user_id.encode(errors="surrogatepass")
+    return (hmac.new(secret.encode(), user, "sha256") if secret else hashlib.sha256(user)).hexdigest()
 
 
 def is_id(value: object) -> bool:

@@ -40,7 +40,15 @@ def test_delete_asks_first(verdict_cli, path):
 def test_delete_for_scripts(verdict_cli, path):
     result = verdict_cli.json("delete", "--where", "zqbob1", "--yes", "--json", "--storage", path)
     assert result == {
-        "deleted": {"traces": 1, "judgments": 0, "spans": 0, "runs": 0, "turns": 0},
+        "deleted": {
+            "traces": 1,
+            "judgments": 0,
+            "spans": 0,
+            "runs": 0,
+            "turns": 0,
+            "labels": 0,
+            "judge_calls": 0,
+        },
         "scrub": "done",
     }
 
@@ -61,6 +69,8 @@ def test_prune_by_age_or_time(verdict_cli, path):
         ["prune", "--before", "soon"],
         ["prune", "--older-than", "1d", "--before", "2026-01-01"],
         ["delete", "--yes"],
+        ["delete", "--yes", "--user-id", " ", "--where", "session_id=ann"],
+        ["delete", "--yes", "--user-id", "ann", "--where", "NOT"],
         ["delete", "--yes", "--where", ""],
         ["delete", "--yes", "--where", "session_id="],
         ["delete", "--yes", "--where", "sesion_id=ann"],

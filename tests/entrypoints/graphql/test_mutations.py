@@ -6,6 +6,7 @@ from tests.support.graphql import asking, in_full
 from tests.support.histories import reply, user, write_lines
 from tests.support.records import trace
 from verdict.dashboard import create_app
+from verdict.domain.ids import hash_user
 
 JUDGE = """{judge: {provider: "fake", rubric: {name: "r", version: "1",
   dimensions: [{name: "kind", description: "It is kind."}]}}, limits: {maxTraces: 3}}"""
@@ -155,6 +156,18 @@ async def test_an_upload_is_imported_and_then_pruned(ask):
     job = await ask(in_full("prune(days: 30)"))
     assert await ask.result(job, "... on PruneOutcome { traces judgments }") == {"traces": 1, "judgments": 1}
     assert [each["kind"] for each in await ask(in_full("jobs"))] == ["prune", "import_file"]
+
+
+async def test_a_user_is_erased_only_as_previewed(ask, ingest, monkeypatch):
+    monkeypatch.setenv("VERDICT_REDACTION_SECRET", "pepper")
+    hashes = hash_user("ada", "pepper"), hash_user("ada"), "ada", hash_user("bob")
+    await ingest.store(trace(number, user_id_hash=each) for number, each in enumerate(hashes))
+    assert (await ask(in_full('previewErasure(userId: "ada")')))["traces"] == 3
+    assert "Preview exactly this first" in await ask.refusal(in_full('erase(userId: "bob")'))
+    assert "delete everything" in await ask.refusal(in_full("previewErasure"))
+    job = await ask(in_full('erase(userId: "ada")'))
+    assert await ask.result(job, "... on PruneOutcome { traces scrub }") == {"traces": 3, "scrub": "DONE"}
+    assert await ask("{ traces { totalCount } }") == {"totalCount": 1}
 
 
 async def test_the_environments_redaction_rules_hold_for_uploads_and_histories(

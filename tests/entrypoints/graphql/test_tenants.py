@@ -52,6 +52,7 @@ async def fill(ask, ingest, store):
         **dict.fromkeys(("activateClusterVersion", "rollbackClusterVersion"), switch),
         **dict.fromkeys(("previewJudge", "runJudge"), judge),
         **dict.fromkeys(("previewPrune", "prune", "scheduleRetention"), "days: 1"),
+        **dict.fromkeys(("previewErasure", "erase"), 'where: "trace_id=t1"'),
         "renameCluster": f'clusterId: "{cluster}", displayName: "Mine"',
         "fitClusters": "settings: {strategy: EXPLICIT}",
         "labelTrace": 'traceId: "t1", labels: [{dimension: "ok", verdict: FAIL}], labelledBy: "bo"',

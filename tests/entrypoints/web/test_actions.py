@@ -7,6 +7,7 @@ import pytest
 from tests.support.forms import PREFIX, at_this_machine, export, hidden, through_a_host, upload
 from tests.support.judges import passing
 from tests.support.providers import ProviderServer
+from verdict.domain.ids import hash_user
 from verdict.domain.trace import INTENT_TAG
 
 PAGES = (
@@ -201,6 +202,16 @@ def test_old_data_is_deleted_only_after_its_preview(web):
     assert "Everything is kept" in web.post(page, "keep_everything").text
     web.post(page, "preview", days="30")
     assert "Deleted 4 traces" in web.post(page, "prune", days="30").text
+
+
+def test_a_users_data_is_deleted_only_after_its_preview(web):
+    upload(web, export(3, user_id_hash=hash_user(MARKUP)))
+    page = "settings/retention"
+    web.post(page, "erase", 400, user_id=MARKUP)
+    assert "Nothing matches" in web.post(page, "preview_erasure", user_id="bob").text
+    preview = web.post(page, "preview_erasure", user_id=MARKUP, where="-trace_id:t0")
+    assert "2 traces" in preview.text and "0 labels" in preview.text and MARKUP not in preview.text
+    assert "Deleted 2 traces" in web.post(page, "erase", **hidden(preview)).text
 
 
 def test_segments_go_from_fit_to_rollback(web):

@@ -3,7 +3,7 @@
 The caller holds the tenant's write lock, so no trace can arrive while a span's fate is decided.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from verdict.adapters.sql.conditions import Sql
 from verdict.adapters.sql.database import Transaction
@@ -27,6 +27,11 @@ _RUN_WITHOUT_CALLS = """
         AND t.trace_id = e.trace_id AND t.tenant_id = e.tenant_id
     )
 """
+# Takes the users whose data is being deleted.
+_UNUSED_RUN = f"""{_RUN_WITHOUT_CALLS} AND NOT EXISTS (
+    SELECT 1 FROM agent_turns u WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id
+    AND u.user_id_hash IS NOT NULL AND u.user_id_hash NOT IN ?
+)"""
 _EXPIRED_TURN = """
     COALESCE(u.ended_at, u.started_at) < ? AND NOT EXISTS (
         SELECT 1 FROM agent_events e
@@ -60,7 +65,7 @@ async def delete_traces(
 
 
 async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, rows: list[int]) -> Deleted:
-    """Also the turns that made these calls, and the whole of a run that is left with no stored call."""
+    """Also the turns that made these calls, and the whole of a run that is left with no call and no other user."""
     traces = await _traces(tx, tenant_id, rows)
     deleted = await _delete_traces(tx, tenant_id, traces)
     links = await tx.fetch(
@@ -74,18 +79,51 @@ async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, rows: list
     )
     thinned = {run_id for run_id, _ in turns}
     tagged = filter(None, (each.facts.trace.tags.get(AGENT_RUN_TAG) for each in traces))
-    emptied = await _runs(tx, tenant_id, f"r.run_id IN ? AND {_RUN_WITHOUT_CALLS}", [*thinned, *tagged])
-    deleted += await delete_runs_and_children(tx, tenant_id, emptied)
+    users = set(filter(None, (each.facts.trace.user_id_hash for each in traces)))
+    deleted += await delete_unused_runs(tx, tenant_id, [*thinned, *tagged], users)
     await _revise(tx, tenant_id, list(thinned))
     return deleted + Deleted(turns=len(turns))
 
 
-async def delete_runs_and_children(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:
-    """A child that still has a stored call stays, as that call does."""
-    deleted = Deleted()
+async def delete_turns(tx: Transaction, tenant_id: str, turns: list[tuple[str, str]]) -> Deleted:
+    """Each is the ID of its run and its own. A run goes with its last turn, unless it has a stored call."""
+    gone = [
+        row
+        for turn in turns
+        for row in await tx.fetch(
+            "DELETE FROM agent_turns WHERE tenant_id = ? AND run_id = ? AND turn_id = ? RETURNING user_id_hash",
+            *(tenant_id, *turn),
+        )
+    ]
+    thinned = list({run_id for run_id, _ in turns})
+    emptied = await _runs(tx, tenant_id, f"r.run_id IN ? AND NOT EXISTS ({_TURNS_OF_RUN})", thinned)
+    deleted = await delete_unused_runs(tx, tenant_id, emptied, {user for (user,) in gone if user})
+    await _revise(tx, tenant_id, thinned)
+    return deleted + Deleted(turns=len(gone))
+
+
+async def delete_unused_runs(
+    tx: Transaction, tenant_id: str, run_ids: list[str], users: Collection[str]
+) -> Deleted:
+    """Those of them that have no stored call, and no turn of anyone but these users."""
+    unused = await _runs(tx, tenant_id, f"r.run_id IN ? AND {_UNUSED_RUN}", run_ids, list(users))
+    return await delete_runs_and_children(tx, tenant_id, unused, users)
+
+
+async def delete_runs_and_children(
+    tx: Transaction, tenant_id: str, run_ids: list[str], users: Iterable[str] = ()
+) -> Deleted:
+    """A child stays if it still has a stored call, or served another user than its parents and `users`."""
+    deleted, own = Deleted(), set(users)
     while run_ids:
+        served = await tx.fetch(
+            "SELECT DISTINCT user_id_hash FROM agent_turns WHERE tenant_id = ? AND run_id IN ?",
+            tenant_id,
+            run_ids,
+        )
+        own.update(user for (user,) in served if user)
         deleted += await _delete_runs(tx, tenant_id, run_ids)
-        run_ids = await _runs(tx, tenant_id, f"r.parent_run_id IN ? AND {_RUN_WITHOUT_CALLS}", run_ids)
+        run_ids = await _runs(tx, tenant_id, f"r.parent_run_id IN ? AND {_UNUSED_RUN}", run_ids, list(own))
     return deleted
 
 
@@ -149,9 +187,10 @@ async def _traces(tx: Transaction, tenant_id: str, rows: list[int]) -> list[Stor
 async def _delete_traces(
     tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace], keep_spans: bool = False
 ) -> Deleted:
-    ((judgments,),) = await tx.fetch(
-        "SELECT COUNT(*) FROM judgments WHERE tenant_id = ? AND trace_row IN ?",
-        *(tenant_id, [each.id for each in traces]),
+    theirs = "WHERE tenant_id = ? AND trace_row IN ?"
+    ((judgments, labels),) = await tx.fetch(
+        f"SELECT (SELECT COUNT(*) FROM judgments {theirs}), (SELECT COUNT(*) FROM labels {theirs})",
+        *(tenant_id, [each.id for each in traces]) * 2,
     )
     await remove_traces(tx, tenant_id, traces)
 
@@ -163,7 +202,7 @@ async def _delete_traces(
     # Saving a span whose trace is gone unlinks it.
     if shared := await tx.fetch(f"SELECT {SPAN.select('s')} {linked}", *links):
         await save_spans(tx, tenant_id, [SPAN.record(row) for row in shared])
-    return spans + Deleted(traces=len(traces), judgments=judgments)
+    return spans + Deleted(traces=len(traces), judgments=judgments, labels=labels)
 
 
 async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object) -> list[str]:

@@ -1,6 +1,7 @@
 """Finding what to delete, and deleting it in batches."""
 
 import asyncio
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from datetime import datetime
@@ -8,17 +9,20 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from verdict.adapters.sql import deletions, imports, span_ledger, stale_hours
+from verdict.adapters.sql import deletions, derived_text, erasure, imports, span_ledger, stale_hours
 from verdict.adapters.sql.conditions import Sql, condition
 from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.erasure import Search
+from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.judgments import delete_judgments
 from verdict.adapters.sql.trace_rows import rows_by_trace_id
 from verdict.domain import filters
 from verdict.domain.filters import Filter
 from verdict.domain.records import ImportRow
-from verdict.domain.retention import Deleted, Preview, names_runs
-from verdict.domain.times import from_micros, to_micros
+from verdict.domain.retention import Deleted, Preview, names_only_users, names_runs
+from verdict.domain.times import from_micros, to_micros, utc_now
 
 _KEYS_AT_ONCE = 20_000
 
@@ -26,13 +30,13 @@ _KEYS_AT_ONCE = 20_000
 class _Sweep(Struct, frozen=True):
     """`delete` takes `batch` of the keys that `select` finds, and after that `select` finds them no more."""
 
-    select: Sql
+    select: Sql | Search
     delete: Callable[[Transaction, str, list[Any]], Awaitable[Deleted]]
     batch: int = 200
 
     async def next_keys(self, tx: Transaction) -> list[Any]:
-        rows = await tx.fetch(f"{self.select.text} LIMIT ?", *self.select.params, _KEYS_AT_ONCE)
-        return [key for (key,) in rows]
+        search = self.select if isinstance(self.select, Search) else Search(self.select)
+        return await search.keys(tx, _KEYS_AT_ONCE)
 
     def batches(self, keys: list[Any]) -> Iterator[list[Any]]:
         return (keys[start : start + self.batch] for start in range(0, len(keys), self.batch))
@@ -43,28 +47,67 @@ class SqlDeleter:
         self._database = database
 
     async def preview_matching(self, tenant_id: str, where: Filter) -> Preview:
-        traces = condition(self._database.dialect, tenant_id, where)
+        asked = self._database.dialect, tenant_id, where
+        traces = condition(*asked)
+        async with self._database.read() as tx:
+            spans = await _all_keys(tx, erasure.span_searches(*asked))
+            turns = await _all_keys(tx, erasure.turn_searches(*asked))
+            waiting = await _all_keys(tx, erasure.waiting_searches(*asked))
         runs = [
-            f"SELECT t.agent_run_id FROM traces t WHERE {traces.text}",
-            "SELECT e.run_id FROM traces t CROSS JOIN agent_events e "
-            f"WHERE {traces.text} AND e.tenant_id = t.tenant_id AND e.trace_id = t.trace_id",
+            Sql(f"SELECT t.agent_run_id FROM traces t WHERE {traces.text}", traces.params),
+            Sql(
+                "SELECT e.run_id FROM traces t CROSS JOIN agent_events e "
+                f"WHERE {traces.text} AND e.tenant_id = t.tenant_id AND e.trace_id = t.trace_id",
+                traces.params,
+            ),
+            Sql(
+                "SELECT run_id FROM agent_runs WHERE tenant_id = ? AND run_id IN ?",
+                (tenant_id, [run_id for run_id, _ in turns]),
+            ),
+            *([self._named_runs(tenant_id, where)] if names_runs(where) else []),
         ]
-        named = [self._named_runs(tenant_id, where)] if names_runs(where) else []
-        touched = Sql.join(" UNION ", [*(Sql(each, traces.params) for each in runs), *named])
-        return await self._preview(tenant_id, where, touched)
+        named = Sql(
+            "SELECT span_id FROM spans WHERE tenant_id = ? AND span_id IN ?", (tenant_id, list(spans))
+        )
+        touched = Sql.join(" UNION ", [_spans_of(traces), named])
+        request = "COALESCE(request_id, span_id)"
+        with_requests = Sql(
+            f"SELECT span_id FROM spans WHERE tenant_id = ? AND {request} IN "
+            f"(SELECT {request} FROM spans WHERE tenant_id = ? AND span_id IN ({touched.text}))",
+            (tenant_id, tenant_id, *touched.params),
+        )
+        preview = await self._preview(tenant_id, where, Sql.join(" UNION ", runs), with_requests)
+        return replace(preview, waiting=len(waiting))
 
     async def preview_expired(self, tenant_id: str, cutoff: datetime) -> Preview:
         micros = to_micros(cutoff)
-        return await self._preview(tenant_id, _before(micros), deletions.expiring_runs(tenant_id, micros))
+        traces = condition(self._database.dialect, tenant_id, _before(micros))
+        spans = Sql.join(" UNION ", [_spans_of(traces), deletions.expired_spans(tenant_id, micros)])
+        return await self._preview(
+            tenant_id, _before(micros), deletions.expiring_runs(tenant_id, micros), spans
+        )
 
-    def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]:
-        sweeps = [_Sweep(self._trace_rows(tenant_id, where), deletions.delete_traces_and_evidence)]
+    async def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]:
+        # First, since afterwards nothing says what was derived from these traces.
+        async with self._database.read() as tx:
+            clusters = await derived_text.stale_clusters(tx, tenant_id, going=where)
+            tag_values = await derived_text.own_tag_values(tx, tenant_id, where)
+            judged_text = await erasure.has_judged_text(tx, tenant_id)
+        async with self._database.write(tenant_id) as tx:
+            await derived_text.clean_clusters(tx, tenant_id, clusters)
+            await derived_text.forget_tag_values(tx, tenant_id, tag_values)
+            await forget_jobs(tx, tenant_id, utc_now())
+
+        asked = self._database.dialect, tenant_id, where
+        erase = partial(erasure.erase_traces, judged_text=judged_text, by_user=names_only_users(where))
+        sweeps = [_Sweep(self._trace_rows(tenant_id, where), erase)]
         if names_runs(where):
             sweeps.append(_Sweep(self._named_runs(tenant_id, where), deletions.delete_runs_and_children, 20))
-        if not where.searches and all(term.field in ("session_id", "user_id_hash") for term in where.terms):
-            whose = condition(self._database.dialect, tenant_id, where)
-            sweeps.append(_Sweep(span_ledger.waiting_of(whose), span_ledger.forget_waiting, 2000))
-        return self._in_turns(tenant_id, sweeps)
+        sweeps += (_Sweep(each, deletions.delete_turns, 20) for each in erasure.turn_searches(*asked))
+        sweeps += (_Sweep(each, erasure.erase_spans) for each in erasure.span_searches(*asked))
+        sweeps += (_Sweep(each, erasure.erase_waiting) for each in erasure.waiting_searches(*asked))
+        async for deleted in self._in_turns(tenant_id, sweeps):
+            yield deleted
 
     def delete_expired(self, tenant_id: str, cutoff: datetime) -> AsyncIterator[Deleted]:
         return self._in_turns(tenant_id, self._expired(tenant_id, to_micros(cutoff)))
@@ -76,12 +119,15 @@ class SqlDeleter:
                 while keys := await sweep.next_keys(tx):
                     for batch in sweep.batches(keys):
                         deleted += await sweep.delete(tx, tenant_id, batch)
+        await self._clean_clusters(tenant_id)
         return deleted
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
         async with self._database.write(tenant_id) as tx:
             rows = await rows_by_trace_id(tx, tenant_id, [trace_id])
-            return await deletions.delete_traces(tx, tenant_id, list(rows.values()))
+            deleted = await deletions.delete_traces(tx, tenant_id, list(rows.values()))
+        await self._clean_clusters(tenant_id)
+        return deleted
 
     async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
         async with self._database.read() as tx:
@@ -133,6 +179,14 @@ class SqlDeleter:
                     yield deleted
                     # Other processes poll for SQLite's lock, and would never find it free without a pause.
                     await asyncio.sleep((time.monotonic() - started) / 2)
+        await self._clean_clusters(tenant_id)
+
+    async def _clean_clusters(self, tenant_id: str) -> None:
+        async with self._database.read() as tx:
+            stale = await derived_text.stale_clusters(tx, tenant_id)
+        if stale:
+            async with self._database.write(tenant_id) as tx:
+                await derived_text.clean_clusters(tx, tenant_id, stale)
 
     def _expired(self, tenant_id: str, cutoff: int) -> list[_Sweep]:
         delete_evidence = partial(deletions.delete_expired_evidence, cutoff=cutoff)
@@ -152,13 +206,14 @@ class SqlDeleter:
         runs = "SELECT *, run_id AS agent_run_id FROM agent_runs"
         return Sql(f"SELECT t.run_id FROM ({runs}) t WHERE {matching.text}", matching.params)
 
-    async def _preview(self, tenant_id: str, where: Filter, touched_runs: Sql) -> Preview:
+    async def _preview(self, tenant_id: str, where: Filter, touched_runs: Sql, spans: Sql) -> Preview:
         matching = condition(self._database.dialect, tenant_id, where)
         async with self._database.read() as tx:
-            ((traces, judgments, sessions, *times),) = await tx.fetch(
+            ((traces, judgments, labels, sessions, *times),) = await tx.fetch(
                 f"""
                 SELECT COUNT(*),
                     SUM((SELECT COUNT(*) FROM judgments j WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id)),
+                    SUM((SELECT COUNT(*) FROM labels l WHERE l.tenant_id = t.tenant_id AND l.trace_row = t.id)),
                     COUNT(DISTINCT t.session_id), MIN(t.started_at), MAX(t.started_at)
                 FROM traces t WHERE {matching.text}
                 """,
@@ -168,8 +223,25 @@ class SqlDeleter:
                 f"SELECT COUNT(*) FROM agent_runs WHERE tenant_id = ? AND run_id IN ({touched_runs.text})",
                 *(tenant_id, *touched_runs.params),
             )
+            ((span_count,),) = await tx.fetch(f"SELECT COUNT(*) FROM ({spans.text}) going", *spans.params)
         oldest, newest = (None if each is None else from_micros(each) for each in times)
-        return Preview(traces, int(judgments or 0), sessions, runs, oldest, newest)
+        return Preview(
+            traces, int(judgments or 0), sessions, runs, oldest, newest, int(labels or 0), span_count
+        )
+
+
+async def _all_keys(tx: Transaction, searches: list[Search]) -> set[Any]:
+    return {key for search in searches for key in await search.keys(tx, sys.maxsize)}
+
+
+def _spans_of(traces: Sql) -> Sql:
+    """The parents of the traces that meet this condition, and the spans that are linked to them."""
+    own = (
+        f"SELECT s.span_id FROM traces t CROSS JOIN spans s WHERE {traces.text} AND s.tenant_id = t.tenant_id"
+    )
+    return Sql(
+        f"{own} AND s.span_id = t.parent_span_id UNION {own} AND s.trace_id = t.trace_id", traces.params * 2
+    )
 
 
 async def _prune_traces(tx: Transaction, tenant_id: str, rows: list[int], cutoff: int) -> Deleted:

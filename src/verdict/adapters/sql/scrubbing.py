@@ -1,40 +1,111 @@
-"""Removing what is left of deleted text from a SQLite store's files.
+"""Removing what is left of deleted text from a store's files.
 
-`secure_delete` zeroes a deleted row. But its words stay in the search index and its old pages in the log, and
-a row that once moved between pages leaves a stray copy, which only rewriting the file removes.
+In SQLite, `secure_delete` zeroes a deleted row. But its words stay in the search index and its old pages in the
+log, and a row that once moved between pages leaves a stray copy, which only rewriting the file removes.
+PostgreSQL keeps a deleted row's bytes until something overwrites them, or its table is rewritten.
 """
 
 import asyncio
 import sqlite3
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from verdict.adapters.sql.database import Database
+from verdict.adapters.sql.postgres_url import read_url
 from verdict.adapters.sql.sqlite import SqliteDatabase
 from verdict.domain.retention import Scrub
-
-# Writers wait while the file is rewritten, so a larger one is rewritten only on request.
-QUICKLY_COMPACTED_BYTES = 256 * 2**20
 
 _MERGE_PAGES = 500
 _LOCK_SECONDS = 30
 # A checkpoint holds up writers while it waits for readers, so it waits briefly and tries again.
 _CHECKPOINT_MILLISECONDS = 200
 _CHECKPOINT_ATTEMPTS = 10
+_POSTGRES_ATTEMPTS = 100
+_POSTGRES_PAUSE_SECONDS = 0.1
+_TABLES = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname = current_schema()"
+_OLDER_TRANSACTIONS = """
+    SELECT 1 FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker'
+    AND GREATEST(age(backend_xmin), age(backend_xid)) > age($1::text::xid8::xid)
+"""
 
 
 class FileScrubber:
     def __init__(self, database: Database) -> None:
-        self._path = database.path if isinstance(database, SqliteDatabase) else None
+        self._database = database
 
-    async def scrub(self, compact: bool) -> Scrub:
-        return await asyncio.to_thread(_scrub, self._path, compact) if self._path else Scrub.NOT_A_FILE
+    async def scrub(self, compact: bool | None) -> Scrub:
+        database = self._database
+        if isinstance(database, SqliteDatabase):
+            if database.path:
+                return await asyncio.to_thread(_scrub_sqlite, database.path, compact is not False)
+        elif compact:
+            return await _rewrite_tables(database)
+        return Scrub.NOT_A_FILE
 
 
-def _scrub(path: Path, compact: bool) -> Scrub:
+async def _rewrite_tables(database: Database) -> Scrub:
+    """One table at a time, each when it is free, so that nobody queues behind a wait for its lock."""
+    # Loaded only now, since a SQLite store needs no driver.
+    import asyncpg
+
+    from verdict.adapters.sql.postgres import PostgresDatabase
+
+    assert isinstance(database, PostgresDatabase)
+    async with database.read() as tx:
+        tables = [name for (name,) in await tx.fetch(_TABLES)]
+    target = read_url(database.dsn)
+
+    async def is_settled() -> bool:
+        async with connection.transaction():
+            return not await connection.fetch(_OLDER_TRANSACTIONS, now)
+
+    async def is_rewritten(table: str) -> bool:
+        before = await file_of(table)
+        if before is not None:
+            await connection.execute(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table}")
+        return before is None or before != await file_of(table)
+
+    async def file_of(table: str) -> object:
+        """None for a table that has never had a row."""
+        async with connection.transaction():
+            return await connection.fetchval(
+                "SELECT pg_relation_filenode($1::text::regclass) WHERE pg_relation_size($1::text::regclass) > 0",
+                table,
+            )
+
     try:
-        compact = path.stat().st_size <= QUICKLY_COMPACTED_BYTES or compact
+        # VACUUM cannot run in a transaction, so it has a connection of its own. A pooler needs one for the rest.
+        connection = await asyncpg.connect(target.dsn, timeout=target.connect_seconds, statement_cache_size=0)
+        try:
+            async with connection.transaction():
+                now = await connection.fetchval("SELECT pg_current_xact_id()::text")
+            # A rewrite copies the rows that an older transaction could still see.
+            if not await _eventually(is_settled):
+                return Scrub.STORE_BUSY
+            for table in tables:
+                if not await _eventually(partial(is_rewritten, table)):
+                    return Scrub.STORE_BUSY
+        finally:
+            await connection.close()
+    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):  # the deletion itself stands
+        return Scrub.STORE_BUSY
+    return Scrub.DONE
+
+
+async def _eventually(succeeds: Callable[[], Awaitable[bool]]) -> bool:
+    for _ in range(_POSTGRES_ATTEMPTS):
+        if await succeeds():
+            return True
+        await asyncio.sleep(_POSTGRES_PAUSE_SECONDS)
+    return False
+
+
+def _scrub_sqlite(path: Path, compact: bool) -> Scrub:
+    try:
         with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as connection:
             connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
             _merge_search_index(connection)

@@ -42,7 +42,7 @@ _UPSERT_NODE = upsert_sql(
 )
 _UPSERT_PARCEL = upsert_sql(
     "source_parcels",
-    ("tenant_id", "span", "mark", "received_at", "parcel", "import_id"),
+    ("tenant_id", "span", "mark", "received_at", "parcel", "request", "import_id"),
     key=("tenant_id", "span", "mark"),
     keep=("import_id",),
 )
@@ -182,7 +182,7 @@ class _Write:
         await tx.execute_many(
             _UPSERT_PARCEL,
             [
-                (tenant_id, each.span, each.mark, received_at, to_json(each), import_id)
+                (tenant_id, each.span, each.mark, received_at, to_json(each), each.request, import_id)
                 for each in changes.parcels
             ],
         )

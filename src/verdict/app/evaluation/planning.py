@@ -4,16 +4,19 @@ import asyncio
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from verdict.app.evaluation.calling import estimate
 from verdict.app.evaluation.judge import BaseJudge
 from verdict.app.evaluation.sentinel import example_cases
-from verdict.domain.evaluation.cases import case_of
+from verdict.domain.evaluation.cases import Case, case_of
 from verdict.domain.evaluation.health import SentinelExample
 from verdict.domain.evaluation.identity import as_evaluator
+from verdict.domain.evaluation.prompt import bounded
 from verdict.domain.evaluation.runs import MOST_REJECTIONS, Preview, ThinStratum
 from verdict.domain.evaluation.sampling import in_uniform_sample, uniform_sample
 from verdict.domain.evaluation.settings import PipelineConfig, Sampling
+from verdict.domain.filters import where
 from verdict.domain.ports.evaluators import AwaitedTraces, EvaluatorState
 from verdict.domain.ports.judge_work import JudgeBacklog
 from verdict.domain.ports.records import Prices
@@ -71,8 +74,8 @@ class Planner:
             )
             trace_ids = list(filter(set(waiting).__contains__, only))
 
-        measured = await self._traces.by_id(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
-        cases = [bench.judge._under_one_identity(case_of(trace)) for trace in measured.values()]
+        measured = await self._cases(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
+        cases = list(map(bench.judge._under_one_identity, measured))
         sentinels = example_cases(bench.judge, bench.sentinel_examples)
         groups = (cases, len(trace_ids)), (sentinels, len(sentinels))
         preview = Preview(
@@ -89,6 +92,17 @@ class Planner:
             obstacle=bench.judge._obstacle(),
         )
         return Plan(trace_ids, preview)
+
+    async def _cases(self, tenant_id: str, trace_ids: list[str]) -> list[Case]:
+        """Of a long history, a judge is sent only the two ends, so no more is held."""
+        cases = []
+        if trace_ids:
+            async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *trace_ids)):
+                cases += [
+                    replace(case, context=case.context and bounded(case.context))
+                    for case in map(case_of, batch)
+                ]
+        return cases
 
     async def _top_ups(self, tenant_id: str, sampling: Sampling) -> tuple[list[str], list[ThinStratum]]:
         """A stratum's first traces by position are a random sample of it, which starts with its uniform ones."""

@@ -41,7 +41,7 @@ def instructions(dimensions: Sequence[RubricDimension]) -> str:
 def judge_messages(dimensions: Sequence[RubricDimension], case: Case) -> list[dict[str, str]]:
     fields = {"context": case.context} if case.context else {}
     fields |= {"query": case.query, "response": case.response}
-    data = json.dumps({name: _bounded(text) for name, text in fields.items()}, ensure_ascii=False)
+    data = json.dumps({name: bounded(text) for name, text in fields.items()}, ensure_ascii=False)
     return [{"role": "system", "content": instructions(dimensions)}, {"role": "user", "content": data}]
 
 
@@ -62,7 +62,7 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _bounded(text: str) -> str:
+def bounded(text: str) -> str:
     if (excess := len(text) - MAX_FIELD_CHARACTERS) > 0:
         half = MAX_FIELD_CHARACTERS // 2
         text = f"{text[:half]}\n[{excess:,} characters are left out here, which is no fault]\n{text[-half:]}"

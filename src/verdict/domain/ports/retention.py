@@ -33,5 +33,5 @@ class Deleter(Protocol):
 
 
 class Scrubber(Protocol):
-    async def scrub(self, compact: bool) -> Scrub:
-        """With `compact`, it rewrites a store of any size, however long writers must wait for that."""
+    async def scrub(self, compact: bool | None) -> Scrub:
+        """`compact` rewrites a store of any size, while writers wait. None does so for SQLite only."""

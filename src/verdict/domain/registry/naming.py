@@ -12,6 +12,7 @@ from verdict.domain.registry.errors import RegistryError
 from verdict.domain.search import query_words
 
 MAX_NAME_CHARACTERS = 128
+UNNAMED = "unnamed"
 
 _WORDS_IN_A_NAME = 3
 # A word that is this much less telling than the best one adds noise to a name.
@@ -41,7 +42,7 @@ def default_names(clusters: Sequence[Sequence[str]]) -> list[str]:
         # What only one of several people wrote describes that person, not the intent.
         shares = {word: times / len(texts) for word, times in counted.items() if times > 1 or len(texts) == 1}
         scores = {word: share * math.log1p(len(clusters) / spread[word]) for word, share in shares.items()}
-        names.append(" ".join(_in_usual_order(_best(scores), texts))[: MAX_NAME_CHARACTERS - 6] or "unnamed")
+        names.append(" ".join(_in_usual_order(_best(scores), texts))[: MAX_NAME_CHARACTERS - 6] or UNNAMED)
     return names
 
 

@@ -24,6 +24,8 @@ class Node(Struct):
     parent: int | None = None
     head: int | None = None
     failed: bool = False
+    # Equal for the spans of one of the source's traces.
+    request: int | None = None
 
     # Its own, or else handed down by its ancestors.
     session_id: str | None = None
@@ -77,6 +79,7 @@ class Parcel(Struct, frozen=True, omit_defaults=True):
     content: Trace | None = None
     position: int | None = None
     events: tuple[AgentEvent, ...] = ()
+    request: int | None = None
 
 
 def key_of(*parts: object) -> int:

@@ -106,6 +106,7 @@ def opened(agent: Node, sighted: AgentRunBundle | None, stored: AgentRunBundle |
     response = next(filter(None, (turn.final_response_redacted for turn in turns)), None)
     turn = replace(
         turn_of(run, request, response),
+        user_id_hash=agent.user_id_hash or next(filter(None, (turn.user_id_hash for turn in turns)), None),
         request_truncated=any(turn.request_truncated for turn in turns),
         response_truncated=any(turn.response_truncated for turn in turns),
     )

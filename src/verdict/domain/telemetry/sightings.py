@@ -36,6 +36,7 @@ class Spotter:
             parent=self._relative(seen, seen.parent_id),
             head=self._relative(seen, seen.head_id),
             failed=seen.error is not None or bool(seen.call and seen.call.error),
+            request=self._request(seen.trace_id),
             session_id=seen.session_id,
             user_id_hash=seen.user_id_hash,
         )
@@ -59,7 +60,11 @@ class Spotter:
         content: Trace = self._admit(logged.content).trace
         said = content.raw_messages, content.response_redacted, content.tool_calls
         span = key_of(self._scope, logged.trace_id, logged.span_id)
-        return Parcel(span, key_of(logged.position, msgspec.json.encode(said)), content, logged.position)
+        mark = key_of(logged.position, msgspec.json.encode(said))
+        return Parcel(span, mark, content, logged.position, request=self._request(logged.trace_id))
+
+    def _request(self, trace_id: str) -> int | None:
+        return key_of(self._scope, trace_id) if trace_id else None
 
     def _relative(self, seen: Observation, span_id: str | None) -> int | None:
         return key_of(self._scope, seen.trace_id, span_id) if span_id and span_id != seen.span_id else None

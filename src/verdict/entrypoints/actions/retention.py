@@ -1,5 +1,6 @@
-"""Deleting by age, after a preview of what would go."""
+"""Deleting by age, or one person's data, after a preview of what would go."""
 
+import os
 from datetime import datetime, timedelta
 
 from msgspec import Struct
@@ -9,7 +10,7 @@ from verdict.app.approvals import Approval
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job, Pruned
-from verdict.domain.retention import Preview
+from verdict.domain.retention import SECRET_VARIABLE, Preview, selection_text
 from verdict.domain.service.schedule import Schedule
 from verdict.domain.times import utc_now
 from verdict.entrypoints.wiring.retention import build_retention
@@ -24,6 +25,13 @@ class PrunePreview(Struct, frozen=True):
     days: int
     cutoff: datetime
     expired: Preview
+
+
+class ErasurePreview(Struct, frozen=True):
+    """What is stored of a user, or matches a filter."""
+
+    preview_id: str
+    matching: Preview
 
 
 class _Approved(Struct, frozen=True):
@@ -62,16 +70,46 @@ async def schedule_retention(workspace: Workspace, days: int | None, preview_id:
     await build_scheduling(workspace.store).update(workspace.tenant_id, retention_days=days)
 
 
+async def preview_erasure(workspace: Workspace, user_id: str | None, where: str | None) -> ErasurePreview:
+    query = _selection(user_id, where)
+    matching = await build_retention(workspace.store).preview_delete(workspace.tenant_id, query)
+    return ErasurePreview(await workspace.offer("erase", query, _counts(matching), matching.traces), matching)
+
+
+async def erase(workspace: Workspace, user_id: str | None, where: str | None, preview_id: str | None) -> Job:
+    """The result is a Pruned."""
+    query, retention = _selection(user_id, where), build_retention(workspace.store)
+    approval = await workspace.approval("erase", query, preview_id, dict[str, int])
+    matching = await retention.preview_delete(workspace.tenant_id, query)
+    await _refuse_more(workspace, approval.preview_id, approval.limits, matching)
+
+    async def work(show: Progress) -> Pruned:
+        deleted = await retention.delete(
+            workspace.tenant_id, query, lambda so_far: show(f"{so_far.traces:,} traces deleted")
+        )
+        return Pruned(deleted, await retention.scrub(compact=True))
+
+    return await workspace.start("erase", "Delete a person's data", work, approval.preview_id)
+
+
+def _selection(user_id: str | None, where: str | None) -> str:
+    return selection_text(user_id, where, os.environ.get(SECRET_VARIABLE))
+
+
 async def _approval(workspace: Workspace, days: int, preview_id: str | None) -> Approval[_Approved]:
-    """Old calls that were imported or labelled since the preview would go too, and nobody approved that."""
     approval = await workspace.approval("prune", days, preview_id, _Approved)
     shown = approval.limits
     expired = await build_retention(workspace.store).preview_prune(workspace.tenant_id, shown.cutoff)
-    if any(count > shown.counts.get(name, 0) for name, count in _counts(expired).items()):
-        # Otherwise a request without an ID would find this preview again, and never its successor.
-        await workspace.use_preview(approval.preview_id)
-        raise InputError("More would be deleted now than the preview showed, so nothing was. Preview again")
+    await _refuse_more(workspace, approval.preview_id, shown.counts, expired)
     return approval
+
+
+async def _refuse_more(workspace: Workspace, preview_id: str, shown: dict[str, int], now: Preview) -> None:
+    """Calls that were imported or labelled since the preview would go too, and nobody approved that."""
+    if any(count > shown.get(name, 0) for name, count in _counts(now).items()):
+        # Otherwise a request without an ID would find this preview again, and never its successor.
+        await workspace.use_preview(preview_id)
+        raise InputError("More would be deleted now than the preview showed, so nothing was. Preview again")
 
 
 def _counts(expired: Preview) -> dict[str, int]:

@@ -15,8 +15,8 @@ from verdict.entrypoints.wiring.store import Store
 _ADVICE = {
     Scrub.STORE_BUSY: "Deleted text may remain in the store's files, which were in use or short of disk space. "
     "Run this command again to clean them.",
-    Scrub.NEEDS_COMPACTING: "Stray copies of deleted text may remain in the store's file, which is too large to "
-    "rewrite unasked. Run this command again with --compact, when writers can wait.",
+    Scrub.NEEDS_COMPACTING: "Stray copies of deleted text may remain in the store's file, which was not rewritten. "
+    "Run this command again without --no-compact, when writers can wait.",
 }
 
 
@@ -27,12 +27,16 @@ def show_preview(preview: Preview, as_json: bool = False, err: bool = False) -> 
     period = f", from {preview.oldest:%F %R} to {preview.newest:%F %R} UTC" if preview.traces else ""
     say("This would delete:", err=err, bold=True)
     say(f"  {count(preview.traces, 'trace')} in {count(preview.sessions, 'session')}{period}", err=err)
-    say(f"  {count(preview.judgments, 'judgment')}", err=err)
+    say(f"  {count(preview.judgments, 'judgment')} and {count(preview.labels, 'label')}", err=err)
+    say(f"  up to {count(preview.spans + preview.waiting, 'span')}", err=err)
     say(f"  some or all of the evidence of {count(preview.runs, 'agent run')}", err=err)
 
 
 def run_deletion(
-    storage: str, delete: Callable[[Retention, Progress], Awaitable[Deleted]], compact: bool, as_json: bool
+    storage: str,
+    delete: Callable[[Retention, Progress], Awaitable[Deleted]],
+    compact: bool | None,
+    as_json: bool,
 ) -> None:
     async def job(store: Store) -> tuple[Deleted, Scrub]:
         retention = build_retention(store)
@@ -51,5 +55,9 @@ def run_deletion(
 
 
 def _summary(deleted: Deleted) -> str:
-    parts = (count(number, name.removesuffix("s")) for name, number in asdict(deleted).items() if number)
+    parts = (
+        count(number, name.removesuffix("s").replace("_", " "))
+        for name, number in asdict(deleted).items()
+        if number
+    )
     return ", ".join(parts) or "nothing"

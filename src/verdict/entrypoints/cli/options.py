@@ -111,5 +111,8 @@ always_json = click.option(
 )
 dry_run = click.option("--dry-run", is_flag=True, help="Show what would go, and delete nothing.")
 compact = click.option(
-    "--compact", is_flag=True, help="Rewrite a SQLite file even if it is large. Writers wait meanwhile."
+    "--compact/--no-compact",
+    default=None,
+    help="Rewrite the store's files, so that no deleted text stays in them. Writers wait meanwhile. "
+    "It is the default, except for pruning PostgreSQL.",
 )

@@ -4,11 +4,12 @@ import time
 from contextvars import ContextVar
 from typing import Any, Self
 
-from verdict.domain.call_context import LINKED_TRACE
+from verdict.domain.call_context import LINKED_TRACE, SESSION, USER
 from verdict.domain.errors import InputError
 from verdict.domain.ids import new_id
 from verdict.domain.span import SpanRecord
 from verdict.domain.times import utc_now
+from verdict.entrypoints.sdk.agents.blocks import AGENT
 from verdict.entrypoints.sdk.recorder import Recorder, describe, get_recorder
 
 INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
@@ -24,6 +25,7 @@ class Span:
         self.name = name
         self.attributes = attributes
         self.parent: Span | None = None
+        self.request_id = self.span_id
         self.trace_id: str | None = None
         self.error: str | None = None
         self.duration_ms: float | None = None
@@ -40,6 +42,8 @@ class Span:
 
     def __enter__(self) -> Self:
         self.parent = current_span()
+        self.request_id = self.parent.request_id if self.parent else self.span_id
+        self._session_id, self._user = _current_session(), USER.get()
         self.trace_id = LINKED_TRACE.get()
         self._started_at, self._started = utc_now(), time.perf_counter()
         INNERMOST.set(self)
@@ -74,6 +78,8 @@ class Span:
     def _record(self, recorder: Recorder) -> SpanRecord:
         keeps_text = recorder.settings.capture_content
         attributes = recorder.redactor.value(self.attributes)
+        # The application may learn who is asking only inside the span.
+        user = USER.get() or self._user
         return SpanRecord(
             span_id=self.span_id,
             name=self.name,
@@ -84,12 +90,20 @@ class Span:
             duration_ms=self.duration_ms,
             attributes=attributes if isinstance(attributes, dict) else {},
             error=self.error if keeps_text or self.error is None else self._error_category,
+            request_id=self.request_id,
+            session_id=_current_session() or self._session_id,
+            user_id_hash=user and recorder.user_hash(user),
         )
 
 
 def span(name: str, /, **attributes: Any) -> Span:
     """Times a block. A provider call inside it records this span as its parent."""
     return Span(name, attributes)
+
+
+def _current_session() -> str | None:
+    agent = AGENT.get()
+    return (agent and agent.session_id) or SESSION.get()
 
 
 def current_span() -> Span | None:

@@ -23,6 +23,8 @@ _RESULT_TYPES: dict[str, type] = {
     "import_histories": HistoryImport,
     "preview_policy": SavedPolicy,
     "prune": Pruned,
+    "erase": Pruned,
+    "undo_import": Pruned,
     "run_judge": PipelineResult,
 }
 

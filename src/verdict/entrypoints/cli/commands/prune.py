@@ -17,14 +17,14 @@ def command(
     older_than: str | None,
     before: datetime | None,
     dry_run: bool,
-    compact: bool,
+    compact: bool | None,
     storage: str,
     tenant_id: str,
     as_json: bool,
 ) -> None:
     """Delete a tenant's old traces, spans and agent evidence.
 
-    Text, search entries, embeddings and judgments go with their traces.
+    Text, search entries, embeddings, judgments and labels go with their traces.
     """
     from verdict.entrypoints.cli.deleting import run_deletion, show_preview
     from verdict.entrypoints.cli.running import with_store

@@ -54,12 +54,19 @@ api.output(
     retention.PrunePreview,
     "PrunePreview",
     """preview_id days cutoff expired.traces expired.judgments expired.sessions agent_runs=expired.runs
-    expired.oldest expired.newest""",
+    expired.oldest expired.newest expired.labels expired.spans""",
+)
+api.output(
+    retention.ErasurePreview,
+    "ErasurePreview",
+    """preview_id matching.traces matching.judgments matching.labels matching.sessions agent_runs=matching.runs
+    matching.spans waiting_spans=matching.waiting matching.oldest matching.newest""",
 )
 api.output(
     Pruned,
     "PruneOutcome",
-    "deleted.traces deleted.judgments deleted.spans agent_runs=deleted.runs deleted.turns scrub",
+    """deleted.traces deleted.judgments deleted.spans agent_runs=deleted.runs deleted.turns scrub deleted.labels
+    deleted.judge_calls""",
     "What was deleted. `scrub` says whether it is gone from the store's files too.",
 )
 
@@ -125,6 +132,22 @@ async def preview_prune(context: Context, *, days: int) -> retention.PrunePrevie
 async def prune(context: Context, *, days: int, preview_id: str | None = None) -> Job:
     """Deletes for good what the preview of these `days` found. The job's result is a PruneOutcome."""
     return await retention.prune(context.workspace, days, preview_id)
+
+
+@mutation(ANALYSIS)
+async def preview_erasure(
+    context: Context, *, user_id: str | None = None, where: str | None = None
+) -> retention.ErasurePreview:
+    """What is stored of a user, or matches a filter. Given both, both must hold."""
+    return await retention.preview_erasure(context.workspace, user_id, where)
+
+
+@mutation(ANALYSIS)
+async def erase(
+    context: Context, *, user_id: str | None = None, where: str | None = None, preview_id: str | None = None
+) -> Job:
+    """Deletes for good what the preview of these arguments found. The job's result is a PruneOutcome."""
+    return await retention.erase(context.workspace, user_id, where, preview_id)
 
 
 @mutation(READ)

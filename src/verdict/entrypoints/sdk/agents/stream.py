@@ -12,6 +12,7 @@ from verdict.domain.agent_run import (
     AgentTurn,
     SourceSession,
 )
+from verdict.domain.call_context import USER
 from verdict.domain.trace import AGENT_RUN_TAG, AGENT_VERSION_TAG
 from verdict.entrypoints.sdk.recorder import Recorder
 
@@ -33,6 +34,10 @@ class EvidenceStream:
     @property
     def keeps_content(self) -> bool:
         return self._recorder.settings.capture_content
+
+    def current_user(self) -> str | None:
+        user = USER.get()
+        return user and self._recorder.user_hash(user)
 
     def piece(self, turn: AgentTurn | None = None, *events: AgentEvent) -> AgentRunBundle:
         numbered = (

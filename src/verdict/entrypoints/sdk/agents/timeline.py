@@ -43,6 +43,7 @@ class Timeline:
             user_request_redacted=request if kept else None,
             request_state=EvidenceState.PRESENT if kept else EvidenceState.NOT_CAPTURED,
             response_state=EvidenceState.MISSING if kept else EvidenceState.NOT_CAPTURED,
+            user_id_hash=stream.current_user(),
         )
         self._event_numbers = itertools.count()
         self._calls: dict[str, dict[str, Any]] = {}
@@ -97,6 +98,8 @@ class Timeline:
         ended = replace(
             self.turn, status=status, ended_at=utc_now(), **turn_usage(list(self._calls.values()))
         )
+        # The application may learn who is asking only inside the turn.
+        ended = replace(ended, user_id_hash=self.stream.current_user() or ended.user_id_hash)
         if response is not None and self.stream.keeps_content:
             ended = replace(ended, final_response_redacted=response, response_state=EvidenceState.PRESENT)
         self.turn = ended

@@ -1,4 +1,4 @@
-"""How long data is kept."""
+"""How long data is kept, and deleting one person's."""
 
 from litestar.response import Redirect, Template
 
@@ -10,10 +10,15 @@ from verdict.entrypoints.wiring.service import build_scheduling
 PAGE = "settings/retention"
 
 
-async def show(visit: Visit, form: Form, preview: retention.PrunePreview | None = None) -> Template:
+async def show(
+    visit: Visit,
+    form: Form,
+    preview: retention.PrunePreview | None = None,
+    erasure: retention.ErasurePreview | None = None,
+) -> Template:
     workspace = visit.workspace
     service = await build_scheduling(workspace.store).status(workspace.tenant_id)
-    return render(visit, "retention.html", form, service=service, preview=preview)
+    return render(visit, "retention.html", form, service=service, preview=preview, erasure=erasure)
 
 
 async def preview(visit: Visit, form: Form) -> Template:
@@ -35,4 +40,14 @@ async def keep_everything(visit: Visit, form: Form) -> Redirect:
     return visit.redirect(PAGE, done="saved")
 
 
-HANDLERS = acting_page(PAGE, show, [preview, prune, schedule, keep_everything])
+async def preview_erasure(visit: Visit, form: Form) -> Template:
+    erasure = await retention.preview_erasure(visit.workspace, form["user_id"] or None, form["where"])
+    return await show(visit, form, erasure=erasure)
+
+
+async def erase(visit: Visit, form: Form) -> Redirect:
+    job = await retention.erase(visit.workspace, form["user_id"] or None, form["where"], form["preview_id"])
+    return await follow(visit, PAGE, job)
+
+
+HANDLERS = acting_page(PAGE, show, [preview, prune, schedule, keep_everything, preview_erasure, erase])

@@ -34,5 +34,5 @@ def command(import_id: str, yes: bool, dry_run: bool, storage: str, tenant_id: s
         )
         click.confirm(question, abort=True, err=True)
     run_deletion(
-        storage, lambda retention, show: retention.undo_import(tenant_id, import_id, show), False, as_json
+        storage, lambda retention, show: retention.undo_import(tenant_id, import_id, show), None, as_json
     )
