@@ -56,7 +56,7 @@ async def kept(store, ingest):
     await ingest.store(traces, TENANT)
     await ingest.store([replace(each, tenant_id="other") for each in traces[:50]], "other")
     traces[:60] = [varied(random, number) for number in range(60)]
-    await ingest.store(traces[:60], TENANT)
+    await ingest.commit([replace(ingest.prepare(each, TENANT), replaces=True) for each in traces[:60]])
     await build_retention(store).prune(TENANT, NOW - timedelta(150))
     return [each for each in traces if each.started_at >= NOW - timedelta(150)]
 
