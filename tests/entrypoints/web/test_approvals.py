@@ -152,6 +152,18 @@ def test_a_jobs_error_keeps_no_files_path(web, tmp_path):
     assert "Choose a file" in web.post("settings", "import_file", 400).text
 
 
+def test_deleting_a_persons_data_removes_the_previews_and_jobs_that_name_it(
+    web, verdict_cli, sqlite_url, tmp_path
+):
+    job = upload(web, export(1, trace_id="okapi", session_id="c0")).url.params["job"]
+    shown = hidden(web.post(JUDGE, "preview", provider="fake"))
+    assert b'["okapi"]' in stored_bytes(tmp_path)
+    verdict_cli("delete", "--where", "session_id=c0", "--yes", "--storage", sqlite_url)
+    assert b"okapi" not in stored_bytes(tmp_path)
+    web.get("settings", 404, job=job)
+    web.post(JUDGE, "run", 400, **shown)
+
+
 async def test_graphql_approves_the_named_preview_or_else_the_smallest(storage_url, ingest):
     settings = 'settings: {judge: {provider: "fake"}, limits: {maxTraces: 50, maxCostUsd: 2}}'
     preview = f"mutation {{ previewJudge({settings}) {{ previewId planned maxTraces maxCostUsd }} }}"
