@@ -8,6 +8,7 @@ from graphql import build_schema, find_breaking_changes, find_dangerous_changes,
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
+from tests.release.changelog import unannounced
 from tests.support.graphql import DOCS
 from verdict.app.explore import Explore
 from verdict.dashboard import create_app
@@ -31,9 +32,11 @@ def test_the_committed_schema_is_current():
 def test_requests_written_for_a_release_still_work(released):
     before, now = build_schema(released.read_text()), build_schema(str(schema))
     defaults = [
-        each for each in find_dangerous_changes(before, now) if "DEFAULT_VALUE_CHANGE" in each.type.name
+        each.description.replace(" defaultValue", "")
+        for each in find_dangerous_changes(before, now)
+        if "DEFAULT_VALUE_CHANGE" in each.type.name
     ]
-    assert [each.description for each in find_breaking_changes(before, now) + defaults] == []
+    assert [each.description for each in find_breaking_changes(before, now)] + unannounced(defaults) == []
 
 
 async def test_the_manuals_examples_run(ask_demo):
