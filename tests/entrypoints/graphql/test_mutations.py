@@ -126,6 +126,8 @@ async def test_a_judge_runs_after_its_preview_and_labels_measure_it(ask, ingest)
     outcome = await ask.result(await ask(running), "... on JudgeOutcome { run { status judged } }")
     assert outcome["run"] == {"status": "COMPLETED", "judged": 3}
     assert (await ask(in_full("serviceStatus")))["schedule"]["judge"]["maxTraces"] == 3
+    (judge,) = (await ask(in_full("serviceStatus")))["schedule"]["judges"]
+    assert judge["name"] in await ask.refusal(in_full('unschedule(work: JUDGE, judge: "another")'))
     assert (await ask(in_full("unschedule(work: JUDGE)")))["schedule"]["judge"] is None
 
     (item,) = (await ask(in_full("drawLabelQueue")))["items"]

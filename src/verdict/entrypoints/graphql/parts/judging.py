@@ -35,7 +35,7 @@ api.input(
 api.output(
     PipelineConfig,
     "ScheduledJudge",
-    """judge.provider judge.models rubric_name=judge.rubric.name sampling.strategy sampling.sample_rate
+    """judge.name judge.provider judge.models rubric_name=judge.rubric.name sampling.strategy sampling.sample_rate
     filter=sampling.where max_traces=limits.limit max_cost_usd=limits.max_cost""",
 )
 api.output(

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from verdict.app.service.scheduling import ServiceStatus
+from verdict.domain.evaluation.settings import PipelineConfig
 from verdict.domain.jobs import Job, Pruned
 from verdict.domain.retention import Scrub
 from verdict.domain.service.notices import Delivery, Notice
@@ -83,6 +84,12 @@ def steps(status: ServiceStatus) -> list[Step]:
     return [Step(*each) for each in status.steps.items()]
 
 
+@api.field(Schedule)
+def judges(schedule: Schedule) -> list[PipelineConfig]:
+    """Every scheduled judge, of which `judge` is the first."""
+    return list(schedule.judges.values())
+
+
 @mutation(READ)
 async def update_schedule(
     context: Context,
@@ -112,7 +119,11 @@ async def set_notice_variables(
 
 
 @mutation(READ)
-async def unschedule(context: Context, *, work: Work) -> ServiceStatus:
+async def unschedule(context: Context, *, work: Work, judge: str | None = None) -> ServiceStatus:
+    """`judge` names one of the scheduled judges. Without it, JUDGE removes them all."""
+    if work == "judge" and judge is not None:
+        await build_scheduling(context.store).remove_judge(context.tenant_id, judge)
+        return await service_status(context)
     return await _updated(context, **{_FIELD_OF[work]: None})
 
 
