@@ -230,6 +230,10 @@ def test_a_slip_in_json_lines_is_named(line, remedy):
     assert (entry.location, skip.location, remedy in skip.detail) == ("line 1", "line 2", True)
 
 
+def test_colour_codes_after_a_blank_line_are_not_protobuf():
+    assert traces("\ndate,response\n2026-12-01,\x1b[1mHi\n")[0].response_redacted == "\x1b[1mHi"
+
+
 def test_parquet_keeps_its_types_and_its_zone():
     at = datetime(2026, 12, 1, 9, tzinfo=UTC)
     columns = {"timestamp": [at], "cost": [Decimal("1.250")], "day": [at.date()], "latency_s": [math.nan]}

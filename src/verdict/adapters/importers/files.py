@@ -60,7 +60,8 @@ _HEAD_CHARACTERS = 256_000
 _FOLDERS_WITHOUT_CALLS = ("scores", "manifests")
 _GZIP_FAULTS = (gzip.BadGzipFile, EOFError, zlib.error)
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+# Text may hold colour codes and padding, so ESC and NUL are no sign of protobuf.
+_BINARY = re.compile(rb"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
 # A comment, a code fence or the end of a line that was cut may stand above the first object.
 _JSON = re.compile(r'\s*(\{|\[\s*[\[\]{])|(.*\n){1,3}\{"\w[^\t\n]*(\} *\n|\Z)')
 _LIST_OR_INDENTED = re.compile(r"\s*(\[|\{\s*\n)")
@@ -151,11 +152,8 @@ class InputFile:
             location, value = item
             for number, row in enumerate(value if isinstance(value, list) else [value], 1):
                 where = location if location and row is value else f"{location} item {number}".lstrip()
-                yield (
-                    (where, row)
-                    if isinstance(row, dict)
-                    else Skip(where, "not_an_object", "not a JSON object")
-                )
+                is_object = isinstance(row, dict)
+                yield (where, row) if is_object else Skip(where, "not_an_object", "not a JSON object")
 
     @cached_property
     def _is_json_lines(self) -> bool:
