@@ -18,7 +18,7 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.redaction.placeholders import OVERSIZE
 from verdict.domain.span import SpanRecord
 from verdict.domain.times import as_utc
-from verdict.domain.trace import AGENT_RUN_TAG, ToolCall, Trace, unlabelled
+from verdict.domain.trace import AGENT_RUN_TAG, MAX_AMOUNT, ToolCall, Trace, unlabelled
 
 MAX_LABEL_BYTES = 256
 MAX_TAGS = 256
@@ -26,8 +26,6 @@ MAX_TAG_BYTES = 4096
 MAX_MESSAGES = 20_000
 MAX_ERROR_BYTES = 65_536
 MAX_EVENT_VALUE_BYTES = 16_384
-# Far above any real count, time or cost, and low enough that sums fit in 64 bits.
-MAX_AMOUNT = 10**12
 
 R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Struct)

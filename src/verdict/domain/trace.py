@@ -25,6 +25,8 @@ OUTCOME_TAG = "verdict.outcome"
 
 # The service of an application that named none.
 UNKNOWN_SERVICE = "unknown-service"
+# Far above any real count, time or cost, and low enough that sums fit in 64 bits.
+MAX_AMOUNT = 10**12
 
 AGENT_WORKLOAD = "agent"
 JUDGE_WORKLOAD = "judge"

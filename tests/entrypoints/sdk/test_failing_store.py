@@ -17,7 +17,7 @@ from tests.support.providers import Answer
 from verdict.adapters.spool import overflow
 from verdict.entrypoints.sdk import outbox
 from verdict.entrypoints.sdk.recorder import get_recorder
-from verdict.storage import BufferedStorage, SQLiteStorage
+from verdict.storage import BufferedStorage, SQLiteStorage, open_storage
 
 BOTH_MODES = pytest.mark.parametrize("buffered", [False, True], ids=["committed", "buffered"])
 
@@ -262,3 +262,15 @@ def test_a_postgres_connection_that_hangs(gpt):
         finally:
             for (backend,) in frozen:
                 os.kill(backend, signal.SIGCONT)
+
+
+def test_a_deletion_reaches_what_waits_on_disk(gpt, sqlite_url, verdict_cli):
+    set_pragma(verdict.init(storage=sqlite_url).storage, "query_only = 1")
+    CHAT.call(gpt, "Forget my parcel")
+    verdict.shutdown()
+    verdict_cli("delete", "--where", "parcel", "--yes", "--storage", sqlite_url)
+    assert not waiting_files()
+    verdict.init(storage=sqlite_url)
+    verdict.shutdown()
+    with open_storage(sqlite_url) as storage:
+        assert storage.list_traces() == []

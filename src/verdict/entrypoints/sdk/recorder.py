@@ -1,14 +1,13 @@
 """What `init` sets going: the settings, and the way from a record to its store."""
 
 import asyncio
-import hashlib
-import hmac
 import random
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from verdict.domain.ids import hash_user
 from verdict.domain.records import Prepared, Record
 from verdict.entrypoints.sdk.client import RuntimeMetrics, VerdictClient
 from verdict.entrypoints.sdk.outbox import Outbox, Parcel
@@ -61,10 +60,7 @@ class Recorder:
         return describe(error) if self.settings.capture_content else type(error).__name__
 
     def user_hash(self, user_id: str) -> str:
-        user = user_id.encode(errors="surrogatepass")
-        if self._policy and self._policy.secret:
-            return hmac.new(self._policy.secret.encode(), user, "sha256").hexdigest()
-        return hashlib.sha256(user).hexdigest()
+        return hash_user(user_id, self._policy.secret if self._policy else None)
 
     def offer(
         self, records: Sequence[Record], source: str, on_lost: Callable[[], None] | None = None

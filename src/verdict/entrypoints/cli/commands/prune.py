@@ -28,6 +28,7 @@ def command(
     """
     from verdict.entrypoints.cli.deleting import run_deletion, show_preview
     from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.overflow import store_overflow
     from verdict.entrypoints.wiring.retention import build_retention
 
     cutoff = _cutoff(older_than, before)
@@ -35,6 +36,7 @@ def command(
         preview = with_store(storage, lambda store: build_retention(store).preview_prune(tenant_id, cutoff))
         show_preview(preview, as_json)
     else:
+        with_store(storage, lambda store: store_overflow(store, storage))
         run_deletion(
             storage, lambda retention, show: retention.prune(tenant_id, cutoff, show), compact, as_json
         )
