@@ -90,6 +90,15 @@ async def test_label_by_keyboard_to_corrected_rate(browse, demo_url):
             await page.keyboard.press(key)
         await expect(shown).not_to_have_value(trace_id)
         await page.wait_for_load_state()
+    # The last answer is shown again, and the keys still answer over it.
+    for key in "ff":
+        await follow(page, page.get_by_role("link", name="Redo the last one"))
+        await expect(page.locator(".question :checked")).to_have_count(1)
+        await page.keyboard.press(key)
+        await expect(page.locator(".question :checked")).to_have_value("fail")
+        await page.keyboard.press("Enter")
+        await expect(shown).not_to_have_value(trace_id)
+        await page.wait_for_load_state()
     await follow(page, enough)
     await expect(page.get_by_text(f"{MINIMUM_LABELS} labels ·")).to_be_visible()
     await follow(page, page.get_by_role("link", name="Judge health"))

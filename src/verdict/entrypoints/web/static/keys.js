@@ -14,7 +14,6 @@ document.addEventListener("keydown", (event) => {
 
 document.addEventListener("click", (event) => {
   if (event.target.closest("[data-print]")) window.print();
-  if (event.target.matches(".question input")) delete event.target.closest(".question").dataset.saved;
 });
 
 document.addEventListener("htmx:sendError", () => {
@@ -25,9 +24,11 @@ document.addEventListener("htmx:afterOnLoad", () => {
 });
 
 // After the label form's last answer, Enter saves.
-document.addEventListener("change", (event) => {
-  const form = event.target.closest(".question")?.form;
-  if (form?.matches(":valid") && document.activeElement !== event.target) form.querySelector("button").focus({ preventScroll: true });
+document.addEventListener("click", (event) => {
+  if (!event.target.matches(".question input")) return;
+  const form = event.target.form;
+  delete event.target.closest(".question").dataset.saved;
+  if (form.matches(":valid") && document.activeElement !== event.target) form.querySelector("button").focus({ preventScroll: true });
 });
 
 // Editing a form withdraws its preview. The server would refuse the approval anyway.
