@@ -117,8 +117,11 @@ def count(value: Any) -> int | None:
 
 def total(*values: object) -> int | None:
     """The sum of the counts that are known, if any is."""
-    known = [each for each in map(count, values) if each is not None]
-    return count(sum(known)) if known else None
+    result = None
+    for value in values:
+        if (amount := count(value)) is not None:
+            result = amount + (result or 0)
+    return count(result)
 
 
 def scaled(value: Any, factor: float) -> float | None:

@@ -33,7 +33,7 @@ class Chat(Translator):
         self._index = 0
 
     def read(self, body: Any) -> None:
-        self.fail_on(get(body, "error"))
+        self.fail_on(_extra(body, "error"))
         self._take(body, is_whole=True)
 
     def add(self, event: Any) -> None:
@@ -201,7 +201,8 @@ def _extra(holder: Any, name: str) -> Any:
 
 def _usage(usage: Any, body: Any) -> Usage:
     counted = inclusive_usage(usage)
-    return replace(counted, tier=service_tier(get(body, "service_tier")) or counted.tier)
+    tier = service_tier(get(body, "service_tier"))
+    return replace(counted, tier=tier) if tier else counted
 
 
 def _fee(item: Any) -> str | None:

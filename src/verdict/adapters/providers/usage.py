@@ -65,6 +65,8 @@ class Usage(Struct, frozen=True):
 
     @property
     def tags(self) -> dict[str, str]:
+        if not (self.tier or self.units):
+            return {}
         units = ", ".join(f"{amount} {name}" for name, amount in sorted((self.units or {}).items()))
         return {
             tag: value for tag, value in ((SERVICE_TIER_TAG, self.tier), (BILLED_UNITS_TAG, units)) if value
@@ -144,8 +146,10 @@ def provider_usage(value: Any) -> Usage:
 
 def service_tier(*names: Any) -> str | None:
     """The first that is not a provider's name for its standard rates."""
-    tiers = (as_text(name).lower() for name in names if name)
-    return next((tier.removeprefix("on_demand_") for tier in tiers if tier not in _STANDARD_TIERS), None)
+    for name in names:
+        if name and (tier := as_text(name).lower()) not in _STANDARD_TIERS:
+            return tier.removeprefix("on_demand_")
+    return None
 
 
 def billed_units(tags: Fields) -> dict[str, int]:
@@ -190,14 +194,17 @@ def _missing(usage: Usage, fields: Fields) -> int:
 
 
 def _units(fields: Fields, inputs: Fields, outputs: Fields) -> Iterator[tuple[str, Any]]:
-    yield "cache_write_1h_tokens", get(fields.get("cache_creation"), "ephemeral_1h_input_tokens")
-    yield "web_searches", get(fields.get("server_tool_use"), "web_search_requests")
+    if writes := fields.get("cache_creation") or inputs.get("cache_creation_token_details"):
+        yield "cache_write_1h_tokens", get(writes, "ephemeral_1h_input_tokens")
+    if tools := fields.get("server_tool_use"):
+        yield "web_searches", get(tools, "web_search_requests")
     for side, details in (("input", inputs), ("output", outputs)):
         for name, amount in details.items():
-            if (medium := name.removesuffix("_tokens")) in _MEDIA:
+            if amount and (medium := name.removesuffix("_tokens")) in _MEDIA:
                 yield f"{side}_{medium}_tokens", amount
     for unit, names in _MODALITIES.items():
-        for each in map(mapping, listed(fields.get(names[0]) or fields.get(names[1]))):
+        given = fields.get(names[0]) or fields.get(names[1])
+        for each in map(mapping, listed(given)) if given else ():
             if (medium := as_text(each.get("modality")).lower()) in _MEDIA:
                 yield unit.format(medium), first(each, "token_count", "tokenCount")
 
