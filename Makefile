@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # Where the benchmark keeps its peers and its large stores, about 20 GB.
 BENCH ?= .bench
 
-.PHONY: demo test lint semantic bench check-install release-data
+.PHONY: demo test test-frameworks lint semantic bench check-install release-data
 
 demo: .venv/.core
 	$(BIN)/verdict demo $(if $(SERVE),,--no-serve)
@@ -13,6 +13,10 @@ demo: .venv/.core
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# LiteLLM, boto3 and the like pin their own dependencies, so they get an environment apart.
+test-frameworks: .venv-frameworks/.installed
+	.venv-frameworks/bin/pytest --confcutdir tests/frameworks tests/frameworks
 
 lint: .venv/.dev
 	$(BIN)/ruff check
@@ -40,6 +44,11 @@ bench: .venv/.dev $(BENCH)/phoenix/.installed $(BENCH)/tracers/.installed
 $(BENCH)/%/.installed: benchmarks/speed/%.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
+	@touch $@
+
+.venv-frameworks/.installed: tests/frameworks/requirements.txt pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $< --editable .
 	@touch $@
 
 .venv/.core: pyproject.toml constraints.txt

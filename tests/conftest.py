@@ -16,6 +16,8 @@ from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at
 
 pytest_plugins = ["tests.support.agent_sdk", "tests.support.browser", "tests.support.demo"]
+# They need the environment that `make test-frameworks` builds.
+collect_ignore = ["frameworks"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -1,4 +1,4 @@
-"""A loopback server that speaks the wire formats of OpenAI, Anthropic and Google, for their real SDKs.
+"""A loopback server that speaks the wire formats of OpenAI, Anthropic, Google and Bedrock, for their real SDKs.
 
 with ProviderServer() as server:
     server.script(Answer(text="Hi"), Answer(status=500))   # then `server.default`, which may be a function
@@ -17,6 +17,7 @@ from tests.support.wire_formats import Answer, error_body, wire_format
 __all__ = ["DUMMY_KEY", "Answer", "ProviderServer", "Received", "provider_client"]
 
 DUMMY_KEY = "dummy"
+_STREAM_MARKS = ("streamGenerateContent", "stream=true", "/converse-stream")
 
 
 @dataclass
@@ -105,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
         model = answer.model or body.get("model") or self.path.split("/")[-1].split(":")[0]
         if answer.status != 200:
             self._send(answer.status, answer.body or error_body(answer.status), answer.headers)
-        elif body.get("stream") or "streamGenerateContent" in self.path or "stream=true" in self.path:
+        elif body.get("stream") or any(mark in self.path for mark in _STREAM_MARKS):
             self._stream(answer, wire, answer.events or wire.events(answer, model, body))
         elif answer.then == "stall":
             self.server.stall()
@@ -121,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
 
     def _stream(self, answer, wire, events):
-        self._head(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        self._head(200, {"Content-Type": wire.stream_type, "Transfer-Encoding": "chunked", **answer.headers})
         if answer.then:
             events = events[: wire.preamble + 1] + ([wire.error_event] if answer.then == "error" else [])
         for event in events:

@@ -2,6 +2,8 @@
 
 import json
 import re
+import struct
+import zlib
 from dataclasses import dataclass, field
 
 
@@ -51,6 +53,7 @@ class Wire:
     preamble = 0
     error_event = error_body(503)
     names_events = False
+    stream_type = "text/event-stream"
 
     def frame(self, event):
         name = f"event: {event['type']}\n" if self.names_events else ""
@@ -247,6 +250,64 @@ class Gemini(Wire):
         }
 
 
+class Converse(Wire):
+    preamble = 1
+    error_event = {"modelStreamErrorException": {"message": "The model is overloaded"}}
+    stream_type = "application/vnd.amazon.eventstream"
+
+    def whole(self, answer, model):
+        content = [{"text": answer.text}] if answer.text else []
+        if answer.tool:
+            content.append(
+                {"toolUse": {"toolUseId": "call_1", "name": answer.tool[0], "input": answer.tool[1]}}
+            )
+        return {
+            "output": {"message": {"role": "assistant", "content": content}},
+            "stopReason": "tool_use" if answer.tool else "end_turn",
+            "usage": {
+                "inputTokens": answer.input_tokens - answer.cached_tokens,
+                "cacheReadInputTokens": answer.cached_tokens,
+                "outputTokens": answer.output_tokens,
+                "totalTokens": answer.input_tokens + answer.output_tokens,
+            },
+            "metrics": {"latencyMs": 1},
+        }
+
+    def events(self, answer, model, request):
+        whole = self.whole(answer, model)
+        blocks = [("Delta", 0, {"delta": {"text": word}}) for word in answer.words]
+        if answer.tool:
+            blocks.append(
+                ("Start", 1, {"start": {"toolUse": {"toolUseId": "call_1", "name": answer.tool[0]}}})
+            )
+            blocks += [
+                ("Delta", 1, {"delta": {"toolUse": {"input": half}}}) for half in answer.argument_halves
+            ]
+        blocks.append(("Stop", int(bool(answer.tool)), {}))
+        return [
+            {"messageStart": {"role": "assistant"}},
+            *({f"contentBlock{kind}": {"contentBlockIndex": index, **rest}} for kind, index, rest in blocks),
+            {"messageStop": {"stopReason": whole["stopReason"]}},
+            {"metadata": {"usage": whole["usage"], "metrics": whole["metrics"]}},
+        ]
+
+    def frame(self, event):
+        """AWS's binary framing: two lengths, string headers and a payload, with a checksum after each part."""
+        [(name, fields)] = event.items()
+        kind = "exception" if name.endswith("Exception") else "event"
+        named = {":message-type": kind, f":{kind}-type": name, ":content-type": "application/json"}
+        headers = b"".join(
+            bytes([len(key)]) + key.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+            for key, value in named.items()
+        )
+        payload = json.dumps(fields).encode()
+        frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+        frame += struct.pack(">I", zlib.crc32(frame)) + headers + payload
+        return frame + struct.pack(">I", zlib.crc32(frame))
+
+
 def wire_format(path):
+    if "/converse" in path:
+        return Converse()
     by_path = {"/chat/": Chat, "/responses": Responses, "/embeddings": Embeddings, "/messages": Messages}
     return next((kind for mark, kind in by_path.items() if mark in path), Gemini)()

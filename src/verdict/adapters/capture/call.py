@@ -1,7 +1,9 @@
 """The life of one provider call: begun once, ended once, and never the cause of an exception."""
 
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -9,9 +11,11 @@ from msgspec.structs import replace
 
 from verdict.adapters.providers.translator import Failure, Translator
 from verdict.adapters.values import count, number, snapshot, text
+from verdict.domain.call_context import bound
 from verdict.domain.trace import STREAM_COMPLETION_TAG, Trace
 
 _CUT_OFF = Failure("IncompleteStream", "The server ended the stream before the reply was finished")
+_ENCLOSING: ContextVar["list[Call | None] | None"] = ContextVar("verdict.enclosing_call", default=None)
 
 
 class Ticket(Protocol):
@@ -63,6 +67,7 @@ class Call:
         self._unclaimed = [ticket]
         self.reply = reply
         self.provider = reply.provider
+        self.request_model: str | None = None
         self._is_stream = is_stream
         self._asked: dict[str, Any] = {}
         self._first_output: float | None = None
@@ -72,11 +77,21 @@ class Call:
     @classmethod
     def begin(cls, host: Host, translator: type[Translator], is_stream: bool) -> "Call | None":
         try:
-            ticket = host.admit()
+            ticket = cls._ticket(host)
             return cls(host, ticket, translator(), is_stream) if ticket else None
         except Exception as error:
             host.failed(f"capture a call to {translator.provider}", error, dropped=1)
             return None
+
+    @staticmethod
+    def _ticket(host: Host) -> Ticket | None:
+        if waiting := _ENCLOSING.get():
+            with suppress(IndexError):  # another thread was first
+                if not (outer := waiting.pop()):
+                    return None
+                outer.has_ended = True
+                return outer._unclaimed.pop()
+        return host.admit()
 
     def ask(self, request: Mapping[str, Any]) -> bool:
         """Notes the request as it is now. Returns whether it has iterators, whose items are then missing."""
@@ -84,8 +99,8 @@ class Call:
         reply = self.reply
         try:
             limits = (count(request.get(name)) for name in reply.limit_fields)
+            self.request_model = text(request.get("model"))
             self._asked = {
-                "request_model": text(request.get("model")),
                 "temperature": number(request.get("temperature")),
                 "max_tokens": next((each for each in limits if each is not None), None),
             }
@@ -205,6 +220,7 @@ class Call:
             latency_ms=latency * 1000,
             time_to_first_token_ms=self._first_output and (self._first_output - self._sent) * 1000,
             provider=self.provider,
+            request_model=self.request_model,
             operation=translator.operation,
             response_model=reply.model,
             response_id=reply.response_id,
@@ -225,3 +241,17 @@ class Call:
 
     def _fault(self, error: Exception, dropped: int = 0) -> None:
         self.host.failed(f"capture a call to {self.reply.provider}", error, dropped)
+
+
+@contextmanager
+def enclosing(call: Call | None) -> Iterator[None]:
+    """The first call that begins inside takes this one's place, and so its ID and its draw of the sample.
+
+    A request that passes through two wrapped libraries is thus kept once, by the one nearer the provider.
+    """
+    waiting = [call]
+    try:
+        with bound(_ENCLOSING, waiting):
+            yield
+    finally:
+        waiting.clear()  # tasks that were started inside keep a copy of the context

@@ -5,17 +5,25 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 import wrapt
 
+from verdict.adapters.capture.bedrock_hooks import BedrockHooks
 from verdict.adapters.capture.call import Host
 from verdict.adapters.capture.google_hooks import GoogleHooks
+from verdict.adapters.capture.litellm_hooks import LiteLLMHooks, wrap_beneath_decorator
 from verdict.adapters.capture.stainless import StainlessHooks
 from verdict.adapters.providers import anthropic, openai
 
+
+class Hooks(Protocol):
+    def wrappers(self) -> dict[str, Callable[..., Any]]:
+        """By `Class.method`, or by the name of a function of LiteLLM."""
+
+
 # For each provider: its package, the module that is wrapped, and the hooks.
-_SDKS: dict[str, tuple[str, str, Callable[[Host], GoogleHooks | StainlessHooks]]] = {
+_SDKS: dict[str, tuple[str, str, Callable[[Host], Hooks]]] = {
     "anthropic": (
         "anthropic",
         "_base_client",
@@ -23,6 +31,8 @@ _SDKS: dict[str, tuple[str, str, Callable[[Host], GoogleHooks | StainlessHooks]]
     ),
     "openai": ("openai", "_base_client", lambda host: StainlessHooks(host, openai.translator_for)),
     "google": ("google.genai", "models", GoogleHooks),
+    "bedrock": ("botocore", "client", BedrockHooks),
+    "litellm": ("litellm", "main", LiteLLMHooks),
 }
 PROVIDERS = tuple(_SDKS)
 
@@ -34,16 +44,16 @@ class Instrumentation:
         self._host = host
         self._on_wrapped = on_wrapped
         self._is_removed = False
-        self._installed: list[tuple[Any, str, Any]] = []
+        self._unwrappers: list[Callable[[], object]] = []
         for provider in providers:
             wrapt.register_post_import_hook(partial(self._wrap, provider), _SDKS[provider][0])
 
     def remove(self) -> None:
         self._is_removed = True
-        while self._installed:
+        while self._unwrappers:
             # Under another library's wrapper ours must stay, and finds that its host admits no more calls.
             with suppress(wrapt.WrapperNotOutermostError):
-                wrapt.unwrap_object(*self._installed.pop(), missing_ok=True)
+                self._unwrappers.pop()()
 
     def _wrap(self, provider: str, package: Any) -> None:
         if self._is_removed:
@@ -51,15 +61,20 @@ class Instrumentation:
         package_name, module_name, hooks = _SDKS[provider]
         for name, wrapper in hooks(self._host).wrappers().items():
             try:
-                class_name, method = name.split(".")
-                base = getattr(import_module(f"{package_name}.{module_name}"), class_name)
-                for owner in {base, *_with_a_copy(base, method)}:
-                    self._installed.append(
-                        (owner, method, wrapt.wrap_function_wrapper(owner, method, wrapper))
-                    )
+                self._install(import_module(f"{package_name}.{module_name}"), name, wrapper)
             except Exception as error:
                 self._host.failed(f"wrap this release of {package_name}, so some calls go uncaptured", error)
         self._on_wrapped()
+
+    def _install(self, module: Any, name: str, wrapper: Callable[..., Any]) -> None:
+        first, _, method = name.partition(".")
+        found = getattr(module, first)
+        if not method:
+            self._unwrappers.append(wrap_beneath_decorator(found, wrapper))
+            return
+        for owner in {found, *_with_a_copy(found, method)}:
+            ours = wrapt.wrap_function_wrapper(owner, method, wrapper)
+            self._unwrappers.append(partial(wrapt.unwrap_object, owner, method, ours, missing_ok=True))
 
 
 def _with_a_copy(base: type, method: str) -> Iterator[type]:

@@ -61,6 +61,33 @@ class Watch:
             raise
         await call.afinish()
 
+    def next(self, read: Callable[[], Any]) -> Any:
+        """One step of a stream that has no iterator to replace."""
+        self._reader = threading.get_ident()
+        try:
+            event = read()
+        except BaseException as stop:
+            self._call.finish(_failure(stop), early=not isinstance(stop, Exception))
+            raise
+        finally:
+            self._reader = None
+        self.take(event)
+        return event
+
+    async def anext(self, read: Callable[[], Awaitable[Any]]) -> Any:
+        self._reader = _task()
+        try:
+            event = await read()
+        except GeneratorExit:  # the task was collected, and can await nothing
+            raise
+        except BaseException as stop:
+            await self._call.afinish(_failure(stop), early=not isinstance(stop, Exception))
+            raise
+        finally:
+            self._reader = None
+        self.take(event)
+        return event
+
     def saw_last_event(self) -> None:
         self._call.reply.saw_last_event = True
 
@@ -71,6 +98,11 @@ class Watch:
     async def aclosing(self) -> None:
         if self._reader is not _task():
             await self._call.afinish(early=True)
+
+
+def _failure(stop: BaseException) -> Exception | None:
+    is_end = isinstance(stop, StopIteration | StopAsyncIteration)
+    return stop if isinstance(stop, Exception) and not is_end else None
 
 
 def _task() -> object:

@@ -1,33 +1,23 @@
-"""Recognises a provider's reply object, and reads those of Bedrock and Ollama, whose SDKs are not wrapped."""
+"""Recognises a provider's reply object, and reads those of the APIs that are not captured."""
 
 from typing import Any
 
 from verdict.adapters.providers.anthropic import Messages
+from verdict.adapters.providers.bedrock import Converse
 from verdict.adapters.providers.google import GenerateContent
 from verdict.adapters.providers.openai import Chat, Responses
 from verdict.adapters.providers.translator import Reply, Translator
-from verdict.adapters.providers.usage import inclusive_usage
 from verdict.adapters.values import Fields, first, get, listed, mapping, objects, text
 
 
-class Bedrock(Translator):
-    """The Converse API, and what `InvokeModel` gives for Nova, Llama and Titan."""
-
-    provider = "aws"
+class Bedrock(Converse):
+    """Also what `InvokeModel` gives for Nova, Llama and Titan."""
 
     def read(self, body: Any) -> None:
         body = body | next(iter(objects(body.get("results"))), {})
+        super().read(body)
         self.finish_reason = text(first(body, "stopReason", "stop_reason", "completionReason"))
-        self.usage = inclusive_usage(body.get("usage") or body)
         self._say(first(body, "generation", "outputText"))
-        for block in objects(get(get(body.get("output"), "message"), "content")):
-            self._say(block.get("text"))
-            for cited in objects(get(block.get("citationsContent"), "content")):
-                self._say(cited.get("text"))
-            if call := mapping(block.get("toolUse")):
-                self._tool(len(self.tools), call.get("name"), call.get("toolUseId")).arguments = call.get(
-                    "input"
-                )
 
 
 class Ollama(Chat):

@@ -1,0 +1,63 @@
+"""Where boto3 is wrapped: the one method that every client's requests pass, outside their retries."""
+
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from verdict.adapters.capture.call import Call, Host
+from verdict.adapters.capture.streams import Watch, after_close
+from verdict.adapters.providers.bedrock import Converse
+from verdict.adapters.values import get, mapping
+
+
+class BedrockHooks:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    def wrappers(self) -> dict[str, Callable[..., Any]]:
+        return {"BaseClient._make_api_call": self._request}
+
+    def _request(self, send: Any, client: object, args: Any, kwargs: Any) -> Any:
+        match args:
+            case ("Converse" | "ConverseStream" as operation, dict(request)):
+                is_stream = operation == "ConverseStream"
+                if call := Call.begin(self._host, Converse, is_stream):
+                    call.ask(
+                        {
+                            **request,
+                            **mapping(request.get("inferenceConfig")),
+                            "model": request.get("modelId"),
+                        }
+                    )
+                    is_whole = partial(_follow, call) if is_stream else None
+                    return call.around(lambda: send(*args, **kwargs), is_whole)
+        return send(*args, **kwargs)
+
+
+def _follow(call: Call, response: Any) -> bool:
+    """A stream draws frames from its `_event_generator`, and `_parse_event` makes each an event or raises."""
+    try:
+        call.reply.response_id = get(response.get("ResponseMetadata"), "RequestId")
+        stream, watch = response["stream"], Watch(call)
+        parse = stream._parse_event
+
+        def parsing(frame: object) -> Any:
+            try:
+                event = parse(frame)
+            except Exception as error:
+                call.finish(error)
+                raise
+            call.add(event)
+            if call.reply.saw_last_event:
+                call.finish()
+            return event
+
+        watch.take = lambda frame: None
+        stream._event_generator = watch.events(stream._event_generator)
+        stream._parse_event = parsing
+        after_close(stream, watch.closing)
+        weakref.finalize(stream, call.abandon).atexit = False
+    except Exception as error:
+        call.host.failed("follow a reply of Bedrock", error, dropped=1)
+    return False
