@@ -176,16 +176,16 @@ class PostgresDatabase:
 
     async def _connect(self, target: Target, *_: Any, **options: Any) -> "asyncpg.Connection[Any]":
         is_pooled = self._is_pooled or target.is_pooled
-        connection: asyncpg.Connection[Any] | None = None
+        opened = None
         try:
             async with asyncio.timeout(target.connect_seconds):
-                connection = await asyncpg.connect(
+                connection: asyncpg.Connection[Any] = await asyncpg.connect(
                     target.dsn,
                     timeout=target.connect_seconds,
                     statement_cache_size=0 if is_pooled else 100,
                     **options,
                 )
-                assert connection is not None
+                opened = connection
                 # A pooler makes up the process number that it gives a client.
                 same_process = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
                 if is_pooled or await connection.execute(same_process) == "SELECT 1":
@@ -193,8 +193,8 @@ class PostgresDatabase:
                     return connection
                 await connection.close()
         except BaseException as error:
-            if connection:
-                connection.terminate()
+            if opened:
+                opened.terminate()
             if isinstance(error, asyncpg.PostgresError) and not _is_passing(error):
                 raise InputError(
                     f"{self.location} refused the options in its URL: {error.args[0]}"
