@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from verdict.domain.admission import MAX_AMOUNT
 from verdict.domain.ids import is_id, stable_id
 from verdict.domain.times import as_utc, from_micros
+from verdict.domain.trace import MAX_AMOUNT
 
 Fields = Mapping[str, Any]
 Json = dict[str, Any]

@@ -274,3 +274,13 @@ def test_a_deletion_reaches_what_waits_on_disk(gpt, sqlite_url, verdict_cli):
     verdict.shutdown()
     with open_storage(sqlite_url) as storage:
         assert storage.list_traces() == []
+
+
+def test_a_backlog_is_stored_in_several_commits(sqlite_url):
+    storage = verdict.init(storage=sqlite_url).storage
+    set_pragma(storage, "query_only = 1")
+    for _ in range(250):
+        verdict.trace(len)([])
+    set_pragma(storage, "query_only = 0")
+    assert storage.flush() and len(storage.list_spans(limit=1000)) == 250
+    assert storage._outbox._delivery.commits >= 3

@@ -25,6 +25,8 @@ MAX_OVERFLOW_BYTES = 2**30
 # The application needs the disk more.
 _LEFT_FREE_BYTES = 128 * 2**20
 _MEASURE_BYTES = 8 * 2**20
+# A whole segment of small records could outlast a commit's time limit at every attempt.
+_RECORDS_PER_COMMIT = 100
 
 Commit = Callable[[Sequence[Prepared]], Awaitable[object]]
 
@@ -95,7 +97,8 @@ class Overflow:
             if not (files.try_lock(file.fileno()) and path.exists()):
                 return False
             records, is_whole = _read(file)
-            is_whole &= await _commit_each(records, commit)
+            for first in range(0, len(records), _RECORDS_PER_COMMIT):
+                is_whole &= await _commit_each(records[first : first + _RECORDS_PER_COMMIT], commit)
             if os.name == "nt":  # there, an open file cannot be removed
                 file.close()
             with suppress(FileNotFoundError):
