@@ -189,6 +189,8 @@ def conversations(seeds, show):
             rollups = roll_up(facts, TRACE_METRICS)
             born = int(rollups.slots[0])
             events = alerts(advance(start(born, born + 200), rollups, Rules(), born + 2200)[1])
+            for lead in (each.changes[0] for each in events if show and not rise):
+                print(f"    seed {seed}, slot {lead.opened - born}: {lead.metric} {lead.reading}")
             found += [
                 (each.slot - born - 1200) * 10 for each in events if not rise or each.slot > born + 1200
             ][:1]

@@ -354,3 +354,27 @@ def test_agent_runs_are_watched_by_their_events():
     columns = {metric.name: failed, metric.out_of: results, RUN_COLUMN: np.ones(len(results))}
     runs = roll_up(replace(calls.facts(), columns=columns), [metric])
     assert told(Watch(runs, 2, Rules((metric,))).until()) == [("opened", metric.name, "alert")]
+
+
+def test_one_bad_conversation_that_lasts_all_day_is_one_piece_of_evidence():
+    calls = Calls(4)
+    troubled = calls.during(3) & (np.arange(len(calls.day)) % 20 == 0)
+    calls.refusals[troubled] = 1
+    assert told(Watch(calls, 3).until()) == [("opened", REFUSALS, "alert")]
+    calls.units[troubled] = -1
+    assert Watch(calls, 3).until() == []
+
+
+def test_one_session_id_for_all_calls_does_not_hide_an_outage():
+    calls = Calls(2.2)
+    calls.units[:], calls.errors[calls.during(2.09)] = 7, 1
+    assert told(Watch(calls).until()) == [("opened", ERRORS, "alert")]
+
+
+def test_good_news_about_errors_does_not_hide_an_outage():
+    calls = Calls(3.2)
+    calls.errors[~calls.during(2)], calls.errors[calls.during(3)] = 0.15, 1
+    note, outage = Watch(calls).until()[:2]
+    assert note.changes[0].direction == "better"
+    assert outage.changes[0].outage
+    assert outage.slot <= slot(3) + 1

@@ -1,8 +1,14 @@
+import csv
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
+from tests.support.primes import MARCH
+from tests.support.records import START, trace
 from tests.support.shaped import Calls
-from verdict.domain.cohorts.metrics import TRACE_METRICS
+from verdict.domain.cohorts.facts import Facts
+from verdict.domain.cohorts.metrics import TRACE_METRICS, judge_metric
 from verdict.domain.drift.detection import Rules
 from verdict.domain.drift.rollups import ERRORS, LATENCY, MODEL, REFUSALS, roll_up
 from verdict.domain.drift.sides import judge_sides
@@ -66,3 +72,32 @@ def test_another_model_side_by_side_answers_for_its_cost():
 def test_too_few_calls_give_no_finding():
     calls = Calls(20 / 1440)
     assert judged(calls, calls.during(16 / 1440)) == []
+
+
+def test_the_published_drift_of_gpt_4_is_found_and_halves_of_one_version_agree(shared):
+    with (shared / "samples/llm-drift/primes.csv").open(encoding="utf-8", newline="") as source:
+        rows = list(csv.DictReader(source))
+    facts = Facts.of(
+        trace(
+            number, started_at=START, latency_ms=1000 * float(row["latency"]), response_redacted=row["answer"]
+        )
+        for number, row in enumerate(rows)
+    )
+    correct = judge_metric("correct")
+    passed = np.array([row["correct"].lower() in ("1", "true") for row in rows], float)
+    facts, rules = (
+        replace(facts, columns={**facts.columns, correct.name: passed}),
+        Rules((*TRACE_METRICS, correct)),
+    )
+    march = np.array([row["model"] == MARCH for row in rows])
+
+    def found(*sides):
+        return alerts(
+            judge_sides(
+                *(roll_up(facts.take(each), rules.metrics) for each in sides), rules, concurrent=False
+            )
+        )
+
+    assert found(march, ~march) == {correct.name, "response_characters"}
+    half = np.random.default_rng(0).random(len(rows)) < 0.5
+    assert not found(march & half, march & ~half)

@@ -129,7 +129,7 @@ class _Lesson:
     def __init__(self, state: MonitorState, rollups: Rollups, rules: Rules, until: int) -> None:
         self._state, self._rules, self._until = state, rules, until
         self._begins = _lesson_at(state, state.next_look).start
-        self.rollups = rollups = rollups.between(first_needed(state), until)
+        self.rollups = rollups = rollups.between(first_needed(state), until).across_hours(rules.metrics)
         if rollups:
             lag = min(_LONGEST_LAG, max(0, self._begins - int(rollups.slots[0])) // 3)
             self._history_end = max(state.started, self._begins - lag)

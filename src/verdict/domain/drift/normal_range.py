@@ -21,6 +21,7 @@ from verdict.domain.drift.rollups import (
     N,
     Rollups,
     add_up,
+    bad_outcomes,
     grid,
     running,
 )
@@ -40,6 +41,8 @@ _CARRY = 0.7
 _FEWEST_STEPS = 12
 # A rhythm is learned once each hour has been seen twice.
 _RHYTHM_SPAN = 2 * DAY
+# An application that gives all its calls one session ID must not go blind.
+_LARGEST_DESIGN_EFFECT = 50
 # A rhythm moves a rate by at most this part of itself.
 _LARGEST_SWING = 0.6
 # Latency depends on tokens only roughly as modelled, so this part of what they explain stays in doubt.
@@ -155,14 +158,14 @@ def scores(
     """How many standard errors the calls lie above what was expected."""
     n = np.maximum(totals.n, 1)
     if metric.unit:
-        # A few very long conversations are worth less than the usual ones.
-        longer = np.maximum(1, totals.pairs / n / (2 * conversation_calls))
+        # Longer conversations are worth less than the usual ones.
+        longer = np.maximum(1, totals.pairs / n / conversation_calls)
         return np.asarray(totals.shift / np.sqrt(noise * longer / n + wander + totals.doubt / n**2))
     rate = np.clip(totals.observed / n, 0, 1)
     # What never happened in a short history is not impossible: it counts as one hit.
     least = np.clip(totals.doubt / n**2, 1e-5, 0.01)
     expected = np.clip(totals.expected / n, least, 1 - least)
-    dispersion = np.maximum(noise, design_effect(totals)) + n * wander + totals.doubt / n
+    dispersion = np.maximum(noise, design_effect(metric, totals)) + n * wander + totals.doubt / n
     return np.asarray(binomial_score(totals.n, rate, expected) / np.sqrt(dispersion))
 
 
@@ -173,12 +176,14 @@ def binomial_score(n: Floats, rate: Floats, expected: Floats) -> Floats:
     return np.asarray(np.sign(rate - expected) * np.sqrt(2 * n * np.maximum(divergence, 0)))
 
 
-def design_effect(totals: Totals) -> Floats:
-    """How many of these calls carry the evidence of one, given how the hits gather in conversations."""
+def design_effect(metric: Metric, totals: Totals) -> Floats:
+    """How many of these calls carry the evidence of one, given how bad outcomes gather in conversations."""
     n = np.maximum(totals.n, 1)
-    rate = totals.observed / n
-    effect = (totals.squares - rate**2 * totals.pairs) / np.maximum(n * rate * (1 - rate), 0.5)
-    return np.asarray(np.maximum(1, np.minimum(effect, totals.pairs / n)))
+    bad = bad_outcomes(metric, totals.n, totals.observed)
+    # Going by the rate that was observed, one bad conversation that fills a window would seem no cluster at all.
+    rate = np.clip(np.minimum(bad, bad_outcomes(metric, totals.n, totals.expected)) / n, 0, 0.99)
+    effect = (totals.squares - rate * bad / n * totals.pairs) / np.maximum(bad * (1 - rate), 1)
+    return np.asarray(np.clip(effect, 1, _LARGEST_DESIGN_EFFECT))
 
 
 def with_driver_doubt(doubt: Floats, explained: Floats) -> Floats:
@@ -369,15 +374,16 @@ def _levels(
 def _noise(metric: Metric, past: Floats, by_kind: Floats) -> Floats:
     n, total, squares, pairs = by_kind[[N, TOTAL, SQUARES, PAIRS]]
     if not metric.unit:
-        rate = total / np.maximum(n, 1)
-        effect = (squares - rate**2 * pairs).sum() / max((total * (1 - rate)).sum(), 1)
-        return np.full(past.shape[1], float(np.clip(effect, 1, max(1, pairs.sum() / n.sum()))))
+        bad = bad_outcomes(metric, n, total)
+        rate = bad / np.maximum(n, 1)
+        effect = (squares - rate**2 * pairs).sum() / max((bad * (1 - rate)).sum(), 1)
+        return np.full(past.shape[1], float(np.clip(effect, 1, _LARGEST_DESIGN_EFFECT)))
     # Until half hours can be compared, a conversation counts as one call.
     assumed = (squares - total**2 / np.maximum(n, 1)).sum() * pairs.sum() / n.sum() ** 2
     steps = np.count_nonzero(past[0], axis=1)
     shown = ((past[1] - past[2]) ** 2 / np.maximum(past[0], 1)).sum(axis=1) / np.maximum(steps, 1)
     overall = shown[0] if steps[0] >= _FEWEST_STEPS else assumed
-    return np.maximum(np.where(steps >= _FEWEST_STEPS, shown, overall), 1e-6)
+    return np.asarray(np.maximum(np.where(steps >= _FEWEST_STEPS, shown, overall), 1e-6))
 
 
 def _wander(metric: Metric, past: Floats, noise: Floats, young: float) -> tuple[Floats, Floats]:

@@ -25,8 +25,10 @@ _BURST_RATE = 0.3
 OUTAGE_RATE = 0.6
 # Six failures in a row, or nine of ten, are this many standard errors above a burst.
 _OUTAGE_SCORE = 3.7
-# Fewer failures than this, all in one conversation, are one user's retries.
-_RETRIES = 30
+# One conversation's failures count as this many at most, so that one user's retries are no outage...
+_FAILURES_EACH = 3
+# ...until there are this many, as when a long agent session is all the traffic there is.
+_RETRIES = 120
 
 # A burst touches at most two slots. The two half hours before them show the rate that has lasted.
 _BURST_SLOTS = 2
@@ -48,10 +50,9 @@ def is_outage(totals: Totals) -> Mask:
     """Whether most of these calls failed, far beyond a burst and beyond what is expected of them."""
     n = np.maximum(totals.n, 1)
     rate, burst = totals.observed / n, np.minimum(_BURST_RATE + totals.expected / n, 0.999)
-    shared = (totals.squares < totals.observed**2) | (totals.observed >= _RETRIES)
-    return np.asarray(
-        (rate >= OUTAGE_RATE) & shared & (binomial_score(totals.n, rate, burst) >= _OUTAGE_SCORE)
-    )
+    each = np.where(totals.observed < _RETRIES, totals.squares / np.maximum(totals.observed, 1), 1)
+    score = binomial_score(totals.n / np.maximum(1, each / _FAILURES_EACH), rate, burst)
+    return np.asarray((rate >= OUTAGE_RATE) & (score >= _OUTAGE_SCORE))
 
 
 def without_bursts(rollups: Rollups) -> Floats:

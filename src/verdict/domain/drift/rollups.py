@@ -35,8 +35,12 @@ LATENCY_DRIVERS = {"latency.input_tokens": 2000, "latency.output_tokens": 20}
 _SMALLEST = {"ms": 1.0, "tokens": 1.0, "characters": 1.0, "usd": 1e-7}
 
 # The rows of a metric's sums. N counts eligible calls, and TOTAL their hits or the logarithms of their values.
-# PAIRS is Σm² over conversations of m calls. SQUARES is Σx² over conversations of x hits, or over logarithms.
-N, TOTAL, SQUARES, PAIRS = range(4)
+# PAIRS is Σm² over conversations of m calls. SQUARES is Σx² over logarithms, or over conversations of x bad
+# outcomes: hits, or misses where more is better. CULPRIT is no sum: it marks one conversation with a bad outcome.
+N, TOTAL, SQUARES, PAIRS, CULPRIT = range(5)
+# So few marks cannot identify a conversation, and two of one day's still rarely share one.
+_MARKS = 2**20
+_LONGEST_CONVERSATION = 2 * DAY
 
 Stratum = tuple[str | None, ...]
 
@@ -63,7 +67,7 @@ class Rollups(Struct, frozen=True):
         return self.of(CALLS)[N, :]
 
     def of(self, name: str) -> Floats:
-        return self.sums[name] if name in self.sums else np.zeros((4, len(self)))
+        return self.sums[name] if name in self.sums else np.zeros((5, len(self)))
 
     def values(self, field: str) -> list[str | None]:
         """Each stratum's value of a field."""
@@ -95,6 +99,25 @@ class Rollups(Struct, frozen=True):
         used, codes = np.unique(part.codes, return_inverse=True)
         return replace(part, strata=[self.strata[code] for code in used], codes=codes)
 
+    def across_hours(self, metrics: Iterable[Metric]) -> Self:
+        """With the squares that a conversation's bad outcomes make with those of its earlier hours.
+
+        This is exact while bad outcomes are rare, which is when history cannot show how they gather.
+        """
+        sums = dict(self.sums)
+        for metric in (each for each in metrics if each.name in sums and not each.unit):
+            own = sums[metric.name] = sums[metric.name].copy()
+            cells = np.flatnonzero(own[CULPRIT])
+            keys = own[CULPRIT, cells].astype(np.int64) * len(ALL_TIME) + self.slots[cells]
+            cells, keys = cells[np.argsort(keys)], np.sort(keys)
+            bad = bad_outcomes(metric, own[N, cells], own[TOTAL, cells])
+            # A cell's bad outcomes are all the culprit's if they are one conversation's. Else one is sure to be.
+            culprits = np.where(own[SQUARES, cells] >= bad**2, bad, 1)
+            hour_began = np.searchsorted(keys, keys - self.slots[cells] % HOUR)
+            began, totals = np.searchsorted(keys, keys - _LONGEST_CONVERSATION), running(culprits)
+            own[SQUARES, cells] += 2 * culprits * (totals[hour_began] - totals[began])
+        return replace(self, sums=sums)
+
     @classmethod
     def joined(cls, parts: Sequence["Rollups"], fields: Sequence[str]) -> "Rollups":
         """The parts added up, by these fields alone."""
@@ -118,6 +141,10 @@ class Rollups(Struct, frozen=True):
         )
 
 
+def bad_outcomes(metric: Metric, n: Floats, hits: Floats) -> Floats:
+    return n - hits if metric.worse == "down" else hits
+
+
 def roll_up(facts: Facts, metrics: Iterable[Metric]) -> Rollups:
     """The sums of these calls or agent runs, with their labels as the strata."""
     hours = facts.started_at // (HOUR * SLOT_MICROS)
@@ -133,16 +160,17 @@ def roll_up(facts: Facts, metrics: Iterable[Metric]) -> Rollups:
         before = np.cumsum(counts) - counts
         return np.asarray(counts * (2 * (before - before[first]) + counts))
 
-    def rate(hits: Floats, trials: Floats) -> Floats:
+    def rate(hits: Floats, trials: Floats, *, hits_are_bad: bool = True) -> Floats:
         trials = np.where(np.isnan(hits + trials), 0.0, trials.astype(float))
         hits = np.where(trials > 0, hits.astype(float), 0.0)
-        return np.array([trials, hits, squared(hits), squared(trials)])
+        bad = hits if hits_are_bad else trials - hits
+        return np.array([trials, hits, squared(bad), squared(trials), (facts.units % _MARKS + 1) * (bad > 0)])
 
     def measure(logs: Floats) -> Floats:
         # How fast a call failed says nothing of how fast calls are answered.
         known = np.isfinite(logs) & (facts.column(ERRORS) != 1)
         logs = np.where(known, logs.astype(float), 0.0)
-        return np.array([known, logs, logs**2, squared(known.astype(float))])
+        return np.array([known, logs, logs**2, squared(known.astype(float)), 0 * logs])
 
     def sums() -> Iterable[tuple[str, Floats]]:
         ones = np.ones(len(facts))
@@ -153,7 +181,8 @@ def roll_up(facts: Facts, metrics: Iterable[Metric]) -> Rollups:
             if metric.unit:
                 yield metric.name, measure(np.log(np.maximum(values, _SMALLEST[metric.unit])))
             else:
-                yield metric.name, rate(values, facts.column(metric.out_of) if metric.out_of else ones)
+                trials = facts.column(metric.out_of) if metric.out_of else ones
+                yield metric.name, rate(values, trials, hits_are_bad=metric.worse != "down")
         for name, scale in LATENCY_DRIVERS.items():
             tokens = np.where(np.isnan(facts.column(LATENCY)), np.nan, facts.column(name.partition(".")[2]))
             yield name, measure(np.log1p(np.maximum(tokens, 0) / scale))
@@ -181,11 +210,13 @@ def _summed(
     keys, cells = np.unique(times // SLOT_MICROS * count + codes, return_inverse=True)
     newest = np.full(len(keys), np.iinfo(np.int64).min)
     np.maximum.at(newest, cells, times)
-    added: dict[str, Floats] = {
-        name: np.array([add_up(cells, row, len(keys)) for row in rows])
-        for name, rows in sums
-        if rows[N].any()
-    }
+    added: dict[str, Floats] = {}
+    for name, rows in sums:
+        if rows[N].any():
+            added[name] = np.array(
+                [*(add_up(cells, row, len(keys)) for row in rows[:CULPRIT]), np.zeros(len(keys))]
+            )
+            np.maximum.at(added[name][CULPRIT], cells, rows[CULPRIT])
     return Rollups(fields, strata, keys // count, keys % count, newest, added)
 
 

@@ -53,7 +53,7 @@ def judge_sides(reference: Rollups, current: Rollups, rules: Rules, *, concurren
     fields = (*reference.fields, _SIDE)
     both = Rollups.joined([_marked(reference, "reference"), _marked(current, "current")], fields)
     before = both.having(_SIDE, ["reference"])
-    both = replace(both, fields=reference.fields)
+    both = replace(both, fields=reference.fields).across_hours(rules.metrics)
     strata = Strata.of(both, before, [rules.group_by] if rules.group_by else [])
     strata = replace(strata, judged_from=np.full(strata.kind_count, np.iinfo(np.int64).min))
     metrics = [metric for metric in rules.metrics if metric.name in reference.sums]

@@ -59,7 +59,7 @@ _GROWTH = 2.0
 _NOTE_LIFE = 2 * DAY
 # A new normal is measured on this many of the newest calls, so that a rollout counts at its last stage.
 _ACCEPTED_CALLS = 300
-# The shortest change that is dated apart from what came before it.
+# An onset is looked for this far back, or twice as far as the window that found the change.
 _ONSET_REACH = 6 * HOUR
 
 
@@ -83,8 +83,13 @@ class Sums:
         n, observed, expected, squares, pairs, explained = (
             self._by_scope[:, scopes, last] - self._by_scope[:, scopes, first]
         )
-        doubts = np.moveaxis(self._doubts[:, last] - self._doubts[:, first], 0, -1)
-        doubt = with_driver_doubt((self._members[scopes] * doubts**2).sum(axis=-1), explained)
+        # Strata are estimated apart, so their doubts add up as variances. Many scopes share each window.
+        columns = self._doubts.shape[1]
+        windows, positions = np.unique(first * columns + last, return_inverse=True)
+        doubts = self._doubts[:, windows % columns] - self._doubts[:, windows // columns]
+        doubt = with_driver_doubt(
+            (self._members @ doubts**2)[scopes, positions.reshape(first.shape)], explained
+        )
         return Totals(n.round(), observed, expected, squares, pairs, doubt)
 
     def _columns(self, slots: Ints | int) -> Ints:
@@ -138,11 +143,8 @@ class Looks:
         if normal and not unknown_as_zero:
             cells &= ~np.isnan(normal.expected)
         n = sums[N, cells]
-        expected, explained, doubt = np.zeros((3, len(n)))
-        if normal:
-            expected, explained, doubt = (
-                np.nan_to_num(each[cells]) for each in (normal.expected, normal.explained, normal.doubt)
-            )
+        known = (normal.expected, normal.explained, normal.doubt) if normal else np.zeros((3, len(rollups)))
+        expected, explained, doubt = (np.nan_to_num(each[cells]) for each in known)
         if not self._metric.unit:
             expected = np.clip(expected, 0, 1)
         rows = (
@@ -177,9 +179,7 @@ class Looks:
         end, width = looks[positions] + 1, WINDOWS[windows]
         totals = sums.of(scopes, end - width, end)
         score = normal.scores(totals, normal.noise[scopes], normal.wander[scopes, windows])
-        unlikely = (np.abs(score) > normal.limits(self._thresholds)[scopes, windows]) & (
-            score * totals.shift > 0
-        )
+        unlikely = score * np.sign(totals.shift) > normal.limits(self._thresholds)[scopes, windows]
         scopes, end, width, score = scopes[unlikely], end[unlikely], width[unlikely], score[unlikely]
         found = np.flatnonzero(self._lasted(sums, scopes, end, width))
         if not len(found):
@@ -190,12 +190,8 @@ class Looks:
         onset = self._onset(sums, int(scopes[best]), look, int(width[best]), sign)
         scope = self._narrowest(sums, onset, look, sign)
         for change in changes:
-            if (
-                change.ended is None
-                and change.rose == (sign > 0)
-                and onset - change.onset <= SAME_ONSET
-                and not scope
-            ):
+            alike = change.ended is None and change.rose == (sign > 0) and onset - change.onset <= SAME_ONSET
+            if alike and not scope:
                 # What seemed to be in one scope is everywhere.
                 everywhere = self._sums(self._raw, self._recent).of(0, change.onset, look + 1)
                 return look, replace(change, scope=None, reading=Reading.of(self._metric, everywhere))
@@ -213,10 +209,11 @@ class Looks:
     def _outage(self, changes: list[Change], looks: Ints) -> tuple[int, Change] | None:
         if self._metric.name != ERRORS:
             return None
-        sums = self._sums(self._raw, ~masked(changes, self._rollups), unknown_as_zero=True)
+        free = ~masked((change for change in changes if change.rose), self._rollups)
+        sums = self._sums(self._raw, free, unknown_as_zero=True)
         ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(OUTAGE_WINDOWS)))
         plain = sums.plain(ends - OUTAGE_WINDOWS, ends)
-        scopes, positions, windows = np.nonzero(plain.observed > OUTAGE_RATE * plain.n - 1e-9 * (plain.n > 0))
+        scopes, positions, windows = np.nonzero(plain.observed >= OUTAGE_RATE * np.maximum(plain.n, 1))
         end, width = looks[positions] + 1, OUTAGE_WINDOWS[windows]
         found = np.flatnonzero(is_outage(sums.of(scopes, end - width, end)))
         if not len(found):
@@ -258,13 +255,10 @@ class Looks:
     def _recovered(self, change: Change, sums: Sums, scope: int, ends: Ints) -> Mask:
         totals, sign = sums.of(0, ends - WINDOWS, ends), 1 if change.rose else -1
         # The level when it was reported is the highest of many looks, so the calls since then count too.
-        shown = np.minimum(
-            sign * change.reading.shift(self._metric), sign * sums.of(0, change.onset, ends).shift
-        )
+        reported = sign * change.reading.shift(self._metric)
+        shown = np.minimum(reported, sign * sums.of(0, change.onset, ends).shift)
         noise = self._normal.noise[scope] if self._normal else 1.0
-        gap = self._against(
-            totals, sign * 2 / 3 * np.maximum(shown, sign * change.reading.shift(self._metric) / 2), noise
-        )
+        gap = self._against(totals, sign * 2 / 3 * np.maximum(shown, reported / 2), noise)
         near = sign * sizes(self._metric, totals, self._thresholds) < 0.5
         # A rise in cost may be smaller than the gate, and an outage may leave no range to come back to.
         near = (near & (sign * totals.shift < shown / 2)) | (sign * totals.shift < shown / 10)
