@@ -12,11 +12,9 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_mutual_info_score
 
 from tests.support.intents import requests
-from verdict.domain.registry.discovery import discover
-from verdict.domain.registry.eligibility import Text
-from verdict.domain.registry.fitting import Heritage, fit
-from verdict.domain.registry.membership import balls_of, nearest
-from verdict.domain.registry.version import Limits
+from verdict.domain.clusters.assignment import Text, balls_of, nearest
+from verdict.domain.clusters.fitting import PreviousClusters, discover, fit
+from verdict.domain.clusters.model import Limits
 from verdict_eval.clustering import HashingEmbedder, SentenceTransformerEmbedder
 
 # Intents, and texts of each. None is from 3 to 40, drawn for each intent.
@@ -60,8 +58,8 @@ def fitted(version_id, texts, vectors, rows, heritage):
 def show_refit(texts, vectors, intents, foreign):
     rows = random.permutation(len(texts))
     seen, unseen = np.split(rows, [int(0.8 * len(rows))])
-    first = fitted("first", texts, vectors, seen, Heritage((), {}))
-    second = fitted("second", texts, vectors, rows, Heritage(first.clusters, first.names))
+    first = fitted("first", texts, vectors, seen, PreviousClusters((), {}))
+    second = fitted("second", texts, vectors, rows, PreviousClusters(first.clusters, first.names))
     balls = list(balls_of(first.clusters).values())
     new, other = (np.mean(nearest(each, balls)[0] < 0) for each in (vectors[unseen], foreign))
     print(f"Fitted on 80%, outliers are {new:.1%} of the rest and {other:.1%} of the made-up requests")

@@ -6,10 +6,10 @@ import time
 from datetime import timedelta
 
 from verdict.app.clusters.fitting import FitRequest
-from verdict.app.compare import CompareRequest
-from verdict.domain.registry.version import Strategy
-from verdict.domain.times import utc_now
-from verdict.domain.trace import INTENT_TAG, Trace
+from verdict.app.drift.compare import CompareRequest
+from verdict.domain.clusters.model import Strategy
+from verdict.domain.traces.model import INTENT_TAG, Trace
+from verdict.domain.values import utc_now
 from verdict.entrypoints.wiring.clusters import build_clusters, build_projection
 from verdict.entrypoints.wiring.compare import build_compare
 from verdict.entrypoints.wiring.explore import build_explore

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from verdict.domain.cohorts.statistics import UnitSums
-from verdict.domain.evaluation.correction import corrected_rate, rate_interval
+from verdict.domain.scores.calibration import corrected_rate, rate_interval
+from verdict.domain.statistics import UnitSums
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,12 @@ import numpy as np
 
 from benchmarks.monitor import BASELINE, COHORT, METRIC, seeds_from
 from benchmarks.traffic import MINUTE, SIX_METRICS, Traffic
-from verdict.domain.cohorts.compare import Thresholds, compare
-from verdict.domain.cohorts.evidence import Evidence
-from verdict.domain.cohorts.explain import explain
-from verdict.domain.cohorts.facts import Labels
-from verdict.domain.cohorts.rates import rates_of
-from verdict.domain.cohorts.traits import Traits
-from verdict.domain.monitor.policy import Settings
-from verdict.domain.monitor.watch import Watch
-from verdict.domain.times import to_micros
+from verdict.domain.drift.compare import Thresholds, compare, rates_of
+from verdict.domain.drift.explain import Evidence, explain
+from verdict.domain.drift.frame import AttributeFrame, LabelColumn
+from verdict.domain.drift.monitor import CohortState
+from verdict.domain.drift.policy import MonitorSettings
+from verdict.domain.values import to_micros
 
 KINDS = ("release", "canary", "segment", "mix", "everywhere")
 CALLS = 6000
@@ -51,8 +48,8 @@ def planted(kind, seed):
     else:
         rates = usual + after * rise
     facts = traffic.facts(**{METRIC: traffic.flags(rates)})
-    labels = {name: Labels(each, tuple(f"v{n}" for n in range(40))) for name, each in codes.items()}
-    return facts, Traits(facts.rows, Labels.of(map(str, facts.rows)), labels), field, onset
+    labels = {name: LabelColumn(each, tuple(f"v{n}" for n in range(40))) for name, each in codes.items()}
+    return facts, AttributeFrame(facts.rows, LabelColumn.of(map(str, facts.rows)), labels), field, onset
 
 
 def names_the_cause(kind, field, explanation):
@@ -81,7 +78,7 @@ def compared(facts, traits):
 
 def monitored(facts, traits):
     """The explanation that a default monitor has when the traffic ends, if it opened an incident."""
-    watch, latest = Watch.of(Settings(), facts.take(slice(BASELINE)), SIX_METRICS), None
+    watch, latest = CohortState.of(MonitorSettings(), facts.take(slice(BASELINE)), SIX_METRICS), None
     for start in range(BASELINE, CALLS, COHORT):
         step = watch.look(facts.take(slice(start, start + COHORT)))
         latest = next((case for _, *case in watch.to_explain(step) if case[0].metric == METRIC), latest)

@@ -10,11 +10,11 @@ from statistics import median
 import numpy as np
 
 from benchmarks.traffic import SIX_METRICS, Traffic
-from verdict.domain.cohorts.facts import Labels
-from verdict.domain.cohorts.grouping import PROVIDER_MODEL
-from verdict.domain.cohorts.metrics import TRACE_METRICS
-from verdict.domain.monitor.policy import Settings
-from verdict.domain.monitor.watch import Watch
+from verdict.domain.drift.frame import LabelColumn
+from verdict.domain.drift.model import TRACE_METRICS
+from verdict.domain.drift.monitor import CohortState
+from verdict.domain.drift.policy import MonitorSettings
+from verdict.domain.traces.filters import PROVIDER_MODEL
 
 BASELINE, COHORT, LOOKS = 2000, 200, 100
 METRIC = "refusal_signature"
@@ -35,13 +35,16 @@ def steps(seed, shape, *, full=False, groups=0, rates=(), looks=LOOKS):
     if groups:
         weights = 1 / np.arange(1, groups + 1)
         codes = traffic.choice(weights / weights.sum())
-        labels, changing = {PROVIDER_MODEL: Labels(codes, tuple(f"m{n}" for n in range(groups)))}, codes == 2
+        labels, changing = (
+            {PROVIDER_MODEL: LabelColumn(codes, tuple(f"m{n}" for n in range(groups)))},
+            codes == 2,
+        )
     planned = np.full(calls, 0.05)
     for look, rate in rates:
         planned[changing & (np.arange(calls) >= BASELINE + look * COHORT)] = rate
     facts = traffic.facts(full=full, labels=labels, **{METRIC: traffic.flags(planned)})
-    settings = Settings(grouping_mode=PROVIDER_MODEL if groups else "none")
-    watch = Watch.of(settings, facts.take(slice(BASELINE)), TRACE_METRICS if full else SIX_METRICS)
+    settings = MonitorSettings(grouping_mode=PROVIDER_MODEL if groups else "none")
+    watch = CohortState.of(settings, facts.take(slice(BASELINE)), TRACE_METRICS if full else SIX_METRICS)
     for start in range(BASELINE, calls, COHORT):
         step = watch.look(facts.take(slice(start, start + COHORT)))
         yield watch.looks, step

@@ -17,13 +17,13 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.traffic import Traffic
-from verdict.domain.cohorts.facts import Facts, Labels
-from verdict.domain.cohorts.metrics import TRACE_METRICS
 from verdict.domain.drift.changes import TRAFFIC
 from verdict.domain.drift.detection import Rules, advance, start
+from verdict.domain.drift.frame import LabelColumn, MetricFrame
+from verdict.domain.drift.model import TRACE_METRICS
 from verdict.domain.drift.rollups import DAY, SLOT_MICROS, roll_up
 from verdict.domain.drift.sides import judge_sides
-from verdict.domain.times import DAY_MICROS, to_micros
+from verdict.domain.values import DAY_MICROS, to_micros
 
 MONDAY = to_micros(datetime(2026, 11, 2, tzinfo=UTC))
 BORN = MONDAY // SLOT_MICROS
@@ -62,10 +62,10 @@ def facts_of(calls):
     columns = {name: np.where(failed, np.nan, values).astype(np.float32) for name, values in answered.items()}
     labels = {}
     if calls["tag"]:
-        labels[f"tags.{calls['tag']}"] = Labels(calls["kind"].astype(np.int32), tuple(calls["names"]))
+        labels[f"tags.{calls['tag']}"] = LabelColumn(calls["kind"].astype(np.int32), tuple(calls["names"]))
     times = MONDAY + (calls["day"] * DAY_MICROS).astype(np.int64)
     columns["provider_error"] = failed.astype(np.float32)
-    return Facts(rows, times, calls.get("session", rows), columns, labels)
+    return MetricFrame(rows, times, calls.get("session", rows), columns, labels)
 
 
 def watched(facts, first_day, last_day):

@@ -12,12 +12,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.normal_range import BORN, facts_of, generator
-from verdict.adapters.sql.hourly_rollups import SqlRollupReads
-from verdict.adapters.sql.stale_hours import mark_stale
+from verdict.adapters.sql.aggregates.repository import SqlRollupReads
+from verdict.adapters.sql.aggregates.writes import mark_stale
 from verdict.domain.drift.detection import Rules, advance, first_needed, start
+from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import DAY
-from verdict.domain.filters import Filter
-from verdict.domain.monitor.policy import Settings
+from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.store import store_at
 
@@ -67,7 +67,7 @@ async def measure(count):
         store = store_at(f"sqlite:///{folder}/verdict.db")
         try:
             stored = await fill(store, count)
-            backtest = await seconds(build_monitors(store).backtests.run(TENANT, Settings()))
+            backtest = await seconds(build_monitors(store).backtests.run(TENANT, MonitorSettings()))
             first = await seconds(look(store))
             later = np.median([await seconds(look(store)) for _ in range(5)])
         finally:

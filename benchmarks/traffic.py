@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from verdict.domain.cohorts.facts import Facts
-from verdict.domain.cohorts.metrics import TRACE_METRICS
+from verdict.domain.drift.frame import MetricFrame
+from verdict.domain.drift.model import TRACE_METRICS
 
 MINUTE = 60_000_000
 START = 1_796_000_000_000_000
@@ -68,4 +68,4 @@ class Traffic:
             made["response_characters"] = (made["output_tokens"] * self.measure(4) ** 0.2 * 3).round()
             made["valid_json"] = self.flags(0.3)
         rows = np.arange(1, len(self.units) + 1)
-        return Facts(rows, START + rows * MINUTE, self.units, made | columns, labels or {})
+        return MetricFrame(rows, START + rows * MINUTE, self.units, made | columns, labels or {})

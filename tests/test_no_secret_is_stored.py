@@ -27,12 +27,12 @@ from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT
 from tests.support.store_files import readable
 from tests.support.vendors import KEYS, Vendors
-from verdict.domain.nested_run import nest
 from verdict.domain.redaction import Redactor
-from verdict.domain.trace import Trace
+from verdict.domain.runs.model import nest
+from verdict.domain.traces.model import Trace
 from verdict.entrypoints.receivers.collector import collector_app
+from verdict.entrypoints.receivers.http import InFlight
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
-from verdict.entrypoints.receivers.refusals import InFlight
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.wiring.otlp import LARGE_BODY_BYTES, OtlpReceiving
 from verdict.entrypoints.wiring.store import store_at

@@ -17,9 +17,9 @@ from tempfile import TemporaryDirectory
 from benchmarks.speed import servers
 from benchmarks.speed.calls import Calls
 from tests.support.postgres import ThrowawayPostgres, run_sql
-from verdict.adapters.sql.messages import index_stored_messages
-from verdict.domain.times import DAY_MICROS
-from verdict.domain.usage import Sums
+from verdict.adapters.sql.traces.messages import index_stored_messages
+from verdict.domain.aggregates import UsageSums
+from verdict.domain.values import DAY_MICROS
 from verdict.entrypoints.wiring.store import is_postgres, store_at
 
 SEED_CALLS = 2000
@@ -178,7 +178,7 @@ async def _copy_calls(tx, tenant, stride, number, seconds, postgres):
 
 
 async def _copy_rollups(tx, daily, postgres):
-    for table, amounts in (("daily_totals", Sums.__struct_fields__), ("daily_latencies", ["calls"])):
+    for table, amounts in (("daily_totals", UsageSums.__struct_fields__), ("daily_latencies", ["calls"])):
         await tx.execute(f"UPDATE {table} SET {', '.join(f'{name} = {name} * {daily}' for name in amounts)}")
         columns, first = await _columns(tx, table, postgres), _first_day() * 10**6 // DAY_MICROS
         for day in range(1, DAYS):

@@ -1,7 +1,7 @@
 """The stable, read-only view of an agent run for packages that depend on Verdict."""
 
-from verdict.domain.findings import AGENT_ANALYSIS_VERSION
-from verdict.domain.run_read import (
+from verdict.domain.runs.findings import AGENT_ANALYSIS_VERSION
+from verdict.domain.runs.read_v1 import (
     AGENT_RUN_READ_SCHEMA_VERSION,
     SUPPORTED_AGENT_ANALYSIS_VERSIONS,
     AgentRunRead,

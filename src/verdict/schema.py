@@ -1,6 +1,7 @@
 """The records that Verdict stores."""
 
-from verdict.domain.agent_run import (
+from verdict.domain.drift.legacy import DriftRun, DriftSignal
+from verdict.domain.runs.model import (
     AgentEvent,
     AgentEventType,
     AgentRun,
@@ -11,11 +12,10 @@ from verdict.domain.agent_run import (
     PrivacyClassification,
     SourceSession,
 )
-from verdict.domain.evaluation.health import EvaluatorHealthRecord
-from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Verdict
-from verdict.domain.legacy_drift import DriftRun, DriftSignal
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import Operation, ToolCall, Trace
+from verdict.domain.scores.calibration import EvaluatorHealthRecord
+from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
+from verdict.domain.traces.model import Operation, SpanRecord, ToolCall, Trace
+from verdict.domain.values import Verdict
 
 __all__ = [
     "AgentEvent",

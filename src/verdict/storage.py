@@ -1,12 +1,12 @@
 """Synchronous access to a store, for trusted code."""
 
 from verdict.domain.errors import StoreUnavailableError
-from verdict.entrypoints.sdk.storage import Storage
-from verdict.entrypoints.sdk.stores import (
+from verdict.entrypoints.sdk.storage import (
     BufferedStorage,
     InMemoryStorage,
     PostgresStorage,
     SQLiteStorage,
+    Storage,
     open_storage,
 )
 

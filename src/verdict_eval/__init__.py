@@ -1,7 +1,12 @@
 """Judges, rubrics and detectors. The code lives in `verdict`; these are its documented names."""
 
-from verdict.domain.evaluation.semantic import SemanticDriftDetector, SemanticDriftSignal
-from verdict.domain.evaluation.structural import StructuralChecker, StructuralDriftSignal, StructuralSignal
+from verdict.domain.drift.text import (
+    SemanticDriftDetector,
+    SemanticDriftSignal,
+    StructuralChecker,
+    StructuralDriftSignal,
+    StructuralSignal,
+)
 from verdict_eval.judge import DEFAULT_RUBRIC, Judge, JudgeEnsemble, Rubric, RubricDimension, load_rubric
 
 __all__ = [

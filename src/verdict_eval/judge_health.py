@@ -1,6 +1,6 @@
 from verdict.adapters.judges.files import load_sentinel_set
-from verdict.app.evaluation.sentinel import evaluate_judge_health
-from verdict.domain.evaluation.health import EvaluatorHealthRecord, HealthStatus, SentinelExample
+from verdict.app.scores.pipeline import evaluate_judge_health
+from verdict.domain.scores.calibration import EvaluatorHealthRecord, HealthStatus, SentinelExample
 
 __all__ = [
     "EvaluatorHealthRecord",

@@ -5,7 +5,7 @@ from genai_prices.data import providers
 from tests.support.records import trace
 from verdict.adapters.prices import PriceTable
 from verdict.domain.errors import InputError
-from verdict.domain.trace import Operation
+from verdict.domain.traces.model import Operation
 
 USAGE = {"input_tokens": 1_000_000, "output_tokens": 100_000}
 OWN = {"house-*": {"input": 1, "output": 10}, "house-large": {"input": 2, "output": 20, "cached_input": 0}}

@@ -7,7 +7,7 @@ import pytest
 from tests.support.telemetry import Imported, chat, span
 from tests.support.wire_formats import Answer, Chat, Gemini, Messages, Responses
 from verdict.adapters.providers.replies import read_provider_reply
-from verdict.domain.checks import check_trace
+from verdict.domain.traces.checks import check_trace
 
 ASKED = Answer("Soon.", tool=("find", {"n": 1}), input_tokens=70, cached_tokens=30, output_tokens=9)
 BLOCKS = [

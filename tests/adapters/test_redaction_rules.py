@@ -1,6 +1,6 @@
 import pytest
 
-from verdict.adapters.redaction_rules import load_rules
+from verdict.adapters.toml_files import load_rules
 from verdict.domain.errors import InputError
 from verdict.redaction import redact
 

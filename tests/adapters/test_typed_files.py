@@ -2,11 +2,11 @@
 
 import pytest
 
-from verdict.adapters.importers.chats.export import read_chat_export
+from verdict.adapters.importers.chats import read_chat_export
 from verdict.adapters.importers.labels import read_labels
 from verdict.adapters.judges.files import load_rubric, load_sentinel_set
 from verdict.adapters.prices import PriceTable
-from verdict.adapters.redaction_rules import load_rules
+from verdict.adapters.toml_files import load_rules
 from verdict.domain.errors import InputError
 
 

@@ -10,10 +10,10 @@ import verdict
 from tests.support.histories import Histories, reply, user
 from tests.support.telemetry import chat, request, span
 from verdict.adapters.importers.table import identity
-from verdict.app import ingest as ingesting
-from verdict.domain.checks import check_trace
-from verdict.domain.ids import stable_id
-from verdict.domain.trace import Trace
+from verdict.app.ingest import records as ingesting
+from verdict.domain.traces.checks import check_trace
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import stable_id
 
 MAPPED = ("--map", "prompt=q", "--map", "response=a", "--map", "cost_usd=usd", "--map", "error=fault")
 NEW_YORK = ("--timezone", "America/New_York")

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.providers import DUMMY_KEY, Answer, ProviderServer
 from verdict.domain.errors import InputError
-from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC
-from verdict.domain.evaluation.settings import JudgeSettings
+from verdict.domain.scores.judging import DEFAULT_RUBRIC
+from verdict.domain.scores.planning import JudgeSettings
 from verdict.entrypoints.wiring.inspect import build_inspect, build_judging
 
 HELPFUL = "Your order left the warehouse this morning and should arrive by Friday."

@@ -7,13 +7,12 @@ from types import NoneType
 import pytest
 
 from verdict.adapters.sql.jobs import SqlJobRepository, forget_jobs
-from verdict.app.approvals import Approvals
-from verdict.app.jobs import Jobs
+from verdict.app.jobs import Approvals, Jobs
 from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.ingest.records import ImportSummary, Skip
 from verdict.domain.jobs import KEPT_FOR, LEASE, MAX_KEPT, PREVIEW_MINUTES, SERVER_STOPPED, Job
-from verdict.domain.records import ImportSummary, Skip
 from verdict.domain.redaction import Redactor
-from verdict.domain.times import utc_now
+from verdict.domain.values import utc_now
 from verdict.entrypoints.wiring.store import store_at
 
 

@@ -7,7 +7,7 @@ from contextlib import closing
 import msgspec
 import pytest
 
-from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.values import LOCAL_TENANT
 from verdict.read_port import StorageVerdictReadPort, agent_run_read_to_json
 from verdict.storage import PostgresStorage, SQLiteStorage
 

@@ -6,15 +6,16 @@ import pytest
 from tests.support.clusters import fit_and_activate, keyed
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
 from verdict.adapters.sql.monitors import SqlMonitorStore
-from verdict.app.monitor import inputs, runner
+from verdict.adapters.sql.scores.repository import SqlEvaluatorState
+from verdict.app.drift import policies as inputs
+from verdict.app.drift import runner
+from verdict.domain.drift.policy import MonitorSettings, NotReadyError, PolicyConflictError
 from verdict.domain.errors import InputError
-from verdict.domain.evaluation.health import EvaluatorHealthRecord, HealthStatus
-from verdict.domain.evaluation.sampling import in_uniform_sample
-from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Verdict
-from verdict.domain.monitor.policy import Settings
-from verdict.domain.monitor.results import NotReadyError, PolicyConflictError
+from verdict.domain.scores.calibration import EvaluatorHealthRecord, HealthStatus
+from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
+from verdict.domain.scores.planning import in_uniform_sample
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.retention import build_retention
@@ -49,7 +50,9 @@ def judged(traces, failing=False):
 
 
 async def start(monitors, **settings):
-    preview = await monitors.policies.preview(TENANT, Settings(**{"prospective_target": 50, **settings}))
+    preview = await monitors.policies.preview(
+        TENANT, MonitorSettings(**{"prospective_target": 50, **settings})
+    )
     return await monitors.policies.activate(TENANT, preview.policy.policy_id)
 
 
@@ -160,7 +163,9 @@ async def test_accepting_a_change_resolves_it_and_watches_the_new_level(ingest, 
 async def test_activation_checks_the_expected_policy_and_the_tenant(ingest, monitors):
     await ingest.store(calls(0, 100))
     assert (await monitors.reads.status(TENANT)).status == "not_configured"
-    one, two = [(await monitors.policies.preview(TENANT, Settings())).policy.policy_id for _ in range(2)]
+    one, two = [
+        (await monitors.policies.preview(TENANT, MonitorSettings())).policy.policy_id for _ in range(2)
+    ]
     assert (await monitors.reads.status(TENANT)).status == "candidate"
     with pytest.raises(InputError, match="no policy"):
         await monitors.policies.activate("another", one)
@@ -186,10 +191,12 @@ async def test_explicit_windows_exclude_their_ends_and_an_empty_baseline_is_refu
         edges = {name: START + timedelta(minutes=at) for name, at in zip(names, minutes, strict=True)}
         return {"window_mode": "explicit", **edges}
 
-    comparison = (await monitors.policies.preview(TENANT, Settings(**windows(10, 90, 100, 150)))).comparison
+    comparison = (
+        await monitors.policies.preview(TENANT, MonitorSettings(**windows(10, 90, 100, 150)))
+    ).comparison
     assert (comparison.reference_traces, comparison.current_traces) == (80, 50)
     with pytest.raises(InputError, match="Each window"):
-        Settings(**windows(10, 90, 80, 150))
+        MonitorSettings(**windows(10, 90, 80, 150))
     with pytest.raises(InputError, match="too small"):
         await start(monitors, **windows(-90, -10, 0, 150))
 

@@ -13,14 +13,17 @@ from tests.support.clusters import fit
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.store_files import readable
-from verdict.adapters.sql import deletions, retention, scrubbing
-from verdict.adapters.sql.run_reads import SqlRunReads
-from verdict.adapters.sql.spans import SqlSpanReads
+from verdict.adapters.sql.retention import deletions
+from verdict.adapters.sql.retention import repository as retention
+from verdict.adapters.sql.retention import repository as scrubbing
+from verdict.adapters.sql.runs.repository import SqlRunReads
+from verdict.adapters.sql.traces.repository import SqlSpanReads
+from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.errors import InputError
-from verdict.domain.judgment import DimensionScore, Judgment, Verdict
-from verdict.domain.monitor.policy import Settings
-from verdict.domain.retention import Deleted, Preview, Scrub
-from verdict.domain.span import SpanRecord
+from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.traces.model import SpanRecord
+from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.monitor import build_monitors
@@ -144,7 +147,7 @@ async def test_a_persons_turns_go_and_other_peoples_stay(store, ingest, keeper):
         ]
     )
     preview = await keeper.preview_delete(TENANT, "user_id_hash=ann")
-    assert preview == Preview(2, 1, 1, 2, START, START + timedelta(minutes=1))
+    assert preview == DeletionPreview(2, 1, 1, 2, START, START + timedelta(minutes=1))
     assert await keeper.delete(TENANT, "user_id_hash=ann") == Deleted(traces=2, judgments=1, runs=3, turns=5)
     assert await turns_by_run(store) == {"his-child": ["u0"], "mixed": ["u1"]}
 
@@ -238,7 +241,7 @@ async def test_an_incident_forgets_a_tag_value_that_only_the_deleted_calls_had(s
 
     monitors = build_monitors(store)
     await ingest.store(calls(range(250), 25, tags={"release": "good"}))
-    preview = await monitors.policies.preview(TENANT, Settings(prospective_target=50))
+    preview = await monitors.policies.preview(TENANT, MonitorSettings(prospective_target=50))
     await monitors.policies.activate(TENANT, preview.policy.policy_id)
     for user, numbers in ("ann", range(250, 350)), ("bob", range(350, 450)):
         await ingest.store(calls(numbers, 2, user_id_hash=user, tags={"release": "zqprivate"}))

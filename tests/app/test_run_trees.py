@@ -9,10 +9,10 @@ from tests.support.agent_sdk import stored
 from tests.support.forms import at_this_machine
 from tests.support.records import TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.adapters.sql.run_reads import SqlRunReads
+from verdict.adapters.sql.runs.repository import SqlRunReads
 from verdict.analysis import analyze_agent_run
-from verdict.domain.ids import LOCAL_TENANT
-from verdict.domain.trace import AGENT_RUN_TAG
+from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.runs import build_runs
 from verdict.entrypoints.wiring.store import store_at

@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.adapters.sql.run_snapshots import SqlRunSnapshots
+from verdict.adapters.sql.runs.repository import SqlRunSnapshots
 from verdict.analysis import analyze_agent_run
 from verdict.domain.errors import InputError
-from verdict.domain.run_views import RunFilter, Total
+from verdict.domain.runs.views import RunFilter, Total
 from verdict.entrypoints.wiring.runs import build_analyse_runs, build_runs
 
 BROKEN = event("tool_result", "failed")

@@ -8,8 +8,8 @@ from tests.support.clusters import fit_and_activate
 from tests.support.records import TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.webhook import Webhook
+from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.errors import InputError
-from verdict.domain.monitor.policy import Settings
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.clusters import build_cluster_directory, build_clusters
 from verdict.entrypoints.wiring.explore import build_explore
@@ -35,7 +35,7 @@ async def broken(store, ingest):
     """A monitor, and then a release that it has yet to see."""
     await ingest.store(calls(0, 500, 100))
     policies = build_monitors(store).policies
-    await policies.activate(TENANT, (await policies.preview(TENANT, Settings())).policy.policy_id)
+    await policies.activate(TENANT, (await policies.preview(TENANT, MonitorSettings())).policy.policy_id)
     await ingest.store(calls(500, 700, 3, release="<!channel>"))
 
 
@@ -178,7 +178,7 @@ async def test_a_notice_names_a_cluster_only_as_a_person_did(store, ingest, give
     if given_name:
         await build_clusters(store).lifecycle.rename(TENANT, "ops", cluster_id, given_name)
     policies = build_monitors(store).policies
-    await policies.activate(TENANT, (await policies.preview(TENANT, Settings())).policy.policy_id)
+    await policies.activate(TENANT, (await policies.preview(TENANT, MonitorSettings())).policy.policy_id)
     await ingest.store(traffic(range(500, 700), 2))
     await one_pass(store)
     (delivery,) = (await build_scheduling(store).status(TENANT)).recent_notices

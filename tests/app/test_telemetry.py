@@ -7,12 +7,11 @@ from itertools import permutations
 import pytest
 
 from tests.support.telemetry import START, Imported, chat, items_of, logs, request, span
-from verdict.adapters.sql.span_ledger import SqlSpanLedger
-from verdict.app.telemetry import TelemetryImport
-from verdict.domain.ids import LOCAL_TENANT
-from verdict.domain.telemetry.observations import Bookmark
-from verdict.domain.times import utc_now
-from verdict.domain.trace import AGENT_RUN_TAG
+from verdict.adapters.sql.ingest import SqlSpanLedger
+from verdict.app.ingest.telemetry import TelemetryImport
+from verdict.domain.ingest.spans.model import Bookmark
+from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.domain.values import LOCAL_TENANT, utc_now
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.store import store_at

@@ -7,13 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, bundle, trace
-from verdict.adapters.sql import facets as facet_sql
-from verdict.adapters.sql.run_lists import SqlRunLists
-from verdict.adapters.sql.usage import SqlUsageReads
-from verdict.app.usage import UsageViews
+from verdict.adapters.sql.aggregates.repository import SqlUsageReads
+from verdict.adapters.sql.runs.repository import SqlRunLists
+from verdict.adapters.sql.traces import repository as facet_sql
+from verdict.app.reports import Reports
+from verdict.domain.aggregates import Days, Release
 from verdict.domain.errors import InputError
-from verdict.domain.judgment import Judgment, JudgmentStatus, Verdict, imported_judgment
-from verdict.domain.usage import Days, Release
+from verdict.domain.scores.model import Judgment, JudgmentStatus, imported_judgment
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.retention import build_retention
 
@@ -23,7 +24,7 @@ OWN = ("judge", "paired_replay")
 
 @pytest.fixture
 def views(store):
-    return UsageViews(SqlUsageReads(store), SqlRunLists(store), lambda: NOW)
+    return Reports(SqlUsageReads(store), SqlRunLists(store), lambda: NOW)
 
 
 def varied(random, number):

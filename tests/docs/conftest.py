@@ -16,7 +16,7 @@ from tests.support import histories, spools, telemetry
 from tests.support.judges import passing
 from tests.support.providers import DUMMY_KEY, ProviderServer
 from tests.support.records import trace
-from verdict.domain.times import utc_now
+from verdict.domain.values import utc_now
 from verdict.entrypoints.cli import cli
 
 

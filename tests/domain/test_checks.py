@@ -1,10 +1,10 @@
 import pytest
 
 from tests.support.records import trace
-from verdict.domain.checks import check_trace, is_json, not_evaluable_reason
-from verdict.domain.languages import is_refusal, language_of
-from verdict.domain.text import without_reasoning
-from verdict.domain.trace import ToolCall, Trace
+from verdict.domain.traces.checks import check_trace, is_json, not_evaluable_reason
+from verdict.domain.traces.languages import is_refusal, language_of
+from verdict.domain.traces.model import ToolCall, Trace
+from verdict.domain.values import without_reasoning
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from verdict.domain.errors import InputError
-from verdict.domain.filters import Filter, Term, filter_pieces, parse_filter, term_text, with_operators_quoted
+from verdict.domain.traces.filters import (
+    Filter,
+    Term,
+    filter_pieces,
+    parse_filter,
+    term_text,
+    with_operators_quoted,
+)
 
 text = st.text(st.characters(min_codepoint=1, exclude_categories=["Cs"]), max_size=20)
 

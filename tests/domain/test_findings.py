@@ -2,9 +2,8 @@ import pytest
 
 from tests.support.runs import event, run, turn
 from verdict.analysis import AnalysisPolicy, Severity, analyze_agent_run
-from verdict.domain.agent_run import EvidenceState
-from verdict.domain.findings import SEVERITIES
-from verdict.domain.run_counts import OutcomeCount, RunCounts, count_run
+from verdict.domain.runs.findings import SEVERITIES, OutcomeCount, RunCounts, count_run
+from verdict.domain.runs.model import EvidenceState
 
 
 def found(bundle, **policy):

@@ -14,22 +14,22 @@ from tests.support.planted import plant, templates
 from tests.support.records import TENANT, bundle, trace
 from tests.support.spools import line
 from tests.support.telemetry import Imported, chat, request, span
-from verdict.adapters.importers.chats.export import read_chat_export
+from verdict.adapters.importers.chats import read_chat_export
 from verdict.adapters.importers.files import FileReader
 from verdict.adapters.importers.labels import read_labels
 from verdict.adapters.judges.files import load_rubric, load_sentinel_set
 from verdict.adapters.prices import PriceTable
-from verdict.adapters.redaction_rules import load_rules
-from verdict.adapters.spool.importer import SpoolImport
-from verdict.adapters.sql.trace_reads import SqlTraceReads
+from verdict.adapters.spool.directory import SpoolImport
+from verdict.adapters.sql.traces.repository import SqlTraceReads
+from verdict.adapters.toml_files import load_rules
 from verdict.domain.errors import InputError
-from verdict.domain.filters import NUMBER_FIELDS, TIME_FIELDS, parse_filter
-from verdict.domain.histories.transcript import Source
-from verdict.domain.nested_run import nest
-from verdict.domain.records import Entry
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.ingest.histories.transcript import Source
+from verdict.domain.ingest.records import Entry
 from verdict.domain.redaction import Redactor
-from verdict.domain.span import SpanRecord
-from verdict.domain.table_options import TableOptions
+from verdict.domain.runs.model import nest
+from verdict.domain.traces.filters import NUMBER_FIELDS, TIME_FIELDS, parse_filter
+from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.wiring.histories import build_history_import
 from verdict.entrypoints.wiring.ingest import build_ingest

@@ -22,8 +22,8 @@ from tests.support.postgres import ThrowawayPostgres
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT, trace
 from tests.support.webhook import Webhook
-from verdict.adapters.sql.evaluation.runs import SqlJudgeRuns
-from verdict.domain.evaluation.runs import JudgeRun
+from verdict.adapters.sql.scores.repository import SqlJudgeRuns
+from verdict.domain.scores.planning import JudgeRun
 from verdict.entrypoints.cli.running import with_store
 from verdict_eval import DEFAULT_RUBRIC
 

@@ -16,15 +16,13 @@ import verdict_eval
 from tests.docs.pages import PROJECT
 from tests.release.changelog import unannounced
 from verdict.dashboard import create_app
-from verdict.domain.findings import EvidenceCoverage
 from verdict.domain.redaction import Redactor
-from verdict.domain.run_counts import RunCounts
-from verdict.domain.trace import RegistryLabel
+from verdict.domain.runs.findings import EvidenceCoverage, RunCounts
+from verdict.domain.traces.model import RegistryLabel
 from verdict.entrypoints.cli import cli
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.agents.run import Run
-from verdict.entrypoints.sdk.agents.tool import Tool
-from verdict.entrypoints.sdk.agents.turn import Turn
+from verdict.entrypoints.sdk.agents.turn import Tool, Turn
 from verdict.entrypoints.sdk.client import RuntimeMetrics
 from verdict.entrypoints.sdk.spans import Span
 from verdict.entrypoints.web.app import Dashboard

@@ -13,8 +13,8 @@ from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, export, impor
 from tests.support.postgres import run_script
 from tests.support.records import TENANT
 from tests.support.webhook import Webhook
-from verdict.adapters.sql.evaluation.backlog import SqlJudgeBacklog
-from verdict.domain.filters import Filter
+from verdict.adapters.sql.scores.repository import SqlJudgeBacklog
+from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.cli.running import with_store
 
 _SCHEMA = {

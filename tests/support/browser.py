@@ -17,7 +17,7 @@ import pytest
 import uvicorn
 
 from tests.support.needs import missing
-from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.serving import listen, url_of
 
 _FLAGS = (
@@ -68,9 +68,9 @@ def serving(app):
 def local_dashboard(storage, tenant_id=LOCAL_TENANT):
     """As the `verdict` command serves it."""
     from verdict.entrypoints.web.app import Dashboard
-    from verdict.entrypoints.web.settings import Settings
+    from verdict.entrypoints.web.settings import DashboardSettings
 
-    return Dashboard(Settings.load(storage=storage, tenant_id=tenant_id, local=True))
+    return Dashboard(DashboardSettings.load(storage=storage, tenant_id=tenant_id, local=True))
 
 
 class Browser:

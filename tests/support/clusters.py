@@ -1,7 +1,7 @@
 from tests.support.records import START, TENANT, trace
 from verdict.app.clusters.fitting import FitRequest
-from verdict.domain.registry.version import Strategy
-from verdict.domain.trace import INTENT_TAG
+from verdict.domain.clusters.model import Strategy
+from verdict.domain.traces.model import INTENT_TAG
 from verdict.entrypoints.wiring.clusters import build_clusters
 
 CUTOFF = START.replace(day=28)

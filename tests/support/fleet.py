@@ -22,7 +22,7 @@ from tests.support.fleet_producer import CANARY, REQUESTS_PER_RUN, planted_secre
 from tests.support.gateway import gateway
 from tests.support.postgres import ThrowawayPostgres, free_port, run_sql
 from verdict.adapters.spool.directory import SpoolDirectory
-from verdict.app.ship import spool_status
+from verdict.app.ingest.shipper import spool_status
 
 PRODUCERS = 4
 COLLECTORS = 2

@@ -6,7 +6,7 @@ import sys
 
 import verdict
 from tests.support.planted import SECRETS
-from verdict.domain.trace import Trace
+from verdict.domain.traces.model import Trace
 from verdict.entrypoints.sdk.recorder import get_recorder
 
 CANARY = "innocentcanary"

@@ -12,8 +12,8 @@ from starlette.testclient import TestClient
 
 from tests.support.browser import local_dashboard
 from verdict.dashboard import create_app
-from verdict.domain.ids import LOCAL_TENANT
-from verdict.domain.trace import INTENT_TAG
+from verdict.domain.traces.model import INTENT_TAG
+from verdict.domain.values import LOCAL_TENANT
 
 PREFIX = "/admin/verdict"
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
-from verdict.domain.histories.transcript import Source
+from verdict.domain.ingest.histories.transcript import Source
 
 START = datetime(2026, 8, 3, 9, tzinfo=UTC)
 

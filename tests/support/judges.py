@@ -3,8 +3,8 @@
 import json
 
 from tests.support.providers import Answer
-from verdict.app.evaluation.planning import Bench
-from verdict.domain.evaluation.settings import PipelineConfig, RunLimits, Sampling
+from verdict.app.scores.pipeline import JudgeSetup
+from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling
 from verdict.entrypoints.wiring.pipeline import build_pipeline
 from verdict.entrypoints.wiring.prices import build_prices
 from verdict_eval import DEFAULT_RUBRIC, Judge, Rubric, RubricDimension
@@ -49,6 +49,6 @@ class Scripted:
 
 def pipeline(store, provider, *, model="m", rubric=RUBRIC, examples=(), sampling=None, limits=None, **config):
     prices = build_prices({"m": {"input": 1, "output": 1}})
-    bench = Bench(Judge(provider, model, rubric, max_tokens=1024), prices, "set", list(examples))
+    bench = JudgeSetup(Judge(provider, model, rubric, max_tokens=1024), prices, "set", list(examples))
     config = PipelineConfig(sampling=Sampling(**sampling or {}), limits=RunLimits(**limits or {}), **config)
     return build_pipeline(store, config, bench=bench)

@@ -9,9 +9,9 @@ import msgspec
 from tests.support.planted import SECRETS
 from tests.support.records import START, TENANT
 from verdict import AgentEvent, AgentEventType, AgentRun, AgentRunBundle, AgentTurn, SourceSession
-from verdict.domain.judgment import DimensionScore, Judgment, Verdict
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import ToolCall, Trace
+from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.traces.model import SpanRecord, ToolCall, Trace
+from verdict.domain.values import Verdict
 
 CANARY = "innocentcanary"
 

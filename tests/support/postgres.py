@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import asyncpg
 
 from tests.support.needs import missing
-from verdict.adapters.sql.postgres_url import read_url
+from verdict.adapters.sql.drivers.postgres_url import read_url
 
 # PostgreSQL and PgBouncer refuse to run as root.
 _USER = "nobody" if hasattr(os, "geteuid") and os.geteuid() == 0 else None

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from verdict.domain.agent_run import (
+from verdict.domain.runs.model import (
     AgentEvent,
     AgentEventType,
     AgentRun,
@@ -10,7 +10,7 @@ from verdict.domain.agent_run import (
     AgentTurn,
     SourceSession,
 )
-from verdict.domain.trace import Trace
+from verdict.domain.traces.model import Trace
 
 TENANT = "acme"
 START = datetime(2026, 12, 1, 9, tzinfo=UTC)

@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from tests.support.records import START, TENANT
-from verdict.domain.agent_run import (
+from verdict.domain.runs.model import (
     AgentEvent,
     AgentEventType,
     AgentRun,

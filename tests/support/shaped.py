@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from verdict.domain.cohorts.facts import Facts, Labels
-from verdict.domain.cohorts.metrics import TRACE_METRICS
+from verdict.domain.drift.frame import LabelColumn, MetricFrame
+from verdict.domain.drift.model import TRACE_METRICS
 from verdict.domain.drift.rollups import DAY, MODEL, SLOT_MICROS, roll_up
-from verdict.domain.times import DAY_MICROS, to_micros
+from verdict.domain.values import DAY_MICROS, to_micros
 
 MONDAY = to_micros(datetime(2026, 11, 2, tzinfo=UTC))
 
@@ -50,10 +50,10 @@ class Calls:
             "response_characters": 4 * received,
         }
         columns = {name: np.where(failed, np.nan, values) for name, values in answered.items()}
-        labels = {field: Labels.of(values) for field, values in self.labels.items()}
+        labels = {field: LabelColumn.of(values) for field, values in self.labels.items()}
         times = MONDAY + (self.day * DAY_MICROS).astype(np.int64)
         columns["provider_error"] = failed.astype(float)
-        return Facts(np.arange(count), times, self.units, columns, labels).take(self.kept)
+        return MetricFrame(np.arange(count), times, self.units, columns, labels).take(self.kept)
 
     def rollups(self):
         return roll_up(self.facts(), TRACE_METRICS)

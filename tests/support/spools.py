@@ -2,7 +2,7 @@
 
 import json
 
-from verdict.adapters.spool.lines import encode_line as line
+from verdict.adapters.spool.files import encode_line as line
 
 __all__ = ["line", "lines_in", "write_segment"]
 

@@ -4,12 +4,12 @@ import json
 from datetime import UTC, datetime
 
 from verdict.adapters.importers.files import FileReader
-from verdict.adapters.importers.telemetry.formats import translated
-from verdict.adapters.sql.run_reads import SqlRunReads
-from verdict.adapters.sql.trace_reads import SqlTraceReads
-from verdict.domain.filters import Filter
-from verdict.domain.ids import LOCAL_TENANT
-from verdict.domain.table_options import TableOptions
+from verdict.adapters.importers.formats import translated
+from verdict.adapters.sql.runs.repository import SqlRunReads
+from verdict.adapters.sql.traces.repository import SqlTraceReads
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.traces.filters import Filter
+from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.wiring.telemetry import build_telemetry
 
 START = datetime(2026, 12, 1, 9, tzinfo=UTC)

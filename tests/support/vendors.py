@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from tests.support.telemetry import START
-from verdict.domain.times import utc_now
+from verdict.domain.values import utc_now
 
 KEYS = {
     name: f"dummy-{name.lower()}"

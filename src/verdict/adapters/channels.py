@@ -8,8 +8,8 @@ from typing import Any
 
 import httpx
 
-from verdict.domain.addresses import is_loopback
-from verdict.domain.service.notices import DeliveryError, Notice
+from verdict.domain.drift.incidents import DeliveryError, Notice
+from verdict.domain.values import is_loopback
 
 _TIMEOUT_SECONDS = 10
 _WORTH_RETRYING = (408, 429)

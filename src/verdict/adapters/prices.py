@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from verdict.adapters.providers.usage import SERVICE_TIER_TAG, billed_units
 from verdict.adapters.toml_files import read_toml
 from verdict.domain.errors import InputError
-from verdict.domain.trace import Operation, Trace
+from verdict.domain.traces.model import Operation, Trace
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, TieredPrices

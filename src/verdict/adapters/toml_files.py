@@ -6,7 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from verdict.domain.errors import InputError
+from verdict.domain.redaction import RedactionRules
 
 # The parser says where it stopped. The first of these that its line holds says what to do.
 _REMEDIES = {
@@ -41,3 +44,14 @@ def _remedy(text: str, fault: str) -> str:
     number = re.search(r"\(at line (\d+)", fault)
     line = text.split("\n")[int(number[1]) - 1 if number else -1][:1000]
     return next((f". {remedy}" for sign, remedy in _REMEDIES.items() if re.search(sign, line)), "")
+
+
+def load_rules(path: str | Path) -> RedactionRules:
+    table = read_toml(path, "the redaction rules")
+    try:
+        return msgspec.convert(table, RedactionRules)
+    except ValueError as error:
+        remedy = (
+            ". Put fields and disable above [patterns]" if "`array` - at `$.patterns" in str(error) else ""
+        )
+        raise InputError(f"The redaction rules {path} are not valid: {error}{remedy}") from error

@@ -12,9 +12,8 @@ from typing import Any
 
 import msgspec
 
-from verdict.domain.ids import is_id, stable_id
-from verdict.domain.times import as_utc, from_micros
-from verdict.domain.trace import MAX_AMOUNT
+from verdict.domain.traces.model import MAX_AMOUNT
+from verdict.domain.values import as_utc, from_micros, is_id, stable_id
 
 Fields = Mapping[str, Any]
 Json = dict[str, Any]

@@ -5,12 +5,12 @@ from datetime import datetime
 
 from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
-from verdict.domain.ids import is_id
+from verdict.domain.ingest.records import ImportRow
 from verdict.domain.ports.retention import Deleter, Scrubber
-from verdict.domain.records import ImportRow
-from verdict.domain.retention import Deleted, Preview, Scrub, parse_selection
+from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub, parse_selection
+from verdict.domain.values import is_id
 
-Progress = Callable[[Deleted], None]
+DeletionProgress = Callable[[Deleted], None]
 
 
 class Retention:
@@ -23,20 +23,22 @@ class Retention:
         self._deleter = deleter
         self._scrubber = scrubber
 
-    async def preview_prune(self, tenant_id: str, cutoff: datetime) -> Preview:
+    async def preview_prune(self, tenant_id: str, cutoff: datetime) -> DeletionPreview:
         return await self._deleter.preview_expired(tenant_id, cutoff)
 
-    async def prune(self, tenant_id: str, cutoff: datetime, on_progress: Progress = quietly) -> Deleted:
+    async def prune(
+        self, tenant_id: str, cutoff: datetime, on_progress: DeletionProgress = quietly
+    ) -> Deleted:
         return await _total(self._deleter.delete_expired(tenant_id, cutoff), on_progress)
 
     async def prune_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
         """All or nothing, so the tenant's other writers wait until it is done."""
         return await self._deleter.delete_expired_atomically(tenant_id, cutoff)
 
-    async def preview_delete(self, tenant_id: str, query: str) -> Preview:
+    async def preview_delete(self, tenant_id: str, query: str) -> DeletionPreview:
         return await self._deleter.preview_matching(tenant_id, parse_selection(query))
 
-    async def delete(self, tenant_id: str, query: str, on_progress: Progress = quietly) -> Deleted:
+    async def delete(self, tenant_id: str, query: str, on_progress: DeletionProgress = quietly) -> Deleted:
         return await _total(self._deleter.delete_matching(tenant_id, parse_selection(query)), on_progress)
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
@@ -52,7 +54,9 @@ class Retention:
             f"The tenant {tenant_id} has no import {import_id!r}. List them with: verdict import list"
         )
 
-    async def undo_import(self, tenant_id: str, import_id: str, on_progress: Progress = quietly) -> Deleted:
+    async def undo_import(
+        self, tenant_id: str, import_id: str, on_progress: DeletionProgress = quietly
+    ) -> Deleted:
         await self.find_import(tenant_id, import_id)
         return await _total(self._deleter.delete_imported(tenant_id, import_id), on_progress)
 
@@ -60,7 +64,7 @@ class Retention:
         return await self._scrubber.scrub(compact)
 
 
-async def _total(batches: AsyncIterator[Deleted], on_progress: Progress) -> Deleted:
+async def _total(batches: AsyncIterator[Deleted], on_progress: DeletionProgress) -> Deleted:
     total = Deleted()
     async for deleted in batches:
         total += deleted

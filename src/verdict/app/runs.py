@@ -1,12 +1,15 @@
-"""Finding agent runs and reading them."""
+"""Finding, reading and analysing agent runs."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 
-from verdict.domain.agent_run import AgentEvent
-from verdict.domain.ids import checked_id, is_id
+from verdict.app.progress import quietly
 from verdict.domain.paging import MAX_PAGE_SIZE, PAGE_SIZE, Cursor, Page, checked_page_size
-from verdict.domain.ports.runs import RunLists, RunTimelines
-from verdict.domain.run_views import RunDetail, RunFilter, RunRow, RunTotals, RunTree, TurnRow
+from verdict.domain.ports.runs import Revised, RunLists, RunSnapshots, RunTimelines
+from verdict.domain.runs.findings import RunAnalysis, analyze_agent_run
+from verdict.domain.runs.model import AgentEvent
+from verdict.domain.runs.views import RunDetail, RunFilter, RunRow, RunTotals, RunTree, TurnRow
+from verdict.domain.values import checked_id, is_id
 
 EVENT_PAGE_SIZE = 100
 
@@ -60,3 +63,22 @@ class Runs:
         """The events that a finding names, wherever in the run they are."""
         wanted = list(filter(is_id, event_ids[:MAX_PAGE_SIZE]))
         return await self._timelines.events_by_id(tenant_id, checked_id("run_id", run_id), wanted)
+
+
+class AnalyseRuns:
+    def __init__(self, snapshots: RunSnapshots) -> None:
+        self._snapshots = snapshots
+
+    async def catch_up(
+        self, tenant_id: str, limit: int | None = None, on_progress: Callable[[int], None] = quietly
+    ) -> int:
+        """Looks at up to `limit` runs, newest first, and returns how many got a snapshot. Safe to repeat."""
+        done = 0
+        async for runs in self._snapshots.unanalysed(tenant_id, limit):
+            done += await self._snapshots.save(tenant_id, await asyncio.to_thread(_analyse, runs))
+            on_progress(done)
+        return done
+
+
+def _analyse(runs: list[Revised]) -> list[tuple[int, RunAnalysis]]:
+    return [(each.revision, analyze_agent_run(each.bundle)) for each in runs]

@@ -2,9 +2,9 @@
 
 from typing import Protocol, runtime_checkable
 
-from verdict.domain.agent_run import AgentRunBundle
-from verdict.domain.ids import is_id
-from verdict.domain.run_read import AgentRunRead, VerdictReadError, agent_run_read_to_json, read_of
+from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.runs.read_v1 import AgentRunRead, VerdictReadError, agent_run_read_to_json, read_of
+from verdict.domain.values import is_id
 
 
 @runtime_checkable

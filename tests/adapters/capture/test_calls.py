@@ -13,7 +13,7 @@ import verdict
 from tests.support.calls import APIS, CHAT, QUESTION, SYSTEM, Entered, done, read, user
 from tests.support.providers import Answer
 from verdict.adapters.providers.translator import Translator
-from verdict.domain.messages import system_prompt_fingerprint
+from verdict.domain.traces.messages import system_prompt_fingerprint
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.schema import Operation, ToolCall
 

@@ -7,7 +7,7 @@ import pytest
 import verdict
 from tests.support.calls import CHAT, QUESTION, Entered, done, read
 from tests.support.providers import Answer
-from verdict.domain.trace import STREAM_COMPLETION_TAG
+from verdict.domain.traces.model import STREAM_COMPLETION_TAG
 
 pytestmark = pytest.mark.parametrize("api", ["chat", "responses", "messages"], indirect=True)
 

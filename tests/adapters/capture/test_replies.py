@@ -11,7 +11,7 @@ import verdict
 from tests.support.calls import APIS, CHAT, QUESTION, done, read
 from tests.support.providers import DUMMY_KEY, Answer
 from tests.support.wire_formats import Chat, Gemini, Messages, Responses, wire_format
-from verdict.domain.checks import check_trace
+from verdict.domain.traces.checks import check_trace
 from verdict.schema import ToolCall
 
 WIRES = {"stop": Chat(), "completed": Responses(), "end_turn": Messages(), "STOP": Gemini()}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.models import minilm
-from verdict.domain.registry.errors import RegistryError
+from verdict.domain.clusters.model import ClusterError
 from verdict_eval.clustering import FrozenMiniLMEmbedder, HashingEmbedder
 
 QUESTION, SAME_MEANING, SAME_WORDS = (
@@ -37,7 +37,7 @@ def test_a_folder_with_the_pinned_weights_is_the_same_model():
     expected = minilm().embed([QUESTION])
     from huggingface_hub import hf_hub_download
 
-    from verdict.adapters.embeddings.transformers import _MINILM_REVISION, MINILM
+    from verdict.adapters.embeddings import _MINILM_REVISION, MINILM
 
     weights = hf_hub_download(MINILM.name, "model.safetensors", revision=_MINILM_REVISION)
     copy = FrozenMiniLMEmbedder(Path(weights).parent)
@@ -49,6 +49,6 @@ def test_a_folder_with_the_pinned_weights_is_the_same_model():
     ("name", "code"), [("absent", "model_unavailable"), ("", "invalid_model_configuration")]
 )
 def test_a_folder_without_a_model_is_refused(tmp_path, name, code):
-    with pytest.raises(RegistryError) as refusal:
+    with pytest.raises(ClusterError) as refusal:
         _ = FrozenMiniLMEmbedder(tmp_path / name).model
     assert refusal.value.code == code

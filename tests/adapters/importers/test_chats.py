@@ -4,9 +4,9 @@ import msgspec
 import pytest
 
 from tests.support.histories import reply, tool_result, tool_use, user
-from verdict.adapters.importers.chats.export import read_chat_export
+from verdict.adapters.importers.chats import read_chat_export
+from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.errors import InputError
-from verdict.domain.inspection.chats import ChatFormat
 
 FORMAT_NAMES = {"chatgpt": "chatgpt", "claude-ai": "claude_ai", "openai-messages": "openai_jsonl"}
 

@@ -13,9 +13,9 @@ from pyarrow import parquet
 from verdict.adapters.importers.files import FileReader
 from verdict.adapters.importers.table import rows as table_rows
 from verdict.domain.errors import InputError
-from verdict.domain.records import Entry, Note, Skip
-from verdict.domain.table_options import TableOptions
-from verdict.domain.trace import OUTCOME_TAG
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.ingest.records import Entry, Note, Skip
+from verdict.domain.traces.model import OUTCOME_TAG
 
 HEADER = "timestamp,model,prompt,response,latency_ms,correct"
 ROWS = ['2026-12-01 09:14:00,m,"Où, svp?",Demain,1234.5,true', '2026-12-13 15:30:00,m,Hi,"One\nTwo",90,false']

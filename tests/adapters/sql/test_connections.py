@@ -9,7 +9,7 @@ import pytest
 import verdict
 from tests.support.postgres import ThrowawayPgBouncer, run_sql
 from tests.support.records import TENANT, trace
-from verdict.adapters.sql.postgres_url import identity
+from verdict.adapters.sql.drivers.postgres_url import identity
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at

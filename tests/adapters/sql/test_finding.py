@@ -7,10 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql import searching, sqlite_words, trace_reads
-from verdict.domain.filters import Filter, term_text
-from verdict.domain.judgment import Verdict, imported_judgment
-from verdict.domain.trace import ToolCall
+from verdict.adapters.sql.drivers import sqlite_indexes as sqlite_words
+from verdict.adapters.sql.traces import repository as searching
+from verdict.adapters.sql.traces import repository as trace_reads
+from verdict.domain.scores.model import imported_judgment
+from verdict.domain.traces.filters import Filter, term_text
+from verdict.domain.traces.model import ToolCall
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.explore import build_explore
 
 ODD = "x' OR 1=1 -- \"?|%\\"

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql import hourly_rollups, postgres, sqlite
-from verdict.adapters.sql.hourly_rollups import SqlRollupReads
+from verdict.adapters.sql.aggregates import repository as hourly_rollups
+from verdict.adapters.sql.aggregates.repository import SqlRollupReads
+from verdict.adapters.sql.drivers import postgres, sqlite
 from verdict.domain.drift.rollups import ERRORS, MODEL, SLOT_MICROS, TOTAL
-from verdict.domain.filters import Filter, parse_filter
-from verdict.domain.times import to_micros
+from verdict.domain.traces.filters import Filter, parse_filter
+from verdict.domain.values import to_micros
 from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.store import store_at
 

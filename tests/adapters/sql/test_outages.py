@@ -102,7 +102,7 @@ async def test_connections_cut_at_any_moment(server, store):
 
 
 async def test_a_connection_that_hangs_is_given_up_for_a_new_one(server, monkeypatch):
-    monkeypatch.setattr("verdict.adapters.sql.postgres._GRACE_SECONDS", 0.2)
+    monkeypatch.setattr("verdict.adapters.sql.drivers.postgres._GRACE_SECONDS", 0.2)
     store = store_at(server.url, busy_seconds=1, max_pool=1)
     async with store.read() as tx:
         ((backend,),) = await tx.fetch("SELECT pg_backend_pid()")

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.support.records import trace
-from verdict.adapters.sql.writer import save_records
+from verdict.adapters.sql.ingest import save_records
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at
 

@@ -8,18 +8,17 @@ from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, bundle, trace
 from tests.support.store_files import readable
-from verdict.adapters.sql.judgments import SqlJudgmentReads
-from verdict.adapters.sql.run_reads import SqlRunReads
-from verdict.adapters.sql.spans import SqlSpanReads
-from verdict.adapters.sql.trace_reads import SqlTraceReads
-from verdict.adapters.sql.trace_rows import select_traces
-from verdict.adapters.sql.trace_writes import remove_traces
-from verdict.domain.agent_run import ExecutionStatus
-from verdict.domain.filters import Filter, parse_filter
-from verdict.domain.judgment import Verdict, imported_judgment
-from verdict.domain.records import Outcome
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import ToolCall
+from verdict.adapters.sql.runs.repository import SqlRunReads
+from verdict.adapters.sql.scores.repository import SqlJudgmentReads
+from verdict.adapters.sql.traces.repository import SqlSpanReads, SqlTraceReads
+from verdict.adapters.sql.traces.rows import select_traces
+from verdict.adapters.sql.traces.writes import remove_traces
+from verdict.domain.ingest.records import Outcome
+from verdict.domain.runs.model import ExecutionStatus
+from verdict.domain.scores.model import imported_judgment
+from verdict.domain.traces.filters import Filter, parse_filter
+from verdict.domain.traces.model import SpanRecord, ToolCall
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at
 

@@ -1,7 +1,7 @@
 import pytest
 
-from verdict.adapters.sql.conditions import condition
-from verdict.domain.filters import parse_filter
+from verdict.adapters.sql.traces.filters import condition
+from verdict.domain.traces.filters import parse_filter
 from verdict.entrypoints.wiring.store import store_at
 
 

@@ -4,9 +4,9 @@ import json
 from datetime import timedelta
 
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql import messages
-from verdict.adapters.sql.upgrades import UPGRADES
-from verdict.domain.span import SpanRecord
+from verdict.adapters.sql.migrate import UPGRADES
+from verdict.adapters.sql.traces import messages
+from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.retention import build_retention
 

@@ -3,10 +3,10 @@
 import random
 
 from tests.support.records import TENANT, trace
-from verdict.adapters.sql import sqlite_words
-from verdict.adapters.sql.conditions import messages_holding
-from verdict.adapters.sql.trace_rows import select_traces
-from verdict.adapters.sql.trace_writes import remove_traces
+from verdict.adapters.sql.drivers import sqlite_indexes as sqlite_words
+from verdict.adapters.sql.traces.filters import messages_holding
+from verdict.adapters.sql.traces.rows import select_traces
+from verdict.adapters.sql.traces.writes import remove_traces
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at

@@ -6,14 +6,13 @@ from msgspec.structs import replace
 
 from tests.support.clusters import CUTOFF, activate, fit, fit_and_activate, keyed
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql.facts import SqlFactReads
-from verdict.adapters.sql.trace_rows import select_traces
-from verdict.adapters.sql.trace_writes import remove_traces
-from verdict.app.clusters.segments import Slice
-from verdict.domain.filters import Filter, pinned_cluster_field
-from verdict.domain.registry.errors import RegistryError
-from verdict.domain.registry.version import Counts
-from verdict.domain.trace import WORKLOAD_TAG
+from verdict.adapters.sql.aggregates.repository import SqlFactReads
+from verdict.adapters.sql.traces.rows import select_traces
+from verdict.adapters.sql.traces.writes import remove_traces
+from verdict.app.clusters.queries import Slice
+from verdict.domain.clusters.model import ClusterError, VersionCounts
+from verdict.domain.traces.filters import Filter, pinned_cluster_field
+from verdict.domain.traces.model import WORKLOAD_TAG
 from verdict.entrypoints.wiring.clusters import build_cluster_directory, build_clusters, build_projection
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.store import store_at
@@ -37,7 +36,7 @@ async def found(store, query):
 
 
 async def refusal(attempt):
-    with pytest.raises(RegistryError) as raised:
+    with pytest.raises(ClusterError) as raised:
         await attempt
     return raised.value.code
 
@@ -190,7 +189,7 @@ async def test_the_window_and_the_workload_select_what_is_fitted(store, ingest, 
     labelled = {"tags": {WORKLOAD_TAG: "agent"}}
     times = [CUTOFF - timedelta(91), CUTOFF - timedelta(89), CUTOFF + timedelta(seconds=1)]
     await ingest.store([keyed(10 + n, f"k{n}", started_at=at, **labelled) for n, at in enumerate(times)])
-    assert (await fit(store, target_workload="agent")).fit_counts == Counts(assigned=1)
+    assert (await fit(store, target_workload="agent")).fit_counts == VersionCounts(assigned=1)
     empty = await fit(store, target_workload="batch")
     assert [each.code for each in empty.warnings] == ["empty_window"]
     assert await refusal(activate(store, empty.version_id)) == "validation_failed"
@@ -224,7 +223,7 @@ async def test_the_report_counts_conversations_models_and_coverage(store, ingest
     assert (billing.traffic.traces, billing.traffic.conversations, billing.traffic.units) == (6, 2, 5)
     assert [(each.model, each.traces) for each in billing.models] == [("mini", 4), ("gpt-4o", 2)]
     assert [each.prompt for each in billing.examples] == ["Question 4", "Question 5", "Question 6"]
-    assert (report.coverage.counts, report.coverage.pending) == (Counts(7, 0, 1), 1)
+    assert (report.coverage.counts, report.coverage.pending) == (VersionCounts(7, 0, 1), 1)
     assert [(each.reason, each.traces) for each in report.coverage.reasons] == [("missing_intent_key", 1)]
     assert [each.code for each in report.warnings] == ["fragmented", "dominant_cluster"]
     assert (report.version.state, report.validation.passed) == ("active", True)
@@ -247,7 +246,7 @@ async def test_vectors_are_computed_once_and_go_with_their_message(store, ingest
         [trace(number, prompt_redacted=text) for number, text in enumerate(["same", "same", "other"])]
     )
     await fit(store, "semantic")
-    monkeypatch.delattr("verdict.adapters.embeddings.hashing.HashingEmbedder.embed")
+    monkeypatch.delattr("verdict.adapters.embeddings.HashingEmbedder.embed")
     assert (await fit(store, "semantic")).reasons == {"semantic_fit_too_small": 3}
     remaining = []
     for trace_id in ("t0", "t1", "t2"):

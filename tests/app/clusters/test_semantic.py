@@ -9,7 +9,7 @@ from tests.support.clusters import CUTOFF, activate, fit, fit_and_activate, keye
 from tests.support.intents import WORDINGS, requests
 from tests.support.models import minilm
 from tests.support.records import TENANT, trace
-from verdict.app.clusters.segments import Slice
+from verdict.app.clusters.queries import Slice
 from verdict.entrypoints.wiring.clusters import build_clusters, build_projection
 from verdict.entrypoints.wiring.explore import build_explore
 

@@ -4,11 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.shaped import Calls, slot
-from verdict.domain.cohorts.compare import Thresholds
-from verdict.domain.cohorts.facts import RUN_COLUMN
-from verdict.domain.cohorts.metrics import RUN_METRICS, TRACE_METRICS, judge_metric
-from verdict.domain.cohorts.results import Segment
 from verdict.domain.drift.changes import MonitorState
+from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.detection import (
     Rules,
     accept,
@@ -18,6 +15,8 @@ from verdict.domain.drift.detection import (
     first_needed,
     start,
 )
+from verdict.domain.drift.frame import RUN_COLUMN
+from verdict.domain.drift.model import RUN_METRICS, TRACE_METRICS, TrafficSegment, judge_metric
 from verdict.domain.drift.rollups import ERRORS, HOUR, LATENCY, MODEL, REFUSALS, Rollups, roll_up
 from verdict.domain.errors import InputError
 
@@ -65,7 +64,7 @@ def test_a_rise_is_dated_placed_and_recovers():
     calls.refusals[europe & calls.during(2.5, 3.5)] = 0.3
     opened, resolved = Watch(calls).until()
     (change,) = opened.changes
-    assert (change.metric, change.scope) == (REFUSALS, Segment("tags.region", "eu"))
+    assert (change.metric, change.scope) == (REFUSALS, TrafficSegment("tags.region", "eu"))
     assert abs(change.onset - slot(2.5)) <= HOUR
     assert change.reading.expected < 0.03 < 0.2 < change.reading.observed
     assert resolved.kind == "resolved"
@@ -135,7 +134,7 @@ def test_a_new_model_is_judged_against_the_one_it_replaced():
 
     calls.slow[~large & calls.during(2.5)] = 2.5
     (event,) = Watch(calls).until()
-    assert event.changes[0].scope == event.changes[0].cause == Segment(MODEL, "openai/next")
+    assert event.changes[0].scope == event.changes[0].cause == TrafficSegment(MODEL, "openai/next")
 
 
 def test_a_new_customer_may_differ_but_not_fail():

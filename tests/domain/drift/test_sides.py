@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from tests.support.primes import MARCH
 from tests.support.records import START, trace
 from tests.support.shaped import Calls
-from verdict.domain.cohorts.facts import Facts
-from verdict.domain.cohorts.metrics import TRACE_METRICS, judge_metric
 from verdict.domain.drift.detection import Rules
+from verdict.domain.drift.frame import MetricFrame
+from verdict.domain.drift.model import TRACE_METRICS, judge_metric
 from verdict.domain.drift.rollups import ERRORS, LATENCY, MODEL, REFUSALS, roll_up
 from verdict.domain.drift.sides import judge_sides
 
@@ -77,7 +77,7 @@ def test_too_few_calls_give_no_finding():
 def test_the_published_drift_of_gpt_4_is_found_and_halves_of_one_version_agree(shared):
     with (shared / "samples/llm-drift/primes.csv").open(encoding="utf-8", newline="") as source:
         rows = list(csv.DictReader(source))
-    facts = Facts.of(
+    facts = MetricFrame.of(
         trace(
             number, started_at=START, latency_ms=1000 * float(row["latency"]), response_redacted=row["answer"]
         )

@@ -5,8 +5,7 @@ import pytest
 
 from verdict.domain.errors import InputError
 from verdict.domain.redaction import RedactionPolicy, Redactor
-from verdict.domain.redaction.memory import Memory
-from verdict.domain.redaction.scanner import Scanner
+from verdict.domain.redaction.redactor import ScanCache, Scanner
 from verdict.redaction import RedactionRules, redact, redact_value
 
 
@@ -52,7 +51,7 @@ def test_text_is_scanned_once_by_whichever_way_it_returns(scanned):
 
 
 def test_memory_forgets_what_is_not_used():
-    memory = Memory(characters=10_000)
+    memory = ScanCache(characters=10_000)
     for number in range(1000):
         memory.keep(f"text {number}", "redacted")
         assert memory.recall("text 0") == "redacted"

@@ -5,9 +5,9 @@ import pytest
 
 from tests.support.clusters import keyed
 from tests.support.intents import requests
-from verdict.domain.demo.traffic import TRUNCATED_INTENT
-from verdict.domain.times import utc_now
-from verdict.domain.trace import WORKLOAD_TAG
+from verdict.app.demo.traffic import TRUNCATED_INTENT
+from verdict.domain.traces.model import WORKLOAD_TAG
+from verdict.domain.values import utc_now
 from verdict.entrypoints.cli.running import with_store
 from verdict.entrypoints.wiring.ingest import build_ingest
 

@@ -9,8 +9,9 @@ import pytest
 
 from tests.support.postgres import run_sql
 from tests.support.records import TENANT, bundle, trace
-from verdict.domain.judgment import DimensionScore, Judgment, Verdict
-from verdict.domain.span import SpanRecord
+from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.traces.model import SpanRecord
+from verdict.domain.values import Verdict
 from verdict.entrypoints.cli.running import with_store
 from verdict.entrypoints.wiring.copies import migrate_store
 from verdict.entrypoints.wiring.ingest import build_ingest

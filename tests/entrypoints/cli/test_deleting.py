@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.records import trace
-from verdict.domain.times import utc_now
+from verdict.domain.values import utc_now
 from verdict.storage import BufferedStorage, SQLiteStorage
 
 

@@ -10,9 +10,9 @@ from tests.support.providers import ProviderServer
 from tests.support.store_files import stored_bytes
 from tests.support.telemetry import Imported, chat, items_of, logs, request, span
 from tests.support.wire_formats import Answer
-from verdict.domain.ids import LOCAL_TENANT
-from verdict.domain.judgment import DimensionScore, Judgment, Verdict
-from verdict.domain.registry.version import Strategy
+from verdict.domain.clusters.model import Strategy
+from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.values import LOCAL_TENANT, Verdict
 from verdict.entrypoints.cli.running import with_store
 from verdict.entrypoints.wiring.clusters import build_clusters
 from verdict.entrypoints.wiring.evaluation import build_labelling

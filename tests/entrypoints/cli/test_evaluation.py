@@ -11,7 +11,7 @@ from tests.support.judges import passing
 from tests.support.primes import JUNE, MARCH, import_primes
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import trace
-from verdict.domain.demo.judge import scripted_labels
+from verdict.app.demo.judge import scripted_labels
 from verdict.storage import SQLiteStorage
 
 FAKE = "--judge-provider", "fake"

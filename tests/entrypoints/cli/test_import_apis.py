@@ -11,8 +11,8 @@ from unittest.mock import ANY
 import pytest
 
 from tests.support.vendors import CALLS, KEYS, PROJECT, Vendors, require, started, within
-from verdict.adapters.importers.telemetry.apis import client
-from verdict.adapters.importers.telemetry.apis.paging import Reading
+from verdict.adapters.importers.api_reader import ApiReader
+from verdict.adapters.importers.vendors import api as client
 
 VENDORS = ["langfuse", "langsmith", "datadog", "phoenix", "opik"]
 
@@ -278,7 +278,9 @@ def test_keys_go_to_the_server_that_the_vendors_own_variable_names(
     verdict_cli, sqlite_url, monkeypatch, vendor, variables, host
 ):
     hosts = []
-    monkeypatch.setattr(Reading, "items", lambda self, bookmark: hosts.append(self._client._base.host) or [])
+    monkeypatch.setattr(
+        ApiReader, "items", lambda self, bookmark: hosts.append(self._client._base.host) or []
+    )
     flags = "--from", "2026-12-01", "--to", "2026-12-02", "--project", PROJECT, "--storage", sqlite_url
     verdict_cli("import", vendor, *flags, env=KEYS | variables)
     assert hosts == [host]

@@ -10,10 +10,10 @@ import pytest
 
 from tests.support.primes import JUNE, MARCH, import_primes, published
 from tests.support.records import START, TENANT, bundle, trace
-from verdict.domain.judgment import DimensionScore, Judgment, Verdict
-from verdict.domain.nested_run import nest
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import ToolCall
+from verdict.domain.runs.model import nest
+from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.traces.model import SpanRecord, ToolCall
+from verdict.domain.values import Verdict
 
 MODELS = (
     "--reference",

@@ -13,9 +13,9 @@ from tests.support.gateway import gateway
 from tests.support.records import TENANT, trace
 from tests.support.spools import line, write_segment
 from verdict.adapters.spool.directory import SpoolDirectory
+from verdict.domain.ingest.spool import MAX_RECORD_BYTES
 from verdict.domain.redaction import Redactor
-from verdict.domain.spool import MAX_RECORD_BYTES
-from verdict.entrypoints.cli.commands import shipper
+from verdict.entrypoints.cli import receivers as shipper
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.wiring.store import store_at
@@ -221,7 +221,7 @@ def test_a_malformed_url_is_refused(site, part, wrong):
 
 
 def test_plain_http_beyond_loopback_must_be_asked_for(site, monkeypatch):
-    monkeypatch.setattr("verdict.domain.addresses.is_loopback", lambda host: False)
+    monkeypatch.setattr("verdict.domain.values.is_loopback", lambda host: False)
     monkeypatch.setenv("no_proxy", "*")
     write_segment(site.spool, 1, *lines(1))
     assert "--allow-insecure-http" in site.run("--once", exit_code=2).stderr

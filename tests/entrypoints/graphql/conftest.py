@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.graphql import asking
-from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.values import LOCAL_TENANT
 
 
 @pytest.fixture

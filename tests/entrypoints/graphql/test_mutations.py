@@ -6,7 +6,7 @@ from tests.support.graphql import asking, in_full
 from tests.support.histories import reply, user, write_lines
 from tests.support.records import trace
 from verdict.dashboard import create_app
-from verdict.domain.ids import hash_user
+from verdict.domain.values import hash_user
 
 JUDGE = """{judge: {provider: "fake", rubric: {name: "r", version: "1",
   dimensions: [{name: "kind", description: "It is kind."}]}}, limits: {maxTraces: 3}}"""

@@ -13,7 +13,8 @@ from graphql import (
 
 from tests.support.graphql import SCHEMA
 from tests.support.records import START, TENANT, trace
-from verdict.domain.judgment import Verdict, imported_judgment
+from verdict.domain.scores.model import imported_judgment
+from verdict.domain.values import Verdict
 
 
 def with_text(kind, text):

@@ -4,10 +4,10 @@ from strawberry.utils.str_converters import to_camel_case
 from tests.support.graphql import SCHEMA, in_full
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.domain.agent_run import ExecutionStatus
-from verdict.domain.judgment import Verdict, imported_judgment
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import AGENT_RUN_TAG, ToolCall
+from verdict.domain.runs.model import ExecutionStatus
+from verdict.domain.scores.model import imported_judgment
+from verdict.domain.traces.model import AGENT_RUN_TAG, SpanRecord, ToolCall
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.explore import build_explore
 
 PAGE = """query ($after: String, $filter: String) { traces(first: 2, after: $after, filter: $filter) {

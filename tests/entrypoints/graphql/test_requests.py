@@ -10,9 +10,9 @@ from starlette.websockets import WebSocketDisconnect
 
 from tests.release.changelog import unannounced
 from tests.support.graphql import DOCS
-from verdict.app.explore import Explore
+from verdict.app.traces import Explore
 from verdict.dashboard import create_app
-from verdict.entrypoints.graphql import graphiql
+from verdict.entrypoints.graphql.controller import CDN_FILES
 from verdict.entrypoints.graphql.schema import schema
 
 CHANGE = "mutation { updateSchedule(intervalHours: 5) { scheduleIsSaved } }"
@@ -153,7 +153,7 @@ async def test_graphiql_runs_under_its_policy_and_a_prefix(browse, demo_url):
 
     host = FastAPI()
     host.mount("/admin", create_app(storage=demo_url))
-    browse.stand_in_for(graphiql.CDN_FILES)
+    browse.stand_in_for(CDN_FILES)
     page = await browse(host, "settings", prefix="/admin")
     await page.goto("../graphql")
     await page.get_by_role("button", name="Execute query").click()

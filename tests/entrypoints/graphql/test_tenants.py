@@ -6,8 +6,9 @@ from tests.support.clusters import fit_and_activate, keyed
 from tests.support.graphql import SCHEMA, asking, in_full
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.domain.judgment import IMPORTED_FINGERPRINT, Verdict, imported_judgment
-from verdict.domain.records import Import
+from verdict.domain.ingest.records import Import
+from verdict.domain.scores.model import IMPORTED_FINGERPRINT, imported_judgment
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.ingest import build_ingest
 
 # They concern the whole server, and a hosted one refuses them.

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from tests.support.postgres import run_sql
 from tests.support.records import TENANT, bundle, trace
 from tests.support.spools import line
-from verdict.domain.receipts import MAX_BATCH_BYTES, MAX_BATCH_LINES, RECEIPT_LIFETIME
+from verdict.domain.ingest.spool import MAX_BATCH_BYTES, MAX_BATCH_LINES, RECEIPT_LIFETIME
 from verdict.domain.redaction import Redactor
-from verdict.domain.span import SpanRecord
+from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.wiring.store import store_at
 

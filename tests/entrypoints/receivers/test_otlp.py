@@ -25,13 +25,13 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from tests.support.providers import Answer, ProviderServer
 from tests.support.telemetry import chat, logs, request, span
-from verdict.adapters.sql.trace_reads import SqlTraceReads
+from verdict.adapters.sql.traces.repository import SqlTraceReads
 from verdict.domain.errors import InputError
-from verdict.domain.filters import Filter
 from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
+from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.receivers import otlp
+from verdict.entrypoints.receivers.http import InFlight
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
-from verdict.entrypoints.receivers.refusals import InFlight
 from verdict.entrypoints.wiring.otlp import LARGE_BODY_BYTES, OtlpReceiving
 from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import store_at

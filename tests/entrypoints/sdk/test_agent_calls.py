@@ -10,7 +10,7 @@ import verdict
 from tests.support.agent_sdk import stored
 from tests.support.providers import Answer, ProviderServer
 from verdict.analysis import analyze_agent_run
-from verdict.domain.admission import Gate
+from verdict.domain.ingest.sanitize import Sanitizer
 
 QUESTION = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Where is my parcel?"}]}
 
@@ -145,7 +145,7 @@ def test_after_evidence_is_lost_calls_are_stored_alone(start, ask, monkeypatch):
     client = start(instrumentors=["openai"])
     with verdict.agent_run(name="a") as run, run.turn(user_input="Hi") as turn:
         with monkeypatch.context() as failing:
-            failing.delattr(Gate, "_bundle")
+            failing.delattr(Sanitizer, "_bundle")
             turn.record_command(command="make", exit_code=1)
         ask()
         turn.set_output("Done")

@@ -24,7 +24,7 @@ BOTH_MODES = pytest.mark.parametrize("buffered", [False, True], ids=["committed"
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr("verdict.entrypoints.sdk.stores._BUSY_SECONDS", 0.05)
+    monkeypatch.setattr("verdict.entrypoints.sdk.storage._BUSY_SECONDS", 0.05)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import verdict
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import TENANT, trace
 from tests.support.spools import line, lines_in, write_segment
-from verdict.domain.spool import MAX_RECORD_BYTES, SEAL_AT_BYTES
+from verdict.domain.ingest.spool import MAX_RECORD_BYTES, SEAL_AT_BYTES
 from verdict.entrypoints.sdk.recorder import get_recorder
 
 

@@ -9,7 +9,7 @@ from importlib import import_module
 
 import pytest
 
-from verdict.entrypoints.sdk.stores import storage_at
+from verdict.entrypoints.sdk.storage import storage_at
 from verdict.storage import BufferedStorage, InMemoryStorage
 
 BOTH_MODES = pytest.mark.parametrize("buffered", [False, True], ids=["committed", "buffered"])

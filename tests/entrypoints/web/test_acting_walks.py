@@ -10,8 +10,8 @@ from tests.support.forms import PREFIX, host_application
 from tests.support.judges import passing
 from tests.support.providers import ProviderServer
 from tests.support.records import trace
-from verdict.domain.evaluation.correction import MINIMUM_LABELS
-from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.scores.calibration import MINIMUM_LABELS
+from verdict.domain.values import LOCAL_TENANT
 from verdict.storage import SQLiteStorage
 
 MARKUP = "<img src=x onerror=alert(1)>"

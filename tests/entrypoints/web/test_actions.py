@@ -7,8 +7,8 @@ import pytest
 from tests.support.forms import PREFIX, at_this_machine, export, hidden, through_a_host, upload
 from tests.support.judges import passing
 from tests.support.providers import ProviderServer
-from verdict.domain.ids import hash_user
-from verdict.domain.trace import INTENT_TAG
+from verdict.domain.traces.model import INTENT_TAG
+from verdict.domain.values import hash_user
 
 PAGES = (
     *("settings", "settings/retention", "settings/notices", "evaluate/run", "evaluate/label"),

@@ -17,7 +17,7 @@ from tests.support.judges import passing
 from tests.support.providers import ProviderServer
 from tests.support.records import trace
 from tests.support.store_files import readable
-from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import store_at
 

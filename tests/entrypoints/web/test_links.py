@@ -4,11 +4,10 @@ from datetime import date
 from html import unescape
 
 from tests.support.forms import at_this_machine, export, hidden, upload
-from verdict.domain.evaluation.labels import Label, LabelledVerdict
-from verdict.domain.judgment import Verdict
-from verdict.domain.trace import INTENT_TAG
-from verdict.entrypoints.web.count_links import agreement_filters
-from verdict.entrypoints.web.periods import recent_choices
+from verdict.domain.scores.model import Label, LabelledVerdict
+from verdict.domain.traces.model import INTENT_TAG
+from verdict.domain.values import Verdict
+from verdict.entrypoints.web.links import agreement_filters, recent_choices
 
 COUNT = r'<a href="(/dashboard/explore\?[^"]+)">(\d[\d,]*)(?: failed)?</a>'
 RATE = r'<a href="(/dashboard/explore\?[^"]+)">[\d.]+%</a></strong>\s*<small>([\d,]+) of '

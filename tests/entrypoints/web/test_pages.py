@@ -15,10 +15,10 @@ from starlette.testclient import TestClient
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.dashboard import create_app
-from verdict.domain.judgment import DimensionScore, Judgment, Verdict
-from verdict.domain.monitor.policy import Settings
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import ToolCall
+from verdict.domain.drift.policy import MonitorSettings
+from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.traces.model import SpanRecord, ToolCall
+from verdict.domain.values import Verdict
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.store import store_at
@@ -48,7 +48,7 @@ async def fill(storage):
     store = store_at(storage)
     ingest, monitors = build_ingest(store), build_monitors(store)
     await ingest.store([marked(n, "old") for n in range(200)], TENANT)
-    settings = Settings(prospective_target=40, grouping_mode="provider_model")
+    settings = MonitorSettings(prospective_target=40, grouping_mode="provider_model")
     await monitors.policies.activate(
         TENANT, (await monitors.policies.preview(TENANT, settings)).policy.policy_id
     )

@@ -10,7 +10,7 @@ from tests.support.browser import follow, local_dashboard
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.dashboard import create_app
-from verdict.domain.trace import ToolCall
+from verdict.domain.traces.model import ToolCall
 from verdict.entrypoints.web.settings import HTMX_URL
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.retention import build_retention

@@ -9,12 +9,11 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from verdict.adapters.capture.call import Call, Host, Ticket
+from verdict.adapters.capture.call import Call, Host, PendingCall
 from verdict.adapters.providers.openai import Responses
-from verdict.domain.call_context import RESERVED_IDS, bound
-from verdict.domain.ids import stable_id
-from verdict.domain.times import utc_now
-from verdict.domain.trace import Trace
+from verdict.domain.traces.context import RESERVED_IDS, bound
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import stable_id, utc_now
 
 _REMEMBERED = 1024
 
@@ -23,7 +22,7 @@ class BackgroundResponses:
     def __init__(self, host: Host) -> None:
         self._host = host
         # By response ID: the ticket and trace ID of a call that is running, or None once it is answered.
-        self._recent: dict[str, tuple[Ticket, str] | None] = {}
+        self._recent: dict[str, tuple[PendingCall, str] | None] = {}
 
     def follow(self, call: Call) -> None:
         """Watches a request that may start a background response."""
@@ -32,7 +31,7 @@ class BackgroundResponses:
 
     def fetch(self, response_id: str, is_stream: bool) -> Call | None:
         """The call for a request about an existing response, if it could add anything."""
-        ticket: Ticket | None
+        ticket: PendingCall | None
         if running := self._recent.get(response_id):
             ticket = running[0]
         elif response_id in self._recent or not (ticket := self._admit(is_stream)):
@@ -42,14 +41,14 @@ class BackgroundResponses:
         call.deliver = partial(self._fetched, reply, response_id, is_stream)
         return call
 
-    def _admit(self, is_stream: bool) -> Ticket | None:
+    def _admit(self, is_stream: bool) -> PendingCall | None:
         if is_stream:
             return self._host.admit()
         # Under sampling, a response that is not remembered was most likely left out.
         with bound(RESERVED_IDS, None):
             return self._host.admit() if self._host.keeps_every_call else None
 
-    def _started(self, reply: Responses, keeps_id: bool, ticket: Ticket, trace: Trace) -> None:
+    def _started(self, reply: Responses, keeps_id: bool, ticket: PendingCall, trace: Trace) -> None:
         if reply.in_background and (response_id := trace.response_id):
             trace = trace if keeps_id else replace(trace, trace_id=_trace_id(response_id))
             is_running = trace.finish_reason is None
@@ -59,7 +58,7 @@ class BackgroundResponses:
         ticket.deliver(trace)
 
     def _fetched(
-        self, reply: Responses, response_id: str, is_stream: bool, ticket: Ticket, trace: Trace
+        self, reply: Responses, response_id: str, is_stream: bool, ticket: PendingCall, trace: Trace
     ) -> None:
         running = self._recent.get(response_id)
         if not (running or reply.in_background):
@@ -87,7 +86,7 @@ class BackgroundResponses:
         times = {"ended_at": trace.started_at + took, "latency_ms": took.total_seconds() * 1000}
         ticket.deliver(replace(trace, time_to_first_token_ms=None, **times))
 
-    def _remember(self, response_id: str, running: tuple[Ticket, str] | None) -> None:
+    def _remember(self, response_id: str, running: tuple[PendingCall, str] | None) -> None:
         self._recent[response_id] = running
         for oldest in list(self._recent)[:-_REMEMBERED]:
             self._recent.pop(oldest, None)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from verdict.adapters.capture.call import Call, Host
-from verdict.adapters.capture.streams import Watch, after_close
+from verdict.adapters.capture.streams import StreamObserver, after_close
 from verdict.adapters.providers.bedrock import Converse
 from verdict.adapters.values import get, mapping
 
@@ -39,7 +39,7 @@ def _follow(call: Call, response: Any) -> bool:
     """A stream draws frames from its `_event_generator`, and `_parse_event` makes each an event or raises."""
     try:
         call.reply.response_id = get(response.get("ResponseMetadata"), "RequestId")
-        stream, watch = response["stream"], Watch(call)
+        stream, watch = response["stream"], StreamObserver(call)
         parse = stream._parse_event
 
         def parsing(frame: object) -> Any:

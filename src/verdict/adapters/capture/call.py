@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from verdict.adapters.providers.translator import Failure, Translator
 from verdict.adapters.values import count, number, snapshot, text
-from verdict.domain.call_context import bound
-from verdict.domain.trace import STREAM_COMPLETION_TAG, Trace
+from verdict.domain.traces.context import bound
+from verdict.domain.traces.model import STREAM_COMPLETION_TAG, Trace
 
 _CUT_OFF = Failure("IncompleteStream", "The server ended the stream before the reply was finished")
 _ENCLOSING: ContextVar["list[Call | None] | None"] = ContextVar("verdict.enclosing_call", default=None)
 
 
-class Ticket(Protocol):
+class PendingCall(Protocol):
     """One call that is to be kept. `blank` holds its ID, its start and all that its context says."""
 
     @property
@@ -36,7 +36,7 @@ class Host(Protocol):
     @property
     def keeps_every_call(self) -> bool: ...
 
-    def admit(self) -> Ticket | None:
+    def admit(self) -> PendingCall | None:
         """Reads the caller's context. None if this call is not to be kept."""
 
     def fingerprint(self, messages: list[Any]) -> str | None: ...
@@ -57,12 +57,12 @@ class Host(Protocol):
 
 
 class Call:
-    def __init__(self, host: Host, ticket: Ticket, reply: Translator, is_stream: bool) -> None:
+    def __init__(self, host: Host, ticket: PendingCall, reply: Translator, is_stream: bool) -> None:
         self.host = host
         self.has_ended = False
         # Reads what is left of a raw body. It is told whether the caller stopped short of the end.
         self.before_end: Callable[[bool], None] | None = None
-        self.deliver: Callable[[Ticket, Trace], None] = lambda ticket, trace: ticket.deliver(trace)
+        self.deliver: Callable[[PendingCall, Trace], None] = lambda ticket, trace: ticket.deliver(trace)
         self._began = self._sent = time.perf_counter()
         self._unclaimed = [ticket]
         self.reply = reply
@@ -84,7 +84,7 @@ class Call:
             return None
 
     @staticmethod
-    def _ticket(host: Host) -> Ticket | None:
+    def _ticket(host: Host) -> PendingCall | None:
         if waiting := _ENCLOSING.get():
             with suppress(IndexError):  # another thread was first
                 if not (outer := waiting.pop()):

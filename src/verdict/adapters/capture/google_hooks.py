@@ -12,11 +12,11 @@ from typing import Any
 from msgspec import Struct
 
 from verdict.adapters.capture.call import Call, Host
-from verdict.adapters.capture.streams import Watch
+from verdict.adapters.capture.streams import StreamObserver
 from verdict.adapters.providers.google import EmbedContent, GenerateContent
 from verdict.adapters.providers.translator import Translator
 from verdict.adapters.values import get
-from verdict.domain.call_context import bound
+from verdict.domain.traces.context import bound
 
 _SETTINGS = {
     "temperature": "temperature",
@@ -66,12 +66,14 @@ class GoogleHooks:
     def _stream(self, send: Any, models: object, args: Any, kwargs: Any) -> Any:
         events = send(*args, **kwargs)
         call = self._begin_stream(kwargs)
-        return Watch(call).events(events) if call else events
+        return StreamObserver(call).events(events) if call else events
 
     async def _astream(self, send: Any, models: object, args: Any, kwargs: Any) -> Any:
         if not (call := self._begin_stream(kwargs)):
             return await send(*args, **kwargs)
-        return Watch(call).aevents(await call.aaround(lambda: send(*args, **kwargs), lambda events: False))
+        return StreamObserver(call).aevents(
+            await call.aaround(lambda: send(*args, **kwargs), lambda events: False)
+        )
 
     def _begin_stream(self, kwargs: Any) -> Call | None:
         if (public := _READING.get()) is None:

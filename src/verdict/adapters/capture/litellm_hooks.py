@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 import wrapt
 
 from verdict.adapters.capture.call import Call, Host, enclosing
-from verdict.adapters.capture.streams import Watch
+from verdict.adapters.capture.streams import StreamObserver
 from verdict.adapters.providers.hosts import provider_at
 from verdict.adapters.providers.litellm import PROVIDER_NAMES, Completion, Embedding
 from verdict.adapters.values import as_text, get, text
@@ -28,7 +28,7 @@ _PREPARING = ("acompletion", "aembedding")
 class LiteLLMHooks:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._watches: weakref.WeakKeyDictionary[Any, Watch] = weakref.WeakKeyDictionary()
+        self._watches: weakref.WeakKeyDictionary[Any, StreamObserver] = weakref.WeakKeyDictionary()
 
     def wrappers(self) -> dict[str, Callable[..., Any]]:
         return {
@@ -78,7 +78,7 @@ class LiteLLMHooks:
             reply, chunks = call.reply, result.chunks
             assert isinstance(reply, Completion)
             call.before_end = lambda early: reply.count_reported(chunks)
-            self._watches[result] = Watch(call)
+            self._watches[result] = StreamObserver(call)
             weakref.finalize(result, call.abandon).atexit = False
         except Exception as error:
             self._host.failed("follow a reply of LiteLLM", error, dropped=1)

@@ -10,8 +10,15 @@ from typing import Any
 
 from verdict.adapters.capture.background import BackgroundResponses
 from verdict.adapters.capture.call import Call, Host
-from verdict.adapters.capture.raw_body import EventBody, JsonBody, json_or_none
-from verdict.adapters.capture.streams import Watch, after_aclose, after_close, through
+from verdict.adapters.capture.streams import (
+    EventBody,
+    JsonBody,
+    StreamObserver,
+    after_aclose,
+    after_close,
+    json_or_none,
+    through,
+)
 from verdict.adapters.providers.hosts import provider_at
 from verdict.adapters.providers.openai import fetched_response
 from verdict.adapters.providers.translator import Translator
@@ -110,14 +117,14 @@ def _before_parsing(options: Any, look: Callable[[Any], object]) -> None:
 
 def _follow(call: Call, stream: Any, is_async: bool) -> None:
     """Every way of reading a stream draws on its `_iterator`, and every way of leaving closes its response."""
-    watch = Watch(call)
+    watch = StreamObserver(call)
     _watch_events(watch, stream, is_async)
     _watch_close(watch, stream.response, is_async)
     # A generator that is dropped before its first read runs none of its own code.
     weakref.finalize(stream._iterator, call.abandon).atexit = False
 
 
-def _watch_events(watch: Watch, stream: Any, is_async: bool) -> None:
+def _watch_events(watch: StreamObserver, stream: Any, is_async: bool) -> None:
     stream._iterator = (watch.aevents if is_async else watch.events)(stream._iterator)
     # The SDK keeps `[DONE]` to itself, and some servers end a reply with nothing else.
     if decode := getattr(getattr(stream, "_decoder", None), "decode", None):
@@ -130,7 +137,7 @@ def _watch_events(watch: Watch, stream: Any, is_async: bool) -> None:
         stream._decoder.decode = noting_the_end
 
 
-def _watch_close(watch: Watch, response: Any, is_async: bool) -> None:
+def _watch_close(watch: StreamObserver, response: Any, is_async: bool) -> None:
     if is_async:
         after_aclose(response, watch.aclosing)
     else:
@@ -139,7 +146,7 @@ def _watch_close(watch: Watch, response: Any, is_async: bool) -> None:
 
 def _follow_raw(call: Call, result: Any, is_stream: bool, is_async: bool) -> None:
     """Bytes, text and lines all come from the response's `iter_bytes`. A stream may be parsed instead."""
-    response, watch = result.http_response, Watch(call)
+    response, watch = result.http_response, StreamObserver(call)
     body = EventBody(call) if is_stream else JsonBody(call)
     watch.take = body.add
     name, follow = ("aiter_bytes", watch.aevents) if is_async else ("iter_bytes", watch.events)

@@ -16,7 +16,16 @@ from typing import IO, Any, Literal, cast
 
 from msgspec.structs import replace
 
-from verdict.adapters.importers.histories.signs import TranscriptError, refuse_transcript
+from verdict.adapters.importers.documents import (
+    MAX_DOCUMENT_BYTES,
+    Located,
+    csv_records,
+    framed_messages,
+    ids_and_times,
+    records_of,
+)
+from verdict.adapters.importers.formats import format_of, formats, translated
+from verdict.adapters.importers.histories.records import TranscriptError, refuse_transcript
 from verdict.adapters.importers.json_lines import (
     ENCODING_REMEDY,
     MAX_LINE_BYTES,
@@ -31,24 +40,15 @@ from verdict.adapters.importers.table.rows import (
     MAX_COLUMNS,
     DelimitedTable,
     RecordTable,
-    Row,
     Table,
+    TableRow,
     parquet_rows,
 )
-from verdict.adapters.importers.telemetry.documents import (
-    MAX_DOCUMENT_BYTES,
-    Located,
-    csv_records,
-    framed_messages,
-    ids_and_times,
-    records_of,
-)
-from verdict.adapters.importers.telemetry.formats import format_of, formats, translated
 from verdict.adapters.importers.verdict_export import is_exported, read_export
 from verdict.domain.errors import InputError, MissingExtraError
-from verdict.domain.records import Note, Skip
-from verdict.domain.table_options import UTF_8, TableOptions
-from verdict.domain.telemetry.observations import Bookmark, TelemetryItem
+from verdict.domain.ingest.formats import UTF_8, TableOptions
+from verdict.domain.ingest.records import Note, Skip
+from verdict.domain.ingest.spans.model import Bookmark, TelemetryItem
 
 # Gives a file's bytes from the start, each time that it is called.
 Opener = Callable[[], IO[bytes]]
@@ -140,7 +140,7 @@ class InputFile:
                 else:
                     yield "", message
 
-    def _objects(self) -> Iterator[Row | Skip]:
+    def _objects(self) -> Iterator[TableRow | Skip]:
         if self.layout == "parquet":
             with self.open() as stream:
                 yield from parquet_rows(stream)

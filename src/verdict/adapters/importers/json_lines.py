@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import IO, Any, AnyStr
 
 from verdict.domain.errors import InputError
-from verdict.domain.records import Skip
-from verdict.domain.table_options import UTF_8
+from verdict.domain.ingest.formats import UTF_8
+from verdict.domain.ingest.records import Skip
 
 MAX_LINE_BYTES = 16 * 2**20
 ENCODING_REMEDY = "save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16"

@@ -11,9 +11,9 @@ from verdict.adapters.importers.json_lines import ENCODING_REMEDY
 from verdict.adapters.importers.table.cells import verdict
 from verdict.adapters.importers.table.columns import NotATableError, only_column, plain
 from verdict.domain.errors import InputError
-from verdict.domain.evaluation.labels import Label
-from verdict.domain.records import Skip
-from verdict.domain.table_options import UTF_8, TableOptions
+from verdict.domain.ingest.formats import UTF_8, TableOptions
+from verdict.domain.ingest.records import Skip
+from verdict.domain.scores.model import Label
 
 MAX_ROWS = 200_000
 

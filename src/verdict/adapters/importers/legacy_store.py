@@ -10,13 +10,12 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from verdict.domain.agent_run import AgentEvent, AgentRun, AgentRunBundle, AgentTurn, SourceSession
+from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.errors import InputError
-from verdict.domain.judgment import Judgment
-from verdict.domain.legacy_drift import DriftRun, DriftSignal
-from verdict.domain.records import Entry, ImportItem, Note, Record, Skip
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import Trace
+from verdict.domain.ingest.records import Entry, ImportItem, Note, Record, Skip
+from verdict.domain.runs.model import AgentEvent, AgentRun, AgentRunBundle, AgentTurn, SourceSession
+from verdict.domain.scores.model import Judgment
+from verdict.domain.traces.model import SpanRecord, Trace
 
 T = TypeVar("T")
 

@@ -7,16 +7,14 @@ from typing import IO, Any
 
 import msgspec
 
-from verdict.adapters.importers.content_ids import ContentIds
 from verdict.adapters.importers.json_lines import json_objects
+from verdict.adapters.importers.table.identity import ContentIds
 from verdict.adapters.values import as_user_hash
-from verdict.domain.agent_run import AgentRun
-from verdict.domain.judgment import Judgment
-from verdict.domain.nested_run import unnest
-from verdict.domain.records import Entry, ImportItem, Note, Record, Skip
-from verdict.domain.span import SpanRecord
-from verdict.domain.text import clean_text, json_text
-from verdict.domain.trace import Trace
+from verdict.domain.ingest.records import Entry, ImportItem, Note, Record, Skip
+from verdict.domain.runs.model import AgentRun, unnest
+from verdict.domain.scores.model import Judgment
+from verdict.domain.traces.model import SpanRecord, Trace
+from verdict.domain.values import clean_text, json_text
 
 # A line holds a whole run or a whole conversation, twice over with its prompt.
 _MAX_LINE_BYTES = 256 * 2**20

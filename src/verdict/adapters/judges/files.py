@@ -10,11 +10,10 @@ from verdict.adapters.importers.json_lines import json_objects
 from verdict.adapters.importers.table.columns import plain
 from verdict.adapters.toml_files import read_toml
 from verdict.domain.errors import InputError
-from verdict.domain.evaluation.health import SentinelExample
-from verdict.domain.evaluation.rubric import Rubric
-from verdict.domain.judgment import Verdict
-from verdict.domain.records import Skip
-from verdict.domain.text import clean_text
+from verdict.domain.ingest.records import Skip
+from verdict.domain.scores.calibration import SentinelExample
+from verdict.domain.scores.judging import Rubric
+from verdict.domain.values import Verdict, clean_text
 
 MAX_SENTINEL_EXAMPLES = 10_000
 

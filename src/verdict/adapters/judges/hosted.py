@@ -15,9 +15,9 @@ from tenacity import RetryCallState, Retrying, retry_if_exception
 from verdict.adapters.judges import rate_limiter
 from verdict.adapters.providers.translator import Reply
 from verdict.domain.errors import InputError, MissingExtraError
-from verdict.domain.evaluation.failures import BadReplyError, dooms_every_call, http_status, may_be_billed
-from verdict.domain.ports.judge_model import CallLimits, CompletionRequest, CompletionResponse
+from verdict.domain.ports.judge import CallLimits, CompletionRequest, CompletionResponse
 from verdict.domain.retry import Backoff, is_retryable, retry_after
+from verdict.domain.scores.judging import BadReplyError, dooms_every_call, http_status, may_be_billed
 
 Client = TypeVar("Client")
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from verdict.domain.ports.judge_model import CallLimits, CallStoppedError
+from verdict.domain.ports.judge import CallLimits, CallStoppedError
 
 
 class RateLimiter:

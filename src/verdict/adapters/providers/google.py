@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from verdict.adapters.providers.translator import Translator
-from verdict.adapters.providers.usage import Usage, inclusive_usage
+from verdict.adapters.providers.usage import TokenUsage, inclusive_usage
 from verdict.adapters.values import get, listed, text, total
-from verdict.domain.trace import Operation
+from verdict.domain.traces.model import Operation
 
 
 class GenerateContent(Translator):
@@ -67,7 +67,7 @@ class EmbedContent(GenerateContent):
 
     def read(self, body: Any) -> None:
         counts = [get(get(each, "statistics"), "token_count") for each in listed(get(body, "embeddings"))]
-        self.usage = Usage(input=total(*counts))
+        self.usage = TokenUsage(input=total(*counts))
 
 
 def _field(holder: Any, name: str) -> Any:

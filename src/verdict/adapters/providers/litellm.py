@@ -9,7 +9,7 @@ from verdict.adapters.providers import openai
 from verdict.adapters.providers.translator import user_messages
 from verdict.adapters.providers.usage import UNKNOWN, inclusive_usage
 from verdict.adapters.values import get
-from verdict.domain.trace import Operation
+from verdict.domain.traces.model import Operation
 
 # Where LiteLLM's name for a provider is not the one that genai-prices uses.
 PROVIDER_NAMES = {

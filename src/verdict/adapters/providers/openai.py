@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from verdict.adapters.providers.translator import Failure, Translator, system_message, user_messages
-from verdict.adapters.providers.usage import Usage, inclusive_usage, service_tier
+from verdict.adapters.providers.usage import TokenUsage, inclusive_usage, service_tier
 from verdict.adapters.values import count, get, listed, moment, parsed, text
-from verdict.domain.trace import Operation
+from verdict.domain.traces.model import Operation
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _UNFINISHED = ("queued", "in_progress")
@@ -199,7 +199,7 @@ def _extra(holder: Any, name: str) -> Any:
     return get(holder if isinstance(holder, dict) else getattr(holder, "__pydantic_extra__", None), name)
 
 
-def _usage(usage: Any, body: Any) -> Usage:
+def _usage(usage: Any, body: Any) -> TokenUsage:
     counted = inclusive_usage(usage)
     tier = service_tier(get(body, "service_tier"))
     return replace(counted, tier=tier) if tier else counted

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 from msgspec import Struct
 
-from verdict.adapters.providers.usage import UNKNOWN, Usage
+from verdict.adapters.providers.usage import UNKNOWN, TokenUsage
 from verdict.adapters.values import count, decoded, get, identifier, listed, parsed, snapshot, text
-from verdict.domain.checks import declares_refusal
-from verdict.domain.text import without_reasoning
-from verdict.domain.trace import REFUSAL_TAG, Operation, ToolCall
+from verdict.domain.traces.checks import declares_refusal
+from verdict.domain.traces.model import REFUSAL_TAG, Operation, ToolCall
+from verdict.domain.values import without_reasoning
 
 # Finish reasons that mean that the provider could not produce an answer.
 _FAILED = re.compile(
@@ -46,7 +46,7 @@ class Reply(Struct, frozen=True):
     finish_reason: str | None = None
     model: str | None = None
     response_id: str | None = None
-    usage: Usage = UNKNOWN
+    usage: TokenUsage = UNKNOWN
     refused: bool = False
     failure: Failure | None = None
 

@@ -52,7 +52,7 @@ _MEDIA = ("audio", "image", "video")
 _STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand", "unspecified", "traffic_type_unspecified")
 
 
-class Usage(Struct, frozen=True):
+class TokenUsage(Struct, frozen=True):
     input: int | None = None
     output: int | None = None
     cached: int | None = None
@@ -76,22 +76,22 @@ class Usage(Struct, frozen=True):
     def cache(self) -> int:
         return (self.cached or 0) + (self.written or 0)
 
-    def with_cache_added(self) -> "Usage":
+    def with_cache_added(self) -> "TokenUsage":
         return self if self.input is None else replace(self, input=self.input + self.cache)
 
-    def with_reasoning_added(self) -> "Usage":
+    def with_reasoning_added(self) -> "TokenUsage":
         return replace(self, output=total(self.output, self.reasoning))
 
-    def known(self) -> "Usage":
+    def known(self) -> "TokenUsage":
         """No call has zero input, so a zero is a source's way to say unknown."""
         usage = self.with_cache_added() if self.cache > (self.input or 0) else self
         if usage.output is not None and (usage.reasoning or 0) > usage.output:
             usage = usage.with_reasoning_added()
         if usage.input:
             return usage
-        return Usage(output=usage.output, reasoning=usage.reasoning) if usage.output else Usage()
+        return TokenUsage(output=usage.output, reasoning=usage.reasoning) if usage.output else TokenUsage()
 
-    def completed_by(self, other: "Usage") -> "Usage":
+    def completed_by(self, other: "TokenUsage") -> "TokenUsage":
         """Fills the gaps from another account of the call, which may also show that cache was left out."""
         if other == UNKNOWN:
             return self
@@ -100,20 +100,20 @@ class Usage(Struct, frozen=True):
             replace(self, input=other.input) if left_out else self if self.input or self.output else UNKNOWN
         )
         pairs = zip(astuple(ours), astuple(other), strict=True)
-        return Usage(*(theirs if mine is None else mine for mine, theirs in pairs))
+        return TokenUsage(*(theirs if mine is None else mine for mine, theirs in pairs))
 
 
-UNKNOWN = Usage()
+UNKNOWN = TokenUsage()
 
 
-def inclusive_usage(value: Any) -> Usage:
+def inclusive_usage(value: Any) -> TokenUsage:
     """Counts that should be inclusive. A total that they fall short of shows what was left out."""
     if not (fields := _given(value)):
         return UNKNOWN
     inputs, outputs = _given(first(fields, *_INPUT_DETAILS)), _given(first(fields, *_OUTPUT_DETAILS))
     thoughts = _count(fields, "thoughts_token_count", "thoughtsTokenCount")
     from_tools = _count(fields, "tool_use_prompt_token_count", "toolUsePromptTokenCount")
-    usage = Usage(
+    usage = TokenUsage(
         input=total(_count(fields, *_INPUT), from_tools),
         output=total(_count(fields, *_OUTPUT), thoughts),
         cached=_count(inputs | fields, *_CACHED),
@@ -136,7 +136,7 @@ def inclusive_usage(value: Any) -> Usage:
     return usage
 
 
-def provider_usage(value: Any) -> Usage:
+def provider_usage(value: Any) -> TokenUsage:
     """Counts as a provider's API gave them. Anthropic's, which have no total, leave the cache out."""
     fields = mapping(value)
     usage = inclusive_usage(fields)
@@ -158,7 +158,7 @@ def billed_units(tags: Fields) -> dict[str, int]:
     return {name: amount for digits, _, name in pairs if (amount := count(digits))}
 
 
-def bucket_usage(value: Any) -> Usage:
+def bucket_usage(value: Any) -> TokenUsage:
     """Langfuse's counts, where a token is in exactly one bucket, unless they are a provider's own."""
     fields = mapping(value)
     if "input" not in fields and "output" not in fields:
@@ -173,7 +173,7 @@ def bucket_usage(value: Any) -> Usage:
 
     # A total that the two plain buckets already reach shows that the others are parts of them.
     is_inclusive = buckets.get("total") == buckets.get("input", 0) + buckets.get("output", 0)
-    return Usage(
+    return TokenUsage(
         input=buckets.get("input") if is_inclusive else summed("input"),
         output=buckets.get("output") if is_inclusive else summed("output"),
         cached=summed("cached", "cache_read", without="uncached"),
@@ -186,7 +186,7 @@ def _given(value: Any) -> dict[str, Any]:
     return {name: each for name, each in mapping(value).items() if each is not None}
 
 
-def _missing(usage: Usage, fields: Fields) -> int:
+def _missing(usage: TokenUsage, fields: Fields) -> int:
     whole = _count(fields, "total_tokens", "totalTokens")
     if whole is None or not usage.input or usage.output is None:
         return 0

@@ -1,4 +1,4 @@
-"""A spool as its shipper sees it."""
+"""Reading a spool, to ship it or to import it."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,16 +6,24 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from io import FileIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import msgspec
 from msgspec.structs import replace
 
 from verdict.adapters.spool import files
+from verdict.adapters.spool.files import decode_lines, list_segments, open_segment
 from verdict.domain.errors import VerdictError
-from verdict.domain.receipts import MAX_BATCH_LINES
-from verdict.domain.spool import MAX_RECORD_BYTES, Ledger, Segment, SegmentState, Stretch
-from verdict.domain.times import utc_now
+from verdict.domain.ingest.records import ImportItem, Note, Skip
+from verdict.domain.ingest.spool import (
+    MAX_BATCH_LINES,
+    MAX_RECORD_BYTES,
+    ShipperState,
+    SpoolChunk,
+    SpoolFile,
+    SpoolFileState,
+)
+from verdict.domain.values import utc_now
 
 # A producer creates its segment a moment before it locks it, and other programs may write without a lock.
 ABANDONED_AFTER = timedelta(minutes=1)
@@ -34,10 +42,10 @@ class SpoolDirectory:
                 raise VerdictError(f"Another shipper is working on {self._directory}")
             yield
 
-    def segments(self) -> list[Segment]:
+    def segments(self) -> list[SpoolFile]:
         return files.list_segments(self._directory)
 
-    def read(self, segment: Segment, start: int, max_bytes: int) -> Stretch | None:
+    def read(self, segment: SpoolFile, start: int, max_bytes: int) -> SpoolChunk | None:
         with files.open_segment(self._directory, segment) as file:
             file.seek(start)
             body = bytearray()
@@ -47,46 +55,46 @@ class SpoolDirectory:
                 if not line.endswith(b"\n") or (body and len(body) + len(line) > max_bytes):
                     break
                 body += line
-        return Stretch(start + len(body), bytes(body)) if body else None
+        return SpoolChunk(start + len(body), bytes(body)) if body else None
 
-    def torn_bytes(self, segment: Segment) -> int:
+    def torn_bytes(self, segment: SpoolFile) -> int:
         try:
             with files.open_segment(self._directory, segment) as file:
                 return files.torn_bytes(file)
         except FileNotFoundError:
             return 0
 
-    def seal_if_abandoned(self, segment: Segment) -> Segment:
+    def seal_if_abandoned(self, segment: SpoolFile) -> SpoolFile:
         is_quiet = segment.modified_at and utc_now() - segment.modified_at > ABANDONED_AFTER
-        if segment.state is SegmentState.OPEN and is_quiet:
+        if segment.state is SpoolFileState.OPEN and is_quiet:
             with suppress(OSError):
                 with files.path_of(self._directory, segment).open("rb") as file:
                     is_free = files.try_lock(file.fileno())
                 if is_free:
-                    size = self._rename(segment, SegmentState.SEALED).stat().st_size
-                    return replace(segment, state=SegmentState.SEALED, size=size)
+                    size = self._rename(segment, SpoolFileState.SEALED).stat().st_size
+                    return replace(segment, state=SpoolFileState.SEALED, size=size)
         return segment
 
-    def quarantine(self, segment: Segment) -> None:
-        self._rename(segment, SegmentState.REJECTED)
+    def quarantine(self, segment: SpoolFile) -> None:
+        self._rename(segment, SpoolFileState.REJECTED)
 
-    def delete(self, segment: Segment) -> None:
+    def delete(self, segment: SpoolFile) -> None:
         files.path_of(self._directory, segment).unlink()
 
-    def load_ledger(self) -> Ledger:
+    def load_ledger(self) -> ShipperState:
         try:
-            return msgspec.json.decode(self._ledger.read_bytes(), type=Ledger)
+            return msgspec.json.decode(self._ledger.read_bytes(), type=ShipperState)
         except (FileNotFoundError, ValueError):
-            return Ledger()
+            return ShipperState()
 
-    def save_ledger(self, ledger: Ledger) -> None:
+    def save_ledger(self, ledger: ShipperState) -> None:
         # A full disk must not stop the one thing that frees it.
         with suppress(OSError):
             draft = self._ledger.with_suffix(".new")
             draft.write_bytes(msgspec.json.encode(ledger))
             draft.replace(self._ledger)
 
-    def _rename(self, segment: Segment, state: SegmentState) -> Path:
+    def _rename(self, segment: SpoolFile, state: SpoolFileState) -> Path:
         return files.path_of(self._directory, segment).rename(files.path_of(self._directory, segment, state))
 
 
@@ -95,6 +103,50 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: file.readline(MAX_RECORD_BYTES + 1), b"")
 
 
-def _oversized(file: BinaryIO, first_piece: bytes) -> Stretch | None:
+def _oversized(file: BinaryIO, first_piece: bytes) -> SpoolChunk | None:
     has_end = any(piece.endswith(b"\n") for piece in itertools.chain([first_piece], _lines(file)))
-    return Stretch(file.tell(), None) if has_end else None
+    return SpoolChunk(file.tell(), None) if has_end else None
+
+
+class SpoolImport:
+    """The items of a spool or of one file. Once they are read, `incomplete` is the number of torn last lines."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.incomplete = 0
+
+    def __iter__(self) -> Iterator[ImportItem]:
+        if not self._path.is_dir():
+            with self._path.open("rb") as file:
+                yield from self._read(self._path.name, file)
+            return
+        segments = list_segments(self._path)
+        if not segments:
+            yield Note(f"{self._path} holds no segments: their names start with verdict-agent-")
+        for segment in segments:
+            with suppress(FileNotFoundError), open_segment(self._path, segment) as file:  # shipped meanwhile
+                yield from self._read(f"{segment.name}.{segment.state}", file)
+
+    def _read(self, name: str, file: IO[bytes]) -> Iterator[ImportItem]:
+        lines = _UpToTornLine(file)
+        for item in decode_lines(lines):  # type: ignore[arg-type]
+            if isinstance(item, Skip) and lines.is_torn:
+                self.incomplete += 1
+                yield Note(f"{name} ends in half a line, which was left out")
+            else:
+                yield replace(item, location=f"{name}, {item.location}")
+
+
+class _UpToTornLine:
+    """Ends at a line without a newline, since its other half may be written at any moment."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.is_torn = False
+
+    def readline(self, limit: int) -> bytes:
+        if self.is_torn:
+            return b""
+        line = self._file.readline(limit)
+        self.is_torn = 0 < len(line) < limit and not line.endswith(b"\n")
+        return line

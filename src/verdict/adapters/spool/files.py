@@ -1,24 +1,32 @@
-"""The names and locks of a spool's files."""
+"""A spool's files: their names, their locks and the format of their lines."""
 
 import os
 import re
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, Any, BinaryIO
 
-from verdict.domain.receipts import NAME
-from verdict.domain.spool import Segment, SegmentState
+import msgspec
 
-_FILE_NAME = re.compile(rf"verdict-agent-({NAME.pattern})-([0-9]{{6}})\.({'|'.join(SegmentState)})")
+from verdict.adapters.importers.json_lines import json_objects
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import CheckedTrace, Entry, Prepared, Skip
+from verdict.domain.ingest.spool import MAX_RECORD_BYTES, NAME, SpoolFile, SpoolFileState
+from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.traces.model import SpanRecord, Trace
+from verdict.domain.values import LOCAL_TENANT
+
+_FILE_NAME = re.compile(rf"verdict-agent-({NAME.pattern})-([0-9]{{6}})\.({'|'.join(SpoolFileState)})")
 
 
-def path_of(directory: Path, segment: Segment, state: SegmentState | None = None) -> Path:
+def path_of(directory: Path, segment: SpoolFile, state: SpoolFileState | None = None) -> Path:
     return directory / f"{segment.name}.{state or segment.state}"
 
 
-def list_segments(directory: Path) -> list[Segment]:
+def list_segments(directory: Path) -> list[SpoolFile]:
     """Other files, and links to files, are no part of the spool."""
     segments = {}
     with os.scandir(directory) as entries:
@@ -27,14 +35,16 @@ def list_segments(directory: Path) -> list[Segment]:
                 with suppress(FileNotFoundError):  # sealed or shipped meanwhile
                     facts = entry.stat()
                     modified_at = datetime.fromtimestamp(facts.st_mtime, UTC)
-                    state = SegmentState(parts[3])
-                    segments[entry.name] = Segment(parts[1], int(parts[2]), state, facts.st_size, modified_at)
+                    state = SpoolFileState(parts[3])
+                    segments[entry.name] = SpoolFile(
+                        parts[1], int(parts[2]), state, facts.st_size, modified_at
+                    )
     return [segments[name] for name in sorted(segments)]
 
 
-def open_segment(directory: Path, segment: Segment) -> BinaryIO:
+def open_segment(directory: Path, segment: SpoolFile) -> BinaryIO:
     """Follows a segment that has been renamed since it was listed. Raises FileNotFoundError if it is gone."""
-    states = list(SegmentState)
+    states = list(SpoolFileState)
     for state in states[states.index(segment.state) : -1]:
         with suppress(FileNotFoundError):
             return path_of(directory, segment, state).open("rb")
@@ -68,3 +78,56 @@ def try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+SCHEMA = "verdict-capture-v1"
+
+_TYPES: dict[str, type[Trace | AgentRunBundle | SpanRecord]] = {
+    "trace": Trace,
+    "agent": AgentRunBundle,
+    "span": SpanRecord,
+}
+_KINDS: dict[type, str] = {record_type: kind for kind, record_type in _TYPES.items()}
+# Their defaults are drawn afresh, which would make a new record of each delivery.
+_REQUIRED = {"trace": ("trace_id", "started_at"), "span": ("span_id", "started_at")}
+
+
+def encode_line(prepared: Prepared) -> bytes:
+    record = prepared.trace if isinstance(prepared, CheckedTrace) else prepared
+    line = msgspec.json.encode({"schema": SCHEMA, "kind": _KINDS[type(record)], "record": record}) + b"\n"
+    if len(line) > MAX_RECORD_BYTES:
+        raise InputError(f"A spooled record may have at most {MAX_RECORD_BYTES // 2**20} MiB")
+    return line
+
+
+def decode_lines(stream: IO[bytes]) -> Iterator[Entry | Skip]:
+    """One item for each line that is not blank."""
+    for item in json_objects(stream, MAX_RECORD_BYTES):
+        yield item if isinstance(item, Skip) else _entry(*item)
+
+
+def _entry(location: str, envelope: dict[str, Any]) -> Entry | Skip:
+    kind, fields = envelope.get("kind"), envelope.get("record")
+    if envelope.get("schema") != SCHEMA:
+        return Skip(location, "unsupported_schema", f"schema must be {SCHEMA}")
+    if not isinstance(kind, str) or kind not in _TYPES:
+        return Skip(location, "unsupported_kind", f"kind must be one of {', '.join(_TYPES)}")
+    if not isinstance(fields, dict):
+        return Skip(location, "invalid_record", "record must be an object")
+    if missing := [name for name in _REQUIRED.get(kind, ()) if name not in fields]:
+        return Skip(location, "invalid_record", f"{missing[0]} is missing")
+    if kind == "agent" and isinstance(fields.get("run"), dict):
+        fields["run"].setdefault("tenant_id", LOCAL_TENANT)
+    try:
+        return Entry(location, (msgspec.convert(fields, _TYPES[kind]),))
+    except msgspec.ValidationError as error:
+        return Skip(location, "invalid_record", _without_value(str(error)))
+    except UnicodeError:
+        return Skip(location, "invalid_record", "a field's name, a time or a choice holds a lone surrogate")
+
+
+def _without_value(message: str) -> str:
+    """msgspec quotes a wrong choice, and nothing has redacted it yet."""
+    if message.startswith("Invalid enum value"):
+        return f"Not one of the allowed values - at {message.rpartition(' - at ')[2]}"
+    return message

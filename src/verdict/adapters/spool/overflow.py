@@ -10,16 +10,22 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from verdict.adapters.spool import files
-from verdict.adapters.spool.lines import decode_lines
+from verdict.adapters.spool.files import decode_lines
 from verdict.adapters.spool.writer import SpoolWriter
-from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError, StoreUnavailableError
-from verdict.domain.ids import stable_id
-from verdict.domain.judgment import Judgment
-from verdict.domain.messages import prompt_text
-from verdict.domain.records import CheckedTrace, Entry, Prepared, Record
-from verdict.domain.spool import Segment, SegmentState, SpoolFullError, SpoolWriteError, in_shipping_order
-from verdict.domain.trace import Trace
+from verdict.domain.ingest.records import CheckedTrace, Entry, Prepared, Record
+from verdict.domain.ingest.spool import (
+    SpoolFile,
+    SpoolFileState,
+    SpoolFullError,
+    SpoolWriteError,
+    in_shipping_order,
+)
+from verdict.domain.scores.model import Judgment
+from verdict.domain.traces.checks import check_trace
+from verdict.domain.traces.messages import prompt_text
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import stable_id
 
 MAX_OVERFLOW_BYTES = 2**30
 # The application needs the disk more.
@@ -73,7 +79,8 @@ class Overflow:
     def holds_own(self, sealed: bool = False) -> bool:
         """Whether any record that this object appended still waits."""
         return any(
-            each.producer_id == self._writer.producer_id and (not sealed or each.state is SegmentState.SEALED)
+            each.producer_id == self._writer.producer_id
+            and (not sealed or each.state is SpoolFileState.SEALED)
             for each in self._waiting()
         )
 
@@ -87,7 +94,7 @@ class Overflow:
                 held_up.add(segment.producer_id)
         return delivered
 
-    async def _deliver(self, segment: Segment, commit: Commit) -> bool:
+    async def _deliver(self, segment: SpoolFile, commit: Commit) -> bool:
         path = files.path_of(self.folder, segment)
         try:
             file = path.open("rb")
@@ -105,19 +112,19 @@ class Overflow:
                 if is_whole:
                     path.unlink()
                 else:
-                    path.rename(files.path_of(self.folder, segment, SegmentState.REJECTED))
+                    path.rename(files.path_of(self.folder, segment, SpoolFileState.REJECTED))
         if not is_whole:
             raise SpoolWriteError(f"Some records could not be stored, and stay in {self.folder} as .rejected")
         return True
 
-    def _waiting(self) -> list[Segment]:
+    def _waiting(self) -> list[SpoolFile]:
         try:
             self._check_owner()
             segments = files.list_segments(self.folder)
         except (OSError, SpoolWriteError):
             return []
         # An empty one may be a moment away from its writer's lock.
-        return [each for each in segments if each.size and each.state is not SegmentState.REJECTED]
+        return [each for each in segments if each.size and each.state is not SpoolFileState.REJECTED]
 
     def _check_owner(self) -> None:
         if self.folder.parent.lstat().st_uid != _user():

@@ -8,13 +8,13 @@ import httpx
 import msgspec
 
 from verdict.domain.errors import VerdictError
-from verdict.domain.receipts import (
+from verdict.domain.ingest.spool import (
     BATCH_HEADER,
     INGEST_PATH,
     PRODUCER_HEADER,
-    Batch,
     BatchTooLargeError,
     Receipt,
+    SpoolBatch,
 )
 from verdict.domain.retry import RetryableError, is_retryable, retry_after
 
@@ -29,7 +29,7 @@ class HttpUploader:
         self._key = key
         self._client = httpx.Client(timeout=timeout, transport=None if use_proxies else httpx.HTTPTransport())
 
-    def send(self, batch: Batch) -> Receipt:
+    def send(self, batch: SpoolBatch) -> Receipt:
         headers = {
             "Authorization": f"Bearer {self._key}",
             "Content-Type": "application/x-ndjson",

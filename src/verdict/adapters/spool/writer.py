@@ -6,11 +6,16 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from verdict.adapters.spool.files import list_segments, owner_only, path_of, try_lock
-from verdict.adapters.spool.lines import encode_line
-from verdict.domain.ids import new_id
-from verdict.domain.records import Prepared
-from verdict.domain.spool import SEAL_AT_BYTES, Segment, SegmentState, SpoolFullError, SpoolWriteError
+from verdict.adapters.spool.files import encode_line, list_segments, owner_only, path_of, try_lock
+from verdict.domain.ingest.records import Prepared
+from verdict.domain.ingest.spool import (
+    SEAL_AT_BYTES,
+    SpoolFile,
+    SpoolFileState,
+    SpoolFullError,
+    SpoolWriteError,
+)
+from verdict.domain.values import new_id
 
 _LAST_NUMBER = 999_999
 # Others write and delete too, so a measurement of the folder holds for only so long and so many bytes.
@@ -25,7 +30,7 @@ class SpoolWriter:
         self._directory = directory
         self._max_bytes = max_bytes
         self._measure_bytes = measure_bytes
-        self._segment = Segment(new_id(), 0)
+        self._segment = SpoolFile(new_id(), 0)
         self._file: FileIO | None = None
         self._allowance = 0
         self._measured_at = 0.0
@@ -60,7 +65,7 @@ class SpoolWriter:
             if is_empty:
                 path.unlink()
             else:
-                path.rename(path_of(self._directory, self._segment, SegmentState.SEALED))
+                path.rename(path_of(self._directory, self._segment, SpoolFileState.SEALED))
 
     async def _reserve(self, size: int) -> None:
         if size > self._allowance or time.monotonic() - self._measured_at > _MEASURE_SECONDS:
@@ -86,8 +91,8 @@ class SpoolWriter:
             await self.close()
 
     async def _start_segment(self) -> FileIO:
-        last = self._segment if self._segment.number < _LAST_NUMBER else Segment(new_id(), 0)
-        self._segment = Segment(last.producer_id, last.number + 1)
+        last = self._segment if self._segment.number < _LAST_NUMBER else SpoolFile(new_id(), 0)
+        self._segment = SpoolFile(last.producer_id, last.number + 1)
         await self.open()
         self._file = FileIO(path_of(self._directory, self._segment), "x", opener=owner_only)
         try_lock(self._file.fileno())

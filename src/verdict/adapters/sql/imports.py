@@ -1,9 +1,8 @@
 """The record of imports: what each added, and whether it was undone."""
 
-from verdict.adapters.sql.database import Transaction
-from verdict.adapters.sql.rows import RowCodec, insert_sql
-from verdict.domain.records import Import, ImportRow
-from verdict.domain.times import to_micros, utc_now
+from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql
+from verdict.domain.ingest.records import Import, ImportRow
+from verdict.domain.values import to_micros, utc_now
 
 _IMPORT = RowCodec(Import)
 _ROW = RowCodec(ImportRow)

@@ -5,16 +5,15 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from verdict.adapters.sql.conditions import condition
 from verdict.adapters.sql.database import Database, Transaction
-from verdict.adapters.sql.judgments import JUDGMENT
-from verdict.adapters.sql.spans import SPAN
-from verdict.adapters.sql.trace_rows import select_traces, with_text
-from verdict.domain.filters import Filter, Term
-from verdict.domain.judgment import Judgment
-from verdict.domain.span import SpanRecord
-from verdict.domain.times import to_micros
-from verdict.domain.trace import Trace
+from verdict.adapters.sql.scores.writes import JUDGMENT
+from verdict.adapters.sql.traces.filters import condition
+from verdict.adapters.sql.traces.repository import SPAN
+from verdict.adapters.sql.traces.rows import select_traces, with_text
+from verdict.domain.scores.model import Judgment
+from verdict.domain.traces.filters import Filter, Term
+from verdict.domain.traces.model import SpanRecord, Trace
+from verdict.domain.values import to_micros
 
 T = TypeVar("T")
 

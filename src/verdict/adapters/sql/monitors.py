@@ -1,4 +1,4 @@
-"""Policies, monitors, looks and incidents. Writers take turns, and a monitor's revision says who was first."""
+"""Monitors, their policies, looks and incidents in SQL."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,21 +6,46 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+import zstandard
 from msgspec.structs import replace
 
-from verdict.adapters.sql.conditions import Sql
-from verdict.adapters.sql.database import Database, Transaction
-from verdict.adapters.sql.packing import pack, unpack
-from verdict.adapters.sql.rows import to_json, upsert_sql
-from verdict.domain.cohorts.facts import Ints
-from verdict.domain.cohorts.results import Comparison
-from verdict.domain.monitor.policy import Policy
-from verdict.domain.monitor.results import CellCount, Incident, IncidentEvent, Look, Monitor, Preview
-from verdict.domain.monitor.watch import Watch
-from verdict.domain.ports.monitors import Changes
-from verdict.domain.times import to_micros
+from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_json, upsert_sql
+from verdict.adapters.sql.traces.filters import Sql
+from verdict.domain.drift.frame import Ints
+from verdict.domain.drift.legacy import DriftRun, DriftSignal
+from verdict.domain.drift.model import Comparison
+from verdict.domain.drift.monitor import CohortState
+from verdict.domain.drift.policy import (
+    CellCount,
+    Incident,
+    IncidentEvent,
+    Look,
+    Monitor,
+    Policy,
+    PolicyPreview,
+)
+from verdict.domain.ports.monitors import MonitorChanges
+from verdict.domain.values import LOCAL_TENANT, to_micros
 
 T = TypeVar("T")
+
+
+def pack(value: object) -> bytes:
+    return zstandard.compress(msgspec.msgpack.encode(value, enc_hook=_from_array), level=1)
+
+
+def unpack(packed: bytes, kind: type[T]) -> T:
+    return msgspec.msgpack.decode(zstandard.decompress(packed), type=kind, dec_hook=_to_array)
+
+
+def _from_array(array: Any) -> object:
+    return array.dtype.str, array.shape, array.tobytes()
+
+
+def _to_array(kind: type, value: Any) -> object:
+    dtype, shape, data = value
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
 
 KEPT_CANDIDATES = 20
 
@@ -39,7 +64,9 @@ class SqlMonitorStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add_preview(self, tenant_id: str, preview: Preview, watch: Watch, members: Ints) -> None:
+    async def add_preview(
+        self, tenant_id: str, preview: PolicyPreview, watch: CohortState, members: Ints
+    ) -> None:
         policy, name = preview.policy, preview.policy.settings.name
         # The steps between ascending rows compress to almost nothing.
         packed = [
@@ -58,10 +85,10 @@ class SqlMonitorStore:
                 *(tenant_id, name, tenant_id, name, KEPT_CANDIDATES),
             )
 
-    async def preview(self, tenant_id: str, policy_id: str) -> Preview | None:
+    async def preview(self, tenant_id: str, policy_id: str) -> PolicyPreview | None:
         query = "SELECT policy, comparison, state FROM monitor_policies WHERE tenant_id = ? AND policy_id = ?"
         for policy, comparison, state in await self._fetch(query, tenant_id, policy_id):
-            return Preview(_decoded(policy, Policy), _decoded(comparison, Comparison), state)
+            return PolicyPreview(_decoded(policy, Policy), _decoded(comparison, Comparison), state)
         return None
 
     async def candidates(self, tenant_id: str) -> list[Policy]:
@@ -71,7 +98,7 @@ class SqlMonitorStore:
         )
         return await self._all(Policy, query, tenant_id)
 
-    async def first_watch(self, tenant_id: str, policy_id: str) -> Watch | None:
+    async def first_watch(self, tenant_id: str, policy_id: str) -> CohortState | None:
         query = "SELECT watch FROM monitor_policies WHERE tenant_id = ? AND policy_id = ?"
         return await self._watch(query, tenant_id, policy_id)
 
@@ -80,14 +107,14 @@ class SqlMonitorStore:
             Monitor, "SELECT monitor FROM monitors WHERE tenant_id = ? ORDER BY name", tenant_id
         )
 
-    async def watch(self, tenant_id: str, monitor: Monitor) -> Watch | None:
+    async def watch(self, tenant_id: str, monitor: Monitor) -> CohortState | None:
         query = (
             "SELECT watch FROM monitors JOIN monitor_watches USING (tenant_id, name) "
             "WHERE tenant_id = ? AND name = ? AND revision = ?"
         )
         return await self._watch(query, tenant_id, monitor.name, monitor.revision)
 
-    async def save(self, tenant_id: str, monitor: Monitor, changes: Changes) -> bool:
+    async def save(self, tenant_id: str, monitor: Monitor, changes: MonitorChanges) -> bool:
         watch = await asyncio.to_thread(pack, changes.watch) if changes.watch else None
         key = tenant_id, monitor.name
         async with self._database.write(tenant_id, _LOCK) as tx:
@@ -152,9 +179,9 @@ class SqlMonitorStore:
     async def _all(self, kind: type[T], query: str, *params: Any) -> list[T]:
         return [_decoded(text, kind) for (text,) in await self._fetch(query, *params)]
 
-    async def _watch(self, query: str, *params: Any) -> Watch | None:
+    async def _watch(self, query: str, *params: Any) -> CohortState | None:
         rows = await self._fetch(query, *params)
-        return await asyncio.to_thread(unpack, rows[0][0], Watch) if rows else None
+        return await asyncio.to_thread(unpack, rows[0][0], CohortState) if rows else None
 
 
 async def _mark_active(tx: Transaction, tenant_id: str, monitor: Monitor) -> None:
@@ -189,3 +216,43 @@ async def _save_incidents(
 
 def _decoded(text: str, kind: type[T]) -> T:
     return msgspec.json.decode(text, type=kind)
+
+
+_RUN = RowCodec(DriftRun)
+_SIGNAL = RowCodec(DriftSignal)
+_SIGNALS = f"SELECT {_SIGNAL.select('s')} FROM legacy_drift_signals s"
+
+
+class SqlLegacyDrift:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def save(self, runs: Sequence[DriftRun], signals: Sequence[DriftSignal]) -> None:
+        async with self._database.write(LOCAL_TENANT, "legacy_drift") as tx:
+            await tx.execute_many(
+                upsert_sql("legacy_drift_runs", _RUN.columns, key=("run_id",)), list(map(_RUN.row, runs))
+            )
+            await tx.execute_many(
+                upsert_sql("legacy_drift_signals", _SIGNAL.columns, key=("signal_id",)),
+                list(map(_SIGNAL.row, signals)),
+            )
+
+    async def signals(self, limit: int) -> list[DriftSignal]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(f"{_SIGNALS} ORDER BY detected_at DESC, signal_id LIMIT ?", limit)
+        return list(map(_SIGNAL.record, rows))
+
+    async def latest_snapshot(self, evaluator_fingerprint: str) -> tuple[DriftRun, list[DriftSignal]] | None:
+        async with self._database.read() as tx:
+            runs = await tx.fetch(
+                f"""
+                SELECT {_RUN.select("r")} FROM legacy_drift_runs r WHERE evaluator_fingerprint = ?
+                ORDER BY analysis_time DESC, completed_at DESC, run_id DESC LIMIT 1
+                """,
+                evaluator_fingerprint,
+            )
+            if not runs:
+                return None
+            run = _RUN.record(runs[0])
+            rows = await tx.fetch(f"{_SIGNALS} WHERE run_id = ? ORDER BY signal_id", run.run_id)
+        return run, list(map(_SIGNAL.record, rows))

@@ -5,11 +5,10 @@ from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
-from verdict.adapters.sql.bodies import inflated
 from verdict.adapters.sql.database import Database, Transaction
-from verdict.adapters.sql.messages import index_stored_messages
+from verdict.adapters.sql.drivers.postgres import PostgresTransaction
 from verdict.adapters.sql.migrate import LEDGER
-from verdict.adapters.sql.postgres import PostgresTransaction
+from verdict.adapters.sql.traces.messages import index_stored_messages, inflated
 from verdict.domain.errors import InputError, VerdictError
 
 # Each database has these in a form of its own. SQLite keeps its search index in tables named after it.

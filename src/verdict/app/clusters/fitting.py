@@ -9,33 +9,31 @@ from itertools import compress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.clusters.projection import find_version
-from verdict.app.clusters.reading import TraceReader
+from verdict.app.clusters.assignment import TraceReader, find_version
 from verdict.app.progress import Progress, quietly
-from verdict.domain.call_context import LABEL
-from verdict.domain.ids import new_id
-from verdict.domain.ports.clusters import ClusterInputs, ClusterVersions
-from verdict.domain.registry.assignment import Reason, counts_of
-from verdict.domain.registry.eligibility import Candidate, Subject
-from verdict.domain.registry.errors import RegistryError
-from verdict.domain.registry.fitting import Heritage, fit, within_text_limit
-from verdict.domain.registry.lifecycle import Event
-from verdict.domain.registry.naming import checked_name
-from verdict.domain.registry.segments import Notice, disclosures
-from verdict.domain.registry.version import (
+from verdict.domain.clusters.assignment import Candidate, Subject
+from verdict.domain.clusters.fitting import PreviousClusters, checked_name, fit, within_text_limit
+from verdict.domain.clusters.lifecycle import VersionEvent
+from verdict.domain.clusters.model import (
     ALGORITHM,
     LOOKBACK_DAYS,
     MAX_FIT_TEXTS,
     MAX_FIT_TRACES,
-    Counts,
+    ClusterError,
     Definition,
     Limits,
+    Reason,
     Selector,
     Strategy,
     Version,
+    VersionCounts,
+    counts_of,
 )
-from verdict.domain.times import as_utc, utc_now
-from verdict.domain.trace import AGENT_WORKLOAD, INTERNAL_WORKLOADS
+from verdict.domain.clusters.reports import ClusterWarning, disclosures
+from verdict.domain.ports.clusters import ClusterInputs, ClusterVersions
+from verdict.domain.traces.context import LABEL
+from verdict.domain.traces.model import AGENT_WORKLOAD, INTERNAL_WORKLOADS
+from verdict.domain.values import as_utc, new_id, utc_now
 
 MAX_SURVEYED = 10_000
 _MAX_LOOKBACK_DAYS = 36_500
@@ -56,11 +54,9 @@ class FitRequest(Struct, frozen=True):
     def __post_init__(self) -> None:
         target = self.target_workload
         if target is not None and (not LABEL.fullmatch(target) or target in INTERNAL_WORKLOADS):
-            raise RegistryError(
-                "invalid_request", f"{target!r} is not the label of an application's workload"
-            )
+            raise ClusterError("invalid_request", f"{target!r} is not the label of an application's workload")
         if not 1 <= self.lookback_days <= _MAX_LOOKBACK_DAYS:
-            raise RegistryError("invalid_request", f"The lookback is 1 to {_MAX_LOOKBACK_DAYS:,} days")
+            raise ClusterError("invalid_request", f"The lookback is 1 to {_MAX_LOOKBACK_DAYS:,} days")
 
 
 class Fitted(Struct, frozen=True):
@@ -75,9 +71,9 @@ class Fitted(Struct, frozen=True):
     kept_count: int
     window_count: int
     candidate_count: int
-    fit_counts: Counts
+    fit_counts: VersionCounts
     reasons: dict[Reason, int]
-    warnings: list[Notice]
+    warnings: list[ClusterWarning]
 
 
 class Eligibility(Struct, frozen=True):
@@ -106,7 +102,7 @@ class Fitting:
     async def survey(self, tenant_id: str, limit: int) -> Survey:
         """How many of the newest traces each strategy could use. Nothing is written."""
         if not 1 <= limit <= MAX_SURVEYED:
-            raise RegistryError("invalid_limit", f"The limit is 1 to {MAX_SURVEYED:,}")
+            raise ClusterError("invalid_limit", f"The limit is 1 to {MAX_SURVEYED:,}")
         traces = await self._inputs.latest(tenant_id, limit)
         strategies = {}
         for strategy in Strategy:
@@ -154,7 +150,7 @@ class Fitting:
         window_count = await self._inputs.window_count(tenant_id, definition.selector, cutoff)
         traces, subjects = await self._sample(tenant_id, definition, cutoff)
         if not sampling and len(traces) < window_count:
-            raise RegistryError(
+            raise ClusterError(
                 "fit_candidate_limit",
                 f"A fit takes {MAX_FIT_TRACES:,} traces and {MAX_FIT_TEXTS:,} distinct messages, and the window "
                 "holds more. Shorten the lookback, or allow sampling",
@@ -181,7 +177,7 @@ class Fitting:
             clusters=found.clusters,
         )
         decided = list(zip(traces, found.assignments, strict=True))
-        event = Event("refit" if parent_id else "fit", actor, now, version_id)
+        event = VersionEvent("refit" if parent_id else "fit", actor, now, version_id)
         await self._versions.add(tenant_id, version, found.names, decided, event)
         return Fitted(
             version_id=version_id,
@@ -212,7 +208,7 @@ class Fitting:
         kept = within_text_limit(subjects)
         return list(compress(traces, kept)), list(compress(subjects, kept))
 
-    async def _heritage(self, tenant_id: str, definition: Definition) -> Heritage:
+    async def _heritage(self, tenant_id: str, definition: Definition) -> PreviousClusters:
         """From the active version, else the newest, of those whose centres this model can be compared with."""
         names = await self._versions.names(tenant_id)
         active = await self._versions.active_version_id(tenant_id)
@@ -220,5 +216,5 @@ class Fitting:
         for version_id in [active, *(each.version_id for each in newest if each.definition.model)]:
             version = await self._versions.version(tenant_id, version_id) if version_id else None
             if version and version.definition.model == definition.model:
-                return Heritage(version.clusters, names)
-        return Heritage((), names)
+                return PreviousClusters(version.clusters, names)
+        return PreviousClusters((), names)

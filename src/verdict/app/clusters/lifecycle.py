@@ -7,25 +7,22 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from verdict.app.clusters.projection import Projected, Projection, find_version
-from verdict.app.clusters.reading import TraceReader
+from verdict.app.clusters.assignment import Projected, Projection, TraceReader, find_version
 from verdict.app.progress import Progress, quietly
+from verdict.domain.clusters.fitting import checked_name
+from verdict.domain.clusters.lifecycle import Switch, Validation, VersionEvent, validate
+from verdict.domain.clusters.model import ClusterError, Version
+from verdict.domain.clusters.reports import ClusterWarning, disclosures
 from verdict.domain.ports.clusters import Assignments, ClusterVersions
 from verdict.domain.redaction import Redactor
-from verdict.domain.registry.errors import RegistryError
-from verdict.domain.registry.gates import Validation, validate
-from verdict.domain.registry.lifecycle import Event, Switch
-from verdict.domain.registry.naming import checked_name
-from verdict.domain.registry.segments import Notice, disclosures
-from verdict.domain.registry.version import Version
-from verdict.domain.times import utc_now
+from verdict.domain.values import utc_now
 
 
 class Switched(Struct, frozen=True):
     version_id: str
     generation: int
     previous_version_id: str | None
-    warnings: list[Notice]
+    warnings: list[ClusterWarning]
 
 
 class Renamed(Struct, frozen=True):
@@ -66,7 +63,9 @@ class Lifecycle:
             tenant_id, version_id, through=through, limit=limit, progress=progress
         )
         if done.assigned:
-            event = Event("assign", actor, self._clock(), done.version_id, detail=f"{done.assigned} traces")
+            event = VersionEvent(
+                "assign", actor, self._clock(), done.version_id, detail=f"{done.assigned} traces"
+            )
             await self._versions.record(tenant_id, event)
         return done
 
@@ -77,7 +76,7 @@ class Lifecycle:
         """A model that is missing fails its gate. It is no error, since the report is what was asked for."""
         model = None
         if wanted := version.definition.model:
-            with suppress(RegistryError):
+            with suppress(ClusterError):
                 model = await asyncio.to_thread(lambda: self._reader.embedder(lexical=wanted.lexical).model)
         return validate(version, await self._assignments.fitted_counts(tenant_id, version.version_id), model)
 
@@ -102,9 +101,9 @@ class Lifecycle:
         after = before.switched(
             switch, version, expected_generation, await self.validation(tenant_id, version)
         )
-        event = Event(switch, actor, self._clock(), version_id, generation=after.generation)
+        event = VersionEvent(switch, actor, self._clock(), version_id, generation=after.generation)
         if not await self._versions.switch(tenant_id, after, event):
-            raise RegistryError(
+            raise ClusterError(
                 "generation_conflict",
                 f"Another change moved the registry on from generation {before.generation}",
             )
@@ -118,11 +117,11 @@ class Lifecycle:
         matches = [cluster] if cluster in names else [each for each in names if names[each] == cluster]
         if len(matches) != 1:
             found = f"{', '.join(matches)} all have" if matches else "No cluster of this tenant has"
-            raise RegistryError("invalid_request", f"{found} the name or ID {cluster!r}")
+            raise ClusterError("invalid_request", f"{found} the name or ID {cluster!r}")
         (cluster_id,) = matches
-        event = Event(
+        event = VersionEvent(
             "rename", actor, self._clock(), cluster_id=cluster_id, detail=f"{names[cluster_id]} → {name}"
         )
         if not await self._versions.rename(tenant_id, cluster_id, name, event):
-            raise RegistryError("invalid_request", f"Another cluster is already called {name!r}")
+            raise ClusterError("invalid_request", f"Another cluster is already called {name!r}")
         return Renamed(cluster_id, name, names[cluster_id])

@@ -1,1 +1,1 @@
-"""Finding changes in behaviour that go beyond an application's normal range."""
+"""Finding and explaining changes in behaviour, once or continuously."""

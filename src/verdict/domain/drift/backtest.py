@@ -6,15 +6,13 @@ from datetime import datetime
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.cohorts import wording
-from verdict.domain.cohorts.metrics import Direction, Metric
-from verdict.domain.cohorts.results import Coincidence, Explanation, Period, Segment
+from verdict.domain.drift import wording
 from verdict.domain.drift.changes import TRAFFIC, Change, Event, Severity
 from verdict.domain.drift.detection import Rules, advance, blind_spots, detectable, start
+from verdict.domain.drift.model import Coincidence, Direction, Explanation, Metric, Period, TrafficSegment
+from verdict.domain.drift.policy import IncidentState, Resolution
 from verdict.domain.drift.rollups import DAY, MODEL, SLOT_MICROS, WEEK, Rollups
-from verdict.domain.ids import stable_id
-from verdict.domain.monitor.results import IncidentState, Resolution
-from verdict.domain.times import from_micros
+from verdict.domain.values import amount, from_micros, percent, stable_id
 
 
 class Figures(Struct, frozen=True):
@@ -23,7 +21,7 @@ class Figures(Struct, frozen=True):
     metric: str
     label: str
     direction: Direction
-    segment: Segment | None
+    segment: TrafficSegment | None
     current_n: int
     reference_value: float
     current_value: float
@@ -101,9 +99,7 @@ def sentence(change: Change, metric: Metric, names: Mapping[str, str]) -> str:
         said = f"No calls since {since}, where earlier days had about {reading.expected:,.0f} by then."
         return said if change.severity == "alert" else f"{said} Where calls arrive live, this is an alert."
     values = reading.expected, reading.observed
-    old, new = (
-        wording.amount(each, metric.unit) if metric.unit else wording.percent(each) for each in values
-    )
+    old, new = (amount(each, metric.unit) if metric.unit else percent(each) for each in values)
     subject = f"Typical {metric.label.lower()}" if metric.unit else metric.label
     said = f"{subject} {'rose' if change.rose else 'fell'} from {old} to {new} since {since}"
     if scope := _named(change.scope, names):
@@ -158,11 +154,11 @@ def _figures(change: Change, metric: Metric, names: Mapping[str, str]) -> Figure
     )
 
 
-def _named(segment: Segment | None, names: Mapping[str, str]) -> Segment | None:
+def _named(segment: TrafficSegment | None, names: Mapping[str, str]) -> TrafficSegment | None:
     if segment is None:
         return None
     field = "model" if segment.field == MODEL else segment.field.partition("@")[0]
-    return Segment(field, segment.value, names.get(segment.value) if field == "cluster_id" else None)
+    return TrafficSegment(field, segment.value, names.get(segment.value) if field == "cluster_id" else None)
 
 
 def _period(rollups: Rollups) -> Period | None:

@@ -7,9 +7,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.cohorts.facts import Mask
-from verdict.domain.cohorts.metrics import Direction, Metric
-from verdict.domain.cohorts.results import Segment
+from verdict.domain.drift.frame import Mask
+from verdict.domain.drift.model import Direction, Metric, TrafficSegment
 from verdict.domain.drift.normal_range import Reading
 from verdict.domain.drift.rollups import DAY, HOUR, Rollups
 from verdict.domain.drift.strata import inside
@@ -51,7 +50,7 @@ class Change(Struct, frozen=True):
     """
 
     metric: str
-    scope: Segment | None
+    scope: TrafficSegment | None
     rose: bool
     direction: Direction
     severity: Severity
@@ -60,7 +59,7 @@ class Change(Struct, frozen=True):
     opened_at: int
     reported: int
     reading: Reading
-    cause: Segment | None = None
+    cause: TrafficSegment | None = None
     outage: bool = False
     incident: int = 0
     ended: int | None = None
@@ -186,5 +185,5 @@ def masked(changes: Iterable[Change], rollups: Rollups) -> Mask:
     return np.asarray(np.any(cells, axis=0))
 
 
-def _apart(one: Segment | None, other: Segment | None) -> bool:
+def _apart(one: TrafficSegment | None, other: TrafficSegment | None) -> bool:
     return one is not None and other is not None and one.field == other.field and one.value != other.value

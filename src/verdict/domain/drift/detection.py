@@ -9,10 +9,10 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from verdict.domain.cohorts.compare import Thresholds
-from verdict.domain.cohorts.facts import Mask
-from verdict.domain.cohorts.metrics import TRACE_METRICS, Metric
 from verdict.domain.drift.changes import TRAFFIC, Change, Event, MonitorState, Severity, masked
+from verdict.domain.drift.compare import Thresholds
+from verdict.domain.drift.frame import Mask
+from verdict.domain.drift.model import TRACE_METRICS, Metric
 from verdict.domain.drift.normal_range import WINDOWS, NormalRange, Reading, Totals, learn, sizes
 from verdict.domain.drift.outages import first_silence, past_outages, without_bursts
 from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, READABLE, REFUSALS, WEEK, N, Rollups

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.cohorts.compare import MINIMUM_COHENS_H, Thresholds
-from verdict.domain.cohorts.facts import Floats, Ints, Mask
-from verdict.domain.cohorts.metrics import Metric
+from verdict.domain.drift.compare import MINIMUM_COHENS_H, Thresholds
+from verdict.domain.drift.frame import Floats, Ints, Mask
+from verdict.domain.drift.model import Metric
 from verdict.domain.drift.rollups import (
     DAY,
     HOUR,

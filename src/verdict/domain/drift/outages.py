@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from verdict.domain.cohorts.facts import Floats, Ints, Mask
+from verdict.domain.drift.frame import Floats, Ints, Mask
 from verdict.domain.drift.normal_range import Totals, binomial_score, is_weekend
 from verdict.domain.drift.rollups import (
     CALLS,

@@ -7,11 +7,10 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.cohorts.facts import Facts, Floats, Ints, Labels, Mask, Selection
-from verdict.domain.cohorts.grouping import PROVIDER_MODEL
-from verdict.domain.cohorts.metrics import Metric
-from verdict.domain.cohorts.model_names import undated
-from verdict.domain.cohorts.unreadable import counting_unreadable
+from verdict.domain.drift.compare import counting_unreadable
+from verdict.domain.drift.frame import Floats, Ints, LabelColumn, Mask, MetricFrame, Selection, undated
+from verdict.domain.drift.model import Metric
+from verdict.domain.traces.filters import PROVIDER_MODEL
 
 SLOT_MICROS = 600_000_000
 # Lengths of time, in slots.
@@ -145,7 +144,7 @@ def bad_outcomes(metric: Metric, n: Floats, hits: Floats) -> Floats:
     return n - hits if metric.worse == "down" else hits
 
 
-def roll_up(facts: Facts, metrics: Iterable[Metric]) -> Rollups:
+def roll_up(facts: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
     """The sums of these calls or agent runs, with their labels as the strata."""
     hours = facts.started_at // (HOUR * SLOT_MICROS)
     order = np.lexsort((facts.started_at, facts.units, hours))
@@ -190,8 +189,8 @@ def roll_up(facts: Facts, metrics: Iterable[Metric]) -> Rollups:
     labels, codes = dict(facts.labels), np.zeros(len(facts), np.int64)
     if models := labels.get(MODEL):
         # A failed call may have only the name asked for, and an answered one only the dated snapshot.
-        families = Labels.of(name and undated(name) for name in models.values)
-        labels[MODEL] = Labels(families.codes[models.codes], families.values)
+        families = LabelColumn.of(name and undated(name) for name in models.values)
+        labels[MODEL] = LabelColumn(families.codes[models.codes], families.values)
     for each in labels.values():
         codes = np.unique(codes * len(each.values) + each.codes, return_inverse=True)[1]
     examples = np.unique(codes, return_index=True)[1]

@@ -7,9 +7,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.cohorts.facts import Mask
-from verdict.domain.cohorts.metrics import Direction, Metric
-from verdict.domain.cohorts.results import Segment
 from verdict.domain.drift.changes import (
     COST,
     RELEASE_COST_GATE,
@@ -19,6 +16,8 @@ from verdict.domain.drift.changes import (
     is_collapse,
 )
 from verdict.domain.drift.detection import Rules
+from verdict.domain.drift.frame import Mask
+from verdict.domain.drift.model import Direction, Metric, TrafficSegment
 from verdict.domain.drift.normal_range import WINDOWS, Reading, Totals, learn, sizes, with_driver_doubt
 from verdict.domain.drift.outages import is_outage, without_bursts
 from verdict.domain.drift.rollups import DAY, ERRORS, MODEL, PAIRS, SQUARES, TOTAL, N, Rollups
@@ -36,7 +35,7 @@ class Finding(Struct, frozen=True):
     """
 
     metric: str
-    scope: Segment | None
+    scope: TrafficSegment | None
     reading: Reading
     p_value: float
     direction: Direction

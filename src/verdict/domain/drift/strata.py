@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.cohorts.facts import Floats, Ints, Mask
-from verdict.domain.cohorts.results import Segment
+from verdict.domain.drift.frame import Floats, Ints, Mask
+from verdict.domain.drift.model import TrafficSegment
 from verdict.domain.drift.rollups import ERRORS, MODEL, REFUSALS, TOTAL, N, Rollups, Stratum, add_up
-from verdict.domain.filters import TAG_PREFIX
+from verdict.domain.traces.filters import TAG_PREFIX
 
 # Fewer calls than this say too little of a kind to give it a level of its own.
 KNOWN_CALLS = 30
@@ -42,7 +42,7 @@ class Strata(Struct, frozen=True):
     """
 
     kinds: Ints
-    scopes: list[Segment | None]
+    scopes: list[TrafficSegment | None]
     members: Floats
     member_kinds: Floats
     peers: dict[int, Floats]
@@ -58,21 +58,21 @@ class Strata(Struct, frozen=True):
         calls = add_up(rollups.codes, _activity(rollups) * history, len(rollups.strata))
         fields = _dividing_fields(rollups, history, calls, always)
         kinds, names = _numbered(rollups, fields)
-        scopes: list[Segment | None] = [None]
+        scopes: list[TrafficSegment | None] = [None]
         members: list[Floats] = [np.ones(len(kinds))]
         member_kinds: list[Floats] = [np.ones(len(names))]
         for field in (*fields, *(each for each in rollups.fields if is_version(each) and each not in fields)):
             values = rollups.values(field)
             for value in sorted(filter(None, set(values))) if len(set(values)) > 1 else ():
                 inside = np.array([each == value for each in values], float)
-                scopes.append(Segment(field, value))
+                scopes.append(TrafficSegment(field, value))
                 members.append(inside)
                 member_kinds.append(np.sign(add_up(kinds, inside)) if field in fields else member_kinds[0])
         peers, judged_from = _newcomers(rollups, history, fields, kinds, names)
         return cls(kinds, scopes, np.array(members), np.array(member_kinds), peers, judged_from)
 
 
-def inside(rollups: Rollups, scope: Segment | None) -> Mask:
+def inside(rollups: Rollups, scope: TrafficSegment | None) -> Mask:
     """The cells of a scope."""
     return rollups.having(scope.field, [scope.value]) if scope else np.ones(len(rollups), bool)
 

@@ -7,7 +7,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from verdict.domain.drift.strata import is_version
-from verdict.domain.trace import AGENT_VERSION_TAG, INTENT_TAG
+from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG
 
 # More values than this, or longer ones, make a tag an identifier or a text.
 _MOST_VALUES = 50

@@ -3,10 +3,6 @@
 import numpy as np
 from msgspec.structs import replace
 
-from verdict.domain.cohorts.compare import Thresholds
-from verdict.domain.cohorts.facts import Floats, Ints, Mask
-from verdict.domain.cohorts.metrics import Direction, Metric
-from verdict.domain.cohorts.results import Segment
 from verdict.domain.drift.changes import (
     COST,
     RELEASE_COST_GATE,
@@ -18,6 +14,9 @@ from verdict.domain.drift.changes import (
     have_same_inputs,
     masked,
 )
+from verdict.domain.drift.compare import Thresholds
+from verdict.domain.drift.frame import Floats, Ints, Mask
+from verdict.domain.drift.model import Direction, Metric, TrafficSegment
 from verdict.domain.drift.normal_range import (
     WINDOWS,
     NormalRange,
@@ -335,14 +334,14 @@ class Looks:
         return replace(change, direction=direction, severity=severity) if severity == "alert" else change
 
     def _graded(
-        self, reading: Reading, scope: Segment | None, cause: Segment | None, during: range
+        self, reading: Reading, scope: TrafficSegment | None, cause: TrafficSegment | None, during: range
     ) -> tuple[Direction, Severity]:
         slots, own = self._rollups.slots, inside(self._rollups, scope)
         before, after = slots < during.start, (slots >= during.start) & (slots < during.stop)
         same_inputs = have_same_inputs(self._rollups, own & before, own & after)
         return graded(self._metric, reading, with_release=cause is not None, same_inputs=same_inputs)
 
-    def _cause(self, sums: Sums, scope: int, onset: int, look: int) -> Segment | None:
+    def _cause(self, sums: Sums, scope: int, onset: int, look: int) -> TrafficSegment | None:
         """The version or model that arrived at the onset, and whose calls carry most of the change."""
         totals = sums.of(np.arange(len(self._strata.scopes)), onset, look + 1)
         excess = totals.observed - totals.expected
@@ -352,12 +351,12 @@ class Looks:
                 return self._strata.scopes[position]
         return None
 
-    def _arrival(self, scope: Segment | None) -> float:
+    def _arrival(self, scope: TrafficSegment | None) -> float:
         """The slot of a version's or model's first call, if other calls came before it."""
         if scope is None or not (scope.field == MODEL or is_version(scope.field)):
             return -np.inf
         first = self._first_slot(scope)
         return first if first > self._rollups.slots[0] + HOUR else -np.inf
 
-    def _first_slot(self, scope: Segment) -> int:
+    def _first_slot(self, scope: TrafficSegment) -> int:
         return int(self._rollups.slots[np.argmax(inside(self._rollups, scope))])

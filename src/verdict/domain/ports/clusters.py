@@ -1,13 +1,14 @@
+"""The repository of cluster versions and assignments."""
+
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Protocol
 
+from verdict.domain.clusters.assignment import Candidate
+from verdict.domain.clusters.lifecycle import ActiveVersion, VersionEvent
+from verdict.domain.clusters.model import Assignment, Reason, Selector, Version, VersionCounts
+from verdict.domain.clusters.reports import ClusterExample, ModelShare, Traffic
 from verdict.domain.ports.embedder import Vectors
-from verdict.domain.registry.assignment import Assignment, Reason
-from verdict.domain.registry.eligibility import Candidate
-from verdict.domain.registry.lifecycle import Event, Registry
-from verdict.domain.registry.segments import Example, ModelShare, Traffic
-from verdict.domain.registry.version import Counts, Selector, Version
 
 Decided = Sequence[tuple[Candidate, Assignment]]
 
@@ -25,7 +26,7 @@ class ClusterDirectory(Protocol):
 
 
 class ClusterVersions(ClusterDirectory, Protocol):
-    async def registry(self, tenant_id: str) -> Registry: ...
+    async def registry(self, tenant_id: str) -> ActiveVersion: ...
 
     async def version(self, tenant_id: str, version_id: str) -> Version | None: ...
 
@@ -33,19 +34,19 @@ class ClusterVersions(ClusterDirectory, Protocol):
         """Without their clusters."""
 
     async def add(
-        self, tenant_id: str, version: Version, names: Mapping[str, str], fitted: Decided, event: Event
+        self, tenant_id: str, version: Version, names: Mapping[str, str], fitted: Decided, event: VersionEvent
     ) -> None:
         """Commits all of it or nothing. A cluster that has a name keeps it."""
 
-    async def switch(self, tenant_id: str, registry: Registry, event: Event) -> bool:
+    async def switch(self, tenant_id: str, registry: ActiveVersion, event: VersionEvent) -> bool:
         """Saves the next generation, unless another writer has."""
 
-    async def rename(self, tenant_id: str, cluster_id: str, name: str, event: Event) -> bool:
+    async def rename(self, tenant_id: str, cluster_id: str, name: str, event: VersionEvent) -> bool:
         """False if a cluster that shares a version with this one has the name."""
 
-    async def record(self, tenant_id: str, event: Event) -> None: ...
+    async def record(self, tenant_id: str, event: VersionEvent) -> None: ...
 
-    async def events(self, tenant_id: str, limit: int, offset: int) -> list[Event]:
+    async def events(self, tenant_id: str, limit: int, offset: int) -> list[VersionEvent]:
         """Newest first."""
 
 
@@ -76,7 +77,7 @@ class Assignments(Protocol):
     async def save(self, tenant_id: str, version_id: str, decided: Decided) -> int:
         """Leaves out traces that were assigned, changed or deleted meanwhile, and counts the rest."""
 
-    async def fitted_counts(self, tenant_id: str, version_id: str) -> Counts: ...
+    async def fitted_counts(self, tenant_id: str, version_id: str) -> VersionCounts: ...
 
 
 class EmbeddingCache(Protocol):
@@ -97,7 +98,9 @@ class SegmentReads(Protocol):
     async def models(self, tenant_id: str, version_id: str, cluster_id: str, limit: int) -> list[ModelShare]:
         """The most used first."""
 
-    async def examples(self, tenant_id: str, version_id: str, cluster_id: str, limit: int) -> list[Example]:
+    async def examples(
+        self, tenant_id: str, version_id: str, cluster_id: str, limit: int
+    ) -> list[ClusterExample]:
         """Distinct prompts, the nearest to the centre first."""
 
     async def assignments(

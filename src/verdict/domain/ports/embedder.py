@@ -1,3 +1,5 @@
+"""What Verdict needs of a model that embeds text."""
+
 from collections.abc import Sequence
 from typing import Protocol
 

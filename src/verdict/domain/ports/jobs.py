@@ -1,7 +1,11 @@
+"""The repository of jobs, approvals, schedules and notices."""
+
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Protocol
 
-from verdict.domain.jobs import Job, StoredPreview
+from verdict.domain.drift.incidents import Delivery, Notice, NoticePositions
+from verdict.domain.jobs import Job, ServiceState, StoredPreview
 
 
 class JobRepository(Protocol):
@@ -32,3 +36,42 @@ class JobRepository(Protocol):
 
     async def use_preview(self, tenant_id: str, preview_id: str) -> None:
         """Raises NotPreviewedError if somebody else used it first."""
+
+
+class ServiceStates(Protocol):
+    async def state(self, tenant_id: str) -> ServiceState: ...
+
+    async def change(self, tenant_id: str, changed: Callable[[ServiceState], ServiceState]) -> ServiceState:
+        """Applies `changed` with no other writer in between, and returns the state as it was before."""
+
+
+class NoticeOutbox(Protocol):
+    async def positions(self, tenant_id: str) -> NoticePositions: ...
+
+    async def given_cluster_names(self, tenant_id: str) -> dict[str, str]:
+        """By cluster ID, the names that came from a person or an intent key, and not from prompts."""
+
+    async def findings_after(self, tenant_id: str, position: int) -> tuple[dict[str, int], int]:
+        """How many runs have each finding among those analysed after `position`, and the new position."""
+
+    async def add(
+        self, tenant_id: str, deliveries: Sequence[Delivery], old: NoticePositions, new: NoticePositions
+    ) -> None:
+        """Commits both together, or nothing if another service has already moved on from `old`."""
+
+    async def claim(
+        self, tenant_id: str, destination: str, after: int, now: datetime, *, backing_off: bool
+    ) -> tuple[int, Delivery] | None:
+        """Leases the oldest undelivered notice past the number `after`. If another holds it, there is none."""
+
+    async def settle(self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime) -> None: ...
+
+    async def recent(self, tenant_id: str, limit: int) -> list[Delivery]:
+        """Newest first."""
+
+    async def waiting(self, tenant_id: str) -> int: ...
+
+
+class Channel(Protocol):
+    async def send(self, notice: Notice) -> None:
+        """Raises DeliveryError unless the destination took it."""

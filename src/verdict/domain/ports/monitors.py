@@ -1,41 +1,53 @@
+"""The repository of monitors and their incidents."""
+
 from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
-from verdict.domain.cohorts.facts import Ints
-from verdict.domain.monitor.policy import Policy
-from verdict.domain.monitor.results import CellCount, Incident, IncidentEvent, Look, Monitor, Preview
-from verdict.domain.monitor.watch import Watch
+from verdict.domain.drift.frame import Ints
+from verdict.domain.drift.legacy import DriftRun, DriftSignal
+from verdict.domain.drift.monitor import CohortState
+from verdict.domain.drift.policy import (
+    CellCount,
+    Incident,
+    IncidentEvent,
+    Look,
+    Monitor,
+    Policy,
+    PolicyPreview,
+)
 
 
-class Changes(Struct):
+class MonitorChanges(Struct):
     """What is committed together with a monitor. Without a `watch`, the stored one stays."""
 
-    watch: Watch | None = None
+    watch: CohortState | None = None
     looks: list[tuple[Look, list[CellCount]]] = []
     events: list[IncidentEvent] = []
 
 
 class MonitorStore(Protocol):
-    async def add_preview(self, tenant_id: str, preview: Preview, watch: Watch, members: Ints) -> None:
+    async def add_preview(
+        self, tenant_id: str, preview: PolicyPreview, watch: CohortState, members: Ints
+    ) -> None:
         """`members` are the rows of the baseline. Only the newest candidates of each name are kept."""
 
-    async def preview(self, tenant_id: str, policy_id: str) -> Preview | None: ...
+    async def preview(self, tenant_id: str, policy_id: str) -> PolicyPreview | None: ...
 
     async def candidates(self, tenant_id: str) -> list[Policy]:
         """Policies that were never activated, newest first."""
 
-    async def first_watch(self, tenant_id: str, policy_id: str) -> Watch | None:
+    async def first_watch(self, tenant_id: str, policy_id: str) -> CohortState | None:
         """As it was previewed, before any look."""
 
     async def monitors(self, tenant_id: str) -> list[Monitor]:
         """By name, each with its open incidents."""
 
-    async def watch(self, tenant_id: str, monitor: Monitor) -> Watch | None:
+    async def watch(self, tenant_id: str, monitor: Monitor) -> CohortState | None:
         """None if the monitor has been revised since it was read."""
 
-    async def save(self, tenant_id: str, monitor: Monitor, changes: Changes) -> bool:
+    async def save(self, tenant_id: str, monitor: Monitor, changes: MonitorChanges) -> bool:
         """Commits everything, unless another writer has already saved this revision of the monitor."""
 
     async def incidents(
@@ -54,3 +66,7 @@ class MonitorStore(Protocol):
 
     async def events(self, tenant_id: str, after: int, limit: int) -> list[IncidentEvent]:
         """In commit order, so a reader that keeps its last position sees each exactly once."""
+
+
+class LegacyDriftWriter(Protocol):
+    async def save(self, runs: Sequence[DriftRun], signals: Sequence[DriftSignal]) -> None: ...

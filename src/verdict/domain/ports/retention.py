@@ -1,18 +1,20 @@
+"""The repository that deletes records."""
+
 from collections.abc import AsyncIterator
 from datetime import datetime
 from typing import Protocol
 
-from verdict.domain.filters import Filter
-from verdict.domain.records import ImportRow
-from verdict.domain.retention import Deleted, Preview, Scrub
+from verdict.domain.ingest.records import ImportRow
+from verdict.domain.traces.filters import Filter
+from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
 
 
 class Deleter(Protocol):
     """Those that yield commit a short batch at a time, and leave other writers room in between."""
 
-    async def preview_matching(self, tenant_id: str, where: Filter) -> Preview: ...
+    async def preview_matching(self, tenant_id: str, where: Filter) -> DeletionPreview: ...
 
-    async def preview_expired(self, tenant_id: str, cutoff: datetime) -> Preview: ...
+    async def preview_expired(self, tenant_id: str, cutoff: datetime) -> DeletionPreview: ...
 
     def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]: ...
 

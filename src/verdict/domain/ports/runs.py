@@ -1,12 +1,14 @@
+"""The repository of agent runs and their findings."""
+
 from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
-from verdict.domain.agent_run import AgentEvent, AgentRunBundle
-from verdict.domain.findings import RunAnalysis
 from verdict.domain.paging import Cursor, Page
-from verdict.domain.run_views import RunFilter, RunRow, RunTotals, RunTree, TurnRow
+from verdict.domain.runs.findings import RunAnalysis
+from verdict.domain.runs.model import AgentEvent, AgentRunBundle
+from verdict.domain.runs.views import RunFilter, RunRow, RunTotals, RunTree, TurnRow
 
 
 class RunReads(Protocol):

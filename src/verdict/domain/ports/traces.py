@@ -1,14 +1,16 @@
+"""The repository of traces and spans."""
+
 from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 from typing import Protocol
 
 from msgspec import Struct
 
-from verdict.domain.checks import TraceChecks
-from verdict.domain.facets import Counts
-from verdict.domain.filters import Filter
 from verdict.domain.paging import Cursor, Page
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import Trace
+from verdict.domain.traces.checks import TraceChecks
+from verdict.domain.traces.facets import FacetCounts
+from verdict.domain.traces.filters import Filter
+from verdict.domain.traces.model import SpanRecord, Trace
 
 PREVIEW_CHARACTERS = 240
 
@@ -31,7 +33,7 @@ class TraceReads(Protocol):
     async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
         """None for a search whose words are too common to count while somebody waits."""
 
-    async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> Counts:
+    async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
         """`matches` is the filter's count, which decides how much can be counted quickly."""
 
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
@@ -46,3 +48,26 @@ class SpanReads(Protocol):
         """The span that the call was made in and those linked to it, oldest first."""
 
     def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]: ...
+
+
+class ObservedSource(Struct, frozen=True):
+    """`source` is None for calls that name none, as the SDK's do. Times are when the records started."""
+
+    source: str | None
+    count: int
+    first: datetime
+    last: datetime
+
+
+class ObservedSources(Struct, frozen=True):
+    """The largest first. A run's calls are among the traces, so the two are never added up."""
+
+    traces: list[ObservedSource]
+    runs: list[ObservedSource]
+
+
+class SourceReads(Protocol):
+    async def observed(self, tenant_id: str) -> ObservedSources: ...
+
+    async def has_several_tenants(self) -> bool:
+        """Whether more than one tenant has records or a schedule. It reveals nothing else about them."""

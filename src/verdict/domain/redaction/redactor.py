@@ -1,16 +1,129 @@
-"""The redactor that everything stored passes through."""
+"""The redactor, which everything stored passes through."""
 
+import re
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, TypeGuard
 
 from verdict.domain.errors import InputError
-from verdict.domain.redaction.memory import Memory
+from verdict.domain.redaction.assignments import find_assignments, find_in_lists
 from verdict.domain.redaction.names import Holds, Names
-from verdict.domain.redaction.placeholders import OVERSIZE, Kind, Placeholders
-from verdict.domain.redaction.policy import RedactionPolicy, RedactionRules
-from verdict.domain.redaction.scanner import Scanner
-from verdict.domain.redaction.structure import MAX_TEXT_CHARACTERS, Walk
-from verdict.domain.text import clean_text
+from verdict.domain.redaction.patterns import find_shapes
+from verdict.domain.redaction.policy import OVERSIZE, Kind, Placeholders, RedactionPolicy, RedactionRules
+from verdict.domain.redaction.structured import MAX_TEXT_CHARACTERS, Walk
+from verdict.domain.redaction.view import MASK, TextRange, View
+from verdict.domain.values import clean_text
+
+GENERATION_CHARACTERS = 8_000_000
+_ENTRY_OVERHEAD = 200
+
+
+class ScanCache:
+    """Maps a text, and its redacted form, to that form.
+
+    Two generations stand in for least-recently-used order: when the newer is full, the older is dropped.
+    Every step is one atomic dict operation, so threads need no lock and a fork cannot inherit a held one.
+    A race costs a second scan at worst.
+    """
+
+    def __init__(self, characters: int = GENERATION_CHARACTERS) -> None:
+        self._capacity = self._room = characters
+        self._newer: dict[str, str] = {}
+        self._older: dict[str, str] = {}
+
+    def recall(self, text: str) -> str | None:
+        redacted = self._newer.get(text)
+        if redacted is None and (redacted := self._older.get(text)) is not None:
+            self.keep(text, redacted)
+        return redacted
+
+    def keep(self, text: str, redacted: str) -> None:
+        size = _ENTRY_OVERHEAD + len(text) + (0 if redacted is text else len(redacted))
+        if size > self._capacity:
+            return
+        if size > self._room:
+            self._older, self._newer, self._room = self._newer, {}, self._capacity
+        self._room -= size
+        self._newer[text] = self._newer[redacted] = redacted
+
+
+_RANK = {kind.value: rank for rank, kind in enumerate(Kind)}
+_UNMASKED = re.compile(rf"[^{MASK}]+")
+_JSON_NAME = re.compile(r'(?<!\\)(\\*")\s?:\s?$')
+_MAX_PASSES = 4
+_NEARBY = 300
+
+
+class Scanner:
+    def __init__(self, rules: RedactionRules, names: Names, placeholders: Placeholders) -> None:
+        self._names = names
+        self._placeholders = placeholders
+        self._own_patterns = {kind: re.compile(pattern) for kind, pattern in rules.patterns.items()}
+        self.disabled = {kind.lower() for kind in rules.disable}
+
+    def redact(self, text: str) -> str:
+        # A replacement gives its neighbours a new edge, so they are checked again.
+        for _ in range(_MAX_PASSES):
+            if not (spans := self._spans(text)):
+                break
+            text = "".join(pieces := self._replace(text, spans))
+            if not self._spans(_around_replacements(pieces)):
+                break
+        return text
+
+    def _spans(self, text: str) -> list[TextRange]:
+        view = View(text, self._placeholders.pattern)
+        return list(_outside_placeholders(view, _merged(self._find(view))))
+
+    def _find(self, view: View) -> Iterator[TextRange]:
+        for span in chain(
+            find_shapes(view), find_assignments(view, self._names), find_in_lists(view, self._names)
+        ):
+            if span.kind not in self.disabled:
+                yield span
+        for kind, pattern in self._own_patterns.items():
+            for match in pattern.finditer(view.text):
+                yield TextRange(*match.span(pattern.groupindex.get("value", 0)), kind)
+
+    def _replace(self, text: str, spans: list[TextRange]) -> list[str]:
+        """What is kept and what replaces the rest, in turn."""
+        pieces: list[str] = []
+        position = 0
+        for start, end, kind in spans:
+            value = text[start:end]
+            # A number in embedded JSON becomes a string, so that the JSON stays valid.
+            name = _JSON_NAME.search(text, max(start - 20, 0), start) if value.isdigit() else None
+            quote = name[1] if name else ""
+            pieces += text[position:start], quote + self._placeholders.write(kind, value) + quote
+            position = end
+        return [*pieces, text[position:]]
+
+
+def _around_replacements(pieces: list[str]) -> str:
+    pieces = [pieces[0][-_NEARBY:], *pieces[1:-1], pieces[-1][:_NEARBY]]
+    return "".join(
+        piece if len(piece) <= 2 * _NEARBY else f"{piece[:_NEARBY]}\n{piece[-_NEARBY:]}" for piece in pieces
+    )
+
+
+def _merged(spans: Iterable[TextRange]) -> list[TextRange]:
+    """Overlapping spans become one, named for the first, longest and most specific of them."""
+    merged: list[TextRange] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, _RANK.get(span.kind, -1))):
+        if not merged or span.start >= merged[-1].end:
+            merged.append(span)
+        elif span.end > merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=span.end)
+    return merged
+
+
+def _outside_placeholders(view: View, spans: list[TextRange]) -> Iterator[TextRange]:
+    for span in spans:
+        for piece in _UNMASKED.finditer(view.written, max(span.start, 0), span.end):
+            if piece.span() == span[:2] or any(map(str.isalnum, piece[0])):
+                yield TextRange(*piece.span(), span.kind)
+
 
 _DEFAULT_POLICY = RedactionPolicy()
 
@@ -24,8 +137,8 @@ class Redactor:
         self._placeholders = Placeholders(rules.patterns, policy.secret if policy.mode == "hash" else None)
         self._names = Names(rules.fields)
         self._scanner = Scanner(rules, self._names, self._placeholders)
-        self._memory = Memory()
-        self._contents = Memory()
+        self._memory = ScanCache()
+        self._contents = ScanCache()
 
     def __reduce__(self) -> tuple[object, ...]:
         """Another process gets the policy, and none of the remembered text."""

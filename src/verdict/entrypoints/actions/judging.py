@@ -6,20 +6,19 @@ import hashlib
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.evaluation.calling import estimate
+from verdict.app.scores.calling import estimate
+from verdict.domain.drift.chats import ChatFormat
+from verdict.domain.drift.inspection import InspectReport
 from verdict.domain.errors import InputError
-from verdict.domain.evaluation.cases import Case
-from verdict.domain.evaluation.runs import Preview
-from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits
-from verdict.domain.inspection.chats import ChatFormat
-from verdict.domain.inspection.report import InspectReport
 from verdict.domain.jobs import Job
+from verdict.domain.scores.judging import Case
+from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, RunPreview
+from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.wiring.embedders import build_embedder
 from verdict.entrypoints.wiring.inspect import build_inspect, build_judging
 from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices
 from verdict.entrypoints.wiring.pipeline import build_pipeline
 from verdict.entrypoints.wiring.service import build_scheduling
-from verdict.entrypoints.workspace import Workspace
 
 # Keeps rounding from stopping a run just before its last call.
 _ROUNDING = 1 + 1e-9
@@ -29,7 +28,7 @@ class JudgePreview(Struct, frozen=True):
     """What a judge run would do, and the limits that it was given."""
 
     preview_id: str
-    plan: Preview
+    plan: RunPreview
     limits: RunLimits
 
 
@@ -51,7 +50,7 @@ class _Approved(Struct, frozen=True):
         return replace(limits, max_cost=min((cap for cap in caps if cap is not None), default=None))
 
 
-async def preview_judge(workspace: Workspace, config: PipelineConfig) -> JudgePreview:
+async def preview_judge(workspace: RequestContext, config: PipelineConfig) -> JudgePreview:
     """A visitor's `config` must hold no base URL, sentinel set or model path: those are an operator's."""
     plan = await build_pipeline(workspace.store, config).plan(workspace.tenant_id)
     if plan is None or config.judge is None:
@@ -67,7 +66,7 @@ async def preview_judge(workspace: Workspace, config: PipelineConfig) -> JudgePr
 
 
 async def run_judge(
-    workspace: Workspace, config: PipelineConfig, preview_id: str | None, *, scheduled: bool = False
+    workspace: RequestContext, config: PipelineConfig, preview_id: str | None, *, scheduled: bool = False
 ) -> Job:
     """Judges only the traces that the preview priced, for no more than it said. The result is a PipelineResult."""
     approval = await workspace.approval("judge", config, preview_id, _Approved)
@@ -85,7 +84,7 @@ async def run_judge(
 
 
 async def inspect_export(
-    workspace: Workspace,
+    workspace: RequestContext,
     export: bytes,
     chat_format: ChatFormat | None = None,
     *,

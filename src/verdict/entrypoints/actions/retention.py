@@ -6,16 +6,15 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from verdict.app.approvals import Approval
+from verdict.app.jobs import Approval
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
-from verdict.domain.jobs import Job, Pruned
-from verdict.domain.retention import SECRET_VARIABLE, Preview, selection_text
-from verdict.domain.service.schedule import Schedule
-from verdict.domain.times import utc_now
+from verdict.domain.jobs import Job, Pruned, Schedule
+from verdict.domain.traces.retention import SECRET_VARIABLE, DeletionPreview, selection_text
+from verdict.domain.values import utc_now
+from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.service import build_scheduling
-from verdict.entrypoints.workspace import Workspace
 
 
 class PrunePreview(Struct, frozen=True):
@@ -24,14 +23,14 @@ class PrunePreview(Struct, frozen=True):
     preview_id: str
     days: int
     cutoff: datetime
-    expired: Preview
+    expired: DeletionPreview
 
 
 class ErasurePreview(Struct, frozen=True):
     """What is stored of a user, or matches a filter."""
 
     preview_id: str
-    matching: Preview
+    matching: DeletionPreview
 
 
 class _Approved(Struct, frozen=True):
@@ -39,7 +38,7 @@ class _Approved(Struct, frozen=True):
     counts: dict[str, int]
 
 
-async def preview_prune(workspace: Workspace, days: int) -> PrunePreview:
+async def preview_prune(workspace: RequestContext, days: int) -> PrunePreview:
     Schedule(retention_days=days)  # Refuses an age that no schedule may have.
     cutoff = utc_now() - timedelta(days)
     expired = await build_retention(workspace.store).preview_prune(workspace.tenant_id, cutoff)
@@ -47,7 +46,7 @@ async def preview_prune(workspace: Workspace, days: int) -> PrunePreview:
     return PrunePreview(preview_id, days, cutoff, expired)
 
 
-async def prune(workspace: Workspace, days: int, preview_id: str | None) -> Job:
+async def prune(workspace: RequestContext, days: int, preview_id: str | None) -> Job:
     """Deletes up to the preview's cutoff, not today's. The result is a Pruned."""
     approval = await _approval(workspace, days, preview_id)
     retention = build_retention(workspace.store)
@@ -63,20 +62,26 @@ async def prune(workspace: Workspace, days: int, preview_id: str | None) -> Job:
     return await workspace.start("prune", "Delete old data", work, approval.preview_id)
 
 
-async def schedule_retention(workspace: Workspace, days: int | None, preview_id: str | None = None) -> None:
+async def schedule_retention(
+    workspace: RequestContext, days: int | None, preview_id: str | None = None
+) -> None:
     """None keeps everything, and needs no preview."""
     if days is not None:
         await workspace.use_preview((await _approval(workspace, days, preview_id)).preview_id)
     await build_scheduling(workspace.store).update(workspace.tenant_id, retention_days=days)
 
 
-async def preview_erasure(workspace: Workspace, user_id: str | None, where: str | None) -> ErasurePreview:
+async def preview_erasure(
+    workspace: RequestContext, user_id: str | None, where: str | None
+) -> ErasurePreview:
     query = _selection(user_id, where)
     matching = await build_retention(workspace.store).preview_delete(workspace.tenant_id, query)
     return ErasurePreview(await workspace.offer("erase", query, _counts(matching), matching.traces), matching)
 
 
-async def erase(workspace: Workspace, user_id: str | None, where: str | None, preview_id: str | None) -> Job:
+async def erase(
+    workspace: RequestContext, user_id: str | None, where: str | None, preview_id: str | None
+) -> Job:
     """The result is a Pruned."""
     query, retention = _selection(user_id, where), build_retention(workspace.store)
     approval = await workspace.approval("erase", query, preview_id, dict[str, int])
@@ -96,7 +101,7 @@ def _selection(user_id: str | None, where: str | None) -> str:
     return selection_text(user_id, where, os.environ.get(SECRET_VARIABLE))
 
 
-async def _approval(workspace: Workspace, days: int, preview_id: str | None) -> Approval[_Approved]:
+async def _approval(workspace: RequestContext, days: int, preview_id: str | None) -> Approval[_Approved]:
     approval = await workspace.approval("prune", days, preview_id, _Approved)
     shown = approval.limits
     expired = await build_retention(workspace.store).preview_prune(workspace.tenant_id, shown.cutoff)
@@ -104,7 +109,9 @@ async def _approval(workspace: Workspace, days: int, preview_id: str | None) -> 
     return approval
 
 
-async def _refuse_more(workspace: Workspace, preview_id: str, shown: dict[str, int], now: Preview) -> None:
+async def _refuse_more(
+    workspace: RequestContext, preview_id: str, shown: dict[str, int], now: DeletionPreview
+) -> None:
     """Calls that were imported or labelled since the preview would go too, and nobody approved that."""
     if any(count > shown.get(name, 0) for name, count in _counts(now).items()):
         # Otherwise a request without an ID would find this preview again, and never its successor.
@@ -112,5 +119,5 @@ async def _refuse_more(workspace: Workspace, preview_id: str, shown: dict[str, i
         raise InputError("More would be deleted now than the preview showed, so nothing was. Preview again")
 
 
-def _counts(expired: Preview) -> dict[str, int]:
+def _counts(expired: DeletionPreview) -> dict[str, int]:
     return {name: value for name, value in asdict(expired).items() if isinstance(value, int)}

@@ -14,18 +14,16 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from verdict.app.histories.importing import HistoryImport
-from verdict.app.histories.preview import RootPreview, Roots
-from verdict.app.histories.scan import ScanOptions
+from verdict.app.ingest.histories import HistoryImport, RootPreview, Roots, ScanOptions
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
-from verdict.domain.file_formats import FILE_FORMATS
-from verdict.domain.histories.transcript import Source
+from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
+from verdict.domain.ingest.histories.transcript import Source
+from verdict.domain.ingest.records import Import, ImportRow, ImportSummary
+from verdict.domain.ingest.spans.model import TelemetryItem
 from verdict.domain.jobs import Job, Pruned
 from verdict.domain.ports.traces import TraceRow
-from verdict.domain.records import Import, ImportRow, ImportSummary
-from verdict.domain.table_options import TableOptions
-from verdict.domain.telemetry.observations import TelemetryItem
+from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.defaults import DEMO_STORAGE, MEMORY
 from verdict.entrypoints.wiring.demo import build_demo
 from verdict.entrypoints.wiring.explore import build_explore
@@ -35,7 +33,6 @@ from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.service import build_scheduling
 from verdict.entrypoints.wiring.store import store_at
 from verdict.entrypoints.wiring.telemetry import build_telemetry
-from verdict.entrypoints.workspace import Workspace
 
 UPLOAD_MEBIBYTES = 64
 
@@ -103,7 +100,7 @@ class UndoPreview(Struct, frozen=True):
     added: ImportRow
 
 
-async def preview_histories(workspace: Workspace, roots: Roots) -> list[HistoryPreview]:
+async def preview_histories(workspace: RequestContext, roots: Roots) -> list[HistoryPreview]:
     """The folders that hold transcripts can then be approved, as this names them."""
     workspace.require_local("Reading the server's folders")
     if not roots:
@@ -116,7 +113,7 @@ async def preview_histories(workspace: Workspace, roots: Roots) -> list[HistoryP
 
 
 async def import_histories(
-    workspace: Workspace, roots: Roots, preview_id: str | None, *, scheduled: bool = False
+    workspace: RequestContext, roots: Roots, preview_id: str | None, *, scheduled: bool = False
 ) -> Job:
     """With `scheduled`, the service rescans these folders too. The result is a HistoryImport."""
     workspace.require_local("Reading the server's folders")
@@ -145,7 +142,7 @@ async def import_histories(
 
 
 async def preview_file(
-    workspace: Workspace, request: FileRequest, upload: Upload | None = None
+    workspace: RequestContext, request: FileRequest, upload: Upload | None = None
 ) -> FilePreview:
     """The token in an earlier preview's request previews the same upload again."""
     upload = upload or await _upload_of(request)
@@ -172,7 +169,7 @@ async def preview_file(
     return FilePreview(preview_id, request, name, len(start) <= _TRIED_RECORDS, summary, list(examples.items))
 
 
-async def import_file(workspace: Workspace, request: FileRequest, preview_id: str | None) -> Job:
+async def import_file(workspace: RequestContext, request: FileRequest, preview_id: str | None) -> Job:
     """Every record goes to this tenant, whichever the file names. The result is an ImportSummary."""
     if not (upload := await _upload_of(request)):
         request = replace(request, path=str(_existing(workspace, request.path)))
@@ -193,12 +190,12 @@ async def import_file(workspace: Workspace, request: FileRequest, preview_id: st
     return await workspace.start("import_file", "Import a file", work, approval.preview_id)
 
 
-async def preview_undo(workspace: Workspace, import_id: str) -> UndoPreview:
+async def preview_undo(workspace: RequestContext, import_id: str) -> UndoPreview:
     added = await build_retention(workspace.store).find_import(workspace.tenant_id, import_id)
     return UndoPreview(await workspace.offer("undo_import", added), added)
 
 
-async def undo_import(workspace: Workspace, import_id: str, preview_id: str | None) -> Job:
+async def undo_import(workspace: RequestContext, import_id: str, preview_id: str | None) -> Job:
     """Refused if the import has added more since the preview. The result is a Pruned."""
     retention = build_retention(workspace.store)
     added = await retention.find_import(workspace.tenant_id, import_id)
@@ -213,7 +210,7 @@ async def undo_import(workspace: Workspace, import_id: str, preview_id: str | No
     return await workspace.start("undo_import", "Undo an import", work, approval.preview_id)
 
 
-async def open_store(workspace: Workspace, storage: str | None) -> None:
+async def switch_store(workspace: RequestContext, storage: str | None) -> None:
     """For every visitor, until the dashboard stops. None is the store that it was started on."""
     workspace.require_local("Opening another store")
     desk = workspace.desk
@@ -222,7 +219,7 @@ async def open_store(workspace: Workspace, storage: str | None) -> None:
     desk.store = await desk.opened(storage, create=False) if storage else desk.home
 
 
-async def load_demo(workspace: Workspace) -> Job:
+async def load_demo(workspace: RequestContext) -> Job:
     """Fills a store of its own, and then shows that one."""
     workspace.require_local("Opening the demo's store")
 
@@ -234,7 +231,7 @@ async def load_demo(workspace: Workspace) -> Job:
     return await workspace.start("load_demo", "Load the demo", work)
 
 
-async def _refuse_demo(workspace: Workspace) -> None:
+async def _refuse_demo(workspace: RequestContext) -> None:
     if await build_explore(workspace.store).is_synthetic(workspace.tenant_id):
         raise InputError(
             "This store holds the demo, which is never mixed with real data. Open your own first"
@@ -285,7 +282,7 @@ def _items(request: FileRequest, upload: Upload | None) -> Iterator[TelemetryIte
     return reader.read_path(Path(request.path))
 
 
-def _existing(workspace: Workspace, written: str) -> Path:
+def _existing(workspace: RequestContext, written: str) -> Path:
     if not written:
         raise InputError("Choose a file")
     path = workspace.server_path(written)

@@ -1,6 +1,6 @@
-"""The `verdict` command. A subcommand is a module of `commands` that defines `command`.
+"""The `verdict` command.
 
-Those modules import their use cases inside the function, which keeps `--help` instant.
+Each subcommand imports its use cases inside its function, which keeps `--help` instant.
 """
 
 import io
@@ -9,13 +9,37 @@ from pathlib import Path
 
 import click
 
-from verdict.entrypoints.cli import commands
-from verdict.entrypoints.cli.groups import ModuleGroup
+from verdict.entrypoints.cli.groups import LazyGroup
 
+# The module of this package that defines each command.
+_COMMANDS = {
+    "backup": "stores",
+    "calibrate": "labels",
+    "cluster": "clusters",
+    "collector": "receivers",
+    "compare": "compare",
+    "dashboard": "dashboard",
+    "delete": "retention",
+    "demo": "dashboard",
+    "export": "stores",
+    "import": "imports",
+    "inspect": "inspect",
+    "label": "labels",
+    "migrate-store": "stores",
+    "monitor": "monitor",
+    "pass-rates": "labels",
+    "pipeline": "pipeline",
+    "prune": "retention",
+    "recompute": "stores",
+    "report": "compare",
+    "schedule": "schedule",
+    "service": "schedule",
+    "shipper": "receivers",
+}
 _OWN_FLAGS = ("--help", "-h", "--version")
 
 
-@click.group(cls=ModuleGroup, package=commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, modules=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="verdict-llm")
 def cli() -> None:
     """Verdict tells you when your LLM application's behaviour changed.

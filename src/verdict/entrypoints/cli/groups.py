@@ -1,8 +1,6 @@
 """Groups of commands, and the one place where a failure becomes a message and an exit code."""
 
 import importlib
-import pkgutil
-from types import ModuleType
 from typing import Any, NoReturn
 
 import click
@@ -10,16 +8,12 @@ import click
 from verdict.domain.errors import InputError, VerdictError
 
 
-class ModuleGroup(click.Group):
-    """Its commands are the modules of a package: `agent_file.py` is `agent-file`, and `import_` is `import`."""
+class LazyGroup(click.Group):
+    """A group that imports a command's module only when it is needed. `agent-file` is `agent_file_command` there."""
 
-    def __init__(self, *args: Any, package: ModuleType, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, modules: dict[str, str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._modules = {
-            module.name.rstrip("_").replace("_", "-"): f"{package.__name__}.{module.name}"
-            for module in pkgutil.iter_modules(package.__path__)
-            if not module.name.startswith("_")
-        }
+        self._modules = modules
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*self._modules, *self.commands})
@@ -27,7 +21,8 @@ class ModuleGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._modules:
             return self.commands.get(cmd_name)
-        command: click.Command = importlib.import_module(self._modules[cmd_name]).command
+        module = importlib.import_module(f"{__package__}.{self._modules[cmd_name]}")
+        command: click.Command = getattr(module, f"{cmd_name.replace('-', '_')}_command")
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

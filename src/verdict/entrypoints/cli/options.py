@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import click
 from msgspec import Struct
 
-from verdict.domain.ids import LOCAL_TENANT, checked_id
-from verdict.domain.times import parse_time
+from verdict.domain.values import LOCAL_TENANT, checked_id, parse_time
 from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,4 +1,4 @@
-"""What the commands that import other tools' telemetry share."""
+"""The commands that import other tools' telemetry, and what they share."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -6,11 +6,52 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import ImportRow, ImportSummary, Outcome
+from verdict.domain.values import count
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, warn
 
 if TYPE_CHECKING:
-    from verdict.domain.ports.records import Prices
-    from verdict.domain.telemetry.observations import TelemetryItem
+    from verdict.domain.ingest.spans.model import TelemetryItem
+    from verdict.domain.ports.prices import Prices
+
+
+def print_counts(summary: ImportSummary, **more: object) -> None:
+    counts = {name: getattr(summary, name) for name in ("seen", "stored", "skipped", "skip_reasons")}
+    print_json({**more, **counts, **({"import_id": summary.import_id} if summary.import_id else {})})
+
+
+def report(summary: ImportSummary, **more: object) -> None:
+    """Fails if there were faults and nothing could be read at all."""
+    for note in summary.notes:
+        warn(note)
+    for skip in summary.problems:
+        warn(f"Skipped {skip.location}: {skip.detail} ({skip.reason})")
+    print_counts(summary, **more)
+    if summary.problems and not summary.stored and Outcome.ALREADY_STORED not in summary.skip_reasons:
+        raise InputError("Nothing could be imported, for the reasons above")
+
+
+def describe(found: ImportRow) -> str:
+    """What an import added that is still stored."""
+    if found.is_empty:
+        return (
+            f"undone on {found.undone_at:%F %R} UTC"
+            if found.undone_at
+            else "added nothing that is still stored"
+        )
+    period = f" from {found.oldest:%F %R} to {found.newest:%F %R} UTC" if found.traces else ""
+    numbers = {
+        "call": found.traces,
+        "run": found.runs,
+        "turn": found.turns,
+        "span": found.spans,
+        "judgment": found.judgments,
+    }
+    return ", ".join(
+        count(number, noun) + period * (noun == "call") for noun, number in numbers.items() if number
+    )
 
 
 def run_telemetry_import(
@@ -26,8 +67,7 @@ def run_telemetry_import(
 ) -> None:
     """`items` is given the place where the named reading last stopped, if it did. `stop` unblocks it."""
     from verdict.domain.errors import VerdictError
-    from verdict.domain.records import Import, ImportSummary
-    from verdict.entrypoints.cli.importing import print_counts, report
+    from verdict.domain.ingest.records import Import, ImportSummary
     from verdict.entrypoints.cli.output import progress
     from verdict.entrypoints.cli.running import with_store
     from verdict.entrypoints.wiring.ingest import build_redactor
@@ -104,11 +144,11 @@ def api_command(
         tenant_id: str | None,
         **query: Any,
     ) -> None:
-        from verdict.domain.telemetry.query import Query
+        from verdict.domain.ingest.formats import VendorQuery
         from verdict.entrypoints.cli.output import warn
         from verdict.entrypoints.wiring.telemetry import build_reading
 
-        reading = build_reading(Query(vendor=vendor, **query), source_scope, warn)
+        reading = build_reading(VendorQuery(vendor=vendor, **query), source_scope, warn)
         run_telemetry_import(
             vendor,
             reading.items,
@@ -122,3 +162,50 @@ def api_command(
         )
 
     return command
+
+
+datadog_command = api_command(
+    "datadog",
+    "Import from Datadog LLM Observability. Needs DD_API_KEY and DD_APP_KEY.",
+    cloud="https://api.datadoghq.com",
+    url_variables=("DD_SITE",),
+    project_help="Only this ML application.",
+    needs_project=False,
+)
+
+
+langfuse_command = api_command(
+    "langfuse",
+    "Import from Langfuse. Needs LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY.",
+    cloud="https://cloud.langfuse.com",
+    url_variables=("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL"),
+    project_help="The service name for calls that have none. The keys choose the project.",
+    needs_project=False,
+)
+
+
+langsmith_command = api_command(
+    "langsmith",
+    "Import from LangSmith. Needs LANGSMITH_API_KEY.",
+    cloud="https://api.smith.langchain.com",
+    url_variables=("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT"),
+    project_help="The name or the ID of the project.",
+)
+
+
+opik_command = api_command(
+    "opik",
+    "Import from Opik. Sends OPIK_API_KEY and OPIK_WORKSPACE if they are set.",
+    cloud="https://www.comet.com/opik/api",
+    url_variables=("OPIK_URL_OVERRIDE",),
+    project_help="The name of the project.",
+    page_size=500,
+)
+
+
+phoenix_command = api_command(
+    "phoenix",
+    "Import from Phoenix. Sends PHOENIX_API_KEY if it is set.",
+    cloud=None,
+    project_help="The name or the ID of the project.",
+)

@@ -1,19 +1,22 @@
-"""What every part of the schema is declared to, and what its resolvers are given."""
+"""What the schema's parts share: the root types, the context, scalars and pages."""
 
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
 from strawberry.dataloader import DataLoader
 
-from verdict.domain.ids import is_id
-from verdict.domain.paging import MAX_PAGE_SIZE
+from verdict.domain.errors import InputError
+from verdict.domain.paging import MAX_PAGE_SIZE, Page, checked_page_size
 from verdict.domain.ports.traces import TraceRow
+from verdict.domain.values import is_id
+from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.graphql.mirror import Mirror
 from verdict.entrypoints.wiring.evaluation import build_labelling
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.runs import build_runs
-from verdict.entrypoints.workspace import Workspace
 
 T = TypeVar("T")
 
@@ -40,7 +43,7 @@ mutation = partial(api.field, Mutation)
 class Context:
     """One request's. `registry_is_hosted`: the host application makes the changes to the cluster registry."""
 
-    def __init__(self, workspace: Workspace, *, registry_is_hosted: bool = False) -> None:
+    def __init__(self, workspace: RequestContext, *, registry_is_hosted: bool = False) -> None:
         self.workspace = workspace
         self.store = workspace.store
         self.tenant_id = workspace.tenant_id
@@ -61,3 +64,77 @@ class Context:
             return await read(self.tenant_id, ids)
 
         return DataLoader(load, max_batch_size=MAX_PAGE_SIZE)
+
+
+Count = Callable[[], Awaitable[int]] | int
+
+
+class PageInfo(Struct, frozen=True):
+    has_next_page: bool
+    has_previous_page: bool
+    start_cursor: str | None
+    end_cursor: str | None
+
+
+class Edge(Struct, Generic[T], frozen=True):
+    cursor: str
+    node: T
+
+
+class Connection(Struct, Generic[T], frozen=True):
+    """`count` is called only if the total is asked for."""
+
+    edges: list[Edge[T]]
+    nodes: list[T]
+    page_info: PageInfo
+    count: Count
+
+
+api.output(PageInfo, "PageInfo", "has_next_page has_previous_page start_cursor end_cursor")
+
+
+def declare_connection(node: Any, name: str, count_cost: int = 1) -> None:
+    api.output(Connection[node], f"{name}Connection", "edges nodes page_info")
+    api.output(Edge[node], f"{name}Edge", "cursor node")
+
+    @api.field(Connection[node], count_cost)
+    async def total_count(page: Connection[Any]) -> int:
+        """Of all pages."""
+        return page.count if isinstance(page.count, int) else await page.count()
+
+
+def connection(
+    nodes: list[T], cursors: list[Any], has_more: bool, after: str | None, count: Count
+) -> Connection[T]:
+    edges = [Edge(str(cursor), node) for cursor, node in zip(cursors, nodes, strict=True)]
+    ends = (edges[0].cursor, edges[-1].cursor) if edges else (None, None)
+    return Connection(edges, nodes, PageInfo(has_more, bool(after), *ends), count)
+
+
+def keyset(page: Page[T], after: str | None, count: Count) -> Connection[T]:
+    return connection(page.items, page.cursors, page.has_more, after, count)
+
+
+async def by_offset(
+    read: Callable[[int, int], Awaitable[list[T]]], first: int, after: str | None, count: Count | None = None
+) -> Connection[T]:
+    """`read` takes a limit and an offset. A list without a `count` is short, and is counted by reading it."""
+
+    async def read_all() -> int:
+        total = 0
+        while found := await read(MAX_PAGE_SIZE, total):
+            total += len(found)
+        return total
+
+    start = number_in(after) or 0
+    nodes = await read(checked_page_size(first), start)
+    has_more = len(nodes) == first and bool(await read(1, start + first))
+    return connection(
+        nodes, list(range(start + 1, start + len(nodes) + 1)), has_more, after, count or read_all
+    )
+
+
+def number_in(cursor: str | None) -> int | None:
+    if cursor and not re.fullmatch("[0-9]{1,9}", cursor):
+        raise InputError("That page cursor is not one that Verdict gave out")
+    return int(cursor) if cursor else None

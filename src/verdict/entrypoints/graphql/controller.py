@@ -1,5 +1,7 @@
-"""/graphql: requests by POST, and GraphiQL by GET."""
+"""The /graphql route: requests by POST, and GraphiQL by GET."""
 
+import base64
+import hashlib
 from typing import Annotated, Any
 
 import msgspec
@@ -7,8 +9,56 @@ from litestar import MediaType, Response, get, post
 from litestar.exceptions import HTTPException
 
 from verdict.domain.errors import InputError
-from verdict.entrypoints.graphql import graphiql
-from verdict.entrypoints.web.visit import AnyRequest, Visit
+from verdict.entrypoints.web.context import AnyRequest, PageContext
+
+_CDN = "https://cdn.jsdelivr.net/npm"
+_STYLE = f"{_CDN}/graphiql@3.8.3/graphiql.min.css"
+_STYLE_INTEGRITY = "sha384-Mq3vbRBY71jfjQAt/DcjxUIYY33ksal4cgdRt9U/hNPvHBCaT2JfJ/PTRiPKf0aM"
+_SCRIPTS = {
+    f"{_CDN}/react@18.2.0/umd/react.production.min.js": (
+        "sha384-tMH8h3BGESGckSAVGZ82T9n90ztNXxvdwvdM6UoR56cYcf+0iGXBliJ29D+wZ/x8"
+    ),
+    f"{_CDN}/react-dom@18.2.0/umd/react-dom.production.min.js": (
+        "sha384-bm7MnzvK++ykSwVJ2tynSE5TRdN+xL418osEVF2DE/L/gfWHj91J2Sphe582B1Bh"
+    ),
+    f"{_CDN}/graphiql@3.8.3/graphiql.min.js": (
+        "sha384-HbRVEFG0JGJZeAHCJ9Xm2+tpknBQ7QZmNlO/DgZtkZ0aJSypT96YYGRNod99l9Ie"
+    ),
+}
+_START = """
+const defaultQuery = `{
+  traces(first: 5, filter: "provider_error=true") {
+    totalCount
+    nodes { traceId startedAt model error promptPreview }
+  }
+}`;
+const fetcher = GraphiQL.createFetcher({ url: location.origin + location.pathname, enableIncrementalDelivery: false });
+const root = ReactDOM.createRoot(document.getElementById("graphiql"));
+root.render(React.createElement(GraphiQL, { fetcher, defaultQuery }));
+"""
+_START_HASH = base64.b64encode(hashlib.sha256(_START.encode()).digest()).decode()
+_TAGS = "".join(
+    f'<script crossorigin src="{url}" integrity="{sri}"></script>' for url, sri in _SCRIPTS.items()
+)
+
+CDN_FILES = (_STYLE, *_SCRIPTS)
+PAGE = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>GraphQL · Verdict</title>
+<link rel="icon" href="data:,">
+<link crossorigin rel="stylesheet" href="{_STYLE}" integrity="{_STYLE_INTEGRITY}">
+<body style="margin: 0">
+<div id="graphiql" style="height: 100vh">GraphiQL is loading from a CDN. Without it, POST JSON to this address.</div>
+{_TAGS}<script>{_START}</script>
+"""
+POLICY = (
+    f"default-src 'none'; script-src 'sha256-{_START_HASH}' {' '.join(_SCRIPTS)}; "
+    f"style-src 'unsafe-inline' {_STYLE}; font-src data:; img-src data:; connect-src 'self'; "
+    "form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
+)
+
 
 _USAGE = 'POST JSON such as {"query": "{ tenantId }"}, with the Content-Type application/json'
 
@@ -32,7 +82,7 @@ async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
     from verdict.entrypoints.graphql.api import Context
     from verdict.entrypoints.graphql.schema import execute
 
-    visit = Visit(request)
+    visit = PageContext(request)
     context = Context(visit.workspace, registry_is_hosted=bool(visit.settings.operations_url))
     return Response(await execute(context, body.query, body.variables, body.operation_name or None))
 
@@ -41,8 +91,8 @@ async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
 async def _explorer(request: AnyRequest) -> Response[str]:
     if MediaType.HTML not in request.headers.get("accept", ""):
         raise HTTPException(_USAGE, status_code=405, headers={"allow": "POST"})
-    headers = {"content-security-policy": graphiql.POLICY}
-    return Response(graphiql.PAGE, media_type=MediaType.HTML, headers=headers)
+    headers = {"content-security-policy": POLICY}
+    return Response(PAGE, media_type=MediaType.HTML, headers=headers)
 
 
 HANDLERS = [_answer, _explorer]

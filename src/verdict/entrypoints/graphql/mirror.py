@@ -21,7 +21,7 @@ from verdict.entrypoints.graphql.scalars import scalar_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 Hint = Any
-Fields = dict[str, tuple[Hint, Any]]
+TypeFields = dict[str, tuple[Hint, Any]]
 
 # Joins the steps of a path such as `trace.model` into the name of an attribute.
 _STEP = "__"
@@ -77,11 +77,11 @@ class Mirror:
         self._fields[shell] = fields
         return shell
 
-    def _output_fields(self, struct: Hint) -> Fields:
+    def _output_fields(self, struct: Hint) -> TypeFields:
         shell = self._outputs[struct]
         if any(struct in members for members in self._unions):
             shell.is_type_of = staticmethod(lambda value, _: isinstance(value, struct))  # type: ignore[attr-defined]
-        fields: Fields = {}
+        fields: TypeFields = {}
         for written in self._fields[shell].split():
             rename, _, path = written.rpartition("=")
             steps = path.split(".")
@@ -100,9 +100,9 @@ class Mirror:
                 fields[f"resolve_{name}"] = self._type(get_type_hints(resolver)["return"]), field
         return fields
 
-    def _input_fields(self, struct: Hint) -> Fields:
+    def _input_fields(self, struct: Hint) -> TypeFields:
         known = {each.name: each for each in msgspec.structs.fields(struct)}
-        fields: Fields = {}
+        fields: TypeFields = {}
         for written in self._fields[self._inputs[struct]].split():
             rename, _, name = written.rpartition("=")
             default = inspect.Parameter.empty if known[name].required else known[name].default
@@ -159,7 +159,7 @@ def read_path(source: Any, name: str) -> Any:
     return source
 
 
-def _filled(shell: type, fields: Fields) -> type:
+def _filled(shell: type, fields: TypeFields) -> type:
     shell.__annotations__ = {name: hint for name, (hint, _) in fields.items()}
     for name, (_, field) in fields.items():
         setattr(shell, name, field)

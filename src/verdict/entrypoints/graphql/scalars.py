@@ -7,7 +7,7 @@ import msgspec
 import strawberry
 from graphql import GraphQLError
 
-from verdict.domain.times import as_utc
+from verdict.domain.values import as_utc
 
 Int64 = NewType("Int64", int)
 Json = NewType("Json", object)

@@ -1,18 +1,52 @@
-"""The schema. `python -m verdict.entrypoints.graphql.schema` prints it, as docs/schema.graphql has it."""
+"""The schema, and how it reports failures. Run this module to print it, as docs/schema.graphql has it."""
 
+import logging
 from typing import Any
 
 import strawberry
+from graphql import GraphQLError
 from strawberry.schema.config import StrawberryConfig
 from strawberry.schema.exceptions import CannotGetOperationTypeError
 
-from verdict.domain.errors import InputError
-from verdict.entrypoints.graphql import parts  # noqa: F401 (importing them declares them)
+from verdict.domain.clusters.model import ClusterError
+from verdict.domain.drift.policy import NotReadyError, PolicyConflictError
+from verdict.domain.errors import MASKED, InputError, StoreUnavailableError, VerdictError
 from verdict.entrypoints.graphql.api import Context, Mutation, Query, api
-from verdict.entrypoints.graphql.errors import formatted
 from verdict.entrypoints.graphql.limits import LIMITS
 from verdict.entrypoints.graphql.mirror import read_path
 from verdict.entrypoints.graphql.scalars import SCALARS
+
+_log = logging.getLogger("verdict.graphql")
+
+
+def formatted(error: GraphQLError) -> dict[str, Any]:
+    code, cause = _code(error), error.original_error
+    shown: dict[str, Any] = {**error.formatted, "extensions": {"code": code or "INTERNAL"}}
+    if isinstance(cause, RecursionError) and not error.path:
+        return shown | {"message": "This request is nested too deeply", "extensions": {"code": "BAD_REQUEST"}}
+    if code is None:
+        _log.error("A GraphQL request failed at %s", error.path, exc_info=cause or error)
+        shown["message"] = MASKED
+    return shown
+
+
+def _code(error: GraphQLError) -> str | None:
+    match cause := error.original_error:
+        case ClusterError():
+            return cause.code.upper()
+        case NotReadyError():
+            return cause.status.upper()
+        case PolicyConflictError():
+            return "POLICY_CONFLICT"
+        case InputError():
+            return "BAD_INPUT"
+        case StoreUnavailableError():
+            return "STORE_UNAVAILABLE"
+        case VerdictError():
+            return "FAILED"
+        case None | GraphQLError() if not error.path:
+            return str((error.extensions or {}).get("code", "BAD_REQUEST"))
+    return None
 
 
 class _Schema(strawberry.Schema):

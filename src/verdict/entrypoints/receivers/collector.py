@@ -7,24 +7,23 @@ from typing import Any
 from litestar import Litestar, Request, Response, Router, get, post
 from litestar.params import FromPath
 
-from verdict.app.collect import Collector
+from verdict.app.ingest.collector import Collector
 from verdict.domain.errors import InputError
-from verdict.domain.ports.records import Prices
-from verdict.domain.receipts import (
+from verdict.domain.ingest.spool import (
     BATCH_HEADER,
     INGEST_PATH,
     MAX_BATCH_BYTES,
     PRODUCER_HEADER,
-    Batch,
     BatchConflictError,
     BatchTooLargeError,
     Receipt,
+    SpoolBatch,
 )
+from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import Redactor
-from verdict.entrypoints.receivers.bodies import read_body
-from verdict.entrypoints.receivers.keys import require_key
+from verdict.entrypoints.auth import require_key
+from verdict.entrypoints.receivers.http import InFlight, RefusalError, read_body
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
-from verdict.entrypoints.receivers.refusals import InFlight, RefusalError
 from verdict.entrypoints.wiring.fleet import build_collector
 from verdict.entrypoints.wiring.otlp import OtlpReceiving
 from verdict.entrypoints.wiring.store import Store
@@ -72,7 +71,7 @@ def _batch_routes(collector: Collector, key: str, in_flight: InFlight) -> list[A
             batch_id, producer_id = (
                 request.headers.get(name, "") for name in (BATCH_HEADER, PRODUCER_HEADER)
             )
-            return await collector.receive(Batch(batch_id, producer_id, body))
+            return await collector.receive(SpoolBatch(batch_id, producer_id, body))
 
     @get(INGEST_PATH + "/{batch_id:str}")
     async def receipt(request: AnyRequest, batch_id: FromPath[str]) -> Receipt:

@@ -9,10 +9,9 @@ import msgspec
 from litestar import Litestar, Request, Response, Router, get, post
 
 from verdict.domain.errors import InputError, MissingExtraError
-from verdict.domain.records import ImportSummary, Outcome
-from verdict.entrypoints.receivers.bodies import media_type, read_body
-from verdict.entrypoints.receivers.keys import require_key
-from verdict.entrypoints.receivers.refusals import InFlight, RefusalError
+from verdict.domain.ingest.records import ImportSummary, Outcome
+from verdict.entrypoints.auth import require_key
+from verdict.entrypoints.receivers.http import InFlight, RefusalError, media_type, read_body
 
 # What OTLP recommends. An exporter drops a batch that is refused for its size.
 MAX_REQUEST_BYTES = 64 * 2**20

@@ -1,6 +1,7 @@
 """The names at the top of the `verdict` package."""
 
-from verdict.domain.agent_run import (
+from verdict.domain.drift.legacy import DriftRun, DriftSignal
+from verdict.domain.runs.model import (
     AgentEvent,
     AgentEventType,
     AgentRun,
@@ -11,10 +12,9 @@ from verdict.domain.agent_run import (
     PrivacyClassification,
     SourceSession,
 )
-from verdict.domain.call_context import workload_context
-from verdict.domain.judgment import Judgment
-from verdict.domain.legacy_drift import DriftRun, DriftSignal
-from verdict.domain.trace import Trace
+from verdict.domain.scores.model import Judgment
+from verdict.domain.traces.context import workload_context
+from verdict.domain.traces.model import Trace
 from verdict.entrypoints.sdk.agents.run import agent_run
 from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.contexts import (
@@ -24,9 +24,8 @@ from verdict.entrypoints.sdk.contexts import (
     set_context,
     trace_context,
 )
-from verdict.entrypoints.sdk.decorator import trace
 from verdict.entrypoints.sdk.setup import get_client, init, shutdown
-from verdict.entrypoints.sdk.spans import current_span, span
+from verdict.entrypoints.sdk.spans import current_span, span, trace
 
 __all__ = [
     "AgentEvent",

@@ -4,14 +4,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.entrypoints.sdk.metrics import Counters
+from verdict.entrypoints.sdk.metrics import CaptureCounters
 from verdict.entrypoints.sdk.storage import Storage
 
 
 class RuntimeMetrics:
     """How capture is faring in this process."""
 
-    def __init__(self, counters: Counters) -> None:
+    def __init__(self, counters: CaptureCounters) -> None:
         self._counters = counters
 
     def snapshot(self, storage: Storage | None = None) -> dict[str, Any]:

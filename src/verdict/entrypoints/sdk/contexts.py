@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from verdict.domain.call_context import (
+from verdict.domain.errors import InputError
+from verdict.domain.traces.context import (
     INTENT,
     LINKED_TRACE,
     RESERVED_IDS,
@@ -13,8 +14,7 @@ from verdict.domain.call_context import (
     bound,
     checked_label,
 )
-from verdict.domain.errors import InputError
-from verdict.domain.ids import checked_id, new_id
+from verdict.domain.values import checked_id, new_id
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.wiring import sdk
 

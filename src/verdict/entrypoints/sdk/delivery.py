@@ -8,9 +8,9 @@ from functools import partial
 from typing import Generic
 
 from verdict.domain.errors import StoreUnavailableError, VerdictError
-from verdict.domain.records import Prepared
+from verdict.domain.ingest.records import Prepared
 from verdict.domain.retry import Backoff
-from verdict.entrypoints.sdk.metrics import Counters, cause_of, log
+from verdict.entrypoints.sdk.metrics import CaptureCounters, cause_of, log
 from verdict.entrypoints.sdk.worker import R, rest
 from verdict.entrypoints.wiring.overflow import Overflow
 
@@ -30,7 +30,7 @@ class Delivery(Generic[R]):
         store: R,
         commit: Callable[[R, Sequence[Prepared]], Awaitable[object]],
         name: str,
-        metrics: Counters,
+        metrics: CaptureCounters,
         overflow: Overflow | None,
     ) -> None:
         self.failing_since = math.inf

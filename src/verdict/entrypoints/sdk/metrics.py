@@ -17,7 +17,7 @@ def cause_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if isinstance(error, VerdictError) else type(error).__name__
 
 
-class Counters:
+class CaptureCounters:
     def __init__(self) -> None:
         self.reset()
 

@@ -13,10 +13,10 @@ import msgspec
 from msgspec import Struct
 
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
-from verdict.domain.records import Prepared
+from verdict.domain.ingest.records import Prepared
 from verdict.entrypoints.sdk import process
 from verdict.entrypoints.sdk.delivery import RETRIES, Delivery
-from verdict.entrypoints.sdk.metrics import Counters
+from verdict.entrypoints.sdk.metrics import CaptureCounters
 from verdict.entrypoints.sdk.worker import R, Worker, rest
 from verdict.entrypoints.wiring.overflow import Overflow
 
@@ -43,7 +43,7 @@ class Buffering(Struct, frozen=True):
             raise InputError("max_queue, flush_interval and batch_size must all be above zero")
 
 
-class Parcel(Struct):
+class WriteBatch(Struct):
     """Records that are committed together. `prepare` runs once, on the worker. `source` names them in warnings."""
 
     size: int = 0
@@ -70,7 +70,7 @@ class Outbox(Generic[R]):
     ) -> None:
         self.worker = worker
         self.buffering = Buffering()
-        self.metrics = Counters()
+        self.metrics = CaptureCounters()
         self.closed = False
         self._commit = commit
         self._name = name
@@ -82,7 +82,7 @@ class Outbox(Generic[R]):
     def _start_empty(self) -> None:
         overflow = self._build_overflow() if self._build_overflow else None
         self._delivery = Delivery(self.worker.resource, self._commit, self._name, self.metrics, overflow)
-        self._queue: deque[Parcel] = deque()
+        self._queue: deque[WriteBatch] = deque()
         self._bell = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
         # While the queue does not move, nobody waits for it.
@@ -109,7 +109,7 @@ class Outbox(Generic[R]):
             "store_failing": self._delivery.is_failing,
         }
 
-    def put(self, parcel: Parcel, records: Sequence[object] = ()) -> bool:
+    def put(self, parcel: WriteBatch, records: Sequence[object] = ()) -> bool:
         """Never waits. Returns whether the parcel was accepted. `records` are those it has yet to prepare."""
         if self.closed:
             self._drop(parcel, VerdictError("This storage is closed"))
@@ -254,7 +254,7 @@ class Outbox(Generic[R]):
         return True
 
     def _mark(self, on_left: Callable[[], object]) -> None:
-        self._queue.append(Parcel(on_left=on_left))
+        self._queue.append(WriteBatch(on_left=on_left))
         self.hurry()
 
     def _note_stall(self) -> None:
@@ -262,7 +262,7 @@ class Outbox(Generic[R]):
             self._is_stuck = True
             self._delivery.failed(TimeoutError())
 
-    def _drop(self, parcel: Parcel, error: Exception) -> None:
+    def _drop(self, parcel: WriteBatch, error: Exception) -> None:
         size, parcel.size, parcel.prepared = parcel.size, 0, ()
         if size:
             self.metrics.failed(f"keep a record from {parcel.source} in {self._name}", error, dropped=size)
@@ -298,15 +298,15 @@ class Outbox(Generic[R]):
             if len(self._queue) >= self.buffering.batch_size:
                 self._bell.set()
 
-    def _next_batch(self, most: int) -> list[Parcel]:
-        batch: list[Parcel] = []
+    def _next_batch(self, most: int) -> list[WriteBatch]:
+        batch: list[WriteBatch] = []
         weight = 0
         while len(batch) < most and weight < _BATCH_BYTES:
             batch.append(self._queue[len(batch)])
             weight += batch[-1].weight
         return batch
 
-    async def _write(self, batch: list[Parcel]) -> None:
+    async def _write(self, batch: list[WriteBatch]) -> None:
         for parcel in batch:
             self._prepare(parcel)
         batch = [parcel for parcel in batch if parcel.prepared]
@@ -323,7 +323,7 @@ class Outbox(Generic[R]):
             for parcel in batch:
                 await self._write([parcel])
 
-    def _prepare(self, parcel: Parcel) -> None:
+    def _prepare(self, parcel: WriteBatch) -> None:
         prepare, parcel.prepare = parcel.prepare, None
         try:
             if prepare and parcel.size:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from verdict.domain.ids import hash_user
-from verdict.domain.records import Prepared, Record
+from verdict.domain.ingest.records import Prepared, Record
+from verdict.domain.values import hash_user
 from verdict.entrypoints.sdk.client import RuntimeMetrics, VerdictClient
-from verdict.entrypoints.sdk.outbox import Outbox, Parcel
+from verdict.entrypoints.sdk.outbox import Outbox, WriteBatch
 from verdict.entrypoints.sdk.storage import Storage
 from verdict.entrypoints.wiring import sdk
 from verdict.entrypoints.wiring.prices import PriceTable
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _chance = random.SystemRandom()
 
 
-class Settings(Struct, frozen=True):
+class CaptureSettings(Struct, frozen=True):
     tenant_id: str
     service_name: str
     environment: str
@@ -34,7 +34,7 @@ class Settings(Struct, frozen=True):
 class Recorder:
     def __init__(
         self,
-        settings: Settings,
+        settings: CaptureSettings,
         outbox: Outbox[Any],
         storage: Storage | None,
         policy: "RedactionPolicy | None",
@@ -68,7 +68,9 @@ class Recorder:
         """Queues the records, which nobody may change afterwards. They are redacted on the worker."""
         if records:
             self.metrics.attempted(len(records))
-            self.outbox.put(Parcel(len(records), source, lambda: self._prepared(records), on_lost), records)
+            self.outbox.put(
+                WriteBatch(len(records), source, lambda: self._prepared(records), on_lost), records
+            )
 
     def settle(self) -> None:
         """Waits, for a bounded time, until what was offered is committed, unless writes are buffered."""

@@ -6,20 +6,24 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from verdict.domain.errors import InputError
-from verdict.domain.ids import LOCAL_TENANT, checked_id
-from verdict.domain.trace import RELEASE_TAG, UNKNOWN_SERVICE, Trace
+from verdict.domain.traces.context import INTENT, RESERVED_IDS, SESSION, USER, WORKLOAD
+from verdict.domain.traces.messages import is_system_message, system_prompt_fingerprint
+from verdict.domain.traces.model import INTENT_TAG, RELEASE_TAG, UNKNOWN_SERVICE, WORKLOAD_TAG, Trace
+from verdict.domain.values import LOCAL_TENANT, checked_id, new_id
 from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE
 from verdict.entrypoints.sdk import process
-from verdict.entrypoints.sdk.calls import CaptureHost
+from verdict.entrypoints.sdk.agents.blocks import AGENT, BlockScope
 from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.metrics import log
-from verdict.entrypoints.sdk.recorder import Recorder, Settings, get_recorder, set_recorder
+from verdict.entrypoints.sdk.recorder import CaptureSettings, Recorder, get_recorder, set_recorder
+from verdict.entrypoints.sdk.spans import current_span
 from verdict.entrypoints.sdk.spooling import SpoolOutbox
-from verdict.entrypoints.sdk.storage import Storage, default_tenant
-from verdict.entrypoints.sdk.stores import BufferedStorage, storage_at
+from verdict.entrypoints.sdk.storage import BufferedStorage, Storage, default_tenant, storage_at
 from verdict.entrypoints.wiring import sdk
 from verdict.entrypoints.wiring.capture import PROVIDERS, Instrumentation
 from verdict.entrypoints.wiring.prices import OwnPrices, build_prices
@@ -28,6 +32,70 @@ from verdict.entrypoints.wiring.store import Store
 
 if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionRules
+
+
+class RecordedCall(Struct, frozen=True):
+    blank: Trace
+    recorder: Recorder
+    agent: BlockScope | None
+
+    def deliver(self, trace: Trace) -> None:
+        source = trace.provider or "a provider"
+        if self.agent and (evidence := self.agent._evidence(trace)):
+            self.recorder.offer([trace, evidence], source, self.agent._stream.mark_broken)
+        else:
+            self.recorder.offer([trace], source)
+
+
+class CaptureHost:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.keeps_content = recorder.settings.capture_content
+        self.keeps_every_call = recorder.settings.sample_rate >= 1
+        self.error_text = recorder.error_text
+        self.settle = recorder.settle
+        self.asettle = recorder.asettle
+        self.hurry = recorder.hurry
+        self.spent = recorder.metrics.spent
+        self.failed = recorder.metrics.failed
+
+    def admit(self) -> RecordedCall | None:
+        recorder, agent = self._recorder, AGENT.get()
+        if get_recorder() is not recorder:
+            return None
+        # Even a call that is not kept uses up its ID, which the application has sent along with it.
+        trace_id = _reserved_id() or new_id()
+        if not (agent.sampled if agent else recorder.draw_sample()):
+            return None
+        settings, user, span = recorder.settings, USER.get(), current_span()
+        labels = {
+            tag: label for tag, label in ((WORKLOAD_TAG, WORKLOAD.get()), (INTENT_TAG, INTENT.get())) if label
+        }
+        blank = Trace(
+            trace_id=trace_id,
+            tenant_id=settings.tenant_id,
+            service_name=settings.service_name,
+            environment=settings.environment,
+            session_id=(agent and agent.session_id) or SESSION.get(),
+            user_id_hash=user and recorder.user_hash(user),
+            parent_span_id=span.span_id if span else None,
+            tags={**settings.tags, **(agent._stream.tags if agent else {}), **labels},
+        )
+        return RecordedCall(blank, recorder, agent)
+
+    def fingerprint(self, messages: list[Any]) -> str | None:
+        """The one that the gate would derive, had it been given the messages."""
+        return system_prompt_fingerprint(
+            self._recorder.redactor.message(each) for each in messages if is_system_message(each)
+        )
+
+
+def _reserved_id() -> str | None:
+    try:
+        return (RESERVED_IDS.get() or []).pop()
+    except IndexError:
+        return None
+
 
 MAX_OWN_TAGS = 64
 
@@ -62,7 +130,7 @@ def init(
                 "verdict.init() was called again, and changed nothing. Call verdict.shutdown() first."
             )
             return first
-        settings = Settings(
+        settings = CaptureSettings(
             tenant_id=(default_tenant() or LOCAL_TENANT)
             if tenant_id is None
             else checked_id("tenant_id", tenant_id),

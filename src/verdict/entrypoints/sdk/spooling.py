@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from verdict.domain.errors import InputError, StoreUnavailableError
-from verdict.domain.spool import MAX_SPOOL_BYTES
+from verdict.domain.ingest.spool import MAX_SPOOL_BYTES
 from verdict.entrypoints.sdk.outbox import WAIT_SECONDS, Outbox
 from verdict.entrypoints.sdk.worker import Worker
 from verdict.entrypoints.wiring.spool import SpoolWriter

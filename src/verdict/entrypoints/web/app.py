@@ -15,17 +15,17 @@ from litestar.static_files import create_static_files_router
 from litestar.template import TemplateConfig
 
 from verdict.domain.errors import VerdictError
-from verdict.domain.ids import LOCAL_TENANT
-from verdict.entrypoints.desk import Desk
+from verdict.domain.values import LOCAL_TENANT
+from verdict.entrypoints.auth import HEALTH_PATH, check_access, check_tenant, content_security_policy
+from verdict.entrypoints.context import OpenStores
 from verdict.entrypoints.graphql import controller as graphql
 from verdict.entrypoints.web import pages
-from verdict.entrypoints.web.access import HEALTH_PATH, check_access, check_tenant, content_security_policy
+from verdict.entrypoints.web.context import AnyRequest, InjectedPage, provide_page_context
 from verdict.entrypoints.web.failures import failure_response
 from verdict.entrypoints.web.forms import InMemoryRequest
 from verdict.entrypoints.web.mounting import own_scope
-from verdict.entrypoints.web.settings import Settings
+from verdict.entrypoints.web.settings import DashboardSettings
 from verdict.entrypoints.web.templating import environment
-from verdict.entrypoints.web.visit import AnyRequest, Visiting, provide_visit
 
 MAX_REQUEST_BYTES = 10 * 2**20
 _STATIC_PATH = "/dashboard/static"
@@ -38,7 +38,7 @@ _CSRF = CSRFConfig(secret="verdict", cookie_name="verdict_csrf", cookie_httponly
 class Dashboard:
     """The store opens on first use, since a mounted application is never told of start-up."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: DashboardSettings) -> None:
         self._settings = settings
         self._app = Litestar(
             [
@@ -48,8 +48,8 @@ class Dashboard:
                 Router("/dashboard", route_handlers=pages.handlers()),
                 create_static_files_router(_STATIC_PATH, [Path(__file__).with_name("static")]),
             ],
-            state=State({"settings": settings, "desk": Desk(settings.storage)}),
-            dependencies={"visit": Provide(provide_visit)},
+            state=State({"settings": settings, "desk": OpenStores(settings.storage)}),
+            dependencies={"visit": Provide(provide_page_context)},
             guards=[self._guard],
             before_send=[self._add_headers],
             exception_handlers={Exception: failure_response},
@@ -106,7 +106,7 @@ def create_app(
     tenants requires.
     """
     return Dashboard(
-        Settings.load(
+        DashboardSettings.load(
             storage=storage,
             tenant_id=None if isinstance(tenant_id, _Unnamed) else tenant_id,
             operations_url=operations_url,
@@ -115,13 +115,13 @@ def create_app(
     )
 
 
-def _cors(settings: Settings) -> CORSConfig | None:
+def _cors(settings: DashboardSettings) -> CORSConfig | None:
     origins = list(settings.cors_origins)
     return CORSConfig(allow_origins=origins, allow_credentials=True) if origins else None
 
 
 @get("/")
-async def _root(visit: Visiting) -> Redirect:
+async def _root(visit: InjectedPage) -> Redirect:
     return visit.redirect("")
 
 

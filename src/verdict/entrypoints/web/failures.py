@@ -7,7 +7,7 @@ from litestar import Response
 from litestar.exceptions import HTTPException
 
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
-from verdict.entrypoints.web.visit import AnyRequest, Visit
+from verdict.entrypoints.web.context import AnyRequest, PageContext
 
 _log = logging.getLogger("verdict.dashboard")
 
@@ -29,7 +29,7 @@ def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
     elif request.scope["path"].startswith(("/graphql", "/api/")):
         response = Response({"errors": [{"message": message}]}, status_code=status)
     else:
-        response = Visit(request).render("failure.html", status, status=status, message=message)
+        response = PageContext(request).render("failure.html", status, status=status, message=message)
         # htmx may have asked for one part of a page, and this page has no such part.
         response.headers.update(
             {"hx-retarget": "#main", "hx-reselect": "#main", "hx-reswap": "outerHTML show:window:top"}

@@ -16,11 +16,10 @@ from multipart import MultipartError, MultipartParser
 
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import KEPT_FOR, MAX_KEPT, Job
-from verdict.domain.text import clean_text
-from verdict.domain.times import as_utc
+from verdict.domain.values import as_utc, clean_text
 from verdict.entrypoints.actions.sources import Upload
+from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.failures import explained
-from verdict.entrypoints.web.visit import Visit, Visiting
 
 T = TypeVar("T")
 
@@ -94,8 +93,8 @@ class Form(dict[str, str]):
             raise InputError(f"Give {name.replace('_', ' ')} as a time, such as 2026-12-01T09:00") from None
 
 
-Show = Callable[[Visit, Form], Awaitable[Template]]
-Action = Callable[[Visit, Form], Awaitable[Response[Any]]]
+Show = Callable[[PageContext, Form], Awaitable[Template]]
+Action = Callable[[PageContext, Form], Awaitable[Response[Any]]]
 
 
 def acting_page(
@@ -105,7 +104,7 @@ def acting_page(
     by_name = {action.__name__: action for action in actions}
 
     @get(f"/{page}")
-    async def look(visit: Visiting) -> Response[Any]:
+    async def look(visit: InjectedPage) -> Response[Any]:
         form = _form(visit.request.query_params)
         job = form.job = await _job(visit, form) if form["job"] else None
         if job and job.status == "running":
@@ -116,7 +115,7 @@ def acting_page(
         return await show(visit, form)
 
     @post(f"/{page}", request_max_body_size=max_bytes or Empty)
-    async def act(visit: Visiting) -> Response[Any]:
+    async def act(visit: InjectedPage) -> Response[Any]:
         posted = await visit.request.form()
         form = _form(posted)
         if isinstance(file := posted.get("file"), UploadFile) and file.filename:
@@ -137,13 +136,13 @@ def acting_page(
     return [look, act]
 
 
-def render(visit: Visit, template: str, form: Form, **context: object) -> Template:
+def render(visit: PageContext, template: str, form: Form, **context: object) -> Template:
     """For a template that extends acting.html."""
     job = form.job
     return visit.render(template, 200, form=form, job=job, problem=job and job.error, **context)
 
 
-async def follow(visit: Visit, page: str, job: Job, **query: object) -> Redirect:
+async def follow(visit: PageContext, page: str, job: Job, **query: object) -> Redirect:
     await visit.workspace.job(job.job_id, _QUICK_SECONDS)
     return visit.redirect(page, job=job.job_id, **query)
 
@@ -152,7 +151,7 @@ def _form(fields: Mapping[str, object]) -> Form:
     return Form({name: clean_text(value).strip() for name, value in fields.items() if isinstance(value, str)})
 
 
-async def _job(visit: Visit, form: Form) -> Job:
+async def _job(visit: PageContext, form: Form) -> Job:
     if job := await visit.workspace.job(form["job"]):
         return job
     raise NotFoundException(

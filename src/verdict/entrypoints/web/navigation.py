@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from verdict.entrypoints.web.settings import Settings
+from verdict.entrypoints.web.settings import DashboardSettings
 
 FIRST_RUN = "settings"
 
@@ -34,20 +34,20 @@ _WORKSPACES = {
 }
 
 
-class Link(Struct, frozen=True):
+class NavLink(Struct, frozen=True):
     page: str
     label: str
     current: bool
 
 
-def navigation(path: str, settings: Settings) -> tuple[list[Link], list[Link]]:
+def navigation(path: str, settings: DashboardSettings) -> tuple[list[NavLink], list[NavLink]]:
     """The workspaces, and the pages of the one that `path` lies in. A path belongs to its longest prefix."""
     here = path.removeprefix("/dashboard").strip("/") or "overview"
     known = (page for pages in _WORKSPACES.values() for page in pages if f"{here}/".startswith(f"{page}/"))
     current = max(known, key=len, default="")
-    workspaces = [Link(next(iter(pages)), name, current in pages) for name, pages in _WORKSPACES.items()]
+    workspaces = [NavLink(next(iter(pages)), name, current in pages) for name, pages in _WORKSPACES.items()]
     siblings = [
-        Link(page, label, page == current)
+        NavLink(page, label, page == current)
         for pages in _WORKSPACES.values()
         for page, label in pages.items()
         if current in pages and (settings.operations_url or page != "settings/integrations")

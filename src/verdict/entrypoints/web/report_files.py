@@ -5,10 +5,10 @@ import io
 from decimal import Decimal
 from pathlib import Path
 
-from verdict.domain.text import spreadsheet_text
-from verdict.domain.usage import Report, ServiceUsage
+from verdict.domain.aggregates import Report, ServiceUsage
+from verdict.domain.values import spreadsheet_text
+from verdict.entrypoints.web.charts import report_chart
 from verdict.entrypoints.web.templating import environment
-from verdict.entrypoints.web.usage_charts import report_chart
 
 CSV_COLUMNS = (
     *("application", "environment", "attributed", "requests", "successful_requests", "failed_requests"),

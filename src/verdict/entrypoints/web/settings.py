@@ -8,7 +8,7 @@ from typing import Self
 from msgspec import Struct
 
 from verdict.domain.errors import InputError
-from verdict.domain.ids import LOCAL_TENANT
+from verdict.domain.values import LOCAL_TENANT
 
 HTMX_URL = "https://cdn.jsdelivr.net/npm/htmx.org@2.0.11/dist/htmx.min.js"
 HTMX_INTEGRITY = "sha384-2OatzQy1H+Zd/IIrjr1TcuDGqLXeHhbooAyJY1KdQMKnr4LZ22k31GBLdYKHmVjg"
@@ -17,7 +17,7 @@ _TENANT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 _SAME_ORIGIN_PATH = re.compile(r"/(?![/\\])[^\s?#\\]*")
 
 
-class Settings(Struct, frozen=True):
+class DashboardSettings(Struct, frozen=True):
     """`local`: served by Verdict itself, on loopback. `tenant_id` is None if none was named."""
 
     storage: str

@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from verdict.domain.cohorts import wording
-from verdict.domain.file_formats import FILE_FORMATS
-from verdict.domain.filters import term_text
-from verdict.domain.transcript import transcript
-from verdict.domain.usage import top_rows
-from verdict.entrypoints.web.periods import PERIODS
+from verdict.domain.aggregates import top_rows
+from verdict.domain.drift import wording
+from verdict.domain.ingest.formats import FILE_FORMATS
+from verdict.domain.traces.filters import term_text
+from verdict.domain.traces.messages import transcript
+from verdict.domain.values import amount, count, percent
+from verdict.entrypoints.web.links import PERIODS
 from verdict.entrypoints.web.settings import HTMX_INTEGRITY
 
 UNKNOWN = "–"
@@ -38,7 +39,7 @@ def _day(value: date) -> str:
 def _duration(value: timedelta) -> str:
     minutes, seconds = divmod(round(value.total_seconds()), 60)
     if minutes < 1:
-        return wording.amount(1000 * value.total_seconds(), "ms")
+        return amount(1000 * value.total_seconds(), "ms")
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
 
 
@@ -58,9 +59,9 @@ def _as_json(value: Any) -> str:
 _FILTERS: dict[str, Callable[..., str]] = {
     "known": str,
     "number": "{:,}".format,
-    "percent": wording.percent,
-    "amount": wording.amount,
-    "counted": wording.count,
+    "percent": percent,
+    "amount": amount,
+    "counted": count,
     "moment": _moment,
     "minute": _minute,
     "day": _day,

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from verdict.adapters.sql.clusters.assignments import SqlAssignments
-from verdict.adapters.sql.clusters.embeddings import SqlEmbeddingCache
-from verdict.adapters.sql.clusters.inputs import SqlClusterInputs
-from verdict.adapters.sql.clusters.segments import SqlSegmentReads
-from verdict.adapters.sql.clusters.versions import SqlClusterVersions
+from verdict.adapters.sql.clusters.repository import (
+    SqlAssignments,
+    SqlClusterInputs,
+    SqlClusterVersions,
+    SqlEmbeddingCache,
+    SqlSegmentReads,
+)
+from verdict.app.clusters.assignment import Projection, TraceReader
 from verdict.app.clusters.fitting import Fitting
 from verdict.app.clusters.lifecycle import Lifecycle
-from verdict.app.clusters.projection import Projection
-from verdict.app.clusters.reading import TraceReader
-from verdict.app.clusters.registry import Clusters
-from verdict.app.clusters.segments import Segments
+from verdict.app.clusters.queries import ClusterQueries, Clusters
 from verdict.domain.ports.clusters import ClusterDirectory
 from verdict.entrypoints.wiring.embedders import build_embedder
 from verdict.entrypoints.wiring.ingest import build_redactor
@@ -25,7 +25,7 @@ def build_clusters(store: Store, model_path: Path | str | None = None) -> Cluste
     return Clusters(
         Fitting(versions, SqlClusterInputs(store), reader),
         lifecycle,
-        Segments(versions, SqlSegmentReads(store), lifecycle),
+        ClusterQueries(versions, SqlSegmentReads(store), lifecycle),
     )
 
 

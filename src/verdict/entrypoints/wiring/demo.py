@@ -1,6 +1,6 @@
 """The demo."""
 
-from verdict.app.demo import Demo
+from verdict.app.demo.loading import Demo
 from verdict.entrypoints.wiring.clusters import build_clusters
 from verdict.entrypoints.wiring.demo_judge import build_demo_evaluation
 from verdict.entrypoints.wiring.explore import build_explore

@@ -3,8 +3,7 @@
 import os
 from pathlib import Path
 
-from verdict.adapters.embeddings.hashing import HashingEmbedder
-from verdict.adapters.embeddings.transformers import FrozenMiniLMEmbedder, SentenceTransformerEmbedder
+from verdict.adapters.embeddings import FrozenMiniLMEmbedder, HashingEmbedder, SentenceTransformerEmbedder
 from verdict.domain.ports.embedder import Embedder
 
 

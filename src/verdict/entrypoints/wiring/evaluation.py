@@ -1,14 +1,16 @@
 """Pass rates, calibration and labelling."""
 
 from verdict.adapters.importers.labels import read_labels
-from verdict.adapters.sql.evaluation.labels import SqlLabels
-from verdict.adapters.sql.evaluation.runs import SqlJudgeRuns
-from verdict.adapters.sql.evaluation.tallies import SqlTallies
-from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
-from verdict.adapters.sql.judgments import SqlJudgmentReads
-from verdict.adapters.sql.trace_reads import SqlTraceReads
-from verdict.app.evaluation.labelling import Labelling
-from verdict.app.evaluation.results import EvaluationResults
+from verdict.adapters.sql.scores.repository import (
+    SqlEvaluatorState,
+    SqlJudgeRuns,
+    SqlJudgmentReads,
+    SqlLabels,
+    SqlTallies,
+)
+from verdict.adapters.sql.traces.repository import SqlTraceReads
+from verdict.app.scores.labelling import Labelling
+from verdict.app.scores.results import EvaluationResults
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.clusters import build_cluster_directory
 from verdict.entrypoints.wiring.ingest import build_redactor

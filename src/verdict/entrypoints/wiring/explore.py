@@ -1,11 +1,9 @@
 """Reading what is stored."""
 
-from verdict.adapters.sql.judgments import SqlJudgmentReads
-from verdict.adapters.sql.run_reads import SqlRunReads
-from verdict.adapters.sql.spans import SqlSpanReads
-from verdict.adapters.sql.trace_reads import SqlTraceReads
-from verdict.app.explore import Explore
-from verdict.app.export import Export
+from verdict.adapters.sql.runs.repository import SqlRunReads
+from verdict.adapters.sql.scores.repository import SqlJudgmentReads
+from verdict.adapters.sql.traces.repository import SqlSpanReads, SqlTraceReads
+from verdict.app.traces import Explore, Export
 from verdict.entrypoints.wiring.clusters import build_cluster_directory
 from verdict.entrypoints.wiring.store import Store
 

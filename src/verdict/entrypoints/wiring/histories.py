@@ -1,11 +1,10 @@
 """Coding-agent histories."""
 
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
-from verdict.adapters.sql.histories import SqlHistoryLedger
-from verdict.app.histories.importing import ImportHistories
-from verdict.app.histories.preview import PreviewHistories
-from verdict.domain.ports.records import Prices
-from verdict.domain.records import Import
+from verdict.adapters.sql.ingest import SqlHistoryLedger
+from verdict.app.ingest.histories import ImportHistories, PreviewHistories
+from verdict.domain.ingest.records import Import
+from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
 from verdict.entrypoints.wiring.store import Store

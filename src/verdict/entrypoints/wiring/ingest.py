@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from verdict.adapters.redaction_rules import load_rules
-from verdict.adapters.sql.writer import SqlRecordWriter
-from verdict.app.ingest import Ingest
-from verdict.domain.admission import Gate
-from verdict.domain.ports.records import Prices
-from verdict.domain.records import Import
+from verdict.adapters.sql.ingest import SqlRecordWriter
+from verdict.adapters.toml_files import load_rules
+from verdict.app.ingest.records import Ingest
+from verdict.domain.ingest.records import Import
+from verdict.domain.ingest.sanitize import Sanitizer
+from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import RedactionPolicy, Redactor
 from verdict.entrypoints.defaults import RULES_VARIABLE
 from verdict.entrypoints.wiring.prices import build_prices
@@ -27,4 +27,6 @@ def build_ingest(
     """With an `origin`, what it adds is listed as that import, and can be undone."""
     prices = prices or build_prices()
     writer = SqlRecordWriter(store, prices, origin)
-    return Ingest(writer, Gate(redactor or build_redactor()), prices, origin.import_id if origin else None)
+    return Ingest(
+        writer, Sanitizer(redactor or build_redactor()), prices, origin.import_id if origin else None
+    )

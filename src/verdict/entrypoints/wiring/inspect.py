@@ -1,10 +1,10 @@
 """Inspect, which needs no store."""
 
-from verdict.adapters.importers.chats.export import read_chat_export
-from verdict.app.inspect import JUDGED_PER_WINDOW, UPLOAD_LIMITS, InputLimits, Inspect, Judging
-from verdict.domain.evaluation.settings import JudgeSettings, RunLimits
+from verdict.adapters.importers.chats import read_chat_export
+from verdict.app.drift.inspect import JUDGED_PER_WINDOW, UPLOAD_LIMITS, InputLimits, Inspect, InspectJudge
 from verdict.domain.ports.embedder import Embedder
 from verdict.domain.redaction import Redactor
+from verdict.domain.scores.planning import JudgeSettings, RunLimits
 from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices
 
@@ -13,12 +13,14 @@ def build_inspect(
     limits: InputLimits = UPLOAD_LIMITS,
     redactor: Redactor | None = None,
     embedder: Embedder | None = None,
-    judging: Judging | None = None,
+    judging: InspectJudge | None = None,
 ) -> Inspect:
     return Inspect(read_chat_export, limits, redactor or build_redactor(), embedder, judging)
 
 
 def build_judging(
     settings: JudgeSettings, limits: RunLimits | None = None, per_window: int = JUDGED_PER_WINDOW
-) -> Judging:
-    return Judging(build_judge(settings), build_judge_prices(settings), limits or RunLimits(), per_window)
+) -> InspectJudge:
+    return InspectJudge(
+        build_judge(settings), build_judge_prices(settings), limits or RunLimits(), per_window
+    )

@@ -1,15 +1,14 @@
 """Background jobs and approvals."""
 
 from verdict.adapters.sql.jobs import SqlJobRepository
-from verdict.app.approvals import Approvals
+from verdict.app.clusters.assignment import Projected
 from verdict.app.clusters.fitting import Fitted
-from verdict.app.clusters.projection import Projected
-from verdict.app.evaluation.pipeline import PipelineResult
-from verdict.app.histories.importing import HistoryImport
-from verdict.app.jobs import Jobs
+from verdict.app.ingest.histories import HistoryImport
+from verdict.app.jobs import Approvals, Jobs
+from verdict.app.scores.pipeline import PipelineResult
+from verdict.domain.clusters.lifecycle import Validation
+from verdict.domain.ingest.records import ImportSummary
 from verdict.domain.jobs import Pruned, SavedPolicy
-from verdict.domain.records import ImportSummary
-from verdict.domain.registry.gates import Validation
 from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.store import Store
 

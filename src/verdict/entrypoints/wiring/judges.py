@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from pkgutil import resolve_name
 
-from verdict.adapters.judges.fake import FakeProvider, pass_everything
 from verdict.adapters.judges.files import load_rubric, load_sentinel_set
-from verdict.app.evaluation.judge import BaseJudge, Judge, JudgeEnsemble
-from verdict.domain.evaluation.settings import JudgeSettings
-from verdict.domain.judgment import FAKE_PROVIDER, HOSTED_PROVIDERS
-from verdict.domain.ports.judge_model import LLMProvider
-from verdict.domain.ports.records import Prices
+from verdict.adapters.judges.providers import FakeProvider, pass_everything
+from verdict.app.scores.judge import BaseJudge, Judge, JudgeEnsemble
+from verdict.domain.ports.judge import LLMProvider
+from verdict.domain.ports.prices import Prices
+from verdict.domain.scores.model import FAKE_PROVIDER, HOSTED_PROVIDERS
+from verdict.domain.scores.planning import JudgeSettings
 from verdict.entrypoints.wiring.prices import build_prices
 
 __all__ = ["build_judge", "build_judge_prices", "load_rubric", "load_sentinel_set"]

@@ -4,9 +4,9 @@ from contextlib import closing
 from pathlib import Path
 
 from verdict.adapters.importers.legacy_store import LegacyStore
-from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
-from verdict.app.legacy_store import CopyLegacyStore
-from verdict.domain.records import Import
+from verdict.adapters.sql.monitors import SqlLegacyDrift
+from verdict.app.ingest.legacy_store import CopyLegacyStore
+from verdict.domain.ingest.records import Import
 from verdict.domain.redaction import Redactor
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import Store

@@ -2,17 +2,13 @@
 
 from pathlib import Path
 
-from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
-from verdict.adapters.sql.facts import SqlFactReads
-from verdict.adapters.sql.hourly_rollups import SqlRollupReads
-from verdict.adapters.sql.judgments import SqlJudgmentReads
+from verdict.adapters.sql.aggregates.repository import SqlFactReads, SqlRollupReads
 from verdict.adapters.sql.monitors import SqlMonitorStore
-from verdict.app.monitor.backtest import Backtests
-from verdict.app.monitor.inputs import Inputs
-from verdict.app.monitor.monitors import Monitors
-from verdict.app.monitor.policies import Policies
-from verdict.app.monitor.reads import MonitorReads
-from verdict.app.monitor.runner import MonitorRunner
+from verdict.adapters.sql.scores.repository import SqlEvaluatorState, SqlJudgmentReads
+from verdict.app.drift.backtest import Backtests
+from verdict.app.drift.monitors import MonitorReads
+from verdict.app.drift.policies import Inputs, Policies
+from verdict.app.drift.runner import MonitorRunner, Monitors
 from verdict.entrypoints.wiring.clusters import build_cluster_directory, build_projection
 from verdict.entrypoints.wiring.compare import build_compare, build_explainer
 from verdict.entrypoints.wiring.store import Store

@@ -3,15 +3,15 @@
 import asyncio
 from functools import partial
 
-from verdict.adapters.importers.telemetry.otlp.reader import read_body
+from verdict.adapters.importers.otlp.reader import read_body
 from verdict.adapters.workers import Workers
-from verdict.app.ingest import prepare
-from verdict.app.telemetry import Batch, batches_of
-from verdict.domain.admission import Gate
-from verdict.domain.ports.records import Prices
-from verdict.domain.records import ImportSummary
+from verdict.app.ingest.records import prepare
+from verdict.app.ingest.telemetry import SpanBatch, batches_of
+from verdict.domain.ingest.records import ImportSummary
+from verdict.domain.ingest.sanitize import Sanitizer
+from verdict.domain.ingest.spans.sanitize import SpanSanitizer
+from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import Redactor
-from verdict.domain.telemetry.sightings import Spotter
 from verdict.entrypoints.wiring.ingest import build_redactor
 from verdict.entrypoints.wiring.prices import build_prices
 from verdict.entrypoints.wiring.store import Store
@@ -34,8 +34,8 @@ class OtlpReceiving:
         workers: int = 0,
     ) -> None:
         prices = prices or build_prices()
-        admit = partial(prepare, Gate(redactor or build_redactor()), prices, tenant_id=tenant_id)
-        self._read = partial(_read, Spotter(admit, scope))
+        admit = partial(prepare, Sanitizer(redactor or build_redactor()), prices, tenant_id=tenant_id)
+        self._read = partial(_read, SpanSanitizer(admit, scope))
         self._workers = Workers(self._read, workers) if workers else None
         self._telemetry = build_telemetry(store, redactor, prices)
         self._store = store
@@ -55,5 +55,5 @@ class OtlpReceiving:
         await self._store.close()
 
 
-def _read(spotter: Spotter, body: bytes, is_protobuf: bool, is_logs: bool) -> list[Batch]:
+def _read(spotter: SpanSanitizer, body: bytes, is_protobuf: bool, is_logs: bool) -> list[SpanBatch]:
     return list(batches_of(read_body(body, is_protobuf, is_logs), spotter))

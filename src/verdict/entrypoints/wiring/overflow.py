@@ -14,7 +14,7 @@ __all__ = ["Overflow", "overflow_builder", "store_overflow"]
 def overflow_builder(url: str) -> Callable[[], Overflow] | None:
     """The folder is chosen now, and each process builds a writer of its own. A store in memory has none."""
     if is_postgres(url):
-        from verdict.adapters.sql.postgres_url import identity
+        from verdict.adapters.sql.drivers.postgres_url import identity
 
         return partial(Overflow, overflow_folder(identity(url)))
     path = sqlite_path(url)

@@ -2,15 +2,11 @@
 
 import os
 
-from verdict.adapters.sql.evaluation.backlog import SqlJudgeBacklog
-from verdict.adapters.sql.evaluation.runs import SqlJudgeRuns
-from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
-from verdict.adapters.sql.trace_reads import SqlTraceReads
-from verdict.app.evaluation.judging import JudgingPorts
-from verdict.app.evaluation.pipeline import Pipeline
-from verdict.app.evaluation.planning import Bench, Planner
-from verdict.domain.evaluation.settings import PipelineConfig
+from verdict.adapters.sql.scores.repository import SqlEvaluatorState, SqlJudgeBacklog, SqlJudgeRuns
+from verdict.adapters.sql.traces.repository import SqlTraceReads
+from verdict.app.scores.pipeline import JudgeSetup, JudgingPorts, Pipeline, Planner
 from verdict.domain.redaction import Redactor
+from verdict.domain.scores.planning import PipelineConfig
 from verdict.entrypoints.wiring.clusters import build_projection
 from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
 from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices, load_sentinel_set
@@ -19,7 +15,7 @@ from verdict.entrypoints.wiring.store import Store
 
 
 def build_pipeline(
-    store: Store, config: PipelineConfig, redactor: Redactor | None = None, bench: Bench | None = None
+    store: Store, config: PipelineConfig, redactor: Redactor | None = None, bench: JudgeSetup | None = None
 ) -> Pipeline:
     """A given `bench` takes the place of the judge that the configuration names."""
     redactor = redactor or build_redactor()
@@ -37,8 +33,8 @@ def build_pipeline(
     return Pipeline(config, bench or _bench(config), planner, ports, projection)
 
 
-def _bench(config: PipelineConfig) -> Bench | None:
+def _bench(config: PipelineConfig) -> JudgeSetup | None:
     if not config.judge:
         return None
     name, examples = load_sentinel_set(config.sentinel.path) if config.sentinel else ("", [])
-    return Bench(build_judge(config.judge), build_judge_prices(config.judge), name, examples)
+    return JudgeSetup(build_judge(config.judge), build_judge_prices(config.judge), name, examples)

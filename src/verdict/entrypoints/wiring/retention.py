@@ -1,7 +1,6 @@
 """Pruning and deleting."""
 
-from verdict.adapters.sql.retention import SqlDeleter
-from verdict.adapters.sql.scrubbing import FileScrubber
+from verdict.adapters.sql.retention.repository import FileScrubber, SqlDeleter
 from verdict.app.retention import Retention
 from verdict.entrypoints.wiring.store import Store
 

@@ -1,10 +1,7 @@
 """Agent runs and their findings."""
 
-from verdict.adapters.sql.run_lists import SqlRunLists
-from verdict.adapters.sql.run_snapshots import SqlRunSnapshots
-from verdict.adapters.sql.run_timelines import SqlRunTimelines
-from verdict.app.analyse_runs import AnalyseRuns
-from verdict.app.runs import Runs
+from verdict.adapters.sql.runs.repository import SqlRunLists, SqlRunSnapshots, SqlRunTimelines
+from verdict.app.runs import AnalyseRuns, Runs
 from verdict.entrypoints.wiring.store import Store
 
 

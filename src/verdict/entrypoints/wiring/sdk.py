@@ -6,16 +6,16 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 from verdict.domain.errors import InputError
-from verdict.domain.records import Outcome, Prepared, Record
+from verdict.domain.ingest.records import Outcome, Prepared, Record
 from verdict.entrypoints.wiring.store import Store
 
 if TYPE_CHECKING:
-    from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
-    from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
     from verdict.adapters.sql.lookups import SqlLookups
-    from verdict.adapters.sql.run_reads import SqlRunReads
+    from verdict.adapters.sql.monitors import SqlLegacyDrift
+    from verdict.adapters.sql.runs.repository import SqlRunReads
+    from verdict.adapters.sql.scores.repository import SqlEvaluatorState
     from verdict.app.retention import Retention
-    from verdict.domain.ports.records import Prices
+    from verdict.domain.ports.prices import Prices
     from verdict.domain.redaction import RedactionPolicy, Redactor
 
 
@@ -30,23 +30,23 @@ def build_redactor(policy: "RedactionPolicy | None") -> "Redactor":
 def build_preparer(
     redactor: "Redactor", prices: "Prices | None" = None
 ) -> Callable[[Record, str | None], Prepared]:
-    from verdict.app.ingest import prepare
-    from verdict.domain.admission import Gate
+    from verdict.app.ingest.records import prepare
+    from verdict.domain.ingest.sanitize import Sanitizer
     from verdict.entrypoints.wiring.prices import build_prices
 
-    return partial(prepare, Gate(redactor), prices or build_prices())
+    return partial(prepare, Sanitizer(redactor), prices or build_prices())
 
 
 async def commit(store: Store, records: Sequence[Prepared]) -> list[Outcome]:
-    from verdict.adapters.sql.writer import SqlRecordWriter
-    from verdict.app import ingest
+    from verdict.adapters.sql.ingest import SqlRecordWriter
+    from verdict.app.ingest import records as ingest
 
     return await ingest.commit(SqlRecordWriter(store), records)
 
 
 def build_policy(mode: str, secret: str | None, rules: object) -> "RedactionPolicy":
     """`rules` are RedactionRules, or the path of a TOML file."""
-    from verdict.adapters.redaction_rules import load_rules
+    from verdict.adapters.toml_files import load_rules
     from verdict.domain.redaction import RedactionPolicy, RedactionRules
 
     if not isinstance(secret, str | None):
@@ -63,7 +63,7 @@ def build_lookups(store: Store) -> "SqlLookups":
 
 
 def build_run_reads(store: Store) -> "SqlRunReads":
-    from verdict.adapters.sql.run_reads import SqlRunReads
+    from verdict.adapters.sql.runs.repository import SqlRunReads
 
     return SqlRunReads(store)
 
@@ -75,12 +75,12 @@ def build_retention(store: Store) -> "Retention":
 
 
 def build_legacy_drift(store: Store) -> "SqlLegacyDrift":
-    from verdict.adapters.sql.legacy_drift import SqlLegacyDrift
+    from verdict.adapters.sql.monitors import SqlLegacyDrift
 
     return SqlLegacyDrift(store)
 
 
 def build_evaluator_state(store: Store) -> "SqlEvaluatorState":
-    from verdict.adapters.sql.evaluator_state import SqlEvaluatorState
+    from verdict.adapters.sql.scores.repository import SqlEvaluatorState
 
     return SqlEvaluatorState(store)

@@ -4,15 +4,11 @@ import os
 from collections.abc import Callable
 
 from verdict.adapters.channels import LogChannel, SlackChannel, WebhookChannel
-from verdict.adapters.sql.notice_outbox import SqlNoticeOutbox
-from verdict.adapters.sql.service_states import SqlServiceStates
-from verdict.app.service.notifying import Notifier
-from verdict.app.service.running import Service
-from verdict.app.service.scheduling import Scheduling
-from verdict.app.service.steps import UseCases
-from verdict.domain.ports.service import Channel
+from verdict.adapters.sql.jobs import SqlNoticeOutbox, SqlServiceStates
+from verdict.app.scheduler import Notifier, Scheduler, Scheduling, UseCases
+from verdict.domain.jobs import Schedule
+from verdict.domain.ports.jobs import Channel
 from verdict.domain.redaction import Redactor
-from verdict.domain.service.schedule import Schedule
 from verdict.entrypoints.wiring.histories import build_history_import
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.pipeline import build_pipeline
@@ -25,7 +21,7 @@ def build_scheduling(store: Store) -> Scheduling:
     return Scheduling(SqlServiceStates(store), SqlNoticeOutbox(store))
 
 
-def build_service(store: Store, redactor: Redactor, log: Callable[[str], None]) -> Service:
+def build_service(store: Store, redactor: Redactor, log: Callable[[str], None]) -> Scheduler:
     monitors = build_monitors(store)
     use = UseCases(
         histories=build_history_import(store, redactor),
@@ -35,7 +31,7 @@ def build_service(store: Store, redactor: Redactor, log: Callable[[str], None]) 
         retention=build_retention(store),
         notifier=lambda schedule: Notifier(SqlNoticeOutbox(store), monitors.reads, _channels(schedule, log)),
     )
-    return Service(SqlServiceStates(store), use)
+    return Scheduler(SqlServiceStates(store), use)
 
 
 def _channels(schedule: Schedule, log: Callable[[str], None]) -> dict[str, Channel]:

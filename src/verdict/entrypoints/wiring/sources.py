@@ -1,7 +1,7 @@
 """The sources that a store has evidence from."""
 
-from verdict.adapters.sql.sources import SqlSourceReads
-from verdict.domain.ports.sources import SourceReads
+from verdict.adapters.sql.traces.repository import SqlSourceReads
+from verdict.domain.ports.traces import SourceReads
 from verdict.entrypoints.wiring.store import Store
 
 

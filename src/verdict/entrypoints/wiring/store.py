@@ -23,11 +23,11 @@ def store_at(
     `blocking` is for an event loop that has no other work than this store's.
     """
     if is_postgres(url):
-        from verdict.adapters.sql.postgres import PostgresDatabase
+        from verdict.adapters.sql.drivers.postgres import PostgresDatabase
 
         return PostgresDatabase(url, min_pool=min_pool, max_pool=max_pool, busy_seconds=busy_seconds)
 
-    from verdict.adapters.sql.sqlite import SqliteDatabase
+    from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
 
     return SqliteDatabase(sqlite_path(url), create=create, busy_seconds=busy_seconds, blocking=blocking)
 

@@ -4,17 +4,17 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from verdict.adapters.sql.span_ledger import SqlSpanLedger
-from verdict.app.telemetry import TelemetryImport
-from verdict.domain.ports.records import Prices
-from verdict.domain.records import Import
+from verdict.adapters.sql.ingest import SqlSpanLedger
+from verdict.app.ingest.telemetry import TelemetryImport
+from verdict.domain.ingest.formats import VendorQuery
+from verdict.domain.ingest.records import Import
+from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import Redactor
-from verdict.domain.telemetry.query import Query
 from verdict.entrypoints.wiring.ingest import build_ingest
 from verdict.entrypoints.wiring.store import Store
 
 if TYPE_CHECKING:
-    from verdict.adapters.importers.telemetry.apis.paging import Reading
+    from verdict.adapters.importers.api_reader import ApiReader
 
 
 def build_telemetry(
@@ -23,8 +23,8 @@ def build_telemetry(
     return TelemetryImport(build_ingest(store, redactor, prices, origin), SqlSpanLedger(store, origin))
 
 
-def build_reading(query: Query, scope: str, warn: Callable[[str], None]) -> "Reading":
-    from verdict.adapters.importers.telemetry.apis.paging import Reading
+def build_reading(query: VendorQuery, scope: str, warn: Callable[[str], None]) -> "ApiReader":
+    from verdict.adapters.importers.api_reader import ApiReader
 
     api = resolve_name(f"verdict.adapters.importers.telemetry.apis.{query.vendor}:{query.vendor.title()}Api")
-    return Reading(api(query), query, scope, warn)
+    return ApiReader(api(query), query, scope, warn)

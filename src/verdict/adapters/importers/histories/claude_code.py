@@ -5,32 +5,68 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from verdict.adapters.importers.histories.claude_prompts import (
-    INTERRUPTION,
-    is_prompt,
-    own_words,
-    slash_command,
-)
-from verdict.adapters.importers.histories.clock import Clock
-from verdict.adapters.importers.histories.finding import AGENT_PREFIX
+from verdict.adapters.importers.histories.records import AGENT_PREFIX, Clock
 from verdict.adapters.values import Json, as_text, count, identifier, mapping, objects, texts_in
-from verdict.domain.agent_run import AgentEventType as Event
-from verdict.domain.agent_run import ExecutionStatus as Status
-from verdict.domain.histories.threads import Reading
-from verdict.domain.histories.transcript import (
+from verdict.domain.ingest.histories.threads import ThreadReading
+from verdict.domain.ingest.histories.transcript import (
     Activity,
     Prompt,
     Response,
     Source,
     Standing,
-    Step,
     Transcript,
+    TranscriptStep,
     TurnEnd,
 )
-from verdict.domain.ids import stable_id
-from verdict.domain.ports.histories import Excerpt
-from verdict.domain.records import Skip
-from verdict.domain.trace import ToolCall
+from verdict.domain.ingest.records import Skip
+from verdict.domain.ports.ingest import Excerpt
+from verdict.domain.runs.model import AgentEventType as Event
+from verdict.domain.runs.model import ExecutionStatus as Status
+from verdict.domain.traces.model import ToolCall
+from verdict.domain.values import stable_id
+
+INTERRUPTION = "[Request interrupted by user"
+
+_MACHINE_TEXT = (
+    "<local-command-",
+    "<bash-input>",
+    "<bash-stdout>",
+    "<bash-stderr>",
+    "<task-notification>",
+    "Stop hook feedback:",
+    "[Your previous response had no visible output",
+    INTERRUPTION,
+)
+_WRAPPER = re.compile(r"\s*<(ide_opened_file|ide_selection|system-reminder)>.*?</\1>", re.DOTALL)
+_COMMAND_PART = re.compile(r"<command-(name|args)>([^<]*+(?:<(?!/?command-)[^<]*+)*+)</command-\1>")
+
+
+def own_words(content: object) -> str:
+    """A message's text, after what an editor or the program put in front of it."""
+    text, start = "\n".join(texts_in(content)), 0
+    while wrapper := _WRAPPER.match(text, start):
+        start = wrapper.end()
+    return text[start:].strip()
+
+
+def is_prompt(record: Json, content: object, text: str) -> bool:
+    kinds = [block.get("type") for block in objects(content)]
+    holders = record, mapping(record.get("attachment"))
+    return not (
+        "tool_result" in kinds
+        or any(each.get("isMeta") or each.get("isCompactSummary") for each in holders)
+        or any(mapping(each.get("origin")).get("kind") not in (None, "human") for each in holders)
+        or text.startswith(_MACHINE_TEXT)
+    ) and (bool(text) or "image" in kinds)
+
+
+def slash_command(text: str) -> str | None:
+    """The command as it was typed, if the text is one."""
+    if not text.startswith(("<command-name>", "<command-message>")):
+        return None
+    parts = dict(_COMMAND_PART.findall(text))
+    return f"{parts['name']} {parts.get('args', '')}".strip() if "name" in parts else text
+
 
 _USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _SHELL_TOOLS = ("Bash", "PowerShell")
@@ -64,11 +100,11 @@ class ClaudeCodeReader:
             inline = record.get("isSidechain") and not self._is_agent
             (self._sidechain(record) if inline else self._main).add(record)
 
-    def finish(self, skips: list[Skip]) -> Reading:
+    def finish(self, skips: list[Skip]) -> ThreadReading:
         for sidechain in self._sidechains:
             self._main.link_by_prompt(sidechain.transcript)
         runs = [self._main, *self._sidechains]
-        return Reading([run.transcript for run in runs], self._standing, self._clock.latest, skips)
+        return ThreadReading([run.transcript for run in runs], self._standing, self._clock.latest, skips)
 
     def _sidechain(self, record: Json) -> "_Run":
         uuid = as_text(record.get("uuid"))
@@ -207,13 +243,15 @@ class _Run:
     ) -> None:
         self._add(Activity(event, status, facts, content, key=f"{role} {call_id}", at=self._clock.now))
 
-    def _add_record(self, record: Json, kind: type[Step], *fields: Any, counted: bool = True) -> Any:
+    def _add_record(
+        self, record: Json, kind: type[TranscriptStep], *fields: Any, counted: bool = True
+    ) -> Any:
         key, own_key = f"record {_original_uuid(record)}", f"record {record.get('uuid')}"
         # A fork of this fork would name the record by its new ID.
         mark = own_key if record.get("forkedFrom") and record.get("uuid") and own_key != key else None
         return self._add(kind(*fields, key=key, at=self._clock.now, counted=counted, mark=mark))
 
-    def _add(self, step: Step) -> Any:
+    def _add(self, step: TranscriptStep) -> Any:
         """The step, or the one that the file already had under its key."""
         if step.key not in self._steps:
             self._steps[step.key] = step

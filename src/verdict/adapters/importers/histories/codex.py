@@ -4,17 +4,16 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from verdict.adapters.importers.histories.clock import Clock
-from verdict.adapters.importers.histories.codex_steps import Steps
-from verdict.adapters.importers.histories.codex_tools import CALLS, OUTPUTS, Tools
-from verdict.adapters.importers.histories.codex_usage import Counters
+from msgspec.structs import astuple
+
+from verdict.adapters.importers.histories.codex_tools import CALLS, OUTPUTS, CodexSteps, Tools
+from verdict.adapters.importers.histories.records import Clock
 from verdict.adapters.values import Json, as_text, count, identifier, mapping, texts_in
-from verdict.domain.agent_run import AgentEventType as Event
-from verdict.domain.agent_run import ExecutionStatus as Status
-from verdict.domain.histories.threads import Reading
-from verdict.domain.histories.transcript import (
+from verdict.domain.ingest.histories.threads import ThreadReading
+from verdict.domain.ingest.histories.transcript import (
     Activity,
     Answer,
+    CountedCall,
     Origin,
     Prompt,
     Source,
@@ -23,9 +22,83 @@ from verdict.domain.histories.transcript import (
     TurnEnd,
     TurnId,
     TurnStart,
+    TurnUsage,
 )
-from verdict.domain.ports.histories import Excerpt
-from verdict.domain.records import Skip
+from verdict.domain.ingest.records import Skip
+from verdict.domain.ports.ingest import Excerpt
+from verdict.domain.runs.model import AgentEventType as Event
+from verdict.domain.runs.model import ExecutionStatus as Status
+
+
+class TokenCounters:
+    def __init__(self, steps: CodexSteps) -> None:
+        self.model: str | None = None
+        self._steps = steps
+        # None: the file continues from a total that it does not state.
+        self._total: TurnUsage | None = TurnUsage()
+        self._totals: list[tuple[int, TurnUsage]] = []
+        self._may_repeat = False
+        self._response_ids: set[str] = set()
+        self._counts_in_turn: list[CountedCall] = []
+        self._turn_has_records = False
+
+    def continue_from(self, base: Json) -> None:
+        """Takes a file's `history_base`."""
+        end = count(base.get("end_ordinal_exclusive")) or 0
+        self._total = next((total for ordinal, total in reversed(self._totals) if ordinal < end), None)
+        self._may_repeat = True
+
+    def model_spoke(self) -> None:
+        self._may_repeat = False
+
+    def start_turn(self) -> None:
+        self._counts_in_turn, self._turn_has_records = [], False
+
+    def add_record(self, payload: Json) -> None:
+        """A `token_usage_record`. Where a turn has these, they are the whole of its usage."""
+        response_id = as_text(payload.get("response_id"))
+        if response_id and response_id in self._response_ids:
+            return
+        self._response_ids.add(response_id)
+        self._turn_has_records = True
+        while self._counts_in_turn:
+            self._counts_in_turn.pop().counted = False
+        self._steps.add(CountedCall, response_id, _usage(payload.get("usage")), self.model, marked=True)
+
+    def add_count(self, payload: Json, ordinal: int | None) -> None:
+        """A `token_count`. One whose components are all zero only estimates the size of the context."""
+        info = mapping(payload.get("info"))
+        total, last = _usage(info.get("total_token_usage")), _usage(info.get("last_token_usage"))
+        previous = self._total
+        if total != TurnUsage():
+            if not any(_counts(total)) or (previous and _counts(total) == _counts(previous)):
+                return
+            self._total = total
+            self._totals += [] if ordinal is None else [(ordinal, total)]
+        if last != TurnUsage() or total == TurnUsage():
+            if not any(_counts(last)):
+                return
+        elif previous:
+            last = _increase(previous, total)
+        call = self._steps.add(CountedCall, _counts(total), last, self.model, self._may_repeat, marked=True)
+        call.counted &= not self._turn_has_records
+        self._counts_in_turn.append(call)
+
+
+def _usage(value: object) -> TurnUsage:
+    return TurnUsage(*(count(mapping(value).get(name)) for name in TurnUsage.__struct_fields__))
+
+
+def _counts(usage: TurnUsage) -> list[int]:
+    return [count or 0 for count in astuple(usage)]
+
+
+def _increase(previous: TurnUsage, total: TurnUsage) -> TurnUsage:
+    """A total that fell has restarted, and is all new."""
+    pairs = zip(astuple(total), _counts(previous), strict=True)
+    increase = [None if now is None else now - before for now, before in pairs]
+    return total if any(count and count < 0 for count in increase) else TurnUsage(*increase)
+
 
 _INJECTED = (
     "<environment_context",
@@ -44,9 +117,9 @@ class CodexReader:
         self._name = name
         self._clock = Clock(written_at)
         self._excerpt = excerpt
-        self._steps = Steps(name, self._clock)
+        self._steps = CodexSteps(name, self._clock)
         self._tools = Tools(self._steps, excerpt)
-        self._counters = Counters(self._steps)
+        self._counters = TokenCounters(self._steps)
         self._transcript: Transcript | None = None
         self._own_from_ordinal: int | None = None
         self._turn_ids: set[str] = set()
@@ -69,14 +142,14 @@ class CodexReader:
                 self._steps.inheriting = ordinal < (self._own_from_ordinal or 0)
             self._add(kind, payload, ordinal)
 
-    def finish(self, skips: list[Skip]) -> Reading:
+    def finish(self, skips: list[Skip]) -> ThreadReading:
         if self._has_prompt_events:
             for message in self._user_messages:
                 message.counted = False
         if self._transcript is None and self._steps.all:
             self._transcript = Transcript(Source.CODEX, self._name, self._steps.all[0].at, self._steps.all)
         transcripts = [self._transcript] if self._transcript else []
-        return Reading(transcripts, Standing.MAIN, self._clock.latest, skips)
+        return ThreadReading(transcripts, Standing.MAIN, self._clock.latest, skips)
 
     def _describe(self, meta: Json) -> None:
         """Takes the first `session_meta` of a file."""

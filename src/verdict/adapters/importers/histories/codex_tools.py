@@ -1,18 +1,52 @@
-"""Codex's tool calls. An output has no error flag, and other records describe the same work again."""
+"""Codex's steps and tool calls, which mostly have neither an ID nor an error flag."""
 
 import json
 import re
 import shlex
-from typing import Any
+from collections import Counter
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from verdict.adapters.importers.histories.codex_steps import Steps
+from verdict.adapters.importers.histories.records import Clock
 from verdict.adapters.values import Json, as_text, identifier, mapping, texts_in
-from verdict.domain.agent_run import AgentEventType as Event
-from verdict.domain.agent_run import ExecutionStatus as Status
-from verdict.domain.histories.transcript import Activity
-from verdict.domain.ports.histories import Excerpt
+from verdict.domain.ingest.histories.transcript import Activity, TranscriptStep
+from verdict.domain.ports.ingest import Excerpt
+from verdict.domain.runs.model import AgentEventType as Event
+from verdict.domain.runs.model import ExecutionStatus as Status
+from verdict.domain.values import stable_id
+
+S = TypeVar("S", bound=TranscriptStep)
+
+
+class CodexSteps:
+    """A step is known by its content and by how often that has occurred: a repeated prompt is a new one."""
+
+    def __init__(self, thread: str, clock: Clock) -> None:
+        self.all: list[TranscriptStep] = []
+        # The file says that the records now being read were copied from its parent.
+        self.inheriting = False
+        self._thread = thread
+        self._clock = clock
+        self._occurred: Counter[str] = Counter()
+
+    def add(self, kind: type[S], identity: object, *fields: Any, marked: bool = False) -> S:
+        """A replay keeps a `marked` step's identity, though not its time."""
+        content = stable_id(kind.__name__, identity)
+        step = kind(
+            *fields,
+            key=self._numbered(f"{self._thread} {content} {self._clock.now.isoformat()}"),
+            at=self._clock.now,
+            counted=not self.inheriting,
+            mark=self._numbered(content) if marked else None,
+        )
+        self.all.append(step)
+        return step
+
+    def _numbered(self, name: str) -> str:
+        self._occurred[name] += 1
+        return f"{name} {self._occurred[name]}"
+
 
 CALLS = (
     "function_call",
@@ -53,7 +87,7 @@ class _Work(Struct):
 
 
 class Tools:
-    def __init__(self, steps: Steps, excerpt: Excerpt) -> None:
+    def __init__(self, steps: CodexSteps, excerpt: Excerpt) -> None:
         self._steps = steps
         self._excerpt = excerpt
         self._work: dict[str | None, _Work] = {}

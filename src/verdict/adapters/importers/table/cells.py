@@ -1,28 +1,227 @@
-"""From the cells of a row to the values of its fields."""
+"""Reading a table's cells: times and numbers as spreadsheets, programs and locales write them."""
 
+import ast
 import json
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
-from datetime import datetime, tzinfo
+from contextlib import suppress
+from datetime import datetime, timedelta, tzinfo
+from decimal import Decimal
 from decimal import Decimal as ExactNumber
+from functools import lru_cache
 from typing import Any
 
+from dateutil import parser
 from msgspec import Struct
 
 from verdict.adapters.importers.table.columns import Layout, listed_columns, plain
-from verdict.adapters.importers.table.dates import DateOrderSurvey, parse_time
-from verdict.adapters.importers.table.numbers import ROUNDED, DecimalSurvey, bare, is_rounded, parse_number
-from verdict.adapters.importers.table.rows import Row
-from verdict.adapters.importers.telemetry.python_cells import structure
-from verdict.adapters.values import as_user_hash, user_hash
+from verdict.adapters.importers.table.rows import TableRow
+from verdict.adapters.values import as_user_hash, parsed, user_hash
 from verdict.domain.errors import InputError
-from verdict.domain.filters import NUMBER_FIELDS, TAG_PREFIX, TIME_FIELDS
-from verdict.domain.judgment import Verdict
-from verdict.domain.records import Skip
-from verdict.domain.table_options import DateOrder, Decimal, TableOptions
-from verdict.domain.text import json_text
+from verdict.domain.ingest.formats import DateOrder, DecimalMark, TableOptions
+from verdict.domain.ingest.records import Skip
+from verdict.domain.traces.filters import NUMBER_FIELDS, TAG_PREFIX, TIME_FIELDS
+from verdict.domain.values import Verdict, as_utc, from_micros, json_text
+
+
+def structure(cell: Any) -> Any:
+    """The list or object in a cell. Any other cell as it is."""
+    if not isinstance(cell, str) or not cell.startswith(("[{'", "{'", "['")):
+        return cell
+    try:
+        return _literal(ast.parse(cell, mode="eval").body)
+    except (SyntaxError, ValueError, TypeError, MemoryError):
+        return parsed(cell)
+
+
+def _literal(node: ast.expr) -> Any:
+    """As `ast.literal_eval`, but a value that is no literal, such as a time, costs only itself."""
+    if isinstance(node, ast.List):
+        return [_literal(each) for each in node.elts]
+    if isinstance(node, ast.Dict):
+        return {
+            str(_literal(key)): _literal(value)
+            for key, value in zip(node.keys, node.values, strict=True)
+            if key
+        }
+    return None if isinstance(node, ast.Call | ast.Name) else ast.literal_eval(node)
+
+
+_YEAR_LAST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+_DAY_MONTH_YEAR = {"day-first": (1, 3, 4), "month-first": (3, 1, 4), "year-first": (4, 3, 1)}
+_NUMBER = re.compile(r"\d+([.,]\d+)?([eE]\+?\d{1,2})?")
+# A later year is of another calendar, as 2569 is in Thailand.
+_YEARS = range(1970, 2200)
+_SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
+# Two defaults that differ in every part show whether the text gave a whole date.
+_DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02")
+
+
+@lru_cache(maxsize=1024)
+def parse_time(text: str, order: DateOrder, zone: tzinfo) -> datetime:
+    """`zone` applies to a time that names none."""
+    try:
+        moment = (
+            _counted(text) if _NUMBER.fullmatch(text) and not _is_compact(text) else _spelled(text, order)
+        )
+        if moment.year not in _YEARS:
+            raise ValueError(text)
+        return as_utc(moment if moment.tzinfo else moment.replace(tzinfo=zone))
+    except (ValueError, ArithmeticError):
+        raise ValueError("is not a date that can be read; 2026-01-31 09:15:00+01:00 always can") from None
+
+
+def _is_compact(text: str) -> bool:
+    return text.isdigit() and len(text) in (8, 14)
+
+
+def _counted(text: str) -> datetime:
+    """Spreadsheet days, or Unix time in any unit. Their plausible ranges do not overlap."""
+    number = Decimal(text.replace(",", "."))
+    if 30_000 < number < 80_000:
+        return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if 5 * 10**8 < number / per_second < 5 * 10**9:
+            return from_micros(int(number * 10**6 / per_second))
+    raise ValueError(text)
+
+
+def _spelled(text: str, order: DateOrder) -> datetime:
+    with suppress(ValueError):
+        if not text.isdigit():
+            return datetime.fromisoformat(text)
+    if match := _YEAR_LAST.match(text):
+        day, month, year = (match[group] for group in _DAY_MONTH_YEAR[order])
+        year = year if len(year) == 4 else f"20{year}"
+        datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}")
+        text = f"{year}-{month}-{day}{text[match.end() :]}"
+    # dateutil reads GMT+2 as two hours behind, which is not what people mean.
+    text = re.sub(r"(GMT|UTC)(?=[+-])|\(.*\)$", "", text[:100])
+    first, second = (parser.parse(text, default=default, tzinfos=_offset) for default in _DEFAULTS)
+    if first != second:
+        raise ValueError(text)
+    return first
+
+
+def _offset(name: str | None, offset: int | None) -> int | None:
+    if name and offset is None:
+        raise ValueError(f"{name} names more than one zone")
+    return offset
+
+
+class DateOrderSurvey:
+    """Learns whether 01/02/2026 starts with the day from the dates that can be read in only one way."""
+
+    def __init__(self) -> None:
+        self._proofs: dict[DateOrder, str] = {}
+        self._doubt: str | None = None
+        self.is_dotted = False
+        self._short_ends: set[tuple[int, int]] = set()
+
+    def see(self, text: str, where: str) -> None:
+        if not (match := _YEAR_LAST.match(text)):
+            return
+        first, second, example = int(match[1]), int(match[3]), f"{match[0]} ({where})"
+        self.is_dotted |= match[2] == "."
+        if len(match[4]) == 2:
+            self._short_ends.add((first, int(match[4])))
+        if 31 >= first > 12 >= second:
+            self._proofs.setdefault("day-first", example)
+        elif 31 >= second > 12 >= first:
+            self._proofs.setdefault("month-first", example)
+        elif first != second and first <= 12 and match[2] != "." and not self._doubt:
+            self._doubt = example  # no locale writes month.day.year
+
+    def settled(self) -> DateOrder:
+        remedy = "Say which with --date-order day-first or --date-order month-first"
+        if len(self._proofs) > 1:
+            raise InputError(
+                f"{' and '.join(self._proofs.values())} put day and month in opposite orders. {remedy}"
+            )
+        if self._may_start_with_year():
+            raise InputError(
+                f"{self._proofs['day-first']} could start with the day or with the year. "
+                "Say which with --date-order day-first or --date-order year-first"
+            )
+        if not self._proofs and self._doubt:
+            raise InputError(f"{self._doubt} could start with the day or with the month. {remedy}")
+        return next(iter(self._proofs), "day-first")
+
+    def _may_start_with_year(self) -> bool:
+        """26/12/01 does, unless the calls are from 2001. So does a file whose first numbers vary the least."""
+        firsts, lasts = ({ends[at] for ends in self._short_ends} for at in (0, 1))
+        could = "day-first" in self._proofs and min(firsts, default=0) >= 20 and max(lasts) <= 31
+        return could and (min(lasts) < 20 or len(firsts) < len(lasts))
+
+
+def _number(mark: str, grouping: str) -> re.Pattern[str]:
+    whole = rf"\d*|[1-9]\d{{0,2}}(?:[{grouping} '’]\d{{3}})+"
+    return re.compile(rf"[+-]?(?=.*\d)(?:{whole})(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?", re.ASCII)
+
+
+_SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {"point": _number(".", ","), "comma": _number(",", ".")}
+_TO_PLAIN = {"point": str.maketrans("", "", ", '’"), "comma": str.maketrans(",", ".", ". '’")}
+_UNITS = {
+    "latency_ms": re.compile(r" ?ms$"),
+    "time_to_first_token_ms": re.compile(r" ?ms$"),
+    "latency_s": re.compile(r" ?(s|secs?|seconds?)$"),
+    "cost_usd": re.compile(r"(?i)^((US)?\$|USD) ?| ?(\$( ?US)?|USD)$"),
+}
+_SHORTENED = re.compile(r"\d([.,]\d{1,5})?E\+\d{2,3}")
+ROUNDED = "was rounded by a spreadsheet; import the original file, or format the column as text"
+
+
+def is_rounded(cell: object) -> bool:
+    """Whether it is a long ID or a Unix time of which a spreadsheet saved six digits."""
+    return isinstance(cell, str) and _SHORTENED.fullmatch(cell.strip()) is not None
+
+
+def bare(field: str, cell: str) -> str:
+    """The cell without the unit that its field has anyway."""
+    text = unicodedata.normalize("NFKC", cell).strip()
+    return _UNITS[field].sub("", text) if field in _UNITS else text
+
+
+def parse_number(text: str, decimal: DecimalMark) -> float:
+    if not _SPELLINGS[decimal].fullmatch(text):
+        raise ValueError(f"is not a number with a decimal {decimal}")
+    return float(text.translate(_TO_PLAIN[decimal]))
+
+
+class DecimalSurvey:
+    """Learns a file's decimal mark from the cells that can be read in only one way."""
+
+    def __init__(self) -> None:
+        self._votes: Counter[DecimalMark] = Counter()
+        self._doubt: str | None = None
+        self._dotted: str | None = None
+
+    def see(self, text: str, whole: bool, where: str) -> None:
+        if "." not in text and "," not in text:
+            return
+        readings = [decimal for decimal, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
+        if whole:
+            readings = [decimal for decimal in readings if parse_number(text, decimal).is_integer()]
+        if len(readings) == 1:
+            self._votes[readings[0]] += 1
+        elif readings and ("," in text or whole):
+            self._doubt = self._doubt or f"{text} ({where})"
+        elif readings:
+            self._dotted = self._dotted or f"{text} ({where})"
+
+    def settled(self, may_group_with_dots: bool) -> DecimalMark:
+        """Programs write 1.234 for a fraction, so it is in doubt only in a file that hints at another locale."""
+        doubt = self._doubt or (self._dotted if may_group_with_dots else None)
+        if doubt and len(self._votes) != 1:
+            raise InputError(
+                f"{doubt} could have a decimal mark or a thousands mark. "
+                "Say which decimal mark the file uses with --decimal point or --decimal comma"
+            )
+        return "comma" if self._votes["comma"] > self._votes["point"] else "point"
+
 
 _NUMBERS = (*NUMBER_FIELDS, "latency_s")
 _NESTED = ("raw_messages", "tags", "tool_calls")
@@ -50,7 +249,7 @@ _VERDICTS = {
 class Spelling(Struct, frozen=True):
     """How one file writes its numbers and dates."""
 
-    decimal: Decimal
+    decimal: DecimalMark
     date_order: DateOrder
     zone: tzinfo
 
@@ -86,7 +285,11 @@ class Spelling(Struct, frozen=True):
 
 
 def survey(
-    rows: Iterable[Row | Skip], layout: Layout, delimiter: str | None, options: TableOptions, zone: tzinfo
+    rows: Iterable[TableRow | Skip],
+    layout: Layout,
+    delimiter: str | None,
+    options: TableOptions,
+    zone: tzinfo,
 ) -> Spelling:
     """Reads the whole file first, so that an ambiguity stops the import before anything is stored."""
     decimals, dates = DecimalSurvey(), DateOrderSurvey()

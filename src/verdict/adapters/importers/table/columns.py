@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from verdict.domain.errors import InputError
-from verdict.domain.filters import TAG_PREFIX
-from verdict.domain.table_options import TableOptions
-from verdict.domain.trace import Trace
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.traces.filters import TAG_PREFIX
+from verdict.domain.traces.model import Trace
 
 _SHORT_NAMES = {"prompt": "prompt_redacted", "response": "response_redacted", "model": "request_model"}
 FIELDS = (

@@ -1,19 +1,42 @@
 """Which call a table's row is, whatever time zone and mapping the table is read with."""
 
+import sqlite3
 from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
 from msgspec.structs import replace
 
-from verdict.adapters.importers.content_ids import ContentIds
 from verdict.adapters.importers.table.cells import Spelling, content
 from verdict.adapters.importers.table.columns import Layout, field_named, lay_out
 from verdict.domain.errors import InputError
-from verdict.domain.filters import TIME_FIELDS
-from verdict.domain.ids import stable_id, unit_key
-from verdict.domain.records import TableRow
-from verdict.domain.table_options import TableOptions
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.ingest.records import TableRow
+from verdict.domain.traces.filters import TIME_FIELDS
+from verdict.domain.values import stable_id, unit_key
+
+
+class ContentIds:
+    """An ID from a row's content and how often it has occurred: identical rows are separate calls,
+    and the same file under another name is the same calls."""
+
+    def __init__(self, scope: str = "") -> None:
+        self._scope = scope
+        # A private database that spills to a temporary file, so memory does not grow with the input.
+        self._seen = sqlite3.connect("", check_same_thread=False)
+        self._seen.execute("CREATE TABLE seen (content TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID")
+
+    def next_id(self, content: str) -> str:
+        return stable_id(self._scope, content, self.occurrence(content))
+
+    def occurrence(self, content: str) -> int:
+        """1 the first time that this content is seen, then 2, and so on."""
+        counted = "INSERT INTO seen VALUES (?, 1) ON CONFLICT DO UPDATE SET times = times + 1 RETURNING times"
+        return int(self._seen.execute(counted, (stable_id(content),)).fetchone()[0])
+
+    def close(self) -> None:
+        self._seen.close()
+
 
 _DATING = (*TIME_FIELDS, "time_of_day")
 

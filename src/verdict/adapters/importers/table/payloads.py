@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from verdict.adapters.importers.telemetry.calls import call_of
-from verdict.adapters.importers.telemetry.messages import is_message
-from verdict.adapters.importers.telemetry.payloads import Request, read_reply, read_request
-from verdict.adapters.importers.telemetry.python_cells import structure
+from verdict.adapters.importers.calls import call_of
+from verdict.adapters.importers.messages import is_message
+from verdict.adapters.importers.payloads import Request, read_reply, read_request
+from verdict.adapters.importers.table.cells import structure
 from verdict.adapters.providers.replies import read_provider_reply
 from verdict.adapters.providers.translator import Failure, Reply
-from verdict.adapters.providers.usage import UNKNOWN, Usage, provider_usage
+from verdict.adapters.providers.usage import UNKNOWN, TokenUsage, provider_usage
 from verdict.adapters.values import first, listed, mapping, parsed, text
-from verdict.domain.text import without_reasoning
-from verdict.domain.trace import OUTCOME_TAG
+from verdict.domain.traces.model import OUTCOME_TAG
+from verdict.domain.values import without_reasoning
 
 _TOKENS = (
     *("input_tokens", "output_tokens", "cached_input_tokens"),
@@ -82,10 +82,10 @@ def _reply(payload: Any) -> Reply | None:
     return reply if is_said or (reply.is_recorded and (reply.model or reply.usage != UNKNOWN)) else None
 
 
-def _usage(values: dict[str, Any], of_reply: Usage, excludes_cache: bool) -> Usage:
+def _usage(values: dict[str, Any], of_reply: TokenUsage, excludes_cache: bool) -> TokenUsage:
     """Input includes the cache and output the reasoning, which a part that exceeds its whole shows was not so."""
     sent, made, cached, written, reasoning = map(values.get, _TOKENS)
-    usage = Usage(sent, made, cached, written, reasoning)
+    usage = TokenUsage(sent, made, cached, written, reasoning)
     if excludes_cache:
         usage = usage.with_cache_added()
     usage = usage.completed_by(provider_usage(values.pop("usage", None))).completed_by(of_reply)

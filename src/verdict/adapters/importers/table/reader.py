@@ -15,13 +15,13 @@ from verdict.adapters.importers.table.columns import Layout, lay_out, plain, ref
 from verdict.adapters.importers.table.identity import RowIdentities, with_time_of_day
 from verdict.adapters.importers.table.payloads import completed
 from verdict.adapters.importers.table.rows import Table
-from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
-from verdict.domain.filters import TAG_PREFIX
-from verdict.domain.judgment import imported_judgment
-from verdict.domain.records import Entry, ImportItem, Note, Skip
-from verdict.domain.table_options import TableOptions
-from verdict.domain.trace import SOURCE_TAG, Operation, Trace
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.ingest.records import Entry, ImportItem, Note, Skip
+from verdict.domain.scores.model import imported_judgment
+from verdict.domain.traces.checks import check_trace
+from verdict.domain.traces.filters import TAG_PREFIX
+from verdict.domain.traces.model import SOURCE_TAG, Operation, Trace
 
 _QUOTED_CHARACTERS = 32
 

@@ -11,11 +11,11 @@ from typing import IO, Any
 from verdict.adapters.importers.json_lines import ENCODING_REMEDY, MAX_LINE_BYTES, UNDECODED, lines_of
 from verdict.adapters.importers.table.columns import NotATableError
 from verdict.domain.errors import InputError, MissingExtraError
-from verdict.domain.records import Skip
+from verdict.domain.ingest.records import Skip
 
 MAX_COLUMNS = 2000
 
-Row = tuple[str, dict[str, Any]]
+TableRow = tuple[str, dict[str, Any]]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
@@ -32,7 +32,7 @@ class RecordTable:
 
     delimiter = None
 
-    def __init__(self, rows: Callable[[], Iterator[Row | Skip]]) -> None:
+    def __init__(self, rows: Callable[[], Iterator[TableRow | Skip]]) -> None:
         self.rows = rows
         # A key may first appear in any row.
         names: dict[str, None] = {}
@@ -74,7 +74,7 @@ class DelimitedTable:
         while not self.header[-1]:
             self.header.pop()
 
-    def rows(self) -> Iterator[Row | Skip]:
+    def rows(self) -> Iterator[TableRow | Skip]:
         with self._text() as text:
             for number, cells in _records(text, self.delimiter, self._header_line):
                 location, width = f"line {number}", len(self.header)
@@ -136,7 +136,7 @@ def _records(text: IO[str], delimiter: str, lines_to_pass: int) -> Iterator[tupl
             taken.clear()
 
 
-def parquet_rows(stream: IO[bytes]) -> Iterator[Row | Skip]:
+def parquet_rows(stream: IO[bytes]) -> Iterator[TableRow | Skip]:
     """A small file can unpack to gigabytes, so sizes are checked before each step."""
     try:
         import pyarrow

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from verdict.adapters.sql.database import Transaction
-from verdict.domain.trace import RegistryLabel
+from verdict.domain.traces.model import RegistryLabel
 
 _ACTIVE = "(SELECT r.version_id FROM cluster_registries r WHERE r.tenant_id = t.tenant_id)"
 _ASSIGNED = (

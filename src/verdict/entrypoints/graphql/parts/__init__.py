@@ -11,5 +11,4 @@ from verdict.entrypoints.graphql.parts import (  # noqa: F401
     schedule,
     sources,
     traces,
-    usage,
 )

@@ -2,33 +2,55 @@
 
 from datetime import datetime
 
+from verdict.app.clusters.assignment import Projected
 from verdict.app.clusters.fitting import FitRequest, Fitted
 from verdict.app.clusters.lifecycle import Renamed, Switched
-from verdict.app.clusters.projection import Projected
-from verdict.app.clusters.registry import Clusters
-from verdict.app.clusters.segments import Overview, Slice
+from verdict.app.clusters.queries import ClusterOverview, Clusters, Slice
+from verdict.domain.clusters import model as version
+from verdict.domain.clusters.lifecycle import State, Validation, VersionEvent
+from verdict.domain.clusters.model import AssignmentStatus, Reason
+from verdict.domain.clusters.reports import (
+    ClusterCoverage,
+    ClusterExample,
+    ClusterSummary,
+    ClusterWarning,
+    Membership,
+    ModelShare,
+    ReasonCount,
+    Traffic,
+    VersionReport,
+    VersionSummary,
+)
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
-from verdict.domain.registry import assignment, segments, version
-from verdict.domain.registry.gates import Validation
-from verdict.domain.registry.lifecycle import Event, State
-from verdict.domain.registry.segments import Membership, VersionReport
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
-from verdict.entrypoints.graphql.connections import Connection, by_offset, declare_connection
+from verdict.entrypoints.graphql.api import (
+    ANALYSIS,
+    READ,
+    SCAN,
+    Connection,
+    Context,
+    api,
+    by_offset,
+    declare_connection,
+    mutation,
+    query,
+)
 from verdict.entrypoints.wiring.clusters import build_clusters
 
 _ACTOR = "graphql"
 
 api.enum(version.Strategy, "ClusterStrategy")
 api.enum(State, "ClusterVersionState")
-api.enum(version.Kind, "ClusterKind")
-api.enum(assignment.Status, "MembershipStatus")
-api.enum(assignment.Reason, "MembershipReason")
+api.enum(version.ClusterKind, "ClusterKind")
+api.enum(AssignmentStatus, "MembershipStatus")
+api.enum(Reason, "MembershipReason")
 api.input(FitRequest, "ClusterFitInput", "strategy target_workload cutoff lookback_days lexical")
-api.output(Overview, "ClusterRegistry", "generation active_version_id versions", "Versions are newest first.")
 api.output(
-    segments.VersionSummary,
+    ClusterOverview, "ClusterRegistry", "generation active_version_id versions", "Versions are newest first."
+)
+api.output(
+    VersionSummary,
     "ClusterVersion",
     """version_id state definition.strategy experimental parent_version_id embedder=definition.model.label
     definition.selector.target_workload definition.selector.lookback_days definition_fingerprint cutoff
@@ -42,33 +64,33 @@ api.output(
     "A version against today's traffic. Clusters are busiest first.",
 )
 api.output(
-    segments.Segment,
+    ClusterSummary,
     "Cluster",
     "cluster_id display_name kind explicit_key radius fitted_count traffic days_to_ready models examples",
     "Only the busiest clusters have `models` and `examples`.",
 )
-api.output(segments.Traffic, "ClusterTraffic", "traces conversations units baseline_units current_units")
-api.output(segments.ModelShare, "ClusterModel", "provider model traces")
-api.output(segments.Example, "ClusterExample", "trace_id prompt")
-api.output(segments.Coverage, "ClusterCoverage", "counts pending reasons")
-api.output(segments.ReasonCount, "MembershipReasonCount", "status reason traces meaning")
-api.output(segments.Notice, "ClusterWarning", "code message")
-api.output(version.Counts, "MembershipCounts", "assigned outlier ineligible total")
+api.output(Traffic, "ClusterTraffic", "traces conversations units baseline_units current_units")
+api.output(ModelShare, "ClusterModel", "provider model traces")
+api.output(ClusterExample, "ClusterExample", "trace_id prompt")
+api.output(ClusterCoverage, "ClusterCoverage", "counts pending reasons")
+api.output(ReasonCount, "MembershipReasonCount", "status reason traces meaning")
+api.output(ClusterWarning, "ClusterWarning", "code message")
+api.output(version.VersionCounts, "MembershipCounts", "assigned outlier ineligible total")
 api.output(Validation, "ClusterValidation", "passed structural coverage definition model problems")
 api.output(
     Membership, "ClusterMembership", "trace_id status cluster_id display_name reason distance explanation"
 )
-api.output(Event, "RegistryEvent", "action actor occurred_at version_id cluster_id generation detail")
+api.output(VersionEvent, "RegistryEvent", "action actor occurred_at version_id cluster_id generation detail")
 api.output(Fitted, "ClusterFit", "version_id cluster_count kept_count window_count fit_counts warnings")
 api.output(Projected, "ClusterAssignment", "version_id assigned pending")
 api.output(Switched, "ClusterSwitch", "version_id generation previous_version_id warnings")
 api.output(Renamed, "ClusterRename", "cluster_id display_name previous_name")
 declare_connection(Membership, "ClusterMembership", SCAN)
-declare_connection(Event, "RegistryEvent", SCAN)
+declare_connection(VersionEvent, "RegistryEvent", SCAN)
 
 
 @query(READ)
-async def cluster_registry(context: Context) -> Overview:
+async def cluster_registry(context: Context) -> ClusterOverview:
     return await build_clusters(context.store).segments.overview(context.tenant_id)
 
 
@@ -99,8 +121,10 @@ async def memberships(
     )
 
 
-@api.field(Overview, READ)
-async def events(context: Context, *, first: int = PAGE_SIZE, after: str | None = None) -> Connection[Event]:
+@api.field(ClusterOverview, READ)
+async def events(
+    context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+) -> Connection[VersionEvent]:
     """Who changed what, newest first."""
     reads = build_clusters(context.store).segments
     return await by_offset(

@@ -1,24 +1,34 @@
 """Comparing two cohorts."""
 
-from verdict.app.compare import CompareRequest
-from verdict.domain.cohorts import results
-from verdict.domain.cohorts.compare import Thresholds
-from verdict.domain.cohorts.metrics import Direction
-from verdict.domain.cohorts.results import Comparison, Explanation
-from verdict.domain.cohorts.statistics import Interval
-from verdict.domain.evaluation.semantic import SemanticComparison, SemanticDriftSignal
-from verdict.domain.judgment import Evaluator
-from verdict.domain.monitor.results import Finding
+from verdict.app.drift.compare import CompareRequest
+from verdict.domain.drift.compare import Thresholds
+from verdict.domain.drift.model import (
+    Cell,
+    Coincidence,
+    Comparison,
+    Direction,
+    Explanation,
+    JudgeCoverage,
+    Measure,
+    Period,
+    Spread,
+    TrafficSegment,
+    Untested,
+)
+from verdict.domain.drift.policy import LookStatus
+from verdict.domain.drift.text import SemanticComparison, SemanticDriftSignal
 from verdict.domain.ports.traces import TraceRow
+from verdict.domain.scores.model import Evaluator
+from verdict.domain.statistics import Interval
 from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
 from verdict.entrypoints.wiring.compare import build_compare
 from verdict.entrypoints.wiring.embedders import build_embedder
 
-api.enum(Finding, "ComparisonStatus")
+api.enum(LookStatus, "ComparisonStatus")
 api.enum(Direction, "Direction")
 api.enum(Explanation, "ChangeKind", field="kind")
-api.enum(results.Coincidence, "CoincidenceKind", field="how")
-api.enum(results.Coverage, "ComparisonSide", field="cohort")
+api.enum(Coincidence, "CoincidenceKind", field="how")
+api.enum(JudgeCoverage, "ComparisonSide", field="cohort")
 api.input(Thresholds, "ThresholdsInput", "p_threshold minimum_effect minimum_reference minimum_current")
 api.output(
     Comparison,
@@ -29,7 +39,7 @@ api.output(
     "`cells` are worst first, and `changes` are those that alert, one for each measure. `reason` says what is missing.",
 )
 api.output(
-    results.Cell,
+    Cell,
     "ComparisonCell",
     """metric label group_id group_name alert direction reference_n current_n reference_hits current_hits
     reference_value current_value reference_interval current_interval effect effect_interval cohens_h
@@ -44,13 +54,13 @@ api.output(
     "`kind` is WITHIN if like calls behave differently, and MIX if the traffic shifted. No `segment` is everywhere.",
 )
 api.output(Interval, "Interval", about="A 95% confidence interval.")
-api.output(results.Segment, "TrafficSegment", "field value name", "The calls whose `field` has this value.")
-api.output(results.Coincidence, "Coincidence", "field value name how")
-api.output(results.Measure, "Measure", "name unit threshold reference current")
-api.output(results.Spread, "Spread", "p10 median p90 p95")
-api.output(results.Period, "Period", "first last")
-api.output(results.Untested, "UntestedCell", "metric label group_id group_name reason")
-api.output(results.Coverage, "JudgeCoverage", "dimension cohort decided unclear errors missing")
+api.output(TrafficSegment, "TrafficSegment", "field value name", "The calls whose `field` has this value.")
+api.output(Coincidence, "Coincidence", "field value name how")
+api.output(Measure, "Measure", "name unit threshold reference current")
+api.output(Spread, "Spread", "p10 median p90 p95")
+api.output(Period, "Period", "first last")
+api.output(Untested, "UntestedCell", "metric label group_id group_name reason")
+api.output(JudgeCoverage, "JudgeCoverage", "dimension cohort decided unclear errors missing")
 api.output(
     Evaluator,
     "Evaluator",

@@ -2,15 +2,20 @@
 
 from msgspec import Struct
 
-from verdict.app.evaluation.labelling import LabelQueue, QueueItem
-from verdict.domain.evaluation import calibration as agreement
-from verdict.domain.evaluation.correction import CorrectedRate
-from verdict.domain.evaluation.health import EvaluatorHealthRecord, HealthStatus
-from verdict.domain.evaluation.labels import Label
-from verdict.domain.evaluation.pass_rates import ClusterRates, EvaluatorRates, PassRate
-from verdict.domain.judgment import Evaluator, Verdict
+from verdict.app.scores.labelling import LabelQueue, QueueItem
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
+from verdict.domain.scores import calibration as agreement
+from verdict.domain.scores.calibration import (
+    ClusterRates,
+    CorrectedRate,
+    EvaluatorHealthRecord,
+    EvaluatorRates,
+    HealthStatus,
+    PassRate,
+)
+from verdict.domain.scores.model import Evaluator, Label
+from verdict.domain.values import Verdict
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
 from verdict.entrypoints.wiring.evaluation import build_evaluation_results, build_labelling
 

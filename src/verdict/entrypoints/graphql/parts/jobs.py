@@ -1,12 +1,12 @@
 """Work that outlasts a request."""
 
+from verdict.app.clusters.assignment import Projected
 from verdict.app.clusters.fitting import Fitted
-from verdict.app.clusters.projection import Projected
-from verdict.app.evaluation.pipeline import PipelineResult
-from verdict.app.histories.importing import HistoryImport
+from verdict.app.ingest.histories import HistoryImport
+from verdict.app.scores.pipeline import PipelineResult
 from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import ImportSummary
 from verdict.domain.jobs import Job, Pruned
-from verdict.domain.records import ImportSummary
 from verdict.entrypoints.graphql.api import READ, Context, api, mutation, query
 
 Result = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | Pruned

@@ -1,22 +1,28 @@
 """Running a judge, on the store or on a chat export. Only an operator names a base URL or a file."""
 
-from verdict.app.evaluation.pipeline import PipelineResult
-from verdict.domain.evaluation import runs
-from verdict.domain.evaluation.costs import Estimate
-from verdict.domain.evaluation.rubric import Rubric, RubricDimension
-from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits, Sampling
-from verdict.domain.inspection import report
-from verdict.domain.inspection.chats import ChatCounts, ChatFormat
-from verdict.domain.inspection.windows import Unit
+from verdict.app.scores.pipeline import PipelineResult
+from verdict.domain.drift.chats import ChatCounts, ChatFormat
+from verdict.domain.drift.inspection import InspectReport, JudgeResult, Unit, WindowComparison, WindowSummary
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
+from verdict.domain.scores.judging import Rubric, RubricDimension
+from verdict.domain.scores.planning import (
+    Backlog,
+    Estimate,
+    JudgeRun,
+    JudgeSettings,
+    PipelineConfig,
+    RunLimits,
+    RunStatus,
+    Sampling,
+)
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
 from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 
-api.enum(runs.RunStatus, "JudgeRunStatus")
+api.enum(RunStatus, "JudgeRunStatus")
 api.enum(Sampling, "SamplingStrategy", field="strategy")
-api.enum(report.InspectReport, "InspectionStatus", field="status")
+api.enum(InspectReport, "InspectionStatus", field="status")
 api.enum(ChatFormat, "ChatFormat")
 api.enum(Unit, "InspectionUnit")
 api.input(PipelineConfig, "JudgeRunInput", "judge sampling limits")
@@ -46,7 +52,7 @@ api.output(
     "`planned` counts the traces that a run would judge, of which `topUps` are outside the uniform sample. "
     "`obstacle` says why the judge cannot be called, such as a missing key.",
 )
-api.output(runs.Backlog, "JudgeBacklog", "judged pending given_up")
+api.output(Backlog, "JudgeBacklog", "judged pending given_up")
 api.output(
     Estimate,
     "CostEstimate",
@@ -54,7 +60,7 @@ api.output(
     "The likely cost and its ceiling. Both are null for a model without a price.",
 )
 api.output(
-    runs.JudgeRun,
+    JudgeRun,
     "JudgeRun",
     """run_id evaluator_fingerprint status reason summary started_at updated_at sample_rate planned judged top_ups
     unreadable errors calls input_tokens output_tokens cost_usd uncosted_calls""",
@@ -74,20 +80,20 @@ api.output(
     off_path_messages malformed_lines""",
 )
 api.output(
-    report.WindowSummary,
+    WindowSummary,
     "InspectionWindow",
     "name turns conversations first last models median_characters refusal_rate apology_rate hedges_per_reply",
 )
-api.output(report.WindowComparison, "InspectionComparison", "reference current changed comparison semantic")
+api.output(WindowComparison, "InspectionComparison", "reference current changed comparison semantic")
 api.output(
-    report.JudgeResult,
+    JudgeResult,
     "InspectionJudge",
     "plan.provider plan.models plan.exchanges plan.estimate plan.obstacle confirmed sent problems stopped",
 )
 
 
 @query(READ)
-async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[runs.JudgeRun]:
+async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[JudgeRun]:
     """Newest first, with the progress of those still running."""
     return await build_evaluation_results(context.store).runs(context.tenant_id, first)
 

@@ -2,38 +2,56 @@
 
 from datetime import datetime
 
-from verdict.domain.monitor import results
-from verdict.domain.monitor.policy import DEFAULT_NAME, Policy, Settings
-from verdict.domain.monitor.results import Incident, IncidentState, Look, Monitor, Point, Preview
+from verdict.domain.drift.policy import (
+    DEFAULT_NAME,
+    Incident,
+    IncidentState,
+    Look,
+    Monitor,
+    MonitorSettings,
+    MonitorStatus,
+    Point,
+    Policy,
+    PolicyPreview,
+    Resolution,
+)
 from verdict.domain.paging import PAGE_SIZE
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
-from verdict.entrypoints.graphql.connections import (
+from verdict.entrypoints.graphql.api import (
+    ANALYSIS,
+    READ,
+    SCAN,
     Connection,
+    Context,
+    api,
     by_offset,
     connection,
     declare_connection,
+    mutation,
     number_in,
+    query,
 )
 from verdict.entrypoints.wiring.monitor import build_monitors
 
-_DEFAULTS = Settings()
+_DEFAULTS = MonitorSettings()
 _SETTINGS = """name filter=where window_mode reference_ratio reference_start reference_end current_start
     current_end minimum_reference minimum_current prospective_target p_threshold minimum_effect
     maximum_unseen_group_share grouping_mode cluster_registry_version_id evaluator_fingerprint
     evaluator_dimensions sequential_method"""
 
-api.enum(results.Status, "MonitorStatus")
-api.enum(results.Resolution, "IncidentResolution")
+api.enum(MonitorStatus, "MonitorStatus")
+api.enum(Resolution, "IncidentResolution")
 api.enum(IncidentState, "IncidentState")
-api.enum(Preview, "PolicyState", field="state")
+api.enum(PolicyPreview, "PolicyState", field="state")
 api.enum(Monitor, "MonitorWait", field="waiting_for")
-api.enum(Settings, "WindowMode", field="window_mode")
-api.enum(Settings, "GroupingMode", field="grouping_mode")
-api.enum(Settings, "SequentialMethod", field="sequential_method")
-api.input(Settings, "MonitorSettingsInput", _SETTINGS)
-api.output(Settings, "MonitorSettings", _SETTINGS)
+api.enum(MonitorSettings, "WindowMode", field="window_mode")
+api.enum(MonitorSettings, "GroupingMode", field="grouping_mode")
+api.enum(MonitorSettings, "SequentialMethod", field="sequential_method")
+api.input(MonitorSettings, "MonitorSettingsInput", _SETTINGS)
+api.output(MonitorSettings, "MonitorSettings", _SETTINGS)
 api.output(Policy, "MonitorPolicy", "policy_id created_at settings", "It never changes once it is previewed.")
-api.output(Preview, "PolicyPreview", "policy.policy_id policy.created_at policy.settings state comparison")
+api.output(
+    PolicyPreview, "PolicyPreview", "policy.policy_id policy.created_at policy.settings state comparison"
+)
 api.output(
     Monitor,
     "Monitor",
@@ -71,7 +89,7 @@ async def monitor(context: Context, *, name: str | None = None) -> Monitor:
 
 
 @query(READ)
-async def policy_preview(context: Context, *, policy_id: str) -> Preview:
+async def policy_preview(context: Context, *, policy_id: str) -> PolicyPreview:
     """What `previewMonitor` found."""
     return await build_monitors(context.store).reads.preview(context.tenant_id, policy_id)
 
@@ -134,7 +152,7 @@ async def looks(
 
 
 @mutation(ANALYSIS)
-async def preview_monitor(context: Context, *, settings: Settings = _DEFAULTS) -> Preview:
+async def preview_monitor(context: Context, *, settings: MonitorSettings = _DEFAULTS) -> PolicyPreview:
     """Compares past traffic, and keeps its reference as a candidate baseline."""
     return await build_monitors(context.store).policies.preview(context.tenant_id, settings)
 

@@ -1,25 +1,50 @@
 """Agent runs, their timelines and their findings."""
 
 from verdict.app.runs import EVENT_PAGE_SIZE
-from verdict.domain import agent_run, run_views
-from verdict.domain.agent_run import AgentEvent
-from verdict.domain.findings import EvidenceCoverage, Finding, Severity
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
-from verdict.domain.run_counts import RunCounts
-from verdict.domain.run_views import RunFilter, RunRow, RunTotals, Total, TurnRow
-from verdict.domain.trace import AGENT_RUN_TAG
-from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
-from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
+from verdict.domain.runs.findings import EvidenceCoverage, Finding, RunCounts, Severity
+from verdict.domain.runs.model import (
+    AgentEvent,
+    AgentEventType,
+    Attempt,
+    EvidenceState,
+    ExecutionStatus,
+    PrivacyClassification,
+)
+from verdict.domain.runs.views import (
+    CallTotals,
+    FindingTotal,
+    RunFilter,
+    RunRow,
+    RunTotals,
+    RunTree,
+    SubagentFinding,
+    Total,
+    TurnRow,
+    TurnTokens,
+)
+from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.entrypoints.graphql.api import (
+    READ,
+    RECORD,
+    SCAN,
+    Connection,
+    Context,
+    api,
+    declare_connection,
+    keyset,
+    query,
+)
 from verdict.entrypoints.wiring.runs import build_runs
 
 _ALL = RunFilter()
 _TOTAL = "A sum over the `known` of `of` rows that report a value. It is null if none does."
 
-api.enum(agent_run.ExecutionStatus, "ExecutionStatus")
-api.enum(agent_run.EvidenceState, "EvidenceState")
-api.enum(agent_run.AgentEventType, "AgentEventType")
-api.enum(agent_run.PrivacyClassification, "PrivacyClassification")
+api.enum(ExecutionStatus, "ExecutionStatus")
+api.enum(EvidenceState, "EvidenceState")
+api.enum(AgentEventType, "AgentEventType")
+api.enum(PrivacyClassification, "PrivacyClassification")
 api.enum(Severity, "FindingSeverity")
 api.input(
     RunFilter,
@@ -51,18 +76,18 @@ api.output(
     privacy_classification omission_reason trace_id""",
 )
 api.output(
-    agent_run.Attempt,
+    Attempt,
     "AgentRunAttempt",
     "started_at status ended_at",
     "One opening of a run that had several.",
 )
 api.output(
-    run_views.RunTree,
+    RunTree,
     "AgentRunTree",
     "subagents not_analysed tokens calls cost_estimated_calls findings",
     "`findings` are the subagents' errors and warnings.",
 )
-api.output(run_views.SubagentFinding, "SubagentFinding", "run_id agent_name finding")
+api.output(SubagentFinding, "SubagentFinding", "run_id agent_name finding")
 api.output(Finding, "AgentFinding", "code severity message evidence_event_ids")
 api.output(
     EvidenceCoverage,
@@ -77,11 +102,11 @@ api.output(
     tests failed_tests retries feedback negative_feedback outcomes""",
 )
 api.output(
-    run_views.TurnTokens,
+    TurnTokens,
     "TurnTotals",
     "input_tokens cached_input_tokens cache_write_input_tokens output_tokens reasoning_output_tokens total_tokens",
 )
-api.output(run_views.CallTotals, "CallTotals", "input_tokens output_tokens cost_usd")
+api.output(CallTotals, "CallTotals", "input_tokens output_tokens cost_usd")
 api.output(Total[int], "TokenTotal", "value known of partial", _TOTAL)
 api.output(Total[float], "CostTotal", "value known of partial", _TOTAL)
 api.output(
@@ -90,7 +115,7 @@ api.output(
     "runs analysed by_status findings",
     "`byStatus` maps each status, in lower case, to its runs.",
 )
-api.output(run_views.FindingTotal, "FindingTotal", "code severity runs")
+api.output(FindingTotal, "FindingTotal", "code severity runs")
 declare_connection(RunRow, "AgentRun", READ)
 declare_connection(TurnRow, "AgentTurn")
 declare_connection(AgentEvent, "AgentEvent")
@@ -138,7 +163,7 @@ async def children(
 
 
 @api.field(RunRow, READ)
-async def with_subagents(row: RunRow, context: Context) -> run_views.RunTree:
+async def with_subagents(row: RunRow, context: Context) -> RunTree:
     """Its totals together with those of its subagents, at any depth."""
     return await build_runs(context.store).tree(context.tenant_id, row.run.run_id)
 

@@ -4,12 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
-from verdict.app.service.scheduling import ServiceStatus
-from verdict.domain.evaluation.settings import PipelineConfig
-from verdict.domain.jobs import Job, Pruned
-from verdict.domain.retention import Scrub
-from verdict.domain.service.notices import Delivery, Notice
-from verdict.domain.service.schedule import Schedule, StepName, StepResult
+from verdict.app.scheduler import ServiceStatus
+from verdict.domain.drift.incidents import Delivery, Notice
+from verdict.domain.jobs import Job, Pruned, Schedule, StepName, StepResult
+from verdict.domain.scores.planning import PipelineConfig
+from verdict.domain.traces.retention import Scrub
 from verdict.entrypoints.actions import retention
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
 from verdict.entrypoints.wiring.service import build_scheduling
@@ -24,7 +23,7 @@ _FIELD_OF = {
 }
 
 
-class Step(Struct, frozen=True):
+class NamedStep(Struct, frozen=True):
     name: StepName
     result: StepResult
 
@@ -45,7 +44,7 @@ api.output(
     """interval_hours claude_root codex_root capture_content judge=pipeline run_monitor retention_days
     webhook_variable slack_variable notify_findings""",
 )
-api.output(Step, "ServiceStep", "name result.status result.summary result.finished_at")
+api.output(NamedStep, "ServiceStep", "name result.status result.summary result.finished_at")
 api.output(
     Delivery,
     "Notice",
@@ -79,9 +78,9 @@ async def service_status(context: Context) -> ServiceStatus:
 
 
 @api.field(ServiceStatus)
-def steps(status: ServiceStatus) -> list[Step]:
+def steps(status: ServiceStatus) -> list[NamedStep]:
     """The latest result of each. Empty if no service has run."""
-    return [Step(*each) for each in status.steps.items()]
+    return [NamedStep(*each) for each in status.steps.items()]
 
 
 @api.field(Schedule)

@@ -4,15 +4,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from verdict.app.histories.importing import HistoryImport
-from verdict.app.histories.preview import Roots
-from verdict.domain.histories.transcript import Source
+from verdict.app.ingest.histories import HistoryImport, Roots
+from verdict.domain.ingest.formats import DateOrder, TableOptions
+from verdict.domain.ingest.histories.transcript import Source
+from verdict.domain.ingest.records import ImportRow, ImportSummary, Skip
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE, checked_page_size
-from verdict.domain.ports.sources import ObservedSource, ObservedSources
-from verdict.domain.ports.traces import TraceRow
-from verdict.domain.records import ImportRow, ImportSummary, Skip
-from verdict.domain.table_options import DateOrder, TableOptions
+from verdict.domain.ports.traces import ObservedSource, ObservedSources, TraceRow
 from verdict.entrypoints.actions import sources as actions
 from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, UndoPreview, Upload
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
@@ -75,14 +73,14 @@ api.output(Skip, "ImportProblem", "location reason detail")
 api.output(HistoryImport, "HistoryImport", "files files_read summary")
 
 
-class Example(Struct, frozen=True):
+class PreviewRow(Struct, frozen=True):
     """Not a Trace, whose text and judgments would be looked for in the store."""
 
     row: TraceRow
 
 
 api.output(
-    Example,
+    PreviewRow,
     "FileExample",
     """row.trace.started_at row.trace.provider row.trace.model row.trace.latency_ms row.trace.input_tokens
     row.trace.output_tokens row.trace.cost_usd row.trace.cost_source
@@ -102,8 +100,8 @@ def upload_id(preview: FilePreview) -> str | None:
 
 
 @api.field(FilePreview)
-def examples(preview: FilePreview) -> list[Example]:
-    return list(map(Example, preview.examples))
+def examples(preview: FilePreview) -> list[PreviewRow]:
+    return list(map(PreviewRow, preview.examples))
 
 
 @query()
@@ -172,7 +170,7 @@ async def undo_import(context: Context, *, import_id: str, preview_id: str | Non
 @mutation(ANALYSIS)
 async def open_store(context: Context, *, storage: str | None = None) -> bool:
     """For all later requests. Without `storage`, the store that the server started on. Local only."""
-    await actions.open_store(context.workspace, storage)
+    await actions.switch_store(context.workspace, storage)
     return True
 
 

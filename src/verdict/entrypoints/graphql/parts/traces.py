@@ -1,17 +1,40 @@
-"""Traces, with what hangs on them."""
+"""Traces, the overview and the report."""
 
 from typing import Any
 
-from verdict.domain.checks import TraceChecks
-from verdict.domain.facets import Choice, Facet
-from verdict.domain.judgment import DimensionScore, Judgment, JudgmentStatus, Verdict
+from verdict.domain.aggregates import (
+    Days,
+    DayUsage,
+    JudgeSpend,
+    Latency,
+    ModelUsage,
+    Overview,
+    PeriodUsage,
+    Release,
+    Report,
+    ServiceUsage,
+    Usage,
+)
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
-from verdict.domain.span import SpanRecord
-from verdict.domain.trace import CostSource, Operation, ToolCall
-from verdict.domain.transcript import Line, transcript
-from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
-from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
+from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
+from verdict.domain.traces.checks import TraceChecks
+from verdict.domain.traces.facets import Choice, Facet
+from verdict.domain.traces.messages import Line, transcript
+from verdict.domain.traces.model import CostSource, Operation, SpanRecord, ToolCall
+from verdict.domain.values import Verdict
+from verdict.entrypoints.graphql.api import (
+    READ,
+    RECORD,
+    SCAN,
+    Connection,
+    Context,
+    api,
+    declare_connection,
+    keyset,
+    query,
+)
+from verdict.entrypoints.wiring.usage import build_usage
 
 api.enum(Operation, "TraceOperation")
 api.enum(CostSource, "CostSource")
@@ -130,3 +153,46 @@ async def judgments(row: TraceRow, context: Context) -> list[Judgment]:
 async def spans(row: TraceRow, context: Context) -> list[SpanRecord]:
     """The span that the call was made in and those linked to it, oldest first."""
     return await context.explore.spans(context.tenant_id, row.trace)
+
+
+api.output(
+    Overview,
+    "Overview",
+    """period stored_traces total latency steps releases agent unclassified judge replay judge_spend=judge_runs
+    agent_runs=runs""",
+    "`total` is the application's calls: `agent` and `unclassified`. A step is a day, or in a long period several.",
+)
+api.output(
+    Report,
+    "Report",
+    "period generated_at total latency daily services models excluded",
+    "Of the application's calls. `excluded` is Verdict's own judge and replay work.",
+)
+api.output(
+    Usage,
+    "Usage",
+    """calls successful_calls failed_calls success_rate error_rate input_tokens uncached_input_tokens
+    cached_input_tokens input_breakdown_known_calls output_tokens total_tokens token_complete_calls
+    average_latency_ms latency_known_calls cost_usd cost_known_calls cost_estimated_calls""",
+    "A figure that no call reports is null. Rates are of the calls that ended.",
+)
+api.output(Days, "DayRange", "first last filter=query", "UTC days. Both ends are included.")
+api.output(Latency, "Latency", "p50_ms p95_ms")
+api.output(PeriodUsage, "UsageStep", "period usage latency")
+api.output(DayUsage, "DayUsage", "day usage")
+api.output(ServiceUsage, "ServiceUsage", "service_name environment usage filter=query")
+api.output(ModelUsage, "ModelUsage", "provider model usage filter=query")
+api.output(Release, "Release", "name first_day")
+api.output(JudgeSpend, "JudgeSpend", "calls priced_calls cost_usd")
+
+
+@query(5 * SCAN)
+async def overview(context: Context, *, days: int | None = None) -> Overview:
+    """Over the last 7, 30 or 90 `days`, or else all time."""
+    return await build_usage(context.store).overview(context.tenant_id, days)
+
+
+@query(5 * SCAN)
+async def report(context: Context, *, days: int | None = None) -> Report:
+    """Over the last 7, 30 or 90 `days`, or else all time."""
+    return await build_usage(context.store).report(context.tenant_id, days)

@@ -1,16 +1,67 @@
-"""The life of a run, turn or tool: opened once, by `with` or `async with`, and closed with a status."""
+"""What runs, turns and tools share: being opened and closed once, and sending their events to the store."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Self
+from typing import Any, Self
 
-from verdict.domain.agent_run import AgentRunBundle
+from msgspec.structs import replace
+
 from verdict.domain.errors import InputError
-from verdict.domain.trace import Trace
-from verdict.entrypoints.sdk.agents.stream import EvidenceStream
+from verdict.domain.runs.model import AgentEvent, AgentRun, AgentRunBundle, AgentTurn, SourceSession
+from verdict.domain.traces.context import USER
+from verdict.domain.traces.model import AGENT_RUN_TAG, AGENT_VERSION_TAG, Trace
+from verdict.entrypoints.sdk.recorder import Recorder
 
-AGENT: "ContextVar[Scope | None]" = ContextVar("verdict.agent", default=None)
+
+class EvidenceStream:
+    """`run` is the run's latest state. The stream is `broken` once any piece was dropped."""
+
+    def __init__(self, recorder: Recorder, run: AgentRun, sampled: bool) -> None:
+        self.run = run
+        self.sampled = sampled
+        self.broken = False
+        self.tags = {AGENT_RUN_TAG: run.run_id}
+        if run.agent_version:
+            self.tags[AGENT_VERSION_TAG] = run.agent_version
+        self._recorder = recorder
+        self._session = SourceSession(run.source_session_id, run.tenant_id)
+        self._sequence = itertools.count()
+
+    @property
+    def keeps_content(self) -> bool:
+        return self._recorder.settings.capture_content
+
+    def current_user(self) -> str | None:
+        user = USER.get()
+        return user and self._recorder.user_hash(user)
+
+    def piece(self, turn: AgentTurn | None = None, *events: AgentEvent) -> AgentRunBundle:
+        numbered = (
+            replace(event, producer_id=self.run.instance_id, producer_sequence=next(self._sequence))
+            for event in events
+        )
+        return AgentRunBundle(self._session, self.run, (turn,) if turn else (), tuple(numbered))
+
+    def copy(self, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Without those that are None, and safe from what the application does to its objects later."""
+        given = {name: value for name, value in attributes.items() if value is not None}
+        return self._recorder.redactor.event_value(given) if self.sampled else {}
+
+    def send(self, piece: AgentRunBundle) -> None:
+        if self.sampled:
+            self._recorder.record(piece, on_lost=self.mark_broken)
+
+    async def asend(self, piece: AgentRunBundle) -> None:
+        if self.sampled:
+            await self._recorder.arecord(piece, on_lost=self.mark_broken)
+
+    def mark_broken(self) -> None:
+        self.broken = True
+
+
+AGENT: "ContextVar[BlockScope | None]" = ContextVar("verdict.agent", default=None)
 
 
 class Block(ABC):
@@ -72,10 +123,10 @@ class Block(ABC):
         return self._close(error)
 
 
-class Scope(Block):
+class BlockScope(Block):
     """A run or a turn. The provider calls that start inside it are its own."""
 
-    _outer: "Scope | None" = None
+    _outer: "BlockScope | None" = None
 
     @property
     def sampled(self) -> bool:
@@ -103,7 +154,7 @@ class Scope(Block):
         return closing
 
 
-def open_scopes() -> Iterator[Scope]:
+def open_scopes() -> Iterator[BlockScope]:
     """Those around the current code, innermost first."""
     scope = AGENT.get()
     while scope:

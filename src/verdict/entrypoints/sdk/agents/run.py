@@ -8,23 +8,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from verdict.domain.agent_run import SDK_SOURCE, AgentRun, AgentRunBundle
-from verdict.domain.call_context import SESSION
 from verdict.domain.errors import InputError
-from verdict.domain.ids import checked_id, new_id, stable_id
-from verdict.domain.live_evidence import exit_status
-from verdict.domain.times import utc_now
-from verdict.entrypoints.sdk.agents.blocks import Scope, checked_name, open_scopes
-from verdict.entrypoints.sdk.agents.stream import EvidenceStream
-from verdict.entrypoints.sdk.agents.timeline import Timeline
-from verdict.entrypoints.sdk.agents.turn import Turn
+from verdict.domain.runs.model import SDK_SOURCE, AgentRun, AgentRunBundle, exit_status
+from verdict.domain.traces.context import SESSION
+from verdict.domain.values import checked_id, new_id, stable_id, utc_now
+from verdict.entrypoints.sdk.agents.blocks import BlockScope, EvidenceStream, checked_name, open_scopes
+from verdict.entrypoints.sdk.agents.turn import Timeline, Turn
 from verdict.entrypoints.sdk.recorder import get_recorder
 
 # With the process ID, this tells apart every process that ever wrote to a store.
 _INTERPRETER = new_id()
 
 
-class Run(Scope):
+class Run(BlockScope):
     """Made by `agent_run`."""
 
     _kind = "agent run"

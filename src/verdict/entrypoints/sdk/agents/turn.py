@@ -1,27 +1,159 @@
-"""A turn, and the typed events that an application records in it."""
+"""A turn of an agent run, the tools used in it, and the events that an application records in it."""
 
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any
 
-from verdict.domain.agent_run import AgentEventType as Kind
-from verdict.domain.agent_run import AgentRunBundle
+from msgspec.structs import replace
+
 from verdict.domain.errors import InputError
-from verdict.domain.live_evidence import exit_code_status, exit_status, with_value
-from verdict.domain.run_counts import FEEDBACK_KINDS
-from verdict.domain.trace import Trace
-from verdict.entrypoints.sdk.agents.blocks import Scope, checked_name
-from verdict.entrypoints.sdk.agents.stream import EvidenceStream
-from verdict.entrypoints.sdk.agents.timeline import Timeline
-from verdict.entrypoints.sdk.agents.tool import Tool
+from verdict.domain.runs.findings import EVIDENCE_LOST, FEEDBACK_KINDS
+from verdict.domain.runs.model import (
+    CONTENT_NOT_CAPTURED,
+    PROVENANCE,
+    AgentEvent,
+    AgentEventType,
+    AgentRunBundle,
+    AgentTurn,
+    EvidenceState,
+    ExecutionStatus,
+    PrivacyClassification,
+    call_status,
+    call_summary,
+    exit_code_status,
+    exit_status,
+    turn_usage,
+    with_value,
+)
+from verdict.domain.runs.model import AgentEventType as Kind
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import new_id, utc_now
+from verdict.entrypoints.sdk.agents.blocks import Block, BlockScope, EvidenceStream, checked_name
+from verdict.entrypoints.sdk.recorder import describe
+
+_OMITTED = PrivacyClassification.OMITTED
+
+
+class Timeline:
+    def __init__(self, stream: EvidenceStream, sequence: int, request: str) -> None:
+        kept = stream.keeps_content
+        self.stream = stream
+        self.turn = AgentTurn(
+            turn_id=new_id(),
+            run_id=stream.run.run_id,
+            sequence=sequence,
+            started_at=utc_now(),
+            user_request_redacted=request if kept else None,
+            request_state=EvidenceState.PRESENT if kept else EvidenceState.NOT_CAPTURED,
+            response_state=EvidenceState.MISSING if kept else EvidenceState.NOT_CAPTURED,
+            user_id_hash=stream.current_user(),
+        )
+        self._event_numbers = itertools.count()
+        self._calls: dict[str, dict[str, Any]] = {}
+
+    def add(
+        self,
+        kind: AgentEventType,
+        facts: dict[str, Any],
+        content: dict[str, Any] | None = None,
+        **fields: Any,
+    ) -> AgentRunBundle:
+        """`facts` are always kept, and `content` only if content is captured. `fields` are the event's own."""
+        defaults: dict[str, Any] = {"status": ExecutionStatus.COMPLETED, "occurred_at": utc_now()}
+        if content is not None and self.stream.keeps_content:
+            facts = {**facts, **content}
+            defaults["privacy_classification"] = PrivacyClassification.REDACTED
+        elif content is not None:
+            defaults |= {"privacy_classification": _OMITTED, "omission_reason": CONTENT_NOT_CAPTURED}
+        event = AgentEvent(
+            event_id=new_id(),
+            turn_id=self.turn.turn_id,
+            sequence=next(self._event_numbers),
+            event_type=kind,
+            provenance=PROVENANCE,
+            attributes=self.stream.copy(facts),
+            **defaults | fields,
+        )
+        return self.stream.piece(self.turn, event)
+
+    def outcome(self, name: str, value: Any, source: str) -> AgentRunBundle:
+        return self.add(AgentEventType.OUTCOME, *with_value({"name": name, "source": source}, value))
+
+    def model_call(self, trace: Trace) -> AgentRunBundle | None:
+        """A stream may end after its turn has. A call that only starts then is none of the turn's."""
+        ended_at = self.turn.ended_at
+        if ended_at and trace.started_at > ended_at:
+            return None
+        summary = self._calls[trace.trace_id] = call_summary(trace)
+        if trace.ended_at is None:  # it runs in the background, and comes again with its answer
+            return None
+        if ended_at:
+            self.turn = replace(self.turn, **turn_usage(list(self._calls.values())))
+        link = {"trace_id": trace.trace_id, "occurred_at": trace.started_at, "status": call_status(trace)}
+        return self.add(AgentEventType.MODEL_CALL, summary, None, **link)
+
+    def note_loss(self) -> AgentRunBundle:
+        """Says that evidence is missing, so that the run is not taken for one without findings."""
+        gap = {"privacy_classification": _OMITTED, "omission_reason": EVIDENCE_LOST}
+        return self.add(AgentEventType.CONTEXT, {"name": EVIDENCE_LOST, "available": False}, None, **gap)
+
+    def end(self, status: ExecutionStatus, response: str | None) -> AgentRunBundle:
+        ended = replace(
+            self.turn, status=status, ended_at=utc_now(), **turn_usage(list(self._calls.values()))
+        )
+        # The application may learn who is asking only inside the turn.
+        ended = replace(ended, user_id_hash=self.stream.current_user() or ended.user_id_hash)
+        if response is not None and self.stream.keeps_content:
+            ended = replace(ended, final_response_redacted=response, response_state=EvidenceState.PRESENT)
+        self.turn = ended
+        return self.stream.piece(ended)
+
+
+class Tool(Block):
+    """Made by `turn.tool`."""
+
+    _kind = "tool"
+
+    def __init__(self, timeline: Timeline, name: str, arguments: Any, call_id: str | None) -> None:
+        self.call_id = call_id or new_id()
+        self._stream = timeline.stream
+        self._timeline = timeline
+        self._names = {"tool_name": name, "call_id": self.call_id}
+        self._arguments = arguments
+        self._output: dict[str, Any] = {}
+
+    def set_output(self, output: Any) -> None:
+        self._require_open()
+        if self._stream.keeps_content:
+            self._output = self._stream.copy({"result": output})
+
+    def _open(self) -> AgentRunBundle:
+        if self._timeline.turn.ended_at:
+            raise RuntimeError("This tool's turn has ended. Use it inside the turn's `with` block")
+        piece = self._timeline.add(AgentEventType.TOOL_CALL, self._names, {"arguments": self._arguments})
+        self._call_event_id = piece.events[0].event_id
+        return piece
+
+    def _close(self, error: BaseException | None) -> AgentRunBundle:
+        status = exit_status(error)
+        facts: dict[str, Any] = {**self._names, "is_error": status != ExecutionStatus.COMPLETED}
+        content = self._output
+        if error is not None and facts["is_error"]:
+            facts["result"] = {"error_type": type(error).__name__}
+            content = {"result": {**facts["result"], "message": describe(error).partition(": ")[2]}}
+        return self._timeline.add(
+            AgentEventType.TOOL_RESULT, facts, content, status=status, parent_event_id=self._call_event_id
+        )
+
 
 Path = str | PathLike[str]
 Output = str | bytes | None
 
 
-class Turn(Scope):
+class Turn(BlockScope):
     """Made by `run.turn`. `begin` admits it to its run."""
 
     _kind = "turn"

@@ -1,11 +1,45 @@
-"""One module for each page, whose `HANDLERS` decode a request, call a use case and render."""
-
-import importlib
-import pkgutil
+"""The dashboard's pages. Each module's `HANDLERS` decode a request, call a use case and render."""
 
 from litestar.types import ControllerRouterHandler
 
+from verdict.entrypoints.web.pages import (
+    clusters,
+    compare,
+    explore,
+    incidents,
+    inspect,
+    integrations,
+    judge_run,
+    notices,
+    overview,
+    policy,
+    report,
+    retention,
+    runs,
+    schedule,
+    scores,
+    sources,
+)
+
+_PAGES = (
+    clusters,
+    compare,
+    explore,
+    incidents,
+    inspect,
+    integrations,
+    judge_run,
+    notices,
+    overview,
+    policy,
+    report,
+    retention,
+    runs,
+    schedule,
+    scores,
+    sources,
+)
+
 
 def handlers() -> list[ControllerRouterHandler]:
-    modules = (importlib.import_module(each.name) for each in pkgutil.walk_packages(__path__, f"{__name__}."))
-    return [handler for module in modules for handler in getattr(module, "HANDLERS", ())]
+    return [handler for page in _PAGES for handler in page.HANDLERS]

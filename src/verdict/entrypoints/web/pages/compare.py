@@ -4,10 +4,10 @@ from litestar import get
 from litestar.params import FromQuery
 from litestar.response import Template
 
-from verdict.app.compare import CompareRequest
+from verdict.app.drift.compare import CompareRequest
 from verdict.domain.errors import InputError
-from verdict.entrypoints.web.drill import Drill
-from verdict.entrypoints.web.visit import Visiting
+from verdict.entrypoints.web.context import InjectedPage
+from verdict.entrypoints.web.links import Drill
 from verdict.entrypoints.wiring.compare import build_compare
 from verdict.entrypoints.wiring.explore import build_explore
 
@@ -17,7 +17,7 @@ _UNASKED_CALLS = 50_000
 
 @get("/monitor/compare")
 async def comparison(
-    visit: Visiting,
+    visit: InjectedPage,
     reference: FromQuery[str] = "",
     current: FromQuery[str] = "",
     where: FromQuery[str] = "",

@@ -8,30 +8,33 @@ from litestar.exceptions import NotFoundException
 from litestar.params import FromQuery
 from litestar.response import Template
 
-from verdict.domain.checks import check_trace
 from verdict.domain.errors import InputError
-from verdict.domain.facets import removals
-from verdict.domain.judgment import Judgment, evaluator_of, standing_verdicts
-from verdict.domain.times import utc_now
-from verdict.domain.trace import Trace
-from verdict.domain.transcript import transcript
-from verdict.entrypoints.web.periods import recent_choices
-from verdict.entrypoints.web.trail import Trail
-from verdict.entrypoints.web.visit import Visit, Visiting
+from verdict.domain.scores.model import Judgment, evaluator_of, standing_verdicts
+from verdict.domain.traces.checks import check_trace
+from verdict.domain.traces.facets import removals
+from verdict.domain.traces.messages import transcript
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import utc_now
+from verdict.entrypoints.web.context import CursorHistory, InjectedPage, PageContext
+from verdict.entrypoints.web.links import recent_choices
 from verdict.entrypoints.wiring.evaluation import build_labelling
 from verdict.entrypoints.wiring.explore import build_explore
 
 
 @get("/explore")
 async def traces(
-    visit: Visiting,
+    visit: InjectedPage,
     q: FromQuery[str] = "",
     after: FromQuery[str] = "",
     id: FromQuery[str] = "",
     edge: FromQuery[Literal["first", "last"] | None] = None,
 ) -> Template:
     """The side panel shows the trace `id`, or the one at an `edge` of the page."""
-    tenant_id, explore, trail = visit.workspace.tenant_id, build_explore(visit.workspace.store), Trail(after)
+    tenant_id, explore, trail = (
+        visit.workspace.tenant_id,
+        build_explore(visit.workspace.store),
+        CursorHistory(after),
+    )
     try:
         page = await explore.page(tenant_id, q, after=trail.cursor)
     except InputError as error:
@@ -58,12 +61,12 @@ async def traces(
 
 
 @get("/explore/trace")
-async def one_trace(visit: Visiting, id: FromQuery[str], whole: FromQuery[bool] = False) -> Template:
+async def one_trace(visit: InjectedPage, id: FromQuery[str], whole: FromQuery[bool] = False) -> Template:
     return visit.render("trace.html", opened=await _detail(visit, id), whole=whole)
 
 
 @get("/explore/trace/message")
-async def one_message(visit: Visiting, id: FromQuery[str], at: FromQuery[int]) -> Template:
+async def one_message(visit: InjectedPage, id: FromQuery[str], at: FromQuery[int]) -> Template:
     trace = await _trace(visit, id)
     lines, stored = transcript(trace), trace.raw_messages or []
     if not 0 <= at < len(lines):
@@ -72,14 +75,14 @@ async def one_message(visit: Visiting, id: FromQuery[str], at: FromQuery[int]) -
     return visit.render("message.html", trace=trace, line=lines[at], at=at, raw=raw)
 
 
-async def _trace(visit: Visit, trace_id: str) -> Trace:
+async def _trace(visit: PageContext, trace_id: str) -> Trace:
     (trace,) = await build_explore(visit.workspace.store).traces(visit.workspace.tenant_id, [trace_id])
     if trace is None:
         raise NotFoundException("This workspace has no such trace. It may have been deleted or pruned")
     return trace
 
 
-async def _detail(visit: Visit, trace_id: str) -> dict[str, Any]:
+async def _detail(visit: PageContext, trace_id: str) -> dict[str, Any]:
     store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
     explore, trace = build_explore(store), await _trace(visit, trace_id)
     (judgments,) = await explore.judgments(tenant_id, [trace_id])

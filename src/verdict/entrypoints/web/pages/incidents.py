@@ -5,16 +5,14 @@ from litestar.exceptions import NotFoundException
 from litestar.params import FromQuery
 from litestar.response import Template
 
-from verdict.entrypoints.web.drill import Drill
-from verdict.entrypoints.web.examples import examples_of
-from verdict.entrypoints.web.usage_charts import incident_chart
-from verdict.entrypoints.web.visit import Visiting
-from verdict.entrypoints.web.watching import neglected
+from verdict.entrypoints.web.charts import incident_chart
+from verdict.entrypoints.web.context import InjectedPage, neglected
+from verdict.entrypoints.web.links import Drill, examples_of
 from verdict.entrypoints.wiring.monitor import build_monitors
 
 
 @get("/monitor")
-async def status(visit: Visiting, name: FromQuery[str] = "") -> Template:
+async def status(visit: InjectedPage, name: FromQuery[str] = "") -> Template:
     workspace = visit.workspace
     reads = build_monitors(workspace.store).reads
     monitors = await reads.monitors(workspace.tenant_id)
@@ -38,7 +36,7 @@ async def status(visit: Visiting, name: FromQuery[str] = "") -> Template:
 
 
 @get("/monitor/incident")
-async def one_incident(visit: Visiting, id: FromQuery[str]) -> Template:
+async def one_incident(visit: InjectedPage, id: FromQuery[str]) -> Template:
     workspace = visit.workspace
     reads = build_monitors(workspace.store).reads
     incident = await reads.incident(workspace.tenant_id, id)

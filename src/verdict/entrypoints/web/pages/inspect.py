@@ -5,28 +5,28 @@ import binascii
 
 from litestar.response import Template
 
-from verdict.app.inspect import UPLOAD_LIMITS
+from verdict.app.drift.inspect import UPLOAD_LIMITS
+from verdict.domain.drift import inspection_wording as wording
+from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.errors import InputError
-from verdict.domain.inspection import wording
-from verdict.domain.inspection.chats import ChatFormat
 from verdict.entrypoints.actions.judging import inspect_export
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.pages.judge_run import judge_settings
-from verdict.entrypoints.web.visit import Visit
 
 
-async def show(visit: Visit, form: Form) -> Template:
+async def show(visit: PageContext, form: Form) -> Template:
     return render(visit, "inspect.html", form, formats=list(ChatFormat), limits=UPLOAD_LIMITS)
 
 
-async def analyse(visit: Visit, form: Form) -> Template:
+async def analyse(visit: PageContext, form: Form) -> Template:
     export = form.attachment.content if form.attachment else form["pasted"].encode()
     if not export:
         raise InputError("Paste an export, or choose a file")
     return await _report(visit, form, export, confirmed=False)
 
 
-async def confirm(visit: Visit, form: Form) -> Template:
+async def confirm(visit: PageContext, form: Form) -> Template:
     try:
         export = base64.b64decode(form["encoded"].encode())
     except binascii.Error:
@@ -34,7 +34,7 @@ async def confirm(visit: Visit, form: Form) -> Template:
     return await _report(visit, form, export, confirmed=True)
 
 
-async def _report(visit: Visit, form: Form, export: bytes, *, confirmed: bool) -> Template:
+async def _report(visit: PageContext, form: Form, export: bytes, *, confirmed: bool) -> Template:
     if form["format"] not in ("", *ChatFormat):
         raise InputError(f"The format is one of {', '.join(ChatFormat)}")
     inspection = await inspect_export(

@@ -4,11 +4,11 @@ from litestar import get
 from litestar.exceptions import NotFoundException
 from litestar.response import Template
 
-from verdict.entrypoints.web.visit import Visiting
+from verdict.entrypoints.web.context import InjectedPage
 
 
 @get("/settings/integrations")
-async def integrations(visit: Visiting) -> Template:
+async def integrations(visit: InjectedPage) -> Template:
     if not visit.settings.operations_url:
         raise NotFoundException("There are no integrations: no host application gave an operations_url")
     return visit.render("integrations.html")

@@ -3,12 +3,12 @@
 from litestar.response import Redirect, Template
 
 from verdict.domain.errors import InputError
-from verdict.domain.evaluation.rubric import DEFAULT_RUBRIC, Rubric, RubricDimension
-from verdict.domain.evaluation.settings import JudgeSettings, PipelineConfig, RunLimits, Sampling
-from verdict.domain.service.schedule import Schedule
+from verdict.domain.jobs import Schedule
+from verdict.domain.scores.judging import DEFAULT_RUBRIC, Rubric, RubricDimension
+from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, Sampling
 from verdict.entrypoints.actions import judging
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
-from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.judges import load_rubric
@@ -32,13 +32,13 @@ _FIELDS = (
 )
 
 
-def judge_settings(visit: Visit, form: Form) -> JudgeSettings:
+def judge_settings(visit: PageContext, form: Form) -> JudgeSettings:
     """A base URL is never read from a form, since the provider's key would be sent to it."""
     models = [name.strip() for name in form["model"].split(",") if name.strip()]
     return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=_rubric(visit, form))
 
 
-async def show(visit: Visit, form: Form, preview: judging.JudgePreview | None = None) -> Template:
+async def show(visit: PageContext, form: Form, preview: judging.JudgePreview | None = None) -> Template:
     store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
     return render(
         visit,
@@ -52,18 +52,18 @@ async def show(visit: Visit, form: Form, preview: judging.JudgePreview | None = 
     )
 
 
-async def preview(visit: Visit, form: Form) -> Template:
+async def preview(visit: PageContext, form: Form) -> Template:
     return await show(visit, form, await judging.preview_judge(visit.workspace, await _config(visit, form)))
 
 
-async def run(visit: Visit, form: Form) -> Redirect:
+async def run(visit: PageContext, form: Form) -> Redirect:
     job = await judging.run_judge(
         visit.workspace, await _config(visit, form), form["preview_id"], scheduled=bool(form["scheduled"])
     )
     return await follow(visit, PAGE, job, **form.filled(*_FIELDS))
 
 
-def _rubric(visit: Visit, form: Form) -> Rubric:
+def _rubric(visit: PageContext, form: Form) -> Rubric:
     questions = form.pairs("questions", "NAME=WHAT A PASS MEANS")
     if questions and form["rubric"]:
         raise InputError("Give your own questions or a rubric file, not both")
@@ -72,14 +72,14 @@ def _rubric(visit: Visit, form: Form) -> Rubric:
     return load_rubric(visit.workspace.server_path(form["rubric"])) if form["rubric"] else DEFAULT_RUBRIC
 
 
-async def _config(visit: Visit, form: Form) -> PipelineConfig:
+async def _config(visit: PageContext, form: Form) -> PipelineConfig:
     if not form["as_scheduled"]:
         sampling, limits = form.decoded(Sampling, *_SAMPLING), form.decoded(RunLimits, *_LIMITS)
         return PipelineConfig(judge_settings(visit, form), sampling, limits)
     return (await _schedule(visit)).judge(form["judge"])
 
 
-async def _schedule(visit: Visit) -> Schedule:
+async def _schedule(visit: PageContext) -> Schedule:
     workspace = visit.workspace
     return (await build_scheduling(workspace.store).status(workspace.tenant_id)).schedule
 

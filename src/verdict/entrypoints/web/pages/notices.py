@@ -2,20 +2,20 @@
 
 from litestar.response import Redirect, Template
 
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
-from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "settings/notices"
 
 
-async def show(visit: Visit, form: Form) -> Template:
+async def show(visit: PageContext, form: Form) -> Template:
     workspace = visit.workspace
     service = await build_scheduling(workspace.store).status(workspace.tenant_id)
     return render(visit, "notices.html", form, service=service)
 
 
-async def save(visit: Visit, form: Form) -> Redirect:
+async def save(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
     variables = {name: form[name] or None for name in ("webhook_variable", "slack_variable") if name in form}
     if variables:

@@ -5,18 +5,17 @@ from typing import Any
 from litestar import Response, get
 from litestar.params import FromQuery
 
+from verdict.entrypoints.web.charts import overview_charts
+from verdict.entrypoints.web.context import InjectedPage, neglected
+from verdict.entrypoints.web.links import days_of
 from verdict.entrypoints.web.navigation import FIRST_RUN
-from verdict.entrypoints.web.periods import days_of
-from verdict.entrypoints.web.usage_charts import overview_charts
-from verdict.entrypoints.web.visit import Visiting
-from verdict.entrypoints.web.watching import neglected
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.runs import build_runs
 from verdict.entrypoints.wiring.usage import build_usage
 
 
 @get(["/", "/overview"])
-async def overview(visit: Visiting, period: FromQuery[str] = "") -> Response[Any]:
+async def overview(visit: InjectedPage, period: FromQuery[str] = "") -> Response[Any]:
     store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
     usage = build_usage(store)
     view = await usage.overview(tenant_id, days_of(period) if period else await usage.fitting_days(tenant_id))

@@ -2,13 +2,13 @@
 
 from litestar.response import Redirect, Template
 
-from verdict.app.monitor.policies import NO_POLICY
+from verdict.app.drift.policies import NO_POLICY
 from verdict.app.progress import Progress
+from verdict.domain.drift.policy import DEFAULT_NAME, MonitorSettings
 from verdict.domain.jobs import SavedPolicy
-from verdict.domain.monitor.policy import DEFAULT_NAME, Settings
-from verdict.entrypoints.web.drill import Drill
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
-from verdict.entrypoints.web.visit import Visit
+from verdict.entrypoints.web.links import Drill
 from verdict.entrypoints.wiring.explore import build_explore
 from verdict.entrypoints.wiring.monitor import build_monitors
 from verdict.entrypoints.wiring.service import build_scheduling
@@ -23,7 +23,7 @@ _FIELDS = (
 )
 
 
-async def show(visit: Visit, form: Form) -> Template:
+async def show(visit: PageContext, form: Form) -> Template:
     store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
     reads, job = build_monitors(store).reads, form.job
     policy_id = job.result.policy_id if job and isinstance(job.result, SavedPolicy) else form["policy"]
@@ -39,17 +39,17 @@ async def show(visit: Visit, form: Form) -> Template:
         )
     name = form["name"] or DEFAULT_NAME
     stored = next(
-        (each.policy.settings for each in monitors if each.name == name and each.policy), Settings()
+        (each.policy.settings for each in monitors if each.name == name and each.policy), MonitorSettings()
     )
     fields = form if form["window_mode"] else Form(_as_fields(stored) | {"name": name})
     service = await build_scheduling(store).status(tenant_id)
     return render(visit, "policy.html", form, monitors=monitors, service=service, fields=fields, **context)
 
 
-async def preview(visit: Visit, form: Form) -> Redirect:
+async def preview(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
     dates = {name: form.moment(name) for name in _DATES} if form["window_mode"] == "explicit" else {}
-    settings = form.decoded(Settings, *_FIELDS, **dates)
+    settings = form.decoded(MonitorSettings, *_FIELDS, **dates)
     policies = build_monitors(workspace.store).policies
 
     async def work(show: Progress) -> SavedPolicy:
@@ -59,14 +59,14 @@ async def preview(visit: Visit, form: Form) -> Redirect:
     return await follow(visit, PAGE, job, **form.filled(*_FIELDS, *dates))
 
 
-async def activate(visit: Visit, form: Form) -> Redirect:
+async def activate(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
     policies = build_monitors(workspace.store).policies
     monitor = await policies.activate(workspace.tenant_id, form["policy"], form["expected"] or NO_POLICY)
     return visit.redirect(PAGE, name=monitor.name, done="activated")
 
 
-async def run(visit: Visit, form: Form) -> Redirect:
+async def run(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
     runner = build_monitors(workspace.store).runner
     job = await workspace.start(
@@ -75,7 +75,7 @@ async def run(visit: Visit, form: Form) -> Redirect:
     return await follow(visit, PAGE, job, name=form["name"])
 
 
-async def accept(visit: Visit, form: Form) -> Redirect:
+async def accept(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
     policies = build_monitors(workspace.store).policies
     job = await workspace.start(
@@ -86,13 +86,13 @@ async def accept(visit: Visit, form: Form) -> Redirect:
     return await follow(visit, PAGE, job, name=form["name"])
 
 
-async def stop(visit: Visit, form: Form) -> Redirect:
+async def stop(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
     await build_monitors(workspace.store).policies.stop(workspace.tenant_id, form["name"])
     return visit.redirect(PAGE, name=form["name"], done="stopped")
 
 
-def _as_fields(settings: Settings) -> dict[str, str]:
+def _as_fields(settings: MonitorSettings) -> dict[str, str]:
     values = {name: getattr(settings, name) for name in (*_FIELDS, *_DATES)}
     return {
         name: f"{value:%Y-%m-%dT%H:%M}" if name in _DATES else str(value)

@@ -4,36 +4,36 @@ from litestar import Response, get
 from litestar.params import FromQuery
 from litestar.response import Template
 
-from verdict.domain.usage import DEFAULT_DAYS, Report
-from verdict.entrypoints.web.periods import days_of
+from verdict.domain.aggregates import DEFAULT_DAYS, Report
+from verdict.entrypoints.web.charts import report_chart
+from verdict.entrypoints.web.context import InjectedPage, PageContext
+from verdict.entrypoints.web.links import days_of
 from verdict.entrypoints.web.report_files import report_csv, report_html
-from verdict.entrypoints.web.usage_charts import report_chart
-from verdict.entrypoints.web.visit import Visit, Visiting
 from verdict.entrypoints.wiring.usage import build_usage
 
 _DEFAULT = str(DEFAULT_DAYS)
 
 
 @get("/report")
-async def page(visit: Visiting, period: FromQuery[str] = _DEFAULT) -> Template:
+async def page(visit: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Template:
     report = await _report(visit, period)
     chart = report_chart(report, visit.traces) if report.daily else None
     return visit.render("report.html", report=report, chart=chart)
 
 
 @get("/report/csv")
-async def as_csv(visit: Visiting, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
+async def as_csv(visit: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
     report = await _report(visit, period)
     return _download(report, report_csv(report), "csv")
 
 
 @get("/report/html")
-async def as_html(visit: Visiting, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
+async def as_html(visit: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
     report = await _report(visit, period)
     return _download(report, report_html(report, synthetic=visit.synthetic), "html")
 
 
-async def _report(visit: Visit, period: str) -> Report:
+async def _report(visit: PageContext, period: str) -> Report:
     workspace = visit.workspace
     return await build_usage(workspace.store).report(workspace.tenant_id, days_of(period))
 

@@ -3,15 +3,15 @@
 from litestar.response import Redirect, Template
 
 from verdict.entrypoints.actions import retention
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
-from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "settings/retention"
 
 
 async def show(
-    visit: Visit,
+    visit: PageContext,
     form: Form,
     preview: retention.PrunePreview | None = None,
     erasure: retention.ErasurePreview | None = None,
@@ -21,31 +21,31 @@ async def show(
     return render(visit, "retention.html", form, service=service, preview=preview, erasure=erasure)
 
 
-async def preview(visit: Visit, form: Form) -> Template:
+async def preview(visit: PageContext, form: Form) -> Template:
     return await show(visit, form, await retention.preview_prune(visit.workspace, form.integer("days")))
 
 
-async def prune(visit: Visit, form: Form) -> Redirect:
+async def prune(visit: PageContext, form: Form) -> Redirect:
     job = await retention.prune(visit.workspace, form.integer("days"), form["preview_id"])
     return await follow(visit, PAGE, job)
 
 
-async def schedule(visit: Visit, form: Form) -> Redirect:
+async def schedule(visit: PageContext, form: Form) -> Redirect:
     await retention.schedule_retention(visit.workspace, form.integer("days"), form["preview_id"])
     return visit.redirect(PAGE, done="saved")
 
 
-async def keep_everything(visit: Visit, form: Form) -> Redirect:
+async def keep_everything(visit: PageContext, form: Form) -> Redirect:
     await retention.schedule_retention(visit.workspace, None)
     return visit.redirect(PAGE, done="saved")
 
 
-async def preview_erasure(visit: Visit, form: Form) -> Template:
+async def preview_erasure(visit: PageContext, form: Form) -> Template:
     erasure = await retention.preview_erasure(visit.workspace, form["user_id"] or None, form["where"])
     return await show(visit, form, erasure=erasure)
 
 
-async def erase(visit: Visit, form: Form) -> Redirect:
+async def erase(visit: PageContext, form: Form) -> Redirect:
     job = await retention.erase(visit.workspace, form["user_id"] or None, form["where"], form["preview_id"])
     return await follow(visit, PAGE, job)
 

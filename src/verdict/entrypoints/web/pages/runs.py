@@ -7,12 +7,11 @@ from litestar.exceptions import NotFoundException
 from litestar.params import FromQuery
 from litestar.response import Template
 
-from verdict.domain.agent_run import ExecutionStatus
 from verdict.domain.errors import InputError
-from verdict.domain.findings import SEVERITIES
-from verdict.domain.run_views import RunDetail, RunFilter
-from verdict.entrypoints.web.trail import Trail
-from verdict.entrypoints.web.visit import Visit, Visiting
+from verdict.domain.runs.findings import SEVERITIES
+from verdict.domain.runs.model import ExecutionStatus
+from verdict.domain.runs.views import RunDetail, RunFilter
+from verdict.entrypoints.web.context import CursorHistory, InjectedPage, PageContext
 from verdict.entrypoints.wiring.runs import build_runs
 
 _FILTERS = ("agent", "status", "finding", "since", "until", "session", "parent")
@@ -21,8 +20,12 @@ _EVENTS_A_TURN = 25
 
 
 @get("/explore/runs")
-async def run_list(visit: Visiting, after: FromQuery[str] = "") -> Template:
-    tenant_id, runs, trail = visit.workspace.tenant_id, build_runs(visit.workspace.store), Trail(after)
+async def run_list(visit: InjectedPage, after: FromQuery[str] = "") -> Template:
+    tenant_id, runs, trail = (
+        visit.workspace.tenant_id,
+        build_runs(visit.workspace.store),
+        CursorHistory(after),
+    )
     chosen = {name: visit.request.query_params.get(name) or None for name in _FILTERS}
     where = RunFilter(
         agent_name=chosen["agent"],
@@ -47,10 +50,14 @@ async def run_list(visit: Visiting, after: FromQuery[str] = "") -> Template:
 
 @get("/explore/runs/run")
 async def one_run(
-    visit: Visiting, id: FromQuery[str], after: FromQuery[str] = "", finding: FromQuery[str] = ""
+    visit: InjectedPage, id: FromQuery[str], after: FromQuery[str] = "", finding: FromQuery[str] = ""
 ) -> Template:
     """With a `finding`, the events that show it are listed too."""
-    tenant_id, runs, trail = visit.workspace.tenant_id, build_runs(visit.workspace.store), Trail(after)
+    tenant_id, runs, trail = (
+        visit.workspace.tenant_id,
+        build_runs(visit.workspace.store),
+        CursorHistory(after),
+    )
     detail = await _run(visit, id)
     findings = detail.row.analysis.findings if detail.row.analysis else ()
     witnesses = [
@@ -72,14 +79,14 @@ async def one_run(
 
 @get("/explore/runs/events")
 async def more_events(
-    visit: Visiting, id: FromQuery[str], turn: FromQuery[str], after: FromQuery[str] = ""
+    visit: InjectedPage, id: FromQuery[str], turn: FromQuery[str], after: FromQuery[str] = ""
 ) -> Template:
     await _run(visit, id)
     events = await build_runs(visit.workspace.store).events(visit.workspace.tenant_id, id, turn, after=after)
     return visit.render("events.html", run_id=id, turn_id=turn, events=events)
 
 
-async def _run(visit: Visit, run_id: str) -> RunDetail:
+async def _run(visit: PageContext, run_id: str) -> RunDetail:
     detail = await build_runs(visit.workspace.store).run(visit.workspace.tenant_id, run_id)
     if detail is None:
         raise NotFoundException("This workspace has no such agent run. It may have been deleted or pruned")

@@ -3,8 +3,8 @@
 from litestar.response import Redirect, Template
 
 from verdict.domain.errors import InputError
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
-from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "monitor/schedule"
@@ -13,18 +13,18 @@ PAGE = "monitor/schedule"
 _REMOVABLE = {"capture": ("claude_root", "codex_root"), "evaluation": ("pipeline",)}
 
 
-async def show(visit: Visit, form: Form) -> Template:
+async def show(visit: PageContext, form: Form) -> Template:
     workspace = visit.workspace
     service = await build_scheduling(workspace.store).status(workspace.tenant_id)
     return render(visit, "schedule.html", form, service=service)
 
 
-async def save(visit: Visit, form: Form) -> Redirect:
+async def save(visit: PageContext, form: Form) -> Redirect:
     hours = form.integer("interval_hours")
     return await _update(visit, interval_hours=hours, run_monitor=bool(form["run_monitor"]))
 
 
-async def remove(visit: Visit, form: Form) -> Redirect:
+async def remove(visit: PageContext, form: Form) -> Redirect:
     if form["judge"]:
         await build_scheduling(visit.workspace.store).remove_judge(visit.workspace.tenant_id, form["judge"])
         return visit.redirect(PAGE, done="saved")
@@ -33,7 +33,7 @@ async def remove(visit: Visit, form: Form) -> Redirect:
     return await _update(visit, **dict.fromkeys(_REMOVABLE[form["step"]]))
 
 
-async def _update(visit: Visit, **fields: object) -> Redirect:
+async def _update(visit: PageContext, **fields: object) -> Redirect:
     workspace = visit.workspace
     await build_scheduling(workspace.store).update(workspace.tenant_id, **fields)
     return visit.redirect(PAGE, done="saved")

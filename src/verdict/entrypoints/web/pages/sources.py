@@ -4,14 +4,14 @@ from pathlib import Path
 
 from litestar.response import Redirect, Template
 
-from verdict.domain.histories.transcript import Source
-from verdict.domain.ids import LOCAL_TENANT
-from verdict.domain.table_options import TableOptions
-from verdict.domain.trace import SOURCE_TAG
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.ingest.histories.transcript import Source
+from verdict.domain.traces.model import SOURCE_TAG
+from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.actions import sources
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.navigation import FIRST_RUN as PAGE
-from verdict.entrypoints.web.visit import Visit
 from verdict.entrypoints.wiring.retention import build_retention
 from verdict.entrypoints.wiring.service import build_scheduling
 from verdict.entrypoints.wiring.sources import build_source_reads
@@ -24,7 +24,7 @@ _TOOLS = {Source.CLAUDE_CODE: "Claude Code", Source.CODEX: "Codex"}
 _TABLE_FIELDS = ("decimal", "date_order", "timezone", "encoding", "started_at")
 
 
-async def show(visit: Visit, form: Form, undoing: sources.UndoPreview | None = None) -> Template:
+async def show(visit: PageContext, form: Form, undoing: sources.UndoPreview | None = None) -> Template:
     workspace = visit.workspace
     return render(
         visit,
@@ -44,47 +44,47 @@ async def show(visit: Visit, form: Form, undoing: sources.UndoPreview | None = N
     )
 
 
-async def preview_histories(visit: Visit, form: Form) -> Template:
+async def preview_histories(visit: PageContext, form: Form) -> Template:
     previews = await sources.preview_histories(visit.workspace, _roots(form))
     return render(visit, "histories_preview.html", form, previews=previews, tools=_TOOLS)
 
 
-async def import_histories(visit: Visit, form: Form) -> Redirect:
+async def import_histories(visit: PageContext, form: Form) -> Redirect:
     job = await sources.import_histories(
         visit.workspace, _roots(form), form["preview_id"], scheduled=bool(form["scheduled"])
     )
     return await follow(visit, PAGE, job)
 
 
-async def preview_file(visit: Visit, form: Form) -> Template:
+async def preview_file(visit: PageContext, form: Form) -> Template:
     preview = await sources.preview_file(visit.workspace, _file_request(form), form.attachment)
     return render(visit, "file_preview.html", form, preview=preview)
 
 
-async def import_file(visit: Visit, form: Form) -> Redirect:
+async def import_file(visit: PageContext, form: Form) -> Redirect:
     job = await sources.import_file(visit.workspace, _file_request(form), form["preview_id"])
     return await follow(visit, PAGE, job)
 
 
-async def preview_undo(visit: Visit, form: Form) -> Template:
+async def preview_undo(visit: PageContext, form: Form) -> Template:
     return await show(visit, form, await sources.preview_undo(visit.workspace, form["import_id"]))
 
 
-async def undo_import(visit: Visit, form: Form) -> Redirect:
+async def undo_import(visit: PageContext, form: Form) -> Redirect:
     job = await sources.undo_import(visit.workspace, form["import_id"], form["preview_id"])
     return await follow(visit, PAGE, job)
 
 
-async def open_store(visit: Visit, form: Form) -> Redirect:
-    await sources.open_store(visit.workspace, form["storage"] or None)
+async def open_store(visit: PageContext, form: Form) -> Redirect:
+    await sources.switch_store(visit.workspace, form["storage"] or None)
     return visit.redirect(PAGE, done="opened")
 
 
-async def load_demo(visit: Visit, form: Form) -> Redirect:
+async def load_demo(visit: PageContext, form: Form) -> Redirect:
     return await follow(visit, PAGE, await sources.load_demo(visit.workspace))
 
 
-def _snippet(visit: Visit) -> str:
+def _snippet(visit: PageContext) -> str:
     """A remote visitor is not told where the store is, and a database's password is shown to nobody."""
     workspace, home = visit.workspace, visit.workspace.desk.home
     is_file = workspace.local and home.dialect.name == "sqlite" and Path(home.location).is_file()

@@ -1,1 +1,0 @@
-"""Embedders: texts in, unit vectors out."""

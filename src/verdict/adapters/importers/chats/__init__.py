@@ -1,1 +1,0 @@
-"""Readers of chat exports. Each turns one entry into a conversation."""

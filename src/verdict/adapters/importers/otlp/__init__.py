@@ -1,0 +1,1 @@
+"""Reading OpenTelemetry's spans and logs."""

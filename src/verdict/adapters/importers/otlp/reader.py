@@ -1,0 +1,106 @@
+"""From OTLP requests to observations and logged text."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from verdict.adapters.importers.calls import attempt, call_of
+from verdict.adapters.importers.json_lines import json_object
+from verdict.adapters.importers.otlp.content import (
+    CHOICE_EVENT,
+    ROLES_BY_EVENT,
+    event_choice,
+    event_message,
+    reply_in,
+)
+from verdict.adapters.importers.otlp.dialects import described_call, observe
+from verdict.adapters.importers.otlp.spans import (
+    LogRecord,
+    OtlpSpan,
+    is_json_request,
+    is_span,
+    read_json_request,
+    read_span,
+)
+from verdict.adapters.importers.payloads import Reply, Request, read_request
+from verdict.adapters.values import Fields, mapping, text
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import Skip
+from verdict.domain.ingest.spans.model import LoggedText, TelemetryItem
+from verdict.domain.traces.model import Operation
+
+MAX_RECORDS_IN_REQUEST = 100_000
+
+_DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+
+
+def recognises(record: Fields) -> bool:
+    return is_json_request(record) or is_span(record)
+
+
+def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
+    is_request = is_json_request(record)
+    return translate_all(read_json_request(record) if is_request else [read_span(record)], location)
+
+
+def read_body(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterator[TelemetryItem]:
+    """The body of an OTLP/HTTP request. If it is not OTLP, raises InputError before it yields anything."""
+    try:
+        records = list(islice(_records(body, is_protobuf, is_logs), MAX_RECORDS_IN_REQUEST + 1))
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
+    if len(records) > MAX_RECORDS_IN_REQUEST:
+        raise InputError(f"it holds more than {MAX_RECORDS_IN_REQUEST:,} spans or log records")
+    yield from translate_all(records)
+
+
+def _records(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterable[OtlpSpan | LogRecord]:
+    if is_protobuf:
+        from verdict.adapters.importers.otlp.protobuf import read_logs, read_spans
+
+        return read_logs(body) if is_logs else read_spans(body)
+    document = json_object("", body.strip() or b"{}")
+    if isinstance(document, Skip):
+        raise InputError("it is not an object" if document.reason == "not_an_object" else document.detail)
+    return read_json_request(document[1])
+
+
+def translate_all(records: Iterable[OtlpSpan | LogRecord], location: str = "") -> Iterator[TelemetryItem]:
+    positions: dict[str | None, int] = {}
+    for number, record in enumerate(records, 1):
+        if isinstance(record, OtlpSpan):
+            yield attempt(observe, record, f"{location} span {number}".lstrip())
+        elif record.trace_id and record.span_id:
+            # Coarse clocks give several messages one time, and then their order in the request counts.
+            positions[record.span_id] = max(record.nanoseconds, positions.get(record.span_id, -1) + 1)
+            if logged := _logged(
+                record, positions[record.span_id], f"{location} log record {number}".lstrip()
+            ):
+                yield logged
+
+
+def _logged(record: LogRecord, position: int, location: str) -> TelemetryItem | None:
+    name = record.name or text(record.attributes.get("event.name")) or ""
+    if name not in (*ROLES_BY_EVENT, CHOICE_EVENT, _DETAILS_EVENT):
+        return None
+    item = attempt(lambda each: _text_of(each, name, position), record, location)
+    is_empty = isinstance(item, LoggedText) and item.position is not None and not item.content.raw_messages
+    return None if is_empty else item
+
+
+def _text_of(record: LogRecord, name: str, position: int) -> LoggedText:
+    body = mapping(record.body)
+    if name == _DETAILS_EVENT:
+        attributes = {**body, **record.attributes}
+        failed = "error.type" in attributes
+        content = described_call(attributes, [], reply_in(attributes, []), Operation.CHAT, failed)
+    elif name == CHOICE_EVENT:
+        content = call_of(Request(), event_choice(body))
+    else:
+        messages = read_request([event_message(name, body)]).messages
+        content = call_of(Request(messages and messages[:1]), Reply())
+    return LoggedText(
+        trace_id=record.trace_id or "",
+        span_id=record.span_id or "",
+        content=content,
+        position=position if name in ROLES_BY_EVENT else None,
+    )

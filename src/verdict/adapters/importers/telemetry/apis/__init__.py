@@ -1,1 +1,0 @@
-"""Paging through the vendors' APIs."""

@@ -1,1 +1,0 @@
-"""OTLP: its encodings, and the dialects in which instrumentations describe a model call."""

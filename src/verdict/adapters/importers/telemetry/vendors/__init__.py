@@ -1,1 +1,0 @@
-"""The records of observability products, as their APIs and exports lay them out."""

@@ -1,0 +1,1 @@
+"""Reading other tools' exports and APIs, one module for each tool."""

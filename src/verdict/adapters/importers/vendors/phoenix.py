@@ -1,0 +1,83 @@
+"""Phoenix: its spans in REST replies and saved dataframes, and the API that lists them."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from verdict.adapters.importers.calls import attempt
+from verdict.adapters.importers.otlp.dialects import observe
+from verdict.adapters.importers.otlp.spans import read_span
+from verdict.adapters.importers.table.cells import structure
+from verdict.adapters.importers.vendors.api import ApiClient, ApiPage, key, page_with
+from verdict.adapters.values import Fields, text
+from verdict.domain.ingest.formats import VendorQuery
+from verdict.domain.ingest.spans.model import Observation, TelemetryItem
+from verdict.domain.values import iso
+
+_COLUMN = "attributes."
+_KIND = "openinference.span.kind"
+# In CSV these hold what the application wrote. Any other cell in brackets is a list or an object.
+_TEXT_COLUMNS = ("input.value", "output.value", "llm.invocation_parameters")
+
+
+def recognises(record: Fields) -> bool:
+    return "context.span_id" in record or ("span_kind" in record and "context" in record)
+
+
+def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
+    yield attempt(_span, record, location)
+
+
+def _span(record: Fields) -> Observation:
+    span = read_span(_from_dataframe(record) if "context.span_id" in record else record)
+    kind = text(record.get("span_kind"))
+    marked = {_KIND: kind} if kind not in (None, "UNKNOWN") else {}
+    return observe(replace(span, attributes={**marked, **_flat(span.attributes)}), "phoenix")
+
+
+def _from_dataframe(row: Fields) -> dict[str, Any]:
+    attributes = {
+        name: value if name in _TEXT_COLUMNS else structure(value)
+        for column, value in row.items()
+        if column.startswith(_COLUMN) and (name := column.removeprefix(_COLUMN))
+    }
+    ids = {name: row.get(f"context.{name}") for name in ("span_id", "trace_id")}
+    return {**row, **ids, "attributes": attributes, "events": structure(row.get("events"))}
+
+
+def _flat(attributes: Fields, prefix: str = "") -> dict[str, Any]:
+    """Undoes the nesting that Phoenix gives attributes. Parquet fills what is absent with null or NaN."""
+    flat: dict[str, Any] = {}
+    for name, value in attributes.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, list) and value and isinstance(value[0], dict) and not key.startswith("gen_ai."):
+            value = dict(enumerate(value))
+        if isinstance(value, dict) and key not in _TEXT_COLUMNS:
+            flat |= _flat(value, f"{key}.")
+        elif value is not None and not (isinstance(value, float) and math.isnan(value)):
+            flat[key] = value
+    return flat
+
+
+_MAX_PAGE = 1000
+
+
+class PhoenixApi:
+    def __init__(self, query: VendorQuery) -> None:
+        self.base_url = query.base_url
+        token = key("PHOENIX_API_KEY")
+        self.secrets = [token] if token else []
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._path = f"/v1/projects/{quote(query.project or '', safe='')}/spans"
+        self._params = {
+            "start_time": iso(query.start),
+            "end_time": iso(query.end),
+            "limit": min(query.page_size, _MAX_PAGE),
+        }
+
+    def page(self, client: ApiClient, place: Any) -> ApiPage:
+        reply = client.fetch(self._path, page_with("data"), self._params | {"cursor": place})
+        return ApiPage(reply["data"], reply.get("next_cursor") or None)

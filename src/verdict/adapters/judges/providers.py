@@ -1,0 +1,184 @@
+"""The judge's adapter for each provider."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from verdict.adapters.judges.hosted import HostedAdapter, split_system
+from verdict.adapters.providers.anthropic import Messages
+from verdict.adapters.providers.google import GenerateContent
+from verdict.adapters.providers.openai import Chat
+from verdict.adapters.providers.replies import read_reply_as
+from verdict.adapters.providers.translator import Reply
+from verdict.domain.ports.judge import CompletionRequest, CompletionResponse
+from verdict.domain.scores.judging import BadReplyError
+from verdict.domain.scores.model import FAKE_PROVIDER
+from verdict.domain.scores.planning import ANSWER_TOKENS
+
+if TYPE_CHECKING:
+    from anthropic import Anthropic
+    from google.genai import Client
+    from openai import OpenAI
+
+
+class AnthropicAdapter(HostedAdapter["Anthropic"]):
+    """The Messages API takes no temperature, so none is sent."""
+
+    name = "anthropic"
+    _sdk = "anthropic"
+    _key_variables = ("ANTHROPIC_API_KEY",)
+    _base_url_variable = "ANTHROPIC_BASE_URL"
+
+    def _connect(self, api_key: str) -> "Anthropic":
+        from anthropic import Anthropic
+
+        return Anthropic(api_key=api_key, base_url=self._base_url, timeout=self._timeout, max_retries=0)
+
+    def _send(self, client: "Anthropic", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
+        system, conversation = split_system(req)
+        options: dict[str, Any] = {"messages": conversation}
+        if system:
+            options["system"] = system
+        if schema:
+            options["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        reply = client.messages.create(model=req.model, max_tokens=req.max_tokens, **options)
+        return read_reply_as(Messages, reply)
+
+    def _is_connection_error(self, error: BaseException) -> bool:
+        from anthropic import APIConnectionError
+
+        return isinstance(error, APIConnectionError)
+
+
+class GoogleAdapter(HostedAdapter["Client"]):
+    name = "google"
+    _sdk = "google.genai"
+    _key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
+    _base_url_variable = "GOOGLE_GEMINI_BASE_URL"
+
+    def _connect(self, api_key: str) -> "Client":
+        from google.genai import Client, types
+
+        http = types.HttpOptions(base_url=self._base_url, timeout=round(self._timeout * 1000))
+        return Client(api_key=api_key, http_options=http)
+
+    def _send(self, client: "Client", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
+        from google.genai import types
+
+        system, conversation = split_system(req)
+        contents: Any = [
+            {"role": "model" if each["role"] == "assistant" else "user", "parts": [{"text": each["content"]}]}
+            for each in conversation
+        ]
+        config = types.GenerateContentConfig(
+            system_instruction=system or None,
+            temperature=req.temperature,
+            max_output_tokens=req.max_tokens,
+            response_mime_type="application/json" if schema else None,
+            response_json_schema=schema,
+            # Either would make several billed requests of one.
+            automatic_continuation=False,
+            automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
+        )
+        reply = client.models.generate_content(model=req.model, contents=contents, config=config)
+        return read_reply_as(GenerateContent, reply)
+
+    def _is_connection_error(self, error: BaseException) -> bool:
+        from httpx2 import TransportError
+
+        return isinstance(error, TransportError)
+
+
+# No tokenizer makes fewer tokens of a text than it has of these: words, or pieces of unspaced script.
+_WORD = re.compile(r"[a-zA-Z0-9]{1,16}|[^\W_a-zA-Z0-9]{1,8}")
+# No server's context is smaller, so a lower count has another cause, such as a prompt cache.
+_SMALLEST_CONTEXT = 1000
+
+
+class OpenAIAdapter(HostedAdapter["OpenAI"]):
+    """Chat Completions, at OpenAI or at any server that speaks it."""
+
+    name = "openai"
+    _sdk = "openai"
+    _key_variables = ("OPENAI_API_KEY",)
+    _base_url_variable = "OPENAI_BASE_URL"
+
+    # Pairs of a model and a parameter that it has turned down.
+    _unsupported: frozenset[tuple[str, str]] = frozenset()
+
+    def _connect(self, api_key: str) -> "OpenAI":
+        from openai import OpenAI
+
+        return OpenAI(api_key=api_key, base_url=self._base_url, timeout=self._timeout, max_retries=0)
+
+    def _send(self, client: "OpenAI", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
+        from openai import APIStatusError
+
+        options = self._options(req, schema)
+        try:
+            body = client.chat.completions.create(**options)
+        except APIStatusError as error:
+            if error.status_code not in (400, 422):
+                raise
+            # A small context, or a cap on the output, has no room for thinking.
+            if req.max_tokens > ANSWER_TOKENS and re.search(rf"\b{req.max_tokens}\b", str(error)):
+                return self._send(
+                    client, replace(req, max_tokens=max(req.max_tokens // 2, ANSWER_TOKENS)), schema
+                )
+            # Reasoning models refuse a temperature, and the name for the token limit that local servers need.
+            if error.param not in options.keys() & {"temperature", "max_tokens"}:
+                raise
+            self._unsupported |= {(req.model, error.param)}
+            return self._send(client, req, schema)
+        reply = read_reply_as(Chat, body)
+        if not (reply.failure or getattr(body, "choices", None)):
+            raise BadReplyError("The server answered with no completion. Is the base URL right?")
+        if self._base_url:
+            _refuse_truncated(req, reply.usage.input or 0)
+        return reply
+
+    def _options(self, req: CompletionRequest, schema: dict[str, Any] | None) -> dict[str, Any]:
+        limit = "max_completion_tokens" if (req.model, "max_tokens") in self._unsupported else "max_tokens"
+        options: dict[str, Any] = {"model": req.model, "messages": req.messages, limit: req.max_tokens}
+        if req.temperature is not None and (req.model, "temperature") not in self._unsupported:
+            options["temperature"] = req.temperature
+        if schema:
+            shape = {"name": "verdicts", "strict": True, "schema": schema}
+            options["response_format"] = {"type": "json_schema", "json_schema": shape}
+        return options
+
+    def _is_connection_error(self, error: BaseException) -> bool:
+        from openai import APIConnectionError
+
+        return isinstance(error, APIConnectionError)
+
+
+def _refuse_truncated(req: CompletionRequest, tokens_read: int) -> None:
+    """Ollama cuts a prompt to its context size and answers as if it had read it all."""
+    words = sum(len(_WORD.findall(message["content"])) for message in req.messages)
+    if _SMALLEST_CONTEXT <= tokens_read < 0.9 * words:
+        raise BadReplyError(
+            f"The server read only {tokens_read:,} tokens of a prompt of about {words:,} words. Raise its "
+            "context length: for Ollama, OLLAMA_CONTEXT_LENGTH or the model's num_ctx"
+        )
+
+
+class FakeProvider:
+    """Replies with a fixed text, or with what a function makes of the request."""
+
+    name = FAKE_PROVIDER
+
+    def __init__(self, response: str | Callable[[CompletionRequest], str] = "OK") -> None:
+        self._response = response
+
+    def complete(self, req: CompletionRequest) -> CompletionResponse:
+        text = self._response if isinstance(self._response, str) else self._response(req)
+        return CompletionResponse(text, input_tokens=0, output_tokens=0, finish_reason="stop")
+
+
+def pass_everything(req: CompletionRequest) -> str:
+    entry = {"reasoning": "The fake judge passes everything without reading it.", "verdict": "PASS"}
+    return json.dumps(dict.fromkeys(req.schema["required"] if req.schema else (), entry))

@@ -1,0 +1,1 @@
+"""Rollups, and the reads that need numbers only."""

@@ -1,0 +1,463 @@
+"""The numbers behind reports and comparisons, read without any text."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
+from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
+from verdict.adapters.sql.monitors import pack, unpack
+from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
+from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
+from verdict.domain.drift.frame import (
+    RUN_ATTRIBUTES,
+    RUN_COUNTS,
+    STATES,
+    TRACE_ATTRIBUTES,
+    AttributeFrame,
+    AttributeFrameBuilder,
+    Ints,
+    LabelColumn,
+    MetricFrame,
+    MetricFrameBuilder,
+    Verdicts,
+    as_runs,
+)
+from verdict.domain.drift.model import FACT_COLUMNS, TRACE_METRICS
+from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups, roll_up
+from verdict.domain.drift.tags import TagCensus
+from verdict.domain.errors import StoreUnavailableError
+from verdict.domain.ports.aggregates import RowRange, UsageLabel
+from verdict.domain.runs.findings import OutcomeCount
+from verdict.domain.traces.filters import TAG_PREFIX, Filter, Term
+from verdict.domain.traces.model import AGENT_RUN_TAG, AGENT_VERSION_TAG, INTERNAL_WORKLOADS, conversation
+from verdict.domain.values import DAY_MICROS, stable_id, unit_key
+
+_DAY_ZERO = date(1970, 1, 1)
+_ALL_TIME = Days(date.min, date.max)
+_IN_PERIOD = "tenant_id = ? AND day BETWEEN ? AND ?"
+_OF_APPLICATION = f"workload NOT IN {INTERNAL_WORKLOADS!r}"
+# Token sums can pass 2**63, where SQLite's integer sum fails. Doubles are exact up to 2**53.
+_SUMS = ", ".join(f"SUM(CAST({name} AS DOUBLE PRECISION))" for name in UsageSums.__struct_fields__)
+_KINDS = [type(zero) for zero in UsageSums.__struct_defaults__]
+
+
+class SqlUsageReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def extent(self, tenant_id: str) -> Days | None:
+        edge = f"(SELECT day FROM daily_totals WHERE tenant_id = ? AND {_OF_APPLICATION} ORDER BY day {{}} LIMIT 1)"
+        ((first, last),) = await self._fetch(
+            f"SELECT {edge.format('ASC')}, {edge.format('DESC')}", tenant_id, tenant_id
+        )
+        return None if first is None else Days(_date(first), _date(last))
+
+    async def by_workload(self, tenant_id: str, period: Days | None) -> dict[str, UsageSums]:
+        rows = await self._fetch(
+            f"SELECT workload, {_SUMS} FROM daily_totals WHERE {_IN_PERIOD} GROUP BY 1",
+            *(tenant_id, *_bounds(period)),
+        )
+        return {row[0]: _sums(row[1:]) for row in rows}
+
+    async def by_labels(
+        self, tenant_id: str, period: Days, *labels: UsageLabel
+    ) -> dict[tuple[str, ...], UsageSums]:
+        columns = ", ".join(labels)
+        rows = await self._fetch(
+            f"SELECT {columns}, {_SUMS} FROM daily_totals "
+            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY {columns}",
+            *(tenant_id, *_bounds(period)),
+        )
+        return {tuple(row[: len(labels)]): _sums(row[len(labels) :]) for row in rows}
+
+    async def by_step(self, tenant_id: str, period: Days, days: int) -> dict[date, UsageSums]:
+        rows = await self._fetch(
+            f"SELECT {_step_start(period, days)}, {_SUMS} FROM daily_totals "
+            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY 1 ORDER BY 1",
+            *(tenant_id, *_bounds(period)),
+        )
+        return {_date(row[0]): _sums(row[1:]) for row in rows}
+
+    async def latencies(self, tenant_id: str, period: Days, days: int) -> dict[date, Counter[int]]:
+        rows = await self._fetch(
+            f"SELECT {_step_start(period, days)}, bucket, CAST(SUM(calls) AS BIGINT) FROM daily_latencies "
+            f"WHERE {_IN_PERIOD} GROUP BY 1, 2",
+            *(tenant_id, *_bounds(period)),
+        )
+        steps: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        for day, bucket, calls in rows:
+            steps[day][bucket] = calls
+        return {_date(day): buckets for day, buckets in steps.items()}
+
+    async def releases(self, tenant_id: str, period: Days, limit: int) -> list[Release]:
+        rows = await self._fetch(
+            f"""
+            SELECT release_tag, MIN(day) FROM daily_totals
+            WHERE tenant_id = ? AND release_tag <> '' AND {_OF_APPLICATION}
+            GROUP BY 1 HAVING MIN(day) BETWEEN ? AND ? ORDER BY 2 DESC, 1 DESC LIMIT ?
+            """,
+            *(tenant_id, *_bounds(period), limit),
+        )
+        return [Release(name, _date(day)) for name, day in reversed(rows)]
+
+    async def judge_spend(self, tenant_id: str, period: Days | None) -> JudgeSpend:
+        first, last = _bounds(period)
+        ((calls, priced, cost),) = await self._fetch(
+            "SELECT SUM(calls), SUM(calls - uncosted_calls), SUM(cost_usd) FROM judge_runs "
+            "WHERE tenant_id = ? AND started_at >= ? AND started_at < ?",
+            *(tenant_id, first * DAY_MICROS, (last + 1) * DAY_MICROS),
+        )
+        return JudgeSpend(int(calls or 0), int(priced or 0), cost)
+
+    async def _fetch(self, sql: str, *params: Any) -> list[Row]:
+        async with self._database.read() as tx:
+            return list(await tx.fetch(sql, *params))
+
+
+def _bounds(period: Days | None) -> tuple[int, int]:
+    period = period or _ALL_TIME
+    return (period.first - _DAY_ZERO).days, (period.last - _DAY_ZERO).days
+
+
+def _step_start(period: Days, days: int) -> str:
+    return "day" if days == 1 else f"day - (day - ({_bounds(period)[0]:d})) % {days:d}"
+
+
+def _date(day: int) -> date:
+    return _DAY_ZERO + timedelta(day)
+
+
+def _sums(values: Row) -> UsageSums:
+    return UsageSums(*(kind(value) for kind, value in zip(_KINDS, values, strict=True)))
+
+
+FIRST_CALL = """LEFT JOIN traces t ON t.tenant_id = r.tenant_id AND t.id = (
+    SELECT f.id FROM traces f WHERE f.tenant_id = r.tenant_id AND f.agent_run_id = r.run_id
+    ORDER BY f.started_at, f.id LIMIT 1
+)"""
+OWN_FIELDS = {
+    **{field: f"r.{field}" for field in ("started_at", "ended_at", "session_id")},
+    **{field: f"COALESCE(r.{field}, t.{field})" for field in ("service_name", "environment")},
+    "agent_run_id": "r.run_id",
+    TAG_PREFIX + AGENT_RUN_TAG: "r.run_id",
+    TAG_PREFIX + AGENT_VERSION_TAG: "r.agent_version",
+    "agent_name": "r.agent_name",
+    "configuration_fingerprint": "r.configuration_fingerprint",
+}
+
+_COLUMNS = "r.revision, r.run_id, r.session_id, a.outcomes, r.id, r.started_at, " + ", ".join(
+    f"a.{field}" for field in RUN_COUNTS.values()
+)
+_OUTCOMES = msgspec.json.Decoder(dict[str, OutcomeCount])
+
+
+def run_field_sql(dialect: Dialect, field: str) -> Sql:
+    return Sql(OWN_FIELDS[field]) if field in OWN_FIELDS else field_sql(dialect, field)
+
+
+def runs_query(dialect: Dialect, tenant_id: str, where: Filter, labels: Sequence[str]) -> Sql:
+    columns = Sql.join(", ", [Sql(_COLUMNS), *(run_field_sql(dialect, label) for label in labels)])
+    own = [term for term in where.terms if term.field in OWN_FIELDS]
+    of_calls = Filter(tuple(term for term in where.terms if term not in own), where.searches)
+    pieces = [
+        Sql("r.tenant_id = ? AND a.tenant_id = r.tenant_id AND a.run_id = r.run_id", (tenant_id,)),
+        *(compared(Sql(OWN_FIELDS[term.field]), term, tenant_id) for term in own),
+    ]
+    pieces += term_conditions(dialect, tenant_id, of_calls)
+    tables = Sql(f"FROM agent_runs r {FIRST_CALL} CROSS JOIN run_analyses a WHERE")
+    return Sql.join(" ", [Sql("SELECT"), columns, tables, Sql.join(" AND ", pieces)])
+
+
+class RunFactsBuilder:
+    """Takes the rows of `runs_query`."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self._counts = MetricFrameBuilder(list(RUN_COUNTS), labels)
+        self._revisions: list[int] = []
+        self._outcomes: list[dict[str, OutcomeCount]] = []
+
+    def add(self, rows: Sequence[Row]) -> None:
+        counted = []
+        for revision, run_id, session_id, outcomes, row, started_at, *rest in rows:
+            counted.append((row, started_at, unit_key(conversation(session_id, run_id) or ""), *rest))
+            self._revisions.append(revision)
+            self._outcomes.append(_OUTCOMES.decode(outcomes))
+        self._counts.add(counted)
+
+    def build(self) -> tuple[MetricFrame, Ints]:
+        return as_runs(self._counts.build(), self._outcomes), np.array(self._revisions, np.int64)
+
+
+_NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
+_STATE = (
+    "CASE verdict " + " ".join(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)) + " END"
+)
+
+
+class SqlFactReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._dialect = database.dialect
+
+    async def facts(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> MetricFrame:
+        columns = Sql.join(", ", [_NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
+        matching = condition(self._dialect, tenant_id, where)
+        query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
+        builder = MetricFrameBuilder(FACT_COLUMNS, labels)
+        await self._feed(builder.add, _within(query, "t.id", stretch))
+        return builder.build()
+
+    async def run_facts(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> tuple[MetricFrame, Ints]:
+        builder = RunFactsBuilder(labels)
+        query = runs_query(self._dialect, tenant_id, where, labels)
+        await self._feed(builder.add, _within(query, "r.revision", stretch))
+        return builder.build()
+
+    async def last_position(self, tenant_id: str) -> int:
+        async with self._database.read() as tx:
+            (last,) = await tx.fetch(
+                """
+                SELECT (SELECT MAX(id) FROM traces WHERE tenant_id = ?),
+                    (SELECT MAX(revision) FROM agent_runs WHERE tenant_id = ?)
+                """,
+                *(tenant_id, tenant_id),
+            )
+        return max(position or 0 for position in last)
+
+    async def traits(self, tenant_id: str, rows: Ints) -> AttributeFrame:
+        builder = AttributeFrameBuilder()
+        for alias, columns, tables, fields, sql_of in (
+            ("t", "t.id, t.trace_id, t.tags", "traces t", TRACE_ATTRIBUTES, field_sql),
+            ("r", "r.id, r.run_id, t.tags", f"agent_runs r {FIRST_CALL}", RUN_ATTRIBUTES, run_field_sql),
+        ):
+            selected = Sql.join(", ", [Sql(columns), *(sql_of(self._dialect, field) for field in fields)])
+            query = f"SELECT {selected.text} FROM {tables} WHERE {alias}.tenant_id = ? AND {alias}.id IN ?"
+            for start in range(0, len(rows), STREAM_ROWS):
+                params = *selected.params, tenant_id, rows[start : start + STREAM_ROWS].tolist()
+                await self._feed(partial(_add_traits, builder, fields), Sql(query, params))
+        return await asyncio.to_thread(builder.build)
+
+    async def content_digest(self, tenant_id: str, rows: Ints) -> str:
+        async with self._database.read() as tx:
+            query = "SELECT id, content_id FROM traces WHERE tenant_id = ? AND id IN ? ORDER BY id"
+            return stable_id(*map(tuple, await tx.fetch(query, tenant_id, rows.tolist())))
+
+    async def verdicts(
+        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
+    ) -> Verdicts:
+        among = Sql("") if rows is None else Sql("AND trace_row IN ?", (rows.tolist(),))
+        query = f"""
+            SELECT trace_row, {_STATE} FROM verdicts
+            WHERE tenant_id = ? AND evaluator_fingerprint = ? AND dimension = ? AND top_up <= ? {among.text}
+            ORDER BY trace_row
+        """
+        batches = [np.empty((0, 2), np.int64)]
+        await self._feed(
+            lambda found: batches.append(np.array([tuple(row) for row in found], np.int64)),
+            Sql(query, (tenant_id, fingerprint, dimension, int(top_ups), *among.params)),
+        )
+        table = np.concatenate(batches)
+        return Verdicts(dimension, table[:, 0], table[:, 1].astype(np.int8))
+
+    async def _feed(self, add: Callable[[Sequence[Row]], object], query: Sql) -> None:
+        async with self._database.read() as tx:
+            async for rows in tx.stream(query.text, *query.params):
+                await asyncio.to_thread(add, rows)
+
+
+def _within(query: Sql, position: str, stretch: RowRange | None) -> Sql:
+    if stretch is None:
+        # In the table's own order. Left to itself, SQLite walks an index and looks up every row.
+        return Sql(f"{query.text} ORDER BY {position}", query.params)
+    return Sql(
+        f"{query.text} AND {position} > ? AND {position} <= ? ORDER BY {position} LIMIT ?",
+        (*query.params, stretch.after, stretch.through, stretch.limit),
+    )
+
+
+def _add_traits(builder: AttributeFrameBuilder, fields: Sequence[str], found: Sequence[Row]) -> None:
+    for row, record_id, tags, *values in found:
+        builder.add(row, record_id, zip(fields, values, strict=True), msgspec.json.decode(tags or "{}"))
+
+
+_STRATA = (MODEL, "service_name", "environment", "operation", "workload")
+# These follow from the strata or from the outcome. They are kept only so that filters can name them.
+_FOR_FILTERS = ("provider", "model", "request_model")
+_TAGS = "tags"
+_DECODER = msgspec.json.Decoder(dict[str, str])
+# The tenant's writers wait while sums are saved, so a week of them is saved at a time.
+_HOURS_SAVED_AT_ONCE = 168
+
+
+class SqlRollupReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def rollups(
+        self,
+        tenant_id: str,
+        where: Filter,
+        slots: range = ALL_TIME,
+        group_by: str | None = None,
+        *,
+        with_pruned: bool = True,
+        save: bool = True,
+    ) -> Rollups:
+        hours = range(slots.start // HOUR, -(-slots.stop // HOUR))
+        grouped = [group_by] if group_by else []
+        named = [*grouped, *(term.field for term in where.terms)]
+        if _is_by_strata(where) and all(map(_may_be_stored, named)):
+            parts, census = await self._stored(tenant_id, hours, with_pruned=with_pruned, save=save)
+            if all(census.divides(field.removeprefix(TAG_PREFIX)) for field in named if _is_tag(field)):
+                return await asyncio.to_thread(_joined, parts, census, grouped, where.terms, slots)
+        census = TagCensus()
+        async with self._database.read() as tx:
+            parts = [part async for part in _scan(tx, tenant_id, where, hours, census, grouped)]
+        return await asyncio.to_thread(_joined, parts, census, grouped, (), slots)
+
+    async def _stored(
+        self, tenant_id: str, hours: range, *, with_pruned: bool, save: bool
+    ) -> tuple[list[Rollups], TagCensus]:
+        async with self._database.read() as tx:
+            census = await _census(tx, tenant_id)
+            rows = await tx.fetch(
+                "SELECT hour, revision, pruned_through, sums FROM hourly_rollups "
+                "WHERE tenant_id = ? AND hour >= ? AND hour < ? ORDER BY hour",
+                *(tenant_id, hours.start, hours.stop),
+            )
+            packed, fresh = [], []
+            for usable, run in groupby(
+                rows, lambda row: row[3] is not None and (with_pruned or row[2] is None)
+            ):
+                adjacent = list(run)
+                if usable:
+                    packed += [row[3] for row in adjacent]
+                else:
+                    span = range(adjacent[0][0], adjacent[-1][0] + 1)
+                    fresh += [part async for part in _scan(tx, tenant_id, Filter(), span, census)]
+        if save and (revisions := {hour: revision for hour, revision, _, sums in rows if sums is None}):
+            # A store that cannot be written to can still answer.
+            with suppress(StoreUnavailableError):
+                await self._save(tenant_id, revisions, fresh, census)
+        return [*await asyncio.to_thread(lambda: [unpack(each, Rollups) for each in packed]), *fresh], census
+
+    async def _save(
+        self, tenant_id: str, revisions: dict[int, int], parts: list[Rollups], census: TagCensus
+    ) -> None:
+        """An hour that was written to since it was read keeps its mark."""
+        packed = await asyncio.to_thread(lambda: dict(_packed_hours(parts, census)))
+        empty = pack(Rollups.joined([], ()))
+        rows = [(packed.get(hour, empty), tenant_id, hour, revision) for hour, revision in revisions.items()]
+        for first in range(0, len(rows), _HOURS_SAVED_AT_ONCE):
+            async with self._database.write(tenant_id) as tx:
+                census.merge(await _census(tx, tenant_id))
+                await tx.execute(
+                    "INSERT INTO rollup_tags (tenant_id, census) VALUES (?, ?) "
+                    "ON CONFLICT (tenant_id) DO UPDATE SET census = excluded.census",
+                    *(tenant_id, pack(census)),
+                )
+                await tx.execute_many(
+                    "UPDATE hourly_rollups SET sums = ? WHERE tenant_id = ? AND hour = ? AND revision = ?",
+                    rows[first : first + _HOURS_SAVED_AT_ONCE],
+                )
+
+
+def _is_tag(field: str) -> bool:
+    return field.startswith(TAG_PREFIX)
+
+
+def _may_be_stored(field: str) -> bool:
+    return _is_tag(field) or field in (*_STRATA, *_FOR_FILTERS)
+
+
+def _is_by_strata(where: Filter) -> bool:
+    # The stored model has lost its snapshot's date, which a filter may name.
+    by_value = (term.operator in ("=", "!=") and term.field != MODEL for term in where.terms)
+    return not where.searches and all(by_value)
+
+
+async def _census(tx: Transaction, tenant_id: str) -> TagCensus:
+    rows = await tx.fetch("SELECT census FROM rollup_tags WHERE tenant_id = ?", tenant_id)
+    return unpack(rows[0][0], TagCensus) if rows else TagCensus()
+
+
+async def _scan(
+    tx: Transaction, tenant_id: str, where: Filter, hours: range, census: TagCensus, more: Sequence[str] = ()
+) -> AsyncIterator[Rollups]:
+    """The sums of whole hours, a batch of calls at a time."""
+    fields = list(dict.fromkeys((*_STRATA, *_FOR_FILTERS, *more)))
+    numbers = [Sql(f"t.{column}") for column in ("id", "started_at", "unit", *FACT_COLUMNS)]
+    labels = [field_sql(tx.dialect, field) for field in fields]
+    columns = Sql.join(", ", [*numbers, *labels, Sql("CAST(t.tags AS TEXT)")])
+    matching = condition(tx.dialect, tenant_id, where)
+    query = (
+        f"SELECT {columns.text} FROM traces t WHERE {matching.text} "
+        "AND t.started_at >= ? AND t.started_at < ? ORDER BY t.started_at, t.id"
+    )
+    params = *columns.params, *matching.params, hours.start * HOUR_MICROS, hours.stop * HOUR_MICROS
+    waiting: list[Row] = []
+    async for rows in tx.stream(query, *params):
+        last_hour = rows[-1][1] // HOUR_MICROS * HOUR_MICROS
+        whole = (
+            len(waiting) + sum(row[1] < last_hour for row in rows)
+            if (waiting or rows)[0][1] < last_hour
+            else 0
+        )
+        waiting += rows
+        if whole:
+            yield await asyncio.to_thread(_rolled_up, waiting[:whole], fields, census)
+            del waiting[:whole]
+    if waiting:
+        yield await asyncio.to_thread(_rolled_up, waiting, fields, census)
+
+
+def _rolled_up(rows: Sequence[Row], fields: list[str], census: TagCensus) -> Rollups:
+    facts = MetricFrameBuilder(FACT_COLUMNS, [*fields, _TAGS]).add(rows).build()
+    labels = dict(facts.labels)
+    texts = labels.pop(_TAGS)
+    tags = [_DECODER.decode(text or "{}") for text in texts.values]
+    for key in census.observe(tags):
+        values = LabelColumn.of(each.get(key) for each in tags)
+        labels[TAG_PREFIX + key] = LabelColumn(values.codes[texts.codes], values.values)
+    return roll_up(replace(facts, labels=labels), TRACE_METRICS)
+
+
+def _counting(fields: Sequence[str], census: TagCensus) -> list[str]:
+    return [field for field in fields if not _is_tag(field) or census.divides(field.removeprefix(TAG_PREFIX))]
+
+
+def _packed_hours(parts: list[Rollups], census: TagCensus) -> Iterator[tuple[int, bytes]]:
+    for part in parts:
+        narrow = Rollups.joined([part], _counting(part.fields, census))
+        for hour in np.unique(narrow.slots // HOUR).tolist():
+            yield hour, pack(narrow.between(hour * HOUR, (hour + 1) * HOUR))
+
+
+def _joined(
+    parts: list[Rollups], census: TagCensus, grouped: list[str], terms: Sequence[Term], slots: range
+) -> Rollups:
+    tags = _counting(sorted({field for part in parts for field in part.fields if _is_tag(field)}), census)
+    fields = list(dict.fromkeys((*_STRATA, *tags, *grouped)))
+    found = Rollups.joined(parts, list(dict.fromkeys((*fields, *(term.field for term in terms)))))
+    matching = np.ones(len(found), bool)
+    for term in terms:
+        values = [None if value is None else str(value) for value in term.values]
+        matching &= found.having(term.field, values) == (term.operator == "=")
+    found = found if matching.all() else found.take(matching)
+    if len(found.fields) > len(fields):
+        found = Rollups.joined([found], fields)
+    return found.between(slots.start, slots.stop)

@@ -1,0 +1,452 @@
+"""Committing new records, together with what is remembered of their source."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from verdict.adapters.prices import PriceTable
+from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_json, upsert_sql
+from verdict.adapters.sql.imports import note_import
+from verdict.adapters.sql.runs.repository import load_runs, renew_snapshots
+from verdict.adapters.sql.runs.writes import save_runs
+from verdict.adapters.sql.scores.writes import save_judgments
+from verdict.adapters.sql.traces.filters import Sql
+from verdict.adapters.sql.traces.rows import StoredTrace, rows_by_trace_id, select_traces, with_text
+from verdict.adapters.sql.traces.writes import (
+    rederived,
+    remove_traces,
+    replace_facts,
+    save_spans,
+    save_traces,
+    stored_ids_of_rows,
+)
+from verdict.domain.ingest.histories.records import Retraction, StoredTurn
+from verdict.domain.ingest.histories.threads import Claim, ThreadState
+from verdict.domain.ingest.records import CheckedTrace, Import, Outcome, Prepared
+from verdict.domain.ingest.spans.duplicates import REACH, slot, slots_of_lookalikes
+from verdict.domain.ingest.spans.merge import SpanChanges
+from verdict.domain.ingest.spans.model import PATIENCE, Bookmark, PendingContent, SpanNode
+from verdict.domain.ingest.spool import RECEIPT_LIFETIME, Receipt, SpoolBatch
+from verdict.domain.ports.ingest import HistoryUpdate, LedgerWrite
+from verdict.domain.ports.prices import Prices
+from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.scores.model import Judgment, of_trace
+from verdict.domain.traces.model import SpanRecord, Trace
+from verdict.domain.traces.retention import Deleted
+from verdict.domain.values import to_micros
+
+_LIST_PRICES = PriceTable()
+_RECOMPUTED_AT_ONCE = 100
+
+
+class SqlRecordWriter:
+    """`prices` are for a call that can only be priced once it is merged. `origin` marks the records that are new."""
+
+    def __init__(
+        self, database: Database, prices: Prices = _LIST_PRICES, origin: Import | None = None
+    ) -> None:
+        self._database = database
+        self._prices = prices
+        self._origin = origin
+
+    async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
+        async with self._database.write(tenant_id) as tx:
+            return await save_records(tx, tenant_id, records, self._prices, self._origin)
+
+    async def recompute(
+        self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
+    ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
+        after = -1
+        while True:
+            async with self._database.read() as tx:
+                following = "t.tenant_id = ? AND t.id > ? ORDER BY t.id LIMIT ?"
+                traces = await select_traces(tx, following, tenant_id, after, _RECOMPUTED_AT_ONCE)
+                pairs = await rederived(tx, tenant_id, traces, derive)
+            if not pairs:
+                return
+            if stale := [old.id for old, new in pairs if new != old]:
+                # Read again under the lock, since another writer may have changed or deleted them.
+                async with self._database.write(tenant_id) as tx:
+                    current = await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, stale)
+                    await replace_facts(tx, tenant_id, await rederived(tx, tenant_id, current, derive))
+            yield [(old.facts, new.facts) for old, new in pairs]
+            after = traces[-1].id
+
+
+async def save_records(
+    tx: Transaction,
+    tenant_id: str,
+    records: Sequence[Prepared],
+    prices: Prices = _LIST_PRICES,
+    origin: Import | None = None,
+) -> list[Outcome]:
+    """For a write that must commit together with rows of its own, such as a receipt."""
+    if origin:
+        await note_import(tx, tenant_id, origin)
+    records = await _under_stored_ids(tx, tenant_id, records)
+    # Traces come first, since the others refer to them.
+    savers: dict[type, Callable[..., Awaitable[list[Outcome]]]] = {
+        CheckedTrace: partial(save_traces, prices=prices),
+        Judgment: save_judgments,
+        SpanRecord: save_spans,
+        AgentRunBundle: save_runs,
+    }
+    outcomes = {}
+    for kind, save in savers.items():
+        if same := [record for record in records if type(record) is kind]:
+            outcomes[kind] = iter(await save(tx, tenant_id, same, import_id=origin and origin.import_id))
+    return [next(outcomes[type(record)]) for record in records]
+
+
+async def _under_stored_ids(tx: Transaction, tenant_id: str, records: Sequence[Prepared]) -> list[Prepared]:
+    """A table's rows and their scores, under the IDs that their calls already have."""
+    traces = [record for record in records if isinstance(record, CheckedTrace)]
+    stored_ids = await stored_ids_of_rows(tx, tenant_id, traces)
+    moved = {
+        old: new for each, new in zip(traces, stored_ids, strict=True) if (old := each.trace.trace_id) != new
+    }
+
+    def renamed(record: Prepared) -> Prepared:
+        if isinstance(record, CheckedTrace) and record.trace.trace_id in moved:
+            return replace(record, trace=replace(record.trace, trace_id=moved[record.trace.trace_id]))
+        if isinstance(record, Judgment) and record.trace_id in moved:
+            return of_trace(record, moved[record.trace_id])
+        return record
+
+    return list(map(renamed, records))
+
+
+class SqlReceipts:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def find(self, tenant_id: str, batch_id: str) -> Receipt | None:
+        async with self._database.read() as tx:
+            return await _find(tx, tenant_id, batch_id)
+
+    async def commit(
+        self,
+        tenant_id: str,
+        batch: SpoolBatch,
+        records: Sequence[Prepared],
+        write_receipt: Callable[[list[Outcome]], Receipt],
+        now: datetime,
+    ) -> Receipt:
+        async with self._database.write(tenant_id) as tx:
+            # Another collector may have had the same batch and the lock first.
+            if earlier := await _find(tx, tenant_id, batch.batch_id):
+                return earlier
+            receipt = write_receipt(await save_records(tx, tenant_id, records))
+            await tx.execute(
+                "INSERT INTO ingest_receipts VALUES (?, ?, ?, ?, ?)",
+                *(tenant_id, batch.batch_id, batch.producer_id, to_micros(now), to_json(receipt)),
+            )
+            await tx.execute(
+                "DELETE FROM ingest_receipts WHERE tenant_id = ? AND received_at < ?",
+                *(tenant_id, to_micros(now - RECEIPT_LIFETIME)),
+            )
+            return receipt
+
+
+async def _find(tx: Transaction, tenant_id: str, batch_id: str) -> Receipt | None:
+    rows = await tx.fetch(
+        "SELECT receipt FROM ingest_receipts WHERE tenant_id = ? AND batch_id = ?", tenant_id, batch_id
+    )
+    return msgspec.json.decode(rows[0][0], type=Receipt) if rows else None
+
+
+_STATE = RowCodec(ThreadState)
+_CLAIM = RowCodec(Claim)
+_TURN = RowCodec(StoredTurn)
+_UPSERT_STATE = upsert_sql("history_threads", ("tenant_id", *_STATE.columns), key=("tenant_id", "thread"))
+_UPSERT_CLAIM = upsert_sql("history_claims", ("tenant_id", *_CLAIM.columns), key=("tenant_id", "record"))
+_OF_RUN = "WHERE tenant_id = ? AND run_id = ?"
+
+
+class SqlHistoryLedger:
+    def __init__(self, database: Database, origin: Import | None = None) -> None:
+        self._database = database
+        self._origin = origin
+
+    async def states(self, tenant_id: str) -> list[ThreadState]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {_STATE.select('h')} FROM history_threads h WHERE tenant_id = ?", tenant_id
+            )
+        return list(map(_STATE.record, rows))
+
+    async def claims(self, tenant_id: str, records: Collection[int]) -> dict[int, Claim]:
+        async with self._database.read() as tx:
+            return await _claims(tx, tenant_id, list(records))
+
+    async def turns(self, tenant_id: str, run_ids: Sequence[str]) -> dict[str, list[StoredTurn]]:
+        turns = defaultdict(list)
+        async with self._database.read() as tx:
+            for row in await tx.fetch(
+                f"SELECT {_TURN.select('u')}, run_id FROM agent_turns u WHERE tenant_id = ? AND run_id IN ?",
+                *(tenant_id, list(run_ids)),
+            ):
+                turns[row[-1]].append(_TURN.record(row))
+        return turns
+
+    async def commit(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
+        bundles = {each.run.run_id: each for each in update.records if isinstance(each, AgentRunBundle)}
+        async with self._database.write(tenant_id) as tx:
+            held = await _claims(tx, tenant_id, [claim.record for claim in update.claims])
+            if any(update.known_claims.get(record) != claim for record, claim in held.items()):
+                return None
+            for bundle in bundles.values():
+                await _reopen(tx, tenant_id, bundle)
+            outcomes = await save_records(tx, tenant_id, update.records, origin=self._origin)
+            for retraction in update.retractions:
+                await _retract(tx, tenant_id, retraction)
+                if retraction.run_id not in bundles:
+                    await _drop_if_empty(tx, tenant_id, retraction.run_id)
+            await tx.execute_many(_UPSERT_CLAIM, [(tenant_id, *_CLAIM.row(each)) for each in update.claims])
+            await tx.execute_many(_UPSERT_STATE, [(tenant_id, *_STATE.row(each)) for each in update.states])
+            if self._origin:
+                await tx.execute_many(
+                    "INSERT INTO import_threads VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                    [(tenant_id, self._origin.import_id, each.thread) for each in update.states],
+                )
+        return outcomes
+
+
+async def _claims(tx: Transaction, tenant_id: str, records: list[int]) -> dict[int, Claim]:
+    rows = await tx.fetch(
+        f"SELECT {_CLAIM.select('c')} FROM history_claims c WHERE tenant_id = ? AND record IN ?",
+        *(tenant_id, records),
+    )
+    return {claim.record: claim for claim in map(_CLAIM.record, rows)}
+
+
+async def _reopen(tx: Transaction, tenant_id: str, bundle: AgentRunBundle) -> None:
+    """Storing never reopens what has ended, but a conversation does go on after an answer."""
+    key = tenant_id, bundle.run.run_id
+    if bundle.run.ended_at is None:
+        await tx.execute(f"UPDATE agent_runs SET ended_at = NULL {_OF_RUN}", *key)
+    if open_turns := [turn.turn_id for turn in bundle.turns if turn.ended_at is None]:
+        await tx.execute(
+            f"UPDATE agent_turns SET ended_at = NULL {_OF_RUN} AND turn_id IN ?", *key, open_turns
+        )
+
+
+async def _retract(tx: Transaction, tenant_id: str, retraction: Retraction) -> None:
+    key = tenant_id, retraction.run_id
+    removed = False
+    for table, column, ids in (
+        ("agent_events", "event_id", retraction.event_ids),
+        ("agent_turns", "turn_id", retraction.turn_ids),
+    ):
+        if ids and await tx.fetch(f"DELETE FROM {table} {_OF_RUN} AND {column} IN ? RETURNING 1", *key, ids):
+            removed = True
+    if removed:
+        await tx.execute(f"UPDATE agent_runs SET revision = ? {_OF_RUN}", *await tx.next_ids(1), *key)
+        await renew_snapshots(tx, tenant_id, [retraction.run_id])
+
+
+async def _drop_if_empty(tx: Transaction, tenant_id: str, run_id: str) -> None:
+    key = tenant_id, run_id
+    if not await tx.fetch(f"SELECT 1 FROM agent_turns {_OF_RUN} LIMIT 1", *key):
+        for (session,) in await tx.fetch(
+            f"DELETE FROM agent_runs {_OF_RUN} RETURNING source_session_id", *key
+        ):
+            await tx.execute(
+                "DELETE FROM source_sessions WHERE tenant_id = ? AND source_session_id = ?",
+                tenant_id,
+                session,
+            )
+
+
+_EXPIRING = ("source_spans", "source_parcels")
+_WAITING = "SELECT t.span FROM source_spans t WHERE t.received_at IS NOT NULL"
+
+_NODE = RowCodec(SpanNode, without=("trace_id",))
+_SELECT = f"""
+    SELECT {_NODE.select("s")}, (SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)
+    FROM source_spans s WHERE s.tenant_id = ? AND
+"""
+_UPSERT_NODE = upsert_sql(
+    "source_spans",
+    ("tenant_id", *_NODE.columns, "slot", "trace_row", "received_at", "import_id"),
+    key=("tenant_id", "span"),
+    keep=("import_id",),
+)
+_UPSERT_PARCEL = upsert_sql(
+    "source_parcels",
+    ("tenant_id", "span", "mark", "received_at", "parcel", "request", "import_id"),
+    key=("tenant_id", "span", "mark"),
+    keep=("import_id",),
+)
+_UPSERT_BOOKMARK = upsert_sql(
+    "source_bookmarks", ("tenant_id", "reading", "place"), key=("tenant_id", "reading")
+)
+
+
+class SqlSpanLedger:
+    def __init__(self, database: Database, origin: Import | None = None) -> None:
+        self._database = database
+        self._origin = origin
+
+    @asynccontextmanager
+    async def write(self, tenant_id: str) -> AsyncIterator[LedgerWrite]:
+        async with self._database.write(tenant_id) as tx:
+            yield _Write(tx, tenant_id, self._origin)
+
+    async def place(self, tenant_id: str, reading: str) -> str | None:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT place FROM source_bookmarks WHERE tenant_id = ? AND reading = ?", tenant_id, reading
+            )
+        return rows[0][0] if rows else None
+
+
+def waiting_before(tenant_id: str, cutoff: int) -> Sql:
+    """The spans that are no calls, and the spans of waiting text, that are older than the cutoff."""
+    return Sql(
+        f"{_WAITING} AND t.tenant_id = ? AND t.started_at < ? "
+        "UNION SELECT span FROM source_parcels WHERE tenant_id = ? AND received_at < ?",
+        (tenant_id, cutoff) * 2,
+    )
+
+
+def waiting_of(whose: Sql) -> Sql:
+    """`whose` is a condition on the tenant, the session and the user."""
+    return Sql(f"{_WAITING} AND {whose.text}", whose.params)
+
+
+async def forget_waiting(tx: Transaction, tenant_id: str, spans: list[int]) -> Deleted:
+    """The spans of calls go with their traces instead."""
+    for table in _EXPIRING:
+        await tx.execute(
+            f"DELETE FROM {table} WHERE tenant_id = ? AND span IN ? AND received_at IS NOT NULL",
+            tenant_id,
+            spans,
+        )
+    return Deleted()
+
+
+class _Write:
+    def __init__(self, tx: Transaction, tenant_id: str, origin: Import | None) -> None:
+        self._tx = tx
+        self._origin = origin
+        self._tenant_id = tenant_id
+
+    async def nodes(self, spans: Collection[int]) -> list[SpanNode]:
+        return await self._select("span", spans)
+
+    async def below(self, spans: Collection[int]) -> list[SpanNode]:
+        return [*await self._select("parent", spans), *await self._select("head", spans)]
+
+    async def possible_twins(self, calls: Sequence[SpanNode]) -> list[SpanNode]:
+        if not calls:
+            return []
+        first, last = min(node.started_at for node in calls), max(node.last_seen_at for node in calls)
+        start, end = to_micros(first), to_micros(last)
+        reach = to_micros(first - REACH), to_micros(last + REACH)
+        overlapping = "AND s.started_at <= ? AND COALESCE(s.ended_at, s.started_at) >= ?"
+        responses = {node.response for node in calls if node.response}
+        found = await self._select(
+            "response", responses, f"AND s.started_at >= ? {overlapping}", reach[0], end, start
+        )
+        streams = {node.stream for node in calls if node.stream}
+        found += await self._select("stream", streams, "AND s.started_at BETWEEN ? AND ?", *reach)
+        slots: dict[int | None, set[int]] = defaultdict(set)
+        for node in calls:
+            slots[node.producer].update(slots_of_lookalikes(node))
+        # Two ranges of the index step over the producer's own calls, which are usually all that there are.
+        for producer, wanted in slots.items():
+            for side in "<>":
+                others = f"AND s.producer {side} ? {overlapping}"
+                found += await self._select("slot", wanted, others, producer, end, start)
+        return found
+
+    async def parts_of(self, trace_ids: Collection[str]) -> list[SpanNode]:
+        return await self._select("trace_row", (await self._rows(trace_ids)).values())
+
+    async def parcels(self, spans: Collection[int]) -> list[PendingContent]:
+        rows = await self._tx.fetch(
+            "SELECT parcel FROM source_parcels WHERE tenant_id = ? AND span IN ?",
+            self._tenant_id,
+            list(spans),
+        )
+        return [msgspec.json.decode(parcel, type=PendingContent) for (parcel,) in rows]
+
+    async def traces(self, trace_ids: Collection[str]) -> dict[str, Trace]:
+        if not trace_ids:
+            return {}
+        whole = await with_text(self._tx, self._tenant_id, await self._stored(trace_ids))
+        return {trace.trace_id: trace for trace in whole}
+
+    async def runs(self, run_ids: Collection[str]) -> dict[str, AgentRunBundle]:
+        found = await load_runs(self._tx, self._tenant_id, list(run_ids)) if run_ids else []
+        return {each.bundle.run.run_id: each.bundle for each in found}
+
+    async def save(self, changes: SpanChanges, now: datetime) -> None:
+        tx, tenant_id, received_at = self._tx, self._tenant_id, to_micros(now)
+        import_id = self._origin.import_id if self._origin else None
+        await tx.execute_many(
+            "DELETE FROM agent_events WHERE tenant_id = ? AND run_id = ? AND event_id = ?",
+            [
+                (tenant_id, run_id, each)
+                for run_id, events in changes.dropped_events.items()
+                for each in events
+            ],
+        )
+        await save_records(tx, tenant_id, [*changes.traces, *changes.runs], origin=self._origin)
+        rows = await self._rows({node.trace_id for node in changes.nodes if node.trace_id})
+        await tx.execute_many(
+            _UPSERT_NODE,
+            [
+                (tenant_id, *_NODE.row(node), slot(node))
+                + ((rows[node.trace_id], None) if node.trace_id else (None, received_at))
+                + (import_id,)
+                for node in changes.nodes
+            ],
+        )
+        # Only now that their spans belong to other traces, which would otherwise be deleted with them.
+        if changes.dropped_traces:
+            await remove_traces(tx, tenant_id, await self._stored(changes.dropped_traces))
+        await tx.execute_many(
+            "DELETE FROM source_parcels WHERE tenant_id = ? AND span = ?",
+            [(tenant_id, span) for span in changes.delivered],
+        )
+        await tx.execute_many(
+            _UPSERT_PARCEL,
+            [
+                (tenant_id, each.span, each.mark, received_at, to_json(each), each.request, import_id)
+                for each in changes.parcels
+            ],
+        )
+        for table in _EXPIRING:
+            expired = f"DELETE FROM {table} WHERE tenant_id = ? AND received_at < ?"
+            await tx.execute(expired, tenant_id, to_micros(now - PATIENCE))
+
+    async def keep(self, bookmark: Bookmark) -> None:
+        key = self._tenant_id, bookmark.reading
+        if bookmark.place is None:
+            await self._tx.execute("DELETE FROM source_bookmarks WHERE tenant_id = ? AND reading = ?", *key)
+        else:
+            await self._tx.execute(_UPSERT_BOOKMARK, *key, bookmark.place)
+
+    async def _select(
+        self, column: str, keys: Collection[int], more: str = "", *params: Any
+    ) -> list[SpanNode]:
+        if not keys:
+            return []
+        rows = await self._tx.fetch(f"{_SELECT} s.{column} IN ? {more}", self._tenant_id, list(keys), *params)
+        return [_NODE.record(row, trace_id=row[-1]) for row in rows]
+
+    async def _rows(self, trace_ids: Collection[str]) -> dict[str, int]:
+        return await rows_by_trace_id(self._tx, self._tenant_id, list(trace_ids)) if trace_ids else {}
+
+    async def _stored(self, trace_ids: Collection[str]) -> list[StoredTrace]:
+        return await select_traces(
+            self._tx, "t.trace_id IN ? AND t.tenant_id = ?", list(trace_ids), self._tenant_id
+        )

@@ -1,0 +1,1 @@
+"""Deleting records in SQL."""

@@ -1,0 +1,238 @@
+"""Deleting a batch of traces, spans or agent evidence with all that hangs on it.
+
+The caller holds the tenant's write lock, so no trace can arrive while a span's fate is decided.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.runs.repository import count_by_run, renew_snapshots
+from verdict.adapters.sql.traces.filters import Sql
+from verdict.adapters.sql.traces.repository import SPAN
+from verdict.adapters.sql.traces.rows import StoredTrace, select_traces
+from verdict.adapters.sql.traces.writes import remove_traces, save_spans
+from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.domain.traces.retention import Deleted
+
+_UNUSED_SPAN = """
+    NOT EXISTS (SELECT 1 FROM traces t WHERE t.tenant_id = s.tenant_id AND t.parent_span_id = s.span_id)
+    AND NOT EXISTS (SELECT 1 FROM traces t WHERE t.trace_id = s.trace_id AND t.tenant_id = s.tenant_id)
+"""
+_RUN_WITHOUT_CALLS = """
+    NOT EXISTS (SELECT 1 FROM traces t WHERE t.tenant_id = r.tenant_id AND t.agent_run_id = r.run_id)
+    AND NOT EXISTS (
+        SELECT 1 FROM agent_events e CROSS JOIN traces t
+        WHERE e.tenant_id = r.tenant_id AND e.run_id = r.run_id
+        AND t.trace_id = e.trace_id AND t.tenant_id = e.tenant_id
+    )
+"""
+# Takes the users whose data is being deleted.
+_UNUSED_RUN = f"""{_RUN_WITHOUT_CALLS} AND NOT EXISTS (
+    SELECT 1 FROM agent_turns u WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id
+    AND u.user_id_hash IS NOT NULL AND u.user_id_hash NOT IN ?
+)"""
+_EXPIRED_TURN = """
+    COALESCE(u.ended_at, u.started_at) < ? AND NOT EXISTS (
+        SELECT 1 FROM agent_events e
+        WHERE e.tenant_id = u.tenant_id AND e.run_id = u.run_id AND e.turn_id = u.turn_id AND e.occurred_at >= ?
+    )
+"""
+_TURNS_OF_RUN = "SELECT 1 FROM agent_turns u WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id"
+_EXPIRED_RUN = f"COALESCE(r.ended_at, r.started_at) < ? AND NOT EXISTS ({_TURNS_OF_RUN})"
+
+
+def expired_spans(tenant_id: str, cutoff: int) -> Sql:
+    return Sql(
+        f"SELECT s.span_id FROM spans s WHERE s.tenant_id = ? AND s.started_at < ? AND {_UNUSED_SPAN}",
+        (tenant_id, cutoff),
+    )
+
+
+def expiring_runs(tenant_id: str, cutoff: int) -> Sql:
+    """Those that have expired, or have a turn that has."""
+    return Sql(
+        "SELECT r.run_id FROM agent_runs r WHERE r.tenant_id = ? AND r.started_at < ? "
+        f"AND (EXISTS ({_TURNS_OF_RUN} AND {_EXPIRED_TURN}) OR {_EXPIRED_RUN})",
+        (tenant_id, *[cutoff] * 4),
+    )
+
+
+async def delete_traces(
+    tx: Transaction, tenant_id: str, rows: list[int], keep_spans: bool = False
+) -> Deleted:
+    return await _delete_traces(tx, tenant_id, await _traces(tx, tenant_id, rows), keep_spans)
+
+
+async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, rows: list[int]) -> Deleted:
+    """Also the turns that made these calls, and the whole of a run that is left with no call and no other user."""
+    traces = await _traces(tx, tenant_id, rows)
+    deleted = await _delete_traces(tx, tenant_id, traces)
+    links = await tx.fetch(
+        "SELECT run_id, turn_id FROM agent_events WHERE tenant_id = ? AND trace_id IN ?",
+        *(tenant_id, [each.facts.trace.trace_id for each in traces]),
+    )
+    turns = set(map(tuple, links))
+    await tx.execute_many(
+        "DELETE FROM agent_turns WHERE tenant_id = ? AND run_id = ? AND turn_id = ?",
+        [(tenant_id, *turn) for turn in turns],
+    )
+    thinned = {run_id for run_id, _ in turns}
+    tagged = filter(None, (each.facts.trace.tags.get(AGENT_RUN_TAG) for each in traces))
+    users = set(filter(None, (each.facts.trace.user_id_hash for each in traces)))
+    deleted += await delete_unused_runs(tx, tenant_id, [*thinned, *tagged], users)
+    await _revise(tx, tenant_id, list(thinned))
+    return deleted + Deleted(turns=len(turns))
+
+
+async def delete_turns(tx: Transaction, tenant_id: str, turns: list[tuple[str, str]]) -> Deleted:
+    """Each is the ID of its run and its own. A run goes with its last turn, unless it has a stored call."""
+    gone = [
+        row
+        for turn in turns
+        for row in await tx.fetch(
+            "DELETE FROM agent_turns WHERE tenant_id = ? AND run_id = ? AND turn_id = ? RETURNING user_id_hash",
+            *(tenant_id, *turn),
+        )
+    ]
+    thinned = list({run_id for run_id, _ in turns})
+    emptied = await _runs(tx, tenant_id, f"r.run_id IN ? AND NOT EXISTS ({_TURNS_OF_RUN})", thinned)
+    deleted = await delete_unused_runs(tx, tenant_id, emptied, {user for (user,) in gone if user})
+    await _revise(tx, tenant_id, thinned)
+    return deleted + Deleted(turns=len(gone))
+
+
+async def delete_unused_runs(
+    tx: Transaction, tenant_id: str, run_ids: list[str], users: Collection[str]
+) -> Deleted:
+    """Those of them that have no stored call, and no turn of anyone but these users."""
+    unused = await _runs(tx, tenant_id, f"r.run_id IN ? AND {_UNUSED_RUN}", run_ids, list(users))
+    return await delete_runs_and_children(tx, tenant_id, unused, users)
+
+
+async def delete_runs_and_children(
+    tx: Transaction, tenant_id: str, run_ids: list[str], users: Iterable[str] = ()
+) -> Deleted:
+    """A child stays if it still has a stored call, or served another user than its parents and `users`."""
+    deleted, own = Deleted(), set(users)
+    while run_ids:
+        served = await tx.fetch(
+            "SELECT DISTINCT user_id_hash FROM agent_turns WHERE tenant_id = ? AND run_id IN ?",
+            tenant_id,
+            run_ids,
+        )
+        own.update(user for (user,) in served if user)
+        deleted += await _delete_runs(tx, tenant_id, run_ids)
+        run_ids = await _runs(tx, tenant_id, f"r.parent_run_id IN ? AND {_UNUSED_RUN}", run_ids, list(own))
+    return deleted
+
+
+async def delete_expired_evidence(
+    tx: Transaction, tenant_id: str, run_ids: list[str], cutoff: int
+) -> Deleted:
+    turns = await tx.fetch(
+        f"DELETE FROM agent_turns AS u WHERE u.tenant_id = ? AND u.run_id IN ? AND {_EXPIRED_TURN} RETURNING run_id",
+        *(tenant_id, run_ids, cutoff, cutoff),
+    )
+    expired = await _runs(tx, tenant_id, f"r.run_id IN ? AND {_EXPIRED_RUN}", run_ids, cutoff)
+    deleted = await _delete_runs(tx, tenant_id, expired)
+    await _revise(tx, tenant_id, list({run_id for (run_id,) in turns}))
+    return deleted + Deleted(turns=len(turns))
+
+
+async def delete_imported_evidence(
+    tx: Transaction, tenant_id: str, run_ids: list[str], import_id: str
+) -> Deleted:
+    """The turns and runs that an import added. A run that has other turns passes to whatever added those."""
+    added = "WHERE tenant_id = ? AND run_id IN ? AND import_id = ?"
+    key = tenant_id, run_ids, import_id
+    turns = await tx.fetch(f"DELETE FROM agent_turns {added} RETURNING run_id", *key)
+    emptied = await _runs(
+        tx,
+        tenant_id,
+        f"r.run_id IN ? AND r.import_id = ? AND NOT EXISTS ({_TURNS_OF_RUN})",
+        run_ids,
+        import_id,
+    )
+    deleted = await _delete_runs(tx, tenant_id, emptied)
+    await tx.execute(
+        "UPDATE agent_runs AS r SET import_id = (SELECT u.import_id FROM agent_turns u "
+        f"WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id ORDER BY u.sequence LIMIT 1) {added}",
+        *key,
+    )
+    await _revise(tx, tenant_id, list({run_id for (run_id,) in turns}))
+    return deleted + Deleted(turns=len(turns))
+
+
+async def delete_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
+    gone = await tx.fetch(
+        "DELETE FROM spans WHERE tenant_id = ? AND span_id IN ? RETURNING 1", tenant_id, span_ids
+    )
+    return Deleted(spans=len(gone))
+
+
+async def delete_unused_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
+    """Those of them that are neither the parent of a stored trace nor linked to one."""
+    gone = await tx.fetch(
+        f"DELETE FROM spans AS s WHERE s.tenant_id = ? AND s.span_id IN ? AND {_UNUSED_SPAN} RETURNING 1",
+        *(tenant_id, span_ids),
+    )
+    return Deleted(spans=len(gone))
+
+
+async def _traces(tx: Transaction, tenant_id: str, rows: list[int]) -> list[StoredTrace]:
+    return await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, rows)
+
+
+async def _delete_traces(
+    tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace], keep_spans: bool = False
+) -> Deleted:
+    theirs = "WHERE tenant_id = ? AND trace_row IN ?"
+    ((judgments, labels),) = await tx.fetch(
+        f"SELECT (SELECT COUNT(*) FROM judgments {theirs}), (SELECT COUNT(*) FROM labels {theirs})",
+        *(tenant_id, [each.id for each in traces]) * 2,
+    )
+    await remove_traces(tx, tenant_id, traces)
+
+    linked = "FROM spans s WHERE s.trace_id IN ? AND s.tenant_id = ?"
+    links = [each.facts.trace.trace_id for each in traces], tenant_id
+    span_ids = [span_id for (span_id,) in await tx.fetch(f"SELECT s.span_id {linked}", *links)]
+    parents = filter(None, (each.facts.trace.parent_span_id for each in traces))
+    spans = Deleted() if keep_spans else await delete_unused_spans(tx, tenant_id, [*span_ids, *parents])
+    # Saving a span whose trace is gone unlinks it.
+    if shared := await tx.fetch(f"SELECT {SPAN.select('s')} {linked}", *links):
+        await save_spans(tx, tenant_id, [SPAN.record(row) for row in shared])
+    return spans + Deleted(traces=len(traces), judgments=judgments, labels=labels)
+
+
+async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object) -> list[str]:
+    rows = await tx.fetch(
+        f"SELECT r.run_id FROM agent_runs r WHERE r.tenant_id = ? AND {condition}", tenant_id, *params
+    )
+    return [run_id for (run_id,) in rows]
+
+
+async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:
+    turns = await count_by_run(tx, "agent_turns", tenant_id, run_ids)
+    sources = await tx.fetch(
+        "DELETE FROM agent_runs WHERE tenant_id = ? AND run_id IN ? RETURNING source_session_id",
+        *(tenant_id, run_ids),
+    )
+    await tx.execute(
+        """
+        DELETE FROM source_sessions AS s WHERE s.tenant_id = ? AND s.source_session_id IN ? AND NOT EXISTS (
+            SELECT 1 FROM agent_runs r WHERE r.tenant_id = s.tenant_id AND r.source_session_id = s.source_session_id
+        )
+        """,
+        *(tenant_id, [source for (source,) in sources]),
+    )
+    return Deleted(runs=len(sources), turns=sum(turns.values()))
+
+
+async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> None:
+    """Runs that lost turns get findings that name only the evidence that is left."""
+    revisions = await tx.next_ids(len(run_ids))
+    await tx.execute_many(
+        "UPDATE agent_runs SET revision = ? WHERE tenant_id = ? AND run_id = ?",
+        [(revision, tenant_id, run_id) for revision, run_id in zip(revisions, run_ids, strict=True)],
+    )
+    await renew_snapshots(tx, tenant_id, run_ids)

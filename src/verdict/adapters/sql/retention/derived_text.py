@@ -1,0 +1,162 @@
+"""Removing what clusters and monitors took from deleted calls: names, centres and tag values."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
+from verdict.adapters.sql.traces.filters import Sql, condition, messages_with_words
+from verdict.domain.clusters.fitting import UNNAMED, unused
+from verdict.domain.traces import filters
+from verdict.domain.traces.filters import TAG_PREFIX, Filter, query_words
+
+_DELETED = "(deleted)"
+_RENAMED_TO = " → "
+_NUMBER = re.compile(r" \(\d+\)$")
+_MEMBERS = """
+    FROM cluster_assignments a CROSS JOIN traces t
+    WHERE a.tenant_id = ? AND a.version_id IN ? AND a.cluster_id = ?
+    AND t.tenant_id = a.tenant_id AND t.id = a.trace_row
+"""
+
+
+class StaleCluster(Struct, frozen=True):
+    """`name` is the one that the fit gave it, and `words` those of its words that are still written."""
+
+    cluster_id: str
+    name: str
+    words: list[str]
+    emptied: bool
+
+
+async def stale_clusters(tx: Transaction, tenant_id: str, going: Filter | None = None) -> list[StaleCluster]:
+    """Those whose name has a word that no message has.
+
+    Given the traces that are `going`, it looks at their clusters, and for the word among the members that stay.
+    """
+    versions = defaultdict(list)
+    for cluster_id, version_id in await tx.fetch(
+        "SELECT cluster_id, version_id FROM version_clusters WHERE tenant_id = ? AND centre IS NOT NULL",
+        tenant_id,
+    ):
+        versions[cluster_id].append(version_id)
+    names = await _fitted_names(tx, tenant_id) if versions else {}
+    stale = []
+    for cluster_id, version_ids in versions.items():
+        key = tenant_id, version_ids, cluster_id
+        among = Sql("EXISTS (SELECT 1 FROM messages m WHERE m.id = w.id AND m.tenant_id = ?)", (tenant_id,))
+        emptied = False
+        if going:
+            chosen = condition(tx.dialect, tenant_id, going)
+            members, params = f"SELECT t.question_id {_MEMBERS} AND ({chosen.text})", (*key, *chosen.params)
+            if not await tx.fetch(f"{members} LIMIT 1", *params):
+                continue
+            emptied = not await tx.fetch(f"{members} IS NOT TRUE LIMIT 1", *params)
+            among = Sql(f"w.id IN ({members} IS NOT TRUE)", params)
+        words = [each for each in _NUMBER.sub("", names[cluster_id]).split() if each != UNNAMED]
+        kept = [each for each in words if await _is_written(tx, tenant_id, each, among)]
+        if kept != words or emptied:
+            stale.append(StaleCluster(cluster_id, names[cluster_id], kept, emptied))
+    return stale
+
+
+async def clean_clusters(tx: Transaction, tenant_id: str, stale: Collection[StaleCluster]) -> None:
+    """An emptied cluster stays in its versions, which monitors count on, and takes no trace again."""
+    if not stale:
+        return
+    rows = await tx.fetch("SELECT display_name FROM cluster_identities WHERE tenant_id = ?", tenant_id)
+    taken = {name for (name,) in rows}
+    renamed = {}
+    for each in stale:
+        key = tenant_id, each.cluster_id
+        name = renamed[each.name] = unused(" ".join(each.words) or UNNAMED, taken - {each.name})
+        taken.add(name)
+        own = "WHERE tenant_id = ? AND cluster_id = ?"
+        await tx.execute(
+            f"UPDATE cluster_identities SET display_name = ? {own} AND display_name = ?",
+            name,
+            *key,
+            each.name,
+        )
+        await tx.execute(
+            f"UPDATE cluster_events SET detail = REPLACE(detail, ?, ?) {own}", each.name, name, *key
+        )
+        if each.emptied:
+            await tx.execute(f"UPDATE version_clusters SET centre = NULL {own}", *key)
+    await _replace_in_documents(tx, tenant_id, renamed, ("group_name", "name"))
+
+
+async def own_tag_values(tx: Transaction, tenant_id: str, where: Filter) -> set[str]:
+    """The tag values in stored explanations that only the traces of this filter have."""
+    named = {
+        (each["field"], each["value"])
+        async for each in stored_objects(tx, tenant_id)
+        if str(each.get("field")).startswith(TAG_PREFIX) and isinstance(each.get("value"), str)
+    }
+    own = set()
+    for field, value in named:
+        tagged = filters.where(field, "=", value)
+        going = await _count(tx, tenant_id, tagged & where)
+        if going and going == await _count(tx, tenant_id, tagged):
+            own.add(value)
+    return own
+
+
+async def forget_tag_values(tx: Transaction, tenant_id: str, values: Collection[str]) -> None:
+    await _replace_in_documents(tx, tenant_id, dict.fromkeys(values, _DELETED), ("value",))
+
+
+async def _fitted_names(tx: Transaction, tenant_id: str) -> dict[str, str]:
+    """A renamed cluster's is in the record of its first renaming."""
+    rows = await tx.fetch(
+        "SELECT cluster_id, display_name FROM cluster_identities WHERE tenant_id = ?", tenant_id
+    )
+    renamings = await tx.fetch(
+        "SELECT cluster_id, detail FROM cluster_events WHERE tenant_id = ? AND action = 'rename' ORDER BY id DESC",
+        tenant_id,
+    )
+    return {row[0]: row[1].partition(_RENAMED_TO)[0] for row in (*rows, *renamings)}
+
+
+async def _is_written(tx: Transaction, tenant_id: str, word: str, among: Sql) -> bool:
+    if not query_words(word):
+        return False
+    found = messages_with_words(tx.dialect, tenant_id, word)
+    select = f"SELECT 1 FROM ({found.text}) w WHERE {among.text} LIMIT 1"
+    return bool(await tx.fetch(select, *found.params, *among.params))
+
+
+async def _count(tx: Transaction, tenant_id: str, where: Filter) -> int:
+    matching = condition(tx.dialect, tenant_id, where)
+    return int(
+        (await tx.fetch(f"SELECT COUNT(*) FROM traces t WHERE {matching.text}", *matching.params))[0][0]
+    )
+
+
+async def _replace_in_documents(
+    tx: Transaction, tenant_id: str, new: Mapping[str, str], keys: tuple[str, ...]
+) -> None:
+    """Under these keys of a cell or a segment, and in the sentences that were written from them."""
+    if not (olds := sorted(filter(None, new), key=len, reverse=True)):
+        return
+    mention = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, olds))})(?!\w)")
+
+    def in_sentence(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(in_sentence, value))
+        return mention.sub(lambda found: new[found[0]], value) if isinstance(value, str) else value
+
+    def edit(fields: dict[str, Any]) -> dict[str, Any]:
+        for key in fields.keys() & {"summary", "text", "reason", "warnings"}:
+            fields[key] = in_sentence(fields[key])
+        if "field" in fields or "group_id" in fields:
+            fields |= {
+                key: new[old] for key in keys if isinstance(old := fields.get(key), str) and old in new
+            }
+        return fields
+
+    await edit_objects(tx, tenant_id, edit)

@@ -1,0 +1,386 @@
+"""Finding what to delete, deleting it in batches, and removing what is left of it from the files."""
+
+import asyncio
+import sqlite3
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import closing
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.adapters.sql import imports
+from verdict.adapters.sql.aggregates.writes import expire_sums, keep_sums
+from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.drivers.postgres_url import read_url
+from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
+from verdict.adapters.sql.ingest import forget_waiting, waiting_before
+from verdict.adapters.sql.jobs import forget_jobs
+from verdict.adapters.sql.retention import deletions, derived_text, erasure
+from verdict.adapters.sql.retention.erasure import Search
+from verdict.adapters.sql.scores.writes import delete_judgments
+from verdict.adapters.sql.traces.filters import Sql, condition
+from verdict.adapters.sql.traces.rows import rows_by_trace_id
+from verdict.domain.ingest.records import ImportRow
+from verdict.domain.traces import filters
+from verdict.domain.traces.filters import Filter
+from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub, names_only_users, names_runs
+from verdict.domain.values import from_micros, to_micros, utc_now
+
+_KEYS_AT_ONCE = 20_000
+
+
+class _Sweep(Struct, frozen=True):
+    """`delete` takes `batch` of the keys that `select` finds, and after that `select` finds them no more."""
+
+    select: Sql | Search
+    delete: Callable[[Transaction, str, list[Any]], Awaitable[Deleted]]
+    batch: int = 200
+
+    async def next_keys(self, tx: Transaction) -> list[Any]:
+        search = self.select if isinstance(self.select, Search) else Search(self.select)
+        return await search.keys(tx, _KEYS_AT_ONCE)
+
+    def batches(self, keys: list[Any]) -> Iterator[list[Any]]:
+        return (keys[start : start + self.batch] for start in range(0, len(keys), self.batch))
+
+
+class SqlDeleter:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def preview_matching(self, tenant_id: str, where: Filter) -> DeletionPreview:
+        asked = self._database.dialect, tenant_id, where
+        traces = condition(*asked)
+        async with self._database.read() as tx:
+            spans = await _all_keys(tx, erasure.span_searches(*asked))
+            turns = await _all_keys(tx, erasure.turn_searches(*asked))
+            waiting = await _all_keys(tx, erasure.waiting_searches(*asked))
+        runs = [
+            Sql(f"SELECT t.agent_run_id FROM traces t WHERE {traces.text}", traces.params),
+            Sql(
+                "SELECT e.run_id FROM traces t CROSS JOIN agent_events e "
+                f"WHERE {traces.text} AND e.tenant_id = t.tenant_id AND e.trace_id = t.trace_id",
+                traces.params,
+            ),
+            Sql(
+                "SELECT run_id FROM agent_runs WHERE tenant_id = ? AND run_id IN ?",
+                (tenant_id, [run_id for run_id, _ in turns]),
+            ),
+            *([self._named_runs(tenant_id, where)] if names_runs(where) else []),
+        ]
+        named = Sql(
+            "SELECT span_id FROM spans WHERE tenant_id = ? AND span_id IN ?", (tenant_id, list(spans))
+        )
+        touched = Sql.join(" UNION ", [_spans_of(traces), named])
+        request = "COALESCE(request_id, span_id)"
+        with_requests = Sql(
+            f"SELECT span_id FROM spans WHERE tenant_id = ? AND {request} IN "
+            f"(SELECT {request} FROM spans WHERE tenant_id = ? AND span_id IN ({touched.text}))",
+            (tenant_id, tenant_id, *touched.params),
+        )
+        preview = await self._preview(tenant_id, where, Sql.join(" UNION ", runs), with_requests)
+        return replace(preview, waiting=len(waiting))
+
+    async def preview_expired(self, tenant_id: str, cutoff: datetime) -> DeletionPreview:
+        micros = to_micros(cutoff)
+        traces = condition(self._database.dialect, tenant_id, _before(micros))
+        spans = Sql.join(" UNION ", [_spans_of(traces), deletions.expired_spans(tenant_id, micros)])
+        return await self._preview(
+            tenant_id, _before(micros), deletions.expiring_runs(tenant_id, micros), spans
+        )
+
+    async def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]:
+        # First, since afterwards nothing says what was derived from these traces.
+        async with self._database.read() as tx:
+            clusters = await derived_text.stale_clusters(tx, tenant_id, going=where)
+            tag_values = await derived_text.own_tag_values(tx, tenant_id, where)
+            judged_text = await erasure.has_judged_text(tx, tenant_id)
+        async with self._database.write(tenant_id) as tx:
+            await derived_text.clean_clusters(tx, tenant_id, clusters)
+            await derived_text.forget_tag_values(tx, tenant_id, tag_values)
+            await forget_jobs(tx, tenant_id, utc_now())
+
+        asked = self._database.dialect, tenant_id, where
+        erase = partial(erasure.erase_traces, judged_text=judged_text, by_user=names_only_users(where))
+        sweeps = [_Sweep(self._trace_rows(tenant_id, where), erase)]
+        if names_runs(where):
+            sweeps.append(_Sweep(self._named_runs(tenant_id, where), deletions.delete_runs_and_children, 20))
+        sweeps += (_Sweep(each, deletions.delete_turns, 20) for each in erasure.turn_searches(*asked))
+        sweeps += (_Sweep(each, erasure.erase_spans) for each in erasure.span_searches(*asked))
+        sweeps += (_Sweep(each, erasure.erase_waiting) for each in erasure.waiting_searches(*asked))
+        async for deleted in self._in_turns(tenant_id, sweeps):
+            yield deleted
+
+    def delete_expired(self, tenant_id: str, cutoff: datetime) -> AsyncIterator[Deleted]:
+        return self._in_turns(tenant_id, self._expired(tenant_id, to_micros(cutoff)))
+
+    async def delete_expired_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
+        deleted = Deleted()
+        async with self._database.write(tenant_id) as tx:
+            for sweep in self._expired(tenant_id, to_micros(cutoff)):
+                while keys := await sweep.next_keys(tx):
+                    for batch in sweep.batches(keys):
+                        deleted += await sweep.delete(tx, tenant_id, batch)
+        await self._clean_clusters(tenant_id)
+        return deleted
+
+    async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
+        async with self._database.write(tenant_id) as tx:
+            rows = await rows_by_trace_id(tx, tenant_id, [trace_id])
+            deleted = await deletions.delete_traces(tx, tenant_id, list(rows.values()))
+        await self._clean_clusters(tenant_id)
+        return deleted
+
+    async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
+        async with self._database.read() as tx:
+            return await imports.select_imports(tx, tenant_id, "ORDER BY started_at DESC LIMIT ?", limit)
+
+    async def find_import(self, tenant_id: str, import_id: str) -> ImportRow | None:
+        async with self._database.read() as tx:
+            return next(
+                iter(await imports.select_imports(tx, tenant_id, "AND import_id = ?", import_id)), None
+            )
+
+    async def delete_imported(self, tenant_id: str, import_id: str) -> AsyncIterator[Deleted]:
+        def added(key: str, table: str, more: str = "") -> Sql:
+            return Sql(
+                f"SELECT {key} FROM {table} WHERE tenant_id = ? AND import_id = ? {more}",
+                (tenant_id, import_id),
+            )
+
+        delete_evidence = partial(deletions.delete_imported_evidence, import_id=import_id)
+        waiting = "AND received_at IS NOT NULL"
+        sweeps = [
+            _Sweep(added("span_id", "spans"), deletions.delete_spans),
+            _Sweep(added("id", "traces"), partial(deletions.delete_traces, keep_spans=True)),
+            _Sweep(added("judgment_id", "judgments"), delete_judgments),
+            _Sweep(added("run_id", "agent_runs"), delete_evidence, 20),
+            _Sweep(added("DISTINCT run_id", "agent_turns"), delete_evidence, 20),
+            _Sweep(added("span", "source_spans", waiting), forget_waiting, 2000),
+            _Sweep(added("span", "source_parcels"), forget_waiting, 2000),
+        ]
+        # First, so that importing again restores everything even if this is interrupted.
+        async with self._database.write(tenant_id) as tx:
+            await imports.forget_progress(tx, tenant_id, import_id)
+        async for deleted in self._in_turns(tenant_id, sweeps):
+            yield deleted
+        async with self._database.write(tenant_id) as tx:
+            await imports.note_undone(tx, tenant_id, import_id)
+
+    async def _in_turns(self, tenant_id: str, sweeps: list[_Sweep]) -> AsyncIterator[Deleted]:
+        for sweep in sweeps:
+            has_more = True
+            while has_more:
+                async with self._database.read() as tx:
+                    keys = await sweep.next_keys(tx)
+                has_more = len(keys) == _KEYS_AT_ONCE
+                for batch in sweep.batches(keys):
+                    async with self._database.write(tenant_id) as tx:
+                        started = time.monotonic()
+                        deleted = await sweep.delete(tx, tenant_id, batch)
+                    yield deleted
+                    # Other processes poll for SQLite's lock, and would never find it free without a pause.
+                    await asyncio.sleep((time.monotonic() - started) / 2)
+        await self._clean_clusters(tenant_id)
+
+    async def _clean_clusters(self, tenant_id: str) -> None:
+        async with self._database.read() as tx:
+            stale = await derived_text.stale_clusters(tx, tenant_id)
+        if stale:
+            async with self._database.write(tenant_id) as tx:
+                await derived_text.clean_clusters(tx, tenant_id, stale)
+
+    def _expired(self, tenant_id: str, cutoff: int) -> list[_Sweep]:
+        delete_evidence = partial(deletions.delete_expired_evidence, cutoff=cutoff)
+        return [
+            _Sweep(self._trace_rows(tenant_id, _before(cutoff)), partial(_prune_traces, cutoff=cutoff)),
+            _Sweep(deletions.expired_spans(tenant_id, cutoff), deletions.delete_unused_spans),
+            _Sweep(deletions.expiring_runs(tenant_id, cutoff), delete_evidence, 20),
+            _Sweep(waiting_before(tenant_id, cutoff), forget_waiting, 2000),
+        ]
+
+    def _trace_rows(self, tenant_id: str, where: Filter) -> Sql:
+        matching = condition(self._database.dialect, tenant_id, where)
+        return Sql(f"SELECT t.id FROM traces t WHERE {matching.text}", matching.params)
+
+    def _named_runs(self, tenant_id: str, where: Filter) -> Sql:
+        matching = condition(self._database.dialect, tenant_id, where)
+        runs = "SELECT *, run_id AS agent_run_id FROM agent_runs"
+        return Sql(f"SELECT t.run_id FROM ({runs}) t WHERE {matching.text}", matching.params)
+
+    async def _preview(self, tenant_id: str, where: Filter, touched_runs: Sql, spans: Sql) -> DeletionPreview:
+        matching = condition(self._database.dialect, tenant_id, where)
+        async with self._database.read() as tx:
+            ((traces, judgments, labels, sessions, *times),) = await tx.fetch(
+                f"""
+                SELECT COUNT(*),
+                    SUM((SELECT COUNT(*) FROM judgments j WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id)),
+                    SUM((SELECT COUNT(*) FROM labels l WHERE l.tenant_id = t.tenant_id AND l.trace_row = t.id)),
+                    COUNT(DISTINCT t.session_id), MIN(t.started_at), MAX(t.started_at)
+                FROM traces t WHERE {matching.text}
+                """,
+                *matching.params,
+            )
+            ((runs,),) = await tx.fetch(
+                f"SELECT COUNT(*) FROM agent_runs WHERE tenant_id = ? AND run_id IN ({touched_runs.text})",
+                *(tenant_id, *touched_runs.params),
+            )
+            ((span_count,),) = await tx.fetch(f"SELECT COUNT(*) FROM ({spans.text}) going", *spans.params)
+        oldest, newest = (None if each is None else from_micros(each) for each in times)
+        return DeletionPreview(
+            traces, int(judgments or 0), sessions, runs, oldest, newest, int(labels or 0), span_count
+        )
+
+
+async def _all_keys(tx: Transaction, searches: list[Search]) -> set[Any]:
+    return {key for search in searches for key in await search.keys(tx, sys.maxsize)}
+
+
+def _spans_of(traces: Sql) -> Sql:
+    """The parents of the traces that meet this condition, and the spans that are linked to them."""
+    own = (
+        f"SELECT s.span_id FROM traces t CROSS JOIN spans s WHERE {traces.text} AND s.tenant_id = t.tenant_id"
+    )
+    return Sql(
+        f"{own} AND s.span_id = t.parent_span_id UNION {own} AND s.trace_id = t.trace_id", traces.params * 2
+    )
+
+
+async def _prune_traces(tx: Transaction, tenant_id: str, rows: list[int], cutoff: int) -> Deleted:
+    """A monitor goes on learning from the sums of pruned calls."""
+    await keep_sums(tx, tenant_id, rows)
+    deleted = await deletions.delete_traces(tx, tenant_id, rows)
+    await expire_sums(tx, tenant_id, cutoff)
+    return deleted
+
+
+def _before(cutoff: int) -> Filter:
+    return filters.where("started_at", "<", cutoff)
+
+
+_MERGE_PAGES = 500
+_LOCK_SECONDS = 30
+# A checkpoint holds up writers while it waits for readers, so it waits briefly and tries again.
+_CHECKPOINT_MILLISECONDS = 200
+_CHECKPOINT_ATTEMPTS = 10
+_POSTGRES_ATTEMPTS = 100
+_POSTGRES_PAUSE_SECONDS = 0.1
+_TABLES = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname = current_schema()"
+_OLDER_TRANSACTIONS = """
+    SELECT 1 FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker'
+    AND GREATEST(age(backend_xmin), age(backend_xid)) > age($1::text::xid8::xid)
+"""
+
+
+class FileScrubber:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def scrub(self, compact: bool | None) -> Scrub:
+        database = self._database
+        if isinstance(database, SqliteDatabase):
+            if database.path:
+                return await asyncio.to_thread(_scrub_sqlite, database.path, compact is not False)
+        elif compact:
+            return await _rewrite_tables(database)
+        return Scrub.NOT_A_FILE
+
+
+async def _rewrite_tables(database: Database) -> Scrub:
+    """One table at a time, each when it is free, so that nobody queues behind a wait for its lock."""
+    # Loaded only now, since a SQLite store needs no driver.
+    import asyncpg
+
+    from verdict.adapters.sql.drivers.postgres import PostgresDatabase
+
+    assert isinstance(database, PostgresDatabase)
+    async with database.read() as tx:
+        tables = [name for (name,) in await tx.fetch(_TABLES)]
+    target = read_url(database.dsn)
+
+    async def is_settled() -> bool:
+        async with connection.transaction():
+            return not await connection.fetch(_OLDER_TRANSACTIONS, now)
+
+    async def is_rewritten(table: str) -> bool:
+        before = await file_of(table)
+        if before is not None:
+            await connection.execute(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table}")
+        return before is None or before != await file_of(table)
+
+    async def file_of(table: str) -> object:
+        """None for a table that has never had a row."""
+        async with connection.transaction():
+            return await connection.fetchval(
+                "SELECT pg_relation_filenode($1::text::regclass) WHERE pg_relation_size($1::text::regclass) > 0",
+                table,
+            )
+
+    try:
+        # VACUUM cannot run in a transaction, so it has a connection of its own. A pooler needs one for the rest.
+        connection = await asyncpg.connect(target.dsn, timeout=target.connect_seconds, statement_cache_size=0)
+        try:
+            async with connection.transaction():
+                now = await connection.fetchval("SELECT pg_current_xact_id()::text")
+            # A rewrite copies the rows that an older transaction could still see.
+            if not await _eventually(is_settled):
+                return Scrub.STORE_BUSY
+            for table in tables:
+                if not await _eventually(partial(is_rewritten, table)):
+                    return Scrub.STORE_BUSY
+        finally:
+            await connection.close()
+    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):  # the deletion itself stands
+        return Scrub.STORE_BUSY
+    return Scrub.DONE
+
+
+async def _eventually(succeeds: Callable[[], Awaitable[bool]]) -> bool:
+    for _ in range(_POSTGRES_ATTEMPTS):
+        if await succeeds():
+            return True
+        await asyncio.sleep(_POSTGRES_PAUSE_SECONDS)
+    return False
+
+
+def _scrub_sqlite(path: Path, compact: bool) -> Scrub:
+    try:
+        with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as connection:
+            connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
+            _merge_search_index(connection)
+            if compact:
+                connection.execute("VACUUM")
+            if not _empty_log(connection):
+                return Scrub.STORE_BUSY
+    except (OSError, sqlite3.OperationalError):  # locked, full or gone, and the deletion itself stands
+        return Scrub.STORE_BUSY
+    return Scrub.DONE if compact else Scrub.NEEDS_COMPACTING
+
+
+def _merge_search_index(connection: sqlite3.Connection) -> None:
+    """A deleted word goes when all segments are merged into one. A negative size starts that, in steps."""
+    pages = -_MERGE_PAGES
+    while True:
+        changes, started = connection.total_changes, time.monotonic()
+        connection.execute("INSERT INTO message_words (message_words, rank) VALUES ('merge', ?)", (pages,))
+        if connection.total_changes - changes < 2:
+            return
+        pages = _MERGE_PAGES
+        time.sleep((time.monotonic() - started) / 2)
+
+
+def _empty_log(connection: sqlite3.Connection) -> bool:
+    connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
+    for _ in range(_CHECKPOINT_ATTEMPTS):
+        busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        if not busy:
+            return True
+        time.sleep(_CHECKPOINT_MILLISECONDS / 1000)
+    return False

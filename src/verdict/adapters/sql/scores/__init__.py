@@ -1,0 +1,1 @@
+"""Judgments and labels in SQL."""

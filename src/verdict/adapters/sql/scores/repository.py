@@ -1,0 +1,444 @@
+"""Judgments, labels and judge runs in SQL."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import datetime
+
+import msgspec
+from msgspec.structs import replace
+
+from verdict.adapters.sql.database import Database, RowCodec, Transaction, insert_sql, to_json, upsert_sql
+from verdict.adapters.sql.scores.writes import JUDGMENT, _by_trace_row, _evaluators
+from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
+from verdict.adapters.sql.traces.repository import matching_rows
+from verdict.adapters.sql.traces.rows import rows_by_trace_id
+from verdict.domain.errors import InputError
+from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
+from verdict.domain.scores.judging import Questions, Rubric
+from verdict.domain.scores.model import Evaluator, Judgment, Label, LabelledVerdict
+from verdict.domain.scores.planning import (
+    FULL_SAMPLE,
+    LEASE,
+    Backlog,
+    JudgeRun,
+    RunStatus,
+    Stratum,
+    uniform_sample,
+)
+from verdict.domain.statistics import UnitSums
+from verdict.domain.traces.filters import Filter
+from verdict.domain.values import from_micros, to_micros
+
+_HEALTH = RowCodec(EvaluatorHealthRecord)
+
+
+class SqlEvaluatorState:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def sample_rate(self, tenant_id: str, fingerprint: str) -> float:
+        async with self._database.read() as tx:
+            return await stored_sample_rate(tx, tenant_id, fingerprint) or FULL_SAMPLE
+
+    async def health(
+        self, tenant_id: str | None, fingerprint: str | None = None, limit: int = 100
+    ) -> list[EvaluatorHealthRecord]:
+        wanted = {"tenant_id": tenant_id, "evaluator_fingerprint": fingerprint}
+        terms = [Sql(f"{column} = ?", (value,)) for column, value in wanted.items() if value is not None]
+        matching = Sql.join(" AND ", [Sql("TRUE"), *terms])
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {_HEALTH.select('h')} FROM evaluator_health h WHERE {matching.text} "
+                "ORDER BY evaluated_at DESC, health_id LIMIT ?",
+                *(*matching.params, limit),
+            )
+        return [_HEALTH.record(row) for row in rows]
+
+    async def add_health(self, tenant_id: str, record: EvaluatorHealthRecord) -> None:
+        async with self._database.write(tenant_id, "judging") as tx:
+            query = insert_sql("evaluator_health", ("tenant_id", *_HEALTH.columns))
+            await tx.execute(query, tenant_id, *_HEALTH.row(record))
+
+    async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None:
+        key = "tenant_id", "evaluator_fingerprint"
+        async with self._database.write(tenant_id, "judging") as tx:
+            query = upsert_sql("evaluator_rubrics", (*key, "rubric"), key=key)
+            await tx.execute(query, tenant_id, fingerprint, to_json(rubric))
+
+
+async def stored_sample_rate(tx: Transaction, tenant_id: str, fingerprint: str) -> float | None:
+    query = "SELECT sample_rate FROM evaluator_samples WHERE tenant_id = ? AND evaluator_fingerprint = ?"
+    return next((rate for (rate,) in await tx.fetch(query, tenant_id, fingerprint)), None)
+
+
+_LABEL = RowCodec(Label, without=("trace_id",))
+_KEY = ("tenant_id", "trace_row", "dimension", "labelled_by", "evaluator_fingerprint")
+_SAVE = upsert_sql("labels", ("tenant_id", "trace_row", *_LABEL.columns), key=_KEY)
+_REMOVE = f"DELETE FROM labels WHERE {' AND '.join(f'{column} = ?' for column in _KEY)}"
+_MARK_DRAWN = insert_sql("label_draws", ("tenant_id", "trace_row")) + " ON CONFLICT DO NOTHING"
+_JUDGED_UNIFORMLY = """
+    SELECT DISTINCT trace_row FROM verdicts
+    WHERE tenant_id = ? AND evaluator_fingerprint = ? AND top_up = 0 AND verdict <> 'error'
+"""
+
+
+class SqlLabels:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def questions(self, tenant_id: str) -> Questions:
+        async with self._database.read() as tx:
+            return await _questions(tx, tenant_id)
+
+    async def save(
+        self, tenant_id: str, labels: Sequence[Label], *, drawn: bool, keep_notes: bool = True
+    ) -> set[str]:
+        trace_ids = {label.trace_id for label in labels}
+        async with self._database.write(tenant_id) as tx:
+            rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
+            questions, earlier = await _questions(tx, tenant_id), defaultdict(list)
+            for old in await _of_traces(tx, tenant_id, list(rows)):
+                earlier[old.trace_id, old.dimension, old.labelled_by].append(old)
+            removed, saved = [], []
+            for label in (each for each in labels if each.trace_id in rows):
+                row, note = rows[label.trace_id], label.note
+                for old in earlier[label.trace_id, label.dimension, label.labelled_by]:
+                    if questions.counts_for(old, label.evaluator_fingerprint):
+                        removed.append(
+                            (tenant_id, row, old.dimension, old.labelled_by, old.evaluator_fingerprint)
+                        )
+                        note = note or (old.note if keep_notes else "")
+                saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
+            await tx.execute_many(_REMOVE, removed)
+            await tx.execute_many(_SAVE, saved)
+            if drawn:
+                await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in rows.values()])
+        return trace_ids - rows.keys()
+
+    async def draw(self, tenant_id: str, fingerprint: str, dimensions: Sequence[str], size: int) -> list[str]:
+        async with self._database.read() as tx:
+            found = await tx.fetch(
+                f"SELECT {_LABEL.select('b')}, b.trace_row FROM labels b WHERE tenant_id = ? AND dimension IN ?",
+                *(tenant_id, list(dimensions)),
+            )
+            questions = await _questions(tx, tenant_id)
+            labelled = {
+                row[-1] for row in found if questions.counts_for(_LABEL.record(row, trace_id=""), fingerprint)
+            }
+            in_order = await tx.fetch(
+                f"SELECT t.id, t.trace_id FROM ({_JUDGED_UNIFORMLY}) judged CROSS JOIN traces t "
+                "WHERE t.tenant_id = ? AND t.id = judged.trace_row ORDER BY t.sample_position LIMIT ?",
+                *(tenant_id, fingerprint, tenant_id, len(labelled) + size),
+            )
+        waiting = [place for place, (row, _) in enumerate(in_order) if row not in labelled][:size]
+        drawn = in_order[: waiting[-1] + 1] if len(waiting) == size else in_order
+        async with self._database.write(tenant_id) as tx:
+            still_there = await rows_by_trace_id(tx, tenant_id, [trace_id for _, trace_id in drawn])
+            await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in still_there.values()])
+        return [in_order[place][1] for place in waiting]
+
+    async def of_traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+        async with self._database.read() as tx:
+            return await _of_traces(tx, tenant_id, trace_ids)
+
+    async def beside_verdicts(self, tenant_id: str, fingerprint: str, where: Filter) -> list[LabelledVerdict]:
+        cluster = field_sql(self._database.dialect, "cluster_id")
+        matching = condition(self._database.dialect, tenant_id, where)
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"""
+                SELECT {_LABEL.select("b")}, t.trace_id, s.verdict, t.unit, t.id, {cluster.text},
+                    COALESCE(d.trace_row IS NOT NULL AND s.top_up = 0, FALSE)
+                FROM labels b CROSS JOIN traces t
+                LEFT JOIN label_draws d ON d.tenant_id = b.tenant_id AND d.trace_row = b.trace_row
+                LEFT JOIN verdicts s ON s.tenant_id = b.tenant_id AND s.trace_row = b.trace_row
+                    AND s.evaluator_fingerprint = ? AND s.dimension = b.dimension
+                WHERE b.tenant_id = ? AND t.id = b.trace_row AND {matching.text}
+                ORDER BY b.labelled_at, b.labelled_by
+                """,
+                *(*cluster.params, fingerprint, tenant_id, *matching.params),
+            )
+            questions = await _questions(tx, tenant_id)
+        standing = {}
+        for row in rows:
+            trace_id, judged, unit, trace_row, cluster_id, is_random = row[len(_LABEL.columns) :]
+            label = _LABEL.record(row, trace_id=trace_id)
+            if questions.counts_for(label, fingerprint):
+                standing[trace_id, label.dimension] = LabelledVerdict(
+                    label, judged, unit, trace_row, cluster_id, bool(is_random)
+                )
+        return list(standing.values())
+
+
+async def _of_traces(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+    rows = await tx.fetch(
+        f"""
+        SELECT {_LABEL.select("b")}, t.trace_id FROM traces t CROSS JOIN labels b
+        WHERE t.trace_id IN ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.trace_row = t.id
+        ORDER BY b.labelled_at DESC, b.dimension
+        """,
+        *(list(trace_ids), tenant_id),
+    )
+    return [_LABEL.record(row, trace_id=row[-1]) for row in rows]
+
+
+async def _questions(tx: Transaction, tenant_id: str) -> Questions:
+    rubrics, samples, first_judged = {}, [], {}
+    for fingerprint, rubric, since in await tx.fetch(
+        """
+        SELECT e.fingerprint, r.rubric, r.first_judged_at FROM evaluators e
+        LEFT JOIN evaluator_rubrics r ON r.tenant_id = e.tenant_id AND r.evaluator_fingerprint = e.fingerprint
+        WHERE e.tenant_id = ?
+        """,
+        tenant_id,
+    ):
+        if since is not None:
+            first_judged[fingerprint] = from_micros(since)
+        if rubric:
+            rubrics[fingerprint] = msgspec.json.decode(rubric, type=Rubric)
+        else:
+            query = (
+                f"SELECT {JUDGMENT.select('j')} FROM judgments j "
+                "WHERE tenant_id = ? AND evaluator_fingerprint = ? LIMIT 1"
+            )
+            samples += [JUDGMENT.record(row) for row in await tx.fetch(query, tenant_id, fingerprint)]
+    return Questions(rubrics, samples, first_judged)
+
+
+_DECIDED = "s.verdict IN ('pass', 'fail')"
+
+
+class SqlTallies:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def tallies(
+        self,
+        tenant_id: str,
+        evaluator: Evaluator,
+        where: Filter,
+        sample_rate: float,
+        newest_labelled: Mapping[str, int],
+        *,
+        by_cluster: bool,
+    ) -> dict[tuple[str | None, str], ScoreCounts]:
+        dialect = self._database.dialect
+        group = field_sql(dialect, "cluster_id") if by_cluster else Sql("CAST(NULL AS TEXT)")
+        matching = condition(dialect, tenant_id, where)
+        in_sample = condition(dialect, tenant_id, uniform_sample(sample_rate))
+        newer = [Sql("(s.dimension = ? AND t.id > ?)", pair) for pair in newest_labelled.items()]
+        is_newer = Sql.join(" OR ", [Sql("FALSE"), *newer])
+        async with self._database.read() as tx:
+            due = await tx.fetch(
+                f"SELECT {group.text}, COUNT(*) FROM traces t WHERE {matching.text} AND {in_sample.text} GROUP BY 1",
+                *(*group.params, *matching.params, *in_sample.params),
+            )
+            rows = await tx.fetch(
+                f"""
+                SELECT grouped, dimension, COUNT(*) FILTER (WHERE m > 0), SUM(m), SUM(x), SUM(m * m), SUM(x * x),
+                    SUM(x * m), SUM(unclear), SUM(errors), SUM(reached), SUM(top_ups), SUM(newer)
+                FROM (
+                    SELECT {group.text} AS grouped, s.dimension,
+                        COUNT(*) FILTER (WHERE {_DECIDED}) AS m,
+                        COUNT(*) FILTER (WHERE s.verdict = 'pass') AS x,
+                        COUNT(*) FILTER (WHERE s.verdict = 'unclear') AS unclear,
+                        COUNT(*) FILTER (WHERE s.verdict = 'error') AS errors,
+                        COUNT(*) FILTER (WHERE {in_sample.text}) AS reached,
+                        SUM(s.top_up) AS top_ups,
+                        COUNT(*) FILTER (WHERE {_DECIDED} AND ({is_newer.text})) AS newer
+                    FROM verdicts s CROSS JOIN traces t
+                    WHERE s.tenant_id = ? AND s.evaluator_fingerprint = ? AND s.top_up <= ?
+                        AND t.id = s.trace_row AND {matching.text}
+                    GROUP BY 1, 2, t.unit
+                ) units GROUP BY 1, 2
+                """,
+                *(*group.params, *in_sample.params, *is_newer.params),
+                *(tenant_id, evaluator.fingerprint, int(by_cluster), *matching.params),
+            )
+        sampled = {row[0]: row[1] for row in due}
+        tallies = {
+            (key, name): ScoreCounts(missing=traces) for key, traces in due for name in evaluator.dimensions
+        }
+        for grouped, dimension, *numbers in rows:
+            *sums, unclear, errors, reached, top_ups, after_labels = map(int, numbers)
+            missing = sampled.get(grouped, 0) - reached
+            tallies[grouped, dimension] = ScoreCounts(
+                UnitSums(*sums), unclear, errors, missing, top_ups, after_labels
+            )
+        return tallies
+
+
+# How many attempts at `t` have failed, or -1 if one completed.
+_FAILURES = """(
+    SELECT CASE WHEN MIN(j.status) = 'completed' THEN -1 ELSE COUNT(*) END FROM judgments j
+    WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id AND j.evaluator_fingerprint = ?
+)"""
+
+
+class SqlJudgeBacklog:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def backlog(self, tenant_id: str, fingerprint: str, where: Filter, most_errors: int) -> Backlog:
+        matching = condition(self._database.dialect, tenant_id, where)
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {_FAILURES}, COUNT(*) FROM traces t WHERE {matching.text} GROUP BY 1",
+                *(fingerprint, *matching.params),
+            )
+        return Backlog(
+            judged=sum(traces for failures, traces in rows if failures < 0),
+            pending=sum(traces for failures, traces in rows if 0 <= failures < most_errors),
+            given_up=sum(traces for failures, traces in rows if failures >= most_errors),
+        )
+
+    async def pending(
+        self,
+        tenant_id: str,
+        fingerprint: str,
+        where: Filter,
+        most_errors: int,
+        limit: int,
+        among: Sequence[str] | None = None,
+    ) -> list[str]:
+        matching = condition(self._database.dialect, tenant_id, where)
+        if among is not None:
+            named = "t.id IN (SELECT id FROM traces WHERE trace_id IN ? AND tenant_id = ?)"
+            matching = Sql.join(" AND ", [matching, Sql(named, (list(among), tenant_id))])
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"""
+                SELECT trace_id FROM (
+                    SELECT t.trace_id, t.sample_position, {_FAILURES} AS failures FROM traces t WHERE {matching.text}
+                ) found
+                WHERE failures BETWEEN 0 AND ? ORDER BY failures, sample_position LIMIT ?
+                """,
+                *(fingerprint, *matching.params, most_errors - 1, limit),
+            )
+        return [trace_id for (trace_id,) in rows]
+
+    async def strata(self, tenant_id: str, where: Filter, first: int) -> list[Stratum]:
+        cluster = field_sql(self._database.dialect, "cluster_id")
+        matching = condition(self._database.dialect, tenant_id, where)
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"""
+                SELECT cluster_id, size, trace_id FROM (
+                    SELECT cluster_id, trace_id, COUNT(*) OVER (PARTITION BY cluster_id) AS size,
+                        ROW_NUMBER() OVER (PARTITION BY cluster_id ORDER BY sample_position) AS place
+                    FROM (
+                        SELECT {cluster.text} AS cluster_id, t.trace_id, t.sample_position
+                        FROM traces t WHERE {matching.text}
+                    ) members WHERE cluster_id IS NOT NULL
+                ) placed WHERE place <= ? ORDER BY cluster_id, place
+                """,
+                *(*cluster.params, *matching.params, first),
+            )
+        strata: dict[str, Stratum] = {}
+        for cluster_id, size, trace_id in rows:
+            strata.setdefault(cluster_id, Stratum(cluster_id, size, [])).first_trace_ids.append(trace_id)
+        return list(strata.values())
+
+
+_RUN = RowCodec(JudgeRun)
+_ALIVE = "r.status = 'running' AND r.updated_at > ?"
+_CLAIM_KEY = ("tenant_id", "trace_row", "evaluator_fingerprint")
+_SAMPLE_KEY = ("tenant_id", "evaluator_fingerprint")
+
+
+class SqlJudgeRuns:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def save(self, tenant_id: str, run: JudgeRun) -> None:
+        query = upsert_sql("judge_runs", ("tenant_id", *_RUN.columns), key=("tenant_id", "run_id"))
+        async with self._database.write(tenant_id, "judging") as tx:
+            await tx.execute(query, tenant_id, *_RUN.row(run))
+            if run.status != RunStatus.RUNNING:
+                await tx.execute(
+                    "DELETE FROM judge_claims WHERE tenant_id = ? AND run_id = ?", tenant_id, run.run_id
+                )
+
+    async def adopt_sample_rate(self, tenant_id: str, run: JudgeRun) -> None:
+        evaluator = tenant_id, run.evaluator_fingerprint
+        async with self._database.write(tenant_id) as tx:
+            stored = await stored_sample_rate(tx, *evaluator)
+            if stored == run.sample_rate:
+                return
+            if stored is not None and await tx.fetch(
+                f"SELECT 1 FROM judge_runs r WHERE tenant_id = ? AND evaluator_fingerprint = ? AND {_ALIVE} "
+                "AND sample_rate = ?",
+                *(*evaluator, to_micros(run.updated_at - LEASE), stored),
+            ):
+                raise InputError(
+                    f"A worker is running this judge at a sample rate of {stored:g}. Use that, or wait"
+                )
+            query = upsert_sql("evaluator_samples", (*_SAMPLE_KEY, "sample_rate"), key=_SAMPLE_KEY)
+            await tx.execute(query, *evaluator, run.sample_rate)
+            for table in ("judgments", "verdicts"):
+                await tx.execute(
+                    f"""
+                    UPDATE {table} SET top_up = 1 - top_up
+                    WHERE tenant_id = ? AND evaluator_fingerprint = ? AND (top_up = 1) = (
+                        SELECT t.sample_position < ? FROM traces t
+                        WHERE t.tenant_id = {table}.tenant_id AND t.id = {table}.trace_row
+                    )
+                    """,
+                    *(*evaluator, run.sample_rate),
+                )
+
+    async def claim(
+        self, tenant_id: str, run: JudgeRun, trace_ids: Sequence[str], now: datetime
+    ) -> tuple[list[str], list[str]]:
+        fingerprint = run.evaluator_fingerprint
+        # The lock that judgments are written, and traces deleted, under.
+        async with self._database.write(tenant_id) as tx:
+            rows = await tx.fetch(
+                f"""
+                SELECT t.trace_id, t.id, EXISTS (
+                    SELECT 1 FROM judge_claims c JOIN judge_runs r ON r.tenant_id = c.tenant_id AND r.run_id = c.run_id
+                    WHERE c.tenant_id = t.tenant_id AND c.trace_row = t.id AND c.evaluator_fingerprint = ? AND {_ALIVE}
+                )
+                FROM traces t WHERE t.trace_id IN ? AND t.tenant_id = ? AND NOT EXISTS (
+                    SELECT 1 FROM judgments j
+                    WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id AND j.evaluator_fingerprint = ?
+                    AND (j.status = 'completed' OR j.created_at >= ?)
+                )
+                """,
+                *(fingerprint, to_micros(now - LEASE), list(trace_ids), tenant_id),
+                *(fingerprint, to_micros(run.started_at)),
+            )
+            free = {trace_id: row for trace_id, row, is_held in rows if not is_held}
+            await tx.execute_many(
+                upsert_sql("judge_claims", (*_CLAIM_KEY, "run_id"), key=_CLAIM_KEY),
+                [(tenant_id, row, fingerprint, run.run_id) for row in free.values()],
+            )
+        return [each for each in trace_ids if each in free], [row[0] for row in rows if row[2]]
+
+    async def recent(self, tenant_id: str, limit: int, now: datetime) -> list[JudgeRun]:
+        query = f"SELECT {_RUN.select('r')} FROM judge_runs r WHERE tenant_id = ? ORDER BY started_at DESC LIMIT ?"
+        async with self._database.read() as tx:
+            runs = [_RUN.record(row) for row in await tx.fetch(query, tenant_id, limit)]
+        for run in runs:
+            if run.status == RunStatus.RUNNING and run.updated_at <= now - LEASE:
+                run.status = RunStatus.INTERRUPTED
+        return runs
+
+
+class SqlJudgmentReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def evaluators(self, tenant_id: str) -> list[Evaluator]:
+        async with self._database.read() as tx:
+            return await _evaluators(tx, tenant_id)
+
+    async def by_trace(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
+        async with self._database.read() as tx:
+            trace_rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
+            found = await _by_trace_row(tx, tenant_id, list(trace_rows.values()))
+        return {judgments[0].trace_id: judgments[::-1] for judgments in found.values()}
+
+    async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Judgment]]:
+        async for tx, rows in matching_rows(self._database, tenant_id, where):
+            yield [each for group in (await _by_trace_row(tx, tenant_id, rows)).values() for each in group]

@@ -1,0 +1,103 @@
+"""Judgments, and the two tables derived from them: evaluators and standing verdicts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql, upsert_sql
+from verdict.adapters.sql.traces.rows import rows_by_trace_id
+from verdict.domain.ingest.records import Outcome
+from verdict.domain.scores.model import Evaluator, Judgment, evaluator_of, standing_verdicts
+from verdict.domain.traces.retention import Deleted
+
+JUDGMENT = RowCodec(Judgment)
+_EVALUATOR = RowCodec(Evaluator)
+_VERDICT_COLUMNS = ("tenant_id", "trace_row", "evaluator_fingerprint", "dimension", "verdict", "top_up")
+
+
+async def save_judgments(
+    tx: Transaction, tenant_id: str, judgments: Sequence[Judgment], import_id: str | None = None
+) -> list[Outcome]:
+    trace_rows = await rows_by_trace_id(tx, tenant_id, [each.trace_id for each in judgments])
+    known = await tx.fetch(
+        f"SELECT {JUDGMENT.select('j')}, j.trace_row FROM judgments j WHERE tenant_id = ? AND judgment_id IN ?",
+        *(tenant_id, [each.judgment_id for each in judgments]),
+    )
+    latest = {each.judgment_id: each for each in map(JUDGMENT.record, known)}
+    written, outcomes = [], []
+    for judgment in judgments:
+        if judgment.trace_id not in trace_rows:
+            outcomes.append(Outcome.UNKNOWN_TRACE)
+        elif latest.get(judgment.judgment_id) == judgment:
+            outcomes.append(Outcome.ALREADY_STORED)
+        else:
+            outcomes.append(Outcome.STORED)
+            latest[judgment.judgment_id] = judgment
+            written.append(judgment)
+    if written:
+        await tx.execute_many(
+            upsert_sql(
+                "judgments",
+                (*JUDGMENT.columns, "trace_row", "import_id"),
+                key=("tenant_id", "judgment_id"),
+                keep=("import_id",),
+            ),
+            [(*JUDGMENT.row(each), trace_rows[each.trace_id], import_id) for each in written],
+        )
+        await _note_evaluators(tx, tenant_id, written)
+        await _restate_verdicts(tx, tenant_id, list({*trace_rows.values(), *(row[-1] for row in known)}))
+    return outcomes
+
+
+async def delete_judgments(tx: Transaction, tenant_id: str, judgment_ids: list[str]) -> Deleted:
+    gone = await tx.fetch(
+        "DELETE FROM judgments WHERE tenant_id = ? AND judgment_id IN ? RETURNING trace_row",
+        tenant_id,
+        judgment_ids,
+    )
+    await _restate_verdicts(tx, tenant_id, list({trace_row for (trace_row,) in gone}))
+    return Deleted(judgments=len(gone))
+
+
+async def _by_trace_row(tx: Transaction, tenant_id: str, trace_rows: list[int]) -> dict[int, list[Judgment]]:
+    found: dict[int, list[Judgment]] = defaultdict(list)
+    for row in await tx.fetch(
+        f"""
+        SELECT {JUDGMENT.select("j")}, j.trace_row FROM judgments j
+        WHERE tenant_id = ? AND trace_row IN ? ORDER BY trace_row, created_at, judgment_id
+        """,
+        *(tenant_id, trace_rows),
+    ):
+        found[row[-1]].append(JUDGMENT.record(row))
+    return found
+
+
+async def _evaluators(tx: Transaction, tenant_id: str) -> list[Evaluator]:
+    query = (
+        f"SELECT {_EVALUATOR.select('e')} FROM evaluators e WHERE tenant_id = ? ORDER BY name, fingerprint"
+    )
+    return [_EVALUATOR.record(row) for row in await tx.fetch(query, tenant_id)]
+
+
+async def _note_evaluators(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]) -> None:
+    known = {each.fingerprint: each for each in await _evaluators(tx, tenant_id)}
+    seen = dict(known)
+    # Without a fingerprint, nothing says that two judgments came from the same evaluator.
+    for each in judgments:
+        if each.evaluator_fingerprint:
+            seen[each.evaluator_fingerprint] = evaluator_of(each, seen.get(each.evaluator_fingerprint))
+    await tx.execute_many(
+        upsert_sql("evaluators", ("tenant_id", *_EVALUATOR.columns), key=("tenant_id", "fingerprint")),
+        [(tenant_id, *_EVALUATOR.row(each)) for key, each in seen.items() if each != known.get(key)],
+    )
+
+
+async def _restate_verdicts(tx: Transaction, tenant_id: str, trace_rows: list[int]) -> None:
+    await tx.execute("DELETE FROM verdicts WHERE tenant_id = ? AND trace_row IN ?", tenant_id, trace_rows)
+    await tx.execute_many(
+        insert_sql("verdicts", _VERDICT_COLUMNS),
+        [
+            (tenant_id, trace_row, *key, verdict, int(top_up))
+            for trace_row, judgments in (await _by_trace_row(tx, tenant_id, trace_rows)).items()
+            for key, (verdict, top_up) in standing_verdicts(judgments).items()
+        ],
+    )

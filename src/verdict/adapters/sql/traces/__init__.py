@@ -1,0 +1,1 @@
+"""Traces, their messages and spans in SQL."""

@@ -1,0 +1,207 @@
+"""A filter as SQL. Users' text only ever travels as a parameter."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
+from verdict.adapters.sql.clusters.labels import ACTIVE_CLUSTER, NAMED_CLUSTERS, PINNED_CLUSTER
+from verdict.adapters.sql.database import Dialect
+from verdict.adapters.sql.traces.rows import Part
+from verdict.domain.traces.filters import (
+    EVALUATOR_FIELD,
+    FIELDS,
+    JUDGE_PREFIX,
+    NUMBER_FIELDS,
+    PINNED_CLUSTER_PREFIX,
+    PROVIDER_MODEL,
+    TAG_PREFIX,
+    WORDS_FIELD,
+    Filter,
+    Term,
+    phrase_pattern,
+    query_words,
+)
+from verdict.domain.traces.model import RELEASE_TAG
+from verdict.domain.values import DAY_MICROS
+
+_MODEL = "COALESCE(NULLIF(t.response_model, ''), t.request_model)"
+# A failed call has no response model, and must stay in the group of the calls that succeeded.
+_ASKED_MODEL = "COALESCE(NULLIF(t.request_model, ''), t.response_model)"
+# One evaluator's standing failure is not hidden by another's verdict.
+_EVALUATION = """(
+    SELECT CASE MAX(CASE WHEN v.verdict = 'error' THEN 1 ELSE 0 END)
+        WHEN 1 THEN 'judge_error' WHEN 0 THEN 'judged' ELSE 'not_evaluated' END
+    FROM verdicts v WHERE v.tenant_id = t.tenant_id AND v.trace_row = t.id
+)"""
+_EXPRESSIONS = {
+    **{field: f"t.{field}" for field in FIELDS},
+    "model": _MODEL,
+    "cluster_id": ACTIVE_CLUSTER,
+    "content": f"(CASE WHEN t.content_parts & {~Part.ERROR:d} = 0 THEN 'metadata_only' ELSE 'captured' END)",
+    "evaluation": _EVALUATION,
+    PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_ASKED_MODEL})",
+}
+
+
+class Sql(Struct, frozen=True):
+    text: str
+    params: tuple[Any, ...] = ()
+
+    @staticmethod
+    def join(separator: str, pieces: "list[Sql]") -> "Sql":
+        params = tuple(param for piece in pieces for param in piece.params)
+        return Sql(separator.join(piece.text for piece in pieces), params)
+
+
+def field_sql(dialect: Dialect, field: str) -> Sql:
+    if field.startswith(TAG_PREFIX):
+        return Sql(dialect.json_text.format(column="t.tags"), (field.removeprefix(TAG_PREFIX),))
+    if field.startswith(PINNED_CLUSTER_PREFIX):
+        return Sql(PINNED_CLUSTER, (field.removeprefix(PINNED_CLUSTER_PREFIX),))
+    return Sql(_EXPRESSIONS[field])
+
+
+def condition(dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
+    return Sql.join(
+        " AND ", [Sql("t.tenant_id = ?", (tenant_id,)), *term_conditions(dialect, tenant_id, where)]
+    )
+
+
+def term_conditions(dialect: Dialect, tenant_id: str, where: Filter) -> list[Sql]:
+    """For a query that is scoped to the tenant already."""
+    evaluators = [term for term in where.terms if term.field == EVALUATOR_FIELD and term.operator == "="]
+    pieces = []
+    for term in where.terms:
+        if term.field == EVALUATOR_FIELD or term.field.startswith(JUDGE_PREFIX):
+            pieces.append(_judged(term, evaluators))
+        elif term.field == WORDS_FIELD:
+            either = Sql.join(" OR ", [_holding(dialect, tenant_id, str(text)) for text in term.values])
+            # A trace without text holds no word.
+            pieces.append(
+                Sql(f"({either.text}){'' if term.operator == '=' else ' IS NOT TRUE'}", either.params)
+            )
+        else:
+            pieces.append(compared(field_sql(dialect, term.field), term, tenant_id))
+    return pieces + [_holding(dialect, tenant_id, text) for text in where.searches]
+
+
+def compared(column: Sql, term: Term, tenant_id: str) -> Sql:
+    mark = "CAST(? AS DOUBLE PRECISION)" if term.field in NUMBER_FIELDS else "?"
+    if term.operator not in ("=", "!="):
+        return Sql(f"{column.text} {term.operator} {mark}", column.params + term.values)
+    known = tuple(value for value in term.values if value is not None)
+    among = Sql(f"IN ({', '.join([mark] * len(known))})", known)
+    if term.field == "cluster_id":
+        # By ID or display name. IS TRUE keeps PostgreSQL from making a join, which no LIMIT could cut short.
+        as_ids = " UNION SELECT ?" * len(known)
+        among = Sql(f"IN ({NAMED_CLUSTERS}{as_ids}) IS TRUE", (tenant_id, list(known), *known))
+    choices = [Sql(f"{column.text} {among.text}", column.params + among.params)] if known else []
+    if None in term.values:
+        choices.append(Sql(f"{column.text} IS NULL", column.params))
+    either = Sql.join(" OR ", choices)
+    # An unknown value is not the one that was named, so `!=` keeps it.
+    return Sql(f"({either.text})" if term.operator == "=" else f"({either.text}) IS NOT TRUE", either.params)
+
+
+def _judged(term: Term, evaluators: list[Term]) -> Sql:
+    """`judge.NAME` looks at the evaluators that the filter names, or else at all."""
+    if term.field == EVALUATOR_FIELD:
+        scope = []
+        matches = [_by_evaluator(term)]
+    else:
+        scope = [
+            Sql("v.dimension = ?", (term.field.removeprefix(JUDGE_PREFIX),)),
+            *map(_by_evaluator, evaluators),
+        ]
+        matches = [Sql("v.verdict IN ?", ([value for value in term.values if value],))]
+    choices = [_has_verdict("EXISTS", scope + matches)] if any(term.values) else []
+    if None in term.values or not choices:
+        choices.append(_has_verdict("NOT EXISTS", scope))
+    either = Sql.join(" OR ", choices)
+    return Sql(f"{'' if term.operator == '=' else 'NOT '}({either.text})", either.params)
+
+
+def _has_verdict(test: str, conditions: list[Sql]) -> Sql:
+    own = Sql.join(" AND ", [Sql("v.tenant_id = t.tenant_id AND v.trace_row = t.id"), *conditions])
+    return Sql(f"{test} (SELECT 1 FROM verdicts v WHERE {own.text})", own.params)
+
+
+def _by_evaluator(term: Term) -> Sql:
+    named = "e.name = ? OR substr(e.fingerprint, 1, ?) = ?"
+    either = Sql.join(" OR ", [Sql(named, (each, len(str(each)), each)) for each in term.values])
+    return Sql(
+        "v.evaluator_fingerprint IN "
+        f"(SELECT e.fingerprint FROM evaluators e WHERE e.tenant_id = v.tenant_id AND ({either.text}))",
+        either.params,
+    )
+
+
+def _holding(dialect: Dialect, tenant_id: str, text: str) -> Sql:
+    lists = lists_with(tenant_id, messages_holding(dialect, tenant_id, text))
+    return Sql(f"t.content_id IN ({lists.text})", lists.params)
+
+
+def messages_with_words(dialect: Dialect, tenant_id: str, text: str) -> Sql:
+    return Sql(dialect.messages_with_words, (tenant_id, " ".join(query_words(text))))
+
+
+def messages_holding(dialect: Dialect, tenant_id: str, text: str, among: list[int] | None = None) -> Sql:
+    """Those that have the text's words, together and in order."""
+    found = messages_with_words(dialect, tenant_id, text)
+    if among is not None:
+        bounds = min(among, default=0), max(among, default=0)
+        found = Sql(f"{found.text} AND {dialect.among_messages}", (*found.params, *bounds, among))
+    if pattern := phrase_pattern(text):
+        found = Sql(
+            f"SELECT m.id FROM ({found.text}) w CROSS JOIN messages m "
+            f"WHERE m.id = w.id AND m.tenant_id = ? AND {dialect.matches.format(column='m.body')}",
+            (*found.params, tenant_id, pattern),
+        )
+    return found
+
+
+def lists_with(tenant_id: str, messages: Sql, limit: int | None = None) -> Sql:
+    """From some messages down every list that includes one of them."""
+    most = "" if limit is None else f"LIMIT {limit:d}"
+    return Sql(
+        f"""
+        WITH RECURSIVE hit (id) AS (
+            SELECT id FROM (
+                SELECT l.id FROM ({messages.text}) found CROSS JOIN message_links l
+                WHERE l.tenant_id = ? AND l.message_id = found.id {most}
+            ) ends
+            UNION
+            SELECT l.id FROM hit CROSS JOIN message_links l WHERE l.tenant_id = ? AND l.parent_id = hit.id
+        )
+        SELECT id FROM hit {most}
+        """,
+        (*messages.params, tenant_id, tenant_id),
+    )
+
+
+ROLLED_UP = {
+    **{field: f"t.{field}" for field in ("workload", "service_name", "environment", "provider", "model")},
+    TAG_PREFIX + RELEASE_TAG: "t.release_tag",
+}
+
+
+def rollup_condition(tenant_id: str, where: Filter) -> Sql | None:
+    """On daily_totals `t`. None if the filter asks for more than they know."""
+    pieces = [piece for term in where.terms if (piece := _condition(term))]
+    if where.searches or len(pieces) < len(where.terms):
+        return None
+    return Sql.join(" AND ", [Sql("t.tenant_id = ?", (tenant_id,)), *pieces])
+
+
+def _condition(term: Term) -> Sql | None:
+    match term:
+        case Term("started_at", ">=" | "<", (int(micros),)) if micros % DAY_MICROS == 0:
+            return Sql(f"t.day {term.operator} ?", (micros // DAY_MICROS,))
+    if term.field not in ROLLED_UP:
+        return None
+    # The totals cut long labels short, and write unknown as ''.
+    labels = [str(value or "") for value in term.values]
+    if max(map(len, labels)) >= TAG_CHARACTERS or (None in term.values) != ("" in term.values):
+        return None
+    return Sql(f"{'NOT ' if term.operator == '!=' else ''}({ROLLED_UP[term.field]} IN ?)", (labels,))

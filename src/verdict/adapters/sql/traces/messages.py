@@ -1,0 +1,273 @@
+"""Lists of messages, stored so that a repeated message and a repeated history take no more space."""
+
+import base64
+import hashlib
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from verdict.adapters.sql.database import Row, Transaction, to_json
+from verdict.domain.traces.filters import unescaped
+
+_LONG_CHARACTERS = 1024
+
+
+def deflated(text: str) -> str | bytes:
+    return text if len(text) < _LONG_CHARACTERS else zlib.compress(text.encode(), level=1)
+
+
+def inflated(body: str | bytes) -> str:
+    return body if isinstance(body, str) else zlib.decompress(body).decode()
+
+
+# Keys of a message whose values describe its form, and would match every search for "user" or "text".
+_FORM_KEYS = ("role", "type")
+# SQLite's long bodies are compressed, so their size is a generous guess.
+_BODY_BYTES = {
+    "sqlite": "CASE typeof(body) WHEN 'blob' THEN 1024 + 8 * length(body) ELSE length(body) END",
+    "postgres": "octet_length(body)",
+}
+_MESSAGE_BYTES = 64
+
+
+class StoredList(Struct, frozen=True):
+    """`link_id` is None for an empty list."""
+
+    link_id: int | None
+    message_ids: list[int]
+
+
+class _Link(Struct, frozen=True):
+    parent: str | None
+    message: str
+
+
+async def save_lists(tx: Transaction, tenant_id: str, lists: Sequence[list[Any]]) -> list[StoredList]:
+    messages: dict[str, Any] = {}
+    links: dict[str, _Link] = {}
+    chains = [list(_chain(each, messages, links)) for each in lists]
+    if not links:
+        return [StoredList(None, []) for _ in lists]
+
+    message_ids = await _known_messages(tx, tenant_id, list(messages))
+    # A link to a message that was not known cannot be known either.
+    candidates = {
+        digest: message_ids[link.message] for digest, link in links.items() if link.message in message_ids
+    }
+    link_ids = await _known_links(tx, tenant_id, candidates) if candidates else {}
+    new_messages = [digest for digest in messages if digest not in message_ids]
+    new_links = [digest for digest in links if digest not in link_ids]
+    fresh = await tx.next_ids(len(new_messages) + len(new_links))
+    message_ids.update(zip(new_messages, fresh, strict=False))
+    link_ids.update(zip(new_links, fresh[len(new_messages) :], strict=True))
+
+    await tx.execute_many(
+        "INSERT INTO messages (tenant_id, id, digest, role, body) VALUES (?, ?, ?, ?, ?)",
+        [
+            (tenant_id, message_ids[digest], digest, *_columns(tx, messages[digest]))
+            for digest in new_messages
+        ],
+    )
+    await tx.index_words(
+        tenant_id, ((message_ids[each], _searchable(messages[each])) for each in new_messages)
+    )
+    await tx.execute_many(
+        "INSERT INTO message_links (tenant_id, id, digest, parent_id, message_id) VALUES (?, ?, ?, ?, ?)",
+        [
+            (
+                tenant_id,
+                link_ids[digest],
+                digest,
+                link.parent and link_ids[link.parent],
+                message_ids[link.message],
+            )
+            for digest, link in ((digest, links[digest]) for digest in new_links)
+        ],
+    )
+    return [
+        StoredList(
+            link_ids[chain[-1]] if chain else None, [message_ids[links[each].message] for each in chain]
+        )
+        for chain in chains
+    ]
+
+
+async def load_links(
+    tx: Transaction, tenant_id: str, link_ids: Iterable[int]
+) -> dict[int, tuple[int | None, int]]:
+    """The parent and the message of each link of these lists."""
+    rows = await tx.fetch(
+        """
+        WITH RECURSIVE chain (id, parent_id, message_id) AS (
+            SELECT id, parent_id, message_id FROM message_links WHERE tenant_id = ? AND id IN ?
+            UNION
+            SELECT l.id, l.parent_id, l.message_id
+            FROM chain CROSS JOIN message_links l WHERE l.tenant_id = ? AND l.id = chain.parent_id
+        )
+        SELECT id, parent_id, message_id FROM chain
+        """,
+        *(tenant_id, list(link_ids), tenant_id),
+    )
+    return {link_id: (parent_id, message_id) for link_id, parent_id, message_id in rows}
+
+
+async def load_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -> dict[int, list[Any]]:
+    wanted = set(link_ids)
+    links = await load_links(tx, tenant_id, wanted)
+    messages = await load_messages(tx, tenant_id, (message_id for _, message_id in links.values()))
+
+    def walk_back(link_id: int | None) -> Iterator[Any]:
+        while link_id is not None:
+            link_id, message_id = links[link_id]
+            yield messages[message_id]
+
+    return {link_id: list(walk_back(link_id))[::-1] for link_id in wanted}
+
+
+async def load_messages(tx: Transaction, tenant_id: str, message_ids: Iterable[int]) -> dict[int, Any]:
+    rows = await tx.fetch(
+        f"SELECT id, role, body FROM messages WHERE {tx.dialect.own_messages}",
+        list(set(message_ids)),
+        tenant_id,
+    )
+    return {message_id: _message(role, body) for message_id, role, body in rows}
+
+
+async def list_sizes(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -> dict[int, int]:
+    """Roughly how many bytes of text each of these lists has, without reading that text."""
+    links = await load_links(tx, tenant_id, link_ids)
+    rows = await tx.fetch(
+        f"SELECT id, {_BODY_BYTES[tx.dialect.name]} FROM messages WHERE {tx.dialect.own_messages}",
+        *(list({message_id for _, message_id in links.values()}), tenant_id),
+    )
+    bodies = {row[0]: row[1] for row in rows}
+    sizes: dict[int, int] = {}
+    # A link is numbered after its parent.
+    for link_id, (parent_id, message_id) in sorted(links.items()):
+        sizes[link_id] = sizes.get(parent_id or 0, 0) + bodies[message_id] + _MESSAGE_BYTES
+    return sizes
+
+
+async def release_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int | None]) -> None:
+    """Deletes whatever part of these lists no trace uses any more, search entries included."""
+    candidates = set(link_ids) - {None}
+    orphans: set[int] = set()
+    while candidates:
+        freed = await tx.fetch(
+            """
+            DELETE FROM message_links AS l WHERE l.tenant_id = ? AND l.id IN ?
+            AND NOT EXISTS (SELECT 1 FROM traces t WHERE t.tenant_id = l.tenant_id AND t.content_id = l.id)
+            AND NOT EXISTS (SELECT 1 FROM message_links c WHERE c.tenant_id = l.tenant_id AND c.parent_id = l.id)
+            RETURNING parent_id, message_id
+            """,
+            *(tenant_id, list(candidates)),
+        )
+        candidates = {parent_id for parent_id, _ in freed} - {None}
+        orphans.update(message_id for _, message_id in freed)
+    if not orphans:
+        return
+    deleted = await tx.fetch(
+        f"""
+        DELETE FROM messages AS m WHERE {tx.dialect.own_messages}
+        AND NOT EXISTS (SELECT 1 FROM message_links l WHERE l.tenant_id = m.tenant_id AND l.message_id = m.id)
+        RETURNING id, role, body
+        """,
+        *(list(orphans), tenant_id),
+    )
+    await tx.unindex_words(
+        tenant_id, ((each, _searchable(_message(role, body))) for each, role, body in deleted)
+    )
+
+
+async def index_stored_messages(tx: Transaction, rows: Iterable[Row]) -> None:
+    """Makes messages findable, given their `tenant_id, id, role, body`."""
+    texts = defaultdict(list)
+    for tenant_id, message_id, role, body in rows:
+        texts[tenant_id].append((message_id, _searchable(_message(role, body))))
+    for tenant_id, own in texts.items():
+        await tx.index_words(tenant_id, own)
+
+
+async def index_escaped_words(tx: Transaction) -> None:
+    """Indexes again each message with JSON's escapes in it, which the first release did not read."""
+    # Each database's primary key.
+    key, after = ("id", [0]) if tx.dialect.name == "sqlite" else ("tenant_id, id", ["", 0])
+    while rows := await tx.fetch(
+        f"SELECT tenant_id, id, role, body FROM messages WHERE ({key}) > ({', '.join('?' * len(after))}) "
+        f"ORDER BY {key} LIMIT 200",
+        *after,
+    ):
+        after = list(rows[-1][:2])[-len(after) :]
+        for tenant_id, message_id, role, body in rows:
+            text = written_text(_message(role, body))
+            if unescaped(text) != text:
+                await tx.unindex_words(tenant_id, [(message_id, text)])
+                await tx.index_words(tenant_id, [(message_id, _searchable(text))])
+
+
+def _chain(each: list[Any], messages: dict[str, Any], links: dict[str, _Link]) -> Iterator[str]:
+    """The digest of each prefix of a list, noting its messages and links on the way."""
+    parent = None
+    for message in each:
+        digest = _digest(msgspec.json.encode(message, order="sorted"))
+        messages.setdefault(digest, message)
+        link = _Link(parent, digest)
+        parent = _digest(f"{parent}{digest}".encode())
+        links[parent] = link
+        yield parent
+
+
+def _digest(data: bytes) -> str:
+    return base64.b64encode(hashlib.sha256(data).digest()[:15]).decode()
+
+
+async def _known_messages(tx: Transaction, tenant_id: str, digests: list[str]) -> dict[str, int]:
+    rows = await tx.fetch(
+        "SELECT digest, id FROM messages WHERE tenant_id = ? AND digest IN ?", tenant_id, digests
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+async def _known_links(tx: Transaction, tenant_id: str, message_ids: dict[str, int]) -> dict[str, int]:
+    """Both mappings are by the digest of a link."""
+    rows = await tx.fetch(
+        f"""
+        SELECT wanted.key, (
+            SELECT l.id FROM message_links l
+            WHERE l.tenant_id = ? AND l.message_id = CAST(wanted.value AS BIGINT) AND l.digest = wanted.key
+        ) FROM {tx.dialect.json_members} wanted
+        """,
+        *(tenant_id, to_json(message_ids)),
+    )
+    return {digest: link_id for digest, link_id in rows if link_id}
+
+
+def _columns(tx: Transaction, message: Any) -> tuple[str | None, str | bytes]:
+    match message:
+        case {"role": str(role), "content": str(text), **rest} if not rest:
+            return role, tx.dialect.stored_body(text)
+    return None, tx.dialect.stored_body(to_json(message))
+
+
+def _message(role: str | None, body: str | bytes) -> Any:
+    text = inflated(body)
+    return msgspec.json.decode(text) if role is None else {"role": role, "content": text}
+
+
+def _searchable(message: Any) -> str:
+    """Both readings, since a backslash may also be just that, as in a Windows path."""
+    text = written_text(message)
+    read = unescaped(text)
+    return text if read == text else f"{text} {read}"
+
+
+def written_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(written_text(each) for key, each in value.items() if key not in _FORM_KEYS)
+    if isinstance(value, list | tuple):
+        return " ".join(map(written_text, value))
+    return "" if value is None else str(value)

@@ -1,0 +1,329 @@
+"""Reading traces and spans: lists, counts, searches and facets."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.adapters.sql.clusters.labels import registry_labels
+from verdict.adapters.sql.database import Database, Row, RowCodec, Transaction, upsert_sql
+from verdict.adapters.sql.traces.filters import (
+    ROLLED_UP,
+    Sql,
+    condition,
+    field_sql,
+    lists_with,
+    messages_holding,
+    messages_with_words,
+    rollup_condition,
+)
+from verdict.adapters.sql.traces.messages import list_sizes, load_links, load_messages
+from verdict.adapters.sql.traces.rows import StoredTrace, select_traces, with_text
+from verdict.domain.paging import Cursor, Page
+from verdict.domain.ports.traces import PREVIEW_CHARACTERS, ObservedSource, ObservedSources, TraceRow
+from verdict.domain.traces.facets import COUNTED_MATCHES, LABEL_FIELDS, STATE_FIELDS, FacetCounts
+from verdict.domain.traces.filters import TAG_PREFIX, Filter
+from verdict.domain.traces.messages import message_text
+from verdict.domain.traces.model import SOURCE_TAG, RegistryLabel, SpanRecord, Trace, labelled
+from verdict.domain.values import from_micros, to_micros
+
+# A text is common if more lists of messages than this have its words. No more traces than this are tested.
+MANY = 10_000
+
+
+class _Split(Struct, frozen=True):
+    common: list[str]
+    rest: Filter
+
+
+async def quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sql | None:
+    """Selects what `condition` does. None if the filter has a common text, and little else to narrow it."""
+    split = await _split(tx, tenant_id, where)
+    rest = condition(tx.dialect, tenant_id, split.rest)
+    if not split.common:
+        return rest
+    candidates = await tx.fetch(
+        f"SELECT t.id, t.content_id FROM traces t WHERE {rest.text} LIMIT ?", *rest.params, MANY + 1
+    )
+    if len(candidates) > MANY:
+        return None
+    return Sql(
+        "t.tenant_id = ? AND t.id IN ?", (tenant_id, await _holding(tx, tenant_id, candidates, split.common))
+    )
+
+
+async def newest_rows(
+    tx: Transaction, tenant_id: str, where: Filter, count: int, after: Cursor | None
+) -> list[int]:
+    split = await _split(tx, tenant_id, where)
+    found: list[int] = []
+    tested = 0
+    while split.common and tested < MANY:
+        wanted = min(max(count, 2 * tested), MANY - tested)
+        candidates = await _newest(tx, tenant_id, split.rest, wanted, after)
+        found += await _holding(tx, tenant_id, candidates, split.common)
+        if len(found) >= count or len(candidates) < wanted:
+            return found[:count]
+        tested += wanted
+        row, _, started_at = candidates[-1]
+        after = Cursor(started_at, row)
+    return found + [row for row, _, _ in await _newest(tx, tenant_id, where, count - len(found), after)]
+
+
+async def _newest(
+    tx: Transaction, tenant_id: str, where: Filter, count: int, after: Cursor | None
+) -> Sequence[Row]:
+    matching = condition(tx.dialect, tenant_id, where)
+    # The plus hides the time index, so that a search starts from its hits instead of passing every trace.
+    time = "+t.started_at" if where.searches else "t.started_at"
+    older = Sql(f"AND ({time}, t.id) < (?, ?)", (after.key, after.row)) if after else Sql("")
+    return await tx.fetch(
+        f"SELECT t.id, t.content_id, t.started_at FROM traces t WHERE {matching.text} {older.text} "
+        f"ORDER BY {time} DESC, t.id DESC LIMIT ?",
+        *(*matching.params, *older.params, count),
+    )
+
+
+async def _split(tx: Transaction, tenant_id: str, where: Filter) -> _Split:
+    common = []
+    for text in where.searches:
+        lists = lists_with(tenant_id, messages_with_words(tx.dialect, tenant_id, text), MANY + 1)
+        ((count,),) = await tx.fetch(f"SELECT COUNT(*) FROM ({lists.text}) lists", *lists.params)
+        if count > MANY:
+            common.append(text)
+    return _Split(
+        common, replace(where, searches=tuple(text for text in where.searches if text not in common))
+    )
+
+
+async def _holding(tx: Transaction, tenant_id: str, traces: Sequence[Row], texts: list[str]) -> list[int]:
+    """Given each trace's `id` and `content_id`, the rows of those that hold every text."""
+    links = await load_links(tx, tenant_id, (trace[1] for trace in traces if trace[1]))
+    message_ids = list({message_id for _, message_id in links.values()})
+    for text in texts:
+        found = messages_holding(tx.dialect, tenant_id, text, message_ids)
+        hits = {message_id for (message_id,) in await tx.fetch(found.text, *found.params)}
+        lists: set[int] = set()
+        # A link is numbered after its parent.
+        for link_id, (parent_id, message_id) in sorted(links.items()):
+            if message_id in hits or parent_id in lists:
+                lists.add(link_id)
+        traces = [trace for trace in traces if trace[1] in lists]
+    return [trace[0] for trace in traces]
+
+
+_FIELDS = (*STATE_FIELDS, *LABEL_FIELDS)
+_ROLLED_UP = [field for field in LABEL_FIELDS if field in ROLLED_UP]
+
+
+async def facet_counts(database: Database, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
+    async with database.read() as tx:
+        are_few = matches is not None and matches <= COUNTED_MATCHES
+        if are_few and (matching := await quick_condition(tx, tenant_id, where)):
+            return await _from_traces(tx, matching)
+        if matching := rollup_condition(tenant_id, where):
+            return await _from_rollups(tx, matching)
+        everything = await _from_rollups(tx, Sql("t.tenant_id = ?", (tenant_id,)))
+    return {field: dict.fromkeys(everything[field]) for field in _ROLLED_UP}
+
+
+async def _from_traces(tx: Transaction, matching: Sql) -> FacetCounts:
+    columns = Sql.join(", ", [field_sql(tx.dialect, field) for field in _FIELDS])
+    rows = await tx.fetch(
+        f"SELECT {columns.text} FROM traces t WHERE {matching.text}", *columns.params, *matching.params
+    )
+    return {field: Counter(row[at] for row in rows) for at, field in enumerate(_FIELDS)}
+
+
+async def _from_rollups(tx: Transaction, matching: Sql) -> FacetCounts:
+    columns = ", ".join(ROLLED_UP[field] for field in _ROLLED_UP)
+    rows = await tx.fetch(
+        f"SELECT SUM(t.calls), SUM(t.ended_calls), SUM(t.failed_calls), {columns} "
+        f"FROM daily_totals t WHERE {matching.text} GROUP BY {columns}",
+        *matching.params,
+    )
+    counts: dict[str, Counter[Any]] = {field: Counter() for field in ("provider_error", *_ROLLED_UP)}
+    for calls, ended, failed, *labels in rows:
+        counts["provider_error"].update({1: int(failed), 0: int(ended - failed), None: int(calls - ended)})
+        for field, label in zip(_ROLLED_UP, labels, strict=True):
+            counts[field][label] += int(calls)
+    return counts
+
+
+SPAN = RowCodec(SpanRecord)
+_UPSERT = upsert_sql("spans", (*SPAN.columns, "import_id"), key=("tenant_id", "span_id"), keep=("import_id",))
+_SELECT = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
+
+
+class SqlSpanReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def of_trace(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
+        async with self._database.read() as tx:
+            parent = await tx.fetch(f"{_SELECT} AND span_id = ?", tenant_id, trace.parent_span_id)
+            linked = await tx.fetch(
+                f"{_SELECT} AND trace_id = ? ORDER BY +started_at LIMIT ?", tenant_id, trace.trace_id, limit
+            )
+        spans = {span.span_id: span for span in map(SPAN.record, (*parent, *linked))}
+        return sorted(spans.values(), key=lambda span: span.started_at)
+
+    async def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]:
+        async with self._database.read() as tx:
+            async for rows in tx.stream(f"{_SELECT} ORDER BY started_at, span_id", tenant_id):
+                yield [SPAN.record(row) for row in rows]
+
+
+# Whoever sends a record may name its source.
+_LARGEST = "GROUP BY 1 ORDER BY 2 DESC, 3 LIMIT 50"
+_RUNS = f"""
+    SELECT s.source_kind, COUNT(*), MIN(r.started_at), MAX(r.started_at) FROM agent_runs r
+    JOIN source_sessions s ON s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id
+    WHERE r.tenant_id = ? {_LARGEST}
+"""
+# Each of these reads one end of a primary key.
+_OUTER_TENANTS = " UNION ".join(
+    f"SELECT {end}(tenant_id) FROM {table}"
+    for table in ("traces", "spans", "agent_runs", "service_states")
+    for end in ("MIN", "MAX")
+)
+
+
+class SqlSourceReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def observed(self, tenant_id: str) -> ObservedSources:
+        source = field_sql(self._database.dialect, TAG_PREFIX + SOURCE_TAG)
+        # The range on `id` keeps SQLite in the table's own order.
+        traces = f"""
+            SELECT {source.text}, COUNT(*), MIN(t.started_at), MAX(t.started_at) FROM traces t
+            WHERE t.tenant_id = ? AND t.id >= 0 {_LARGEST}
+        """
+        async with self._database.read() as tx:
+            return ObservedSources(
+                _sources(await tx.fetch(traces, *source.params, tenant_id)),
+                _sources(await tx.fetch(_RUNS, tenant_id)),
+            )
+
+    async def has_several_tenants(self) -> bool:
+        async with self._database.read() as tx:
+            return sum(tenant_id is not None for (tenant_id,) in await tx.fetch(_OUTER_TENANTS)) > 1
+
+
+def _sources(rows: Sequence[Row]) -> list[ObservedSource]:
+    return [
+        ObservedSource(name, count, from_micros(first), from_micros(last))
+        for name, count, first, last in rows
+    ]
+
+
+_BATCH = 200
+# Each call of a conversation repeats its history, so a batch of them can be far larger than the store.
+_BATCH_BYTES = 8 * 2**20
+_COUNTED = "COUNT(*) FROM traces t"
+
+
+class SqlTraceReads:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
+        async with self._database.read() as tx:
+            rows = await newest_rows(tx, tenant_id, where, size + 1, after)
+            shown = await select_traces(
+                tx,
+                "t.tenant_id = ? AND t.id IN ? ORDER BY +t.started_at DESC, t.id DESC",
+                tenant_id,
+                rows[:size],
+            )
+            previewed = [
+                at for each in shown for at in (each.pointers.question_id, each.pointers.answer_id) if at
+            ]
+            messages = await load_messages(tx, tenant_id, previewed)
+            labels = await registry_labels(tx, tenant_id, [each.id for each in shown])
+        return Page(
+            items=[_row(each, messages, labels.get(each.id)) for each in shown],
+            cursors=[Cursor(to_micros(each.facts.trace.started_at), each.id) for each in shown],
+            has_more=len(rows) > size,
+        )
+
+    async def count(self, tenant_id: str, where: Filter) -> int:
+        if (quick := await self.quick_count(tenant_id, where)) is not None:
+            return quick
+        async with self._database.read() as tx:
+            return await _total(tx, _COUNTED, condition(tx.dialect, tenant_id, where))
+
+    async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
+        async with self._database.read() as tx:
+            if rolled_up := rollup_condition(tenant_id, where):
+                return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
+            matching = await quick_condition(tx, tenant_id, where)
+            return await _total(tx, _COUNTED, matching) if matching else None
+
+    async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
+        return await facet_counts(self._database, tenant_id, where, matches)
+
+    async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
+        async with self._database.read() as tx:
+            found = await select_traces(tx, "t.trace_id IN ? AND t.tenant_id = ?", list(trace_ids), tenant_id)
+            return {trace.trace_id: trace for trace in await with_text(tx, tenant_id, found)}
+
+    async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
+        async for tx, rows in matching_rows(self._database, tenant_id, where):
+            found = await select_traces(tx, "t.tenant_id = ? AND t.id IN ? ORDER BY t.id", tenant_id, rows)
+            sizes = await list_sizes(
+                tx, tenant_id, filter(None, (each.pointers.content_id for each in found))
+            )
+            for batch in _small_batches(found, sizes):
+                yield await with_text(tx, tenant_id, batch)
+
+
+async def matching_rows(
+    database: Database, tenant_id: str, where: Filter
+) -> AsyncIterator[tuple[Transaction, list[int]]]:
+    """The row numbers of the matching traces in ascending batches, all from one snapshot."""
+    matching = condition(database.dialect, tenant_id, where)
+    async with database.read() as tx:
+        async for rows in tx.stream(
+            f"SELECT t.id FROM traces t WHERE {matching.text} ORDER BY t.id", *matching.params
+        ):
+            for start in range(0, len(rows), _BATCH):
+                yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
+
+
+def _small_batches(traces: list[StoredTrace], sizes: dict[int, int]) -> list[list[StoredTrace]]:
+    batches: list[list[StoredTrace]] = []
+    room = -1
+    for each in traces:
+        size = sizes.get(each.pointers.content_id or 0, 0)
+        if size > room:
+            batches.append([])
+            room = _BATCH_BYTES
+        batches[-1].append(each)
+        room -= size
+    return batches
+
+
+async def _total(tx: Transaction, counted: str, matching: Sql) -> int:
+    ((total,),) = await tx.fetch(f"SELECT {counted} WHERE {matching.text}", *matching.params)
+    return int(total or 0)
+
+
+def _row(stored: StoredTrace, messages: dict[int, Any], label: RegistryLabel | None) -> TraceRow:
+    question, answer = (
+        None if at is None else _preview(messages[at])
+        for at in (stored.pointers.question_id, stored.pointers.answer_id)
+    )
+    return TraceRow(labelled(stored.facts.trace, label), stored.facts.checks, question, answer)
+
+
+def _preview(message: Any) -> str:
+    match message:
+        case {"tool_calls": list(calls), **rest} if not rest:
+            return ", ".join(f"{call.get('name')}(…)" for call in calls if isinstance(call, dict))[
+                :PREVIEW_CHARACTERS
+            ]
+    return message_text(message)[:PREVIEW_CHARACTERS]

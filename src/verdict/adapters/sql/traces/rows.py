@@ -1,0 +1,173 @@
+"""A trace as a row of the traces table, and its text as a list of messages."""
+
+from enum import IntFlag, auto
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.adapters.sql.clusters.labels import registry_labels
+from verdict.adapters.sql.database import Row, RowCodec, Transaction, upsert_sql
+from verdict.adapters.sql.traces.messages import load_lists
+from verdict.domain.ingest.records import CheckedTrace
+from verdict.domain.traces.checks import TraceChecks
+from verdict.domain.traces.messages import latest_user_message, prompt_text
+from verdict.domain.traces.model import AGENT_RUN_TAG, INTENT_TAG, ToolCall, Trace, labelled, unit_of
+from verdict.domain.values import sample_position, unit_key
+
+TEXT_FIELDS = ("raw_messages", "prompt_redacted", "response_redacted", "tool_calls", "error")
+
+
+class Part(IntFlag):
+    """Stored as a number: add members at the end only."""
+
+    RAW_MESSAGES = auto()
+    PROMPT = auto()
+    RESPONSE = auto()
+    TOOL_CALLS = auto()
+    ERROR = auto()
+
+
+class Content(Struct, frozen=True):
+    """`question` and `answer` are the positions of the messages that a list previews."""
+
+    messages: list[Any]
+    parts: int
+    question: int | None
+    answer: int | None
+
+
+def content_of(trace: Trace) -> Content:
+    messages = list(trace.raw_messages or ())
+    parts = Part(0) if trace.raw_messages is None else Part.RAW_MESSAGES
+    if trace.prompt_redacted is not None and trace.prompt_redacted != prompt_text(messages):
+        parts |= Part.PROMPT
+        messages.append({"role": "user", "content": trace.prompt_redacted})
+    sent = len(messages)
+    question = latest_user_message(trace.raw_messages or ())
+    if trace.response_redacted is not None:
+        parts |= Part.RESPONSE
+        messages.append({"role": "assistant", "content": trace.response_redacted})
+    if trace.tool_calls:
+        parts |= Part.TOOL_CALLS
+        messages.append({"tool_calls": msgspec.to_builtins(trace.tool_calls)})
+    if trace.error is not None:
+        parts |= Part.ERROR
+        messages.append({"role": "error", "content": trace.error})
+    return Content(
+        messages,
+        int(parts),
+        question=sent - 1 if question is None and sent else question,
+        answer=len(messages) - 1 if trace.error else sent if len(messages) > sent else None,
+    )
+
+
+def text_fields(stored: list[Any], parts: int) -> dict[str, Any]:
+    """The inverse of `content_of`."""
+    messages = list(stored)
+    fields: dict[str, Any] = {}
+    if parts & Part.ERROR:
+        fields["error"] = messages.pop()["content"]
+    if parts & Part.TOOL_CALLS:
+        fields["tool_calls"] = tuple(ToolCall(**call) for call in messages.pop()["tool_calls"])
+    if parts & Part.RESPONSE:
+        fields["response_redacted"] = messages.pop()["content"]
+    fields["prompt_redacted"] = messages.pop()["content"] if parts & Part.PROMPT else prompt_text(messages)
+    if parts & Part.RAW_MESSAGES:
+        fields["raw_messages"] = messages
+    return fields
+
+
+class Pointers(Struct, frozen=True):
+    """Where a trace's text is."""
+
+    content_id: int | None
+    content_parts: int
+    question_id: int | None
+    answer_id: int | None
+
+
+_TRACE = RowCodec(Trace, without=(*TEXT_FIELDS, "registry_label"))
+_CHECKS = RowCodec(TraceChecks)
+_POINTERS = RowCodec(Pointers)
+_CHECKS_START = len(_TRACE.columns)
+_POINTERS_START = _CHECKS_START + len(_CHECKS.columns)
+_READ = (*_TRACE.columns, *_CHECKS.columns, *_POINTERS.columns, "row_key", "id")
+
+# Every query calls the traces table `t`.
+COLUMNS = ", ".join(f"t.{column}" for column in _READ)
+_DERIVED = ("unit", "workload", "agent_run_id", "sample_position")
+UPSERT = upsert_sql("traces", (*_READ, *_DERIVED, "import_id"), key=("tenant_id", "id"), keep=("import_id",))
+
+
+class StoredTrace(Struct, frozen=True):
+    """`facts.trace` has no text."""
+
+    id: int
+    facts: CheckedTrace
+    pointers: Pointers
+    row_key: int | None = None
+
+    @classmethod
+    def of(
+        cls, row_id: int, checked: CheckedTrace, pointers: Pointers, row_key: int | None = None
+    ) -> "StoredTrace":
+        textless = replace(
+            checked.trace,
+            raw_messages=None,
+            prompt_redacted=None,
+            response_redacted=None,
+            tool_calls=(),
+            error=None,
+        )
+        return cls(row_id, CheckedTrace(textless, checked.checks), pointers, row_key)
+
+    @classmethod
+    def read(cls, row: Row) -> "StoredTrace":
+        facts = CheckedTrace(_TRACE.record(row), _CHECKS.record(row[_CHECKS_START:]))
+        return cls(row[len(_READ) - 1], facts, _POINTERS.record(row[_POINTERS_START:]), row[len(_READ) - 2])
+
+    @property
+    def clustered_by(self) -> tuple[object, ...]:
+        """All that the trace's cluster assignments depend on."""
+        return self.pointers.question_id, self.facts.trace.workload, self.facts.trace.tags.get(INTENT_TAG)
+
+    def row(self, import_id: str | None = None) -> list[Any]:
+        trace = self.facts.trace
+        derived = unit_key(unit_of(trace)), trace.workload, trace.tags.get(AGENT_RUN_TAG)
+        return [
+            *_TRACE.row(trace),
+            *_CHECKS.row(self.facts.checks),
+            *_POINTERS.row(self.pointers),
+            self.row_key,
+            self.id,
+            *derived,
+            sample_position(trace.trace_id),
+            import_id,
+        ]
+
+
+async def select_traces(tx: Transaction, condition: str, *params: Any) -> list[StoredTrace]:
+    """`condition` follows WHERE, and may go on to order and limit."""
+    rows = await tx.fetch(f"SELECT {COLUMNS} FROM traces t WHERE {condition}", *params)
+    return [StoredTrace.read(row) for row in rows]
+
+
+async def with_text(tx: Transaction, tenant_id: str, stored: list[StoredTrace]) -> list[Trace]:
+    labels = await registry_labels(tx, tenant_id, [each.id for each in stored])
+    lists = await load_lists(tx, tenant_id, filter(None, (each.pointers.content_id for each in stored)))
+    return [
+        replace(
+            labelled(each.facts.trace, labels.get(each.id)),
+            **text_fields(lists.get(each.pointers.content_id or 0, []), each.pointers.content_parts),
+        )
+        for each in stored
+    ]
+
+
+async def rows_by_trace_id(tx: Transaction, tenant_id: str, trace_ids: list[str]) -> dict[str, int]:
+    rows = await tx.fetch(
+        "SELECT trace_id, id FROM traces WHERE trace_id IN ? AND tenant_id = ?", trace_ids, tenant_id
+    )
+    return {row[0]: row[1] for row in rows}

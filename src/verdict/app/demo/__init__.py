@@ -1,0 +1,1 @@
+"""The demo: synthetic traffic with a bad release in it."""

@@ -1,0 +1,1 @@
+"""Comparing, monitoring and inspecting."""

@@ -1,0 +1,299 @@
+"""Comparing two sets of stored calls and runs, and explaining what changed. Nothing is written."""
+
+import asyncio
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from verdict.domain.drift.compare import (
+    Thresholds,
+    compare,
+    counting_unreadable,
+    misdated_calls,
+    mostly_unreadable,
+    rates_of,
+    unless_refusals_rose,
+)
+from verdict.domain.drift.explain import Evidence, explain
+from verdict.domain.drift.frame import (
+    MetricFrame,
+    for_any_model,
+    grouping_field,
+    left_out_warnings,
+    named_models,
+)
+from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Metric, metrics_for, run_metrics
+from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
+from verdict.domain.errors import InputError
+from verdict.domain.ports.aggregates import FactReads
+from verdict.domain.ports.clusters import ClusterDirectory
+from verdict.domain.ports.embedder import Embedder
+from verdict.domain.ports.scores import EvaluatorState, JudgmentReads
+from verdict.domain.ports.traces import TraceReads
+from verdict.domain.scores.calibration import HealthStatus
+from verdict.domain.scores.model import Evaluator, find_evaluator
+from verdict.domain.traces.filters import JUDGE_PREFIX, Filter, parse_filter, where
+from verdict.domain.values import count, to_micros, utc_now
+
+
+class Explainer:
+    def __init__(self, facts: FactReads, evaluators: EvaluatorState, clusters: ClusterDirectory) -> None:
+        self._facts = facts
+        self._evaluators = evaluators
+        self._clusters = clusters
+
+    async def explain(
+        self, tenant_id: str, cases: Sequence[tuple[Cell, Evidence]], evaluator_fingerprint: str | None
+    ) -> list[Cell]:
+        """The cells, each with its explanation."""
+        rows = np.unique(np.concatenate([evidence.rows for _, evidence in cases]))
+        names = await self._clusters.names(tenant_id)
+        traits = replace(await self._facts.traits(tenant_id, rows), names=names)
+        doubt = await self._doubt(tenant_id, evaluator_fingerprint) if evaluator_fingerprint else None
+        explained = []
+        for cell, evidence in cases:
+            named = replace(cell, group_name=names.get(cell.group_id or ""))
+            warning = doubt if cell.metric.startswith(JUDGE_PREFIX) else None
+            explanation = await asyncio.to_thread(explain, named, evidence, traits, warning)
+            explained.append(replace(named, explanation=explanation))
+        return explained
+
+    async def _doubt(self, tenant_id: str, fingerprint: str) -> str | None:
+        for latest in await self._evaluators.health(tenant_id, fingerprint, 1):
+            if latest.status == HealthStatus.DEGRADED:
+                return f"The judge itself may have changed: evaluator {fingerprint[:12]} is {latest.summary}."
+        return None
+
+
+MOST_RESPONSES = 500
+MOST_GROUPS = 20
+
+_PERMUTATIONS = 200
+_LEAST_SHARE = 100
+
+
+class SemanticComparer:
+    def __init__(self, facts: FactReads, traces: TraceReads, embedder: Embedder) -> None:
+        self._facts = facts
+        self._traces = traces
+        self._embedder = embedder
+
+    async def compare(
+        self, tenant_id: str, sides: tuple[MetricFrame, MetricFrame], group_by: str | None, level: float
+    ) -> SemanticComparison:
+        """Each of the largest groups is tested apart, at its share of the level."""
+        reference, current = (_by_group(side, group_by) for side in sides)
+        sizes = {
+            group: min(len(reference[group]), len(current[group]))
+            for group in reference.keys() & current.keys()
+        }
+        detector = SemanticDriftDetector(self._embedder)
+        large = [group for group in sorted(sizes) if sizes[group] >= detector.min_sample_size]
+        groups = sorted(large, key=sizes.__getitem__, reverse=True)[:MOST_GROUPS]
+        signals = []
+        for group in groups:
+            most = max(_LEAST_SHARE, MOST_RESPONSES // len(groups))
+            detector = SemanticDriftDetector(
+                self._embedder,
+                significance_level=level / len(groups),
+                # Enough for the smallest possible p-value to be well within the level.
+                n_permutations=min(20_000, max(_PERMUTATIONS, round(5 * len(groups) / level))),
+            )
+            before, after = [
+                await self._responses(tenant_id, side[group], most) for side in (reference, current)
+            ]
+            signal = await asyncio.to_thread(
+                detector.analyze, cluster_id=group, baseline_responses=before, current_responses=after
+            )
+            signals += [signal] if signal else []
+        model = await asyncio.to_thread(lambda: self._embedder.model.label)
+        untested = len(reference.keys() | current.keys()) - len(signals)
+        return SemanticComparison(model, signals, untested)
+
+    async def _responses(self, tenant_id: str, facts: MetricFrame, most: int) -> list[str]:
+        trace_ids = (await self._facts.traits(tenant_id, np.sort(facts.rows[:most]))).ids.values
+        responses: dict[str, str | None] = {}
+        if known := list(filter(None, trace_ids)):
+            async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *known)):
+                responses.update((trace.trace_id, trace.response_redacted) for trace in batch)
+        return [text for _, text in sorted(responses.items()) if text]
+
+
+def _by_group(facts: MetricFrame, group_by: str | None) -> dict[str, MetricFrame]:
+    answered = facts.take(facts.column("response_characters") > 0)
+    if not group_by:
+        return {"": _one_of_each_unit(answered)}
+    positions = answered.labels[group_by].positions()
+    return {group: _one_of_each_unit(answered.take(rows)) for group, rows in positions if group is not None}
+
+
+def _one_of_each_unit(facts: MetricFrame) -> MetricFrame:
+    """The test needs independent responses. Units are hashes, so any prefix of the result is a random sample."""
+    shuffled = np.random.default_rng(0).permutation(len(facts))
+    _, first = np.unique(facts.units[shuffled], return_index=True)
+    return facts.take(shuffled[first])
+
+
+class CompareRequest(Struct, frozen=True):
+    """Without `reference` and `current`, the older `reference_ratio` of the traces is the reference."""
+
+    reference: str | None = None
+    current: str | None = None
+    where: str = ""
+    group_by: str | None = None
+    evaluator: str | None = None
+    reference_ratio: float = 0.8
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    # Of the evaluator. By default, all of them.
+    dimensions: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if bool(self.reference) != bool(self.current):
+            raise InputError(
+                "Give both a reference and a current filter, or neither to compare older with newer"
+            )
+        if not 0.5 <= self.reference_ratio < 1:
+            raise InputError("reference_ratio must be at least 0.5 and below 1")
+
+
+class Cohorts(Struct, frozen=True):
+    """The two sides of a comparison, and what is measured on them. `group_by` names their labels."""
+
+    sides: tuple[MetricFrame, MetricFrame]
+    metrics: tuple[Metric, ...]
+    group_by: str | None
+    evaluator: Evaluator | None
+    coverage: list[JudgeCoverage]
+    misdated: int = 0
+
+    def cases(self, cells: list[Cell]) -> list[tuple[Cell, Evidence]]:
+        rates = {rate.name: rate for rate in rates_of(self.metrics)}
+        return [(cell, Evidence.of(cell, rates[cell.metric], self.sides, self.group_by)) for cell in cells]
+
+
+class Compare:
+    def __init__(
+        self,
+        facts: FactReads,
+        judgments: JudgmentReads,
+        clusters: ClusterDirectory,
+        explainer: Explainer,
+        meaning: SemanticComparer | None = None,
+    ) -> None:
+        """With `meaning`, what the responses say is compared too."""
+        self._meaning = meaning
+        self._facts = facts
+        self._judgments = judgments
+        self._clusters = clusters
+        self._explainer = explainer
+
+    async def run(self, tenant_id: str, request: CompareRequest) -> Comparison:
+        cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by))
+        comparison = await self.test(tenant_id, cohorts, request.thresholds)
+        if self._meaning:
+            level = request.thresholds.p_threshold
+            semantic = await self._meaning.compare(tenant_id, cohorts.sides, cohorts.group_by, level)
+            comparison = replace(
+                comparison, semantic=semantic, status="alert" if semantic.changes else comparison.status
+            )
+        warnings = await self._models_left_out(tenant_id, request, cohorts.sides)
+        version = cohorts.group_by == "cluster_id" and await self._clusters.active_version_id(tenant_id)
+        if version and (waiting := await self._clusters.unassigned_count(tenant_id, version)):
+            warnings.append(f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign")
+        return replace(comparison, warnings=[*comparison.warnings, *warnings])
+
+    async def cohorts(self, tenant_id: str, request: CompareRequest, group_by: str | None) -> Cohorts:
+        evaluator = None
+        if request.evaluator:
+            evaluator = find_evaluator(await self._judgments.evaluators(tenant_id), request.evaluator)
+        reference, current, misdated = await self._sides(tenant_id, request, [group_by] if group_by else [])
+        coverage: list[JudgeCoverage] = []
+        dimensions = _dimensions(evaluator, request.dimensions)
+        fingerprint = evaluator.fingerprint if evaluator else ""
+        for dimension in dimensions:
+            verdicts = await self._facts.verdicts(
+                tenant_id, fingerprint, dimension, top_ups=group_by == "cluster_id"
+            )
+            reference, current = verdicts.added_to(reference), verdicts.added_to(current)
+            coverage += verdicts.coverage("reference", reference), verdicts.coverage("current", current)
+        runs = np.concatenate((reference.runs(), current.runs()))
+        metrics = () if runs.any() and runs.all() else metrics_for(dimensions)
+        if runs.any():
+            metrics += run_metrics({*reference.columns, *current.columns})
+        return Cohorts((reference, current), metrics, group_by, evaluator, coverage, misdated)
+
+    async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
+        if blind := mostly_unreadable(cohorts.sides):
+            reference, current = map(counting_unreadable, cohorts.sides)
+            cohorts = replace(cohorts, sides=(reference, current))
+        result = await asyncio.to_thread(
+            compare, *cohorts.sides, cohorts.metrics, thresholds, cohorts.group_by
+        )
+        if blind:
+            result = unless_refusals_rose(result)
+        if cohorts.misdated:
+            result = replace(
+                result, warnings=[f"Left out: {count(cohorts.misdated, 'call')} dated in the future"]
+            )
+        result = result.with_group_names(await self._clusters.names(tenant_id))
+        fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
+        explained: dict[Cell, Cell] = {}
+        # Each group's sample is read once, and let go before the next.
+        for group_id in {cell.group_id for cell in result.cells if cell.alert}:
+            alerts = [cell for cell in result.cells if cell.alert and cell.group_id == group_id]
+            cases = await asyncio.to_thread(cohorts.cases, alerts)
+            explanations = await self._explainer.explain(tenant_id, cases, fingerprint)
+            explained.update(zip(alerts, explanations, strict=True))
+        cells = [explained.get(cell, cell) for cell in result.cells]
+        return replace(result, cells=cells, evaluator=cohorts.evaluator, coverage=cohorts.coverage)
+
+    async def _sides(
+        self, tenant_id: str, request: CompareRequest, labels: list[str]
+    ) -> tuple[MetricFrame, MetricFrame, int]:
+        """The reference, the current side, and how many calls were left out for their dates."""
+        scope = parse_filter(request.where)
+        if not (request.reference and request.current):
+            facts = await self._matching(tenant_id, scope, labels)
+            misdated = misdated_calls(facts, to_micros(utc_now()))
+            facts = facts.take(~misdated) if misdated.any() else facts
+            return *await asyncio.to_thread(facts.split, request.reference_ratio), int(misdated.sum())
+        reference, current = [
+            await self._matching(tenant_id, scope & parse_filter(side), labels)
+            for side in (request.reference, request.current)
+        ]
+        shared = np.isin(current.rows, reference.rows)
+        if traces := np.count_nonzero(shared & ~current.runs()):
+            raise InputError(f"{traces:,} traces match both the reference and the current filter. Narrow one")
+        if shared.any():
+            raise InputError("Some agent runs match both the reference and the current filter. Narrow one")
+        return reference, current, 0
+
+    async def _models_left_out(
+        self, tenant_id: str, request: CompareRequest, sides: tuple[MetricFrame, MetricFrame]
+    ) -> list[str]:
+        compared = np.concatenate([side.rows for side in sides])
+        warnings: list[str] = []
+        for side in dict.fromkeys((request.reference, request.current)):
+            where = parse_filter(request.where) & parse_filter(side or "")
+            if named := named_models(where):
+                calls = await self._facts.facts(tenant_id, for_any_model(where).for_application(), ["model"])
+                warnings += left_out_warnings(
+                    named, calls.labels["model"].take(~np.isin(calls.rows, compared))
+                )
+        return list(dict.fromkeys(warnings))
+
+    async def _matching(self, tenant_id: str, where: Filter, labels: list[str]) -> MetricFrame:
+        traces = await self._facts.facts(tenant_id, where.for_application(), labels)
+        runs, _ = await self._facts.run_facts(tenant_id, where, labels)
+        return await asyncio.to_thread(MetricFrame.joined, [traces, runs])
+
+
+def _dimensions(evaluator: Evaluator | None, wanted: tuple[str, ...]) -> tuple[str, ...]:
+    known = evaluator.dimensions if evaluator else ()
+    if unknown := [name for name in wanted if name not in known]:
+        raise InputError(
+            f"The evaluator has no dimension {unknown[0]!r}. It has: {', '.join(known) or 'none'}"
+        )
+    return wanted or known

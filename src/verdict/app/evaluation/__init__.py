@@ -1,1 +1,0 @@
-"""Judging traces, and measuring the judge."""

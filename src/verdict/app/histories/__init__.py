@@ -1,1 +1,0 @@
-"""Previewing and importing the histories that coding agents keep on this machine."""

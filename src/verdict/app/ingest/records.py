@@ -1,0 +1,171 @@
+"""The one way into a store: admit, derive checks and cost, then commit."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from verdict.app.progress import quietly
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import (
+    CheckedTrace,
+    Entry,
+    ImportItem,
+    ImportSummary,
+    Note,
+    Outcome,
+    Prepared,
+    Recomputed,
+    Record,
+    Skip,
+)
+from verdict.domain.ingest.sanitize import Sanitizer
+from verdict.domain.ingest.updates import estimated, repriced
+from verdict.domain.ports.ingest import RecordWriter
+from verdict.domain.ports.prices import Prices
+from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.traces.checks import check_trace
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import LOCAL_TENANT
+
+# A batch ends at about this much text, so memory and the time that other writers wait stay bounded.
+BATCH_CHARACTERS = 500_000
+CHARACTERS_PER_ROW = 2_000
+
+REFUSALS = {
+    Outcome.UNKNOWN_TRACE: "its trace is not in this tenant's store; import the traces first",
+    Outcome.UNKNOWN_TURN: "an event names a turn that this run does not have",
+}
+
+_Batch = list[tuple[Entry, list[Prepared]] | Skip | Note]
+
+
+def prepare(gate: Sanitizer, prices: Prices, record: Record, tenant_id: str | None) -> Prepared:
+    """The part that needs no store. A given tenant overrides the record's. Raises InputError."""
+    record = gate.admit(record, tenant_id or record.tenant_id or LOCAL_TENANT)
+    if not isinstance(record, Trace):
+        return record
+    if record.cost_usd is None:
+        record = estimated(record, prices)
+    return CheckedTrace(record, check_trace(record))
+
+
+async def commit(writer: RecordWriter, records: Sequence[Prepared]) -> list[Outcome]:
+    """One transaction for each tenant among the records."""
+    positions: dict[str, list[int]] = defaultdict(list)
+    for position, record in enumerate(records):
+        positions[record.tenant_id or LOCAL_TENANT].append(position)
+    outcomes: dict[int, Outcome] = {}
+    for tenant_id, own in positions.items():
+        written = await writer.write(tenant_id, [records[position] for position in own])
+        outcomes.update(zip(own, written, strict=True))
+    return [outcomes[position] for position in range(len(records))]
+
+
+class Ingest:
+    """`import_id` is the import that the writer marks new records with, if this is one."""
+
+    def __init__(
+        self, writer: RecordWriter, gate: Sanitizer, prices: Prices, import_id: str | None = None
+    ) -> None:
+        self._writer = writer
+        self._gate = gate
+        self.prices = prices
+        self.import_id = import_id
+
+    def prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
+        return prepare(self._gate, self.prices, record, tenant_id)
+
+    async def commit(self, records: Sequence[Prepared]) -> list[Outcome]:
+        return await commit(self._writer, records)
+
+    async def store(self, records: Iterable[Record], tenant_id: str | None = None) -> list[Outcome]:
+        return await self.commit([self.prepare(record, tenant_id) for record in records])
+
+    async def import_all(
+        self,
+        items: Iterable[ImportItem],
+        tenant_id: str | None = None,
+        on_progress: Callable[[ImportSummary], None] = quietly,
+    ) -> ImportSummary:
+        """Streams a source into the store. It is read on another thread, so it may block."""
+        summary = ImportSummary()
+        batches = self._batches(items, tenant_id)
+        while batch := await asyncio.to_thread(next, batches, None):
+            await self._commit_batch(batch, summary)
+            on_progress(summary)
+        return summary
+
+    async def recompute(
+        self, tenant_ids: Iterable[str], on_progress: Callable[[Recomputed], None] = quietly
+    ) -> Recomputed:
+        """Derives the checks and the estimated cost of every stored trace again."""
+        total = Recomputed()
+        for tenant_id in tenant_ids:
+            async for batch in self._writer.recompute(tenant_id, self._derived):
+                total.traces += len(batch)
+                total.checks_changed += sum(old.checks != new.checks for old, new in batch)
+                total.costs_changed += sum(old.trace != new.trace for old, new in batch)
+                on_progress(total)
+        return total
+
+    def _derived(self, trace: Trace) -> CheckedTrace:
+        return CheckedTrace(repriced(trace, self.prices), check_trace(trace))
+
+    def _batches(self, items: Iterable[ImportItem], tenant_id: str | None) -> Iterator[_Batch]:
+        batch: _Batch = []
+        size = 0
+        try:
+            for item in items:
+                batch.append(self._prepared(item, tenant_id) if isinstance(item, Entry) else item)
+                size += sum(map(record_size, item.records)) if isinstance(item, Entry) else CHARACTERS_PER_ROW
+                if size >= BATCH_CHARACTERS:
+                    yield batch
+                    batch, size = [], 0
+        except Exception:
+            # What was read before a source broke is still good.
+            if batch:
+                yield batch
+            raise
+        yield batch
+
+    def _prepared(self, entry: Entry, tenant_id: str | None) -> tuple[Entry, list[Prepared]] | Skip:
+        try:
+            records = [self.prepare(record, tenant_id) for record in entry.records]
+        except InputError as error:
+            return Skip(entry.location, "invalid_record", str(error))
+        return entry, [
+            replace(each, row=entry.row) if isinstance(each, CheckedTrace) else each for each in records
+        ]
+
+    async def _commit_batch(self, batch: _Batch, summary: ImportSummary) -> None:
+        records = [record for item in batch if isinstance(item, tuple) for record in item[1]]
+        outcomes = iter(await self.commit(records))
+        if records:
+            summary.import_id = self.import_id
+        for item in batch:
+            if isinstance(item, Note):
+                summary.notes.append(item.text)
+            elif isinstance(item, Skip):
+                summary.count_skip(item)
+            else:
+                _count(item[0], {next(outcomes) for _ in item[1]}, summary)
+
+
+def _count(entry: Entry, outcomes: set[Outcome], summary: ImportSummary) -> None:
+    if refused := min(outcomes & REFUSALS.keys(), default=None):
+        summary.count_skip(Skip(entry.location, refused.value, REFUSALS[refused]))
+    elif entry.counted and Outcome.STORED in outcomes:
+        summary.count_stored()
+    elif entry.counted:
+        summary.count_skip(Skip(entry.location, Outcome.ALREADY_STORED.value))
+
+
+def record_size(record: Record) -> int:
+    if isinstance(record, Trace):
+        text = len(str(record.prompt_redacted)) + len(str(record.response_redacted))
+        messages = len(record.raw_messages) if isinstance(record.raw_messages, list) else 0
+        return CHARACTERS_PER_ROW + text + 1000 * messages
+    rows = len(record.turns) + len(record.events) if isinstance(record, AgentRunBundle) else 0
+    return CHARACTERS_PER_ROW * (1 + rows)

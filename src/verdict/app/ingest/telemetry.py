@@ -1,0 +1,216 @@
+"""Importing other tools' spans. Each batch is merged with what is stored, in the transaction that commits it."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+
+from msgspec import Struct
+
+from verdict.app.ingest.records import BATCH_CHARACTERS, CHARACTERS_PER_ROW, Ingest, record_size
+from verdict.app.progress import quietly
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import Entry, ImportItem, ImportSummary, Outcome, Skip
+from verdict.domain.ingest.spans.merge import SpanChanges, SpanMerger
+from verdict.domain.ingest.spans.model import (
+    Bookmark,
+    LoggedText,
+    Observation,
+    PendingContent,
+    SanitizedSpan,
+    SpanKind,
+    SpanTree,
+    TelemetryItem,
+)
+from verdict.domain.ingest.spans.sanitize import SpanSanitizer
+from verdict.domain.ports.ingest import LedgerWrite, SpanLedger
+from verdict.domain.values import LOCAL_TENANT, utc_now
+
+_RECENT_ROOTS = 1000
+
+
+class SpanBatch(Struct):
+    """Redacted, and ready for one transaction."""
+
+    sightings: list[SanitizedSpan] = []
+    # Roots that were read before, and that this batch's tools make into runs.
+    roots: list[SanitizedSpan] = []
+    parcels: list[PendingContent] = []
+    # Whole records, skips and notes, which need no merging.
+    others: list[ImportItem] = []
+    bookmark: Bookmark | None = None
+    size: int = 0
+    is_last: bool = False
+
+
+class _Tally(Struct):
+    call_spans: int = 0
+    other_spans: int = 0
+    log_records: int = 0
+    calls: int = 0
+
+
+class TelemetryImport:
+    def __init__(self, ingest: Ingest, ledger: SpanLedger, clock: Callable[[], datetime] = utc_now) -> None:
+        self._ingest = ingest
+        self._ledger = ledger
+        self._clock = clock
+
+    async def place(self, tenant_id: str | None, reading: str) -> str | None:
+        """The last bookmark of a reading that did not reach its end."""
+        return await self._ledger.place(tenant_id or LOCAL_TENANT, reading)
+
+    async def import_all(
+        self,
+        items: Iterable[TelemetryItem],
+        tenant_id: str | None = None,
+        scope: str = "",
+        on_progress: Callable[[ImportSummary], None] = quietly,
+    ) -> ImportSummary:
+        """Returns once everything is committed. The summary counts calls, not spans.
+
+        The source is read and redacted on another thread, so it may block.
+        """
+        summary, tally = ImportSummary(), _Tally()
+        batches = batches_of(items, SpanSanitizer(partial(self._ingest.prepare, tenant_id=tenant_id), scope))
+        batch = SpanBatch()
+        while not batch.is_last:
+            batch = await asyncio.to_thread(next, batches)
+            await self._store(batch, tenant_id, summary, tally)
+            on_progress(summary)
+        summary.notes += _notes(tally)
+        return summary
+
+    async def import_batches(self, batches: Iterable[SpanBatch], tenant_id: str | None) -> ImportSummary:
+        """For batches that were made elsewhere."""
+        summary = ImportSummary()
+        for batch in batches:
+            await self._store(batch, tenant_id, summary, _Tally())
+        return summary
+
+    async def _store(
+        self, batch: SpanBatch, tenant_id: str | None, summary: ImportSummary, tally: _Tally
+    ) -> None:
+        if batch.others:
+            summary.add(await self._ingest.import_all(batch.others, tenant_id))
+        if batch.sightings or batch.parcels or batch.bookmark:
+            _count(batch, await self._commit(batch, tenant_id or LOCAL_TENANT), summary, tally)
+            summary.import_id = self._ingest.import_id
+
+    async def _commit(self, batch: SpanBatch, tenant_id: str) -> SpanChanges:
+        async with self._ledger.write(tenant_id) as ledger:
+            tree, sightings = await _gather(ledger, [*batch.roots, *batch.sightings], batch.parcels)
+            waiting = await ledger.parcels([node.span for node in tree.changed()])
+            settlement = SpanMerger(tree, sightings, [*waiting, *batch.parcels], self._ingest.prices)
+            settlement.settle_calls(await ledger.traces(settlement.traces_needed()))
+            settlement.settle_runs(await ledger.runs(settlement.runs_needed()))
+            await ledger.save(settlement.changes, self._clock())
+            if batch.bookmark:
+                await ledger.keep(batch.bookmark)
+        return settlement.changes
+
+
+async def _gather(
+    ledger: LedgerWrite, sightings: Sequence[SanitizedSpan], parcels: Sequence[PendingContent]
+) -> tuple[SpanTree, list[SanitizedSpan]]:
+    """The sightings that are not out of date, in a tree with every stored span that they may affect."""
+    tree = SpanTree()
+    named = {span for each in sightings for span in (each.node.span, each.node.parent, each.node.head)}
+    tree.recall(await ledger.nodes([span for span in named | {each.span for each in parcels} if span]))
+    current = [each for each in sightings if tree.add(each.node)]
+
+    # The call that wraps another may be several plain steps above it.
+    while above := tree.unknown_parents() - named:
+        tree.recall(await ledger.nodes(above))
+        named |= above
+
+    # A call's other children tell whether it is a twin or a wrapper.
+    unexplored = {each.node.span for each in current} | {node.span for node in tree.of_kind(SpanKind.CALL)}
+    explored: set[int] = set()
+    while unexplored:
+        tree.recall(await ledger.below(unexplored))
+        explored |= unexplored
+        learned = tree.hand_down()
+        roots = tree.roots_of_loose_tools()
+        tree.recall(await ledger.nodes(roots - tree.nodes.keys()))
+        if promoted := tree.promote(roots):
+            learned |= promoted | tree.hand_down()
+        unexplored = (learned | tree.steps_inside_calls()) - explored
+
+    tree.recall(await ledger.possible_twins([each.node for each in current if each.call]))
+    tree.recall(await ledger.parts_of({node.trace_id for node in tree.nodes.values() if node.trace_id}))
+    return tree, current
+
+
+def batches_of(items: Iterable[TelemetryItem], spotter: SpanSanitizer) -> Iterator[SpanBatch]:
+    batch, roots = SpanBatch(), _RecentRoots()
+    try:
+        for item in items:
+            _add(batch, item, spotter, roots)
+            if batch.bookmark or batch.size >= BATCH_CHARACTERS:
+                yield batch
+                batch = SpanBatch()
+    except Exception:
+        # What was read before a source broke is still good.
+        yield batch
+        raise
+    batch.is_last = True
+    yield batch
+
+
+class _RecentRoots:
+    """A plain root's text is stored only once a tool makes it a run, which may be in a later batch."""
+
+    def __init__(self) -> None:
+        self._by_trace: dict[str | None, SanitizedSpan] = {}
+
+    def see(self, seen: Observation, sighting: SanitizedSpan) -> list[SanitizedSpan]:
+        """The root that this span needs beside it, if any."""
+        trace = seen.trace_id or seen.head_id
+        if seen.kind is SpanKind.STEP and sighting.bundle:
+            self._by_trace[trace] = sighting
+            if len(self._by_trace) > _RECENT_ROOTS:
+                del self._by_trace[next(iter(self._by_trace))]
+        return [self._by_trace.pop(trace)] if seen.kind is SpanKind.TOOL and trace in self._by_trace else []
+
+
+def _add(batch: SpanBatch, item: TelemetryItem, spotter: SpanSanitizer, roots: _RecentRoots) -> None:
+    batch.size += CHARACTERS_PER_ROW
+    if isinstance(item, Bookmark):
+        batch.bookmark = item
+    elif not isinstance(item, Observation | LoggedText):
+        batch.others.append(item)
+        batch.size += sum(map(record_size, item.records)) if isinstance(item, Entry) else 0
+    else:
+        try:
+            if isinstance(item, Observation):
+                batch.sightings.append(sighting := spotter.sighting(item))
+                batch.roots += roots.see(item, sighting)
+                batch.size += record_size(item.call) if item.call else 0
+            else:
+                batch.parcels.append(spotter.parcel(item))
+                batch.size += record_size(item.content)
+        except InputError as error:
+            batch.others.append(Skip(item.location, "invalid_record", str(error)))
+
+
+def _count(batch: SpanBatch, changes: SpanChanges, summary: ImportSummary, tally: _Tally) -> None:
+    # A span that links two stored traces shows that they were one call.
+    stored = max(changes.new_calls - len(changes.dropped_traces), -summary.stored)
+    repeated = changes.repeated_calls
+    reasons = {Outcome.ALREADY_STORED.value: repeated} if repeated else {}
+    summary.add(ImportSummary(stored + repeated, stored, repeated, reasons))
+    call_spans = sum(each.call is not None for each in batch.sightings)
+    tally.calls += stored + repeated
+    tally.call_spans += call_spans
+    tally.other_spans += len(batch.sightings) - call_spans
+    tally.log_records += len(batch.parcels)
+
+
+def _notes(tally: _Tally) -> Iterator[str]:
+    if (twins := tally.call_spans - tally.calls) > 0:
+        yield f"Spans that repeat a call, and were merged into it: {twins:,}"
+    if tally.other_spans:
+        yield f"Spans that are not model calls, used only for agent runs and sessions: {tally.other_spans:,}"
+    if tally.log_records:
+        yield f"Log records, whose text joins the calls of their spans: {tally.log_records:,}"

@@ -1,1 +1,0 @@
-"""Live monitors: previewing and activating policies, running them, and reading what they found."""

@@ -1,0 +1,1 @@
+"""Judging traces and labelling them."""

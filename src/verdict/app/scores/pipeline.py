@@ -1,0 +1,443 @@
+"""The pipeline: plan a sample, test the judge, then judge the sample. A run picks up where the last one stopped."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.app.clusters.assignment import Projected, Projection
+from verdict.app.ingest.records import Ingest
+from verdict.app.progress import Progress, quietly
+from verdict.app.scores.calling import Caller, CallJob, Stop, estimate
+from verdict.app.scores.judge import Assessment, BaseJudge
+from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
+from verdict.domain.ports.prices import Prices
+from verdict.domain.ports.scores import AwaitedTraces, EvaluatorState, JudgeBacklog, JudgeRuns
+from verdict.domain.ports.traces import TraceReads
+from verdict.domain.redaction import Redactor
+from verdict.domain.scores.calibration import (
+    AGREEMENT_THRESHOLD,
+    MINIMUM_EXAMPLES,
+    Calibration,
+    EvaluatorHealthRecord,
+    HealthStatus,
+    SentinelExample,
+    calibrate,
+    health_of,
+)
+from verdict.domain.scores.judging import (
+    Case,
+    as_evaluator,
+    bounded,
+    case_of,
+    names_the_text,
+    rejects_this_request,
+)
+from verdict.domain.scores.model import Judgment, Label, LabelledVerdict
+from verdict.domain.scores.planning import (
+    LEASE,
+    MOST_REJECTIONS,
+    JudgeRun,
+    PipelineConfig,
+    RunPreview,
+    RunStatus,
+    Sampling,
+    ThinStratum,
+    in_uniform_sample,
+    uniform_sample,
+)
+from verdict.domain.traces.filters import where
+from verdict.domain.values import stable_id, utc_now
+
+
+def evaluate_judge_health(
+    judge: BaseJudge,
+    examples: Sequence[SentinelExample],
+    *,
+    set_name: str,
+    minimum_examples: int = MINIMUM_EXAMPLES,
+    agreement_threshold: float = AGREEMENT_THRESHOLD,
+) -> EvaluatorHealthRecord:
+    """Judges the examples one at a time. A provider's errors are counted, not raised."""
+    assessments = [judge._assess(case) for case in example_cases(judge, examples)]
+    return health_from(judge, examples, assessments, set_name, minimum_examples, agreement_threshold)
+
+
+def example_cases(judge: BaseJudge, examples: Sequence[SentinelExample]) -> list[Case]:
+    """Refuses, before anything is paid for, a label that the judge could never match."""
+    scored = [dimension.name for dimension in judge._scored(None)]
+    for example in examples:
+        if unknown := example.labels.keys() - scored:
+            raise InputError(
+                f"The example {example.sentinel_id} has a label for {min(unknown)}, "
+                f"but this judge scores {', '.join(scored)}"
+            )
+    return [judge._under_one_identity(Case(each.query, each.response, each.context)) for each in examples]
+
+
+def health_from(
+    judge: BaseJudge,
+    examples: Sequence[SentinelExample],
+    assessments: Sequence[Assessment | None],
+    set_name: str,
+    minimum_examples: int,
+    agreement_threshold: float,
+) -> EvaluatorHealthRecord:
+    """A call that failed, was never made, or gave no readable verdict is an execution error."""
+    judgments = [each.judgment if each and not each.problem else None for each in assessments]
+    return health_of(
+        list(zip(examples, judgments, strict=True)),
+        evaluator_fingerprint=judge.evaluator_identity()["evaluator_fingerprint"],
+        set_name=set_name,
+        minimum_examples=minimum_examples,
+        agreement_threshold=agreement_threshold,
+    )
+
+
+def calibration_from(
+    judge: BaseJudge, examples: Sequence[SentinelExample], assessments: Sequence[Assessment | None]
+) -> Calibration:
+    """An example's ID stands where a trace's would."""
+    labelled, reasoning = [], {}
+    for unit, (example, assessment) in enumerate(zip(examples, assessments, strict=True)):
+        scores = {score.name: score for score in assessment.judgment.dimensions} if assessment else {}
+        for name, verdict in example.labels.items():
+            judged: str | None = assessment.judgment.status if assessment else None
+            if score := scores.get(name):
+                judged, reasoning[example.sentinel_id, name] = score.verdict, score.reasoning
+            labelled.append(LabelledVerdict(Label(example.sentinel_id, name, verdict, ""), judged, unit))
+    return calibrate(as_evaluator(judge.evaluator_identity()), labelled, reasoning)
+
+
+_TRACES_MEASURED = 200
+_NEVER = 2**31 - 1
+
+
+class JudgeSetup(Struct, frozen=True):
+    """The parts that a configuration's judge and sentinel settings name."""
+
+    judge: BaseJudge
+    prices: Prices
+    sentinel_name: str = ""
+    sentinel_examples: list[SentinelExample] = []
+
+
+class Plan(Struct, frozen=True):
+    trace_ids: list[str]
+    preview: RunPreview
+
+
+class Planner:
+    def __init__(
+        self, backlog: JudgeBacklog, traces: TraceReads, state: EvaluatorState, awaited: AwaitedTraces
+    ) -> None:
+        self._backlog = backlog
+        self._traces = traces
+        self._state = state
+        self._awaited = awaited
+
+    async def plan(
+        self, tenant_id: str, config: PipelineConfig, bench: JudgeSetup, only: Sequence[str] | None = None
+    ) -> Plan:
+        """First what a monitor waits for, then the uniform sample, then top-ups. `only` replaces that choice."""
+        evaluator = as_evaluator(bench.judge.evaluator_identity())
+        sampling, limit = config.sampling, config.limits.limit
+        whose, rate = (tenant_id, evaluator.fingerprint), sampling.sample_rate
+        most_errors = _NEVER if config.retry_rejected else MOST_REJECTIONS
+        sample = sampling.scope() & uniform_sample(rate)
+
+        awaited = await self._awaited.awaited_trace_ids(*whose)
+        extras, thin = await self._top_ups(tenant_id, sampling)
+        backlog = await self._backlog.backlog(*whose, sample, most_errors)
+        urgent = await self._backlog.pending(*whose, sample, most_errors, limit, among=awaited)
+        uniform = await self._backlog.pending(*whose, sample, most_errors, limit) if backlog.pending else []
+        top_ups = await self._backlog.pending(
+            *whose, sampling.scope(), most_errors, len(extras), among=extras
+        )
+        trace_ids = list(dict.fromkeys(urgent + uniform + top_ups))[:limit]
+        if only is not None:
+            waiting = await self._backlog.pending(
+                *whose, sampling.scope(), most_errors, len(only), among=only
+            )
+            trace_ids = list(filter(set(waiting).__contains__, only))
+
+        measured = await self._cases(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
+        cases = list(map(bench.judge._under_one_identity, measured))
+        sentinels = example_cases(bench.judge, bench.sentinel_examples)
+        groups = (cases, len(trace_ids)), (sentinels, len(sentinels))
+        preview = RunPreview(
+            evaluator=evaluator,
+            sample_rate=rate,
+            previous_sample_rate=await self._state.sample_rate(*whose),
+            uniform_sample=backlog,
+            planned=len(trace_ids),
+            top_ups=sum(not in_uniform_sample(trace_id, rate) for trace_id in trace_ids),
+            over_limit=max(0, backlog.pending + len(top_ups) - len(trace_ids)),
+            sentinel_examples=len(sentinels),
+            thin_strata=thin,
+            estimate=await asyncio.to_thread(estimate, bench.judge, bench.prices, groups),
+            obstacle=bench.judge._obstacle(),
+        )
+        return Plan(trace_ids, preview)
+
+    async def _cases(self, tenant_id: str, trace_ids: list[str]) -> list[Case]:
+        """Of a long history, a judge is sent only the two ends, so no more is held."""
+        cases = []
+        if trace_ids:
+            async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *trace_ids)):
+                cases += [
+                    replace(case, context=case.context and bounded(case.context))
+                    for case in map(case_of, batch)
+                ]
+        return cases
+
+    async def _top_ups(self, tenant_id: str, sampling: Sampling) -> tuple[list[str], list[ThinStratum]]:
+        """A stratum's first traces by position are a random sample of it, which starts with its uniform ones."""
+        newest = (await self._traces.page(tenant_id, sampling.scope(), 1, None)).items
+        if sampling.strategy == "uniform" or not newest:
+            return [], []
+        extras, thin = [], []
+        for name, window in sampling.windows(sampling.as_of or newest[0].trace.started_at).items():
+            for stratum in await self._backlog.strata(
+                tenant_id, sampling.scope() & window, sampling.target_per_cluster
+            ):
+                extras += [
+                    each
+                    for each in stratum.first_trace_ids
+                    if not in_uniform_sample(each, sampling.sample_rate)
+                ]
+                if stratum.size < sampling.min_sample_size:
+                    thin.append(ThinStratum(stratum.cluster_id, name, stratum.size))
+        return extras, thin
+
+
+_HEARTBEAT_SECONDS = LEASE.total_seconds() / 10
+_POLL_SECONDS = 0.25
+_REASON_CHARACTERS = 600
+# A judge that rejects this many traces, and answers none, is itself at fault.
+_REJECTIONS_OF_ALL = 5
+
+
+class JudgingPorts(Struct, frozen=True):
+    runs: JudgeRuns
+    state: EvaluatorState
+    traces: TraceReads
+    ingest: Ingest
+    redactor: Redactor
+    # Trace fields, such as the environment, for the judge's own calls when they are captured.
+    call_fields: dict[str, str | None]
+
+
+class Judging:
+    def __init__(
+        self,
+        ports: JudgingPorts,
+        tenant_id: str,
+        config: PipelineConfig,
+        bench: JudgeSetup,
+        plan: Plan,
+        on_progress: Callable[[str], None],
+    ) -> None:
+        self._ports = ports
+        self._tenant_id = tenant_id
+        self._config = config
+        self._bench = bench
+        self._plan = plan
+        self._on_progress = on_progress
+        self._caller = Caller(bench.judge, bench.prices, config.limits)
+        # Rejections wait here until it is known whether the judge rejects everything.
+        self._rejections: list[Assessment] = []
+        self.health: EvaluatorHealthRecord | None = None
+        self.run = JudgeRun(
+            evaluator_fingerprint=plan.preview.evaluator.fingerprint,
+            sample_rate=config.sampling.sample_rate,
+            planned=len(plan.trace_ids),
+        )
+
+    async def carry_out(self) -> None:
+        await self._save_run()
+        heartbeat = asyncio.create_task(self._keep_alive())
+        ending = Stop(RunStatus.INTERRUPTED, "The run was interrupted")
+        try:
+            ending = await self._test_judge() or await self._judge_traces()
+        except VerdictError as error:
+            ending = Stop(RunStatus.FAILED, str(error))
+            raise
+        finally:
+            heartbeat.cancel()
+            await asyncio.wait([heartbeat])
+            self.run.status = ending.status
+            self._note(ending.reason)
+            await self._save_run()
+
+    async def _test_judge(self) -> Stop | None:
+        settings = self._config.sentinel
+        if not settings:
+            return None
+        judge, examples = self._bench.judge, self._bench.sentinel_examples
+        self._on_progress("testing the judge on its sentinel set")
+        results = await self._caller.call_in_order(example_cases(judge, examples), self._record_calls)
+        if self._caller.stop and self._caller.stop.status == RunStatus.BUDGET_REACHED:
+            return self._caller.stop
+        name = self._ports.redactor.text(self._bench.sentinel_name)
+        self.health = health_from(
+            judge, examples, results, name, settings.minimum_examples, settings.agreement_threshold
+        )
+        await self._ports.state.add_health(self._tenant_id, self.health)
+        if self.health.status == HealthStatus.HEALTHY:
+            return None
+        cause = next((f". One error: {each.problem}" for each in results if each and each.problem), "")
+        return Stop(
+            RunStatus.UNHEALTHY, f"Nothing was judged. The judge's health is {self.health.summary}{cause}"
+        )
+
+    async def _judge_traces(self) -> Stop:
+        await self._ports.state.save_rubric(
+            self._tenant_id, self.run.evaluator_fingerprint, self._bench.judge.rubric
+        )
+        await self._ports.runs.adopt_sample_rate(self._tenant_id, self.run)
+        waiting = self._plan.trace_ids
+        # Another worker's traces are watched until it has judged them, since it may die first.
+        while waiting and not self._caller.stop:
+            held: list[str] = []
+            await self._caller.call_all(self._claimed(waiting, held), self._deliver)
+            await self._store_rejections()
+            if waiting := held:
+                self._on_progress(f"{self.run.summary}; another worker holds {len(held):,}")
+                await asyncio.sleep(_POLL_SECONDS)
+        if self.run.every_call_failed:
+            return Stop(RunStatus.FAILED, f"Every judge call failed. The last: {self.run.reason}")
+        return self._caller.stop or Stop(RunStatus.COMPLETED, self.run.reason or "")
+
+    async def _claimed(self, trace_ids: Sequence[str], held: list[str]) -> AsyncIterator[CallJob]:
+        """Claims a few traces at a time, so that workers share the plan. Adds to `held` those that others have."""
+        size = self._config.limits.concurrency
+        for start in range(0, len(trace_ids), size):
+            wanted = trace_ids[start : start + size]
+            mine, theirs = await self._ports.runs.claim(self._tenant_id, self.run, wanted, utc_now())
+            held += theirs
+            self.run.judged_elsewhere += len(wanted) - len(mine) - len(theirs)
+            traces = await self._ports.traces.by_id(self._tenant_id, mine)
+            for trace_id in filter(traces.__contains__, mine):
+                yield trace_id, self._bench.judge._under_one_identity(case_of(traces[trace_id]))
+
+    async def _deliver(self, assessments: list[Assessment]) -> None:
+        settled: list[Assessment] = []
+        for each in assessments:
+            is_doubtful = (
+                each.failure and rejects_this_request(each.failure) and not names_the_text(each.failure)
+            )
+            (self._rejections if is_doubtful and not self._caller.has_succeeded else settled).append(each)
+        await self._store(settled)
+
+    async def _store_rejections(self) -> None:
+        held, self._rejections = self._rejections, []
+        await self._store(held, blame_traces=self._caller.has_succeeded or len(held) < _REJECTIONS_OF_ALL)
+
+    async def _store(self, assessments: list[Assessment], *, blame_traces: bool = True) -> None:
+        if not assessments:
+            return
+        judgments = [self._for_store(each, blame_traces) for each in assessments]
+        await self._ports.ingest.store(judgments, self._tenant_id)
+        await self._record_calls(assessments)
+        for assessment, judgment in zip(assessments, judgments, strict=True):
+            self.run.errors += bool(assessment.failure)
+            self.run.judged += not assessment.failure
+            self.run.top_ups += judgment.top_up and not assessment.failure
+            self.run.unreadable += bool(assessment.unreadable)
+            self._note(assessment.problem)
+        self._on_progress(self.run.summary)
+
+    def _for_store(self, assessment: Assessment, blame_trace: bool) -> Judgment:
+        judgment = assessment.judgment
+        if assessment.failure and not (blame_trace and rejects_this_request(assessment.failure)):
+            # Each outage replaces the last, so that only rejections add up to giving up on a trace.
+            outage = stable_id("outage", judgment.evaluator_fingerprint, judgment.trace_id)
+            judgment = replace(judgment, judgment_id=outage)
+        return replace(judgment, top_up=not in_uniform_sample(judgment.trace_id, self.run.sample_rate))
+
+    async def _record_calls(self, assessments: list[Assessment]) -> None:
+        calls = [call for each in assessments for call in each.calls]
+        if self._config.capture_judge_telemetry:
+            captured = [replace(call, **self._ports.call_fields) for call in calls]
+            await self._ports.ingest.store(captured, self._tenant_id)
+        self.run.count_calls(calls)
+
+    def _note(self, reason: str | None) -> None:
+        if reason:
+            # A provider's error can quote the key, or the text that it was sent.
+            self.run.reason = self._ports.redactor.text(reason)[:_REASON_CHARACTERS]
+
+    async def _keep_alive(self) -> None:
+        while True:
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            with suppress(StoreUnavailableError):
+                await self._save_run()
+
+    async def _save_run(self) -> None:
+        self.run.updated_at = utc_now()
+        await self._ports.runs.save(self._tenant_id, self.run)
+
+
+class PipelineResult(Struct, frozen=True):
+    """Without a judge, `preview` and `run` are None. So is `clusters` if no version was used."""
+
+    preview: RunPreview | None = None
+    run: JudgeRun | None = None
+    health: EvaluatorHealthRecord | None = None
+    clusters: Projected | None = None
+
+
+class Pipeline:
+    def __init__(
+        self,
+        config: PipelineConfig,
+        bench: JudgeSetup | None,
+        planner: Planner,
+        ports: JudgingPorts,
+        projection: Projection,
+    ) -> None:
+        self._config = config
+        self._bench = bench
+        self._planner = planner
+        self._ports = ports
+        self._projection = projection
+
+    async def preview(self, tenant_id: str) -> RunPreview | None:
+        """What a run would judge and cost. It needs no key, and calls and writes nothing."""
+        plan = await self.plan(tenant_id)
+        return plan.preview if plan else None
+
+    async def plan(self, tenant_id: str) -> Plan | None:
+        """The preview, with the traces that it priced."""
+        return await self._planner.plan(tenant_id, self._config, self._bench) if self._bench else None
+
+    async def run(
+        self,
+        tenant_id: str,
+        on_progress: Progress = quietly,
+        on_preview: Callable[[RunPreview], None] = lambda preview: None,
+        only: Sequence[str] | None = None,
+    ) -> PipelineResult:
+        """A judge that fails, or is unhealthy, is told by `run.status`. Cancelling keeps what was paid for.
+
+        With `only`, it judges those traces of an earlier plan that are still waiting, and no others.
+        """
+        clusters = await self._prepare_clusters(tenant_id, on_progress)
+        if not self._bench:
+            return PipelineResult(clusters=clusters)
+        plan = await self._planner.plan(tenant_id, self._config, self._bench, only)
+        on_preview(plan.preview)
+        judging = Judging(self._ports, tenant_id, self._config, self._bench, plan, on_progress)
+        await judging.carry_out()
+        return PipelineResult(plan.preview, judging.run, judging.health, clusters)
+
+    async def _prepare_clusters(self, tenant_id: str, on_progress: Progress) -> Projected | None:
+        match self._config.registry_mode:
+            case "active":
+                return await self._projection.run(tenant_id, None, progress=on_progress)
+            case "auto":
+                return await self._projection.catch_up(tenant_id, on_progress)
+        return None

@@ -1,0 +1,1 @@
+"""Grouping traces by what they are about."""

@@ -1,1 +1,0 @@
-"""Comparing cohorts of calls: the one implementation behind comparisons, monitors and Inspect."""

@@ -1,1 +1,0 @@
-"""Synthetic traffic of a shop's support assistant, for trying Verdict without data of your own."""

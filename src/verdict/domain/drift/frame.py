@@ -1,0 +1,360 @@
+"""Calls and runs as columns: numbers for the metrics, and attributes such as the model for grouping."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from verdict.domain.drift.model import FACT_COLUMNS, RUN_METRICS, JudgeCoverage, judge_metric, outcome_metric
+from verdict.domain.errors import InputError
+from verdict.domain.runs.findings import OutcomeCount
+from verdict.domain.traces.checks import TraceChecks, check_trace
+from verdict.domain.traces.filters import PROVIDER_MODEL, TAG_PREFIX, TEXT_FIELDS, Filter, term_text
+from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG, WORKLOAD_TAG, Trace, unit_of
+from verdict.domain.values import to_micros, unit_key
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+Selection = Mask | NDArray[np.intp] | slice
+
+# The column that is 1 for an agent run.
+RUN_COLUMN = "is_run"
+
+
+class LabelColumn(Struct, frozen=True):
+    """A column of few distinct texts, such as the model, as positions in `values`."""
+
+    codes: NDArray[np.int32]
+    values: tuple[str | None, ...]
+
+    def positions(self) -> Iterator[tuple[str | None, NDArray[np.intp]]]:
+        """Each value that occurs, with the rows that have it."""
+        order = np.argsort(self.codes, kind="stable")
+        codes, starts = np.unique(self.codes[order], return_index=True)
+        for code, rows in zip(codes, np.split(order, starts[1:]), strict=False):
+            yield self.values[code], rows
+
+    def having(self, value: str | None) -> Mask:
+        return np.asarray(self.codes == (self.values.index(value) if value in self.values else -1))
+
+    def take(self, selection: Selection) -> "LabelColumn":
+        return LabelColumn(self.codes[selection], self.values)
+
+    @classmethod
+    def of(cls, texts: Iterable[str | None]) -> "LabelColumn":
+        codes: dict[str | None, int] = {}
+        return cls(np.array([codes.setdefault(text, len(codes)) for text in texts], np.int32), tuple(codes))
+
+    @classmethod
+    def joined(cls, parts: Sequence["LabelColumn"]) -> "LabelColumn":
+        codes: dict[str | None, int] = {}
+        recoded = [
+            np.array([codes.setdefault(value, len(codes)) for value in part.values], np.int32)[part.codes]
+            for part in parts
+        ]
+        return cls(np.concatenate(recoded), tuple(codes))
+
+
+class MetricFrame(Struct, frozen=True):
+    """`rows` are the store's numbers for the traces and runs. NaN in a column is unknown or not eligible."""
+
+    rows: Ints
+    started_at: Ints
+    units: Ints
+    columns: Mapping[str, Floats]
+    labels: Mapping[str, LabelColumn] = {}
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, selection: Selection) -> "MetricFrame":
+        return MetricFrame(
+            self.rows[selection],
+            self.started_at[selection],
+            self.units[selection],
+            {name: column[selection] for name, column in self.columns.items()},
+            {name: each.take(selection) for name, each in self.labels.items()},
+        )
+
+    def column(self, name: str) -> Floats:
+        return self.columns[name] if name in self.columns else np.full(len(self), np.nan, np.float32)
+
+    def runs(self) -> Mask:
+        """Which rows are agent runs. The others are traces."""
+        return self.column(RUN_COLUMN) > 0
+
+    def split(self, older_share: float) -> tuple["MetricFrame", "MetricFrame"]:
+        """Older and newer. Traces and runs part at one moment, set by whichever has more conversations."""
+        runs = self.runs()
+        leading = runs if runs.any() and _distinct(self.units[runs]) > _distinct(self.units[~runs]) else ~runs
+        order = np.lexsort((self.rows, self.started_at))
+        places = np.flatnonzero(leading[order])
+        older = places[int(len(places) * older_share)] if len(places) else 0
+        return self.take(order[:older]), self.take(order[older:])
+
+    def unit_count(self) -> int:
+        return _distinct(self.units)
+
+    @classmethod
+    def joined(cls, parts: Sequence["MetricFrame"]) -> "MetricFrame":
+        """The parts in order. They need not have the same columns, and only shared labels are kept."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        if len(parts) == 1:
+            return parts[0]
+        names = dict.fromkeys(name for part in parts for name in part.columns)
+        labels = [name for name in parts[0].labels if all(name in part.labels for part in parts)]
+        return cls(
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part.started_at for part in parts]),
+            np.concatenate([part.units for part in parts]),
+            {name: np.concatenate([part.column(name) for part in parts]) for name in names},
+            {name: LabelColumn.joined([part.labels[name] for part in parts]) for name in labels},
+        )
+
+    @classmethod
+    def of(cls, traces: Iterable[Trace]) -> "MetricFrame":
+        """The facts of traces that are in no store, numbered from 0."""
+        builder = MetricFrameBuilder(FACT_COLUMNS)
+        builder.add([_row(number, trace, check_trace(trace)) for number, trace in enumerate(traces)])
+        return builder.build()
+
+
+def _distinct(numbers: Ints) -> int:
+    # Sorting takes a fraction of the time and memory of the hash table in np.unique.
+    return int(np.count_nonzero(np.diff(np.sort(numbers)))) + bool(len(numbers))
+
+
+def _row(number: int, trace: Trace, checks: TraceChecks) -> tuple[Any, ...]:
+    values = (getattr(checks if hasattr(checks, name) else trace, name) for name in FACT_COLUMNS)
+    return number, to_micros(trace.started_at), unit_key(unit_of(trace)), *values
+
+
+class MetricFrameBuilder:
+    """Takes rows of (row, started_at, unit, *columns, *labels) a batch at a time, and keeps only arrays."""
+
+    def __init__(self, columns: Sequence[str], labels: Sequence[str] = ()) -> None:
+        self._columns = columns
+        self._codes: dict[str, dict[str | None, int]] = {name: {} for name in labels}
+        # Single precision halves the memory, and seven digits are more than any measure here has.
+        numbers: list[Any] = [np.int64] * 3 + [np.float32] * len(columns)
+        self._types = numbers + [np.int32] * len(labels)
+        self._row = np.dtype([("", kind) for kind in numbers + [object] * len(labels)])
+        self._buffers = [bytearray() for _ in self._types]
+
+    def add(self, rows: Sequence[Sequence[Any]]) -> Self:
+        # Transposing with zip takes twice as long, and keeps the garbage collector busy.
+        table = np.fromiter(map(tuple, rows), self._row, len(rows))
+        columns: list[Any] = [table[name] for name in self._row.names or ()]
+        for position, codes in enumerate(self._codes.values(), 3 + len(self._columns)):
+            columns[position] = [codes.setdefault(value, len(codes)) for value in columns[position]]
+        for buffer, column, kind in zip(self._buffers, columns, self._types, strict=True):
+            buffer.extend(np.array(column, kind).data)
+        return self
+
+    def build(self) -> MetricFrame:
+        arrays = (
+            np.frombuffer(buffer, kind) for buffer, kind in zip(self._buffers, self._types, strict=True)
+        )
+        return MetricFrame(
+            rows=next(arrays),
+            started_at=next(arrays),
+            units=next(arrays),
+            columns={name: next(arrays) for name in self._columns},
+            labels={name: LabelColumn(next(arrays), tuple(codes)) for name, codes in self._codes.items()},
+        )
+
+
+MAX_OUTCOMES = 12
+
+# The columns of facts, and the fields of RunCounts that fill them.
+RUN_COUNTS = {
+    **{metric.name: field for field, metric in RUN_METRICS.items()},
+    **{metric.out_of: metric.out_of for metric in RUN_METRICS.values() if metric.out_of},
+}
+
+
+def as_runs(counted: MetricFrame, outcomes: Sequence[dict[str, OutcomeCount]]) -> MetricFrame:
+    """Marks the rows as runs, and adds the outcomes that are recorded most often."""
+    columns = {**counted.columns, RUN_COLUMN: np.ones(len(counted), np.float32)}
+    unrecorded = OutcomeCount(0, 0)
+    for name, _ in Counter(name for each in outcomes for name in each).most_common(MAX_OUTCOMES):
+        metric, counts = outcome_metric(name), [each.get(name, unrecorded) for each in outcomes]
+        columns[metric.name] = np.array([each.succeeded for each in counts], np.float32)
+        columns[str(metric.out_of)] = np.array([each.recorded for each in counts], np.float32)
+    return replace(counted, columns=columns)
+
+
+STATES = ("fail", "pass", "unclear", "error", "missing")
+_FAIL, _PASS, _UNCLEAR, _ERROR, _MISSING = range(len(STATES))
+
+
+class Verdicts(Struct, frozen=True):
+    """One dimension's results: `states` are positions in STATES, for the traces at the ascending `rows`."""
+
+    dimension: str
+    rows: Ints
+    states: NDArray[np.int8]
+
+    def added_to(self, facts: MetricFrame) -> MetricFrame:
+        states = self._of(facts)
+        column = np.where(states <= _PASS, states, np.nan).astype(np.float32)
+        return replace(facts, columns={**facts.columns, judge_metric(self.dimension).name: column})
+
+    def coverage(self, cohort: Literal["reference", "current"], facts: MetricFrame) -> JudgeCoverage:
+        counts = np.bincount(self._of(facts)[~facts.runs()], minlength=len(STATES)).tolist()
+        decided = counts[_PASS] + counts[_FAIL]
+        return JudgeCoverage(
+            self.dimension, cohort, decided, counts[_UNCLEAR], counts[_ERROR], counts[_MISSING]
+        )
+
+    def _of(self, facts: MetricFrame) -> NDArray[np.int8]:
+        states = np.full(len(facts), _MISSING, np.int8)
+        judged = np.isin(facts.rows, self.rows)
+        states[judged] = self.states[np.searchsorted(self.rows, facts.rows[judged])]
+        return states
+
+
+MODEL_FIELDS = ("model", "request_model", "response_model")
+
+_DATE = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{4})$")
+
+
+def undated(name: str) -> str:
+    return _DATE.sub("", name)
+
+
+def with_requested_models(labels: Mapping[str, LabelColumn]) -> Mapping[str, LabelColumn]:
+    """Some sources keep the name asked for only when a call fails, which makes that name seem to fail always."""
+    asked, answered = labels.get("request_model"), labels.get("response_model")
+    if not (asked and answered):
+        return labels
+    own = {name: code for code, name in enumerate(asked.values)}
+    likely = np.array([own.get(name, own.get(undated(name or ""), own[None])) for name in answered.values])
+    codes = np.where(asked.having(None), likely[answered.codes], asked.codes).astype(np.int32)
+    return {**labels, "request_model": LabelColumn(codes, asked.values)}
+
+
+def named_models(where: Filter) -> list[str]:
+    terms = (term for term in where.terms if term.field in MODEL_FIELDS and term.operator == "=")
+    return [value for term in terms for value in term.values if isinstance(value, str)]
+
+
+def for_any_model(where: Filter) -> Filter:
+    terms = tuple(term for term in where.terms if term.field not in MODEL_FIELDS or term.operator != "=")
+    return Filter(terms, where.searches)
+
+
+def left_out_warnings(named: list[str], left_out: LabelColumn) -> Iterator[str]:
+    """`left_out` has the models of the calls that are on neither side."""
+    counts = {name: len(rows) for name, rows in left_out.positions() if name}
+    for model in named:
+        if kin := [name for name in counts if model in (name, undated(name)) or name == undated(model)]:
+            names = (term_text("model", name).removeprefix("model=") for name in dict.fromkeys([model, *kin]))
+            yield (
+                f"The filter for {model} leaves out {sum(counts[name] for name in kin):,} of its calls, as failed "
+                f"and answered calls name a model differently. Use 'model={'|'.join(names)}'"
+            )
+
+
+TRACE_ATTRIBUTES = (
+    *("response_model", "request_model", "provider", "service_name", "environment", "operation"),
+    *("cluster_id", "system_prompt_fingerprint"),
+)
+RUN_ATTRIBUTES = (
+    TAG_PREFIX + AGENT_VERSION_TAG,
+    "agent_name",
+    "configuration_fingerprint",
+    *TRACE_ATTRIBUTES,
+)
+# A field with more values than this is an identifier, and explains nothing.
+MAX_VALUES = 250
+MAX_FIELDS = 64
+
+# Verdict's other tags record how a call went or where it was read from.
+_OWN_PREFIX = "verdict."
+_TELLING_TAGS = (AGENT_VERSION_TAG, INTENT_TAG, WORKLOAD_TAG)
+
+
+class AttributeFrame(Struct, frozen=True):
+    """`ids` are those of the traces or runs at `rows`. `names` are what people call the clusters."""
+
+    rows: Ints
+    ids: LabelColumn
+    labels: Mapping[str, LabelColumn]
+    names: Mapping[str, str] = {}
+
+    def take(self, selection: Selection) -> "AttributeFrame":
+        labels = {field: each.take(selection) for field, each in self.labels.items()}
+        return AttributeFrame(self.rows[selection], self.ids.take(selection), labels, self.names)
+
+
+class _Field:
+    def __init__(self) -> None:
+        self.values: dict[str | None, int] = {None: 0}
+        self.positions: list[int] = []
+        self.codes: list[int] = []
+
+    def labels(self, length: int) -> LabelColumn:
+        codes = np.zeros(length, np.int32)
+        codes[self.positions] = self.codes
+        return LabelColumn(codes, tuple(self.values))
+
+
+class AttributeFrameBuilder:
+    """Holds at most MAX_FIELDS fields of MAX_VALUES values each, whatever the tags are."""
+
+    def __init__(self) -> None:
+        self._rows: list[int] = []
+        self._ids: list[str] = []
+        self._fields: dict[str, _Field] = {}
+        self._dropped: set[str] = set()
+
+    def add(
+        self, row: int, record_id: str, fields: Iterable[tuple[str, str | None]], tags: Mapping[str, str]
+    ) -> None:
+        for name, value in fields:
+            if value:
+                self._note(name, value)
+        for key, value in tags.items():
+            if not key.startswith(_OWN_PREFIX) or key in _TELLING_TAGS:
+                self._note(TAG_PREFIX + key, value)
+        self._rows.append(row)
+        self._ids.append(record_id)
+
+    def build(self) -> AttributeFrame:
+        rows = np.array(self._rows, np.int64)
+        labels = {name: field.labels(len(rows)) for name, field in self._fields.items()}
+        return AttributeFrame(rows, LabelColumn.of(self._ids), with_requested_models(labels)).take(
+            np.argsort(rows)
+        )
+
+    def _note(self, name: str, value: str) -> None:
+        field = self._fields.get(name)
+        if field is None:
+            if name in self._dropped or (len(self._fields) >= MAX_FIELDS and name.startswith(TAG_PREFIX)):
+                return
+            field = self._fields[name] = _Field()
+        field.positions.append(len(self._rows))
+        field.codes.append(field.values.setdefault(value, len(field.values)))
+        if len(field.values) > MAX_VALUES + 1:
+            self._dropped.add(name)
+            del self._fields[name]
+
+
+def grouping_field(name: str | None) -> str | None:
+    """The label of the facts that a `group_by` value stands for."""
+    if name in (None, "", "none"):
+        return None
+    if name == "cluster":
+        return "cluster_id"
+    if name in (PROVIDER_MODEL, *TEXT_FIELDS) or (name and name.startswith(TAG_PREFIX)):
+        return name
+    raise InputError(
+        f"Cannot group by {name!r}. Use provider_model, cluster, tags.NAME or a text field such as service_name"
+    )

@@ -1,0 +1,278 @@
+"""A monitor's looks: filling cohorts, testing them in turn, and saying where the monitor stands."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.drift import incidents
+from verdict.domain.drift.baseline import Unseen
+from verdict.domain.drift.compare import period_of, shortfall, worst_first
+from verdict.domain.drift.explain import Evidence
+from verdict.domain.drift.frame import Ints, MetricFrame
+from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Untested
+from verdict.domain.drift.monitor import CohortState, LookResult
+from verdict.domain.drift.policy import (
+    DEFAULT_NAME,
+    CellCount,
+    IncidentEvent,
+    Look,
+    LookStatus,
+    Monitor,
+    MonitorPosition,
+    MonitorSettings,
+    Policy,
+)
+from verdict.domain.values import count, percent, stable_id
+
+
+class NextCohort(Struct, frozen=True):
+    """The next cohort. If it is `full` it ends at the position `through`, and else nothing of it precedes that."""
+
+    facts: MetricFrame
+    full: bool
+    through: int
+
+    @classmethod
+    def of(
+        cls, traces: MetricFrame, runs: MetricFrame, revisions: Ints, target: int, last_position: int
+    ) -> "NextCohort":
+        """Given the first `target` of each. A cohort is full with that many traces, or that many runs."""
+        kinds = traces.rows, revisions
+        if ends := [int(positions[target - 1]) for positions in kinds if len(positions) >= target]:
+            end = min(ends)
+            return cls(
+                MetricFrame.joined([traces.take(traces.rows <= end), runs.take(revisions <= end)]), True, end
+            )
+        first = np.concatenate(kinds).min(initial=last_position + 1)
+        return cls(MetricFrame.joined([traces, runs]), False, int(first) - 1)
+
+    def late(self, newest_time: int) -> int:
+        """How many traces started before one that an earlier cohort, or the preview, already held."""
+        return int(np.count_nonzero(self.facts.started_at[~self.facts.runs()] < newest_time))
+
+    def left_open(self, monitor: Monitor) -> Monitor:
+        """The monitor with this as its next cohort."""
+        runs = int(self.facts.runs().sum())
+        return replace(
+            monitor,
+            filling=max(runs, len(self.facts) - runs),
+            late_units=monitor.cursor.late_units + self.late(monitor.cursor.newest_time),
+            current_units=monitor.current_units if monitor.looks else self.facts.unit_count(),
+            cursor=monitor.cursor if self.full else replace(monitor.cursor, position=self.through),
+        )
+
+    def left_waiting(self, monitor: Monitor, digest: str) -> Monitor:
+        """The monitor with this cohort's membership fixed."""
+        cursor = replace(monitor.cursor, pending_through=self.through, pending_digest=digest)
+        return replace(self.left_open(monitor), cursor=cursor)
+
+
+def command(verb: str, name: str) -> str:
+    return f"verdict monitor {verb}" + ("" if name == DEFAULT_NAME else f" --name {name}")
+
+
+def staleness(unseen: Unseen, settings: MonitorSettings) -> str | None:
+    if unseen.share <= settings.maximum_unseen_group_share:
+        return None
+    parts = [count(len(unseen.new_groups), "new group")] if unseen.new_groups else []
+    parts += ["no group"] if unseen.unassigned else []
+    return (
+        f"{percent(unseen.share)} of the current calls are in {' or in '.join(parts)}, over the "
+        f"limit of {percent(settings.maximum_unseen_group_share)}. Take a baseline that includes them"
+        + (", after a cluster refit" if settings.grouping_mode == "cluster" else "")
+    )
+
+
+def finding(watch: CohortState, step: LookResult, cohort: MetricFrame) -> LookStatus:
+    if watch.open_holds:
+        return "alert"
+    if staleness(watch.baseline.unseen(cohort), watch.settings):
+        return "reference_stale"
+    return "no_alert" if step.family.testable.any() or step.resolved else "insufficient"
+
+
+def newest_counts(watch: CohortState) -> list[CellCount]:
+    baseline = watch.baseline
+    sums = baseline.tally(watch.recent.cohorts[-1].facts).sums(len(baseline.groups))
+    return [
+        CellCount(baseline.rates[rate].name, baseline.groups[group], *sums[group, [2, 1], rate].tolist())
+        for group, rate in np.argwhere(sums[:, 1])
+    ]
+
+
+def snapshot(watch: CohortState, step: LookResult, cohort: MetricFrame) -> Comparison:
+    """Right after the look that gave `step`. A steady cell shows its widest window."""
+    baseline, unseen = watch.baseline, watch.baseline.unseen(cohort)
+    cells: dict[tuple[int, int], Cell] = {}
+    for hold in watch.open_holds:
+        if cell := watch.held_cell(hold):
+            cells[hold.group, hold.rate] = cell
+    for test, p_adjusted in sorted(step.family.adjusted().items(), reverse=True):
+        if test[1:] not in cells:
+            cells[test[1:]] = replace(watch.cell(test, step.family.sums(test)), p_adjusted=p_adjusted)
+    untested = [*_untested(watch, step, cells), *_outside(unseen)]
+    status, reason = finding(watch, step, cohort), staleness(unseen, watch.settings)
+    if status == "insufficient":
+        first = f" ({untested[0].label}: {untested[0].reason})" if untested else ""
+        remedy = (
+            "Wider windows fill as traffic arrives" if watch.settings.pools_windows else "Use larger cohorts"
+        )
+        reason = f"no metric has enough independent calls on both sides{first}. {remedy}"
+    runs = int(cohort.runs().sum())
+    return Comparison(
+        status=status,
+        reference_units=baseline.units,
+        current_units=cohort.unit_count(),
+        reference_traces=baseline.traces,
+        current_traces=len(cohort) - runs,
+        reference_runs=baseline.runs,
+        current_runs=runs,
+        reference_period=baseline.period,
+        current_period=period_of(cohort),
+        cells=worst_first(cells.values()),
+        untested=untested,
+        reason=reason,
+    )
+
+
+def _untested(watch: CohortState, step: LookResult, cells: dict[tuple[int, int], Cell]) -> Iterator[Untested]:
+    widest = len(step.family.testable) - 1
+    for group, group_id in enumerate(watch.baseline.groups):
+        reasons = {}
+        for number, rate in enumerate(watch.baseline.rates):
+            if (group, number) not in cells:
+                before, now, _ = step.family.sums((widest, group, number))
+                counts = (before.n, now.n), (before.units, now.units)
+                reason = shortfall(*counts, watch.settings.thresholds, rate.metric.counted)
+                if np.isnan(watch.baseline.edges[group, number]):
+                    reason = f"the baseline has no {rate.metric.counted}"
+                reasons[rate.metric] = reason or "it has just recovered"
+        yield from (Untested(each.name, each.label, group_id, reason) for each, reason in reasons.items())
+
+
+def _outside(unseen: Unseen) -> Iterator[Untested]:
+    for group, size in unseen.new_groups.items():
+        yield Untested("*", "Every metric", group, f"it is new, with {count(size, 'call')} and no reference")
+    if unseen.unassigned:
+        yield Untested("*", "Every metric", None, f"{unseen.unassigned:,} calls belong to no group")
+
+
+class LookBatch:
+    def __init__(self, monitor: Monitor, policy: Policy, watch: CohortState) -> None:
+        self.monitor = monitor
+        self.watch = watch
+        self.looks: list[tuple[Look, list[CellCount]]] = []
+        self.events: list[IncidentEvent] = []
+        self._policy = policy
+        self._open = {each.incident_id: each for each in monitor.incidents}
+        self._latest: tuple[LookResult, MetricFrame, list[JudgeCoverage]] | None = None
+
+    def look(self, intake: NextCohort, coverage: list[JudgeCoverage]) -> dict[str, tuple[Cell, Evidence]]:
+        """Returns what needs explaining, to be handed back to `explained`."""
+        watch, cohort, cursor = self.watch, intake.facts, self.monitor.cursor
+        step = watch.look(cohort)
+        period, runs = period_of(cohort), int(cohort.runs().sum())
+        assert period
+        look = Look(
+            number=watch.looks,
+            snapshot_id=stable_id(self._policy.policy_id, watch.looks),
+            status=finding(watch, step, cohort),
+            period=period,
+            traces=len(cohort) - runs,
+            runs=runs,
+            units=cohort.unit_count(),
+            late_units=intake.late(cursor.newest_time),
+            level=watch.settings.level(watch.looks),
+            tests=int(step.family.testable.sum()),
+            alerts=len({hold.incident for hold in watch.open_holds}),
+            opened=len(step.opened),
+            resolved=len(step.resolved),
+        )
+        self.looks.append((look, newest_counts(watch)))
+        for key in step.resolved:
+            ended = self._open.pop(incidents.incident_id(self._policy, key))
+            self.events.append(incidents.resolution(ended, "recovered", look.number, period.last))
+        newest_time = max(cursor.newest_time, int(cohort.started_at.max()))
+        cursor = MonitorPosition(intake.through, newest_time, cursor.late_units + look.late_units)
+        self.monitor = replace(self.monitor, cursor=cursor)
+        self._latest = step, cohort, coverage
+        return {key: (cell, evidence) for key, cell, evidence in watch.to_explain(step)}
+
+    def explained(self, cells: Mapping[str, Cell]) -> None:
+        look, _ = self.looks[-1]
+        for key, cell in cells.items():
+            if known := self._open.get(incidents.incident_id(self._policy, key)):
+                incident = incidents.renewed(known, cell)
+            else:
+                self.events.append(incidents.opening(self._policy, key, cell, look.number, look.period.last))
+                incident = self.events[-1].incident
+            self._open[incident.incident_id] = incident
+
+    def finish(self, group_names: Mapping[str, str]) -> Monitor:
+        """Only the last look is spelled out cell by cell."""
+        if self._latest is None:
+            return self.monitor
+        (step, cohort, coverage), (look, _) = self._latest, self.looks[-1]
+        comparison = snapshot(self.watch, step, cohort).with_group_names(group_names)
+        explanations = {each.cell.change: each.explanation for each in self._open.values()}
+        cells = [
+            replace(cell, explanation=explanations.get(cell.change)) if cell.alert else cell
+            for cell in comparison.cells
+        ]
+        return replace(
+            self.monitor,
+            snapshot_id=look.snapshot_id,
+            current_units=look.units,
+            alerts=look.alerts,
+            looks=look.number,
+            incidents=list(self._open.values()),
+            comparison=replace(comparison, cells=cells, coverage=coverage),
+        )
+
+
+def not_configured(name: str) -> Monitor:
+    reason = f"No monitor is named {name}. Start with: {command('preview', name)}"
+    return Monitor(name, "not_configured", reason, "preview")
+
+
+def candidate(policy: Policy) -> Monitor:
+    reason = f"Review the preview, then: verdict monitor activate {policy.policy_id}"
+    return Monitor(policy.settings.name, "candidate", reason, "activation", policy.policy_id, policy=policy)
+
+
+def collecting(monitor: Monitor, settings: MonitorSettings) -> Monitor:
+    """The latest look stands while the next cohort fills."""
+    latest = monitor.comparison
+    reason = (
+        f"The next cohort has {monitor.filling:,} of the {settings.prospective_target:,} calls that it needs."
+    )
+    if latest and latest.reason:
+        reason = f"{latest.reason[0].upper()}{latest.reason[1:]}."
+        if latest.status != "insufficient":
+            reason = f"{reason[:-1]}: {command('accept', monitor.name)}"
+    return replace(
+        monitor, status=latest.status if latest else "insufficient", reason=reason, waiting_for="traffic"
+    )
+
+
+def awaiting_judgments(monitor: Monitor, settings: MonitorSettings, traces: int) -> Monitor:
+    reason = (
+        f"The next cohort is full, and waits for evaluator {(settings.evaluator_fingerprint or '')[:12]} to judge "
+        f"{count(traces, 'sampled trace')}. Run verdict pipeline with that judge, which does these first."
+    )
+    status = "alert" if monitor.incidents else "insufficient"
+    return replace(monitor, status=status, reason=reason, waiting_for="judgments")
+
+
+def awaiting_projection(monitor: Monitor, reason: str) -> Monitor:
+    return replace(monitor, status="projection_pending", reason=reason, waiting_for="projection")
+
+
+def evidence_lost(monitor: Monitor) -> Monitor:
+    reason = (
+        "Traces of the cohort that was waiting for judgments were changed or deleted. "
+        f"Review and activate a new preview: {command('preview', monitor.name)}"
+    )
+    return replace(monitor, status="requires_rebootstrap", reason=reason, waiting_for="preview")

@@ -1,0 +1,250 @@
+"""What a monitor watches, and what it reports. These field names are stored, and are public JSON."""
+
+import math
+import re
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from verdict.domain.drift.compare import Thresholds
+from verdict.domain.drift.model import Cell, Comparison, Direction, Explanation, Period
+from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.traces.filters import (
+    EVALUATOR_FIELD,
+    JUDGE_PREFIX,
+    PROVIDER_MODEL,
+    parse_filter,
+    pinned_cluster_field,
+)
+from verdict.domain.values import as_utc
+
+DEFAULT_NAME = "default"
+MAX_TARGET = 5000
+MAX_DIMENSIONS = 12
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+
+
+class MonitorSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """In `count` mode, a `reference_start` leaves out the traffic before it."""
+
+    name: str = DEFAULT_NAME
+    where: str = ""
+    window_mode: Literal["count", "explicit"] = "count"
+    reference_ratio: float = 0.8
+    reference_start: datetime | None = None
+    reference_end: datetime | None = None
+    current_start: datetime | None = None
+    current_end: datetime | None = None
+    minimum_reference: int = 30
+    minimum_current: int = 30
+    prospective_target: int = 200
+    p_threshold: float = 0.05
+    minimum_effect: float | None = None
+    maximum_unseen_group_share: float = 0.2
+    grouping_mode: Literal["none", "provider_model", "cluster"] = "none"
+    cluster_registry_version_id: str | None = None
+    analysis_unit: Literal["trace"] = "trace"
+    evaluator_fingerprint: str | None = None
+    evaluator_dimensions: tuple[str, ...] = ()
+    sequential_method: Literal["pooled_windows_v1", "quadratic_alpha_spending_v1"] = "pooled_windows_v1"
+
+    def __post_init__(self) -> None:
+        checked_name(self.name)
+        self._check_windows()
+        if not 1 <= self.prospective_target <= MAX_TARGET:
+            raise InputError(f"prospective_target must be from 1 to {MAX_TARGET:,}")
+        if self.thresholds.minimum_current > self.prospective_target and not self.pools_windows:
+            raise InputError("Without pooled windows, prospective_target must be at least minimum_current")
+        if not 0 <= self.maximum_unseen_group_share <= 1:
+            raise InputError("maximum_unseen_group_share must be from 0 to 1")
+        if self.cluster_registry_version_id and self.grouping_mode != "cluster":
+            raise InputError("cluster_registry_version_id needs the grouping_mode cluster")
+        if len(self.evaluator_dimensions) > MAX_DIMENSIONS:
+            raise InputError(f"Name at most {MAX_DIMENSIONS} evaluator_dimensions")
+        fields = (term.field for term in parse_filter(self.where).terms)
+        if any(
+            field in (EVALUATOR_FIELD, "evaluation") or field.startswith(JUDGE_PREFIX) for field in fields
+        ):
+            raise InputError(
+                "A monitor cannot filter by judgments, which arrive after a trace has its cohort"
+            )
+
+    def _check_windows(self) -> None:
+        edges = self.reference_start, self.reference_end, self.current_start, self.current_end
+        given = [as_utc(edge) for edge in edges if edge]
+        if self.window_mode == "count":
+            if any(edges[1:]):
+                raise InputError("reference_end, current_start and current_end need the window_mode explicit")
+        elif len(given) < len(edges):
+            raise InputError("Give all of reference_start, reference_end, current_start and current_end")
+        elif not given[0] < given[1] <= given[2] < given[3]:
+            raise InputError("Each window must end after it starts, and the reference by the current's start")
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(self.p_threshold, self.minimum_effect, self.minimum_reference, self.minimum_current)
+
+    @property
+    def pools_windows(self) -> bool:
+        return self.sequential_method == "pooled_windows_v1"
+
+    @property
+    def group_by(self) -> str | None:
+        if self.cluster_registry_version_id:
+            return pinned_cluster_field(self.cluster_registry_version_id)
+        return PROVIDER_MODEL if self.grouping_mode == PROVIDER_MODEL else None
+
+    def level(self, look: int) -> float:
+        """The levels of all looks add up to `p_threshold`."""
+        return self.p_threshold * 6 / (math.pi * look) ** 2
+
+
+class Policy(Struct, frozen=True):
+    """Its settings name the evaluator, its dimensions and the cluster version in full."""
+
+    policy_id: str
+    created_at: datetime
+    settings: MonitorSettings
+
+
+def checked_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InputError("A monitor's name is up to 64 letters, digits, dots, dashes and underscores")
+    return name
+
+
+LookStatus = Literal["alert", "no_alert", "insufficient", "reference_stale"]
+MonitorStatus = (
+    LookStatus
+    | Literal["projection_pending", "requires_rebootstrap", "not_configured", "candidate", "stopped"]
+)
+IncidentState = Literal["open", "resolved"]
+Resolution = Literal["recovered", "new_baseline", "stopped"]
+
+
+class NotReadyError(VerdictError):
+    """A preview has to wait for other work. Nothing was saved."""
+
+    def __init__(self, status: Literal["projection_pending", "evaluator_pending"], reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class PolicyConflictError(InputError):
+    """The active policy is not the one that the caller expected."""
+
+
+class PolicyPreview(Struct, frozen=True):
+    policy: Policy
+    comparison: Comparison
+    state: Literal["candidate", "active", "retired"] = "candidate"
+
+
+class Incident(Struct, frozen=True):
+    """One change, from the look that found it to its end. The times are those of each look's newest call."""
+
+    incident_id: str
+    monitor: str
+    policy_id: str
+    metric: str
+    group_id: str | None
+    direction: Direction
+    state: IncidentState
+    opened_at: datetime
+    look: int
+    explanation: Explanation
+    cell: Cell
+    resolved_at: datetime | None = None
+    resolved_look: int | None = None
+    resolution: Resolution | None = None
+
+    @property
+    def explained(self) -> Cell:
+        return replace(self.cell, explanation=self.explanation)
+
+
+class IncidentEvent(Struct, frozen=True):
+    """An opening or a resolution, with the incident as it then was. `position` is in commit order."""
+
+    event_id: str
+    kind: Literal["opened", "resolved"]
+    incident: Incident
+    position: int = 0
+
+
+class Look(Struct, frozen=True):
+    """`tests` is the size of the family, and `alerts` the number of incidents open after the look."""
+
+    number: int
+    snapshot_id: str
+    status: LookStatus
+    period: Period
+    traces: int
+    runs: int
+    units: int
+    late_units: int
+    level: float
+    tests: int
+    alerts: int
+    opened: int
+    resolved: int
+
+
+class CellCount(Struct, frozen=True, array_like=True):
+    metric: str
+    group_id: str | None
+    hits: int
+    n: int
+
+
+class Point(Struct, frozen=True):
+    """One cohort's rate in one cell. `value` is None if the cohort had nothing eligible."""
+
+    look: int
+    period: Period
+    hits: int
+    n: int
+    value: float | None
+
+
+class MonitorPosition(Struct, frozen=True):
+    """How far the store has been read. A cohort that awaits judgments has a fixed end and a digest."""
+
+    position: int = 0
+    newest_time: int = 0
+    late_units: int = 0
+    pending_through: int | None = None
+    pending_digest: str | None = None
+
+
+class Monitor(Struct, frozen=True):
+    """`comparison` is the latest look in full, and `reason` says what is missing and what to do.
+
+    `filling` counts the traces or runs of the next cohort, and `late_units` all late traces so far.
+    """
+
+    name: str
+    status: MonitorStatus
+    reason: str | None = None
+    waiting_for: Literal["traffic", "judgments", "projection", "preview", "activation"] | None = None
+    policy_id: str | None = None
+    snapshot_id: str | None = None
+    reference_units: int = 0
+    current_units: int = 0
+    late_units: int = 0
+    alerts: int = 0
+    looks: int = 0
+    filling: int = 0
+    incidents: list[Incident] = []
+    policy: Policy | None = None
+    comparison: Comparison | None = None
+    activated_at: datetime | None = None
+    cursor: MonitorPosition = field(default_factory=MonitorPosition)
+    revision: int = 0
+
+    @property
+    def active_policy(self) -> Policy | None:
+        return self.policy if self.activated_at else None

@@ -1,0 +1,1 @@
+"""What enters a store, and the rules that it passes on the way."""

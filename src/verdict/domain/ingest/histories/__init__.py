@@ -1,0 +1,1 @@
+"""Turning coding agents' transcripts into traces and runs."""

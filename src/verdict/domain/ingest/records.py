@@ -1,0 +1,161 @@
+"""What enters a store, and the account that every import gives of it."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Struct, field
+
+from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.scores.model import Judgment
+from verdict.domain.traces.checks import TraceChecks
+from verdict.domain.traces.model import SpanRecord, Trace
+from verdict.domain.values import new_id, utc_now
+
+Record = Trace | Judgment | SpanRecord | AgentRunBundle
+
+MAX_REPORTED_SKIPS = 20
+
+
+class TableRow(Struct, frozen=True):
+    """What finds the call of a table's row again when the table is read in another way.
+
+    `key` is a hash of the cells as written. `former_ids` are IDs that version 0.1.0 may have given the row.
+    `mapped` are the fields that the user assigned to columns.
+    """
+
+    key: int
+    # Rows without a time of their own are other calls when they are imported for another day.
+    is_dated: bool = True
+    former_ids: tuple[str, ...] = ()
+    mapped: frozenset[str] = frozenset()
+    has_own_id: bool = False
+
+
+class CheckedTrace(Struct, frozen=True):
+    """A trace that is ready to store. It is merged into a stored one with its ID, unless it `replaces` that."""
+
+    trace: Trace
+    checks: TraceChecks
+    replaces: bool = False
+    row: TableRow | None = None
+
+    @property
+    def tenant_id(self) -> str | None:
+        return self.trace.tenant_id
+
+
+Prepared = CheckedTrace | Judgment | SpanRecord | AgentRunBundle
+
+
+class Outcome(StrEnum):
+    """What a write did with one record. All but the first double as reasons for a skip."""
+
+    STORED = "stored"
+    ALREADY_STORED = "already_stored"
+    UNKNOWN_TRACE = "unknown_trace"
+    UNKNOWN_TURN = "unknown_turn"
+
+
+class Entry(Struct, frozen=True):
+    """The records made from one row, span or file of a source. They are kept or skipped together."""
+
+    location: str
+    records: tuple[Record, ...]
+    # False for records that only accompany the counted ones, such as the agent runs around imported calls.
+    counted: bool = True
+    row: TableRow | None = None
+
+
+class Skip(Struct, frozen=True):
+    """`reason` is a stable code. A `detail` marks a fault worth showing, and never quotes conversation text."""
+
+    location: str
+    reason: str
+    detail: str | None = None
+
+
+class Note(Struct, frozen=True):
+    """Something that the user should know about the source as a whole."""
+
+    text: str
+
+
+# An importer is a generator of these.
+ImportItem = Entry | Skip | Note
+
+
+class Import(Struct, frozen=True):
+    """One run of an import. `source` is the kind of thing that it read, such as `file` or `langfuse`."""
+
+    import_id: str
+    source: str
+    started_at: datetime = field(default_factory=utc_now)
+
+    @classmethod
+    def of(cls, source: str) -> "Import":
+        return cls(new_id()[:12], source)
+
+
+class ImportRow(Struct, frozen=True):
+    """An import, with counts of what it added that is still stored, and the times of its first and last call."""
+
+    import_id: str
+    source: str
+    started_at: datetime
+    undone_at: datetime | None
+    traces: int
+    runs: int
+    turns: int
+    spans: int
+    judgments: int
+    oldest: datetime | None
+    newest: datetime | None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.traces or self.runs or self.turns or self.spans or self.judgments)
+
+
+class Recomputed(Struct):
+    """How many traces were read, and how many of them got other checks or another cost."""
+
+    traces: int = 0
+    checks_changed: int = 0
+    costs_changed: int = 0
+
+
+class ImportSummary(Struct):
+    """`import_id` is None until something has been written."""
+
+    seen: int = 0
+    stored: int = 0
+    skipped: int = 0
+    skip_reasons: dict[str, int] = {}
+    problems: list[Skip] = []
+    notes: list[str] = []
+    import_id: str | None = None
+
+    @property
+    def progress(self) -> str:
+        return f"{self.stored:,} stored, {self.skipped:,} skipped"
+
+    def count_stored(self) -> None:
+        self.seen += 1
+        self.stored += 1
+
+    def count_skip(self, skip: Skip) -> None:
+        self.seen += 1
+        self.skipped += 1
+        self.skip_reasons[skip.reason] = self.skip_reasons.get(skip.reason, 0) + 1
+        if skip.detail and len(self.problems) < MAX_REPORTED_SKIPS:
+            self.problems.append(skip)
+
+    def add(self, other: "ImportSummary") -> None:
+        self.seen += other.seen
+        self.stored += other.stored
+        self.skipped += other.skipped
+        for reason, count in other.skip_reasons.items():
+            self.skip_reasons[reason] = self.skip_reasons.get(reason, 0) + count
+        self.problems = [*self.problems, *other.problems][:MAX_REPORTED_SKIPS]
+        self.notes += other.notes
+        self.import_id = self.import_id or other.import_id

@@ -1,0 +1,214 @@
+"""The gate that every record passes on its way to a store or a spool: check, redact, then bound."""
+
+import math
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import Record
+from verdict.domain.redaction import Redactor
+from verdict.domain.redaction.policy import OVERSIZE
+from verdict.domain.runs.model import MAX_TURN_TEXT_BYTES, AgentEvent, AgentRunBundle, AgentTurn
+from verdict.domain.scores.model import Judgment
+from verdict.domain.traces import messages
+from verdict.domain.traces.model import AGENT_RUN_TAG, MAX_AMOUNT, SpanRecord, ToolCall, Trace, unlabelled
+from verdict.domain.values import as_utc, checked_id
+
+MAX_LABEL_BYTES = 256
+MAX_TAGS = 256
+MAX_TAG_BYTES = 4096
+MAX_MESSAGES = 20_000
+MAX_ERROR_BYTES = 65_536
+MAX_EVENT_VALUE_BYTES = 16_384
+
+R = TypeVar("R", bound=Record)
+S = TypeVar("S", bound=Struct)
+
+# Fields are treated by name, whichever record they are in. Text in no set here is a short, redacted label.
+_ROUTING = ("_id", "_fingerprint", "_hash")
+_LONG_TEXT = {"prompt_redacted", "response_redacted", "user_request_redacted", "final_response_redacted"}
+_PROSE = {"error", "reasoning"}
+_SIGNED = {"temperature"}
+_NAMED_CONTENT = ("text", "value")
+
+
+class Sanitizer:
+    """Raises InputError for a record that cannot be kept. Admitting a record twice changes nothing more."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+
+    def admit(self, record: R, tenant_id: str) -> R:
+        checked_id("tenant_id", tenant_id)
+        admitted: Any
+        match record:
+            case Trace():
+                admitted = self._trace(unlabelled(record), tenant_id)
+            case Judgment():
+                admitted = self._judgment(record, tenant_id)
+            case SpanRecord():
+                checked_id("span_id", record.span_id)
+                attributes = self._mapping(record.attributes)
+                admitted = self._scalars(record, tenant_id=tenant_id, attributes=attributes)
+            case AgentRunBundle():
+                admitted = self._bundle(record, tenant_id)
+            case _:
+                raise InputError(f"A {type(record).__name__} is not a record")
+        return admitted  # type: ignore[no-any-return]
+
+    def _trace(self, trace: Trace, tenant_id: str) -> Trace:
+        checked_id("trace_id", trace.trace_id)
+        content: dict[str, Any] = {}
+        if trace.raw_messages is not None:
+            content = self._conversation(trace, trace.raw_messages)
+        if trace.tool_calls and trace.response_redacted == "":
+            content["response_redacted"] = None
+        return self._scalars(
+            trace,
+            tenant_id=tenant_id,
+            tags=self._tags(trace.tags),
+            tool_calls=tuple(map(self._tool_call, trace.tool_calls)),
+            **content,
+        )
+
+    def _conversation(self, trace: Trace, raw: list[Any]) -> dict[str, Any]:
+        if not isinstance(raw, list | tuple) or len(raw) > MAX_MESSAGES:
+            raise InputError(f"raw_messages must be a list of at most {MAX_MESSAGES:,} messages")
+        redacted = [self._redactor.message(message) for message in raw]
+        content: dict[str, Any] = {"raw_messages": redacted}
+        # The usual prompt is the messages' text again, which need not be scanned twice.
+        if trace.prompt_redacted is None or trace.prompt_redacted == messages.prompt_text(raw):
+            content["prompt_redacted"] = messages.prompt_text(redacted)
+        if not trace.system_prompt_fingerprint:
+            content["system_prompt_fingerprint"] = messages.system_prompt_fingerprint(redacted)
+        return content
+
+    def _tool_call(self, call: ToolCall) -> ToolCall:
+        return self._scalars(call, arguments=self._redactor.value(call.arguments))
+
+    def _tags(self, tags: dict[str, str]) -> dict[str, str]:
+        if len(tags) > MAX_TAGS:
+            raise InputError(f"A trace may have at most {MAX_TAGS} tags")
+        kept = {
+            _cut(key, MAX_LABEL_BYTES): _cut(value if isinstance(value, str) else _json(value), MAX_TAG_BYTES)
+            for key, value in self._mapping(tags).items()
+            if value is not None
+        }
+        if AGENT_RUN_TAG in kept:
+            kept[AGENT_RUN_TAG] = checked_id(AGENT_RUN_TAG, tags[AGENT_RUN_TAG])
+        return kept
+
+    def _judgment(self, judgment: Judgment, tenant_id: str) -> Judgment:
+        checked_id("judgment_id", judgment.judgment_id)
+        return self._scalars(
+            judgment,
+            tenant_id=tenant_id,
+            dimensions=[self._scalars(score) for score in judgment.dimensions],
+            judge_models=[self._label(model) for model in judgment.judge_models],
+            expected_dimensions=[self._label(name) for name in judgment.expected_dimensions],
+            evaluator_config=self._mapping(judgment.evaluator_config),
+        )
+
+    def _bundle(self, bundle: AgentRunBundle, tenant_id: str) -> AgentRunBundle:
+        run_id = checked_id("run_id", bundle.run.run_id)
+        if any(turn.run_id != run_id for turn in bundle.turns):
+            raise InputError("Every turn of a run must carry that run's run_id")
+        if bundle.session.source_session_id != bundle.run.source_session_id:
+            raise InputError("A run and its session must carry the same source_session_id")
+        return AgentRunBundle(
+            session=self._scalars(bundle.session, tenant_id=tenant_id),
+            run=self._scalars(bundle.run, tenant_id=tenant_id),
+            turns=tuple(map(self._turn, bundle.turns)),
+            events=tuple(map(self._event, bundle.events)),
+        )
+
+    def _turn(self, turn: AgentTurn) -> AgentTurn:
+        turn = self._scalars(turn)
+        request, response = turn.user_request_redacted, turn.final_response_redacted
+        short_request = request and _cut(request, MAX_TURN_TEXT_BYTES)
+        short_response = response and _cut(response, MAX_TURN_TEXT_BYTES)
+        return replace(
+            turn,
+            user_request_redacted=short_request,
+            final_response_redacted=short_response,
+            request_truncated=turn.request_truncated or short_request != request,
+            response_truncated=turn.response_truncated or short_response != response,
+        )
+
+    def _event(self, event: AgentEvent) -> AgentEvent:
+        attributes = self._mapping(event.attributes, of_event=True)
+        name = attributes.get("name")
+        if isinstance(name, str) and self._redactor.is_secret_name(name):
+            for key in attributes.keys() & _NAMED_CONTENT:
+                (attributes[key],) = self._mapping({name: attributes[key]}).values()
+        return self._scalars(event, attributes={key: _bounded(value) for key, value in attributes.items()})
+
+    def _mapping(self, mapping: dict[str, Any], of_event: bool = False) -> dict[str, Any]:
+        if not isinstance(mapping, dict):
+            raise InputError(f"Tags and attributes must be a mapping, not {type(mapping).__name__}")
+        redact = self._redactor.event_value if of_event else self._redactor.value
+        redacted = redact(mapping) if mapping else {}
+        return redacted if isinstance(redacted, dict) else {"verdict.omitted": redacted}
+
+    def _label(self, text: str) -> str:
+        return _cut(self._redactor.text(text), MAX_LABEL_BYTES)
+
+    def _scalars(self, record: S, **ready: Any) -> S:
+        """The record with `ready` as given, every other field made safe, and all of their types checked."""
+        for name in record.__struct_fields__:
+            if name not in ready and (value := getattr(record, name)) is not None:
+                ready[name] = self._scalar(name, value)
+        try:
+            return msgspec.convert(ready, type(record))
+        except msgspec.ValidationError as error:
+            raise InputError(f"Invalid {type(record).__name__}: {error}") from None
+
+    def _scalar(self, name: str, value: Any) -> Any:
+        if isinstance(value, str):
+            if name in _LONG_TEXT:
+                return self._redactor.text(value)
+            if name in _PROSE:
+                return _cut(self._redactor.text(value), MAX_ERROR_BYTES)
+            if name.endswith(_ROUTING):
+                return value and checked_id(name, value)
+            return self._label(value)
+        if isinstance(value, datetime):
+            return _instant(name, value)
+        if isinstance(value, int | float):
+            return _amount(name, value)
+        return value
+
+
+def _instant(name: str, value: datetime) -> datetime:
+    try:
+        return as_utc(value)
+    except OverflowError:
+        raise InputError(f"{name} is outside the years 1 to 9999") from None
+
+
+def _amount(name: str, value: float) -> float | None:
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    lowest = -MAX_AMOUNT if name in _SIGNED else 0
+    if not lowest <= value <= MAX_AMOUNT:
+        raise InputError(f"{name} must be between {lowest:,} and {MAX_AMOUNT:,}")
+    return value
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, str):
+        short = _cut(value, MAX_EVENT_VALUE_BYTES)
+        return value if short == value else _cut(value, MAX_EVENT_VALUE_BYTES - len(OVERSIZE)) + OVERSIZE
+    return value if len(msgspec.json.encode(value)) <= MAX_EVENT_VALUE_BYTES else OVERSIZE
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) * 4 <= limit else text.encode()[:limit].decode(errors="ignore")
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,1 @@
+"""Turning other tools' spans into traces and runs."""

@@ -1,0 +1,293 @@
+"""Other tools' spans as Verdict reads and remembers them, and the trees that they form."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.ingest.records import CheckedTrace, ImportItem
+from verdict.domain.runs.model import AgentEvent, AgentRun, AgentRunBundle
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import stable_id
+
+
+class SpanKind(StrEnum):
+    CALL = "call"
+    AGENT = "agent"
+    TOOL = "tool"
+    # Any other span. It only connects its children to their ancestors.
+    STEP = "step"
+    # A source's record of a whole trace, which holds the conversation for all of its spans.
+    TRACE = "trace"
+    # Marked as a call by its source, but found to sum up several.
+    WRAPPER = "wrapper"
+
+
+class Half(StrEnum):
+    """Logfire reports a streamed call as two spans."""
+
+    REQUEST = "request"
+    RESPONSE = "response"
+
+
+class Observation(Struct, frozen=True, kw_only=True):
+    """One span. The IDs are the source's own."""
+
+    source: str
+    kind: SpanKind
+    trace_id: str
+    span_id: str
+    parent_id: str | None = None
+    # The span that speaks for the whole trace, if the source has one. It need not be a known ancestor.
+    head_id: str | None = None
+    name: str | None = None
+    # The instrumentation that wrote the span. One producer does not report a call twice.
+    producer: str | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    error: str | None = None
+    session_id: str | None = None
+    # The conversation of the whole process, which any span's own overrides.
+    default_session_id: str | None = None
+    user_id_hash: str | None = None
+    service_name: str | None = None
+    environment: str | None = None
+    release: str | None = None
+    # A call's model, usage and text. Its other fields come from those above.
+    call: Trace | None = None
+    half: Half | None = None
+    # A tool's arguments and result, or the text that an agent was given and gave back.
+    input: Any = None
+    output: Any = None
+    tool_call_id: str | None = None
+    location: str = ""
+
+
+class LoggedText(Struct, frozen=True, kw_only=True):
+    """Text that was sent apart from its span. It is never a call by itself."""
+
+    trace_id: str
+    span_id: str
+    content: Trace
+    # Set if `content` holds just one of the request's messages: its place among them.
+    position: int | None = None
+    location: str = ""
+
+
+class Bookmark(Struct, frozen=True):
+    """Where a reader should resume once all before this is committed. `place` is None at the end."""
+
+    reading: str
+    place: str | None
+
+
+TelemetryItem = Observation | LoggedText | Bookmark | ImportItem
+
+
+# How long a span that is no call, and text without its span, wait for their relatives.
+PATIENCE = timedelta(days=7)
+
+
+class SpanNode(Struct):
+    """It holds no conversation text. Numbers that stand for IDs and texts come from `key_of`."""
+
+    span: int
+    kind: SpanKind
+    started_at: datetime
+    ended_at: datetime | None = None
+    parent: int | None = None
+    head: int | None = None
+    failed: bool = False
+    # Equal for the spans of one of the source's traces.
+    request: int | None = None
+
+    # Its own, or else handed down by its ancestors.
+    session_id: str | None = None
+    user_id_hash: str | None = None
+    release_tag: str | None = None
+    # The nearest agent above it, and the plain step at the top of its trace.
+    agent: int | None = None
+    root: int | None = None
+    # The run that an agent is, or that a root becomes if a tool is found under it.
+    run: AgentRun | None = None
+
+    # The rest is for calls only.
+    producer: int | None = None
+    response: int | None = None
+    # Equal for calls of one service that asked for the same model and fared the same.
+    likeness: int | None = None
+    question: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    answered: bool = False
+    half: Half | None = None
+    # Equal for the halves of streams with the same request.
+    stream: int | None = None
+    # The position and the mark of each message that was added from a log record.
+    logged: list[tuple[int, int]] | None = None
+    # The stored trace that this span is part of.
+    trace_id: str | None = None
+
+    @property
+    def last_seen_at(self) -> datetime:
+        return self.ended_at or self.started_at
+
+
+class SanitizedSpan(Struct, frozen=True):
+    """A span that has passed the gate."""
+
+    node: SpanNode
+    call: CheckedTrace | None = None
+    # An agent's run with its turn.
+    bundle: AgentRunBundle | None = None
+    # A tool's call and result.
+    events: tuple[AgentEvent, ...] = ()
+
+
+class PendingContent(Struct, frozen=True, omit_defaults=True):
+    """Redacted text that waits: logged text for its span, or a tool's events for its agent."""
+
+    span: int
+    # Equal for repeated deliveries.
+    mark: int
+    content: Trace | None = None
+    position: int | None = None
+    events: tuple[AgentEvent, ...] = ()
+    request: int | None = None
+
+
+def key_of(*parts: object) -> int:
+    return key_in(stable_id(*parts))
+
+
+def key_in(identifier: str) -> int:
+    """62 bits of a `stable_id`, which leaves room for arithmetic in a 64-bit column."""
+    return int(identifier[:16], 16) >> 2
+
+
+def run_id_of(agent: int) -> str:
+    return stable_id("run", agent)
+
+
+_CONVERSATION = ("session_id", "user_id_hash", "release_tag")
+_LEARNED = (*_CONVERSATION, "agent", "root", "logged", "trace_id")
+
+
+class SpanTree:
+    """Nodes are changed in place. `stored` keeps each as the store has it."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[int, SpanNode] = {}
+        self.stored: dict[int, SpanNode] = {}
+        self._below: dict[int, set[int]] = defaultdict(set)
+
+    def recall(self, nodes: Iterable[SpanNode]) -> None:
+        for node in nodes:
+            if node.span not in self.nodes:
+                self.stored[node.span] = node
+                self._place(replace(node))
+
+    def add(self, node: SpanNode) -> bool:
+        """A span seen again keeps what was learned of it. Returns False for one from before its known end."""
+        node = replace(node)
+        if old := self.nodes.get(node.span):
+            if old.ended_at and not node.ended_at:
+                return False
+            _fill(node, old, _LEARNED)
+            if (node.kind, old.kind) in (
+                (SpanKind.STEP, SpanKind.AGENT),
+                (SpanKind.CALL, SpanKind.WRAPPER),
+            ) or old.trace_id:
+                node.kind = old.kind
+            node.run = node.run or old.run
+        self._place(node)
+        return True
+
+    def children(self, node: SpanNode) -> list[SpanNode]:
+        return [child for child in self._dependants(node) if child.parent == node.span]
+
+    def inside(self, call: SpanNode) -> list[SpanNode]:
+        """The spans below a call that only plain steps separate from it. A tool's or an agent's are their own."""
+        found = self.children(call)
+        for node in found:
+            if node.kind is SpanKind.STEP:
+                found += self.children(node)
+        return found
+
+    def steps_inside_calls(self) -> set[int]:
+        inside = (node for call in self.of_kind(SpanKind.CALL) for node in self.inside(call))
+        return {node.span for node in inside if node.kind is SpanKind.STEP}
+
+    def unknown_parents(self) -> set[int]:
+        """The parents, not yet in the tree, through which a call may be inside another."""
+        nodes = (node for node in self.nodes.values() if node.kind in (SpanKind.STEP, SpanKind.CALL))
+        return {node.parent for node in nodes if node.parent is not None} - self.nodes.keys()
+
+    def parent(self, node: SpanNode) -> SpanNode | None:
+        return None if node.parent is None else self.nodes.get(node.parent)
+
+    def of_kind(self, kind: SpanKind) -> list[SpanNode]:
+        return [node for node in self.nodes.values() if node.kind is kind]
+
+    def changed(self) -> list[SpanNode]:
+        return [node for span, node in self.nodes.items() if node != self.stored.get(span)]
+
+    def hand_down(self) -> set[int]:
+        """Gives each node what its ancestors know and it does not. Returns the spans that learned something."""
+        learned = set()
+        # Earliest first, so that a node usually hears from its parent before it tells its children.
+        pending = sorted(self.nodes.values(), key=lambda node: node.started_at, reverse=True)
+        while pending:
+            node = pending.pop()
+            if self._inherit(node):
+                learned.add(node.span)
+                pending += self._dependants(node)
+        return learned
+
+    def roots_of_loose_tools(self) -> set[int]:
+        """Sources without agent spans wrap an agent's work in a plain one, which then stands for it."""
+        return {
+            tool.root for tool in self.of_kind(SpanKind.TOOL) if tool.agent is None and tool.root is not None
+        }
+
+    def promote(self, roots: Iterable[int]) -> set[int]:
+        promoted = {span for span in roots if (node := self.nodes.get(span)) and node.kind is SpanKind.STEP}
+        for span in promoted:
+            self.nodes[span].kind = SpanKind.AGENT
+        return promoted
+
+    def _place(self, node: SpanNode) -> None:
+        self.nodes[node.span] = node
+        for above in (node.parent, node.head):
+            if above is not None:
+                self._below[above].add(node.span)
+
+    def _dependants(self, node: SpanNode) -> Iterator[SpanNode]:
+        return (self.nodes[span] for span in self._below.get(node.span, ()))
+
+    def _inherit(self, node: SpanNode) -> bool:
+        learned = False
+        if parent := self.parent(node):
+            learned = _fill(node, parent, _CONVERSATION)
+            agent = parent.span if parent.kind is SpanKind.AGENT else parent.agent
+            root = parent.span if parent.run and parent.parent is None else parent.root
+            if node.agent is None and agent not in (None, node.span):
+                node.agent, learned = agent, True
+            if node.root is None and root is not None:
+                node.root, learned = root, True
+        if node.head is not None and (head := self.nodes.get(node.head)):
+            learned |= _fill(node, head, _CONVERSATION)
+        return learned
+
+
+def _fill(node: SpanNode, source: SpanNode, fields: Iterable[str]) -> bool:
+    filled = False
+    for name in fields:
+        if getattr(node, name) is None and (value := getattr(source, name)) is not None:
+            setattr(node, name, value)
+            filled = True
+    return filled

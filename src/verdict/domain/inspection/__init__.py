@@ -1,1 +1,0 @@
-"""Looking for change inside a chat export, with no store."""

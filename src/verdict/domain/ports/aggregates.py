@@ -1,0 +1,96 @@
+"""The repository of the numbers behind reports and comparisons."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
+from verdict.domain.drift.frame import AttributeFrame, Ints, MetricFrame, Verdicts
+from verdict.domain.drift.rollups import ALL_TIME, Rollups
+from verdict.domain.traces.filters import Filter
+
+UsageLabel = Literal["workload", "service_name", "environment", "provider", "model"]
+
+
+class UsageReads(Protocol):
+    """Its cost grows with the days and labels asked about, not with the calls."""
+
+    async def extent(self, tenant_id: str) -> Days | None:
+        """From the application's first call to its last."""
+
+    async def by_workload(self, tenant_id: str, period: Days | None) -> Mapping[str, UsageSums]:
+        """The only sums that count Verdict's own calls. An unknown label is ''."""
+
+    async def by_labels(
+        self, tenant_id: str, period: Days, *labels: UsageLabel
+    ) -> Mapping[tuple[str, ...], UsageSums]: ...
+
+    async def by_step(self, tenant_id: str, period: Days, days: int) -> Mapping[date, UsageSums]:
+        """For each stretch of `days` that has calls, by its first day."""
+
+    async def latencies(self, tenant_id: str, period: Days, days: int) -> Mapping[date, Counter[int]]:
+        """Histogram buckets, in the same stretches."""
+
+    async def releases(self, tenant_id: str, period: Days, limit: int) -> list[Release]:
+        """The latest of those whose first call ever lies in the period, oldest first."""
+
+    async def judge_spend(self, tenant_id: str, period: Days | None) -> JudgeSpend: ...
+
+
+class RowRange(Struct, frozen=True):
+    """The first `limit` matches among what was stored after one position, up to and including another.
+
+    A trace's position is its row, and a run's is that of its latest revision. Both are in commit order.
+    """
+
+    after: int
+    through: int
+    limit: int
+
+
+class FactReads(Protocol):
+    async def facts(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> MetricFrame:
+        """`labels` are text fields of the filter language, or `provider_model`."""
+
+    async def run_facts(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> tuple[MetricFrame, Ints]:
+        """Analysed runs, and their positions. For a field that a run lacks, its first call stands in."""
+
+    async def last_position(self, tenant_id: str) -> int:
+        """Everything up to it is committed, and whatever is committed later comes after it."""
+
+    async def traits(self, tenant_id: str, rows: Ints) -> AttributeFrame:
+        """Of those of the traces and runs at `rows` that are still stored."""
+
+    async def content_digest(self, tenant_id: str, rows: Ints) -> str:
+        """Differs once any of these traces is deleted, or its text changes."""
+
+    async def verdicts(
+        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
+    ) -> Verdicts:
+        """One evaluator's latest word on each trace, or on those at `rows`. Top-ups are sound only by cluster."""
+
+
+class RollupReads(Protocol):
+    async def rollups(
+        self,
+        tenant_id: str,
+        where: Filter,
+        slots: range = ALL_TIME,
+        group_by: str | None = None,
+        *,
+        with_pruned: bool = True,
+        save: bool = True,
+    ) -> Rollups:
+        """The sums of the matching calls in these slots, by the strata found in the data and by `group_by`.
+
+        They come from the stored sums if those can answer, and else from a scan of the calls. Only stored sums
+        still count pruned calls, and without `with_pruned` they do not. With `save`, the hours that had to be
+        added up are stored for the next reader.
+        """

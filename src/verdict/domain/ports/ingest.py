@@ -1,0 +1,99 @@
+"""The repository that commits new records and remembers what was imported."""
+
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from datetime import datetime
+from typing import Protocol
+
+from msgspec import Struct
+
+from verdict.domain.ingest.histories.records import Retraction, StoredTurn
+from verdict.domain.ingest.histories.threads import Claim, ThreadState
+from verdict.domain.ingest.records import CheckedTrace, Outcome, Prepared
+from verdict.domain.ingest.spans.merge import SpanChanges
+from verdict.domain.ingest.spans.model import Bookmark, PendingContent, SpanNode
+from verdict.domain.ingest.spool import Receipt, SpoolBatch
+from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.traces.model import Trace
+
+
+class RecordWriter(Protocol):
+    async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
+        """Commits all of the records or none. A known ID is updated. Outcomes are in the records' order."""
+
+    def recompute(
+        self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
+    ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
+        """Stores what `derive` makes of each trace, a batch at a time, and yields each one's facts before and after."""
+
+
+class LedgerWrite(Protocol):
+    """One tenant's remembered spans, while no other writer can change its records."""
+
+    async def nodes(self, spans: Collection[int]) -> list[SpanNode]: ...
+
+    async def below(self, spans: Collection[int]) -> list[SpanNode]:
+        """The nodes whose parent or head is among the spans."""
+
+    async def possible_twins(self, calls: Sequence[SpanNode]) -> list[SpanNode]: ...
+
+    async def parts_of(self, trace_ids: Collection[str]) -> list[SpanNode]: ...
+
+    async def parcels(self, spans: Collection[int]) -> list[PendingContent]: ...
+
+    async def traces(self, trace_ids: Collection[str]) -> dict[str, Trace]: ...
+
+    async def runs(self, run_ids: Collection[str]) -> dict[str, AgentRunBundle]: ...
+
+    async def save(self, changes: SpanChanges, now: datetime) -> None:
+        """Also forgets what has waited for longer than PATIENCE."""
+
+    async def keep(self, bookmark: Bookmark) -> None: ...
+
+
+class SpanLedger(Protocol):
+    def write(self, tenant_id: str) -> AbstractAsyncContextManager[LedgerWrite]:
+        """Commits unless the block raises."""
+
+    async def place(self, tenant_id: str, reading: str) -> str | None:
+        """Where an interrupted reading stopped."""
+
+
+# Makes the part of a tool's output that is kept, as it is read, so that the rest is never held.
+Excerpt = Callable[[str], str]
+
+
+class HistoryUpdate(Struct, frozen=True):
+    """All that reading one thread changes."""
+
+    states: list[ThreadState]
+    claims: list[Claim] = []
+    # The claims that the others were decided on.
+    known_claims: Mapping[int, Claim] = {}
+    records: list[Prepared] = []
+    retractions: list[Retraction] = []
+
+
+class HistoryLedger(Protocol):
+    async def states(self, tenant_id: str) -> list[ThreadState]: ...
+
+    async def claims(self, tenant_id: str, records: Collection[int]) -> dict[int, Claim]: ...
+
+    async def turns(self, tenant_id: str, run_ids: Sequence[str]) -> Mapping[str, Sequence[StoredTurn]]: ...
+
+    async def commit(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
+        """One transaction. None, with nothing written, if another scan has claimed one of the records since."""
+
+
+class Receipts(Protocol):
+    async def find(self, tenant_id: str, batch_id: str) -> Receipt | None: ...
+
+    async def commit(
+        self,
+        tenant_id: str,
+        batch: SpoolBatch,
+        records: Sequence[Prepared],
+        write_receipt: Callable[[list[Outcome]], Receipt],
+        now: datetime,
+    ) -> Receipt:
+        """Stores the records with their receipt. If the ID has a receipt, returns that and stores nothing."""

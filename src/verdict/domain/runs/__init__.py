@@ -1,0 +1,1 @@
+"""Agent runs and their findings."""

@@ -1,0 +1,399 @@
+"""Planning a judge run: its settings, its sample, its cost, and the record of what it did."""
+
+import json
+import math
+import re
+import threading
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Literal, TypeVar
+
+from msgspec import Struct, field
+
+from verdict.domain.errors import InputError
+from verdict.domain.ports.judge import CompletionRequest
+from verdict.domain.scores.calibration import AGREEMENT_THRESHOLD, MINIMUM_EXAMPLES
+from verdict.domain.scores.judging import DEFAULT_RUBRIC, Rubric
+from verdict.domain.scores.model import FAKE_PROVIDER, JUDGE_PROVIDERS, Evaluator
+from verdict.domain.traces.filters import Filter, parse_filter, where
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import DAY_MICROS, amount, count, new_id, sample_position, to_micros, utc_now
+
+# Room for the verdicts of a usual rubric.
+ANSWER_TOKENS = 1024
+
+_ROOM_PER_DIMENSION = 80
+_THINKING_TOKENS = 7168
+# Models that do not think unless asked to. Any other may, so a new model needs no entry.
+_ANSWERS_AT_ONCE = re.compile(
+    r"gpt-(3|4)|claude-(2|3|instant|(haiku|sonnet|opus)-4)|gemini-(1|2\.0)|gemma-?[123]|llama-?[234]|qwen-?2|mixtral"
+)
+_THINKING_VARIANT = re.compile(r"think|reason|\br1\b|nemotron")
+# Their makers warn that a low temperature makes them loop.
+_KEEPS_ITS_TEMPERATURE = re.compile(r"gemini-([3-9]|[a-z-]+-latest)|deepseek-r1|qwen-?3|qwq")
+
+
+def may_think(model: str) -> bool:
+    return not _ANSWERS_AT_ONCE.search(model.lower()) or bool(_THINKING_VARIANT.search(model.lower()))
+
+
+def default_max_tokens(model: str, dimensions: int) -> int:
+    """Thinking counts against the limit, so a model that may think gets room for it."""
+    return max(ANSWER_TOKENS, dimensions * _ROOM_PER_DIMENSION) + _THINKING_TOKENS * may_think(model)
+
+
+def default_temperature(model: str) -> float | None:
+    """None leaves it to the provider."""
+    return None if _KEEPS_ITS_TEMPERATURE.search(model.lower()) else 0.0
+
+
+FULL_SAMPLE = 1.0
+
+JUDGEABLE = where("judge_eligible", "=", 1)
+
+
+def in_uniform_sample(trace_id: str, rate: float) -> bool:
+    return sample_position(trace_id) < rate
+
+
+def uniform_sample(rate: float) -> Filter:
+    """The traces that an evaluator with this sampling rate is due to judge."""
+    return JUDGEABLE & where("sample_position", "<", rate)
+
+
+class Stratum(Struct, frozen=True):
+    """One cluster in one window: how many judgeable traces it has, and the first of them by position."""
+
+    cluster_id: str
+    size: int
+    first_trace_ids: list[str]
+
+
+_HOUR_MICROS = DAY_MICROS // 24
+
+
+class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """Several models make an ensemble. The provider's key is sent to `base_url`, so only an operator may set it."""
+
+    provider: str
+    models: tuple[str, ...] = ()
+    rubric: Rubric = DEFAULT_RUBRIC
+    base_url: str | None = None
+    # None: what suits the model.
+    temperature: float | None = None
+    max_tokens: int | None = None
+    skip_context_dependent_when_missing: bool = False
+    structured_output: bool = True
+    timeout_seconds: float = 60.0
+    max_retries: int = 4
+    # US dollars for a million tokens, where the bundled prices do not know the model.
+    input_price: float | None = None
+    output_price: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.provider not in JUDGE_PROVIDERS:
+            raise InputError(f"The judge's provider is one of {', '.join(JUDGE_PROVIDERS)}")
+        if self.provider != FAKE_PROVIDER and not (self.models and all(self.models)):
+            raise InputError(f"A judge on {self.provider} needs a model: give --judge-model")
+        if (self.input_price is None) != (self.output_price is None):
+            raise InputError("Give both the input price and the output price, or neither")
+        if self.base_url and not self.base_url.startswith(("http://", "https://")):
+            raise InputError("The judge's base URL must start with http:// or https://")
+        _check_ranges(
+            self,
+            temperature=(0, 2),
+            max_tokens=(1, 128_000),
+            timeout_seconds=(0.01, 3600),
+            max_retries=(0, 20),
+            input_price=(0, 1_000_000),
+            output_price=(0, 1_000_000),
+        )
+
+    @property
+    def name(self) -> str:
+        """Such as: support (resolved, policy) by openai gpt-4o-mini."""
+        dimensions = ", ".join(each.name for each in self.rubric.dimensions)
+        return " ".join((f"{self.rubric.name} ({dimensions}) by {self.provider}", *sorted(self.models)))
+
+    def is_revision_of(self, other: "JudgeSettings") -> bool:
+        """The same models, with a rubric of the same name that keeps at least one dimension."""
+        mine, theirs = ({each.name for each in judge.rubric.dimensions} for judge in (self, other))
+        same = (self.provider, sorted(self.models), self.rubric.name) == (
+            other.provider,
+            sorted(other.models),
+            other.rubric.name,
+        )
+        return same and not mine.isdisjoint(theirs)
+
+
+class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
+    """`stratified` adds to the uniform sample, up to a target for each cluster in each of two windows.
+
+    The windows count back from `as_of`, which is by default the time of the newest trace.
+    """
+
+    strategy: Literal["stratified", "uniform"] = "stratified"
+    sample_rate: float = FULL_SAMPLE
+    target_per_cluster: int = 40
+    min_sample_size: int = 30
+    current_hours: float = 24
+    baseline_days: float = 7
+    baseline_lag_hours: float = 24
+    as_of: datetime | None = None
+    where: str = ""
+
+    def __post_init__(self) -> None:
+        parse_filter(self.where)
+        _check_ranges(
+            self,
+            sample_rate=(0, 1),
+            target_per_cluster=(0, 1_000_000),
+            min_sample_size=(0, 1_000_000),
+            current_hours=(0, 1_000_000),
+            baseline_days=(0, 36_500),
+            baseline_lag_hours=(0, 1_000_000),
+        )
+
+    def scope(self) -> Filter:
+        """The traces that may be judged at all."""
+        scope = parse_filter(self.where).for_application() & JUDGEABLE
+        return scope & where("started_at", "<=", to_micros(self.as_of)) if self.as_of else scope
+
+    def windows(self, as_of: datetime) -> dict[str, Filter]:
+        now = to_micros(as_of)
+        baseline_end = now - round(self.baseline_lag_hours * _HOUR_MICROS)
+        return {
+            "current": _period(now - round(self.current_hours * _HOUR_MICROS), now),
+            "baseline": _period(baseline_end - round(self.baseline_days * DAY_MICROS), baseline_end),
+        }
+
+
+class RunLimits(Struct, frozen=True, forbid_unknown_fields=True):
+    limit: int = 10_000
+    max_cost: float | None = None
+    concurrency: int = 32
+    requests_per_minute: float | None = None
+
+    def __post_init__(self) -> None:
+        _check_ranges(
+            self,
+            limit=(1, 1_000_000),
+            max_cost=(0, math.inf),
+            concurrency=(1, 256),
+            requests_per_minute=(0.1, math.inf),
+        )
+
+
+class SentinelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    path: str
+    minimum_examples: int = MINIMUM_EXAMPLES
+    agreement_threshold: float = AGREEMENT_THRESHOLD
+
+    def __post_init__(self) -> None:
+        _check_ranges(self, minimum_examples=(1, 1_000_000), agreement_threshold=(0, 1))
+
+
+class PipelineConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    """Without a judge, a run only prepares clusters. `auto` does that if a version is active; `active` insists."""
+
+    judge: JudgeSettings | None = None
+    sampling: Sampling = field(default_factory=Sampling)
+    limits: RunLimits = field(default_factory=RunLimits)
+    sentinel: SentinelSettings | None = None
+    capture_judge_telemetry: bool = False
+    retry_rejected: bool = False
+    registry_mode: Literal["auto", "active", "off"] = "auto"
+    registry_model_path: str | None = None
+
+
+def _period(after: int, until: int) -> Filter:
+    return where("started_at", ">", after) & where("started_at", "<=", until)
+
+
+def _check_ranges(settings: Struct, **ranges: tuple[float, float]) -> None:
+    for name, (lowest, highest) in ranges.items():
+        value = getattr(settings, name)
+        if value is not None and not lowest <= value <= highest:
+            allowed = f"at least {lowest:,}" if highest == math.inf else f"between {lowest:,} and {highest:,}"
+            raise InputError(f"{name} must be {allowed}, not {value}")
+
+
+N = TypeVar("N", int, float)
+
+_BYTES_PER_TOKEN = 4
+_TOKENS_PER_DIMENSION = 60
+_LIKELY_THINKING_TOKENS = 1000
+
+
+class Estimate(Struct, frozen=True):
+    """`cost_usd` is the likely cost and `most_usd` the ceiling. Both are None for a model without a price."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = 0.0
+    most_usd: float | None = 0.0
+
+
+def known_total(amounts: Sequence[N | None]) -> N | None:
+    """Unknown if any part is."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known and len(known) == len(amounts) else None
+
+
+def likely_call(provider: str, request: CompletionRequest, dimensions: int) -> Trace:
+    thinking = _LIKELY_THINKING_TOKENS * may_think(request.model)
+    output = min(request.max_tokens, dimensions * _TOKENS_PER_DIMENSION + thinking)
+    return _call(provider, request, _request_bytes(request) // _BYTES_PER_TOKEN, output)
+
+
+def dearest_call(provider: str, request: CompletionRequest) -> Trace:
+    """No token is shorter than a byte, and no reply longer than `max_tokens`."""
+    return _call(provider, request, _request_bytes(request), request.max_tokens)
+
+
+class Budget:
+    """A call starts only if its worst case fits beside what is spent and what is under way."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._committed = 0.0
+        self._worst_overrun = 1.0
+        self._lock = threading.Lock()
+        self.is_tested = False
+
+    def reserve(self, ceiling: float) -> float | None:
+        """The amount that was set aside, or None if it does not fit."""
+        with self._lock:
+            amount = ceiling * self._worst_overrun
+            if self._committed + amount > self._limit:
+                return None
+            self._committed += amount
+            return amount
+
+    def settle(self, reserved: float, cost: float | None) -> None:
+        """A call of unknown cost keeps all that was set aside."""
+        self.is_tested = True
+        if cost is None:
+            return
+        with self._lock:
+            self._committed += cost - reserved
+            # A server may bill for tokens that were never sent, such as a hidden prompt.
+            if cost > reserved > 0:
+                self._worst_overrun *= cost / reserved
+
+
+def _request_bytes(request: CompletionRequest) -> int:
+    texts = (json.dumps(request.schema), *(message["content"] for message in request.messages))
+    return sum(len(text.encode()) for text in texts)
+
+
+def _call(provider: str, request: CompletionRequest, input_tokens: int, output_tokens: int) -> Trace:
+    return Trace(
+        provider=provider, request_model=request.model, input_tokens=input_tokens, output_tokens=output_tokens
+    )
+
+
+# A worker that has been silent for this long is taken for dead, and others may have its traces.
+LEASE = timedelta(seconds=20)
+# A trace whose request the provider has rejected this often is left alone.
+MOST_REJECTIONS = 3
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    COMPLETED = "completed"
+    BUDGET_REACHED = "budget_reached"
+    UNHEALTHY = "unhealthy"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+
+
+class Backlog(Struct, frozen=True):
+    """The traces of a sample by how far an evaluator has got with them."""
+
+    judged: int
+    pending: int
+    given_up: int
+
+
+class ThinStratum(Struct, frozen=True):
+    """A cluster that has too few traces in a window for its rate there to say much."""
+
+    cluster_id: str
+    window: str
+    size: int
+
+
+class RunPreview(Struct, frozen=True):
+    """`planned` counts the traces that this run would judge, of which `top_ups` are outside the uniform sample."""
+
+    evaluator: Evaluator
+    sample_rate: float
+    previous_sample_rate: float
+    uniform_sample: Backlog
+    planned: int
+    top_ups: int
+    over_limit: int
+    sentinel_examples: int
+    thin_strata: list[ThinStratum]
+    estimate: Estimate
+    # Why the judge cannot be called, such as a missing key.
+    obstacle: str | None = None
+
+
+class JudgeRun(Struct, kw_only=True):
+    """Tokens and cost are those that were reported, and `uncosted_calls` are the calls that they leave out."""
+
+    run_id: str = field(default_factory=new_id)
+    evaluator_fingerprint: str
+    sample_rate: float
+    status: RunStatus = RunStatus.RUNNING
+    # Why it stopped early, or else the latest thing that went wrong.
+    reason: str | None = None
+    started_at: datetime = field(default_factory=utc_now)
+    updated_at: datetime = field(default_factory=utc_now)
+    planned: int = 0
+    judged: int = 0
+    top_ups: int = 0
+    # Of those judged: replies without one readable verdict.
+    unreadable: int = 0
+    errors: int = 0
+    judged_elsewhere: int = 0
+    calls: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    uncosted_calls: int = 0
+
+    def count_calls(self, calls: Sequence[Trace]) -> None:
+        for call in calls:
+            self.calls += 1
+            self.input_tokens = _plus(self.input_tokens, call.input_tokens)
+            self.output_tokens = _plus(self.output_tokens, call.output_tokens)
+            self.cost_usd = _plus(self.cost_usd, call.cost_usd)
+            self.uncosted_calls += call.cost_usd is None and not call.error
+
+    @property
+    def every_call_failed(self) -> bool:
+        return self.judged == self.unreadable and self.errors + self.unreadable > 0
+
+    @property
+    def summary(self) -> str:
+        parts = [f"{self.judged:,} of {count(self.planned, 'trace')} judged"]
+        extras = {
+            "without a readable verdict": self.unreadable,
+            "failed": self.errors,
+            "taken by other workers": self.judged_elsewhere,
+        }
+        parts += [f"{number:,} {what}" for what, number in extras.items() if number]
+        if self.cost_usd is not None:
+            parts.append(f"{amount(self.cost_usd, 'usd')} spent")
+        if self.uncosted_calls:
+            parts.append(f"{count(self.uncosted_calls, 'call')} of unknown cost")
+        return ", ".join(parts)
+
+
+def _plus(total: N | None, more: N | None) -> N | None:
+    return total if more is None else more if total is None else total + more

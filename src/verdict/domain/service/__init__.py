@@ -1,1 +1,0 @@
-"""Unattended work: the schedule, and the notices that it sends."""

@@ -1,0 +1,1 @@
+"""Model calls: their record, their checks, and the filters that select them."""

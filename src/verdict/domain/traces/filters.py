@@ -1,0 +1,421 @@
+"""The filter language of the command line, GraphQL and the search box."""
+
+import difflib
+import json
+import math
+import re
+import string
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+
+from verdict.domain.errors import InputError
+from verdict.domain.traces.checks import TraceChecks
+from verdict.domain.traces.model import INTERNAL_WORKLOADS, RELEASE_TAG, WORKLOAD_TAG
+from verdict.domain.values import DAY_MICROS, Verdict, clean_text, to_micros
+
+# Scripts written without spaces: Thai, kana, Han and Hangul. They are indexed as characters and pairs.
+_UNSPACED = (
+    "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003134f"
+)
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
+_ACCENTS = re.compile("[\u0300-\u036f]+")
+# Indic vowel signs are marks, which `\w` leaves out.
+_WORD = re.compile(f"(?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+")
+_SEPARATORS = bytes(code for code in range(128) if chr(code) not in string.ascii_letters + string.digits)
+_TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+_LONGEST_WORD = 128
+# JSON inside JSON has more backslashes.
+_ESCAPES = re.compile(r"(?<!\\)(?:\\+u[0-9a-fA-F]{4})+|(?<!\\)\\+[nrt]")
+# What may stand between a phrase's words: punctuation, space and emoji, plain or escaped.
+_BETWEEN_WORDS = r"(?:\W|_|\\[nrt]|\\u(?:00[0-3ab].|2[0-7]..|30[0-3].|ff[01].|fe0.|d83.|d[c-f]..))*"
+
+
+def unescaped(text: str) -> str:
+    """The text with JSON's escapes of letters and line breaks read, wherever in it they are."""
+    return _ESCAPES.sub(_escaped_text, text) if "\\" in text else text
+
+
+def holds(text: str, query: str) -> bool:
+    """Whether a search for `query` finds this text, for text that no index covers."""
+    if not indexed_words(f"{text} {unescaped(text)}").issuperset(query_words(query)):
+        return False
+    pattern = phrase_pattern(query)
+    return pattern is None or re.search(pattern, text, re.IGNORECASE) is not None
+
+
+def indexed_text(text: str) -> str:
+    """Text whose words are divided by ASCII punctuation and space alone, and differ only in ASCII case."""
+    if text.isascii():
+        return text
+    text = _folded(text)
+    words = _WORD.findall(text)
+    for run in _UNSPACED_RUN.findall(text):
+        words += [*run, *_pairs(run)]
+    return " ".join(words)
+
+
+def spaced_words(text: str) -> str:
+    """The words in lower case, with only spaces between them."""
+    return indexed_text(text).encode().translate(_TO_SPACES).lower().decode()
+
+
+def indexed_words(text: str) -> set[str]:
+    return {word[:_LONGEST_WORD] for word in spaced_words(text).split()}
+
+
+def query_words(query: str) -> list[str]:
+    """The indexed words that any text holding `query` has."""
+    query = _folded(query)
+    words = _WORD.findall(query)
+    for run in _UNSPACED_RUN.findall(query):
+        words += _pairs(run) or [run]
+    return [word[:_LONGEST_WORD] for word in words]
+
+
+def phrase_pattern(query: str) -> str | None:
+    """For a query of several words, a regular expression that finds them together and in order."""
+    if len(query_words(query)) < 2:
+        return None
+    pieces = re.findall(f"[{_UNSPACED}]+|{_WORD.pattern}", unicodedata.normalize("NFC", query))
+    return _BETWEEN_WORDS.join("".join(map(_any_spelling, piece)) for piece in pieces) or None
+
+
+def _any_spelling(letter: str) -> str:
+    if letter.isascii():
+        return letter
+    # A database in the C locale ignores case for ASCII only.
+    cases = sorted({letter, letter.lower()[0], letter.upper()[0]})
+    escapes = (json.dumps(each)[1:-1].replace("\\", r"\\+") for each in cases)
+    return f"(?:{'|'.join([*cases, *escapes])})"
+
+
+def _escaped_text(escapes: re.Match[str]) -> str:
+    units = "".join(re.findall("u(....)", escapes[0]))
+    return bytes.fromhex(units).decode("utf-16-be", errors="replace").replace("\0", " ") or " "
+
+
+def _folded(text: str) -> str:
+    decomposed = unicodedata.normalize("NFKD", text)
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed)).casefold()
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[start : start + 2] for start in range(len(run) - 1)]
+
+
+MAX_FILTER_CHARACTERS = 8192
+MAX_TERMS = 50
+
+TAG_PREFIX = "tags."
+JUDGE_PREFIX = "judge."
+PINNED_CLUSTER_PREFIX = "cluster_id@"
+# The field of a term whose values are search texts, as in `a OR b` and `-a`. It cannot be typed.
+WORDS_FIELD = "words"
+TEXT_FIELDS = (
+    *("provider", "operation", "model", "request_model", "response_model", "finish_reason"),
+    *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint", "cost_source"),
+    *("trace_id", "session_id", "agent_run_id", "user_id_hash", "parent_span_id", "response_id"),
+)
+NUMBER_FIELDS = (
+    *("latency_ms", "time_to_first_token_ms", "cost_usd", "temperature", "max_tokens", "response_characters"),
+    *("input_tokens", "output_tokens", "cached_input_tokens", "cache_write_input_tokens"),
+    *("reasoning_output_tokens", "hedge_phrases", "sample_position"),
+)
+TIME_FIELDS = ("started_at", "ended_at")
+CHECK_FIELDS = tuple(name for name in TraceChecks.__struct_fields__ if name not in NUMBER_FIELDS)
+EVALUATOR_FIELD = "evaluator"
+STATES = {"content": ("captured", "metadata_only"), "evaluation": ("judged", "judge_error", "not_evaluated")}
+FIELDS = (
+    *TEXT_FIELDS,
+    *NUMBER_FIELDS,
+    *TIME_FIELDS,
+    *CHECK_FIELDS,
+    EVALUATOR_FIELD,
+    *STATES,
+    "provider_model",
+)
+
+Operator = Literal["=", "!=", ">", ">=", "<", "<="]
+Value = str | float | int | None
+T = TypeVar("T")
+# The pieces that OR joins, each with the number of NOTs before it.
+_Clause = list[tuple[int, re.Match[str]]]
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_CHOICE = rf'(?:{_QUOTED}|[^\s"|]+)'
+_NAME = rf'tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][^\s"=!<>]*'
+_VALUE = rf"(?P<value>{_CHOICE}(?:\|{_CHOICE})*)?(?!\S)"
+_PIECE = re.compile(
+    # A sign before a digit is part of a number, and two dashes begin a command's flag.
+    r'(?P<sign>[-!](?="|[^\W\d]))?'
+    r'(?:(?P<url>[A-Za-z][A-Za-z0-9+.-]*://[^\s"]*)'
+    rf'|(?P<name>tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][\w.-]*):(?=[^\s:/\\=]|=[^\s=])(?![^\s"=!<>]+[=!<>])'
+    rf"(?P<relation>!=|>=|<=|=|>|<)?(?P<given>{_CHOICE}(?:\|{_CHOICE})*)(?!\S)"
+    rf"|(?P<field>{_NAME})\s*(?P<operator>==|!=|>=|<=|=|>|<)\s*{_VALUE}"
+    rf'|(?P<texts>{_CHOICE}(?:\|{_CHOICE})+)(?!\S)|(?P<phrase>{_QUOTED})|(?P<word>[^\s"]+)|(?P<stray>"))',
+    re.DOTALL,
+)
+_KEYWORDS = {"AND": "AND", "&&": "AND", "OR": "OR", "||": "OR", "|": "OR", "NOT": "NOT"}
+_OPPOSITE = {"=": "!=", "!=": "=", ">": "<=", ">=": "<", "<": ">=", "<=": ">"}
+_ALIASES = {"cluster": "cluster_id", "release": TAG_PREFIX + RELEASE_TAG}
+_BARE = re.compile(r'[^\s"|=!<>]+')
+
+
+class Term(Struct, frozen=True):
+    """`=` matches any of the values and `!=` none of them. Times are microseconds, and None is unknown."""
+
+    field: str
+    operator: Operator
+    values: tuple[Value, ...]
+
+
+class Filter(Struct, frozen=True):
+    """A trace matches when it meets every term and holds every search text."""
+
+    terms: tuple[Term, ...] = ()
+    searches: tuple[str, ...] = ()
+
+    def __and__(self, other: "Filter") -> "Filter":
+        return Filter(self.terms + other.terms, self.searches + other.searches)
+
+    def for_application(self) -> "Filter":
+        """Leaves out Verdict's own calls, unless the filter asks about workloads or names a trace."""
+        if any(term.operator == "=" and term.field in ("workload", "trace_id") for term in self.terms):
+            return self
+        return self & where("workload", "!=", *INTERNAL_WORKLOADS)
+
+
+def where(field: str, operator: Operator, *values: Value) -> Filter:
+    return Filter((Term(field, operator, values),))
+
+
+def pinned_cluster_field(version_id: str) -> str:
+    """Like `cluster_id`, under this version whichever is active. For code: it cannot be typed."""
+    return PINNED_CLUSTER_PREFIX + version_id
+
+
+def parse_filter(text: str) -> Filter:
+    if len(text) > MAX_FILTER_CHARACTERS:
+        raise InputError(f"A filter may have at most {MAX_FILTER_CHARACTERS:,} characters")
+    text = clean_text(text)
+    _refuse_brackets(list(_PIECE.finditer(text)))
+    terms: list[Term] = []
+    searches: list[str] = []
+    for clause in _clauses(text):
+        for term in _either(clause):
+            match term:
+                case Term(field, "=", (str(search),)) if field == WORDS_FIELD:
+                    searches.append(search)
+                case _:
+                    terms.append(term)
+    if (
+        len(searches) + sum(len(each.values) if each.field == WORDS_FIELD else 1 for each in terms)
+        > MAX_TERMS
+    ):
+        raise InputError(f"A filter may have at most {MAX_TERMS} terms and words")
+    return Filter(tuple(terms), tuple(searches))
+
+
+def filter_pieces(text: str) -> list[str]:
+    """The terms, words and phrases of a filter, as they were written. `NOT a` and `a OR b` are one each."""
+    return [
+        " OR ".join("NOT " * nots + piece[0] for nots, piece in clause)
+        for clause in _clauses(clean_text(text))
+    ]
+
+
+def with_operators_quoted(text: str) -> str:
+    """A filter from when `-`, `NOT`, `OR` and `:` were plain text, written so that it still means that."""
+
+    def literal(piece: re.Match[str]) -> str:
+        word = piece["word"]
+        return (
+            f'"{word.replace(chr(92), " ")}"'
+            if word and (word in _KEYWORDS or not word.isalnum())
+            else piece[0]
+        )
+
+    term = rf"(?:{_NAME})\s*(?:==|!=|>=|<=|=|>|<)\s*{_VALUE}"
+    return re.sub(rf'{term}|{_QUOTED}|(?P<word>[^\s"]+)', literal, text, flags=re.DOTALL)
+
+
+def term_text(field: str, value: str | None, operator: Operator = "=") -> str:
+    """A term that parses back to exactly this field and value, for links from a number to its traces."""
+    for prefix in (TAG_PREFIX, JUDGE_PREFIX):
+        if field.startswith(prefix):
+            field = prefix + _quoted(field.removeprefix(prefix))
+    return f"{field}{operator}{'null' if value is None else _quoted(value)}"
+
+
+def any_of_text(field: str, values: Sequence[str]) -> str:
+    """Like `term_text`, for one or more values."""
+    return "|".join([term_text(field, values[0]), *map(_quoted, values[1:])])
+
+
+def _quoted(text: str) -> str:
+    if _BARE.fullmatch(text) and text != "null":
+        return text
+    return '"' + re.sub(r'(["\\])', r"\\\1", text) + '"'
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if text.startswith('"') else text
+
+
+def _clauses(text: str) -> list[_Clause]:
+    clauses: list[_Clause] = []
+    nots, waiting, joined = 0, None, False
+    for piece in _PIECE.finditer(text):
+        keyword = _KEYWORDS.get(piece[0])
+        if keyword == "NOT":
+            nots += 1
+        elif keyword and (waiting or not clauses):
+            raise InputError(
+                f'{piece[0]} needs a word or a term on each side. To search for it, write "{keyword}"'
+            )
+        elif keyword:
+            joined = keyword == "OR"
+        else:
+            clauses.append([*(clauses.pop() if joined else ()), (nots, piece)])
+            nots, joined = 0, False
+        waiting = keyword
+    if waiting:
+        raise InputError(f'{waiting} needs a word or a term after it. To search for it, write "{waiting}"')
+    return clauses
+
+
+def _refuse_brackets(pieces: list[re.Match[str]]) -> None:
+    """Among plain words they are punctuation. Beside an operator they would seem to group, and do not."""
+    opening = [piece[0] for piece in pieces if piece[0].lstrip("-!").startswith(("(", "NOT("))]
+    has_operator = any(piece[0] in _KEYWORDS or piece["sign"] for piece in pieces)
+    if any(has_operator or not re.fullmatch(r"\([^-=<>:]*", each) for each in opening):
+        raise InputError(
+            "A filter has no brackets. OR joins its two neighbours, so (a OR b) AND c is written a OR b c, "
+            "and NOT (a OR b) is -a -b. To search for text with brackets, quote it"
+        )
+
+
+def _either(clause: _Clause) -> list[Term]:
+    sides = [_piece_terms(piece, negated=(nots + bool(piece["sign"])) % 2 == 1) for nots, piece in clause]
+    if len(sides) == 1:
+        return sides[0]
+    terms = [term for side in sides for term in side]
+    if any((term.field, term.operator) != (terms[0].field, "=") for term in terms):
+        raise InputError(
+            "OR joins words, as in refund OR invoice, or values of one field, as in model=a OR model=b. "
+            "For anything else, use one filter at a time"
+        )
+    return [Term(terms[0].field, "=", tuple(value for term in terms for value in term.values))]
+
+
+def _piece_terms(piece: re.Match[str], negated: bool) -> list[Term]:
+    if piece["stray"]:
+        raise InputError("The filter has a quotation mark that is never closed")
+    if not (name := piece["field"] or piece["name"]):
+        written = piece[0].removeprefix(piece["sign"] or "")
+        texts = re.findall(_CHOICE, written, re.DOTALL) if piece["texts"] else [written]
+        return [Term(WORDS_FIELD, "!=" if negated else "=", tuple(map(_search, texts)))]
+    operator = (piece["operator"] or piece["relation"] or "=").replace("==", "=")
+    value = piece["value"] or piece["given"]
+    field = _field(name, operator + (value or ""))
+    if negated and operator not in ("=", "!="):
+        raise InputError(f"A comparison cannot be negated. Write {name}{_OPPOSITE[operator]}{value or ''}")
+    return list(_terms(field, _OPPOSITE[operator] if negated else operator, value))
+
+
+def _search(written: str) -> str:
+    if written.endswith(":") and (name := written[:-1]) in (*FIELDS, *_ALIASES):
+        raise InputError(f'Write {name}=VALUE with no space, or "{written}" to search for the word')
+    if re.fullmatch(r"\*?\w+\*|\*\w+", written):
+        raise InputError(
+            f"Search finds whole words, and has no wildcard. Name each, as in a OR b, not {written}"
+        )
+    text = _unquoted(written)
+    if not query_words(text):
+        raise InputError(f"Search finds letters and digits, and {text!r} has none")
+    return text
+
+
+def _field(written: str, rest: str) -> str:
+    for prefix in (TAG_PREFIX, JUDGE_PREFIX):
+        if written.startswith(prefix) and written != prefix:
+            field = prefix + _unquoted(written.removeprefix(prefix))
+            return "workload" if field == TAG_PREFIX + WORKLOAD_TAG else field
+    if written.lower() in _ALIASES:
+        return _ALIASES[written.lower()]
+    if written.lower() in FIELDS:
+        return written.lower()
+    near = [field for field in FIELDS if field.startswith(written)] or difflib.get_close_matches(
+        written, FIELDS, cutoff=0.75
+    )
+    hint = near[0] if near else TAG_PREFIX + written
+    raise InputError(
+        f"Unknown filter field {written!r}. Did you mean {hint}{rest}? To search for text, quote it"
+    )
+
+
+def _terms(field: str, operator: str, written: str | None) -> Iterator[Term]:
+    if written is None:
+        raise InputError(f'{field}{operator} needs a value, such as null for unknown or "" for empty')
+    choices = re.findall(_CHOICE, written, re.DOTALL)
+    relation: Operator = operator  # type: ignore[assignment]
+    if relation not in ("=", "!="):
+        if field not in NUMBER_FIELDS + TIME_FIELDS:
+            raise InputError(f"{field} can be compared with = and != only")
+        if len(choices) > 1 or choices == ["null"]:
+            raise InputError(f"{field}{operator} needs exactly one known value")
+    if field in TIME_FIELDS and choices != ["null"]:
+        yield from _time_terms(field, relation, _unquoted(written))
+    else:
+        values = (None if choice == "null" else _value(field, _unquoted(choice)) for choice in choices)
+        yield Term(field, relation, tuple(values))
+
+
+def _value(field: str, text: str) -> Value:
+    if field in NUMBER_FIELDS:
+        number = _parsed(float, text)
+        if number is None or not math.isfinite(number):
+            raise InputError(f"{field} needs a number, not {text!r}")
+        return number
+    if field in CHECK_FIELDS:
+        return int(_one_of(field, text, ("true", "false")) == "true")
+    if field in STATES:
+        return _one_of(field, text, STATES[field])
+    return _one_of(field, text, tuple(Verdict)) if field.startswith(JUDGE_PREFIX) else text
+
+
+def _one_of(field: str, text: str, allowed: tuple[str, ...]) -> str:
+    if text.lower() not in allowed:
+        raise InputError(f"{field} is {', '.join(allowed)} or null, not {text!r}")
+    return text.lower()
+
+
+def _time_terms(field: str, operator: Operator, text: str) -> Iterator[Term]:
+    try:
+        start = to_micros(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise InputError(f"{field} needs a time like 2026-12-01 or 2026-12-01T09:30Z, not {text!r}") from None
+    if _parsed(date.fromisoformat, text) is None:
+        yield Term(field, operator, (start,))
+        return
+    # A date stands for its whole UTC day.
+    if operator == "!=":
+        raise InputError(f"To leave out a day, compare {field} with < or >")
+    if operator in ("=", ">=", ">"):
+        yield Term(field, ">=", (start + DAY_MICROS * (operator == ">"),))
+    if operator in ("=", "<=", "<"):
+        yield Term(field, "<", (start + DAY_MICROS * (operator != "<"),))
+
+
+def _parsed(parse: Callable[[str], T], text: str) -> T | None:
+    try:
+        return parse(text)
+    except ValueError:
+        return None
+
+
+PROVIDER_MODEL = "provider_model"

@@ -1,0 +1,169 @@
+"""A trace is one call to a model. A span times a piece of the application's own work."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from verdict.domain.values import new_id, utc_now
+
+RELEASE_TAG = "release"
+WORKLOAD_TAG = "verdict.workload"
+INTENT_TAG = "verdict.intent_key"
+AGENT_RUN_TAG = "verdict.agent_run_id"
+AGENT_VERSION_TAG = "verdict.agent_version"
+STREAM_COMPLETION_TAG = "verdict.stream_completion"
+SOURCE_TAG = "verdict.source"
+USAGE_TAG = "verdict.token_usage"
+# "true" if the provider declared the response a refusal.
+REFUSAL_TAG = "verdict.refusal"
+# "unknown" if the source cannot say whether a call failed, as a table without an error column cannot.
+OUTCOME_TAG = "verdict.outcome"
+
+# The service of an application that named none.
+UNKNOWN_SERVICE = "unknown-service"
+# Far above any real count, time or cost, and low enough that sums fit in 64 bits.
+MAX_AMOUNT = 10**12
+
+AGENT_WORKLOAD = "agent"
+JUDGE_WORKLOAD = "judge"
+# Calls that Verdict makes itself, which say nothing about the application.
+INTERNAL_WORKLOADS = (JUDGE_WORKLOAD, "paired_replay")
+
+
+class Operation(StrEnum):
+    CHAT = "chat"
+    TEXT_COMPLETION = "text_completion"
+    EMBEDDINGS = "embeddings"
+
+
+class CostSource(StrEnum):
+    """Which prices an estimate came from. A cost that the call's source reported has none."""
+
+    ESTIMATED = "estimated"
+    ESTIMATED_OWN_PRICES = "estimated_own_prices"
+
+
+class ToolCall(Struct, frozen=True):
+    """A tool that the model asked for in its response."""
+
+    name: str
+    arguments: Any = None
+    call_id: str | None = None
+
+
+class RegistryLabel(Struct, frozen=True):
+    """Where the active cluster version puts a stored trace. Without a cluster or a reason, it has yet to."""
+
+    version_id: str
+    cluster_id: str | None = None
+    display_name: str | None = None
+    reason: str | None = None
+    own_cluster_id: str | None = None
+
+
+class Trace(Struct, frozen=True):
+    """Unknown is None, never zero. Input tokens include cached ones, and output tokens include reasoning."""
+
+    trace_id: str = field(default_factory=new_id)
+    started_at: datetime = field(default_factory=utc_now)
+    ended_at: datetime | None = None
+    provider: str | None = None
+    operation: Operation = Operation.CHAT
+    request_model: str | None = None
+    response_model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    finish_reason: str | None = None
+    error: str | None = None
+    latency_ms: float | None = None
+    prompt_redacted: str | None = None
+    response_redacted: str | None = None
+    raw_messages: list[Any] | None = None
+    tenant_id: str | None = None
+    session_id: str | None = None
+    user_id_hash: str | None = None
+    cluster_id: str | None = None
+    tags: dict[str, str] = {}
+    cost_usd: float | None = None
+    parent_span_id: str | None = None
+    service_name: str | None = None
+    environment: str | None = None
+    cached_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+    reasoning_output_tokens: int | None = None
+    time_to_first_token_ms: float | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    system_prompt_fingerprint: str | None = None
+    response_id: str | None = None
+    registry_label: RegistryLabel | None = None
+    cost_source: CostSource | None = None
+
+    @property
+    def model(self) -> str | None:
+        """The model that answered, else the one that was asked for."""
+        return self.response_model or self.request_model
+
+    @property
+    def workload(self) -> str | None:
+        return self.tags.get(WORKLOAD_TAG)
+
+    @property
+    def cluster_name(self) -> str | None:
+        """The cluster, as people know it."""
+        return self.registry_label.display_name if self.registry_label else self.cluster_id
+
+
+def labelled(trace: Trace, label: RegistryLabel | None) -> Trace:
+    """As it is read: `cluster_id` follows the active version, and the label remembers the trace's own."""
+    return replace(trace, cluster_id=label.cluster_id, registry_label=label) if label else trace
+
+
+def unlabelled(trace: Trace) -> Trace:
+    """As it is stored. A `cluster_id` that was edited since it was read becomes the trace's own."""
+    if not isinstance(label := trace.registry_label, RegistryLabel):
+        return trace
+    own = label.own_cluster_id if trace.cluster_id == label.cluster_id else trace.cluster_id
+    return replace(trace, cluster_id=own, registry_label=None)
+
+
+def unit_of(trace: Trace) -> str:
+    """What is independent of other traffic: the conversation, else the agent run, else this call."""
+    return conversation(trace.session_id, trace.tags.get(AGENT_RUN_TAG)) or f"trace:{trace.trace_id}"
+
+
+def conversation(session_id: str | None, run_id: str | None) -> str | None:
+    """Names the unit that a run shares with its calls."""
+    if session_id:
+        return f"session:{session_id}"
+    return f"run:{run_id}" if run_id else None
+
+
+LINK_STATUS = "verdict.link_status"
+
+
+class SpanRecord(Struct, frozen=True):
+    """`request_id` is the ID of the outermost span around it, or its own."""
+
+    span_id: str = field(default_factory=new_id)
+    name: str = ""
+    trace_id: str | None = None
+    parent_name: str | None = None
+    started_at: datetime = field(default_factory=utc_now)
+    ended_at: datetime | None = None
+    duration_ms: float | None = None
+    attributes: dict[str, Any] = {}
+    error: str | None = None
+    tenant_id: str | None = None
+    request_id: str | None = None
+    session_id: str | None = None
+    user_id_hash: str | None = None
+
+
+def unlinked(span: SpanRecord, status: str) -> SpanRecord:
+    """The span without its trace, saying why, so that it never points at nothing."""
+    return replace(span, trace_id=None, attributes={**span.attributes, LINK_STATUS: status})

@@ -1,0 +1,153 @@
+"""Who may ask: the checks of host, login, origin and key that come before any route."""
+
+import base64
+import binascii
+import hmac
+import os
+import re
+from fnmatch import fnmatchcase
+from typing import Any
+
+from litestar import Request
+from litestar.datastructures import Headers
+from litestar.exceptions import ClientException, NotAuthorizedException, PermissionDeniedException
+from msgspec import UNSET
+
+from verdict.domain.errors import InputError
+from verdict.domain.values import LOCAL_TENANT, checked_id, is_loopback
+from verdict.entrypoints.receivers.http import RefusalError
+from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
+from verdict.entrypoints.web.settings import DashboardSettings
+from verdict.entrypoints.wiring.sources import build_source_reads
+from verdict.entrypoints.wiring.store import Store
+
+HEALTH_PATH = "/api/health"
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
+
+
+def check_access(request: Request[Any, Any, Any], settings: DashboardSettings, *, mounted: bool) -> None:
+    server = request.scope.get("server") or ("", 0)
+    _check_host(request.headers.get("host", "").lower(), server[0], settings, mounted=mounted)
+    if settings.login and request.scope["path"] != HEALTH_PATH:
+        _check_login(request.headers.get("authorization", ""), settings.login)
+    if request.method not in _SAFE_METHODS:
+        _check_origin(request.headers, settings)
+
+
+def tenant_of(mount: Mount, settings: DashboardSettings) -> str:
+    """The tenant that the host gave for this visitor, or the dashboard's own if the host gave nothing."""
+    if mount.tenant_id is UNSET:
+        return settings.tenant_id or LOCAL_TENANT
+    if not mount.tenant_id or not isinstance(mount.tenant_id, str):
+        raise PermissionDeniedException(
+            f"You have no tenant here. The host application must set request.state.{HOST_TENANT} to a tenant's ID"
+        )
+    return checked_id(HOST_TENANT, mount.tenant_id)
+
+
+async def check_tenant(mount: Mount, settings: DashboardSettings, store: Store) -> None:
+    """Refuses a visitor without a tenant, unless the store leaves no doubt whose data they would see."""
+    tenant_of(mount, settings)
+    if mount.tenant_id is not UNSET:
+        return
+    # The host's sign-in may be among those dependencies, and nothing shows that any other has run.
+    if mount.skips_dependencies and not settings.login:
+        raise PermissionDeniedException(
+            "The host application's dependencies do not run for a mounted dashboard, so nobody has signed you in. "
+            f"It must do that in middleware, and set request.state.{HOST_TENANT}"
+        )
+    if settings.tenant_id is None and await build_source_reads(store).has_several_tenants():
+        raise PermissionDeniedException(
+            "This store has several tenants, and none was chosen for you. The host application must set "
+            f"request.state.{HOST_TENANT}, or pass tenant_id= to create_app"
+        )
+
+
+def is_at_this_machine(request: Request[Any, Any, Any], settings: DashboardSettings) -> bool:
+    """A proxy also comes from loopback and passes on any Host, so every sign of one counts against it."""
+    headers = request.headers
+    names = [headers.get("host", "").lower(), *settings.allowed_hosts]
+    # A proxy may add no header and rewrite Host. It then still passes on the page's origin, or speaks HTTP/1.0.
+    if (origin := headers.get("origin", "").lower()) and origin not in settings.cors_origins:
+        names.append(origin.partition("://")[2])
+    proxied = request.scope.get("http_version") == "1.0" or any(
+        name.startswith(_PROXY_HEADERS) for name in headers
+    )
+    return settings.local and not proxied and all(is_loopback(_host_name(name)) for name in names)
+
+
+def content_security_policy(settings: DashboardSettings) -> str:
+    htmx = "" if settings.htmx_url.startswith("/") else settings.htmx_url.partition("?")[0]
+    return (
+        f"default-src 'none'; script-src 'self' {htmx}; style-src 'self'; img-src 'self' data:; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+    )
+
+
+def _host_name(host: str) -> str:
+    return (host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]).strip("[]")
+
+
+def _check_host(host: str, own_address: str, settings: DashboardSettings, *, mounted: bool) -> None:
+    """Otherwise any web page could point a name of its own at this address, and read the traces."""
+    name = _host_name(host)
+    if any(host == allowed or fnmatchcase(name, allowed) for allowed in settings.allowed_hosts):
+        return
+    # A host application that lists no names checks its own.
+    if is_loopback(name) or (not settings.allowed_hosts and (mounted or name == own_address)):
+        return
+    raise ClientException("This host name is not allowed. List it in VERDICT_ALLOWED_HOSTS")
+
+
+def _check_login(authorization: str, login: str) -> None:
+    scheme, _, given = authorization.partition(" ")
+    if scheme.lower() != "basic" or not hmac.compare_digest(given.encode(), base64.b64encode(login.encode())):
+        challenge = {"WWW-Authenticate": 'Basic realm="Verdict", charset="UTF-8"'}
+        raise NotAuthorizedException("Sign in to continue", headers=challenge)
+
+
+def _check_origin(headers: Headers, settings: DashboardSettings) -> None:
+    """Browsers name the origin of every write. Scripts name none, and carry nobody else's login."""
+    origin = headers.get("origin", "").lower()
+    same = origin.partition("://")[2] == headers.get("host", "").lower()
+    # Behind a proxy that rewrites Host, only the browser knows that the origin is the same.
+    if (
+        origin
+        and not same
+        and headers.get("sec-fetch-site") != "same-origin"
+        and origin not in settings.cors_origins
+    ):
+        raise PermissionDeniedException(
+            "Requests from another origin are refused. List it in VERDICT_CORS_ORIGINS"
+        )
+
+
+KEY_VARIABLE = "VERDICT_COLLECTOR_API_KEY"
+
+_KEY = re.compile(r"[!-~][ -~]{14,510}[!-~]")
+
+
+def configured_key(variable: str = KEY_VARIABLE) -> str | None:
+    key = os.environ.get(variable) or None
+    if key is not None and not _KEY.fullmatch(key):
+        raise InputError(f"{variable} must be 16 to 512 printable ASCII characters")
+    return key
+
+
+def require_key(request: "Request[Any, Any, Any]", key: str | None) -> None:
+    """Takes it as a bearer token, or as the password of a Basic login, which is all that some SDKs can send."""
+    if key is not None and not hmac.compare_digest(
+        _offered(request.headers.get("authorization", "")), key.encode()
+    ):
+        raise RefusalError(401, "Send the receiver's key as `Authorization: Bearer KEY`")
+
+
+def _offered(authorization: str) -> bytes:
+    scheme, _, credentials = authorization.encode(errors="replace").partition(b" ")
+    if scheme.lower() == b"bearer":
+        return credentials.strip()
+    try:
+        return base64.b64decode(credentials).partition(b":")[2] if scheme.lower() == b"basic" else b""
+    except binascii.Error:
+        return b""

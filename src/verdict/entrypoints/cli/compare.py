@@ -1,0 +1,104 @@
+"""The `compare` and `report` commands."""
+
+from typing import Any
+
+import click
+
+from verdict.entrypoints.cli import options
+
+
+@click.command("compare")
+@click.option("--reference", metavar="FILTER", help="The traces to compare against.")
+@click.option("--current", metavar="FILTER", help="The traces in question.")
+@options.where
+@click.option("--group-by", metavar="FIELD", help="provider_model, cluster, tags.NAME or any text field.")
+@click.option("--evaluator", metavar="NAME", help="Add one evaluator's pass rates, by name or fingerprint.")
+@click.option("--reference-ratio", default=0.8, show_default=True, help="The older share, without filters.")
+@click.option("--p-threshold", default=0.05, show_default=True, help="The level for adjusted p-values.")
+@click.option(
+    "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
+)
+@click.option(
+    "--fail-on-regression", is_flag=True, help="Exit 1 if anything got worse, or nothing was testable."
+)
+@click.option("--semantic", is_flag=True, help="Also test whether the responses' meaning changed.")
+@options.embedder
+@options.storage
+@options.tenant_id
+@options.verbose
+@options.as_json
+def compare_command(
+    p_threshold: float,
+    minimum_effect: float | None,
+    fail_on_regression: bool,
+    semantic: bool,
+    embedder: str,
+    storage: str,
+    tenant_id: str,
+    verbose: bool,
+    as_json: bool,
+    **cohorts: Any,
+) -> None:
+    """Say what changed between two sets of calls.
+
+    By default these are the older 80% and the newer 20%. Nothing is stored.
+    """
+    from verdict.app.drift.compare import CompareRequest
+    from verdict.domain.drift.compare import Thresholds
+    from verdict.entrypoints.cli.output import print_json, say
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.views.comparison import print_comparison
+    from verdict.entrypoints.wiring.compare import build_compare
+    from verdict.entrypoints.wiring.embedders import build_embedder
+
+    request = CompareRequest(**cohorts, thresholds=Thresholds(p_threshold, minimum_effect))
+    model = build_embedder(embedder) if semantic else None
+    comparison = with_store(storage, lambda store: build_compare(store, model).run(tenant_id, request))
+    if as_json:
+        print_json(comparison)
+    else:
+        print_comparison(comparison, verbose)
+        if comparison.changes and not verbose:
+            say("Add --verbose for examples.", dim=True)
+    # A gate that tested nothing has not been passed.
+    if fail_on_regression and (comparison.regressed or comparison.status == "insufficient"):
+        raise SystemExit(1)
+
+
+@click.command("report")
+@click.option(
+    "--period", type=click.Choice(["7", "30", "90", "all"]), default="30", show_default=True, help="UTC days."
+)
+@click.option(
+    "--format", "kind", type=click.Choice(["text", "csv", "html"]), default="text", show_default=True
+)
+@options.storage
+@options.tenant_id
+@options.as_json
+def report_command(period: str, kind: str, storage: str, tenant_id: str, as_json: bool) -> None:
+    """Sum up calls, errors, tokens, latency and cost."""
+    from verdict.domain.aggregates import Report
+    from verdict.entrypoints.cli.output import print_json
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.views.report import print_report
+    from verdict.entrypoints.web.links import days_of
+    from verdict.entrypoints.web.report_files import report_csv, report_html
+    from verdict.entrypoints.wiring.explore import build_explore
+    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.wiring.usage import build_usage
+
+    if as_json and kind != "text":
+        raise click.UsageError("Give --json or --format, not both")
+
+    async def job(store: Store) -> tuple[Report, bool]:
+        report = await build_usage(store).report(tenant_id, days_of(period))
+        return report, await build_explore(store).is_synthetic(tenant_id)
+
+    report, synthetic = with_store(storage, job)
+    if as_json:
+        print_json(report)
+    elif kind == "text":
+        print_report(report, synthetic)
+    else:
+        text = report_csv(report) if kind == "csv" else report_html(report, synthetic=synthetic)
+        click.echo(text.encode(), nl=False)

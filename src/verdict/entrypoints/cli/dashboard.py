@@ -1,0 +1,99 @@
+"""The `dashboard` and `demo` commands."""
+
+import os
+import threading
+import webbrowser
+
+import click
+from click.core import ParameterSource
+
+from verdict.domain.errors import InputError
+from verdict.domain.values import is_loopback
+from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import say
+from verdict.entrypoints.cli.running import check_store
+from verdict.entrypoints.defaults import DEMO_STORAGE
+from verdict.entrypoints.serving import listen, serve, url_of
+from verdict.entrypoints.web.app import Dashboard
+from verdict.entrypoints.web.settings import DashboardSettings
+from verdict.entrypoints.wiring.ingest import build_redactor
+
+
+def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
+    settings = DashboardSettings.load(storage=storage, tenant_id=tenant_id, local=is_loopback(host))
+    if not settings.local and not (settings.login and settings.allowed_hosts):
+        raise InputError(f"Listening on {host} needs VERDICT_USER, VERDICT_PASS and VERDICT_ALLOWED_HOSTS")
+    check_store(storage)
+    build_redactor()  # Rules that cannot be read stop the command too.
+    listener = listen(host, port)
+    say(f"\nDashboard: {url_of(listener)}/dashboard\nGraphQL:   {url_of(listener)}/graphql", err=True)
+    if open_browser:
+        threading.Thread(target=webbrowser.open, args=[f"{url_of(listener)}/dashboard"], daemon=True).start()
+    serve(Dashboard(settings), listener)
+
+
+@click.command("dashboard")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a login."
+)
+@click.option("--port", type=options.PORT, default=8000, show_default=True)
+@click.option("--open/--no-open", "open_browser", help="Open it in a browser.")
+@options.storage
+@click.option("--db", metavar="PATH", help="A SQLite file, in place of --storage. Also VERDICT_DB.")
+@options.tenant_id
+@click.pass_context
+def dashboard_command(
+    context: click.Context,
+    host: str,
+    port: int,
+    open_browser: bool,
+    storage: str,
+    db: str | None,
+    tenant_id: str,
+) -> None:
+    """Serve the dashboard and the GraphQL API."""
+
+    source = context.get_parameter_source("storage")
+    if db and source == ParameterSource.COMMANDLINE:
+        raise click.UsageError("Give --storage or --db, not both")
+    if source == ParameterSource.DEFAULT:
+        storage = os.environ.get("VERDICT_DB") or storage
+    serve_dashboard(db or storage, tenant_id, host, port, open_browser=open_browser)
+
+
+@click.command("demo")
+@click.option("--serve/--no-serve", default=True, help="Serve the dashboard afterwards.")
+@click.option("--port", type=options.PORT, default=8000, show_default=True)
+# Not VERDICT_STORAGE, which names the store for real traffic.
+@click.option("--storage", default=DEMO_STORAGE, show_default=True, metavar="URL")
+@options.tenant_id
+@options.as_json
+def demo_command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool) -> None:
+    """See Verdict find a bad release in synthetic traffic."""
+    from verdict.app.drift.compare import CompareRequest
+    from verdict.domain.drift.model import Comparison
+    from verdict.domain.drift.policy import Monitor
+    from verdict.entrypoints.cli.output import print_json, progress, say
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.views.comparison import print_comparison
+    from verdict.entrypoints.cli.views.monitor import print_first_alarm
+    from verdict.entrypoints.wiring.compare import build_compare
+    from verdict.entrypoints.wiring.demo import build_demo
+    from verdict.entrypoints.wiring.monitor import build_monitors
+    from verdict.entrypoints.wiring.store import Store
+
+    async def job(store: Store) -> tuple[Comparison, Monitor]:
+        with progress("Making the demo") as show:
+            await build_demo(store).fill(tenant_id, show)
+        say(f"Synthetic traffic of an invented support assistant is in {store.location}.\n", err=as_json)
+        comparison = await build_compare(store).run(tenant_id, CompareRequest())
+        return comparison, await build_monitors(store).reads.status(tenant_id)
+
+    comparison, monitor = with_store(storage, job, create=True)
+    if as_json:
+        print_json(comparison)
+    else:
+        print_comparison(comparison)
+        print_first_alarm(monitor)
+    if serve:
+        serve_dashboard(storage, tenant_id, "127.0.0.1", port, open_browser=True)

@@ -1,0 +1,328 @@
+"""The `import` commands for files, coding agents' histories, spools and older stores, with `list` and `undo`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verdict.domain.ingest.formats import FILE_FORMATS
+from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.groups import LazyGroup
+from verdict.entrypoints.cli.options import together
+from verdict.entrypoints.cli.telemetry import run_telemetry_import
+
+if TYPE_CHECKING:
+    from verdict.app.ingest.histories import RootPreview
+    from verdict.domain.ports.prices import Prices
+
+
+def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [value.partition("=") for value in values]
+    if not all(name.strip() and equals for name, equals, _ in pairs):
+        raise click.BadParameter(f"write it as {parameter.metavar}")
+    return {name.strip(): column.strip() for name, _, column in pairs}
+
+
+table_flags = together(
+    click.option(
+        "--map",
+        "columns",
+        multiple=True,
+        metavar="FIELD=COLUMN",
+        callback=_pairs,
+        help="Tables: read a trace field, prompt, response, latency_s or tags.NAME from a column.",
+    ),
+    click.option(
+        "--score",
+        "scores",
+        multiple=True,
+        metavar="NAME=COLUMN",
+        callback=_pairs,
+        help="Tables: keep a pass/fail column as a dimension of the evaluator `imported`.",
+    ),
+    click.option("--decimal", type=click.Choice(["point", "comma"]), help="Tables: settles 1,234."),
+    click.option(
+        "--date-order",
+        type=click.Choice(["day-first", "month-first", "year-first"]),
+        help="Tables: settles 01/02/26.",
+    ),
+    click.option("--timezone", default="UTC", show_default=True, help="Tables: for times that name no zone."),
+    click.option("--encoding", default="utf-8-sig", help="The encoding of a text file that is not UTF-8."),
+    click.option("--started-at", metavar="TIME", help="Tables: the time of rows that have none."),
+)
+
+
+@click.command("file")
+@click.argument("path", type=click.Path(exists=True, allow_dash=True, path_type=Path))
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(FILE_FORMATS),
+    default="auto",
+    show_default=True,
+)
+@table_flags
+@options.source_scope
+@options.redaction_rules
+@options.prices
+@options.storage
+@options.import_tenant_id
+@options.always_json
+def file_command(
+    path: Path,
+    file_format: str,
+    source_scope: str,
+    redaction_rules: Path | None,
+    prices: Any,
+    storage: str,
+    tenant_id: str | None,
+    **table: Any,
+) -> None:
+    """Import a file, a folder, or - for standard input. Files may be gzipped.
+
+    Importing one again, under any name, adds nothing. Other options correct its calls.
+    """
+    from verdict.domain.ingest.formats import TableOptions
+    from verdict.entrypoints.wiring.files import FileReader
+
+    reader = FileReader(file_format, TableOptions(**table), source_scope)
+    items = reader.read_stream(sys.stdin.buffer) if str(path) == "-" else reader.read_path(path)
+    run_telemetry_import(
+        "file", lambda place: items, storage, tenant_id, source_scope, redaction_rules, prices
+    )
+
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command("local")
+@click.option(
+    "--claude-root", type=_FOLDER, help="Claude Code's home or projects folder. [default: ~/.claude]"
+)
+@click.option("--codex-root", type=_FOLDER, help="Codex's home or sessions folder. [default: ~/.codex]")
+@click.option("--preview", "--dry-run", is_flag=True, help="Say what would be read. Opens no file or store.")
+@click.option("--no-capture-content", is_flag=True, help="Keep counts, names and times, but no text.")
+@click.option("--reread", is_flag=True, help="Read unchanged files too.")
+@options.source_scope
+@options.prices
+@options.redaction_rules
+@options.storage
+@options.tenant_id
+@options.as_json
+def local_command(
+    claude_root: Path | None,
+    codex_root: Path | None,
+    preview: bool,
+    no_capture_content: bool,
+    reread: bool,
+    source_scope: str,
+    prices: "Prices | None",
+    redaction_rules: Path | None,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+) -> None:
+    """Import Claude Code and Codex histories as agent runs.
+
+    Run it again at any time: only what changed is read. If a root is named, no other is read.
+    """
+    from verdict.app.ingest.histories import HistoryImport, ScanOptions
+    from verdict.domain.ingest.histories.transcript import Source
+    from verdict.entrypoints.cli.output import print_json, progress
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.telemetry import report
+    from verdict.entrypoints.wiring.histories import build_history_import, build_history_preview
+    from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.store import Store
+
+    roots = {Source.CLAUDE_CODE: claude_root, Source.CODEX: codex_root}
+    if claude_root or codex_root:
+        roots = {source: root for source, root in roots.items() if root}
+    if preview:
+        found = build_history_preview().run(roots)
+        if as_json:
+            print_json({"files": sum(each.files for each in found), "roots": found})
+        else:
+            _print_preview(found)
+        return
+    redactor = build_redactor(redaction_rules)
+
+    async def job(store: Store) -> HistoryImport:
+        with progress("Importing") as show:
+            return await build_history_import(store, redactor, prices).run(
+                tenant_id,
+                roots,
+                ScanOptions(not no_capture_content, source_scope, reread),
+                lambda now: show(f"{now.threads_read:,} conversations read, {now.threads_left:,} to go"),
+            )
+
+    result = with_store(storage, job, create=True)
+    report(result.summary, files=result.files, files_read=result.files_read)
+
+
+def _print_preview(found: list["RootPreview"]) -> None:
+    from rich.filesize import decimal
+
+    from verdict.entrypoints.cli.output import say, warn
+
+    for each in found:
+        say(f"{each.source}: {each.root}", bold=True)
+        if each.files:
+            files = f"{each.files:,} file{'s' * (each.files > 1)}, {decimal(each.bytes)}"
+            say(f"  {files}, last written {each.oldest:%Y-%m-%d} to {each.newest:%Y-%m-%d}")
+        else:
+            say("  No transcripts." if each.exists else "  No such folder.")
+        for problem in each.problems:
+            warn(f"  Cannot read {problem}")
+    say("Nothing was imported. Add --json to list every file.", dim=True)
+
+
+@click.command("agent-file")
+@click.argument("path", type=click.Path(exists=True, path_type=Path))
+@options.redaction_rules
+@options.prices
+@options.storage
+@options.import_tenant_id
+@options.always_json
+def agent_file_command(
+    path: Path, redaction_rules: Path | None, prices: Any, storage: str, tenant_id: str | None
+) -> None:
+    """Import the file transport's spool, or one of its segments.
+
+    The files are left as they are, and importing them again adds nothing.
+    """
+    from verdict.domain.ingest.records import Import, ImportSummary
+    from verdict.entrypoints.cli.output import progress
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.telemetry import report
+    from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
+    from verdict.entrypoints.wiring.spool import SpoolImport
+    from verdict.entrypoints.wiring.store import Store
+
+    items, redactor = SpoolImport(path), build_redactor(redaction_rules)
+
+    async def job(store: Store) -> ImportSummary:
+        with progress("Importing") as show:
+            return await build_ingest(store, redactor, prices, Import.of("agent-file")).import_all(
+                items, tenant_id, lambda so_far: show(so_far.progress)
+            )
+
+    summary = with_store(storage, job, create=True)
+    report(summary, incomplete=items.incomplete)
+
+
+@click.command("legacy-store")
+@click.argument("path", type=options.EXISTING_FILE)
+@options.redaction_rules
+@options.storage
+@options.import_tenant_id
+@options.always_json
+def legacy_store_command(
+    path: Path, redaction_rules: Path | None, storage: str, tenant_id: str | None
+) -> None:
+    """Copy a SQLite store of Verdict 0.1.0a19. The old file is only read."""
+    from verdict.app.ingest.legacy_store import LegacyCopy
+    from verdict.entrypoints.cli.output import progress, warn
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.telemetry import report
+    from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.legacy_store import build_legacy_copy, open_legacy_store
+    from verdict.entrypoints.wiring.store import Store
+
+    redactor = build_redactor(redaction_rules)
+    with open_legacy_store(path) as source, progress("Copying") as show:
+
+        async def job(store: Store) -> LegacyCopy:
+            copy = build_legacy_copy(store, redactor)
+            return await copy.run(source, tenant_id, lambda so_far: show(f"{so_far.seen:,} records"))
+
+        copied = with_store(storage, job, create=True)
+    if copied.not_carried_over:
+        tables = ", ".join(f"{table} ({rows:,})" for table, rows in copied.not_carried_over.items())
+        warn(f"Not carried over, with their rows: {tables}.")
+    report(copied.summary, found=copied.found, not_carried_over=copied.not_carried_over)
+
+
+@click.command("list")
+@click.option(
+    "--limit", type=click.IntRange(1, 10**6), default=50, show_default=True, help="How many to show."
+)
+@options.storage
+@options.tenant_id
+@options.as_json
+def list_command(limit: int, storage: str, tenant_id: str, as_json: bool) -> None:
+    """List the imports, newest first, with what each added that is still stored."""
+    from verdict.entrypoints.cli.output import print_json, say
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.telemetry import describe
+    from verdict.entrypoints.wiring.retention import build_retention
+
+    found = with_store(storage, lambda store: build_retention(store).imports(tenant_id, limit + 1))
+    if as_json:
+        print_json({"imports": found[:limit], "has_more": len(found) > limit})
+        return
+    for each in found[:limit]:
+        say(f"{each.import_id}  {each.started_at:%F %R} UTC  {each.source:<12}  {describe(each)}")
+    if not found:
+        say("No imports are recorded for this tenant.")
+    elif len(found) > limit:
+        say("There are older imports. Raise --limit to see them.", dim=True)
+
+
+@click.command("undo")
+@click.argument("import_id", metavar="ID")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@options.dry_run
+@options.storage
+@options.tenant_id
+@options.as_json
+def undo_command(
+    import_id: str, yes: bool, dry_run: bool, storage: str, tenant_id: str, as_json: bool
+) -> None:
+    """Delete what one import added, after a preview.
+
+    Records that it only updated stay as they are. Importing again brings the deleted ones back.
+    """
+    from verdict.entrypoints.cli.output import print_json, say
+    from verdict.entrypoints.cli.retention import run_deletion
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.telemetry import describe
+    from verdict.entrypoints.wiring.retention import build_retention
+
+    found = with_store(storage, lambda store: build_retention(store).find_import(tenant_id, import_id))
+    if dry_run and as_json:
+        print_json({"would_delete": found})
+        return
+    say(f"The {found.source} import of {found.started_at:%F %R} UTC: {describe(found)}.", err=not dry_run)
+    if dry_run:
+        return
+    if not yes and not found.is_empty:
+        question = (
+            "Delete these, and any later judgments and labels of the calls? (--yes skips this question)"
+        )
+        click.confirm(question, abort=True, err=True)
+    run_deletion(
+        storage, lambda retention, show: retention.undo_import(tenant_id, import_id, show), None, as_json
+    )
+
+
+_IMPORTS = {
+    "agent-file": "imports",
+    "datadog": "telemetry",
+    "file": "imports",
+    "langfuse": "telemetry",
+    "langsmith": "telemetry",
+    "legacy-store": "imports",
+    "list": "imports",
+    "local": "imports",
+    "opik": "telemetry",
+    "phoenix": "telemetry",
+    "receive-otlp": "receivers",
+    "undo": "imports",
+}
+
+
+@click.group("import", cls=LazyGroup, modules=_IMPORTS)
+def import_command() -> None:
+    """Bring in calls from files, other tools and local histories."""

@@ -1,0 +1,199 @@
+"""The `label`, `calibrate` and `pass-rates` commands."""
+
+import csv
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verdict.domain.errors import InputError, VerdictError
+from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags
+
+if TYPE_CHECKING:
+    from verdict.domain.scores.calibration import Calibration
+
+
+# The most that a spreadsheet's cell holds.
+_CELL_CHARACTERS = 32_000
+
+
+@click.group("label")
+def label_command() -> None:
+    """Collect people's labels, which measure and correct a judge."""
+
+
+@label_command.command("queue")
+@click.option("--count", default=100, show_default=True, help="How many traces, up to 1,000.")
+@click.option("--evaluator", metavar="NAME", help="A name or fingerprint, if there are several.")
+@click.option("--dimension", help="Ask for this dimension only.")
+@options.storage
+@options.tenant_id
+@options.as_json
+def queue(
+    count: int, evaluator: str | None, dimension: str | None, storage: str, tenant_id: str, as_json: bool
+) -> None:
+    """Draw judged traces at random, as a CSV file to fill in with pass, fail or unclear."""
+    from verdict.domain.values import spreadsheet_text
+    from verdict.entrypoints.cli.output import print_json, printable, warn
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.evaluation import build_labelling
+
+    drawn = with_store(
+        storage, lambda store: build_labelling(store).queue(tenant_id, evaluator, count, dimension)
+    )
+    if len(drawn.items) < count:
+        warn(f"Only {len(drawn.items):,} judged traces of the uniform sample are without a label.")
+    if as_json:
+        print_json(drawn)
+        return
+    sheet = io.StringIO()
+    writer = csv.writer(sheet)
+    writer.writerow(
+        map(
+            spreadsheet_text,
+            ("trace_id", "context", "query", "response", *drawn.dimensions, "note", "evaluator_fingerprint"),
+        )
+    )
+    for item in drawn.items:
+        texts = item.trace_id, item.case.context or "", item.case.query, item.case.response
+        cells = [spreadsheet_text(printable(text.replace("\r\n", "\n")))[:_CELL_CHARACTERS] for text in texts]
+        writer.writerow(cells + [""] * (len(drawn.dimensions) + 1) + [drawn.evaluator.fingerprint])
+    click.echo(sheet.getvalue().encode("utf-8-sig"), nl=False)
+
+
+@label_command.command("import")
+@click.argument("path", type=options.EXISTING_FILE)
+@click.option("--by", "labelled_by", metavar="NAME", help="Who labelled, for rows without a labelled_by.")
+@click.option(
+    "--evaluator", metavar="NAME", help="Whose questions were answered, if evaluators word them differently."
+)
+@click.option(
+    "--random", is_flag=True, help="You picked these traces at random yourself, so they may correct rates."
+)
+@click.option("--encoding", default="utf-8-sig", help="Such as cp1252 or utf-16. [default: UTF-8]")
+@options.redaction_rules
+@options.storage
+@options.tenant_id
+@options.always_json
+def import_(
+    path: Path,
+    labelled_by: str | None,
+    evaluator: str | None,
+    random: bool,
+    encoding: str,
+    redaction_rules: Path | None,
+    storage: str,
+    tenant_id: str,
+) -> None:
+    """Store the labels in a CSV, TSV or JSON Lines file."""
+    from verdict.domain.ingest.records import ImportSummary
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.telemetry import report
+    from verdict.entrypoints.wiring.evaluation import build_labelling, read_labels
+    from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.store import Store
+
+    async def job(store: Store) -> ImportSummary:
+        labelling = build_labelling(store, build_redactor(redaction_rules))
+        rows = read_labels(path, await labelling.dimensions(tenant_id), labelled_by, encoding)
+        return await labelling.import_all(tenant_id, rows, random=random, evaluator=evaluator)
+
+    report(with_store(storage, job))
+
+
+@click.command("calibrate")
+@click.option("--evaluator", metavar="NAME", help="A name or fingerprint, if there are several.")
+@options.where
+@click.option(
+    "--examples",
+    type=options.EXISTING_FILE,
+    help="Instead of reading the store, run the judge named below on this labelled JSON Lines file.",
+)
+@judge_flags
+@limit_flags
+@options.storage
+@options.tenant_id
+@options.as_json
+def calibrate_command(
+    evaluator: str | None,
+    where: str,
+    examples: Path | None,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Measure how well a judge agrees with people's labels.
+
+    Labels come from `verdict label import` or the dashboard. Nothing is stored.
+    """
+    from verdict.entrypoints.cli.output import print_json
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.views.scores import print_calibration
+    from verdict.entrypoints.wiring.evaluation import build_evaluation_results
+
+    if examples or flags["provider"]:
+        calibration = _on_examples(examples, flags)
+    else:
+        calibration = with_store(
+            storage, lambda store: build_evaluation_results(store).calibration(tenant_id, evaluator, where)
+        )
+    (print_json if as_json else print_calibration)(calibration)
+
+
+def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
+    import asyncio
+
+    from verdict.app.scores.calling import Caller, estimate
+    from verdict.app.scores.pipeline import calibration_from, example_cases
+    from verdict.domain.scores.planning import RunLimits
+    from verdict.entrypoints.cli.output import say, warn
+    from verdict.entrypoints.cli.views.scores import describe_estimate
+    from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices, load_sentinel_set
+
+    settings = judge_settings(flags)
+    if not (path and settings):
+        raise InputError("--examples and --judge-provider go together. To use stored labels, give neither")
+    _, examples = load_sentinel_set(path)
+    judge, prices = build_judge(settings), build_judge_prices(settings)
+    cases = example_cases(judge, examples)
+    say(describe_estimate(estimate(judge, prices, [(cases, len(cases))])), err=True)
+    caller = Caller(judge, prices, options.from_flags(RunLimits, flags))
+    results = asyncio.run(caller.call_in_order(cases))
+    problems = [each.problem for each in results if each]
+    if problems and all(problems):
+        raise VerdictError(build_redactor().text(f"Every judge call failed. The last: {problems[-1]}"))
+    if caller.stop:
+        warn(build_redactor().text(f"Stopped early. {caller.stop.reason}"))
+    return calibration_from(judge, examples, results)
+
+
+@click.command("pass-rates")
+@click.option("--evaluator", metavar="NAME", help="A name or fingerprint. [default: each in turn]")
+@click.option("--by-cluster", is_flag=True, help="Add each cluster's rates, which count its top-ups too.")
+@options.where
+@options.storage
+@options.tenant_id
+@options.as_json
+def pass_rates_command(
+    evaluator: str | None, by_cluster: bool, where: str, storage: str, tenant_id: str, as_json: bool
+) -> None:
+    """Show judges' pass rates, corrected by people's labels."""
+    from verdict.entrypoints.cli.output import print_json
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.views.scores import print_pass_rates
+    from verdict.entrypoints.wiring.evaluation import build_evaluation_results
+
+    rates = with_store(
+        storage,
+        lambda store: build_evaluation_results(store).pass_rates(
+            tenant_id, evaluator, where, by_cluster=by_cluster
+        ),
+    )
+    if as_json:
+        print_json({"evaluators": rates})
+    else:
+        print_pass_rates(rates)

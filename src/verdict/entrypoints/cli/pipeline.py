@@ -1,0 +1,196 @@
+"""The `pipeline` command, and the flags that name a judge."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verdict.domain.errors import InputError
+from verdict.domain.scores.model import JUDGE_PROVIDERS
+from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.options import EXISTING_FILE, from_flags, together
+
+if TYPE_CHECKING:
+    from verdict.domain.scores.planning import JudgeSettings
+
+
+judge_flags = together(
+    click.option(
+        "--judge-provider",
+        "provider",
+        type=click.Choice(JUDGE_PROVIDERS),
+        help="Keys come from the provider's usual variable. `fake` passes everything, and is labelled so.",
+    ),
+    click.option(
+        "--judge-model", "models", multiple=True, metavar="MODEL", help="Repeat it for a majority vote."
+    ),
+    click.option(
+        "--judge-base-url", "base_url", metavar="URL", help="A compatible server, such as a local one."
+    ),
+    click.option(
+        "--rubric", "rubric_file", type=EXISTING_FILE, help="A TOML file. [default: five general dimensions]"
+    ),
+    click.option(
+        "--skip-context-dimensions",
+        "skip_context_dependent_when_missing",
+        is_flag=True,
+        default=None,
+        help="Leave out the dimensions that require context.",
+    ),
+    click.option(
+        "--judge-temperature",
+        "temperature",
+        type=float,
+        help="[default: 0, or none where the model's maker advises against it]",
+    ),
+    click.option(
+        "--judge-max-tokens",
+        "max_tokens",
+        type=int,
+        help="For each reply, with its thinking. [default: 1024, or 8192 for a model that may think]",
+    ),
+    click.option(
+        "--structured-output/--no-structured-output",
+        default=None,
+        help="Turn it off for a server that takes no JSON schema.",
+    ),
+    click.option(
+        "--judge-timeout", "timeout_seconds", type=float, help="Seconds for each request. [default: 60]"
+    ),
+    click.option("--judge-max-retries", "max_retries", type=int, help="[default: 4]"),
+    click.option(
+        "--input-price", type=float, help="US dollars for a million tokens, if the model has no known price."
+    ),
+    click.option("--output-price", type=float, help="The same, for the reply."),
+)
+limit_flags = together(
+    click.option("--max-cost", type=float, help="US dollars. No call starts that could pass it."),
+    click.option("--concurrency", type=int, help="Calls at once. [default: 32]"),
+    click.option("--requests-per-minute", type=float, help="Space the calls out to this rate."),
+)
+
+
+def judge_settings(flags: dict[str, Any]) -> "JudgeSettings | None":
+    from verdict.domain.scores.planning import JudgeSettings
+    from verdict.entrypoints.wiring.judges import load_rubric
+
+    if not flags["provider"]:
+        if flags["models"] or flags["rubric_file"] or flags["base_url"]:
+            raise InputError("Name the judge's provider with --judge-provider")
+        return None
+    rubric = load_rubric(flags["rubric_file"]) if flags["rubric_file"] else None
+    return from_flags(JudgeSettings, {**flags, "rubric": rubric})
+
+
+_sampling = options.together(
+    click.option(
+        "--sampling",
+        "strategy",
+        type=click.Choice(["stratified", "uniform"]),
+        help="Stratified adds to the uniform sample in small clusters. [default: stratified]",
+    ),
+    click.option("--sample-rate", type=float, help="The share of traces in the uniform sample. [default: 1]"),
+    click.option(
+        "--target-per-cluster", type=int, help="Top up each cluster to this in each window. [default: 40]"
+    ),
+    click.option(
+        "--min-sample-size", type=int, help="Warn of a cluster with fewer in a window. [default: 30]"
+    ),
+    click.option("--current-hours", type=float, help="The current window's length. [default: 24]"),
+    click.option("--baseline-days", type=float, help="The baseline window's length. [default: 7]"),
+    click.option("--baseline-lag-hours", type=float, help="How long ago the baseline ends. [default: 24]"),
+    click.option(
+        "--as-of",
+        **options.TIME,
+        help="Judge nothing later, and end the current window here. [default: the newest trace]",
+    ),
+    options.where,
+    click.option("--limit", type=int, help="The most traces to judge in this run. [default: 10000]"),
+)
+_sentinel = options.together(
+    click.option(
+        "--judge-sentinel-file",
+        "sentinel_file",
+        type=options.EXISTING_FILE,
+        help="Test the judge on these labelled examples first, and exit 2 unless it is healthy.",
+    ),
+    click.option("--judge-health-min-examples", "minimum_examples", type=int, help="[default: 30]"),
+    click.option("--judge-health-threshold", "agreement_threshold", type=float, help="[default: 0.8]"),
+)
+
+
+@click.command("pipeline")
+@click.option(
+    "--registry-mode",
+    type=click.Choice(["auto", "active", "off"]),
+    help="Assign new traces to the active cluster version: if there is one, or else fail, or never. [default: auto]",
+)
+@click.option("--registry-model-path", metavar="FOLDER", help="The embedding model, instead of a download.")
+@judge_flags
+@_sampling
+@limit_flags
+@_sentinel
+@click.option(
+    "--capture-judge-telemetry", is_flag=True, help="Also store the judge's calls as traces, without text."
+)
+@click.option(
+    "--retry-rejected", is_flag=True, help="Try again the traces that the provider has rejected three times."
+)
+@click.option("--dry-run", is_flag=True, help="Only say what would be judged, and what it would cost.")
+@click.option(
+    "--schedule", is_flag=True, help="Run nothing now: add this judge to those of `verdict service`."
+)
+@options.redaction_rules
+@options.storage
+@options.tenant_id
+@options.as_json
+def pipeline_command(
+    sentinel_file: Path | None,
+    dry_run: bool,
+    schedule: bool,
+    redaction_rules: Path | None,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Prepare clusters, and judge a sample of the stored traces.
+
+    Traces that this judge has completed are skipped, so running it again resumes.
+    """
+    from verdict.app.scores.pipeline import PipelineResult
+    from verdict.domain.errors import InputError
+    from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling, SentinelSettings
+    from verdict.entrypoints.cli.options import from_flags
+    from verdict.entrypoints.cli.output import progress
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.schedule import schedule_pipeline
+    from verdict.entrypoints.cli.views.scores import print_preview, report
+    from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.pipeline import build_pipeline
+    from verdict.entrypoints.wiring.store import Store
+
+    config = from_flags(
+        PipelineConfig,
+        flags,
+        judge=judge_settings(flags),
+        sampling=from_flags(Sampling, flags),
+        limits=from_flags(RunLimits, flags),
+        sentinel=from_flags(SentinelSettings, flags, path=str(sentinel_file.absolute()))
+        if sentinel_file
+        else None,
+    )
+    if config.sentinel and not config.judge:
+        raise InputError("A sentinel set tests a judge. Name one with --judge-provider")
+    if schedule and not dry_run:
+        schedule_pipeline(storage, tenant_id, config)
+        return
+
+    async def job(store: Store) -> PipelineResult:
+        pipeline = build_pipeline(store, config, build_redactor(redaction_rules))
+        if dry_run:
+            return PipelineResult(preview=await pipeline.preview(tenant_id))
+        with progress("Pipeline") as show:
+            return await pipeline.run(tenant_id, show, lambda preview: print_preview(preview, err=True))
+
+    report(with_store(storage, job), as_json)

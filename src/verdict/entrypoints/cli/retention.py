@@ -1,0 +1,175 @@
+"""The `prune` and `delete` commands."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime
+
+import click
+from msgspec.structs import asdict
+
+from verdict.app.retention import DeletionProgress, Retention
+from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
+from verdict.domain.values import count
+from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, progress, say, warn
+from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.wiring.retention import build_retention
+from verdict.entrypoints.wiring.store import Store
+
+_ADVICE = {
+    Scrub.STORE_BUSY: "Deleted text may remain in the store's files, which were in use or short of disk space. "
+    "Run this command again to clean them.",
+    Scrub.NEEDS_COMPACTING: "Stray copies of deleted text may remain in the store's file, which was not rewritten. "
+    "Run this command again without --no-compact, when writers can wait.",
+}
+
+
+def show_preview(preview: DeletionPreview, as_json: bool = False, err: bool = False) -> None:
+    if as_json:
+        print_json({"would_delete": preview})
+        return
+    period = f", from {preview.oldest:%F %R} to {preview.newest:%F %R} UTC" if preview.traces else ""
+    say("This would delete:", err=err, bold=True)
+    say(f"  {count(preview.traces, 'trace')} in {count(preview.sessions, 'session')}{period}", err=err)
+    say(f"  {count(preview.judgments, 'judgment')} and {count(preview.labels, 'label')}", err=err)
+    say(f"  up to {count(preview.spans + preview.waiting, 'span')}", err=err)
+    say(f"  some or all of the evidence of {count(preview.runs, 'agent run')}", err=err)
+
+
+def run_deletion(
+    storage: str,
+    delete: Callable[[Retention, DeletionProgress], Awaitable[Deleted]],
+    compact: bool | None,
+    as_json: bool,
+) -> None:
+    async def job(store: Store) -> tuple[Deleted, Scrub]:
+        retention = build_retention(store)
+        with progress("Deleting") as show:
+            deleted = await delete(retention, lambda so_far: show(_summary(so_far)))
+            show("cleaning the store's files")
+            return deleted, await retention.scrub(compact=compact)
+
+    deleted, scrub = with_store(storage, job)
+    if scrub in _ADVICE:
+        warn(_ADVICE[scrub])
+    if as_json:
+        print_json({"deleted": deleted, "scrub": scrub})
+    else:
+        say(f"Deleted {_summary(deleted)}.")
+
+
+def _summary(deleted: Deleted) -> str:
+    parts = (
+        count(number, name.removesuffix("s").replace("_", " "))
+        for name, number in asdict(deleted).items()
+        if number
+    )
+    return ", ".join(parts) or "nothing"
+
+
+@click.command("prune")
+@click.option("--older-than", metavar="AGE", help="Such as 12h, 90d or 4w. A bare number is days.")
+@click.option("--before", **options.TIME, help="Such as 2026-12-01 or 2026-12-01T09:30Z. UTC unless it says.")
+@options.dry_run
+@options.compact
+@options.storage
+@options.tenant_id
+@options.as_json
+def prune_command(
+    older_than: str | None,
+    before: datetime | None,
+    dry_run: bool,
+    compact: bool | None,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+) -> None:
+    """Delete a tenant's old traces, spans and agent evidence.
+
+    Text, search entries, embeddings, judgments and labels go with their traces.
+    """
+
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.overflow import store_overflow
+    from verdict.entrypoints.wiring.retention import build_retention
+
+    cutoff = _cutoff(older_than, before)
+    if dry_run:
+        preview = with_store(storage, lambda store: build_retention(store).preview_prune(tenant_id, cutoff))
+        show_preview(preview, as_json)
+    else:
+        with_store(storage, lambda store: store_overflow(store, storage))
+        run_deletion(
+            storage, lambda retention, show: retention.prune(tenant_id, cutoff, show), compact, as_json
+        )
+
+
+def _cutoff(older_than: str | None, before: datetime | None) -> datetime:
+    from verdict.domain.traces.retention import parse_age
+    from verdict.domain.values import utc_now
+
+    if older_than and not before:
+        return utc_now() - parse_age(older_than)
+    if older_than or not before:
+        raise click.UsageError("Give either --older-than or --before")
+    return before
+
+
+@click.command("delete")
+@click.option("--user-id", metavar="ID", help="The user's ID as your application or your import gave it.")
+@click.option("--where", metavar="FILTER", help="Such as session_id=conv-7. With --user-id, both must hold.")
+@click.option(
+    "--redaction-secret",
+    metavar="SECRET",
+    envvar="VERDICT_REDACTION_SECRET",
+    show_envvar=True,
+    help="The one that verdict.init() was given, if any. It hashed the user's ID.",
+)
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@options.dry_run
+@options.compact
+@options.storage
+@options.tenant_id
+@options.as_json
+def delete_command(
+    user_id: str | None,
+    where: str | None,
+    redaction_secret: str | None,
+    yes: bool,
+    dry_run: bool,
+    compact: bool | None,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+) -> None:
+    """Delete one person's or one conversation's data, after a preview.
+
+    Traces, spans and agent evidence go, with their judgments, labels and all that was derived from their text.
+    """
+    from verdict.domain.traces.retention import SECRET_VARIABLE, selection_text
+    from verdict.entrypoints.cli.output import warn
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.overflow import store_overflow
+    from verdict.entrypoints.wiring.retention import build_retention
+
+    if user_id is None and where is None:
+        raise click.UsageError("Give --user-id, --where or both")
+    query = selection_text(user_id, where, redaction_secret)
+    # What an outage left on this machine would otherwise be stored after the deletion.
+    with_store(storage, lambda store: store_overflow(store, storage))
+    preview = with_store(storage, lambda store: build_retention(store).preview_delete(tenant_id, query))
+    if user_id and not redaction_secret:
+        warn(
+            f"If your application sets redaction_secret, its calls are found only with that in {SECRET_VARIABLE}."
+        )
+    if dry_run:
+        show_preview(preview, as_json)
+        return
+    show_preview(preview, err=True)
+    if not yes and not preview.is_empty:
+        click.confirm("Delete for good? (--yes skips this question)", abort=True, err=True)
+    run_deletion(
+        storage,
+        lambda retention, show: retention.delete(tenant_id, query, show),
+        compact is not False,
+        as_json,
+    )

@@ -1,0 +1,174 @@
+"""The `schedule` and `service` commands."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verdict.domain.scores.planning import PipelineConfig
+from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import say
+from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.wiring.service import build_scheduling
+
+if TYPE_CHECKING:
+    from verdict.app.scheduler import Scheduler
+
+
+_SAVED = "Saved. It takes effect while `verdict service` is running."
+
+
+def update_schedule(storage: str, tenant_id: str, **fields: Any) -> None:
+    with_store(storage, lambda store: build_scheduling(store).update(tenant_id, **fields), create=True)
+    say(_SAVED, err=True)
+
+
+def schedule_pipeline(storage: str, tenant_id: str, config: PipelineConfig) -> None:
+    """Says what became of each judge that was scheduled before."""
+    before = with_store(
+        storage, lambda store: build_scheduling(store).add_pipeline(tenant_id, config), create=True
+    )
+    say(_SAVED, err=True)
+    for name, each in before.judges.items():
+        if each in before.replaced_by(config):
+            say(f"It replaces {name}.", err=True)
+        else:
+            say(
+                f"Also scheduled, with its own budget: {name}. See `verdict schedule remove-judge`.", err=True
+            )
+
+
+_CLEARABLE = ("claude-root", "codex-root", "pipeline", "retention-days", "webhook-variable", "slack-variable")
+
+
+@click.group("schedule")
+def schedule_command() -> None:
+    """Say what `verdict service` does, and see how it went."""
+
+
+def _folder(context: click.Context, parameter: click.Parameter, value: Path | None) -> str | None:
+    return str(value.absolute()) if value else None
+
+
+_FOLDER: dict[str, Any] = {
+    "type": click.Path(exists=True, file_okay=False, path_type=Path),
+    "callback": _folder,
+}
+
+
+@schedule_command.command("set")
+@click.option("--interval-hours", type=int, help="From 1 to 168. [default: 24]")
+@click.option("--claude-root", **_FOLDER, help="Rescan this Claude Code folder.")
+@click.option("--codex-root", **_FOLDER, help="Rescan this Codex folder.")
+@click.option("--capture-content/--no-capture-content", default=None, help="Whether rescans keep text.")
+@click.option("--run-monitor/--no-run-monitor", default=None, help="Whether the active monitors run.")
+@click.option("--retention-days", type=int, help="Prune what is older.")
+@click.option("--webhook-variable", metavar="NAME", help="The variable that holds the webhook's URL.")
+@click.option(
+    "--slack-variable", metavar="NAME", help="The variable that holds Slack's incoming webhook URL."
+)
+@click.option("--notify-findings/--no-notify-findings", default=None, help="A digest of agent runs' errors.")
+@click.option("--unset", type=click.Choice(_CLEARABLE), multiple=True, help="Take a setting out.")
+@options.storage
+@options.tenant_id
+def set_(unset: tuple[str, ...], storage: str, tenant_id: str, **given: Any) -> None:
+    """Change these settings and keep the rest. To schedule a judge: verdict pipeline --schedule"""
+
+    fields = {name: value for name, value in given.items() if value is not None}
+    update_schedule(storage, tenant_id, **fields | dict.fromkeys(name.replace("-", "_") for name in unset))
+
+
+@schedule_command.command()
+@options.storage
+@options.tenant_id
+@options.always_json
+def show(storage: str, tenant_id: str) -> None:
+    """Print the schedule, each step's latest result and the recent notices, as JSON."""
+    from verdict.entrypoints.cli.output import print_json
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.service import build_scheduling
+
+    print_json(with_store(storage, lambda store: build_scheduling(store).status(tenant_id)))
+
+
+@schedule_command.command("remove-judge")
+@click.argument("name")
+@options.storage
+@options.tenant_id
+def remove_judge(name: str, storage: str, tenant_id: str) -> None:
+    """Stop running one scheduled judge. NAME is its rubric, its model, or another part of its name."""
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.service import build_scheduling
+
+    with_store(storage, lambda store: build_scheduling(store).remove_judge(tenant_id, name))
+
+
+@schedule_command.command()
+@options.storage
+@options.tenant_id
+def clear(storage: str, tenant_id: str) -> None:
+    """Forget the schedule, and the folders that it names."""
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.service import build_scheduling
+
+    with_store(storage, lambda store: build_scheduling(store).clear(tenant_id))
+
+
+@click.command("service")
+@click.option("--once", is_flag=True, help="Run every step now, print the results as JSON, and exit.")
+@click.option(
+    "--poll-seconds",
+    type=click.FloatRange(0.1, 86_400),
+    default=60,
+    show_default=True,
+    help="How often monitors look and notices go out. The other steps keep the schedule's interval.",
+)
+@options.redaction_rules
+@options.storage
+@options.tenant_id
+@options.always_json
+def service_command(
+    once: bool, poll_seconds: float, redaction_rules: Path | None, storage: str, tenant_id: str
+) -> None:
+    """Run the schedule: rescan, analyse, judge, monitor, notify and prune.
+
+    Without a saved schedule it runs the active monitors and sends their notices.
+    """
+    from verdict.domain.errors import VerdictError
+    from verdict.entrypoints.cli.output import print_json, warn
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.ingest import build_redactor
+    from verdict.entrypoints.wiring.service import build_service
+    from verdict.entrypoints.wiring.store import Store
+
+    async def job(store: Store) -> None:
+        service = build_service(store, build_redactor(redaction_rules), warn)
+        if not once:
+            return await _keep_running(service, tenant_id, poll_seconds)
+        results = await service.run_pass(tenant_id, forced=True)
+        print_json(results)
+        if failed := [f"{name}: {each.summary}" for name, each in results.items() if each.status == "failed"]:
+            raise VerdictError("\n".join(failed))
+        return None
+
+    with_store(storage, job, create=True)
+
+
+async def _keep_running(service: "Scheduler", tenant_id: str, poll_seconds: float) -> None:
+    import asyncio
+
+    from verdict.domain.errors import StoreUnavailableError
+    from verdict.domain.values import utc_now
+    from verdict.entrypoints.cli.output import say, warn
+
+    said: dict[str, str] = {}
+    while True:
+        try:
+            for name, result in (await service.run_pass(tenant_id, forced=False)).items():
+                # A quiet system should have a quiet log.
+                if said.get(name) != result.summary:
+                    said[name] = result.summary
+                    say(f"{utc_now():%Y-%m-%d %H:%M:%S} {name} {result.status}: {result.summary}", err=True)
+        except StoreUnavailableError as error:
+            warn(f"{error}. Trying again in {poll_seconds:g} s.")
+        await asyncio.sleep(poll_seconds)

@@ -1,0 +1,128 @@
+"""The commands that work on a whole store: `export`, `backup`, `migrate-store` and `recompute`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from verdict.entrypoints.cli import options
+
+
+@click.command("recompute")
+@options.prices
+@options.storage
+@click.option(
+    "--tenant-id",
+    envvar="VERDICT_TENANT_ID",
+    metavar="ID",
+    help="Only this tenant. Also VERDICT_TENANT_ID. [default: all]",
+)
+@options.as_json
+def recompute_command(prices: Any, storage: str, tenant_id: str | None, as_json: bool) -> None:
+    """Redo stored calls' checks and estimated costs with today's rules.
+
+    Reported costs are kept. It is safe to interrupt, to repeat, and to run beside other writers.
+    """
+    from verdict.domain.ingest.records import Recomputed
+    from verdict.domain.values import checked_id, count
+    from verdict.entrypoints.cli.output import print_json, progress, say
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.ingest import build_ingest
+    from verdict.entrypoints.wiring.sdk import build_lookups
+    from verdict.entrypoints.wiring.store import Store
+
+    named = [] if tenant_id is None else [checked_id("--tenant-id", tenant_id)]
+
+    async def job(store: Store) -> Recomputed:
+        tenants = named or await build_lookups(store).tenants("traces")
+        with progress("Recomputing") as show:
+            ingest = build_ingest(store, prices=prices)
+            return await ingest.recompute(tenants, lambda so_far: show(count(so_far.traces, "call")))
+
+    done = with_store(storage, job)
+    if as_json:
+        print_json(done)
+    else:
+        say(
+            f"Read {count(done.traces, 'call')}. "
+            f"The checks of {done.checks_changed:,} and the costs of {done.costs_changed:,} changed."
+        )
+
+
+@click.command("export")
+@click.argument("kind", type=click.Choice(["traces", "runs", "judgments", "spans"]))
+@options.where
+@options.storage
+@options.tenant_id
+@options.always_json
+def export_command(kind: str, where: str, storage: str, tenant_id: str) -> None:
+    """Stream a tenant's records as JSON Lines.
+
+    `verdict import file --format verdict` reads them back.
+    """
+    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.wiring.explore import build_export
+    from verdict.entrypoints.wiring.store import Store
+
+    async def job(store: Store) -> None:
+        async for lines in build_export(store).lines(tenant_id, kind, where):
+            sys.stdout.buffer.write(lines)
+
+    with_store(storage, job)
+
+
+@click.command("backup")
+@click.argument("destination", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@options.storage
+@options.as_json
+def backup_command(destination: Path, overwrite: bool, storage: str, as_json: bool) -> None:
+    """Copy a SQLite store, with all of its tenants, while it is in use.
+
+    The copy is a store like any other. To restore it, point --storage at it.
+    """
+    from verdict.entrypoints.cli.output import print_json, progress, say
+    from verdict.entrypoints.wiring.copies import back_up_store
+
+    destination = destination.expanduser()
+    with progress("Backing up"):
+        traces = back_up_store(storage, destination, overwrite=overwrite)
+    size = destination.stat().st_size
+    if as_json:
+        print_json({"path": str(destination), "bytes": size, "traces": traces})
+    else:
+        say(f"Copied and checked {destination}: {traces:,} traces, {size / 2**20:,.1f} MiB.")
+
+
+@click.command("migrate-store")
+@click.argument("source", metavar="FROM")
+@click.argument("target", metavar="TO")
+@options.as_json
+def migrate_store_command(source: str, target: str, as_json: bool) -> None:
+    """Copy everything in a SQLite store to an empty PostgreSQL database.
+
+    Stop whatever writes to FROM first. It is left as it is, and TO gets all of it or nothing.
+    """
+    import asyncio
+
+    from verdict.domain.errors import VerdictError
+    from verdict.entrypoints.cli.output import print_json, progress, say
+    from verdict.entrypoints.wiring.copies import migrate_store
+
+    with progress("Copying") as show:
+        done = asyncio.run(migrate_store(source, target, lambda part, rows: show(f"{part}, {rows:,} rows")))
+    if as_json:
+        print_json(done)
+    else:
+        for table, rows in sorted(done.rows.items()):
+            if rows:
+                say(f"{rows:>12,}  {table}")
+        say(
+            f"Copied and counted {sum(done.rows.values()):,} rows. Point --storage at PostgreSQL from now on."
+        )
+    if done.source_changed:
+        raise VerdictError(
+            "FROM changed during the copy, and TO has it as it was at the start. "
+            "Stop its writers, empty TO and run this again"
+        )

@@ -1,0 +1,1 @@
+"""Results, printed for a person. Commands import these only when they run."""

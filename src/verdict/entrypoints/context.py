@@ -1,0 +1,117 @@
+"""The stores that a server has open, and what one request may see and do in them."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct
+
+from verdict.app.jobs import Approval, Jobs, Work
+from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.jobs import Job
+from verdict.entrypoints.wiring.jobs import build_approvals, build_jobs
+from verdict.entrypoints.wiring.store import Store, store_at
+
+
+class OpenStores:
+    """`home` is the store that it was started on. One that it leaves stays open, for the jobs still at work."""
+
+    def __init__(self, storage: str) -> None:
+        self.home = self.store = store_at(storage)
+        self._stores = {storage: self.home}
+        self._jobs: dict[Store, Jobs] = {}
+
+    def jobs(self, store: Store) -> Jobs:
+        if store not in self._jobs:
+            self._jobs[store] = build_jobs(store)
+        return self._jobs[store]
+
+    def other_jobs(self, store: Store) -> list[Jobs]:
+        """The jobs of the other open stores, since a job can outlast a change of store, or make it."""
+        return [self.jobs(each) for each in self._stores.values() if each is not store]
+
+    async def opened(self, storage: str, *, create: bool) -> Store:
+        if storage not in self._stores:
+            store = store_at(storage, create=create)
+            try:
+                await store.open()
+            except VerdictError:
+                await store.close()
+                raise
+            self._stores[storage] = store
+        return self._stores[storage]
+
+    async def aclose(self) -> None:
+        for jobs in self._jobs.values():
+            await jobs.aclose()
+        for store in self._stores.values():
+            await store.close()
+
+
+T = TypeVar("T")
+
+
+class RequestContext(Struct, frozen=True):
+    """The tenant is the server's or the host application's choice, never the browser's.
+
+    `local`: the visitor is at the server's machine, and so may name its paths, stores and variables.
+    """
+
+    store: Store
+    tenant_id: str
+    desk: OpenStores
+    local: bool
+
+    def require_local(self, deed: str) -> None:
+        if not self.local:
+            raise InputError(f"{deed} needs a dashboard that the verdict command serves on your own machine")
+
+    def server_path(self, written: str | Path) -> Path:
+        """A path that a visitor named, made absolute. It need not exist."""
+        self.require_local("Naming a path on the server")
+        try:
+            path = Path(written).expanduser().resolve()
+            # Raises for a name that is too long, or a folder that may not be entered.
+            path.exists()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"That path cannot be used: {getattr(error, 'strerror', error)}") from None
+        return path
+
+    async def offer(self, kind: str, request: object, limits: object = None, size: int = 0) -> str:
+        """Saves a preview, and returns its ID."""
+        return await build_approvals(self.store).offer(self.tenant_id, kind, request, limits, size)
+
+    async def approval(
+        self, kind: str, request: object, preview_id: str | None, limits: type[T]
+    ) -> Approval[T]:
+        """Raises unless this very request was previewed. Pass the ID that it gives to `start` or `use_preview`."""
+        return await build_approvals(self.store).check(self.tenant_id, kind, request, preview_id, limits)
+
+    async def use_preview(self, preview_id: str) -> None:
+        await build_approvals(self.store).use(self.tenant_id, preview_id)
+
+    async def start(self, kind: str, title: str, work: Work, preview_id: str | None = None) -> Job:
+        return await self.desk.jobs(self.store).start(self.tenant_id, kind, title, work, preview_id)
+
+    async def job(self, job_id: str, wait_seconds: float = 0) -> Job | None:
+        found = await self._ask_jobs(lambda jobs: jobs.find(self.tenant_id, job_id, wait_seconds))
+        return next(filter(None, found), None)
+
+    async def recent_jobs(self) -> list[Job]:
+        """Newest first."""
+        lists = await self._ask_jobs(lambda jobs: jobs.recent(self.tenant_id))
+        # Two addresses may have opened the same store.
+        found = {job.job_id: job for each in lists for job in each}
+        return sorted(found.values(), key=lambda job: job.started_at, reverse=True)
+
+    async def cancel_job(self, job_id: str) -> None:
+        await self._ask_jobs(lambda jobs: jobs.cancel(self.tenant_id, job_id))
+
+    async def _ask_jobs(self, ask: Callable[[Jobs], Awaitable[T]]) -> list[T]:
+        answers = [await ask(self.desk.jobs(self.store))]
+        for jobs in self.desk.other_jobs(self.store):
+            # The outage of a store that was left must not break this one's pages.
+            with suppress(VerdictError):
+                answers.append(await ask(jobs))
+        return answers

@@ -1,0 +1,100 @@
+"""What the receivers share: reading a body within limits, and turning a request away."""
+
+import asyncio
+import gzip
+import io
+import logging
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from litestar import Request
+from litestar.exceptions import InternalServerException
+
+from verdict.domain.errors import StoreUnavailableError
+
+_log = logging.getLogger("verdict")
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.headers = _HEADERS.get(status, {})
+
+
+class InFlight:
+    """Bounds the requests being handled, and with them the memory. Routes that share one share the bound."""
+
+    def __init__(self, limit: int) -> None:
+        self._free = limit
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Refuses with 503, which senders retry, if there is no place or if the block finds the store busy."""
+        if not self._free:
+            raise RefusalError(
+                503, "Too many requests are in flight. Nothing was stored; send this one again"
+            )
+        self._free -= 1
+        try:
+            yield
+        except StoreUnavailableError as error:
+            # Its message names the store, which is no business of a sender.
+            _log.warning("%s", error)
+            raise RefusalError(503, "The store is busy or unreachable. Send this request again") from None
+        finally:
+            self._free += 1
+
+
+# A sender that stalls must not keep its place among the requests in flight.
+_UPLOAD_SECONDS = 60
+
+
+def media_type(request: Request[Any, Any, Any]) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+async def read_body(request: Request[Any, Any, Any], limit: int) -> bytes:
+    """Raises RefusalError. The route must set `request_max_body_size=None`, so that this limit is the only one."""
+    encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
+    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        raise RefusalError(415, "Content-Encoding must be gzip or deflate, or be left out")
+    if (request.content_length or 0) > limit:
+        raise _too_large(limit, "")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_UPLOAD_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise _too_large(limit, "")
+    except (TimeoutError, InternalServerException):
+        raise RefusalError(
+            408, f"The body was broken off, or took more than {_UPLOAD_SECONDS} seconds"
+        ) from None
+    return (
+        bytes(body) if encoding == "identity" else await asyncio.to_thread(_inflated, body, encoding, limit)
+    )
+
+
+def _inflated(body: bytearray, encoding: str, limit: int) -> bytes:
+    try:
+        if encoding == "deflate":
+            inflater = zlib.decompressobj()
+            inflated = inflater.decompress(body, limit + 1)
+            if len(inflated) <= limit and not inflater.eof:
+                raise EOFError
+        else:
+            inflated = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+    except (OSError, EOFError, zlib.error):
+        raise RefusalError(400, f"The body is not valid {encoding} data") from None
+    if len(inflated) > limit:
+        raise _too_large(limit, " once inflated")
+    return inflated
+
+
+def _too_large(limit: int, when: str) -> RefusalError:
+    return RefusalError(413, f"The body is over {limit:,} bytes{when}. Send smaller batches")

@@ -1,0 +1,123 @@
+"""What a page handler is given, and the means to link, to page and to render."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from litestar import Request
+from litestar.di import NamedDependency
+from litestar.response import Redirect, Template
+from msgspec import Struct
+
+from verdict.domain.drift.policy import Monitor
+from verdict.domain.errors import VerdictError
+from verdict.domain.paging import Cursor
+from verdict.domain.values import utc_now
+from verdict.entrypoints.auth import is_at_this_machine, tenant_of
+from verdict.entrypoints.context import RequestContext
+from verdict.entrypoints.web.mounting import Mount
+from verdict.entrypoints.web.navigation import NavLink, navigation
+from verdict.entrypoints.web.settings import DashboardSettings
+from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.monitor import build_monitors
+from verdict.entrypoints.wiring.service import build_scheduling
+
+_KEPT = 20
+
+
+class CursorHistory(Struct, frozen=True):
+    text: str
+
+    @property
+    def cursor(self) -> str:
+        return self.text.rpartition(".")[2]
+
+    @property
+    def back(self) -> str:
+        return self.text.rpartition(".")[0]
+
+    def onward(self, cursor: Cursor) -> str:
+        return ".".join([*filter(None, self.text.split(".")), str(cursor)][-_KEPT:])
+
+
+AnyRequest = Request[Any, Any, Any]
+
+
+class PageContext:
+    def __init__(self, request: AnyRequest) -> None:
+        self.request = request
+        self.settings: DashboardSettings = request.app.state.settings
+        self.mount: Mount = request.state.mount
+        self.synthetic = False
+
+    @property
+    def navigation(self) -> tuple[list[NavLink], list[NavLink]]:
+        return navigation(self.request.scope["path"], self.settings)
+
+    @property
+    def target(self) -> str | None:
+        """The ID of the one element that htmx will replace, if it asked for less than the page."""
+        return self.request.headers.get("hx-target")
+
+    @property
+    def workspace(self) -> RequestContext:
+        desk = self.request.app.state.desk
+        return RequestContext(desk.store, tenant_of(self.mount, self.settings), desk, self.is_local)
+
+    @property
+    def is_local(self) -> bool:
+        return is_at_this_machine(self.request, self.settings)
+
+    @property
+    def actor(self) -> str:
+        """Who labels and changes are recorded as."""
+        return (self.settings.login or "dashboard").partition(":")[0]
+
+    def url(self, page: str = "", **query: object) -> str:
+        """A link to a page below /dashboard. IDs from outside travel in the query, where a slash is harmless."""
+        encoded = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+        return f"{self.mount.prefix}/dashboard/{page}".rstrip("/") + (f"?{encoded}" if encoded else "")
+
+    def traces(self, *terms: str) -> str:
+        """A link to the traces that meet these terms of the filter language."""
+        return self.url("explore", q=" ".join(filter(None, terms)))
+
+    def render(self, template: str, status_code: int = 200, **context: object) -> Template:
+        return Template(
+            template,
+            context={"visit": self, "url": self.url, "traces": self.traces, **context},
+            status_code=status_code,
+        )
+
+    def redirect(self, page: str, **query: object) -> Redirect:
+        return Redirect(self.url(page, **query), status_code=303)
+
+
+InjectedPage = NamedDependency[PageContext]
+
+
+async def provide_page_context(request: AnyRequest) -> PageContext:
+    visit = PageContext(request)
+    # A page that needs the store will say what is wrong with it.
+    with suppress(VerdictError):
+        workspace = visit.workspace
+        visit.synthetic = await build_explore(workspace.store).is_synthetic(workspace.tenant_id)
+    return visit
+
+
+# Under heavy traffic, a cohort is often full between two passes of a healthy service.
+_GRACE = timedelta(minutes=10)
+
+
+async def neglected(workspace: RequestContext, monitors: Sequence[Monitor]) -> list[str]:
+    """The names of the monitors with a full cohort that no service is about to test."""
+    store, tenant_id = workspace.store, workspace.tenant_id
+    service = await build_scheduling(store).status(tenant_id)
+    step = service.steps.get("monitor")
+    ran_at = step.finished_at if step and step.status != "failed" else None
+    if service.schedule.run_monitor and ran_at and utc_now() - ran_at < _GRACE:
+        return []
+    runner = build_monitors(store).runner
+    return [each.name for each in monitors if await runner.is_behind(tenant_id, each)]

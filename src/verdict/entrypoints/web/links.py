@@ -1,0 +1,255 @@
+"""Filters that lead from a number on a page to the calls or runs behind it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import date, datetime
+from itertools import pairwise
+
+from msgspec import Struct
+
+from verdict.domain.aggregates import PERIOD_DAYS, Days
+from verdict.domain.clusters.model import Reason
+from verdict.domain.clusters.reports import ClusterCoverage
+from verdict.domain.drift.compare import Thresholds
+from verdict.domain.drift.frame import grouping_field
+from verdict.domain.drift.model import Cell, Comparison, Explanation, Period, TrafficSegment
+from verdict.domain.drift.policy import Incident, Point, PolicyPreview
+from verdict.domain.errors import InputError
+from verdict.domain.ports.traces import TraceRow
+from verdict.domain.runs.views import RunRow
+from verdict.domain.scores.model import LabelledVerdict
+from verdict.domain.traces.filters import (
+    EVALUATOR_FIELD,
+    JUDGE_PREFIX,
+    MAX_FILTER_CHARACTERS,
+    TAG_PREFIX,
+    any_of_text,
+    filter_pieces,
+    parse_filter,
+    term_text,
+)
+from verdict.domain.traces.model import INTENT_TAG
+from verdict.entrypoints.context import RequestContext
+from verdict.entrypoints.wiring.explore import build_explore
+from verdict.entrypoints.wiring.runs import build_runs
+
+# The rest is left for the terms that a visitor adds, and keeps the address within what proxies take.
+_MOST_ID_CHARACTERS = MAX_FILTER_CHARACTERS // 2
+_CONFUSION = {
+    (True, True): ("true_pass", "agreed"),
+    (False, False): ("true_fail", "agreed"),
+    (False, True): ("false_pass",),
+    (True, False): ("false_fail",),
+}
+_NO_CLUSTER = term_text("cluster", None)
+
+
+def agreement_filters(labelled: Sequence[LabelledVerdict]) -> dict[tuple[str, str], str]:
+    """By dimension and count. The filter language knows no labels, so these name each trace."""
+    trace_ids = defaultdict(list)
+    for each in labelled:
+        for count in _CONFUSION[each.outcome] if each.both_decided else ("left_out",):
+            trace_ids[each.label.dimension, count].append(each.label.trace_id)
+    filters = {key: any_of_text("trace_id", found) for key, found in trace_ids.items()}
+    return {key: text for key, text in filters.items() if len(text) <= _MOST_ID_CHARACTERS}
+
+
+def coverage_filters(coverage: ClusterCoverage) -> dict[str, str]:
+    """By status, under the active version. Among traces with no cluster, only the intent key tells one from another."""
+    if coverage.pending:
+        return {}
+    ineligible = {each.reason for each in coverage.reasons if each.status == "ineligible"}
+    if ineligible == {Reason.MISSING_INTENT_KEY}:
+        key = TAG_PREFIX + INTENT_TAG
+        return {
+            "outlier": f"{_NO_CLUSTER} {term_text(key, None, '!=')}",
+            "ineligible": f"{_NO_CLUSTER} {term_text(key, None)}",
+        }
+    if not ineligible:
+        return {"outlier": _NO_CLUSTER}
+    # This reason covers Verdict's own calls, which the list leaves out.
+    is_exact = not coverage.counts.outlier and Reason.INVALID_WORKLOAD not in ineligible
+    return {"ineligible": _NO_CLUSTER} if is_exact else {}
+
+
+PERIODS: dict[str, int | None] = {**{str(days): days for days in PERIOD_DAYS}, "all": None}
+
+
+def days_of(period: str) -> int | None:
+    if period not in PERIODS:
+        raise InputError(f"The period is one of: {', '.join(PERIODS)}")
+    return PERIODS[period]
+
+
+def recent_choices(query: str, today: date) -> list[tuple[str, str, bool]]:
+    """Each period's label, the filter with its times replaced by that period, and whether that is the filter now."""
+    pieces = filter_pieces(query)
+    timed = [each for each in pieces if any(term.field == "started_at" for term in parse_filter(each).terms)]
+    kept = [each for each in pieces if each not in timed]
+    periods = {
+        "Today": [Days(today, today).query],
+        **{f"{days} days": Days.ending(today, days).query.split() for days in PERIOD_DAYS},
+        "All time": [],
+    }
+    return [(label, " ".join(kept + terms), terms == timed) for label, terms in periods.items()]
+
+
+_RUN_PREFIX = "agent."
+_FINDINGS = {
+    "agent.tool_error": "tool_error",
+    "agent.command_failed": "command_failed",
+    "agent.test_failed": "test_failed",
+    "agent.tool_loop": "possible_tool_loop",
+}
+
+
+class Drill(Struct, frozen=True):
+    """What was compared. A side that has no filter of its own is found by its times."""
+
+    url: Callable[..., str]
+    where: str = ""
+    group_by: str | None = None
+    evaluator: str | None = None
+    reference: str = ""
+    current: str = ""
+    # A live monitor's cohorts, oldest first.
+    cohorts: Sequence[Period] = ()
+    thresholds: Thresholds = Thresholds()
+    # A live monitor's preview, whose reference is the baseline.
+    approved: Comparison | None = None
+
+    @classmethod
+    def of_policy(
+        cls, url: Callable[..., str], preview: PolicyPreview, cohorts: Sequence[Period] = ()
+    ) -> "Drill":
+        settings = preview.policy.settings
+        return cls(
+            url,
+            settings.where,
+            settings.grouping_mode,
+            settings.evaluator_fingerprint,
+            cohorts=cohorts,
+            thresholds=settings.thresholds,
+            approved=preview.comparison,
+        )
+
+    def cohort(self, side: str, period: Period | None) -> str:
+        return self._traces(getattr(self, side) or self._during(period))
+
+    def segment(self, segment: TrafficSegment) -> str | None:
+        if segment.field == "agent_name":
+            return self.url("explore/runs", agent=segment.value)
+        if segment.field == "configuration_fingerprint":
+            return None
+        return self._traces(term_text(segment.field, segment.value))
+
+    def side(self, cell: Cell, side: str, period: Period | None) -> str | None:
+        """A monitor pools its newest cohorts."""
+        if not self.cohorts:
+            return self.hits(cell, side, period)
+        if side == "reference":
+            return self.live_reference(cell)
+        pooled = self.cohorts[-(cell.window or 1) :]
+        return self.hits(cell, side, Period(pooled[0].first, pooled[-1].last))
+
+    def baseline(self) -> str | None:
+        period = self.approved.reference_period if self.approved else None
+        return self.cohort("reference", period) if period else None
+
+    def live_reference(self, cell: Cell) -> str | None:
+        """Only while it is the baseline alone. Grown by cohorts, it has a gap in time that no filter can leave out."""
+        if not self.approved or _reference(cell) not in map(_reference, self.approved.cells):
+            return None
+        return self.hits(cell, "reference", self.approved.reference_period)
+
+    def tested(self, incident: Incident, series: Sequence[Point]) -> str | None:
+        """An incident keeps the test of one of its early looks, which its counts single out."""
+        cell, window = incident.cell, incident.cell.window or 1
+        for end, point in enumerate(series, 1):
+            pooled = series[max(0, end - window) : end]
+            counts = sum(each.hits for each in pooled), sum(each.n for each in pooled)
+            if point.look >= incident.look and counts == (cell.current_hits, cell.current_n):
+                return self.hits(cell, "current", Period(pooled[0].period.first, point.period.last))
+        return None
+
+    def hits(self, cell: Cell, side: str, period: Period | None) -> str:
+        """The numerator of one side's rate."""
+        if cell.metric.startswith(_RUN_PREFIX):
+            return self._runs(cell, *((period.first, period.last) if period else (None, None)))
+        return self._traces(*self._counted(cell, hit=True), getattr(self, side) or self._during(period))
+
+    def affected(self, cell: Cell, until: datetime | None = None) -> str:
+        """What there has been more of since the onset: the hits of a rate that rose, or else the misses."""
+        why = cell.explanation
+        onset = why.onset if why else None
+        if cell.metric.startswith(_RUN_PREFIX):
+            return self._runs(cell, onset, until)
+        segment = why.segment if why and why.kind == "within" else None
+        return self._traces(
+            *self._counted(cell, hit=cell.effect > 0),
+            term_text(segment.field, segment.value) if segment else "",
+            self.current,
+            f"started_at>={_instant(onset)}" if onset else "",
+            f"started_at<={_instant(until)}" if until else "",
+        )
+
+    def _counted(self, cell: Cell, *, hit: bool) -> list[str]:
+        field = grouping_field(self.group_by)
+        terms = [term_text(field, cell.group_id)] if field and cell.group_id is not None else []
+        if cell.measure:
+            operator = (">" if hit else "<=") if cell.metric.endswith(".high") else ("<" if hit else ">=")
+            return [*terms, f"{cell.measure.name}{operator}{cell.measure.threshold!r}"]
+        if cell.metric.startswith(JUDGE_PREFIX):
+            verdict = term_text(cell.metric.removesuffix(".pass"), "pass" if hit else "fail")
+            return [
+                *terms,
+                verdict,
+                term_text(EVALUATOR_FIELD, self.evaluator[:12]) if self.evaluator else "",
+            ]
+        return [*terms, f"{cell.metric}={str(hit).lower()}"]
+
+    def _during(self, period: Period | None) -> str:
+        if period is None:
+            return ""
+        # A cohort's period reaches back to its agent runs and late arrivals. Its calls follow the one before.
+        starts = {cohort.first: earlier.last for earlier, cohort in pairwise(self.cohorts)}
+        ended = starts.get(period.first)
+        overlaps = ended and period.first <= ended < period.last
+        start = f">{_instant(ended)}" if ended and overlaps else f">={_instant(period.first)}"
+        return f"started_at{start} started_at<={_instant(period.last)}"
+
+    def _traces(self, *terms: str) -> str:
+        return self.url("explore", q=" ".join(filter(None, (self.where, *terms))))
+
+    def _runs(self, cell: Cell, since: datetime | None, until: datetime | None) -> str:
+        days = {"since": since and since.date(), "until": until and until.date()}
+        return self.url("explore/runs", finding=_FINDINGS.get(cell.metric), **days)
+
+
+def _reference(cell: Cell) -> tuple[str, str | None, int, int]:
+    return cell.metric, cell.group_id, cell.reference_hits, cell.reference_n
+
+
+def _instant(moment: datetime) -> str:
+    return moment.isoformat().replace("+00:00", "Z")
+
+
+class Examples(Struct, frozen=True):
+    """Those that have since been deleted are left out."""
+
+    traces: list[TraceRow]
+    runs: list[RunRow]
+
+
+async def examples_of(workspace: RequestContext, why: Explanation) -> tuple[Examples, Examples]:
+    return (
+        await _found(workspace, why.before_trace_ids, why.before_run_ids),
+        await _found(workspace, why.example_trace_ids, why.example_run_ids),
+    )
+
+
+async def _found(workspace: RequestContext, trace_ids: list[str], run_ids: list[str]) -> Examples:
+    explore, runs = build_explore(workspace.store), build_runs(workspace.store)
+    rows = await explore.rows(workspace.tenant_id, trace_ids)
+    details = [await runs.run(workspace.tenant_id, run_id) for run_id in run_ids]
+    return Examples(rows, [detail.row for detail in details if detail])

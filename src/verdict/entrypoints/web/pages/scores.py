@@ -1,0 +1,116 @@
+"""What judges found, and the page on which people label traces."""
+
+from litestar import get
+from litestar.exceptions import NotFoundException
+from litestar.params import FromQuery
+from litestar.response import Redirect, Template
+
+from verdict.app.scores.labelling import QueueItem
+from verdict.domain.errors import InputError
+from verdict.domain.scores.calibration import MINIMUM_LABELS
+from verdict.domain.scores.judging import case_of
+from verdict.domain.scores.model import Evaluator, find_evaluator
+from verdict.domain.values import Verdict
+from verdict.entrypoints.web.context import InjectedPage, PageContext
+from verdict.entrypoints.web.forms import Form, render
+from verdict.entrypoints.web.links import agreement_filters
+from verdict.entrypoints.wiring.evaluation import build_evaluation_results, build_labelling
+from verdict.entrypoints.wiring.explore import build_explore
+
+
+async def evaluator_choice(visit: PageContext, wanted: str) -> tuple[list[Evaluator], Evaluator | None]:
+    """Every evaluator, and the one to show: results of two are never pooled."""
+    workspace = visit.workspace
+    known = await build_explore(workspace.store).evaluators(workspace.tenant_id)
+    return known, find_evaluator(known, wanted) if wanted else next(iter(known), None)
+
+
+@get("/evaluate")
+async def pass_rates(visit: InjectedPage, evaluator: FromQuery[str] = "", q: FromQuery[str] = "") -> Template:
+    workspace, rates, problem = visit.workspace, None, None
+    known, chosen = await evaluator_choice(visit, evaluator)
+    try:
+        if chosen:
+            results = build_evaluation_results(workspace.store)
+            (rates,) = await results.pass_rates(workspace.tenant_id, chosen.fingerprint, q, by_cluster=True)
+    except InputError as error:
+        problem = str(error)
+    status = 400 if problem else 200
+    return visit.render(
+        "pass_rates.html", status, known=known, chosen=chosen, q=q, rates=rates, problem=problem
+    )
+
+
+@get("/evaluate/health")
+async def judge_health(visit: InjectedPage, evaluator: FromQuery[str] = "") -> Template:
+    workspace = visit.workspace
+    known, chosen = await evaluator_choice(visit, evaluator)
+    results = build_evaluation_results(workspace.store)
+    return visit.render(
+        "judge_health.html",
+        known=known,
+        chosen=chosen,
+        calibration=chosen and await results.calibration(workspace.tenant_id, chosen.fingerprint),
+        filters=chosen and agreement_filters(await results.labelled(workspace.tenant_id, chosen.fingerprint)),
+        checks=await results.health(workspace.tenant_id),
+    )
+
+
+PAGE = "evaluate/label"
+
+_ANSWER = "verdict."
+
+
+async def show(visit: PageContext, form: Form) -> Template:
+    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    known, chosen = await evaluator_choice(visit, form["evaluator"])
+    if not chosen:
+        return render(visit, "label.html", form, known=known, chosen=None)
+    labelling = build_labelling(store)
+    queue = await labelling.queue(tenant_id, chosen.fingerprint, 1, form["dimension"] or None)
+    calibration = await build_evaluation_results(store).calibration(tenant_id, chosen.fingerprint)
+    item = await _named_item(visit, form["trace"]) if form["trace"] else next(iter(queue.items), None)
+    who = form["by"] or visit.actor
+    saved = await labelling.answers(tenant_id, item.trace_id, chosen.fingerprint, who) if item else {}
+    notes = dict.fromkeys(saved[name].note for name in queue.dimensions if name in saved and saved[name].note)
+    return render(
+        visit,
+        "label.html",
+        form,
+        known=known,
+        chosen=chosen,
+        item=item,
+        saved=saved,
+        note=form.get("note", " / ".join(notes)),
+        progress=[each for each in calibration.dimensions if each.dimension in queue.dimensions],
+        needed=MINIMUM_LABELS,
+        questions=queue.questions,
+    )
+
+
+async def save(visit: PageContext, form: Form) -> Redirect:
+    workspace = visit.workspace
+    answers = {name.removeprefix(_ANSWER): word for name, word in form.items() if name.startswith(_ANSWER)}
+    if not set(answers.values()) <= set(Verdict):
+        raise InputError(f"A label is one of {', '.join(Verdict)}")
+    verdicts = {name: Verdict(word) for name, word in answers.items()}
+    await build_labelling(workspace.store).save(
+        workspace.tenant_id,
+        form["trace"],
+        verdicts,
+        form["by"] or visit.actor,
+        form.get("note"),
+        form["evaluator"] or None,
+    )
+    return visit.redirect(PAGE, previous=form["trace"], **form.filled("evaluator", "dimension", "by"))
+
+
+async def _named_item(visit: PageContext, trace_id: str) -> QueueItem:
+    workspace = visit.workspace
+    (trace,) = await build_explore(workspace.store).traces(workspace.tenant_id, [trace_id])
+    if trace is None:
+        raise NotFoundException("This workspace has no such trace")
+    return QueueItem(trace_id, case_of(trace))
+
+
+HANDLERS = [pass_rates, judge_health, save]

@@ -1,0 +1,54 @@
+import pytest
+
+from tests.support.records import TENANT, trace
+from verdict.app.drift.compare import CompareRequest
+from verdict.entrypoints.wiring.compare import build_compare
+
+SNAPSHOT = "gpt-4o-2024-08-06"
+
+
+def calls(asked="gpt-4o", *, keeps_request=True):
+    """Failures, which have no response model, rise from 2% to 25% in the last fifth."""
+    for n in range(1000):
+        if n % (4 if n >= 800 else 50) == 0:
+            yield trace(n, request_model=asked, error="overloaded", response_redacted=None)
+        else:
+            yield trace(n, request_model=asked if keeps_request else None, response_model=SNAPSHOT)
+
+
+async def errors(store, **request):
+    comparison = await build_compare(store).run(TENANT, CompareRequest(**request))
+    return [cell for cell in comparison.changes if cell.metric == "provider_error"]
+
+
+async def test_failed_calls_stay_in_their_models_group(store, ingest):
+    await ingest.store(list(calls()))
+    (cell,) = await errors(store, group_by="provider_model")
+    assert (cell.group_id, cell.reference_value, cell.current_value) == ("openai/gpt-4o", 0.02, 0.25)
+
+
+@pytest.mark.parametrize("asked", ["gpt-4o", SNAPSHOT])
+async def test_a_name_that_only_failed_calls_have_explains_nothing(store, ingest, asked):
+    await ingest.store(list(calls(asked, keeps_request=False)))
+    (cell,) = await errors(store)
+    assert (cell.explanation.kind, cell.explanation.segment, cell.explanation.coincided) == (
+        "within",
+        None,
+        [],
+    )
+
+
+@pytest.mark.parametrize(
+    ("where", "left_out"),
+    [
+        ("model=gpt-4o", 934),
+        (f"model={SNAPSHOT}", 66),
+        (f"model=gpt-4o|{SNAPSHOT}", None),
+        ("request_model=gpt-4o", None),
+        ("model=gpt-4o-mini", None),
+    ],
+)
+async def test_a_filter_that_parts_failed_from_answered_calls_is_pointed_out(store, ingest, where, left_out):
+    await ingest.store(list(calls()))
+    warnings = (await build_compare(store).run(TENANT, CompareRequest(where=where))).warnings
+    assert [f"leaves out {left_out} of its calls" in each for each in warnings] == [True] * bool(left_out)
