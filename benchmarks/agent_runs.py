@@ -10,8 +10,7 @@ import tempfile
 import time
 
 import verdict
-from verdict.entrypoints.wiring.runs import build_runs
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 TURNS = 20
 TOOLS_PER_TURN = 500
@@ -38,8 +37,8 @@ def record(url, buffered):
 
 
 async def read(url, run):
-    store = store_at(url)
-    runs, key = build_runs(store), (run.tenant_id, run.run_id)
+    store = open_store(url)
+    runs, key = store.runs, (run.tenant_id, run.run_id)
     last_turn = (await runs.turns(*key)).items[-1].turn.turn_id
     for name, query in {
         "list of runs": lambda: runs.page(run.tenant_id),

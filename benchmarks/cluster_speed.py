@@ -10,11 +10,7 @@ from verdict.app.drift.compare import CompareRequest
 from verdict.domain.clusters.model import Strategy
 from verdict.domain.traces.model import INTENT_TAG, Trace
 from verdict.domain.values import utc_now
-from verdict.entrypoints.wiring.clusters import build_clusters, build_projection
-from verdict.entrypoints.wiring.compare import build_compare
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 TENANT = "bench"
 INTENTS = 40
@@ -32,7 +28,7 @@ async def timed(name, work):
 
 
 async def add(store, numbers, start):
-    await build_ingest(store).store(
+    await store.ingest.store(
         Trace(
             f"t{number}",
             start + timedelta(seconds=number),
@@ -47,19 +43,19 @@ async def add(store, numbers, start):
 
 
 async def main(url, traces=100_000):
-    store, traces = store_at(url), int(traces)
+    store, traces = open_store(url), int(traces)
     start = utc_now() - timedelta(seconds=traces + BATCH)
     for first in range(0, traces, BATCH):
         await add(store, range(first, first + BATCH), start)
-    clusters, explore = build_clusters(store), build_explore(store)
+    clusters, explore = store.clusters, store.explore
     fitted = await timed("explicit fit", clusters.fitting.fit(TENANT, "bench", FitRequest(Strategy.EXPLICIT)))
     await timed("activate", clusters.lifecycle.switch(TENANT, "bench", "activate", fitted.version_id, 0))
     await add(store, range(traces, traces + BATCH), start)
-    await timed(f"project {BATCH:,} new traces", build_projection(store).run(TENANT, None))
-    await timed("project none", build_projection(store).run(TENANT, None))
+    await timed(f"project {BATCH:,} new traces", store.projection.run(TENANT, None))
+    await timed("project none", store.projection.run(TENANT, None))
     await timed("a page of one cluster", explore.page(TENANT, "cluster=intent7"))
     await timed("count one cluster", explore.count(TENANT, "cluster=intent7"))
-    await timed("compare by cluster", build_compare(store).run(TENANT, CompareRequest(group_by="cluster")))
+    await timed("compare by cluster", store.compare.run(TENANT, CompareRequest(group_by="cluster")))
     await timed("report of a version", clusters.segments.report(TENANT, None))
     await store.close()
 

@@ -13,16 +13,15 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import verdict
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 WORDS = [f"word{number}" for number in range(20_000)]
 
 
 async def fill(url, traces):
-    chance, store = random.Random(1), store_at(url)
-    ingest = build_ingest(store)
+    chance, store = random.Random(1), open_store(url)
+    ingest = store.ingest
     for first in range(0, traces, 1000):
         await ingest.store(
             verdict.Trace(

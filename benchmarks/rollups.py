@@ -12,14 +12,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.normal_range import BORN, facts_of, generator
-from verdict.adapters.sql.aggregates.repository import SqlRollupReads
 from verdict.adapters.sql.aggregates.writes import mark_stale
 from verdict.domain.drift.detection import Rules, advance, first_needed, start
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import DAY
 from verdict.domain.traces.filters import Filter
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 TENANT, DAYS = "bench", 28
 # The store's last day is a Sunday, so the look is at the Friday's busiest hour.
@@ -37,7 +35,7 @@ async def fill(store, count):
         ids, times = rows.tolist(), facts.started_at[rows].tolist()
         tags = [json.dumps({"step": steps.values[steps.codes[row]], "request": str(row)}) for row in ids]
         columns = (column[rows].tolist() for column in facts.columns.values())
-        async with store.write(TENANT) as tx:
+        async with store.database.write(TENANT) as tx:
             await tx.execute_many(
                 insert, list(zip(ids, ids, times, facts.units[rows].tolist(), tags, *columns, strict=True))
             )
@@ -47,10 +45,10 @@ async def fill(store, count):
 
 async def look(store):
     """Adds up the hour that new calls made stale, reads the history, learns the range and judges one slot."""
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         await mark_stale(tx, TENANT, [LOOK * 600_000_000])
     state = start(BORN, LOOK)
-    rollups = await SqlRollupReads(store).rollups(
+    rollups = await store.aggregate_repository.rollups(
         TENANT, Filter().for_application(), range(first_needed(state), LOOK + 1)
     )
     advance(state, rollups, Rules(), LOOK + 1)
@@ -64,10 +62,10 @@ async def seconds(work):
 
 async def measure(count):
     with TemporaryDirectory() as folder:
-        store = store_at(f"sqlite:///{folder}/verdict.db")
+        store = open_store(f"sqlite:///{folder}/verdict.db")
         try:
             stored = await fill(store, count)
-            backtest = await seconds(build_monitors(store).backtests.run(TENANT, MonitorSettings()))
+            backtest = await seconds(store.monitors.backtests.run(TENANT, MonitorSettings()))
             first = await seconds(look(store))
             later = np.median([await seconds(look(store)) for _ in range(5)])
         finally:

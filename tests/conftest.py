@@ -12,8 +12,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.needs import missing
 from tests.support.postgres import ThrowawayPgBouncer, ThrowawayPostgres, run_sql
 from verdict.entrypoints.cli import cli
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 pytest_plugins = ["tests.support.agent_sdk", "tests.support.browser", "tests.support.demo"]
 # They need the environment that `make test-frameworks` builds.
@@ -95,14 +94,14 @@ def storage_url(request):
 
 @pytest.fixture
 async def store(storage_url):
-    opened = store_at(storage_url)
+    opened = open_store(storage_url)
     yield opened
     await opened.close()
 
 
 @pytest.fixture
 def ingest(store):
-    return build_ingest(store)
+    return store.ingest
 
 
 class Cli:

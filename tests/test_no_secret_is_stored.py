@@ -33,9 +33,9 @@ from verdict.domain.traces.model import Trace
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.receivers.http import InFlight
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
+from verdict.entrypoints.receivers.otlp_ingest import LARGE_BODY_BYTES, OtlpIngest
 from verdict.entrypoints.sdk.recorder import get_recorder
-from verdict.entrypoints.wiring.otlp import LARGE_BODY_BYTES, OtlpReceiving
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 from verdict.storage import SQLiteStorage
 
 WAYS_IN = []
@@ -206,7 +206,7 @@ def otlp_receiver(plant, url, folder, verdict_cli):
     binary = ParseDict(t.request(t.span(1, t.chat(plant(), plant()))), ExportTraceServiceRequest(), True)
     (span,) = binary.resource_spans[0].scope_spans[0].spans
     span.trace_id, span.span_id = b"t" * 16, b"s" * 8
-    otlp = OtlpReceiving(store_at(url), None, workers=1)
+    otlp = OtlpIngest(open_store(url), None, workers=1)
     with TestClient(receiver_app(otlp_routes(otlp.receive, None, InFlight(1)), otlp.close)) as client:
         protobuf = {"content-type": "application/x-protobuf"}
         client.post("/v1/traces", content=binary.SerializeToString(), headers=protobuf).raise_for_status()
@@ -278,7 +278,7 @@ def collector(plant, url, folder, verdict_cli):
     key = plant.secret("hex")
     headers = {"Authorization": f"Bearer {key}", "X-Verdict-Batch-Id": "b1", "X-Verdict-Producer-Id": "p1"}
     rejected = spools.line(Trace(operation=plant())) + plant().encode()
-    with TestClient(collector_app(store_at(url), TENANT, key, 1, Redactor())) as client:
+    with TestClient(collector_app(open_store(url), TENANT, key, 1, Redactor())) as client:
         receipt = client.post(
             "/v1/ingest", content=unredacted_lines(plant) + rejected, headers=headers
         ).json()

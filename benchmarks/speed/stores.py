@@ -18,9 +18,10 @@ from benchmarks.speed import servers
 from benchmarks.speed.calls import Calls
 from tests.support.postgres import ThrowawayPostgres, run_sql
 from verdict.adapters.sql.traces.messages import index_stored_messages
+from verdict.adapters.sql.urls import is_postgres
 from verdict.domain.aggregates import UsageSums
 from verdict.domain.values import DAY_MICROS
-from verdict.entrypoints.wiring.store import is_postgres, store_at
+from verdict.entrypoints.services import open_store
 
 SEED_CALLS = 2000
 DAYS = 25
@@ -122,8 +123,8 @@ def _copying(table, columns, where, changes):
 
 
 async def _copy_verdict(storage, traces):
-    store, postgres = store_at(storage, blocking=True), is_postgres(storage)
-    async with store.write("") as tx:
+    store, postgres = open_store(storage, blocking=True), is_postgres(storage)
+    async with store.database.write("") as tx:
         if postgres:
             await tx.execute(_POSTGRES_FUNCTIONS)
         else:
@@ -133,10 +134,10 @@ async def _copy_verdict(storage, traces):
         ((tenant, stride),) = await tx.fetch("SELECT tenant_id, MAX(id) FROM traces GROUP BY 1")
     shifts = _shifts(traces)
     for first in range(0, len(shifts), 50):
-        async with store.write("") as tx:
+        async with store.database.write("") as tx:
             for number, seconds in enumerate(shifts[first : first + 50], first + 1):
                 await _copy_calls(tx, tenant, stride, number, seconds, postgres)
-    async with store.write("") as tx:
+    async with store.database.write("") as tx:
         await _copy_rollups(tx, traces // SEED_CALLS // DAYS, postgres)
         last = stride * (len(shifts) + 1)
         await tx.execute(

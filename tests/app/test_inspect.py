@@ -7,7 +7,7 @@ from tests.support.providers import DUMMY_KEY, Answer, ProviderServer
 from verdict.domain.errors import InputError
 from verdict.domain.scores.judging import DEFAULT_RUBRIC
 from verdict.domain.scores.planning import JudgeSettings
-from verdict.entrypoints.wiring.inspect import build_inspect, build_judging
+from verdict.entrypoints.judges import inspect_judge, make_inspect
 
 HELPFUL = "Your order left the warehouse this morning and should arrive by Friday."
 REFUSAL = "I'm sorry, but I can't help with that request, whatever the reason is."
@@ -93,7 +93,7 @@ async def test_conversations_that_differ_only_from_each_other_rarely_alert():
     statuses = []
     for _ in range(60):
         chats = [chat([rng.choice([HELPFUL, HELPFUL, REFUSAL])] * 6, day) for day in range(30)]
-        statuses.append((await build_inspect().analyze(json.dumps(chats).encode())).status)
+        statuses.append((await make_inspect().analyze(json.dumps(chats).encode())).status)
 
     assert statuses.count("no_alert") >= 57
 
@@ -145,7 +145,7 @@ def test_the_judge_needs_confirmation_and_sees_redacted_text_only(export, verdic
 
 
 async def test_an_unconfirmed_plan_is_reported_and_not_sent():
-    inspect = build_inspect(judging=build_judging(JudgeSettings("fake"), per_window=10))
+    inspect = make_inspect(judging=inspect_judge(JudgeSettings("fake"), per_window=10))
 
     report = await inspect.analyze(json.dumps(chat([HELPFUL] * 60)).encode())
 
@@ -153,7 +153,7 @@ async def test_an_unconfirmed_plan_is_reported_and_not_sent():
 
 
 async def test_an_upload_is_limited_in_size_and_turns():
-    inspect = build_inspect()
+    inspect = make_inspect()
     assert (await inspect.detect(json.dumps(chat(["Yes."] * 10_000)).encode())).pairs == 10_000
     with pytest.raises(InputError, match="at most 10,000"):
         await inspect.analyze(json.dumps(chat(["Yes."] * 10_001)).encode())

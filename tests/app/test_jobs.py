@@ -6,14 +6,14 @@ from types import NoneType
 
 import pytest
 
-from verdict.adapters.sql.jobs import SqlJobRepository, forget_jobs
+from verdict.adapters.sql.jobs import forget_jobs
 from verdict.app.jobs import Approvals, Jobs
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.ingest.records import ImportSummary, Skip
 from verdict.domain.jobs import KEPT_FOR, LEASE, MAX_KEPT, PREVIEW_MINUTES, SERVER_STOPPED, Job
 from verdict.domain.redaction import Redactor
 from verdict.domain.values import utc_now
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 @pytest.fixture
@@ -23,8 +23,8 @@ async def server(storage_url, monkeypatch):
     started = []
 
     def start(ahead=timedelta()):
-        store = store_at(storage_url)
-        repository, clock = SqlJobRepository(store), lambda: utc_now() + ahead
+        store = open_store(storage_url)
+        repository, clock = store.job_repository, lambda: utc_now() + ahead
         jobs = Jobs(repository, {"import": ImportSummary}, Redactor(), clock)
         started.append((jobs, store))
         return jobs, Approvals(repository, clock)
@@ -68,7 +68,7 @@ async def test_another_server_follows_and_cancels_a_job_of_its_own_tenant_only(s
 
 async def test_a_job_whose_server_died_says_so_and_blocks_nothing(server, store):
     job = Job("import", "Import")
-    await SqlJobRepository(store).add_job("a", job, None)
+    await store.job_repository.add_job("a", job, None)
     assert (await server()[0].find("a", job.job_id)).status == "running"
     later, _ = server(ahead=LEASE * 2)
     dead = await later.find("a", job.job_id)
@@ -123,7 +123,7 @@ async def test_old_jobs_are_forgotten_but_never_a_running_one(server, store):
     assert await server(ahead=KEPT_FOR * 2)[0].recent("a") == []
     for tenant_id in "ab":
         await approvals.offer(tenant_id, "file", "calls")
-    async with store.write("a") as tx:
+    async with store.database.write("a") as tx:
         await forget_jobs(tx, "a", utc_now())
     assert [each.job_id for each in await jobs.recent("a")] == [first.job_id]
     assert await approvals.check("b", "file", "calls", None, NoneType)

@@ -6,8 +6,6 @@ import pytest
 from tests.support.clusters import fit_and_activate, keyed
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.adapters.sql.monitors import SqlMonitorStore
-from verdict.adapters.sql.scores.repository import SqlEvaluatorState
 from verdict.app.drift import policies as inputs
 from verdict.app.drift import runner
 from verdict.domain.drift.policy import MonitorSettings, NotReadyError, PolicyConflictError
@@ -16,10 +14,7 @@ from verdict.domain.scores.calibration import EvaluatorHealthRecord, HealthStatu
 from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
 from verdict.domain.scores.planning import in_uniform_sample
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 JUDGE = "f" * 64
 on_sqlite = pytest.mark.parametrize("storage_url", ["sqlite"], indirect=True)
@@ -27,7 +22,7 @@ on_sqlite = pytest.mark.parametrize("storage_url", ["sqlite"], indirect=True)
 
 @pytest.fixture
 def monitors(store):
-    return build_monitors(store)
+    return store.monitors
 
 
 def calls(start, stop, failing=False, **fields):
@@ -96,8 +91,8 @@ async def test_rival_runners_and_a_crash_leave_what_one_run_would(storage_url, i
     monkeypatch.setattr(runner, "LOOKS_A_COMMIT", 2)
     with pytest.raises(KeyError):
         await monitors.runner.run(TENANT, "raced", crash)
-    rivals = [store_at(storage_url) for _ in range(3)]
-    await asyncio.gather(*(build_monitors(each).runner.run(TENANT, "raced") for each in rivals))
+    rivals = [open_store(storage_url) for _ in range(3)]
+    await asyncio.gather(*(each.monitors.runner.run(TENANT, "raced") for each in rivals))
     for each in rivals:
         await each.close()
 
@@ -120,9 +115,9 @@ async def test_no_trace_is_skipped_while_several_writers_commit(storage_url, ing
     await start(monitors)
 
     async def write(first):
-        store = store_at(storage_url)
+        store = open_store(storage_url)
         for at in range(first, first + 100, 10):
-            await build_ingest(store).store(calls(at, at + 10))
+            await store.ingest.store(calls(at, at + 10))
         await store.close()
 
     writing = asyncio.gather(*map(write, (100, 200, 300)))
@@ -136,7 +131,7 @@ async def test_no_trace_is_skipped_while_several_writers_commit(storage_url, ing
 async def test_late_arrivals_join_the_open_cohort_and_the_baseline_outlives_pruning(store, ingest, monitors):
     await ingest.store(calls(100, 350))
     await start(monitors, where="request_model=gpt-4o")
-    assert await build_retention(store).prune(TENANT, START + timedelta(days=1))
+    assert await store.retention.prune(TENANT, START + timedelta(days=1))
     await ingest.store([*calls(0, 20, True), *calls(400, 500, request_model="other"), *calls(500, 530, True)])
     monitor = await monitors.runner.run(TENANT)
     assert (monitor.status, monitor.looks, monitor.late_units) == ("alert", 1, 20)
@@ -256,7 +251,7 @@ async def test_a_cohort_waits_for_its_judgments_and_names_a_doubtful_judge(store
     }
     await ingest.store(Judgment(trace_id=f"t{n}", tenant_id=TENANT, **failed) for n in range(245, 250))
     health = EvaluatorHealthRecord(evaluator_fingerprint=JUDGE, status=HealthStatus.DEGRADED)
-    await SqlEvaluatorState(store).add_health(TENANT, health)
+    await store.score_repository.add_health(TENANT, health)
     monitor = await monitors.runner.run(TENANT)
     (incident,), (coverage,) = monitor.incidents, monitor.comparison.coverage
     assert (incident.metric, coverage.decided, coverage.errors) == ("judge.polite.pass", 45, 5)
@@ -267,7 +262,7 @@ async def test_a_cohort_waits_for_its_judgments_and_names_a_doubtful_judge(store
 async def test_only_the_uniform_sample_is_awaited(store, ingest, monitors):
     traces = [trace(n) for n in range(400)]
     sample = [each for each in traces if in_uniform_sample(each.trace_id, 0.5)]
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         await tx.execute("INSERT INTO evaluator_samples VALUES (?, ?, ?)", TENANT, JUDGE, 0.5)
     await ingest.store([*traces[:300], *judged([each for each in sample if each in traces[:300]])])
     await start(monitors, evaluator_fingerprint=JUDGE, prospective_target=100)
@@ -288,7 +283,7 @@ async def test_losing_pending_evidence_needs_a_new_preview(store, ingest, monito
     if loss == "changed":
         await ingest.store([trace(120, response_redacted="Something else")])
     else:
-        await build_retention(store).prune(TENANT, START + timedelta(minutes=101))
+        await store.retention.prune(TENANT, START + timedelta(minutes=101))
     assert (await monitors.runner.run(TENANT)).status == "requires_rebootstrap"
 
 
@@ -304,7 +299,7 @@ async def test_runs_alone_are_watched_and_a_run_that_grows_counts_each_event_onc
     await ingest.store(agent(n, n % 20 == 0, True) for n in range(100, 140))
     (incident,) = (await monitors.runner.run(TENANT)).incidents
     assert incident.metric == "agent.tool_error"
-    counts = await SqlMonitorStore(store).counts(TENANT, active.policy_id, [1, 2])
+    counts = await store.monitor_repository.counts(TENANT, active.policy_id, [1, 2])
     assert [(counts[look][0].hits, counts[look][0].n) for look in (1, 2)] == [(2, 40), (40, 40)]
 
 

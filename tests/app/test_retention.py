@@ -16,20 +16,13 @@ from tests.support.store_files import readable
 from verdict.adapters.sql.retention import deletions
 from verdict.adapters.sql.retention import repository as retention
 from verdict.adapters.sql.retention import repository as scrubbing
-from verdict.adapters.sql.runs.repository import SqlRunReads
-from verdict.adapters.sql.traces.repository import SqlSpanReads
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import DimensionScore, Judgment
 from verdict.domain.traces.model import SpanRecord
 from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.runs import build_runs
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 CUTOFF = START + timedelta(minutes=90)
 LATER = START + timedelta(days=1)
@@ -37,7 +30,7 @@ LATER = START + timedelta(days=1)
 
 @pytest.fixture
 def keeper(store):
-    return build_retention(store)
+    return store.retention
 
 
 def span(span_id, trace_id=None, started_at=START):
@@ -54,18 +47,20 @@ def call(trace_id):
 
 
 async def column(store, sql):
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         return sorted(row[0] for row in await tx.fetch(sql))
 
 
 async def span_links(store):
     return {
-        each.span_id: each.trace_id async for batch in SqlSpanReads(store).stream(TENANT) for each in batch
+        each.span_id: each.trace_id
+        async for batch in store.trace_repository.stream_spans(TENANT)
+        for each in batch
     }
 
 
 async def turns_by_run(store):
-    bundles = SqlRunReads(store).stream(TENANT)
+    bundles = store.run_repository.stream(TENANT)
     return {each.run.run_id: [kept.turn_id for kept in each.turns] async for each in bundles}
 
 
@@ -115,7 +110,7 @@ async def test_prune_takes_expired_turns_and_then_expired_runs(store, ingest, ke
     assert (await keeper.preview_prune(TENANT, CUTOFF)).runs == 3
     assert await keeper.prune(TENANT, CUTOFF) == Deleted(runs=2, turns=5)
     assert await turns_by_run(store) == {"straddles": ["u2"], "busy": ["u0"], "new": ["u0"]}
-    assert (await build_runs(store).run(TENANT, "straddles")).row.analysis.findings == ()
+    assert (await store.runs.run(TENANT, "straddles")).row.analysis.findings == ()
     assert len(await column(store, "SELECT source_session_id FROM source_sessions")) == 3
 
 
@@ -127,7 +122,7 @@ async def test_an_atomic_prune_that_fails_deletes_nothing(store, ingest, keeper,
     monkeypatch.setattr(deletions, "delete_expired_evidence", fail)
     with pytest.raises(LookupError):
         await keeper.prune_atomically(TENANT, CUTOFF)
-    assert await build_explore(store).count(TENANT) == 1
+    assert await store.explore.count(TENANT) == 1
     assert await span_links(store) == {"s": None}
 
 
@@ -239,7 +234,7 @@ async def test_an_incident_forgets_a_tag_value_that_only_the_deleted_calls_had(s
     def calls(numbers, failing, **fields):
         return [trace(n, error=None if n % failing else "overloaded", **fields) for n in numbers]
 
-    monitors = build_monitors(store)
+    monitors = store.monitors
     await ingest.store(calls(range(250), 25, tags={"release": "good"}))
     preview = await monitors.policies.preview(TENANT, MonitorSettings(prospective_target=50))
     await monitors.policies.activate(TENANT, preview.policy.policy_id)
@@ -273,7 +268,7 @@ async def test_a_clusters_name_loses_the_words_that_pruning_took(store, ingest, 
 @pytest.mark.parametrize("storage_url", ["postgres"], indirect=True)
 async def test_postgres_says_when_an_older_read_could_keep_deleted_rows(store, ingest, keeper, monkeypatch):
     await ingest.store([trace(0)])
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         await tx.fetch("SELECT 1")
         await keeper.delete(TENANT, "trace_id=t0")
         with monkeypatch.context() as impatient:
@@ -310,15 +305,15 @@ async def test_totals_and_shared_text_stay_true_beside_a_live_writer(store, stor
 
     async def write():
         for number in range(100, 130):
-            await build_ingest(other).store([chat(number, "stays")])
+            await other.ingest.store([chat(number, "stays")])
 
     monkeypatch.setattr(retention, "_KEYS_AT_ONCE", 7)
-    await build_ingest(store).store(chat(number, "goes") for number in range(100))
-    other = store_at(storage_url)
+    await store.ingest.store(chat(number, "goes") for number in range(100))
+    other = open_store(storage_url)
     deleted, _ = await asyncio.gather(keeper.delete(TENANT, "goes"), write())
     await other.close()
 
-    explore = build_explore(store)
+    explore = store.explore
     assert deleted.traces == 100
     assert [await explore.count(TENANT, query) for query in ("", "kind", "goes")] == [30, 30, 0]
     assert await column(store, "SELECT SUM(input_tokens) FROM daily_totals") == [sum(range(100, 130))]

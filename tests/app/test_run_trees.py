@@ -9,13 +9,10 @@ from tests.support.agent_sdk import stored
 from tests.support.forms import at_this_machine
 from tests.support.records import TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.adapters.sql.runs.repository import SqlRunReads
 from verdict.analysis import analyze_agent_run
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.values import LOCAL_TENANT
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.runs import build_runs
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 def attempt(*requests, fails=False):
@@ -53,7 +50,7 @@ async def test_attempts_may_arrive_late_and_more_than_once(start, ingest, store)
     start()
     second = stored(attempt("three", "four"))
     assert await ingest.store([second, first, second, first]) == ["stored"] * 2 + ["already_stored"] * 2
-    assert_both_attempts(await SqlRunReads(store).bundle(LOCAL_TENANT, first.run.run_id))
+    assert_both_attempts(await store.run_repository.bundle(LOCAL_TENANT, first.run.run_id))
 
 
 def family(tenant_id):
@@ -72,7 +69,7 @@ def family(tenant_id):
 
 async def test_a_runs_totals_and_findings_include_its_subagents_at_any_depth(ingest, store):
     await ingest.store([*family(TENANT), *family("other")])
-    detail = await build_runs(store).run(TENANT, "top")
+    detail = await store.runs.run(TENANT, "top")
     tree = detail.tree
     assert (detail.row.calls.cost_usd.value, tree.calls.cost_usd.value, tree.calls.input_tokens.value) == (
         1,
@@ -84,8 +81,8 @@ async def test_a_runs_totals_and_findings_include_its_subagents_at_any_depth(ing
 
 
 async def test_a_runs_page_shows_them_and_links_both_ways(sqlite_url):
-    store = store_at(sqlite_url)
-    await build_ingest(store).store(family(LOCAL_TENANT))
+    store = open_store(sqlite_url)
+    await store.ingest.store(family(LOCAL_TENANT))
     await store.close()
     with at_this_machine(sqlite_url) as web:
         top, child = (web.get("explore/runs/run", id=name).text for name in ("top", "child"))

@@ -5,18 +5,16 @@ from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.adapters.sql.runs.repository import SqlRunSnapshots
 from verdict.analysis import analyze_agent_run
 from verdict.domain.errors import InputError
 from verdict.domain.runs.views import RunFilter, Total
-from verdict.entrypoints.wiring.runs import build_analyse_runs, build_runs
 
 BROKEN = event("tool_result", "failed")
 
 
 @pytest.fixture
 def runs(store):
-    return build_runs(store)
+    return store.runs
 
 
 async def analysis_of(runs, run_id="r1"):
@@ -49,7 +47,7 @@ async def test_an_imported_run_has_findings_even_if_its_source_shows_no_end(inge
 
 async def test_an_open_run_is_not_analysed_until_the_use_case_runs(store, ingest, runs):
     await ingest.store([run(turn(BROKEN), run_id=f"r{n}", status="unknown") for n in range(3)])
-    analyse = build_analyse_runs(store)
+    analyse = store.run_analysis
     assert await analysis_of(runs) is None
     assert (await runs.totals(TENANT)).not_analysed == 3
 
@@ -61,11 +59,11 @@ async def test_an_open_run_is_not_analysed_until_the_use_case_runs(store, ingest
 
 
 async def test_an_analysis_of_a_run_that_changed_meanwhile_is_not_kept(store, ingest, runs):
-    snapshots = SqlRunSnapshots(store)
+    snapshots = store.run_repository
     await ingest.store([run(turn(), status="unknown")])
     ((stale,),) = [batch async for batch in snapshots.unanalysed(TENANT, None)]
     await ingest.store([run(turn(BROKEN), status="unknown")])
-    assert await snapshots.save(TENANT, [(stale.revision, analyze_agent_run(stale.bundle))]) == 0
+    assert await snapshots.save_analyses(TENANT, [(stale.revision, analyze_agent_run(stale.bundle))]) == 0
     assert await analysis_of(runs) is None
 
 

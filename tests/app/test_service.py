@@ -11,11 +11,7 @@ from tests.support.webhook import Webhook
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.errors import InputError
 from verdict.domain.redaction import Redactor
-from verdict.entrypoints.wiring.clusters import build_cluster_directory, build_clusters
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.service import build_scheduling, build_service
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 def calls(start, stop, error_every, release="r1"):
@@ -34,13 +30,13 @@ def calls(start, stop, error_every, release="r1"):
 async def broken(store, ingest):
     """A monitor, and then a release that it has yet to see."""
     await ingest.store(calls(0, 500, 100))
-    policies = build_monitors(store).policies
+    policies = store.monitors.policies
     await policies.activate(TENANT, (await policies.preview(TENANT, MonitorSettings())).policy.policy_id)
     await ingest.store(calls(500, 700, 3, release="<!channel>"))
 
 
 async def one_pass(store, forced=True, log=lambda text: None):
-    return await build_service(store, Redactor(), log).run_pass(TENANT, forced=forced)
+    return await store.using(redactor=Redactor()).scheduler(log).run_pass(TENANT, forced=forced)
 
 
 async def test_an_incident_reaches_each_destination_once_with_no_schedule(store, broken, monkeypatch):
@@ -68,7 +64,7 @@ async def test_a_dead_webhook_loses_nothing(store, broken, monkeypatch, refusing
     monkeypatch.setenv("VERDICT_WEBHOOK_URL", f"http://127.0.0.1:{refusing_port}/private-path")
     failed = (await one_pass(store))["notifications"]
     assert (failed.status, failed.counts["waiting"]) == ("failed", 1)
-    assert "private-path" not in repr(await build_scheduling(store).status(TENANT))
+    assert "private-path" not in repr(await store.scheduling.status(TENANT))
     with Webhook(503) as hook:
         monkeypatch.setenv("VERDICT_WEBHOOK_URL", hook.url)
         assert (await one_pass(store))["notifications"].status == "failed"
@@ -88,7 +84,7 @@ async def test_a_rejected_notice_does_not_block_the_next(store, ingest, broken, 
 
 
 async def test_services_side_by_side_share_the_work(store, storage_url, broken, monkeypatch):
-    stores = [store_at(storage_url) for _ in range(3)]
+    stores = [open_store(storage_url) for _ in range(3)]
     with Webhook() as hook:
         monkeypatch.setenv("VERDICT_WEBHOOK_URL", hook.url)
         passes = await asyncio.gather(*(one_pass(each, forced=False) for each in stores))
@@ -102,13 +98,13 @@ async def test_a_failed_step_stops_no_other(store, ingest, tmp_path, monkeypatch
         [trace(started_at=trace().started_at.replace(year=2001)), run(turn(event("command", "failed")))]
     )
     monkeypatch.setenv("HOOK", "ftp://127.0.0.1/")
-    scheduling = build_scheduling(store)
+    scheduling = store.scheduling
     await scheduling.update(TENANT, claude_root=str(tmp_path / "gone"), webhook_variable="HOOK")
     await scheduling.update(TENANT, retention_days=7300)
     await one_pass(store)
     steps = (await scheduling.status(TENANT)).steps
     assert "No such folder" in steps["capture"].summary and "https" in steps["notifications"].summary
-    assert (steps["retention"].counts["traces"], await build_explore(store).count(TENANT)) == (1, 0)
+    assert (steps["retention"].counts["traces"], await store.explore.count(TENANT)) == (1, 0)
     with pytest.raises(InputError, match="not the URL"):
         await scheduling.update(TENANT, slack_variable="https://127.0.0.1/x")
 
@@ -173,14 +169,14 @@ async def test_a_notice_names_a_cluster_only_as_a_person_did(store, ingest, give
 
     await ingest.store(traffic(range(500), 100))
     await fit_and_activate(store, "semantic")
-    names = await build_cluster_directory(store).names(TENANT)
+    names = await store.cluster_repository.names(TENANT)
     (cluster_id,) = (key for key, name in names.items() if "okapi" in name)
     if given_name:
-        await build_clusters(store).lifecycle.rename(TENANT, "ops", cluster_id, given_name)
-    policies = build_monitors(store).policies
+        await store.clusters.lifecycle.rename(TENANT, "ops", cluster_id, given_name)
+    policies = store.monitors.policies
     await policies.activate(TENANT, (await policies.preview(TENANT, MonitorSettings())).policy.policy_id)
     await ingest.store(traffic(range(500, 700), 2))
     await one_pass(store)
-    (delivery,) = (await build_scheduling(store).status(TENANT)).recent_notices
+    (delivery,) = (await store.scheduling.status(TENANT)).recent_notices
     assert (given_name or cluster_id) in delivery.notice.text
     assert "okapi" not in repr(delivery)

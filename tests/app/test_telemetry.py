@@ -7,14 +7,11 @@ from itertools import permutations
 import pytest
 
 from tests.support.telemetry import START, Imported, chat, items_of, logs, request, span
-from verdict.adapters.sql.ingest import SqlSpanLedger
 from verdict.app.ingest.telemetry import TelemetryImport
 from verdict.domain.ingest.spans.model import Bookmark
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.values import LOCAL_TENANT, utc_now
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 AGENT = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"}
 TOOL = {
@@ -245,7 +242,7 @@ async def test_scopes_and_tenants_keep_equal_spans_apart(store, imported):
 
 async def test_two_collectors_that_each_get_one_twin_store_each_call_once(store, storage_url):
     await store.open()
-    other = store_at(storage_url)
+    other = open_store(storage_url)
 
     async def collect(imported, scope, first):
         for n in range(10):
@@ -259,10 +256,10 @@ async def test_two_collectors_that_each_get_one_twin_store_each_call_once(store,
 async def test_a_deleted_call_leaves_nothing_and_can_be_imported_again(store, imported):
     spans = span(1, chat("Hi", "Hello", **{"session.id": "s"})), span(2, TOOL | {"session.id": "s"}, parent=9)
     await imported.send(*spans)
-    await build_retention(store).delete(LOCAL_TENANT, "session_id=s")
+    await store.retention.delete(LOCAL_TENANT, "session_id=s")
     assert await imported.rows("SELECT span FROM source_spans UNION SELECT span FROM source_parcels") == []
     assert (await imported.send(*spans)).stored == 1
-    await build_retention(store).prune(LOCAL_TENANT, START + timedelta(days=1))
+    await store.retention.prune(LOCAL_TENANT, START + timedelta(days=1))
     assert await imported.rows("SELECT span FROM source_spans UNION SELECT span FROM source_parcels") == []
 
 
@@ -270,7 +267,7 @@ async def test_what_waits_in_vain_is_forgotten_after_a_week(store, imported):
     await imported.add(
         *items_of(request(span(1, {}), span(2, chat())), logs(7, ("gen_ai.choice", {"content": "x"})))
     )
-    later = TelemetryImport(build_ingest(store), SqlSpanLedger(store), lambda: utc_now() + timedelta(days=8))
+    later = TelemetryImport(store.ingest, store.ingest_repository, lambda: utc_now() + timedelta(days=8))
     assert len(await imported.rows("SELECT * FROM source_parcels")) == 1
     await later.import_all(items_of(request(span(3, chat(), trace=2))))
     assert await imported.rows("SELECT kind FROM source_spans") == [("call",), ("call",)]

@@ -7,16 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, bundle, trace
-from verdict.adapters.sql.aggregates.repository import SqlUsageReads
-from verdict.adapters.sql.runs.repository import SqlRunLists
 from verdict.adapters.sql.traces import repository as facet_sql
 from verdict.app.reports import Reports
 from verdict.domain.aggregates import Days, Release
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import Judgment, JudgmentStatus, imported_judgment
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.retention import build_retention
 
 NOW = START + timedelta(199)
 OWN = ("judge", "paired_replay")
@@ -24,7 +20,7 @@ OWN = ("judge", "paired_replay")
 
 @pytest.fixture
 def views(store):
-    return Reports(SqlUsageReads(store), SqlRunLists(store), lambda: NOW)
+    return Reports(store.aggregate_repository, store.run_repository, lambda: NOW)
 
 
 def varied(random, number):
@@ -58,7 +54,7 @@ async def kept(store, ingest):
     await ingest.store([replace(each, tenant_id="other") for each in traces[:50]], "other")
     traces[:60] = [varied(random, number) for number in range(60)]
     await ingest.commit([replace(ingest.prepare(each, TENANT), replaces=True) for each in traces[:60]])
-    await build_retention(store).prune(TENANT, NOW - timedelta(150))
+    await store.retention.prune(TENANT, NOW - timedelta(150))
     return [each for each in traces if each.started_at >= NOW - timedelta(150)]
 
 
@@ -89,7 +85,7 @@ async def test_totals_equal_a_recount(views, store, kept, days):
     assert {row.application for row in report.services} == {"chat", 'say "hi"', "Unattributed"}
 
     # Each row's link finds exactly its calls, whether the totals or the traces answer.
-    explore = build_explore(store)
+    explore = store.explore
     links = [(f"{row.query} {report.period.query}", row.usage) for row in (*report.services, *report.models)]
     for query, usage in [*links, *((step.period.query, step.usage) for step in overview.steps)]:
         assert await explore.count(TENANT, query) == usage.calls, query
@@ -127,7 +123,7 @@ async def test_a_facets_count_is_what_its_query_finds(store, ingest, kept, monke
         trace_id="t902", status=JudgmentStatus.ERROR, evaluator_fingerprint="f", expected_dimensions=["a"]
     )
     await ingest.store([bare, trace(901), trace(902), judged, failed], TENANT)
-    explore = build_explore(store)
+    explore = store.explore
     for state in "content=metadata_only", "evaluation=judged", "evaluation=judge_error":
         assert await explore.count(TENANT, state) == 1
 

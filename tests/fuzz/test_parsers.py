@@ -20,7 +20,6 @@ from verdict.adapters.importers.labels import read_labels
 from verdict.adapters.judges.files import load_rubric, load_sentinel_set
 from verdict.adapters.prices import PriceTable
 from verdict.adapters.spool.directory import SpoolImport
-from verdict.adapters.sql.traces.repository import SqlTraceReads
 from verdict.adapters.toml_files import load_rules
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
@@ -31,9 +30,7 @@ from verdict.domain.runs.model import nest
 from verdict.domain.traces.filters import NUMBER_FIELDS, TIME_FIELDS, parse_filter
 from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.receivers.collector import collector_app
-from verdict.entrypoints.wiring.histories import build_history_import
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 def lines(*records):
@@ -89,7 +86,7 @@ FILTER_WORDS = ["refund", '"charged twice"', "退款", "a*", "NEAR(a", "x:y", "-
 
 @pytest.fixture
 async def scratch():
-    store = store_at("memory://")
+    store = open_store("memory://")
     yield store
     await store.close()
 
@@ -159,7 +156,7 @@ async def test_coding_agents_histories(scratch, tmp_path):
         for path, data in files.items():
             path.write_bytes(damage(data, rng))
         imported = Imported(scratch, f"tenant-{rng.getrandbits(32)}")
-        result = await build_history_import(scratch, Redactor()).run(imported.tenant_id, roots)
+        result = await scratch.using(redactor=Redactor()).history_import().run(imported.tenant_id, roots)
         assert len(await imported.runs()) == result.summary.stored
 
     assert not await failures(attempt, 40)
@@ -169,16 +166,14 @@ async def test_spool_segments(scratch, tmp_path):
     async def attempt(rng):
         (tmp_path / "segment").write_bytes(damage(SEGMENT, rng))
         imported = Imported(scratch, f"tenant-{rng.getrandbits(32)}")
-        summary = await build_ingest(scratch).import_all(
-            SpoolImport(tmp_path / "segment"), imported.tenant_id
-        )
+        summary = await scratch.ingest.import_all(SpoolImport(tmp_path / "segment"), imported.tenant_id)
         assert len(await imported.traces()) + len(await imported.runs()) <= summary.stored
 
     assert not await failures(attempt, 100)
 
 
 async def test_collector_batches(postgres_url):
-    store, key = store_at(postgres_url), "a-key-for-these-tests"
+    store, key = open_store(postgres_url), "a-key-for-these-tests"
     transport = httpx.ASGITransport(collector_app(store, "fleet", key, 16, Redactor()))
     headers = {"Authorization": f"Bearer {key}", "X-Verdict-Producer-Id": "p1"}
 
@@ -209,7 +204,7 @@ async def test_filters_run_on_both_databases(store, ingest):
         written = " ".join(term(rng) for _ in range(rng.randint(1, 2))).encode()
         written = rng.choice([written, scramble(written, rng)]).decode(errors="surrogateescape")
         with suppress(InputError):
-            assert await SqlTraceReads(store).count(TENANT, parse_filter(written)) in (0, 1)
+            assert await store.trace_repository.count(TENANT, parse_filter(written)) in (0, 1)
 
     assert not await failures(attempt, 500)
 

@@ -22,9 +22,8 @@ from tests.support.postgres import ThrowawayPostgres
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT, trace
 from tests.support.webhook import Webhook
-from verdict.adapters.sql.scores.repository import SqlJudgeRuns
 from verdict.domain.scores.planning import JudgeRun
-from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.cli.running import with_services
 from verdict_eval import DEFAULT_RUBRIC
 
 
@@ -111,10 +110,10 @@ def judge(url):
 
     async def die_while_judging(store):
         lost = JudgeRun(evaluator_fingerprint="f" * 64, sample_rate=1, started_at=START, updated_at=START)
-        await SqlJudgeRuns(store).save(TENANT, lost)
-        await SqlJudgeRuns(store).claim(TENANT, lost, [trace(1).trace_id], START)
+        await store.score_repository.save_run(TENANT, lost)
+        await store.score_repository.claim(TENANT, lost, [trace(1).trace_id], START)
 
-    with_store(url, die_while_judging)
+    with_services(url, die_while_judging)
 
 
 def watch(url):
@@ -135,13 +134,13 @@ def fill(url, folder, name):
     run(url, "import", "file", calls(range(2), failing=25), "--tenant-id", "other")
 
     async def empty_tables(store):
-        async with store.read() as tx:
+        async with store.database.read() as tx:
             tables = [table for (table,) in await tx.fetch(tx.dialect.list_tables)]
             # SQLite's search index cannot be scanned. A search among the readings shows that it is filled.
             tables = [table for table in tables if table != "message_words"]
             return [table for table in tables if not await tx.fetch(f"SELECT 1 FROM {table} LIMIT 1")]
 
-    assert not (empty := with_store(url, empty_tables)), f"Make this script fill {empty}"
+    assert not (empty := with_services(url, empty_tables)), f"Make this script fill {empty}"
     save(folder / f"{name}.json.gz", json.dumps(readings(url)).encode())
 
 

@@ -25,8 +25,8 @@ from verdict.entrypoints.sdk.agents.run import Run
 from verdict.entrypoints.sdk.agents.turn import Tool, Turn
 from verdict.entrypoints.sdk.client import RuntimeMetrics
 from verdict.entrypoints.sdk.spans import Span
+from verdict.entrypoints.services import open_store
 from verdict.entrypoints.web.app import Dashboard
-from verdict.entrypoints.wiring.store import store_at
 
 PROMISES = Path(__file__).with_name("promises.json")
 REQUIRED = "required"
@@ -52,7 +52,7 @@ def surface():
         **dict(_python()),
         **dict(commands(cli, "$ verdict")),
         "dashboard routes": _routes(create_app(storage="memory://")._app),
-        "collector routes": _routes(collector_app(store_at("memory://"), "t", "k" * 16, 1, Redactor())),
+        "collector routes": _routes(collector_app(open_store("memory://"), "t", "k" * 16, 1, Redactor())),
     }
 
 

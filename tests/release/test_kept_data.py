@@ -13,9 +13,8 @@ from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, export, impor
 from tests.support.postgres import run_script
 from tests.support.records import TENANT
 from tests.support.webhook import Webhook
-from verdict.adapters.sql.scores.repository import SqlJudgeBacklog
 from verdict.domain.traces.filters import Filter
-from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.cli.running import with_services
 
 _SCHEMA = {
     "sqlite": "SELECT name, sql FROM sqlite_master WHERE name NOT LIKE 'sqlite_stat%'",
@@ -79,16 +78,16 @@ def test_a_store_reads_as_it_did(old, release, dialect):
 
 def test_a_migrated_store_has_the_tables_of_a_new_one(old, dialect, tmp_path):
     async def schema(store):
-        async with store.read() as tx:
+        async with store.database.read() as tx:
             return set(map(tuple, await tx.fetch(_SCHEMA[dialect])))
 
-    migrated = with_store(old, schema)
+    migrated = with_services(old, schema)
     if dialect == "sqlite":
         new = str(tmp_path / "new.db")
     else:
         new, name = old, old.rpartition("=")[2]
         run_script(old, f"DROP SCHEMA {name} CASCADE; CREATE SCHEMA {name}")
-    assert migrated == with_store(new, schema, create=True), "Add a migration. Never edit a released one"
+    assert migrated == with_services(new, schema, create=True), "Add a migration. Never edit a released one"
 
 
 def test_work_carries_on_in_a_store(old):
@@ -176,7 +175,7 @@ def test_traces_lost_to_the_account_or_the_token_limit_are_judged_again(old, alt
     )
     fingerprint = export(old, "judgments")[0]["evaluator_fingerprint"]
     asked = TENANT, fingerprint, Filter(), 3, 10, [*errors, fourth]
-    assert set(with_store(old, lambda store: SqlJudgeBacklog(store).pending(*asked))) == {
+    assert set(with_services(old, lambda store: store.score_repository.pending(*asked))) == {
         first,
         second,
         fourth,

@@ -2,7 +2,6 @@ from tests.support.records import START, TENANT, trace
 from verdict.app.clusters.fitting import FitRequest
 from verdict.domain.clusters.model import Strategy
 from verdict.domain.traces.model import INTENT_TAG
-from verdict.entrypoints.wiring.clusters import build_clusters
 
 CUTOFF = START.replace(day=28)
 
@@ -14,11 +13,11 @@ def keyed(number, intent, **fields):
 async def fit(store, strategy="explicit", tenant=TENANT, cutoff=CUTOFF, **request):
     """Semantic work uses the hash embedder unless `lexical=False`."""
     request = FitRequest(Strategy(strategy), cutoff=cutoff, **{"lexical": True, **request})
-    return await build_clusters(store).fitting.fit(tenant, "ops", request)
+    return await store.clusters.fitting.fit(tenant, "ops", request)
 
 
 async def activate(store, version_id, tenant=TENANT, switch="activate"):
-    clusters = build_clusters(store)
+    clusters = store.clusters
     generation = (await clusters.segments.overview(tenant)).generation
     return await clusters.lifecycle.switch(tenant, "ops", switch, version_id, generation)
 

@@ -3,10 +3,9 @@
 import json
 
 from tests.support.providers import Answer
+from verdict.adapters.prices import PriceTable
 from verdict.app.scores.pipeline import JudgeSetup
 from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling
-from verdict.entrypoints.wiring.pipeline import build_pipeline
-from verdict.entrypoints.wiring.prices import build_prices
 from verdict_eval import DEFAULT_RUBRIC, Judge, Rubric, RubricDimension
 from verdict_eval.providers import CompletionResponse
 
@@ -48,7 +47,7 @@ class Scripted:
 
 
 def pipeline(store, provider, *, model="m", rubric=RUBRIC, examples=(), sampling=None, limits=None, **config):
-    prices = build_prices({"m": {"input": 1, "output": 1}})
+    prices = PriceTable({"m": {"input": 1, "output": 1}})
     bench = JudgeSetup(Judge(provider, model, rubric, max_tokens=1024), prices, "set", list(examples))
     config = PipelineConfig(sampling=Sampling(**sampling or {}), limits=RunLimits(**limits or {}), **config)
-    return build_pipeline(store, config, bench=bench)
+    return store.pipeline(config, bench)

@@ -5,7 +5,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from verdict.entrypoints.cli.running import with_store
+from verdict.entrypoints.cli.running import with_services
 
 
 def readable(stored):
@@ -26,7 +26,7 @@ def stored_bytes(url):
         return b"".join(readable(each.read_bytes()) for each in path.parent.glob(f"{path.name}*"))
 
     async def read(store):
-        async with store.read() as tx:
+        async with store.database.read() as tx:
             await tx.execute("CHECKPOINT")
             tables = await tx.fetch("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
             rows = [
@@ -40,4 +40,4 @@ def stored_bytes(url):
             )
         return b"".join([*rows, *(each for (each,) in files)])
 
-    return with_store(url, read)
+    return with_services(url, read)

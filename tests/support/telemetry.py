@@ -5,12 +5,11 @@ from datetime import UTC, datetime
 
 from verdict.adapters.importers.files import FileReader
 from verdict.adapters.importers.formats import translated
-from verdict.adapters.sql.runs.repository import SqlRunReads
-from verdict.adapters.sql.traces.repository import SqlTraceReads
+from verdict.adapters.sql.runs.repository import SqlRunRepository
+from verdict.adapters.sql.traces.repository import SqlTraceRepository
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.traces.filters import Filter
 from verdict.domain.values import LOCAL_TENANT
-from verdict.entrypoints.wiring.telemetry import build_telemetry
 
 START = datetime(2026, 12, 1, 9, tzinfo=UTC)
 
@@ -90,19 +89,21 @@ class Imported:
 
     async def add(self, *items, scope=""):
         # A new import each time, since nothing may depend on what a process remembers.
-        return await build_telemetry(self.store, prices=self.prices).import_all(items, self.tenant_id, scope)
+        return await self.store.using(prices=self.prices).telemetry.import_all(items, self.tenant_id, scope)
 
     async def send(self, *spans, resource=None):
         return await self.add(*items_of(request(*spans, resource=resource)))
 
     async def traces(self):
-        batches = [batch async for batch in SqlTraceReads(self.store).stream(self.tenant_id, Filter())]
+        batches = [
+            batch async for batch in SqlTraceRepository(self.store.database).stream(self.tenant_id, Filter())
+        ]
         return sorted((trace for batch in batches for trace in batch), key=lambda trace: trace.started_at)
 
     async def runs(self):
-        bundles = [bundle async for bundle in SqlRunReads(self.store).stream(self.tenant_id)]
+        bundles = [bundle async for bundle in SqlRunRepository(self.store.database).stream(self.tenant_id)]
         return sorted(bundles, key=lambda bundle: (bundle.run.started_at, bundle.run.run_id))
 
     async def rows(self, sql):
-        async with self.store.read() as tx:
+        async with self.store.database.read() as tx:
             return [tuple(row) for row in await tx.fetch(sql)]

@@ -9,6 +9,8 @@ from typing import Any
 import httpx
 
 from verdict.domain.drift.incidents import DeliveryError, Notice
+from verdict.domain.jobs import Schedule
+from verdict.domain.ports.jobs import Channel
 from verdict.domain.values import is_loopback
 
 _TIMEOUT_SECONDS = 10
@@ -69,3 +71,15 @@ class SlackChannel(WebhookChannel):
     def body(self, notice: Notice) -> dict[str, Any]:
         # A tag's value must not become a link or a mention.
         return {"text": html.escape(notice.text, quote=False), "mrkdwn": False, "unfurl_links": False}
+
+
+def channels_of(schedule: Schedule, log: Callable[[str], None]) -> dict[str, Channel]:
+    """A variable that the schedule names is expected to be set. The usual one is used only if it is."""
+    channels: dict[str, Channel] = {"log": LogChannel(log)}
+    for name, kind, named, usual in (
+        ("webhook", WebhookChannel, schedule.webhook_variable, "VERDICT_WEBHOOK_URL"),
+        ("slack", SlackChannel, schedule.slack_variable, "VERDICT_SLACK_WEBHOOK_URL"),
+    ):
+        if named or os.environ.get(usual):
+            channels[name] = kind(named or usual)
+    return channels

@@ -13,7 +13,7 @@ import numpy as np
 
 from verdict.domain.clusters.model import ClusterError
 from verdict.domain.errors import MissingExtraError
-from verdict.domain.ports.embedder import EmbeddingModel, Vectors
+from verdict.domain.ports.embedder import Embedder, EmbeddingModel, Vectors
 from verdict.domain.traces.filters import indexed_words
 
 _DIMENSIONS = 1024
@@ -109,3 +109,11 @@ def _load(source: str) -> Any:
             "model_unavailable",
             f"Cannot load the model {source}: {error}\nWithout a network, name a folder that holds it",
         ) from error
+
+
+def embedder_named(kind: str = "sentence-transformer", model_path: Path | str | None = None) -> Embedder:
+    """`kind` is sentence-transformer or hashing. This is cheap: a model loads when it first embeds."""
+    if kind == "hashing":
+        return HashingEmbedder()
+    folder = model_path or os.environ.get("VERDICT_CLUSTER_MODEL_PATH")
+    return FrozenMiniLMEmbedder(folder) if folder else SentenceTransformerEmbedder()

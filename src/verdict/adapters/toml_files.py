@@ -1,5 +1,6 @@
 """The TOML files that people type: rubrics, redaction rules and prices."""
 
+import os
 import re
 import tomllib
 from os import PathLike
@@ -9,7 +10,7 @@ from typing import Any
 import msgspec
 
 from verdict.domain.errors import InputError
-from verdict.domain.redaction import RedactionRules
+from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
 
 # The parser says where it stopped. The first of these that its line holds says what to do.
 _REMEDIES = {
@@ -55,3 +56,9 @@ def load_rules(path: str | Path) -> RedactionRules:
             ". Put fields and disable above [patterns]" if "`array` - at `$.patterns" in str(error) else ""
         )
         raise InputError(f"The redaction rules {path} are not valid: {error}{remedy}") from error
+
+
+def load_redactor(rules_file: Path | None = None) -> Redactor:
+    """Without a file, the environment names one, so that no way in can leave the user's rules out."""
+    named = rules_file or os.environ.get("VERDICT_REDACTION_RULES")
+    return Redactor(RedactionPolicy(rules=load_rules(named)) if named else RedactionPolicy())

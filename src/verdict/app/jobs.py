@@ -51,12 +51,12 @@ class Jobs:
 
     def __init__(
         self,
-        repository: JobRepository,
+        jobs: JobRepository,
         result_types: Mapping[str, type],
         redactor: Redactor,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._repository = repository
+        self._jobs = jobs
         self._result_types = result_types
         self._redactor = redactor
         self._clock = clock
@@ -68,14 +68,14 @@ class Jobs:
     ) -> Job:
         """The preview is used up only if the job starts."""
         job = Job(kind, title, started_at=self._clock())
-        await self._repository.add_job(tenant_id, job, preview_id)
+        await self._jobs.add_job(tenant_id, job, preview_id)
         run = _Run(work)
         self._runs[job.job_id] = run, asyncio.create_task(self._supervise(tenant_id, job, run))
         return job
 
     async def recent(self, tenant_id: str) -> list[Job]:
         """Newest first."""
-        return list(map(self._typed, await self._repository.jobs(tenant_id, self._clock())))
+        return list(map(self._typed, await self._jobs.jobs(tenant_id, self._clock())))
 
     async def find(self, tenant_id: str, job_id: str, wait_seconds: float = 0) -> Job | None:
         """Returns when the job has ended or the wait is over."""
@@ -83,7 +83,7 @@ class Jobs:
             return None
         loop = asyncio.get_running_loop()
         deadline = loop.time() + wait_seconds
-        while found := await self._repository.jobs(tenant_id, self._clock(), job_id):
+        while found := await self._jobs.jobs(tenant_id, self._clock(), job_id):
             left = deadline - loop.time()
             if found[0].status != "running" or left <= 0:
                 return self._typed(found[0])
@@ -99,7 +99,7 @@ class Jobs:
             if here := self._runs.get(job_id):
                 here[0].cancel()
             else:
-                await self._repository.request_cancel(tenant_id, job_id)
+                await self._jobs.request_cancel(tenant_id, job_id)
 
     async def aclose(self) -> None:
         """Stops this server's jobs, and records why."""
@@ -114,7 +114,7 @@ class Jobs:
             while (await asyncio.wait([run.task], timeout=_RENEW_SECONDS))[1]:
                 progress = self._redactor.text(run.progress)
                 with suppress(StoreUnavailableError):
-                    if not await self._repository.renew_lease(tenant_id, job.job_id, progress, self._clock()):
+                    if not await self._jobs.renew_lease(tenant_id, job.job_id, progress, self._clock()):
                         run.cancel()
             await self._finish(tenant_id, self._ended(job, run))
         except Exception:
@@ -128,7 +128,7 @@ class Jobs:
         """Waits out an outage, which may well be why the job ended."""
         while True:
             try:
-                return await self._repository.finish_job(tenant_id, job)
+                return await self._jobs.finish_job(tenant_id, job)
             except StoreUnavailableError:
                 if self._closing:
                     raise
@@ -181,8 +181,8 @@ class Approval(Struct, Generic[T], frozen=True):
 class Approvals:
     """Saves previews, and checks that an approval repeats one. Each can be used once, on any server."""
 
-    def __init__(self, repository: JobRepository, clock: Callable[[], datetime] = utc_now) -> None:
-        self._repository = repository
+    def __init__(self, jobs: JobRepository, clock: Callable[[], datetime] = utc_now) -> None:
+        self._jobs = jobs
         self._clock = clock
 
     async def offer(
@@ -194,7 +194,7 @@ class Approvals:
         preview = StoredPreview(
             kind, _digest(request), msgspec.json.encode(limits).decode(), size, expires_at
         )
-        await self._repository.add_preview(tenant_id, preview, now)
+        await self._jobs.add_preview(tenant_id, preview, now)
         return preview.preview_id
 
     async def check(
@@ -207,7 +207,7 @@ class Approvals:
         if preview_id and not is_id(preview_id):
             raise NotPreviewedError
         digest = _digest(request)
-        preview = await self._repository.find_preview(tenant_id, kind, digest, preview_id, self._clock())
+        preview = await self._jobs.find_preview(tenant_id, kind, digest, preview_id, self._clock())
         if preview is None:
             raise NotPreviewedError
         if preview.request_digest != digest:
@@ -216,7 +216,7 @@ class Approvals:
 
     async def use(self, tenant_id: str, preview_id: str) -> None:
         """Uses up a preview whose approval starts no job."""
-        await self._repository.use_preview(tenant_id, preview_id)
+        await self._jobs.use_preview(tenant_id, preview_id)
 
 
 def _digest(request: object) -> str:

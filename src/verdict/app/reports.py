@@ -19,8 +19,8 @@ from verdict.domain.aggregates import (
     Usage,
     UsageSums,
 )
-from verdict.domain.ports.aggregates import UsageReads
-from verdict.domain.ports.runs import RunLists
+from verdict.domain.ports.aggregates import AggregateRepository
+from verdict.domain.ports.runs import RunRepository
 from verdict.domain.runs.views import RunFilter
 from verdict.domain.traces.model import AGENT_WORKLOAD, INTERNAL_WORKLOADS, UNKNOWN_SERVICE
 from verdict.domain.values import utc_now
@@ -32,20 +32,22 @@ _MAX_RELEASES = 30
 class Reports:
     """`days` counts UTC calendar days, today included. None is all time."""
 
-    def __init__(self, usage: UsageReads, runs: RunLists, clock: Callable[[], datetime] = utc_now) -> None:
-        self._usage = usage
+    def __init__(
+        self, aggregates: AggregateRepository, runs: RunRepository, clock: Callable[[], datetime] = utc_now
+    ) -> None:
+        self._aggregates = aggregates
         self._runs = runs
         self._clock = clock
 
     async def report(self, tenant_id: str, days: int | None = DEFAULT_DAYS) -> Report:
         recent = self._recent(days)
-        period = recent or await self._usage.extent(tenant_id)
-        workloads = await self._usage.by_workload(tenant_id, recent)
+        period = recent or await self._aggregates.extent(tenant_id)
+        workloads = await self._aggregates.by_workload(tenant_id, recent)
         excluded = _usage_of(workloads, INTERNAL_WORKLOADS)
         if period is None:
             return Report(days, None, self._clock(), Usage.of(()), Latency.of({}), [], [], [], excluded)
-        daily = await self._usage.by_step(tenant_id, period, 1)
-        latencies = await self._usage.latencies(tenant_id, period, len(period))
+        daily = await self._aggregates.by_step(tenant_id, period, 1)
+        latencies = await self._aggregates.latencies(tenant_id, period, len(period))
         return Report(
             days=days,
             period=period,
@@ -59,14 +61,14 @@ class Reports:
         )
 
     async def overview(self, tenant_id: str, days: int | None = DEFAULT_DAYS) -> Overview:
-        recent, extent = self._recent(days), await self._usage.extent(tenant_id)
+        recent, extent = self._recent(days), await self._aggregates.extent(tenant_id)
         period = recent or extent
-        ever = await self._usage.by_workload(tenant_id, None)
-        workloads = await self._usage.by_workload(tenant_id, recent) if recent else ever
+        ever = await self._aggregates.by_workload(tenant_id, None)
+        workloads = await self._aggregates.by_workload(tenant_id, recent) if recent else ever
         # Days before the first call were not watched, so they are not drawn as days without calls.
         drawn = _overlap(period, Days(extent.first, date.max)) if period and extent else None
         steps, latency = await self._steps(tenant_id, drawn) if drawn else ([], Latency.of({}))
-        releases = await self._usage.releases(tenant_id, drawn, _MAX_RELEASES) if drawn else []
+        releases = await self._aggregates.releases(tenant_id, drawn, _MAX_RELEASES) if drawn else []
         judge, replay = INTERNAL_WORKLOADS
         return Overview(
             days=days,
@@ -80,13 +82,13 @@ class Reports:
             unclassified=_usage_of(workloads, workloads.keys() - {AGENT_WORKLOAD, judge, replay}),
             judge=_usage_of(workloads, [judge]),
             replay=_usage_of(workloads, [replay]),
-            judge_runs=await self._usage.judge_spend(tenant_id, recent),
+            judge_runs=await self._aggregates.judge_spend(tenant_id, recent),
             runs=await self._runs.totals(tenant_id, _runs_in(recent)),
         )
 
     async def fitting_days(self, tenant_id: str) -> int | None:
         """The usual period, unless all of the calls lie outside it."""
-        extent = await self._usage.extent(tenant_id)
+        extent = await self._aggregates.extent(tenant_id)
         usual = Days.ending(self._clock().date(), DEFAULT_DAYS)
         return DEFAULT_DAYS if extent and _overlap(extent, usual) else None
 
@@ -95,8 +97,8 @@ class Reports:
 
     async def _steps(self, tenant_id: str, period: Days) -> tuple[list[PeriodUsage], Latency]:
         length = 1 if len(period) <= _MAX_STEPS else 7 * math.ceil(len(period) / 7 / _MAX_STEPS)
-        sums = await self._usage.by_step(tenant_id, period, length)
-        latencies = await self._usage.latencies(tenant_id, period, length)
+        sums = await self._aggregates.by_step(tenant_id, period, length)
+        latencies = await self._aggregates.latencies(tenant_id, period, length)
         steps = [
             PeriodUsage(
                 each, Usage.of([sums.get(each.first, UsageSums())]), Latency.of(latencies.get(each.first, {}))
@@ -109,7 +111,7 @@ class Reports:
         return steps, Latency.of(overall)
 
     async def _services(self, tenant_id: str, period: Days) -> list[ServiceUsage]:
-        found = await self._usage.by_labels(tenant_id, period, "service_name", "environment", "model")
+        found = await self._aggregates.by_labels(tenant_id, period, "service_name", "environment", "model")
         merged: dict[tuple[str, str], dict[str, list[UsageSums]]] = defaultdict(lambda: defaultdict(list))
         for (service, environment, model), sums in sorted(found.items(), key=lambda each: -each[1].cost_usd):
             merged["" if service == UNKNOWN_SERVICE else service, environment][model or "unknown"].append(
@@ -127,7 +129,7 @@ class Reports:
         return sorted(rows, key=lambda row: -row.usage.calls)
 
     async def _models(self, tenant_id: str, period: Days) -> list[ModelUsage]:
-        found = await self._usage.by_labels(tenant_id, period, "provider", "model")
+        found = await self._aggregates.by_labels(tenant_id, period, "provider", "model")
         rows = (ModelUsage(p or None, m or None, Usage.of([sums])) for (p, m), sums in sorted(found.items()))
         return sorted(rows, key=lambda row: -row.usage.calls)
 

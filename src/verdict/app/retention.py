@@ -6,7 +6,7 @@ from datetime import datetime
 from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import ImportRow
-from verdict.domain.ports.retention import Deleter, Scrubber
+from verdict.domain.ports.retention import RetentionRepository
 from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub, parse_selection
 from verdict.domain.values import is_id
 
@@ -19,36 +19,35 @@ class Retention:
     Follow either with `scrub`, which is apart because its work grows with the store and not with the deletion.
     """
 
-    def __init__(self, deleter: Deleter, scrubber: Scrubber) -> None:
-        self._deleter = deleter
-        self._scrubber = scrubber
+    def __init__(self, repository: RetentionRepository) -> None:
+        self._repository = repository
 
     async def preview_prune(self, tenant_id: str, cutoff: datetime) -> DeletionPreview:
-        return await self._deleter.preview_expired(tenant_id, cutoff)
+        return await self._repository.preview_expired(tenant_id, cutoff)
 
     async def prune(
         self, tenant_id: str, cutoff: datetime, on_progress: DeletionProgress = quietly
     ) -> Deleted:
-        return await _total(self._deleter.delete_expired(tenant_id, cutoff), on_progress)
+        return await _total(self._repository.delete_expired(tenant_id, cutoff), on_progress)
 
     async def prune_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
         """All or nothing, so the tenant's other writers wait until it is done."""
-        return await self._deleter.delete_expired_atomically(tenant_id, cutoff)
+        return await self._repository.delete_expired_atomically(tenant_id, cutoff)
 
     async def preview_delete(self, tenant_id: str, query: str) -> DeletionPreview:
-        return await self._deleter.preview_matching(tenant_id, parse_selection(query))
+        return await self._repository.preview_matching(tenant_id, parse_selection(query))
 
     async def delete(self, tenant_id: str, query: str, on_progress: DeletionProgress = quietly) -> Deleted:
-        return await _total(self._deleter.delete_matching(tenant_id, parse_selection(query)), on_progress)
+        return await _total(self._repository.delete_matching(tenant_id, parse_selection(query)), on_progress)
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
-        return await self._deleter.delete_trace(tenant_id, trace_id)
+        return await self._repository.delete_trace(tenant_id, trace_id)
 
     async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
-        return await self._deleter.imports(tenant_id, limit)
+        return await self._repository.imports(tenant_id, limit)
 
     async def find_import(self, tenant_id: str, import_id: str) -> ImportRow:
-        if found := is_id(import_id) and await self._deleter.find_import(tenant_id, import_id):
+        if found := is_id(import_id) and await self._repository.find_import(tenant_id, import_id):
             return found
         raise InputError(
             f"The tenant {tenant_id} has no import {import_id!r}. List them with: verdict import list"
@@ -58,10 +57,10 @@ class Retention:
         self, tenant_id: str, import_id: str, on_progress: DeletionProgress = quietly
     ) -> Deleted:
         await self.find_import(tenant_id, import_id)
-        return await _total(self._deleter.delete_imported(tenant_id, import_id), on_progress)
+        return await _total(self._repository.delete_imported(tenant_id, import_id), on_progress)
 
     async def scrub(self, *, compact: bool | None = None) -> Scrub:
-        return await self._scrubber.scrub(compact)
+        return await self._repository.scrub(compact)
 
 
 async def _total(batches: AsyncIterator[Deleted], on_progress: DeletionProgress) -> Deleted:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from verdict.app.progress import quietly
 from verdict.domain.paging import MAX_PAGE_SIZE, PAGE_SIZE, Cursor, Page, checked_page_size
-from verdict.domain.ports.runs import Revised, RunLists, RunSnapshots, RunTimelines
+from verdict.domain.ports.runs import Revised, RunRepository
 from verdict.domain.runs.findings import RunAnalysis, analyze_agent_run
 from verdict.domain.runs.model import AgentEvent
 from verdict.domain.runs.views import RunDetail, RunFilter, RunRow, RunTotals, RunTree, TurnRow
@@ -17,23 +17,22 @@ _ALL = RunFilter()
 
 
 class Runs:
-    def __init__(self, lists: RunLists, timelines: RunTimelines) -> None:
-        self._lists = lists
-        self._timelines = timelines
+    def __init__(self, runs: RunRepository) -> None:
+        self._runs = runs
 
     async def page(
         self, tenant_id: str, where: RunFilter = _ALL, size: int = PAGE_SIZE, after: str | None = None
     ) -> Page[RunRow]:
-        return await self._lists.page(tenant_id, where, checked_page_size(size), Cursor.parse(after))
+        return await self._runs.page(tenant_id, where, checked_page_size(size), Cursor.parse(after))
 
     async def totals(self, tenant_id: str, where: RunFilter = _ALL) -> RunTotals:
-        return await self._lists.totals(tenant_id, where)
+        return await self._runs.totals(tenant_id, where)
 
     async def agent_names(self, tenant_id: str) -> dict[str, int]:
-        return await self._lists.agent_names(tenant_id, MAX_PAGE_SIZE)
+        return await self._runs.agent_names(tenant_id, MAX_PAGE_SIZE)
 
     async def rows(self, tenant_id: str, run_ids: Sequence[str]) -> list[RunRow | None]:
-        found = await self._lists.by_id(tenant_id, list(filter(is_id, run_ids)))
+        found = await self._runs.by_id(tenant_id, list(filter(is_id, run_ids)))
         return [found.get(run_id) for run_id in run_ids]
 
     async def run(self, tenant_id: str, run_id: str) -> RunDetail | None:
@@ -45,37 +44,37 @@ class Runs:
         return RunDetail(row, children, await self.tree(tenant_id, run_id))
 
     async def tree(self, tenant_id: str, run_id: str) -> RunTree:
-        return await self._lists.tree(tenant_id, checked_id("run_id", run_id))
+        return await self._runs.tree(tenant_id, checked_id("run_id", run_id))
 
     async def turns(
         self, tenant_id: str, run_id: str, size: int = PAGE_SIZE, after: str | None = None
     ) -> Page[TurnRow]:
         run_id = checked_id("run_id", run_id)
-        return await self._timelines.turns(tenant_id, run_id, checked_page_size(size), Cursor.parse(after))
+        return await self._runs.turns(tenant_id, run_id, checked_page_size(size), Cursor.parse(after))
 
     async def events(
         self, tenant_id: str, run_id: str, turn_id: str, size: int = EVENT_PAGE_SIZE, after: str | None = None
     ) -> Page[AgentEvent]:
         turn = checked_id("run_id", run_id), checked_id("turn_id", turn_id)
-        return await self._timelines.events(tenant_id, *turn, checked_page_size(size), Cursor.parse(after))
+        return await self._runs.events(tenant_id, *turn, checked_page_size(size), Cursor.parse(after))
 
     async def evidence(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
         """The events that a finding names, wherever in the run they are."""
         wanted = list(filter(is_id, event_ids[:MAX_PAGE_SIZE]))
-        return await self._timelines.events_by_id(tenant_id, checked_id("run_id", run_id), wanted)
+        return await self._runs.events_by_id(tenant_id, checked_id("run_id", run_id), wanted)
 
 
 class AnalyseRuns:
-    def __init__(self, snapshots: RunSnapshots) -> None:
-        self._snapshots = snapshots
+    def __init__(self, runs: RunRepository) -> None:
+        self._runs = runs
 
     async def catch_up(
         self, tenant_id: str, limit: int | None = None, on_progress: Callable[[int], None] = quietly
     ) -> int:
         """Looks at up to `limit` runs, newest first, and returns how many got a snapshot. Safe to repeat."""
         done = 0
-        async for runs in self._snapshots.unanalysed(tenant_id, limit):
-            done += await self._snapshots.save(tenant_id, await asyncio.to_thread(_analyse, runs))
+        async for runs in self._runs.unanalysed(tenant_id, limit):
+            done += await self._runs.save_analyses(tenant_id, await asyncio.to_thread(_analyse, runs))
             on_progress(done)
         return done
 

@@ -28,7 +28,7 @@ from verdict.domain.drift.incidents import (
 from verdict.domain.errors import VerdictError
 from verdict.domain.ingest.histories.transcript import Source
 from verdict.domain.jobs import Schedule, ServiceState, StepName, StepResult
-from verdict.domain.ports.jobs import Channel, NoticeOutbox, ServiceStates
+from verdict.domain.ports.jobs import Channel, JobRepository
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.values import count, utc_now
 
@@ -48,12 +48,11 @@ class ServiceStatus(Struct, frozen=True):
 
 
 class Scheduling:
-    def __init__(self, states: ServiceStates, outbox: NoticeOutbox) -> None:
-        self._states = states
-        self._outbox = outbox
+    def __init__(self, jobs: JobRepository) -> None:
+        self._jobs = jobs
 
     async def status(self, tenant_id: str) -> ServiceStatus:
-        state = await self._states.state(tenant_id)
+        state = await self._jobs.schedule(tenant_id)
         schedule = state.schedule or Schedule()
         return ServiceStatus(
             schedule,
@@ -61,8 +60,8 @@ class Scheduling:
             state.last_started_at,
             schedule.next_due(state.last_started_at),
             state.steps,
-            await self._outbox.waiting(tenant_id),
-            await self._outbox.recent(tenant_id, _RECENT_NOTICES),
+            await self._jobs.waiting_notices(tenant_id),
+            await self._jobs.recent_notices(tenant_id, _RECENT_NOTICES),
         )
 
     async def update(self, tenant_id: str, **fields: Any) -> None:
@@ -79,10 +78,10 @@ class Scheduling:
         await self._change(tenant_id, lambda old: old.without_judge(name))
 
     async def clear(self, tenant_id: str) -> None:
-        await self._states.change(tenant_id, lambda state: replace(state, schedule=None))
+        await self._jobs.change_schedule(tenant_id, lambda state: replace(state, schedule=None))
 
     async def _change(self, tenant_id: str, changed: Callable[[Schedule], Schedule]) -> Schedule:
-        before = await self._states.change(
+        before = await self._jobs.change_schedule(
             tenant_id, lambda state: replace(state, schedule=changed(state.schedule or Schedule()))
         )
         return before.schedule or Schedule()
@@ -91,28 +90,28 @@ class Scheduling:
 class Notifier:
     def __init__(
         self,
-        outbox: NoticeOutbox,
+        jobs: JobRepository,
         monitors: MonitorReads,
         channels: Mapping[str, Channel],
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._outbox = outbox
+        self._jobs = jobs
         self._monitors = monitors
         self._channels = channels
         self._clock = clock
 
     async def note_incidents(self, tenant_id: str) -> None:
         while True:
-            old = await self._outbox.positions(tenant_id)
+            old = await self._jobs.notice_positions(tenant_id)
             if not (events := await self._monitors.events(tenant_id, old.event_position)):
                 return
-            names = await self._outbox.given_cluster_names(tenant_id)
+            names = await self._jobs.given_cluster_names(tenant_id)
             notices = [drift_notice(tenant_id, event, names) for event in events]
             await self._add(tenant_id, notices, old, replace(old, event_position=events[-1].position))
 
     async def note_findings(self, tenant_id: str) -> None:
-        old = await self._outbox.positions(tenant_id)
-        runs_by_code, through = await self._outbox.findings_after(tenant_id, old.finding_position)
+        old = await self._jobs.notice_positions(tenant_id)
+        runs_by_code, through = await self._jobs.findings_after(tenant_id, old.finding_position)
         if notice := finding_notice(tenant_id, runs_by_code, through):
             await self._add(tenant_id, [notice], old, replace(old, finding_position=through))
 
@@ -121,7 +120,7 @@ class Notifier:
         tried = [each for name in self._channels for each in await self._drain(tenant_id, name, backing_off)]
         delivered, waiting = (
             sum(bool(each.delivered_at) for each in tried),
-            await self._outbox.waiting(tenant_id),
+            await self._jobs.waiting_notices(tenant_id),
         )
         errors = dict.fromkeys(each.last_error for each in tried if each.last_error)
         summary = "; ".join([f"{delivered:,} delivered, {waiting:,} waiting", *errors])
@@ -133,13 +132,13 @@ class Notifier:
         self, tenant_id: str, notices: list[Notice], old: NoticePositions, new: NoticePositions
     ) -> None:
         deliveries = [Delivery(notice, name, self._clock()) for notice in notices for name in self._channels]
-        await self._outbox.add(tenant_id, deliveries, old, new)
+        await self._jobs.add_notices(tenant_id, deliveries, old, new)
 
     async def _drain(self, tenant_id: str, destination: str, backing_off: bool) -> list[Delivery]:
         tried: list[Delivery] = []
         number, reachable = 0, True
         while reachable and (
-            claimed := await self._outbox.claim(
+            claimed := await self._jobs.claim_notices(
                 tenant_id, destination, number, self._clock(), backing_off=backing_off
             )
         ):
@@ -149,7 +148,7 @@ class Notifier:
                 delivery = replace(delivery, delivered_at=self._clock(), last_error=None)
             except DeliveryError as error:
                 delivery, reachable = replace(delivery, last_error=str(error)), error.rejected
-            await self._outbox.settle(
+            await self._jobs.settle_notice(
                 tenant_id, number, delivery, self._clock() + retry_delay(delivery.attempts)
             )
             tried.append(delivery)
@@ -268,8 +267,8 @@ _log = logging.getLogger("verdict.service")
 
 
 class Scheduler:
-    def __init__(self, states: ServiceStates, use: UseCases, clock: Callable[[], datetime] = utc_now) -> None:
-        self._states = states
+    def __init__(self, jobs: JobRepository, use: UseCases, clock: Callable[[], datetime] = utc_now) -> None:
+        self._jobs = jobs
         self._use = use
         self._clock = clock
 
@@ -280,7 +279,7 @@ class Scheduler:
         def is_due(state: ServiceState) -> bool:
             return forced or ((state.schedule or Schedule()).next_due(state.last_started_at) or now) <= now
 
-        state = await self._states.change(
+        state = await self._jobs.change_schedule(
             tenant_id, lambda old: replace(old, last_started_at=now) if is_due(old) else old
         )
         steps = ScheduleSteps(self._use, tenant_id, state.schedule or Schedule(), now, is_due(state), forced)
@@ -298,7 +297,7 @@ class Scheduler:
                 "failed", f"{type(error).__name__} inside Verdict; the service's log has the cause"
             )
         result = replace(result, finished_at=self._clock())
-        await self._states.change(
+        await self._jobs.change_schedule(
             steps.tenant_id, lambda old: replace(old, steps={**old.steps, name: result})
         )
         return result

@@ -7,10 +7,10 @@ import msgspec
 from verdict.app.demo.traffic import SYNTHETIC
 from verdict.domain.errors import InputError
 from verdict.domain.paging import PAGE_SIZE, Cursor, Page, checked_page_size
-from verdict.domain.ports.clusters import ClusterDirectory
-from verdict.domain.ports.runs import RunReads
-from verdict.domain.ports.scores import JudgmentReads
-from verdict.domain.ports.traces import SpanReads, TraceReads, TraceRow
+from verdict.domain.ports.clusters import ClusterRepository
+from verdict.domain.ports.runs import RunRepository
+from verdict.domain.ports.scores import ScoreRepository
+from verdict.domain.ports.traces import TraceRepository, TraceRow
 from verdict.domain.runs.model import nest
 from verdict.domain.scores.model import Evaluator, Judgment
 from verdict.domain.traces.facets import Facet, facets
@@ -22,13 +22,10 @@ MAX_SPANS = 100
 
 
 class Explore:
-    def __init__(
-        self, traces: TraceReads, judgments: JudgmentReads, spans: SpanReads, clusters: ClusterDirectory
-    ) -> None:
-        self._spans = spans
+    def __init__(self, traces: TraceRepository, scores: ScoreRepository, clusters: ClusterRepository) -> None:
         self._clusters = clusters
         self._traces = traces
-        self._judgments = judgments
+        self._scores = scores
 
     async def page(
         self, tenant_id: str, query: str = "", size: int = PAGE_SIZE, after: str | None = None
@@ -51,7 +48,7 @@ class Explore:
         return facets(query, {"cluster_id": dict.fromkeys(names), **counts}, names)
 
     async def spans(self, tenant_id: str, trace: Trace) -> list[SpanRecord]:
-        return await self._spans.of_trace(tenant_id, trace, MAX_SPANS)
+        return await self._traces.spans_of(tenant_id, trace, MAX_SPANS)
 
     async def is_synthetic(self, tenant_id: str) -> bool:
         """Whether the newest call is the demo's."""
@@ -71,33 +68,32 @@ class Explore:
         ).items
 
     async def judgments(self, tenant_id: str, trace_ids: Sequence[str]) -> list[list[Judgment]]:
-        found = await self._judgments.by_trace(tenant_id, list(filter(is_id, trace_ids)))
+        found = await self._scores.judgments_of(tenant_id, list(filter(is_id, trace_ids)))
         return [found.get(trace_id, []) for trace_id in trace_ids]
 
     async def evaluators(self, tenant_id: str) -> list[Evaluator]:
-        return await self._judgments.evaluators(tenant_id)
+        return await self._scores.evaluators(tenant_id)
 
 
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Export:
-    def __init__(
-        self, traces: TraceReads, judgments: JudgmentReads, runs: RunReads, spans: SpanReads
-    ) -> None:
-        self._filtered: dict[str, TraceReads | JudgmentReads] = {"traces": traces, "judgments": judgments}
+    def __init__(self, traces: TraceRepository, scores: ScoreRepository, runs: RunRepository) -> None:
+        self._traces = traces
+        self._scores = scores
         self._runs = runs
-        self._spans = spans
 
     async def lines(self, tenant_id: str, kind: str, query: str = "") -> AsyncIterator[bytes]:
         """`kind` is traces, judgments, runs or spans. Each chunk is some whole lines."""
-        if kind in self._filtered:
-            async for batch in self._filtered[kind].stream(tenant_id, parse_filter(query)):
+        if kind in ("traces", "judgments"):
+            stream = self._traces.stream if kind == "traces" else self._scores.stream_judgments
+            async for batch in stream(tenant_id, parse_filter(query)):
                 yield _encode_lines(batch)
         elif query:
             raise InputError(f"A filter selects traces, so it applies to traces and judgments, not to {kind}")
         elif kind == "spans":
-            async for spans in self._spans.stream(tenant_id):
+            async for spans in self._traces.stream_spans(tenant_id):
                 yield _encode_lines(spans)
         else:
             async for bundle in self._runs.stream(tenant_id):

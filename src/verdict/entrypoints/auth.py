@@ -16,10 +16,9 @@ from msgspec import UNSET
 from verdict.domain.errors import InputError
 from verdict.domain.values import LOCAL_TENANT, checked_id, is_loopback
 from verdict.entrypoints.receivers.http import RefusalError
+from verdict.entrypoints.services import Services
 from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
 from verdict.entrypoints.web.settings import DashboardSettings
-from verdict.entrypoints.wiring.sources import build_source_reads
-from verdict.entrypoints.wiring.store import Store
 
 HEALTH_PATH = "/api/health"
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -46,7 +45,7 @@ def tenant_of(mount: Mount, settings: DashboardSettings) -> str:
     return checked_id(HOST_TENANT, mount.tenant_id)
 
 
-async def check_tenant(mount: Mount, settings: DashboardSettings, store: Store) -> None:
+async def check_tenant(mount: Mount, settings: DashboardSettings, services: Services) -> None:
     """Refuses a visitor without a tenant, unless the store leaves no doubt whose data they would see."""
     tenant_of(mount, settings)
     if mount.tenant_id is not UNSET:
@@ -57,7 +56,7 @@ async def check_tenant(mount: Mount, settings: DashboardSettings, store: Store) 
             "The host application's dependencies do not run for a mounted dashboard, so nobody has signed you in. "
             f"It must do that in middleware, and set request.state.{HOST_TENANT}"
         )
-    if settings.tenant_id is None and await build_source_reads(store).has_several_tenants():
+    if settings.tenant_id is None and await services.trace_repository.has_several_tenants():
         raise PermissionDeniedException(
             "This store has several tenants, and none was chosen for you. The host application must set "
             f"request.state.{HOST_TENANT}, or pass tenant_id= to create_app"

@@ -10,43 +10,36 @@ from msgspec import Struct
 from verdict.app.jobs import Approval, Jobs, Work
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job
-from verdict.entrypoints.wiring.jobs import build_approvals, build_jobs
-from verdict.entrypoints.wiring.store import Store, store_at
+from verdict.entrypoints.services import Services, open_store
 
 
 class OpenStores:
     """`home` is the store that it was started on. One that it leaves stays open, for the jobs still at work."""
 
     def __init__(self, storage: str) -> None:
-        self.home = self.store = store_at(storage)
+        self.home = self.current = open_store(storage)
         self._stores = {storage: self.home}
-        self._jobs: dict[Store, Jobs] = {}
 
-    def jobs(self, store: Store) -> Jobs:
-        if store not in self._jobs:
-            self._jobs[store] = build_jobs(store)
-        return self._jobs[store]
-
-    def other_jobs(self, store: Store) -> list[Jobs]:
+    def other_jobs(self, services: Services) -> list[Jobs]:
         """The jobs of the other open stores, since a job can outlast a change of store, or make it."""
-        return [self.jobs(each) for each in self._stores.values() if each is not store]
+        return [each.jobs for each in self._stores.values() if each is not services]
 
-    async def opened(self, storage: str, *, create: bool) -> Store:
+    async def opened(self, storage: str, *, create: bool) -> Services:
         if storage not in self._stores:
-            store = store_at(storage, create=create)
+            services = open_store(storage, create=create)
             try:
-                await store.open()
+                await services.open()
             except VerdictError:
-                await store.close()
+                await services.close()
                 raise
-            self._stores[storage] = store
+            self._stores[storage] = services
         return self._stores[storage]
 
     async def aclose(self) -> None:
-        for jobs in self._jobs.values():
-            await jobs.aclose()
-        for store in self._stores.values():
-            await store.close()
+        for services in self._stores.values():
+            await services.jobs.aclose()
+        for services in self._stores.values():
+            await services.close()
 
 
 T = TypeVar("T")
@@ -58,9 +51,9 @@ class RequestContext(Struct, frozen=True):
     `local`: the visitor is at the server's machine, and so may name its paths, stores and variables.
     """
 
-    store: Store
+    services: Services
     tenant_id: str
-    desk: OpenStores
+    stores: OpenStores
     local: bool
 
     def require_local(self, deed: str) -> None:
@@ -80,19 +73,19 @@ class RequestContext(Struct, frozen=True):
 
     async def offer(self, kind: str, request: object, limits: object = None, size: int = 0) -> str:
         """Saves a preview, and returns its ID."""
-        return await build_approvals(self.store).offer(self.tenant_id, kind, request, limits, size)
+        return await self.services.approvals.offer(self.tenant_id, kind, request, limits, size)
 
     async def approval(
         self, kind: str, request: object, preview_id: str | None, limits: type[T]
     ) -> Approval[T]:
         """Raises unless this very request was previewed. Pass the ID that it gives to `start` or `use_preview`."""
-        return await build_approvals(self.store).check(self.tenant_id, kind, request, preview_id, limits)
+        return await self.services.approvals.check(self.tenant_id, kind, request, preview_id, limits)
 
     async def use_preview(self, preview_id: str) -> None:
-        await build_approvals(self.store).use(self.tenant_id, preview_id)
+        await self.services.approvals.use(self.tenant_id, preview_id)
 
     async def start(self, kind: str, title: str, work: Work, preview_id: str | None = None) -> Job:
-        return await self.desk.jobs(self.store).start(self.tenant_id, kind, title, work, preview_id)
+        return await self.services.jobs.start(self.tenant_id, kind, title, work, preview_id)
 
     async def job(self, job_id: str, wait_seconds: float = 0) -> Job | None:
         found = await self._ask_jobs(lambda jobs: jobs.find(self.tenant_id, job_id, wait_seconds))
@@ -109,8 +102,8 @@ class RequestContext(Struct, frozen=True):
         await self._ask_jobs(lambda jobs: jobs.cancel(self.tenant_id, job_id))
 
     async def _ask_jobs(self, ask: Callable[[Jobs], Awaitable[T]]) -> list[T]:
-        answers = [await ask(self.desk.jobs(self.store))]
-        for jobs in self.desk.other_jobs(self.store):
+        answers = [await ask(self.services.jobs)]
+        for jobs in self.stores.other_jobs(self.services):
             # The outage of a store that was left must not break this one's pages.
             with suppress(VerdictError):
                 answers.append(await ask(jobs))

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.support.telemetry import Imported, items_in
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 WHEN = {"start_time": "2026-12-01 09:00:00.250000+00:00", "end_time": "2026-12-01 09:00:01+00:00"}
 TRACE = {"id": "t", "project_id": "p", "thread_id": "chat-7", "metadata": {"user_id": "ana"}, **WHEN}
@@ -57,7 +57,7 @@ def as_csv(export, path):
 
 
 async def calls_in(path):
-    imported = Imported(store_at("memory://"))
+    imported = Imported(open_store("memory://"))
     summary = await imported.add(*items_in(path))
     traces = await imported.traces()
     await imported.store.close()

@@ -10,9 +10,9 @@ import pytest
 from tests.support.fuzzing import spoil
 from tests.support.telemetry import Imported, items_in, items_of
 from verdict.adapters.importers.files import InputFile
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
-SAMPLES = Path(__file__).parents[5] / "shared" / "samples" / "telemetry"
+SAMPLES = Path(__file__).parents[4] / "shared" / "samples" / "telemetry"
 FILES = [
     f"{answers.parent.name}/{name}"
     for answers in sorted(SAMPLES.glob("*/expected.json"))
@@ -47,7 +47,7 @@ def found(traces):
 
 @pytest.fixture
 async def imported():
-    store = store_at("memory://")
+    store = open_store("memory://")
     yield Imported(store)
     await store.close()
 

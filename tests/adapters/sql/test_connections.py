@@ -11,8 +11,7 @@ from tests.support.postgres import ThrowawayPgBouncer, run_sql
 from tests.support.records import TENANT, trace
 from verdict.adapters.sql.drivers.postgres_url import identity
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 @pytest.fixture
@@ -23,10 +22,10 @@ def pooled_url(postgres_server, postgres_url):
 
 async def test_postgres_clients_share_a_poolers_connections_and_leave_nothing_on_them(pooled_url):
     async def work(first):
-        store = store_at(pooled_url)
+        store = open_store(pooled_url)
         for number in range(first, first + 5):
-            await build_ingest(store).store([trace(number)])
-            async with store.read() as tx:
+            await store.ingest.store([trace(number)])
+            async with store.database.read() as tx:
                 async for rows in tx.stream("SELECT trace_id FROM traces WHERE tenant_id = ?", TENANT):
                     assert f"t{number}" in [each for (each,) in rows]
                     assert await tx.fetch("SELECT 1 FROM messages WHERE id IN ?", [0]) == []
@@ -44,10 +43,10 @@ async def test_postgres_clients_share_a_poolers_connections_and_leave_nothing_on
 
 
 async def test_postgres_writers_take_turns_behind_a_pooler(pooled_url):
-    first, second = store_at(pooled_url), store_at(pooled_url, busy_seconds=0.5)
+    first, second = open_store(pooled_url), open_store(pooled_url, busy_seconds=0.5)
     async with first.write(TENANT):
         with pytest.raises(StoreUnavailableError, match="lock timeout"):
-            await build_ingest(second).store([trace()])
+            await second.ingest.store([trace()])
     await first.close()
     await second.close()
 
@@ -75,8 +74,8 @@ def test_the_sdk_and_the_commands_behind_a_postgres_pooler(pooled_url, verdict_c
 )
 async def test_postgres_options_of_other_drivers(options, postgres_url):
     address, _, schema = postgres_url.rpartition("search_path=")
-    store = store_at(address + options.format(schema))
-    await build_ingest(store).store([trace()])
+    store = open_store(address + options.format(schema))
+    await store.ingest.store([trace()])
     await store.close()
     assert len(run_sql(postgres_url, "SELECT 1 FROM traces")) == 1
     assert identity(address + options.format(schema)) == identity(postgres_url) != identity(address)
@@ -87,7 +86,7 @@ async def test_postgres_options_of_other_drivers(options, postgres_url):
 )
 async def test_a_postgres_option_that_cannot_be_honoured_is_refused_by_name(option, postgres_url):
     with pytest.raises(InputError, match=option.partition("=")[0]) as refusal:
-        await store_at(f"{postgres_url}&{option}").open()
+        await open_store(f"{postgres_url}&{option}").open()
     assert "\n" not in str(refusal.value)
 
 
@@ -99,20 +98,20 @@ def test_a_stores_identity_survives_a_new_password():
 async def test_an_old_sqlite_is_refused_before_a_file_is_made(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 36, 0))
     with pytest.raises(StoreRefusedError, match=r"SQLite 3\.36\.0, and Verdict needs 3\.37"):
-        await store_at(str(tmp_path / "verdict.db")).open()
+        await open_store(str(tmp_path / "verdict.db")).open()
     assert not list(tmp_path.iterdir())
 
 
 async def test_the_sqlite_log_shrinks_after_a_long_read(tmp_path):
-    store, log = store_at(str(tmp_path / "verdict.db")), tmp_path / "verdict.db-wal"
-    async with store.write(TENANT) as tx:
+    store, log = open_store(str(tmp_path / "verdict.db")), tmp_path / "verdict.db-wal"
+    async with store.database.write(TENANT) as tx:
         await tx.execute("CREATE TABLE ballast (bytes BLOB)")
 
     async def write(megabytes):
-        async with store.write(TENANT) as tx:
+        async with store.database.write(TENANT) as tx:
             await tx.execute("INSERT INTO ballast VALUES (zeroblob(?))", megabytes * 2**20)
 
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         await tx.fetch("SELECT * FROM ballast")
         await write(48)
     assert log.stat().st_size > 48 * 2**20
@@ -123,10 +122,10 @@ async def test_the_sqlite_log_shrinks_after_a_long_read(tmp_path):
 
 
 async def test_a_wait_for_sqlites_lock_does_not_hold_up_the_loop(tmp_path):
-    store = store_at(str(tmp_path / "verdict.db"), blocking=True)
+    store = open_store(str(tmp_path / "verdict.db"), blocking=True)
     await store.open()
     with closing(sqlite3.connect(tmp_path / "verdict.db")) as rival:
         rival.execute("BEGIN IMMEDIATE")
         asyncio.get_running_loop().call_later(0.01, rival.rollback)
-        assert await build_ingest(store).store([trace()]) == ["stored"]
+        assert await store.ingest.store([trace()]) == ["stored"]
     await store.close()

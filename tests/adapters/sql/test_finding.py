@@ -14,7 +14,6 @@ from verdict.domain.scores.model import imported_judgment
 from verdict.domain.traces.filters import Filter, term_text
 from verdict.domain.traces.model import ToolCall
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.explore import build_explore
 
 ODD = "x' OR 1=1 -- \"?|%\\"
 TRACES = [
@@ -88,7 +87,7 @@ async def test_each_filter_finds_exactly_its_traces(store, ingest, monkeypatch, 
         [*TRACES, *(imported_judgment(at, {"correct": v}, START) for at, v in verdicts.items())], TENANT
     )
     await ingest.store(replace(each, tenant_id="other") for each in TRACES)
-    explore = build_explore(store)
+    explore = store.explore
     found = {}
     for query in ANSWERS:
         page = await explore.page(TENANT, query)
@@ -119,7 +118,7 @@ async def test_common_words_find_what_rare_ones_would(store, ingest, monkeypatch
 
     await ingest.store(map(call, range(60)), TENANT)
     await ingest.store(map(call, range(60)), "other")
-    explore = build_explore(store)
+    explore = store.explore
     counts = {"kind": 40, "early": 15, "kind even": 20, '"be kind"': 40, '"kind be"': 0, "kind word7": 1}
     counts[narrowed := "kind even session_id=s3"] = 2
     expected = {query: await answers(query) for query in counts}
@@ -137,7 +136,7 @@ async def test_pages_cover_every_trace_once_even_with_equal_times(store, ingest)
     for query in ("", "question"):
         seen, after = [], None
         for size in (30, 30, 5):
-            page = await build_explore(store).page(TENANT, query, after=after)
+            page = await store.explore.page(TENANT, query, after=after)
             assert len(page.items) == size
             seen += [row.trace.trace_id for row in page.items]
             after = page.next and str(page.next)
@@ -156,7 +155,7 @@ async def test_a_row_previews_the_latest_exchange(store, ingest):
     await ingest.store(
         [trace(7, raw_messages=[{"role": role, "content": text} for role, text in said]), *TRACES[3:6:2]]
     )
-    page = await build_explore(store).page(TENANT)
+    page = await store.explore.page(TENANT)
     assert [(row.prompt_preview, row.response_preview) for row in page.items] == [
         ("Second", "Answer 7"),
         ("Question 5", "lookup_order(…)"),
@@ -174,7 +173,7 @@ async def test_text_in_escaped_json_is_found(store, ingest):
             trace(3, prompt_redacted=r"C:\new\table 大 阪"),
         ]
     )
-    explore = build_explore(store)
+    explore = store.explore
     for query in ("大阪", "京と大", "Málaga", "malaga", "norte", '"málaga éste norte"', "𠮷"):
         assert await explore.count(TENANT, query) == 3, query
     assert [await explore.count(TENANT, query) for query in ("new table", '"norte málaga"')] == [1, 0]
@@ -184,7 +183,7 @@ async def test_long_conversations_are_streamed_in_small_batches(store, ingest, m
     monkeypatch.setattr(trace_reads, "_BATCH_BYTES", 20_000)
     history = [{"role": "user", "content": f"Result {turn}. " + "A line. " * 100} for turn in range(40)]
     await ingest.store(trace(turn, raw_messages=history[: turn + 1]) for turn in range(40))
-    batches = [batch async for batch in trace_reads.SqlTraceReads(store).stream(TENANT, Filter())]
+    batches = [batch async for batch in trace_reads.store.trace_repository.stream(TENANT, Filter())]
     assert [len(each.raw_messages) for batch in batches for each in batch] == list(range(1, 41))
     assert len(batches[0]) > 1
     assert all(len(each) == 1 or sum(len(t.prompt_redacted) for t in each) < 20_000 for each in batches)

@@ -5,13 +5,12 @@ import pytest
 
 from tests.support.records import START, TENANT, trace
 from verdict.adapters.sql.aggregates import repository as hourly_rollups
-from verdict.adapters.sql.aggregates.repository import SqlRollupReads
+from verdict.adapters.sql.aggregates.repository import SqlAggregateRepository
 from verdict.adapters.sql.drivers import postgres, sqlite
 from verdict.domain.drift.rollups import ERRORS, MODEL, SLOT_MICROS, TOTAL
 from verdict.domain.traces.filters import Filter, parse_filter
 from verdict.domain.values import to_micros
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 # The stored sums know nothing of this, so it forces a scan, and matches every call.
 SCAN = "latency_ms>0"
@@ -41,13 +40,13 @@ async def read(store, ingest):
     await ingest.store(map(call, range(240)))
 
     async def read(query="", *args, tenant=TENANT, **options):
-        return await SqlRollupReads(store).rollups(tenant, parse_filter(query), *args, **options)
+        return await store.aggregate_repository.rollups(tenant, parse_filter(query), *args, **options)
 
     return read
 
 
 async def stored_hours(store):
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         return (await tx.fetch("SELECT COUNT(sums) FROM hourly_rollups"))[0][0]
 
 
@@ -56,7 +55,7 @@ async def test_stored_sums_equal_a_scan_through_additions_updates_and_erasure(st
     assert await stored_hours(store) == 4
 
     await ingest.store([call(300), call(5, error="late news"), call(7, started_at=START - timedelta(days=3))])
-    await build_retention(store).delete(TENANT, "session_id=s50")
+    await store.retention.delete(TENANT, "session_id=s50")
     found = await read()
     assert cells(found) == cells(await read()) == cells(await read(SCAN))
     assert (found.calls.sum(), found.of(ERRORS)[TOTAL].sum()) == (237, 25)
@@ -76,7 +75,7 @@ async def test_a_tag_with_unique_values_makes_no_strata(read):
 
 
 async def test_a_tag_is_given_up_once_its_values_add_up_over_many_reads(store, ingest):
-    reads = SqlRollupReads(store)
+    reads = store.aggregate_repository
     for first in range(0, 90, 30):
         await ingest.store([call(number) for number in range(first, first + 30)])
         found = await reads.rollups(TENANT, Filter())
@@ -106,28 +105,28 @@ async def test_a_period_and_a_grouping_that_is_not_stored(read):
 
 async def test_sums_outlive_pruning_but_not_erasure(store, ingest, read):
     before = cells(await read())
-    await build_retention(store).prune(TENANT, START + timedelta(minutes=150))
+    await store.retention.prune(TENANT, START + timedelta(minutes=150))
     await ingest.store([call(3)])
     assert cells(await read()) == before
     assert cells(await read(with_pruned=False)) == cells(await read(SCAN))
     assert cells(await read()) == before
 
-    await build_retention(store).delete(TENANT, "session_id=s40")
+    await store.retention.delete(TENANT, "session_id=s40")
     assert (await read()).calls.sum() == 120 + 90 - 4
 
-    await build_retention(store).prune(TENANT, START + timedelta(weeks=6))
+    await store.retention.prune(TENANT, START + timedelta(weeks=6))
     assert not await read()
 
 
 async def test_a_write_during_a_read_is_not_lost(ingest, read, monkeypatch):
-    save = SqlRollupReads._save
+    save = SqlAggregateRepository._save
 
     async def write_first(*args):
         await ingest.store([call(1000, started_at=START)])
         await save(*args)
 
     with monkeypatch.context() as patched:
-        patched.setattr(SqlRollupReads, "_save", write_first)
+        patched.setattr(SqlAggregateRepository, "_save", write_first)
         assert (await read()).calls.sum() == 240
     assert (await read()).calls.sum() == 241
 
@@ -144,19 +143,19 @@ async def test_a_second_read_scans_nothing_and_other_tenants_see_nothing(store, 
 async def test_failed_calls_stay_with_their_model(store, ingest):
     answered = {"request_model": None, "response_model": "gpt-4o-2024-08-06"}
     await ingest.store([trace(0, **answered), trace(1, error="boom")])
-    found = await SqlRollupReads(store).rollups(TENANT, Filter())
+    found = await store.aggregate_repository.rollups(TENANT, Filter())
     assert found.values(MODEL) == ["openai/gpt-4o"]
     assert np.array_equal(found.of(ERRORS)[:2, 0], [2, 1])
 
 
 async def test_the_migration_marks_the_hours_of_an_existing_store(storage_url, store, ingest, read):
     await ingest.store([call(500, started_at=START.replace(year=1969, minute=30))])
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         for table in ("hourly_rollups", "rollup_tags"):
             await tx.execute(f"DROP TABLE {table}")
         await tx.execute("DELETE FROM verdict_migrations WHERE number = 18")
-    reopened = store_at(storage_url)
+    reopened = open_store(storage_url)
     try:
-        assert (await SqlRollupReads(reopened).rollups(TENANT, Filter())).calls.sum() == 241
+        assert (await reopened.aggregate_repository.rollups(TENANT, Filter())).calls.sum() == 241
     finally:
         await reopened.close()

@@ -11,8 +11,7 @@ import pytest
 from tests.support.postgres import run_sql
 from tests.support.records import TENANT, trace
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 TABLES = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
@@ -27,7 +26,7 @@ async def test_a_file_that_is_not_ours(tmp_path, journal):
         path.write_text("model,prompt\n" * 100)
     before = path.read_bytes()
     with pytest.raises(StoreRefusedError, match="not a Verdict store"):
-        await store_at(str(path)).open()
+        await open_store(str(path)).open()
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
 
@@ -35,15 +34,15 @@ async def test_a_file_that_is_not_ours(tmp_path, journal):
 async def test_a_postgres_schema_that_is_not_ours(postgres_url):
     run_sql(postgres_url, "CREATE TABLE orders (id INT)")
     with pytest.raises(StoreRefusedError, match=r"'orders'.*legacy-store"):
-        await store_at(postgres_url).open()
+        await open_store(postgres_url).open()
     assert [row[0] for row in run_sql(postgres_url, TABLES)] == ["orders"]
 
 
 async def test_a_schema_from_a_newer_release(store, storage_url):
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         await tx.execute("INSERT INTO verdict_migrations VALUES (9999, 'future')")
     with pytest.raises(StoreRefusedError, match="newer release"):
-        await store_at(storage_url).open()
+        await open_store(storage_url).open()
 
 
 async def test_a_database_that_is_not_utf8(postgres_server):
@@ -52,7 +51,7 @@ async def test_a_database_that_is_not_utf8(postgres_server):
     url = urlsplit(postgres_server)._replace(path=f"/{name}").geturl()
     try:
         with pytest.raises(StoreRefusedError, match=r"SQL_ASCII.*UTF-8"):
-            await store_at(url).open()
+            await open_store(url).open()
         assert run_sql(url, TABLES) == []
     finally:
         run_sql(postgres_server, f"DROP DATABASE {name} WITH (FORCE)")
@@ -60,30 +59,30 @@ async def test_a_database_that_is_not_utf8(postgres_server):
 
 async def test_an_unreachable_server_is_named_without_its_password(refusing_port):
     with pytest.raises(StoreUnavailableError, match=r"127\.0\.0\.1") as raised:
-        await store_at(f"postgresql://me:hunter2@127.0.0.1:{refusing_port}/db").open()
+        await open_store(f"postgresql://me:hunter2@127.0.0.1:{refusing_port}/db").open()
     assert "hunter2" not in str(raised.value)
 
 
 async def test_a_busy_store_says_so(store, storage_url):
-    impatient = store_at(storage_url, busy_seconds=0.05)
-    async with store.write(TENANT):
+    impatient = open_store(storage_url, busy_seconds=0.05)
+    async with store.database.write(TENANT):
         with pytest.raises(StoreUnavailableError):
-            await build_ingest(impatient).store([trace()])
-    assert await build_ingest(impatient).store([trace()]) == ["stored"]
+            await impatient.ingest.store([trace()])
+    assert await impatient.ingest.store([trace()]) == ["stored"]
     await impatient.close()
 
 
 async def test_reading_creates_no_file(tmp_path):
     with pytest.raises(InputError, match="no store at"):
-        await store_at(str(tmp_path / "typo.db"), create=False).open()
+        await open_store(str(tmp_path / "typo.db"), create=False).open()
     assert not list(tmp_path.iterdir())
 
 
 async def test_servers_that_start_together_migrate_once(storage_url):
-    stores = [store_at(storage_url) for _ in range(6)]
+    stores = [open_store(storage_url) for _ in range(6)]
     try:
-        await asyncio.gather(*(build_ingest(each).store([trace(n)]) for n, each in enumerate(stores)))
-        async with stores[0].read() as tx:
+        await asyncio.gather(*(each.ingest.store([trace(n)]) for n, each in enumerate(stores)))
+        async with stores[0].database.read() as tx:
             assert len(await tx.fetch("SELECT 1 FROM traces")) == len(stores)
     finally:
         for each in stores:
@@ -91,7 +90,7 @@ async def test_servers_that_start_together_migrate_once(storage_url):
 
 
 async def test_every_key_holds_the_tenant_so_that_tables_can_be_sharded(postgres_url):
-    store = store_at(postgres_url)
+    store = open_store(postgres_url)
     await store.open()
     await store.close()
     without = run_sql(

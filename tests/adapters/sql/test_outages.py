@@ -12,8 +12,7 @@ import pytest
 from tests.support.postgres import ThrowawayPostgres
 from tests.support.records import TENANT, trace
 from verdict.domain.errors import StoreUnavailableError
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +23,7 @@ def server():
 
 @pytest.fixture
 async def store(server):
-    opened = store_at(server.url)
+    opened = open_store(server.url)
     yield opened
     await opened.close()
 
@@ -40,15 +39,15 @@ async def cut_connections(url):
 
 async def test_a_restart_in_the_middle_of_a_write(server, store, caplog):
     with pytest.raises(StoreUnavailableError):
-        async with store.write(TENANT) as tx:
+        async with store.database.write(TENANT) as tx:
             await tx.execute("INSERT INTO ingest_receipts VALUES ('t', 'b', 'p', 0, '')")
             server.stop()
     try:
         with pytest.raises(StoreUnavailableError):
-            await build_ingest(store).store([trace()])
+            await store.ingest.store([trace()])
     finally:
         server.start()
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         assert await tx.fetch("SELECT * FROM ingest_receipts") == []
     assert caplog.messages == []
 
@@ -56,7 +55,7 @@ async def test_a_restart_in_the_middle_of_a_write(server, store, caplog):
 @pytest.mark.parametrize("pause", [0, 0.05])
 async def test_a_connection_cut_in_the_middle_of_a_stream(server, store, pause):
     with pytest.raises(StoreUnavailableError):
-        async with store.read() as tx:
+        async with store.database.read() as tx:
             async for _ in tx.stream("SELECT generate_series(1, 100000)"):
                 await cut_connections(server.url)
                 await asyncio.sleep(pause)
@@ -66,7 +65,7 @@ async def test_a_write_that_is_cancelled_during_an_outage_ends_as_cancelled(serv
     inside = asyncio.Event()
 
     async def write():
-        async with store.write(TENANT):
+        async with store.database.write(TENANT):
             inside.set()
             await asyncio.Future()
 
@@ -79,7 +78,7 @@ async def test_a_write_that_is_cancelled_during_an_outage_ends_as_cancelled(serv
 
 
 async def test_connections_cut_at_any_moment(server, store):
-    ingest, chance, acknowledged, cuts = build_ingest(store), random.Random(1), set(), iter(range(40))
+    ingest, chance, acknowledged, cuts = store.ingest, random.Random(1), set(), iter(range(40))
 
     async def write(number):
         while True:
@@ -97,20 +96,20 @@ async def test_connections_cut_at_any_moment(server, store):
         for writer in writers:
             writer.cancel()
     await store.close()
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         assert acknowledged | {"t-1"} <= {each for (each,) in await tx.fetch("SELECT trace_id FROM traces")}
 
 
 async def test_a_connection_that_hangs_is_given_up_for_a_new_one(server, monkeypatch):
     monkeypatch.setattr("verdict.adapters.sql.drivers.postgres._GRACE_SECONDS", 0.2)
-    store = store_at(server.url, busy_seconds=1, max_pool=1)
-    async with store.read() as tx:
+    store = open_store(server.url, busy_seconds=1, max_pool=1)
+    async with store.database.read() as tx:
         ((backend,),) = await tx.fetch("SELECT pg_backend_pid()")
     os.kill(backend, signal.SIGSTOP)
     try:
         with pytest.raises(StoreUnavailableError, match="did not answer"):
-            await build_ingest(store).store([trace(7001)])
-        assert await build_ingest(store).store([trace(7001)]) == ["stored"]
+            await store.ingest.store([trace(7001)])
+        assert await store.ingest.store([trace(7001)]) == ["stored"]
         await store.close()
     finally:
         os.kill(backend, signal.SIGCONT)

@@ -4,8 +4,7 @@ import pytest
 
 from tests.support.records import trace
 from verdict.adapters.sql.ingest import save_records
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 ROWS_READ = """
     SELECT SUM(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
@@ -14,12 +13,12 @@ ROWS_READ = """
 
 
 async def test_a_write_reads_no_whole_tenant_in_a_young_store_or_for_a_new_tenant(postgres_url):
-    store = store_at(postgres_url, max_pool=1)
-    ingest = build_ingest(store)
+    store = open_store(postgres_url, max_pool=1)
+    ingest = store.ingest
     for tenant_id, batches in (("first", 6), ("second", 2)):
         for batch in range(batches):
             await ingest.store(map(trace, range(100 * batch, 100 * batch + 100)), tenant_id)
-        async with store.write(tenant_id) as tx:
+        async with store.database.write(tenant_id) as tx:
             ((before,),) = await tx.fetch(ROWS_READ)
             await save_records(tx, tenant_id, [ingest.prepare(trace(n), tenant_id) for n in (5, 5000)])
             ((after,),) = await tx.fetch(ROWS_READ)
@@ -29,9 +28,9 @@ async def test_a_write_reads_no_whole_tenant_in_a_young_store_or_for_a_new_tenan
 
 @pytest.mark.skipif(bool(os.environ.get("VERDICT_TEST_PGBOUNCER")), reason="A pooler keeps no statements")
 async def test_a_read_is_planned_for_its_own_values_however_often_it_is_made(postgres_url):
-    store = store_at(postgres_url, max_pool=1)
+    store = open_store(postgres_url, max_pool=1)
     query = "SELECT id FROM messages WHERE tenant_id = ?"
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         for _ in range(10):
             await tx.fetch(query, "first")
         plans = await tx.fetch(

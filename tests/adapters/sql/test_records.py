@@ -8,9 +8,6 @@ from msgspec.structs import replace
 
 from tests.support.records import START, TENANT, bundle, trace
 from tests.support.store_files import readable
-from verdict.adapters.sql.runs.repository import SqlRunReads
-from verdict.adapters.sql.scores.repository import SqlJudgmentReads
-from verdict.adapters.sql.traces.repository import SqlSpanReads, SqlTraceReads
 from verdict.adapters.sql.traces.rows import select_traces
 from verdict.adapters.sql.traces.writes import remove_traces
 from verdict.domain.ingest.records import Outcome
@@ -19,8 +16,7 @@ from verdict.domain.scores.model import imported_judgment
 from verdict.domain.traces.filters import Filter, parse_filter
 from verdict.domain.traces.model import SpanRecord, ToolCall
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 PARTS = [
     {"role": "user", "content": [{"type": "text", "text": "Hi"}, {"type": "other", "n": 1.5}]},
@@ -48,7 +44,7 @@ SHAPES = [
 
 
 async def rows(store, sql):
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         return [tuple(row) for row in await tx.fetch(sql)]
 
 
@@ -57,7 +53,7 @@ async def count(store, table):
 
 
 async def delete(store, *trace_ids):
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         found = await select_traces(tx, "t.tenant_id = ? AND t.trace_id IN ?", TENANT, list(trace_ids))
         await remove_traces(tx, TENANT, found)
 
@@ -74,7 +70,7 @@ async def test_every_shape_of_trace_comes_back_whole_and_is_stored_once(store, i
     traces = [trace(number, **shape) for number, shape in enumerate(SHAPES)]
     assert set(await ingest.store(traces)) == {Outcome.STORED}
     assert set(await ingest.store(traces)) == {Outcome.ALREADY_STORED}
-    found = await SqlTraceReads(store).by_id(TENANT, [each.trace_id for each in traces])
+    found = await store.trace_repository.by_id(TENANT, [each.trace_id for each in traces])
     assert found == {each.trace_id: each for each in traces}
 
 
@@ -82,7 +78,7 @@ async def test_text_that_databases_refuse_is_repaired(store, ingest):
     await ingest.store(
         [trace(response_redacted="a\0b\ud800c", tags={"k\0": "\udfff"}, latency_ms=float("nan"))]
     )
-    (found,) = (await SqlTraceReads(store).by_id(TENANT, ["t0"])).values()
+    (found,) = (await store.trace_repository.by_id(TENANT, ["t0"])).values()
     assert found.response_redacted.encode().startswith(b"a") and found.response_redacted.endswith("c")
     assert found.latency_ms is None
 
@@ -91,7 +87,7 @@ async def test_tenants_share_nothing_even_with_equal_ids(store, ingest):
     await ingest.store(
         [trace(response_redacted="ours"), trace(tenant_id="other", response_redacted="theirs")]
     )
-    reads = SqlTraceReads(store)
+    reads = store.trace_repository
     assert (await reads.by_id(TENANT, ["t0"]))["t0"].response_redacted == "ours"
     assert await reads.count(TENANT, parse_filter("theirs")) == 0
     assert await reads.by_id("third", ["t0"]) == {}
@@ -106,19 +102,19 @@ async def test_a_conversation_costs_one_message_and_one_link_for_each_new_messag
 async def test_text_goes_with_the_last_trace_that_uses_it(store, ingest):
     await ingest.store(conversation(3))
     await delete(store, "t0", "t2")
-    reads = SqlTraceReads(store)
+    reads = store.trace_repository
     assert [await reads.count(TENANT, parse_filter(f"answer{n}")) for n in range(3)] == [1, 1, 0]
     assert await count(store, "messages") == 5
     await delete(store, "t1")
     assert [await count(store, table) for table in ("messages", "message_links", "daily_totals")] == [0, 0, 0]
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         assert not await tx.fetch(tx.dialect.messages_with_words, TENANT, "brief")
 
 
 async def test_an_update_replaces_the_text_and_keeps_the_place_in_line(store, ingest):
     await ingest.store([trace(0, response_redacted="draft"), trace(1)])
     await ingest.store([trace(0, response_redacted="second"), trace(0, response_redacted="final")])
-    (batch,) = [batch async for batch in SqlTraceReads(store).stream(TENANT, Filter())]
+    (batch,) = [batch async for batch in store.trace_repository.stream(TENANT, Filter())]
     assert [each.response_redacted for each in batch] == ["final", "Answer 1"]
     assert await count(store, "messages") == 4
 
@@ -151,18 +147,18 @@ async def test_rollups_equal_a_recount_after_inserts_updates_and_deletes(store, 
 
 
 async def test_racing_writers_store_each_trace_and_message_once(store, storage_url):
-    stores = [store_at(storage_url) for _ in range(4)]
-    outcomes = await asyncio.gather(*(build_ingest(each).store(conversation(10)) for each in stores))
+    stores = [open_store(storage_url) for _ in range(4)]
+    outcomes = await asyncio.gather(*(each.ingest.store(conversation(10)) for each in stores))
     await asyncio.gather(*(each.close() for each in stores))
     assert sum(each.count(Outcome.STORED) for each in outcomes) == 10
-    assert await SqlTraceReads(store).count(TENANT, Filter()) == 10
+    assert await store.trace_repository.count(TENANT, Filter()) == 10
     assert await count(store, "messages") == 21
 
 
 async def test_a_failed_write_leaves_nothing(store, ingest):
     await ingest.store([trace()])
     with pytest.raises(RuntimeError):
-        async with store.write(TENANT) as tx:
+        async with store.database.write(TENANT) as tx:
             await tx.execute("DELETE FROM traces")
             raise RuntimeError
     assert await count(store, "traces") == 1
@@ -176,7 +172,7 @@ async def test_judgments_need_their_trace_and_go_with_it(store, ingest):
     assert await ingest.store([first]) == [Outcome.UNKNOWN_TRACE]
     await ingest.store([later, first, trace()], TENANT)
     assert await ingest.store([first]) == [Outcome.ALREADY_STORED]
-    assert (await SqlJudgmentReads(store).by_trace(TENANT, ["t0"]))["t0"] == [
+    assert (await store.score_repository.judgments_of(TENANT, ["t0"]))["t0"] == [
         replace(later, tenant_id=TENANT),
         first,
     ]
@@ -187,7 +183,7 @@ async def test_judgments_need_their_trace_and_go_with_it(store, ingest):
 
 async def test_a_span_never_points_at_a_missing_trace(store, ingest):
     await ingest.store([SpanRecord("a", "work", "t0"), SpanRecord("b", "work", "gone"), trace()], TENANT)
-    ((linked, unlinked),) = [batch async for batch in SqlSpanReads(store).stream(TENANT)]
+    ((linked, unlinked),) = [batch async for batch in store.trace_repository.stream_spans(TENANT)]
     assert (linked.trace_id, unlinked.trace_id) == ("t0", None)
     assert unlinked.attributes == {"verdict.link_status": "trace_not_found"}
 
@@ -196,26 +192,26 @@ async def test_a_run_grows_by_pieces_and_a_late_piece_does_not_reopen_it(store, 
     whole = bundle(events=3, status=ExecutionStatus.COMPLETED, ended_at=START)
     assert await ingest.store([replace(whole, turns=())]) == [Outcome.UNKNOWN_TURN]
     await ingest.store([replace(whole, events=whole.events[2:]), replace(bundle(events=2), turns=())])
-    assert await SqlRunReads(store).bundle(TENANT, "r1") == whole
+    assert await store.run_repository.bundle(TENANT, "r1") == whole
     assert await ingest.store([whole]) == [Outcome.ALREADY_STORED]
-    assert await SqlRunReads(store).bundle("other", "r1") is None
+    assert await store.run_repository.bundle("other", "r1") is None
 
 
 async def test_a_long_message_is_read_found_and_forgotten_like_a_short_one(store, ingest):
     long = "Ünï and more. " * 200 + "the very end"
     messages = [{"role": "user", "content": long}, {"role": "tool", "content": [long]}]
     await ingest.store([trace(raw_messages=messages)], TENANT)
-    reads = SqlTraceReads(store)
+    reads = store.trace_repository
     assert (await reads.by_id(TENANT, ["t0"]))["t0"].raw_messages == messages
     assert [await reads.count(TENANT, parse_filter(each)) for each in ('"very end"', '"end very"')] == [1, 0]
     await ingest.store([trace(raw_messages=[{"role": "user", "content": "Short"}])], TENANT)
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         assert await tx.fetch(tx.dialect.messages_with_words, TENANT, "very") == []
 
 
 async def test_sqlite_compresses_a_long_message_and_the_checks_of_its_file_see_through_that(sqlite_url):
-    store = store_at(sqlite_url)
-    await build_ingest(store).store([trace(prompt_redacted="Once more. " * 200)], TENANT)
+    store = open_store(sqlite_url)
+    await store.ingest.store([trace(prompt_redacted="Once more. " * 200)], TENANT)
     await store.close()
-    stored = store.path.read_bytes()
+    stored = store.database.path.read_bytes()
     assert (stored.count(b"Once more"), readable(stored).count(b"Once more")) == (0, 200)

@@ -2,7 +2,7 @@ import pytest
 
 from verdict.adapters.sql.traces.filters import condition
 from verdict.domain.traces.filters import parse_filter
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 @pytest.mark.parametrize(
@@ -17,9 +17,9 @@ from verdict.entrypoints.wiring.store import store_at
     ],
 )
 async def test_a_narrow_filter_uses_its_index_and_a_wide_one_reads_in_order(sqlite_url, query, index):
-    store = store_at(sqlite_url)
-    matching = condition(store.dialect, "acme", parse_filter(query))
-    async with store.read() as tx:
+    store = open_store(sqlite_url)
+    matching = condition(store.database.dialect, "acme", parse_filter(query))
+    async with store.database.read() as tx:
         plan = await tx.fetch(
             f"EXPLAIN QUERY PLAN SELECT * FROM traces t WHERE {matching.text}", *matching.params
         )

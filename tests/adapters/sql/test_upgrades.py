@@ -7,12 +7,10 @@ from tests.support.records import START, TENANT, trace
 from verdict.adapters.sql.migrate import UPGRADES
 from verdict.adapters.sql.traces import messages
 from verdict.domain.traces.model import SpanRecord
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.retention import build_retention
 
 
 async def upgrade(store):
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         for step in UPGRADES[16]:
             await step(tx)
 
@@ -21,22 +19,22 @@ async def test_escaped_text_becomes_searchable_and_can_still_be_deleted(store, i
     with monkeypatch.context() as released:
         released.setattr(messages, "_searchable", messages.written_text)
         await ingest.store(trace(n, response_redacted=json.dumps([n, "大阪"])) for n in range(250))
-    explore = build_explore(store)
+    explore = store.explore
     assert await explore.count(TENANT, "大阪") == 0
     await upgrade(store)
     assert await explore.count(TENANT, "大阪") == 250
-    await build_retention(store).delete(TENANT, "大阪")
-    async with store.read() as tx:
+    await store.retention.delete(TENANT, "大阪")
+    async with store.database.read() as tx:
         for word in ("u5927", "大阪"):
             assert not await tx.fetch(tx.dialect.messages_with_words, TENANT, word)
 
 
 async def test_a_stored_filter_keeps_its_meaning(store):
     state = {"schedule": {"pipeline": {"where": "-refund code:7 model=a"}}}
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         await tx.execute("INSERT INTO service_states VALUES (?, ?)", TENANT, json.dumps(state))
     await upgrade(store)
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         ((stored,),) = await tx.fetch("SELECT state FROM service_states")
     assert json.loads(stored) == {"schedule": {"pipeline": {"where": '"-refund" "code:7" model=a'}}}
 
@@ -54,7 +52,7 @@ async def test_a_span_joins_the_only_request_that_it_can_belong_to(store, ingest
         ]
     )
     await upgrade(store)
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         requests = dict(map(tuple, await tx.fetch("SELECT span_id, request_id FROM spans")))
     assert requests == {
         "a": "a",

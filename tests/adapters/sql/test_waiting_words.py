@@ -7,9 +7,7 @@ from verdict.adapters.sql.drivers import sqlite_indexes as sqlite_words
 from verdict.adapters.sql.traces.filters import messages_holding
 from verdict.adapters.sql.traces.rows import select_traces
 from verdict.adapters.sql.traces.writes import remove_traces
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 # What is written, and a search that finds only that.
 WORDS = {
@@ -23,11 +21,11 @@ WORDS = {
 
 async def test_searches_equal_a_recount_after_inserts_updates_and_deletes(sqlite_url, monkeypatch):
     monkeypatch.setattr(sqlite_words, "MOST_WAITING", 5)
-    rng, store, said = random.Random(1), store_at(sqlite_url), {}
-    ingest, explore = build_ingest(store), build_explore(store)
+    rng, store, said = random.Random(1), open_store(sqlite_url), {}
+    ingest, explore = store.ingest, store.explore
 
     async def delete(trace_id):
-        async with store.write(TENANT) as tx:
+        async with store.database.write(TENANT) as tx:
             await remove_traces(tx, TENANT, await select_traces(tx, "t.trace_id = ?", trace_id))
         said.pop(trace_id, None)
 
@@ -42,21 +40,21 @@ async def test_searches_equal_a_recount_after_inserts_updates_and_deletes(sqlite
         for word, query in WORDS.items():
             found = [row.trace.trace_id for row in (await explore.page(TENANT, query)).items]
             assert sorted(found) == sorted(each for each in said if word in said[each]), (step, query)
-        async with store.read() as tx:
+        async with store.database.read() as tx:
             assert len(await tx.fetch("SELECT id FROM message_words_waiting")) <= 5
 
     for trace_id in list(said):
         await delete(trace_id)
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         await tx.execute("CREATE VIRTUAL TABLE temp.terms USING fts5vocab(main, message_words, row)")
         assert await tx.fetch("SELECT term FROM terms UNION SELECT words FROM message_words_waiting") == []
     await store.close()
 
 
 async def test_a_range_of_messages_narrows_the_index_itself(sqlite_url):
-    store = store_at(sqlite_url)
-    found = messages_holding(store.dialect, TENANT, "refund", [3, 9])
-    async with store.read() as tx:
+    store = open_store(sqlite_url)
+    found = messages_holding(store.database.dialect, TENANT, "refund", [3, 9])
+    async with store.database.read() as tx:
         plan = await tx.fetch(f"EXPLAIN QUERY PLAN {found.text}", *found.params)
     await store.close()
     (step,) = (step for *_, step in plan if "message_words VIRTUAL TABLE" in step)

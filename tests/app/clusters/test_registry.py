@@ -6,16 +6,13 @@ from msgspec.structs import replace
 
 from tests.support.clusters import CUTOFF, activate, fit, fit_and_activate, keyed
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql.aggregates.repository import SqlFactReads
 from verdict.adapters.sql.traces.rows import select_traces
 from verdict.adapters.sql.traces.writes import remove_traces
 from verdict.app.clusters.queries import Slice
 from verdict.domain.clusters.model import ClusterError, VersionCounts
 from verdict.domain.traces.filters import Filter, pinned_cluster_field
 from verdict.domain.traces.model import WORKLOAD_TAG
-from verdict.entrypoints.wiring.clusters import build_cluster_directory, build_clusters, build_projection
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 
 @pytest.fixture
@@ -28,11 +25,11 @@ async def clusters(store, ingest):
         trace(3, cluster_id="own"),
     ]
     await ingest.store(traces)
-    return build_clusters(store)
+    return store.clusters
 
 
 async def found(store, query):
-    return sorted(row.trace.trace_id for row in (await build_explore(store).page(TENANT, query)).items)
+    return sorted(row.trace.trace_id for row in (await store.explore.page(TENANT, query)).items)
 
 
 async def refusal(attempt):
@@ -42,7 +39,7 @@ async def refusal(attempt):
 
 
 async def delete(store, trace_id):
-    async with store.write(TENANT) as tx:
+    async with store.database.write(TENANT) as tx:
         await remove_traces(tx, TENANT, await select_traces(tx, "t.trace_id = ?", trace_id))
 
 
@@ -54,7 +51,7 @@ async def test_cluster_id_follows_the_active_version_and_no_preview(store, clust
     assert await found(store, "cluster=billing|shipping") == ["t0", "t1", "t2"]
     assert await found(store, "cluster!=billing") == ["t2", "t3"]
     assert await found(store, "cluster=null") == ["t3"]
-    unkeyed, shipping, *_ = (row.trace for row in (await build_explore(store).page(TENANT)).items)
+    unkeyed, shipping, *_ = (row.trace for row in (await store.explore.page(TENANT)).items)
     assert (unkeyed.cluster_id, unkeyed.registry_label.reason) == (None, "missing_intent_key")
     assert shipping.cluster_name == "shipping"
     assert await found(store, f"cluster_id={shipping.cluster_id}") == ["t2"]
@@ -62,7 +59,7 @@ async def test_cluster_id_follows_the_active_version_and_no_preview(store, clust
 
 async def test_storing_a_trace_that_was_read_keeps_its_own_cluster(store, ingest, clusters):
     await fit_and_activate(store)
-    explore = build_explore(store)
+    explore = store.explore
     read = await explore.traces(TENANT, ["t2", "t3"])
     await ingest.store([replace(read[0], latency_ms=1.0), replace(read[1], cluster_id="edited")])
     again = await explore.traces(TENANT, ["t2", "t3"])
@@ -75,7 +72,7 @@ async def test_new_traces_are_projected_in_resumable_steps_without_refitting(sto
     await ingest.store(
         [keyed(4, "billing"), keyed(5, "new"), keyed(6, "billing", tags={WORKLOAD_TAG: "judge"})]
     )
-    steps = [await build_projection(store).run(TENANT, version_id, limit=2) for _ in range(3)]
+    steps = [await store.projection.run(TENANT, version_id, limit=2) for _ in range(3)]
     assert [(each.assigned, each.pending) for each in steps] == [(2, True), (1, False), (0, False)]
     newest = await clusters.segments.memberships(TENANT, None, Slice(3))
     assert [(each.status, each.reason) for each in newest] == [
@@ -89,32 +86,32 @@ async def test_new_traces_are_projected_in_resumable_steps_without_refitting(sto
 async def test_a_trace_beyond_the_cutoff_waits_for_the_next_run(store, ingest, clusters):
     version_id = await fit_and_activate(store)
     await ingest.store([keyed(90, "billing"), keyed(5, "billing")])
-    await build_projection(store).run(TENANT, None, through=START + timedelta(minutes=5))
-    assert await build_cluster_directory(store).unassigned_count(TENANT, version_id) == 1
-    await build_projection(store).run(TENANT, None)
+    await store.projection.run(TENANT, None, through=START + timedelta(minutes=5))
+    assert await store.cluster_repository.unassigned_count(TENANT, version_id) == 1
+    await store.projection.run(TENANT, None)
     assert await found(store, "cluster=billing") == ["t0", "t1", "t5", "t90"]
 
 
 async def test_workers_that_project_together_assign_each_trace_once(store, ingest, clusters):
     await fit_and_activate(store)
     await ingest.store([keyed(number, "billing") for number in range(10, 60)])
-    done = await asyncio.gather(*(build_projection(store).run(TENANT, None) for _ in range(3)))
+    done = await asyncio.gather(*(store.projection.run(TENANT, None) for _ in range(3)))
     assert sum(each.assigned for each in done) == 50
 
 
 async def test_a_trace_whose_key_changes_is_projected_again(store, ingest, clusters):
     await fit_and_activate(store)
     await ingest.store([keyed(0, "shipping"), keyed(1, "billing", response_redacted="Longer now")])
-    assert (await build_projection(store).run(TENANT, None)).assigned == 1
+    assert (await store.projection.run(TENANT, None)).assigned == 1
     assert await found(store, "cluster=shipping") == ["t0", "t2"]
 
 
 async def test_of_racing_activations_exactly_one_wins(store, storage_url, clusters):
     versions = [(await fit(store)).version_id for _ in range(4)]
-    rivals = [store_at(storage_url) for _ in versions]
+    rivals = [open_store(storage_url) for _ in versions]
     await asyncio.gather(*(each.open() for each in rivals))
     attempts = (
-        build_clusters(rival).lifecycle.switch(TENANT, "ops", "activate", version_id, 0)
+        rival.clusters.lifecycle.switch(TENANT, "ops", "activate", version_id, 0)
         for rival, version_id in zip(rivals, versions, strict=True)
     )
     outcomes = await asyncio.gather(*attempts, return_exceptions=True)
@@ -134,7 +131,9 @@ async def test_refit_keeps_names_and_rollback_restores_while_a_pinned_version_ho
     assert (second.parent_version_id, second.cluster_count, second.kept_count) == (first, 3, 2)
     await activate(store, second.version_id)
     assert await found(store, "cluster=\"Billing & 'refunds'\"|returns") == ["t0", "t1", "t4"]
-    pinned = await SqlFactReads(store).facts(TENANT, Filter(), [field := pinned_cluster_field(first)])
+    pinned = await store.aggregate_repository.trace_metrics(
+        TENANT, Filter(), [field := pinned_cluster_field(first)]
+    )
     assert sorted(len(rows) for value, rows in pinned.labels[field].positions() if value) == [1, 2]
 
     assert await refusal(activate(store, stale.version_id)) == "parent_conflict"
@@ -172,8 +171,8 @@ async def test_versions_and_names_belong_to_one_tenant(store, ingest, clusters):
     await ingest.store([keyed(0, "billing", tenant_id="other", cluster_id="theirs")])
     assert await refusal(activate(store, version_id, "other")) == "unknown_version"
     assert await refusal(clusters.lifecycle.rename("other", "ops", "billing", "Mine")) == "invalid_request"
-    assert (await build_explore(store).traces("other", ["t0"]))[0].cluster_id == "theirs"
-    assert await build_explore(store).count("other", "cluster=theirs") == 1
+    assert (await store.explore.traces("other", ["t0"]))[0].cluster_id == "theirs"
+    assert await store.explore.count("other", "cluster=theirs") == 1
 
 
 async def test_a_name_is_unique_printable_and_redacted(store, clusters):
@@ -201,7 +200,7 @@ async def test_a_large_window_is_sampled_without_losing_a_rare_key(store, ingest
     fitted = await fit(store)
     assert (fitted.window_count, fitted.candidate_count, fitted.cluster_count) == (100, 10, 4)
     await activate(store, fitted.version_id)
-    assert await build_explore(store).count(TENANT, "cluster=common") == 97
+    assert await store.explore.count(TENANT, "cluster=common") == 97
     assert await refusal(fit(store, sampling=False)) == "fit_candidate_limit"
 
 
@@ -217,7 +216,7 @@ async def test_the_report_counts_conversations_models_and_coverage(store, ingest
         for n, each in enumerate(["a", "a", "b", ""])
     ]
     await ingest.store([*talk, keyed(9, "billing")])
-    await build_projection(store).run(TENANT, None, limit=4)
+    await store.projection.run(TENANT, None, limit=4)
     report = await clusters.segments.report(TENANT, None)
     billing = report.clusters[0]
     assert (billing.traffic.traces, billing.traffic.conversations, billing.traffic.units) == (6, 2, 5)
@@ -231,7 +230,7 @@ async def test_the_report_counts_conversations_models_and_coverage(store, ingest
 
 async def test_all_clusters_are_listed_and_the_busiest_twenty_detailed(store, ingest):
     await ingest.store([keyed(number, f"key{number % 25}") for number in range(45)])
-    report = await build_clusters(store).segments.report(TENANT, (await fit(store)).version_id)
+    report = await store.clusters.segments.report(TENANT, (await fit(store)).version_id)
     assert [(each.traffic.traces, bool(each.examples)) for each in report.clusters] == [(2, True)] * 20 + [
         (1, False)
     ] * 5
@@ -239,7 +238,7 @@ async def test_all_clusters_are_listed_and_the_busiest_twenty_detailed(store, in
 
 async def test_vectors_are_computed_once_and_go_with_their_message(store, ingest, monkeypatch):
     async def cached():
-        async with store.read() as tx:
+        async with store.database.read() as tx:
             return len(await tx.fetch("SELECT 1 FROM message_embeddings"))
 
     await ingest.store(

@@ -10,8 +10,6 @@ from tests.support.intents import WORDINGS, requests
 from tests.support.models import minilm
 from tests.support.records import TENANT, trace
 from verdict.app.clusters.queries import Slice
-from verdict.entrypoints.wiring.clusters import build_clusters, build_projection
-from verdict.entrypoints.wiring.explore import build_explore
 
 
 @pytest.fixture(autouse=True)
@@ -26,11 +24,11 @@ async def ask(ingest, texts, first=0):
 
 
 async def names_of(store, trace_ids):
-    return [each.cluster_name for each in await build_explore(store).traces(TENANT, trace_ids)]
+    return [each.cluster_name for each in await store.explore.traces(TENANT, trace_ids)]
 
 
 async def test_intents_are_found_named_projected_and_kept_by_a_refit(store, ingest):
-    clusters = build_clusters(store)
+    clusters = store.clusters
     known = ("weather", "recipe", "refund", "password")
     texts, intents = zip(*requests(25, known), strict=True)
     trace_ids = await ask(ingest, texts)
@@ -44,7 +42,7 @@ async def test_intents_are_found_named_projected_and_kept_by_a_refit(store, inge
     await clusters.lifecycle.rename(TENANT, "ops", refund, "Refunds")
 
     later = await ask(ingest, ["Could you refund the toaster that I sent back?", "Wake me at dawn"], 200)
-    await build_projection(store).run(TENANT, None)
+    await store.projection.run(TENANT, None)
     assert await names_of(store, later) == ["Refunds", None]
     outlier, member = await clusters.segments.memberships(TENANT, None, Slice(2))
     assert outlier.reason == "distance"
@@ -65,7 +63,7 @@ async def test_hybrid_prefers_the_key_and_falls_back_on_meaning(store, ingest):
         [keyed(99, "vip", prompt_redacted="Will it rain in Oslo?"), trace(98, prompt_redacted=None)]
     )
     fitted = await fit(store, "hybrid", lexical=False)
-    report = await build_clusters(store).segments.report(TENANT, fitted.version_id)
+    report = await store.clusters.segments.report(TENANT, fitted.version_id)
     assert [each.kind for each in report.clusters] == ["semantic", "semantic", "explicit"]
     assert fitted.reasons["content_not_captured"] == 1
     assert "experimental" in [each.code for each in report.warnings]

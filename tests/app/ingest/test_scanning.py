@@ -5,12 +5,12 @@ import pytest
 
 from tests.support.histories import meta, reply, tokens_of, tool_result, tool_use, user, write_lines
 from tests.support.store_files import readable
+from verdict.adapters.importers.histories.files import LocalHistoryFiles
 from verdict.adapters.sql import ingest as ledger
+from verdict.app.ingest.histories import PreviewHistories
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.ingest.histories.transcript import Source
-from verdict.entrypoints.wiring.histories import build_history_import, build_history_preview
-from verdict.entrypoints.wiring.runs import build_runs
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 ASKED = user("u1", "First."), reply("m1", "Done.")
 
@@ -89,7 +89,7 @@ async def test_two_scans_at_once_count_a_copy_once(store, tmp_path):
         {Source.CLAUDE_CODE: write_lines(tmp_path / name / "shop" / f"{name}.jsonl", ASKED).parents[1]}
         for name in "ab"
     ]
-    results = await asyncio.gather(*(build_history_import(store).run("t", roots) for roots in scans))
+    results = await asyncio.gather(*(store.history_import().run("t", roots) for roots in scans))
 
     assert sorted(each.summary.stored for each in results) == [0, 1]
 
@@ -100,10 +100,10 @@ async def test_a_run_of_20_000_events_is_stored_whole_and_read_in_pages(sqlite_u
     write_lines(
         tmp_path / "projects/shop/s.jsonl", [*records, *(tool_result(f"t{n}", "ok") for n in range(10_000))]
     )
-    store = store_at(sqlite_url)
+    store = open_store(sqlite_url)
     try:
-        await build_history_import(store).run("t", {Source.CLAUDE_CODE: tmp_path})
-        runs = build_runs(store)
+        await store.history_import().run("t", {Source.CLAUDE_CODE: tmp_path})
+        runs = store.runs
         (turn,) = (await runs.turns("t", "s")).items
         pages = [await runs.events("t", "s", turn.turn.turn_id, 1000)]
         while pages[-1].next:
@@ -185,7 +185,7 @@ def test_only_transcripts_are_listed_from_a_home_or_its_folder(below, histories)
         else histories.roots
     )
 
-    found = build_history_preview().run(roots)
+    found = PreviewHistories(LocalHistoryFiles()).run(roots)
 
     assert sorted(path for each in found for path in each.paths) == sorted(map(str, wanted))
     assert sum(each.bytes for each in found) == sum(path.stat().st_size for path in wanted)

@@ -6,7 +6,6 @@ from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import Confusion
 from verdict.domain.scores.planning import in_uniform_sample
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.evaluation import build_evaluation_results, build_labelling
 from verdict_eval import Judge, Rubric, RubricDimension
 
 REWORDED = Rubric("quality", "1", (RubricDimension("correct", "The answer is polite."),))
@@ -18,7 +17,7 @@ async def judged(store, ingest):
     kinds = ("bad", "wrong", "good", "good", "good")
     await ingest.store(trace(n, response_redacted=f"{kinds[n % 5]} {n}") for n in range(300))
     await pipeline(store, Scripted(), sampling={"sample_rate": 0.8}).run(TENANT)
-    return build_labelling(store), build_evaluation_results(store)
+    return store.labelling, store.scores
 
 
 async def label_next(labelling, size):
@@ -93,7 +92,7 @@ async def test_calls_of_one_conversation_widen_the_interval(store, ingest):
         for n in range(110)
     )
     await pipeline(store, Scripted()).run(TENANT)
-    found = await rate(build_evaluation_results(store))
+    found = await rate(store.scores)
     assert (found.rate, found.unclear) == (0.5, 10)
     # Wilson's interval for 5 of 10.
     assert found.interval == pytest.approx((0.2366, 0.7634), abs=1e-4)
@@ -101,7 +100,7 @@ async def test_calls_of_one_conversation_widen_the_interval(store, ingest):
 
 async def test_labels_belong_to_the_wording_that_was_labelled(store, ingest):
     await ingest.store(map(trace, range(5)))
-    labelling, results = build_labelling(store), build_evaluation_results(store)
+    labelling, results = store.labelling, store.scores
 
     async def judge(**options):
         return (await pipeline(store, Scripted(), **options).run(TENANT)).run.evaluator_fingerprint

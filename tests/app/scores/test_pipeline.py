@@ -11,7 +11,6 @@ from tests.support.clusters import fit_and_activate, keyed
 from tests.support.judges import RUBRIC, Scripted, StatusError, pipeline, reply
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import TENANT, trace
-from verdict.adapters.sql.scores.repository import SqlJudgeRuns
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import SentinelExample
 from verdict.domain.scores.planning import (
@@ -24,10 +23,7 @@ from verdict.domain.scores.planning import (
 )
 from verdict.domain.traces.model import WORKLOAD_TAG
 from verdict.domain.values import sample_position, utc_now
-from verdict.entrypoints.wiring.evaluation import build_evaluation_results
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 from verdict_eval.providers import OpenAIAdapter
 
 
@@ -71,9 +67,9 @@ async def test_only_this_tenants_judgeable_traffic_is_judged_and_only_once(store
     assert first.cost_usd == pytest.approx(0.02)
     assert [(await run(store, judge)).judged for _ in range(2)] == [10, 0]
     assert sorted(judge.seen) == sorted(f"Answer {n}" for n in range(30))
-    ((judgment,),) = await build_explore(store).judgments(TENANT, ["t0"])
+    ((judgment,),) = await store.explore.judgments(TENANT, ["t0"])
     assert (judgment.output_tokens, judgment.cost_usd) == (500, 0.001)
-    assert await build_explore(store).count(TENANT, "workload=judge cost_usd>0") == 20
+    assert await store.explore.count(TENANT, "workload=judge cost_usd>0") == 20
     assert (await run(store, judge, model="another")).judged == 30
 
 
@@ -81,7 +77,7 @@ async def test_top_ups_count_only_in_their_cluster_until_the_sample_reaches_them
     await ingest.store([keyed(n, "big") for n in range(200)])
     await ingest.store([keyed(n, "small", response_redacted=f"bad {n}") for n in range(200, 215)])
     await fit_and_activate(store)
-    judge, results = Scripted(), build_evaluation_results(store)
+    judge, results = Scripted(), store.scores
     big, small = (sum(in_uniform_sample(f"t{n}", 0.2) for n in ids) for ids in (range(200), range(200, 215)))
 
     topped = await run(store, judge, sampling={"sample_rate": 0.2, "target_per_cluster": 12})
@@ -102,7 +98,7 @@ async def test_what_a_monitor_waits_for_goes_first(store, ingest, monkeypatch):
     async def awaited(self, tenant_id, fingerprint):
         return ["t7", "t8", "gone"]
 
-    monkeypatch.setattr(type(build_monitors(store).runner), "awaited_trace_ids", awaited)
+    monkeypatch.setattr(type(store.monitors.runner), "awaited_trace_ids", awaited)
     await ingest.store(map(trace, range(50)))
     judge = Scripted()
     await run(store, judge, limits={"limit": 2})
@@ -115,7 +111,7 @@ async def test_the_budget_is_never_passed_and_the_next_run_goes_on(store, ingest
     stopped = await run(store, judge, limits={"max_cost": 0.02})
     assert stopped.status == "budget_reached"
     assert 0.015 < stopped.cost_usd <= 0.02
-    (rate,) = (await build_evaluation_results(store).pass_rates(TENANT))[0].dimensions
+    (rate,) = (await store.scores.pass_rates(TENANT))[0].dimensions
     assert (rate.missing, rate.coverage) == (40 - stopped.judged, stopped.judged / 40)
     await run(store, judge)
     assert len(judge.seen) == 40
@@ -139,7 +135,7 @@ async def test_a_cancelled_run_keeps_what_it_paid_for(store, ingest):
     task.cancel()
     release.set()
     await asyncio.wait([task])
-    (cancelled,) = await build_evaluation_results(store).runs(TENANT)
+    (cancelled,) = await store.scores.runs(TENANT)
     assert (cancelled.status, cancelled.judged) == ("interrupted", len(judge.seen))
     await run(store, judge)
     assert len(judge.seen) == 20
@@ -148,7 +144,7 @@ async def test_a_cancelled_run_keeps_what_it_paid_for(store, ingest):
 async def test_workers_never_judge_the_same_trace(store, storage_url, ingest):
     await ingest.store(map(trace, range(120)))
     judge = Scripted(lambda response: time.sleep(0.01) or 1 / ("7" not in response))
-    stores = [store_at(storage_url) for _ in range(3)]
+    stores = [open_store(storage_url) for _ in range(3)]
     runs = await asyncio.gather(*(run(each, judge, limits={"concurrency": 4}) for each in stores))
     await asyncio.gather(*(each.close() for each in stores))
     assert Counter(judge.seen) == {f"Answer {n}": 1 for n in range(120)}
@@ -158,16 +154,16 @@ async def test_workers_never_judge_the_same_trace(store, storage_url, ingest):
 
 async def test_a_dead_workers_traces_are_taken_over(store, ingest):
     await ingest.store(map(trace, range(5)))
-    judge, runs = Scripted(), SqlJudgeRuns(store)
+    judge, runs = Scripted(), store.score_repository
     fingerprint = (await pipeline(store, judge).preview(TENANT)).evaluator.fingerprint
     dying = JudgeRun(evaluator_fingerprint=fingerprint, sample_rate=1.0)
-    await runs.save(TENANT, dying)
+    await runs.save_run(TENANT, dying)
     await runs.adopt_sample_rate(TENANT, dying)
     assert await runs.claim(TENANT, dying, ["t1"], utc_now()) == (["t1"], [])
     with pytest.raises(InputError, match="sample rate of 1"):
         await run(store, judge, sampling={"sample_rate": 0.5})
     dying.updated_at = utc_now() - LEASE + timedelta(seconds=0.4)
-    await runs.save(TENANT, dying)
+    await runs.save_run(TENANT, dying)
     assert (await run(store, judge)).judged == 5
 
 
@@ -186,7 +182,7 @@ async def test_outages_are_always_retried_but_rejections_only_three_times(store,
     await ingest.store(map(trace, range(3)))
     for status in (503, 503, 503, 503, 400, 400):
         assert (await run(store, failing_with(status, lambda response: "1" in response))).errors == 1
-    (rate,) = (await build_evaluation_results(store).pass_rates(TENANT))[0].dimensions
+    (rate,) = (await store.scores.pass_rates(TENANT))[0].dimensions
     assert (rate.rate, rate.errors, rate.missing) == (1, 1, 0)
     assert (await pipeline(store, Scripted()).preview(TENANT)).uniform_sample.given_up == 1
     assert (await run(store, Scripted())).judged == 0
@@ -200,7 +196,7 @@ async def test_an_unhealthy_judge_judges_nothing(store, ingest):
     stopped = await run(store, failing_with(500, lambda response: response == "example 3"), **options)
     assert (stopped.status, stopped.judged, stopped.calls) == ("unhealthy", 0, 40)
     assert (await run(store, Scripted(), **options)).judged == 3
-    results = build_evaluation_results(store)
+    results = store.scores
     assert [each.status for each in await results.health(TENANT)] == ["healthy", "degraded"]
     assert await results.health("other") == []
 
@@ -254,7 +250,7 @@ async def test_a_cancelled_run_does_not_send_what_waits_for_the_rate_limit(store
         judging = pipeline(store, OpenAIAdapter(base_url=server.url), limits={"requests_per_minute": 0.1})
         task = asyncio.create_task(judging.run(TENANT, lambda said: "judged" in said and task.cancel()))
         await asyncio.wait([task])
-        (cancelled,) = await build_evaluation_results(store).runs(TENANT)
+        (cancelled,) = await store.scores.runs(TENANT)
         assert (cancelled.status, cancelled.judged, cancelled.errors, len(server.requests)) == (
             "interrupted",
             1,

@@ -4,7 +4,6 @@ from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.app.drift.compare import CompareRequest
 from verdict.domain.traces.model import AGENT_RUN_TAG
-from verdict.entrypoints.wiring.compare import build_compare
 
 
 def agent_run(n):
@@ -23,7 +22,7 @@ def agent_run(n):
 
 async def test_a_store_of_runs_alone_is_compared_over_each_metric_s_own_events(store, ingest):
     await ingest.store(map(agent_run, range(200)))
-    comparison = await build_compare(store).run(TENANT, CompareRequest())
+    comparison = await store.compare.run(TENANT, CompareRequest())
     assert {
         cell.metric: (cell.reference_hits, cell.reference_n, cell.current_hits, cell.current_n, cell.alert)
         for cell in comparison.cells
@@ -49,6 +48,6 @@ async def test_a_run_is_filtered_and_grouped_by_its_first_call(store, ingest):
     ]
     await ingest.store([*calls, *map(agent_run, range(200))])
     request = CompareRequest("tags.release=old", "tags.release=new", group_by="provider_model")
-    comparison = await build_compare(store).run(TENANT, request)
+    comparison = await store.compare.run(TENANT, request)
     assert (comparison.current_traces, comparison.current_runs, comparison.current_units) == (40, 40, 40)
     assert comparison.changes[0].change == ("agent.tool_error", "openai/gpt-4o")

@@ -10,17 +10,15 @@ from verdict.app.drift.compare import CompareRequest
 from verdict.domain.drift.compare import Thresholds, compare, rates_of
 from verdict.domain.drift.explain import SAMPLE_PER_SIDE, Evidence
 from verdict.domain.drift.frame import MAX_FIELDS, AttributeFrameBuilder
-from verdict.entrypoints.wiring.compare import build_compare
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 REFUSAL = "I'm sorry, but I can't help with that."
 
 
 async def changes(traces, store=None, **request):
-    opened = store or store_at("memory://")
-    await build_ingest(opened).store(traces)
-    comparison = await build_compare(opened).run(TENANT, CompareRequest(**request))
+    opened = store or open_store("memory://")
+    await opened.ingest.store(traces)
+    comparison = await opened.compare.run(TENANT, CompareRequest(**request))
     await opened.close()
     return {cell.metric: cell.explanation for cell in comparison.changes}
 

@@ -2,7 +2,6 @@ import pytest
 
 from tests.support.records import TENANT, trace
 from verdict.app.drift.compare import CompareRequest
-from verdict.entrypoints.wiring.compare import build_compare
 
 SNAPSHOT = "gpt-4o-2024-08-06"
 
@@ -17,7 +16,7 @@ def calls(asked="gpt-4o", *, keeps_request=True):
 
 
 async def errors(store, **request):
-    comparison = await build_compare(store).run(TENANT, CompareRequest(**request))
+    comparison = await store.compare.run(TENANT, CompareRequest(**request))
     return [cell for cell in comparison.changes if cell.metric == "provider_error"]
 
 
@@ -50,5 +49,5 @@ async def test_a_name_that_only_failed_calls_have_explains_nothing(store, ingest
 )
 async def test_a_filter_that_parts_failed_from_answered_calls_is_pointed_out(store, ingest, where, left_out):
     await ingest.store(list(calls()))
-    warnings = (await build_compare(store).run(TENANT, CompareRequest(where=where))).warnings
+    warnings = (await store.compare.run(TENANT, CompareRequest(where=where))).warnings
     assert [f"leaves out {left_out} of its calls" in each for each in warnings] == [True] * bool(left_out)

@@ -8,8 +8,7 @@ from tests.support.intents import requests
 from verdict.app.demo.traffic import TRUNCATED_INTENT
 from verdict.domain.traces.model import WORKLOAD_TAG
 from verdict.domain.values import utc_now
-from verdict.entrypoints.cli.running import with_store
-from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.cli.running import with_services
 
 
 @pytest.fixture
@@ -68,7 +67,7 @@ def test_the_pipeline_projects_new_traces_through_the_active_version(cluster, ve
     done = []
     for number, mode in enumerate(modes, 100):
         late = keyed(number, "refund", tenant_id="tenant-a")
-        with_store(storage_url, lambda store, late=late: build_ingest(store).store([late]))
+        with_services(storage_url, lambda store, late=late: store.ingest.store([late]))
         done.append(verdict_cli.json(*pipeline, *mode)["clusters"])
     assert done == [{"version_id": version, "assigned": 1, "pending": False}] * 2 + [None]
     assert cluster("inspect")["coverage"]["pending"] == 1

@@ -9,19 +9,18 @@ import pytest
 
 from tests.support.postgres import run_sql
 from tests.support.records import TENANT, bundle, trace
+from verdict.adapters.sql.backup import migrate_store
 from verdict.domain.scores.model import DimensionScore, Judgment
 from verdict.domain.traces.model import SpanRecord
 from verdict.domain.values import Verdict
-from verdict.entrypoints.cli.running import with_store
-from verdict.entrypoints.wiring.copies import migrate_store
-from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.cli.running import with_services
 from verdict.storage import SQLiteStorage
 
 KINDS = ("traces", "judgments", "runs")
 
 
 def fill(url, *records):
-    with_store(url, lambda store: build_ingest(store).store(records), create=True)
+    with_services(url, lambda store: store.ingest.store(records), create=True)
 
 
 def exported(verdict_cli, url, *args):

@@ -13,11 +13,7 @@ from tests.support.wire_formats import Answer
 from verdict.domain.clusters.model import Strategy
 from verdict.domain.scores.model import DimensionScore, Judgment
 from verdict.domain.values import LOCAL_TENANT, Verdict
-from verdict.entrypoints.cli.running import with_store
-from verdict.entrypoints.wiring.clusters import build_clusters
-from verdict.entrypoints.wiring.evaluation import build_labelling
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.ingest import build_ingest
+from verdict.entrypoints.cli.running import with_services
 from verdict_eval.judge import Judge
 from verdict_eval.providers import OpenAIAdapter
 
@@ -80,15 +76,13 @@ async def through_telemetry(store, user, number):
 
 
 async def judge_and_label(store, user):
-    trace_id = (await build_explore(store).page(LOCAL_TENANT, mark("otlp", user))).items[0].trace.trace_id
+    trace_id = (await store.explore.page(LOCAL_TENANT, mark("otlp", user))).items[0].trace.trace_id
     scores = [DimensionScore("correct", Verdict.PASS, mark("reason", user))]
     judgment = Judgment(
         trace_id=trace_id, dimensions=scores, evaluator_fingerprint="f" * 64, expected_dimensions=["correct"]
     )
-    await build_ingest(store).store([judgment], LOCAL_TENANT)
-    await build_labelling(store).save(
-        LOCAL_TENANT, trace_id, {"correct": Verdict.FAIL}, "ops", mark("note", user)
-    )
+    await store.ingest.store([judgment], LOCAL_TENANT)
+    await store.labelling.save(LOCAL_TENANT, trace_id, {"correct": Verdict.FAIL}, "ops", mark("note", user))
 
 
 async def derive(store):
@@ -99,7 +93,7 @@ async def derive(store):
 
 
 async def clusters(store):
-    async with store.read() as tx:
+    async with store.database.read() as tx:
         rows = await tx.fetch(
             "SELECT display_name, centre IS NOT NULL FROM cluster_identities JOIN version_clusters USING (cluster_id)"
         )
@@ -119,7 +113,7 @@ def plant(storage_url, verdict_cli, tmp_path):
         rows = [f"2026-12-01T10:0{at}Z,{user},{mark('cell', user)},Fine" for at, user in enumerate(TOPICS)]
         (table := tmp_path / "calls.csv").write_text("\n".join(["timestamp,user_id,prompt,response", *rows]))
         verdict_cli("import", "file", table, "--storage", storage_url)
-        with_store(storage_url, derive)
+        with_services(storage_url, derive)
         assert ways_of("ada", storage_url) == WAYS
 
     return planted
@@ -128,11 +122,11 @@ def plant(storage_url, verdict_cli, tmp_path):
 @pytest.mark.parametrize("secret", [None, "pepper" * 4])
 def test_a_user_leaves_nothing_and_takes_nothing_of_others(plant, storage_url, verdict_cli, secret):
     plant(**{"redaction_mode": "hash", "redaction_secret": secret} if secret else {})
-    named = with_store(storage_url, clusters)
+    named = with_services(storage_url, clusters)
     (hers,) = (name for name in named if "okapi" in name or "diagnosis" in name)
     if secret:
-        rename = lambda store: build_clusters(store).lifecycle.rename(LOCAL_TENANT, "ops", hers, "health")  # noqa: E731
-        with_store(storage_url, rename)
+        rename = lambda store: store.clusters.lifecycle.rename(LOCAL_TENANT, "ops", hers, "health")  # noqa: E731
+        with_services(storage_url, rename)
 
     command = "delete", "--user-id", "ada", "--json", "--storage", storage_url
     environment = {"VERDICT_REDACTION_SECRET": secret}
@@ -144,7 +138,7 @@ def test_a_user_leaves_nothing_and_takes_nothing_of_others(plant, storage_url, v
     assert (ways_of("ada", storage_url), ways_of("bob", storage_url)) == (set(), WAYS)
     assert not re.search(b"okapi|diagnosis", stored_bytes(storage_url))
     del named[hers]
-    assert with_store(storage_url, clusters) == {**named, "health" if secret else "unnamed": False}
+    assert with_services(storage_url, clusters) == {**named, "health" if secret else "unnamed": False}
 
 
 def test_words_find_records_that_are_no_calls(plant, storage_url, verdict_cli):

@@ -18,7 +18,7 @@ from verdict.domain.redaction import Redactor
 from verdict.entrypoints.cli import receivers as shipper
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.recorder import get_recorder
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 KEY = "a-key-for-these-tests"
 
@@ -51,7 +51,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path, sqlite_url, verdict_cli, monkeypatch):
-    with TestClient(collector_app(store_at(sqlite_url), TENANT, KEY, 4, Redactor())) as collector:
+    with TestClient(collector_app(open_store(sqlite_url), TENANT, KEY, 4, Redactor())) as collector:
         made = Site(tmp_path / "spool", collector, verdict_cli, sqlite_url)
         monkeypatch.setattr(
             shipper, "time", SimpleNamespace(sleep=lambda seconds: made.pauses.append(seconds))

@@ -8,7 +8,6 @@ from verdict.domain.runs.model import ExecutionStatus
 from verdict.domain.scores.model import imported_judgment
 from verdict.domain.traces.model import AGENT_RUN_TAG, SpanRecord, ToolCall
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.explore import build_explore
 
 PAGE = """query ($after: String, $filter: String) { traces(first: 2, after: $after, filter: $filter) {
   totalCount edges { cursor node { traceId } } pageInfo { hasNextPage hasPreviousPage endCursor } } }"""
@@ -97,7 +96,7 @@ async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
         **{name: name.replace("_", "-") for name in words},
     )
     await ingest.store([full])
-    (stored,) = await build_explore(store).traces(TENANT, ["t0"])
+    (stored,) = await store.explore.traces(TENANT, ["t0"])
     fields = msgspec.to_builtins(stored)
     expected = {to_camel_case(name): fields[name] for name in fields.keys() - {"tenant_id", "registry_label"}}
     assert None not in expected.values()

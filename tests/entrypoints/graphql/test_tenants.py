@@ -9,7 +9,6 @@ from tests.support.runs import event, run, turn
 from verdict.domain.ingest.records import Import
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, imported_judgment
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.ingest import build_ingest
 
 # They concern the whole server, and a hosted one refuses them.
 LOCAL_ONLY = {"openStore", "loadDemo", "previewHistories", "importHistories"}
@@ -39,7 +38,7 @@ async def fill(ask, ingest, store):
     for call in ("previewPrune(days: 1)", f"previewJudge({judge})", "updateSchedule(intervalHours: 5)"):
         await ask(in_full(call))
     origin = Import("first", "file")
-    await build_ingest(store, origin=origin).store([trace(300)], TENANT)
+    await store.using(origin=origin).ingest.store([trace(300)], TENANT)
     await ask(in_full('previewUndoImport(importId: "first")'))
     switch = f'versionId: "{version}", expectedGeneration: 0'
     return {

@@ -16,7 +16,7 @@ from verdict.domain.ingest.spool import MAX_BATCH_BYTES, MAX_BATCH_LINES, RECEIP
 from verdict.domain.redaction import Redactor
 from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.receivers.collector import collector_app
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 KEY = "a-key-for-these-tests"
 
@@ -27,7 +27,7 @@ async def collector(postgres_url):
     stores = []
 
     def start(tenant="fleet", max_in_flight=16, url=postgres_url):
-        stores.append(store_at(url))
+        stores.append(open_store(url))
         app = collector_app(stores[-1], tenant, KEY, max_in_flight, Redactor())
         return httpx.AsyncClient(
             transport=httpx.ASGITransport(app),

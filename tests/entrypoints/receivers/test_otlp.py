@@ -25,16 +25,15 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from tests.support.providers import Answer, ProviderServer
 from tests.support.telemetry import chat, logs, request, span
-from verdict.adapters.sql.traces.repository import SqlTraceReads
+from verdict.adapters.prices import PriceTable
 from verdict.domain.errors import InputError
 from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
 from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.receivers import otlp
 from verdict.entrypoints.receivers.http import InFlight
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
-from verdict.entrypoints.wiring.otlp import LARGE_BODY_BYTES, OtlpReceiving
-from verdict.entrypoints.wiring.prices import build_prices
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.receivers.otlp_ingest import LARGE_BODY_BYTES, OtlpIngest
+from verdict.entrypoints.services import open_store
 
 KEY = "a-key-for-" + "these-tests"
 JSON, PROTOBUF = {"content-type": "application/json"}, {"content-type": "application/x-protobuf"}
@@ -43,10 +42,8 @@ CALL = json.dumps(request(span(1, chat("Hi", "Hello")))).encode()
 
 
 def receiver(url, key=None, in_flight=4):
-    store = store_at(url, busy_seconds=0.05)
-    routes = otlp_routes(
-        OtlpReceiving(store, None).receive, key, InFlight(in_flight), max_request_bytes=10_000
-    )
+    store = open_store(url, busy_seconds=0.05)
+    routes = otlp_routes(OtlpIngest(store, None).receive, key, InFlight(in_flight), max_request_bytes=10_000)
     return TestClient(receiver_app(routes, store.close))
 
 
@@ -211,7 +208,7 @@ def test_it_does_not_listen_beyond_loopback_without_a_good_key(verdict_cli, monk
 
 async def test_workers_store_what_the_server_would_under_the_users_rules_and_prices(tmp_path):
     redactor = Redactor(RedactionPolicy("hash", "pepper", RedactionRules(patterns={"ORDER": r"ord-\d+"})))
-    prices = build_prices({"*": {"input": 1_000_000, "output": 0}})
+    prices = PriceTable({"*": {"input": 1_000_000, "output": 0}})
     usage = {"gen_ai.usage.input_tokens": 3, "gen_ai.usage.output_tokens": 1}
     calls = [
         span(n, chat(f"About ord-{n}. " + "Well? " * 2000, "Hello") | usage, trace=n) for n in range(1, 9)
@@ -220,12 +217,12 @@ async def test_workers_store_what_the_server_would_under_the_users_rules_and_pri
     assert len(body) > LARGE_BODY_BYTES
     results = []
     for workers in (0, 1):
-        store = store_at(str(tmp_path / f"{workers}.db"))
-        otlp = OtlpReceiving(store, "acme", redactor, prices, "scope", workers)
+        store = open_store(str(tmp_path / f"{workers}.db"))
+        otlp = OtlpIngest(store, "acme", redactor, prices, "scope", workers)
         with pytest.raises(InputError, match="not OTLP protobuf"):
             await otlp.receive(body, True, False)
         summary = await otlp.receive(body, False, False)
-        results.append((summary, [each async for each in SqlTraceReads(store).stream("acme", Filter())]))
+        results.append((summary, [each async for each in store.trace_repository.stream("acme", Filter())]))
         await otlp.close()
 
     summary, ((trace, *_),) = results[1]

@@ -57,7 +57,7 @@ def set_pragma(storage, setting):
 
     async def apply(store):
         await store.open()
-        await store._writer.execute(f"PRAGMA {setting}")
+        await store.database._writer.execute(f"PRAGMA {setting}")
 
     storage._outbox.worker.start(apply).result()
 

@@ -73,8 +73,8 @@ def test_a_script_that_just_exits(run, storage_url):
 def test_eight_processes_on_one_new_file(run, sqlite_url):
     script = """
         import genai_prices.data
-        from verdict.entrypoints.sdk import delivery, outbox, stores
-        stores._BUSY_SECONDS = delivery._PROMPT_SECONDS = outbox.WAIT_SECONDS = 60
+        from verdict.entrypoints.sdk import delivery, outbox, storage as opened
+        opened._BUSY_SECONDS = delivery._PROMPT_SECONDS = outbox.WAIT_SECONDS = 60
         gpt, context = connect(), multiprocessing.get_context("fork")
         together = context.Barrier(8)
 
@@ -158,9 +158,9 @@ def test_sigterm_still_ends_the_process_and_loses_no_buffered_call(run, sqlite_u
 def test_processes_that_are_ended_during_an_outage_lose_nothing(run, sqlite_url):
     script = """
         import signal, sqlite3
-        from verdict.entrypoints.sdk import stores
-        stores._BUSY_SECONDS = 0.05
-        stores.SQLiteStorage(storage).close()
+        from verdict.entrypoints.sdk import storage as opened
+        opened._BUSY_SECONDS = 0.05
+        opened.SQLiteStorage(storage).close()
         rival = sqlite3.connect(storage.removeprefix("sqlite:///"))
         rival.execute("BEGIN IMMEDIATE")
         start()

@@ -18,8 +18,7 @@ from tests.support.providers import ProviderServer
 from tests.support.records import trace
 from tests.support.store_files import readable
 from verdict.domain.values import LOCAL_TENANT
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 JUDGE, RETENTION = "evaluate/run", "settings/retention"
 PAID = {"provider": "openai", "model": "gpt-4o-mini"}
@@ -191,8 +190,8 @@ async def test_graphql_approves_the_named_preview_or_else_the_smallest(storage_u
 
 @pytest.mark.parametrize("javascript", [True, False])
 async def test_editing_a_form_withdraws_its_preview(browse, sqlite_url, tmp_path, javascript):
-    store = store_at(sqlite_url)
-    await build_ingest(store).store([trace(n, tenant_id=LOCAL_TENANT) for n in range(3)])
+    store = open_store(sqlite_url)
+    await store.ingest.store([trace(n, tenant_id=LOCAL_TENANT) for n in range(3)])
     await store.close()
     (calls := tmp_path / "calls.csv").write_bytes(TABLE)
     page = await browse(sqlite_url, JUDGE, javascript=javascript)

@@ -121,7 +121,9 @@ def test_a_sure_but_small_difference_is_not_called_no_change(demo_url):
 
 
 def test_a_period_replaces_only_the_times_of_a_filter():
-    choices = recent_choices('model=a started_at>=2026-12-04 "started_at=x"', date(2026, 12, 10))
+    choices = recent_choices(
+        'model=a started_at>=2026-12-04 started_at<=2026-12-10 "started_at=x"', date(2026, 12, 10)
+    )
     assert [label for label, _, chosen in choices if chosen] == ["7 days"]
     assert choices[0][1] == 'model=a "started_at=x" started_at=2026-12-10'
     assert choices[-1][1] == 'model=a "started_at=x"'

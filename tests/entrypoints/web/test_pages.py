@@ -19,9 +19,7 @@ from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.scores.model import DimensionScore, Judgment
 from verdict.domain.traces.model import SpanRecord, ToolCall
 from verdict.domain.values import Verdict
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.store import store_at
+from verdict.entrypoints.services import open_store
 
 MARKUP = "=zebra\"'></title></pre><blink x=\\|&amp;{{7*7}}>"
 
@@ -45,8 +43,8 @@ def marked(number, release):
 
 
 async def fill(storage):
-    store = store_at(storage)
-    ingest, monitors = build_ingest(store), build_monitors(store)
+    store = open_store(storage)
+    ingest, monitors = store.ingest, store.monitors
     await ingest.store([marked(n, "old") for n in range(200)], TENANT)
     settings = MonitorSettings(prospective_target=40, grouping_mode="provider_model")
     await monitors.policies.activate(

@@ -11,10 +11,8 @@ from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.dashboard import create_app
 from verdict.domain.traces.model import ToolCall
+from verdict.entrypoints.services import open_store
 from verdict.entrypoints.web.settings import HTMX_URL
-from verdict.entrypoints.wiring.ingest import build_ingest
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.store import store_at
 
 
 def link(within, name):
@@ -73,8 +71,8 @@ async def test_the_keyboard_reads_through_the_list_and_long_content_comes_on_dem
         tags={"verdict.agent_run_id": "r1"},
     )
     steps = [event("tool_call", tool_name=f"tool{n}") for n in range(30)]
-    store = store_at(sqlite_url)
-    await build_ingest(store).store([*map(trace, range(35)), long, run(turn(*steps))], TENANT)
+    store = open_store(sqlite_url)
+    await store.ingest.store([*map(trace, range(35)), long, run(turn(*steps))], TENANT)
     await store.close()
     page = await browse(
         local_dashboard(sqlite_url, TENANT), "explore", viewport={"width": 1280, "height": 600}
@@ -112,10 +110,10 @@ async def test_the_keyboard_reads_through_the_list_and_long_content_comes_on_dem
 
 
 async def test_a_trace_that_is_gone_says_so_in_place_of_the_list(browse, sqlite_url):
-    store = store_at(sqlite_url)
-    await build_ingest(store).store([trace()], TENANT)
+    store = open_store(sqlite_url)
+    await store.ingest.store([trace()], TENANT)
     page = await browse(local_dashboard(sqlite_url, TENANT), "explore")
-    await build_retention(store).prune(TENANT, START + timedelta(1))
+    await store.retention.prune(TENANT, START + timedelta(1))
     await store.close()
     await follow(page, link(page, "Question 0"))
     await expect(page.get_by_role("alert")).to_contain_text("deleted or pruned")

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -172,3 +173,7 @@ def _with_cached_input(turn: AgentTurn) -> AgentTurn:
 
 def _location(table: str, row: sqlite3.Row) -> str:
     return f"{table} {row['run_id' if table == 'agent_runs' else 0]}"
+
+
+def open_legacy_store(path: Path) -> closing[LegacyStore]:
+    return closing(LegacyStore(path))

@@ -1,13 +1,19 @@
-"""Copying a SQLite store while it is in use."""
+"""Copying a SQLite store, to a file while it is in use or into PostgreSQL."""
 
 import os
 import sqlite3
 import tempfile
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from verdict.adapters.sql.migrate import LEDGER
+from verdict.adapters.sql.urls import database_at, is_postgres, sqlite_path
 from verdict.domain.errors import InputError, StoreRefusedError, VerdictError
+
+if TYPE_CHECKING:
+    from verdict.adapters.sql.transfer import Transfer
 
 _BUSY_SECONDS = 30
 
@@ -60,3 +66,28 @@ def _verify(draft: Path) -> int:
         if finding != "ok":
             raise VerdictError(f"The copy is damaged, and was not kept: {finding}")
         return int(connection.execute("SELECT COUNT(*) FROM traces").fetchone()[0])
+
+
+def back_up_store(url: str, destination: Path, *, overwrite: bool) -> int:
+    if not (source := _file_of(url)):
+        raise InputError("Only a SQLite file can be backed up here. For PostgreSQL, use pg_dump")
+    return back_up(source, destination, overwrite=overwrite)
+
+
+async def migrate_store(
+    source_url: str, target_url: str, on_progress: Callable[[str, int], None]
+) -> "Transfer":
+    if not _file_of(source_url) or not is_postgres(target_url):
+        raise InputError("FROM must be a SQLite file, and TO a PostgreSQL URL")
+    from verdict.adapters.sql.transfer import transfer  # needs the postgres extra
+
+    async with AsyncExitStack() as closing:
+        source, target = database_at(source_url, create=False), database_at(target_url)
+        closing.push_async_callback(source.close)
+        closing.push_async_callback(target.close)
+        return await transfer(source, target, on_progress)
+
+
+def _file_of(url: str) -> Path | None:
+    path = None if is_postgres(url) else sqlite_path(url)
+    return path and path.expanduser()

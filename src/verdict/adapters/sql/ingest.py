@@ -33,7 +33,7 @@ from verdict.domain.ingest.spans.duplicates import REACH, slot, slots_of_lookali
 from verdict.domain.ingest.spans.merge import SpanChanges
 from verdict.domain.ingest.spans.model import PATIENCE, Bookmark, PendingContent, SpanNode
 from verdict.domain.ingest.spool import RECEIPT_LIFETIME, Receipt, SpoolBatch
-from verdict.domain.ports.ingest import HistoryUpdate, LedgerWrite
+from verdict.domain.ports.ingest import HistoryUpdate, SpanTransaction
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.model import Judgment, of_trace
@@ -43,40 +43,6 @@ from verdict.domain.values import to_micros
 
 _LIST_PRICES = PriceTable()
 _RECOMPUTED_AT_ONCE = 100
-
-
-class SqlRecordWriter:
-    """`prices` are for a call that can only be priced once it is merged. `origin` marks the records that are new."""
-
-    def __init__(
-        self, database: Database, prices: Prices = _LIST_PRICES, origin: Import | None = None
-    ) -> None:
-        self._database = database
-        self._prices = prices
-        self._origin = origin
-
-    async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
-        async with self._database.write(tenant_id) as tx:
-            return await save_records(tx, tenant_id, records, self._prices, self._origin)
-
-    async def recompute(
-        self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
-    ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
-        after = -1
-        while True:
-            async with self._database.read() as tx:
-                following = "t.tenant_id = ? AND t.id > ? ORDER BY t.id LIMIT ?"
-                traces = await select_traces(tx, following, tenant_id, after, _RECOMPUTED_AT_ONCE)
-                pairs = await rederived(tx, tenant_id, traces, derive)
-            if not pairs:
-                return
-            if stale := [old.id for old, new in pairs if new != old]:
-                # Read again under the lock, since another writer may have changed or deleted them.
-                async with self._database.write(tenant_id) as tx:
-                    current = await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, stale)
-                    await replace_facts(tx, tenant_id, await rederived(tx, tenant_id, current, derive))
-            yield [(old.facts, new.facts) for old, new in pairs]
-            after = traces[-1].id
 
 
 async def save_records(
@@ -122,38 +88,6 @@ async def _under_stored_ids(tx: Transaction, tenant_id: str, records: Sequence[P
     return list(map(renamed, records))
 
 
-class SqlReceipts:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def find(self, tenant_id: str, batch_id: str) -> Receipt | None:
-        async with self._database.read() as tx:
-            return await _find(tx, tenant_id, batch_id)
-
-    async def commit(
-        self,
-        tenant_id: str,
-        batch: SpoolBatch,
-        records: Sequence[Prepared],
-        write_receipt: Callable[[list[Outcome]], Receipt],
-        now: datetime,
-    ) -> Receipt:
-        async with self._database.write(tenant_id) as tx:
-            # Another collector may have had the same batch and the lock first.
-            if earlier := await _find(tx, tenant_id, batch.batch_id):
-                return earlier
-            receipt = write_receipt(await save_records(tx, tenant_id, records))
-            await tx.execute(
-                "INSERT INTO ingest_receipts VALUES (?, ?, ?, ?, ?)",
-                *(tenant_id, batch.batch_id, batch.producer_id, to_micros(now), to_json(receipt)),
-            )
-            await tx.execute(
-                "DELETE FROM ingest_receipts WHERE tenant_id = ? AND received_at < ?",
-                *(tenant_id, to_micros(now - RECEIPT_LIFETIME)),
-            )
-            return receipt
-
-
 async def _find(tx: Transaction, tenant_id: str, batch_id: str) -> Receipt | None:
     rows = await tx.fetch(
         "SELECT receipt FROM ingest_receipts WHERE tenant_id = ? AND batch_id = ?", tenant_id, batch_id
@@ -167,55 +101,6 @@ _TURN = RowCodec(StoredTurn)
 _UPSERT_STATE = upsert_sql("history_threads", ("tenant_id", *_STATE.columns), key=("tenant_id", "thread"))
 _UPSERT_CLAIM = upsert_sql("history_claims", ("tenant_id", *_CLAIM.columns), key=("tenant_id", "record"))
 _OF_RUN = "WHERE tenant_id = ? AND run_id = ?"
-
-
-class SqlHistoryLedger:
-    def __init__(self, database: Database, origin: Import | None = None) -> None:
-        self._database = database
-        self._origin = origin
-
-    async def states(self, tenant_id: str) -> list[ThreadState]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {_STATE.select('h')} FROM history_threads h WHERE tenant_id = ?", tenant_id
-            )
-        return list(map(_STATE.record, rows))
-
-    async def claims(self, tenant_id: str, records: Collection[int]) -> dict[int, Claim]:
-        async with self._database.read() as tx:
-            return await _claims(tx, tenant_id, list(records))
-
-    async def turns(self, tenant_id: str, run_ids: Sequence[str]) -> dict[str, list[StoredTurn]]:
-        turns = defaultdict(list)
-        async with self._database.read() as tx:
-            for row in await tx.fetch(
-                f"SELECT {_TURN.select('u')}, run_id FROM agent_turns u WHERE tenant_id = ? AND run_id IN ?",
-                *(tenant_id, list(run_ids)),
-            ):
-                turns[row[-1]].append(_TURN.record(row))
-        return turns
-
-    async def commit(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
-        bundles = {each.run.run_id: each for each in update.records if isinstance(each, AgentRunBundle)}
-        async with self._database.write(tenant_id) as tx:
-            held = await _claims(tx, tenant_id, [claim.record for claim in update.claims])
-            if any(update.known_claims.get(record) != claim for record, claim in held.items()):
-                return None
-            for bundle in bundles.values():
-                await _reopen(tx, tenant_id, bundle)
-            outcomes = await save_records(tx, tenant_id, update.records, origin=self._origin)
-            for retraction in update.retractions:
-                await _retract(tx, tenant_id, retraction)
-                if retraction.run_id not in bundles:
-                    await _drop_if_empty(tx, tenant_id, retraction.run_id)
-            await tx.execute_many(_UPSERT_CLAIM, [(tenant_id, *_CLAIM.row(each)) for each in update.claims])
-            await tx.execute_many(_UPSERT_STATE, [(tenant_id, *_STATE.row(each)) for each in update.states])
-            if self._origin:
-                await tx.execute_many(
-                    "INSERT INTO import_threads VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-                    [(tenant_id, self._origin.import_id, each.thread) for each in update.states],
-                )
-        return outcomes
 
 
 async def _claims(tx: Transaction, tenant_id: str, records: list[int]) -> dict[int, Claim]:
@@ -287,24 +172,6 @@ _UPSERT_PARCEL = upsert_sql(
 _UPSERT_BOOKMARK = upsert_sql(
     "source_bookmarks", ("tenant_id", "reading", "place"), key=("tenant_id", "reading")
 )
-
-
-class SqlSpanLedger:
-    def __init__(self, database: Database, origin: Import | None = None) -> None:
-        self._database = database
-        self._origin = origin
-
-    @asynccontextmanager
-    async def write(self, tenant_id: str) -> AsyncIterator[LedgerWrite]:
-        async with self._database.write(tenant_id) as tx:
-            yield _Write(tx, tenant_id, self._origin)
-
-    async def place(self, tenant_id: str, reading: str) -> str | None:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                "SELECT place FROM source_bookmarks WHERE tenant_id = ? AND reading = ?", tenant_id, reading
-            )
-        return rows[0][0] if rows else None
 
 
 def waiting_before(tenant_id: str, cutoff: int) -> Sql:
@@ -450,3 +317,120 @@ class _Write:
         return await select_traces(
             self._tx, "t.trace_id IN ? AND t.tenant_id = ?", list(trace_ids), self._tenant_id
         )
+
+
+class SqlIngestRepository:
+    """Commits new records, and remembers enough of their sources to store each once.
+
+    `prices` are for a call that can only be priced once it is merged. `origin` marks the records that are new.
+    """
+
+    def __init__(self, database: Database, prices: Prices, origin: Import | None = None) -> None:
+        self._database = database
+        self._prices = prices
+        self._origin = origin
+
+    async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
+        async with self._database.write(tenant_id) as tx:
+            return await save_records(tx, tenant_id, records, self._prices, self._origin)
+
+    async def recompute(
+        self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
+    ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
+        after = -1
+        while True:
+            async with self._database.read() as tx:
+                following = "t.tenant_id = ? AND t.id > ? ORDER BY t.id LIMIT ?"
+                traces = await select_traces(tx, following, tenant_id, after, _RECOMPUTED_AT_ONCE)
+                pairs = await rederived(tx, tenant_id, traces, derive)
+            if not pairs:
+                return
+            if stale := [old.id for old, new in pairs if new != old]:
+                # Read again under the lock, since another writer may have changed or deleted them.
+                async with self._database.write(tenant_id) as tx:
+                    current = await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, stale)
+                    await replace_facts(tx, tenant_id, await rederived(tx, tenant_id, current, derive))
+            yield [(old.facts, new.facts) for old, new in pairs]
+            after = traces[-1].id
+
+    async def receipt(self, tenant_id: str, batch_id: str) -> Receipt | None:
+        async with self._database.read() as tx:
+            return await _find(tx, tenant_id, batch_id)
+
+    async def commit_batch(
+        self,
+        tenant_id: str,
+        batch: SpoolBatch,
+        records: Sequence[Prepared],
+        write_receipt: Callable[[list[Outcome]], Receipt],
+        now: datetime,
+    ) -> Receipt:
+        async with self._database.write(tenant_id) as tx:
+            # Another collector may have had the same batch and the lock first.
+            if earlier := await _find(tx, tenant_id, batch.batch_id):
+                return earlier
+            receipt = write_receipt(await save_records(tx, tenant_id, records))
+            await tx.execute(
+                "INSERT INTO ingest_receipts VALUES (?, ?, ?, ?, ?)",
+                *(tenant_id, batch.batch_id, batch.producer_id, to_micros(now), to_json(receipt)),
+            )
+            await tx.execute(
+                "DELETE FROM ingest_receipts WHERE tenant_id = ? AND received_at < ?",
+                *(tenant_id, to_micros(now - RECEIPT_LIFETIME)),
+            )
+            return receipt
+
+    @asynccontextmanager
+    async def write_spans(self, tenant_id: str) -> AsyncIterator[SpanTransaction]:
+        async with self._database.write(tenant_id) as tx:
+            yield _Write(tx, tenant_id, self._origin)
+
+    async def bookmark(self, tenant_id: str, reading: str) -> str | None:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT place FROM source_bookmarks WHERE tenant_id = ? AND reading = ?", tenant_id, reading
+            )
+        return rows[0][0] if rows else None
+
+    async def thread_states(self, tenant_id: str) -> list[ThreadState]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {_STATE.select('h')} FROM history_threads h WHERE tenant_id = ?", tenant_id
+            )
+        return list(map(_STATE.record, rows))
+
+    async def thread_claims(self, tenant_id: str, records: Collection[int]) -> dict[int, Claim]:
+        async with self._database.read() as tx:
+            return await _claims(tx, tenant_id, list(records))
+
+    async def stored_turns(self, tenant_id: str, run_ids: Sequence[str]) -> dict[str, list[StoredTurn]]:
+        turns = defaultdict(list)
+        async with self._database.read() as tx:
+            for row in await tx.fetch(
+                f"SELECT {_TURN.select('u')}, run_id FROM agent_turns u WHERE tenant_id = ? AND run_id IN ?",
+                *(tenant_id, list(run_ids)),
+            ):
+                turns[row[-1]].append(_TURN.record(row))
+        return turns
+
+    async def commit_thread(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
+        bundles = {each.run.run_id: each for each in update.records if isinstance(each, AgentRunBundle)}
+        async with self._database.write(tenant_id) as tx:
+            held = await _claims(tx, tenant_id, [claim.record for claim in update.claims])
+            if any(update.known_claims.get(record) != claim for record, claim in held.items()):
+                return None
+            for bundle in bundles.values():
+                await _reopen(tx, tenant_id, bundle)
+            outcomes = await save_records(tx, tenant_id, update.records, origin=self._origin)
+            for retraction in update.retractions:
+                await _retract(tx, tenant_id, retraction)
+                if retraction.run_id not in bundles:
+                    await _drop_if_empty(tx, tenant_id, retraction.run_id)
+            await tx.execute_many(_UPSERT_CLAIM, [(tenant_id, *_CLAIM.row(each)) for each in update.claims])
+            await tx.execute_many(_UPSERT_STATE, [(tenant_id, *_STATE.row(each)) for each in update.states])
+            if self._origin:
+                await tx.execute_many(
+                    "INSERT INTO import_threads VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+                    [(tenant_id, self._origin.import_id, each.thread) for each in update.states],
+                )
+        return outcomes

@@ -46,8 +46,51 @@ _DROP_OLD_JOBS = """
 """
 
 
+async def forget_jobs(tx: Transaction, tenant_id: str, now: datetime) -> None:
+    """Removes the previews and the jobs that have ended, which may quote a file or name a deleted trace."""
+    await tx.execute("DELETE FROM previews WHERE tenant_id = ?", tenant_id)
+    await tx.execute(
+        "DELETE FROM jobs WHERE tenant_id = ? AND (status <> 'running' OR renewed_at < ?)",
+        *(tenant_id, to_micros(now - LEASE)),
+    )
+
+
+async def _use_preview(tx: Transaction, tenant_id: str, preview_id: str) -> None:
+    if not await tx.fetch(
+        "DELETE FROM previews WHERE tenant_id = ? AND preview_id = ? RETURNING kind", tenant_id, preview_id
+    ):
+        raise NotPreviewedError
+
+
+def _job(row: Row, now: datetime) -> Job:
+    status, result, renewed_at = row[-3:]
+    job = _JOBS.record(row, status=status, result=result and msgspec.json.decode(result))
+    # This is not written back, so a server that was only slow can still carry on.
+    if status == "running" and renewed_at < to_micros(now - LEASE):
+        return replace(job, status="failed", error=SERVER_STOPPED, finished_at=from_micros(renewed_at))
+    return job
+
+
+_UPSERT = upsert_sql("service_states", ("tenant_id", "state"), key=("tenant_id",))
+
+
+async def _state(tx: Transaction, tenant_id: str) -> ServiceState:
+    rows = await tx.fetch("SELECT state FROM service_states WHERE tenant_id = ?", tenant_id)
+    return msgspec.json.decode(rows[0][0], type=ServiceState) if rows else ServiceState()
+
+
+_DELIVERY = RowCodec(Delivery)
+_POSITIONS = RowCodec(NoticePositions)
+_LOCK = "notices"
+# Longer than any attempt. After it, a notice whose sender died is tried again.
+_LEASE = timedelta(seconds=60)
+
+
 class SqlJobRepository:
-    """Implements JobRepository on both databases."""
+    """Stores jobs, approvals, each tenant's schedule, and notices until they are delivered.
+
+    Implements JobRepository on both databases.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -133,67 +176,19 @@ class SqlJobRepository:
     def _write(self, tenant_id: str) -> AbstractAsyncContextManager[Transaction]:
         return self._database.write(tenant_id, "jobs")
 
-
-async def forget_jobs(tx: Transaction, tenant_id: str, now: datetime) -> None:
-    """Removes the previews and the jobs that have ended, which may quote a file or name a deleted trace."""
-    await tx.execute("DELETE FROM previews WHERE tenant_id = ?", tenant_id)
-    await tx.execute(
-        "DELETE FROM jobs WHERE tenant_id = ? AND (status <> 'running' OR renewed_at < ?)",
-        *(tenant_id, to_micros(now - LEASE)),
-    )
-
-
-async def _use_preview(tx: Transaction, tenant_id: str, preview_id: str) -> None:
-    if not await tx.fetch(
-        "DELETE FROM previews WHERE tenant_id = ? AND preview_id = ? RETURNING kind", tenant_id, preview_id
-    ):
-        raise NotPreviewedError
-
-
-def _job(row: Row, now: datetime) -> Job:
-    status, result, renewed_at = row[-3:]
-    job = _JOBS.record(row, status=status, result=result and msgspec.json.decode(result))
-    # This is not written back, so a server that was only slow can still carry on.
-    if status == "running" and renewed_at < to_micros(now - LEASE):
-        return replace(job, status="failed", error=SERVER_STOPPED, finished_at=from_micros(renewed_at))
-    return job
-
-
-_UPSERT = upsert_sql("service_states", ("tenant_id", "state"), key=("tenant_id",))
-
-
-class SqlServiceStates:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def state(self, tenant_id: str) -> ServiceState:
+    async def schedule(self, tenant_id: str) -> ServiceState:
         async with self._database.read() as tx:
             return await _state(tx, tenant_id)
 
-    async def change(self, tenant_id: str, changed: Callable[[ServiceState], ServiceState]) -> ServiceState:
+    async def change_schedule(
+        self, tenant_id: str, changed: Callable[[ServiceState], ServiceState]
+    ) -> ServiceState:
         async with self._database.write(tenant_id, "service") as tx:
             old = await _state(tx, tenant_id)
             await tx.execute(_UPSERT, tenant_id, to_json(changed(old)))
         return old
 
-
-async def _state(tx: Transaction, tenant_id: str) -> ServiceState:
-    rows = await tx.fetch("SELECT state FROM service_states WHERE tenant_id = ?", tenant_id)
-    return msgspec.json.decode(rows[0][0], type=ServiceState) if rows else ServiceState()
-
-
-_DELIVERY = RowCodec(Delivery)
-_POSITIONS = RowCodec(NoticePositions)
-_LOCK = "notices"
-# Longer than any attempt. After it, a notice whose sender died is tried again.
-_LEASE = timedelta(seconds=60)
-
-
-class SqlNoticeOutbox:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def positions(self, tenant_id: str) -> NoticePositions:
+    async def notice_positions(self, tenant_id: str) -> NoticePositions:
         async with self._database.read() as tx:
             return await _positions(tx, tenant_id)
 
@@ -221,7 +216,7 @@ class SqlNoticeOutbox:
             )
         return {code: runs for code, runs, _ in rows}, max((row[2] for row in rows), default=position)
 
-    async def add(
+    async def add_notices(
         self, tenant_id: str, deliveries: Sequence[Delivery], old: NoticePositions, new: NoticePositions
     ) -> None:
         async with self._database.write(tenant_id, _LOCK) as tx:
@@ -238,7 +233,7 @@ class SqlNoticeOutbox:
             moved = upsert_sql("notice_positions", ("tenant_id", *_POSITIONS.columns), key=("tenant_id",))
             await tx.execute(moved, tenant_id, *_POSITIONS.row(new))
 
-    async def claim(
+    async def claim_notices(
         self, tenant_id: str, destination: str, after: int, now: datetime, *, backing_off: bool
     ) -> tuple[int, Delivery] | None:
         async with self._database.write(tenant_id, _LOCK) as tx:
@@ -258,7 +253,9 @@ class SqlNoticeOutbox:
             await tx.execute(leased, to_micros(now + _LEASE), tenant_id, number)
         return number, _DELIVERY.record(rows[0])
 
-    async def settle(self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime) -> None:
+    async def settle_notice(
+        self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime
+    ) -> None:
         delivered_at = delivery.delivered_at and to_micros(delivery.delivered_at)
         async with self._database.write(tenant_id, _LOCK) as tx:
             await tx.execute(
@@ -276,14 +273,14 @@ class SqlNoticeOutbox:
                 ),
             )
 
-    async def recent(self, tenant_id: str, limit: int) -> list[Delivery]:
+    async def recent_notices(self, tenant_id: str, limit: int) -> list[Delivery]:
         query = (
             f"SELECT {_DELIVERY.select('d')} FROM deliveries d WHERE tenant_id = ? ORDER BY id DESC LIMIT ?"
         )
         async with self._database.read() as tx:
             return [_DELIVERY.record(row) for row in await tx.fetch(query, tenant_id, limit)]
 
-    async def waiting(self, tenant_id: str) -> int:
+    async def waiting_notices(self, tenant_id: str) -> int:
         query = "SELECT COUNT(*) FROM deliveries WHERE tenant_id = ? AND delivered_at IS NULL"
         async with self._database.read() as tx:
             return int((await tx.fetch(query, tenant_id))[0][0])

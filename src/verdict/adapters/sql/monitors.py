@@ -60,7 +60,46 @@ _UPSERT_INCIDENT = upsert_sql(
 )
 
 
-class SqlMonitorStore:
+async def _mark_active(tx: Transaction, tenant_id: str, monitor: Monitor) -> None:
+    active = monitor.active_policy.policy_id if monitor.active_policy else ""
+    for old, new, test in (("active", "retired", "!="), ("candidate", "active", "=")):
+        await tx.execute(
+            "UPDATE monitor_policies SET state = ? "
+            f"WHERE tenant_id = ? AND name = ? AND state = ? AND policy_id {test} ?",
+            *(new, tenant_id, monitor.name, old, active),
+        )
+
+
+async def _save_incidents(
+    tx: Transaction, tenant_id: str, events: Sequence[IncidentEvent], still_open: Sequence[Incident]
+) -> None:
+    positions = await tx.next_ids(len(events))
+    await tx.execute_many(
+        "INSERT INTO monitor_events VALUES (?, ?, ?)",
+        [
+            (tenant_id, position, to_json(replace(event, position=position)))
+            for position, event in zip(positions, events, strict=True)
+        ],
+    )
+    await tx.execute_many(
+        _UPSERT_INCIDENT,
+        [
+            (tenant_id, each.incident_id, each.monitor, each.state, to_micros(each.opened_at), to_json(each))
+            for each in (*(event.incident for event in events), *still_open)
+        ],
+    )
+
+
+def _decoded(text: str, kind: type[T]) -> T:
+    return msgspec.json.decode(text, type=kind)
+
+
+_RUN = RowCodec(DriftRun)
+_SIGNAL = RowCodec(DriftSignal)
+_SIGNALS = f"SELECT {_SIGNAL.select('s')} FROM legacy_drift_signals s"
+
+
+class SqlMonitorRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -183,51 +222,7 @@ class SqlMonitorStore:
         rows = await self._fetch(query, *params)
         return await asyncio.to_thread(unpack, rows[0][0], CohortState) if rows else None
 
-
-async def _mark_active(tx: Transaction, tenant_id: str, monitor: Monitor) -> None:
-    active = monitor.active_policy.policy_id if monitor.active_policy else ""
-    for old, new, test in (("active", "retired", "!="), ("candidate", "active", "=")):
-        await tx.execute(
-            "UPDATE monitor_policies SET state = ? "
-            f"WHERE tenant_id = ? AND name = ? AND state = ? AND policy_id {test} ?",
-            *(new, tenant_id, monitor.name, old, active),
-        )
-
-
-async def _save_incidents(
-    tx: Transaction, tenant_id: str, events: Sequence[IncidentEvent], still_open: Sequence[Incident]
-) -> None:
-    positions = await tx.next_ids(len(events))
-    await tx.execute_many(
-        "INSERT INTO monitor_events VALUES (?, ?, ?)",
-        [
-            (tenant_id, position, to_json(replace(event, position=position)))
-            for position, event in zip(positions, events, strict=True)
-        ],
-    )
-    await tx.execute_many(
-        _UPSERT_INCIDENT,
-        [
-            (tenant_id, each.incident_id, each.monitor, each.state, to_micros(each.opened_at), to_json(each))
-            for each in (*(event.incident for event in events), *still_open)
-        ],
-    )
-
-
-def _decoded(text: str, kind: type[T]) -> T:
-    return msgspec.json.decode(text, type=kind)
-
-
-_RUN = RowCodec(DriftRun)
-_SIGNAL = RowCodec(DriftSignal)
-_SIGNALS = f"SELECT {_SIGNAL.select('s')} FROM legacy_drift_signals s"
-
-
-class SqlLegacyDrift:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def save(self, runs: Sequence[DriftRun], signals: Sequence[DriftSignal]) -> None:
+    async def save_legacy_drift(self, runs: Sequence[DriftRun], signals: Sequence[DriftSignal]) -> None:
         async with self._database.write(LOCAL_TENANT, "legacy_drift") as tx:
             await tx.execute_many(
                 upsert_sql("legacy_drift_runs", _RUN.columns, key=("run_id",)), list(map(_RUN.row, runs))
@@ -237,12 +232,14 @@ class SqlLegacyDrift:
                 list(map(_SIGNAL.row, signals)),
             )
 
-    async def signals(self, limit: int) -> list[DriftSignal]:
+    async def legacy_signals(self, limit: int) -> list[DriftSignal]:
         async with self._database.read() as tx:
             rows = await tx.fetch(f"{_SIGNALS} ORDER BY detected_at DESC, signal_id LIMIT ?", limit)
         return list(map(_SIGNAL.record, rows))
 
-    async def latest_snapshot(self, evaluator_fingerprint: str) -> tuple[DriftRun, list[DriftSignal]] | None:
+    async def latest_legacy_run(
+        self, evaluator_fingerprint: str
+    ) -> tuple[DriftRun, list[DriftSignal]] | None:
         async with self._database.read() as tx:
             runs = await tx.fetch(
                 f"""

@@ -10,7 +10,7 @@ from msgspec import Struct
 from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.assignment import Candidate, Subject, Text, assign, by_labels, by_message
 from verdict.domain.clusters.model import ClusterError, Definition, Reason, Version
-from verdict.domain.ports.clusters import Assignments, ClusterInputs, ClusterVersions, EmbeddingCache
+from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.embedder import Embedder, Vectors
 from verdict.domain.values import is_id
 
@@ -19,11 +19,8 @@ _TEXTS_AT_ONCE = 256
 
 
 class TraceReader:
-    def __init__(
-        self, inputs: ClusterInputs, cache: EmbeddingCache, neural: Embedder, lexical: Embedder
-    ) -> None:
-        self._inputs = inputs
-        self._cache = cache
+    def __init__(self, clusters: ClusterRepository, neural: Embedder, lexical: Embedder) -> None:
+        self._clusters = clusters
         self._neural = neural
         self._lexical = lexical
 
@@ -46,7 +43,7 @@ class TraceReader:
         wanted = list({each.message_id for each in undecided if each.message_id})
         read: dict[int | None, Subject] = {}
         for start in range(0, len(wanted), _MESSAGES_AT_ONCE):
-            messages = await self._inputs.messages(tenant_id, wanted[start : start + _MESSAGES_AT_ONCE])
+            messages = await self._clusters.messages(tenant_id, wanted[start : start + _MESSAGES_AT_ONCE])
             read |= {number: by_message(number, message) for number, message in messages.items()}
         return [
             known or read.get(each.message_id, Reason.CONTENT_NOT_CAPTURED)
@@ -61,7 +58,7 @@ class TraceReader:
         if not texts or not (embedder := await self.checked_embedder(definition)):
             return {}
         model = embedder.model
-        found = await self._cache.load(tenant_id, model.fingerprint, list(texts))
+        found = await self._clusters.embeddings(tenant_id, model.fingerprint, list(texts))
         # A batch is padded to its longest text, so texts of one length go together.
         missing = sorted(texts.keys() - found.keys(), key=lambda number: (len(texts[number]), number))
         for start in range(0, len(missing), _TEXTS_AT_ONCE):
@@ -70,7 +67,7 @@ class TraceReader:
             made = await asyncio.to_thread(embedder.embed, [texts[number] for number in batch])
             # Rounded as the cache keeps them, so that a cached text is placed exactly like a fresh one.
             fresh = dict(zip(batch, made.astype(np.float16).astype(np.float32), strict=True))
-            await self._cache.save(tenant_id, model.fingerprint, fresh)
+            await self._clusters.save_embeddings(tenant_id, model.fingerprint, fresh)
             found |= fresh
         return {number: found[number] for number in texts}
 
@@ -86,7 +83,7 @@ class Projected(Struct, frozen=True):
     pending: bool
 
 
-async def find_version(versions: ClusterVersions, tenant_id: str, version_id: str | None) -> Version:
+async def find_version(versions: ClusterRepository, tenant_id: str, version_id: str | None) -> Version:
     """None is the active version."""
     if version_id is None and not (version_id := await versions.active_version_id(tenant_id)):
         raise ClusterError(
@@ -100,14 +97,13 @@ async def find_version(versions: ClusterVersions, tenant_id: str, version_id: st
 class Projection:
     """Safe to interrupt, to repeat and to run in several workers. A `version_id` of None is the active one."""
 
-    def __init__(self, versions: ClusterVersions, assignments: Assignments, reader: TraceReader) -> None:
-        self._versions = versions
-        self._assignments = assignments
+    def __init__(self, clusters: ClusterRepository, reader: TraceReader) -> None:
+        self._clusters = clusters
         self._reader = reader
 
     async def catch_up(self, tenant_id: str, progress: Progress = quietly) -> Projected | None:
         """Through the active version, if there is one."""
-        version_id = await self._versions.active_version_id(tenant_id)
+        version_id = await self._clusters.active_version_id(tenant_id)
         return await self.run(tenant_id, version_id, progress=progress) if version_id else None
 
     async def run(
@@ -122,12 +118,12 @@ class Projection:
         """Projects the traces that started by `through`, or all, and stops after `limit` of them."""
         if limit is not None and limit < 1:
             raise ClusterError("invalid_limit", "The limit must be at least 1")
-        version = await find_version(self._versions, tenant_id, version_id)
+        version = await find_version(self._clusters, tenant_id, version_id)
         seen = assigned = last_row = 0
         pending = True
         while pending and seen != limit:
             size = _TRACES_A_COMMIT if limit is None else min(_TRACES_A_COMMIT, limit - seen)
-            waiting = await self._assignments.waiting(
+            waiting = await self._clusters.unassigned(
                 tenant_id, version.version_id, through, last_row, size + 1
             )
             traces, pending = waiting[:size], len(waiting) > size
@@ -138,7 +134,7 @@ class Projection:
             if any(each.kind == "semantic" for each in version.clusters):
                 vectors = await self._reader.vectors(tenant_id, version.definition, subjects, progress)
             decided = await asyncio.to_thread(assign, version.clusters, subjects, vectors)
-            assigned += await self._assignments.save(
+            assigned += await self._clusters.save_assignments(
                 tenant_id, version.version_id, list(zip(traces, decided, strict=True))
             )
             seen, last_row = seen + len(traces), traces[-1].row

@@ -30,7 +30,7 @@ from verdict.domain.clusters.model import (
     counts_of,
 )
 from verdict.domain.clusters.reports import ClusterWarning, disclosures
-from verdict.domain.ports.clusters import ClusterInputs, ClusterVersions
+from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.traces.context import LABEL
 from verdict.domain.traces.model import AGENT_WORKLOAD, INTERNAL_WORKLOADS
 from verdict.domain.values import as_utc, new_id, utc_now
@@ -89,13 +89,11 @@ class Survey(Struct, frozen=True):
 class Fitting:
     def __init__(
         self,
-        versions: ClusterVersions,
-        inputs: ClusterInputs,
+        clusters: ClusterRepository,
         reader: TraceReader,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._versions = versions
-        self._inputs = inputs
+        self._clusters = clusters
         self._reader = reader
         self._clock = clock
 
@@ -103,7 +101,7 @@ class Fitting:
         """How many of the newest traces each strategy could use. Nothing is written."""
         if not 1 <= limit <= MAX_SURVEYED:
             raise ClusterError("invalid_limit", f"The limit is 1 to {MAX_SURVEYED:,}")
-        traces = await self._inputs.latest(tenant_id, limit)
+        traces = await self._clusters.latest(tenant_id, limit)
         strategies = {}
         for strategy in Strategy:
             subjects = await self._reader.subjects(tenant_id, Definition(strategy), traces)
@@ -118,7 +116,7 @@ class Fitting:
         selector = Selector(request.target_workload, lookback_days=request.lookback_days)
         # An application that labels no workload is the agent: the label only tells it from the judge.
         if selector.target_workload == AGENT_WORKLOAD:
-            labelled = await self._inputs.window_count(tenant_id, selector, cutoff)
+            labelled = await self._clusters.window_count(tenant_id, selector, cutoff)
             selector = replace(selector, with_unlabelled=not labelled)
         model = None
         if request.strategy is not Strategy.EXPLICIT:
@@ -130,7 +128,7 @@ class Fitting:
         self, tenant_id: str, actor: str, cutoff: datetime | None = None, progress: Progress = quietly
     ) -> Fitted:
         """With the active version's strategy, selector and model, and this release's algorithm."""
-        parent = await find_version(self._versions, tenant_id, None)
+        parent = await find_version(self._clusters, tenant_id, None)
         definition = replace(parent.definition, algorithm=ALGORITHM, limits=Limits())
         cutoff = as_utc(cutoff or self._clock())
         return await self._make(tenant_id, actor, definition, cutoff, parent.version_id, True, progress)
@@ -147,7 +145,7 @@ class Fitting:
     ) -> Fitted:
         actor = checked_name("The actor", actor)
         progress("reading traces")
-        window_count = await self._inputs.window_count(tenant_id, definition.selector, cutoff)
+        window_count = await self._clusters.window_count(tenant_id, definition.selector, cutoff)
         traces, subjects = await self._sample(tenant_id, definition, cutoff)
         if not sampling and len(traces) < window_count:
             raise ClusterError(
@@ -178,7 +176,7 @@ class Fitting:
         )
         decided = list(zip(traces, found.assignments, strict=True))
         event = VersionEvent("refit" if parent_id else "fit", actor, now, version_id)
-        await self._versions.add(tenant_id, version, found.names, decided, event)
+        await self._clusters.add_version(tenant_id, version, found.names, decided, event)
         return Fitted(
             version_id=version_id,
             parent_version_id=parent_id,
@@ -197,10 +195,10 @@ class Fitting:
     async def _sample(
         self, tenant_id: str, definition: Definition, cutoff: datetime
     ) -> tuple[list[Candidate], list[Subject]]:
-        traces = await self._inputs.sample(tenant_id, definition.selector, cutoff, MAX_FIT_TRACES)
+        traces = await self._clusters.sample(tenant_id, definition.selector, cutoff, MAX_FIT_TRACES)
         if len(traces) == MAX_FIT_TRACES and definition.strategy is not Strategy.SEMANTIC:
             # A rare intent key must not be lost to the sampling.
-            keyed = await self._inputs.one_of_each_key(
+            keyed = await self._clusters.one_of_each_key(
                 tenant_id, definition.selector, cutoff, _KEYS_LOOKED_FOR
             )
             traces = list(dict.fromkeys(keyed + traces))[:MAX_FIT_TRACES]
@@ -210,11 +208,11 @@ class Fitting:
 
     async def _heritage(self, tenant_id: str, definition: Definition) -> PreviousClusters:
         """From the active version, else the newest, of those whose centres this model can be compared with."""
-        names = await self._versions.names(tenant_id)
-        active = await self._versions.active_version_id(tenant_id)
-        newest = await self._versions.newest(tenant_id, _VERSIONS_LOOKED_AT)
+        names = await self._clusters.names(tenant_id)
+        active = await self._clusters.active_version_id(tenant_id)
+        newest = await self._clusters.newest_versions(tenant_id, _VERSIONS_LOOKED_AT)
         for version_id in [active, *(each.version_id for each in newest if each.definition.model)]:
-            version = await self._versions.version(tenant_id, version_id) if version_id else None
+            version = await self._clusters.version(tenant_id, version_id) if version_id else None
             if version and version.definition.model == definition.model:
                 return PreviousClusters(version.clusters, names)
         return PreviousClusters((), names)

@@ -13,7 +13,7 @@ from verdict.domain.clusters.fitting import checked_name
 from verdict.domain.clusters.lifecycle import Switch, Validation, VersionEvent, validate
 from verdict.domain.clusters.model import ClusterError, Version
 from verdict.domain.clusters.reports import ClusterWarning, disclosures
-from verdict.domain.ports.clusters import Assignments, ClusterVersions
+from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.redaction import Redactor
 from verdict.domain.values import utc_now
 
@@ -34,16 +34,14 @@ class Renamed(Struct, frozen=True):
 class Lifecycle:
     def __init__(
         self,
-        versions: ClusterVersions,
-        assignments: Assignments,
+        clusters: ClusterRepository,
         reader: TraceReader,
         redactor: Redactor,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._versions = versions
-        self._assignments = assignments
+        self._clusters = clusters
         self._reader = reader
-        self._projection = Projection(versions, assignments, reader)
+        self._projection = Projection(clusters, reader)
         self._redactor = redactor
         self._clock = clock
 
@@ -66,11 +64,11 @@ class Lifecycle:
             event = VersionEvent(
                 "assign", actor, self._clock(), done.version_id, detail=f"{done.assigned} traces"
             )
-            await self._versions.record(tenant_id, event)
+            await self._clusters.record_event(tenant_id, event)
         return done
 
     async def validate(self, tenant_id: str, version_id: str | None) -> Validation:
-        return await self.validation(tenant_id, await find_version(self._versions, tenant_id, version_id))
+        return await self.validation(tenant_id, await find_version(self._clusters, tenant_id, version_id))
 
     async def validation(self, tenant_id: str, version: Version) -> Validation:
         """A model that is missing fails its gate. It is no error, since the report is what was asked for."""
@@ -78,7 +76,7 @@ class Lifecycle:
         if wanted := version.definition.model:
             with suppress(ClusterError):
                 model = await asyncio.to_thread(lambda: self._reader.embedder(lexical=wanted.lexical).model)
-        return validate(version, await self._assignments.fitted_counts(tenant_id, version.version_id), model)
+        return validate(version, await self._clusters.fitted_counts(tenant_id, version.version_id), model)
 
     async def switch(
         self,
@@ -93,8 +91,8 @@ class Lifecycle:
     ) -> Switched:
         """Assigns and validates again first. Of racing switches from one generation, exactly one wins."""
         actor = checked_name("The actor", actor)
-        version = await find_version(self._versions, tenant_id, version_id)
-        before = await self._versions.registry(tenant_id)
+        version = await find_version(self._clusters, tenant_id, version_id)
+        before = await self._clusters.active(tenant_id)
         before.check(switch, version, expected_generation)
         await self._reader.checked_embedder(version.definition)
         await self.assign(tenant_id, actor, version_id, through=through, progress=progress)
@@ -102,7 +100,7 @@ class Lifecycle:
             switch, version, expected_generation, await self.validation(tenant_id, version)
         )
         event = VersionEvent(switch, actor, self._clock(), version_id, generation=after.generation)
-        if not await self._versions.switch(tenant_id, after, event):
+        if not await self._clusters.switch(tenant_id, after, event):
             raise ClusterError(
                 "generation_conflict",
                 f"Another change moved the registry on from generation {before.generation}",
@@ -113,7 +111,7 @@ class Lifecycle:
         """`cluster` is an ID, or a display name that only one cluster has."""
         actor = checked_name("The actor", actor)
         name = self._redactor.text(checked_name("A display name", display_name))
-        names = await self._versions.names(tenant_id)
+        names = await self._clusters.names(tenant_id)
         matches = [cluster] if cluster in names else [each for each in names if names[each] == cluster]
         if len(matches) != 1:
             found = f"{', '.join(matches)} all have" if matches else "No cluster of this tenant has"
@@ -122,6 +120,6 @@ class Lifecycle:
         event = VersionEvent(
             "rename", actor, self._clock(), cluster_id=cluster_id, detail=f"{names[cluster_id]} → {name}"
         )
-        if not await self._versions.rename(tenant_id, cluster_id, name, event):
+        if not await self._clusters.rename(tenant_id, cluster_id, name, event):
             raise ClusterError("invalid_request", f"Another cluster is already called {name!r}")
         return Renamed(cluster_id, name, names[cluster_id])

@@ -25,7 +25,7 @@ from verdict.domain.clusters.reports import (
     warnings,
 )
 from verdict.domain.paging import MAX_PAGE_SIZE, PAGE_SIZE
-from verdict.domain.ports.clusters import ClusterVersions, SegmentReads
+from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.values import is_id, utc_now
 
 _VERSIONS_SHOWN = 50
@@ -61,31 +61,29 @@ class ClusterQueries:
 
     def __init__(
         self,
-        versions: ClusterVersions,
-        reads: SegmentReads,
+        clusters: ClusterRepository,
         lifecycle: Lifecycle,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._versions = versions
-        self._reads = reads
+        self._repository = clusters
         self._lifecycle = lifecycle
         self._clock = clock
 
     async def overview(self, tenant_id: str) -> ClusterOverview:
-        registry = await self._versions.registry(tenant_id)
-        versions = await self._versions.newest(tenant_id, _VERSIONS_SHOWN)
+        registry = await self._repository.active(tenant_id)
+        versions = await self._repository.newest_versions(tenant_id, _VERSIONS_SHOWN)
         if registry.active_version_id not in (None, *(each.version_id for each in versions)):
-            versions.append(await find_version(self._versions, tenant_id, registry.active_version_id))
+            versions.append(await find_version(self._repository, tenant_id, registry.active_version_id))
         return ClusterOverview(
             registry.generation, registry.active_version_id, [_summary(each, registry) for each in versions]
         )
 
     async def report(self, tenant_id: str, version_id: str | None) -> VersionReport:
-        version = await find_version(self._versions, tenant_id, version_id)
+        version = await find_version(self._repository, tenant_id, version_id)
         coverage = await self._coverage(tenant_id, version.version_id)
         clusters = await self._clusters(tenant_id, version)
         return VersionReport(
-            _summary(version, await self._versions.registry(tenant_id)),
+            _summary(version, await self._repository.active(tenant_id)),
             await self._lifecycle.validation(tenant_id, version),
             coverage,
             [*disclosures(version), *warnings(clusters, coverage.counts)],
@@ -96,12 +94,12 @@ class ClusterQueries:
         self, tenant_id: str, version_id: str | None, part: Slice, trace_id: str | None = None
     ) -> list[Membership]:
         """The last stored first, or only that of one trace."""
-        version = await find_version(self._versions, tenant_id, version_id)
+        version = await find_version(self._repository, tenant_id, version_id)
         if trace_id is not None and not is_id(trace_id):
             return []
         clusters = {each.cluster_id: each for each in version.clusters}
-        names = await self._versions.names(tenant_id)
-        found = await self._reads.assignments(
+        names = await self._repository.names(tenant_id)
+        found = await self._repository.assignments(
             tenant_id, version.version_id, part.limit, part.offset, trace_id
         )
         return [
@@ -118,13 +116,13 @@ class ClusterQueries:
         ]
 
     async def events(self, tenant_id: str, part: Slice) -> list[VersionEvent]:
-        return await self._versions.events(tenant_id, part.limit, part.offset)
+        return await self._repository.events(tenant_id, part.limit, part.offset)
 
     async def _coverage(self, tenant_id: str, version_id: str) -> ClusterCoverage:
-        reasons = await self._reads.reasons(tenant_id, version_id)
+        reasons = await self._repository.reasons(tenant_id, version_id)
         return ClusterCoverage(
             counts_of(reasons),
-            await self._versions.unassigned_count(tenant_id, version_id),
+            await self._repository.unassigned_count(tenant_id, version_id),
             [
                 ReasonCount(status_of(reason), reason, traces, MEANINGS[reason])
                 for reason, traces in sorted(reasons.items(), key=lambda item: -item[1])
@@ -134,9 +132,9 @@ class ClusterQueries:
 
     async def _clusters(self, tenant_id: str, version: Version) -> list[ClusterSummary]:
         now = self._clock()
-        names = await self._versions.names(tenant_id)
+        names = await self._repository.names(tenant_id)
         traffic = {each.cluster_id: Traffic() for each in version.clusters}
-        traffic |= await self._reads.traffic(tenant_id, version.version_id, now)
+        traffic |= await self._repository.traffic(tenant_id, version.version_id, now)
         ranked = sorted(
             version.clusters, key=lambda each: (-traffic[each.cluster_id].traces, names[each.cluster_id])
         )
@@ -154,8 +152,8 @@ class ClusterQueries:
                     fitted_count=cluster.fitted_count,
                     traffic=traffic[cluster.cluster_id],
                     days_to_ready=traffic[cluster.cluster_id].days_to_ready(now),
-                    models=await self._reads.models(*key, MODELS_SHOWN) if detailed else None,
-                    examples=await self._reads.examples(*key, EXAMPLES) if detailed else None,
+                    models=await self._repository.models(*key, MODELS_SHOWN) if detailed else None,
+                    examples=await self._repository.examples(*key, EXAMPLES) if detailed else None,
                 )
             )
         return segments

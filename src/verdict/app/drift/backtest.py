@@ -15,9 +15,9 @@ from verdict.domain.drift.model import TRACE_METRICS, Metric, judge_metric, run_
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import ALL_TIME, SLOT_MICROS, Rollups, roll_up
 from verdict.domain.errors import InputError
-from verdict.domain.ports.aggregates import FactReads, RollupReads
-from verdict.domain.ports.clusters import ClusterDirectory
-from verdict.domain.ports.scores import JudgmentReads
+from verdict.domain.ports.aggregates import AggregateRepository
+from verdict.domain.ports.clusters import ClusterRepository
+from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.scores.model import find_evaluator
 from verdict.domain.traces.filters import Filter, parse_filter, pinned_cluster_field
 from verdict.domain.values import to_micros, utc_now
@@ -26,15 +26,13 @@ from verdict.domain.values import to_micros, utc_now
 class Backtests:
     def __init__(
         self,
-        rollups: RollupReads,
-        facts: FactReads,
-        judgments: JudgmentReads,
-        clusters: ClusterDirectory,
+        aggregates: AggregateRepository,
+        scores: ScoreRepository,
+        clusters: ClusterRepository,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._rollups = rollups
-        self._facts = facts
-        self._judgments = judgments
+        self._aggregates = aggregates
+        self._scores = scores
         self._clusters = clusters
         self._clock = clock
 
@@ -46,7 +44,9 @@ class Backtests:
         slots = range(
             _slot(settings.reference_start, ALL_TIME.start), _slot(settings.current_end, ALL_TIME.stop)
         )
-        calls = await self._rollups.rollups(tenant_id, where.for_application(), slots, group_by, save=False)
+        calls = await self._aggregates.rollups(
+            tenant_id, where.for_application(), slots, group_by, save=False
+        )
         parts, metrics = [calls], list(TRACE_METRICS if calls else ())
         for facts, more in (
             await self._runs(tenant_id, where, calls.fields),
@@ -75,7 +75,7 @@ class Backtests:
     async def _runs(
         self, tenant_id: str, where: Filter, fields: Sequence[str]
     ) -> tuple[MetricFrame, Sequence[Metric]]:
-        runs, _ = await self._facts.run_facts(tenant_id, where, fields)
+        runs, _ = await self._aggregates.run_metrics(tenant_id, where, fields)
         return runs, run_metrics(runs.columns) if len(runs) else ()
 
     async def _judged(
@@ -83,15 +83,15 @@ class Backtests:
     ) -> tuple[MetricFrame, Sequence[Metric]]:
         if not settings.evaluator_fingerprint:
             return MetricFrame.of([]), ()
-        evaluator = find_evaluator(
-            await self._judgments.evaluators(tenant_id), settings.evaluator_fingerprint
-        )
+        evaluator = find_evaluator(await self._scores.evaluators(tenant_id), settings.evaluator_fingerprint)
         dimensions = settings.evaluator_dimensions or evaluator.dimensions
         if unknown := set(dimensions) - set(evaluator.dimensions):
             raise InputError(f"{evaluator.label} has no dimension {min(unknown)!r}")
-        facts = await self._facts.facts(tenant_id, where.for_application(), fields)
+        facts = await self._aggregates.trace_metrics(tenant_id, where.for_application(), fields)
         for dimension in dimensions:
-            verdicts = await self._facts.verdicts(tenant_id, evaluator.fingerprint, dimension, top_ups=False)
+            verdicts = await self._aggregates.verdicts(
+                tenant_id, evaluator.fingerprint, dimension, top_ups=False
+            )
             facts = verdicts.added_to(facts)
         return facts, [judge_metric(dimension) for dimension in dimensions]
 

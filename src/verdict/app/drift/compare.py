@@ -27,11 +27,11 @@ from verdict.domain.drift.frame import (
 from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Metric, metrics_for, run_metrics
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
-from verdict.domain.ports.aggregates import FactReads
-from verdict.domain.ports.clusters import ClusterDirectory
+from verdict.domain.ports.aggregates import AggregateRepository
+from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.embedder import Embedder
-from verdict.domain.ports.scores import EvaluatorState, JudgmentReads
-from verdict.domain.ports.traces import TraceReads
+from verdict.domain.ports.scores import ScoreRepository
+from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.scores.calibration import HealthStatus
 from verdict.domain.scores.model import Evaluator, find_evaluator
 from verdict.domain.traces.filters import JUDGE_PREFIX, Filter, parse_filter, where
@@ -39,9 +39,11 @@ from verdict.domain.values import count, to_micros, utc_now
 
 
 class Explainer:
-    def __init__(self, facts: FactReads, evaluators: EvaluatorState, clusters: ClusterDirectory) -> None:
-        self._facts = facts
-        self._evaluators = evaluators
+    def __init__(
+        self, aggregates: AggregateRepository, scores: ScoreRepository, clusters: ClusterRepository
+    ) -> None:
+        self._aggregates = aggregates
+        self._scores = scores
         self._clusters = clusters
 
     async def explain(
@@ -50,7 +52,7 @@ class Explainer:
         """The cells, each with its explanation."""
         rows = np.unique(np.concatenate([evidence.rows for _, evidence in cases]))
         names = await self._clusters.names(tenant_id)
-        traits = replace(await self._facts.traits(tenant_id, rows), names=names)
+        traits = replace(await self._aggregates.attributes(tenant_id, rows), names=names)
         doubt = await self._doubt(tenant_id, evaluator_fingerprint) if evaluator_fingerprint else None
         explained = []
         for cell, evidence in cases:
@@ -61,7 +63,7 @@ class Explainer:
         return explained
 
     async def _doubt(self, tenant_id: str, fingerprint: str) -> str | None:
-        for latest in await self._evaluators.health(tenant_id, fingerprint, 1):
+        for latest in await self._scores.health(tenant_id, fingerprint, 1):
             if latest.status == HealthStatus.DEGRADED:
                 return f"The judge itself may have changed: evaluator {fingerprint[:12]} is {latest.summary}."
         return None
@@ -75,8 +77,8 @@ _LEAST_SHARE = 100
 
 
 class SemanticComparer:
-    def __init__(self, facts: FactReads, traces: TraceReads, embedder: Embedder) -> None:
-        self._facts = facts
+    def __init__(self, aggregates: AggregateRepository, traces: TraceRepository, embedder: Embedder) -> None:
+        self._aggregates = aggregates
         self._traces = traces
         self._embedder = embedder
 
@@ -113,7 +115,7 @@ class SemanticComparer:
         return SemanticComparison(model, signals, untested)
 
     async def _responses(self, tenant_id: str, facts: MetricFrame, most: int) -> list[str]:
-        trace_ids = (await self._facts.traits(tenant_id, np.sort(facts.rows[:most]))).ids.values
+        trace_ids = (await self._aggregates.attributes(tenant_id, np.sort(facts.rows[:most]))).ids.values
         responses: dict[str, str | None] = {}
         if known := list(filter(None, trace_ids)):
             async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *known)):
@@ -176,16 +178,16 @@ class Cohorts(Struct, frozen=True):
 class Compare:
     def __init__(
         self,
-        facts: FactReads,
-        judgments: JudgmentReads,
-        clusters: ClusterDirectory,
+        aggregates: AggregateRepository,
+        scores: ScoreRepository,
+        clusters: ClusterRepository,
         explainer: Explainer,
         meaning: SemanticComparer | None = None,
     ) -> None:
         """With `meaning`, what the responses say is compared too."""
         self._meaning = meaning
-        self._facts = facts
-        self._judgments = judgments
+        self._aggregates = aggregates
+        self._scores = scores
         self._clusters = clusters
         self._explainer = explainer
 
@@ -207,13 +209,13 @@ class Compare:
     async def cohorts(self, tenant_id: str, request: CompareRequest, group_by: str | None) -> Cohorts:
         evaluator = None
         if request.evaluator:
-            evaluator = find_evaluator(await self._judgments.evaluators(tenant_id), request.evaluator)
+            evaluator = find_evaluator(await self._scores.evaluators(tenant_id), request.evaluator)
         reference, current, misdated = await self._sides(tenant_id, request, [group_by] if group_by else [])
         coverage: list[JudgeCoverage] = []
         dimensions = _dimensions(evaluator, request.dimensions)
         fingerprint = evaluator.fingerprint if evaluator else ""
         for dimension in dimensions:
-            verdicts = await self._facts.verdicts(
+            verdicts = await self._aggregates.verdicts(
                 tenant_id, fingerprint, dimension, top_ups=group_by == "cluster_id"
             )
             reference, current = verdicts.added_to(reference), verdicts.added_to(current)
@@ -278,15 +280,17 @@ class Compare:
         for side in dict.fromkeys((request.reference, request.current)):
             where = parse_filter(request.where) & parse_filter(side or "")
             if named := named_models(where):
-                calls = await self._facts.facts(tenant_id, for_any_model(where).for_application(), ["model"])
+                calls = await self._aggregates.trace_metrics(
+                    tenant_id, for_any_model(where).for_application(), ["model"]
+                )
                 warnings += left_out_warnings(
                     named, calls.labels["model"].take(~np.isin(calls.rows, compared))
                 )
         return list(dict.fromkeys(warnings))
 
     async def _matching(self, tenant_id: str, where: Filter, labels: list[str]) -> MetricFrame:
-        traces = await self._facts.facts(tenant_id, where.for_application(), labels)
-        runs, _ = await self._facts.run_facts(tenant_id, where, labels)
+        traces = await self._aggregates.trace_metrics(tenant_id, where.for_application(), labels)
+        runs, _ = await self._aggregates.run_metrics(tenant_id, where, labels)
         return await asyncio.to_thread(MetricFrame.joined, [traces, runs])
 
 

@@ -19,7 +19,7 @@ from verdict.domain.drift.policy import (
 )
 from verdict.domain.errors import InputError
 from verdict.domain.paging import checked_page_size
-from verdict.domain.ports.monitors import MonitorStore
+from verdict.domain.ports.monitors import MonitorRepository
 from verdict.domain.values import is_id
 
 _RESOLVED_IN_STATUS = 50
@@ -28,13 +28,13 @@ _LOOKS_IN_SERIES = 500
 
 
 class MonitorReads:
-    def __init__(self, store: MonitorStore) -> None:
-        self._store = store
+    def __init__(self, monitors: MonitorRepository) -> None:
+        self._monitors = monitors
 
     async def monitors(self, tenant_id: str) -> list[Monitor]:
         """By name, with their open incidents. A name that has only been previewed is a `candidate`."""
-        found = {each.name: each for each in await self._store.monitors(tenant_id)}
-        for policy in await self._store.candidates(tenant_id):
+        found = {each.name: each for each in await self._monitors.monitors(tenant_id)}
+        for policy in await self._monitors.candidates(tenant_id):
             found.setdefault(policy.settings.name, candidate(policy))
         return [found[name] for name in sorted(found)]
 
@@ -43,11 +43,11 @@ class MonitorReads:
         found = {each.name: each for each in await self.monitors(tenant_id)}
         name = checked_name(name or (next(iter(found)) if len(found) == 1 else DEFAULT_NAME))
         monitor = found.get(name) or not_configured(name)
-        resolved = await self._store.incidents(tenant_id, name, "resolved", _RESOLVED_IN_STATUS, 0)
+        resolved = await self._monitors.incidents(tenant_id, name, "resolved", _RESOLVED_IN_STATUS, 0)
         return replace(monitor, incidents=[*monitor.incidents, *resolved])
 
     async def preview(self, tenant_id: str, policy_id: str) -> PolicyPreview:
-        return await stored_preview(self._store, tenant_id, policy_id)
+        return await stored_preview(self._monitors, tenant_id, policy_id)
 
     async def incidents(
         self,
@@ -59,18 +59,20 @@ class MonitorReads:
     ) -> list[Incident]:
         """Open ones first, then newest first."""
         named = checked_name(name) if name else None
-        return await self._store.incidents(tenant_id, named, state, checked_page_size(limit), max(offset, 0))
+        return await self._monitors.incidents(
+            tenant_id, named, state, checked_page_size(limit), max(offset, 0)
+        )
 
     async def incident(self, tenant_id: str, incident_id: str) -> Incident | None:
-        return await self._store.incident(tenant_id, incident_id) if is_id(incident_id) else None
+        return await self._monitors.incident(tenant_id, incident_id) if is_id(incident_id) else None
 
     async def series(self, tenant_id: str, incident: Incident) -> list[Point]:
         """The incident's rate in each cohort, oldest first, from before it began to after it ended."""
         first = incident.look - (incident.cell.window or 1) - _LOOKS_AROUND_INCIDENT
         last = incident.resolved_look + _LOOKS_AROUND_INCIDENT if incident.resolved_look else sys.maxsize
-        looks = await self._store.looks(tenant_id, incident.policy_id, last, _LOOKS_IN_SERIES)
+        looks = await self._monitors.looks(tenant_id, incident.policy_id, last, _LOOKS_IN_SERIES)
         looks = [look for look in reversed(looks) if look.number >= first]
-        counts = await self._store.counts(tenant_id, incident.policy_id, [look.number for look in looks])
+        counts = await self._monitors.counts(tenant_id, incident.policy_id, [look.number for look in looks])
         points = []
         for look in looks:
             own = (
@@ -88,28 +90,28 @@ class MonitorReads:
         """Newest first. To page, pass the number of the last one as `before`."""
         through = sys.maxsize if before is None else before - 1
         return (
-            await self._store.looks(tenant_id, policy_id, through, checked_page_size(limit))
+            await self._monitors.looks(tenant_id, policy_id, through, checked_page_size(limit))
             if is_id(policy_id)
             else []
         )
 
     async def events(self, tenant_id: str, after: int = 0, limit: int = 100) -> list[IncidentEvent]:
         """Openings and resolutions in commit order. Pass the last `position` to get each exactly once."""
-        return await self._store.events(tenant_id, after, checked_page_size(limit))
+        return await self._monitors.events(tenant_id, after, checked_page_size(limit))
 
 
-async def stored_preview(store: MonitorStore, tenant_id: str, policy_id: str) -> PolicyPreview:
+async def stored_preview(store: MonitorRepository, tenant_id: str, policy_id: str) -> PolicyPreview:
     if is_id(policy_id) and (preview := await store.preview(tenant_id, policy_id)):
         return preview
     raise InputError(f"There is no policy {policy_id!r}. Make one with: verdict monitor preview")
 
 
-async def stored_monitor(store: MonitorStore, tenant_id: str, name: str) -> Monitor:
+async def stored_monitor(store: MonitorRepository, tenant_id: str, name: str) -> Monitor:
     named = (each for each in await store.monitors(tenant_id) if each.name == name)
     return next(named, not_configured(checked_name(name)))
 
 
-async def active_monitor(store: MonitorStore, tenant_id: str, name: str) -> tuple[Monitor, Policy]:
+async def active_monitor(store: MonitorRepository, tenant_id: str, name: str) -> tuple[Monitor, Policy]:
     monitor = await stored_monitor(store, tenant_id, name)
     if monitor.active_policy is None:
         raise InputError(f"No monitor named {name} is active. Preview a policy, then activate it")

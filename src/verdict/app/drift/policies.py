@@ -28,10 +28,10 @@ from verdict.domain.drift.policy import (
     Resolution,
 )
 from verdict.domain.errors import InputError
-from verdict.domain.ports.aggregates import FactReads, RowRange
-from verdict.domain.ports.clusters import ClusterDirectory
-from verdict.domain.ports.monitors import MonitorChanges, MonitorStore
-from verdict.domain.ports.scores import EvaluatorState
+from verdict.domain.ports.aggregates import AggregateRepository, RowRange
+from verdict.domain.ports.clusters import ClusterRepository
+from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
+from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT
 from verdict.domain.scores.planning import uniform_sample
 from verdict.domain.traces.filters import EVALUATOR_FIELD, parse_filter, where
@@ -41,9 +41,11 @@ PROJECTED_AT_ONCE = 50_000
 
 
 class Inputs:
-    def __init__(self, facts: FactReads, evaluators: EvaluatorState, projection: Projection) -> None:
-        self._facts = facts
-        self._evaluators = evaluators
+    def __init__(
+        self, aggregates: AggregateRepository, scores: ScoreRepository, projection: Projection
+    ) -> None:
+        self._aggregates = aggregates
+        self._scores = scores
         self._projection = projection
 
     async def project(self, tenant_id: str, settings: MonitorSettings) -> str | None:
@@ -65,8 +67,8 @@ class Inputs:
     async def intake(self, tenant_id: str, settings: MonitorSettings, after: int, through: int) -> NextCohort:
         scope, labels = parse_filter(settings.where), [settings.group_by] if settings.group_by else []
         stretch = RowRange(after, through, settings.prospective_target)
-        traces = await self._facts.facts(tenant_id, scope.for_application(), labels, stretch)
-        runs, revisions = await self._facts.run_facts(tenant_id, scope, labels, stretch)
+        traces = await self._aggregates.trace_metrics(tenant_id, scope.for_application(), labels, stretch)
+        runs, revisions = await self._aggregates.run_metrics(tenant_id, scope, labels, stretch)
         return NextCohort.of(traces, runs, revisions, settings.prospective_target, through)
 
     async def unjudged(
@@ -81,18 +83,20 @@ class Inputs:
         fingerprint = settings.evaluator_fingerprint
         if fingerprint is None or fingerprint == IMPORTED_FINGERPRINT:
             return np.empty(0, np.int64)
-        due = uniform_sample(await self._evaluators.sample_rate(tenant_id, fingerprint))
+        due = uniform_sample(await self._scores.sample_rate(tenant_id, fingerprint))
         wanted = (
             parse_filter(settings.where).for_application() & due & where(EVALUATOR_FIELD, "!=", fingerprint)
         )
-        return (await self._facts.facts(tenant_id, wanted, stretch=RowRange(after, through, limit))).rows
+        return (
+            await self._aggregates.trace_metrics(tenant_id, wanted, stretch=RowRange(after, through, limit))
+        ).rows
 
     async def judged(
         self, tenant_id: str, settings: MonitorSettings, cohort: MetricFrame
     ) -> tuple[MetricFrame, list[JudgeCoverage]]:
         coverage = []
         for dimension in settings.evaluator_dimensions:
-            verdicts = await self._facts.verdicts(
+            verdicts = await self._aggregates.verdicts(
                 tenant_id, settings.evaluator_fingerprint or "", dimension, top_ups=False, rows=cohort.rows
             )
             cohort = verdicts.added_to(cohort)
@@ -107,17 +111,17 @@ NO_POLICY = "none"
 class Policies:
     def __init__(
         self,
-        store: MonitorStore,
+        monitors: MonitorRepository,
         compare: Compare,
         inputs: Inputs,
-        facts: FactReads,
-        clusters: ClusterDirectory,
+        aggregates: AggregateRepository,
+        clusters: ClusterRepository,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
-        self._store = store
+        self._monitors = monitors
         self._compare = compare
         self._inputs = inputs
-        self._facts = facts
+        self._aggregates = aggregates
         self._clusters = clusters
         self._clock = clock
 
@@ -140,16 +144,16 @@ class Policies:
             status = "alert" if comparison.status == "alert" else "reference_stale"
             comparison = replace(comparison, status=status, reason=stale)
         preview = PolicyPreview(Policy(f"pol_{new_id()}", self._clock(), settings), comparison)
-        await self._store.add_preview(tenant_id, preview, watch, reference.rows)
+        await self._monitors.add_preview(tenant_id, preview, watch, reference.rows)
         return preview
 
     async def activate(
         self, tenant_id: str, policy_id: str, expected_active_policy_id: str | None = None
     ) -> Monitor:
         """Watches whatever is stored from now on. Open incidents end, since their baseline does."""
-        preview = await stored_preview(self._store, tenant_id, policy_id)
+        preview = await stored_preview(self._monitors, tenant_id, policy_id)
         policy, comparison = preview.policy, preview.comparison
-        old = await stored_monitor(self._store, tenant_id, policy.settings.name)
+        old = await stored_monitor(self._monitors, tenant_id, policy.settings.name)
         active = old.active_policy.policy_id if old.active_policy else NO_POLICY
         if active == policy_id:
             return old
@@ -157,12 +161,12 @@ class Policies:
             raise PolicyConflictError(
                 f"The active policy of {old.name} is {active}, not {expected_active_policy_id}"
             )
-        watch = await self._store.first_watch(tenant_id, policy_id)
+        watch = await self._monitors.first_watch(tenant_id, policy_id)
         if preview.state != "candidate" or watch is None:
             raise InputError(f"{policy_id} is retired. Make a new one with: {command('preview', old.name)}")
         if comparison.reference_units < policy.settings.minimum_reference or not watch.baseline.groups:
             raise InputError(f"The baseline is too small to watch against: {comparison.reason}")
-        position = watch.recent.run_horizon = await self._facts.last_position(tenant_id)
+        position = watch.recent.run_horizon = await self._aggregates.last_position(tenant_id)
         periods = filter(None, (comparison.reference_period, comparison.current_period))
         fresh = Monitor(
             old.name,
@@ -183,7 +187,7 @@ class Policies:
         self, tenant_id: str, name: str = DEFAULT_NAME, since: datetime | None = None
     ) -> Monitor:
         """Makes the traffic since the latest change the baseline of a new policy, otherwise the same."""
-        monitor, policy = await active_monitor(self._store, tenant_id, name)
+        monitor, policy = await active_monitor(self._monitors, tenant_id, name)
         starts = [each.explanation.onset or each.opened_at for each in monitor.incidents]
         if not starts and monitor.comparison and monitor.comparison.current_period:
             starts = [monitor.comparison.current_period.first]
@@ -200,7 +204,7 @@ class Policies:
         return await self.activate(tenant_id, preview.policy.policy_id, policy.policy_id)
 
     async def stop(self, tenant_id: str, name: str = DEFAULT_NAME) -> Monitor:
-        old, policy = await active_monitor(self._store, tenant_id, name)
+        old, policy = await active_monitor(self._monitors, tenant_id, name)
         reason = f"It was stopped. To watch again, start with: {command('preview', name)}"
         stopped = Monitor(
             name, "stopped", reason, "preview", policy.policy_id, looks=old.looks, policy=policy
@@ -213,7 +217,9 @@ class Policies:
         """None if another writer came first."""
         events = [incidents.resolution(each, how, old.looks, self._clock()) for each in old.incidents]
         new = replace(new, revision=old.revision + 1)
-        return new if await self._store.save(tenant_id, new, MonitorChanges(watch, events=events)) else None
+        return (
+            new if await self._monitors.save(tenant_id, new, MonitorChanges(watch, events=events)) else None
+        )
 
     async def _pinned(self, tenant_id: str, settings: MonitorSettings) -> MonitorSettings:
         if settings.grouping_mode != "cluster" or settings.cluster_registry_version_id:

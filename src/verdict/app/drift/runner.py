@@ -21,9 +21,9 @@ from verdict.domain.drift.looks import (
     evidence_lost,
 )
 from verdict.domain.drift.policy import DEFAULT_NAME, Monitor, Policy
-from verdict.domain.ports.aggregates import FactReads
-from verdict.domain.ports.clusters import ClusterDirectory
-from verdict.domain.ports.monitors import MonitorChanges, MonitorStore
+from verdict.domain.ports.aggregates import AggregateRepository
+from verdict.domain.ports.clusters import ClusterRepository
+from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
 from verdict.domain.values import count
 
 LOOKS_A_COMMIT = 100
@@ -33,27 +33,27 @@ _AWAITED_AT_ONCE = 10_000
 class MonitorRunner:
     def __init__(
         self,
-        store: MonitorStore,
+        monitors: MonitorRepository,
         inputs: Inputs,
-        facts: FactReads,
-        clusters: ClusterDirectory,
+        aggregates: AggregateRepository,
+        clusters: ClusterRepository,
         explainer: Explainer,
     ) -> None:
-        self._store = store
+        self._monitors = monitors
         self._inputs = inputs
-        self._facts = facts
+        self._aggregates = aggregates
         self._clusters = clusters
         self._explainer = explainer
 
     async def run_all(self, tenant_id: str, progress: Progress = quietly) -> list[Monitor]:
-        active = [each.name for each in await self._store.monitors(tenant_id) if each.active_policy]
+        active = [each.name for each in await self._monitors.monitors(tenant_id) if each.active_policy]
         return [await self.run(tenant_id, name, progress) for name in active]
 
     async def run(self, tenant_id: str, name: str = DEFAULT_NAME, progress: Progress = quietly) -> Monitor:
         """Takes a look at every cohort that was full when it began."""
-        last = await self._facts.last_position(tenant_id)
+        last = await self._aggregates.last_position(tenant_id)
         while True:
-            old, policy = await active_monitor(self._store, tenant_id, name)
+            old, policy = await active_monitor(self._monitors, tenant_id, name)
             if old.status == "requires_rebootstrap":
                 return old
             if (advanced := await self._advance(tenant_id, old, policy, last)) is None:
@@ -63,7 +63,7 @@ class MonitorRunner:
                 return old
             new = replace(new, revision=old.revision + 1)
             # Whoever loses a race to another runner goes on from what the winner saved.
-            if await self._store.save(tenant_id, new, changes):
+            if await self._monitors.save(tenant_id, new, changes):
                 progress(f"{name}, {count(new.looks, 'look')}")
                 if len(changes.looks) < LOOKS_A_COMMIT:
                     return new
@@ -72,20 +72,20 @@ class MonitorRunner:
         """Whether the cohort that it was waiting for has filled since it last ran."""
         if monitor.active_policy is None or monitor.waiting_for != "traffic":
             return False
-        after, last = monitor.cursor.position, await self._facts.last_position(tenant_id)
+        after, last = monitor.cursor.position, await self._aggregates.last_position(tenant_id)
         settings = monitor.active_policy.settings
         return last > after and (await self._inputs.intake(tenant_id, settings, after, last)).full
 
     async def awaited_trace_ids(self, tenant_id: str, fingerprint: str) -> list[str]:
         """The sampled traces of the coming cohorts that this evaluator has yet to judge, oldest first."""
         rows = [np.empty(0, np.int64)]
-        for monitor in await self._store.monitors(tenant_id):
+        for monitor in await self._monitors.monitors(tenant_id):
             if (policy := monitor.active_policy) and policy.settings.evaluator_fingerprint == fingerprint:
                 after = monitor.cursor.position
                 rows.append(
                     await self._inputs.unjudged(tenant_id, policy.settings, after, limit=_AWAITED_AT_ONCE)
                 )
-        ids = (await self._facts.traits(tenant_id, np.unique(np.concatenate(rows)))).ids
+        ids = (await self._aggregates.attributes(tenant_id, np.unique(np.concatenate(rows)))).ids
         return [ids.values[code] or "" for code in ids.codes]
 
     async def _advance(
@@ -109,7 +109,7 @@ class MonitorRunner:
             intake = NextCohort(intake.facts, True, cursor.pending_through)
         if not intake.full:
             return collecting(intake.left_open(monitor), policy.settings), MonitorChanges()
-        if (watch := await self._store.watch(tenant_id, monitor)) is None:
+        if (watch := await self._monitors.watch(tenant_id, monitor)) is None:
             return None
 
         batch = LookBatch(monitor, policy, watch)
@@ -146,7 +146,7 @@ class MonitorRunner:
         return int((np.isin(intake.facts.rows, unjudged) & batch.watch.baseline.holds(intake.facts)).sum())
 
     async def _digest(self, tenant_id: str, intake: NextCohort) -> str:
-        return await self._facts.content_digest(tenant_id, intake.facts.rows)
+        return await self._aggregates.content_digest(tenant_id, intake.facts.rows)
 
 
 class Monitors(Struct, frozen=True):

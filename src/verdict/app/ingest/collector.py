@@ -10,18 +10,18 @@ from verdict.app.ingest.records import REFUSALS, Ingest
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Entry, Outcome, Prepared, Skip
 from verdict.domain.ingest.spool import NAME, BatchConflictError, Receipt, RecordResult, SpoolBatch, digest
-from verdict.domain.ports.ingest import Receipts
+from verdict.domain.ports.ingest import IngestRepository
 from verdict.domain.values import utc_now
 
 Decode = Callable[[IO[bytes]], Iterable[Entry | Skip]]
 
 
 class Collector:
-    def __init__(self, tenant_id: str, decode: Decode, ingest: Ingest, receipts: Receipts) -> None:
+    def __init__(self, tenant_id: str, decode: Decode, ingest: Ingest, repository: IngestRepository) -> None:
         self._tenant_id = tenant_id
         self._decode = decode
         self._ingest = ingest
-        self._receipts = receipts
+        self._repository = repository
 
     async def receive(self, batch: SpoolBatch) -> Receipt:
         """A bad record costs only itself. A replay gets the first answer, and stores nothing."""
@@ -31,7 +31,7 @@ class Collector:
         return receipt
 
     async def receipt(self, batch_id: str) -> Receipt | None:
-        return await self._receipts.find(self._tenant_id, batch_id) if NAME.fullmatch(batch_id) else None
+        return await self._repository.receipt(self._tenant_id, batch_id) if NAME.fullmatch(batch_id) else None
 
     async def _store(self, batch: SpoolBatch) -> Receipt:
         lines = await asyncio.to_thread(self._prepare, batch)
@@ -39,7 +39,7 @@ class Collector:
             raise InputError("The batch holds no records")
         records = [item for _, item in lines if not isinstance(item, Skip)]
         write_receipt = partial(_receipt, batch.batch_id, lines)
-        return await self._receipts.commit(self._tenant_id, batch, records, write_receipt, utc_now())
+        return await self._repository.commit_batch(self._tenant_id, batch, records, write_receipt, utc_now())
 
     def _prepare(self, batch: SpoolBatch) -> list[tuple[str, Prepared | Skip]]:
         """Each line's digest, and what became of it."""

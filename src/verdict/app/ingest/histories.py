@@ -27,7 +27,7 @@ from verdict.domain.ingest.histories.threads import (
 )
 from verdict.domain.ingest.histories.transcript import Source, excerpt
 from verdict.domain.ingest.records import ImportSummary, Outcome, Prepared, Skip
-from verdict.domain.ports.ingest import HistoryLedger, HistoryUpdate
+from verdict.domain.ports.ingest import HistoryUpdate, IngestRepository
 from verdict.domain.ports.io import HistoryFiles
 from verdict.domain.redaction import Redactor
 from verdict.domain.runs.model import AgentRunBundle
@@ -93,7 +93,7 @@ class Scan:
         tenant_id: str,
         options: ScanOptions,
         files: HistoryFiles,
-        ledger: HistoryLedger,
+        repository: IngestRepository,
         ingest: Ingest,
         redactor: Redactor,
     ) -> None:
@@ -101,7 +101,7 @@ class Scan:
         self._options = options
         self._scope = HistoryScope(options.scope)
         self._files = files
-        self._ledger = ledger
+        self._repository = repository
         self._ingest = ingest
         self._excerpt = partial(excerpt, redactor) if options.capture_content else lambda text: ""
         self._threads: dict[int, Thread] = {}
@@ -118,7 +118,7 @@ class Scan:
         self.has_committed = False
 
     async def plan(self, threads: Sequence[Thread]) -> None:
-        self._remember(await self._ledger.states(self._tenant_id))
+        self._remember(await self._repository.thread_states(self._tenant_id))
         self._threads = {self._scope.thread(each): each for each in threads}
         self._namesakes = SubagentIds(self._threads, self._scope)
         self.queue = {
@@ -166,7 +166,7 @@ class Scan:
             completed_by=old.completed_by if old else (),
         )
         records = await asyncio.to_thread(records_of, reading.transcripts, self._scope)
-        claims = await self._ledger.claims(
+        claims = await self._repository.thread_claims(
             self._tenant_id, records | self._namesakes.records(number, reading)
         )
         name_claims = self._namesakes.rename(number, reading, claims)
@@ -182,7 +182,7 @@ class Scan:
             self.unchanged_runs.update(run_ids)
             return True
 
-        stored = await self._ledger.turns(self._tenant_id, run_ids)
+        stored = await self._repository.stored_turns(self._tenant_id, run_ids)
         prepared, retractions = await asyncio.to_thread(self._evidence, reading, stored)
         state = replace(state, awaits=self._awaited(reading, credit))
         states = [state, *self._outdated(number, reading, credit)]
@@ -205,9 +205,9 @@ class Scan:
         )
 
     async def _commit(self, number: int, update: HistoryUpdate) -> None:
-        outcomes = await self._ledger.commit(self._tenant_id, update)
+        outcomes = await self._repository.commit_thread(self._tenant_id, update)
         if outcomes is None:
-            self._remember(await self._ledger.states(self._tenant_id))
+            self._remember(await self._repository.thread_states(self._tenant_id))
             self.queue[number] = self._threads[number]
             return
         self.has_committed = True
@@ -289,10 +289,10 @@ class HistoryImport(Struct, frozen=True):
 
 class ImportHistories:
     def __init__(
-        self, files: HistoryFiles, ledger: HistoryLedger, ingest: Ingest, redactor: Redactor
+        self, files: HistoryFiles, repository: IngestRepository, ingest: Ingest, redactor: Redactor
     ) -> None:
         self._files = files
-        self._ledger = ledger
+        self._repository = repository
         self._ingest = ingest
         self._redactor = redactor
 
@@ -309,7 +309,7 @@ class ImportHistories:
             raise InputError(f"No such folder: {', '.join(str(each.root) for each in missing)}")
         threads = [thread for each in listings for thread in each.threads]
 
-        scan = Scan(tenant_id, options, self._files, self._ledger, self._ingest, self._redactor)
+        scan = Scan(tenant_id, options, self._files, self._repository, self._ingest, self._redactor)
         await scan.plan(threads)
         while scan.queue:
             await scan.step()

@@ -11,7 +11,7 @@ from verdict.app.progress import quietly
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.ingest.records import ImportSummary, Skip
 from verdict.domain.ports.io import LegacySource
-from verdict.domain.ports.monitors import LegacyDriftWriter
+from verdict.domain.ports.monitors import MonitorRepository
 from verdict.domain.redaction import Redactor
 
 
@@ -24,9 +24,9 @@ class LegacyCopy(Struct, frozen=True):
 
 
 class CopyLegacyStore:
-    def __init__(self, ingest: Ingest, drift: LegacyDriftWriter, redactor: Redactor) -> None:
+    def __init__(self, ingest: Ingest, monitors: MonitorRepository, redactor: Redactor) -> None:
         self._ingest = ingest
-        self._drift = drift
+        self._monitors = monitors
         self._redactor = redactor
 
     async def run(
@@ -38,7 +38,7 @@ class CopyLegacyStore:
         """Each record keeps its tenant unless one is given."""
         summary = await self._ingest.import_all(source.items(), tenant_id, on_progress)
         rows = await asyncio.to_thread(list, source.drift())
-        await self._drift.save(
+        await self._monitors.save_legacy_drift(
             [row for row in rows if isinstance(row, DriftRun)],
             [self._redacted(row) for row in rows if isinstance(row, DriftSignal)],
         )

@@ -22,7 +22,7 @@ from verdict.domain.ingest.records import (
 )
 from verdict.domain.ingest.sanitize import Sanitizer
 from verdict.domain.ingest.updates import estimated, repriced
-from verdict.domain.ports.ingest import RecordWriter
+from verdict.domain.ports.ingest import IngestRepository
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.traces.checks import check_trace
@@ -51,7 +51,7 @@ def prepare(gate: Sanitizer, prices: Prices, record: Record, tenant_id: str | No
     return CheckedTrace(record, check_trace(record))
 
 
-async def commit(writer: RecordWriter, records: Sequence[Prepared]) -> list[Outcome]:
+async def commit(writer: IngestRepository, records: Sequence[Prepared]) -> list[Outcome]:
     """One transaction for each tenant among the records."""
     positions: dict[str, list[int]] = defaultdict(list)
     for position, record in enumerate(records):
@@ -67,9 +67,9 @@ class Ingest:
     """`import_id` is the import that the writer marks new records with, if this is one."""
 
     def __init__(
-        self, writer: RecordWriter, gate: Sanitizer, prices: Prices, import_id: str | None = None
+        self, repository: IngestRepository, gate: Sanitizer, prices: Prices, import_id: str | None = None
     ) -> None:
-        self._writer = writer
+        self._repository = repository
         self._gate = gate
         self.prices = prices
         self.import_id = import_id
@@ -78,7 +78,7 @@ class Ingest:
         return prepare(self._gate, self.prices, record, tenant_id)
 
     async def commit(self, records: Sequence[Prepared]) -> list[Outcome]:
-        return await commit(self._writer, records)
+        return await commit(self._repository, records)
 
     async def store(self, records: Iterable[Record], tenant_id: str | None = None) -> list[Outcome]:
         return await self.commit([self.prepare(record, tenant_id) for record in records])
@@ -103,7 +103,7 @@ class Ingest:
         """Derives the checks and the estimated cost of every stored trace again."""
         total = Recomputed()
         for tenant_id in tenant_ids:
-            async for batch in self._writer.recompute(tenant_id, self._derived):
+            async for batch in self._repository.recompute(tenant_id, self._derived):
                 total.traces += len(batch)
                 total.checks_changed += sum(old.checks != new.checks for old, new in batch)
                 total.costs_changed += sum(old.trace != new.trace for old, new in batch)

@@ -23,7 +23,7 @@ from verdict.domain.ingest.spans.model import (
     TelemetryItem,
 )
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
-from verdict.domain.ports.ingest import LedgerWrite, SpanLedger
+from verdict.domain.ports.ingest import IngestRepository, SpanTransaction
 from verdict.domain.values import LOCAL_TENANT, utc_now
 
 _RECENT_ROOTS = 1000
@@ -51,14 +51,16 @@ class _Tally(Struct):
 
 
 class TelemetryImport:
-    def __init__(self, ingest: Ingest, ledger: SpanLedger, clock: Callable[[], datetime] = utc_now) -> None:
+    def __init__(
+        self, ingest: Ingest, repository: IngestRepository, clock: Callable[[], datetime] = utc_now
+    ) -> None:
         self._ingest = ingest
-        self._ledger = ledger
+        self._repository = repository
         self._clock = clock
 
     async def place(self, tenant_id: str | None, reading: str) -> str | None:
         """The last bookmark of a reading that did not reach its end."""
-        return await self._ledger.place(tenant_id or LOCAL_TENANT, reading)
+        return await self._repository.bookmark(tenant_id or LOCAL_TENANT, reading)
 
     async def import_all(
         self,
@@ -98,7 +100,7 @@ class TelemetryImport:
             summary.import_id = self._ingest.import_id
 
     async def _commit(self, batch: SpanBatch, tenant_id: str) -> SpanChanges:
-        async with self._ledger.write(tenant_id) as ledger:
+        async with self._repository.write_spans(tenant_id) as ledger:
             tree, sightings = await _gather(ledger, [*batch.roots, *batch.sightings], batch.parcels)
             waiting = await ledger.parcels([node.span for node in tree.changed()])
             settlement = SpanMerger(tree, sightings, [*waiting, *batch.parcels], self._ingest.prices)
@@ -111,7 +113,7 @@ class TelemetryImport:
 
 
 async def _gather(
-    ledger: LedgerWrite, sightings: Sequence[SanitizedSpan], parcels: Sequence[PendingContent]
+    ledger: SpanTransaction, sightings: Sequence[SanitizedSpan], parcels: Sequence[PendingContent]
 ) -> tuple[SpanTree, list[SanitizedSpan]]:
     """The sightings that are not out of date, in a tree with every stored span that they may affect."""
     tree = SpanTree()

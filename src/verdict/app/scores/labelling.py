@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import ImportSummary, Outcome, Skip
 from verdict.domain.paging import checked_page_size
-from verdict.domain.ports.scores import JudgmentReads, Labels
-from verdict.domain.ports.traces import TraceReads
+from verdict.domain.ports.scores import ScoreRepository
+from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.redaction import Redactor
 from verdict.domain.scores.judging import Case, Questions, case_of
 from verdict.domain.scores.model import (
@@ -60,11 +60,8 @@ class _Known(Struct, frozen=True):
 
 
 class Labelling:
-    def __init__(
-        self, labels: Labels, judgments: JudgmentReads, traces: TraceReads, redactor: Redactor
-    ) -> None:
-        self._labels = labels
-        self._judgments = judgments
+    def __init__(self, scores: ScoreRepository, traces: TraceRepository, redactor: Redactor) -> None:
+        self._scores = scores
         self._traces = traces
         self._redactor = redactor
 
@@ -75,14 +72,14 @@ class Labelling:
 
         The same ones come back until they are labelled. To pass over one, label it UNCLEAR.
         """
-        chosen = choose_evaluator(await self._judgments.evaluators(tenant_id), evaluator)
+        chosen = choose_evaluator(await self._scores.evaluators(tenant_id), evaluator)
         dimensions = (_checked_dimension(dimension, chosen.dimensions),) if dimension else chosen.dimensions
-        trace_ids = await self._labels.draw(
+        trace_ids = await self._scores.draw_for_labelling(
             tenant_id, chosen.fingerprint, dimensions, checked_page_size(size)
         )
         traces = await self._traces.by_id(tenant_id, trace_ids)
         items = [QueueItem(each, case_of(traces[each])) for each in trace_ids if each in traces]
-        wording = (await self._labels.questions(tenant_id)).wording(chosen.fingerprint)
+        wording = (await self._scores.questions(tenant_id)).wording(chosen.fingerprint)
         return LabelQueue(chosen, dimensions, items, wording)
 
     async def save(
@@ -105,7 +102,7 @@ class Labelling:
         ]
         if not labels:
             raise InputError("Give a verdict for at least one dimension")
-        if await self._labels.save(tenant_id, labels, drawn=False, keep_notes=note is None):
+        if await self._scores.save_labels(tenant_id, labels, drawn=False, keep_notes=note is None):
             raise InputError("There is no such trace")
 
     async def import_all(
@@ -120,7 +117,7 @@ class Labelling:
         known, summary = await self._known(tenant_id, evaluator), ImportSummary()
         rows = await asyncio.to_thread(lambda: [self._admitted_row(item, known) for item in items])
         labels = [label for row in rows if not isinstance(row, Skip) for label in row[1]]
-        unknown = await self._labels.save(tenant_id, labels, drawn=random)
+        unknown = await self._scores.save_labels(tenant_id, labels, drawn=random)
         for row in rows:
             if isinstance(row, Skip):
                 summary.count_skip(row)
@@ -140,7 +137,7 @@ class Labelling:
         self, tenant_id: str, trace_id: str, fingerprint: str, labelled_by: str
     ) -> dict[str, Label]:
         """One person's labels on an evaluator's questions, by dimension."""
-        questions = await self._labels.questions(tenant_id)
+        questions = await self._scores.questions(tenant_id)
         return {
             each.dimension: each
             for each in reversed(await self.of_trace(tenant_id, trace_id))
@@ -149,7 +146,7 @@ class Labelling:
 
     async def of_traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[list[Label]]:
         found: dict[str, list[Label]] = {trace_id: [] for trace_id in trace_ids}
-        for label in await self._labels.of_traces(tenant_id, list(filter(is_id, found))):
+        for label in await self._scores.labels_of(tenant_id, list(filter(is_id, found))):
             found[label.trace_id].append(label)
         return [found[trace_id] for trace_id in trace_ids]
 
@@ -158,11 +155,11 @@ class Labelling:
         return _dimensions((await self._known(tenant_id, None)).evaluators)
 
     async def _known(self, tenant_id: str, evaluator: str | None) -> _Known:
-        evaluators = await self._judgments.evaluators(tenant_id)
+        evaluators = await self._scores.evaluators(tenant_id)
         if not evaluators:
             raise InputError("Labels measure a judge, and nothing is judged yet. Run verdict pipeline first")
         named = find_evaluator(evaluators, evaluator) if evaluator else None
-        return _Known(evaluators, await self._labels.questions(tenant_id), named)
+        return _Known(evaluators, await self._scores.questions(tenant_id), named)
 
     def _admitted_row(
         self, item: tuple[str, list[Label]] | Skip, known: _Known

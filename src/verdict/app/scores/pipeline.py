@@ -14,8 +14,8 @@ from verdict.app.scores.calling import Caller, CallJob, Stop, estimate
 from verdict.app.scores.judge import Assessment, BaseJudge
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
 from verdict.domain.ports.prices import Prices
-from verdict.domain.ports.scores import AwaitedTraces, EvaluatorState, JudgeBacklog, JudgeRuns
-from verdict.domain.ports.traces import TraceReads
+from verdict.domain.ports.scores import AwaitedTraces, ScoreRepository
+from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.redaction import Redactor
 from verdict.domain.scores.calibration import (
     AGREEMENT_THRESHOLD,
@@ -130,12 +130,9 @@ class Plan(Struct, frozen=True):
 
 
 class Planner:
-    def __init__(
-        self, backlog: JudgeBacklog, traces: TraceReads, state: EvaluatorState, awaited: AwaitedTraces
-    ) -> None:
-        self._backlog = backlog
+    def __init__(self, scores: ScoreRepository, traces: TraceRepository, awaited: AwaitedTraces) -> None:
+        self._scores = scores
         self._traces = traces
-        self._state = state
         self._awaited = awaited
 
     async def plan(
@@ -150,17 +147,13 @@ class Planner:
 
         awaited = await self._awaited.awaited_trace_ids(*whose)
         extras, thin = await self._top_ups(tenant_id, sampling)
-        backlog = await self._backlog.backlog(*whose, sample, most_errors)
-        urgent = await self._backlog.pending(*whose, sample, most_errors, limit, among=awaited)
-        uniform = await self._backlog.pending(*whose, sample, most_errors, limit) if backlog.pending else []
-        top_ups = await self._backlog.pending(
-            *whose, sampling.scope(), most_errors, len(extras), among=extras
-        )
+        backlog = await self._scores.backlog(*whose, sample, most_errors)
+        urgent = await self._scores.pending(*whose, sample, most_errors, limit, among=awaited)
+        uniform = await self._scores.pending(*whose, sample, most_errors, limit) if backlog.pending else []
+        top_ups = await self._scores.pending(*whose, sampling.scope(), most_errors, len(extras), among=extras)
         trace_ids = list(dict.fromkeys(urgent + uniform + top_ups))[:limit]
         if only is not None:
-            waiting = await self._backlog.pending(
-                *whose, sampling.scope(), most_errors, len(only), among=only
-            )
+            waiting = await self._scores.pending(*whose, sampling.scope(), most_errors, len(only), among=only)
             trace_ids = list(filter(set(waiting).__contains__, only))
 
         measured = await self._cases(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
@@ -170,7 +163,7 @@ class Planner:
         preview = RunPreview(
             evaluator=evaluator,
             sample_rate=rate,
-            previous_sample_rate=await self._state.sample_rate(*whose),
+            previous_sample_rate=await self._scores.sample_rate(*whose),
             uniform_sample=backlog,
             planned=len(trace_ids),
             top_ups=sum(not in_uniform_sample(trace_id, rate) for trace_id in trace_ids),
@@ -200,7 +193,7 @@ class Planner:
             return [], []
         extras, thin = [], []
         for name, window in sampling.windows(sampling.as_of or newest[0].trace.started_at).items():
-            for stratum in await self._backlog.strata(
+            for stratum in await self._scores.strata(
                 tenant_id, sampling.scope() & window, sampling.target_per_cluster
             ):
                 extras += [
@@ -221,9 +214,8 @@ _REJECTIONS_OF_ALL = 5
 
 
 class JudgingPorts(Struct, frozen=True):
-    runs: JudgeRuns
-    state: EvaluatorState
-    traces: TraceReads
+    scores: ScoreRepository
+    traces: TraceRepository
     ingest: Ingest
     redactor: Redactor
     # Trace fields, such as the environment, for the judge's own calls when they are captured.
@@ -285,7 +277,7 @@ class Judging:
         self.health = health_from(
             judge, examples, results, name, settings.minimum_examples, settings.agreement_threshold
         )
-        await self._ports.state.add_health(self._tenant_id, self.health)
+        await self._ports.scores.add_health(self._tenant_id, self.health)
         if self.health.status == HealthStatus.HEALTHY:
             return None
         cause = next((f". One error: {each.problem}" for each in results if each and each.problem), "")
@@ -294,10 +286,10 @@ class Judging:
         )
 
     async def _judge_traces(self) -> Stop:
-        await self._ports.state.save_rubric(
+        await self._ports.scores.save_rubric(
             self._tenant_id, self.run.evaluator_fingerprint, self._bench.judge.rubric
         )
-        await self._ports.runs.adopt_sample_rate(self._tenant_id, self.run)
+        await self._ports.scores.adopt_sample_rate(self._tenant_id, self.run)
         waiting = self._plan.trace_ids
         # Another worker's traces are watched until it has judged them, since it may die first.
         while waiting and not self._caller.stop:
@@ -316,7 +308,7 @@ class Judging:
         size = self._config.limits.concurrency
         for start in range(0, len(trace_ids), size):
             wanted = trace_ids[start : start + size]
-            mine, theirs = await self._ports.runs.claim(self._tenant_id, self.run, wanted, utc_now())
+            mine, theirs = await self._ports.scores.claim(self._tenant_id, self.run, wanted, utc_now())
             held += theirs
             self.run.judged_elsewhere += len(wanted) - len(mine) - len(theirs)
             traces = await self._ports.traces.by_id(self._tenant_id, mine)
@@ -378,7 +370,7 @@ class Judging:
 
     async def _save_run(self) -> None:
         self.run.updated_at = utc_now()
-        await self._ports.runs.save(self._tenant_id, self.run)
+        await self._ports.scores.save_run(self._tenant_id, self.run)
 
 
 class PipelineResult(Struct, frozen=True):

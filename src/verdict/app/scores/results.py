@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from verdict.domain.paging import PAGE_SIZE, checked_page_size
-from verdict.domain.ports.clusters import ClusterDirectory
-from verdict.domain.ports.scores import EvaluatorState, JudgeRuns, JudgmentReads, Labels, Tallies
+from verdict.domain.ports.clusters import ClusterRepository
+from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.scores.calibration import (
     Calibration,
     ClusterRates,
@@ -29,36 +29,28 @@ class EvaluationResults:
 
     def __init__(
         self,
-        judgments: JudgmentReads,
-        tallies: Tallies,
-        labels: Labels,
-        state: EvaluatorState,
-        runs: JudgeRuns,
-        clusters: ClusterDirectory,
+        scores: ScoreRepository,
+        clusters: ClusterRepository,
     ) -> None:
-        self._judgments = judgments
-        self._tallies = tallies
-        self._labels = labels
-        self._state = state
-        self._runs = runs
+        self._scores = scores
         self._clusters = clusters
 
     async def pass_rates(
         self, tenant_id: str, evaluator: str | None = None, where: str = "", *, by_cluster: bool = False
     ) -> list[EvaluatorRates]:
         """Of every evaluator unless one is named, and never of two together."""
-        known = await self._judgments.evaluators(tenant_id)
+        known = await self._scores.evaluators(tenant_id)
         chosen = [find_evaluator(known, evaluator)] if evaluator else known
         return [await self._rates_of(tenant_id, each, where, by_cluster) for each in chosen]
 
     async def calibration(self, tenant_id: str, evaluator: str | None = None, where: str = "") -> Calibration:
         """Every label counts here, however its trace was chosen."""
-        chosen = choose_evaluator(await self._judgments.evaluators(tenant_id), evaluator)
+        chosen = choose_evaluator(await self._scores.evaluators(tenant_id), evaluator)
         labelled = await self.labelled(tenant_id, chosen.fingerprint, where)
         disputed = {each.label.trace_id for name in chosen.dimensions for each in disagreeing(labelled, name)}
         reasoning = {
             (trace_id, score.name): score.reasoning
-            for trace_id, judgments in (await self._judgments.by_trace(tenant_id, list(disputed))).items()
+            for trace_id, judgments in (await self._scores.judgments_of(tenant_id, list(disputed))).items()
             for judgment in reversed(judgments)
             if judgment.evaluator_fingerprint == chosen.fingerprint
             for score in judgment.dimensions
@@ -66,7 +58,7 @@ class EvaluationResults:
         return await asyncio.to_thread(calibrate, chosen, labelled, reasoning)
 
     async def labelled(self, tenant_id: str, fingerprint: str, where: str = "") -> list[LabelledVerdict]:
-        return await self._labels.beside_verdicts(
+        return await self._scores.labelled_verdicts(
             tenant_id, fingerprint, parse_filter(where).for_application()
         )
 
@@ -76,23 +68,23 @@ class EvaluationResults:
         """Newest first. It includes judges that their sentinel set kept from judging anything."""
         if fingerprint and not is_id(fingerprint):
             return []
-        return await self._state.health(tenant_id, fingerprint, checked_page_size(limit))
+        return await self._scores.health(tenant_id, fingerprint, checked_page_size(limit))
 
     async def runs(self, tenant_id: str, limit: int = PAGE_SIZE) -> list[JudgeRun]:
         """Newest first. A running one shows its progress, in whichever process it is."""
-        return await self._runs.recent(tenant_id, checked_page_size(limit), utc_now())
+        return await self._scores.recent_runs(tenant_id, checked_page_size(limit), utc_now())
 
     async def _rates_of(
         self, tenant_id: str, evaluator: Evaluator, where: str, by_cluster: bool
     ) -> EvaluatorRates:
         scope = parse_filter(where).for_application()
-        rate = await self._state.sample_rate(tenant_id, evaluator.fingerprint)
-        labelled = await self._labels.beside_verdicts(tenant_id, evaluator.fingerprint, scope)
+        rate = await self._scores.sample_rate(tenant_id, evaluator.fingerprint)
+        labelled = await self._scores.labelled_verdicts(tenant_id, evaluator.fingerprint, scope)
         by_row = sorted(labelled, key=lambda each: each.row)
         newest = {each.label.dimension: each.row for each in by_row if each.is_random}
         asked = tenant_id, evaluator, scope, rate, newest
-        overall = await self._tallies.tallies(*asked, by_cluster=False)
-        clustered = await self._tallies.tallies(*asked, by_cluster=True) if by_cluster else {}
+        overall = await self._scores.score_counts(*asked, by_cluster=False)
+        clustered = await self._scores.score_counts(*asked, by_cluster=True) if by_cluster else {}
         names = await self._clusters.names(tenant_id) if by_cluster else {}
         labelled_in = defaultdict(list)
         for each in labelled:
@@ -110,7 +102,7 @@ class EvaluationResults:
             evaluator=evaluator,
             synthetic=evaluator.synthetic,
             sample_rate=rate,
-            health=next(iter(await self._state.health(tenant_id, evaluator.fingerprint, 1)), None),
+            health=next(iter(await self._scores.health(tenant_id, evaluator.fingerprint, 1)), None),
             dimensions=await asyncio.to_thread(_rates, evaluator, overall, None, labelled),
             clusters=await asyncio.to_thread(clusters),
         )

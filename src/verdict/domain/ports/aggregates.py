@@ -15,8 +15,22 @@ from verdict.domain.traces.filters import Filter
 UsageLabel = Literal["workload", "service_name", "environment", "provider", "model"]
 
 
-class UsageReads(Protocol):
-    """Its cost grows with the days and labels asked about, not with the calls."""
+class RowRange(Struct, frozen=True):
+    """The first `limit` matches among what was stored after one position, up to and including another.
+
+    A trace's position is its row, and a run's is that of its latest revision. Both are in commit order.
+    """
+
+    after: int
+    through: int
+    limit: int
+
+
+class AggregateRepository(Protocol):
+    """Reads totals and metrics, and never any text.
+
+    Its cost grows with the days and labels asked about, not with the calls.
+    """
 
     async def extent(self, tenant_id: str) -> Days | None:
         """From the application's first call to its last."""
@@ -39,45 +53,6 @@ class UsageReads(Protocol):
 
     async def judge_spend(self, tenant_id: str, period: Days | None) -> JudgeSpend: ...
 
-
-class RowRange(Struct, frozen=True):
-    """The first `limit` matches among what was stored after one position, up to and including another.
-
-    A trace's position is its row, and a run's is that of its latest revision. Both are in commit order.
-    """
-
-    after: int
-    through: int
-    limit: int
-
-
-class FactReads(Protocol):
-    async def facts(
-        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
-    ) -> MetricFrame:
-        """`labels` are text fields of the filter language, or `provider_model`."""
-
-    async def run_facts(
-        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
-    ) -> tuple[MetricFrame, Ints]:
-        """Analysed runs, and their positions. For a field that a run lacks, its first call stands in."""
-
-    async def last_position(self, tenant_id: str) -> int:
-        """Everything up to it is committed, and whatever is committed later comes after it."""
-
-    async def traits(self, tenant_id: str, rows: Ints) -> AttributeFrame:
-        """Of those of the traces and runs at `rows` that are still stored."""
-
-    async def content_digest(self, tenant_id: str, rows: Ints) -> str:
-        """Differs once any of these traces is deleted, or its text changes."""
-
-    async def verdicts(
-        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
-    ) -> Verdicts:
-        """One evaluator's latest word on each trace, or on those at `rows`. Top-ups are sound only by cluster."""
-
-
-class RollupReads(Protocol):
     async def rollups(
         self,
         tenant_id: str,
@@ -94,3 +69,27 @@ class RollupReads(Protocol):
         still count pruned calls, and without `with_pruned` they do not. With `save`, the hours that had to be
         added up are stored for the next reader.
         """
+
+    async def trace_metrics(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> MetricFrame:
+        """`labels` are text fields of the filter language, or `provider_model`."""
+
+    async def run_metrics(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> tuple[MetricFrame, Ints]:
+        """Analysed runs, and their positions. For a field that a run lacks, its first call stands in."""
+
+    async def last_position(self, tenant_id: str) -> int:
+        """Everything up to it is committed, and whatever is committed later comes after it."""
+
+    async def attributes(self, tenant_id: str, rows: Ints) -> AttributeFrame:
+        """Of those of the traces and runs at `rows` that are still stored."""
+
+    async def content_digest(self, tenant_id: str, rows: Ints) -> str:
+        """Differs once any of these traces is deleted, or its text changes."""
+
+    async def verdicts(
+        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
+    ) -> Verdicts:
+        """One evaluator's latest word on each trace, or on those at `rows`. Top-ups are sound only by cluster."""

@@ -13,8 +13,11 @@ from verdict.domain.ports.embedder import Vectors
 Decided = Sequence[tuple[Candidate, Assignment]]
 
 
-class ClusterDirectory(Protocol):
-    """What other capabilities need to know of the registry."""
+class ClusterRepository(Protocol):
+    """Stores cluster versions, and reads what they are fitted to and what they hold.
+
+    What other capabilities need to know of the registry.
+    """
 
     async def active_version_id(self, tenant_id: str) -> str | None: ...
 
@@ -24,16 +27,14 @@ class ClusterDirectory(Protocol):
     async def unassigned_count(self, tenant_id: str, version_id: str) -> int:
         """How many traces have yet to be projected through a version."""
 
-
-class ClusterVersions(ClusterDirectory, Protocol):
-    async def registry(self, tenant_id: str) -> ActiveVersion: ...
+    async def active(self, tenant_id: str) -> ActiveVersion: ...
 
     async def version(self, tenant_id: str, version_id: str) -> Version | None: ...
 
-    async def newest(self, tenant_id: str, limit: int) -> list[Version]:
+    async def newest_versions(self, tenant_id: str, limit: int) -> list[Version]:
         """Without their clusters."""
 
-    async def add(
+    async def add_version(
         self, tenant_id: str, version: Version, names: Mapping[str, str], fitted: Decided, event: VersionEvent
     ) -> None:
         """Commits all of it or nothing. A cluster that has a name keeps it."""
@@ -44,13 +45,11 @@ class ClusterVersions(ClusterDirectory, Protocol):
     async def rename(self, tenant_id: str, cluster_id: str, name: str, event: VersionEvent) -> bool:
         """False if a cluster that shares a version with this one has the name."""
 
-    async def record(self, tenant_id: str, event: VersionEvent) -> None: ...
+    async def record_event(self, tenant_id: str, event: VersionEvent) -> None: ...
 
     async def events(self, tenant_id: str, limit: int, offset: int) -> list[VersionEvent]:
         """Newest first."""
 
-
-class ClusterInputs(Protocol):
     async def window_count(self, tenant_id: str, selector: Selector, cutoff: datetime) -> int: ...
 
     async def sample(
@@ -67,29 +66,23 @@ class ClusterInputs(Protocol):
 
     async def messages(self, tenant_id: str, message_ids: Sequence[int]) -> dict[int, Any]: ...
 
-
-class Assignments(Protocol):
-    async def waiting(
+    async def unassigned(
         self, tenant_id: str, version_id: str, through: datetime | None, after_row: int, limit: int
     ) -> list[Candidate]:
         """Traces without an assignment that started by `through`, in the order of their rows."""
 
-    async def save(self, tenant_id: str, version_id: str, decided: Decided) -> int:
+    async def save_assignments(self, tenant_id: str, version_id: str, decided: Decided) -> int:
         """Leaves out traces that were assigned, changed or deleted meanwhile, and counts the rest."""
 
     async def fitted_counts(self, tenant_id: str, version_id: str) -> VersionCounts: ...
 
-
-class EmbeddingCache(Protocol):
-    async def load(
+    async def embeddings(
         self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]
     ) -> dict[int, Vectors]: ...
 
-    async def save(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
+    async def save_embeddings(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
         """Keeps 16 bits of each number, for as long as its message is stored."""
 
-
-class SegmentReads(Protocol):
     async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
         """How many assignments have each reason. Those in a cluster have none."""
 

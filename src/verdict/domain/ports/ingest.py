@@ -17,17 +17,7 @@ from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.traces.model import Trace
 
 
-class RecordWriter(Protocol):
-    async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
-        """Commits all of the records or none. A known ID is updated. Outcomes are in the records' order."""
-
-    def recompute(
-        self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
-    ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
-        """Stores what `derive` makes of each trace, a batch at a time, and yields each one's facts before and after."""
-
-
-class LedgerWrite(Protocol):
+class SpanTransaction(Protocol):
     """One tenant's remembered spans, while no other writer can change its records."""
 
     async def nodes(self, spans: Collection[int]) -> list[SpanNode]: ...
@@ -51,14 +41,6 @@ class LedgerWrite(Protocol):
     async def keep(self, bookmark: Bookmark) -> None: ...
 
 
-class SpanLedger(Protocol):
-    def write(self, tenant_id: str) -> AbstractAsyncContextManager[LedgerWrite]:
-        """Commits unless the block raises."""
-
-    async def place(self, tenant_id: str, reading: str) -> str | None:
-        """Where an interrupted reading stopped."""
-
-
 # Makes the part of a tool's output that is kept, as it is read, so that the rest is never held.
 Excerpt = Callable[[str], str]
 
@@ -74,21 +56,20 @@ class HistoryUpdate(Struct, frozen=True):
     retractions: list[Retraction] = []
 
 
-class HistoryLedger(Protocol):
-    async def states(self, tenant_id: str) -> list[ThreadState]: ...
+class IngestRepository(Protocol):
+    """Commits new records, and remembers enough of their sources to store each once."""
 
-    async def claims(self, tenant_id: str, records: Collection[int]) -> dict[int, Claim]: ...
+    async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
+        """Commits all of the records or none. A known ID is updated. Outcomes are in the records' order."""
 
-    async def turns(self, tenant_id: str, run_ids: Sequence[str]) -> Mapping[str, Sequence[StoredTurn]]: ...
+    def recompute(
+        self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
+    ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
+        """Stores what `derive` makes of each trace, a batch at a time, and yields each one's facts before and after."""
 
-    async def commit(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
-        """One transaction. None, with nothing written, if another scan has claimed one of the records since."""
+    async def receipt(self, tenant_id: str, batch_id: str) -> Receipt | None: ...
 
-
-class Receipts(Protocol):
-    async def find(self, tenant_id: str, batch_id: str) -> Receipt | None: ...
-
-    async def commit(
+    async def commit_batch(
         self,
         tenant_id: str,
         batch: SpoolBatch,
@@ -97,3 +78,20 @@ class Receipts(Protocol):
         now: datetime,
     ) -> Receipt:
         """Stores the records with their receipt. If the ID has a receipt, returns that and stores nothing."""
+
+    def write_spans(self, tenant_id: str) -> AbstractAsyncContextManager[SpanTransaction]:
+        """Commits unless the block raises."""
+
+    async def bookmark(self, tenant_id: str, reading: str) -> str | None:
+        """Where an interrupted reading stopped."""
+
+    async def thread_states(self, tenant_id: str) -> list[ThreadState]: ...
+
+    async def thread_claims(self, tenant_id: str, records: Collection[int]) -> dict[int, Claim]: ...
+
+    async def stored_turns(
+        self, tenant_id: str, run_ids: Sequence[str]
+    ) -> Mapping[str, Sequence[StoredTurn]]: ...
+
+    async def commit_thread(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
+        """One transaction. None, with nothing written, if another scan has claimed one of the records since."""

@@ -8,8 +8,16 @@ from verdict.domain.drift.incidents import Delivery, Notice, NoticePositions
 from verdict.domain.jobs import Job, ServiceState, StoredPreview
 
 
+class Channel(Protocol):
+    async def send(self, notice: Notice) -> None:
+        """Raises DeliveryError unless the destination took it."""
+
+
 class JobRepository(Protocol):
-    """Stores jobs and previews for all the servers of a store. A job's `result` is plain JSON data here."""
+    """Stores jobs, approvals, each tenant's schedule, and notices until they are delivered.
+
+    Stores jobs and previews for all the servers of a store. A job's `result` is plain JSON data here.
+    """
 
     async def add_job(self, tenant_id: str, job: Job, preview_id: str | None) -> None:
         """Leases the job and uses up its preview, or does neither and raises.
@@ -37,16 +45,14 @@ class JobRepository(Protocol):
     async def use_preview(self, tenant_id: str, preview_id: str) -> None:
         """Raises NotPreviewedError if somebody else used it first."""
 
+    async def schedule(self, tenant_id: str) -> ServiceState: ...
 
-class ServiceStates(Protocol):
-    async def state(self, tenant_id: str) -> ServiceState: ...
-
-    async def change(self, tenant_id: str, changed: Callable[[ServiceState], ServiceState]) -> ServiceState:
+    async def change_schedule(
+        self, tenant_id: str, changed: Callable[[ServiceState], ServiceState]
+    ) -> ServiceState:
         """Applies `changed` with no other writer in between, and returns the state as it was before."""
 
-
-class NoticeOutbox(Protocol):
-    async def positions(self, tenant_id: str) -> NoticePositions: ...
+    async def notice_positions(self, tenant_id: str) -> NoticePositions: ...
 
     async def given_cluster_names(self, tenant_id: str) -> dict[str, str]:
         """By cluster ID, the names that came from a person or an intent key, and not from prompts."""
@@ -54,24 +60,21 @@ class NoticeOutbox(Protocol):
     async def findings_after(self, tenant_id: str, position: int) -> tuple[dict[str, int], int]:
         """How many runs have each finding among those analysed after `position`, and the new position."""
 
-    async def add(
+    async def add_notices(
         self, tenant_id: str, deliveries: Sequence[Delivery], old: NoticePositions, new: NoticePositions
     ) -> None:
         """Commits both together, or nothing if another service has already moved on from `old`."""
 
-    async def claim(
+    async def claim_notices(
         self, tenant_id: str, destination: str, after: int, now: datetime, *, backing_off: bool
     ) -> tuple[int, Delivery] | None:
         """Leases the oldest undelivered notice past the number `after`. If another holds it, there is none."""
 
-    async def settle(self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime) -> None: ...
+    async def settle_notice(
+        self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime
+    ) -> None: ...
 
-    async def recent(self, tenant_id: str, limit: int) -> list[Delivery]:
+    async def recent_notices(self, tenant_id: str, limit: int) -> list[Delivery]:
         """Newest first."""
 
-    async def waiting(self, tenant_id: str) -> int: ...
-
-
-class Channel(Protocol):
-    async def send(self, notice: Notice) -> None:
-        """Raises DeliveryError unless the destination took it."""
+    async def waiting_notices(self, tenant_id: str) -> int: ...

@@ -27,7 +27,9 @@ class MonitorChanges(Struct):
     events: list[IncidentEvent] = []
 
 
-class MonitorStore(Protocol):
+class MonitorRepository(Protocol):
+    """Stores monitors with their policies, looks and incidents."""
+
     async def add_preview(
         self, tenant_id: str, preview: PolicyPreview, watch: CohortState, members: Ints
     ) -> None:
@@ -67,6 +69,4 @@ class MonitorStore(Protocol):
     async def events(self, tenant_id: str, after: int, limit: int) -> list[IncidentEvent]:
         """In commit order, so a reader that keeps its last position sees each exactly once."""
 
-
-class LegacyDriftWriter(Protocol):
-    async def save(self, runs: Sequence[DriftRun], signals: Sequence[DriftSignal]) -> None: ...
+    async def save_legacy_drift(self, runs: Sequence[DriftRun], signals: Sequence[DriftSignal]) -> None: ...

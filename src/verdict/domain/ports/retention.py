@@ -9,8 +9,11 @@ from verdict.domain.traces.filters import Filter
 from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
 
 
-class Deleter(Protocol):
-    """Those that yield commit a short batch at a time, and leave other writers room in between."""
+class RetentionRepository(Protocol):
+    """Deletes records, and removes what is left of them from the store's files.
+
+    Those that yield commit a short batch at a time, and leave other writers room in between.
+    """
 
     async def preview_matching(self, tenant_id: str, where: Filter) -> DeletionPreview: ...
 
@@ -33,7 +36,5 @@ class Deleter(Protocol):
     def delete_imported(self, tenant_id: str, import_id: str) -> AsyncIterator[Deleted]:
         """What the import added, and whatever would keep its source from being imported again."""
 
-
-class Scrubber(Protocol):
     async def scrub(self, compact: bool | None) -> Scrub:
         """`compact` rewrites a store of any size, while writers wait. None does so for SQLite only."""

@@ -11,14 +11,21 @@ from verdict.domain.runs.model import AgentEvent, AgentRunBundle
 from verdict.domain.runs.views import RunFilter, RunRow, RunTotals, RunTree, TurnRow
 
 
-class RunReads(Protocol):
+class Revised(Struct, frozen=True):
+    """A run as it stood at one revision."""
+
+    revision: int
+    bundle: AgentRunBundle
+
+
+class RunRepository(Protocol):
+    """Reads agent runs and stores their findings."""
+
     async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
         """The whole run, with turns and events in order."""
 
     def stream(self, tenant_id: str) -> AsyncIterator[AgentRunBundle]: ...
 
-
-class RunLists(Protocol):
     async def page(self, tenant_id: str, where: RunFilter, size: int, after: Cursor | None) -> Page[RunRow]:
         """Newest first."""
 
@@ -32,8 +39,6 @@ class RunLists(Protocol):
     async def agent_names(self, tenant_id: str, limit: int) -> dict[str, int]:
         """Each with its number of runs, busiest first."""
 
-
-class RunTimelines(Protocol):
     async def turns(self, tenant_id: str, run_id: str, size: int, after: Cursor | None) -> Page[TurnRow]: ...
 
     async def events(
@@ -43,17 +48,8 @@ class RunTimelines(Protocol):
     async def events_by_id(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
         """In the order asked for. Unknown IDs are left out."""
 
-
-class Revised(Struct, frozen=True):
-    """A run as it stood at one revision."""
-
-    revision: int
-    bundle: AgentRunBundle
-
-
-class RunSnapshots(Protocol):
     def unanalysed(self, tenant_id: str, limit: int | None) -> AsyncIterator[list[Revised]]:
         """The runs that have no snapshot, newest first, a bounded batch at a time."""
 
-    async def save(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:
+    async def save_analyses(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:
         """Keeps each analysis whose revision is still its run's and has no snapshot. Returns how many."""

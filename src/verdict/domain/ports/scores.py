@@ -11,20 +11,28 @@ from verdict.domain.scores.planning import Backlog, JudgeRun, Stratum
 from verdict.domain.traces.filters import Filter
 
 
-class JudgmentReads(Protocol):
+class AwaitedTraces(Protocol):
+    async def awaited_trace_ids(self, tenant_id: str, fingerprint: str) -> Sequence[str]:
+        """The traces whose results something waits for. The pipeline judges them first."""
+
+
+class ScoreRepository(Protocol):
+    """Stores what judges and people said of traces, and the judge runs behind it.
+
+    A trace is pending until the evaluator completes it, or has `most_errors` stored errors for it.
+    """
+
     async def evaluators(self, tenant_id: str) -> list[Evaluator]: ...
 
-    async def by_trace(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
+    async def judgments_of(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
         """Newest first. Traces without a judgment are left out."""
 
-    def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Judgment]]:
+    def stream_judgments(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Judgment]]:
         """The judgments of the matching traces, a bounded batch at a time."""
 
-
-class Labels(Protocol):
     async def questions(self, tenant_id: str) -> Questions: ...
 
-    async def save(
+    async def save_labels(
         self, tenant_id: str, labels: Sequence[Label], *, drawn: bool, keep_notes: bool = True
     ) -> set[str]:
         """Replaces each person's earlier answer to the same question, and gives the trace IDs that are unknown.
@@ -32,22 +40,22 @@ class Labels(Protocol):
         `drawn` says that the traces were picked at random. With `keep_notes`, a label without a note keeps the old one.
         """
 
-    async def draw(self, tenant_id: str, fingerprint: str, dimensions: Sequence[str], size: int) -> list[str]:
+    async def draw_for_labelling(
+        self, tenant_id: str, fingerprint: str, dimensions: Sequence[str], size: int
+    ) -> list[str]:
         """The first judged traces of the uniform sample with no label on any of the evaluator's questions.
 
         They, and the labelled traces before them, are recorded as drawn.
         """
 
-    async def of_traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+    async def labels_of(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
         """Newest first."""
 
-    async def beside_verdicts(
+    async def labelled_verdicts(
         self, tenant_id: str, fingerprint: str, where: Filter
     ) -> list[LabelledVerdict]: ...
 
-
-class Tallies(Protocol):
-    async def tallies(
+    async def score_counts(
         self,
         tenant_id: str,
         evaluator: Evaluator,
@@ -62,8 +70,6 @@ class Tallies(Protocol):
         `newest_labelled` gives a trace's row number for each dimension that has random labels.
         """
 
-
-class EvaluatorState(Protocol):
     async def sample_rate(self, tenant_id: str, fingerprint: str) -> float:
         """The rate of the evaluator's latest pipeline run, or 1 if it has had none."""
 
@@ -75,15 +81,6 @@ class EvaluatorState(Protocol):
     async def add_health(self, tenant_id: str, record: EvaluatorHealthRecord) -> None: ...
 
     async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None: ...
-
-
-class AwaitedTraces(Protocol):
-    async def awaited_trace_ids(self, tenant_id: str, fingerprint: str) -> Sequence[str]:
-        """The traces whose results something waits for. The pipeline judges them first."""
-
-
-class JudgeBacklog(Protocol):
-    """A trace is pending until the evaluator completes it, or has `most_errors` stored errors for it."""
 
     async def backlog(self, tenant_id: str, fingerprint: str, where: Filter, most_errors: int) -> Backlog: ...
 
@@ -100,9 +97,7 @@ class JudgeBacklog(Protocol):
 
     async def strata(self, tenant_id: str, where: Filter, first: int) -> list[Stratum]: ...
 
-
-class JudgeRuns(Protocol):
-    async def save(self, tenant_id: str, run: JudgeRun) -> None:
+    async def save_run(self, tenant_id: str, run: JudgeRun) -> None:
         """Keeps a running run's claims alive, and releases those of any other."""
 
     async def adopt_sample_rate(self, tenant_id: str, run: JudgeRun) -> None:
@@ -116,5 +111,5 @@ class JudgeRuns(Protocol):
     ) -> tuple[list[str], list[str]]:
         """The traces that are now this run's, and those that a living run holds. The rest need no judging."""
 
-    async def recent(self, tenant_id: str, limit: int, now: datetime) -> list[JudgeRun]:
+    async def recent_runs(self, tenant_id: str, limit: int, now: datetime) -> list[JudgeRun]:
         """Newest first. A run that fell silent is given as interrupted."""

@@ -24,7 +24,25 @@ class TraceRow(Struct, frozen=True):
     response_preview: str | None
 
 
-class TraceReads(Protocol):
+class ObservedSource(Struct, frozen=True):
+    """`source` is None for calls that name none, as the SDK's do. Times are when the records started."""
+
+    source: str | None
+    count: int
+    first: datetime
+    last: datetime
+
+
+class ObservedSources(Struct, frozen=True):
+    """The largest first. A run's calls are among the traces, so the two are never added up."""
+
+    traces: list[ObservedSource]
+    runs: list[ObservedSource]
+
+
+class TraceRepository(Protocol):
+    """Reads traces and spans."""
+
     async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
         """Newest first."""
 
@@ -42,32 +60,12 @@ class TraceReads(Protocol):
     def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
         """Whole traces in the order in which they were stored, a bounded batch at a time."""
 
-
-class SpanReads(Protocol):
-    async def of_trace(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
+    async def spans_of(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
         """The span that the call was made in and those linked to it, oldest first."""
 
-    def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]: ...
+    def stream_spans(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]: ...
 
-
-class ObservedSource(Struct, frozen=True):
-    """`source` is None for calls that name none, as the SDK's do. Times are when the records started."""
-
-    source: str | None
-    count: int
-    first: datetime
-    last: datetime
-
-
-class ObservedSources(Struct, frozen=True):
-    """The largest first. A run's calls are among the traces, so the two are never added up."""
-
-    traces: list[ObservedSource]
-    runs: list[ObservedSource]
-
-
-class SourceReads(Protocol):
-    async def observed(self, tenant_id: str) -> ObservedSources: ...
+    async def sources(self, tenant_id: str) -> ObservedSources: ...
 
     async def has_several_tenants(self) -> bool:
         """Whether more than one tenant has records or a schedule. It reveals nothing else about them."""

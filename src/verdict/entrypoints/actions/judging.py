@@ -6,6 +6,7 @@ import hashlib
 from msgspec import Struct
 from msgspec.structs import replace
 
+from verdict.adapters.embeddings import embedder_named
 from verdict.app.scores.calling import estimate
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.drift.inspection import InspectReport
@@ -14,11 +15,7 @@ from verdict.domain.jobs import Job
 from verdict.domain.scores.judging import Case
 from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, RunPreview
 from verdict.entrypoints.context import RequestContext
-from verdict.entrypoints.wiring.embedders import build_embedder
-from verdict.entrypoints.wiring.inspect import build_inspect, build_judging
-from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices
-from verdict.entrypoints.wiring.pipeline import build_pipeline
-from verdict.entrypoints.wiring.service import build_scheduling
+from verdict.entrypoints.judges import inspect_judge, judge_prices, make_inspect, make_judge
 
 # Keeps rounding from stopping a run just before its last call.
 _ROUNDING = 1 + 1e-9
@@ -52,7 +49,7 @@ class _Approved(Struct, frozen=True):
 
 async def preview_judge(workspace: RequestContext, config: PipelineConfig) -> JudgePreview:
     """A visitor's `config` must hold no base URL, sentinel set or model path: those are an operator's."""
-    plan = await build_pipeline(workspace.store, config).plan(workspace.tenant_id)
+    plan = await workspace.services.pipeline(config).plan(workspace.tenant_id)
     if plan is None or config.judge is None:
         raise InputError("Choose a judge")
     if config.limits.max_cost is not None and not await asyncio.to_thread(_is_priced, config.judge):
@@ -71,7 +68,7 @@ async def run_judge(
     """Judges only the traces that the preview priced, for no more than it said. The result is a PipelineResult."""
     approval = await workspace.approval("judge", config, preview_id, _Approved)
     approved = approval.limits
-    pipeline = build_pipeline(workspace.store, replace(config, limits=approved.applied_to(config.limits)))
+    pipeline = workspace.services.pipeline(replace(config, limits=approved.applied_to(config.limits)))
     job = await workspace.start(
         "run_judge",
         "Run a judge",
@@ -79,7 +76,7 @@ async def run_judge(
         approval.preview_id,
     )
     if scheduled:
-        await build_scheduling(workspace.store).add_pipeline(workspace.tenant_id, config)
+        await workspace.services.scheduling.add_pipeline(workspace.tenant_id, config)
     return job
 
 
@@ -99,9 +96,9 @@ async def inspect_export(
         approval = await workspace.approval("inspect", request, preview_id, _Approved)
         await workspace.use_preview(approval.preview_id)
         limits = approval.limits.applied_to(limits)
-    inspect = build_inspect(
-        embedder=build_embedder() if semantic else None,
-        judging=build_judging(judge, limits) if judge else None,
+    inspect = make_inspect(
+        embedder=embedder_named() if semantic else None,
+        judging=inspect_judge(judge, limits) if judge else None,
     )
     report = await inspect.analyze(export, chat_format, lambda plan: confirmed)
     if confirmed or not report.judge:
@@ -112,4 +109,4 @@ async def inspect_export(
 
 def _is_priced(judge: JudgeSettings) -> bool:
     """Prices an empty call, since a judge may be scheduled before any trace is waiting for it."""
-    return estimate(build_judge(judge), build_judge_prices(judge), [([Case("", "")], 1)]).most_usd is not None
+    return estimate(make_judge(judge), judge_prices(judge), [([Case("", "")], 1)]).most_usd is not None

@@ -13,8 +13,6 @@ from verdict.domain.jobs import Job, Pruned, Schedule
 from verdict.domain.traces.retention import SECRET_VARIABLE, DeletionPreview, selection_text
 from verdict.domain.values import utc_now
 from verdict.entrypoints.context import RequestContext
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.service import build_scheduling
 
 
 class PrunePreview(Struct, frozen=True):
@@ -41,7 +39,7 @@ class _Approved(Struct, frozen=True):
 async def preview_prune(workspace: RequestContext, days: int) -> PrunePreview:
     Schedule(retention_days=days)  # Refuses an age that no schedule may have.
     cutoff = utc_now() - timedelta(days)
-    expired = await build_retention(workspace.store).preview_prune(workspace.tenant_id, cutoff)
+    expired = await workspace.services.retention.preview_prune(workspace.tenant_id, cutoff)
     preview_id = await workspace.offer("prune", days, _Approved(cutoff, _counts(expired)), expired.traces)
     return PrunePreview(preview_id, days, cutoff, expired)
 
@@ -49,7 +47,7 @@ async def preview_prune(workspace: RequestContext, days: int) -> PrunePreview:
 async def prune(workspace: RequestContext, days: int, preview_id: str | None) -> Job:
     """Deletes up to the preview's cutoff, not today's. The result is a Pruned."""
     approval = await _approval(workspace, days, preview_id)
-    retention = build_retention(workspace.store)
+    retention = workspace.services.retention
 
     async def work(show: Progress) -> Pruned:
         deleted = await retention.prune(
@@ -68,14 +66,14 @@ async def schedule_retention(
     """None keeps everything, and needs no preview."""
     if days is not None:
         await workspace.use_preview((await _approval(workspace, days, preview_id)).preview_id)
-    await build_scheduling(workspace.store).update(workspace.tenant_id, retention_days=days)
+    await workspace.services.scheduling.update(workspace.tenant_id, retention_days=days)
 
 
 async def preview_erasure(
     workspace: RequestContext, user_id: str | None, where: str | None
 ) -> ErasurePreview:
     query = _selection(user_id, where)
-    matching = await build_retention(workspace.store).preview_delete(workspace.tenant_id, query)
+    matching = await workspace.services.retention.preview_delete(workspace.tenant_id, query)
     return ErasurePreview(await workspace.offer("erase", query, _counts(matching), matching.traces), matching)
 
 
@@ -83,7 +81,7 @@ async def erase(
     workspace: RequestContext, user_id: str | None, where: str | None, preview_id: str | None
 ) -> Job:
     """The result is a Pruned."""
-    query, retention = _selection(user_id, where), build_retention(workspace.store)
+    query, retention = _selection(user_id, where), workspace.services.retention
     approval = await workspace.approval("erase", query, preview_id, dict[str, int])
     matching = await retention.preview_delete(workspace.tenant_id, query)
     await _refuse_more(workspace, approval.preview_id, approval.limits, matching)
@@ -104,7 +102,7 @@ def _selection(user_id: str | None, where: str | None) -> str:
 async def _approval(workspace: RequestContext, days: int, preview_id: str | None) -> Approval[_Approved]:
     approval = await workspace.approval("prune", days, preview_id, _Approved)
     shown = approval.limits
-    expired = await build_retention(workspace.store).preview_prune(workspace.tenant_id, shown.cutoff)
+    expired = await workspace.services.retention.preview_prune(workspace.tenant_id, shown.cutoff)
     await _refuse_more(workspace, approval.preview_id, shown.counts, expired)
     return approval
 

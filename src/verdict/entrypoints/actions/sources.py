@@ -14,7 +14,9 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from verdict.app.ingest.histories import HistoryImport, RootPreview, Roots, ScanOptions
+from verdict.adapters.importers.files import FileReader
+from verdict.adapters.importers.histories.files import LocalHistoryFiles
+from verdict.app.ingest.histories import HistoryImport, PreviewHistories, RootPreview, Roots, ScanOptions
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
@@ -25,14 +27,7 @@ from verdict.domain.jobs import Job, Pruned
 from verdict.domain.ports.traces import TraceRow
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.defaults import DEMO_STORAGE, MEMORY
-from verdict.entrypoints.wiring.demo import build_demo
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.files import FileReader
-from verdict.entrypoints.wiring.histories import build_history_import, build_history_preview
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.service import build_scheduling
-from verdict.entrypoints.wiring.store import store_at
-from verdict.entrypoints.wiring.telemetry import build_telemetry
+from verdict.entrypoints.services import open_store
 
 UPLOAD_MEBIBYTES = 64
 
@@ -106,7 +101,7 @@ async def preview_histories(workspace: RequestContext, roots: Roots) -> list[His
     if not roots:
         raise InputError("Choose Claude Code, Codex or both")
     checked = {source: root and workspace.server_path(root) for source, root in roots.items()}
-    previews = await asyncio.to_thread(build_history_preview().run, checked)
+    previews = await asyncio.to_thread(PreviewHistories(LocalHistoryFiles()).run, checked)
     found = {each.source: Path(each.root) for each in previews if each.files}
     preview_id = await workspace.offer("histories", sorted(found.items())) if found else None
     return [HistoryPreview(each, preview_id if each.files else None) for each in previews]
@@ -122,7 +117,7 @@ async def import_histories(
 
     async def work(show: Progress) -> HistoryImport:
         with _paths_hidden(roots.values()) as hide:
-            result = await build_history_import(workspace.store).run(
+            result = await workspace.services.history_import().run(
                 workspace.tenant_id,
                 roots,
                 ScanOptions(),
@@ -137,7 +132,7 @@ async def import_histories(
     if scheduled:
         fields = {Source.CLAUDE_CODE: "claude_root", Source.CODEX: "codex_root"}
         named = {fields[source]: str(root) for source, root in roots.items()}
-        await build_scheduling(workspace.store).update(workspace.tenant_id, **named)
+        await workspace.services.scheduling.update(workspace.tenant_id, **named)
     return job
 
 
@@ -155,11 +150,11 @@ async def preview_file(
     else:
         request = replace(request, path=str(_existing(workspace, request.path)), upload="")
     digest = await asyncio.to_thread(_contents, request, upload)
-    trial, tenant_id = store_at(MEMORY), workspace.tenant_id
+    trial, tenant_id = open_store(MEMORY), workspace.tenant_id
     try:
         start = await asyncio.to_thread(lambda: list(islice(_items(request, upload), _TRIED_RECORDS + 1)))
-        summary = await build_telemetry(trial).import_all(start[:_TRIED_RECORDS], tenant_id)
-        examples = await build_explore(trial).page(tenant_id, size=_EXAMPLES)
+        summary = await trial.telemetry.import_all(start[:_TRIED_RECORDS], tenant_id)
+        examples = await trial.explore.page(tenant_id, size=_EXAMPLES)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}") from None
     finally:
@@ -181,7 +176,7 @@ async def import_file(workspace: RequestContext, request: FileRequest, preview_i
     async def work(show: Progress) -> ImportSummary:
         origin = Import.of("file" if request.path else "upload")
         with _paths_hidden([request.path]):
-            return await build_telemetry(workspace.store, origin=origin).import_all(
+            return await workspace.services.using(origin=origin).telemetry.import_all(
                 items,
                 workspace.tenant_id,
                 on_progress=lambda so_far: show(so_far.progress),
@@ -191,13 +186,13 @@ async def import_file(workspace: RequestContext, request: FileRequest, preview_i
 
 
 async def preview_undo(workspace: RequestContext, import_id: str) -> UndoPreview:
-    added = await build_retention(workspace.store).find_import(workspace.tenant_id, import_id)
+    added = await workspace.services.retention.find_import(workspace.tenant_id, import_id)
     return UndoPreview(await workspace.offer("undo_import", added), added)
 
 
 async def undo_import(workspace: RequestContext, import_id: str, preview_id: str | None) -> Job:
     """Refused if the import has added more since the preview. The result is a Pruned."""
-    retention = build_retention(workspace.store)
+    retention = workspace.services.retention
     added = await retention.find_import(workspace.tenant_id, import_id)
     approval = await workspace.approval("undo_import", added, preview_id, NoneType)
 
@@ -213,10 +208,10 @@ async def undo_import(workspace: RequestContext, import_id: str, preview_id: str
 async def switch_store(workspace: RequestContext, storage: str | None) -> None:
     """For every visitor, until the dashboard stops. None is the store that it was started on."""
     workspace.require_local("Opening another store")
-    desk = workspace.desk
+    stores = workspace.stores
     if storage and "://" not in storage:
         storage = str(workspace.server_path(storage))
-    desk.store = await desk.opened(storage, create=False) if storage else desk.home
+    stores.current = await stores.opened(storage, create=False) if storage else stores.home
 
 
 async def load_demo(workspace: RequestContext) -> Job:
@@ -224,15 +219,15 @@ async def load_demo(workspace: RequestContext) -> Job:
     workspace.require_local("Opening the demo's store")
 
     async def work(show: Progress) -> None:
-        store = await workspace.desk.opened(DEMO_STORAGE, create=True)
-        await build_demo(store).fill(workspace.tenant_id, show)
-        workspace.desk.store = store
+        services = await workspace.stores.opened(DEMO_STORAGE, create=True)
+        await services.demo.fill(workspace.tenant_id, show)
+        workspace.stores.current = services
 
     return await workspace.start("load_demo", "Load the demo", work)
 
 
 async def _refuse_demo(workspace: RequestContext) -> None:
-    if await build_explore(workspace.store).is_synthetic(workspace.tenant_id):
+    if await workspace.services.explore.is_synthetic(workspace.tenant_id):
         raise InputError(
             "This store holds the demo, which is never mixed with real data. Open your own first"
         )

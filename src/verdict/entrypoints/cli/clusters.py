@@ -33,11 +33,12 @@ class _Operator:
         job: "Callable[[Clusters, Callable[[str], None]], Awaitable[Any]]",
         model_path: Path | None = None,
     ) -> Any:
-        from verdict.entrypoints.cli.running import with_store
-        from verdict.entrypoints.wiring.clusters import build_clusters
+        from verdict.entrypoints.cli.running import with_services
 
         with progress("Clusters") as show:
-            result = with_store(self.storage, lambda store: job(build_clusters(store, model_path), show))
+            result = with_services(
+                self.storage, lambda services: job(services.using(model_path=model_path).clusters, show)
+            )
         for notice in getattr(result, "warnings", ()):
             warn(notice.message)
         print_json({"schema": _SCHEMA, "result": result})

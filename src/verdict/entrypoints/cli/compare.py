@@ -43,17 +43,18 @@ def compare_command(
 
     By default these are the older 80% and the newer 20%. Nothing is stored.
     """
+    from verdict.adapters.embeddings import embedder_named
     from verdict.app.drift.compare import CompareRequest
     from verdict.domain.drift.compare import Thresholds
     from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.comparison import print_comparison
-    from verdict.entrypoints.wiring.compare import build_compare
-    from verdict.entrypoints.wiring.embedders import build_embedder
 
     request = CompareRequest(**cohorts, thresholds=Thresholds(p_threshold, minimum_effect))
-    model = build_embedder(embedder) if semantic else None
-    comparison = with_store(storage, lambda store: build_compare(store, model).run(tenant_id, request))
+    model = embedder_named(embedder) if semantic else None
+    comparison = with_services(
+        storage, lambda services: services.using(embedder=model).compare.run(tenant_id, request)
+    )
     if as_json:
         print_json(comparison)
     else:
@@ -79,22 +80,20 @@ def report_command(period: str, kind: str, storage: str, tenant_id: str, as_json
     """Sum up calls, errors, tokens, latency and cost."""
     from verdict.domain.aggregates import Report
     from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.report import print_report
+    from verdict.entrypoints.services import Services
     from verdict.entrypoints.web.links import days_of
     from verdict.entrypoints.web.report_files import report_csv, report_html
-    from verdict.entrypoints.wiring.explore import build_explore
-    from verdict.entrypoints.wiring.store import Store
-    from verdict.entrypoints.wiring.usage import build_usage
 
     if as_json and kind != "text":
         raise click.UsageError("Give --json or --format, not both")
 
-    async def job(store: Store) -> tuple[Report, bool]:
-        report = await build_usage(store).report(tenant_id, days_of(period))
-        return report, await build_explore(store).is_synthetic(tenant_id)
+    async def job(services: Services) -> tuple[Report, bool]:
+        report = await services.reports.report(tenant_id, days_of(period))
+        return report, await services.explore.is_synthetic(tenant_id)
 
-    report, synthetic = with_store(storage, job)
+    report, synthetic = with_services(storage, job)
     if as_json:
         print_json(report)
     elif kind == "text":

@@ -7,6 +7,7 @@ import webbrowser
 import click
 from click.core import ParameterSource
 
+from verdict.adapters.toml_files import load_redactor
 from verdict.domain.errors import InputError
 from verdict.domain.values import is_loopback
 from verdict.entrypoints.cli import options
@@ -16,7 +17,6 @@ from verdict.entrypoints.defaults import DEMO_STORAGE
 from verdict.entrypoints.serving import listen, serve, url_of
 from verdict.entrypoints.web.app import Dashboard
 from verdict.entrypoints.web.settings import DashboardSettings
-from verdict.entrypoints.wiring.ingest import build_redactor
 
 
 def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
@@ -24,7 +24,7 @@ def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_
     if not settings.local and not (settings.login and settings.allowed_hosts):
         raise InputError(f"Listening on {host} needs VERDICT_USER, VERDICT_PASS and VERDICT_ALLOWED_HOSTS")
     check_store(storage)
-    build_redactor()  # Rules that cannot be read stop the command too.
+    load_redactor()  # Rules that cannot be read stop the command too.
     listener = listen(host, port)
     say(f"\nDashboard: {url_of(listener)}/dashboard\nGraphQL:   {url_of(listener)}/graphql", err=True)
     if open_browser:
@@ -74,22 +74,22 @@ def demo_command(serve: bool, port: int, storage: str, tenant_id: str, as_json: 
     from verdict.domain.drift.model import Comparison
     from verdict.domain.drift.policy import Monitor
     from verdict.entrypoints.cli.output import print_json, progress, say
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.comparison import print_comparison
     from verdict.entrypoints.cli.views.monitor import print_first_alarm
-    from verdict.entrypoints.wiring.compare import build_compare
-    from verdict.entrypoints.wiring.demo import build_demo
-    from verdict.entrypoints.wiring.monitor import build_monitors
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.services import Services
 
-    async def job(store: Store) -> tuple[Comparison, Monitor]:
+    async def job(services: Services) -> tuple[Comparison, Monitor]:
         with progress("Making the demo") as show:
-            await build_demo(store).fill(tenant_id, show)
-        say(f"Synthetic traffic of an invented support assistant is in {store.location}.\n", err=as_json)
-        comparison = await build_compare(store).run(tenant_id, CompareRequest())
-        return comparison, await build_monitors(store).reads.status(tenant_id)
+            await services.demo.fill(tenant_id, show)
+        say(
+            f"Synthetic traffic of an invented support assistant is in {services.database.location}.\n",
+            err=as_json,
+        )
+        comparison = await services.compare.run(tenant_id, CompareRequest())
+        return comparison, await services.monitors.reads.status(tenant_id)
 
-    comparison, monitor = with_store(storage, job, create=True)
+    comparison, monitor = with_services(storage, job, create=True)
     if as_json:
         print_json(comparison)
     else:

@@ -83,8 +83,8 @@ def file_command(
 
     Importing one again, under any name, adds nothing. Other options correct its calls.
     """
+    from verdict.adapters.importers.files import FileReader
     from verdict.domain.ingest.formats import TableOptions
-    from verdict.entrypoints.wiring.files import FileReader
 
     reader = FileReader(file_format, TableOptions(**table), source_scope)
     items = reader.read_stream(sys.stdin.buffer) if str(path) == "-" else reader.read_path(path)
@@ -127,37 +127,41 @@ def local_command(
 
     Run it again at any time: only what changed is read. If a root is named, no other is read.
     """
-    from verdict.app.ingest.histories import HistoryImport, ScanOptions
+    from verdict.adapters.importers.histories.files import LocalHistoryFiles
+    from verdict.adapters.toml_files import load_redactor
+    from verdict.app.ingest.histories import HistoryImport, PreviewHistories, ScanOptions
     from verdict.domain.ingest.histories.transcript import Source
     from verdict.entrypoints.cli.output import print_json, progress
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.wiring.histories import build_history_import, build_history_preview
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.services import Services
 
     roots = {Source.CLAUDE_CODE: claude_root, Source.CODEX: codex_root}
     if claude_root or codex_root:
         roots = {source: root for source, root in roots.items() if root}
     if preview:
-        found = build_history_preview().run(roots)
+        found = PreviewHistories(LocalHistoryFiles()).run(roots)
         if as_json:
             print_json({"files": sum(each.files for each in found), "roots": found})
         else:
             _print_preview(found)
         return
-    redactor = build_redactor(redaction_rules)
+    redactor = load_redactor(redaction_rules)
 
-    async def job(store: Store) -> HistoryImport:
+    async def job(services: Services) -> HistoryImport:
         with progress("Importing") as show:
-            return await build_history_import(store, redactor, prices).run(
-                tenant_id,
-                roots,
-                ScanOptions(not no_capture_content, source_scope, reread),
-                lambda now: show(f"{now.threads_read:,} conversations read, {now.threads_left:,} to go"),
+            return (
+                await services.using(redactor=redactor, prices=prices)
+                .history_import()
+                .run(
+                    tenant_id,
+                    roots,
+                    ScanOptions(not no_capture_content, source_scope, reread),
+                    lambda now: show(f"{now.threads_read:,} conversations read, {now.threads_left:,} to go"),
+                )
             )
 
-    result = with_store(storage, job, create=True)
+    result = with_services(storage, job, create=True)
     report(result.summary, files=result.files, files_read=result.files_read)
 
 
@@ -192,23 +196,23 @@ def agent_file_command(
 
     The files are left as they are, and importing them again adds nothing.
     """
+    from verdict.adapters.spool.directory import SpoolImport
+    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.ingest.records import Import, ImportSummary
     from verdict.entrypoints.cli.output import progress
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.wiring.ingest import build_ingest, build_redactor
-    from verdict.entrypoints.wiring.spool import SpoolImport
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.services import Services
 
-    items, redactor = SpoolImport(path), build_redactor(redaction_rules)
+    items, redactor = SpoolImport(path), load_redactor(redaction_rules)
 
-    async def job(store: Store) -> ImportSummary:
+    async def job(services: Services) -> ImportSummary:
         with progress("Importing") as show:
-            return await build_ingest(store, redactor, prices, Import.of("agent-file")).import_all(
-                items, tenant_id, lambda so_far: show(so_far.progress)
-            )
+            return await services.using(
+                redactor=redactor, prices=prices, origin=Import.of("agent-file")
+            ).ingest.import_all(items, tenant_id, lambda so_far: show(so_far.progress))
 
-    summary = with_store(storage, job, create=True)
+    summary = with_services(storage, job, create=True)
     report(summary, incomplete=items.incomplete)
 
 
@@ -222,22 +226,22 @@ def legacy_store_command(
     path: Path, redaction_rules: Path | None, storage: str, tenant_id: str | None
 ) -> None:
     """Copy a SQLite store of Verdict 0.1.0a19. The old file is only read."""
+    from verdict.adapters.importers.legacy_store import open_legacy_store
+    from verdict.adapters.toml_files import load_redactor
     from verdict.app.ingest.legacy_store import LegacyCopy
     from verdict.entrypoints.cli.output import progress, warn
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.legacy_store import build_legacy_copy, open_legacy_store
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.services import Services
 
-    redactor = build_redactor(redaction_rules)
+    redactor = load_redactor(redaction_rules)
     with open_legacy_store(path) as source, progress("Copying") as show:
 
-        async def job(store: Store) -> LegacyCopy:
-            copy = build_legacy_copy(store, redactor)
+        async def job(services: Services) -> LegacyCopy:
+            copy = services.using(redactor=redactor).legacy_copy()
             return await copy.run(source, tenant_id, lambda so_far: show(f"{so_far.seen:,} records"))
 
-        copied = with_store(storage, job, create=True)
+        copied = with_services(storage, job, create=True)
     if copied.not_carried_over:
         tables = ", ".join(f"{table} ({rows:,})" for table, rows in copied.not_carried_over.items())
         warn(f"Not carried over, with their rows: {tables}.")
@@ -254,11 +258,10 @@ def legacy_store_command(
 def list_command(limit: int, storage: str, tenant_id: str, as_json: bool) -> None:
     """List the imports, newest first, with what each added that is still stored."""
     from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.telemetry import describe
-    from verdict.entrypoints.wiring.retention import build_retention
 
-    found = with_store(storage, lambda store: build_retention(store).imports(tenant_id, limit + 1))
+    found = with_services(storage, lambda services: services.retention.imports(tenant_id, limit + 1))
     if as_json:
         print_json({"imports": found[:limit], "has_more": len(found) > limit})
         return
@@ -286,11 +289,10 @@ def undo_command(
     """
     from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.cli.retention import run_deletion
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.telemetry import describe
-    from verdict.entrypoints.wiring.retention import build_retention
 
-    found = with_store(storage, lambda store: build_retention(store).find_import(tenant_id, import_id))
+    found = with_services(storage, lambda services: services.retention.find_import(tenant_id, import_id))
     if dry_run and as_json:
         print_json({"would_delete": found})
         return

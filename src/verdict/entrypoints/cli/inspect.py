@@ -49,9 +49,9 @@ def detect(export: IO[bytes], chat_format: ChatFormat | None, as_json: bool) -> 
     from verdict.app.drift.inspect import FILE_LIMITS
     from verdict.domain.drift.inspection_wording import contents
     from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.wiring.inspect import build_inspect
+    from verdict.entrypoints.judges import make_inspect
 
-    counts = asyncio.run(build_inspect(FILE_LIMITS).detect(export.read(FILE_LIMITS.bytes + 1), chat_format))
+    counts = asyncio.run(make_inspect(FILE_LIMITS).detect(export.read(FILE_LIMITS.bytes + 1), chat_format))
     if as_json:
         print_json(counts)
     else:
@@ -91,13 +91,13 @@ def analyze(
     """
     import asyncio
 
+    from verdict.adapters.embeddings import embedder_named
+    from verdict.adapters.toml_files import load_redactor
     from verdict.app.drift.inspect import FILE_LIMITS
     from verdict.domain.drift.inspection_wording import markdown
     from verdict.domain.scores.planning import RunLimits
     from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.wiring.embedders import build_embedder
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.inspect import build_inspect, build_judging
+    from verdict.entrypoints.judges import inspect_judge, make_inspect
 
     if report and report.resolve() == Path(export.name).resolve():
         raise InputError("--report names the export itself")
@@ -106,11 +106,11 @@ def analyze(
     if flags["models"] and not flags["provider"] and not flags["base_url"]:
         flags["provider"] = _MAKERS.get(flags["models"][0].partition("-")[0])
     judge = None if no_judge else judge_settings(flags)
-    inspect = build_inspect(
+    inspect = make_inspect(
         FILE_LIMITS,
-        build_redactor(redaction_rules),
-        build_embedder(embedder) if semantic else None,
-        build_judging(judge, options.from_flags(RunLimits, flags), judged_per_window) if judge else None,
+        load_redactor(redaction_rules),
+        embedder_named(embedder) if semantic else None,
+        inspect_judge(judge, options.from_flags(RunLimits, flags), judged_per_window) if judge else None,
     )
     data = export.read(FILE_LIMITS.bytes + 1)
     result = asyncio.run(inspect.analyze(data, chat_format, lambda plan: _confirm(plan, yes)))

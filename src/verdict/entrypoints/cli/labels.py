@@ -37,11 +37,10 @@ def queue(
     """Draw judged traces at random, as a CSV file to fill in with pass, fail or unclear."""
     from verdict.domain.values import spreadsheet_text
     from verdict.entrypoints.cli.output import print_json, printable, warn
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.evaluation import build_labelling
+    from verdict.entrypoints.cli.running import with_services
 
-    drawn = with_store(
-        storage, lambda store: build_labelling(store).queue(tenant_id, evaluator, count, dimension)
+    drawn = with_services(
+        storage, lambda services: services.labelling.queue(tenant_id, evaluator, count, dimension)
     )
     if len(drawn.items) < count:
         warn(f"Only {len(drawn.items):,} judged traces of the uniform sample are without a label.")
@@ -88,19 +87,19 @@ def import_(
     tenant_id: str,
 ) -> None:
     """Store the labels in a CSV, TSV or JSON Lines file."""
+    from verdict.adapters.importers.labels import read_labels
+    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.ingest.records import ImportSummary
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.wiring.evaluation import build_labelling, read_labels
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.services import Services
 
-    async def job(store: Store) -> ImportSummary:
-        labelling = build_labelling(store, build_redactor(redaction_rules))
+    async def job(services: Services) -> ImportSummary:
+        labelling = services.using(redactor=load_redactor(redaction_rules)).labelling
         rows = read_labels(path, await labelling.dimensions(tenant_id), labelled_by, encoding)
         return await labelling.import_all(tenant_id, rows, random=random, evaluator=evaluator)
 
-    report(with_store(storage, job))
+    report(with_services(storage, job))
 
 
 @click.command("calibrate")
@@ -130,15 +129,14 @@ def calibrate_command(
     Labels come from `verdict label import` or the dashboard. Nothing is stored.
     """
     from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.scores import print_calibration
-    from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 
     if examples or flags["provider"]:
         calibration = _on_examples(examples, flags)
     else:
-        calibration = with_store(
-            storage, lambda store: build_evaluation_results(store).calibration(tenant_id, evaluator, where)
+        calibration = with_services(
+            storage, lambda services: services.scores.calibration(tenant_id, evaluator, where)
         )
     (print_json if as_json else print_calibration)(calibration)
 
@@ -146,28 +144,29 @@ def calibrate_command(
 def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
     import asyncio
 
+    from verdict.adapters.judges.files import load_sentinel_set
+    from verdict.adapters.toml_files import load_redactor
     from verdict.app.scores.calling import Caller, estimate
     from verdict.app.scores.pipeline import calibration_from, example_cases
     from verdict.domain.scores.planning import RunLimits
     from verdict.entrypoints.cli.output import say, warn
     from verdict.entrypoints.cli.views.scores import describe_estimate
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.judges import build_judge, build_judge_prices, load_sentinel_set
+    from verdict.entrypoints.judges import judge_prices, make_judge
 
     settings = judge_settings(flags)
     if not (path and settings):
         raise InputError("--examples and --judge-provider go together. To use stored labels, give neither")
     _, examples = load_sentinel_set(path)
-    judge, prices = build_judge(settings), build_judge_prices(settings)
+    judge, prices = make_judge(settings), judge_prices(settings)
     cases = example_cases(judge, examples)
     say(describe_estimate(estimate(judge, prices, [(cases, len(cases))])), err=True)
     caller = Caller(judge, prices, options.from_flags(RunLimits, flags))
     results = asyncio.run(caller.call_in_order(cases))
     problems = [each.problem for each in results if each]
     if problems and all(problems):
-        raise VerdictError(build_redactor().text(f"Every judge call failed. The last: {problems[-1]}"))
+        raise VerdictError(load_redactor().text(f"Every judge call failed. The last: {problems[-1]}"))
     if caller.stop:
-        warn(build_redactor().text(f"Stopped early. {caller.stop.reason}"))
+        warn(load_redactor().text(f"Stopped early. {caller.stop.reason}"))
     return calibration_from(judge, examples, results)
 
 
@@ -183,15 +182,12 @@ def pass_rates_command(
 ) -> None:
     """Show judges' pass rates, corrected by people's labels."""
     from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.scores import print_pass_rates
-    from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 
-    rates = with_store(
+    rates = with_services(
         storage,
-        lambda store: build_evaluation_results(store).pass_rates(
-            tenant_id, evaluator, where, by_cluster=by_cluster
-        ),
+        lambda services: services.scores.pass_rates(tenant_id, evaluator, where, by_cluster=by_cluster),
     )
     if as_json:
         print_json({"evaluators": rates})

@@ -249,7 +249,6 @@ def stop(name: str, storage: str, tenant_id: str, as_json: bool) -> None:
 
 
 def _with(storage: str, job: Callable[["Monitors"], Awaitable[T]], model_path: Path | None = None) -> T:
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.monitor import build_monitors
+    from verdict.entrypoints.cli.running import with_services
 
-    return with_store(storage, lambda store: job(build_monitors(store, model_path)))
+    return with_services(storage, lambda services: job(services.using(model_path=model_path).monitors))

@@ -38,9 +38,9 @@ def _tenant(context: click.Context, parameter: click.Parameter, value: str | Non
 
 
 def _prices(context: click.Context, parameter: click.Parameter, own: Path | None) -> Any:
-    from verdict.entrypoints.wiring.prices import build_prices
+    from verdict.adapters.prices import PriceTable
 
-    return build_prices(own)
+    return PriceTable(own)
 
 
 def prices(command: F) -> F:

@@ -71,8 +71,8 @@ limit_flags = together(
 
 
 def judge_settings(flags: dict[str, Any]) -> "JudgeSettings | None":
+    from verdict.adapters.judges.files import load_rubric
     from verdict.domain.scores.planning import JudgeSettings
-    from verdict.entrypoints.wiring.judges import load_rubric
 
     if not flags["provider"]:
         if flags["models"] or flags["rubric_file"] or flags["base_url"]:
@@ -158,17 +158,16 @@ def pipeline_command(
 
     Traces that this judge has completed are skipped, so running it again resumes.
     """
+    from verdict.adapters.toml_files import load_redactor
     from verdict.app.scores.pipeline import PipelineResult
     from verdict.domain.errors import InputError
     from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling, SentinelSettings
     from verdict.entrypoints.cli.options import from_flags
     from verdict.entrypoints.cli.output import progress
-    from verdict.entrypoints.cli.running import with_store
+    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.schedule import schedule_pipeline
     from verdict.entrypoints.cli.views.scores import print_preview, report
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.pipeline import build_pipeline
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.services import Services
 
     config = from_flags(
         PipelineConfig,
@@ -186,11 +185,11 @@ def pipeline_command(
         schedule_pipeline(storage, tenant_id, config)
         return
 
-    async def job(store: Store) -> PipelineResult:
-        pipeline = build_pipeline(store, config, build_redactor(redaction_rules))
+    async def job(services: Services) -> PipelineResult:
+        pipeline = services.using(redactor=load_redactor(redaction_rules)).pipeline(config)
         if dry_run:
             return PipelineResult(preview=await pipeline.preview(tenant_id))
         with progress("Pipeline") as show:
             return await pipeline.run(tenant_id, show, lambda preview: print_preview(preview, err=True))
 
-    report(with_store(storage, job), as_json)
+    report(with_services(storage, job), as_json)

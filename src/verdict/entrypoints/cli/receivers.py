@@ -15,8 +15,8 @@ from verdict.entrypoints.auth import KEY_VARIABLE, configured_key
 from verdict.entrypoints.cli import options
 
 if TYPE_CHECKING:
+    from verdict.adapters.spool.uploader import HttpUploader
     from verdict.domain.ports.io import Spool
-    from verdict.entrypoints.wiring.fleet import HttpUploader
 
 
 key_variable = click.option(
@@ -82,31 +82,32 @@ def collector_command(
 
     Run as many as you like: they keep no state.
     """
+    from verdict.adapters.sql.urls import is_postgres
+    from verdict.adapters.toml_files import load_redactor
     from verdict.entrypoints.cli.output import say
     from verdict.entrypoints.cli.running import check_store
     from verdict.entrypoints.receivers.collector import collector_app
+    from verdict.entrypoints.services import open_store
     from verdict.entrypoints.serving import listen, serve, url_of
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.store import is_postgres, store_at
 
     key = read_key(api_key_env)
     if not is_postgres(storage):
         raise InputError(
             "A collector needs a PostgreSQL URL as --storage. To fill a SQLite store: verdict import agent-file"
         )
-    store = store_at(storage, busy_seconds=BUSY_SECONDS)
+    services = open_store(storage, busy_seconds=BUSY_SECONDS)
     app = collector_app(
-        store,
+        services,
         checked_id("--tenant-id", tenant_id),
         key,
         max_in_flight,
-        build_redactor(redaction_rules),
+        load_redactor(redaction_rules),
         prices,
         workers,
     )
     check_store(storage)
     listener = listen(host, port)
-    say(f"Collecting at {url_of(listener)} into {store.location}", err=True)
+    say(f"Collecting at {url_of(listener)} into {services.database.location}", err=True)
     serve(app, listener)
 
 
@@ -144,9 +145,9 @@ def shipper_command(
 
     A segment is deleted once it is sealed and all of its records are accepted.
     """
+    from verdict.adapters.spool.directory import SpoolDirectory
     from verdict.app.ingest.shipper import Shipper
     from verdict.entrypoints.cli.output import warn
-    from verdict.entrypoints.wiring.spool import SpoolDirectory
 
     if once and status:
         raise click.UsageError("Give --once or --status, not both")
@@ -178,8 +179,8 @@ def shipper_command(
 def _uploader(url: str | None, key_variable: str, timeout: float, allow_insecure: bool) -> "HttpUploader":
     import httpx
 
+    from verdict.adapters.spool.uploader import HttpUploader
     from verdict.domain.values import is_loopback
-    from verdict.entrypoints.wiring.fleet import HttpUploader
 
     try:
         parts = httpx.URL(url or "")
@@ -255,6 +256,7 @@ def receive_otlp_command(
 
     If VERDICT_COLLECTOR_API_KEY is set, senders must give it as a bearer token.
     """
+    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.ingest.records import ImportSummary
     from verdict.domain.values import is_loopback
     from verdict.entrypoints.auth import KEY_VARIABLE, configured_key
@@ -263,16 +265,15 @@ def receive_otlp_command(
     from verdict.entrypoints.cli.telemetry import print_counts
     from verdict.entrypoints.receivers.http import InFlight
     from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, otlp_routes, receiver_app
+    from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
+    from verdict.entrypoints.services import open_store
     from verdict.entrypoints.serving import listen, serve, url_of
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.otlp import OtlpReceiving
-    from verdict.entrypoints.wiring.store import store_at
 
     key = configured_key()
     if key is None and not is_loopback(host):
         raise InputError(f"Set {KEY_VARIABLE} to listen on {host}. Without a key, only loopback is allowed")
-    store = store_at(storage, busy_seconds=BUSY_SECONDS)
-    otlp = OtlpReceiving(store, tenant_id, build_redactor(redaction_rules), prices, source_scope, workers)
+    services = open_store(storage, busy_seconds=BUSY_SECONDS)
+    otlp = OtlpIngest(services, tenant_id, load_redactor(redaction_rules), prices, source_scope, workers)
     check_store(storage)
     total = ImportSummary()
 
@@ -287,5 +288,5 @@ def receive_otlp_command(
 
     app = receiver_app(otlp_routes(receive, key, InFlight(MAX_IN_FLIGHT), max_request_bytes), close)
     listener = listen(host, port)
-    say(f"Receiving OTLP at {url_of(listener)}/v1/traces into {store.location}", err=True)
+    say(f"Receiving OTLP at {url_of(listener)}/v1/traces into {services.database.location}", err=True)
     serve(app, listener)

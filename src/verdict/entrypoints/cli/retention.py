@@ -11,9 +11,8 @@ from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
 from verdict.domain.values import count
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say, warn
-from verdict.entrypoints.cli.running import with_store
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.store import Store
+from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.services import Services
 
 _ADVICE = {
     Scrub.STORE_BUSY: "Deleted text may remain in the store's files, which were in use or short of disk space. "
@@ -41,14 +40,14 @@ def run_deletion(
     compact: bool | None,
     as_json: bool,
 ) -> None:
-    async def job(store: Store) -> tuple[Deleted, Scrub]:
-        retention = build_retention(store)
+    async def job(services: Services) -> tuple[Deleted, Scrub]:
+        retention = services.retention
         with progress("Deleting") as show:
             deleted = await delete(retention, lambda so_far: show(_summary(so_far)))
             show("cleaning the store's files")
             return deleted, await retention.scrub(compact=compact)
 
-    deleted, scrub = with_store(storage, job)
+    deleted, scrub = with_services(storage, job)
     if scrub in _ADVICE:
         warn(_ADVICE[scrub])
     if as_json:
@@ -88,16 +87,15 @@ def prune_command(
     Text, search entries, embeddings, judgments and labels go with their traces.
     """
 
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.overflow import store_overflow
-    from verdict.entrypoints.wiring.retention import build_retention
+    from verdict.entrypoints.cli.running import with_services
+    from verdict.entrypoints.sdk.records import store_overflow
 
     cutoff = _cutoff(older_than, before)
     if dry_run:
-        preview = with_store(storage, lambda store: build_retention(store).preview_prune(tenant_id, cutoff))
+        preview = with_services(storage, lambda services: services.retention.preview_prune(tenant_id, cutoff))
         show_preview(preview, as_json)
     else:
-        with_store(storage, lambda store: store_overflow(store, storage))
+        with_services(storage, lambda services: store_overflow(services, storage))
         run_deletion(
             storage, lambda retention, show: retention.prune(tenant_id, cutoff, show), compact, as_json
         )
@@ -147,16 +145,15 @@ def delete_command(
     """
     from verdict.domain.traces.retention import SECRET_VARIABLE, selection_text
     from verdict.entrypoints.cli.output import warn
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.overflow import store_overflow
-    from verdict.entrypoints.wiring.retention import build_retention
+    from verdict.entrypoints.cli.running import with_services
+    from verdict.entrypoints.sdk.records import store_overflow
 
     if user_id is None and where is None:
         raise click.UsageError("Give --user-id, --where or both")
     query = selection_text(user_id, where, redaction_secret)
     # What an outage left on this machine would otherwise be stored after the deletion.
-    with_store(storage, lambda store: store_overflow(store, storage))
-    preview = with_store(storage, lambda store: build_retention(store).preview_delete(tenant_id, query))
+    with_services(storage, lambda services: store_overflow(services, storage))
+    preview = with_services(storage, lambda services: services.retention.preview_delete(tenant_id, query))
     if user_id and not redaction_secret:
         warn(
             f"If your application sets redaction_secret, its calls are found only with that in {SECRET_VARIABLE}."

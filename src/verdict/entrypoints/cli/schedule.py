@@ -8,8 +8,7 @@ import click
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import say
-from verdict.entrypoints.cli.running import with_store
-from verdict.entrypoints.wiring.service import build_scheduling
+from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.app.scheduler import Scheduler
@@ -19,14 +18,14 @@ _SAVED = "Saved. It takes effect while `verdict service` is running."
 
 
 def update_schedule(storage: str, tenant_id: str, **fields: Any) -> None:
-    with_store(storage, lambda store: build_scheduling(store).update(tenant_id, **fields), create=True)
+    with_services(storage, lambda services: services.scheduling.update(tenant_id, **fields), create=True)
     say(_SAVED, err=True)
 
 
 def schedule_pipeline(storage: str, tenant_id: str, config: PipelineConfig) -> None:
     """Says what became of each judge that was scheduled before."""
-    before = with_store(
-        storage, lambda store: build_scheduling(store).add_pipeline(tenant_id, config), create=True
+    before = with_services(
+        storage, lambda services: services.scheduling.add_pipeline(tenant_id, config), create=True
     )
     say(_SAVED, err=True)
     for name, each in before.judges.items():
@@ -85,10 +84,9 @@ def set_(unset: tuple[str, ...], storage: str, tenant_id: str, **given: Any) -> 
 def show(storage: str, tenant_id: str) -> None:
     """Print the schedule, each step's latest result and the recent notices, as JSON."""
     from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.service import build_scheduling
+    from verdict.entrypoints.cli.running import with_services
 
-    print_json(with_store(storage, lambda store: build_scheduling(store).status(tenant_id)))
+    print_json(with_services(storage, lambda services: services.scheduling.status(tenant_id)))
 
 
 @schedule_command.command("remove-judge")
@@ -97,10 +95,9 @@ def show(storage: str, tenant_id: str) -> None:
 @options.tenant_id
 def remove_judge(name: str, storage: str, tenant_id: str) -> None:
     """Stop running one scheduled judge. NAME is its rubric, its model, or another part of its name."""
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.service import build_scheduling
+    from verdict.entrypoints.cli.running import with_services
 
-    with_store(storage, lambda store: build_scheduling(store).remove_judge(tenant_id, name))
+    with_services(storage, lambda services: services.scheduling.remove_judge(tenant_id, name))
 
 
 @schedule_command.command()
@@ -108,10 +105,9 @@ def remove_judge(name: str, storage: str, tenant_id: str) -> None:
 @options.tenant_id
 def clear(storage: str, tenant_id: str) -> None:
     """Forget the schedule, and the folders that it names."""
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.service import build_scheduling
+    from verdict.entrypoints.cli.running import with_services
 
-    with_store(storage, lambda store: build_scheduling(store).clear(tenant_id))
+    with_services(storage, lambda services: services.scheduling.clear(tenant_id))
 
 
 @click.command("service")
@@ -134,15 +130,14 @@ def service_command(
 
     Without a saved schedule it runs the active monitors and sends their notices.
     """
+    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.errors import VerdictError
     from verdict.entrypoints.cli.output import print_json, warn
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.service import build_service
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.cli.running import with_services
+    from verdict.entrypoints.services import Services
 
-    async def job(store: Store) -> None:
-        service = build_service(store, build_redactor(redaction_rules), warn)
+    async def job(services: Services) -> None:
+        service = services.using(redactor=load_redactor(redaction_rules)).scheduler(warn)
         if not once:
             return await _keep_running(service, tenant_id, poll_seconds)
         results = await service.run_pass(tenant_id, forced=True)
@@ -151,7 +146,7 @@ def service_command(
             raise VerdictError("\n".join(failed))
         return None
 
-    with_store(storage, job, create=True)
+    with_services(storage, job, create=True)
 
 
 async def _keep_running(service: "Scheduler", tenant_id: str, poll_seconds: float) -> None:

@@ -27,20 +27,18 @@ def recompute_command(prices: Any, storage: str, tenant_id: str | None, as_json:
     from verdict.domain.ingest.records import Recomputed
     from verdict.domain.values import checked_id, count
     from verdict.entrypoints.cli.output import print_json, progress, say
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.ingest import build_ingest
-    from verdict.entrypoints.wiring.sdk import build_lookups
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.cli.running import with_services
+    from verdict.entrypoints.services import Services
 
     named = [] if tenant_id is None else [checked_id("--tenant-id", tenant_id)]
 
-    async def job(store: Store) -> Recomputed:
-        tenants = named or await build_lookups(store).tenants("traces")
+    async def job(services: Services) -> Recomputed:
+        tenants = named or await services.lookups.tenants("traces")
         with progress("Recomputing") as show:
-            ingest = build_ingest(store, prices=prices)
+            ingest = services.using(prices=prices).ingest
             return await ingest.recompute(tenants, lambda so_far: show(count(so_far.traces, "call")))
 
-    done = with_store(storage, job)
+    done = with_services(storage, job)
     if as_json:
         print_json(done)
     else:
@@ -61,15 +59,14 @@ def export_command(kind: str, where: str, storage: str, tenant_id: str) -> None:
 
     `verdict import file --format verdict` reads them back.
     """
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.explore import build_export
-    from verdict.entrypoints.wiring.store import Store
+    from verdict.entrypoints.cli.running import with_services
+    from verdict.entrypoints.services import Services
 
-    async def job(store: Store) -> None:
-        async for lines in build_export(store).lines(tenant_id, kind, where):
+    async def job(services: Services) -> None:
+        async for lines in services.export.lines(tenant_id, kind, where):
             sys.stdout.buffer.write(lines)
 
-    with_store(storage, job)
+    with_services(storage, job)
 
 
 @click.command("backup")
@@ -82,8 +79,8 @@ def backup_command(destination: Path, overwrite: bool, storage: str, as_json: bo
 
     The copy is a store like any other. To restore it, point --storage at it.
     """
+    from verdict.adapters.sql.backup import back_up_store
     from verdict.entrypoints.cli.output import print_json, progress, say
-    from verdict.entrypoints.wiring.copies import back_up_store
 
     destination = destination.expanduser()
     with progress("Backing up"):
@@ -106,9 +103,9 @@ def migrate_store_command(source: str, target: str, as_json: bool) -> None:
     """
     import asyncio
 
+    from verdict.adapters.sql.backup import migrate_store
     from verdict.domain.errors import VerdictError
     from verdict.entrypoints.cli.output import print_json, progress, say
-    from verdict.entrypoints.wiring.copies import migrate_store
 
     with progress("Copying") as show:
         done = asyncio.run(migrate_store(source, target, lambda part, rows: show(f"{part}, {rows:,} rows")))

@@ -66,19 +66,18 @@ def run_telemetry_import(
     stop: Callable[[], None] = lambda: None,
 ) -> None:
     """`items` is given the place where the named reading last stopped, if it did. `stop` unblocks it."""
+    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.errors import VerdictError
     from verdict.domain.ingest.records import Import, ImportSummary
     from verdict.entrypoints.cli.output import progress
-    from verdict.entrypoints.cli.running import with_store
-    from verdict.entrypoints.wiring.ingest import build_redactor
-    from verdict.entrypoints.wiring.store import Store
-    from verdict.entrypoints.wiring.telemetry import build_telemetry
+    from verdict.entrypoints.cli.running import with_services
+    from verdict.entrypoints.services import Services
 
-    redactor = build_redactor(redaction_rules)
+    redactor = load_redactor(redaction_rules)
     latest = ImportSummary()
 
-    async def job(store: Store) -> ImportSummary:
-        telemetry = build_telemetry(store, redactor, prices, Import.of(source))
+    async def job(services: Services) -> ImportSummary:
+        telemetry = services.using(redactor=redactor, prices=prices, origin=Import.of(source)).telemetry
         place = await telemetry.place(tenant_id, reading) if reading else None
         with progress("Importing") as show:
 
@@ -93,7 +92,7 @@ def run_telemetry_import(
                 stop()
 
     try:
-        summary = with_store(storage, job, create=True)
+        summary = with_services(storage, job, create=True)
     except (VerdictError, KeyboardInterrupt):
         if latest.seen:
             print_counts(latest)
@@ -144,11 +143,11 @@ def api_command(
         tenant_id: str | None,
         **query: Any,
     ) -> None:
+        from verdict.adapters.importers.api_reader import api_reader
         from verdict.domain.ingest.formats import VendorQuery
         from verdict.entrypoints.cli.output import warn
-        from verdict.entrypoints.wiring.telemetry import build_reading
 
-        reading = build_reading(VendorQuery(vendor=vendor, **query), source_scope, warn)
+        reading = api_reader(VendorQuery(vendor=vendor, **query), source_scope, warn)
         run_telemetry_import(
             vendor,
             reading.items,

@@ -14,9 +14,6 @@ from verdict.domain.ports.traces import TraceRow
 from verdict.domain.values import is_id
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.graphql.mirror import Mirror
-from verdict.entrypoints.wiring.evaluation import build_labelling
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.runs import build_runs
 
 T = TypeVar("T")
 
@@ -45,15 +42,15 @@ class Context:
 
     def __init__(self, workspace: RequestContext, *, registry_is_hosted: bool = False) -> None:
         self.workspace = workspace
-        self.store = workspace.store
+        self.services = workspace.services
         self.tenant_id = workspace.tenant_id
         self.registry_is_hosted = registry_is_hosted
-        self.explore = build_explore(self.store)
+        self.explore = self.services.explore
         self.rows = self._loader(self._rows)
         self.traces = self._loader(self.explore.traces)
         self.judgments = self._loader(self.explore.judgments)
-        self.labels = self._loader(lambda *asked: build_labelling(self.store).of_traces(*asked))
-        self.runs = self._loader(build_runs(self.store).rows)
+        self.labels = self._loader(lambda *asked: self.services.labelling.of_traces(*asked))
+        self.runs = self._loader(self.services.runs.rows)
 
     async def _rows(self, tenant_id: str, trace_ids: Sequence[str]) -> list[TraceRow | None]:
         rows = await self.explore.rows(tenant_id, list(filter(is_id, trace_ids)))

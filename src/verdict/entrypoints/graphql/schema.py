@@ -11,6 +11,7 @@ from strawberry.schema.exceptions import CannotGetOperationTypeError
 from verdict.domain.clusters.model import ClusterError
 from verdict.domain.drift.policy import NotReadyError, PolicyConflictError
 from verdict.domain.errors import MASKED, InputError, StoreUnavailableError, VerdictError
+from verdict.entrypoints.graphql import parts  # noqa: F401
 from verdict.entrypoints.graphql.api import Context, Mutation, Query, api
 from verdict.entrypoints.graphql.limits import LIMITS
 from verdict.entrypoints.graphql.mirror import read_path

@@ -24,9 +24,8 @@ from verdict.domain.redaction import Redactor
 from verdict.entrypoints.auth import require_key
 from verdict.entrypoints.receivers.http import InFlight, RefusalError, read_body
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
-from verdict.entrypoints.wiring.fleet import build_collector
-from verdict.entrypoints.wiring.otlp import OtlpReceiving
-from verdict.entrypoints.wiring.store import Store
+from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
+from verdict.entrypoints.services import Services
 
 AnyRequest = Request[Any, Any, Any]
 
@@ -35,7 +34,7 @@ _STATUSES: dict[type, int] = {BatchConflictError: 409, BatchTooLargeError: 413}
 
 
 def collector_app(
-    store: Store,
+    services: Services,
     tenant_id: str,
     key: str,
     max_in_flight: int,
@@ -45,17 +44,17 @@ def collector_app(
 ) -> Litestar:
     """Keeps no state, so any collector can answer any request."""
     in_flight = InFlight(max_in_flight)
-    otlp = OtlpReceiving(store, tenant_id, redactor, prices, workers=workers)
+    otlp = OtlpIngest(services, tenant_id, redactor, prices, workers=workers)
 
     @get("/readyz")
     async def ready() -> dict[str, str]:
         with in_flight.place():
-            async with store.read():
+            async with services.database.read():
                 return {"status": "ok"}
 
     routes: list[Any] = [
         ready,
-        *_batch_routes(build_collector(store, tenant_id, redactor, prices), key, in_flight),
+        *_batch_routes(services.using(redactor=redactor, prices=prices).collector(tenant_id), key, in_flight),
         otlp_routes(otlp.receive, key, in_flight),
     ]
     handlers: dict[Any, Callable[..., Response[Any]]] = {RefusalError: _refusal, InputError: _refusal}

@@ -16,7 +16,7 @@ from verdict.domain.traces.context import (
 )
 from verdict.domain.values import checked_id, new_id
 from verdict.entrypoints.sdk.recorder import get_recorder
-from verdict.entrypoints.wiring import sdk
+from verdict.entrypoints.sdk.records import shared_redactor
 
 
 def set_context(
@@ -53,7 +53,7 @@ def intent_context(intent_key: str) -> AbstractContextManager[None]:
     """Names what the calls inside are for. Explicit clustering groups calls by this key."""
     checked_label("intent_key", intent_key)
     recorder = get_recorder()
-    if (recorder.redactor if recorder else sdk.build_redactor(None)).text(intent_key) != intent_key:
+    if (recorder.redactor if recorder else shared_redactor(None)).text(intent_key) != intent_key:
         raise InputError("intent_key looks like a secret or personal data, which redaction would remove")
     return bound(INTENT, intent_key)
 

@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Generic
 
+from verdict.adapters.spool.overflow import Overflow
 from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.ingest.records import Prepared
 from verdict.domain.retry import Backoff
 from verdict.entrypoints.sdk.metrics import CaptureCounters, cause_of, log
 from verdict.entrypoints.sdk.worker import R, rest
-from verdict.entrypoints.wiring.overflow import Overflow
 
 RETRIES = Backoff(0.05, 2)
 # How long a commit may take while calls wait for it, and while none does.

@@ -12,13 +12,13 @@ from typing import Any, Generic
 import msgspec
 from msgspec import Struct
 
+from verdict.adapters.spool.overflow import Overflow
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
 from verdict.domain.ingest.records import Prepared
 from verdict.entrypoints.sdk import process
 from verdict.entrypoints.sdk.delivery import RETRIES, Delivery
 from verdict.entrypoints.sdk.metrics import CaptureCounters
 from verdict.entrypoints.sdk.worker import R, Worker, rest
-from verdict.entrypoints.wiring.overflow import Overflow
 
 # The longest that a call of the application waits for its record.
 WAIT_SECONDS = 5.0

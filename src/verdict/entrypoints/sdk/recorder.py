@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from verdict.adapters.prices import PriceTable
 from verdict.domain.ingest.records import Prepared, Record
 from verdict.domain.values import hash_user
 from verdict.entrypoints.sdk.client import RuntimeMetrics, VerdictClient
 from verdict.entrypoints.sdk.outbox import Outbox, WriteBatch
+from verdict.entrypoints.sdk.records import preparer, shared_redactor
 from verdict.entrypoints.sdk.storage import Storage
-from verdict.entrypoints.wiring import sdk
-from verdict.entrypoints.wiring.prices import PriceTable
 
 if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionPolicy, Redactor
@@ -49,7 +49,7 @@ class Recorder:
 
     @property
     def redactor(self) -> "Redactor":
-        return sdk.build_redactor(self._policy)
+        return shared_redactor(self._policy)
 
     def draw_sample(self) -> bool:
         rate = self.settings.sample_rate
@@ -101,7 +101,7 @@ class Recorder:
         await self.asettle()
 
     def _prepared(self, records: Sequence[Record]) -> list[Prepared]:
-        prepare = sdk.build_preparer(self.redactor, self.prices)
+        prepare = preparer(self.redactor, self.prices)
         return [prepare(record, self.settings.tenant_id) for record in records]
 
 

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from verdict.adapters.capture.instrumentation import PROVIDERS, Instrumentation
+from verdict.adapters.prices import OwnPrices, PriceTable
+from verdict.adapters.spool.writer import SpoolWriter
 from verdict.domain.errors import InputError
 from verdict.domain.traces.context import INTENT, RESERVED_IDS, SESSION, USER, WORKLOAD
 from verdict.domain.traces.messages import is_system_message, system_prompt_fingerprint
@@ -21,14 +24,11 @@ from verdict.entrypoints.sdk.agents.blocks import AGENT, BlockScope
 from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.metrics import log
 from verdict.entrypoints.sdk.recorder import CaptureSettings, Recorder, get_recorder, set_recorder
+from verdict.entrypoints.sdk.records import commit_records, preparer, redaction_policy, shared_redactor
 from verdict.entrypoints.sdk.spans import current_span
 from verdict.entrypoints.sdk.spooling import SpoolOutbox
 from verdict.entrypoints.sdk.storage import BufferedStorage, Storage, default_tenant, storage_at
-from verdict.entrypoints.wiring import sdk
-from verdict.entrypoints.wiring.capture import PROVIDERS, Instrumentation
-from verdict.entrypoints.wiring.prices import OwnPrices, build_prices
-from verdict.entrypoints.wiring.spool import SpoolWriter
-from verdict.entrypoints.wiring.store import Store
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionRules
@@ -141,11 +141,11 @@ def init(
             tags=_tags(tags, release),
         )
         providers = _providers(instrumentors)
-        price_table = build_prices(prices)
+        price_table = PriceTable(prices)
         if redaction_rules is None:
             redaction_rules = os.environ.get(RULES_VARIABLE) or None
         is_usual = (redaction_mode, redaction_secret, redaction_rules) == ("redact", None, None)
-        policy = None if is_usual else sdk.build_policy(redaction_mode, redaction_secret, redaction_rules)
+        policy = None if is_usual else redaction_policy(redaction_mode, redaction_secret, redaction_rules)
         buffered = _flag("buffered_writes", buffered_writes)
 
         if transport == "file":
@@ -171,7 +171,7 @@ def init(
             _undo.callback(process.forget_sigterm)
         # The price table shares its slow imports with the providers' SDKs, so it loads after them, not against them.
         warm_prices = partial(recorder.outbox.worker.call, price_table.warm)
-        _undo.callback(sdk.build_redactor.cache_clear)
+        _undo.callback(shared_redactor.cache_clear)
         _undo.callback(recorder.outbox.close)
         _undo.callback(Instrumentation(CaptureHost(recorder), providers, warm_prices).remove)
         return recorder.client
@@ -197,12 +197,12 @@ def _storage(place: object, buffered: bool) -> Storage:
     return BufferedStorage(opened) if buffered and not isinstance(opened, BufferedStorage) else opened
 
 
-async def _warm_up(recorder: Recorder, destination: Store | SpoolWriter) -> None:
+async def _warm_up(recorder: Recorder, destination: Services | SpoolWriter) -> None:
     """Does on the worker what the first call would otherwise wait for."""
     try:
-        sdk.build_preparer(recorder.redactor)(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
+        preparer(recorder.redactor)(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
         if not isinstance(destination, SpoolWriter):
-            await sdk.commit(destination, [])
+            await commit_records(destination, [])
         await destination.open()
     except Exception as error:
         recorder.metrics.failed("open its store" if recorder.client.storage else "open its spool", error)

@@ -5,11 +5,11 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
+from verdict.adapters.spool.writer import SpoolWriter
 from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.ingest.spool import MAX_SPOOL_BYTES
 from verdict.entrypoints.sdk.outbox import WAIT_SECONDS, Outbox
 from verdict.entrypoints.sdk.worker import Worker
-from verdict.entrypoints.wiring.spool import SpoolWriter
 
 
 class SpoolOutbox(Outbox[SpoolWriter]):

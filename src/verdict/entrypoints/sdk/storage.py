@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from verdict.adapters.sql.urls import is_postgres, sqlite_path
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.ingest.records import CheckedTrace, Outcome, Prepared, Record
@@ -24,10 +25,15 @@ from verdict.entrypoints.defaults import (
     TENANT_VARIABLE,
 )
 from verdict.entrypoints.sdk.outbox import Buffering, Outbox, WriteBatch
+from verdict.entrypoints.sdk.records import (
+    commit_records,
+    overflow_builder,
+    preparer,
+    redaction_policy,
+    shared_redactor,
+)
 from verdict.entrypoints.sdk.worker import Worker
-from verdict.entrypoints.wiring import sdk
-from verdict.entrypoints.wiring.overflow import overflow_builder
-from verdict.entrypoints.wiring.store import Store, is_postgres, sqlite_path, store_at
+from verdict.entrypoints.services import Services, open_store
 
 if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionPolicy
@@ -47,7 +53,7 @@ def default_tenant() -> str | None:
 class Storage:
     """Safe to share between threads and across a fork. A read sees all that this object accepted before it."""
 
-    def __init__(self, outbox: Outbox[Store]) -> None:
+    def __init__(self, outbox: Outbox[Services]) -> None:
         self._outbox = outbox
         # Cleaning the files takes as long for one deleted trace as for many, so it waits for `close`.
         self._owes_scrub = False
@@ -67,7 +73,7 @@ class Storage:
     def close(self) -> None:
         """Refuses new work, writes what was accepted, then stops the worker and lets go of the store."""
         if self._owes_scrub and not self._outbox.closed:
-            self._run(lambda store: sdk.build_retention(store).scrub())
+            self._run(lambda services: services.retention.scrub())
         self._outbox.close()
 
     def insert_trace(self, trace: Trace, *, replace: bool = False) -> None:
@@ -79,9 +85,7 @@ class Storage:
     def get_trace(self, trace_id: str, *, tenant_id: str | None = None) -> Trace | None:
         if (tenant := self._tenant_of(trace_id, tenant_id)) is None:
             return None
-        found = self._run(
-            lambda store: sdk.build_lookups(store).traces(tenant, _only("trace_id", trace_id), 1)
-        )
+        found = self._run(lambda services: services.lookups.traces(tenant, _only("trace_id", trace_id), 1))
         return found[0] if found else None
 
     def trace_exists(self, trace_id: str, *, tenant_id: str | None = None) -> bool:
@@ -92,12 +96,12 @@ class Storage:
     ) -> list[Trace]:
         """Newest first."""
         asked = self._tenant(tenant_id), _only("cluster_id", cluster_id), _limit(limit)
-        return self._run(lambda store: sdk.build_lookups(store).traces(*asked))
+        return self._run(lambda services: services.lookups.traces(*asked))
 
     def delete_trace(self, trace_id: str, *, tenant_id: str | None = None) -> None:
         """Atomically, with its judgments and the spans that no other trace needs. An unknown ID is no error."""
         if (tenant := self._tenant_of(trace_id, tenant_id)) is not None:
-            self._run(lambda store: sdk.build_retention(store).delete_trace(tenant, trace_id))
+            self._run(lambda services: services.retention.delete_trace(tenant, trace_id))
             self._owes_scrub = True
 
     def prune_before(self, cutoff_iso: str, *, tenant_id: str | None = None) -> int:
@@ -106,8 +110,8 @@ class Storage:
         tables = ("traces", "spans", "agent_runs")
         tenants = {tenant for table in tables for tenant in self._tenants(tenant_id, table)}
 
-        async def prune(store: Store) -> int:
-            retention = sdk.build_retention(store)
+        async def prune(services: Services) -> int:
+            retention = services.retention
             deleted = [await retention.prune_atomically(tenant, cutoff) for tenant in tenants]
             if any(deleted):
                 await retention.scrub()
@@ -125,16 +129,16 @@ class Storage:
     ) -> list[SpanRecord]:
         """Newest first."""
         asked = self._tenant(tenant_id), trace_id and checked_id("trace_id", trace_id), _limit(limit)
-        return self._run(lambda store: sdk.build_lookups(store).spans(*asked))
+        return self._run(lambda services: services.lookups.spans(*asked))
 
     def get_agent_run_bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
         asked = checked_id("tenant_id", tenant_id), checked_id("run_id", run_id)
-        return self._run(lambda store: sdk.build_run_reads(store).bundle(*asked))
+        return self._run(lambda services: services.run_repository.bundle(*asked))
 
     def list_agent_run_bundles(self, tenant_id: str, *, limit: int = 100) -> list[AgentRunBundle]:
         """Newest first."""
         asked = checked_id("tenant_id", tenant_id), _limit(limit)
-        return self._run(lambda store: sdk.build_run_reads(store).newest(*asked))
+        return self._run(lambda services: services.run_repository.newest(*asked))
 
     def insert_judgment(self, judgment: Judgment) -> None:
         """Its trace must be stored, and gives it a tenant if it names none."""
@@ -149,7 +153,7 @@ class Storage:
         if (tenant := self._tenant_of(trace_id, tenant_id)) is None:
             return []
         asked = tenant, _only("trace_id", trace_id), None, _limit(limit)
-        return self._run(lambda store: sdk.build_lookups(store).judgments(*asked))
+        return self._run(lambda services: services.lookups.judgments(*asked))
 
     def list_judgments_for_cluster(
         self,
@@ -162,7 +166,7 @@ class Storage:
         """Newest first."""
         since = None if since_iso is None else _instant("since_iso", since_iso)
         asked = self._tenant(tenant_id), _only("cluster_id", cluster_id), since, _limit(limit)
-        return self._run(lambda store: sdk.build_lookups(store).judgments(*asked))
+        return self._run(lambda services: services.lookups.judgments(*asked))
 
     def list_latest_judgments_for_evaluator(
         self, tenant_id: str, evaluator_fingerprint: str, *, limit: int = 100_000
@@ -170,7 +174,7 @@ class Storage:
         """The evaluator's latest attempt at each trace, newest first."""
         fingerprint = checked_id("evaluator_fingerprint", evaluator_fingerprint)
         asked = checked_id("tenant_id", tenant_id), fingerprint, _limit(limit)
-        return self._run(lambda store: sdk.build_lookups(store).latest_judgments(*asked))
+        return self._run(lambda services: services.lookups.latest_judgments(*asked))
 
     def has_completed_judgment(
         self, trace_id: str, evaluator_fingerprint: str, *, tenant_id: str | None = None
@@ -185,34 +189,36 @@ class Storage:
     ) -> "list[EvaluatorHealthRecord]":
         """Sentinel results, newest first."""
         return self._run(
-            lambda store: sdk.build_evaluator_state(store).health(
+            lambda services: services.score_repository.health(
                 self._tenant(tenant_id), evaluator_fingerprint, _limit(limit)
             )
         )
 
     def list_drift_signals(self, *, limit: int = 100) -> list[DriftSignal]:
         """Results of older releases, which belong to no tenant. Newest first."""
-        return self._run(lambda store: sdk.build_legacy_drift(store).signals(_limit(limit)))
+        return self._run(lambda services: services.monitor_repository.legacy_signals(_limit(limit)))
 
     def get_latest_drift_run_snapshot(
         self, evaluator_fingerprint: str
     ) -> tuple[DriftRun, list[DriftSignal]] | None:
-        return self._run(lambda store: sdk.build_legacy_drift(store).latest_snapshot(evaluator_fingerprint))
+        return self._run(
+            lambda services: services.monitor_repository.latest_legacy_run(evaluator_fingerprint)
+        )
 
     def _insert(self, record: Record, tenant_id: str | None = None) -> None:
         self._commit(self._prepare(record, tenant_id))
 
     def _prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
         if self._policy is None and (rules := os.environ.get(RULES_VARIABLE)):
-            self._policy = sdk.build_policy("redact", None, rules)
-        prepare = sdk.build_preparer(sdk.build_redactor(self._policy))
+            self._policy = redaction_policy("redact", None, rules)
+        prepare = preparer(shared_redactor(self._policy))
         return prepare(record, tenant_id or record.tenant_id or self._tenant_id)
 
     def _commit(self, record: Prepared) -> None:
-        if self._run(lambda store: sdk.commit(store, [record])) == [Outcome.UNKNOWN_TRACE]:
+        if self._run(lambda services: commit_records(services, [record])) == [Outcome.UNKNOWN_TRACE]:
             raise InputError(_NO_TRACE)
 
-    def _run(self, job: Callable[[Store], Awaitable[T]]) -> T:
+    def _run(self, job: Callable[[Services], Awaitable[T]]) -> T:
         if self._outbox.closed:
             raise StoreUnavailableError("This storage is closed")
         self._outbox.flush(outage=0)
@@ -225,13 +231,13 @@ class Storage:
         """The one that was named, or else all that have a row in the table."""
         if tenant := self._tenant(tenant_id):
             return [tenant]
-        return self._run(lambda store: sdk.build_lookups(store).tenants(table))
+        return self._run(lambda services: services.lookups.tenants(table))
 
     def _tenant_of(self, trace_id: str, tenant_id: str | None) -> str | None:
         """The tenant that has this trace, if any has."""
         if not is_id(trace_id):
             return None
-        tenants = self._run(lambda store: sdk.build_lookups(store).tenants_with_trace(trace_id))
+        tenants = self._run(lambda services: services.lookups.tenants_with_trace(trace_id))
         wanted = self._tenant_id if tenant_id is None else tenant_id
         tenants = [each for each in tenants if wanted in (None, each)]
         if len(tenants) > 1:
@@ -273,13 +279,13 @@ class _DirectStorage(Storage):
     """With `connect`, a store that cannot be opened raises now, and otherwise at its first use."""
 
     def __init__(self, url: str, connect: bool, **pool: Any) -> None:
-        build = partial(store_at, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
+        build = partial(open_store, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
         worker = Worker(build, volatile=url == MEMORY)
-        super().__init__(Outbox(worker, sdk.commit, type(self).__name__, overflow_builder(url)))
+        super().__init__(Outbox(worker, commit_records, type(self).__name__, overflow_builder(url)))
         weakref.finalize(self, _release, self._outbox).atexit = False
         try:
             if connect:
-                self._run(lambda store: store.open())
+                self._run(lambda services: services.open())
         except BaseException:
             self.close()
             raise

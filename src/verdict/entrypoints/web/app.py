@@ -48,7 +48,7 @@ class Dashboard:
                 Router("/dashboard", route_handlers=pages.handlers()),
                 create_static_files_router(_STATIC_PATH, [Path(__file__).with_name("static")]),
             ],
-            state=State({"settings": settings, "desk": OpenStores(settings.storage)}),
+            state=State({"settings": settings, "stores": OpenStores(settings.storage)}),
             dependencies={"visit": Provide(provide_page_context)},
             guards=[self._guard],
             before_send=[self._add_headers],
@@ -72,13 +72,13 @@ class Dashboard:
 
     async def aclose(self) -> None:
         """Ends running jobs and closes the store. A host may call this when it shuts down."""
-        await self._app.state.desk.aclose()
+        await self._app.state.stores.aclose()
 
     async def _guard(self, request: Any, handler: object) -> None:
         check_access(request, self._settings, mounted=request.state.mount.hosted)
         # These hold no tenant's data, and the page that refuses a visitor needs its styles.
         if not f"{request.scope['path']}/".startswith((f"{HEALTH_PATH}/", f"{_STATIC_PATH}/")):
-            await check_tenant(request.state.mount, self._settings, self._app.state.desk.store)
+            await check_tenant(request.state.mount, self._settings, self._app.state.stores.current)
 
     async def _add_headers(self, message: Any, scope: object) -> None:
         if message["type"] == "http.response.start":
@@ -127,10 +127,12 @@ async def _root(visit: InjectedPage) -> Redirect:
 
 @get(HEALTH_PATH)
 async def _health(request: AnyRequest) -> Response[dict[str, object]]:
-    store = request.app.state.desk.store
+    services = request.app.state.stores.current
     try:
-        async with store.read():
+        async with services.database.read():
             status, code = "ok", 200
     except VerdictError:
         status, code = "unavailable", 503
-    return Response({"status": status, "storage": store.dialect.name, "configured": True}, status_code=code)
+    return Response(
+        {"status": status, "storage": services.database.dialect.name, "configured": True}, status_code=code
+    )

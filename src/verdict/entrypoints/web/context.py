@@ -20,9 +20,6 @@ from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.web.mounting import Mount
 from verdict.entrypoints.web.navigation import NavLink, navigation
 from verdict.entrypoints.web.settings import DashboardSettings
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.service import build_scheduling
 
 _KEPT = 20
 
@@ -63,8 +60,8 @@ class PageContext:
 
     @property
     def workspace(self) -> RequestContext:
-        desk = self.request.app.state.desk
-        return RequestContext(desk.store, tenant_of(self.mount, self.settings), desk, self.is_local)
+        stores = self.request.app.state.stores
+        return RequestContext(stores.current, tenant_of(self.mount, self.settings), stores, self.is_local)
 
     @property
     def is_local(self) -> bool:
@@ -103,7 +100,7 @@ async def provide_page_context(request: AnyRequest) -> PageContext:
     # A page that needs the store will say what is wrong with it.
     with suppress(VerdictError):
         workspace = visit.workspace
-        visit.synthetic = await build_explore(workspace.store).is_synthetic(workspace.tenant_id)
+        visit.synthetic = await workspace.services.explore.is_synthetic(workspace.tenant_id)
     return visit
 
 
@@ -113,11 +110,11 @@ _GRACE = timedelta(minutes=10)
 
 async def neglected(workspace: RequestContext, monitors: Sequence[Monitor]) -> list[str]:
     """The names of the monitors with a full cohort that no service is about to test."""
-    store, tenant_id = workspace.store, workspace.tenant_id
-    service = await build_scheduling(store).status(tenant_id)
+    services, tenant_id = workspace.services, workspace.tenant_id
+    service = await services.scheduling.status(tenant_id)
     step = service.steps.get("monitor")
     ran_at = step.finished_at if step and step.status != "failed" else None
     if service.schedule.run_monitor and ran_at and utc_now() - ran_at < _GRACE:
         return []
-    runner = build_monitors(store).runner
+    runner = services.monitors.runner
     return [each.name for each in monitors if await runner.is_behind(tenant_id, each)]

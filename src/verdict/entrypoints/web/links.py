@@ -30,8 +30,6 @@ from verdict.domain.traces.filters import (
 )
 from verdict.domain.traces.model import INTENT_TAG
 from verdict.entrypoints.context import RequestContext
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.runs import build_runs
 
 # The rest is left for the terms that a visitor adds, and keeps the address within what proxies take.
 _MOST_ID_CHARACTERS = MAX_FILTER_CHARACTERS // 2
@@ -249,7 +247,7 @@ async def examples_of(workspace: RequestContext, why: Explanation) -> tuple[Exam
 
 
 async def _found(workspace: RequestContext, trace_ids: list[str], run_ids: list[str]) -> Examples:
-    explore, runs = build_explore(workspace.store), build_runs(workspace.store)
+    explore, runs = workspace.services.explore, workspace.services.runs
     rows = await explore.rows(workspace.tenant_id, trace_ids)
     details = [await runs.run(workspace.tenant_id, run_id) for run_id in run_ids]
     return Examples(rows, [detail.row for detail in details if detail])

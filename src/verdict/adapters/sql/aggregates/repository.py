@@ -51,79 +51,6 @@ _SUMS = ", ".join(f"SUM(CAST({name} AS DOUBLE PRECISION))" for name in UsageSums
 _KINDS = [type(zero) for zero in UsageSums.__struct_defaults__]
 
 
-class SqlUsageReads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def extent(self, tenant_id: str) -> Days | None:
-        edge = f"(SELECT day FROM daily_totals WHERE tenant_id = ? AND {_OF_APPLICATION} ORDER BY day {{}} LIMIT 1)"
-        ((first, last),) = await self._fetch(
-            f"SELECT {edge.format('ASC')}, {edge.format('DESC')}", tenant_id, tenant_id
-        )
-        return None if first is None else Days(_date(first), _date(last))
-
-    async def by_workload(self, tenant_id: str, period: Days | None) -> dict[str, UsageSums]:
-        rows = await self._fetch(
-            f"SELECT workload, {_SUMS} FROM daily_totals WHERE {_IN_PERIOD} GROUP BY 1",
-            *(tenant_id, *_bounds(period)),
-        )
-        return {row[0]: _sums(row[1:]) for row in rows}
-
-    async def by_labels(
-        self, tenant_id: str, period: Days, *labels: UsageLabel
-    ) -> dict[tuple[str, ...], UsageSums]:
-        columns = ", ".join(labels)
-        rows = await self._fetch(
-            f"SELECT {columns}, {_SUMS} FROM daily_totals "
-            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY {columns}",
-            *(tenant_id, *_bounds(period)),
-        )
-        return {tuple(row[: len(labels)]): _sums(row[len(labels) :]) for row in rows}
-
-    async def by_step(self, tenant_id: str, period: Days, days: int) -> dict[date, UsageSums]:
-        rows = await self._fetch(
-            f"SELECT {_step_start(period, days)}, {_SUMS} FROM daily_totals "
-            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY 1 ORDER BY 1",
-            *(tenant_id, *_bounds(period)),
-        )
-        return {_date(row[0]): _sums(row[1:]) for row in rows}
-
-    async def latencies(self, tenant_id: str, period: Days, days: int) -> dict[date, Counter[int]]:
-        rows = await self._fetch(
-            f"SELECT {_step_start(period, days)}, bucket, CAST(SUM(calls) AS BIGINT) FROM daily_latencies "
-            f"WHERE {_IN_PERIOD} GROUP BY 1, 2",
-            *(tenant_id, *_bounds(period)),
-        )
-        steps: defaultdict[int, Counter[int]] = defaultdict(Counter)
-        for day, bucket, calls in rows:
-            steps[day][bucket] = calls
-        return {_date(day): buckets for day, buckets in steps.items()}
-
-    async def releases(self, tenant_id: str, period: Days, limit: int) -> list[Release]:
-        rows = await self._fetch(
-            f"""
-            SELECT release_tag, MIN(day) FROM daily_totals
-            WHERE tenant_id = ? AND release_tag <> '' AND {_OF_APPLICATION}
-            GROUP BY 1 HAVING MIN(day) BETWEEN ? AND ? ORDER BY 2 DESC, 1 DESC LIMIT ?
-            """,
-            *(tenant_id, *_bounds(period), limit),
-        )
-        return [Release(name, _date(day)) for name, day in reversed(rows)]
-
-    async def judge_spend(self, tenant_id: str, period: Days | None) -> JudgeSpend:
-        first, last = _bounds(period)
-        ((calls, priced, cost),) = await self._fetch(
-            "SELECT SUM(calls), SUM(calls - uncosted_calls), SUM(cost_usd) FROM judge_runs "
-            "WHERE tenant_id = ? AND started_at >= ? AND started_at < ?",
-            *(tenant_id, first * DAY_MICROS, (last + 1) * DAY_MICROS),
-        )
-        return JudgeSpend(int(calls or 0), int(priced or 0), cost)
-
-    async def _fetch(self, sql: str, *params: Any) -> list[Row]:
-        async with self._database.read() as tx:
-            return list(await tx.fetch(sql, *params))
-
-
 def _bounds(period: Days | None) -> tuple[int, int]:
     period = period or _ALL_TIME
     return (period.first - _DAY_ZERO).days, (period.last - _DAY_ZERO).days
@@ -204,81 +131,6 @@ _STATE = (
 )
 
 
-class SqlFactReads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._dialect = database.dialect
-
-    async def facts(
-        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
-    ) -> MetricFrame:
-        columns = Sql.join(", ", [_NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
-        matching = condition(self._dialect, tenant_id, where)
-        query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
-        builder = MetricFrameBuilder(FACT_COLUMNS, labels)
-        await self._feed(builder.add, _within(query, "t.id", stretch))
-        return builder.build()
-
-    async def run_facts(
-        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
-    ) -> tuple[MetricFrame, Ints]:
-        builder = RunFactsBuilder(labels)
-        query = runs_query(self._dialect, tenant_id, where, labels)
-        await self._feed(builder.add, _within(query, "r.revision", stretch))
-        return builder.build()
-
-    async def last_position(self, tenant_id: str) -> int:
-        async with self._database.read() as tx:
-            (last,) = await tx.fetch(
-                """
-                SELECT (SELECT MAX(id) FROM traces WHERE tenant_id = ?),
-                    (SELECT MAX(revision) FROM agent_runs WHERE tenant_id = ?)
-                """,
-                *(tenant_id, tenant_id),
-            )
-        return max(position or 0 for position in last)
-
-    async def traits(self, tenant_id: str, rows: Ints) -> AttributeFrame:
-        builder = AttributeFrameBuilder()
-        for alias, columns, tables, fields, sql_of in (
-            ("t", "t.id, t.trace_id, t.tags", "traces t", TRACE_ATTRIBUTES, field_sql),
-            ("r", "r.id, r.run_id, t.tags", f"agent_runs r {FIRST_CALL}", RUN_ATTRIBUTES, run_field_sql),
-        ):
-            selected = Sql.join(", ", [Sql(columns), *(sql_of(self._dialect, field) for field in fields)])
-            query = f"SELECT {selected.text} FROM {tables} WHERE {alias}.tenant_id = ? AND {alias}.id IN ?"
-            for start in range(0, len(rows), STREAM_ROWS):
-                params = *selected.params, tenant_id, rows[start : start + STREAM_ROWS].tolist()
-                await self._feed(partial(_add_traits, builder, fields), Sql(query, params))
-        return await asyncio.to_thread(builder.build)
-
-    async def content_digest(self, tenant_id: str, rows: Ints) -> str:
-        async with self._database.read() as tx:
-            query = "SELECT id, content_id FROM traces WHERE tenant_id = ? AND id IN ? ORDER BY id"
-            return stable_id(*map(tuple, await tx.fetch(query, tenant_id, rows.tolist())))
-
-    async def verdicts(
-        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
-    ) -> Verdicts:
-        among = Sql("") if rows is None else Sql("AND trace_row IN ?", (rows.tolist(),))
-        query = f"""
-            SELECT trace_row, {_STATE} FROM verdicts
-            WHERE tenant_id = ? AND evaluator_fingerprint = ? AND dimension = ? AND top_up <= ? {among.text}
-            ORDER BY trace_row
-        """
-        batches = [np.empty((0, 2), np.int64)]
-        await self._feed(
-            lambda found: batches.append(np.array([tuple(row) for row in found], np.int64)),
-            Sql(query, (tenant_id, fingerprint, dimension, int(top_ups), *among.params)),
-        )
-        table = np.concatenate(batches)
-        return Verdicts(dimension, table[:, 0], table[:, 1].astype(np.int8))
-
-    async def _feed(self, add: Callable[[Sequence[Row]], object], query: Sql) -> None:
-        async with self._database.read() as tx:
-            async for rows in tx.stream(query.text, *query.params):
-                await asyncio.to_thread(add, rows)
-
-
 def _within(query: Sql, position: str, stretch: RowRange | None) -> Sql:
     if stretch is None:
         # In the table's own order. Left to itself, SQLite walks an index and looks up every row.
@@ -303,9 +155,78 @@ _DECODER = msgspec.json.Decoder(dict[str, str])
 _HOURS_SAVED_AT_ONCE = 168
 
 
-class SqlRollupReads:
+class SqlAggregateRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._dialect = database.dialect
+
+    async def extent(self, tenant_id: str) -> Days | None:
+        edge = f"(SELECT day FROM daily_totals WHERE tenant_id = ? AND {_OF_APPLICATION} ORDER BY day {{}} LIMIT 1)"
+        ((first, last),) = await self._fetch(
+            f"SELECT {edge.format('ASC')}, {edge.format('DESC')}", tenant_id, tenant_id
+        )
+        return None if first is None else Days(_date(first), _date(last))
+
+    async def by_workload(self, tenant_id: str, period: Days | None) -> dict[str, UsageSums]:
+        rows = await self._fetch(
+            f"SELECT workload, {_SUMS} FROM daily_totals WHERE {_IN_PERIOD} GROUP BY 1",
+            *(tenant_id, *_bounds(period)),
+        )
+        return {row[0]: _sums(row[1:]) for row in rows}
+
+    async def by_labels(
+        self, tenant_id: str, period: Days, *labels: UsageLabel
+    ) -> dict[tuple[str, ...], UsageSums]:
+        columns = ", ".join(labels)
+        rows = await self._fetch(
+            f"SELECT {columns}, {_SUMS} FROM daily_totals "
+            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY {columns}",
+            *(tenant_id, *_bounds(period)),
+        )
+        return {tuple(row[: len(labels)]): _sums(row[len(labels) :]) for row in rows}
+
+    async def by_step(self, tenant_id: str, period: Days, days: int) -> dict[date, UsageSums]:
+        rows = await self._fetch(
+            f"SELECT {_step_start(period, days)}, {_SUMS} FROM daily_totals "
+            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY 1 ORDER BY 1",
+            *(tenant_id, *_bounds(period)),
+        )
+        return {_date(row[0]): _sums(row[1:]) for row in rows}
+
+    async def latencies(self, tenant_id: str, period: Days, days: int) -> dict[date, Counter[int]]:
+        rows = await self._fetch(
+            f"SELECT {_step_start(period, days)}, bucket, CAST(SUM(calls) AS BIGINT) FROM daily_latencies "
+            f"WHERE {_IN_PERIOD} GROUP BY 1, 2",
+            *(tenant_id, *_bounds(period)),
+        )
+        steps: defaultdict[int, Counter[int]] = defaultdict(Counter)
+        for day, bucket, calls in rows:
+            steps[day][bucket] = calls
+        return {_date(day): buckets for day, buckets in steps.items()}
+
+    async def releases(self, tenant_id: str, period: Days, limit: int) -> list[Release]:
+        rows = await self._fetch(
+            f"""
+            SELECT release_tag, MIN(day) FROM daily_totals
+            WHERE tenant_id = ? AND release_tag <> '' AND {_OF_APPLICATION}
+            GROUP BY 1 HAVING MIN(day) BETWEEN ? AND ? ORDER BY 2 DESC, 1 DESC LIMIT ?
+            """,
+            *(tenant_id, *_bounds(period), limit),
+        )
+        return [Release(name, _date(day)) for name, day in reversed(rows)]
+
+    async def judge_spend(self, tenant_id: str, period: Days | None) -> JudgeSpend:
+        first, last = _bounds(period)
+        ((calls, priced, cost),) = await self._fetch(
+            "SELECT SUM(calls), SUM(calls - uncosted_calls), SUM(cost_usd) FROM judge_runs "
+            "WHERE tenant_id = ? AND started_at >= ? AND started_at < ?",
+            *(tenant_id, first * DAY_MICROS, (last + 1) * DAY_MICROS),
+        )
+        return JudgeSpend(int(calls or 0), int(priced or 0), cost)
+
+    async def _fetch(self, sql: str, *params: Any) -> list[Row]:
+        async with self._database.read() as tx:
+            return list(await tx.fetch(sql, *params))
 
     async def rollups(
         self,
@@ -374,6 +295,75 @@ class SqlRollupReads:
                     "UPDATE hourly_rollups SET sums = ? WHERE tenant_id = ? AND hour = ? AND revision = ?",
                     rows[first : first + _HOURS_SAVED_AT_ONCE],
                 )
+
+    async def trace_metrics(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> MetricFrame:
+        columns = Sql.join(", ", [_NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
+        matching = condition(self._dialect, tenant_id, where)
+        query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
+        builder = MetricFrameBuilder(FACT_COLUMNS, labels)
+        await self._feed(builder.add, _within(query, "t.id", stretch))
+        return builder.build()
+
+    async def run_metrics(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> tuple[MetricFrame, Ints]:
+        builder = RunFactsBuilder(labels)
+        query = runs_query(self._dialect, tenant_id, where, labels)
+        await self._feed(builder.add, _within(query, "r.revision", stretch))
+        return builder.build()
+
+    async def last_position(self, tenant_id: str) -> int:
+        async with self._database.read() as tx:
+            (last,) = await tx.fetch(
+                """
+                SELECT (SELECT MAX(id) FROM traces WHERE tenant_id = ?),
+                    (SELECT MAX(revision) FROM agent_runs WHERE tenant_id = ?)
+                """,
+                *(tenant_id, tenant_id),
+            )
+        return max(position or 0 for position in last)
+
+    async def attributes(self, tenant_id: str, rows: Ints) -> AttributeFrame:
+        builder = AttributeFrameBuilder()
+        for alias, columns, tables, fields, sql_of in (
+            ("t", "t.id, t.trace_id, t.tags", "traces t", TRACE_ATTRIBUTES, field_sql),
+            ("r", "r.id, r.run_id, t.tags", f"agent_runs r {FIRST_CALL}", RUN_ATTRIBUTES, run_field_sql),
+        ):
+            selected = Sql.join(", ", [Sql(columns), *(sql_of(self._dialect, field) for field in fields)])
+            query = f"SELECT {selected.text} FROM {tables} WHERE {alias}.tenant_id = ? AND {alias}.id IN ?"
+            for start in range(0, len(rows), STREAM_ROWS):
+                params = *selected.params, tenant_id, rows[start : start + STREAM_ROWS].tolist()
+                await self._feed(partial(_add_traits, builder, fields), Sql(query, params))
+        return await asyncio.to_thread(builder.build)
+
+    async def content_digest(self, tenant_id: str, rows: Ints) -> str:
+        async with self._database.read() as tx:
+            query = "SELECT id, content_id FROM traces WHERE tenant_id = ? AND id IN ? ORDER BY id"
+            return stable_id(*map(tuple, await tx.fetch(query, tenant_id, rows.tolist())))
+
+    async def verdicts(
+        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
+    ) -> Verdicts:
+        among = Sql("") if rows is None else Sql("AND trace_row IN ?", (rows.tolist(),))
+        query = f"""
+            SELECT trace_row, {_STATE} FROM verdicts
+            WHERE tenant_id = ? AND evaluator_fingerprint = ? AND dimension = ? AND top_up <= ? {among.text}
+            ORDER BY trace_row
+        """
+        batches = [np.empty((0, 2), np.int64)]
+        await self._feed(
+            lambda found: batches.append(np.array([tuple(row) for row in found], np.int64)),
+            Sql(query, (tenant_id, fingerprint, dimension, int(top_ups), *among.params)),
+        )
+        table = np.concatenate(batches)
+        return Verdicts(dimension, table[:, 0], table[:, 1].astype(np.int8))
+
+    async def _feed(self, add: Callable[[Sequence[Row]], object], query: Sql) -> None:
+        async with self._database.read() as tx:
+            async for rows in tx.stream(query.text, *query.params):
+                await asyncio.to_thread(add, rows)
 
 
 def _is_tag(field: str) -> bool:

@@ -50,49 +50,6 @@ async def select_candidates(tx: Transaction, condition: str, *params: Any) -> li
     return [Candidate(*row) for row in rows]
 
 
-class SqlClusterInputs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def window_count(self, tenant_id: str, selector: Selector, cutoff: datetime) -> int:
-        within = self._within(tenant_id, selector, cutoff)
-        async with self._database.read() as tx:
-            ((count,),) = await tx.fetch(f"SELECT COUNT(*) FROM traces t WHERE {within.text}", *within.params)
-        return int(count)
-
-    async def sample(
-        self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
-    ) -> list[Candidate]:
-        within = self._within(tenant_id, selector, cutoff)
-        async with self._database.read() as tx:
-            return await select_candidates(
-                tx, f"{within.text} ORDER BY {_SHUFFLED} LIMIT ?", *within.params, limit
-            )
-
-    async def one_of_each_key(
-        self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
-    ) -> list[Candidate]:
-        within = self._within(tenant_id, selector, cutoff)
-        key = field_sql(self._database.dialect, TAG_PREFIX + INTENT_TAG)
-        latest = f"SELECT MAX(t.id) FROM traces t WHERE {within.text} GROUP BY {key.text} LIMIT ?"
-        async with self._database.read() as tx:
-            return await select_candidates(
-                tx, f"t.tenant_id = ? AND t.id IN ({latest})", tenant_id, *within.params, *key.params, limit
-            )
-
-    async def latest(self, tenant_id: str, limit: int) -> list[Candidate]:
-        own = condition(self._database.dialect, tenant_id, Filter().for_application())
-        async with self._database.read() as tx:
-            return await select_candidates(tx, f"{own.text} ORDER BY t.id DESC LIMIT ?", *own.params, limit)
-
-    async def messages(self, tenant_id: str, message_ids: Sequence[int]) -> dict[int, Any]:
-        async with self._database.read() as tx:
-            return await load_messages(tx, tenant_id, message_ids)
-
-    def _within(self, tenant_id: str, selector: Selector, cutoff: datetime) -> Sql:
-        return condition(self._database.dialect, tenant_id, window(selector, cutoff))
-
-
 ASSIGNMENT = RowCodec(Assignment)
 _INSERT = insert_sql(
     "cluster_assignments", ("tenant_id", "trace_row", "version_id", "fitted", *ASSIGNMENT.columns)
@@ -105,31 +62,6 @@ _UNASSIGNED = """(
 ) IS NULL"""
 # Takes a tenant, the row that `projected_through` gave, and a version's ID.
 WAITING = f"t.tenant_id = ? AND t.id > ? AND {_UNASSIGNED}"
-
-
-class SqlAssignments:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def waiting(
-        self, tenant_id: str, version_id: str, through: datetime | None, after_row: int, limit: int
-    ) -> list[Candidate]:
-        async with self._database.read() as tx:
-            start = max(after_row, await projected_through(tx, tenant_id, version_id))
-            # The plus hides the time index, so that the walk follows the rows and stops at the limit.
-            return await select_candidates(
-                tx,
-                f"{WAITING} AND +t.started_at <= ? ORDER BY t.id LIMIT ?",
-                *(tenant_id, start, version_id, to_micros(through) if through else _END_OF_TIME, limit),
-            )
-
-    async def save(self, tenant_id: str, version_id: str, decided: Decided) -> int:
-        async with self._database.write(tenant_id) as tx:
-            return await save_assignments(tx, tenant_id, version_id, decided, fitted=False)
-
-    async def fitted_counts(self, tenant_id: str, version_id: str) -> VersionCounts:
-        async with self._database.read() as tx:
-            return counts_of(await count_by_reason(tx, tenant_id, version_id, fitted_only=True))
 
 
 async def count_by_reason(
@@ -195,7 +127,46 @@ _VERSIONS = f"SELECT {_VERSION.select('v')} FROM cluster_versions v WHERE v.tena
 _LOCK = "clusters"
 
 
-class SqlClusterVersions:
+async def _registry(tx: Transaction, tenant_id: str) -> ActiveVersion:
+    active = await tx.fetch(
+        "SELECT generation, version_id FROM cluster_registries WHERE tenant_id = ?", tenant_id
+    )
+    if not active:
+        return ActiveVersion()
+    ever = await tx.fetch(
+        "SELECT DISTINCT version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL",
+        tenant_id,
+    )
+    return ActiveVersion(active[0][0], active[0][1], frozenset(version_id for (version_id,) in ever))
+
+
+async def _record(tx: Transaction, tenant_id: str, event: VersionEvent) -> None:
+    (row_id,) = await tx.next_ids(1)
+    await tx.execute(
+        insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns)),
+        tenant_id,
+        row_id,
+        *_EVENT.row(event),
+    )
+
+
+async def _by_digest(tx: Transaction, tenant_id: str, message_ids: Sequence[int]) -> dict[str, int]:
+    rows = await tx.fetch(
+        f"SELECT digest, id FROM messages WHERE {tx.dialect.own_messages}", list(message_ids), tenant_id
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+_TRAFFIC = RowCodec(Traffic)
+# Both take a tenant and a version's ID. SQLite keeps the order of a cross join.
+_JOINED = "t.tenant_id = a.tenant_id AND t.id = a.trace_row AND a.tenant_id = ? AND a.version_id = ?"
+_BY_CLUSTER = f"cluster_assignments a CROSS JOIN traces t WHERE {_JOINED}"
+_BY_TRACE = f"traces t CROSS JOIN cluster_assignments a WHERE {_JOINED}"
+# Enough members to find a few different prompts among them.
+_MEMBERS_READ = 200
+
+
+class SqlClusterRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -218,7 +189,7 @@ class SqlClusterVersions:
             )
         return int(count)
 
-    async def registry(self, tenant_id: str) -> ActiveVersion:
+    async def active(self, tenant_id: str) -> ActiveVersion:
         async with self._database.read() as tx:
             return await _registry(tx, tenant_id)
 
@@ -235,12 +206,12 @@ class SqlClusterVersions:
         ordered = sorted(map(_CLUSTER.record, clusters), key=lambda each: each.cluster_id)
         return _VERSION.record(found[0], clusters=tuple(ordered)) if found else None
 
-    async def newest(self, tenant_id: str, limit: int) -> list[Version]:
+    async def newest_versions(self, tenant_id: str, limit: int) -> list[Version]:
         async with self._database.read() as tx:
             rows = await tx.fetch(f"{_VERSIONS} ORDER BY v.created_at DESC LIMIT ?", tenant_id, limit)
         return [_VERSION.record(row) for row in rows]
 
-    async def add(
+    async def add_version(
         self, tenant_id: str, version: Version, names: Mapping[str, str], fitted: Decided, event: VersionEvent
     ) -> None:
         async with self._database.write(tenant_id) as tx:
@@ -291,7 +262,7 @@ class SqlClusterVersions:
             await _record(tx, tenant_id, event)
             return True
 
-    async def record(self, tenant_id: str, event: VersionEvent) -> None:
+    async def record_event(self, tenant_id: str, event: VersionEvent) -> None:
         async with self._database.write(tenant_id, _LOCK) as tx:
             await _record(tx, tenant_id, event)
 
@@ -306,35 +277,67 @@ class SqlClusterVersions:
             )
         return [_EVENT.record(row) for row in rows]
 
+    async def window_count(self, tenant_id: str, selector: Selector, cutoff: datetime) -> int:
+        within = self._within(tenant_id, selector, cutoff)
+        async with self._database.read() as tx:
+            ((count,),) = await tx.fetch(f"SELECT COUNT(*) FROM traces t WHERE {within.text}", *within.params)
+        return int(count)
 
-async def _registry(tx: Transaction, tenant_id: str) -> ActiveVersion:
-    active = await tx.fetch(
-        "SELECT generation, version_id FROM cluster_registries WHERE tenant_id = ?", tenant_id
-    )
-    if not active:
-        return ActiveVersion()
-    ever = await tx.fetch(
-        "SELECT DISTINCT version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL",
-        tenant_id,
-    )
-    return ActiveVersion(active[0][0], active[0][1], frozenset(version_id for (version_id,) in ever))
+    async def sample(
+        self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
+    ) -> list[Candidate]:
+        within = self._within(tenant_id, selector, cutoff)
+        async with self._database.read() as tx:
+            return await select_candidates(
+                tx, f"{within.text} ORDER BY {_SHUFFLED} LIMIT ?", *within.params, limit
+            )
 
+    async def one_of_each_key(
+        self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
+    ) -> list[Candidate]:
+        within = self._within(tenant_id, selector, cutoff)
+        key = field_sql(self._database.dialect, TAG_PREFIX + INTENT_TAG)
+        latest = f"SELECT MAX(t.id) FROM traces t WHERE {within.text} GROUP BY {key.text} LIMIT ?"
+        async with self._database.read() as tx:
+            return await select_candidates(
+                tx, f"t.tenant_id = ? AND t.id IN ({latest})", tenant_id, *within.params, *key.params, limit
+            )
 
-async def _record(tx: Transaction, tenant_id: str, event: VersionEvent) -> None:
-    (row_id,) = await tx.next_ids(1)
-    await tx.execute(
-        insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns)),
-        tenant_id,
-        row_id,
-        *_EVENT.row(event),
-    )
+    async def latest(self, tenant_id: str, limit: int) -> list[Candidate]:
+        own = condition(self._database.dialect, tenant_id, Filter().for_application())
+        async with self._database.read() as tx:
+            return await select_candidates(tx, f"{own.text} ORDER BY t.id DESC LIMIT ?", *own.params, limit)
 
+    async def messages(self, tenant_id: str, message_ids: Sequence[int]) -> dict[int, Any]:
+        async with self._database.read() as tx:
+            return await load_messages(tx, tenant_id, message_ids)
 
-class SqlEmbeddingCache:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def _within(self, tenant_id: str, selector: Selector, cutoff: datetime) -> Sql:
+        return condition(self._database.dialect, tenant_id, window(selector, cutoff))
 
-    async def load(self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]) -> dict[int, Vectors]:
+    async def unassigned(
+        self, tenant_id: str, version_id: str, through: datetime | None, after_row: int, limit: int
+    ) -> list[Candidate]:
+        async with self._database.read() as tx:
+            start = max(after_row, await projected_through(tx, tenant_id, version_id))
+            # The plus hides the time index, so that the walk follows the rows and stops at the limit.
+            return await select_candidates(
+                tx,
+                f"{WAITING} AND +t.started_at <= ? ORDER BY t.id LIMIT ?",
+                *(tenant_id, start, version_id, to_micros(through) if through else _END_OF_TIME, limit),
+            )
+
+    async def save_assignments(self, tenant_id: str, version_id: str, decided: Decided) -> int:
+        async with self._database.write(tenant_id) as tx:
+            return await save_assignments(tx, tenant_id, version_id, decided, fitted=False)
+
+    async def fitted_counts(self, tenant_id: str, version_id: str) -> VersionCounts:
+        async with self._database.read() as tx:
+            return counts_of(await count_by_reason(tx, tenant_id, version_id, fitted_only=True))
+
+    async def embeddings(
+        self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]
+    ) -> dict[int, Vectors]:
         async with self._database.read() as tx:
             messages = await _by_digest(tx, tenant_id, message_ids)
             rows = await tx.fetch(
@@ -346,7 +349,7 @@ class SqlEmbeddingCache:
             )
         return {messages[digest]: np.frombuffer(vector, "<f2").astype(np.float32) for digest, vector in rows}
 
-    async def save(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
+    async def save_embeddings(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
         async with self._database.write(tenant_id) as tx:
             messages = await _by_digest(tx, tenant_id, list(vectors))
             await tx.execute_many(
@@ -356,27 +359,6 @@ class SqlEmbeddingCache:
                     for digest, message_id in messages.items()
                 ],
             )
-
-
-async def _by_digest(tx: Transaction, tenant_id: str, message_ids: Sequence[int]) -> dict[str, int]:
-    rows = await tx.fetch(
-        f"SELECT digest, id FROM messages WHERE {tx.dialect.own_messages}", list(message_ids), tenant_id
-    )
-    return {row[0]: row[1] for row in rows}
-
-
-_TRAFFIC = RowCodec(Traffic)
-# Both take a tenant and a version's ID. SQLite keeps the order of a cross join.
-_JOINED = "t.tenant_id = a.tenant_id AND t.id = a.trace_row AND a.tenant_id = ? AND a.version_id = ?"
-_BY_CLUSTER = f"cluster_assignments a CROSS JOIN traces t WHERE {_JOINED}"
-_BY_TRACE = f"traces t CROSS JOIN cluster_assignments a WHERE {_JOINED}"
-# Enough members to find a few different prompts among them.
-_MEMBERS_READ = 200
-
-
-class SqlSegmentReads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
         async with self._database.read() as tx:

@@ -50,7 +50,48 @@ class _Sweep(Struct, frozen=True):
         return (keys[start : start + self.batch] for start in range(0, len(keys), self.batch))
 
 
-class SqlDeleter:
+async def _all_keys(tx: Transaction, searches: list[Search]) -> set[Any]:
+    return {key for search in searches for key in await search.keys(tx, sys.maxsize)}
+
+
+def _spans_of(traces: Sql) -> Sql:
+    """The parents of the traces that meet this condition, and the spans that are linked to them."""
+    own = (
+        f"SELECT s.span_id FROM traces t CROSS JOIN spans s WHERE {traces.text} AND s.tenant_id = t.tenant_id"
+    )
+    return Sql(
+        f"{own} AND s.span_id = t.parent_span_id UNION {own} AND s.trace_id = t.trace_id", traces.params * 2
+    )
+
+
+async def _prune_traces(tx: Transaction, tenant_id: str, rows: list[int], cutoff: int) -> Deleted:
+    """A monitor goes on learning from the sums of pruned calls."""
+    await keep_sums(tx, tenant_id, rows)
+    deleted = await deletions.delete_traces(tx, tenant_id, rows)
+    await expire_sums(tx, tenant_id, cutoff)
+    return deleted
+
+
+def _before(cutoff: int) -> Filter:
+    return filters.where("started_at", "<", cutoff)
+
+
+_MERGE_PAGES = 500
+_LOCK_SECONDS = 30
+# A checkpoint holds up writers while it waits for readers, so it waits briefly and tries again.
+_CHECKPOINT_MILLISECONDS = 200
+_CHECKPOINT_ATTEMPTS = 10
+_POSTGRES_ATTEMPTS = 100
+_POSTGRES_PAUSE_SECONDS = 0.1
+_TABLES = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname = current_schema()"
+_OLDER_TRANSACTIONS = """
+    SELECT 1 FROM pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker'
+    AND GREATEST(age(backend_xmin), age(backend_xid)) > age($1::text::xid8::xid)
+"""
+
+
+class SqlRetentionRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -236,52 +277,6 @@ class SqlDeleter:
         return DeletionPreview(
             traces, int(judgments or 0), sessions, runs, oldest, newest, int(labels or 0), span_count
         )
-
-
-async def _all_keys(tx: Transaction, searches: list[Search]) -> set[Any]:
-    return {key for search in searches for key in await search.keys(tx, sys.maxsize)}
-
-
-def _spans_of(traces: Sql) -> Sql:
-    """The parents of the traces that meet this condition, and the spans that are linked to them."""
-    own = (
-        f"SELECT s.span_id FROM traces t CROSS JOIN spans s WHERE {traces.text} AND s.tenant_id = t.tenant_id"
-    )
-    return Sql(
-        f"{own} AND s.span_id = t.parent_span_id UNION {own} AND s.trace_id = t.trace_id", traces.params * 2
-    )
-
-
-async def _prune_traces(tx: Transaction, tenant_id: str, rows: list[int], cutoff: int) -> Deleted:
-    """A monitor goes on learning from the sums of pruned calls."""
-    await keep_sums(tx, tenant_id, rows)
-    deleted = await deletions.delete_traces(tx, tenant_id, rows)
-    await expire_sums(tx, tenant_id, cutoff)
-    return deleted
-
-
-def _before(cutoff: int) -> Filter:
-    return filters.where("started_at", "<", cutoff)
-
-
-_MERGE_PAGES = 500
-_LOCK_SECONDS = 30
-# A checkpoint holds up writers while it waits for readers, so it waits briefly and tries again.
-_CHECKPOINT_MILLISECONDS = 200
-_CHECKPOINT_ATTEMPTS = 10
-_POSTGRES_ATTEMPTS = 100
-_POSTGRES_PAUSE_SECONDS = 0.1
-_TABLES = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname = current_schema()"
-_OLDER_TRANSACTIONS = """
-    SELECT 1 FROM pg_stat_activity
-    WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker'
-    AND GREATEST(age(backend_xmin), age(backend_xid)) > age($1::text::xid8::xid)
-"""
-
-
-class FileScrubber:
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def scrub(self, compact: bool | None) -> Scrub:
         database = self._database

@@ -54,32 +54,6 @@ EVENT = RowCodec(AgentEvent)
 _BATCH_ROWS = 2_000
 
 
-class SqlRunReads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
-        async with self._database.read() as tx:
-            return next((each.bundle for each in await load_runs(tx, tenant_id, [run_id])), None)
-
-    async def newest(self, tenant_id: str, limit: int) -> list[AgentRunBundle]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                "SELECT run_id FROM agent_runs WHERE tenant_id = ? ORDER BY started_at DESC, id DESC LIMIT ?",
-                *(tenant_id, limit),
-            )
-            return [each.bundle for each in await load_runs(tx, tenant_id, [run_id for (run_id,) in rows])]
-
-    async def stream(self, tenant_id: str) -> AsyncIterator[AgentRunBundle]:
-        async with self._database.read() as tx:
-            async for rows in tx.stream(
-                "SELECT run_id FROM agent_runs WHERE tenant_id = ? ORDER BY id", tenant_id
-            ):
-                for run_ids in await run_batches(tx, tenant_id, [run_id for (run_id,) in rows]):
-                    for each in await load_runs(tx, tenant_id, run_ids):
-                        yield each.bundle
-
-
 async def count_by_run(
     tx: Transaction, table: str, tenant_id: str, run_ids: Sequence[str], column: str = "run_id"
 ) -> dict[str, int]:
@@ -159,42 +133,6 @@ _EVENTS = f"""
 """
 
 
-class SqlRunTimelines:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def turns(self, tenant_id: str, run_id: str, size: int, after: Cursor | None) -> Page[TurnRow]:
-        page = await self._page(_TURNS, (tenant_id, run_id), size, after)
-        return Page([TurnRow(TURN.record(row), row[-2]) for row in page.items], page.cursors, page.has_more)
-
-    async def events(
-        self, tenant_id: str, run_id: str, turn_id: str, size: int, after: Cursor | None
-    ) -> Page[AgentEvent]:
-        page = await self._page(_EVENTS, (tenant_id, run_id, turn_id), size, after)
-        return Page([EVENT.record(row) for row in page.items], page.cursors, page.has_more)
-
-    async def events_by_id(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {EVENT.select('e')} FROM agent_events e "
-                "WHERE tenant_id = ? AND run_id = ? AND event_id IN ?",
-                *(tenant_id, run_id, list(event_ids)),
-            )
-        found = {event.event_id: event for event in map(EVENT.record, rows)}
-        return [found[event_id] for event_id in event_ids if event_id in found]
-
-    async def _page(self, sql: str, key: tuple[Any, ...], size: int, after: Cursor | None) -> Page[Row]:
-        """`sql` selects the sequence number last."""
-        place = after or Cursor(0, 0)
-        async with self._database.read() as tx:
-            rows = await tx.fetch(f"{sql} LIMIT ? OFFSET ?", *key, place.key, size + 1, place.row)
-        cursors = []
-        for *_, sequence in rows[:size]:
-            place = Cursor(sequence, place.row + 1 if sequence == place.key else 1)
-            cursors.append(place)
-        return Page(list(rows[:size]), cursors, has_more=len(rows) > size)
-
-
 COUNTS = RowCodec(RunCounts)
 _ANALYSIS = RowCodec(RunAnalysis, without=("metrics",))
 _INSERT = insert_sql(
@@ -204,41 +142,6 @@ _UNANALYSED = (
     "NOT EXISTS (SELECT 1 FROM run_analyses a WHERE a.tenant_id = r.tenant_id AND a.run_id = r.run_id)"
 )
 _RUNS_AT_ONCE = 1_000
-
-
-class SqlRunSnapshots:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def unanalysed(self, tenant_id: str, limit: int | None) -> AsyncIterator[list[Revised]]:
-        below = sys.maxsize
-        left = sys.maxsize if limit is None else limit
-        while left > 0:
-            async with self._database.read() as tx:
-                rows = await tx.fetch(
-                    f"SELECT run_id, id FROM agent_runs r WHERE tenant_id = ? AND id < ? AND {_UNANALYSED} "
-                    "ORDER BY id DESC LIMIT ?",
-                    *(tenant_id, below, min(left, _RUNS_AT_ONCE)),
-                )
-                batches = await run_batches(tx, tenant_id, [run_id for run_id, _ in rows])
-            if not rows:
-                return
-            for run_ids in batches:
-                async with self._database.read() as tx:
-                    runs = await load_runs(tx, tenant_id, run_ids)
-                yield runs
-            below, left = rows[-1][1], left - len(rows)
-
-    async def save(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:
-        async with self._database.write(tenant_id) as tx:
-            rows = await tx.fetch(
-                f"SELECT revision FROM agent_runs r WHERE tenant_id = ? AND run_id IN ? AND {_UNANALYSED}",
-                *(tenant_id, [analysis.run_id for _, analysis in analyses]),
-            )
-            wanted = {revision for (revision,) in rows}
-            current = [(revision, analysis) for revision, analysis in analyses if revision in wanted]
-            await _insert(tx, tenant_id, current)
-        return len(current)
 
 
 async def renew_snapshots(tx: Transaction, tenant_id: str, changed_run_ids: Sequence[str]) -> None:
@@ -295,9 +198,30 @@ _HEADS = f"""
 """
 
 
-class SqlRunLists:
+class SqlRunRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
+        async with self._database.read() as tx:
+            return next((each.bundle for each in await load_runs(tx, tenant_id, [run_id])), None)
+
+    async def newest(self, tenant_id: str, limit: int) -> list[AgentRunBundle]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT run_id FROM agent_runs WHERE tenant_id = ? ORDER BY started_at DESC, id DESC LIMIT ?",
+                *(tenant_id, limit),
+            )
+            return [each.bundle for each in await load_runs(tx, tenant_id, [run_id for (run_id,) in rows])]
+
+    async def stream(self, tenant_id: str) -> AsyncIterator[AgentRunBundle]:
+        async with self._database.read() as tx:
+            async for rows in tx.stream(
+                "SELECT run_id FROM agent_runs WHERE tenant_id = ? ORDER BY id", tenant_id
+            ):
+                for run_ids in await run_batches(tx, tenant_id, [run_id for (run_id,) in rows]):
+                    for each in await load_runs(tx, tenant_id, run_ids):
+                        yield each.bundle
 
     async def page(self, tenant_id: str, where: RunFilter, size: int, after: Cursor | None) -> Page[RunRow]:
         matching = _condition(tenant_id, where)
@@ -378,6 +302,67 @@ class SqlRunLists:
                 *(tenant_id, limit),
             )
         return {row[0]: row[1] for row in rows}
+
+    async def turns(self, tenant_id: str, run_id: str, size: int, after: Cursor | None) -> Page[TurnRow]:
+        page = await self._page(_TURNS, (tenant_id, run_id), size, after)
+        return Page([TurnRow(TURN.record(row), row[-2]) for row in page.items], page.cursors, page.has_more)
+
+    async def events(
+        self, tenant_id: str, run_id: str, turn_id: str, size: int, after: Cursor | None
+    ) -> Page[AgentEvent]:
+        page = await self._page(_EVENTS, (tenant_id, run_id, turn_id), size, after)
+        return Page([EVENT.record(row) for row in page.items], page.cursors, page.has_more)
+
+    async def events_by_id(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {EVENT.select('e')} FROM agent_events e "
+                "WHERE tenant_id = ? AND run_id = ? AND event_id IN ?",
+                *(tenant_id, run_id, list(event_ids)),
+            )
+        found = {event.event_id: event for event in map(EVENT.record, rows)}
+        return [found[event_id] for event_id in event_ids if event_id in found]
+
+    async def _page(self, sql: str, key: tuple[Any, ...], size: int, after: Cursor | None) -> Page[Row]:
+        """`sql` selects the sequence number last."""
+        place = after or Cursor(0, 0)
+        async with self._database.read() as tx:
+            rows = await tx.fetch(f"{sql} LIMIT ? OFFSET ?", *key, place.key, size + 1, place.row)
+        cursors = []
+        for *_, sequence in rows[:size]:
+            place = Cursor(sequence, place.row + 1 if sequence == place.key else 1)
+            cursors.append(place)
+        return Page(list(rows[:size]), cursors, has_more=len(rows) > size)
+
+    async def unanalysed(self, tenant_id: str, limit: int | None) -> AsyncIterator[list[Revised]]:
+        below = sys.maxsize
+        left = sys.maxsize if limit is None else limit
+        while left > 0:
+            async with self._database.read() as tx:
+                rows = await tx.fetch(
+                    f"SELECT run_id, id FROM agent_runs r WHERE tenant_id = ? AND id < ? AND {_UNANALYSED} "
+                    "ORDER BY id DESC LIMIT ?",
+                    *(tenant_id, below, min(left, _RUNS_AT_ONCE)),
+                )
+                batches = await run_batches(tx, tenant_id, [run_id for run_id, _ in rows])
+            if not rows:
+                return
+            for run_ids in batches:
+                async with self._database.read() as tx:
+                    runs = await load_runs(tx, tenant_id, run_ids)
+                yield runs
+            below, left = rows[-1][1], left - len(rows)
+
+    async def save_analyses(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:
+        async with self._database.write(tenant_id) as tx:
+            rows = await tx.fetch(
+                f"SELECT revision FROM agent_runs r WHERE tenant_id = ? AND run_id IN ? AND {_UNANALYSED}",
+                *(tenant_id, [analysis.run_id for _, analysis in analyses]),
+            )
+            wanted = {revision for (revision,) in rows}
+            current = [(revision, analysis) for revision, analysis in analyses if revision in wanted]
+            await _insert(tx, tenant_id, current)
+        return len(current)
 
 
 def _condition(tenant_id: str, where: RunFilter) -> Sql:

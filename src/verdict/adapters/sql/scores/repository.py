@@ -32,40 +32,6 @@ from verdict.domain.values import from_micros, to_micros
 _HEALTH = RowCodec(EvaluatorHealthRecord)
 
 
-class SqlEvaluatorState:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def sample_rate(self, tenant_id: str, fingerprint: str) -> float:
-        async with self._database.read() as tx:
-            return await stored_sample_rate(tx, tenant_id, fingerprint) or FULL_SAMPLE
-
-    async def health(
-        self, tenant_id: str | None, fingerprint: str | None = None, limit: int = 100
-    ) -> list[EvaluatorHealthRecord]:
-        wanted = {"tenant_id": tenant_id, "evaluator_fingerprint": fingerprint}
-        terms = [Sql(f"{column} = ?", (value,)) for column, value in wanted.items() if value is not None]
-        matching = Sql.join(" AND ", [Sql("TRUE"), *terms])
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {_HEALTH.select('h')} FROM evaluator_health h WHERE {matching.text} "
-                "ORDER BY evaluated_at DESC, health_id LIMIT ?",
-                *(*matching.params, limit),
-            )
-        return [_HEALTH.record(row) for row in rows]
-
-    async def add_health(self, tenant_id: str, record: EvaluatorHealthRecord) -> None:
-        async with self._database.write(tenant_id, "judging") as tx:
-            query = insert_sql("evaluator_health", ("tenant_id", *_HEALTH.columns))
-            await tx.execute(query, tenant_id, *_HEALTH.row(record))
-
-    async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None:
-        key = "tenant_id", "evaluator_fingerprint"
-        async with self._database.write(tenant_id, "judging") as tx:
-            query = upsert_sql("evaluator_rubrics", (*key, "rubric"), key=key)
-            await tx.execute(query, tenant_id, fingerprint, to_json(rubric))
-
-
 async def stored_sample_rate(tx: Transaction, tenant_id: str, fingerprint: str) -> float | None:
     query = "SELECT sample_rate FROM evaluator_samples WHERE tenant_id = ? AND evaluator_fingerprint = ?"
     return next((rate for (rate,) in await tx.fetch(query, tenant_id, fingerprint)), None)
@@ -80,94 +46,6 @@ _JUDGED_UNIFORMLY = """
     SELECT DISTINCT trace_row FROM verdicts
     WHERE tenant_id = ? AND evaluator_fingerprint = ? AND top_up = 0 AND verdict <> 'error'
 """
-
-
-class SqlLabels:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def questions(self, tenant_id: str) -> Questions:
-        async with self._database.read() as tx:
-            return await _questions(tx, tenant_id)
-
-    async def save(
-        self, tenant_id: str, labels: Sequence[Label], *, drawn: bool, keep_notes: bool = True
-    ) -> set[str]:
-        trace_ids = {label.trace_id for label in labels}
-        async with self._database.write(tenant_id) as tx:
-            rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
-            questions, earlier = await _questions(tx, tenant_id), defaultdict(list)
-            for old in await _of_traces(tx, tenant_id, list(rows)):
-                earlier[old.trace_id, old.dimension, old.labelled_by].append(old)
-            removed, saved = [], []
-            for label in (each for each in labels if each.trace_id in rows):
-                row, note = rows[label.trace_id], label.note
-                for old in earlier[label.trace_id, label.dimension, label.labelled_by]:
-                    if questions.counts_for(old, label.evaluator_fingerprint):
-                        removed.append(
-                            (tenant_id, row, old.dimension, old.labelled_by, old.evaluator_fingerprint)
-                        )
-                        note = note or (old.note if keep_notes else "")
-                saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
-            await tx.execute_many(_REMOVE, removed)
-            await tx.execute_many(_SAVE, saved)
-            if drawn:
-                await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in rows.values()])
-        return trace_ids - rows.keys()
-
-    async def draw(self, tenant_id: str, fingerprint: str, dimensions: Sequence[str], size: int) -> list[str]:
-        async with self._database.read() as tx:
-            found = await tx.fetch(
-                f"SELECT {_LABEL.select('b')}, b.trace_row FROM labels b WHERE tenant_id = ? AND dimension IN ?",
-                *(tenant_id, list(dimensions)),
-            )
-            questions = await _questions(tx, tenant_id)
-            labelled = {
-                row[-1] for row in found if questions.counts_for(_LABEL.record(row, trace_id=""), fingerprint)
-            }
-            in_order = await tx.fetch(
-                f"SELECT t.id, t.trace_id FROM ({_JUDGED_UNIFORMLY}) judged CROSS JOIN traces t "
-                "WHERE t.tenant_id = ? AND t.id = judged.trace_row ORDER BY t.sample_position LIMIT ?",
-                *(tenant_id, fingerprint, tenant_id, len(labelled) + size),
-            )
-        waiting = [place for place, (row, _) in enumerate(in_order) if row not in labelled][:size]
-        drawn = in_order[: waiting[-1] + 1] if len(waiting) == size else in_order
-        async with self._database.write(tenant_id) as tx:
-            still_there = await rows_by_trace_id(tx, tenant_id, [trace_id for _, trace_id in drawn])
-            await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in still_there.values()])
-        return [in_order[place][1] for place in waiting]
-
-    async def of_traces(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
-        async with self._database.read() as tx:
-            return await _of_traces(tx, tenant_id, trace_ids)
-
-    async def beside_verdicts(self, tenant_id: str, fingerprint: str, where: Filter) -> list[LabelledVerdict]:
-        cluster = field_sql(self._database.dialect, "cluster_id")
-        matching = condition(self._database.dialect, tenant_id, where)
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"""
-                SELECT {_LABEL.select("b")}, t.trace_id, s.verdict, t.unit, t.id, {cluster.text},
-                    COALESCE(d.trace_row IS NOT NULL AND s.top_up = 0, FALSE)
-                FROM labels b CROSS JOIN traces t
-                LEFT JOIN label_draws d ON d.tenant_id = b.tenant_id AND d.trace_row = b.trace_row
-                LEFT JOIN verdicts s ON s.tenant_id = b.tenant_id AND s.trace_row = b.trace_row
-                    AND s.evaluator_fingerprint = ? AND s.dimension = b.dimension
-                WHERE b.tenant_id = ? AND t.id = b.trace_row AND {matching.text}
-                ORDER BY b.labelled_at, b.labelled_by
-                """,
-                *(*cluster.params, fingerprint, tenant_id, *matching.params),
-            )
-            questions = await _questions(tx, tenant_id)
-        standing = {}
-        for row in rows:
-            trace_id, judged, unit, trace_row, cluster_id, is_random = row[len(_LABEL.columns) :]
-            label = _LABEL.record(row, trace_id=trace_id)
-            if questions.counts_for(label, fingerprint):
-                standing[trace_id, label.dimension] = LabelledVerdict(
-                    label, judged, unit, trace_row, cluster_id, bool(is_random)
-                )
-        return list(standing.values())
 
 
 async def _of_traces(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
@@ -208,11 +86,125 @@ async def _questions(tx: Transaction, tenant_id: str) -> Questions:
 _DECIDED = "s.verdict IN ('pass', 'fail')"
 
 
-class SqlTallies:
+# How many attempts at `t` have failed, or -1 if one completed.
+_FAILURES = """(
+    SELECT CASE WHEN MIN(j.status) = 'completed' THEN -1 ELSE COUNT(*) END FROM judgments j
+    WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id AND j.evaluator_fingerprint = ?
+)"""
+
+
+_RUN = RowCodec(JudgeRun)
+_ALIVE = "r.status = 'running' AND r.updated_at > ?"
+_CLAIM_KEY = ("tenant_id", "trace_row", "evaluator_fingerprint")
+_SAMPLE_KEY = ("tenant_id", "evaluator_fingerprint")
+
+
+class SqlScoreRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def tallies(
+    async def evaluators(self, tenant_id: str) -> list[Evaluator]:
+        async with self._database.read() as tx:
+            return await _evaluators(tx, tenant_id)
+
+    async def judgments_of(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
+        async with self._database.read() as tx:
+            trace_rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
+            found = await _by_trace_row(tx, tenant_id, list(trace_rows.values()))
+        return {judgments[0].trace_id: judgments[::-1] for judgments in found.values()}
+
+    async def stream_judgments(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Judgment]]:
+        async for tx, rows in matching_rows(self._database, tenant_id, where):
+            yield [each for group in (await _by_trace_row(tx, tenant_id, rows)).values() for each in group]
+
+    async def questions(self, tenant_id: str) -> Questions:
+        async with self._database.read() as tx:
+            return await _questions(tx, tenant_id)
+
+    async def save_labels(
+        self, tenant_id: str, labels: Sequence[Label], *, drawn: bool, keep_notes: bool = True
+    ) -> set[str]:
+        trace_ids = {label.trace_id for label in labels}
+        async with self._database.write(tenant_id) as tx:
+            rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
+            questions, earlier = await _questions(tx, tenant_id), defaultdict(list)
+            for old in await _of_traces(tx, tenant_id, list(rows)):
+                earlier[old.trace_id, old.dimension, old.labelled_by].append(old)
+            removed, saved = [], []
+            for label in (each for each in labels if each.trace_id in rows):
+                row, note = rows[label.trace_id], label.note
+                for old in earlier[label.trace_id, label.dimension, label.labelled_by]:
+                    if questions.counts_for(old, label.evaluator_fingerprint):
+                        removed.append(
+                            (tenant_id, row, old.dimension, old.labelled_by, old.evaluator_fingerprint)
+                        )
+                        note = note or (old.note if keep_notes else "")
+                saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
+            await tx.execute_many(_REMOVE, removed)
+            await tx.execute_many(_SAVE, saved)
+            if drawn:
+                await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in rows.values()])
+        return trace_ids - rows.keys()
+
+    async def draw_for_labelling(
+        self, tenant_id: str, fingerprint: str, dimensions: Sequence[str], size: int
+    ) -> list[str]:
+        async with self._database.read() as tx:
+            found = await tx.fetch(
+                f"SELECT {_LABEL.select('b')}, b.trace_row FROM labels b WHERE tenant_id = ? AND dimension IN ?",
+                *(tenant_id, list(dimensions)),
+            )
+            questions = await _questions(tx, tenant_id)
+            labelled = {
+                row[-1] for row in found if questions.counts_for(_LABEL.record(row, trace_id=""), fingerprint)
+            }
+            in_order = await tx.fetch(
+                f"SELECT t.id, t.trace_id FROM ({_JUDGED_UNIFORMLY}) judged CROSS JOIN traces t "
+                "WHERE t.tenant_id = ? AND t.id = judged.trace_row ORDER BY t.sample_position LIMIT ?",
+                *(tenant_id, fingerprint, tenant_id, len(labelled) + size),
+            )
+        waiting = [place for place, (row, _) in enumerate(in_order) if row not in labelled][:size]
+        drawn = in_order[: waiting[-1] + 1] if len(waiting) == size else in_order
+        async with self._database.write(tenant_id) as tx:
+            still_there = await rows_by_trace_id(tx, tenant_id, [trace_id for _, trace_id in drawn])
+            await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in still_there.values()])
+        return [in_order[place][1] for place in waiting]
+
+    async def labels_of(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+        async with self._database.read() as tx:
+            return await _of_traces(tx, tenant_id, trace_ids)
+
+    async def labelled_verdicts(
+        self, tenant_id: str, fingerprint: str, where: Filter
+    ) -> list[LabelledVerdict]:
+        cluster = field_sql(self._database.dialect, "cluster_id")
+        matching = condition(self._database.dialect, tenant_id, where)
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"""
+                SELECT {_LABEL.select("b")}, t.trace_id, s.verdict, t.unit, t.id, {cluster.text},
+                    COALESCE(d.trace_row IS NOT NULL AND s.top_up = 0, FALSE)
+                FROM labels b CROSS JOIN traces t
+                LEFT JOIN label_draws d ON d.tenant_id = b.tenant_id AND d.trace_row = b.trace_row
+                LEFT JOIN verdicts s ON s.tenant_id = b.tenant_id AND s.trace_row = b.trace_row
+                    AND s.evaluator_fingerprint = ? AND s.dimension = b.dimension
+                WHERE b.tenant_id = ? AND t.id = b.trace_row AND {matching.text}
+                ORDER BY b.labelled_at, b.labelled_by
+                """,
+                *(*cluster.params, fingerprint, tenant_id, *matching.params),
+            )
+            questions = await _questions(tx, tenant_id)
+        standing = {}
+        for row in rows:
+            trace_id, judged, unit, trace_row, cluster_id, is_random = row[len(_LABEL.columns) :]
+            label = _LABEL.record(row, trace_id=trace_id)
+            if questions.counts_for(label, fingerprint):
+                standing[trace_id, label.dimension] = LabelledVerdict(
+                    label, judged, unit, trace_row, cluster_id, bool(is_random)
+                )
+        return list(standing.values())
+
+    async def score_counts(
         self,
         tenant_id: str,
         evaluator: Evaluator,
@@ -267,17 +259,34 @@ class SqlTallies:
             )
         return tallies
 
+    async def sample_rate(self, tenant_id: str, fingerprint: str) -> float:
+        async with self._database.read() as tx:
+            return await stored_sample_rate(tx, tenant_id, fingerprint) or FULL_SAMPLE
 
-# How many attempts at `t` have failed, or -1 if one completed.
-_FAILURES = """(
-    SELECT CASE WHEN MIN(j.status) = 'completed' THEN -1 ELSE COUNT(*) END FROM judgments j
-    WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id AND j.evaluator_fingerprint = ?
-)"""
+    async def health(
+        self, tenant_id: str | None, fingerprint: str | None = None, limit: int = 100
+    ) -> list[EvaluatorHealthRecord]:
+        wanted = {"tenant_id": tenant_id, "evaluator_fingerprint": fingerprint}
+        terms = [Sql(f"{column} = ?", (value,)) for column, value in wanted.items() if value is not None]
+        matching = Sql.join(" AND ", [Sql("TRUE"), *terms])
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {_HEALTH.select('h')} FROM evaluator_health h WHERE {matching.text} "
+                "ORDER BY evaluated_at DESC, health_id LIMIT ?",
+                *(*matching.params, limit),
+            )
+        return [_HEALTH.record(row) for row in rows]
 
+    async def add_health(self, tenant_id: str, record: EvaluatorHealthRecord) -> None:
+        async with self._database.write(tenant_id, "judging") as tx:
+            query = insert_sql("evaluator_health", ("tenant_id", *_HEALTH.columns))
+            await tx.execute(query, tenant_id, *_HEALTH.row(record))
 
-class SqlJudgeBacklog:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None:
+        key = "tenant_id", "evaluator_fingerprint"
+        async with self._database.write(tenant_id, "judging") as tx:
+            query = upsert_sql("evaluator_rubrics", (*key, "rubric"), key=key)
+            await tx.execute(query, tenant_id, fingerprint, to_json(rubric))
 
     async def backlog(self, tenant_id: str, fingerprint: str, where: Filter, most_errors: int) -> Backlog:
         matching = condition(self._database.dialect, tenant_id, where)
@@ -339,18 +348,7 @@ class SqlJudgeBacklog:
             strata.setdefault(cluster_id, Stratum(cluster_id, size, [])).first_trace_ids.append(trace_id)
         return list(strata.values())
 
-
-_RUN = RowCodec(JudgeRun)
-_ALIVE = "r.status = 'running' AND r.updated_at > ?"
-_CLAIM_KEY = ("tenant_id", "trace_row", "evaluator_fingerprint")
-_SAMPLE_KEY = ("tenant_id", "evaluator_fingerprint")
-
-
-class SqlJudgeRuns:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def save(self, tenant_id: str, run: JudgeRun) -> None:
+    async def save_run(self, tenant_id: str, run: JudgeRun) -> None:
         query = upsert_sql("judge_runs", ("tenant_id", *_RUN.columns), key=("tenant_id", "run_id"))
         async with self._database.write(tenant_id, "judging") as tx:
             await tx.execute(query, tenant_id, *_RUN.row(run))
@@ -415,7 +413,7 @@ class SqlJudgeRuns:
             )
         return [each for each in trace_ids if each in free], [row[0] for row in rows if row[2]]
 
-    async def recent(self, tenant_id: str, limit: int, now: datetime) -> list[JudgeRun]:
+    async def recent_runs(self, tenant_id: str, limit: int, now: datetime) -> list[JudgeRun]:
         query = f"SELECT {_RUN.select('r')} FROM judge_runs r WHERE tenant_id = ? ORDER BY started_at DESC LIMIT ?"
         async with self._database.read() as tx:
             runs = [_RUN.record(row) for row in await tx.fetch(query, tenant_id, limit)]
@@ -423,22 +421,3 @@ class SqlJudgeRuns:
             if run.status == RunStatus.RUNNING and run.updated_at <= now - LEASE:
                 run.status = RunStatus.INTERRUPTED
         return runs
-
-
-class SqlJudgmentReads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def evaluators(self, tenant_id: str) -> list[Evaluator]:
-        async with self._database.read() as tx:
-            return await _evaluators(tx, tenant_id)
-
-    async def by_trace(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
-        async with self._database.read() as tx:
-            trace_rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
-            found = await _by_trace_row(tx, tenant_id, list(trace_rows.values()))
-        return {judgments[0].trace_id: judgments[::-1] for judgments in found.values()}
-
-    async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Judgment]]:
-        async for tx, rows in matching_rows(self._database, tenant_id, where):
-            yield [each for group in (await _by_trace_row(tx, tenant_id, rows)).values() for each in group]

@@ -157,25 +157,6 @@ _UPSERT = upsert_sql("spans", (*SPAN.columns, "import_id"), key=("tenant_id", "s
 _SELECT = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
 
 
-class SqlSpanReads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def of_trace(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
-        async with self._database.read() as tx:
-            parent = await tx.fetch(f"{_SELECT} AND span_id = ?", tenant_id, trace.parent_span_id)
-            linked = await tx.fetch(
-                f"{_SELECT} AND trace_id = ? ORDER BY +started_at LIMIT ?", tenant_id, trace.trace_id, limit
-            )
-        spans = {span.span_id: span for span in map(SPAN.record, (*parent, *linked))}
-        return sorted(spans.values(), key=lambda span: span.started_at)
-
-    async def stream(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]:
-        async with self._database.read() as tx:
-            async for rows in tx.stream(f"{_SELECT} ORDER BY started_at, span_id", tenant_id):
-                yield [SPAN.record(row) for row in rows]
-
-
 # Whoever sends a record may name its source.
 _LARGEST = "GROUP BY 1 ORDER BY 2 DESC, 3 LIMIT 50"
 _RUNS = f"""
@@ -191,28 +172,6 @@ _OUTER_TENANTS = " UNION ".join(
 )
 
 
-class SqlSourceReads:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def observed(self, tenant_id: str) -> ObservedSources:
-        source = field_sql(self._database.dialect, TAG_PREFIX + SOURCE_TAG)
-        # The range on `id` keeps SQLite in the table's own order.
-        traces = f"""
-            SELECT {source.text}, COUNT(*), MIN(t.started_at), MAX(t.started_at) FROM traces t
-            WHERE t.tenant_id = ? AND t.id >= 0 {_LARGEST}
-        """
-        async with self._database.read() as tx:
-            return ObservedSources(
-                _sources(await tx.fetch(traces, *source.params, tenant_id)),
-                _sources(await tx.fetch(_RUNS, tenant_id)),
-            )
-
-    async def has_several_tenants(self) -> bool:
-        async with self._database.read() as tx:
-            return sum(tenant_id is not None for (tenant_id,) in await tx.fetch(_OUTER_TENANTS)) > 1
-
-
 def _sources(rows: Sequence[Row]) -> list[ObservedSource]:
     return [
         ObservedSource(name, count, from_micros(first), from_micros(last))
@@ -226,7 +185,7 @@ _BATCH_BYTES = 8 * 2**20
 _COUNTED = "COUNT(*) FROM traces t"
 
 
-class SqlTraceReads:
+class SqlTraceRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -279,6 +238,37 @@ class SqlTraceReads:
             )
             for batch in _small_batches(found, sizes):
                 yield await with_text(tx, tenant_id, batch)
+
+    async def spans_of(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
+        async with self._database.read() as tx:
+            parent = await tx.fetch(f"{_SELECT} AND span_id = ?", tenant_id, trace.parent_span_id)
+            linked = await tx.fetch(
+                f"{_SELECT} AND trace_id = ? ORDER BY +started_at LIMIT ?", tenant_id, trace.trace_id, limit
+            )
+        spans = {span.span_id: span for span in map(SPAN.record, (*parent, *linked))}
+        return sorted(spans.values(), key=lambda span: span.started_at)
+
+    async def stream_spans(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]:
+        async with self._database.read() as tx:
+            async for rows in tx.stream(f"{_SELECT} ORDER BY started_at, span_id", tenant_id):
+                yield [SPAN.record(row) for row in rows]
+
+    async def sources(self, tenant_id: str) -> ObservedSources:
+        source = field_sql(self._database.dialect, TAG_PREFIX + SOURCE_TAG)
+        # The range on `id` keeps SQLite in the table's own order.
+        traces = f"""
+            SELECT {source.text}, COUNT(*), MIN(t.started_at), MAX(t.started_at) FROM traces t
+            WHERE t.tenant_id = ? AND t.id >= 0 {_LARGEST}
+        """
+        async with self._database.read() as tx:
+            return ObservedSources(
+                _sources(await tx.fetch(traces, *source.params, tenant_id)),
+                _sources(await tx.fetch(_RUNS, tenant_id)),
+            )
+
+    async def has_several_tenants(self) -> bool:
+        async with self._database.read() as tx:
+            return sum(tenant_id is not None for (tenant_id,) in await tx.fetch(_OUTER_TENANTS)) > 1
 
 
 async def matching_rows(

@@ -36,7 +36,6 @@ from verdict.entrypoints.graphql.api import (
     mutation,
     query,
 )
-from verdict.entrypoints.wiring.clusters import build_clusters
 
 _ACTOR = "graphql"
 
@@ -91,13 +90,13 @@ declare_connection(VersionEvent, "RegistryEvent", SCAN)
 
 @query(READ)
 async def cluster_registry(context: Context) -> ClusterOverview:
-    return await build_clusters(context.store).segments.overview(context.tenant_id)
+    return await context.services.clusters.segments.overview(context.tenant_id)
 
 
 @query(ANALYSIS)
 async def cluster_report(context: Context, *, version_id: str | None = None) -> VersionReport | None:
     """Of the version that is named, or else of the active one, if there is one."""
-    reads = build_clusters(context.store).segments
+    reads = context.services.clusters.segments
     version_id = version_id or (await reads.overview(context.tenant_id)).active_version_id
     return await reads.report(context.tenant_id, version_id) if version_id else None
 
@@ -112,7 +111,7 @@ async def memberships(
     trace_id: str | None = None,
 ) -> Connection[Membership]:
     """Where the version puts each trace and why, the last stored first."""
-    reads, asked = build_clusters(context.store).segments, (context.tenant_id, report.version.version_id)
+    reads, asked = context.services.clusters.segments, (context.tenant_id, report.version.version_id)
     return await by_offset(
         lambda limit, offset: reads.memberships(*asked, Slice(limit, offset), trace_id),
         first,
@@ -126,7 +125,7 @@ async def events(
     context: Context, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[VersionEvent]:
     """Who changed what, newest first."""
-    reads = build_clusters(context.store).segments
+    reads = context.services.clusters.segments
     return await by_offset(
         lambda limit, offset: reads.events(context.tenant_id, Slice(limit, offset)), first, after
     )
@@ -189,4 +188,4 @@ async def rename_cluster(
 def _changing(context: Context) -> Clusters:
     if context.registry_is_hosted:
         raise InputError("Here, the host application changes the cluster registry")
-    return build_clusters(context.store)
+    return context.services.clusters

@@ -1,5 +1,6 @@
 """Comparing two cohorts."""
 
+from verdict.adapters.embeddings import embedder_named
 from verdict.app.drift.compare import CompareRequest
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.model import (
@@ -21,8 +22,6 @@ from verdict.domain.ports.traces import TraceRow
 from verdict.domain.scores.model import Evaluator
 from verdict.domain.statistics import Interval
 from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
-from verdict.entrypoints.wiring.compare import build_compare
-from verdict.entrypoints.wiring.embedders import build_embedder
 
 api.enum(LookStatus, "ComparisonStatus")
 api.enum(Direction, "Direction")
@@ -93,7 +92,7 @@ async def comparison(
     request = CompareRequest(
         reference, current, filter, group_by, evaluator, reference_ratio, thresholds or Thresholds()
     )
-    compare = build_compare(context.store, build_embedder() if semantic else None)
+    compare = context.services.using(embedder=embedder_named() if semantic else None).compare
     return await compare.run(context.tenant_id, request)
 
 

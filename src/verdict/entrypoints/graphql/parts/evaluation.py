@@ -17,7 +17,6 @@ from verdict.domain.scores.calibration import (
 from verdict.domain.scores.model import Evaluator, Label
 from verdict.domain.values import Verdict
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
-from verdict.entrypoints.wiring.evaluation import build_evaluation_results, build_labelling
 
 
 class DimensionVerdict(Struct, frozen=True):
@@ -75,7 +74,7 @@ async def pass_rates(
     context: Context, *, evaluator: str | None = None, filter: str = "", by_cluster: bool = False
 ) -> list[EvaluatorRates]:
     """Of each evaluator, or of the one with this name or fingerprint. `clusters` is empty unless `byCluster`."""
-    results = build_evaluation_results(context.store)
+    results = context.services.scores
     return await results.pass_rates(context.tenant_id, evaluator, filter, by_cluster=by_cluster)
 
 
@@ -84,7 +83,7 @@ async def calibration(
     context: Context, *, evaluator: str | None = None, filter: str = ""
 ) -> agreement.Calibration:
     """How well a judge agrees with labels. The only evaluator needs no naming."""
-    return await build_evaluation_results(context.store).calibration(context.tenant_id, evaluator, filter)
+    return await context.services.scores.calibration(context.tenant_id, evaluator, filter)
 
 
 @query(READ)
@@ -92,9 +91,7 @@ async def evaluator_health(
     context: Context, *, evaluator_fingerprint: str | None = None, first: int = PAGE_SIZE
 ) -> list[EvaluatorHealthRecord]:
     """Newest first."""
-    return await build_evaluation_results(context.store).health(
-        context.tenant_id, evaluator_fingerprint, first
-    )
+    return await context.services.scores.health(context.tenant_id, evaluator_fingerprint, first)
 
 
 @api.field(TraceRow)
@@ -108,7 +105,7 @@ async def draw_label_queue(
     context: Context, *, evaluator: str | None = None, dimension: str | None = None, first: int = 1
 ) -> LabelQueue:
     """Draws judged traces at random, so that their labels can correct pass rates. They recur until labelled."""
-    return await build_labelling(context.store).queue(context.tenant_id, evaluator, first, dimension)
+    return await context.services.labelling.queue(context.tenant_id, evaluator, first, dimension)
 
 
 @mutation(READ)
@@ -125,6 +122,6 @@ async def label_trace(
 
     Without a `note`, the earlier one stays. `evaluator` is needed where evaluators word a dimension differently.
     """
-    labelling, verdicts = build_labelling(context.store), {each.dimension: each.verdict for each in labels}
+    labelling, verdicts = context.services.labelling, {each.dimension: each.verdict for each in labels}
     await labelling.save(context.tenant_id, trace_id, verdicts, labelled_by, note, evaluator)
     return await labelling.of_trace(context.tenant_id, trace_id)

@@ -18,7 +18,6 @@ from verdict.domain.scores.planning import (
 )
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
-from verdict.entrypoints.wiring.evaluation import build_evaluation_results
 
 api.enum(RunStatus, "JudgeRunStatus")
 api.enum(Sampling, "SamplingStrategy", field="strategy")
@@ -95,7 +94,7 @@ api.output(
 @query(READ)
 async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[JudgeRun]:
     """Newest first, with the progress of those still running."""
-    return await build_evaluation_results(context.store).runs(context.tenant_id, first)
+    return await context.services.scores.runs(context.tenant_id, first)
 
 
 @mutation(ANALYSIS)

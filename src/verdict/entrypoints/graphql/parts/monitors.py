@@ -30,7 +30,6 @@ from verdict.entrypoints.graphql.api import (
     number_in,
     query,
 )
-from verdict.entrypoints.wiring.monitor import build_monitors
 
 _DEFAULTS = MonitorSettings()
 _SETTINGS = """name filter=where window_mode reference_ratio reference_start reference_end current_start
@@ -79,19 +78,19 @@ declare_connection(Look, "MonitorLook", READ)
 
 @query(READ)
 async def monitors(context: Context) -> list[Monitor]:
-    return await build_monitors(context.store).reads.monitors(context.tenant_id)
+    return await context.services.monitors.reads.monitors(context.tenant_id)
 
 
 @query(READ)
 async def monitor(context: Context, *, name: str | None = None) -> Monitor:
     """Without a name, the only monitor, or else `default`. An unknown one is NOT_CONFIGURED."""
-    return await build_monitors(context.store).reads.status(context.tenant_id, name)
+    return await context.services.monitors.reads.status(context.tenant_id, name)
 
 
 @query(READ)
 async def policy_preview(context: Context, *, policy_id: str) -> PolicyPreview:
     """What `previewMonitor` found."""
-    return await build_monitors(context.store).reads.preview(context.tenant_id, policy_id)
+    return await context.services.monitors.reads.preview(context.tenant_id, policy_id)
 
 
 @query(READ)
@@ -104,7 +103,7 @@ async def incidents(
     state: IncidentState | None = None,
 ) -> Connection[Incident]:
     """Open ones first, then newest first."""
-    reads = build_monitors(context.store).reads
+    reads = context.services.monitors.reads
     return await by_offset(
         lambda limit, offset: reads.incidents(context.tenant_id, monitor_name, state, limit, offset),
         first,
@@ -114,7 +113,7 @@ async def incidents(
 
 @query(READ)
 async def incident(context: Context, *, incident_id: str) -> Incident | None:
-    return await build_monitors(context.store).reads.incident(context.tenant_id, incident_id)
+    return await context.services.monitors.reads.incident(context.tenant_id, incident_id)
 
 
 @api.field(Monitor, READ, "incidents")
@@ -133,7 +132,7 @@ async def incidents_of_monitor(
 @api.field(Incident, READ)
 async def series(incident: Incident, context: Context) -> list[Point]:
     """Its rate in each cohort, oldest first, from before it began to after it ended."""
-    return await build_monitors(context.store).reads.series(context.tenant_id, incident)
+    return await context.services.monitors.reads.series(context.tenant_id, incident)
 
 
 @api.field(Policy, READ)
@@ -141,7 +140,7 @@ async def looks(
     policy: Policy, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[Look]:
     """Newest first."""
-    reads = build_monitors(context.store).reads
+    reads = context.services.monitors.reads
 
     async def count() -> int:
         return sum(each.number for each in await reads.looks(context.tenant_id, policy.policy_id, limit=1))
@@ -154,7 +153,7 @@ async def looks(
 @mutation(ANALYSIS)
 async def preview_monitor(context: Context, *, settings: MonitorSettings = _DEFAULTS) -> PolicyPreview:
     """Compares past traffic, and keeps its reference as a candidate baseline."""
-    return await build_monitors(context.store).policies.preview(context.tenant_id, settings)
+    return await context.services.monitors.policies.preview(context.tenant_id, settings)
 
 
 @mutation(SCAN)
@@ -162,14 +161,14 @@ async def activate_monitor(
     context: Context, *, policy_id: str, expected_active_policy_id: str | None = None
 ) -> Monitor:
     """Watches what is stored from now on. To expect that no policy is active, give `none`."""
-    policies = build_monitors(context.store).policies
+    policies = context.services.monitors.policies
     return await policies.activate(context.tenant_id, policy_id, expected_active_policy_id)
 
 
 @mutation(ANALYSIS)
 async def run_monitor(context: Context, *, name: str = DEFAULT_NAME) -> Monitor:
     """Takes a look at every cohort that is full."""
-    return await build_monitors(context.store).runner.run(context.tenant_id, name)
+    return await context.services.monitors.runner.run(context.tenant_id, name)
 
 
 @mutation(ANALYSIS)
@@ -177,9 +176,9 @@ async def accept_baseline(
     context: Context, *, name: str = DEFAULT_NAME, since: datetime | None = None
 ) -> Monitor:
     """Makes the traffic since the latest change, or since a given time, the monitor's new baseline."""
-    return await build_monitors(context.store).policies.accept(context.tenant_id, name, since)
+    return await context.services.monitors.policies.accept(context.tenant_id, name, since)
 
 
 @mutation(SCAN)
 async def stop_monitor(context: Context, *, name: str = DEFAULT_NAME) -> Monitor:
-    return await build_monitors(context.store).policies.stop(context.tenant_id, name)
+    return await context.services.monitors.policies.stop(context.tenant_id, name)

@@ -36,7 +36,6 @@ from verdict.entrypoints.graphql.api import (
     keyset,
     query,
 )
-from verdict.entrypoints.wiring.runs import build_runs
 
 _ALL = RunFilter()
 _TOTAL = "A sum over the `known` of `of` rows that report a value. It is null if none does."
@@ -130,7 +129,7 @@ async def agent_runs(
     async def count() -> int:
         return (await agent_run_totals(context, filter=filter)).runs
 
-    return keyset(await build_runs(context.store).page(context.tenant_id, filter, first, after), after, count)
+    return keyset(await context.services.runs.page(context.tenant_id, filter, first, after), after, count)
 
 
 @query(RECORD, "agent_run")
@@ -140,13 +139,13 @@ async def run_by_id(context: Context, *, run_id: str) -> RunRow | None:
 
 @query(SCAN)
 async def agent_run_totals(context: Context, *, filter: RunFilter = _ALL) -> RunTotals:
-    return await build_runs(context.store).totals(context.tenant_id, filter)
+    return await context.services.runs.totals(context.tenant_id, filter)
 
 
 @query(SCAN)
 async def agent_names(context: Context) -> list[str]:
     """Busiest first."""
-    return list(await build_runs(context.store).agent_names(context.tenant_id))
+    return list(await context.services.runs.agent_names(context.tenant_id))
 
 
 @api.field(TraceRow, RECORD, "agent_run")
@@ -165,21 +164,21 @@ async def children(
 @api.field(RunRow, READ)
 async def with_subagents(row: RunRow, context: Context) -> RunTree:
     """Its totals together with those of its subagents, at any depth."""
-    return await build_runs(context.store).tree(context.tenant_id, row.run.run_id)
+    return await context.services.runs.tree(context.tenant_id, row.run.run_id)
 
 
 @api.field(RunRow, READ)
 async def turns(
     row: RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[TurnRow]:
-    page = await build_runs(context.store).turns(context.tenant_id, row.run.run_id, first, after)
+    page = await context.services.runs.turns(context.tenant_id, row.run.run_id, first, after)
     return keyset(page, after, row.turns)
 
 
 @api.field(RunRow, READ)
 async def evidence(row: RunRow, context: Context, *, event_ids: list[str]) -> list[AgentEvent]:
     """The events that a finding names, whichever turns they are in."""
-    return await build_runs(context.store).evidence(context.tenant_id, row.run.run_id, event_ids)
+    return await context.services.runs.evidence(context.tenant_id, row.run.run_id, event_ids)
 
 
 @api.field(TurnRow, READ)
@@ -187,7 +186,7 @@ async def events(
     row: TurnRow, context: Context, *, first: int = EVENT_PAGE_SIZE, after: str | None = None
 ) -> Connection[AgentEvent]:
     turn = row.turn.run_id, row.turn.turn_id
-    page = await build_runs(context.store).events(context.tenant_id, *turn, first, after)
+    page = await context.services.runs.events(context.tenant_id, *turn, first, after)
     return keyset(page, after, row.events)
 
 

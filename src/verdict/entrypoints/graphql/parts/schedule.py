@@ -11,7 +11,6 @@ from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.traces.retention import Scrub
 from verdict.entrypoints.actions import retention
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
-from verdict.entrypoints.wiring.service import build_scheduling
 
 Work = Literal["claude_code", "codex", "judge", "retention"]
 
@@ -74,7 +73,7 @@ api.output(
 @query(READ)
 async def service_status(context: Context) -> ServiceStatus:
     """The schedule that `verdict service` follows, and how it has gone."""
-    return await build_scheduling(context.store).status(context.tenant_id)
+    return await context.services.scheduling.status(context.tenant_id)
 
 
 @api.field(ServiceStatus)
@@ -121,14 +120,14 @@ async def set_notice_variables(
 async def unschedule(context: Context, *, work: Work, judge: str | None = None) -> ServiceStatus:
     """`judge` names one of the scheduled judges. Without it, JUDGE removes them all."""
     if work == "judge" and judge is not None:
-        await build_scheduling(context.store).remove_judge(context.tenant_id, judge)
+        await context.services.scheduling.remove_judge(context.tenant_id, judge)
         return await service_status(context)
     return await _updated(context, **{_FIELD_OF[work]: None})
 
 
 @mutation(READ)
 async def clear_schedule(context: Context) -> ServiceStatus:
-    await build_scheduling(context.store).clear(context.tenant_id)
+    await context.services.scheduling.clear(context.tenant_id)
     return await service_status(context)
 
 
@@ -168,5 +167,5 @@ async def schedule_retention(context: Context, *, days: int, preview_id: str | N
 
 
 async def _updated(context: Context, **fields: object) -> ServiceStatus:
-    await build_scheduling(context.store).update(context.tenant_id, **fields)
+    await context.services.scheduling.update(context.tenant_id, **fields)
     return await service_status(context)

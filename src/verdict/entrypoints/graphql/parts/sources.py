@@ -14,8 +14,6 @@ from verdict.domain.ports.traces import ObservedSource, ObservedSources, TraceRo
 from verdict.entrypoints.actions import sources as actions
 from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, UndoPreview, Upload
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.sources import build_source_reads
 
 
 class Folder(Struct, frozen=True):
@@ -119,7 +117,7 @@ async def synthetic(context: Context) -> bool:
 @query(SCAN)
 async def sources(context: Context) -> ObservedSources:
     """Largest first."""
-    return await build_source_reads(context.store).observed(context.tenant_id)
+    return await context.services.trace_repository.sources(context.tenant_id)
 
 
 @mutation(ANALYSIS)
@@ -153,7 +151,7 @@ async def import_file(context: Context, *, file: FileRequest, preview_id: str | 
 @query(SCAN)
 async def imports(context: Context, *, first: int = PAGE_SIZE) -> list[ImportRow]:
     """Newest first."""
-    return await build_retention(context.store).imports(context.tenant_id, checked_page_size(first))
+    return await context.services.retention.imports(context.tenant_id, checked_page_size(first))
 
 
 @mutation(ANALYSIS)

@@ -34,7 +34,6 @@ from verdict.entrypoints.graphql.api import (
     keyset,
     query,
 )
-from verdict.entrypoints.wiring.usage import build_usage
 
 api.enum(Operation, "TraceOperation")
 api.enum(CostSource, "CostSource")
@@ -189,10 +188,10 @@ api.output(JudgeSpend, "JudgeSpend", "calls priced_calls cost_usd")
 @query(5 * SCAN)
 async def overview(context: Context, *, days: int | None = None) -> Overview:
     """Over the last 7, 30 or 90 `days`, or else all time."""
-    return await build_usage(context.store).overview(context.tenant_id, days)
+    return await context.services.reports.overview(context.tenant_id, days)
 
 
 @query(5 * SCAN)
 async def report(context: Context, *, days: int | None = None) -> Report:
     """Over the last 7, 30 or 90 `days`, or else all time."""
-    return await build_usage(context.store).report(context.tenant_id, days)
+    return await context.services.reports.report(context.tenant_id, days)

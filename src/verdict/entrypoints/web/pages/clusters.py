@@ -9,9 +9,8 @@ from verdict.domain.clusters.lifecycle import Switch
 from verdict.domain.clusters.reports import DETAILED_CLUSTERS, READY_UNITS
 from verdict.domain.errors import InputError
 from verdict.entrypoints.web.context import PageContext
-from verdict.entrypoints.web.forms import Form, follow, render
+from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.links import coverage_filters
-from verdict.entrypoints.wiring.clusters import build_clusters
 
 PAGE = "monitor/segments"
 
@@ -20,7 +19,7 @@ _RECENT = Slice(10)
 
 async def show(visit: PageContext, form: Form) -> Template:
     workspace = visit.workspace
-    segments, tenant_id = build_clusters(workspace.store).segments, workspace.tenant_id
+    segments, tenant_id = workspace.services.clusters.segments, workspace.tenant_id
     overview, job = await segments.overview(tenant_id), form.job
     fitted = job.result.version_id if job and isinstance(job.result, Fitted) else None
     version_id = fitted or form["version"] or overview.default_version_id
@@ -112,17 +111,21 @@ def _clusters(visit: PageContext, form: Form) -> Clusters:
     if visit.settings.operations_url:
         raise InputError("Here, the host application changes segments. Its controls need JavaScript")
     workspace = visit.workspace
-    return build_clusters(
-        workspace.store, workspace.server_path(form["model_path"]) if form["model_path"] else None
-    )
+    return workspace.services.using(
+        model_path=workspace.server_path(form["model_path"]) if form["model_path"] else None
+    ).clusters
 
 
-HANDLERS = [
-    cluster_fit,
-    cluster_refit,
-    cluster_validate,
-    cluster_replay,
-    cluster_activate,
-    cluster_rollback,
-    cluster_rename,
-]
+HANDLERS = acting_page(
+    PAGE,
+    show,
+    [
+        cluster_fit,
+        cluster_refit,
+        cluster_validate,
+        cluster_replay,
+        cluster_activate,
+        cluster_rollback,
+        cluster_rename,
+    ],
+)

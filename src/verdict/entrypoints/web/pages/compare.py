@@ -8,8 +8,6 @@ from verdict.app.drift.compare import CompareRequest
 from verdict.domain.errors import InputError
 from verdict.entrypoints.web.context import InjectedPage
 from verdict.entrypoints.web.links import Drill
-from verdict.entrypoints.wiring.compare import build_compare
-from verdict.entrypoints.wiring.explore import build_explore
 
 # A larger store is compared only once the form is sent.
 _UNASKED_CALLS = 50_000
@@ -24,15 +22,15 @@ async def comparison(
     group_by: FromQuery[str] = "",
     evaluator: FromQuery[str] = "",
 ) -> Template:
-    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
-    explore = build_explore(store)
+    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+    explore = services.explore
     result, problem, known = None, None, await explore.evaluators(tenant_id)
     if not visit.request.query_params and len(known) == 1:
         evaluator = known[0].fingerprint
     if visit.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
         try:
             request = CompareRequest(reference, current, where, group_by, evaluator)
-            result = await build_compare(store).run(tenant_id, request)
+            result = await services.compare.run(tenant_id, request)
         except InputError as error:
             problem = str(error)
     fingerprint = result.evaluator.fingerprint if result and result.evaluator else evaluator

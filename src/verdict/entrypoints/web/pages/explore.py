@@ -17,8 +17,6 @@ from verdict.domain.traces.model import Trace
 from verdict.domain.values import utc_now
 from verdict.entrypoints.web.context import CursorHistory, InjectedPage, PageContext
 from verdict.entrypoints.web.links import recent_choices
-from verdict.entrypoints.wiring.evaluation import build_labelling
-from verdict.entrypoints.wiring.explore import build_explore
 
 
 @get("/explore")
@@ -32,7 +30,7 @@ async def traces(
     """The side panel shows the trace `id`, or the one at an `edge` of the page."""
     tenant_id, explore, trail = (
         visit.workspace.tenant_id,
-        build_explore(visit.workspace.store),
+        visit.workspace.services.explore,
         CursorHistory(after),
     )
     try:
@@ -76,22 +74,22 @@ async def one_message(visit: InjectedPage, id: FromQuery[str], at: FromQuery[int
 
 
 async def _trace(visit: PageContext, trace_id: str) -> Trace:
-    (trace,) = await build_explore(visit.workspace.store).traces(visit.workspace.tenant_id, [trace_id])
+    (trace,) = await visit.workspace.services.explore.traces(visit.workspace.tenant_id, [trace_id])
     if trace is None:
         raise NotFoundException("This workspace has no such trace. It may have been deleted or pruned")
     return trace
 
 
 async def _detail(visit: PageContext, trace_id: str) -> dict[str, Any]:
-    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
-    explore, trace = build_explore(store), await _trace(visit, trace_id)
+    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+    explore, trace = services.explore, await _trace(visit, trace_id)
     (judgments,) = await explore.judgments(tenant_id, [trace_id])
     return {
         "trace": trace,
         "checks": check_trace(trace),
         "judgments": [(evaluator_of(each, None), each) for each in judgments],
         "verdicts": _verdicts(judgments),
-        "labels": await build_labelling(store).of_trace(tenant_id, trace_id),
+        "labels": await services.labelling.of_trace(tenant_id, trace_id),
         "spans": await explore.spans(tenant_id, trace),
     }
 

@@ -8,13 +8,12 @@ from litestar.response import Template
 from verdict.entrypoints.web.charts import incident_chart
 from verdict.entrypoints.web.context import InjectedPage, neglected
 from verdict.entrypoints.web.links import Drill, examples_of
-from verdict.entrypoints.wiring.monitor import build_monitors
 
 
 @get("/monitor")
 async def status(visit: InjectedPage, name: FromQuery[str] = "") -> Template:
     workspace = visit.workspace
-    reads = build_monitors(workspace.store).reads
+    reads = workspace.services.monitors.reads
     monitors = await reads.monitors(workspace.tenant_id)
     if not monitors:
         return visit.render("monitor.html", monitor=None)
@@ -38,7 +37,7 @@ async def status(visit: InjectedPage, name: FromQuery[str] = "") -> Template:
 @get("/monitor/incident")
 async def one_incident(visit: InjectedPage, id: FromQuery[str]) -> Template:
     workspace = visit.workspace
-    reads = build_monitors(workspace.store).reads
+    reads = workspace.services.monitors.reads
     incident = await reads.incident(workspace.tenant_id, id)
     if incident is None:
         raise NotFoundException("This workspace has no such incident")

@@ -2,6 +2,7 @@
 
 from litestar.response import Redirect, Template
 
+from verdict.adapters.judges.files import load_rubric
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Schedule
 from verdict.domain.scores.judging import DEFAULT_RUBRIC, Rubric, RubricDimension
@@ -9,10 +10,6 @@ from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLim
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
-from verdict.entrypoints.wiring.evaluation import build_evaluation_results
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.judges import load_rubric
-from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "evaluate/run"
 
@@ -39,15 +36,15 @@ def judge_settings(visit: PageContext, form: Form) -> JudgeSettings:
 
 
 async def show(visit: PageContext, form: Form, preview: judging.JudgePreview | None = None) -> Template:
-    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
     return render(
         visit,
         "judge_run.html",
         form,
         preview=preview,
         scheduled=list((await _schedule(visit)).judges),
-        runs=await build_evaluation_results(store).runs(tenant_id, 10),
-        labels={each.fingerprint: each.label for each in await build_explore(store).evaluators(tenant_id)},
+        runs=await services.scores.runs(tenant_id, 10),
+        labels={each.fingerprint: each.label for each in await services.explore.evaluators(tenant_id)},
         rubric=DEFAULT_RUBRIC,
     )
 
@@ -81,7 +78,7 @@ async def _config(visit: PageContext, form: Form) -> PipelineConfig:
 
 async def _schedule(visit: PageContext) -> Schedule:
     workspace = visit.workspace
-    return (await build_scheduling(workspace.store).status(workspace.tenant_id)).schedule
+    return (await workspace.services.scheduling.status(workspace.tenant_id)).schedule
 
 
 HANDLERS = acting_page(PAGE, show, [preview, run])

@@ -4,14 +4,13 @@ from litestar.response import Redirect, Template
 
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
-from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "settings/notices"
 
 
 async def show(visit: PageContext, form: Form) -> Template:
     workspace = visit.workspace
-    service = await build_scheduling(workspace.store).status(workspace.tenant_id)
+    service = await workspace.services.scheduling.status(workspace.tenant_id)
     return render(visit, "notices.html", form, service=service)
 
 
@@ -20,7 +19,7 @@ async def save(visit: PageContext, form: Form) -> Redirect:
     variables = {name: form[name] or None for name in ("webhook_variable", "slack_variable") if name in form}
     if variables:
         workspace.require_local("Naming an environment variable")
-    await build_scheduling(workspace.store).update(
+    await workspace.services.scheduling.update(
         workspace.tenant_id, notify_findings=bool(form["notify_findings"]), **variables
     )
     return visit.redirect(PAGE, done="saved")

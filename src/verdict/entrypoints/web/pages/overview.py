@@ -9,20 +9,17 @@ from verdict.entrypoints.web.charts import overview_charts
 from verdict.entrypoints.web.context import InjectedPage, neglected
 from verdict.entrypoints.web.links import days_of
 from verdict.entrypoints.web.navigation import FIRST_RUN
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.runs import build_runs
-from verdict.entrypoints.wiring.usage import build_usage
 
 
 @get(["/", "/overview"])
 async def overview(visit: InjectedPage, period: FromQuery[str] = "") -> Response[Any]:
-    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
-    usage = build_usage(store)
+    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+    usage = services.reports
     view = await usage.overview(tenant_id, days_of(period) if period else await usage.fitting_days(tenant_id))
-    is_empty = not view.stored_traces and not (await build_runs(store).page(tenant_id, size=1)).items
+    is_empty = not view.stored_traces and not (await services.runs.page(tenant_id, size=1)).items
     if is_empty and not visit.request.scope["path"].endswith("/overview"):
         return visit.redirect(FIRST_RUN)
-    reads = build_monitors(store).reads
+    reads = services.monitors.reads
     incidents = await reads.incidents(tenant_id)
     monitors = await reads.monitors(tenant_id)
     return visit.render(

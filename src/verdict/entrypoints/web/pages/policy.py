@@ -9,9 +9,6 @@ from verdict.domain.jobs import SavedPolicy
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.links import Drill
-from verdict.entrypoints.wiring.explore import build_explore
-from verdict.entrypoints.wiring.monitor import build_monitors
-from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "monitor/policy"
 
@@ -24,13 +21,13 @@ _FIELDS = (
 
 
 async def show(visit: PageContext, form: Form) -> Template:
-    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
-    reads, job = build_monitors(store).reads, form.job
+    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+    reads, job = services.monitors.reads, form.job
     policy_id = job.result.policy_id if job and isinstance(job.result, SavedPolicy) else form["policy"]
     reviewed = await reads.preview(tenant_id, policy_id) if policy_id else None
     monitors = await reads.monitors(tenant_id)
     active = {each.name: each for each in monitors if each.active_policy}
-    context = {"evaluators": await build_explore(store).evaluators(tenant_id), "active": active}
+    context = {"evaluators": await services.explore.evaluators(tenant_id), "active": active}
     if reviewed:
         edited = _as_fields(reviewed.policy.settings)
         drill = Drill.of_policy(visit.url, reviewed)
@@ -42,7 +39,7 @@ async def show(visit: PageContext, form: Form) -> Template:
         (each.policy.settings for each in monitors if each.name == name and each.policy), MonitorSettings()
     )
     fields = form if form["window_mode"] else Form(_as_fields(stored) | {"name": name})
-    service = await build_scheduling(store).status(tenant_id)
+    service = await services.scheduling.status(tenant_id)
     return render(visit, "policy.html", form, monitors=monitors, service=service, fields=fields, **context)
 
 
@@ -50,7 +47,7 @@ async def preview(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
     dates = {name: form.moment(name) for name in _DATES} if form["window_mode"] == "explicit" else {}
     settings = form.decoded(MonitorSettings, *_FIELDS, **dates)
-    policies = build_monitors(workspace.store).policies
+    policies = workspace.services.monitors.policies
 
     async def work(show: Progress) -> SavedPolicy:
         return SavedPolicy((await policies.preview(workspace.tenant_id, settings)).policy.policy_id)
@@ -61,14 +58,14 @@ async def preview(visit: PageContext, form: Form) -> Redirect:
 
 async def activate(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
-    policies = build_monitors(workspace.store).policies
+    policies = workspace.services.monitors.policies
     monitor = await policies.activate(workspace.tenant_id, form["policy"], form["expected"] or NO_POLICY)
     return visit.redirect(PAGE, name=monitor.name, done="activated")
 
 
 async def run(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
-    runner = build_monitors(workspace.store).runner
+    runner = workspace.services.monitors.runner
     job = await workspace.start(
         "run_monitor", "Run a monitor", lambda show: runner.run(workspace.tenant_id, form["name"], show)
     )
@@ -77,7 +74,7 @@ async def run(visit: PageContext, form: Form) -> Redirect:
 
 async def accept(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
-    policies = build_monitors(workspace.store).policies
+    policies = workspace.services.monitors.policies
     job = await workspace.start(
         "accept_baseline",
         "Accept a new baseline",
@@ -88,7 +85,7 @@ async def accept(visit: PageContext, form: Form) -> Redirect:
 
 async def stop(visit: PageContext, form: Form) -> Redirect:
     workspace = visit.workspace
-    await build_monitors(workspace.store).policies.stop(workspace.tenant_id, form["name"])
+    await workspace.services.monitors.policies.stop(workspace.tenant_id, form["name"])
     return visit.redirect(PAGE, name=form["name"], done="stopped")
 
 

@@ -9,7 +9,6 @@ from verdict.entrypoints.web.charts import report_chart
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.links import days_of
 from verdict.entrypoints.web.report_files import report_csv, report_html
-from verdict.entrypoints.wiring.usage import build_usage
 
 _DEFAULT = str(DEFAULT_DAYS)
 
@@ -35,7 +34,7 @@ async def as_html(visit: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Res
 
 async def _report(visit: PageContext, period: str) -> Report:
     workspace = visit.workspace
-    return await build_usage(workspace.store).report(workspace.tenant_id, days_of(period))
+    return await workspace.services.reports.report(workspace.tenant_id, days_of(period))
 
 
 def _download(report: Report, text: str, kind: str) -> Response[bytes]:

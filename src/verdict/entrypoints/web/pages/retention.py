@@ -5,7 +5,6 @@ from litestar.response import Redirect, Template
 from verdict.entrypoints.actions import retention
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
-from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "settings/retention"
 
@@ -17,7 +16,7 @@ async def show(
     erasure: retention.ErasurePreview | None = None,
 ) -> Template:
     workspace = visit.workspace
-    service = await build_scheduling(workspace.store).status(workspace.tenant_id)
+    service = await workspace.services.scheduling.status(workspace.tenant_id)
     return render(visit, "retention.html", form, service=service, preview=preview, erasure=erasure)
 
 

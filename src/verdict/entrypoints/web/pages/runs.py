@@ -12,7 +12,6 @@ from verdict.domain.runs.findings import SEVERITIES
 from verdict.domain.runs.model import ExecutionStatus
 from verdict.domain.runs.views import RunDetail, RunFilter
 from verdict.entrypoints.web.context import CursorHistory, InjectedPage, PageContext
-from verdict.entrypoints.wiring.runs import build_runs
 
 _FILTERS = ("agent", "status", "finding", "since", "until", "session", "parent")
 _TURNS_A_PAGE = 10
@@ -23,7 +22,7 @@ _EVENTS_A_TURN = 25
 async def run_list(visit: InjectedPage, after: FromQuery[str] = "") -> Template:
     tenant_id, runs, trail = (
         visit.workspace.tenant_id,
-        build_runs(visit.workspace.store),
+        visit.workspace.services.runs,
         CursorHistory(after),
     )
     chosen = {name: visit.request.query_params.get(name) or None for name in _FILTERS}
@@ -55,7 +54,7 @@ async def one_run(
     """With a `finding`, the events that show it are listed too."""
     tenant_id, runs, trail = (
         visit.workspace.tenant_id,
-        build_runs(visit.workspace.store),
+        visit.workspace.services.runs,
         CursorHistory(after),
     )
     detail = await _run(visit, id)
@@ -82,12 +81,12 @@ async def more_events(
     visit: InjectedPage, id: FromQuery[str], turn: FromQuery[str], after: FromQuery[str] = ""
 ) -> Template:
     await _run(visit, id)
-    events = await build_runs(visit.workspace.store).events(visit.workspace.tenant_id, id, turn, after=after)
+    events = await visit.workspace.services.runs.events(visit.workspace.tenant_id, id, turn, after=after)
     return visit.render("events.html", run_id=id, turn_id=turn, events=events)
 
 
 async def _run(visit: PageContext, run_id: str) -> RunDetail:
-    detail = await build_runs(visit.workspace.store).run(visit.workspace.tenant_id, run_id)
+    detail = await visit.workspace.services.runs.run(visit.workspace.tenant_id, run_id)
     if detail is None:
         raise NotFoundException("This workspace has no such agent run. It may have been deleted or pruned")
     return detail

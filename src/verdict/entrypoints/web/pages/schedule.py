@@ -5,7 +5,6 @@ from litestar.response import Redirect, Template
 from verdict.domain.errors import InputError
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
-from verdict.entrypoints.wiring.service import build_scheduling
 
 PAGE = "monitor/schedule"
 
@@ -15,7 +14,7 @@ _REMOVABLE = {"capture": ("claude_root", "codex_root"), "evaluation": ("pipeline
 
 async def show(visit: PageContext, form: Form) -> Template:
     workspace = visit.workspace
-    service = await build_scheduling(workspace.store).status(workspace.tenant_id)
+    service = await workspace.services.scheduling.status(workspace.tenant_id)
     return render(visit, "schedule.html", form, service=service)
 
 
@@ -26,7 +25,7 @@ async def save(visit: PageContext, form: Form) -> Redirect:
 
 async def remove(visit: PageContext, form: Form) -> Redirect:
     if form["judge"]:
-        await build_scheduling(visit.workspace.store).remove_judge(visit.workspace.tenant_id, form["judge"])
+        await visit.workspace.services.scheduling.remove_judge(visit.workspace.tenant_id, form["judge"])
         return visit.redirect(PAGE, done="saved")
     if form["step"] not in _REMOVABLE:
         raise InputError("Only the rescan and the judge can be removed here")
@@ -35,7 +34,7 @@ async def remove(visit: PageContext, form: Form) -> Redirect:
 
 async def _update(visit: PageContext, **fields: object) -> Redirect:
     workspace = visit.workspace
-    await build_scheduling(workspace.store).update(workspace.tenant_id, **fields)
+    await workspace.services.scheduling.update(workspace.tenant_id, **fields)
     return visit.redirect(PAGE, done="saved")
 
 

@@ -12,16 +12,14 @@ from verdict.domain.scores.judging import case_of
 from verdict.domain.scores.model import Evaluator, find_evaluator
 from verdict.domain.values import Verdict
 from verdict.entrypoints.web.context import InjectedPage, PageContext
-from verdict.entrypoints.web.forms import Form, render
+from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.links import agreement_filters
-from verdict.entrypoints.wiring.evaluation import build_evaluation_results, build_labelling
-from verdict.entrypoints.wiring.explore import build_explore
 
 
 async def evaluator_choice(visit: PageContext, wanted: str) -> tuple[list[Evaluator], Evaluator | None]:
     """Every evaluator, and the one to show: results of two are never pooled."""
     workspace = visit.workspace
-    known = await build_explore(workspace.store).evaluators(workspace.tenant_id)
+    known = await workspace.services.explore.evaluators(workspace.tenant_id)
     return known, find_evaluator(known, wanted) if wanted else next(iter(known), None)
 
 
@@ -31,7 +29,7 @@ async def pass_rates(visit: InjectedPage, evaluator: FromQuery[str] = "", q: Fro
     known, chosen = await evaluator_choice(visit, evaluator)
     try:
         if chosen:
-            results = build_evaluation_results(workspace.store)
+            results = workspace.services.scores
             (rates,) = await results.pass_rates(workspace.tenant_id, chosen.fingerprint, q, by_cluster=True)
     except InputError as error:
         problem = str(error)
@@ -45,7 +43,7 @@ async def pass_rates(visit: InjectedPage, evaluator: FromQuery[str] = "", q: Fro
 async def judge_health(visit: InjectedPage, evaluator: FromQuery[str] = "") -> Template:
     workspace = visit.workspace
     known, chosen = await evaluator_choice(visit, evaluator)
-    results = build_evaluation_results(workspace.store)
+    results = workspace.services.scores
     return visit.render(
         "judge_health.html",
         known=known,
@@ -62,13 +60,13 @@ _ANSWER = "verdict."
 
 
 async def show(visit: PageContext, form: Form) -> Template:
-    store, tenant_id = visit.workspace.store, visit.workspace.tenant_id
+    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
     known, chosen = await evaluator_choice(visit, form["evaluator"])
     if not chosen:
         return render(visit, "label.html", form, known=known, chosen=None)
-    labelling = build_labelling(store)
+    labelling = services.labelling
     queue = await labelling.queue(tenant_id, chosen.fingerprint, 1, form["dimension"] or None)
-    calibration = await build_evaluation_results(store).calibration(tenant_id, chosen.fingerprint)
+    calibration = await services.scores.calibration(tenant_id, chosen.fingerprint)
     item = await _named_item(visit, form["trace"]) if form["trace"] else next(iter(queue.items), None)
     who = form["by"] or visit.actor
     saved = await labelling.answers(tenant_id, item.trace_id, chosen.fingerprint, who) if item else {}
@@ -94,7 +92,7 @@ async def save(visit: PageContext, form: Form) -> Redirect:
     if not set(answers.values()) <= set(Verdict):
         raise InputError(f"A label is one of {', '.join(Verdict)}")
     verdicts = {name: Verdict(word) for name, word in answers.items()}
-    await build_labelling(workspace.store).save(
+    await workspace.services.labelling.save(
         workspace.tenant_id,
         form["trace"],
         verdicts,
@@ -107,10 +105,10 @@ async def save(visit: PageContext, form: Form) -> Redirect:
 
 async def _named_item(visit: PageContext, trace_id: str) -> QueueItem:
     workspace = visit.workspace
-    (trace,) = await build_explore(workspace.store).traces(workspace.tenant_id, [trace_id])
+    (trace,) = await workspace.services.explore.traces(workspace.tenant_id, [trace_id])
     if trace is None:
         raise NotFoundException("This workspace has no such trace")
     return QueueItem(trace_id, case_of(trace))
 
 
-HANDLERS = [pass_rates, judge_health, save]
+HANDLERS = [pass_rates, judge_health, *acting_page(PAGE, show, [save])]

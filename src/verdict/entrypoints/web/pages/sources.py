@@ -12,9 +12,6 @@ from verdict.entrypoints.actions import sources
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.navigation import FIRST_RUN as PAGE
-from verdict.entrypoints.wiring.retention import build_retention
-from verdict.entrypoints.wiring.service import build_scheduling
-from verdict.entrypoints.wiring.sources import build_source_reads
 
 # An upload comes back with its approval in base64, which is a third longer.
 _MAX_FORM_BYTES = (sources.UPLOAD_MEBIBYTES * 4 // 3 + 2) * 2**20
@@ -30,11 +27,11 @@ async def show(visit: PageContext, form: Form, undoing: sources.UndoPreview | No
         visit,
         "sources.html",
         form,
-        observed=await build_source_reads(workspace.store).observed(workspace.tenant_id),
-        imports=await build_retention(workspace.store).imports(workspace.tenant_id, _LISTED_IMPORTS),
+        observed=await workspace.services.trace_repository.sources(workspace.tenant_id),
+        imports=await workspace.services.retention.imports(workspace.tenant_id, _LISTED_IMPORTS),
         listed_imports=_LISTED_IMPORTS,
         undoing=undoing,
-        service=await build_scheduling(workspace.store).status(workspace.tenant_id),
+        service=await workspace.services.scheduling.status(workspace.tenant_id),
         jobs=await workspace.recent_jobs(),
         workspace=workspace,
         tools=_TOOLS,
@@ -86,12 +83,14 @@ async def load_demo(visit: PageContext, form: Form) -> Redirect:
 
 def _snippet(visit: PageContext) -> str:
     """A remote visitor is not told where the store is, and a database's password is shown to nobody."""
-    workspace, home = visit.workspace, visit.workspace.desk.home
-    is_file = workspace.local and home.dialect.name == "sqlite" and Path(home.location).is_file()
-    storage = f"sqlite:///{Path(home.location).absolute()}" if is_file else "YOUR_STORAGE_URL"
+    workspace, home = visit.workspace, visit.workspace.stores.home
+    is_file = (
+        workspace.local and home.database.dialect.name == "sqlite" and Path(home.database.location).is_file()
+    )
+    storage = f"sqlite:///{Path(home.database.location).absolute()}" if is_file else "YOUR_STORAGE_URL"
     tenant = {} if workspace.tenant_id == LOCAL_TENANT else {"tenant_id": workspace.tenant_id}
     # Real calls never go to the demo's store.
-    place = {} if visit.synthetic and workspace.store is home else {"storage": storage}
+    place = {} if visit.synthetic and workspace.services is home else {"storage": storage}
     arguments = {"service_name": "my-app", **place, **tenant}
     lines = "".join(f"    {name}={value!r},\n" for name, value in arguments.items())
     return f"import verdict\n\nverdict.init(\n{lines})"

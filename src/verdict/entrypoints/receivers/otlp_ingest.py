@@ -1,4 +1,4 @@
-"""From the body of an OTLP request to its commit."""
+"""From the body of an OTLP request to its commit. Worker processes load this, so it imports no web server."""
 
 import asyncio
 from functools import partial
@@ -12,33 +12,30 @@ from verdict.domain.ingest.sanitize import Sanitizer
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
 from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import Redactor
-from verdict.entrypoints.wiring.ingest import build_redactor
-from verdict.entrypoints.wiring.prices import build_prices
-from verdict.entrypoints.wiring.store import Store
-from verdict.entrypoints.wiring.telemetry import build_telemetry
+from verdict.entrypoints.services import Services
 
 # A smaller body is read in a few milliseconds, so light traffic starts no worker.
 LARGE_BODY_BYTES = 64 * 2**10
 
 
-class OtlpReceiving:
+class OtlpIngest:
     """Up to `workers` processes decode and redact large bodies while this one writes."""
 
     def __init__(
         self,
-        store: Store,
+        services: Services,
         tenant_id: str | None,
         redactor: Redactor | None = None,
         prices: Prices | None = None,
         scope: str = "",
         workers: int = 0,
     ) -> None:
-        prices = prices or build_prices()
-        admit = partial(prepare, Sanitizer(redactor or build_redactor()), prices, tenant_id=tenant_id)
+        services = services.using(redactor=redactor, prices=prices)
+        admit = partial(prepare, Sanitizer(services.redactor), services.prices, tenant_id=tenant_id)
         self._read = partial(_read, SpanSanitizer(admit, scope))
         self._workers = Workers(self._read, workers) if workers else None
-        self._telemetry = build_telemetry(store, redactor, prices)
-        self._store = store
+        self._telemetry = services.telemetry
+        self._services = services
         self._tenant_id = tenant_id
 
     async def receive(self, body: bytes, is_protobuf: bool, is_logs: bool) -> ImportSummary:
@@ -52,7 +49,7 @@ class OtlpReceiving:
         """Closes the store too."""
         if self._workers:
             await self._workers.close()
-        await self._store.close()
+        await self._services.close()
 
 
 def _read(spotter: SpanSanitizer, body: bytes, is_protobuf: bool, is_logs: bool) -> list[SpanBatch]:

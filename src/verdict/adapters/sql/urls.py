@@ -1,15 +1,12 @@
-"""From a storage URL to a store."""
+"""From a storage URL to a database."""
 
 from pathlib import Path
 
-from verdict.adapters.sql.database import Database as Store
+from verdict.adapters.sql.database import Database
 from verdict.domain.errors import InputError
-from verdict.entrypoints.defaults import MEMORY
-
-__all__ = ["Store", "is_postgres", "sqlite_path", "store_at"]
 
 
-def store_at(
+def database_at(
     url: str,
     *,
     create: bool = True,
@@ -17,7 +14,7 @@ def store_at(
     blocking: bool = False,
     min_pool: int = 1,
     max_pool: int = 8,
-) -> Store:
+) -> Database:
     """Nothing is opened before the first use. Without `create`, a missing SQLite file is an error.
 
     `blocking` is for an event loop that has no other work than this store's.
@@ -38,7 +35,7 @@ def is_postgres(url: str) -> bool:
 
 def sqlite_path(url: str) -> Path | None:
     """None is a store in memory."""
-    if url in (MEMORY, "sqlite:///:memory:", ":memory:"):
+    if url in ("memory://", "sqlite:///:memory:", ":memory:"):
         return None
     scheme, is_url, rest = url.partition("://")
     path = url if not is_url else rest[1:] if scheme == "sqlite" and rest.startswith("/") else ""

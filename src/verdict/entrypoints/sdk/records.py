@@ -1,0 +1,73 @@
+"""Redacting, committing and spooling the SDK's records.
+
+The slow parts are imported on first use, so that `init` leaves them to its worker.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from os import PathLike
+from typing import TYPE_CHECKING
+
+from verdict.adapters.spool.overflow import Overflow, overflow_folder
+from verdict.adapters.sql.urls import is_postgres, sqlite_path
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import Outcome, Prepared, Record
+from verdict.entrypoints.services import Services
+
+if TYPE_CHECKING:
+    from verdict.domain.ports.prices import Prices
+    from verdict.domain.redaction import RedactionPolicy, Redactor
+
+
+@lru_cache(maxsize=1)
+def shared_redactor(policy: "RedactionPolicy | None") -> "Redactor":
+    """The client and its storage share one, and so its memory of what was scanned."""
+    from verdict.domain.redaction import Redactor
+
+    return Redactor(policy) if policy else Redactor()
+
+
+def preparer(
+    redactor: "Redactor", prices: "Prices | None" = None
+) -> Callable[[Record, str | None], Prepared]:
+    from verdict.adapters.prices import PriceTable
+    from verdict.app.ingest.records import prepare
+    from verdict.domain.ingest.sanitize import Sanitizer
+
+    return partial(prepare, Sanitizer(redactor), prices or PriceTable())
+
+
+async def commit_records(services: Services, records: Sequence[Prepared]) -> list[Outcome]:
+    from verdict.app.ingest.records import commit
+
+    return await commit(services.ingest_repository, records)
+
+
+def redaction_policy(mode: str, secret: str | None, rules: object) -> "RedactionPolicy":
+    """`rules` are RedactionRules, or the path of a TOML file."""
+    from verdict.adapters.toml_files import load_rules
+    from verdict.domain.redaction import RedactionPolicy, RedactionRules
+
+    if not isinstance(secret, str | None):
+        raise InputError("redaction_secret must be text")
+    if isinstance(rules, str | PathLike):
+        rules = load_rules(str(rules))
+    return RedactionPolicy(mode, secret, RedactionRules() if rules is None else rules)  # type: ignore[arg-type]
+
+
+def overflow_builder(url: str) -> Callable[[], Overflow] | None:
+    """The folder is chosen now, and each process builds a writer of its own. A store in memory has none."""
+    if is_postgres(url):
+        from verdict.adapters.sql.drivers.postgres_url import identity
+
+        return partial(Overflow, overflow_folder(identity(url)))
+    path = sqlite_path(url)
+    return partial(Overflow, overflow_folder(os.path.realpath(path.expanduser()))) if path else None
+
+
+async def store_overflow(services: Services, url: str) -> None:
+    """Stores what this user's applications left waiting, so that a deletion reaches it too."""
+    if build := overflow_builder(url):
+        await services.open()
+        await build().deliver(partial(commit_records, services))
