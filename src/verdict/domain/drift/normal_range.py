@@ -43,6 +43,8 @@ _FEWEST_STEPS = 12
 _RHYTHM_SPAN = 2 * DAY
 # An application that gives all its calls one session ID must not go blind.
 _LARGEST_DESIGN_EFFECT = 50
+# A window's conversations may be this much longer than history's by chance alone.
+_USUAL_LENGTHS = 1.5
 # A rhythm moves a rate by at most this part of itself.
 _LARGEST_SWING = 0.6
 # Latency depends on tokens only roughly as modelled, so this part of what they explain stays in doubt.
@@ -62,7 +64,7 @@ _LATENCY = _Scale(young=0.2, stranger=0.25, rhythm_calls=30)
 _SIZE = _Scale(young=0.2, stranger=1.0, rhythm_calls=30)
 
 # The least ratios that people would act on. Sizes and cost follow what users ask, so they get more room.
-_LATENCY_GATE = 1.3
+_LATENCY_GATE = 1.35
 _SIZE_GATE = 2.0
 
 
@@ -159,7 +161,7 @@ def scores(
     n = np.maximum(totals.n, 1)
     if metric.unit:
         # Longer conversations are worth less than the usual ones.
-        longer = np.maximum(1, totals.pairs / n / conversation_calls)
+        longer = np.maximum(1, totals.pairs / n / (_USUAL_LENGTHS * conversation_calls))
         return np.asarray(totals.shift / np.sqrt(noise * longer / n + wander + totals.doubt / n**2))
     rate = np.clip(totals.observed / n, 0, 1)
     # What never happened in a short history is not impossible: it counts as one hit.

@@ -26,7 +26,7 @@ OUTAGE_RATE = 0.6
 # Six failures in a row, or nine of ten, are this many standard errors above a burst.
 _OUTAGE_SCORE = 3.7
 # One conversation's failures count as this many at most, so that one user's retries are no outage...
-_FAILURES_EACH = 3
+_FAILURES_EACH = 4
 # ...until there are this many, as when a long agent session is all the traffic there is.
 _RETRIES = 120
 

@@ -48,7 +48,7 @@ _FEWEST_IN_A_THIRD = 3
 # One customer's batch moves a rate for an hour. So below half a day, the shorter a window, the more it must show.
 _BRIEF_RATE_GATES = np.sqrt(np.maximum(1, 12 * HOUR / WINDOWS))
 # A provider has its slow half hours.
-_BRIEF_MEASURE_GATES = np.where(WINDOWS <= HOUR, 1.2, 1)
+_BRIEF_MEASURE_GATES = np.where(WINDOWS <= HOUR, 1.05, 1)
 # Recovery needs an hour that lies this many standard errors below two thirds of the change.
 _RECOVERY_SCORE = 3.5
 _SHORTEST_RECOVERY = HOUR
