@@ -8,7 +8,7 @@ from typing import Any
 
 import httpx
 
-from verdict.domain.drift.incidents import DeliveryError, Notice
+from verdict.domain.drift.notices import DeliveryError, Notice
 from verdict.domain.jobs import Schedule
 from verdict.domain.ports.jobs import Channel
 from verdict.domain.values import is_loopback

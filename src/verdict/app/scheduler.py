@@ -16,7 +16,7 @@ from verdict.app.ingest.histories import ImportHistories, ScanOptions
 from verdict.app.retention import Retention
 from verdict.app.runs import AnalyseRuns
 from verdict.app.scores.pipeline import Pipeline
-from verdict.domain.drift.incidents import (
+from verdict.domain.drift.notices import (
     Delivery,
     DeliveryError,
     Notice,

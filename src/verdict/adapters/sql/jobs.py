@@ -16,7 +16,7 @@ from verdict.adapters.sql.database import (
     to_json,
     upsert_sql,
 )
-from verdict.domain.drift.incidents import Delivery, NoticePositions
+from verdict.domain.drift.notices import Delivery, NoticePositions
 from verdict.domain.errors import VerdictError
 from verdict.domain.jobs import (
     KEPT_FOR,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Protocol
 
-from verdict.domain.drift.incidents import Delivery, Notice, NoticePositions
+from verdict.domain.drift.notices import Delivery, Notice, NoticePositions
 from verdict.domain.jobs import Job, ServiceState, StoredPreview
 
 

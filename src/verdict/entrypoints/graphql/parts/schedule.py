@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from verdict.app.scheduler import ServiceStatus
-from verdict.domain.drift.incidents import Delivery, Notice
+from verdict.domain.drift.notices import Delivery, Notice
 from verdict.domain.jobs import Job, Pruned, Schedule, StepName, StepResult
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.traces.retention import Scrub
