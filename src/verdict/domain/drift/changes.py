@@ -9,11 +9,10 @@ from msgspec.structs import replace
 
 from verdict.domain.drift.frame import Mask
 from verdict.domain.drift.model import Direction, Metric, TrafficSegment
+from verdict.domain.drift.model import Severity as Severity
 from verdict.domain.drift.normal_range import Reading
 from verdict.domain.drift.rollups import DAY, HOUR, Rollups
 from verdict.domain.drift.strata import inside
-
-Severity = Literal["alert", "note"]
 
 TRAFFIC = Metric("traffic", "Calls", "a time", worse="down")
 COST = "cost_usd"

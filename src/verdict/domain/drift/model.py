@@ -12,6 +12,8 @@ from verdict.domain.scores.model import Evaluator
 from verdict.domain.statistics import Interval
 
 Direction = Literal["worse", "better", "changed"]
+# An alert wakes someone or fails a gate. A note goes to the page and the daily digest.
+Severity = Literal["alert", "note"]
 
 
 class Metric(Struct, frozen=True):
@@ -174,6 +176,8 @@ class Cell(Struct, frozen=True):
     # In a live look, how many of the newest cohorts the current side pools.
     window: int | None = None
     explanation: Explanation | None = None
+    # None where nothing changed.
+    severity: Severity | None = None
 
     @property
     def change(self) -> tuple[str, str | None]:

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.domain.drift.compare import Thresholds
-from verdict.domain.drift.model import Cell, Comparison, Direction, Explanation, Period
+from verdict.domain.drift.model import Cell, Comparison, Direction, Explanation, Period, Severity
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.traces.filters import (
     EVALUATOR_FIELD,
@@ -144,7 +144,11 @@ class PolicyPreview(Struct, frozen=True):
 
 
 class Incident(Struct, frozen=True):
-    """One change, from the look that found it to its end. The times are those of each look's newest call."""
+    """Metrics that moved together, from the look that found them to their end.
+
+    `cell` and `explanation` are its headline, and `related` the other metrics, each with its own explanation.
+    `severity` is the highest that it has had. `muted_until` is by the clock, and the other times are the calls'.
+    """
 
     incident_id: str
     monitor: str
@@ -160,6 +164,13 @@ class Incident(Struct, frozen=True):
     resolved_at: datetime | None = None
     resolved_look: int | None = None
     resolution: Resolution | None = None
+    severity: Severity = "alert"
+    related: list[Cell] = []
+    worsened_at: list[datetime] = []
+    muted_until: datetime | None = None
+
+    def is_muted(self, now: datetime) -> bool:
+        return self.muted_until is not None and now < self.muted_until
 
     @property
     def explained(self) -> Cell:
@@ -167,12 +178,20 @@ class Incident(Struct, frozen=True):
 
 
 class IncidentEvent(Struct, frozen=True):
-    """An opening or a resolution, with the incident as it then was. `position` is in commit order."""
+    """News of an incident, with the incident as it then was. `position` is in commit order."""
 
     event_id: str
-    kind: Literal["opened", "resolved"]
+    kind: Literal["opened", "worsened", "resolved"]
     incident: Incident
     position: int = 0
+
+
+class Acceptance(Struct, frozen=True):
+    """What accepting an incident changes, in sentences, and the monitor's incidents that stay open."""
+
+    incident: Incident
+    changes: list[str]
+    still_open: list[Incident]
 
 
 class Look(Struct, frozen=True):
@@ -224,6 +243,8 @@ class Monitor(Struct, frozen=True):
     """`comparison` is the latest look in full, and `reason` says what is missing and what to do.
 
     `filling` counts the traces or runs of the next cohort, and `late_units` all late traces so far.
+    `blind_spots` say what it cannot see yet. `detectable` is, for each rate, the smallest lasting rise that it
+    would catch within a day, if any. `watched_through` is the time of the newest call that it has read.
     """
 
     name: str
@@ -244,6 +265,9 @@ class Monitor(Struct, frozen=True):
     activated_at: datetime | None = None
     cursor: MonitorPosition = field(default_factory=MonitorPosition)
     revision: int = 0
+    blind_spots: list[str] = []
+    detectable: dict[str, float | None] = {}
+    watched_through: datetime | None = None
 
     @property
     def active_policy(self) -> Policy | None:
