@@ -5,8 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from msgspec import Struct
-
 from verdict.app.jobs import Approval, Jobs, Work
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job
@@ -45,20 +43,24 @@ class OpenStores:
 T = TypeVar("T")
 
 
-class RequestContext(Struct, frozen=True):
-    """The tenant is the server's or the host application's choice, never the browser's.
+class RequestContext:
+    """The store and tenant of one request, with its jobs and previews.
 
-    `local`: the visitor is at the server's machine, and so may name its paths, stores and variables.
+    The server or the host application chooses the tenant, never the browser. `is_local` says that the
+    visitor is at the server's machine, and so may name its paths, stores and environment variables.
     """
 
-    services: Services
-    tenant_id: str
-    stores: OpenStores
-    local: bool
+    def __init__(self, stores: OpenStores, tenant_id: str, *, is_local: bool) -> None:
+        self.stores = stores
+        self.services = stores.current
+        self.tenant_id = tenant_id
+        self.is_local = is_local
 
-    def require_local(self, deed: str) -> None:
-        if not self.local:
-            raise InputError(f"{deed} needs a dashboard that the verdict command serves on your own machine")
+    def require_local(self, action: str) -> None:
+        if not self.is_local:
+            raise InputError(
+                f"{action} needs a dashboard that the verdict command serves on your own machine"
+            )
 
     def server_path(self, written: str | Path) -> Path:
         """A path that a visitor named, made absolute. It need not exist."""

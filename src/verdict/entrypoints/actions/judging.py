@@ -47,9 +47,9 @@ class _Approved(Struct, frozen=True):
         return replace(limits, max_cost=min((cap for cap in caps if cap is not None), default=None))
 
 
-async def preview_judge(workspace: RequestContext, config: PipelineConfig) -> JudgePreview:
+async def preview_judge(context: RequestContext, config: PipelineConfig) -> JudgePreview:
     """A visitor's `config` must hold no base URL, sentinel set or model path: those are an operator's."""
-    plan = await workspace.services.pipeline(config).plan(workspace.tenant_id)
+    plan = await context.services.pipeline(config).plan(context.tenant_id)
     if plan is None or config.judge is None:
         raise InputError("Choose a judge")
     if config.limits.max_cost is not None and not await asyncio.to_thread(_is_priced, config.judge):
@@ -58,30 +58,30 @@ async def preview_judge(workspace: RequestContext, config: PipelineConfig) -> Ju
             "Give its input price and output price, or remove the cap"
         )
     approved = _Approved(plan.preview.estimate.most_usd, plan.trace_ids)
-    preview_id = await workspace.offer("judge", config, approved, plan.preview.planned)
+    preview_id = await context.offer("judge", config, approved, plan.preview.planned)
     return JudgePreview(preview_id, plan.preview, config.limits)
 
 
 async def run_judge(
-    workspace: RequestContext, config: PipelineConfig, preview_id: str | None, *, scheduled: bool = False
+    context: RequestContext, config: PipelineConfig, preview_id: str | None, *, scheduled: bool = False
 ) -> Job:
     """Judges only the traces that the preview priced, for no more than it said. The result is a PipelineResult."""
-    approval = await workspace.approval("judge", config, preview_id, _Approved)
+    approval = await context.approval("judge", config, preview_id, _Approved)
     approved = approval.limits
-    pipeline = workspace.services.pipeline(replace(config, limits=approved.applied_to(config.limits)))
-    job = await workspace.start(
+    pipeline = context.services.pipeline(replace(config, limits=approved.applied_to(config.limits)))
+    job = await context.start(
         "run_judge",
         "Run a judge",
-        lambda show: pipeline.run(workspace.tenant_id, show, only=approved.trace_ids),
+        lambda show: pipeline.run(context.tenant_id, show, only=approved.trace_ids),
         approval.preview_id,
     )
     if scheduled:
-        await workspace.services.scheduling.add_pipeline(workspace.tenant_id, config)
+        await context.services.scheduling.add_pipeline(context.tenant_id, config)
     return job
 
 
 async def inspect_export(
-    workspace: RequestContext,
+    context: RequestContext,
     export: bytes,
     chat_format: ChatFormat | None = None,
     *,
@@ -93,8 +93,8 @@ async def inspect_export(
     """Unconfirmed, the report's `judge.plan` is the preview. Only a digest of the export is stored."""
     request, limits = (hashlib.sha256(export).digest(), chat_format, judge), RunLimits()
     if confirmed:
-        approval = await workspace.approval("inspect", request, preview_id, _Approved)
-        await workspace.use_preview(approval.preview_id)
+        approval = await context.approval("inspect", request, preview_id, _Approved)
+        await context.use_preview(approval.preview_id)
         limits = approval.limits.applied_to(limits)
     inspect = make_inspect(
         embedder=embedder_named() if semantic else None,
@@ -104,7 +104,7 @@ async def inspect_export(
     if confirmed or not report.judge:
         return Inspection(report)
     approved = _Approved(report.judge.plan.estimate.most_usd)
-    return Inspection(report, await workspace.offer("inspect", request, approved))
+    return Inspection(report, await context.offer("inspect", request, approved))
 
 
 def _is_priced(judge: JudgeSettings) -> bool:

@@ -36,84 +36,82 @@ class _Approved(Struct, frozen=True):
     counts: dict[str, int]
 
 
-async def preview_prune(workspace: RequestContext, days: int) -> PrunePreview:
+async def preview_prune(context: RequestContext, days: int) -> PrunePreview:
     Schedule(retention_days=days)  # Refuses an age that no schedule may have.
     cutoff = utc_now() - timedelta(days)
-    expired = await workspace.services.retention.preview_prune(workspace.tenant_id, cutoff)
-    preview_id = await workspace.offer("prune", days, _Approved(cutoff, _counts(expired)), expired.traces)
+    expired = await context.services.retention.preview_prune(context.tenant_id, cutoff)
+    preview_id = await context.offer("prune", days, _Approved(cutoff, _counts(expired)), expired.traces)
     return PrunePreview(preview_id, days, cutoff, expired)
 
 
-async def prune(workspace: RequestContext, days: int, preview_id: str | None) -> Job:
+async def prune(context: RequestContext, days: int, preview_id: str | None) -> Job:
     """Deletes up to the preview's cutoff, not today's. The result is a Pruned."""
-    approval = await _approval(workspace, days, preview_id)
-    retention = workspace.services.retention
+    approval = await _approval(context, days, preview_id)
+    retention = context.services.retention
 
     async def work(show: Progress) -> Pruned:
         deleted = await retention.prune(
-            workspace.tenant_id,
+            context.tenant_id,
             approval.limits.cutoff,
             lambda so_far: show(f"{so_far.traces:,} traces deleted"),
         )
         return Pruned(deleted, await retention.scrub() if deleted else None)
 
-    return await workspace.start("prune", "Delete old data", work, approval.preview_id)
+    return await context.start("prune", "Delete old data", work, approval.preview_id)
 
 
 async def schedule_retention(
-    workspace: RequestContext, days: int | None, preview_id: str | None = None
+    context: RequestContext, days: int | None, preview_id: str | None = None
 ) -> None:
     """None keeps everything, and needs no preview."""
     if days is not None:
-        await workspace.use_preview((await _approval(workspace, days, preview_id)).preview_id)
-    await workspace.services.scheduling.update(workspace.tenant_id, retention_days=days)
+        await context.use_preview((await _approval(context, days, preview_id)).preview_id)
+    await context.services.scheduling.update(context.tenant_id, retention_days=days)
 
 
-async def preview_erasure(
-    workspace: RequestContext, user_id: str | None, where: str | None
-) -> ErasurePreview:
+async def preview_erasure(context: RequestContext, user_id: str | None, where: str | None) -> ErasurePreview:
     query = _selection(user_id, where)
-    matching = await workspace.services.retention.preview_delete(workspace.tenant_id, query)
-    return ErasurePreview(await workspace.offer("erase", query, _counts(matching), matching.traces), matching)
+    matching = await context.services.retention.preview_delete(context.tenant_id, query)
+    return ErasurePreview(await context.offer("erase", query, _counts(matching), matching.traces), matching)
 
 
 async def erase(
-    workspace: RequestContext, user_id: str | None, where: str | None, preview_id: str | None
+    context: RequestContext, user_id: str | None, where: str | None, preview_id: str | None
 ) -> Job:
     """The result is a Pruned."""
-    query, retention = _selection(user_id, where), workspace.services.retention
-    approval = await workspace.approval("erase", query, preview_id, dict[str, int])
-    matching = await retention.preview_delete(workspace.tenant_id, query)
-    await _refuse_more(workspace, approval.preview_id, approval.limits, matching)
+    query, retention = _selection(user_id, where), context.services.retention
+    approval = await context.approval("erase", query, preview_id, dict[str, int])
+    matching = await retention.preview_delete(context.tenant_id, query)
+    await _refuse_more(context, approval.preview_id, approval.limits, matching)
 
     async def work(show: Progress) -> Pruned:
         deleted = await retention.delete(
-            workspace.tenant_id, query, lambda so_far: show(f"{so_far.traces:,} traces deleted")
+            context.tenant_id, query, lambda so_far: show(f"{so_far.traces:,} traces deleted")
         )
         return Pruned(deleted, await retention.scrub(compact=True))
 
-    return await workspace.start("erase", "Delete a person's data", work, approval.preview_id)
+    return await context.start("erase", "Delete a person's data", work, approval.preview_id)
 
 
 def _selection(user_id: str | None, where: str | None) -> str:
     return selection_text(user_id, where, os.environ.get(SECRET_VARIABLE))
 
 
-async def _approval(workspace: RequestContext, days: int, preview_id: str | None) -> Approval[_Approved]:
-    approval = await workspace.approval("prune", days, preview_id, _Approved)
+async def _approval(context: RequestContext, days: int, preview_id: str | None) -> Approval[_Approved]:
+    approval = await context.approval("prune", days, preview_id, _Approved)
     shown = approval.limits
-    expired = await workspace.services.retention.preview_prune(workspace.tenant_id, shown.cutoff)
-    await _refuse_more(workspace, approval.preview_id, shown.counts, expired)
+    expired = await context.services.retention.preview_prune(context.tenant_id, shown.cutoff)
+    await _refuse_more(context, approval.preview_id, shown.counts, expired)
     return approval
 
 
 async def _refuse_more(
-    workspace: RequestContext, preview_id: str, shown: dict[str, int], now: DeletionPreview
+    context: RequestContext, preview_id: str, shown: dict[str, int], now: DeletionPreview
 ) -> None:
     """Calls that were imported or labelled since the preview would go too, and nobody approved that."""
     if any(count > shown.get(name, 0) for name, count in _counts(now).items()):
         # Otherwise a request without an ID would find this preview again, and never its successor.
-        await workspace.use_preview(preview_id)
+        await context.use_preview(preview_id)
         raise InputError("More would be deleted now than the preview showed, so nothing was. Preview again")
 
 

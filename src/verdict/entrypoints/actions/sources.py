@@ -95,30 +95,30 @@ class UndoPreview(Struct, frozen=True):
     added: ImportRow
 
 
-async def preview_histories(workspace: RequestContext, roots: Roots) -> list[HistoryPreview]:
+async def preview_histories(context: RequestContext, roots: Roots) -> list[HistoryPreview]:
     """The folders that hold transcripts can then be approved, as this names them."""
-    workspace.require_local("Reading the server's folders")
+    context.require_local("Reading the server's folders")
     if not roots:
         raise InputError("Choose Claude Code, Codex or both")
-    checked = {source: root and workspace.server_path(root) for source, root in roots.items()}
+    checked = {source: root and context.server_path(root) for source, root in roots.items()}
     previews = await asyncio.to_thread(PreviewHistories(LocalHistoryFiles()).run, checked)
     found = {each.source: Path(each.root) for each in previews if each.files}
-    preview_id = await workspace.offer("histories", sorted(found.items())) if found else None
+    preview_id = await context.offer("histories", sorted(found.items())) if found else None
     return [HistoryPreview(each, preview_id if each.files else None) for each in previews]
 
 
 async def import_histories(
-    workspace: RequestContext, roots: Roots, preview_id: str | None, *, scheduled: bool = False
+    context: RequestContext, roots: Roots, preview_id: str | None, *, scheduled: bool = False
 ) -> Job:
     """With `scheduled`, the service rescans these folders too. The result is a HistoryImport."""
-    workspace.require_local("Reading the server's folders")
-    await _refuse_demo(workspace)
-    approval = await workspace.approval("histories", sorted(roots.items()), preview_id, NoneType)
+    context.require_local("Reading the server's folders")
+    await _refuse_demo(context)
+    approval = await context.approval("histories", sorted(roots.items()), preview_id, NoneType)
 
     async def work(show: Progress) -> HistoryImport:
         with _paths_hidden(roots.values()) as hide:
-            result = await workspace.services.history_import().run(
-                workspace.tenant_id,
+            result = await context.services.history_import().run(
+                context.tenant_id,
                 roots,
                 ScanOptions(),
                 lambda so_far: show(f"{so_far.threads_read:,} read, {so_far.threads_left:,} to go"),
@@ -128,16 +128,16 @@ async def import_histories(
         ]
         return result
 
-    job = await workspace.start("import_histories", "Import local histories", work, approval.preview_id)
+    job = await context.start("import_histories", "Import local histories", work, approval.preview_id)
     if scheduled:
         fields = {Source.CLAUDE_CODE: "claude_root", Source.CODEX: "codex_root"}
         named = {fields[source]: str(root) for source, root in roots.items()}
-        await workspace.services.scheduling.update(workspace.tenant_id, **named)
+        await context.services.scheduling.update(context.tenant_id, **named)
     return job
 
 
 async def preview_file(
-    workspace: RequestContext, request: FileRequest, upload: Upload | None = None
+    context: RequestContext, request: FileRequest, upload: Upload | None = None
 ) -> FilePreview:
     """The token in an earlier preview's request previews the same upload again."""
     upload = upload or await _upload_of(request)
@@ -148,9 +148,9 @@ async def preview_file(
     if upload:
         request = replace(request, path="", upload=await asyncio.to_thread(upload.token))
     else:
-        request = replace(request, path=str(_existing(workspace, request.path)), upload="")
+        request = replace(request, path=str(_existing(context, request.path)), upload="")
     digest = await asyncio.to_thread(_contents, request, upload)
-    trial, tenant_id = open_store(MEMORY), workspace.tenant_id
+    trial, tenant_id = open_store(MEMORY), context.tenant_id
     try:
         start = await asyncio.to_thread(lambda: list(islice(_items(request, upload), _TRIED_RECORDS + 1)))
         summary = await trial.telemetry.import_all(start[:_TRIED_RECORDS], tenant_id)
@@ -160,74 +160,74 @@ async def preview_file(
     finally:
         await trial.close()
     name = upload.name if upload else request.path
-    preview_id = await workspace.offer("file", (request, digest))
+    preview_id = await context.offer("file", (request, digest))
     return FilePreview(preview_id, request, name, len(start) <= _TRIED_RECORDS, summary, list(examples.items))
 
 
-async def import_file(workspace: RequestContext, request: FileRequest, preview_id: str | None) -> Job:
+async def import_file(context: RequestContext, request: FileRequest, preview_id: str | None) -> Job:
     """Every record goes to this tenant, whichever the file names. The result is an ImportSummary."""
     if not (upload := await _upload_of(request)):
-        request = replace(request, path=str(_existing(workspace, request.path)))
-    await _refuse_demo(workspace)
+        request = replace(request, path=str(_existing(context, request.path)))
+    await _refuse_demo(context)
     digest = await asyncio.to_thread(_contents, request, upload)
-    approval = await workspace.approval("file", (request, digest), preview_id, NoneType)
+    approval = await context.approval("file", (request, digest), preview_id, NoneType)
     items = _items(request, upload)
 
     async def work(show: Progress) -> ImportSummary:
         origin = Import.of("file" if request.path else "upload")
         with _paths_hidden([request.path]):
-            return await workspace.services.using(origin=origin).telemetry.import_all(
+            return await context.services.using(origin=origin).telemetry.import_all(
                 items,
-                workspace.tenant_id,
+                context.tenant_id,
                 on_progress=lambda so_far: show(so_far.progress),
             )
 
-    return await workspace.start("import_file", "Import a file", work, approval.preview_id)
+    return await context.start("import_file", "Import a file", work, approval.preview_id)
 
 
-async def preview_undo(workspace: RequestContext, import_id: str) -> UndoPreview:
-    added = await workspace.services.retention.find_import(workspace.tenant_id, import_id)
-    return UndoPreview(await workspace.offer("undo_import", added), added)
+async def preview_undo(context: RequestContext, import_id: str) -> UndoPreview:
+    added = await context.services.retention.find_import(context.tenant_id, import_id)
+    return UndoPreview(await context.offer("undo_import", added), added)
 
 
-async def undo_import(workspace: RequestContext, import_id: str, preview_id: str | None) -> Job:
+async def undo_import(context: RequestContext, import_id: str, preview_id: str | None) -> Job:
     """Refused if the import has added more since the preview. The result is a Pruned."""
-    retention = workspace.services.retention
-    added = await retention.find_import(workspace.tenant_id, import_id)
-    approval = await workspace.approval("undo_import", added, preview_id, NoneType)
+    retention = context.services.retention
+    added = await retention.find_import(context.tenant_id, import_id)
+    approval = await context.approval("undo_import", added, preview_id, NoneType)
 
     async def work(show: Progress) -> Pruned:
         deleted = await retention.undo_import(
-            workspace.tenant_id, import_id, lambda so_far: show(f"{so_far.traces:,} calls deleted")
+            context.tenant_id, import_id, lambda so_far: show(f"{so_far.traces:,} calls deleted")
         )
         return Pruned(deleted, await retention.scrub() if deleted else None)
 
-    return await workspace.start("undo_import", "Undo an import", work, approval.preview_id)
+    return await context.start("undo_import", "Undo an import", work, approval.preview_id)
 
 
-async def switch_store(workspace: RequestContext, storage: str | None) -> None:
+async def switch_store(context: RequestContext, storage: str | None) -> None:
     """For every visitor, until the dashboard stops. None is the store that it was started on."""
-    workspace.require_local("Opening another store")
-    stores = workspace.stores
+    context.require_local("Opening another store")
+    stores = context.stores
     if storage and "://" not in storage:
-        storage = str(workspace.server_path(storage))
+        storage = str(context.server_path(storage))
     stores.current = await stores.opened(storage, create=False) if storage else stores.home
 
 
-async def load_demo(workspace: RequestContext) -> Job:
+async def load_demo(context: RequestContext) -> Job:
     """Fills a store of its own, and then shows that one."""
-    workspace.require_local("Opening the demo's store")
+    context.require_local("Opening the demo's store")
 
     async def work(show: Progress) -> None:
-        services = await workspace.stores.opened(DEMO_STORAGE, create=True)
-        await services.demo.fill(workspace.tenant_id, show)
-        workspace.stores.current = services
+        services = await context.stores.opened(DEMO_STORAGE, create=True)
+        await services.demo.fill(context.tenant_id, show)
+        context.stores.current = services
 
-    return await workspace.start("load_demo", "Load the demo", work)
+    return await context.start("load_demo", "Load the demo", work)
 
 
-async def _refuse_demo(workspace: RequestContext) -> None:
-    if await workspace.services.explore.is_synthetic(workspace.tenant_id):
+async def _refuse_demo(context: RequestContext) -> None:
+    if await context.services.explore.is_synthetic(context.tenant_id):
         raise InputError(
             "This store holds the demo, which is never mixed with real data. Open your own first"
         )
@@ -277,10 +277,10 @@ def _items(request: FileRequest, upload: Upload | None) -> Iterator[TelemetryIte
     return reader.read_path(Path(request.path))
 
 
-def _existing(workspace: RequestContext, written: str) -> Path:
+def _existing(context: RequestContext, written: str) -> Path:
     if not written:
         raise InputError("Choose a file")
-    path = workspace.server_path(written)
+    path = context.server_path(written)
     if not (path.is_file() or path.is_dir()):
         raise InputError(f"There is no file or folder at {path}")
     return path

@@ -12,7 +12,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.paging import MAX_PAGE_SIZE, Page, checked_page_size
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.values import is_id
-from verdict.entrypoints.context import RequestContext
+from verdict.entrypoints.context import OpenStores, RequestContext
 from verdict.entrypoints.graphql.mirror import Mirror
 
 T = TypeVar("T")
@@ -37,14 +37,17 @@ query = partial(api.field, Query)
 mutation = partial(api.field, Mutation)
 
 
-class Context:
-    """One request's. `registry_is_hosted`: the host application makes the changes to the cluster registry."""
+class Context(RequestContext):
+    """What a resolver gets as `context`, with loaders that batch one request's reads.
 
-    def __init__(self, workspace: RequestContext, *, registry_is_hosted: bool = False) -> None:
-        self.workspace = workspace
-        self.services = workspace.services
-        self.tenant_id = workspace.tenant_id
-        self.registry_is_hosted = registry_is_hosted
+    With `host_changes_clusters`, only the host application may change clusters.
+    """
+
+    def __init__(
+        self, stores: OpenStores, tenant_id: str, *, is_local: bool, host_changes_clusters: bool
+    ) -> None:
+        super().__init__(stores, tenant_id, is_local=is_local)
+        self.host_changes_clusters = host_changes_clusters
         self.explore = self.services.explore
         self.rows = self._loader(self._rows)
         self.traces = self._loader(self.explore.traces)

@@ -9,7 +9,8 @@ from litestar import MediaType, Response, get, post
 from litestar.exceptions import HTTPException
 
 from verdict.domain.errors import InputError
-from verdict.entrypoints.web.context import AnyRequest, PageContext
+from verdict.entrypoints.auth import is_at_this_machine, tenant_of
+from verdict.entrypoints.web.context import AnyRequest
 
 _CDN = "https://cdn.jsdelivr.net/npm"
 _STYLE = f"{_CDN}/graphiql@3.8.3/graphiql.min.css"
@@ -82,8 +83,13 @@ async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
     from verdict.entrypoints.graphql.api import Context
     from verdict.entrypoints.graphql.schema import execute
 
-    visit = PageContext(request)
-    context = Context(visit.workspace, registry_is_hosted=bool(visit.settings.operations_url))
+    settings = request.app.state.settings
+    context = Context(
+        request.app.state.stores,
+        tenant_of(request.state.mount, settings),
+        is_local=is_at_this_machine(request, settings),
+        host_changes_clusters=bool(settings.operations_url),
+    )
     return Response(await execute(context, body.query, body.variables, body.operation_name or None))
 
 

@@ -49,7 +49,7 @@ class Dashboard:
                 create_static_files_router(_STATIC_PATH, [Path(__file__).with_name("static")]),
             ],
             state=State({"settings": settings, "stores": OpenStores(settings.storage)}),
-            dependencies={"visit": Provide(provide_page_context)},
+            dependencies={"context": Provide(provide_page_context)},
             guards=[self._guard],
             before_send=[self._add_headers],
             exception_handlers={Exception: failure_response},
@@ -121,8 +121,8 @@ def _cors(settings: DashboardSettings) -> CORSConfig | None:
 
 
 @get("/")
-async def _root(visit: InjectedPage) -> Redirect:
-    return visit.redirect("")
+async def _root(context: InjectedPage) -> Redirect:
+    return context.redirect("")
 
 
 @get(HEALTH_PATH)

@@ -42,12 +42,17 @@ class CursorHistory(Struct, frozen=True):
 AnyRequest = Request[Any, Any, Any]
 
 
-class PageContext:
-    def __init__(self, request: AnyRequest) -> None:
+class PageContext(RequestContext):
+    """What a page's handler and its template get as `context`."""
+
+    def __init__(self, request: AnyRequest, tenant_id: str) -> None:
         self.request = request
         self.settings: DashboardSettings = request.app.state.settings
         self.mount: Mount = request.state.mount
         self.synthetic = False
+        super().__init__(
+            request.app.state.stores, tenant_id, is_local=is_at_this_machine(request, self.settings)
+        )
 
     @property
     def navigation(self) -> tuple[list[NavLink], list[NavLink]]:
@@ -57,15 +62,6 @@ class PageContext:
     def target(self) -> str | None:
         """The ID of the one element that htmx will replace, if it asked for less than the page."""
         return self.request.headers.get("hx-target")
-
-    @property
-    def workspace(self) -> RequestContext:
-        stores = self.request.app.state.stores
-        return RequestContext(stores.current, tenant_of(self.mount, self.settings), stores, self.is_local)
-
-    @property
-    def is_local(self) -> bool:
-        return is_at_this_machine(self.request, self.settings)
 
     @property
     def actor(self) -> str:
@@ -81,10 +77,10 @@ class PageContext:
         """A link to the traces that meet these terms of the filter language."""
         return self.url("explore", q=" ".join(filter(None, terms)))
 
-    def render(self, template: str, status_code: int = 200, **context: object) -> Template:
+    def render(self, template: str, status_code: int = 200, **values: object) -> Template:
         return Template(
             template,
-            context={"visit": self, "url": self.url, "traces": self.traces, **context},
+            context={"context": self, "url": self.url, "traces": self.traces, **values},
             status_code=status_code,
         )
 
@@ -96,21 +92,20 @@ InjectedPage = NamedDependency[PageContext]
 
 
 async def provide_page_context(request: AnyRequest) -> PageContext:
-    visit = PageContext(request)
+    context = PageContext(request, tenant_of(request.state.mount, request.app.state.settings))
     # A page that needs the store will say what is wrong with it.
     with suppress(VerdictError):
-        workspace = visit.workspace
-        visit.synthetic = await workspace.services.explore.is_synthetic(workspace.tenant_id)
-    return visit
+        context.synthetic = await context.services.explore.is_synthetic(context.tenant_id)
+    return context
 
 
 # Under heavy traffic, a cohort is often full between two passes of a healthy service.
 _GRACE = timedelta(minutes=10)
 
 
-async def neglected(workspace: RequestContext, monitors: Sequence[Monitor]) -> list[str]:
+async def neglected(context: RequestContext, monitors: Sequence[Monitor]) -> list[str]:
     """The names of the monitors with a full cohort that no service is about to test."""
-    services, tenant_id = workspace.services, workspace.tenant_id
+    services, tenant_id = context.services, context.tenant_id
     service = await services.scheduling.status(tenant_id)
     step = service.steps.get("monitor")
     ran_at = step.finished_at if step and step.status != "failed" else None

@@ -29,7 +29,10 @@ def failure_response(request: AnyRequest, error: Exception) -> Response[Any]:
     elif request.scope["path"].startswith(("/graphql", "/api/")):
         response = Response({"errors": [{"message": message}]}, status_code=status)
     else:
-        response = PageContext(request).render("failure.html", status, status=status, message=message)
+        # The failure may be that the visitor has no tenant, and this page reads no data.
+        response = PageContext(request, tenant_id="").render(
+            "failure.html", status, status=status, message=message
+        )
         # htmx may have asked for one part of a page, and this page has no such part.
         response.headers.update(
             {"hx-retarget": "#main", "hx-reselect": "#main", "hx-reswap": "outerHTML show:window:top"}

@@ -104,55 +104,55 @@ def acting_page(
     by_name = {action.__name__: action for action in actions}
 
     @get(f"/{page}")
-    async def look(visit: InjectedPage) -> Response[Any]:
-        form = _form(visit.request.query_params)
-        job = form.job = await _job(visit, form) if form["job"] else None
+    async def look(context: InjectedPage) -> Response[Any]:
+        form = _form(context.request.query_params)
+        job = form.job = await _job(context, form) if form["job"] else None
         if job and job.status == "running":
-            return visit.render("job.html", job=job, page=page, query=visit.request.url.query)
-        if job and visit.target == "main":
+            return context.render("job.html", job=job, page=page, query=context.request.url.query)
+        if job and context.target == "main":
             # What a job did may show outside the element that was polling, as the demo's badge does.
             return Response(None, status_code=204, headers={"HX-Refresh": "true"})
-        return await show(visit, form)
+        return await show(context, form)
 
     @post(f"/{page}", request_max_body_size=max_bytes or Empty)
-    async def act(visit: InjectedPage) -> Response[Any]:
-        posted = await visit.request.form()
+    async def act(context: InjectedPage) -> Response[Any]:
+        posted = await context.request.form()
         form = _form(posted)
         if isinstance(file := posted.get("file"), UploadFile) and file.filename:
             form.attachment = Upload(clean_text(file.filename), await file.read())
         if form["do"] == "cancel":
-            job = await _job(visit, form)
-            await visit.workspace.cancel_job(job.job_id)
-            return await follow(visit, page, job)
+            job = await _job(context, form)
+            await context.cancel_job(job.job_id)
+            return await follow(context, page, job)
         if form["do"] not in by_name:
             raise ClientException("This page has no such action")
         try:
-            return await by_name[form["do"]](visit, form)
+            return await by_name[form["do"]](context, form)
         except VerdictError as error:
-            response = await show(visit, form)
+            response = await show(context, form)
             response.status_code, response.context["problem"] = explained(error)
             return response
 
     return [look, act]
 
 
-def render(visit: PageContext, template: str, form: Form, **context: object) -> Template:
+def render(context: PageContext, template: str, form: Form, **values: object) -> Template:
     """For a template that extends acting.html."""
     job = form.job
-    return visit.render(template, 200, form=form, job=job, problem=job and job.error, **context)
+    return context.render(template, 200, form=form, job=job, problem=job and job.error, **values)
 
 
-async def follow(visit: PageContext, page: str, job: Job, **query: object) -> Redirect:
-    await visit.workspace.job(job.job_id, _QUICK_SECONDS)
-    return visit.redirect(page, job=job.job_id, **query)
+async def follow(context: PageContext, page: str, job: Job, **query: object) -> Redirect:
+    await context.job(job.job_id, _QUICK_SECONDS)
+    return context.redirect(page, job=job.job_id, **query)
 
 
 def _form(fields: Mapping[str, object]) -> Form:
     return Form({name: clean_text(value).strip() for name, value in fields.items() if isinstance(value, str)})
 
 
-async def _job(visit: PageContext, form: Form) -> Job:
-    if job := await visit.workspace.job(form["job"]):
+async def _job(context: PageContext, form: Form) -> Job:
+    if job := await context.job(form["job"]):
         return job
     raise NotFoundException(
         f"There is no such job. The latest {MAX_KEPT} are kept, for up to {KEPT_FOR.days} days"

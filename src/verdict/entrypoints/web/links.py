@@ -239,15 +239,15 @@ class Examples(Struct, frozen=True):
     runs: list[RunRow]
 
 
-async def examples_of(workspace: RequestContext, why: Explanation) -> tuple[Examples, Examples]:
+async def examples_of(context: RequestContext, why: Explanation) -> tuple[Examples, Examples]:
     return (
-        await _found(workspace, why.before_trace_ids, why.before_run_ids),
-        await _found(workspace, why.example_trace_ids, why.example_run_ids),
+        await _found(context, why.before_trace_ids, why.before_run_ids),
+        await _found(context, why.example_trace_ids, why.example_run_ids),
     )
 
 
-async def _found(workspace: RequestContext, trace_ids: list[str], run_ids: list[str]) -> Examples:
-    explore, runs = workspace.services.explore, workspace.services.runs
-    rows = await explore.rows(workspace.tenant_id, trace_ids)
-    details = [await runs.run(workspace.tenant_id, run_id) for run_id in run_ids]
+async def _found(context: RequestContext, trace_ids: list[str], run_ids: list[str]) -> Examples:
+    explore, runs = context.services.explore, context.services.runs
+    rows = await explore.rows(context.tenant_id, trace_ids)
+    details = [await runs.run(context.tenant_id, run_id) for run_id in run_ids]
     return Examples(rows, [detail.row for detail in details if detail])

@@ -135,7 +135,7 @@ async def events(
 async def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _ACTOR) -> Job:
     """Makes a version, which changes nothing until it is activated. The job's result is a ClusterFit."""
     fitting = _changing(context).fitting
-    return await context.workspace.start(
+    return await context.start(
         "cluster_fit", "Fit segments", lambda show: fitting.fit(context.tenant_id, actor, settings, show)
     )
 
@@ -144,7 +144,7 @@ async def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _
 async def refit_clusters(context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
     """As the active version was fitted. The job's result is a ClusterFit."""
     fitting = _changing(context).fitting
-    return await context.workspace.start(
+    return await context.start(
         "cluster_refit", "Refit segments", lambda show: fitting.refit(context.tenant_id, actor, cutoff, show)
     )
 
@@ -153,7 +153,7 @@ async def refit_clusters(context: Context, *, cutoff: datetime | None = None, ac
 async def assign_clusters(context: Context, *, version_id: str | None = None, actor: str = _ACTOR) -> Job:
     """Places the traces that a version has yet to. The job's result is a ClusterAssignment."""
     lifecycle = _changing(context).lifecycle
-    return await context.workspace.start(
+    return await context.start(
         "cluster_replay",
         "Assign new traces",
         lambda show: lifecycle.assign(context.tenant_id, actor, version_id, progress=show),
@@ -186,6 +186,6 @@ async def rename_cluster(
 
 
 def _changing(context: Context) -> Clusters:
-    if context.registry_is_hosted:
+    if context.host_changes_clusters:
         raise InputError("Here, the host application changes the cluster registry")
     return context.services.clusters

@@ -32,7 +32,7 @@ def result(job: Job) -> Result | None:
 @query(READ)
 async def jobs(context: Context) -> list[Job]:
     """The latest, newest first."""
-    return await context.workspace.recent_jobs()
+    return await context.recent_jobs()
 
 
 @query(READ)
@@ -40,11 +40,11 @@ async def job(context: Context, *, job_id: str, wait_seconds: float = 0) -> Job 
     """Answers when the job ends or the wait is over."""
     if not 0 <= wait_seconds <= MAX_WAIT_SECONDS:
         raise InputError(f"waitSeconds is 0 to {MAX_WAIT_SECONDS}")
-    return await context.workspace.job(job_id, wait_seconds)
+    return await context.job(job_id, wait_seconds)
 
 
 @mutation(READ)
 async def cancel_job(context: Context, *, job_id: str) -> Job | None:
     """What it has committed stays."""
-    await context.workspace.cancel_job(job_id)
+    await context.cancel_job(job_id)
     return await job(context, job_id=job_id, wait_seconds=_CANCEL_SECONDS)

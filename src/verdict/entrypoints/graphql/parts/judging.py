@@ -100,7 +100,7 @@ async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[JudgeR
 @mutation(ANALYSIS)
 async def preview_judge(context: Context, *, settings: PipelineConfig) -> judging.JudgePreview:
     """What a run would judge and cost. It calls nothing."""
-    return await judging.preview_judge(context.workspace, settings)
+    return await judging.preview_judge(context, settings)
 
 
 @mutation(ANALYSIS)
@@ -108,7 +108,7 @@ async def run_judge(
     context: Context, *, settings: PipelineConfig, scheduled: bool = False, preview_id: str | None = None
 ) -> Job:
     """Needs a preview of the same settings. If `scheduled`, the service repeats it. The result is a JudgeOutcome."""
-    return await judging.run_judge(context.workspace, settings, preview_id, scheduled=scheduled)
+    return await judging.run_judge(context, settings, preview_id, scheduled=scheduled)
 
 
 @mutation(ANALYSIS)
@@ -124,7 +124,7 @@ async def inspect_chats(
 ) -> judging.Inspection:
     """Analyses a chat export, and keeps none of it. A `judge` is priced first, and called once `confirmed`."""
     return await judging.inspect_export(
-        context.workspace,
+        context,
         content,
         format,
         semantic=semantic,

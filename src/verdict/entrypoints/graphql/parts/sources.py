@@ -123,7 +123,7 @@ async def sources(context: Context) -> ObservedSources:
 @mutation(ANALYSIS)
 async def preview_histories(context: Context, *, folders: list[Folder]) -> list[HistoryPreview]:
     """Lists coding agents' transcripts, and opens none. Local only."""
-    return await actions.preview_histories(context.workspace, _roots(folders))
+    return await actions.preview_histories(context, _roots(folders))
 
 
 @mutation(ANALYSIS)
@@ -131,7 +131,7 @@ async def import_histories(
     context: Context, *, folders: list[Folder], scheduled: bool = False, preview_id: str | None = None
 ) -> Job:
     """Needs the previewed folders that have files, each with its `root`. The result is a HistoryImport."""
-    return await actions.import_histories(context.workspace, _roots(folders), preview_id, scheduled=scheduled)
+    return await actions.import_histories(context, _roots(folders), preview_id, scheduled=scheduled)
 
 
 @mutation(ANALYSIS)
@@ -139,13 +139,13 @@ async def preview_file(
     context: Context, *, file: FileRequest = _UPLOADED, upload: Upload | None = None
 ) -> FilePreview:
     """Of an `upload`, or of the file's `path`, which is local only."""
-    return await actions.preview_file(context.workspace, file, upload)
+    return await actions.preview_file(context, file, upload)
 
 
 @mutation(ANALYSIS)
 async def import_file(context: Context, *, file: FileRequest, preview_id: str | None = None) -> Job:
     """Needs a preview with the same options, and its `path` or `uploadId`. The result is an ImportSummary."""
-    return await actions.import_file(context.workspace, file, preview_id)
+    return await actions.import_file(context, file, preview_id)
 
 
 @query(SCAN)
@@ -156,26 +156,26 @@ async def imports(context: Context, *, first: int = PAGE_SIZE) -> list[ImportRow
 
 @mutation(ANALYSIS)
 async def preview_undo_import(context: Context, *, import_id: str) -> UndoPreview:
-    return await actions.preview_undo(context.workspace, import_id)
+    return await actions.preview_undo(context, import_id)
 
 
 @mutation(ANALYSIS)
 async def undo_import(context: Context, *, import_id: str, preview_id: str | None = None) -> Job:
     """Deletes what the previewed import added. The job's result is a PruneOutcome."""
-    return await actions.undo_import(context.workspace, import_id, preview_id)
+    return await actions.undo_import(context, import_id, preview_id)
 
 
 @mutation(ANALYSIS)
 async def open_store(context: Context, *, storage: str | None = None) -> bool:
     """For all later requests. Without `storage`, the store that the server started on. Local only."""
-    await actions.switch_store(context.workspace, storage)
+    await actions.switch_store(context, storage)
     return True
 
 
 @mutation(ANALYSIS)
 async def load_demo(context: Context) -> Job:
     """Fills a store of its own, and then opens it. Local only."""
-    return await actions.load_demo(context.workspace)
+    return await actions.load_demo(context)
 
 
 def _roots(folders: list[Folder]) -> Roots:

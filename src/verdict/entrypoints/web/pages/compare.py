@@ -15,29 +15,29 @@ _UNASKED_CALLS = 50_000
 
 @get("/monitor/compare")
 async def comparison(
-    visit: InjectedPage,
+    context: InjectedPage,
     reference: FromQuery[str] = "",
     current: FromQuery[str] = "",
     where: FromQuery[str] = "",
     group_by: FromQuery[str] = "",
     evaluator: FromQuery[str] = "",
 ) -> Template:
-    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+    services, tenant_id = context.services, context.tenant_id
     explore = services.explore
     result, problem, known = None, None, await explore.evaluators(tenant_id)
-    if not visit.request.query_params and len(known) == 1:
+    if not context.request.query_params and len(known) == 1:
         evaluator = known[0].fingerprint
-    if visit.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
+    if context.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
         try:
             request = CompareRequest(reference, current, where, group_by, evaluator)
             result = await services.compare.run(tenant_id, request)
         except InputError as error:
             problem = str(error)
     fingerprint = result.evaluator.fingerprint if result and result.evaluator else evaluator
-    return visit.render(
+    return context.render(
         "compare.html",
         400 if problem else 200,
-        drill=Drill(visit.url, where, group_by, fingerprint, reference, current),
+        drill=Drill(context.url, where, group_by, fingerprint, reference, current),
         evaluators=known,
         problem=problem,
         result=result,

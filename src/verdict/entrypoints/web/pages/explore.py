@@ -21,68 +21,70 @@ from verdict.entrypoints.web.links import recent_choices
 
 @get("/explore")
 async def traces(
-    visit: InjectedPage,
+    context: InjectedPage,
     q: FromQuery[str] = "",
     after: FromQuery[str] = "",
     id: FromQuery[str] = "",
     edge: FromQuery[Literal["first", "last"] | None] = None,
 ) -> Template:
     """The side panel shows the trace `id`, or the one at an `edge` of the page."""
-    tenant_id, explore, trail = (
-        visit.workspace.tenant_id,
-        visit.workspace.services.explore,
+    tenant_id, explore, history = (
+        context.tenant_id,
+        context.services.explore,
         CursorHistory(after),
     )
     try:
-        page = await explore.page(tenant_id, q, after=trail.cursor)
+        page = await explore.page(tenant_id, q, after=history.cursor)
     except InputError as error:
-        return visit.render("explore.html", 400, q=q, problem=str(error))
+        return context.render("explore.html", 400, q=q, problem=str(error))
     ids = [row.trace.trace_id for row in page.items]
     if edge and ids:
         id = ids[0 if edge == "first" else -1]
     listing: dict[str, Any] = {
         "q": q,
         "page": page,
-        "trail": trail,
+        "history": history,
         "ids": ids,
         "verdicts": list(map(_verdicts, await explore.judgments(tenant_id, ids))),
-        "opened": await _detail(visit, id) if id else None,
+        "opened": await _detail(context, id) if id else None,
     }
-    if visit.target == "results":
-        return visit.render("parts/trace_list.html", **listing)
+    if context.target == "results":
+        return context.render("parts/trace_list.html", **listing)
     total = await explore.quick_count(tenant_id, q) if page.has_more or after else len(ids)
     facets = await explore.facets(tenant_id, q, total) if ids else []
-    recent = [(label, visit.traces(query), now) for label, query, now in recent_choices(q, utc_now().date())]
-    return visit.render(
+    recent = [
+        (label, context.traces(query), now) for label, query, now in recent_choices(q, utc_now().date())
+    ]
+    return context.render(
         "explore.html", problem=None, recent=recent, total=total, facets=facets, chips=removals(q), **listing
     )
 
 
 @get("/explore/trace")
-async def one_trace(visit: InjectedPage, id: FromQuery[str], whole: FromQuery[bool] = False) -> Template:
-    return visit.render("trace.html", opened=await _detail(visit, id), whole=whole)
+async def one_trace(context: InjectedPage, id: FromQuery[str], whole: FromQuery[bool] = False) -> Template:
+    return context.render("trace.html", opened=await _detail(context, id), whole=whole)
 
 
 @get("/explore/trace/message")
-async def one_message(visit: InjectedPage, id: FromQuery[str], at: FromQuery[int]) -> Template:
-    trace = await _trace(visit, id)
+async def one_message(context: InjectedPage, id: FromQuery[str], at: FromQuery[int]) -> Template:
+    trace = await _trace(context, id)
     lines, stored = transcript(trace), trace.raw_messages or []
     if not 0 <= at < len(lines):
         raise NotFoundException("This trace has no such message")
     raw = stored[at] if at < len(stored) else None
-    return visit.render("message.html", trace=trace, line=lines[at], at=at, raw=raw)
+    return context.render("message.html", trace=trace, line=lines[at], at=at, raw=raw)
 
 
-async def _trace(visit: PageContext, trace_id: str) -> Trace:
-    (trace,) = await visit.workspace.services.explore.traces(visit.workspace.tenant_id, [trace_id])
+async def _trace(context: PageContext, trace_id: str) -> Trace:
+    (trace,) = await context.services.explore.traces(context.tenant_id, [trace_id])
     if trace is None:
         raise NotFoundException("This workspace has no such trace. It may have been deleted or pruned")
     return trace
 
 
-async def _detail(visit: PageContext, trace_id: str) -> dict[str, Any]:
-    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
-    explore, trace = services.explore, await _trace(visit, trace_id)
+async def _detail(context: PageContext, trace_id: str) -> dict[str, Any]:
+    services, tenant_id = context.services, context.tenant_id
+    explore, trace = services.explore, await _trace(context, trace_id)
     (judgments,) = await explore.judgments(tenant_id, [trace_id])
     return {
         "trace": trace,

@@ -11,41 +11,39 @@ from verdict.entrypoints.web.links import Drill, examples_of
 
 
 @get("/monitor")
-async def status(visit: InjectedPage, name: FromQuery[str] = "") -> Template:
-    workspace = visit.workspace
-    reads = workspace.services.monitors.reads
-    monitors = await reads.monitors(workspace.tenant_id)
+async def status(context: InjectedPage, name: FromQuery[str] = "") -> Template:
+    reads = context.services.monitors.reads
+    monitors = await reads.monitors(context.tenant_id)
     if not monitors:
-        return visit.render("monitor.html", monitor=None)
+        return context.render("monitor.html", monitor=None)
     worst = max(monitors, key=lambda each: (len(each.incidents), bool(each.active_policy)))
-    monitor = await reads.status(workspace.tenant_id, name or worst.name)
+    monitor = await reads.status(context.tenant_id, name or worst.name)
     looks, drill = [], None
     if policy := monitor.active_policy:
-        looks = await reads.looks(workspace.tenant_id, policy.policy_id)
-        preview = await reads.preview(workspace.tenant_id, policy.policy_id)
-        drill = Drill.of_policy(visit.url, preview, [look.period for look in reversed(looks)])
-    return visit.render(
+        looks = await reads.looks(context.tenant_id, policy.policy_id)
+        preview = await reads.preview(context.tenant_id, policy.policy_id)
+        drill = Drill.of_policy(context.url, preview, [look.period for look in reversed(looks)])
+    return context.render(
         "monitor.html",
         monitor=monitor,
         monitors=monitors,
         looks=looks,
         drill=drill,
-        neglected=await neglected(workspace, [monitor]),
+        neglected=await neglected(context, [monitor]),
     )
 
 
 @get("/monitor/incident")
-async def one_incident(visit: InjectedPage, id: FromQuery[str]) -> Template:
-    workspace = visit.workspace
-    reads = workspace.services.monitors.reads
-    incident = await reads.incident(workspace.tenant_id, id)
+async def one_incident(context: InjectedPage, id: FromQuery[str]) -> Template:
+    reads = context.services.monitors.reads
+    incident = await reads.incident(context.tenant_id, id)
     if incident is None:
         raise NotFoundException("This workspace has no such incident")
-    preview = await reads.preview(workspace.tenant_id, incident.policy_id)
-    series = await reads.series(workspace.tenant_id, incident)
-    drill = Drill.of_policy(visit.url, preview, [point.period for point in series])
+    preview = await reads.preview(context.tenant_id, incident.policy_id)
+    series = await reads.series(context.tenant_id, incident)
+    drill = Drill.of_policy(context.url, preview, [point.period for point in series])
     points = [point for point in series if point.n]
-    return visit.render(
+    return context.render(
         "incident.html",
         incident=incident,
         drill=drill,
@@ -54,7 +52,7 @@ async def one_incident(visit: InjectedPage, id: FromQuery[str]) -> Template:
         chart=incident_chart(
             incident, points, lambda point: drill.hits(incident.cell, "current", point.period)
         ),
-        examples=await examples_of(workspace, incident.explanation),
+        examples=await examples_of(context, incident.explanation),
     )
 
 

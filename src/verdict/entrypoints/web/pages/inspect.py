@@ -15,34 +15,34 @@ from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.pages.judge_run import judge_settings
 
 
-async def show(visit: PageContext, form: Form) -> Template:
-    return render(visit, "inspect.html", form, formats=list(ChatFormat), limits=UPLOAD_LIMITS)
+async def show(context: PageContext, form: Form) -> Template:
+    return render(context, "inspect.html", form, formats=list(ChatFormat), limits=UPLOAD_LIMITS)
 
 
-async def analyse(visit: PageContext, form: Form) -> Template:
+async def analyse(context: PageContext, form: Form) -> Template:
     export = form.attachment.content if form.attachment else form["pasted"].encode()
     if not export:
         raise InputError("Paste an export, or choose a file")
-    return await _report(visit, form, export, confirmed=False)
+    return await _report(context, form, export, confirmed=False)
 
 
-async def confirm(visit: PageContext, form: Form) -> Template:
+async def confirm(context: PageContext, form: Form) -> Template:
     try:
         export = base64.b64decode(form["encoded"].encode())
     except binascii.Error:
         raise InputError("The export did not come back whole. Choose it again") from None
-    return await _report(visit, form, export, confirmed=True)
+    return await _report(context, form, export, confirmed=True)
 
 
-async def _report(visit: PageContext, form: Form, export: bytes, *, confirmed: bool) -> Template:
+async def _report(context: PageContext, form: Form, export: bytes, *, confirmed: bool) -> Template:
     if form["format"] not in ("", *ChatFormat):
         raise InputError(f"The format is one of {', '.join(ChatFormat)}")
     inspection = await inspect_export(
-        visit.workspace,
+        context,
         export,
         ChatFormat(form["format"]) if form["format"] else None,
         semantic=bool(form["semantic"]),
-        judge=judge_settings(visit, form) if form["judged"] else None,
+        judge=judge_settings(context, form) if form["judged"] else None,
         confirmed=confirmed,
         preview_id=form["preview_id"],
     )
@@ -51,7 +51,7 @@ async def _report(visit: PageContext, form: Form, export: bytes, *, confirmed: b
         again = form.filled("format", "semantic", "judged", "provider", "model")
         again["preview_id"] = inspection.preview_id
         again["encoded"] = base64.b64encode(export).decode()
-    return render(visit, "inspect_report.html", form, report=inspection.report, again=again, words=wording)
+    return render(context, "inspect_report.html", form, report=inspection.report, again=again, words=wording)
 
 
 HANDLERS = acting_page("evaluate/inspect", show, [analyse, confirm])

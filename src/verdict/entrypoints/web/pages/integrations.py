@@ -8,10 +8,10 @@ from verdict.entrypoints.web.context import InjectedPage
 
 
 @get("/settings/integrations")
-async def integrations(visit: InjectedPage) -> Template:
-    if not visit.settings.operations_url:
+async def integrations(context: InjectedPage) -> Template:
+    if not context.settings.operations_url:
         raise NotFoundException("There are no integrations: no host application gave an operations_url")
-    return visit.render("integrations.html")
+    return context.render("integrations.html")
 
 
 HANDLERS = [integrations]

@@ -29,56 +29,55 @@ _FIELDS = (
 )
 
 
-def judge_settings(visit: PageContext, form: Form) -> JudgeSettings:
+def judge_settings(context: PageContext, form: Form) -> JudgeSettings:
     """A base URL is never read from a form, since the provider's key would be sent to it."""
     models = [name.strip() for name in form["model"].split(",") if name.strip()]
-    return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=_rubric(visit, form))
+    return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=_rubric(context, form))
 
 
-async def show(visit: PageContext, form: Form, preview: judging.JudgePreview | None = None) -> Template:
-    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+async def show(context: PageContext, form: Form, preview: judging.JudgePreview | None = None) -> Template:
+    services, tenant_id = context.services, context.tenant_id
     return render(
-        visit,
+        context,
         "judge_run.html",
         form,
         preview=preview,
-        scheduled=list((await _schedule(visit)).judges),
+        scheduled=list((await _schedule(context)).judges),
         runs=await services.scores.runs(tenant_id, 10),
         labels={each.fingerprint: each.label for each in await services.explore.evaluators(tenant_id)},
         rubric=DEFAULT_RUBRIC,
     )
 
 
-async def preview(visit: PageContext, form: Form) -> Template:
-    return await show(visit, form, await judging.preview_judge(visit.workspace, await _config(visit, form)))
+async def preview(context: PageContext, form: Form) -> Template:
+    return await show(context, form, await judging.preview_judge(context, await _config(context, form)))
 
 
-async def run(visit: PageContext, form: Form) -> Redirect:
+async def run(context: PageContext, form: Form) -> Redirect:
     job = await judging.run_judge(
-        visit.workspace, await _config(visit, form), form["preview_id"], scheduled=bool(form["scheduled"])
+        context, await _config(context, form), form["preview_id"], scheduled=bool(form["scheduled"])
     )
-    return await follow(visit, PAGE, job, **form.filled(*_FIELDS))
+    return await follow(context, PAGE, job, **form.filled(*_FIELDS))
 
 
-def _rubric(visit: PageContext, form: Form) -> Rubric:
+def _rubric(context: PageContext, form: Form) -> Rubric:
     questions = form.pairs("questions", "NAME=WHAT A PASS MEANS")
     if questions and form["rubric"]:
         raise InputError("Give your own questions or a rubric file, not both")
     if questions:
         return Rubric("custom", "1", tuple(RubricDimension(*each) for each in questions.items()))
-    return load_rubric(visit.workspace.server_path(form["rubric"])) if form["rubric"] else DEFAULT_RUBRIC
+    return load_rubric(context.server_path(form["rubric"])) if form["rubric"] else DEFAULT_RUBRIC
 
 
-async def _config(visit: PageContext, form: Form) -> PipelineConfig:
+async def _config(context: PageContext, form: Form) -> PipelineConfig:
     if not form["as_scheduled"]:
         sampling, limits = form.decoded(Sampling, *_SAMPLING), form.decoded(RunLimits, *_LIMITS)
-        return PipelineConfig(judge_settings(visit, form), sampling, limits)
-    return (await _schedule(visit)).judge(form["judge"])
+        return PipelineConfig(judge_settings(context, form), sampling, limits)
+    return (await _schedule(context)).judge(form["judge"])
 
 
-async def _schedule(visit: PageContext) -> Schedule:
-    workspace = visit.workspace
-    return (await workspace.services.scheduling.status(workspace.tenant_id)).schedule
+async def _schedule(context: PageContext) -> Schedule:
+    return (await context.services.scheduling.status(context.tenant_id)).schedule
 
 
 HANDLERS = acting_page(PAGE, show, [preview, run])

@@ -8,21 +8,19 @@ from verdict.entrypoints.web.forms import Form, acting_page, render
 PAGE = "settings/notices"
 
 
-async def show(visit: PageContext, form: Form) -> Template:
-    workspace = visit.workspace
-    service = await workspace.services.scheduling.status(workspace.tenant_id)
-    return render(visit, "notices.html", form, service=service)
+async def show(context: PageContext, form: Form) -> Template:
+    service = await context.services.scheduling.status(context.tenant_id)
+    return render(context, "notices.html", form, service=service)
 
 
-async def save(visit: PageContext, form: Form) -> Redirect:
-    workspace = visit.workspace
+async def save(context: PageContext, form: Form) -> Redirect:
     variables = {name: form[name] or None for name in ("webhook_variable", "slack_variable") if name in form}
     if variables:
-        workspace.require_local("Naming an environment variable")
-    await workspace.services.scheduling.update(
-        workspace.tenant_id, notify_findings=bool(form["notify_findings"]), **variables
+        context.require_local("Naming an environment variable")
+    await context.services.scheduling.update(
+        context.tenant_id, notify_findings=bool(form["notify_findings"]), **variables
     )
-    return visit.redirect(PAGE, done="saved")
+    return context.redirect(PAGE, done="saved")
 
 
 HANDLERS = acting_page(PAGE, show, [save])

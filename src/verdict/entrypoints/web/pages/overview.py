@@ -12,24 +12,24 @@ from verdict.entrypoints.web.navigation import FIRST_RUN
 
 
 @get(["/", "/overview"])
-async def overview(visit: InjectedPage, period: FromQuery[str] = "") -> Response[Any]:
-    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+async def overview(context: InjectedPage, period: FromQuery[str] = "") -> Response[Any]:
+    services, tenant_id = context.services, context.tenant_id
     usage = services.reports
     view = await usage.overview(tenant_id, days_of(period) if period else await usage.fitting_days(tenant_id))
     is_empty = not view.stored_traces and not (await services.runs.page(tenant_id, size=1)).items
-    if is_empty and not visit.request.scope["path"].endswith("/overview"):
-        return visit.redirect(FIRST_RUN)
+    if is_empty and not context.request.scope["path"].endswith("/overview"):
+        return context.redirect(FIRST_RUN)
     reads = services.monitors.reads
     incidents = await reads.incidents(tenant_id)
     monitors = await reads.monitors(tenant_id)
-    return visit.render(
+    return context.render(
         "overview.html",
         view=view,
         is_empty=is_empty,
         monitors=monitors,
-        neglected=await neglected(visit.workspace, monitors),
+        neglected=await neglected(context, monitors),
         resolved=[each for each in incidents if each.state == "resolved"],
-        charts=overview_charts(view, incidents, visit.traces),
+        charts=overview_charts(view, incidents, context.traces),
     )
 
 

@@ -20,19 +20,19 @@ _FIELDS = (
 )
 
 
-async def show(visit: PageContext, form: Form) -> Template:
-    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
+async def show(context: PageContext, form: Form) -> Template:
+    services, tenant_id = context.services, context.tenant_id
     reads, job = services.monitors.reads, form.job
     policy_id = job.result.policy_id if job and isinstance(job.result, SavedPolicy) else form["policy"]
     reviewed = await reads.preview(tenant_id, policy_id) if policy_id else None
     monitors = await reads.monitors(tenant_id)
     active = {each.name: each for each in monitors if each.active_policy}
-    context = {"evaluators": await services.explore.evaluators(tenant_id), "active": active}
+    values = {"evaluators": await services.explore.evaluators(tenant_id), "active": active}
     if reviewed:
         edited = _as_fields(reviewed.policy.settings)
-        drill = Drill.of_policy(visit.url, reviewed)
+        drill = Drill.of_policy(context.url, reviewed)
         return render(
-            visit, "policy_review.html", form, preview=reviewed, edited=edited, drill=drill, **context
+            context, "policy_review.html", form, preview=reviewed, edited=edited, drill=drill, **values
         )
     name = form["name"] or DEFAULT_NAME
     stored = next(
@@ -40,53 +40,48 @@ async def show(visit: PageContext, form: Form) -> Template:
     )
     fields = form if form["window_mode"] else Form(_as_fields(stored) | {"name": name})
     service = await services.scheduling.status(tenant_id)
-    return render(visit, "policy.html", form, monitors=monitors, service=service, fields=fields, **context)
+    return render(context, "policy.html", form, monitors=monitors, service=service, fields=fields, **values)
 
 
-async def preview(visit: PageContext, form: Form) -> Redirect:
-    workspace = visit.workspace
+async def preview(context: PageContext, form: Form) -> Redirect:
     dates = {name: form.moment(name) for name in _DATES} if form["window_mode"] == "explicit" else {}
     settings = form.decoded(MonitorSettings, *_FIELDS, **dates)
-    policies = workspace.services.monitors.policies
+    policies = context.services.monitors.policies
 
     async def work(show: Progress) -> SavedPolicy:
-        return SavedPolicy((await policies.preview(workspace.tenant_id, settings)).policy.policy_id)
+        return SavedPolicy((await policies.preview(context.tenant_id, settings)).policy.policy_id)
 
-    job = await workspace.start("preview_policy", "Preview a policy", work)
-    return await follow(visit, PAGE, job, **form.filled(*_FIELDS, *dates))
-
-
-async def activate(visit: PageContext, form: Form) -> Redirect:
-    workspace = visit.workspace
-    policies = workspace.services.monitors.policies
-    monitor = await policies.activate(workspace.tenant_id, form["policy"], form["expected"] or NO_POLICY)
-    return visit.redirect(PAGE, name=monitor.name, done="activated")
+    job = await context.start("preview_policy", "Preview a policy", work)
+    return await follow(context, PAGE, job, **form.filled(*_FIELDS, *dates))
 
 
-async def run(visit: PageContext, form: Form) -> Redirect:
-    workspace = visit.workspace
-    runner = workspace.services.monitors.runner
-    job = await workspace.start(
-        "run_monitor", "Run a monitor", lambda show: runner.run(workspace.tenant_id, form["name"], show)
+async def activate(context: PageContext, form: Form) -> Redirect:
+    policies = context.services.monitors.policies
+    monitor = await policies.activate(context.tenant_id, form["policy"], form["expected"] or NO_POLICY)
+    return context.redirect(PAGE, name=monitor.name, done="activated")
+
+
+async def run(context: PageContext, form: Form) -> Redirect:
+    runner = context.services.monitors.runner
+    job = await context.start(
+        "run_monitor", "Run a monitor", lambda show: runner.run(context.tenant_id, form["name"], show)
     )
-    return await follow(visit, PAGE, job, name=form["name"])
+    return await follow(context, PAGE, job, name=form["name"])
 
 
-async def accept(visit: PageContext, form: Form) -> Redirect:
-    workspace = visit.workspace
-    policies = workspace.services.monitors.policies
-    job = await workspace.start(
+async def accept(context: PageContext, form: Form) -> Redirect:
+    policies = context.services.monitors.policies
+    job = await context.start(
         "accept_baseline",
         "Accept a new baseline",
-        lambda show: policies.accept(workspace.tenant_id, form["name"]),
+        lambda show: policies.accept(context.tenant_id, form["name"]),
     )
-    return await follow(visit, PAGE, job, name=form["name"])
+    return await follow(context, PAGE, job, name=form["name"])
 
 
-async def stop(visit: PageContext, form: Form) -> Redirect:
-    workspace = visit.workspace
-    await workspace.services.monitors.policies.stop(workspace.tenant_id, form["name"])
-    return visit.redirect(PAGE, name=form["name"], done="stopped")
+async def stop(context: PageContext, form: Form) -> Redirect:
+    await context.services.monitors.policies.stop(context.tenant_id, form["name"])
+    return context.redirect(PAGE, name=form["name"], done="stopped")
 
 
 def _as_fields(settings: MonitorSettings) -> dict[str, str]:

@@ -14,27 +14,26 @@ _DEFAULT = str(DEFAULT_DAYS)
 
 
 @get("/report")
-async def page(visit: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Template:
-    report = await _report(visit, period)
-    chart = report_chart(report, visit.traces) if report.daily else None
-    return visit.render("report.html", report=report, chart=chart)
+async def page(context: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Template:
+    report = await _report(context, period)
+    chart = report_chart(report, context.traces) if report.daily else None
+    return context.render("report.html", report=report, chart=chart)
 
 
 @get("/report/csv")
-async def as_csv(visit: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
-    report = await _report(visit, period)
+async def as_csv(context: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
+    report = await _report(context, period)
     return _download(report, report_csv(report), "csv")
 
 
 @get("/report/html")
-async def as_html(visit: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
-    report = await _report(visit, period)
-    return _download(report, report_html(report, synthetic=visit.synthetic), "html")
+async def as_html(context: InjectedPage, period: FromQuery[str] = _DEFAULT) -> Response[bytes]:
+    report = await _report(context, period)
+    return _download(report, report_html(report, synthetic=context.synthetic), "html")
 
 
-async def _report(visit: PageContext, period: str) -> Report:
-    workspace = visit.workspace
-    return await workspace.services.reports.report(workspace.tenant_id, days_of(period))
+async def _report(context: PageContext, period: str) -> Report:
+    return await context.services.reports.report(context.tenant_id, days_of(period))
 
 
 def _download(report: Report, text: str, kind: str) -> Response[bytes]:

@@ -19,13 +19,13 @@ _EVENTS_A_TURN = 25
 
 
 @get("/explore/runs")
-async def run_list(visit: InjectedPage, after: FromQuery[str] = "") -> Template:
-    tenant_id, runs, trail = (
-        visit.workspace.tenant_id,
-        visit.workspace.services.runs,
+async def run_list(context: InjectedPage, after: FromQuery[str] = "") -> Template:
+    tenant_id, runs, history = (
+        context.tenant_id,
+        context.services.runs,
         CursorHistory(after),
     )
-    chosen = {name: visit.request.query_params.get(name) or None for name in _FILTERS}
+    chosen = {name: context.request.query_params.get(name) or None for name in _FILTERS}
     where = RunFilter(
         agent_name=chosen["agent"],
         status=chosen["status"],
@@ -35,11 +35,11 @@ async def run_list(visit: InjectedPage, after: FromQuery[str] = "") -> Template:
         since=_midnight(chosen["since"], 0),
         until=_midnight(chosen["until"], 1),
     )
-    return visit.render(
+    return context.render(
         "runs.html",
         chosen=chosen,
-        trail=trail,
-        page=await runs.page(tenant_id, where, after=trail.cursor),
+        history=history,
+        page=await runs.page(tenant_id, where, after=history.cursor),
         totals=await runs.totals(tenant_id, where),
         agents=await runs.agent_names(tenant_id),
         statuses=list(ExecutionStatus),
@@ -49,26 +49,26 @@ async def run_list(visit: InjectedPage, after: FromQuery[str] = "") -> Template:
 
 @get("/explore/runs/run")
 async def one_run(
-    visit: InjectedPage, id: FromQuery[str], after: FromQuery[str] = "", finding: FromQuery[str] = ""
+    context: InjectedPage, id: FromQuery[str], after: FromQuery[str] = "", finding: FromQuery[str] = ""
 ) -> Template:
     """With a `finding`, the events that show it are listed too."""
-    tenant_id, runs, trail = (
-        visit.workspace.tenant_id,
-        visit.workspace.services.runs,
+    tenant_id, runs, history = (
+        context.tenant_id,
+        context.services.runs,
         CursorHistory(after),
     )
-    detail = await _run(visit, id)
+    detail = await _run(context, id)
     findings = detail.row.analysis.findings if detail.row.analysis else ()
     witnesses = [
         event_id for each in findings if each.code == finding for event_id in each.evidence_event_ids
     ]
-    turns = await runs.turns(tenant_id, id, _TURNS_A_PAGE, trail.cursor)
-    return visit.render(
+    turns = await runs.turns(tenant_id, id, _TURNS_A_PAGE, history.cursor)
+    return context.render(
         "run.html",
         row=detail.row,
         children=detail.children,
         tree=detail.tree,
-        trail=trail,
+        history=history,
         turns=turns,
         events=[await runs.events(tenant_id, id, each.turn.turn_id, _EVENTS_A_TURN) for each in turns.items],
         finding=finding,
@@ -78,15 +78,15 @@ async def one_run(
 
 @get("/explore/runs/events")
 async def more_events(
-    visit: InjectedPage, id: FromQuery[str], turn: FromQuery[str], after: FromQuery[str] = ""
+    context: InjectedPage, id: FromQuery[str], turn: FromQuery[str], after: FromQuery[str] = ""
 ) -> Template:
-    await _run(visit, id)
-    events = await visit.workspace.services.runs.events(visit.workspace.tenant_id, id, turn, after=after)
-    return visit.render("events.html", run_id=id, turn_id=turn, events=events)
+    await _run(context, id)
+    events = await context.services.runs.events(context.tenant_id, id, turn, after=after)
+    return context.render("events.html", run_id=id, turn_id=turn, events=events)
 
 
-async def _run(visit: PageContext, run_id: str) -> RunDetail:
-    detail = await visit.workspace.services.runs.run(visit.workspace.tenant_id, run_id)
+async def _run(context: PageContext, run_id: str) -> RunDetail:
+    detail = await context.services.runs.run(context.tenant_id, run_id)
     if detail is None:
         raise NotFoundException("This workspace has no such agent run. It may have been deleted or pruned")
     return detail

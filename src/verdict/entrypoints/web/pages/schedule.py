@@ -12,30 +12,28 @@ PAGE = "monitor/schedule"
 _REMOVABLE = {"capture": ("claude_root", "codex_root"), "evaluation": ("pipeline",)}
 
 
-async def show(visit: PageContext, form: Form) -> Template:
-    workspace = visit.workspace
-    service = await workspace.services.scheduling.status(workspace.tenant_id)
-    return render(visit, "schedule.html", form, service=service)
+async def show(context: PageContext, form: Form) -> Template:
+    service = await context.services.scheduling.status(context.tenant_id)
+    return render(context, "schedule.html", form, service=service)
 
 
-async def save(visit: PageContext, form: Form) -> Redirect:
+async def save(context: PageContext, form: Form) -> Redirect:
     hours = form.integer("interval_hours")
-    return await _update(visit, interval_hours=hours, run_monitor=bool(form["run_monitor"]))
+    return await _update(context, interval_hours=hours, run_monitor=bool(form["run_monitor"]))
 
 
-async def remove(visit: PageContext, form: Form) -> Redirect:
+async def remove(context: PageContext, form: Form) -> Redirect:
     if form["judge"]:
-        await visit.workspace.services.scheduling.remove_judge(visit.workspace.tenant_id, form["judge"])
-        return visit.redirect(PAGE, done="saved")
+        await context.services.scheduling.remove_judge(context.tenant_id, form["judge"])
+        return context.redirect(PAGE, done="saved")
     if form["step"] not in _REMOVABLE:
         raise InputError("Only the rescan and the judge can be removed here")
-    return await _update(visit, **dict.fromkeys(_REMOVABLE[form["step"]]))
+    return await _update(context, **dict.fromkeys(_REMOVABLE[form["step"]]))
 
 
-async def _update(visit: PageContext, **fields: object) -> Redirect:
-    workspace = visit.workspace
-    await workspace.services.scheduling.update(workspace.tenant_id, **fields)
-    return visit.redirect(PAGE, done="saved")
+async def _update(context: PageContext, **fields: object) -> Redirect:
+    await context.services.scheduling.update(context.tenant_id, **fields)
+    return context.redirect(PAGE, done="saved")
 
 
 HANDLERS = acting_page(PAGE, show, [save, remove])

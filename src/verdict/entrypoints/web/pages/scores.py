@@ -16,41 +16,41 @@ from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.links import agreement_filters
 
 
-async def evaluator_choice(visit: PageContext, wanted: str) -> tuple[list[Evaluator], Evaluator | None]:
+async def evaluator_choice(context: PageContext, wanted: str) -> tuple[list[Evaluator], Evaluator | None]:
     """Every evaluator, and the one to show: results of two are never pooled."""
-    workspace = visit.workspace
-    known = await workspace.services.explore.evaluators(workspace.tenant_id)
+    known = await context.services.explore.evaluators(context.tenant_id)
     return known, find_evaluator(known, wanted) if wanted else next(iter(known), None)
 
 
 @get("/evaluate")
-async def pass_rates(visit: InjectedPage, evaluator: FromQuery[str] = "", q: FromQuery[str] = "") -> Template:
-    workspace, rates, problem = visit.workspace, None, None
-    known, chosen = await evaluator_choice(visit, evaluator)
+async def pass_rates(
+    context: InjectedPage, evaluator: FromQuery[str] = "", q: FromQuery[str] = ""
+) -> Template:
+    rates, problem = None, None
+    known, chosen = await evaluator_choice(context, evaluator)
     try:
         if chosen:
-            results = workspace.services.scores
-            (rates,) = await results.pass_rates(workspace.tenant_id, chosen.fingerprint, q, by_cluster=True)
+            results = context.services.scores
+            (rates,) = await results.pass_rates(context.tenant_id, chosen.fingerprint, q, by_cluster=True)
     except InputError as error:
         problem = str(error)
     status = 400 if problem else 200
-    return visit.render(
+    return context.render(
         "pass_rates.html", status, known=known, chosen=chosen, q=q, rates=rates, problem=problem
     )
 
 
 @get("/evaluate/health")
-async def judge_health(visit: InjectedPage, evaluator: FromQuery[str] = "") -> Template:
-    workspace = visit.workspace
-    known, chosen = await evaluator_choice(visit, evaluator)
-    results = workspace.services.scores
-    return visit.render(
+async def judge_health(context: InjectedPage, evaluator: FromQuery[str] = "") -> Template:
+    known, chosen = await evaluator_choice(context, evaluator)
+    results = context.services.scores
+    return context.render(
         "judge_health.html",
         known=known,
         chosen=chosen,
-        calibration=chosen and await results.calibration(workspace.tenant_id, chosen.fingerprint),
-        filters=chosen and agreement_filters(await results.labelled(workspace.tenant_id, chosen.fingerprint)),
-        checks=await results.health(workspace.tenant_id),
+        calibration=chosen and await results.calibration(context.tenant_id, chosen.fingerprint),
+        filters=chosen and agreement_filters(await results.labelled(context.tenant_id, chosen.fingerprint)),
+        checks=await results.health(context.tenant_id),
     )
 
 
@@ -59,20 +59,20 @@ PAGE = "evaluate/label"
 _ANSWER = "verdict."
 
 
-async def show(visit: PageContext, form: Form) -> Template:
-    services, tenant_id = visit.workspace.services, visit.workspace.tenant_id
-    known, chosen = await evaluator_choice(visit, form["evaluator"])
+async def show(context: PageContext, form: Form) -> Template:
+    services, tenant_id = context.services, context.tenant_id
+    known, chosen = await evaluator_choice(context, form["evaluator"])
     if not chosen:
-        return render(visit, "label.html", form, known=known, chosen=None)
+        return render(context, "label.html", form, known=known, chosen=None)
     labelling = services.labelling
     queue = await labelling.queue(tenant_id, chosen.fingerprint, 1, form["dimension"] or None)
     calibration = await services.scores.calibration(tenant_id, chosen.fingerprint)
-    item = await _named_item(visit, form["trace"]) if form["trace"] else next(iter(queue.items), None)
-    who = form["by"] or visit.actor
+    item = await _named_item(context, form["trace"]) if form["trace"] else next(iter(queue.items), None)
+    who = form["by"] or context.actor
     saved = await labelling.answers(tenant_id, item.trace_id, chosen.fingerprint, who) if item else {}
     notes = dict.fromkeys(saved[name].note for name in queue.dimensions if name in saved and saved[name].note)
     return render(
-        visit,
+        context,
         "label.html",
         form,
         known=known,
@@ -86,26 +86,24 @@ async def show(visit: PageContext, form: Form) -> Template:
     )
 
 
-async def save(visit: PageContext, form: Form) -> Redirect:
-    workspace = visit.workspace
+async def save(context: PageContext, form: Form) -> Redirect:
     answers = {name.removeprefix(_ANSWER): word for name, word in form.items() if name.startswith(_ANSWER)}
     if not set(answers.values()) <= set(Verdict):
         raise InputError(f"A label is one of {', '.join(Verdict)}")
     verdicts = {name: Verdict(word) for name, word in answers.items()}
-    await workspace.services.labelling.save(
-        workspace.tenant_id,
+    await context.services.labelling.save(
+        context.tenant_id,
         form["trace"],
         verdicts,
-        form["by"] or visit.actor,
+        form["by"] or context.actor,
         form.get("note"),
         form["evaluator"] or None,
     )
-    return visit.redirect(PAGE, previous=form["trace"], **form.filled("evaluator", "dimension", "by"))
+    return context.redirect(PAGE, previous=form["trace"], **form.filled("evaluator", "dimension", "by"))
 
 
-async def _named_item(visit: PageContext, trace_id: str) -> QueueItem:
-    workspace = visit.workspace
-    (trace,) = await workspace.services.explore.traces(workspace.tenant_id, [trace_id])
+async def _named_item(context: PageContext, trace_id: str) -> QueueItem:
+    (trace,) = await context.services.explore.traces(context.tenant_id, [trace_id])
     if trace is None:
         raise NotFoundException("This workspace has no such trace")
     return QueueItem(trace_id, case_of(trace))

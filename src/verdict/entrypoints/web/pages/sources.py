@@ -21,76 +21,74 @@ _TOOLS = {Source.CLAUDE_CODE: "Claude Code", Source.CODEX: "Codex"}
 _TABLE_FIELDS = ("decimal", "date_order", "timezone", "encoding", "started_at")
 
 
-async def show(visit: PageContext, form: Form, undoing: sources.UndoPreview | None = None) -> Template:
-    workspace = visit.workspace
+async def show(context: PageContext, form: Form, undoing: sources.UndoPreview | None = None) -> Template:
     return render(
-        visit,
+        context,
         "sources.html",
         form,
-        observed=await workspace.services.trace_repository.sources(workspace.tenant_id),
-        imports=await workspace.services.retention.imports(workspace.tenant_id, _LISTED_IMPORTS),
+        observed=await context.services.trace_repository.sources(context.tenant_id),
+        imports=await context.services.retention.imports(context.tenant_id, _LISTED_IMPORTS),
         listed_imports=_LISTED_IMPORTS,
         undoing=undoing,
-        service=await workspace.services.scheduling.status(workspace.tenant_id),
-        jobs=await workspace.recent_jobs(),
-        workspace=workspace,
+        service=await context.services.scheduling.status(context.tenant_id),
+        jobs=await context.recent_jobs(),
         tools=_TOOLS,
-        snippet=_snippet(visit),
+        snippet=_snippet(context),
         source_tag=SOURCE_TAG,
         upload_mebibytes=sources.UPLOAD_MEBIBYTES,
     )
 
 
-async def preview_histories(visit: PageContext, form: Form) -> Template:
-    previews = await sources.preview_histories(visit.workspace, _roots(form))
-    return render(visit, "histories_preview.html", form, previews=previews, tools=_TOOLS)
+async def preview_histories(context: PageContext, form: Form) -> Template:
+    previews = await sources.preview_histories(context, _roots(form))
+    return render(context, "histories_preview.html", form, previews=previews, tools=_TOOLS)
 
 
-async def import_histories(visit: PageContext, form: Form) -> Redirect:
+async def import_histories(context: PageContext, form: Form) -> Redirect:
     job = await sources.import_histories(
-        visit.workspace, _roots(form), form["preview_id"], scheduled=bool(form["scheduled"])
+        context, _roots(form), form["preview_id"], scheduled=bool(form["scheduled"])
     )
-    return await follow(visit, PAGE, job)
+    return await follow(context, PAGE, job)
 
 
-async def preview_file(visit: PageContext, form: Form) -> Template:
-    preview = await sources.preview_file(visit.workspace, _file_request(form), form.attachment)
-    return render(visit, "file_preview.html", form, preview=preview)
+async def preview_file(context: PageContext, form: Form) -> Template:
+    preview = await sources.preview_file(context, _file_request(form), form.attachment)
+    return render(context, "file_preview.html", form, preview=preview)
 
 
-async def import_file(visit: PageContext, form: Form) -> Redirect:
-    job = await sources.import_file(visit.workspace, _file_request(form), form["preview_id"])
-    return await follow(visit, PAGE, job)
+async def import_file(context: PageContext, form: Form) -> Redirect:
+    job = await sources.import_file(context, _file_request(form), form["preview_id"])
+    return await follow(context, PAGE, job)
 
 
-async def preview_undo(visit: PageContext, form: Form) -> Template:
-    return await show(visit, form, await sources.preview_undo(visit.workspace, form["import_id"]))
+async def preview_undo(context: PageContext, form: Form) -> Template:
+    return await show(context, form, await sources.preview_undo(context, form["import_id"]))
 
 
-async def undo_import(visit: PageContext, form: Form) -> Redirect:
-    job = await sources.undo_import(visit.workspace, form["import_id"], form["preview_id"])
-    return await follow(visit, PAGE, job)
+async def undo_import(context: PageContext, form: Form) -> Redirect:
+    job = await sources.undo_import(context, form["import_id"], form["preview_id"])
+    return await follow(context, PAGE, job)
 
 
-async def open_store(visit: PageContext, form: Form) -> Redirect:
-    await sources.switch_store(visit.workspace, form["storage"] or None)
-    return visit.redirect(PAGE, done="opened")
+async def open_store(context: PageContext, form: Form) -> Redirect:
+    await sources.switch_store(context, form["storage"] or None)
+    return context.redirect(PAGE, done="opened")
 
 
-async def load_demo(visit: PageContext, form: Form) -> Redirect:
-    return await follow(visit, PAGE, await sources.load_demo(visit.workspace))
+async def load_demo(context: PageContext, form: Form) -> Redirect:
+    return await follow(context, PAGE, await sources.load_demo(context))
 
 
-def _snippet(visit: PageContext) -> str:
+def _snippet(context: PageContext) -> str:
     """A remote visitor is not told where the store is, and a database's password is shown to nobody."""
-    workspace, home = visit.workspace, visit.workspace.stores.home
+    home = context.stores.home
     is_file = (
-        workspace.local and home.database.dialect.name == "sqlite" and Path(home.database.location).is_file()
+        context.is_local and home.database.dialect.name == "sqlite" and Path(home.database.location).is_file()
     )
     storage = f"sqlite:///{Path(home.database.location).absolute()}" if is_file else "YOUR_STORAGE_URL"
-    tenant = {} if workspace.tenant_id == LOCAL_TENANT else {"tenant_id": workspace.tenant_id}
+    tenant = {} if context.tenant_id == LOCAL_TENANT else {"tenant_id": context.tenant_id}
     # Real calls never go to the demo's store.
-    place = {} if visit.synthetic and workspace.services is home else {"storage": storage}
+    place = {} if context.synthetic and context.services is home else {"storage": storage}
     arguments = {"service_name": "my-app", **place, **tenant}
     lines = "".join(f"    {name}={value!r},\n" for name, value in arguments.items())
     return f"import verdict\n\nverdict.init(\n{lines})"
