@@ -112,7 +112,7 @@ async def set_notice_variables(
     context: Context, *, webhook: str | None = None, slack: str | None = None
 ) -> ServiceStatus:
     """Names the environment variables that hold the URLs. One that is left out is unset. Local only."""
-    context.workspace.require_local("Naming an environment variable")
+    context.require_local("Naming an environment variable")
     return await _updated(context, webhook_variable=webhook, slack_variable=slack)
 
 
@@ -134,13 +134,13 @@ async def clear_schedule(context: Context) -> ServiceStatus:
 @mutation(ANALYSIS)
 async def preview_prune(context: Context, *, days: int) -> retention.PrunePreview:
     """What is older than this many days."""
-    return await retention.preview_prune(context.workspace, days)
+    return await retention.preview_prune(context, days)
 
 
 @mutation(ANALYSIS)
 async def prune(context: Context, *, days: int, preview_id: str | None = None) -> Job:
     """Deletes for good what the preview of these `days` found. The job's result is a PruneOutcome."""
-    return await retention.prune(context.workspace, days, preview_id)
+    return await retention.prune(context, days, preview_id)
 
 
 @mutation(ANALYSIS)
@@ -148,7 +148,7 @@ async def preview_erasure(
     context: Context, *, user_id: str | None = None, where: str | None = None
 ) -> retention.ErasurePreview:
     """What is stored of a user, or matches a filter. Given both, both must hold."""
-    return await retention.preview_erasure(context.workspace, user_id, where)
+    return await retention.preview_erasure(context, user_id, where)
 
 
 @mutation(ANALYSIS)
@@ -156,13 +156,13 @@ async def erase(
     context: Context, *, user_id: str | None = None, where: str | None = None, preview_id: str | None = None
 ) -> Job:
     """Deletes for good what the preview of these arguments found. The job's result is a PruneOutcome."""
-    return await retention.erase(context.workspace, user_id, where, preview_id)
+    return await retention.erase(context, user_id, where, preview_id)
 
 
 @mutation(READ)
 async def schedule_retention(context: Context, *, days: int, preview_id: str | None = None) -> ServiceStatus:
     """Has the service prune on every pass. Needs a preview of these `days`."""
-    await retention.schedule_retention(context.workspace, days, preview_id)
+    await retention.schedule_retention(context, days, preview_id)
     return await service_status(context)
 
 
