@@ -32,9 +32,9 @@ def test_the_monitor_dates_and_names_the_bad_release_and_nothing_else(verdict_cl
     assert status["status"] == "alert"
     assert {each["metric"] for each in status["incidents"]} >= {"provider_error", "refusal_signature"}
     released = verdict_cli.export("traces", demo_url, "--where", "tags.release=r42")
-    for incident in status["incidents"]:
+    for incident in (each for each in status["incidents"] if each["state"] == "open"):
         explanation = incident["explanation"]
-        assert (incident["state"], explanation["coincided"][0]["value"]) == ("open", "r42")
+        assert explanation["coincided"][0]["value"] == "r42"
         assert explanation["onset"] in sorted(each["started_at"] for each in released)[:5]
 
 

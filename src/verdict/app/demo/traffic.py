@@ -1,4 +1,8 @@
-"""Two weeks of seeded conversations and agent runs, with a harmless release and then a bad one."""
+"""Two weeks of seeded conversations and agent runs, with a harmless release and then a bad one.
+
+The traffic also moves in ways that a monitor should ignore: calls are slower in busy hours, one customer
+works at night, and another runs a campaign for two days.
+"""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -111,6 +115,35 @@ TRUNCATED_INTENT = "product_advice"
 _CONVERSATIONS = 3000
 _AGENT_SHARE = 0.08
 _CALLS_BY_HOUR = (2, 1, 1, 1, 2, 3, 5, 7, 9, 10, 10, 9, 8, 9, 10, 10, 9, 8, 7, 6, 5, 4, 3, 2)
+# A call in the busiest hour takes this much longer than one in an empty hour.
+_RUSH_SLOWDOWN = 0.3
+_NIGHT_HOURS = range(6)
+_CAMPAIGN_DAYS = (8, 9)
+# A conversation's first call, and its later ones, with how long each takes beside the usual.
+_FIRST_STEP, _LATER_STEP = ("triage", 0.8), ("follow_up", 1.15)
+
+
+class _Customer(Struct, frozen=True):
+    """`refusals` and `slowdown` multiply the release's. The other fields are its weight in the traffic."""
+
+    name: str
+    refusals: float
+    slowdown: float
+    by_day: int
+    by_night: int
+    in_campaign: int
+
+    def weight(self, offset: timedelta) -> int:
+        if offset.seconds // 3600 in _NIGHT_HOURS:
+            return self.by_night
+        return self.in_campaign if offset.days in _CAMPAIGN_DAYS else self.by_day
+
+
+_CUSTOMERS = (
+    _Customer("summit-stores", 0.6, 1.0, by_day=75, by_night=25, in_campaign=35),
+    _Customer("trail-deals", 3.0, 0.9, by_day=17, by_night=5, in_campaign=60),
+    _Customer("north-wholesale", 1.0, 1.6, by_day=8, by_night=70, in_campaign=5),
+)
 
 
 class _Release(Struct, frozen=True):
@@ -144,9 +177,9 @@ def demo_traffic(end: datetime, seed: int = 7) -> Iterator[tuple[Record, ...]]:
     for number, offset in enumerate(offsets):
         release = next(each for each in reversed(_RELEASES) if each.after <= offset)
         intent = random.choices(script.INTENTS, [each.weight for each in script.INTENTS])[0]
-        exchanges = list(
-            _conversation(random, f"demo-{number:04}", end - timedelta(DAYS) + offset, release, intent)
-        )
+        customer = random.choices(_CUSTOMERS, [each.weight(offset) for each in _CUSTOMERS])[0]
+        at = end - timedelta(DAYS) + offset
+        exchanges = list(_conversation(random, f"demo-{number:04}", at, release, intent, customer))
         if random.random() >= _AGENT_SHARE:
             yield tuple(exchanges)
             continue
@@ -155,7 +188,12 @@ def demo_traffic(end: datetime, seed: int = 7) -> Iterator[tuple[Record, ...]]:
 
 
 def _conversation(
-    random: Random, session_id: str, at: datetime, release: _Release, intent: script.Intent
+    random: Random,
+    session_id: str,
+    at: datetime,
+    release: _Release,
+    intent: script.Intent,
+    customer: _Customer,
 ) -> Iterator[Trace]:
     provider, model, stopped, cut_off = random.choices(_MODELS, (7, 3))[0]
     details = {
@@ -170,6 +208,7 @@ def _conversation(
         INTENT_TAG: intent.key,
         RELEASE_TAG: release.name,
         "region": random.choices(("us", "eu", "apac"), (5, 4, 1))[0],
+        "customer": customer.name,
     }
     service = random.choices(("support-chat", "help-centre"), (4, 1))[0]
     # Some conversations go badly as a whole, as real ones do.
@@ -178,7 +217,10 @@ def _conversation(
     history = [{"role": "system", "content": release.system_prompt}]
     for turn in range(random.choices((1, 2, 3, 4, 5), (40, 28, 17, 10, 5))[0]):
         history = [*history, {"role": "user", "content": random.choice(intent.questions).format(**details)}]
-        latency = round(random.lognormvariate(6.7, 0.35) * release.slowdown, 1)
+        step, slowdown = _LATER_STEP if turn else _FIRST_STEP
+        rush = 1 + _RUSH_SLOWDOWN * _CALLS_BY_HOUR[at.hour] / max(_CALLS_BY_HOUR)
+        slowdown *= rush * customer.slowdown * release.slowdown
+        latency = round(random.lognormvariate(6.5, 0.3) * slowdown, 1)
         outcome: dict[str, Any]
         if random.random() < release.error_rate * trouble:
             outcome = {"error": random.choice(script.ERRORS)}
@@ -187,7 +229,7 @@ def _conversation(
                 (random.choice(intent.answers), *random.sample(script.CLOSINGS, random.randint(0, 2)))
             )
             refused, truncated = (
-                random.random() < release.refusal_rate * trouble,
+                random.random() < release.refusal_rate * customer.refusals * trouble,
                 random.random() < truncation_rate,
             )
             answer = random.choice(script.REFUSALS) if refused else answer.format(**details)
@@ -210,7 +252,7 @@ def _conversation(
             session_id=session_id,
             service_name=service,
             environment="demo",
-            tags=tags,
+            tags={**tags, "step": step},
             **outcome,
         )
         if "response_redacted" in outcome:
