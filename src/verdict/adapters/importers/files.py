@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import re
-import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -34,6 +33,7 @@ from verdict.adapters.importers.json_lines import (
     lines_of,
     text_of,
 )
+from verdict.adapters.importers.pipes import PipeCopy
 from verdict.adapters.importers.table.columns import NotATableError, recognised
 from verdict.adapters.importers.table.reader import read_table
 from verdict.adapters.importers.table.rows import (
@@ -210,11 +210,9 @@ class FileReader:
         return self._folder(path) if path.is_dir() else self._path(path)
 
     def read_stream(self, stream: IO[bytes], name: str = "Standard input") -> Iterator[TelemetryItem]:
-        """Formats are read more than once, so a pipe goes to a temporary file that has no name."""
-        with tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(stream, copy)
-            copy.flush()
-            yield from self._named(partial(_rewound, copy), name)
+        """Formats are read more than once, so a pipe is copied first."""
+        with tempfile.TemporaryFile() as file:
+            yield from self._named(PipeCopy(stream, file).open, name)
 
     def read_bytes(self, content: bytes, name: str) -> Iterator[TelemetryItem]:
         """An upload is not yet redacted, so it stays in memory."""
@@ -332,13 +330,6 @@ class _Inflating(gzip.GzipFile):
 
 def _opened(path: Path) -> IO[bytes]:
     return path.open("rb")
-
-
-def _rewound(copy: IO[bytes]) -> IO[bytes]:
-    """Opens a temporary file again, which has no name to open it by."""
-    again = io.FileIO(copy.fileno(), closefd=False)
-    again.seek(0)
-    return io.BufferedReader(again)
 
 
 def _inflated(stream: IO[bytes]) -> IO[bytes]:
