@@ -12,7 +12,6 @@ import msgspec
 from msgspec import Meta, Struct
 
 from verdict.adapters.providers.usage import SERVICE_TIER_TAG, billed_units
-from verdict.adapters.toml_files import read_toml
 from verdict.domain.errors import InputError
 from verdict.domain.traces.model import Operation, Trace
 
@@ -200,6 +199,10 @@ def _rate(price: "Decimal | TieredPrices", input_tokens: int) -> float:
 
 
 def _own_rates(own: OwnPrices) -> dict[str, _Rates]:
+    from verdict.adapters.toml_files import (
+        read_toml,  # it loads the redaction rules, which `init` must not wait for
+    )
+
     table = read_toml(own, "the prices") if isinstance(own, str | PathLike) else own
     if not isinstance(table, Mapping):
         raise InputError("prices must map each model's name to its rates, or be the path of a TOML file")
