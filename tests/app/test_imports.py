@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from msgspec.structs import replace
@@ -13,7 +14,8 @@ from verdict.adapters.importers.table import identity
 from verdict.app.ingest import records as ingesting
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import Trace
-from verdict.domain.values import stable_id
+from verdict.domain.values import LOCAL_TENANT, stable_id
+from verdict.entrypoints.cli.running import with_services
 
 MAPPED = ("--map", "prompt=q", "--map", "response=a", "--map", "cost_usd=usd", "--map", "error=fault")
 NEW_YORK = ("--timezone", "America/New_York")
@@ -121,6 +123,38 @@ def test_calls_that_the_release_imported_in_a_zone_are_found(kept):
             [trace_id],
             [f"2026-12-01T{hour}:00:00Z"],
         )
+
+
+def as_released(kept, times):
+    """Stores the calls that the release made of rows with these times, and migrates them."""
+    for at in times:
+        trace_id = stable_id("", json.dumps([["model", "m"], ["timestamp", str(at)]]) + str(at), 1)
+        call = {"trace_id": trace_id, "started_at": at.isoformat(), "tags": {"verdict.source": "table"}}
+        kept.add(call, "--format", "verdict")
+
+    async def migrate_again(store):
+        async with store.database.write(LOCAL_TENANT) as tx:
+            await tx.execute("DELETE FROM verdict_migrations WHERE name LIKE '%table_rows'")
+
+    with_services(kept.url, migrate_again)
+
+
+@pytest.mark.parametrize(("flags", "hour"), [((), 9), (NEW_YORK, 14)])
+def test_calls_that_the_release_imported_in_a_wrong_zone_are_found(kept, flags, hour):
+    in_nepal = ZoneInfo("Asia/Kathmandu")
+    as_released(kept, [datetime(2026, 12, 1, 9, n, tzinfo=in_nepal).astimezone(UTC) for n in range(3)])
+    ids = kept.column("trace_id")
+    kept.add("\n".join(["timestamp,model", *(f"2026-12-01 09:0{n},m" for n in range(3))]), *flags)
+    assert kept.column("trace_id") == ids
+    assert kept.column("started_at") == [f"2026-12-01T{hour:02}:0{n}:00Z" for n in range(3)]
+
+
+@pytest.mark.parametrize(("stored", "added"), [(1, 3), (3, 1), (3, 14)])
+def test_an_hourly_jobs_new_rows_move_none_of_the_releases_calls(kept, stored, added):
+    times = [datetime(2026, 12, 1, hour, tzinfo=UTC) for hour in range(stored + added)]
+    as_released(kept, times[:stored])
+    kept.add("\n".join(["timestamp,model", *(f"{at:%F %R},m" for at in times[stored:])]))
+    assert list(map(datetime.fromisoformat, kept.column("started_at"))) == times
 
 
 def test_lookalike_rows_stay_apart_when_the_zone_or_the_date_order_is_corrected(kept):

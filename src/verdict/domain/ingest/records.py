@@ -1,5 +1,6 @@
 """What enters a store, and the account that every import gives of it."""
 
+from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
 
@@ -29,6 +30,10 @@ class TableRow(Struct, frozen=True):
     former_ids: tuple[str, ...] = ()
     mapped: frozenset[str] = frozenset()
     has_own_id: bool = False
+    # Version 0.1.0 made IDs in a zone that it did not record. For a row without an ID, these are
+    # its time read as UTC, and the ID that the row would have got had it been read as another time.
+    clock_time: datetime | None = None
+    id_at: Callable[[datetime], str] | None = None
 
 
 class CheckedTrace(Struct, frozen=True):

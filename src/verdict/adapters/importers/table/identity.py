@@ -2,7 +2,8 @@
 
 import sqlite3
 from contextlib import suppress
-from datetime import UTC
+from datetime import UTC, datetime, timezone
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -59,14 +60,22 @@ class _Reading:
         self._times = [column for field, column in fields.items() if field in TIME_FIELDS]
         self.counts = ContentIds(scope)
 
-    def next_id(self, cells: dict[str, Any]) -> tuple[str, int]:
-        """With how often the row has occurred. Raises ValueError if it has no time in this reading."""
-        cells = with_time_of_day(cells, self._fields)
-        started_at = self._spelling.value("started_at", cells.get(self._fields.get("started_at", "")))
-        dated = content(cells, self._spelling, self._times)
-        dated += str(started_at or self._spelling.time(self._started_at or ""))
+    def next_id(self, cells: dict[str, Any]) -> tuple[str, int, datetime]:
+        """With how often the row has occurred, and its time. Raises ValueError if it has none in this reading."""
+        dated, started_at = self._dated(cells, self._spelling)
         occurrence = self.counts.occurrence(dated)
-        return stable_id(self._scope, dated, occurrence), occurrence
+        return stable_id(self._scope, dated, occurrence), occurrence, started_at
+
+    def id_at(self, cells: dict[str, Any], occurrence: int, read_as: datetime, instant: datetime) -> str:
+        """The row's ID in the zone that turns its time from `read_as` into `instant`."""
+        dated, _ = self._dated(cells, replace(self._spelling, zone=timezone(read_as - instant)))
+        return stable_id(self._scope, dated, occurrence)
+
+    def _dated(self, cells: dict[str, Any], spelling: Spelling) -> tuple[str, datetime]:
+        cells = with_time_of_day(cells, self._fields)
+        started_at = spelling.value("started_at", cells.get(self._fields.get("started_at", "")))
+        started_at = started_at or spelling.time(self._started_at or "")
+        return content(cells, spelling, self._times) + str(started_at), started_at
 
 
 class RowIdentities:
@@ -109,13 +118,17 @@ class RowIdentities:
         for reading in former:
             with suppress(ValueError):
                 former_ids.append(reading.next_id(cells)[0])
-        has_own_id = bool(trace_id)
-        trace_id, occurrence = (trace_id, 1) if trace_id else self._own.next_id(cells)
+        has_own_id, occurrence, clock_time, id_at = bool(trace_id), 1, None, None
+        if not trace_id:
+            trace_id, occurrence, clock_time = self._own.next_id(cells)
+            id_at = partial(self._own.id_at, cells, occurrence, clock_time)
         written = repr(sorted(item for item in cells.items() if item[0] not in self._scores))
         if self._scores:
             occurrence = self._own.counts.occurrence(written)
         key = unit_key(f"{self._scope}/{written}/{occurrence}")
-        return trace_id, TableRow(key, is_dated, tuple(former_ids), self._mapped, has_own_id)
+        return trace_id, TableRow(
+            key, is_dated, tuple(former_ids), self._mapped, has_own_id, clock_time, id_at
+        )
 
     def close(self) -> None:
         for reading in (self._own, *self._former):

@@ -27,7 +27,11 @@ from verdict.domain.ingest.updates import updated_span, updated_trace
 from verdict.domain.ports.prices import Prices
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import SpanRecord, Trace, unlabelled, unlinked
-from verdict.domain.values import to_micros
+from verdict.domain.values import from_micros, to_micros
+
+# The row key of a call that version 0.1.0 read from a table.
+_UNKEYED = 0
+_ZONE_OFFSETS = [minutes * 60_000_000 for minutes in range(-12 * 60, 14 * 60 + 1, 15)]
 
 
 async def save_traces(
@@ -114,13 +118,49 @@ async def stored_ids_of_rows(tx: Transaction, tenant_id: str, traces: Sequence[C
         for trace_id in (trace.trace_id, *row.former_ids):
             # A call at another time that has a row already is a lookalike, a time zone's offset away.
             if (stored := by_id.get(trace_id)) and (
-                stored[0] is None or stored[1] == to_micros(trace.started_at)
+                not stored[0] or stored[1] == to_micros(trace.started_at)
             ):
                 by_id[trace_id] = row.key, to_micros(trace.started_at)
                 return trace_id
         return trace.trace_id
 
-    return [stored_id(each.trace, each.row) if each.row else each.trace.trace_id for each in traces]
+    in_other_zone = await _ids_in_unknown_zone(tx, tenant_id, [row for row in rows if row.key not in by_key])
+    return [
+        in_other_zone.get(each.row.key) or stored_id(each.trace, each.row)
+        if each.row
+        else each.trace.trace_id
+        for each in traces
+    ]
+
+
+async def _ids_in_unknown_zone(tx: Transaction, tenant_id: str, rows: list[TableRow]) -> dict[int, str]:
+    """By row key, the calls that version 0.1.0 made of these rows in whichever time zone.
+
+    A job that repeats hourly writes lookalikes, so a row must fit one call only, and most of the rows must.
+    """
+    unkeyed = "FROM traces WHERE tenant_id = ? AND {}row_key = ?"
+    if not await tx.fetch(f"SELECT 1 {unkeyed.format('')} LIMIT 1", tenant_id, _UNKEYED):
+        return {}
+    times = {
+        row.key: [to_micros(row.clock_time) - offset for offset in _ZONE_OFFSETS]
+        for row in rows
+        if row.clock_time and row.is_dated
+    }
+    # The plus makes the planner go by the times.
+    found = await tx.fetch(
+        f"SELECT trace_id, started_at {unkeyed.format('+')} AND started_at IN ?",
+        *(tenant_id, _UNKEYED, list({time for each in times.values() for time in each})),
+    )
+    stored_ids, stored_times = {each for each, _ in found}, {time for _, time in found}
+    fitting = {
+        row.key: stored_ids.intersection(
+            row.id_at(from_micros(time)) for time in stored_times.intersection(times.get(row.key, ()))
+        )
+        for row in rows
+        if row.id_at
+    }
+    keys = {each.pop(): key for key, each in fitting.items() if len(each) == 1}
+    return {key: trace_id for trace_id, key in keys.items()} if 2 * len(keys) > len(rows) else {}
 
 
 async def rederived(
