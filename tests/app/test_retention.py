@@ -365,3 +365,14 @@ class TestSqliteFiles:
         assert await keeper.scrub(compact=False) == Scrub.NEEDS_COMPACTING
         assert await keeper.scrub() == Scrub.DONE
         assert self.owners_in(tmp_path) == set()
+
+    async def test_a_large_file_is_rewritten_only_on_request(self, ingest, keeper, tmp_path, monkeypatch):
+        def rewrites():
+            with closing(sqlite3.connect(tmp_path / "verdict.db")) as connection:
+                return connection.execute("PRAGMA schema_version").fetchone()[0]
+
+        monkeypatch.setattr(scrubbing, "_QUICKLY_COMPACTED_BYTES", 1000)
+        await ingest.store([trace(0)])
+        before = rewrites()
+        assert (await keeper.scrub(), rewrites()) == (Scrub.NEEDS_COMPACTING, before)
+        assert (await keeper.scrub(compact=True), rewrites()) == (Scrub.DONE, before + 1)

@@ -3,15 +3,53 @@
 import asyncio
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
 import verdict
 from tests.support.postgres import ThrowawayPgBouncer, run_sql
 from tests.support.records import TENANT, trace
+from verdict.adapters.sql.database import write_steps
 from verdict.adapters.sql.drivers.postgres_url import identity
+from verdict.adapters.sql.ingest import save_records
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
 from verdict.entrypoints.services import open_store
+
+
+@pytest.mark.parametrize("is_other_process", [False, True])
+async def test_a_long_write_lets_a_waiting_writer_in_between_its_steps(store, storage_url, is_other_process):
+    other = open_store(storage_url) if is_other_process else store
+    await other.open()
+    waiting = []
+
+    async def start_the_other(tx):
+        waiting.append(asyncio.create_task(other.ingest.store([trace(1)])))
+
+    async def count_traces(tx):
+        await asyncio.sleep(0 if waiting[0].done() else 0.01)
+        return (await tx.fetch("SELECT COUNT(*) FROM traces"))[0][0]
+
+    counts = await write_steps(store.database, TENANT, [start_the_other, *[count_traces] * 300])
+    await waiting[0]
+    await other.close()
+    assert counts[-1] == 1
+
+
+async def test_a_long_write_that_nobody_waits_for_is_one_transaction(store, ingest):
+    async def add(number, tx):
+        await save_records(tx, TENANT, [ingest.prepare(trace(number))])
+
+    async def fail(tx):
+        raise OverflowError
+
+    await store.open()
+    async with store.database.write(TENANT) as tx:
+        await store.database.has_waiting_writer(tx)
+        assert not await store.database.has_waiting_writer(tx)
+    with pytest.raises(OverflowError):
+        await write_steps(store.database, TENANT, [partial(add, 1), partial(add, 2), fail])
+    assert await store.explore.count(TENANT, "") == 0
 
 
 @pytest.fixture

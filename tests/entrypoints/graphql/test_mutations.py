@@ -7,6 +7,7 @@ from tests.support.histories import reply, user, write_lines
 from tests.support.records import trace
 from verdict.dashboard import create_app
 from verdict.domain.values import hash_user
+from verdict.entrypoints.sdk.records import overflow_builder
 
 JUDGE = """{judge: {provider: "fake", rubric: {name: "r", version: "1",
   dimensions: [{name: "kind", description: "It is kind."}]}}, limits: {maxTraces: 3}}"""
@@ -170,6 +171,16 @@ async def test_a_user_is_erased_only_as_previewed(ask, ingest, monkeypatch):
     job = await ask(in_full('erase(userId: "ada")'))
     assert await ask.result(job, "... on PruneOutcome { traces scrub }") == {"traces": 3, "scrub": "DONE"}
     assert await ask("{ traces { totalCount } }") == {"totalCount": 1}
+
+
+async def test_an_erasure_reaches_what_an_outage_left_on_disk(ask, ingest, storage_url):
+    overflow = overflow_builder(storage_url)()
+    await overflow.append([ingest.prepare(trace(1, user_id_hash=hash_user("ada")))])
+    await overflow.seal()
+    assert (await ask(in_full('previewErasure(userId: "ada")')))["traces"] == 1
+    job = await ask(in_full('erase(userId: "ada")'))
+    assert await ask.result(job, "... on PruneOutcome { traces }") == {"traces": 1}
+    assert not overflow.holds_own()
 
 
 async def test_the_environments_redaction_rules_hold_for_uploads_and_histories(

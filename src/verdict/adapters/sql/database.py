@@ -1,6 +1,8 @@
 """What the repositories need of a driver, and how records map to rows."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from enum import Enum
@@ -15,7 +17,11 @@ from verdict.domain.values import from_micros, to_micros
 
 Row = Sequence[Any]
 
+T = TypeVar("T")
+
 STREAM_ROWS = 10_000
+# Writers of other processes poll for SQLite's lock, and need this long to find it free.
+_HANDOVER_SECONDS = 0.005
 
 
 class Dialect(Struct, frozen=True):
@@ -68,6 +74,8 @@ class Database(Protocol):
     dialect: Dialect
     # For people to read: it holds no password.
     location: str
+    # What opens the same store again.
+    url: str
 
     async def open(self) -> None: ...
 
@@ -77,7 +85,26 @@ class Database(Protocol):
     def write(self, tenant_id: str, lock: str = "records") -> AbstractAsyncContextManager[Transaction]:
         """Commits unless the block raises. Writers that name the same tenant and lock take turns."""
 
+    async def has_waiting_writer(self, tx: Transaction) -> bool:
+        """Whether another writer is waiting for the lock that `tx` holds."""
+
     async def close(self) -> None: ...
+
+
+async def write_steps(
+    database: Database, tenant_id: str, steps: Iterable[Callable[[Transaction], Awaitable[T]]]
+) -> list[T]:
+    """Runs the steps in one transaction, but commits between two of them to let a waiting writer in."""
+    left = deque(steps)
+    results = []
+    while left:
+        async with database.write(tenant_id) as tx:
+            results.append(await left.popleft()(tx))
+            while left and not await database.has_waiting_writer(tx):
+                results.append(await left.popleft()(tx))
+        if left:
+            await asyncio.sleep(_HANDOVER_SECONDS)
+    return results
 
 
 S = TypeVar("S", bound=Struct)

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
-from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from verdict.adapters.prices import PriceTable
-from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_json, upsert_sql
+from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_json, upsert_sql, write_steps
 from verdict.adapters.sql.imports import note_import
 from verdict.adapters.sql.runs.repository import load_runs, renew_snapshots
 from verdict.adapters.sql.runs.writes import save_runs
@@ -33,7 +33,7 @@ from verdict.domain.ingest.spans.duplicates import REACH, slot, slots_of_lookali
 from verdict.domain.ingest.spans.merge import SpanChanges
 from verdict.domain.ingest.spans.model import PATIENCE, Bookmark, PendingContent, SpanNode
 from verdict.domain.ingest.spool import RECEIPT_LIFETIME, Receipt, SpoolBatch
-from verdict.domain.ports.ingest import HistoryUpdate, SpanTransaction
+from verdict.domain.ports.ingest import HistoryUpdate, SpanMerge
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.model import Judgment, of_trace
@@ -43,6 +43,14 @@ from verdict.domain.values import to_micros
 
 _LIST_PRICES = PriceTable()
 _RECOMPUTED_AT_ONCE = 100
+_RECORDS_PER_STEP = 50
+# Traces come first, since the others refer to them.
+_SAVERS: dict[type, Callable[..., Awaitable[list[Outcome]]]] = {
+    CheckedTrace: save_traces,
+    Judgment: save_judgments,
+    SpanRecord: save_spans,
+    AgentRunBundle: save_runs,
+}
 
 
 async def save_records(
@@ -55,14 +63,7 @@ async def save_records(
     """For a write that must commit together with rows of its own, such as a receipt."""
     if origin:
         await note_import(tx, tenant_id, origin)
-    records = await _under_stored_ids(tx, tenant_id, records)
-    # Traces come first, since the others refer to them.
-    savers: dict[type, Callable[..., Awaitable[list[Outcome]]]] = {
-        CheckedTrace: partial(save_traces, prices=prices),
-        Judgment: save_judgments,
-        SpanRecord: save_spans,
-        AgentRunBundle: save_runs,
-    }
+    savers = {**_SAVERS, CheckedTrace: partial(save_traces, prices=prices)}
     outcomes = {}
     for kind, save in savers.items():
         if same := [record for record in records if type(record) is kind]:
@@ -334,6 +335,19 @@ class SqlIngestRepository:
         async with self._database.write(tenant_id) as tx:
             return await save_records(tx, tenant_id, records, self._prices, self._origin)
 
+    async def write_imported(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
+        async with self._database.read() as tx:
+            records = await _under_stored_ids(tx, tenant_id, records)
+        order = [at for kind in _SAVERS for at, record in enumerate(records) if type(record) is kind]
+
+        def save(first: int, tx: Transaction) -> Awaitable[list[Outcome]]:
+            some = [records[at] for at in order[first : first + _RECORDS_PER_STEP]]
+            return save_records(tx, tenant_id, some, self._prices, self._origin)
+
+        steps = (partial(save, first) for first in range(0, len(order), _RECORDS_PER_STEP))
+        outcomes = chain.from_iterable(await write_steps(self._database, tenant_id, steps))
+        return [outcome for _, outcome in sorted(zip(order, outcomes, strict=True))]
+
     async def recompute(
         self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
     ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
@@ -380,10 +394,11 @@ class SqlIngestRepository:
             )
             return receipt
 
-    @asynccontextmanager
-    async def write_spans(self, tenant_id: str) -> AsyncIterator[SpanTransaction]:
-        async with self._database.write(tenant_id) as tx:
-            yield _Write(tx, tenant_id, self._origin)
+    async def write_spans(self, tenant_id: str, merges: Sequence[SpanMerge]) -> list[SpanChanges]:
+        def run(merge: SpanMerge, tx: Transaction) -> Awaitable[SpanChanges]:
+            return merge(_Write(tx, tenant_id, self._origin))
+
+        return await write_steps(self._database, tenant_id, (partial(run, merge) for merge in merges))
 
     async def bookmark(self, tenant_id: str, reading: str) -> str | None:
         async with self._database.read() as tx:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -29,8 +29,8 @@ from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import Trace
 from verdict.domain.values import LOCAL_TENANT
 
-# A batch ends at about this much text, so memory and the time that other writers wait stay bounded.
-BATCH_CHARACTERS = 500_000
+# A batch ends at about this much text, so memory stays bounded.
+BATCH_CHARACTERS = 4_000_000
 CHARACTERS_PER_ROW = 2_000
 
 REFUSALS = {
@@ -51,14 +51,16 @@ def prepare(gate: Sanitizer, prices: Prices, record: Record, tenant_id: str | No
     return CheckedTrace(record, check_trace(record))
 
 
-async def commit(writer: IngestRepository, records: Sequence[Prepared]) -> list[Outcome]:
-    """One transaction for each tenant among the records."""
+async def commit(
+    write: Callable[[str, Sequence[Prepared]], Awaitable[list[Outcome]]], records: Sequence[Prepared]
+) -> list[Outcome]:
+    """One write for each tenant among the records."""
     positions: dict[str, list[int]] = defaultdict(list)
     for position, record in enumerate(records):
         positions[record.tenant_id or LOCAL_TENANT].append(position)
     outcomes: dict[int, Outcome] = {}
     for tenant_id, own in positions.items():
-        written = await writer.write(tenant_id, [records[position] for position in own])
+        written = await write(tenant_id, [records[position] for position in own])
         outcomes.update(zip(own, written, strict=True))
     return [outcomes[position] for position in range(len(records))]
 
@@ -78,7 +80,7 @@ class Ingest:
         return prepare(self._gate, self.prices, record, tenant_id)
 
     async def commit(self, records: Sequence[Prepared]) -> list[Outcome]:
-        return await commit(self._repository, records)
+        return await commit(self._repository.write, records)
 
     async def store(self, records: Iterable[Record], tenant_id: str | None = None) -> list[Outcome]:
         return await self.commit([self.prepare(record, tenant_id) for record in records])
@@ -141,7 +143,7 @@ class Ingest:
 
     async def _commit_batch(self, batch: _Batch, summary: ImportSummary) -> None:
         records = [record for item in batch if isinstance(item, tuple) for record in item[1]]
-        outcomes = iter(await self.commit(records))
+        outcomes = iter(await commit(self._repository.write_imported, records))
         if records:
             summary.import_id = self.import_id
         for item in batch:

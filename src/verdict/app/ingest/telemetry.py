@@ -27,6 +27,8 @@ from verdict.domain.ports.ingest import IngestRepository, SpanTransaction
 from verdict.domain.values import LOCAL_TENANT, utc_now
 
 _RECENT_ROOTS = 1000
+# Another writer waits for at most one merge of this much text.
+_MERGE_CHARACTERS = 400_000
 
 
 class SpanBatch(Struct):
@@ -40,7 +42,6 @@ class SpanBatch(Struct):
     others: list[ImportItem] = []
     bookmark: Bookmark | None = None
     size: int = 0
-    is_last: bool = False
 
 
 class _Tally(Struct):
@@ -75,10 +76,9 @@ class TelemetryImport:
         """
         summary, tally = ImportSummary(), _Tally()
         batches = batches_of(items, SpanSanitizer(partial(self._ingest.prepare, tenant_id=tenant_id), scope))
-        batch = SpanBatch()
-        while not batch.is_last:
-            batch = await asyncio.to_thread(next, batches)
-            await self._store(batch, tenant_id, summary, tally)
+        groups = _groups(batches)
+        while group := await asyncio.to_thread(next, groups, None):
+            await self._store(group, tenant_id, summary, tally)
             on_progress(summary)
         summary.notes += _notes(tally)
         return summary
@@ -86,30 +86,48 @@ class TelemetryImport:
     async def import_batches(self, batches: Iterable[SpanBatch], tenant_id: str | None) -> ImportSummary:
         """For batches that were made elsewhere."""
         summary = ImportSummary()
-        for batch in batches:
-            await self._store(batch, tenant_id, summary, _Tally())
+        for group in _groups(batches):
+            await self._store(group, tenant_id, summary, _Tally())
         return summary
 
     async def _store(
-        self, batch: SpanBatch, tenant_id: str | None, summary: ImportSummary, tally: _Tally
+        self, group: list[SpanBatch], tenant_id: str | None, summary: ImportSummary, tally: _Tally
     ) -> None:
-        if batch.others:
-            summary.add(await self._ingest.import_all(batch.others, tenant_id))
-        if batch.sightings or batch.parcels or batch.bookmark:
-            _count(batch, await self._commit(batch, tenant_id or LOCAL_TENANT), summary, tally)
+        if others := [item for batch in group for item in batch.others]:
+            summary.add(await self._ingest.import_all(others, tenant_id))
+        group = [batch for batch in group if batch.sightings or batch.parcels or batch.bookmark]
+        merges = [partial(self._merge, batch) for batch in group]
+        written = await self._repository.write_spans(tenant_id or LOCAL_TENANT, merges)
+        for batch, changes in zip(group, written, strict=True):
+            _count(batch, changes, summary, tally)
             summary.import_id = self._ingest.import_id
 
-    async def _commit(self, batch: SpanBatch, tenant_id: str) -> SpanChanges:
-        async with self._repository.write_spans(tenant_id) as ledger:
-            tree, sightings = await _gather(ledger, [*batch.roots, *batch.sightings], batch.parcels)
-            waiting = await ledger.parcels([node.span for node in tree.changed()])
-            settlement = SpanMerger(tree, sightings, [*waiting, *batch.parcels], self._ingest.prices)
-            settlement.settle_calls(await ledger.traces(settlement.traces_needed()))
-            settlement.settle_runs(await ledger.runs(settlement.runs_needed()))
-            await ledger.save(settlement.changes, self._clock())
-            if batch.bookmark:
-                await ledger.keep(batch.bookmark)
+    async def _merge(self, batch: SpanBatch, ledger: SpanTransaction) -> SpanChanges:
+        tree, sightings = await _gather(ledger, [*batch.roots, *batch.sightings], batch.parcels)
+        waiting = await ledger.parcels([node.span for node in tree.changed()])
+        settlement = SpanMerger(tree, sightings, [*waiting, *batch.parcels], self._ingest.prices)
+        settlement.settle_calls(await ledger.traces(settlement.traces_needed()))
+        settlement.settle_runs(await ledger.runs(settlement.runs_needed()))
+        await ledger.save(settlement.changes, self._clock())
+        if batch.bookmark:
+            await ledger.keep(batch.bookmark)
         return settlement.changes
+
+
+def _groups(batches: Iterable[SpanBatch]) -> Iterator[list[SpanBatch]]:
+    """The batches that share a transaction, unless another writer is waiting."""
+    group: list[SpanBatch] = []
+    try:
+        for batch in batches:
+            group.append(batch)
+            if batch.bookmark or sum(each.size for each in group) >= BATCH_CHARACTERS:
+                yield group
+                group = []
+    except Exception:
+        if group:
+            yield group
+        raise
+    yield group
 
 
 async def _gather(
@@ -149,14 +167,13 @@ def batches_of(items: Iterable[TelemetryItem], spotter: SpanSanitizer) -> Iterat
     try:
         for item in items:
             _add(batch, item, spotter, roots)
-            if batch.bookmark or batch.size >= BATCH_CHARACTERS:
+            if batch.bookmark or batch.size >= _MERGE_CHARACTERS:
                 yield batch
                 batch = SpanBatch()
     except Exception:
         # What was read before a source broke is still good.
         yield batch
         raise
-    batch.is_last = True
     yield batch
 
 

@@ -1,7 +1,6 @@
 """The repository that commits new records and remembers what was imported."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Protocol
 
@@ -41,6 +40,7 @@ class SpanTransaction(Protocol):
     async def keep(self, bookmark: Bookmark) -> None: ...
 
 
+SpanMerge = Callable[[SpanTransaction], Awaitable[SpanChanges]]
 # Makes the part of a tool's output that is kept, as it is read, so that the rest is never held.
 Excerpt = Callable[[str], str]
 
@@ -62,6 +62,9 @@ class IngestRepository(Protocol):
     async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
         """Commits all of the records or none. A known ID is updated. Outcomes are in the records' order."""
 
+    async def write_imported(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
+        """Like `write`, but it commits in parts if other writers are waiting, and a table's row finds its call."""
+
     def recompute(
         self, tenant_id: str, derive: Callable[[Trace], CheckedTrace]
     ) -> AsyncIterator[list[tuple[CheckedTrace, CheckedTrace]]]:
@@ -79,8 +82,8 @@ class IngestRepository(Protocol):
     ) -> Receipt:
         """Stores the records with their receipt. If the ID has a receipt, returns that and stores nothing."""
 
-    def write_spans(self, tenant_id: str) -> AbstractAsyncContextManager[SpanTransaction]:
-        """Commits unless the block raises."""
+    async def write_spans(self, tenant_id: str, merges: Sequence[SpanMerge]) -> list[SpanChanges]:
+        """Commits each merge whole or not at all, and lets waiting writers in between them."""
 
     async def bookmark(self, tenant_id: str, reading: str) -> str | None:
         """Where an interrupted reading stopped."""

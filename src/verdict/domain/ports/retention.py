@@ -37,4 +37,4 @@ class RetentionRepository(Protocol):
         """What the import added, and whatever would keep its source from being imported again."""
 
     async def scrub(self, compact: bool | None) -> Scrub:
-        """`compact` rewrites a store of any size, while writers wait. None does so for SQLite only."""
+        """`compact` rewrites a store of any size, while writers wait. None does so for a small SQLite file."""

@@ -13,6 +13,7 @@ from verdict.domain.jobs import Job, Pruned, Schedule
 from verdict.domain.traces.retention import SECRET_VARIABLE, DeletionPreview, selection_text
 from verdict.domain.values import utc_now
 from verdict.entrypoints.context import RequestContext
+from verdict.entrypoints.sdk.records import store_overflow
 
 
 class PrunePreview(Struct, frozen=True):
@@ -71,6 +72,7 @@ async def schedule_retention(
 
 async def preview_erasure(context: RequestContext, user_id: str | None, where: str | None) -> ErasurePreview:
     query = _selection(user_id, where)
+    await store_overflow(context.services)
     matching = await context.services.retention.preview_delete(context.tenant_id, query)
     return ErasurePreview(await context.offer("erase", query, _counts(matching), matching.traces), matching)
 
@@ -81,6 +83,7 @@ async def erase(
     """The result is a Pruned."""
     query, retention = _selection(user_id, where), context.services.retention
     approval = await context.approval("erase", query, preview_id, dict[str, int])
+    await store_overflow(context.services)
     matching = await retention.preview_delete(context.tenant_id, query)
     await _refuse_more(context, approval.preview_id, approval.limits, matching)
 

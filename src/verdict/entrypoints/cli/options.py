@@ -113,5 +113,5 @@ compact = click.option(
     "--compact/--no-compact",
     default=None,
     help="Rewrite the store's files, so that no deleted text stays in them. Writers wait meanwhile. "
-    "It is the default, except for pruning PostgreSQL.",
+    "It is the default for delete, and for pruning a SQLite store of up to 32 MiB.",
 )

@@ -18,7 +18,7 @@ _ADVICE = {
     Scrub.STORE_BUSY: "Deleted text may remain in the store's files, which were in use or short of disk space. "
     "Run this command again to clean them.",
     Scrub.NEEDS_COMPACTING: "Stray copies of deleted text may remain in the store's file, which was not rewritten. "
-    "Run this command again without --no-compact, when writers can wait.",
+    "Run this command again with --compact, when writers can wait.",
 }
 
 
@@ -95,7 +95,7 @@ def prune_command(
         preview = with_services(storage, lambda services: services.retention.preview_prune(tenant_id, cutoff))
         show_preview(preview, as_json)
     else:
-        with_services(storage, lambda services: store_overflow(services, storage))
+        with_services(storage, store_overflow)
         run_deletion(
             storage, lambda retention, show: retention.prune(tenant_id, cutoff, show), compact, as_json
         )
@@ -152,7 +152,7 @@ def delete_command(
         raise click.UsageError("Give --user-id, --where or both")
     query = selection_text(user_id, where, redaction_secret)
     # What an outage left on this machine would otherwise be stored after the deletion.
-    with_services(storage, lambda services: store_overflow(services, storage))
+    with_services(storage, store_overflow)
     preview = with_services(storage, lambda services: services.retention.preview_delete(tenant_id, query))
     if user_id and not redaction_secret:
         warn(

@@ -41,7 +41,7 @@ def preparer(
 async def commit_records(services: Services, records: Sequence[Prepared]) -> list[Outcome]:
     from verdict.app.ingest.records import commit
 
-    return await commit(services.ingest_repository, records)
+    return await commit(services.ingest_repository.write, records)
 
 
 def redaction_policy(mode: str, secret: str | None, rules: object) -> "RedactionPolicy":
@@ -66,8 +66,8 @@ def overflow_builder(url: str) -> Callable[[], Overflow] | None:
     return partial(Overflow, overflow_folder(os.path.realpath(path.expanduser()))) if path else None
 
 
-async def store_overflow(services: Services, url: str) -> None:
+async def store_overflow(services: Services) -> None:
     """Stores what this user's applications left waiting, so that a deletion reaches it too."""
-    if build := overflow_builder(url):
+    if build := overflow_builder(services.database.url):
         await services.open()
         await build().deliver(partial(commit_records, services))

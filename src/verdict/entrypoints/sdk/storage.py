@@ -73,7 +73,10 @@ class Storage:
     def close(self) -> None:
         """Refuses new work, writes what was accepted, then stops the worker and lets go of the store."""
         if self._owes_scrub and not self._outbox.closed:
-            self._run(lambda services: services.retention.scrub())
+            # An application must not lock the PostgreSQL tables that others share.
+            self._run(
+                lambda services: services.retention.scrub(compact=services.database.dialect.name == "sqlite")
+            )
         self._outbox.close()
 
     def insert_trace(self, trace: Trace, *, replace: bool = False) -> None:

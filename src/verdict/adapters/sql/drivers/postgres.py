@@ -54,6 +54,10 @@ _PLANS_BY_VALUE = {"plan_cache_mode": "force_custom_plan", "jit": "off", "parall
 _PLANS_BY_KEY = "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off"
 # Other writes repeat a statement for each row, and should not plan it each time.
 _PLANS_KEPT = "SET LOCAL plan_cache_mode = auto"
+_WAITING_WRITERS = (
+    "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' GROUP BY database, classid, objid "
+    "HAVING bool_or(pid = pg_backend_pid()) AND NOT bool_and(granted)"
+)
 
 
 class PostgresTransaction:
@@ -116,7 +120,7 @@ class PostgresDatabase:
 
     def __init__(self, dsn: str, *, min_pool: int = 1, max_pool: int = 8, busy_seconds: float = 30) -> None:
         self.location = re.sub(r"//.*@", "//", dsn).partition("?")[0]
-        self.dsn = dsn
+        self.url = dsn
         self._sizes = min_pool, max_pool
         self._busy_seconds = busy_seconds
         self._pool: asyncpg.Pool[Any] | None = None
@@ -138,6 +142,9 @@ class PostgresDatabase:
         async with self._transaction(await self._opened(), _WRITE, plans) as tx:
             await tx.lock(f"/{lock}/{tenant_id}")
             yield tx
+
+    async def has_waiting_writer(self, tx: Transaction) -> bool:
+        return bool(await tx.fetch(_WAITING_WRITERS))
 
     async def close(self) -> None:
         pool, self._pool = self._pool, None
@@ -161,7 +168,7 @@ class PostgresDatabase:
         try:
             with self._explained():
                 return await asyncpg.create_pool(
-                    connect=partial(self._connect, read_url(self.dsn)),
+                    connect=partial(self._connect, read_url(self.url)),
                     reset=_leave_as_is,
                     # With a minimum, the pool logs a traceback for each try to refill it during an outage.
                     min_size=0,

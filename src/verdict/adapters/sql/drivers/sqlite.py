@@ -6,7 +6,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -65,11 +65,31 @@ _PASSING_FAULTS = {
 }
 
 
+class _WaitSignal:
+    """SQLite keeps no queue for its lock, so a writer that waits touches the log's index for the holder to see."""
+
+    def __init__(self, store: Path | None) -> None:
+        self._file = f"{os.path.realpath(store)}-shm" if store else ""
+
+    def send(self) -> None:
+        with suppress(OSError):
+            os.utime(self._file)
+
+    def last_sent(self) -> int:
+        try:
+            return Path(self._file).stat().st_mtime_ns if self._file else 0
+        except OSError:
+            return 0
+
+
 class SqliteTransaction:
     dialect = SQLITE
 
-    def __init__(self, connection: aiosqlite.Connection | BlockingConnection, busy_seconds: float) -> None:
+    def __init__(
+        self, connection: aiosqlite.Connection | BlockingConnection, busy_seconds: float, signal: _WaitSignal
+    ) -> None:
         self.connection = connection
+        self._signal = signal
         self._busy_seconds = busy_seconds
 
     async def fetch(self, sql: str, *params: Any) -> Sequence[Row]:
@@ -111,6 +131,7 @@ class SqliteTransaction:
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY or waited >= self._busy_seconds:
                     raise
+            self._signal.send()
             pause = min(max(waited / 16, _SHORTEST_PAUSE), _LONGEST_PAUSE)
             waited += pause
             await asyncio.sleep(pause)
@@ -129,6 +150,7 @@ class SqliteDatabase:
     ) -> None:
         self.path = path and path.expanduser().absolute()
         self.location = str(path or "memory://")
+        self.url = str(self.path or "memory://")
         self._create = create
         self._blocking = blocking
         self._busy_seconds = busy_seconds
@@ -137,6 +159,8 @@ class SqliteDatabase:
         self._opening = asyncio.Lock()
         self._writing = asyncio.Lock()
         self._reading = asyncio.Semaphore(_READERS)
+        self._signal = _WaitSignal(self.path)
+        self._signal_seen = self._queued_writers = 0
 
     async def open(self) -> None:
         await self._opened()
@@ -161,13 +185,21 @@ class SqliteDatabase:
 
     @asynccontextmanager
     async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
-        async with self._writing:
-            # SQLite would go on committing to a file that was deleted, where nobody could read it.
-            if self._writer and self.path and not os.path.exists(self.path):  # noqa: PTH110 (never raises)
-                await self._disconnect()
-            writer = await self._opened()
-            async with self._transaction(writer, "BEGIN IMMEDIATE"):
-                yield writer
+        self._queued_writers += 1
+        try:
+            async with self._writing:
+                # SQLite would go on committing to a file that was deleted, where nobody could read it.
+                if self._writer and self.path and not os.path.exists(self.path):  # noqa: PTH110 (never raises)
+                    await self._disconnect()
+                writer = await self._opened()
+                async with self._transaction(writer, "BEGIN IMMEDIATE"):
+                    yield writer
+        finally:
+            self._queued_writers -= 1
+
+    async def has_waiting_writer(self, tx: Transaction) -> bool:
+        seen, self._signal_seen = self._signal_seen, self._signal.last_sent()
+        return self._queued_writers > 1 or self._signal_seen != seen
 
     async def close(self) -> None:
         async with self._writing:
@@ -222,7 +254,7 @@ class SqliteDatabase:
             connection = BlockingConnection(database) if self._blocking else await _threaded(database)
             await connection.create_function("regexp", 2, _matches, deterministic=True)
             await connection.create_function("has_words", 2, sqlite_words.has_words, deterministic=True)
-        return SqliteTransaction(connection, self._busy_seconds)
+        return SqliteTransaction(connection, self._busy_seconds, self._signal)
 
     @asynccontextmanager
     async def _transaction(self, tx: SqliteTransaction, begin: str) -> AsyncIterator[None]:

@@ -76,6 +76,8 @@ def _before(cutoff: int) -> Filter:
     return filters.where("started_at", "<", cutoff)
 
 
+# Writers wait while a file is rewritten, so pruning rewrites only one that takes a moment.
+_QUICKLY_COMPACTED_BYTES = 32 * 2**20
 _MERGE_PAGES = 500
 _LOCK_SECONDS = 30
 # A checkpoint holds up writers while it waits for readers, so it waits briefly and tries again.
@@ -83,6 +85,9 @@ _CHECKPOINT_MILLISECONDS = 200
 _CHECKPOINT_ATTEMPTS = 10
 _POSTGRES_ATTEMPTS = 100
 _POSTGRES_PAUSE_SECONDS = 0.1
+_USED_BYTES = """
+    SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
+"""
 _TABLES = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname = current_schema()"
 _OLDER_TRANSACTIONS = """
     SELECT 1 FROM pg_stat_activity
@@ -282,7 +287,7 @@ class SqlRetentionRepository:
         database = self._database
         if isinstance(database, SqliteDatabase):
             if database.path:
-                return await asyncio.to_thread(_scrub_sqlite, database.path, compact is not False)
+                return await asyncio.to_thread(_scrub_sqlite, database.path, compact)
         elif compact:
             return await _rewrite_tables(database)
         return Scrub.NOT_A_FILE
@@ -293,12 +298,9 @@ async def _rewrite_tables(database: Database) -> Scrub:
     # Loaded only now, since a SQLite store needs no driver.
     import asyncpg
 
-    from verdict.adapters.sql.drivers.postgres import PostgresDatabase
-
-    assert isinstance(database, PostgresDatabase)
     async with database.read() as tx:
         tables = [name for (name,) in await tx.fetch(_TABLES)]
-    target = read_url(database.dsn)
+    target = read_url(database.url)
 
     async def is_settled() -> bool:
         async with connection.transaction():
@@ -345,11 +347,13 @@ async def _eventually(succeeds: Callable[[], Awaitable[bool]]) -> bool:
     return False
 
 
-def _scrub_sqlite(path: Path, compact: bool) -> Scrub:
+def _scrub_sqlite(path: Path, compact: bool | None) -> Scrub:
     try:
         with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as connection:
             connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
             _merge_search_index(connection)
+            if compact is None:
+                compact = connection.execute(_USED_BYTES).fetchone()[0] <= _QUICKLY_COMPACTED_BYTES
             if compact:
                 connection.execute("VACUUM")
             if not _empty_log(connection):
