@@ -34,7 +34,7 @@ _COMMANDS = {
     "report": "compare",
     "schedule": "schedule",
     "service": "schedule",
-    "shipper": "receivers",
+    "shipper": "shipper",
 }
 _OWN_FLAGS = ("--help", "-h", "--version")
 
@@ -44,7 +44,10 @@ _OWN_FLAGS = ("--help", "-h", "--version")
 def cli() -> None:
     """Verdict tells you when your LLM application's behaviour changed.
 
-    Without a command, it serves the dashboard and opens it. New here? Try: verdict demo
+    To see how on made-up traffic, run `verdict demo`. Without a command, Verdict serves the dashboard and
+    opens it in a browser.
+
+    Verdict keeps its data in a store: a SQLite file or a PostgreSQL database. One stored LLM call is a trace.
     """
 
 
@@ -58,7 +61,7 @@ def main() -> None:
 
 
 def alias() -> None:
-    """`verdict-NAME` is `verdict NAME`."""
+    """Runs a script named `verdict-NAME` as `verdict NAME`."""
     _run([Path(sys.argv[0]).stem.removeprefix("verdict-"), *sys.argv[1:]])
 
 

@@ -1,4 +1,4 @@
-"""`verdict cluster`. Success or not, each subcommand prints one JSON document."""
+"""The `cluster` commands. Each prints one JSON document, whether it succeeds or fails."""
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -9,9 +9,10 @@ import click
 
 from verdict.domain.clusters.model import ClusterError
 from verdict.domain.errors import InputError, MissingExtraError, VerdictError
-from verdict.domain.values import checked_id
+from verdict.domain.values import checked_id, clean_text
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say, warn
+from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.app.clusters.queries import Clusters
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _SCHEMA = "verdict-cluster-v1"
 
 
-class _Operator:
+class _Invocation:
     """The flags that come before the subcommand."""
 
     def __init__(self, storage: str, tenant: str, actor: str) -> None:
@@ -33,7 +34,6 @@ class _Operator:
         job: "Callable[[Clusters, Callable[[str], None]], Awaitable[Any]]",
         model_path: Path | None = None,
     ) -> Any:
-        from verdict.entrypoints.cli.running import with_services
 
         with progress("Clusters") as show:
             result = with_services(
@@ -75,8 +75,6 @@ class _JsonGroup(click.Group):
 
 
 def _refuse(code: str, message: str, exit_code: int = 2) -> NoReturn:
-    from verdict.domain.values import clean_text
-
     print_json({"schema": _SCHEMA, "error": code, "message": clean_text(message)})
     say(f"Error: {message}", err=True)
     raise SystemExit(exit_code)
@@ -87,35 +85,39 @@ _model_path = click.option(
     type=click.Path(path_type=Path),
     help="A folder with the embedding model, instead of a download. Also VERDICT_CLUSTER_MODEL_PATH.",
 )
-_cutoff = click.option("--cutoff", **options.TIME, help="The end of the window. [default: now]")
+_cutoff = click.option("--cutoff", **options.TIME, help="Use traces up to this time. [default: now]")
 _through = click.option(
-    "--through-cutoff", "through", **options.TIME, help="Assign only traces that started by then."
+    "--through-cutoff", "through", **options.TIME, help="Assign only the traces that started by this time."
 )
-_version = click.option("--version", metavar="ID", help="[default: the active version]")
+_version = click.option("--version", metavar="ID", help="The version to use. [default: the active version]")
 
 
 @click.group("cluster", cls=_JsonGroup)
 @options.storage
 @click.option(
-    "--tenant", "--tenant-id", required=True, help="The workspace: __verdict_local__ if you named none."
+    "--tenant",
+    "--tenant-id",
+    required=True,
+    help="The tenant whose traces to cluster. It is __verdict_local__ if you never named one.",
 )
-@click.option("--actor", required=True, help="Who is making the change, for the record.")
+@click.option("--actor", required=True, help="Your name, which is recorded with each change.")
 @options.always_json
 @click.pass_context
 def cluster_command(context: click.Context, storage: str, tenant: str, actor: str) -> None:
-    """Keep versions of named intents to compare and monitor by.
+    """Group traces into clusters by what was asked.
 
-    The usual order is fit, inspect, then activate.
+    Comparisons and monitors can then look at each kind of request apart. A version is one set of clusters:
+    `fit` makes one, `inspect` shows it, and `activate` puts it to use.
     """
-    context.obj = _Operator(storage, tenant, actor)
+    context.obj = _Invocation(storage, tenant, actor)
 
 
 @cluster_command.command()
 @click.option("--limit", default=1000, show_default=True, help="How many of the newest traces to look at.")
 @click.pass_obj
-def normalize(by: _Operator, limit: int) -> None:
-    """Report which traces each strategy can use."""
-    by.run(lambda clusters, _: clusters.fitting.survey(by.tenant, limit))
+def normalize(call: _Invocation, limit: int) -> None:
+    """See which traces each clustering strategy can use."""
+    call.run(lambda clusters, _: clusters.fitting.survey(call.tenant, limit))
 
 
 @cluster_command.command()
@@ -123,33 +125,39 @@ def normalize(by: _Operator, limit: int) -> None:
     "--strategy",
     type=click.Choice(["explicit", "semantic", "hybrid"]),
     required=True,
-    help="By intent key; by meaning (experimental); or by key where there is one (experimental).",
+    help="explicit groups by the key given to verdict.intent_context(), semantic by meaning (experimental), "
+    "and hybrid by key where there is one and else by meaning (experimental).",
 )
-@click.option("--target-workload", help="Only this workload. [default: all but Verdict's own]")
+@click.option(
+    "--target-workload",
+    help="Use only the traces with this workload label. [default: all but Verdict's own calls]",
+)
 @_cutoff
-@click.option("--lookback-days", default=90, show_default=True, help="The length of the window.")
+@click.option("--lookback-days", default=90, show_default=True, help="How many days of traces to use.")
 @options.embedder
 @click.option(
-    "--sampling/--no-sampling", default=True, help="Sample a window that is too large, or refuse it."
+    "--sampling/--no-sampling",
+    default=True,
+    help="If there are too many traces, use a sample of them, or else fail.",
 )
 @_model_path
 @click.pass_obj
-def fit(by: _Operator, /, strategy: str, embedder: str, model_path: Path | None, **window: Any) -> None:
-    """Make a version from recent traces."""
+def fit(call: _Invocation, /, strategy: str, embedder: str, model_path: Path | None, **window: Any) -> None:
+    """Make a version of the clusters from recent traces."""
     from verdict.app.clusters.fitting import FitRequest
     from verdict.domain.clusters.model import Strategy
 
     request = FitRequest(Strategy(strategy), lexical=embedder == "hashing", **window)
-    by.run(lambda clusters, show: clusters.fitting.fit(by.tenant, by.actor, request, show), model_path)
+    call.run(lambda clusters, show: clusters.fitting.fit(call.tenant, call.actor, request, show), model_path)
 
 
 @cluster_command.command()
 @_cutoff
 @_model_path
 @click.pass_obj
-def refit(by: _Operator, cutoff: datetime | None, model_path: Path | None) -> None:
-    """Make a successor to the active version."""
-    by.run(lambda clusters, show: clusters.fitting.refit(by.tenant, by.actor, cutoff, show), model_path)
+def refit(call: _Invocation, cutoff: datetime | None, model_path: Path | None) -> None:
+    """Make a new version with the active one's settings."""
+    call.run(lambda clusters, show: clusters.fitting.refit(call.tenant, call.actor, cutoff, show), model_path)
 
 
 @cluster_command.command()
@@ -158,11 +166,11 @@ def refit(by: _Operator, cutoff: datetime | None, model_path: Path | None) -> No
 @click.option("--limit", type=int, help="Stop after this many traces. The next run carries on.")
 @_model_path
 @click.pass_obj
-def assign(by: _Operator, /, version: str | None, model_path: Path | None, **bounds: Any) -> None:
-    """Give new traces their cluster, without refitting."""
-    by.run(
+def assign(call: _Invocation, /, version: str | None, model_path: Path | None, **bounds: Any) -> None:
+    """Put new traces into the existing clusters."""
+    call.run(
         lambda clusters, show: clusters.lifecycle.assign(
-            by.tenant, by.actor, version, **bounds, progress=show
+            call.tenant, call.actor, version, **bounds, progress=show
         ),
         model_path,
     )
@@ -172,14 +180,22 @@ def assign(by: _Operator, /, version: str | None, model_path: Path | None, **bou
 @_version
 @_model_path
 @click.pass_obj
-def validate(by: _Operator, version: str | None, model_path: Path | None) -> None:
-    """Check a version's gates. Exit 1 if it does not pass."""
-    if not by.run(lambda clusters, _: clusters.lifecycle.validate(by.tenant, version), model_path).passed:
+def validate(call: _Invocation, version: str | None, model_path: Path | None) -> None:
+    """Check that a version is fit to activate.
+
+    It exits with 1 if a check fails.
+    """
+    if not call.run(lambda clusters, _: clusters.lifecycle.validate(call.tenant, version), model_path).passed:
         raise SystemExit(1)
 
 
-@click.option("--version", metavar="ID", required=True)
-@click.option("--expected-generation", type=int, required=True, help="As inspect shows it: 0 at first.")
+@click.option("--version", metavar="ID", required=True, help="The version to make active.")
+@click.option(
+    "--expected-generation",
+    type=int,
+    required=True,
+    help="The generation that `inspect` shows, 0 at first. It guards against overwriting someone else's change.",
+)
 @_through
 @_model_path
 @click.pass_context
@@ -190,50 +206,57 @@ def _switch(
     through: datetime | None,
     model_path: Path | None,
 ) -> None:
-    by: _Operator = context.obj
+    call: _Invocation = context.obj
     switch: Any = context.info_name
-    by.run(
+    call.run(
         lambda clusters, show: clusters.lifecycle.switch(
-            by.tenant, by.actor, switch, version, expected_generation, through=through, progress=show
+            call.tenant, call.actor, switch, version, expected_generation, through=through, progress=show
         ),
         model_path,
     )
 
 
-_activate = cluster_command.command("activate", help="Assign, validate, and make a version the active one.")(
+_activate = cluster_command.command("activate", help="Put a version to use, after assigning and validating.")(
     _switch
 )
 cluster_command.add_command(
     click.Command(
-        "rollback", callback=_switch, params=_activate.params, help="Return to a once-active version."
+        "rollback",
+        callback=_switch,
+        params=_activate.params,
+        help="Return to a version that was active before.",
     )
 )
 
 
 @cluster_command.command()
 @click.option("--cluster-id", required=True, help="The cluster's ID, or its present name.")
-@click.option("--display-name", required=True)
+@click.option("--display-name", required=True, help="The new name.")
 @click.pass_obj
-def rename(by: _Operator, cluster_id: str, display_name: str) -> None:
-    """Name a cluster, in every version that has it."""
-    by.run(lambda clusters, _: clusters.lifecycle.rename(by.tenant, by.actor, cluster_id, display_name))
+def rename(call: _Invocation, cluster_id: str, display_name: str) -> None:
+    """Rename a cluster, in every version that has it."""
+    call.run(lambda clusters, _: clusters.lifecycle.rename(call.tenant, call.actor, cluster_id, display_name))
 
 
 @cluster_command.command()
-@click.option("--version", metavar="ID", help="[default: the active version, else the newest]")
-@click.option("--identity-limit", default=250, show_default=True)
-@click.option("--identity-offset", default=0)
-@click.option("--assignment-limit", default=30, show_default=True)
-@click.option("--assignment-offset", default=0)
-@click.option("--event-limit", default=30, show_default=True)
-@click.option("--event-offset", default=0)
+@click.option(
+    "--version", metavar="ID", help="The version to show. [default: the active version, else the newest]"
+)
+@click.option("--identity-limit", default=250, show_default=True, help="How many clusters to show.")
+@click.option("--identity-offset", default=0, help="How many clusters to skip.")
+@click.option(
+    "--assignment-limit", default=30, show_default=True, help="How many traces' assignments to show."
+)
+@click.option("--assignment-offset", default=0, help="How many assignments to skip.")
+@click.option("--event-limit", default=30, show_default=True, help="How many past changes to show.")
+@click.option("--event-offset", default=0, help="How many past changes to skip.")
 @click.option("--trace-id", help="Show only this trace's assignment.")
 @_model_path
 @click.pass_obj
 def inspect(
-    by: _Operator, /, version: str | None, trace_id: str | None, model_path: Path | None, **pages: int
+    call: _Invocation, /, version: str | None, trace_id: str | None, model_path: Path | None, **pages: int
 ) -> None:
-    """Show the versions, one version's clusters and assignments, and the changes."""
+    """Show the versions, their clusters and past changes."""
     from msgspec.structs import asdict
 
     from verdict.app.clusters.queries import Slice
@@ -243,14 +266,14 @@ def inspect(
     )
 
     async def job(clusters: "Clusters", show: Callable[[str], None]) -> dict[str, Any]:
-        overview = await clusters.segments.overview(by.tenant)
+        overview = await clusters.segments.overview(call.tenant)
         shown: dict[str, Any] = {"version": None, "identities": [], "assignments": []}
         if (version_id := overview.default_version_id if version is None else version) is not None:
-            shown = asdict(await clusters.segments.report(by.tenant, version_id))
+            shown = asdict(await clusters.segments.report(call.tenant, version_id))
             shown["identities"] = shown.pop("clusters")[identities.offset :][: identities.limit]
             shown["assignments"] = await clusters.segments.memberships(
-                by.tenant, version_id, assignments, trace_id
+                call.tenant, version_id, assignments, trace_id
             )
-        return {**asdict(overview), **shown, "events": await clusters.segments.events(by.tenant, events)}
+        return {**asdict(overview), **shown, "events": await clusters.segments.events(call.tenant, events)}
 
-    by.run(job, model_path)
+    call.run(job, model_path)

@@ -1,8 +1,11 @@
 """The `dashboard` and `demo` commands."""
 
+from __future__ import annotations
+
 import os
 import threading
 import webbrowser
+from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
@@ -11,12 +14,15 @@ from verdict.adapters.toml_files import load_redactor
 from verdict.domain.errors import InputError
 from verdict.domain.values import is_loopback
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.output import say
-from verdict.entrypoints.cli.running import check_store
+from verdict.entrypoints.cli.output import print_json, progress, say
+from verdict.entrypoints.cli.running import check_store, with_services
 from verdict.entrypoints.defaults import DEMO_STORAGE
 from verdict.entrypoints.serving import listen, serve, url_of
 from verdict.entrypoints.web.app import Dashboard
 from verdict.entrypoints.web.settings import DashboardSettings
+
+if TYPE_CHECKING:
+    from verdict.entrypoints.services import Services
 
 
 def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
@@ -34,10 +40,20 @@ def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_
 
 @click.command("dashboard")
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a login."
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but a loopback address needs VERDICT_USER, VERDICT_PASS and "
+    "VERDICT_ALLOWED_HOSTS.",
 )
-@click.option("--port", type=options.PORT, default=8000, show_default=True)
-@click.option("--open/--no-open", "open_browser", help="Open it in a browser.")
+@click.option(
+    "--port",
+    type=options.PORT,
+    default=8000,
+    show_default=True,
+    help="The dashboard's port. 0 takes a free one.",
+)
+@click.option("--open/--no-open", "open_browser", help="Open the dashboard in a browser.")
 @options.storage
 @click.option("--db", metavar="PATH", help="A SQLite file, in place of --storage. Also VERDICT_DB.")
 @options.tenant_id
@@ -51,7 +67,10 @@ def dashboard_command(
     db: str | None,
     tenant_id: str,
 ) -> None:
-    """Serve the dashboard and the GraphQL API."""
+    """Browse your calls, alerts and scores in a browser.
+
+    It serves the dashboard and the GraphQL API until you stop it.
+    """
 
     source = context.get_parameter_source("storage")
     if db and source == ParameterSource.COMMANDLINE:
@@ -63,9 +82,21 @@ def dashboard_command(
 
 @click.command("demo")
 @click.option("--serve/--no-serve", default=True, help="Serve the dashboard afterwards.")
-@click.option("--port", type=options.PORT, default=8000, show_default=True)
+@click.option(
+    "--port",
+    type=options.PORT,
+    default=8000,
+    show_default=True,
+    help="The dashboard's port. 0 takes a free one.",
+)
 # Not VERDICT_STORAGE, which names the store for real traffic.
-@click.option("--storage", default=DEMO_STORAGE, show_default=True, metavar="URL")
+@click.option(
+    "--storage",
+    default=DEMO_STORAGE,
+    show_default=True,
+    metavar="URL",
+    help="The store to put the demo's traffic in.",
+)
 @options.tenant_id
 @options.as_json
 def demo_command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool) -> None:
@@ -73,11 +104,8 @@ def demo_command(serve: bool, port: int, storage: str, tenant_id: str, as_json: 
     from verdict.app.drift.compare import CompareRequest
     from verdict.domain.drift.model import Comparison
     from verdict.domain.drift.policy import Monitor
-    from verdict.entrypoints.cli.output import print_json, progress, say
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.comparison import print_comparison
     from verdict.entrypoints.cli.views.monitor import print_first_alarm
-    from verdict.entrypoints.services import Services
 
     async def job(services: Services) -> tuple[Comparison, Monitor]:
         with progress("Making the demo") as show:

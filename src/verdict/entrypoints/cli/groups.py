@@ -9,7 +9,10 @@ from verdict.domain.errors import InputError, VerdictError
 
 
 class LazyGroup(click.Group):
-    """A group that imports a command's module only when it is needed. `agent-file` is `agent_file_command` there."""
+    """A group that imports a command's module only when it is needed.
+
+    The module defines the command `agent-file` as `agent_file_command`.
+    """
 
     def __init__(self, *args: Any, modules: dict[str, str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

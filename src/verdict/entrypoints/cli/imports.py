@@ -1,20 +1,50 @@
 """The `import` commands for files, coding agents' histories, spools and older stores, with `list` and `undo`."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from verdict.domain.ingest.formats import FILE_FORMATS
+from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
+from verdict.domain.ingest.records import Import, ImportSummary
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.groups import LazyGroup
-from verdict.entrypoints.cli.options import together
-from verdict.entrypoints.cli.telemetry import run_telemetry_import
+from verdict.entrypoints.cli.importing import describe, report, run_telemetry_import
+from verdict.entrypoints.cli.output import print_json, progress, say, warn
+from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.app.ingest.histories import RootPreview
     from verdict.domain.ports.prices import Prices
+    from verdict.entrypoints.services import Services
+
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+# The module of this package that defines each subcommand.
+_IMPORTS = {
+    "agent-file": "imports",
+    "datadog": "vendors",
+    "file": "imports",
+    "langfuse": "vendors",
+    "langsmith": "vendors",
+    "legacy-store": "imports",
+    "list": "imports",
+    "local": "imports",
+    "opik": "vendors",
+    "phoenix": "vendors",
+    "receive-otlp": "receivers",
+    "undo": "imports",
+}
+
+
+@click.group("import", cls=LazyGroup, modules=_IMPORTS)
+def import_command() -> None:
+    """Import calls from files, other tools or coding agents."""
 
 
 def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -24,14 +54,15 @@ def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str
     return {name.strip(): column.strip() for name, _, column in pairs}
 
 
-table_flags = together(
+# Each is named after its field of TableOptions.
+_table_flags = options.together(
     click.option(
         "--map",
         "columns",
         multiple=True,
         metavar="FIELD=COLUMN",
         callback=_pairs,
-        help="Tables: read a trace field, prompt, response, latency_s or tags.NAME from a column.",
+        help="Tables: say which column holds a field, such as prompt, response, latency_s or tags.NAME. Repeatable.",
     ),
     click.option(
         "--score",
@@ -39,15 +70,21 @@ table_flags = together(
         multiple=True,
         metavar="NAME=COLUMN",
         callback=_pairs,
-        help="Tables: keep a pass/fail column as a dimension of the evaluator `imported`.",
+        help="Tables: keep a column of pass/fail results as the score NAME of the evaluator `imported`. Repeatable.",
     ),
-    click.option("--decimal", type=click.Choice(["point", "comma"]), help="Tables: settles 1,234."),
+    click.option(
+        "--decimal",
+        type=click.Choice(["point", "comma"]),
+        help="Tables: the decimal mark, for numbers such as 1,234.",
+    ),
     click.option(
         "--date-order",
         type=click.Choice(["day-first", "month-first", "year-first"]),
-        help="Tables: settles 01/02/26.",
+        help="Tables: how to read dates such as 01/02/26.",
     ),
-    click.option("--timezone", default="UTC", show_default=True, help="Tables: for times that name no zone."),
+    click.option(
+        "--timezone", default="UTC", show_default=True, help="Tables: the zone of times that name none."
+    ),
     click.option("--encoding", default="utf-8-sig", help="The encoding of a text file that is not UTF-8."),
     click.option("--started-at", metavar="TIME", help="Tables: the time of rows that have none."),
 )
@@ -61,8 +98,9 @@ table_flags = together(
     type=click.Choice(FILE_FORMATS),
     default="auto",
     show_default=True,
+    help="The file's format. auto tells it from the content.",
 )
-@table_flags
+@_table_flags
 @options.source_scope
 @options.redaction_rules
 @options.prices
@@ -79,12 +117,13 @@ def file_command(
     tenant_id: str | None,
     **table: Any,
 ) -> None:
-    """Import a file, a folder, or - for standard input. Files may be gzipped.
+    """Import calls from a file or a folder.
 
-    Importing one again, under any name, adds nothing. Other options correct its calls.
+    PATH may be a table (such as CSV) or another tool's export, gzipped or not, or - for standard input.
+    Importing a file again, under any name, adds nothing. Importing it again with other options corrects its
+    calls.
     """
     from verdict.adapters.importers.files import FileReader
-    from verdict.domain.ingest.formats import TableOptions
 
     reader = FileReader(file_format, TableOptions(**table), source_scope)
     items = reader.read_stream(sys.stdin.buffer) if str(path) == "-" else reader.read_path(path)
@@ -93,17 +132,18 @@ def file_command(
     )
 
 
-_FOLDER = click.Path(file_okay=False, path_type=Path)
-
-
 @click.command("local")
 @click.option(
     "--claude-root", type=_FOLDER, help="Claude Code's home or projects folder. [default: ~/.claude]"
 )
 @click.option("--codex-root", type=_FOLDER, help="Codex's home or sessions folder. [default: ~/.codex]")
-@click.option("--preview", "--dry-run", is_flag=True, help="Say what would be read. Opens no file or store.")
+@click.option(
+    "--preview", "--dry-run", is_flag=True, help="Only list what would be read. It opens no file or store."
+)
 @click.option("--no-capture-content", is_flag=True, help="Keep counts, names and times, but no text.")
-@click.option("--reread", is_flag=True, help="Read unchanged files too.")
+@click.option(
+    "--reread", is_flag=True, help="Also read the files that have not changed since the last import."
+)
 @options.source_scope
 @options.prices
 @options.redaction_rules
@@ -117,7 +157,7 @@ def local_command(
     no_capture_content: bool,
     reread: bool,
     source_scope: str,
-    prices: "Prices | None",
+    prices: Prices | None,
     redaction_rules: Path | None,
     storage: str,
     tenant_id: str,
@@ -125,16 +165,13 @@ def local_command(
 ) -> None:
     """Import Claude Code and Codex histories as agent runs.
 
-    Run it again at any time: only what changed is read. If a root is named, no other is read.
+    Run it again at any time: only what changed is read. If you name one tool's folder, the other's is not
+    read.
     """
     from verdict.adapters.importers.histories.files import LocalHistoryFiles
     from verdict.adapters.toml_files import load_redactor
     from verdict.app.ingest.histories import HistoryImport, PreviewHistories, ScanOptions
     from verdict.domain.ingest.histories.transcript import Source
-    from verdict.entrypoints.cli.output import print_json, progress
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.services import Services
 
     roots = {Source.CLAUDE_CODE: claude_root, Source.CODEX: codex_root}
     if claude_root or codex_root:
@@ -165,10 +202,8 @@ def local_command(
     report(result.summary, files=result.files, files_read=result.files_read)
 
 
-def _print_preview(found: list["RootPreview"]) -> None:
+def _print_preview(found: list[RootPreview]) -> None:
     from rich.filesize import decimal
-
-    from verdict.entrypoints.cli.output import say, warn
 
     for each in found:
         say(f"{each.source}: {each.root}", bold=True)
@@ -192,17 +227,13 @@ def _print_preview(found: list["RootPreview"]) -> None:
 def agent_file_command(
     path: Path, redaction_rules: Path | None, prices: Any, storage: str, tenant_id: str | None
 ) -> None:
-    """Import the file transport's spool, or one of its segments.
+    """Import the records that the SDK wrote to files.
 
-    The files are left as they are, and importing them again adds nothing.
+    With transport="file", the SDK writes to a folder called a spool. PATH is a spool or one spool file. The
+    files are left as they are, and importing them again adds nothing.
     """
     from verdict.adapters.spool.directory import SpoolImport
     from verdict.adapters.toml_files import load_redactor
-    from verdict.domain.ingest.records import Import, ImportSummary
-    from verdict.entrypoints.cli.output import progress
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.services import Services
 
     items, redactor = SpoolImport(path), load_redactor(redaction_rules)
 
@@ -225,14 +256,13 @@ def agent_file_command(
 def legacy_store_command(
     path: Path, redaction_rules: Path | None, storage: str, tenant_id: str | None
 ) -> None:
-    """Copy a SQLite store of Verdict 0.1.0a19. The old file is only read."""
+    """Import a SQLite store of Verdict 0.1.0a19.
+
+    The old file is only read.
+    """
     from verdict.adapters.importers.legacy_store import open_legacy_store
     from verdict.adapters.toml_files import load_redactor
     from verdict.app.ingest.legacy_store import LegacyCopy
-    from verdict.entrypoints.cli.output import progress, warn
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.services import Services
 
     redactor = load_redactor(redaction_rules)
     with open_legacy_store(path) as source, progress("Copying") as show:
@@ -250,16 +280,16 @@ def legacy_store_command(
 
 @click.command("list")
 @click.option(
-    "--limit", type=click.IntRange(1, 10**6), default=50, show_default=True, help="How many to show."
+    "--limit", type=click.IntRange(1, 10**6), default=50, show_default=True, help="How many imports to show."
 )
 @options.storage
 @options.tenant_id
 @options.as_json
 def list_command(limit: int, storage: str, tenant_id: str, as_json: bool) -> None:
-    """List the imports, newest first, with what each added that is still stored."""
-    from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.cli.telemetry import describe
+    """List past imports, newest first.
+
+    Each line has the import's ID, and what it added that is still stored.
+    """
 
     found = with_services(storage, lambda services: services.retention.imports(tenant_id, limit + 1))
     if as_json:
@@ -275,7 +305,7 @@ def list_command(limit: int, storage: str, tenant_id: str, as_json: bool) -> Non
 
 @click.command("undo")
 @click.argument("import_id", metavar="ID")
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--yes", "-y", is_flag=True, help="Delete without asking first.")
 @options.dry_run
 @options.storage
 @options.tenant_id
@@ -285,12 +315,10 @@ def undo_command(
 ) -> None:
     """Delete what one import added, after a preview.
 
-    Records that it only updated stay as they are. Importing again brings the deleted ones back.
+    `verdict import list` shows each ID. Records that the import only updated stay as they are. Importing
+    again brings the deleted ones back.
     """
-    from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.cli.retention import run_deletion
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.cli.telemetry import describe
 
     found = with_services(storage, lambda services: services.retention.find_import(tenant_id, import_id))
     if dry_run and as_json:
@@ -307,24 +335,3 @@ def undo_command(
     run_deletion(
         storage, lambda retention, show: retention.undo_import(tenant_id, import_id, show), None, as_json
     )
-
-
-_IMPORTS = {
-    "agent-file": "imports",
-    "datadog": "telemetry",
-    "file": "imports",
-    "langfuse": "telemetry",
-    "langsmith": "telemetry",
-    "legacy-store": "imports",
-    "list": "imports",
-    "local": "imports",
-    "opik": "telemetry",
-    "phoenix": "telemetry",
-    "receive-otlp": "receivers",
-    "undo": "imports",
-}
-
-
-@click.group("import", cls=LazyGroup, modules=_IMPORTS)
-def import_command() -> None:
-    """Bring in calls from files, other tools and local histories."""

@@ -9,6 +9,7 @@ import click
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.errors import InputError, VerdictError
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, printable, say
 from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ _export = options.together(
         default="auto",
         show_default=True,
         callback=lambda context, parameter, value: None if value == "auto" else ChatFormat(value),
+        help="The export's format. auto tells it from the content.",
     ),
     options.as_json,
     # Scripts may pass these to every command, but Inspect opens no store.
@@ -37,18 +39,20 @@ _MAKERS = {"claude": "anthropic", "gpt": "openai", "gemini": "google"}
 
 @click.group("inspect")
 def inspect_command() -> None:
-    """Look for change inside a chat export. Nothing is stored."""
+    """Look for a change inside a chat export.
+
+    It reads exports such as ChatGPT's or Claude's. Nothing is stored.
+    """
 
 
 @inspect_command.command()
 @_export
 def detect(export: IO[bytes], chat_format: ChatFormat | None, as_json: bool) -> None:
-    """Name an export's format, and count what it holds."""
+    """Show an export's format, and count what it holds."""
     import asyncio
 
     from verdict.app.drift.inspect import FILE_LIMITS
     from verdict.domain.drift.inspection_wording import contents
-    from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.judges import make_inspect
 
     counts = asyncio.run(make_inspect(FILE_LIMITS).detect(export.read(FILE_LIMITS.bytes + 1), chat_format))
@@ -62,12 +66,24 @@ def detect(export: IO[bytes], chat_format: ChatFormat | None, as_json: bool) -> 
 @inspect_command.command()
 @_export
 @click.option(
-    "--report", type=click.Path(dir_okay=False, path_type=Path), help="Also write Markdown to this file."
+    "--report",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write the report to this file, as Markdown.",
 )
-@click.option("--semantic/--no-semantic", default=False, help="Also compare meaning, on this machine.")
+@click.option(
+    "--semantic/--no-semantic",
+    default=False,
+    help="Also compare what the replies mean, using a model on this machine.",
+)
 @options.embedder
 @click.option("--no-judge", is_flag=True, help="Judge nothing, even if a judge is named.")
-@click.option("--judged-per-window", type=click.IntRange(8, 10_000), default=30, show_default=True)
+@click.option(
+    "--judged-per-window",
+    type=click.IntRange(8, 10_000),
+    default=30,
+    show_default=True,
+    help="How many replies to judge in each of the early, middle and late parts.",
+)
 @click.option("--yes", is_flag=True, help="Send redacted text to the judge without asking.")
 @judge_flags
 @limit_flags
@@ -96,7 +112,6 @@ def analyze(
     from verdict.app.drift.inspect import FILE_LIMITS
     from verdict.domain.drift.inspection_wording import markdown
     from verdict.domain.scores.planning import RunLimits
-    from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.judges import inspect_judge, make_inspect
 
     if report and report.resolve() == Path(export.name).resolve():
@@ -126,7 +141,6 @@ def analyze(
 
 def _confirm(plan: "JudgePlan", already: bool) -> bool:
     from verdict.domain.drift.inspection_wording import offer
-    from verdict.entrypoints.cli.output import printable, say
 
     if plan.obstacle:
         raise InputError(plan.obstacle)

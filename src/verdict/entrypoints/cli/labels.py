@@ -1,5 +1,7 @@
 """The `label`, `calibrate` and `pass-rates` commands."""
 
+from __future__ import annotations
+
 import csv
 import io
 from pathlib import Path
@@ -9,10 +11,14 @@ import click
 
 from verdict.domain.errors import InputError, VerdictError
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.importing import report
+from verdict.entrypoints.cli.output import print_json, printable, say, warn
 from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags
+from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.domain.scores.calibration import Calibration
+    from verdict.entrypoints.services import Services
 
 
 # The most that a spreadsheet's cell holds.
@@ -21,23 +27,33 @@ _CELL_CHARACTERS = 32_000
 
 @click.group("label")
 def label_command() -> None:
-    """Collect people's labels, which measure and correct a judge."""
+    """Collect people's labels, to check a judge against.
+
+    A label is a person's answer to a question that a judge also answers. Labels measure how often the judge
+    is right, and correct its pass rates.
+    """
 
 
 @label_command.command("queue")
-@click.option("--count", default=100, show_default=True, help="How many traces, up to 1,000.")
-@click.option("--evaluator", metavar="NAME", help="A name or fingerprint, if there are several.")
-@click.option("--dimension", help="Ask for this dimension only.")
+@click.option("--count", default=100, show_default=True, help="How many traces to draw, up to 1,000.")
+@click.option(
+    "--evaluator",
+    metavar="NAME",
+    help="The evaluator (a judge with its rubric), by name or fingerprint. Needed if there are several.",
+)
+@click.option("--dimension", help="Ask only this one of the rubric's questions.")
 @options.storage
 @options.tenant_id
 @options.as_json
 def queue(
     count: int, evaluator: str | None, dimension: str | None, storage: str, tenant_id: str, as_json: bool
 ) -> None:
-    """Draw judged traces at random, as a CSV file to fill in with pass, fail or unclear."""
+    """Get a CSV file of traces to label.
+
+    It draws judged traces at random. Fill in each with pass, fail or unclear, then run `verdict label
+    import`.
+    """
     from verdict.domain.values import spreadsheet_text
-    from verdict.entrypoints.cli.output import print_json, printable, warn
-    from verdict.entrypoints.cli.running import with_services
 
     drawn = with_services(
         storage, lambda services: services.labelling.queue(tenant_id, evaluator, count, dimension)
@@ -64,14 +80,22 @@ def queue(
 
 @label_command.command("import")
 @click.argument("path", type=options.EXISTING_FILE)
-@click.option("--by", "labelled_by", metavar="NAME", help="Who labelled, for rows without a labelled_by.")
 @click.option(
-    "--evaluator", metavar="NAME", help="Whose questions were answered, if evaluators word them differently."
+    "--by", "labelled_by", metavar="NAME", help="Who labelled the rows that have no labelled_by column."
 )
 @click.option(
-    "--random", is_flag=True, help="You picked these traces at random yourself, so they may correct rates."
+    "--evaluator",
+    metavar="NAME",
+    help="The evaluator whose questions were answered, if evaluators word them differently.",
 )
-@click.option("--encoding", default="utf-8-sig", help="Such as cp1252 or utf-16. [default: UTF-8]")
+@click.option(
+    "--random",
+    is_flag=True,
+    help="Say that you picked these traces at random, so that their labels may correct pass rates.",
+)
+@click.option(
+    "--encoding", default="utf-8-sig", help="The file's encoding, such as cp1252 or utf-16. [default: UTF-8]"
+)
 @options.redaction_rules
 @options.storage
 @options.tenant_id
@@ -86,13 +110,10 @@ def import_(
     storage: str,
     tenant_id: str,
 ) -> None:
-    """Store the labels in a CSV, TSV or JSON Lines file."""
+    """Import labels from a CSV, TSV or JSON Lines file."""
     from verdict.adapters.importers.labels import read_labels
     from verdict.adapters.toml_files import load_redactor
     from verdict.domain.ingest.records import ImportSummary
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.cli.telemetry import report
-    from verdict.entrypoints.services import Services
 
     async def job(services: Services) -> ImportSummary:
         labelling = services.using(redactor=load_redactor(redaction_rules)).labelling
@@ -103,7 +124,11 @@ def import_(
 
 
 @click.command("calibrate")
-@click.option("--evaluator", metavar="NAME", help="A name or fingerprint, if there are several.")
+@click.option(
+    "--evaluator",
+    metavar="NAME",
+    help="The evaluator (a judge with its rubric), by name or fingerprint. Needed if there are several.",
+)
 @options.where
 @click.option(
     "--examples",
@@ -128,8 +153,6 @@ def calibrate_command(
 
     Labels come from `verdict label import` or the dashboard. Nothing is stored.
     """
-    from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.scores import print_calibration
 
     if examples or flags["provider"]:
@@ -141,7 +164,7 @@ def calibrate_command(
     (print_json if as_json else print_calibration)(calibration)
 
 
-def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
+def _on_examples(path: Path | None, flags: dict[str, Any]) -> Calibration:
     import asyncio
 
     from verdict.adapters.judges.files import load_sentinel_set
@@ -149,7 +172,6 @@ def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
     from verdict.app.scores.calling import Caller, estimate
     from verdict.app.scores.pipeline import calibration_from, example_cases
     from verdict.domain.scores.planning import RunLimits
-    from verdict.entrypoints.cli.output import say, warn
     from verdict.entrypoints.cli.views.scores import describe_estimate
     from verdict.entrypoints.judges import judge_prices, make_judge
 
@@ -171,8 +193,16 @@ def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
 
 
 @click.command("pass-rates")
-@click.option("--evaluator", metavar="NAME", help="A name or fingerprint. [default: each in turn]")
-@click.option("--by-cluster", is_flag=True, help="Add each cluster's rates, which count its top-ups too.")
+@click.option(
+    "--evaluator",
+    metavar="NAME",
+    help="The evaluator (a judge with its rubric), by name or fingerprint. [default: each in turn]",
+)
+@click.option(
+    "--by-cluster",
+    is_flag=True,
+    help="Also show each cluster's rates, which include the extra traces judged for small clusters.",
+)
 @options.where
 @options.storage
 @options.tenant_id
@@ -180,9 +210,10 @@ def _on_examples(path: Path | None, flags: dict[str, Any]) -> "Calibration":
 def pass_rates_command(
     evaluator: str | None, by_cluster: bool, where: str, storage: str, tenant_id: str, as_json: bool
 ) -> None:
-    """Show judges' pass rates, corrected by people's labels."""
-    from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_services
+    """See how often responses pass the judges.
+
+    Where people have labelled a random sample, the rates are corrected for the judge's mistakes.
+    """
     from verdict.entrypoints.cli.views.scores import print_pass_rates
 
     rates = with_services(

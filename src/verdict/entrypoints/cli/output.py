@@ -1,4 +1,4 @@
-"""Results go to standard output. Progress and warnings go to standard error."""
+"""Printing for commands: results go to standard output, progress and warnings to standard error."""
 
 import re
 import sys
@@ -15,7 +15,7 @@ _LOG_SECONDS = 5
 
 
 def printable(text: str) -> str:
-    """Stored text must not be able to drive the terminal."""
+    """Replaces control characters, so that stored text cannot drive the terminal."""
     return _CONTROLS.sub("\ufffd", text)
 
 

@@ -1,5 +1,7 @@
 """The `pipeline` command, and the flags that name a judge."""
 
+from __future__ import annotations
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +11,12 @@ from verdict.domain.errors import InputError
 from verdict.domain.scores.model import JUDGE_PROVIDERS
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.options import EXISTING_FILE, from_flags, together
+from verdict.entrypoints.cli.output import progress
+from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.domain.scores.planning import JudgeSettings
+    from verdict.entrypoints.services import Services
 
 
 judge_flags = together(
@@ -19,58 +24,86 @@ judge_flags = together(
         "--judge-provider",
         "provider",
         type=click.Choice(JUDGE_PROVIDERS),
-        help="Keys come from the provider's usual variable. `fake` passes everything, and is labelled so.",
+        help="Who runs the judge, the model that grades responses. The key comes from the provider's usual "
+        "variable. `fake` calls nothing and passes everything, and its results say so.",
     ),
     click.option(
-        "--judge-model", "models", multiple=True, metavar="MODEL", help="Repeat it for a majority vote."
+        "--judge-model",
+        "models",
+        multiple=True,
+        metavar="MODEL",
+        help="The judge's model. Name several for a majority vote.",
     ),
     click.option(
-        "--judge-base-url", "base_url", metavar="URL", help="A compatible server, such as a local one."
+        "--judge-base-url",
+        "base_url",
+        metavar="URL",
+        help="The address of a server with the provider's API, such as a local one.",
     ),
     click.option(
-        "--rubric", "rubric_file", type=EXISTING_FILE, help="A TOML file. [default: five general dimensions]"
+        "--rubric",
+        "rubric_file",
+        type=EXISTING_FILE,
+        help="A TOML file of the questions (dimensions) that the judge answers. [default: five general dimensions]",
     ),
     click.option(
         "--skip-context-dimensions",
         "skip_context_dependent_when_missing",
         is_flag=True,
         default=None,
-        help="Leave out the dimensions that require context.",
+        help="Leave out the dimensions that need context, such as retrieved documents, where a trace has none.",
     ),
     click.option(
         "--judge-temperature",
         "temperature",
         type=float,
-        help="[default: 0, or none where the model's maker advises against it]",
+        help="The judge's temperature. [default: 0, or none where the model's maker advises against it]",
     ),
     click.option(
         "--judge-max-tokens",
         "max_tokens",
         type=int,
-        help="For each reply, with its thinking. [default: 1024, or 8192 for a model that may think]",
+        help="The most tokens in each reply, thinking included. [default: 1024, or 8192 for a model that may think]",
     ),
     click.option(
         "--structured-output/--no-structured-output",
         default=None,
-        help="Turn it off for a server that takes no JSON schema.",
+        help="Ask for replies that follow a JSON schema. Turn it off for a server that takes none.",
     ),
     click.option(
-        "--judge-timeout", "timeout_seconds", type=float, help="Seconds for each request. [default: 60]"
+        "--judge-timeout",
+        "timeout_seconds",
+        type=float,
+        help="Seconds to wait for each request. [default: 60]",
     ),
-    click.option("--judge-max-retries", "max_retries", type=int, help="[default: 4]"),
     click.option(
-        "--input-price", type=float, help="US dollars for a million tokens, if the model has no known price."
+        "--judge-max-retries",
+        "max_retries",
+        type=int,
+        help="How often to retry a failed request. [default: 4]",
     ),
-    click.option("--output-price", type=float, help="The same, for the reply."),
+    click.option(
+        "--input-price",
+        type=float,
+        help="US dollars for a million input tokens, if the model has no known price.",
+    ),
+    click.option(
+        "--output-price",
+        type=float,
+        help="US dollars for a million output tokens, if the model has no known price.",
+    ),
 )
 limit_flags = together(
-    click.option("--max-cost", type=float, help="US dollars. No call starts that could pass it."),
-    click.option("--concurrency", type=int, help="Calls at once. [default: 32]"),
-    click.option("--requests-per-minute", type=float, help="Space the calls out to this rate."),
+    click.option(
+        "--max-cost", type=float, help="The budget in US dollars. No call starts that could exceed it."
+    ),
+    click.option("--concurrency", type=int, help="How many judge calls to make at once. [default: 32]"),
+    click.option("--requests-per-minute", type=float, help="The most judge calls to start in a minute."),
 )
 
 
-def judge_settings(flags: dict[str, Any]) -> "JudgeSettings | None":
+def judge_settings(flags: dict[str, Any]) -> JudgeSettings | None:
+    """The judge that the flags name, or None if they name none."""
     from verdict.adapters.judges.files import load_rubric
     from verdict.domain.scores.planning import JudgeSettings
 
@@ -82,23 +115,42 @@ def judge_settings(flags: dict[str, Any]) -> "JudgeSettings | None":
     return from_flags(JudgeSettings, {**flags, "rubric": rubric})
 
 
-_sampling = options.together(
+_sampling = together(
     click.option(
         "--sampling",
         "strategy",
         type=click.Choice(["stratified", "uniform"]),
-        help="Stratified adds to the uniform sample in small clusters. [default: stratified]",
-    ),
-    click.option("--sample-rate", type=float, help="The share of traces in the uniform sample. [default: 1]"),
-    click.option(
-        "--target-per-cluster", type=int, help="Top up each cluster to this in each window. [default: 40]"
+        help="uniform judges a random sample. stratified also judges extra traces (top-ups) in small clusters. "
+        "[default: stratified]",
     ),
     click.option(
-        "--min-sample-size", type=int, help="Warn of a cluster with fewer in a window. [default: 30]"
+        "--sample-rate", type=float, help="The share of traces in the random sample, up to 1. [default: 1]"
     ),
-    click.option("--current-hours", type=float, help="The current window's length. [default: 24]"),
-    click.option("--baseline-days", type=float, help="The baseline window's length. [default: 7]"),
-    click.option("--baseline-lag-hours", type=float, help="How long ago the baseline ends. [default: 24]"),
+    click.option(
+        "--target-per-cluster",
+        type=int,
+        help="Top up each cluster to this many traces in each of the two windows below. [default: 40]",
+    ),
+    click.option(
+        "--min-sample-size",
+        type=int,
+        help="Warn of a cluster with fewer traces than this in a window. [default: 30]",
+    ),
+    click.option(
+        "--current-hours",
+        type=float,
+        help="The length of the current window, which holds the newest traffic. [default: 24]",
+    ),
+    click.option(
+        "--baseline-days",
+        type=float,
+        help="The length of the baseline window, which holds older traffic. [default: 7]",
+    ),
+    click.option(
+        "--baseline-lag-hours",
+        type=float,
+        help="How long before the current window's end the baseline window ends. [default: 24]",
+    ),
     click.option(
         "--as-of",
         **options.TIME,
@@ -107,15 +159,26 @@ _sampling = options.together(
     options.where,
     click.option("--limit", type=int, help="The most traces to judge in this run. [default: 10000]"),
 )
-_sentinel = options.together(
+_sentinel = together(
     click.option(
         "--judge-sentinel-file",
         "sentinel_file",
-        type=options.EXISTING_FILE,
-        help="Test the judge on these labelled examples first, and exit 2 unless it is healthy.",
+        type=EXISTING_FILE,
+        help="Examples with known answers (a sentinel set) to test the judge on first. If it is not healthy, exit "
+        "with 2.",
     ),
-    click.option("--judge-health-min-examples", "minimum_examples", type=int, help="[default: 30]"),
-    click.option("--judge-health-threshold", "agreement_threshold", type=float, help="[default: 0.8]"),
+    click.option(
+        "--judge-health-min-examples",
+        "minimum_examples",
+        type=int,
+        help="The fewest sentinel examples that can show a judge to be healthy. [default: 30]",
+    ),
+    click.option(
+        "--judge-health-threshold",
+        "agreement_threshold",
+        type=float,
+        help="The agreement with the sentinel set that a healthy judge must reach. [default: 0.8]",
+    ),
 )
 
 
@@ -123,9 +186,14 @@ _sentinel = options.together(
 @click.option(
     "--registry-mode",
     type=click.Choice(["auto", "active", "off"]),
-    help="Assign new traces to the active cluster version: if there is one, or else fail, or never. [default: auto]",
+    help="Whether to assign new traces to clusters first. auto does if a version is active, active fails if "
+    "none is, and off never does. [default: auto]",
 )
-@click.option("--registry-model-path", metavar="FOLDER", help="The embedding model, instead of a download.")
+@click.option(
+    "--registry-model-path",
+    metavar="FOLDER",
+    help="A folder with the clusters' embedding model, instead of a download.",
+)
 @judge_flags
 @_sampling
 @limit_flags
@@ -138,7 +206,7 @@ _sentinel = options.together(
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be judged, and what it would cost.")
 @click.option(
-    "--schedule", is_flag=True, help="Run nothing now: add this judge to those of `verdict service`."
+    "--schedule", is_flag=True, help="Run nothing now, and have `verdict service` run this judge regularly."
 )
 @options.redaction_rules
 @options.storage
@@ -154,20 +222,16 @@ def pipeline_command(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Prepare clusters, and judge a sample of the stored traces.
+    """Have an LLM judge grade a sample of your traces.
 
-    Traces that this judge has completed are skipped, so running it again resumes.
+    New traces are assigned to clusters first. Traces that this judge has already graded are skipped, so
+    running it again resumes.
     """
     from verdict.adapters.toml_files import load_redactor
     from verdict.app.scores.pipeline import PipelineResult
-    from verdict.domain.errors import InputError
     from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling, SentinelSettings
-    from verdict.entrypoints.cli.options import from_flags
-    from verdict.entrypoints.cli.output import progress
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.schedule import schedule_pipeline
     from verdict.entrypoints.cli.views.scores import print_preview, report
-    from verdict.entrypoints.services import Services
 
     config = from_flags(
         PipelineConfig,

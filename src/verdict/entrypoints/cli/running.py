@@ -1,16 +1,28 @@
-"""Running a use case against a store, from a synchronous command."""
+"""Running a use case against a store, from a synchronous command.
 
-import asyncio
+`verdict --help` loads this module, so asyncio and the store are imported on first use.
+"""
+
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from verdict.entrypoints.services import Services, open_store
+if TYPE_CHECKING:
+    from verdict.entrypoints.services import Services
 
 T = TypeVar("T")
 
 
 def with_services(url: str, job: Callable[[Services], Awaitable[T]], *, create: bool = False) -> T:
-    """Only commands that bring data `create` a store, so a mistyped path is an error and not an empty answer."""
+    """Opens the store, runs the job and closes the store.
+
+    Only commands that bring data `create` a store, so a mistyped path is an error and not an empty answer.
+    """
+
+    import asyncio
+
+    from verdict.entrypoints.services import open_store
 
     async def run() -> T:
         services = open_store(url, create=create)
@@ -24,5 +36,5 @@ def with_services(url: str, job: Callable[[Services], Awaitable[T]], *, create: 
 
 
 def check_store(url: str) -> None:
-    """For servers: a store that cannot be used should stop the command, and not fail each request."""
+    """Opens the store once, so that a server with an unusable store stops now instead of failing each request."""
     with_services(url, lambda services: services.open(), create=True)

@@ -1,12 +1,20 @@
 """The commands that work on a whole store: `export`, `backup`, `migrate-store` and `recompute`."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, progress, say
+from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.defaults import TENANT_VARIABLE
+
+if TYPE_CHECKING:
+    from verdict.entrypoints.services import Services
 
 
 @click.command("recompute")
@@ -14,21 +22,19 @@ from verdict.entrypoints.cli import options
 @options.storage
 @click.option(
     "--tenant-id",
-    envvar="VERDICT_TENANT_ID",
+    envvar=TENANT_VARIABLE,
     metavar="ID",
-    help="Only this tenant. Also VERDICT_TENANT_ID. [default: all]",
+    help="Recompute only this tenant's calls. Also VERDICT_TENANT_ID. [default: all]",
 )
 @options.as_json
 def recompute_command(prices: Any, storage: str, tenant_id: str | None, as_json: bool) -> None:
-    """Redo stored calls' checks and estimated costs with today's rules.
+    """Update stored calls after an upgrade or a change of prices.
 
-    Reported costs are kept. It is safe to interrupt, to repeat, and to run beside other writers.
+    It redoes each call's checks (such as for a refusal) and its estimated cost. Reported costs are kept. It
+    is safe to interrupt, to repeat, and to run beside other writers.
     """
     from verdict.domain.ingest.records import Recomputed
     from verdict.domain.values import checked_id, count
-    from verdict.entrypoints.cli.output import print_json, progress, say
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.services import Services
 
     named = [] if tenant_id is None else [checked_id("--tenant-id", tenant_id)]
 
@@ -55,12 +61,10 @@ def recompute_command(prices: Any, storage: str, tenant_id: str | None, as_json:
 @options.tenant_id
 @options.always_json
 def export_command(kind: str, where: str, storage: str, tenant_id: str) -> None:
-    """Stream a tenant's records as JSON Lines.
+    """Export a tenant's records as JSON Lines.
 
-    `verdict import file --format verdict` reads them back.
+    They go to standard output. `verdict import file --format verdict` reads them back.
     """
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.services import Services
 
     async def job(services: Services) -> None:
         async for lines in services.export.lines(tenant_id, kind, where):
@@ -75,12 +79,11 @@ def export_command(kind: str, where: str, storage: str, tenant_id: str) -> None:
 @options.storage
 @options.as_json
 def backup_command(destination: Path, overwrite: bool, storage: str, as_json: bool) -> None:
-    """Copy a SQLite store, with all of its tenants, while it is in use.
+    """Back up a SQLite store, even while it is in use.
 
-    The copy is a store like any other. To restore it, point --storage at it.
+    DESTINATION is a store like any other, with every tenant's data. To restore it, point --storage at it.
     """
     from verdict.adapters.sql.backup import back_up_store
-    from verdict.entrypoints.cli.output import print_json, progress, say
 
     destination = destination.expanduser()
     with progress("Backing up"):
@@ -97,15 +100,15 @@ def backup_command(destination: Path, overwrite: bool, storage: str, as_json: bo
 @click.argument("target", metavar="TO")
 @options.as_json
 def migrate_store_command(source: str, target: str, as_json: bool) -> None:
-    """Copy everything in a SQLite store to an empty PostgreSQL database.
+    """Move from SQLite to PostgreSQL.
 
-    Stop whatever writes to FROM first. It is left as it is, and TO gets all of it or nothing.
+    It copies the SQLite store FROM into the empty PostgreSQL database TO. Stop whatever writes to FROM first.
+    FROM is left as it is, and TO gets all of it or nothing.
     """
     import asyncio
 
     from verdict.adapters.sql.backup import migrate_store
     from verdict.domain.errors import VerdictError
-    from verdict.entrypoints.cli.output import print_json, progress, say
 
     with progress("Copying") as show:
         done = asyncio.run(migrate_store(source, target, lambda part, rows: show(f"{part}, {rows:,} rows")))
