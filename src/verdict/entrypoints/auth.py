@@ -1,10 +1,7 @@
-"""Who may ask: the checks of host, login, origin and key that come before any route."""
+"""The dashboard's checks of host, login, origin and tenant, which come before any route."""
 
 import base64
-import binascii
 import hmac
-import os
-import re
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,9 +10,7 @@ from litestar.datastructures import Headers
 from litestar.exceptions import ClientException, NotAuthorizedException, PermissionDeniedException
 from msgspec import UNSET
 
-from verdict.domain.errors import InputError
 from verdict.domain.values import LOCAL_TENANT, checked_id, is_loopback
-from verdict.entrypoints.receivers.http import RefusalError
 from verdict.entrypoints.services import Services
 from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
 from verdict.entrypoints.web.settings import DashboardSettings
@@ -120,33 +115,3 @@ def _check_origin(headers: Headers, settings: DashboardSettings) -> None:
         raise PermissionDeniedException(
             "Requests from another origin are refused. List it in VERDICT_CORS_ORIGINS"
         )
-
-
-KEY_VARIABLE = "VERDICT_COLLECTOR_API_KEY"
-
-_KEY = re.compile(r"[!-~][ -~]{14,510}[!-~]")
-
-
-def configured_key(variable: str = KEY_VARIABLE) -> str | None:
-    key = os.environ.get(variable) or None
-    if key is not None and not _KEY.fullmatch(key):
-        raise InputError(f"{variable} must be 16 to 512 printable ASCII characters")
-    return key
-
-
-def require_key(request: "Request[Any, Any, Any]", key: str | None) -> None:
-    """Takes it as a bearer token, or as the password of a Basic login, which is all that some SDKs can send."""
-    if key is not None and not hmac.compare_digest(
-        _offered(request.headers.get("authorization", "")), key.encode()
-    ):
-        raise RefusalError(401, "Send the receiver's key as `Authorization: Bearer KEY`")
-
-
-def _offered(authorization: str) -> bytes:
-    scheme, _, credentials = authorization.encode(errors="replace").partition(b" ")
-    if scheme.lower() == b"bearer":
-        return credentials.strip()
-    try:
-        return base64.b64decode(credentials).partition(b":")[2] if scheme.lower() == b"basic" else b""
-    except binascii.Error:
-        return b""

@@ -10,22 +10,23 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from verdict.adapters.toml_files import load_redactor
 from verdict.domain.errors import InputError
 from verdict.domain.values import is_loopback
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say
 from verdict.entrypoints.cli.running import check_store, with_services
 from verdict.entrypoints.defaults import DEMO_STORAGE
-from verdict.entrypoints.serving import listen, serve, url_of
-from verdict.entrypoints.web.app import Dashboard
-from verdict.entrypoints.web.settings import DashboardSettings
 
 if TYPE_CHECKING:
     from verdict.entrypoints.services import Services
 
 
 def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
+    from verdict.adapters.toml_files import load_redactor
+    from verdict.entrypoints.serving import listen, serve, url_of
+    from verdict.entrypoints.web.app import Dashboard
+    from verdict.entrypoints.web.settings import DashboardSettings
+
     settings = DashboardSettings.load(storage=storage, tenant_id=tenant_id, local=is_loopback(host))
     if not settings.local and not (settings.login and settings.allowed_hosts):
         raise InputError(f"Listening on {host} needs VERDICT_USER, VERDICT_PASS and VERDICT_ALLOWED_HOSTS")

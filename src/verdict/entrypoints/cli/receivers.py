@@ -1,6 +1,7 @@
 """The commands that receive records over HTTP: `collector` and `import receive-otlp`."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +9,6 @@ import click
 
 from verdict.domain.errors import InputError
 from verdict.domain.values import checked_id, is_loopback
-from verdict.entrypoints.auth import KEY_VARIABLE, configured_key
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import print_counts
 from verdict.entrypoints.cli.output import say
@@ -19,10 +19,13 @@ if TYPE_CHECKING:
     pass
 
 
+_KEY_VARIABLE = "VERDICT_COLLECTOR_API_KEY"
+_KEY = re.compile(r"[!-~][ -~]{14,510}[!-~]")
+
 # The key itself is never a flag, which the machine's other users could see.
 key_variable = click.option(
     "--api-key-env",
-    default=KEY_VARIABLE,
+    default=_KEY_VARIABLE,
     metavar="NAME",
     help="The environment variable that holds the collector's key.",
 )
@@ -42,9 +45,16 @@ _workers = click.option(
 
 
 def read_key(variable: str) -> str:
-    if key := configured_key(variable):
+    if key := _configured_key(variable):
         return key
     raise InputError(f"Set {variable} to the collector's key. One way to make one: openssl rand -hex 32")
+
+
+def _configured_key(variable: str = _KEY_VARIABLE) -> str | None:
+    key = os.environ.get(variable) or None
+    if key is not None and not _KEY.fullmatch(key):
+        raise InputError(f"{variable} must be 16 to 512 printable ASCII characters")
+    return key
 
 
 @click.command("collector", context_settings={"show_default": True})
@@ -166,9 +176,9 @@ def receive_otlp_command(
     from verdict.entrypoints.services import open_store
     from verdict.entrypoints.serving import listen, serve, url_of
 
-    key = configured_key()
+    key = _configured_key()
     if key is None and not is_loopback(host):
-        raise InputError(f"Set {KEY_VARIABLE} to listen on {host}. Without a key, only loopback is allowed")
+        raise InputError(f"Set {_KEY_VARIABLE} to listen on {host}. Without a key, only loopback is allowed")
     services = open_store(storage, busy_seconds=_BUSY_SECONDS)
     otlp = OtlpIngest(services, tenant_id, load_redactor(redaction_rules), prices, source_scope, workers)
     check_store(storage)

@@ -21,8 +21,7 @@ from verdict.domain.ingest.spool import (
 )
 from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import Redactor
-from verdict.entrypoints.auth import require_key
-from verdict.entrypoints.receivers.http import InFlight, RefusalError, read_body
+from verdict.entrypoints.receivers.http import InFlight, RefusalError, read_body, require_key
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
 from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
 from verdict.entrypoints.services import Services

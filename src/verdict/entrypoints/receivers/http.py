@@ -1,7 +1,10 @@
 """What the receivers share: reading a body within limits, and turning a request away."""
 
 import asyncio
+import base64
+import binascii
 import gzip
+import hmac
 import io
 import logging
 import zlib
@@ -78,6 +81,24 @@ async def read_body(request: Request[Any, Any, Any], limit: int) -> bytes:
     return (
         bytes(body) if encoding == "identity" else await asyncio.to_thread(_inflated, body, encoding, limit)
     )
+
+
+def require_key(request: Request[Any, Any, Any], key: str | None) -> None:
+    """Requires the key as a bearer token, or as a Basic password, which is all that some SDKs can send."""
+    if key is not None and not hmac.compare_digest(
+        _offered(request.headers.get("authorization", "")), key.encode()
+    ):
+        raise RefusalError(401, "Send the receiver's key as `Authorization: Bearer KEY`")
+
+
+def _offered(authorization: str) -> bytes:
+    scheme, _, credentials = authorization.encode(errors="replace").partition(b" ")
+    if scheme.lower() == b"bearer":
+        return credentials.strip()
+    try:
+        return base64.b64decode(credentials).partition(b":")[2] if scheme.lower() == b"basic" else b""
+    except binascii.Error:
+        return b""
 
 
 def _inflated(body: bytearray, encoding: str, limit: int) -> bytes:

@@ -10,8 +10,7 @@ from litestar import Litestar, Request, Response, Router, get, post
 
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.ingest.records import ImportSummary, Outcome
-from verdict.entrypoints.auth import require_key
-from verdict.entrypoints.receivers.http import InFlight, RefusalError, media_type, read_body
+from verdict.entrypoints.receivers.http import InFlight, RefusalError, media_type, read_body, require_key
 
 # What OTLP recommends. An exporter drops a batch that is refused for its size.
 MAX_REQUEST_BYTES = 64 * 2**20
