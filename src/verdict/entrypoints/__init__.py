@@ -1,1 +1,1 @@
-"""Ways in: each decodes a request, calls a use case and renders the answer."""
+"""The ways into Verdict. Each decodes a request, calls a use case and renders the answer."""

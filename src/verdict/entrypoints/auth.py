@@ -59,7 +59,10 @@ async def check_tenant(mount: Mount, settings: DashboardSettings, services: Serv
 
 
 def is_at_this_machine(request: Request[Any, Any, Any], settings: DashboardSettings) -> bool:
-    """A proxy also comes from loopback and passes on any Host, so every sign of one counts against it."""
+    """Whether the visitor is at the server's own machine.
+
+    A proxy also comes from loopback and passes on any Host, so any sign of a proxy means no.
+    """
     headers = request.headers
     names = [headers.get("host", "").lower(), *settings.allowed_hosts]
     # A proxy may add no header and rewrite Host. It then still passes on the page's origin, or speaks HTTP/1.0.
@@ -84,7 +87,7 @@ def _host_name(host: str) -> str:
 
 
 def _check_host(host: str, own_address: str, settings: DashboardSettings, *, mounted: bool) -> None:
-    """Otherwise any web page could point a name of its own at this address, and read the traces."""
+    """Refuses an unknown Host, or any web page could point its own name at this address and read the traces."""
     name = _host_name(host)
     if any(host == allowed or fnmatchcase(name, allowed) for allowed in settings.allowed_hosts):
         return
@@ -102,7 +105,7 @@ def _check_login(authorization: str, login: str) -> None:
 
 
 def _check_origin(headers: Headers, settings: DashboardSettings) -> None:
-    """Browsers name the origin of every write. Scripts name none, and carry nobody else's login."""
+    """Refuses writes from other sites. Scripts name no origin, and carry nobody else's login."""
     origin = headers.get("origin", "").lower()
     same = origin.partition("://")[2] == headers.get("host", "").lower()
     # Behind a proxy that rewrites Host, only the browser knows that the origin is the same.

@@ -10,16 +10,21 @@ from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job
 from verdict.entrypoints.services import Services, open_store
 
+T = TypeVar("T")
+
 
 class OpenStores:
-    """`home` is the store that it was started on. One that it leaves stays open, for the jobs still at work."""
+    """The stores that a server has open: `home`, which it started on, and `current`, which it shows.
+
+    A store that it switches away from stays open, for the jobs that still run there.
+    """
 
     def __init__(self, storage: str) -> None:
         self.home = self.current = open_store(storage)
         self._stores = {storage: self.home}
 
     def other_jobs(self, services: Services) -> list[Jobs]:
-        """The jobs of the other open stores, since a job can outlast a change of store, or make it."""
+        """The jobs of the other open stores. A job can outlast a switch of store, or cause it."""
         return [each.jobs for each in self._stores.values() if each is not services]
 
     async def opened(self, storage: str, *, create: bool) -> Services:
@@ -38,9 +43,6 @@ class OpenStores:
             await services.jobs.aclose()
         for services in self._stores.values():
             await services.close()
-
-
-T = TypeVar("T")
 
 
 class RequestContext:

@@ -1,4 +1,4 @@
-"""What holds when nothing else is named. This imports nothing, since `verdict --help` loads it."""
+"""Default values and the names of environment variables. It imports nothing, since `verdict --help` loads it."""
 
 DEFAULT_STORAGE = "sqlite:///./verdict.db"
 DEMO_STORAGE = "sqlite:///./verdict-demo.db"

@@ -1,4 +1,4 @@
-"""From settings to a judge, its prices, and the Inspect that may use it. None of these needs a store."""
+"""Builds a judge, its prices and the analysis of chat exports from settings. None of them needs a store."""
 
 from collections.abc import Callable
 
@@ -31,7 +31,7 @@ _ADAPTERS: dict[str, Callable[..., LLMProvider]] = {
 
 
 def make_judge(settings: JudgeSettings) -> BaseJudge:
-    """Nothing is imported or contacted, and no key is needed, before the first call."""
+    """Builds a judge. Nothing is imported or contacted, and no key is needed, before its first call."""
     provider = _provider(settings)
     judges = [
         Judge(

@@ -9,8 +9,10 @@ from verdict.domain.values import is_id
 
 @runtime_checkable
 class VerdictReadPort(Protocol):
+    """The interface for reading one agent run."""
+
     def get_agent_run(self, *, tenant_id: str, run_id: str) -> AgentRunRead | None:
-        """None for a run that this tenant does not have. The caller must have authorized `tenant_id`."""
+        """The run, or None if this tenant does not have it. The caller must have authorized `tenant_id`."""
 
 
 class _RunStorage(Protocol):
@@ -18,7 +20,7 @@ class _RunStorage(Protocol):
 
 
 class StorageVerdictReadPort:
-    """It borrows the storage, and never closes it."""
+    """Reads agent runs from a storage, which it never closes."""
 
     def __init__(self, storage: _RunStorage) -> None:
         self._storage = storage

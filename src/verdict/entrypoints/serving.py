@@ -13,7 +13,7 @@ _THREAD_SWITCH_SECONDS = 0.0001
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Bound before the server starts, so that its address can be announced. Port 0 takes a free one."""
+    """Binds a socket before the server starts, so that its address can be announced. Port 0 takes a free one."""
     try:
         listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -31,7 +31,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 def serve(app: Any, listener: socket.socket) -> None:
-    """Returns when the process is told to stop."""
+    """Serves the application until the process is told to stop."""
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
     config = uvicorn.Config(app, log_level="warning", lifespan="on", ws="none", timeout_graceful_shutdown=5)
     uvicorn.Server(config).run([listener])

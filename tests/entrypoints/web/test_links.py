@@ -80,7 +80,7 @@ def test_outliers_and_conversations_link_to_their_traces(sqlite_url):
         assert stats() == {}
         web.post(page, "cluster_replay", **version)
         assert stats() == {"Outliers": ("3", "3"), "Ineligible": ("2", "2")}
-        href = re.search(r'in this segment" href="([^"]+)">1<', web.get(page).text)[1]
+        href = re.search(r'in this cluster" href="([^"]+)">1<', web.get(page).text)[1]
         assert listed(web, href) == "4"
 
 

@@ -1,1 +1,1 @@
-"""What the pages and the API may do to a workspace, behind the same guards: who may, and after which preview."""
+"""The changes that both the pages and the API can make, with their shared checks of access and of previews."""

@@ -30,14 +30,14 @@ class JudgePreview(Struct, frozen=True):
 
 
 class Inspection(Struct, frozen=True):
-    """Inspect's report. It has a `preview_id` while its judge waits to be confirmed."""
+    """The report on a chat export. It has a `preview_id` while its judge waits to be confirmed."""
 
     report: InspectReport
     preview_id: str | None = None
 
 
 class _Approved(Struct, frozen=True):
-    """`most_usd` is the worst case that was shown, and None for a model without a price."""
+    """The limits that a preview showed. `most_usd` is the worst case, or None for a model without a price."""
 
     most_usd: float | None
     trace_ids: list[str] = []
@@ -48,7 +48,10 @@ class _Approved(Struct, frozen=True):
 
 
 async def preview_judge(context: RequestContext, config: PipelineConfig) -> JudgePreview:
-    """A visitor's `config` must hold no base URL, sentinel set or model path: those are an operator's."""
+    """Says what a judge run would do and cost.
+
+    A visitor's `config` must hold no base URL, sentinel set or model path: only an operator may name those.
+    """
     plan = await context.services.pipeline(config).plan(context.tenant_id)
     if plan is None or config.judge is None:
         raise InputError("Choose a judge")
@@ -90,7 +93,7 @@ async def inspect_export(
     confirmed: bool = False,
     preview_id: str | None = None,
 ) -> Inspection:
-    """Unconfirmed, the report's `judge.plan` is the preview. Only a digest of the export is stored."""
+    """Analyses a chat export, and stores only its digest. Until confirmed, `judge.plan` is the preview."""
     request, limits = (hashlib.sha256(export).digest(), chat_format, judge), RunLimits()
     if confirmed:
         approval = await context.approval("inspect", request, preview_id, _Approved)

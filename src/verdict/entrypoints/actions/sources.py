@@ -38,7 +38,7 @@ _TOKEN_BYTES = (UPLOAD_MEBIBYTES + 1) * 2**20
 
 
 class FileRequest(Struct, frozen=True):
-    """Names a `path` on the server, or else an `upload` by the token that its preview gave."""
+    """A file to import: a `path` on the server, or else an `upload` by the token that its preview gave."""
 
     path: str = ""
     upload: str = ""
@@ -51,9 +51,10 @@ class FileRequest(Struct, frozen=True):
 
 
 class Upload(Struct, frozen=True):
-    """An uploaded file. It is not redacted yet, so no server keeps it between requests.
+    """An uploaded file.
 
-    The client does, as a token that holds the whole file, and so its approval may go to any server.
+    It is not redacted yet, so no server keeps it between requests. The client keeps it, as a token that holds
+    the whole file, and so may send its approval to any server.
     """
 
     name: str
@@ -91,12 +92,14 @@ class FilePreview(Struct, frozen=True):
 
 
 class UndoPreview(Struct, frozen=True):
+    """What undoing an import would delete."""
+
     preview_id: str
     added: ImportRow
 
 
 async def preview_histories(context: RequestContext, roots: Roots) -> list[HistoryPreview]:
-    """The folders that hold transcripts can then be approved, as this names them."""
+    """Lists the transcripts in these folders. Those that have any can then be imported."""
     context.require_local("Reading the server's folders")
     if not roots:
         raise InputError("Choose Claude Code, Codex or both")
@@ -110,7 +113,7 @@ async def preview_histories(context: RequestContext, roots: Roots) -> list[Histo
 async def import_histories(
     context: RequestContext, roots: Roots, preview_id: str | None, *, scheduled: bool = False
 ) -> Job:
-    """With `scheduled`, the service rescans these folders too. The result is a HistoryImport."""
+    """Imports previewed folders, and with `scheduled` keeps doing so. The job's result is a HistoryImport."""
     context.require_local("Reading the server's folders")
     await _refuse_demo(context)
     approval = await context.approval("histories", sorted(roots.items()), preview_id, NoneType)
@@ -139,7 +142,7 @@ async def import_histories(
 async def preview_file(
     context: RequestContext, request: FileRequest, upload: Upload | None = None
 ) -> FilePreview:
-    """The token in an earlier preview's request previews the same upload again."""
+    """Shows how a file would be imported. The token in an earlier preview's request names the same upload."""
     upload = upload or await _upload_of(request)
     if upload and len(upload.content) > UPLOAD_MEBIBYTES * 2**20:
         raise InputError(
@@ -165,7 +168,7 @@ async def preview_file(
 
 
 async def import_file(context: RequestContext, request: FileRequest, preview_id: str | None) -> Job:
-    """Every record goes to this tenant, whichever the file names. The result is an ImportSummary."""
+    """Imports a previewed file into this tenant, whichever the file names. The job's result is an ImportSummary."""
     if not (upload := await _upload_of(request)):
         request = replace(request, path=str(_existing(context, request.path)))
     await _refuse_demo(context)
@@ -191,7 +194,7 @@ async def preview_undo(context: RequestContext, import_id: str) -> UndoPreview:
 
 
 async def undo_import(context: RequestContext, import_id: str, preview_id: str | None) -> Job:
-    """Refused if the import has added more since the preview. The result is a Pruned."""
+    """Deletes what an import added, unless it added more since the preview. The job's result is a Pruned."""
     retention = context.services.retention
     added = await retention.find_import(context.tenant_id, import_id)
     approval = await context.approval("undo_import", added, preview_id, NoneType)
@@ -206,7 +209,7 @@ async def undo_import(context: RequestContext, import_id: str, preview_id: str |
 
 
 async def switch_store(context: RequestContext, storage: str | None) -> None:
-    """For every visitor, until the dashboard stops. None is the store that it was started on."""
+    """Shows every visitor another store, until the dashboard stops. None is the store that it started on."""
     context.require_local("Opening another store")
     stores = context.stores
     if storage and "://" not in storage:
@@ -215,7 +218,7 @@ async def switch_store(context: RequestContext, storage: str | None) -> None:
 
 
 async def load_demo(context: RequestContext) -> Job:
-    """Fills a store of its own, and then shows that one."""
+    """Fills a separate store with the demo, and then switches to it."""
     context.require_local("Opening the demo's store")
 
     async def work(show: Progress) -> None:

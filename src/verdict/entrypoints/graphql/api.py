@@ -24,10 +24,12 @@ SCAN = 2_000  # A pass over many rows.
 ANALYSIS = 20_000  # Statistics over a store, or work that changes it.
 
 
-class Query: ...
+class Query:
+    """The root of all queries."""
 
 
-class Mutation: ...
+class Mutation:
+    """The root of all mutations."""
 
 
 api = Mirror()
@@ -70,6 +72,8 @@ Count = Callable[[], Awaitable[int]] | int
 
 
 class PageInfo(Struct, frozen=True):
+    """Where a page lies in its list, as Relay defines it."""
+
     has_next_page: bool
     has_previous_page: bool
     start_cursor: str | None
@@ -77,12 +81,14 @@ class PageInfo(Struct, frozen=True):
 
 
 class Edge(Struct, Generic[T], frozen=True):
+    """One item of a page, with its cursor."""
+
     cursor: str
     node: T
 
 
 class Connection(Struct, Generic[T], frozen=True):
-    """`count` is called only if the total is asked for."""
+    """A Relay-style page. `count` is called only if the total is asked for."""
 
     edges: list[Edge[T]]
     nodes: list[T]
@@ -99,7 +105,7 @@ def declare_connection(node: Any, name: str, count_cost: int = 1) -> None:
 
     @api.field(Connection[node], count_cost)
     async def total_count(page: Connection[Any]) -> int:
-        """Of all pages."""
+        """The number of items on all pages."""
         return page.count if isinstance(page.count, int) else await page.count()
 
 
@@ -118,7 +124,7 @@ def keyset(page: Page[T], after: str | None, count: Count) -> Connection[T]:
 async def by_offset(
     read: Callable[[int, int], Awaitable[list[T]]], first: int, after: str | None, count: Count | None = None
 ) -> Connection[T]:
-    """`read` takes a limit and an offset. A list without a `count` is short, and is counted by reading it."""
+    """A page from `read(limit, offset)`. A list without a `count` is short, and is counted by reading it."""
 
     async def read_all() -> int:
         total = 0

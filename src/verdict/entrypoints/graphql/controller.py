@@ -72,7 +72,7 @@ class _Body(msgspec.Struct, rename="camel"):
 
 @post("/graphql", status_code=200)
 async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
-    """No other site can make a browser send this content type unasked, so it needs no CSRF token."""
+    """Runs a GraphQL request. It needs no CSRF token: no other site can make a browser send JSON unasked."""
     if request.content_type[0] != MediaType.JSON:
         raise HTTPException(_USAGE, status_code=415)
     try:

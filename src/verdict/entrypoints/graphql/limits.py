@@ -1,4 +1,4 @@
-"""How much one request may ask for. It is reckoned from the request's text, before anything is read."""
+"""Limits on how much one request may ask for, worked out from its text before anything is read."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,12 +31,14 @@ LIST_LENGTH = 10
 
 
 class CostLimiter(SchemaExtension):
+    """Refuses a request that would cost too much."""
+
     def on_validate(self) -> Iterator[None]:
-        """Ahead of validation, whose own work multiplies with fragments that spread each other."""
+        """Checks the cost before validation, whose own work multiplies with fragments that spread each other."""
         request = self.execution_context
         if request.graphql_document:
-            bill = _Bill(request.schema._schema, request.graphql_document)
-            bill.add_operation(request.operation_name, request.variables or {})
+            cost = _Cost(request.schema._schema, request.graphql_document)
+            cost.add_operation(request.operation_name, request.variables or {})
         yield
 
 
@@ -48,8 +50,8 @@ LIMITS = (
 )
 
 
-class _Bill:
-    """Each field's cost, times the rows that it is asked of. What the schema does not know costs 1."""
+class _Cost:
+    """Adds up each field's cost, times the rows that it is asked of. A field unknown to the schema costs 1."""
 
     def __init__(self, schema: GraphQLSchema, document: DocumentNode) -> None:
         self._schema = schema

@@ -28,7 +28,7 @@ _STEP = "__"
 
 
 class Mirror:
-    """Declarations may come in any order, and name each other. `build` then makes the types, once."""
+    """Collects declarations, in any order, from which `build` makes the Strawberry types once."""
 
     def __init__(self) -> None:
         self._outputs: dict[Hint, type] = {}
@@ -39,15 +39,15 @@ class Mirror:
         self._resolvers: list[tuple[Hint, str, Callable[..., Any], int]] = []
 
     def output(self, struct: Hint, name: str, fields: str = "", about: str | None = None) -> None:
-        """`fields` are attributes or properties: `model`, `trace.model`, or renamed, `name=trace.model`."""
+        """Declares an output type. `fields` are attribute paths: `model`, `trace.model` or `name=trace.model`."""
         self._outputs[struct] = self._shell(name, fields, about)
 
     def input(self, struct: Hint, name: str, fields: str, about: str | None = None) -> None:
-        """The struct checks what is given, and its other fields keep their defaults."""
+        """Declares an input type. The struct checks what is given, and its other fields keep their defaults."""
         self._inputs[struct] = self._shell(name, fields, about)
 
     def enum(self, choices: Hint, name: str, field: str | None = None) -> None:
-        """Of a StrEnum, of literals, or of a struct's `field`. Wherever the same values occur, they are this enum."""
+        """Declares an enum from a StrEnum, literals or a struct's `field`. It is used wherever those values occur."""
         choices = _hint_of(choices, field) if field else choices
         members = {value.upper().replace("-", "_"): value for value in _values(choices)}
         self._choices[frozenset(members.values())] = strawberry.enum(StrEnum(name, members))  # type: ignore[call-overload]
@@ -56,7 +56,7 @@ class Mirror:
         self._unions[frozenset(get_args(structs))] = name
 
     def field(self, owner: Hint, cost: int = 1, name: str | None = None) -> Callable[[F], F]:
-        """A resolver takes its `owner`, its `context` or both, and then its arguments, by keyword only."""
+        """Declares a resolver, which takes its `owner`, its `context` or both, and then keyword-only arguments."""
 
         def declare(resolver: F) -> F:
             self._resolvers.append((owner, name or resolver.__name__, resolver, cost))
@@ -65,7 +65,7 @@ class Mirror:
         return declare
 
     def build(self) -> dict[Hint, type]:
-        """The output types. Their schema needs `read_path` as its default resolver."""
+        """Makes the output types. Their schema needs `read_path` as its default resolver."""
         for struct, shell in self._inputs.items():
             strawberry.input(_filled(shell, self._input_fields(struct)), description=shell.__doc__)
         for struct, shell in self._outputs.items():
@@ -200,7 +200,7 @@ def _plain(value: Any) -> Any:
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:
-    """As JSON would give them, less what is null or was left out."""
+    """An input's values as JSON would give them, without those that are null or were left out."""
     return {name: _plain(each) for name, each in values.items() if each not in (None, strawberry.UNSET)}
 
 

@@ -1,4 +1,4 @@
-"""The leaves of the schema, written as the command line's JSON writes them."""
+"""The schema's scalars, written as the command line's JSON writes them."""
 
 from datetime import date, datetime
 from typing import Any, NewType, get_origin
@@ -15,7 +15,7 @@ Base64 = NewType("Base64", str)
 
 
 def scalar_for(hint: Any, *, given: bool) -> Any:
-    """None if it is no scalar. GraphQL's own Int has 32 bits, which a month of tokens can exceed."""
+    """The scalar for a Python type, or None. GraphQL's own Int has 32 bits, too few for a month of tokens."""
     if hint is Any or get_origin(hint) is dict:
         return Json
     if hint is int:

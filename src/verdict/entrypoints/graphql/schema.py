@@ -1,4 +1,7 @@
-"""The schema, and how it reports failures. Run this module to print it, as docs/schema.graphql has it."""
+"""The schema, and how it reports failures. Run this module to print it, as docs/schema.graphql has it.
+
+A failure that is written for the user keeps its words and gets a code. Any other is logged and masked.
+"""
 
 import logging
 from typing import Any
@@ -52,7 +55,7 @@ def _code(error: GraphQLError) -> str | None:
 
 class _Schema(strawberry.Schema):
     def process_errors(self, errors: object, execution_context: object = None) -> None:
-        """Strawberry would log the users' mistakes too."""
+        """Logs nothing, since Strawberry would log the users' mistakes too."""
 
 
 _types = api.build()

@@ -41,7 +41,7 @@ def collector_app(
     prices: Prices | None = None,
     workers: int = 0,
 ) -> Litestar:
-    """Keeps no state, so any collector can answer any request."""
+    """The collector's ASGI application. It keeps no state, so any collector can answer any request."""
     in_flight = InFlight(max_in_flight)
     otlp = OtlpIngest(services, tenant_id, redactor, prices, workers=workers)
 

@@ -1,4 +1,4 @@
-"""What the receivers share: reading a body within limits, and turning a request away."""
+"""What the receivers share: checking the key, reading a body within limits, and refusing a request."""
 
 import asyncio
 import base64
@@ -22,6 +22,8 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
 class RefusalError(Exception):
+    """Why a receiver refuses a request. Each protocol renders the reason in its own form."""
+
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(reason)
         self.status = status
@@ -36,7 +38,7 @@ class InFlight:
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        """Refuses with 503, which senders retry, if there is no place or if the block finds the store busy."""
+        """Counts a request while it is handled. Refuses with 503, which senders retry, if full or the store is busy."""
         if not self._free:
             raise RefusalError(
                 503, "Too many requests are in flight. Nothing was stored; send this one again"
@@ -61,7 +63,10 @@ def media_type(request: Request[Any, Any, Any]) -> str:
 
 
 async def read_body(request: Request[Any, Any, Any], limit: int) -> bytes:
-    """Raises RefusalError. The route must set `request_max_body_size=None`, so that this limit is the only one."""
+    """Reads a body within a limit that holds before and after decompression, or raises RefusalError.
+
+    The route must set `request_max_body_size=None`, so that this limit is the only one.
+    """
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise RefusalError(415, "Content-Encoding must be gzip or deflate, or be left out")

@@ -19,7 +19,7 @@ LARGE_BODY_BYTES = 64 * 2**10
 
 
 class OtlpIngest:
-    """Up to `workers` processes decode and redact large bodies while this one writes."""
+    """Stores OTLP requests. Up to `workers` processes decode and redact large bodies while this one writes."""
 
     def __init__(
         self,
@@ -46,11 +46,11 @@ class OtlpIngest:
         return await self._telemetry.import_batches(batches, self._tenant_id)
 
     async def close(self) -> None:
-        """Closes the store too."""
+        """Stops the workers and closes the store."""
         if self._workers:
             await self._workers.close()
         await self._services.close()
 
 
-def _read(spotter: SpanSanitizer, body: bytes, is_protobuf: bool, is_logs: bool) -> list[SpanBatch]:
-    return list(batches_of(read_body(body, is_protobuf, is_logs), spotter))
+def _read(sanitizer: SpanSanitizer, body: bytes, is_protobuf: bool, is_logs: bool) -> list[SpanBatch]:
+    return list(batches_of(read_body(body, is_protobuf, is_logs), sanitizer))

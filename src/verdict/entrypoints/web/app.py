@@ -36,7 +36,7 @@ _CSRF = CSRFConfig(secret="verdict", cookie_name="verdict_csrf", cookie_httponly
 
 
 class Dashboard:
-    """The store opens on first use, since a mounted application is never told of start-up."""
+    """The ASGI application. Its store opens on first use, since a mounted application is not told of start-up."""
 
     def __init__(self, settings: DashboardSettings) -> None:
         self._settings = settings
@@ -100,10 +100,11 @@ def create_app(
     allowed_hosts: Iterable[str] | None = None,
     tenant_id: str = _Unnamed(LOCAL_TENANT),
 ) -> Dashboard:
-    """A host that sets `request.state.verdict_registry_tenant` chooses the tenant of each request.
+    """Makes the dashboard, to serve or to mount in your own application.
 
-    If it sets None, the visitor is refused. If it sets nothing they get `tenant_id`, which a store of several
-    tenants requires.
+    A host that sets `request.state.verdict_registry_tenant` chooses the tenant of each request. If it sets
+    None, the visitor is refused. If it sets nothing they get `tenant_id`, which a store of several tenants
+    requires.
     """
     return Dashboard(
         DashboardSettings.load(

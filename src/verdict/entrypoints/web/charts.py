@@ -31,7 +31,7 @@ class Slot(Struct, frozen=True):
 
 
 class Series(Struct, frozen=True):
-    """One value for each slot. None leaves a gap. Bars are stacked in order."""
+    """One line or set of bars, with a value for each slot. None leaves a gap. Bars are stacked in order."""
 
     name: str
     values: Sequence[float | None]
@@ -40,7 +40,7 @@ class Series(Struct, frozen=True):
 
 
 class Mark(Struct, frozen=True):
-    """A moment. `at` counts slots from the left edge, so 2.5 is the middle of the third."""
+    """A moment marked on the x axis. `at` counts slots from the left edge, so 2.5 is the middle of the third."""
 
     at: float
     label: str
@@ -48,6 +48,8 @@ class Mark(Struct, frozen=True):
 
 
 class Bar(Struct, frozen=True):
+    """One rectangle of a bar chart."""
+
     x: float
     y: float
     width: float
@@ -56,7 +58,7 @@ class Bar(Struct, frozen=True):
 
 
 class Chart:
-    """`level` is a named value drawn across the plot, such as a reference rate."""
+    """A chart's data and geometry. `level` is a named value drawn across the plot, such as a reference rate."""
 
     def __init__(
         self,
@@ -113,7 +115,7 @@ class Chart:
                         yield each.tone, points
 
     def marks(self) -> Iterator[tuple[float, Mark, bool]]:
-        """With whether there is room to print the label. The latest of each kind has the first claim."""
+        """Each mark, with whether there is room for its label. The latest of each kind is labelled first."""
         printed: dict[str, float] = {}
         for mark in sorted(self._marks, key=lambda mark: -mark.at):
             x = self.x(mark.at)

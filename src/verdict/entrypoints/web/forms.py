@@ -1,4 +1,4 @@
-"""Pages that act. A form posts to its own page, and the button's `do` is the name of the action's function."""
+"""Pages with forms. A form posts to its own page, and its button's `do` names the function that handles it."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
@@ -100,7 +100,11 @@ Action = Callable[[PageContext, Form], Awaitable[Response[Any]]]
 def acting_page(
     page: str, show: Show, actions: Sequence[Action], max_bytes: int | None = None
 ) -> list[ControllerRouterHandler]:
-    """With `?job=`, the page is that job's progress until it ends. A refused form comes back as it was filled."""
+    """The GET and POST handlers of a page with forms.
+
+    With `?job=`, the page shows that job's progress until it ends. A refused form comes back as it was
+    filled.
+    """
     by_name = {action.__name__: action for action in actions}
 
     @get(f"/{page}")
@@ -137,7 +141,7 @@ def acting_page(
 
 
 def render(context: PageContext, template: str, form: Form, **values: object) -> Template:
-    """For a template that extends acting.html."""
+    """Renders a template that extends acting.html, with the form and its job."""
     job = form.job
     return context.render(template, 200, form=form, job=job, problem=job and job.error, **values)
 

@@ -1,4 +1,4 @@
-"""Being a guest in any ASGI application."""
+"""Running the dashboard inside another ASGI application, the host."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,9 +21,11 @@ _ASGI_KEYS = (
 
 
 class Mount(Struct, frozen=True):
-    """`prefix` starts every link. `tenant_id` is whatever the host gave, or UNSET if it gave nothing.
+    """Where the host mounted the dashboard, and what it said about this request.
 
-    `skips_dependencies`: the host is a FastAPI application with dependencies, which never run for a mount.
+    `prefix` starts every link. `tenant_id` is whatever the host gave, or UNSET if it gave nothing.
+    `skips_dependencies` says that the host is a FastAPI application with dependencies, which never run for a
+    mount.
     """
 
     prefix: str
@@ -33,7 +35,7 @@ class Mount(Struct, frozen=True):
 
 
 def own_scope(scope: Mapping[str, Any]) -> dict[str, Any]:
-    """A scope as if there were no prefix, which Litestar may change without the host seeing it."""
+    """A copy of the ASGI scope without the prefix, which Litestar may change without the host seeing it."""
     prefix, path = _split(scope)
     tenant_id = (scope.get("state") or {}).get(HOST_TENANT, UNSET)
     routers = scope.get("router"), getattr(scope.get("app"), "router", None)

@@ -1,4 +1,4 @@
-"""The six workspaces and their pages."""
+"""The dashboard's six sections and their pages."""
 
 from msgspec import Struct
 
@@ -6,8 +6,8 @@ from verdict.entrypoints.web.settings import DashboardSettings
 
 FIRST_RUN = "settings"
 
-# A workspace opens on its first page.
-_WORKSPACES = {
+# A section opens on its first page.
+_SECTIONS = {
     "Overview": {"overview": "Overview"},
     "Explore": {"explore": "Traces", "explore/runs": "Agent runs"},
     "Evaluate": {
@@ -21,7 +21,7 @@ _WORKSPACES = {
         "monitor": "Status",
         "monitor/compare": "Compare",
         "monitor/policy": "Policy",
-        "monitor/segments": "Segments",
+        "monitor/segments": "Clusters",
         "monitor/schedule": "Schedule",
     },
     "Report": {"report": "Report"},
@@ -35,21 +35,23 @@ _WORKSPACES = {
 
 
 class NavLink(Struct, frozen=True):
+    """A link in the navigation bar."""
+
     page: str
     label: str
     current: bool
 
 
 def navigation(path: str, settings: DashboardSettings) -> tuple[list[NavLink], list[NavLink]]:
-    """The workspaces, and the pages of the one that `path` lies in. A path belongs to its longest prefix."""
+    """Links to the sections, and to the pages of the current one. A path belongs to its longest known prefix."""
     here = path.removeprefix("/dashboard").strip("/") or "overview"
-    known = (page for pages in _WORKSPACES.values() for page in pages if f"{here}/".startswith(f"{page}/"))
+    known = (page for pages in _SECTIONS.values() for page in pages if f"{here}/".startswith(f"{page}/"))
     current = max(known, key=len, default="")
-    workspaces = [NavLink(next(iter(pages)), name, current in pages) for name, pages in _WORKSPACES.items()]
+    sections = [NavLink(next(iter(pages)), name, current in pages) for name, pages in _SECTIONS.items()]
     siblings = [
         NavLink(page, label, page == current)
-        for pages in _WORKSPACES.values()
+        for pages in _SECTIONS.values()
         for page, label in pages.items()
         if current in pages and (settings.operations_url or page != "settings/integrations")
     ]
-    return workspaces, siblings if len(siblings) > 1 else []
+    return sections, siblings if len(siblings) > 1 else []

@@ -1,4 +1,4 @@
-"""The report as files to pass on. They hold aggregates only."""
+"""The report as CSV and HTML files to share. They hold only aggregates."""
 
 import csv
 import io
@@ -76,7 +76,7 @@ def _models(row: ServiceUsage) -> str:
 
 
 def _decimal(value: float | None, places: int) -> str:
-    """Never in exponent form."""
+    """Writes a number without an exponent."""
     return "" if value is None else f"{Decimal(repr(round(value, places))):f}"
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from verdict.domain.errors import InputError
 from verdict.domain.values import LOCAL_TENANT
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE
 
 HTMX_URL = "https://cdn.jsdelivr.net/npm/htmx.org@2.0.11/dist/htmx.min.js"
 HTMX_INTEGRITY = "sha384-2OatzQy1H+Zd/IIrjr1TcuDGqLXeHhbooAyJY1KdQMKnr4LZ22k31GBLdYKHmVjg"
@@ -18,7 +19,10 @@ _SAME_ORIGIN_PATH = re.compile(r"/(?![/\\])[^\s?#\\]*")
 
 
 class DashboardSettings(Struct, frozen=True):
-    """`local`: served by Verdict itself, on loopback. `tenant_id` is None if none was named."""
+    """A dashboard's store, tenant and rules of access.
+
+    `local` says that Verdict itself serves it, on loopback. `tenant_id` is None if none was named.
+    """
 
     storage: str
     tenant_id: str | None
@@ -39,7 +43,7 @@ class DashboardSettings(Struct, frozen=True):
         operations_url: str | None = None,
         allowed_hosts: Iterable[str] | str | None = None,
     ) -> Self:
-        """What is not given comes from the environment."""
+        """Builds the settings, taking from the environment whatever is not given."""
         if tenant_id is not None and tenant_id != LOCAL_TENANT and not _TENANT.fullmatch(tenant_id):
             raise InputError(
                 "A dashboard's tenant ID is 1 to 128 letters, digits or ._:- and starts with a letter or digit"
@@ -53,9 +57,7 @@ class DashboardSettings(Struct, frozen=True):
         if bool(user) != bool(password):
             raise InputError("A login needs both VERDICT_USER and VERDICT_PASS")
         return cls(
-            storage=str(
-                storage or variable("VERDICT_STORAGE") or variable("VERDICT_DB") or "sqlite:///./verdict.db"
-            ),
+            storage=str(storage or variable(STORAGE_VARIABLE) or variable("VERDICT_DB") or DEFAULT_STORAGE),
             tenant_id=tenant_id,
             local=local,
             operations_url=operations_url,

@@ -42,7 +42,7 @@ def describe_estimate(estimate: Estimate) -> str:
 
 
 def report(result: PipelineResult, as_json: bool) -> None:
-    """Raises for a run that failed, or whose judge was not healthy."""
+    """Prints a pipeline's result. Raises for a run that failed, or whose judge was not healthy."""
     if as_json:
         print_json(result)
     if clusters := result.clusters:

@@ -1,4 +1,4 @@
-"""The cluster registry."""
+"""Clusters and their versions."""
 
 from datetime import datetime
 
@@ -6,7 +6,7 @@ from verdict.app.clusters.assignment import Projected
 from verdict.app.clusters.fitting import FitRequest, Fitted
 from verdict.app.clusters.lifecycle import Renamed, Switched
 from verdict.app.clusters.queries import ClusterOverview, Clusters, Slice
-from verdict.domain.clusters import model as version
+from verdict.domain.clusters import model
 from verdict.domain.clusters.lifecycle import State, Validation, VersionEvent
 from verdict.domain.clusters.model import AssignmentStatus, Reason
 from verdict.domain.clusters.reports import (
@@ -39,9 +39,9 @@ from verdict.entrypoints.graphql.api import (
 
 _ACTOR = "graphql"
 
-api.enum(version.Strategy, "ClusterStrategy")
+api.enum(model.Strategy, "ClusterStrategy")
 api.enum(State, "ClusterVersionState")
-api.enum(version.ClusterKind, "ClusterKind")
+api.enum(model.ClusterKind, "ClusterKind")
 api.enum(AssignmentStatus, "MembershipStatus")
 api.enum(Reason, "MembershipReason")
 api.input(FitRequest, "ClusterFitInput", "strategy target_workload cutoff lookback_days lexical")
@@ -74,7 +74,7 @@ api.output(ClusterExample, "ClusterExample", "trace_id prompt")
 api.output(ClusterCoverage, "ClusterCoverage", "counts pending reasons")
 api.output(ReasonCount, "MembershipReasonCount", "status reason traces meaning")
 api.output(ClusterWarning, "ClusterWarning", "code message")
-api.output(version.VersionCounts, "MembershipCounts", "assigned outlier ineligible total")
+api.output(model.VersionCounts, "MembershipCounts", "assigned outlier ineligible total")
 api.output(Validation, "ClusterValidation", "passed structural coverage definition model problems")
 api.output(
     Membership, "ClusterMembership", "trace_id status cluster_id display_name reason distance explanation"
@@ -95,7 +95,7 @@ async def cluster_registry(context: Context) -> ClusterOverview:
 
 @query(ANALYSIS)
 async def cluster_report(context: Context, *, version_id: str | None = None) -> VersionReport | None:
-    """Of the version that is named, or else of the active one, if there is one."""
+    """The clusters of the named version, or else of the active one, if there is one."""
     reads = context.services.clusters.segments
     version_id = version_id or (await reads.overview(context.tenant_id)).active_version_id
     return await reads.report(context.tenant_id, version_id) if version_id else None
@@ -110,7 +110,7 @@ async def memberships(
     after: str | None = None,
     trace_id: str | None = None,
 ) -> Connection[Membership]:
-    """Where the version puts each trace and why, the last stored first."""
+    """Which cluster the version puts each trace in and why, the last stored first."""
     reads, asked = context.services.clusters.segments, (context.tenant_id, report.version.version_id)
     return await by_offset(
         lambda limit, offset: reads.memberships(*asked, Slice(limit, offset), trace_id),
@@ -136,22 +136,22 @@ async def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _
     """Makes a version, which changes nothing until it is activated. The job's result is a ClusterFit."""
     fitting = _changing(context).fitting
     return await context.start(
-        "cluster_fit", "Fit segments", lambda show: fitting.fit(context.tenant_id, actor, settings, show)
+        "cluster_fit", "Fit clusters", lambda show: fitting.fit(context.tenant_id, actor, settings, show)
     )
 
 
 @mutation(ANALYSIS)
 async def refit_clusters(context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
-    """As the active version was fitted. The job's result is a ClusterFit."""
+    """Makes a new version with the active one's settings. The job's result is a ClusterFit."""
     fitting = _changing(context).fitting
     return await context.start(
-        "cluster_refit", "Refit segments", lambda show: fitting.refit(context.tenant_id, actor, cutoff, show)
+        "cluster_refit", "Refit clusters", lambda show: fitting.refit(context.tenant_id, actor, cutoff, show)
     )
 
 
 @mutation(ANALYSIS)
 async def assign_clusters(context: Context, *, version_id: str | None = None, actor: str = _ACTOR) -> Job:
-    """Places the traces that a version has yet to. The job's result is a ClusterAssignment."""
+    """Assigns the traces that the version has not placed yet. The job's result is a ClusterAssignment."""
     lifecycle = _changing(context).lifecycle
     return await context.start(
         "cluster_replay",
@@ -164,7 +164,7 @@ async def assign_clusters(context: Context, *, version_id: str | None = None, ac
 async def activate_cluster_version(
     context: Context, *, version_id: str, expected_generation: int, actor: str = _ACTOR
 ) -> Switched:
-    """Assigns and validates first. `expectedGeneration` is the registry's, as you last saw it."""
+    """Assigns, validates and activates a version. `expectedGeneration` is the `generation` you last read."""
     lifecycle = _changing(context).lifecycle
     return await lifecycle.switch(context.tenant_id, actor, "activate", version_id, expected_generation)
 
@@ -187,5 +187,5 @@ async def rename_cluster(
 
 def _changing(context: Context) -> Clusters:
     if context.host_changes_clusters:
-        raise InputError("Here, the host application changes the cluster registry")
+        raise InputError("Here, the host application changes the clusters")
     return context.services.clusters

@@ -1,14 +1,17 @@
-"""What judges found, how far they can be trusted, and the labels that measure it."""
+"""Judges' results, their calibration, and people's labels."""
 
 from msgspec import Struct
 
 from verdict.app.scores.labelling import LabelQueue, QueueItem
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
-from verdict.domain.scores import calibration as agreement
 from verdict.domain.scores.calibration import (
+    Calibration,
     ClusterRates,
+    Confusion,
     CorrectedRate,
+    DimensionCalibration,
+    Disagreement,
     EvaluatorHealthRecord,
     EvaluatorRates,
     HealthStatus,
@@ -20,6 +23,8 @@ from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, 
 
 
 class DimensionVerdict(Struct, frozen=True):
+    """A person's answer for one dimension."""
+
     dimension: str
     verdict: Verdict
 
@@ -36,16 +41,16 @@ api.output(
     "`rate` is passed / (passed + failed). `corrected` allows for the judge's errors, as random labels show them.",
 )
 api.output(CorrectedRate, "CorrectedRate", "rate interval labels labels_only_rate labels_only_interval")
-api.output(agreement.Calibration, "Calibration", "evaluator dimensions")
+api.output(Calibration, "Calibration", "evaluator dimensions")
 api.output(
-    agreement.DimensionCalibration,
+    DimensionCalibration,
     "DimensionCalibration",
     """dimension labels compared random_labels label_unclear judge_unclear judge_errors not_judged agreement
     agreement_interval kappa kappa_interval confusion disagreements""",
     "`compared` counts the labels where both the person and the judge decided.",
 )
-api.output(agreement.Confusion, "ConfusionMatrix", "true_pass false_fail false_pass true_fail")
-api.output(agreement.Disagreement, "Disagreement", "trace_id label judge reasoning labelled_by note")
+api.output(Confusion, "ConfusionMatrix", "true_pass false_fail false_pass true_fail")
+api.output(Disagreement, "Disagreement", "trace_id label judge reasoning labelled_by note")
 api.output(
     EvaluatorHealthRecord,
     "EvaluatorHealth",
@@ -73,16 +78,14 @@ async def evaluators(context: Context) -> list[Evaluator]:
 async def pass_rates(
     context: Context, *, evaluator: str | None = None, filter: str = "", by_cluster: bool = False
 ) -> list[EvaluatorRates]:
-    """Of each evaluator, or of the one with this name or fingerprint. `clusters` is empty unless `byCluster`."""
+    """The pass rates of each evaluator, or of the one with this name or fingerprint. `clusters` needs `byCluster`."""
     results = context.services.scores
     return await results.pass_rates(context.tenant_id, evaluator, filter, by_cluster=by_cluster)
 
 
 @query(ANALYSIS)
-async def calibration(
-    context: Context, *, evaluator: str | None = None, filter: str = ""
-) -> agreement.Calibration:
-    """How well a judge agrees with labels. The only evaluator needs no naming."""
+async def calibration(context: Context, *, evaluator: str | None = None, filter: str = "") -> Calibration:
+    """How well a judge agrees with people's labels. `evaluator` is needed only if there are several."""
     return await context.services.scores.calibration(context.tenant_id, evaluator, filter)
 
 
@@ -90,13 +93,13 @@ async def calibration(
 async def evaluator_health(
     context: Context, *, evaluator_fingerprint: str | None = None, first: int = PAGE_SIZE
 ) -> list[EvaluatorHealthRecord]:
-    """Newest first."""
+    """How judges did on examples with known answers, newest first."""
     return await context.services.scores.health(context.tenant_id, evaluator_fingerprint, first)
 
 
 @api.field(TraceRow)
 async def labels(row: TraceRow, context: Context) -> list[Label]:
-    """Everyone's, newest first."""
+    """Everyone's labels of this trace, newest first."""
     return await context.labels.load(row.trace.trace_id)
 
 

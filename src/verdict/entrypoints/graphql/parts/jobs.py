@@ -1,4 +1,4 @@
-"""Work that outlasts a request."""
+"""Jobs: work that goes on after the request that started it."""
 
 from verdict.app.clusters.assignment import Projected
 from verdict.app.clusters.fitting import Fitted
@@ -31,13 +31,13 @@ def result(job: Job) -> Result | None:
 
 @query(READ)
 async def jobs(context: Context) -> list[Job]:
-    """The latest, newest first."""
+    """The latest jobs, newest first."""
     return await context.recent_jobs()
 
 
 @query(READ)
 async def job(context: Context, *, job_id: str, wait_seconds: float = 0) -> Job | None:
-    """Answers when the job ends or the wait is over."""
+    """One job. It answers when the job ends or `waitSeconds` is over."""
     if not 0 <= wait_seconds <= MAX_WAIT_SECONDS:
         raise InputError(f"waitSeconds is 0 to {MAX_WAIT_SECONDS}")
     return await context.job(job_id, wait_seconds)
@@ -45,6 +45,6 @@ async def job(context: Context, *, job_id: str, wait_seconds: float = 0) -> Job 
 
 @mutation(READ)
 async def cancel_job(context: Context, *, job_id: str) -> Job | None:
-    """What it has committed stays."""
+    """Stops a job. What it has already committed stays."""
     await context.cancel_job(job_id)
     return await job(context, job_id=job_id, wait_seconds=_CANCEL_SECONDS)

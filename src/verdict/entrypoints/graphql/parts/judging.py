@@ -93,7 +93,7 @@ api.output(
 
 @query(READ)
 async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[JudgeRun]:
-    """Newest first, with the progress of those still running."""
+    """Judge runs, newest first, with the progress of those still running."""
     return await context.services.scores.runs(context.tenant_id, first)
 
 
@@ -107,7 +107,7 @@ async def preview_judge(context: Context, *, settings: PipelineConfig) -> judgin
 async def run_judge(
     context: Context, *, settings: PipelineConfig, scheduled: bool = False, preview_id: str | None = None
 ) -> Job:
-    """Needs a preview of the same settings. If `scheduled`, the service repeats it. The result is a JudgeOutcome."""
+    """Runs a previewed judge. If `scheduled`, the service repeats it. The result is a JudgeOutcome."""
     return await judging.run_judge(context, settings, preview_id, scheduled=scheduled)
 
 

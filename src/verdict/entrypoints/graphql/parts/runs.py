@@ -124,7 +124,7 @@ declare_connection(AgentEvent, "AgentEvent")
 async def agent_runs(
     context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: RunFilter = _ALL
 ) -> Connection[RunRow]:
-    """Newest first."""
+    """Agent runs, newest first."""
 
     async def count() -> int:
         return (await agent_run_totals(context, filter=filter)).runs
@@ -144,7 +144,7 @@ async def agent_run_totals(context: Context, *, filter: RunFilter = _ALL) -> Run
 
 @query(SCAN)
 async def agent_names(context: Context) -> list[str]:
-    """Busiest first."""
+    """The agents' names, busiest first."""
     return list(await context.services.runs.agent_names(context.tenant_id))
 
 
@@ -163,7 +163,7 @@ async def children(
 
 @api.field(RunRow, READ)
 async def with_subagents(row: RunRow, context: Context) -> RunTree:
-    """Its totals together with those of its subagents, at any depth."""
+    """The run's totals together with those of its subagents, at any depth."""
     return await context.services.runs.tree(context.tenant_id, row.run.run_id)
 
 
@@ -192,5 +192,5 @@ async def events(
 
 @api.field(AgentEvent)
 async def trace(event: AgentEvent, context: Context) -> TraceRow | None:
-    """A model call's."""
+    """The trace, if this event is a model call."""
     return await context.rows.load(event.trace_id) if event.trace_id else None

@@ -17,6 +17,8 @@ from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, 
 
 
 class Folder(Struct, frozen=True):
+    """A coding agent's folder of transcripts."""
+
     source: Source
     root: str | None = None
 
@@ -72,7 +74,7 @@ api.output(HistoryImport, "HistoryImport", "files files_read summary")
 
 
 class PreviewRow(Struct, frozen=True):
-    """Not a Trace, whose text and judgments would be looked for in the store."""
+    """A call in a preview. It is not a Trace, whose text and judgments would be looked for in the store."""
 
     row: TraceRow
 
@@ -104,7 +106,7 @@ def examples(preview: FilePreview) -> list[PreviewRow]:
 
 @query()
 def tenant_id(context: Context) -> str:
-    """The server or its host application chooses it. No request can."""
+    """The tenant that this request reads. The server or its host application chooses it, and no request can."""
     return context.tenant_id
 
 
@@ -116,7 +118,7 @@ async def synthetic(context: Context) -> bool:
 
 @query(SCAN)
 async def sources(context: Context) -> ObservedSources:
-    """Largest first."""
+    """Where the stored calls came from, largest source first."""
     return await context.services.trace_repository.sources(context.tenant_id)
 
 
@@ -130,7 +132,7 @@ async def preview_histories(context: Context, *, folders: list[Folder]) -> list[
 async def import_histories(
     context: Context, *, folders: list[Folder], scheduled: bool = False, preview_id: str | None = None
 ) -> Job:
-    """Needs the previewed folders that have files, each with its `root`. The result is a HistoryImport."""
+    """Imports the previewed folders that have files, each given with its `root`. The result is a HistoryImport."""
     return await actions.import_histories(context, _roots(folders), preview_id, scheduled=scheduled)
 
 
@@ -138,19 +140,19 @@ async def import_histories(
 async def preview_file(
     context: Context, *, file: FileRequest = _UPLOADED, upload: Upload | None = None
 ) -> FilePreview:
-    """Of an `upload`, or of the file's `path`, which is local only."""
+    """Shows how an `upload`, or the file at `path` (local only), would be imported."""
     return await actions.preview_file(context, file, upload)
 
 
 @mutation(ANALYSIS)
 async def import_file(context: Context, *, file: FileRequest, preview_id: str | None = None) -> Job:
-    """Needs a preview with the same options, and its `path` or `uploadId`. The result is an ImportSummary."""
+    """Imports a file previewed with the same options, by `path` or `uploadId`. The result is an ImportSummary."""
     return await actions.import_file(context, file, preview_id)
 
 
 @query(SCAN)
 async def imports(context: Context, *, first: int = PAGE_SIZE) -> list[ImportRow]:
-    """Newest first."""
+    """Past imports, newest first."""
     return await context.services.retention.imports(context.tenant_id, checked_page_size(first))
 
 
@@ -167,14 +169,14 @@ async def undo_import(context: Context, *, import_id: str, preview_id: str | Non
 
 @mutation(ANALYSIS)
 async def open_store(context: Context, *, storage: str | None = None) -> bool:
-    """For all later requests. Without `storage`, the store that the server started on. Local only."""
+    """Switches all later requests to another store, or without `storage` back to the first. Local only."""
     await actions.switch_store(context, storage)
     return True
 
 
 @mutation(ANALYSIS)
 async def load_demo(context: Context) -> Job:
-    """Fills a store of its own, and then opens it. Local only."""
+    """Fills a separate store with made-up traffic, and then opens it. Local only."""
     return await actions.load_demo(context)
 
 

@@ -83,7 +83,7 @@ declare_connection(TraceRow, "Trace", SCAN)
 async def traces(
     context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = ""
 ) -> Connection[TraceRow]:
-    """Newest first. `filter` is in the filter language, such as `model=gpt-4o latency_ms>2000 refund`."""
+    """Traces, newest first. `filter` is in the filter language, such as `model=gpt-4o latency_ms>2000 refund`."""
     page = await context.explore.page(context.tenant_id, filter, first, after)
     return keyset(page, after, lambda: context.explore.count(context.tenant_id, filter))
 
@@ -144,7 +144,7 @@ async def conversation(row: TraceRow, context: Context) -> list[Line]:
 
 @api.field(TraceRow)
 async def judgments(row: TraceRow, context: Context) -> list[Judgment]:
-    """Newest first. Empty if it is not evaluated. One whose `status` is ERROR gave no verdict."""
+    """The trace's judgments, newest first. One whose `status` is ERROR gave no verdict."""
     return await context.judgments.load(row.trace.trace_id)
 
 
@@ -187,11 +187,11 @@ api.output(JudgeSpend, "JudgeSpend", "calls priced_calls cost_usd")
 
 @query(5 * SCAN)
 async def overview(context: Context, *, days: int | None = None) -> Overview:
-    """Over the last 7, 30 or 90 `days`, or else all time."""
+    """A summary of the last 7, 30 or 90 `days`, or else of all time."""
     return await context.services.reports.overview(context.tenant_id, days)
 
 
 @query(5 * SCAN)
 async def report(context: Context, *, days: int | None = None) -> Report:
-    """Over the last 7, 30 or 90 `days`, or else all time."""
+    """Calls, errors, tokens, latency and cost over the last 7, 30 or 90 `days`, or else all time."""
     return await context.services.reports.report(context.tenant_id, days)

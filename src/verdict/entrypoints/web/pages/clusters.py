@@ -1,4 +1,7 @@
-"""The cluster registry. Its actions are named as the Operations adapter's jobs, which replace them if there is one."""
+"""The Clusters page.
+
+Its actions have the names of the host application's Operations jobs, which replace them if there are any.
+"""
 
 from litestar.response import Redirect, Template
 
@@ -18,23 +21,23 @@ _RECENT = Slice(10)
 
 
 async def show(context: PageContext, form: Form) -> Template:
-    segments, tenant_id = context.services.clusters.segments, context.tenant_id
-    overview, job = await segments.overview(tenant_id), form.job
+    queries, tenant_id = context.services.clusters.segments, context.tenant_id
+    overview, job = await queries.overview(tenant_id), form.job
     fitted = job.result.version_id if job and isinstance(job.result, Fitted) else None
     version_id = fitted or form["version"] or overview.default_version_id
     if not version_id:
-        return render(context, "segments.html", form, overview=overview, report=None)
+        return render(context, "clusters.html", form, overview=overview, report=None)
     part = Slice(_RECENT.limit, form.integer("offset") if form["offset"] else 0)
-    report = await segments.report(tenant_id, version_id)
+    report = await queries.report(tenant_id, version_id)
     return render(
         context,
-        "segments.html",
+        "clusters.html",
         form,
         overview=overview,
         report=report,
         filters=coverage_filters(report.coverage) if report.version.state == "active" else {},
-        memberships=await segments.memberships(tenant_id, version_id, part, form["trace"] or None),
-        events=await segments.events(tenant_id, _RECENT),
+        memberships=await queries.memberships(tenant_id, version_id, part, form["trace"] or None),
+        events=await queries.events(tenant_id, _RECENT),
         part=part,
         detailed=DETAILED_CLUSTERS,
         ready_units=READY_UNITS,
@@ -46,14 +49,14 @@ async def cluster_fit(context: PageContext, form: Form) -> Redirect:
     request = form.decoded(FitRequest, *fields, cutoff=form.moment("cutoff"))
     fitting, tenant_id = _clusters(context, form).fitting, context.tenant_id
     return await _start(
-        context, form, "Fit segments", lambda show: fitting.fit(tenant_id, context.actor, request, show)
+        context, form, "Fit clusters", lambda show: fitting.fit(tenant_id, context.actor, request, show)
     )
 
 
 async def cluster_refit(context: PageContext, form: Form) -> Redirect:
     fitting, tenant_id = _clusters(context, form).fitting, context.tenant_id
     return await _start(
-        context, form, "Refit segments", lambda show: fitting.refit(tenant_id, context.actor, None, show)
+        context, form, "Refit clusters", lambda show: fitting.refit(tenant_id, context.actor, None, show)
     )
 
 
@@ -106,7 +109,7 @@ async def _start(context: PageContext, form: Form, title: str, work: Work) -> Re
 
 def _clusters(context: PageContext, form: Form) -> Clusters:
     if context.settings.operations_url:
-        raise InputError("Here, the host application changes segments. Its controls need JavaScript")
+        raise InputError("Here, the host application changes queries. Its controls need JavaScript")
     return context.services.using(
         model_path=context.server_path(form["model_path"]) if form["model_path"] else None
     ).clusters

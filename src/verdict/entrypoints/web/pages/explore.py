@@ -27,7 +27,7 @@ async def traces(
     id: FromQuery[str] = "",
     edge: FromQuery[Literal["first", "last"] | None] = None,
 ) -> Template:
-    """The side panel shows the trace `id`, or the one at an `edge` of the page."""
+    """Lists traces. The side panel shows the trace `id`, or the one at an `edge` of the page."""
     tenant_id, explore, history = (
         context.tenant_id,
         context.services.explore,
@@ -78,7 +78,7 @@ async def one_message(context: InjectedPage, id: FromQuery[str], at: FromQuery[i
 async def _trace(context: PageContext, trace_id: str) -> Trace:
     (trace,) = await context.services.explore.traces(context.tenant_id, [trace_id])
     if trace is None:
-        raise NotFoundException("This workspace has no such trace. It may have been deleted or pruned")
+        raise NotFoundException("There is no such trace. It may have been deleted or pruned")
     return trace
 
 

@@ -1,4 +1,4 @@
-"""Inspect JSON. Neither the export nor its report is kept, so a confirmation brings the export again."""
+"""The Inspect JSON page. Neither the export nor its report is kept, so a confirmation sends the export again."""
 
 import base64
 import binascii

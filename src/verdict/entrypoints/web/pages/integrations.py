@@ -1,4 +1,4 @@
-"""The host's Operations panel. Only the browser talks to the host."""
+"""The Operations panel, which starts the host application's jobs. Only the browser talks to the host."""
 
 from litestar import get
 from litestar.exceptions import NotFoundException

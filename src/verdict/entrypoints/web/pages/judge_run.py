@@ -30,7 +30,7 @@ _FIELDS = (
 
 
 def judge_settings(context: PageContext, form: Form) -> JudgeSettings:
-    """A base URL is never read from a form, since the provider's key would be sent to it."""
+    """The judge that a form names. It never has a base URL, since the provider's key would be sent there."""
     models = [name.strip() for name in form["model"].split(",") if name.strip()]
     return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=_rubric(context, form))
 

@@ -1,4 +1,4 @@
-"""How long data is kept, and deleting one person's."""
+"""The Retention page: how long data is kept, and deleting one person's data."""
 
 from litestar.response import Redirect, Template
 

@@ -51,7 +51,7 @@ async def run_list(context: InjectedPage, after: FromQuery[str] = "") -> Templat
 async def one_run(
     context: InjectedPage, id: FromQuery[str], after: FromQuery[str] = "", finding: FromQuery[str] = ""
 ) -> Template:
-    """With a `finding`, the events that show it are listed too."""
+    """Shows one run. With a `finding`, the events that show it are listed too."""
     tenant_id, runs, history = (
         context.tenant_id,
         context.services.runs,
@@ -59,7 +59,7 @@ async def one_run(
     )
     detail = await _run(context, id)
     findings = detail.row.analysis.findings if detail.row.analysis else ()
-    witnesses = [
+    event_ids = [
         event_id for each in findings if each.code == finding for event_id in each.evidence_event_ids
     ]
     turns = await runs.turns(tenant_id, id, _TURNS_A_PAGE, history.cursor)
@@ -72,7 +72,7 @@ async def one_run(
         turns=turns,
         events=[await runs.events(tenant_id, id, each.turn.turn_id, _EVENTS_A_TURN) for each in turns.items],
         finding=finding,
-        evidence=await runs.evidence(tenant_id, id, witnesses),
+        evidence=await runs.evidence(tenant_id, id, event_ids),
     )
 
 
@@ -88,7 +88,7 @@ async def more_events(
 async def _run(context: PageContext, run_id: str) -> RunDetail:
     detail = await context.services.runs.run(context.tenant_id, run_id)
     if detail is None:
-        raise NotFoundException("This workspace has no such agent run. It may have been deleted or pruned")
+        raise NotFoundException("There is no such agent run. It may have been deleted or pruned")
     return detail
 
 

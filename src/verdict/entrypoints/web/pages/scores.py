@@ -1,4 +1,4 @@
-"""What judges found, and the page on which people label traces."""
+"""Pass rates, judge health, and the page on which people label traces without seeing the judge's verdict."""
 
 from litestar import get
 from litestar.exceptions import NotFoundException
@@ -17,7 +17,7 @@ from verdict.entrypoints.web.links import agreement_filters
 
 
 async def evaluator_choice(context: PageContext, wanted: str) -> tuple[list[Evaluator], Evaluator | None]:
-    """Every evaluator, and the one to show: results of two are never pooled."""
+    """Every evaluator, and the one to show. The results of two evaluators are never pooled."""
     known = await context.services.explore.evaluators(context.tenant_id)
     return known, find_evaluator(known, wanted) if wanted else next(iter(known), None)
 
@@ -105,7 +105,7 @@ async def save(context: PageContext, form: Form) -> Redirect:
 async def _named_item(context: PageContext, trace_id: str) -> QueueItem:
     (trace,) = await context.services.explore.traces(context.tenant_id, [trace_id])
     if trace is None:
-        raise NotFoundException("This workspace has no such trace")
+        raise NotFoundException("There is no such trace")
     return QueueItem(trace_id, case_of(trace))
 
 

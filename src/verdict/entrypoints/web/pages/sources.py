@@ -1,4 +1,4 @@
-"""The first run, which afterwards is Data sources."""
+"""The Data sources page, which is also the first page that an empty store shows."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.actions import sources
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
-from verdict.entrypoints.web.navigation import FIRST_RUN as PAGE
+from verdict.entrypoints.web.navigation import FIRST_RUN
 
 # An upload comes back with its approval in base64, which is a third longer.
 _MAX_FORM_BYTES = (sources.UPLOAD_MEBIBYTES * 4 // 3 + 2) * 2**20
@@ -48,7 +48,7 @@ async def import_histories(context: PageContext, form: Form) -> Redirect:
     job = await sources.import_histories(
         context, _roots(form), form["preview_id"], scheduled=bool(form["scheduled"])
     )
-    return await follow(context, PAGE, job)
+    return await follow(context, FIRST_RUN, job)
 
 
 async def preview_file(context: PageContext, form: Form) -> Template:
@@ -58,7 +58,7 @@ async def preview_file(context: PageContext, form: Form) -> Template:
 
 async def import_file(context: PageContext, form: Form) -> Redirect:
     job = await sources.import_file(context, _file_request(form), form["preview_id"])
-    return await follow(context, PAGE, job)
+    return await follow(context, FIRST_RUN, job)
 
 
 async def preview_undo(context: PageContext, form: Form) -> Template:
@@ -67,20 +67,20 @@ async def preview_undo(context: PageContext, form: Form) -> Template:
 
 async def undo_import(context: PageContext, form: Form) -> Redirect:
     job = await sources.undo_import(context, form["import_id"], form["preview_id"])
-    return await follow(context, PAGE, job)
+    return await follow(context, FIRST_RUN, job)
 
 
 async def open_store(context: PageContext, form: Form) -> Redirect:
     await sources.switch_store(context, form["storage"] or None)
-    return context.redirect(PAGE, done="opened")
+    return context.redirect(FIRST_RUN, done="opened")
 
 
 async def load_demo(context: PageContext, form: Form) -> Redirect:
-    return await follow(context, PAGE, await sources.load_demo(context))
+    return await follow(context, FIRST_RUN, await sources.load_demo(context))
 
 
 def _snippet(context: PageContext) -> str:
-    """A remote visitor is not told where the store is, and a database's password is shown to nobody."""
+    """The code that starts capture. It hides the store's location from remote visitors, and passwords from all."""
     home = context.stores.home
     is_file = (
         context.is_local and home.database.dialect.name == "sqlite" and Path(home.database.location).is_file()
@@ -105,7 +105,7 @@ def _file_request(form: Form) -> sources.FileRequest:
 
 
 HANDLERS = acting_page(
-    PAGE,
+    FIRST_RUN,
     show,
     [
         preview_histories,
