@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from verdict.domain.clusters.model import ClusterError
 from verdict.domain.errors import InputError, MissingExtraError, VerdictError
 from verdict.domain.values import checked_id, clean_text
 from verdict.entrypoints.cli import options
@@ -55,6 +54,8 @@ class _JsonGroup(click.Group):
             _refuse("invalid_request", error.format_message())
 
     def invoke(self, ctx: click.Context) -> Any:
+        from verdict.domain.clusters.model import ClusterError
+
         try:
             return super().invoke(ctx)
         except click.UsageError as error:

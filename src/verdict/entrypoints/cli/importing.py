@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from verdict.domain.errors import InputError, VerdictError
-from verdict.domain.ingest.records import Import, ImportRow, ImportSummary, Outcome
 from verdict.domain.values import count
 from verdict.entrypoints.cli.output import print_json, progress, warn
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
+    from verdict.domain.ingest.records import ImportRow, ImportSummary
     from verdict.domain.ingest.spans.model import TelemetryItem
     from verdict.domain.ports.prices import Prices
     from verdict.entrypoints.services import Services
@@ -26,6 +26,8 @@ def print_counts(summary: ImportSummary, **more: object) -> None:
 
 def report(summary: ImportSummary, **more: object) -> None:
     """Prints an import's warnings and counts. Raises if there were problems and nothing could be read."""
+    from verdict.domain.ingest.records import Outcome
+
     for note in summary.notes:
         warn(note)
     for skip in summary.problems:
@@ -73,6 +75,7 @@ def run_telemetry_import(
     did. `stop` unblocks `items` when the import ends.
     """
     from verdict.adapters.toml_files import load_redactor
+    from verdict.domain.ingest.records import Import, ImportSummary
 
     redactor = load_redactor(redaction_rules)
     latest = ImportSummary()

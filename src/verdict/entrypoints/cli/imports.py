@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
-from verdict.domain.ingest.records import Import, ImportSummary
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.groups import LazyGroup
 from verdict.entrypoints.cli.importing import describe, report, run_telemetry_import
@@ -234,6 +233,7 @@ def agent_file_command(
     """
     from verdict.adapters.spool.directory import SpoolImport
     from verdict.adapters.toml_files import load_redactor
+    from verdict.domain.ingest.records import Import, ImportSummary
 
     items, redactor = SpoolImport(path), load_redactor(redaction_rules)
 
