@@ -15,7 +15,7 @@ from tests.support.spools import line, write_segment
 from verdict.adapters.spool.directory import SpoolDirectory
 from verdict.domain.ingest.spool import MAX_RECORD_BYTES
 from verdict.domain.redaction import Redactor
-from verdict.entrypoints.cli import receivers as shipper
+from verdict.entrypoints.cli import shipper
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.services import open_store
