@@ -1,3 +1,5 @@
+"""The adapters through which a judge calls each provider."""
+
 from verdict.adapters.judges.providers import AnthropicAdapter, FakeProvider, GoogleAdapter, OpenAIAdapter
 from verdict.domain.ports.judge import CompletionRequest, CompletionResponse, LLMProvider
 

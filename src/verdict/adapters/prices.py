@@ -71,7 +71,7 @@ class _Rates(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PriceTable:
-    """`own` maps a model's name, which may hold `*`, to its rates, or is a TOML file that does."""
+    """Estimates a call's cost. `own` maps model names, which may hold `*`, to rates, or is a TOML file that does."""
 
     def __init__(self, own: OwnPrices | None = None) -> None:
         self._own = {} if own is None else _own_rates(own)
@@ -163,7 +163,7 @@ def _cost_with_units(prices: "ModelPrice", tokens: _Tokens, units: dict[str, int
 
 @lru_cache(maxsize=1024)
 def _bundled_model(provider: str | None, model: str) -> "ModelInfo | None":
-    """At the provider's price, else at the maker's. `openai` and `anthropic` also stand for unknown hosts."""
+    """The model at its provider's price, else at its maker's. `openai` and `anthropic` also stand for unknown hosts."""
     prefix, _, rest = model.partition("/")
     name = model.rpartition("/")[2]
     is_open = _OPEN_WEIGHTS.match(name)

@@ -26,7 +26,7 @@ _REMEDIES = {
 
 
 def read_toml(path: str | PathLike[str], holding: str) -> dict[str, Any]:
-    """`holding` says what the file is for, as in "the rubric"."""
+    """Reads a TOML file. `holding` names its content for error messages, as in "the rubric"."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
         return tomllib.loads(text)
@@ -59,6 +59,9 @@ def load_rules(path: str | Path) -> RedactionRules:
 
 
 def load_redactor(rules_file: Path | None = None) -> Redactor:
-    """Without a file, the environment names one, so that no way in can leave the user's rules out."""
+    """A redactor with the rules in this file, or else in the one that the environment names.
+
+    The fallback makes sure that no command or server leaves the user's rules out.
+    """
     named = rules_file or os.environ.get("VERDICT_REDACTION_RULES")
     return Redactor(RedactionPolicy(rules=load_rules(named)) if named else RedactionPolicy())

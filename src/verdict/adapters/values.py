@@ -27,7 +27,7 @@ _BASE64_ID = re.compile(r"([A-Za-z0-9+/_-]{11}|[A-Za-z0-9+/_-]{22}=)=")
 
 
 class BadRecordError(Exception):
-    """A record that cannot be placed. `reason` is the code under which it is skipped."""
+    """A record that cannot be imported. `reason` is the code under which it is skipped."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
@@ -97,7 +97,7 @@ def objects(value: Any) -> list[dict[str, Any]]:
 
 
 def number(value: Any, limit: float = MAX_AMOUNT) -> float | None:
-    """Finite and not negative."""
+    """A finite number that is not negative."""
     if value is None or isinstance(value, bool):
         return None
     try:
@@ -190,12 +190,12 @@ def user_hash(value: Any) -> str | None:
 
 
 def as_user_hash(value: Any) -> str | None:
-    """A digest as it is. Anything else is the user's ID itself, and is hashed."""
+    """The hash of a user's ID. A value that is already a digest is kept as it is."""
     return value.lower() if isinstance(value, str) and _DIGEST.fullmatch(value) else user_hash(value)
 
 
 def error_text(kind: Any, message: Any) -> str:
-    """`Type: message`. A stack trace is left out, since it holds paths and source code."""
+    """An error as `Type: message`. A stack trace is left out, since it holds paths and source code."""
     kind, message = (
         text(kind),
         (text(message) or "").partition("Traceback (most recent call last)")[0].strip(),
@@ -206,7 +206,7 @@ def error_text(kind: Any, message: Any) -> str:
 
 
 def nested(flat: Fields, prefix: str) -> Any:
-    """What the keys under a prefix spell: `a.0.b` is `{"a": [{"b": ...}]}`. None if there are none."""
+    """Rebuilds the dotted keys under a prefix: `a.0.b` becomes `{"a": [{"b": ...}]}`. None if there are none."""
     tree: dict[str, Any] = {}
     for key, value in flat.items():
         if key.startswith(prefix) and value is not None:

@@ -1,5 +1,5 @@
 """Turns an application's calls through the providers' SDKs into traces.
 
-`call.py` and `streams.py` are the one lifecycle. A translator in `providers` reads one API's messages, and
-`stainless.py` and the `*_hooks.py` modules know where each SDK can be wrapped.
+`stainless.py` and the `*_hooks.py` modules wrap each SDK. `call.py` and `streams.py` follow a call from its
+start to its end, and a translator in `providers` reads its request and reply.
 """

@@ -1,4 +1,4 @@
-"""Where boto3 is wrapped: the one method that every client's requests pass, outside their retries."""
+"""Captures Bedrock by wrapping the one boto3 method that every request passes, outside its retries."""
 
 import weakref
 from collections.abc import Callable
@@ -12,6 +12,8 @@ from verdict.adapters.values import get, mapping
 
 
 class BedrockHooks:
+    """The wrappers for boto3's clients."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
 
@@ -36,10 +38,10 @@ class BedrockHooks:
 
 
 def _follow(call: Call, response: Any) -> bool:
-    """A stream draws frames from its `_event_generator`, and `_parse_event` makes each an event or raises."""
+    """Observes a stream. Its `_event_generator` yields frames, and `_parse_event` makes each an event or raises."""
     try:
         call.reply.response_id = get(response.get("ResponseMetadata"), "RequestId")
-        stream, watch = response["stream"], StreamObserver(call)
+        stream, observer = response["stream"], StreamObserver(call)
         parse = stream._parse_event
 
         def parsing(frame: object) -> Any:
@@ -53,10 +55,10 @@ def _follow(call: Call, response: Any) -> bool:
                 call.finish()
             return event
 
-        watch.take = lambda frame: None
-        stream._event_generator = watch.events(stream._event_generator)
+        observer.take = lambda frame: None
+        stream._event_generator = observer.events(stream._event_generator)
         stream._parse_event = parsing
-        after_close(stream, watch.closing)
+        after_close(stream, observer.closing)
         weakref.finalize(stream, call.abandon).atexit = False
     except Exception as error:
         call.host.failed("follow a reply of Bedrock", error, dropped=1)

@@ -1,4 +1,4 @@
-"""The life of one provider call: begun once, ended once, and never the cause of an exception."""
+"""Following one provider call from its start to its end, without ever raising into the application."""
 
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -19,7 +19,7 @@ _ENCLOSING: ContextVar["list[Call | None] | None"] = ContextVar("verdict.enclosi
 
 
 class PendingCall(Protocol):
-    """One call that is to be kept. `blank` holds its ID, its start and all that its context says."""
+    """A call that was chosen for capture. `blank` is its trace so far: the ID, the start and its context's labels."""
 
     @property
     def blank(self) -> Trace: ...
@@ -49,7 +49,7 @@ class Host(Protocol):
     async def asettle(self) -> None: ...
 
     def hurry(self) -> None:
-        """Like `settle`, without waiting."""
+        """Starts to write what was delivered, without waiting."""
 
     def spent(self, seconds: float) -> None: ...
 
@@ -57,14 +57,16 @@ class Host(Protocol):
 
 
 class Call:
-    def __init__(self, host: Host, ticket: PendingCall, reply: Translator, is_stream: bool) -> None:
+    """One provider call in progress. It collects the request and the reply, and delivers one trace."""
+
+    def __init__(self, host: Host, pending: PendingCall, reply: Translator, is_stream: bool) -> None:
         self.host = host
         self.has_ended = False
         # Reads what is left of a raw body. It is told whether the caller stopped short of the end.
         self.before_end: Callable[[bool], None] | None = None
-        self.deliver: Callable[[PendingCall, Trace], None] = lambda ticket, trace: ticket.deliver(trace)
+        self.deliver: Callable[[PendingCall, Trace], None] = lambda pending, trace: pending.deliver(trace)
         self._began = self._sent = time.perf_counter()
-        self._unclaimed = [ticket]
+        self._unclaimed = [pending]
         self.reply = reply
         self.provider = reply.provider
         self.request_model: str | None = None
@@ -77,14 +79,14 @@ class Call:
     @classmethod
     def begin(cls, host: Host, translator: type[Translator], is_stream: bool) -> "Call | None":
         try:
-            ticket = cls._ticket(host)
-            return cls(host, ticket, translator(), is_stream) if ticket else None
+            pending = cls._admit(host)
+            return cls(host, pending, translator(), is_stream) if pending else None
         except Exception as error:
             host.failed(f"capture a call to {translator.provider}", error, dropped=1)
             return None
 
     @staticmethod
-    def _ticket(host: Host) -> PendingCall | None:
+    def _admit(host: Host) -> PendingCall | None:
         if waiting := _ENCLOSING.get():
             with suppress(IndexError):  # another thread was first
                 if not (outer := waiting.pop()):
@@ -169,7 +171,7 @@ class Call:
     def end(self, error: BaseException | None = None, *, early: bool = False) -> bool:
         """Delivers the trace, without waiting for it. Returns False if the call had ended already."""
         try:
-            ticket = self._unclaimed.pop()  # atomic, whichever threads race to end a stream
+            pending = self._unclaimed.pop()  # atomic, whichever threads race to end a stream
         except IndexError:
             return False
         self.has_ended = True
@@ -178,7 +180,7 @@ class Call:
             if self.before_end:
                 self.before_end(early or error is not None)
             # A reply that the application's own parser rejects is no failure of the provider.
-            self.deliver(ticket, self._trace(ticket.blank, None if self._has_reply else error, early))
+            self.deliver(pending, self._trace(pending.blank, None if self._has_reply else error, early))
         except Exception as fault:
             self._fault(fault, dropped=1)
         return True
@@ -194,7 +196,7 @@ class Call:
             self._account()
 
     def abandon(self) -> None:
-        """For a finalizer, which may run anywhere and so must not wait."""
+        """Ends the call from a finalizer, which may run anywhere and so must not wait."""
         if self.end(early=True):
             self.host.hurry()
 
@@ -245,7 +247,7 @@ class Call:
 
 @contextmanager
 def enclosing(call: Call | None) -> Iterator[None]:
-    """The first call that begins inside takes this one's place, and so its ID and its draw of the sample.
+    """Lets the first call that begins inside replace this one, and take its ID and its sampling decision.
 
     A request that passes through two wrapped libraries is thus kept once, by the one nearer the provider.
     """

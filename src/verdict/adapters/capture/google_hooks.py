@@ -1,4 +1,4 @@
-"""Where the Google SDK is wrapped: the private methods that each send one billed request.
+"""Captures the Google SDK by wrapping the private methods that each send one billed request.
 
 One public call may send several, as it does for automatic function calling. The public stream methods are
 wrapped too, because they send nothing until they are read, and pass on a close only when they are collected.
@@ -36,6 +36,8 @@ _READING: ContextVar[_PublicStream | None] = ContextVar("verdict.google_stream",
 
 
 class GoogleHooks:
+    """The wrappers for the Google SDK."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
 

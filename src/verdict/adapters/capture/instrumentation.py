@@ -18,8 +18,10 @@ from verdict.adapters.providers import anthropic, openai
 
 
 class Hooks(Protocol):
+    """The wrappers for one provider's SDK."""
+
     def wrappers(self) -> dict[str, Callable[..., Any]]:
-        """By `Class.method`, or by the name of a function of LiteLLM."""
+        """The wrappers, keyed by `Class.method` or by the name of a LiteLLM function."""
 
 
 # For each provider: its package, the module that is wrapped, and the hooks.
@@ -38,7 +40,7 @@ PROVIDERS = tuple(_SDKS)
 
 
 class Instrumentation:
-    """`on_wrapped` is told whenever an SDK has been wrapped, since calls are likely to follow."""
+    """Installs and removes the wrappers. `on_wrapped` hears of each wrapped SDK, since calls are likely to follow."""
 
     def __init__(self, host: Host, providers: Iterable[str], on_wrapped: Callable[[], None]) -> None:
         self._host = host
@@ -78,7 +80,7 @@ class Instrumentation:
 
 
 def _with_a_copy(base: type, method: str) -> Iterator[type]:
-    """Subclasses that another tracer, such as OpenInference, gave the method itself. They no longer ask the base."""
+    """The subclasses that have their own copy of the method, put there by another tracer such as OpenInference."""
     original = inspect.unwrap(getattr(base, method))
     subclasses: list[type] = base.__subclasses__()
     for subclass in subclasses:

@@ -1,4 +1,4 @@
-"""Where LiteLLM is wrapped: beneath the decorator of its functions, and on the class of its streams.
+"""Captures LiteLLM by wrapping its functions beneath their decorator, and the class of its streams.
 
 The decorator answers from the cache and retries, so only requests to a provider pass beneath it. It is also
 what `from litellm import completion` holds, whether that ran before `init` or after.
@@ -21,14 +21,16 @@ from verdict.adapters.providers.litellm import PROVIDER_NAMES, Completion, Embed
 from verdict.adapters.values import as_text, get, text
 
 _MOCKED = ("mock_response", "mock_tool_calls")
-# A sync function with one of these only prepares the request of its async twin.
+# A sync function with one of these only prepares the request of its async counterpart.
 _PREPARING = ("acompletion", "aembedding")
 
 
 class LiteLLMHooks:
+    """The wrappers for LiteLLM."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._watches: weakref.WeakKeyDictionary[Any, StreamObserver] = weakref.WeakKeyDictionary()
+        self._observers: weakref.WeakKeyDictionary[Any, StreamObserver] = weakref.WeakKeyDictionary()
 
     def wrappers(self) -> dict[str, Callable[..., Any]]:
         return {
@@ -78,33 +80,33 @@ class LiteLLMHooks:
             reply, chunks = call.reply, result.chunks
             assert isinstance(reply, Completion)
             call.before_end = lambda early: reply.count_reported(chunks)
-            self._watches[result] = StreamObserver(call)
+            self._observers[result] = StreamObserver(call)
             weakref.finalize(result, call.abandon).atexit = False
         except Exception as error:
             self._host.failed("follow a reply of LiteLLM", error, dropped=1)
         return False
 
     def _next(self, read: Any, stream: object, args: Any, kwargs: Any) -> Any:
-        watch = self._watches.get(stream)
-        return watch.next(read) if watch else read()
+        observer = self._observers.get(stream)
+        return observer.next(read) if observer else read()
 
     async def _anext(self, read: Any, stream: object, args: Any, kwargs: Any) -> Any:
-        watch = self._watches.get(stream)
-        return await (watch.anext(read) if watch else read())
+        observer = self._observers.get(stream)
+        return await (observer.anext(read) if observer else read())
 
     def _close(self, close: Any, stream: object, args: Any, kwargs: Any) -> Any:
         try:
             return close(*args, **kwargs)
         finally:
-            if watch := self._watches.get(stream):
-                watch.closing()
+            if observer := self._observers.get(stream):
+                observer.closing()
 
     async def _aclose(self, close: Any, stream: object, args: Any, kwargs: Any) -> Any:
         try:
             return await close(*args, **kwargs)
         finally:
-            if watch := self._watches.get(stream):
-                await watch.aclosing()
+            if observer := self._observers.get(stream):
+                await observer.aclosing()
 
 
 @contextmanager

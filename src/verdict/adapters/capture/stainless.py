@@ -1,4 +1,4 @@
-"""Where the OpenAI and Anthropic SDKs are wrapped: the one method that all of their requests pass.
+"""Captures the OpenAI and Anthropic SDKs, which Stainless generates, at the one method that all requests pass.
 
 It is outside their retries, and also serves clients and methods that were made before `init`.
 """
@@ -30,6 +30,8 @@ _FOLLOWING = "follow a provider's reply"
 
 
 class StainlessHooks:
+    """The wrappers for the OpenAI or the Anthropic SDK."""
+
     def __init__(self, host: Host, route: Route) -> None:
         self._host = host
         self._route = route
@@ -116,42 +118,42 @@ def _before_parsing(options: Any, look: Callable[[Any], object]) -> None:
 
 
 def _follow(call: Call, stream: Any, is_async: bool) -> None:
-    """Every way of reading a stream draws on its `_iterator`, and every way of leaving closes its response."""
-    watch = StreamObserver(call)
-    _watch_events(watch, stream, is_async)
-    _watch_close(watch, stream.response, is_async)
+    """Observes a stream. Every way of reading it uses its `_iterator`, and every way of leaving closes its response."""
+    observer = StreamObserver(call)
+    _observe_events(observer, stream, is_async)
+    _observe_close(observer, stream.response, is_async)
     # A generator that is dropped before its first read runs none of its own code.
     weakref.finalize(stream._iterator, call.abandon).atexit = False
 
 
-def _watch_events(watch: StreamObserver, stream: Any, is_async: bool) -> None:
-    stream._iterator = (watch.aevents if is_async else watch.events)(stream._iterator)
+def _observe_events(observer: StreamObserver, stream: Any, is_async: bool) -> None:
+    stream._iterator = (observer.aevents if is_async else observer.events)(stream._iterator)
     # The SDK keeps `[DONE]` to itself, and some servers end a reply with nothing else.
     if decode := getattr(getattr(stream, "_decoder", None), "decode", None):
 
         def noting_the_end(line: str) -> Any:
             if line.startswith(("data: [DONE]", "data:[DONE]")):
-                watch.saw_last_event()
+                observer.saw_last_event()
             return decode(line)
 
         stream._decoder.decode = noting_the_end
 
 
-def _watch_close(watch: StreamObserver, response: Any, is_async: bool) -> None:
+def _observe_close(observer: StreamObserver, response: Any, is_async: bool) -> None:
     if is_async:
-        after_aclose(response, watch.aclosing)
+        after_aclose(response, observer.aclosing)
     else:
-        after_close(response, watch.closing)
+        after_close(response, observer.closing)
 
 
 def _follow_raw(call: Call, result: Any, is_stream: bool, is_async: bool) -> None:
-    """Bytes, text and lines all come from the response's `iter_bytes`. A stream may be parsed instead."""
-    response, watch = result.http_response, StreamObserver(call)
+    """Observes a raw response, whose bytes, text and lines come from `iter_bytes`. A stream may be parsed instead."""
+    response, observer = result.http_response, StreamObserver(call)
     body = EventBody(call) if is_stream else JsonBody(call)
-    watch.take = body.add
-    name, follow = ("aiter_bytes", watch.aevents) if is_async else ("iter_bytes", watch.events)
+    observer.take = body.add
+    name, follow = ("aiter_bytes", observer.aevents) if is_async else ("iter_bytes", observer.events)
     leave_bytes = through(response, name, follow)
-    _watch_close(watch, response, is_async)
+    _observe_close(observer, response, is_async)
     if not is_async and hasattr(result, "close"):
         # A `break` ends the call in a finalizer, which cannot wait for the commit. The end of the `with` can.
         after_close(result, call.host.settle)
@@ -163,8 +165,8 @@ def _follow_raw(call: Call, result: Any, is_stream: bool, is_async: bool) -> Non
     def parsed(stream: Any) -> None:
         try:
             leave_bytes()
-            _watch_events(watch, stream, is_async)
-            watch.take = call.add
+            _observe_events(observer, stream, is_async)
+            observer.take = call.add
         except Exception as error:
             call.host.failed(_FOLLOWING, error)
 

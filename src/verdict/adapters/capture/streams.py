@@ -12,7 +12,10 @@ from verdict.adapters.capture.call import Call
 
 
 class StreamObserver:
-    """It holds no reference to the stream, so that a dropped one is still released at once."""
+    """Passes a stream's events to its call, and ends the call exactly once, however the stream stops.
+
+    It holds no reference to the stream, so that a dropped one is still released at once.
+    """
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -64,7 +67,7 @@ class StreamObserver:
         await call.afinish()
 
     def next(self, read: Callable[[], Any]) -> Any:
-        """One step of a stream that has no iterator to replace."""
+        """Observes one step of a stream that has no iterator to replace."""
         self._reader = threading.get_ident()
         try:
             event = read()
@@ -115,7 +118,7 @@ def _task() -> object:
 
 
 def after_close(response: Any, then: Callable[[], None]) -> None:
-    """Follows the next close of an HTTP response with `then`."""
+    """Calls `then` after the next close of an HTTP response."""
 
     def close() -> None:
         try:
@@ -137,7 +140,7 @@ def after_aclose(response: Any, then: Callable[[], Awaitable[None]]) -> None:
 
 
 def through(response: Any, name: str, follow: Callable[[Any], Any]) -> Callable[[], Any]:
-    """Passes the next result of a method through `follow`. Returns what calls that off."""
+    """Passes the next result of a method through `follow`. Returns a function that cancels this."""
 
     def method(*args: Any, **kwargs: Any) -> Any:
         return follow(restore()(*args, **kwargs))
@@ -147,7 +150,7 @@ def through(response: Any, name: str, follow: Callable[[Any], Any]) -> Callable[
 
 
 def _shadow(target: Any, name: str, method: object) -> Callable[[], Any]:
-    """Returns what puts the object back as it was, so that it still pickles, and gives its own method."""
+    """Overrides one object's method. Returns a function that restores it, so that it pickles, and gives the method."""
     attributes = vars(target)
     earlier = {name: attributes[name]} if name in attributes else {}
     attributes[name] = method
@@ -167,7 +170,7 @@ def json_or_none(data: bytes) -> object:
 
 
 class JsonBody:
-    """One JSON object, which means nothing until all of it has been read."""
+    """A raw reply that is one JSON object, and so can be read only once all of it has arrived."""
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -183,7 +186,7 @@ class JsonBody:
 
 
 class EventBody:
-    """Server-sent events. Only their data counts, since each provider repeats an event's type there."""
+    """A raw reply of server-sent events. Only their data counts, since providers repeat an event's type there."""
 
     def __init__(self, call: Call) -> None:
         self._call = call

@@ -21,6 +21,8 @@ _STALE_STATUSES = (400, 404, 410, 422)
 
 
 class ApiReader:
+    """Reads every page of a vendor's API, and can resume an earlier import."""
+
     def __init__(self, api: Api, query: VendorQuery, scope: str, warn: Callable[[str], None]) -> None:
         self._api, self._query, self._warn = api, query, warn
         self._client = ApiClient(api.base_url, api.headers, api.secrets, query.timeout_seconds, warn)
@@ -67,7 +69,7 @@ class ApiReader:
         return replace(item, service_name=self._query.project) if is_nameless else item
 
     def _is_wanted(self, item: TelemetryItem) -> bool:
-        """Some servers filter by another time than the start, or include the window's end."""
+        """Whether a record is in the window. Some servers filter by another time, or include the window's end."""
         if isinstance(item, Observation) and item.call is not None:
             return self._query.start <= item.started_at < self._query.end
         return True

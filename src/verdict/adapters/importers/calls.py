@@ -31,7 +31,7 @@ def attempt(translate: Callable[[T], Observation | LoggedText], record: T, locat
 
 
 def with_work(seen: Observation, given: Any, returned: Any) -> Observation:
-    """Adds what a span that is no call was given and gave back, if an agent run may show it."""
+    """Adds the input and output of a span that is not a model call, if an agent run may show them."""
     if seen.kind is SpanKind.TOOL:
         return replace(seen, input=parsed(given), output=parsed(returned))
     if seen.kind is SpanKind.AGENT or seen.parent_id is None:
@@ -62,8 +62,10 @@ def call_of(
     response_id: Any = None,
     first_token_ms: float | None = None,
 ) -> Trace:
-    """Named values come before the payloads'. `model` is for sources that record the served model if
-    they learn it, and the requested one if not."""
+    """Builds a call's trace. Values given by name take precedence over those in the payloads.
+
+    `model` is for sources that record the served model if they learn it, and the requested one if not.
+    """
     settings = {**request.settings, **(settings or {})}
     usage = usage.completed_by(reply.usage).known()
     finish_reason = text(finish_reason) or reply.finish_reason

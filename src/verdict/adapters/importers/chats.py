@@ -1,4 +1,7 @@
-"""Reading the chat exports of ChatGPT, Claude.ai, Cowork and OpenAI-style messages."""
+"""Reading the chat exports of ChatGPT, Claude.ai, Cowork and OpenAI-style messages.
+
+Formats are told apart by their shape, entry by entry.
+"""
 
 import io
 import re
@@ -24,7 +27,11 @@ _UNDATED = datetime.min.replace(tzinfo=UTC)
 def active_path(
     parents: Mapping[str, str], leaf: str, time_of: Callable[[str], datetime | None]
 ) -> list[str]:
-    """From the root to `leaf` or, if that is unknown, to the newest leaf. A cycle or a gap ends the path."""
+    """The messages that the user saw, in a conversation that edits and retries have made a tree.
+
+    The path leads from the root to `leaf` or, if that is unknown, to the newest leaf. A cycle or a gap ends
+    it.
+    """
     if leaf not in parents:
         inner = set(parents.values())
         leaves = [node for node in reversed(list(parents)) if node not in inner]
@@ -119,7 +126,7 @@ _NO_TIME = from_micros(0)
 
 
 def read_cowork(entry: Json) -> Conversation:
-    """Subagents are left out, unless the file is a subagent's own."""
+    """Reads a transcript in Claude Code's format, without subagents unless the file is a subagent's own."""
     reader = ClaudeCodeReader("", _NO_TIME, excerpt=lambda text: "")
     reader.read(entry["records"])
     steps = next((each.steps for each in reader.finish([]).transcripts if each.steps), [])
@@ -214,7 +221,7 @@ def _parse(data: bytes) -> tuple[list[Any], int, str | None]:
 
 
 def _gathered(values: list[Any]) -> list[Any]:
-    """Where the values are single messages or records, they are together one entry."""
+    """Gathers values that are single messages or records into one entry."""
     loose = [each for each in objects(values) if not _shape(each)]
     if any(each.get("type") in ("user", "assistant") and mapping(each.get("message")) for each in loose):
         return [{"records": loose}, *filter(_shape, values)]

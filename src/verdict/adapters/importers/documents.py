@@ -1,4 +1,4 @@
-"""Tracing tools' records, out of the pages, CSV rows and protobuf messages that hold them."""
+"""Extracting tracing tools' records from API pages, CSV rows and protobuf messages."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ def records_of(document: Any, location: str) -> Iterator[Located]:
 
 
 def framed_messages(stream: IO[bytes]) -> Iterator[Located]:
-    """The Collector's file exporter puts the length of each message before it."""
+    """Splits a file of the OpenTelemetry Collector's exporter, which puts each message's length before it."""
     for number in count(1):
         if not (prefix := stream.read(4)):
             return

@@ -198,7 +198,7 @@ class InputFile:
 
 
 class FileReader:
-    """`file_format` is a name of `formats`, or `verdict`, `table` or `auto`."""
+    """Reads files for import. `file_format` is a name from `formats`, or `verdict`, `table` or `auto`."""
 
     def __init__(self, file_format: str, table: TableOptions, scope: str = "") -> None:
         describes_table = replace(table, encoding=TableOptions().encoding) != TableOptions()
@@ -210,12 +210,12 @@ class FileReader:
         return self._folder(path) if path.is_dir() else self._path(path)
 
     def read_stream(self, stream: IO[bytes], name: str = "Standard input") -> Iterator[TelemetryItem]:
-        """Formats are read more than once, so a pipe is copied first."""
+        """Reads a pipe, through a temporary file without a name, since formats are read more than once."""
         with tempfile.TemporaryFile() as file:
             yield from self._named(PipeCopy(stream, file).open, name)
 
     def read_bytes(self, content: bytes, name: str) -> Iterator[TelemetryItem]:
-        """An upload is not yet redacted, so it stays in memory."""
+        """Reads an upload in memory, since it is not yet redacted."""
         return self._named(partial(io.BytesIO, content), name)
 
     def _path(self, path: Path) -> Iterator[TelemetryItem]:
@@ -268,7 +268,7 @@ class FileReader:
             yield from translated(file.records(), name, self._scope)
 
     def _detected(self, file: InputFile) -> str | None:
-        """None if the file is no tool's, and so may be a plain table."""
+        """The tool's format that the file is in, or None if it may be a plain table."""
         is_auto, sampled = self._format == "auto", False
         try:
             is_lines = file.layout == "json" and not _LIST_OR_INDENTED.match(file.head)

@@ -1,4 +1,4 @@
-"""Which translator reads a record."""
+"""The formats of other tools' records, and choosing the one that reads a record."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -24,12 +24,14 @@ _VENDORS = {
 
 
 class Format(Struct, frozen=True):
+    """How to recognise and read one tool's records."""
+
     recognises: Callable[[Fields], bool]
     translate: Callable[[Fields, str], Iterator[TelemetryItem]]
 
 
 def formats(scope: str = "") -> dict[str, Format]:
-    """In the order in which they are tried: a lone span is OTLP only if it is nobody else's."""
+    """The formats, in the order in which they are tried. A lone span is OTLP only if no other format takes it."""
     return {
         **{name: Format(vendor.recognises, vendor.translate) for name, vendor in _VENDORS.items()},
         "otlp": Format(otlp.recognises, otlp.translate),
@@ -44,7 +46,7 @@ def format_of(record: Fields | bytes) -> str | None:
 
 
 def translated(records: Iterable[Located], name: str, scope: str = "") -> Iterator[TelemetryItem]:
-    """A record that is plainly another source's is read as that: tools export OTLP under their own names."""
+    """Reads a record, as another format if it plainly is one: tools export OTLP under their own names."""
     known = formats(scope)
     for item in records:
         if isinstance(item, Skip):

@@ -58,7 +58,7 @@ def json_objects(
 
 
 def json_object(location: str, line: bytes | str) -> tuple[str, dict[str, Any]] | Skip:
-    """Bytes must be UTF-8. Text is what `text_of` gave."""
+    """Decodes one object, from UTF-8 bytes or from the text that `text_of` gave."""
     # Files that were joined together have a byte-order mark in the middle.
     text = line.removeprefix("\ufeff") if isinstance(line, str) else line.decode(UTF_8, "verdict.mark")
     if UNDECODED in text:

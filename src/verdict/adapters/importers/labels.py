@@ -33,7 +33,7 @@ _FIELDS = (
 def read_labels(
     path: Path, dimensions: Sequence[str], labelled_by: str | None, encoding: str = UTF_8
 ) -> Iterator[tuple[str, list[Label]] | Skip]:
-    """`labelled_by` is for rows that do not say who labelled them."""
+    """Reads a file of labels. `labelled_by` is for rows that do not say who labelled them."""
     file = InputFile(lambda: path.open("rb"), encoding)
     names = {plain(name): name for name in (*_FIELDS, *dimensions)}
     needs = (

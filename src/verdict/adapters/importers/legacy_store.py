@@ -45,7 +45,7 @@ _SPANS = """
 
 
 class LegacyStore:
-    """Raises InputError if the file is not such a store. All reads see one snapshot of it."""
+    """One snapshot of an old store. Raises InputError if the file is not such a store."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
@@ -145,7 +145,7 @@ class LegacyStore:
 
 
 def _decode(kind: type[T], row: sqlite3.Row) -> T:
-    """Columns have the names of our fields, with `_json` added where they hold JSON."""
+    """Decodes a row, whose columns have the names of our fields, with `_json` added where they hold JSON."""
     columns = {name: value for name, value in dict(row).items() if value is not None}
     fields = {
         name.removesuffix("_json"): json.loads(value or "null") if name.endswith("_json") else value

@@ -21,7 +21,7 @@ _NAMED_RESULT = ("function_response", "functionResponse", "toolResult")
 
 
 class Message(Struct):
-    """`texts` is None if the content was not recorded or cannot be shown, and empty if there was none."""
+    """A chat message. `texts` is None if its content was not recorded or cannot be shown, and empty if it had none."""
 
     role: str
     texts: list[str] | None = None
@@ -40,7 +40,7 @@ class Message(Struct):
         return self.role in _THOUGHTS
 
     def stored(self) -> list[dict[str, Any]]:
-        """In OpenAI's chat shape, where each result of a tool is a message of its own."""
+        """The message in OpenAI's chat shape, where each result of a tool is a message of its own."""
         results = [
             _shaped("tool", json_text(result), tool_call_id=call_id) for call_id, result in self.tool_results
         ]

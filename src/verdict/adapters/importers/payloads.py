@@ -31,13 +31,15 @@ _NOT_A_RESPONSE = {"id", "model", "usage", "usage_metadata"}
 
 
 class Request(Struct, frozen=True):
+    """What a recorded request asked of the model."""
+
     messages: list[dict[str, Any]] | None = None
     # The request's other fields, such as the model and the temperature.
     settings: Fields = {}
 
 
 def read_request(value: Any, system: Any = None) -> Request:
-    """`system` is for instructions that were recorded apart from the messages."""
+    """Reads a request. `system` is for instructions that were recorded apart from the messages."""
     if value is None and system is None:
         return Request()
     payload = parsed(value)
@@ -57,7 +59,7 @@ def read_request(value: Any, system: Any = None) -> Request:
 
 
 def read_reply(value: Any) -> Reply:
-    """A value of no known shape is itself the answer: a model may well say `7`, or a JSON object."""
+    """Reads a reply. A value of no known shape is itself the answer: a model may well say `7`, or a JSON object."""
     if value is None:
         return Reply()
     payload = parsed(value)
@@ -70,7 +72,7 @@ def read_reply(value: Any) -> Reply:
 
 
 def reply_of(items: list[Any]) -> Reply:
-    """From output messages, of which the first is the chosen one, or from the parts of one."""
+    """The reply in output messages, of which the first is the chosen one, or in the parts of one message."""
     answers = [(item, read_message(item, "assistant")) for item in items]
     answers = [(item, message) for item, message in answers if not message.is_thought]
     texts: list[str] | None = None
@@ -187,7 +189,7 @@ def _is_list_of_messages(value: Any) -> bool:
 
 
 def _is_bare_message(payload: Fields) -> bool:
-    """A message without its role. Any field that a message does not have makes it the model's own JSON."""
+    """Whether this is a message without its role. Any field that messages lack makes it the model's own JSON."""
     usual = {"content", "tool_calls", "function_call", "refusal", "id", "model", *_FINISH, *_USAGE}
     has_body = (
         isinstance(payload.get("content"), str) or payload.get("content") == [] or "tool_calls" in payload

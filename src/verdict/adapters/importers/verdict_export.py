@@ -44,7 +44,7 @@ def read_export(text: IO[str], scope: str = "") -> Iterator[ImportItem]:
 
 
 def is_exported(fields: dict[str, Any]) -> bool:
-    """Whether a line is one of ours. A trace with fields that we do not know is more likely a table's row."""
+    """Whether `verdict export` wrote this line. A trace with unknown fields is more likely a table's row."""
     if "turns" in fields:
         return "run_id" in fields
     kinds = ((Trace, "started_at"), (SpanRecord, "started_at"), (Judgment, "created_at"))

@@ -29,7 +29,7 @@ _RETRY_DELAY = re.compile(r"""retryDelay['"]: *['"](\d+(?:\.\d+)?)s""")
 
 
 class HostedAdapter(ABC, Generic[Client]):
-    """When the retries are used up, the SDK's own exception propagates."""
+    """The base of the providers' adapters. When the retries are used up, the SDK's own exception propagates."""
 
     name: str
     _sdk: ClassVar[str]
@@ -56,7 +56,7 @@ class HostedAdapter(ABC, Generic[Client]):
 
     @property
     def config(self) -> dict[str, Any]:
-        """Another server may give the same name to another model. Credentials in its URL are left out."""
+        """The server's URL without credentials, since another server may give the same name to another model."""
         config: dict[str, Any] = {"structured_output": self._structured_output}
         if self._base_url:
             url = urlsplit(self._base_url)
@@ -146,7 +146,7 @@ class HostedAdapter(ABC, Generic[Client]):
 
 
 def split_system(req: CompletionRequest) -> tuple[str, list[dict[str, str]]]:
-    """For the APIs that take instructions apart from the conversation."""
+    """Separates the system prompt, for the APIs that take it apart from the conversation."""
     system = "\n\n".join(each["content"] for each in req.messages if each["role"] == "system")
     return system, [each for each in req.messages if each["role"] != "system"]
 

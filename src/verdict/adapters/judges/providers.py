@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class AnthropicAdapter(HostedAdapter["Anthropic"]):
-    """The Messages API takes no temperature, so none is sent."""
+    """Calls Anthropic's Messages API. That takes no temperature, so none is sent."""
 
     name = "anthropic"
     _sdk = "anthropic"
@@ -54,6 +54,8 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
 
 
 class GoogleAdapter(HostedAdapter["Client"]):
+    """Calls Google's Gemini API."""
+
     name = "google"
     _sdk = "google.genai"
     _key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
@@ -99,7 +101,7 @@ _SMALLEST_CONTEXT = 1000
 
 
 class OpenAIAdapter(HostedAdapter["OpenAI"]):
-    """Chat Completions, at OpenAI or at any server that speaks it."""
+    """Calls Chat Completions, at OpenAI or at any compatible server."""
 
     name = "openai"
     _sdk = "openai"
@@ -157,7 +159,7 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
 
 
 def _refuse_truncated(req: CompletionRequest, tokens_read: int) -> None:
-    """Ollama cuts a prompt to its context size and answers as if it had read it all."""
+    """Raises if the prompt was cut short. Ollama cuts one to its context size, and answers as if it had read it all."""
     words = sum(len(_WORD.findall(message["content"])) for message in req.messages)
     if _SMALLEST_CONTEXT <= tokens_read < 0.9 * words:
         raise BadReplyError(
@@ -167,7 +169,7 @@ def _refuse_truncated(req: CompletionRequest, tokens_read: int) -> None:
 
 
 class FakeProvider:
-    """Replies with a fixed text, or with what a function makes of the request."""
+    """Calls nothing, and replies with a fixed text or a function of the request. Its results are labelled as fake."""
 
     name = FAKE_PROVIDER
 

@@ -10,6 +10,8 @@ _COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_toke
 
 
 class Messages(Translator):
+    """Reads a Messages request and its reply."""
+
     provider = "anthropic"
 
     def __init__(self) -> None:

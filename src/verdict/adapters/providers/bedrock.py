@@ -10,6 +10,8 @@ from verdict.adapters.values import Fields, count, get, mapping, objects, text, 
 
 
 class Converse(Translator):
+    """Reads a Converse request and its reply."""
+
     provider = "aws"
     limit_fields = ("maxTokens",)
 

@@ -14,7 +14,7 @@ from verdict.domain.traces.model import Operation
 
 
 class GenerateContent(Translator):
-    """Of several candidates, the first is kept."""
+    """Reads a content generation request and its reply. Of several candidates, the first is kept."""
 
     provider = "google"
     content_fields: ClassVar[tuple[str, ...]] = ("system_instruction", "contents")
@@ -59,6 +59,8 @@ class GenerateContent(Translator):
 
 
 class EmbedContent(GenerateContent):
+    """Reads an embedding request and its reply."""
+
     operation = Operation.EMBEDDINGS
     content_fields = ("contents", "content")
 
@@ -71,14 +73,14 @@ class EmbedContent(GenerateContent):
 
 
 def _field(holder: Any, name: str) -> Any:
-    """The SDK spells a field `finish_reason`, and the API `finishReason`."""
+    """Reads a field in the SDK's spelling, `finish_reason`, or the API's, `finishReason`."""
     if isinstance(holder, dict) and name not in holder:
         return holder.get(re.sub(r"_(.)", lambda found: found[1].upper(), name))
     return get(holder, name)
 
 
 def _contents(given: Any) -> list[Any]:
-    """The SDK takes a text, a part or a message, or a list that mixes them. Loose parts make one message."""
+    """The messages of a text, a part, a message or a list that mixes them. Loose parts make one message."""
     messages: list[Any] = []
     for are_messages, run in groupby(_listed(given), lambda each: isinstance(each, dict) and "parts" in each):
         if are_messages:

@@ -42,7 +42,7 @@ _DOMAINS = {
 
 @lru_cache(maxsize=256)
 def provider_at(host: str) -> str | None:
-    """None for an unknown host, which may be a gateway or a server of the user's own."""
+    """The provider at an address. None for an unknown host, which may be a gateway or the user's own server."""
     return next(
         (name for name, domain in _DOMAINS.items() if re.fullmatch(rf"(.*\.)?({domain})", host)), None
     )

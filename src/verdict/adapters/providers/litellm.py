@@ -29,6 +29,8 @@ PROVIDER_NAMES = {
 
 
 class Completion(openai.Chat):
+    """Reads a LiteLLM completion and its reply."""
+
     provider = "litellm"
 
     def read(self, body: Any) -> None:
@@ -49,6 +51,8 @@ class Completion(openai.Chat):
 
 
 class Embedding(Completion):
+    """Reads a LiteLLM embedding request and its reply."""
+
     operation = Operation.EMBEDDINGS
     content_fields = ("input",)
 

@@ -20,7 +20,7 @@ _EXISTING_RESPONSE = re.compile(r"/responses/([^/?]+)(/cancel)?(\?(?!.*beta=).*)
 
 
 class Chat(Translator):
-    """Of several choices, the first is kept."""
+    """Reads a Chat Completions request and its reply. Of several choices, the first is kept."""
 
     provider = "openai"
     content_fields: ClassVar[tuple[str, ...]] = ("messages",)
@@ -86,7 +86,7 @@ class Chat(Translator):
                 self.has_output = True
 
     def _streamed_key(self, call: Any, name: Any, arguments: Any) -> int:
-        """Some servers send every call under one index, or under none, so a new ID opens a call."""
+        """Which tool call a piece belongs to. Some servers give all one index, or none, so a new ID opens a call."""
         index, call_id = count(get(call, "index")), get(call, "id")
         self._index = self._index if index is None else index
         keys = self._streamed.setdefault(self._index, [])
@@ -104,6 +104,8 @@ class Chat(Translator):
 
 
 class Completions(Chat):
+    """Reads a request and reply of the older text completions API."""
+
     operation = Operation.TEXT_COMPLETION
     content_fields = ("prompt",)
 
@@ -112,6 +114,8 @@ class Completions(Chat):
 
 
 class Embeddings(Chat):
+    """Reads an embeddings request and its reply."""
+
     operation = Operation.EMBEDDINGS
     content_fields = ("input",)
 
@@ -120,6 +124,8 @@ class Embeddings(Chat):
 
 
 class Responses(Translator):
+    """Reads a Responses request and its reply."""
+
     provider = "openai"
     content_fields = ("instructions", "input")
     limit_fields = ("max_output_tokens",)

@@ -11,7 +11,7 @@ from verdict.adapters.values import Fields, first, get, listed, mapping, objects
 
 
 class Bedrock(Converse):
-    """Also what `InvokeModel` gives for Nova, Llama and Titan."""
+    """Reads a Bedrock reply, including what `InvokeModel` gives for Nova, Llama and Titan."""
 
     def read(self, body: Any) -> None:
         body = body | next(iter(objects(body.get("results"))), {})
@@ -21,7 +21,7 @@ class Bedrock(Converse):
 
 
 class Ollama(Chat):
-    """Its own chat and generate APIs."""
+    """Reads a reply of Ollama's own chat and generate APIs."""
 
     provider = "ollama"
 
@@ -32,7 +32,7 @@ class Ollama(Chat):
 
 
 def read_provider_reply(value: Any) -> Reply | None:
-    """Reads a dict, JSON text or SDK's object. None if it is no provider's, as a model's own JSON is not."""
+    """Reads a reply given as a dict, JSON text or SDK object. None for anything else, such as a model's own JSON."""
     body = mapping(value)
     api = _api_of(body)
     return read_reply_as(api, body) if api else None

@@ -1,4 +1,4 @@
-"""What every translator fills in: the request, and the reply as far as it has arrived."""
+"""The base of the translators, which each read one API's requests and replies into a common form."""
 
 import re
 from abc import ABC, abstractmethod
@@ -64,7 +64,7 @@ class Reply(Struct, frozen=True):
 
 
 class PartialTool(Struct):
-    """Arguments arrive as a structure, or as pieces of JSON text."""
+    """A tool call that is still arriving. Its arguments come as a structure, or as pieces of JSON text."""
 
     name: str | None = None
     call_id: object = None
@@ -79,7 +79,7 @@ class PartialTool(Struct):
 
 
 class Translator(ABC):
-    """One for each call. It keeps text and numbers only, never an object of the caller's."""
+    """Reads one call's request and reply. It keeps only text and numbers, never an object of the caller's."""
 
     provider: ClassVar[str]
     operation: ClassVar[Operation] = Operation.CHAT
@@ -167,6 +167,6 @@ def system_message(prompt: object) -> list[Any]:
 
 
 def user_messages(prompts: object) -> list[Any]:
-    """From one text or several. Inputs that are token numbers are left out."""
+    """The user messages for one text or several. Inputs that are token numbers are left out."""
     each = prompts if isinstance(prompts, list | tuple) else [prompts]
     return [{"role": "user", "content": prompt} for prompt in each if isinstance(prompt, str)]

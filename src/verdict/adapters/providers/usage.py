@@ -1,4 +1,4 @@
-"""Token counts, under whichever names. Input includes cached tokens, and output includes reasoning."""
+"""Reading token counts under any provider's names. Input includes cached tokens, and output includes reasoning."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -53,6 +53,8 @@ _STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand", "unspecified"
 
 
 class TokenUsage(Struct, frozen=True):
+    """One call's token counts, each None if unknown."""
+
     input: int | None = None
     output: int | None = None
     cached: int | None = None
@@ -83,7 +85,7 @@ class TokenUsage(Struct, frozen=True):
         return replace(self, output=total(self.output, self.reasoning))
 
     def known(self) -> "TokenUsage":
-        """No call has zero input, so a zero is a source's way to say unknown."""
+        """These counts, with a zero input read as unknown, since no call has zero input."""
         usage = self.with_cache_added() if self.cache > (self.input or 0) else self
         if usage.output is not None and (usage.reasoning or 0) > usage.output:
             usage = usage.with_reasoning_added()
@@ -107,7 +109,7 @@ UNKNOWN = TokenUsage()
 
 
 def inclusive_usage(value: Any) -> TokenUsage:
-    """Counts that should be inclusive. A total that they fall short of shows what was left out."""
+    """Reads counts that should include cache and reasoning. A larger total shows what they left out."""
     if not (fields := _given(value)):
         return UNKNOWN
     inputs, outputs = _given(first(fields, *_INPUT_DETAILS)), _given(first(fields, *_OUTPUT_DETAILS))
@@ -145,7 +147,7 @@ def provider_usage(value: Any) -> TokenUsage:
 
 
 def service_tier(*names: Any) -> str | None:
-    """The first that is not a provider's name for its standard rates."""
+    """The first of these names that does not just mean the provider's standard rates."""
     for name in names:
         if name and (tier := as_text(name).lower()) not in _STANDARD_TIERS:
             return tier.removeprefix("on_demand_")
@@ -153,7 +155,7 @@ def service_tier(*names: Any) -> str | None:
 
 
 def billed_units(tags: Fields) -> dict[str, int]:
-    """The units that `Usage.tags` wrote."""
+    """The billed units that `TokenUsage.tags` wrote."""
     pairs = (each.partition(" ") for each in as_text(tags.get(BILLED_UNITS_TAG)).split(", "))
     return {name: amount for digits, _, name in pairs if (amount := count(digits))}
 

@@ -1,1 +1,1 @@
-"""Records in local files, and their way from there to a collector."""
+"""Spools: folders of files in which records wait to be shipped to a collector or stored."""

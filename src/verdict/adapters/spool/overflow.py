@@ -31,14 +31,14 @@ MAX_OVERFLOW_BYTES = 2**30
 # The application needs the disk more.
 _LEFT_FREE_BYTES = 128 * 2**20
 _MEASURE_BYTES = 8 * 2**20
-# A whole segment of small records could outlast a commit's time limit at every attempt.
+# A whole file of small records could outlast a commit's time limit at every attempt.
 _RECORDS_PER_COMMIT = 100
 
 Commit = Callable[[Sequence[Prepared]], Awaitable[object]]
 
 
 def overflow_folder(store_identity: str) -> Path:
-    """In the user's state folder, or among temporary files for a user who has none."""
+    """A store's overflow folder: in the user's state folder, or among temporary files for a user who has none."""
     state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
     nearest = next((each for each in (state, *state.parents) if os.path.exists(each)), state)  # noqa: PTH110
     if state.is_absolute() and os.access(nearest, os.W_OK):
@@ -56,7 +56,7 @@ class Overflow:
         self._writer = SpoolWriter(folder, MAX_OVERFLOW_BYTES, _MEASURE_BYTES)
 
     async def append(self, records: Sequence[Prepared]) -> None:
-        """Raises VerdictError if they cannot wait here."""
+        """Adds records to the overflow. Raises VerdictError if they cannot wait here."""
         if any(
             isinstance(each, Judgment) or (isinstance(each, CheckedTrace) and each.replaces)
             for each in records
@@ -85,17 +85,17 @@ class Overflow:
         )
 
     async def deliver(self, commit: Commit) -> int:
-        """Commits and deletes each segment that no process is writing or delivering. Returns how many."""
+        """Commits and deletes each file that no process is writing or delivering. Returns how many."""
         delivered, held_up = 0, set()
-        for segment in in_shipping_order(self._waiting()):
-            if segment.producer_id not in held_up and await self._deliver(segment, commit):
+        for spool_file in in_shipping_order(self._waiting()):
+            if spool_file.producer_id not in held_up and await self._deliver(spool_file, commit):
                 delivered += 1
             else:
-                held_up.add(segment.producer_id)
+                held_up.add(spool_file.producer_id)
         return delivered
 
-    async def _deliver(self, segment: SpoolFile, commit: Commit) -> bool:
-        path = files.path_of(self.folder, segment)
+    async def _deliver(self, spool_file: SpoolFile, commit: Commit) -> bool:
+        path = files.path_of(self.folder, spool_file)
         try:
             file = path.open("rb")
         except FileNotFoundError:  # sealed or delivered meanwhile
@@ -112,7 +112,7 @@ class Overflow:
                 if is_whole:
                     path.unlink()
                 else:
-                    path.rename(files.path_of(self.folder, segment, SpoolFileState.REJECTED))
+                    path.rename(files.path_of(self.folder, spool_file, SpoolFileState.REJECTED))
         if not is_whole:
             raise SpoolWriteError(f"Some records could not be stored, and stay in {self.folder} as .rejected")
         return True
@@ -120,11 +120,11 @@ class Overflow:
     def _waiting(self) -> list[SpoolFile]:
         try:
             self._check_owner()
-            segments = files.list_segments(self.folder)
+            spool_files = files.list_segments(self.folder)
         except (OSError, SpoolWriteError):
             return []
         # An empty one may be a moment away from its writer's lock.
-        return [each for each in segments if each.size and each.state is not SpoolFileState.REJECTED]
+        return [each for each in spool_files if each.size and each.state is not SpoolFileState.REJECTED]
 
     def _check_owner(self) -> None:
         if self.folder.parent.lstat().st_uid != _user():
@@ -147,7 +147,7 @@ def _read(file: BinaryIO) -> tuple[list[Prepared], bool]:
 
 
 async def _commit_each(records: Sequence[Prepared], commit: Commit) -> bool:
-    """Whether all were stored. A bad record takes no other with it."""
+    """Commits the records so that a bad one takes no other with it. Returns whether all were stored."""
     try:
         await commit(records)
     except StoreUnavailableError:
@@ -158,7 +158,7 @@ async def _commit_each(records: Sequence[Prepared], commit: Commit) -> bool:
 
 
 def _packed(record: Prepared) -> Prepared:
-    """The usual prompt is the messages' text again, and would double the line."""
+    """A record without its prompt where that only repeats the messages' text, and would double the line."""
     if isinstance(record, CheckedTrace):
         trace = record.trace
         if trace.raw_messages and trace.prompt_redacted == prompt_text(trace.raw_messages):
@@ -167,7 +167,7 @@ def _packed(record: Prepared) -> Prepared:
 
 
 def _unpacked(record: Record) -> Prepared:
-    """It is not redacted again, since the process that reads it may have other rules than the one that wrote it."""
+    """Undoes `_packed`. Nothing is redacted again, since this process may have other rules than the writer had."""
     if not isinstance(record, Trace):
         return record
     if record.raw_messages and record.prompt_redacted is None:

@@ -22,7 +22,7 @@ _MAX_CAUSE_CHARACTERS = 300
 
 
 class HttpUploader:
-    """Follows no redirect, so the key and the records go only where they were told to."""
+    """Uploads batches. It follows no redirect, so the key and the records go only where they were told to."""
 
     def __init__(self, url: str, key: str, timeout: float, *, use_proxies: bool) -> None:
         self._url = url.rstrip("/").removesuffix(INGEST_PATH) + INGEST_PATH

@@ -1,4 +1,4 @@
-"""Appending to a spool. Each writer has a name and segments of its own, so processes can share a folder."""
+"""Appending to a spool. Each writer has a name and files of its own, so processes can share a folder."""
 
 import time
 from collections.abc import Sequence
@@ -24,20 +24,20 @@ _MEASURE_BYTES = 64 * 2**10
 
 
 class SpoolWriter:
-    """For one thread. An append goes straight to the operating system, so it outlives the process."""
+    """Appends records from one thread, straight to the operating system so that they outlive the process."""
 
     def __init__(self, directory: Path, max_bytes: int, measure_bytes: int = _MEASURE_BYTES) -> None:
         self._directory = directory
         self._max_bytes = max_bytes
         self._measure_bytes = measure_bytes
-        self._segment = SpoolFile(new_id(), 0)
+        self._current = SpoolFile(new_id(), 0)
         self._file: FileIO | None = None
         self._allowance = 0
         self._measured_at = 0.0
 
     @property
     def producer_id(self) -> str:
-        return self._segment.producer_id
+        return self._current.producer_id
 
     async def open(self) -> None:
         self._directory.mkdir(0o700, parents=True, exist_ok=True)
@@ -54,23 +54,23 @@ class SpoolWriter:
             raise SpoolWriteError(f"Cannot write to {self._directory}: {error.strerror}") from error
 
     async def close(self) -> None:
-        """Seals the segment. The next append starts another."""
+        """Seals the current file, so that it can be shipped and deleted. The next append starts another."""
         file, self._file = self._file, None
         if file is None:
             return
-        path = path_of(self._directory, self._segment)
+        path = path_of(self._directory, self._current)
         with suppress(OSError):  # it stays open, and a shipper will seal it
             with file:
                 is_empty = not file.tell()
             if is_empty:
                 path.unlink()
             else:
-                path.rename(path_of(self._directory, self._segment, SpoolFileState.SEALED))
+                path.rename(path_of(self._directory, self._current, SpoolFileState.SEALED))
 
     async def _reserve(self, size: int) -> None:
         if size > self._allowance or time.monotonic() - self._measured_at > _MEASURE_SECONDS:
             await self.open()
-            room = self._max_bytes - sum(segment.size for segment in list_segments(self._directory))
+            room = self._max_bytes - sum(each.size for each in list_segments(self._directory))
             self._allowance, self._measured_at = min(room, size + self._measure_bytes), time.monotonic()
         if size > self._allowance:
             await self.close()  # so that a shipper can free its room
@@ -81,19 +81,19 @@ class SpoolWriter:
 
     async def _write(self, line: bytes) -> None:
         # A file that was moved or deleted would go on taking records that nobody will read.
-        if self._file and not path_of(self._directory, self._segment).exists():
+        if self._file and not path_of(self._directory, self._current).exists():
             await self.close()
-        file = self._file or await self._start_segment()
+        file = self._file or await self._start_file()
         rest = memoryview(line)
         while rest:
             rest = rest[file.write(rest) :]
         if file.tell() >= SEAL_AT_BYTES:
             await self.close()
 
-    async def _start_segment(self) -> FileIO:
-        last = self._segment if self._segment.number < _LAST_NUMBER else SpoolFile(new_id(), 0)
-        self._segment = SpoolFile(last.producer_id, last.number + 1)
+    async def _start_file(self) -> FileIO:
+        last = self._current if self._current.number < _LAST_NUMBER else SpoolFile(new_id(), 0)
+        self._current = SpoolFile(last.producer_id, last.number + 1)
         await self.open()
-        self._file = FileIO(path_of(self._directory, self._segment), "x", opener=owner_only)
+        self._file = FileIO(path_of(self._directory, self._current), "x", opener=owner_only)
         try_lock(self._file.fileno())
         return self._file

@@ -17,7 +17,7 @@ from verdict.entrypoints.sdk.records import store_overflow
 
 
 class PrunePreview(Struct, frozen=True):
-    """What is older than `days`."""
+    """What pruning to `days` would delete."""
 
     preview_id: str
     days: int
@@ -46,7 +46,7 @@ async def preview_prune(context: RequestContext, days: int) -> PrunePreview:
 
 
 async def prune(context: RequestContext, days: int, preview_id: str | None) -> Job:
-    """Deletes up to the preview's cutoff, not today's. The result is a Pruned."""
+    """Deletes up to the preview's cutoff, not today's. The job's result is a Pruned."""
     approval = await _approval(context, days, preview_id)
     retention = context.services.retention
 
@@ -64,7 +64,7 @@ async def prune(context: RequestContext, days: int, preview_id: str | None) -> J
 async def schedule_retention(
     context: RequestContext, days: int | None, preview_id: str | None = None
 ) -> None:
-    """None keeps everything, and needs no preview."""
+    """Has the service prune what is older than `days`. None keeps everything, and needs no preview."""
     if days is not None:
         await context.use_preview((await _approval(context, days, preview_id)).preview_id)
     await context.services.scheduling.update(context.tenant_id, retention_days=days)
@@ -80,7 +80,7 @@ async def preview_erasure(context: RequestContext, user_id: str | None, where: s
 async def erase(
     context: RequestContext, user_id: str | None, where: str | None, preview_id: str | None
 ) -> Job:
-    """The result is a Pruned."""
+    """Deletes what the preview found of a user or a filter. The job's result is a Pruned."""
     query, retention = _selection(user_id, where), context.services.retention
     approval = await context.approval("erase", query, preview_id, dict[str, int])
     await store_overflow(context.services)
@@ -111,7 +111,7 @@ async def _approval(context: RequestContext, days: int, preview_id: str | None) 
 async def _refuse_more(
     context: RequestContext, preview_id: str, shown: dict[str, int], now: DeletionPreview
 ) -> None:
-    """Calls that were imported or labelled since the preview would go too, and nobody approved that."""
+    """Raises if more would be deleted than the preview showed, such as calls imported or labelled since."""
     if any(count > shown.get(name, 0) for name, count in _counts(now).items()):
         # Otherwise a request without an ID would find this preview again, and never its successor.
         await context.use_preview(preview_id)

@@ -8,7 +8,7 @@ import click
 from msgspec import Struct
 
 from verdict.domain.values import LOCAL_TENANT, checked_id, parse_time
-from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE, STORAGE_VARIABLE, TENANT_VARIABLE
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Struct)
@@ -19,6 +19,8 @@ EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def together(*flags: Callable[[F], F]) -> Callable[[F], F]:
+    """Combines several flags into one decorator."""
+
     def decorate(function: F) -> F:
         for flag in reversed(flags):
             function = flag(function)
@@ -28,7 +30,7 @@ def together(*flags: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def from_flags(kind: type[S], flags: dict[str, Any], **more: Any) -> S:
-    """A flag is named after its field. One that was not given leaves the field's default."""
+    """Builds a struct from the flags named after its fields. A flag that was not given leaves the default."""
     given = {name: flags[name] for name in kind.__struct_fields__ if flags.get(name) is not None}
     return kind(**given, **more)
 
@@ -56,7 +58,7 @@ def prices(command: F) -> F:
         "--prices",
         type=EXISTING_FILE,
         callback=_prices,
-        help="A TOML file of your own prices.",
+        help="A TOML file of your own model prices, for estimating costs.",
     )
     return estimate(own(command))
 
@@ -64,28 +66,28 @@ def prices(command: F) -> F:
 storage = click.option(
     "--storage",
     default=DEFAULT_STORAGE,
-    envvar="VERDICT_STORAGE",
+    envvar=STORAGE_VARIABLE,
     show_default=True,
     metavar="URL",
-    help="A SQLite path or URL, or a PostgreSQL URL. Also VERDICT_STORAGE.",
+    help="The store: a SQLite path or URL, or a PostgreSQL URL. Also VERDICT_STORAGE.",
 )
 tenant_id = click.option(
     "--tenant-id",
     default=LOCAL_TENANT,
-    envvar="VERDICT_TENANT_ID",
+    envvar=TENANT_VARIABLE,
     callback=_tenant,
-    help="The workspace. Also VERDICT_TENANT_ID.",
+    help="The tenant, if the store keeps several teams' or customers' data apart. Also VERDICT_TENANT_ID.",
 )
 import_tenant_id = click.option(
     "--tenant-id",
-    envvar="VERDICT_TENANT_ID",
+    envvar=TENANT_VARIABLE,
     callback=_tenant,
-    help="The workspace to store in, whichever the records name. Also VERDICT_TENANT_ID.",
+    help="Store every record under this tenant, whichever tenant it names. Also VERDICT_TENANT_ID.",
 )
 source_scope = click.option(
     "--source-scope",
     default="",
-    help="Keeps this source's calls apart from identical ones of another source.",
+    help="A name for this source, so that its calls are not taken for repeats of another source's.",
 )
 redaction_rules = click.option(
     "--redaction-rules",
@@ -98,9 +100,15 @@ embedder = click.option(
     type=click.Choice(["sentence-transformer", "hashing"]),
     default="sentence-transformer",
     show_default=True,
-    help="What compares meaning. hashing needs no model, but is lexical: it sees only shared words.",
+    help="How to compare texts. sentence-transformer compares meaning; hashing needs no model, but is lexical:"
+    " it sees only shared words.",
 )
-where = click.option("--where", default="", metavar="FILTER", help="Only the traces that match this filter.")
+where = click.option(
+    "--where",
+    default="",
+    metavar="FILTER",
+    help="Use only the traces that match this filter, such as model=gpt-4o.",
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 verbose = click.option(
     "-v", "--verbose", is_flag=True, help="Add examples, percentiles, and each group's untested metrics."
@@ -108,7 +116,7 @@ verbose = click.option(
 always_json = click.option(
     "--json", is_flag=True, expose_value=False, help="Print JSON, as this always does."
 )
-dry_run = click.option("--dry-run", is_flag=True, help="Show what would go, and delete nothing.")
+dry_run = click.option("--dry-run", is_flag=True, help="Show what would be deleted, and delete nothing.")
 compact = click.option(
     "--compact/--no-compact",
     default=None,

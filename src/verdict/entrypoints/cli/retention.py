@@ -1,18 +1,23 @@
 """The `prune` and `delete` commands."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 from msgspec.structs import asdict
 
-from verdict.app.retention import DeletionProgress, Retention
 from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
 from verdict.domain.values import count
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say, warn
 from verdict.entrypoints.cli.running import with_services
-from verdict.entrypoints.services import Services
+
+if TYPE_CHECKING:
+    from verdict.app.retention import DeletionProgress, Retention
+    from verdict.entrypoints.services import Services
 
 _ADVICE = {
     Scrub.STORE_BUSY: "Deleted text may remain in the store's files, which were in use or short of disk space. "
@@ -22,7 +27,7 @@ _ADVICE = {
 }
 
 
-def show_preview(preview: DeletionPreview, as_json: bool = False, err: bool = False) -> None:
+def _show_preview(preview: DeletionPreview, as_json: bool = False, err: bool = False) -> None:
     if as_json:
         print_json({"would_delete": preview})
         return
@@ -66,8 +71,17 @@ def _summary(deleted: Deleted) -> str:
 
 
 @click.command("prune")
-@click.option("--older-than", metavar="AGE", help="Such as 12h, 90d or 4w. A bare number is days.")
-@click.option("--before", **options.TIME, help="Such as 2026-12-01 or 2026-12-01T09:30Z. UTC unless it says.")
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    help="Delete what is older than this, such as 12h, 90d or 4w. A bare number is days.",
+)
+@click.option(
+    "--before",
+    **options.TIME,
+    help="Delete what is from before this time, such as 2026-12-01 or 2026-12-01T09:30Z. It is UTC unless it "
+    "names a zone.",
+)
 @options.dry_run
 @options.compact
 @options.storage
@@ -82,18 +96,17 @@ def prune_command(
     tenant_id: str,
     as_json: bool,
 ) -> None:
-    """Delete a tenant's old traces, spans and agent evidence.
+    """Delete a tenant's old traces, spans and agent runs.
 
-    Text, search entries, embeddings, judgments and labels go with their traces.
+    A trace's text, search entries, embeddings, judgments and labels are deleted with it.
     """
 
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.sdk.records import store_overflow
 
     cutoff = _cutoff(older_than, before)
     if dry_run:
         preview = with_services(storage, lambda services: services.retention.preview_prune(tenant_id, cutoff))
-        show_preview(preview, as_json)
+        _show_preview(preview, as_json)
     else:
         with_services(storage, store_overflow)
         run_deletion(
@@ -114,15 +127,19 @@ def _cutoff(older_than: str | None, before: datetime | None) -> datetime:
 
 @click.command("delete")
 @click.option("--user-id", metavar="ID", help="The user's ID as your application or your import gave it.")
-@click.option("--where", metavar="FILTER", help="Such as session_id=conv-7. With --user-id, both must hold.")
+@click.option(
+    "--where",
+    metavar="FILTER",
+    help="Delete what matches this filter, such as session_id=conv-7. With --user-id, both must match.",
+)
 @click.option(
     "--redaction-secret",
     metavar="SECRET",
     envvar="VERDICT_REDACTION_SECRET",
     show_envvar=True,
-    help="The one that verdict.init() was given, if any. It hashed the user's ID.",
+    help="The secret that verdict.init() was given, if any. It is needed to find the user's hashed ID.",
 )
-@click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+@click.option("--yes", "-y", is_flag=True, help="Delete without asking first.")
 @options.dry_run
 @options.compact
 @options.storage
@@ -139,13 +156,12 @@ def delete_command(
     tenant_id: str,
     as_json: bool,
 ) -> None:
-    """Delete one person's or one conversation's data, after a preview.
+    """Delete one person's or one conversation's data.
 
-    Traces, spans and agent evidence go, with their judgments, labels and all that was derived from their text.
+    It shows a preview and asks first. It deletes the traces, spans and agent evidence, their judgments and
+    labels, and all that was derived from their text.
     """
     from verdict.domain.traces.retention import SECRET_VARIABLE, selection_text
-    from verdict.entrypoints.cli.output import warn
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.sdk.records import store_overflow
 
     if user_id is None and where is None:
@@ -159,9 +175,9 @@ def delete_command(
             f"If your application sets redaction_secret, its calls are found only with that in {SECRET_VARIABLE}."
         )
     if dry_run:
-        show_preview(preview, as_json)
+        _show_preview(preview, as_json)
         return
-    show_preview(preview, err=True)
+    _show_preview(preview, err=True)
     if not yes and not preview.is_empty:
         click.confirm("Delete for good? (--yes skips this question)", abort=True, err=True)
     run_deletion(

@@ -9,7 +9,7 @@ from verdict.entrypoints.sdk.storage import Storage
 
 
 class RuntimeMetrics:
-    """How capture is faring in this process."""
+    """Measurements of capture itself, in this process."""
 
     def __init__(self, counters: CaptureCounters) -> None:
         self._counters = counters
@@ -21,7 +21,7 @@ class RuntimeMetrics:
 
 
 class VerdictClient(Struct, frozen=True):
-    """`storage` is None when records go somewhere else than a store."""
+    """The result of `init`. Its `storage` is None when records do not go to a store."""
 
     storage: Storage | None
     runtime_metrics: RuntimeMetrics

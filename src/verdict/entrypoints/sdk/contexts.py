@@ -1,4 +1,4 @@
-"""Saying whose calls these are, and what they are for. Everything here is local to a thread or task."""
+"""Labelling calls with whose they are and what they are for. Each label is local to a thread or task."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -26,7 +26,7 @@ def set_context(
     trace_id: str | None = None,
     workload: str | None = None,
 ) -> None:
-    """None keeps a value and "" clears it. Only a hash of the user ID is stored."""
+    """Labels the calls that follow. None keeps a value and "" clears it. Only a hash of the user ID is stored."""
     if not isinstance(user_id, str | None):
         raise InputError("user_id must be text")
     changes = (

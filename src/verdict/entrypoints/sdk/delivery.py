@@ -12,7 +12,7 @@ from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.ingest.records import Prepared
 from verdict.domain.retry import Backoff
 from verdict.entrypoints.sdk.metrics import CaptureCounters, cause_of, log
-from verdict.entrypoints.sdk.worker import R, rest
+from verdict.entrypoints.sdk.worker import R, wait_for_event
 
 RETRIES = Backoff(0.05, 2)
 # How long a commit may take while calls wait for it, and while none does.
@@ -23,7 +23,10 @@ _SWEEP_SECONDS = 60.0
 
 
 class Delivery(Generic[R]):
-    """Its coroutines run on the worker, and other threads only read its state."""
+    """Sends records to the store, or to the overflow spool while the store is failing.
+
+    Its coroutines run on the worker. Other threads only read its state.
+    """
 
     def __init__(
         self,
@@ -46,7 +49,7 @@ class Delivery(Generic[R]):
         self._overflow = overflow
         self._can_set_aside = overflow is not None
         self._turn = asyncio.Lock()
-        self._bell = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._catching_up: asyncio.Task[None] | None = None
         self._swept_at = time.monotonic()
         self._dropped_before = 0
@@ -57,7 +60,7 @@ class Delivery(Generic[R]):
         return self.failing_since < math.inf
 
     async def send(self, records: Sequence[Prepared]) -> None:
-        """Raises StoreUnavailableError if neither the store nor the overflow took them."""
+        """Stores or spools the records. Raises StoreUnavailableError if neither worked."""
         async with self._turn:
             if not self.spooled:
                 try:
@@ -78,7 +81,7 @@ class Delivery(Generic[R]):
         elif self.is_behind and not self.is_paused and (not self._catching_up or self._catching_up.done()):
             self._catching_up = asyncio.create_task(self._empty(self._overflow))
         elif at_once:
-            self._bell.set()
+            self._wakeup.set()
 
     async def let_go(self) -> None:
         """Closes every file and connection. Catching up resumes by itself."""
@@ -139,7 +142,7 @@ class Delivery(Generic[R]):
         self.commits += 1
 
     async def _open(self) -> None:
-        """A store that is refused, or whose URL is wrong, can be put right. Its records are kept for then."""
+        """Opens the store. Records are kept even if it is refused or its URL is wrong, since that can be put right."""
         try:
             if self._overflow:
                 await self._store.open()
@@ -175,7 +178,7 @@ class Delivery(Generic[R]):
                 self.failures += self.is_failing
                 self._metrics.failed("store the records that waited on disk", error)
             attempts += 1
-            await rest(self._bell, RETRIES.after(attempts))
+            await wait_for_event(self._wakeup, RETRIES.after(attempts))
 
     async def _has_emptied(self, overflow: Overflow) -> bool:
         commits = self.commits

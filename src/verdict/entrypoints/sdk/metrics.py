@@ -1,4 +1,4 @@
-"""How capture is faring in this process: counts and times, never text."""
+"""Measurements of capture itself: counts and times, never text."""
 
 import logging
 import threading
@@ -13,11 +13,13 @@ _OVERHEAD_SAMPLES = 2048
 
 
 def cause_of(error: BaseException) -> str:
-    """Only our own messages are known to quote no conversation."""
+    """Describes an error without quoting a conversation, which only Verdict's own messages are known not to do."""
     return f"{type(error).__name__}: {error}" if isinstance(error, VerdictError) else type(error).__name__
 
 
 class CaptureCounters:
+    """Counts what capture kept, dropped and failed at."""
+
     def __init__(self) -> None:
         self.reset()
 

@@ -18,7 +18,7 @@ from verdict.domain.ingest.records import Prepared
 from verdict.entrypoints.sdk import process
 from verdict.entrypoints.sdk.delivery import RETRIES, Delivery
 from verdict.entrypoints.sdk.metrics import CaptureCounters
-from verdict.entrypoints.sdk.worker import R, Worker, rest
+from verdict.entrypoints.sdk.worker import R, Worker, wait_for_event
 
 # The longest that a call of the application waits for its record.
 WAIT_SECONDS = 5.0
@@ -33,6 +33,8 @@ _BATCH_BYTES = 4 * 2**20
 
 
 class Buffering(Struct, frozen=True):
+    """How the queue holds and batches records."""
+
     enabled: bool = False
     max_queue: int = 10_000
     flush_interval: float = 0.5
@@ -56,9 +58,10 @@ class WriteBatch(Struct):
 
 
 class Outbox(Generic[R]):
-    """`commit` raises StoreUnavailableError if it is worth trying again.
+    """Queues records, and writes them to the store on a background worker.
 
-    The records wait meanwhile in the overflow, and in memory if there is none or it takes no more.
+    `commit` raises StoreUnavailableError if it is worth trying again. The records wait meanwhile in the
+    overflow spool, and in memory if there is none or it is full.
     """
 
     def __init__(
@@ -77,13 +80,13 @@ class Outbox(Generic[R]):
         self._build_overflow = build_overflow
         self._may_linger = not process.may_end_abruptly()
         self._start_empty()
-        process.watch(self)
+        process.register(self)
 
     def _start_empty(self) -> None:
         overflow = self._build_overflow() if self._build_overflow else None
         self._delivery = Delivery(self.worker.resource, self._commit, self._name, self.metrics, overflow)
         self._queue: deque[WriteBatch] = deque()
-        self._bell = asyncio.Event()
+        self._wakeup = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
         # While the queue does not move, nobody waits for it.
         self._is_stuck = False
@@ -104,25 +107,25 @@ class Outbox(Generic[R]):
     def status(self) -> dict[str, Any]:
         return {
             "enabled": self.buffering.enabled,
-            "pending": sum(parcel.size for parcel in self._queue.copy()) + self._delivery.spooled,
+            "pending": sum(entry.size for entry in self._queue.copy()) + self._delivery.spooled,
             "capacity": self.buffering.max_queue,
             "store_failing": self._delivery.is_failing,
         }
 
-    def put(self, parcel: WriteBatch, records: Sequence[object] = ()) -> bool:
-        """Never waits. Returns whether the parcel was accepted. `records` are those it has yet to prepare."""
+    def put(self, entry: WriteBatch, records: Sequence[object] = ()) -> bool:
+        """Queues an entry without waiting, and returns whether it was accepted. `records` are its unprepared ones."""
         if self.closed:
-            self._drop(parcel, VerdictError("This storage is closed"))
+            self._drop(entry, VerdictError("This storage is closed"))
             return False
         # Healthy writers slow down at max_queue. Twice that stops those that cannot wait.
         is_full = len(self._queue) >= self.buffering.max_queue * (1 if self._is_stuck else 2)
         if is_full or self._bytes_in - self._bytes_out >= _MAX_QUEUE_BYTES:
-            self._drop(parcel, VerdictError("The queue is full"))
+            self._drop(entry, VerdictError("The queue is full"))
             return False
         if self._queue:  # the usual call finds it empty, and is spared the weighing
-            parcel.weight = _weight(records or parcel.prepared)
-            self._bytes_in += parcel.weight
-        self._queue.append(parcel)
+            entry.weight = _weight(records or entry.prepared)
+            self._bytes_in += entry.weight
+        self._queue.append(entry)
         if self._serving is None or len(self._queue) == self.buffering.batch_size:
             self.hurry()
         return True
@@ -152,7 +155,7 @@ class Outbox(Generic[R]):
         return self._wait_for_queue(deadline, is_in_vain) and self._wait_for_overflow(deadline, is_in_vain)
 
     def settle(self) -> None:
-        """The bounded wait of an application's call, until its record is committed or spooled."""
+        """Waits, for a bounded time, until a call's record is committed or spooled."""
         if not self._queue or self.closed or self._is_stuck or self.worker.is_current_thread:
             return
         if not self._wait_for_queue(time.monotonic() + WAIT_SECONDS, lambda: self._is_stuck):
@@ -182,12 +185,12 @@ class Outbox(Generic[R]):
         self._empty_out()
         self._let_go()
         self.worker.stop()
-        process.forget(self)
+        process.unregister(self)
         while self._queue:
-            parcel = self._queue.popleft()
-            self._drop(parcel, VerdictError("The store did not answer before it was closed"))
-            if parcel.on_left:
-                parcel.on_left()
+            entry = self._queue.popleft()
+            self._drop(entry, VerdictError("The store did not answer before it was closed"))
+            if entry.on_left:
+                entry.on_left()
         self._delivery.report_at_exit()
 
     def before_exit(self) -> None:
@@ -213,7 +216,7 @@ class Outbox(Generic[R]):
         self._start_empty()
 
     def _empty_out(self) -> None:
-        """Waits for as long as the store keeps answering."""
+        """Waits for the queue to empty, for as long as the store keeps answering."""
         self._leaving = True
         delivery = self._delivery
         if self.worker.is_current_thread:
@@ -230,7 +233,9 @@ class Outbox(Generic[R]):
 
     def _let_go(self) -> None:
         if self._delivery.spooled and not self.worker.is_current_thread:
-            with suppress(VerdictError, RuntimeError, TimeoutError):  # the segment is closed with the process
+            with suppress(
+                VerdictError, RuntimeError, TimeoutError
+            ):  # the spool file is closed with the process
                 self.worker.start(lambda _: self._delivery.let_go()).result(WAIT_SECONDS)
 
     def _wait_for_queue(self, deadline: float, is_in_vain: Callable[[], bool]) -> bool:
@@ -262,41 +267,41 @@ class Outbox(Generic[R]):
             self._is_stuck = True
             self._delivery.failed(TimeoutError())
 
-    def _drop(self, parcel: WriteBatch, error: Exception) -> None:
-        size, parcel.size, parcel.prepared = parcel.size, 0, ()
+    def _drop(self, entry: WriteBatch, error: Exception) -> None:
+        size, entry.size, entry.prepared = entry.size, 0, ()
         if size:
-            self.metrics.failed(f"keep a record from {parcel.source} in {self._name}", error, dropped=size)
-            if parcel.on_lost:
-                parcel.on_lost()
+            self.metrics.failed(f"keep a record from {entry.source} in {self._name}", error, dropped=size)
+            if entry.on_lost:
+                entry.on_lost()
 
     # The rest runs on the worker.
 
     def _ring(self) -> None:
         if self._serving is None:
             self._serving = asyncio.create_task(self._serve())
-        self._bell.set()
+        self._wakeup.set()
 
     async def _serve(self) -> None:
         while True:
-            await rest(self._bell, self.buffering.flush_interval)
+            await wait_for_event(self._wakeup, self.buffering.flush_interval)
             self._delivery.catch_up()
             due = len(self._queue)
             while due:
-                # Parcels stay in the queue until they are done, so that an empty queue means nothing is owed.
+                # Entries stay in the queue until they are done, so that an empty queue means nothing is owed.
                 batch = self._next_batch(min(due, self.buffering.batch_size))
                 await self._write(batch)
                 due -= len(batch)
                 self._batches += 1
                 self._is_stuck = False
-                for parcel in batch:
+                for entry in batch:
                     self._queue.popleft()
-                    self._bytes_out += parcel.weight
-                    if parcel.on_left:
-                        parcel.on_left()
+                    self._bytes_out += entry.weight
+                    if entry.on_left:
+                        entry.on_left()
                 if due:
                     await asyncio.sleep(0)
             if len(self._queue) >= self.buffering.batch_size:
-                self._bell.set()
+                self._wakeup.set()
 
     def _next_batch(self, most: int) -> list[WriteBatch]:
         batch: list[WriteBatch] = []
@@ -307,29 +312,29 @@ class Outbox(Generic[R]):
         return batch
 
     async def _write(self, batch: list[WriteBatch]) -> None:
-        for parcel in batch:
-            self._prepare(parcel)
-        batch = [parcel for parcel in batch if parcel.prepared]
+        for entry in batch:
+            self._prepare(entry)
+        batch = [entry for entry in batch if entry.prepared]
         try:
             if batch:
-                await self._send_patiently([record for parcel in batch for record in parcel.prepared])
+                await self._send_patiently([record for entry in batch for record in entry.prepared])
         except StoreUnavailableError as error:
             # The process is leaving, and each later batch would wait just as long in vain.
-            for parcel in self._queue.copy():
-                self._drop(parcel, error)
+            for entry in self._queue.copy():
+                self._drop(entry, error)
         except Exception as error:
             if len(batch) == 1:
                 return self._drop(batch[0], error)
-            for parcel in batch:
-                await self._write([parcel])
+            for entry in batch:
+                await self._write([entry])
 
-    def _prepare(self, parcel: WriteBatch) -> None:
-        prepare, parcel.prepare = parcel.prepare, None
+    def _prepare(self, entry: WriteBatch) -> None:
+        prepare, entry.prepare = entry.prepare, None
         try:
-            if prepare and parcel.size:
-                parcel.prepared = prepare()
+            if prepare and entry.size:
+                entry.prepared = prepare()
         except Exception as error:
-            self._drop(parcel, error)
+            self._drop(entry, error)
 
     async def _send_patiently(self, records: list[Prepared]) -> None:
         attempts, last_attempts = 0, _LAST_ATTEMPTS
@@ -342,11 +347,11 @@ class Outbox(Generic[R]):
                 if not last_attempts:
                     raise
             attempts += 1
-            await rest(self._bell, _GLANCE_SECONDS if self._leaving else RETRIES.after(attempts))
+            await wait_for_event(self._wakeup, _GLANCE_SECONDS if self._leaving else RETRIES.after(attempts))
 
 
 def _weight(records: Sequence[object]) -> int:
-    """About the memory that they hold on to."""
+    """Estimates the memory that the records hold."""
     try:
         return len(msgspec.msgpack.encode(records, enc_hook=lambda _: None))
     except Exception:  # a lone surrogate, a huge number or a cycle

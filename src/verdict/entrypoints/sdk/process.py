@@ -11,7 +11,9 @@ from types import ModuleType
 from typing import Any, Protocol
 
 
-class Guest(Protocol):
+class ProcessListener(Protocol):
+    """Something that must act when the process forks, exits or gets a signal."""
+
     def before_fork(self) -> None: ...
 
     def after_fork_in_parent(self) -> None: ...
@@ -23,13 +25,13 @@ class Guest(Protocol):
     def before_signal(self) -> None: ...
 
 
-_guests: list[Guest] = []
+_listeners: list[ProcessListener] = []
 # Threads may fork at the same time, and each must release just what it took.
 _forking = threading.local()
 
 
-def watch(guest: Guest) -> None:
-    _guests.append(guest)
+def register(listener: ProcessListener) -> None:
+    _listeners.append(listener)
     # The children of multiprocessing skip atexit, but run its finalizers.
     if util := sys.modules.get("multiprocessing.util"):
         _finalize_at_exit(util, os.getpid())
@@ -37,23 +39,23 @@ def watch(guest: Guest) -> None:
 
 @cache
 def _finalize_at_exit(util: ModuleType, pid: int) -> None:
-    """Once in each process. A finalizer that is tied to an object would also run when that is collected."""
+    """Registers the exit hook, once in each process. One tied to an object would also run when that is collected."""
     util.Finalize(None, _before_exit, exitpriority=0)
 
 
-def forget(guest: Guest) -> None:
-    if guest in _guests:
-        _guests.remove(guest)
+def unregister(listener: ProcessListener) -> None:
+    if listener in _listeners:
+        _listeners.remove(listener)
 
 
 def may_end_abruptly() -> bool:
-    """A pool ends its workers with a signal, so nothing runs at their exit."""
+    """Whether this may be a pool's worker, which is ended by a signal and so runs nothing at exit."""
     process = sys.modules.get("multiprocessing.process")
     return bool(process and process.current_process().daemon)
 
 
 def watch_sigterm() -> None:
-    """Only where the application has no handler of its own, and the signal would end it on the spot."""
+    """Saves records on SIGTERM, but only if the application has no handler and would end on the spot."""
     _replace_handler(signal.SIG_DFL, _on_sigterm)
 
 
@@ -72,34 +74,34 @@ def _on_sigterm(*_: object) -> None:
     is_own = signal.getsignal(signal.SIGTERM) == _on_sigterm
     forget_sigterm()
     try:
-        for guest in list(_guests):
-            guest.before_signal()
+        for listener in list(_listeners):
+            listener.before_signal()
     finally:
         if is_own:
             signal.raise_signal(signal.SIGTERM)
 
 
 def _before_fork() -> None:
-    _forking.guests = list(_guests)
-    for guest in _forking.guests:
-        guest.before_fork()
+    _forking.listeners = list(_listeners)
+    for listener in _forking.listeners:
+        listener.before_fork()
 
 
 def _after_fork_in_parent() -> None:
-    for guest in _forking.guests:
-        guest.after_fork_in_parent()
+    for listener in _forking.listeners:
+        listener.after_fork_in_parent()
 
 
 def _after_fork_in_child() -> None:
     forget_sigterm()
-    for guest in _guests:
-        guest.after_fork_in_child()
+    for listener in _listeners:
+        listener.after_fork_in_child()
 
 
 @atexit.register
 def _before_exit() -> None:
-    for guest in list(_guests):
-        guest.before_exit()
+    for listener in list(_listeners):
+        listener.before_exit()
 
 
 if hasattr(os, "register_at_fork"):

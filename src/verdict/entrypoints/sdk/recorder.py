@@ -1,4 +1,4 @@
-"""What `init` sets going: the settings, and the way from a record to its store."""
+"""The capture settings, and the recorder that takes records to their store."""
 
 import asyncio
 import random
@@ -23,6 +23,8 @@ _chance = random.SystemRandom()
 
 
 class CaptureSettings(Struct, frozen=True):
+    """What `init` was told to capture, and how to label it."""
+
     tenant_id: str
     service_name: str
     environment: str
@@ -32,6 +34,8 @@ class CaptureSettings(Struct, frozen=True):
 
 
 class Recorder:
+    """Takes the SDK's records, and queues them to be redacted and stored."""
+
     def __init__(
         self,
         settings: CaptureSettings,
@@ -84,12 +88,12 @@ class Recorder:
             await self.outbox.asettle()
 
     def hurry(self) -> None:
-        """Like `settle`, without waiting."""
+        """Starts to write what was offered, without waiting."""
         if self.outbox.must_wait:
             self.outbox.hurry()
 
     def record(self, *records: Record, on_lost: Callable[[], None] | None = None) -> None:
-        """Never blocks an event loop: there the records are written meanwhile, and the next awaited exit waits."""
+        """Offers the records and waits for them. On an event loop it does not block: the next awaited exit waits."""
         self.offer(records, "the application", on_lost)
         if _on_event_loop():
             self.hurry()

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @lru_cache(maxsize=1)
 def shared_redactor(policy: "RedactionPolicy | None") -> "Redactor":
-    """The client and its storage share one, and so its memory of what was scanned."""
+    """One redactor for the client and its storage, so that they share its memory of what was scanned."""
     from verdict.domain.redaction import Redactor
 
     return Redactor(policy) if policy else Redactor()
@@ -45,7 +45,7 @@ async def commit_records(services: Services, records: Sequence[Prepared]) -> lis
 
 
 def redaction_policy(mode: str, secret: str | None, rules: object) -> "RedactionPolicy":
-    """`rules` are RedactionRules, or the path of a TOML file."""
+    """The policy for these settings. `rules` are RedactionRules, or the path of a TOML file."""
     from verdict.adapters.toml_files import load_rules
     from verdict.domain.redaction import RedactionPolicy, RedactionRules
 
@@ -57,7 +57,7 @@ def redaction_policy(mode: str, secret: str | None, rules: object) -> "Redaction
 
 
 def overflow_builder(url: str) -> Callable[[], Overflow] | None:
-    """The folder is chosen now, and each process builds a writer of its own. A store in memory has none."""
+    """Chooses the overflow's folder now, and lets each process build its own writer. A store in memory has none."""
     if is_postgres(url):
         from verdict.adapters.sql.drivers.postgres_url import identity
 

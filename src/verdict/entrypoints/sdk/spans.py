@@ -18,7 +18,7 @@ INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
 
 
 class Span:
-    """Works with `with` and `async with`. Before `init` it only measures."""
+    """A timed block of the application's own work, for `with` or `async with`. Before `init` it only measures."""
 
     def __init__(self, name: str, attributes: dict[str, Any]) -> None:
         if not isinstance(name, str) or not name:
@@ -121,7 +121,7 @@ def trace(name: F, /) -> F: ...
 @overload
 def trace(name: str | None = None, **attributes: Any) -> Callable[[F], F]: ...
 def trace(name: Any = None, **attributes: Any) -> Any:
-    """For sync and async functions and generators. The brackets are optional."""
+    """Puts a span around each call of a function or generator, sync or async. The brackets are optional."""
     if callable(name):
         return trace(**attributes)(name)
 
@@ -150,7 +150,7 @@ def _coroutine(function: Function, new_span: Callable[[], Span]) -> Function:
 
 
 class _Turns:
-    """A generator's spans last until it ends, but are current only while it runs, not while its consumer does."""
+    """Keeps a generator's spans open until it ends, but current only while it runs and not while its consumer does."""
 
     def __init__(self) -> None:
         self._waiting = INNERMOST.get()

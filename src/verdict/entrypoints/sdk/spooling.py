@@ -13,7 +13,7 @@ from verdict.entrypoints.sdk.worker import Worker
 
 
 class SpoolOutbox(Outbox[SpoolWriter]):
-    """A forked child builds a writer of its own, and with it a new producer's name."""
+    """An outbox that writes to a spool. A forked child gets its own writer, and so its own producer name."""
 
     def __init__(self, directory: object, max_bytes: object) -> None:
         if not isinstance(directory, str | PathLike) or not str(directory) or "\0" in str(directory):
@@ -27,5 +27,5 @@ class SpoolOutbox(Outbox[SpoolWriter]):
 
     def before_exit(self) -> None:
         super().before_exit()
-        with suppress(StoreUnavailableError, RuntimeError, TimeoutError):  # then a shipper seals the segment
+        with suppress(StoreUnavailableError, RuntimeError, TimeoutError):  # then a shipper seals the file
             self.worker.start(SpoolWriter.close).result(WAIT_SECONDS)

@@ -51,7 +51,11 @@ def default_tenant() -> str | None:
 
 
 class Storage:
-    """Safe to share between threads and across a fork. A read sees all that this object accepted before it."""
+    """Synchronous reads and writes of one store.
+
+    It is safe to share between threads and across a fork. A read sees all that this object accepted before
+    it.
+    """
 
     def __init__(self, outbox: Outbox[Services]) -> None:
         self._outbox = outbox
@@ -102,7 +106,10 @@ class Storage:
         return self._run(lambda services: services.lookups.traces(*asked))
 
     def delete_trace(self, trace_id: str, *, tenant_id: str | None = None) -> None:
-        """Atomically, with its judgments and the spans that no other trace needs. An unknown ID is no error."""
+        """Deletes a trace atomically, with its judgments and the spans that no other trace needs.
+
+        An unknown ID is no error.
+        """
         if (tenant := self._tenant_of(trace_id, tenant_id)) is not None:
             self._run(lambda services: services.retention.delete_trace(tenant, trace_id))
             self._owes_scrub = True
@@ -123,7 +130,7 @@ class Storage:
         return self._run(prune)
 
     def insert_span(self, span: SpanRecord) -> None:
-        """One that names a trace but no tenant joins that trace's."""
+        """Stores a span. One that names a trace but no tenant gets that trace's tenant."""
         is_open_link = span.trace_id and span.tenant_id is None
         self._insert(span, self._tenant_of(span.trace_id or "", None) if is_open_link else None)
 
@@ -144,7 +151,7 @@ class Storage:
         return self._run(lambda services: services.run_repository.newest(*asked))
 
     def insert_judgment(self, judgment: Judgment) -> None:
-        """Its trace must be stored, and gives it a tenant if it names none."""
+        """Stores a judgment of a stored trace. If it names no tenant, it gets the trace's."""
         if (tenant := self._tenant_of(judgment.trace_id, judgment.tenant_id)) is None:
             raise InputError(_NO_TRACE)
         self._insert(judgment, tenant)
@@ -231,7 +238,7 @@ class Storage:
         return self._tenant_id if tenant_id is None else checked_id("tenant_id", tenant_id)
 
     def _tenants(self, tenant_id: str | None, table: str) -> list[str]:
-        """The one that was named, or else all that have a row in the table."""
+        """The named tenant, or else all that have a row in the table."""
         if tenant := self._tenant(tenant_id):
             return [tenant]
         return self._run(lambda services: services.lookups.tenants(table))
@@ -279,7 +286,7 @@ def _release(outbox: Outbox[Any]) -> None:
 
 
 class _DirectStorage(Storage):
-    """With `connect`, a store that cannot be opened raises now, and otherwise at its first use."""
+    """An unbuffered storage. With `connect`, a store that cannot be opened raises now, and else at first use."""
 
     def __init__(self, url: str, connect: bool, **pool: Any) -> None:
         build = partial(open_store, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
@@ -295,6 +302,8 @@ class _DirectStorage(Storage):
 
 
 class SQLiteStorage(_DirectStorage):
+    """A store in a SQLite file."""
+
     def __init__(self, path: str | PathLike[str], *, connect: bool = True) -> None:
         # Absolute, so that it names the same file after the application changes its directory.
         file = sqlite_path(str(path))
@@ -302,13 +311,15 @@ class SQLiteStorage(_DirectStorage):
 
 
 class InMemoryStorage(_DirectStorage):
-    """Holds its records until it is closed. A forked child starts with an empty one."""
+    """A store in memory, which lasts until it is closed. A forked child starts with an empty one."""
 
     def __init__(self) -> None:
         super().__init__(MEMORY, connect=False)
 
 
 class PostgresStorage(_DirectStorage):
+    """A store in a PostgreSQL database."""
+
     def __init__(self, dsn: str, *, min_pool: int = 1, max_pool: int = 8, connect: bool = True) -> None:
         if not is_postgres(dsn):
             raise InputError("A PostgreSQL URL starts with postgresql://")
@@ -316,7 +327,7 @@ class PostgresStorage(_DirectStorage):
 
 
 class BufferedStorage(Storage):
-    """Inserts return before their commit, and are written in batches. Closing it closes `inner`."""
+    """A storage whose inserts return at once and are written in batches. Closing it closes `inner`."""
 
     def __init__(
         self, inner: Storage, *, max_queue: int = 10_000, flush_interval: float = 0.5, batch_size: int = 100
@@ -343,7 +354,7 @@ def open_storage(url: str | PathLike[str] | None = None, *, connect: bool = True
 
 
 def storage_at(place: object) -> Storage:
-    """Connects to nothing, so that a store in trouble cannot stop an application from starting."""
+    """The storage for a URL. It does not connect yet, so a failing store cannot stop an application from starting."""
     match place:
         case None:
             return open_storage(connect=False)

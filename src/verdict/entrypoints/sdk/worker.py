@@ -18,6 +18,8 @@ _PATIENCE_SECONDS = 10
 
 
 class Closable(Protocol):
+    """A resource that a worker can close and use again."""
+
     async def open(self) -> None: ...
 
     async def close(self) -> None:
@@ -31,7 +33,7 @@ _inherited: list[object] = []
 
 
 class _SameThread(ThreadPoolExecutor):
-    """Real executors refuse work once the interpreter is exiting, which is when the last records are written."""
+    """An executor that runs work at once. Real ones refuse work at exit, when the last records are written."""
 
     def submit(self, call: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
@@ -42,21 +44,21 @@ class _SameThread(ThreadPoolExecutor):
         return future
 
 
-async def rest(bell: asyncio.Event, seconds: float) -> None:
-    """Until the bell rings or the time is up."""
-    alarm = asyncio.get_running_loop().call_later(seconds, bell.set)
+async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
+    """Waits until the event is set or the time is up, and then clears it."""
+    alarm = asyncio.get_running_loop().call_later(seconds, event.set)
     try:
-        await bell.wait()
+        await event.wait()
     finally:
-        bell.clear()
+        event.clear()
         alarm.cancel()
 
 
 def _start_loop(serve: Callable[[asyncio.AbstractEventLoop], None]) -> asyncio.AbstractEventLoop:
-    """Always on a thread of the operating system.
+    """Starts an event loop on a thread of the operating system, even under gevent.
 
-    gevent would make it a greenlet, so that the application's thread would seem to run an event loop.
-    Django, for one, would then refuse every query.
+    gevent would make it a greenlet, so that the application's thread would seem to run an event loop. Django,
+    for one, would then refuse every query.
     """
     monkey = sys.modules.get("gevent.monkey")
     selector = monkey.get_original("selectors", "DefaultSelector") if monkey else selectors.DefaultSelector
@@ -71,7 +73,7 @@ def _start_loop(serve: Callable[[asyncio.AbstractEventLoop], None]) -> asyncio.A
 
 
 class Worker(Generic[R]):
-    """Owns one resource, which only its thread may use. A `volatile` one loses its data when closed."""
+    """A thread that owns one resource, which only it may use. A `volatile` resource loses its data when closed."""
 
     def __init__(self, build: Callable[[], R], *, volatile: bool = False) -> None:
         self._build = build
@@ -89,7 +91,9 @@ class Worker(Generic[R]):
         return threading.get_native_id() == self._thread_id
 
     def call(self, callback: Callable[[], object]) -> None:
-        """Neither waits nor raises. The callback sees none of the caller's context variables."""
+        """Schedules a callback on the thread, without waiting or raising. It sees none of the caller's
+        context variables.
+        """
         with suppress(StoreUnavailableError, RuntimeError):  # stopped, or the interpreter is exiting
             self._running_loop().call_soon_threadsafe(callback, context=contextvars.Context())
 

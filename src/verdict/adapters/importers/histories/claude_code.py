@@ -20,8 +20,7 @@ from verdict.domain.ingest.histories.transcript import (
 )
 from verdict.domain.ingest.records import Skip
 from verdict.domain.ports.ingest import Excerpt
-from verdict.domain.runs.model import AgentEventType as Event
-from verdict.domain.runs.model import ExecutionStatus as Status
+from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 from verdict.domain.traces.model import ToolCall
 from verdict.domain.values import stable_id
 
@@ -42,7 +41,10 @@ _COMMAND_PART = re.compile(r"<command-(name|args)>([^<]*+(?:<(?!/?command-)[^<]*
 
 
 def own_words(content: object) -> str:
-    """A message's text, after what an editor or the program put in front of it."""
+    """What the user typed, without what an editor or the program put in front of it.
+
+    Most of Claude Code's `user` records were not written by the user.
+    """
     text, start = "\n".join(texts_in(content)), 0
     while wrapper := _WRAPPER.match(text, start):
         start = wrapper.end()
@@ -75,7 +77,7 @@ _EXIT_CODE = re.compile(r"(?:Error: )?Exit code:? (-?\d{1,9})\b")
 
 
 class ClaudeCodeReader:
-    """One file is one run, but for version 1.0, where each tree of sidechain records in it is a child run."""
+    """Reads a transcript as one run. In version 1.0, each tree of sidechain records in it is a child run."""
 
     def __init__(self, name: str, written_at: datetime, excerpt: Excerpt) -> None:
         self._name = name
@@ -140,14 +142,14 @@ class _Run:
                 self._user(record, attachment.get("prompt"))
             case "assistant" if record.get("isApiErrorMessage"):
                 text = self._excerpt(own_words(message.get("content")))
-                self._add_record(record, TurnEnd, Status.FAILED, "api_error", text)
+                self._add_record(record, TurnEnd, ExecutionStatus.FAILED, "api_error", text)
             case "assistant" if message and message.get("model") != "<synthetic>":
                 self._fragment(record, message)
             case "system":
                 self._notice(record)
 
     def link_by_prompt(self, child: Transcript) -> None:
-        """Version 1.0 names no child in the call that starts it, but hands it the call's prompt."""
+        """Finds a child's parent call by its prompt, since version 1.0 names no child in the call that starts it."""
         prompt = next((step.text for step in child.steps if isinstance(step, Prompt)), None)
         for call_id, call in self._calls.items():
             started = self._steps.get(f"subagent {call_id}")
@@ -165,7 +167,7 @@ class _Run:
                 self._result(call_id, block, mapping(record.get("toolUseResult")))
         text = own_words(content)
         if text.startswith(INTERRUPTION):
-            self._add_record(record, TurnEnd, Status.CANCELLED, "interrupted")
+            self._add_record(record, TurnEnd, ExecutionStatus.CANCELLED, "interrupted")
         elif is_prompt(record, content, text):
             command = slash_command(text)
             prompt = self._add_record(record, Prompt, command or text, counted=command is None)
@@ -175,10 +177,10 @@ class _Run:
         if record.get("subtype") == "compact_boundary":
             trigger = as_text(mapping(record.get("compactMetadata")).get("trigger"))
             facts = {"name": "compaction", "source": trigger or "agent"}
-            self._add_record(record, Activity, Event.CONTEXT, Status.COMPLETED, facts)
+            self._add_record(record, Activity, AgentEventType.CONTEXT, ExecutionStatus.COMPLETED, facts)
         elif record.get("subtype") == "api_error":
             retry = {"reason": "api_error", "attempt": count(record.get("retryAttempt"))}
-            self._add_record(record, Activity, Event.RETRY, Status.COMPLETED, retry)
+            self._add_record(record, Activity, AgentEventType.RETRY, ExecutionStatus.COMPLETED, retry)
 
     def _fragment(self, record: Json, message: Json) -> None:
         if self._slash_command:
@@ -209,22 +211,31 @@ class _Run:
         call_id = call.call_id or ""
         self._calls[call_id] = call
         facts = {"tool_name": call.name, "call_id": call_id}
-        self._add_work("call", call_id, Event.TOOL_CALL, Status.COMPLETED, facts, arguments=call.arguments)
+        self._add_work(
+            "call",
+            call_id,
+            AgentEventType.TOOL_CALL,
+            ExecutionStatus.COMPLETED,
+            facts,
+            arguments=call.arguments,
+        )
         if call.name in _AGENT_TOOLS:
             agent = {
                 "agent_name": _input(call, "subagent_type") or None,
                 "action": "spawn",
                 "call_id": call_id,
             }
-            self._add_work("subagent", call_id, Event.SUBAGENT, Status.UNKNOWN, agent)
+            self._add_work("subagent", call_id, AgentEventType.SUBAGENT, ExecutionStatus.UNKNOWN, agent)
 
     def _result(self, call_id: str, block: Json, detail: Json) -> None:
         call = self._calls.get(call_id)
         failed = block.get("is_error") is True
-        status = Status.FAILED if failed else Status.COMPLETED
+        status = ExecutionStatus.FAILED if failed else ExecutionStatus.COMPLETED
         text = "\n".join(texts_in(block.get("content")))
         facts = {"tool_name": call and call.name, "call_id": call_id, "is_error": failed}
-        self._add_work("result", call_id, Event.TOOL_RESULT, status, facts, result=self._excerpt(text))
+        self._add_work(
+            "result", call_id, AgentEventType.TOOL_RESULT, status, facts, result=self._excerpt(text)
+        )
         if started := self._steps.get(f"subagent {call_id}"):
             started.status = status
             if agent_id := identifier(detail.get("agentId")):
@@ -233,13 +244,19 @@ class _Run:
             stated = _EXIT_CODE.match(text) if failed else None
             # An error with no exit code may be a refusal, and a command in the background has not ended.
             unknown = (failed and not stated) or detail.get("backgroundTaskId") or detail.get("interrupted")
-            status = Status.UNKNOWN if unknown else status
+            status = ExecutionStatus.UNKNOWN if unknown else status
             outcome = {"call_id": call_id, "exit_code": stated and int(stated[1])}
             command = self._excerpt(_input(call, "command"))
-            self._add_work("command", call_id, Event.COMMAND, status, outcome, command=command)
+            self._add_work("command", call_id, AgentEventType.COMMAND, status, outcome, command=command)
 
     def _add_work(
-        self, role: str, call_id: str, event: Event, status: Status, facts: Json, **content: Any
+        self,
+        role: str,
+        call_id: str,
+        event: AgentEventType,
+        status: ExecutionStatus,
+        facts: Json,
+        **content: Any,
     ) -> None:
         self._add(Activity(event, status, facts, content, key=f"{role} {call_id}", at=self._clock.now))
 

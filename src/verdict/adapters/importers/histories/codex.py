@@ -1,4 +1,4 @@
-"""Codex's rollouts, from the bare files of August 2025 to version 0.155."""
+"""Reading Codex's transcripts (rollouts), from the bare files of August 2025 to version 0.155."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -26,11 +26,12 @@ from verdict.domain.ingest.histories.transcript import (
 )
 from verdict.domain.ingest.records import Skip
 from verdict.domain.ports.ingest import Excerpt
-from verdict.domain.runs.model import AgentEventType as Event
-from verdict.domain.runs.model import ExecutionStatus as Status
+from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 
 
 class TokenCounters:
+    """Works out usage from Codex's token counters, which repeat, restart, and are sometimes written in two forms."""
+
     def __init__(self, steps: CodexSteps) -> None:
         self.model: str | None = None
         self._steps = steps
@@ -94,7 +95,7 @@ def _counts(usage: TurnUsage) -> list[int]:
 
 
 def _increase(previous: TurnUsage, total: TurnUsage) -> TurnUsage:
-    """A total that fell has restarted, and is all new."""
+    """How much a total grew. One that fell has restarted, and is all new."""
     pairs = zip(astuple(total), _counts(previous), strict=True)
     increase = [None if now is None else now - before for now, before in pairs]
     return total if any(count and count < 0 for count in increase) else TurnUsage(*increase)
@@ -111,7 +112,7 @@ _INJECTED = (
 
 
 class CodexReader:
-    """One thread, which may go on in further files."""
+    """Reads one thread, which may go on in further files."""
 
     def __init__(self, name: str, written_at: datetime, excerpt: Excerpt) -> None:
         self._name = name
@@ -201,7 +202,14 @@ class CodexReader:
                 self._counters.add_record(payload)
             case "compacted":
                 facts = {"name": "compaction", "source": "agent"}
-                self._steps.add(Activity, "compaction", Event.CONTEXT, Status.COMPLETED, facts, marked=True)
+                self._steps.add(
+                    Activity,
+                    "compaction",
+                    AgentEventType.CONTEXT,
+                    ExecutionStatus.COMPLETED,
+                    facts,
+                    marked=True,
+                )
 
     def _response_item(self, item: Json) -> None:
         kind, role = item.get("type"), item.get("role")
@@ -264,14 +272,18 @@ class CodexReader:
         turn_id = event.get("turn_id")
         if event["type"] == "turn_aborted":
             self._steps.add(
-                TurnEnd, turn_id, Status.CANCELLED, "interrupted", as_text(event.get("reason")) or None
+                TurnEnd,
+                turn_id,
+                ExecutionStatus.CANCELLED,
+                "interrupted",
+                as_text(event.get("reason")) or None,
             )
         elif error := event.get("error"):
             message = self._excerpt(as_text(mapping(error).get("message") or error))
-            self._steps.add(TurnEnd, turn_id, Status.FAILED, "turn_error", message)
+            self._steps.add(TurnEnd, turn_id, ExecutionStatus.FAILED, "turn_error", message)
         else:
             self._answer(event, event.get("last_agent_message"))
-            self._steps.add(TurnEnd, turn_id, Status.COMPLETED)
+            self._steps.add(TurnEnd, turn_id, ExecutionStatus.COMPLETED)
 
 
 def _unwrapped(record: Json) -> tuple[Any, Json]:

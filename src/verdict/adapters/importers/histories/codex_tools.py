@@ -12,15 +12,14 @@ from verdict.adapters.importers.histories.records import Clock
 from verdict.adapters.values import Json, as_text, identifier, mapping, texts_in
 from verdict.domain.ingest.histories.transcript import Activity, TranscriptStep
 from verdict.domain.ports.ingest import Excerpt
-from verdict.domain.runs.model import AgentEventType as Event
-from verdict.domain.runs.model import ExecutionStatus as Status
+from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 from verdict.domain.values import stable_id
 
 S = TypeVar("S", bound=TranscriptStep)
 
 
 class CodexSteps:
-    """A step is known by its content and by how often that has occurred: a repeated prompt is a new one."""
+    """Identifies a step by its content and by how often that has occurred, so a repeated prompt is a new step."""
 
     def __init__(self, thread: str, clock: Clock) -> None:
         self.all: list[TranscriptStep] = []
@@ -87,6 +86,8 @@ class _Work(Struct):
 
 
 class Tools:
+    """Joins the several records in which Codex describes one tool call and its outcome."""
+
     def __init__(self, steps: CodexSteps, excerpt: Excerpt) -> None:
         self._steps = steps
         self._excerpt = excerpt
@@ -103,7 +104,15 @@ class Tools:
         self._latest = self._work[call_id] = _Work(call_id, name, mapping(arguments))
         identity, facts = ("call", call_id or (name, arguments)), {"tool_name": name, "call_id": call_id}
         content = {"arguments": arguments}
-        self._steps.add(Activity, identity, Event.TOOL_CALL, Status.COMPLETED, facts, content, marked=True)
+        self._steps.add(
+            Activity,
+            identity,
+            AgentEventType.TOOL_CALL,
+            ExecutionStatus.COMPLETED,
+            facts,
+            content,
+            marked=True,
+        )
 
     def add_output(self, item: Json) -> None:
         work = self._work_on(item.get("call_id"))
@@ -118,7 +127,7 @@ class Tools:
         else:
             text = as_text(wrapped.get("output"))
         facts = {"tool_name": work.name, "call_id": work.call_id}
-        work.result = self._add("result", work, Event.TOOL_RESULT, facts, result=self._excerpt(text))
+        work.result = self._add("result", work, AgentEventType.TOOL_RESULT, facts, result=self._excerpt(text))
         work.conclude(None if exit_code is None else exit_code == 0)
 
         if running := _STILL_RUNNING.search(header):
@@ -129,7 +138,7 @@ class Tools:
         if work.name == "spawn_agent":
             child = identifier(wrapped.get("agent_id"))
             agent = {"action": "spawn", "call_id": work.call_id, "child_run_id": child}
-            self._add("subagent", work, Event.SUBAGENT, agent)
+            self._add("subagent", work, AgentEventType.SUBAGENT, agent)
 
     def add_execution(self, call_id: Any, detail: Json) -> None:
         """An `exec_command_end` event or a `CommandExecution` item."""
@@ -152,7 +161,7 @@ class Tools:
         if work.command is None:
             command = self._excerpt(_words(work.arguments) or words or work.name or "")
             work.command = self._add(
-                "command", work, Event.COMMAND, {"call_id": work.call_id}, command=command
+                "command", work, AgentEventType.COMMAND, {"call_id": work.call_id}, command=command
             )
         if exit_code is not None:
             work.command.facts["exit_code"] = exit_code
@@ -162,12 +171,12 @@ class Tools:
         call_id = identifier(given_id)
         return self._work.setdefault(call_id, _Work(call_id)) if call_id else _Work(None)
 
-    def _add(self, role: str, work: _Work, event: Event, facts: Json, **content: Any) -> Activity:
-        return self._steps.add(Activity, (role, work.call_id), event, Status.UNKNOWN, facts, content)
+    def _add(self, role: str, work: _Work, event: AgentEventType, facts: Json, **content: Any) -> Activity:
+        return self._steps.add(Activity, (role, work.call_id), event, ExecutionStatus.UNKNOWN, facts, content)
 
 
-def _status(succeeded: bool) -> Status:
-    return Status.COMPLETED if succeeded else Status.FAILED
+def _status(succeeded: bool) -> ExecutionStatus:
+    return ExecutionStatus.COMPLETED if succeeded else ExecutionStatus.FAILED
 
 
 def _exit_code(holder: Json) -> int | None:

@@ -41,7 +41,10 @@ _OnError = Callable[[OSError], None]
 
 
 def find_threads(source: Source, root: Path | None) -> Listing:
-    """Threads come in the order that they were probably written in, which spares reading some twice."""
+    """Lists threads in the order that they were probably written in, which spares reading some twice.
+
+    Only transcripts are listed: both tools keep credentials and settings beside them.
+    """
     root = Path(os.path.abspath(root.expanduser())) if root else _default_root(source)  # noqa: PTH100
     problems: list[Skip] = []
 
@@ -83,7 +86,7 @@ def _default_root(source: Source) -> Path:
 
 
 def _claude_files(root: Path, on_error: _OnError) -> Iterator[tuple[str, Path]]:
-    """The root is the tool's home, its projects folder or one project's folder."""
+    """The transcripts under Claude Code's home, its projects folder or one project's folder."""
     if (root / "projects").is_dir():
         root /= "projects"
     elif any((root / sign).exists() for sign in _CLAUDE_HOME_SIGNS) and root.name != "projects":
@@ -102,7 +105,7 @@ def _session_above(path: Path) -> str:
 
 
 def _codex_files(root: Path, on_error: _OnError) -> Iterator[tuple[str, Path]]:
-    """The root is the tool's home, its sessions folder or any folder of rollouts."""
+    """The transcripts under Codex's home, its sessions folder or any folder of rollouts."""
     home = root.parent if root.name == "sessions" and root.is_dir() else root
     for folder in [home / name for name in _CODEX_FOLDERS if (home / name).is_dir()] or [root]:
         for path in _walk(folder, on_error):
@@ -132,6 +135,8 @@ _BUFFER_BYTES = 2**20
 
 
 class LocalHistoryFiles:
+    """Finds and reads the transcripts on this machine."""
+
     find = staticmethod(find_threads)
 
     def read(self, thread: Thread, excerpt: Excerpt) -> ThreadReading:
@@ -170,7 +175,7 @@ def _open(path: Path) -> IO[bytes]:
 
 
 def _fullest(forms: list[TranscriptFile]) -> TranscriptFile:
-    """One file can be there both live and archived, or plain and compressed, and one form may lag."""
+    """The most complete copy of a file that is both live and archived, or both plain and compressed."""
     return forms[0] if len(forms) == 1 else max(forms, key=_content_bytes)
 
 

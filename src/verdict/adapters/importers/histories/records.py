@@ -9,7 +9,7 @@ from verdict.domain.errors import InputError
 
 
 class Clock:
-    """A record without a time takes the one before it, or failing that the file's."""
+    """Gives each record a time: its own, else that of the record before it, else the file's."""
 
     def __init__(self, written_at: datetime) -> None:
         self.now = written_at
@@ -32,7 +32,11 @@ _BARE_CODEX_HEAD = {"id", "timestamp", "instructions"}
 
 
 class TranscriptError(InputError):
-    """A transcript must be read with the files beside it, since forks and subagents repeat one another's calls."""
+    """A coding agent's transcript was given as an ordinary file.
+
+    Its timestamps would let it pass for a table, but it must be read with the files beside it, since forks
+    and subagents repeat one another's calls.
+    """
 
     def __init__(self, agent: str, flag: str) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""A call's request and reply, from wherever its dialect keeps them."""
+"""Finding a call's request and reply in a span, wherever its dialect keeps them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -35,7 +35,7 @@ def request_of(attributes: Fields, events: list[OtlpEvent]) -> Request:
 
 
 def reply_in(attributes: Fields, events: list[OtlpEvent]) -> Reply:
-    """The raw response gives the details, and the text too if the dialect's own attributes have none."""
+    """A span's reply. The raw response gives the details, and the text too if the dialect's attributes have none."""
     raw = read_reply(_raw(attributes, "output", *RAW_OUTPUTS, "gen_ai.completion"))
     if raw.model is None and (
         chunks := [each for each in events if each.name.startswith("mlflow.chunk.item.")]
@@ -77,7 +77,7 @@ def event_choice(body: Fields) -> Reply:
 
 
 def _with_blocks(message: Fields) -> Fields:
-    """An event's attributes cannot nest, so a list of Bedrock's content blocks is written as JSON."""
+    """Decodes Bedrock's content blocks, which are written as JSON because an event's attributes cannot nest."""
     blocks = listed(message.get("content"))
     are_blocks = all(isinstance(each, dict) and each and each.keys() <= _BLOCKS for each in blocks)
     return {**message, "content": blocks} if blocks and are_blocks else message

@@ -1,4 +1,7 @@
-"""Reading a span in any dialect. A span may mix dialects, so each field lists its names in order."""
+"""Reading a span in any dialect, that is, any instrumentation library's names for its attributes.
+
+A span may mix dialects, so each field lists its names in order.
+"""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -74,7 +77,10 @@ _MARKERS: dict[str, dict[str, SpanRole]] = {
 
 
 def meaning_of(attributes: Fields) -> SpanRole:
-    """The operation of a call, or the kind of any other span."""
+    """The operation of a call, or the kind of any other span.
+
+    Only an explicit marker decides, since spans that merely wrap a call have models and tokens too.
+    """
     for marker, meanings in _MARKERS.items():
         if value := text(attributes.get(marker)):
             name = value.strip('"').lower()
@@ -207,7 +213,7 @@ _MAX_STREAM_SECONDS = 86_400
 
 
 def observe(span: OtlpSpan, source: str = "otlp") -> Observation:
-    """Raises BadRecordError for a span without IDs or a start time."""
+    """Reads a span as an observation. Raises BadRecordError for one without IDs or a start time."""
     attributes = span.attributes
     if "mlflow.spanType" in attributes or "mlflow.traceRequestId" in attributes:
         attributes = {name: _mlflow_value(name, value) for name, value in attributes.items()}
@@ -320,7 +326,7 @@ def _stream_half(
 
 
 def _finish_reason(attributes: Fields) -> Any:
-    """Some producers write the list of reasons, or a single one, as JSON."""
+    """The finish reason. Some producers write the list of reasons, or a single one, as JSON."""
     reasons = decoded(attributes.get("gen_ai.response.finish_reasons"))
     return (reasons[0] if isinstance(reasons, list) and reasons else reasons) or decoded(
         first(attributes, *_FINISH_REASON)
@@ -345,7 +351,7 @@ def _usage(attributes: Fields) -> TokenUsage:
 
 
 def _vercel_usage(usage: TokenUsage, attributes: Fields) -> TokenUsage:
-    """Before version 6, which added the details, the input of a call to Anthropic left the cache out."""
+    """The Vercel AI SDK's counts. Before version 6 added the details, Anthropic's input left the cache out."""
     anthropic = mapping(mapping(attributes.get("ai.response.providerMetadata")).get("anthropic"))
     if raw := anthropic.get("usage"):
         return usage.completed_by(provider_usage(raw))
@@ -359,7 +365,7 @@ def _vercel_usage(usage: TokenUsage, attributes: Fields) -> TokenUsage:
 
 
 def _mlflow_value(name: str, value: Any) -> Any:
-    """MLflow encodes its attributes as JSON. A session that looks like a number is still a name."""
+    """Decodes an MLflow attribute from JSON. A session that looks like a number is still a name."""
     plain = decoded(value)
     return value if name in (*_SESSION, *_USER) and not isinstance(plain, str) else plain
 

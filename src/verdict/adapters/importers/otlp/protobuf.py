@@ -36,7 +36,7 @@ def read_logs(data: bytes) -> Iterator[LogRecord]:
 
 
 def read_either(data: bytes) -> Iterator[OtlpSpan | LogRecord]:
-    """A file does not say which signal it holds, but a log record read as a span has no trace ID."""
+    """Reads spans or logs. A file does not say which it holds, but a log record read as a span has no trace ID."""
     try:
         traces = TracesData.FromString(data)
     except DecodeError:

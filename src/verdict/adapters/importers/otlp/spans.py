@@ -11,12 +11,14 @@ from verdict.domain.errors import InputError
 
 
 class OtlpEvent(Struct, frozen=True):
+    """An event within a span."""
+
     name: str
     attributes: Fields
 
 
 class OtlpSpan(Struct, frozen=True, kw_only=True):
-    """IDs are in hex. Times are as the source wrote them."""
+    """A span, with its IDs in hex and its times as the source wrote them."""
 
     trace_id: str | None
     span_id: str | None
@@ -33,6 +35,8 @@ class OtlpSpan(Struct, frozen=True, kw_only=True):
 
 
 class LogRecord(Struct, frozen=True, kw_only=True):
+    """A log record, which may carry the text of a span's call."""
+
     trace_id: str | None
     span_id: str | None
     name: str | None
@@ -57,7 +61,7 @@ def is_json_request(document: Fields) -> bool:
 
 
 def read_json_request(document: Fields) -> Iterator[OtlpSpan | LogRecord]:
-    """Raises InputError if the nesting is not that of OTLP."""
+    """Reads an OTLP/JSON request. Raises InputError if the nesting is not that of OTLP."""
     for group in _groups(document, *_SPANS):
         resource = attributes(mapping(group.get("resource")).get("attributes"))
         for scoped in _groups(group, *_SCOPED_SPANS):
@@ -69,7 +73,7 @@ def read_json_request(document: Fields) -> Iterator[OtlpSpan | LogRecord]:
 
 
 def read_span(fields: Fields, scope: str | None = None, resource: Fields | None = None) -> OtlpSpan:
-    """Also reads a span of Python's console exporter, of Phoenix and of MLflow, which differ only in names."""
+    """Reads a span of OTLP, Python's console exporter, Phoenix or MLflow, which differ only in names."""
     ids = {**mapping(fields.get("context")), **fields}
     status = mapping(fields.get("status"))
     code = first(status, "code", "status_code") or fields.get("status_code")

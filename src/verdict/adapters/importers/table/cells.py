@@ -28,7 +28,7 @@ from verdict.domain.values import Verdict, as_utc, from_micros, json_text
 
 
 def structure(cell: Any) -> Any:
-    """The list or object in a cell. Any other cell as it is."""
+    """The list or object in a cell, or else the cell itself. Python source is parsed, and never run."""
     if not isinstance(cell, str) or not cell.startswith(("[{'", "{'", "['")):
         return cell
     try:
@@ -62,7 +62,7 @@ _DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-0
 
 @lru_cache(maxsize=1024)
 def parse_time(text: str, order: DateOrder, zone: tzinfo) -> datetime:
-    """`zone` applies to a time that names none."""
+    """Reads a time. `zone` applies to one that names none."""
     try:
         moment = (
             _counted(text) if _NUMBER.fullmatch(text) and not _is_compact(text) else _spelled(text, order)
@@ -79,7 +79,7 @@ def _is_compact(text: str) -> bool:
 
 
 def _counted(text: str) -> datetime:
-    """Spreadsheet days, or Unix time in any unit. Their plausible ranges do not overlap."""
+    """Reads a number as spreadsheet days, or as Unix time in any unit. Their plausible ranges do not overlap."""
     number = Decimal(text.replace(",", "."))
     if 30_000 < number < 80_000:
         return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
@@ -151,7 +151,11 @@ class DateOrderSurvey:
         return next(iter(self._proofs), "day-first")
 
     def _may_start_with_year(self) -> bool:
-        """26/12/01 does, unless the calls are from 2001. So does a file whose first numbers vary the least."""
+        """Whether dates may start with the year.
+
+        26/12/01 does, unless the calls are from 2001. So do those of a file whose first numbers vary the
+        least.
+        """
         firsts, lasts = ({ends[at] for ends in self._short_ends} for at in (0, 1))
         could = "day-first" in self._proofs and min(firsts, default=0) >= 20 and max(lasts) <= 31
         return could and (min(lasts) < 20 or len(firsts) < len(lasts))
@@ -213,7 +217,9 @@ class DecimalSurvey:
             self._dotted = self._dotted or f"{text} ({where})"
 
     def settled(self, may_group_with_dots: bool) -> DecimalMark:
-        """Programs write 1.234 for a fraction, so it is in doubt only in a file that hints at another locale."""
+        """The file's decimal mark. Programs write 1.234 for a fraction, so that is doubted only on a hint of
+        another locale.
+        """
         doubt = self._doubt or (self._dotted if may_group_with_dots else None)
         if doubt and len(self._votes) != 1:
             raise InputError(
@@ -257,7 +263,7 @@ class Spelling(Struct, frozen=True):
         return parse_time(bare("", str(cell)), self.date_order, self.zone)
 
     def value(self, field: str, cell: Any) -> Any:
-        """None for an unknown value. Raises ValueError, with the end of a sentence about the cell."""
+        """Reads a cell, or gives None if unknown. Raises ValueError, with the end of a sentence about the cell."""
         if cell is None or (isinstance(cell, float) and math.isnan(cell)):
             return None
         if isinstance(cell, bytes):
@@ -291,7 +297,7 @@ def survey(
     options: TableOptions,
     zone: tzinfo,
 ) -> Spelling:
-    """Reads the whole file first, so that an ambiguity stops the import before anything is stored."""
+    """Learns a file's spelling from all its rows, so that an ambiguity stops the import before anything is stored."""
     decimals, dates = DecimalSurvey(), DateOrderSurvey()
     columns = [(field, column) for field, column in layout.fields.items() if field in _NUMBERS + TIME_FIELDS]
     dates.see(options.started_at or "", "--started-at")
@@ -328,7 +334,7 @@ def verdict(cell: Any) -> Verdict | None:
 
 
 def content(cells: dict[str, Any], spelling: Spelling, times: Iterable[str]) -> str:
-    """A row apart from how it was saved: column order, header case, and the spelling of dates and numbers."""
+    """A row's content, whatever its column order, header case, and spelling of dates and numbers."""
     values = {
         plain(column): _unspelled(json_text(cell).strip())
         for column, cell in cells.items()
@@ -379,12 +385,12 @@ def _is_unknown(cell: Any) -> bool:
 
 
 def _http_status(cell: Any) -> int:
-    """0 for a cell that is none."""
+    """The HTTP status in a cell, or 0."""
     return int(match[1]) if (match := _HTTP_STATUS.fullmatch(_answer(cell))) else 0
 
 
 def _error(cell: Any) -> str | None:
-    """The column may hold a message, a flag, a word for the outcome or an HTTP status."""
+    """Reads an error column, which may hold a message, a flag, a word for the outcome or an HTTP status."""
     word = _answer(cell)
     is_unknown = word in _UNKNOWN or (_is_unknown(cell) and not word.startswith("err:"))
     is_success = word in _NO_ERROR or re.fullmatch(

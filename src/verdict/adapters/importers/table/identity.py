@@ -18,8 +18,10 @@ from verdict.domain.values import stable_id, unit_key
 
 
 class ContentIds:
-    """An ID from a row's content and how often it has occurred: identical rows are separate calls,
-    and the same file under another name is the same calls."""
+    """Makes an ID from a row's content and how often that has occurred.
+
+    So identical rows are separate calls, and the same file under another name is the same calls.
+    """
 
     def __init__(self, scope: str = "") -> None:
         self._scope = scope
@@ -61,7 +63,7 @@ class _Reading:
         self.counts = ContentIds(scope)
 
     def next_id(self, cells: dict[str, Any]) -> tuple[str, int, datetime]:
-        """With how often the row has occurred, and its time. Raises ValueError if it has none in this reading."""
+        """The row's ID, with how often it has occurred. Raises ValueError if it has no time in this reading."""
         dated, started_at = self._dated(cells, self._spelling)
         occurrence = self.counts.occurrence(dated)
         return stable_id(self._scope, dated, occurrence), occurrence, started_at

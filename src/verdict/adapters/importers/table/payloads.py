@@ -24,7 +24,7 @@ _OF_PAYLOADS = (
 
 
 def completed(values: dict[str, Any], *, shows_errors: bool, excludes_cache: bool) -> dict[str, Any]:
-    """A row's fields with the gaps filled from its payloads. A column of its own is believed first."""
+    """A row's fields, with the gaps filled from its payloads. A field's own column takes precedence."""
     values = dict(values)
     request = _request(parsed(structure(values.get("prompt_redacted"))))
     reply = _reply(structure(values.get("response_redacted")))
@@ -52,7 +52,7 @@ def completed(values: dict[str, Any], *, shows_errors: bool, excludes_cache: boo
 
 
 def _request(payload: Any) -> Request | None:
-    """None for a prompt that only happens to be JSON."""
+    """The request in a cell, or None for a prompt that only happens to be JSON."""
     fields = mapping(payload)
     messages = listed(first(fields, "messages", "contents", "input") if fields else payload)
     is_chat = bool(messages) and all(is_message(each) and "role" in each for each in messages)
@@ -62,7 +62,7 @@ def _request(payload: Any) -> Request | None:
 
 
 def _reply(payload: Any) -> Reply | None:
-    """None for a response that only happens to be JSON."""
+    """The reply in a cell, or None for a response that only happens to be JSON."""
     if not (fields := mapping(payload)):
         return None
     if reply := read_provider_reply(fields):
@@ -83,7 +83,7 @@ def _reply(payload: Any) -> Reply | None:
 
 
 def _usage(values: dict[str, Any], of_reply: TokenUsage, excludes_cache: bool) -> TokenUsage:
-    """Input includes the cache and output the reasoning, which a part that exceeds its whole shows was not so."""
+    """Token counts that include cache and reasoning. A part that exceeds its whole shows that it was left out."""
     sent, made, cached, written, reasoning = map(values.get, _TOKENS)
     usage = TokenUsage(sent, made, cached, written, reasoning)
     if excludes_cache:

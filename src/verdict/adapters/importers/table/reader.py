@@ -34,7 +34,7 @@ class _BadRowError(Exception):
 def read_table(
     table: Table, options: TableOptions, scope: str = "", *, guessed: bool = False
 ) -> Iterator[ImportItem]:
-    """`guessed` means that nobody said that the file is a table."""
+    """Reads a table's rows as calls. `guessed` means that nobody said that the file is a table."""
     zone = _zone(options.timezone)
     if guessed:
         refuse_spans(table.header)

@@ -48,7 +48,7 @@ class RecordTable:
 
 
 class DelimitedTable:
-    """CSV and its kin. The header is the early row, under whichever delimiter, that `likeness` rates highest."""
+    """A CSV, TSV or similar file. Its header is the early row, under any delimiter, that `likeness` rates highest."""
 
     def __init__(
         self,
@@ -137,7 +137,7 @@ def _records(text: IO[str], delimiter: str, lines_to_pass: int) -> Iterator[tupl
 
 
 def parquet_rows(stream: IO[bytes]) -> Iterator[TableRow | Skip]:
-    """A small file can unpack to gigabytes, so sizes are checked before each step."""
+    """Reads a Parquet file. A small one can unpack to gigabytes, so sizes are checked before each step."""
     try:
         import pyarrow
         import pyarrow.parquet
@@ -177,7 +177,7 @@ def _safe_batch_size(group: Any) -> int:
 
 
 def _batch_rows(batch: Any) -> list[dict[str, Any] | None]:
-    """None stands for a row with a cell over the limit."""
+    """A batch's rows, with None for one that has a cell over the limit."""
     import pyarrow
 
     for at, field in enumerate(batch.schema):

@@ -38,7 +38,7 @@ class RefusedError(InputError):
 
 
 class ApiClient:
-    """`secrets` are kept out of every message. `warn` hears of each wait."""
+    """Makes requests, with retries. `secrets` are kept out of every message, and `warn` hears of each wait."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class ApiClient:
         self._http.close()
 
     def fetch(self, path: str, read: Callable[[bytes], T], params: Any = None, body: Any = None) -> T:
-        """A POST if there is a body. `read` may raise RetryableError for a reply that is incomplete."""
+        """Sends a GET, or a POST if there is a body. `read` may raise RetryableError for an incomplete reply."""
         params = {name: value for name, value in (params or {}).items() if value is not None}
         body = body and {name: value for name, value in body.items() if value is not None}
         request = self._http.build_request("POST" if body else "GET", path, params=params or None, json=body)
@@ -175,6 +175,8 @@ _PAGING_FIELDS = ("meta", "total", "cursors", "next_cursor")
 
 
 class ApiPage(Struct, frozen=True):
+    """One page of a vendor's records, and the place where the next begins."""
+
     records: list[Any]
     # Any JSON value from which the API can go on, or None after the last page.
     next: Any
@@ -182,14 +184,14 @@ class ApiPage(Struct, frozen=True):
 
 
 class Api(Protocol):
-    """Made from a query. Raises InputError if a key is missing from the environment."""
+    """One vendor's API, set up for a query. Raises InputError if a key is missing from the environment."""
 
     base_url: str
     headers: dict[str, str]
     secrets: list[str]
 
     def page(self, client: ApiClient, place: Any) -> ApiPage:
-        """The first page if `place` is None."""
+        """The page at `place`, or the first if that is None."""
 
 
 def key(*names: str) -> str | None:

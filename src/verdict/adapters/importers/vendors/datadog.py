@@ -121,6 +121,8 @@ _SITE = re.compile(r"(?:ap[ip]\.)?((?:[\w-]+\.)+[a-z]+)/?", re.IGNORECASE)
 
 
 class DatadogApi:
+    """Pages through Datadog's export of spans."""
+
     def __init__(self, query: VendorQuery) -> None:
         # DD_SITE names a site, such as datadoghq.eu, and not its API's address.
         site = _SITE.fullmatch(query.base_url.strip())

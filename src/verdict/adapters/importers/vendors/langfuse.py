@@ -185,14 +185,14 @@ def _payloads(fields: Fields) -> tuple[Any, Any]:
 
 
 def _end_by_latency(started_at: datetime, fields: Fields) -> datetime | None:
-    """A blob export's `latency` has no fixed unit, but such an export always has the end time."""
+    """The end time that `latency` implies. A blob export's has no fixed unit, but such an export always has the end."""
     is_blob = "providedModelName" in fields
     latency = number(fields.get("latencyMs")) or (None if is_blob else scaled(fields.get("latency"), 1000))
     return started_at + timedelta(milliseconds=latency) if latency and latency < _MAX_LATENCY_MS else None
 
 
 def _unescaped(said: str | None) -> str | None:
-    """Older exports spell all that is not ASCII as an escape. Text with any such character is not from one."""
+    """Undoes older exports' escapes of all that is not ASCII. Text with any such character is not from one."""
     if not said or not said.isascii():
         return said
     return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), said)
@@ -225,6 +225,8 @@ class _Place(msgspec.Struct, frozen=True):
 
 
 class LangfuseApi:
+    """Pages through the Observations API v2, or the numbered pages of a server that does not have it."""
+
     def __init__(self, query: VendorQuery) -> None:
         self.base_url = query.base_url
         public, secret = required_key("LANGFUSE_PUBLIC_KEY"), required_key("LANGFUSE_SECRET_KEY")

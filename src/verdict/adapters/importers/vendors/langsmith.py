@@ -117,7 +117,7 @@ def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) ->
 
 
 def langsmith_result(outputs: Any) -> Any:
-    """LangSmith keeps only objects, and so puts any other result under `output`."""
+    """Unwraps a run's result. LangSmith keeps only objects, and so puts any other result under `output`."""
     fields = mapping(outputs)
     return fields["output"] if fields.keys() == {"output"} else parsed(outputs)
 
@@ -135,6 +135,8 @@ _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class LangsmithApi:
+    """Pages through LangSmith's runs, with version 2 of its API or else version 1."""
+
     def __init__(self, query: VendorQuery) -> None:
         # A self-hosted endpoint usually ends in the prefix that the routes below already have.
         self.base_url = re.sub(r"/api(/v1)?/*$", "", query.base_url)

@@ -70,7 +70,7 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
 
 
 def whole_trace(fields: Fields) -> Observation:
-    """Only a trace knows its conversation."""
+    """Reads an Opik trace, which unlike its spans names its conversation."""
     return Observation(
         source="opik",
         kind=SpanKind.TRACE,
@@ -159,6 +159,8 @@ _TRACES = ("traces", 1)
 
 
 class OpikApi:
+    """Pages through Opik's spans, and then through its traces, which alone name their conversations."""
+
     def __init__(self, query: VendorQuery) -> None:
         self.base_url = query.base_url
         token = key("OPIK_API_KEY")
@@ -207,7 +209,7 @@ class OpikApi:
 
 
 def _lines(content: bytes) -> list[dict[str, Any]]:
-    """The status is sent before the search runs, so a failure shows only as a line that is not a span."""
+    """Reads a search's spans. Its status is sent first, so a failure shows only as a line that is not a span."""
     spans = []
     for line in filter(bytes.strip, content.split(b"\n")):
         item = json_object("", line)

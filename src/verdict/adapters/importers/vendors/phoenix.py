@@ -66,6 +66,8 @@ _MAX_PAGE = 1000
 
 
 class PhoenixApi:
+    """Pages through a Phoenix project's spans."""
+
     def __init__(self, query: VendorQuery) -> None:
         self.base_url = query.base_url
         token = key("PHOENIX_API_KEY")

@@ -36,7 +36,7 @@ _UNNAMED = "voice-agent"
 
 
 def recognises(record: Fields) -> bool:
-    """A table's row may have messages too, but only a transcript's have their own times or speakers."""
+    """Whether a record is a transcript. A table's row may have messages too, but without times or speakers."""
     if "turns" in record:
         return "run_id" not in record and isinstance(parsed(record["turns"]), list)
     timed = (*_START, "speaker", "participant", "transcript")

@@ -16,7 +16,10 @@ from verdict.entrypoints.sdk.recorder import Recorder
 
 
 class EvidenceStream:
-    """`run` is the run's latest state. The stream is `broken` once any piece was dropped."""
+    """Sends one run's evidence to the store, in pieces that each make sense alone.
+
+    `run` is the run's latest state. The stream is `broken` once any piece was dropped.
+    """
 
     def __init__(self, recorder: Recorder, run: AgentRun, sampled: bool) -> None:
         self.run = run
@@ -45,7 +48,7 @@ class EvidenceStream:
         return AgentRunBundle(self._session, self.run, (turn,) if turn else (), tuple(numbered))
 
     def copy(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        """Without those that are None, and safe from what the application does to its objects later."""
+        """Copies the values that are not None, so that the application's later changes cannot reach them."""
         given = {name: value for name, value in attributes.items() if value is not None}
         return self._recorder.redactor.event_value(given) if self.sampled else {}
 
@@ -65,6 +68,8 @@ AGENT: "ContextVar[BlockScope | None]" = ContextVar("verdict.agent", default=Non
 
 
 class Block(ABC):
+    """A run, turn or tool: opened once, by `with` or `async with`, and closed with a status."""
+
     _kind: str
     _stream: EvidenceStream
     _entered = False
@@ -124,7 +129,7 @@ class Block(ABC):
 
 
 class BlockScope(Block):
-    """A run or a turn. The provider calls that start inside it are its own."""
+    """A run or a turn, which owns the provider calls that start inside it."""
 
     _outer: "BlockScope | None" = None
 
@@ -155,7 +160,7 @@ class BlockScope(Block):
 
 
 def open_scopes() -> Iterator[BlockScope]:
-    """Those around the current code, innermost first."""
+    """The runs and turns around the current code, innermost first."""
     scope = AGENT.get()
     while scope:
         if scope._is_open:

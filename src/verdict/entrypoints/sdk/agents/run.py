@@ -21,7 +21,7 @@ _INTERPRETER = new_id()
 
 
 class Run(BlockScope):
-    """Made by `agent_run`."""
+    """One piece of an agent's work, as `agent_run` returns it."""
 
     _kind = "agent run"
 
@@ -39,12 +39,12 @@ class Run(BlockScope):
         return self._stream.run.tenant_id
 
     def turn(self, *, user_input: str) -> Turn:
-        """One request and its response. Turns may run side by side in tasks or threads, but not nested."""
+        """Opens a turn: one request and its response. Turns may run side by side in tasks or threads, but not nest."""
         self._require_open()
         return Turn(self._stream, user_input, self._begin_turn)
 
     def record_business_outcome(self, name: str, value: Any, *, source: str = "application") -> None:
-        """An outcome on the latest turn, even if that has ended."""
+        """Records an outcome on the latest turn, even if that has ended."""
         self._require_open()
         if self._latest_turn is None:
             raise RuntimeError("An outcome belongs to a turn, and this run has had none")

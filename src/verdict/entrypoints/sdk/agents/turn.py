@@ -28,7 +28,6 @@ from verdict.domain.runs.model import (
     turn_usage,
     with_value,
 )
-from verdict.domain.runs.model import AgentEventType as Kind
 from verdict.domain.traces.model import Trace
 from verdict.domain.values import new_id, utc_now
 from verdict.entrypoints.sdk.agents.blocks import Block, BlockScope, EvidenceStream, checked_name
@@ -38,6 +37,8 @@ _OMITTED = PrivacyClassification.OMITTED
 
 
 class Timeline:
+    """The record of one turn as it grows. Any thread may add to it."""
+
     def __init__(self, stream: EvidenceStream, sequence: int, request: str) -> None:
         kept = stream.keeps_content
         self.stream = stream
@@ -61,7 +62,7 @@ class Timeline:
         content: dict[str, Any] | None = None,
         **fields: Any,
     ) -> AgentRunBundle:
-        """`facts` are always kept, and `content` only if content is captured. `fields` are the event's own."""
+        """Adds an event. `facts` are always kept, `content` only if content is captured, and `fields` are its own."""
         defaults: dict[str, Any] = {"status": ExecutionStatus.COMPLETED, "occurred_at": utc_now()}
         if content is not None and self.stream.keeps_content:
             facts = {**facts, **content}
@@ -83,7 +84,7 @@ class Timeline:
         return self.add(AgentEventType.OUTCOME, *with_value({"name": name, "source": source}, value))
 
     def model_call(self, trace: Trace) -> AgentRunBundle | None:
-        """A stream may end after its turn has. A call that only starts then is none of the turn's."""
+        """Adds a provider call. One that ends after the turn still belongs to it, but one that starts then does not."""
         ended_at = self.turn.ended_at
         if ended_at and trace.started_at > ended_at:
             return None
@@ -113,7 +114,7 @@ class Timeline:
 
 
 class Tool(Block):
-    """Made by `turn.tool`."""
+    """One use of a tool, as `turn.tool` returns it: a call event when it starts, and a result when it ends."""
 
     _kind = "tool"
 
@@ -154,7 +155,7 @@ Output = str | bytes | None
 
 
 class Turn(BlockScope):
-    """Made by `run.turn`. `begin` admits it to its run."""
+    """One request to an agent and its response, as `run.turn` returns it. `begin` adds it to its run."""
 
     _kind = "turn"
 
@@ -176,13 +177,13 @@ class Turn(BlockScope):
         self, *, name: str, text: str, source: str = "application", available: bool = True
     ) -> None:
         facts = {"name": checked_name("name", name), "source": source, "available": available}
-        self._record(Kind.INSTRUCTION, facts, {"text": text})
+        self._record(AgentEventType.INSTRUCTION, facts, {"text": text})
 
     def record_context(
         self, *, name: str, value: Any, source: str = "application", available: bool = True
     ) -> None:
         facts = {"name": checked_name("name", name), "source": source, "available": available}
-        self._record(Kind.CONTEXT, facts, {"value": value})
+        self._record(AgentEventType.CONTEXT, facts, {"value": value})
 
     def record_command(
         self,
@@ -195,7 +196,7 @@ class Turn(BlockScope):
     ) -> None:
         facts = {"exit_code": exit_code, "cwd_hash": None if cwd is None else _path_hash(cwd)}
         content = {"command": command, "stdout": _decoded(stdout), "stderr": _decoded(stderr)}
-        self._record(Kind.COMMAND, facts, content, status=exit_code_status(exit_code))
+        self._record(AgentEventType.COMMAND, facts, content, status=exit_code_status(exit_code))
 
     def record_test(
         self,
@@ -209,7 +210,7 @@ class Turn(BlockScope):
     ) -> None:
         facts = {"exit_code": exit_code, "passed": passed, "failed": failed, "skipped": skipped}
         content = {"command": command, "output": _decoded(output)}
-        self._record(Kind.TEST_RESULT, facts, content, status=exit_code_status(exit_code))
+        self._record(AgentEventType.TEST_RESULT, facts, content, status=exit_code_status(exit_code))
 
     def record_artifact(
         self, *, path: Path, action: str, authoritative: bool = False, state: str | None = None
@@ -220,19 +221,19 @@ class Turn(BlockScope):
             "authoritative": authoritative,
             "state": state,
         }
-        self._record(Kind.ARTIFACT, facts)
+        self._record(AgentEventType.ARTIFACT, facts)
 
     def record_retry(self, *, reason: str, attempt: int, operation: str = "") -> None:
-        self._record(Kind.RETRY, {"attempt": attempt, "operation": operation}, {"reason": reason})
+        self._record(AgentEventType.RETRY, {"attempt": attempt, "operation": operation}, {"reason": reason})
 
     def record_handoff(self, *, agent_name: str, child_run_id: str, state: str = "started") -> None:
         facts = {"agent_name": checked_name("agent_name", agent_name), "child_run_id": child_run_id}
-        self._record(Kind.SUBAGENT, {**facts, "action": "handoff", "state": state})
+        self._record(AgentEventType.SUBAGENT, {**facts, "action": "handoff", "state": state})
 
     def record_feedback(self, *, kind: str, value: Any = True) -> None:
         if kind not in FEEDBACK_KINDS:
             raise InputError(f"A feedback kind is one of: {', '.join(FEEDBACK_KINDS)}")
-        self._record(Kind.FEEDBACK, *with_value({"kind": kind}, value))
+        self._record(AgentEventType.FEEDBACK, *with_value({"kind": kind}, value))
 
     def record_outcome(self, name: str, value: Any, *, source: str = "application") -> None:
         self._require_open()
@@ -242,7 +243,11 @@ class Turn(BlockScope):
         return None if self._stream.broken else self._timeline.model_call(trace)
 
     def _record(
-        self, kind: Kind, facts: dict[str, Any], content: dict[str, Any] | None = None, **fields: Any
+        self,
+        kind: AgentEventType,
+        facts: dict[str, Any],
+        content: dict[str, Any] | None = None,
+        **fields: Any,
     ) -> None:
         self._require_open()
         self._stream.send(self._timeline.add(kind, facts, content, **fields))
