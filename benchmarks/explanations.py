@@ -1,19 +1,17 @@
 """How often an explanation names a planted cause: python -m benchmarks.explanations [EACH_KIND [FIRST_SEED]]"""
 
 import argparse
-from statistics import median
 
 import numpy as np
+from msgspec.structs import replace
 
-from benchmarks.monitor import BASELINE, COHORT, METRIC, seeds_from
-from benchmarks.traffic import MINUTE, SIX_METRICS, Traffic
-from verdict.domain.drift.compare import Thresholds, compare, rates_of
-from verdict.domain.drift.explain import Evidence, explain
+from benchmarks.normal_range import judged
+from benchmarks.traffic import SIX_METRICS, Traffic
+from verdict.domain.drift.explain import explain
 from verdict.domain.drift.frame import AttributeFrame, LabelColumn
-from verdict.domain.drift.monitor import CohortState
-from verdict.domain.drift.policy import MonitorSettings
-from verdict.domain.values import to_micros
+from verdict.domain.drift.sides import settled
 
+METRIC = "refusal_signature"
 KINDS = ("release", "canary", "segment", "mix", "everywhere")
 CALLS = 6000
 FIELDS = {
@@ -49,7 +47,7 @@ def planted(kind, seed):
         rates = usual + after * rise
     facts = traffic.facts(**{METRIC: traffic.flags(rates)})
     labels = {name: LabelColumn(each, tuple(f"v{n}" for n in range(40))) for name, each in codes.items()}
-    return facts, AttributeFrame(facts.rows, LabelColumn.of(map(str, facts.rows)), labels), field, onset
+    return facts, AttributeFrame(facts.rows, LabelColumn.of(map(str, facts.rows)), labels), field
 
 
 def names_the_cause(kind, field, explanation):
@@ -67,40 +65,31 @@ def names_the_cause(kind, field, explanation):
 
 
 def compared(facts, traits):
-    """The explanation that the default comparison gives, if it alerts."""
-    sides = facts.split(0.8)
-    (rate,) = (each for each in rates_of(SIX_METRICS) if each.name == METRIC)
-    for cell in compare(*sides, SIX_METRICS, Thresholds()).changes:
-        if cell.metric == METRIC:
-            return explain(cell, Evidence.of(cell, rate, sides, None), traits)
+    """The explanation that the default comparison gives, if it reports the change."""
+    for cell, evidence in judged(replace(facts, labels=traits.labels).split(0.8), SIX_METRICS):
+        if cell.metric == METRIC and evidence:
+            (cell,) = settled([replace(cell, explanation=explain(cell, evidence, traits))])
+            return cell if cell.alert else None
     return None
 
 
-def monitored(facts, traits):
-    """The explanation that a default monitor has when the traffic ends, if it opened an incident."""
-    watch, latest = CohortState.of(MonitorSettings(), facts.take(slice(BASELINE)), SIX_METRICS), None
-    for start in range(BASELINE, CALLS, COHORT):
-        step = watch.look(facts.take(slice(start, start + COHORT)))
-        latest = next((case for _, *case in watch.to_explain(step) if case[0].metric == METRIC), latest)
-    return latest and explain(*latest, traits)
-
-
-def score(kind, seeds, method):
-    """How many alerted, how many were explained rightly, and the median error of the onset in calls."""
-    right, errors = 0, []
+def score(kind, seeds):
+    """How many were reported, how many as alerts, and how many were explained rightly."""
+    reported = alerts = right = 0
     for seed in seeds:
-        facts, traits, field, onset = planted(kind, seed)
-        if explanation := method(facts, traits):
-            right += names_the_cause(kind, field, explanation)
-            errors.append(abs(to_micros(explanation.onset) - facts.started_at[onset]) / MINUTE)
-    return len(errors), right, median(errors)
+        facts, traits, field = planted(kind, seed)
+        if cell := compared(facts, traits):
+            reported += 1
+            alerts += cell.severity == "alert"
+            right += names_the_cause(kind, field, cell.explanation)
+    return reported, alerts, right
 
 
 if __name__ == "__main__":
-    _, seeds = seeds_from(argparse.ArgumentParser(description=__doc__), 200)
-    for method in (compared, monitored):
-        for kind in KINDS:
-            alerted, right, error = score(kind, seeds, method)
-            print(
-                f"| {method.__name__} | {kind} | {alerted} of {len(seeds)} alerted | {right} named | {error:.0f} |"
-            )
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=int, nargs="?", default=100)
+    parser.add_argument("first_seed", type=int, nargs="?", default=2000)
+    given = parser.parse_args()
+    for kind in KINDS:
+        reported, alerts, right = score(kind, range(given.first_seed, given.first_seed + given.runs))
+        print(f"{kind}: {reported} of {given.runs} reported, {alerts} as alerts, {right} named", flush=True)

@@ -18,6 +18,7 @@ import numpy as np
 
 from benchmarks.traffic import Traffic
 from verdict.domain.drift.changes import TRAFFIC
+from verdict.domain.drift.compare import Thresholds, compare
 from verdict.domain.drift.detection import Rules, advance, start
 from verdict.domain.drift.frame import LabelColumn, MetricFrame
 from verdict.domain.drift.model import TRACE_METRICS
@@ -81,9 +82,13 @@ def alerts(events):
     ]
 
 
+def judged(sides, metrics=TRACE_METRICS):
+    cells = compare(*sides, metrics, Thresholds()).cells
+    return [case for group in judge_sides(cells, sides, metrics, Thresholds()) for case in group]
+
+
 def gate_fails(facts):
-    sides = (roll_up(side, TRACE_METRICS) for side in facts.split(0.8))
-    return any(each.severity == "alert" for each in judge_sides(*sides, Rules(), concurrent=False))
+    return any(cell.severity == "alert" for cell, _ in judged(facts.split(0.8)))
 
 
 def quiet_row(name, seeds, show, scenario, first_day=7, last_day=14, **shape):

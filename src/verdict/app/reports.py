@@ -19,6 +19,7 @@ from verdict.domain.aggregates import (
     Usage,
     UsageSums,
 )
+from verdict.domain.drift.frame import undated
 from verdict.domain.ports.aggregates import AggregateRepository
 from verdict.domain.ports.runs import RunRepository
 from verdict.domain.runs.views import RunFilter
@@ -113,7 +114,9 @@ class Reports:
     async def _services(self, tenant_id: str, period: Days) -> list[ServiceUsage]:
         found = await self._aggregates.by_labels(tenant_id, period, "service_name", "environment", "model")
         merged: dict[tuple[str, str], dict[str, list[UsageSums]]] = defaultdict(lambda: defaultdict(list))
-        for (service, environment, model), sums in sorted(found.items(), key=lambda each: -each[1].cost_usd):
+        listed = _listed_names(found)
+        for (service, environment, name), sums in sorted(found.items(), key=lambda each: -each[1].cost_usd):
+            model = listed[name]
             merged["" if service == UNKNOWN_SERVICE else service, environment][model or "unknown"].append(
                 sums
             )
@@ -130,8 +133,31 @@ class Reports:
 
     async def _models(self, tenant_id: str, period: Days) -> list[ModelUsage]:
         found = await self._aggregates.by_labels(tenant_id, period, "provider", "model")
-        rows = (ModelUsage(p or None, m or None, Usage.of([sums])) for (p, m), sums in sorted(found.items()))
+        listed = _listed_names(found)
+        merged: dict[tuple[str, str], dict[str, UsageSums]] = defaultdict(dict)
+        for (provider, name), sums in sorted(found.items()):
+            merged[provider, listed[name]][name] = sums
+        rows = (
+            ModelUsage(
+                provider or None,
+                model or None,
+                Usage.of(parts.values()),
+                tuple(sorted(parts.keys() - {model})),
+            )
+            for (provider, model), parts in merged.items()
+        )
         return sorted(rows, key=lambda row: -row.usage.calls)
+
+
+def _listed_names(found: Mapping[tuple[str, ...], UsageSums]) -> dict[str, str]:
+    """What to list each model (the last label) as. A name that only failed calls have joins its snapshots."""
+    listed = {labels[-1]: labels[-1] for labels in found}
+    answered = {labels[-1] for labels, sums in found.items() if sums.failed_calls < sums.calls}
+    for name in listed.keys() - answered:
+        snapshots = [each for each in answered if undated(each) == name]
+        # With several snapshots, nothing says which of them failed.
+        listed |= dict.fromkeys([name, *snapshots], snapshots[0] if len(snapshots) == 1 else name)
+    return listed
 
 
 def _usage_of(workloads: Mapping[str, UsageSums], names: Iterable[str]) -> Usage:

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 
 from verdict.domain.errors import InputError
 from verdict.domain.runs.views import RunTotals
-from verdict.domain.traces.filters import term_text
+from verdict.domain.traces.filters import any_of_text, term_text
 from verdict.domain.traces.model import UNKNOWN_SERVICE
 
 _GROWTH = 1.02
@@ -173,13 +173,19 @@ class ServiceUsage(Struct, frozen=True):
 
 
 class ModelUsage(Struct, frozen=True):
+    """`other_names` are those that some of its calls are stored under, as failed ones are without a date."""
+
     provider: str | None
     model: str | None
     usage: Usage
+    other_names: tuple[str, ...] = ()
 
     @property
     def query(self) -> str:
-        return f"{label_term('provider', self.provider)} {label_term('model', self.model)}"
+        model = (
+            any_of_text("model", [self.model, *self.other_names]) if self.model else label_term("model", None)
+        )
+        return f"{label_term('provider', self.provider)} {model}"
 
 
 class DayUsage(Struct, frozen=True):

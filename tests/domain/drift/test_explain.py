@@ -1,7 +1,6 @@
 from datetime import timedelta
 
 import numpy as np
-import pytest
 
 from benchmarks import explanations
 from benchmarks.traffic import SIX_METRICS, Traffic
@@ -34,10 +33,9 @@ def bad_release(number):
     return call(number, refused, tags=tags)
 
 
-@pytest.mark.parametrize("method", [explanations.compared, explanations.monitored])
-def test_planted_causes_are_named(method):
+def test_planted_causes_are_named():
     for kind in explanations.KINDS:
-        alerted, right, _ = explanations.score(kind, range(12), method)
+        alerted, _, right = explanations.score(kind, range(12))
         assert alerted >= 9, kind
         assert right >= 0.9 * alerted, kind
 

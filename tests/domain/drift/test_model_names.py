@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.records import TENANT, trace
 from verdict.app.drift.compare import CompareRequest
+from verdict.domain.traces.filters import parse_filter
 
 SNAPSHOT = "gpt-4o-2024-08-06"
 
@@ -51,3 +52,14 @@ async def test_a_filter_that_parts_failed_from_answered_calls_is_pointed_out(sto
     await ingest.store(list(calls()))
     warnings = (await store.compare.run(TENANT, CompareRequest(where=where))).warnings
     assert [f"leaves out {left_out} of its calls" in each for each in warnings] == [True] * bool(left_out)
+
+
+async def test_a_source_with_one_name_for_each_call_has_one_model(store, ingest):
+    await ingest.store(list(calls(keeps_request=False)))
+    (cell,) = await errors(store, group_by="provider_model")
+    assert (cell.group_id, cell.current_value, cell.severity) == ("openai/gpt-4o", 0.25, "alert")
+
+    report = await store.reports.report(TENANT, None)
+    (row,) = report.models
+    assert (row.model, row.usage.calls, row.usage.failed_calls) == (SNAPSHOT, 1000, 66)
+    assert len(await store.aggregate_repository.trace_metrics(TENANT, parse_filter(row.query))) == 1000

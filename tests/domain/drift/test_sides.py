@@ -1,103 +1,140 @@
-import csv
-
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from tests.support.primes import MARCH
-from tests.support.records import START, trace
+from tests.support.records import TENANT, trace
 from tests.support.shaped import Calls
-from verdict.domain.drift.detection import Rules
-from verdict.domain.drift.frame import MetricFrame
-from verdict.domain.drift.model import TRACE_METRICS, judge_metric
-from verdict.domain.drift.rollups import ERRORS, LATENCY, MODEL, REFUSALS, roll_up
-from verdict.domain.drift.sides import judge_sides
+from verdict.app.drift.compare import CompareRequest
+from verdict.domain.drift import wording
+from verdict.domain.drift.compare import Thresholds, compare
+from verdict.domain.drift.explain import explain
+from verdict.domain.drift.frame import AttributeFrame, LabelColumn
+from verdict.domain.drift.model import TRACE_METRICS
+from verdict.domain.drift.rollups import ERRORS, LATENCY, MODEL, REFUSALS
+from verdict.domain.drift.sides import judge_sides, settled
+
+REFUSAL = "I'm sorry, but I can't help with that."
 
 
-def judged(calls, current, concurrent=False):
-    facts = calls.facts()
-    sides = (roll_up(facts.take(side), TRACE_METRICS) for side in (~current, current))
-    return judge_sides(*sides, Rules(), concurrent=concurrent)
+def judged(calls, current):
+    frame = calls.facts()
+    sides = frame.take(~current), frame.take(current)
+    attributes = AttributeFrame(frame.rows, LabelColumn.of(map(str, frame.rows)), frame.labels)
+    (cases,) = judge_sides(
+        compare(*sides, TRACE_METRICS, Thresholds()).cells, sides, TRACE_METRICS, Thresholds()
+    )
+    return settled(
+        [replace(cell, explanation=found and explain(cell, found, attributes)) for cell, found in cases]
+    )
 
 
-def alerts(findings):
-    return {each.metric for each in findings if each.severity == "alert"}
+def alerts(cells):
+    return {cell.change[0] for cell in cells if cell.severity == "alert"}
 
 
-@pytest.mark.parametrize("concurrent", [False, True])
-def test_a_shift_in_the_mix_is_no_regression_and_a_rise_within_it_is(concurrent):
-    calls = Calls(3.5)
-    current = calls.some(0.2) if concurrent else calls.during(2.8)
+def first(cells, metric):
+    return next(cell for cell in cells if cell.change[0] == metric)
+
+
+@pytest.mark.parametrize("how", ["days", "an hour", "side by side"])
+def test_a_shift_in_the_mix_is_a_note_and_a_rise_within_it_an_alert(how):
+    days = 1 / 24 if how == "an hour" else 3.5
+    calls = Calls(days, per_day=5000 / days)
+    current = calls.some(0.2) if how == "side by side" else calls.during(0.8 * days)
     free = calls.some(np.where(current, 0.55, 0.1))
     calls.label("tags.plan", free, "free", "paid")
     calls.refusals = np.where(free, 0.25, 0.01)
-    assert not alerts(judged(calls, current, concurrent))
+    cells = judged(calls, current)
+    refusals = first(cells, REFUSALS)
+    assert not alerts(cells)
+    assert (refusals.severity, refusals.direction, refusals.explanation.kind) == ("note", "changed", "mix")
 
     calls.refusals[current & ~free] = 0.1
-    assert alerts(judged(calls, current, concurrent)) == {REFUSALS}
+    cells = judged(calls, current)
+    assert alerts(cells) == {REFUSALS}
+    assert ", within plan=paid." in first(cells, REFUSALS).explanation.summary
+
+
+def test_a_rise_that_a_shift_in_the_mix_hides_is_found():
+    calls = Calls(3.5)
+    current = calls.during(2.8)
+    free = calls.some(np.where(current, 0.1, 0.55))
+    calls.label("tags.plan", free, "free", "paid")
+    calls.refusals = np.where(free, 0.25, np.where(current, 0.125, 0.01))
+    refusals = first(judged(calls, current), REFUSALS)
+    assert (refusals.severity, refusals.direction, refusals.explanation.segment.value) == (
+        "alert",
+        "worse",
+        "paid",
+    )
 
 
 def test_the_busy_hours_are_compared_with_busy_hours():
     calls = Calls(6.4)
     calls.slow = 1 + 0.5 * np.sin(2 * np.pi * calls.day)
-    assert not alerts(judged(calls, calls.during(6.1)))
-    assert alerts(judged(calls, calls.during(6.1), concurrent=True)) == {LATENCY}
+    latency = first(judged(calls, calls.during(6.1)), LATENCY)
+    assert (latency.usual, latency.alert, latency.severity) == (True, False, None)
+    calls.slow[calls.during(6.1)] *= 1.5
+    assert alerts(judged(calls, calls.during(6.1))) == {LATENCY}
 
 
-def test_a_broken_step_is_a_regression_and_gets_no_praise():
+def test_a_change_that_began_inside_the_reference_does_not_excuse_itself():
+    calls = Calls(7)
+    calls.label(MODEL, calls.during(4), "openai/next")
+    calls.slow[calls.during(4)] = 1.8
+    assert alerts(judged(calls, calls.during(5.6))) == {LATENCY}
+
+
+def test_a_slow_tail_under_an_unchanged_bulk_is_an_alert():
+    calls = Calls(5)
+    current = calls.during(4)
+    calls.slow[current & calls.some(0.07)] = 10
+    assert alerts(judged(calls, current)) == {LATENCY}
+
+
+@pytest.mark.parametrize("share", [1, 0.3])
+def test_a_broken_step_is_a_regression_and_gets_no_praise(share):
     calls = Calls(3.5)
-    current = calls.during(2.8)
-    calls.output[current], calls.slow[current], calls.refusals[current] = 0.5, 0.2, 0
-    findings = judged(calls, current)
-    assert alerts(findings) == {"output_tokens", "response_characters"}
-    assert "better" not in {each.direction for each in findings}
+    current, step = calls.during(2.8), calls.some(share)
+    calls.label("tags.step", step, "answer", "route")
+    broken = current & step
+    calls.output[broken], calls.slow[broken], calls.refusals[broken] = 0.5, 0.2, 0
+    cells = judged(calls, current)
+    assert alerts(cells) == {"output_tokens", "response_characters"}
+    assert "better" not in {cell.direction for cell in cells}
 
 
-def test_two_periods_of_a_minute_each():
-    calls = Calls(2 / 1440, per_day=300 * 1440)
-    current = calls.during(1 / 1440)
+def test_a_few_hundred_calls_in_an_hour_are_judged_as_they_are():
+    calls = Calls(1 / 24, per_day=600 * 24)
+    current = calls.during(0.5 / 24)
+    calls.label("tags.run", current, "second", "first")
     assert not alerts(judged(calls, current))
-    calls.errors[current] = 0.2
-    assert alerts(judged(calls, current)) == {ERRORS}
+    calls.errors[current], calls.slow[current] = 0.08, 1.3
+    assert alerts(judged(calls, current)) == {ERRORS, LATENCY}
 
 
-def test_another_model_side_by_side_answers_for_its_cost():
+def test_a_rise_in_cost_is_an_alert_only_with_a_model_or_release_to_answer_for_it():
     calls = Calls(1)
-    current = calls.some(0.3)
-    calls.label(MODEL, current, "openai/next")
+    current = calls.during(0.8)
     calls.price[current] = 1.5
-    assert alerts(judged(calls, current, concurrent=True)) == {"cost_usd"}
+    cost = first(judged(calls, current), "cost_usd")
+    assert (cost.severity, wording.grade(cost)) == ("note", "changed")
+    calls.label(MODEL, current, "openai/next")
+    assert alerts(judged(calls, current)) == {"cost_usd"}
 
 
-def test_too_few_calls_give_no_finding():
-    calls = Calls(20 / 1440)
-    assert judged(calls, calls.during(16 / 1440)) == []
-
-
-def test_the_published_drift_of_gpt_4_is_found_and_halves_of_one_version_agree(shared):
-    with (shared / "samples/llm-drift/primes.csv").open(encoding="utf-8", newline="") as source:
-        rows = list(csv.DictReader(source))
-    facts = MetricFrame.of(
-        trace(
-            number, started_at=START, latency_ms=1000 * float(row["latency"]), response_redacted=row["answer"]
-        )
-        for number, row in enumerate(rows)
-    )
-    correct = judge_metric("correct")
-    passed = np.array([row["correct"].lower() in ("1", "true") for row in rows], float)
-    facts, rules = (
-        replace(facts, columns={**facts.columns, correct.name: passed}),
-        Rules((*TRACE_METRICS, correct)),
-    )
-    march = np.array([row["model"] == MARCH for row in rows])
-
-    def found(*sides):
-        return alerts(
-            judge_sides(
-                *(roll_up(facts.take(each), rules.metrics) for each in sides), rules, concurrent=False
-            )
+async def test_stored_tags_are_the_strata_and_counts_describe_the_headlines_calls(store):
+    def call(number):
+        free = number % 20 < (11 if number >= 800 else 2)
+        failed = number >= 900 and number % 2 and not free
+        answer = REFUSAL if free and number // 20 % 2 else REFUSAL[::-1]
+        tags = {"plan": "free" if free else "paid", "request": str(number)}
+        return trace(
+            number, response_redacted=None if failed else answer, error="down" if failed else None, tags=tags
         )
 
-    assert found(march, ~march) == {correct.name, "response_characters"}
-    half = np.random.default_rng(0).random(len(rows)) < 0.5
-    assert not found(march & half, march & ~half)
+    await store.ingest.store(map(call, range(1000)))
+    errors, refusals = (await store.compare.run(TENANT, CompareRequest())).changes
+    assert (refusals.metric, refusals.severity, errors.severity) == (REFUSALS, "note", "alert")
+    assert "rose from 0.0% to 55.6%" in errors.explanation.summary
+    assert wording.counts(errors) == "0 of 765 → 25 of 45"

@@ -125,7 +125,7 @@ def test_a_gate_that_tested_nothing_does_not_pass(verdict_cli, sqlite_url, tmp_p
     (tmp_path / "in").write_bytes(msgspec.json.encode(trace(tenant_id=None)))
     verdict_cli("import", "file", tmp_path / "in", "--format", "verdict", "--storage", sqlite_url)
     assert verdict_cli("compare", "--storage", sqlite_url).stdout.startswith("Too little to compare")
-    verdict_cli("compare", "--fail-on-regression", "--storage", sqlite_url, exit_code=1)
+    verdict_cli("compare", "--fail-on-regression", "--storage", sqlite_url, exit_code=3)
     overlapping = ("--reference", "provider=openai", "--current", "model=gpt-4o", "--storage", sqlite_url)
     assert "match both" in verdict_cli("compare", *overlapping, exit_code=2).stderr
     assert "real traces" in verdict_cli("demo", "--no-serve", "--storage", sqlite_url, exit_code=2).stderr

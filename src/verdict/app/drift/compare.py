@@ -13,18 +13,21 @@ from verdict.domain.drift.compare import (
     counting_unreadable,
     misdated_calls,
     mostly_unreadable,
-    rates_of,
+    status_of,
     unless_refusals_rose,
 )
 from verdict.domain.drift.explain import Evidence, explain
 from verdict.domain.drift.frame import (
+    LabelColumn,
     MetricFrame,
     for_any_model,
     grouping_field,
     left_out_warnings,
     named_models,
+    with_snapshots_joined,
 )
 from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Metric, metrics_for, run_metrics
+from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
 from verdict.domain.ports.aggregates import AggregateRepository
@@ -34,7 +37,7 @@ from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.scores.calibration import HealthStatus
 from verdict.domain.scores.model import Evaluator, find_evaluator
-from verdict.domain.traces.filters import JUDGE_PREFIX, Filter, parse_filter, where
+from verdict.domain.traces.filters import JUDGE_PREFIX, PROVIDER_MODEL, Filter, parse_filter, where
 from verdict.domain.values import count, to_micros, utc_now
 
 
@@ -161,7 +164,7 @@ class CompareRequest(Struct, frozen=True):
 
 
 class Cohorts(Struct, frozen=True):
-    """The two sides of a comparison, and what is measured on them. `group_by` names their labels."""
+    """The two sides of a comparison, and what is measured on them. Their labels are the strata and `group_by`."""
 
     sides: tuple[MetricFrame, MetricFrame]
     metrics: tuple[Metric, ...]
@@ -169,10 +172,6 @@ class Cohorts(Struct, frozen=True):
     evaluator: Evaluator | None
     coverage: list[JudgeCoverage]
     misdated: int = 0
-
-    def cases(self, cells: list[Cell]) -> list[tuple[Cell, Evidence]]:
-        rates = {rate.name: rate for rate in rates_of(self.metrics)}
-        return [(cell, Evidence.of(cell, rates[cell.metric], self.sides, self.group_by)) for cell in cells]
 
 
 class Compare:
@@ -210,7 +209,9 @@ class Compare:
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._scores.evaluators(tenant_id), request.evaluator)
-        reference, current, misdated = await self._sides(tenant_id, request, [group_by] if group_by else [])
+        reference, current, misdated = await self._sides(tenant_id, request, group_by)
+        if group_by == PROVIDER_MODEL:
+            reference, current = _with_failed_calls_joined(reference, current)
         coverage: list[JudgeCoverage] = []
         dimensions = _dimensions(evaluator, request.dimensions)
         fingerprint = evaluator.fingerprint if evaluator else ""
@@ -239,23 +240,38 @@ class Compare:
             result = replace(
                 result, warnings=[f"Left out: {count(cohorts.misdated, 'call')} dated in the future"]
             )
+        cells = await self._judged(tenant_id, cohorts, result.cells, thresholds)
+        result = replace(result, status=status_of(cells), cells=cells)
         result = result.with_group_names(await self._clusters.names(tenant_id))
+        return replace(result, evaluator=cohorts.evaluator, coverage=cohorts.coverage)
+
+    async def _judged(
+        self, tenant_id: str, cohorts: Cohorts, cells: list[Cell], thresholds: Thresholds
+    ) -> list[Cell]:
+        """The tested cells, with their severities and explanations."""
         fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
-        explained: dict[Cell, Cell] = {}
+        groups = judge_sides(cells, cohorts.sides, cohorts.metrics, thresholds, cohorts.group_by)
+        judged: list[Cell] = []
         # Each group's sample is read once, and let go before the next.
-        for group_id in {cell.group_id for cell in result.cells if cell.alert}:
-            alerts = [cell for cell in result.cells if cell.alert and cell.group_id == group_id]
-            cases = await asyncio.to_thread(cohorts.cases, alerts)
-            explanations = await self._explainer.explain(tenant_id, cases, fingerprint)
-            explained.update(zip(alerts, explanations, strict=True))
-        cells = [explained.get(cell, cell) for cell in result.cells]
-        return replace(result, cells=cells, evaluator=cohorts.evaluator, coverage=cohorts.coverage)
+        while group := await asyncio.to_thread(next, groups, None):
+            judged += [cell for cell, evidence in group if not evidence]
+            if cases := [(cell, evidence) for cell, evidence in group if evidence]:
+                judged += await self._explainer.explain(tenant_id, cases, fingerprint)
+        return settled(judged)
 
     async def _sides(
-        self, tenant_id: str, request: CompareRequest, labels: list[str]
+        self, tenant_id: str, request: CompareRequest, group_by: str | None
     ) -> tuple[MetricFrame, MetricFrame, int]:
         """The reference, the current side, and how many calls were left out for their dates."""
         scope = parse_filter(request.where)
+        labels = [group_by] if group_by else []
+        for side in dict.fromkeys((request.reference, request.current)):
+            calls = (scope & parse_filter(side or "")).for_application()
+            labels += [
+                each
+                for each in await self._aggregates.dividing_fields(tenant_id, calls)
+                if each not in labels
+            ]
         if not (request.reference and request.current):
             facts = await self._matching(tenant_id, scope, labels)
             misdated = misdated_calls(facts, to_micros(utc_now()))
@@ -292,6 +308,20 @@ class Compare:
         traces = await self._aggregates.trace_metrics(tenant_id, where.for_application(), labels)
         runs, _ = await self._aggregates.run_metrics(tenant_id, where, labels)
         return await asyncio.to_thread(MetricFrame.joined, [traces, runs])
+
+
+def _with_failed_calls_joined(*sides: MetricFrame) -> list[MetricFrame]:
+    """Without this, a model's failed calls could be one group, always at 100%, and its answers another."""
+    listed = with_snapshots_joined(
+        {name for side in sides for name in side.labels[PROVIDER_MODEL].values if name}
+    )
+    joined = []
+    for side in sides:
+        models = side.labels[PROVIDER_MODEL]
+        names = LabelColumn.of(name and listed[name] for name in models.values)
+        labels = {**side.labels, PROVIDER_MODEL: LabelColumn(names.codes[models.codes], names.values)}
+        joined.append(replace(side, labels=labels))
+    return joined
 
 
 def _dimensions(evaluator: Evaluator | None, wanted: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Comparing two sets of calls: test every metric, adjust for their number, and require a large enough effect."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
@@ -9,7 +10,17 @@ from numpy.typing import NDArray
 
 from verdict.domain import statistics
 from verdict.domain.drift.frame import Floats, Ints, Mask, MetricFrame
-from verdict.domain.drift.model import Cell, Comparison, Direction, Measure, Metric, Period, Spread, Untested
+from verdict.domain.drift.model import (
+    Cell,
+    Comparison,
+    Direction,
+    Measure,
+    Metric,
+    Period,
+    Severity,
+    Spread,
+    Untested,
+)
 from verdict.domain.errors import InputError
 from verdict.domain.statistics import UnitSums
 from verdict.domain.values import DAY_MICROS, from_micros
@@ -91,7 +102,9 @@ class Thresholds(Struct, frozen=True):
             )
 
     def judged(self, cell: Cell, p_adjusted: float, level: float) -> Cell:
-        return replace(cell, p_adjusted=p_adjusted, alert=p_adjusted <= level and self.is_large(cell))
+        alert = p_adjusted <= level and self.is_large(cell)
+        severity: Severity = "alert" if cell.direction == "worse" else "note"
+        return replace(cell, p_adjusted=p_adjusted, alert=alert, severity=severity if alert else None)
 
     def is_large(self, cell: Cell) -> bool:
         if cell.measure and not percentile_moved(cell.metric, cell.measure):
@@ -117,7 +130,7 @@ def compare(
     noun = "call" if not any(runs) else "run" if runs == sizes else "record"
     reason = shortfall(sizes, units, thresholds, noun)
     return Comparison(
-        status="alert" if any(cell.alert for cell in cells) else "no_alert" if cells else "insufficient",
+        status=status_of(cells),
         reference_units=units[0],
         current_units=units[1],
         reference_traces=sizes[0] - runs[0],
@@ -139,7 +152,15 @@ def decide(cells: Sequence[Cell], thresholds: Thresholds, level: float) -> list[
 
 
 def worst_first(cells: Iterable[Cell]) -> list[Cell]:
-    return sorted(cells, key=lambda cell: (not cell.alert, _RANK[cell.direction], -abs(cell.cohens_h)))
+    def rank(cell: Cell) -> tuple[bool, bool, int, bool, float]:
+        is_size = cell.measure is not None and cell.measure.unit in ("tokens", "characters")
+        return not cell.alert, cell.severity != "alert", _RANK[cell.direction], is_size, -abs(cell.cohens_h)
+
+    return sorted(cells, key=rank)
+
+
+def status_of(cells: Sequence[Cell]) -> Literal["alert", "no_alert", "insufficient"]:
+    return "alert" if any(cell.alert for cell in cells) else "no_alert" if cells else "insufficient"
 
 
 def tested_cell(
@@ -302,7 +323,7 @@ def unless_refusals_rose(comparison: Comparison) -> Comparison:
     untested = [Untested(cell.metric, cell.label, cell.group_id, reason) for cell in blind]
     return replace(
         comparison,
-        status="alert" if any(cell.alert for cell in cells) else "no_alert" if cells else "insufficient",
+        status=status_of(cells),
         cells=cells,
         untested=[*comparison.untested, *untested],
         reason=comparison.reason if cells or not blind else reason,

@@ -65,7 +65,10 @@ _SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Evidence(Struct, frozen=True):
-    """The current cohort starts at `boundary`. If it is `dated`, the whole is in order of time."""
+    """The current cohort starts at `boundary`. If it is `dated`, the whole is in order of time.
+
+    `scope` is the segment that all of its current calls belong to, if the change is known to lie there.
+    """
 
     rate: Rate
     rows: Ints
@@ -76,6 +79,8 @@ class Evidence(Struct, frozen=True):
     hits: RowCounts
     boundary: int
     dated: bool
+    sampled: bool = False
+    scope: TrafficSegment | None = None
 
     def take(self, selection: Selection) -> "Evidence":
         """`selection` must keep the order."""
@@ -97,9 +102,9 @@ class Evidence(Struct, frozen=True):
             [before, current.sample(None if onset is None else onset - len(reference.order))]
         )
         columns = both.rows, both.started_at, both.units, both.column(rate.metric.name)
-        return cls(
-            rate, *columns, trials(rate.metric, both), rate.hits(both, _edge(cell)), len(before), dated
-        )
+        counts = trials(rate.metric, both), rate.hits(both, _edge(cell))
+        sampled = len(both) < len(reference.order) + len(current.order)
+        return cls(rate, *columns, *counts, len(before), dated, sampled)
 
 
 class _Side:
@@ -366,8 +371,9 @@ def explain(
     explanation = None
     if 0 < evidence.boundary < len(evidence.rows):
         explanation = _describe(cell, evidence, traits.take(np.searchsorted(traits.rows, evidence.rows)))
-    if explanation is None or (explanation.after_value - explanation.before_value) * cell.effect <= 0:
+    if explanation is None or (explanation.after_value > explanation.before_value) != _rose(cell, evidence):
         explanation = Explanation(None, "within", None, [], cell.reference_value, cell.current_value)
+        explanation = replace(explanation, before_n=cell.reference_n, after_n=cell.current_n)
         if cell.measure:
             explanation = replace(
                 explanation, before_spread=cell.measure.reference, after_spread=cell.measure.current
@@ -376,15 +382,23 @@ def explain(
     return replace(explanation, summary=wording.summary(cell, explanation))
 
 
+def _rose(cell: Cell, evidence: Evidence) -> bool:
+    """Inside a scope, a rate may move against the whole."""
+    if not evidence.scope:
+        return cell.effect > 0
+    hits, calls, at = evidence.hits, evidence.calls, evidence.boundary
+    return int(hits[at:].sum()) * int(calls[:at].sum()) > int(hits[:at].sum()) * int(calls[at:].sum())
+
+
 def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explanation:
-    rose = cell.effect > 0
+    rose = _rose(cell, evidence)
     times, calls, hits = evidence.started_at, evidence.calls, evidence.hits
     found = find_onset(times, calls, hits, rose, cell.design_effect) if evidence.dated else None
     evidence = replace(evidence, dated=found is not None)
     onset = found or Onset(evidence.boundary, evidence.boundary, evidence.boundary)
 
     noise = Noise.of(evidence, onset.at)
-    place = locate(evidence, traits.labels, onset.at, noise)
+    place = None if evidence.scope else locate(evidence, traits.labels, onset.at, noise)
     segment, inside = _segment(place, traits)
     if found and place and segment and not place.is_new:
         onset = _sharper_onset(evidence, place, inside, found, rose, noise) or found
@@ -406,7 +420,7 @@ def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explana
     return Explanation(
         onset=from_micros(int(times[at])) if found else None,
         kind="mix" if mixed else "within",
-        segment=segment,
+        segment=segment or evidence.scope,
         coincided=[replace(each.what, name=traits.names.get(each.what.value)) for each in arrived],
         before_value=float(hits[sides[0]].sum() / calls[sides[0]].sum()),
         after_value=float(hits[sides[1]].sum() / calls[sides[1]].sum()),
@@ -418,6 +432,9 @@ def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explana
         after_spread=spread_of(evidence.values[sides[1]]) if cell.measure else None,
         mixed_field=place.field if place and mixed else None,
         segment_shares=(float(inside[:at].mean()), float(inside[at:].mean())) if segment else None,
+        before_n=int(calls[sides[0]].sum()),
+        after_n=int(calls[sides[1]].sum()),
+        sampled=evidence.sampled,
     )
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -227,6 +227,11 @@ _DATE = re.compile(r"[-@](?:\d{4}-\d\d-\d\d|\d{8}|\d{4})$")
 
 def undated(name: str) -> str:
     return _DATE.sub("", name)
+
+
+def with_snapshots_joined(names: Collection[str]) -> dict[str, str]:
+    """What to list each model under: its undated name, if calls are stored under that too, as failed ones are."""
+    return {name: undated(name) if undated(name) in names else name for name in names}
 
 
 def with_requested_models(labels: Mapping[str, LabelColumn]) -> Mapping[str, LabelColumn]:

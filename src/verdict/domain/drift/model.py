@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from verdict.domain.drift.text import SemanticComparison
 from verdict.domain.scores.model import Evaluator
 from verdict.domain.statistics import Interval
+from verdict.domain.traces.filters import JUDGE_PREFIX
 
 Direction = Literal["worse", "better", "changed"]
 # An alert wakes someone or fails a gate. A note goes to the page and the daily digest.
@@ -147,6 +148,14 @@ class Explanation(Struct, frozen=True):
     segment_shares: tuple[float, float] | None = None
     judge_warning: str | None = None
     summary: str = ""
+    # Said in place of "X rose from a to b", where the cell's figures cannot tell it.
+    movement: str | None = None
+    # A sentence on how it got much worse.
+    lately: str | None = None
+    # The calls behind the two values. If `sampled`, they are a sample of a very large side.
+    before_n: int | None = None
+    after_n: int | None = None
+    sampled: bool = False
 
 
 class Cell(Struct, frozen=True):
@@ -178,6 +187,8 @@ class Cell(Struct, frozen=True):
     explanation: Explanation | None = None
     # None where nothing changed.
     severity: Severity | None = None
+    # The sides differ, but no more than the mix of calls, the time and the reference's own wander explain.
+    usual: bool = False
 
     @property
     def change(self) -> tuple[str, str | None]:
@@ -247,4 +258,10 @@ class Comparison(Struct, frozen=True):
 
     @property
     def regressed(self) -> bool:
-        return any(cell.alert and cell.direction == "worse" for cell in self.cells)
+        return any(cell.severity == "alert" for cell in self.cells)
+
+    @property
+    def inconclusive(self) -> bool:
+        """Whether nothing could be tested, or none of the pass rates of an evaluator that was asked for."""
+        judged = any(cell.metric.startswith(JUDGE_PREFIX) for cell in self.cells)
+        return self.status == "insufficient" or (self.evaluator is not None and not judged)

@@ -60,7 +60,7 @@ class _Scale(NamedTuple):
 
 
 _RATE = _Scale(young=0.04, stranger=0.08, rhythm_calls=1500)
-_LATENCY = _Scale(young=0.2, stranger=0.25, rhythm_calls=30)
+_LATENCY = _Scale(young=0.12, stranger=0.25, rhythm_calls=30)
 _SIZE = _Scale(young=0.2, stranger=1.0, rhythm_calls=30)
 
 # The least ratios that people would act on. Sizes and cost follow what users ask, so they get more room.
@@ -204,16 +204,18 @@ def learn(
     new_normals: Sequence[tuple[Mask, Reading]] = (),
     *,
     over_time: bool = True,
+    cautious: bool = True,
 ) -> NormalRange:
     """The range of a metric, from its sums in the cells to learn from. In other cells `history` is zero.
 
     `new_normals` are accepted changes, oldest first, with the cells that each holds for.
     Without `over_time` there is no rhythm and no wander, as for two sides that ran at the same time.
+    If `cautious`, a short history is assumed to wander more than it has yet shown.
     """
     scale = _RATE if not metric.unit else _LATENCY if metric.name == LATENCY else _SIZE
     kinds, roots, successors = _with_successors(strata.kinds[rollups.codes], strata.kind_count, new_normals)
     cells = np.flatnonzero(history[N])
-    steps = rollups.slots[cells] // _STEP
+    steps = rollups.slots[cells] // _STEP * over_time
     span = int(steps[-1] - steps[0] + 1) * _STEP
     # Each fold is predicted from the others, so that wander is measured on days which the fit did not see.
     fold_steps = DAY // _STEP if span >= 4 * DAY else -(-span // (6 * _STEP))
@@ -245,7 +247,7 @@ def learn(
     by_kind = np.array([add_up(kinds, row, len(roots)) for row in history])
     noise = _noise(metric, past, by_kind)
     conversation_calls = float(by_kind[PAIRS].sum() / by_kind[N].sum())
-    young = (scale.young * 0.5 ** (span / DAY)) ** 2
+    young = cautious * (scale.young * 0.5 ** (span / DAY)) ** 2
     wander, worst = (each * over_time for each in _wander(metric, past, noise, young))
 
     levels, doubts = _levels(metric, fit, strata, successors, float(noise[0]), scale.stranger)
@@ -366,6 +368,9 @@ def _levels(
         weights = fit.calls * np.pad(peers > 0, (0, len(successors)))
         if not known[kind] and weights.any():
             levels[kind], variances[kind] = borrowed(weights)
+    # The few calls that such a kind does have count for as much as they tell.
+    trust = ~known * variances * fit.calls / (variances * fit.calls + noise)
+    levels, variances = levels + trust * (own - levels), variances * (1 - trust)
     for kind, (parent, reading) in enumerate(successors, strata.kind_count):
         variance = variances[parent] + noise / max(reading.calls, 1)
         if not known[kind] or variance < variances[kind]:

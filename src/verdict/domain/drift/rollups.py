@@ -30,6 +30,10 @@ REFUSALS = "refusal_signature"
 READABLE = "readable"
 # Latency grows with log(1 + tokens / scale), where `scale` tokens take about as long as a call's fixed overhead.
 LATENCY_DRIVERS = {"latency.input_tokens": 2000, "latency.output_tokens": 20}
+# Not a metric's sums, but the calls with a latency, those above each rung, and those above it for their tokens.
+SLOWNESS = "latency.slowness"
+# From 32 ms to nine minutes.
+RUNGS = 2.0 ** np.arange(5, 20)
 # Zero has no logarithm, so smaller values count as these.
 _SMALLEST = {"ms": 1.0, "tokens": 1.0, "characters": 1.0, "usd": 1e-7}
 
@@ -66,7 +70,8 @@ class Rollups(Struct, frozen=True):
         return self.of(CALLS)[N, :]
 
     def of(self, name: str) -> Floats:
-        return self.sums[name] if name in self.sums else np.zeros((5, len(self)))
+        rows = 1 + 2 * len(RUNGS) if name == SLOWNESS else CULPRIT + 1
+        return self.sums[name] if name in self.sums else np.zeros((rows, len(self)))
 
     def values(self, field: str) -> list[str | None]:
         """Each stratum's value of a field."""
@@ -182,9 +187,12 @@ def roll_up(facts: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
             else:
                 trials = facts.column(metric.out_of) if metric.out_of else ones
                 yield metric.name, rate(values, trials, hits_are_bad=metric.worse != "down")
+        latency, work = np.where(facts.column(ERRORS) == 1, np.nan, facts.column(LATENCY)), ones
         for name, scale in LATENCY_DRIVERS.items():
             tokens = np.where(np.isnan(facts.column(LATENCY)), np.nan, facts.column(name.partition(".")[2]))
             yield name, measure(np.log1p(np.maximum(tokens, 0) / scale))
+            work = work + np.fmax(tokens, 0) / scale
+        yield SLOWNESS, np.vstack([latency >= 0, latency > RUNGS[:, None], latency / work > RUNGS[:, None]])
 
     labels, codes = dict(facts.labels), np.zeros(len(facts), np.int64)
     if models := labels.get(MODEL):
@@ -212,10 +220,12 @@ def _summed(
     added: dict[str, Floats] = {}
     for name, rows in sums:
         if rows[N].any():
-            added[name] = np.array(
-                [*(add_up(cells, row, len(keys)) for row in rows[:CULPRIT]), np.zeros(len(keys))]
-            )
-            np.maximum.at(added[name][CULPRIT], cells, rows[CULPRIT])
+            added[name] = np.zeros((len(rows), len(keys)))
+            for position in np.flatnonzero(rows.any(axis=1)):
+                if position == CULPRIT and name != SLOWNESS:
+                    np.maximum.at(added[name][CULPRIT], cells, rows[CULPRIT])
+                else:
+                    added[name][position] = add_up(cells, rows[position], len(keys))
     return Rollups(fields, strata, keys // count, keys % count, newest, added)
 
 

@@ -1,134 +1,358 @@
-"""Two sides compared like with like, and, if one came after the other, against the first one's normal range."""
+"""Which differences between two sides are changes of behaviour, and which the mix or the hour explains."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.drift.changes import (
-    COST,
-    RELEASE_COST_GATE,
-    Severity,
-    graded,
-    have_same_inputs,
-    is_collapse,
+from verdict.domain.drift.changes import graded, have_same_inputs, is_collapse
+from verdict.domain.drift.compare import (
+    HIGH,
+    LOW,
+    MINIMUM_PERCENTILE_SHIFT,
+    Rate,
+    Thresholds,
+    compare,
+    rates_of,
+    worst_first,
 )
-from verdict.domain.drift.detection import Rules
-from verdict.domain.drift.frame import Mask
-from verdict.domain.drift.model import Direction, Metric, TrafficSegment
-from verdict.domain.drift.normal_range import WINDOWS, Reading, Totals, learn, sizes, with_driver_doubt
-from verdict.domain.drift.outages import is_outage, without_bursts
-from verdict.domain.drift.rollups import DAY, ERRORS, MODEL, PAIRS, SQUARES, TOTAL, N, Rollups
-from verdict.domain.drift.strata import Strata, is_version
+from verdict.domain.drift.explain import Evidence, find_onset
+from verdict.domain.drift.frame import LabelColumn, Mask, MetricFrame, undated
+from verdict.domain.drift.model import Cell, Metric, TrafficSegment
+from verdict.domain.drift.normal_range import (
+    TESTS_A_WEEK,
+    WINDOWS,
+    Reading,
+    Totals,
+    learn,
+    sizes,
+    with_driver_doubt,
+)
+from verdict.domain.drift.outages import is_outage, past_outages, without_bursts
+from verdict.domain.drift.rollups import (
+    DAY,
+    ERRORS,
+    HOUR,
+    LATENCY,
+    LATENCY_DRIVERS,
+    MODEL,
+    PAIRS,
+    SLOT_MICROS,
+    SQUARES,
+    TOTAL,
+    WEEK,
+    N,
+    Rollups,
+    roll_up,
+)
+from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
+from verdict.domain.drift.strata import Strata, inside, is_version
+from verdict.domain.drift.tags import MOST_VALUES
+
+Sides = tuple[MetricFrame, MetricFrame]
 
 _SIDE = "side"
+# A reference shows its rhythm and wander only if its last four weeks hold this many calls, in this many hours.
+_HISTORY = 4 * WEEK
+_FEWEST_CALLS = 500
+_FEWEST_HOURS = 12
 # A side shorter than this may be a burst from end to end, so its errors are taken as they are.
 _BURSTS_SHOW = DAY // 4
+# A field tells the sides apart if this share of the current calls have values that the reference hardly has.
+_DEFINING_SHARE = 0.9
+_HARDLY = 0.01
+# A change that began inside the reference is also judged against the calls before it, if they are this part.
+_EARLY_SHARE = 1 / 3
+# The onset is the best of many, which are worth about this many separate tests.
+_ONSETS_TRIED = 10
+# A difference is the calls' own if comparing like with like leaves this part of it.
+_OWN_SHARE = 0.5
 
 
-class Finding(Struct, frozen=True):
-    """One metric in one scope. `reading.expected` is the reference's level for the current side's mix of calls.
+def judge_sides(
+    cells: Sequence[Cell],
+    sides: Sides,
+    metrics: Sequence[Metric],
+    thresholds: Thresholds,
+    group_by: str | None = None,
+) -> Iterator[list[tuple[Cell, Evidence | None]]]:
+    """Each group's tested cells with their severity, and for those that differ the calls that explain it.
 
-    `p_value` allows for wander, and for the number of tests. `severity` is None if nothing changed.
+    The sides' labels are their strata. A cell that differs only as expected comes back `usual`.
     """
+    rates = {rate.name: rate for rate in rates_of(metrics)}
+    for group in dict.fromkeys(cell.group_id for cell in cells):
+        own = [cell for cell in cells if cell.group_id == group]
+        # Groups may be hundreds, so only those with a difference are searched.
+        if group_by and not any(cell.alert for cell in own):
+            yield [(cell, None) for cell in own]
+            continue
+        before, after = (
+            side.take(side.labels[group_by].having(group)) if group_by else side for side in sides
+        )
+        judge = _Judge((before, after), [(cell, rates[cell.metric]) for cell in own], thresholds, len(cells))
+        yield list(judge.cells())
 
-    metric: str
+
+def settled(cells: Sequence[Cell]) -> list[Cell]:
+    """The explained cells, worst first. Of the usual ones, a shift in the mix stays as a note."""
+    collapsed = {cell.group_id for cell in cells if _has_collapsed(cell)}
+
+    def final(cell: Cell) -> Cell:
+        if cell.usual and cell.explanation and cell.explanation.kind == "mix":
+            return replace(cell, direction="changed")
+        if cell.usual:
+            return replace(cell, alert=False, direction="changed", severity=None, explanation=None)
+        # Answers that shrink to nothing are faster and cheaper, and refuse less.
+        if cell.direction == "better" and cell.group_id in collapsed:
+            return replace(cell, direction="changed")
+        return cell
+
+    return worst_first(map(final, cells))
+
+
+def _has_collapsed(cell: Cell) -> bool:
+    """Whether some of the answers shrank to a few words, even if too few to be an alert."""
+    if not (cell.alert and cell.measure):
+        return False
+    shortest = Reading(cell.current_n, cell.measure.reference.p10, cell.measure.current.p10)
+    metric = Metric(cell.measure.name, cell.label, "")
+    severity = graded(metric, shortest, with_release=True, same_inputs=True)[1]
+    return any(is_collapse(metric.name, each) for each in (severity, cell.severity))
+
+
+class _Departure(NamedTuple):
+    """The current calls of one scope, lying outside their range. `own`: the mix explains little of it."""
+
     scope: TrafficSegment | None
-    reading: Reading
-    p_value: float
-    direction: Direction
-    severity: Severity | None
+    rose: bool
+    level: Reading
+    score: float
+    own: bool
 
 
-def judge_sides(reference: Rollups, current: Rollups, rules: Rules, *, concurrent: bool) -> list[Finding]:
-    """A finding for each metric and scope that has enough calls. The others could not be tested.
+class _Judge:
+    """One group's two sides, compared like with like and, if they ran apart, against the reference's range."""
 
-    Leave out of the rollups any field that defines the sides, other than the model or a version.
-    """
-    if not reference or not current:
-        return []
-    fields = (*reference.fields, _SIDE)
-    both = Rollups.joined([_marked(reference, "reference"), _marked(current, "current")], fields)
-    before = both.having(_SIDE, ["reference"])
-    both = replace(both, fields=reference.fields).across_hours(rules.metrics)
-    strata = Strata.of(both, before, [rules.group_by] if rules.group_by else [])
-    strata = replace(strata, judged_from=np.full(strata.kind_count, np.iinfo(np.int64).min))
-    metrics = [metric for metric in rules.metrics if metric.name in reference.sums]
-    tests = 2 * len(metrics) * len(strata.scopes)
-    findings = [
-        finding
-        for metric in metrics
-        for finding in _findings(metric, both, before, strata, rules, tests, concurrent=concurrent)
-    ]
-    if any(is_collapse(each.metric, each.severity) for each in findings):
-        return [
-            replace(each, direction="changed") if each.direction == "better" else each for each in findings
-        ]
-    return findings
-
-
-def _marked(rollups: Rollups, side: str) -> Rollups:
-    return replace(
-        rollups, fields=(*rollups.fields, _SIDE), strata=[(*each, side) for each in rollups.strata]
-    )
-
-
-def _findings(
-    metric: Metric, both: Rollups, before: Mask, strata: Strata, rules: Rules, tests: int, *, concurrent: bool
-) -> Iterator[Finding]:
-    thresholds, raw, span = rules.thresholds, both.of(metric.name), int(np.ptp(both.slots[~before])) + 1
-    sums = without_bursts(both) if metric.name == ERRORS and not concurrent and span >= _BURSTS_SHOW else raw
-    if sums[N, before].sum() < thresholds.minimum_reference:
-        return
-    normal = learn(metric, both, strata, sums * before, over_time=not concurrent)
-    expected = normal.expected if metric.unit else np.clip(normal.expected, 0, 1)
-    n = sums[N] * ~before
-    rows = (
-        n,
-        sums[TOTAL],
-        n * expected,
-        sums[SQUARES],
-        sums[PAIRS],
-        n * normal.explained,
-        n * normal.doubt,
-        raw[TOTAL],
-    )
-    by_stratum = np.array([np.bincount(both.codes, row * ~before, len(both.strata)) for row in rows])
-    calls, observed, due, squares, pairs, explained, _, as_counted = by_stratum @ strata.members.T
-    doubt = with_driver_doubt(strata.members @ by_stratum[6] ** 2, explained)
-    totals = Totals(calls, observed, due, squares, pairs, doubt)
-
-    window = min(int(np.searchsorted(WINDOWS, span)), len(WINDOWS) - 1)
-    score = normal.scores(totals, normal.noise, normal.wander[:, window])
-    unlikely = (np.abs(score) > normal.limits(thresholds, tests)[:, window]) & (score * totals.shift > 0)
-    large = np.abs(sizes(metric, totals, thresholds)) >= 1
-    # Sides that ran together saw the same users, so their difference in cost is their own.
-    released = concurrent or _brings_release(both, before)
-    if metric.name == COST and released:
-        large |= totals.shift >= np.log(RELEASE_COST_GATE)
-    changed = unlikely & large
-    if metric.name == ERRORS:
-        changed |= is_outage(totals)
-    for position in np.flatnonzero(normal.worth(calls, normal.noise) >= thresholds.minimum_current):
-        reading = Reading.of(
-            metric, Totals(*(each[position] for each in totals._replace(observed=as_counted)))
+    def __init__(
+        self, sides: Sides, cells: list[tuple[Cell, Rate]], thresholds: Thresholds, tests: int
+    ) -> None:
+        self._sides, self._cells, self._thresholds, self._tests = sides, cells, thresholds, tests
+        self._concurrent = _ran_together(*sides)
+        self._defining = [field for field in sides[0].labels if _defines_sides(field, *sides)]
+        rollups = self._rolled_up()
+        self._current = rollups.having(_SIDE, ["current"])
+        self._rollups = rollups = replace(rollups, fields=rollups.fields[:-1], strata=_unmarked(rollups))
+        recent = sides[0].started_at // SLOT_MICROS
+        recent = recent[recent > recent.max() - _HISTORY]
+        self._over_time = not self._concurrent and (
+            len(recent) >= _FEWEST_CALLS and len(np.unique(recent // HOUR)) >= _FEWEST_HOURS
         )
-        own = strata.members[position, both.codes] > 0
-        same_inputs = have_same_inputs(both, own & before, own & ~before)
-        direction, severity = graded(metric, reading, with_release=released, same_inputs=same_inputs)
-        p_value = min(1.0, tests * NormalDist().cdf(-abs(float(score[position]))))
-        scope = strata.scopes[position]
-        yield Finding(
-            metric.name, scope, reading, p_value, direction, severity if changed[position] else None
+        self._history = ~self._current & (rollups.slots >= recent.min() if self._over_time else True)
+        self._strata: dict[int, Strata] = {}
+
+    def cells(self) -> Iterator[tuple[Cell, Evidence | None]]:
+        changed = {cell.change for cell, _ in self._cells if cell.alert}
+        for cell, rate in self._cells:
+            if cell.alert:
+                yield self._judged(cell, rate)
+            else:
+                yield (cell.change not in changed and self._hidden(cell, rate)) or (cell, None)
+
+    def _judged(self, cell: Cell, rate: Rate) -> tuple[Cell, Evidence]:
+        """A cell whose sides differ as they are counted."""
+        rose = rate.metric_rose(cell.effect > 0)
+        for history in self._histories(cell, rate):
+            if found := [each for each in self._departures(rate, history, known=True) if each.rose == rose]:
+                cell = self._graded(cell, rate, found, history)
+                # Where the mix accounts for most of the whole, the change is told in the scope that has it.
+                mixed = not any(each.own for each in found if not each.scope)
+                narrow = mixed and self._in_scope(cell, rate, found)
+                return narrow or (cell, Evidence.of(cell, rate, self._sides, None))
+        return replace(cell, usual=True, severity="note"), Evidence.of(cell, rate, self._sides, None)
+
+    def _hidden(self, cell: Cell, rate: Rate) -> tuple[Cell, Evidence] | None:
+        """An alert in one scope, or at a quiet hour, that the whole sides' counts do not show."""
+        for rose in {HIGH: [True], LOW: [False], "": [True, False]}[rate.tail]:
+            if rate.metric.direction(rose) == "better":
+                continue
+            found = [each for each in self._departures(rate, self._history, known=False) if each.rose == rose]
+            if found and (judged := self._graded(cell, rate, found, self._history)).severity == "alert":
+                return self._in_scope(replace(judged, alert=True), rate, found)
+        return None
+
+    def _histories(self, cell: Cell, rate: Rate) -> Iterator[Mask]:
+        """The reference, then its part before the onset: a range that holds the change would excuse it."""
+        yield self._history
+        sums, slots = self._rollups.of(rate.name), self._rollups.slots
+        if self._concurrent or not self._over_time:
+            return
+        calls, hits = sums[N].astype(np.int32), sums[TOTAL].astype(np.int32)
+        if onset := find_onset(slots, calls, hits, cell.effect > 0, cell.design_effect):
+            early = self._history & (slots < slots[onset.earliest])
+            if _EARLY_SHARE <= calls[early].sum() / max(calls[self._history].sum(), 1) < 1:
+                yield early
+
+    def _graded(self, cell: Cell, rate: Rate, found: list[_Departure], history: Mask) -> Cell:
+        # Sides that ran together, or that a field tells apart, answer for their own cost.
+        released = self._concurrent or bool(self._defining) or self._brings_release(history)
+        grades = []
+        for each in found:
+            scope = inside(self._rollups, each.scope)
+            same = have_same_inputs(self._rollups, scope & history, scope & self._current)
+            grades.append(graded(rate.metric, each.level, with_release=released, same_inputs=same))
+        direction, severity = min(grades, key=lambda grade: grade[1] != "alert")
+        return replace(cell, direction=direction, severity=severity)
+
+    def _in_scope(self, cell: Cell, rate: Rate, found: list[_Departure]) -> tuple[Cell, Evidence] | None:
+        """The cell with the calls of the clearest scope whose own counts show the change."""
+        for each in sorted(found, key=lambda each: -abs(each.score)):
+            before, after = (_within(side, each.scope) for side in self._sides)
+            # A new version has no past of its own.
+            sides = before if len(before) >= self._thresholds.minimum_reference else self._sides[0], after
+            for own in compare(*sides, [rate.metric], self._thresholds).cells:
+                if own.metric == cell.metric and own.effect and rate.metric_rose(own.effect > 0) == each.rose:
+                    return cell, replace(Evidence.of(own, rate, sides, None), scope=each.scope)
+        return None
+
+    def _departures(self, rate: Rate, history: Mask, *, known: bool) -> Iterator[_Departure]:
+        """If the counts are not `known` to differ, a departure must be as clear as a monitor's."""
+        yield from self._outside(rate.metric, self._rollups, history, known=known)
+        if self._over_time and rate.name == LATENCY + HIGH:
+            # The plain tail follows the answers' lengths, and this one allows for them.
+            kinds = self._strata_of(history).kinds
+            metric, rollups = SLOW_CALLS, with_slow_calls(self._rollups, kinds, history)
+        elif rate.tail and known and not (self._over_time and rate.metric.name == LATENCY):
+            metric, rollups = _tail_metric(rate), self._rollups
+        else:
+            return
+        for each in self._outside(metric, rollups, history, known=known):
+            rose = rate.metric_rose(each.rose)
+            yield each._replace(rose=rose, level=Reading(each.level.calls, 1, 2 if rose else 0.5))
+
+    def _outside(
+        self, metric: Metric, rollups: Rollups, history: Mask, *, known: bool
+    ) -> Iterator[_Departure]:
+        thresholds, strata, current = self._thresholds, self._strata_of(history), self._current
+        span = int(np.ptp(rollups.slots[current])) + 1
+        tests = 2 * self._tests * (1 if history is self._history else _ONSETS_TRIED)
+        sums = rollups.of(metric.name)
+        if metric.name == ERRORS and self._over_time:
+            history = history & ~past_outages(rollups, history)
+            sums = without_bursts(rollups) if span >= _BURSTS_SHOW else sums
+        if sums[N, history].sum() < thresholds.minimum_reference:
+            return
+        normal = learn(metric, rollups, strata, sums * history, over_time=self._over_time, cautious=False)
+        expected = normal.expected if metric.unit else np.clip(normal.expected, 0, 1)
+        n, raw = sums[N], rollups.of(metric.name)[TOTAL]
+        rows = (
+            n,
+            sums[TOTAL],
+            n * expected,
+            sums[SQUARES],
+            sums[PAIRS],
+            raw,
+            n * normal.explained,
+            n * normal.doubt,
         )
+        by_stratum = np.array(
+            [np.bincount(rollups.codes, row * current, len(rollups.strata)) for row in rows]
+        )
+        calls, observed, due, squares, pairs, counted, explained = by_stratum[:-1] @ strata.members.T
+        doubt = with_driver_doubt(strata.members @ by_stratum[-1] ** 2, explained)
+        totals = Totals(calls, observed, due, squares, pairs, doubt)
+
+        window = min(int(np.searchsorted(WINDOWS, span)), len(WINDOWS) - 1)
+        score = normal.scores(totals, normal.noise, normal.wander[:, window]) * np.sign(totals.shift)
+        limits = normal.limits(thresholds, tests * len(strata.scopes) if known else TESTS_A_WEEK)[:, window]
+        large = np.abs(sizes(metric, totals, thresholds)) >= 1
+        plain_shift = observed[0] / max(calls[0], 1) - sums[TOTAL, history].sum() / n[history].sum()
+        own = totals.shift * np.sign(plain_shift) >= _OWN_SHARE * abs(plain_shift)
+        if known and metric.unit:
+            large |= np.abs(totals.shift) >= np.log1p(MINIMUM_PERCENTILE_SHIFT)
+        if known and own[0]:
+            # The counts have passed their own test and gate. Unless there is wander, little more is asked.
+            large[0] |= not metric.unit
+            once = -NormalDist().inv_cdf(thresholds.p_threshold)
+            limits[0] = normal.limits(thresholds, tests)[0, window] if self._over_time else once
+        outside = (score > limits) & large & (calls >= thresholds.minimum_current)
+        if metric.name == ERRORS:
+            outside |= is_outage(totals._replace(observed=counted)) & (outside | (span < _BURSTS_SHOW))
+        for at in np.flatnonzero(outside):
+            level = Reading.of(metric, Totals(*(each[at] for each in totals)))
+            yield _Departure(strata.scopes[at], bool(totals.shift[at] > 0), level, score[at], bool(own[at]))
+
+    def _strata_of(self, history: Mask) -> Strata:
+        if (size := int(history.sum())) not in self._strata:
+            strata = Strata.of(self._rollups, history)
+            at_once = np.full(strata.kind_count, np.iinfo(np.int64).min)
+            self._strata[size] = replace(strata, judged_from=at_once)
+        return self._strata[size]
+
+    def _rolled_up(self) -> Rollups:
+        both = MetricFrame.joined(self._sides)
+        labels = {
+            field: each
+            for field, each in both.labels.items()
+            if field not in self._defining and (len(each.values) <= MOST_VALUES + 1 or is_version(field))
+        }
+        marks = np.arange(len(both)) >= len(self._sides[0])
+        labels[_SIDE] = LabelColumn(marks.astype(np.int32), ("reference", "current"))
+        metrics = dict.fromkeys(rate.metric for _, rate in self._cells)
+        columns = dict(both.columns)
+        for cell, rate in self._cells:
+            if cell.measure and cell.alert:
+                unknown = np.isnan(both.column(rate.metric.name))
+                columns[rate.name] = np.where(unknown, np.nan, rate.hits(both, cell.measure.threshold))
+                metrics[_tail_metric(rate)] = None
+        rollups = roll_up(replace(both, columns=columns, labels=labels), metrics).across_hours(metrics)
+        if self._concurrent or self._defining:
+            # A model or a release that is slower because it writes more is still slower.
+            sums = {name: each for name, each in rollups.sums.items() if name not in LATENCY_DRIVERS}
+            return replace(rollups, sums=sums)
+        return rollups
+
+    def _brings_release(self, history: Mask) -> bool:
+        """Whether the current side has a version or model that the history lacks."""
+        rollups = self._rollups
+        old, new = (np.unique(rollups.codes[cells]) for cells in (history, self._current))
+        columns = (rollups.values(field) for field in rollups.fields if field == MODEL or is_version(field))
+        return any({values[code] for code in new} - {values[code] for code in old} for values in columns)
 
 
-def _brings_release(both: Rollups, before: Mask) -> bool:
-    """Whether the current side has a version or model that the reference lacks."""
-    known = np.unique(both.codes[before])
-    for values in (both.values(field) for field in both.fields if field == MODEL or is_version(field)):
-        if set(values) - {values[code] for code in known}:
-            return True
-    return False
+def _tail_metric(rate: Rate) -> Metric:
+    return Metric(rate.name, rate.metric.label, rate.metric.eligible)
+
+
+def _unmarked(rollups: Rollups) -> list[tuple[str | None, ...]]:
+    return [stratum[:-1] for stratum in rollups.strata]
+
+
+def _ran_together(one: MetricFrame, other: MetricFrame) -> bool:
+    """Whether most of each side's calls lie within the other's period."""
+
+    def overlap(side: MetricFrame, period: MetricFrame) -> float:
+        first, last = period.started_at.min(), period.started_at.max()
+        return float(np.mean((side.started_at >= first) & (side.started_at <= last)))
+
+    return min(overlap(one, other), overlap(other, one)) > 0.5
+
+
+def _defines_sides(field: str, reference: MetricFrame, current: MetricFrame) -> bool:
+    """Whether the field is what is being compared. As a stratum, it would explain every difference away."""
+    labels = LabelColumn.joined([reference.labels[field], current.labels[field]])
+    old, new = (
+        np.bincount(codes, minlength=len(labels.values)) / len(codes)
+        for codes in np.split(labels.codes, [len(reference)])
+    )
+    return len(labels.values) <= MOST_VALUES + 1 and bool(new[old <= _HARDLY].sum() >= _DEFINING_SHARE)
+
+
+def _within(side: MetricFrame, scope: TrafficSegment | None) -> MetricFrame:
+    if scope is None:
+        return side
+    labels = side.labels[scope.field]
+    names = [undated(name) if name and scope.field == MODEL else name for name in labels.values]
+    return side.take(np.array([name == scope.value for name in names], bool)[labels.codes])

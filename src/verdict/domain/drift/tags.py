@@ -10,7 +10,7 @@ from verdict.domain.drift.strata import is_version
 from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG
 
 # More values than this, or longer ones, make a tag an identifier or a text.
-_MOST_VALUES = 50
+MOST_VALUES = 50
 _LONGEST_VALUE = 128
 # Versions succeed each other without end, so only those that occur together are counted.
 _MOST_VERSIONS_AT_ONCE = 250
@@ -42,7 +42,7 @@ class TagCensus(Struct):
         found = TagCensus()
         for key, values in sorted(seen.items()):
             if not key.startswith(_OWN_PREFIX) or key in _OWN_STRATA:
-                most = _MOST_VERSIONS_AT_ONCE if is_version(key) else _MOST_VALUES
+                most = _MOST_VERSIONS_AT_ONCE if is_version(key) else MOST_VALUES
                 few = len(values) <= most and max(map(len, values)) <= _LONGEST_VALUE
                 found.values[_hash(key)] = (
                     None if not few else set() if is_version(key) else set(map(_hash, values))
@@ -54,7 +54,7 @@ class TagCensus(Struct):
         for key, new in other.values.items():
             if key in self.values or len(self.values) < _MOST_TAGS:
                 old = self.values.get(key, set())
-                too_many = old is None or new is None or len(old | new) > _MOST_VALUES
+                too_many = old is None or new is None or len(old | new) > MOST_VALUES
                 self.values[key] = None if too_many else {*(old or ()), *(new or ())}
         counts = {key: len(values) for key, values in self.values.items() if values}
         while math.prod(counts.values()) > _MOST_COMBINATIONS:

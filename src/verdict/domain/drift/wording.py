@@ -8,6 +8,7 @@ from verdict.domain.drift.model import (
     Cell,
     Coincidence,
     Comparison,
+    Direction,
     Explanation,
     Measure,
     Spread,
@@ -23,6 +24,7 @@ _ARRIVAL_WORDS = {
 }
 _FIELD_WORDS = {
     "cluster_id": "cluster",
+    "provider_model": "model",
     "request_model": "model",
     "response_model": "model",
     "service_name": "service",
@@ -42,11 +44,16 @@ def headline(comparison: Comparison) -> str:
     changes = [*comparison.changes, *(comparison.semantic.changes if comparison.semantic else ())]
     if not changes:
         return f"No change found in {count(len(comparison.cells), 'test')}."
-    worse = sum(cell.direction == "worse" for cell in changes)
+    worse = sum(cell.severity == "alert" for cell in comparison.changes)
     if not worse:
-        return f"Behaviour changed: {count(len(changes), 'change')}, none known to be for the worse."
+        return f"Behaviour changed: {count(len(changes), 'change')}, and no regression."
     others = f" and {count(len(changes) - worse, 'other change')}" if len(changes) > worse else ""
     return f"Behaviour got worse: {count(worse, 'regression')}{others}."
+
+
+def grade(cell: Cell) -> Direction:
+    """Only a regression is called worse."""
+    return "changed" if (cell.direction, cell.severity) == ("worse", "note") else cell.direction
 
 
 def before_and_after(cell: Cell) -> str:
@@ -60,13 +67,23 @@ def before_and_after(cell: Cell) -> str:
 
 
 def evidence(cell: Cell) -> str:
-    counts = f"{cell.reference_hits:,} of {cell.reference_n:,} → {cell.current_hits:,} of {cell.current_n:,}"
+    said = f"{cell.reference_hits:,} of {cell.reference_n:,} → {cell.current_hits:,} of {cell.current_n:,}"
     if cell.measure:
-        counts = f"{_beyond(cell, cell.measure)}: {counts}"
+        said = f"{_beyond(cell, cell.measure)}: {said}"
     low, high = (f"{100 * edge:+.1f}" for edge in cell.effect_interval)
-    return (
-        f"{counts}; {100 * cell.effect:+.1f} points (95% interval {low} to {high}); {p_value(cell.p_value)}"
-    )
+    return f"{said}; {100 * cell.effect:+.1f} points (95% interval {low} to {high}); {p_value(cell.p_value)}"
+
+
+def counts(cell: Cell) -> str:
+    """The counts of the calls that a change's first sentence describes, with the test if they are the cell's."""
+    why = cell.explanation
+    if not (why and why.before_n and why.after_n):
+        return evidence(cell)
+    if (why.before_n, why.after_n) == (cell.reference_n, cell.current_n):
+        return evidence(cell)
+    sides = (why.before_value, why.before_n), (why.after_value, why.after_n)
+    said = (count(n, "call") if cell.measure else f"{round(rate * n):,} of {n:,}" for rate, n in sides)
+    return " → ".join(said) + ", in a sample" * why.sampled
 
 
 def named(label: str, group_id: str | None, group_name: str | None = None) -> str:
@@ -83,13 +100,13 @@ def summary(cell: Cell, explanation: Explanation) -> str:
 def sentences(cell: Cell, explanation: Explanation) -> list[str]:
     """The first is such as: Refusals rose from 2.0% to 11.0% since 21 Dec 09:14 UTC, within region=eu."""
     onset, segment = explanation.onset, explanation.segment
-    change = _movement(cell, explanation)
+    change = explanation.movement or _movement(cell, explanation)
     if onset:
         change += f" since {moment(onset)}"
     if segment and explanation.kind == "within":
         change += f", within {segment_name(segment)}"
     causes = _mix(explanation), *_coincided(explanation.coincided, bool(onset)), explanation.judge_warning
-    return [f"{change}.", *filter(None, causes)]
+    return [f"{change}.", *filter(None, (explanation.lately, *causes))]
 
 
 def shared_causes(cells: Sequence[Cell]) -> list[str]:
@@ -123,7 +140,7 @@ def field_name(field: str) -> str:
 def _movement(cell: Cell, explanation: Explanation) -> str:
     before, after = explanation.before_spread, explanation.after_spread
     if cell.measure and before and after:
-        statistic, old, new = _telling_statistic(cell, before, after)
+        statistic, old, new = _telling_statistic(cell, explanation, before, after)
         subject = f"{statistic} {cell.label[0].lower()}{cell.label[1:]}"
         shown = _amounts(old, new, cell.measure.unit)
         if subject.endswith(cell.measure.unit):
@@ -135,10 +152,12 @@ def _movement(cell: Cell, explanation: Explanation) -> str:
     return f"{named(subject, cell.group_id, cell.group_name)} {verb} from {shown[0]} to {shown[1]}"
 
 
-def _telling_statistic(cell: Cell, before: Spread, after: Spread) -> tuple[str, float, float]:
+def _telling_statistic(
+    cell: Cell, why: Explanation, before: Spread, after: Spread
+) -> tuple[str, float, float]:
     """The median if it clearly moved along with the tail that alerted, and else that tail."""
     high = cell.metric.endswith(".high")
-    onward = 1 if high == (cell.effect > 0) else -1
+    onward = 1 if high == (why.after_value > why.before_value) else -1
     if onward * (after.median - before.median) > 0.1 * before.median:
         return "Median", before.median, after.median
     if high:

@@ -70,6 +70,9 @@ class AggregateRepository(Protocol):
         added up are stored for the next reader.
         """
 
+    async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:
+        """The fields that `rollups` would divide these calls by, judging by the oldest and newest of them."""
+
     async def trace_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
     ) -> MetricFrame:

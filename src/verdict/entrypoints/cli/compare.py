@@ -19,7 +19,7 @@ from verdict.entrypoints.cli import options
     "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
 )
 @click.option(
-    "--fail-on-regression", is_flag=True, help="Exit 1 if anything got worse, or nothing was testable."
+    "--fail-on-regression", is_flag=True, help="Exit 1 on a regression, and 3 if there is too little to tell."
 )
 @click.option("--semantic", is_flag=True, help="Also test whether the responses' meaning changed.")
 @options.embedder
@@ -61,9 +61,8 @@ def compare_command(
         print_comparison(comparison, verbose)
         if comparison.changes and not verbose:
             say("Add --verbose for examples.", dim=True)
-    # A gate that tested nothing has not been passed.
-    if fail_on_regression and (comparison.regressed or comparison.status == "insufficient"):
-        raise SystemExit(1)
+    if fail_on_regression and (comparison.regressed or comparison.inconclusive):
+        raise SystemExit(1 if comparison.regressed else 3)
 
 
 @click.command("report")

@@ -184,7 +184,7 @@ class Drill(Struct, frozen=True):
             return self._runs(cell, onset, until)
         segment = why.segment if why and why.kind == "within" else None
         return self._traces(
-            *self._counted(cell, hit=cell.effect > 0),
+            *self._counted(cell, hit=why.after_value > why.before_value if why else cell.effect > 0),
             term_text(segment.field, segment.value) if segment else "",
             self.current,
             f"started_at>={_instant(onset)}" if onset else "",

@@ -150,6 +150,8 @@ _STRATA = (MODEL, "service_name", "environment", "operation", "workload")
 # These follow from the strata or from the outcome. They are kept only so that filters can name them.
 _FOR_FILTERS = ("provider", "model", "request_model")
 _TAGS = "tags"
+# Enough calls to hold any tag that a thousandth of the traffic has.
+_TAGS_SAMPLED = 5_000
 _DECODER = msgspec.json.Decoder(dict[str, str])
 # The tenant's writers wait while sums are saved, so a week of them is saved at a time.
 _HOURS_SAVED_AT_ONCE = 168
@@ -295,6 +297,16 @@ class SqlAggregateRepository:
                     "UPDATE hourly_rollups SET sums = ? WHERE tenant_id = ? AND hour = ? AND revision = ?",
                     rows[first : first + _HOURS_SAVED_AT_ONCE],
                 )
+
+    async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:
+        matching = condition(self._dialect, tenant_id, where)
+        query = f"SELECT CAST(t.tags AS TEXT) FROM traces t WHERE {matching.text} ORDER BY t.started_at"
+        tags = [
+            _DECODER.decode(text or "{}")
+            for order in ("ASC", "DESC")
+            for (text,) in await self._fetch(f"{query} {order} LIMIT {_TAGS_SAMPLED}", *matching.params)
+        ]
+        return [*_STRATA, *(TAG_PREFIX + key for key in TagCensus().observe(tags))]
 
     async def trace_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None

@@ -36,9 +36,10 @@ def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
     for shared, changes in by_causes.items():
         say()
         for cell, change in changes:
-            say(f"{cell.direction.upper():<9}", fg=_COLOURS[cell.direction], bold=True, nl=False)
+            word = wording.grade(cell)
+            say(f"{word.upper():<9}", fg=_COLOURS[word], bold=True, nl=False)
             say(change)
-            say(f"{'':<9}Reference to current: {wording.evidence(cell)}", dim=True)
+            say(f"{'':<9}{wording.counts(cell)}", dim=True)
             if verbose:
                 _print_detail(cell)
         if shared:
@@ -49,7 +50,9 @@ def print_gaps(comparison: Comparison, verbose: bool) -> None:
     """What did not change, and what could not be tested."""
     changed = {cell.label for cell in comparison.changes}
     lines = []
-    if steady := sorted({cell.label for cell in comparison.cells} - changed):
+    if usual := sorted({cell.label for cell in comparison.cells if cell.usual} - changed):
+        lines.append(f"Different, but usual for such calls at such times: {', '.join(usual)}.")
+    if steady := sorted({cell.label for cell in comparison.cells} - changed - set(usual)):
         lines.append(f"No change found: {', '.join(steady)}.")
     if comparison.reference_units or comparison.current_units:
         lines += _untested(comparison, verbose)
@@ -61,7 +64,8 @@ def print_gaps(comparison: Comparison, verbose: bool) -> None:
 
 
 def _print_detail(cell: Cell) -> None:
-    say(f"{'':<9}{wording.before_and_after(cell)}", dim=True)
+    test = "" if wording.counts(cell) == wording.evidence(cell) else f"; {wording.evidence(cell)}"
+    say(f"{'':<9}Reference to current: {wording.before_and_after(cell)}{test}", dim=True)
     if examples := cell.explanation and (
         cell.explanation.example_trace_ids or cell.explanation.example_run_ids
     ):

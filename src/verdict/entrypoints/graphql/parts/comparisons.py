@@ -12,6 +12,7 @@ from verdict.domain.drift.model import (
     JudgeCoverage,
     Measure,
     Period,
+    Severity,
     Spread,
     TrafficSegment,
     Untested,
@@ -25,6 +26,7 @@ from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
 
 api.enum(LookStatus, "ComparisonStatus")
 api.enum(Direction, "Direction")
+api.enum(Severity, "Severity")
 api.enum(Explanation, "ChangeKind", field="kind")
 api.enum(Coincidence, "CoincidenceKind", field="how")
 api.enum(JudgeCoverage, "ComparisonSide", field="cohort")
@@ -32,7 +34,7 @@ api.input(Thresholds, "ThresholdsInput", "p_threshold minimum_effect minimum_ref
 api.output(
     Comparison,
     "Comparison",
-    """status reason regressed warnings reference_units current_units reference_traces current_traces
+    """status reason regressed inconclusive warnings reference_units current_units reference_traces current_traces
     reference_runs current_runs reference_period current_period cells changes untested evaluator coverage
     semantic""",
     "`cells` are worst first, and `changes` are those that alert, one for each measure. `reason` says what is missing.",
@@ -40,16 +42,17 @@ api.output(
 api.output(
     Cell,
     "ComparisonCell",
-    """metric label group_id group_name alert direction reference_n current_n reference_hits current_hits
+    """metric label group_id group_name alert severity usual direction reference_n current_n reference_hits current_hits
     reference_value current_value reference_interval current_interval effect effect_interval cohens_h
     design_effect p_value p_adjusted measure window explanation""",
-    "One metric in one group. Values are rates. A monitor's current side pools its newest `window` cohorts.",
+    "One metric in one group. Values are rates. Only a `severity` of ALERT is a regression. "
+    "A `usual` difference is explained by the mix of calls, the time or the reference's own wander.",
 )
 api.output(
     Explanation,
     "Explanation",
-    """summary onset kind segment coincided before_value after_value before_spread after_spread mixed_field
-    judge_warning example_trace_ids before_trace_ids example_run_ids before_run_ids""",
+    """summary onset kind segment coincided before_value after_value before_n after_n sampled
+    before_spread after_spread mixed_field judge_warning example_trace_ids before_trace_ids example_run_ids before_run_ids""",
     "`kind` is WITHIN if like calls behave differently, and MIX if the traffic shifted. No `segment` is everywhere.",
 )
 api.output(Interval, "Interval", about="A 95% confidence interval.")
