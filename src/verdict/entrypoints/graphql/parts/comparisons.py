@@ -52,7 +52,8 @@ api.output(
     Explanation,
     "Explanation",
     """summary onset kind segment coincided before_value after_value before_n after_n sampled
-    before_spread after_spread mixed_field judge_warning example_trace_ids before_trace_ids example_run_ids before_run_ids""",
+    before_spread after_spread mixed_field judge_warning
+    example_trace_ids before_trace_ids example_run_ids before_run_ids""",
     "`kind` is WITHIN if like calls behave differently, and MIX if the traffic shifted. No `segment` is everywhere.",
 )
 api.output(Interval, "Interval", about="A 95% confidence interval.")
