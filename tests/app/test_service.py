@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.support.clusters import fit_and_activate
+from tests.support.outage import start_and_break
 from tests.support.records import TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.webhook import Webhook
@@ -14,25 +15,9 @@ from verdict.domain.redaction import Redactor
 from verdict.entrypoints.services import open_store
 
 
-def calls(start, stop, error_every, release="r1"):
-    return [
-        trace(
-            n,
-            error=None if n % error_every else "down",
-            tags={"release": release},
-            response_redacted="Answer",
-        )
-        for n in range(start, stop)
-    ]
-
-
 @pytest.fixture
-async def broken(store, ingest):
-    """A monitor, and then a release that it has yet to see."""
-    await ingest.store(calls(0, 500, 100))
-    policies = store.monitors.policies
-    await policies.activate(TENANT, (await policies.preview(TENANT, MonitorSettings())).policy.policy_id)
-    await ingest.store(calls(500, 700, 3, release="<!channel>"))
+async def broken(store):
+    await start_and_break(store)
 
 
 async def one_pass(store, forced=True, log=lambda text: None):
@@ -91,6 +76,31 @@ async def test_services_side_by_side_share_the_work(store, storage_url, broken, 
     await asyncio.gather(*(each.close() for each in stores))
     assert sorted("capture" in each for each in passes) == [False, False, True]
     assert len(hook.posts) == 1
+
+
+async def test_an_alert_does_not_wait_for_a_slow_step(store, monkeypatch):
+    release, alerted, catch_up = asyncio.Event(), asyncio.Event(), store.run_analysis.catch_up
+    begun, finished = asyncio.Event(), asyncio.Event()
+
+    async def slow(tenant_id):
+        begun.set()
+        await release.wait()
+        return await catch_up(tenant_id)
+
+    monkeypatch.setattr(store.run_analysis, "catch_up", slow)
+    await start_and_break(store)
+    service = asyncio.create_task(
+        store.scheduler(lambda text: alerted.set()).keep_running(
+            TENANT, 0.01, lambda name, result: name == "retention" and finished.set()
+        )
+    )
+    async with asyncio.timeout(60):
+        await asyncio.gather(begun.wait(), alerted.wait())
+        assert not finished.is_set()
+        release.set()
+        await finished.wait()
+    service.cancel()
+    await asyncio.wait([service])
 
 
 async def test_a_failed_step_stops_no_other(store, ingest, tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
-"""A tenant's schedule, the steps that it runs, and the delivery of notices."""
+"""A tenant's schedule, and the service that runs its steps."""
 
+import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -10,25 +12,17 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from verdict.app.drift.monitors import MonitorReads
 from verdict.app.drift.runner import MonitorRunner
 from verdict.app.ingest.histories import ImportHistories, ScanOptions
+from verdict.app.notices import Notifier
 from verdict.app.retention import Retention
 from verdict.app.runs import AnalyseRuns
 from verdict.app.scores.pipeline import Pipeline
-from verdict.domain.drift.notices import (
-    Delivery,
-    DeliveryError,
-    Notice,
-    NoticePositions,
-    drift_notice,
-    finding_notice,
-    retry_delay,
-)
-from verdict.domain.errors import VerdictError
+from verdict.domain.drift.notices import Delivery, FailingDestination
+from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.ingest.histories.transcript import Source
 from verdict.domain.jobs import Schedule, ServiceState, StepName, StepResult
-from verdict.domain.ports.jobs import Channel, JobRepository
+from verdict.domain.ports.jobs import JobRepository
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.values import count, utc_now
 
@@ -36,7 +30,7 @@ _RECENT_NOTICES = 50
 
 
 class ServiceStatus(Struct, frozen=True):
-    """Without `steps`, no service has ever run for this tenant."""
+    """A tenant's schedule, and how it has gone. Without `steps`, no service has ever run for this tenant."""
 
     schedule: Schedule
     saved: bool
@@ -45,9 +39,12 @@ class ServiceStatus(Struct, frozen=True):
     steps: dict[StepName, StepResult]
     waiting_notices: int
     recent_notices: list[Delivery]
+    failing_destinations: list[FailingDestination]
 
 
 class Scheduling:
+    """Reads and changes a tenant's schedule."""
+
     def __init__(self, jobs: JobRepository) -> None:
         self._jobs = jobs
 
@@ -62,6 +59,7 @@ class Scheduling:
             state.steps,
             await self._jobs.waiting_notices(tenant_id),
             await self._jobs.recent_notices(tenant_id, _RECENT_NOTICES),
+            await self._jobs.failing_destinations(tenant_id),
         )
 
     async def update(self, tenant_id: str, **fields: Any) -> None:
@@ -71,7 +69,7 @@ class Scheduling:
         await self._change(tenant_id, lambda old: Schedule(**asdict(old) | fields))
 
     async def add_pipeline(self, tenant_id: str, config: PipelineConfig) -> Schedule:
-        """Gives the schedule as it was before."""
+        """Schedules a judge, and returns the schedule as it was before."""
         return await self._change(tenant_id, lambda old: old.with_pipeline(config))
 
     async def remove_judge(self, tenant_id: str, name: str) -> None:
@@ -87,85 +85,17 @@ class Scheduling:
         return before.schedule or Schedule()
 
 
-class Notifier:
-    def __init__(
-        self,
-        jobs: JobRepository,
-        monitors: MonitorReads,
-        channels: Mapping[str, Channel],
-        clock: Callable[[], datetime] = utc_now,
-    ) -> None:
-        self._jobs = jobs
-        self._monitors = monitors
-        self._channels = channels
-        self._clock = clock
-
-    async def note_incidents(self, tenant_id: str) -> None:
-        while True:
-            old = await self._jobs.notice_positions(tenant_id)
-            if not (events := await self._monitors.events(tenant_id, old.event_position)):
-                return
-            names = await self._jobs.given_cluster_names(tenant_id)
-            notices = [drift_notice(tenant_id, event, names) for event in events]
-            await self._add(tenant_id, notices, old, replace(old, event_position=events[-1].position))
-
-    async def note_findings(self, tenant_id: str) -> None:
-        old = await self._jobs.notice_positions(tenant_id)
-        runs_by_code, through = await self._jobs.findings_after(tenant_id, old.finding_position)
-        if notice := finding_notice(tenant_id, runs_by_code, through):
-            await self._add(tenant_id, [notice], old, replace(old, finding_position=through))
-
-    async def deliver(self, tenant_id: str, *, backing_off: bool) -> StepResult:
-        """With `backing_off`, a destination that has just failed is left alone for a while."""
-        tried = [each for name in self._channels for each in await self._drain(tenant_id, name, backing_off)]
-        delivered, waiting = (
-            sum(bool(each.delivered_at) for each in tried),
-            await self._jobs.waiting_notices(tenant_id),
-        )
-        errors = dict.fromkeys(each.last_error for each in tried if each.last_error)
-        summary = "; ".join([f"{delivered:,} delivered, {waiting:,} waiting", *errors])
-        return StepResult(
-            "failed" if errors else "done", summary, {"delivered": delivered, "waiting": waiting}
-        )
-
-    async def _add(
-        self, tenant_id: str, notices: list[Notice], old: NoticePositions, new: NoticePositions
-    ) -> None:
-        deliveries = [Delivery(notice, name, self._clock()) for notice in notices for name in self._channels]
-        await self._jobs.add_notices(tenant_id, deliveries, old, new)
-
-    async def _drain(self, tenant_id: str, destination: str, backing_off: bool) -> list[Delivery]:
-        tried: list[Delivery] = []
-        number, reachable = 0, True
-        while reachable and (
-            claimed := await self._jobs.claim_notices(
-                tenant_id, destination, number, self._clock(), backing_off=backing_off
-            )
-        ):
-            number, delivery = claimed[0], replace(claimed[1], attempts=claimed[1].attempts + 1)
-            try:
-                await self._channels[destination].send(delivery.notice)
-                delivery = replace(delivery, delivered_at=self._clock(), last_error=None)
-            except DeliveryError as error:
-                delivery, reachable = replace(delivery, last_error=str(error)), error.rejected
-            await self._jobs.settle_notice(
-                tenant_id, number, delivery, self._clock() + retry_delay(delivery.attempts)
-            )
-            tried.append(delivery)
-        return tried
-
-
 class UseCases(Struct, frozen=True):
     histories: ImportHistories
     analysis: AnalyseRuns
     pipeline: Callable[[PipelineConfig], Pipeline]
     monitors: MonitorRunner
     retention: Retention
-    notifier: Callable[[Schedule], Notifier]
+    notifier: Notifier
 
 
 class ScheduleSteps(Struct, frozen=True):
-    """`due`: the interval has passed. `forced`: someone asked for this run."""
+    """The steps of one pass. It is `due` if the interval has passed, and `forced` if someone asked for it."""
 
     use: UseCases
     tenant_id: str
@@ -173,6 +103,10 @@ class ScheduleSteps(Struct, frozen=True):
     now: datetime
     due: bool
     forced: bool
+
+    @property
+    def names(self) -> tuple[StepName, ...]:
+        return _WHEN_DUE if self.due else _EVERY_PASS
 
     async def capture(self) -> StepResult:
         named = {Source.CLAUDE_CODE: self.schedule.claude_root, Source.CODEX: self.schedule.codex_root}
@@ -230,11 +164,10 @@ class ScheduleSteps(Struct, frozen=True):
         return StepResult("failed" if stuck else "done", said, counts)
 
     async def notifications(self) -> StepResult:
-        notifier = self.use.notifier(self.schedule)
-        await notifier.note_incidents(self.tenant_id)
-        if self.due and self.schedule.notify_findings:
-            await notifier.note_findings(self.tenant_id)
-        return await notifier.deliver(self.tenant_id, backing_off=not self.forced)
+        with_findings = self.due and self.schedule.notify_findings
+        return await self.use.notifier.run(
+            self.tenant_id, with_findings=with_findings, backing_off=not self.forced
+        )
 
     async def retention(self) -> StepResult:
         if self.schedule.retention_days is None:
@@ -267,23 +200,66 @@ _log = logging.getLogger("verdict.service")
 
 
 class Scheduler:
+    """Runs a tenant's steps. Several may run on one store, and only one of them finds an interval due."""
+
     def __init__(self, jobs: JobRepository, use: UseCases, clock: Callable[[], datetime] = utc_now) -> None:
         self._jobs = jobs
         self._use = use
         self._clock = clock
 
     async def run_pass(self, tenant_id: str, *, forced: bool) -> dict[StepName, StepResult]:
-        """A step that fails is recorded, and the others still run. Only one service finds the interval due."""
+        """Runs the steps that are due, or all if `forced`. One that fails is recorded, and stops no other."""
+        steps = await self._begin(tenant_id, forced=forced)
+        return {name: await self._run_step(steps, name) for name in steps.names}
+
+    async def keep_running(
+        self, tenant_id: str, poll_seconds: float, report: Callable[[str, StepResult], None]
+    ) -> None:
+        """Runs until it is cancelled. Monitors and notices keep their pace while a judge takes hours."""
+        watching = asyncio.Lock()
+        interval: asyncio.Task[None] | None = None
+
+        @contextmanager
+        def surviving_outages() -> Iterator[None]:
+            try:
+                yield
+            except StoreUnavailableError as error:
+                report("store", StepResult("failed", f"{error}. Trying again in {poll_seconds:g} s."))
+
+        async def run(steps: ScheduleSteps) -> None:
+            with surviving_outages():
+                for name in steps.names:
+                    async with watching if name in _EVERY_PASS else nullcontext():
+                        report(name, await self._run_step(steps, name))
+
+        try:
+            while True:
+                if interval and interval.done():
+                    interval.result()
+                    interval = None
+                with surviving_outages():
+                    steps = await self._begin(tenant_id, forced=False, may_be_due=interval is None)
+                    if steps.due:
+                        interval = asyncio.create_task(run(steps))
+                    else:
+                        await run(steps)
+                await asyncio.sleep(poll_seconds)
+        finally:
+            if interval:
+                interval.cancel()
+                await asyncio.wait([interval])
+
+    async def _begin(self, tenant_id: str, *, forced: bool, may_be_due: bool = True) -> ScheduleSteps:
         now = self._clock()
 
         def is_due(state: ServiceState) -> bool:
-            return forced or ((state.schedule or Schedule()).next_due(state.last_started_at) or now) <= now
+            due_at = (state.schedule or Schedule()).next_due(state.last_started_at) or now
+            return forced or (may_be_due and due_at <= now)
 
         state = await self._jobs.change_schedule(
             tenant_id, lambda old: replace(old, last_started_at=now) if is_due(old) else old
         )
-        steps = ScheduleSteps(self._use, tenant_id, state.schedule or Schedule(), now, is_due(state), forced)
-        return {name: await self._run_step(steps, name) for name in (_WHEN_DUE if steps.due else _EVERY_PASS)}
+        return ScheduleSteps(self._use, tenant_id, state.schedule or Schedule(), now, is_due(state), forced)
 
     async def _run_step(self, steps: ScheduleSteps, name: StepName) -> StepResult:
         result: StepResult

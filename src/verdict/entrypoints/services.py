@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from verdict.app.ingest.records import Ingest
     from verdict.app.ingest.telemetry import TelemetryImport
     from verdict.app.jobs import Approvals, Jobs
+    from verdict.app.notices import Notifier
     from verdict.app.reports import Reports
     from verdict.app.retention import Retention
     from verdict.app.runs import AnalyseRuns, Runs
@@ -347,19 +348,26 @@ class Services:
 
         return Scheduling(self.job_repository)
 
-    def scheduler(self, log: Callable[[str], None]) -> Scheduler:
+    def notifier(self, log: Callable[[str], None] | None = None) -> Notifier:
+        """Only a service has a `log`, which is one more destination."""
         from verdict.adapters.channels import channels_of
-        from verdict.app.scheduler import Notifier, Scheduler, UseCases
+        from verdict.app.notices import Notifier
 
+        return Notifier(self.job_repository, self.monitors.reads, lambda schedule: channels_of(schedule, log))
+
+    def scheduler(self, log: Callable[[str], None]) -> Scheduler:
+        from verdict.adapters.channels import public_url
+        from verdict.app.scheduler import Scheduler, UseCases
+
+        # A bad address is refused now, and not when the first alert is due.
+        public_url()
         use = UseCases(
             histories=self.history_import(),
             analysis=self.run_analysis,
             pipeline=self.pipeline,
             monitors=self.monitors.runner,
             retention=self.retention,
-            notifier=lambda schedule: Notifier(
-                self.job_repository, self.monitors.reads, channels_of(schedule, log)
-            ),
+            notifier=self.notifier(log),
         )
         return Scheduler(self.job_repository, use)
 

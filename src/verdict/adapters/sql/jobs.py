@@ -16,7 +16,7 @@ from verdict.adapters.sql.database import (
     to_json,
     upsert_sql,
 )
-from verdict.domain.drift.notices import Delivery, NoticePositions
+from verdict.domain.drift.notices import Delivery, FailingDestination, NoticePositions
 from verdict.domain.errors import VerdictError
 from verdict.domain.jobs import (
     KEPT_FOR,
@@ -82,6 +82,7 @@ async def _state(tx: Transaction, tenant_id: str) -> ServiceState:
 _DELIVERY = RowCodec(Delivery)
 _POSITIONS = RowCodec(NoticePositions)
 _LOCK = "notices"
+_WAITING = "tenant_id = ? AND destination = ? AND delivered_at IS NULL"
 # Longer than any attempt. After it, a notice whose sender died is tried again.
 _LEASE = timedelta(seconds=60)
 
@@ -218,10 +219,10 @@ class SqlJobRepository:
 
     async def add_notices(
         self, tenant_id: str, deliveries: Sequence[Delivery], old: NoticePositions, new: NoticePositions
-    ) -> None:
+    ) -> bool:
         async with self._database.write(tenant_id, _LOCK) as tx:
             if await _positions(tx, tenant_id) != old:
-                return
+                return False
             numbers = await tx.next_ids(len(deliveries))
             await tx.execute_many(
                 insert_sql("deliveries", ("tenant_id", "id", *_DELIVERY.columns)),
@@ -232,6 +233,7 @@ class SqlJobRepository:
             )
             moved = upsert_sql("notice_positions", ("tenant_id", *_POSITIONS.columns), key=("tenant_id",))
             await tx.execute(moved, tenant_id, *_POSITIONS.row(new))
+        return True
 
     async def claim_notices(
         self, tenant_id: str, destination: str, after: int, now: datetime, *, backing_off: bool
@@ -239,8 +241,8 @@ class SqlJobRepository:
         async with self._database.write(tenant_id, _LOCK) as tx:
             rows = await tx.fetch(
                 f"""
-                SELECT {_DELIVERY.select("d")}, d.id, d.leased_until, d.retry_at FROM deliveries d
-                WHERE tenant_id = ? AND destination = ? AND delivered_at IS NULL AND id > ? ORDER BY id LIMIT 1
+                SELECT {_DELIVERY.select("d")}, d.id, d.leased_until, MIN(d.retry_at) OVER () FROM deliveries d
+                WHERE {_WAITING} AND id > ? ORDER BY id LIMIT 1
                 """,
                 *(tenant_id, destination, after),
             )
@@ -254,24 +256,21 @@ class SqlJobRepository:
         return number, _DELIVERY.record(rows[0])
 
     async def settle_notice(
-        self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime
+        self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime | None, *, with_later: bool
     ) -> None:
         delivered_at = delivery.delivered_at and to_micros(delivery.delivered_at)
+        due = to_micros(retry_at) if retry_at else 0
         async with self._database.write(tenant_id, _LOCK) as tx:
             await tx.execute(
                 """
                 UPDATE deliveries SET attempts = ?, delivered_at = ?, last_error = ?, retry_at = ?, leased_until = 0
                 WHERE tenant_id = ? AND id = ?
                 """,
-                *(
-                    delivery.attempts,
-                    delivered_at,
-                    delivery.last_error,
-                    to_micros(retry_at),
-                    tenant_id,
-                    number,
-                ),
+                *(delivery.attempts, delivered_at, delivery.last_error, due, tenant_id, number),
             )
+            if with_later:
+                put_off = f"UPDATE deliveries SET retry_at = ? WHERE {_WAITING} AND id > ?"
+                await tx.execute(put_off, due, tenant_id, delivery.destination, number)
 
     async def recent_notices(self, tenant_id: str, limit: int) -> list[Delivery]:
         query = (
@@ -284,6 +283,28 @@ class SqlJobRepository:
         query = "SELECT COUNT(*) FROM deliveries WHERE tenant_id = ? AND delivered_at IS NULL"
         async with self._database.read() as tx:
             return int((await tx.fetch(query, tenant_id))[0][0])
+
+    async def failing_destinations(self, tenant_id: str) -> list[FailingDestination]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                """
+                SELECT d.destination, d.last_error, w.since, w.waiting FROM deliveries d JOIN (
+                    SELECT MIN(created_at) AS since, COUNT(*) AS waiting,
+                        MIN(CASE WHEN last_error IS NOT NULL THEN id END) AS failed
+                    FROM deliveries WHERE tenant_id = ? AND delivered_at IS NULL GROUP BY destination
+                ) w ON d.id = w.failed WHERE d.tenant_id = ? ORDER BY d.destination
+                """,
+                *(tenant_id, tenant_id),
+            )
+        return [FailingDestination(name, error, from_micros(since), n) for name, error, since, n in rows]
+
+    async def discard_notices(self, tenant_id: str, destination: str) -> int:
+        async with self._database.write(tenant_id, _LOCK) as tx:
+            return len(
+                await tx.fetch(
+                    f"DELETE FROM deliveries WHERE {_WAITING} RETURNING id", tenant_id, destination
+                )
+            )
 
 
 async def _positions(tx: Transaction, tenant_id: str) -> NoticePositions:

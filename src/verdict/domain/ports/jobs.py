@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Protocol
 
-from verdict.domain.drift.notices import Delivery, Notice, NoticePositions
+from verdict.domain.drift.notices import Delivery, FailingDestination, Notice, NoticePositions
 from verdict.domain.jobs import Job, ServiceState, StoredPreview
 
 
@@ -62,19 +62,29 @@ class JobRepository(Protocol):
 
     async def add_notices(
         self, tenant_id: str, deliveries: Sequence[Delivery], old: NoticePositions, new: NoticePositions
-    ) -> None:
-        """Commits both together, or nothing if another service has already moved on from `old`."""
+    ) -> bool:
+        """Commits both together. If another service has already moved on from `old`, commits nothing."""
 
     async def claim_notices(
         self, tenant_id: str, destination: str, after: int, now: datetime, *, backing_off: bool
     ) -> tuple[int, Delivery] | None:
-        """Leases the oldest undelivered notice past the number `after`. If another holds it, there is none."""
+        """Leases the oldest undelivered notice past the number `after`. If another holds it, there is none.
+
+        With `backing_off`, there is none until it or a later one is due, so a new notice never waits for an old one.
+        """
 
     async def settle_notice(
-        self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime
-    ) -> None: ...
+        self, tenant_id: str, number: int, delivery: Delivery, retry_at: datetime | None, *, with_later: bool
+    ) -> None:
+        """Records an attempt. `with_later` puts off the destination's later notices until `retry_at` too."""
 
     async def recent_notices(self, tenant_id: str, limit: int) -> list[Delivery]:
         """Newest first."""
 
     async def waiting_notices(self, tenant_id: str) -> int: ...
+
+    async def failing_destinations(self, tenant_id: str) -> list[FailingDestination]:
+        """Those with a notice that was tried and still waits."""
+
+    async def discard_notices(self, tenant_id: str, destination: str) -> int:
+        """Deletes the notices that wait for a destination, and returns their number."""

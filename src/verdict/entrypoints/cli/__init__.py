@@ -27,6 +27,7 @@ _COMMANDS = {
     "label": "labels",
     "migrate-store": "stores",
     "monitor": "monitor",
+    "notices": "notices",
     "pass-rates": "labels",
     "pipeline": "pipeline",
     "prune": "retention",

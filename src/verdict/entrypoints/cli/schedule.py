@@ -1,17 +1,19 @@
 """The `schedule` and `service` commands."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from verdict.domain.scores.planning import PipelineConfig
+from verdict.domain.values import utc_now
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import say
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
-    from verdict.app.scheduler import Scheduler
+    from verdict.domain.jobs import StepResult
 
 
 _SAVED = "Saved. It takes effect while `verdict service` is running."
@@ -139,7 +141,7 @@ def service_command(
     async def job(services: Services) -> None:
         service = services.using(redactor=load_redactor(redaction_rules)).scheduler(warn)
         if not once:
-            return await _keep_running(service, tenant_id, poll_seconds)
+            return await service.keep_running(tenant_id, poll_seconds, _log_changes())
         results = await service.run_pass(tenant_id, forced=True)
         print_json(results)
         if failed := [f"{name}: {each.summary}" for name, each in results.items() if each.status == "failed"]:
@@ -149,21 +151,15 @@ def service_command(
     with_services(storage, job, create=True)
 
 
-async def _keep_running(service: "Scheduler", tenant_id: str, poll_seconds: float) -> None:
-    import asyncio
-
-    from verdict.domain.errors import StoreUnavailableError
-    from verdict.domain.values import utc_now
-    from verdict.entrypoints.cli.output import say, warn
-
+def _log_changes() -> Callable[[str, "StepResult"], None]:
+    """Logs a step's result only if it differs from its last, so that a quiet system has a quiet log."""
     said: dict[str, str] = {}
-    while True:
-        try:
-            for name, result in (await service.run_pass(tenant_id, forced=False)).items():
-                # A quiet system should have a quiet log.
-                if said.get(name) != result.summary:
-                    said[name] = result.summary
-                    say(f"{utc_now():%Y-%m-%d %H:%M:%S} {name} {result.status}: {result.summary}", err=True)
-        except StoreUnavailableError as error:
-            warn(f"{error}. Trying again in {poll_seconds:g} s.")
-        await asyncio.sleep(poll_seconds)
+
+    def log(name: str, result: "StepResult") -> None:
+        if said.get(name) != result.summary:
+            say(f"{utc_now():%Y-%m-%d %H:%M:%S} {name} {result.status}: {result.summary}", err=True)
+        # The store's next outage is news again.
+        said.pop("store", None)
+        said[name] = result.summary
+
+    return log

@@ -5,11 +5,11 @@ from typing import Literal
 from msgspec import Struct
 
 from verdict.app.scheduler import ServiceStatus
-from verdict.domain.drift.notices import Delivery, Notice
+from verdict.domain.drift.notices import Delivery, FailingDestination, Notice
 from verdict.domain.jobs import Job, Pruned, Schedule, StepName, StepResult
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.traces.retention import Scrub
-from verdict.entrypoints.actions import retention
+from verdict.entrypoints.actions import notices, retention
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
 
 Work = Literal["claude_code", "codex", "judge", "retention"]
@@ -35,7 +35,14 @@ api.enum(Scrub, "ScrubStatus")
 api.output(
     ServiceStatus,
     "ServiceStatus",
-    "schedule schedule_is_saved=saved last_started_at next_due_at waiting_notices recent_notices",
+    """schedule schedule_is_saved=saved last_started_at next_due_at waiting_notices recent_notices
+    failing_destinations""",
+)
+api.output(
+    FailingDestination,
+    "FailingDestination",
+    "destination error since waiting",
+    "A destination that has not taken a notice. It is listed until it does, or the notices are discarded.",
 )
 api.output(
     Schedule,
@@ -114,6 +121,19 @@ async def set_notice_variables(
     """Names the environment variables that hold the URLs. One that is left out is unset. Local only."""
     context.require_local("Naming an environment variable")
     return await _updated(context, webhook_variable=webhook, slack_variable=slack)
+
+
+@mutation(ANALYSIS)
+async def send_test_notice(context: Context) -> list[Delivery]:
+    """The attempts that this server made. If there are none, the service sends the test on its next pass."""
+    return await notices.send_test(context)
+
+
+@mutation(READ)
+async def discard_notices(context: Context, *, destination: str) -> ServiceStatus:
+    """Gives up the notices that wait for a failing destination."""
+    await context.services.notifier().discard(context.tenant_id, destination)
+    return await service_status(context)
 
 
 @mutation(READ)

@@ -14,8 +14,9 @@ from verdict.entrypoints.web.links import Drill, examples_of
 async def status(context: InjectedPage, name: FromQuery[str] = "") -> Template:
     reads = context.services.monitors.reads
     monitors = await reads.monitors(context.tenant_id)
+    service = await context.services.scheduling.status(context.tenant_id)
     if not monitors:
-        return context.render("monitor.html", monitor=None)
+        return context.render("monitor.html", monitor=None, service=service)
     worst = max(monitors, key=lambda each: (len(each.incidents), bool(each.active_policy)))
     monitor = await reads.status(context.tenant_id, name or worst.name)
     looks, drill = [], None
@@ -28,6 +29,7 @@ async def status(context: InjectedPage, name: FromQuery[str] = "") -> Template:
         monitor=monitor,
         monitors=monitors,
         looks=looks,
+        service=service,
         drill=drill,
         neglected=await neglected(context, [monitor]),
     )

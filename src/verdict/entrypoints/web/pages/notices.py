@@ -2,6 +2,7 @@
 
 from litestar.response import Redirect, Template
 
+from verdict.entrypoints.actions.notices import send_test
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
 
@@ -23,4 +24,16 @@ async def save(context: PageContext, form: Form) -> Redirect:
     return context.redirect(PAGE, done="saved")
 
 
-HANDLERS = acting_page(PAGE, show, [save])
+async def test(context: PageContext, form: Form) -> Template:
+    tried = await send_test(context)
+    page = await show(context, form)
+    page.context["tried"] = tried
+    return page
+
+
+async def discard(context: PageContext, form: Form) -> Redirect:
+    await context.services.notifier().discard(context.tenant_id, form["destination"])
+    return context.redirect(PAGE, done="discarded")
+
+
+HANDLERS = acting_page(PAGE, show, [save, test, discard])

@@ -27,6 +27,7 @@ async def overview(context: InjectedPage, period: FromQuery[str] = "") -> Respon
         view=view,
         is_empty=is_empty,
         monitors=monitors,
+        service=await services.scheduling.status(tenant_id),
         neglected=await neglected(context, monitors),
         resolved=[each for each in incidents if each.state == "resolved"],
         charts=overview_charts(view, incidents, context.traces),
