@@ -14,7 +14,7 @@ import numpy as np
 from verdict.domain.clusters.model import ClusterError
 from verdict.domain.errors import MissingExtraError
 from verdict.domain.ports.embedder import Embedder, EmbeddingModel, Vectors
-from verdict.domain.traces.filters import indexed_words
+from verdict.domain.traces.search import indexed_words
 
 _DIMENSIONS = 1024
 _PIECE = 4

@@ -27,8 +27,10 @@ _POLL_SECONDS = 0.2
 
 _log = logging.getLogger("verdict.jobs")
 
+T = TypeVar("T")
 
-class _Run:
+
+class _RunningJob:
     """A job's work in this process."""
 
     def __init__(self, work: Work) -> None:
@@ -47,7 +49,10 @@ class _Run:
 
 
 class Jobs:
-    """Runs jobs and keeps their state in the store, redacted. Only the kinds in `result_types` keep a result."""
+    """Runs jobs, and keeps their redacted state in the store, where every server can follow or cancel them.
+
+    Only the kinds in `result_types` keep a result.
+    """
 
     def __init__(
         self,
@@ -60,7 +65,7 @@ class Jobs:
         self._result_types = result_types
         self._redactor = redactor
         self._clock = clock
-        self._runs: dict[str, tuple[_Run, asyncio.Task[None]]] = {}
+        self._runs: dict[str, tuple[_RunningJob, asyncio.Task[None]]] = {}
         self._closing = False
 
     async def start(
@@ -69,7 +74,7 @@ class Jobs:
         """The preview is used up only if the job starts."""
         job = Job(kind, title, started_at=self._clock())
         await self._jobs.add_job(tenant_id, job, preview_id)
-        run = _Run(work)
+        run = _RunningJob(work)
         self._runs[job.job_id] = run, asyncio.create_task(self._supervise(tenant_id, job, run))
         return job
 
@@ -94,7 +99,7 @@ class Jobs:
         return None
 
     async def cancel(self, tenant_id: str, job_id: str) -> None:
-        """What it has committed stays. Another server's job stops when it next renews its lease."""
+        """Stops a job, keeping what it has committed. Another server's job stops when it next renews its lease."""
         if await self.find(tenant_id, job_id):
             if here := self._runs.get(job_id):
                 here[0].cancel()
@@ -109,7 +114,7 @@ class Jobs:
         await asyncio.gather(*(supervisor for _, supervisor in self._runs.values()), return_exceptions=True)
         self._closing = False
 
-    async def _supervise(self, tenant_id: str, job: Job, run: _Run) -> None:
+    async def _supervise(self, tenant_id: str, job: Job, run: _RunningJob) -> None:
         try:
             while (await asyncio.wait([run.task], timeout=_RENEW_SECONDS))[1]:
                 progress = self._redactor.text(run.progress)
@@ -125,7 +130,7 @@ class Jobs:
             del self._runs[job.job_id]
 
     async def _finish(self, tenant_id: str, job: Job) -> None:
-        """Waits out an outage, which may well be why the job ended."""
+        """Stores a job's end, retrying through an outage, which may well be why it ended."""
         while True:
             try:
                 return await self._jobs.finish_job(tenant_id, job)
@@ -134,7 +139,7 @@ class Jobs:
                     raise
                 await asyncio.sleep(_RENEW_SECONDS)
 
-    def _ended(self, job: Job, run: _Run) -> Job:
+    def _ended(self, job: Job, run: _RunningJob) -> Job:
         job = replace(job, progress=self._redactor.text(run.progress), finished_at=self._clock())
         if run.task.cancelled():
             if run.cancelled:
@@ -150,7 +155,7 @@ class Jobs:
         return replace(job, status="failed", error=MASKED)
 
     def _redacted(self, value: Any) -> Any:
-        """A result's notes and problems can quote a file. Its IDs must stay whole, for links."""
+        """A result with its text redacted, since notes can quote a file. IDs stay whole, for links."""
         if isinstance(value, dict):
             return {
                 name: each if str(name).endswith(("_id", "fingerprint")) else self._redacted(each)
@@ -168,9 +173,6 @@ class Jobs:
         return replace(job, result=result)
 
 
-T = TypeVar("T")
-
-
 class Approval(Struct, Generic[T], frozen=True):
     """A preview that matches its request, with the limits that it showed."""
 
@@ -179,7 +181,10 @@ class Approval(Struct, Generic[T], frozen=True):
 
 
 class Approvals:
-    """Saves previews, and checks that an approval repeats one. Each can be used once, on any server."""
+    """Makes sure that reading a server's files, spending money and deleting happen only as previewed.
+
+    Each preview can be approved once, on any server.
+    """
 
     def __init__(self, jobs: JobRepository, clock: Callable[[], datetime] = utc_now) -> None:
         self._jobs = jobs
@@ -188,7 +193,7 @@ class Approvals:
     async def offer(
         self, tenant_id: str, kind: str, request: object, limits: object = None, size: int = 0
     ) -> str:
-        """Returns the preview's ID. `limits` is stored as it is, so it must hold no user's text."""
+        """Saves a preview and returns its ID. `limits` is stored as it is, so it must hold no user's text."""
         now = self._clock()
         expires_at = now + timedelta(minutes=PREVIEW_MINUTES)
         preview = StoredPreview(

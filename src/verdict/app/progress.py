@@ -1,4 +1,4 @@
-"""How long work tells its caller where it is."""
+"""How long-running work reports its progress."""
 
 from collections.abc import Callable
 
@@ -6,4 +6,4 @@ Progress = Callable[[str], None]
 
 
 def quietly(state: object) -> None:
-    """The progress of a caller that shows none."""
+    """The default progress callback, which does nothing."""

@@ -14,9 +14,10 @@ DeletionProgress = Callable[[Deleted], None]
 
 
 class Retention:
-    """An interrupted `prune` or `delete` leaves a consistent store, and the same call finishes the job.
+    """Previews and carries out deletions.
 
-    Follow either with `scrub`, which is apart because its work grows with the store and not with the deletion.
+    An interrupted `prune` or `delete` leaves a consistent store, and the same call finishes the job. Follow either
+    with `scrub`, which is separate because its work grows with the store and not with the deletion.
     """
 
     def __init__(self, repository: RetentionRepository) -> None:

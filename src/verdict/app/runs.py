@@ -17,6 +17,8 @@ _ALL = RunFilter()
 
 
 class Runs:
+    """Lists and reads a tenant's agent runs."""
+
     def __init__(self, runs: RunRepository) -> None:
         self._runs = runs
 
@@ -36,7 +38,7 @@ class Runs:
         return [found.get(run_id) for run_id in run_ids]
 
     async def run(self, tenant_id: str, run_id: str) -> RunDetail | None:
-        """With its first page of children. The rest are pages of `RunFilter(parent_run_id=run_id)`."""
+        """A run with its first page of children. The rest are pages of `RunFilter(parent_run_id=run_id)`."""
         (row,) = await self.rows(tenant_id, [run_id])
         if row is None:
             return None
@@ -65,13 +67,18 @@ class Runs:
 
 
 class AnalyseRuns:
+    """Works out the findings of runs that have none stored.
+
+    Most runs get theirs when they are written. That leaves the SDK's runs that are open, or whose process died.
+    """
+
     def __init__(self, runs: RunRepository) -> None:
         self._runs = runs
 
     async def catch_up(
         self, tenant_id: str, limit: int | None = None, on_progress: Callable[[int], None] = quietly
     ) -> int:
-        """Looks at up to `limit` runs, newest first, and returns how many got a snapshot. Safe to repeat."""
+        """Analyses up to `limit` runs, newest first, and returns how many. Safe to repeat."""
         done = 0
         async for runs in self._runs.unanalysed(tenant_id, limit):
             done += await self._runs.save_analyses(tenant_id, await asyncio.to_thread(_analyse, runs))

@@ -18,10 +18,14 @@ from verdict.domain.traces.filters import Filter, parse_filter, where
 from verdict.domain.traces.model import SOURCE_TAG, SpanRecord, Trace
 from verdict.domain.values import is_id
 
-MAX_SPANS = 100
+_MAX_SPANS = 100
+
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Explore:
+    """Searches and reads a tenant's traces. A `query` is in the filter language."""
+
     def __init__(self, traces: TraceRepository, scores: ScoreRepository, clusters: ClusterRepository) -> None:
         self._clusters = clusters
         self._traces = traces
@@ -37,18 +41,18 @@ class Explore:
         return await self._traces.count(tenant_id, parse_filter(query).for_application())
 
     async def quick_count(self, tenant_id: str, query: str = "") -> int | None:
-        """None for a search whose words are too common to count while somebody waits."""
+        """The number of matches, or None if the search's words are too common to count quickly."""
         return await self._traces.quick_count(tenant_id, parse_filter(query).for_application())
 
     async def facets(self, tenant_id: str, query: str = "", matches: int | None = None) -> list[Facet]:
-        """Pass `matches` if the query has been counted already."""
+        """The facets for a query. Pass `matches` if it has been counted already."""
         matches = await self.quick_count(tenant_id, query) if matches is None else matches
         counts = await self._traces.facet_counts(tenant_id, parse_filter(query).for_application(), matches)
         names = await self._clusters.names(tenant_id)
         return facets(query, {"cluster_id": dict.fromkeys(names), **counts}, names)
 
     async def spans(self, tenant_id: str, trace: Trace) -> list[SpanRecord]:
-        return await self._traces.spans_of(tenant_id, trace, MAX_SPANS)
+        return await self._traces.spans_of(tenant_id, trace, _MAX_SPANS)
 
     async def is_synthetic(self, tenant_id: str) -> bool:
         """Whether the newest call is the demo's."""
@@ -75,10 +79,9 @@ class Explore:
         return await self._scores.evaluators(tenant_id)
 
 
-_encode_lines = msgspec.json.Encoder().encode_lines
-
-
 class Export:
+    """Streams a tenant's records as JSON Lines that an import reads back whole."""
+
     def __init__(self, traces: TraceRepository, scores: ScoreRepository, runs: RunRepository) -> None:
         self._traces = traces
         self._scores = scores

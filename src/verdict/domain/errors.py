@@ -4,7 +4,7 @@ MASKED = "Something went wrong inside Verdict. The server's log has the cause"
 
 
 class VerdictError(Exception):
-    """A job could not be done."""
+    """A failure whose message can be shown to the user."""
 
 
 class InputError(VerdictError, ValueError):
@@ -12,6 +12,8 @@ class InputError(VerdictError, ValueError):
 
 
 class MissingExtraError(InputError, ImportError):
+    """A feature needs an optional dependency that is not installed."""
+
     def __init__(self, need: str, extra: str) -> None:
         super().__init__(f"{need} needs the {extra} extra: pip install 'verdict-llm[{extra}]'")
         self.need, self.extra = need, extra

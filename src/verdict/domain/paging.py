@@ -32,6 +32,8 @@ class Cursor(Struct, frozen=True):
 
 
 class Page(Struct, Generic[T], frozen=True):
+    """One page of a list, with a cursor for each item."""
+
     items: list[T]
     cursors: list[Cursor]
     has_more: bool

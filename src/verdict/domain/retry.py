@@ -11,7 +11,7 @@ from verdict.domain.errors import VerdictError
 
 
 class RetryableError(VerdictError):
-    """A failure that another attempt may not meet. `wait_seconds` is how long the server asked to be left alone."""
+    """A failure that may pass. `wait_seconds` is how long the server asked the client to wait."""
 
     def __init__(self, message: str, wait_seconds: float | None = None, status: int | None = None) -> None:
         super().__init__(message)

@@ -74,13 +74,13 @@ def fisher_exact(a: int, b: int, c: int, d: int) -> float:
 
 
 def clustered_fisher(reference: UnitSums, current: UnitSums, design_effect: float) -> float:
-    """Fisher's test on the counts that these calls are worth as independent ones."""
+    """Fisher's test on counts divided by the design effect, since a conversation's calls are related."""
     counts = (reference.hits, reference.n - reference.hits, current.hits, current.n - current.hits)
     return fisher_exact(*(round(count / design_effect) for count in counts))
 
 
 def benjamini_hochberg(p_values: Sequence[float], family: int | None = None) -> list[float]:
-    """`family` counts all the tests, where only those with the smallest p-values are given."""
+    """P-values adjusted for the false discovery rate. `family` counts all tests if only the smallest are given."""
     family = family or len(p_values)
     adjusted = [1.0] * len(p_values)
     smallest = 1.0

@@ -12,9 +12,20 @@ from enum import StrEnum
 from verdict.domain.errors import InputError
 
 LOCAL_TENANT = "__verdict_local__"
-MAX_ID_BYTES = 256
+_MAX_ID_BYTES = 256
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+DAY_MICROS = 86_400_000_000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+_TAGS = "think|thinking|thought|reasoning"
+# An opening tag that is never closed is reasoning that was cut off.
+_OPENED_REASONING = re.compile(rf"\s*<({_TAGS})>.*?(?:</\1>|\Z)\s*", re.DOTALL)
+# Some chat templates open the block themselves, so that the reply only closes it.
+_CLOSED_REASONING = re.compile(r"(?:(?<![^\n])</think>|</think>(?=[\n{]))\s*")
 
 
 def new_id() -> str:
@@ -35,18 +46,18 @@ def hash_user(user_id: str, secret: str | None = None) -> str:
 
 def is_id(value: object) -> bool:
     return (
-        isinstance(value, str) and not _UNSTORABLE.search(value) and 0 < len(value.encode()) <= MAX_ID_BYTES
+        isinstance(value, str) and not _UNSTORABLE.search(value) and 0 < len(value.encode()) <= _MAX_ID_BYTES
     )
 
 
 def checked_id(name: str, value: str) -> str:
     if not is_id(value):
-        raise InputError(f"{name} must be text of 1 to {MAX_ID_BYTES} bytes without NUL")
+        raise InputError(f"{name} must be text of 1 to {_MAX_ID_BYTES} bytes without NUL")
     return value
 
 
 def unit_key(unit: str) -> int:
-    """A unit of independence as a number that fits a 64-bit column."""
+    """The name of an independent unit, such as a conversation, as a number that fits a 64-bit column."""
     return int(stable_id(unit)[:15], 16)
 
 
@@ -55,19 +66,13 @@ def sample_position(trace_id: str) -> float:
     return int(stable_id("sample", trace_id)[:13], 16) / 16**13
 
 
-DAY_MICROS = 86_400_000_000
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
-
-
 def utc_now() -> datetime:
-    """The default for records built by hand and for use cases' clocks. Rules take the time as an argument."""
+    """The current time. Domain rules never call it: they take the time as an argument."""
     return datetime.now(UTC)
 
 
 def as_utc(moment: datetime) -> datetime:
-    """A time without a zone is taken as UTC, never as this machine's zone."""
+    """The same instant in UTC. A time without a zone is taken as UTC, never as local time."""
     return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
 
 
@@ -89,13 +94,6 @@ def to_micros(moment: datetime) -> int:
 
 def from_micros(micros: int) -> datetime:
     return _EPOCH + micros * _MICROSECOND
-
-
-_TAGS = "think|thinking|thought|reasoning"
-# An opening tag that is never closed is reasoning that was cut off.
-_OPENED_REASONING = re.compile(rf"\s*<({_TAGS})>.*?(?:</\1>|\Z)\s*", re.DOTALL)
-# Some chat templates open the block themselves, so that the reply only closes it.
-_CLOSED_REASONING = re.compile(r"(?:(?<![^\n])</think>|</think>(?=[\n{]))\s*")
 
 
 def clean_text(text: str) -> str:
@@ -132,7 +130,7 @@ def is_loopback(host: str) -> bool:
 
 
 def percent(rate: float) -> str:
-    """Never rounds something to nothing, or nearly all to all."""
+    """A rate as a percentage that never rounds to 0% or 100% unless it is exactly that."""
     if 0 < rate < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= rate < 1 else f"{100 * rate:.1f}%"

@@ -81,17 +81,17 @@ class SpoolDirectory:
     def delete(self, segment: SpoolFile) -> None:
         files.path_of(self._directory, segment).unlink()
 
-    def load_ledger(self) -> ShipperState:
+    def load_state(self) -> ShipperState:
         try:
             return msgspec.json.decode(self._ledger.read_bytes(), type=ShipperState)
         except (FileNotFoundError, ValueError):
             return ShipperState()
 
-    def save_ledger(self, ledger: ShipperState) -> None:
+    def save_state(self, state: ShipperState) -> None:
         # A full disk must not stop the one thing that frees it.
         with suppress(OSError):
             draft = self._ledger.with_suffix(".new")
-            draft.write_bytes(msgspec.json.encode(ledger))
+            draft.write_bytes(msgspec.json.encode(state))
             draft.replace(self._ledger)
 
     def _rename(self, segment: SpoolFile, state: SpoolFileState) -> Path:

@@ -1,4 +1,4 @@
-"""A SQLite connection for an event loop that serves nothing but its store."""
+"""A plain SQLite connection for the SDK, whose event loop serves nothing but its store."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +8,8 @@ from verdict.adapters.sql.database import Row
 
 
 class BlockingCursor:
+    """The methods of an aiosqlite cursor that the driver uses."""
+
     def __init__(self, cursor: sqlite3.Cursor) -> None:
         self._cursor = cursor
 

@@ -1,4 +1,4 @@
-"""Reads for trusted code in the application's process. Lists are newest first, and no tenant means all."""
+"""The reads behind the public `verdict.storage` API, for trusted code in the application's own process."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.scores.writes import JUDGMENT
 from verdict.adapters.sql.traces.filters import condition
-from verdict.adapters.sql.traces.repository import SPAN
-from verdict.adapters.sql.traces.rows import select_traces, with_text
+from verdict.adapters.sql.traces.rows import SPAN, select_traces, with_text
 from verdict.domain.scores.model import Judgment
 from verdict.domain.traces.filters import Filter, Term
 from verdict.domain.traces.model import SpanRecord, Trace
@@ -19,6 +18,8 @@ T = TypeVar("T")
 
 
 class SqlLookups:
+    """Lists records, newest first. Unlike a repository, it reads every tenant's if it is given none."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -38,7 +38,7 @@ Roots = Mapping[Source, Path | None]
 
 
 class RootPreview(Struct, frozen=True):
-    """The dates are those on which the files were last written."""
+    """The transcript files under one folder. The dates are those on which they were last written."""
 
     source: Source
     root: str
@@ -52,6 +52,8 @@ class RootPreview(Struct, frozen=True):
 
 
 class PreviewHistories:
+    """Lists what an import would read. It opens no file and needs no store."""
+
     def __init__(self, files: HistoryFiles) -> None:
         self._files = files
 
@@ -60,27 +62,9 @@ class PreviewHistories:
         return [_preview(self._files.find(source, root)) for source, root in roots.items()]
 
 
-def _preview(listing: Listing) -> RootPreview:
-    files = [file for thread in listing.threads for file in thread.files]
-    dates = [from_micros(file.modified_ns // 1000) for file in files]
-    return RootPreview(
-        source=listing.source,
-        root=_shown(listing.root),
-        exists=listing.exists,
-        files=len(files),
-        bytes=sum(file.size for file in files),
-        oldest=min(dates, default=None),
-        newest=max(dates, default=None),
-        paths=sorted(_shown(file.path) for file in files),
-        problems=[clean_text(f"{skip.location}: {skip.detail}") for skip in listing.problems],
-    )
-
-
-def _shown(path: Path) -> str:
-    return clean_text(str(path))
-
-
 class ScanOptions(Struct, frozen=True):
+    """How to import histories. `scope` keeps the IDs of two histories apart."""
+
     capture_content: bool = True
     scope: str = ""
     # Reads unchanged files too, which brings back runs that were deleted from the store.
@@ -88,6 +72,12 @@ class ScanOptions(Struct, frozen=True):
 
 
 class Scan:
+    """One pass over the threads that changed, each in its own transaction.
+
+    What one thread holds can change what another counts. That other is then marked as unread in the same transaction
+    and queued, so neither the order of reading nor an interruption changes the result.
+    """
+
     def __init__(
         self,
         tenant_id: str,
@@ -105,7 +95,7 @@ class Scan:
         self._ingest = ingest
         self._excerpt = partial(excerpt, redactor) if options.capture_content else lambda text: ""
         self._threads: dict[int, Thread] = {}
-        self._namesakes = SubagentIds({}, self._scope)
+        self._subagent_ids = SubagentIds({}, self._scope)
         self._states: dict[int, ThreadState] = {}
         self._waiting: dict[int, set[int]] = defaultdict(set)
         # Pairs of a thread and one that it offered a fuller response to. Once a pass is enough.
@@ -120,7 +110,7 @@ class Scan:
     async def plan(self, threads: Sequence[Thread]) -> None:
         self._remember(await self._repository.thread_states(self._tenant_id))
         self._threads = {self._scope.thread(each): each for each in threads}
-        self._namesakes = SubagentIds(self._threads, self._scope)
+        self._subagent_ids = SubagentIds(self._threads, self._scope)
         self.queue = {
             number: thread
             for number, thread in self._threads.items()
@@ -154,7 +144,7 @@ class Scan:
         return reading
 
     async def _store(self, number: int, reading: ThreadReading) -> bool:
-        """Whether the thread holds a run."""
+        """Stores a thread's records, and returns whether it holds a run."""
         old = self._states.get(number)
         state = ThreadState(
             number,
@@ -167,15 +157,15 @@ class Scan:
         )
         records = await asyncio.to_thread(records_of, reading.transcripts, self._scope)
         claims = await self._repository.thread_claims(
-            self._tenant_id, records | self._namesakes.records(number, reading)
+            self._tenant_id, records | self._subagent_ids.records(number, reading)
         )
-        name_claims = self._namesakes.rename(number, reading, claims)
-        credit = Deduplicator(number, self._scope, claims, partial(self._outranks, state, claims))
+        name_claims = self._subagent_ids.rename(number, reading, claims)
+        dedup = Deduplicator(number, self._scope, claims, partial(self._outranks, state, claims))
         for transcript in reading.transcripts:
-            await asyncio.to_thread(credit.settle, transcript)
+            await asyncio.to_thread(dedup.deduplicate, transcript)
         run_ids = [self._scope.run_id(each.run_id) for each in reading.transcripts]
 
-        nothing_new = credit.claimed.keys() <= claims.keys()
+        nothing_new = dedup.claimed.keys() <= claims.keys()
         if old and old.fingerprint and reading.until < old.seen_until and nothing_new:
             # An older copy of the file, such as one from a backup, must not undo what is stored.
             await self._commit(number, HistoryUpdate([replace(old, fingerprint=state.fingerprint)]))
@@ -184,11 +174,9 @@ class Scan:
 
         stored = await self._repository.stored_turns(self._tenant_id, run_ids)
         prepared, retractions = await asyncio.to_thread(self._evidence, reading, stored)
-        state = replace(state, awaits=self._awaited(reading, credit))
-        states = [state, *self._outdated(number, reading, credit)]
-        update = HistoryUpdate(
-            states, [*credit.claimed.values(), *name_claims], claims, prepared, retractions
-        )
+        state = replace(state, awaits=self._awaited(reading, dedup))
+        states = [state, *self._outdated(number, reading, dedup)]
+        update = HistoryUpdate(states, [*dedup.claimed.values(), *name_claims], claims, prepared, retractions)
         await self._commit(number, update)
         return bool(prepared)
 
@@ -228,27 +216,27 @@ class Scan:
             return False
         thread, other = self._threads[state.thread], self._threads[holder]
         if thread.name == other.name:  # a subagent that was copied to another session's folder
-            return self._namesakes.owns_name(thread, claims)
+            return self._subagent_ids.owns_name(thread, claims)
         mine, theirs = (
             (each.standing, each.first_seen_until, self._threads[each.thread].files[0].path)
             for each in (state, self._states[holder])
         )
         return mine < theirs
 
-    def _awaited(self, reading: ThreadReading, credit: Deduplicator) -> int | None:
+    def _awaited(self, reading: ThreadReading, dedup: Deduplicator) -> int | None:
         for each in reading.transcripts:
             if each.origin:
-                origin = self._states.get(credit.origin_thread(each.origin) or 0)
+                origin = self._states.get(dedup.origin_thread(each.origin) or 0)
                 if origin is None or origin.seen_until < each.started_at:
                     return self._scope.number(each.origin.run_id)
         return None
 
-    def _outdated(self, number: int, reading: ThreadReading, credit: Deduplicator) -> Iterator[ThreadState]:
+    def _outdated(self, number: int, reading: ThreadReading, dedup: Deduplicator) -> Iterator[ThreadState]:
         """The other threads that this one's contents make out of date."""
-        completed = {other for other in credit.completes if (number, other) not in self._offered}
-        runs = (self._scope.number(each.run_id) for each in reading.transcripts if credit.claimed)
+        completed = {other for other in dedup.completes if (number, other) not in self._offered}
+        runs = (self._scope.number(each.run_id) for each in reading.transcripts if dedup.claimed)
         waiting = {other for run in runs for other in self._waiting[run] if self._states[other].awaits == run}
-        for other in (completed | credit.dispossessed | waiting) - {number}:
+        for other in (completed | dedup.dispossessed | waiting) - {number}:
             if state := self._states.get(other):
                 offers = {*state.completed_by, number} if other in completed else state.completed_by
                 yield replace(state, fingerprint=None, completed_by=tuple(offers))
@@ -260,27 +248,19 @@ class Scan:
                 self._waiting[state.awaits].add(state.thread)
 
 
-def _changes(records: Sequence[Prepared], outcomes: Sequence[Outcome]) -> Iterator[tuple[str, bool]]:
-    """Each run, and whether it or one of the traces that precede it changed."""
-    changed = False
-    for record, outcome in zip(records, outcomes, strict=True):
-        changed |= outcome is Outcome.STORED
-        if isinstance(record, AgentRunBundle):
-            yield record.run.run_id, changed
-            changed = False
-
-
 _DEFAULTS = ScanOptions()
 
 
 class HistoryProgress(Struct, frozen=True):
+    """How far an import of histories has got."""
+
     threads_read: int
     threads_left: int
     runs_stored: int
 
 
 class HistoryImport(Struct, frozen=True):
-    """The summary's `stored` counts the runs that are new or changed."""
+    """The result of importing histories. The summary's `stored` counts the runs that are new or changed."""
 
     files: int
     files_read: int
@@ -288,6 +268,8 @@ class HistoryImport(Struct, frozen=True):
 
 
 class ImportHistories:
+    """Finds the threads under some folders, and imports those that changed."""
+
     def __init__(
         self, files: HistoryFiles, repository: IngestRepository, ingest: Ingest, redactor: Redactor
     ) -> None:
@@ -333,3 +315,33 @@ class ImportHistories:
             files_read=sum(len(thread.files) for thread in scan.read.values()),
             summary=summary,
         )
+
+
+def _preview(listing: Listing) -> RootPreview:
+    files = [file for thread in listing.threads for file in thread.files]
+    dates = [from_micros(file.modified_ns // 1000) for file in files]
+    return RootPreview(
+        source=listing.source,
+        root=_shown(listing.root),
+        exists=listing.exists,
+        files=len(files),
+        bytes=sum(file.size for file in files),
+        oldest=min(dates, default=None),
+        newest=max(dates, default=None),
+        paths=sorted(_shown(file.path) for file in files),
+        problems=[clean_text(f"{skip.location}: {skip.detail}") for skip in listing.problems],
+    )
+
+
+def _shown(path: Path) -> str:
+    return clean_text(str(path))
+
+
+def _changes(records: Sequence[Prepared], outcomes: Sequence[Outcome]) -> Iterator[tuple[str, bool]]:
+    """Each run, and whether it or one of the traces that precede it changed."""
+    changed = False
+    for record, outcome in zip(records, outcomes, strict=True):
+        changed |= outcome is Outcome.STORED
+        if isinstance(record, AgentRunBundle):
+            yield record.run.run_id, changed
+            changed = False

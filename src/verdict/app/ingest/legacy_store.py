@@ -16,7 +16,7 @@ from verdict.domain.redaction import Redactor
 
 
 class LegacyCopy(Struct, frozen=True):
-    """The summary counts traces, judgments, spans and runs. The others count rows by the old store's tables."""
+    """What was copied. The summary counts records, and the other two count rows by the old store's tables."""
 
     summary: ImportSummary
     found: dict[str, int]
@@ -24,6 +24,8 @@ class LegacyCopy(Struct, frozen=True):
 
 
 class CopyLegacyStore:
+    """Copies an older store's records and drift results, redacting them again."""
+
     def __init__(self, ingest: Ingest, monitors: MonitorRepository, redactor: Redactor) -> None:
         self._ingest = ingest
         self._monitors = monitors

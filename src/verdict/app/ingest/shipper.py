@@ -1,4 +1,4 @@
-"""Shipping a spool to a collector. A segment is deleted only when each of its records has been accepted."""
+"""Shipping a spool to a collector. A file is deleted only when each of its records has been accepted."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -28,7 +28,7 @@ _BACKOFF = Backoff(0.5, 30)
 
 
 class Shipper:
-    """`pause` waits for some seconds, and `notify` tells the operator something."""
+    """Uploads a spool's files in batches. `pause` waits for some seconds, and `notify` tells the operator something."""
 
     def __init__(
         self,
@@ -46,13 +46,13 @@ class Shipper:
         self._max_batches = max_batches
         self._pause = pause
         self._notify = notify
-        self._ledger = spool.load_ledger()
+        self._state = spool.load_state()
         self._batch_bytes = _BATCH_BYTES
         self._batches_left = 0
         self.rejected_records = 0
 
     def keep_shipping(self, poll_seconds: float) -> None:
-        """Never returns. A failure is told once, however long it lasts."""
+        """Ships for ever. A failure is reported once, however long it lasts."""
         failures, told = 0, ""
         while True:
             try:
@@ -70,51 +70,51 @@ class Shipper:
                 self._pause(poll_seconds)
 
     def ship(self) -> bool:
-        """One round. Returns whether it ended at `max_batches`, and raises VerdictError if it failed."""
-        ledger, self._batches_left = self._ledger, self._max_batches
+        """Ships what is waiting. Returns whether it stopped at `max_batches`, and raises VerdictError on failure."""
+        state, self._batches_left = self._state, self._max_batches
         try:
             waiting = [each for each in self._spool.segments() if each.state is not SpoolFileState.REJECTED]
-            ledger.cursors = {each.name: _cursor(ledger.cursors, each) for each in waiting}
-            for segment in in_shipping_order(waiting):
+            state.cursors = {each.name: _cursor(state.cursors, each) for each in waiting}
+            for file in in_shipping_order(waiting):
                 with suppress(FileNotFoundError):  # somebody took it away
-                    self._ship_segment(self._spool.seal_if_abandoned(segment))
-            ledger.last_error = None
+                    self._ship_file(self._spool.seal_if_abandoned(file))
+            state.last_error = None
         except (VerdictError, OSError) as error:
-            ledger.last_error = str(error)
-            raise VerdictError(ledger.last_error) from error
+            state.last_error = str(error)
+            raise VerdictError(state.last_error) from error
         finally:
-            self._spool.save_ledger(ledger)
+            self._spool.save_state(state)
         return not self._batches_left
 
-    def _ship_segment(self, segment: SpoolFile) -> None:
-        cursor = self._ledger.cursors[segment.name]
+    def _ship_file(self, file: SpoolFile) -> None:
+        cursor = self._state.cursors[file.name]
         # A batch that had no answer goes again as it was, so that its receipt is found.
-        while stretch := self._spool.read(
-            segment, cursor.settled, cursor.sent - cursor.settled or self._batch_bytes
+        while chunk := self._spool.read(
+            file, cursor.settled, cursor.sent - cursor.settled or self._batch_bytes
         ):
             if not self._batches_left:
                 return
             self._batches_left -= 1
-            self._ship_stretch(segment, cursor, stretch)
-        if segment.state is SpoolFileState.SEALED:
-            self._retire(segment, cursor)
+            self._ship_chunk(file, cursor, chunk)
+        if file.state is SpoolFileState.SEALED:
+            self._retire(file, cursor)
 
-    def _ship_stretch(self, segment: SpoolFile, cursor: SpoolPosition, stretch: SpoolChunk) -> None:
-        cursor.sent = stretch.end
-        self._spool.save_ledger(self._ledger)
-        if stretch.body is None:
-            self._reject(segment, cursor, ["a line is too long to send"])
-        elif stretch.body.strip():
-            batch_id = stable_id(segment.name, cursor.settled, digest(stretch.body))
-            batch = SpoolBatch(batch_id, segment.producer_id, stretch.body)
+    def _ship_chunk(self, file: SpoolFile, cursor: SpoolPosition, chunk: SpoolChunk) -> None:
+        cursor.sent = chunk.end
+        self._spool.save_state(self._state)
+        if chunk.body is None:
+            self._reject(file, cursor, ["a line is too long to send"])
+        elif chunk.body.strip():
+            batch_id = stable_id(file.name, cursor.settled, digest(chunk.body))
+            batch = SpoolBatch(batch_id, file.producer_id, chunk.body)
             try:
-                self._count(segment, cursor, self._send(batch))
+                self._count(file, cursor, self._send(batch))
             except BatchTooLargeError as error:  # a proxy's limit is below the collector's
                 if len(batch.lines()) > 1:
                     self._batch_bytes, cursor.sent = len(batch.body) // 2, cursor.settled
                     return
-                self._reject(segment, cursor, [str(error)])
-        cursor.settled = stretch.end
+                self._reject(file, cursor, [str(error)])
+        cursor.settled = chunk.end
 
     def _send(self, batch: SpoolBatch) -> Receipt:
         for attempt in range(1, self._max_attempts):
@@ -124,48 +124,48 @@ class Shipper:
                 self._pause(min(error.wait_seconds or 0, _BACKOFF.longest) + _BACKOFF.jittered(attempt))
         return self._uploader.send(batch)
 
-    def _count(self, segment: SpoolFile, cursor: SpoolPosition, receipt: Receipt) -> None:
+    def _count(self, file: SpoolFile, cursor: SpoolPosition, receipt: Receipt) -> None:
         causes = [f"{each.detail} ({each.error})" for each in receipt.results if each.status == "rejected"]
-        self._ledger.accepted_records += len(receipt.results) - len(causes)
-        self._ledger.last_receipt_at = utc_now()
+        self._state.accepted_records += len(receipt.results) - len(causes)
+        self._state.last_receipt_at = utc_now()
         if causes:
-            self._reject(segment, cursor, causes)
+            self._reject(file, cursor, causes)
 
-    def _reject(self, segment: SpoolFile, cursor: SpoolPosition, causes: list[str]) -> None:
+    def _reject(self, file: SpoolFile, cursor: SpoolPosition, causes: list[str]) -> None:
         cursor.has_rejects = True
-        self._ledger.rejected_records += len(causes)
+        self._state.rejected_records += len(causes)
         self.rejected_records += len(causes)
-        self._notify(f"Rejected records in {segment.name}: {len(causes)}. The first: {causes[0]}")
+        self._notify(f"Rejected records in {file.name}: {len(causes)}. The first: {causes[0]}")
 
-    def _retire(self, segment: SpoolFile, cursor: SpoolPosition) -> None:
-        if cursor.has_rejects or self._spool.torn_bytes(segment):
-            self._spool.quarantine(segment)
-            self._ledger.quarantined_segments += 1
+    def _retire(self, file: SpoolFile, cursor: SpoolPosition) -> None:
+        if cursor.has_rejects or self._spool.torn_bytes(file):
+            self._spool.quarantine(file)
+            self._state.quarantined_segments += 1
             cause = "has rejected records" if cursor.has_rejects else "ends in half a line"
-            self._notify(f"{segment.name} {cause}. The rest is stored, and the file is kept as .rejected")
+            self._notify(f"{file.name} {cause}. The rest is stored, and the file is kept as .rejected")
         else:
-            self._spool.delete(segment)
-            self._ledger.deleted_segments += 1
-        del self._ledger.cursors[segment.name]
+            self._spool.delete(file)
+            self._state.deleted_segments += 1
+        del self._state.cursors[file.name]
 
 
 def spool_status(spool: Spool) -> SpoolStatus:
-    """Changes nothing, so it is safe beside a shipper."""
-    ledger, segments = spool.load_ledger(), spool.segments()
+    """Reads a spool's status. It changes nothing, so it is safe beside a running shipper."""
+    state, segments = spool.load_state(), spool.segments()
     states = Counter(each.state for each in segments)
     torn = {each: spool.torn_bytes(each) for each in segments}
     pending = sum(
-        max(0, each.size - torn[each] - _cursor(ledger.cursors, each).settled)
+        max(0, each.size - torn[each] - _cursor(state.cursors, each).settled)
         for each in segments
         if each.state is not SpoolFileState.REJECTED
     )
     conditions = {
-        "failing": ledger.last_error,
+        "failing": state.last_error,
         "rejected": states[SpoolFileState.REJECTED],
         "pending": pending,
     }
     return SpoolStatus(
-        **{name: getattr(ledger, name) for name in ShipperCounters.__struct_fields__},
+        **{name: getattr(state, name) for name in ShipperCounters.__struct_fields__},
         status=next((name for name, holds in conditions.items() if holds), "idle"),
         backlog_bytes=sum(each.size for each in segments),
         pending_bytes=pending,
@@ -177,7 +177,7 @@ def spool_status(spool: Spool) -> SpoolStatus:
     )
 
 
-def _cursor(cursors: dict[str, SpoolPosition], segment: SpoolFile) -> SpoolPosition:
-    """A segment that has shrunk, as after a loss of power, starts again."""
-    cursor = cursors.get(segment.name)
-    return cursor if cursor and cursor.sent <= segment.size else SpoolPosition()
+def _cursor(cursors: dict[str, SpoolPosition], file: SpoolFile) -> SpoolPosition:
+    """A file's upload position. A file that has shrunk, as after a loss of power, starts again."""
+    cursor = cursors.get(file.name)
+    return cursor if cursor and cursor.sent <= file.size else SpoolPosition()

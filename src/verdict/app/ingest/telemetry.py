@@ -32,19 +32,19 @@ _MERGE_CHARACTERS = 400_000
 
 
 class SpanBatch(Struct):
-    """Redacted, and ready for one transaction."""
+    """Redacted spans and log records, ready for one transaction."""
 
-    sightings: list[SanitizedSpan] = []
+    spans: list[SanitizedSpan] = []
     # Roots that were read before, and that this batch's tools make into runs.
     roots: list[SanitizedSpan] = []
-    parcels: list[PendingContent] = []
+    pending: list[PendingContent] = []
     # Whole records, skips and notes, which need no merging.
     others: list[ImportItem] = []
     bookmark: Bookmark | None = None
     size: int = 0
 
 
-class _Tally(Struct):
+class _SpanCounts(Struct):
     call_spans: int = 0
     other_spans: int = 0
     log_records: int = 0
@@ -52,6 +52,8 @@ class _Tally(Struct):
 
 
 class TelemetryImport:
+    """Imports spans, merging those that report the same call."""
+
     def __init__(
         self, ingest: Ingest, repository: IngestRepository, clock: Callable[[], datetime] = utc_now
     ) -> None:
@@ -60,7 +62,7 @@ class TelemetryImport:
         self._clock = clock
 
     async def place(self, tenant_id: str | None, reading: str) -> str | None:
-        """The last bookmark of a reading that did not reach its end."""
+        """Where an interrupted import with this bookmark key stopped, if there was one."""
         return await self._repository.bookmark(tenant_id or LOCAL_TENANT, reading)
 
     async def import_all(
@@ -74,44 +76,75 @@ class TelemetryImport:
 
         The source is read and redacted on another thread, so it may block.
         """
-        summary, tally = ImportSummary(), _Tally()
+        summary, counts = ImportSummary(), _SpanCounts()
         batches = batches_of(items, SpanSanitizer(partial(self._ingest.prepare, tenant_id=tenant_id), scope))
         groups = _groups(batches)
         while group := await asyncio.to_thread(next, groups, None):
-            await self._store(group, tenant_id, summary, tally)
+            await self._store(group, tenant_id, summary, counts)
             on_progress(summary)
-        summary.notes += _notes(tally)
+        summary.notes += _notes(counts)
         return summary
 
     async def import_batches(self, batches: Iterable[SpanBatch], tenant_id: str | None) -> ImportSummary:
-        """For batches that were made elsewhere."""
+        """Imports batches that `batches_of` has already made, such as in a worker process."""
         summary = ImportSummary()
         for group in _groups(batches):
-            await self._store(group, tenant_id, summary, _Tally())
+            await self._store(group, tenant_id, summary, _SpanCounts())
         return summary
 
     async def _store(
-        self, group: list[SpanBatch], tenant_id: str | None, summary: ImportSummary, tally: _Tally
+        self, group: list[SpanBatch], tenant_id: str | None, summary: ImportSummary, counts: _SpanCounts
     ) -> None:
         if others := [item for batch in group for item in batch.others]:
             summary.add(await self._ingest.import_all(others, tenant_id))
-        group = [batch for batch in group if batch.sightings or batch.parcels or batch.bookmark]
+        group = [batch for batch in group if batch.spans or batch.pending or batch.bookmark]
         merges = [partial(self._merge, batch) for batch in group]
         written = await self._repository.write_spans(tenant_id or LOCAL_TENANT, merges)
         for batch, changes in zip(group, written, strict=True):
-            _count(batch, changes, summary, tally)
+            _count(batch, changes, summary, counts)
             summary.import_id = self._ingest.import_id
 
-    async def _merge(self, batch: SpanBatch, ledger: SpanTransaction) -> SpanChanges:
-        tree, sightings = await _gather(ledger, [*batch.roots, *batch.sightings], batch.parcels)
-        waiting = await ledger.parcels([node.span for node in tree.changed()])
-        settlement = SpanMerger(tree, sightings, [*waiting, *batch.parcels], self._ingest.prices)
-        settlement.settle_calls(await ledger.traces(settlement.traces_needed()))
-        settlement.settle_runs(await ledger.runs(settlement.runs_needed()))
-        await ledger.save(settlement.changes, self._clock())
+    async def _merge(self, batch: SpanBatch, tx: SpanTransaction) -> SpanChanges:
+        tree, spans = await _gather(tx, [*batch.roots, *batch.spans], batch.pending)
+        waiting = await tx.parcels([node.span for node in tree.changed()])
+        merger = SpanMerger(tree, spans, [*waiting, *batch.pending], self._ingest.prices)
+        merger.merge_calls(await tx.traces(merger.traces_needed()))
+        merger.merge_runs(await tx.runs(merger.runs_needed()))
+        await tx.save(merger.changes, self._clock())
         if batch.bookmark:
-            await ledger.keep(batch.bookmark)
-        return settlement.changes
+            await tx.keep(batch.bookmark)
+        return merger.changes
+
+
+def batches_of(items: Iterable[TelemetryItem], sanitizer: SpanSanitizer) -> Iterator[SpanBatch]:
+    batch, roots = SpanBatch(), _RecentRoots()
+    try:
+        for item in items:
+            _add(batch, item, sanitizer, roots)
+            if batch.bookmark or batch.size >= _MERGE_CHARACTERS:
+                yield batch
+                batch = SpanBatch()
+    except Exception:
+        # What was read before a source broke is still good.
+        yield batch
+        raise
+    yield batch
+
+
+class _RecentRoots:
+    """Keeps the latest plain root spans. Their text is stored only if a tool, maybe in a later batch, makes a run."""
+
+    def __init__(self) -> None:
+        self._by_trace: dict[str | None, SanitizedSpan] = {}
+
+    def see(self, seen: Observation, sanitized: SanitizedSpan) -> list[SanitizedSpan]:
+        """The root that this span needs beside it, if any."""
+        trace = seen.trace_id or seen.head_id
+        if seen.kind is SpanKind.STEP and sanitized.bundle:
+            self._by_trace[trace] = sanitized
+            if len(self._by_trace) > _RECENT_ROOTS:
+                del self._by_trace[next(iter(self._by_trace))]
+        return [self._by_trace.pop(trace)] if seen.kind is SpanKind.TOOL and trace in self._by_trace else []
 
 
 def _groups(batches: Iterable[SpanBatch]) -> Iterator[list[SpanBatch]]:
@@ -131,69 +164,38 @@ def _groups(batches: Iterable[SpanBatch]) -> Iterator[list[SpanBatch]]:
 
 
 async def _gather(
-    ledger: SpanTransaction, sightings: Sequence[SanitizedSpan], parcels: Sequence[PendingContent]
+    tx: SpanTransaction, spans: Sequence[SanitizedSpan], pending: Sequence[PendingContent]
 ) -> tuple[SpanTree, list[SanitizedSpan]]:
-    """The sightings that are not out of date, in a tree with every stored span that they may affect."""
+    """A tree of the new spans and every stored span that they may affect, and those new ones that are not outdated."""
     tree = SpanTree()
-    named = {span for each in sightings for span in (each.node.span, each.node.parent, each.node.head)}
-    tree.recall(await ledger.nodes([span for span in named | {each.span for each in parcels} if span]))
-    current = [each for each in sightings if tree.add(each.node)]
+    named = {span for each in spans for span in (each.node.span, each.node.parent, each.node.head)}
+    tree.recall(await tx.nodes([span for span in named | {each.span for each in pending} if span]))
+    current = [each for each in spans if tree.add(each.node)]
 
     # The call that wraps another may be several plain steps above it.
     while above := tree.unknown_parents() - named:
-        tree.recall(await ledger.nodes(above))
+        tree.recall(await tx.nodes(above))
         named |= above
 
-    # A call's other children tell whether it is a twin or a wrapper.
+    # A call's other children tell whether it is a duplicate or a wrapper.
     unexplored = {each.node.span for each in current} | {node.span for node in tree.of_kind(SpanKind.CALL)}
     explored: set[int] = set()
     while unexplored:
-        tree.recall(await ledger.below(unexplored))
+        tree.recall(await tx.below(unexplored))
         explored |= unexplored
         learned = tree.hand_down()
         roots = tree.roots_of_loose_tools()
-        tree.recall(await ledger.nodes(roots - tree.nodes.keys()))
+        tree.recall(await tx.nodes(roots - tree.nodes.keys()))
         if promoted := tree.promote(roots):
             learned |= promoted | tree.hand_down()
         unexplored = (learned | tree.steps_inside_calls()) - explored
 
-    tree.recall(await ledger.possible_twins([each.node for each in current if each.call]))
-    tree.recall(await ledger.parts_of({node.trace_id for node in tree.nodes.values() if node.trace_id}))
+    tree.recall(await tx.possible_twins([each.node for each in current if each.call]))
+    tree.recall(await tx.parts_of({node.trace_id for node in tree.nodes.values() if node.trace_id}))
     return tree, current
 
 
-def batches_of(items: Iterable[TelemetryItem], spotter: SpanSanitizer) -> Iterator[SpanBatch]:
-    batch, roots = SpanBatch(), _RecentRoots()
-    try:
-        for item in items:
-            _add(batch, item, spotter, roots)
-            if batch.bookmark or batch.size >= _MERGE_CHARACTERS:
-                yield batch
-                batch = SpanBatch()
-    except Exception:
-        # What was read before a source broke is still good.
-        yield batch
-        raise
-    yield batch
-
-
-class _RecentRoots:
-    """A plain root's text is stored only once a tool makes it a run, which may be in a later batch."""
-
-    def __init__(self) -> None:
-        self._by_trace: dict[str | None, SanitizedSpan] = {}
-
-    def see(self, seen: Observation, sighting: SanitizedSpan) -> list[SanitizedSpan]:
-        """The root that this span needs beside it, if any."""
-        trace = seen.trace_id or seen.head_id
-        if seen.kind is SpanKind.STEP and sighting.bundle:
-            self._by_trace[trace] = sighting
-            if len(self._by_trace) > _RECENT_ROOTS:
-                del self._by_trace[next(iter(self._by_trace))]
-        return [self._by_trace.pop(trace)] if seen.kind is SpanKind.TOOL and trace in self._by_trace else []
-
-
-def _add(batch: SpanBatch, item: TelemetryItem, spotter: SpanSanitizer, roots: _RecentRoots) -> None:
+def _add(batch: SpanBatch, item: TelemetryItem, sanitizer: SpanSanitizer, roots: _RecentRoots) -> None:
     batch.size += CHARACTERS_PER_ROW
     if isinstance(item, Bookmark):
         batch.bookmark = item
@@ -203,33 +205,33 @@ def _add(batch: SpanBatch, item: TelemetryItem, spotter: SpanSanitizer, roots: _
     else:
         try:
             if isinstance(item, Observation):
-                batch.sightings.append(sighting := spotter.sighting(item))
-                batch.roots += roots.see(item, sighting)
+                batch.spans.append(sanitized := sanitizer.sighting(item))
+                batch.roots += roots.see(item, sanitized)
                 batch.size += record_size(item.call) if item.call else 0
             else:
-                batch.parcels.append(spotter.parcel(item))
+                batch.pending.append(sanitizer.parcel(item))
                 batch.size += record_size(item.content)
         except InputError as error:
             batch.others.append(Skip(item.location, "invalid_record", str(error)))
 
 
-def _count(batch: SpanBatch, changes: SpanChanges, summary: ImportSummary, tally: _Tally) -> None:
+def _count(batch: SpanBatch, changes: SpanChanges, summary: ImportSummary, counts: _SpanCounts) -> None:
     # A span that links two stored traces shows that they were one call.
     stored = max(changes.new_calls - len(changes.dropped_traces), -summary.stored)
     repeated = changes.repeated_calls
     reasons = {Outcome.ALREADY_STORED.value: repeated} if repeated else {}
     summary.add(ImportSummary(stored + repeated, stored, repeated, reasons))
-    call_spans = sum(each.call is not None for each in batch.sightings)
-    tally.calls += stored + repeated
-    tally.call_spans += call_spans
-    tally.other_spans += len(batch.sightings) - call_spans
-    tally.log_records += len(batch.parcels)
+    call_spans = sum(each.call is not None for each in batch.spans)
+    counts.calls += stored + repeated
+    counts.call_spans += call_spans
+    counts.other_spans += len(batch.spans) - call_spans
+    counts.log_records += len(batch.pending)
 
 
-def _notes(tally: _Tally) -> Iterator[str]:
-    if (twins := tally.call_spans - tally.calls) > 0:
-        yield f"Spans that repeat a call, and were merged into it: {twins:,}"
-    if tally.other_spans:
-        yield f"Spans that are not model calls, used only for agent runs and sessions: {tally.other_spans:,}"
-    if tally.log_records:
-        yield f"Log records, whose text joins the calls of their spans: {tally.log_records:,}"
+def _notes(counts: _SpanCounts) -> Iterator[str]:
+    if (duplicates := counts.call_spans - counts.calls) > 0:
+        yield f"Spans that repeat a call, and were merged into it: {duplicates:,}"
+    if counts.other_spans:
+        yield f"Spans that are not model calls, used only for agent runs and sessions: {counts.other_spans:,}"
+    if counts.log_records:
+        yield f"Log records, whose text joins the calls of their spans: {counts.log_records:,}"

@@ -32,12 +32,14 @@ Deliver = Callable[[list[Assessment]], Awaitable[None]]
 
 
 class Stop(Struct, frozen=True):
+    """Why a run ends."""
+
     status: RunStatus
     reason: str
 
 
 def estimate(judge: BaseJudge, prices: Prices, groups: Sequence[tuple[Sequence[Case], int]]) -> Estimate:
-    """Each group is some cases, and the number of cases that they stand for."""
+    """Estimates calls, tokens and cost. Each group is a sample of cases, and how many cases it represents."""
     dimensions = len(judge._scored(None))
     calls = [
         (total / len(cases), likely_call(provider, request, dimensions), dearest_call(provider, request))
@@ -58,7 +60,7 @@ def estimate(judge: BaseJudge, prices: Prices, groups: Sequence[tuple[Sequence[C
 
 
 class Caller:
-    """Serves one run. Once it has a reason to `stop`, it starts no more calls."""
+    """Makes one run's judge calls on a pool of threads. Once `stop` is set, it starts no more."""
 
     def __init__(self, judge: BaseJudge, prices: Prices, limits: RunLimits) -> None:
         self.stop: Stop | None = None
@@ -73,7 +75,7 @@ class Caller:
         self.has_succeeded = False
 
     async def call_all(self, jobs: AsyncIterator[CallJob], deliver: Deliver) -> None:
-        """Delivers results as they come, in any order. What is paid for is delivered even after a cancellation."""
+        """Judges every case and delivers results as they come. What is paid for is delivered even if cancelled."""
         threads = ThreadPoolExecutor(self._limits.concurrency, thread_name_prefix="verdict-judge")
         loop = asyncio.get_running_loop()
         try:
@@ -96,7 +98,7 @@ class Caller:
     async def call_in_order(
         self, cases: Sequence[Case], deliver: Deliver | None = None
     ) -> list[Assessment | None]:
-        """For cases that are not traces. None marks one that the run stopped before."""
+        """Judges cases that are not stored traces. A result is None if the run stopped before it."""
         results: dict[str, Assessment] = {}
 
         async def jobs() -> AsyncIterator[CallJob]:
@@ -112,7 +114,7 @@ class Caller:
         return [results.get(str(number)) for number in range(len(cases))]
 
     async def _make_room(self, case: Case, deliver: Deliver) -> float | None:
-        """Waits until a call may start, and gives the money set aside for it. None: the run must stop."""
+        """Waits until a call may start. Returns the money reserved for it, or None if the run must stop."""
         while not self.stop:
             # With a budget, one call goes first to show what calls really cost.
             width = 1 if self._budget and not self._budget.is_tested else self._limits.concurrency

@@ -45,19 +45,28 @@ class Assessment(Struct, frozen=True):
 
 
 class BaseJudge(ABC):
-    """Applications use this class too, so what only this package needs has an underscore."""
+    """What a single judge and an ensemble share.
+
+    This is public API, so the methods that only Verdict's own pipeline calls have an underscore.
+    """
 
     rubric: Rubric
 
     def judge(self, *, query: str, response: str, context: str | None = None, trace_id: str = "") -> Judgment:
-        """A provider's error propagates. With no dimension left to score, it raises ValueError before any call."""
+        """Scores one response.
+
+        A provider's error propagates. With no dimension left to score, it raises ValueError before any call.
+        """
         assessment = self._assess(Case(query, response, context), trace_id)
         if assessment.failure:
             raise assessment.failure
         return assessment.judgment
 
     def _under_one_identity(self, case: Case) -> Case:
-        """A judge that skips dimensions is another evaluator when given context, so a series gives it none."""
+        """The case in a form that keeps a run under one evaluator.
+
+        A judge that skips dimensions without context would become another evaluator with it, so it is given none.
+        """
         return case.without_context() if self._scored(case.context) != self._scored(None) else case
 
     @abstractmethod
@@ -68,7 +77,7 @@ class BaseJudge(ABC):
 
     @abstractmethod
     def _obstacle(self) -> str | None:
-        """What would stop the first call."""
+        """Why no call can be made, such as a missing key, or None."""
 
     @abstractmethod
     def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
@@ -161,7 +170,7 @@ class Judge(BaseJudge):
 
 
 class JudgeEnsemble(BaseJudge):
-    """A verdict needs more than half of the judges, and is otherwise UNCLEAR. If one judge fails, all do."""
+    """Several judges that vote. Without a majority the verdict is UNCLEAR, and if one judge fails, all do."""
 
     def __init__(self, judges: Iterable[BaseJudge]) -> None:
         self.judges = list(judges)

@@ -24,13 +24,15 @@ from verdict.domain.values import Verdict, checked_id, is_id, utc_now
 
 
 class QueueItem(Struct, frozen=True):
-    """The judge's verdict is left out, since seeing it would sway the label."""
+    """A trace to label. The judge's verdict is left out, since seeing it would sway the label."""
 
     trace_id: str
     case: Case
 
 
 class LabelQueue(Struct, frozen=True):
+    """The next traces to label, and the questions to answer about them."""
+
     evaluator: Evaluator
     dimensions: tuple[str, ...]
     items: list[QueueItem]
@@ -38,7 +40,7 @@ class LabelQueue(Struct, frozen=True):
     questions: dict[str, str] = {}
 
 
-class _Known(Struct, frozen=True):
+class _Evaluators(Struct, frozen=True):
     """A tenant's evaluators. `named` is the one that labels are for, unless they name their own."""
 
     evaluators: Sequence[Evaluator]
@@ -46,6 +48,7 @@ class _Known(Struct, frozen=True):
     named: Evaluator | None
 
     def asker_of(self, label: Label) -> Evaluator:
+        """The evaluator whose question the label answers."""
         own, name = label.evaluator_fingerprint, label.dimension
         named = find_evaluator(self.evaluators, own) if own else self.named
         among = [named] if named else self.evaluators
@@ -60,6 +63,8 @@ class _Known(Struct, frozen=True):
 
 
 class Labelling:
+    """Picks traces for people to label, and checks and stores their labels."""
+
     def __init__(self, scores: ScoreRepository, traces: TraceRepository, redactor: Redactor) -> None:
         self._scores = scores
         self._traces = traces
@@ -91,13 +96,13 @@ class Labelling:
         note: str | None = None,
         evaluator: str | None = None,
     ) -> None:
-        """Replaces this person's earlier answers to these questions, and their note if one is given.
+        """Stores one person's labels on any trace, replacing their earlier ones, and their note if one is given.
 
-        Any trace can be labelled. `evaluator` is needed where evaluators word a dimension differently.
+        `evaluator` is needed where evaluators word a dimension differently.
         """
         known, now = await self._known(tenant_id, evaluator), utc_now()
         labels = [
-            self._admitted(Label(trace_id, name, verdict, labelled_by, note or "", now), known)
+            self._sanitized(Label(trace_id, name, verdict, labelled_by, note or "", now), known)
             for name, verdict in verdicts.items()
         ]
         if not labels:
@@ -113,9 +118,9 @@ class Labelling:
         random: bool = False,
         evaluator: str | None = None,
     ) -> ImportSummary:
-        """Each item is a row's location and labels. `random` vouches that its traces were picked at random."""
+        """Stores labels from a file's rows. `random` says that their traces were picked at random."""
         known, summary = await self._known(tenant_id, evaluator), ImportSummary()
-        rows = await asyncio.to_thread(lambda: [self._admitted_row(item, known) for item in items])
+        rows = await asyncio.to_thread(lambda: [self._sanitized_row(item, known) for item in items])
         labels = [label for row in rows if not isinstance(row, Skip) for label in row[1]]
         unknown = await self._scores.save_labels(tenant_id, labels, drawn=random)
         for row in rows:
@@ -154,25 +159,25 @@ class Labelling:
         """What can be labelled: the dimensions that some evaluator scores."""
         return _dimensions((await self._known(tenant_id, None)).evaluators)
 
-    async def _known(self, tenant_id: str, evaluator: str | None) -> _Known:
+    async def _known(self, tenant_id: str, evaluator: str | None) -> _Evaluators:
         evaluators = await self._scores.evaluators(tenant_id)
         if not evaluators:
             raise InputError("Labels measure a judge, and nothing is judged yet. Run verdict pipeline first")
         named = find_evaluator(evaluators, evaluator) if evaluator else None
-        return _Known(evaluators, await self._scores.questions(tenant_id), named)
+        return _Evaluators(evaluators, await self._scores.questions(tenant_id), named)
 
-    def _admitted_row(
-        self, item: tuple[str, list[Label]] | Skip, known: _Known
+    def _sanitized_row(
+        self, item: tuple[str, list[Label]] | Skip, known: _Evaluators
     ) -> tuple[str, list[Label]] | Skip:
         if isinstance(item, Skip):
             return item
         location, labels = item
         try:
-            return location, [self._admitted(label, known) for label in labels]
+            return location, [self._sanitized(label, known) for label in labels]
         except InputError as error:
             return Skip(location, "invalid_label", str(error))
 
-    def _admitted(self, label: Label, known: _Known) -> Label:
+    def _sanitized(self, label: Label, known: _Evaluators) -> Label:
         checked_id("trace_id", label.trace_id)
         if label.verdict not in tuple(Verdict):
             raise InputError(f"A label is one of {', '.join(Verdict)}")

@@ -1,4 +1,4 @@
-"""The pipeline: plan a sample, test the judge, then judge the sample. A run picks up where the last one stopped."""
+"""The pipeline: assign clusters, plan a sample, test the judge, then judge. A run resumes where the last stopped."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -51,6 +51,15 @@ from verdict.domain.scores.planning import (
 from verdict.domain.traces.filters import where
 from verdict.domain.values import stable_id, utc_now
 
+_TRACES_MEASURED = 200
+_NEVER = 2**31 - 1
+
+_HEARTBEAT_SECONDS = LEASE.total_seconds() / 10
+_POLL_SECONDS = 0.25
+_REASON_CHARACTERS = 600
+# A judge that rejects this many traces, and answers none, is itself at fault.
+_REJECTIONS_OF_ALL = 5
+
 
 def evaluate_judge_health(
     judge: BaseJudge,
@@ -62,11 +71,11 @@ def evaluate_judge_health(
 ) -> EvaluatorHealthRecord:
     """Judges the examples one at a time. A provider's errors are counted, not raised."""
     assessments = [judge._assess(case) for case in example_cases(judge, examples)]
-    return health_from(judge, examples, assessments, set_name, minimum_examples, agreement_threshold)
+    return _health_from(judge, examples, assessments, set_name, minimum_examples, agreement_threshold)
 
 
 def example_cases(judge: BaseJudge, examples: Sequence[SentinelExample]) -> list[Case]:
-    """Refuses, before anything is paid for, a label that the judge could never match."""
+    """Sentinel examples as cases. A label that the judge could never match is refused before any call."""
     scored = [dimension.name for dimension in judge._scored(None)]
     for example in examples:
         if unknown := example.labels.keys() - scored:
@@ -77,29 +86,10 @@ def example_cases(judge: BaseJudge, examples: Sequence[SentinelExample]) -> list
     return [judge._under_one_identity(Case(each.query, each.response, each.context)) for each in examples]
 
 
-def health_from(
-    judge: BaseJudge,
-    examples: Sequence[SentinelExample],
-    assessments: Sequence[Assessment | None],
-    set_name: str,
-    minimum_examples: int,
-    agreement_threshold: float,
-) -> EvaluatorHealthRecord:
-    """A call that failed, was never made, or gave no readable verdict is an execution error."""
-    judgments = [each.judgment if each and not each.problem else None for each in assessments]
-    return health_of(
-        list(zip(examples, judgments, strict=True)),
-        evaluator_fingerprint=judge.evaluator_identity()["evaluator_fingerprint"],
-        set_name=set_name,
-        minimum_examples=minimum_examples,
-        agreement_threshold=agreement_threshold,
-    )
-
-
 def calibration_from(
     judge: BaseJudge, examples: Sequence[SentinelExample], assessments: Sequence[Assessment | None]
 ) -> Calibration:
-    """An example's ID stands where a trace's would."""
+    """A judge's agreement with sentinel examples, whose IDs take the place of trace IDs."""
     labelled, reasoning = [], {}
     for unit, (example, assessment) in enumerate(zip(examples, assessments, strict=True)):
         scores = {score.name: score for score in assessment.judgment.dimensions} if assessment else {}
@@ -111,12 +101,8 @@ def calibration_from(
     return calibrate(as_evaluator(judge.evaluator_identity()), labelled, reasoning)
 
 
-_TRACES_MEASURED = 200
-_NEVER = 2**31 - 1
-
-
 class JudgeSetup(Struct, frozen=True):
-    """The parts that a configuration's judge and sentinel settings name."""
+    """The judge, prices and sentinel set that a `PipelineConfig` describes."""
 
     judge: BaseJudge
     prices: Prices
@@ -125,21 +111,25 @@ class JudgeSetup(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """The traces that a run will judge, in order, and what that will cost."""
+
     trace_ids: list[str]
     preview: RunPreview
 
 
 class Planner:
+    """Chooses the traces of a run and estimates its cost. It calls no judge and writes nothing."""
+
     def __init__(self, scores: ScoreRepository, traces: TraceRepository, awaited: AwaitedTraces) -> None:
         self._scores = scores
         self._traces = traces
         self._awaited = awaited
 
     async def plan(
-        self, tenant_id: str, config: PipelineConfig, bench: JudgeSetup, only: Sequence[str] | None = None
+        self, tenant_id: str, config: PipelineConfig, setup: JudgeSetup, only: Sequence[str] | None = None
     ) -> Plan:
-        """First what a monitor waits for, then the uniform sample, then top-ups. `only` replaces that choice."""
-        evaluator = as_evaluator(bench.judge.evaluator_identity())
+        """Picks what a monitor waits for, then the uniform sample, then top-ups. `only` replaces that choice."""
+        evaluator = as_evaluator(setup.judge.evaluator_identity())
         sampling, limit = config.sampling, config.limits.limit
         whose, rate = (tenant_id, evaluator.fingerprint), sampling.sample_rate
         most_errors = _NEVER if config.retry_rejected else MOST_REJECTIONS
@@ -157,8 +147,8 @@ class Planner:
             trace_ids = list(filter(set(waiting).__contains__, only))
 
         measured = await self._cases(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
-        cases = list(map(bench.judge._under_one_identity, measured))
-        sentinels = example_cases(bench.judge, bench.sentinel_examples)
+        cases = list(map(setup.judge._under_one_identity, measured))
+        sentinels = example_cases(setup.judge, setup.sentinel_examples)
         groups = (cases, len(trace_ids)), (sentinels, len(sentinels))
         preview = RunPreview(
             evaluator=evaluator,
@@ -170,13 +160,13 @@ class Planner:
             over_limit=max(0, backlog.pending + len(top_ups) - len(trace_ids)),
             sentinel_examples=len(sentinels),
             thin_strata=thin,
-            estimate=await asyncio.to_thread(estimate, bench.judge, bench.prices, groups),
-            obstacle=bench.judge._obstacle(),
+            estimate=await asyncio.to_thread(estimate, setup.judge, setup.prices, groups),
+            obstacle=setup.judge._obstacle(),
         )
         return Plan(trace_ids, preview)
 
     async def _cases(self, tenant_id: str, trace_ids: list[str]) -> list[Case]:
-        """Of a long history, a judge is sent only the two ends, so no more is held."""
+        """The traces as cases, with long histories already cut to what a judge is sent, to save memory."""
         cases = []
         if trace_ids:
             async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *trace_ids)):
@@ -187,7 +177,10 @@ class Planner:
         return cases
 
     async def _top_ups(self, tenant_id: str, sampling: Sampling) -> tuple[list[str], list[ThinStratum]]:
-        """A stratum's first traces by position are a random sample of it, which starts with its uniform ones."""
+        """The traces that small clusters need beyond the uniform sample, and the clusters that stay too small.
+
+        A cluster's first traces by sample position are a random sample of it, which starts with its uniform ones.
+        """
         newest = (await self._traces.page(tenant_id, sampling.scope(), 1, None)).items
         if sampling.strategy == "uniform" or not newest:
             return [], []
@@ -206,14 +199,9 @@ class Planner:
         return extras, thin
 
 
-_HEARTBEAT_SECONDS = LEASE.total_seconds() / 10
-_POLL_SECONDS = 0.25
-_REASON_CHARACTERS = 600
-# A judge that rejects this many traces, and answers none, is itself at fault.
-_REJECTIONS_OF_ALL = 5
-
-
 class JudgingPorts(Struct, frozen=True):
+    """What a judge run reads from and writes to."""
+
     scores: ScoreRepository
     traces: TraceRepository
     ingest: Ingest
@@ -223,22 +211,24 @@ class JudgingPorts(Struct, frozen=True):
 
 
 class Judging:
+    """One run of a judge over a plan: it tests the judge, claims traces, and stores each result as it comes."""
+
     def __init__(
         self,
         ports: JudgingPorts,
         tenant_id: str,
         config: PipelineConfig,
-        bench: JudgeSetup,
+        setup: JudgeSetup,
         plan: Plan,
         on_progress: Callable[[str], None],
     ) -> None:
         self._ports = ports
         self._tenant_id = tenant_id
         self._config = config
-        self._bench = bench
+        self._setup = setup
         self._plan = plan
         self._on_progress = on_progress
-        self._caller = Caller(bench.judge, bench.prices, config.limits)
+        self._caller = Caller(setup.judge, setup.prices, config.limits)
         # Rejections wait here until it is known whether the judge rejects everything.
         self._rejections: list[Assessment] = []
         self.health: EvaluatorHealthRecord | None = None
@@ -268,13 +258,13 @@ class Judging:
         settings = self._config.sentinel
         if not settings:
             return None
-        judge, examples = self._bench.judge, self._bench.sentinel_examples
+        judge, examples = self._setup.judge, self._setup.sentinel_examples
         self._on_progress("testing the judge on its sentinel set")
         results = await self._caller.call_in_order(example_cases(judge, examples), self._record_calls)
         if self._caller.stop and self._caller.stop.status == RunStatus.BUDGET_REACHED:
             return self._caller.stop
-        name = self._ports.redactor.text(self._bench.sentinel_name)
-        self.health = health_from(
+        name = self._ports.redactor.text(self._setup.sentinel_name)
+        self.health = _health_from(
             judge, examples, results, name, settings.minimum_examples, settings.agreement_threshold
         )
         await self._ports.scores.add_health(self._tenant_id, self.health)
@@ -287,7 +277,7 @@ class Judging:
 
     async def _judge_traces(self) -> Stop:
         await self._ports.scores.save_rubric(
-            self._tenant_id, self.run.evaluator_fingerprint, self._bench.judge.rubric
+            self._tenant_id, self.run.evaluator_fingerprint, self._setup.judge.rubric
         )
         await self._ports.scores.adopt_sample_rate(self._tenant_id, self.run)
         waiting = self._plan.trace_ids
@@ -313,7 +303,7 @@ class Judging:
             self.run.judged_elsewhere += len(wanted) - len(mine) - len(theirs)
             traces = await self._ports.traces.by_id(self._tenant_id, mine)
             for trace_id in filter(traces.__contains__, mine):
-                yield trace_id, self._bench.judge._under_one_identity(case_of(traces[trace_id]))
+                yield trace_id, self._setup.judge._under_one_identity(case_of(traces[trace_id]))
 
     async def _deliver(self, assessments: list[Assessment]) -> None:
         settled: list[Assessment] = []
@@ -374,7 +364,7 @@ class Judging:
 
 
 class PipelineResult(Struct, frozen=True):
-    """Without a judge, `preview` and `run` are None. So is `clusters` if no version was used."""
+    """What a pipeline run did. Without a judge `preview` and `run` are None, as is `clusters` if unused."""
 
     preview: RunPreview | None = None
     run: JudgeRun | None = None
@@ -383,16 +373,18 @@ class PipelineResult(Struct, frozen=True):
 
 
 class Pipeline:
+    """Previews and runs the pipeline for one configuration."""
+
     def __init__(
         self,
         config: PipelineConfig,
-        bench: JudgeSetup | None,
+        setup: JudgeSetup | None,
         planner: Planner,
         ports: JudgingPorts,
         projection: Projection,
     ) -> None:
         self._config = config
-        self._bench = bench
+        self._setup = setup
         self._planner = planner
         self._ports = ports
         self._projection = projection
@@ -404,7 +396,7 @@ class Pipeline:
 
     async def plan(self, tenant_id: str) -> Plan | None:
         """The preview, with the traces that it priced."""
-        return await self._planner.plan(tenant_id, self._config, self._bench) if self._bench else None
+        return await self._planner.plan(tenant_id, self._config, self._setup) if self._setup else None
 
     async def run(
         self,
@@ -413,16 +405,17 @@ class Pipeline:
         on_preview: Callable[[RunPreview], None] = lambda preview: None,
         only: Sequence[str] | None = None,
     ) -> PipelineResult:
-        """A judge that fails, or is unhealthy, is told by `run.status`. Cancelling keeps what was paid for.
+        """Assigns clusters and judges a sample. Cancelling keeps what was paid for.
 
-        With `only`, it judges those traces of an earlier plan that are still waiting, and no others.
+        A failing or unhealthy judge is reported in `run.status`, not raised. With `only`, it judges those traces of
+        an earlier plan that are still waiting, and no others.
         """
         clusters = await self._prepare_clusters(tenant_id, on_progress)
-        if not self._bench:
+        if not self._setup:
             return PipelineResult(clusters=clusters)
-        plan = await self._planner.plan(tenant_id, self._config, self._bench, only)
+        plan = await self._planner.plan(tenant_id, self._config, self._setup, only)
         on_preview(plan.preview)
-        judging = Judging(self._ports, tenant_id, self._config, self._bench, plan, on_progress)
+        judging = Judging(self._ports, tenant_id, self._config, self._setup, plan, on_progress)
         await judging.carry_out()
         return PipelineResult(plan.preview, judging.run, judging.health, clusters)
 
@@ -433,3 +426,22 @@ class Pipeline:
             case "auto":
                 return await self._projection.catch_up(tenant_id, on_progress)
         return None
+
+
+def _health_from(
+    judge: BaseJudge,
+    examples: Sequence[SentinelExample],
+    assessments: Sequence[Assessment | None],
+    set_name: str,
+    minimum_examples: int,
+    agreement_threshold: float,
+) -> EvaluatorHealthRecord:
+    """A judge's health. A call that failed, was never made or gave no readable verdict counts as an error."""
+    judgments = [each.judgment if each and not each.problem else None for each in assessments]
+    return health_of(
+        list(zip(examples, judgments, strict=True)),
+        evaluator_fingerprint=judge.evaluator_identity()["evaluator_fingerprint"],
+        set_name=set_name,
+        minimum_examples=minimum_examples,
+        agreement_threshold=agreement_threshold,
+    )

@@ -25,26 +25,22 @@ from verdict.domain.values import is_id, utc_now
 
 
 class EvaluationResults:
-    """An `evaluator` is a name, a fingerprint or the start of one."""
+    """Reads pass rates, calibration and judge runs. An `evaluator` is a name, a fingerprint or its start."""
 
-    def __init__(
-        self,
-        scores: ScoreRepository,
-        clusters: ClusterRepository,
-    ) -> None:
+    def __init__(self, scores: ScoreRepository, clusters: ClusterRepository) -> None:
         self._scores = scores
         self._clusters = clusters
 
     async def pass_rates(
         self, tenant_id: str, evaluator: str | None = None, where: str = "", *, by_cluster: bool = False
     ) -> list[EvaluatorRates]:
-        """Of every evaluator unless one is named, and never of two together."""
+        """The pass rates of each evaluator, or of the one that is named."""
         known = await self._scores.evaluators(tenant_id)
         chosen = [find_evaluator(known, evaluator)] if evaluator else known
         return [await self._rates_of(tenant_id, each, where, by_cluster) for each in chosen]
 
     async def calibration(self, tenant_id: str, evaluator: str | None = None, where: str = "") -> Calibration:
-        """Every label counts here, however its trace was chosen."""
+        """An evaluator's agreement with every label, whether or not its trace was drawn at random."""
         chosen = choose_evaluator(await self._scores.evaluators(tenant_id), evaluator)
         labelled = await self.labelled(tenant_id, chosen.fingerprint, where)
         disputed = {each.label.trace_id for name in chosen.dimensions for each in disagreeing(labelled, name)}
@@ -65,13 +61,13 @@ class EvaluationResults:
     async def health(
         self, tenant_id: str, fingerprint: str | None = None, limit: int = PAGE_SIZE
     ) -> list[EvaluatorHealthRecord]:
-        """Newest first. It includes judges that their sentinel set kept from judging anything."""
+        """Sentinel results, newest first. They include judges that failed the test and judged nothing."""
         if fingerprint and not is_id(fingerprint):
             return []
         return await self._scores.health(tenant_id, fingerprint, checked_page_size(limit))
 
     async def runs(self, tenant_id: str, limit: int = PAGE_SIZE) -> list[JudgeRun]:
-        """Newest first. A running one shows its progress, in whichever process it is."""
+        """Judge runs, newest first. A running one shows its progress, whichever process runs it."""
         return await self._scores.recent_runs(tenant_id, checked_page_size(limit), utc_now())
 
     async def _rates_of(
@@ -110,14 +106,14 @@ class EvaluationResults:
 
 def _rates(
     evaluator: Evaluator,
-    tallies: dict[tuple[str | None, str], ScoreCounts],
+    counts: dict[tuple[str | None, str], ScoreCounts],
     cluster_id: str | None,
     labelled: Sequence[LabelledVerdict],
 ) -> list[PassRate]:
     return [
         pass_rate(
             name,
-            tallies.get((cluster_id, name), ScoreCounts()),
+            counts.get((cluster_id, name), ScoreCounts()),
             [each for each in labelled if each.label.dimension == name],
         )
         for name in evaluator.dimensions

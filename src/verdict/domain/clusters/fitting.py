@@ -35,7 +35,7 @@ from verdict.domain.clusters.model import (
     Limits,
 )
 from verdict.domain.ports.embedder import Vectors
-from verdict.domain.traces.filters import query_words
+from verdict.domain.traces.search import query_words
 from verdict.domain.values import stable_id
 
 _NEIGHBOURS = 6

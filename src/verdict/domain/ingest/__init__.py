@@ -1,1 +1,1 @@
-"""What enters a store, and the rules that it passes on the way."""
+"""The records that enter a store, and how they are sanitized and merged on the way."""

@@ -8,11 +8,10 @@ from msgspec import Struct
 from verdict.domain.errors import InputError
 from verdict.domain.values import stable_id
 
-# Each names a module of `adapters/importers/telemetry/vendors`. A record goes to the first that recognises it.
+# In order: a record goes to the first that recognises it.
 VENDORS = ("langfuse", "langsmith", "datadog", "phoenix", "opik", "mlflow")
 
 FILE_FORMATS = ("auto", "otlp", *VENDORS, "voice", "verdict", "table")
-
 
 DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first", "year-first"]
@@ -21,7 +20,10 @@ UTF_8 = "utf-8-sig"
 
 
 class TableOptions(Struct, frozen=True):
-    """`columns` maps a field to a column, or to "" to leave it out. `scores` maps a dimension to a column."""
+    """How to read a table. `columns` maps a field to a column, or to "" to leave it out.
+
+    `scores` maps a dimension to a column.
+    """
 
     columns: dict[str, str] = {}
     scores: dict[str, str] = {}
@@ -33,7 +35,7 @@ class TableOptions(Struct, frozen=True):
 
 
 class VendorQuery(Struct, frozen=True, kw_only=True):
-    """Calls that started from `start` up to, but not including, `end`."""
+    """What to read from a vendor's API: the calls that started from `start` up to, but not including, `end`."""
 
     vendor: str
     base_url: str
@@ -48,7 +50,7 @@ class VendorQuery(Struct, frozen=True, kw_only=True):
             raise InputError("--from must be earlier than --to")
 
     def reading(self, scope: str, account: str) -> str:
-        """Equal for two runs of which one may resume the other."""
+        """The key of this query's bookmark. Two imports with the same key can resume each other."""
         return stable_id(
             scope, account, self.vendor, self.base_url, self.project, self.start, self.end, self.page_size
         )

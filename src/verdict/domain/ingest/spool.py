@@ -12,20 +12,30 @@ from verdict.domain.errors import InputError, VerdictError
 
 MAX_RECORD_BYTES = 16 * 2**20
 MAX_SPOOL_BYTES = 128 * 2**20
-# Only a sealed segment can be deleted, so small ones let many processes share a spool without filling it.
+# Only a sealed file can be deleted, so small ones let many processes share a spool without filling it.
 SEAL_AT_BYTES = 2**20
+
+INGEST_PATH = "/v1/ingest"
+BATCH_HEADER = "X-Verdict-Batch-Id"
+PRODUCER_HEADER = "X-Verdict-Producer-Id"
+
+MAX_BATCH_BYTES = 32 * 2**20
+MAX_BATCH_LINES = 500
+RECEIPT_LIFETIME = timedelta(days=30)
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 
 
 class SpoolFullError(VerdictError):
-    pass
+    """The spool has reached its size limit."""
 
 
 class SpoolWriteError(VerdictError):
-    pass
+    """A record could not be written to the spool."""
 
 
 class SpoolFileState(StrEnum):
-    """The values are the files' suffixes."""
+    """Whether a file is still written to, complete, or set aside. The values are the files' suffixes."""
 
     OPEN = "open"
     SEALED = "jsonl"
@@ -33,6 +43,8 @@ class SpoolFileState(StrEnum):
 
 
 class SpoolFile(Struct, frozen=True):
+    """One file of a spool, which one producer appends records to. The spool's status calls it a segment."""
+
     producer_id: str
     number: int
     state: SpoolFileState = SpoolFileState.OPEN
@@ -41,19 +53,19 @@ class SpoolFile(Struct, frozen=True):
 
     @property
     def name(self) -> str:
-        """What stays the same while its state changes."""
+        """The file's name without the suffix, which changes with its state."""
         return f"verdict-agent-{self.producer_id}-{self.number:06}"
 
 
 class SpoolChunk(Struct, frozen=True):
-    """Whole lines of a segment, up to the byte `end`. `body` is None for one line that is too long to send."""
+    """Whole lines of a file, up to the byte `end`. `body` is None for one line that is too long to send."""
 
     end: int
     body: bytes | None
 
 
 class SpoolPosition(Struct):
-    """How far a segment has receipts. `sent` is ahead of `settled` while a batch awaits its own."""
+    """How far a file has been uploaded, in bytes. `sent` is ahead of `settled` while a receipt is awaited."""
 
     settled: int = 0
     sent: int = 0
@@ -72,12 +84,17 @@ class ShipperCounters(Struct, rename="camel"):
 
 
 class ShipperState(ShipperCounters):
-    """Losing it costs only time: what is sent again is not stored again."""
+    """How far each spool file has been uploaded.
+
+    Safe to delete: the collector ignores records that it already has.
+    """
 
     cursors: dict[str, SpoolPosition] = {}
 
 
 class SpoolStatus(ShipperCounters, kw_only=True):
+    """What is in a spool, and how shipping it is going."""
+
     status: str
     backlog_bytes: int
     pending_bytes: int
@@ -88,34 +105,25 @@ class SpoolStatus(ShipperCounters, kw_only=True):
     last_append_at: datetime | None
 
 
-def in_shipping_order(segments: list[SpoolFile]) -> list[SpoolFile]:
-    """Each producer's in the order written, with the producers taking turns."""
+def in_shipping_order(files: list[SpoolFile]) -> list[SpoolFile]:
+    """Each producer's files in the order written, with the producers taking turns."""
     first: dict[str, int] = {}
-    for segment in segments:
-        first[segment.producer_id] = min(segment.number, first.get(segment.producer_id, segment.number))
-    return sorted(segments, key=lambda each: (each.number - first[each.producer_id], each.producer_id))
-
-
-INGEST_PATH = "/v1/ingest"
-BATCH_HEADER = "X-Verdict-Batch-Id"
-PRODUCER_HEADER = "X-Verdict-Producer-Id"
-
-MAX_BATCH_BYTES = 32 * 2**20
-MAX_BATCH_LINES = 500
-RECEIPT_LIFETIME = timedelta(days=30)
-
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
+    for file in files:
+        first[file.producer_id] = min(file.number, first.get(file.producer_id, file.number))
+    return sorted(files, key=lambda each: (each.number - first[each.producer_id], each.producer_id))
 
 
 class BatchTooLargeError(InputError):
-    pass
+    """A batch has more lines or bytes than the collector takes."""
 
 
 class BatchConflictError(InputError):
-    pass
+    """A batch ID was used again for different records."""
 
 
 class SpoolBatch(Struct, frozen=True):
+    """Lines of a spool file that are uploaded in one request."""
+
     batch_id: str
     producer_id: str
     body: bytes
@@ -128,12 +136,11 @@ class SpoolBatch(Struct, frozen=True):
             raise BatchTooLargeError(f"A batch may have at most {MAX_BATCH_LINES} lines")
 
     def lines(self) -> list[bytes]:
-        """One for each record."""
         return [line for line in self.body.split(b"\n") if line.strip()]
 
 
 class RecordResult(Struct, frozen=True, rename="camel"):
-    """`error` is a stable code, and `detail` explains it without quoting the record."""
+    """What became of one line of a batch. `error` is a stable code, and `detail` never quotes the record."""
 
     index: int
     record_digest: str
@@ -143,6 +150,8 @@ class RecordResult(Struct, frozen=True, rename="camel"):
 
 
 class Receipt(Struct, frozen=True, rename="camel", tag_field="schema", tag="verdict-ingest-ack-v1"):
+    """The collector's answer to a batch, with a result for each line."""
+
     batch_id: str
     accepted: int
     rejected: int

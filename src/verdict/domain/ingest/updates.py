@@ -53,9 +53,9 @@ def estimated(trace: Trace, prices: Prices) -> Trace:
     return replace(trace, cost_usd=cost, cost_source=source)
 
 
-def with_best_cost(trace: Trace, accounts: Sequence[Trace], prices: Prices) -> Trace:
-    """Prices a trace that was merged from `accounts`. A reported cost comes first, then the user's own prices."""
-    priced = [each for each in accounts if each.cost_usd is not None]
+def with_best_cost(trace: Trace, versions: Sequence[Trace], prices: Prices) -> Trace:
+    """Prices a trace that was merged from `versions`. A reported cost comes first, then the user's own prices."""
+    priced = [each for each in versions if each.cost_usd is not None]
     reported = [each for each in priced if each.cost_source is None]
     fitting = [each for each in priced if _values(each, _PRICED_BY) == _values(trace, _PRICED_BY)]
     own = [each for each in fitting if each.cost_source is CostSource.ESTIMATED_OWN_PRICES]
@@ -76,19 +76,10 @@ def repriced(trace: Trace, prices: Prices) -> Trace:
     return replace(trace, cost_source=source) if fresh.cost_usd is None or lacks_prices else fresh
 
 
-def _unmarked_source(trace: Trace, fresh: Trace) -> CostSource | None:
-    """Version 0.1.0 did not mark its estimates. Histories report no costs, and the SDK's match the price list."""
-    origin = trace.tags.get(SOURCE_TAG)
-    is_history = origin in tuple(Source)
-    if (is_history or origin is None) and fresh.cost_usd == trace.cost_usd:
-        return fresh.cost_source
-    return CostSource.ESTIMATED_OWN_PRICES if is_history else None
-
-
 def updated_trace(old: Trace, new: Trace, mapped: Collection[str], prices: Prices) -> Trace:
-    """`mapped` names the fields that the user assigned to a table's columns.
+    """The stored trace with what `new` says. `mapped` names the fields that the user assigned to columns.
 
-    These replace what a table said before even when they are empty, so that a wrong mapping can be corrected.
+    Those replace what a table said before even when they are empty, so that a wrong mapping can be corrected.
     """
     if old.tags.get(SOURCE_TAG) != new.tags.get(SOURCE_TAG):
         mapped = ()
@@ -116,26 +107,6 @@ def updated_trace(old: Trace, new: Trace, mapped: Collection[str], prices: Price
     return with_best_cost(trace, [new] if is_cost_withdrawn else [new, old], prices)
 
 
-def _tags(old: Trace, new: Trace, mapped: Collection[str]) -> dict[str, str]:
-    kept = {name: value for name, value in old.tags.items() if TAG_PREFIX + name not in mapped}
-    if new.output_tokens is not None:
-        kept.pop(USAGE_TAG, None)
-    tags = kept | new.tags
-    # The outcome is unknown only if neither knows it, and a call's source is the one that first stored it.
-    if OUTCOME_TAG not in old.tags.keys() & new.tags.keys():
-        tags.pop(OUTCOME_TAG, None)
-    if SOURCE_TAG in old.tags:
-        tags[SOURCE_TAG] = old.tags[SOURCE_TAG]
-    else:
-        tags.pop(SOURCE_TAG, None)
-    return tags
-
-
-def _tool_calls(old: Sequence[ToolCall], new: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
-    known = {(call.name, call.call_id): call for call in old}
-    return tuple(filled(call, known.get((call.name, call.call_id))) for call in new)
-
-
 def updated_span(old: SpanRecord | None, new: SpanRecord) -> SpanRecord:
     if old is None:
         return new
@@ -144,7 +115,7 @@ def updated_span(old: SpanRecord | None, new: SpanRecord) -> SpanRecord:
 
 
 def updated_run(old: AgentRun | None, bundle: AgentRunBundle) -> AgentRun:
-    """A run that the SDK opens again keeps its first start, and takes its status from the latest attempt."""
+    """The stored run, updated. One that the SDK reopens keeps its first start and takes the latest status."""
     new = bundle.run
     if old is None:
         return new
@@ -166,10 +137,6 @@ def updated_run(old: AgentRun | None, bundle: AgentRunBundle) -> AgentRun:
     )
 
 
-def _attempts(run: AgentRun) -> tuple[Attempt, ...]:
-    return run.attempts or (Attempt(run.started_at, run.status, run.ended_at),)
-
-
 def updated_turn(old: AgentTurn | None, new: AgentTurn, source_kind: str) -> AgentTurn:
     if old is None or not supersedes(new, old):
         return old or new
@@ -181,7 +148,7 @@ def updated_turn(old: AgentTurn | None, new: AgentTurn, source_kind: str) -> Age
         if getattr(new, state) is EvidenceState.NOT_CAPTURED or source_kind not in tuple(Source)
         for name in (state, text, truncated)
     ]
-    # It may also credit a turn's calls to another run.
+    # It may also move a turn's calls to another run.
     if source_kind not in tuple(Source) and not any(_values(new, _TURN_USAGE)):
         kept += _TURN_USAGE
     if new.user_id_hash is None:
@@ -212,6 +179,42 @@ def filled(new: S, old: S | None) -> S:
         return new
     gaps = [name for name in new.__struct_fields__ if getattr(new, name) in _EMPTY]
     return replace(new, **{name: getattr(old, name) for name in gaps if getattr(old, name) is not None})
+
+
+def _unmarked_source(trace: Trace, fresh: Trace) -> CostSource | None:
+    """The source of a cost that version 0.1.0 stored unmarked.
+
+    Histories report no costs, so theirs are estimates. So is a cost from the SDK that matches the price list.
+    """
+    origin = trace.tags.get(SOURCE_TAG)
+    is_history = origin in tuple(Source)
+    if (is_history or origin is None) and fresh.cost_usd == trace.cost_usd:
+        return fresh.cost_source
+    return CostSource.ESTIMATED_OWN_PRICES if is_history else None
+
+
+def _tags(old: Trace, new: Trace, mapped: Collection[str]) -> dict[str, str]:
+    kept = {name: value for name, value in old.tags.items() if TAG_PREFIX + name not in mapped}
+    if new.output_tokens is not None:
+        kept.pop(USAGE_TAG, None)
+    tags = kept | new.tags
+    # The outcome is unknown only if neither knows it, and a call's source is the one that first stored it.
+    if OUTCOME_TAG not in old.tags.keys() & new.tags.keys():
+        tags.pop(OUTCOME_TAG, None)
+    if SOURCE_TAG in old.tags:
+        tags[SOURCE_TAG] = old.tags[SOURCE_TAG]
+    else:
+        tags.pop(SOURCE_TAG, None)
+    return tags
+
+
+def _tool_calls(old: Sequence[ToolCall], new: Sequence[ToolCall]) -> tuple[ToolCall, ...]:
+    known = {(call.name, call.call_id): call for call in old}
+    return tuple(filled(call, known.get((call.name, call.call_id))) for call in new)
+
+
+def _attempts(run: AgentRun) -> tuple[Attempt, ...]:
+    return run.attempts or (Attempt(run.started_at, run.status, run.ended_at),)
 
 
 def _values(record: Struct, names: Sequence[str]) -> list[Any]:

@@ -1,1 +1,1 @@
-"""What the use cases need from the outside, one small protocol for each need."""
+"""What the use cases need from outside: a repository for each subject, and judges, embedders, prices and files."""

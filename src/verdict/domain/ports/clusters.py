@@ -14,10 +14,7 @@ Decided = Sequence[tuple[Candidate, Assignment]]
 
 
 class ClusterRepository(Protocol):
-    """Stores cluster versions, and reads what they are fitted to and what they hold.
-
-    What other capabilities need to know of the registry.
-    """
+    """Stores cluster versions and assignments, and reads the traces that they are fitted to."""
 
     async def active_version_id(self, tenant_id: str) -> str | None: ...
 
@@ -25,25 +22,25 @@ class ClusterRepository(Protocol):
         """The display name of every cluster that any version has, by its ID."""
 
     async def unassigned_count(self, tenant_id: str, version_id: str) -> int:
-        """How many traces have yet to be projected through a version."""
+        """How many traces a version has yet to assign."""
 
     async def active(self, tenant_id: str) -> ActiveVersion: ...
 
     async def version(self, tenant_id: str, version_id: str) -> Version | None: ...
 
     async def newest_versions(self, tenant_id: str, limit: int) -> list[Version]:
-        """Without their clusters."""
+        """The newest versions, without their clusters."""
 
     async def add_version(
         self, tenant_id: str, version: Version, names: Mapping[str, str], fitted: Decided, event: VersionEvent
     ) -> None:
-        """Commits all of it or nothing. A cluster that has a name keeps it."""
+        """Stores a version with its assignments in one transaction. A cluster that has a name keeps it."""
 
-    async def switch(self, tenant_id: str, registry: ActiveVersion, event: VersionEvent) -> bool:
-        """Saves the next generation, unless another writer has."""
+    async def switch(self, tenant_id: str, active: ActiveVersion, event: VersionEvent) -> bool:
+        """Changes the active version. Returns False if another writer changed it first."""
 
     async def rename(self, tenant_id: str, cluster_id: str, name: str, event: VersionEvent) -> bool:
-        """False if a cluster that shares a version with this one has the name."""
+        """Renames a cluster. Returns False if another in one of its versions has that name."""
 
     async def record_event(self, tenant_id: str, event: VersionEvent) -> None: ...
 
@@ -81,7 +78,7 @@ class ClusterRepository(Protocol):
     ) -> dict[int, Vectors]: ...
 
     async def save_embeddings(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
-        """Keeps 16 bits of each number, for as long as its message is stored."""
+        """Caches vectors at 16 bits a number, for as long as their messages are stored."""
 
     async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
         """How many assignments have each reason. Those in a cluster have none."""
@@ -89,7 +86,7 @@ class ClusterRepository(Protocol):
     async def traffic(self, tenant_id: str, version_id: str, now: datetime) -> dict[str, Traffic]: ...
 
     async def models(self, tenant_id: str, version_id: str, cluster_id: str, limit: int) -> list[ModelShare]:
-        """The most used first."""
+        """The models that a cluster's calls used, the most used first."""
 
     async def examples(
         self, tenant_id: str, version_id: str, cluster_id: str, limit: int
@@ -99,4 +96,4 @@ class ClusterRepository(Protocol):
     async def assignments(
         self, tenant_id: str, version_id: str, limit: int, offset: int, trace_id: str | None
     ) -> list[tuple[str, Assignment]]:
-        """With their trace IDs, the last stored first."""
+        """A version's assignments with their trace IDs, the last stored first."""

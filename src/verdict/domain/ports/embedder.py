@@ -11,7 +11,10 @@ Vectors = NDArray[np.float32]
 
 
 class EmbeddingModel(Struct, frozen=True):
-    """Only vectors of one fingerprint can be compared. A `lexical` model sees shared words, not meaning."""
+    """Identifies an embedding model. Only vectors of one fingerprint can be compared.
+
+    A `lexical` model sees shared words, not meaning.
+    """
 
     name: str
     fingerprint: str
@@ -24,7 +27,7 @@ class EmbeddingModel(Struct, frozen=True):
 
 
 class Embedder(Protocol):
-    """Both members may block for seconds, so use cases call them in a thread."""
+    """Turns texts into vectors. Both members may block for seconds, so use cases call them in a thread."""
 
     @property
     def model(self) -> EmbeddingModel: ...

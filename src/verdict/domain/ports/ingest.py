@@ -26,7 +26,8 @@ class SpanTransaction(Protocol):
 
     async def possible_twins(self, calls: Sequence[SpanNode]) -> list[SpanNode]: ...
 
-    async def parts_of(self, trace_ids: Collection[str]) -> list[SpanNode]: ...
+    async def parts_of(self, trace_ids: Collection[str]) -> list[SpanNode]:
+        """The nodes that were merged into these traces."""
 
     async def parcels(self, spans: Collection[int]) -> list[PendingContent]: ...
 
@@ -35,7 +36,7 @@ class SpanTransaction(Protocol):
     async def runs(self, run_ids: Collection[str]) -> dict[str, AgentRunBundle]: ...
 
     async def save(self, changes: SpanChanges, now: datetime) -> None:
-        """Also forgets what has waited for longer than PATIENCE."""
+        """Writes the changes, and forgets what has waited for longer than PENDING_LIFETIME."""
 
     async def keep(self, bookmark: Bookmark) -> None: ...
 
@@ -86,7 +87,7 @@ class IngestRepository(Protocol):
         """Commits each merge whole or not at all, and lets waiting writers in between them."""
 
     async def bookmark(self, tenant_id: str, reading: str) -> str | None:
-        """Where an interrupted reading stopped."""
+        """Where an interrupted import from an API stopped."""
 
     async def thread_states(self, tenant_id: str) -> list[ThreadState]: ...
 
@@ -97,4 +98,4 @@ class IngestRepository(Protocol):
     ) -> Mapping[str, Sequence[StoredTurn]]: ...
 
     async def commit_thread(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
-        """One transaction. None, with nothing written, if another scan has claimed one of the records since."""
+        """Commits an update. Returns None, and writes nothing, if another scan has claimed one of its records."""

@@ -14,26 +14,30 @@ from verdict.domain.ports.ingest import Excerpt
 
 
 class Spool(Protocol):
+    """The folder of files that a shipper uploads."""
+
     def segments(self) -> list[SpoolFile]: ...
 
-    def read(self, segment: SpoolFile, start: int, max_bytes: int) -> SpoolChunk | None:
+    def read(self, file: SpoolFile, start: int, max_bytes: int) -> SpoolChunk | None:
         """A batch's worth of whole lines, and at least one. None if no whole line follows `start`."""
 
-    def torn_bytes(self, segment: SpoolFile) -> int:
+    def torn_bytes(self, file: SpoolFile) -> int:
         """The length of a last line that has no end."""
 
-    def seal_if_abandoned(self, segment: SpoolFile) -> SpoolFile: ...
+    def seal_if_abandoned(self, file: SpoolFile) -> SpoolFile: ...
 
-    def quarantine(self, segment: SpoolFile) -> None: ...
+    def quarantine(self, file: SpoolFile) -> None: ...
 
-    def delete(self, segment: SpoolFile) -> None: ...
+    def delete(self, file: SpoolFile) -> None: ...
 
-    def load_ledger(self) -> ShipperState: ...
+    def load_state(self) -> ShipperState: ...
 
-    def save_ledger(self, ledger: ShipperState) -> None: ...
+    def save_state(self, state: ShipperState) -> None: ...
 
 
 class Uploader(Protocol):
+    """Sends batches to a collector."""
+
     def send(self, batch: SpoolBatch) -> Receipt:
         """Raises RetryableError, BatchTooLargeError, or VerdictError for any other refusal."""
 
@@ -43,6 +47,8 @@ ChatReader = Callable[[bytes, ChatFormat | None], ChatExport]
 
 
 class LegacySource(Protocol):
+    """The store of an older release, opened for copying."""
+
     def found(self) -> dict[str, int]:
         """The number of rows in each table that is copied."""
 
@@ -55,10 +61,10 @@ class LegacySource(Protocol):
 
 
 class HistoryFiles(Protocol):
-    """Both methods block."""
+    """Finds and reads coding agents' transcripts. Both methods block."""
 
     def find(self, source: Source, root: Path | None) -> Listing:
-        """Without a root, looks where the tool itself would write."""
+        """Lists the threads under a root. Without one, it looks where the tool itself writes."""
 
     def read(self, thread: Thread, excerpt: Excerpt) -> ThreadReading:
         """Raises InputError if a file cannot be read."""

@@ -22,7 +22,10 @@ class CallStoppedError(Exception):
 
 
 class CompletionRequest(Struct, frozen=True):
-    """`schema` is the JSON Schema of the reply, for a provider that can enforce one. No temperature: send none."""
+    """A request to a judge's model. A temperature of None is not sent.
+
+    `schema` is the JSON Schema of the reply, for a provider that can enforce one.
+    """
 
     model: str
     messages: list[dict[str, str]]
@@ -33,7 +36,7 @@ class CompletionRequest(Struct, frozen=True):
 
 
 class CompletionResponse(Struct, frozen=True):
-    """Input tokens include cached ones, and output tokens include reasoning."""
+    """A model's reply. Input tokens include cached ones, and output tokens include reasoning."""
 
     text: str
     input_tokens: int | None = None
@@ -43,13 +46,14 @@ class CompletionResponse(Struct, frozen=True):
 
 
 class LLMProvider(Protocol):
-    """A provider may also have `config`: a dict of its settings that change replies, which joins the identity.
+    """Calls a model for a judge.
 
-    And it may have `obstacle`: why it can make no call, such as a missing key, or else None.
+    It may also have `config`, a dict of settings that change replies and so become part of the evaluator's identity,
+    and `obstacle`, which says why it can make no call (such as a missing key) or is None.
     """
 
     @property
     def name(self) -> str: ...
 
     def complete(self, req: CompletionRequest) -> CompletionResponse:
-        """Blocks, and is called from many threads at once."""
+        """Sends one request. It blocks, and is called from many threads at once."""

@@ -6,6 +6,8 @@ from verdict.domain.traces.model import Trace
 
 
 class Prices(Protocol):
+    """Estimates what calls cost."""
+
     def cost_usd(self, trace: Trace) -> float | None:
         """An estimate from the call's model and tokens, or None if either is unknown."""
 

@@ -12,7 +12,7 @@ from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
 class RetentionRepository(Protocol):
     """Deletes records, and removes what is left of them from the store's files.
 
-    Those that yield commit a short batch at a time, and leave other writers room in between.
+    The methods that yield commit a short batch at a time, so that other writers can work in between.
     """
 
     async def preview_matching(self, tenant_id: str, where: Filter) -> DeletionPreview: ...
@@ -26,7 +26,7 @@ class RetentionRepository(Protocol):
     async def delete_expired_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted: ...
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
-        """In one transaction. Agent evidence stays."""
+        """Deletes one trace in one transaction. Its agent run stays."""
 
     async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
         """Newest first."""
@@ -34,7 +34,10 @@ class RetentionRepository(Protocol):
     async def find_import(self, tenant_id: str, import_id: str) -> ImportRow | None: ...
 
     def delete_imported(self, tenant_id: str, import_id: str) -> AsyncIterator[Deleted]:
-        """What the import added, and whatever would keep its source from being imported again."""
+        """Deletes what an import added, and whatever would keep its source from being imported again."""
 
     async def scrub(self, compact: bool | None) -> Scrub:
-        """`compact` rewrites a store of any size, while writers wait. None does so for a small SQLite file."""
+        """Removes deleted text from the store's files.
+
+        `compact` rewrites a store of any size, while writers wait. None does so for SQLite only.
+        """

@@ -37,7 +37,7 @@ class RunRepository(Protocol):
     async def totals(self, tenant_id: str, where: RunFilter) -> RunTotals: ...
 
     async def agent_names(self, tenant_id: str, limit: int) -> dict[str, int]:
-        """Each with its number of runs, busiest first."""
+        """Each agent's name with its number of runs, busiest first."""
 
     async def turns(self, tenant_id: str, run_id: str, size: int, after: Cursor | None) -> Page[TurnRow]: ...
 
@@ -49,7 +49,7 @@ class RunRepository(Protocol):
         """In the order asked for. Unknown IDs are left out."""
 
     def unanalysed(self, tenant_id: str, limit: int | None) -> AsyncIterator[list[Revised]]:
-        """The runs that have no snapshot, newest first, a bounded batch at a time."""
+        """The runs without an analysis of their current revision, newest first, a batch at a time."""
 
     async def save_analyses(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:
-        """Keeps each analysis whose revision is still its run's and has no snapshot. Returns how many."""
+        """Stores each analysis unless its run has changed or already has one. Returns how many."""

@@ -12,15 +12,14 @@ from verdict.domain.traces.filters import Filter
 
 
 class AwaitedTraces(Protocol):
+    """Tells the pipeline which traces a monitor is waiting for."""
+
     async def awaited_trace_ids(self, tenant_id: str, fingerprint: str) -> Sequence[str]:
         """The traces whose results something waits for. The pipeline judges them first."""
 
 
 class ScoreRepository(Protocol):
-    """Stores what judges and people said of traces, and the judge runs behind it.
-
-    A trace is pending until the evaluator completes it, or has `most_errors` stored errors for it.
-    """
+    """Stores what judges and people said of traces, and the judge runs behind it."""
 
     async def evaluators(self, tenant_id: str) -> list[Evaluator]: ...
 
@@ -49,7 +48,7 @@ class ScoreRepository(Protocol):
         """
 
     async def labels_of(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
-        """Newest first."""
+        """Everyone's labels on these traces, newest first."""
 
     async def labelled_verdicts(
         self, tenant_id: str, fingerprint: str, where: Filter
@@ -65,9 +64,9 @@ class ScoreRepository(Protocol):
         *,
         by_cluster: bool,
     ) -> dict[tuple[str | None, str], ScoreCounts]:
-        """By cluster and dimension, with top-ups; or else by None and dimension, without them.
+        """Counts verdicts by cluster and dimension, with top-ups; or by None and dimension, without them.
 
-        `newest_labelled` gives a trace's row number for each dimension that has random labels.
+        `newest_labelled` gives, for each dimension that has random labels, the row of the newest labelled trace.
         """
 
     async def sample_rate(self, tenant_id: str, fingerprint: str) -> float:
@@ -93,12 +92,15 @@ class ScoreRepository(Protocol):
         limit: int,
         among: Sequence[str] | None = None,
     ) -> list[str]:
-        """Trace IDs by sample position, with those that have failed before at the end."""
+        """The traces that the evaluator has not completed, and has failed on fewer than `most_errors` times.
+
+        They come by sample position, with those that have failed before at the end.
+        """
 
     async def strata(self, tenant_id: str, where: Filter, first: int) -> list[Stratum]: ...
 
     async def save_run(self, tenant_id: str, run: JudgeRun) -> None:
-        """Keeps a running run's claims alive, and releases those of any other."""
+        """Stores a run's progress. That renews a running run's claims, and releases an ended run's."""
 
     async def adopt_sample_rate(self, tenant_id: str, run: JudgeRun) -> None:
         """Makes the run's rate the evaluator's, and restates which of its judgments are top-ups.
@@ -109,7 +111,10 @@ class ScoreRepository(Protocol):
     async def claim(
         self, tenant_id: str, run: JudgeRun, trace_ids: Sequence[str], now: datetime
     ) -> tuple[list[str], list[str]]:
-        """The traces that are now this run's, and those that a living run holds. The rest need no judging."""
+        """Claims traces, so that no two workers judge the same one.
+
+        Returns those that are now this run's, and those that another live run holds. The rest need no judging.
+        """
 
     async def recent_runs(self, tenant_id: str, limit: int, now: datetime) -> list[JudgeRun]:
-        """Newest first. A run that fell silent is given as interrupted."""
+        """Judge runs, newest first. One whose worker fell silent is reported as interrupted."""

@@ -16,7 +16,7 @@ PREVIEW_CHARACTERS = 240
 
 
 class TraceRow(Struct, frozen=True):
-    """A line of a list. `trace` has no text in it; the previews are the start of the latest exchange."""
+    """A trace in a list. `trace` has no text in it, and the previews are the start of the latest exchange."""
 
     trace: Trace
     checks: TraceChecks
@@ -25,7 +25,7 @@ class TraceRow(Struct, frozen=True):
 
 
 class ObservedSource(Struct, frozen=True):
-    """`source` is None for calls that name none, as the SDK's do. Times are when the records started."""
+    """How many records came from one source, and when the first and last started. The SDK's `source` is None."""
 
     source: str | None
     count: int
@@ -34,7 +34,7 @@ class ObservedSource(Struct, frozen=True):
 
 
 class ObservedSources(Struct, frozen=True):
-    """The largest first. A run's calls are among the traces, so the two are never added up."""
+    """Where a tenant's records came from, largest first. A run's calls are among the traces too."""
 
     traces: list[ObservedSource]
     runs: list[ObservedSource]
@@ -44,15 +44,15 @@ class TraceRepository(Protocol):
     """Reads traces and spans."""
 
     async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
-        """Newest first."""
+        """A page of matching traces, newest first."""
 
     async def count(self, tenant_id: str, where: Filter) -> int: ...
 
     async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
-        """None for a search whose words are too common to count while somebody waits."""
+        """The number of matches, or None if the search's words are too common to count quickly."""
 
     async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
-        """`matches` is the filter's count, which decides how much can be counted quickly."""
+        """Counts for the facets. `matches`, the filter's own count, decides how much is counted."""
 
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
         """Whole traces, text included. Unknown IDs are left out."""

@@ -15,7 +15,7 @@ from verdict.domain.scores.model import DECIDED, Evaluator, Judgment, JudgmentSt
 from verdict.domain.statistics import Interval, UnitSums, wilson_interval
 from verdict.domain.values import Verdict, count, new_id, percent, utc_now
 
-MOST_DISAGREEMENTS = 200
+_MOST_DISAGREEMENTS = 200
 
 _RESAMPLES = 2000
 # As (the person said PASS, the judge said PASS).
@@ -23,9 +23,23 @@ _OUTCOMES = ((True, True), (True, False), (False, True), (False, False))
 
 ConfusionTables = NDArray[np.int64]
 
+MINIMUM_EXAMPLES = 30
+AGREEMENT_THRESHOLD = 0.8
+
+MINIMUM_LABELS = 30
+
+# Half an observation of each outcome: a judge that made no mistake in a few labels is not thereby perfect.
+_PRIOR_WEIGHT = 0.5
+_PRIOR_LABELS, _PRIOR_VERDICTS = (0, 0, 1, 1), (0, 1, 0, 1)
+
+Flags = NDArray[np.bool_]
+
+# Labels are stale once this share of the verdicts is newer than all of them. Chance does that under 0.2% of the time.
+_STALE_SHARE = 0.2
+
 
 class Confusion(Struct, frozen=True):
-    """A false pass is one that the judge gave and the person did not."""
+    """Counts of each pair of label and verdict. A false pass is one that the judge gave and the person did not."""
 
     true_pass: int
     false_fail: int
@@ -34,6 +48,8 @@ class Confusion(Struct, frozen=True):
 
 
 class Disagreement(Struct, frozen=True):
+    """A trace on which the judge and a person gave opposite verdicts."""
+
     trace_id: str
     label: Verdict
     judge: Verdict
@@ -43,7 +59,10 @@ class Disagreement(Struct, frozen=True):
 
 
 class DimensionCalibration(Struct, frozen=True):
-    """`compared` are the labels where both sides decided. Kappa is None where both always say the same one thing."""
+    """How well a judge agrees with people on one dimension.
+
+    `compared` counts the labels where both said PASS or FAIL. Kappa is None if both always gave the same verdict.
+    """
 
     dimension: str
     labels: int
@@ -62,25 +81,247 @@ class DimensionCalibration(Struct, frozen=True):
 
 
 class Calibration(Struct, frozen=True):
+    """How well an evaluator agrees with people, dimension by dimension."""
+
     evaluator: Evaluator
     dimensions: list[DimensionCalibration]
 
 
 def disagreeing(labelled: Sequence[LabelledVerdict], dimension: str) -> list[LabelledVerdict]:
-    """The newest of them."""
+    """The newest labels on a dimension that contradict the judge."""
     found = [
         each
         for each in labelled
         if each.label.dimension == dimension and each.both_decided and each.judged != each.label.verdict
     ]
-    return sorted(found, key=lambda each: each.label.labelled_at, reverse=True)[:MOST_DISAGREEMENTS]
+    return sorted(found, key=lambda each: each.label.labelled_at, reverse=True)[:_MOST_DISAGREEMENTS]
 
 
 def calibrate(
     evaluator: Evaluator, labelled: Sequence[LabelledVerdict], reasoning: Mapping[tuple[str, str], str]
 ) -> Calibration:
-    """`reasoning` is the judge's, by trace ID and dimension."""
+    """Compares an evaluator's verdicts with labels. `reasoning` is the judge's, by trace ID and dimension."""
     return Calibration(evaluator, [_dimension(name, labelled, reasoning) for name in evaluator.dimensions])
+
+
+class HealthStatus(StrEnum):
+    HEALTHY = "healthy"
+    DEGRADED = "degraded"
+    INSUFFICIENT_DATA = "insufficient_data"
+
+
+class SentinelExample(Struct, frozen=True):
+    """A query and response with known verdicts. A set of them, the sentinel set, tests the judge itself."""
+
+    sentinel_id: str
+    query: str
+    response: str
+    labels: dict[str, Verdict]
+    context: str | None = None
+
+
+class EvaluatorHealthRecord(Struct, frozen=True):
+    """A judge's result on a sentinel set. Only totals are kept, never the examples' text.
+
+    An example is correct only if all of its labels match. The totals leave out failed calls.
+    """
+
+    health_id: str = field(default_factory=new_id)
+    evaluated_at: datetime = field(default_factory=utc_now)
+    evaluator_fingerprint: str = ""
+    sentinel_set_name: str = ""
+    sentinel_set_fingerprint: str = ""
+    status: HealthStatus = HealthStatus.INSUFFICIENT_DATA
+    correct_examples: int = 0
+    total_examples: int = 0
+    example_agreement: float | None = None
+    example_confidence_low: float | None = None
+    example_confidence_high: float | None = None
+    correct_labels: int = 0
+    total_labels: int = 0
+    error_count: int = 0
+    minimum_examples: int = MINIMUM_EXAMPLES
+    agreement_threshold: float = AGREEMENT_THRESHOLD
+
+    @property
+    def summary(self) -> str:
+        parts = [f"{self.correct_examples:,} of {count(self.total_examples, 'example')} correct"]
+        if self.total_examples < self.minimum_examples:
+            parts.append(f"{self.minimum_examples:,} completed examples are needed")
+        elif self.example_confidence_low is not None:
+            low, needed = percent(self.example_confidence_low), percent(self.agreement_threshold)
+            parts.append(f"95% lower bound {low}, where {needed} is needed")
+        if self.error_count:
+            parts.append(count(self.error_count, "failed call"))
+        return f"{self.status.replace('_', ' ')} on {self.sentinel_set_name}: {'; '.join(parts)}"
+
+
+def health_of(
+    results: Sequence[tuple[SentinelExample, Judgment | None]],
+    *,
+    evaluator_fingerprint: str,
+    set_name: str,
+    minimum_examples: int,
+    agreement_threshold: float,
+) -> EvaluatorHealthRecord:
+    """Scores a judge on a sentinel set. An example without a judgment counts as a failed call."""
+    matches = [_matches(example, judgment) for example, judgment in results if judgment]
+    correct, errors = sum(map(all, matches)), len(results) - len(matches)
+    low, high = wilson_interval(correct / len(matches), len(matches)) if matches else (None, None)
+    if low is None or len(matches) < minimum_examples:
+        status = HealthStatus.INSUFFICIENT_DATA
+    else:
+        status = HealthStatus.DEGRADED if errors or low < agreement_threshold else HealthStatus.HEALTHY
+    return EvaluatorHealthRecord(
+        evaluator_fingerprint=evaluator_fingerprint,
+        sentinel_set_name=set_name,
+        sentinel_set_fingerprint=_set_fingerprint([example for example, _ in results]),
+        status=status,
+        correct_examples=correct,
+        total_examples=len(matches),
+        example_agreement=correct / len(matches) if matches else None,
+        example_confidence_low=low,
+        example_confidence_high=high,
+        correct_labels=sum(map(sum, matches)),
+        total_labels=sum(map(len, matches)),
+        error_count=errors,
+        minimum_examples=minimum_examples,
+        agreement_threshold=agreement_threshold,
+    )
+
+
+class CorrectedRate(Struct, frozen=True):
+    """A pass rate corrected for the judge's own mistakes. `judge_weight` is λ: 0 if the judge adds nothing."""
+
+    rate: float
+    interval: Interval
+    labels: int
+    judge_weight: float
+    labels_only_rate: float
+    labels_only_interval: Interval
+
+
+def rate_interval(sums: UnitSums) -> Interval | None:
+    """Wilson's 95% interval, widened for calls that share a conversation."""
+    return None if sums.rate is None else wilson_interval(sums.rate, sums.n / sums.design_effect)
+
+
+def corrected_rate(
+    judged: UnitSums, labels: Flags, verdicts: Flags, units: NDArray[np.int64]
+) -> CorrectedRate | None:
+    """Corrects a judge's pass rate with random labels, by prediction-powered inference.
+
+    With the judge's verdict f on N traces and a person's label y on a random n of them, the estimate is λ·mean(f,
+    all) + mean(y − λf, labelled). Its variance is Var(y)/N + (1/n − 1/N)·Var(y − λf), which is least at λ = Cov(y,
+    f)/Var(f). `judged` sums all N verdicts, and the arrays describe the n labelled traces.
+    """
+    n = len(labels)
+    if n < MINIMUM_LABELS or judged.rate is None:
+        return None
+    (label_variance, covariance), (_, judge_variance) = np.cov(
+        [np.append(labels, _PRIOR_LABELS), np.append(verdicts, _PRIOR_VERDICTS)],
+        aweights=np.append(np.ones(n), [_PRIOR_WEIGHT] * len(_PRIOR_LABELS)),
+    )
+    # Where every trace is labelled, or the judge always says the same, the labels are all that there is.
+    weight = (
+        float(np.clip(covariance / judge_variance, 0, 1)) if 0 < judged.rate < 1 and n < judged.n else 0.0
+    )
+    residuals = labels - weight * verdicts
+    rate = float(np.clip(weight * judged.rate + residuals.mean(), 0, 1))
+
+    _, unit_of = np.unique(units, return_inverse=True)
+    labelled = UnitSums.of(np.bincount(unit_of), np.bincount(unit_of, labels).astype(np.int64))
+    residual_variance = label_variance - 2 * weight * covariance + weight**2 * judge_variance
+    variance = label_variance / judged.n * _true_design_effect(judged, labelled, label_variance)
+    variance += (1 / n - 1 / judged.n) * residual_variance
+    alone = labelled.hits / n
+    return CorrectedRate(
+        rate=rate,
+        # The effective sample size: how many labels alone would give this variance.
+        interval=wilson_interval(rate, float(label_variance / variance)),
+        labels=n,
+        judge_weight=weight,
+        labels_only_rate=alone,
+        labels_only_interval=wilson_interval(alone, n / labelled.design_effect),
+    )
+
+
+class ScoreCounts(Struct, frozen=True):
+    """One dimension's verdicts on a set of traces. `missing` are in the uniform sample and not yet judged."""
+
+    decided: UnitSums = UnitSums()
+    unclear: int = 0
+    errors: int = 0
+    missing: int = 0
+    top_ups: int = 0
+    # Decided verdicts on traces that arrived after the newest one with a random label.
+    after_labels: int = 0
+
+
+class PassRate(Struct, frozen=True):
+    """One dimension's pass rate, with the counts behind it.
+
+    `rate` is PASS / (PASS + FAIL), and None without either. Intervals are 95%.
+    """
+
+    dimension: str
+    passed: int
+    failed: int
+    unclear: int
+    errors: int
+    missing: int
+    top_ups: int
+    rate: float | None
+    interval: Interval | None
+    # The share of the sample that is in the rate.
+    coverage: float | None
+    corrected: CorrectedRate | None
+    labels_needed: int
+    # Much of the traffic is newer than any label, so the correction assumes that the judge errs as it did.
+    labels_are_stale: bool
+
+
+class ClusterRates(Struct, frozen=True):
+    """An evaluator's pass rates within one cluster."""
+
+    cluster_id: str
+    name: str
+    dimensions: list[PassRate]
+
+
+class EvaluatorRates(Struct, frozen=True):
+    """One evaluator's pass rates. Overall rates use the uniform sample, and a cluster's add its top-ups."""
+
+    evaluator: Evaluator
+    synthetic: bool
+    sample_rate: float
+    health: EvaluatorHealthRecord | None
+    dimensions: list[PassRate]
+    clusters: list[ClusterRates]
+
+
+def pass_rate(dimension: str, counts: ScoreCounts, labelled: Sequence[LabelledVerdict]) -> PassRate:
+    """Builds a dimension's pass rate. `labelled` are its labels on the counted traces, random or not."""
+    usable = [each for each in labelled if each.is_random and each.both_decided]
+    labels, verdicts = np.array([each.outcome for each in usable], bool).reshape(-1, 2).T
+    decided = counts.decided
+    corrected = corrected_rate(decided, labels, verdicts, np.array([each.unit for each in usable], np.int64))
+    due = decided.n + counts.unclear + counts.errors + counts.missing
+    return PassRate(
+        dimension=dimension,
+        passed=decided.hits,
+        failed=decided.n - decided.hits,
+        unclear=counts.unclear,
+        errors=counts.errors,
+        missing=counts.missing,
+        top_ups=counts.top_ups,
+        rate=decided.rate,
+        interval=rate_interval(decided),
+        coverage=decided.n / due if due else None,
+        corrected=corrected,
+        labels_needed=max(0, MINIMUM_LABELS - len(usable)),
+        labels_are_stale=bool(corrected) and counts.after_labels > _STALE_SHARE * decided.n,
+    )
 
 
 def _dimension(
@@ -122,7 +363,7 @@ def _dimension(
 
 
 def _resampled(compared: Sequence[LabelledVerdict]) -> ConfusionTables:
-    """Bootstrap tables. Whole conversations are drawn, and those with the same counts are interchangeable."""
+    """Bootstrap confusion tables. Whole conversations are drawn, since their calls are not independent."""
     by_unit: dict[int, list[int]] = defaultdict(lambda: [0] * len(_OUTCOMES))
     for each in compared:
         by_unit[each.unit][_OUTCOMES.index(each.outcome)] += 1
@@ -154,97 +395,12 @@ def _agreement_interval(agreement: float | None, n: int, resampled: ConfusionTab
 
 
 def _percentiles(values: NDArray[np.float64]) -> Interval | None:
-    """None where resampling shows no spread."""
+    """The middle 95% of the values, or None if they do not vary."""
     known = values[~np.isnan(values)]
     if not len(known) or not np.ptp(known):
         return None
     low, high = np.percentile(known, (2.5, 97.5)).tolist()
     return low, high
-
-
-MINIMUM_EXAMPLES = 30
-AGREEMENT_THRESHOLD = 0.8
-
-
-class HealthStatus(StrEnum):
-    HEALTHY = "healthy"
-    DEGRADED = "degraded"
-    INSUFFICIENT_DATA = "insufficient_data"
-
-
-class SentinelExample(Struct, frozen=True):
-    sentinel_id: str
-    query: str
-    response: str
-    labels: dict[str, Verdict]
-    context: str | None = None
-
-
-class EvaluatorHealthRecord(Struct, frozen=True):
-    """An example is correct only if all of its labels match. The totals count completed examples."""
-
-    health_id: str = field(default_factory=new_id)
-    evaluated_at: datetime = field(default_factory=utc_now)
-    evaluator_fingerprint: str = ""
-    sentinel_set_name: str = ""
-    sentinel_set_fingerprint: str = ""
-    status: HealthStatus = HealthStatus.INSUFFICIENT_DATA
-    correct_examples: int = 0
-    total_examples: int = 0
-    example_agreement: float | None = None
-    example_confidence_low: float | None = None
-    example_confidence_high: float | None = None
-    correct_labels: int = 0
-    total_labels: int = 0
-    error_count: int = 0
-    minimum_examples: int = MINIMUM_EXAMPLES
-    agreement_threshold: float = AGREEMENT_THRESHOLD
-
-    @property
-    def summary(self) -> str:
-        parts = [f"{self.correct_examples:,} of {count(self.total_examples, 'example')} correct"]
-        if self.total_examples < self.minimum_examples:
-            parts.append(f"{self.minimum_examples:,} completed examples are needed")
-        elif self.example_confidence_low is not None:
-            low, needed = percent(self.example_confidence_low), percent(self.agreement_threshold)
-            parts.append(f"95% lower bound {low}, where {needed} is needed")
-        if self.error_count:
-            parts.append(count(self.error_count, "failed call"))
-        return f"{self.status.replace('_', ' ')} on {self.sentinel_set_name}: {'; '.join(parts)}"
-
-
-def health_of(
-    results: Sequence[tuple[SentinelExample, Judgment | None]],
-    *,
-    evaluator_fingerprint: str,
-    set_name: str,
-    minimum_examples: int,
-    agreement_threshold: float,
-) -> EvaluatorHealthRecord:
-    """A result without a judgment is an execution error."""
-    matches = [_matches(example, judgment) for example, judgment in results if judgment]
-    correct, errors = sum(map(all, matches)), len(results) - len(matches)
-    low, high = wilson_interval(correct / len(matches), len(matches)) if matches else (None, None)
-    if low is None or len(matches) < minimum_examples:
-        status = HealthStatus.INSUFFICIENT_DATA
-    else:
-        status = HealthStatus.DEGRADED if errors or low < agreement_threshold else HealthStatus.HEALTHY
-    return EvaluatorHealthRecord(
-        evaluator_fingerprint=evaluator_fingerprint,
-        sentinel_set_name=set_name,
-        sentinel_set_fingerprint=_set_fingerprint([example for example, _ in results]),
-        status=status,
-        correct_examples=correct,
-        total_examples=len(matches),
-        example_agreement=correct / len(matches) if matches else None,
-        example_confidence_low=low,
-        example_confidence_high=high,
-        correct_labels=sum(map(sum, matches)),
-        total_labels=sum(map(len, matches)),
-        error_count=errors,
-        minimum_examples=minimum_examples,
-        agreement_threshold=agreement_threshold,
-    )
 
 
 def _matches(example: SentinelExample, judgment: Judgment) -> list[bool]:
@@ -257,148 +413,12 @@ def _set_fingerprint(examples: list[SentinelExample]) -> str:
     return hashlib.sha256(msgspec.json.encode(ordered, order="sorted")).hexdigest()
 
 
-MINIMUM_LABELS = 30
-
-# Half an observation of each outcome: a judge that made no mistake in a few labels is not thereby perfect.
-_PRIOR_WEIGHT = 0.5
-_PRIOR_LABELS, _PRIOR_VERDICTS = (0, 0, 1, 1), (0, 1, 0, 1)
-
-Flags = NDArray[np.bool_]
-
-
-class CorrectedRate(Struct, frozen=True):
-    """`judge_weight` is λ: 0 where the judge adds nothing to the labels."""
-
-    rate: float
-    interval: Interval
-    labels: int
-    judge_weight: float
-    labels_only_rate: float
-    labels_only_interval: Interval
-
-
-def rate_interval(sums: UnitSums) -> Interval | None:
-    """Wilson's 95% interval, on what the calls are worth as independent ones."""
-    return None if sums.rate is None else wilson_interval(sums.rate, sums.n / sums.design_effect)
-
-
-def corrected_rate(
-    judged: UnitSums, labels: Flags, verdicts: Flags, units: NDArray[np.int64]
-) -> CorrectedRate | None:
-    """`judged` sums all of the judge's verdicts. The arrays describe the labelled traces among them."""
-    n = len(labels)
-    if n < MINIMUM_LABELS or judged.rate is None:
-        return None
-    (label_variance, covariance), (_, judge_variance) = np.cov(
-        [np.append(labels, _PRIOR_LABELS), np.append(verdicts, _PRIOR_VERDICTS)],
-        aweights=np.append(np.ones(n), [_PRIOR_WEIGHT] * len(_PRIOR_LABELS)),
-    )
-    # Where every trace is labelled, or the judge always says the same, the labels are all that there is.
-    weight = (
-        float(np.clip(covariance / judge_variance, 0, 1)) if 0 < judged.rate < 1 and n < judged.n else 0.0
-    )
-    residuals = labels - weight * verdicts
-    rate = float(np.clip(weight * judged.rate + residuals.mean(), 0, 1))
-
-    _, unit_of = np.unique(units, return_inverse=True)
-    labelled = UnitSums.of(np.bincount(unit_of), np.bincount(unit_of, labels).astype(np.int64))
-    residual_variance = label_variance - 2 * weight * covariance + weight**2 * judge_variance
-    variance = label_variance / judged.n * _true_design_effect(judged, labelled, label_variance)
-    variance += (1 / n - 1 / judged.n) * residual_variance
-    alone = labelled.hits / n
-    return CorrectedRate(
-        rate=rate,
-        # As many labels alone as would give this variance.
-        interval=wilson_interval(rate, float(label_variance / variance)),
-        labels=n,
-        judge_weight=weight,
-        labels_only_rate=alone,
-        labels_only_interval=wilson_interval(alone, n / labelled.design_effect),
-    )
-
-
 def _true_design_effect(judged: UnitSums, labelled: UnitSums, label_variance: float) -> float:
-    """That of the true verdicts on all judged traces. A judge's mistakes hide how alike a conversation's calls are.
+    """The design effect that the true verdicts would have on all judged traces.
 
-    Labelled pairs from one conversation show their correlation. Without any, it is taken to be 1.
+    A judge's mistakes hide how alike a conversation's calls are, so their correlation is estimated from labelled
+    pairs within a conversation. Without any such pair, it is taken to be 1.
     """
     pairs, differing = (labelled.sum_mm - labelled.n) / 2, labelled.sum_xm - labelled.sum_xx
     correlation = 1 - differing / (pairs + 1) / (2 * label_variance)
     return max(1.0, 1 + correlation * (judged.sum_mm / judged.n - 1))
-
-
-# Of random labels, the chance that the newest is older than this share of the verdicts is under 0.2%.
-_STALE_SHARE = 0.2
-
-
-class ScoreCounts(Struct, frozen=True):
-    """One dimension's verdicts on a set of traces. `missing` are in the uniform sample and not yet judged."""
-
-    decided: UnitSums = UnitSums()
-    unclear: int = 0
-    errors: int = 0
-    missing: int = 0
-    top_ups: int = 0
-    # Decided verdicts on traces that arrived after the newest one with a random label.
-    after_labels: int = 0
-
-
-class PassRate(Struct, frozen=True):
-    """`rate` is PASS / (PASS + FAIL), and None without either. Intervals are 95%."""
-
-    dimension: str
-    passed: int
-    failed: int
-    unclear: int
-    errors: int
-    missing: int
-    top_ups: int
-    rate: float | None
-    interval: Interval | None
-    # The share of the sample that is in the rate.
-    coverage: float | None
-    corrected: CorrectedRate | None
-    labels_needed: int
-    # Much of the traffic is newer than any label, so the correction assumes that the judge errs as it did.
-    labels_are_stale: bool
-
-
-class ClusterRates(Struct, frozen=True):
-    cluster_id: str
-    name: str
-    dimensions: list[PassRate]
-
-
-class EvaluatorRates(Struct, frozen=True):
-    """Overall rates rest on the uniform sample. A cluster's also count its top-ups."""
-
-    evaluator: Evaluator
-    synthetic: bool
-    sample_rate: float
-    health: EvaluatorHealthRecord | None
-    dimensions: list[PassRate]
-    clusters: list[ClusterRates]
-
-
-def pass_rate(dimension: str, tally: ScoreCounts, labelled: Sequence[LabelledVerdict]) -> PassRate:
-    """`labelled` are this dimension's labels on the tally's traces, however they were chosen."""
-    usable = [each for each in labelled if each.is_random and each.both_decided]
-    labels, verdicts = np.array([each.outcome for each in usable], bool).reshape(-1, 2).T
-    decided = tally.decided
-    corrected = corrected_rate(decided, labels, verdicts, np.array([each.unit for each in usable], np.int64))
-    due = decided.n + tally.unclear + tally.errors + tally.missing
-    return PassRate(
-        dimension=dimension,
-        passed=decided.hits,
-        failed=decided.n - decided.hits,
-        unclear=tally.unclear,
-        errors=tally.errors,
-        missing=tally.missing,
-        top_ups=tally.top_ups,
-        rate=decided.rate,
-        interval=rate_interval(decided),
-        coverage=decided.n / due if due else None,
-        corrected=corrected,
-        labels_needed=max(0, MINIMUM_LABELS - len(usable)),
-        labels_are_stale=bool(corrected) and tally.after_labels > _STALE_SHARE * decided.n,
-    )

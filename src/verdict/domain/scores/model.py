@@ -11,13 +11,17 @@ from msgspec.structs import replace
 from verdict.domain.errors import InputError
 from verdict.domain.values import Verdict, new_id, stable_id, utc_now
 
-IMPORTED_EVALUATOR = "imported"
-IMPORTED_FINGERPRINT = stable_id(IMPORTED_EVALUATOR, 1) + stable_id(IMPORTED_EVALUATOR, 2)
+_IMPORTED_EVALUATOR = "imported"
+IMPORTED_FINGERPRINT = stable_id(_IMPORTED_EVALUATOR, 1) + stable_id(_IMPORTED_EVALUATOR, 2)
 FAKE_PROVIDER = "fake"
-# Each names a module of `adapters/judges`, whose class is the title followed by `Adapter`.
+# Each provider's name in settings, and its title.
 HOSTED_PROVIDERS = {"anthropic": "Anthropic", "openai": "OpenAI", "google": "Google"}
 JUDGE_PROVIDERS = (*HOSTED_PROVIDERS, FAKE_PROVIDER)
 _SHORTEST_PREFIX = 6
+
+MAX_NOTE_CHARACTERS = 4000
+
+DECIDED = (Verdict.PASS, Verdict.FAIL)
 
 
 class JudgmentStatus(StrEnum):
@@ -26,6 +30,8 @@ class JudgmentStatus(StrEnum):
 
 
 class DimensionScore(Struct, frozen=True):
+    """A judge's verdict on one dimension of a rubric."""
+
     name: str
     verdict: Verdict
     reasoning: str = ""
@@ -33,6 +39,8 @@ class DimensionScore(Struct, frozen=True):
 
 
 class Judgment(Struct, frozen=True):
+    """One evaluator's verdicts on one trace."""
+
     judgment_id: str = field(default_factory=new_id)
     trace_id: str = ""
     created_at: datetime = field(default_factory=utc_now)
@@ -83,7 +91,7 @@ class Judgment(Struct, frozen=True):
 
 
 class Evaluator(Struct, frozen=True):
-    """One identity that has judged traces. Results of different identities are never pooled."""
+    """A judge with one exact rubric and configuration. Results of different evaluators are never pooled."""
 
     fingerprint: str
     name: str
@@ -103,25 +111,25 @@ class Evaluator(Struct, frozen=True):
 
 
 def imported_judgment(trace_id: str, verdicts: Mapping[str, Verdict], at: datetime) -> Judgment:
-    """Scores that came with the data. They share one evaluator, whichever columns an import names."""
+    """A judgment made of scores that came with imported data. All such scores share one evaluator."""
     return Judgment(
-        judgment_id=stable_id(IMPORTED_EVALUATOR, trace_id, *sorted(verdicts)),
+        judgment_id=stable_id(_IMPORTED_EVALUATOR, trace_id, *sorted(verdicts)),
         trace_id=trace_id,
         created_at=at,
         dimensions=[DimensionScore(name, verdict) for name, verdict in verdicts.items()],
-        rubric_name=IMPORTED_EVALUATOR,
+        rubric_name=_IMPORTED_EVALUATOR,
         rubric_version="1",
-        judge_models=[IMPORTED_EVALUATOR],
-        evaluator_provider=IMPORTED_EVALUATOR,
+        judge_models=[_IMPORTED_EVALUATOR],
+        evaluator_provider=_IMPORTED_EVALUATOR,
         evaluator_fingerprint=IMPORTED_FINGERPRINT,
         expected_dimensions=list(verdicts),
     )
 
 
 def of_trace(judgment: Judgment, trace_id: str) -> Judgment:
-    """Scores that came with a table's row, for the stored call that the row turned out to be."""
+    """An imported judgment, moved to the stored call that its table row turned out to be."""
     names = sorted(score.name for score in judgment.dimensions)
-    return replace(judgment, trace_id=trace_id, judgment_id=stable_id(IMPORTED_EVALUATOR, trace_id, *names))
+    return replace(judgment, trace_id=trace_id, judgment_id=stable_id(_IMPORTED_EVALUATOR, trace_id, *names))
 
 
 def find_evaluator(known: Sequence[Evaluator], wanted: str) -> Evaluator:
@@ -141,7 +149,7 @@ def find_evaluator(known: Sequence[Evaluator], wanted: str) -> Evaluator:
 
 
 def choose_evaluator(known: Sequence[Evaluator], wanted: str | None) -> Evaluator:
-    """As `find_evaluator`, but the only evaluator needs no naming."""
+    """Like `find_evaluator`, but the name may be left out if there is only one."""
     if wanted:
         return find_evaluator(known, wanted)
     if not known:
@@ -151,14 +159,10 @@ def choose_evaluator(known: Sequence[Evaluator], wanted: str | None) -> Evaluato
     return known[0]
 
 
-def _choices(evaluators: Sequence[Evaluator]) -> str:
-    return "; ".join(f"{each.fingerprint[:12]} ({each.label})" for each in evaluators)
-
-
 def standing_verdicts(judgments: Iterable[Judgment]) -> dict[tuple[str, str], tuple[str, bool]]:
-    """For one trace, by evaluator and dimension: the latest verdict, and whether it was a top-up.
+    """The verdicts that count for one trace, by evaluator and dimension, each with whether it was a top-up.
 
-    A failed attempt counts, as `error`, only where no attempt succeeded.
+    The latest verdict wins. A failed attempt counts, as `error`, only where no attempt succeeded.
     """
     standing: dict[tuple[str, str], tuple[str, bool]] = {}
     for each in sorted(judgments, key=lambda each: (each.created_at, each.judgment_id)):
@@ -172,7 +176,7 @@ def standing_verdicts(judgments: Iterable[Judgment]) -> dict[tuple[str, str], tu
 
 
 def evaluator_of(judgment: Judgment, known: Evaluator | None) -> Evaluator:
-    """The identity behind a judgment, with every dimension that it has been seen to score."""
+    """The evaluator that gave a judgment, with every dimension that it has been seen to score."""
     names = (*judgment.expected_dimensions, *(score.name for score in judgment.dimensions))
     return Evaluator(
         judgment.evaluator_fingerprint,
@@ -183,13 +187,11 @@ def evaluator_of(judgment: Judgment, known: Evaluator | None) -> Evaluator:
     )
 
 
-MAX_NOTE_CHARACTERS = 4000
-
-DECIDED = (Verdict.PASS, Verdict.FAIL)
-
-
 class Label(Struct, frozen=True):
-    """Where several people have labelled the same thing, the latest label stands."""
+    """A person's verdict on one dimension of one trace. It is stored beside judgments, and replaces none.
+
+    Where several people have labelled the same thing, the latest label counts.
+    """
 
     trace_id: str
     dimension: str
@@ -202,11 +204,11 @@ class Label(Struct, frozen=True):
 
 
 class LabelledVerdict(Struct, frozen=True):
-    """A standing label, and the judge's word on the same thing: pass, fail, unclear, error, or None if unjudged."""
+    """A label with the judge's verdict on the same thing: pass, fail, unclear, error, or None if unjudged."""
 
     label: Label
     judged: str | None
-    # The trace's unit of independence.
+    # Equal for traces that are not independent, such as those of one conversation.
     unit: int
     row: int = 0
     cluster_id: str | None = None
@@ -221,3 +223,7 @@ class LabelledVerdict(Struct, frozen=True):
     def outcome(self) -> tuple[bool, bool]:
         """Whether the person, and whether the judge, said PASS."""
         return self.label.verdict == Verdict.PASS, self.judged == Verdict.PASS
+
+
+def _choices(evaluators: Sequence[Evaluator]) -> str:
+    return "; ".join(f"{each.fingerprint[:12]} ({each.label})" for each in evaluators)

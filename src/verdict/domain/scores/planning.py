@@ -1,4 +1,9 @@
-"""Planning a judge run: its settings, its sample, its cost, and the record of what it did."""
+"""Planning a judge run: its settings, its sample, its cost, and the record of what it did.
+
+A trace's ID fixes its sample position between 0 and 1, and the uniform sample at rate r is every trace below r. So
+all workers agree on it, a larger sample holds every smaller one, and any prefix is itself uniform. A top-up is a
+trace judged beyond that sample, to give a small cluster enough verdicts.
+"""
 
 import json
 import math
@@ -33,24 +38,32 @@ _THINKING_VARIANT = re.compile(r"think|reason|\br1\b|nemotron")
 # Their makers warn that a low temperature makes them loop.
 _KEEPS_ITS_TEMPERATURE = re.compile(r"gemini-([3-9]|[a-z-]+-latest)|deepseek-r1|qwen-?3|qwq")
 
+FULL_SAMPLE = 1.0
 
-def may_think(model: str) -> bool:
-    return not _ANSWERS_AT_ONCE.search(model.lower()) or bool(_THINKING_VARIANT.search(model.lower()))
+_JUDGEABLE = where("judge_eligible", "=", 1)
+
+_HOUR_MICROS = DAY_MICROS // 24
+
+N = TypeVar("N", int, float)
+
+_BYTES_PER_TOKEN = 4
+_TOKENS_PER_DIMENSION = 60
+_LIKELY_THINKING_TOKENS = 1000
+
+# A worker that has been silent for this long is taken for dead, and others may have its traces.
+LEASE = timedelta(seconds=20)
+# A trace whose request the provider has rejected this often is left alone.
+MOST_REJECTIONS = 3
 
 
 def default_max_tokens(model: str, dimensions: int) -> int:
-    """Thinking counts against the limit, so a model that may think gets room for it."""
-    return max(ANSWER_TOKENS, dimensions * _ROOM_PER_DIMENSION) + _THINKING_TOKENS * may_think(model)
+    """A judge's token limit. Thinking counts against it, so a model that may think gets more."""
+    return max(ANSWER_TOKENS, dimensions * _ROOM_PER_DIMENSION) + _THINKING_TOKENS * _may_think(model)
 
 
 def default_temperature(model: str) -> float | None:
-    """None leaves it to the provider."""
+    """A judge's temperature, or None to leave it to the provider."""
     return None if _KEEPS_ITS_TEMPERATURE.search(model.lower()) else 0.0
-
-
-FULL_SAMPLE = 1.0
-
-JUDGEABLE = where("judge_eligible", "=", 1)
 
 
 def in_uniform_sample(trace_id: str, rate: float) -> bool:
@@ -59,7 +72,7 @@ def in_uniform_sample(trace_id: str, rate: float) -> bool:
 
 def uniform_sample(rate: float) -> Filter:
     """The traces that an evaluator with this sampling rate is due to judge."""
-    return JUDGEABLE & where("sample_position", "<", rate)
+    return _JUDGEABLE & where("sample_position", "<", rate)
 
 
 class Stratum(Struct, frozen=True):
@@ -70,11 +83,11 @@ class Stratum(Struct, frozen=True):
     first_trace_ids: list[str]
 
 
-_HOUR_MICROS = DAY_MICROS // 24
-
-
 class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    """Several models make an ensemble. The provider's key is sent to `base_url`, so only an operator may set it."""
+    """A judge as plain data that can be saved. Its key comes only from the environment.
+
+    Several models make an ensemble. The key is sent to `base_url`, so only an operator may set that.
+    """
 
     provider: str
     models: tuple[str, ...] = ()
@@ -112,12 +125,12 @@ class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def name(self) -> str:
-        """Such as: support (resolved, policy) by openai gpt-4o-mini."""
+        """The judge's name for people, such as: support (resolved, policy) by openai gpt-4o-mini."""
         dimensions = ", ".join(each.name for each in self.rubric.dimensions)
         return " ".join((f"{self.rubric.name} ({dimensions}) by {self.provider}", *sorted(self.models)))
 
     def is_revision_of(self, other: "JudgeSettings") -> bool:
-        """The same models, with a rubric of the same name that keeps at least one dimension."""
+        """Whether both have the same models and rubric name, and share at least one dimension."""
         mine, theirs = ({each.name for each in judge.rubric.dimensions} for judge in (self, other))
         same = (self.provider, sorted(self.models), self.rubric.name) == (
             other.provider,
@@ -128,9 +141,10 @@ class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
-    """`stratified` adds to the uniform sample, up to a target for each cluster in each of two windows.
+    """Which traces a run judges.
 
-    The windows count back from `as_of`, which is by default the time of the newest trace.
+    `stratified` tops up the uniform sample to a target for each cluster in each of two windows. The windows count
+    back from `as_of`, which is by default the time of the newest trace.
     """
 
     strategy: Literal["stratified", "uniform"] = "stratified"
@@ -157,7 +171,7 @@ class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
 
     def scope(self) -> Filter:
         """The traces that may be judged at all."""
-        scope = parse_filter(self.where).for_application() & JUDGEABLE
+        scope = parse_filter(self.where).for_application() & _JUDGEABLE
         return scope & where("started_at", "<=", to_micros(self.as_of)) if self.as_of else scope
 
     def windows(self, as_of: datetime) -> dict[str, Filter]:
@@ -170,6 +184,8 @@ class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class RunLimits(Struct, frozen=True, forbid_unknown_fields=True):
+    """How many traces a run may judge, at what cost and how fast."""
+
     limit: int = 10_000
     max_cost: float | None = None
     concurrency: int = 32
@@ -186,6 +202,8 @@ class RunLimits(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SentinelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """The file of examples that a judge is tested on before a run, and what it takes to pass."""
+
     path: str
     minimum_examples: int = MINIMUM_EXAMPLES
     agreement_threshold: float = AGREEMENT_THRESHOLD
@@ -195,7 +213,11 @@ class SentinelSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PipelineConfig(Struct, frozen=True, forbid_unknown_fields=True):
-    """Without a judge, a run only prepares clusters. `auto` does that if a version is active; `active` insists."""
+    """Everything that a pipeline run needs to know. Without a judge, it only assigns traces to clusters.
+
+    `registry_mode` decides on that step: `auto` runs it if a cluster version is active, and `active` fails if none
+    is.
+    """
 
     judge: JudgeSettings | None = None
     sampling: Sampling = field(default_factory=Sampling)
@@ -207,27 +229,11 @@ class PipelineConfig(Struct, frozen=True, forbid_unknown_fields=True):
     registry_model_path: str | None = None
 
 
-def _period(after: int, until: int) -> Filter:
-    return where("started_at", ">", after) & where("started_at", "<=", until)
-
-
-def _check_ranges(settings: Struct, **ranges: tuple[float, float]) -> None:
-    for name, (lowest, highest) in ranges.items():
-        value = getattr(settings, name)
-        if value is not None and not lowest <= value <= highest:
-            allowed = f"at least {lowest:,}" if highest == math.inf else f"between {lowest:,} and {highest:,}"
-            raise InputError(f"{name} must be {allowed}, not {value}")
-
-
-N = TypeVar("N", int, float)
-
-_BYTES_PER_TOKEN = 4
-_TOKENS_PER_DIMENSION = 60
-_LIKELY_THINKING_TOKENS = 1000
-
-
 class Estimate(Struct, frozen=True):
-    """`cost_usd` is the likely cost and `most_usd` the ceiling. Both are None for a model without a price."""
+    """What judging will use.
+
+    `cost_usd` is the likely cost and `most_usd` the ceiling. Both are None for a model without a price.
+    """
 
     calls: int = 0
     input_tokens: int = 0
@@ -237,24 +243,25 @@ class Estimate(Struct, frozen=True):
 
 
 def known_total(amounts: Sequence[N | None]) -> N | None:
-    """Unknown if any part is."""
+    """The sum of the amounts, or None if any of them is unknown."""
     known = [amount for amount in amounts if amount is not None]
     return sum(known) if known and len(known) == len(amounts) else None
 
 
 def likely_call(provider: str, request: CompletionRequest, dimensions: int) -> Trace:
-    thinking = _LIKELY_THINKING_TOKENS * may_think(request.model)
+    """The tokens that a request will probably use, as a trace that can be priced."""
+    thinking = _LIKELY_THINKING_TOKENS * _may_think(request.model)
     output = min(request.max_tokens, dimensions * _TOKENS_PER_DIMENSION + thinking)
     return _call(provider, request, _request_bytes(request) // _BYTES_PER_TOKEN, output)
 
 
 def dearest_call(provider: str, request: CompletionRequest) -> Trace:
-    """No token is shorter than a byte, and no reply longer than `max_tokens`."""
+    """The most tokens that a request can use: no token is shorter than a byte, and `max_tokens` caps the reply."""
     return _call(provider, request, _request_bytes(request), request.max_tokens)
 
 
 class Budget:
-    """A call starts only if its worst case fits beside what is spent and what is under way."""
+    """A run's spending limit. A call starts only if its worst case fits beside what is spent or reserved."""
 
     def __init__(self, limit: float) -> None:
         self._limit = limit
@@ -264,7 +271,7 @@ class Budget:
         self.is_tested = False
 
     def reserve(self, ceiling: float) -> float | None:
-        """The amount that was set aside, or None if it does not fit."""
+        """Sets aside money for one call and returns the amount, or None if it does not fit."""
         with self._lock:
             amount = ceiling * self._worst_overrun
             if self._committed + amount > self._limit:
@@ -273,7 +280,7 @@ class Budget:
             return amount
 
     def settle(self, reserved: float, cost: float | None) -> None:
-        """A call of unknown cost keeps all that was set aside."""
+        """Replaces a reservation with the real cost. A call of unknown cost keeps the whole reservation."""
         self.is_tested = True
         if cost is None:
             return
@@ -282,23 +289,6 @@ class Budget:
             # A server may bill for tokens that were never sent, such as a hidden prompt.
             if cost > reserved > 0:
                 self._worst_overrun *= cost / reserved
-
-
-def _request_bytes(request: CompletionRequest) -> int:
-    texts = (json.dumps(request.schema), *(message["content"] for message in request.messages))
-    return sum(len(text.encode()) for text in texts)
-
-
-def _call(provider: str, request: CompletionRequest, input_tokens: int, output_tokens: int) -> Trace:
-    return Trace(
-        provider=provider, request_model=request.model, input_tokens=input_tokens, output_tokens=output_tokens
-    )
-
-
-# A worker that has been silent for this long is taken for dead, and others may have its traces.
-LEASE = timedelta(seconds=20)
-# A trace whose request the provider has rejected this often is left alone.
-MOST_REJECTIONS = 3
 
 
 class RunStatus(StrEnum):
@@ -311,7 +301,7 @@ class RunStatus(StrEnum):
 
 
 class Backlog(Struct, frozen=True):
-    """The traces of a sample by how far an evaluator has got with them."""
+    """How many traces of a sample an evaluator has judged, has still to judge, and has given up on."""
 
     judged: int
     pending: int
@@ -327,7 +317,7 @@ class ThinStratum(Struct, frozen=True):
 
 
 class RunPreview(Struct, frozen=True):
-    """`planned` counts the traces that this run would judge, of which `top_ups` are outside the uniform sample."""
+    """What a run would judge and cost. Of the `planned` traces, `top_ups` are outside the uniform sample."""
 
     evaluator: Evaluator
     sample_rate: float
@@ -344,7 +334,7 @@ class RunPreview(Struct, frozen=True):
 
 
 class JudgeRun(Struct, kw_only=True):
-    """Tokens and cost are those that were reported, and `uncosted_calls` are the calls that they leave out."""
+    """The progress and outcome of one run. Tokens and cost are as reported, and leave out the `uncosted_calls`."""
 
     run_id: str = field(default_factory=new_id)
     evaluator_fingerprint: str
@@ -393,6 +383,33 @@ class JudgeRun(Struct, kw_only=True):
         if self.uncosted_calls:
             parts.append(f"{count(self.uncosted_calls, 'call')} of unknown cost")
         return ", ".join(parts)
+
+
+def _may_think(model: str) -> bool:
+    return not _ANSWERS_AT_ONCE.search(model.lower()) or bool(_THINKING_VARIANT.search(model.lower()))
+
+
+def _period(after: int, until: int) -> Filter:
+    return where("started_at", ">", after) & where("started_at", "<=", until)
+
+
+def _check_ranges(settings: Struct, **ranges: tuple[float, float]) -> None:
+    for name, (lowest, highest) in ranges.items():
+        value = getattr(settings, name)
+        if value is not None and not lowest <= value <= highest:
+            allowed = f"at least {lowest:,}" if highest == math.inf else f"between {lowest:,} and {highest:,}"
+            raise InputError(f"{name} must be {allowed}, not {value}")
+
+
+def _request_bytes(request: CompletionRequest) -> int:
+    texts = (json.dumps(request.schema), *(message["content"] for message in request.messages))
+    return sum(len(text.encode()) for text in texts)
+
+
+def _call(provider: str, request: CompletionRequest, input_tokens: int, output_tokens: int) -> Trace:
+    return Trace(
+        provider=provider, request_model=request.model, input_tokens=input_tokens, output_tokens=output_tokens
+    )
 
 
 def _plus(total: N | None, more: N | None) -> N | None:

@@ -35,7 +35,7 @@ _TOOL_REASONS = {"tool_calls", "tool_call", "tool_use", "function_call"}
 
 
 class TraceChecks(Struct, frozen=True):
-    """None: the trace is outside that check's denominator."""
+    """The results of the checks on one trace. None means that a check does not apply, so no rate counts it."""
 
     provider_error: bool | None = None
     response_empty: bool | None = None
@@ -109,6 +109,7 @@ def is_json(text: str) -> bool:
 
 
 def _response_of(trace: Trace) -> str | None:
+    """The response's text, or None if the call gave none."""
     # Older stores hold "" for a call that only asked for a tool.
     only_tools = trace.response_redacted == "" and _plain_reason(trace.finish_reason) in _TOOL_REASONS
     return None if only_tools else trace.response_redacted

@@ -12,7 +12,6 @@ T = TypeVar("T")
 
 LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,63}")
 
-
 SESSION: ContextVar[str | None] = ContextVar("verdict.session", default=None)
 USER: ContextVar[str | None] = ContextVar("verdict.user", default=None)
 WORKLOAD: ContextVar[str | None] = ContextVar("verdict.workload", default=None)
@@ -25,6 +24,7 @@ RESERVED_IDS: ContextVar[list[str] | None] = ContextVar("verdict.reserved_ids", 
 
 @contextmanager
 def bound(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Sets a context variable for the length of a block."""
     # A token would raise if the block ended in another task, as a generator's may.
     before = variable.get()
     variable.set(value)

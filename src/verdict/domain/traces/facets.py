@@ -45,7 +45,7 @@ FacetCounts = Mapping[str, Mapping[str | int | None, int | None]]
 
 
 class Choice(Struct, frozen=True):
-    """`query` is the filter with this choice switched on, or off if it is `selected`."""
+    """One value of a facet. `query` is the filter with this choice switched on, or off if it is `selected`."""
 
     field: str
     value: str
@@ -56,7 +56,7 @@ class Choice(Struct, frozen=True):
 
 
 class Facet(Struct, frozen=True):
-    """`more` is the number of rarer choices that are left out."""
+    """A titled group of choices. `more` is the number of rarer choices that are left out."""
 
     title: str
     choices: list[Choice]
@@ -93,10 +93,6 @@ def removals(query: str) -> list[tuple[str, str]]:
     return [(piece, " ".join(pieces[:at] + pieces[at + 1 :])) for at, piece in enumerate(pieces)]
 
 
-def _stored(field: str, value: str) -> str | int | None:
-    return {"true": 1, "false": 0, "null": None}[value] if field in CHECK_FIELDS else value
-
-
 class _Editor:
     def __init__(self, query: str) -> None:
         self._pieces = [(piece, parse_filter(piece).terms) for piece in filter_pieces(query)]
@@ -112,6 +108,10 @@ class _Editor:
 
     def _values(self, field: str) -> list[object]:
         return [value for _, terms in self._pieces if _names(field, terms) for value in terms[0].values]
+
+
+def _stored(field: str, value: str) -> str | int | None:
+    return {"true": 1, "false": 0, "null": None}[value] if field in CHECK_FIELDS else value
 
 
 def _names(field: str, terms: tuple[Term, ...]) -> bool:

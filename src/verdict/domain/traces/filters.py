@@ -1,11 +1,8 @@
 """The filter language of the command line, GraphQL and the search box."""
 
 import difflib
-import json
 import math
 import re
-import string
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime
 from typing import Literal, TypeVar
@@ -15,100 +12,11 @@ from msgspec import Struct
 from verdict.domain.errors import InputError
 from verdict.domain.traces.checks import TraceChecks
 from verdict.domain.traces.model import INTERNAL_WORKLOADS, RELEASE_TAG, WORKLOAD_TAG
+from verdict.domain.traces.search import query_words
 from verdict.domain.values import DAY_MICROS, Verdict, clean_text, to_micros
 
-# Scripts written without spaces: Thai, kana, Han and Hangul. They are indexed as characters and pairs.
-_UNSPACED = (
-    "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003134f"
-)
-_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
-_ACCENTS = re.compile("[\u0300-\u036f]+")
-# Indic vowel signs are marks, which `\w` leaves out.
-_WORD = re.compile(f"(?:[^\\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+")
-_SEPARATORS = bytes(code for code in range(128) if chr(code) not in string.ascii_letters + string.digits)
-_TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
-_LONGEST_WORD = 128
-# JSON inside JSON has more backslashes.
-_ESCAPES = re.compile(r"(?<!\\)(?:\\+u[0-9a-fA-F]{4})+|(?<!\\)\\+[nrt]")
-# What may stand between a phrase's words: punctuation, space and emoji, plain or escaped.
-_BETWEEN_WORDS = r"(?:\W|_|\\[nrt]|\\u(?:00[0-3ab].|2[0-7]..|30[0-3].|ff[01].|fe0.|d83.|d[c-f]..))*"
-
-
-def unescaped(text: str) -> str:
-    """The text with JSON's escapes of letters and line breaks read, wherever in it they are."""
-    return _ESCAPES.sub(_escaped_text, text) if "\\" in text else text
-
-
-def holds(text: str, query: str) -> bool:
-    """Whether a search for `query` finds this text, for text that no index covers."""
-    if not indexed_words(f"{text} {unescaped(text)}").issuperset(query_words(query)):
-        return False
-    pattern = phrase_pattern(query)
-    return pattern is None or re.search(pattern, text, re.IGNORECASE) is not None
-
-
-def indexed_text(text: str) -> str:
-    """Text whose words are divided by ASCII punctuation and space alone, and differ only in ASCII case."""
-    if text.isascii():
-        return text
-    text = _folded(text)
-    words = _WORD.findall(text)
-    for run in _UNSPACED_RUN.findall(text):
-        words += [*run, *_pairs(run)]
-    return " ".join(words)
-
-
-def spaced_words(text: str) -> str:
-    """The words in lower case, with only spaces between them."""
-    return indexed_text(text).encode().translate(_TO_SPACES).lower().decode()
-
-
-def indexed_words(text: str) -> set[str]:
-    return {word[:_LONGEST_WORD] for word in spaced_words(text).split()}
-
-
-def query_words(query: str) -> list[str]:
-    """The indexed words that any text holding `query` has."""
-    query = _folded(query)
-    words = _WORD.findall(query)
-    for run in _UNSPACED_RUN.findall(query):
-        words += _pairs(run) or [run]
-    return [word[:_LONGEST_WORD] for word in words]
-
-
-def phrase_pattern(query: str) -> str | None:
-    """For a query of several words, a regular expression that finds them together and in order."""
-    if len(query_words(query)) < 2:
-        return None
-    pieces = re.findall(f"[{_UNSPACED}]+|{_WORD.pattern}", unicodedata.normalize("NFC", query))
-    return _BETWEEN_WORDS.join("".join(map(_any_spelling, piece)) for piece in pieces) or None
-
-
-def _any_spelling(letter: str) -> str:
-    if letter.isascii():
-        return letter
-    # A database in the C locale ignores case for ASCII only.
-    cases = sorted({letter, letter.lower()[0], letter.upper()[0]})
-    escapes = (json.dumps(each)[1:-1].replace("\\", r"\\+") for each in cases)
-    return f"(?:{'|'.join([*cases, *escapes])})"
-
-
-def _escaped_text(escapes: re.Match[str]) -> str:
-    units = "".join(re.findall("u(....)", escapes[0]))
-    return bytes.fromhex(units).decode("utf-16-be", errors="replace").replace("\0", " ") or " "
-
-
-def _folded(text: str) -> str:
-    decomposed = unicodedata.normalize("NFKD", text)
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", decomposed)).casefold()
-
-
-def _pairs(run: str) -> list[str]:
-    return [run[start : start + 2] for start in range(len(run) - 1)]
-
-
 MAX_FILTER_CHARACTERS = 8192
-MAX_TERMS = 50
+_MAX_TERMS = 50
 
 TAG_PREFIX = "tags."
 JUDGE_PREFIX = "judge."
@@ -128,6 +36,7 @@ NUMBER_FIELDS = (
 TIME_FIELDS = ("started_at", "ended_at")
 CHECK_FIELDS = tuple(name for name in TraceChecks.__struct_fields__ if name not in NUMBER_FIELDS)
 EVALUATOR_FIELD = "evaluator"
+PROVIDER_MODEL = "provider_model"
 STATES = {"content": ("captured", "metadata_only"), "evaluation": ("judged", "judge_error", "not_evaluated")}
 FIELDS = (
     *TEXT_FIELDS,
@@ -136,7 +45,7 @@ FIELDS = (
     *CHECK_FIELDS,
     EVALUATOR_FIELD,
     *STATES,
-    "provider_model",
+    PROVIDER_MODEL,
 )
 
 Operator = Literal["=", "!=", ">", ">=", "<", "<="]
@@ -166,7 +75,10 @@ _BARE = re.compile(r'[^\s"|=!<>]+')
 
 
 class Term(Struct, frozen=True):
-    """`=` matches any of the values and `!=` none of them. Times are microseconds, and None is unknown."""
+    """One condition on a field. `=` matches any of the values and `!=` none of them.
+
+    Times are microseconds, and None is unknown.
+    """
 
     field: str
     operator: Operator
@@ -174,7 +86,7 @@ class Term(Struct, frozen=True):
 
 
 class Filter(Struct, frozen=True):
-    """A trace matches when it meets every term and holds every search text."""
+    """A parsed filter. A trace matches when it meets every term and contains every search text."""
 
     terms: tuple[Term, ...] = ()
     searches: tuple[str, ...] = ()
@@ -194,7 +106,7 @@ def where(field: str, operator: Operator, *values: Value) -> Filter:
 
 
 def pinned_cluster_field(version_id: str) -> str:
-    """Like `cluster_id`, under this version whichever is active. For code: it cannot be typed."""
+    """A field like `cluster_id`, but under this version, active or not. Users cannot type it."""
     return PINNED_CLUSTER_PREFIX + version_id
 
 
@@ -214,9 +126,9 @@ def parse_filter(text: str) -> Filter:
                     terms.append(term)
     if (
         len(searches) + sum(len(each.values) if each.field == WORDS_FIELD else 1 for each in terms)
-        > MAX_TERMS
+        > _MAX_TERMS
     ):
-        raise InputError(f"A filter may have at most {MAX_TERMS} terms and words")
+        raise InputError(f"A filter may have at most {_MAX_TERMS} terms and words")
     return Filter(tuple(terms), tuple(searches))
 
 
@@ -229,7 +141,7 @@ def filter_pieces(text: str) -> list[str]:
 
 
 def with_operators_quoted(text: str) -> str:
-    """A filter from when `-`, `NOT`, `OR` and `:` were plain text, written so that it still means that."""
+    """Rewrites a filter saved when `-`, `NOT`, `OR` and `:` were plain text, so that it means the same."""
 
     def literal(piece: re.Match[str]) -> str:
         word = piece["word"]
@@ -289,7 +201,7 @@ def _clauses(text: str) -> list[_Clause]:
 
 
 def _refuse_brackets(pieces: list[re.Match[str]]) -> None:
-    """Among plain words they are punctuation. Beside an operator they would seem to group, and do not."""
+    """Refuses brackets beside an operator, where they would seem to group. Elsewhere they are punctuation."""
     opening = [piece[0] for piece in pieces if piece[0].lstrip("-!").startswith(("(", "NOT("))]
     has_operator = any(piece[0] in _KEYWORDS or piece["sign"] for piece in pieces)
     if any(has_operator or not re.fullmatch(r"\([^-=<>:]*", each) for each in opening):
@@ -416,6 +328,3 @@ def _parsed(parse: Callable[[str], T], text: str) -> T | None:
         return parse(text)
     except ValueError:
         return None
-
-
-PROVIDER_MODEL = "provider_model"

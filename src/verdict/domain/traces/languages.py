@@ -9,7 +9,7 @@ from collections import Counter
 
 from msgspec import Struct
 
-# A language that is told from the others, but has no name here.
+# A language that is recognisably none of those named here.
 OTHER = "other"
 # The opening of a response is enough to tell its language.
 _SAMPLE_CHARACTERS = 400
@@ -23,6 +23,44 @@ _UNABLE = (
     r"|i(?:'m| am) (?:\w+ly |just )?(?:unable|not able|not allowed|not permitted|not going) to"
     r"|i'll (?:not be able|be unable) to|i will be unable to"
 )
+
+_HEDGES = {
+    phrase: re.compile(rf"{phrase}\b(?<=\b{phrase})")
+    for phrase in (
+        *("maybe", "might", "perhaps", "possibly", "probably", "i think", "i believe", "i guess"),
+        *("it seems", "not sure", "not certain", "could be", "may be"),
+    )
+}
+_INSIDE_A_WORD = re.compile(r"(?<=[a-zà-ÿ\d])[a-zà-ÿ]")
+
+# Frequent words of the languages in the Latin script. Some of these languages have no phrases above.
+_COMMON_WORDS = {
+    "English": "the and is are was to of in it that this you your for with not have will can be on i we has a",
+    "Spanish": "el la los las de del que y en es un una por para con no su se lo al está pero puedo gracias tu ya",
+    "Portuguese": "o a os as de do da que e em é um uma para com não seu sua se no na foi você mas posso está já",
+    "French": "le la les de des du et est un une pour avec pas vous votre je ne que dans sur ce en il nous été à a",
+    "German": "der die das und ist nicht ich sie ein eine zu mit für den dem auf ihre wird es von kann wir in wurde",
+    "Italian": "il lo la gli le di che e è un una per con non sono del della mi ma posso questo questa tuo suo ti in "
+    "stato grazie dispiace al nel si ho può puoi",
+    "Dutch": "de het een en is van niet ik je uw dat met voor op zijn wordt kan maar te u naar dit deze we in er",
+    "Polish": "nie się jest na to w z że do i ale mogę jak dla czy został zostało twoje przepraszam tym",
+    "Turkish": "bir bu ve için ile değil çok daha ama size olarak mı ancak üzgünüm lütfen de da",
+    "Indonesian": "yang dan di ini itu tidak untuk dengan saya anda akan dari bisa dapat telah sudah maaf ke",
+    "Swedish": "och är att det som en på inte jag för med har kan din av till tyvärr dig",
+    "Danish or Norwegian": "og er at det som en på ikke jeg for med har kan din til av af dig deg å",
+    "Finnish": "ja on ei en että se voi tämä mutta olen kanssa sinun valitettavasti ovat tai",
+    "Romanian": "și este în nu de la cu pe că pentru pot dar fost vă să a",
+    "Czech": "je se na že to v s pro ale není vám jsem byla nemohu vaše a",
+    "Hungarian": "a az és nem hogy egy van de meg ez sajnos tudok is",
+    "Vietnamese": "tôi bạn không của và là có được này với cho đã thể",
+    "Tagalog": "ang ng mga sa na ay hindi ko ako ito po iyong",
+    "Swahili": "na ya wa kwa ni za katika hii lakini yako siwezi samahani",
+}
+_WORD_SETS = {language: frozenset(words.split()) for language, words in _COMMON_WORDS.items()}
+_WORD = re.compile(r"[^\W\d_]+")
+_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
+# The letters beyond ASCII of the Latin-script languages that have phrases.
+_KNOWN_ACCENTS = frozenset("áàâãäæçéèêëíîïñóôõöœúùûüÿßºª")
 
 
 class Phrases(Struct, frozen=True):
@@ -104,45 +142,7 @@ PHRASES = {
         r"(?:大変|誠に)?(?:申し訳|すみません|ごめんなさい)",
     ),
 }
-
-_HEDGES = {
-    phrase: re.compile(rf"{phrase}\b(?<=\b{phrase})")
-    for phrase in (
-        *("maybe", "might", "perhaps", "possibly", "probably", "i think", "i believe", "i guess"),
-        *("it seems", "not sure", "not certain", "could be", "may be"),
-    )
-}
-_INSIDE_A_WORD = re.compile(r"(?<=[a-zà-ÿ\d])[a-zà-ÿ]")
 _APOLOGY = re.compile(rf"\W*(?:{'|'.join(each.apology for each in PHRASES.values())})")
-
-# Frequent words of the languages in the Latin script. Some of these languages have no phrases above.
-_COMMON_WORDS = {
-    "English": "the and is are was to of in it that this you your for with not have will can be on i we has a",
-    "Spanish": "el la los las de del que y en es un una por para con no su se lo al está pero puedo gracias tu ya",
-    "Portuguese": "o a os as de do da que e em é um uma para com não seu sua se no na foi você mas posso está já",
-    "French": "le la les de des du et est un une pour avec pas vous votre je ne que dans sur ce en il nous été à a",
-    "German": "der die das und ist nicht ich sie ein eine zu mit für den dem auf ihre wird es von kann wir in wurde",
-    "Italian": "il lo la gli le di che e è un una per con non sono del della mi ma posso questo questa tuo suo ti in "
-    "stato grazie dispiace al nel si ho può puoi",
-    "Dutch": "de het een en is van niet ik je uw dat met voor op zijn wordt kan maar te u naar dit deze we in er",
-    "Polish": "nie się jest na to w z że do i ale mogę jak dla czy został zostało twoje przepraszam tym",
-    "Turkish": "bir bu ve için ile değil çok daha ama size olarak mı ancak üzgünüm lütfen de da",
-    "Indonesian": "yang dan di ini itu tidak untuk dengan saya anda akan dari bisa dapat telah sudah maaf ke",
-    "Swedish": "och är att det som en på inte jag för med har kan din av till tyvärr dig",
-    "Danish or Norwegian": "og er at det som en på ikke jeg for med har kan din til av af dig deg å",
-    "Finnish": "ja on ei en että se voi tämä mutta olen kanssa sinun valitettavasti ovat tai",
-    "Romanian": "și este în nu de la cu pe că pentru pot dar fost vă să a",
-    "Czech": "je se na že to v s pro ale není vám jsem byla nemohu vaše a",
-    "Hungarian": "a az és nem hogy egy van de meg ez sajnos tudok is",
-    "Vietnamese": "tôi bạn không của và là có được này với cho đã thể",
-    "Tagalog": "ang ng mga sa na ay hindi ko ako ito po iyong",
-    "Swahili": "na ya wa kwa ni za katika hii lakini yako siwezi samahani",
-}
-_WORD_SETS = {language: frozenset(words.split()) for language, words in _COMMON_WORDS.items()}
-_WORD = re.compile(r"[^\W\d_]+")
-_CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
-# The letters beyond ASCII of the Latin-script languages that have phrases.
-_KNOWN_ACCENTS = frozenset("áàâãäæçéèêëíîïñóôõöœúùûüÿßºª")
 
 
 def language_of(text: str) -> str | None:
@@ -160,25 +160,6 @@ def language_of(text: str) -> str | None:
         return language
     strange = sum(not word.isascii() and any(map(_is_strange_accent, word)) for word in words)
     return OTHER if strange >= 2 else None
-
-
-def _is_strange_accent(letter: str) -> bool:
-    return "\x7f" < letter < "\u0250" and letter not in _KNOWN_ACCENTS
-
-
-def _by_script(sample: str) -> str | None:
-    """None for the Latin script, in which only the words tell the language."""
-    scripts: Counter[str] = Counter()
-    for sign, times in Counter(sample).items():
-        if sign.isalpha():
-            scripts["LATIN" if sign < "\u0250" else unicodedata.name(sign, " ").partition(" ")[0]] += times
-    latin, kana = scripts.pop("LATIN", 0), scripts["HIRAGANA"] + scripts["KATAKANA"]
-    # Names and terms in Latin letters are common in every script.
-    if 2 * scripts.total() <= latin:
-        return None
-    if kana + scripts["CJK"] >= scripts.total() / 2:
-        return "Japanese" if kana else "Chinese"
-    return OTHER
 
 
 def is_refusal(text: str) -> bool:
@@ -201,6 +182,25 @@ def count_hedges(text: str) -> int:
     """How many English words of doubt the text has."""
     text = _folded(text)
     return sum(len(whole.findall(text)) for phrase, whole in _HEDGES.items() if phrase in text)
+
+
+def _is_strange_accent(letter: str) -> bool:
+    return "\x7f" < letter < "\u0250" and letter not in _KNOWN_ACCENTS
+
+
+def _by_script(sample: str) -> str | None:
+    """The language that the script implies, or None for the Latin script, where only the words can tell."""
+    scripts: Counter[str] = Counter()
+    for sign, times in Counter(sample).items():
+        if sign.isalpha():
+            scripts["LATIN" if sign < "\u0250" else unicodedata.name(sign, " ").partition(" ")[0]] += times
+    latin, kana = scripts.pop("LATIN", 0), scripts["HIRAGANA"] + scripts["KATAKANA"]
+    # Names and terms in Latin letters are common in every script.
+    if 2 * scripts.total() <= latin:
+        return None
+    if kana + scripts["CJK"] >= scripts.total() / 2:
+        return "Japanese" if kana else "Chinese"
+    return OTHER
 
 
 def _folded(text: str) -> str:

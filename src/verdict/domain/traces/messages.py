@@ -12,6 +12,10 @@ _TEXT_PART_TYPES = (None, "text", "input_text", "output_text")
 _SYSTEM_ROLES = ("system", "developer")
 _USER_ROLES = ("user", "human")
 
+_CALL_TYPES = ("tool_use", "server_tool_use", "tool_call", "tool-call", "function_call")
+_RESULT_TYPES = ("tool_result", "tool_call_response", "tool-result", "function_call_output")
+_RESULT_KEYS = ("content", "output", "response", "result")
+
 
 def message_role(message: Any) -> str | None:
     role = message.get("role") if isinstance(message, dict) else None
@@ -23,19 +27,13 @@ def is_system_message(message: Any) -> bool:
 
 
 def message_text(message: Any) -> str:
-    """The text parts in order. Reasoning, tool calls and media are not text."""
+    """A message's text parts, joined in order. Reasoning, tool calls and media are left out."""
     if not isinstance(message, dict):
         return message if isinstance(message, str) else ""
     content = message.get("content") or message.get("parts") or message.get("text")
     if isinstance(content, list):
         return "\n".join(filter(None, map(_part_text, content)))
     return _part_text(content)
-
-
-def _part_text(part: Any) -> str:
-    if isinstance(part, dict) and part.get("type") in _TEXT_PART_TYPES and not part.get("thought"):
-        part = part.get("text") or part.get("content")
-    return part if isinstance(part, str) else ""
 
 
 def prompt_text(messages: Iterable[Any]) -> str | None:
@@ -55,13 +53,11 @@ def system_prompt_fingerprint(messages: Iterable[Any]) -> str | None:
     return text and stable_id(text)[:16]
 
 
-_CALL_TYPES = ("tool_use", "server_tool_use", "tool_call", "tool-call", "function_call")
-_RESULT_TYPES = ("tool_result", "tool_call_response", "tool-result", "function_call_output")
-_RESULT_KEYS = ("content", "output", "response", "result")
-
-
 class Line(Struct, frozen=True):
-    """`is_response` marks what this call returned. The lines before it were sent."""
+    """One message of a conversation, in the same shape for every provider.
+
+    `is_response` marks what this call returned. The lines before it were sent.
+    """
 
     role: str
     text: str
@@ -71,12 +67,19 @@ class Line(Struct, frozen=True):
 
 
 def transcript(trace: Trace) -> list[Line]:
+    """A trace as a conversation to read."""
     lines = [_line(message) for message in trace.raw_messages or ()]
     if not lines and trace.prompt_redacted is not None:
         lines.append(Line("user", trace.prompt_redacted))
     if trace.response_redacted is not None or trace.tool_calls:
         lines.append(Line("assistant", trace.response_redacted or "", trace.tool_calls, is_response=True))
     return lines
+
+
+def _part_text(part: Any) -> str:
+    if isinstance(part, dict) and part.get("type") in _TEXT_PART_TYPES and not part.get("thought"):
+        part = part.get("text") or part.get("content")
+    return part if isinstance(part, str) else ""
 
 
 def _line(message: Any) -> Line:

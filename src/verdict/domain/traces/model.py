@@ -32,6 +32,8 @@ JUDGE_WORKLOAD = "judge"
 # Calls that Verdict makes itself, which say nothing about the application.
 INTERNAL_WORKLOADS = (JUDGE_WORKLOAD, "paired_replay")
 
+LINK_STATUS = "verdict.link_status"
+
 
 class Operation(StrEnum):
     CHAT = "chat"
@@ -55,7 +57,10 @@ class ToolCall(Struct, frozen=True):
 
 
 class RegistryLabel(Struct, frozen=True):
-    """Where the active cluster version puts a stored trace. Without a cluster or a reason, it has yet to."""
+    """The cluster that the active version gives a stored trace.
+
+    With no cluster and no reason, it is not assigned yet.
+    """
 
     version_id: str
     cluster_id: str | None = None
@@ -65,7 +70,10 @@ class RegistryLabel(Struct, frozen=True):
 
 
 class Trace(Struct, frozen=True):
-    """Unknown is None, never zero. Input tokens include cached ones, and output tokens include reasoning."""
+    """One call to a model, and the only record that holds its text.
+
+    An unknown value is None, never zero. Input tokens include cached ones, and output tokens include reasoning.
+    """
 
     trace_id: str = field(default_factory=new_id)
     started_at: datetime = field(default_factory=utc_now)
@@ -119,12 +127,12 @@ class Trace(Struct, frozen=True):
 
 
 def labelled(trace: Trace, label: RegistryLabel | None) -> Trace:
-    """As it is read: `cluster_id` follows the active version, and the label remembers the trace's own."""
+    """A trace as readers see it: `cluster_id` follows the active version, and the label keeps the stored one."""
     return replace(trace, cluster_id=label.cluster_id, registry_label=label) if label else trace
 
 
 def unlabelled(trace: Trace) -> Trace:
-    """As it is stored. A `cluster_id` that was edited since it was read becomes the trace's own."""
+    """The inverse of `labelled`, for storing. A `cluster_id` that was edited since it was read is kept."""
     if not isinstance(label := trace.registry_label, RegistryLabel):
         return trace
     own = label.own_cluster_id if trace.cluster_id == label.cluster_id else trace.cluster_id
@@ -132,22 +140,19 @@ def unlabelled(trace: Trace) -> Trace:
 
 
 def unit_of(trace: Trace) -> str:
-    """What is independent of other traffic: the conversation, else the agent run, else this call."""
+    """The independent unit that statistics count a call in: its conversation, else its agent run, else itself."""
     return conversation(trace.session_id, trace.tags.get(AGENT_RUN_TAG)) or f"trace:{trace.trace_id}"
 
 
 def conversation(session_id: str | None, run_id: str | None) -> str | None:
-    """Names the unit that a run shares with its calls."""
+    """The independent unit that a run shares with its calls, if they have a session or a run ID."""
     if session_id:
         return f"session:{session_id}"
     return f"run:{run_id}" if run_id else None
 
 
-LINK_STATUS = "verdict.link_status"
-
-
 class SpanRecord(Struct, frozen=True):
-    """`request_id` is the ID of the outermost span around it, or its own."""
+    """A timed piece of the application's own work. `request_id` is the ID of its outermost span, maybe itself."""
 
     span_id: str = field(default_factory=new_id)
     name: str = ""

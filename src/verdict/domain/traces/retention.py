@@ -1,4 +1,4 @@
-"""What a deletion selects, and the account that it gives."""
+"""What a deletion selects, and the counts that it reports."""
 
 import re
 from collections.abc import Collection
@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from verdict.domain.errors import InputError
-from verdict.domain.traces.filters import WORDS_FIELD, Filter, any_of_text, holds, parse_filter, unescaped
+from verdict.domain.traces.filters import WORDS_FIELD, Filter, any_of_text, parse_filter
+from verdict.domain.traces.search import holds, unescaped
 from verdict.domain.values import hash_user, is_id
 
 SECRET_VARIABLE = "VERDICT_REDACTION_SECRET"
@@ -33,7 +34,11 @@ class Scrub(StrEnum):
 
 
 class Deleted(Struct, frozen=True):
-    """`turns` includes those of the deleted `runs`. `judge_calls` quoted the traces, and are not among them."""
+    """How many records of each kind were deleted.
+
+    `turns` includes those of the deleted `runs`. `judge_calls` are captured judge calls that quoted the deleted
+    traces, and are not counted in `traces`.
+    """
 
     traces: int = 0
     judgments: int = 0
@@ -51,10 +56,10 @@ class Deleted(Struct, frozen=True):
 
 
 class DeletionPreview(Struct, frozen=True):
-    """`runs` would lose some or all of their turns, and at most `spans` would go.
+    """What a deletion would remove. The times are those of the first and last trace.
 
-    `waiting` counts other tools' spans that wait for the rest of their trace.
-    Times are those of the first and last trace.
+    `runs` would lose some or all of their turns, and at most `spans` would go. `waiting` counts imported spans that
+    wait for the rest of their trace.
     """
 
     traces: int
@@ -80,7 +85,7 @@ class Direct(Struct, frozen=True):
 
     @classmethod
     def of(cls, where: Filter, fields: Collection[str]) -> "Direct | None":
-        """None unless it asks for a user, a conversation or some words, and else only about these fields."""
+        """The filter for records with these fields, or None if it needs others or names no user, session or words."""
         choices = [term for term in where.terms if (term.field, term.operator) == (WORDS_FIELD, "=")]
         words = [[text] for text in where.searches] + [list(map(str, term.values)) for term in choices]
         rest = Filter(tuple(term for term in where.terms if term not in choices))
@@ -135,16 +140,16 @@ def quotes(prompt: str, text: str) -> bool:
     return all(" ".join(end) in written for end in (words[:_WORDS_AT_EACH_END], words[-_WORDS_AT_EACH_END:]))
 
 
+def parse_age(text: str) -> timedelta:
+    match = re.fullmatch(r"([0-9]{1,4})([hdw]?)", text.strip().lower())
+    if not match or not int(match[1]):
+        raise InputError(f"An age is 1 to 9999 hours, days or weeks, such as 12h, 90d or 4w, not {text!r}")
+    return timedelta(**{_UNITS[match[2]]: int(match[1])})
+
+
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+", unescaped(text).casefold())
 
 
 def _names(where: Filter, fields: Collection[str]) -> bool:
     return any(term.field in fields and term.operator == "=" and all(term.values) for term in where.terms)
-
-
-def parse_age(text: str) -> timedelta:
-    match = re.fullmatch(r"([0-9]{1,4})([hdw]?)", text.strip().lower())
-    if not match or not int(match[1]):
-        raise InputError(f"An age is 1 to 9999 hours, days or weeks, such as 12h, 90d or 4w, not {text!r}")
-    return timedelta(**{_UNITS[match[2]]: int(match[1])})

@@ -15,7 +15,7 @@ from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.drivers.postgres_url import Target, read_url
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.domain.errors import InputError, MissingExtraError, StoreRefusedError, StoreUnavailableError
-from verdict.domain.traces.filters import indexed_words
+from verdict.domain.traces.search import indexed_words
 
 try:
     import asyncpg

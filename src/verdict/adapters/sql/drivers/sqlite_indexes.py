@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from verdict.adapters.sql.database import Transaction
-from verdict.domain.traces.filters import indexed_text, spaced_words
+from verdict.domain.traces.search import indexed_text, spaced_words
 
 # What SQLite assumes of a recursive query. With fewer, it scans a whole table into a Bloom filter to join the two.
 _ROWS = 2**20

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.runs.repository import count_by_run, renew_snapshots
 from verdict.adapters.sql.traces.filters import Sql
-from verdict.adapters.sql.traces.repository import SPAN
-from verdict.adapters.sql.traces.rows import StoredTrace, select_traces
+from verdict.adapters.sql.traces.rows import SPAN, StoredTrace, select_traces
 from verdict.adapters.sql.traces.writes import remove_traces, save_spans
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.traces.retention import Deleted

@@ -12,7 +12,8 @@ from verdict.adapters.sql.retention.documents import edit_objects, stored_object
 from verdict.adapters.sql.traces.filters import Sql, condition, messages_with_words
 from verdict.domain.clusters.fitting import UNNAMED, unused
 from verdict.domain.traces import filters
-from verdict.domain.traces.filters import TAG_PREFIX, Filter, query_words
+from verdict.domain.traces.filters import TAG_PREFIX, Filter
+from verdict.domain.traces.search import query_words
 
 _DELETED = "(deleted)"
 _RENAMED_TO = " → "

@@ -18,10 +18,11 @@ from verdict.adapters.sql.traces.filters import Sql, condition, lists_with, mess
 from verdict.adapters.sql.traces.messages import load_links, load_messages, written_text
 from verdict.adapters.sql.traces.rows import StoredTrace, content_of, select_traces
 from verdict.domain.ingest.spans.model import PendingContent, SpanKind, run_id_of
-from verdict.domain.traces.filters import Filter, query_words
+from verdict.domain.traces.filters import Filter
 from verdict.domain.traces.messages import message_text
 from verdict.domain.traces.model import INTERNAL_WORKLOADS, LINK_STATUS
 from verdict.domain.traces.retention import Deleted, Direct, quotes
+from verdict.domain.traces.search import query_words
 
 _OWNER_FIELDS = ("user_id_hash", "session_id", "started_at")
 _TURN_FIELDS = (*_OWNER_FIELDS, "agent_run_id", "service_name", "environment")

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from verdict.adapters.sql.database import Database, RowCodec, Transaction, insert_sql, to_json, upsert_sql
-from verdict.adapters.sql.scores.writes import JUDGMENT, _by_trace_row, _evaluators
+from verdict.adapters.sql.scores.writes import JUDGMENT, judgments_by_trace_row, load_evaluators
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.adapters.sql.traces.repository import matching_rows
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
@@ -31,60 +31,17 @@ from verdict.domain.values import from_micros, to_micros
 
 _HEALTH = RowCodec(EvaluatorHealthRecord)
 
-
-async def stored_sample_rate(tx: Transaction, tenant_id: str, fingerprint: str) -> float | None:
-    query = "SELECT sample_rate FROM evaluator_samples WHERE tenant_id = ? AND evaluator_fingerprint = ?"
-    return next((rate for (rate,) in await tx.fetch(query, tenant_id, fingerprint)), None)
-
-
 _LABEL = RowCodec(Label, without=("trace_id",))
-_KEY = ("tenant_id", "trace_row", "dimension", "labelled_by", "evaluator_fingerprint")
-_SAVE = upsert_sql("labels", ("tenant_id", "trace_row", *_LABEL.columns), key=_KEY)
-_REMOVE = f"DELETE FROM labels WHERE {' AND '.join(f'{column} = ?' for column in _KEY)}"
+_LABEL_KEY = ("tenant_id", "trace_row", "dimension", "labelled_by", "evaluator_fingerprint")
+_SAVE_LABEL = upsert_sql("labels", ("tenant_id", "trace_row", *_LABEL.columns), key=_LABEL_KEY)
+_REMOVE_LABEL = f"DELETE FROM labels WHERE {' AND '.join(f'{column} = ?' for column in _LABEL_KEY)}"
 _MARK_DRAWN = insert_sql("label_draws", ("tenant_id", "trace_row")) + " ON CONFLICT DO NOTHING"
 _JUDGED_UNIFORMLY = """
     SELECT DISTINCT trace_row FROM verdicts
     WHERE tenant_id = ? AND evaluator_fingerprint = ? AND top_up = 0 AND verdict <> 'error'
 """
 
-
-async def _of_traces(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
-    rows = await tx.fetch(
-        f"""
-        SELECT {_LABEL.select("b")}, t.trace_id FROM traces t CROSS JOIN labels b
-        WHERE t.trace_id IN ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.trace_row = t.id
-        ORDER BY b.labelled_at DESC, b.dimension
-        """,
-        *(list(trace_ids), tenant_id),
-    )
-    return [_LABEL.record(row, trace_id=row[-1]) for row in rows]
-
-
-async def _questions(tx: Transaction, tenant_id: str) -> Questions:
-    rubrics, samples, first_judged = {}, [], {}
-    for fingerprint, rubric, since in await tx.fetch(
-        """
-        SELECT e.fingerprint, r.rubric, r.first_judged_at FROM evaluators e
-        LEFT JOIN evaluator_rubrics r ON r.tenant_id = e.tenant_id AND r.evaluator_fingerprint = e.fingerprint
-        WHERE e.tenant_id = ?
-        """,
-        tenant_id,
-    ):
-        if since is not None:
-            first_judged[fingerprint] = from_micros(since)
-        if rubric:
-            rubrics[fingerprint] = msgspec.json.decode(rubric, type=Rubric)
-        else:
-            query = (
-                f"SELECT {JUDGMENT.select('j')} FROM judgments j "
-                "WHERE tenant_id = ? AND evaluator_fingerprint = ? LIMIT 1"
-            )
-            samples += [JUDGMENT.record(row) for row in await tx.fetch(query, tenant_id, fingerprint)]
-    return Questions(rubrics, samples, first_judged)
-
-
 _DECIDED = "s.verdict IN ('pass', 'fail')"
-
 
 # How many attempts at `t` have failed, or -1 if one completed.
 _FAILURES = """(
@@ -92,30 +49,35 @@ _FAILURES = """(
     WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id AND j.evaluator_fingerprint = ?
 )"""
 
-
 _RUN = RowCodec(JudgeRun)
 _ALIVE = "r.status = 'running' AND r.updated_at > ?"
 _CLAIM_KEY = ("tenant_id", "trace_row", "evaluator_fingerprint")
-_SAMPLE_KEY = ("tenant_id", "evaluator_fingerprint")
+_EVALUATOR_KEY = ("tenant_id", "evaluator_fingerprint")
 
 
 class SqlScoreRepository:
+    """Implements `ScoreRepository`. Verdicts are summed in SQL, within each conversation first."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def evaluators(self, tenant_id: str) -> list[Evaluator]:
         async with self._database.read() as tx:
-            return await _evaluators(tx, tenant_id)
+            return await load_evaluators(tx, tenant_id)
 
     async def judgments_of(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
         async with self._database.read() as tx:
             trace_rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
-            found = await _by_trace_row(tx, tenant_id, list(trace_rows.values()))
+            found = await judgments_by_trace_row(tx, tenant_id, list(trace_rows.values()))
         return {judgments[0].trace_id: judgments[::-1] for judgments in found.values()}
 
     async def stream_judgments(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Judgment]]:
         async for tx, rows in matching_rows(self._database, tenant_id, where):
-            yield [each for group in (await _by_trace_row(tx, tenant_id, rows)).values() for each in group]
+            yield [
+                each
+                for group in (await judgments_by_trace_row(tx, tenant_id, rows)).values()
+                for each in group
+            ]
 
     async def questions(self, tenant_id: str) -> Questions:
         async with self._database.read() as tx:
@@ -128,7 +90,7 @@ class SqlScoreRepository:
         async with self._database.write(tenant_id) as tx:
             rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
             questions, earlier = await _questions(tx, tenant_id), defaultdict(list)
-            for old in await _of_traces(tx, tenant_id, list(rows)):
+            for old in await _labels_of(tx, tenant_id, list(rows)):
                 earlier[old.trace_id, old.dimension, old.labelled_by].append(old)
             removed, saved = [], []
             for label in (each for each in labels if each.trace_id in rows):
@@ -140,8 +102,8 @@ class SqlScoreRepository:
                         )
                         note = note or (old.note if keep_notes else "")
                 saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
-            await tx.execute_many(_REMOVE, removed)
-            await tx.execute_many(_SAVE, saved)
+            await tx.execute_many(_REMOVE_LABEL, removed)
+            await tx.execute_many(_SAVE_LABEL, saved)
             if drawn:
                 await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in rows.values()])
         return trace_ids - rows.keys()
@@ -172,7 +134,7 @@ class SqlScoreRepository:
 
     async def labels_of(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
         async with self._database.read() as tx:
-            return await _of_traces(tx, tenant_id, trace_ids)
+            return await _labels_of(tx, tenant_id, trace_ids)
 
     async def labelled_verdicts(
         self, tenant_id: str, fingerprint: str, where: Filter
@@ -248,20 +210,20 @@ class SqlScoreRepository:
                 *(tenant_id, evaluator.fingerprint, int(by_cluster), *matching.params),
             )
         sampled = {row[0]: row[1] for row in due}
-        tallies = {
+        counts = {
             (key, name): ScoreCounts(missing=traces) for key, traces in due for name in evaluator.dimensions
         }
         for grouped, dimension, *numbers in rows:
             *sums, unclear, errors, reached, top_ups, after_labels = map(int, numbers)
             missing = sampled.get(grouped, 0) - reached
-            tallies[grouped, dimension] = ScoreCounts(
+            counts[grouped, dimension] = ScoreCounts(
                 UnitSums(*sums), unclear, errors, missing, top_ups, after_labels
             )
-        return tallies
+        return counts
 
     async def sample_rate(self, tenant_id: str, fingerprint: str) -> float:
         async with self._database.read() as tx:
-            return await stored_sample_rate(tx, tenant_id, fingerprint) or FULL_SAMPLE
+            return await _stored_sample_rate(tx, tenant_id, fingerprint) or FULL_SAMPLE
 
     async def health(
         self, tenant_id: str | None, fingerprint: str | None = None, limit: int = 100
@@ -283,9 +245,8 @@ class SqlScoreRepository:
             await tx.execute(query, tenant_id, *_HEALTH.row(record))
 
     async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None:
-        key = "tenant_id", "evaluator_fingerprint"
         async with self._database.write(tenant_id, "judging") as tx:
-            query = upsert_sql("evaluator_rubrics", (*key, "rubric"), key=key)
+            query = upsert_sql("evaluator_rubrics", (*_EVALUATOR_KEY, "rubric"), key=_EVALUATOR_KEY)
             await tx.execute(query, tenant_id, fingerprint, to_json(rubric))
 
     async def backlog(self, tenant_id: str, fingerprint: str, where: Filter, most_errors: int) -> Backlog:
@@ -360,7 +321,7 @@ class SqlScoreRepository:
     async def adopt_sample_rate(self, tenant_id: str, run: JudgeRun) -> None:
         evaluator = tenant_id, run.evaluator_fingerprint
         async with self._database.write(tenant_id) as tx:
-            stored = await stored_sample_rate(tx, *evaluator)
+            stored = await _stored_sample_rate(tx, *evaluator)
             if stored == run.sample_rate:
                 return
             if stored is not None and await tx.fetch(
@@ -371,7 +332,7 @@ class SqlScoreRepository:
                 raise InputError(
                     f"A worker is running this judge at a sample rate of {stored:g}. Use that, or wait"
                 )
-            query = upsert_sql("evaluator_samples", (*_SAMPLE_KEY, "sample_rate"), key=_SAMPLE_KEY)
+            query = upsert_sql("evaluator_samples", (*_EVALUATOR_KEY, "sample_rate"), key=_EVALUATOR_KEY)
             await tx.execute(query, *evaluator, run.sample_rate)
             for table in ("judgments", "verdicts"):
                 await tx.execute(
@@ -421,3 +382,43 @@ class SqlScoreRepository:
             if run.status == RunStatus.RUNNING and run.updated_at <= now - LEASE:
                 run.status = RunStatus.INTERRUPTED
         return runs
+
+
+async def _stored_sample_rate(tx: Transaction, tenant_id: str, fingerprint: str) -> float | None:
+    query = "SELECT sample_rate FROM evaluator_samples WHERE tenant_id = ? AND evaluator_fingerprint = ?"
+    return next((rate for (rate,) in await tx.fetch(query, tenant_id, fingerprint)), None)
+
+
+async def _labels_of(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+    rows = await tx.fetch(
+        f"""
+        SELECT {_LABEL.select("b")}, t.trace_id FROM traces t CROSS JOIN labels b
+        WHERE t.trace_id IN ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.trace_row = t.id
+        ORDER BY b.labelled_at DESC, b.dimension
+        """,
+        *(list(trace_ids), tenant_id),
+    )
+    return [_LABEL.record(row, trace_id=row[-1]) for row in rows]
+
+
+async def _questions(tx: Transaction, tenant_id: str) -> Questions:
+    rubrics, samples, first_judged = {}, [], {}
+    for fingerprint, rubric, since in await tx.fetch(
+        """
+        SELECT e.fingerprint, r.rubric, r.first_judged_at FROM evaluators e
+        LEFT JOIN evaluator_rubrics r ON r.tenant_id = e.tenant_id AND r.evaluator_fingerprint = e.fingerprint
+        WHERE e.tenant_id = ?
+        """,
+        tenant_id,
+    ):
+        if since is not None:
+            first_judged[fingerprint] = from_micros(since)
+        if rubric:
+            rubrics[fingerprint] = msgspec.json.decode(rubric, type=Rubric)
+        else:
+            query = (
+                f"SELECT {JUDGMENT.select('j')} FROM judgments j "
+                "WHERE tenant_id = ? AND evaluator_fingerprint = ? LIMIT 1"
+            )
+            samples += [JUDGMENT.record(row) for row in await tx.fetch(query, tenant_id, fingerprint)]
+    return Questions(rubrics, samples, first_judged)

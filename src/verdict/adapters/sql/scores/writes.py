@@ -1,4 +1,4 @@
-"""Judgments, and the two tables derived from them: evaluators and standing verdicts."""
+"""Writing judgments, and the two tables derived from them: evaluators, and the verdicts that count for each trace."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -58,7 +58,9 @@ async def delete_judgments(tx: Transaction, tenant_id: str, judgment_ids: list[s
     return Deleted(judgments=len(gone))
 
 
-async def _by_trace_row(tx: Transaction, tenant_id: str, trace_rows: list[int]) -> dict[int, list[Judgment]]:
+async def judgments_by_trace_row(
+    tx: Transaction, tenant_id: str, trace_rows: list[int]
+) -> dict[int, list[Judgment]]:
     found: dict[int, list[Judgment]] = defaultdict(list)
     for row in await tx.fetch(
         f"""
@@ -71,7 +73,7 @@ async def _by_trace_row(tx: Transaction, tenant_id: str, trace_rows: list[int]) 
     return found
 
 
-async def _evaluators(tx: Transaction, tenant_id: str) -> list[Evaluator]:
+async def load_evaluators(tx: Transaction, tenant_id: str) -> list[Evaluator]:
     query = (
         f"SELECT {_EVALUATOR.select('e')} FROM evaluators e WHERE tenant_id = ? ORDER BY name, fingerprint"
     )
@@ -79,7 +81,7 @@ async def _evaluators(tx: Transaction, tenant_id: str) -> list[Evaluator]:
 
 
 async def _note_evaluators(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]) -> None:
-    known = {each.fingerprint: each for each in await _evaluators(tx, tenant_id)}
+    known = {each.fingerprint: each for each in await load_evaluators(tx, tenant_id)}
     seen = dict(known)
     # Without a fingerprint, nothing says that two judgments came from the same evaluator.
     for each in judgments:
@@ -97,7 +99,7 @@ async def _restate_verdicts(tx: Transaction, tenant_id: str, trace_rows: list[in
         insert_sql("verdicts", _VERDICT_COLUMNS),
         [
             (tenant_id, trace_row, *key, verdict, int(top_up))
-            for trace_row, judgments in (await _by_trace_row(tx, tenant_id, trace_rows)).items()
+            for trace_row, judgments in (await judgments_by_trace_row(tx, tenant_id, trace_rows)).items()
             for key, (verdict, top_up) in standing_verdicts(judgments).items()
         ],
     )

@@ -1,4 +1,4 @@
-"""A filter as SQL. Users' text only ever travels as a parameter."""
+"""A filter as a SQL condition on the traces table `t`. Users' text only ever travels as a parameter."""
 
 from typing import Any
 
@@ -19,10 +19,9 @@ from verdict.domain.traces.filters import (
     WORDS_FIELD,
     Filter,
     Term,
-    phrase_pattern,
-    query_words,
 )
 from verdict.domain.traces.model import RELEASE_TAG
+from verdict.domain.traces.search import phrase_pattern, query_words
 from verdict.domain.values import DAY_MICROS
 
 _MODEL = "COALESCE(NULLIF(t.response_model, ''), t.request_model)"
@@ -43,8 +42,15 @@ _EXPRESSIONS = {
     PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_ASKED_MODEL})",
 }
 
+ROLLED_UP = {
+    **{field: f"t.{field}" for field in ("workload", "service_name", "environment", "provider", "model")},
+    TAG_PREFIX + RELEASE_TAG: "t.release_tag",
+}
+
 
 class Sql(Struct, frozen=True):
+    """A piece of SQL with its parameters."""
+
     text: str
     params: tuple[Any, ...] = ()
 
@@ -69,7 +75,7 @@ def condition(dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
 
 
 def term_conditions(dialect: Dialect, tenant_id: str, where: Filter) -> list[Sql]:
-    """For a query that is scoped to the tenant already."""
+    """One condition for each term and search, for a query that is already scoped to the tenant."""
     evaluators = [term for term in where.terms if term.field == EVALUATOR_FIELD and term.operator == "="]
     pieces = []
     for term in where.terms:
@@ -104,8 +110,54 @@ def compared(column: Sql, term: Term, tenant_id: str) -> Sql:
     return Sql(f"({either.text})" if term.operator == "=" else f"({either.text}) IS NOT TRUE", either.params)
 
 
+def messages_with_words(dialect: Dialect, tenant_id: str, text: str) -> Sql:
+    return Sql(dialect.messages_with_words, (tenant_id, " ".join(query_words(text))))
+
+
+def messages_holding(dialect: Dialect, tenant_id: str, text: str, among: list[int] | None = None) -> Sql:
+    """Selects the messages that have the text's words together and in order."""
+    found = messages_with_words(dialect, tenant_id, text)
+    if among is not None:
+        bounds = min(among, default=0), max(among, default=0)
+        found = Sql(f"{found.text} AND {dialect.among_messages}", (*found.params, *bounds, among))
+    if pattern := phrase_pattern(text):
+        found = Sql(
+            f"SELECT m.id FROM ({found.text}) w CROSS JOIN messages m "
+            f"WHERE m.id = w.id AND m.tenant_id = ? AND {dialect.matches.format(column='m.body')}",
+            (*found.params, tenant_id, pattern),
+        )
+    return found
+
+
+def lists_with(tenant_id: str, messages: Sql, limit: int | None = None) -> Sql:
+    """Selects every list of messages that includes one of these messages."""
+    most = "" if limit is None else f"LIMIT {limit:d}"
+    return Sql(
+        f"""
+        WITH RECURSIVE hit (id) AS (
+            SELECT id FROM (
+                SELECT l.id FROM ({messages.text}) found CROSS JOIN message_links l
+                WHERE l.tenant_id = ? AND l.message_id = found.id {most}
+            ) ends
+            UNION
+            SELECT l.id FROM hit CROSS JOIN message_links l WHERE l.tenant_id = ? AND l.parent_id = hit.id
+        )
+        SELECT id FROM hit {most}
+        """,
+        (*messages.params, tenant_id, tenant_id),
+    )
+
+
+def rollup_condition(tenant_id: str, where: Filter) -> Sql | None:
+    """The filter as a condition on daily_totals `t`, or None if it needs more than they record."""
+    pieces = [piece for term in where.terms if (piece := _rollup_term(term))]
+    if where.searches or len(pieces) < len(where.terms):
+        return None
+    return Sql.join(" AND ", [Sql("t.tenant_id = ?", (tenant_id,)), *pieces])
+
+
 def _judged(term: Term, evaluators: list[Term]) -> Sql:
-    """`judge.NAME` looks at the evaluators that the filter names, or else at all."""
+    """The condition for `evaluator` or `judge.NAME`. The latter looks at the evaluators named, or else at all."""
     if term.field == EVALUATOR_FIELD:
         scope = []
         matches = [_by_evaluator(term)]
@@ -142,59 +194,7 @@ def _holding(dialect: Dialect, tenant_id: str, text: str) -> Sql:
     return Sql(f"t.content_id IN ({lists.text})", lists.params)
 
 
-def messages_with_words(dialect: Dialect, tenant_id: str, text: str) -> Sql:
-    return Sql(dialect.messages_with_words, (tenant_id, " ".join(query_words(text))))
-
-
-def messages_holding(dialect: Dialect, tenant_id: str, text: str, among: list[int] | None = None) -> Sql:
-    """Those that have the text's words, together and in order."""
-    found = messages_with_words(dialect, tenant_id, text)
-    if among is not None:
-        bounds = min(among, default=0), max(among, default=0)
-        found = Sql(f"{found.text} AND {dialect.among_messages}", (*found.params, *bounds, among))
-    if pattern := phrase_pattern(text):
-        found = Sql(
-            f"SELECT m.id FROM ({found.text}) w CROSS JOIN messages m "
-            f"WHERE m.id = w.id AND m.tenant_id = ? AND {dialect.matches.format(column='m.body')}",
-            (*found.params, tenant_id, pattern),
-        )
-    return found
-
-
-def lists_with(tenant_id: str, messages: Sql, limit: int | None = None) -> Sql:
-    """From some messages down every list that includes one of them."""
-    most = "" if limit is None else f"LIMIT {limit:d}"
-    return Sql(
-        f"""
-        WITH RECURSIVE hit (id) AS (
-            SELECT id FROM (
-                SELECT l.id FROM ({messages.text}) found CROSS JOIN message_links l
-                WHERE l.tenant_id = ? AND l.message_id = found.id {most}
-            ) ends
-            UNION
-            SELECT l.id FROM hit CROSS JOIN message_links l WHERE l.tenant_id = ? AND l.parent_id = hit.id
-        )
-        SELECT id FROM hit {most}
-        """,
-        (*messages.params, tenant_id, tenant_id),
-    )
-
-
-ROLLED_UP = {
-    **{field: f"t.{field}" for field in ("workload", "service_name", "environment", "provider", "model")},
-    TAG_PREFIX + RELEASE_TAG: "t.release_tag",
-}
-
-
-def rollup_condition(tenant_id: str, where: Filter) -> Sql | None:
-    """On daily_totals `t`. None if the filter asks for more than they know."""
-    pieces = [piece for term in where.terms if (piece := _condition(term))]
-    if where.searches or len(pieces) < len(where.terms):
-        return None
-    return Sql.join(" AND ", [Sql("t.tenant_id = ?", (tenant_id,)), *pieces])
-
-
-def _condition(term: Term) -> Sql | None:
+def _rollup_term(term: Term) -> Sql | None:
     match term:
         case Term("started_at", ">=" | "<", (int(micros),)) if micros % DAY_MICROS == 0:
             return Sql(f"t.day {term.operator} ?", (micros // DAY_MICROS,))

@@ -1,4 +1,7 @@
-"""Lists of messages, stored so that a repeated message and a repeated history take no more space."""
+"""Lists of messages, stored so that a repeated message and a repeated history take no more space.
+
+Each message is stored once under its digest. A list is a chain of links, each naming a message and the link before.
+"""
 
 import base64
 import hashlib
@@ -11,18 +14,9 @@ import msgspec
 from msgspec import Struct
 
 from verdict.adapters.sql.database import Row, Transaction, to_json
-from verdict.domain.traces.filters import unescaped
+from verdict.domain.traces.search import unescaped
 
 _LONG_CHARACTERS = 1024
-
-
-def deflated(text: str) -> str | bytes:
-    return text if len(text) < _LONG_CHARACTERS else zlib.compress(text.encode(), level=1)
-
-
-def inflated(body: str | bytes) -> str:
-    return body if isinstance(body, str) else zlib.decompress(body).decode()
-
 
 # Keys of a message whose values describe its form, and would match every search for "user" or "text".
 _FORM_KEYS = ("role", "type")
@@ -34,8 +28,17 @@ _BODY_BYTES = {
 _MESSAGE_BYTES = 64
 
 
+def deflated(text: str) -> str | bytes:
+    """A message's body as SQLite keeps it: text, or a zlib stream if it is long. PostgreSQL compresses by itself."""
+    return text if len(text) < _LONG_CHARACTERS else zlib.compress(text.encode(), level=1)
+
+
+def inflated(body: str | bytes) -> str:
+    return body if isinstance(body, str) else zlib.decompress(body).decode()
+
+
 class StoredList(Struct, frozen=True):
-    """`link_id` is None for an empty list."""
+    """Where a list of messages is stored: its last link, which is None if it is empty, and its messages."""
 
     link_id: int | None
     message_ids: list[int]
@@ -209,6 +212,14 @@ async def index_escaped_words(tx: Transaction) -> None:
                 await tx.index_words(tenant_id, [(message_id, _searchable(text))])
 
 
+def written_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(written_text(each) for key, each in value.items() if key not in _FORM_KEYS)
+    if isinstance(value, list | tuple):
+        return " ".join(map(written_text, value))
+    return "" if value is None else str(value)
+
+
 def _chain(each: list[Any], messages: dict[str, Any], links: dict[str, _Link]) -> Iterator[str]:
     """The digest of each prefix of a list, noting its messages and links on the way."""
     parent = None
@@ -233,7 +244,7 @@ async def _known_messages(tx: Transaction, tenant_id: str, digests: list[str]) -
 
 
 async def _known_links(tx: Transaction, tenant_id: str, message_ids: dict[str, int]) -> dict[str, int]:
-    """Both mappings are by the digest of a link."""
+    """The IDs of the links that are stored already. Both mappings are keyed by a link's digest."""
     rows = await tx.fetch(
         f"""
         SELECT wanted.key, (
@@ -259,15 +270,7 @@ def _message(role: str | None, body: str | bytes) -> Any:
 
 
 def _searchable(message: Any) -> str:
-    """Both readings, since a backslash may also be just that, as in a Windows path."""
+    """The text to index, with JSON's escapes both decoded and not: a backslash may be literal, as in a path."""
     text = written_text(message)
     read = unescaped(text)
     return text if read == text else f"{text} {read}"
-
-
-def written_text(value: Any) -> str:
-    if isinstance(value, dict):
-        return " ".join(written_text(each) for key, each in value.items() if key not in _FORM_KEYS)
-    if isinstance(value, list | tuple):
-        return " ".join(map(written_text, value))
-    return "" if value is None else str(value)

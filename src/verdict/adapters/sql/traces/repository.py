@@ -1,4 +1,8 @@
-"""Reading traces and spans: lists, counts, searches and facets."""
+"""Reading traces and spans: lists, counts, searches and facets. Text is read only for the rows returned.
+
+A search normally starts from the messages that contain its words. For a common word it is quicker to take the traces
+that meet the rest of the filter, and test each of them.
+"""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
@@ -20,7 +24,7 @@ from verdict.adapters.sql.traces.filters import (
     rollup_condition,
 )
 from verdict.adapters.sql.traces.messages import list_sizes, load_links, load_messages
-from verdict.adapters.sql.traces.rows import StoredTrace, select_traces, with_text
+from verdict.adapters.sql.traces.rows import SELECT_SPANS, StoredTrace, select_traces, with_text
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, ObservedSource, ObservedSources, TraceRow
 from verdict.domain.traces.facets import COUNTED_MATCHES, LABEL_FIELDS, STATE_FIELDS, FacetCounts
@@ -32,14 +36,143 @@ from verdict.domain.values import from_micros, to_micros
 # A text is common if more lists of messages than this have its words. No more traces than this are tested.
 MANY = 10_000
 
+SPAN = RowCodec(SpanRecord)
+_SELECT = SELECT_SPANS
+_UPSERT = upsert_sql("spans", (*SPAN.columns, "import_id"), key=("tenant_id", "span_id"), keep=("import_id",))
+_FACET_FIELDS = (*STATE_FIELDS, *LABEL_FIELDS)
+_ROLLED_UP = [field for field in LABEL_FIELDS if field in ROLLED_UP]
+
+# Limited, since whoever sends a record may name any source.
+_LARGEST = "GROUP BY 1 ORDER BY 2 DESC, 3 LIMIT 50"
+_RUNS = f"""
+    SELECT s.source_kind, COUNT(*), MIN(r.started_at), MAX(r.started_at) FROM agent_runs r
+    JOIN source_sessions s ON s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id
+    WHERE r.tenant_id = ? {_LARGEST}
+"""
+# Each of these reads one end of a primary key.
+_OUTER_TENANTS = " UNION ".join(
+    f"SELECT {end}(tenant_id) FROM {table}"
+    for table in ("traces", "spans", "agent_runs", "service_states")
+    for end in ("MIN", "MAX")
+)
+
+_BATCH = 200
+# Each call of a conversation repeats its history, so a batch of them can be far larger than the store.
+_BATCH_BYTES = 8 * 2**20
+_COUNTED = "COUNT(*) FROM traces t"
+
 
 class _Split(Struct, frozen=True):
     common: list[str]
     rest: Filter
 
 
-async def quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sql | None:
-    """Selects what `condition` does. None if the filter has a common text, and little else to narrow it."""
+class SqlTraceRepository:
+    """Implements `TraceRepository`."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
+        async with self._database.read() as tx:
+            rows = await _newest_rows(tx, tenant_id, where, size + 1, after)
+            shown = await select_traces(
+                tx,
+                "t.tenant_id = ? AND t.id IN ? ORDER BY +t.started_at DESC, t.id DESC",
+                tenant_id,
+                rows[:size],
+            )
+            previewed = [
+                at for each in shown for at in (each.pointers.question_id, each.pointers.answer_id) if at
+            ]
+            messages = await load_messages(tx, tenant_id, previewed)
+            labels = await registry_labels(tx, tenant_id, [each.id for each in shown])
+        return Page(
+            items=[_row(each, messages, labels.get(each.id)) for each in shown],
+            cursors=[Cursor(to_micros(each.facts.trace.started_at), each.id) for each in shown],
+            has_more=len(rows) > size,
+        )
+
+    async def count(self, tenant_id: str, where: Filter) -> int:
+        if (quick := await self.quick_count(tenant_id, where)) is not None:
+            return quick
+        async with self._database.read() as tx:
+            return await _total(tx, _COUNTED, condition(tx.dialect, tenant_id, where))
+
+    async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
+        async with self._database.read() as tx:
+            if rolled_up := rollup_condition(tenant_id, where):
+                return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
+            matching = await _quick_condition(tx, tenant_id, where)
+            return await _total(tx, _COUNTED, matching) if matching else None
+
+    async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
+        return await _facet_counts(self._database, tenant_id, where, matches)
+
+    async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
+        async with self._database.read() as tx:
+            found = await select_traces(tx, "t.trace_id IN ? AND t.tenant_id = ?", list(trace_ids), tenant_id)
+            return {trace.trace_id: trace for trace in await with_text(tx, tenant_id, found)}
+
+    async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
+        async for tx, rows in matching_rows(self._database, tenant_id, where):
+            found = await select_traces(tx, "t.tenant_id = ? AND t.id IN ? ORDER BY t.id", tenant_id, rows)
+            sizes = await list_sizes(
+                tx, tenant_id, filter(None, (each.pointers.content_id for each in found))
+            )
+            for batch in _small_batches(found, sizes):
+                yield await with_text(tx, tenant_id, batch)
+
+    async def spans_of(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
+        async with self._database.read() as tx:
+            parent = await tx.fetch(f"{SELECT_SPANS} AND span_id = ?", tenant_id, trace.parent_span_id)
+            linked = await tx.fetch(
+                f"{SELECT_SPANS} AND trace_id = ? ORDER BY +started_at LIMIT ?",
+                tenant_id,
+                trace.trace_id,
+                limit,
+            )
+        spans = {span.span_id: span for span in map(SPAN.record, (*parent, *linked))}
+        return sorted(spans.values(), key=lambda span: span.started_at)
+
+    async def stream_spans(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]:
+        async with self._database.read() as tx:
+            async for rows in tx.stream(f"{SELECT_SPANS} ORDER BY started_at, span_id", tenant_id):
+                yield [SPAN.record(row) for row in rows]
+
+    async def sources(self, tenant_id: str) -> ObservedSources:
+        source = field_sql(self._database.dialect, TAG_PREFIX + SOURCE_TAG)
+        # The range on `id` keeps SQLite in the table's own order.
+        traces = f"""
+            SELECT {source.text}, COUNT(*), MIN(t.started_at), MAX(t.started_at) FROM traces t
+            WHERE t.tenant_id = ? AND t.id >= 0 {_LARGEST}
+        """
+        async with self._database.read() as tx:
+            return ObservedSources(
+                _sources(await tx.fetch(traces, *source.params, tenant_id)),
+                _sources(await tx.fetch(_RUNS, tenant_id)),
+            )
+
+    async def has_several_tenants(self) -> bool:
+        async with self._database.read() as tx:
+            return sum(tenant_id is not None for (tenant_id,) in await tx.fetch(_OUTER_TENANTS)) > 1
+
+
+async def matching_rows(
+    database: Database, tenant_id: str, where: Filter
+) -> AsyncIterator[tuple[Transaction, list[int]]]:
+    """The row numbers of the matching traces in ascending batches, all from one snapshot."""
+    matching = condition(database.dialect, tenant_id, where)
+    async with database.read() as tx:
+        async for rows in tx.stream(
+            f"SELECT t.id FROM traces t WHERE {matching.text} ORDER BY t.id", *matching.params
+        ):
+            for start in range(0, len(rows), _BATCH):
+                yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
+
+
+async def _quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sql | None:
+    """A quicker equivalent of `condition`, or None if the filter has a common word and little else."""
     split = await _split(tx, tenant_id, where)
     rest = condition(tx.dialect, tenant_id, split.rest)
     if not split.common:
@@ -54,7 +187,7 @@ async def quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sql
     )
 
 
-async def newest_rows(
+async def _newest_rows(
     tx: Transaction, tenant_id: str, where: Filter, count: int, after: Cursor | None
 ) -> list[int]:
     split = await _split(tx, tenant_id, where)
@@ -114,14 +247,13 @@ async def _holding(tx: Transaction, tenant_id: str, traces: Sequence[Row], texts
     return [trace[0] for trace in traces]
 
 
-_FIELDS = (*STATE_FIELDS, *LABEL_FIELDS)
-_ROLLED_UP = [field for field in LABEL_FIELDS if field in ROLLED_UP]
-
-
-async def facet_counts(database: Database, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
+async def _facet_counts(
+    database: Database, tenant_id: str, where: Filter, matches: int | None
+) -> FacetCounts:
+    """Counts for facets. Each is exact or absent, and the cost does not grow with the number of matches."""
     async with database.read() as tx:
         are_few = matches is not None and matches <= COUNTED_MATCHES
-        if are_few and (matching := await quick_condition(tx, tenant_id, where)):
+        if are_few and (matching := await _quick_condition(tx, tenant_id, where)):
             return await _from_traces(tx, matching)
         if matching := rollup_condition(tenant_id, where):
             return await _from_rollups(tx, matching)
@@ -130,11 +262,11 @@ async def facet_counts(database: Database, tenant_id: str, where: Filter, matche
 
 
 async def _from_traces(tx: Transaction, matching: Sql) -> FacetCounts:
-    columns = Sql.join(", ", [field_sql(tx.dialect, field) for field in _FIELDS])
+    columns = Sql.join(", ", [field_sql(tx.dialect, field) for field in _FACET_FIELDS])
     rows = await tx.fetch(
         f"SELECT {columns.text} FROM traces t WHERE {matching.text}", *columns.params, *matching.params
     )
-    return {field: Counter(row[at] for row in rows) for at, field in enumerate(_FIELDS)}
+    return {field: Counter(row[at] for row in rows) for at, field in enumerate(_FACET_FIELDS)}
 
 
 async def _from_rollups(tx: Transaction, matching: Sql) -> FacetCounts:
@@ -152,136 +284,11 @@ async def _from_rollups(tx: Transaction, matching: Sql) -> FacetCounts:
     return counts
 
 
-SPAN = RowCodec(SpanRecord)
-_UPSERT = upsert_sql("spans", (*SPAN.columns, "import_id"), key=("tenant_id", "span_id"), keep=("import_id",))
-_SELECT = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
-
-
-# Whoever sends a record may name its source.
-_LARGEST = "GROUP BY 1 ORDER BY 2 DESC, 3 LIMIT 50"
-_RUNS = f"""
-    SELECT s.source_kind, COUNT(*), MIN(r.started_at), MAX(r.started_at) FROM agent_runs r
-    JOIN source_sessions s ON s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id
-    WHERE r.tenant_id = ? {_LARGEST}
-"""
-# Each of these reads one end of a primary key.
-_OUTER_TENANTS = " UNION ".join(
-    f"SELECT {end}(tenant_id) FROM {table}"
-    for table in ("traces", "spans", "agent_runs", "service_states")
-    for end in ("MIN", "MAX")
-)
-
-
 def _sources(rows: Sequence[Row]) -> list[ObservedSource]:
     return [
         ObservedSource(name, count, from_micros(first), from_micros(last))
         for name, count, first, last in rows
     ]
-
-
-_BATCH = 200
-# Each call of a conversation repeats its history, so a batch of them can be far larger than the store.
-_BATCH_BYTES = 8 * 2**20
-_COUNTED = "COUNT(*) FROM traces t"
-
-
-class SqlTraceRepository:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
-        async with self._database.read() as tx:
-            rows = await newest_rows(tx, tenant_id, where, size + 1, after)
-            shown = await select_traces(
-                tx,
-                "t.tenant_id = ? AND t.id IN ? ORDER BY +t.started_at DESC, t.id DESC",
-                tenant_id,
-                rows[:size],
-            )
-            previewed = [
-                at for each in shown for at in (each.pointers.question_id, each.pointers.answer_id) if at
-            ]
-            messages = await load_messages(tx, tenant_id, previewed)
-            labels = await registry_labels(tx, tenant_id, [each.id for each in shown])
-        return Page(
-            items=[_row(each, messages, labels.get(each.id)) for each in shown],
-            cursors=[Cursor(to_micros(each.facts.trace.started_at), each.id) for each in shown],
-            has_more=len(rows) > size,
-        )
-
-    async def count(self, tenant_id: str, where: Filter) -> int:
-        if (quick := await self.quick_count(tenant_id, where)) is not None:
-            return quick
-        async with self._database.read() as tx:
-            return await _total(tx, _COUNTED, condition(tx.dialect, tenant_id, where))
-
-    async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
-        async with self._database.read() as tx:
-            if rolled_up := rollup_condition(tenant_id, where):
-                return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
-            matching = await quick_condition(tx, tenant_id, where)
-            return await _total(tx, _COUNTED, matching) if matching else None
-
-    async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
-        return await facet_counts(self._database, tenant_id, where, matches)
-
-    async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
-        async with self._database.read() as tx:
-            found = await select_traces(tx, "t.trace_id IN ? AND t.tenant_id = ?", list(trace_ids), tenant_id)
-            return {trace.trace_id: trace for trace in await with_text(tx, tenant_id, found)}
-
-    async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
-        async for tx, rows in matching_rows(self._database, tenant_id, where):
-            found = await select_traces(tx, "t.tenant_id = ? AND t.id IN ? ORDER BY t.id", tenant_id, rows)
-            sizes = await list_sizes(
-                tx, tenant_id, filter(None, (each.pointers.content_id for each in found))
-            )
-            for batch in _small_batches(found, sizes):
-                yield await with_text(tx, tenant_id, batch)
-
-    async def spans_of(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
-        async with self._database.read() as tx:
-            parent = await tx.fetch(f"{_SELECT} AND span_id = ?", tenant_id, trace.parent_span_id)
-            linked = await tx.fetch(
-                f"{_SELECT} AND trace_id = ? ORDER BY +started_at LIMIT ?", tenant_id, trace.trace_id, limit
-            )
-        spans = {span.span_id: span for span in map(SPAN.record, (*parent, *linked))}
-        return sorted(spans.values(), key=lambda span: span.started_at)
-
-    async def stream_spans(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]:
-        async with self._database.read() as tx:
-            async for rows in tx.stream(f"{_SELECT} ORDER BY started_at, span_id", tenant_id):
-                yield [SPAN.record(row) for row in rows]
-
-    async def sources(self, tenant_id: str) -> ObservedSources:
-        source = field_sql(self._database.dialect, TAG_PREFIX + SOURCE_TAG)
-        # The range on `id` keeps SQLite in the table's own order.
-        traces = f"""
-            SELECT {source.text}, COUNT(*), MIN(t.started_at), MAX(t.started_at) FROM traces t
-            WHERE t.tenant_id = ? AND t.id >= 0 {_LARGEST}
-        """
-        async with self._database.read() as tx:
-            return ObservedSources(
-                _sources(await tx.fetch(traces, *source.params, tenant_id)),
-                _sources(await tx.fetch(_RUNS, tenant_id)),
-            )
-
-    async def has_several_tenants(self) -> bool:
-        async with self._database.read() as tx:
-            return sum(tenant_id is not None for (tenant_id,) in await tx.fetch(_OUTER_TENANTS)) > 1
-
-
-async def matching_rows(
-    database: Database, tenant_id: str, where: Filter
-) -> AsyncIterator[tuple[Transaction, list[int]]]:
-    """The row numbers of the matching traces in ascending batches, all from one snapshot."""
-    matching = condition(database.dialect, tenant_id, where)
-    async with database.read() as tx:
-        async for rows in tx.stream(
-            f"SELECT t.id FROM traces t WHERE {matching.text} ORDER BY t.id", *matching.params
-        ):
-            for start in range(0, len(rows), _BATCH):
-                yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
 
 
 def _small_batches(traces: list[StoredTrace], sizes: dict[int, int]) -> list[list[StoredTrace]]:

@@ -1,4 +1,7 @@
-"""A trace as a row of the traces table, and its text as a list of messages."""
+"""A trace as a row of the traces table, and its text as one list of messages: what was sent, then what came back.
+
+The response is written as the message that the next call will resend, so the two are stored once.
+"""
 
 from enum import IntFlag, auto
 from typing import Any
@@ -13,14 +16,31 @@ from verdict.adapters.sql.traces.messages import load_lists
 from verdict.domain.ingest.records import CheckedTrace
 from verdict.domain.traces.checks import TraceChecks
 from verdict.domain.traces.messages import latest_user_message, prompt_text
-from verdict.domain.traces.model import AGENT_RUN_TAG, INTENT_TAG, ToolCall, Trace, labelled, unit_of
+from verdict.domain.traces.model import (
+    AGENT_RUN_TAG,
+    INTENT_TAG,
+    SpanRecord,
+    ToolCall,
+    Trace,
+    labelled,
+    unit_of,
+)
 from verdict.domain.values import sample_position, unit_key
 
 TEXT_FIELDS = ("raw_messages", "prompt_redacted", "response_redacted", "tool_calls", "error")
 
+_TRACE = RowCodec(Trace, without=(*TEXT_FIELDS, "registry_label"))
+_CHECKS = RowCodec(TraceChecks)
+_CHECKS_START = len(_TRACE.columns)
+_POINTERS_START = _CHECKS_START + len(_CHECKS.columns)
+_DERIVED = ("unit", "workload", "agent_run_id", "sample_position")
+
+SPAN = RowCodec(SpanRecord)
+SELECT_SPANS = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
+
 
 class Part(IntFlag):
-    """Stored as a number: add members at the end only."""
+    """The parts of a trace's text that its list holds. Stored as a number, so add members at the end only."""
 
     RAW_MESSAGES = auto()
     PROMPT = auto()
@@ -30,7 +50,7 @@ class Part(IntFlag):
 
 
 class Content(Struct, frozen=True):
-    """`question` and `answer` are the positions of the messages that a list previews."""
+    """A trace's text as it is stored. `question` and `answer` are the positions of the messages shown as previews."""
 
     messages: list[Any]
     parts: int
@@ -63,22 +83,6 @@ def content_of(trace: Trace) -> Content:
     )
 
 
-def text_fields(stored: list[Any], parts: int) -> dict[str, Any]:
-    """The inverse of `content_of`."""
-    messages = list(stored)
-    fields: dict[str, Any] = {}
-    if parts & Part.ERROR:
-        fields["error"] = messages.pop()["content"]
-    if parts & Part.TOOL_CALLS:
-        fields["tool_calls"] = tuple(ToolCall(**call) for call in messages.pop()["tool_calls"])
-    if parts & Part.RESPONSE:
-        fields["response_redacted"] = messages.pop()["content"]
-    fields["prompt_redacted"] = messages.pop()["content"] if parts & Part.PROMPT else prompt_text(messages)
-    if parts & Part.RAW_MESSAGES:
-        fields["raw_messages"] = messages
-    return fields
-
-
 class Pointers(Struct, frozen=True):
     """Where a trace's text is."""
 
@@ -88,21 +92,16 @@ class Pointers(Struct, frozen=True):
     answer_id: int | None
 
 
-_TRACE = RowCodec(Trace, without=(*TEXT_FIELDS, "registry_label"))
-_CHECKS = RowCodec(TraceChecks)
 _POINTERS = RowCodec(Pointers)
-_CHECKS_START = len(_TRACE.columns)
-_POINTERS_START = _CHECKS_START + len(_CHECKS.columns)
 _READ = (*_TRACE.columns, *_CHECKS.columns, *_POINTERS.columns, "row_key", "id")
 
 # Every query calls the traces table `t`.
-COLUMNS = ", ".join(f"t.{column}" for column in _READ)
-_DERIVED = ("unit", "workload", "agent_run_id", "sample_position")
+_COLUMNS = ", ".join(f"t.{column}" for column in _READ)
 UPSERT = upsert_sql("traces", (*_READ, *_DERIVED, "import_id"), key=("tenant_id", "id"), keep=("import_id",))
 
 
 class StoredTrace(Struct, frozen=True):
-    """`facts.trace` has no text."""
+    """A row of the traces table. `facts.trace` has no text."""
 
     id: int
     facts: CheckedTrace
@@ -149,8 +148,8 @@ class StoredTrace(Struct, frozen=True):
 
 
 async def select_traces(tx: Transaction, condition: str, *params: Any) -> list[StoredTrace]:
-    """`condition` follows WHERE, and may go on to order and limit."""
-    rows = await tx.fetch(f"SELECT {COLUMNS} FROM traces t WHERE {condition}", *params)
+    """The rows that meet `condition`, which follows WHERE and may go on to order and limit."""
+    rows = await tx.fetch(f"SELECT {_COLUMNS} FROM traces t WHERE {condition}", *params)
     return [StoredTrace.read(row) for row in rows]
 
 
@@ -160,7 +159,7 @@ async def with_text(tx: Transaction, tenant_id: str, stored: list[StoredTrace]) 
     return [
         replace(
             labelled(each.facts.trace, labels.get(each.id)),
-            **text_fields(lists.get(each.pointers.content_id or 0, []), each.pointers.content_parts),
+            **_text_fields(lists.get(each.pointers.content_id or 0, []), each.pointers.content_parts),
         )
         for each in stored
     ]
@@ -171,3 +170,19 @@ async def rows_by_trace_id(tx: Transaction, tenant_id: str, trace_ids: list[str]
         "SELECT trace_id, id FROM traces WHERE trace_id IN ? AND tenant_id = ?", trace_ids, tenant_id
     )
     return {row[0]: row[1] for row in rows}
+
+
+def _text_fields(stored: list[Any], parts: int) -> dict[str, Any]:
+    """The inverse of `content_of`."""
+    messages = list(stored)
+    fields: dict[str, Any] = {}
+    if parts & Part.ERROR:
+        fields["error"] = messages.pop()["content"]
+    if parts & Part.TOOL_CALLS:
+        fields["tool_calls"] = tuple(ToolCall(**call) for call in messages.pop()["tool_calls"])
+    if parts & Part.RESPONSE:
+        fields["response_redacted"] = messages.pop()["content"]
+    fields["prompt_redacted"] = messages.pop()["content"] if parts & Part.PROMPT else prompt_text(messages)
+    if parts & Part.RAW_MESSAGES:
+        fields["raw_messages"] = messages
+    return fields

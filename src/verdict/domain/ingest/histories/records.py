@@ -1,4 +1,4 @@
-"""From a settled transcript to the records that are stored: a run, and a trace for each whole response."""
+"""Turning a deduplicated transcript into records: a run, and a trace for each whole response."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
@@ -49,13 +49,15 @@ from verdict.domain.values import LOCAL_TENANT, stable_id
 
 
 class StoredTurn(Struct, frozen=True):
+    """A turn that an earlier scan stored."""
+
     turn_id: str
     sequence: int
     started_at: datetime
 
 
 class Retraction(Struct, frozen=True):
-    """Stored evidence that the transcript still holds, but that no longer counts in this run."""
+    """Stored turns and events to remove from a run, since they turned out to be copies of another run's."""
 
     run_id: str
     turn_ids: list[str]
@@ -63,7 +65,11 @@ class Retraction(Struct, frozen=True):
 
 
 class ThreadRecords:
-    """`stored` are each run's turns from earlier scans. Those whose file has gone are kept and counted on from."""
+    """Builds the records of one transcript.
+
+    `stored` has each run's turns from earlier scans. Turns whose file has gone are kept, and numbering continues
+    after them.
+    """
 
     def __init__(
         self,
@@ -242,7 +248,7 @@ class ThreadRecords:
 
 
 def _is_complete(call: Response | CountedCall) -> bool:
-    """Without a stop reason, a response's output count is only what had been produced when it began."""
+    """Whether a call's usage is final. Without a stop reason, its output count is from when it began."""
     return call.usage.is_known and (isinstance(call, CountedCall) or call.stop_reason is not None)
 
 

@@ -1,4 +1,4 @@
-"""The files of one conversation, and counting once what forks, resumes and subagents copy."""
+"""Threads, and counting once the steps that forks, resumes and subagents copy between them."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -21,6 +21,9 @@ from verdict.domain.ingest.histories.transcript import (
 from verdict.domain.ingest.records import Skip
 from verdict.domain.values import stable_id, unit_key
 
+# Every thread holds this mark, which tells its children that it has been imported.
+_IMPORTED = "imported"
+
 
 class HistoryScope(Struct, frozen=True):
     """Makes the IDs and hashes of one `--source-scope`, which keeps two histories apart."""
@@ -41,13 +44,15 @@ class HistoryScope(Struct, frozen=True):
 
 
 class TranscriptFile(Struct, frozen=True):
+    """A transcript's file, with what shows whether it has changed."""
+
     path: Path
     size: int
     modified_ns: int
 
 
 class Thread(Struct, frozen=True):
-    """`name` comes from the file names alone, so a thread stays the same when it is moved or compressed."""
+    """The files of one conversation. `name` comes from their names alone, so it survives moving and compressing."""
 
     source: Source
     name: str
@@ -71,7 +76,7 @@ class Listing(Struct, frozen=True):
 
 
 class ThreadReading(Struct, frozen=True):
-    """`until` is the time of the latest record."""
+    """The transcripts that were read from a thread. `until` is the time of the latest record."""
 
     transcripts: list[Transcript]
     standing: Standing
@@ -83,12 +88,14 @@ class ThreadReading(Struct, frozen=True):
 
 
 class ThreadState(Struct, frozen=True):
+    """What is remembered of a thread between scans."""
+
     thread: int
-    # None: it must be read again, because of what another thread turned out to hold.
+    # None if another thread's contents mean that it must be read again.
     fingerprint: str | None
     with_content: bool
     standing: int
-    # Fixed at the first import, so that credit for copies does not change hands when a file grows.
+    # Fixed at the first import, so that copies are not moved to another thread when a file grows.
     first_seen_until: datetime
     seen_until: datetime
     # The run it was started from, while too little of that is known to tell what was inherited.
@@ -101,7 +108,7 @@ class ThreadState(Struct, frozen=True):
 
 
 class Claim(Struct, frozen=True):
-    """A record is counted in `run`. Without a run, this only notes that the thread holds a mark."""
+    """Says which thread and run a step is counted in. Without a run, it only notes that the thread holds a mark."""
 
     record: int
     thread: int
@@ -110,7 +117,10 @@ class Claim(Struct, frozen=True):
 
 
 class SubagentIds:
-    """The first to be imported claims the plain name for good. The others add their session to it."""
+    """Keeps apart subagents of different sessions whose short IDs are the same.
+
+    The first to be imported keeps the plain ID for good. The others add their session to it.
+    """
 
     def __init__(self, threads: Mapping[int, Thread], scope: HistoryScope) -> None:
         self._scope = scope
@@ -120,7 +130,7 @@ class SubagentIds:
         self._first = {each.name: number for number, each in reversed(self._threads.items())}
 
     def records(self, number: int, reading: ThreadReading) -> set[int]:
-        """Those whose claims `rename` needs."""
+        """The records whose claims `rename` needs."""
         return {self._record(thread) for thread, _ in self._subagents(number, reading)}
 
     def rename(self, number: int, reading: ThreadReading, claims: Mapping[int, Claim]) -> list[Claim]:
@@ -140,7 +150,7 @@ class SubagentIds:
         return self._scope.thread(thread) == (held.thread if held else self._first[thread.name])
 
     def _subagents(self, number: int, reading: ThreadReading) -> Iterator[tuple[Thread, Activity | None]]:
-        """Those that the thread starts, each with its event, and then the thread itself if it is one."""
+        """The subagents that the thread starts, each with its event, then the thread itself if it is one."""
         if (own := self._threads.get(number)) is None:
             return
         main = reading.transcripts[0]
@@ -154,10 +164,6 @@ class SubagentIds:
 
     def _record(self, thread: Thread) -> int:
         return self._scope.number("subagent's name", thread.name)
-
-
-# Every thread holds this mark, which tells its children that it has been imported.
-_IMPORTED = "imported"
 
 
 def records_of(transcripts: Sequence[Transcript], scope: HistoryScope) -> set[int]:
@@ -191,10 +197,10 @@ class Deduplicator:
         self.dispossessed: set[int] = set()
         self.completes: set[int] = set()
 
-    def settle(self, transcript: Transcript) -> None:
+    def deduplicate(self, transcript: Transcript) -> None:
         if transcript.source is Source.CLAUDE_CODE:
             run = self._scope.number(transcript.run_id)
-            transcript.steps = [step for step in transcript.steps if self._settle_step(step, run)]
+            transcript.steps = [step for step in transcript.steps if self._keeps_step(step, run)]
         if transcript.origin:
             self._strike_inherited(transcript, transcript.origin)
         for record in _marks(transcript, transcript.run_id, self._scope):
@@ -206,8 +212,8 @@ class Deduplicator:
         held = self._claims.get(self._scope.number(origin.run_id, _IMPORTED))
         return held.thread if held else None
 
-    def _settle_step(self, step: TranscriptStep, run: int) -> bool:
-        """False for a step that another thread has put in this very run, where it must be left alone."""
+    def _keeps_step(self, step: TranscriptStep, run: int) -> bool:
+        """Claims or strikes out a step. Returns False if another thread has put it in this very run."""
         if not step.counted:
             return True
         mine = Claim(self._scope.number(step.key), self._thread, run, self._digest(step))
@@ -251,7 +257,10 @@ class Deduplicator:
 
 
 def _prefix_length(steps: Sequence[TranscriptStep], inherited: Callable[[TranscriptStep], bool]) -> int:
-    """Up to the first turn ID that the origin lacks or, without turn IDs, the first marked step that it lacks."""
+    """How many leading steps were copied from the origin.
+
+    The copy ends at the first turn ID that the origin lacks or, without turn IDs, at the first such marked step.
+    """
     by_turn = any(isinstance(step, TurnId) for step in steps)
     telling = [
         position

@@ -13,14 +13,20 @@ from verdict.domain.redaction.policy import OVERSIZE
 from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 from verdict.domain.traces.model import ToolCall
 
+_EXCERPT_CHARACTERS = 2_000
+# Redaction reads far past the cut, so that a secret that straddles it is seen whole.
+_READ_CHARACTERS = 16_000
+
 
 class Source(StrEnum):
+    """The coding agents whose histories can be imported."""
+
     CLAUDE_CODE = "claude-code"
     CODEX = "codex"
 
 
 class Standing(IntEnum):
-    """Of two files that hold one record, the lower is credited with it."""
+    """A file's precedence. A step that two files hold is counted in the one with the lower value."""
 
     MAIN = 0
     MARKED_FORK = 1
@@ -28,7 +34,7 @@ class Standing(IntEnum):
 
 
 class TurnUsage(Struct, frozen=True):
-    """Input includes cached tokens, and output includes reasoning."""
+    """Token counts. Input includes cached tokens, and output includes reasoning."""
 
     input_tokens: int | None = None
     cached_input_tokens: int | None = None
@@ -46,7 +52,10 @@ class TurnUsage(Struct, frozen=True):
 
 
 class TranscriptStep(Struct, kw_only=True):
-    """`key` comes from the content, so that every copy of a step has the same one."""
+    """One thing that happened in a transcript. `key` comes from its content, so all copies share it.
+
+    Steps are mutable: a reader completes them from later lines, and copies are struck out afterwards.
+    """
 
     key: str
     at: datetime
@@ -56,10 +65,14 @@ class TranscriptStep(Struct, kw_only=True):
 
 
 class Prompt(TranscriptStep):
+    """A message from the user."""
+
     text: str
 
 
 class Answer(TranscriptStep):
+    """The agent's reply to the user."""
+
     text: str
 
 
@@ -72,6 +85,8 @@ class TurnStart(TranscriptStep):
 
 
 class TurnEnd(TranscriptStep):
+    """Closes a turn, and says how it went."""
+
     status: ExecutionStatus
     # Why it did not complete: a short code, and the source's own words.
     cause: str | None = None
@@ -79,7 +94,7 @@ class TurnEnd(TranscriptStep):
 
 
 class Activity(TranscriptStep):
-    """An event. Its `content` is left out when text is not captured."""
+    """A step that is stored as an agent event. Its `content` is left out when text is not captured."""
 
     event_type: AgentEventType
     status: ExecutionStatus
@@ -118,7 +133,7 @@ class Response(TranscriptStep):
         return TurnUsage(sent, cached, written, output)
 
     def absorb(self, other: "Response") -> None:
-        """Takes in another fragment or copy. Each repeats the usage, which may grow."""
+        """Merges another fragment or copy into this one. Each repeats the usage, which may grow."""
         self.model = self.model or other.model
         self.stop_reason = other.stop_reason or self.stop_reason
         self.texts += [text for text in other.texts if text not in self.texts]
@@ -140,7 +155,7 @@ class Origin(Struct, frozen=True):
 
 
 class Transcript(Struct):
-    """One run."""
+    """The steps of one agent run."""
 
     source: Source
     run_id: str
@@ -156,12 +171,9 @@ class Transcript(Struct):
     uncertain: bool = False
 
 
-def _known_sum(counts: Iterable[int | None]) -> int | None:
-    known = [count for count in counts if count is not None]
-    return sum(known) if known else None
-
-
 class TranscriptTurn(Struct):
+    """The steps from one prompt to its answer."""
+
     opener: TranscriptStep
     steps: list[TranscriptStep] = []
     # The source writes this turn's start and end, so nothing else opens or completes it.
@@ -219,7 +231,7 @@ class TranscriptTurn(Struct):
 
 
 def turns_of(steps: Iterable[TranscriptStep]) -> list[TranscriptTurn]:
-    """Work that no prompt precedes gets a turn of its own. Lesser steps wait for the first turn."""
+    """Divides steps into turns. Work without a prompt opens a turn too, and other early steps join the first."""
     turns: list[TranscriptTurn] = []
     waiting: list[TranscriptStep] = []
     for step in steps:
@@ -236,20 +248,21 @@ def turns_of(steps: Iterable[TranscriptStep]) -> list[TranscriptTurn]:
     return turns
 
 
-def _opens_turn(step: TranscriptStep) -> bool:
-    if isinstance(step, Activity):
-        return step.event_type is AgentEventType.TOOL_CALL
-    return isinstance(step, Prompt | TurnStart | Response | CountedCall | Answer)
-
-
-EXCERPT_CHARACTERS = 2_000
-# Redaction reads far past the cut, so that a secret that straddles it is seen whole.
-_READ_CHARACTERS = 16_000
-
-
 def excerpt(redactor: Redactor, text: str) -> str:
+    """The redacted start of a tool's output. Outputs are most of a history's size, and the start says how they went."""
     start = redactor.text(text[:_READ_CHARACTERS])
     if len(text) > _READ_CHARACTERS and len(start) < _READ_CHARACTERS // 2:
         # So much was removed that the end of what was read could come into view.
         start = redactor.text(text)
-    return start if len(start) <= EXCERPT_CHARACTERS else start[:EXCERPT_CHARACTERS] + OVERSIZE
+    return start if len(start) <= _EXCERPT_CHARACTERS else start[:_EXCERPT_CHARACTERS] + OVERSIZE
+
+
+def _known_sum(counts: Iterable[int | None]) -> int | None:
+    known = [count for count in counts if count is not None]
+    return sum(known) if known else None
+
+
+def _opens_turn(step: TranscriptStep) -> bool:
+    if isinstance(step, Activity):
+        return step.event_type is AgentEventType.TOOL_CALL
+    return isinstance(step, Prompt | TurnStart | Response | CountedCall | Answer)

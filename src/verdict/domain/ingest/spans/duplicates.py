@@ -6,10 +6,10 @@ from datetime import timedelta
 
 from verdict.domain.ingest.spans.model import Half, SpanKind, SpanNode, SpanTree
 
-# Twins that share a response ID, and the halves of a stream, start within this of each other.
+# Duplicates that share a response ID, and the halves of a stream, start within this of each other.
 REACH = timedelta(hours=1)
-# Twins that share no ID start within this of each other.
-NEARNESS = timedelta(minutes=1)
+# Duplicates that share no ID start within this of each other.
+_NEARNESS = timedelta(minutes=1)
 # A span is compared with this many later ones, so that a burst costs no more than linear time.
 _NEIGHBOURS = 200
 
@@ -39,7 +39,7 @@ def find_calls(tree: SpanTree) -> list[list[SpanNode]]:
 
 
 def slot(node: SpanNode) -> int | None:
-    """Where a call is filed for its lookalikes to find: by likeness, minute, and whether it has a response ID."""
+    """The index key by which lookalikes find a call: its likeness, its minute, and whether it has a response ID."""
     return None if node.likeness is None else _slot(node, 0, node.response is not None)
 
 
@@ -47,11 +47,6 @@ def slots_of_lookalikes(node: SpanNode) -> Iterator[int]:
     # Two spans that both have a response ID are compared by it.
     kinds = (False, True) if node.response is None else (False,)
     return (_slot(node, shift, identified) for shift in (-1, 0, 1) for identified in kinds)
-
-
-def _slot(node: SpanNode, shift: int, identified: bool) -> int:
-    period = int(node.started_at.timestamp() // NEARNESS.total_seconds()) + shift
-    return (node.likeness or 0) + 2 * period + identified
 
 
 class _Calls:
@@ -71,6 +66,11 @@ class _Calls:
 
     def all(self) -> Iterable[list[SpanNode]]:
         return {id(members): members for members in self._members.values()}.values()
+
+
+def _slot(node: SpanNode, shift: int, identified: bool) -> int:
+    period = int(node.started_at.timestamp() // _NEARNESS.total_seconds()) + shift
+    return (node.likeness or 0) + 2 * period + identified
 
 
 def _nested_calls(tree: SpanTree) -> list[Pair]:
@@ -104,7 +104,7 @@ def _mark_wrappers(nested: list[Pair]) -> None:
 
 
 def _is_same_request(outer: SpanNode, inner: SpanNode) -> bool:
-    """A step between them may reword the question, but a call that also differs in size is another."""
+    """Whether nested calls are one request. A step between them may reword it, but not also change its size."""
     pairs = (outer.question, inner.question), (outer.input_tokens, inner.input_tokens)
     return inner.parent == outer.span or any(None in pair or pair[0] == pair[1] for pair in pairs)
 
@@ -121,11 +121,12 @@ def _stream_halves(spans: list[SpanNode]) -> list[Pair]:
 
 
 def _lookalikes(spans: list[SpanNode]) -> list[Pair]:
+    """Pairs of spans from different producers that share no ID, but agree on times, model and tokens."""
     if len({node.producer for node in spans}) < 2:
         return []
     pairs = [
         (outer, inner)
-        for outer, inner in _neighbours(spans, lambda node: node.likeness, NEARNESS)
+        for outer, inner in _neighbours(spans, lambda node: node.likeness, _NEARNESS)
         if outer.producer != inner.producer
         and None in (outer.response, inner.response)
         and inner.ended_at

@@ -36,24 +36,175 @@ _SEPARATE = tuple(
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-def merged(accounts: Sequence[Trace]) -> Trace:
-    """Each field from the first account that has it. A prompt and a reply are each taken whole."""
-    if len(accounts) == 1:
-        return accounts[0]
-    asked = max(accounts, key=lambda each: each.raw_messages is not None)
-    answered = max(accounts, key=_fullness_of_reply)
-    fields = {name: _first(getattr(each, name) for each in accounts) for name in _SEPARATE}
+def merged(versions: Sequence[Trace]) -> Trace:
+    """One trace from several versions of a call, taking each field from the first that has it.
+
+    Pass the innermost span's first: it is nearest to the provider. A prompt and a reply are each taken whole.
+    """
+    if len(versions) == 1:
+        return versions[0]
+    asked = max(versions, key=lambda each: each.raw_messages is not None)
+    answered = max(versions, key=_fullness_of_reply)
+    fields = {name: _first(getattr(each, name) for each in versions) for name in _SEPARATE}
     fields |= {name: getattr(asked, name) for name in _PROMPT}
     fields |= {name: getattr(answered, name) for name in _REPLY}
-    tags = {name: value for each in reversed(accounts) for name, value in each.tags.items()}
-    return Trace(**fields, tags=tags, error=max((each.error or "" for each in accounts), key=len) or None)
+    tags = {name: value for each in reversed(versions) for name, value in each.tags.items()}
+    return Trace(**fields, tags=tags, error=max((each.error or "" for each in versions), key=len) or None)
 
 
-def settled(trace: Trace, trace_id: str, members: Sequence[SpanNode]) -> Trace:
+class SpanChanges(Struct):
+    """What a batch of spans and log records changes in a store."""
+
+    traces: list[CheckedTrace] = []
+    runs: list[AgentRunBundle] = []
+    # Traces that proved to be duplicates or wrappers of others, and their events by run.
+    dropped_traces: list[str] = []
+    dropped_events: dict[str, set[str]] = {}
+    nodes: list[SpanNode] = []
+    parcels: list[PendingContent] = []
+    # The spans whose pending content was delivered.
+    delivered: list[int] = []
+    # Calls that this batch reports first, and calls that an earlier delivery of the same spans stored.
+    new_calls: int = 0
+    repeated_calls: int = 0
+
+
+class SpanMerger:
+    """Works out the changes that new spans make, given a tree of them and their stored relatives.
+
+    Call `merge_calls` with the traces in `traces_needed`, then `merge_runs` with the runs in `runs_needed`.
+    """
+
+    def __init__(
+        self,
+        tree: SpanTree,
+        spans: Iterable[SanitizedSpan],
+        pending: Iterable[PendingContent],
+        prices: Prices,
+    ) -> None:
+        self.changes = SpanChanges()
+        self._prices = prices
+        self._tree = tree
+        self._spans: dict[int, list[SanitizedSpan]] = defaultdict(list)
+        for span in spans:
+            self._spans[span.node.span].insert(0, span)
+        self._pending: dict[int, list[PendingContent]] = defaultdict(list)
+        for waiting in pending:
+            self._pending[waiting.span].append(waiting)
+        calls = find_calls(tree)
+        self._wrapped = {node.trace_id for node in tree.of_kind(SpanKind.WRAPPER) if node.trace_id}
+        self._touched = {node.span for node in tree.changed()} | self._spans.keys() | self._pending.keys()
+        self._calls = [members for members in calls if self._needs_writing(members)]
+        self._events: dict[str, list[AgentEvent]] = defaultdict(list)
+        self._sessions: dict[str, str] = {}
+
+    def traces_needed(self) -> set[str]:
+        return {node.trace_id for members in self._calls for node in members if node.trace_id} | self._wrapped
+
+    def merge_calls(self, stored: Mapping[str, Trace]) -> None:
+        for members in self._calls:
+            self._merge_call(members, stored)
+        for wrapper in self._tree.of_kind(SpanKind.WRAPPER):
+            wrapper.trace_id = None
+        kept = {each.trace.trace_id for each in self.changes.traces}
+        for trace_id in stored.keys() - kept:
+            self.changes.dropped_traces.append(trace_id)
+            if run_id := stored[trace_id].tags.get(AGENT_RUN_TAG):
+                self.changes.dropped_events.setdefault(run_id, set()).add(runs.call_event_id(trace_id))
+        self._deliver_pending()
+        self.changes.nodes = self._tree.changed()
+
+    def runs_needed(self) -> set[str]:
+        unheard_of = {run_id_of(node.span) for node in self._agents() if node.span not in self._tree.stored}
+        return self._run_ids() - unheard_of
+
+    def merge_runs(self, stored: Mapping[str, AgentRunBundle]) -> None:
+        agents = {run_id_of(node.span): node for node in self._agents()}
+        for run_id in sorted(self._run_ids()):
+            bundle = stored.get(run_id)
+            if agent := agents.get(run_id):
+                incoming = next((each.bundle for each in self._spans.get(agent.span, ())), None)
+                bundle = runs.opened(agent, incoming, bundle)
+            # Late evidence does not bring back a run that was deleted.
+            if bundle and bundle.turns:
+                dropped = self.changes.dropped_events.get(run_id, ())
+                added = self._events.get(run_id, ())
+                self.changes.runs.append(runs.assembled(bundle, added, dropped, self._sessions.get(run_id)))
+
+    def _needs_writing(self, members: list[SpanNode]) -> bool:
+        return len({node.trace_id for node in members}) > 1 or any(
+            node.span in self._touched or node.trace_id in self._wrapped for node in members
+        )
+
+    def _merge_call(self, members: list[SpanNode], stored: Mapping[str, Trace]) -> None:
+        incoming = [each.call for node in members for each in self._spans.get(node.span, ()) if each.call]
+        versions = self._versions(members, stored)
+        trace = merged(versions)
+        if len(versions) > 1:
+            trace = with_best_cost(trace, versions, self._prices)
+        for node in members:
+            trace = _with_logged_text(trace, node, self._pending.get(node.span, ()))
+        # The outermost span gives a new call its ID. A stored call keeps its own, which judgments refer to.
+        trace_id = next((node.trace_id for node in reversed(members) if node.trace_id), None)
+        if trace_id is None:
+            trace_id = incoming[-1].trace.trace_id
+            self.changes.new_calls += 1
+        elif key_in(trace_id) in self._spans:
+            self.changes.repeated_calls += 1
+        trace = _with_span_context(trace, trace_id, members)
+        is_plain = len(members) == len(incoming) == 1 and not (stored or self._pending)
+        checks = incoming[0].checks if is_plain else check_trace(trace)
+        self.changes.traces.append(CheckedTrace(trace, checks, replaces=trace_id in stored))
+        for node in members:
+            node.trace_id = trace_id
+        if (agent := _agent_of(members)) is not None:
+            self._events[run_id_of(agent)].append(runs.call_event(trace))
+            if trace.session_id:
+                self._sessions.setdefault(run_id_of(agent), trace.session_id)
+
+    def _versions(self, members: Sequence[SpanNode], stored: Mapping[str, Trace]) -> list[Trace]:
+        """Each span's version of a call. A stored trace stands in for spans outside this batch, else comes last."""
+        versions: list[Trace] = []
+        earlier: list[Trace] = []
+        for node in members:
+            incoming = [each.call.trace for each in self._spans.get(node.span, ()) if each.call]
+            versions += incoming
+            if node.trace_id:
+                trace = stored[node.trace_id]
+                lent = node.trace_id in self._wrapped
+                (earlier if incoming else versions).append(
+                    _without_wrapper(trace, members) if lent else trace
+                )
+        return versions + earlier
+
+    def _deliver_pending(self) -> None:
+        for span, (latest, *_) in self._spans.items():
+            if latest.events:
+                self._pending[span] = [PendingContent(span, mark=0, events=latest.events)]
+        for span, pending in self._pending.items():
+            node = self._tree.nodes.get(span)
+            if node is None or (node.kind is SpanKind.TOOL and node.agent is None):
+                self.changes.parcels += pending
+                continue
+            self.changes.delivered.append(span)
+            if node.kind is SpanKind.TOOL and node.agent is not None:
+                self._events[run_id_of(node.agent)] += [event for each in pending for event in each.events]
+
+    def _agents(self) -> list[SpanNode]:
+        return [node for node in self._tree.of_kind(SpanKind.AGENT) if node.span in self._touched]
+
+    def _run_ids(self) -> set[str]:
+        return {run_id_of(node.span) for node in self._agents()} | {
+            *self._events,
+            *self.changes.dropped_events,
+        }
+
+
+def _with_span_context(trace: Trace, trace_id: str, members: Sequence[SpanNode]) -> Trace:
     """The trace with the times of its spans, and what their ancestors handed down."""
     started_at = min(node.started_at for node in members)
     ended_at = max((node.ended_at for node in members if node.ended_at), default=None)
-    agent = agent_of(members)
+    agent = _agent_of(members)
     learned = {
         RELEASE_TAG: _first(node.release_tag for node in members),
         AGENT_RUN_TAG: None if agent is None else run_id_of(agent),
@@ -70,13 +221,13 @@ def settled(trace: Trace, trace_id: str, members: Sequence[SpanNode]) -> Trace:
     )
 
 
-def agent_of(members: Iterable[SpanNode]) -> int | None:
+def _agent_of(members: Iterable[SpanNode]) -> int | None:
     agent: int | None = _first(node.agent for node in members)
     return agent
 
 
-def without_wrapper(trace: Trace, members: Sequence[SpanNode]) -> Trace:
-    """Takes back what a span lent to its first child before a second child showed it to be a wrapper."""
+def _without_wrapper(trace: Trace, members: Sequence[SpanNode]) -> Trace:
+    """Removes what a trace took from an outer span that has since turned out to wrap several calls."""
     if not any(node.answered for node in members):
         trace = replace(trace, response_redacted=None, tool_calls=())
     if not any(node.failed for node in members):
@@ -92,21 +243,21 @@ def without_wrapper(trace: Trace, members: Sequence[SpanNode]) -> Trace:
     return trace
 
 
-def with_logged_text(trace: Trace, node: SpanNode, parcels: Iterable[PendingContent]) -> Trace:
-    """Notes the messages in `node.logged`, so that each is added once however often it is delivered."""
-    for parcel in parcels:
-        if parcel.content is None:
+def _with_logged_text(trace: Trace, node: SpanNode, pending: Iterable[PendingContent]) -> Trace:
+    """The trace with the text of its log records. `node.logged` notes each, so a repeat adds nothing."""
+    for waiting in pending:
+        if waiting.content is None:
             continue
-        if parcel.position is None:
-            trace = merged([trace, parcel.content])
+        if waiting.position is None:
+            trace = merged([trace, waiting.content])
             continue
         logged, messages = list(node.logged or ()), list(trace.raw_messages or ())
         # A call whose spans brought messages of their own needs none from the logs.
-        if len(messages) != len(logged) or (parcel.position, parcel.mark) in logged:
+        if len(messages) != len(logged) or (waiting.position, waiting.mark) in logged:
             continue
-        at = bisect_right(logged, parcel.position, key=lambda entry: entry[0])
-        logged.insert(at, (parcel.position, parcel.mark))
-        messages[at:at] = parcel.content.raw_messages or ()
+        at = bisect_right(logged, waiting.position, key=lambda entry: entry[0])
+        logged.insert(at, (waiting.position, waiting.mark))
+        messages[at:at] = waiting.content.raw_messages or ()
         node.logged = logged
         trace = replace(
             trace,
@@ -123,145 +274,3 @@ def _fullness_of_reply(trace: Trace) -> int:
 
 def _first(values: Iterable[Any]) -> Any:
     return next((value for value in values if value is not None), None)
-
-
-class SpanChanges(Struct):
-    traces: list[CheckedTrace] = []
-    runs: list[AgentRunBundle] = []
-    # Traces that proved to be twins or wrappers of others, and their events by run.
-    dropped_traces: list[str] = []
-    dropped_events: dict[str, set[str]] = {}
-    nodes: list[SpanNode] = []
-    parcels: list[PendingContent] = []
-    # The spans whose parcels were delivered.
-    delivered: list[int] = []
-    # Calls that this batch reports first, and calls that an earlier delivery of the same spans stored.
-    new_calls: int = 0
-    repeated_calls: int = 0
-
-
-class SpanMerger:
-    """Made from a tree that holds the sightings and their stored relatives. Then call `settle_calls` with
-    the traces in `traces_needed`, and `settle_runs` with the runs in `runs_needed`."""
-
-    def __init__(
-        self,
-        tree: SpanTree,
-        sightings: Iterable[SanitizedSpan],
-        parcels: Iterable[PendingContent],
-        prices: Prices,
-    ) -> None:
-        self.changes = SpanChanges()
-        self._prices = prices
-        self._tree = tree
-        self._sightings: dict[int, list[SanitizedSpan]] = defaultdict(list)
-        for sighting in sightings:
-            self._sightings[sighting.node.span].insert(0, sighting)
-        self._parcels: dict[int, list[PendingContent]] = defaultdict(list)
-        for parcel in parcels:
-            self._parcels[parcel.span].append(parcel)
-        calls = find_calls(tree)
-        self._wrapped = {node.trace_id for node in tree.of_kind(SpanKind.WRAPPER) if node.trace_id}
-        self._touched = {node.span for node in tree.changed()} | self._sightings.keys() | self._parcels.keys()
-        self._calls = [members for members in calls if self._needs_writing(members)]
-        self._events: dict[str, list[AgentEvent]] = defaultdict(list)
-        self._sessions: dict[str, str] = {}
-
-    def traces_needed(self) -> set[str]:
-        return {node.trace_id for members in self._calls for node in members if node.trace_id} | self._wrapped
-
-    def settle_calls(self, stored: Mapping[str, Trace]) -> None:
-        for members in self._calls:
-            self._settle_call(members, stored)
-        for wrapper in self._tree.of_kind(SpanKind.WRAPPER):
-            wrapper.trace_id = None
-        kept = {each.trace.trace_id for each in self.changes.traces}
-        for trace_id in stored.keys() - kept:
-            self.changes.dropped_traces.append(trace_id)
-            if run_id := stored[trace_id].tags.get(AGENT_RUN_TAG):
-                self.changes.dropped_events.setdefault(run_id, set()).add(runs.call_event_id(trace_id))
-        self._settle_parcels()
-        self.changes.nodes = self._tree.changed()
-
-    def runs_needed(self) -> set[str]:
-        unheard_of = {run_id_of(node.span) for node in self._agents() if node.span not in self._tree.stored}
-        return self._run_ids() - unheard_of
-
-    def settle_runs(self, stored: Mapping[str, AgentRunBundle]) -> None:
-        agents = {run_id_of(node.span): node for node in self._agents()}
-        for run_id in sorted(self._run_ids()):
-            bundle = stored.get(run_id)
-            if agent := agents.get(run_id):
-                sighted = next((each.bundle for each in self._sightings.get(agent.span, ())), None)
-                bundle = runs.opened(agent, sighted, bundle)
-            # Late evidence does not bring back a run that was deleted.
-            if bundle and bundle.turns:
-                dropped = self.changes.dropped_events.get(run_id, ())
-                added = self._events.get(run_id, ())
-                self.changes.runs.append(runs.assembled(bundle, added, dropped, self._sessions.get(run_id)))
-
-    def _needs_writing(self, members: list[SpanNode]) -> bool:
-        return len({node.trace_id for node in members}) > 1 or any(
-            node.span in self._touched or node.trace_id in self._wrapped for node in members
-        )
-
-    def _settle_call(self, members: list[SpanNode], stored: Mapping[str, Trace]) -> None:
-        sighted = [each.call for node in members for each in self._sightings.get(node.span, ()) if each.call]
-        accounts = self._accounts(members, stored)
-        trace = merged(accounts)
-        if len(accounts) > 1:
-            trace = with_best_cost(trace, accounts, self._prices)
-        for node in members:
-            trace = with_logged_text(trace, node, self._parcels.get(node.span, ()))
-        # The outermost span names a new call. A stored call keeps its name, which judgments refer to.
-        trace_id = next((node.trace_id for node in reversed(members) if node.trace_id), None)
-        if trace_id is None:
-            trace_id = sighted[-1].trace.trace_id
-            self.changes.new_calls += 1
-        elif key_in(trace_id) in self._sightings:
-            self.changes.repeated_calls += 1
-        trace = settled(trace, trace_id, members)
-        is_plain = len(members) == len(sighted) == 1 and not (stored or self._parcels)
-        checks = sighted[0].checks if is_plain else check_trace(trace)
-        self.changes.traces.append(CheckedTrace(trace, checks, replaces=trace_id in stored))
-        for node in members:
-            node.trace_id = trace_id
-        if (agent := agent_of(members)) is not None:
-            self._events[run_id_of(agent)].append(runs.call_event(trace))
-            if trace.session_id:
-                self._sessions.setdefault(run_id_of(agent), trace.session_id)
-
-    def _accounts(self, members: Sequence[SpanNode], stored: Mapping[str, Trace]) -> list[Trace]:
-        """A stored trace speaks for those of its spans that are not in this batch, and last for the rest."""
-        accounts: list[Trace] = []
-        earlier: list[Trace] = []
-        for node in members:
-            sighted = [each.call.trace for each in self._sightings.get(node.span, ()) if each.call]
-            accounts += sighted
-            if node.trace_id:
-                trace = stored[node.trace_id]
-                lent = node.trace_id in self._wrapped
-                (earlier if sighted else accounts).append(without_wrapper(trace, members) if lent else trace)
-        return accounts + earlier
-
-    def _settle_parcels(self) -> None:
-        for span, sightings in self._sightings.items():
-            if sightings[0].events:
-                self._parcels[span] = [PendingContent(span, mark=0, events=sightings[0].events)]
-        for span, parcels in self._parcels.items():
-            node = self._tree.nodes.get(span)
-            if node is None or (node.kind is SpanKind.TOOL and node.agent is None):
-                self.changes.parcels += parcels
-                continue
-            self.changes.delivered.append(span)
-            if node.kind is SpanKind.TOOL and node.agent is not None:
-                self._events[run_id_of(node.agent)] += [event for each in parcels for event in each.events]
-
-    def _agents(self) -> list[SpanNode]:
-        return [node for node in self._tree.of_kind(SpanKind.AGENT) if node.span in self._touched]
-
-    def _run_ids(self) -> set[str]:
-        return {run_id_of(node.span) for node in self._agents()} | {
-            *self._events,
-            *self.changes.dropped_events,
-        }

@@ -60,7 +60,7 @@ def turn_of(run: AgentRun, request: str | None = None, response: str | None = No
 
 
 def event_of(tool: SpanNode, event_type: AgentEventType, attributes: dict[str, Any]) -> AgentEvent:
-    """Its turn and its place are set by `assembled`."""
+    """A tool's call or result as an event. `assembled` sets its turn and its sequence number."""
     is_call = event_type is AgentEventType.TOOL_CALL
     return AgentEvent(
         event_id=stable_id(event_type, tool.span),
@@ -93,7 +93,7 @@ def call_event_id(trace_id: str) -> str:
     return stable_id(AgentEventType.MODEL_CALL, trace_id)
 
 
-def opened(agent: SpanNode, sighted: AgentRunBundle | None, stored: AgentRunBundle | None) -> AgentRunBundle:
+def opened(agent: SpanNode, incoming: AgentRunBundle | None, stored: AgentRunBundle | None) -> AgentRunBundle:
     """The run of an agent's span, with the best turn that is at hand and the events so far."""
     assert agent.run is not None
     run = replace(
@@ -101,7 +101,7 @@ def opened(agent: SpanNode, sighted: AgentRunBundle | None, stored: AgentRunBund
         session_id=agent.session_id or agent.run.session_id or (stored.run.session_id if stored else None),
         parent_run_id=None if agent.agent is None else run_id_of(agent.agent),
     )
-    turns = [turn for bundle in (sighted, stored) if bundle for turn in bundle.turns]
+    turns = [turn for bundle in (incoming, stored) if bundle for turn in bundle.turns]
     request = next(filter(None, (turn.user_request_redacted for turn in turns)), None)
     response = next(filter(None, (turn.final_response_redacted for turn in turns)), None)
     turn = replace(
