@@ -97,6 +97,11 @@ class Rubric(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"The rubric names the dimension {repeated} twice")
 
 
+def _check_name(owner: str, name: str) -> None:
+    if not (0 < len(name) <= 64 and name.isprintable() and name == name.strip()):
+        raise InputError(f"{owner} needs a name of 1 to 64 characters on one line, not {name[:80]!r}")
+
+
 DEFAULT_RUBRIC = Rubric(
     name="default",
     version="1",
@@ -328,11 +333,6 @@ class Questions:
         asked = [each for each, since in self._first_judged.items() if since <= label.labelled_at]
         askers = [label.evaluator_fingerprint] if label.evaluator_fingerprint else asked or self._first_judged
         return any(self.are_same(each, fingerprint, label.dimension) for each in askers)
-
-
-def _check_name(owner: str, name: str) -> None:
-    if not (0 < len(name) <= 64 and name.isprintable() and name == name.strip()):
-        raise InputError(f"{owner} needs a name of 1 to 64 characters on one line, not {name[:80]!r}")
 
 
 def _transcript(messages: Iterable[Any]) -> str:
