@@ -49,13 +49,19 @@ def test_commands_and_flags_in_sentences_exist(page):
 def test_the_scripts_extras_and_make_targets_exist(page):
     text, targets = text_of(page), re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
     assert set(re.findall(r"(?:^|`)make ([a-z-]+)", "\n".join(_code(page)), re.MULTILINE)) <= set(targets)
-    extras = re.findall(r"\w+", " ".join(re.findall(r"verdict-llm\[(.*?)\]", text)))
+    extras = re.findall(r"\w+", " ".join(re.findall(r"(?:verdict-llm|'\.)\[(.*?)\]", text)))
     assert set(extras) <= PROJECT["optional-dependencies"].keys()
     modules = re.findall(r"python -m ((?:benchmarks|tests|examples)[\w.]*\w)", text)
     paths = [ROOT / each.replace(".", "/") for each in modules]
     assert [path for path in paths if not (path.is_dir() or path.with_suffix(".py").is_file())] == []
     files = re.findall(r"(?:`|python )((?:src|tests|scripts|examples|benchmarks)/[a-z_/.]+)[`\s]", text)
     assert [name for name in files if not (ROOT / name).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_modules_that_a_page_names_exist(page):
+    modules = re.findall(r"`((?:domain|app|adapters|entrypoints)/[a-z_/.]+)`", text_of(page))
+    assert [name for name in modules if not (ROOT / "src/verdict" / name).exists()] == []
 
 
 def _code(page):

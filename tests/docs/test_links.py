@@ -28,6 +28,6 @@ def test_links_resolve(page):
     assert dead == []
 
 
-def test_the_readme_lists_every_page():
-    listed = {path.name for path, _ in links("README.md")}
+def test_the_index_lists_every_page():
+    listed = {path.name for path, _ in links("docs/README.md")} | {"README.md"}
     assert {path.name for path in (ROOT / "docs").glob("*.md")} - listed == set()
