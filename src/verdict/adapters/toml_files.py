@@ -41,12 +41,6 @@ def read_toml(path: str | PathLike[str], holding: str) -> dict[str, Any]:
     raise InputError(f"Cannot read {holding} {path}: {fault}")
 
 
-def _remedy(text: str, fault: str) -> str:
-    number = re.search(r"\(at line (\d+)", fault)
-    line = text.split("\n")[int(number[1]) - 1 if number else -1][:1000]
-    return next((f". {remedy}" for sign, remedy in _REMEDIES.items() if re.search(sign, line)), "")
-
-
 def load_rules(path: str | Path) -> RedactionRules:
     table = read_toml(path, "the redaction rules")
     try:
@@ -65,3 +59,9 @@ def load_redactor(rules_file: Path | None = None) -> Redactor:
     """
     named = rules_file or os.environ.get("VERDICT_REDACTION_RULES")
     return Redactor(RedactionPolicy(rules=load_rules(named)) if named else RedactionPolicy())
+
+
+def _remedy(text: str, fault: str) -> str:
+    number = re.search(r"\(at line (\d+)", fault)
+    line = text.split("\n")[int(number[1]) - 1 if number else -1][:1000]
+    return next((f". {remedy}" for sign, remedy in _REMEDIES.items() if re.search(sign, line)), "")

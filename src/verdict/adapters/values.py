@@ -220,13 +220,6 @@ def nested(flat: Fields, prefix: str) -> Any:
     return _with_lists(tree) if tree else None
 
 
-def _with_lists(tree: dict[str, Any]) -> Any:
-    tree = {key: _with_lists(each) if isinstance(each, dict) else each for key, each in tree.items()}
-    if tree and all(key.isdecimal() and len(key) < 10 for key in tree):
-        return [tree[key] for key in sorted(tree, key=int)]
-    return tree
-
-
 def snapshot(value: object, iterators: list[object] | None = None) -> Any:
     """A plain copy that the caller's later changes cannot reach. Iterators are noted, and left unread."""
 
@@ -256,3 +249,10 @@ def with_iterators_read(value: Any) -> Any:
     if isinstance(value, list | tuple | Iterator) and not hasattr(value, "read"):
         return [with_iterators_read(item) for item in value]
     return value
+
+
+def _with_lists(tree: dict[str, Any]) -> Any:
+    tree = {key: _with_lists(each) if isinstance(each, dict) else each for key, each in tree.items()}
+    if tree and all(key.isdecimal() and len(key) < 10 for key in tree):
+        return [tree[key] for key in sorted(tree, key=int)]
+    return tree

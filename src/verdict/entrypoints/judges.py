@@ -53,17 +53,6 @@ def judge_prices(settings: JudgeSettings) -> Prices:
     return PriceTable({"*": {"input": 0, "output": 0}} if settings.provider == FAKE_PROVIDER else None)
 
 
-def _provider(settings: JudgeSettings) -> LLMProvider:
-    if settings.provider == FAKE_PROVIDER:
-        return FakeProvider(pass_everything)
-    return _ADAPTERS[settings.provider](
-        max_retries=settings.max_retries,
-        base_url=settings.base_url,
-        timeout=settings.timeout_seconds,
-        structured_output=settings.structured_output,
-    )
-
-
 def judge_setup(config: PipelineConfig) -> JudgeSetup | None:
     if not config.judge:
         return None
@@ -84,3 +73,14 @@ def inspect_judge(
     settings: JudgeSettings, limits: RunLimits | None = None, per_window: int = JUDGED_PER_WINDOW
 ) -> InspectJudge:
     return InspectJudge(make_judge(settings), judge_prices(settings), limits or RunLimits(), per_window)
+
+
+def _provider(settings: JudgeSettings) -> LLMProvider:
+    if settings.provider == FAKE_PROVIDER:
+        return FakeProvider(pass_everything)
+    return _ADAPTERS[settings.provider](
+        max_retries=settings.max_retries,
+        base_url=settings.base_url,
+        timeout=settings.timeout_seconds,
+        structured_output=settings.structured_output,
+    )

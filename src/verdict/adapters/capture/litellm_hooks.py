@@ -109,6 +109,21 @@ class LiteLLMHooks:
                 await observer.aclosing()
 
 
+def wrap_beneath_decorator(function: Any, wrapper: Callable[..., Any]) -> Callable[[], None]:
+    """Wraps the function that LiteLLM's decorator calls. Returns what takes the wrapper out again."""
+    name = "original_function"
+    decorated = inspect.unwrap(function, stop=lambda each: name in each.__code__.co_freevars)
+    cell = decorated.__closure__[decorated.__code__.co_freevars.index(name)]
+    original = cell.cell_contents
+    ours = cell.cell_contents = wrapt.FunctionWrapper(original, wrapper)
+
+    def unwrap() -> None:
+        if cell.cell_contents is ours:
+            cell.cell_contents = original
+
+    return unwrap
+
+
 @contextmanager
 def _routing(call: Call | None, kwargs: Any) -> Iterator[None]:
     """Lets LiteLLM choose where the request goes, and notes its choice."""
@@ -125,18 +140,3 @@ def _routing(call: Call | None, kwargs: Any) -> Iterator[None]:
                 call.request_model = text(get(details, "model")) or call.request_model
             except Exception as error:
                 call.host.failed("tell where LiteLLM sent a call", error)
-
-
-def wrap_beneath_decorator(function: Any, wrapper: Callable[..., Any]) -> Callable[[], None]:
-    """Wraps the function that LiteLLM's decorator calls. Returns what takes the wrapper out again."""
-    name = "original_function"
-    decorated = inspect.unwrap(function, stop=lambda each: name in each.__code__.co_freevars)
-    cell = decorated.__closure__[decorated.__code__.co_freevars.index(name)]
-    original = cell.cell_contents
-    ours = cell.cell_contents = wrapt.FunctionWrapper(original, wrapper)
-
-    def unwrap() -> None:
-        if cell.cell_contents is ours:
-            cell.cell_contents = original
-
-    return unwrap

@@ -105,18 +105,6 @@ class StreamObserver:
             await self._call.afinish(early=True)
 
 
-def _failure(stop: BaseException) -> Exception | None:
-    is_end = isinstance(stop, StopIteration | StopAsyncIteration)
-    return stop if isinstance(stop, Exception) and not is_end else None
-
-
-def _task() -> object:
-    try:
-        return asyncio.current_task()
-    except RuntimeError:  # another async library
-        return True
-
-
 def after_close(response: Any, then: Callable[[], None]) -> None:
     """Calls `then` after the next close of an HTTP response."""
 
@@ -146,20 +134,6 @@ def through(response: Any, name: str, follow: Callable[[Any], Any]) -> Callable[
         return follow(restore()(*args, **kwargs))
 
     restore = _shadow(response, name, method)
-    return restore
-
-
-def _shadow(target: Any, name: str, method: object) -> Callable[[], Any]:
-    """Overrides one object's method. Returns a function that restores it, so that it pickles, and gives the method."""
-    attributes = vars(target)
-    earlier = {name: attributes[name]} if name in attributes else {}
-    attributes[name] = method
-
-    def restore() -> Any:
-        attributes.pop(name, None)
-        attributes.update(earlier)
-        return getattr(target, name)
-
     return restore
 
 
@@ -214,3 +188,29 @@ class EventBody:
                 # Had the SDK read this event, it would have raised the error.
                 self._call.reply.fail_on(event.get("error"))
                 self._call.add(event)
+
+
+def _failure(stop: BaseException) -> Exception | None:
+    is_end = isinstance(stop, StopIteration | StopAsyncIteration)
+    return stop if isinstance(stop, Exception) and not is_end else None
+
+
+def _task() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # another async library
+        return True
+
+
+def _shadow(target: Any, name: str, method: object) -> Callable[[], Any]:
+    """Overrides one object's method. Returns a function that restores it, so that it pickles, and gives the method."""
+    attributes = vars(target)
+    earlier = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = method
+
+    def restore() -> Any:
+        attributes.pop(name, None)
+        attributes.update(earlier)
+        return getattr(target, name)
+
+    return restore

@@ -19,6 +19,14 @@ from verdict.domain.values import stable_id
 # What a server answers to a cursor that has expired.
 _STALE_STATUSES = (400, 404, 410, 422)
 
+_APIS: dict[str, Callable[[VendorQuery], Api]] = {
+    "datadog": datadog.DatadogApi,
+    "langfuse": langfuse.LangfuseApi,
+    "langsmith": langsmith.LangsmithApi,
+    "opik": opik.OpikApi,
+    "phoenix": phoenix.PhoenixApi,
+}
+
 
 class ApiReader:
     """Reads every page of a vendor's API, and can resume an earlier import."""
@@ -73,15 +81,6 @@ class ApiReader:
         if isinstance(item, Observation) and item.call is not None:
             return self._query.start <= item.started_at < self._query.end
         return True
-
-
-_APIS: dict[str, Callable[[VendorQuery], Api]] = {
-    "datadog": datadog.DatadogApi,
-    "langfuse": langfuse.LangfuseApi,
-    "langsmith": langsmith.LangsmithApi,
-    "opik": opik.OpikApi,
-    "phoenix": phoenix.PhoenixApi,
-}
 
 
 def api_reader(query: VendorQuery, scope: str, warn: Callable[[str], None]) -> ApiReader:

@@ -20,6 +20,9 @@ T = TypeVar("T")
 # The span ID under which a source's record of a whole trace is known.
 WHOLE_TRACE = "trace"
 
+_MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
+_TOOL_FINISHES = ("tool_calls", "tool_call", "tool-calls", "tool_use", "function_call")
+
 
 def attempt(translate: Callable[[T], Observation | LoggedText], record: T, location: str) -> TelemetryItem:
     try:
@@ -39,8 +42,6 @@ def with_work(seen: Observation, given: Any, returned: Any) -> Observation:
     return seen
 
 
-_MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
-_TOOL_FINISHES = ("tool_calls", "tool_call", "tool-calls", "tool_use", "function_call")
 # The span's own identity and times replace these.
 _NO_ID, _NO_TIME = "-", datetime(1970, 1, 1, tzinfo=UTC)
 

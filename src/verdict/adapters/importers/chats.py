@@ -23,8 +23,100 @@ from verdict.domain.values import from_micros
 
 _UNDATED = datetime.min.replace(tzinfo=UTC)
 
+# Brackets without a dagger are ordinary punctuation in Chinese and Japanese.
+_CITATION = re.compile("【[^【】†]*†[^【】]*】|【oaicite:\\d+】|\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]")
 
-def active_path(
+# Older answers hold their reasoning inline, and wrap what they made in a tag.
+_MARKUP = re.compile(r"<antThinking>.*?(?:</antThinking>|\Z)|</?antArtifact\b[^<>]*>", re.DOTALL)
+
+_NO_TIME = from_micros(0)
+
+_ATTACHMENTS = ("image_url", "input_audio", "file", "input_image", "input_file", "image")
+_WANTED = (
+    "Give conversations.json from a ChatGPT or Claude.ai export, a Claude Code transcript, "
+    "or OpenAI-style messages as JSON or JSON Lines."
+)
+
+
+def _read_chatgpt(entry: Json) -> Conversation:
+    nodes = {key: node for key, node in entry["mapping"].items() if isinstance(node, dict)}
+    messages = {key: mapping(node.get("message")) for key, node in nodes.items()}
+    path = _active_path(
+        {key: as_text(node.get("parent")) for key, node in nodes.items()},
+        as_text(entry.get("current_node")),
+        lambda key: moment(messages[key].get("create_time")),
+    )
+    default_model = as_text(entry.get("default_model_slug")) or None
+    return Conversation(
+        [message for key in path if (message := _chatgpt_message(messages[key], default_model))],
+        moment(entry.get("create_time")),
+        sum(_role(messages[key]) not in ("", "system") for key in messages.keys() - path),
+    )
+
+
+def _read_claude_ai(entry: Json) -> Conversation:
+    everything = path = objects(entry["chat_messages"])
+    if any(message.get("parent_message_uuid") for message in everything):
+        by_id = {uuid: message for message in everything if (uuid := as_text(message.get("uuid")))}
+        uuids = _active_path(
+            {uuid: as_text(message.get("parent_message_uuid")) for uuid, message in by_id.items()},
+            as_text(entry.get("current_leaf_message_uuid")),
+            lambda uuid: moment(by_id[uuid].get("created_at")),
+        )
+        path = [by_id[uuid] for uuid in uuids]
+    model = as_text(entry.get("model")) or None
+    return Conversation(
+        [message for each in path if (message := _claude_ai_message(each, model))],
+        moment(entry.get("created_at")),
+        len(everything) - len(path),
+    )
+
+
+def _read_cowork(entry: Json) -> Conversation:
+    """Reads a transcript in Claude Code's format, without subagents unless the file is a subagent's own."""
+    reader = ClaudeCodeReader("", _NO_TIME, excerpt=lambda text: "")
+    reader.read(entry["records"])
+    steps = next((each.steps for each in reader.finish([]).transcripts if each.steps), [])
+    return Conversation([message for step in steps if step.counted and (message := _cowork_message(step))])
+
+
+def _read_openai_messages(entry: Json) -> Conversation:
+    model = as_text(entry.get("model")) or None
+    return Conversation(
+        [message for each in objects(entry["messages"]) if (message := _openai_message(each, model))]
+    )
+
+
+_READERS = {
+    ChatFormat.CHATGPT: ("mapping", dict, _read_chatgpt),
+    ChatFormat.CLAUDE_AI: ("chat_messages", list, _read_claude_ai),
+    ChatFormat.OPENAI_JSONL: ("messages", list, _read_openai_messages),
+    ChatFormat.COWORK: ("records", list, _read_cowork),
+}
+
+
+def read_chat_export(data: bytes, wanted: ChatFormat | None = None) -> ChatExport:
+    if data.startswith(b"PK\x03\x04"):
+        raise InputError("This is a ZIP archive. Unpack it, and give the conversations.json inside.")
+    if data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
+        raise InputError("This is an HTML page. Give conversations.json from the same export.")
+    values, malformed, fault = _parse(data)
+    entries = _gathered(values)
+    shaped = [(shape, entry) for entry in entries if (shape := _shape(entry))]
+    shapes = Counter(shape for shape, _ in shaped)
+    if not shapes:
+        raise InputError(f"{fault or 'It holds no conversation, and may be a manifest.'} {_WANTED}")
+    found = shapes.most_common(1)[0][0]
+    if wanted and wanted not in shapes:
+        raise InputError(f"No entry has the format {wanted}. The file looks like {found}.")
+    conversations = [_READERS[shape][2](entry) for shape, entry in shaped if wanted in (None, shape)]
+    export = ChatExport(wanted or found, len(entries), conversations, malformed)
+    if not export.counts().conversations:
+        raise InputError(f"The file has the format {export.format}, but no entry holds any text.")
+    return export
+
+
+def _active_path(
     parents: Mapping[str, str], leaf: str, time_of: Callable[[str], datetime | None]
 ) -> list[str]:
     """The messages that the user saw, in a conversation that edits and retries have made a tree.
@@ -41,26 +133,6 @@ def active_path(
         path[leaf] = None
         leaf = parents[leaf]
     return list(reversed(path))
-
-
-# Brackets without a dagger are ordinary punctuation in Chinese and Japanese.
-_CITATION = re.compile("【[^【】†]*†[^【】]*】|【oaicite:\\d+】|\ue200[^\ue200\ue201]*\ue201|[\ue200-\ue206]")
-
-
-def read_chatgpt(entry: Json) -> Conversation:
-    nodes = {key: node for key, node in entry["mapping"].items() if isinstance(node, dict)}
-    messages = {key: mapping(node.get("message")) for key, node in nodes.items()}
-    path = active_path(
-        {key: as_text(node.get("parent")) for key, node in nodes.items()},
-        as_text(entry.get("current_node")),
-        lambda key: moment(messages[key].get("create_time")),
-    )
-    default_model = as_text(entry.get("default_model_slug")) or None
-    return Conversation(
-        [message for key in path if (message := _chatgpt_message(messages[key], default_model))],
-        moment(entry.get("create_time")),
-        sum(_role(messages[key]) not in ("", "system") for key in messages.keys() - path),
-    )
 
 
 def _chatgpt_message(message: Json, default_model: str | None) -> ChatMessage | None:
@@ -86,28 +158,6 @@ def _role(message: Json) -> str:
     return as_text(mapping(message.get("author")).get("role"))
 
 
-# Older answers hold their reasoning inline, and wrap what they made in a tag.
-_MARKUP = re.compile(r"<antThinking>.*?(?:</antThinking>|\Z)|</?antArtifact\b[^<>]*>", re.DOTALL)
-
-
-def read_claude_ai(entry: Json) -> Conversation:
-    everything = path = objects(entry["chat_messages"])
-    if any(message.get("parent_message_uuid") for message in everything):
-        by_id = {uuid: message for message in everything if (uuid := as_text(message.get("uuid")))}
-        uuids = active_path(
-            {uuid: as_text(message.get("parent_message_uuid")) for uuid, message in by_id.items()},
-            as_text(entry.get("current_leaf_message_uuid")),
-            lambda uuid: moment(by_id[uuid].get("created_at")),
-        )
-        path = [by_id[uuid] for uuid in uuids]
-    model = as_text(entry.get("model")) or None
-    return Conversation(
-        [message for each in path if (message := _claude_ai_message(each, model))],
-        moment(entry.get("created_at")),
-        len(everything) - len(path),
-    )
-
-
 def _claude_ai_message(message: Json, model: str | None) -> ChatMessage | None:
     blocks = objects(message.get("content"))
     said = [block for block in blocks if block.get("type") == "text"] if blocks else message.get("text")
@@ -122,17 +172,6 @@ def _claude_ai_message(message: Json, model: str | None) -> ChatMessage | None:
     return ChatMessage(False, _MARKUP.sub("", text).strip(), tools, at, model)
 
 
-_NO_TIME = from_micros(0)
-
-
-def read_cowork(entry: Json) -> Conversation:
-    """Reads a transcript in Claude Code's format, without subagents unless the file is a subagent's own."""
-    reader = ClaudeCodeReader("", _NO_TIME, excerpt=lambda text: "")
-    reader.read(entry["records"])
-    steps = next((each.steps for each in reader.finish([]).transcripts if each.steps), [])
-    return Conversation([message for step in steps if step.counted and (message := _cowork_message(step))])
-
-
 def _cowork_message(step: TranscriptStep) -> ChatMessage | None:
     at = None if step.at == _NO_TIME else step.at
     if isinstance(step, Response):
@@ -140,16 +179,6 @@ def _cowork_message(step: TranscriptStep) -> ChatMessage | None:
             False, step.text or "", tuple(call.name for call in step.tool_calls), at, step.model
         )
     return ChatMessage(True, step.text, at=at) if isinstance(step, Prompt) else None
-
-
-_ATTACHMENTS = ("image_url", "input_audio", "file", "input_image", "input_file", "image")
-
-
-def read_openai_messages(entry: Json) -> Conversation:
-    model = as_text(entry.get("model")) or None
-    return Conversation(
-        [message for each in objects(entry["messages"]) if (message := _openai_message(each, model))]
-    )
 
 
 def _openai_message(message: Json, model: str | None) -> ChatMessage | None:
@@ -168,39 +197,6 @@ def _openai_message(message: Json, model: str | None) -> ChatMessage | None:
     functions += objects([message.get("function_call")])
     tools = tuple(as_text(function.get("name")) for function in functions)
     return ChatMessage(False, "\n".join(filter(None, (text, *refusals))).strip(), tools, model=model)
-
-
-_READERS = {
-    ChatFormat.CHATGPT: ("mapping", dict, read_chatgpt),
-    ChatFormat.CLAUDE_AI: ("chat_messages", list, read_claude_ai),
-    ChatFormat.OPENAI_JSONL: ("messages", list, read_openai_messages),
-    ChatFormat.COWORK: ("records", list, read_cowork),
-}
-_WANTED = (
-    "Give conversations.json from a ChatGPT or Claude.ai export, a Claude Code transcript, "
-    "or OpenAI-style messages as JSON or JSON Lines."
-)
-
-
-def read_chat_export(data: bytes, wanted: ChatFormat | None = None) -> ChatExport:
-    if data.startswith(b"PK\x03\x04"):
-        raise InputError("This is a ZIP archive. Unpack it, and give the conversations.json inside.")
-    if data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
-        raise InputError("This is an HTML page. Give conversations.json from the same export.")
-    values, malformed, fault = _parse(data)
-    entries = _gathered(values)
-    shaped = [(shape, entry) for entry in entries if (shape := _shape(entry))]
-    shapes = Counter(shape for shape, _ in shaped)
-    if not shapes:
-        raise InputError(f"{fault or 'It holds no conversation, and may be a manifest.'} {_WANTED}")
-    found = shapes.most_common(1)[0][0]
-    if wanted and wanted not in shapes:
-        raise InputError(f"No entry has the format {wanted}. The file looks like {found}.")
-    conversations = [_READERS[shape][2](entry) for shape, entry in shaped if wanted in (None, shape)]
-    export = ChatExport(wanted or found, len(entries), conversations, malformed)
-    if not export.counts().conversations:
-        raise InputError(f"The file has the format {export.format}, but no entry holds any text.")
-    return export
 
 
 def _parse(data: bytes) -> tuple[list[Any], int, str | None]:

@@ -15,7 +15,7 @@ from verdict.domain.ingest.formats import UTF_8, TableOptions
 from verdict.domain.ingest.records import Skip
 from verdict.domain.scores.model import Label
 
-MAX_ROWS = 200_000
+_MAX_ROWS = 200_000
 
 _FIELDS = (
     "trace_id",
@@ -56,8 +56,8 @@ def read_labels(
         set(table.header) - set(columns.values()), [each for each in dimensions if each not in columns]
     )
     for number, row in enumerate(table.rows()):
-        if number >= MAX_ROWS:
-            raise InputError(f"A file of labels may have at most {MAX_ROWS:,} rows")
+        if number >= _MAX_ROWS:
+            raise InputError(f"A file of labels may have at most {_MAX_ROWS:,} rows")
         if isinstance(row, Skip):
             yield row
         else:

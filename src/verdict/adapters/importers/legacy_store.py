@@ -144,6 +144,10 @@ class LegacyStore:
             raise InputError(f"{self._path} cannot be read as a store of Verdict 0.1.0a19: {error}") from None
 
 
+def open_legacy_store(path: Path) -> closing[LegacyStore]:
+    return closing(LegacyStore(path))
+
+
 def _decode(kind: type[T], row: sqlite3.Row) -> T:
     """Decodes a row, whose columns have the names of our fields, with `_json` added where they hold JSON."""
     columns = {name: value for name, value in dict(row).items() if value is not None}
@@ -173,7 +177,3 @@ def _with_cached_input(turn: AgentTurn) -> AgentTurn:
 
 def _location(table: str, row: sqlite3.Row) -> str:
     return f"{table} {row['run_id' if table == 'agent_runs' else 0]}"
-
-
-def open_legacy_store(path: Path) -> closing[LegacyStore]:
-    return closing(LegacyStore(path))

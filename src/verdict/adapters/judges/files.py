@@ -15,7 +15,7 @@ from verdict.domain.scores.calibration import SentinelExample
 from verdict.domain.scores.judging import Rubric
 from verdict.domain.values import Verdict, clean_text
 
-MAX_SENTINEL_EXAMPLES = 10_000
+_MAX_SENTINEL_EXAMPLES = 10_000
 
 _SENTINEL_KEYS = {plain(name): name for name in ("set_name", *SentinelExample.__struct_fields__)}
 
@@ -49,8 +49,8 @@ def load_sentinel_set(path: str | PathLike[str]) -> tuple[str, list[SentinelExam
             example = _example(row, f"{path}, {location}")
             if examples.setdefault(example.sentinel_id, example) is not example:
                 raise InputError(f"{path}, {location}: the sentinel_id {example.sentinel_id!r} is used twice")
-            if len(examples) > MAX_SENTINEL_EXAMPLES:
-                raise InputError(f"{path} has more than {MAX_SENTINEL_EXAMPLES:,} examples")
+            if len(examples) > _MAX_SENTINEL_EXAMPLES:
+                raise InputError(f"{path} has more than {_MAX_SENTINEL_EXAMPLES:,} examples")
     if not examples:
         raise InputError(f"{path} holds no example")
     return name, list(examples.values())

@@ -23,6 +23,11 @@ if TYPE_CHECKING:
     from google.genai import Client
     from openai import OpenAI
 
+# No tokenizer makes fewer tokens of a text than it has of these: words, or pieces of unspaced script.
+_WORD = re.compile(r"[a-zA-Z0-9]{1,16}|[^\W_a-zA-Z0-9]{1,8}")
+# No server's context is smaller, so a lower count has another cause, such as a prompt cache.
+_SMALLEST_CONTEXT = 1000
+
 
 class AnthropicAdapter(HostedAdapter["Anthropic"]):
     """Calls Anthropic's Messages API. That takes no temperature, so none is sent."""
@@ -94,12 +99,6 @@ class GoogleAdapter(HostedAdapter["Client"]):
         return isinstance(error, TransportError)
 
 
-# No tokenizer makes fewer tokens of a text than it has of these: words, or pieces of unspaced script.
-_WORD = re.compile(r"[a-zA-Z0-9]{1,16}|[^\W_a-zA-Z0-9]{1,8}")
-# No server's context is smaller, so a lower count has another cause, such as a prompt cache.
-_SMALLEST_CONTEXT = 1000
-
-
 class OpenAIAdapter(HostedAdapter["OpenAI"]):
     """Calls Chat Completions, at OpenAI or at any compatible server."""
 
@@ -158,16 +157,6 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
         return isinstance(error, APIConnectionError)
 
 
-def _refuse_truncated(req: CompletionRequest, tokens_read: int) -> None:
-    """Raises if the prompt was cut short. Ollama cuts one to its context size, and answers as if it had read it all."""
-    words = sum(len(_WORD.findall(message["content"])) for message in req.messages)
-    if _SMALLEST_CONTEXT <= tokens_read < 0.9 * words:
-        raise BadReplyError(
-            f"The server read only {tokens_read:,} tokens of a prompt of about {words:,} words. Raise its "
-            "context length: for Ollama, OLLAMA_CONTEXT_LENGTH or the model's num_ctx"
-        )
-
-
 class FakeProvider:
     """Calls nothing, and replies with a fixed text or a function of the request. Its results are labelled as fake."""
 
@@ -184,3 +173,13 @@ class FakeProvider:
 def pass_everything(req: CompletionRequest) -> str:
     entry = {"reasoning": "The fake judge passes everything without reading it.", "verdict": "PASS"}
     return json.dumps(dict.fromkeys(req.schema["required"] if req.schema else (), entry))
+
+
+def _refuse_truncated(req: CompletionRequest, tokens_read: int) -> None:
+    """Raises if the prompt was cut short. Ollama cuts one to its context size, and answers as if it had read it all."""
+    words = sum(len(_WORD.findall(message["content"])) for message in req.messages)
+    if _SMALLEST_CONTEXT <= tokens_read < 0.9 * words:
+        raise BadReplyError(
+            f"The server read only {tokens_read:,} tokens of a prompt of about {words:,} words. Raise its "
+            "context length: for Ollama, OLLAMA_CONTEXT_LENGTH or the model's num_ctx"
+        )

@@ -200,6 +200,24 @@ class Responses(Translator):
             tool.arguments = get(item, "action")
 
 
+_POSTED: dict[str, type[Translator]] = {
+    "/chat/completions": Chat,
+    "/responses": Responses,
+    "/completions": Completions,
+    "/embeddings": Embeddings,
+}
+
+
+def translator_for(method: str, url: str) -> type[Translator] | None:
+    return _POSTED.get(url) if method == "post" else None
+
+
+def fetched_response(method: str, url: str) -> str | None:
+    """The ID of the response whose state a request gets back."""
+    found = _EXISTING_RESPONSE.fullmatch(url)
+    return found[1] if found and method == ("post" if found[2] else "get") else None
+
+
 def _extra(holder: Any, name: str) -> Any:
     """A field that only compatible servers send. Asking an SDK's object for one that it lacks is slow."""
     return get(holder if isinstance(holder, dict) else getattr(holder, "__pydantic_extra__", None), name)
@@ -217,21 +235,3 @@ def _fee(item: Any) -> str | None:
     if kind == "web_search_call" and get(get(item, "action"), "type") in (None, "search"):
         return "web_searches"
     return "storage_searches" if kind == "file_search_call" else None
-
-
-_POSTED: dict[str, type[Translator]] = {
-    "/chat/completions": Chat,
-    "/responses": Responses,
-    "/completions": Completions,
-    "/embeddings": Embeddings,
-}
-
-
-def translator_for(method: str, url: str) -> type[Translator] | None:
-    return _POSTED.get(url) if method == "post" else None
-
-
-def fetched_response(method: str, url: str) -> str | None:
-    """The ID of the response whose state a request gets back."""
-    found = _EXISTING_RESPONSE.fullmatch(url)
-    return found[1] if found and method == ("post" if found[2] else "get") else None

@@ -10,7 +10,7 @@ from verdict.adapters.values import Fields, as_text, count, first, get, listed, 
 
 # What a call was billed by besides its tokens, such as `flex` and `2 web_searches, 1290 output_image_tokens`.
 SERVICE_TIER_TAG = "verdict.service_tier"
-BILLED_UNITS_TAG = "verdict.billed_units"
+_BILLED_UNITS_TAG = "verdict.billed_units"
 
 _INPUT = (
     *("prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "promptTokens"),
@@ -71,7 +71,7 @@ class TokenUsage(Struct, frozen=True):
             return {}
         units = ", ".join(f"{amount} {name}" for name, amount in sorted((self.units or {}).items()))
         return {
-            tag: value for tag, value in ((SERVICE_TIER_TAG, self.tier), (BILLED_UNITS_TAG, units)) if value
+            tag: value for tag, value in ((SERVICE_TIER_TAG, self.tier), (_BILLED_UNITS_TAG, units)) if value
         }
 
     @property
@@ -156,7 +156,7 @@ def service_tier(*names: Any) -> str | None:
 
 def billed_units(tags: Fields) -> dict[str, int]:
     """The billed units that `TokenUsage.tags` wrote."""
-    pairs = (each.partition(" ") for each in as_text(tags.get(BILLED_UNITS_TAG)).split(", "))
+    pairs = (each.partition(" ") for each in as_text(tags.get(_BILLED_UNITS_TAG)).split(", "))
     return {name: amount for digits, _, name in pairs if (amount := count(digits))}
 
 

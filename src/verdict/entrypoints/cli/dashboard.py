@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from verdict.entrypoints.services import Services
 
 
-def serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
+def _serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
     from verdict.adapters.toml_files import load_redactor
     from verdict.entrypoints.serving import listen, serve, url_of
     from verdict.entrypoints.web.app import Dashboard
@@ -78,7 +78,7 @@ def dashboard_command(
         raise click.UsageError("Give --storage or --db, not both")
     if source == ParameterSource.DEFAULT:
         storage = os.environ.get("VERDICT_DB") or storage
-    serve_dashboard(db or storage, tenant_id, host, port, open_browser=open_browser)
+    _serve_dashboard(db or storage, tenant_id, host, port, open_browser=open_browser)
 
 
 @click.command("demo")
@@ -125,4 +125,4 @@ def demo_command(serve: bool, port: int, storage: str, tenant_id: str, as_json: 
         print_comparison(comparison)
         print_first_alarm(monitor)
     if serve:
-        serve_dashboard(storage, tenant_id, "127.0.0.1", port, open_browser=True)
+        _serve_dashboard(storage, tenant_id, "127.0.0.1", port, open_browser=True)

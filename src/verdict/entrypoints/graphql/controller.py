@@ -54,7 +54,7 @@ PAGE = f"""<!doctype html>
 <div id="graphiql" style="height: 100vh">GraphiQL is loading from a CDN. Without it, POST JSON to this address.</div>
 {_TAGS}<script>{_START}</script>
 """
-POLICY = (
+_POLICY = (
     f"default-src 'none'; script-src 'sha256-{_START_HASH}' {' '.join(_SCRIPTS)}; "
     f"style-src 'unsafe-inline' {_STYLE}; font-src data:; img-src data:; connect-src 'self'; "
     "form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
@@ -97,7 +97,7 @@ async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
 async def _explorer(request: AnyRequest) -> Response[str]:
     if MediaType.HTML not in request.headers.get("accept", ""):
         raise HTTPException(_USAGE, status_code=405, headers={"allow": "POST"})
-    headers = {"content-security-policy": POLICY}
+    headers = {"content-security-policy": _POLICY}
     return Response(PAGE, media_type=MediaType.HTML, headers=headers)
 
 

@@ -23,11 +23,11 @@ from strawberry.extensions import MaxAliasesLimiter, MaxTokensLimiter, QueryDept
 from verdict.domain.paging import MAX_PAGE_SIZE
 
 MAX_DEPTH = 12
-MAX_ALIASES = 50
+_MAX_ALIASES = 50
 MAX_TOKENS = 2_000
 MAX_COST = 100_000
 # What is assumed of a list that is not paged.
-LIST_LENGTH = 10
+_LIST_LENGTH = 10
 
 
 class CostLimiter(SchemaExtension):
@@ -45,7 +45,7 @@ class CostLimiter(SchemaExtension):
 LIMITS = (
     lambda: MaxTokensLimiter(MAX_TOKENS),
     lambda: QueryDepthLimiter(MAX_DEPTH),
-    lambda: MaxAliasesLimiter(MAX_ALIASES),
+    lambda: MaxAliasesLimiter(_MAX_ALIASES),
     CostLimiter,
 )
 
@@ -105,7 +105,7 @@ class _Cost:
             self._add(node.selection_set, None, rows, None, spread)
             return
         if is_list_type(get_nullable_type(field.type)):
-            rows *= page or LIST_LENGTH
+            rows *= page or _LIST_LENGTH
         self._add(node.selection_set, get_named_type(field.type), rows, self._page_size(node, field), spread)
 
     def _page_size(self, node: FieldNode, field: GraphQLField) -> int | None:

@@ -23,7 +23,7 @@ from verdict.entrypoints.graphql.scalars import SCALARS
 _log = logging.getLogger("verdict.graphql")
 
 
-def formatted(error: GraphQLError) -> dict[str, Any]:
+def _formatted(error: GraphQLError) -> dict[str, Any]:
     code, cause = _code(error), error.original_error
     shown: dict[str, Any] = {**error.formatted, "extensions": {"code": code or "INTERNAL"}}
     if isinstance(cause, RecursionError) and not error.path:
@@ -74,7 +74,7 @@ async def execute(
         result = await schema.execute(query, variables, context, operation_name=operation_name)
     except CannotGetOperationTypeError:
         raise InputError("The request has no query or mutation, or none with that operationName") from None
-    errors = {"errors": list(map(formatted, result.errors))} if result.errors else {}
+    errors = {"errors": list(map(_formatted, result.errors))} if result.errors else {}
     return {"data": result.data, **errors}
 
 

@@ -20,6 +20,9 @@ from verdict.domain.errors import StoreUnavailableError
 _log = logging.getLogger("verdict")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
+# A sender that stalls must not keep its place among the requests in flight.
+_UPLOAD_SECONDS = 60
+
 
 class RefusalError(Exception):
     """Why a receiver refuses a request. Each protocol renders the reason in its own form."""
@@ -52,10 +55,6 @@ class InFlight:
             raise RefusalError(503, "The store is busy or unreachable. Send this request again") from None
         finally:
             self._free += 1
-
-
-# A sender that stalls must not keep its place among the requests in flight.
-_UPLOAD_SECONDS = 60
 
 
 def media_type(request: Request[Any, Any, Any]) -> str:

@@ -40,10 +40,6 @@ def set_context(
             variable.set(value or None)
 
 
-def _unless_blank(check: Callable[[str, str], str], name: str, value: str | None) -> str | None:
-    return value if value is None or value == "" else check(name, value)
-
-
 def clear_context() -> None:
     for variable in (SESSION, USER, LINKED_TRACE, WORKLOAD, INTENT):
         variable.set(None)
@@ -72,3 +68,7 @@ def model_call_context() -> Iterator[str]:
             yield unused[0]
     finally:
         unused.clear()
+
+
+def _unless_blank(check: Callable[[str, str], str], name: str, value: str | None) -> str | None:
+    return value if value is None or value == "" else check(name, value)

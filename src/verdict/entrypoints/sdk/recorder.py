@@ -117,13 +117,6 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
-def _on_event_loop() -> bool:
-    try:
-        return asyncio.get_running_loop() is not None
-    except RuntimeError:
-        return False
-
-
 _current: Recorder | None = None
 
 
@@ -134,3 +127,10 @@ def get_recorder() -> Recorder | None:
 def set_recorder(recorder: Recorder | None) -> None:
     global _current
     _current = recorder
+
+
+def _on_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop() is not None
+    except RuntimeError:
+        return False

@@ -14,7 +14,9 @@ from verdict.domain.values import new_id, utc_now
 from verdict.entrypoints.sdk.agents.blocks import AGENT
 from verdict.entrypoints.sdk.recorder import Recorder, describe, get_recorder
 
-INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
+_INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Span:
@@ -48,7 +50,7 @@ class Span:
         self._session_id, self._user = _current_session(), USER.get()
         self.trace_id = LINKED_TRACE.get()
         self._started_at, self._started = utc_now(), time.perf_counter()
-        INNERMOST.set(self)
+        _INNERMOST.set(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -68,11 +70,11 @@ class Span:
     def _end(self, error: BaseException | None) -> Recorder | None:
         self.duration_ms = (time.perf_counter() - self._started) * 1000
         # A generator's span may end in another task, or after spans that began later.
-        if INNERMOST.get() is self:
+        if _INNERMOST.get() is self:
             outer = self.parent
             while outer and outer.duration_ms is not None:
                 outer = outer.parent
-            INNERMOST.set(outer)
+            _INNERMOST.set(outer)
         if error is not None and not isinstance(error, GeneratorExit):
             self.set_error(error)
         return get_recorder()
@@ -103,16 +105,10 @@ def span(name: str, /, **attributes: Any) -> Span:
     return Span(name, attributes)
 
 
-def _current_session() -> str | None:
-    agent = AGENT.get()
-    return (agent and agent.session_id) or SESSION.get()
-
-
 def current_span() -> Span | None:
-    return INNERMOST.get()
+    return _INNERMOST.get()
 
 
-F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
 
 
@@ -131,6 +127,11 @@ def trace(name: Any = None, **attributes: Any) -> Any:
         return functools.wraps(function)(wrap(function, lambda: Span(label, dict(attributes))))
 
     return decorate
+
+
+def _current_session() -> str | None:
+    agent = AGENT.get()
+    return (agent and agent.session_id) or SESSION.get()
 
 
 def _plain(function: Function, new_span: Callable[[], Span]) -> Function:
@@ -153,11 +154,11 @@ class _Turns:
     """Keeps a generator's spans open until it ends, but current only while it runs and not while its consumer does."""
 
     def __init__(self) -> None:
-        self._waiting = INNERMOST.get()
+        self._waiting = _INNERMOST.get()
 
     def swap(self) -> None:
-        running = INNERMOST.get()
-        INNERMOST.set(self._waiting)
+        running = _INNERMOST.get()
+        _INNERMOST.set(self._waiting)
         self._waiting = running
 
 

@@ -42,7 +42,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MAX_LIMIT = 2**31 - 1
+_MAX_LIMIT = 2**31 - 1
+
+_NO_TRACE = "A judgment's trace must be stored first, and this one's is not"
+
+# Shorter than a call's bounded wait, so that a locked store is reported as locked.
+_BUSY_SECONDS = 3
 
 
 def default_tenant() -> str | None:
@@ -191,7 +196,7 @@ class Storage:
     ) -> bool:
         return any(
             each.evaluator_fingerprint == evaluator_fingerprint and each.status == JudgmentStatus.COMPLETED
-            for each in self.list_judgments_for_trace(trace_id, limit=MAX_LIMIT, tenant_id=tenant_id)
+            for each in self.list_judgments_for_trace(trace_id, limit=_MAX_LIMIT, tenant_id=tenant_id)
         )
 
     def list_evaluator_health(
@@ -253,36 +258,6 @@ class Storage:
         if len(tenants) > 1:
             raise InputError(f"{len(tenants)} tenants have a trace with this ID. Say which with tenant_id=")
         return tenants[0] if tenants else None
-
-
-_NO_TRACE = "A judgment's trace must be stored first, and this one's is not"
-
-
-def _only(field: str, value: str | None) -> dict[str, str]:
-    return {} if value is None else {field: checked_id(field, value)}
-
-
-def _limit(limit: int) -> int:
-    if not isinstance(limit, int) or limit < 0:
-        raise InputError("limit must be a whole number of 0 or more")
-    return min(limit, MAX_LIMIT)
-
-
-def _instant(name: str, text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be a time in ISO 8601, such as 2026-12-01T09:00:00Z") from None
-
-
-# Shorter than a call's bounded wait, so that a locked store is reported as locked.
-_BUSY_SECONDS = 3
-
-
-def _release(outbox: Outbox[Any]) -> None:
-    """Ends the worker of a storage that was dropped unclosed. The worker cannot wait for itself."""
-    if not outbox.worker.is_current_thread:
-        outbox.close()
 
 
 class _DirectStorage(Storage):
@@ -371,3 +346,26 @@ def storage_at(place: object) -> Storage:
     raise InputError(
         "storage must be sqlite:///PATH, postgresql://…, memory:// or an object from verdict.storage"
     )
+
+
+def _only(field: str, value: str | None) -> dict[str, str]:
+    return {} if value is None else {field: checked_id(field, value)}
+
+
+def _limit(limit: int) -> int:
+    if not isinstance(limit, int) or limit < 0:
+        raise InputError("limit must be a whole number of 0 or more")
+    return min(limit, _MAX_LIMIT)
+
+
+def _instant(name: str, text: str) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a time in ISO 8601, such as 2026-12-01T09:00:00Z") from None
+
+
+def _release(outbox: Outbox[Any]) -> None:
+    """Ends the worker of a storage that was dropped unclosed. The worker cannot wait for itself."""
+    if not outbox.worker.is_current_thread:
+        outbox.close()

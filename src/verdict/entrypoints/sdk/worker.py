@@ -54,24 +54,6 @@ async def wait_for_event(event: asyncio.Event, seconds: float) -> None:
         alarm.cancel()
 
 
-def _start_loop(serve: Callable[[asyncio.AbstractEventLoop], None]) -> asyncio.AbstractEventLoop:
-    """Starts an event loop on a thread of the operating system, even under gevent.
-
-    gevent would make it a greenlet, so that the application's thread would seem to run an event loop. Django,
-    for one, would then refuse every query.
-    """
-    monkey = sys.modules.get("gevent.monkey")
-    selector = monkey.get_original("selectors", "DefaultSelector") if monkey else selectors.DefaultSelector
-    loop = asyncio.SelectorEventLoop(selector())
-    loop.set_debug(False)
-    loop.set_default_executor(_SameThread())
-    if monkey:
-        monkey.get_original("_thread", "start_new_thread")(serve, (loop,))
-    else:
-        threading.Thread(target=serve, args=(loop,), name="verdict", daemon=True).start()
-    return loop
-
-
 class Worker(Generic[R]):
     """A thread that owns one resource, which only it may use. A `volatile` resource loses its data when closed."""
 
@@ -172,3 +154,21 @@ class Worker(Generic[R]):
         await asyncio.gather(*unfinished, return_exceptions=True)
         with suppress(StoreUnavailableError):
             await self.resource.close()
+
+
+def _start_loop(serve: Callable[[asyncio.AbstractEventLoop], None]) -> asyncio.AbstractEventLoop:
+    """Starts an event loop on a thread of the operating system, even under gevent.
+
+    gevent would make it a greenlet, so that the application's thread would seem to run an event loop. Django,
+    for one, would then refuse every query.
+    """
+    monkey = sys.modules.get("gevent.monkey")
+    selector = monkey.get_original("selectors", "DefaultSelector") if monkey else selectors.DefaultSelector
+    loop = asyncio.SelectorEventLoop(selector())
+    loop.set_debug(False)
+    loop.set_default_executor(_SameThread())
+    if monkey:
+        monkey.get_original("_thread", "start_new_thread")(serve, (loop,))
+    else:
+        threading.Thread(target=serve, args=(loop,), name="verdict", daemon=True).start()
+    return loop

@@ -136,24 +136,6 @@ class Chart:
         return percent(value) if self.unit == "percent" else amount(value, self.unit)
 
 
-def _round_step(least: float, *, whole: bool) -> float:
-    power = 10.0 ** math.floor(math.log10(least))
-    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= least)
-    return math.ceil(step) if whole else step
-
-
-def _tick(value: float, unit: ChartUnit) -> str:
-    if unit == "percent":
-        return f"{100 * value:g}%"
-    if unit == "ms":
-        return f"{value / 1000:g} s" if value >= 1000 else f"{value:g} ms"
-    size, suffix = next(((n, s) for n, s in ((1e9, "B"), (1e6, "M"), (1e4, "k")) if value >= n), (1, ""))
-    number = f"{value / (1e3 if suffix == 'k' else size):,.7f}".rstrip("0").rstrip(".") + suffix
-    if unit != "usd":
-        return number
-    return f"${number}0" if number[-2:-1] == "." else f"${number}"
-
-
 # From the terms of a filter to the address of its traces, where there is one.
 Linker = Callable[..., str | None]
 
@@ -222,6 +204,24 @@ def incident_chart(incident: Incident, points: Sequence[Point], link: Callable[[
     title = wording.named(wording.rate_name(cell), cell.group_id, cell.group_name)
     series = Series("each cohort", [point.value for point in points])
     return Chart(title, "percent", slots, [series], marks, ("reference", cell.reference_value))
+
+
+def _round_step(least: float, *, whole: bool) -> float:
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= least)
+    return math.ceil(step) if whole else step
+
+
+def _tick(value: float, unit: ChartUnit) -> str:
+    if unit == "percent":
+        return f"{100 * value:g}%"
+    if unit == "ms":
+        return f"{value / 1000:g} s" if value >= 1000 else f"{value:g} ms"
+    size, suffix = next(((n, s) for n, s in ((1e9, "B"), (1e6, "M"), (1e4, "k")) if value >= n), (1, ""))
+    number = f"{value / (1e3 if suffix == 'k' else size):,.7f}".rstrip("0").rstrip(".") + suffix
+    if unit != "usd":
+        return number
+    return f"${number}0" if number[-2:-1] == "." else f"${number}"
 
 
 def _calls(usages: Sequence[Usage]) -> list[Series]:

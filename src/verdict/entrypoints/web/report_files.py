@@ -10,7 +10,7 @@ from verdict.domain.values import spreadsheet_text
 from verdict.entrypoints.web.charts import report_chart
 from verdict.entrypoints.web.templating import environment
 
-CSV_COLUMNS = (
+_CSV_COLUMNS = (
     *("application", "environment", "attributed", "requests", "successful_requests", "failed_requests"),
     *("success_rate_pct", "input_tokens", "uncached_input_tokens", "cached_input_tokens"),
     *("input_breakdown_known_calls", "output_tokens", "total_tokens", "token_complete_calls"),
@@ -24,7 +24,7 @@ def report_csv(report: Report) -> str:
     """One row for each service and environment. What is unknown is an empty cell."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(CSV_COLUMNS)
+    writer.writerow(_CSV_COLUMNS)
     if period := report.period:
         writer.writerows(
             [*_cells(row), period.first, period.last, _models(row), row.usage.cost_estimated_calls]

@@ -24,7 +24,7 @@ from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 from verdict.domain.traces.model import ToolCall
 from verdict.domain.values import stable_id
 
-INTERRUPTION = "[Request interrupted by user"
+_INTERRUPTION = "[Request interrupted by user"
 
 _MACHINE_TEXT = (
     "<local-command-",
@@ -34,10 +34,15 @@ _MACHINE_TEXT = (
     "<task-notification>",
     "Stop hook feedback:",
     "[Your previous response had no visible output",
-    INTERRUPTION,
+    _INTERRUPTION,
 )
 _WRAPPER = re.compile(r"\s*<(ide_opened_file|ide_selection|system-reminder)>.*?</\1>", re.DOTALL)
 _COMMAND_PART = re.compile(r"<command-(name|args)>([^<]*+(?:<(?!/?command-)[^<]*+)*+)</command-\1>")
+
+_USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_SHELL_TOOLS = ("Bash", "PowerShell")
+_AGENT_TOOLS = ("Task", "Agent")
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code:? (-?\d{1,9})\b")
 
 
 def own_words(content: object) -> str:
@@ -51,29 +56,12 @@ def own_words(content: object) -> str:
     return text[start:].strip()
 
 
-def is_prompt(record: Json, content: object, text: str) -> bool:
-    kinds = [block.get("type") for block in objects(content)]
-    holders = record, mapping(record.get("attachment"))
-    return not (
-        "tool_result" in kinds
-        or any(each.get("isMeta") or each.get("isCompactSummary") for each in holders)
-        or any(mapping(each.get("origin")).get("kind") not in (None, "human") for each in holders)
-        or text.startswith(_MACHINE_TEXT)
-    ) and (bool(text) or "image" in kinds)
-
-
 def slash_command(text: str) -> str | None:
     """The command as it was typed, if the text is one."""
     if not text.startswith(("<command-name>", "<command-message>")):
         return None
     parts = dict(_COMMAND_PART.findall(text))
     return f"{parts['name']} {parts.get('args', '')}".strip() if "name" in parts else text
-
-
-_USAGE = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-_SHELL_TOOLS = ("Bash", "PowerShell")
-_AGENT_TOOLS = ("Task", "Agent")
-_EXIT_CODE = re.compile(r"(?:Error: )?Exit code:? (-?\d{1,9})\b")
 
 
 class ClaudeCodeReader:
@@ -121,6 +109,17 @@ class ClaudeCodeReader:
         return run
 
 
+def _is_prompt(record: Json, content: object, text: str) -> bool:
+    kinds = [block.get("type") for block in objects(content)]
+    holders = record, mapping(record.get("attachment"))
+    return not (
+        "tool_result" in kinds
+        or any(each.get("isMeta") or each.get("isCompactSummary") for each in holders)
+        or any(mapping(each.get("origin")).get("kind") not in (None, "human") for each in holders)
+        or text.startswith(_MACHINE_TEXT)
+    ) and (bool(text) or "image" in kinds)
+
+
 class _Run:
     def __init__(self, run_id: str, clock: Clock, excerpt: Excerpt) -> None:
         self.transcript = Transcript(Source.CLAUDE_CODE, run_id, clock.now)
@@ -166,9 +165,9 @@ class _Run:
             if block.get("type") == "tool_result" and (call_id := identifier(block.get("tool_use_id"))):
                 self._result(call_id, block, mapping(record.get("toolUseResult")))
         text = own_words(content)
-        if text.startswith(INTERRUPTION):
+        if text.startswith(_INTERRUPTION):
             self._add_record(record, TurnEnd, ExecutionStatus.CANCELLED, "interrupted")
-        elif is_prompt(record, content, text):
+        elif _is_prompt(record, content, text):
             command = slash_command(text)
             prompt = self._add_record(record, Prompt, command or text, counted=command is None)
             self._slash_command = prompt if command else None

@@ -28,6 +28,15 @@ from verdict.domain.ingest.records import Skip
 from verdict.domain.ports.ingest import Excerpt
 from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 
+_INJECTED = (
+    "<environment_context",
+    "<user_instructions",
+    "# AGENTS.md instructions",
+    "<recommended_plugins",
+    "<turn_aborted",
+    "<subagent_notification",
+)
+
 
 class TokenCounters:
     """Works out usage from Codex's token counters, which repeat, restart, and are sometimes written in two forms."""
@@ -84,31 +93,6 @@ class TokenCounters:
         call = self._steps.add(CountedCall, _counts(total), last, self.model, self._may_repeat, marked=True)
         call.counted &= not self._turn_has_records
         self._counts_in_turn.append(call)
-
-
-def _usage(value: object) -> TurnUsage:
-    return TurnUsage(*(count(mapping(value).get(name)) for name in TurnUsage.__struct_fields__))
-
-
-def _counts(usage: TurnUsage) -> list[int]:
-    return [count or 0 for count in astuple(usage)]
-
-
-def _increase(previous: TurnUsage, total: TurnUsage) -> TurnUsage:
-    """How much a total grew. One that fell has restarted, and is all new."""
-    pairs = zip(astuple(total), _counts(previous), strict=True)
-    increase = [None if now is None else now - before for now, before in pairs]
-    return total if any(count and count < 0 for count in increase) else TurnUsage(*increase)
-
-
-_INJECTED = (
-    "<environment_context",
-    "<user_instructions",
-    "# AGENTS.md instructions",
-    "<recommended_plugins",
-    "<turn_aborted",
-    "<subagent_notification",
-)
 
 
 class CodexReader:
@@ -284,6 +268,21 @@ class CodexReader:
         else:
             self._answer(event, event.get("last_agent_message"))
             self._steps.add(TurnEnd, turn_id, ExecutionStatus.COMPLETED)
+
+
+def _usage(value: object) -> TurnUsage:
+    return TurnUsage(*(count(mapping(value).get(name)) for name in TurnUsage.__struct_fields__))
+
+
+def _counts(usage: TurnUsage) -> list[int]:
+    return [count or 0 for count in astuple(usage)]
+
+
+def _increase(previous: TurnUsage, total: TurnUsage) -> TurnUsage:
+    """How much a total grew. One that fell has restarted, and is all new."""
+    pairs = zip(astuple(total), _counts(previous), strict=True)
+    increase = [None if now is None else now - before for now, before in pairs]
+    return total if any(count and count < 0 for count in increase) else TurnUsage(*increase)
 
 
 def _unwrapped(record: Json) -> tuple[Any, Json]:

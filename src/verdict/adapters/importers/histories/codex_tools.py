@@ -17,6 +17,21 @@ from verdict.domain.values import stable_id
 
 S = TypeVar("S", bound=TranscriptStep)
 
+CALLS = (
+    "function_call",
+    "custom_tool_call",
+    "local_shell_call",
+    "tool_search_call",
+    "web_search_call",
+    "image_generation_call",
+)
+OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output", "tool_search_output")
+
+_SHELL_TOOLS = ("shell", "shell_command", "exec_command", "local_shell", "container.exec")
+_OUTPUT_LINE = re.compile(r"^Output:", re.MULTILINE)
+_EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,10})\s*$", re.MULTILINE)
+_STILL_RUNNING = re.compile(r"^Process running with session ID (\d+)", re.MULTILINE)
+
 
 class CodexSteps:
     """Identifies a step by its content and by how often that has occurred, so a repeated prompt is a new step."""
@@ -45,22 +60,6 @@ class CodexSteps:
     def _numbered(self, name: str) -> str:
         self._occurred[name] += 1
         return f"{name} {self._occurred[name]}"
-
-
-CALLS = (
-    "function_call",
-    "custom_tool_call",
-    "local_shell_call",
-    "tool_search_call",
-    "web_search_call",
-    "image_generation_call",
-)
-OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output", "tool_search_output")
-
-_SHELL_TOOLS = ("shell", "shell_command", "exec_command", "local_shell", "container.exec")
-_OUTPUT_LINE = re.compile(r"^Output:", re.MULTILINE)
-_EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,10})\s*$", re.MULTILINE)
-_STILL_RUNNING = re.compile(r"^Process running with session ID (\d+)", re.MULTILINE)
 
 
 class _Work(Struct):

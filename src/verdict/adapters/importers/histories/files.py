@@ -39,8 +39,12 @@ _ROLLOUT = re.compile(
 
 _OnError = Callable[[OSError], None]
 
+# A line can hold inline images, or a whole compacted history.
+MAX_LINE_BYTES = 128 * 2**20
+_BUFFER_BYTES = 2**20
 
-def find_threads(source: Source, root: Path | None) -> Listing:
+
+def _find_threads(source: Source, root: Path | None) -> Listing:
     """Lists threads in the order that they were probably written in, which spares reading some twice.
 
     Only transcripts are listed: both tools keep credentials and settings beside them.
@@ -75,6 +79,30 @@ def find_threads(source: Source, root: Path | None) -> Listing:
             )
         )
     return Listing(source, root, os.path.isdir(root), threads, problems)  # noqa: PTH112
+
+
+class LocalHistoryFiles:
+    """Finds and reads the transcripts on this machine."""
+
+    find = staticmethod(_find_threads)
+
+    def read(self, thread: Thread, excerpt: Excerpt) -> ThreadReading:
+        written_at = from_micros(thread.files[0].modified_ns // 1000)
+        skips: list[Skip] = []
+        try:
+            if thread.source is Source.CLAUDE_CODE:
+                claude = ClaudeCodeReader(thread.name, written_at, excerpt)
+                for file in thread.files:
+                    claude.read(_records(file.path, skips))
+                return claude.finish(skips)
+            codex = CodexReader(thread.name, written_at, excerpt)
+            for _, forms in groupby(thread.files, lambda file: file.path.name.removesuffix(".zst")):
+                codex.read(_records(_fullest(list(forms)).path, skips))
+            return codex.finish(skips)
+        except OSError as error:
+            raise InputError(error.strerror) from None
+        except zstandard.ZstdError:
+            raise InputError("it is not valid Zstandard data") from None
 
 
 def _default_root(source: Source) -> Path:
@@ -127,35 +155,6 @@ def _regular_file(path: Path, on_error: _OnError) -> TranscriptFile | None:
         on_error(error)
         return None
     return TranscriptFile(path, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
-
-
-# A line can hold inline images, or a whole compacted history.
-MAX_LINE_BYTES = 128 * 2**20
-_BUFFER_BYTES = 2**20
-
-
-class LocalHistoryFiles:
-    """Finds and reads the transcripts on this machine."""
-
-    find = staticmethod(find_threads)
-
-    def read(self, thread: Thread, excerpt: Excerpt) -> ThreadReading:
-        written_at = from_micros(thread.files[0].modified_ns // 1000)
-        skips: list[Skip] = []
-        try:
-            if thread.source is Source.CLAUDE_CODE:
-                claude = ClaudeCodeReader(thread.name, written_at, excerpt)
-                for file in thread.files:
-                    claude.read(_records(file.path, skips))
-                return claude.finish(skips)
-            codex = CodexReader(thread.name, written_at, excerpt)
-            for _, forms in groupby(thread.files, lambda file: file.path.name.removesuffix(".zst")):
-                codex.read(_records(_fullest(list(forms)).path, skips))
-            return codex.finish(skips)
-        except OSError as error:
-            raise InputError(error.strerror) from None
-        except zstandard.ZstdError:
-            raise InputError("it is not valid Zstandard data") from None
 
 
 def _records(path: Path, skips: list[Skip]) -> Iterator[Json]:

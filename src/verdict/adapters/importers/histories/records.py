@@ -7,6 +7,13 @@ from typing import Any
 from verdict.adapters.values import moment
 from verdict.domain.errors import InputError
 
+_CLAUDE_CODE_SHAPES = ({"type", "uuid", "parentUuid", "sessionId"}, {"type", "summary", "leafUuid"})
+_CODEX_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
+# The first line of Codex's oldest files, which have no envelope.
+_BARE_CODEX_HEAD = {"id", "timestamp", "instructions"}
+
+AGENT_PREFIX = "agent-"
+
 
 class Clock:
     """Gives each record a time: its own, else that of the record before it, else the file's."""
@@ -23,12 +30,6 @@ class Clock:
         if instant := moment(timestamp):
             self.now = instant
             self._latest = max(instant, self._latest or instant)
-
-
-_CLAUDE_CODE_SHAPES = ({"type", "uuid", "parentUuid", "sessionId"}, {"type", "summary", "leafUuid"})
-_CODEX_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
-# The first line of Codex's oldest files, which have no envelope.
-_BARE_CODEX_HEAD = {"id", "timestamp", "instructions"}
 
 
 class TranscriptError(InputError):
@@ -50,6 +51,3 @@ def refuse_transcript(record: Mapping[str, Any]) -> None:
     is_enveloped = record.get("type") in _CODEX_TYPES and isinstance(record.get("payload"), dict)
     if is_enveloped or record.keys() - {"git"} == _BARE_CODEX_HEAD:
         raise TranscriptError("Codex", "--codex-root")
-
-
-AGENT_PREFIX = "agent-"

@@ -28,7 +28,7 @@ from verdict.domain.ingest.records import Skip
 from verdict.domain.ingest.spans.model import LoggedText, TelemetryItem
 from verdict.domain.traces.model import Operation
 
-MAX_RECORDS_IN_REQUEST = 100_000
+_MAX_RECORDS_IN_REQUEST = 100_000
 
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 
@@ -45,23 +45,12 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
 def read_body(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterator[TelemetryItem]:
     """The body of an OTLP/HTTP request. If it is not OTLP, raises InputError before it yields anything."""
     try:
-        records = list(islice(_records(body, is_protobuf, is_logs), MAX_RECORDS_IN_REQUEST + 1))
+        records = list(islice(_records(body, is_protobuf, is_logs), _MAX_RECORDS_IN_REQUEST + 1))
     except RecursionError:
         raise InputError("it is nested too deeply") from None
-    if len(records) > MAX_RECORDS_IN_REQUEST:
-        raise InputError(f"it holds more than {MAX_RECORDS_IN_REQUEST:,} spans or log records")
+    if len(records) > _MAX_RECORDS_IN_REQUEST:
+        raise InputError(f"it holds more than {_MAX_RECORDS_IN_REQUEST:,} spans or log records")
     yield from translate_all(records)
-
-
-def _records(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterable[OtlpSpan | LogRecord]:
-    if is_protobuf:
-        from verdict.adapters.importers.otlp.protobuf import read_logs, read_spans
-
-        return read_logs(body) if is_logs else read_spans(body)
-    document = json_object("", body.strip() or b"{}")
-    if isinstance(document, Skip):
-        raise InputError("it is not an object" if document.reason == "not_an_object" else document.detail)
-    return read_json_request(document[1])
 
 
 def translate_all(records: Iterable[OtlpSpan | LogRecord], location: str = "") -> Iterator[TelemetryItem]:
@@ -76,6 +65,17 @@ def translate_all(records: Iterable[OtlpSpan | LogRecord], location: str = "") -
                 record, positions[record.span_id], f"{location} log record {number}".lstrip()
             ):
                 yield logged
+
+
+def _records(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterable[OtlpSpan | LogRecord]:
+    if is_protobuf:
+        from verdict.adapters.importers.otlp.protobuf import read_logs, read_spans
+
+        return read_logs(body) if is_logs else read_spans(body)
+    document = json_object("", body.strip() or b"{}")
+    if isinstance(document, Skip):
+        raise InputError("it is not an object" if document.reason == "not_an_object" else document.detail)
+    return read_json_request(document[1])
 
 
 def _logged(record: LogRecord, position: int, location: str) -> TelemetryItem | None:

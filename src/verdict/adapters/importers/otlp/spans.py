@@ -9,6 +9,14 @@ from msgspec import Struct
 from verdict.adapters.values import Fields, count, first, hex_id, mapping, objects, text
 from verdict.domain.errors import InputError
 
+_SPANS = ("resourceSpans", "resource_spans", "batches")
+_LOGS = ("resourceLogs", "resource_logs")
+_SCOPED_SPANS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
+_SCOPE = ("scope", "instrumentationLibrary", "instrumentation_library")
+_START = ("startTimeUnixNano", "start_time_unix_nano", "start_time")
+_ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR")
+_INTEGER = re.compile(r"-?\d{1,20}")
+
 
 class OtlpEvent(Struct, frozen=True):
     """An event within a span."""
@@ -43,15 +51,6 @@ class LogRecord(Struct, frozen=True, kw_only=True):
     nanoseconds: int
     body: Any
     attributes: Fields
-
-
-_SPANS = ("resourceSpans", "resource_spans", "batches")
-_LOGS = ("resourceLogs", "resource_logs")
-_SCOPED_SPANS = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans")
-_SCOPE = ("scope", "instrumentationLibrary", "instrumentation_library")
-_START = ("startTimeUnixNano", "start_time_unix_nano", "start_time")
-_ERROR_CODES = (2, "2", "STATUS_CODE_ERROR", "ERROR")
-_INTEGER = re.compile(r"-?\d{1,20}")
 
 
 def is_json_request(document: Fields) -> bool:

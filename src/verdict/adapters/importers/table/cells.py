@@ -26,6 +26,46 @@ from verdict.domain.ingest.records import Skip
 from verdict.domain.traces.filters import NUMBER_FIELDS, TAG_PREFIX, TIME_FIELDS
 from verdict.domain.values import Verdict, as_utc, from_micros, json_text
 
+_YEAR_LAST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
+_DAY_MONTH_YEAR = {"day-first": (1, 3, 4), "month-first": (3, 1, 4), "year-first": (4, 3, 1)}
+_NUMBER = re.compile(r"\d+([.,]\d+)?([eE]\+?\d{1,2})?")
+# A later year is of another calendar, as 2569 is in Thailand.
+_YEARS = range(1970, 2200)
+_SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
+# Two defaults that differ in every part show whether the text gave a whole date.
+_DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02")
+_TO_PLAIN = {"point": str.maketrans("", "", ", '’"), "comma": str.maketrans(",", ".", ". '’")}
+_UNITS = {
+    "latency_ms": re.compile(r" ?ms$"),
+    "time_to_first_token_ms": re.compile(r" ?ms$"),
+    "latency_s": re.compile(r" ?(s|secs?|seconds?)$"),
+    "cost_usd": re.compile(r"(?i)^((US)?\$|USD) ?| ?(\$( ?US)?|USD)$"),
+}
+_SHORTENED = re.compile(r"\d([.,]\d{1,5})?E\+\d{2,3}")
+ROUNDED = "was rounded by a spreadsheet; import the original file, or format the column as text"
+
+_NUMBERS = (*NUMBER_FIELDS, "latency_s")
+_NESTED = ("raw_messages", "tags", "tool_calls")
+_TEXTS = ("prompt_redacted", "response_redacted")
+_UNKNOWN = {"", "-", "–", "—", "na", "n/a", "nan", "nat", "<na>", "null", "none", "\\n"}
+# Spreadsheets save TRUE and FALSE in their own language.
+_TRUE = "true yes 1 wahr vrai verdadero verdadeiro vero waar sant sann sand tosi prawda pravda igaz истина"
+_FALSE = "false no 0 falsch faux falso onwaar falskt usann falsk epätosi fałsz nepravda hamis ложь"
+_SUCCESSES = "ok success successful succeeded complete completed done unset {} []"
+_NO_ERROR = {*_FALSE.split(), *_SUCCESSES.split(), "no error"}
+_HTTP_STATUS = re.compile(r"(?:http\S* )?([1-5]\d\d)(?:\W.*)?")
+# As #DIV/0!, #¡VALOR!, #NAME? and #N/A, in any language. LibreOffice writes Err:502.
+_SPREADSHEET_ERROR = re.compile(
+    r"#(?:[¡¿]?[^\W\d][\w/. ]{1,15}[!?]|\w[/.]\w\.?|nv|yok|puuttuu|saknas|hiányzik|getting_data|#+)|err:\d{3}"
+)
+# These place a call, and say nothing about it.
+_PLACING = ("started_at", "time_of_day", "trace_id", "tenant_id")
+_VERDICTS = {
+    **dict.fromkeys(f"{_TRUE} pass passed y t correct ✓ ✔ ✅".split(), Verdict.PASS),
+    **dict.fromkeys(f"{_FALSE} fail failed n f incorrect ✗ ✘ ❌".split(), Verdict.FAIL),
+    "unclear": Verdict.UNCLEAR,
+}
+
 
 def structure(cell: Any) -> Any:
     """The list or object in a cell, or else the cell itself. Python source is parsed, and never run."""
@@ -48,16 +88,6 @@ def _literal(node: ast.expr) -> Any:
             if key
         }
     return None if isinstance(node, ast.Call | ast.Name) else ast.literal_eval(node)
-
-
-_YEAR_LAST = re.compile(r"(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?!\d)")
-_DAY_MONTH_YEAR = {"day-first": (1, 3, 4), "month-first": (3, 1, 4), "year-first": (4, 3, 1)}
-_NUMBER = re.compile(r"\d+([.,]\d+)?([eE]\+?\d{1,2})?")
-# A later year is of another calendar, as 2569 is in Thailand.
-_YEARS = range(1970, 2200)
-_SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
-# Two defaults that differ in every part show whether the text gave a whole date.
-_DEFAULTS = datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02")
 
 
 @lru_cache(maxsize=1024)
@@ -167,15 +197,6 @@ def _number(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 _SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {"point": _number(".", ","), "comma": _number(",", ".")}
-_TO_PLAIN = {"point": str.maketrans("", "", ", '’"), "comma": str.maketrans(",", ".", ". '’")}
-_UNITS = {
-    "latency_ms": re.compile(r" ?ms$"),
-    "time_to_first_token_ms": re.compile(r" ?ms$"),
-    "latency_s": re.compile(r" ?(s|secs?|seconds?)$"),
-    "cost_usd": re.compile(r"(?i)^((US)?\$|USD) ?| ?(\$( ?US)?|USD)$"),
-}
-_SHORTENED = re.compile(r"\d([.,]\d{1,5})?E\+\d{2,3}")
-ROUNDED = "was rounded by a spreadsheet; import the original file, or format the column as text"
 
 
 def is_rounded(cell: object) -> bool:
@@ -189,7 +210,7 @@ def bare(field: str, cell: str) -> str:
     return _UNITS[field].sub("", text) if field in _UNITS else text
 
 
-def parse_number(text: str, decimal: DecimalMark) -> float:
+def _parse_number(text: str, decimal: DecimalMark) -> float:
     if not _SPELLINGS[decimal].fullmatch(text):
         raise ValueError(f"is not a number with a decimal {decimal}")
     return float(text.translate(_TO_PLAIN[decimal]))
@@ -208,7 +229,7 @@ class DecimalSurvey:
             return
         readings = [decimal for decimal, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
         if whole:
-            readings = [decimal for decimal in readings if parse_number(text, decimal).is_integer()]
+            readings = [decimal for decimal in readings if _parse_number(text, decimal).is_integer()]
         if len(readings) == 1:
             self._votes[readings[0]] += 1
         elif readings and ("," in text or whole):
@@ -227,29 +248,6 @@ class DecimalSurvey:
                 "Say which decimal mark the file uses with --decimal point or --decimal comma"
             )
         return "comma" if self._votes["comma"] > self._votes["point"] else "point"
-
-
-_NUMBERS = (*NUMBER_FIELDS, "latency_s")
-_NESTED = ("raw_messages", "tags", "tool_calls")
-_TEXTS = ("prompt_redacted", "response_redacted")
-_UNKNOWN = {"", "-", "–", "—", "na", "n/a", "nan", "nat", "<na>", "null", "none", "\\n"}
-# Spreadsheets save TRUE and FALSE in their own language.
-_TRUE = "true yes 1 wahr vrai verdadero verdadeiro vero waar sant sann sand tosi prawda pravda igaz истина"
-_FALSE = "false no 0 falsch faux falso onwaar falskt usann falsk epätosi fałsz nepravda hamis ложь"
-_SUCCESSES = "ok success successful succeeded complete completed done unset {} []"
-_NO_ERROR = {*_FALSE.split(), *_SUCCESSES.split(), "no error"}
-_HTTP_STATUS = re.compile(r"(?:http\S* )?([1-5]\d\d)(?:\W.*)?")
-# As #DIV/0!, #¡VALOR!, #NAME? and #N/A, in any language. LibreOffice writes Err:502.
-_SPREADSHEET_ERROR = re.compile(
-    r"#(?:[¡¿]?[^\W\d][\w/. ]{1,15}[!?]|\w[/.]\w\.?|nv|yok|puuttuu|saknas|hiányzik|getting_data|#+)|err:\d{3}"
-)
-# These place a call, and say nothing about it.
-_PLACING = ("started_at", "time_of_day", "trace_id", "tenant_id")
-_VERDICTS = {
-    **dict.fromkeys(f"{_TRUE} pass passed y t correct ✓ ✔ ✅".split(), Verdict.PASS),
-    **dict.fromkeys(f"{_FALSE} fail failed n f incorrect ✗ ✘ ❌".split(), Verdict.FAIL),
-    "unclear": Verdict.UNCLEAR,
-}
 
 
 class Spelling(Struct, frozen=True):
@@ -282,7 +280,7 @@ class Spelling(Struct, frozen=True):
         if type(cell) in (int, float, ExactNumber):
             number = float(str(cell))  # by way of text, so that a huge integer is infinite and no error
         else:
-            number = parse_number(bare(field, str(cell)), self.decimal)
+            number = _parse_number(bare(field, str(cell)), self.decimal)
         if math.isinf(number):
             raise ValueError("is not a finite number")
         if _is_count(field) and number % 1 != 0:

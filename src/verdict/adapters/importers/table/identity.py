@@ -16,6 +16,8 @@ from verdict.domain.ingest.records import TableRow
 from verdict.domain.traces.filters import TIME_FIELDS
 from verdict.domain.values import stable_id, unit_key
 
+_DATING = (*TIME_FIELDS, "time_of_day")
+
 
 class ContentIds:
     """Makes an ID from a row's content and how often that has occurred.
@@ -39,9 +41,6 @@ class ContentIds:
 
     def close(self) -> None:
         self._seen.close()
-
-
-_DATING = (*TIME_FIELDS, "time_of_day")
 
 
 def with_time_of_day(cells: dict[str, Any], fields: dict[str, str]) -> dict[str, Any]:

@@ -101,6 +101,30 @@ class DelimitedTable:
 Table = RecordTable | DelimitedTable
 
 
+def parquet_rows(stream: IO[bytes]) -> Iterator[TableRow | Skip]:
+    """Reads a Parquet file. A small one can unpack to gigabytes, so sizes are checked before each step."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise MissingExtraError("Parquet", "telemetry") from None
+    try:
+        file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        numbers = itertools.count(1)
+        for index in range(file.num_row_groups):
+            group = file.metadata.row_group(index)
+            rows: Iterator[dict[str, Any] | None] = itertools.repeat(None, group.num_rows)
+            if size := _safe_batch_size(group):
+                batches = file.iter_batches(size, row_groups=[index], use_threads=False)
+                rows = itertools.chain.from_iterable(map(_batch_rows, batches))
+            for row in rows:
+                location = f"row {next(numbers)}"
+                cause = "a cell is over 16 MiB" if size else "its row group unpacks to too much"
+                yield Skip(location, "malformed_row", cause) if row is None else (location, row)
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"it is not a readable Parquet file: {error}") from None
+
+
 def _records(text: IO[str], delimiter: str, lines_to_pass: int) -> Iterator[tuple[int, list[str] | str]]:
     """Each record's first line number with its cells, or with what is wrong with it."""
     unread = itertools.islice(lines_of(text, _MAX_ROW_BYTES), lines_to_pass, None)
@@ -134,30 +158,6 @@ def _records(text: IO[str], delimiter: str, lines_to_pass: int) -> Iterator[tupl
             number += 1
             again.extendleft(reversed(taken[1:]))
             taken.clear()
-
-
-def parquet_rows(stream: IO[bytes]) -> Iterator[TableRow | Skip]:
-    """Reads a Parquet file. A small one can unpack to gigabytes, so sizes are checked before each step."""
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise MissingExtraError("Parquet", "telemetry") from None
-    try:
-        file = pyarrow.parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        numbers = itertools.count(1)
-        for index in range(file.num_row_groups):
-            group = file.metadata.row_group(index)
-            rows: Iterator[dict[str, Any] | None] = itertools.repeat(None, group.num_rows)
-            if size := _safe_batch_size(group):
-                batches = file.iter_batches(size, row_groups=[index], use_threads=False)
-                rows = itertools.chain.from_iterable(map(_batch_rows, batches))
-            for row in rows:
-                location = f"row {next(numbers)}"
-                cause = "a cell is over 16 MiB" if size else "its row group unpacks to too much"
-                yield Skip(location, "malformed_row", cause) if row is None else (location, row)
-    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"it is not a readable Parquet file: {error}") from None
 
 
 def _safe_batch_size(group: Any) -> int:

@@ -17,16 +17,20 @@ from verdict.domain.retry import Backoff, RetryableError, is_retryable, retry_af
 
 T = TypeVar("T")
 
-MAX_REPLY_BYTES = 256 * 2**20
+_MAX_REPLY_BYTES = 256 * 2**20
 MAX_WAIT_SECONDS = 900
 ATTEMPTS = 4
 # A quota by the minute can refuse for that long, and need not say when to come back.
-ATTEMPTS_WHEN_LIMITED = 10
+_ATTEMPTS_WHEN_LIMITED = 10
 
 _BACKOFF = Backoff(0.5, 30)
 _RESET_HEADERS = ("X-RateLimit-Reset", "RateLimit-Reset")
 _REDIRECTS = 3
 _QUOTED_CHARACTERS = 200
+
+# What a server answers to a route that came in a later version.
+NO_SUCH_ROUTE = (404, 405, 501)
+_PAGING_FIELDS = ("meta", "total", "cursors", "next_cursor")
 
 
 class RefusedError(InputError):
@@ -111,8 +115,8 @@ class ApiClient:
             try:
                 for chunk in response.iter_bytes():
                     content += chunk
-                    if len(content) > MAX_REPLY_BYTES:
-                        raise InputError(f"A page is over {MAX_REPLY_BYTES // 2**20} MiB. Lower --page-size")
+                    if len(content) > _MAX_REPLY_BYTES:
+                        raise InputError(f"A page is over {_MAX_REPLY_BYTES // 2**20} MiB. Lower --page-size")
                     if time.monotonic() > deadline:
                         raise httpx.ReadTimeout("")
             finally:
@@ -143,35 +147,6 @@ class ApiClient:
         for secret in self._secrets:
             message = message.replace(secret, "<SECRET>")
         return message
-
-
-def _checked(base_url: str) -> httpx.URL:
-    try:
-        url = httpx.URL(base_url)
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
-        raise InputError("--base-url must be an http or https address without a password or a query")
-    return url
-
-
-def _fault(state: RetryCallState) -> RetryableError:
-    return cast(RetryableError, state.outcome and state.outcome.exception())
-
-
-def _wait(state: RetryCallState) -> float:
-    asked = _fault(state).wait_seconds
-    return _BACKOFF.after(state.attempt_number) if asked is None else asked
-
-
-def _gives_up(state: RetryCallState) -> bool:
-    attempts = ATTEMPTS_WHEN_LIMITED if _fault(state).status == 429 else ATTEMPTS
-    return state.attempt_number >= attempts or state.upcoming_sleep > MAX_WAIT_SECONDS
-
-
-# What a server answers to a route that came in a later version.
-NO_SUCH_ROUTE = (404, 405, 501)
-_PAGING_FIELDS = ("meta", "total", "cursors", "next_cursor")
 
 
 class ApiPage(Struct, frozen=True):
@@ -226,3 +201,27 @@ def page_with(records: str) -> Callable[[bytes], dict[str, Any]]:
         return fields
 
     return read
+
+
+def _checked(base_url: str) -> httpx.URL:
+    try:
+        url = httpx.URL(base_url)
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
+        raise InputError("--base-url must be an http or https address without a password or a query")
+    return url
+
+
+def _fault(state: RetryCallState) -> RetryableError:
+    return cast(RetryableError, state.outcome and state.outcome.exception())
+
+
+def _wait(state: RetryCallState) -> float:
+    asked = _fault(state).wait_seconds
+    return _BACKOFF.after(state.attempt_number) if asked is None else asked
+
+
+def _gives_up(state: RetryCallState) -> bool:
+    attempts = _ATTEMPTS_WHEN_LIMITED if _fault(state).status == 429 else ATTEMPTS
+    return state.attempt_number >= attempts or state.upcoming_sleep > MAX_WAIT_SECONDS

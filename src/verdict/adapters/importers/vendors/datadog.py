@@ -37,6 +37,9 @@ _KINDS = {"llm": SpanKind.CALL, "embedding": SpanKind.CALL, "agent": SpanKind.AG
 _DROPPED = re.compile(r"\[[^\]]{0,80}value has been dropped[^\]]{0,200}\]")
 _MAX_DURATION_NS = 10**16
 
+_MAX_PAGE = 5000
+_SITE = re.compile(r"(?:ap[ip]\.)?((?:[\w-]+\.)+[a-z]+)/?", re.IGNORECASE)
+
 
 def recognises(record: Fields) -> bool:
     spans = objects(record.get("spans")) or [dict(record)]
@@ -46,6 +49,27 @@ def recognises(record: Fields) -> bool:
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
     for span in objects(record.get("spans")) or [mapping(record.get("attributes")) or dict(record)]:
         yield attempt(_span, {**mapping(span.get("meta")), **span}, location)
+
+
+class DatadogApi:
+    """Pages through Datadog's export of spans."""
+
+    def __init__(self, query: VendorQuery) -> None:
+        # DD_SITE names a site, such as datadoghq.eu, and not its API's address.
+        site = _SITE.fullmatch(query.base_url.strip())
+        self.base_url = f"https://api.{site[1]}" if site else query.base_url
+        self.secrets = [required_key("DD_API_KEY"), required_key("DD_APP_KEY", "DD_APPLICATION_KEY")]
+        self.headers = dict(zip(("DD-API-KEY", "DD-APPLICATION-KEY"), self.secrets, strict=True))
+        self._params = {
+            "filter[from]": iso(query.start),
+            "filter[to]": iso(query.end),
+            "filter[ml_app]": query.project,
+            "page[limit]": min(query.page_size, _MAX_PAGE),
+            "sort": "timestamp",
+        }
+
+    def page(self, client: ApiClient, place: Any) -> ApiPage:
+        return client.fetch("/api/v2/llm-obs/v1/spans/events", _page, self._params | {"page[cursor]": place})
 
 
 def _span(fields: Fields) -> Observation:
@@ -114,31 +138,6 @@ def _payload(side: Any) -> Any:
 
 def _is_dropped(value: Any) -> bool:
     return isinstance(value, str) and _DROPPED.fullmatch(value) is not None
-
-
-_MAX_PAGE = 5000
-_SITE = re.compile(r"(?:ap[ip]\.)?((?:[\w-]+\.)+[a-z]+)/?", re.IGNORECASE)
-
-
-class DatadogApi:
-    """Pages through Datadog's export of spans."""
-
-    def __init__(self, query: VendorQuery) -> None:
-        # DD_SITE names a site, such as datadoghq.eu, and not its API's address.
-        site = _SITE.fullmatch(query.base_url.strip())
-        self.base_url = f"https://api.{site[1]}" if site else query.base_url
-        self.secrets = [required_key("DD_API_KEY"), required_key("DD_APP_KEY", "DD_APPLICATION_KEY")]
-        self.headers = dict(zip(("DD-API-KEY", "DD-APPLICATION-KEY"), self.secrets, strict=True))
-        self._params = {
-            "filter[from]": iso(query.start),
-            "filter[to]": iso(query.end),
-            "filter[ml_app]": query.project,
-            "page[limit]": min(query.page_size, _MAX_PAGE),
-            "sort": "timestamp",
-        }
-
-    def page(self, client: ApiClient, place: Any) -> ApiPage:
-        return client.fetch("/api/v2/llm-obs/v1/spans/events", _page, self._params | {"page[cursor]": place})
 
 
 def _page(content: bytes) -> ApiPage:

@@ -56,6 +56,12 @@ _SNAKE = re.compile(r"_([a-z])")
 _ESCAPES = re.compile(r"(?<!\\)(\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _MAX_LATENCY_MS = 10**10
 
+# By default a reply has no text, model or tokens.
+_FIELDS = "core,basic,time,io,metadata,model,usage,metrics,trace_context"
+_SHORTEST_WINDOW = timedelta(minutes=1)
+# The reply is too large, or the query is over the database's limit on time or memory.
+_TOO_MUCH = (413, 422)
+
 
 def recognises(record: Fields) -> bool:
     return isinstance(record.get("observations"), list) or _is_observation(record) or _is_trace(record)
@@ -198,12 +204,7 @@ def _unescaped(said: str | None) -> str | None:
     return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), said)
 
 
-# By default a reply has no text, model or tokens.
-_FIELDS = "core,basic,time,io,metadata,model,usage,metrics,trace_context"
 _MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
-_SHORTEST_WINDOW = timedelta(minutes=1)
-# The reply is too large, or the query is over the database's limit on time or memory.
-_TOO_MUCH = (413, 422)
 
 
 class _Place(msgspec.Struct, frozen=True):

@@ -43,6 +43,16 @@ from verdict.domain.values import iso
 
 _KINDS = {"llm": SpanKind.CALL, "embedding": SpanKind.CALL, "tool": SpanKind.TOOL}
 
+_FIELDS = (
+    *("id", "trace_id", "name", "run_type", "status", "error", "start_time", "end_time"),
+    *("inputs", "outputs", "extra", "prompt_tokens", "completion_tokens", "total_cost"),
+    *("first_token_time", "prompt_token_details", "completion_token_details"),
+)
+# By default version 2 returns only IDs, and only of the last day.
+_SELECTS = [name.upper() for name in (*_FIELDS, "parent_run_ids", "metadata", "thread_id")]
+_LONGEST_WINDOW = timedelta(days=400)
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
 
 def recognises(record: Fields) -> bool:
     return {"run_type", "start_time"} <= record.keys() and not record.keys().isdisjoint(("id", "run_id"))
@@ -122,16 +132,7 @@ def langsmith_result(outputs: Any) -> Any:
     return fields["output"] if fields.keys() == {"output"} else parsed(outputs)
 
 
-_FIELDS = (
-    *("id", "trace_id", "name", "run_type", "status", "error", "start_time", "end_time"),
-    *("inputs", "outputs", "extra", "prompt_tokens", "completion_tokens", "total_cost"),
-    *("first_token_time", "prompt_token_details", "completion_token_details"),
-)
-# By default version 2 returns only IDs, and only of the last day.
-_SELECTS = [name.upper() for name in (*_FIELDS, "parent_run_ids", "metadata", "thread_id")]
-_LONGEST_WINDOW = timedelta(days=400)
 _MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class LangsmithApi:

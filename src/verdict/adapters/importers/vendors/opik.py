@@ -47,6 +47,7 @@ _TYPES = (*_KINDS, "general", "guardrail")
 _FLATTENED = ("usage", "error_info", "input", "output", "metadata")
 # It holds what a function returned, which may be any text.
 _TEXT_COLUMNS = ("output_output",)
+_TRACES = ("traces", 1)
 
 
 def recognises(record: Fields) -> bool:
@@ -61,15 +62,15 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
     if "trace" in record:
         trace = mapping(record["trace"])
         if trace.get("start_time"):
-            yield attempt(whole_trace, trace, location)
+            yield attempt(_whole_trace, trace, location)
         for at, span in enumerate(objects(record.get("spans")), 1):
             named = {"project_name": record.get("project_name") or trace.get("project_name")} | span
             yield attempt(_span, named, f"{location} span {at}")
     else:
-        yield attempt(_span if _is_span(record) else whole_trace, record, location)
+        yield attempt(_span if _is_span(record) else _whole_trace, record, location)
 
 
-def whole_trace(fields: Fields) -> Observation:
+def _whole_trace(fields: Fields) -> Observation:
     """Reads an Opik trace, which unlike its spans names its conversation."""
     return Observation(
         source="opik",
@@ -155,7 +156,6 @@ def _call(fields: Fields, metadata: Fields, returned: Any, failed: bool) -> Trac
 
 
 _MAX_PAGE, _MAX_LIST_PAGE = 2000, 100
-_TRACES = ("traces", 1)
 
 
 class OpikApi:

@@ -22,6 +22,8 @@ _KIND = "openinference.span.kind"
 # In CSV these hold what the application wrote. Any other cell in brackets is a list or an object.
 _TEXT_COLUMNS = ("input.value", "output.value", "llm.invocation_parameters")
 
+_MAX_PAGE = 1000
+
 
 def recognises(record: Fields) -> bool:
     return "context.span_id" in record or ("span_kind" in record and "context" in record)
@@ -29,6 +31,26 @@ def recognises(record: Fields) -> bool:
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
     yield attempt(_span, record, location)
+
+
+class PhoenixApi:
+    """Pages through a Phoenix project's spans."""
+
+    def __init__(self, query: VendorQuery) -> None:
+        self.base_url = query.base_url
+        token = key("PHOENIX_API_KEY")
+        self.secrets = [token] if token else []
+        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._path = f"/v1/projects/{quote(query.project or '', safe='')}/spans"
+        self._params = {
+            "start_time": iso(query.start),
+            "end_time": iso(query.end),
+            "limit": min(query.page_size, _MAX_PAGE),
+        }
+
+    def page(self, client: ApiClient, place: Any) -> ApiPage:
+        reply = client.fetch(self._path, page_with("data"), self._params | {"cursor": place})
+        return ApiPage(reply["data"], reply.get("next_cursor") or None)
 
 
 def _span(record: Fields) -> Observation:
@@ -60,26 +82,3 @@ def _flat(attributes: Fields, prefix: str = "") -> dict[str, Any]:
         elif value is not None and not (isinstance(value, float) and math.isnan(value)):
             flat[key] = value
     return flat
-
-
-_MAX_PAGE = 1000
-
-
-class PhoenixApi:
-    """Pages through a Phoenix project's spans."""
-
-    def __init__(self, query: VendorQuery) -> None:
-        self.base_url = query.base_url
-        token = key("PHOENIX_API_KEY")
-        self.secrets = [token] if token else []
-        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._path = f"/v1/projects/{quote(query.project or '', safe='')}/spans"
-        self._params = {
-            "start_time": iso(query.start),
-            "end_time": iso(query.end),
-            "limit": min(query.page_size, _MAX_PAGE),
-        }
-
-    def page(self, client: ApiClient, place: Any) -> ApiPage:
-        reply = client.fetch(self._path, page_with("data"), self._params | {"cursor": place})
-        return ApiPage(reply["data"], reply.get("next_cursor") or None)

@@ -8,6 +8,8 @@ from verdict.domain.statistics import Interval
 from verdict.domain.values import amount, count, percent
 from verdict.entrypoints.cli.output import print_json, say, warn
 
+_DISAGREEMENTS_SHOWN = 10
+
 
 def print_preview(preview: RunPreview, *, err: bool) -> None:
     backlog, evaluator = preview.uniform_sample, preview.evaluator
@@ -79,9 +81,6 @@ def _report_trouble(run: JudgeRun) -> None:
         warn(f"Stopped at --max-cost. {run.reason}. Run it again to go on.")
     elif run.reason:
         warn(f"The last problem: {run.reason}")
-
-
-_DISAGREEMENTS_SHOWN = 10
 
 
 def print_pass_rates(evaluators: list[EvaluatorRates]) -> None:

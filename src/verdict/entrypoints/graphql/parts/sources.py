@@ -15,6 +15,8 @@ from verdict.entrypoints.actions import sources as actions
 from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, UndoPreview, Upload
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
 
+_UPLOADED = FileRequest()
+
 
 class Folder(Struct, frozen=True):
     """A coding agent's folder of transcripts."""
@@ -22,8 +24,6 @@ class Folder(Struct, frozen=True):
     source: Source
     root: str | None = None
 
-
-_UPLOADED = FileRequest()
 
 api.enum(Source, "HistorySource")
 api.enum(TableOptions, "DecimalMark", field="decimal")

@@ -14,6 +14,8 @@ from verdict.domain.traces.context import USER
 from verdict.domain.traces.model import AGENT_RUN_TAG, AGENT_VERSION_TAG, Trace
 from verdict.entrypoints.sdk.recorder import Recorder
 
+AGENT: "ContextVar[BlockScope | None]" = ContextVar("verdict.agent", default=None)
+
 
 class EvidenceStream:
     """Sends one run's evidence to the store, in pieces that each make sense alone.
@@ -62,9 +64,6 @@ class EvidenceStream:
 
     def mark_broken(self) -> None:
         self.broken = True
-
-
-AGENT: "ContextVar[BlockScope | None]" = ContextVar("verdict.agent", default=None)
 
 
 class Block(ABC):

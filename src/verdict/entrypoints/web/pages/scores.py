@@ -15,6 +15,10 @@ from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.links import agreement_filters
 
+PAGE = "evaluate/label"
+
+_ANSWER = "verdict."
+
 
 async def evaluator_choice(context: PageContext, wanted: str) -> tuple[list[Evaluator], Evaluator | None]:
     """Every evaluator, and the one to show. The results of two evaluators are never pooled."""
@@ -52,11 +56,6 @@ async def judge_health(context: InjectedPage, evaluator: FromQuery[str] = "") ->
         filters=chosen and agreement_filters(await results.labelled(context.tenant_id, chosen.fingerprint)),
         checks=await results.health(context.tenant_id),
     )
-
-
-PAGE = "evaluate/label"
-
-_ANSWER = "verdict."
 
 
 async def show(context: PageContext, form: Form) -> Template:
