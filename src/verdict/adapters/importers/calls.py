@@ -23,6 +23,9 @@ WHOLE_TRACE = "trace"
 _MAX_TOKENS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
 _TOOL_FINISHES = ("tool_calls", "tool_call", "tool-calls", "tool_use", "function_call")
 
+# The span's own identity and times replace these.
+_NO_ID, _NO_TIME = "-", datetime(1970, 1, 1, tzinfo=UTC)
+
 
 def attempt(translate: Callable[[T], Observation | LoggedText], record: T, location: str) -> TelemetryItem:
     try:
@@ -40,10 +43,6 @@ def with_work(seen: Observation, given: Any, returned: Any) -> Observation:
     if seen.kind is SpanKind.AGENT or seen.parent_id is None:
         return replace(seen, input=user_request(given), output=final_response(returned))
     return seen
-
-
-# The span's own identity and times replace these.
-_NO_ID, _NO_TIME = "-", datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def call_of(

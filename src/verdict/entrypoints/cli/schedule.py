@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _SAVED = "Saved. It takes effect while `verdict service` is running."
 
+_CLEARABLE = ("claude-root", "codex-root", "pipeline", "retention-days", "webhook-variable", "slack-variable")
+
 
 def update_schedule(storage: str, tenant_id: str, **fields: Any) -> None:
     with_services(storage, lambda services: services.scheduling.update(tenant_id, **fields), create=True)
@@ -37,9 +39,6 @@ def schedule_pipeline(storage: str, tenant_id: str, config: PipelineConfig) -> N
             say(
                 f"Also scheduled, with its own budget: {name}. See `verdict schedule remove-judge`.", err=True
             )
-
-
-_CLEARABLE = ("claude-root", "codex-root", "pipeline", "retention-days", "webhook-variable", "slack-variable")
 
 
 @click.group("schedule")

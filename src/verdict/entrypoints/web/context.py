@@ -23,6 +23,9 @@ from verdict.entrypoints.web.settings import DashboardSettings
 
 _KEPT = 20
 
+# Under heavy traffic, a cohort is often full between two passes of a healthy service.
+_GRACE = timedelta(minutes=10)
+
 
 class CursorHistory(Struct, frozen=True):
     text: str
@@ -97,10 +100,6 @@ async def provide_page_context(request: AnyRequest) -> PageContext:
     with suppress(VerdictError):
         context.synthetic = await context.services.explore.is_synthetic(context.tenant_id)
     return context
-
-
-# Under heavy traffic, a cohort is often full between two passes of a healthy service.
-_GRACE = timedelta(minutes=10)
 
 
 async def neglected(context: RequestContext, monitors: Sequence[Monitor]) -> list[str]:

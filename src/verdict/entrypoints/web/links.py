@@ -41,6 +41,16 @@ _CONFUSION = {
 }
 _NO_CLUSTER = term_text("cluster", None)
 
+PERIODS: dict[str, int | None] = {**{str(days): days for days in PERIOD_DAYS}, "all": None}
+
+_RUN_PREFIX = "agent."
+_FINDINGS = {
+    "agent.tool_error": "tool_error",
+    "agent.command_failed": "command_failed",
+    "agent.test_failed": "test_failed",
+    "agent.tool_loop": "possible_tool_loop",
+}
+
 
 def agreement_filters(labelled: Sequence[LabelledVerdict]) -> dict[tuple[str, str], str]:
     """By dimension and count. The filter language knows no labels, so these name each trace."""
@@ -70,9 +80,6 @@ def coverage_filters(coverage: ClusterCoverage) -> dict[str, str]:
     return {"ineligible": _NO_CLUSTER} if is_exact else {}
 
 
-PERIODS: dict[str, int | None] = {**{str(days): days for days in PERIOD_DAYS}, "all": None}
-
-
 def days_of(period: str) -> int | None:
     if period not in PERIODS:
         raise InputError(f"The period is one of: {', '.join(PERIODS)}")
@@ -90,15 +97,6 @@ def recent_choices(query: str, today: date) -> list[tuple[str, str, bool]]:
         "All time": [],
     }
     return [(label, " ".join(kept + terms), terms == timed) for label, terms in periods.items()]
-
-
-_RUN_PREFIX = "agent."
-_FINDINGS = {
-    "agent.tool_error": "tool_error",
-    "agent.command_failed": "command_failed",
-    "agent.test_failed": "test_failed",
-    "agent.tool_loop": "possible_tool_loop",
-}
 
 
 class Drill(Struct, frozen=True):
@@ -224,14 +222,6 @@ class Drill(Struct, frozen=True):
         return self.url("explore/runs", finding=_FINDINGS.get(cell.metric), **days)
 
 
-def _reference(cell: Cell) -> tuple[str, str | None, int, int]:
-    return cell.metric, cell.group_id, cell.reference_hits, cell.reference_n
-
-
-def _instant(moment: datetime) -> str:
-    return moment.isoformat().replace("+00:00", "Z")
-
-
 class Examples(Struct, frozen=True):
     """Those that have since been deleted are left out."""
 
@@ -244,6 +234,14 @@ async def examples_of(context: RequestContext, why: Explanation) -> tuple[Exampl
         await _found(context, why.before_trace_ids, why.before_run_ids),
         await _found(context, why.example_trace_ids, why.example_run_ids),
     )
+
+
+def _reference(cell: Cell) -> tuple[str, str | None, int, int]:
+    return cell.metric, cell.group_id, cell.reference_hits, cell.reference_n
+
+
+def _instant(moment: datetime) -> str:
+    return moment.isoformat().replace("+00:00", "Z")
 
 
 async def _found(context: RequestContext, trace_ids: list[str], run_ids: list[str]) -> Examples:

@@ -75,21 +75,6 @@ _MARKERS: dict[str, dict[str, SpanRole]] = {
     "llm.request.type": {"chat": _CHAT, "completion": _CHAT, "acompletion": _CHAT, "embedding": _EMBEDDINGS},
 }
 
-
-def meaning_of(attributes: Fields) -> SpanRole:
-    """The operation of a call, or the kind of any other span.
-
-    Only an explicit marker decides, since spans that merely wrap a call have models and tokens too.
-    """
-    for marker, meanings in _MARKERS.items():
-        if value := text(attributes.get(marker)):
-            name = value.strip('"').lower()
-            return meanings.get(name) or meanings.get(name.rpartition(".")[2], SpanKind.STEP)
-    return (
-        _CHAT if attributes.get("gen_ai.system") and attributes.get("gen_ai.request.model") else SpanKind.STEP
-    )
-
-
 _ASSOCIATED, _VERCEL = "traceloop.association.properties.", "ai.telemetry.metadata."
 _SESSION = (
     *("gen_ai.conversation.id", "session.id", "langfuse.session.id", "mlflow.trace.session"),
@@ -210,6 +195,20 @@ _COST = (
 _FIRST_CHUNK_SECONDS = ("gen_ai.response.time_to_first_chunk", "gen_ai.client.operation.time_to_first_chunk")
 _LOGFIRE_SCOPES = ("logfire.openai", "logfire.anthropic")
 _MAX_STREAM_SECONDS = 86_400
+
+
+def meaning_of(attributes: Fields) -> SpanRole:
+    """The operation of a call, or the kind of any other span.
+
+    Only an explicit marker decides, since spans that merely wrap a call have models and tokens too.
+    """
+    for marker, meanings in _MARKERS.items():
+        if value := text(attributes.get(marker)):
+            name = value.strip('"').lower()
+            return meanings.get(name) or meanings.get(name.rpartition(".")[2], SpanKind.STEP)
+    return (
+        _CHAT if attributes.get("gen_ai.system") and attributes.get("gen_ai.request.model") else SpanKind.STEP
+    )
 
 
 def observe(span: OtlpSpan, source: str = "otlp") -> Observation:

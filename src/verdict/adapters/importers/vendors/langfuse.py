@@ -62,6 +62,8 @@ _SHORTEST_WINDOW = timedelta(minutes=1)
 # The reply is too large, or the query is over the database's limit on time or memory.
 _TOO_MUCH = (413, 422)
 
+_MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
+
 
 def recognises(record: Fields) -> bool:
     return isinstance(record.get("observations"), list) or _is_observation(record) or _is_trace(record)
@@ -79,6 +81,54 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
         yield attempt(
             _observation, {"release": trace.get("release"), **_camel(each)}, f"{location} observation {at}"
         )
+
+
+class _Place(msgspec.Struct, frozen=True):
+    """A page within a window of time. An older server has no cursor, so its records are counted in `offset`."""
+
+    start: datetime
+    end: datetime
+    size: int
+    is_older: bool = False
+    cursor: str | None = None
+    offset: int = 0
+
+    def smaller(self, status: int) -> "_Place":
+        """Half the page. A window is halved only at its start, since a cursor belongs to its window."""
+        size = next((n for n in range(self.size // 2, 1, -1) if self.offset % n == 0), 1)
+        length = self.end - self.start
+        can_split = status == 422 and not (self.cursor or self.offset) and length > _SHORTEST_WINDOW
+        return replace(self, size=size, end=self.start + length / 2 if can_split else self.end)
+
+
+class LangfuseApi:
+    """Pages through the Observations API v2, or the numbered pages of a server that does not have it."""
+
+    def __init__(self, query: VendorQuery) -> None:
+        self.base_url = query.base_url
+        public, secret = required_key("LANGFUSE_PUBLIC_KEY"), required_key("LANGFUSE_SECRET_KEY")
+        login = base64.b64encode(f"{public}:{secret}".encode()).decode()
+        self.headers = {"Authorization": f"Basic {login}"}
+        self.secrets = [login, secret, public]
+        self._first = _Place(query.start, query.end, min(query.page_size, _MAX_PAGE))
+
+    def page(self, client: ApiClient, place: Any) -> ApiPage:
+        at = msgspec.convert(place, _Place) if isinstance(place, dict) else self._first
+        while True:
+            try:
+                records, following = _older_page(client, at) if at.is_older else _page(client, at)
+                return ApiPage(records, msgspec.to_builtins(following or self._next_window(at)))
+            except RefusedError as error:
+                if error.status in NO_SUCH_ROUTE and at == self._first:
+                    at = replace(at, is_older=True, size=min(at.size, _MAX_OLDER_PAGE))
+                elif error.status in _TOO_MUCH and at.smaller(error.status) != at:
+                    at = at.smaller(error.status)
+                else:
+                    raise
+
+    def _next_window(self, at: _Place) -> _Place | None:
+        length = min(at.end - at.start, self._first.end - at.end)
+        return _Place(at.end, at.end + length, at.size, at.is_older) if length else None
 
 
 def _is_observation(record: Fields) -> bool:
@@ -202,57 +252,6 @@ def _unescaped(said: str | None) -> str | None:
     if not said or not said.isascii():
         return said
     return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), said)
-
-
-_MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
-
-
-class _Place(msgspec.Struct, frozen=True):
-    """A page within a window of time. An older server has no cursor, so its records are counted in `offset`."""
-
-    start: datetime
-    end: datetime
-    size: int
-    is_older: bool = False
-    cursor: str | None = None
-    offset: int = 0
-
-    def smaller(self, status: int) -> "_Place":
-        """Half the page. A window is halved only at its start, since a cursor belongs to its window."""
-        size = next((n for n in range(self.size // 2, 1, -1) if self.offset % n == 0), 1)
-        length = self.end - self.start
-        can_split = status == 422 and not (self.cursor or self.offset) and length > _SHORTEST_WINDOW
-        return replace(self, size=size, end=self.start + length / 2 if can_split else self.end)
-
-
-class LangfuseApi:
-    """Pages through the Observations API v2, or the numbered pages of a server that does not have it."""
-
-    def __init__(self, query: VendorQuery) -> None:
-        self.base_url = query.base_url
-        public, secret = required_key("LANGFUSE_PUBLIC_KEY"), required_key("LANGFUSE_SECRET_KEY")
-        login = base64.b64encode(f"{public}:{secret}".encode()).decode()
-        self.headers = {"Authorization": f"Basic {login}"}
-        self.secrets = [login, secret, public]
-        self._first = _Place(query.start, query.end, min(query.page_size, _MAX_PAGE))
-
-    def page(self, client: ApiClient, place: Any) -> ApiPage:
-        at = msgspec.convert(place, _Place) if isinstance(place, dict) else self._first
-        while True:
-            try:
-                records, following = _older_page(client, at) if at.is_older else _page(client, at)
-                return ApiPage(records, msgspec.to_builtins(following or self._next_window(at)))
-            except RefusedError as error:
-                if error.status in NO_SUCH_ROUTE and at == self._first:
-                    at = replace(at, is_older=True, size=min(at.size, _MAX_OLDER_PAGE))
-                elif error.status in _TOO_MUCH and at.smaller(error.status) != at:
-                    at = at.smaller(error.status)
-                else:
-                    raise
-
-    def _next_window(self, at: _Place) -> _Place | None:
-        length = min(at.end - at.start, self._first.end - at.end)
-        return _Place(at.end, at.end + length, at.size, at.is_older) if length else None
 
 
 def _page(client: ApiClient, at: _Place) -> tuple[list[Any], _Place | None]:

@@ -53,6 +53,8 @@ _SELECTS = [name.upper() for name in (*_FIELDS, "parent_run_ids", "metadata", "t
 _LONGEST_WINDOW = timedelta(days=400)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
+_MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
+
 
 def recognises(record: Fields) -> bool:
     return {"run_type", "start_time"} <= record.keys() and not record.keys().isdisjoint(("id", "run_id"))
@@ -66,73 +68,10 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
         pending += [{"parent_run_id": run.get("id")} | child for child in objects(run.get("child_runs"))]
 
 
-def _run(fields: Fields) -> Observation:
-    extra = mapping(fields.get("extra"))
-    metadata = mapping(extra.get("metadata")) | mapping(first(fields, "metadata", "custom_metadata"))
-    failed = text(fields.get("error")) or str(fields.get("status")).lower() == "error"
-    seen = Observation(
-        source="langsmith",
-        kind=_KINDS.get(str(fields.get("run_type")).lower(), SpanKind.STEP),
-        # A run's ID is unique by itself, and a trace's is that of its root run.
-        trace_id="",
-        span_id=required_id(first(fields, "id", "run_id")),
-        parent_id=identifier(
-            fields.get("parent_run_id") or next(reversed(listed(fields.get("parent_run_ids"))), None)
-        ),
-        head_id=identifier(fields.get("trace_id")),
-        name=text(fields.get("name")),
-        producer=f"{metadata.get('ls_integration')}/{fields.get('name')}",
-        started_at=start_time(fields.get("start_time")),
-        ended_at=moment(fields.get("end_time")),
-        error=error_text(None, fields.get("error")) if failed else None,
-        # A run's own `session_id` is its project.
-        session_id=identifier(
-            fields.get("thread_id") or first(metadata, "session_id", "thread_id", "conversation_id")
-        ),
-        user_id_hash=user_hash(metadata.get("user_id")),
-        service_name=text(first(metadata, "service_name", "LANGSMITH_PROJECT", "LANGCHAIN_PROJECT")),
-        environment=text(metadata.get("environment")),
-        release=identifier(first(metadata, "release", "revision_id")),
-        tool_call_id=identifier(extra.get("tool_call_id")),
-    )
-    if seen.kind is SpanKind.CALL:
-        return replace(seen, call=_call(fields, extra, metadata, seen))
-    return with_work(seen, fields.get("inputs"), langsmith_result(fields.get("outputs")))
-
-
-def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) -> Trace:
-    details = mapping(fields.get("prompt_token_details"))
-    output_details = mapping(fields.get("completion_token_details"))
-    columns = {
-        **{name: fields.get(name) for name in ("prompt_tokens", "completion_tokens")},
-        **mapping(fields.get("token_usage")),
-        "input_token_details": details.get("raw") or details,
-        "output_token_details": output_details.get("raw") or output_details,
-    }
-    settings = {
-        name: metadata[f"ls_{name}"] for name in ("temperature", "max_tokens") if f"ls_{name}" in metadata
-    }
-    return call_of(
-        read_request(fields.get("inputs")),
-        read_reply(langsmith_result(fields.get("outputs"))),
-        failed=seen.error is not None,
-        operation=Operation.EMBEDDINGS if str(fields["run_type"]).lower() == "embedding" else Operation.CHAT,
-        provider=metadata.get("ls_provider"),
-        request_model=metadata.get("ls_model_name"),
-        settings=mapping(extra.get("invocation_params")) | settings,
-        usage=inclusive_usage(columns).completed_by(inclusive_usage(metadata.get("usage_metadata"))),
-        cost_usd=fields.get("total_cost") or mapping(fields.get("costs")).get("total_cost"),
-        first_token_ms=milliseconds_between(seen.started_at, moment(fields.get("first_token_time"))),
-    )
-
-
 def langsmith_result(outputs: Any) -> Any:
     """Unwraps a run's result. LangSmith keeps only objects, and so puts any other result under `output`."""
     fields = mapping(outputs)
     return fields["output"] if fields.keys() == {"output"} else parsed(outputs)
-
-
-_MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
 
 
 class LangsmithApi:
@@ -198,3 +137,63 @@ class LangsmithApi:
         raise InputError(
             f"LangSmith has no project {name!r} for this key. Check --project and LANGSMITH_WORKSPACE_ID"
         )
+
+
+def _run(fields: Fields) -> Observation:
+    extra = mapping(fields.get("extra"))
+    metadata = mapping(extra.get("metadata")) | mapping(first(fields, "metadata", "custom_metadata"))
+    failed = text(fields.get("error")) or str(fields.get("status")).lower() == "error"
+    seen = Observation(
+        source="langsmith",
+        kind=_KINDS.get(str(fields.get("run_type")).lower(), SpanKind.STEP),
+        # A run's ID is unique by itself, and a trace's is that of its root run.
+        trace_id="",
+        span_id=required_id(first(fields, "id", "run_id")),
+        parent_id=identifier(
+            fields.get("parent_run_id") or next(reversed(listed(fields.get("parent_run_ids"))), None)
+        ),
+        head_id=identifier(fields.get("trace_id")),
+        name=text(fields.get("name")),
+        producer=f"{metadata.get('ls_integration')}/{fields.get('name')}",
+        started_at=start_time(fields.get("start_time")),
+        ended_at=moment(fields.get("end_time")),
+        error=error_text(None, fields.get("error")) if failed else None,
+        # A run's own `session_id` is its project.
+        session_id=identifier(
+            fields.get("thread_id") or first(metadata, "session_id", "thread_id", "conversation_id")
+        ),
+        user_id_hash=user_hash(metadata.get("user_id")),
+        service_name=text(first(metadata, "service_name", "LANGSMITH_PROJECT", "LANGCHAIN_PROJECT")),
+        environment=text(metadata.get("environment")),
+        release=identifier(first(metadata, "release", "revision_id")),
+        tool_call_id=identifier(extra.get("tool_call_id")),
+    )
+    if seen.kind is SpanKind.CALL:
+        return replace(seen, call=_call(fields, extra, metadata, seen))
+    return with_work(seen, fields.get("inputs"), langsmith_result(fields.get("outputs")))
+
+
+def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) -> Trace:
+    details = mapping(fields.get("prompt_token_details"))
+    output_details = mapping(fields.get("completion_token_details"))
+    columns = {
+        **{name: fields.get(name) for name in ("prompt_tokens", "completion_tokens")},
+        **mapping(fields.get("token_usage")),
+        "input_token_details": details.get("raw") or details,
+        "output_token_details": output_details.get("raw") or output_details,
+    }
+    settings = {
+        name: metadata[f"ls_{name}"] for name in ("temperature", "max_tokens") if f"ls_{name}" in metadata
+    }
+    return call_of(
+        read_request(fields.get("inputs")),
+        read_reply(langsmith_result(fields.get("outputs"))),
+        failed=seen.error is not None,
+        operation=Operation.EMBEDDINGS if str(fields["run_type"]).lower() == "embedding" else Operation.CHAT,
+        provider=metadata.get("ls_provider"),
+        request_model=metadata.get("ls_model_name"),
+        settings=mapping(extra.get("invocation_params")) | settings,
+        usage=inclusive_usage(columns).completed_by(inclusive_usage(metadata.get("usage_metadata"))),
+        cost_usd=fields.get("total_cost") or mapping(fields.get("costs")).get("total_cost"),
+        first_token_ms=milliseconds_between(seen.started_at, moment(fields.get("first_token_time"))),
+    )

@@ -49,6 +49,8 @@ _FLATTENED = ("usage", "error_info", "input", "output", "metadata")
 _TEXT_COLUMNS = ("output_output",)
 _TRACES = ("traces", 1)
 
+_MAX_PAGE, _MAX_LIST_PAGE = 2000, 100
+
 
 def recognises(record: Fields) -> bool:
     is_export = "spans" in record and "id" in mapping(record.get("trace"))
@@ -68,6 +70,56 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
             yield attempt(_span, named, f"{location} span {at}")
     else:
         yield attempt(_span if _is_span(record) else _whole_trace, record, location)
+
+
+class OpikApi:
+    """Pages through Opik's spans, and then through its traces, which alone name their conversations."""
+
+    def __init__(self, query: VendorQuery) -> None:
+        self.base_url = query.base_url
+        token = key("OPIK_API_KEY")
+        self.secrets = [token] if token else []
+        given = {"Authorization": token, "Comet-Workspace": key("OPIK_WORKSPACE")}
+        self.headers = {name: value for name, value in given.items() if value}
+        self._page_size = min(query.page_size, _MAX_PAGE)
+        self._filters = {
+            "project_name": query.project,
+            "from_time": iso(query.start),
+            "to_time": iso(query.end),
+            "truncate": False,
+        }
+
+    def page(self, client: ApiClient, place: Any) -> ApiPage:
+        """A place is a route, with the ID of the last span or the number of a page."""
+        route, position = place or ("search", "")
+        try:
+            return (
+                self._search(client, position)
+                if route == "search"
+                else self._list(client, route, int(position))
+            )
+        except RefusedError as error:
+            if error.status in NO_SUCH_ROUTE and place is None:
+                return self._list(client, "spans", 1)
+            if error.status in (403, *NO_SUCH_ROUTE) and route == "traces":
+                return ApiPage([], None, f"The calls have no conversations, since {error}")
+            raise
+
+    def _search(self, client: ApiClient, last_id: str) -> ApiPage:
+        body = self._filters | {"limit": self._page_size, "last_retrieved_id": last_id or None}
+        spans = client.fetch("/v1/private/spans/search", _lines, body=body)
+        return ApiPage(spans, ("search", spans[-1]["id"]) if len(spans) >= self._page_size else _TRACES)
+
+    def _list(self, client: ApiClient, route: str, number: int) -> ApiPage:
+        size = min(self._page_size, _MAX_LIST_PAGE)
+        reply = client.fetch(
+            f"/v1/private/{route}", page_with("content"), self._filters | {"page": number, "size": size}
+        )
+        rows, total = objects(reply["content"]), count(reply.get("total"))
+        following = (route, number + 1) if rows and (total is None or number * size < total) else None
+        if route == "spans":
+            return ApiPage(rows, following or _TRACES)
+        return ApiPage([{"trace": each, "spans": []} for each in rows if each.get("thread_id")], following)
 
 
 def _whole_trace(fields: Fields) -> Observation:
@@ -153,59 +205,6 @@ def _call(fields: Fields, metadata: Fields, returned: Any, failed: bool) -> Trac
         response_id=metadata.get("id") if metadata.get("created_from") in ("openai", "anthropic") else None,
         first_token_ms=number(fields.get("ttft")),
     )
-
-
-_MAX_PAGE, _MAX_LIST_PAGE = 2000, 100
-
-
-class OpikApi:
-    """Pages through Opik's spans, and then through its traces, which alone name their conversations."""
-
-    def __init__(self, query: VendorQuery) -> None:
-        self.base_url = query.base_url
-        token = key("OPIK_API_KEY")
-        self.secrets = [token] if token else []
-        given = {"Authorization": token, "Comet-Workspace": key("OPIK_WORKSPACE")}
-        self.headers = {name: value for name, value in given.items() if value}
-        self._page_size = min(query.page_size, _MAX_PAGE)
-        self._filters = {
-            "project_name": query.project,
-            "from_time": iso(query.start),
-            "to_time": iso(query.end),
-            "truncate": False,
-        }
-
-    def page(self, client: ApiClient, place: Any) -> ApiPage:
-        """A place is a route, with the ID of the last span or the number of a page."""
-        route, position = place or ("search", "")
-        try:
-            return (
-                self._search(client, position)
-                if route == "search"
-                else self._list(client, route, int(position))
-            )
-        except RefusedError as error:
-            if error.status in NO_SUCH_ROUTE and place is None:
-                return self._list(client, "spans", 1)
-            if error.status in (403, *NO_SUCH_ROUTE) and route == "traces":
-                return ApiPage([], None, f"The calls have no conversations, since {error}")
-            raise
-
-    def _search(self, client: ApiClient, last_id: str) -> ApiPage:
-        body = self._filters | {"limit": self._page_size, "last_retrieved_id": last_id or None}
-        spans = client.fetch("/v1/private/spans/search", _lines, body=body)
-        return ApiPage(spans, ("search", spans[-1]["id"]) if len(spans) >= self._page_size else _TRACES)
-
-    def _list(self, client: ApiClient, route: str, number: int) -> ApiPage:
-        size = min(self._page_size, _MAX_LIST_PAGE)
-        reply = client.fetch(
-            f"/v1/private/{route}", page_with("content"), self._filters | {"page": number, "size": size}
-        )
-        rows, total = objects(reply["content"]), count(reply.get("total"))
-        following = (route, number + 1) if rows and (total is None or number * size < total) else None
-        if route == "spans":
-            return ApiPage(rows, following or _TRACES)
-        return ApiPage([{"trace": each, "spans": []} for each in rows if each.get("thread_id")], following)
 
 
 def _lines(content: bytes) -> list[dict[str, Any]]:
