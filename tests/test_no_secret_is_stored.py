@@ -27,7 +27,6 @@ from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT
 from tests.support.store_files import readable
 from tests.support.vendors import KEYS, Vendors
-from verdict.domain.redaction import Redactor
 from verdict.domain.runs.model import nest
 from verdict.domain.traces.model import Trace
 from verdict.entrypoints.receivers.collector import collector_app
@@ -278,7 +277,7 @@ def collector(plant, url, folder, verdict_cli):
     key = plant.secret("hex")
     headers = {"Authorization": f"Bearer {key}", "X-Verdict-Batch-Id": "b1", "X-Verdict-Producer-Id": "p1"}
     rejected = spools.line(Trace(operation=plant())) + plant().encode()
-    with TestClient(collector_app(open_store(url), TENANT, key, 1, Redactor())) as client:
+    with TestClient(collector_app(open_store(url), TENANT, key, 1)) as client:
         receipt = client.post(
             "/v1/ingest", content=unredacted_lines(plant) + rejected, headers=headers
         ).json()

@@ -174,7 +174,7 @@ async def test_spool_segments(scratch, tmp_path):
 
 async def test_collector_batches(postgres_url):
     store, key = open_store(postgres_url), "a-key-for-these-tests"
-    transport = httpx.ASGITransport(collector_app(store, "fleet", key, 16, Redactor()))
+    transport = httpx.ASGITransport(collector_app(store, "fleet", key, 16))
     headers = {"Authorization": f"Bearer {key}", "X-Verdict-Producer-Id": "p1"}
 
     async def attempt(rng):

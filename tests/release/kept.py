@@ -9,7 +9,6 @@ from click.testing import CliRunner
 from litestar.testing import TestClient
 
 from tests.support.records import TENANT, trace
-from verdict.domain.redaction import Redactor
 from verdict.entrypoints.cli import cli
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.services import open_store
@@ -64,7 +63,7 @@ def collector(url):
     """Yields a function that sends a segment, or without one asks for its receipt."""
     key = "k" * 16
     headers = {"Authorization": f"Bearer {key}", "X-Verdict-Batch-Id": "b1", "X-Verdict-Producer-Id": "p1"}
-    with TestClient(collector_app(open_store(url), TENANT, key, 1, Redactor())) as client:
+    with TestClient(collector_app(open_store(url), TENANT, key, 1)) as client:
 
         def send(segment=None):
             if segment:

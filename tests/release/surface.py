@@ -16,7 +16,6 @@ import verdict_eval
 from tests.docs.pages import PROJECT
 from tests.release.changelog import unannounced
 from verdict.dashboard import create_app
-from verdict.domain.redaction import Redactor
 from verdict.domain.runs.findings import EvidenceCoverage, RunCounts
 from verdict.domain.traces.model import RegistryLabel
 from verdict.entrypoints.cli import cli
@@ -52,7 +51,7 @@ def surface():
         **dict(_python()),
         **dict(commands(cli, "$ verdict")),
         "dashboard routes": _routes(create_app(storage="memory://")._app),
-        "collector routes": _routes(collector_app(open_store("memory://"), "t", "k" * 16, 1, Redactor())),
+        "collector routes": _routes(collector_app(open_store("memory://"), "t", "k" * 16, 1)),
     }
 
 

@@ -66,7 +66,7 @@ class Options(NamedTuple):
 
 
 def open_store(url: str, **settings: Any) -> Services:
-    """Nothing is opened before the first use. The `settings` are those of `database_at`."""
+    """The services of the store at this URL. It connects on first use, with the `settings` of `database_at`."""
     return Services(database_at(url, **settings), Options())
 
 
@@ -252,7 +252,7 @@ class Services:
         return Labelling(self.score_repository, self.trace_repository, self.redactor)
 
     def pipeline(self, config: PipelineConfig, judge: JudgeSetup | None = None) -> Pipeline:
-        """A given `judge` takes the place of the one that the configuration names."""
+        """The judging pipeline. A given `judge` takes the place of the one that the configuration names."""
         from verdict.app.scores.pipeline import JudgingPorts, Pipeline, Planner
         from verdict.entrypoints.judges import judge_setup
 
@@ -374,7 +374,7 @@ class Services:
     @cached_property
     def demo(self) -> Demo:
         from verdict.adapters.judges.providers import FakeProvider
-        from verdict.app.demo import judge as script
+        from verdict.app.demo.judge import MODEL, RUBRIC, SAMPLE_RATE, DemoEvaluation, scripted_reply
         from verdict.app.demo.loading import Demo
         from verdict.app.scores.judge import Judge
         from verdict.app.scores.pipeline import JudgeSetup
@@ -382,10 +382,8 @@ class Services:
         from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, Sampling
         from verdict.entrypoints.judges import judge_prices
 
-        judge = Judge(FakeProvider(script.scripted_reply), script.MODEL, script.RUBRIC)
+        judge = Judge(FakeProvider(scripted_reply), MODEL, RUBRIC)
         setup = JudgeSetup(judge, judge_prices(JudgeSettings(FAKE_PROVIDER)))
-        config = PipelineConfig(
-            sampling=Sampling(sample_rate=script.SAMPLE_RATE), limits=RunLimits(concurrency=256)
-        )
-        evaluation = script.DemoEvaluation(self.pipeline(config, setup), self.labelling)
+        config = PipelineConfig(sampling=Sampling(sample_rate=SAMPLE_RATE), limits=RunLimits(concurrency=256))
+        evaluation = DemoEvaluation(self.pipeline(config, setup), self.labelling)
         return Demo(self.ingest, self.explore, self.clusters, self.monitors, evaluation)

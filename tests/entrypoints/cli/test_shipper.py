@@ -14,7 +14,6 @@ from tests.support.records import TENANT, trace
 from tests.support.spools import line, write_segment
 from verdict.adapters.spool.directory import SpoolDirectory
 from verdict.domain.ingest.spool import MAX_RECORD_BYTES
-from verdict.domain.redaction import Redactor
 from verdict.entrypoints.cli import shipper
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.recorder import get_recorder
@@ -51,7 +50,7 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path, sqlite_url, verdict_cli, monkeypatch):
-    with TestClient(collector_app(open_store(sqlite_url), TENANT, KEY, 4, Redactor())) as collector:
+    with TestClient(collector_app(open_store(sqlite_url), TENANT, KEY, 4)) as collector:
         made = Site(tmp_path / "spool", collector, verdict_cli, sqlite_url)
         monkeypatch.setattr(
             shipper, "time", SimpleNamespace(sleep=lambda seconds: made.pauses.append(seconds))

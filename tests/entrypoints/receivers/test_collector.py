@@ -13,7 +13,6 @@ from tests.support.postgres import run_sql
 from tests.support.records import TENANT, bundle, trace
 from tests.support.spools import line
 from verdict.domain.ingest.spool import MAX_BATCH_BYTES, MAX_BATCH_LINES, RECEIPT_LIFETIME
-from verdict.domain.redaction import Redactor
 from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.services import open_store
@@ -28,7 +27,7 @@ async def collector(postgres_url):
 
     def start(tenant="fleet", max_in_flight=16, url=postgres_url):
         stores.append(open_store(url))
-        app = collector_app(stores[-1], tenant, KEY, max_in_flight, Redactor())
+        app = collector_app(stores[-1], tenant, KEY, max_in_flight)
         return httpx.AsyncClient(
             transport=httpx.ASGITransport(app),
             base_url="http://127.0.0.1",

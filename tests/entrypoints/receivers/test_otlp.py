@@ -218,7 +218,7 @@ async def test_workers_store_what_the_server_would_under_the_users_rules_and_pri
     results = []
     for workers in (0, 1):
         store = open_store(str(tmp_path / f"{workers}.db"))
-        otlp = OtlpIngest(store, "acme", redactor, prices, "scope", workers)
+        otlp = OtlpIngest(store.using(redactor=redactor, prices=prices), "acme", "scope", workers)
         with pytest.raises(InputError, match="not OTLP protobuf"):
             await otlp.receive(body, True, False)
         summary = await otlp.receive(body, False, False)

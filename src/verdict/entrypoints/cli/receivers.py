@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     pass
 
 
+if TYPE_CHECKING:
+    from verdict.entrypoints.services import Services
+
 _KEY_VARIABLE = "VERDICT_COLLECTOR_API_KEY"
 _KEY = re.compile(r"[!-~][ -~]{14,510}[!-~]")
 
@@ -104,9 +107,7 @@ def collector_command(
     like: they keep no state.
     """
     from verdict.adapters.sql.urls import is_postgres
-    from verdict.adapters.toml_files import load_redactor
     from verdict.entrypoints.receivers.collector import collector_app
-    from verdict.entrypoints.services import open_store
     from verdict.entrypoints.serving import listen, serve, url_of
 
     key = read_key(api_key_env)
@@ -114,16 +115,8 @@ def collector_command(
         raise InputError(
             "A collector needs a PostgreSQL URL as --storage. To fill a SQLite store: verdict import agent-file"
         )
-    services = open_store(storage, busy_seconds=_BUSY_SECONDS)
-    app = collector_app(
-        services,
-        checked_id("--tenant-id", tenant_id),
-        key,
-        max_in_flight,
-        load_redactor(redaction_rules),
-        prices,
-        workers,
-    )
+    services = _services(storage, redaction_rules, prices)
+    app = collector_app(services, checked_id("--tenant-id", tenant_id), key, max_in_flight, workers)
     check_store(storage)
     listener = listen(host, port)
     say(f"Collecting at {url_of(listener)} into {services.database.location}", err=True)
@@ -168,19 +161,17 @@ def receive_otlp_command(
     It takes traces and GenAI logs over OTLP/HTTP. If VERDICT_COLLECTOR_API_KEY is set, senders must give it
     as a bearer token.
     """
-    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.ingest.records import ImportSummary
     from verdict.entrypoints.receivers.http import InFlight
     from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, otlp_routes, receiver_app
     from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
-    from verdict.entrypoints.services import open_store
     from verdict.entrypoints.serving import listen, serve, url_of
 
     key = _configured_key()
     if key is None and not is_loopback(host):
         raise InputError(f"Set {_KEY_VARIABLE} to listen on {host}. Without a key, only loopback is allowed")
-    services = open_store(storage, busy_seconds=_BUSY_SECONDS)
-    otlp = OtlpIngest(services, tenant_id, load_redactor(redaction_rules), prices, source_scope, workers)
+    services = _services(storage, redaction_rules, prices)
+    otlp = OtlpIngest(services, tenant_id, source_scope, workers)
     check_store(storage)
     total = ImportSummary()
 
@@ -197,3 +188,11 @@ def receive_otlp_command(
     listener = listen(host, port)
     say(f"Receiving OTLP at {url_of(listener)}/v1/traces into {services.database.location}", err=True)
     serve(app, listener)
+
+
+def _services(storage: str, redaction_rules: Path | None, prices: Any) -> "Services":
+    from verdict.adapters.toml_files import load_redactor
+    from verdict.entrypoints.services import open_store
+
+    services = open_store(storage, busy_seconds=_BUSY_SECONDS)
+    return services.using(redactor=load_redactor(redaction_rules), prices=prices)

@@ -27,7 +27,7 @@ def update_schedule(storage: str, tenant_id: str, **fields: Any) -> None:
 
 
 def schedule_pipeline(storage: str, tenant_id: str, config: PipelineConfig) -> None:
-    """Says what became of each judge that was scheduled before."""
+    """Adds the judge to the schedule, and says what became of each judge that was there before."""
     before = with_services(
         storage, lambda services: services.scheduling.add_pipeline(tenant_id, config), create=True
     )
@@ -43,7 +43,7 @@ def schedule_pipeline(storage: str, tenant_id: str, config: PipelineConfig) -> N
 
 @click.group("schedule")
 def schedule_command() -> None:
-    """Say what `verdict service` does, and see how it went."""
+    """Choose what `verdict service` does, and see how it went."""
 
 
 def _folder(context: click.Context, parameter: click.Parameter, value: Path | None) -> str | None:
@@ -57,22 +57,27 @@ _FOLDER: dict[str, Any] = {
 
 
 @schedule_command.command("set")
-@click.option("--interval-hours", type=int, help="From 1 to 168. [default: 24]")
-@click.option("--claude-root", **_FOLDER, help="Rescan this Claude Code folder.")
-@click.option("--codex-root", **_FOLDER, help="Rescan this Codex folder.")
-@click.option("--capture-content/--no-capture-content", default=None, help="Whether rescans keep text.")
+@click.option("--interval-hours", type=int, help="Hours between scheduled runs, from 1 to 168. [default: 24]")
+@click.option("--claude-root", **_FOLDER, help="Keep importing Claude Code's histories from this folder.")
+@click.option("--codex-root", **_FOLDER, help="Keep importing Codex's histories from this folder.")
+@click.option("--capture-content/--no-capture-content", default=None, help="Whether those imports keep text.")
 @click.option("--run-monitor/--no-run-monitor", default=None, help="Whether the active monitors run.")
-@click.option("--retention-days", type=int, help="Prune what is older.")
+@click.option("--retention-days", type=int, help="Delete data that is older than this many days.")
 @click.option("--webhook-variable", metavar="NAME", help="The variable that holds the webhook's URL.")
 @click.option(
     "--slack-variable", metavar="NAME", help="The variable that holds Slack's incoming webhook URL."
 )
 @click.option("--notify-findings/--no-notify-findings", default=None, help="A digest of agent runs' errors.")
-@click.option("--unset", type=click.Choice(_CLEARABLE), multiple=True, help="Take a setting out.")
+@click.option(
+    "--unset", type=click.Choice(_CLEARABLE), multiple=True, help="Remove this setting. Repeatable."
+)
 @options.storage
 @options.tenant_id
 def set_(unset: tuple[str, ...], storage: str, tenant_id: str, **given: Any) -> None:
-    """Change these settings and keep the rest. To schedule a judge: verdict pipeline --schedule"""
+    """Change some settings and keep the rest.
+
+    To schedule a judge, run `verdict pipeline --schedule`.
+    """
 
     fields = {name: value for name, value in given.items() if value is not None}
     update_schedule(storage, tenant_id, **fields | dict.fromkeys(name.replace("-", "_") for name in unset))
@@ -83,7 +88,10 @@ def set_(unset: tuple[str, ...], storage: str, tenant_id: str, **given: Any) -> 
 @options.tenant_id
 @options.always_json
 def show(storage: str, tenant_id: str) -> None:
-    """Print the schedule, each step's latest result and the recent notices, as JSON."""
+    """Show the schedule and how it last went.
+
+    It prints the settings, each step's latest result and the recent notices, as JSON.
+    """
     from verdict.entrypoints.cli.output import print_json
     from verdict.entrypoints.cli.running import with_services
 
@@ -95,7 +103,10 @@ def show(storage: str, tenant_id: str) -> None:
 @options.storage
 @options.tenant_id
 def remove_judge(name: str, storage: str, tenant_id: str) -> None:
-    """Stop running one scheduled judge. NAME is its rubric, its model, or another part of its name."""
+    """Stop running one scheduled judge.
+
+    NAME is its rubric, its model, or another part of its name.
+    """
     from verdict.entrypoints.cli.running import with_services
 
     with_services(storage, lambda services: services.scheduling.remove_judge(tenant_id, name))
@@ -105,7 +116,7 @@ def remove_judge(name: str, storage: str, tenant_id: str) -> None:
 @options.storage
 @options.tenant_id
 def clear(storage: str, tenant_id: str) -> None:
-    """Forget the schedule, and the folders that it names."""
+    """Delete the schedule, with its list of folders."""
     from verdict.entrypoints.cli.running import with_services
 
     with_services(storage, lambda services: services.scheduling.clear(tenant_id))
@@ -127,8 +138,9 @@ def clear(storage: str, tenant_id: str) -> None:
 def service_command(
     once: bool, poll_seconds: float, redaction_rules: Path | None, storage: str, tenant_id: str
 ) -> None:
-    """Run the schedule: rescan, analyse, judge, monitor, notify and prune.
+    """Keep monitors, judges and imports running.
 
+    It follows `verdict schedule`: import histories, analyse agent runs, judge, monitor, notify and prune.
     Without a saved schedule it runs the active monitors and sends their notices.
     """
     from verdict.adapters.toml_files import load_redactor

@@ -19,8 +19,6 @@ from verdict.domain.ingest.spool import (
     Receipt,
     SpoolBatch,
 )
-from verdict.domain.ports.prices import Prices
-from verdict.domain.redaction import Redactor
 from verdict.entrypoints.receivers.http import InFlight, RefusalError, read_body, require_key
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
 from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
@@ -33,17 +31,11 @@ _STATUSES: dict[type, int] = {BatchConflictError: 409, BatchTooLargeError: 413}
 
 
 def collector_app(
-    services: Services,
-    tenant_id: str,
-    key: str,
-    max_in_flight: int,
-    redactor: Redactor,
-    prices: Prices | None = None,
-    workers: int = 0,
+    services: Services, tenant_id: str, key: str, max_in_flight: int, workers: int = 0
 ) -> Litestar:
     """The collector's ASGI application. It keeps no state, so any collector can answer any request."""
     in_flight = InFlight(max_in_flight)
-    otlp = OtlpIngest(services, tenant_id, redactor, prices, workers=workers)
+    otlp = OtlpIngest(services, tenant_id, workers=workers)
 
     @get("/readyz")
     async def ready() -> dict[str, str]:
@@ -53,7 +45,7 @@ def collector_app(
 
     routes: list[Any] = [
         ready,
-        *_batch_routes(services.using(redactor=redactor, prices=prices).collector(tenant_id), key, in_flight),
+        *_batch_routes(services.collector(tenant_id), key, in_flight),
         otlp_routes(otlp.receive, key, in_flight),
     ]
     handlers: dict[Any, Callable[..., Response[Any]]] = {RefusalError: _refusal, InputError: _refusal}

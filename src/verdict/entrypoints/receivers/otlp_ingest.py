@@ -10,8 +10,6 @@ from verdict.app.ingest.telemetry import SpanBatch, batches_of
 from verdict.domain.ingest.records import ImportSummary
 from verdict.domain.ingest.sanitize import Sanitizer
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
-from verdict.domain.ports.prices import Prices
-from verdict.domain.redaction import Redactor
 from verdict.entrypoints.services import Services
 
 # A smaller body is read in a few milliseconds, so light traffic starts no worker.
@@ -21,18 +19,9 @@ LARGE_BODY_BYTES = 64 * 2**10
 class OtlpIngest:
     """Stores OTLP requests. Up to `workers` processes decode and redact large bodies while this one writes."""
 
-    def __init__(
-        self,
-        services: Services,
-        tenant_id: str | None,
-        redactor: Redactor | None = None,
-        prices: Prices | None = None,
-        scope: str = "",
-        workers: int = 0,
-    ) -> None:
-        services = services.using(redactor=redactor, prices=prices)
-        admit = partial(prepare, Sanitizer(services.redactor), services.prices, tenant_id=tenant_id)
-        self._read = partial(_read, SpanSanitizer(admit, scope))
+    def __init__(self, services: Services, tenant_id: str | None, scope: str = "", workers: int = 0) -> None:
+        sanitize = partial(prepare, Sanitizer(services.redactor), services.prices, tenant_id=tenant_id)
+        self._read = partial(_read, SpanSanitizer(sanitize, scope))
         self._workers = Workers(self._read, workers) if workers else None
         self._telemetry = services.telemetry
         self._services = services

@@ -1,4 +1,4 @@
-"""What a page handler is given, and the means to link, to page and to render."""
+"""The context that a page's handler is given, with helpers for links, paging and rendering."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -28,6 +28,11 @@ _GRACE = timedelta(minutes=10)
 
 
 class CursorHistory(Struct, frozen=True):
+    """The cursors of a list's last few pages, joined by dots.
+
+    A cursor only leads forward, so the address keeps the earlier ones for the way back.
+    """
+
     text: str
 
     @property
@@ -68,7 +73,7 @@ class PageContext(RequestContext):
 
     @property
     def actor(self) -> str:
-        """Who labels and changes are recorded as."""
+        """The name under which this visitor's labels and changes are recorded."""
         return (self.settings.login or "dashboard").partition(":")[0]
 
     def url(self, page: str = "", **query: object) -> str:

@@ -1,4 +1,7 @@
-"""Filters that lead from a number on a page to the calls or runs behind it."""
+"""Filters that lead from a number on a page to the calls or runs behind it.
+
+A count that no filter would match exactly gets no link.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -53,7 +56,7 @@ _FINDINGS = {
 
 
 def agreement_filters(labelled: Sequence[LabelledVerdict]) -> dict[tuple[str, str], str]:
-    """By dimension and count. The filter language knows no labels, so these name each trace."""
+    """Filters for calibration's counts, by dimension. They list trace IDs, since filters cannot test labels."""
     trace_ids = defaultdict(list)
     for each in labelled:
         for count in _CONFUSION[each.outcome] if each.both_decided else ("left_out",):
@@ -63,7 +66,7 @@ def agreement_filters(labelled: Sequence[LabelledVerdict]) -> dict[tuple[str, st
 
 
 def coverage_filters(coverage: ClusterCoverage) -> dict[str, str]:
-    """By status, under the active version. Among traces with no cluster, only the intent key tells one from another."""
+    """Filters for the active version's traces, by status. Only intent keys tell unclustered traces apart."""
     if coverage.pending:
         return {}
     ineligible = {each.reason for each in coverage.reasons if each.status == "ineligible"}
@@ -100,7 +103,7 @@ def recent_choices(query: str, today: date) -> list[tuple[str, str, bool]]:
 
 
 class Drill(Struct, frozen=True):
-    """What was compared. A side that has no filter of its own is found by its times."""
+    """Links from a comparison's numbers to the calls behind them. A side without a filter is found by its times."""
 
     url: Callable[..., str]
     where: str = ""
@@ -223,7 +226,7 @@ class Drill(Struct, frozen=True):
 
 
 class Examples(Struct, frozen=True):
-    """Those that have since been deleted are left out."""
+    """The calls and runs that an explanation gives as examples, less those that have since been deleted."""
 
     traces: list[TraceRow]
     runs: list[RunRow]

@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 from decimal import Decimal
-from decimal import Decimal as ExactNumber
 from functools import lru_cache
 from typing import Any
 
@@ -277,7 +276,7 @@ class Spelling(Struct, frozen=True):
         return _label(field, cell)
 
     def _number(self, field: str, cell: Any) -> float:
-        if type(cell) in (int, float, ExactNumber):
+        if type(cell) in (int, float, Decimal):
             number = float(str(cell))  # by way of text, so that a huge integer is infinite and no error
         else:
             number = _parse_number(bare(field, str(cell)), self.decimal)

@@ -54,13 +54,13 @@ api.output(
     """version_id state definition.strategy experimental parent_version_id embedder=definition.model.label
     definition.selector.target_workload definition.selector.lookback_days definition_fingerprint cutoff
     window_count fit_counts created_at created_by""",
-    "It never changes once it is fitted. A RETIRED one was active before.",
+    "One set of clusters, which never changes once it is fitted. A RETIRED one was active before.",
 )
 api.output(
     VersionReport,
     "ClusterReport",
     "version validation coverage warnings clusters",
-    "A version against today's traffic. Clusters are busiest first.",
+    "How a version fits today's traffic. Clusters are busiest first.",
 )
 api.output(
     ClusterSummary,

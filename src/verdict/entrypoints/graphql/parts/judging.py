@@ -70,7 +70,7 @@ api.output(
     "Inspection",
     """preview_id report.status report.reason report.counts report.short_replies report.unit report.windows
     report.comparisons report.embedder report.judge""",
-    "It quotes nothing from the export.",
+    "The report on a chat export. It quotes nothing from the export.",
 )
 api.output(
     ChatCounts,

@@ -1,4 +1,4 @@
-"""What `verdict service` does for this workspace, and how it last went."""
+"""What `verdict service` does for this tenant, and how it last went."""
 
 from litestar.response import Redirect, Template
 
