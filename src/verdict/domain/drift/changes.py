@@ -8,15 +8,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.domain.drift.frame import Mask
-from verdict.domain.drift.model import Direction, Metric, TrafficSegment
-from verdict.domain.drift.model import Severity as Severity
+from verdict.domain.drift.model import Direction, Metric, Severity, TrafficSegment
 from verdict.domain.drift.normal_range import Reading
 from verdict.domain.drift.rollups import DAY, HOUR, Rollups
 from verdict.domain.drift.strata import inside
 
 TRAFFIC = Metric("traffic", "Calls", "a time", worse="down")
 COST = "cost_usd"
-# Today's gate on a measure, which still holds for a rise in cost that starts with a release or a model.
+# A rise in cost by this ratio counts if it starts with a release or a model.
 RELEASE_COST_GATE = 1.2
 # Answers have collapsed if they shrank to this part of their size, and to a few words at most.
 _COLLAPSE = 0.1
@@ -107,7 +106,7 @@ class MonitorState(Struct, frozen=True):
         """An incident's changes, alerts first. Beside a collapse, nothing counts as better."""
         own = sorted(
             (change for change in self.changes if change.incident == incident),
-            key=lambda change: (change.severity != "alert", not change.outage, change.opened),
+            key=lambda each: (each.severity != "alert", each.ended is not None, not each.outage, each.opened),
         )
         if any(is_collapse(change.metric, change.severity) for change in own):
             own = [replace(each, direction="changed") if each.direction == "better" else each for each in own]
@@ -127,12 +126,20 @@ class MonitorState(Struct, frozen=True):
         story = state.story(incident)
         if not before:
             return state, Event("opened", slot, story)
-        if all(each.ended is not None for each in story):
-            return state, Event("resolved", slot, story)
+        if story[0].ended is not None:
+            return state._without_open_notes(incident), Event("resolved", slot, story)
         grew = old is not None and change.reported > old.reported
         escalated = change.outage or all(each.severity == "note" for each in before)
         is_worse = change.ended is None and change.severity == "alert" and (grew or (not old and escalated))
         return state, Event("worsened" if is_worse else "updated", slot, story)
+
+    def _without_open_notes(self, incident: int) -> "MonitorState":
+        """An incident ends with its last alert. Notes that outlast it go on under a number of their own."""
+        left = [each for each in self.changes if each.incident == incident and each.ended is None]
+        moved = (
+            replace(each, incident=self.incidents + 1) if each in left else each for each in self.changes
+        )
+        return replace(self, changes=tuple(moved), incidents=self.incidents + bool(left))
 
     def _story_for(self, new: Change) -> int | None:
         for change in self.changes:

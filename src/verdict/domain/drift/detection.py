@@ -9,14 +9,14 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from verdict.domain.drift.changes import TRAFFIC, Change, Event, MonitorState, Severity, masked
+from verdict.domain.drift.changes import TRAFFIC, Change, Event, MonitorState, masked
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import Mask
-from verdict.domain.drift.model import TRACE_METRICS, Metric
+from verdict.domain.drift.model import TRACE_METRICS, Metric, Severity
 from verdict.domain.drift.normal_range import WINDOWS, NormalRange, Reading, Totals, learn, sizes
 from verdict.domain.drift.outages import first_silence, past_outages, without_bursts
-from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, READABLE, REFUSALS, WEEK, N, Rollups
-from verdict.domain.drift.strata import KNOWN_CALLS, Strata
+from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, MODEL, READABLE, REFUSALS, WEEK, N, Rollups
+from verdict.domain.drift.strata import KNOWN_CALLS, Strata, inside, is_version
 from verdict.domain.drift.windows import Looks
 from verdict.domain.errors import InputError
 
@@ -29,6 +29,8 @@ _FIRST_LESSONS = tuple(hours * HOUR for hours in (0, 1, 2, 4, 8, 16))
 _LEARNING_DAYS = 3
 # A window and the search for its onset reach this far back.
 _REACH = int(WINDOWS[-1]) + DAY
+# A release or a model is gone once its earlier share of the traffic would have been this many calls.
+_MISSED_CALLS = 50
 
 
 class Rules(Struct, frozen=True):
@@ -83,12 +85,30 @@ def accept(state: MonitorState, rollups: Rollups, rules: Rules, incident: int) -
     look = state.next_look - 1
     lesson = _Lesson(replace(state, next_look=look), rollups, rules, look + 1)
     metrics = {metric.name: metric for metric in rules.metrics}
-    for change in [each for each in state.changes if each.incident == incident and each.ended is None]:
+    still_open = [each for each in state.changes if each.incident == incident and each.ended is None]
+    # Alerts come last, since the incident ends with them.
+    for change in sorted(still_open, key=lambda each: each.severity == "alert"):
         ended = replace(change, ended=look)
         if (metric := metrics.get(change.metric)) and lesson.rollups:
             ended = lesson.looks(metric, lesson.changes(metric)).accepted(change, look)
         state, event = state.with_change(ended, look)
     return state, event
+
+
+def outage_in(state: MonitorState, rollups: Rollups, rules: Rules) -> tuple[MonitorState, list[Event]]:
+    """Takes the last look again for outages alone, as when the newest slots hold only their last calls."""
+    last = replace(state, next_look=state.next_look - 1)
+    errors = replace(rules, metrics=tuple(each for each in rules.metrics if each.name == ERRORS))
+    for look, change in _Lesson(last, rollups, errors, state.next_look).news():
+        if change.metric == ERRORS and change.outage and change.ended is None:
+            state, event = state.with_change(change, look)
+            return state, [event]
+    return state, []
+
+
+def history(state: MonitorState, rollups: Rollups, rules: Rules) -> Rollups:
+    """The sums that the next look's range is learned from."""
+    return _Lesson(state, rollups, rules, state.next_look).history()
 
 
 def detectable(state: MonitorState, rollups: Rollups, rules: Rules) -> dict[str, float | None]:
@@ -140,11 +160,35 @@ class _Lesson:
         for metric in self._rules.metrics if self.rollups else ():
             changes, look = self.changes(metric), self._state.next_look
             # Each piece of news may change the range, so the next is looked for afresh, from the next look.
-            while look < self._until and (news := self.looks(metric, changes).next_news(changes, look)):
+            while look < self._until and (news := self._next_news(metric, changes, look)):
                 yield news
                 changes, look = [*(each for each in changes if each.key != news[1].key), news[1]], news[0] + 1
         if self.rollups:
             yield from self._silences()
+
+    def _next_news(self, metric: Metric, changes: list[Change], look: int) -> tuple[int, Change] | None:
+        found = [self.looks(metric, changes).next_news(changes, look)]
+        found += [self._withdrawn(each, look) for each in changes if each.ended is None]
+        return min(filter(None, found), key=lambda news: news[0], default=None)
+
+    def _withdrawn(self, change: Change, look: int) -> tuple[int, Change] | None:
+        """A change within one release or model is over once the traffic has moved to others."""
+        rollups, scope = self.rollups, change.scope
+        if scope is None or not (scope.field == MODEL or is_version(scope.field)):
+            return None
+        own, since = inside(rollups, scope), rollups.slots >= change.onset
+        slots, positions = np.unique(rollups.slots[since], return_inverse=True)
+        calls = np.maximum(rollups.calls[since], 1)
+        held, total = (np.cumsum(np.bincount(positions, each)) for each in (calls * own[since], calls))
+        last = np.searchsorted(held, held)
+        missed = (total - total[last]) * held / total[last]
+        # A model may rest overnight, so it must be gone for longer than a release.
+        rest = DAY if scope.field == MODEL and change.cause != scope else HOUR
+        gone = slots[(missed >= _MISSED_CALLS) & (slots - slots[last] >= rest) & (slots >= look)]
+        return (int(gone[0]), replace(change, ended=int(gone[0]))) if len(gone) else None
+
+    def history(self) -> Rollups:
+        return self.rollups.take(self._history) if self.rollups else self.rollups
 
     def looks(self, metric: Metric, changes: list[Change]) -> Looks:
         span = range(max(self._state.started, self._begins - _REACH), self._until)
