@@ -1,19 +1,22 @@
 """The `schedule` and `service` commands."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.values import utc_now
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.output import say
+from verdict.entrypoints.cli.output import print_json, say, warn
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.domain.jobs import StepResult
+    from verdict.domain.scores.planning import PipelineConfig
+    from verdict.entrypoints.services import Services
 
 
 _SAVED = "Saved. It takes effect while `verdict service` is running."
@@ -92,8 +95,6 @@ def show(storage: str, tenant_id: str) -> None:
 
     It prints the settings, each step's latest result and the recent notices, as JSON.
     """
-    from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_services
 
     print_json(with_services(storage, lambda services: services.scheduling.status(tenant_id)))
 
@@ -107,7 +108,6 @@ def remove_judge(name: str, storage: str, tenant_id: str) -> None:
 
     NAME is its rubric, its model, or another part of its name.
     """
-    from verdict.entrypoints.cli.running import with_services
 
     with_services(storage, lambda services: services.scheduling.remove_judge(tenant_id, name))
 
@@ -117,7 +117,6 @@ def remove_judge(name: str, storage: str, tenant_id: str) -> None:
 @options.tenant_id
 def clear(storage: str, tenant_id: str) -> None:
     """Delete the schedule, with its list of folders."""
-    from verdict.entrypoints.cli.running import with_services
 
     with_services(storage, lambda services: services.scheduling.clear(tenant_id))
 
@@ -145,9 +144,6 @@ def service_command(
     """
     from verdict.adapters.toml_files import load_redactor
     from verdict.domain.errors import VerdictError
-    from verdict.entrypoints.cli.output import print_json, warn
-    from verdict.entrypoints.cli.running import with_services
-    from verdict.entrypoints.services import Services
 
     async def job(services: Services) -> None:
         service = services.using(redactor=load_redactor(redaction_rules)).scheduler(warn)
@@ -162,11 +158,11 @@ def service_command(
     with_services(storage, job, create=True)
 
 
-def _log_changes() -> Callable[[str, "StepResult"], None]:
+def _log_changes() -> Callable[[str, StepResult], None]:
     """Logs a step's result only if it differs from its last, so that a quiet system has a quiet log."""
     said: dict[str, str] = {}
 
-    def log(name: str, result: "StepResult") -> None:
+    def log(name: str, result: StepResult) -> None:
         if said.get(name) != result.summary:
             say(f"{utc_now():%Y-%m-%d %H:%M:%S} {name} {result.status}: {result.summary}", err=True)
         # The store's next outage is news again.
