@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_mutual_info_score
 
 from tests.support.intents import requests
-from verdict.domain.clusters.assignment import Text, balls_of, nearest
+from verdict.domain.clusters.assignment import Text, nearest, regions_of
 from verdict.domain.clusters.fitting import PreviousClusters, discover, fit
 from verdict.domain.clusters.model import Limits
 from verdict_eval.clustering import HashingEmbedder, SentenceTransformerEmbedder
@@ -27,11 +27,11 @@ random = np.random.default_rng(1)
 
 def agreement(vectors, intents, limits=LIMITS):
     """Clusters found, outliers' share, the score with outliers as one cluster, and that of an informed k-means."""
-    balls = discover(vectors, np.ones(len(vectors), int), limits)
-    homes, _ = nearest(vectors, balls)
+    regions = discover(vectors, np.ones(len(vectors), int), limits)
+    homes, _ = nearest(vectors, regions)
     informed = KMeans(len(set(intents)), random_state=0).fit_predict(vectors)
     return (
-        len(balls),
+        len(regions),
         np.mean(homes < 0),
         *(adjusted_mutual_info_score(intents, each) for each in (homes, informed)),
     )
@@ -50,9 +50,9 @@ def subset(intents, count, each):
     return np.concatenate([rows[: each or random.integers(3, 41)] for rows in members])
 
 
-def fitted(version_id, texts, vectors, rows, heritage):
+def fitted(version_id, texts, vectors, rows, previous):
     subjects = [Text(row, texts[row]) for row in rows]
-    return fit("tenant", version_id, subjects, {row: vectors[row] for row in rows}, LIMITS, heritage)
+    return fit("tenant", version_id, subjects, {row: vectors[row] for row in rows}, LIMITS, previous)
 
 
 def show_refit(texts, vectors, intents, foreign):
@@ -60,8 +60,8 @@ def show_refit(texts, vectors, intents, foreign):
     seen, unseen = np.split(rows, [int(0.8 * len(rows))])
     first = fitted("first", texts, vectors, seen, PreviousClusters((), {}))
     second = fitted("second", texts, vectors, rows, PreviousClusters(first.clusters, first.names))
-    balls = list(balls_of(first.clusters).values())
-    new, other = (np.mean(nearest(each, balls)[0] < 0) for each in (vectors[unseen], foreign))
+    regions = list(regions_of(first.clusters).values())
+    new, other = (np.mean(nearest(each, regions)[0] < 0) for each in (vectors[unseen], foreign))
     print(f"Fitted on 80%, outliers are {new:.1%} of the rest and {other:.1%} of the made-up requests")
     print(
         f"A refit on all keeps {len(first.names.keys() & second.names.keys())} of {len(first.names)} identities"

@@ -12,7 +12,8 @@ from tests.support.providers import DUMMY_KEY, Answer, ProviderServer
 from verdict.adapters.judges import rate_limiter
 from verdict.domain.errors import InputError
 from verdict.domain.ports.judge import CallLimits, CallStoppedError
-from verdict.domain.scores.judging import Case, dooms_every_call, http_status, rejects_this_request
+from verdict.domain.scores.failures import dooms_every_call, http_status, rejects_this_request
+from verdict.domain.scores.judging import Case
 from verdict_eval import DEFAULT_RUBRIC, Judge
 from verdict_eval.providers import AnthropicAdapter, GoogleAdapter, OpenAIAdapter
 

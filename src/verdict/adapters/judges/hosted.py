@@ -17,7 +17,7 @@ from verdict.adapters.providers.translator import Reply
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.ports.judge import CallLimits, CompletionRequest, CompletionResponse
 from verdict.domain.retry import Backoff, is_retryable, retry_after
-from verdict.domain.scores.judging import BadReplyError, dooms_every_call, http_status, may_be_billed
+from verdict.domain.scores.failures import BadReplyError, dooms_every_call, http_status, may_be_billed
 
 Client = TypeVar("Client")
 

@@ -14,7 +14,7 @@ from verdict.adapters.providers.openai import Chat
 from verdict.adapters.providers.replies import read_reply_as
 from verdict.adapters.providers.translator import Reply
 from verdict.domain.ports.judge import CompletionRequest, CompletionResponse
-from verdict.domain.scores.judging import BadReplyError
+from verdict.domain.scores.failures import BadReplyError
 from verdict.domain.scores.model import FAKE_PROVIDER
 from verdict.domain.scores.planning import ANSWER_TOKENS
 

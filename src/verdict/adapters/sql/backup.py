@@ -18,7 +18,27 @@ if TYPE_CHECKING:
 _BUSY_SECONDS = 30
 
 
-def back_up(source: Path, destination: Path, *, overwrite: bool) -> int:
+def back_up_store(url: str, destination: Path, *, overwrite: bool) -> int:
+    if not (source := _file_of(url)):
+        raise InputError("Only a SQLite file can be backed up here. For PostgreSQL, use pg_dump")
+    return _back_up(source, destination, overwrite=overwrite)
+
+
+async def migrate_store(
+    source_url: str, target_url: str, on_progress: Callable[[str, int], None]
+) -> "Transfer":
+    if not _file_of(source_url) or not is_postgres(target_url):
+        raise InputError("FROM must be a SQLite file, and TO a PostgreSQL URL")
+    from verdict.adapters.sql.transfer import transfer  # needs the postgres extra
+
+    async with AsyncExitStack() as closing:
+        source, target = database_at(source_url, create=False), database_at(target_url)
+        closing.push_async_callback(source.close)
+        closing.push_async_callback(target.close)
+        return await transfer(source, target, on_progress)
+
+
+def _back_up(source: Path, destination: Path, *, overwrite: bool) -> int:
     """Returns the number of traces copied. The copy appears whole and checked, or not at all.
 
     The store is not migrated first, so this also serves before an upgrade.
@@ -66,26 +86,6 @@ def _verify(draft: Path) -> int:
         if finding != "ok":
             raise VerdictError(f"The copy is damaged, and was not kept: {finding}")
         return int(connection.execute("SELECT COUNT(*) FROM traces").fetchone()[0])
-
-
-def back_up_store(url: str, destination: Path, *, overwrite: bool) -> int:
-    if not (source := _file_of(url)):
-        raise InputError("Only a SQLite file can be backed up here. For PostgreSQL, use pg_dump")
-    return back_up(source, destination, overwrite=overwrite)
-
-
-async def migrate_store(
-    source_url: str, target_url: str, on_progress: Callable[[str, int], None]
-) -> "Transfer":
-    if not _file_of(source_url) or not is_postgres(target_url):
-        raise InputError("FROM must be a SQLite file, and TO a PostgreSQL URL")
-    from verdict.adapters.sql.transfer import transfer  # needs the postgres extra
-
-    async with AsyncExitStack() as closing:
-        source, target = database_at(source_url, create=False), database_at(target_url)
-        closing.push_async_callback(source.close)
-        closing.push_async_callback(target.close)
-        return await transfer(source, target, on_progress)
 
 
 def _file_of(url: str) -> Path | None:

@@ -1,4 +1,7 @@
-"""What the repositories need of a driver, and how records map to rows."""
+"""What the repositories need of a driver, and how records map to rows.
+
+SQL marks parameters with `?`. `IN ?` takes a list of texts or integers, of any length.
+"""
 
 import asyncio
 from collections import deque
@@ -22,6 +25,9 @@ T = TypeVar("T")
 STREAM_ROWS = 10_000
 # Writers of other processes poll for SQLite's lock, and need this long to find it free.
 _HANDOVER_SECONDS = 0.005
+
+S = TypeVar("S", bound=Struct)
+Convert = Callable[[Any], Any]
 
 
 class Dialect(Struct, frozen=True):
@@ -48,6 +54,8 @@ class Dialect(Struct, frozen=True):
 
 
 class Transaction(Protocol):
+    """Runs SQL inside one transaction, on either database."""
+
     dialect: Dialect
 
     async def fetch(self, sql: str, *params: Any) -> Sequence[Row]: ...
@@ -69,7 +77,10 @@ class Transaction(Protocol):
 
 
 class Database(Protocol):
-    """Opens and migrates on first use, and belongs to that event loop. Transactions must not be nested."""
+    """A SQLite or PostgreSQL store. Transactions must not be nested.
+
+    It opens and migrates on first use, and then belongs to that event loop.
+    """
 
     dialect: Dialect
     # For people to read: it holds no password.
@@ -107,12 +118,11 @@ async def write_steps(
     return results
 
 
-S = TypeVar("S", bound=Struct)
-Convert = Callable[[Any], Any]
-
-
 class RowCodec(Generic[S]):
-    """Times become microseconds, flags 0 or 1, enums their value, and anything nested JSON text."""
+    """Maps a struct to a row. A field is the column of the same name, so a new one needs only a migration.
+
+    Times become microseconds, flags 0 or 1, enums their value, and anything nested JSON text.
+    """
 
     def __init__(self, record_type: type[S], without: Collection[str] = ()) -> None:
         fields = [field for field in msgspec.structs.fields(record_type) if field.name not in without]

@@ -45,6 +45,15 @@ _DROP_OLD_JOBS = """
     ))
 """
 
+_UPSERT = upsert_sql("service_states", ("tenant_id", "state"), key=("tenant_id",))
+
+_DELIVERY = RowCodec(Delivery)
+_POSITIONS = RowCodec(NoticePositions)
+_LOCK = "notices"
+_WAITING = "tenant_id = ? AND destination = ? AND delivered_at IS NULL"
+# Longer than any attempt. After it, a notice whose sender died is tried again.
+_LEASE = timedelta(seconds=60)
+
 
 async def forget_jobs(tx: Transaction, tenant_id: str, now: datetime) -> None:
     """Removes the previews and the jobs that have ended, which may quote a file or name a deleted trace."""
@@ -53,38 +62,6 @@ async def forget_jobs(tx: Transaction, tenant_id: str, now: datetime) -> None:
         "DELETE FROM jobs WHERE tenant_id = ? AND (status <> 'running' OR renewed_at < ?)",
         *(tenant_id, to_micros(now - LEASE)),
     )
-
-
-async def _use_preview(tx: Transaction, tenant_id: str, preview_id: str) -> None:
-    if not await tx.fetch(
-        "DELETE FROM previews WHERE tenant_id = ? AND preview_id = ? RETURNING kind", tenant_id, preview_id
-    ):
-        raise NotPreviewedError
-
-
-def _job(row: Row, now: datetime) -> Job:
-    status, result, renewed_at = row[-3:]
-    job = _JOBS.record(row, status=status, result=result and msgspec.json.decode(result))
-    # This is not written back, so a server that was only slow can still carry on.
-    if status == "running" and renewed_at < to_micros(now - LEASE):
-        return replace(job, status="failed", error=SERVER_STOPPED, finished_at=from_micros(renewed_at))
-    return job
-
-
-_UPSERT = upsert_sql("service_states", ("tenant_id", "state"), key=("tenant_id",))
-
-
-async def _state(tx: Transaction, tenant_id: str) -> ServiceState:
-    rows = await tx.fetch("SELECT state FROM service_states WHERE tenant_id = ?", tenant_id)
-    return msgspec.json.decode(rows[0][0], type=ServiceState) if rows else ServiceState()
-
-
-_DELIVERY = RowCodec(Delivery)
-_POSITIONS = RowCodec(NoticePositions)
-_LOCK = "notices"
-_WAITING = "tenant_id = ? AND destination = ? AND delivered_at IS NULL"
-# Longer than any attempt. After it, a notice whose sender died is tried again.
-_LEASE = timedelta(seconds=60)
 
 
 class SqlJobRepository:
@@ -305,6 +282,27 @@ class SqlJobRepository:
                     f"DELETE FROM deliveries WHERE {_WAITING} RETURNING id", tenant_id, destination
                 )
             )
+
+
+async def _use_preview(tx: Transaction, tenant_id: str, preview_id: str) -> None:
+    if not await tx.fetch(
+        "DELETE FROM previews WHERE tenant_id = ? AND preview_id = ? RETURNING kind", tenant_id, preview_id
+    ):
+        raise NotPreviewedError
+
+
+def _job(row: Row, now: datetime) -> Job:
+    status, result, renewed_at = row[-3:]
+    job = _JOBS.record(row, status=status, result=result and msgspec.json.decode(result))
+    # This is not written back, so a server that was only slow can still carry on.
+    if status == "running" and renewed_at < to_micros(now - LEASE):
+        return replace(job, status="failed", error=SERVER_STOPPED, finished_at=from_micros(renewed_at))
+    return job
+
+
+async def _state(tx: Transaction, tenant_id: str) -> ServiceState:
+    rows = await tx.fetch("SELECT state FROM service_states WHERE tenant_id = ?", tenant_id)
+    return msgspec.json.decode(rows[0][0], type=ServiceState) if rows else ServiceState()
 
 
 async def _positions(tx: Transaction, tenant_id: str) -> NoticePositions:

@@ -16,7 +16,7 @@ _NOT_COPIED = (LEDGER, "row_ids", "message_words")
 
 
 class Transfer(Struct, frozen=True):
-    """`source_changed` means that records were written or deleted there after the copy's snapshot."""
+    """The result of a copy. `source_changed` means that the source was written to after the copy's snapshot."""
 
     rows: dict[str, int]
     source_changed: bool
@@ -28,7 +28,7 @@ class _Extent(Struct, frozen=True):
 
 
 async def transfer(source: Database, target: Database, on_progress: Callable[[str, int], None]) -> Transfer:
-    """One snapshot into one transaction: after any failure the target is still empty."""
+    """Copies one snapshot of the source in one transaction, so after any failure the target is still empty."""
     await source.open()
     async with target.write("", "transfer") as new, source.read() as old:
         assert isinstance(new, PostgresTransaction)
@@ -48,7 +48,7 @@ async def transfer(source: Database, target: Database, on_progress: Callable[[st
 
 
 async def _tables_in_order(old: Transaction) -> list[str]:
-    """Each after those that it refers to."""
+    """The tables, each after those that it refers to."""
     names = sorted(name for (name,) in await old.fetch("SELECT name FROM sqlite_master WHERE type = 'table'"))
     parents = {
         name: [

@@ -34,7 +34,7 @@ def is_postgres(url: str) -> bool:
 
 
 def sqlite_path(url: str) -> Path | None:
-    """None is a store in memory."""
+    """The file that a SQLite URL names, or None for a store in memory."""
     if url in ("memory://", "sqlite:///:memory:", ":memory:"):
         return None
     scheme, is_url, rest = url.partition("://")

@@ -1,1 +1,1 @@
-"""The use cases of the cluster registry."""
+"""Fitting clusters, activating them, and assigning traces to them."""

@@ -17,8 +17,12 @@ from verdict.domain.values import is_id
 _MESSAGES_AT_ONCE = 500
 _TEXTS_AT_ONCE = 256
 
+_TRACES_A_COMMIT = 2000
+
 
 class TraceReader:
+    """Loads what traces are clustered by: their intent keys, their messages, and the messages' embeddings."""
+
     def __init__(self, clusters: ClusterRepository, neural: Embedder, lexical: Embedder) -> None:
         self._clusters = clusters
         self._neural = neural
@@ -28,7 +32,7 @@ class TraceReader:
         return self._lexical if lexical else self._neural
 
     async def checked_embedder(self, definition: Definition) -> Embedder | None:
-        """The one for a definition that has a model. Raises if the model at hand is another."""
+        """The embedder for a definition, if it needs one. Raises if the available model differs."""
         if definition.model is None:
             return None
         embedder = self.embedder(lexical=definition.model.lexical)
@@ -53,7 +57,7 @@ class TraceReader:
     async def vectors(
         self, tenant_id: str, definition: Definition, subjects: Iterable[Subject], progress: Progress
     ) -> dict[int, Vectors]:
-        """By message. Each batch is cached as it is made, so an interrupted run resumes where it stopped."""
+        """Embeddings by message ID. Each batch is cached, so an interrupted run resumes where it stopped."""
         texts = {each.message_id: each.value for each in subjects if isinstance(each, Text)}
         if not texts or not (embedder := await self.checked_embedder(definition)):
             return {}
@@ -72,11 +76,8 @@ class TraceReader:
         return {number: found[number] for number in texts}
 
 
-_TRACES_A_COMMIT = 2000
-
-
 class Projected(Struct, frozen=True):
-    """`assigned` traces were given an assignment of any status. If `pending`, more are waiting."""
+    """The result of assigning traces. `assigned` includes outliers. If `pending`, more are waiting."""
 
     version_id: str
     assigned: int
@@ -84,7 +85,7 @@ class Projected(Struct, frozen=True):
 
 
 async def find_version(versions: ClusterRepository, tenant_id: str, version_id: str | None) -> Version:
-    """None is the active version."""
+    """The version with this ID, or the active one for None."""
     if version_id is None and not (version_id := await versions.active_version_id(tenant_id)):
         raise ClusterError(
             "no_active_registry", "No cluster version is active. Fit and activate one with verdict cluster"
@@ -95,14 +96,17 @@ async def find_version(versions: ClusterRepository, tenant_id: str, version_id: 
 
 
 class Projection:
-    """Safe to interrupt, to repeat and to run in several workers. A `version_id` of None is the active one."""
+    """Assigns new traces to the clusters of an existing version, without refitting.
+
+    Safe to interrupt, to repeat and to run in several workers. A `version_id` of None is the active version.
+    """
 
     def __init__(self, clusters: ClusterRepository, reader: TraceReader) -> None:
         self._clusters = clusters
         self._reader = reader
 
     async def catch_up(self, tenant_id: str, progress: Progress = quietly) -> Projected | None:
-        """Through the active version, if there is one."""
+        """Assigns all waiting traces under the active version, if there is one."""
         version_id = await self._clusters.active_version_id(tenant_id)
         return await self.run(tenant_id, version_id, progress=progress) if version_id else None
 
@@ -115,7 +119,7 @@ class Projection:
         limit: int | None = None,
         progress: Progress = quietly,
     ) -> Projected:
-        """Projects the traces that started by `through`, or all, and stops after `limit` of them."""
+        """Assigns the traces that started by `through`, or all, and stops after `limit` of them."""
         if limit is not None and limit < 1:
             raise ClusterError("invalid_limit", "The limit must be at least 1")
         version = await find_version(self._clusters, tenant_id, version_id)

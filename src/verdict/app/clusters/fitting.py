@@ -35,14 +35,14 @@ from verdict.domain.traces.context import LABEL
 from verdict.domain.traces.model import AGENT_WORKLOAD, INTERNAL_WORKLOADS
 from verdict.domain.values import as_utc, new_id, utc_now
 
-MAX_SURVEYED = 10_000
+_MAX_SURVEYED = 10_000
 _MAX_LOOKBACK_DAYS = 36_500
 _KEYS_LOOKED_FOR = 1000
 _VERSIONS_LOOKED_AT = 50
 
 
 class FitRequest(Struct, frozen=True):
-    """Without `sampling`, a window that is too large to fit whole is refused."""
+    """What to fit. Without `sampling`, a window that is too large to fit whole is refused."""
 
     strategy: Strategy
     target_workload: str | None = None
@@ -60,7 +60,7 @@ class FitRequest(Struct, frozen=True):
 
 
 class Fitted(Struct, frozen=True):
-    """`kept_count` of the clusters carry on an earlier identity."""
+    """The result of a fit. `kept_count` of the clusters keep the ID and name of an earlier one."""
 
     version_id: str
     parent_version_id: str | None
@@ -77,16 +77,22 @@ class Fitted(Struct, frozen=True):
 
 
 class Eligibility(Struct, frozen=True):
+    """How many traces a strategy could use, and why it could not use the others."""
+
     eligible: int
     ineligible: dict[Reason, int]
 
 
 class Survey(Struct, frozen=True):
+    """Each strategy's eligibility among the newest traces."""
+
     examined: int
     strategies: dict[Strategy, Eligibility]
 
 
 class Fitting:
+    """Fits new cluster versions."""
+
     def __init__(
         self,
         clusters: ClusterRepository,
@@ -99,8 +105,8 @@ class Fitting:
 
     async def survey(self, tenant_id: str, limit: int) -> Survey:
         """How many of the newest traces each strategy could use. Nothing is written."""
-        if not 1 <= limit <= MAX_SURVEYED:
-            raise ClusterError("invalid_limit", f"The limit is 1 to {MAX_SURVEYED:,}")
+        if not 1 <= limit <= _MAX_SURVEYED:
+            raise ClusterError("invalid_limit", f"The limit is 1 to {_MAX_SURVEYED:,}")
         traces = await self._clusters.latest(tenant_id, limit)
         strategies = {}
         for strategy in Strategy:
@@ -127,7 +133,7 @@ class Fitting:
     async def refit(
         self, tenant_id: str, actor: str, cutoff: datetime | None = None, progress: Progress = quietly
     ) -> Fitted:
-        """With the active version's strategy, selector and model, and this release's algorithm."""
+        """Fits again with the active version's strategy, selector and model, and this release's algorithm."""
         parent = await find_version(self._clusters, tenant_id, None)
         definition = replace(parent.definition, algorithm=ALGORITHM, limits=Limits())
         cutoff = as_utc(cutoff or self._clock())
@@ -154,11 +160,11 @@ class Fitting:
                 "holds more. Shorten the lookback, or allow sampling",
             )
         vectors = await self._reader.vectors(tenant_id, definition, subjects, progress)
-        heritage = await self._heritage(tenant_id, definition)
+        previous = await self._previous_clusters(tenant_id, definition)
         progress("finding clusters")
         version_id = f"crv_{new_id()[:16]}"
         found = await asyncio.to_thread(
-            fit, tenant_id, version_id, subjects, vectors, definition.limits, heritage
+            fit, tenant_id, version_id, subjects, vectors, definition.limits, previous
         )
         reasons = Counter(each.reason for each in found.assignments)
         now = self._clock()
@@ -184,7 +190,7 @@ class Fitting:
             experimental=definition.strategy.experimental,
             model=definition.model.label if definition.model else None,
             cluster_count=len(found.clusters),
-            kept_count=len(found.names.keys() & heritage.names.keys()),
+            kept_count=len(found.names.keys() & previous.names.keys()),
             window_count=window_count,
             candidate_count=len(traces),
             fit_counts=version.fit_counts,
@@ -206,8 +212,8 @@ class Fitting:
         kept = within_text_limit(subjects)
         return list(compress(traces, kept)), list(compress(subjects, kept))
 
-    async def _heritage(self, tenant_id: str, definition: Definition) -> PreviousClusters:
-        """From the active version, else the newest, of those whose centres this model can be compared with."""
+    async def _previous_clusters(self, tenant_id: str, definition: Definition) -> PreviousClusters:
+        """The clusters to inherit IDs from: the active version's, else the newest's, of those with this model."""
         names = await self._clusters.names(tenant_id)
         active = await self._clusters.active_version_id(tenant_id)
         newest = await self._clusters.newest_versions(tenant_id, _VERSIONS_LOOKED_AT)

@@ -19,6 +19,8 @@ from verdict.domain.values import utc_now
 
 
 class Switched(Struct, frozen=True):
+    """The result of an activation or a rollback."""
+
     version_id: str
     generation: int
     previous_version_id: str | None
@@ -26,12 +28,16 @@ class Switched(Struct, frozen=True):
 
 
 class Renamed(Struct, frozen=True):
+    """The result of renaming a cluster."""
+
     cluster_id: str
     display_name: str
     previous_name: str
 
 
 class Lifecycle:
+    """Changes to clusters that a person asks for. Each is recorded with who asked."""
+
     def __init__(
         self,
         clusters: ClusterRepository,
@@ -55,7 +61,7 @@ class Lifecycle:
         limit: int | None = None,
         progress: Progress = quietly,
     ) -> Projected:
-        """A projection that a person asked for, and so is recorded."""
+        """Assigns waiting traces, and records that in the version's history."""
         actor = checked_name("The actor", actor)
         done = await self._projection.run(
             tenant_id, version_id, through=through, limit=limit, progress=progress
@@ -71,7 +77,7 @@ class Lifecycle:
         return await self.validation(tenant_id, await find_version(self._clusters, tenant_id, version_id))
 
     async def validation(self, tenant_id: str, version: Version) -> Validation:
-        """A model that is missing fails its gate. It is no error, since the report is what was asked for."""
+        """Validates a version. A missing model fails its check, and raises nothing."""
         model = None
         if wanted := version.definition.model:
             with suppress(ClusterError):
@@ -89,7 +95,7 @@ class Lifecycle:
         through: datetime | None = None,
         progress: Progress = quietly,
     ) -> Switched:
-        """Assigns and validates again first. Of racing switches from one generation, exactly one wins."""
+        """Activates or rolls back, after assigning and validating again. Of racing switches, exactly one wins."""
         actor = checked_name("The actor", actor)
         version = await find_version(self._clusters, tenant_id, version_id)
         before = await self._clusters.active(tenant_id)
@@ -108,7 +114,7 @@ class Lifecycle:
         return Switched(version_id, after.generation, before.active_version_id, list(disclosures(version)))
 
     async def rename(self, tenant_id: str, actor: str, cluster: str, display_name: str) -> Renamed:
-        """`cluster` is an ID, or a display name that only one cluster has."""
+        """Renames a cluster, given its ID or a display name that only it has."""
         actor = checked_name("The actor", actor)
         name = self._redactor.text(checked_name("A display name", display_name))
         names = await self._clusters.names(tenant_id)

@@ -33,6 +33,8 @@ _MAX_OFFSET = 10**9
 
 
 class Slice(Struct, frozen=True):
+    """One page of a list, by limit and offset."""
+
     limit: int = PAGE_SIZE
     offset: int = 0
 
@@ -44,7 +46,7 @@ class Slice(Struct, frozen=True):
 
 
 class ClusterOverview(Struct, frozen=True):
-    """Versions are the newest first."""
+    """A tenant's cluster versions, newest first, and which is active."""
 
     generation: int
     active_version_id: str | None
@@ -57,7 +59,7 @@ class ClusterOverview(Struct, frozen=True):
 
 
 class ClusterQueries:
-    """A `version_id` of None is the active version. Nothing here writes, or loads a model."""
+    """Reports on cluster versions, and writes nothing. A `version_id` of None is the active version."""
 
     def __init__(
         self,
@@ -70,12 +72,12 @@ class ClusterQueries:
         self._clock = clock
 
     async def overview(self, tenant_id: str) -> ClusterOverview:
-        registry = await self._repository.active(tenant_id)
+        active = await self._repository.active(tenant_id)
         versions = await self._repository.newest_versions(tenant_id, _VERSIONS_SHOWN)
-        if registry.active_version_id not in (None, *(each.version_id for each in versions)):
-            versions.append(await find_version(self._repository, tenant_id, registry.active_version_id))
+        if active.active_version_id not in (None, *(each.version_id for each in versions)):
+            versions.append(await find_version(self._repository, tenant_id, active.active_version_id))
         return ClusterOverview(
-            registry.generation, registry.active_version_id, [_summary(each, registry) for each in versions]
+            active.generation, active.active_version_id, [_summary(each, active) for each in versions]
         )
 
     async def report(self, tenant_id: str, version_id: str | None) -> VersionReport:
@@ -93,7 +95,7 @@ class ClusterQueries:
     async def memberships(
         self, tenant_id: str, version_id: str | None, part: Slice, trace_id: str | None = None
     ) -> list[Membership]:
-        """The last stored first, or only that of one trace."""
+        """Traces' assignments, the last stored first, or only that of one trace."""
         version = await find_version(self._repository, tenant_id, version_id)
         if trace_id is not None and not is_id(trace_id):
             return []
@@ -138,11 +140,11 @@ class ClusterQueries:
         ranked = sorted(
             version.clusters, key=lambda each: (-traffic[each.cluster_id].traces, names[each.cluster_id])
         )
-        segments = []
+        summaries = []
         for rank, cluster in enumerate(ranked):
             key = tenant_id, version.version_id, cluster.cluster_id
             detailed = rank < DETAILED_CLUSTERS
-            segments.append(
+            summaries.append(
                 ClusterSummary(
                     cluster_id=cluster.cluster_id,
                     display_name=names[cluster.cluster_id],
@@ -156,13 +158,21 @@ class ClusterQueries:
                     examples=await self._repository.examples(*key, EXAMPLES) if detailed else None,
                 )
             )
-        return segments
+        return summaries
 
 
-def _summary(version: Version, registry: ActiveVersion) -> VersionSummary:
+class Clusters(Struct, frozen=True):
+    """The cluster use cases together."""
+
+    fitting: Fitting
+    lifecycle: Lifecycle
+    segments: ClusterQueries
+
+
+def _summary(version: Version, active: ActiveVersion) -> VersionSummary:
     return VersionSummary(
         version_id=version.version_id,
-        state=registry.state_of(version.version_id),
+        state=active.state_of(version.version_id),
         strategy=version.definition.strategy,
         experimental=version.definition.strategy.experimental,
         parent_version_id=version.parent_version_id,
@@ -174,9 +184,3 @@ def _summary(version: Version, registry: ActiveVersion) -> VersionSummary:
         created_at=version.created_at,
         created_by=version.created_by,
     )
-
-
-class Clusters(Struct, frozen=True):
-    fitting: Fitting
-    lifecycle: Lifecycle
-    segments: ClusterQueries

@@ -37,6 +37,8 @@ JUDGED_PER_WINDOW = 30
 
 
 class InputLimits(Struct, frozen=True):
+    """The largest export that is accepted."""
+
     mebibytes: int
     turns: int
 
@@ -50,6 +52,8 @@ FILE_LIMITS = InputLimits(mebibytes=1024, turns=1_000_000)
 
 
 class InspectJudge(Struct, frozen=True):
+    """The judge for an export, and how many replies of each window it is sent."""
+
     judge: BaseJudge
     prices: Prices
     limits: RunLimits
@@ -57,7 +61,10 @@ class InspectJudge(Struct, frozen=True):
 
 
 class Inspect:
-    """Meaning is compared only with an `embedder`, and replies are judged only with `judging`."""
+    """Analyses chat exports.
+
+    Meaning is compared only with an `embedder`, and replies are judged only with `judging`.
+    """
 
     def __init__(
         self,
@@ -84,7 +91,7 @@ class Inspect:
         confirm: Callable[[JudgePlan], bool] = lambda plan: False,
         on_judged: Callable[[int], None] = quietly,
     ) -> InspectReport:
-        """Nothing goes to the judge unless `confirm` agrees. The report holds the plan either way."""
+        """Compares early and later replies. Nothing goes to the judge unless `confirm` accepts the plan."""
         export, counts = await asyncio.to_thread(self._export, data, chat_format)
         windows = await asyncio.to_thread(windows_of, export.conversations)
         summaries = await asyncio.to_thread(list, map(summarise, windows))

@@ -13,7 +13,8 @@ from verdict.app.scores.judge import Assessment, BaseJudge
 from verdict.domain.errors import InputError
 from verdict.domain.ports.judge import CallLimits, CallStoppedError
 from verdict.domain.ports.prices import Prices
-from verdict.domain.scores.judging import Case, dooms_every_call, may_be_billed, rejects_this_request
+from verdict.domain.scores.failures import dooms_every_call, may_be_billed, rejects_this_request
+from verdict.domain.scores.judging import Case
 from verdict.domain.scores.planning import (
     Budget,
     Estimate,

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from verdict.domain.errors import InputError
 from verdict.domain.ports.judge import CallLimits, CallStoppedError, CompletionRequest, LLMProvider
+from verdict.domain.scores.failures import describe
 from verdict.domain.scores.judging import (
     DEFAULT_RUBRIC,
     Case,
     Identity,
     Rubric,
     RubricDimension,
-    describe,
     identity_of,
     judge_messages,
     read_reply,

@@ -27,14 +27,8 @@ from verdict.domain.scores.calibration import (
     calibrate,
     health_of,
 )
-from verdict.domain.scores.judging import (
-    Case,
-    as_evaluator,
-    bounded,
-    case_of,
-    names_the_text,
-    rejects_this_request,
-)
+from verdict.domain.scores.failures import names_the_text, rejects_this_request
+from verdict.domain.scores.judging import Case, as_evaluator, bounded, case_of
 from verdict.domain.scores.model import Judgment, Label, LabelledVerdict
 from verdict.domain.scores.planning import (
     LEASE,

@@ -29,9 +29,11 @@ from verdict.domain.values import DAY_MICROS, to_micros
 
 PLACEHOLDER = re.compile(r"<[A-Z][A-Z0-9_]*(?::\w+)?>")
 
+RowPositions = NDArray[np.intp]
+
 
 class Candidate(Struct, frozen=True):
-    """All that an assignment depends on. `row` and `message_id` are the store's numbers."""
+    """A trace, reduced to what its assignment depends on. `row` and `message_id` are the store's numbers."""
 
     row: int
     workload: str | None
@@ -40,14 +42,19 @@ class Candidate(Struct, frozen=True):
 
 
 class Key(Struct, frozen=True):
+    """A trace's intent key, which puts it in an explicit cluster."""
+
     value: str
 
 
 class Text(Struct, frozen=True):
+    """A trace's latest user message, which is embedded to find its semantic cluster."""
+
     message_id: int
     value: str
 
 
+# What a trace is clustered by, or why it cannot be.
 Subject = Key | Text | Reason
 
 
@@ -63,7 +70,7 @@ def window(selector: Selector, cutoff: datetime) -> Filter:
 
 
 def by_labels(definition: Definition, candidate: Candidate) -> Key | Reason | None:
-    """None leaves the decision to the trace's message."""
+    """What a trace's workload and intent key decide, or None if its message must."""
     if reason := _workload_fault(definition.selector, candidate.workload):
         return reason
     key = candidate.intent_key
@@ -75,7 +82,7 @@ def by_labels(definition: Definition, candidate: Candidate) -> Key | Reason | No
 
 
 def by_message(message_id: int, message: Any) -> Text | Reason:
-    """`message` is the trace's latest user message if it has one, and else the last that was sent."""
+    """The text to embed, or why there is none. `message` is the latest user message, else the last one sent."""
     text = message_text(message).strip()
     if text == REDACTED:
         return Reason.REDACTION_ERROR
@@ -88,6 +95,57 @@ def by_message(message_id: int, message: Any) -> Text | Reason:
     if len(text) < MIN_TEXT_CHARACTERS:
         return Reason.TEXT_TOO_SHORT
     return Reason.TEXT_TOO_LONG if len(text) > MAX_TEXT_CHARACTERS else Text(message_id, text)
+
+
+class ClusterRegion(Struct, frozen=True):
+    """All vectors within a cosine distance of a centre."""
+
+    centre: Vectors
+    radius: float
+
+    def as_cluster(self, cluster_id: str) -> Cluster:
+        return Cluster(cluster_id, centre=self.centre.astype("<f4").tobytes(), radius=self.radius)
+
+
+def regions_of(clusters: Sequence[Cluster]) -> dict[str, ClusterRegion]:
+    return {
+        each.cluster_id: ClusterRegion(np.frombuffer(each.centre, "<f4"), each.radius)
+        for each in clusters
+        if each.centre and each.radius
+    }
+
+
+def nearest(vectors: Vectors, regions: Sequence[ClusterRegion]) -> tuple[RowPositions, NDArray[np.float32]]:
+    """For each vector, the nearest region that holds it (or -1), and the distance to that (or to the nearest)."""
+    if not regions or not len(vectors):
+        return np.full(len(vectors), -1), np.full(len(vectors), np.nan, np.float32)
+    distances = np.maximum(1 - vectors @ np.stack([region.centre for region in regions]).T, 0)
+    within = np.where(distances <= [region.radius for region in regions], distances, np.inf)
+    held = np.isfinite(within).any(axis=1)
+    return np.where(held, within.argmin(axis=1), -1), np.where(
+        held, within.min(axis=1), distances.min(axis=1)
+    )
+
+
+def assign(
+    clusters: Sequence[Cluster], subjects: Sequence[Subject], vectors: Mapping[int, Vectors]
+) -> list[Assignment]:
+    """Assigns each subject to a cluster. A fit and every later assignment use this one rule.
+
+    `vectors` are keyed by message ID, and are needed only if a cluster is semantic.
+    """
+    by_key = {each.explicit_key: Assignment(each.cluster_id) for each in clusters}
+    by_message = _by_distance(regions_of(clusters), vectors)
+
+    def decide(subject: Subject) -> Assignment:
+        match subject:
+            case Key(key):
+                return by_key.get(key) or Assignment(reason=Reason.EXPLICIT_KEY_NOT_IN_VERSION)
+            case Text(message_id):
+                return by_message.get(message_id) or Assignment(reason=Reason.SEMANTIC_FIT_TOO_SMALL)
+        return Assignment(reason=subject)
+
+    return [decide(subject) for subject in subjects]
 
 
 def _workload_fault(selector: Selector, workload: str | None) -> Reason | None:
@@ -106,62 +164,11 @@ def _label_fault(label: str, invalid: Reason, unsafe: Reason) -> Reason | None:
     return unsafe if PLACEHOLDER.search(label) else invalid
 
 
-RowPositions = NDArray[np.intp]
-
-
-class ClusterRegion(Struct, frozen=True):
-    """All vectors within a cosine distance of a centre."""
-
-    centre: Vectors
-    radius: float
-
-    def as_cluster(self, cluster_id: str) -> Cluster:
-        return Cluster(cluster_id, centre=self.centre.astype("<f4").tobytes(), radius=self.radius)
-
-
-def balls_of(clusters: Sequence[Cluster]) -> dict[str, ClusterRegion]:
-    return {
-        each.cluster_id: ClusterRegion(np.frombuffer(each.centre, "<f4"), each.radius)
-        for each in clusters
-        if each.centre and each.radius
-    }
-
-
-def nearest(vectors: Vectors, balls: Sequence[ClusterRegion]) -> tuple[RowPositions, NDArray[np.float32]]:
-    """The nearest ball that holds each vector, or -1, and the distance to it, or else to the nearest."""
-    if not balls or not len(vectors):
-        return np.full(len(vectors), -1), np.full(len(vectors), np.nan, np.float32)
-    distances = np.maximum(1 - vectors @ np.stack([ball.centre for ball in balls]).T, 0)
-    within = np.where(distances <= [ball.radius for ball in balls], distances, np.inf)
-    held = np.isfinite(within).any(axis=1)
-    return np.where(held, within.argmin(axis=1), -1), np.where(
-        held, within.min(axis=1), distances.min(axis=1)
-    )
-
-
-def assign(
-    clusters: Sequence[Cluster], subjects: Sequence[Subject], vectors: Mapping[int, Vectors]
-) -> list[Assignment]:
-    """`vectors` has each text's, by its message, unless no cluster is semantic."""
-    by_key = {each.explicit_key: Assignment(each.cluster_id) for each in clusters}
-    by_message = _by_distance(balls_of(clusters), vectors)
-
-    def decide(subject: Subject) -> Assignment:
-        match subject:
-            case Key(key):
-                return by_key.get(key) or Assignment(reason=Reason.EXPLICIT_KEY_NOT_IN_VERSION)
-            case Text(message_id):
-                return by_message.get(message_id) or Assignment(reason=Reason.SEMANTIC_FIT_TOO_SMALL)
-        return Assignment(reason=subject)
-
-    return [decide(subject) for subject in subjects]
-
-
-def _by_distance(balls: dict[str, ClusterRegion], vectors: Mapping[int, Vectors]) -> dict[int, Assignment]:
-    if not balls or not vectors:
+def _by_distance(regions: dict[str, ClusterRegion], vectors: Mapping[int, Vectors]) -> dict[int, Assignment]:
+    if not regions or not vectors:
         return {}
-    cluster_ids = list(balls)
-    homes, distances = nearest(np.stack(list(vectors.values())), list(balls.values()))
+    cluster_ids = list(regions)
+    homes, distances = nearest(np.stack(list(vectors.values())), list(regions.values()))
     return {
         message_id: Assignment(cluster_ids[home], None, round(distance, 4))
         if home >= 0

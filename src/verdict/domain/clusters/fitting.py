@@ -23,8 +23,8 @@ from verdict.domain.clusters.assignment import (
     Subject,
     Text,
     assign,
-    balls_of,
     nearest,
+    regions_of,
 )
 from verdict.domain.clusters.model import (
     MAX_EXPLICIT_CLUSTERS,
@@ -50,18 +50,131 @@ _WORDING_SHARE = 0.3
 _RADIUS_QUANTILE = 0.95
 _RADIUS_MARGIN = 1.25
 
+MAX_NAME_CHARACTERS = 128
+UNNAMED = "unnamed"
+
+_WORDS_IN_A_NAME = 3
+# A word that is this much less telling than the best one adds noise to a name.
+_WEAKEST = 0.2
+_CONTRACTION = re.compile(r"['’](?:s|re|ve|ll|d|m)\b|\w+n['’]t\b")
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
+_FILLER = frozenset(
+    re.findall(
+        r"\w+",
+        """about am an and any are as at be been but by can cannot could did do does for from get give got had
+        has have hello help hi how if in into is it its just know like me much my need of on or our please
+        should so some tell than thanks that the their them then there these they this to us want was way we
+        were what when where which who why will with would you your""",
+    )
+)
+
+# What two clusters of one size share, as a part of their union, when half of each is in the other.
+_SAME_CLUSTER_OVERLAP = 1 / 3
+
 
 def discover(vectors: Vectors, traces: RowPositions, limits: Limits) -> list[ClusterRegion]:
-    """`traces` says how many traces have each text. Each ball is the nearest for enough of them."""
+    """Finds groups among the vectors of distinct texts. `traces` says how many traces have each text.
+
+    Each vector is first moved towards its nearest neighbours, which blurs wording and keeps the topic. Ward's method
+    builds a tree of those, which is cut where its groups are the most distinct, leaning to fewer.
+    """
     if not len(vectors):
         return []
     groups = _coherent(vectors, _best_cut(vectors, traces, limits), limits)
     groups = [group for group in groups if traces[group].sum() >= limits.min_members]
     groups.sort(key=lambda group: -traces[group].sum())
-    balls = [_ball(vectors[group], limits) for group in groups[: limits.max_clusters]]
-    # Dropping a ball can only add to the others, so one pass is enough.
-    homes, _ = nearest(vectors, balls)
-    return [ball for at, ball in enumerate(balls) if traces[homes == at].sum() >= limits.min_members]
+    regions = [_region(vectors[group], limits) for group in groups[: limits.max_clusters]]
+    # Dropping a region can only add to the others, so one pass is enough.
+    homes, _ = nearest(vectors, regions)
+    return [region for at, region in enumerate(regions) if traces[homes == at].sum() >= limits.min_members]
+
+
+def default_names(clusters: Sequence[Sequence[str]]) -> list[str]:
+    """One name for each cluster's texts. Words score by how common they are in it, and how rare elsewhere."""
+    worded = [[_words(text) for text in texts] for texts in clusters]
+    counts = [Counter(word for words in texts for word in words) for texts in worded]
+    spread: Counter[str] = Counter()
+    for texts, counted in zip(worded, counts, strict=True):
+        spread.update({word: times / len(texts) for word, times in counted.items()})
+    names = []
+    for texts, counted in zip(worded, counts, strict=True):
+        # What only one of several people wrote describes that person, not the intent.
+        shares = {word: times / len(texts) for word, times in counted.items() if times > 1 or len(texts) == 1}
+        scores = {word: share * math.log1p(len(clusters) / spread[word]) for word, share in shares.items()}
+        names.append(" ".join(_in_usual_order(_best(scores), texts))[: MAX_NAME_CHARACTERS - 6] or UNNAMED)
+    return names
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """The name, with a number added if it is taken."""
+    numbered = (name if number == 1 else f"{name} ({number})" for number in count(1))
+    return next(each for each in numbered if each not in taken)
+
+
+def checked_name(what: str, name: str) -> str:
+    name = name.strip()
+    unprintable = any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name)
+    if unprintable or not 0 < len(name) <= MAX_NAME_CHARACTERS:
+        raise ClusterError(
+            "invalid_request", f"{what} must be one line of 1 to {MAX_NAME_CHARACTERS} characters"
+        )
+    return name
+
+
+class PreviousClusters(Struct, frozen=True):
+    """The clusters of an earlier version with the same model, and every name that the tenant has."""
+
+    clusters: Sequence[Cluster]
+    names: Mapping[str, str]
+
+
+class Fit(Struct, frozen=True):
+    """The clusters that a fit found, their names, and one assignment for each subject in order."""
+
+    clusters: tuple[Cluster, ...]
+    names: dict[str, str]
+    assignments: list[Assignment]
+
+
+def within_text_limit(subjects: Sequence[Subject]) -> list[bool]:
+    """Which subjects a fit has room for. The subjects are shuffled, so the first texts are a fair sample."""
+    seen: set[int] = set()
+    kept = []
+    for subject in subjects:
+        if isinstance(subject, Text):
+            seen.add(subject.message_id)
+        kept.append(not isinstance(subject, Text) or len(seen) <= MAX_FIT_TEXTS)
+    return kept
+
+
+def fit(
+    tenant_id: str,
+    version_id: str,
+    subjects: Sequence[Subject],
+    vectors: Mapping[int, Vectors],
+    limits: Limits,
+    previous: PreviousClusters,
+) -> Fit:
+    def cluster_id(*parts: object) -> str:
+        return f"clu_{stable_id(tenant_id, *parts)[:16]}"
+
+    keys = sorted({each.value for each in subjects if isinstance(each, Key)})
+    if len(keys) > MAX_EXPLICIT_CLUSTERS:
+        raise ClusterError(
+            "explicit_cluster_limit",
+            f"These traces have more than {MAX_EXPLICIT_CLUSTERS} intent keys. Use coarser keys, or one workload",
+        )
+    clusters = [Cluster(cluster_id(key), key) for key in keys]
+    if vectors:
+        room = replace(limits, max_clusters=limits.max_clusters - len(keys))
+        clusters += _semantic(subjects, vectors, room, previous, lambda at: cluster_id(version_id, at))
+    assignments = assign(clusters, subjects, vectors)
+    members = Counter(each.cluster_id for each in assignments)
+    return Fit(
+        tuple(replace(each, fitted_count=members[each.cluster_id]) for each in clusters),
+        _names(clusters, subjects, assignments, previous.names),
+        assignments,
+    )
 
 
 def _best_cut(vectors: Vectors, traces: RowPositions, limits: Limits) -> RowPositions:
@@ -107,7 +220,7 @@ def _silhouette(vectors: Vectors, traces: RowPositions, labels: RowPositions, li
 
 
 def _coherent(vectors: Vectors, labels: RowPositions, limits: Limits) -> list[RowPositions]:
-    """The groups without their strays, and strays that are alike: a text often repeated is an intent too."""
+    """The groups without their outliers, plus groups of similar outliers: a text often repeated is an intent too."""
     cores = [_core(vectors, group, limits) for group in _groups(np.arange(len(labels)), labels)]
     strays = np.setdiff1d(np.arange(len(labels)), np.concatenate(cores))
     if len(strays) < 2:
@@ -131,7 +244,7 @@ def _core(vectors: Vectors, group: RowPositions, limits: Limits) -> RowPositions
     return core
 
 
-def _ball(members: Vectors, limits: Limits) -> ClusterRegion:
+def _region(members: Vectors, limits: Limits) -> ClusterRegion:
     distances = _distances_to_the_rest(members)
     return ClusterRegion(
         _unit(members.sum(axis=0)), _bounded(max(_usual_reach(distances), distances.max()), limits)
@@ -147,7 +260,7 @@ def _bounded(radius: float, limits: Limits) -> float:
 
 
 def _distances_to_the_rest(members: Vectors) -> NDArray[np.float32]:
-    """A few unrelated texts are all near their own mean, so each is left out of the mean that judges it."""
+    """Each member's distance to the mean of the others. With itself included, any few texts look close."""
     if len(members) == 1:
         return np.zeros(1, np.float32)
     distances: NDArray[np.float32] = 1 - (members * _unit(members.sum(axis=0) - members)).sum(axis=1)
@@ -157,56 +270,6 @@ def _distances_to_the_rest(members: Vectors) -> NDArray[np.float32]:
 def _unit(vectors: Vectors) -> Vectors:
     scaled: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
     return scaled
-
-
-MAX_NAME_CHARACTERS = 128
-UNNAMED = "unnamed"
-
-_WORDS_IN_A_NAME = 3
-# A word that is this much less telling than the best one adds noise to a name.
-_WEAKEST = 0.2
-_CONTRACTION = re.compile(r"['’](?:s|re|ve|ll|d|m)\b|\w+n['’]t\b")
-_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s)$")
-_FILLER = frozenset(
-    re.findall(
-        r"\w+",
-        """about am an and any are as at be been but by can cannot could did do does for from get give got had
-        has have hello help hi how if in into is it its just know like me much my need of on or our please
-        should so some tell than thanks that the their them then there these they this to us want was way we
-        were what when where which who why will with would you your""",
-    )
-)
-
-
-def default_names(clusters: Sequence[Sequence[str]]) -> list[str]:
-    """One name for each cluster's texts. Words score by how common they are in it, and how rare elsewhere."""
-    worded = [[_words(text) for text in texts] for texts in clusters]
-    counts = [Counter(word for words in texts for word in words) for texts in worded]
-    spread: Counter[str] = Counter()
-    for texts, counted in zip(worded, counts, strict=True):
-        spread.update({word: times / len(texts) for word, times in counted.items()})
-    names = []
-    for texts, counted in zip(worded, counts, strict=True):
-        # What only one of several people wrote describes that person, not the intent.
-        shares = {word: times / len(texts) for word, times in counted.items() if times > 1 or len(texts) == 1}
-        scores = {word: share * math.log1p(len(clusters) / spread[word]) for word, share in shares.items()}
-        names.append(" ".join(_in_usual_order(_best(scores), texts))[: MAX_NAME_CHARACTERS - 6] or UNNAMED)
-    return names
-
-
-def unused(name: str, taken: Collection[str]) -> str:
-    numbered = (name if number == 1 else f"{name} ({number})" for number in count(1))
-    return next(each for each in numbered if each not in taken)
-
-
-def checked_name(what: str, name: str) -> str:
-    name = name.strip()
-    unprintable = any(unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp") for each in name)
-    if unprintable or not 0 < len(name) <= MAX_NAME_CHARACTERS:
-        raise ClusterError(
-            "invalid_request", f"{what} must be one line of 1 to {MAX_NAME_CHARACTERS} characters"
-        )
-    return name
 
 
 def _words(text: str) -> list[str]:
@@ -234,87 +297,26 @@ def _in_usual_order(chosen: list[str], texts: list[list[str]]) -> list[str]:
     return sorted(chosen, key=usual_place)
 
 
-# What two clusters of one size share, as a part of their union, when half of each is in the other.
-_SAME_CLUSTER_OVERLAP = 1 / 3
-
-
-class PreviousClusters(Struct, frozen=True):
-    """The clusters of an earlier version with the same model, and every name that the tenant has."""
-
-    clusters: Sequence[Cluster]
-    names: Mapping[str, str]
-
-
-class Fit(Struct, frozen=True):
-    """There is one assignment for each subject, in their order."""
-
-    clusters: tuple[Cluster, ...]
-    names: dict[str, str]
-    assignments: list[Assignment]
-
-
-def within_text_limit(subjects: Sequence[Subject]) -> list[bool]:
-    """Which subjects a fit has room for. The subjects are shuffled, so the first texts are a fair sample."""
-    seen: set[int] = set()
-    kept = []
-    for subject in subjects:
-        if isinstance(subject, Text):
-            seen.add(subject.message_id)
-        kept.append(not isinstance(subject, Text) or len(seen) <= MAX_FIT_TEXTS)
-    return kept
-
-
-def fit(
-    tenant_id: str,
-    version_id: str,
-    subjects: Sequence[Subject],
-    vectors: Mapping[int, Vectors],
-    limits: Limits,
-    heritage: PreviousClusters,
-) -> Fit:
-    def cluster_id(*parts: object) -> str:
-        return f"clu_{stable_id(tenant_id, *parts)[:16]}"
-
-    keys = sorted({each.value for each in subjects if isinstance(each, Key)})
-    if len(keys) > MAX_EXPLICIT_CLUSTERS:
-        raise ClusterError(
-            "explicit_cluster_limit",
-            f"These traces have more than {MAX_EXPLICIT_CLUSTERS} intent keys. Use coarser keys, or one workload",
-        )
-    clusters = [Cluster(cluster_id(key), key) for key in keys]
-    if vectors:
-        room = replace(limits, max_clusters=limits.max_clusters - len(keys))
-        clusters += _semantic(subjects, vectors, room, heritage, lambda at: cluster_id(version_id, at))
-    assignments = assign(clusters, subjects, vectors)
-    members = Counter(each.cluster_id for each in assignments)
-    return Fit(
-        tuple(replace(each, fitted_count=members[each.cluster_id]) for each in clusters),
-        _names(clusters, subjects, assignments, heritage.names),
-        assignments,
-    )
-
-
 def _semantic(
     subjects: Sequence[Subject],
     vectors: Mapping[int, Vectors],
     limits: Limits,
-    heritage: PreviousClusters,
+    previous: PreviousClusters,
     new_id: Callable[[int], str],
 ) -> list[Cluster]:
-    # It loads scipy, which would slow the start of every command that only reads clusters.
 
     repeats = Counter(each.message_id for each in subjects if isinstance(each, Text))
     matrix = np.stack(list(vectors.values()))
     traces = np.array([repeats[message_id] for message_id in vectors])
-    balls = discover(matrix, traces, limits)
-    kept = _persisting(matrix, traces, balls_of(heritage.clusters), balls)
-    return [ball.as_cluster(kept.get(at) or new_id(at)) for at, ball in enumerate(balls)]
+    regions = discover(matrix, traces, limits)
+    kept = _persisting(matrix, traces, regions_of(previous.clusters), regions)
+    return [region.as_cluster(kept.get(at) or new_id(at)) for at, region in enumerate(regions)]
 
 
 def _persisting(
     vectors: Vectors, traces: RowPositions, old: dict[str, ClusterRegion], new: list[ClusterRegion]
 ) -> dict[int, str]:
-    """Pairs new balls with old ones that would hold much the same of these traces."""
+    """The IDs that new regions inherit, by position, from old ones that hold much the same traces."""
     from scipy.optimize import linear_sum_assignment
 
     # The last row and column, which -1 selects, count the outliers.

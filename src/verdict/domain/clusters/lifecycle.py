@@ -15,9 +15,15 @@ from verdict.domain.clusters.model import (
 )
 from verdict.domain.ports.embedder import EmbeddingModel
 
+Switch = Literal["activate", "rollback"]
+State = Literal["active", "retired", "preview"]
+
 
 class Validation(Struct, frozen=True):
-    """`candidate_count` traces were fitted, and `assignment_count` of them have an assignment now."""
+    """Whether a version may become active, check by check.
+
+    `candidate_count` traces were fitted, and `assignment_count` of them have an assignment now.
+    """
 
     version_id: str
     passed: bool
@@ -32,7 +38,7 @@ class Validation(Struct, frozen=True):
 
 
 def validate(version: Version, fitted_now: VersionCounts, model: EmbeddingModel | None) -> Validation:
-    """`model` is the one at hand for this version, if any."""
+    """Runs every check on a version. `model` is the embedding model that is available for it, if any."""
     faults = {
         "structural": list(_structure(version)),
         "coverage": list(_coverage(version)),
@@ -45,57 +51,12 @@ def validate(version: Version, fitted_now: VersionCounts, model: EmbeddingModel 
     return Validation(
         version.version_id,
         passed=not problems,
-        **{gate: not found for gate, found in faults.items()},
+        **{check: not found for check, found in faults.items()},
         fit_counts=version.fit_counts,
         assignment_count=fitted_now.total,
         candidate_count=version.fit_counts.total,
         problems=problems,
     )
-
-
-def _structure(version: Version) -> Iterator[str]:
-    limits = version.definition.limits
-    if sum(each.kind == "explicit" for each in version.clusters) > MAX_EXPLICIT_CLUSTERS:
-        yield f"It has more than {MAX_EXPLICIT_CLUSTERS} explicit clusters."
-    if len(version.clusters) > limits.max_clusters:
-        yield f"It has more than {limits.max_clusters} clusters."
-    for cluster in version.clusters:
-        least = 1 if cluster.kind == "explicit" else limits.min_members
-        if cluster.fitted_count < least:
-            yield f"{cluster.cluster_id} has {cluster.fitted_count} fitted members, and needs {least}."
-        if (cluster.radius or 0) > limits.max_radius:
-            yield f"The radius of {cluster.cluster_id} is above {limits.max_radius}."
-
-
-def _coverage(version: Version) -> Iterator[str]:
-    """A deleted trace does not count: the fit was right about it, and still is about the rest."""
-    if version.changed_count:
-        yield (
-            f"{version.changed_count:,} of the {version.fit_counts.total:,} fitted traces have had their prompt, "
-            "intent key or workload changed. Fit again."
-        )
-
-
-def _definition(version: Version) -> Iterator[str]:
-    if version.definition.fingerprint != version.definition_fingerprint:
-        yield "Its stored settings no longer match their fingerprint."
-    if version.definition.algorithm != ALGORITHM:
-        yield f"It was fitted by {version.definition.algorithm}, and this release runs {ALGORITHM}."
-
-
-def _model(version: Version, model: EmbeddingModel | None) -> Iterator[str]:
-    if model is None:
-        if version.definition.model:
-            yield f"Its model, {version.definition.model.name}, is not at hand."
-        return
-    try:
-        version.definition.require_model(model)
-    except ClusterError as refusal:
-        yield f"{refusal}."
-
-
-Switch = Literal["activate", "rollback"]
-State = Literal["active", "retired", "preview"]
 
 
 class VersionEvent(Struct, frozen=True):
@@ -111,6 +72,8 @@ class VersionEvent(Struct, frozen=True):
 
 
 class ActiveVersion(Struct, frozen=True):
+    """Which version is active, and which ever were. `generation` counts the switches, to detect races."""
+
     generation: int = 0
     active_version_id: str | None = None
     once_active: frozenset[str] = frozenset()
@@ -121,7 +84,7 @@ class ActiveVersion(Struct, frozen=True):
         return "retired" if version_id in self.once_active else "preview"
 
     def check(self, switch: Switch, version: Version, expected_generation: int) -> None:
-        """The rules that need no validation, so that a doomed switch can be refused before any work."""
+        """Applies the rules that need no validation, so that a bad switch is refused before any work."""
         if expected_generation != self.generation:
             raise ClusterError(
                 "generation_conflict",
@@ -153,3 +116,44 @@ class ActiveVersion(Struct, frozen=True):
                 f"{version.version_id} cannot become active. {' '.join(validation.problems)}",
             )
         return ActiveVersion(self.generation + 1, version.version_id, self.once_active | {version.version_id})
+
+
+def _structure(version: Version) -> Iterator[str]:
+    limits = version.definition.limits
+    if sum(each.kind == "explicit" for each in version.clusters) > MAX_EXPLICIT_CLUSTERS:
+        yield f"It has more than {MAX_EXPLICIT_CLUSTERS} explicit clusters."
+    if len(version.clusters) > limits.max_clusters:
+        yield f"It has more than {limits.max_clusters} clusters."
+    for cluster in version.clusters:
+        least = 1 if cluster.kind == "explicit" else limits.min_members
+        if cluster.fitted_count < least:
+            yield f"{cluster.cluster_id} has {cluster.fitted_count} fitted members, and needs {least}."
+        if (cluster.radius or 0) > limits.max_radius:
+            yield f"The radius of {cluster.cluster_id} is above {limits.max_radius}."
+
+
+def _coverage(version: Version) -> Iterator[str]:
+    """Finds fitted traces that have changed since. Deleted ones do not count: the fit is still right about the rest."""
+    if version.changed_count:
+        yield (
+            f"{version.changed_count:,} of the {version.fit_counts.total:,} fitted traces have had their prompt, "
+            "intent key or workload changed. Fit again."
+        )
+
+
+def _definition(version: Version) -> Iterator[str]:
+    if version.definition.fingerprint != version.definition_fingerprint:
+        yield "Its stored settings no longer match their fingerprint."
+    if version.definition.algorithm != ALGORITHM:
+        yield f"It was fitted by {version.definition.algorithm}, and this release runs {ALGORITHM}."
+
+
+def _model(version: Version, model: EmbeddingModel | None) -> Iterator[str]:
+    if model is None:
+        if version.definition.model:
+            yield f"Its model, {version.definition.model.name}, is not at hand."
+        return
+    try:
+        version.definition.require_model(model)
+    except ClusterError as refusal:
+        yield f"{refusal}."

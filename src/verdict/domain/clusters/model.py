@@ -29,25 +29,33 @@ Code = Literal[
     "invalid_request",
 ]
 
-
-class ClusterError(InputError):
-    def __init__(self, code: Code, message: str) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-# Names the rules of membership. Changing them needs a new name, which fails old versions' definition gate.
+# Names the rules of membership. Changing them needs a new name, which makes old versions fail validation.
 ALGORITHM = "exact-key+smoothed-ward-v1"
 LOOKBACK_DAYS = 90
 MAX_FIT_TRACES = 50_000
 MAX_FIT_TEXTS = 5_000
 MAX_EXPLICIT_CLUSTERS = 200
-MAX_CLUSTERS = 250
+_MAX_CLUSTERS = 250
 
 ClusterKind = Literal["explicit", "semantic"]
 
+MIN_TEXT_CHARACTERS = 3
+MAX_TEXT_CHARACTERS = 4096
+
+AssignmentStatus = Literal["assigned", "outlier", "ineligible"]
+
+
+class ClusterError(InputError):
+    """A refused cluster operation, with a `code` that scripts can rely on."""
+
+    def __init__(self, code: Code, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
 
 class Strategy(StrEnum):
+    """How traces are grouped: by their intent key, by the meaning of their prompt, or by key and else meaning."""
+
     EXPLICIT = "explicit"
     SEMANTIC = "semantic"
     HYBRID = "hybrid"
@@ -58,16 +66,19 @@ class Strategy(StrEnum):
 
 
 class Limits(Struct, frozen=True):
-    """On semantic clusters. Radii are cosine distances, and `min_members` counts traces."""
+    """Bounds on semantic clusters. Radii are cosine distances, and `min_members` counts traces."""
 
-    max_clusters: int = MAX_CLUSTERS
+    max_clusters: int = _MAX_CLUSTERS
     min_members: int = 5
     min_radius: float = 0.45
     max_radius: float = 0.7
 
 
 class Selector(Struct, frozen=True):
-    """Without a target, every workload but Verdict's own. `with_unlabelled` adds traces that have none."""
+    """Which traces a version covers.
+
+    Without a target, that is every workload but Verdict's own. `with_unlabelled` adds traces that have none.
+    """
 
     target_workload: str | None = None
     with_unlabelled: bool = False
@@ -75,6 +86,8 @@ class Selector(Struct, frozen=True):
 
 
 class Definition(Struct, frozen=True):
+    """The settings that a version was fitted with."""
+
     strategy: Strategy
     selector: Selector = Selector()
     model: EmbeddingModel | None = None
@@ -99,7 +112,7 @@ class Definition(Struct, frozen=True):
 
 
 class Cluster(Struct, frozen=True):
-    """An explicit cluster has a key. A semantic one has a centre, as 32-bit floats, and a radius."""
+    """One cluster of a version. An explicit one has a key, and a semantic one a centre (32-bit floats) and radius."""
 
     cluster_id: str
     explicit_key: str | None = None
@@ -113,6 +126,8 @@ class Cluster(Struct, frozen=True):
 
 
 class VersionCounts(Struct, frozen=True):
+    """How many traces are in a cluster, fit none, or cannot be clustered at all."""
+
     assigned: int = 0
     outlier: int = 0
     ineligible: int = 0
@@ -123,10 +138,11 @@ class VersionCounts(Struct, frozen=True):
 
 
 class Version(Struct, frozen=True):
-    """`fit_counts` covers the fitted traces, which are a sample if the window held more (`window_count`).
+    """A set of clusters from one fit.
 
-    Only a refit has a parent: the version that was active then. `changed_count` fitted traces have had their
-    prompt, key or workload updated since.
+    `fit_counts` covers the fitted traces, which are a sample if the window held more (`window_count`). Only a refit
+    has a parent: the version that was active then. `changed_count` fitted traces have had their prompt, key or
+    workload updated since.
     """
 
     version_id: str
@@ -142,13 +158,9 @@ class Version(Struct, frozen=True):
     changed_count: int = 0
 
 
-MIN_TEXT_CHARACTERS = 3
-MAX_TEXT_CHARACTERS = 4096
-
-AssignmentStatus = Literal["assigned", "outlier", "ineligible"]
-
-
 class Reason(StrEnum):
+    """Why a trace is in no cluster."""
+
     DISTANCE = "distance"
     EXPLICIT_KEY_NOT_IN_VERSION = "explicit_key_not_in_version"
     SEMANTIC_FIT_TOO_SMALL = "semantic_fit_too_small"
@@ -188,7 +200,10 @@ MEANINGS = _OUTLYING | {
 
 
 class Assignment(Struct, frozen=True):
-    """It has a cluster or a reason, never both. `distance` is to that cluster, or else to the nearest."""
+    """Where a version puts a trace: in a cluster, or in none for a `reason`.
+
+    `distance` is to that cluster, or else to the nearest.
+    """
 
     cluster_id: str | None = None
     reason: Reason | None = None

@@ -29,12 +29,17 @@ _OUTLIER_SHARE = 0.2
 
 
 class ClusterWarning(Struct, frozen=True):
+    """Something about a version that a person should know."""
+
     code: str
     message: str
 
 
 class Traffic(Struct, frozen=True):
-    """A unit is a conversation, else an agent run, else a call. `conversations` counts session IDs alone."""
+    """A cluster's traffic. A unit is a conversation, else an agent run, else a call.
+
+    `conversations` counts session IDs alone.
+    """
 
     traces: int = 0
     conversations: int = 0
@@ -44,7 +49,7 @@ class Traffic(Struct, frozen=True):
     first_seen: datetime | None = None
 
     def days_to_ready(self, now: datetime) -> float | None:
-        """At the recent pace. None if that pace never fills the current window, or there is no traffic."""
+        """Days until there is enough traffic to compare, at the recent pace. None if there never will be."""
         missing = max(0, READY_UNITS - self.baseline_units) + max(0, READY_UNITS - self.current_units)
         if not missing:
             return 0
@@ -62,18 +67,22 @@ class Traffic(Struct, frozen=True):
 
 
 class ModelShare(Struct, frozen=True):
+    """How many of a cluster's traces used one model."""
+
     provider: str | None
     model: str | None
     traces: int
 
 
 class ClusterExample(Struct, frozen=True):
+    """A prompt that is typical of a cluster."""
+
     trace_id: str
     prompt: str
 
 
 class ClusterSummary(Struct, frozen=True):
-    """Only the busiest clusters have `models` and `examples`."""
+    """A cluster as reports show it. Only the busiest have `models` and `examples`."""
 
     cluster_id: str
     display_name: str
@@ -88,6 +97,8 @@ class ClusterSummary(Struct, frozen=True):
 
 
 class Membership(Struct, frozen=True):
+    """One trace's assignment, explained."""
+
     trace_id: str
     status: AssignmentStatus
     cluster_id: str | None
@@ -98,6 +109,8 @@ class Membership(Struct, frozen=True):
 
 
 class ReasonCount(Struct, frozen=True):
+    """How many traces are in no cluster for one reason."""
+
     status: AssignmentStatus
     reason: Reason
     traces: int
@@ -105,7 +118,7 @@ class ReasonCount(Struct, frozen=True):
 
 
 class ClusterCoverage(Struct, frozen=True):
-    """Over all stored traces. `pending` ones have yet to be projected."""
+    """How a version has assigned all stored traces. `pending` ones have no assignment yet."""
 
     counts: VersionCounts
     pending: int
@@ -113,14 +126,14 @@ class ClusterCoverage(Struct, frozen=True):
 
     @property
     def assigned_share(self) -> float | None:
-        """Of the workloads that the version covers, so that a judge's calls do not lower it."""
+        """The share of traces in a cluster, leaving out other workloads such as a judge's."""
         others = sum(each.traces for each in self.reasons if each.reason is Reason.INVALID_WORKLOAD)
         covered = self.counts.total - others
         return self.counts.assigned / covered if covered else None
 
 
 class VersionSummary(Struct, frozen=True):
-    """`state` is active, retired (it was active once) or preview."""
+    """A version in a list. `state` is active, retired (it was active once) or preview."""
 
     version_id: str
     state: State
@@ -137,7 +150,7 @@ class VersionSummary(Struct, frozen=True):
 
 
 class VersionReport(Struct, frozen=True):
-    """Clusters are the busiest first."""
+    """Everything that is shown of one version, with the busiest clusters first."""
 
     version: VersionSummary
     validation: Validation
@@ -172,16 +185,16 @@ def disclosures(version: Version) -> Iterator[ClusterWarning]:
         )
 
 
-def warnings(segments: Sequence[ClusterSummary], counts: VersionCounts) -> Iterator[ClusterWarning]:
-    """Prompts for a person to look. None of them blocks anything."""
-    small = sum(each.traffic.units < READY_UNITS for each in segments)
-    if len(segments) > 1 and small > len(segments) / 2:
+def warnings(clusters: Sequence[ClusterSummary], counts: VersionCounts) -> Iterator[ClusterWarning]:
+    """Signs of poor clusters, for a person to review. None of them blocks anything."""
+    small = sum(each.traffic.units < READY_UNITS for each in clusters)
+    if len(clusters) > 1 and small > len(clusters) / 2:
         yield ClusterWarning(
             "fragmented",
-            f"{small} of {len(segments)} clusters have fewer than {READY_UNITS} independent conversations "
+            f"{small} of {len(clusters)} clusters have fewer than {READY_UNITS} independent conversations "
             "or calls, too few to compare.",
         )
-    for each in segments:
+    for each in clusters:
         if each.traffic.traces > _DOMINANT_SHARE * counts.assigned:
             share = each.traffic.traces / counts.assigned
             yield ClusterWarning(

@@ -25,6 +25,8 @@ class ChatMessage(Struct, frozen=True):
 
 
 class Exchange(Struct, frozen=True):
+    """A prompt and its final answer."""
+
     prompt: str
     answer: str
     tools: tuple[str, ...]
@@ -50,6 +52,8 @@ class Conversation(Struct, frozen=True):
 
 
 class ChatCounts(Struct, frozen=True):
+    """How much an export holds, and how much of it was left out."""
+
     format: ChatFormat
     entries: int
     conversations: int
@@ -63,6 +67,8 @@ class ChatCounts(Struct, frozen=True):
 
 
 class ChatExport(Struct, frozen=True):
+    """The conversations that were read from an export."""
+
     format: ChatFormat
     entries: int
     conversations: list[Conversation]

@@ -30,7 +30,7 @@ from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import ToolCall, Trace
 from verdict.domain.values import from_micros
 
-WINDOW_NAMES = ("early", "middle", "late")
+_WINDOW_NAMES = ("early", "middle", "late")
 MINIMUM_TURNS = 8
 MINIMUM_WORDS = 10
 
@@ -40,15 +40,26 @@ Unit = Literal["conversation", "turn"]
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 
+_THRESHOLDS = Thresholds(minimum_reference=MINIMUM_TURNS, minimum_current=MINIMUM_TURNS)
+_EMBEDDED_PER_WINDOW = 500
+
+# An export has no errors, usage or timings, so the other metrics cannot be known.
+_KNOWN = ("refusal_signature", "valid_json", "tool_call", "code_fence", "response_characters")
+
+# A window's judgments, by the positions of their replies.
+Judged = Mapping[int, Judgment]
+
 
 class WindowReply(Struct, frozen=True):
-    """`conversation` is a position in the export."""
+    """A reply, with the position of its conversation in the export."""
 
     conversation: int
     exchange: Exchange
 
 
 class Window(Struct, frozen=True):
+    """The early, middle or late third of an export's replies."""
+
     name: str
     replies: Sequence[WindowReply]
 
@@ -77,7 +88,7 @@ class Window(Struct, frozen=True):
 def windows_of(conversations: Sequence[Conversation]) -> list[Window]:
     replies = _in_true_order(conversations)
     edges = [round(third * len(replies) / 3) for third in range(4)]
-    return [Window(name, replies[edges[n] : edges[n + 1]]) for n, name in enumerate(WINDOW_NAMES)]
+    return [Window(name, replies[edges[n] : edges[n + 1]]) for n, name in enumerate(_WINDOW_NAMES)]
 
 
 def too_few(windows: Sequence[Window]) -> str | None:
@@ -89,30 +100,12 @@ def too_few(windows: Sequence[Window]) -> str | None:
 
 
 def unit_of(windows: Sequence[Window]) -> Unit:
-    """Turns of one conversation are alike, so conversations are what is counted wherever there are enough."""
+    """What counts as independent: conversations if every window has enough, else turns."""
     return "conversation" if all(each.conversations >= MINIMUM_TURNS for each in windows) else "turn"
 
 
-def _in_true_order(conversations: Sequence[Conversation]) -> list[WindowReply]:
-    """Exports often list the newest first, so time orders them. Within a conversation, its links do."""
-    timed = [pair for number, each in enumerate(conversations) for pair in _timed(number, each)]
-    return [reply for _, reply in sorted(timed, key=lambda pair: pair[0])]
-
-
-def _timed(number: int, conversation: Conversation) -> Iterator[tuple[datetime, WindowReply]]:
-    exchanges = list(conversation.exchanges())
-    start = next((each.at for each in exchanges if each.at), conversation.started_at)
-    # A missing time, or one that runs backwards, takes the time of the turn before.
-    times = accumulate((each.at or start or datetime.min.replace(tzinfo=UTC) for each in exchanges), max)
-    return zip(times, (WindowReply(number, each) for each in exchanges), strict=True)
-
-
-def _is_long_enough(answer: str) -> bool:
-    return len(list(islice(_WORD.finditer(answer), MINIMUM_WORDS))) == MINIMUM_WORDS
-
-
 class WindowSummary(Struct, frozen=True):
-    """Rates are shares of the window's replies, and None if the rules could not read them."""
+    """One window's figures. Rates are shares of its replies, and None if the checks could not read them."""
 
     name: str
     turns: int
@@ -127,6 +120,8 @@ class WindowSummary(Struct, frozen=True):
 
 
 class WindowComparison(Struct, frozen=True):
+    """A later window compared with the early one."""
+
     reference: str
     current: str
     comparison: Comparison
@@ -149,6 +144,8 @@ class JudgePlan(Struct, frozen=True):
 
 
 class JudgeResult(Struct, frozen=True):
+    """How judging an export went."""
+
     plan: JudgePlan
     confirmed: bool
     sent: int = 0
@@ -163,7 +160,10 @@ class JudgeResult(Struct, frozen=True):
 
 
 class InspectReport(Struct, frozen=True):
-    """`reason` says why a report is `insufficient`. `short_replies` are left out of the test of meaning only."""
+    """What Inspect found. It quotes nothing from the export, and its field names are the JSON that scripts read.
+
+    `reason` says why a report is `insufficient`. `short_replies` are left out of the test of meaning only.
+    """
 
     status: Literal["alert", "no_alert", "insufficient"]
     counts: ChatCounts
@@ -174,16 +174,6 @@ class InspectReport(Struct, frozen=True):
     reason: str | None = None
     embedder: str | None = None
     judge: JudgeResult | None = None
-
-
-THRESHOLDS = Thresholds(minimum_reference=MINIMUM_TURNS, minimum_current=MINIMUM_TURNS)
-EMBEDDED_PER_WINDOW = 500
-
-# An export has no errors, usage or timings, so the other metrics cannot be known.
-_KNOWN = ("refusal_signature", "valid_json", "tool_call", "code_fence", "response_characters")
-
-# A window's judgments, by the positions of their replies.
-Judged = Mapping[int, Judgment]
 
 
 def summarise(window: Window) -> WindowSummary:
@@ -208,31 +198,25 @@ def summarise(window: Window) -> WindowSummary:
     )
 
 
-def _mean(values: Sequence[int | None]) -> float | None:
-    """Unknown unless the rules could read at least half of the replies."""
-    known = [each for each in values if each is not None]
-    return fmean(known) if known and 2 * len(known) >= len(values) else None
-
-
 def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judged]) -> list[Comparison]:
     """The first window against each of the others. All of their tests are adjusted as one family."""
     judgments = [each for window in judged for each in window.values()]
     dimensions = list(dict.fromkeys(name for each in judgments for name in each.expected_dimensions))
     metrics = [*(each for each in TRACE_METRICS if each.name in _KNOWN), *map(judge_metric, dimensions)]
     verdicts = [[_verdicts(name, each) for name in dimensions] for each in judged]
-    facts = [_facts(window, unit, own) for window, own in zip(windows, verdicts, strict=True)]
+    frames = [_frame(window, unit, own) for window, own in zip(windows, verdicts, strict=True)]
 
-    if blind := any(mostly_unreadable((facts[0], each)) for each in facts[1:]):
-        facts = list(map(counting_unreadable, facts))
+    if blind := any(mostly_unreadable((frames[0], each)) for each in frames[1:]):
+        frames = list(map(counting_unreadable, frames))
 
-    apart = {n: compare(facts[0], facts[n], metrics, THRESHOLDS) for n in range(1, len(windows))}
+    apart = {n: compare(frames[0], frames[n], metrics, _THRESHOLDS) for n in range(1, len(windows))}
     family = [replace(cell, group_id=str(n)) for n, each in apart.items() for cell in each.cells]
-    decided = decide(family, THRESHOLDS, THRESHOLDS.p_threshold)
+    decided = decide(family, _THRESHOLDS, _THRESHOLDS.p_threshold)
     comparisons = []
     for n, comparison in apart.items():
         cells = [replace(cell, group_id=None) for cell in decided if cell.group_id == str(n)]
-        coverage = [each.coverage("reference", facts[0]) for each in verdicts[0]]
-        coverage += [each.coverage("current", facts[n]) for each in verdicts[n]]
+        coverage = [each.coverage("reference", frames[0]) for each in verdicts[0]]
+        coverage += [each.coverage("current", frames[n]) for each in verdicts[n]]
         status = "alert" if any(cell.alert for cell in cells) else "no_alert"
         # The windows' summaries have the dates, where the export has any.
         undated = replace(comparison, reference_period=None, current_period=None)
@@ -250,17 +234,41 @@ def compare_meaning(
     # The permutation test takes what it is given as independent.
     units = [each.one_per_conversation() if unit == "conversation" else each for each in windows]
     early, *later = (
-        [each.replies[at].exchange.answer for at in each.spread_out(EMBEDDED_PER_WINDOW)] for each in units
+        [each.replies[at].exchange.answer for at in each.spread_out(_EMBEDDED_PER_WINDOW)] for each in units
     )
-    level = THRESHOLDS.p_threshold / len(later)
+    level = _THRESHOLDS.p_threshold / len(later)
     detector = SemanticDriftDetector(embedder, significance_level=level, min_sample_size=MINIMUM_TURNS)
     return [
         detector.analyze(cluster_id="", current_responses=each, baseline_responses=early) for each in later
     ]
 
 
-def _facts(window: Window, unit: Unit, verdicts: Sequence[Verdicts]) -> MetricFrame:
-    facts = MetricFrame.of(
+def _in_true_order(conversations: Sequence[Conversation]) -> list[WindowReply]:
+    """The replies by time, since exports often list the newest first. A conversation keeps its own order."""
+    timed = [pair for number, each in enumerate(conversations) for pair in _timed(number, each)]
+    return [reply for _, reply in sorted(timed, key=lambda pair: pair[0])]
+
+
+def _timed(number: int, conversation: Conversation) -> Iterator[tuple[datetime, WindowReply]]:
+    exchanges = list(conversation.exchanges())
+    start = next((each.at for each in exchanges if each.at), conversation.started_at)
+    # A missing time, or one that runs backwards, takes the time of the turn before.
+    times = accumulate((each.at or start or datetime.min.replace(tzinfo=UTC) for each in exchanges), max)
+    return zip(times, (WindowReply(number, each) for each in exchanges), strict=True)
+
+
+def _is_long_enough(answer: str) -> bool:
+    return len(list(islice(_WORD.finditer(answer), MINIMUM_WORDS))) == MINIMUM_WORDS
+
+
+def _mean(values: Sequence[int | None]) -> float | None:
+    """Unknown unless the rules could read at least half of the replies."""
+    known = [each for each in values if each is not None]
+    return fmean(known) if known and 2 * len(known) >= len(values) else None
+
+
+def _frame(window: Window, unit: Unit, verdicts: Sequence[Verdicts]) -> MetricFrame:
+    frame = MetricFrame.of(
         Trace(
             trace_id=f"{window.name} {position}",
             started_at=from_micros(position),
@@ -271,8 +279,8 @@ def _facts(window: Window, unit: Unit, verdicts: Sequence[Verdicts]) -> MetricFr
         for position, reply in enumerate(window.replies)
     )
     for each in verdicts:
-        facts = each.added_to(facts)
-    return facts
+        frame = each.added_to(frame)
+    return frame
 
 
 def _verdicts(dimension: str, judged: Judged) -> Verdicts:

@@ -52,10 +52,6 @@ def offer(plan: JudgePlan) -> str:
     return f"{count(plan.exchanges, 'redacted prompt')} and their answers to {_judge(plan)}, {price}"
 
 
-def _judge(plan: JudgePlan) -> str:
-    return f"{', '.join(plan.models)} ({plan.provider})"
-
-
 def markdown(report: InspectReport) -> str:
     lines = [f"# {headline(report)}", "", f"Format {report.counts.format}: {contents(report.counts)}"]
     if report.comparisons:
@@ -85,20 +81,6 @@ def table(windows: list[WindowSummary]) -> list[list[str]]:
     return [[label, *(each or "unknown" for each in row)] for label, row in values.items() if any(row)]
 
 
-def _table(windows: list[WindowSummary]) -> Iterator[str]:
-    cells = table(windows)
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
-
-
-def _findings(windows: WindowComparison) -> Iterator[str]:
-    for cell in windows.comparison.changes:
-        yield f"- {cell.direction.upper()}: {cell.label}, {wording.before_and_after(cell)}"
-        yield f"  ({wording.evidence(cell)})"
-    yield from (f"- {line}" for line in other_findings(windows))
-
-
 def other_findings(windows: WindowComparison) -> Iterator[str]:
     """Everything but the rates that changed."""
     comparison = windows.comparison
@@ -114,13 +96,6 @@ def other_findings(windows: WindowComparison) -> Iterator[str]:
         yield f"Not tested: {each.label}, as {each.reason}."
 
 
-def _steady(cell: Cell) -> str:
-    """Pass rates were paid for, and are nowhere else in the report."""
-    return (
-        f"{cell.label} {wording.before_and_after(cell)}" if cell.metric.startswith("judge.") else cell.label
-    )
-
-
 def notes(report: InspectReport) -> Iterator[str]:
     if report.comparisons and report.unit == "turn":
         yield (
@@ -131,6 +106,31 @@ def notes(report: InspectReport) -> Iterator[str]:
         yield f"Meaning was compared with {report.embedder}, on replies of {MINIMUM_WORDS} words or more."
     if report.judge:
         yield from _judge_notes(report.judge)
+
+
+def _judge(plan: JudgePlan) -> str:
+    return f"{', '.join(plan.models)} ({plan.provider})"
+
+
+def _table(windows: list[WindowSummary]) -> Iterator[str]:
+    cells = table(windows)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return (f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def _findings(windows: WindowComparison) -> Iterator[str]:
+    for cell in windows.comparison.changes:
+        yield f"- {cell.direction.upper()}: {cell.label}, {wording.before_and_after(cell)}"
+        yield f"  ({wording.evidence(cell)})"
+    yield from (f"- {line}" for line in other_findings(windows))
+
+
+def _steady(cell: Cell) -> str:
+    """An unchanged metric's name. A pass rate also gets its figures, which are nowhere else in the report."""
+    return (
+        f"{cell.label} {wording.before_and_after(cell)}" if cell.metric.startswith("judge.") else cell.label
+    )
 
 
 def _judge_notes(judge: JudgeResult) -> Iterator[str]:
@@ -147,5 +147,5 @@ def _judge_notes(judge: JudgeResult) -> Iterator[str]:
 
 
 def _plain(text: str) -> str:
-    """Text from outside must not become a link, a tag or another cell."""
+    """Text from outside, without the characters that could make a link, a tag or another cell."""
     return _NOT_PLAIN.sub("?", text)

@@ -8,6 +8,8 @@ from verdict.domain.values import new_id, utc_now
 
 
 class DriftRun(Struct, frozen=True):
+    """One drift analysis of an older release."""
+
     run_id: str = field(default_factory=new_id)
     analysis_time: datetime = field(default_factory=utc_now)
     completed_at: datetime = field(default_factory=utc_now)
@@ -16,6 +18,8 @@ class DriftRun(Struct, frozen=True):
 
 
 class DriftSignal(Struct, frozen=True):
+    """One change that such an analysis found."""
+
     signal_id: str = field(default_factory=new_id)
     detected_at: datetime = field(default_factory=utc_now)
     cluster_id: str = ""

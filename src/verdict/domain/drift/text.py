@@ -19,13 +19,21 @@ _QUANTILES = 200
 # Splits as far apart as the observed one count as extreme; rounding must not decide that.
 _TIE_TOLERANCE = 1e-9
 
+_MOST_EXAMPLES = 5
+_EXAMPLE_CHARACTERS = 200
+
 
 class Embeds(Protocol):
+    """Anything that turns texts into vectors."""
+
     def embed(self, texts: Sequence[str]) -> Any: ...
 
 
 class SemanticDriftSignal(Struct, frozen=True):
-    """The Wasserstein distances and the PSI describe the change, and take no part in `triggered`."""
+    """The result of one test for a change of meaning.
+
+    The Wasserstein distances and the PSI describe the change, and take no part in `triggered`.
+    """
 
     cluster_id: str
     # Embeddings cannot tell better from worse.
@@ -55,7 +63,10 @@ class SemanticComparison(Struct, frozen=True):
 
 
 class SemanticDriftDetector(Struct, frozen=True):
-    """Triggers when the centroids are far enough apart, and further than reshuffling would put them."""
+    """Tests whether two sets of responses differ in meaning, by a permutation test on mean embeddings.
+
+    It triggers when the centroids are far enough apart, and further than reshuffling would put them.
+    """
 
     embedder: Embeds
     centroid_distance_threshold: float = 0.10
@@ -73,7 +84,7 @@ class SemanticDriftDetector(Struct, frozen=True):
     def analyze(
         self, *, cluster_id: str, current_responses: Sequence[str], baseline_responses: Sequence[str]
     ) -> SemanticDriftSignal | None:
-        """None if either side has too few responses."""
+        """Tests the two sets. Returns None if either has too few responses."""
         size = len(baseline_responses)
         if min(size, len(current_responses)) < max(1, self.min_sample_size):
             return None
@@ -119,40 +130,8 @@ class SemanticDriftDetector(Struct, frozen=True):
         return _normalised(vectors)
 
 
-def _normalised(vectors: Matrix) -> Matrix:
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
-
-
-def _centroid_distances(vectors: Matrix, splits: NDArray[np.bool_]) -> Matrix:
-    """For each split, the cosine distance between its two sides: half the squared gap of unit vectors."""
-    gaps = _normalised(splits @ vectors) - _normalised(~splits @ vectors)
-    return np.asarray((gaps**2).sum(axis=1) / 2)
-
-
-def _wasserstein_by_coordinate(baseline: Matrix, current: Matrix) -> Matrix:
-    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    before, after = (np.sort(side, axis=0)[(levels * len(side)).astype(int)] for side in (baseline, current))
-    return np.asarray(np.abs(before - after).mean(axis=0))
-
-
-def _stability_index(vectors: Matrix, size: int) -> float:
-    """The population stability index over deciles of the direction in which the responses vary most."""
-    centred = vectors - vectors.mean(axis=0)
-    scores = (centred @ np.linalg.svd(centred, full_matrices=False).Vh[0]).round(9)
-    bins = np.digitize(scores, np.quantile(scores, np.arange(1, _PSI_BINS) / _PSI_BINS))
-    counts = np.array([np.bincount(side, minlength=_PSI_BINS) for side in (bins[:size], bins[size:])])
-    counts = counts[:, counts.any(axis=0)] + 0.5
-    before, after = counts / counts.sum(axis=1, keepdims=True)
-    return float(((after - before) * np.log(after / before)).sum())
-
-
-_MOST_EXAMPLES = 5
-_EXAMPLE_CHARACTERS = 200
-
-
 class StructuralSignal(Struct, frozen=True):
-    """A measure is None where there was nothing to measure."""
+    """The shape of a set of responses: length, refusals and the like. What cannot be measured is None."""
 
     cluster_id: str
     window_name: str
@@ -169,7 +148,7 @@ class StructuralSignal(Struct, frozen=True):
 
 
 class StructuralDriftSignal(Struct, frozen=True):
-    """Deltas are current minus baseline. These are thresholds on differences, not tests of significance."""
+    """How the shape of responses changed. Deltas are current minus baseline."""
 
     cluster_id: str
     baseline_window: str
@@ -186,6 +165,8 @@ class StructuralDriftSignal(Struct, frozen=True):
 
 
 class StructuralChecker(Struct, frozen=True):
+    """Compares the shape of responses without a model, by thresholds and not by tests of significance."""
+
     expect_json: bool = False
     hedge_density_threshold: float = 0.5
     refusal_rate_threshold: float = 0.05
@@ -230,7 +211,7 @@ class StructuralChecker(Struct, frozen=True):
         baseline_latencies_ms: Iterable[float] | None = None,
         current_latencies_ms: Iterable[float] | None = None,
     ) -> StructuralDriftSignal:
-        """The two distances need the responses and the latencies themselves."""
+        """Compares two summaries. The two distances also need the responses and latencies themselves."""
         hedges = _delta(baseline.hedge_density, current.hedge_density)
         refusals = _delta(baseline.refusal_rate, current.refusal_rate)
         valid_json = _delta(baseline.json_validity_rate, current.json_validity_rate)
@@ -259,6 +240,34 @@ class StructuralChecker(Struct, frozen=True):
             triggered_signals=signals,
             recommended_action=action if signals else "No threshold was exceeded.",
         )
+
+
+def _normalised(vectors: Matrix) -> Matrix:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
+
+
+def _centroid_distances(vectors: Matrix, splits: NDArray[np.bool_]) -> Matrix:
+    """For each split, the cosine distance between its two sides: half the squared gap of unit vectors."""
+    gaps = _normalised(splits @ vectors) - _normalised(~splits @ vectors)
+    return np.asarray((gaps**2).sum(axis=1) / 2)
+
+
+def _wasserstein_by_coordinate(baseline: Matrix, current: Matrix) -> Matrix:
+    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    before, after = (np.sort(side, axis=0)[(levels * len(side)).astype(int)] for side in (baseline, current))
+    return np.asarray(np.abs(before - after).mean(axis=0))
+
+
+def _stability_index(vectors: Matrix, size: int) -> float:
+    """The population stability index over deciles of the direction in which the responses vary most."""
+    centred = vectors - vectors.mean(axis=0)
+    scores = (centred @ np.linalg.svd(centred, full_matrices=False).Vh[0]).round(9)
+    bins = np.digitize(scores, np.quantile(scores, np.arange(1, _PSI_BINS) / _PSI_BINS))
+    counts = np.array([np.bincount(side, minlength=_PSI_BINS) for side in (bins[:size], bins[size:])])
+    counts = counts[:, counts.any(axis=0)] + 0.5
+    before, after = counts / counts.sum(axis=1, keepdims=True)
+    return float(((after - before) * np.log(after / before)).sum())
 
 
 def _listed(values: Iterable[float] | None) -> list[float]:

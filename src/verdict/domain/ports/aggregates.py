@@ -27,29 +27,26 @@ class RowRange(Struct, frozen=True):
 
 
 class AggregateRepository(Protocol):
-    """Reads totals and metrics, and never any text.
-
-    Its cost grows with the days and labels asked about, not with the calls.
-    """
+    """Reads totals and metrics, never text. Totals cost the same however many calls they cover."""
 
     async def extent(self, tenant_id: str) -> Days | None:
-        """From the application's first call to its last."""
+        """The days from the application's first call to its last."""
 
     async def by_workload(self, tenant_id: str, period: Days | None) -> Mapping[str, UsageSums]:
-        """The only sums that count Verdict's own calls. An unknown label is ''."""
+        """Sums by workload, where unknown is ''. Only these sums include Verdict's own calls."""
 
     async def by_labels(
         self, tenant_id: str, period: Days, *labels: UsageLabel
     ) -> Mapping[tuple[str, ...], UsageSums]: ...
 
     async def by_step(self, tenant_id: str, period: Days, days: int) -> Mapping[date, UsageSums]:
-        """For each stretch of `days` that has calls, by its first day."""
+        """Sums for each period of `days` days that has calls, keyed by its first day."""
 
     async def latencies(self, tenant_id: str, period: Days, days: int) -> Mapping[date, Counter[int]]:
-        """Histogram buckets, in the same stretches."""
+        """Latency histograms, for the same periods as `by_step`."""
 
     async def releases(self, tenant_id: str, period: Days, limit: int) -> list[Release]:
-        """The latest of those whose first call ever lies in the period, oldest first."""
+        """The latest releases whose first call lies in the period, oldest first."""
 
     async def judge_spend(self, tenant_id: str, period: Days | None) -> JudgeSpend: ...
 
@@ -76,7 +73,7 @@ class AggregateRepository(Protocol):
     async def trace_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
     ) -> MetricFrame:
-        """`labels` are text fields of the filter language, or `provider_model`."""
+        """The metrics of the matching traces. `labels` are text fields of filters, or `provider_model`."""
 
     async def run_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
@@ -84,15 +81,18 @@ class AggregateRepository(Protocol):
         """Analysed runs, and their positions. For a field that a run lacks, its first call stands in."""
 
     async def last_position(self, tenant_id: str) -> int:
-        """Everything up to it is committed, and whatever is committed later comes after it."""
+        """The latest position. All before it is committed, and later commits come after it."""
 
     async def attributes(self, tenant_id: str, rows: Ints) -> AttributeFrame:
-        """Of those of the traces and runs at `rows` that are still stored."""
+        """The attributes of the traces and runs at `rows` that are still stored."""
 
     async def content_digest(self, tenant_id: str, rows: Ints) -> str:
-        """Differs once any of these traces is deleted, or its text changes."""
+        """A digest that changes when any of these traces is deleted or its text changes."""
 
     async def verdicts(
         self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
     ) -> Verdicts:
-        """One evaluator's latest word on each trace, or on those at `rows`. Top-ups are sound only by cluster."""
+        """One evaluator's latest verdict on each trace, or on those at `rows`.
+
+        Top-ups oversample small clusters, so include them only when comparing within clusters.
+        """

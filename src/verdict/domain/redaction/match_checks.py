@@ -1,4 +1,4 @@
-"""Second opinions on a match: checksums, and the words around it."""
+"""Checks that confirm or reject a pattern's match: checksums, and the words around it."""
 
 import base64
 import binascii
@@ -9,11 +9,6 @@ from verdict.domain.redaction.names import is_reference, looks_like_password, lo
 
 Match = re.Match[str]
 
-
-def _words(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern, re.IGNORECASE)
-
-
 _ISSUER = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})"  # Visa
     r"|(?:5[0-8]\d|22[2-9]|2[3-6]\d|27[0-2]|220)\d{13}"  # Mastercard, Maestro, Mir
@@ -21,6 +16,23 @@ _ISSUER = re.compile(
     r"|6[02-57]\d{14}(?:\d{3})?"  # Discover, UnionPay, RuPay
 )
 _NUMBERED = r"(?:[ _]?(?:no|number|id))?[\"'\\ .:#=]*$"
+# A changelog's heading, and a package in a lock file: "  name (1.2.3.4)", "  name (>= 1.2.3.4)".
+_VERSION_LINE = re.compile(
+    r"(?:#{1,6} +\[?|\[(?=[\d.]+\](?: [-(]|: http))"
+    r"| {2,8}[a-z][\w-]* \((?:[=~<>!]{1,2} )?(?:[\d.]+, [=~<>!]{1,2} )?)(?=[\d.]+(?:[\])]|[ -]+\(?\d{4}-|\s*$))",
+    re.MULTILINE,
+)
+_PACKAGE_SUFFIX = re.compile(r"[._-](?:whl|tar|zip|jar|deb|rpm|nupkg|exe|amd64|x86|cp\d|py\d|rc|beta|alpha)")
+_CALL_OR_PATH = re.compile(r"\(\)|:[/~]|:[a-z-]{1,40}/")
+_DATE_OR_DECIMAL = re.compile(
+    r"\+?(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d+\.\d+(?:[ -]+\d+\.\d+)*|\d\d?[./-]\d\d?[./-]\d{4})"
+)
+
+
+def _words(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.IGNORECASE)
+
+
 _ARTICLE_NUMBER = _words(rf"\b(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|part){_NUMBERED}")
 _RECORD_NUMBER = _words(rf"(?:\bseed|(?<!card)(?<!account)_id|\btrace|\bspan|\buser|\bmessage){_NUMBERED}")
 _PHONE_WORD = _words(
@@ -41,36 +53,17 @@ _VERSION_WORD = _words(
 _VERSION_HINT = _words(
     r"(?:\b(?:build|release|driver|installed|(?:upgraded?|updated?) (?:to|from)) |[a-z][_-]|(?-i:\.[A-Z]\w+) )$"
 )
-# A changelog's heading, and a package in a lock file: "  name (1.2.3.4)", "  name (>= 1.2.3.4)".
-_VERSION_LINE = re.compile(
-    r"(?:#{1,6} +\[?|\[(?=[\d.]+\](?: [-(]|: http))"
-    r"| {2,8}[a-z][\w-]* \((?:[=~<>!]{1,2} )?(?:[\d.]+, [=~<>!]{1,2} )?)(?=[\d.]+(?:[\])]|[ -]+\(?\d{4}-|\s*$))",
-    re.MULTILINE,
-)
 _VERSION_COLUMN = _words(
     r"(?:\w+[ _])?(?:version|ver|build|release|installed|latest|wanted)"
     r"|.{0,4}(?:版本号?|バージョン)"
 )
-_PACKAGE_SUFFIX = re.compile(r"[._-](?:whl|tar|zip|jar|deb|rpm|nupkg|exe|amd64|x86|cp\d|py\d|rc|beta|alpha)")
 _FILE_TYPE = _words(
     r"\.(?:png|jpe?g|gif|svg|webp|avif|ico|js|mjs|ts|tsx|jsx|css|json|ya?ml|txt|html|pdf|tgz|lock|conf"
     r"|service|socket|timer|target|mount|slice|scope|shape|dot)$|\.(?-i:[A-Z][a-z]+[A-Z])\w*$|@v?\d+\.\d+\.\d"
 )
-_CALL_OR_PATH = re.compile(r"\(\)|:[/~]|:[a-z-]{1,40}/")
 _LOGIN = _words(
     r"://[^/?#:\s\"',]*(?::(?!\d+[?#])[^/\s\"']*)?$|\b(?:ssh|scp|sftp|rsync)(?: -\w(?: [\w~/.][\w~/.-]*+)?)* $"
 )
-_DATE_OR_DECIMAL = re.compile(
-    r"\+?(?:\d{4}-\d\d-\d\d(?: \d\d)?|\d+\.\d+(?:[ -]+\d+\.\d+)*|\d\d?[./-]\d\d?[./-]\d{4})"
-)
-
-
-def _follows(words: re.Pattern[str], match: Match, within: int = 32) -> bool:
-    return words.search(match.string, max(match.start() - within, 0), match.start()) is not None
-
-
-def _digits(match: Match) -> str:
-    return re.sub(r"\D", "", match[0])
 
 
 def is_card(match: Match) -> bool:
@@ -109,7 +102,7 @@ def is_labelled_phone(match: Match) -> bool:
 
 
 def is_ipv4(match: Match) -> bool:
-    """Loopback, unspecified and mask addresses identify nobody, and many a version has four parts."""
+    """Whether it is an address that could identify someone, and not loopback, a mask or a four-part version."""
     first, *rest = (int(octet) for octet in match[0].split("."))
     if first in (0, 127) or first > 254 or max(rest) > 255 or (first < 10 and rest[1] == 0 and rest[0] > 0):
         return False
@@ -122,31 +115,8 @@ def is_ipv4(match: Match) -> bool:
     return not (first != 10 and max(first, *rest[:2]) < 32 and _follows(_VERSION_HINT, match))
 
 
-def _is_private(first: int, second: int) -> bool:
-    return (first, second) in ((192, 168), (169, 254)) or (first == 172 and 16 <= second < 32)
-
-
-def _is_on_version_line(match: Match) -> bool:
-    line = match.string.rfind("\n", max(match.start() - 160, 0), match.start()) + 1
-    lead = _VERSION_LINE.match(match.string[line : match.end() + 24]) if match.start() - line <= 160 else None
-    return lead is not None and line + lead.end() == match.start()
-
-
-def _is_in_version_column(match: Match) -> bool:
-    """Whether a row above, in a table with bars, tabs, commas or aligned columns, calls this column a version."""
-    *above, row = match.string[max(match.start() - 4000, 0) : match.start()].split("\n")
-    for separator in (r"\|", "\t", ",", ";", " {2,}"):
-        if column := len(re.findall(separator, row.lstrip(" "))):
-            for cells in (re.split(separator, line.lstrip(" ")) for line in reversed(above)):
-                if len(cells) <= column:
-                    break
-                if _VERSION_COLUMN.fullmatch(cells[column].strip(' *"\r')):
-                    return True
-    return False
-
-
 def is_ipv6(match: Match) -> bool:
-    """`::2` and `a::b` are valid addresses too, so the first group must be that of a network in use."""
+    """Whether it is an address in a network in use. Code such as `::2` and `a::b` is valid IPv6 too."""
     try:
         ipaddress.IPv6Address(match[0])
     except ValueError:
@@ -179,12 +149,12 @@ def is_literal(match: Match) -> bool:
 
 
 def has_key_body(match: Match) -> bool:
-    """Code that only names a key's first and last lines has quotes or prose between them."""
+    """Whether a key lies between the BEGIN and END lines, and not just code or prose that names them."""
     return re.search(r"[A-Za-z\d+/]{16}|^\s*[\w+/=]+\s*$", match["body"]) is not None
 
 
 def is_token(match: Match) -> bool:
-    """Longer than any word that follows "bearer" in prose, or unlike one."""
+    """Whether what follows "bearer" is too long for a word of prose, or unlike one."""
     value = match["value"]
     return is_password(match) or (is_literal(match) and (len(value) >= 16 or value.count(".") == 2))
 
@@ -204,3 +174,34 @@ def is_login(match: Match) -> bool:
 
 def is_aws_secret(match: Match) -> bool:
     return match["value"] not in (match["value"].lower(), match["value"].upper()) and is_random(match)
+
+
+def _follows(words: re.Pattern[str], match: Match, within: int = 32) -> bool:
+    return words.search(match.string, max(match.start() - within, 0), match.start()) is not None
+
+
+def _digits(match: Match) -> str:
+    return re.sub(r"\D", "", match[0])
+
+
+def _is_private(first: int, second: int) -> bool:
+    return (first, second) in ((192, 168), (169, 254)) or (first == 172 and 16 <= second < 32)
+
+
+def _is_on_version_line(match: Match) -> bool:
+    line = match.string.rfind("\n", max(match.start() - 160, 0), match.start()) + 1
+    lead = _VERSION_LINE.match(match.string[line : match.end() + 24]) if match.start() - line <= 160 else None
+    return lead is not None and line + lead.end() == match.start()
+
+
+def _is_in_version_column(match: Match) -> bool:
+    """Whether a row above, in a table with bars, tabs, commas or aligned columns, calls this column a version."""
+    *above, row = match.string[max(match.start() - 4000, 0) : match.start()].split("\n")
+    for separator in (r"\|", "\t", ",", ";", " {2,}"):
+        if column := len(re.findall(separator, row.lstrip(" "))):
+            for cells in (re.split(separator, line.lstrip(" ")) for line in reversed(above)):
+                if len(cells) <= column:
+                    break
+                if _VERSION_COLUMN.fullmatch(cells[column].strip(' *"\r')):
+                    return True
+    return False

@@ -36,6 +36,17 @@ _NOT_A_PASSWORD = re.compile(
 # Only the start of a long value is examined.
 _SAMPLE = 64
 
+_OTHER_SCRIPTS = "пароль токен 密码 密碼 口令 密钥 パスワード 비밀번호 şifre hasło lösenord"
+# Every ending above contains one of these. They are what is searched for in running text.
+_ANCHORS = """
+    pass pw secret token key auth cookie cred phrase code pin otp cvv cvc psk _pat salt bearer sessid jsession
+    kennwort wachtwoord contrase senha
+"""
+_COMMON_WORDS = "keyword encode decode unicode bytecode codec ping passed passing credit authority"
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d+$)")
+_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_LONGEST_NAME = 96
+
 
 def looks_random(value: str) -> bool:
     """Whether a generator wrote it: it falls into many short pieces, few of which can be pronounced."""
@@ -46,10 +57,6 @@ def looks_random(value: str) -> bool:
     wordy = sum(len(piece) for piece in pieces if len(piece) > 3 and _SYLLABLES.fullmatch(piece))
     allowed = 0.6 if joints < 6 or value.isalpha() else 0.8
     return joints >= 3 and wordy < allowed * sum(map(len, pieces))
-
-
-def looks_like_code(value: str) -> bool:
-    return _CODE.fullmatch(value) is not None or looks_random(value)
 
 
 def looks_like_password(value: str) -> bool:
@@ -73,6 +80,8 @@ def is_reference(value: str) -> bool:
 
 
 class Holds(Enum):
+    """What kind of value a field's name implies."""
+
     NOTHING = auto()
     PASSWORD = auto()  # chosen by a person, so it may look like any word
     SECRET = auto()
@@ -91,7 +100,6 @@ def _any(words: str) -> str:
     return f"(?:{'|'.join(words.split())})"
 
 
-_OTHER_SCRIPTS = "пароль токен 密码 密碼 口令 密钥 パスワード 비밀번호 şifre hasło lösenord"
 _PASSWORD = _any(f"""
     password passwd passphrase passcode passwort kennwort wachtwoord contraseña contrasena senha de_passe
     {_OTHER_SCRIPTS}
@@ -142,22 +150,13 @@ _ENDINGS = (
     (Holds.MAYBE_PASSWORD, r"(?:password|passwd)_\w+"),
     (Holds.MAYBE, r"(?:token|secret|api_?key)_\w+"),
 )
-# Every ending above contains one of these. They are what is searched for in running text.
-_ANCHORS = """
-    pass pw secret token key auth cookie cred phrase code pin otp cvv cvc psk _pat salt bearer sessid jsession
-    kennwort wachtwoord contrase senha
-"""
-_COMMON_WORDS = "keyword encode decode unicode bytecode codec ping passed passing credit authority"
 
 _RULES = [(holds, re.compile(rf"(?:[^_]*+_)*?(?:{ending})")) for holds, ending in _ENDINGS]
 _SUFFIXES = re.compile(rf"(?:_{_SUFFIX}|_v?\d+)+$")
-_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[^\W\d])(?=\d+$)")
-_UUID = re.compile(r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
-_LONGEST_NAME = 96
 
 
 def words_of(name: str) -> str:
-    """`X-API-Key`, `xApiKey` and `x api key` all give `x_api_key`."""
+    """A name in one spelling: `X-API-Key`, `xApiKey` and `x api key` all give `x_api_key`."""
     return "_".join(filter(None, _WORD_BREAK.split(name[-_LONGEST_NAME:]))).lower()
 
 
@@ -171,11 +170,11 @@ def is_secret_value(value: str, holds: Holds) -> bool:
         return looks_random(value) and not _UUID.fullmatch(value)
     if holds is Holds.MAYBE_PASSWORD:
         return looks_like_password(value)
-    return looks_like_code(value) if holds is Holds.CODE else bool(value.strip())
+    return _looks_like_code(value) if holds is Holds.CODE else bool(value.strip())
 
 
 class Names:
-    """The built-in names and the user's own."""
+    """Tells what a field holds from its name, by whole words, using the built-in names and the user's own."""
 
     def __init__(self, own: Iterable[str]) -> None:
         own_words = [words_of(name).split("_") for name in own]
@@ -204,3 +203,7 @@ class Names:
         if any(ending.search(words) or ending.search(stem) for ending in self._own):
             return Holds.PASSWORD
         return next((holds for holds, ending in _RULES if ending.fullmatch(stem)), Holds.NOTHING)
+
+
+def _looks_like_code(value: str) -> bool:
+    return _CODE.fullmatch(value) is not None or looks_random(value)

@@ -95,7 +95,7 @@ _STARTS_A_WORD = (
     r"(?:(?<![A-Za-z\d])|(?<=%[\dA-Fa-f]{2})|(?=sk-ant-|sk-proj-|gh[pousr]_[A-Za-z\d]{36}|github_pat_))"
 )
 
-PREFIXED_TOKEN = re.compile(
+_PREFIXED_TOKEN = re.compile(
     _STARTS_A_WORD
     + "(?:"
     + "|".join(f"(?P<{kind}>{'|'.join(rows)})" for kind, rows in _TOKENS.items())
@@ -103,38 +103,9 @@ PREFIXED_TOKEN = re.compile(
     re.ASCII,
 )
 
-
 _EDGE = r"(?:(?<![A-Za-z\d])|(?<=%[02-3][\dA-F]))"  # also after a URL's %20 or %3D
 
 Check = Callable[[re.Match[str]], bool]
-
-
-class Shape(NamedTuple):
-    kind: Kind
-    pattern: re.Pattern[str]
-    check: Check | None
-
-
-Sites = dict[Site, tuple[Shape, ...]]
-
-
-def shape(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
-    return Shape(kind, re.compile(pattern, re.ASCII), check)
-
-
-def number(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
-    """A number that is no part of a name, a decimal, or a longer run of groups."""
-    return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check)
-
-
-def secret(pattern: str, check: Check = is_literal) -> Shape:
-    return shape(Kind.SECRET, pattern, check)
-
-
-def option(programs: str, flag: str) -> Shape:
-    """The argument of a short flag that takes a password in these programs, and not in others."""
-    return secret(rf"\b(?:{programs})\b[^\n|;]{{0,160}}? {flag}{_ARGUMENT}")
-
 
 _ARGUMENT = (
     r"""(?:\\{0,7}["'])?"""
@@ -173,6 +144,39 @@ _IBAN = "|".join(
     rf"(?:{countries.replace(' ', '|')})\d\d(?:[ -]?[A-Z\d]){{{length - 4}}}"
     for length, countries in _IBAN_COUNTRIES.items()
 )
+
+
+class Shape(NamedTuple):
+    """A pattern for one kind of secret, with an optional check. A group called `value` narrows what is removed.
+
+    To keep matching linear, a repeat that can fail later is bounded or possessive.
+    """
+
+    kind: Kind
+    pattern: re.Pattern[str]
+    check: Check | None
+
+
+Sites = dict[Site, tuple[Shape, ...]]
+
+
+def shape(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
+    return Shape(kind, re.compile(pattern, re.ASCII), check)
+
+
+def number(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
+    """A number that is no part of a name, a decimal, or a longer run of groups."""
+    return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check)
+
+
+def secret(pattern: str, check: Check = is_literal) -> Shape:
+    return shape(Kind.SECRET, pattern, check)
+
+
+def option(programs: str, flag: str) -> Shape:
+    """The argument of a short flag that takes a password in these programs, and not in others."""
+    return secret(rf"\b(?:{programs})\b[^\n|;]{{0,160}}? {flag}{_ARGUMENT}")
+
 
 # Anchors are written for `View.folded`, in which every digit is a 0. A rare first letter is quickest.
 COMMANDS: Sites = {
@@ -264,7 +268,7 @@ SHAPES: Sites = {
 
 def find_shapes(view: View) -> Iterator[TextRange]:
     for start, end in long_words(view):
-        for token in PREFIXED_TOKEN.finditer(view.text, start, end):
+        for token in _PREFIXED_TOKEN.finditer(view.text, start, end):
             yield TextRange(*token.span(), str(token.lastgroup))
     yield from find_at_sites(view, SHAPES)
 

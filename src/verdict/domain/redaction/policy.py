@@ -16,6 +16,8 @@ INVALID = "<OMITTED:invalid>"
 NON_FINITE = "<OMITTED:non_finite>"
 _OMISSIONS = "bounded|oversize|non_finite|invalid|image|audio|video|file"
 
+_KIND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
+
 
 class Kind(StrEnum):
     """The built-in kinds. Of two that cover the same text, the earlier names the placeholder."""
@@ -51,9 +53,6 @@ class Placeholders:
         if self._key is None:
             return f"<{kind.upper()}>"
         return f"<{kind.upper()}:{hmac.digest(self._key, value.encode(), 'sha256').hex()[:12]}>"
-
-
-_KIND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 
 
 def _names(setting: str, names: object) -> Iterator[str]:
@@ -106,6 +105,8 @@ class RedactionRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class RedactionPolicy(msgspec.Struct, frozen=True):
+    """How to redact. In `hash` mode a placeholder carries a digest, under `secret`, of what it replaces."""
+
     mode: str = "redact"
     secret: str | None = None
     rules: RedactionRules = RedactionRules()

@@ -15,19 +15,27 @@ from verdict.domain.redaction.structured import MAX_TEXT_CHARACTERS, Walk
 from verdict.domain.redaction.view import MASK, TextRange, View
 from verdict.domain.values import clean_text
 
-GENERATION_CHARACTERS = 8_000_000
+_GENERATION_CHARACTERS = 8_000_000
 _ENTRY_OVERHEAD = 200
+
+_RANK = {kind.value: rank for rank, kind in enumerate(Kind)}
+_UNMASKED = re.compile(rf"[^{MASK}]+")
+_JSON_NAME = re.compile(r'(?<!\\)(\\*")\s?:\s?$')
+_MAX_PASSES = 4
+_NEARBY = 300
+
+_DEFAULT_POLICY = RedactionPolicy()
 
 
 class ScanCache:
-    """Maps a text, and its redacted form, to that form.
+    """A bounded cache from a text, and from its redacted form, to that form.
 
-    Two generations stand in for least-recently-used order: when the newer is full, the older is dropped.
-    Every step is one atomic dict operation, so threads need no lock and a fork cannot inherit a held one.
-    A race costs a second scan at worst.
+    Two generations stand in for least-recently-used order: when the newer is full, the older is dropped. Every step
+    is one atomic dict operation, so threads need no lock and a fork cannot inherit a held one. A race costs a second
+    scan at worst.
     """
 
-    def __init__(self, characters: int = GENERATION_CHARACTERS) -> None:
+    def __init__(self, characters: int = _GENERATION_CHARACTERS) -> None:
         self._capacity = self._room = characters
         self._newer: dict[str, str] = {}
         self._older: dict[str, str] = {}
@@ -48,14 +56,9 @@ class ScanCache:
         self._newer[text] = self._newer[redacted] = redacted
 
 
-_RANK = {kind.value: rank for rank, kind in enumerate(Kind)}
-_UNMASKED = re.compile(rf"[^{MASK}]+")
-_JSON_NAME = re.compile(r'(?<!\\)(\\*")\s?:\s?$')
-_MAX_PASSES = 4
-_NEARBY = 300
-
-
 class Scanner:
+    """Finds the secrets and personal data in one text, and replaces them with placeholders."""
+
     def __init__(self, rules: RedactionRules, names: Names, placeholders: Placeholders) -> None:
         self._names = names
         self._placeholders = placeholders
@@ -100,36 +103,11 @@ class Scanner:
         return [*pieces, text[position:]]
 
 
-def _around_replacements(pieces: list[str]) -> str:
-    pieces = [pieces[0][-_NEARBY:], *pieces[1:-1], pieces[-1][:_NEARBY]]
-    return "".join(
-        piece if len(piece) <= 2 * _NEARBY else f"{piece[:_NEARBY]}\n{piece[-_NEARBY:]}" for piece in pieces
-    )
-
-
-def _merged(spans: Iterable[TextRange]) -> list[TextRange]:
-    """Overlapping spans become one, named for the first, longest and most specific of them."""
-    merged: list[TextRange] = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end, _RANK.get(span.kind, -1))):
-        if not merged or span.start >= merged[-1].end:
-            merged.append(span)
-        elif span.end > merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=span.end)
-    return merged
-
-
-def _outside_placeholders(view: View, spans: list[TextRange]) -> Iterator[TextRange]:
-    for span in spans:
-        for piece in _UNMASKED.finditer(view.written, max(span.start, 0), span.end):
-            if piece.span() == span[:2] or any(map(str.isalnum, piece[0])):
-                yield TextRange(*piece.span(), span.kind)
-
-
-_DEFAULT_POLICY = RedactionPolicy()
-
-
 class Redactor:
-    """Safe to share between threads and across a fork. Share one: it remembers what it has scanned."""
+    """Redacts texts, messages and JSON values under one policy.
+
+    Share one, since it caches what it has scanned. That is safe between threads and across a fork.
+    """
 
     def __init__(self, policy: RedactionPolicy = _DEFAULT_POLICY) -> None:
         self._policy = policy
@@ -141,7 +119,7 @@ class Redactor:
         self._contents = ScanCache()
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Another process gets the policy, and none of the remembered text."""
+        """Pickles the policy, and none of the cached text."""
         return type(self), (self._policy,)
 
     def text(self, text: str, limit: int | None = MAX_TEXT_CHARACTERS) -> str:
@@ -192,17 +170,6 @@ class Redactor:
         return self._placeholders.write(Kind.SECRET, clean_text(text))
 
 
-def _is_plain(message: object) -> TypeGuard[dict[str, str]]:
-    if type(message) is not dict or len(message) != 2:
-        return False
-    return type(message.get("role")) is type(message.get("content")) is str
-
-
-@lru_cache(maxsize=4)
-def _shared(mode: str, secret: str | None, rules: RedactionRules | None) -> Redactor:
-    return Redactor(RedactionPolicy(mode, secret, rules or RedactionRules()))
-
-
 def redact(
     text: str, mode: str = "redact", secret: str | None = None, *, rules: RedactionRules | None = None
 ) -> str:
@@ -217,3 +184,39 @@ def redact_value(
 ) -> Any:
     """`redact` for any JSON-compatible value. Values under credential names go whatever they look like."""
     return _shared(mode, secret, rules).value(value)
+
+
+def _around_replacements(pieces: list[str]) -> str:
+    pieces = [pieces[0][-_NEARBY:], *pieces[1:-1], pieces[-1][:_NEARBY]]
+    return "".join(
+        piece if len(piece) <= 2 * _NEARBY else f"{piece[:_NEARBY]}\n{piece[-_NEARBY:]}" for piece in pieces
+    )
+
+
+def _merged(spans: Iterable[TextRange]) -> list[TextRange]:
+    """Overlapping spans become one, named for the first, longest and most specific of them."""
+    merged: list[TextRange] = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end, _RANK.get(span.kind, -1))):
+        if not merged or span.start >= merged[-1].end:
+            merged.append(span)
+        elif span.end > merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=span.end)
+    return merged
+
+
+def _outside_placeholders(view: View, spans: list[TextRange]) -> Iterator[TextRange]:
+    for span in spans:
+        for piece in _UNMASKED.finditer(view.written, max(span.start, 0), span.end):
+            if piece.span() == span[:2] or any(map(str.isalnum, piece[0])):
+                yield TextRange(*piece.span(), span.kind)
+
+
+def _is_plain(message: object) -> TypeGuard[dict[str, str]]:
+    if type(message) is not dict or len(message) != 2:
+        return False
+    return type(message.get("role")) is type(message.get("content")) is str
+
+
+@lru_cache(maxsize=4)
+def _shared(mode: str, secret: str | None, rules: RedactionRules | None) -> Redactor:
+    return Redactor(RedactionPolicy(mode, secret, rules or RedactionRules()))

@@ -22,40 +22,12 @@ _FAMILIES = {
 # Base64 this long under a payload field is a file even when nothing beside it says so.
 _UNLABELLED_LENGTH = 4096
 
-
-def data_url_marker(text: str) -> str | None:
-    match = _DATA_URL.fullmatch(text)
-    return _marker(_family(match[1]) or "file") if match else None
-
-
-def payload_marker(holder: Mapping[object, object], field: str, value: object) -> str | None:
-    """The marker for `holder[field]`, if that is the body of a provider's media part."""
-    if field not in _PAYLOAD_FIELDS or not isinstance(value, str | bytes | bytearray):
-        return None
-    if isinstance(value, str) and not _BASE64.fullmatch(value):
-        return None
-    family = next(filter(None, (_family(holder.get(name)) for name in _TYPE_FIELDS)), None)
-    if family is None and len(value) < _UNLABELLED_LENGTH:
-        return None
-    return _marker(family or "file")
-
-
-def _family(label: object) -> str | None:
-    if not isinstance(label, str):
-        return None
-    return next((family for family, pattern in _FAMILIES.items() if pattern.match(label)), None)
-
-
-def _marker(family: str) -> str:
-    return f"<OMITTED:{family}>"
-
-
 MAX_DEPTH = 64
 MAX_TEXT_CHARACTERS = 1_000_000
-MAX_PART_NODES = 10_000
+_MAX_PART_NODES = 10_000
 # A part that is cut leaves room for the others. These two bound the whole.
-MAX_NODES = 50_000
-MAX_CHARACTERS = 4_000_000
+_MAX_NODES = 50_000
+_MAX_CHARACTERS = 4_000_000
 _SHORT_TEXT = 256  # what each text may still keep once the characters are spent
 _INTEGERS = range(-(2**63), 2**64)
 _MAX_INTEGER_BITS = 2048
@@ -72,12 +44,17 @@ _Slot = tuple[Any, int | str]  # a place in the copy
 
 
 class Redacts(Protocol):
+    """The part of `Redactor` that a traversal needs."""
+
     def text(self, text: str, limit: int | None = ...) -> str: ...
     def secret(self, text: str) -> str: ...
 
 
 class Walk:
-    """One traversal, with its own budgets. With `say_why`, a part that is left out names the reason."""
+    """Makes one redacted copy of a value, within limits on depth and size.
+
+    With `say_why`, a part that is left out is replaced by the reason.
+    """
 
     def __init__(self, redactor: Redacts, names: Names, *, drop_media: bool, say_why: bool = False) -> None:
         self._bounded, self._invalid = (BOUNDED, INVALID) if say_why else (REDACTED, REDACTED)
@@ -114,12 +91,12 @@ class Walk:
     def _string(self, text: str, holds: Holds, slot: _Slot | None = None) -> str:
         if holds is not _NOTHING and is_secret_value(text, holds):
             return self._redactor.secret(text)
-        if self._drop_media and text.startswith("data:") and (marker := data_url_marker(text)):
+        if self._drop_media and text.startswith("data:") and (marker := _data_url_marker(text)):
             return marker
         if slot and _NUMBER.fullmatch(text) and _LABEL.fullmatch(name := str(slot[1])):
             # Only its field says whether a number is a phone, a version or an order.
             return self._redactor.text(f"{name}: {text}").rpartition(": ")[2]
-        room = MAX_CHARACTERS - self._characters
+        room = _MAX_CHARACTERS - self._characters
         limit = MAX_TEXT_CHARACTERS if room > MAX_TEXT_CHARACTERS else max(room, _SHORT_TEXT)
         redacted = self._redactor.text(text, limit)
         self._characters += len(redacted)
@@ -147,13 +124,13 @@ class Walk:
             self._seen[id(value)] = value, slot
         start = self._nodes - self._forgiven
         fill = self._sequence if isinstance(value, list | tuple) else self._mapping
-        copy = fill(value, holds, depth, start + MAX_PART_NODES)
-        if (used := self._nodes - self._forgiven - start) >= MAX_PART_NODES:
+        copy = fill(value, holds, depth, start + _MAX_PART_NODES)
+        if (used := self._nodes - self._forgiven - start) >= _MAX_PART_NODES:
             self._forgiven += used
         return copy
 
     def _is_spent(self, stop: int) -> bool:
-        return self._nodes - self._forgiven >= stop or self._nodes >= MAX_NODES
+        return self._nodes - self._forgiven >= stop or self._nodes >= _MAX_NODES
 
     def _sequence(self, items: Any, holds: Holds, depth: int, stop: int) -> list[Any]:
         copy: list[Any] = []
@@ -180,7 +157,7 @@ class Walk:
                 collisions += 1
                 unique = f"{name}#{collisions}"
             if self._drop_media:
-                item = payload_marker(fields, name, item) or item
+                item = _payload_marker(fields, name, item) or item
             copy[unique] = self._copy(item, self._field_holds(fields, name, holds), depth, (copy, unique))
         return copy
 
@@ -207,6 +184,33 @@ class Walk:
 
     def _named_by(self, label: object) -> Holds:
         return self._names.holds(label) if isinstance(label, str) and _LABEL.fullmatch(label) else _NOTHING
+
+
+def _data_url_marker(text: str) -> str | None:
+    match = _DATA_URL.fullmatch(text)
+    return _marker(_family(match[1]) or "file") if match else None
+
+
+def _payload_marker(holder: Mapping[object, object], field: str, value: object) -> str | None:
+    """The marker for `holder[field]`, if that is the body of a provider's media part."""
+    if field not in _PAYLOAD_FIELDS or not isinstance(value, str | bytes | bytearray):
+        return None
+    if isinstance(value, str) and not _BASE64.fullmatch(value):
+        return None
+    family = next(filter(None, (_family(holder.get(name)) for name in _TYPE_FIELDS)), None)
+    if family is None and len(value) < _UNLABELLED_LENGTH:
+        return None
+    return _marker(family or "file")
+
+
+def _family(label: object) -> str | None:
+    if not isinstance(label, str):
+        return None
+    return next((family for family, pattern in _FAMILIES.items() if pattern.match(label)), None)
+
+
+def _marker(family: str) -> str:
+    return f"<OMITTED:{family}>"
 
 
 def _secret_arguments(items: Any) -> dict[int, int]:

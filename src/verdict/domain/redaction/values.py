@@ -20,58 +20,6 @@ from verdict.domain.redaction.names import (
 from verdict.domain.redaction.policy import Kind
 from verdict.domain.redaction.view import CJK, TextRange, View
 
-
-class Link(Enum):
-    """What ties the name to its value."""
-
-    EQUALS = auto()
-    COLON = auto()
-    PAIR = auto()
-    ELEMENT = auto()
-    PAIR_ELEMENT = auto()
-    ARGUMENT = auto()
-    CALL = auto()
-    WORDS = auto()
-    UNSPACED = auto()
-    BLANK = auto()
-    CELL = auto()
-
-
-@dataclass
-class Explored:
-    """How far each reader of many values has come. None goes back, so nesting costs no second reading."""
-
-    containers: int = 0
-    blocks: int = 0
-    expressions: int = 0
-
-
-class NamedValue(NamedTuple):
-    view: View
-    explored: Explored
-    holds: Holds
-    link: Link
-    lead: str
-    """The end of what precedes the name on its line."""
-    name: str
-    gap: str
-    value_start: int
-
-    @property
-    def is_firm(self) -> bool:
-        """Whether the syntax alone says that a value follows. If not, the value must look like a secret."""
-        if self.link is Link.BLANK:
-            is_set_in_redis = self.name == "requirepass" and self.lead[-4:].lower() in ("", "set ")
-            return self.name.startswith("--") or is_set_in_redis
-        if self.link is Link.ELEMENT:
-            return re.search(r"<(?:\w+:)?$", self.lead) is not None
-        if self.link is Link.PAIR_ELEMENT:
-            return self.gap.startswith("<") or self.lead.rstrip('\\"').endswith(("name=", "key="))
-        if self.link is Link.COLON and self.gap == ":" and self.lead.endswith("/"):
-            return False  # a path, as in /wiki/Password:Help
-        return self.link not in (Link.ARGUMENT, Link.CALL, Link.WORDS, Link.UNSPACED)
-
-
 _NOT_A_VALUE = frozenset(
     """
     none null nil undefined true false yes no on off await new async yield lambda function fn func not typeof
@@ -99,9 +47,136 @@ _CODE_LEAD = re.compile(
 )
 _IN_BRACKETS = re.compile(r"(?:\w\(|\{)[^)}]*$")
 
+_COOKIE = re.compile(
+    r""" {0,4}(?P<name>[\w.%$-]{1,128}+)"""
+    r"""(?:=(?P<value>[^;\n]{0,200}+(?=; ?[\w.-]{1,64}=)|"[\w+/=.:%-]++"|[^\s;"'`\\]*+))?(?P<more>;)?"""
+)
+_COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
+_BLOCK_LINE = re.compile(
+    r"""(?:\n[ \t\r]*+(?:#[^\n]*+)?(?=\n))*+"""  # blank lines and comments
+    r"""\n(?P<indent>[ \t]*+)(?P<dash>- )?(?:(?P<key>[\w.-]++): ++)?(?:\\*+["'])?(?P<value>[^\n]*+)"""
+)
+_CONTAINER_PART = re.compile(
+    r"""(?P<open>[\[{(])|(?P<close>[\]})])|(?P<quote>(?<!\\)\\{0,31}+["'])|(?P<word>\w[\w+/!@%^*.-]*+)"""
+)
+_END_OF_ITEM = re.compile(r""" #|\\{0,31}+["'](?!\w)""")
+_AFTER_KEY = re.compile(r" ?[:=]")
+_LOOKUP = re.compile(r"(?<=\w[(\[])")
+_STRING_IN_CODE = re.compile(r"""(?<!\w\[)(["'])([^\s"'\\]{8,200}+)\\*+\1""")
 
-def is_expression(value: str, lead: str = "", name: str = "", gap: str = ": ", after: str = "") -> bool:
-    """Judge `value` in `{lead}{name}{gap}{value}{after}`. When unsure, it is a literal."""
+# A value is judged by its start and read to its end only if it is secret, which keeps a scan linear.
+_SAMPLE = 200
+
+_OPENING = re.compile(r"""[bfru@]?(?P<quote>(\\{0,31}+")\2\2|'''|\\{0,31}+["'`]|[“‘«「『]|&quot;|%22)""")
+_AFTER_A_STRING = re.compile(r"[\s),;.}\]]|\+[\w ]{0,40}(?:[\s)+;,]|$)|$")
+_CONTAINER = re.compile(r"""\[|\{(?!\{|[\w.]{1,64}[}!(\[])|\((?=\\{0,31}["'])""")
+_BLOCK = re.compile(r"(?P<scalar>[|>][+-]?)?[ \t\r]*+(?=\n)")
+_NEXT_LINE = re.compile(r"\s{1,40}+(?:```\w{0,16}\s{1,8})?")
+_WIDE = rf"{CJK}\u3000-\u3040\uff00-\uffef"
+_BARE = re.compile(
+    rf"""(?x)(?:
+      [^\s"'`\\<;&,{_WIDE}]++
+    | \\++(?!["']\W|["']$) | ["'`](?=[A-Za-z\d]) | <(?!/|br) | \ \#(?=\w{{6}})  # not a closing quote or tag
+    | [;&,](?![\w.\ -]{{1,40}}+=|amp;|quot;|\\*+["'])   # not before the next pair of a query
+    )++"""
+)
+_UNSPACED_WORDS = re.compile(rf"(?:[{CJK}]|[!#-&*+?-Z^_a-z\d-]){{1,{_SAMPLE}}}+")
+# What a form or a rule says about a password: its length, its letters, or that it is wrong or missing.
+_ABOUT_A_PASSWORD = re.compile(
+    r"\d ?(?:[位个個桁자]|字|文字)|[请請需须須必错錯误誤无無未不忘]|至少|长度|長度|包含"
+    r"|字母|数字|數字|以上|入力|ください|です|ます|ません|なし|입력|필수|니다|세요|이상"
+)
+_MORE_WORDS = re.compile(r"(?: [^\W_][\w!-]{0,64}+(?![=:(/]|\.\w)){1,24}+")
+_REST_OF_LINE = re.compile(r"""(?:[ \t]{1,8}+(?![#;]|//)[^\s"'\\=]{1,64}+(?!=)){1,32}+""")
+_SCHEME = re.compile(
+    r"(?i)(bearer|basic|token|api-?key|key|bot|jwt|negotiate|ntlm|ssws|splunk|digest|oauth|aws4[\w-]{0,20}) +"
+)
+_SCHEME_KINDS = {"bearer": Kind.BEARER_TOKEN, "basic": Kind.BASIC_AUTH}
+_PARAMETERS = re.compile(r"""(?:,? ?\w++=(?:\\*+"[^"\n]{0,512}+"|[^\s,"'\\=][^\s,"'\\]*+)){2,}+""")
+# Before a quoted value, these need no further evidence: SQL, a setter, and "the password is".
+_INTRODUCES_PASSWORD = re.compile(r"PASSWORD |(?i:set\w+\(|\w*(?:word|phrase) is )")
+_OPENERS = {")": "(", "]": "[", "}": "{", ">": "<"}
+
+
+class Link(Enum):
+    """What ties the name to its value."""
+
+    EQUALS = auto()
+    COLON = auto()
+    PAIR = auto()
+    ELEMENT = auto()
+    PAIR_ELEMENT = auto()
+    ARGUMENT = auto()
+    CALL = auto()
+    WORDS = auto()
+    UNSPACED = auto()
+    BLANK = auto()
+    CELL = auto()
+
+
+@dataclass
+class Explored:
+    """How far lists, blocks and expressions have been read, so that nested ones are not read twice."""
+
+    containers: int = 0
+    blocks: int = 0
+    expressions: int = 0
+
+
+class NamedValue(NamedTuple):
+    """A place where a text gives a value to a credential's name."""
+
+    view: View
+    explored: Explored
+    holds: Holds
+    link: Link
+    lead: str
+    """The end of what precedes the name on its line."""
+    name: str
+    gap: str
+    value_start: int
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether the syntax alone says that a value follows. If not, the value must look like a secret."""
+        if self.link is Link.BLANK:
+            is_set_in_redis = self.name == "requirepass" and self.lead[-4:].lower() in ("", "set ")
+            return self.name.startswith("--") or is_set_in_redis
+        if self.link is Link.ELEMENT:
+            return re.search(r"<(?:\w+:)?$", self.lead) is not None
+        if self.link is Link.PAIR_ELEMENT:
+            return self.gap.startswith("<") or self.lead.rstrip('\\"').endswith(("name=", "key="))
+        if self.link is Link.COLON and self.gap == ":" and self.lead.endswith("/"):
+            return False  # a path, as in /wiki/Password:Help
+        return self.link not in (Link.ARGUMENT, Link.CALL, Link.WORDS, Link.UNSPACED)
+
+
+def read_value(found: NamedValue, names: Names) -> list[TextRange]:
+    """The parts of the value after a credential's name that are secret."""
+    text, start = found.view.text, found.value_start
+    if found.link is Link.CALL:
+        return list(_read_expression(found))
+    if found.link in (Link.ELEMENT, Link.PAIR_ELEMENT):
+        content = text[start : text.find("</", start)].rstrip().removesuffix("]]>")
+        return _judge(found, start, start + len(content))
+    if opening := _OPENING.match(text, start):
+        return _quoted(found, opening)
+    if found.link is Link.COLON and (block := _BLOCK.match(text, start)):
+        lines = list(_read_block(found, names, block.end(), is_scalar=bool(block["scalar"])))
+        return lines or _on_next_line(found, names)
+    if found.is_firm and _CONTAINER.match(text, start):
+        return list(_read_container(found, names)) or list(_read_expression(found))
+    if (
+        found.holds is Holds.PASSWORD
+        and (words := _UNSPACED_WORDS.match(text, start))
+        and not words[0].isascii()
+    ):
+        return _in_unspaced_words(found, words)
+    return _cookies(found, start, len(text)) or _bare(found)
+
+
+def _is_expression(value: str, lead: str = "", name: str = "", gap: str = ": ", after: str = "") -> bool:
+    """Whether `value` in `{lead}{name}{gap}{value}{after}` is code or prose. When unsure, it is a literal."""
     if value.lower() in _NOT_A_VALUE or value.startswith(("${", "$(", "{{", "<%", "--")):
         return True
     if not any(map(str.isalnum, value)) or _TYPE_OR_STAND_IN.fullmatch(value):
@@ -157,25 +232,7 @@ def _is_variable(value: str, lead: str, name: str, gap: str, after: str) -> bool
     )
 
 
-_COOKIE = re.compile(
-    r""" {0,4}(?P<name>[\w.%$-]{1,128}+)"""
-    r"""(?:=(?P<value>[^;\n]{0,200}+(?=; ?[\w.-]{1,64}=)|"[\w+/=.:%-]++"|[^\s;"'`\\]*+))?(?P<more>;)?"""
-)
-_COOKIE_ATTRIBUTES = frozenset({"path", "domain", "expires", "max-age", "samesite", "priority"})
-_BLOCK_LINE = re.compile(
-    r"""(?:\n[ \t\r]*+(?:#[^\n]*+)?(?=\n))*+"""  # blank lines and comments
-    r"""\n(?P<indent>[ \t]*+)(?P<dash>- )?(?:(?P<key>[\w.-]++): ++)?(?:\\*+["'])?(?P<value>[^\n]*+)"""
-)
-_CONTAINER_PART = re.compile(
-    r"""(?P<open>[\[{(])|(?P<close>[\]})])|(?P<quote>(?<!\\)\\{0,31}+["'])|(?P<word>\w[\w+/!@%^*.-]*+)"""
-)
-_END_OF_ITEM = re.compile(r""" #|\\{0,31}+["'](?!\w)""")
-_AFTER_KEY = re.compile(r" ?[:=]")
-_LOOKUP = re.compile(r"(?<=\w[(\[])")
-_STRING_IN_CODE = re.compile(r"""(?<!\w\[)(["'])([^\s"'\\]{8,200}+)\\*+\1""")
-
-
-def read_cookies(text: str, position: int, end: int) -> Iterator[TextRange]:
+def _read_cookies(text: str, position: int, end: int) -> Iterator[TextRange]:
     while cookie := _COOKIE.match(text, position, end):
         value = cookie["value"]
         if value and cookie["name"].lower() not in _COOKIE_ATTRIBUTES and not is_reference(value):
@@ -185,7 +242,7 @@ def read_cookies(text: str, position: int, end: int) -> Iterator[TextRange]:
         position = cookie.end()
 
 
-def read_block(found: NamedValue, names: Names, position: int, *, is_scalar: bool) -> Iterator[TextRange]:
+def _read_block(found: NamedValue, names: Names, position: int, *, is_scalar: bool) -> Iterator[TextRange]:
     """The indented lines under a YAML key. Unless they are one block scalar, each must look like a secret."""
     lead = found.lead.rpartition('"')[2]  # the document may itself be a string
     starts_line = not lead.strip(" \t-")
@@ -199,7 +256,7 @@ def read_block(found: NamedValue, names: Names, position: int, *, is_scalar: boo
         value, start = _END_OF_ITEM.split(line["value"], maxsplit=1)[0].rstrip(), line.start("value")
         if is_scalar:
             yield TextRange(line.end("indent"), start + len(value), Kind.SECRET)
-        elif not (is_reference(value) or is_expression(value)) and (
+        elif not (is_reference(value) or _is_expression(value)) and (
             looks_like_password(value) or (line["dash"] and not line["key"] and found.holds is Holds.PASSWORD)
         ):
             holds = names.holds_within(found.holds, line["key"]) if line["key"] else found.holds
@@ -207,7 +264,7 @@ def read_block(found: NamedValue, names: Names, position: int, *, is_scalar: boo
                 yield TextRange(start, start + len(value), Kind.SECRET)
 
 
-def read_container(found: NamedValue, names: Names) -> Iterator[TextRange]:
+def _read_container(found: NamedValue, names: Names) -> Iterator[TextRange]:
     """The literals of a list or object, other than its keys and what merely describes it."""
     view, position, depth, holds = found.view, found.value_start, 0, found.holds
     if position < found.explored.containers:
@@ -233,13 +290,13 @@ def _is_secret_item(part: re.Match[str], value: str, holds: Holds) -> bool:
     if is_reference(value) or not is_secret_value(value, holds):
         return False
     if part["word"]:
-        return (looks_like_password(value) and not is_expression(value)) or (
+        return (looks_like_password(value) and not _is_expression(value)) or (
             value.isdigit() and len(value) > 3
         )
     return not _LOOKUP.match(part.string, part.start())
 
 
-def read_expression(found: NamedValue) -> Iterator[TextRange]:
+def _read_expression(found: NamedValue) -> Iterator[TextRange]:
     """A literal further along the line, as in `token = os.getenv(name) or "..."`."""
     text, start = found.view.text, found.value_start
     end = start + len(text[start : start + 240].partition("\n")[0])
@@ -247,63 +304,6 @@ def read_expression(found: NamedValue) -> Iterator[TextRange]:
         found.explored.expressions = string.end()
         if looks_random(string[2]) or is_strong_password(string[2]):
             yield TextRange(*string.span(2), Kind.SECRET)
-
-
-# A value is judged by its start and read to its end only once condemned, which keeps a scan linear.
-_SAMPLE = 200
-
-_OPENING = re.compile(r"""[bfru@]?(?P<quote>(\\{0,31}+")\2\2|'''|\\{0,31}+["'`]|[“‘«「『]|&quot;|%22)""")
-_AFTER_A_STRING = re.compile(r"[\s),;.}\]]|\+[\w ]{0,40}(?:[\s)+;,]|$)|$")
-_CONTAINER = re.compile(r"""\[|\{(?!\{|[\w.]{1,64}[}!(\[])|\((?=\\{0,31}["'])""")
-_BLOCK = re.compile(r"(?P<scalar>[|>][+-]?)?[ \t\r]*+(?=\n)")
-_NEXT_LINE = re.compile(r"\s{1,40}+(?:```\w{0,16}\s{1,8})?")
-_WIDE = rf"{CJK}\u3000-\u3040\uff00-\uffef"
-_BARE = re.compile(
-    rf"""(?x)(?:
-      [^\s"'`\\<;&,{_WIDE}]++
-    | \\++(?!["']\W|["']$) | ["'`](?=[A-Za-z\d]) | <(?!/|br) | \ \#(?=\w{{6}})  # not a closing quote or tag
-    | [;&,](?![\w.\ -]{{1,40}}+=|amp;|quot;|\\*+["'])   # not before the next pair of a query
-    )++"""
-)
-_UNSPACED_WORDS = re.compile(rf"(?:[{CJK}]|[!#-&*+?-Z^_a-z\d-]){{1,{_SAMPLE}}}+")
-# What a form or a rule says about a password: its length, its letters, or that it is wrong or missing.
-_ABOUT_A_PASSWORD = re.compile(
-    r"\d ?(?:[位个個桁자]|字|文字)|[请請需须須必错錯误誤无無未不忘]|至少|长度|長度|包含"
-    r"|字母|数字|數字|以上|入力|ください|です|ます|ません|なし|입력|필수|니다|세요|이상"
-)
-_MORE_WORDS = re.compile(r"(?: [^\W_][\w!-]{0,64}+(?![=:(/]|\.\w)){1,24}+")
-_REST_OF_LINE = re.compile(r"""(?:[ \t]{1,8}+(?![#;]|//)[^\s"'\\=]{1,64}+(?!=)){1,32}+""")
-_SCHEME = re.compile(
-    r"(?i)(bearer|basic|token|api-?key|key|bot|jwt|negotiate|ntlm|ssws|splunk|digest|oauth|aws4[\w-]{0,20}) +"
-)
-_SCHEME_KINDS = {"bearer": Kind.BEARER_TOKEN, "basic": Kind.BASIC_AUTH}
-_PARAMETERS = re.compile(r"""(?:,? ?\w++=(?:\\*+"[^"\n]{0,512}+"|[^\s,"'\\=][^\s,"'\\]*+)){2,}+""")
-# Before a quoted value, these need no further evidence: SQL, a setter, and "the password is".
-_INTRODUCES_PASSWORD = re.compile(r"PASSWORD |(?i:set\w+\(|\w*(?:word|phrase) is )")
-_OPENERS = {")": "(", "]": "[", "}": "{", ">": "<"}
-
-
-def read_value(found: NamedValue, names: Names) -> list[TextRange]:
-    text, start = found.view.text, found.value_start
-    if found.link is Link.CALL:
-        return list(read_expression(found))
-    if found.link in (Link.ELEMENT, Link.PAIR_ELEMENT):
-        content = text[start : text.find("</", start)].rstrip().removesuffix("]]>")
-        return _judge(found, start, start + len(content))
-    if opening := _OPENING.match(text, start):
-        return _quoted(found, opening)
-    if found.link is Link.COLON and (block := _BLOCK.match(text, start)):
-        lines = list(read_block(found, names, block.end(), is_scalar=bool(block["scalar"])))
-        return lines or _on_next_line(found, names)
-    if found.is_firm and _CONTAINER.match(text, start):
-        return list(read_container(found, names)) or list(read_expression(found))
-    if (
-        found.holds is Holds.PASSWORD
-        and (words := _UNSPACED_WORDS.match(text, start))
-        and not words[0].isascii()
-    ):
-        return _in_unspaced_words(found, words)
-    return _cookies(found, start, len(text)) or _bare(found)
 
 
 def _in_unspaced_words(found: NamedValue, words: re.Match[str]) -> list[TextRange]:
@@ -343,7 +343,7 @@ def _cookies(found: NamedValue, start: int, end: int) -> list[TextRange]:
     text = found.view.text
     if found.holds is not Holds.COOKIES or not re.match(r"[\w.%$-]+=[^=\s]", text[start : start + _SAMPLE]):
         return []
-    return list(read_cookies(text, start, end))
+    return list(_read_cookies(text, start, end))
 
 
 def _quoted(found: NamedValue, opening: re.Match[str]) -> list[TextRange]:
@@ -378,8 +378,8 @@ def _bare(found: NamedValue) -> list[TextRange]:
         return []
     value = _without_punctuation(word[0], found.lead)
     end = start + len(value)
-    if is_expression(value, found.lead, found.name, found.gap, text[end : end + 40]):
-        return list(read_expression(found)) if found.link is Link.EQUALS else []
+    if _is_expression(value, found.lead, found.name, found.gap, text[end : end + 40]):
+        return list(_read_expression(found)) if found.link is Link.EQUALS else []
     if found.link is Link.EQUALS:
         end = end if has_scheme else _end_of_phrase(found, word) or end
     elif found.link is Link.COLON and _MORE_WORDS.match(text, end) and kind is Kind.SECRET:

@@ -19,9 +19,9 @@ from verdict.domain.runs.model import (
 )
 from verdict.domain.traces.checks import is_json
 
-LOOP_THRESHOLD = 4
-NEGATIVE_FEEDBACK = ("thumbs_down", "regenerate", "retry", "abandon")
-FEEDBACK_KINDS = (*NEGATIVE_FEEDBACK, "thumbs_up", "copy", "accept", "follow_up_question", "no_signal")
+_LOOP_THRESHOLD = 4
+_NEGATIVE_FEEDBACK = ("thumbs_down", "regenerate", "retry", "abandon")
+FEEDBACK_KINDS = (*_NEGATIVE_FEEDBACK, "thumbs_up", "copy", "accept", "follow_up_question", "no_signal")
 
 _FAILED = (ExecutionStatus.FAILED, ExecutionStatus.TIMED_OUT)
 _SIGNS_OF_FAILURE = {
@@ -29,21 +29,37 @@ _SIGNS_OF_FAILURE = {
     AgentEventType.COMMAND: ("exit_code",),
     AgentEventType.TEST_RESULT: ("exit_code", "failed"),
 }
-# Arguments that were left out all read alike, which does not make them the same.
 # Each of these stands for any value of its kind, so arguments that hold one only look alike.
 _PLACEHOLDERS = (
     "<OMITTED:",
     *(f"<{kind}>" for kind in ["REDACTED", "EMAIL", "PHONE", "IP", "IPV6", "IBAN", "CREDIT_CARD", "SSN"]),
 )
 
+AGENT_ANALYSIS_VERSION = "verdict.agent-analysis.v1"
+_MAX_WITNESSES = 20
+# The `omission_reason` of an event that marks a gap: where an import stopped, or where the SDK dropped evidence.
+_EVENT_LIMIT = "event_limit"
+EVIDENCE_LOST = "evidence_lost"
+
+_FAILURES = {
+    "tool_error": (AgentEventType.TOOL_RESULT, "tool calls"),
+    "command_failed": (AgentEventType.COMMAND, "commands"),
+    "test_failed": (AgentEventType.TEST_RESULT, "test runs"),
+}
+
 
 class OutcomeCount(Struct, frozen=True):
+    """How often an outcome was recorded, and how often it was true."""
+
     recorded: int
     succeeded: int
 
 
 class RunCounts(Struct, frozen=True):
-    """`tests` counts test runs, not cases. `outcomes` has those whose value is true or false, by name."""
+    """What happened in a run, and how much of it failed.
+
+    `tests` counts test runs, not cases. `outcomes` has those whose value is true or false, by name.
+    """
 
     turns: int
     looping_turns: int
@@ -63,9 +79,9 @@ class RunCounts(Struct, frozen=True):
     outcomes: dict[str, OutcomeCount]
 
 
-def count_run(bundle: AgentRunBundle, loop_threshold: int = LOOP_THRESHOLD) -> RunCounts:
+def count_run(bundle: AgentRunBundle, loop_threshold: int = _LOOP_THRESHOLD) -> RunCounts:
     seen = Counter(event.event_type for event in bundle.events)
-    failed = Counter(event.event_type for event in bundle.events if has_failed(event))
+    failed = Counter(event.event_type for event in bundle.events if _has_failed(event))
     opinions = [
         event.attributes.get("kind")
         for event in bundle.events
@@ -73,7 +89,7 @@ def count_run(bundle: AgentRunBundle, loop_threshold: int = LOOP_THRESHOLD) -> R
     ]
     return RunCounts(
         turns=len(bundle.turns),
-        looping_turns=len({call.turn_id for call in looping_calls(bundle.events, loop_threshold)}),
+        looping_turns=len({call.turn_id for call in _looping_calls(bundle.events, loop_threshold)}),
         events=len(bundle.events),
         model_calls=seen[AgentEventType.MODEL_CALL],
         failed_model_calls=failed[AgentEventType.MODEL_CALL],
@@ -86,17 +102,105 @@ def count_run(bundle: AgentRunBundle, loop_threshold: int = LOOP_THRESHOLD) -> R
         failed_tests=failed[AgentEventType.TEST_RESULT],
         retries=seen[AgentEventType.RETRY],
         feedback=seen[AgentEventType.FEEDBACK],
-        negative_feedback=sum(kind in NEGATIVE_FEEDBACK for kind in opinions),
+        negative_feedback=sum(kind in _NEGATIVE_FEEDBACK for kind in opinions),
         outcomes=_outcomes(bundle.events),
     )
 
 
-def has_failed(event: AgentEvent) -> bool:
+class Severity(StrEnum):
+    """How serious a finding is, most serious first."""
+
+    ERROR = "error"
+    WARNING = "warning"
+    INFO = "info"
+
+
+# In the order in which findings are reported: by severity, then by code.
+SEVERITIES = {
+    "command_failed": Severity.ERROR,
+    "prohibited_tool_used": Severity.ERROR,
+    "required_step_missing": Severity.ERROR,
+    "response_schema_invalid": Severity.ERROR,
+    "test_failed": Severity.ERROR,
+    "tool_error": Severity.ERROR,
+    "earlier_attempt_failed": Severity.WARNING,
+    "event_capture_partial": Severity.WARNING,
+    "possible_tool_loop": Severity.WARNING,
+    "response_not_evaluable": Severity.INFO,
+    "run_status_unknown": Severity.INFO,
+}
+
+
+class AnalysisPolicy(Struct, frozen=True):
+    """The application's own rules for a run, such as tools that it must not use."""
+
+    required_event_types: Collection[AgentEventType | str] = ()
+    prohibited_tools: Collection[str] = ()
+    expected_response_format: Literal["json"] | None = None
+    repeated_tool_call_threshold: int = _LOOP_THRESHOLD
+
+    def __post_init__(self) -> None:
+        if isinstance(self.required_event_types, str) or isinstance(self.prohibited_tools, str):
+            raise InputError("required_event_types and prohibited_tools take several names, not one text")
+        if set(self.required_event_types) - set(AgentEventType):
+            raise InputError(f"required_event_types are among: {', '.join(AgentEventType)}")
+        if self.expected_response_format not in (None, "json"):
+            raise InputError("expected_response_format is 'json' or None")
+        if self.repeated_tool_call_threshold < 2:
+            raise InputError("repeated_tool_call_threshold must be at least 2")
+
+
+class Finding(Struct, frozen=True):
+    """A problem in an agent run. `evidence_event_ids` are the first events that show it."""
+
+    code: str
+    severity: Severity
+    message: str
+    evidence_event_ids: tuple[str, ...] = ()
+    judge_used: bool = False
+
+
+class EvidenceCoverage(Struct, frozen=True):
+    """How much there was to go on: turns by the state of their text, and events without their content."""
+
+    requests: dict[EvidenceState, int]
+    responses: dict[EvidenceState, int]
+    omitted_events: int
+
+
+class RunAnalysis(Struct, frozen=True):
+    """A run's counts and findings."""
+
+    run_id: str
+    metrics: RunCounts
+    evidence_coverage: EvidenceCoverage
+    findings: tuple[Finding, ...]
+
+
+def analyze_agent_run(bundle: AgentRunBundle, policy: AnalysisPolicy | None = None) -> RunAnalysis:
+    """Finds the problems in a run from its events alone, with no judge and no key."""
+    policy = policy or AnalysisPolicy()
+    findings = [*_failures(bundle), *_breaches(bundle, policy), *_gaps(bundle)]
+    return RunAnalysis(
+        run_id=bundle.run.run_id,
+        metrics=count_run(bundle, policy.repeated_tool_call_threshold),
+        evidence_coverage=EvidenceCoverage(
+            requests=dict(Counter(turn.request_state for turn in bundle.turns)),
+            responses=dict(Counter(turn.response_state for turn in bundle.turns)),
+            omitted_events=sum(
+                event.privacy_classification == PrivacyClassification.OMITTED for event in bundle.events
+            ),
+        ),
+        findings=tuple(sorted(findings, key=lambda finding: list(SEVERITIES).index(finding.code))),
+    )
+
+
+def _has_failed(event: AgentEvent) -> bool:
     values = map(event.attributes.get, _SIGNS_OF_FAILURE.get(event.event_type, ()))
     return event.status in _FAILED or any(isinstance(value, int | float) and value for value in values)
 
 
-def looping_calls(events: Iterable[AgentEvent], threshold: int) -> list[AgentEvent]:
+def _looping_calls(events: Iterable[AgentEvent], threshold: int) -> list[AgentEvent]:
     """The calls that one turn made at least `threshold` times with the same tool and arguments."""
     alike: dict[tuple[str, bytes], list[AgentEvent]] = defaultdict(list)
     for event in events:
@@ -124,106 +228,10 @@ def _outcomes(events: Iterable[AgentEvent]) -> dict[str, OutcomeCount]:
     return {name: OutcomeCount(len(each), sum(each)) for name, each in values.items()}
 
 
-AGENT_ANALYSIS_VERSION = "verdict.agent-analysis.v1"
-MAX_WITNESSES = 20
-# The `omission_reason` of an event that marks a gap: where an import stopped, or where the SDK dropped evidence.
-EVENT_LIMIT = "event_limit"
-EVIDENCE_LOST = "evidence_lost"
-
-
-class Severity(StrEnum):
-    """Gravest first."""
-
-    ERROR = "error"
-    WARNING = "warning"
-    INFO = "info"
-
-
-# In the order in which findings are reported: by severity, then by code.
-SEVERITIES = {
-    "command_failed": Severity.ERROR,
-    "prohibited_tool_used": Severity.ERROR,
-    "required_step_missing": Severity.ERROR,
-    "response_schema_invalid": Severity.ERROR,
-    "test_failed": Severity.ERROR,
-    "tool_error": Severity.ERROR,
-    "earlier_attempt_failed": Severity.WARNING,
-    "event_capture_partial": Severity.WARNING,
-    "possible_tool_loop": Severity.WARNING,
-    "response_not_evaluable": Severity.INFO,
-    "run_status_unknown": Severity.INFO,
-}
-
-_FAILURES = {
-    "tool_error": (AgentEventType.TOOL_RESULT, "tool calls"),
-    "command_failed": (AgentEventType.COMMAND, "commands"),
-    "test_failed": (AgentEventType.TEST_RESULT, "test runs"),
-}
-
-
-class AnalysisPolicy(Struct, frozen=True):
-    required_event_types: Collection[AgentEventType | str] = ()
-    prohibited_tools: Collection[str] = ()
-    expected_response_format: Literal["json"] | None = None
-    repeated_tool_call_threshold: int = LOOP_THRESHOLD
-
-    def __post_init__(self) -> None:
-        if isinstance(self.required_event_types, str) or isinstance(self.prohibited_tools, str):
-            raise InputError("required_event_types and prohibited_tools take several names, not one text")
-        if set(self.required_event_types) - set(AgentEventType):
-            raise InputError(f"required_event_types are among: {', '.join(AgentEventType)}")
-        if self.expected_response_format not in (None, "json"):
-            raise InputError("expected_response_format is 'json' or None")
-        if self.repeated_tool_call_threshold < 2:
-            raise InputError("repeated_tool_call_threshold must be at least 2")
-
-
-class Finding(Struct, frozen=True):
-    """`evidence_event_ids` are the first MAX_WITNESSES events that show it."""
-
-    code: str
-    severity: Severity
-    message: str
-    evidence_event_ids: tuple[str, ...] = ()
-    judge_used: bool = False
-
-
-class EvidenceCoverage(Struct, frozen=True):
-    """How much there was to go on: turns by the state of their text, and events without their content."""
-
-    requests: dict[EvidenceState, int]
-    responses: dict[EvidenceState, int]
-    omitted_events: int
-
-
-class RunAnalysis(Struct, frozen=True):
-    run_id: str
-    metrics: RunCounts
-    evidence_coverage: EvidenceCoverage
-    findings: tuple[Finding, ...]
-
-
-def analyze_agent_run(bundle: AgentRunBundle, policy: AnalysisPolicy | None = None) -> RunAnalysis:
-    policy = policy or AnalysisPolicy()
-    findings = [*_failures(bundle), *_breaches(bundle, policy), *_gaps(bundle)]
-    return RunAnalysis(
-        run_id=bundle.run.run_id,
-        metrics=count_run(bundle, policy.repeated_tool_call_threshold),
-        evidence_coverage=EvidenceCoverage(
-            requests=dict(Counter(turn.request_state for turn in bundle.turns)),
-            responses=dict(Counter(turn.response_state for turn in bundle.turns)),
-            omitted_events=sum(
-                event.privacy_classification == PrivacyClassification.OMITTED for event in bundle.events
-            ),
-        ),
-        findings=tuple(sorted(findings, key=lambda finding: list(SEVERITIES).index(finding.code))),
-    )
-
-
 def _failures(bundle: AgentRunBundle) -> Iterator[Finding]:
     for code, (event_type, plural) in _FAILURES.items():
         events = [event for event in bundle.events if event.event_type == event_type]
-        if failed := list(filter(has_failed, events)):
+        if failed := list(filter(_has_failed, events)):
             yield _finding(code, f"{len(failed):,} of {len(events):,} {plural} failed", failed)
     attempts = bundle.run.attempts
     if unfinished := [each.status for each in attempts[:-1] if each.status != ExecutionStatus.COMPLETED]:
@@ -235,7 +243,7 @@ def _failures(bundle: AgentRunBundle) -> Iterator[Finding]:
 
 
 def _breaches(bundle: AgentRunBundle, policy: AnalysisPolicy) -> Iterator[Finding]:
-    if repeats := looping_calls(bundle.events, policy.repeated_tool_call_threshold):
+    if repeats := _looping_calls(bundle.events, policy.repeated_tool_call_threshold):
         message = f"{len(repeats):,} calls repeated a tool with the same arguments within a turn"
         yield _finding("possible_tool_loop", message, repeats)
 
@@ -262,7 +270,7 @@ def _breaches(bundle: AgentRunBundle, policy: AnalysisPolicy) -> Iterator[Findin
 
 
 def _gaps(bundle: AgentRunBundle) -> Iterator[Finding]:
-    if gaps := [event for event in bundle.events if event.omission_reason in (EVENT_LIMIT, EVIDENCE_LOST)]:
+    if gaps := [event for event in bundle.events if event.omission_reason in (_EVENT_LIMIT, EVIDENCE_LOST)]:
         yield _finding("event_capture_partial", "Some of the run's events were not captured", gaps)
     absent = (EvidenceState.MISSING, EvidenceState.NOT_CAPTURED)
     if unanswered := sum(turn.response_state in absent for turn in bundle.turns):
@@ -273,5 +281,5 @@ def _gaps(bundle: AgentRunBundle) -> Iterator[Finding]:
 
 
 def _finding(code: str, message: str, evidence: Sequence[AgentEvent] = ()) -> Finding:
-    witnesses = tuple(event.event_id for event in evidence[:MAX_WITNESSES])
+    witnesses = tuple(event.event_id for event in evidence[:_MAX_WITNESSES])
     return Finding(code, SEVERITIES[code], message, witnesses)

@@ -20,8 +20,20 @@ SDK_SOURCE = "verdict_sdk"
 # The values of `token_usage_basis`: whether a turn's known counts cover all of its calls.
 COMPLETE, PARTIAL, UNCERTAIN = "complete", "partial", "uncertain"
 
+PROVENANCE = "verdict:sdk"
+CONTENT_NOT_CAPTURED = "content_capture_disabled"
+
+_CANCELLATIONS = (asyncio.CancelledError, concurrent.futures.CancelledError, KeyboardInterrupt, GeneratorExit)
+_TOKENS = (
+    *("input_tokens", "cached_input_tokens", "cache_write_input_tokens"),
+    *("output_tokens", "reasoning_output_tokens"),
+)
+_SUMMARY = ("provider", "request_model", "response_model", "finish_reason", "latency_ms", *_TOKENS)
+
 
 class ExecutionStatus(StrEnum):
+    """How a run, turn or event ended."""
+
     COMPLETED = "completed"
     FAILED = "failed"
     TIMED_OUT = "timed_out"
@@ -30,6 +42,8 @@ class ExecutionStatus(StrEnum):
 
 
 class EvidenceState(StrEnum):
+    """Whether a turn's request or response was captured, and if not, why."""
+
     PRESENT = "present"
     MISSING = "missing"
     NOT_CAPTURED = "not_captured"
@@ -52,6 +66,8 @@ class AgentEventType(StrEnum):
 
 
 class PrivacyClassification(StrEnum):
+    """Whether an event holds only metadata, holds redacted content, or had its content left out."""
+
     METADATA = "metadata"
     REDACTED = "redacted"
     OMITTED = "omitted"
@@ -78,7 +94,7 @@ class Attempt(Struct, frozen=True):
 
 
 class AgentRun(Struct, frozen=True):
-    """`attempts` is empty unless the run was opened more than once. Then it lists them all, oldest first."""
+    """One execution of an agent. `attempts` is empty unless it was opened more than once, and then lists all."""
 
     run_id: str
     source_session_id: str
@@ -98,6 +114,8 @@ class AgentRun(Struct, frozen=True):
 
 
 class AgentTurn(Struct, frozen=True):
+    """One request to an agent, and its final response."""
+
     turn_id: str
     run_id: str
     sequence: int
@@ -121,7 +139,7 @@ class AgentTurn(Struct, frozen=True):
 
 
 class AgentEvent(Struct, frozen=True):
-    """A model call links to its trace by `trace_id` and copies none of its text."""
+    """One step of a turn. A model call links to its trace by `trace_id`, and copies none of its text."""
 
     event_id: str
     turn_id: str
@@ -140,7 +158,7 @@ class AgentEvent(Struct, frozen=True):
 
 
 class AgentRunBundle(Struct, frozen=True):
-    """A run with all of its evidence, or when written, with any part: storing adds and never removes."""
+    """A run with its turns and events. A write may bring any part of them: storing adds and never removes."""
 
     session: SourceSession
     run: AgentRun
@@ -167,6 +185,7 @@ class _Contents(Struct, frozen=True):
 
 
 def nest(bundle: AgentRunBundle) -> dict[str, Any]:
+    """A run as exports show it: it holds its session and turns, and each turn holds its events."""
     events: dict[str, list[AgentEvent]] = defaultdict(list)
     for event in bundle.events:
         events[event.turn_id].append(event)
@@ -175,7 +194,7 @@ def nest(bundle: AgentRunBundle) -> dict[str, Any]:
 
 
 def unnest(nested: dict[str, Any]) -> AgentRunBundle:
-    """Raises msgspec.ValidationError, naming the field, if this is not a run."""
+    """The inverse of `nest`. Raises msgspec.ValidationError, naming the field, if this is not a run."""
     run = msgspec.convert({**nested, "tenant_id": nested.get("tenant_id") or LOCAL_TENANT}, AgentRun)
     contents = msgspec.convert(nested, _Contents)
     return AgentRunBundle(
@@ -184,17 +203,6 @@ def unnest(nested: dict[str, Any]) -> AgentRunBundle:
         turns=tuple(AgentTurn(*msgspec.structs.astuple(turn)[:-1]) for turn in contents.turns),
         events=tuple(event for turn in contents.turns for event in turn.events),
     )
-
-
-PROVENANCE = "verdict:sdk"
-CONTENT_NOT_CAPTURED = "content_capture_disabled"
-
-_CANCELLATIONS = (asyncio.CancelledError, concurrent.futures.CancelledError, KeyboardInterrupt, GeneratorExit)
-_TOKENS = (
-    *("input_tokens", "cached_input_tokens", "cache_write_input_tokens"),
-    *("output_tokens", "reasoning_output_tokens"),
-)
-_SUMMARY = ("provider", "request_model", "response_model", "finish_reason", "latency_ms", *_TOKENS)
 
 
 def exit_status(error: BaseException | None) -> ExecutionStatus:
@@ -219,7 +227,7 @@ def call_status(trace: Trace) -> ExecutionStatus:
 
 
 def call_summary(trace: Trace) -> dict[str, Any]:
-    """Scalars only. Even the error stays with the trace, since its message can quote the prompt."""
+    """A call's figures, for its event. The error stays with the trace, since it can quote the prompt."""
     known = {name: value for name in _SUMMARY if (value := getattr(trace, name)) is not None}
     return {"operation": str(trace.operation), **known}
 
@@ -243,5 +251,5 @@ def turn_usage(summaries: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def with_value(facts: dict[str, Any], value: Any) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """Facts and content. A flag or a number is a fact, which even metadata-only capture keeps."""
+    """Adds a value to an event's facts if it is a flag or a number, else to its content, which may be left out."""
     return ({**facts, "value": value}, None) if isinstance(value, int | float) else (facts, {"value": value})

@@ -15,16 +15,16 @@ AGENT_RUN_READ_SCHEMA_VERSION = "verdict.agent-run-read.v1"
 SUPPORTED_AGENT_ANALYSIS_VERSIONS = frozenset({AGENT_ANALYSIS_VERSION})
 
 MAX_TURNS = 1_000
-MAX_EVENTS = 1_500
-MAX_MODEL_CALLS = 16
-MAX_FINDINGS = 4
-MAX_JSON_BYTES = 262_144
+_MAX_EVENTS = 1_500
+_MAX_MODEL_CALLS = 16
+_MAX_FINDINGS = 4
+_MAX_JSON_BYTES = 262_144
 
 ErrorCode = Literal["invalid_query", "read_unavailable", "invalid_read_model", "response_limit_exceeded"]
 
 
 class VerdictReadError(RuntimeError):
-    """It says nothing but its code, so it can be shown to anyone."""
+    """A failed read. It says nothing but its code, so it can be shown to anyone."""
 
     def __init__(self, code: ErrorCode) -> None:
         super().__init__(code)
@@ -33,6 +33,8 @@ class VerdictReadError(RuntimeError):
 
 @dataclass(frozen=True, slots=True)
 class ModelCallRead:
+    """One model call of a run."""
+
     event_id: str
     occurred_at: datetime
     status: str
@@ -42,6 +44,8 @@ class ModelCallRead:
 
 @dataclass(frozen=True, slots=True)
 class FindingRead:
+    """One finding of a run."""
+
     code: str
     severity: str
     witness_event_ids: tuple[str, ...]
@@ -49,6 +53,8 @@ class FindingRead:
 
 @dataclass(frozen=True, slots=True)
 class AgentRunRead:
+    """A run with its first model calls and findings, and none of its text."""
+
     schema_version: str
     analysis_version: str
     tenant_id: str
@@ -65,7 +71,7 @@ class AgentRunRead:
 
 
 def read_of(bundle: AgentRunBundle) -> AgentRunRead:
-    if len(bundle.turns) > MAX_TURNS or len(bundle.events) > MAX_EVENTS:
+    if len(bundle.turns) > MAX_TURNS or len(bundle.events) > _MAX_EVENTS:
         raise VerdictReadError("invalid_read_model")
     calls = [event for event in bundle.events if event.event_type == AgentEventType.MODEL_CALL]
     calls.sort(key=lambda call: call.occurred_at)
@@ -80,26 +86,26 @@ def read_of(bundle: AgentRunBundle) -> AgentRunRead:
         ended_at=run.ended_at and as_utc(run.ended_at),
         status=run.status.value,
         model_call_count=len(calls),
-        model_calls=tuple(map(_model_call, calls[:MAX_MODEL_CALLS])),
-        model_calls_truncated=len(calls) > MAX_MODEL_CALLS,
+        model_calls=tuple(map(_model_call, calls[:_MAX_MODEL_CALLS])),
+        model_calls_truncated=len(calls) > _MAX_MODEL_CALLS,
         finding_count=len(findings),
         findings=tuple(
             FindingRead(each.code, each.severity.value, each.evidence_event_ids)
-            for each in findings[:MAX_FINDINGS]
+            for each in findings[:_MAX_FINDINGS]
         ),
-        findings_truncated=len(findings) > MAX_FINDINGS,
+        findings_truncated=len(findings) > _MAX_FINDINGS,
     )
 
 
 def agent_run_read_to_json(value: AgentRunRead) -> str:
-    """Compact, with sorted keys, and times that end in Z."""
+    """A run as compact JSON, with sorted keys and times that end in Z."""
     if not isinstance(value, AgentRunRead):
         raise VerdictReadError("invalid_read_model")
     try:
         encoded = msgspec.json.encode(value, order="sorted")
     except (TypeError, ValueError):
         raise VerdictReadError("invalid_read_model") from None
-    if len(encoded) > MAX_JSON_BYTES:
+    if len(encoded) > _MAX_JSON_BYTES:
         raise VerdictReadError("response_limit_exceeded")
     return encoded.decode()
 

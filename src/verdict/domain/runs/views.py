@@ -15,7 +15,7 @@ N = TypeVar("N", int, float)
 
 
 class RunFilter(Struct, frozen=True, kw_only=True):
-    """None matches anything. Times bound a run's start, and `until` is excluded."""
+    """Which runs to list. None matches anything. Times bound a run's start, and `until` is excluded."""
 
     agent_name: str | None = None
     status: ExecutionStatus | None = None
@@ -36,9 +36,9 @@ class RunFilter(Struct, frozen=True, kw_only=True):
 
 
 class Total(Struct, Generic[N], frozen=True):
-    """A sum over the `known` of `of` rows that report a value. It is None if none does.
+    """A sum over rows, of which only some may report a value: `known` of `of` do. It is None if none does.
 
-    `doubtful` of the known rows are themselves partial or uncertain, by their source's account.
+    `doubtful` counts the known rows that their source marked as partial or uncertain.
     """
 
     value: N | None = None
@@ -63,7 +63,7 @@ class TurnTokens(Struct, frozen=True):
 
 
 class CallTotals(Struct, frozen=True):
-    """Over the run's stored traces."""
+    """Tokens and cost, summed over a run's stored traces."""
 
     input_tokens: Total[int] = Total()
     output_tokens: Total[int] = Total()
@@ -71,7 +71,7 @@ class CallTotals(Struct, frozen=True):
 
 
 class RunRow(Struct, frozen=True):
-    """`analysis` None means not analysed yet, which is not the same as no findings."""
+    """A run in a list. An `analysis` of None means not analysed yet, which is not the same as no findings."""
 
     run: AgentRun
     source_kind: str
@@ -85,6 +85,8 @@ class RunRow(Struct, frozen=True):
 
 
 class SubagentFinding(Struct, frozen=True):
+    """A finding in one of a run's subagents."""
+
     run_id: str
     agent_name: str | None
     finding: Finding
@@ -105,24 +107,30 @@ class RunTree(Struct, frozen=True):
 
 
 class RunDetail(Struct, frozen=True):
+    """A run with its first page of children and the totals of its whole tree."""
+
     row: RunRow
     children: Page[RunRow]
     tree: RunTree
 
 
 class TurnRow(Struct, frozen=True):
+    """A turn with its number of events."""
+
     turn: AgentTurn
     events: int
 
 
 class FindingTotal(Struct, frozen=True):
+    """How many runs have a finding."""
+
     code: str
     severity: Severity
     runs: int
 
 
 class RunTotals(Struct, frozen=True):
-    """`findings` are gravest first, and their denominator is `analysed`."""
+    """Counts over the runs that match a filter. `findings` are out of the `analysed` runs, most serious first."""
 
     runs: int
     analysed: int

@@ -50,29 +50,11 @@ _OF_APPLICATION = f"workload NOT IN {INTERNAL_WORKLOADS!r}"
 _SUMS = ", ".join(f"SUM(CAST({name} AS DOUBLE PRECISION))" for name in UsageSums.__struct_fields__)
 _KINDS = [type(zero) for zero in UsageSums.__struct_defaults__]
 
-
-def _bounds(period: Days | None) -> tuple[int, int]:
-    period = period or _ALL_TIME
-    return (period.first - _DAY_ZERO).days, (period.last - _DAY_ZERO).days
-
-
-def _step_start(period: Days, days: int) -> str:
-    return "day" if days == 1 else f"day - (day - ({_bounds(period)[0]:d})) % {days:d}"
-
-
-def _date(day: int) -> date:
-    return _DAY_ZERO + timedelta(day)
-
-
-def _sums(values: Row) -> UsageSums:
-    return UsageSums(*(kind(value) for kind, value in zip(_KINDS, values, strict=True)))
-
-
-FIRST_CALL = """LEFT JOIN traces t ON t.tenant_id = r.tenant_id AND t.id = (
+_FIRST_CALL = """LEFT JOIN traces t ON t.tenant_id = r.tenant_id AND t.id = (
     SELECT f.id FROM traces f WHERE f.tenant_id = r.tenant_id AND f.agent_run_id = r.run_id
     ORDER BY f.started_at, f.id LIMIT 1
 )"""
-OWN_FIELDS = {
+_OWN_FIELDS = {
     **{field: f"r.{field}" for field in ("started_at", "ended_at", "session_id")},
     **{field: f"COALESCE(r.{field}, t.{field})" for field in ("service_name", "environment")},
     "agent_run_id": "r.run_id",
@@ -87,21 +69,32 @@ _COLUMNS = "r.revision, r.run_id, r.session_id, a.outcomes, r.id, r.started_at, 
 )
 _OUTCOMES = msgspec.json.Decoder(dict[str, OutcomeCount])
 
+_NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
+_STATE = (
+    "CASE verdict " + " ".join(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)) + " END"
+)
 
-def run_field_sql(dialect: Dialect, field: str) -> Sql:
-    return Sql(OWN_FIELDS[field]) if field in OWN_FIELDS else field_sql(dialect, field)
+_STRATA = (MODEL, "service_name", "environment", "operation", "workload")
+# These follow from the strata or from the outcome. They are kept only so that filters can name them.
+_FOR_FILTERS = ("provider", "model", "request_model")
+_TAGS = "tags"
+# Enough calls to hold any tag that a thousandth of the traffic has.
+_TAGS_SAMPLED = 5_000
+_DECODER = msgspec.json.Decoder(dict[str, str])
+# The tenant's writers wait while sums are saved, so a week of them is saved at a time.
+_HOURS_SAVED_AT_ONCE = 168
 
 
 def runs_query(dialect: Dialect, tenant_id: str, where: Filter, labels: Sequence[str]) -> Sql:
-    columns = Sql.join(", ", [Sql(_COLUMNS), *(run_field_sql(dialect, label) for label in labels)])
-    own = [term for term in where.terms if term.field in OWN_FIELDS]
+    columns = Sql.join(", ", [Sql(_COLUMNS), *(_run_field_sql(dialect, label) for label in labels)])
+    own = [term for term in where.terms if term.field in _OWN_FIELDS]
     of_calls = Filter(tuple(term for term in where.terms if term not in own), where.searches)
     pieces = [
         Sql("r.tenant_id = ? AND a.tenant_id = r.tenant_id AND a.run_id = r.run_id", (tenant_id,)),
-        *(compared(Sql(OWN_FIELDS[term.field]), term, tenant_id) for term in own),
+        *(compared(Sql(_OWN_FIELDS[term.field]), term, tenant_id) for term in own),
     ]
     pieces += term_conditions(dialect, tenant_id, of_calls)
-    tables = Sql(f"FROM agent_runs r {FIRST_CALL} CROSS JOIN run_analyses a WHERE")
+    tables = Sql(f"FROM agent_runs r {_FIRST_CALL} CROSS JOIN run_analyses a WHERE")
     return Sql.join(" ", [Sql("SELECT"), columns, tables, Sql.join(" AND ", pieces)])
 
 
@@ -123,38 +116,6 @@ class RunFactsBuilder:
 
     def build(self) -> tuple[MetricFrame, Ints]:
         return as_runs(self._counts.build(), self._outcomes), np.array(self._revisions, np.int64)
-
-
-_NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
-_STATE = (
-    "CASE verdict " + " ".join(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)) + " END"
-)
-
-
-def _within(query: Sql, position: str, stretch: RowRange | None) -> Sql:
-    if stretch is None:
-        # In the table's own order. Left to itself, SQLite walks an index and looks up every row.
-        return Sql(f"{query.text} ORDER BY {position}", query.params)
-    return Sql(
-        f"{query.text} AND {position} > ? AND {position} <= ? ORDER BY {position} LIMIT ?",
-        (*query.params, stretch.after, stretch.through, stretch.limit),
-    )
-
-
-def _add_traits(builder: AttributeFrameBuilder, fields: Sequence[str], found: Sequence[Row]) -> None:
-    for row, record_id, tags, *values in found:
-        builder.add(row, record_id, zip(fields, values, strict=True), msgspec.json.decode(tags or "{}"))
-
-
-_STRATA = (MODEL, "service_name", "environment", "operation", "workload")
-# These follow from the strata or from the outcome. They are kept only so that filters can name them.
-_FOR_FILTERS = ("provider", "model", "request_model")
-_TAGS = "tags"
-# Enough calls to hold any tag that a thousandth of the traffic has.
-_TAGS_SAMPLED = 5_000
-_DECODER = msgspec.json.Decoder(dict[str, str])
-# The tenant's writers wait while sums are saved, so a week of them is saved at a time.
-_HOURS_SAVED_AT_ONCE = 168
 
 
 class SqlAggregateRepository:
@@ -341,7 +302,7 @@ class SqlAggregateRepository:
         builder = AttributeFrameBuilder()
         for alias, columns, tables, fields, sql_of in (
             ("t", "t.id, t.trace_id, t.tags", "traces t", TRACE_ATTRIBUTES, field_sql),
-            ("r", "r.id, r.run_id, t.tags", f"agent_runs r {FIRST_CALL}", RUN_ATTRIBUTES, run_field_sql),
+            ("r", "r.id, r.run_id, t.tags", f"agent_runs r {_FIRST_CALL}", RUN_ATTRIBUTES, _run_field_sql),
         ):
             selected = Sql.join(", ", [Sql(columns), *(sql_of(self._dialect, field) for field in fields)])
             query = f"SELECT {selected.text} FROM {tables} WHERE {alias}.tenant_id = ? AND {alias}.id IN ?"
@@ -376,6 +337,42 @@ class SqlAggregateRepository:
         async with self._database.read() as tx:
             async for rows in tx.stream(query.text, *query.params):
                 await asyncio.to_thread(add, rows)
+
+
+def _bounds(period: Days | None) -> tuple[int, int]:
+    period = period or _ALL_TIME
+    return (period.first - _DAY_ZERO).days, (period.last - _DAY_ZERO).days
+
+
+def _step_start(period: Days, days: int) -> str:
+    return "day" if days == 1 else f"day - (day - ({_bounds(period)[0]:d})) % {days:d}"
+
+
+def _date(day: int) -> date:
+    return _DAY_ZERO + timedelta(day)
+
+
+def _sums(values: Row) -> UsageSums:
+    return UsageSums(*(kind(value) for kind, value in zip(_KINDS, values, strict=True)))
+
+
+def _run_field_sql(dialect: Dialect, field: str) -> Sql:
+    return Sql(_OWN_FIELDS[field]) if field in _OWN_FIELDS else field_sql(dialect, field)
+
+
+def _within(query: Sql, position: str, stretch: RowRange | None) -> Sql:
+    if stretch is None:
+        # In the table's own order. Left to itself, SQLite walks an index and looks up every row.
+        return Sql(f"{query.text} ORDER BY {position}", query.params)
+    return Sql(
+        f"{query.text} AND {position} > ? AND {position} <= ? ORDER BY {position} LIMIT ?",
+        (*query.params, stretch.after, stretch.through, stretch.limit),
+    )
+
+
+def _add_traits(builder: AttributeFrameBuilder, fields: Sequence[str], found: Sequence[Row]) -> None:
+    for row, record_id, tags, *values in found:
+        builder.add(row, record_id, zip(fields, values, strict=True), msgspec.json.decode(tags or "{}"))
 
 
 def _is_tag(field: str) -> bool:

@@ -1,4 +1,7 @@
-"""What writers keep current: the daily totals, and the list of hours whose rollups are stale."""
+"""What writers keep current: the daily totals, and the list of hours whose rollups are stale.
+
+The SDK loads this module, so it must not import numpy.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,29 +18,9 @@ _KEY = ("tenant_id", "day", "workload", "service_name", "environment", "provider
 # Tags can be long, and an index key cannot.
 TAG_CHARACTERS = 128
 
-
-def _amounts(checked: CheckedTrace) -> dict[str, float]:
-    trace, failed = checked.trace, checked.checks.provider_error
-    sent, cached = trace.input_tokens, trace.cached_input_tokens
-    split = (cached, sent - cached) if sent is not None and cached is not None and cached <= sent else None
-    return {
-        "calls": 1,
-        "ended_calls": failed is not None,
-        "failed_calls": bool(failed),
-        "input_tokens": sent or 0,
-        "input_known_calls": sent is not None,
-        "output_tokens": trace.output_tokens or 0,
-        "output_known_calls": trace.output_tokens is not None,
-        "token_complete_calls": sent is not None and trace.output_tokens is not None,
-        "cached_input_tokens": split[0] if split else 0,
-        "uncached_input_tokens": split[1] if split else 0,
-        "input_breakdown_known_calls": split is not None,
-        "latency_ms": trace.latency_ms or 0,
-        "latency_known_calls": trace.latency_ms is not None,
-        "cost_usd": trace.cost_usd or 0,
-        "cost_known_calls": trace.cost_usd is not None,
-        "cost_estimated_calls": trace.cost_usd is not None and trace.cost_source is not None,
-    }
+HOUR_MICROS = DAY_MICROS // 24
+# A monitor learns from four weeks, and an open incident keeps the week before it.
+_KEPT_AFTER_PRUNING = 5 * 7 * DAY_MICROS
 
 
 async def update_rollups(
@@ -70,29 +53,10 @@ async def update_rollups(
             await tx.execute(emptied, tenant_id, list(thinned_days))
 
 
-async def _add(
-    tx: Transaction, table: str, key: tuple[str, ...], changes: dict[tuple[Any, ...], dict[str, float]]
-) -> None:
-    if changes:
-        rows = [(*labels, *amounts.values()) for labels, amounts in changes.items()]
-        await tx.execute_many(_adding_sql(table, key, tuple(next(iter(changes.values())))), rows)
-
-
-@cache
-def _adding_sql(table: str, key: tuple[str, ...], names: tuple[str, ...]) -> str:
-    sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names)
-    return f"{insert_sql(table, (*key, *names))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}"
-
-
-HOUR_MICROS = DAY_MICROS // 24
-# A monitor learns from four weeks, and an open incident keeps the week before it.
-_KEPT_AFTER_PRUNING = 5 * 7 * DAY_MICROS
-
-
 async def mark_stale(tx: Transaction, tenant_id: str, times: Iterable[int]) -> None:
-    """Forgets the sums of the hours in which calls with these start times were added, changed or removed.
+    """Drops the stored sums of the hours in which calls with these start times were added, changed or removed.
 
-    Sums that outlived their calls could not be made again, so a call no newer than those leaves them be.
+    Sums that outlived pruned calls could not be made again, so only a call newer than those drops them.
     """
     await tx.execute_many(
         """
@@ -121,6 +85,44 @@ async def expire_sums(tx: Transaction, tenant_id: str, cutoff: int) -> None:
     """Deletes the sums that no monitor needs once the calls before `cutoff` are pruned."""
     hour = (cutoff - _KEPT_AFTER_PRUNING) // HOUR_MICROS
     await tx.execute("DELETE FROM hourly_rollups WHERE tenant_id = ? AND hour < ?", tenant_id, hour)
+
+
+def _amounts(checked: CheckedTrace) -> dict[str, float]:
+    trace, failed = checked.trace, checked.checks.provider_error
+    sent, cached = trace.input_tokens, trace.cached_input_tokens
+    split = (cached, sent - cached) if sent is not None and cached is not None and cached <= sent else None
+    return {
+        "calls": 1,
+        "ended_calls": failed is not None,
+        "failed_calls": bool(failed),
+        "input_tokens": sent or 0,
+        "input_known_calls": sent is not None,
+        "output_tokens": trace.output_tokens or 0,
+        "output_known_calls": trace.output_tokens is not None,
+        "token_complete_calls": sent is not None and trace.output_tokens is not None,
+        "cached_input_tokens": split[0] if split else 0,
+        "uncached_input_tokens": split[1] if split else 0,
+        "input_breakdown_known_calls": split is not None,
+        "latency_ms": trace.latency_ms or 0,
+        "latency_known_calls": trace.latency_ms is not None,
+        "cost_usd": trace.cost_usd or 0,
+        "cost_known_calls": trace.cost_usd is not None,
+        "cost_estimated_calls": trace.cost_usd is not None and trace.cost_source is not None,
+    }
+
+
+async def _add(
+    tx: Transaction, table: str, key: tuple[str, ...], changes: dict[tuple[Any, ...], dict[str, float]]
+) -> None:
+    if changes:
+        rows = [(*labels, *amounts.values()) for labels, amounts in changes.items()]
+        await tx.execute_many(_adding_sql(table, key, tuple(next(iter(changes.values())))), rows)
+
+
+@cache
+def _adding_sql(table: str, key: tuple[str, ...], names: tuple[str, ...]) -> str:
+    sums = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in names)
+    return f"{insert_sql(table, (*key, *names))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {sums}"
 
 
 def _newest_by_hour(times: Iterable[int]) -> dict[int, int]:

@@ -1,1 +1,1 @@
-"""The cluster registry in SQL."""
+"""Cluster versions and assignments in SQL."""

@@ -27,7 +27,7 @@ async def active_version_id(tx: Transaction, tenant_id: str) -> str | None:
 
 
 async def registry_labels(tx: Transaction, tenant_id: str, rows: Sequence[int]) -> dict[int, RegistryLabel]:
-    """Empty without an active version."""
+    """Each trace's cluster under the active version, by row. Empty if no version is active."""
     if not rows or not (version_id := await active_version_id(tx, tenant_id)):
         return {}
     found = await tx.fetch(
@@ -43,7 +43,7 @@ async def registry_labels(tx: Transaction, tenant_id: str, rows: Sequence[int]) 
 
 
 async def forget_assignments(tx: Transaction, tenant_id: str, rows: list[int]) -> None:
-    """For traces whose prompt, intent key or workload changed: each version projects them again."""
+    """Deletes the assignments of traces whose prompt, intent key or workload changed, to be made again."""
     if not rows:
         return
     lost = await tx.fetch(

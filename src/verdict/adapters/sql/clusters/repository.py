@@ -39,20 +39,9 @@ from verdict.domain.values import to_micros
 # Multiplying by the golden section of a prime scatters consecutive rows evenly, within 64 bits.
 _SHUFFLED = "(t.id % 2147483647) * 1327217885 % 2147483647"
 
-
-async def select_candidates(tx: Transaction, condition: str, *params: Any) -> list[Candidate]:
-    """`condition` follows WHERE, and may go on to order and limit."""
-    key = field_sql(tx.dialect, TAG_PREFIX + INTENT_TAG)
-    rows = await tx.fetch(
-        f"SELECT t.id, t.workload, {key.text}, t.question_id FROM traces t WHERE {condition}",
-        *(*key.params, *params),
-    )
-    return [Candidate(*row) for row in rows]
-
-
-ASSIGNMENT = RowCodec(Assignment)
+_ASSIGNMENT = RowCodec(Assignment)
 _INSERT = insert_sql(
-    "cluster_assignments", ("tenant_id", "trace_row", "version_id", "fitted", *ASSIGNMENT.columns)
+    "cluster_assignments", ("tenant_id", "trace_row", "version_id", "fitted", *_ASSIGNMENT.columns)
 )
 _END_OF_TIME = 2**63 - 1
 # Takes a version's ID. Unlike NOT EXISTS, this stays one look-up a row while PostgreSQL's statistics lag.
@@ -61,101 +50,13 @@ _UNASSIGNED = """(
     WHERE a.tenant_id = t.tenant_id AND a.trace_row = t.id AND a.version_id = ?
 ) IS NULL"""
 # Takes a tenant, the row that `projected_through` gave, and a version's ID.
-WAITING = f"t.tenant_id = ? AND t.id > ? AND {_UNASSIGNED}"
-
-
-async def count_by_reason(
-    tx: Transaction, tenant_id: str, version_id: str, *, fitted_only: bool
-) -> dict[Reason | None, int]:
-    own = "FROM cluster_assignments WHERE tenant_id = ? AND version_id = ? AND fitted >= ?"
-    rows = await tx.fetch(
-        f"""
-        SELECT reason, COUNT(*) {own} AND reason IS NOT NULL GROUP BY reason
-        UNION ALL SELECT NULL, COUNT(*) {own} AND cluster_id IS NOT NULL
-        """,
-        *(tenant_id, version_id, int(fitted_only)) * 2,
-    )
-    return {reason and Reason(reason): count for reason, count in rows}
-
-
-async def save_assignments(
-    tx: Transaction, tenant_id: str, version_id: str, decided: Decided, *, fitted: bool
-) -> int:
-    rows = [candidate.row for candidate, _ in decided]
-    still_waiting = set(
-        await select_candidates(
-            tx, f"t.tenant_id = ? AND t.id IN ? AND {_UNASSIGNED}", tenant_id, rows, version_id
-        )
-    )
-    fresh = [
-        (tenant_id, candidate.row, version_id, int(fitted), *ASSIGNMENT.row(assignment))
-        for candidate, assignment in decided
-        if candidate in still_waiting
-    ]
-    await tx.execute_many(_INSERT, fresh)
-    await _advance(tx, tenant_id, version_id)
-    return len(fresh)
-
-
-async def projected_through(tx: Transaction, tenant_id: str, version_id: str) -> int:
-    rows = await tx.fetch(
-        "SELECT projected_through FROM cluster_versions WHERE tenant_id = ? AND version_id = ?",
-        *(tenant_id, version_id),
-    )
-    return rows[0][0] if rows else 0
-
-
-async def _advance(tx: Transaction, tenant_id: str, version_id: str) -> None:
-    """Moves the version's mark up to the first trace that waits, so that finding new ones stays cheap."""
-    await tx.execute(
-        f"""
-        UPDATE cluster_versions SET projected_through = COALESCE(
-            (SELECT t.id - 1 FROM traces t WHERE {WAITING} ORDER BY t.id LIMIT 1),
-            (SELECT MAX(t.id) FROM traces t WHERE t.tenant_id = ?),
-            0
-        ) WHERE tenant_id = ? AND version_id = ?
-        """,
-        *(tenant_id, await projected_through(tx, tenant_id, version_id), version_id),
-        *(tenant_id, tenant_id, version_id),
-    )
-
+_WAITING = f"t.tenant_id = ? AND t.id > ? AND {_UNASSIGNED}"
 
 _VERSION = RowCodec(Version, without=("clusters",))
 _CLUSTER = RowCodec(Cluster)
 _EVENT = RowCodec(VersionEvent)
 _VERSIONS = f"SELECT {_VERSION.select('v')} FROM cluster_versions v WHERE v.tenant_id = ?"
 _LOCK = "clusters"
-
-
-async def _registry(tx: Transaction, tenant_id: str) -> ActiveVersion:
-    active = await tx.fetch(
-        "SELECT generation, version_id FROM cluster_registries WHERE tenant_id = ?", tenant_id
-    )
-    if not active:
-        return ActiveVersion()
-    ever = await tx.fetch(
-        "SELECT DISTINCT version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL",
-        tenant_id,
-    )
-    return ActiveVersion(active[0][0], active[0][1], frozenset(version_id for (version_id,) in ever))
-
-
-async def _record(tx: Transaction, tenant_id: str, event: VersionEvent) -> None:
-    (row_id,) = await tx.next_ids(1)
-    await tx.execute(
-        insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns)),
-        tenant_id,
-        row_id,
-        *_EVENT.row(event),
-    )
-
-
-async def _by_digest(tx: Transaction, tenant_id: str, message_ids: Sequence[int]) -> dict[str, int]:
-    rows = await tx.fetch(
-        f"SELECT digest, id FROM messages WHERE {tx.dialect.own_messages}", list(message_ids), tenant_id
-    )
-    return {row[0]: row[1] for row in rows}
-
 
 _TRAFFIC = RowCodec(Traffic)
 # Both take a tenant and a version's ID. SQLite keeps the order of a cross join.
@@ -166,7 +67,18 @@ _BY_TRACE = f"traces t CROSS JOIN cluster_assignments a WHERE {_JOINED}"
 _MEMBERS_READ = 200
 
 
+async def projected_through(tx: Transaction, tenant_id: str, version_id: str) -> int:
+    """The row up to which every trace has an assignment under this version."""
+    rows = await tx.fetch(
+        "SELECT projected_through FROM cluster_versions WHERE tenant_id = ? AND version_id = ?",
+        *(tenant_id, version_id),
+    )
+    return rows[0][0] if rows else 0
+
+
 class SqlClusterRepository:
+    """Implements `ClusterRepository`. Assignments are written under the lock that traces are deleted under."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -185,13 +97,13 @@ class SqlClusterRepository:
         async with self._database.read() as tx:
             start = await projected_through(tx, tenant_id, version_id)
             ((count,),) = await tx.fetch(
-                f"SELECT COUNT(*) FROM traces t WHERE {WAITING}", tenant_id, start, version_id
+                f"SELECT COUNT(*) FROM traces t WHERE {_WAITING}", tenant_id, start, version_id
             )
         return int(count)
 
     async def active(self, tenant_id: str) -> ActiveVersion:
         async with self._database.read() as tx:
-            return await _registry(tx, tenant_id)
+            return await _active_version(tx, tenant_id)
 
     async def version(self, tenant_id: str, version_id: str) -> Version | None:
         async with self._database.read() as tx:
@@ -227,18 +139,18 @@ class SqlClusterRepository:
                 "INSERT INTO cluster_identities VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
                 [(tenant_id, *named) for named in names.items()],
             )
-            await save_assignments(tx, tenant_id, version.version_id, fitted, fitted=True)
+            await _insert_assignments(tx, tenant_id, version.version_id, fitted, fitted=True)
             await _record(tx, tenant_id, event)
 
-    async def switch(self, tenant_id: str, registry: ActiveVersion, event: VersionEvent) -> bool:
+    async def switch(self, tenant_id: str, active: ActiveVersion, event: VersionEvent) -> bool:
         async with self._database.write(tenant_id, _LOCK) as tx:
-            if (await _registry(tx, tenant_id)).generation + 1 != registry.generation:
+            if (await _active_version(tx, tenant_id)).generation + 1 != active.generation:
                 return False
             await tx.execute(
                 upsert_sql(
                     "cluster_registries", ("tenant_id", "version_id", "generation"), key=("tenant_id",)
                 ),
-                *(tenant_id, registry.active_version_id, registry.generation),
+                *(tenant_id, active.active_version_id, active.generation),
             )
             await _record(tx, tenant_id, event)
             return True
@@ -288,7 +200,7 @@ class SqlClusterRepository:
     ) -> list[Candidate]:
         within = self._within(tenant_id, selector, cutoff)
         async with self._database.read() as tx:
-            return await select_candidates(
+            return await _select_candidates(
                 tx, f"{within.text} ORDER BY {_SHUFFLED} LIMIT ?", *within.params, limit
             )
 
@@ -299,14 +211,14 @@ class SqlClusterRepository:
         key = field_sql(self._database.dialect, TAG_PREFIX + INTENT_TAG)
         latest = f"SELECT MAX(t.id) FROM traces t WHERE {within.text} GROUP BY {key.text} LIMIT ?"
         async with self._database.read() as tx:
-            return await select_candidates(
+            return await _select_candidates(
                 tx, f"t.tenant_id = ? AND t.id IN ({latest})", tenant_id, *within.params, *key.params, limit
             )
 
     async def latest(self, tenant_id: str, limit: int) -> list[Candidate]:
         own = condition(self._database.dialect, tenant_id, Filter().for_application())
         async with self._database.read() as tx:
-            return await select_candidates(tx, f"{own.text} ORDER BY t.id DESC LIMIT ?", *own.params, limit)
+            return await _select_candidates(tx, f"{own.text} ORDER BY t.id DESC LIMIT ?", *own.params, limit)
 
     async def messages(self, tenant_id: str, message_ids: Sequence[int]) -> dict[int, Any]:
         async with self._database.read() as tx:
@@ -321,19 +233,19 @@ class SqlClusterRepository:
         async with self._database.read() as tx:
             start = max(after_row, await projected_through(tx, tenant_id, version_id))
             # The plus hides the time index, so that the walk follows the rows and stops at the limit.
-            return await select_candidates(
+            return await _select_candidates(
                 tx,
-                f"{WAITING} AND +t.started_at <= ? ORDER BY t.id LIMIT ?",
+                f"{_WAITING} AND +t.started_at <= ? ORDER BY t.id LIMIT ?",
                 *(tenant_id, start, version_id, to_micros(through) if through else _END_OF_TIME, limit),
             )
 
     async def save_assignments(self, tenant_id: str, version_id: str, decided: Decided) -> int:
         async with self._database.write(tenant_id) as tx:
-            return await save_assignments(tx, tenant_id, version_id, decided, fitted=False)
+            return await _insert_assignments(tx, tenant_id, version_id, decided, fitted=False)
 
     async def fitted_counts(self, tenant_id: str, version_id: str) -> VersionCounts:
         async with self._database.read() as tx:
-            return counts_of(await count_by_reason(tx, tenant_id, version_id, fitted_only=True))
+            return counts_of(await _count_by_reason(tx, tenant_id, version_id, fitted_only=True))
 
     async def embeddings(
         self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]
@@ -362,7 +274,7 @@ class SqlClusterRepository:
 
     async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
         async with self._database.read() as tx:
-            return await count_by_reason(tx, tenant_id, version_id, fitted_only=False)
+            return await _count_by_reason(tx, tenant_id, version_id, fitted_only=False)
 
     async def traffic(self, tenant_id: str, version_id: str, now: datetime) -> dict[str, Traffic]:
         edges = now - CURRENT_WINDOW - BASELINE_WINDOW, now - CURRENT_WINDOW, now
@@ -418,9 +330,97 @@ class SqlClusterRepository:
         async with self._database.read() as tx:
             rows = await tx.fetch(
                 f"""
-                SELECT {ASSIGNMENT.select("a")}, t.trace_id FROM {_BY_TRACE} AND t.tenant_id = ?
+                SELECT {_ASSIGNMENT.select("a")}, t.trace_id FROM {_BY_TRACE} AND t.tenant_id = ?
                 {"AND t.trace_id = ?" if one else ""} ORDER BY t.id DESC LIMIT ? OFFSET ?
                 """,
                 *(tenant_id, version_id, tenant_id, *one, limit, offset),
             )
-        return [(row[-1], ASSIGNMENT.record(row)) for row in rows]
+        return [(row[-1], _ASSIGNMENT.record(row)) for row in rows]
+
+
+async def _select_candidates(tx: Transaction, condition: str, *params: Any) -> list[Candidate]:
+    """The traces that meet `condition`, which follows WHERE and may go on to order and limit."""
+    key = field_sql(tx.dialect, TAG_PREFIX + INTENT_TAG)
+    rows = await tx.fetch(
+        f"SELECT t.id, t.workload, {key.text}, t.question_id FROM traces t WHERE {condition}",
+        *(*key.params, *params),
+    )
+    return [Candidate(*row) for row in rows]
+
+
+async def _count_by_reason(
+    tx: Transaction, tenant_id: str, version_id: str, *, fitted_only: bool
+) -> dict[Reason | None, int]:
+    own = "FROM cluster_assignments WHERE tenant_id = ? AND version_id = ? AND fitted >= ?"
+    rows = await tx.fetch(
+        f"""
+        SELECT reason, COUNT(*) {own} AND reason IS NOT NULL GROUP BY reason
+        UNION ALL SELECT NULL, COUNT(*) {own} AND cluster_id IS NOT NULL
+        """,
+        *(tenant_id, version_id, int(fitted_only)) * 2,
+    )
+    return {reason and Reason(reason): count for reason, count in rows}
+
+
+async def _insert_assignments(
+    tx: Transaction, tenant_id: str, version_id: str, decided: Decided, *, fitted: bool
+) -> int:
+    rows = [candidate.row for candidate, _ in decided]
+    still_waiting = set(
+        await _select_candidates(
+            tx, f"t.tenant_id = ? AND t.id IN ? AND {_UNASSIGNED}", tenant_id, rows, version_id
+        )
+    )
+    fresh = [
+        (tenant_id, candidate.row, version_id, int(fitted), *_ASSIGNMENT.row(assignment))
+        for candidate, assignment in decided
+        if candidate in still_waiting
+    ]
+    await tx.execute_many(_INSERT, fresh)
+    await _advance(tx, tenant_id, version_id)
+    return len(fresh)
+
+
+async def _advance(tx: Transaction, tenant_id: str, version_id: str) -> None:
+    """Moves the version's mark up to the first trace that waits, so that finding new ones stays cheap."""
+    await tx.execute(
+        f"""
+        UPDATE cluster_versions SET projected_through = COALESCE(
+            (SELECT t.id - 1 FROM traces t WHERE {_WAITING} ORDER BY t.id LIMIT 1),
+            (SELECT MAX(t.id) FROM traces t WHERE t.tenant_id = ?),
+            0
+        ) WHERE tenant_id = ? AND version_id = ?
+        """,
+        *(tenant_id, await projected_through(tx, tenant_id, version_id), version_id),
+        *(tenant_id, tenant_id, version_id),
+    )
+
+
+async def _active_version(tx: Transaction, tenant_id: str) -> ActiveVersion:
+    active = await tx.fetch(
+        "SELECT generation, version_id FROM cluster_registries WHERE tenant_id = ?", tenant_id
+    )
+    if not active:
+        return ActiveVersion()
+    ever = await tx.fetch(
+        "SELECT DISTINCT version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL",
+        tenant_id,
+    )
+    return ActiveVersion(active[0][0], active[0][1], frozenset(version_id for (version_id,) in ever))
+
+
+async def _record(tx: Transaction, tenant_id: str, event: VersionEvent) -> None:
+    (row_id,) = await tx.next_ids(1)
+    await tx.execute(
+        insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns)),
+        tenant_id,
+        row_id,
+        *_EVENT.row(event),
+    )
+
+
+async def _by_digest(tx: Transaction, tenant_id: str, message_ids: Sequence[int]) -> dict[str, int]:
+    rows = await tx.fetch(
+        f"SELECT digest, id FROM messages WHERE {tx.dialect.own_messages}", list(message_ids), tenant_id
+    )
+    return {row[0]: row[1] for row in rows}

@@ -43,7 +43,7 @@ _WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 # A host that vanishes in the middle of a write holds its tenant's lock until the server notices.
 _KEEPALIVES = {"tcp_keepalives_idle": "30", "tcp_keepalives_interval": "10", "tcp_keepalives_count": "3"}
 # SQLSTATE classes: connection, read-only, login, no database, rollback, resources, locks, shutdown, I/O.
-_PASSING_FAULTS = ("08", "25006", "28", "3D", "3F", "40", "42501", "53", "55P03", "57", "58")
+_TRANSIENT_FAULTS = ("08", "25006", "28", "3D", "3F", "40", "42501", "53", "55P03", "57", "58")
 # A plan made for an empty table reads all of a tenant to find one row, and is kept until the table is analysed.
 # Autovacuum takes a minute to get there, so a young store is analysed whenever its row numbers have doubled.
 _ANALYSED_AT = {2**power for power in range(9, 17)}
@@ -61,6 +61,8 @@ _WAITING_WRITERS = (
 
 
 class PostgresTransaction:
+    """Implements `Transaction` over asyncpg."""
+
     dialect = POSTGRES
 
     def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Any]", seconds: float | None) -> None:
@@ -114,7 +116,7 @@ class PostgresTransaction:
 
 
 class PostgresDatabase:
-    """A write waits up to `busy_seconds` for a connection, and as long again for a lock."""
+    """Implements `Database`. A write waits up to `busy_seconds` for a connection, and as long again for a lock."""
 
     dialect = POSTGRES
 
@@ -202,7 +204,7 @@ class PostgresDatabase:
         except BaseException as error:
             if opened:
                 opened.terminate()
-            if isinstance(error, asyncpg.PostgresError) and not _is_passing(error):
+            if isinstance(error, asyncpg.PostgresError) and not _is_transient(error):
                 raise InputError(
                     f"{self.location} refused the options in its URL: {error.args[0]}"
                 ) from error
@@ -267,7 +269,7 @@ class PostgresDatabase:
                 raise asyncio.CancelledError from error
             if isinstance(error, ValueError):
                 raise
-            if isinstance(error, asyncpg.PostgresError) and not _is_passing(error):
+            if isinstance(error, asyncpg.PostgresError) and not _is_transient(error):
                 raise
             cause = str(error) or "it did not answer in time"
             raise StoreUnavailableError(f"The store {self.location} is unavailable: {cause}") from error
@@ -291,8 +293,8 @@ async def _leave_as_is(connection: object) -> None:
     """The pool's usual reset would undo the settings, or reach another client's session behind a pooler."""
 
 
-def _is_passing(error: asyncpg.PostgresError) -> bool:
-    return str(error.sqlstate).startswith(_PASSING_FAULTS)
+def _is_transient(error: asyncpg.PostgresError) -> bool:
+    return str(error.sqlstate).startswith(_TRANSIENT_FAULTS)
 
 
 def _literal(text: str) -> str:

@@ -25,7 +25,7 @@ _SETTING_IN_OPTIONS = re.compile(r"(?:^|\s)(?:-c\s*|--)([\w.-]+)=((?:\\.|\S)*)")
 
 
 class Target(Struct, frozen=True):
-    """`dsn` is for asyncpg, and `settings` for the server once it is connected."""
+    """A parsed URL. `dsn` is for asyncpg, and `settings` for the server once it is connected."""
 
     dsn: str
     settings: dict[str, str]
@@ -56,7 +56,7 @@ def read_url(url: str) -> Target:
 
 
 def identity(url: str) -> str:
-    """The same for URLs that differ only in their password, or in how they connect."""
+    """A form of the URL that is equal for URLs that differ only in their password, or in how they connect."""
     address, _, query = url.partition("?")
     given = dict(parse_qsl(query))
     return repr(

@@ -15,7 +15,7 @@ import msgspec
 
 from verdict.adapters.sql.blocking import BlockingConnection
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
-from verdict.adapters.sql.drivers import sqlite_indexes as sqlite_words
+from verdict.adapters.sql.drivers import sqlite_indexes
 from verdict.adapters.sql.drivers.sqlite_indexes import describe_indexes
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.traces.messages import deflated, inflated
@@ -32,7 +32,7 @@ SQLITE = Dialect(
     matches="{column} REGEXP ?",
     # The plus keeps the planner from walking the whole tenant by its digests.
     own_messages="id IN ? AND +tenant_id = ?",
-    messages_with_words=sqlite_words.MESSAGES_WITH_WORDS,
+    messages_with_words=sqlite_indexes.MESSAGES_WITH_WORDS,
     # Passing a thousand of a word's messages costs less than looking up one.
     among_messages="id BETWEEN ? AND ? AND +id IN ?",
     stored_body=deflated,
@@ -83,6 +83,8 @@ class _WaitSignal:
 
 
 class SqliteTransaction:
+    """Implements `Transaction` over a SQLite connection."""
+
     dialect = SQLITE
 
     def __init__(
@@ -117,10 +119,10 @@ class SqliteTransaction:
         return range(last - count + 1, last + 1)
 
     async def index_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
-        await sqlite_words.index_words(self, list(texts))
+        await sqlite_indexes.index_words(self, list(texts))
 
     async def unindex_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
-        await sqlite_words.unindex_words(self, texts)
+        await sqlite_indexes.unindex_words(self, texts)
 
     async def _when_free(self, run: Callable[..., Awaitable[T]], sql: str, params: Sequence[Any]) -> T:
         # Only the pauses count, so that a process that is short of CPU does not blame the store.
@@ -138,7 +140,9 @@ class SqliteTransaction:
 
 
 class SqliteDatabase:
-    """`path` None is a store in memory. A write waits up to `busy_seconds` for another process's.
+    """Implements `Database`.
+
+    `path` None is a store in memory. A write waits up to `busy_seconds` for another process's.
 
     With `blocking`, statements hold up the event loop, which suits only a loop that has no other work.
     """
@@ -253,7 +257,7 @@ class SqliteDatabase:
         with self._explained():
             connection = BlockingConnection(database) if self._blocking else await _threaded(database)
             await connection.create_function("regexp", 2, _matches, deterministic=True)
-            await connection.create_function("has_words", 2, sqlite_words.has_words, deterministic=True)
+            await connection.create_function("has_words", 2, sqlite_indexes.has_words, deterministic=True)
         return SqliteTransaction(connection, self._busy_seconds, self._signal)
 
     @asynccontextmanager

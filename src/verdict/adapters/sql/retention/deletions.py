@@ -48,7 +48,7 @@ def expired_spans(tenant_id: str, cutoff: int) -> Sql:
 
 
 def expiring_runs(tenant_id: str, cutoff: int) -> Sql:
-    """Those that have expired, or have a turn that has."""
+    """Selects the runs that have expired, or have a turn that has."""
     return Sql(
         "SELECT r.run_id FROM agent_runs r WHERE r.tenant_id = ? AND r.started_at < ? "
         f"AND (EXISTS ({_TURNS_OF_RUN} AND {_EXPIRED_TURN}) OR {_EXPIRED_RUN})",
@@ -63,7 +63,7 @@ async def delete_traces(
 
 
 async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, rows: list[int]) -> Deleted:
-    """Also the turns that made these calls, and the whole of a run that is left with no call and no other user."""
+    """Deletes traces, the turns that made them, and any run left with no call and no other user."""
     traces = await _traces(tx, tenant_id, rows)
     deleted = await _delete_traces(tx, tenant_id, traces)
     links = await tx.fetch(
@@ -84,7 +84,7 @@ async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, rows: list
 
 
 async def delete_turns(tx: Transaction, tenant_id: str, turns: list[tuple[str, str]]) -> Deleted:
-    """Each is the ID of its run and its own. A run goes with its last turn, unless it has a stored call."""
+    """Deletes turns, given as (run ID, turn ID). A run goes with its last turn, unless it has a stored call."""
     gone = [
         row
         for turn in turns
@@ -103,7 +103,7 @@ async def delete_turns(tx: Transaction, tenant_id: str, turns: list[tuple[str, s
 async def delete_unused_runs(
     tx: Transaction, tenant_id: str, run_ids: list[str], users: Collection[str]
 ) -> Deleted:
-    """Those of them that have no stored call, and no turn of anyone but these users."""
+    """Deletes those of the runs that have no stored call, and no turn of anyone but these users."""
     unused = await _runs(tx, tenant_id, f"r.run_id IN ? AND {_UNUSED_RUN}", run_ids, list(users))
     return await delete_runs_and_children(tx, tenant_id, unused, users)
 
@@ -111,7 +111,7 @@ async def delete_unused_runs(
 async def delete_runs_and_children(
     tx: Transaction, tenant_id: str, run_ids: list[str], users: Iterable[str] = ()
 ) -> Deleted:
-    """A child stays if it still has a stored call, or served another user than its parents and `users`."""
+    """Deletes runs and their subagents, except one that has a stored call or served another user."""
     deleted, own = Deleted(), set(users)
     while run_ids:
         served = await tx.fetch(
@@ -170,7 +170,7 @@ async def delete_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> 
 
 
 async def delete_unused_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
-    """Those of them that are neither the parent of a stored trace nor linked to one."""
+    """Deletes those of the spans that are neither the parent of a stored trace nor linked to one."""
     gone = await tx.fetch(
         f"DELETE FROM spans AS s WHERE s.tenant_id = ? AND s.span_id IN ? AND {_UNUSED_SPAN} RETURNING 1",
         *(tenant_id, span_ids),
@@ -228,7 +228,7 @@ async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> D
 
 
 async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> None:
-    """Runs that lost turns get findings that name only the evidence that is left."""
+    """Analyses again the runs that lost turns, so that their findings name only what is left."""
     revisions = await tx.next_ids(len(run_ids))
     await tx.execute_many(
         "UPDATE agent_runs SET revision = ? WHERE tenant_id = ? AND run_id = ?",

@@ -26,7 +26,10 @@ _MEMBERS = """
 
 
 class StaleCluster(Struct, frozen=True):
-    """`name` is the one that the fit gave it, and `words` those of its words that are still written."""
+    """A cluster whose name or centre came from deleted calls.
+
+    `name` is the one that the fit gave it, and `words` are those of its words that stored messages still have.
+    """
 
     cluster_id: str
     name: str
@@ -35,9 +38,9 @@ class StaleCluster(Struct, frozen=True):
 
 
 async def stale_clusters(tx: Transaction, tenant_id: str, going: Filter | None = None) -> list[StaleCluster]:
-    """Those whose name has a word that no message has.
+    """The clusters whose name has a word that no stored message has.
 
-    Given the traces that are `going`, it looks at their clusters, and for the word among the members that stay.
+    Given the traces that are `going`, it looks only at their clusters, and for the word among the members that stay.
     """
     versions = defaultdict(list)
     for cluster_id, version_id in await tx.fetch(
@@ -66,7 +69,7 @@ async def stale_clusters(tx: Transaction, tenant_id: str, going: Filter | None =
 
 
 async def clean_clusters(tx: Transaction, tenant_id: str, stale: Collection[StaleCluster]) -> None:
-    """An emptied cluster stays in its versions, which monitors count on, and takes no trace again."""
+    """Renames stale clusters. An emptied one loses its centre, but stays in its versions for monitors' sake."""
     if not stale:
         return
     rows = await tx.fetch("SELECT display_name FROM cluster_identities WHERE tenant_id = ?", tenant_id)
@@ -112,7 +115,7 @@ async def forget_tag_values(tx: Transaction, tenant_id: str, values: Collection[
 
 
 async def _fitted_names(tx: Transaction, tenant_id: str) -> dict[str, str]:
-    """A renamed cluster's is in the record of its first renaming."""
+    """The name that the fit gave each cluster. A renamed cluster's is in the record of its first renaming."""
     rows = await tx.fetch(
         "SELECT cluster_id, display_name FROM cluster_identities WHERE tenant_id = ?", tenant_id
     )
@@ -141,7 +144,7 @@ async def _count(tx: Transaction, tenant_id: str, where: Filter) -> int:
 async def _replace_in_documents(
     tx: Transaction, tenant_id: str, new: Mapping[str, str], keys: tuple[str, ...]
 ) -> None:
-    """Under these keys of a cell or a segment, and in the sentences that were written from them."""
+    """Replaces names under these keys of stored results, and in the sentences written from them."""
     if not (olds := sorted(filter(None, new), key=len, reverse=True)):
         return
     mention = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, olds))})(?!\w)")

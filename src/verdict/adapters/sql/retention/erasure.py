@@ -43,14 +43,14 @@ _WORDS_LOOKED_UP = 12
 
 
 class Search(Struct, frozen=True):
-    """`select` yields keys. With `keeps`, they are followed by `texts` more columns, for it to decide on."""
+    """A query for the keys of rows to delete. With `keeps`, it also selects `texts` columns for that to test."""
 
     select: Sql
     keeps: Callable[[Row], bool] | None = None
     texts: int = 0
 
     async def keys(self, tx: Transaction, limit: int) -> list[Any]:
-        """A key of several columns is a tuple. Those that are found by their text come all at once."""
+        """Up to `limit` keys, or all of them if they are found by their text. A key of several columns is a tuple."""
         if self.keeps is None:
             rows = await tx.fetch(f"{self.select.text} LIMIT ?", *self.select.params, limit)
         else:
@@ -110,15 +110,17 @@ def waiting_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Se
         return [Search(waiting_of(own))]
 
     def keeps(row: Row) -> bool:
-        parcel = msgspec.json.decode(row[0], type=PendingContent)
-        said = content_of(parcel.content).messages if parcel.content else []
-        return direct.found_in(written_text([said, [event.attributes for event in parcel.events]]))
+        pending = msgspec.json.decode(row[0], type=PendingContent)
+        said = content_of(pending.content).messages if pending.content else []
+        return direct.found_in(written_text([said, [event.attributes for event in pending.events]]))
 
-    parcels = """(
+    pending_rows = """(
         SELECT p.*, s.user_id_hash, s.session_id, COALESCE(s.started_at, p.received_at) AS started_at
         FROM source_parcels p LEFT JOIN source_spans s ON s.tenant_id = p.tenant_id AND s.span = p.span
     ) t"""
-    return [Search(Sql(f"SELECT t.span, t.parcel FROM {parcels} WHERE {own.text}", own.params), keeps, 1)]
+    return [
+        Search(Sql(f"SELECT t.span, t.parcel FROM {pending_rows} WHERE {own.text}", own.params), keeps, 1)
+    ]
 
 
 async def has_judged_text(tx: Transaction, tenant_id: str) -> bool:
@@ -134,7 +136,10 @@ async def has_judged_text(tx: Transaction, tenant_id: str) -> bool:
 async def erase_traces(
     tx: Transaction, tenant_id: str, rows: list[int], *, judged_text: bool, by_user: bool
 ) -> Deleted:
-    """With `by_user`, also what has no user in a conversation that was only theirs."""
+    """Deletes traces with the spans, turns and judge calls that belong to them.
+
+    With `by_user`, it also deletes what has no user in a conversation that was only theirs.
+    """
     stored = await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, rows)
     traces = [each.facts.trace for each in stored]
     users = {trace.user_id_hash for trace in traces if trace.user_id_hash}
@@ -258,7 +263,7 @@ async def _texts(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace])
 
 
 async def _delete_quoting_calls(tx: Transaction, tenant_id: str, texts: dict[int, str]) -> Deleted:
-    """A text that is still stored is somebody else's too, and so may be a judge's call that quotes it."""
+    """Deletes captured judge calls that quote deleted texts. A text that another trace still has is kept."""
     if not texts:
         return Deleted()
     kept = await tx.fetch(f"SELECT id FROM messages WHERE {tx.dialect.own_messages}", list(texts), tenant_id)
@@ -281,7 +286,7 @@ async def _delete_quoting_calls(tx: Transaction, tenant_id: str, texts: dict[int
 
 
 async def _forget_judges_errors(tx: Transaction, tenant_id: str, rows: list[int]) -> None:
-    """A judge run repeats its last error, in which a provider may have quoted the prompt."""
+    """Removes these traces' errors from judge runs, since a provider's error may quote the prompt."""
     errors = await tx.fetch(
         "SELECT DISTINCT error FROM judgments WHERE tenant_id = ? AND trace_row IN ? AND error <> ''",
         *(tenant_id, rows),

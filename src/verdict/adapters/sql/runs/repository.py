@@ -50,8 +50,39 @@ RUN = RowCodec(AgentRun)
 TURN = RowCodec(AgentTurn)
 EVENT = RowCodec(AgentEvent)
 
-
 _BATCH_ROWS = 2_000
+
+_TURNS = f"""
+    SELECT {TURN.select("u")}, (
+        SELECT COUNT(*) FROM agent_events e
+        WHERE e.tenant_id = u.tenant_id AND e.run_id = u.run_id AND e.turn_id = u.turn_id
+    ), sequence
+    FROM agent_turns u WHERE tenant_id = ? AND run_id = ? AND sequence >= ? ORDER BY sequence, started_at, turn_id
+"""
+_EVENTS = f"""
+    SELECT {EVENT.select("e")}, sequence FROM agent_events e
+    WHERE tenant_id = ? AND run_id = ? AND turn_id = ? AND sequence >= ? ORDER BY sequence, event_id
+"""
+
+_COUNTS = RowCodec(RunCounts)
+_ANALYSIS = RowCodec(RunAnalysis, without=("metrics",))
+_INSERT_ANALYSIS = insert_sql(
+    "run_analyses", ("tenant_id", "revision", "analysis_version", *_ANALYSIS.columns, *_COUNTS.columns)
+)
+_UNANALYSED = (
+    "NOT EXISTS (SELECT 1 FROM run_analyses a WHERE a.tenant_id = r.tenant_id AND a.run_id = r.run_id)"
+)
+_RUNS_AT_ONCE = 1_000
+
+Sums = TypeVar("Sums", TurnTokens, CallTotals)
+
+_HEADS = f"""
+    SELECT {RUN.select("r")},
+        (SELECT s.source_kind FROM source_sessions s
+         WHERE s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id),
+        r.started_at, r.id
+    FROM agent_runs r
+"""
 
 
 async def count_by_run(
@@ -65,25 +96,8 @@ async def count_by_run(
     return {row[0]: row[1] for row in rows}
 
 
-async def run_batches(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> list[list[str]]:
-    """The runs in order, in groups that are small enough to hold in memory. A long run comes alone."""
-    if len(run_ids) < 2:
-        return [[run_id] for run_id in run_ids]
-    events = await count_by_run(tx, "agent_events", tenant_id, run_ids)
-    batches: list[list[str]] = []
-    room = 0
-    for run_id in run_ids:
-        rows = 2 + events.get(run_id, 0)
-        if rows > room:
-            batches.append([])
-            room = _BATCH_ROWS
-        batches[-1].append(run_id)
-        room -= rows
-    return batches
-
-
 async def load_runs(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> list[Revised]:
-    """In the order asked for. Unknown runs are left out."""
+    """Whole runs, in the order asked for. Unknown runs are left out."""
     key = tenant_id, list(run_ids)
     heads = await tx.fetch(
         f"""
@@ -120,34 +134,10 @@ async def load_runs(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> 
     return [found[run_id] for run_id in run_ids if run_id in found]
 
 
-_TURNS = f"""
-    SELECT {TURN.select("u")}, (
-        SELECT COUNT(*) FROM agent_events e
-        WHERE e.tenant_id = u.tenant_id AND e.run_id = u.run_id AND e.turn_id = u.turn_id
-    ), sequence
-    FROM agent_turns u WHERE tenant_id = ? AND run_id = ? AND sequence >= ? ORDER BY sequence, started_at, turn_id
-"""
-_EVENTS = f"""
-    SELECT {EVENT.select("e")}, sequence FROM agent_events e
-    WHERE tenant_id = ? AND run_id = ? AND turn_id = ? AND sequence >= ? ORDER BY sequence, event_id
-"""
-
-
-COUNTS = RowCodec(RunCounts)
-_ANALYSIS = RowCodec(RunAnalysis, without=("metrics",))
-_INSERT = insert_sql(
-    "run_analyses", ("tenant_id", "revision", "analysis_version", *_ANALYSIS.columns, *COUNTS.columns)
-)
-_UNANALYSED = (
-    "NOT EXISTS (SELECT 1 FROM run_analyses a WHERE a.tenant_id = r.tenant_id AND a.run_id = r.run_id)"
-)
-_RUNS_AT_ONCE = 1_000
-
-
 async def renew_snapshots(tx: Transaction, tenant_id: str, changed_run_ids: Sequence[str]) -> None:
-    """Replaces the snapshots of runs that changed.
+    """Replaces the stored analyses of runs that changed.
 
-    A run that the SDK still has open changes with every event, so it is left to the use case.
+    A run that the SDK still has open changes with every event, so it is left for `AnalyseRuns`.
     """
     if not changed_run_ids:
         return
@@ -160,45 +150,16 @@ async def renew_snapshots(tx: Transaction, tenant_id: str, changed_run_ids: Sequ
         """,
         *(*key, SDK_SOURCE, ExecutionStatus.UNKNOWN.value),
     )
-    for run_ids in await run_batches(tx, tenant_id, [run_id for (run_id,) in settled]):
+    for run_ids in await _run_batches(tx, tenant_id, [run_id for (run_id,) in settled]):
         runs = await load_runs(tx, tenant_id, run_ids)
-        await _insert(tx, tenant_id, [(each.revision, analyze_agent_run(each.bundle)) for each in runs])
-
-
-async def load_snapshots(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunAnalysis]:
-    rows = await tx.fetch(
-        f"SELECT {_ANALYSIS.select('a')}, {COUNTS.select('a')} FROM run_analyses a "
-        "WHERE tenant_id = ? AND run_id IN ?",
-        *(tenant_id, list(run_ids)),
-    )
-    analyses = (_ANALYSIS.record(row, metrics=COUNTS.record(row[len(_ANALYSIS.columns) :])) for row in rows)
-    return {analysis.run_id: analysis for analysis in analyses}
-
-
-async def _insert(tx: Transaction, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> None:
-    await tx.execute_many(
-        _INSERT,
-        [
-            (tenant_id, revision, AGENT_ANALYSIS_VERSION, *_ANALYSIS.row(each), *COUNTS.row(each.metrics))
-            for revision, each in analyses
-        ],
-    )
-    codes = {(tenant_id, each.run_id, finding.code) for _, each in analyses for finding in each.findings}
-    await tx.execute_many(insert_sql("run_findings", ("tenant_id", "run_id", "code")), list(codes))
-
-
-Sums = TypeVar("Sums", TurnTokens, CallTotals)
-
-_HEADS = f"""
-    SELECT {RUN.select("r")},
-        (SELECT s.source_kind FROM source_sessions s
-         WHERE s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id),
-        r.started_at, r.id
-    FROM agent_runs r
-"""
+        await _insert_analyses(
+            tx, tenant_id, [(each.revision, analyze_agent_run(each.bundle)) for each in runs]
+        )
 
 
 class SqlRunRepository:
+    """Implements `RunRepository`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -219,7 +180,7 @@ class SqlRunRepository:
             async for rows in tx.stream(
                 "SELECT run_id FROM agent_runs WHERE tenant_id = ? ORDER BY id", tenant_id
             ):
-                for run_ids in await run_batches(tx, tenant_id, [run_id for (run_id,) in rows]):
+                for run_ids in await _run_batches(tx, tenant_id, [run_id for (run_id,) in rows]):
                     for each in await load_runs(tx, tenant_id, run_ids):
                         yield each.bundle
 
@@ -254,7 +215,7 @@ class SqlRunRepository:
                 tenant_id,
                 run_ids,
             )
-            analyses = await load_snapshots(tx, tenant_id, list(subagents))
+            analyses = await _load_snapshots(tx, tenant_id, list(subagents))
         findings = [
             SubagentFinding(subagent, name, finding)
             for subagent, name in subagents.items()
@@ -290,7 +251,9 @@ class SqlRunRepository:
             analysed=sum(analysed for _, _, analysed in statuses),
             by_status={ExecutionStatus(status): runs for status, runs, _ in statuses},
             findings=[
-                FindingTotal(code, grave, found[code]) for code, grave in SEVERITIES.items() if code in found
+                FindingTotal(code, severity, found[code])
+                for code, severity in SEVERITIES.items()
+                if code in found
             ],
         )
 
@@ -324,7 +287,10 @@ class SqlRunRepository:
         return [found[event_id] for event_id in event_ids if event_id in found]
 
     async def _page(self, sql: str, key: tuple[Any, ...], size: int, after: Cursor | None) -> Page[Row]:
-        """`sql` selects the sequence number last."""
+        """A page of turns or events. `sql` selects the sequence number last.
+
+        Sources may repeat a sequence number, so a cursor is a number and how many rows with it were already shown.
+        """
         place = after or Cursor(0, 0)
         async with self._database.read() as tx:
             rows = await tx.fetch(f"{sql} LIMIT ? OFFSET ?", *key, place.key, size + 1, place.row)
@@ -344,7 +310,7 @@ class SqlRunRepository:
                     "ORDER BY id DESC LIMIT ?",
                     *(tenant_id, below, min(left, _RUNS_AT_ONCE)),
                 )
-                batches = await run_batches(tx, tenant_id, [run_id for run_id, _ in rows])
+                batches = await _run_batches(tx, tenant_id, [run_id for run_id, _ in rows])
             if not rows:
                 return
             for run_ids in batches:
@@ -361,8 +327,49 @@ class SqlRunRepository:
             )
             wanted = {revision for (revision,) in rows}
             current = [(revision, analysis) for revision, analysis in analyses if revision in wanted]
-            await _insert(tx, tenant_id, current)
+            await _insert_analyses(tx, tenant_id, current)
         return len(current)
+
+
+async def _run_batches(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> list[list[str]]:
+    """The runs in order, in groups that are small enough to hold in memory. A long run comes alone."""
+    if len(run_ids) < 2:
+        return [[run_id] for run_id in run_ids]
+    events = await count_by_run(tx, "agent_events", tenant_id, run_ids)
+    batches: list[list[str]] = []
+    room = 0
+    for run_id in run_ids:
+        rows = 2 + events.get(run_id, 0)
+        if rows > room:
+            batches.append([])
+            room = _BATCH_ROWS
+        batches[-1].append(run_id)
+        room -= rows
+    return batches
+
+
+async def _load_snapshots(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunAnalysis]:
+    rows = await tx.fetch(
+        f"SELECT {_ANALYSIS.select('a')}, {_COUNTS.select('a')} FROM run_analyses a "
+        "WHERE tenant_id = ? AND run_id IN ?",
+        *(tenant_id, list(run_ids)),
+    )
+    analyses = (_ANALYSIS.record(row, metrics=_COUNTS.record(row[len(_ANALYSIS.columns) :])) for row in rows)
+    return {analysis.run_id: analysis for analysis in analyses}
+
+
+async def _insert_analyses(
+    tx: Transaction, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]
+) -> None:
+    await tx.execute_many(
+        _INSERT_ANALYSIS,
+        [
+            (tenant_id, revision, AGENT_ANALYSIS_VERSION, *_ANALYSIS.row(each), *_COUNTS.row(each.metrics))
+            for revision, each in analyses
+        ],
+    )
+    codes = {(tenant_id, each.run_id, finding.code) for _, each in analyses for finding in each.findings}
+    await tx.execute_many(insert_sql("run_findings", ("tenant_id", "run_id", "code")), list(codes))
 
 
 def _condition(tenant_id: str, where: RunFilter) -> Sql:
@@ -388,7 +395,7 @@ async def _rows(tx: Transaction, tenant_id: str, heads: Sequence[Row]) -> list[R
     calls = await _sums(tx, CallTotals, tenant_id, run_ids)
     events = await count_by_run(tx, "agent_events", tenant_id, run_ids)
     children = await count_by_run(tx, "agent_runs", tenant_id, run_ids, "parent_run_id")
-    analyses = await load_snapshots(tx, tenant_id, run_ids)
+    analyses = await _load_snapshots(tx, tenant_id, run_ids)
     return [
         RunRow(
             run=run,
