@@ -56,7 +56,7 @@ async def main(url, traces=100_000):
     await timed("a page of one cluster", explore.page(TENANT, "cluster=intent7"))
     await timed("count one cluster", explore.count(TENANT, "cluster=intent7"))
     await timed("compare by cluster", store.compare.run(TENANT, CompareRequest(group_by="cluster")))
-    await timed("report of a version", clusters.segments.report(TENANT, None))
+    await timed("report of a version", clusters.queries.report(TENANT, None))
     await store.close()
 
 

@@ -18,7 +18,7 @@ async def fit(store, strategy="explicit", tenant=TENANT, cutoff=CUTOFF, **reques
 
 async def activate(store, version_id, tenant=TENANT, switch="activate"):
     clusters = store.clusters
-    generation = (await clusters.segments.overview(tenant)).generation
+    generation = (await clusters.queries.overview(tenant)).generation
     return await clusters.lifecycle.switch(tenant, "ops", switch, version_id, generation)
 
 

@@ -25,6 +25,10 @@ SERVER_STOPPED = (
     "What it had finished is kept. Start it again to do the rest"
 )
 
+StepName = Literal["capture", "analysis", "evaluation", "monitor", "retention", "notifications"]
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
+
 
 class Job(Struct, frozen=True):
     """Work that outlasts a request. `result` is what the work returned, if its `kind` keeps a result."""
@@ -77,13 +81,8 @@ class NotPreviewedError(InputError):
         )
 
 
-StepName = Literal["capture", "analysis", "evaluation", "monitor", "retention", "notifications"]
-
-_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
-
-
 class Schedule(Struct, frozen=True, rename="camel"):
-    """The defaults are what a store without a schedule gets. A step that is not configured is skipped.
+    """What the scheduler does for a tenant, and how often. A step that is not configured is skipped.
 
     A webhook's URL is a secret, so only the name of the variable that holds it is saved.
     """
@@ -120,7 +119,7 @@ class Schedule(Struct, frozen=True, rename="camel"):
         return {each.judge.name: each for each in self.pipelines if each.judge}
 
     def replaced_by(self, config: PipelineConfig) -> list[PipelineConfig]:
-        """A judge replaces its earlier settings, and runs beside other judges. No judge replaces them all."""
+        """The pipelines that `config` replaces: its own judge's earlier settings or, without a judge, all."""
         new = config.judge
         return [each for each in self.pipelines if not (new and each.judge) or new.is_revision_of(each.judge)]
 
@@ -147,11 +146,13 @@ class Schedule(Struct, frozen=True, rename="camel"):
         return replace(self, pipeline=next(iter(pipelines), None), more_pipelines=tuple(pipelines[1:]))
 
     def next_due(self, last_started: datetime | None) -> datetime | None:
-        """None: at once."""
+        """When the next run is due, or None if it is due at once."""
         return last_started and last_started + timedelta(hours=self.interval_hours)
 
 
 class StepResult(Struct, frozen=True):
+    """How one step of a scheduled run went."""
+
     status: Literal["done", "skipped", "failed"]
     summary: str
     counts: dict[str, int] = {}
@@ -159,7 +160,7 @@ class StepResult(Struct, frozen=True):
 
 
 class ServiceState(Struct, frozen=True):
-    """`steps` has each step's latest result. `schedule` is None until one is saved."""
+    """A tenant's schedule, which is None until one is saved, and each step's latest result."""
 
     schedule: Schedule | None = None
     last_started_at: datetime | None = None

@@ -154,6 +154,8 @@ def count(number: int, noun: str) -> str:
 
 
 class Verdict(StrEnum):
+    """The answer of a judge or a person to one question about a response."""
+
     PASS = "pass"
     FAIL = "fail"
     UNCLEAR = "unclear"

@@ -74,7 +74,7 @@ async def test_new_traces_are_projected_in_resumable_steps_without_refitting(sto
     )
     steps = [await store.projection.run(TENANT, version_id, limit=2) for _ in range(3)]
     assert [(each.assigned, each.pending) for each in steps] == [(2, True), (1, False), (0, False)]
-    newest = await clusters.segments.memberships(TENANT, None, Slice(3))
+    newest = await clusters.queries.memberships(TENANT, None, Slice(3))
     assert [(each.status, each.reason) for each in newest] == [
         ("ineligible", "invalid_workload"),
         ("outlier", "explicit_key_not_in_version"),
@@ -118,7 +118,7 @@ async def test_of_racing_activations_exactly_one_wins(store, storage_url, cluste
     await asyncio.gather(*(each.close() for each in rivals))
     (winner,) = (each for each in outcomes if not isinstance(each, Exception))
     assert [each.code for each in outcomes if each is not winner] == ["generation_conflict"] * 3
-    overview = await clusters.segments.overview(TENANT)
+    overview = await clusters.queries.overview(TENANT)
     assert (overview.generation, overview.active_version_id) == (1, winner.version_id)
 
 
@@ -142,7 +142,7 @@ async def test_refit_keeps_names_and_rollback_restores_while_a_pinned_version_ho
     )
     assert (await activate(store, first, switch="rollback")).generation == 3
     assert await found(store, "cluster=returns") == []
-    events = await clusters.segments.events(TENANT, Slice())
+    events = await clusters.queries.events(TENANT, Slice())
     assert [f"{each.action} {each.actor}" for each in reversed(events)] == [
         *("fit ops", "activate ops", "rename ann", "refit bo", "refit bo"),
         *("activate ops", "assign ops", "rollback ops"),
@@ -217,7 +217,7 @@ async def test_the_report_counts_conversations_models_and_coverage(store, ingest
     ]
     await ingest.store([*talk, keyed(9, "billing")])
     await store.projection.run(TENANT, None, limit=4)
-    report = await clusters.segments.report(TENANT, None)
+    report = await clusters.queries.report(TENANT, None)
     billing = report.clusters[0]
     assert (billing.traffic.traces, billing.traffic.conversations, billing.traffic.units) == (6, 2, 5)
     assert [(each.model, each.traces) for each in billing.models] == [("mini", 4), ("gpt-4o", 2)]
@@ -230,7 +230,7 @@ async def test_the_report_counts_conversations_models_and_coverage(store, ingest
 
 async def test_all_clusters_are_listed_and_the_busiest_twenty_detailed(store, ingest):
     await ingest.store([keyed(number, f"key{number % 25}") for number in range(45)])
-    report = await store.clusters.segments.report(TENANT, (await fit(store)).version_id)
+    report = await store.clusters.queries.report(TENANT, (await fit(store)).version_id)
     assert [(each.traffic.traces, bool(each.examples)) for each in report.clusters] == [(2, True)] * 20 + [
         (1, False)
     ] * 5

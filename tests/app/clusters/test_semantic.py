@@ -44,7 +44,7 @@ async def test_intents_are_found_named_projected_and_kept_by_a_refit(store, inge
     later = await ask(ingest, ["Could you refund the toaster that I sent back?", "Wake me at dawn"], 200)
     await store.projection.run(TENANT, None)
     assert await names_of(store, later) == ["Refunds", None]
-    outlier, member = await clusters.segments.memberships(TENANT, None, Slice(2))
+    outlier, member = await clusters.queries.memberships(TENANT, None, Slice(2))
     assert outlier.reason == "distance"
     assert f"{member.distance:.2f} from this cluster's centre" in member.explanation
 
@@ -63,7 +63,7 @@ async def test_hybrid_prefers_the_key_and_falls_back_on_meaning(store, ingest):
         [keyed(99, "vip", prompt_redacted="Will it rain in Oslo?"), trace(98, prompt_redacted=None)]
     )
     fitted = await fit(store, "hybrid", lexical=False)
-    report = await store.clusters.segments.report(TENANT, fitted.version_id)
+    report = await store.clusters.queries.report(TENANT, fitted.version_id)
     assert [each.kind for each in report.clusters] == ["semantic", "semantic", "explicit"]
     assert fitted.reasons["content_not_captured"] == 1
     assert "experimental" in [each.code for each in report.warnings]

@@ -39,8 +39,9 @@ async def migrate_store(
 
 
 def _back_up(source: Path, destination: Path, *, overwrite: bool) -> int:
-    """Returns the number of traces copied. The copy appears whole and checked, or not at all.
+    """Copies a store, even one in use, and returns its number of traces.
 
+    The copy appears whole and checked, or not at all.
     The store is not migrated first, so this also serves before an upgrade.
     """
     _check_paths(source, destination, overwrite)

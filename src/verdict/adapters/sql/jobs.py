@@ -65,10 +65,7 @@ async def forget_jobs(tx: Transaction, tenant_id: str, now: datetime) -> None:
 
 
 class SqlJobRepository:
-    """Stores jobs, approvals, each tenant's schedule, and notices until they are delivered.
-
-    Implements JobRepository on both databases.
-    """
+    """Implements `JobRepository`."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

@@ -109,7 +109,7 @@ class Lifecycle:
         if not await self._clusters.switch(tenant_id, after, event):
             raise ClusterError(
                 "generation_conflict",
-                f"Another change moved the registry on from generation {before.generation}",
+                f"The active version was changed by someone else after generation {before.generation}",
             )
         return Switched(version_id, after.generation, before.active_version_id, list(disclosures(version)))
 

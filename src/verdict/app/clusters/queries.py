@@ -166,7 +166,7 @@ class Clusters(Struct, frozen=True):
 
     fitting: Fitting
     lifecycle: Lifecycle
-    segments: ClusterQueries
+    queries: ClusterQueries
 
 
 def _summary(version: Version, active: ActiveVersion) -> VersionSummary:

@@ -63,7 +63,7 @@ class Demo:
         await self._monitors.runner.run_all(tenant_id, on_progress)
 
     async def _cluster(self, tenant_id: str, end: datetime) -> None:
-        if not (await self._clusters.segments.overview(tenant_id)).generation:
+        if not (await self._clusters.queries.overview(tenant_id)).generation:
             fitted = await self._clusters.fitting.fit(
                 tenant_id, "demo", FitRequest(Strategy.EXPLICIT, cutoff=end)
             )

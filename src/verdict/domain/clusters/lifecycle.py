@@ -88,7 +88,7 @@ class ActiveVersion(Struct, frozen=True):
         if expected_generation != self.generation:
             raise ClusterError(
                 "generation_conflict",
-                f"The registry is at generation {self.generation}, not {expected_generation}. "
+                f"The clusters are at generation {self.generation}, not {expected_generation}. "
                 "Inspect what is active, then try again",
             )
         if switch == "rollback":

@@ -9,14 +9,16 @@ from verdict.domain.jobs import Job, ServiceState, StoredPreview
 
 
 class Channel(Protocol):
+    """A destination for notices, such as a webhook."""
+
     async def send(self, notice: Notice) -> None:
         """Raises DeliveryError unless the destination took it."""
 
 
 class JobRepository(Protocol):
-    """Stores jobs, approvals, each tenant's schedule, and notices until they are delivered.
+    """Stores jobs, previews, schedules and undelivered notices, for all the servers of a store.
 
-    Stores jobs and previews for all the servers of a store. A job's `result` is plain JSON data here.
+    A job's `result` is plain JSON data here.
     """
 
     async def add_job(self, tenant_id: str, job: Job, preview_id: str | None) -> None:

@@ -51,6 +51,8 @@ class EvidenceState(StrEnum):
 
 
 class AgentEventType(StrEnum):
+    """The kinds of step that an agent's turn is made of."""
+
     INSTRUCTION = "instruction"
     CONTEXT = "context"
     MODEL_CALL = "model_call"

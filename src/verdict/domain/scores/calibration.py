@@ -105,6 +105,8 @@ def calibrate(
 
 
 class HealthStatus(StrEnum):
+    """Whether a judge passed its sentinel set."""
+
     HEALTHY = "healthy"
     DEGRADED = "degraded"
     INSUFFICIENT_DATA = "insufficient_data"

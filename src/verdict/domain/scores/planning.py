@@ -292,6 +292,8 @@ class Budget:
 
 
 class RunStatus(StrEnum):
+    """Whether a judge run is going on, or why it ended."""
+
     RUNNING = "running"
     COMPLETED = "completed"
     BUDGET_REACHED = "budget_reached"

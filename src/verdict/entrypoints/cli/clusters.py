@@ -267,14 +267,14 @@ def inspect(
     )
 
     async def job(clusters: "Clusters", show: Callable[[str], None]) -> dict[str, Any]:
-        overview = await clusters.segments.overview(call.tenant)
+        overview = await clusters.queries.overview(call.tenant)
         shown: dict[str, Any] = {"version": None, "identities": [], "assignments": []}
         if (version_id := overview.default_version_id if version is None else version) is not None:
-            shown = asdict(await clusters.segments.report(call.tenant, version_id))
+            shown = asdict(await clusters.queries.report(call.tenant, version_id))
             shown["identities"] = shown.pop("clusters")[identities.offset :][: identities.limit]
-            shown["assignments"] = await clusters.segments.memberships(
+            shown["assignments"] = await clusters.queries.memberships(
                 call.tenant, version_id, assignments, trace_id
             )
-        return {**asdict(overview), **shown, "events": await clusters.segments.events(call.tenant, events)}
+        return {**asdict(overview), **shown, "events": await clusters.queries.events(call.tenant, events)}
 
     call.run(job, model_path)

@@ -98,8 +98,8 @@ def runs_query(dialect: Dialect, tenant_id: str, where: Filter, labels: Sequence
     return Sql.join(" ", [Sql("SELECT"), columns, tables, Sql.join(" AND ", pieces)])
 
 
-class RunFactsBuilder:
-    """Takes the rows of `runs_query`."""
+class _RunFrameBuilder:
+    """Builds a frame of run metrics from the rows of the runs' query."""
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._counts = MetricFrameBuilder(list(RUN_COUNTS), labels)
@@ -119,6 +119,12 @@ class RunFactsBuilder:
 
 
 class SqlAggregateRepository:
+    """Implements `AggregateRepository`.
+
+    Usage comes from the daily totals. Writers only mark an hourly rollup as stale, and it is added up when it is
+    read.
+    """
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._dialect = database.dialect
@@ -282,7 +288,7 @@ class SqlAggregateRepository:
     async def run_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
     ) -> tuple[MetricFrame, Ints]:
-        builder = RunFactsBuilder(labels)
+        builder = _RunFrameBuilder(labels)
         query = runs_query(self._dialect, tenant_id, where, labels)
         await self._feed(builder.add, _within(query, "r.revision", stretch))
         return builder.build()
@@ -308,7 +314,7 @@ class SqlAggregateRepository:
             query = f"SELECT {selected.text} FROM {tables} WHERE {alias}.tenant_id = ? AND {alias}.id IN ?"
             for start in range(0, len(rows), STREAM_ROWS):
                 params = *selected.params, tenant_id, rows[start : start + STREAM_ROWS].tolist()
-                await self._feed(partial(_add_traits, builder, fields), Sql(query, params))
+                await self._feed(partial(_add_attributes, builder, fields), Sql(query, params))
         return await asyncio.to_thread(builder.build)
 
     async def content_digest(self, tenant_id: str, rows: Ints) -> str:
@@ -370,7 +376,7 @@ def _within(query: Sql, position: str, stretch: RowRange | None) -> Sql:
     )
 
 
-def _add_traits(builder: AttributeFrameBuilder, fields: Sequence[str], found: Sequence[Row]) -> None:
+def _add_attributes(builder: AttributeFrameBuilder, fields: Sequence[str], found: Sequence[Row]) -> None:
     for row, record_id, tags, *values in found:
         builder.add(row, record_id, zip(fields, values, strict=True), msgspec.json.decode(tags or "{}"))
 

@@ -13,10 +13,9 @@ from typing import Any, TypeVar
 import aiosqlite
 import msgspec
 
-from verdict.adapters.sql.blocking import BlockingConnection
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.drivers import sqlite_indexes
-from verdict.adapters.sql.drivers.sqlite_indexes import describe_indexes
+from verdict.adapters.sql.drivers.sqlite_blocking import BlockingConnection
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.traces.messages import deflated, inflated
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
@@ -250,7 +249,7 @@ class SqliteDatabase:
         if steps:
             async with self._transaction(writer, "BEGIN IMMEDIATE"):
                 await migrate(writer, self.location)
-                await describe_indexes(writer)
+                await sqlite_indexes.describe_indexes(writer)
 
     async def _connect(self) -> SqliteTransaction:
         database = str(self.path or ":memory:")

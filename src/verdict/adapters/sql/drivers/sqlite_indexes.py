@@ -11,8 +11,30 @@ _ROWS_PER_KEY = 10
 # Judged by its real width, reading traces in order loses to hopping there from an index, which is 5 times slower.
 _ROW_SIZES = {"traces": " sz=60"}
 
+# Each commit to the search index writes a segment, which is slow. So the words of small commits wait in a plain
+# table, which searches read too, and enter the index many at a time.
+# These two bound the waiting text that a search has to read.
+MOST_WAITING = 64
+SMALL_COMMIT_CHARACTERS = 16_000
+
+# Message numbers are unique across tenants, and the caller joins them to one tenant's rows.
+MESSAGES_WITH_WORDS = """
+    WITH asked (tenant_id, query) AS (VALUES (?, ?))
+    SELECT id FROM (
+        SELECT rowid AS id FROM message_words WHERE message_words MATCH (SELECT query FROM asked)
+        UNION ALL
+        SELECT id FROM message_words_waiting WHERE has_words(words, (SELECT query FROM asked))
+    ) WHERE TRUE
+"""
+
+_INDEX = "INSERT INTO message_words (rowid, words) VALUES (?, ?)"
+
 
 async def describe_indexes(tx: Transaction) -> None:
+    """Gives SQLite's planner fixed statistics.
+
+    Left alone, it assumes that `tenant_id = ?` selects ten rows, and walks a whole tenant in place of using an index.
+    """
     await tx.execute("ANALYZE sqlite_master")
     indexes = await tx.fetch(
         """
@@ -31,31 +53,6 @@ async def describe_indexes(tx: Transaction) -> None:
         ],
     )
     await tx.execute("ANALYZE sqlite_master")
-
-
-def _statistic(columns: int, unique: bool) -> str:
-    """The table's rows, then the rows that each further column of the index leaves."""
-    left = [_ROWS, *[_ROWS_PER_KEY] * (columns - 1)]
-    if unique:
-        left[-1] = 1
-    return " ".join(map(str, [_ROWS, *left]))
-
-
-# Together they bound the text that a search has to read.
-MOST_WAITING = 64
-SMALL_COMMIT_CHARACTERS = 16_000
-
-# Message numbers are unique across tenants, and the caller joins them to one tenant's rows.
-MESSAGES_WITH_WORDS = """
-    WITH asked (tenant_id, query) AS (VALUES (?, ?))
-    SELECT id FROM (
-        SELECT rowid AS id FROM message_words WHERE message_words MATCH (SELECT query FROM asked)
-        UNION ALL
-        SELECT id FROM message_words_waiting WHERE has_words(words, (SELECT query FROM asked))
-    ) WHERE TRUE
-"""
-
-_INDEX = "INSERT INTO message_words (rowid, words) VALUES (?, ?)"
 
 
 def has_words(words: str, query: str) -> bool:
@@ -84,3 +81,11 @@ async def unindex_words(tx: Transaction, texts: Iterable[tuple[int, str]]) -> No
         "INSERT INTO message_words (message_words, rowid, words) VALUES ('delete', ?, ?)",
         [(number, indexed_text(text)) for number, text in indexed.items()],
     )
+
+
+def _statistic(columns: int, unique: bool) -> str:
+    """The table's rows, then the rows that each further column of the index leaves."""
+    left = [_ROWS, *[_ROWS_PER_KEY] * (columns - 1)]
+    if unique:
+        left[-1] = 1
+    return " ".join(map(str, [_ROWS, *left]))

@@ -90,13 +90,13 @@ declare_connection(VersionEvent, "RegistryEvent", SCAN)
 
 @query(READ)
 async def cluster_registry(context: Context) -> ClusterOverview:
-    return await context.services.clusters.segments.overview(context.tenant_id)
+    return await context.services.clusters.queries.overview(context.tenant_id)
 
 
 @query(ANALYSIS)
 async def cluster_report(context: Context, *, version_id: str | None = None) -> VersionReport | None:
     """The clusters of the named version, or else of the active one, if there is one."""
-    reads = context.services.clusters.segments
+    reads = context.services.clusters.queries
     version_id = version_id or (await reads.overview(context.tenant_id)).active_version_id
     return await reads.report(context.tenant_id, version_id) if version_id else None
 
@@ -111,7 +111,7 @@ async def memberships(
     trace_id: str | None = None,
 ) -> Connection[Membership]:
     """Which cluster the version puts each trace in and why, the last stored first."""
-    reads, asked = context.services.clusters.segments, (context.tenant_id, report.version.version_id)
+    reads, asked = context.services.clusters.queries, (context.tenant_id, report.version.version_id)
     return await by_offset(
         lambda limit, offset: reads.memberships(*asked, Slice(limit, offset), trace_id),
         first,
@@ -125,7 +125,7 @@ async def events(
     context: Context, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[VersionEvent]:
     """Who changed what, newest first."""
-    reads = context.services.clusters.segments
+    reads = context.services.clusters.queries
     return await by_offset(
         lambda limit, offset: reads.events(context.tenant_id, Slice(limit, offset)), first, after
     )

@@ -21,7 +21,7 @@ _RECENT = Slice(10)
 
 
 async def show(context: PageContext, form: Form) -> Template:
-    queries, tenant_id = context.services.clusters.segments, context.tenant_id
+    queries, tenant_id = context.services.clusters.queries, context.tenant_id
     overview, job = await queries.overview(tenant_id), form.job
     fitted = job.result.version_id if job and isinstance(job.result, Fitted) else None
     version_id = fitted or form["version"] or overview.default_version_id
