@@ -77,6 +77,8 @@ def _one_line(notice: Notice, public_url: str) -> str:
 
 
 class LogChannel:
+    """Writes notices to the service's log."""
+
     def __init__(self, write: Callable[[str], None], public_url: str) -> None:
         self._write = write
         self._public_url = public_url

@@ -8,7 +8,7 @@ import uvicorn
 
 from verdict.domain.errors import VerdictError
 
-# SQLite gives up the interpreter for each row, and while a job's thread is busy waits this long to have it back.
+# SQLite releases the GIL for each row, and waits this long to get it back while a job's thread is busy.
 _THREAD_SWITCH_SECONDS = 0.0001
 
 

@@ -34,7 +34,7 @@ class ApiReader:
     def __init__(self, api: Api, query: VendorQuery, scope: str, warn: Callable[[str], None]) -> None:
         self._api, self._query, self._warn = api, query, warn
         self._client = ApiClient(api.base_url, api.headers, api.secrets, query.timeout_seconds, warn)
-        # Langfuse's keys choose the project, so another key is another reading.
+        # Langfuse's keys choose the project, so an import with another key must not resume this one.
         self.name = query.reading(scope, stable_id(*api.headers.values())[:6])
 
     def stop(self) -> None:

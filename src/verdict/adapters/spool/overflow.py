@@ -28,7 +28,7 @@ from verdict.domain.traces.model import Trace
 from verdict.domain.values import stable_id
 
 MAX_OVERFLOW_BYTES = 2**30
-# The application needs the disk more.
+# The overflow leaves this much of the disk free, since the application needs it more.
 _LEFT_FREE_BYTES = 128 * 2**20
 _MEASURE_BYTES = 8 * 2**20
 # A whole file of small records could outlast a commit's time limit at every attempt.
@@ -106,7 +106,7 @@ class Overflow:
             records, is_whole = _read(file)
             for first in range(0, len(records), _RECORDS_PER_COMMIT):
                 is_whole &= await _commit_each(records[first : first + _RECORDS_PER_COMMIT], commit)
-            if os.name == "nt":  # there, an open file cannot be removed
+            if os.name == "nt":  # on Windows, an open file cannot be removed
                 file.close()
             with suppress(FileNotFoundError):
                 if is_whole:

@@ -67,10 +67,19 @@ def compare_command(
 
 @click.command("report")
 @click.option(
-    "--period", type=click.Choice(["7", "30", "90", "all"]), default="30", show_default=True, help="UTC days."
+    "--period",
+    type=click.Choice(["7", "30", "90", "all"]),
+    default="30",
+    show_default=True,
+    help="How many days to cover, in UTC.",
 )
 @click.option(
-    "--format", "kind", type=click.Choice(["text", "csv", "html"]), default="text", show_default=True
+    "--format",
+    "kind",
+    type=click.Choice(["text", "csv", "html"]),
+    default="text",
+    show_default=True,
+    help="How to write the report.",
 )
 @options.storage
 @options.tenant_id

@@ -50,7 +50,7 @@ class InFlight:
         try:
             yield
         except StoreUnavailableError as error:
-            # Its message names the store, which is no business of a sender.
+            # Its message names the store, which a sender must not learn.
             _log.warning("%s", error)
             raise RefusalError(503, "The store is busy or unreachable. Send this request again") from None
         finally:

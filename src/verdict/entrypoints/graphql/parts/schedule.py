@@ -23,6 +23,8 @@ _FIELD_OF = {
 
 
 class NamedStep(Struct, frozen=True):
+    """The latest result of one step of the service, with its name."""
+
     name: StepName
     result: StepResult
 

@@ -11,6 +11,8 @@ from verdict.domain.ingest.records import ImportRow, ImportSummary, Skip
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE, checked_page_size
 from verdict.domain.ports.traces import ObservedSource, ObservedSources, TraceRow
+
+# `sources` is also the name of a resolver here.
 from verdict.entrypoints.actions import sources as actions
 from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, UndoPreview, Upload
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query

@@ -6,7 +6,7 @@ import binascii
 from litestar.response import Template
 
 from verdict.app.drift.inspect import UPLOAD_LIMITS
-from verdict.domain.drift import inspection_wording as wording
+from verdict.domain.drift import inspection_wording
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.errors import InputError
 from verdict.entrypoints.actions.judging import inspect_export
@@ -51,7 +51,9 @@ async def _report(context: PageContext, form: Form, export: bytes, *, confirmed:
         again = form.filled("format", "semantic", "judged", "provider", "model")
         again["preview_id"] = inspection.preview_id
         again["encoded"] = base64.b64encode(export).decode()
-    return render(context, "inspect_report.html", form, report=inspection.report, again=again, words=wording)
+    return render(
+        context, "inspect_report.html", form, report=inspection.report, again=again, words=inspection_wording
+    )
 
 
 HANDLERS = acting_page("evaluate/inspect", show, [analyse, confirm])
