@@ -5,14 +5,18 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 # Where the benchmark keeps its peers and its large stores, about 20 GB.
 BENCH ?= .bench
 
-.PHONY: demo test test-frameworks lint semantic bench check-install release-data
+.PHONY: demo test test-fast test-frameworks lint semantic bench check-install release-data
 
 demo: .venv/.core
 	$(BIN)/verdict demo $(if $(SERVE),,--no-serve)
 	$(if $(SERVE),,@echo; echo "To explore it in the dashboard: make demo SERVE=1")
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# The domain and the use cases, on SQLite.
+test-fast: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal tests/domain tests/app -k 'not postgres'
 
 # LiteLLM, boto3 and the like pin their own dependencies, so they get an environment apart.
 test-frameworks: .venv-frameworks/.installed
