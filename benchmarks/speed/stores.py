@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.speed import servers
 from benchmarks.speed.calls import Calls
 from tests.support.postgres import ThrowawayPostgres, run_sql
+from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.traces.messages import index_stored_messages
 from verdict.adapters.sql.urls import is_postgres
 from verdict.domain.aggregates import UsageSums
@@ -32,7 +33,7 @@ _DAY, _HOUR = 86_400, 3600
 _SQLITE_FUNCTIONS = {
     "md5": lambda text: hashlib.md5(text.encode()).hexdigest(),
     "digest": lambda text: base64.b64encode(hashlib.md5(text.encode()).digest()[:15]).decode(),
-    "number": lambda text: int(hashlib.md5(text.encode()).hexdigest()[:15], 16),
+    "number": lambda text: int(hashlib.md5(text.encode()).hexdigest()[:15], 16) if text else None,
 }
 _POSTGRES_FUNCTIONS = """
     CREATE FUNCTION pg_temp.digest(TEXT) RETURNS TEXT RETURN left(encode(decode(md5($1), 'hex'), 'base64'), 20);
@@ -159,7 +160,7 @@ async def _copy_calls(tx, tenant, stride, number, seconds, postgres):
         **dict.fromkeys(("started_at", "ended_at"), f"{{}} + {seconds * 10**6}"),
         **scrambled("md5", "trace_id", "session_id"),
         **scrambled("digest", "digest"),
-        **scrambled("number", "span", "unit"),
+        **scrambled("number", "span", "unit", "request"),
         "slot": f"{{}} + {seconds // 30}",
         "body": f"left({{}}, {POSTGRES_CHARACTERS})" if postgres else "{}",
     }
@@ -184,6 +185,10 @@ async def _copy_rollups(tx, daily, postgres):
         columns, first = await _columns(tx, table, postgres), _first_day() * 10**6 // DAY_MICROS
         for day in range(1, DAYS):
             await tx.execute(_copying(table, columns, f"day = {first}", {"day": f"day + {day}"}))
+    await tx.execute(
+        "INSERT INTO hourly_rollups (tenant_id, hour, revision) "
+        f"SELECT DISTINCT tenant_id, started_at / {HOUR_MICROS}, 1 FROM traces WHERE true ON CONFLICT DO NOTHING"
+    )
 
 
 async def _columns(tx, table, postgres):
