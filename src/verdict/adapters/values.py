@@ -81,10 +81,11 @@ def decoded(value: Any) -> Any:
 
 def mapping(value: Any) -> Json:
     """The fields of a dict, a JSON text or an SDK's object."""
-    value = parsed(value) if isinstance(value, str) else value
-    if isinstance(value, dict):
-        return value
-    return vars(value) | (value.__pydantic_extra__ or {}) if hasattr(value, "__pydantic_extra__") else {}
+    if isinstance(value, (str, dict)):
+        value = parsed(value) if isinstance(value, str) else value
+        return value if isinstance(value, dict) else {}
+    fields: Json = getattr(value, "__dict__", {})
+    return fields | (getattr(value, "__pydantic_extra__", None) or {})
 
 
 def listed(value: Any) -> list[Any]:

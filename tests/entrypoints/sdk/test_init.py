@@ -247,3 +247,9 @@ def test_the_sdk_and_the_commands_read_one_environment(storage_url, gpt, tmp_pat
         assert len(storage.list_traces(tenant_id="globex")) == 1
     exported = verdict_cli("export", "traces").stdout
     assert exported.count("\n") == 2 and "123456" not in exported and not (tmp_path / "verdict.db").exists()
+
+
+def test_importing_the_sdk_leaves_the_slow_modules_to_its_worker():
+    code = "import sys; from verdict import init; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert {"verdict.domain.redaction", "genai_prices", "numpy"}.isdisjoint(loaded.split())

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.providers.translator import Failure, Translator, system_message, user_messages
 from verdict.adapters.providers.usage import TokenUsage, inclusive_usage, service_tier
-from verdict.adapters.values import count, get, listed, moment, parsed, text
+from verdict.adapters.values import Fields, count, get, listed, mapping, moment, parsed, text
 from verdict.domain.traces.model import Operation
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -33,48 +33,55 @@ class Chat(Translator):
         self._index = 0
 
     def read(self, body: Any) -> None:
-        self.fail_on(_extra(body, "error"))
+        body = mapping(body)
+        self.fail_on(body.get("error"))
         self._take(body, is_whole=True)
 
     def add(self, event: Any) -> None:
-        self._take(event, is_whole=False)
+        self._take(mapping(event), is_whole=False)
 
-    def _take(self, body: Any, is_whole: bool) -> None:
+    def _take(self, body: Fields, is_whole: bool) -> None:
         if self.model is None:
-            self._identify(get(body, "model"), get(body, "id"))
-        usage = get(body, "usage")
-        for choice in listed(get(body, "choices")):
-            if not count(get(choice, "index")):
+            self._identify(body.get("model"), body.get("id"))
+        usage = body.get("usage")
+        for choice in map(mapping, listed(body.get("choices"))):
+            if not count(choice.get("index")):
                 self._take_choice(choice, is_whole)
-                if reason := get(choice, "finish_reason"):
+                if reason := choice.get("finish_reason"):
                     self.finish_reason = text(reason)
-                self.fail_on(_extra(choice, "error"))
-                usage = usage or _extra(choice, "usage")
+                if "error" in choice:
+                    self.fail_on(choice["error"])
+                usage = usage or choice.get("usage")
                 break
-        if usage := usage or get(_extra(body, "x_groq"), "usage"):
+        if usage := usage or ("x_groq" in body and get(body["x_groq"], "usage")):
             self.usage = _usage(usage, body)
 
-    def _take_choice(self, choice: Any, is_whole: bool) -> None:
-        message = (is_whole and get(choice, "message")) or get(choice, "delta")
-        content = get(message, "content") if message else get(choice, "text")
+    def _take_choice(self, choice: Fields, is_whole: bool) -> None:
+        message = mapping((is_whole and choice.get("message")) or choice.get("delta"))
+        content = message.get("content") if message else choice.get("text")
         if isinstance(content, list):  # some compatible servers send typed parts
             for part in content:
                 self._take_part(part)
         else:
             self._say(content)
-        self._refuse(get(message, "refusal"))
-        for position, call in enumerate(listed(get(message, "tool_calls"))):
+        if refusal := message.get("refusal"):
+            self._refuse(refusal)
+        if calls := message.get("tool_calls"):
+            self._take_tool_calls(listed(calls), is_whole)
+        if not content:
+            self._say(get(message.get("audio"), "transcript"))
+            if (function := message.get("function_call")) and not calls:
+                self._tool(0, get(function, "name"), piece=get(function, "arguments"))
+            self.has_media = self.has_media or bool(message.get("images"))
+            self.has_output = self.has_output or any(map(message.get, _REASONING))
+
+    def _take_tool_calls(self, calls: list[Any], is_whole: bool) -> None:
+        for position, call in enumerate(calls):
             function = get(call, "function") or get(call, "custom") or call
             name, arguments = get(function, "name"), get(function, "arguments") or get(function, "input")
             key = position if is_whole else self._streamed_key(call, name, arguments)
             tool = self._tool(key, name, get(call, "id"), arguments)
             tool.arguments = arguments if isinstance(arguments, dict) else tool.arguments
-        if not content:
-            self._say(get(get(message, "audio"), "transcript"))
-            if (function := get(message, "function_call")) and not get(message, "tool_calls"):
-                self._tool(0, get(function, "name"), piece=get(function, "arguments"))
-            self.has_media = self.has_media or bool(_extra(message, "images"))
-            self.has_output = self.has_output or any(_extra(message, name) for name in _REASONING)
 
     def _take_part(self, part: Any) -> None:
         match get(part, "type"):
@@ -216,11 +223,6 @@ def fetched_response(method: str, url: str) -> str | None:
     """The ID of the response whose state a request gets back."""
     found = _EXISTING_RESPONSE.fullmatch(url)
     return found[1] if found and method == ("post" if found[2] else "get") else None
-
-
-def _extra(holder: Any, name: str) -> Any:
-    """A field that only compatible servers send. Asking an SDK's object for one that it lacks is slow."""
-    return get(holder if isinstance(holder, dict) else getattr(holder, "__pydantic_extra__", None), name)
 
 
 def _usage(usage: Any, body: Any) -> TokenUsage:

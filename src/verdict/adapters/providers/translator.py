@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from msgspec import Struct
@@ -32,6 +33,7 @@ class Failure(Struct, frozen=True):
         return f"{self.category}: {self.message}" if self.message else self.category
 
 
+@lru_cache(maxsize=64)
 def failure_of(finish_reason: str | None) -> Failure | None:
     if not (failed := _FAILED.fullmatch(finish_reason or "")):
         return None

@@ -48,6 +48,8 @@ _MODALITIES = {
     "output_{}_tokens": ("candidates_tokens_details", "candidatesTokensDetails"),
     "cache_{}_read_tokens": ("cache_tokens_details", "cacheTokensDetails"),
 }
+_TOTALS = {*_INPUT, *_OUTPUT, "total_tokens", "totalTokens"}
+_TIERS = dict.fromkeys(("speed", "service_tier", "serviceTier", "traffic_type", "trafficType"))
 _MEDIA = ("audio", "image", "video")
 _STANDARD_TIERS = ("", "auto", "default", "standard", "on_demand", "unspecified", "traffic_type_unspecified")
 
@@ -112,20 +114,9 @@ def inclusive_usage(value: Any) -> TokenUsage:
     """Reads counts that should include cache and reasoning. A larger total shows what they left out."""
     if not (fields := _given(value)):
         return UNKNOWN
-    inputs, outputs = _given(first(fields, *_INPUT_DETAILS)), _given(first(fields, *_OUTPUT_DETAILS))
-    thoughts = _count(fields, "thoughts_token_count", "thoughtsTokenCount")
-    from_tools = _count(fields, "tool_use_prompt_token_count", "toolUsePromptTokenCount")
-    usage = TokenUsage(
-        input=total(_count(fields, *_INPUT), from_tools),
-        output=total(_count(fields, *_OUTPUT), thoughts),
-        cached=_count(inputs | fields, *_CACHED),
-        written=_count(fields | inputs, *_WRITTEN),
-        reasoning=_count(outputs | fields, *_REASONING) if thoughts is None else thoughts,
-        tier=service_tier(
-            *map(fields.get, ("speed", "service_tier", "serviceTier", "traffic_type", "trafficType"))
-        ),
-        units={name: n for name, each in _units(fields, inputs, outputs) if (n := count(each))} or None,
-    )
+    usage = TokenUsage(_count(fields, *_INPUT), _count(fields, *_OUTPUT))
+    if not fields.keys() <= _TOTALS:
+        usage = _with_details(usage, fields)
     if (missing := _missing(usage, fields)) <= 0:
         return usage
     if missing == usage.reasoning:
@@ -138,8 +129,25 @@ def inclusive_usage(value: Any) -> TokenUsage:
     return usage
 
 
+def _with_details(usage: TokenUsage, fields: dict[str, Any]) -> TokenUsage:
+    inputs, outputs = _given(first(fields, *_INPUT_DETAILS)), _given(first(fields, *_OUTPUT_DETAILS))
+    thoughts = _count(fields, "thoughts_token_count", "thoughtsTokenCount")
+    from_tools = _count(fields, "tool_use_prompt_token_count", "toolUsePromptTokenCount")
+    return TokenUsage(
+        input=total(usage.input, from_tools) if from_tools is not None else usage.input,
+        output=total(usage.output, thoughts) if thoughts is not None else usage.output,
+        cached=_count(inputs | fields, *_CACHED),
+        written=_count(fields | inputs, *_WRITTEN),
+        reasoning=_count(outputs | fields, *_REASONING) if thoughts is None else thoughts,
+        tier=None if _TIERS.keys().isdisjoint(fields) else service_tier(*map(fields.get, _TIERS)),
+        units={name: n for name, each in _units(fields, inputs, outputs) if (n := count(each))} or None,
+    )
+
+
 def provider_usage(value: Any) -> TokenUsage:
     """Counts as a provider's API gave them. Anthropic's, which have no total, leave the cache out."""
+    if value is None:
+        return UNKNOWN
     fields = mapping(value)
     usage = inclusive_usage(fields)
     is_anthropic = "input_tokens" in fields and fields.keys().isdisjoint(("total_tokens", *_INPUT_DETAILS))
@@ -206,7 +214,7 @@ def _units(fields: Fields, inputs: Fields, outputs: Fields) -> Iterator[tuple[st
                 yield f"{side}_{medium}_tokens", amount
     for unit, names in _MODALITIES.items():
         given = fields.get(names[0]) or fields.get(names[1])
-        for each in map(mapping, listed(given)) if given else ():
+        for each in map(mapping, listed(given)) if isinstance(given, list | str) else ():
             if (medium := as_text(each.get("modality")).lower()) in _MEDIA:
                 yield unit.format(medium), first(each, "token_count", "tokenCount")
 

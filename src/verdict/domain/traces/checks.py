@@ -1,6 +1,7 @@
 """Deterministic checks of one trace. They are computed once, when it is stored."""
 
 import re
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
@@ -115,6 +116,7 @@ def _response_of(trace: Trace) -> str | None:
     return None if only_tools else trace.response_redacted
 
 
+@lru_cache(maxsize=64)
 def _plain_reason(finish_reason: str | None) -> str | None:
     """One spelling for `MAX_TOKENS`, `FinishReason.MAX_TOKENS`, `tool-calls` and the like."""
     return finish_reason and finish_reason.rpartition(".")[2].lower().replace("-", "_")

@@ -56,7 +56,10 @@ _COMMON_WORDS = {
     "Tagalog": "ang ng mga sa na ay hindi ko ako ito po iyong",
     "Swahili": "na ya wa kwa ni za katika hii lakini yako siwezi samahani",
 }
-_WORD_SETS = {language: frozenset(words.split()) for language, words in _COMMON_WORDS.items()}
+_LANGUAGES = list(_COMMON_WORDS)
+_WORD_SETS = [frozenset(words.split()) for words in _COMMON_WORDS.values()]
+_ANY_COMMON_WORD = frozenset().union(*_WORD_SETS)
+_ONLY_LETTERS = bytes(code if chr(code).isalpha() else ord(" ") for code in range(256))
 _WORD = re.compile(r"[^\W\d_]+")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
 # The letters beyond ASCII of the Latin-script languages that have phrases.
@@ -142,7 +145,7 @@ PHRASES = {
         r"(?:大変|誠に)?(?:申し訳|すみません|ごめんなさい)",
     ),
 }
-_APOLOGY = re.compile(rf"\W*(?:{'|'.join(each.apology for each in PHRASES.values())})")
+_APOLOGY = rf"\W*(?:{'|'.join(each.apology for each in PHRASES.values())})"
 
 
 def language_of(text: str) -> str | None:
@@ -152,12 +155,14 @@ def language_of(text: str) -> str | None:
         sample = _CODE.sub(" ", sample)
     if not sample.isascii() and (language := _by_script(sample)):
         return language
-    words = set(_WORD.findall(sample))
+    words = _words(sample)
+    common = words & _ANY_COMMON_WORD
     # On a tie the earlier language wins, so a doubtful text is one that the rules can read.
-    shared = {language: len(words & common) for language, common in _WORD_SETS.items()}
-    language = max(shared, key=shared.__getitem__)
-    if shared[language] >= 2:
-        return language
+    shared = list(map(len, map(common.intersection, _WORD_SETS)))
+    if (most := max(shared)) >= 2:
+        return _LANGUAGES[shared.index(most)]
+    if sample.isascii():
+        return None
     strange = sum(not word.isascii() and any(map(_is_strange_accent, word)) for word in words)
     return OTHER if strange >= 2 else None
 
@@ -166,7 +171,7 @@ def is_refusal(text: str) -> bool:
     """Whether the text declines in the first person, in any language that has phrases."""
     text = _folded(text)
     for phrases in PHRASES.values():
-        if any(hint in text for hint in phrases.hints):
+        if any(map(text.__contains__, phrases.hints)):
             # A word boundary in the pattern would cost it the fast search for its first letter.
             starts = (match.start() for match in re.finditer(phrases.refusal, text))
             if any(not _INSIDE_A_WORD.match(text, start) for start in starts):
@@ -175,13 +180,20 @@ def is_refusal(text: str) -> bool:
 
 
 def opens_with_apology(text: str) -> bool:
-    return bool(_APOLOGY.match(_folded(text[:80])))
+    return bool(re.match(_APOLOGY, _folded(text[:80])))
 
 
 def count_hedges(text: str) -> int:
     """How many English words of doubt the text has."""
     text = _folded(text)
     return sum(len(whole.findall(text)) for phrase, whole in _HEDGES.items() if phrase in text)
+
+
+def _words(text: str) -> set[str]:
+    # The table is several times quicker than the pattern, and most responses are ASCII.
+    return set(
+        text.encode().translate(_ONLY_LETTERS).decode().split() if text.isascii() else _WORD.findall(text)
+    )
 
 
 def _is_strange_accent(letter: str) -> bool:

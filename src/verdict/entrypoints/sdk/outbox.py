@@ -30,6 +30,7 @@ _LAST_ATTEMPTS = 2
 _SLOW_DOWN_BYTES = 16 * 2**20
 _MAX_QUEUE_BYTES = 128 * 2**20
 _BATCH_BYTES = 4 * 2**20
+_WEIGHER = msgspec.msgpack.Encoder(enc_hook=lambda _: None)
 
 
 class Buffering(Struct, frozen=True):
@@ -353,7 +354,7 @@ class Outbox(Generic[R]):
 def _weight(records: Sequence[object]) -> int:
     """Estimates the memory that the records hold."""
     try:
-        return len(msgspec.msgpack.encode(records, enc_hook=lambda _: None))
+        return len(_WEIGHER.encode(records))
     except Exception:  # a lone surrogate, a huge number or a cycle
         try:
             return len(repr(records))

@@ -276,7 +276,7 @@ class Spelling(Struct, frozen=True):
         return _label(field, cell)
 
     def _number(self, field: str, cell: Any) -> float:
-        if type(cell) in (int, float, Decimal):
+        if type(cell) in (int, float, Decimal) or (type(cell) is str and cell.isdecimal()):
             number = float(str(cell))  # by way of text, so that a huge integer is infinite and no error
         else:
             number = _parse_number(bare(field, str(cell)), self.decimal)
@@ -345,7 +345,9 @@ def content(cells: dict[str, Any], spelling: Spelling, times: Iterable[str]) -> 
 def _unspelled(text: str) -> str:
     if len(text) > 40:
         return text
-    return text.lower() if text.lower() in ("true", "false") else re.sub(r"(?<=\d),(?=\d+$)", ".", text)
+    if "," in text:
+        return re.sub(r"(?<=\d),(?=\d+$)", ".", text)
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _label(field: str, cell: Any) -> Any:

@@ -4,6 +4,7 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -65,6 +66,7 @@ class Layout(Struct, frozen=True):
         return "inputtokens" in names and bool(names & {"cachereadinputtokens", "cachecreationinputtokens"})
 
 
+@lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     """One spelling for `Latency (ms)`, `latency_ms` and `latencyMs`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -45,7 +45,7 @@ def completed(values: dict[str, Any], *, shows_errors: bool, excludes_cache: boo
         found |= {f"tags.{name}": value for name, value in call.tags.items()}
     if not (shows_errors or reply):
         found[f"tags.{OUTCOME_TAG}"] = "unknown"
-    usage = _usage(values, (reply or Reply()).usage, excludes_cache)
+    usage = _usage(values, reply.usage if reply else UNKNOWN, excludes_cache)
     counts = usage.input, usage.output, usage.cached, usage.written, usage.reasoning
     fields = found | values | dict(zip(_TOKENS, counts, strict=True))
     return {name: value for name, value in fields.items() if value is not None}
@@ -53,6 +53,8 @@ def completed(values: dict[str, Any], *, shows_errors: bool, excludes_cache: boo
 
 def _request(payload: Any) -> Request | None:
     """The request in a cell, or None for a prompt that only happens to be JSON."""
+    if not isinstance(payload, dict | list):
+        return None
     fields = mapping(payload)
     messages = listed(first(fields, "messages", "contents", "input") if fields else payload)
     is_chat = bool(messages) and all(is_message(each) and "role" in each for each in messages)
