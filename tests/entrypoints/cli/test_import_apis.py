@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import ANY
 
@@ -138,7 +139,9 @@ def test_ctrl_c_ends_a_wait_and_gives_the_account_so_far(server, sqlite_url):
     flags = "--from", "2026-12-01", "--to", "2026-12-02", "--page-size", "5", "--storage", sqlite_url
     command = [sys.executable, "-m", "verdict", "import", "langfuse", "--base-url", server.url, *flags]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=os.environ | KEYS, **pipes) as process:
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, env=os.environ | KEYS, preexec_fn=listen, **pipes) as process:
         try:
             assert any("Trying again in 600 s" in line for line in process.stderr)
             process.send_signal(signal.SIGINT)

@@ -124,8 +124,8 @@ async def test_the_number_of_reads_does_not_grow_with_the_page(ask, ingest, stor
     assert [each["traceId"] for each in nodes if each["labels"]] == ["t7"]
     assert all(each["agentRun"]["runId"][1:] == each["traceId"][1:] for each in nodes)
 
-    reads, read = [], type(store).read
-    monkeypatch.setattr(type(store), "read", lambda self: reads.append(1) or read(self))
+    reads, read = [], type(store.database).read
+    monkeypatch.setattr(type(store.database), "read", lambda self: reads.append(1) or read(self))
 
     async def reads_for(query):
         reads.clear()
