@@ -1,7 +1,6 @@
 """Lenient readers for values from SDKs and other tools' files. What is absent or unreadable is None."""
 
 import base64
-import hashlib
 import json
 import math
 import re
@@ -13,7 +12,7 @@ from typing import Any
 import msgspec
 
 from verdict.domain.traces.model import MAX_AMOUNT
-from verdict.domain.values import as_utc, from_micros, is_id, stable_id
+from verdict.domain.values import as_utc, from_micros, hash_user, is_id, stable_id
 
 Fields = Mapping[str, Any]
 Json = dict[str, Any]
@@ -187,7 +186,7 @@ def hex_id(value: Any) -> str | None:
 
 def user_hash(value: Any) -> str | None:
     user = value if isinstance(value, str) else identifier(value)
-    return hashlib.sha256(user.encode(errors="surrogatepass")).hexdigest() if user else None
+    return hash_user(user) if user else None
 
 
 def as_user_hash(value: Any) -> str | None:

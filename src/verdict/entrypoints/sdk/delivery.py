@@ -22,7 +22,7 @@ _PATIENT_SECONDS = 20.0
 _SWEEP_SECONDS = 60.0
 
 
-class Delivery(Generic[R]):
+class BatchDelivery(Generic[R]):
     """Sends records to the store, or to the overflow spool while the store is failing.
 
     Its coroutines run on the worker. Other threads only read its state.

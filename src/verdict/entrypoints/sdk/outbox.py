@@ -16,7 +16,7 @@ from verdict.adapters.spool.overflow import Overflow
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
 from verdict.domain.ingest.records import Prepared
 from verdict.entrypoints.sdk import process
-from verdict.entrypoints.sdk.delivery import RETRIES, Delivery
+from verdict.entrypoints.sdk.delivery import RETRIES, BatchDelivery
 from verdict.entrypoints.sdk.metrics import CaptureCounters
 from verdict.entrypoints.sdk.worker import R, Worker, wait_for_event
 
@@ -85,7 +85,7 @@ class Outbox(Generic[R]):
 
     def _start_empty(self) -> None:
         overflow = self._build_overflow() if self._build_overflow else None
-        self._delivery = Delivery(self.worker.resource, self._commit, self._name, self.metrics, overflow)
+        self._delivery = BatchDelivery(self.worker.resource, self._commit, self._name, self.metrics, overflow)
         self._queue: deque[WriteBatch] = deque()
         self._wakeup = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
