@@ -115,7 +115,9 @@ def _parse(arguments):
 def _can_run(context, arguments):
     """Not what goes on for ever, is slow, or would leave this test's own folder, database and servers."""
     given = context.params
-    if context.info_name in ("collector", "demo") or "page_size" in given:
+    if context.info_name == "collector" or "page_size" in given:
+        return False
+    if context.info_name == "demo" and given["serve"]:
         return False
     if (context.info_name == "service" and not given["once"]) or (
         context.info_name == "shipper" and not given["status"]

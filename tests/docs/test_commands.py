@@ -21,7 +21,17 @@ def test_a_pages_commands_work_in_order(page, shell, postgres_url):
     shell.run(on_this_machine(script, f"'{postgres_url}'"))
     assert len(shell.ran) + len(shell.parsed) >= len(re.findall(r"^verdict\b", script, re.MULTILINE))
     if page == "README.md":
-        assert shell.ran and shell.parsed == []
+        assert shell.ran and shell.parsed == [["demo"]]
+    if page == "docs/tutorial.md":
+        assert shell.parsed == []
+        shown = "".join(blocks(page, "text") + blocks("README.md", "text"))
+        assert _wordings(shown) - _wordings(shell.said("demo")) == set()
+        assert "Refusals rose" in shell.said("compare", "release=r42")
+
+
+def _wordings(text):
+    """Its lines without their dates and figures, which follow the day on which the demo is made."""
+    return set(re.sub(r"\d+ \w{3} [\d:]+ UTC|\b\d[\d.,]*\b", "#", text).splitlines())
 
 
 @pytest.mark.parametrize(
