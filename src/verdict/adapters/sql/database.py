@@ -18,6 +18,8 @@ from msgspec import Struct
 
 from verdict.domain.values import from_micros, to_micros
 
+MEMORY_URL = "memory://"
+
 Row = Sequence[Any]
 
 T = TypeVar("T")

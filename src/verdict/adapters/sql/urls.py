@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from verdict.adapters.sql.database import Database
+from verdict.adapters.sql.database import MEMORY_URL, Database
 from verdict.domain.errors import InputError
 
 
@@ -35,7 +35,7 @@ def is_postgres(url: str) -> bool:
 
 def sqlite_path(url: str) -> Path | None:
     """The file that a SQLite URL names, or None for a store in memory."""
-    if url in ("memory://", "sqlite:///:memory:", ":memory:"):
+    if url in (MEMORY_URL, "sqlite:///:memory:", ":memory:"):
         return None
     scheme, is_url, rest = url.partition("://")
     path = url if not is_url else rest[1:] if scheme == "sqlite" and rest.startswith("/") else ""

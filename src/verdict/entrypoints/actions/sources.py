@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.files import FileReader
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
+from verdict.adapters.sql.database import MEMORY_URL
 from verdict.app.ingest.histories import HistoryImport, PreviewHistories, RootPreview, Roots, ScanOptions
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
@@ -26,7 +27,7 @@ from verdict.domain.ingest.spans.model import TelemetryItem
 from verdict.domain.jobs import Job, Pruned
 from verdict.domain.ports.traces import TraceRow
 from verdict.entrypoints.context import RequestContext
-from verdict.entrypoints.defaults import DEMO_STORAGE, MEMORY
+from verdict.entrypoints.defaults import DEMO_STORAGE
 from verdict.entrypoints.services import open_store
 
 UPLOAD_MEBIBYTES = 64
@@ -153,7 +154,7 @@ async def preview_file(
     else:
         request = replace(request, path=str(_existing(context, request.path)), upload="")
     digest = await asyncio.to_thread(_contents, request, upload)
-    trial, tenant_id = open_store(MEMORY), context.tenant_id
+    trial, tenant_id = open_store(MEMORY_URL), context.tenant_id
     try:
         start = await asyncio.to_thread(lambda: list(islice(_items(request, upload), _TRIED_RECORDS + 1)))
         summary = await trial.telemetry.import_all(start[:_TRIED_RECORDS], tenant_id)

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from verdict.adapters.sql.database import MEMORY_URL
 from verdict.adapters.sql.urls import is_postgres, sqlite_path
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.errors import InputError, StoreUnavailableError
@@ -19,7 +20,6 @@ from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.values import checked_id, is_id
 from verdict.entrypoints.defaults import (
     DEFAULT_STORAGE,
-    MEMORY,
     RULES_VARIABLE,
     STORAGE_VARIABLE,
     TENANT_VARIABLE,
@@ -265,7 +265,7 @@ class _DirectStorage(Storage):
 
     def __init__(self, url: str, connect: bool, **pool: Any) -> None:
         build = partial(open_store, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
-        worker = Worker(build, volatile=url == MEMORY)
+        worker = Worker(build, volatile=url == MEMORY_URL)
         super().__init__(Outbox(worker, commit_records, type(self).__name__, overflow_builder(url)))
         weakref.finalize(self, _release, self._outbox).atexit = False
         try:
@@ -282,14 +282,14 @@ class SQLiteStorage(_DirectStorage):
     def __init__(self, path: str | PathLike[str], *, connect: bool = True) -> None:
         # Absolute, so that it names the same file after the application changes its directory.
         file = sqlite_path(str(path))
-        super().__init__(MEMORY if file is None else f"sqlite:///{file.expanduser().absolute()}", connect)
+        super().__init__(MEMORY_URL if file is None else f"sqlite:///{file.expanduser().absolute()}", connect)
 
 
 class InMemoryStorage(_DirectStorage):
     """A store in memory, which lasts until it is closed. A forked child starts with an empty one."""
 
     def __init__(self) -> None:
-        super().__init__(MEMORY, connect=False)
+        super().__init__(MEMORY_URL, connect=False)
 
 
 class PostgresStorage(_DirectStorage):
@@ -337,7 +337,7 @@ def storage_at(place: object) -> Storage:
             return place
         case str() if is_postgres(place):
             return PostgresStorage(place, connect=False)
-        case str() if place == MEMORY:
+        case str() if place == MEMORY_URL:
             return InMemoryStorage()
         case str() if place.startswith("sqlite:///"):
             return SQLiteStorage(place, connect=False)

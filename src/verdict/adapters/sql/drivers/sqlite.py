@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import aiosqlite
 import msgspec
 
-from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
+from verdict.adapters.sql.database import MEMORY_URL, STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.drivers import sqlite_indexes
 from verdict.adapters.sql.drivers.sqlite_blocking import BlockingConnection
 from verdict.adapters.sql.migrate import migrate, pending
@@ -152,8 +152,8 @@ class SqliteDatabase:
         self, path: Path | None, *, create: bool = True, busy_seconds: float = 30, blocking: bool = False
     ) -> None:
         self.path = path and path.expanduser().absolute()
-        self.location = str(path or "memory://")
-        self.url = str(self.path or "memory://")
+        self.location = str(path or MEMORY_URL)
+        self.url = str(self.path or MEMORY_URL)
         self._create = create
         self._blocking = blocking
         self._busy_seconds = busy_seconds
