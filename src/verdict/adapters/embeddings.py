@@ -1,4 +1,4 @@
-"""The embedders: one over sentence-transformers, and one that needs no model."""
+"""The embedders, which turn texts into unit vectors. No model is imported, downloaded or loaded until needed."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ _PIECE = 4
 
 
 class HashingEmbedder:
-    """Lexical: texts are near when they share words, or pieces of words."""
+    """An embedder without a model, which knows nothing of meaning: texts are near if they share words or word pieces."""
 
     model = EmbeddingModel("hashing", f"hashing-v1-{_DIMENSIONS}", lexical=True)
 
@@ -112,7 +112,7 @@ def _load(source: str) -> Any:
 
 
 def embedder_named(kind: str = "sentence-transformer", model_path: Path | str | None = None) -> Embedder:
-    """`kind` is sentence-transformer or hashing. This is cheap: a model loads when it first embeds."""
+    """The embedder of a `kind`, sentence-transformer or hashing. This is cheap: a model loads when it first embeds."""
     if kind == "hashing":
         return HashingEmbedder()
     folder = model_path or os.environ.get("VERDICT_CLUSTER_MODEL_PATH")
