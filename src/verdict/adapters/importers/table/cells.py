@@ -57,7 +57,7 @@ _HTTP_STATUS = re.compile(r"(?:http\S* )?([1-5]\d\d)(?:\W.*)?")
 _SPREADSHEET_ERROR = re.compile(
     r"#(?:[¡¿]?[^\W\d][\w/. ]{1,15}[!?]|\w[/.]\w\.?|nv|yok|puuttuu|saknas|hiányzik|getting_data|#+)|err:\d{3}"
 )
-# These place a call, and say nothing about it.
+# These say when and whose a call is, and nothing about its content.
 _PLACING = ("started_at", "time_of_day", "trace_id", "tenant_id")
 _VERDICTS = {
     **dict.fromkeys(f"{_TRUE} pass passed y t correct ✓ ✔ ✅".split(), Verdict.PASS),
