@@ -58,24 +58,6 @@ def public_url() -> str:
     return address
 
 
-def _parsed(written: str) -> httpx.URL | None:
-    try:
-        url = httpx.URL(written)
-        return url if url.host and 0 < (url.port or 1) < 2**16 else None
-    except (httpx.InvalidURL, UnicodeError):
-        return None
-
-
-def _link(notice: Notice, public_url: str) -> str:
-    incident_id = notice.details.get("incident_id")
-    query = f"?{urlencode({'id': incident_id})}" if incident_id else ""
-    return f"{public_url}/dashboard/{_PAGES[notice.kind][0]}{query}"
-
-
-def _one_line(notice: Notice, public_url: str) -> str:
-    return " ".join([*notice.text.splitlines(), _link(notice, public_url)])
-
-
 class LogChannel:
     """Writes notices to the service's log."""
 
@@ -137,17 +119,6 @@ class WebhookChannel:
         return url
 
 
-def _failure(error: BaseException) -> str:
-    if isinstance(error, TimeoutError):
-        return f"did not answer within {_TIMEOUT_SECONDS} seconds"
-    cause: BaseException | None = error
-    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
-        cause = cause.__cause__ or cause.__context__
-    if cause:
-        return "has a certificate that is not trusted, has expired or is for another name"
-    return f"did not answer ({type(error).__name__})"
-
-
 class SlackChannel(WebhookChannel):
     """Posts to an incoming webhook. Labels are sent as plain text, so none becomes a link, a mention or markup."""
 
@@ -177,18 +148,6 @@ class SlackChannel(WebhookChannel):
         return f" ({word.decode()})" if _SLACK_ERROR.fullmatch(word) else await super().reason(response)
 
 
-def _plain(text: str) -> dict[str, Any]:
-    return {"type": "plain_text", "text": text, "emoji": False}
-
-
-def _escaped(text: str, most: int) -> str:
-    """Escaped for Slack and cut to `most` UTF-16 units, but never inside an escape or a character."""
-    units = html.escape(text, quote=False).encode("utf-16-le", "replace")
-    if len(units) <= 2 * most:
-        return units.decode("utf-16-le")
-    return re.sub(r"&\w*$", "", units[: 2 * (most - 1)].decode("utf-16-le", "ignore")) + "…"
-
-
 def channels_of(schedule: Schedule, log: Callable[[str], None] | None) -> dict[str, Channel]:
     """The destinations by name. A service, which has a `log`, expects a variable that the schedule names to be set."""
     address = public_url()
@@ -200,3 +159,44 @@ def channels_of(schedule: Schedule, log: Callable[[str], None] | None) -> dict[s
         if (named and log) or os.environ.get(named or usual):
             channels[name] = kind(named or usual, address)
     return channels
+
+
+def _parsed(written: str) -> httpx.URL | None:
+    try:
+        url = httpx.URL(written)
+        return url if url.host and 0 < (url.port or 1) < 2**16 else None
+    except (httpx.InvalidURL, UnicodeError):
+        return None
+
+
+def _link(notice: Notice, public_url: str) -> str:
+    incident_id = notice.details.get("incident_id")
+    query = f"?{urlencode({'id': incident_id})}" if incident_id else ""
+    return f"{public_url}/dashboard/{_PAGES[notice.kind][0]}{query}"
+
+
+def _one_line(notice: Notice, public_url: str) -> str:
+    return " ".join([*notice.text.splitlines(), _link(notice, public_url)])
+
+
+def _failure(error: BaseException) -> str:
+    if isinstance(error, TimeoutError):
+        return f"did not answer within {_TIMEOUT_SECONDS} seconds"
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    if cause:
+        return "has a certificate that is not trusted, has expired or is for another name"
+    return f"did not answer ({type(error).__name__})"
+
+
+def _plain(text: str) -> dict[str, Any]:
+    return {"type": "plain_text", "text": text, "emoji": False}
+
+
+def _escaped(text: str, most: int) -> str:
+    """Escaped for Slack and cut to `most` UTF-16 units, but never inside an escape or a character."""
+    units = html.escape(text, quote=False).encode("utf-16-le", "replace")
+    if len(units) <= 2 * most:
+        return units.decode("utf-16-le")
+    return re.sub(r"&\w*$", "", units[: 2 * (most - 1)].decode("utf-16-le", "ignore")) + "…"

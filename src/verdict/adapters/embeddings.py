@@ -19,6 +19,16 @@ from verdict.domain.traces.search import indexed_words
 _DIMENSIONS = 1024
 _PIECE = 4
 
+MINILM = EmbeddingModel(
+    "sentence-transformers/all-MiniLM-L6-v2",
+    # The SHA-256 of the weights at the pinned revision, so that a copy in a folder is the same model.
+    fingerprint="53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
+)
+_MINILM_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
+
+# Embedders share loaded models, whose tokenizers cannot serve two threads at once.
+_IN_USE = threading.Lock()
+
 
 class HashingEmbedder:
     """An embedder without a model, which knows nothing of meaning: texts are near if they share words or word pieces."""
@@ -32,24 +42,6 @@ class HashingEmbedder:
             vector[slots] = 1
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         return vectors
-
-
-def _features(text: str) -> Iterator[str]:
-    for word in indexed_words(text) or [text]:
-        marked = f"<{word}>"
-        yield marked
-        yield from (marked[start : start + _PIECE] for start in range(len(marked) - _PIECE + 1))
-
-
-MINILM = EmbeddingModel(
-    "sentence-transformers/all-MiniLM-L6-v2",
-    # The SHA-256 of the weights at the pinned revision, so that a copy in a folder is the same model.
-    fingerprint="53aa51172d142c89d9012cce15ae4d6cc0ca6895895114379cacb4fab128d9db",
-)
-_MINILM_REVISION = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
-
-# Embedders share loaded models, whose tokenizers cannot serve two threads at once.
-_IN_USE = threading.Lock()
 
 
 class SentenceTransformerEmbedder:
@@ -94,6 +86,21 @@ class FrozenMiniLMEmbedder(SentenceTransformerEmbedder):
         return EmbeddingModel(self._folder.name, digest, from_folder=True)
 
 
+def embedder_named(kind: str = "sentence-transformer", model_path: Path | str | None = None) -> Embedder:
+    """The embedder of a `kind`, sentence-transformer or hashing. This is cheap: a model loads when it first embeds."""
+    if kind == "hashing":
+        return HashingEmbedder()
+    folder = model_path or os.environ.get("VERDICT_CLUSTER_MODEL_PATH")
+    return FrozenMiniLMEmbedder(folder) if folder else SentenceTransformerEmbedder()
+
+
+def _features(text: str) -> Iterator[str]:
+    for word in indexed_words(text) or [text]:
+        marked = f"<{word}>"
+        yield marked
+        yield from (marked[start : start + _PIECE] for start in range(len(marked) - _PIECE + 1))
+
+
 @lru_cache(maxsize=2)
 def _load(source: str) -> Any:
     try:
@@ -109,11 +116,3 @@ def _load(source: str) -> Any:
             "model_unavailable",
             f"Cannot load the model {source}: {error}\nWithout a network, name a folder that holds it",
         ) from error
-
-
-def embedder_named(kind: str = "sentence-transformer", model_path: Path | str | None = None) -> Embedder:
-    """The embedder of a `kind`, sentence-transformer or hashing. This is cheap: a model loads when it first embeds."""
-    if kind == "hashing":
-        return HashingEmbedder()
-    folder = model_path or os.environ.get("VERDICT_CLUSTER_MODEL_PATH")
-    return FrozenMiniLMEmbedder(folder) if folder else SentenceTransformerEmbedder()

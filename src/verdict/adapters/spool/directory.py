@@ -26,7 +26,7 @@ from verdict.domain.ingest.spool import (
 from verdict.domain.values import utc_now
 
 # A producer creates its segment a moment before it locks it, and other programs may write without a lock.
-ABANDONED_AFTER = timedelta(minutes=1)
+_ABANDONED_AFTER = timedelta(minutes=1)
 
 
 class SpoolDirectory:
@@ -65,7 +65,7 @@ class SpoolDirectory:
             return 0
 
     def seal_if_abandoned(self, segment: SpoolFile) -> SpoolFile:
-        is_quiet = segment.modified_at and utc_now() - segment.modified_at > ABANDONED_AFTER
+        is_quiet = segment.modified_at and utc_now() - segment.modified_at > _ABANDONED_AFTER
         if segment.state is SpoolFileState.OPEN and is_quiet:
             with suppress(OSError):
                 with files.path_of(self._directory, segment).open("rb") as file:
@@ -98,16 +98,6 @@ class SpoolDirectory:
         return files.path_of(self._directory, segment).rename(files.path_of(self._directory, segment, state))
 
 
-def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """A line that is too long comes in pieces."""
-    return iter(lambda: file.readline(MAX_RECORD_BYTES + 1), b"")
-
-
-def _oversized(file: BinaryIO, first_piece: bytes) -> SpoolChunk | None:
-    has_end = any(piece.endswith(b"\n") for piece in itertools.chain([first_piece], _lines(file)))
-    return SpoolChunk(file.tell(), None) if has_end else None
-
-
 class SpoolImport:
     """The items of a spool or of one file. Once they are read, `incomplete` is the number of torn last lines."""
 
@@ -135,6 +125,16 @@ class SpoolImport:
                 yield Note(f"{name} ends in half a line, which was left out")
             else:
                 yield replace(item, location=f"{name}, {item.location}")
+
+
+def _lines(file: BinaryIO) -> Iterator[bytes]:
+    """A line that is too long comes in pieces."""
+    return iter(lambda: file.readline(MAX_RECORD_BYTES + 1), b"")
+
+
+def _oversized(file: BinaryIO, first_piece: bytes) -> SpoolChunk | None:
+    has_end = any(piece.endswith(b"\n") for piece in itertools.chain([first_piece], _lines(file)))
+    return SpoolChunk(file.tell(), None) if has_end else None
 
 
 class _UpToTornLine:
