@@ -31,7 +31,7 @@ _IN_USE = threading.Lock()
 
 
 class HashingEmbedder:
-    """An embedder without a model, which knows nothing of meaning: texts are near if they share words or word pieces."""
+    """An embedder that needs no model and is only lexical: texts are near if they share words or word pieces."""
 
     model = EmbeddingModel("hashing", f"hashing-v1-{_DIMENSIONS}", lexical=True)
 
