@@ -81,7 +81,7 @@ async def test_prune_keeps_the_spans_that_a_retained_trace_needs(store, ingest, 
             span("linked-to-new", "t90"),
         ]
     )
-    assert await getattr(keeper, method)(TENANT, CUTOFF) == Deleted(traces=2, judgments=1, spans=3)
+    assert await getattr(keeper, method)(TENANT, CUTOFF) == Deleted(traces=2, judgments=1, spans=3, scores=1)
     assert await span_links(store) == {"shared": None, "new-standalone": None, "linked-to-new": "t90"}
     assert await column(store, "SELECT tenant_id || trace_id FROM traces") == ["acmet90", "othert0"]
     assert not await getattr(keeper, method)(TENANT, CUTOFF)
@@ -142,8 +142,10 @@ async def test_a_persons_turns_go_and_other_peoples_stay(store, ingest, keeper):
         ]
     )
     preview = await keeper.preview_delete(TENANT, "user_id_hash=ann")
-    assert preview == DeletionPreview(2, 1, 1, 2, START, START + timedelta(minutes=1))
-    assert await keeper.delete(TENANT, "user_id_hash=ann") == Deleted(traces=2, judgments=1, runs=3, turns=5)
+    assert preview == DeletionPreview(2, 1, 1, 2, START, START + timedelta(minutes=1), scores=1)
+    assert await keeper.delete(TENANT, "user_id_hash=ann") == Deleted(
+        traces=2, judgments=1, runs=3, turns=5, scores=1
+    )
     assert await turns_by_run(store) == {"his-child": ["u0"], "mixed": ["u1"]}
 
 

@@ -16,6 +16,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import CheckedTrace, Entry, Prepared, Skip
 from verdict.domain.ingest.spool import MAX_RECORD_BYTES, NAME, SpoolFile, SpoolFileState
 from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.scores.score import Score
 from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.values import LOCAL_TENANT
 
@@ -82,10 +83,11 @@ def try_lock(descriptor: int) -> bool:
 
 SCHEMA = "verdict-capture-v1"
 
-_TYPES: dict[str, type[Trace | AgentRunBundle | SpanRecord]] = {
+_TYPES: dict[str, type[Trace | AgentRunBundle | SpanRecord | Score]] = {
     "trace": Trace,
     "agent": AgentRunBundle,
     "span": SpanRecord,
+    "score": Score,
 }
 _KINDS: dict[type, str] = {record_type: kind for kind, record_type in _TYPES.items()}
 # Their defaults are drawn afresh, which would make a new record of each delivery.

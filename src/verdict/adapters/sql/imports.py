@@ -13,6 +13,7 @@ _FIGURES = ", ".join(
         *(("COUNT(*)", table) for table in ("traces", "agent_runs", "agent_turns", "spans", "judgments")),
         ("MIN(x.started_at)", "traces"),
         ("MAX(x.started_at)", "traces"),
+        ("COUNT(*)", "scores"),
     )
 )
 

@@ -15,6 +15,7 @@ from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_js
 from verdict.adapters.sql.imports import note_import
 from verdict.adapters.sql.runs.repository import load_runs, renew_snapshots
 from verdict.adapters.sql.runs.writes import save_runs
+from verdict.adapters.sql.scores.spans import adopt_span_scores, save_span_scores
 from verdict.adapters.sql.scores.writes import save_judgments
 from verdict.adapters.sql.traces.filters import Sql
 from verdict.adapters.sql.traces.rows import StoredTrace, rows_by_trace_id, select_traces, with_text
@@ -37,6 +38,7 @@ from verdict.domain.ports.ingest import HistoryUpdate, SpanMerge
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.model import Judgment, of_trace
+from verdict.domain.scores.score import Score
 from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.traces.retention import Deleted
 from verdict.domain.values import to_micros
@@ -50,6 +52,7 @@ _SAVERS: dict[type, Callable[..., Awaitable[list[Outcome]]]] = {
     Judgment: save_judgments,
     SpanRecord: save_spans,
     AgentRunBundle: save_runs,
+    Score: save_span_scores,
 }
 
 
@@ -84,6 +87,8 @@ async def _under_stored_ids(tx: Transaction, tenant_id: str, records: Sequence[P
             return replace(record, trace=replace(record.trace, trace_id=moved[record.trace.trace_id]))
         if isinstance(record, Judgment) and record.trace_id in moved:
             return of_trace(record, moved[record.trace_id])
+        if isinstance(record, Score) and record.trace_id in moved:
+            return replace(record, trace_id=moved[record.trace_id])
         return record
 
     return list(map(renamed, records))
@@ -278,6 +283,7 @@ class _Write:
                 for node in changes.nodes
             ],
         )
+        await adopt_span_scores(tx, tenant_id, changes.nodes)
         # Only now that their spans belong to other traces, which would otherwise be deleted with them.
         if changes.dropped_traces:
             await remove_traces(tx, tenant_id, await self._stored(changes.dropped_traces))

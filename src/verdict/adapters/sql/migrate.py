@@ -44,8 +44,37 @@ async def _find_requests_of_spans(tx: Transaction) -> None:
     await tx.execute_many("UPDATE spans SET request_id = ? WHERE tenant_id = ? AND span_id = ?", found)
 
 
+async def _copy_scores(tx: Transaction) -> None:
+    """Verdicts, labels, and runs' feedback and outcomes become scores."""
+    # Only now, so that opening a store that is up to date loads none of them.
+    from verdict.adapters.sql.scores.repository import copy_label_scores
+    from verdict.adapters.sql.scores.table import copy_run_scores
+    from verdict.adapters.sql.scores.writes import copy_verdict_scores
+
+    labelled = (
+        "SELECT tenant_id, trace_id FROM traces "
+        "WHERE (tenant_id, id) IN (SELECT tenant_id, trace_row FROM labels)"
+    )
+    recorded = (
+        "SELECT DISTINCT tenant_id, run_id FROM agent_events WHERE event_type IN ('feedback', 'outcome')"
+    )
+    copies: dict[str, Callable[[Transaction, str, list[Any]], Awaitable[None]]] = {
+        "SELECT DISTINCT tenant_id, trace_row FROM verdicts": copy_verdict_scores,
+        labelled: copy_label_scores,
+        recorded: copy_run_scores,
+    }
+    for query, copy in copies.items():
+        found = defaultdict(list)
+        for tenant_id, key in await tx.fetch(query):
+            found[tenant_id].append(key)
+        for tenant_id, keys in found.items():
+            for start in range(0, len(keys), 1000):
+                await copy(tx, tenant_id, keys[start : start + 1000])
+
+
 UPGRADES: dict[int, tuple[Callable[[Transaction], Awaitable[None]], ...]] = {
     16: (index_escaped_words, _keep_meaning_of_filters, _find_requests_of_spans),
+    21: (_copy_scores,),
 }
 
 

@@ -6,9 +6,9 @@ from functools import partial
 from io import BytesIO
 from typing import IO
 
-from verdict.app.ingest.records import REFUSALS, Ingest
+from verdict.app.ingest.records import Ingest
 from verdict.domain.errors import InputError
-from verdict.domain.ingest.records import Entry, Outcome, Prepared, Skip
+from verdict.domain.ingest.records import Entry, Outcome, Prepared, Skip, refusal
 from verdict.domain.ingest.spool import NAME, BatchConflictError, Receipt, RecordResult, SpoolBatch, digest
 from verdict.domain.ports.ingest import IngestRepository
 from verdict.domain.values import utc_now
@@ -64,8 +64,8 @@ def _receipt(batch_id: str, lines: list[tuple[str, Prepared | Skip]], outcomes: 
     for index, (line_digest, item) in enumerate(lines):
         if isinstance(item, Skip):
             results.append(RecordResult(index, line_digest, "rejected", item.reason, item.detail))
-        elif (outcome := next(written)) in REFUSALS:
-            results.append(RecordResult(index, line_digest, "rejected", outcome.value, REFUSALS[outcome]))
+        elif why := refusal(outcome := next(written), item):
+            results.append(RecordResult(index, line_digest, "rejected", outcome.value, why))
         else:
             results.append(RecordResult(index, line_digest))
     accepted = sum(result.status == "accepted" for result in results)

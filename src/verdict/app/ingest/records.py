@@ -19,12 +19,14 @@ from verdict.domain.ingest.records import (
     Recomputed,
     Record,
     Skip,
+    refusal,
 )
 from verdict.domain.ingest.sanitize import Sanitizer
 from verdict.domain.ingest.updates import estimated, repriced
 from verdict.domain.ports.ingest import IngestRepository
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle
+from verdict.domain.scores.score import Score
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import Trace
 from verdict.domain.values import LOCAL_TENANT
@@ -32,11 +34,6 @@ from verdict.domain.values import LOCAL_TENANT
 # A batch ends at about this much text, so memory stays bounded.
 BATCH_CHARACTERS = 4_000_000
 CHARACTERS_PER_ROW = 2_000
-
-REFUSALS = {
-    Outcome.UNKNOWN_TRACE: "its trace is not in this tenant's store; import the traces first",
-    Outcome.UNKNOWN_TURN: "an event names a turn that this run does not have",
-}
 
 _Batch = list[tuple[Entry, list[Prepared]] | Skip | Note]
 
@@ -152,15 +149,22 @@ class Ingest:
             elif isinstance(item, Skip):
                 summary.count_skip(item)
             else:
-                _count(item[0], {next(outcomes) for _ in item[1]}, summary)
+                _count(item[0], [(record, next(outcomes)) for record in item[1]], summary)
 
 
-def _count(entry: Entry, outcomes: set[Outcome], summary: ImportSummary) -> None:
-    if refused := min(outcomes & REFUSALS.keys(), default=None):
-        summary.count_skip(Skip(entry.location, refused.value, REFUSALS[refused]))
-    elif entry.counted and Outcome.STORED in outcomes:
+def _count(entry: Entry, written: list[tuple[Prepared, Outcome]], summary: ImportSummary) -> None:
+    """A score that is refused costs only itself, so the rest of its entry counts too."""
+    kept = set()
+    for record, outcome in written:
+        if (why := refusal(outcome, record)) is None:
+            kept.add(outcome)
+            continue
+        summary.count_skip(Skip(entry.location, outcome.value, why))
+        if not isinstance(record, Score):
+            return
+    if entry.counted and Outcome.STORED in kept:
         summary.count_stored()
-    elif entry.counted:
+    elif entry.counted and kept:
         summary.count_skip(Skip(entry.location, Outcome.ALREADY_STORED.value))
 
 
@@ -169,5 +173,7 @@ def record_size(record: Record) -> int:
         text = len(str(record.prompt_redacted)) + len(str(record.response_redacted))
         messages = len(record.raw_messages) if isinstance(record.raw_messages, list) else 0
         return CHARACTERS_PER_ROW + text + 1000 * messages
+    if isinstance(record, Score):
+        return CHARACTERS_PER_ROW // 10 + len(record.comment or "")
     rows = len(record.turns) + len(record.events) if isinstance(record, AgentRunBundle) else 0
     return CHARACTERS_PER_ROW * (1 + rows)

@@ -8,11 +8,12 @@ from msgspec import Struct, field
 
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.model import Judgment
+from verdict.domain.scores.score import MAX_NAMES, Score
 from verdict.domain.traces.checks import TraceChecks
 from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.values import new_id, utc_now
 
-Record = Trace | Judgment | SpanRecord | AgentRunBundle
+Record = Trace | Judgment | SpanRecord | AgentRunBundle | Score
 
 MAX_REPORTED_SKIPS = 20
 
@@ -49,7 +50,7 @@ class CheckedTrace(Struct, frozen=True):
         return self.trace.tenant_id
 
 
-Prepared = CheckedTrace | Judgment | SpanRecord | AgentRunBundle
+Prepared = CheckedTrace | Judgment | SpanRecord | AgentRunBundle | Score
 
 
 class Outcome(StrEnum):
@@ -59,6 +60,24 @@ class Outcome(StrEnum):
     ALREADY_STORED = "already_stored"
     UNKNOWN_TRACE = "unknown_trace"
     UNKNOWN_TURN = "unknown_turn"
+    WRONG_KIND = "wrong_kind"
+    TOO_MANY_NAMES = "too_many_names"
+
+
+def refusal(outcome: Outcome, record: Prepared) -> str | None:
+    """Why the store refused a record, or None if it did not."""
+    if outcome is Outcome.UNKNOWN_TRACE:
+        return "its trace is not in this tenant's store; import the traces first"
+    if outcome is Outcome.UNKNOWN_TURN:
+        return "an event names a turn that this run does not have"
+    if isinstance(record, Score) and outcome is Outcome.WRONG_KIND:
+        return (
+            f"this value is a {record.kind}, and the score {record.name!r} has another kind. "
+            "Use another name, or see verdict score define --kind"
+        )
+    if isinstance(record, Score) and outcome is Outcome.TOO_MANY_NAMES:
+        return f"{record.name!r} is a new name, and a tenant may have at most {MAX_NAMES} names of scores"
+    return None
 
 
 class Entry(Struct, frozen=True):
@@ -115,10 +134,11 @@ class ImportRow(Struct, frozen=True):
     judgments: int
     oldest: datetime | None
     newest: datetime | None
+    scores: int = 0
 
     @property
     def is_empty(self) -> bool:
-        return not (self.traces or self.runs or self.turns or self.spans or self.judgments)
+        return not (self.traces or self.runs or self.turns or self.spans or self.judgments or self.scores)
 
 
 class Recomputed(Struct):

@@ -14,9 +14,10 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.redaction.policy import OVERSIZE
 from verdict.domain.runs.model import MAX_TURN_TEXT_BYTES, AgentEvent, AgentRunBundle, AgentTurn
 from verdict.domain.scores.model import Judgment
+from verdict.domain.scores.score import MAX_COMMENT_CHARACTERS, Score, check_score
 from verdict.domain.traces import messages
 from verdict.domain.traces.model import AGENT_RUN_TAG, MAX_AMOUNT, SpanRecord, ToolCall, Trace, unlabelled
-from verdict.domain.values import as_utc, checked_id
+from verdict.domain.values import as_utc, checked_id, stable_id
 
 MAX_LABEL_BYTES = 256
 MAX_TAGS = 256
@@ -50,6 +51,8 @@ class Sanitizer:
                 admitted = self._trace(unlabelled(record), tenant_id)
             case Judgment():
                 admitted = self._judgment(record, tenant_id)
+            case Score():
+                admitted = self._score(record, tenant_id)
             case SpanRecord():
                 checked_id("span_id", record.span_id)
                 attributes = self._mapping(record.attributes)
@@ -111,6 +114,25 @@ class Sanitizer:
             judge_models=[self._label(model) for model in judgment.judge_models],
             expected_dimensions=[self._label(name) for name in judgment.expected_dimensions],
             evaluator_config=self._mapping(judgment.evaluator_config),
+        )
+
+    def _score(self, score: Score, tenant_id: str) -> Score:
+        check_score(score)
+        redact = self._redactor.text
+        source = redact(score.source)
+        if source != score.source:
+            # Two people whose addresses are redacted alike must not replace each other's scores.
+            source = f"{source[:80]} {stable_id(score.source)[:4]}"
+        if not isinstance(score.created_at, datetime):
+            raise InputError("created_at must be a time")
+        return replace(
+            score,
+            name=redact(score.name.strip()),
+            value=redact(score.value.strip()) if isinstance(score.value, str) else score.value,
+            source=source,
+            comment=redact(score.comment)[:MAX_COMMENT_CHARACTERS] if score.comment else None,
+            created_at=_instant("created_at", score.created_at),
+            tenant_id=tenant_id,
         )
 
     def _bundle(self, bundle: AgentRunBundle, tenant_id: str) -> AgentRunBundle:

@@ -1,6 +1,6 @@
 """The repository of judgments, labels and judge runs."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Protocol
 
@@ -8,6 +8,8 @@ from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
 from verdict.domain.scores.judging import Questions, Rubric
 from verdict.domain.scores.model import Evaluator, Judgment, Label, LabelledVerdict
 from verdict.domain.scores.planning import Backlog, JudgeRun, Stratum
+from verdict.domain.scores.score import Kind, Score, Series, Target
+from verdict.domain.scores.summaries import ScoredCall, ScoreSums
 from verdict.domain.traces.filters import Filter
 
 
@@ -20,6 +22,29 @@ class AwaitedTraces(Protocol):
 
 class ScoreRepository(Protocol):
     """Stores what judges and people said of traces, and the judge runs behind it."""
+
+    async def series(self, tenant_id: str) -> list[Series]:
+        """Oldest first."""
+
+    async def define(
+        self, tenant_id: str, name: str, kind: Kind | None, lower_is_better: bool | None
+    ) -> Series:
+        """Raises InputError if stored values do not fit the kind, or if there is no room for a new name."""
+
+    async def scores_of(self, tenant_id: str, targets: Collection[tuple[Target, str]]) -> list[Score]: ...
+
+    def stream_scores(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Score]]:
+        """Those whose target has a matching call. An empty filter also gives those that wait for their target."""
+
+    async def score_sums(
+        self, tenant_id: str, series: Series, where: Filter, start: int, step: int
+    ) -> list[ScoreSums]:
+        """By the targets' times, in steps of microseconds from `start`. A target matches if one of its calls does."""
+
+    async def worst_scores(
+        self, tenant_id: str, series: Series, where: Filter, category: str | None, limit: int
+    ) -> list[ScoredCall]:
+        """The worst numbers, or the newest of the bad flags or of the category."""
 
     async def evaluators(self, tenant_id: str) -> list[Evaluator]: ...
 

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.domain.errors import InputError
+from verdict.domain.scores.score import IMPORTED_SOURCE, LABEL_SOURCE_PREFIX, Score, judge_source
 from verdict.domain.values import Verdict, new_id, stable_id, utc_now
 
 _IMPORTED_EVALUATOR = "imported"
@@ -175,6 +176,26 @@ def standing_verdicts(judgments: Iterable[Judgment]) -> dict[tuple[str, str], tu
     return standing
 
 
+def source_of(fingerprint: str) -> str:
+    """The source of the scores that an evaluator's verdicts are."""
+    return IMPORTED_SOURCE if fingerprint == IMPORTED_FINGERPRINT else judge_source(fingerprint)
+
+
+def verdict_scores(judgments: Iterable[Judgment]) -> list[Score]:
+    """The standing PASS and FAIL verdicts among these, as flags."""
+    latest = {
+        (each.trace_id, each.evaluator_fingerprint, dimension.name): (dimension.verdict, each.created_at)
+        for each in sorted(judgments, key=lambda each: (each.created_at, each.judgment_id))
+        if each.evaluator_fingerprint and each.status == JudgmentStatus.COMPLETED
+        for dimension in each.dimensions
+    }
+    return [
+        Score(name, verdict == Verdict.PASS, trace_id, source=source_of(fingerprint), created_at=at)
+        for (trace_id, fingerprint, name), (verdict, at) in latest.items()
+        if verdict in DECIDED
+    ]
+
+
 def evaluator_of(judgment: Judgment, known: Evaluator | None) -> Evaluator:
     """The evaluator that gave a judgment, with every dimension that it has been seen to score."""
     names = (*judgment.expected_dimensions, *(score.name for score in judgment.dimensions))
@@ -201,6 +222,24 @@ class Label(Struct, frozen=True):
     labelled_at: datetime = field(default_factory=utc_now)
     # The evaluator whose question it answers. It counts for every other that words the question alike.
     evaluator_fingerprint: str = ""
+
+
+def label_scores(labels: Iterable[Label]) -> list[Score]:
+    """Each person's latest PASS or FAIL among these, as a flag."""
+    in_order = sorted(labels, key=lambda each: each.labelled_at)
+    latest = {(each.trace_id, each.dimension, each.labelled_by): each for each in in_order}
+    return [
+        Score(
+            each.dimension,
+            each.verdict == Verdict.PASS,
+            each.trace_id,
+            source=LABEL_SOURCE_PREFIX + each.labelled_by,
+            comment=each.note or None,
+            created_at=each.labelled_at,
+        )
+        for each in latest.values()
+        if each.verdict in DECIDED
+    ]
 
 
 class LabelledVerdict(Struct, frozen=True):

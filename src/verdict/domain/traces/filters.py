@@ -20,13 +20,25 @@ _MAX_TERMS = 50
 
 TAG_PREFIX = "tags."
 JUDGE_PREFIX = "judge."
+SCORE_PREFIX = "score."
+_NAMED_PREFIXES = (TAG_PREFIX, JUDGE_PREFIX, SCORE_PREFIX)
 PINNED_CLUSTER_PREFIX = "cluster_id@"
 # The field of a term whose values are search texts, as in `a OR b` and `-a`. It cannot be typed.
 WORDS_FIELD = "words"
+# The field of a term whose values are the store's own numbers for traces. It cannot be typed.
+ROWS_FIELD = "rows"
 TEXT_FIELDS = (
     *("provider", "operation", "model", "request_model", "response_model", "finish_reason"),
     *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint", "cost_source"),
-    *("trace_id", "session_id", "agent_run_id", "user_id_hash", "parent_span_id", "response_id"),
+    *(
+        "trace_id",
+        "session_id",
+        "agent_run_id",
+        "user_id_hash",
+        "parent_span_id",
+        "response_id",
+        "request_id",
+    ),
 )
 NUMBER_FIELDS = (
     *("latency_ms", "time_to_first_token_ms", "cost_usd", "temperature", "max_tokens", "response_characters"),
@@ -56,13 +68,13 @@ _Clause = list[tuple[int, re.Match[str]]]
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _CHOICE = rf'(?:{_QUOTED}|[^\s"|]+)'
-_NAME = rf'tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][^\s"=!<>]*'
+_NAME = rf'(?:tags|judge|score)\.{_QUOTED}|[A-Za-z_][^\s"=!<>]*'
 _VALUE = rf"(?P<value>{_CHOICE}(?:\|{_CHOICE})*)?(?!\S)"
 _PIECE = re.compile(
     # A sign before a digit is part of a number, and two dashes begin a command's flag.
     r'(?P<sign>[-!](?="|[^\W\d]))?'
     r'(?:(?P<url>[A-Za-z][A-Za-z0-9+.-]*://[^\s"]*)'
-    rf'|(?P<name>tags\.{_QUOTED}|judge\.{_QUOTED}|[A-Za-z_][\w.-]*):(?=[^\s:/\\=]|=[^\s=])(?![^\s"=!<>]+[=!<>])'
+    rf'|(?P<name>(?:tags|judge|score)\.{_QUOTED}|[A-Za-z_][\w.-]*):(?=[^\s:/\\=]|=[^\s=])(?![^\s"=!<>]+[=!<>])'
     rf"(?P<relation>!=|>=|<=|=|>|<)?(?P<given>{_CHOICE}(?:\|{_CHOICE})*)(?!\S)"
     rf"|(?P<field>{_NAME})\s*(?P<operator>==|!=|>=|<=|=|>|<)\s*{_VALUE}"
     rf'|(?P<texts>{_CHOICE}(?:\|{_CHOICE})+)(?!\S)|(?P<phrase>{_QUOTED})|(?P<word>[^\s"]+)|(?P<stray>"))',
@@ -157,7 +169,7 @@ def with_operators_quoted(text: str) -> str:
 
 def term_text(field: str, value: str | None, operator: Operator = "=") -> str:
     """A term that parses back to exactly this field and value, for links from a number to its traces."""
-    for prefix in (TAG_PREFIX, JUDGE_PREFIX):
+    for prefix in _NAMED_PREFIXES:
         if field.startswith(prefix):
             field = prefix + _quoted(field.removeprefix(prefix))
     return f"{field}{operator}{'null' if value is None else _quoted(value)}"
@@ -253,7 +265,7 @@ def _search(written: str) -> str:
 
 
 def _field(written: str, rest: str) -> str:
-    for prefix in (TAG_PREFIX, JUDGE_PREFIX):
+    for prefix in _NAMED_PREFIXES:
         if written.startswith(prefix) and written != prefix:
             field = prefix + _unquoted(written.removeprefix(prefix))
             return "workload" if field == TAG_PREFIX + WORKLOAD_TAG else field
@@ -275,24 +287,37 @@ def _terms(field: str, operator: str, written: str | None) -> Iterator[Term]:
         raise InputError(f'{field}{operator} needs a value, such as null for unknown or "" for empty')
     choices = re.findall(_CHOICE, written, re.DOTALL)
     relation: Operator = operator  # type: ignore[assignment]
-    if relation not in ("=", "!="):
-        if field not in NUMBER_FIELDS + TIME_FIELDS:
+    is_ordered = relation not in ("=", "!=")
+    if is_ordered:
+        if field not in NUMBER_FIELDS + TIME_FIELDS and not field.startswith(SCORE_PREFIX):
             raise InputError(f"{field} can be compared with = and != only")
         if len(choices) > 1 or choices == ["null"]:
             raise InputError(f"{field}{operator} needs exactly one known value")
     if field in TIME_FIELDS and choices != ["null"]:
         yield from _time_terms(field, relation, _unquoted(written))
+    elif is_ordered:
+        yield Term(field, relation, (_number(field, _unquoted(written)),))
     else:
         values = (None if choice == "null" else _value(field, _unquoted(choice)) for choice in choices)
         yield Term(field, relation, tuple(values))
 
 
+def score_number(text: str) -> float | None:
+    """What a score that is a flag or a number must be, to equal this value of a filter."""
+    number = {"true": 1.0, "false": 0.0}.get(text.lower(), _parsed(float, text))
+    return number if number is not None and math.isfinite(number) else None
+
+
+def _number(field: str, text: str) -> float:
+    number = _parsed(float, text)
+    if number is None or not math.isfinite(number):
+        raise InputError(f"{field} needs a number, not {text!r}")
+    return number
+
+
 def _value(field: str, text: str) -> Value:
     if field in NUMBER_FIELDS:
-        number = _parsed(float, text)
-        if number is None or not math.isfinite(number):
-            raise InputError(f"{field} needs a number, not {text!r}")
-        return number
+        return _number(field, text)
     if field in CHECK_FIELDS:
         return int(_one_of(field, text, ("true", "false")) == "true")
     if field in STATES:

@@ -110,6 +110,7 @@ class Trace(Struct, frozen=True):
     response_id: str | None = None
     registry_label: RegistryLabel | None = None
     cost_source: CostSource | None = None
+    request_id: str | None = None
 
     @property
     def model(self) -> str | None:

@@ -47,6 +47,7 @@ class Deleted(Struct, frozen=True):
     turns: int = 0
     labels: int = 0
     judge_calls: int = 0
+    scores: int = 0
 
     def __bool__(self) -> bool:
         return any(astuple(self))
@@ -71,10 +72,11 @@ class DeletionPreview(Struct, frozen=True):
     labels: int = 0
     spans: int = 0
     waiting: int = 0
+    scores: int = 0
 
     @property
     def is_empty(self) -> bool:
-        return not (self.traces or self.runs or self.spans or self.waiting)
+        return not (self.traces or self.runs or self.spans or self.waiting or self.scores)
 
 
 class Direct(Struct, frozen=True):

@@ -79,6 +79,7 @@ class CaptureHost:
             session_id=(agent and agent.session_id) or SESSION.get(),
             user_id_hash=user and recorder.user_hash(user),
             parent_span_id=span.span_id if span else None,
+            request_id=span.request_id if span else None,
             tags={**settings.tags, **(agent._stream.tags if agent else {}), **labels},
         )
         return RecordedCall(blank, recorder, agent)

@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.runs.repository import count_by_run, renew_snapshots
+from verdict.adapters.sql.scores.table import copy_run_scores, follow_targets
 from verdict.adapters.sql.traces.filters import Sql
 from verdict.adapters.sql.traces.rows import SPAN, StoredTrace, select_traces
 from verdict.adapters.sql.traces.writes import remove_traces, save_spans
+from verdict.domain.scores.score import Target
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.traces.retention import Deleted
 
@@ -190,7 +192,7 @@ async def _delete_traces(
         f"SELECT (SELECT COUNT(*) FROM judgments {theirs}), (SELECT COUNT(*) FROM labels {theirs})",
         *(tenant_id, [each.id for each in traces]) * 2,
     )
-    await remove_traces(tx, tenant_id, traces)
+    scores = await remove_traces(tx, tenant_id, traces)
 
     linked = "FROM spans s WHERE s.trace_id IN ? AND s.tenant_id = ?"
     links = [each.facts.trace.trace_id for each in traces], tenant_id
@@ -200,7 +202,7 @@ async def _delete_traces(
     # Saving a span whose trace is gone unlinks it.
     if shared := await tx.fetch(f"SELECT {SPAN.select('s')} {linked}", *links):
         await save_spans(tx, tenant_id, [SPAN.record(row) for row in shared])
-    return spans + Deleted(traces=len(traces), judgments=judgments, labels=labels)
+    return spans + Deleted(traces=len(traces), judgments=judgments, labels=labels, scores=scores)
 
 
 async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object) -> list[str]:
@@ -213,7 +215,7 @@ async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object
 async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:
     turns = await count_by_run(tx, "agent_turns", tenant_id, run_ids)
     sources = await tx.fetch(
-        "DELETE FROM agent_runs WHERE tenant_id = ? AND run_id IN ? RETURNING source_session_id",
+        "DELETE FROM agent_runs WHERE tenant_id = ? AND run_id IN ? RETURNING source_session_id, session_id",
         *(tenant_id, run_ids),
     )
     await tx.execute(
@@ -222,9 +224,14 @@ async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> D
             SELECT 1 FROM agent_runs r WHERE r.tenant_id = s.tenant_id AND r.source_session_id = s.source_session_id
         )
         """,
-        *(tenant_id, [source for (source,) in sources]),
+        *(tenant_id, [source for source, _ in sources]),
     )
-    return Deleted(runs=len(sources), turns=sum(turns.values()))
+    targets = [(Target.RUN, each) for each in run_ids] + [
+        (Target.SESSION, each) for _, each in sources if each
+    ]
+    await copy_run_scores(tx, tenant_id, run_ids)
+    scores = await follow_targets(tx, tenant_id, targets)
+    return Deleted(runs=len(sources), turns=sum(turns.values()), scores=scores)
 
 
 async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> None:
@@ -235,3 +242,4 @@ async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> None:
         [(revision, tenant_id, run_id) for revision, run_id in zip(revisions, run_ids, strict=True)],
     )
     await renew_snapshots(tx, tenant_id, run_ids)
+    await copy_run_scores(tx, tenant_id, run_ids)

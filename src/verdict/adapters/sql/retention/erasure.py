@@ -14,11 +14,13 @@ from msgspec import Struct
 from verdict.adapters.sql.database import Dialect, Row, Transaction
 from verdict.adapters.sql.ingest import forget_waiting, waiting_of
 from verdict.adapters.sql.retention import deletions
+from verdict.adapters.sql.scores.table import CALL_COLUMNS, SCORE_KEY, forget_comments
 from verdict.adapters.sql.traces.filters import Sql, condition, lists_with, messages_with_words
 from verdict.adapters.sql.traces.messages import load_links, load_messages, written_text
 from verdict.adapters.sql.traces.rows import StoredTrace, content_of, select_traces
 from verdict.domain.ingest.spans.model import PendingContent, SpanKind, run_id_of
-from verdict.domain.traces.filters import Filter
+from verdict.domain.scores.score import targets_of
+from verdict.domain.traces.filters import Filter, Term
 from verdict.domain.traces.messages import message_text
 from verdict.domain.traces.model import INTERNAL_WORKLOADS, LINK_STATUS
 from verdict.domain.traces.retention import Deleted, Direct, quotes
@@ -123,6 +125,20 @@ def waiting_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Se
     ]
 
 
+def score_searches(tenant_id: str, where: Filter) -> list[Search]:
+    """The scores of the targets that the filter names, stored or not, or else those that say its words."""
+    select = f"SELECT {', '.join(SCORE_KEY)}"
+    targets = {column: target.value for target, column in CALL_COLUMNS.items()}
+    match where:
+        case Filter((Term(field, "=", ids),), ()) if field in targets:
+            named = f"{select} FROM scores WHERE tenant_id = ? AND target = ? AND target_id IN ?"
+            return [Search(Sql(named, (tenant_id, targets[field], list(filter(None, ids)))))]
+    if not (direct := Direct.of(where, ())):
+        return []
+    said = f"{select}, comment, category FROM scores WHERE tenant_id = ? AND COALESCE(comment, category) IS NOT NULL"
+    return [Search(Sql(said, (tenant_id,)), lambda row: direct.found_in(written_text(row)), 2)]
+
+
 async def has_judged_text(tx: Transaction, tenant_id: str) -> bool:
     """Whether any of Verdict's own calls was captured with its prompt."""
     internal = "WHERE tenant_id = ? AND workload IN ?"
@@ -155,6 +171,8 @@ async def erase_traces(
     )
     texts = await _texts(tx, tenant_id, stored) if judged_text else {}
     await _forget_judges_errors(tx, tenant_id, rows)
+    # A session or a request that keeps other calls keeps its scores, but a comment may quote these.
+    await forget_comments(tx, tenant_id, targets_of(traces))
 
     deleted = await deletions.delete_traces_and_evidence(tx, tenant_id, rows)
     deleted += await _finish_requests(tx, tenant_id, _known(spans), users | sessions)

@@ -23,6 +23,8 @@ from verdict.adapters.sql.ingest import forget_waiting, waiting_before
 from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.retention import deletions, derived_text, erasure
 from verdict.adapters.sql.retention.erasure import Search
+from verdict.adapters.sql.scores.reads import of_matching_calls
+from verdict.adapters.sql.scores.table import SCORE_KEY, delete_scores, forget_unused_series, unclaimed_scores
 from verdict.adapters.sql.scores.writes import delete_judgments
 from verdict.adapters.sql.traces.filters import Sql, condition
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
@@ -107,6 +109,7 @@ class SqlRetentionRepository:
             spans = await _all_keys(tx, erasure.span_searches(*asked))
             turns = await _all_keys(tx, erasure.turn_searches(*asked))
             waiting = await _all_keys(tx, erasure.waiting_searches(*asked))
+            scores = await _all_keys(tx, erasure.score_searches(tenant_id, where))
         runs = [
             Sql(f"SELECT t.agent_run_id FROM traces t WHERE {traces.text}", traces.params),
             Sql(
@@ -131,7 +134,7 @@ class SqlRetentionRepository:
             (tenant_id, tenant_id, *touched.params),
         )
         preview = await self._preview(tenant_id, where, Sql.join(" UNION ", runs), with_requests)
-        return replace(preview, waiting=len(waiting))
+        return replace(preview, waiting=len(waiting), scores=max(preview.scores, len(scores)))
 
     async def preview_expired(self, tenant_id: str, cutoff: datetime) -> DeletionPreview:
         micros = to_micros(cutoff)
@@ -160,6 +163,7 @@ class SqlRetentionRepository:
         sweeps += (_Sweep(each, deletions.delete_turns, 20) for each in erasure.turn_searches(*asked))
         sweeps += (_Sweep(each, erasure.erase_spans) for each in erasure.span_searches(*asked))
         sweeps += (_Sweep(each, erasure.erase_waiting) for each in erasure.waiting_searches(*asked))
+        sweeps += (_Sweep(each, delete_scores, 2000) for each in erasure.score_searches(tenant_id, where))
         async for deleted in self._in_turns(tenant_id, sweeps):
             yield deleted
 
@@ -203,6 +207,7 @@ class SqlRetentionRepository:
         delete_evidence = partial(deletions.delete_imported_evidence, import_id=import_id)
         waiting = "AND received_at IS NOT NULL"
         sweeps = [
+            _Sweep(added(", ".join(SCORE_KEY), "scores"), delete_scores, 2000),
             _Sweep(added("span_id", "spans"), deletions.delete_spans),
             _Sweep(added("id", "traces"), partial(deletions.delete_traces, keep_spans=True)),
             _Sweep(added("judgment_id", "judgments"), delete_judgments),
@@ -233,6 +238,8 @@ class SqlRetentionRepository:
                     yield deleted
                     # Other processes poll for SQLite's lock, and would never find it free without a pause.
                     await asyncio.sleep((time.monotonic() - started) / 2)
+        async with self._database.write(tenant_id) as tx:
+            await forget_unused_series(tx, tenant_id)
         await self._clean_clusters(tenant_id)
 
     async def _clean_clusters(self, tenant_id: str) -> None:
@@ -249,6 +256,7 @@ class SqlRetentionRepository:
             _Sweep(deletions.expired_spans(tenant_id, cutoff), deletions.delete_unused_spans),
             _Sweep(deletions.expiring_runs(tenant_id, cutoff), delete_evidence, 20),
             _Sweep(waiting_before(tenant_id, cutoff), forget_waiting, 2000),
+            _Sweep(Sql(*unclaimed_scores(tenant_id, cutoff)), delete_scores, 2000),
         ]
 
     def _trace_rows(self, tenant_id: str, where: Filter) -> Sql:
@@ -278,9 +286,23 @@ class SqlRetentionRepository:
                 *(tenant_id, *touched_runs.params),
             )
             ((span_count,),) = await tx.fetch(f"SELECT COUNT(*) FROM ({spans.text}) going", *spans.params)
+            scored = of_matching_calls(matching)
+            ((scores,),) = await tx.fetch(
+                f"SELECT COUNT(*) FROM scores s WHERE s.tenant_id = ? AND {scored.text}",
+                tenant_id,
+                *scored.params,
+            )
         oldest, newest = (None if each is None else from_micros(each) for each in times)
         return DeletionPreview(
-            traces, int(judgments or 0), sessions, runs, oldest, newest, int(labels or 0), span_count
+            traces,
+            int(judgments or 0),
+            sessions,
+            runs,
+            oldest,
+            newest,
+            int(labels or 0),
+            span_count,
+            scores=scores,
         )
 
     async def scrub(self, compact: bool | None) -> Scrub:

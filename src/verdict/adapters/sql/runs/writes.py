@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from verdict.adapters.sql.database import Transaction, upsert_sql
 from verdict.adapters.sql.runs.repository import EVENT, RUN, SESSION, TURN, renew_snapshots
+from verdict.adapters.sql.scores.table import SCORED_EVENTS, copy_run_scores, follow_targets
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.ingest.updates import updated_event, updated_run, updated_turn
 from verdict.domain.runs.model import AgentEvent, AgentRunBundle, AgentTurn
+from verdict.domain.scores.score import Target
 
 _IN_RUN = ("tenant_id", "run_id")
 _UPSERT_SESSION = upsert_sql("source_sessions", SESSION.columns, key=("tenant_id", "source_session_id"))
@@ -25,6 +27,13 @@ async def save_runs(
     outcomes = [await _save_run(tx, tenant_id, bundle, import_id) for bundle in bundles]
     results = zip(bundles, outcomes, strict=True)
     await renew_snapshots(tx, tenant_id, [each.run.run_id for each, did in results if did is Outcome.STORED])
+    runs = {(Target.RUN, each.run.run_id) for each in bundles}
+    sessions = {(Target.SESSION, each.run.session_id) for each in bundles if each.run.session_id}
+    await follow_targets(tx, tenant_id, runs | sessions)
+    scored = {
+        each.run.run_id for each in bundles for event in each.events if event.event_type in SCORED_EVENTS
+    }
+    await copy_run_scores(tx, tenant_id, list(scored))
     return outcomes
 
 

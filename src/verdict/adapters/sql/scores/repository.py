@@ -7,7 +7,9 @@ from datetime import datetime
 import msgspec
 from msgspec.structs import replace
 
-from verdict.adapters.sql.database import Database, RowCodec, Transaction, insert_sql, to_json, upsert_sql
+from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql, to_json, upsert_sql
+from verdict.adapters.sql.scores.reads import ScoreReads
+from verdict.adapters.sql.scores.table import restate_scores
 from verdict.adapters.sql.scores.writes import JUDGMENT, judgments_by_trace_row, load_evaluators
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.adapters.sql.traces.repository import matching_rows
@@ -15,7 +17,7 @@ from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
 from verdict.domain.scores.judging import Questions, Rubric
-from verdict.domain.scores.model import Evaluator, Judgment, Label, LabelledVerdict
+from verdict.domain.scores.model import Evaluator, Judgment, Label, LabelledVerdict, label_scores
 from verdict.domain.scores.planning import (
     FULL_SAMPLE,
     LEASE,
@@ -25,6 +27,7 @@ from verdict.domain.scores.planning import (
     Stratum,
     uniform_sample,
 )
+from verdict.domain.scores.score import LABEL_SOURCE_PREFIX
 from verdict.domain.statistics import UnitSums
 from verdict.domain.traces.filters import Filter
 from verdict.domain.values import from_micros, to_micros
@@ -55,11 +58,8 @@ _CLAIM_KEY = ("tenant_id", "trace_row", "evaluator_fingerprint")
 _EVALUATOR_KEY = ("tenant_id", "evaluator_fingerprint")
 
 
-class SqlScoreRepository:
+class SqlScoreRepository(ScoreReads):
     """Implements `ScoreRepository`. Verdicts are summed in SQL, within each conversation first."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def evaluators(self, tenant_id: str) -> list[Evaluator]:
         async with self._database.read() as tx:
@@ -104,6 +104,7 @@ class SqlScoreRepository:
                 saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
             await tx.execute_many(_REMOVE_LABEL, removed)
             await tx.execute_many(_SAVE_LABEL, saved)
+            await copy_label_scores(tx, tenant_id, list(rows))
             if drawn:
                 await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in rows.values()])
         return trace_ids - rows.keys()
@@ -399,6 +400,12 @@ async def _labels_of(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) 
         *(list(trace_ids), tenant_id),
     )
     return [_LABEL.record(row, trace_id=row[-1]) for row in rows]
+
+
+async def copy_label_scores(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) -> None:
+    labels = await _labels_of(tx, tenant_id, trace_ids)
+    sources = {LABEL_SOURCE_PREFIX + each.labelled_by for each in labels}
+    await restate_scores(tx, tenant_id, trace_ids, sources, label_scores(labels))
 
 
 async def _questions(tx: Transaction, tenant_id: str) -> Questions:

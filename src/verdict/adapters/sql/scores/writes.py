@@ -4,9 +4,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql, upsert_sql
+from verdict.adapters.sql.scores.table import delete_scores, key_of, save_scores
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.ingest.records import Outcome
-from verdict.domain.scores.model import Evaluator, Judgment, evaluator_of, standing_verdicts
+from verdict.domain.scores.model import (
+    Evaluator,
+    Judgment,
+    evaluator_of,
+    source_of,
+    standing_verdicts,
+    verdict_scores,
+)
+from verdict.domain.scores.score import Target
 from verdict.domain.traces.retention import Deleted
 
 JUDGMENT = RowCodec(Judgment)
@@ -44,17 +53,18 @@ async def save_judgments(
             [(*JUDGMENT.row(each), trace_rows[each.trace_id], import_id) for each in written],
         )
         await _note_evaluators(tx, tenant_id, written)
-        await _restate_verdicts(tx, tenant_id, list({*trace_rows.values(), *(row[-1] for row in known)}))
+        rows = list({*trace_rows.values(), *(row[-1] for row in known)})
+        await _restate_verdicts(tx, tenant_id, rows, [*written, *map(JUDGMENT.record, known)])
     return outcomes
 
 
 async def delete_judgments(tx: Transaction, tenant_id: str, judgment_ids: list[str]) -> Deleted:
     gone = await tx.fetch(
-        "DELETE FROM judgments WHERE tenant_id = ? AND judgment_id IN ? RETURNING trace_row",
-        tenant_id,
-        judgment_ids,
+        f"DELETE FROM judgments WHERE tenant_id = ? AND judgment_id IN ? "
+        f"RETURNING {', '.join(JUDGMENT.columns)}, trace_row",
+        *(tenant_id, judgment_ids),
     )
-    await _restate_verdicts(tx, tenant_id, list({trace_row for (trace_row,) in gone}))
+    await _restate_verdicts(tx, tenant_id, list({row[-1] for row in gone}), list(map(JUDGMENT.record, gone)))
     return Deleted(judgments=len(gone))
 
 
@@ -93,13 +103,30 @@ async def _note_evaluators(tx: Transaction, tenant_id: str, judgments: Sequence[
     )
 
 
-async def _restate_verdicts(tx: Transaction, tenant_id: str, trace_rows: list[int]) -> None:
+async def _restate_verdicts(
+    tx: Transaction, tenant_id: str, trace_rows: list[int], changed: Sequence[Judgment]
+) -> None:
+    """`changed` are the judgments of these traces that came or went."""
+    stored = await judgments_by_trace_row(tx, tenant_id, trace_rows)
     await tx.execute("DELETE FROM verdicts WHERE tenant_id = ? AND trace_row IN ?", tenant_id, trace_rows)
     await tx.execute_many(
         insert_sql("verdicts", _VERDICT_COLUMNS),
         [
             (tenant_id, trace_row, *key, verdict, int(top_up))
-            for trace_row, judgments in (await judgments_by_trace_row(tx, tenant_id, trace_rows)).items()
+            for trace_row, judgments in stored.items()
             for key, (verdict, top_up) in standing_verdicts(judgments).items()
         ],
     )
+    keys = {
+        (each.trace_id, Target.CALL.value, dimension.name, source_of(each.evaluator_fingerprint))
+        for each in changed
+        for dimension in each.dimensions
+    }
+    await delete_scores(tx, tenant_id, list(keys))
+    scores = verdict_scores(each for judgments in stored.values() for each in judgments)
+    await save_scores(tx, tenant_id, [each for each in scores if key_of(each) in keys])
+
+
+async def copy_verdict_scores(tx: Transaction, tenant_id: str, trace_rows: list[int]) -> None:
+    stored = await judgments_by_trace_row(tx, tenant_id, trace_rows)
+    await save_scores(tx, tenant_id, verdict_scores(each for group in stored.values() for each in group))

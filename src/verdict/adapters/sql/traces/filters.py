@@ -7,6 +7,7 @@ from msgspec import Struct
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
 from verdict.adapters.sql.clusters.labels import ACTIVE_CLUSTER, NAMED_CLUSTERS, PINNED_CLUSTER
 from verdict.adapters.sql.database import Dialect
+from verdict.adapters.sql.scores.table import CALL_COLUMNS
 from verdict.adapters.sql.traces.rows import Part
 from verdict.domain.traces.filters import (
     EVALUATOR_FIELD,
@@ -15,10 +16,13 @@ from verdict.domain.traces.filters import (
     NUMBER_FIELDS,
     PINNED_CLUSTER_PREFIX,
     PROVIDER_MODEL,
+    ROWS_FIELD,
+    SCORE_PREFIX,
     TAG_PREFIX,
     WORDS_FIELD,
     Filter,
     Term,
+    score_number,
 )
 from verdict.domain.traces.model import RELEASE_TAG
 from verdict.domain.traces.search import phrase_pattern, query_words
@@ -81,6 +85,10 @@ def term_conditions(dialect: Dialect, tenant_id: str, where: Filter) -> list[Sql
     for term in where.terms:
         if term.field == EVALUATOR_FIELD or term.field.startswith(JUDGE_PREFIX):
             pieces.append(_judged(term, evaluators))
+        elif term.field.startswith(SCORE_PREFIX):
+            pieces.append(_scored(term))
+        elif term.field == ROWS_FIELD:
+            pieces.append(Sql("t.id IN ?", (list(term.values),)))
         elif term.field == WORDS_FIELD:
             either = Sql.join(" OR ", [_holding(dialect, tenant_id, str(text)) for text in term.values])
             # A trace without text holds no word.
@@ -172,6 +180,33 @@ def _judged(term: Term, evaluators: list[Term]) -> Sql:
         choices.append(_has_verdict("NOT EXISTS", scope))
     either = Sql.join(" OR ", choices)
     return Sql(f"{'' if term.operator == '=' else 'NOT '}({either.text})", either.params)
+
+
+def score_values(term: Term) -> list[Sql]:
+    """Conditions on a score `o`, one of which holds if it has a value that the term names. Each suits an index."""
+    if term.operator not in ("=", "!="):
+        return [Sql(f"o.category IS NULL AND o.number {term.operator} ?", term.values)]
+    texts = [str(value) for value in term.values if value is not None]
+    numbers = [number for number in map(score_number, texts) if number is not None]
+    return [Sql("o.category IN ?", (texts,)), Sql("o.category IS NULL AND o.number IN ?", (numbers,))]
+
+
+def _scored(term: Term) -> Sql:
+    """`score.NAME` looks at the scores of the call, and of its request, run and session, from any source."""
+    ids = ", ".join(f"t.{column}" for column in CALL_COLUMNS.values())
+    by_target = " ".join(f"WHEN '{target}' THEN t.{column}" for target, column in CALL_COLUMNS.items())
+    named = Sql(
+        f"SELECT 1 FROM scores o WHERE o.tenant_id = t.tenant_id AND o.target_id IN ({ids}) "
+        f"AND o.target_id = CASE o.target {by_target} END AND o.name = ?",
+        (term.field.removeprefix(SCORE_PREFIX),),
+    )
+    values = Sql.join(" OR ", score_values(term))
+    # IS TRUE keeps PostgreSQL from making a join, which no LIMIT could cut short.
+    choices = [Sql(f"EXISTS ({named.text} AND ({values.text})) IS TRUE", named.params + values.params)]
+    if None in term.values:
+        choices.append(Sql(f"NOT EXISTS ({named.text})", named.params))
+    either = Sql.join(" OR ", choices)
+    return Sql(f"{'NOT ' * (term.operator == '!=')}({either.text})", either.params)
 
 
 def _has_verdict(test: str, conditions: list[Sql]) -> Sql:

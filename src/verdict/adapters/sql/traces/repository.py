@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.database import Database, Row, RowCodec, Transaction, upsert_sql
+from verdict.adapters.sql.scores.table import CALL_COLUMNS
 from verdict.adapters.sql.traces.filters import (
     ROLLED_UP,
     Sql,
@@ -22,13 +23,14 @@ from verdict.adapters.sql.traces.filters import (
     messages_holding,
     messages_with_words,
     rollup_condition,
+    score_values,
 )
 from verdict.adapters.sql.traces.messages import list_sizes, load_links, load_messages
 from verdict.adapters.sql.traces.rows import SELECT_SPANS, StoredTrace, select_traces, with_text
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, ObservedSource, ObservedSources, TraceRow
 from verdict.domain.traces.facets import COUNTED_MATCHES, LABEL_FIELDS, STATE_FIELDS, FacetCounts
-from verdict.domain.traces.filters import TAG_PREFIX, Filter
+from verdict.domain.traces.filters import ROWS_FIELD, SCORE_PREFIX, TAG_PREFIX, Filter, Term
 from verdict.domain.traces.messages import message_text
 from verdict.domain.traces.model import SOURCE_TAG, RegistryLabel, SpanRecord, Trace, labelled
 from verdict.domain.values import from_micros, to_micros
@@ -175,6 +177,13 @@ async def _quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sq
     """A quicker equivalent of `condition`, or None if the filter has a common word and little else."""
     split = await _split(tx, tenant_id, where)
     rest = condition(tx.dialect, tenant_id, split.rest)
+    others = tuple(term for term in split.rest.terms if not term.field.startswith(SCORE_PREFIX))
+    if others != split.rest.terms:
+        tested = condition(tx.dialect, tenant_id, replace(split.rest, terms=others))
+        if await tx.fetch(
+            f"SELECT 1 FROM traces t WHERE {tested.text} LIMIT 1 OFFSET ?", *tested.params, MANY
+        ):
+            return None
     if not split.common:
         return rest
     candidates = await tx.fetch(
@@ -202,6 +211,7 @@ async def _newest_rows(
         tested += wanted
         row, _, started_at = candidates[-1]
         after = Cursor(started_at, row)
+    where = replace(where, terms=split.rest.terms)
     return found + [row for row, _, _ in await _newest(tx, tenant_id, where, count - len(found), after)]
 
 
@@ -210,7 +220,11 @@ async def _newest(
 ) -> Sequence[Row]:
     matching = condition(tx.dialect, tenant_id, where)
     # The plus hides the time index, so that a search starts from its hits instead of passing every trace.
-    time = "+t.started_at" if where.searches else "t.started_at"
+    time = (
+        "+t.started_at"
+        if where.searches or any(each.field == ROWS_FIELD for each in where.terms)
+        else "t.started_at"
+    )
     older = Sql(f"AND ({time}, t.id) < (?, ?)", (after.key, after.row)) if after else Sql("")
     return await tx.fetch(
         f"SELECT t.id, t.content_id, t.started_at FROM traces t WHERE {matching.text} {older.text} "
@@ -227,8 +241,37 @@ async def _split(tx: Transaction, tenant_id: str, where: Filter) -> _Split:
         if count > MANY:
             common.append(text)
     return _Split(
-        common, replace(where, searches=tuple(text for text in where.searches if text not in common))
+        common,
+        Filter(
+            tuple([await _from_scores(tx, tenant_id, term) or term for term in where.terms]),
+            tuple(text for text in where.searches if text not in common),
+        ),
     )
+
+
+async def _from_scores(tx: Transaction, tenant_id: str, term: Term) -> Term | None:
+    """A term about a score that few calls have, as the rows of those calls."""
+    if not term.field.startswith(SCORE_PREFIX) or term.operator == "!=" or None in term.values:
+        return None
+    series = await tx.fetch(
+        "SELECT key FROM score_series WHERE tenant_id = ? AND name = ?",
+        tenant_id,
+        term.field.removeprefix(SCORE_PREFIX),
+    )
+    found: list[Row] = []
+    for values in score_values(term):
+        found += await tx.fetch(
+            f"SELECT o.target, o.target_id FROM scores o "
+            f"WHERE o.tenant_id = ? AND o.series IN ? AND {values.text} LIMIT ?",
+            *(tenant_id, [key for (key,) in series], *values.params, MANY + 1),
+        )
+    if len(found) > MANY:
+        return None
+    rows: list[Row] = []
+    for target, column in CALL_COLUMNS.items():
+        query = f"SELECT id FROM traces WHERE {column} IN ? AND tenant_id = ? LIMIT ?"
+        rows += await tx.fetch(query, [each for kind, each in found if kind == target], tenant_id, MANY + 1)
+    return Term(ROWS_FIELD, "=", tuple(row for (row,) in rows)) if len(rows) <= MANY else None
 
 
 async def _holding(tx: Transaction, tenant_id: str, traces: Sequence[Row], texts: list[str]) -> list[int]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from verdict.adapters.sql.aggregates.writes import mark_stale, update_rollups
 from verdict.adapters.sql.clusters.labels import forget_assignments
 from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.scores.table import follow_targets
 from verdict.adapters.sql.traces.messages import StoredList, release_lists, save_lists
 from verdict.adapters.sql.traces.repository import _SELECT, _UPSERT, SPAN
 from verdict.adapters.sql.traces.rows import (
@@ -25,6 +26,7 @@ from verdict.adapters.sql.traces.rows import (
 from verdict.domain.ingest.records import CheckedTrace, Outcome, TableRow
 from verdict.domain.ingest.updates import updated_span, updated_trace
 from verdict.domain.ports.prices import Prices
+from verdict.domain.scores.score import targets_of
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import SpanRecord, Trace, unlabelled, unlinked
 from verdict.domain.values import from_micros, to_micros
@@ -180,21 +182,22 @@ async def replace_facts(
     await _account_for(tx, tenant_id, [new for _, new in pairs], [old for old, _ in pairs])
 
 
-async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace]) -> None:
-    """Rows that refer to a trace, such as its judgments, go with it by their foreign keys."""
+async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace]) -> int:
+    """Counts the scores that go too. Judgments and other rows that refer to a trace go by their foreign keys."""
     await tx.execute(
         "DELETE FROM traces WHERE tenant_id = ? AND id IN ?", tenant_id, [each.id for each in traces]
     )
-    await _account_for(tx, tenant_id, (), traces)
+    return await _account_for(tx, tenant_id, (), traces)
 
 
 async def _account_for(
     tx: Transaction, tenant_id: str, added: Sequence[StoredTrace], removed: Sequence[StoredTrace]
-) -> None:
+) -> int:
     await update_rollups(tx, tenant_id, (each.facts for each in added), (each.facts for each in removed))
     times = (to_micros(each.facts.trace.started_at) for each in (*added, *removed))
     await mark_stale(tx, tenant_id, times)
     await release_lists(tx, tenant_id, (each.pointers.content_id for each in removed))
+    return await follow_targets(tx, tenant_id, targets_of(each.facts.trace for each in (*added, *removed)))
 
 
 def _pointers(content: Content, stored: StoredList) -> Pointers:

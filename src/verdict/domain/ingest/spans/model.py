@@ -104,6 +104,9 @@ class SpanNode(Struct):
     failed: bool = False
     # Equal for the spans of one of the source's traces.
     request: int | None = None
+    # The source's own IDs of the span and its trace.
+    span_id: str | None = None
+    request_id: str | None = None
 
     # Its own, or else handed down by its ancestors.
     session_id: str | None = None

@@ -22,7 +22,7 @@ from verdict.domain.ingest.spans.model import (
 from verdict.domain.runs.model import AgentEvent, AgentEventType, AgentRun, AgentRunBundle
 from verdict.domain.traces.messages import latest_user_message, message_text
 from verdict.domain.traces.model import RELEASE_TAG, SOURCE_TAG, Trace
-from verdict.domain.values import LOCAL_TENANT, stable_id
+from verdict.domain.values import LOCAL_TENANT, is_id, stable_id
 
 # Producers cut long texts at different lengths, so only their beginnings are compared.
 _QUESTION_CHARACTERS = 200
@@ -46,6 +46,8 @@ class SpanSanitizer:
             head=self._relative(seen, seen.head_id),
             failed=seen.error is not None or bool(seen.call and seen.call.error),
             request=self._request(seen.trace_id),
+            span_id=seen.span_id if is_id(seen.span_id) else None,
+            request_id=next(filter(is_id, (seen.trace_id, seen.head_id)), None),
             session_id=seen.session_id,
             user_id_hash=seen.user_id_hash,
         )
@@ -83,6 +85,7 @@ class SpanSanitizer:
             replace(
                 call,
                 trace_id=trace_id,
+                request_id=node.request_id,
                 started_at=node.started_at,
                 ended_at=node.ended_at,
                 error=seen.error or call.error,

@@ -1,0 +1,163 @@
+"""Reading scores, whoever gave them."""
+
+from collections.abc import AsyncIterator, Collection
+
+from msgspec.structs import replace
+
+from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.scores.table import (
+    CALL_COLUMNS,
+    STORED_SCORE,
+    add_series,
+    forget_unused_series,
+    series_of,
+    stored_score,
+)
+from verdict.adapters.sql.traces.filters import Sql, compared, condition, term_conditions
+from verdict.domain.errors import InputError
+from verdict.domain.scores.score import (
+    FINGERPRINT_CHARACTERS,
+    MAX_NAMES,
+    RUN_RATER,
+    Kind,
+    Score,
+    Series,
+    Target,
+)
+from verdict.domain.scores.summaries import ScoredCall, ScoreSums
+from verdict.domain.traces.filters import Filter
+from verdict.domain.values import from_micros
+
+
+async def scored(tx: Transaction, tenant_id: str, series: Series, where: Filter) -> tuple[Sql, Sql]:
+    """A condition on the scores `s` whose targets have a matching call, and the row of the first such call.
+
+    Times in the filter are the targets' own.
+    """
+    times = [term for term in where.terms if term.field == "started_at"]
+    of_calls = Filter(tuple(term for term in where.terms if term not in times), where.searches)
+    pieces = [
+        Sql("s.tenant_id = ? AND s.series = ? AND s.target_at IS NOT NULL", (tenant_id, series.key)),
+        *(compared(Sql("s.target_at"), term, tenant_id) for term in times),
+    ]
+    # The calls that a judge read to top up small clusters would bias its rate.
+    for (rate,) in await tx.fetch(
+        "SELECT sample_rate FROM evaluator_samples "
+        "WHERE tenant_id = ? AND substr(evaluator_fingerprint, 1, ?) = ? AND sample_rate < 1",
+        *(tenant_id, FINGERPRINT_CHARACTERS, series.rater),
+    ):
+        position = (
+            "(SELECT t.sample_position FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)"
+        )
+        pieces.append(Sql(f"(s.target <> '{Target.CALL}' OR {position} < ?)", (rate,)))
+    if of_calls == Filter():
+        return Sql.join(" AND ", pieces), Sql("s.trace_row")
+    matching = Sql.join(" AND ", term_conditions(tx.dialect, tenant_id, of_calls))
+    firsts = " ".join(
+        f"WHEN '{target}' THEN (SELECT t.id FROM traces t WHERE t.tenant_id = s.tenant_id "
+        f"AND t.{column} = s.target_id AND {matching.text} ORDER BY +t.started_at, t.id LIMIT 1)"
+        for target, column in CALL_COLUMNS.items()
+    )
+    row = Sql(f"(CASE s.target {firsts} END)", matching.params * len(CALL_COLUMNS))
+    return Sql.join(" AND ", [*pieces, Sql(f"{row.text} IS NOT NULL", row.params)]), row
+
+
+class ScoreReads:
+    """The part of the score repository that reads the table of scores."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def series(self, tenant_id: str) -> list[Series]:
+        async with self._database.read() as tx:
+            return list((await series_of(tx, tenant_id)).values())
+
+    async def define(
+        self, tenant_id: str, name: str, kind: Kind | None, lower_is_better: bool | None
+    ) -> Series:
+        own = "WHERE tenant_id = ? AND key = ?"
+        async with self._database.write(tenant_id) as tx:
+            await forget_unused_series(tx, tenant_id)
+            known = await series_of(tx, tenant_id)
+            if name not in known and not await add_series(tx, tenant_id, known, Series(name, name, kind)):
+                raise InputError(f"A tenant may have at most {MAX_NAMES} names of scores")
+            series = known[name]
+            if kind and kind != series.kind:
+                fitting = {Kind.FLAG: "number IN (0, 1)", Kind.NUMBER: "number IS NOT NULL"}
+                if await tx.fetch(
+                    "SELECT 1 FROM scores WHERE tenant_id = ? AND series = ? "
+                    f"AND ({fitting.get(kind, 'category IS NOT NULL')}) IS NOT TRUE LIMIT 1",
+                    *(tenant_id, name),
+                ):
+                    raise InputError(f"{name!r} has stored values that are no {kind}. Use another name")
+                await tx.execute(f"UPDATE score_series SET kind = ? {own}", kind.value, tenant_id, name)
+            lower = series.lower_is_better if lower_is_better is None else lower_is_better
+            await tx.execute(f"UPDATE score_series SET is_defined = 1 {own}", tenant_id, name)
+            # A judge's questions and people's labels are always worded so that PASS is better.
+            await tx.execute(
+                "UPDATE score_series SET lower_is_better = ? WHERE tenant_id = ? AND key IN ?",
+                *(int(lower), tenant_id, [name, f"{name}@{RUN_RATER}"]),
+            )
+        return replace(series, kind=kind or series.kind, lower_is_better=lower)
+
+    async def scores_of(self, tenant_id: str, targets: Collection[tuple[Target, str]]) -> list[Score]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {STORED_SCORE} FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ?",
+                *(tenant_id, [target_id for _, target_id in targets]),
+            )
+        found = (score for score in map(stored_score, rows) if score.target in targets)
+        return sorted(found, key=lambda score: (score.name, score.source))
+
+    async def stream_scores(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Score]]:
+        query = Sql(f"SELECT {STORED_SCORE} FROM scores s WHERE s.tenant_id = ?", (tenant_id,))
+        if where != Filter():
+            matching = condition(self._database.dialect, tenant_id, where)
+            query = Sql.join(" AND ", [query, of_matching_calls(matching)])
+        async with self._database.read() as tx:
+            async for rows in tx.stream(query.text, *query.params):
+                yield list(map(stored_score, rows))
+
+    async def score_sums(
+        self, tenant_id: str, series: Series, where: Filter, start: int, step: int
+    ) -> list[ScoreSums]:
+        async with self._database.read() as tx:
+            matching, _ = await scored(tx, tenant_id, series, where)
+            rows = await tx.fetch(
+                f"SELECT (s.target_at - ({start:d})) / {step:d}, s.category, COUNT(*), SUM(s.number) "
+                f"FROM scores s WHERE {matching.text} GROUP BY 1, 2 ORDER BY 1",
+                *matching.params,
+            )
+        return [
+            ScoreSums(start + step * int(at), name, count, total or 0.0) for at, name, count, total in rows
+        ]
+
+    async def worst_scores(
+        self, tenant_id: str, series: Series, where: Filter, category: str | None, limit: int
+    ) -> list[ScoredCall]:
+        order = f"s.number {'DESC' if series.lower_is_better else 'ASC'}, s.target_at DESC"
+        async with self._database.read() as tx:
+            matching, row = await scored(tx, tenant_id, series, where)
+            pieces = [matching]
+            if series.kind is Kind.FLAG:
+                pieces.append(Sql(f"s.number = {series.lower_is_better:d}"))
+            elif category is not None:
+                pieces.append(Sql("s.category = ?", (category,)))
+            matching = Sql.join(" AND ", pieces)
+            rows = await tx.fetch(
+                f"SELECT {STORED_SCORE}, s.target_at, "
+                f"(SELECT c.trace_id FROM traces c WHERE c.tenant_id = s.tenant_id AND c.id = {row.text}) "
+                f"FROM scores s WHERE {matching.text} "
+                f"ORDER BY {order if series.kind is Kind.NUMBER else 's.target_at DESC'} LIMIT ?",
+                *(*row.params, *matching.params, limit),
+            )
+        return [ScoredCall(stored_score(each), from_micros(each[-2]), each[-1]) for each in rows]
+
+
+def of_matching_calls(matching: Sql) -> Sql:
+    """Whether the target of the score `s` has a call `t` that meets the condition."""
+    either = " OR ".join(
+        f"(s.target = '{target}' AND s.target_id IN (SELECT t.{column} FROM traces t WHERE {matching.text}))"
+        for target, column in CALL_COLUMNS.items()
+    )
+    return Sql(f"({either})", matching.params * len(CALL_COLUMNS))

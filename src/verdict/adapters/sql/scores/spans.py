@@ -1,0 +1,61 @@
+"""Scores that name another tool's span. They go to its call, or to its request if it is no call."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.scores.table import STORED_SCORE, delete_scores, key_of, save_scores, stored_score
+from verdict.domain.ingest.records import Outcome
+from verdict.domain.ingest.spans.model import SpanNode
+from verdict.domain.scores.score import SPAN_PREFIX, Score, span_target
+
+
+async def save_span_scores(
+    tx: Transaction, tenant_id: str, scores: Sequence[Score], import_id: str | None = None
+) -> list[Outcome]:
+    """Like `save_scores`. A score whose span is not stored waits under the span's ID."""
+    span_ids = {
+        each.trace_id.removeprefix(SPAN_PREFIX).partition(" ")[0]
+        for each in scores
+        if each.trace_id and each.trace_id.startswith(SPAN_PREFIX)
+    }
+    if span_ids:
+        spans = await tx.fetch(
+            "SELECT span_id, request_id, "
+            "(SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row) "
+            "FROM source_spans s WHERE tenant_id = ? AND span_id IN ?",
+            *(tenant_id, list(span_ids)),
+        )
+        targets = {name: target for span in spans for name, target in _targets(*span).items()}
+        scores = [replace(each, **targets.get(each.trace_id or "", {})) for each in scores]
+    return await save_scores(tx, tenant_id, scores, import_id)
+
+
+async def adopt_span_scores(tx: Transaction, tenant_id: str, nodes: Sequence[SpanNode]) -> None:
+    """Gives the scores that waited for these spans their targets."""
+    targets = {
+        name: target
+        for node in nodes
+        for name, target in _targets(node.span_id, node.request_id, node.trace_id).items()
+    }
+    rows = await tx.fetch(
+        f"SELECT {STORED_SCORE}, s.import_id FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ?",
+        *(tenant_id, list(targets)),
+    )
+    for import_id in {row[-1] for row in rows}:
+        waited = [stored_score(row) for row in rows if row[-1] == import_id]
+        await save_scores(
+            tx, tenant_id, [replace(each, **targets[each.target[1]]) for each in waited], import_id
+        )
+        await delete_scores(tx, tenant_id, list(map(key_of, waited)))
+
+
+def _targets(
+    span_id: str | None, request_id: str | None, trace_id: str | None
+) -> dict[str, dict[str, str | None]]:
+    """The fields of a span's scores, by each ID under which they may name it."""
+    if not span_id or not (trace_id or request_id):
+        return {}
+    target = {"trace_id": trace_id, "request_id": None if trace_id else request_id}
+    return {span_target(span_id): target, span_target(span_id, request_id): target}

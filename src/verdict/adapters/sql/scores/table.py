@@ -1,0 +1,233 @@
+"""Writing the table of scores, and keeping each score with its target.
+
+The caller holds the tenant's write lock.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, upsert_sql
+from verdict.domain.ingest.records import Outcome
+from verdict.domain.runs.model import AgentEvent, AgentEventType
+from verdict.domain.scores.score import (
+    IMPORTED_SOURCE,
+    MAX_NAMES,
+    RUN_SOURCE,
+    WAITING_TIME,
+    Kind,
+    Score,
+    Series,
+    Target,
+    run_scores,
+)
+from verdict.domain.traces.retention import Deleted
+from verdict.domain.values import from_micros, to_micros, utc_now
+
+SERIES = RowCodec(Series)
+# The column of `traces` that names each kind of target.
+CALL_COLUMNS = {**{each: each.value for each in Target}, Target.RUN: "agent_run_id"}
+SCORE_KEY = ("target_id", "target", "name", "source")
+STORED_SCORE = """
+    s.target_id, s.target, s.name, s.source, s.number, s.category, s.comment, s.created_at,
+    (SELECT n.kind FROM score_series n WHERE n.tenant_id = s.tenant_id AND n.key = s.series)
+"""
+SCORED_EVENTS = [AgentEventType.FEEDBACK.value, AgentEventType.OUTCOME.value]
+
+TargetKey = tuple[Target, str]
+# When a target began, and the row of its first call.
+_Place = tuple[int | None, int | None]
+
+_NOWHERE: _Place = None, None
+_EVENT = RowCodec(AgentEvent)
+_VALUES = ("series", "number", "category", "comment", "created_at", "received_at", "target_at", "trace_row")
+_UPSERT = upsert_sql(
+    "scores",
+    ("tenant_id", *SCORE_KEY, *_VALUES, "import_id"),
+    key=("tenant_id", *SCORE_KEY),
+    keep=("import_id",),
+)
+_OF_TARGET = "WHERE tenant_id = ? AND target = ? AND target_id = ?"
+_MAX_SERIES = 20 * MAX_NAMES
+
+
+async def save_scores(
+    tx: Transaction, tenant_id: str, scores: Sequence[Score], import_id: str | None = None
+) -> list[Outcome]:
+    if not scores:
+        return []
+    now, targets = to_micros(utc_now()), [score.target for score in scores]
+    await tx.execute(
+        "DELETE FROM scores WHERE tenant_id = ? AND target_at IS NULL AND received_at < ?",
+        *(tenant_id, to_micros(utc_now() - WAITING_TIME)),
+    )
+    refusals = await _refusals(tx, tenant_id, scores)
+    places = await _places(tx, tenant_id, set(targets))
+    stored = await tx.fetch(
+        f"SELECT {', '.join(SCORE_KEY)}, number, category, comment, created_at, received_at FROM scores "
+        "WHERE tenant_id = ? AND target_id IN ?",
+        *(tenant_id, list({target_id for _, target_id in targets})),
+    )
+    # A time in the future must not keep a score from ever being replaced.
+    latest = {tuple(row[:4]): (tuple(row[4:7]), min(row[7], row[8])) for row in stored}
+    rows, outcomes = [], []
+    for score, target, refusal in zip(scores, targets, refusals, strict=True):
+        key, created_at = key_of(score), to_micros(score.created_at)
+        value = (None, score.value) if isinstance(score.value, str) else (float(score.value), None)
+        said = *value, score.comment
+        old = latest.get(key)
+        # A table's row has the time of its call, which says nothing of when it was scored.
+        if refusal or (old and (old[0] == said or (created_at < old[1] and score.source != IMPORTED_SOURCE))):
+            outcomes.append(refusal or Outcome.ALREADY_STORED)
+            continue
+        outcomes.append(Outcome.STORED)
+        latest[key] = said, min(created_at, now)
+        place = places.get(target, _NOWHERE)
+        rows.append((tenant_id, *key, score.series, *said, created_at, now, *place, import_id))
+    await tx.execute_many(_UPSERT, rows)
+    return outcomes
+
+
+def key_of(score: Score) -> tuple[str, str, str, str]:
+    """The columns of SCORE_KEY."""
+    target, target_id = score.target
+    return target_id, target.value, score.name, score.source
+
+
+def unclaimed_scores(tenant_id: str, cutoff: int) -> tuple[str, tuple[str | int, ...]]:
+    """A query for the keys of the scores without a target that are older than the cutoff, or have waited in vain."""
+    return (
+        f"SELECT {', '.join(SCORE_KEY)} FROM scores "
+        "WHERE tenant_id = ? AND target_at IS NULL AND (created_at < ? OR received_at < ?)",
+        (tenant_id, cutoff, max(cutoff, to_micros(utc_now() - WAITING_TIME))),
+    )
+
+
+def stored_score(row: Row) -> Score:
+    """Reads the columns of STORED_SCORE."""
+    target_id, target, name, source, number, category, comment, created_at, kind = row[:9]
+    value = Kind(kind).value_of(number, category)
+    return Score(
+        name, value, source=source, comment=comment, created_at=from_micros(created_at), **{target: target_id}
+    )
+
+
+async def series_of(tx: Transaction, tenant_id: str) -> dict[str, Series]:
+    """By key, oldest first."""
+    query = f"SELECT {SERIES.select('n')} FROM score_series n WHERE tenant_id = ? ORDER BY created_at, key"
+    return {each.key: each for each in map(SERIES.record, await tx.fetch(query, tenant_id))}
+
+
+async def add_series(tx: Transaction, tenant_id: str, known: dict[str, Series], new: Series) -> bool:
+    """False if there is no room for it. The names of judges, labels and runs leave the others' room alone."""
+    alike = sum(bool(each.rater) == bool(new.rater) for each in known.values())
+    if alike >= (_MAX_SERIES if new.rater else MAX_NAMES):
+        return False
+    query = insert_sql("score_series", ("tenant_id", *SERIES.columns, "created_at"))
+    await tx.execute(query, tenant_id, *SERIES.row(new), to_micros(utc_now()))
+    known[new.key] = new
+    return True
+
+
+async def forget_unused_series(tx: Transaction, tenant_id: str) -> None:
+    await tx.execute(
+        "DELETE FROM score_series AS n WHERE n.tenant_id = ? AND n.is_defined = 0 "
+        "AND NOT EXISTS (SELECT 1 FROM scores s WHERE s.tenant_id = n.tenant_id AND s.series = n.key)",
+        tenant_id,
+    )
+
+
+async def _refusals(tx: Transaction, tenant_id: str, scores: Sequence[Score]) -> list[Outcome | None]:
+    known = await series_of(tx, tenant_id)
+    if any(score.series not in known for score in scores):
+        await forget_unused_series(tx, tenant_id)
+        known = await series_of(tx, tenant_id)
+    refusals: list[Outcome | None] = []
+    for score in scores:
+        key = score.series
+        if key in known and known[key].kind is None:
+            known[key] = replace(known[key], kind=score.kind)
+            query = "UPDATE score_series SET kind = ? WHERE tenant_id = ? AND key = ?"
+            await tx.execute(query, score.kind.value, tenant_id, key)
+        if key in known or await add_series(tx, tenant_id, known, Series(key, score.name, score.kind)):
+            refusals.append(None if known[key].admits(score) else Outcome.WRONG_KIND)
+        else:
+            refusals.append(Outcome.TOO_MANY_NAMES)
+    return refusals
+
+
+async def _places(tx: Transaction, tenant_id: str, targets: Collection[TargetKey]) -> dict[TargetKey, _Place]:
+    """Those that are not stored are left out."""
+    ids: dict[Target, list[str]] = defaultdict(list)
+    for target, target_id in targets:
+        ids[target].append(target_id)
+    places: dict[TargetKey, _Place] = {}
+    for target, named in ids.items():
+        found = "SELECT {0}, started_at, id FROM {1} WHERE {0} IN ? AND tenant_id = ?"
+        calls = await tx.fetch(found.format(CALL_COLUMNS[target], "traces"), named, tenant_id)
+        for target_id, started_at, row in sorted(map(tuple, calls), reverse=True):
+            places[target, target_id] = started_at, row
+        if target in (Target.RUN, Target.SESSION):
+            for target_id, started_at, _ in await tx.fetch(
+                found.format(target, "agent_runs"), named, tenant_id
+            ):
+                at, row = places.get((target, target_id), _NOWHERE)
+                places[target, target_id] = started_at if at is None else min(at, started_at), row
+    return places
+
+
+async def follow_targets(tx: Transaction, tenant_id: str, targets: Collection[TargetKey]) -> int:
+    """Moves the scores of targets that came or changed, deletes those of targets that went, and counts these."""
+    if not targets:
+        return 0
+    scored = await tx.fetch(
+        "SELECT target, target_id, target_at, trace_row FROM scores WHERE tenant_id = ? AND target_id IN ?",
+        *(tenant_id, list({target_id for _, target_id in targets})),
+    )
+    before = [((Target(row[0]), row[1]), (row[2], row[3])) for row in scored]
+    places = await _places(tx, tenant_id, {key for key, _ in before})
+    changed = [key for key, place in before if places.get(key, _NOWHERE) != place]
+    await tx.execute_many(
+        f"UPDATE scores SET target_at = ?, trace_row = ? {_OF_TARGET}",
+        [(*places[key], tenant_id, key[0].value, key[1]) for key in set(changed) & places.keys()],
+    )
+    gone = [(tenant_id, key[0].value, key[1]) for key in changed if key not in places]
+    await tx.execute_many(f"DELETE FROM scores {_OF_TARGET}", list(set(gone)))
+    return len(gone)
+
+
+async def restate_scores(
+    tx: Transaction, tenant_id: str, targets: Sequence[str], sources: Iterable[str], scores: Sequence[Score]
+) -> None:
+    """Replaces what was copied from another table: the scores that these sources gave to the IDs `targets`."""
+    await tx.execute(
+        "DELETE FROM scores WHERE tenant_id = ? AND target_id IN ? AND source IN ?",
+        *(tenant_id, list(targets), list(sources)),
+    )
+    await save_scores(tx, tenant_id, scores)
+
+
+async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> None:
+    if run_ids:
+        rows = await tx.fetch(
+            f"SELECT {_EVENT.select('e')}, run_id FROM agent_events e "
+            "WHERE tenant_id = ? AND run_id IN ? AND event_type IN ? ORDER BY occurred_at, sequence",
+            *(tenant_id, list(run_ids), SCORED_EVENTS),
+        )
+        scores = [score for row in rows for score in run_scores(row[-1], [_EVENT.record(row)])]
+        await restate_scores(tx, tenant_id, run_ids, [RUN_SOURCE], scores)
+
+
+async def delete_scores(tx: Transaction, tenant_id: str, keys: Sequence[tuple[str, ...]]) -> Deleted:
+    """Each key has the columns of SCORE_KEY."""
+    own = " AND ".join(f"{column} = ?" for column in ("tenant_id", *SCORE_KEY))
+    await tx.execute_many(f"DELETE FROM scores WHERE {own}", [(tenant_id, *key) for key in keys])
+    return Deleted(scores=len(keys))
+
+
+async def forget_comments(tx: Transaction, tenant_id: str, targets: Collection[TargetKey]) -> None:
+    await tx.execute_many(
+        f"UPDATE scores SET comment = NULL {_OF_TARGET} AND comment IS NOT NULL",
+        [(tenant_id, target.value, target_id) for target, target_id in targets],
+    )
