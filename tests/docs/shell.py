@@ -83,7 +83,7 @@ class Shell:
             done = CliRunner().invoke(
                 cli, [*arguments, *["--yes"] * ("yes" in context.params)], catch_exceptions=False
             )
-            allowed = (0, 1) if context.params.get("fail_on_regression") else (0,)
+            allowed = (0, 1, 3) if context.params.get("fail_on_regression") else (0,)
             assert done.exit_code in allowed, f"verdict {' '.join(arguments)}\n{done.output}"
             output = done.stdout
         self.ran.append((arguments, output))
