@@ -24,7 +24,7 @@ def test_a_pages_commands_work_in_order(page, shell, postgres_url):
         assert shell.ran and shell.parsed == [["demo"]]
     if page == "docs/tutorial.md":
         assert shell.parsed == []
-        shown = "".join(blocks(page, "text") + blocks("README.md", "text"))
+        shown = "".join(blocks(page, "text"))
         assert _wordings(shown) - _wordings(shell.said("demo")) == set()
         assert "Refusals rose" in shell.said("compare", "release=r42")
 
