@@ -18,12 +18,11 @@ from msgspec import Struct
 
 from verdict.domain.values import from_micros, to_micros
 
-MEMORY_URL = "memory://"
-
 Row = Sequence[Any]
 
 T = TypeVar("T")
 
+MEMORY_URL = "memory://"
 STREAM_ROWS = 10_000
 # Writers of other processes poll for SQLite's lock, and need this long to find it free.
 _HANDOVER_SECONDS = 0.005

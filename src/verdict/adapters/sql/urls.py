@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
-from verdict.adapters.sql.database import MEMORY_URL, Database
+from verdict.adapters.sql.database import Database
 from verdict.domain.errors import InputError
+
+MEMORY_URL = "memory://"
 
 
 def database_at(

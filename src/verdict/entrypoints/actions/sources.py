@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.files import FileReader
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
-from verdict.adapters.sql.database import MEMORY_URL
+from verdict.adapters.sql.urls import MEMORY_URL
 from verdict.app.ingest.histories import HistoryImport, PreviewHistories, RootPreview, Roots, ScanOptions
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError

@@ -9,8 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from verdict.adapters.sql.database import MEMORY_URL
-from verdict.adapters.sql.urls import is_postgres, sqlite_path
+from verdict.adapters.sql.urls import MEMORY_URL, is_postgres, sqlite_path
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.ingest.records import CheckedTrace, Outcome, Prepared, Record
