@@ -54,7 +54,7 @@ def may_end_abruptly() -> bool:
     return bool(process and process.current_process().daemon)
 
 
-def watch_sigterm() -> None:
+def handle_sigterm() -> None:
     """Saves records on SIGTERM, but only if the application has no handler and would end on the spot."""
     _replace_handler(signal.SIG_DFL, _on_sigterm)
 

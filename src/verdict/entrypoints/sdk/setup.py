@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 
 class RecordedCall(Struct, frozen=True):
+    """A provider call in progress, whose trace will go to the recorder."""
+
     blank: Trace
     recorder: Recorder
     agent: BlockScope | None
@@ -48,6 +50,8 @@ class RecordedCall(Struct, frozen=True):
 
 
 class CaptureHost:
+    """Connects provider capture to the recorder: it chooses the calls, labels them and takes their traces."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.keeps_content = recorder.settings.capture_content
@@ -85,7 +89,7 @@ class CaptureHost:
         return RecordedCall(blank, recorder, agent)
 
     def fingerprint(self, messages: list[Any]) -> str | None:
-        """The one that the gate would derive, had it been given the messages."""
+        """The prompt's fingerprint, as the sanitizer would derive it from the messages."""
         return system_prompt_fingerprint(
             self._recorder.redactor.message(each) for each in messages if is_system_message(each)
         )
@@ -168,7 +172,7 @@ def init(
         recorder.outbox.worker.start(partial(_warm_up, recorder))
         recorder.outbox.resume()
         if recorder.outbox.buffering.enabled:
-            process.watch_sigterm()
+            process.handle_sigterm()
             _undo.callback(process.forget_sigterm)
         # The price table shares its slow imports with the providers' SDKs, so it loads after them, not against them.
         warm_prices = partial(recorder.outbox.worker.call, price_table.warm)
