@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from verdict.adapters.spool import files
-from verdict.adapters.spool.files import decode_lines, list_segments, open_segment
+from verdict.adapters.spool.files import decode_lines, list_spool_files, open_spool_file
 from verdict.domain.errors import VerdictError
 from verdict.domain.ingest.records import ImportItem, Note, Skip
 from verdict.domain.ingest.spool import (
@@ -25,28 +25,30 @@ from verdict.domain.ingest.spool import (
 )
 from verdict.domain.values import utc_now
 
-# A producer creates its segment a moment before it locks it, and other programs may write without a lock.
+# A producer creates its file a moment before it locks it, and other programs may write without a lock.
 _ABANDONED_AFTER = timedelta(minutes=1)
 
 
 class SpoolDirectory:
+    """A spool as its shipper sees it."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._ledger = directory / ".shipper.json"
+        self._state_path = directory / ".shipper.json"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Keeps other shippers out."""
+        """Locks the spool against other shippers."""
         with FileIO(self._directory / ".shipper.lock", "a", opener=files.owner_only) as lock:
             if not files.try_lock(lock.fileno()):
                 raise VerdictError(f"Another shipper is working on {self._directory}")
             yield
 
     def segments(self) -> list[SpoolFile]:
-        return files.list_segments(self._directory)
+        return files.list_spool_files(self._directory)
 
-    def read(self, segment: SpoolFile, start: int, max_bytes: int) -> SpoolChunk | None:
-        with files.open_segment(self._directory, segment) as file:
+    def read(self, spool_file: SpoolFile, start: int, max_bytes: int) -> SpoolChunk | None:
+        with files.open_spool_file(self._directory, spool_file) as file:
             file.seek(start)
             body = bytearray()
             for line in itertools.islice(_lines(file), MAX_BATCH_LINES):
@@ -57,49 +59,54 @@ class SpoolDirectory:
                 body += line
         return SpoolChunk(start + len(body), bytes(body)) if body else None
 
-    def torn_bytes(self, segment: SpoolFile) -> int:
+    def torn_bytes(self, spool_file: SpoolFile) -> int:
         try:
-            with files.open_segment(self._directory, segment) as file:
+            with files.open_spool_file(self._directory, spool_file) as file:
                 return files.torn_bytes(file)
         except FileNotFoundError:
             return 0
 
-    def seal_if_abandoned(self, segment: SpoolFile) -> SpoolFile:
-        is_quiet = segment.modified_at and utc_now() - segment.modified_at > _ABANDONED_AFTER
-        if segment.state is SpoolFileState.OPEN and is_quiet:
+    def seal_if_abandoned(self, spool_file: SpoolFile) -> SpoolFile:
+        is_quiet = spool_file.modified_at and utc_now() - spool_file.modified_at > _ABANDONED_AFTER
+        if spool_file.state is SpoolFileState.OPEN and is_quiet:
             with suppress(OSError):
-                with files.path_of(self._directory, segment).open("rb") as file:
+                with files.path_of(self._directory, spool_file).open("rb") as file:
                     is_free = files.try_lock(file.fileno())
                 if is_free:
-                    size = self._rename(segment, SpoolFileState.SEALED).stat().st_size
-                    return replace(segment, state=SpoolFileState.SEALED, size=size)
-        return segment
+                    size = self._rename(spool_file, SpoolFileState.SEALED).stat().st_size
+                    return replace(spool_file, state=SpoolFileState.SEALED, size=size)
+        return spool_file
 
-    def quarantine(self, segment: SpoolFile) -> None:
-        self._rename(segment, SpoolFileState.REJECTED)
+    def quarantine(self, spool_file: SpoolFile) -> None:
+        self._rename(spool_file, SpoolFileState.REJECTED)
 
-    def delete(self, segment: SpoolFile) -> None:
-        files.path_of(self._directory, segment).unlink()
+    def delete(self, spool_file: SpoolFile) -> None:
+        files.path_of(self._directory, spool_file).unlink()
 
     def load_state(self) -> ShipperState:
         try:
-            return msgspec.json.decode(self._ledger.read_bytes(), type=ShipperState)
+            return msgspec.json.decode(self._state_path.read_bytes(), type=ShipperState)
         except (FileNotFoundError, ValueError):
             return ShipperState()
 
     def save_state(self, state: ShipperState) -> None:
         # A full disk must not stop the one thing that frees it.
         with suppress(OSError):
-            draft = self._ledger.with_suffix(".new")
+            draft = self._state_path.with_suffix(".new")
             draft.write_bytes(msgspec.json.encode(state))
-            draft.replace(self._ledger)
+            draft.replace(self._state_path)
 
-    def _rename(self, segment: SpoolFile, state: SpoolFileState) -> Path:
-        return files.path_of(self._directory, segment).rename(files.path_of(self._directory, segment, state))
+    def _rename(self, spool_file: SpoolFile, state: SpoolFileState) -> Path:
+        return files.path_of(self._directory, spool_file).rename(
+            files.path_of(self._directory, spool_file, state)
+        )
 
 
 class SpoolImport:
-    """The items of a spool or of one file. Once they are read, `incomplete` is the number of torn last lines."""
+    """Reads the records of a spool or of one file, and changes no file.
+
+    Once they are read, `incomplete` is the number of files that end in half a line.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -110,12 +117,15 @@ class SpoolImport:
             with self._path.open("rb") as file:
                 yield from self._read(self._path.name, file)
             return
-        segments = list_segments(self._path)
-        if not segments:
-            yield Note(f"{self._path} holds no segments: their names start with verdict-agent-")
-        for segment in segments:
-            with suppress(FileNotFoundError), open_segment(self._path, segment) as file:  # shipped meanwhile
-                yield from self._read(f"{segment.name}.{segment.state}", file)
+        spool_files = list_spool_files(self._path)
+        if not spool_files:
+            yield Note(f"{self._path} holds no spool files: their names start with verdict-agent-")
+        for spool_file in spool_files:
+            with (
+                suppress(FileNotFoundError),
+                open_spool_file(self._path, spool_file) as file,
+            ):  # shipped meanwhile
+                yield from self._read(f"{spool_file.name}.{spool_file.state}", file)
 
     def _read(self, name: str, file: IO[bytes]) -> Iterator[ImportItem]:
         lines = _UpToTornLine(file)
@@ -128,7 +138,7 @@ class SpoolImport:
 
 
 def _lines(file: BinaryIO) -> Iterator[bytes]:
-    """A line that is too long comes in pieces."""
+    """Yields the lines. One that is too long comes in pieces."""
     return iter(lambda: file.readline(MAX_RECORD_BYTES + 1), b"")
 
 

@@ -23,13 +23,13 @@ from verdict.domain.values import LOCAL_TENANT
 _FILE_NAME = re.compile(rf"verdict-agent-({NAME.pattern})-([0-9]{{6}})\.({'|'.join(SpoolFileState)})")
 
 
-def path_of(directory: Path, segment: SpoolFile, state: SpoolFileState | None = None) -> Path:
-    return directory / f"{segment.name}.{state or segment.state}"
+def path_of(directory: Path, spool_file: SpoolFile, state: SpoolFileState | None = None) -> Path:
+    return directory / f"{spool_file.name}.{state or spool_file.state}"
 
 
-def list_segments(directory: Path) -> list[SpoolFile]:
-    """Other files, and links to files, are no part of the spool."""
-    segments = {}
+def list_spool_files(directory: Path) -> list[SpoolFile]:
+    """Lists the spool's files by name. Other files, and links to files, are no part of it."""
+    found = {}
     with os.scandir(directory) as entries:
         for entry in entries:
             if (parts := _FILE_NAME.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
@@ -37,19 +37,17 @@ def list_segments(directory: Path) -> list[SpoolFile]:
                     facts = entry.stat()
                     modified_at = datetime.fromtimestamp(facts.st_mtime, UTC)
                     state = SpoolFileState(parts[3])
-                    segments[entry.name] = SpoolFile(
-                        parts[1], int(parts[2]), state, facts.st_size, modified_at
-                    )
-    return [segments[name] for name in sorted(segments)]
+                    found[entry.name] = SpoolFile(parts[1], int(parts[2]), state, facts.st_size, modified_at)
+    return [found[name] for name in sorted(found)]
 
 
-def open_segment(directory: Path, segment: SpoolFile) -> BinaryIO:
-    """Follows a segment that has been renamed since it was listed. Raises FileNotFoundError if it is gone."""
+def open_spool_file(directory: Path, spool_file: SpoolFile) -> BinaryIO:
+    """Opens a file, even if it was renamed since it was listed. Raises FileNotFoundError if it is gone."""
     states = list(SpoolFileState)
-    for state in states[states.index(segment.state) : -1]:
+    for state in states[states.index(spool_file.state) : -1]:
         with suppress(FileNotFoundError):
-            return path_of(directory, segment, state).open("rb")
-    return path_of(directory, segment, states[-1]).open("rb")
+            return path_of(directory, spool_file, state).open("rb")
+    return path_of(directory, spool_file, states[-1]).open("rb")
 
 
 def torn_bytes(file: BinaryIO) -> int:
@@ -69,7 +67,7 @@ def owner_only(path: str, flags: int) -> int:
 
 
 def try_lock(descriptor: int) -> bool:
-    """The lock lasts until the file is closed, however its process ends."""
+    """Locks a file without waiting. The lock lasts until the file is closed, however its process ends."""
     if sys.platform == "win32":  # There, a file that is open cannot be renamed, which serves as well.
         return True
     import fcntl
@@ -129,7 +127,7 @@ def _entry(location: str, envelope: dict[str, Any]) -> Entry | Skip:
 
 
 def _without_value(message: str) -> str:
-    """msgspec quotes a wrong choice, and nothing has redacted it yet."""
+    """An error's message without the wrong value that msgspec quotes, which nothing has redacted yet."""
     if message.startswith("Invalid enum value"):
         return f"Not one of the allowed values - at {message.rpartition(' - at ')[2]}"
     return message

@@ -120,7 +120,7 @@ class Overflow:
     def _waiting(self) -> list[SpoolFile]:
         try:
             self._check_owner()
-            spool_files = files.list_segments(self.folder)
+            spool_files = files.list_spool_files(self.folder)
         except (OSError, SpoolWriteError):
             return []
         # An empty one may be a moment away from its writer's lock.

@@ -6,7 +6,7 @@ from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 
-from verdict.adapters.spool.files import encode_line, list_segments, owner_only, path_of, try_lock
+from verdict.adapters.spool.files import encode_line, list_spool_files, owner_only, path_of, try_lock
 from verdict.domain.ingest.records import Prepared
 from verdict.domain.ingest.spool import (
     SEAL_AT_BYTES,
@@ -70,7 +70,7 @@ class SpoolWriter:
     async def _reserve(self, size: int) -> None:
         if size > self._allowance or time.monotonic() - self._measured_at > _MEASURE_SECONDS:
             await self.open()
-            room = self._max_bytes - sum(each.size for each in list_segments(self._directory))
+            room = self._max_bytes - sum(each.size for each in list_spool_files(self._directory))
             self._allowance, self._measured_at = min(room, size + self._measure_bytes), time.monotonic()
         if size > self._allowance:
             await self.close()  # so that a shipper can free its room
