@@ -19,25 +19,27 @@ _REMEMBERED = 1024
 
 
 class BackgroundResponses:
+    """Remembers recent background responses, to join each answer to its request."""
+
     def __init__(self, host: Host) -> None:
         self._host = host
-        # By response ID: the ticket and trace ID of a call that is running, or None once it is answered.
+        # By response ID: the pending call and trace ID of a call that is running, or None once it is answered.
         self._recent: dict[str, tuple[PendingCall, str] | None] = {}
 
     def follow(self, call: Call) -> None:
-        """Watches a request that may start a background response."""
+        """Follows a request that may start a background response."""
         if isinstance(call.reply, Responses):
             call.deliver = partial(self._started, call.reply, RESERVED_IDS.get() is not None)
 
     def fetch(self, response_id: str, is_stream: bool) -> Call | None:
         """The call for a request about an existing response, if it could add anything."""
-        ticket: PendingCall | None
+        pending: PendingCall | None
         if running := self._recent.get(response_id):
-            ticket = running[0]
-        elif response_id in self._recent or not (ticket := self._admit(is_stream)):
+            pending = running[0]
+        elif response_id in self._recent or not (pending := self._admit(is_stream)):
             return None
         reply = Responses()
-        call = Call(self._host, ticket, reply, is_stream)
+        call = Call(self._host, pending, reply, is_stream)
         call.deliver = partial(self._fetched, reply, response_id, is_stream)
         return call
 
@@ -48,23 +50,23 @@ class BackgroundResponses:
         with bound(RESERVED_IDS, None):
             return self._host.admit() if self._host.keeps_every_call else None
 
-    def _started(self, reply: Responses, keeps_id: bool, ticket: PendingCall, trace: Trace) -> None:
+    def _started(self, reply: Responses, keeps_id: bool, pending: PendingCall, trace: Trace) -> None:
         if reply.in_background and (response_id := trace.response_id):
             trace = trace if keeps_id else replace(trace, trace_id=_trace_id(response_id))
             is_running = trace.finish_reason is None
-            self._remember(response_id, (ticket, trace.trace_id) if is_running else None)
+            self._remember(response_id, (pending, trace.trace_id) if is_running else None)
             if is_running:
-                trace = replace(trace, ended_at=None, latency_ms=None, error=None, tags=ticket.blank.tags)
-        ticket.deliver(trace)
+                trace = replace(trace, ended_at=None, latency_ms=None, error=None, tags=pending.blank.tags)
+        pending.deliver(trace)
 
     def _fetched(
-        self, reply: Responses, response_id: str, is_stream: bool, ticket: PendingCall, trace: Trace
+        self, reply: Responses, response_id: str, is_stream: bool, pending: PendingCall, trace: Trace
     ) -> None:
         running = self._recent.get(response_id)
         if not (running or reply.in_background):
             # Streaming an ordinary response shows a model at work, while fetching one does not.
             if is_stream:
-                ticket.deliver(trace)
+                pending.deliver(trace)
             return
         if trace.finish_reason is None:
             return
@@ -75,7 +77,7 @@ class BackgroundResponses:
             # The request that started it says when and where that was.
             started_at = reply.created_at or trace.started_at
             context = {"service_name": None, "environment": None, "parent_span_id": None, "request_id": None}
-            tags = {name: value for name, value in trace.tags.items() if name not in ticket.blank.tags}
+            tags = {name: value for name, value in trace.tags.items() if name not in pending.blank.tags}
             trace = replace(
                 trace, trace_id=_trace_id(response_id), started_at=started_at, tags=tags, **context
             )
@@ -84,7 +86,7 @@ class BackgroundResponses:
             took = reply.completed_at - reply.created_at
         took = max(took, timedelta())
         times = {"ended_at": trace.started_at + took, "latency_ms": took.total_seconds() * 1000}
-        ticket.deliver(replace(trace, time_to_first_token_ms=None, **times))
+        pending.deliver(replace(trace, time_to_first_token_ms=None, **times))
 
     def _remember(self, response_id: str, running: tuple[PendingCall, str] | None) -> None:
         self._recent[response_id] = running
