@@ -11,6 +11,7 @@ import msgspec
 
 from verdict.domain.errors import InputError
 from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
+from verdict.domain.values import RULES_VARIABLE
 
 # The parser says where it stopped. The first of these that its line holds says what to do.
 _REMEDIES = {
@@ -57,7 +58,7 @@ def load_redactor(rules_file: Path | None = None) -> Redactor:
 
     The fallback makes sure that no command or server leaves the user's rules out.
     """
-    named = rules_file or os.environ.get("VERDICT_REDACTION_RULES")
+    named = rules_file or os.environ.get(RULES_VARIABLE)
     return Redactor(RedactionPolicy(rules=load_rules(named)) if named else RedactionPolicy())
 
 

@@ -13,6 +13,8 @@ from verdict.domain.errors import InputError
 
 LOCAL_TENANT = "__verdict_local__"
 _MAX_ID_BYTES = 256
+# Names a file of the user's own redaction rules, which every way into a store must read.
+RULES_VARIABLE = "VERDICT_REDACTION_RULES"
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 

@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import click
 from msgspec import Struct
 
-from verdict.domain.values import LOCAL_TENANT, checked_id, parse_time
-from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE, STORAGE_VARIABLE, TENANT_VARIABLE
+from verdict.domain.values import LOCAL_TENANT, RULES_VARIABLE, checked_id, parse_time
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE, TENANT_VARIABLE
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", bound=Struct)

@@ -17,8 +17,8 @@ from verdict.domain.errors import InputError
 from verdict.domain.traces.context import INTENT, RESERVED_IDS, SESSION, USER, WORKLOAD
 from verdict.domain.traces.messages import is_system_message, system_prompt_fingerprint
 from verdict.domain.traces.model import INTENT_TAG, RELEASE_TAG, UNKNOWN_SERVICE, WORKLOAD_TAG, Trace
-from verdict.domain.values import LOCAL_TENANT, checked_id, new_id
-from verdict.entrypoints.defaults import DEFAULT_STORAGE, RULES_VARIABLE
+from verdict.domain.values import LOCAL_TENANT, RULES_VARIABLE, checked_id, new_id
+from verdict.entrypoints.defaults import DEFAULT_STORAGE
 from verdict.entrypoints.sdk import process
 from verdict.entrypoints.sdk.agents.blocks import AGENT, BlockScope
 from verdict.entrypoints.sdk.client import VerdictClient

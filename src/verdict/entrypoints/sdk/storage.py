@@ -16,10 +16,9 @@ from verdict.domain.ingest.records import CheckedTrace, Outcome, Prepared, Recor
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.model import Judgment, JudgmentStatus
 from verdict.domain.traces.model import SpanRecord, Trace
-from verdict.domain.values import checked_id, is_id
+from verdict.domain.values import RULES_VARIABLE, checked_id, is_id
 from verdict.entrypoints.defaults import (
     DEFAULT_STORAGE,
-    RULES_VARIABLE,
     STORAGE_VARIABLE,
     TENANT_VARIABLE,
 )
