@@ -22,6 +22,18 @@ from verdict.domain.values import LOCAL_TENANT
 
 _FILE_NAME = re.compile(rf"verdict-agent-({NAME.pattern})-([0-9]{{6}})\.({'|'.join(SpoolFileState)})")
 
+SCHEMA = "verdict-capture-v1"
+
+_TYPES: dict[str, type[Trace | AgentRunBundle | SpanRecord | Score]] = {
+    "trace": Trace,
+    "agent": AgentRunBundle,
+    "span": SpanRecord,
+    "score": Score,
+}
+_KINDS: dict[type, str] = {record_type: kind for kind, record_type in _TYPES.items()}
+# Their defaults are drawn afresh, which would make a new record of each delivery.
+_REQUIRED = {"trace": ("trace_id", "started_at"), "span": ("span_id", "started_at")}
+
 
 def path_of(directory: Path, spool_file: SpoolFile, state: SpoolFileState | None = None) -> Path:
     return directory / f"{spool_file.name}.{state or spool_file.state}"
@@ -77,19 +89,6 @@ def try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-SCHEMA = "verdict-capture-v1"
-
-_TYPES: dict[str, type[Trace | AgentRunBundle | SpanRecord | Score]] = {
-    "trace": Trace,
-    "agent": AgentRunBundle,
-    "span": SpanRecord,
-    "score": Score,
-}
-_KINDS: dict[type, str] = {record_type: kind for kind, record_type in _TYPES.items()}
-# Their defaults are drawn afresh, which would make a new record of each delivery.
-_REQUIRED = {"trace": ("trace_id", "started_at"), "span": ("span_id", "started_at")}
 
 
 def encode_line(prepared: Prepared) -> bytes:

@@ -33,6 +33,8 @@ from verdict.entrypoints.services import Services
 if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionRules
 
+_MAX_OWN_TAGS = 64
+
 
 class RecordedCall(Struct, frozen=True):
     """A provider call in progress, whose trace will go to the recorder."""
@@ -94,15 +96,6 @@ class CaptureHost:
             self._recorder.redactor.message(each) for each in messages if is_system_message(each)
         )
 
-
-def _reserved_id() -> str | None:
-    try:
-        return (RESERVED_IDS.get() or []).pop()
-    except IndexError:
-        return None
-
-
-MAX_OWN_TAGS = 64
 
 _changing = threading.RLock()
 _undo = ExitStack()
@@ -195,6 +188,13 @@ def shutdown() -> None:
         _undo.close()
 
 
+def _reserved_id() -> str | None:
+    try:
+        return (RESERVED_IDS.get() or []).pop()
+    except IndexError:
+        return None
+
+
 def _storage(place: object, buffered: bool) -> Storage:
     opened = storage_at(place)
     if opened._outbox.closed:
@@ -226,8 +226,8 @@ def _share(name: str, value: object) -> float:
 
 
 def _tags(tags: Mapping[str, str] | None, release: str | None) -> dict[str, str]:
-    if not isinstance(tags, Mapping | None) or len(tags or ()) > MAX_OWN_TAGS:
-        raise InputError(f"tags must be a mapping of at most {MAX_OWN_TAGS} names to text")
+    if not isinstance(tags, Mapping | None) or len(tags or ()) > _MAX_OWN_TAGS:
+        raise InputError(f"tags must be a mapping of at most {_MAX_OWN_TAGS} names to text")
     kept = {
         checked_id("A tag's name", name): checked_id(f"The tag {name}", text)
         for name, text in (tags or {}).items()
