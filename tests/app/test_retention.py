@@ -13,9 +13,8 @@ from tests.support.clusters import fit
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.store_files import readable
-from verdict.adapters.sql.retention import deletions
+from verdict.adapters.sql.retention import deletions, scrubbing
 from verdict.adapters.sql.retention import repository as retention
-from verdict.adapters.sql.retention import repository as scrubbing
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import DimensionScore, Judgment

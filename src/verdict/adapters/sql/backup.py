@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from verdict.adapters.sql.migrate import LEDGER
+from verdict.adapters.sql.migrate import MIGRATIONS_TABLE
 from verdict.adapters.sql.urls import database_at, is_postgres, sqlite_path
 from verdict.domain.errors import InputError, StoreRefusedError, VerdictError
 
@@ -75,7 +75,9 @@ def _check_paths(source: Path, destination: Path, overwrite: bool) -> None:
 
 def _copy(source: Path, draft: Path) -> None:
     with closing(sqlite3.connect(source, timeout=_BUSY_SECONDS, isolation_level=None)) as connection:
-        if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (LEDGER,)).fetchall():
+        if not connection.execute(
+            "SELECT 1 FROM sqlite_master WHERE name = ?", (MIGRATIONS_TABLE,)
+        ).fetchall():
             raise StoreRefusedError(f"{source} is not a Verdict store")
         # One snapshot, which blocks no writer, and without the free pages where deleted text could linger.
         connection.execute("VACUUM INTO ?", (str(draft.absolute()),))

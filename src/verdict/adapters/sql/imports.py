@@ -44,7 +44,7 @@ async def note_undone(tx: Transaction, tenant_id: str, import_id: str) -> None:
 
 
 async def select_imports(tx: Transaction, tenant_id: str, condition: str, *params: object) -> list[ImportRow]:
-    """Newest first. `condition` follows the tenant's, and may go on to order and limit."""
+    """Imports, newest first. `condition` follows the tenant's, and may go on to order and limit."""
     rows = await tx.fetch(
         f"SELECT {_IMPORT.select('i')}, i.undone_at, {_FIGURES} "
         f"FROM (SELECT * FROM imports WHERE tenant_id = ? {condition}) i ORDER BY i.started_at DESC",

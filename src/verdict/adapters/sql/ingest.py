@@ -55,52 +55,6 @@ _SAVERS: dict[type, Callable[..., Awaitable[list[Outcome]]]] = {
     Score: save_span_scores,
 }
 
-
-async def save_records(
-    tx: Transaction,
-    tenant_id: str,
-    records: Sequence[Prepared],
-    prices: Prices = _LIST_PRICES,
-    origin: Import | None = None,
-) -> list[Outcome]:
-    """For a write that must commit together with rows of its own, such as a receipt."""
-    if origin:
-        await note_import(tx, tenant_id, origin)
-    savers = {**_SAVERS, CheckedTrace: partial(save_traces, prices=prices)}
-    outcomes = {}
-    for kind, save in savers.items():
-        if same := [record for record in records if type(record) is kind]:
-            outcomes[kind] = iter(await save(tx, tenant_id, same, import_id=origin and origin.import_id))
-    return [next(outcomes[type(record)]) for record in records]
-
-
-async def _under_stored_ids(tx: Transaction, tenant_id: str, records: Sequence[Prepared]) -> list[Prepared]:
-    """A table's rows and their scores, under the IDs that their calls already have."""
-    traces = [record for record in records if isinstance(record, CheckedTrace)]
-    stored_ids = await stored_ids_of_rows(tx, tenant_id, traces)
-    moved = {
-        old: new for each, new in zip(traces, stored_ids, strict=True) if (old := each.trace.trace_id) != new
-    }
-
-    def renamed(record: Prepared) -> Prepared:
-        if isinstance(record, CheckedTrace) and record.trace.trace_id in moved:
-            return replace(record, trace=replace(record.trace, trace_id=moved[record.trace.trace_id]))
-        if isinstance(record, Judgment) and record.trace_id in moved:
-            return of_trace(record, moved[record.trace_id])
-        if isinstance(record, Score) and record.trace_id in moved:
-            return replace(record, trace_id=moved[record.trace_id])
-        return record
-
-    return list(map(renamed, records))
-
-
-async def _find(tx: Transaction, tenant_id: str, batch_id: str) -> Receipt | None:
-    rows = await tx.fetch(
-        "SELECT receipt FROM ingest_receipts WHERE tenant_id = ? AND batch_id = ?", tenant_id, batch_id
-    )
-    return msgspec.json.decode(rows[0][0], type=Receipt) if rows else None
-
-
 _STATE = RowCodec(ThreadState)
 _CLAIM = RowCodec(Claim)
 _TURN = RowCodec(StoredTurn)
@@ -108,58 +62,11 @@ _UPSERT_STATE = upsert_sql("history_threads", ("tenant_id", *_STATE.columns), ke
 _UPSERT_CLAIM = upsert_sql("history_claims", ("tenant_id", *_CLAIM.columns), key=("tenant_id", "record"))
 _OF_RUN = "WHERE tenant_id = ? AND run_id = ?"
 
-
-async def _claims(tx: Transaction, tenant_id: str, records: list[int]) -> dict[int, Claim]:
-    rows = await tx.fetch(
-        f"SELECT {_CLAIM.select('c')} FROM history_claims c WHERE tenant_id = ? AND record IN ?",
-        *(tenant_id, records),
-    )
-    return {claim.record: claim for claim in map(_CLAIM.record, rows)}
-
-
-async def _reopen(tx: Transaction, tenant_id: str, bundle: AgentRunBundle) -> None:
-    """Storing never reopens what has ended, but a conversation does go on after an answer."""
-    key = tenant_id, bundle.run.run_id
-    if bundle.run.ended_at is None:
-        await tx.execute(f"UPDATE agent_runs SET ended_at = NULL {_OF_RUN}", *key)
-    if open_turns := [turn.turn_id for turn in bundle.turns if turn.ended_at is None]:
-        await tx.execute(
-            f"UPDATE agent_turns SET ended_at = NULL {_OF_RUN} AND turn_id IN ?", *key, open_turns
-        )
-
-
-async def _retract(tx: Transaction, tenant_id: str, retraction: Retraction) -> None:
-    key = tenant_id, retraction.run_id
-    removed = False
-    for table, column, ids in (
-        ("agent_events", "event_id", retraction.event_ids),
-        ("agent_turns", "turn_id", retraction.turn_ids),
-    ):
-        if ids and await tx.fetch(f"DELETE FROM {table} {_OF_RUN} AND {column} IN ? RETURNING 1", *key, ids):
-            removed = True
-    if removed:
-        await tx.execute(f"UPDATE agent_runs SET revision = ? {_OF_RUN}", *await tx.next_ids(1), *key)
-        await renew_snapshots(tx, tenant_id, [retraction.run_id])
-
-
-async def _drop_if_empty(tx: Transaction, tenant_id: str, run_id: str) -> None:
-    key = tenant_id, run_id
-    if not await tx.fetch(f"SELECT 1 FROM agent_turns {_OF_RUN} LIMIT 1", *key):
-        for (session,) in await tx.fetch(
-            f"DELETE FROM agent_runs {_OF_RUN} RETURNING source_session_id", *key
-        ):
-            await tx.execute(
-                "DELETE FROM source_sessions WHERE tenant_id = ? AND source_session_id = ?",
-                tenant_id,
-                session,
-            )
-
-
 _EXPIRING = ("source_spans", "source_parcels")
 _WAITING = "SELECT t.span FROM source_spans t WHERE t.received_at IS NOT NULL"
 
 _NODE = RowCodec(SpanNode, without=("trace_id",))
-_SELECT = f"""
+_SELECT_NODES = f"""
     SELECT {_NODE.select("s")}, (SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)
     FROM source_spans s WHERE s.tenant_id = ? AND
 """
@@ -169,7 +76,7 @@ _UPSERT_NODE = upsert_sql(
     key=("tenant_id", "span"),
     keep=("import_id",),
 )
-_UPSERT_PARCEL = upsert_sql(
+_UPSERT_PENDING = upsert_sql(
     "source_parcels",
     ("tenant_id", "span", "mark", "received_at", "parcel", "request", "import_id"),
     key=("tenant_id", "span", "mark"),
@@ -178,6 +85,25 @@ _UPSERT_PARCEL = upsert_sql(
 _UPSERT_BOOKMARK = upsert_sql(
     "source_bookmarks", ("tenant_id", "reading", "place"), key=("tenant_id", "reading")
 )
+
+
+async def save_records(
+    tx: Transaction,
+    tenant_id: str,
+    records: Sequence[Prepared],
+    prices: Prices = _LIST_PRICES,
+    origin: Import | None = None,
+) -> list[Outcome]:
+    """Writes records in the caller's transaction, so that they commit with its own rows, such as a receipt."""
+    if origin:
+        await note_import(tx, tenant_id, origin)
+    savers = _SAVERS.copy()
+    savers[CheckedTrace] = partial(save_traces, prices=prices)
+    outcomes = {}
+    for kind, save in savers.items():
+        if same := [record for record in records if type(record) is kind]:
+            outcomes[kind] = iter(await save(tx, tenant_id, same, import_id=origin and origin.import_id))
+    return [next(outcomes[type(record)]) for record in records]
 
 
 def waiting_before(tenant_id: str, cutoff: int) -> Sql:
@@ -190,12 +116,12 @@ def waiting_before(tenant_id: str, cutoff: int) -> Sql:
 
 
 def waiting_of(whose: Sql) -> Sql:
-    """`whose` is a condition on the tenant, the session and the user."""
+    """Selects the waiting spans that meet `whose`, a condition on the tenant, the session and the user."""
     return Sql(f"{_WAITING} AND {whose.text}", whose.params)
 
 
 async def forget_waiting(tx: Transaction, tenant_id: str, spans: list[int]) -> Deleted:
-    """The spans of calls go with their traces instead."""
+    """Deletes waiting spans and their text. The spans of calls are deleted with their traces instead."""
     for table in _EXPIRING:
         await tx.execute(
             f"DELETE FROM {table} WHERE tenant_id = ? AND span IN ? AND received_at IS NOT NULL",
@@ -205,7 +131,7 @@ async def forget_waiting(tx: Transaction, tenant_id: str, spans: list[int]) -> D
     return Deleted()
 
 
-class _Write:
+class _SqlSpanTransaction:
     def __init__(self, tx: Transaction, tenant_id: str, origin: Import | None) -> None:
         self._tx = tx
         self._origin = origin
@@ -217,7 +143,7 @@ class _Write:
     async def below(self, spans: Collection[int]) -> list[SpanNode]:
         return [*await self._select("parent", spans), *await self._select("head", spans)]
 
-    async def possible_twins(self, calls: Sequence[SpanNode]) -> list[SpanNode]:
+    async def possible_duplicates(self, calls: Sequence[SpanNode]) -> list[SpanNode]:
         if not calls:
             return []
         first, last = min(node.started_at for node in calls), max(node.last_seen_at for node in calls)
@@ -243,13 +169,13 @@ class _Write:
     async def parts_of(self, trace_ids: Collection[str]) -> list[SpanNode]:
         return await self._select("trace_row", (await self._rows(trace_ids)).values())
 
-    async def parcels(self, spans: Collection[int]) -> list[PendingContent]:
+    async def pending(self, spans: Collection[int]) -> list[PendingContent]:
         rows = await self._tx.fetch(
             "SELECT parcel FROM source_parcels WHERE tenant_id = ? AND span IN ?",
             self._tenant_id,
             list(spans),
         )
-        return [msgspec.json.decode(parcel, type=PendingContent) for (parcel,) in rows]
+        return [msgspec.json.decode(content, type=PendingContent) for (content,) in rows]
 
     async def traces(self, trace_ids: Collection[str]) -> dict[str, Trace]:
         if not trace_ids:
@@ -292,10 +218,10 @@ class _Write:
             [(tenant_id, span) for span in changes.delivered],
         )
         await tx.execute_many(
-            _UPSERT_PARCEL,
+            _UPSERT_PENDING,
             [
                 (tenant_id, each.span, each.mark, received_at, to_json(each), each.request, import_id)
-                for each in changes.parcels
+                for each in changes.pending
             ],
         )
         for table in _EXPIRING:
@@ -314,7 +240,9 @@ class _Write:
     ) -> list[SpanNode]:
         if not keys:
             return []
-        rows = await self._tx.fetch(f"{_SELECT} s.{column} IN ? {more}", self._tenant_id, list(keys), *params)
+        rows = await self._tx.fetch(
+            f"{_SELECT_NODES} s.{column} IN ? {more}", self._tenant_id, list(keys), *params
+        )
         return [_NODE.record(row, trace_id=row[-1]) for row in rows]
 
     async def _rows(self, trace_ids: Collection[str]) -> dict[str, int]:
@@ -327,9 +255,10 @@ class _Write:
 
 
 class SqlIngestRepository:
-    """Commits new records, and remembers enough of their sources to store each once.
+    """Implements `IngestRepository`.
 
-    `prices` are for a call that can only be priced once it is merged. `origin` marks the records that are new.
+    `prices` are for a call that can only be priced once it is merged. New records are marked with the import
+    `origin`.
     """
 
     def __init__(self, database: Database, prices: Prices, origin: Import | None = None) -> None:
@@ -375,7 +304,7 @@ class SqlIngestRepository:
 
     async def receipt(self, tenant_id: str, batch_id: str) -> Receipt | None:
         async with self._database.read() as tx:
-            return await _find(tx, tenant_id, batch_id)
+            return await _find_receipt(tx, tenant_id, batch_id)
 
     async def commit_batch(
         self,
@@ -387,7 +316,7 @@ class SqlIngestRepository:
     ) -> Receipt:
         async with self._database.write(tenant_id) as tx:
             # Another collector may have had the same batch and the lock first.
-            if earlier := await _find(tx, tenant_id, batch.batch_id):
+            if earlier := await _find_receipt(tx, tenant_id, batch.batch_id):
                 return earlier
             receipt = write_receipt(await save_records(tx, tenant_id, records))
             await tx.execute(
@@ -402,7 +331,7 @@ class SqlIngestRepository:
 
     async def write_spans(self, tenant_id: str, merges: Sequence[SpanMerge]) -> list[SpanChanges]:
         def run(merge: SpanMerge, tx: Transaction) -> Awaitable[SpanChanges]:
-            return merge(_Write(tx, tenant_id, self._origin))
+            return merge(_SqlSpanTransaction(tx, tenant_id, self._origin))
 
         return await write_steps(self._database, tenant_id, (partial(run, merge) for merge in merges))
 
@@ -455,3 +384,76 @@ class SqlIngestRepository:
                     [(tenant_id, self._origin.import_id, each.thread) for each in update.states],
                 )
         return outcomes
+
+
+async def _under_stored_ids(tx: Transaction, tenant_id: str, records: Sequence[Prepared]) -> list[Prepared]:
+    """A table's rows and their scores, under the IDs that their calls already have."""
+    traces = [record for record in records if isinstance(record, CheckedTrace)]
+    stored_ids = await stored_ids_of_rows(tx, tenant_id, traces)
+    moved = {
+        old: new for each, new in zip(traces, stored_ids, strict=True) if (old := each.trace.trace_id) != new
+    }
+
+    def renamed(record: Prepared) -> Prepared:
+        if isinstance(record, CheckedTrace) and record.trace.trace_id in moved:
+            return replace(record, trace=replace(record.trace, trace_id=moved[record.trace.trace_id]))
+        if isinstance(record, Judgment) and record.trace_id in moved:
+            return of_trace(record, moved[record.trace_id])
+        if isinstance(record, Score) and record.trace_id in moved:
+            return replace(record, trace_id=moved[record.trace_id])
+        return record
+
+    return list(map(renamed, records))
+
+
+async def _find_receipt(tx: Transaction, tenant_id: str, batch_id: str) -> Receipt | None:
+    rows = await tx.fetch(
+        "SELECT receipt FROM ingest_receipts WHERE tenant_id = ? AND batch_id = ?", tenant_id, batch_id
+    )
+    return msgspec.json.decode(rows[0][0], type=Receipt) if rows else None
+
+
+async def _claims(tx: Transaction, tenant_id: str, records: list[int]) -> dict[int, Claim]:
+    rows = await tx.fetch(
+        f"SELECT {_CLAIM.select('c')} FROM history_claims c WHERE tenant_id = ? AND record IN ?",
+        *(tenant_id, records),
+    )
+    return {claim.record: claim for claim in map(_CLAIM.record, rows)}
+
+
+async def _reopen(tx: Transaction, tenant_id: str, bundle: AgentRunBundle) -> None:
+    """Clears the end of a run or turn that has gone on. An ordinary update never reopens what has ended."""
+    key = tenant_id, bundle.run.run_id
+    if bundle.run.ended_at is None:
+        await tx.execute(f"UPDATE agent_runs SET ended_at = NULL {_OF_RUN}", *key)
+    if open_turns := [turn.turn_id for turn in bundle.turns if turn.ended_at is None]:
+        await tx.execute(
+            f"UPDATE agent_turns SET ended_at = NULL {_OF_RUN} AND turn_id IN ?", *key, open_turns
+        )
+
+
+async def _retract(tx: Transaction, tenant_id: str, retraction: Retraction) -> None:
+    key = tenant_id, retraction.run_id
+    removed = False
+    for table, column, ids in (
+        ("agent_events", "event_id", retraction.event_ids),
+        ("agent_turns", "turn_id", retraction.turn_ids),
+    ):
+        if ids and await tx.fetch(f"DELETE FROM {table} {_OF_RUN} AND {column} IN ? RETURNING 1", *key, ids):
+            removed = True
+    if removed:
+        await tx.execute(f"UPDATE agent_runs SET revision = ? {_OF_RUN}", *await tx.next_ids(1), *key)
+        await renew_snapshots(tx, tenant_id, [retraction.run_id])
+
+
+async def _drop_if_empty(tx: Transaction, tenant_id: str, run_id: str) -> None:
+    key = tenant_id, run_id
+    if not await tx.fetch(f"SELECT 1 FROM agent_turns {_OF_RUN} LIMIT 1", *key):
+        for (session,) in await tx.fetch(
+            f"DELETE FROM agent_runs {_OF_RUN} RETURNING source_session_id", *key
+        ):
+            await tx.execute(
+                "DELETE FROM source_sessions WHERE tenant_id = ? AND source_session_id = ?",
+                tenant_id,
+                session,
+            )

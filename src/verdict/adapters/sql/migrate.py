@@ -15,9 +15,15 @@ from verdict.adapters.sql.traces.messages import index_escaped_words
 from verdict.domain.errors import StoreRefusedError
 from verdict.domain.traces.filters import with_operators_quoted
 
+_FOLDER = Path(__file__).with_name("migrations")
+MIGRATIONS_TABLE = "verdict_migrations"
+_LEGACY_HINT = (
+    "To bring over a store of Verdict 0.1.0a19, run: verdict import legacy-store PATH --storage NEW"
+)
+
 
 async def _keep_meaning_of_filters(tx: Transaction) -> None:
-    """A monitor's baseline was chosen by what its filter meant then."""
+    """Rewrites saved filters to mean what they did, since monitors' baselines were chosen by them."""
 
     def quoted(fields: dict[str, Any]) -> dict[str, Any]:
         where = fields.get("where")
@@ -28,7 +34,7 @@ async def _keep_meaning_of_filters(tx: Transaction) -> None:
 
 
 async def _find_requests_of_spans(tx: Transaction) -> None:
-    """A span knew only its parent's name. It joins a request if just one span of that name was open around it."""
+    """Gives old spans a request ID. Each knew only its parent's name, so that must match one open span."""
     around: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
     found: list[Row] = []
     async for rows in tx.stream(
@@ -78,21 +84,20 @@ UPGRADES: dict[int, tuple[Callable[[Transaction], Awaitable[None]], ...]] = {
 }
 
 
-_FOLDER = Path(__file__).with_name("migrations")
-LEDGER = "verdict_migrations"
-LEGACY_HINT = "To bring over a store of Verdict 0.1.0a19, run: verdict import legacy-store PATH --storage NEW"
-
-
 async def pending(tx: Transaction, location: str) -> list[Path]:
-    """Reads only. Raises StoreRefusedError for a store that is not ours, or is newer."""
+    """The migrations still to apply. Raises StoreRefusedError for a store that is not ours, or is newer."""
     tables = {name for (name,) in await tx.fetch(tx.dialect.list_tables)}
-    if tables and LEDGER not in tables:
+    if tables and MIGRATIONS_TABLE not in tables:
         raise StoreRefusedError(
             f"{location} is not a Verdict store: it holds other tables, such as {min(tables)!r}. "
-            f"It was left untouched. Name an empty or new one. {LEGACY_HINT}"
+            f"It was left untouched. Name an empty or new one. {_LEGACY_HINT}"
         )
     known = {_number(path): path for path in _files(tx.dialect)}
-    applied = {number for (number,) in await tx.fetch(f"SELECT number FROM {LEDGER}")} if tables else set()
+    applied = (
+        {number for (number,) in await tx.fetch(f"SELECT number FROM {MIGRATIONS_TABLE}")}
+        if tables
+        else set()
+    )
     if unknown := applied - known.keys():
         raise StoreRefusedError(
             f"{location} was written by a newer release of Verdict (schema {max(unknown)}; this release "
@@ -102,9 +107,11 @@ async def pending(tx: Transaction, location: str) -> list[Path]:
 
 
 async def migrate(tx: Transaction, location: str) -> None:
-    """`tx` holds a lock that all migrators share, so each step is applied once, and all or none are."""
+    """Applies pending migrations. `tx` must hold the lock that all migrators share, so each is applied once."""
     steps = await pending(tx, location)
-    await tx.execute(f"CREATE TABLE IF NOT EXISTS {LEDGER} (number INTEGER PRIMARY KEY, name TEXT NOT NULL)")
+    await tx.execute(
+        f"CREATE TABLE IF NOT EXISTS {MIGRATIONS_TABLE} (number INTEGER PRIMARY KEY, name TEXT NOT NULL)"
+    )
     for path in steps:
         script = re.sub(r"--.*", "", path.read_text(encoding="utf-8"))
         script = re.sub(r"\{(\w+)\}", lambda word: tx.dialect.schema_words[word[1]], script)
@@ -112,7 +119,9 @@ async def migrate(tx: Transaction, location: str) -> None:
             await tx.execute(statement)
         for upgrade in UPGRADES.get(_number(path), ()):
             await upgrade(tx)
-        await tx.execute(f"INSERT INTO {LEDGER} VALUES (?, ?)", _number(path), path.name.partition(".")[0])
+        await tx.execute(
+            f"INSERT INTO {MIGRATIONS_TABLE} VALUES (?, ?)", _number(path), path.name.partition(".")[0]
+        )
 
 
 def _files(dialect: Dialect) -> Iterator[Path]:

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.drivers.postgres import PostgresTransaction
-from verdict.adapters.sql.migrate import LEDGER
+from verdict.adapters.sql.migrate import MIGRATIONS_TABLE
 from verdict.adapters.sql.traces.messages import index_stored_messages, inflated
 from verdict.domain.errors import InputError, VerdictError
 
 # Each database has these in a form of its own. SQLite keeps its search index in tables named after it.
-_NOT_COPIED = (LEDGER, "row_ids", "message_words")
+_NOT_COPIED = (MIGRATIONS_TABLE, "row_ids", "message_words")
 
 
 class Transfer(Struct, frozen=True):

@@ -17,6 +17,8 @@ Decode = Callable[[IO[bytes]], Iterable[Entry | Skip]]
 
 
 class Collector:
+    """Stores the batches that shippers upload."""
+
     def __init__(self, tenant_id: str, decode: Decode, ingest: Ingest, repository: IngestRepository) -> None:
         self._tenant_id = tenant_id
         self._decode = decode
@@ -24,7 +26,7 @@ class Collector:
         self._repository = repository
 
     async def receive(self, batch: SpoolBatch) -> Receipt:
-        """A bad record costs only itself. A replay gets the first answer, and stores nothing."""
+        """Stores a batch, rejecting only its bad records. A repeated batch gets its first receipt again."""
         receipt = await self.receipt(batch.batch_id) or await self._store(batch)
         if not await asyncio.to_thread(receipt.answers, batch):
             raise BatchConflictError("This batch ID was already used for other records. Nothing was stored")
@@ -44,12 +46,12 @@ class Collector:
     def _prepare(self, batch: SpoolBatch) -> list[tuple[str, Prepared | Skip]]:
         """Each line's digest, and what became of it."""
         return [
-            (digest(line), self._admit(item))
+            (digest(line), self._prepare_item(item))
             for line in batch.lines()
             for item in self._decode(BytesIO(line))
         ]
 
-    def _admit(self, item: Entry | Skip) -> Prepared | Skip:
+    def _prepare_item(self, item: Entry | Skip) -> Prepared | Skip:
         if isinstance(item, Skip):
             return item
         try:

@@ -1,4 +1,4 @@
-"""The one way into a store: admit, derive checks and cost, then commit."""
+"""The one way into a store: sanitize a record, derive its checks and cost, then commit it."""
 
 import asyncio
 from collections import defaultdict
@@ -38,9 +38,9 @@ CHARACTERS_PER_ROW = 2_000
 _Batch = list[tuple[Entry, list[Prepared]] | Skip | Note]
 
 
-def prepare(gate: Sanitizer, prices: Prices, record: Record, tenant_id: str | None) -> Prepared:
-    """The part that needs no store. A given tenant overrides the record's. Raises InputError."""
-    record = gate.admit(record, tenant_id or record.tenant_id or LOCAL_TENANT)
+def prepare(sanitizer: Sanitizer, prices: Prices, record: Record, tenant_id: str | None) -> Prepared:
+    """Sanitizes a record and derives its checks and cost, without a store. A given tenant overrides its own."""
+    record = sanitizer.sanitize(record, tenant_id or record.tenant_id or LOCAL_TENANT)
     if not isinstance(record, Trace):
         return record
     if record.cost_usd is None:
@@ -51,7 +51,7 @@ def prepare(gate: Sanitizer, prices: Prices, record: Record, tenant_id: str | No
 async def commit(
     write: Callable[[str, Sequence[Prepared]], Awaitable[list[Outcome]]], records: Sequence[Prepared]
 ) -> list[Outcome]:
-    """One write for each tenant among the records."""
+    """Writes prepared records, in one transaction for each tenant among them."""
     positions: dict[str, list[int]] = defaultdict(list)
     for position, record in enumerate(records):
         positions[record.tenant_id or LOCAL_TENANT].append(position)
@@ -63,18 +63,18 @@ async def commit(
 
 
 class Ingest:
-    """`import_id` is the import that the writer marks new records with, if this is one."""
+    """Prepares records and stores them. If it serves an import, new records are marked with `import_id`."""
 
     def __init__(
-        self, repository: IngestRepository, gate: Sanitizer, prices: Prices, import_id: str | None = None
+        self, repository: IngestRepository, sanitizer: Sanitizer, prices: Prices, import_id: str | None = None
     ) -> None:
         self._repository = repository
-        self._gate = gate
+        self._sanitizer = sanitizer
         self.prices = prices
         self.import_id = import_id
 
     def prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
-        return prepare(self._gate, self.prices, record, tenant_id)
+        return prepare(self._sanitizer, self.prices, record, tenant_id)
 
     async def commit(self, records: Sequence[Prepared]) -> list[Outcome]:
         return await commit(self._repository.write, records)
@@ -152,6 +152,18 @@ class Ingest:
                 _count(item[0], [(record, next(outcomes)) for record in item[1]], summary)
 
 
+def record_size(record: Record) -> int:
+    """A rough size in characters, for deciding where a batch ends."""
+    if isinstance(record, Trace):
+        text = len(str(record.prompt_redacted)) + len(str(record.response_redacted))
+        messages = len(record.raw_messages) if isinstance(record.raw_messages, list) else 0
+        return CHARACTERS_PER_ROW + text + 1000 * messages
+    if isinstance(record, Score):
+        return CHARACTERS_PER_ROW // 10 + len(record.comment or "")
+    rows = len(record.turns) + len(record.events) if isinstance(record, AgentRunBundle) else 0
+    return CHARACTERS_PER_ROW * (1 + rows)
+
+
 def _count(entry: Entry, written: list[tuple[Prepared, Outcome]], summary: ImportSummary) -> None:
     """A score that is refused costs only itself, so the rest of its entry counts too."""
     kept = set()
@@ -166,14 +178,3 @@ def _count(entry: Entry, written: list[tuple[Prepared, Outcome]], summary: Impor
         summary.count_stored()
     elif entry.counted and kept:
         summary.count_skip(Skip(entry.location, Outcome.ALREADY_STORED.value))
-
-
-def record_size(record: Record) -> int:
-    if isinstance(record, Trace):
-        text = len(str(record.prompt_redacted)) + len(str(record.response_redacted))
-        messages = len(record.raw_messages) if isinstance(record.raw_messages, list) else 0
-        return CHARACTERS_PER_ROW + text + 1000 * messages
-    if isinstance(record, Score):
-        return CHARACTERS_PER_ROW // 10 + len(record.comment or "")
-    rows = len(record.turns) + len(record.events) if isinstance(record, AgentRunBundle) else 0
-    return CHARACTERS_PER_ROW * (1 + rows)

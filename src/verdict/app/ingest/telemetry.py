@@ -106,7 +106,7 @@ class TelemetryImport:
 
     async def _merge(self, batch: SpanBatch, tx: SpanTransaction) -> SpanChanges:
         tree, spans = await _gather(tx, [*batch.roots, *batch.spans], batch.pending)
-        waiting = await tx.parcels([node.span for node in tree.changed()])
+        waiting = await tx.pending([node.span for node in tree.changed()])
         merger = SpanMerger(tree, spans, [*waiting, *batch.pending], self._ingest.prices)
         merger.merge_calls(await tx.traces(merger.traces_needed()))
         merger.merge_runs(await tx.runs(merger.runs_needed()))
@@ -190,7 +190,7 @@ async def _gather(
             learned |= promoted | tree.hand_down()
         unexplored = (learned | tree.steps_inside_calls()) - explored
 
-    tree.recall(await tx.possible_twins([each.node for each in current if each.call]))
+    tree.recall(await tx.possible_duplicates([each.node for each in current if each.call]))
     tree.recall(await tx.parts_of({node.trace_id for node in tree.nodes.values() if node.trace_id}))
     return tree, current
 
@@ -205,11 +205,11 @@ def _add(batch: SpanBatch, item: TelemetryItem, sanitizer: SpanSanitizer, roots:
     else:
         try:
             if isinstance(item, Observation):
-                batch.spans.append(sanitized := sanitizer.sighting(item))
+                batch.spans.append(sanitized := sanitizer.span(item))
                 batch.roots += roots.see(item, sanitized)
                 batch.size += record_size(item.call) if item.call else 0
             else:
-                batch.pending.append(sanitizer.parcel(item))
+                batch.pending.append(sanitizer.logged_text(item))
                 batch.size += record_size(item.content)
         except InputError as error:
             batch.others.append(Skip(item.location, "invalid_record", str(error)))

@@ -1,4 +1,4 @@
-"""What enters a store, and the account that every import gives of it."""
+"""The records that enter a store, what importers yield, and the summary of an import."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -15,14 +15,14 @@ from verdict.domain.values import new_id, utc_now
 
 Record = Trace | Judgment | SpanRecord | AgentRunBundle | Score
 
-MAX_REPORTED_SKIPS = 20
+_MAX_REPORTED_SKIPS = 20
 
 
 class TableRow(Struct, frozen=True):
-    """What finds the call of a table's row again when the table is read in another way.
+    """Identifies a table's row, so that importing it again with other options updates the same call.
 
-    `key` is a hash of the cells as written. `former_ids` are IDs that version 0.1.0 may have given the row.
-    `mapped` are the fields that the user assigned to columns.
+    `key` is a hash of the cells as written. `former_ids` are IDs that version 0.1.0 may have given the row. `mapped`
+    are the fields that the user assigned to columns.
     """
 
     key: int
@@ -91,7 +91,10 @@ class Entry(Struct, frozen=True):
 
 
 class Skip(Struct, frozen=True):
-    """`reason` is a stable code. A `detail` marks a fault worth showing, and never quotes conversation text."""
+    """A part of a source that was not imported.
+
+    `reason` is a stable code. A `detail` marks a fault worth showing, and never quotes conversation text.
+    """
 
     location: str
     reason: str
@@ -150,7 +153,7 @@ class Recomputed(Struct):
 
 
 class ImportSummary(Struct):
-    """`import_id` is None until something has been written."""
+    """What an import stored and skipped. `import_id` is None until something has been written."""
 
     seen: int = 0
     stored: int = 0
@@ -172,7 +175,7 @@ class ImportSummary(Struct):
         self.seen += 1
         self.skipped += 1
         self.skip_reasons[skip.reason] = self.skip_reasons.get(skip.reason, 0) + 1
-        if skip.detail and len(self.problems) < MAX_REPORTED_SKIPS:
+        if skip.detail and len(self.problems) < _MAX_REPORTED_SKIPS:
             self.problems.append(skip)
 
     def add(self, other: "ImportSummary") -> None:
@@ -181,6 +184,6 @@ class ImportSummary(Struct):
         self.skipped += other.skipped
         for reason, count in other.skip_reasons.items():
             self.skip_reasons[reason] = self.skip_reasons.get(reason, 0) + count
-        self.problems = [*self.problems, *other.problems][:MAX_REPORTED_SKIPS]
+        self.problems = [*self.problems, *other.problems][:_MAX_REPORTED_SKIPS]
         self.notes += other.notes
         self.import_id = self.import_id or other.import_id

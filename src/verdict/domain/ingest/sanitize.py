@@ -1,4 +1,4 @@
-"""The gate that every record passes on its way to a store or a spool: check, redact, then bound."""
+"""Every record is checked, redacted and cut to size here, on its way to a store or a spool."""
 
 import math
 from datetime import datetime
@@ -19,12 +19,12 @@ from verdict.domain.traces import messages
 from verdict.domain.traces.model import AGENT_RUN_TAG, MAX_AMOUNT, SpanRecord, ToolCall, Trace, unlabelled
 from verdict.domain.values import as_utc, checked_id, stable_id
 
-MAX_LABEL_BYTES = 256
-MAX_TAGS = 256
-MAX_TAG_BYTES = 4096
-MAX_MESSAGES = 20_000
-MAX_ERROR_BYTES = 65_536
-MAX_EVENT_VALUE_BYTES = 16_384
+_MAX_LABEL_BYTES = 256
+_MAX_TAGS = 256
+_MAX_TAG_BYTES = 4096
+_MAX_MESSAGES = 20_000
+_MAX_ERROR_BYTES = 65_536
+_MAX_EVENT_VALUE_BYTES = 16_384
 
 R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Struct)
@@ -38,30 +38,31 @@ _NAMED_CONTENT = ("text", "value")
 
 
 class Sanitizer:
-    """Raises InputError for a record that cannot be kept. Admitting a record twice changes nothing more."""
+    """Makes a record safe to store. Sanitizing a record twice changes nothing more."""
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
 
-    def admit(self, record: R, tenant_id: str) -> R:
+    def sanitize(self, record: R, tenant_id: str) -> R:
+        """A redacted copy for this tenant. Raises InputError for a record that cannot be kept."""
         checked_id("tenant_id", tenant_id)
-        admitted: Any
+        sanitized: Any
         match record:
             case Trace():
-                admitted = self._trace(unlabelled(record), tenant_id)
+                sanitized = self._trace(unlabelled(record), tenant_id)
             case Judgment():
-                admitted = self._judgment(record, tenant_id)
+                sanitized = self._judgment(record, tenant_id)
             case Score():
-                admitted = self._score(record, tenant_id)
+                sanitized = self._score(record, tenant_id)
             case SpanRecord():
                 checked_id("span_id", record.span_id)
                 attributes = self._mapping(record.attributes)
-                admitted = self._scalars(record, tenant_id=tenant_id, attributes=attributes)
+                sanitized = self._scalars(record, tenant_id=tenant_id, attributes=attributes)
             case AgentRunBundle():
-                admitted = self._bundle(record, tenant_id)
+                sanitized = self._bundle(record, tenant_id)
             case _:
                 raise InputError(f"A {type(record).__name__} is not a record")
-        return admitted  # type: ignore[no-any-return]
+        return sanitized  # type: ignore[no-any-return]
 
     def _trace(self, trace: Trace, tenant_id: str) -> Trace:
         checked_id("trace_id", trace.trace_id)
@@ -79,8 +80,8 @@ class Sanitizer:
         )
 
     def _conversation(self, trace: Trace, raw: list[Any]) -> dict[str, Any]:
-        if not isinstance(raw, list | tuple) or len(raw) > MAX_MESSAGES:
-            raise InputError(f"raw_messages must be a list of at most {MAX_MESSAGES:,} messages")
+        if not isinstance(raw, list | tuple) or len(raw) > _MAX_MESSAGES:
+            raise InputError(f"raw_messages must be a list of at most {_MAX_MESSAGES:,} messages")
         redacted = [self._redactor.message(message) for message in raw]
         content: dict[str, Any] = {"raw_messages": redacted}
         # The usual prompt is the messages' text again, which need not be scanned twice.
@@ -94,10 +95,12 @@ class Sanitizer:
         return self._scalars(call, arguments=self._redactor.value(call.arguments))
 
     def _tags(self, tags: dict[str, str]) -> dict[str, str]:
-        if len(tags) > MAX_TAGS:
-            raise InputError(f"A trace may have at most {MAX_TAGS} tags")
+        if len(tags) > _MAX_TAGS:
+            raise InputError(f"A trace may have at most {_MAX_TAGS} tags")
         kept = {
-            _cut(key, MAX_LABEL_BYTES): _cut(value if isinstance(value, str) else _json(value), MAX_TAG_BYTES)
+            _cut(key, _MAX_LABEL_BYTES): _cut(
+                value if isinstance(value, str) else _json(value), _MAX_TAG_BYTES
+            )
             for key, value in self._mapping(tags).items()
             if value is not None
         }
@@ -177,7 +180,7 @@ class Sanitizer:
         return redacted if isinstance(redacted, dict) else {"verdict.omitted": redacted}
 
     def _label(self, text: str) -> str:
-        return _cut(self._redactor.text(text), MAX_LABEL_BYTES)
+        return _cut(self._redactor.text(text), _MAX_LABEL_BYTES)
 
     def _scalars(self, record: S, **ready: Any) -> S:
         """The record with `ready` as given, every other field made safe, and all of their types checked."""
@@ -194,7 +197,7 @@ class Sanitizer:
             if name in _LONG_TEXT:
                 return self._redactor.text(value)
             if name in _PROSE:
-                return _cut(self._redactor.text(value), MAX_ERROR_BYTES)
+                return _cut(self._redactor.text(value), _MAX_ERROR_BYTES)
             if name.endswith(_ROUTING):
                 return value and checked_id(name, value)
             return self._label(value)
@@ -223,9 +226,9 @@ def _amount(name: str, value: float) -> float | None:
 
 def _bounded(value: Any) -> Any:
     if isinstance(value, str):
-        short = _cut(value, MAX_EVENT_VALUE_BYTES)
-        return value if short == value else _cut(value, MAX_EVENT_VALUE_BYTES - len(OVERSIZE)) + OVERSIZE
-    return value if len(msgspec.json.encode(value)) <= MAX_EVENT_VALUE_BYTES else OVERSIZE
+        short = _cut(value, _MAX_EVENT_VALUE_BYTES)
+        return value if short == value else _cut(value, _MAX_EVENT_VALUE_BYTES - len(OVERSIZE)) + OVERSIZE
+    return value if len(msgspec.json.encode(value)) <= _MAX_EVENT_VALUE_BYTES else OVERSIZE
 
 
 def _cut(text: str, limit: int) -> str:

@@ -1,14 +1,11 @@
-"""Finding what to delete, deleting it in batches, and removing what is left of it from the files."""
+"""Finding what to delete, and deleting it in batches."""
 
 import asyncio
-import sqlite3
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import closing
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -17,12 +14,12 @@ from msgspec.structs import replace
 from verdict.adapters.sql import imports
 from verdict.adapters.sql.aggregates.writes import expire_sums, keep_sums
 from verdict.adapters.sql.database import Database, Transaction
-from verdict.adapters.sql.drivers.postgres_url import read_url
 from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
 from verdict.adapters.sql.ingest import forget_waiting, waiting_before
 from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.retention import deletions, derived_text, erasure
 from verdict.adapters.sql.retention.erasure import Search
+from verdict.adapters.sql.retention.scrubbing import rewrite_tables, scrub_sqlite
 from verdict.adapters.sql.scores.reads import of_matching_calls
 from verdict.adapters.sql.scores.table import SCORE_KEY, delete_scores, forget_unused_series, unclaimed_scores
 from verdict.adapters.sql.scores.writes import delete_judgments
@@ -38,7 +35,7 @@ _KEYS_AT_ONCE = 20_000
 
 
 class _Sweep(Struct, frozen=True):
-    """`delete` takes `batch` of the keys that `select` finds, and after that `select` finds them no more."""
+    """One kind of row to delete: `select` finds keys, and `delete` removes `batch` of them at a time."""
 
     select: Sql | Search
     delete: Callable[[Transaction, str, list[Any]], Awaitable[Deleted]]
@@ -52,53 +49,9 @@ class _Sweep(Struct, frozen=True):
         return (keys[start : start + self.batch] for start in range(0, len(keys), self.batch))
 
 
-async def _all_keys(tx: Transaction, searches: list[Search]) -> set[Any]:
-    return {key for search in searches for key in await search.keys(tx, sys.maxsize)}
-
-
-def _spans_of(traces: Sql) -> Sql:
-    """The parents of the traces that meet this condition, and the spans that are linked to them."""
-    own = (
-        f"SELECT s.span_id FROM traces t CROSS JOIN spans s WHERE {traces.text} AND s.tenant_id = t.tenant_id"
-    )
-    return Sql(
-        f"{own} AND s.span_id = t.parent_span_id UNION {own} AND s.trace_id = t.trace_id", traces.params * 2
-    )
-
-
-async def _prune_traces(tx: Transaction, tenant_id: str, rows: list[int], cutoff: int) -> Deleted:
-    """A monitor goes on learning from the sums of pruned calls."""
-    await keep_sums(tx, tenant_id, rows)
-    deleted = await deletions.delete_traces(tx, tenant_id, rows)
-    await expire_sums(tx, tenant_id, cutoff)
-    return deleted
-
-
-def _before(cutoff: int) -> Filter:
-    return filters.where("started_at", "<", cutoff)
-
-
-# Writers wait while a file is rewritten, so pruning rewrites only one that takes a moment.
-_QUICKLY_COMPACTED_BYTES = 32 * 2**20
-_MERGE_PAGES = 500
-_LOCK_SECONDS = 30
-# A checkpoint holds up writers while it waits for readers, so it waits briefly and tries again.
-_CHECKPOINT_MILLISECONDS = 200
-_CHECKPOINT_ATTEMPTS = 10
-_POSTGRES_ATTEMPTS = 100
-_POSTGRES_PAUSE_SECONDS = 0.1
-_USED_BYTES = """
-    SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size
-"""
-_TABLES = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE schemaname = current_schema()"
-_OLDER_TRANSACTIONS = """
-    SELECT 1 FROM pg_stat_activity
-    WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker'
-    AND GREATEST(age(backend_xmin), age(backend_xid)) > age($1::text::xid8::xid)
-"""
-
-
 class SqlRetentionRepository:
+    """Implements `RetentionRepository`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -309,99 +262,33 @@ class SqlRetentionRepository:
         database = self._database
         if isinstance(database, SqliteDatabase):
             if database.path:
-                return await asyncio.to_thread(_scrub_sqlite, database.path, compact)
+                return await asyncio.to_thread(scrub_sqlite, database.path, compact)
         elif compact:
-            return await _rewrite_tables(database)
+            return await rewrite_tables(database)
         return Scrub.NOT_A_FILE
 
 
-async def _rewrite_tables(database: Database) -> Scrub:
-    """One table at a time, each when it is free, so that nobody queues behind a wait for its lock."""
-    # Loaded only now, since a SQLite store needs no driver.
-    import asyncpg
-
-    async with database.read() as tx:
-        tables = [name for (name,) in await tx.fetch(_TABLES)]
-    target = read_url(database.url)
-
-    async def is_settled() -> bool:
-        async with connection.transaction():
-            return not await connection.fetch(_OLDER_TRANSACTIONS, now)
-
-    async def is_rewritten(table: str) -> bool:
-        before = await file_of(table)
-        if before is not None:
-            await connection.execute(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table}")
-        return before is None or before != await file_of(table)
-
-    async def file_of(table: str) -> object:
-        """None for a table that has never had a row."""
-        async with connection.transaction():
-            return await connection.fetchval(
-                "SELECT pg_relation_filenode($1::text::regclass) WHERE pg_relation_size($1::text::regclass) > 0",
-                table,
-            )
-
-    try:
-        # VACUUM cannot run in a transaction, so it has a connection of its own. A pooler needs one for the rest.
-        connection = await asyncpg.connect(target.dsn, timeout=target.connect_seconds, statement_cache_size=0)
-        try:
-            async with connection.transaction():
-                now = await connection.fetchval("SELECT pg_current_xact_id()::text")
-            # A rewrite copies the rows that an older transaction could still see.
-            if not await _eventually(is_settled):
-                return Scrub.STORE_BUSY
-            for table in tables:
-                if not await _eventually(partial(is_rewritten, table)):
-                    return Scrub.STORE_BUSY
-        finally:
-            await connection.close()
-    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):  # the deletion itself stands
-        return Scrub.STORE_BUSY
-    return Scrub.DONE
+async def _all_keys(tx: Transaction, searches: list[Search]) -> set[Any]:
+    return {key for search in searches for key in await search.keys(tx, sys.maxsize)}
 
 
-async def _eventually(succeeds: Callable[[], Awaitable[bool]]) -> bool:
-    for _ in range(_POSTGRES_ATTEMPTS):
-        if await succeeds():
-            return True
-        await asyncio.sleep(_POSTGRES_PAUSE_SECONDS)
-    return False
+def _spans_of(traces: Sql) -> Sql:
+    """The parents of the traces that meet this condition, and the spans that are linked to them."""
+    own = (
+        f"SELECT s.span_id FROM traces t CROSS JOIN spans s WHERE {traces.text} AND s.tenant_id = t.tenant_id"
+    )
+    return Sql(
+        f"{own} AND s.span_id = t.parent_span_id UNION {own} AND s.trace_id = t.trace_id", traces.params * 2
+    )
 
 
-def _scrub_sqlite(path: Path, compact: bool | None) -> Scrub:
-    try:
-        with closing(sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)) as connection:
-            connection.executescript("PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL")
-            _merge_search_index(connection)
-            if compact is None:
-                compact = connection.execute(_USED_BYTES).fetchone()[0] <= _QUICKLY_COMPACTED_BYTES
-            if compact:
-                connection.execute("VACUUM")
-            if not _empty_log(connection):
-                return Scrub.STORE_BUSY
-    except (OSError, sqlite3.OperationalError):  # locked, full or gone, and the deletion itself stands
-        return Scrub.STORE_BUSY
-    return Scrub.DONE if compact else Scrub.NEEDS_COMPACTING
+async def _prune_traces(tx: Transaction, tenant_id: str, rows: list[int], cutoff: int) -> Deleted:
+    """Deletes old traces, but keeps their hourly sums for monitors to learn from."""
+    await keep_sums(tx, tenant_id, rows)
+    deleted = await deletions.delete_traces(tx, tenant_id, rows)
+    await expire_sums(tx, tenant_id, cutoff)
+    return deleted
 
 
-def _merge_search_index(connection: sqlite3.Connection) -> None:
-    """A deleted word goes when all segments are merged into one. A negative size starts that, in steps."""
-    pages = -_MERGE_PAGES
-    while True:
-        changes, started = connection.total_changes, time.monotonic()
-        connection.execute("INSERT INTO message_words (message_words, rank) VALUES ('merge', ?)", (pages,))
-        if connection.total_changes - changes < 2:
-            return
-        pages = _MERGE_PAGES
-        time.sleep((time.monotonic() - started) / 2)
-
-
-def _empty_log(connection: sqlite3.Connection) -> bool:
-    connection.execute(f"PRAGMA busy_timeout = {_CHECKPOINT_MILLISECONDS}")
-    for _ in range(_CHECKPOINT_ATTEMPTS):
-        busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        if not busy:
-            return True
-        time.sleep(_CHECKPOINT_MILLISECONDS / 1000)
-    return False
+def _before(cutoff: int) -> Filter:
+    return filters.where("started_at", "<", cutoff)

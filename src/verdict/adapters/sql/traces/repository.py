@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.adapters.sql.clusters.labels import registry_labels
-from verdict.adapters.sql.database import Database, Row, RowCodec, Transaction, upsert_sql
+from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.scores.table import CALL_COLUMNS
 from verdict.adapters.sql.traces.filters import (
     ROLLED_UP,
@@ -26,7 +26,7 @@ from verdict.adapters.sql.traces.filters import (
     score_values,
 )
 from verdict.adapters.sql.traces.messages import list_sizes, load_links, load_messages
-from verdict.adapters.sql.traces.rows import SELECT_SPANS, StoredTrace, select_traces, with_text
+from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, StoredTrace, select_traces, with_text
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, ObservedSource, ObservedSources, TraceRow
 from verdict.domain.traces.facets import COUNTED_MATCHES, LABEL_FIELDS, STATE_FIELDS, FacetCounts
@@ -38,9 +38,6 @@ from verdict.domain.values import from_micros, to_micros
 # A text is common if more lists of messages than this have its words. No more traces than this are tested.
 MANY = 10_000
 
-SPAN = RowCodec(SpanRecord)
-_SELECT = SELECT_SPANS
-_UPSERT = upsert_sql("spans", (*SPAN.columns, "import_id"), key=("tenant_id", "span_id"), keep=("import_id",))
 _FACET_FIELDS = (*STATE_FIELDS, *LABEL_FIELDS)
 _ROLLED_UP = [field for field in LABEL_FIELDS if field in ROLLED_UP]
 

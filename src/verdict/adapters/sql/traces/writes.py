@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.aggregates.writes import mark_stale, update_rollups
 from verdict.adapters.sql.clusters.labels import forget_assignments
-from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.database import Transaction, upsert_sql
 from verdict.adapters.sql.scores.table import follow_targets
 from verdict.adapters.sql.traces.messages import StoredList, release_lists, save_lists
-from verdict.adapters.sql.traces.repository import _SELECT, _UPSERT, SPAN
 from verdict.adapters.sql.traces.rows import (
+    SELECT_SPANS,
+    SPAN,
     UPSERT,
     Content,
     Pointers,
@@ -35,11 +36,15 @@ from verdict.domain.values import from_micros, to_micros
 _UNKEYED = 0
 _ZONE_OFFSETS = [minutes * 60_000_000 for minutes in range(-12 * 60, 14 * 60 + 1, 15)]
 
+_UPSERT_SPAN = upsert_sql(
+    "spans", (*SPAN.columns, "import_id"), key=("tenant_id", "span_id"), keep=("import_id",)
+)
+
 
 async def save_traces(
     tx: Transaction, tenant_id: str, traces: Sequence[CheckedTrace], prices: Prices, import_id: str | None
 ) -> list[Outcome]:
-    """An updated trace keeps its row number, and so its place in the order of arrival."""
+    """Adds or updates traces. An updated trace keeps its row number, and so its place in the order of arrival."""
     trace_ids = list(dict.fromkeys(each.trace.trace_id for each in traces))
     known = await select_traces(tx, "t.trace_id IN ? AND t.tenant_id = ?", trace_ids, tenant_id)
     latest = {each.facts.trace.trace_id: each for each in known}
@@ -72,30 +77,8 @@ async def save_traces(
     return outcomes
 
 
-async def _merged(
-    tx: Transaction,
-    tenant_id: str,
-    traces: Sequence[CheckedTrace],
-    known: dict[str, StoredTrace],
-    prices: Prices,
-) -> list[CheckedTrace]:
-    """Each trace together with what is stored under its ID, or came earlier in the batch."""
-    partial = {each.trace.trace_id for each in traces if not each.replaces} & known.keys()
-    whole = await with_text(tx, tenant_id, [known[trace_id] for trace_id in partial]) if partial else []
-    latest = {trace.trace_id: unlabelled(trace) for trace in whole}
-    merged = []
-    for checked in traces:
-        if (old := latest.get(checked.trace.trace_id)) and not checked.replaces:
-            trace = updated_trace(old, checked.trace, checked.row.mapped if checked.row else (), prices)
-            if trace != checked.trace:
-                checked = replace(checked, trace=trace, checks=check_trace(trace))
-        latest[checked.trace.trace_id] = checked.trace
-        merged.append(checked)
-    return merged
-
-
 async def stored_ids_of_rows(tx: Transaction, tenant_id: str, traces: Sequence[CheckedTrace]) -> list[str]:
-    """The ID to store each trace under. A table's row that was read in another way before keeps its call."""
+    """The ID to store each trace under. A table row that was imported before, with other options, keeps its ID."""
     rows = [each.row for each in traces if each.row]
     if not rows:
         return [each.trace.trace_id for each in traces]
@@ -135,6 +118,75 @@ async def stored_ids_of_rows(tx: Transaction, tenant_id: str, traces: Sequence[C
     ]
 
 
+async def rederived(
+    tx: Transaction, tenant_id: str, traces: list[StoredTrace], derive: Callable[[Trace], CheckedTrace]
+) -> list[tuple[StoredTrace, StoredTrace]]:
+    """Each trace beside what `derive` makes of it. Nothing is written."""
+    return [
+        (old, StoredTrace.of(old.id, derive(unlabelled(trace)), old.pointers, old.row_key))
+        for old, trace in zip(traces, await with_text(tx, tenant_id, traces), strict=True)
+    ]
+
+
+async def replace_facts(
+    tx: Transaction, tenant_id: str, pairs: Sequence[tuple[StoredTrace, StoredTrace]]
+) -> None:
+    await tx.execute_many(UPSERT, [new.row() for _, new in pairs])
+    await _account_for(tx, tenant_id, [new for _, new in pairs], [old for old, _ in pairs])
+
+
+async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace]) -> int:
+    """Counts the scores that go too. Judgments and other rows that refer to a trace go by their foreign keys."""
+    await tx.execute(
+        "DELETE FROM traces WHERE tenant_id = ? AND id IN ?", tenant_id, [each.id for each in traces]
+    )
+    return await _account_for(tx, tenant_id, (), traces)
+
+
+async def save_spans(
+    tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord], import_id: str | None = None
+) -> list[Outcome]:
+    rows = await tx.fetch(f"{SELECT_SPANS} AND span_id IN ?", tenant_id, [span.span_id for span in spans])
+    known = {span.span_id: span for span in map(SPAN.record, rows)}
+    latest = dict(known)
+    for span in spans:
+        latest[span.span_id] = updated_span(latest.get(span.span_id), span)
+    traces = await rows_by_trace_id(
+        tx, tenant_id, [span.trace_id for span in latest.values() if span.trace_id]
+    )
+    latest = {
+        span_id: unlinked(span, "trace_not_found") if span.trace_id and span.trace_id not in traces else span
+        for span_id, span in latest.items()
+    }
+    await tx.execute_many(_UPSERT_SPAN, [(*SPAN.row(span), import_id) for span in latest.values()])
+    return [
+        Outcome.ALREADY_STORED if known.get(span.span_id) == latest[span.span_id] else Outcome.STORED
+        for span in spans
+    ]
+
+
+async def _merged(
+    tx: Transaction,
+    tenant_id: str,
+    traces: Sequence[CheckedTrace],
+    known: dict[str, StoredTrace],
+    prices: Prices,
+) -> list[CheckedTrace]:
+    """Each trace together with what is stored under its ID, or came earlier in the batch."""
+    partial = {each.trace.trace_id for each in traces if not each.replaces} & known.keys()
+    whole = await with_text(tx, tenant_id, [known[trace_id] for trace_id in partial]) if partial else []
+    latest = {trace.trace_id: unlabelled(trace) for trace in whole}
+    merged = []
+    for checked in traces:
+        if (old := latest.get(checked.trace.trace_id)) and not checked.replaces:
+            trace = updated_trace(old, checked.trace, checked.row.mapped if checked.row else (), prices)
+            if trace != checked.trace:
+                checked = replace(checked, trace=trace, checks=check_trace(trace))
+        latest[checked.trace.trace_id] = checked.trace
+        merged.append(checked)
+    return merged
+
+
 async def _ids_in_unknown_zone(tx: Transaction, tenant_id: str, rows: list[TableRow]) -> dict[int, str]:
     """By row key, the calls that version 0.1.0 made of these rows in whichever time zone.
 
@@ -165,31 +217,6 @@ async def _ids_in_unknown_zone(tx: Transaction, tenant_id: str, rows: list[Table
     return {key: trace_id for trace_id, key in keys.items()} if 2 * len(keys) > len(rows) else {}
 
 
-async def rederived(
-    tx: Transaction, tenant_id: str, traces: list[StoredTrace], derive: Callable[[Trace], CheckedTrace]
-) -> list[tuple[StoredTrace, StoredTrace]]:
-    """Each trace beside what `derive` makes of it. Nothing is written."""
-    return [
-        (old, StoredTrace.of(old.id, derive(unlabelled(trace)), old.pointers, old.row_key))
-        for old, trace in zip(traces, await with_text(tx, tenant_id, traces), strict=True)
-    ]
-
-
-async def replace_facts(
-    tx: Transaction, tenant_id: str, pairs: Sequence[tuple[StoredTrace, StoredTrace]]
-) -> None:
-    await tx.execute_many(UPSERT, [new.row() for _, new in pairs])
-    await _account_for(tx, tenant_id, [new for _, new in pairs], [old for old, _ in pairs])
-
-
-async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace]) -> int:
-    """Counts the scores that go too. Judgments and other rows that refer to a trace go by their foreign keys."""
-    await tx.execute(
-        "DELETE FROM traces WHERE tenant_id = ? AND id IN ?", tenant_id, [each.id for each in traces]
-    )
-    return await _account_for(tx, tenant_id, (), traces)
-
-
 async def _account_for(
     tx: Transaction, tenant_id: str, added: Sequence[StoredTrace], removed: Sequence[StoredTrace]
 ) -> int:
@@ -205,25 +232,3 @@ def _pointers(content: Content, stored: StoredList) -> Pointers:
         None if at is None else stored.message_ids[at] for at in (content.question, content.answer)
     )
     return Pointers(stored.link_id, content.parts, question, answer)
-
-
-async def save_spans(
-    tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord], import_id: str | None = None
-) -> list[Outcome]:
-    rows = await tx.fetch(f"{_SELECT} AND span_id IN ?", tenant_id, [span.span_id for span in spans])
-    known = {span.span_id: span for span in map(SPAN.record, rows)}
-    latest = dict(known)
-    for span in spans:
-        latest[span.span_id] = updated_span(latest.get(span.span_id), span)
-    traces = await rows_by_trace_id(
-        tx, tenant_id, [span.trace_id for span in latest.values() if span.trace_id]
-    )
-    latest = {
-        span_id: unlinked(span, "trace_not_found") if span.trace_id and span.trace_id not in traces else span
-        for span_id, span in latest.items()
-    }
-    await tx.execute_many(_UPSERT, [(*SPAN.row(span), import_id) for span in latest.values()])
-    return [
-        Outcome.ALREADY_STORED if known.get(span.span_id) == latest[span.span_id] else Outcome.STORED
-        for span in spans
-    ]

@@ -61,7 +61,7 @@ class SpanChanges(Struct):
     dropped_traces: list[str] = []
     dropped_events: dict[str, set[str]] = {}
     nodes: list[SpanNode] = []
-    parcels: list[PendingContent] = []
+    pending: list[PendingContent] = []
     # The spans whose pending content was delivered.
     delivered: list[int] = []
     # Calls that this batch reports first, and calls that an earlier delivery of the same spans stored.
@@ -184,7 +184,7 @@ class SpanMerger:
         for span, pending in self._pending.items():
             node = self._tree.nodes.get(span)
             if node is None or (node.kind is SpanKind.TOOL and node.agent is None):
-                self.changes.parcels += pending
+                self.changes.pending += pending
                 continue
             self.changes.delivered.append(span)
             if node.kind is SpanKind.TOOL and node.agent is not None:

@@ -1,4 +1,4 @@
-"""Passing observations through the gate. This needs no store, so it is done before a write begins."""
+"""Redacting imported spans. This needs no store, so it is done before a write begins."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,13 +29,16 @@ _QUESTION_CHARACTERS = 200
 
 
 class SpanSanitizer:
-    """`admit` checks and redacts a record, or raises InputError. `scope` keeps sources with equal IDs apart."""
+    """Turns observations into redacted spans.
 
-    def __init__(self, admit: Callable[[Record], Any], scope: str) -> None:
-        self._admit = admit
+    `prepare` checks and redacts a record, or raises InputError. `scope` keeps sources with equal IDs apart.
+    """
+
+    def __init__(self, prepare: Callable[[Record], Any], scope: str) -> None:
+        self._prepare = prepare
         self._scope = scope
 
-    def sighting(self, seen: Observation) -> SanitizedSpan:
+    def span(self, seen: Observation) -> SanitizedSpan:
         identifier = stable_id(self._scope, seen.trace_id, seen.span_id)
         node = SpanNode(
             span=key_in(identifier),
@@ -55,20 +58,20 @@ class SpanSanitizer:
             return self._call(seen, seen.call, node, identifier)
         if seen.kind is SpanKind.TOOL:
             bundle = runs.bundle_of(_run(seen, node), events=_tool_events(seen, node))
-            return SanitizedSpan(node, events=self._admit(bundle).events)
+            return SanitizedSpan(node, events=self._prepare(bundle).events)
         if seen.kind is SpanKind.TRACE and seen.release:
-            node.release_tag = self._admit(Trace(tags={RELEASE_TAG: seen.release})).trace.tags[RELEASE_TAG]
+            node.release_tag = self._prepare(Trace(tags={RELEASE_TAG: seen.release})).trace.tags[RELEASE_TAG]
         elif seen.kind is SpanKind.AGENT or (seen.kind is SpanKind.STEP and node.parent is None):
             run = _run(seen, node)
-            admitted: AgentRunBundle = self._admit(
+            prepared: AgentRunBundle = self._prepare(
                 runs.bundle_of(run, runs.turn_of(run, seen.input, seen.output))
             )
-            node.run = admitted.run
-            return SanitizedSpan(node, bundle=admitted)
+            node.run = prepared.run
+            return SanitizedSpan(node, bundle=prepared)
         return SanitizedSpan(node)
 
-    def parcel(self, logged: LoggedText) -> PendingContent:
-        content: Trace = self._admit(logged.content).trace
+    def logged_text(self, logged: LoggedText) -> PendingContent:
+        content: Trace = self._prepare(logged.content).trace
         said = content.raw_messages, content.response_redacted, content.tool_calls
         span = key_of(self._scope, logged.trace_id, logged.span_id)
         mark = key_of(logged.position, msgspec.json.encode(said))
@@ -81,7 +84,7 @@ class SpanSanitizer:
         return key_of(self._scope, seen.trace_id, span_id) if span_id and span_id != seen.span_id else None
 
     def _call(self, seen: Observation, call: Trace, node: SpanNode, trace_id: str) -> SanitizedSpan:
-        checked: CheckedTrace = self._admit(
+        checked: CheckedTrace = self._prepare(
             replace(
                 call,
                 trace_id=trace_id,
