@@ -114,7 +114,8 @@ class SqliteTransaction:
     async def next_ids(self, count: int) -> Sequence[int]:
         if not count:
             return ()
-        ((last,),) = await self.fetch("UPDATE row_ids SET last = last + ? RETURNING last", count)
+        # Without OR ROLLBACK it takes a savepoint, which makes the search index write out a small segment.
+        ((last,),) = await self.fetch("UPDATE OR ROLLBACK row_ids SET last = last + ? RETURNING last", count)
         return range(last - count + 1, last + 1)
 
     async def index_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None:
