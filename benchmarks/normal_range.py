@@ -2,8 +2,8 @@
 
 python -m benchmarks.normal_range TABLE [RUNS [FIRST_SEED]] [--only WORD] [--show]
 
-TABLE is quiet, volume, young, life, changes, climb or conversations. The traffic comes from ../shared/traffic.
-Seeds below 100, and from 1000 to 1019, were used for tuning.
+TABLE is quiet, volume, young, life, changes, tail, climb or conversations. The traffic comes from ../shared/traffic.
+Seeds below 400, and from 1000 to 1019, were used for tuning.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.traffic import Traffic
+from benchmarks.traffic import Traffic, hashed
 from verdict.domain.drift.changes import TRAFFIC
 from verdict.domain.drift.compare import Thresholds, compare
 from verdict.domain.drift.detection import Rules, advance, start
@@ -66,19 +66,23 @@ def facts_of(calls):
         labels[f"tags.{calls['tag']}"] = LabelColumn(calls["kind"].astype(np.int32), tuple(calls["names"]))
     times = MONDAY + (calls["day"] * DAY_MICROS).astype(np.int64)
     columns["provider_error"] = failed.astype(np.float32)
-    return MetricFrame(rows, times, calls.get("session", rows), columns, labels)
+    return MetricFrame(rows, times, hashed(calls.get("session", rows)), columns, labels)
 
 
-def watched(facts, first_day, last_day):
-    rollups = roll_up(facts, TRACE_METRICS)
-    state = start(BORN, BORN + int(first_day * DAY))
-    return advance(state, rollups, Rules(), min(BORN + int(last_day * DAY), int(rollups.slots[-1]) + 1))[1]
+def watched(frame, first_day, last_day, metric=None):
+    """A live monitor's events. Each metric is judged apart, so one can be replayed alone to save time."""
+    metrics = tuple(each for each in TRACE_METRICS if metric in (None, each.name))
+    rollups, state = roll_up(frame, metrics), start(BORN, BORN + int(first_day * DAY))
+    until = min(BORN + int(last_day * DAY), int(rollups.slots[-1]) + 1)
+    return advance(state, rollups, Rules(metrics, live=True), until)[1]
 
 
-def alerts(events):
+def alerts(events, *, silences=False):
     """The events that would wake someone."""
+    news = (each for each in events if each.kind in ("opened", "worsened"))
+    leads = ((each, each.changes[0]) for each in news)
     return [
-        each for each in events if each.kind in ("opened", "worsened") and each.changes[0].severity == "alert"
+        each for each, lead in leads if lead.severity == "alert" and (silences or lead.metric != TRAFFIC.name)
     ]
 
 
@@ -95,11 +99,14 @@ def quiet_row(name, seeds, show, scenario, first_day=7, last_day=14, **shape):
     alarmed, stopped, notes, gates = [], [], [], []
     for seed in seeds:
         facts = facts_of(generator().columns(scenario, seed, **shape))
+        facts = facts.take(facts.started_at < MONDAY + last_day * DAY_MICROS)
+        if not len(facts):
+            continue
         events = watched(facts, first_day, last_day)
         alarmed.append(bool(alerts(events)))
-        stopped.append(alarmed[-1] or any(each.changes[0].metric == TRAFFIC.name for each in events))
+        stopped.append(bool(alerts(events, silences=True)))
         notes.append(sum(each.kind == "opened" and each.changes[0].severity == "note" for each in events))
-        gates.append(gate_fails(facts.take(facts.started_at < MONDAY + last_day * DAY_MICROS)))
+        gates.append(gate_fails(facts))
         for event in alerts(events) if show else ():
             lead = event.changes[0]
             began = f"day {(lead.onset - BORN) / DAY:.2f}, {(event.slot + 1 - lead.onset) / 6:.1f} h"
@@ -107,7 +114,7 @@ def quiet_row(name, seeds, show, scenario, first_day=7, last_day=14, **shape):
                 f"    seed {seed}, {began}: {lead.metric} {lead.scope.value if lead.scope else ''} {lead.reading}"
             )
     return (
-        f"{name}: an alert in {sum(alarmed)} of {len(seeds)} ({sum(stopped)} if a silence counts), "
+        f"{name}: an alert in {sum(alarmed)} of {len(alarmed)} ({sum(stopped)} if a silence counts), "
         f"compare fails {sum(gates)}, "
         f"median {np.median(notes):g} notes"
     )
@@ -141,11 +148,11 @@ def life(seeds, show):
     yield "rhythm", row
 
 
-def delay(events, metric, day):
-    """Hours from the change to the end of the first slot at which its metric was an open alert."""
+def delay(events, day):
+    """Hours from the change to the end of the first slot at which it was an open alert."""
     for event in events:
         hours = ((event.slot + 1 - BORN) / DAY - day) * 24
-        own = (each for each in event.changes if each.metric == metric and each.ended is None)
+        own = (each for each in event.changes if each.metric != TRAFFIC.name and each.ended is None)
         if hours > 0 and any(each.severity == "alert" for each in own):
             return hours
     return np.inf
@@ -157,7 +164,7 @@ def changes(seeds, show):
         for seed in seeds:
             day = 8 + seed * 0.37 % 3
             facts = facts_of(generator().columns(scenario, seed, change, day))
-            delays.append(delay(watched(facts, 7, day + 2), CHANGED[change], day))
+            delays.append(delay(watched(facts, 7, day + 2, CHANGED[change]), day))
         detail = f" {np.round(delays, 1).tolist()}" if show else ""
         caught = sum(each <= 48 for each in delays)
         return f"{scenario} {change}: {caught} of {len(seeds)} within 48 h, median {np.median(delays):.2f} h{detail}"
@@ -168,6 +175,20 @@ def changes(seeds, show):
                 yield f"{scenario} {change}", lambda scenario=scenario, change=change: row(scenario, change)
 
 
+def tail(seeds, show):
+    def row():
+        delays = []
+        for seed in seeds:
+            day, calls = 8 + seed * 0.37 % 3, generator().columns("rhythm", seed)
+            slow = (calls["day"] >= day) & (np.random.default_rng(seed).random(len(calls["day"])) < 0.1)
+            calls["latency"][slow] *= 10
+            delays.append(delay(watched(facts_of(calls), 7, day + 2, "latency_ms"), day))
+        caught = sum(each <= 48 for each in delays)
+        return f"a tenth ten times slower: {caught} of {len(seeds)} within 48 h, median {np.median(delays):.2f} h"
+
+    yield "rhythm", row
+
+
 def climb(seeds, show):
     def row():
         days = []
@@ -175,7 +196,7 @@ def climb(seeds, show):
             calls = generator().columns("rhythm", seed, days=24)
             added = 0.075 * np.clip((calls["day"] - 10) / 14, 0, 1)
             calls["failed"] |= np.random.default_rng(seed).random(len(added)) < added
-            days.append(delay(watched(facts_of(calls), 7, 24), "provider_error", 10) / 24)
+            days.append(delay(watched(facts_of(calls), 7, 24, "provider_error"), 10) / 24)
         caught = sum(each < 14 for each in days)
         return f"0.5% to 8% in two weeks: {caught} of {len(seeds)} in time, median {np.median(days):.1f} days"
 
@@ -183,7 +204,7 @@ def climb(seeds, show):
 
 
 def conversations(seeds, show):
-    """The traffic of benchmarks.monitor: a call a minute, 2,000 of baseline and 20,000 watched."""
+    """A call a minute, 2,000 of baseline and 20,000 watched."""
 
     def row(shape, rise):
         found = []
@@ -191,9 +212,10 @@ def conversations(seeds, show):
             traffic = Traffic([seed, shape[0], shape[2]], 22_000, *shape)
             refusals = traffic.flags(np.where(np.arange(22_000) >= 12_000, 0.05 + rise, 0.05))
             facts = traffic.facts(full=True, refusal_signature=refusals)
-            rollups = roll_up(facts, TRACE_METRICS)
+            metrics = tuple(each for each in TRACE_METRICS if not rise or each.name == "refusal_signature")
+            rollups = roll_up(facts, metrics)
             born = int(rollups.slots[0])
-            events = alerts(advance(start(born, born + 200), rollups, Rules(), born + 2200)[1])
+            events = alerts(advance(start(born, born + 200), rollups, Rules(metrics), born + 2200)[1])
             for lead in (each.changes[0] for each in events if show and not rise):
                 print(f"    seed {seed}, slot {lead.opened - born}: {lead.metric} {lead.reading}")
             found += [
@@ -208,7 +230,9 @@ def conversations(seeds, show):
 
 
 if __name__ == "__main__":
-    tables = {each.__name__: each for each in (quiet, volume, young, life, changes, climb, conversations)}
+    tables = {
+        each.__name__: each for each in (quiet, volume, young, life, changes, tail, climb, conversations)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("runs", type=int, nargs="?", default=100)

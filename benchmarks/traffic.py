@@ -20,6 +20,11 @@ MEDIANS = {"latency_ms": 900, "input_tokens": 600, "output_tokens": 150, "cost_u
 SIX_METRICS = tuple(metric for metric in TRACE_METRICS if metric.name in SIX_RATES)
 
 
+def hashed(units):
+    """Conversations' numbers in no order, as the store's are."""
+    return np.random.default_rng(0).integers(2**62, size=units.max() + 1)[units]
+
+
 class Traffic:
     """Conversations of geometric length, of which some `interleaved` are under way at any moment.
 
@@ -68,4 +73,4 @@ class Traffic:
             made["response_characters"] = (made["output_tokens"] * self.measure(4) ** 0.2 * 3).round()
             made["valid_json"] = self.flags(0.3)
         rows = np.arange(1, len(self.units) + 1)
-        return MetricFrame(rows, START + rows * MINUTE, self.units, made | columns, labels or {})
+        return MetricFrame(rows, START + rows * MINUTE, hashed(self.units), made | columns, labels or {})

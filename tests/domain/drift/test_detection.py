@@ -51,7 +51,7 @@ def test_a_rhythm_a_shift_in_the_mix_and_bursts_raise_nothing():
     calls.label("tags.plan", free, "free", "paid")
     calls.refusals[free], calls.output[free] = 0.25, 30
     calls.errors[calls.during(8.5, 8.506) | calls.during(9.2, 9.206)] = 0.3
-    assert Watch(calls, 7).until() == []
+    assert told(Watch(calls, 7).until()) == [("opened", "traffic_share", "note")]
 
     del calls.labels["tags.plan"]
     assert ("opened", REFUSALS, "alert") in told(Watch(calls, 7).until())
@@ -122,6 +122,42 @@ def test_traffic_that_stops_at_a_busy_time_and_not_at_night():
     assert (stopped.changes[0].metric, stopped.changes[0].onset) == ("traffic", slot(9.5))
     assert stopped.slot <= slot(9.5) + 2 * HOUR
     assert (resumed.kind, resumed.slot) == ("resolved", slot(9.75))
+
+
+def test_a_customer_that_pauses_for_hours_must_be_silent_for_longer():
+    def alerts_after(hours):
+        calls = Calls(11, per_day=5000)
+        calls.kept = ~calls.during(3.1, 3.2) & ~calls.during(9.5, 9.5 + hours / 24)
+        return bool(Watch(calls, 7, Rules(live=True)).until())
+
+    assert (alerts_after(8.5), alerts_after(12)) == (False, True)
+
+
+def test_a_slow_tail_under_an_unchanged_bulk_alerts_and_recovers():
+    calls = Calls(6)
+    calls.slow[calls.during(4, 5) & (np.arange(len(calls.day)) % 12 == 0)] = 10
+    events = Watch(calls, 3).until()
+    assert told(events) == [("opened", "slow_call", "alert"), ("resolved", "slow_call", "alert")]
+    assert events[0].slot < slot(4) + 8 * HOUR
+
+
+@pytest.mark.parametrize("output", [1500, 30])
+def test_longer_or_shorter_answers_make_no_slow_calls(output):
+    calls = Calls(5)
+    changed = calls.during(4) & calls.some(0.15)
+    calls.output[changed] = output
+    calls.slow[changed] = max(1, 900 / (300 + 4 * output))
+    assert not [each for each in told(Watch(calls, 3).until()) if each[2] == "alert"]
+
+
+def test_a_shift_in_the_mix_is_one_note():
+    calls = Calls(9)
+    calls.label("tags.plan", calls.some(np.where(calls.during(5), 0.55, 0.1)), "free", "paid")
+    opened, resolved = Watch(calls, 4).until()
+    (note,) = opened.changes
+    assert (note.metric, note.severity, note.scope.value) == ("traffic_share", "note", "free")
+    assert (note.reading.expected, note.reading.observed) == pytest.approx((0.1, 0.55), abs=0.04)
+    assert resolved.kind == "resolved"
 
 
 def test_a_new_model_is_judged_against_the_one_it_replaced():
@@ -261,7 +297,8 @@ def test_stepping_through_stored_states_gives_what_a_replay_gives():
         state, news = advance(state, arrived.between(first_needed(state), until), RULES, until)
         state = msgspec.json.decode(msgspec.json.encode(state), type=MonitorState)
         events += news
-    assert [event.kind for event in events] == ["opened", "resolved", "opened", "worsened", "resolved"]
+    kinds = [kind for kind, _, severity in told(events) if severity == "alert"]
+    assert kinds == ["opened", "resolved", "opened", "worsened", "resolved"]
     assert [(each.kind, each.slot) for each in events] == [(each.kind, each.slot) for each in expected[1]]
     assert [each.key for each in state.changes] == [each.key for each in expected[0].changes]
     assert len(msgspec.json.encode(state)) < 2000

@@ -8,9 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.domain.drift.frame import Mask
+from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import Direction, Metric, Severity, TrafficSegment
 from verdict.domain.drift.normal_range import Reading
-from verdict.domain.drift.rollups import DAY, HOUR, Rollups
+from verdict.domain.drift.rollups import DAY, HOUR, LATENCY, Rollups
+from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.strata import inside
 
 TRAFFIC = Metric("traffic", "Calls", "a time", worse="down")
@@ -143,7 +145,7 @@ class MonitorState(Struct, frozen=True):
 
     def _story_for(self, new: Change) -> int | None:
         for change in self.changes:
-            if change.ended is not None or TRAFFIC.name in (change.metric, new.metric):
+            if change.ended is not None or {TRAFFIC.name, MIX.name} & {change.metric, new.metric}:
                 continue
             together = abs(change.onset - new.onset) <= SAME_ONSET or (
                 new.cause and new.cause == change.cause
@@ -151,6 +153,9 @@ class MonitorState(Struct, frozen=True):
             if together and (change.metric == new.metric or not _apart(change.scope, new.scope)):
                 return change.incident
             if all(each.metric in _SIZES and each.severity == "note" for each in (change, new)):
+                return change.incident
+            # While some calls are very slow, the typical latency goes in and out of its range.
+            if {change.metric, new.metric} == {LATENCY, SLOW_CALLS.name} and change.rose and new.rose:
                 return change.incident
         return None
 

@@ -12,10 +12,24 @@ from msgspec.structs import replace
 from verdict.domain.drift.changes import TRAFFIC, Change, Event, MonitorState, masked
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import Mask
+from verdict.domain.drift.mix import MIX, grown_share
 from verdict.domain.drift.model import TRACE_METRICS, Metric, Severity
 from verdict.domain.drift.normal_range import WINDOWS, NormalRange, Reading, Totals, learn, sizes
 from verdict.domain.drift.outages import first_silence, past_outages, without_bursts
-from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, MODEL, READABLE, REFUSALS, WEEK, N, Rollups
+from verdict.domain.drift.rollups import (
+    DAY,
+    ERRORS,
+    HOUR,
+    LATENCY,
+    MODEL,
+    READABLE,
+    REFUSALS,
+    TOTAL,
+    WEEK,
+    N,
+    Rollups,
+)
+from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
 from verdict.domain.drift.strata import KNOWN_CALLS, Strata, inside, is_version
 from verdict.domain.drift.windows import Looks
 from verdict.domain.errors import InputError
@@ -31,6 +45,8 @@ _LEARNING_DAYS = 3
 _REACH = int(WINDOWS[-1]) + DAY
 # A release or a model is gone once its earlier share of the traffic would have been this many calls.
 _MISSED_CALLS = 50
+# Once the typical latency has risen by this ratio, very slow calls are no news.
+_ALL_SLOW = 2
 
 
 class Rules(Struct, frozen=True):
@@ -84,7 +100,7 @@ def accept(state: MonitorState, rollups: Rollups, rules: Rules, incident: int) -
         raise InputError("Only an open incident can be accepted")
     look = state.next_look - 1
     lesson = _Lesson(replace(state, next_look=look), rollups, rules, look + 1)
-    metrics = {metric.name: metric for metric in rules.metrics}
+    metrics = {metric.name: metric for metric in lesson.metrics}
     still_open = [each for each in state.changes if each.incident == incident and each.ended is None]
     # Alerts come last, since the incident ends with them.
     for change in sorted(still_open, key=lambda each: each.severity == "alert"):
@@ -148,6 +164,9 @@ class _Lesson:
 
     def __init__(self, state: MonitorState, rollups: Rollups, rules: Rules, until: int) -> None:
         self._state, self._rules, self._until = state, rules, until
+        self._found = list(state.changes)
+        # Slow calls come after latency, since they are those that a change in it does not cover.
+        self.metrics = (*rules.metrics, *[SLOW_CALLS] * any(each.name == LATENCY for each in rules.metrics))
         self._begins = _lesson_at(state, state.next_look).start
         self.rollups = rollups = rollups.between(first_needed(state), until).across_hours(rules.metrics)
         if rollups:
@@ -157,16 +176,21 @@ class _Lesson:
             self._strata = Strata.of(rollups, self._history, [rules.group_by] if rules.group_by else [])
 
     def news(self) -> Iterator[tuple[int, Change]]:
-        for metric in self._rules.metrics if self.rollups else ():
-            changes, look = self.changes(metric), self._state.next_look
+        for metric in self.metrics if self.rollups else ():
+            look = self._state.next_look
             # Each piece of news may change the range, so the next is looked for afresh, from the next look.
-            while look < self._until and (news := self._next_news(metric, changes, look)):
+            while look < self._until and (news := self._next_news(metric, self.changes(metric), look)):
                 yield news
-                changes, look = [*(each for each in changes if each.key != news[1].key), news[1]], news[0] + 1
+                self._found = [*(each for each in self._found if each.key != news[1].key), news[1]]
+                look = news[0] + 1
         if self.rollups:
             yield from self._silences()
+            yield from self._shifts_in_mix()
 
     def _next_news(self, metric: Metric, changes: list[Change], look: int) -> tuple[int, Change] | None:
+        # Many an application never gives JSON or calls a tool, and then there is nothing to look at.
+        if not (changes or metric.unit or metric is SLOW_CALLS or self.rollups.of(metric.name)[TOTAL].any()):
+            return None
         found = [self.looks(metric, changes).next_news(changes, look)]
         found += [self._withdrawn(each, look) for each in changes if each.ended is None]
         return min(filter(None, found), key=lambda news: news[0], default=None)
@@ -192,6 +216,8 @@ class _Lesson:
 
     def looks(self, metric: Metric, changes: list[Change]) -> Looks:
         span = range(max(self._state.started, self._begins - _REACH), self._until)
+        if metric is SLOW_CALLS:
+            self._count_slow_calls(changes)
         normal = self._normal(metric, changes)
         return Looks(metric, self.rollups, self._strata, normal, self._rules.thresholds, span)
 
@@ -245,7 +271,37 @@ class _Lesson:
         return bool(readable >= answers / 2)
 
     def changes(self, metric: Metric) -> list[Change]:
-        return [change for change in self._state.changes if change.metric == metric.name]
+        return [change for change in self._found if change.metric == metric.name]
+
+    def _count_slow_calls(self, changes: list[Change]) -> None:
+        rollups, slowdowns = self.rollups, np.ones(len(self.rollups))
+        rises = [each for each in self._found if each.metric == LATENCY and each.rose]
+        for each in rises:
+            if each.reading.observed >= _ALL_SLOW * each.reading.expected:
+                slowdowns[each.cells(rollups) & (rollups.slots >= each.reported)] = np.nan
+            if each.accepted:
+                reading = each.accepted.reading
+                slowdowns[each.accepted_cells(rollups)] *= reading.observed / reading.expected
+        history = self._history & ~masked([*changes, *rises], rollups)
+        self.rollups = with_slow_calls(rollups, self._strata.kinds, history, slowdowns)
+
+    def _shifts_in_mix(self) -> Iterator[tuple[int, Change]]:
+        """Looked for once a day. A note stays for a day, and its field gets no other until history has caught up."""
+        look, earlier = self._begins, self.changes(MIX)
+        if look != self._state.next_look or look >= self._until:
+            return
+        yield from ((look, replace(each, ended=look)) for each in earlier if each.ended is None)
+        found = grown_share(self.rollups, self._strata, self._history_end, look)
+        if not found or look - DAY < self._state.started:
+            return
+        scope, reading = found
+        noted = {each.scope.field for each in earlier if each.scope and each.opened > self._history_end}
+        if scope.field not in noted:
+            newest = int(self.rollups.newest[self.rollups.slots <= look].max())
+            yield (
+                look,
+                Change(MIX.name, scope, True, "changed", "note", look - DAY, look, newest, look, reading),
+            )
 
     def _with_newcomers(self, history: Mask) -> Mask:
         """A kind of call that history lacks is learned after two days, without the full lag."""

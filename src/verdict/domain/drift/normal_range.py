@@ -25,6 +25,7 @@ from verdict.domain.drift.rollups import (
     grid,
     running,
 )
+from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.strata import KNOWN_CALLS, Strata
 
 # History is read in half hours. Each window is a whole number of them, and so has three equal parts.
@@ -66,6 +67,8 @@ _SIZE = _Scale(young=0.2, stranger=1.0, rhythm_calls=30)
 # The least ratios that people would act on. Sizes and cost follow what users ask, so they get more room.
 _LATENCY_GATE = 1.35
 _SIZE_GATE = 2.0
+# Very slow calls are rare by definition, so Cohen's h would pass one slow conversation. They need three points.
+_SLOW_CALLS_GATE = 0.03
 
 
 class Totals(NamedTuple):
@@ -149,6 +152,8 @@ def sizes(metric: Metric, totals: Totals, thresholds: Thresholds) -> Floats:
     """Effects, in multiples of the least that matters."""
     if metric.unit:
         return totals.shift / float(np.log(_LATENCY_GATE if metric.name == LATENCY else _SIZE_GATE))
+    if metric.name == SLOW_CALLS.name:
+        return totals.shift / _SLOW_CALLS_GATE
     if thresholds.minimum_effect is None:
         return effects(metric, totals) / MINIMUM_COHENS_H
     return totals.shift / max(thresholds.minimum_effect, 1e-9)
@@ -257,9 +262,8 @@ def learn(
     expected = swung(levels[kinds], timing + explained)
     expected = np.where(rollups.slots >= strata.judged_from[roots[kinds]], expected, np.nan)
     usual = np.bincount(kinds, explained * history[N], len(roots)) / np.maximum(by_kind[N], 1)
-    return NormalRange(
-        metric, expected, doubts[kinds], explained - usual[kinds], noise, conversation_calls, wander, worst
-    )
+    explained -= usual[kinds]
+    return NormalRange(metric, expected, doubts[kinds], explained, noise, conversation_calls, wander, worst)
 
 
 def _with_successors(

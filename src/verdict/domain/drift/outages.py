@@ -44,6 +44,12 @@ _FEWEST_DAYS = 2
 _ENOUGH_DAYS = 4
 # It must also cost this many times the calls of the worst silence in history.
 _SILENCE_MARGIN = 3
+# And it must last this many times as long as history's longest pause at a time that had calls on other days.
+_PAUSE_MARGIN = 4
+_CHANCE_CALLS = 10
+# A silence shorter than a lunch break must cost this many times the calls.
+_BRIEF_SILENCE = 2 * HOUR
+_BRIEF_MARGIN = 5
 
 
 def is_outage(totals: Totals) -> Mask:
@@ -95,10 +101,12 @@ def first_silence(rollups: Rollups, history_end: int, looks: range) -> tuple[int
     totals, busy = running(calls), _BUSY_CONVERSATIONS * past.of(CALLS)[PAIRS].sum() / calls.sum()
     times = _time_of_week(np.arange(active[0], history_end))
     usual = np.bincount(times, calls, 2 * DAY) / np.maximum(np.bincount(times, minlength=2 * DAY), 1)
-    missed = (usual[_time_of_week(np.arange(*gap))].sum() for gap in gaps[gaps[:, 1] <= history_end])
-    worst = max(missed, default=0.0)
+    pauses = gaps[gaps[:, 1] <= history_end]
+    missed = np.array([usual[_time_of_week(np.arange(*gap))].sum() for gap in pauses])
+    longest = int(np.diff(pauses)[missed >= _CHANCE_CALLS].max(initial=0))
+    shortest = max(_SHORTEST_SILENCE, min(_PAUSE_MARGIN * longest, DAY))
     for start, end in current.tolist():
-        for look in range(max(start + _SHORTEST_SILENCE - 1, looks.start), min(end, start + DAY)):
+        for look in range(max(start + shortest - 1, looks.start), min(end, start + DAY)):
             starts = np.arange(start - DAY, active[0] - 1, -DAY)
             starts = starts[starts + look - start < history_end]
             earlier = totals[starts - active[0] + look - start + 1] - totals[starts - active[0]]
@@ -109,7 +117,8 @@ def first_silence(rollups: Rollups, history_end: int, looks: range) -> tuple[int
             promised = (
                 (alike if len(alike) >= _ENOUGH_DAYS else earlier).min() * alike.min() / max(alike.max(), 1)
             )
-            if promised >= max(_BUSY_CALLS, busy, _SILENCE_MARGIN * worst):
+            least = _BUSY_CALLS * (_BRIEF_MARGIN if look + 1 - start < _BRIEF_SILENCE else 1)
+            if promised >= max(least, busy, _SILENCE_MARGIN * missed.max(initial=0)):
                 return look, start, float(np.median(alike))
     return None
 

@@ -106,7 +106,7 @@ class Rollups(Struct, frozen=True):
     def across_hours(self, metrics: Iterable[Metric]) -> Self:
         """With the squares that a conversation's bad outcomes make with those of its earlier hours.
 
-        This is exact while bad outcomes are rare, which is when history cannot show how they gather.
+        This is exact while bad outcomes are rare, and an estimate from each cell's culprit once they are common.
         """
         sums = dict(self.sums)
         for metric in (each for each in metrics if each.name in sums and not each.unit):
@@ -118,8 +118,14 @@ class Rollups(Struct, frozen=True):
             # A cell's bad outcomes are all the culprit's if they are one conversation's. Else one is sure to be.
             culprits = np.where(own[SQUARES, cells] >= bad**2, bad, 1)
             hour_began = np.searchsorted(keys, keys - self.slots[cells] % HOUR)
-            began, totals = np.searchsorted(keys, keys - _LONGEST_CONVERSATION), running(culprits)
-            own[SQUARES, cells] += 2 * culprits * (totals[hour_began] - totals[began])
+            began, totals = (
+                np.searchsorted(keys, keys - _LONGEST_CONVERSATION),
+                running(np.array([culprits, bad])),
+            )
+            earlier, beside = totals[:, hour_began] - totals[:, began]
+            # Two cells show a shared conversation only if it has the highest mark of all in both, so each pair
+            # that shows stands for as many as they hold between them.
+            own[SQUARES, cells] += 2 * (bad * earlier + culprits * (beside - earlier))
         return replace(self, sums=sums)
 
     @classmethod
@@ -158,25 +164,28 @@ def roll_up(facts: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
     begins = np.ones(len(facts), bool)
     begins[1:] = (np.diff(facts.units) != 0) | (np.diff(hours) != 0)
     first = np.maximum.accumulate(np.where(begins, np.arange(len(facts)), 0))
+    marks = facts.units % _MARKS + 1.0
 
     def squared(counts: Floats) -> Floats:
         """What each call adds to the square of its conversation's count. Later calls never change it."""
+        if not counts.any():
+            return counts
         before = np.cumsum(counts) - counts
         return np.asarray(counts * (2 * (before - before[first]) + counts))
 
-    def rate(hits: Floats, trials: Floats, *, hits_are_bad: bool = True) -> Floats:
+    def rate(hits: Floats, trials: Floats, *, hits_are_bad: bool = True) -> list[Floats]:
         trials = np.where(np.isnan(hits + trials), 0.0, trials.astype(float))
         hits = np.where(trials > 0, hits.astype(float), 0.0)
         bad = hits if hits_are_bad else trials - hits
-        return np.array([trials, hits, squared(bad), squared(trials), (facts.units % _MARKS + 1) * (bad > 0)])
+        return [trials, hits, squared(bad), squared(trials), marks * (bad > 0)]
 
-    def measure(logs: Floats) -> Floats:
+    def measure(logs: Floats) -> list[Floats]:
         # How fast a call failed says nothing of how fast calls are answered.
-        known = np.isfinite(logs) & (facts.column(ERRORS) != 1)
+        known = (np.isfinite(logs) & (facts.column(ERRORS) != 1)).astype(float)
         logs = np.where(known, logs.astype(float), 0.0)
-        return np.array([known, logs, logs**2, squared(known.astype(float)), 0 * logs])
+        return [known, logs, logs**2, squared(known), np.zeros(len(logs))]
 
-    def sums() -> Iterable[tuple[str, Floats]]:
+    def sums() -> Iterable[tuple[str, Sequence[Floats]]]:
         ones = np.ones(len(facts))
         yield CALLS, rate(0 * ones, ones * ~facts.runs())
         yield READABLE, rate(np.where(np.isnan(facts.column(REFUSALS)), np.nan, readable >= 0), ones)
@@ -192,7 +201,7 @@ def roll_up(facts: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
             tokens = np.where(np.isnan(facts.column(LATENCY)), np.nan, facts.column(name.partition(".")[2]))
             yield name, measure(np.log1p(np.maximum(tokens, 0) / scale))
             work = work + np.fmax(tokens, 0) / scale
-        yield SLOWNESS, np.vstack([latency >= 0, latency > RUNGS[:, None], latency / work > RUNGS[:, None]])
+        yield SLOWNESS, [latency >= 0, *(latency > RUNGS[:, None]), *(latency / work > RUNGS[:, None])]
 
     labels, codes = dict(facts.labels), np.zeros(len(facts), np.int64)
     if models := labels.get(MODEL):
@@ -211,7 +220,7 @@ def _summed(
     strata: list[Stratum],
     times: Ints,
     codes: Ints,
-    sums: Iterable[tuple[str, Floats]],
+    sums: Iterable[tuple[str, Floats | Sequence[Floats]]],
 ) -> Rollups:
     count = max(len(strata), 1)
     keys, cells = np.unique(times // SLOT_MICROS * count + codes, return_inverse=True)
@@ -221,7 +230,7 @@ def _summed(
     for name, rows in sums:
         if rows[N].any():
             added[name] = np.zeros((len(rows), len(keys)))
-            for position in np.flatnonzero(rows.any(axis=1)):
+            for position in (position for position, row in enumerate(rows) if row.any()):
                 if position == CULPRIT and name != SLOWNESS:
                     np.maximum.at(added[name][CULPRIT], cells, rows[CULPRIT])
                 else:

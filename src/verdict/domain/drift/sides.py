@@ -274,7 +274,7 @@ class _Judge:
             large |= np.abs(totals.shift) >= np.log1p(MINIMUM_PERCENTILE_SHIFT)
         if known and own[0]:
             # The counts have passed their own test and gate. Unless there is wander, little more is asked.
-            large[0] |= not metric.unit
+            large[0] |= not metric.unit and metric is not SLOW_CALLS
             once = -NormalDist().inv_cdf(thresholds.p_threshold)
             limits[0] = normal.limits(thresholds, tests)[0, window] if self._over_time else once
         outside = (score > limits) & large & (calls >= thresholds.minimum_current)

@@ -13,29 +13,35 @@ SLOW_CALLS = Metric("slow_call", "Very slow calls", "a latency", worse="up")
 _RARE = 0.01
 # ...and it took this many times the typical latency, which no busy hour of a provider does.
 _TIMES_TYPICAL = 3
+# Fewer calls of a kind do not show what is rare for it.
+_FEWEST_CALLS = 100
 
 
-def with_slow_calls(rollups: Rollups, kinds: Ints, history: Mask) -> Rollups:
-    """Adds the sums of `SLOW_CALLS`. `kinds` has each stratum's kind, and `history` marks the cells to learn from.
+def with_slow_calls(rollups: Rollups, kinds: Ints, history: Mask, slowdowns: Floats | float = 1) -> Rollups:
+    """Adds the sums of `SLOW_CALLS`. A call must be slow both outright and for its number of tokens.
 
-    A call must be slow both outright and for its tokens, so that neither longer nor shorter answers count.
+    `kinds` has each stratum's kind, and `history` marks the cells to learn from. `slowdowns` are the factors by
+    which the cells' latency is known to have moved, or NaN for cells that are not to be counted.
     """
-    ladders, latency = rollups.of(SLOWNESS), rollups.of(LATENCY)
-    kind_of, cells = kinds[rollups.codes], np.arange(len(rollups))
+    ladders, latency, kind_of = rollups.of(SLOWNESS), rollups.of(LATENCY), kinds[rollups.codes]
+    n, lifts = ladders[N] * ~np.isnan(slowdowns), np.ceil(np.log2(np.fmax(slowdowns, 1))).astype(int)
+    rungs = np.minimum(np.arange(len(RUNGS))[:, None] + lifts, len(RUNGS) - 1)
+    learned = history & (n > 0)
+    calls = add_up(kind_of, n * learned, kinds.max() + 1)
 
-    def by_kind(values: Floats) -> Floats:
-        """The mean for a call of each kind. A kind without history has that of all."""
-        calls, totals = (add_up(kind_of, each * history, kinds.max() + 1) for each in (ladders[N], values))
-        return np.where(calls > 0, totals / np.maximum(calls, 1), totals.sum() / max(calls.sum(), 1))
+    def mean_by_kind(values: Floats) -> Floats:
+        return add_up(kind_of, values * learned, len(calls)) / np.maximum(calls, 1)
 
     def beyond(ladder: Floats, floors: Floats) -> Floats:
-        rare = np.array([by_kind(row) <= _RARE for row in ladder]) & (RUNGS[:, None] >= floors)
-        return np.asarray(ladder[rare.argmax(axis=0)[kind_of], cells] * rare.any(axis=0)[kind_of])
+        ladder = np.take_along_axis(ladder, rungs, axis=0)
+        rare = np.array([mean_by_kind(row) <= _RARE for row in ladder]) & (RUNGS[:, None] >= floors)
+        return np.asarray(ladder[rare.argmax(axis=0)[kind_of], np.arange(len(n))] * rare.any(axis=0)[kind_of])
 
     outright, for_tokens = np.split(ladders[1:], 2)
-    floors = _TIMES_TYPICAL * np.exp(by_kind(latency[TOTAL] * (ladders[N] > 0)))
-    n, hits = ladders[N], np.minimum(beyond(outright, floors), beyond(for_tokens, 0 * floors))
+    floors = _TIMES_TYPICAL * np.exp(mean_by_kind(latency[TOTAL] - n * lifts * np.log(2)))
+    counted = (n > 0) & (calls >= _FEWEST_CALLS)[kind_of]
+    hits = np.minimum(beyond(outright, floors), beyond(for_tokens, 0 * floors))
     # How slow calls gather in conversations is not kept, so the worst is assumed.
     squares = hits * latency[PAIRS] / np.maximum(latency[N], 1)
-    sums = np.array([n, hits, squares, latency[PAIRS] * (n > 0), 0 * n])
+    sums = np.array([n, hits, squares, latency[PAIRS], 0 * n]) * counted
     return replace(rollups, sums={**rollups.sums, SLOW_CALLS.name: sums})
