@@ -9,7 +9,7 @@ from verdict.domain.drift import wording
 from verdict.domain.drift.compare import Thresholds, compare
 from verdict.domain.drift.explain import explain
 from verdict.domain.drift.frame import AttributeFrame, LabelColumn
-from verdict.domain.drift.model import TRACE_METRICS
+from verdict.domain.drift.model import TRACE_METRICS, judge_metric
 from verdict.domain.drift.rollups import ERRORS, LATENCY, MODEL, REFUSALS
 from verdict.domain.drift.sides import judge_sides, settled
 
@@ -121,6 +121,18 @@ def test_a_rise_in_cost_is_an_alert_only_with_a_model_or_release_to_answer_for_i
     assert (cost.severity, wording.grade(cost)) == ("note", "changed")
     calls.label(MODEL, current, "openai/next")
     assert alerts(judged(calls, current)) == {"cost_usd"}
+
+
+def test_large_sides_are_sampled_but_not_for_a_metric_that_few_calls_have():
+    calls = Calls(4, per_day=100_000)
+    current = calls.during(2)
+    calls.slow[current] = 1.5
+    frame, passing = calls.facts(), judge_metric("correct")
+    passed = np.where(calls.some(0.002), calls.some(np.where(current, 0.75, 0.9)), np.nan)
+    frame = replace(frame, columns={**frame.columns, passing.name: passed})
+    sides, metrics = (frame.take(~current), frame.take(current)), (*TRACE_METRICS, passing)
+    (cases,) = judge_sides(compare(*sides, metrics, Thresholds()).cells, sides, metrics, Thresholds())
+    assert alerts(cell for cell, _ in cases) == {LATENCY, passing.name}
 
 
 async def test_stored_tags_are_the_strata_and_counts_describe_the_headlines_calls(store):

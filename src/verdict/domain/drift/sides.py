@@ -16,6 +16,7 @@ from verdict.domain.drift.compare import (
     Thresholds,
     compare,
     rates_of,
+    trials,
     worst_first,
 )
 from verdict.domain.drift.explain import Evidence, find_onset
@@ -54,6 +55,8 @@ from verdict.domain.drift.tags import MOST_VALUES
 Sides = tuple[MetricFrame, MetricFrame]
 
 _SIDE = "side"
+# In this many calls, the smallest change that counts is six standard errors wide even in a tenth of the traffic.
+_MOST_CALLS = 80_000
 # A reference shows its rhythm and wander only if its last four weeks hold this many calls, in this many hours.
 _HISTORY = 4 * WEEK
 _FEWEST_CALLS = 500
@@ -292,27 +295,47 @@ class _Judge:
         return self._strata[size]
 
     def _rolled_up(self) -> Rollups:
-        both = MetricFrame.joined(self._sides)
-        labels = {
-            field: each
-            for field, each in both.labels.items()
-            if field not in self._defining and (len(each.values) <= MOST_VALUES + 1 or is_version(field))
-        }
-        marks = np.arange(len(both)) >= len(self._sides[0])
-        labels[_SIDE] = LabelColumn(marks.astype(np.int32), ("reference", "current"))
-        metrics = dict.fromkeys(rate.metric for _, rate in self._cells)
-        columns = dict(both.columns)
-        for cell, rate in self._cells:
-            if cell.measure and cell.alert:
-                unknown = np.isnan(both.column(rate.metric.name))
-                columns[rate.name] = np.where(unknown, np.nan, rate.hits(both, cell.measure.threshold))
-                metrics[_tail_metric(rate)] = None
-        rollups = roll_up(replace(both, columns=columns, labels=labels), metrics).across_hours(metrics)
+        """The sums of both sides. Of large ones a sample is enough, but for metrics that few calls have."""
+        shares = [min(1, _MOST_CALLS / len(side)) for side in self._sides]
+        random = np.random.default_rng(0)
+        sample = [random.random(len(side)) < share for side, share in zip(self._sides, shares, strict=True)]
+        common, parts = [], []
+        for metric in dict.fromkeys(rate.metric for _, rate in self._cells):
+            known = [trials(metric, side) > 0 for side in self._sides]
+            if any(
+                not kept.all() and each.sum() < _MOST_CALLS / 2
+                for each, kept in zip(known, sample, strict=True)
+            ):
+                rollups, metrics = self._sums([metric], known)
+                parts.append(rollups.only(metrics))
+            else:
+                common.append(metric)
+        rollups, _ = self._sums(common, sample)
+        rollups = Rollups.joined([rollups, *parts], rollups.fields) if parts else rollups
         if self._concurrent or self._defining:
             # A model or a release that is slower because it writes more is still slower.
             sums = {name: each for name, each in rollups.sums.items() if name not in LATENCY_DRIVERS}
             return replace(rollups, sums=sums)
         return rollups
+
+    def _sums(self, metrics: list[Metric], rows: list[Mask]) -> tuple[Rollups, list[Metric]]:
+        """The sums of each side's `rows`, with the tails that differ as metrics of their own."""
+        both = MetricFrame.joined([side.take(each) for side, each in zip(self._sides, rows, strict=True)])
+        labels = {
+            field: each
+            for field, each in both.labels.items()
+            if field not in self._defining and (len(each.values) <= MOST_VALUES + 1 or is_version(field))
+        }
+        marks = np.arange(len(both)) >= rows[0].sum()
+        labels[_SIDE] = LabelColumn(marks.astype(np.int32), ("reference", "current"))
+        columns, tails = dict(both.columns), []
+        for cell, rate in self._cells:
+            if cell.measure and cell.alert and rate.metric in metrics:
+                unknown = np.isnan(both.column(rate.metric.name))
+                columns[rate.name] = np.where(unknown, np.nan, rate.hits(both, cell.measure.threshold))
+                tails.append(_tail_metric(rate))
+        metrics = [*metrics, *tails]
+        return roll_up(replace(both, columns=columns, labels=labels), metrics).across_hours(metrics), metrics
 
     def _brings_release(self, history: Mask) -> bool:
         """Whether the current side has a version or model that the history lacks."""
