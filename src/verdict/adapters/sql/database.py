@@ -22,7 +22,6 @@ Row = Sequence[Any]
 
 T = TypeVar("T")
 
-MEMORY_URL = "memory://"
 STREAM_ROWS = 10_000
 # Writers of other processes poll for SQLite's lock, and need this long to find it free.
 _HANDOVER_SECONDS = 0.005

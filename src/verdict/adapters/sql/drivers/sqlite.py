@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 import aiosqlite
 import msgspec
 
-from verdict.adapters.sql.database import MEMORY_URL, STREAM_ROWS, Dialect, Row, Transaction
+from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.drivers import sqlite_indexes
 from verdict.adapters.sql.drivers.sqlite_blocking import BlockingConnection
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.traces.messages import deflated, inflated
+from verdict.adapters.sql.urls import MEMORY_URL
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
 
 T = TypeVar("T")
