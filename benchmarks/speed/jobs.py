@@ -108,7 +108,7 @@ def _look(client, storage, calls, rounds):
             subprocess.check_output([*servers.VERDICT, "monitor", *arguments, "--storage", storage, "--json"])
         )
 
-    monitor("activate", monitor("preview", "--prospective-target", str(LOOK_CALLS))["policy_id"])
+    monitor("start")
     times = []
     with servers.receiver(storage) as receiver:
         for _ in range(rounds + 1):

@@ -1,6 +1,5 @@
 """Ships a good release, starts a monitor, ships a bad one, and prints what the webhook is told."""
 
-import json
 import os
 import subprocess
 import sys
@@ -26,8 +25,9 @@ with StandIns() as server, tempfile.TemporaryDirectory() as folder:
         return subprocess.check_output(command, cwd=folder, env=environment)
 
     run(*AGENT, "r1", "160")
-    preview = json.loads(run(*VERDICT, "monitor", "preview", "--prospective-target", "120", "--json"))
-    run(*VERDICT, "monitor", "activate", preview["policy_id"])
+    # A normal range needs hours of traffic, and this takes seconds. So it tests cohorts against the first release.
+    method = "--sequential-method", "quadratic_alpha_spending_v1", "--prospective-target", "120"
+    run(*VERDICT, "monitor", "start", *method)
     run(*AGENT, "r2", "70")
     run(*VERDICT, "service", "--once")
     for notice in server.notices:

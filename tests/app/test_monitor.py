@@ -1,321 +1,477 @@
+"""Stored monitors on a normal range, followed as a person on call would."""
+
 import asyncio
+import math
+import random
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support.clusters import fit_and_activate, keyed
+from tests.support.clusters import fit_and_activate
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
-from verdict.app.drift import policies as inputs
-from verdict.app.drift import runner
-from verdict.domain.drift.policy import MonitorSettings, NotReadyError, PolicyConflictError
+from verdict.domain.drift.policy import MonitorSettings, PolicyConflictError
 from verdict.domain.errors import InputError
-from verdict.domain.scores.calibration import EvaluatorHealthRecord, HealthStatus
-from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
-from verdict.domain.scores.planning import in_uniform_sample
+from verdict.domain.scores.model import DimensionScore, Judgment
 from verdict.domain.values import Verdict
 from verdict.entrypoints.services import open_store
 
 JUDGE = "f" * 64
+REFUSAL = "I'm sorry, but I can't help with that."
 on_sqlite = pytest.mark.parametrize("storage_url", ["sqlite"], indirect=True)
 
 
+class Application:
+    """Calm traffic, a call every `seconds`, and its monitor. The clock stands long after it unless it is `live`."""
+
+    def __init__(self, store):
+        self.store, self.random, self.number = store, random.Random(1), 0
+        self.time, self.seconds, self.live = START - timedelta(days=20), 120, False
+        self.policies, self.reads = store.monitors.policies, store.monitors.reads
+        store.monitors.runner._watcher._clock = lambda: self.time + timedelta(days=0 if self.live else 9)
+
+    def make(self, size, errors=0.008, refusals=0.02, slow=1, vary=lambda chance: {}, **fields):
+        made = []
+        for _ in range(size):
+            own = {
+                "errors": errors,
+                "refusals": refusals,
+                "slow": slow,
+                **fields,
+                **vary(self.random.random()),
+            }
+            failed, refused = (
+                self.random.random() < own.pop("errors"),
+                self.random.random() < own.pop("refusals"),
+            )
+            outcome = {
+                "response_redacted": REFUSAL if refused else "Your parcel arrives on Monday, as you asked."
+            }
+            if failed:
+                outcome = {"error": "overloaded", "response_redacted": None, "response_model": None}
+            latency = own.pop("slow") * self.random.lognormvariate(math.log(900), 0.35)
+            own = {"prompt_redacted": "Where is it?", "latency_ms": latency, **own, **outcome}
+            made.append(trace(self.number, started_at=self.time, **own))
+            self.number, self.time = self.number + 1, self.time + timedelta(seconds=self.seconds)
+        return made
+
+    async def send(self, size, **how):
+        """Stores calls, and returns the monitor after a run, if there is one."""
+        await self.store.ingest.store(self.make(size, **how))
+        return next(iter(await self.store.monitors.runner.run_all(TENANT)), None)
+
+    async def start(self, history=1000, vary=lambda chance: {}, **settings):
+        await self.store.ingest.store(self.make(history, vary=vary))
+        return await self.policies.start(TENANT, MonitorSettings(**settings))
+
+    async def run(self):
+        return await self.store.monitors.runner.run(TENANT)
+
+    async def alerts(self):
+        """The news that is sent at once."""
+        events = await self.reads.events(TENANT)
+        return [
+            (each.kind, each.incident.cell.change[0]) for each in events if each.incident.severity == "alert"
+        ]
+
+
 @pytest.fixture
-def monitors(store):
-    return store.monitors
+def app(store):
+    return Application(store)
 
 
-def calls(start, stop, failing=False, **fields):
-    """One call in 25 fails, or else every second one."""
-    release = {"release": "bad" if failing else "good"}
-    return [
-        trace(n, error="overloaded" if n % (2 if failing else 25) == 0 else None, tags=release, **fields)
-        for n in range(start, stop)
+def regions(refusals=0.02):
+    return lambda chance: (
+        {"tags": {"region": "eu"}, "refusals": refusals} if chance < 0.3 else {"tags": {"region": "us"}}
+    )
+
+
+def release(share, **change):
+    return lambda chance: (
+        {"tags": {"release": "r42"}, **change} if chance < share else {"tags": {"release": "r41"}}
+    )
+
+
+async def test_an_outage_alerts_at_once_and_recovers(app):
+    assert (await app.start()).status == "insufficient"
+    assert (await app.send(200)).status == "no_alert"
+    began = app.time
+    monitor = await app.send(15, errors=1)
+    (incident,) = monitor.incidents
+    assert (monitor.status, incident.severity, incident.explanation.onset) == ("alert", "alert", began)
+    assert (incident.cell.current_hits, incident.cell.current_n) == (15, 15)
+    assert await app.run() == monitor
+
+    assert (await app.send(150)).status == "no_alert"
+    (ended,) = await app.reads.incidents(TENANT)
+    assert (ended.incident_id, ended.resolution, ended.cell.current_n) == (
+        incident.incident_id,
+        "recovered",
+        15,
+    )
+    assert await app.alerts() == [("opened", "provider_error"), ("resolved", "provider_error")]
+    assert await app.reads.monitors("another") == await app.reads.events("another") == []
+    with pytest.raises(InputError, match="no incident"):
+        await app.policies.accept("another", incident_id=incident.incident_id)
+
+
+@pytest.mark.parametrize("history", [0, 400])
+async def test_an_outage_is_seen_when_all_calls_share_a_few_minutes(app, history):
+    app.seconds, app.live = 0.2, True
+    await app.start(history)
+    assert (await app.send(300)).status == "insufficient"
+    (incident,) = (await app.send(40, errors=1)).incidents
+    assert incident.cell.current_value > 0.9 > 0.05 > incident.cell.reference_value
+    assert len(incident.explanation.example_trace_ids) == 5
+
+
+@on_sqlite
+async def test_failures_from_the_very_first_call_claim_no_earlier_rate(app):
+    assert "No call has arrived yet" in (await app.start(0)).reason
+    (incident,) = (await app.send(12, errors=1)).incidents
+    assert incident.explanation.summary.startswith("Provider errors reached 100.0% of 12 calls since")
+
+
+async def test_a_much_worse_incident_tells_again_and_keeps_its_onset(app):
+    await app.start()
+    (first,) = (await app.send(500, errors=0.15)).incidents
+    (worse,) = (await app.send(100, errors=1)).incidents
+    assert await app.alerts() == [("opened", "provider_error"), ("worsened", "provider_error")]
+    assert (worse.incident_id, worse.explanation.onset) == (first.incident_id, first.explanation.onset)
+    assert "It got much worse: 100.0% in the latest" in worse.explanation.summary
+
+
+async def test_headline_counts_chart_and_examples_describe_the_same_calls(app):
+    await app.start(vary=regions())
+    await app.send(200, vary=regions())
+    (incident,) = (await app.send(500, vary=regions(0.35))).incidents
+    cell, why = incident.cell, incident.explanation
+    assert f"to {cell.current_hits / cell.current_n:.1%} since" in why.summary
+    assert "within region=eu" in why.summary
+    since = [each for each in await app.reads.series(TENANT, incident) if each.period.first >= why.onset]
+    assert [sum(each.hits for each in since), sum(each.n for each in since)] == [
+        cell.current_hits,
+        cell.current_n,
+    ]
+    refused = f"{await app.reads.where(TENANT, incident)} refusal_signature=true started_at>={why.onset.isoformat()}"
+    assert await app.store.explore.count(TENANT, refused) == cell.current_hits
+    assert await app.store.explore.count(TENANT, f"{refused} trace_id={'|'.join(why.example_trace_ids)}") == 5
+
+
+@on_sqlite
+async def test_metrics_that_move_together_are_one_story_that_ends_with_a_rollback(app):
+    await app.start(vary=release(0))
+    (incident,) = (await app.send(300, vary=release(0.5, slow=3, refusals=0.4))).incidents
+    assert {cell.change[0] for cell in incident.cells} == {"latency_ms", "refusal_signature"}
+    assert "Release r42 first appeared then" in incident.explanation.summary
+    assert (await app.send(200, vary=release(0))).status == "no_alert"
+    assert [kind for kind, _ in await app.alerts()] == ["opened", "resolved"]
+
+
+@on_sqlite
+async def test_a_slow_tail_and_a_shift_in_the_mix_are_described(app):
+    def plans(free, slow_share=0):
+        return lambda chance: {
+            "tags": {"plan": "free" if chance < free else "paid"},
+            "slow": 12 if app.random.random() < slow_share else 1,
+        }
+
+    app.seconds = 300
+    await app.start(1200, vary=plans(0.1))
+    await app.send(600, vary=plans(0.6))
+    await app.send(300, vary=plans(0.6, 0.08))
+    found = {each.severity: each for each in await app.reads.incidents(TENANT)}
+    assert found["alert"].explanation.summary.startswith("Latency above 2.")
+    assert "within plan=free" in found["note"].explanation.summary
+    assert (await app.reads.series(TENANT, found["note"]))[-1].value > 0.3
+
+
+async def test_good_news_is_one_note(app):
+    await app.store.ingest.store(app.make(1000, errors=0.1, input_tokens=100))
+    await app.start(0)
+    monitor = await app.send(600, errors=0.005, slow=0.4, input_tokens=300)
+    assert (monitor.status, monitor.alerts, await app.alerts()) == ("no_alert", 0, [])
+    assert "latency_ms" in {cell.change[0] for each in monitor.incidents for cell in each.cells}
+
+
+async def test_accepting_a_staged_rollout_leaves_the_rest_of_it_quiet(app):
+    await app.start(vary=release(0))
+    for size, share in ((300, 0.1), (300, 0.5), (150, 1)):
+        monitor = await app.send(size, vary=release(share, slow=2))
+    (change,) = (await app.policies.acceptance(TENANT)).changes
+    assert "for release r42 and those after it" in change
+    assert (await app.run()).incidents == monitor.incidents != []
+    assert (await app.policies.accept(TENANT)).status == "no_alert"
+    assert (await app.send(500, vary=release(1, slow=2))).incidents == []
+
+
+async def test_accepting_a_few_calls_blinds_nothing(app):
+    await app.start()
+    await app.send(60, slow=3)
+    await app.policies.accept(TENANT)
+    assert [each.metric for each in (await app.send(600, slow=3, errors=0.12)).incidents] == [
+        "provider_error"
     ]
 
 
-def judged(traces, failing=False):
-    def one(number, call):
-        verdict = Verdict.FAIL if number % (2 if failing else 25) == 0 else Verdict.PASS
+async def test_accepting_one_incident_leaves_another_open(app):
+    await app.start()
+    await app.send(300, slow=3)
+    slow, failing = (await app.send(400, slow=3, errors=0.2)).incidents
+    with pytest.raises(
+        InputError, match=f"(?s)2 incidents are open.*{slow.incident_id}.*{failing.incident_id}"
+    ):
+        await app.policies.accept(TENANT)
+    assert (await app.policies.acceptance(TENANT, incident_id=slow.incident_id)).still_open == [failing]
+    await app.policies.accept(TENANT, incident_id=slow.incident_id)
+    (still,) = (await app.send(300, slow=3, errors=0.2)).incidents
+    assert still.incident_id == failing.incident_id
+    with pytest.raises(InputError, match="already resolved"):
+        await app.policies.accept(TENANT, incident_id=slow.incident_id)
+
+
+async def test_new_settings_keep_what_was_accepted_and_what_is_open(app):
+    first = await app.start()
+    assert await app.policies.start(TENANT, MonitorSettings()) == first
+    await app.send(300, slow=3)
+    await app.policies.accept(TENANT)
+    await app.start(0, prospective_target=100)
+    (failing,) = (await app.send(400, slow=3, errors=0.2)).incidents
+    (kept,) = (await app.start(0, p_threshold=0.01)).incidents
+    assert (kept.incident_id, kept.metric) == (failing.incident_id, "provider_error")
+
+    assert (await app.start(0, where="provider=openai")).incidents == []
+    assert (await app.reads.incident(TENANT, kept.incident_id)).resolution == "settings_changed"
+    assert [each.metric for each in (await app.send(400, slow=3, errors=0.2)).incidents] == ["provider_error"]
+
+
+@on_sqlite
+async def test_a_new_baseline_from_a_date_outlasts_new_settings(app):
+    await app.start()
+    since = app.time
+    await app.send(400, slow=3)
+    assert (await app.policies.accept(TENANT, since=since)).incidents == []
+    assert (await app.start(0, p_threshold=0.1)).policy.settings.reference_start == since
+    assert (await app.send(300, slow=3)).status == "no_alert"
+
+
+@on_sqlite
+async def test_a_regression_that_began_before_the_start_is_not_learned_as_normal(app):
+    await app.store.ingest.store(app.make(1000))
+    began = app.time
+    await app.store.ingest.store(app.make(150, slow=3))
+    (incident,) = (await app.start(0)).incidents
+    assert abs(incident.explanation.onset - began) < timedelta(minutes=10)
+
+
+async def test_a_cluster_may_be_renamed_and_is_named_as_a_group(app):
+    def intents(errors=0.008):
+        tags = ({"verdict.intent_key": key} for key in ("billing", "shipping"))
+        billing, shipping = ({"tags": each} for each in tags)
+        return lambda chance: {**billing, "errors": errors} if chance < 0.5 else shipping
+
+    app.time = START - timedelta(days=2)
+    await app.store.ingest.store(app.make(600, vary=intents()))
+    await fit_and_activate(app.store)
+    await app.start(0, where="cluster=billing")
+    await app.start(0, name="grouped", group_by="cluster")
+    with pytest.raises(InputError, match="No cluster is named 'biling'"):
+        await app.start(0, where="cluster=biling")
+    names = await app.store.cluster_repository.names(TENANT)
+    billing = next(key for key, name in names.items() if name == "billing")
+    await app.store.clusters.lifecycle.rename(TENANT, "ada", billing, "Payments")
+    assert (await app.send(300, vary=intents(0.5))).status == "alert"
+    (grouped,) = (await app.reads.status(TENANT, "grouped")).incidents
+    assert grouped.group_id == billing
+    assert grouped.explanation.summary.startswith("Provider errors in Payments rose")
+
+
+async def test_a_new_model_is_watched_from_its_first_calls(app):
+    await app.start(group_by="provider_model")
+    (incident,) = (await app.send(200, errors=0.5, request_model="gpt-5")).incidents
+    assert (incident.severity, incident.group_id) == ("alert", "openai/gpt-5")
+
+
+async def test_failed_calls_stay_with_their_model_whatever_it_is_called(app):
+    def one_name(calls):
+        return [
+            replace(each, request_model="gpt-4o-mini" + "-2024-07-18" * (not each.error)) for each in calls
+        ]
+
+    await app.store.ingest.store(one_name(app.make(1000)))
+    await app.start(0, grouping_mode="provider_model")
+    await app.store.ingest.store(one_name(app.make(500, errors=0.15)))
+    (incident,) = (await app.run()).incidents
+    assert 0.1 < incident.cell.current_value < 0.2
+
+
+async def test_any_tag_may_be_the_group_and_erasure_reaches_its_value(app):
+    def customers(errors=0.008):
+        ada = {"tags": {"customer": "lovelace"}, "user_id_hash": "ada", "errors": errors}
+        return lambda chance: ada if chance < 0.3 else {"tags": {"customer": "babbage"}}
+
+    await app.start(vary=customers(), group_by="tags.customer")
+    (incident,) = (await app.send(300, vary=customers(0.5))).incidents
+    assert incident.group_id == "lovelace"
+    assert "lovelace" in await stored_text(app.store)
+    await app.store.retention.delete(TENANT, "user_id_hash=ada")
+    assert "lovelace" not in await stored_text(app.store)
+    await app.send(30, vary=lambda chance: customers()(1))
+    assert "lovelace" not in await stored_text(app.store)
+
+
+@on_sqlite
+async def test_erasure_reaches_the_releases_before_an_accepted_one(app):
+    await app.start(vary=lambda chance: {"tags": {"release": "for-lovelace"}, "user_id_hash": "ada"})
+    await app.send(200, vary=release(1, slow=3))
+    await app.policies.accept(TENANT)
+    assert "lovelace" in await stored_text(app.store)
+    await app.store.retention.delete(TENANT, "user_id_hash=ada")
+    assert "lovelace" not in await stored_text(app.store)
+
+
+async def stored_text(store):
+    async with store.database.read() as tx:
+        tables = "monitors", "monitor_policies", "monitor_incidents", "monitor_events", "monitor_looks"
+        return str([tuple(row) for table in tables for row in await tx.fetch(f"SELECT * FROM {table}")])
+
+
+async def test_a_backfill_opens_and_resolves_nothing(app):
+    async def backfill(**how):
+        now, app.time = app.time, app.time - timedelta(days=200)
+        calls, app.time = app.make(500, **how), now
+        await app.store.ingest.store(calls)
+        return await app.run()
+
+    app.seconds = 10
+    await app.start()
+    assert (await backfill(slow=2)).incidents == []
+    app.time += timedelta(days=10)
+    incidents = (await app.send(300, slow=2.2)).incidents
+    assert (await backfill()).incidents == incidents != []
+
+
+async def test_calls_that_come_late_count_at_their_own_time(app):
+    await app.start()
+    calls = app.make(30) + (late := app.make(12, errors=1)) + app.make(30)
+    await app.store.ingest.store(each for each in calls if each not in late)
+    assert (await app.run()).status == "no_alert"
+    await app.store.ingest.store(late)
+    assert (await app.run()).late_units == 12
+    (incident,) = await app.reads.incidents(TENANT)
+    assert incident.explanation.onset == late[0].started_at
+    assert incident.opened_at <= late[-1].started_at
+
+
+@on_sqlite
+async def test_a_call_dated_in_the_future_moves_nothing(app):
+    app.live = True
+    await app.start()
+    await app.store.ingest.store([trace(10**6, started_at=app.time + timedelta(hours=9))])
+    assert (await app.send(10)).watched_through < app.time
+    assert (await app.send(15, errors=1)).status == "alert"
+
+
+@on_sqlite
+@pytest.mark.parametrize("batch", [5, 30])
+async def test_traffic_that_stops_is_an_alert_only_where_calls_arrive_live(app, batch):
+    app.time = START - timedelta(days=5)  # A Thursday, after three weekdays.
+    app.time -= timedelta(days=3)
+    await app.start(2160)
+    app.live = True
+    for _ in range(4):
+        calls, end = app.make(batch), app.time
+        app.time -= timedelta(minutes=10)
+        await app.run()
+        app.time = end
+        await app.store.ingest.store(calls)
+        monitor = await app.run()
+    assert any("arrive live" in each for each in monitor.blind_spots) == (batch == 30)
+    app.time += timedelta(hours=6)
+    stopped = (await app.run()).incidents
+    assert [(each.metric, each.severity) for each in stopped] == [("traffic", "alert")] * (batch == 5)
+    assert all([(await app.reads.series(TENANT, each))[-1].n == 0 for each in stopped])
+    assert (await app.send(5)).incidents == []
+
+
+@on_sqlite
+async def test_light_traffic_is_watched_and_says_what_it_cannot_see(app):
+    app.seconds = 7200
+    monitor = await app.start(60)
+    assert any("too few calls to judge" in each for each in monitor.blind_spots)
+    assert (await app.send(12, errors=1)).status == "alert"
+
+
+async def test_judgments_count_however_late_they_come(app):
+    def judged(calls, passing):
         identity = {"evaluator_fingerprint": JUDGE, "rubric_name": "tone", "expected_dimensions": ["polite"]}
-        scores = [DimensionScore("polite", verdict)]
-        return Judgment(trace_id=call.trace_id, tenant_id=TENANT, dimensions=scores, **identity)
+        verdicts = (Verdict.PASS if app.random.random() < passing else Verdict.FAIL for _ in calls)
+        return [
+            Judgment(
+                trace_id=call.trace_id,
+                tenant_id=TENANT,
+                dimensions=[DimensionScore("polite", each)],
+                **identity,
+            )
+            for call, each in zip(calls, verdicts, strict=True)
+        ]
 
-    return [one(number, call) for number, call in enumerate(traces)]
-
-
-async def start(monitors, **settings):
-    preview = await monitors.policies.preview(
-        TENANT, MonitorSettings(**{"prospective_target": 50, **settings})
-    )
-    return await monitors.policies.activate(TENANT, preview.policy.policy_id)
-
-
-async def test_an_incident_opens_once_is_explained_and_recovers(ingest, monitors):
-    await ingest.store(calls(0, 250))
-    assert (await start(monitors)).status == "insufficient"
-    await ingest.store([*calls(250, 350), *calls(350, 570, failing=True)])
-    alerting = await monitors.runner.run(TENANT)
-    (incident,) = alerting.incidents
-    assert (alerting.status, alerting.looks, alerting.filling) == ("alert", 6, 20)
-    assert (incident.metric, incident.state, incident.look) == ("provider_error", "open", 3)
-    assert incident.explanation.onset == START + timedelta(minutes=350)
-    assert "Release bad first appeared then" in incident.explanation.summary
-    assert alerting.comparison.cells[0].explanation == incident.explanation
-    assert await monitors.runner.run(TENANT) == alerting
-
-    await ingest.store(calls(570, 800))
-    assert (await monitors.runner.run(TENANT)).status == "no_alert"
-    (ended,) = (await monitors.reads.status(TENANT)).incidents
-    assert (ended.incident_id, ended.resolution) == (incident.incident_id, "recovered")
-    opened, resolved = await monitors.reads.events(TENANT)
-    assert (opened.kind, resolved.kind) == ("opened", "resolved")
-    assert await monitors.reads.events(TENANT, after=opened.position) == [resolved]
-    series = await monitors.reads.series(TENANT, ended)
-    assert [point.hits for point in series] == [2, 2, 25, 25, 25, 25, 11, 2, 2, 2, 2]
-    assert [look.number for look in await monitors.reads.looks(TENANT, ended.policy_id, 4, 2)] == [3, 2]
-    assert await monitors.reads.monitors("another") == await monitors.reads.events("another") == []
-    assert await monitors.reads.incident("another", ended.incident_id) is None
+    past, new = app.make(600), app.make(200)
+    await app.store.ingest.store([*past, *judged(past, 0.9)])
+    await app.start(0, evaluator_fingerprint="tone")
+    await app.store.ingest.store(new)
+    assert (await app.run()).status == "no_alert"
+    assert new[1].trace_id in await app.store.monitors.runner.awaited_trace_ids(TENANT, JUDGE)
+    await app.store.ingest.store(judged(new, 0.3))
+    (incident,) = (await app.run()).incidents
+    assert (incident.metric, incident.severity) == ("judge.polite.pass", "alert")
 
 
-async def test_rival_runners_and_a_crash_leave_what_one_run_would(storage_url, ingest, monitors, monkeypatch):
-    await ingest.store(calls(0, 250))
-    await start(monitors, name="alone")
-    await start(monitors, name="raced")
-    await ingest.store([*calls(250, 350), *calls(350, 500, failing=True), *calls(500, 720)])
-    await monitors.runner.run(TENANT, "alone")
+async def test_agent_runs_alone_are_watched(app):
+    def agents(numbers, one_in):
+        tools = ((turn(event("tool_result", is_error=n % one_in == 0)), n) for n in numbers)
+        return [run(each, run_id=f"r{n}", started_at=START + timedelta(minutes=5 * n)) for each, n in tools]
 
-    def crash(state):
-        raise KeyError
+    app.time = START + timedelta(days=2)
+    await app.store.ingest.store(agents(range(200), 25))
+    await app.start(0)
+    await app.store.ingest.store(agents(range(200, 300), 2))
+    (incident,) = (await app.run()).incidents
+    assert (incident.metric, len(incident.explanation.example_run_ids)) == ("agent.tool_error", 5)
 
-    monkeypatch.setattr(runner, "LOOKS_A_COMMIT", 2)
-    with pytest.raises(KeyError):
-        await monitors.runner.run(TENANT, "raced", crash)
+
+async def test_an_incident_is_muted_for_a_time(app):
+    await app.start()
+    (incident,) = (await app.send(15, errors=1)).incidents
+    until = START + timedelta(days=10_000)
+    await app.policies.mute(TENANT, incident.incident_id, until)
+    monitor = await app.send(15, errors=1)
+    assert (monitor.status, monitor.incidents[0].muted_until) == ("alert", until)
+    assert (await app.policies.mute(TENANT, incident.incident_id, None)).muted_until is None
+    with pytest.raises(InputError, match="in the future"):
+        await app.policies.mute(TENANT, incident.incident_id, START - timedelta(days=10_000))
+
+
+async def test_rivals_start_one_monitor_and_tell_each_thing_once_as_a_backtest_does(app, storage_url):
+    await app.store.ingest.store(app.make(800))
     rivals = [open_store(storage_url) for _ in range(3)]
-    await asyncio.gather(*(each.monitors.runner.run(TENANT, "raced") for each in rivals))
+    starts = (each.monitors.policies.start(TENANT, MonitorSettings(), "none") for each in rivals)
+    outcomes = await asyncio.gather(*starts, return_exceptions=True)
+    assert sum(isinstance(each, PolicyConflictError) for each in outcomes) == 2
+    await app.store.ingest.store(app.make(200) + app.make(200, slow=3) + app.make(400))
+    await asyncio.gather(*(each.monitors.runner.run(TENANT) for each in rivals))
     for each in rivals:
         await each.close()
-
-    async def outcome(name):
-        status = await monitors.reads.status(TENANT, name)
-        events = [each for each in await monitors.reads.events(TENANT) if each.incident.monitor == name]
-        looks = await monitors.reads.looks(TENANT, status.policy_id)
-        return (
-            (status.comparison, status.cursor, [(look.period, look.status) for look in looks]),
-            [(each.kind, each.incident.look, each.incident.explanation) for each in events],
-        )
-
-    alone = await outcome("alone")
-    assert alone == await outcome("raced")
-    assert len(alone[1]) == 2
-
-
-async def test_no_trace_is_skipped_while_several_writers_commit(storage_url, ingest, monitors):
-    await ingest.store(calls(0, 100))
-    await start(monitors)
-
-    async def write(first):
-        store = open_store(storage_url)
-        for at in range(first, first + 100, 10):
-            await store.ingest.store(calls(at, at + 10))
-        await store.close()
-
-    writing = asyncio.gather(*map(write, (100, 200, 300)))
-    while not writing.done():
-        await monitors.runner.run(TENANT)
-    await writing
-    done = await monitors.runner.run(TENANT)
-    assert (done.looks, done.filling) == (6, 0)
-
-
-async def test_late_arrivals_join_the_open_cohort_and_the_baseline_outlives_pruning(store, ingest, monitors):
-    await ingest.store(calls(100, 350))
-    await start(monitors, where="request_model=gpt-4o")
-    assert await store.retention.prune(TENANT, START + timedelta(days=1))
-    await ingest.store([*calls(0, 20, True), *calls(400, 500, request_model="other"), *calls(500, 530, True)])
-    monitor = await monitors.runner.run(TENANT)
-    assert (monitor.status, monitor.looks, monitor.late_units) == ("alert", 1, 20)
-    assert (monitor.incidents[0].cell.reference_hits, monitor.incidents[0].cell.reference_n) == (8, 200)
-    assert monitor.incidents[0].explanation.summary.startswith("Provider errors rose from 4.0% to 50.0%")
-
-
-@on_sqlite
-async def test_accepting_a_change_resolves_it_and_watches_the_new_level(ingest, monitors):
-    await ingest.store(calls(0, 250))
-    first = await start(monitors)
-    await ingest.store(calls(250, 450, failing=True))
-    await monitors.runner.run(TENANT)
-    accepted = await monitors.policies.accept(TENANT)
-    assert accepted.reference_units == 160
-    assert (await monitors.policies.accept(TENANT)).reference_units == 160
-    await ingest.store(calls(450, 600, failing=True))
-    assert (await monitors.runner.run(TENANT)).status == "no_alert"
-    assert [each.resolution for each in await monitors.reads.incidents(TENANT)] == ["new_baseline"]
-    with pytest.raises(InputError, match="retired"):
-        await monitors.policies.activate(TENANT, first.policy_id)
-
-
-async def test_activation_checks_the_expected_policy_and_the_tenant(ingest, monitors):
-    await ingest.store(calls(0, 100))
-    assert (await monitors.reads.status(TENANT)).status == "not_configured"
-    one, two = [
-        (await monitors.policies.preview(TENANT, MonitorSettings())).policy.policy_id for _ in range(2)
-    ]
-    assert (await monitors.reads.status(TENANT)).status == "candidate"
-    with pytest.raises(InputError, match="no policy"):
-        await monitors.policies.activate("another", one)
-    active = await monitors.policies.activate(TENANT, one, "none")
-    assert await monitors.policies.activate(TENANT, one, "none") == active
-    with pytest.raises(PolicyConflictError):
-        await monitors.policies.activate(TENANT, two, "none")
-    await monitors.policies.activate(TENANT, two, one)
-    assert [(await monitors.reads.preview(TENANT, each)).state for each in (one, two)] == [
-        "retired",
-        "active",
-    ]
-    await monitors.policies.stop(TENANT)
-    assert await monitors.runner.run_all(TENANT) == []
-
-
-@on_sqlite
-async def test_explicit_windows_exclude_their_ends_and_an_empty_baseline_is_refused(ingest, monitors):
-    await ingest.store(calls(0, 200))
-
-    def windows(*minutes):
-        names = "reference_start", "reference_end", "current_start", "current_end"
-        edges = {name: START + timedelta(minutes=at) for name, at in zip(names, minutes, strict=True)}
-        return {"window_mode": "explicit", **edges}
-
-    comparison = (
-        await monitors.policies.preview(TENANT, MonitorSettings(**windows(10, 90, 100, 150)))
-    ).comparison
-    assert (comparison.reference_traces, comparison.current_traces) == (80, 50)
-    with pytest.raises(InputError, match="Each window"):
-        MonitorSettings(**windows(10, 90, 80, 150))
-    with pytest.raises(InputError, match="too small"):
-        await start(monitors, **windows(-90, -10, 0, 150))
-
-
-@on_sqlite
-async def test_groups_alert_apart_and_a_new_one_makes_the_reference_stale(ingest, monitors):
-    await ingest.store(
-        [each for n in range(0, 400, 10) for each in calls(n, n + 10, request_model=f"m{n % 20}")]
+    assert await app.alerts() == [("opened", "latency_ms"), ("resolved", "latency_ms")]
+    (live,), (look,) = (
+        await app.reads.incidents(TENANT),
+        await app.reads.looks(TENANT, (await app.run()).policy_id),
     )
-    await start(monitors, grouping_mode="provider_model")
-    await ingest.store([*calls(400, 430, request_model="m0"), *calls(430, 450, request_model="new")])
-    stale = await monitors.runner.run(TENANT)
-    assert stale.status == "reference_stale"
-    assert stale.reason.startswith("40.0% of the current calls are in 1 new group")
-    assert stale.reason.endswith("verdict monitor accept")
-    assert "openai/new" in {each.group_id for each in stale.comparison.untested}
-    for n in (450, 500):
-        await ingest.store(
-            [*calls(n, n + 30, request_model="m0"), *calls(n + 30, n + 50, True, request_model="m10")]
-        )
-    (incident,) = (await monitors.runner.run(TENANT)).incidents
-    assert (incident.group_id, incident.cell.current_n) == ("openai/m10", 40)
-
-
-async def test_a_pinned_cluster_version_is_projected_before_any_look(store, ingest, monitors, monkeypatch):
-    await ingest.store(keyed(n, ("billing", "refund")[n % 2]) for n in range(200))
-    version = await fit_and_activate(store)
-    active = await start(monitors, grouping_mode="cluster", prospective_target=80)
-    assert active.policy.settings.cluster_registry_version_id == version
-    await ingest.store(
-        keyed(n, ("billing", "refund")[n % 2], error="x" * (n % 2) or None) for n in range(200, 280)
+    assert (look.traces, look.opened, look.resolved) == (800, 1, 1)
+    (replayed,) = (await app.store.monitors.backtests.run(TENANT, MonitorSettings())).incidents
+    assert (replayed.opened_at, replayed.explanation, replayed.cell) == (
+        live.opened_at,
+        live.explanation,
+        live.cell,
     )
-    monkeypatch.setattr(inputs, "PROJECTED_AT_ONCE", 50)
-    pending = await monitors.runner.run(TENANT)
-    assert (pending.status, pending.looks) == ("projection_pending", 0)
-    (incident,) = (await monitors.runner.run(TENANT)).incidents
-    assert incident.explanation.summary.startswith("Provider errors in refund rose")
-
-
-async def test_a_cohort_waits_for_its_judgments_and_names_a_doubtful_judge(store, ingest, monitors):
-    past, live = [trace(n) for n in range(200)], [trace(n) for n in range(200, 260)]
-    await ingest.store([*past, *judged(past[:-3])])
-    with pytest.raises(NotReadyError, match="3 sampled traces") as waiting:
-        await start(monitors, evaluator_fingerprint="tone")
-    assert (waiting.value.status, await monitors.reads.monitors(TENANT)) == ("evaluator_pending", [])
-    await ingest.store(judged(past[-3:]))
-    await start(monitors, evaluator_fingerprint="tone")
-
-    await ingest.store([*live, *judged(live[:45], failing=True)])
-    pending = await monitors.runner.run(TENANT)
-    assert (pending.status, pending.waiting_for, pending.looks) == ("insufficient", "judgments", 0)
-    assert await monitors.runner.awaited_trace_ids(TENANT, JUDGE) == [f"t{n}" for n in range(245, 260)]
-    failed = {
-        "status": JudgmentStatus.ERROR,
-        "evaluator_fingerprint": JUDGE,
-        "expected_dimensions": ["polite"],
-    }
-    await ingest.store(Judgment(trace_id=f"t{n}", tenant_id=TENANT, **failed) for n in range(245, 250))
-    health = EvaluatorHealthRecord(evaluator_fingerprint=JUDGE, status=HealthStatus.DEGRADED)
-    await store.score_repository.add_health(TENANT, health)
-    monitor = await monitors.runner.run(TENANT)
-    (incident,), (coverage,) = monitor.incidents, monitor.comparison.coverage
-    assert (incident.metric, coverage.decided, coverage.errors) == ("judge.polite.pass", 45, 5)
-    assert "The judge itself may have changed" in incident.explanation.summary
-
-
-@on_sqlite
-async def test_only_the_uniform_sample_is_awaited(store, ingest, monitors):
-    traces = [trace(n) for n in range(400)]
-    sample = [each for each in traces if in_uniform_sample(each.trace_id, 0.5)]
-    async with store.database.write(TENANT) as tx:
-        await tx.execute("INSERT INTO evaluator_samples VALUES (?, ?, ?)", TENANT, JUDGE, 0.5)
-    await ingest.store([*traces[:300], *judged([each for each in sample if each in traces[:300]])])
-    await start(monitors, evaluator_fingerprint=JUDGE, prospective_target=100)
-    live = [each for each in sample if each in traces[300:]]
-    await ingest.store([*traces[300:], *judged(live)])
-    (coverage,) = (await monitors.runner.run(TENANT)).comparison.coverage
-    assert (coverage.decided, coverage.missing) == (len(live), 100 - len(live))
-
-
-@on_sqlite
-@pytest.mark.parametrize("loss", ["changed", "deleted"])
-async def test_losing_pending_evidence_needs_a_new_preview(store, ingest, monitors, loss):
-    past = [trace(n) for n in range(100)]
-    await ingest.store([*past, *judged(past)])
-    await start(monitors, evaluator_fingerprint=JUDGE)
-    await ingest.store(trace(n) for n in range(100, 160))
-    await monitors.runner.run(TENANT)
-    if loss == "changed":
-        await ingest.store([trace(120, response_redacted="Something else")])
-    else:
-        await store.retention.prune(TENANT, START + timedelta(minutes=101))
-    assert (await monitors.runner.run(TENANT)).status == "requires_rebootstrap"
-
-
-async def test_runs_alone_are_watched_and_a_run_that_grows_counts_each_event_once(store, ingest, monitors):
-    def agent(n, *errors):
-        turns = (turn(event("tool_result", is_error=error)) for error in errors)
-        return run(*turns, run_id=f"r{n}", started_at=START + timedelta(minutes=n))
-
-    await ingest.store(agent(n, n % 20 == 0) for n in range(100))
-    active = await start(monitors, prospective_target=40)
-    await ingest.store(agent(n, n % 20 == 0) for n in range(100, 140))
-    assert (await monitors.runner.run(TENANT)).status == "no_alert"
-    await ingest.store(agent(n, n % 20 == 0, True) for n in range(100, 140))
-    (incident,) = (await monitors.runner.run(TENANT)).incidents
-    assert incident.metric == "agent.tool_error"
-    counts = await store.monitor_repository.counts(TENANT, active.policy_id, [1, 2])
-    assert [(counts[look][0].hits, counts[look][0].n) for look in (1, 2)] == [(2, 40), (40, 40)]
-
-
-@on_sqlite
-async def test_a_change_that_began_before_activation_is_dated_where_it_began(ingest, monitors):
-    await ingest.store([*calls(0, 220), *calls(220, 250, failing=True)])
-    await start(monitors)
-    await ingest.store(calls(250, 300, failing=True))
-    (incident,) = (await monitors.runner.run(TENANT)).incidents
-    assert incident.explanation.onset == START + timedelta(minutes=220)
-
-
-@on_sqlite
-async def test_a_filter_by_cluster_misses_no_trace_that_was_not_yet_assigned(store, ingest, monitors):
-    await ingest.store(keyed(n, ("billing", "refund")[n % 2]) for n in range(100))
-    await fit_and_activate(store)
-    await start(monitors, where="cluster=refund")
-    await ingest.store(keyed(n, ("billing", "refund")[n % 2]) for n in range(100, 120))
-    assert (await monitors.runner.run(TENANT)).filling == 10

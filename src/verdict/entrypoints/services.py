@@ -313,18 +313,25 @@ class Services:
     @cached_property
     def monitors(self) -> Monitors:
         from verdict.app.drift.backtest import Backtests
+        from verdict.app.drift.cohorts import CohortTester
+        from verdict.app.drift.descriptions import Describer
         from verdict.app.drift.monitors import MonitorReads
-        from verdict.app.drift.policies import Inputs, Policies
+        from verdict.app.drift.policies import Policies
         from verdict.app.drift.runner import MonitorRunner, Monitors
+        from verdict.app.drift.sources import Sources
+        from verdict.app.drift.watching import Watcher
 
-        monitors, clusters = self.monitor_repository, self.cluster_repository
-        aggregates, scores = self.aggregate_repository, self.score_repository
-        inputs = Inputs(aggregates, scores, self.projection)
+        monitors, aggregates = self.monitor_repository, self.aggregate_repository
+        sources = Sources(aggregates, self.score_repository, self.cluster_repository, self.projection)
+        describer = Describer(sources, self.explainer)
+        watcher, cohorts = (
+            Watcher(sources, describer),
+            CohortTester(monitors, sources, aggregates, self.explainer),
+        )
+        policies = Policies(monitors, self.compare, sources, watcher)
+        runner = MonitorRunner(monitors, sources, policies, watcher, cohorts)
         return Monitors(
-            Policies(monitors, self.compare, inputs, aggregates, clusters),
-            MonitorRunner(monitors, inputs, aggregates, clusters, self.explainer),
-            MonitorReads(monitors),
-            Backtests(aggregates, scores, clusters),
+            policies, runner, MonitorReads(monitors, describer), Backtests(monitors, sources, describer)
         )
 
     # Working in the background

@@ -44,7 +44,7 @@ def test_a_backtest_tells_what_a_monitor_would_have_said(verdict_cli, backtest, 
         "open",
     )
     assert "2026-11-02T23:20" < incident["opened_at"] < "2026-11-03T03:00"
-    assert incident["explanation"]["summary"].endswith("within step=answer. Release r2 first appeared then.")
+    assert "within step=answer. Release r2 first appeared then." in incident["explanation"]["summary"]
     assert result["alerts_per_week"] == pytest.approx(7 / (1000 / 1440), rel=0.02)
     assert 0 < result["detectable"]["provider_error"] < 0.1
     assert result["detectable"]["truncated"] is None

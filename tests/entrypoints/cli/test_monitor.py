@@ -22,9 +22,11 @@ def monitor(verdict_cli, sqlite_url, tmp_path):
     return run
 
 
-def test_from_a_preview_to_an_incident_and_its_acceptance(monitor):
+def test_from_a_preview_of_cohorts_to_an_incident_and_its_acceptance(monitor):
     assert "No monitor is active" in monitor(exit_code=2).stderr
-    preview = monitor.json("preview", "--prospective-target", 50)
+    preview = monitor.json(
+        "preview", "--sequential-method", "quadratic_alpha_spending_v1", "--prospective-target", 50
+    )
     assert (preview["status"], preview["reference_units"], preview["current_units"]) == ("no_alert", 200, 50)
     monitor("activate", preview["policy_id"], "--expected-active-policy-id", "other", exit_code=2)
     assert "0 of the 50 calls" in monitor("activate", preview["policy_id"]).stdout
@@ -40,6 +42,28 @@ def test_from_a_preview_to_an_incident_and_its_acceptance(monitor):
 
     monitor("accept")
     assert "accepted as the new baseline" in monitor("status").stdout
+
+
+def test_from_a_start_to_an_incident_that_is_muted_and_accepted(monitor):
+    started = monitor.json("start", "--sequential-method", "pooled_windows_v1")
+    assert started["policy"]["settings"]["sequential_method"] == "normal_range_v1"
+    assert "watch" not in started
+    assert "No incident was open" in monitor("accept").stdout
+    monitor.add(range(250, 400), 2)
+    ran = monitor.json("run")
+    (incident,) = ran["incidents"]
+    assert (ran["status"], ran["alerts"], incident["severity"]) == ("alert", 1, "alert")
+    monitor("mute", incident["incident_id"], "--hours", 2)
+    said = monitor("status").stdout
+    assert "to 50.0% since 1 Dec 13:10 UTC." in said
+    assert f"{incident['incident_id']}, opened" in said and "muted until" in said
+    assert "still learning" in said
+
+    assert "Provider errors: 50." in monitor("accept", "--dry-run").stdout
+    assert monitor.json("status")["status"] == "alert"
+    accepted = monitor.json("accept")
+    assert (accepted["status"], accepted["accepted"]["incident"]["metric"]) == ("no_alert", "provider_error")
+    assert "already resolved" in monitor("mute", incident["incident_id"], exit_code=2).stderr
 
 
 def test_named_monitors_run_together_and_stop_apart(monitor):
@@ -64,6 +88,8 @@ def test_named_monitors_run_together_and_stop_apart(monitor):
         (("--where", "judge.tone=fail"), "cannot filter by judgments"),
         (("--evaluator", "nobody"), "No evaluator matches"),
         (("--evaluator-dimensions", "tone"), "no dimension 'tone'"),
+        (("--group-by", "latency_ms"), "Cannot group by"),
+        (("--group-by", "tags.plan", "--grouping-mode", "cluster"), "not both"),
         (("--grouping-mode", "cluster"), "No cluster version is active"),
     ],
 )

@@ -11,12 +11,11 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_json, upsert_sql
 from verdict.adapters.sql.traces.filters import Sql
+from verdict.domain.drift.cohorts import CohortState
 from verdict.domain.drift.frame import Ints
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.drift.model import Comparison
-from verdict.domain.drift.monitor import CohortState
 from verdict.domain.drift.policy import (
-    CellCount,
     Incident,
     IncidentEvent,
     Look,
@@ -31,6 +30,7 @@ T = TypeVar("T")
 
 
 def pack(value: object) -> bytes:
+    """Compressed MessagePack, for structs that hold arrays."""
     return zstandard.compress(msgspec.msgpack.encode(value, enc_hook=_from_array), level=1)
 
 
@@ -48,6 +48,7 @@ def _to_array(kind: type, value: Any) -> object:
 
 
 KEPT_CANDIDATES = 20
+KEPT_LOOKS = 10_000
 
 _LOCK = "monitor"
 _NAMED = ("tenant_id", "name")
@@ -100,11 +101,13 @@ _SIGNALS = f"SELECT {_SIGNAL.select('s')} FROM legacy_drift_signals s"
 
 
 class SqlMonitorRepository:
+    """Keeps each monitor as one JSON document under a revision number, beside its history."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
     async def add_preview(
-        self, tenant_id: str, preview: PolicyPreview, watch: CohortState, members: Ints
+        self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None, members: Ints
     ) -> None:
         policy, name = preview.policy, preview.policy.settings.name
         # The steps between ascending rows compress to almost nothing.
@@ -164,12 +167,15 @@ class SqlMonitorRepository:
             await _mark_active(tx, tenant_id, monitor)
             if watch:
                 await tx.execute(_UPSERT_WATCH, *key, watch)
+            elif monitor.watch:
+                await tx.execute("DELETE FROM monitor_watches WHERE tenant_id = ? AND name = ?", *key)
             await tx.execute_many(
-                "INSERT INTO monitor_looks VALUES (?, ?, ?, ?, ?)",
-                [
-                    (tenant_id, monitor.policy_id, look.number, to_json(look), to_json(counts))
-                    for look, counts in changes.looks
-                ],
+                "INSERT INTO monitor_looks VALUES (?, ?, ?, ?)",
+                [(tenant_id, monitor.policy_id, look.number, to_json(look)) for look in changes.looks],
+            )
+            await tx.execute(
+                "DELETE FROM monitor_looks WHERE tenant_id = ? AND policy_id = ? AND number <= ?",
+                *(tenant_id, monitor.policy_id, monitor.looks - KEPT_LOOKS),
             )
             await _save_incidents(tx, tenant_id, changes.events, monitor.incidents)
         return True
@@ -197,15 +203,6 @@ class SqlMonitorRepository:
             "ORDER BY number DESC LIMIT ?"
         )
         return await self._all(Look, query, tenant_id, policy_id, through, limit)
-
-    async def counts(
-        self, tenant_id: str, policy_id: str, numbers: Sequence[int]
-    ) -> dict[int, list[CellCount]]:
-        query = (
-            "SELECT number, counts FROM monitor_looks WHERE tenant_id = ? AND policy_id = ? AND number IN ?"
-        )
-        rows = await self._fetch(query, tenant_id, policy_id, list(numbers))
-        return {number: _decoded(counts, list[CellCount]) for number, counts in rows}
 
     async def events(self, tenant_id: str, after: int, limit: int) -> list[IncidentEvent]:
         query = "SELECT event FROM monitor_events WHERE tenant_id = ? AND id > ? ORDER BY id LIMIT ?"

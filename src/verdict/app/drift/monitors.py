@@ -1,10 +1,13 @@
 """What monitors have found, in the shapes that pages, scripts and notices need."""
 
 import sys
+from collections.abc import Callable
+from datetime import datetime
 
 from msgspec.structs import replace
 
-from verdict.domain.drift.looks import candidate, not_configured
+from verdict.app.drift.descriptions import Describer
+from verdict.domain.drift.changes import TRAFFIC
 from verdict.domain.drift.policy import (
     DEFAULT_NAME,
     Incident,
@@ -16,33 +19,38 @@ from verdict.domain.drift.policy import (
     Policy,
     PolicyPreview,
     checked_name,
+    command,
 )
 from verdict.domain.errors import InputError
 from verdict.domain.paging import checked_page_size
 from verdict.domain.ports.monitors import MonitorRepository
-from verdict.domain.values import is_id
+from verdict.domain.values import is_id, utc_now
 
 _RESOLVED_IN_STATUS = 50
-_LOOKS_AROUND_INCIDENT = 20
-_LOOKS_IN_SERIES = 500
 
 
 class MonitorReads:
-    def __init__(self, monitors: MonitorRepository) -> None:
+    """Reads monitors, their looks and their incidents."""
+
+    def __init__(
+        self, monitors: MonitorRepository, describer: Describer, clock: Callable[[], datetime] = utc_now
+    ) -> None:
         self._monitors = monitors
+        self._describer = describer
+        self._clock = clock
 
     async def monitors(self, tenant_id: str) -> list[Monitor]:
         """By name, with their open incidents. A name that has only been previewed is a `candidate`."""
         found = {each.name: each for each in await self._monitors.monitors(tenant_id)}
         for policy in await self._monitors.candidates(tenant_id):
-            found.setdefault(policy.settings.name, candidate(policy))
+            found.setdefault(policy.settings.name, Monitor.candidate(policy))
         return [found[name] for name in sorted(found)]
 
     async def status(self, tenant_id: str, name: str | None = None) -> Monitor:
         """With its latest resolved incidents too. Without a name: the only monitor, or else `default`."""
         found = {each.name: each for each in await self.monitors(tenant_id)}
         name = checked_name(name or (next(iter(found)) if len(found) == 1 else DEFAULT_NAME))
-        monitor = found.get(name) or not_configured(name)
+        monitor = found.get(name) or Monitor.not_configured(name)
         resolved = await self._monitors.incidents(tenant_id, name, "resolved", _RESOLVED_IN_STATUS, 0)
         return replace(monitor, incidents=[*monitor.incidents, *resolved])
 
@@ -67,22 +75,16 @@ class MonitorReads:
         return await self._monitors.incident(tenant_id, incident_id) if is_id(incident_id) else None
 
     async def series(self, tenant_id: str, incident: Incident) -> list[Point]:
-        """The incident's rate in each cohort, oldest first, from before it began to after it ended."""
-        first = incident.look - (incident.cell.window or 1) - _LOOKS_AROUND_INCIDENT
-        last = incident.resolved_look + _LOOKS_AROUND_INCIDENT if incident.resolved_look else sys.maxsize
-        looks = await self._monitors.looks(tenant_id, incident.policy_id, last, _LOOKS_IN_SERIES)
-        looks = [look for look in reversed(looks) if look.number >= first]
-        counts = await self._monitors.counts(tenant_id, incident.policy_id, [look.number for look in looks])
-        points = []
-        for look in looks:
-            own = (
-                each
-                for each in counts[look.number]
-                if (each.metric, each.group_id) == (incident.metric, incident.group_id)
-            )
-            hits, n = next(((each.hits, each.n) for each in own), (0, 0))
-            points.append(Point(look.number, look.period, hits, n, hits / n if n else None))
-        return points
+        """The incident's calls over time, oldest first, from before it began to after it ended."""
+        settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
+        seen = (await stored_monitor(self._monitors, tenant_id, incident.monitor)).watched_through
+        newest = self._clock() if incident.metric == TRAFFIC.name else seen or self._clock()
+        return await self._describer.series(tenant_id, settings, incident, newest)
+
+    async def where(self, tenant_id: str, incident: Incident) -> str:
+        """The filter for an incident's calls, without their times."""
+        settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
+        return await self._describer.where(tenant_id, settings, incident)
 
     async def looks(
         self, tenant_id: str, policy_id: str, before: int | None = None, limit: int = 100
@@ -96,7 +98,7 @@ class MonitorReads:
         )
 
     async def events(self, tenant_id: str, after: int = 0, limit: int = 100) -> list[IncidentEvent]:
-        """Openings and resolutions in commit order. Pass the last `position` to get each exactly once."""
+        """News of incidents in commit order. Pass the last `position` to get each exactly once."""
         return await self._monitors.events(tenant_id, after, checked_page_size(limit))
 
 
@@ -108,11 +110,11 @@ async def stored_preview(store: MonitorRepository, tenant_id: str, policy_id: st
 
 async def stored_monitor(store: MonitorRepository, tenant_id: str, name: str) -> Monitor:
     named = (each for each in await store.monitors(tenant_id) if each.name == name)
-    return next(named, not_configured(checked_name(name)))
+    return next(named, Monitor.not_configured(checked_name(name)))
 
 
 async def active_monitor(store: MonitorRepository, tenant_id: str, name: str) -> tuple[Monitor, Policy]:
     monitor = await stored_monitor(store, tenant_id, name)
     if monitor.active_policy is None:
-        raise InputError(f"No monitor named {name} is active. Preview a policy, then activate it")
+        raise InputError(f"No monitor named {name} is active. Start one with: {command('start', name)}")
     return monitor, monitor.active_policy

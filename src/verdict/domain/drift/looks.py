@@ -1,4 +1,4 @@
-"""A monitor's looks: filling cohorts, testing them in turn, and saying where the monitor stands."""
+"""The looks of a monitor of cohorts: filling them, testing them in turn, and saying where it stands."""
 
 from collections.abc import Iterator, Mapping
 
@@ -8,14 +8,12 @@ from msgspec.structs import replace
 
 from verdict.domain.drift import incidents
 from verdict.domain.drift.baseline import Unseen
+from verdict.domain.drift.cohorts import CohortState, LookResult
 from verdict.domain.drift.compare import period_of, shortfall, worst_first
 from verdict.domain.drift.explain import Evidence
 from verdict.domain.drift.frame import Ints, MetricFrame
 from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Untested
-from verdict.domain.drift.monitor import CohortState, LookResult
 from verdict.domain.drift.policy import (
-    DEFAULT_NAME,
-    CellCount,
     IncidentEvent,
     Look,
     LookStatus,
@@ -23,8 +21,9 @@ from verdict.domain.drift.policy import (
     MonitorPosition,
     MonitorSettings,
     Policy,
+    command,
 )
-from verdict.domain.values import count, percent, stable_id
+from verdict.domain.values import count, from_micros, percent, stable_id
 
 
 class NextCohort(Struct, frozen=True):
@@ -69,10 +68,6 @@ class NextCohort(Struct, frozen=True):
         return replace(self.left_open(monitor), cursor=cursor)
 
 
-def command(verb: str, name: str) -> str:
-    return f"verdict monitor {verb}" + ("" if name == DEFAULT_NAME else f" --name {name}")
-
-
 def staleness(unseen: Unseen, settings: MonitorSettings) -> str | None:
     if unseen.share <= settings.maximum_unseen_group_share:
         return None
@@ -86,40 +81,36 @@ def staleness(unseen: Unseen, settings: MonitorSettings) -> str | None:
 
 
 def finding(watch: CohortState, step: LookResult, cohort: MetricFrame) -> LookStatus:
-    if watch.open_holds:
+    if _alerts(watch):
         return "alert"
     if staleness(watch.baseline.unseen(cohort), watch.settings):
         return "reference_stale"
-    return "no_alert" if step.family.testable.any() or step.resolved else "insufficient"
+    return "no_alert" if step.cells or step.resolved or watch.open_holds else "insufficient"
 
 
-def newest_counts(watch: CohortState) -> list[CellCount]:
-    baseline = watch.baseline
-    sums = baseline.tally(watch.recent.cohorts[-1].facts).sums(len(baseline.groups))
-    return [
-        CellCount(baseline.rates[rate].name, baseline.groups[group], *sums[group, [2, 1], rate].tolist())
-        for group, rate in np.argwhere(sums[:, 1])
-    ]
+def _alerts(watch: CohortState) -> int:
+    rates = watch.baseline.rates
+    return len(
+        {
+            each.incident
+            for each in watch.open_holds
+            if rates[each.rate].direction(each.cohens_h > 0) == "worse"
+        }
+    )
 
 
 def snapshot(watch: CohortState, step: LookResult, cohort: MetricFrame) -> Comparison:
-    """Right after the look that gave `step`. A steady cell shows its widest window."""
+    """The look that gave `step`, cell by cell."""
     baseline, unseen = watch.baseline, watch.baseline.unseen(cohort)
-    cells: dict[tuple[int, int], Cell] = {}
+    cells = dict(step.cells)
     for hold in watch.open_holds:
         if cell := watch.held_cell(hold):
             cells[hold.group, hold.rate] = cell
-    for test, p_adjusted in sorted(step.family.adjusted().items(), reverse=True):
-        if test[1:] not in cells:
-            cells[test[1:]] = replace(watch.cell(test, step.family.sums(test)), p_adjusted=p_adjusted)
     untested = [*_untested(watch, step, cells), *_outside(unseen)]
     status, reason = finding(watch, step, cohort), staleness(unseen, watch.settings)
     if status == "insufficient":
         first = f" ({untested[0].label}: {untested[0].reason})" if untested else ""
-        remedy = (
-            "Wider windows fill as traffic arrives" if watch.settings.pools_windows else "Use larger cohorts"
-        )
-        reason = f"no metric has enough independent calls on both sides{first}. {remedy}"
+        reason = f"no metric has enough independent calls on both sides{first}. Use larger cohorts"
     runs = int(cohort.runs().sum())
     return Comparison(
         status=status,
@@ -138,13 +129,12 @@ def snapshot(watch: CohortState, step: LookResult, cohort: MetricFrame) -> Compa
 
 
 def _untested(watch: CohortState, step: LookResult, cells: dict[tuple[int, int], Cell]) -> Iterator[Untested]:
-    widest = len(step.family.testable) - 1
     for group, group_id in enumerate(watch.baseline.groups):
         reasons = {}
         for number, rate in enumerate(watch.baseline.rates):
             if (group, number) not in cells:
-                before, now, _ = step.family.sums((widest, group, number))
-                counts = (before.n, now.n), (before.units, now.units)
+                before, now = (sums[group, :, number].tolist() for sums in (watch.baseline.sums, step.sums))
+                counts = (before[1], now[1]), (before[0], now[0])
                 reason = shortfall(*counts, watch.settings.thresholds, rate.metric.counted)
                 if np.isnan(watch.baseline.edges[group, number]):
                     reason = f"the baseline has no {rate.metric.counted}"
@@ -160,10 +150,12 @@ def _outside(unseen: Unseen) -> Iterator[Untested]:
 
 
 class LookBatch:
+    """Looks that are committed together."""
+
     def __init__(self, monitor: Monitor, policy: Policy, watch: CohortState) -> None:
         self.monitor = monitor
         self.watch = watch
-        self.looks: list[tuple[Look, list[CellCount]]] = []
+        self.looks: list[Look] = []
         self.events: list[IncidentEvent] = []
         self._policy = policy
         self._open = {each.incident_id: each for each in monitor.incidents}
@@ -185,12 +177,12 @@ class LookBatch:
             units=cohort.unit_count(),
             late_units=intake.late(cursor.newest_time),
             level=watch.settings.level(watch.looks),
-            tests=int(step.family.testable.sum()),
-            alerts=len({hold.incident for hold in watch.open_holds}),
+            tests=len(step.cells),
+            alerts=_alerts(watch),
             opened=len(step.opened),
             resolved=len(step.resolved),
         )
-        self.looks.append((look, newest_counts(watch)))
+        self.looks.append(look)
         for key in step.resolved:
             ended = self._open.pop(incidents.incident_id(self._policy, key))
             self.events.append(incidents.resolution(ended, "recovered", look.number, period.last))
@@ -201,12 +193,15 @@ class LookBatch:
         return {key: (cell, evidence) for key, cell, evidence in watch.to_explain(step)}
 
     def explained(self, cells: Mapping[str, Cell]) -> None:
-        look, _ = self.looks[-1]
+        look = self.looks[-1]
         for key, cell in cells.items():
-            if known := self._open.get(incidents.incident_id(self._policy, key)):
-                incident = incidents.renewed(known, cell)
+            incident_id = incidents.incident_id(self._policy, key)
+            counted = period_of(self.watch.recent.newest(cell.window or 1))
+            if known := self._open.get(incident_id):
+                incident = incidents.renewed(known, [cell], counted)
             else:
-                self.events.append(incidents.opening(self._policy, key, cell, look.number, look.period.last))
+                at = look.number, look.period.last
+                self.events.append(incidents.opening(self._policy, incident_id, [cell], counted, *at))
                 incident = self.events[-1].incident
             self._open[incident.incident_id] = incident
 
@@ -214,7 +209,7 @@ class LookBatch:
         """Only the last look is spelled out cell by cell."""
         if self._latest is None:
             return self.monitor
-        (step, cohort, coverage), (look, _) = self._latest, self.looks[-1]
+        (step, cohort, coverage), look = self._latest, self.looks[-1]
         comparison = snapshot(self.watch, step, cohort).with_group_names(group_names)
         explanations = {each.cell.change: each.explanation for each in self._open.values()}
         cells = [
@@ -222,24 +217,13 @@ class LookBatch:
             for cell in comparison.cells
         ]
         return replace(
-            self.monitor,
+            self.monitor.with_incidents(list(self._open.values())),
+            watched_through=from_micros(self.monitor.cursor.newest_time),
             snapshot_id=look.snapshot_id,
             current_units=look.units,
-            alerts=look.alerts,
             looks=look.number,
-            incidents=list(self._open.values()),
             comparison=replace(comparison, cells=cells, coverage=coverage),
         )
-
-
-def not_configured(name: str) -> Monitor:
-    reason = f"No monitor is named {name}. Start with: {command('preview', name)}"
-    return Monitor(name, "not_configured", reason, "preview")
-
-
-def candidate(policy: Policy) -> Monitor:
-    reason = f"Review the preview, then: verdict monitor activate {policy.policy_id}"
-    return Monitor(policy.settings.name, "candidate", reason, "activation", policy.policy_id, policy=policy)
 
 
 def collecting(monitor: Monitor, settings: MonitorSettings) -> Monitor:
@@ -252,8 +236,9 @@ def collecting(monitor: Monitor, settings: MonitorSettings) -> Monitor:
         reason = f"{latest.reason[0].upper()}{latest.reason[1:]}."
         if latest.status != "insufficient":
             reason = f"{reason[:-1]}: {command('accept', monitor.name)}"
-    return replace(
-        monitor, status=latest.status if latest else "insufficient", reason=reason, waiting_for="traffic"
+    status = latest.status if latest else "insufficient"
+    return replace(monitor, status=status, reason=reason, waiting_for="traffic").with_incidents(
+        monitor.incidents
     )
 
 
@@ -262,12 +247,8 @@ def awaiting_judgments(monitor: Monitor, settings: MonitorSettings, traces: int)
         f"The next cohort is full, and waits for evaluator {(settings.evaluator_fingerprint or '')[:12]} to judge "
         f"{count(traces, 'sampled trace')}. Run verdict pipeline with that judge, which does these first."
     )
-    status = "alert" if monitor.incidents else "insufficient"
+    status = "alert" if monitor.alerts else "insufficient"
     return replace(monitor, status=status, reason=reason, waiting_for="judgments")
-
-
-def awaiting_projection(monitor: Monitor, reason: str) -> Monitor:
-    return replace(monitor, status="projection_pending", reason=reason, waiting_for="projection")
 
 
 def evidence_lost(monitor: Monitor) -> Monitor:

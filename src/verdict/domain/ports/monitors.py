@@ -5,11 +5,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from verdict.domain.drift.cohorts import CohortState
 from verdict.domain.drift.frame import Ints
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
-from verdict.domain.drift.monitor import CohortState
 from verdict.domain.drift.policy import (
-    CellCount,
     Incident,
     IncidentEvent,
     Look,
@@ -20,10 +19,10 @@ from verdict.domain.drift.policy import (
 
 
 class MonitorChanges(Struct):
-    """What is committed together with a monitor. Without a `watch`, the stored one stays."""
+    """What is committed together with a monitor. Without a `watch`, the stored cohorts stay."""
 
     watch: CohortState | None = None
-    looks: list[tuple[Look, list[CellCount]]] = []
+    looks: list[Look] = []
     events: list[IncidentEvent] = []
 
 
@@ -31,9 +30,12 @@ class MonitorRepository(Protocol):
     """Stores monitors with their policies, looks and incidents."""
 
     async def add_preview(
-        self, tenant_id: str, preview: PolicyPreview, watch: CohortState, members: Ints
+        self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None, members: Ints
     ) -> None:
-        """`members` are the rows of the baseline. Only the newest candidates of each name are kept."""
+        """Only a monitor of cohorts has a `watch`. `members` are the rows of the baseline.
+
+        Only the newest candidates of each name are kept.
+        """
 
     async def preview(self, tenant_id: str, policy_id: str) -> PolicyPreview | None: ...
 
@@ -61,10 +63,6 @@ class MonitorRepository(Protocol):
 
     async def looks(self, tenant_id: str, policy_id: str, through: int, limit: int) -> list[Look]:
         """From the look `through` backwards."""
-
-    async def counts(
-        self, tenant_id: str, policy_id: str, numbers: Sequence[int]
-    ) -> dict[int, list[CellCount]]: ...
 
     async def events(self, tenant_id: str, after: int, limit: int) -> list[IncidentEvent]:
         """In commit order, so a reader that keeps its last position sees each exactly once."""

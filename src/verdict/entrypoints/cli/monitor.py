@@ -1,7 +1,8 @@
 """The `monitor` command."""
 
-from collections.abc import Awaitable, Callable
-from datetime import datetime
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -11,7 +12,7 @@ from verdict.entrypoints.cli import options
 
 if TYPE_CHECKING:
     from verdict.app.drift.runner import Monitors
-    from verdict.domain.drift.policy import MonitorSettings
+    from verdict.domain.drift.policy import Acceptance, Monitor, MonitorSettings
 
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class _RunByDefault(click.Group):
 def monitor_command() -> None:
     """Watch new traffic, with a known false-alarm rate.
 
-    Preview a policy, activate it, then run it as often as you like. Without a command, this runs.
+    Start a monitor, then run it as often as you like, or leave that to `verdict service`. Without a command, this runs.
     """
 
 
@@ -42,34 +43,78 @@ _SETTINGS = (
     _name,
     options.where,
     click.option(
-        "--window-mode", type=click.Choice(["count", "explicit"]), help="[default: explicit with dates]"
+        "--window-mode",
+        type=click.Choice(["count", "explicit"]),
+        help="Split past traffic by a ratio, or by four dates. [default: explicit with dates]",
     ),
     click.option(
-        "--reference-ratio", type=float, help="The older share that is the baseline. [default: 0.8]"
+        "--reference-ratio",
+        type=float,
+        help="The older share that a preview compares with the rest. [default: 0.8]",
     ),
-    click.option("--reference-start", **options.TIME, help="Alone, it leaves out older traffic."),
-    click.option("--reference-end", **options.TIME),
-    click.option("--current-start", **options.TIME),
-    click.option("--current-end", **options.TIME, help="Ends are excluded. A time without a zone is UTC."),
-    click.option("--minimum-reference", type=int, help="Conversations that a cell needs. [default: 30]"),
-    click.option("--minimum-current", type=int, help="[default: 30]"),
-    click.option("--prospective-target", type=int, help="Traces in each live cohort. [default: 200]"),
-    click.option("--p-threshold", type=float, help="The lifetime chance of a false alarm. [default: 0.05]"),
     click.option(
-        "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
+        "--reference-start", **options.TIME, help="Alone, it keeps older traffic out of what is learned."
     ),
-    click.option("--grouping-mode", "--group-by", type=click.Choice(["none", "provider_model", "cluster"])),
-    click.option("--cluster-registry-version-id", metavar="ID", help="[default: the active version]"),
+    click.option("--reference-end", **options.TIME, help="Where the baseline ends."),
+    click.option("--current-start", **options.TIME, help="Where the compared calls start."),
     click.option(
-        "--maximum-unseen-group-share", type=float, help="Above it, the reference is stale. [default: 0.2]"
+        "--current-end",
+        **options.TIME,
+        help="Where they end. Ends are excluded. A time without a zone is UTC.",
+    ),
+    click.option(
+        "--minimum-reference",
+        type=int,
+        help="Calls of history that a metric needs. Outages need none. [default: 30]",
+    ),
+    click.option("--minimum-current", type=int, help="Calls that a window of time needs. [default: 30]"),
+    click.option(
+        "--p-threshold",
+        type=float,
+        help="The share of unchanged weeks that may have an alert. [default: 0.05]",
+    ),
+    click.option(
+        "--minimum-effect",
+        type=float,
+        help="The least difference of rates that counts. [default: Cohen's h of 0.1]",
+    ),
+    click.option(
+        "--group-by",
+        metavar="FIELD",
+        help="Watch each value apart: provider_model, cluster, tags.NAME or a text field.",
+    ),
+    click.option(
+        "--grouping-mode",
+        type=click.Choice(["none", "provider_model", "cluster"]),
+        help="The same as --group-by.",
+    ),
+    click.option(
+        "--cluster-registry-version-id", metavar="ID", help="The cluster version. [default: the active one]"
     ),
     click.option(
         "--evaluator-fingerprint", "--evaluator", metavar="NAME", help="Add one evaluator's pass rates."
     ),
-    click.option("--evaluator-dimensions", metavar="A,B", multiple=True, help="[default: all]"),
+    click.option(
+        "--evaluator-dimensions",
+        metavar="A,B",
+        multiple=True,
+        help="Those of its dimensions to watch. [default: all]",
+    ),
     click.option("--analysis-unit", type=click.Choice(["trace"]), hidden=True),
     click.option(
-        "--sequential-method", type=click.Choice(["pooled_windows_v1", "quadratic_alpha_spending_v1"])
+        "--sequential-method",
+        type=click.Choice(["normal_range_v1", "quadratic_alpha_spending_v1", "pooled_windows_v1"]),
+        help="The first learns a normal range, and the last is another name for it. The quadratic method tests cohorts "
+        "against a fixed baseline: there the minimums count conversations, and --p-threshold covers its whole life. "
+        "[default: normal_range_v1]",
+    ),
+    click.option(
+        "--prospective-target", type=int, help="Quadratic method only: calls in a cohort. [default: 200]"
+    ),
+    click.option(
+        "--maximum-unseen-group-share",
+        type=float,
+        help="Quadratic method only: the share of a cohort that may be in new groups. [default: 0.2]",
     ),
 )
 
@@ -94,6 +139,37 @@ def _settings(fields: dict[str, Any]) -> "MonitorSettings":
 @_model_path
 @options.storage
 @options.tenant_id
+@options.as_json
+def start(model_path: Path | None, storage: str, tenant_id: str, as_json: bool, **fields: Any) -> None:
+    """Start watching, or change a monitor's settings. It learns what is normal from the stored calls."""
+    from verdict.entrypoints.cli.views.monitor import show_monitor
+
+    settings = _settings(fields)
+    with _reporting_waits(as_json):
+        started = _with(
+            storage, lambda each: each.policies.start(tenant_id, settings), model_path, create=True
+        )
+    show_monitor(started, as_json)
+
+
+@contextmanager
+def _reporting_waits(as_json: bool) -> Iterator[None]:
+    from verdict.domain.drift.policy import NotReadyError
+    from verdict.entrypoints.cli.output import print_json
+
+    try:
+        yield
+    except NotReadyError as error:
+        if as_json:
+            print_json({"policy_id": None, "status": error.status, "reason": str(error)})
+        raise
+
+
+@monitor_command.command()
+@_settings_options
+@_model_path
+@options.storage
+@options.tenant_id
 @options.verbose
 @options.as_json
 def preview(
@@ -102,24 +178,17 @@ def preview(
     """Try a policy on past traffic, and store it for activation."""
     from msgspec.structs import asdict
 
-    from verdict.domain.drift.policy import NotReadyError
     from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.cli.views.comparison import print_comparison
 
     settings = _settings(fields)
-    try:
+    with _reporting_waits(as_json):
         made = _with(storage, lambda monitors: monitors.policies.preview(tenant_id, settings), model_path)
-    except NotReadyError as error:
-        if as_json:
-            print_json({"policy_id": None, "status": error.status, "reason": str(error)})
-        raise
     if as_json:
         print_json({"policy_id": made.policy.policy_id, **asdict(made.comparison), "policy": made.policy})
     else:
         print_comparison(made.comparison, verbose)
-        say(
-            f"\nTo watch new traffic against this reference: verdict monitor activate {made.policy.policy_id}"
-        )
+        say(f"\nTo watch new traffic with these settings: verdict monitor activate {made.policy.policy_id}")
 
 
 @monitor_command.command()
@@ -168,7 +237,7 @@ def activate(
 @options.tenant_id
 @options.always_json
 def run(name: str | None, model_path: Path | None, storage: str, tenant_id: str) -> None:
-    """Look at every cohort that has filled, and print the result as JSON."""
+    """Look at the calls that are new, and print the result as JSON."""
     from verdict.domain.drift.policy import DEFAULT_NAME
     from verdict.domain.errors import InputError
     from verdict.entrypoints.cli.output import print_json, progress
@@ -180,20 +249,20 @@ def run(name: str | None, model_path: Path | None, storage: str, tenant_id: str)
         else:
             ran = _with(storage, lambda each: each.runner.run_all(tenant_id, show), model_path)
     if not ran:
-        raise InputError("No monitor is active. Start with: verdict monitor preview")
+        raise InputError("No monitor is active. Start one with: verdict monitor start")
     ran.sort(key=lambda monitor: monitor.name != DEFAULT_NAME)
     first, *others = (as_fields(monitor, "policy", "comparison") for monitor in ran)
     print_json({**first, "other_monitors": others})
 
 
 @monitor_command.command()
-@click.option("--name", help="[default: the only monitor, or else `default`]")
+@click.option("--name", help="The monitor. [default: the only monitor, or else `default`]")
 @options.storage
 @options.tenant_id
 @options.verbose
 @options.as_json
 def status(name: str | None, storage: str, tenant_id: str, verbose: bool, as_json: bool) -> None:
-    """Show a monitor's incidents, and what it is waiting for."""
+    """Show a monitor's incidents, and what it can and cannot yet see."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
     show_monitor(_with(storage, lambda monitors: monitors.reads.status(tenant_id, name)), as_json, verbose)
@@ -215,25 +284,94 @@ def list_(storage: str, tenant_id: str, as_json: bool) -> None:
     for monitor in found:
         print_briefly(monitor)
     if not found:
-        say("There is no monitor. Start with: verdict monitor preview")
+        say("There is no monitor. Start one with: verdict monitor start")
 
 
 @monitor_command.command()
+@click.argument("incident_id", required=False)
 @_name
-@click.option("--since", **options.TIME, help="Where the baseline starts. [default: the latest onset]")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
+@click.option("--since", **options.TIME, help="Instead, learn everything anew from the calls since then.")
 @_model_path
 @options.storage
 @options.tenant_id
 @options.as_json
 def accept(
-    name: str, since: datetime | None, model_path: Path | None, storage: str, tenant_id: str, as_json: bool
+    incident_id: str | None,
+    name: str,
+    dry_run: bool,
+    since: datetime | None,
+    model_path: Path | None,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
 ) -> None:
-    """Accept the changed behaviour as the new baseline, which resolves the open incidents."""
-    from verdict.entrypoints.cli.views.monitor import show_monitor
+    """Accept one incident as the new normal. Everything else is watched as before.
 
-    show_monitor(
-        _with(storage, lambda each: each.policies.accept(tenant_id, name, since), model_path), as_json
-    )
+    Without an ID, it is the only open alert, or else the only open note.
+    """
+    from verdict.entrypoints.cli.output import print_json
+    from verdict.entrypoints.cli.views.monitor import as_fields, print_acceptance, show_monitor
+
+    if dry_run and since:
+        raise click.UsageError(
+            "To see what --since would learn from, run: verdict monitor preview --reference-start TIME"
+        )
+
+    async def job(monitors: "Monitors") -> "tuple[Acceptance | None, Monitor | None]":
+        accepted = None
+        if not since and (
+            dry_run or incident_id or await monitors.reads.incidents(tenant_id, name, "open", 1)
+        ):
+            accepted = await monitors.policies.acceptance(tenant_id, name, incident_id)
+        return accepted, None if dry_run else await monitors.policies.accept(
+            tenant_id, name, since, incident_id
+        )
+
+    accepted, monitor = _with(storage, job, model_path)
+    if as_json:
+        print_json({**as_fields(monitor), "accepted": accepted} if monitor else accepted)
+        return
+    if not since:
+        print_acceptance(accepted, done=not dry_run)
+    if monitor:
+        show_monitor(monitor, as_json)
+
+
+@monitor_command.command()
+@click.argument("incident_id")
+@click.option(
+    "--hours", type=click.IntRange(1, 24 * 366), default=24, show_default=True, help="For how long."
+)
+@click.option("--until", **options.TIME, help="Until when, in place of --hours.")
+@click.option("--off", is_flag=True, help="End the muting.")
+@options.storage
+@options.tenant_id
+@options.as_json
+def mute(
+    incident_id: str,
+    hours: int,
+    until: datetime | None,
+    off: bool,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+) -> None:
+    """Hold back an open incident's notices for a time. It stays open."""
+    from verdict.domain.drift import wording
+    from verdict.domain.values import utc_now
+    from verdict.entrypoints.cli.output import print_json, say
+
+    ends = None if off else until or utc_now() + timedelta(hours=hours)
+    incident = _with(storage, lambda monitors: monitors.policies.mute(tenant_id, incident_id, ends))
+    if as_json:
+        print_json(incident)
+    else:
+        say(
+            f"Muted until {wording.moment(incident.muted_until)}."
+            if incident.muted_until
+            else "It is not muted."
+        )
 
 
 @monitor_command.command()
@@ -248,7 +386,15 @@ def stop(name: str, storage: str, tenant_id: str, as_json: bool) -> None:
     show_monitor(_with(storage, lambda monitors: monitors.policies.stop(tenant_id, name)), as_json)
 
 
-def _with(storage: str, job: Callable[["Monitors"], Awaitable[T]], model_path: Path | None = None) -> T:
+def _with(
+    storage: str,
+    job: Callable[["Monitors"], Awaitable[T]],
+    model_path: Path | None = None,
+    *,
+    create: bool = False,
+) -> T:
     from verdict.entrypoints.cli.running import with_services
 
-    return with_services(storage, lambda services: job(services.using(model_path=model_path).monitors))
+    return with_services(
+        storage, lambda services: job(services.using(model_path=model_path).monitors), create=create
+    )

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from itertools import product
 from typing import Any
 
 from msgspec import Struct
@@ -95,12 +96,16 @@ async def clean_clusters(tx: Transaction, tenant_id: str, stale: Collection[Stal
 
 
 async def own_tag_values(tx: Transaction, tenant_id: str, where: Filter) -> set[str]:
-    """The tag values in stored explanations that only the traces of this filter have."""
-    named = {
-        (each["field"], each["value"])
-        async for each in stored_objects(tx, tenant_id)
-        if str(each.get("field")).startswith(TAG_PREFIX) and isinstance(each.get("value"), str)
-    }
+    """The tag values in what monitors have stored that only the traces of this filter have."""
+    found, groupings, groups = set(), set(), set()
+    async for each in stored_objects(tx, tenant_id):
+        found.add((str(each.get("field")), each["value"] if isinstance(each.get("value"), str) else None))
+        groupings.add(str(each.get("group_by")))
+        groups.add(each.get("group_id"))
+        if each.get("cause") and each.get("accepted"):
+            found |= {(each["cause"]["field"], value) for value in each["accepted"]["earlier"] or ()}
+    found |= set(product(groupings, groups))
+    named = [(field, value) for field, value in found if field.startswith(TAG_PREFIX) and value]
     own = set()
     for field, value in named:
         tagged = filters.where(field, "=", value)
@@ -111,7 +116,7 @@ async def own_tag_values(tx: Transaction, tenant_id: str, where: Filter) -> set[
 
 
 async def forget_tag_values(tx: Transaction, tenant_id: str, values: Collection[str]) -> None:
-    await _replace_in_documents(tx, tenant_id, dict.fromkeys(values, _DELETED), ("value",))
+    await _replace_in_documents(tx, tenant_id, dict.fromkeys(values, _DELETED), ("value", "group_id"))
 
 
 async def _fitted_names(tx: Transaction, tenant_id: str) -> dict[str, str]:
@@ -155,7 +160,7 @@ async def _replace_in_documents(
         return mention.sub(lambda found: new[found[0]], value) if isinstance(value, str) else value
 
     def edit(fields: dict[str, Any]) -> dict[str, Any]:
-        for key in fields.keys() & {"summary", "text", "reason", "warnings"}:
+        for key in fields.keys() & {"summary", "text", "reason", "warnings", "movement", "earlier"}:
             fields[key] = in_sentence(fields[key])
         if "field" in fields or "group_id" in fields:
             fields |= {

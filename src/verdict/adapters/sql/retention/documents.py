@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from verdict.adapters.sql.database import Transaction, to_json
@@ -31,9 +32,14 @@ async def stored_objects(tx: Transaction, tenant_id: str) -> AsyncIterator[dict[
         async for rows in tx.stream(f"SELECT {column} FROM {table} WHERE tenant_id = ?", tenant_id):
             for (document,) in rows:
                 found: list[dict[str, Any]] = []
-                json.loads(document, object_hook=found.append)
+                json.loads(document, object_hook=partial(_noted, found))
                 for each in found:
                     yield each
+
+
+def _noted(found: list[dict[str, Any]], fields: dict[str, Any]) -> dict[str, Any]:
+    found.append(fields)
+    return fields
 
 
 async def edit_objects(tx: Transaction, tenant_id: str, edit: Edit) -> None:

@@ -41,7 +41,7 @@ def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
             say(change)
             say(f"{'':<9}{wording.counts(cell)}", dim=True)
             if verbose:
-                _print_detail(cell)
+                print_detail(cell)
         if shared:
             say(shared, bold=True)
 
@@ -63,7 +63,7 @@ def print_gaps(comparison: Comparison, verbose: bool) -> None:
         warn(each)
 
 
-def _print_detail(cell: Cell) -> None:
+def print_detail(cell: Cell) -> None:
     test = "" if wording.counts(cell) == wording.evidence(cell) else f"; {wording.evidence(cell)}"
     say(f"{'':<9}Reference to current: {wording.before_and_after(cell)}{test}", dim=True)
     if examples := cell.explanation and (

@@ -2,8 +2,12 @@
 
 from datetime import datetime
 
+from msgspec import Struct
+
+from verdict.domain.drift.backtest import BACKTEST, Backtest
 from verdict.domain.drift.policy import (
     DEFAULT_NAME,
+    Acceptance,
     Incident,
     IncidentState,
     Look,
@@ -35,7 +39,15 @@ _DEFAULTS = MonitorSettings()
 _SETTINGS = """name filter=where window_mode reference_ratio reference_start reference_end current_start
     current_end minimum_reference minimum_current prospective_target p_threshold minimum_effect
     maximum_unseen_group_share grouping_mode cluster_registry_version_id evaluator_fingerprint
-    evaluator_dimensions sequential_method"""
+    evaluator_dimensions sequential_method group_by"""
+
+
+class Detectable(Struct, frozen=True):
+    """One entry of a monitor's `detectable`."""
+
+    metric: str
+    rise: float | None
+
 
 api.enum(MonitorStatus, "MonitorStatus")
 api.enum(Resolution, "IncidentResolution")
@@ -55,23 +67,36 @@ api.output(
     Monitor,
     "Monitor",
     """name status reason waiting_for policy activated_at reference_units current_units late_units filling
-    open_incident_count=alerts look_count=looks comparison""",
-    "`comparison` is the latest look in full, `filling` counts the next cohort, and `reason` says what is missing.",
+    open_incident_count=open_incidents open_alert_count=alerts look_count=looks comparison blind_spots
+    watched_through""",
+    "`reason` says what is missing, and `blindSpots` what it cannot see yet. `filling` counts the next cohort.",
 )
 api.output(
     Incident,
     "Incident",
     """incident_id monitor_name=monitor policy_id metric group_id direction state opened_at look explanation cell
-    resolved_at resolved_look resolution""",
-    "One change, from the look that found it to its end.",
+    resolved_at resolved_look resolution severity related worsened_at muted_until counted""",
+    "Metrics that moved together. `cell` and `explanation` are its headline, and `related` the others.",
+)
+api.output(
+    Acceptance, "IncidentAcceptance", "incident changes still_open", "What accepting an incident changes."
+)
+api.output(
+    Detectable, "DetectableRise", "metric rise", "The smallest lasting rise that is caught within a day."
+)
+api.output(
+    Backtest,
+    "Backtest",
+    "baseline watched calls incidents alerts_per_week blind_spots",
+    "What a monitor would have said about past traffic.",
 )
 api.output(
     Look,
     "MonitorLook",
     "number status period traces runs units late_units level tests open_incident_count=alerts opened resolved",
-    "One cohort's tests, at the significance `level` that it was allowed.",
+    "A full cohort, or the new calls that one run read.",
 )
-api.output(Point, "IncidentPoint", "look period hits n value")
+api.output(Point, "IncidentPoint", "look period hits n value typical")
 declare_connection(Incident, "Incident", SCAN)
 declare_connection(Look, "MonitorLook", READ)
 
@@ -131,8 +156,34 @@ async def incidents_of_monitor(
 
 @api.field(Incident, READ)
 async def series(incident: Incident, context: Context) -> list[Point]:
-    """Its rate in each cohort, oldest first, from before it began to after it ended."""
+    """Its rate over time, oldest first, from before it began to after it ended. Empty in a backtest."""
+    if incident.policy_id == BACKTEST:
+        return []
     return await context.services.monitors.reads.series(context.tenant_id, incident)
+
+
+@api.field(Monitor, READ)
+async def detectable(monitor: Monitor, context: Context) -> list[Detectable]:
+    return [Detectable(*each) for each in monitor.detectable.items()]
+
+
+@api.field(Backtest, READ, "detectable")
+async def detectable_in_backtest(backtest: Backtest, context: Context) -> list[Detectable]:
+    return [Detectable(*each) for each in backtest.detectable.items()]
+
+
+@query(ANALYSIS)
+async def backtest(
+    context: Context, *, settings: MonitorSettings = _DEFAULTS, by_ratio: bool = False
+) -> Backtest:
+    """Replays the stored history. The baseline is the first week, unless dates are given or `byRatio` is set."""
+    return await context.services.monitors.backtests.run(context.tenant_id, settings, by_ratio=by_ratio)
+
+
+@query(ANALYSIS)
+async def acceptance(context: Context, *, incident_id: str) -> Acceptance:
+    """What `acceptBaseline` would change for this incident."""
+    return await context.services.monitors.policies.acceptance(context.tenant_id, incident_id=incident_id)
 
 
 @api.field(Policy, READ)
@@ -148,6 +199,12 @@ async def looks(
     found = await reads.looks(context.tenant_id, policy.policy_id, number_in(after), first)
     numbers = [each.number for each in found]
     return connection(found, numbers, bool(numbers) and numbers[-1] > 1, after, count)
+
+
+@mutation(ANALYSIS)
+async def start_monitor(context: Context, *, settings: MonitorSettings = _DEFAULTS) -> Monitor:
+    """Previews and activates in one step."""
+    return await context.services.monitors.policies.start(context.tenant_id, settings)
 
 
 @mutation(ANALYSIS)
@@ -167,16 +224,26 @@ async def activate_monitor(
 
 @mutation(ANALYSIS)
 async def run_monitor(context: Context, *, name: str = DEFAULT_NAME) -> Monitor:
-    """Takes a look at every cohort that is full."""
+    """Looks at the calls that are new."""
     return await context.services.monitors.runner.run(context.tenant_id, name)
 
 
 @mutation(ANALYSIS)
 async def accept_baseline(
-    context: Context, *, name: str = DEFAULT_NAME, since: datetime | None = None
+    context: Context,
+    *,
+    name: str = DEFAULT_NAME,
+    since: datetime | None = None,
+    incident_id: str | None = None,
 ) -> Monitor:
-    """Makes the traffic since the latest change, or since a given time, the monitor's new baseline."""
-    return await context.services.monitors.policies.accept(context.tenant_id, name, since)
+    """Makes one incident the new normal: the one named, or the only one. `since` starts a new baseline instead."""
+    return await context.services.monitors.policies.accept(context.tenant_id, name, since, incident_id)
+
+
+@mutation(SCAN)
+async def mute_incident(context: Context, *, incident_id: str, until: datetime | None = None) -> Incident:
+    """Holds back an open incident's notices until a time. Without one, it ends the muting."""
+    return await context.services.monitors.policies.mute(context.tenant_id, incident_id, until)
 
 
 @mutation(SCAN)

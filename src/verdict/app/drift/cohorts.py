@@ -1,0 +1,89 @@
+"""One run of a monitor of cohorts. What it saves depends on the traffic alone, not on who ran it or when."""
+
+import asyncio
+import sys
+
+import numpy as np
+from msgspec.structs import replace
+
+from verdict.app.drift.compare import Explainer
+from verdict.app.drift.sources import Sources
+from verdict.domain.drift.looks import LookBatch, NextCohort, awaiting_judgments, collecting, evidence_lost
+from verdict.domain.drift.policy import Monitor, MonitorSettings, Policy
+from verdict.domain.ports.aggregates import AggregateRepository, RowRange
+from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
+from verdict.domain.traces.filters import parse_filter
+
+LOOKS_A_COMMIT = 100
+
+
+class CohortTester:
+    """Runs monitors under `quadratic_alpha_spending_v1`. The caller commits what it returns."""
+
+    def __init__(
+        self,
+        monitors: MonitorRepository,
+        sources: Sources,
+        aggregates: AggregateRepository,
+        explainer: Explainer,
+    ) -> None:
+        self._monitors = monitors
+        self._sources = sources
+        self._aggregates = aggregates
+        self._explainer = explainer
+
+    async def advance(
+        self, tenant_id: str, monitor: Monitor, policy: Policy, last: int
+    ) -> tuple[Monitor, MonitorChanges] | None:
+        """Looks at the cohorts that are full at the position `last`. None if another writer moved the monitor on."""
+        cursor, settings = monitor.cursor, policy.settings
+        through = cursor.pending_through or max(last, cursor.position)
+        intake = await self.intake(tenant_id, settings, cursor.position, through)
+        if cursor.pending_through:
+            if await self._digest(tenant_id, intake) != cursor.pending_digest:
+                return evidence_lost(monitor), MonitorChanges()
+            intake = NextCohort(intake.facts, True, cursor.pending_through)
+        if not intake.full:
+            return collecting(intake.left_open(monitor), settings), MonitorChanges()
+        if (watch := await self._monitors.watch(tenant_id, monitor)) is None:
+            return None
+
+        batch = LookBatch(monitor, policy, watch)
+        awaited = 0
+        while intake.full and len(batch.looks) < LOOKS_A_COMMIT:
+            if awaited := await self._awaited(tenant_id, batch, intake):
+                break
+            await self._look(tenant_id, batch, intake)
+            intake = await self.intake(tenant_id, settings, intake.through, max(last, intake.through))
+        monitor = await asyncio.to_thread(batch.finish, await self._sources.names(tenant_id))
+        if awaited:
+            waiting = intake.left_waiting(monitor, await self._digest(tenant_id, intake))
+            monitor = awaiting_judgments(waiting, settings, awaited)
+        else:
+            monitor = collecting(intake.left_open(monitor), settings)
+        return monitor, MonitorChanges(watch if batch.looks else None, batch.looks, batch.events)
+
+    async def intake(self, tenant_id: str, settings: MonitorSettings, after: int, through: int) -> NextCohort:
+        target, labels = settings.prospective_target, [settings.grouping] if settings.grouping else []
+        stretch = RowRange(after, through, target)
+        stored = await self._sources.stored_between(tenant_id, parse_filter(settings.where), stretch, labels)
+        return NextCohort.of(*stored, target, through)
+
+    async def _look(self, tenant_id: str, batch: LookBatch, intake: NextCohort) -> None:
+        settings = batch.watch.settings
+        cohort, coverage = await self._sources.with_verdicts(tenant_id, settings, intake.facts)
+        cases = await asyncio.to_thread(batch.look, replace(intake, facts=cohort), coverage)
+        if cases:
+            cells = await self._explainer.explain(
+                tenant_id, list(cases.values()), settings.evaluator_fingerprint
+            )
+            batch.explained(dict(zip(cases, cells, strict=True)))
+
+    async def _awaited(self, tenant_id: str, batch: LookBatch, intake: NextCohort) -> int:
+        """New and unassigned groups are not tested, so their judgments are not waited for."""
+        stretch = RowRange(batch.monitor.cursor.position, intake.through, sys.maxsize)
+        unjudged = await self._sources.unjudged(tenant_id, batch.watch.settings, stretch)
+        return int((np.isin(intake.facts.rows, unjudged) & batch.watch.baseline.holds(intake.facts)).sum())
+
+    async def _digest(self, tenant_id: str, intake: NextCohort) -> str:
+        return await self._aggregates.content_digest(tenant_id, intake.facts.rows)

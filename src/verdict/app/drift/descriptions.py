@@ -1,0 +1,255 @@
+"""Turning what a normal range found into incidents, with figures and examples from the stored calls."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.app.drift.compare import Explainer
+from verdict.app.drift.sources import Sources, metric_named
+from verdict.domain.drift import figures, incidents, wording
+from verdict.domain.drift.changes import TRAFFIC, Change, Event
+from verdict.domain.drift.compare import Rate, period_of
+from verdict.domain.drift.explain import Evidence
+from verdict.domain.drift.frame import MetricFrame
+from verdict.domain.drift.mix import MIX
+from verdict.domain.drift.model import Cell, Coincidence, Explanation, Metric, Period, TrafficSegment
+from verdict.domain.drift.policy import Incident, IncidentEvent, MonitorSettings, Point, Policy
+from verdict.domain.drift.rollups import MODEL, SLOT_MICROS, Rollups
+from verdict.domain.drift.slow_calls import SLOW_CALLS
+from verdict.domain.traces.filters import any_of_text, term_text
+from verdict.domain.values import from_micros, to_micros
+
+_EXAMPLES = 5
+# A segment with this share of the calls since the onset is all of them, as a release is once it is out.
+_NEARLY_ALL = 0.95
+
+
+class _Case(Struct, frozen=True):
+    """What the changes of one run were found in."""
+
+    tenant_id: str
+    settings: MonitorSettings
+    rollups: Rollups
+    changes: Sequence[Change]
+    names: Mapping[str, str]
+
+    def time(self, slot: int) -> datetime:
+        """The time of the newest call that the look at this slot had read."""
+        return from_micros(
+            int(self.rollups.newest[self.rollups.slots <= slot].max(initial=self.rollups.newest[0]))
+        )
+
+
+class Describer:
+    """Describes incidents. A headline, its counts, its examples and its chart cover the same calls."""
+
+    def __init__(self, sources: Sources, explainer: Explainer) -> None:
+        self._sources = sources
+        self._explainer = explainer
+
+    async def tell(
+        self,
+        tenant_id: str,
+        policy: Policy,
+        rollups: Rollups,
+        events: Sequence[Event],
+        earlier: Iterable[Change],
+        still_open: dict[int, Incident],
+        look_at: Callable[[int], int],
+    ) -> list[IncidentEvent]:
+        """Applies the events to the incidents that are `still_open`, by their numbers, and returns the news.
+
+        `earlier` are the changes from before the events, and `look_at` numbers the look at a slot.
+        """
+        changes = {
+            each.key: each for each in (*earlier, *(each for event in events for each in event.changes))
+        }
+        case = _Case(
+            tenant_id, policy.settings, rollups, list(changes.values()), await self._sources.names(tenant_id)
+        )
+        told: list[IncidentEvent] = []
+        described: dict[int, tuple[Change, ...]] = {}
+        for phase in incidents.phases(events, int(rollups.slots[-1])):
+            event, incident = phase.event, still_open.get(phase.number)
+            story, look, at = event.changes, look_at(event.slot), case.time(event.slot)
+            if incident is None:
+                if not phase.is_news:
+                    continue
+                incident_id = incidents.incident_id(policy, phase.number, *story[0].key)
+                cells = await self._cells(case, story, phase.through, [])
+                told.append(incidents.opening(policy, incident_id, *cells, look, at))
+                incident = told[-1].incident
+            else:
+                if described.get(phase.number) != story:
+                    cells = await self._cells(case, story, phase.through, incident.cells)
+                    incident = incidents.renewed(incident, *cells)
+                if event.kind == "worsened":
+                    told.append(incidents.worsening(incident, at))
+                    incident = told[-1].incident
+            still_open[phase.number], described[phase.number] = incident, story
+            if event.kind == "resolved":
+                ended = still_open.pop(phase.number)
+                told.append(
+                    incidents.resolution(
+                        ended, "new_baseline" if story[0].accepted else "recovered", look, at
+                    )
+                )
+        return told
+
+    async def series(
+        self, tenant_id: str, settings: MonitorSettings, incident: Incident, newest: datetime
+    ) -> list[Point]:
+        metric, span = metric_named(incident.cell.change[0]), figures.chart_span(incident, newest)
+        segments = _segments(settings, incident.cell, incident.explanation)
+        calls = await self._facts(tenant_id, settings, metric, span, segments)
+        if metric is MIX:
+            own = np.isin(calls.rows, figures.within(calls, incident.explanation.segment).rows)
+            calls = replace(calls, columns={MIX.name: own.astype(np.float32)})
+        elif metric is not TRAFFIC:
+            onset = to_micros(incident.explanation.onset or incident.opened_at)
+            calls = MetricFrame.joined(figures.split(calls, metric, segments, onset))
+        return await asyncio.to_thread(figures.points, incident, metric, calls, span)
+
+    async def where(self, tenant_id: str, settings: MonitorSettings, incident: Incident) -> str:
+        terms, since = [settings.where], to_micros(incident.explanation.onset or incident.opened_at)
+        for segment in _segments(settings, incident.cell, incident.explanation):
+            if segment.field == MODEL:
+                span = range(
+                    since, to_micros(incident.counted.last if incident.counted else incident.opened_at) + 1
+                )
+                calls = await self._facts(tenant_id, settings, TRAFFIC, span, [segment])
+                models = figures.within(calls, segment).labels[MODEL].positions()
+                terms.append(
+                    any_of_text(MODEL, sorted({segment.value, *(name for name, _ in models if name)}))
+                )
+            elif segment.field not in ("agent_name", "configuration_fingerprint"):
+                terms.append(term_text(segment.field.partition("@")[0], segment.value))
+        return " ".join(filter(None, terms))
+
+    async def _cells(
+        self, case: _Case, story: Sequence[Change], through: int, old: Sequence[Cell]
+    ) -> tuple[list[Cell], Period | None]:
+        found = [await self._cell(case, change, through, _earlier(change, old)) for change in story]
+        return [cell for cell, _ in found], found[0][1]
+
+    async def _cell(
+        self, case: _Case, change: Change, through: int, old: Explanation | None
+    ) -> tuple[Cell, Period | None]:
+        """The change's explained cell, and the time of its calls."""
+        settings, onset = case.settings, change.onset * SLOT_MICROS
+        metric, none = metric_named(figures.column_of(change)), MetricFrame.of([])
+        if metric in (TRAFFIC, MIX):
+            since = change.opened_at if metric is TRAFFIC else onset
+            place = change.scope and replace(change.scope, name=case.names.get(change.scope.value))
+            why = Explanation(from_micros(since), "within", place, [], 0, 0)
+            return figures.with_figures(
+                why, figures.uncounted(change, metric, none), change, metric, none
+            ), None
+        group = next(
+            (each for each in (change.scope, change.cause) if each and each.field == settings.grouping), None
+        )
+        scope = None if change.scope == group else change.scope
+        before = figures.slots_before(change, case.changes, case.rollups)
+        last = figures.last_slot(change, metric, case.rollups, through)
+        span = range(int(before.min(initial=change.onset)) * SLOT_MICROS, (last + 1) * SLOT_MICROS)
+
+        async def read(*segments: TrafficSegment | None) -> MetricFrame:
+            calls = await self._facts(case.tenant_id, settings, metric, span, list(filter(None, segments)))
+            return calls.take((calls.started_at >= onset) | np.isin(calls.started_at // SLOT_MICROS, before))
+
+        calls = await read(group, scope)
+        # Once it has got much worse, the calls would date it at the second step.
+        kept = old if change.reported > change.opened else None
+        why = kept or await self._explained(case, change, calls, group, scope, old)
+        segment = why.segment if why.kind == "within" else None
+        if segment and segment.field not in calls.labels:
+            calls = await read(group, segment)
+        sides = figures.split(
+            calls, metric, filter(None, (group, segment)), to_micros(why.onset) if why.onset else onset
+        )
+        if all(map(len, sides)):
+            cell, _ = await asyncio.to_thread(figures.counted, change, metric, sides)
+        else:
+            metric = metric_named(change.metric)
+            sides = sides if metric is not SLOW_CALLS else (none, none)
+            cell = figures.uncounted(change, metric, sides[1])
+        if group:
+            cell = replace(cell, group_id=group.value, group_name=case.names.get(group.value))
+        return figures.with_figures(why, cell, change, metric, sides[1]), period_of(sides[1])
+
+    async def _explained(
+        self,
+        case: _Case,
+        change: Change,
+        calls: MetricFrame,
+        group: TrafficSegment | None,
+        scope: TrafficSegment | None,
+        old: Explanation | None,
+    ) -> Explanation:
+        """Since when, where, what coincided, and examples."""
+        metric, onset = metric_named(figures.column_of(change)), change.onset * SLOT_MICROS
+        since = figures.within(calls.take(calls.started_at >= onset), group)
+        if len(figures.within(since, scope)) >= _NEARLY_ALL * len(since) > 0:
+            scope = None
+        segments = list(filter(None, (group, scope)))
+        before, after = figures.split(calls, metric, segments, onset)
+        if change.outage and not len(before) and (jump := figures.sudden_onset(after, metric)):
+            before, after = figures.split(calls, metric, segments, jump)
+        first = from_micros(int(after.started_at.min()) if len(after) else onset)
+        why = Explanation(first, "within", scope, [], 0, 0)
+        if len(before) and len(after):
+            cell, rate = await asyncio.to_thread(figures.counted, change, metric, (before, after))
+            evidence = replace(
+                await asyncio.to_thread(Evidence.of, cell, rate, (before, after), None), scope=scope
+            )
+            fingerprint = case.settings.evaluator_fingerprint
+            (cell,) = await self._explainer.explain(case.tenant_id, [(cell, evidence)], fingerprint)
+            found = cell.explanation or why
+            if figures.shows(cell, rate, change.rose) and found.onset:
+                # A change did not begin after it was seen, however it has grown since.
+                is_sound = to_micros(found.onset) <= change.opened_at
+                why = found if is_sound else old or replace(found, onset=first, coincided=[])
+            why = replace(why, judge_warning=found.judge_warning)
+        elif old:
+            why = old
+        elif change.metric in calls.columns and not (metric.unit or metric.out_of):
+            telling = after.rows[(Rate(metric).hits(after, 0) > 0) == change.rose][-_EXAMPLES:]
+            why = replace(why, example_trace_ids=await self._sources.ids(case.tenant_id, telling))
+        named = {wording.field_name(each.field) for each in why.coincided}
+        if (cause := change.cause) and wording.field_name(cause.field) not in named:
+            why = replace(why, coincided=[Coincidence(cause.field, cause.value), *why.coincided])
+        return why
+
+    async def _facts(
+        self,
+        tenant_id: str,
+        settings: MonitorSettings,
+        metric: Metric,
+        span: range,
+        segments: Sequence[TrafficSegment],
+    ) -> MetricFrame:
+        fields = {each.field for each in segments}
+        fields |= {"response_model"} if "request_model" in fields else set()
+        return await self._sources.facts(tenant_id, settings, metric, span, sorted(fields))
+
+
+def _segments(settings: MonitorSettings, cell: Cell, why: Explanation) -> list[TrafficSegment]:
+    """The conditions that an incident's calls meet, beside its monitor's filter."""
+    group = [TrafficSegment(settings.grouping, cell.group_id)] if settings.grouping and cell.group_id else []
+    return group + ([why.segment] if why.segment and why.kind == "within" else [])
+
+
+def _earlier(change: Change, cells: Sequence[Cell]) -> Explanation | None:
+    """How the change was last explained."""
+    for cell in cells:
+        why = cell.explanation
+        places = {cell.group_id, why.segment.value if why and why.segment else None} - {None}
+        if cell.change[0] == figures.column_of(change) and (
+            not (change.scope and places) or change.scope.value in places
+        ):
+            return why
+    return None

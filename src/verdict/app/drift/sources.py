@@ -1,0 +1,196 @@
+"""Which metrics a monitor watches, and where their numbers come from. Live runs and backtests share this."""
+
+import asyncio
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from verdict.app.clusters.assignment import Projection
+from verdict.domain.drift.changes import TRAFFIC
+from verdict.domain.drift.compare import MAX_GROUPS, counting_unreadable
+from verdict.domain.drift.detection import Rules
+from verdict.domain.drift.frame import Ints, MetricFrame
+from verdict.domain.drift.mix import MIX
+from verdict.domain.drift.model import TRACE_METRICS, JudgeCoverage, Metric, judge_metric, run_metrics
+from verdict.domain.drift.policy import MonitorSettings
+from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.slow_calls import SLOW_CALLS
+from verdict.domain.drift.watch import with_busiest_groups
+from verdict.domain.errors import InputError
+from verdict.domain.ports.aggregates import AggregateRepository, RowRange
+from verdict.domain.ports.clusters import ClusterRepository
+from verdict.domain.ports.scores import ScoreRepository
+from verdict.domain.scores.model import IMPORTED_FINGERPRINT, find_evaluator
+from verdict.domain.scores.planning import uniform_sample
+from verdict.domain.traces.filters import EVALUATOR_FIELD, JUDGE_PREFIX, Filter, parse_filter, where
+
+PROJECTED_AT_ONCE = 50_000
+
+
+def metric_named(name: str) -> Metric:
+    """Any metric that a monitor may watch."""
+    judged = judge_metric(name.removeprefix(JUDGE_PREFIX).removesuffix(".pass"))
+    return next(
+        each
+        for each in (TRAFFIC, MIX, SLOW_CALLS, *TRACE_METRICS, *run_metrics([name]), judged)
+        if each.name == name
+    )
+
+
+def during(micros: range) -> Filter:
+    return where("started_at", ">=", micros.start) & where("started_at", "<", micros.stop)
+
+
+class Sources:
+    """Reads the calls, agent runs and judgments that a monitor's settings choose."""
+
+    def __init__(
+        self,
+        aggregates: AggregateRepository,
+        scores: ScoreRepository,
+        clusters: ClusterRepository,
+        projection: Projection,
+    ) -> None:
+        self._aggregates = aggregates
+        self._scores = scores
+        self._clusters = clusters
+        self._projection = projection
+
+    async def rollups(
+        self, tenant_id: str, settings: MonitorSettings, slots: range, *, save: bool = True
+    ) -> tuple[Rollups, Rules]:
+        """The sums of every watched metric in these slots, and the rules that name those metrics."""
+        scope, micros = (
+            parse_filter(settings.where),
+            range(slots.start * SLOT_MICROS, slots.stop * SLOT_MICROS),
+        )
+        calls = await self._aggregates.rollups(
+            tenant_id, scope.for_application(), slots, settings.grouping, save=save
+        )
+        parts, metrics = [calls], list(TRACE_METRICS if calls else ())
+        runs = await self._runs(tenant_id, scope & during(micros), calls.fields)
+        others = [(runs, run_metrics(runs.columns) if len(runs) else ())]
+        if settings.evaluator_dimensions:
+            judged = await self._judged(tenant_id, settings, scope & during(micros), calls.fields)
+            others.append((judged, tuple(map(judge_metric, settings.evaluator_dimensions))))
+        for facts, more in others:
+            parts += [(await asyncio.to_thread(roll_up, facts, more)).only(more)] if len(facts) else []
+            metrics += more
+        found = await asyncio.to_thread(Rollups.joined, parts, calls.fields) if parts[1:] else calls
+        if settings.grouping:
+            found = with_busiest_groups(found, settings.grouping, MAX_GROUPS)
+        return found, Rules(tuple(metrics), settings.thresholds, settings.grouping)
+
+    async def facts(
+        self, tenant_id: str, settings: MonitorSettings, metric: Metric, micros: range, labels: Sequence[str]
+    ) -> MetricFrame:
+        """One row for each call or run behind a metric."""
+        scope = parse_filter(settings.where) & during(micros)
+        if metric.name.startswith(JUDGE_PREFIX):
+            return await self._judged(tenant_id, settings, scope, labels)
+        if metric.out_of:
+            return await self._runs(tenant_id, scope, labels)
+        return counting_unreadable(
+            await self._aggregates.trace_metrics(tenant_id, scope.for_application(), labels)
+        )
+
+    async def stored_between(
+        self, tenant_id: str, scope: Filter, stretch: RowRange, labels: Sequence[str] = ()
+    ) -> tuple[MetricFrame, MetricFrame, Ints]:
+        """The calls and the runs that were stored in a stretch of positions, and the runs' positions."""
+        traces = await self._aggregates.trace_metrics(tenant_id, scope.for_application(), labels, stretch)
+        return traces, *await self._aggregates.run_metrics(tenant_id, scope, labels, stretch)
+
+    async def with_verdicts(
+        self, tenant_id: str, settings: MonitorSettings, calls: MetricFrame
+    ) -> tuple[MetricFrame, list[JudgeCoverage]]:
+        coverage = []
+        for dimension in settings.evaluator_dimensions:
+            verdicts = await self._aggregates.verdicts(
+                tenant_id, settings.evaluator_fingerprint or "", dimension, top_ups=False, rows=calls.rows
+            )
+            calls = verdicts.added_to(calls)
+            coverage.append(verdicts.coverage("current", calls))
+        return calls, coverage
+
+    async def unjudged(
+        self,
+        tenant_id: str,
+        settings: MonitorSettings,
+        stretch: RowRange | None = None,
+        since: int = -sys.maxsize,
+    ) -> Ints:
+        """The rows in the evaluator's uniform sample that have no result. Imported scores are never awaited."""
+        fingerprint = settings.evaluator_fingerprint
+        if fingerprint is None or fingerprint == IMPORTED_FINGERPRINT:
+            return np.empty(0, np.int64)
+        due = uniform_sample(await self._scores.sample_rate(tenant_id, fingerprint))
+        due &= where(EVALUATOR_FIELD, "!=", fingerprint) & where("started_at", ">=", since)
+        wanted = parse_filter(settings.where).for_application() & due
+        return (await self._aggregates.trace_metrics(tenant_id, wanted, stretch=stretch)).rows
+
+    async def by_ids(self, tenant_id: str, settings: MonitorSettings) -> MonitorSettings:
+        """The settings with IDs for the evaluator, the cluster version and the clusters in the filter."""
+        names = await self.names(tenant_id)
+        settings = settings.with_cluster_ids(names)
+        named = (term.values for term in parse_filter(settings.where).terms if term.field == "cluster_id")
+        if unknown := [value for values in named for value in values if value and value not in names]:
+            raise InputError(f"No cluster is named {unknown[0]!r}. List them with: verdict cluster inspect")
+        if settings.grouping_mode == "cluster" and not settings.cluster_registry_version_id:
+            if not (version := await self._clusters.active_version_id(tenant_id)):
+                raise InputError("No cluster version is active. Fit and activate one with verdict cluster")
+            settings = replace(settings, cluster_registry_version_id=version)
+        known: tuple[str, ...] = ()
+        if settings.evaluator_fingerprint:
+            evaluator = find_evaluator(
+                await self._scores.evaluators(tenant_id), settings.evaluator_fingerprint
+            )
+            settings, known = (
+                replace(settings, evaluator_fingerprint=evaluator.fingerprint),
+                evaluator.dimensions,
+            )
+        if missing := [name for name in settings.evaluator_dimensions if name not in known]:
+            raise InputError(
+                f"The evaluator has no dimension {missing[0]!r}. It has: {', '.join(known) or 'none'}"
+            )
+        return replace(settings, evaluator_dimensions=settings.evaluator_dimensions or known)
+
+    async def names(self, tenant_id: str) -> dict[str, str]:
+        """What people call the clusters."""
+        return await self._clusters.names(tenant_id)
+
+    async def ids(self, tenant_id: str, rows: Ints) -> list[str]:
+        """The IDs of the traces and runs at these rows, in the order of the rows."""
+        ids = (await self._aggregates.attributes(tenant_id, np.unique(rows))).ids
+        return [ids.values[code] or "" for code in ids.codes]
+
+    async def last_position(self, tenant_id: str) -> int:
+        return await self._aggregates.last_position(tenant_id)
+
+    async def project(self, tenant_id: str, settings: MonitorSettings) -> str | None:
+        """Assigns new traces to the clusters that the settings go by. Says what is left, if anything."""
+        versions: list[str | None] = (
+            [settings.cluster_registry_version_id] if settings.cluster_registry_version_id else []
+        )
+        if any(term.field == "cluster_id" for term in parse_filter(settings.where).terms):
+            versions.append(None)  # A filter follows the active version.
+        for version in versions:
+            projected = await self._projection.run(tenant_id, version, limit=PROJECTED_AT_ONCE)
+            if projected.pending:
+                return (
+                    f"{projected.assigned:,} traces were just assigned to clusters, and more are waiting. Run "
+                    f"this again, or finish them with: verdict cluster assign --version {projected.version_id}"
+                )
+        return None
+
+    async def _runs(self, tenant_id: str, scope: Filter, labels: Sequence[str]) -> MetricFrame:
+        return (await self._aggregates.run_metrics(tenant_id, scope, labels))[0]
+
+    async def _judged(
+        self, tenant_id: str, settings: MonitorSettings, scope: Filter, labels: Sequence[str]
+    ) -> MetricFrame:
+        judged = scope.for_application() & where(EVALUATOR_FIELD, "=", settings.evaluator_fingerprint)
+        calls = await self._aggregates.trace_metrics(tenant_id, judged, labels)
+        return (await self.with_verdicts(tenant_id, settings, calls))[0]

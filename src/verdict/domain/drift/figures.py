@@ -1,0 +1,247 @@
+"""An incident's counts, sentence and chart, all made from one set of calls."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+import numpy as np
+from msgspec.structs import replace
+
+from verdict.domain import statistics
+from verdict.domain.drift import wording
+from verdict.domain.drift.changes import TRAFFIC, Change, masked
+from verdict.domain.drift.compare import HIGH, LOW, Rate, rates_of, spread_of, tested_cell, trials
+from verdict.domain.drift.explain import find_onset
+from verdict.domain.drift.frame import Ints, MetricFrame, undated, with_requested_models
+from verdict.domain.drift.model import Cell, Explanation, Metric, Period, TrafficSegment
+from verdict.domain.drift.policy import Incident, Point
+from verdict.domain.drift.rollups import DAY, HOUR, LATENCY, MODEL, SLOT_MICROS, TOTAL, WEEK, N, Rollups
+from verdict.domain.drift.slow_calls import SLOW_CALLS
+from verdict.domain.drift.strata import KNOWN_CALLS, inside
+from verdict.domain.statistics import UnitSums
+from verdict.domain.values import amount, count, from_micros, percent, to_micros
+
+Sides = tuple[MetricFrame, MetricFrame]
+
+# A change is set against the day before it, or as much more as it takes to have this many calls.
+_CALLS_BEFORE = 5000
+# Very slow calls are counted above this many times the earlier median.
+_VERY_SLOW = 3
+_MINUTE = SLOT_MICROS // 10
+# A chart has about this many points, each one of these lengths of time, and a point needs some calls.
+_POINTS = 60
+_STEPS = (_MINUTE, *(slots * SLOT_MICROS for slots in (1, 3, HOUR, 3 * HOUR, 6 * HOUR, DAY, WEEK)))
+_CALLS_A_POINT = 20
+
+
+def shown(metric: Metric, value: float) -> str:
+    return amount(value, metric.unit) if metric.unit else percent(value)
+
+
+def column_of(change: Change) -> str:
+    """The metric whose calls show a change."""
+    return LATENCY if change.metric == SLOW_CALLS.name else change.metric
+
+
+def slots_before(change: Change, others: Iterable[Change], rollups: Rollups) -> Ints:
+    """The slots that show what was normal before a change: since the last new normal, and outside incidents."""
+    own = inside(rollups, change.scope)
+    earlier = [each for each in others if each.metric == change.metric and each.onset < change.onset]
+    earlier = [each for each in earlier if each.scope in (None, change.scope) or change.scope is None]
+    since = max((each.onset for each in earlier if each.accepted), default=rollups.slots[0])
+    unusual = rollups.slots[masked((each for each in earlier if each.ended and not each.accepted), rollups)]
+    usable = (rollups.slots >= since) & (rollups.slots < change.onset) & ~np.isin(rollups.slots, unusual)
+    calls = rollups.of(column_of(change))[N] * usable
+    calls = calls * own if calls[own].sum() >= KNOWN_CALLS else calls
+    wanted = (np.cumsum(calls[::-1])[::-1] - calls < _CALLS_BEFORE) | (rollups.slots >= change.onset - DAY)
+    return np.unique(rollups.slots[usable & wanted])
+
+
+def last_slot(change: Change, metric: Metric, rollups: Rollups, through: int) -> int:
+    """Where a change ended. It is known to have recovered only some time after that."""
+    if change.ended is None or change.accepted or change.metric != metric.name:
+        return min(through, change.ended or through)
+    cells = change.cells(rollups) & (rollups.slots > change.reported)
+    n, total = rollups.of(metric.name)[[N, TOTAL]][:, cells]
+    expected = np.log(change.reading.expected) if metric.unit else change.reading.expected
+    excess = (total - n * (expected + change.reading.shift(metric) / 3)) * (1 if change.rose else -1)
+    gains = np.bincount(rollups.slots[cells] - change.reported, excess, 1)
+    return change.reported + int(np.cumsum(gains).argmax())
+
+
+def within(calls: MetricFrame, segment: TrafficSegment | None) -> MetricFrame:
+    """The calls of a segment. A model includes its dated snapshots."""
+    if segment is None:
+        return calls
+    is_known = "response_model" in calls.labels and None in calls.labels[segment.field].values
+    labels = (with_requested_models(calls.labels) if is_known else calls.labels)[segment.field]
+    values = [each and undated(each) if segment.field == MODEL else each for each in labels.values]
+    return calls.take(np.array([each == segment.value for each in values], bool)[labels.codes])
+
+
+def split(calls: MetricFrame, metric: Metric, segments: Iterable[TrafficSegment], onset: int) -> Sides:
+    """The calls before and from an onset. A segment that is new is set against all the calls before it."""
+    calls = calls.take(trials(metric, calls) > 0)
+    before, after = calls.take(calls.started_at < onset), calls.take(calls.started_at >= onset)
+    for segment in segments:
+        own = within(before, segment)
+        before, after = own if len(own) >= min(KNOWN_CALLS, len(before)) else before, within(after, segment)
+    return before, after
+
+
+def sudden_onset(calls: MetricFrame, metric: Metric) -> int | None:
+    """Where a rate jumped among these calls, for an outage that no whole slot precedes."""
+    calls = calls.take(np.lexsort((calls.rows, calls.started_at)))
+    n, hits = trials(metric, calls), Rate(metric).hits(calls, 0)
+    found = find_onset(calls.started_at, n, hits, True, 1) if len(calls) else None
+    if found and hits[: found.at].sum() < n[: found.at].sum() / 4 and found.at >= _CALLS_A_POINT:
+        return int(calls.started_at[found.at])
+    return None
+
+
+def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
+    """The sides' cell. A measure is counted in the tail that it moved toward, unless only the other shows it."""
+    units = np.unique(np.concatenate([side.units for side in sides]), return_inverse=True)[1]
+    size = int(units.max()) + 1
+
+    def by_unit(counts: list[Ints]) -> list[Ints]:
+        parts = np.split(units, [len(sides[0])])
+        before, after = (
+            np.bincount(*pair, size).astype(np.int64) for pair in zip(parts, counts, strict=True)
+        )
+        return [before, after, before + after]
+
+    calls, found = by_unit([trials(metric, side).astype(np.int64) for side in sides]), []
+    for rate in rates_of([metric]):
+        measure = (
+            rate.measure(*(spread_of(side.column(metric.name)) for side in sides)) if rate.tail else None
+        )
+        if measure and rate.tail == HIGH and change.metric == SLOW_CALLS.name:
+            measure = replace(
+                measure, threshold=max(_VERY_SLOW * measure.reference.median, measure.reference.p95)
+            )
+        hits = by_unit(
+            [rate.hits(side, measure.threshold if measure else 0).astype(np.int64) for side in sides]
+        )
+        before, after, both = map(UnitSums.of, calls, hits)
+        found.append((tested_cell(rate, None, (before, after, both), measure), rate))
+    toward = HIGH if change.rose else LOW
+    return max(found, key=lambda each: (shows(each[0], each[1], change.rose), each[1].tail == toward))
+
+
+def shows(cell: Cell, rate: Rate, rose: bool) -> bool:
+    return cell.effect != 0 and rate.metric_rose(cell.effect > 0) == rose
+
+
+def uncounted(change: Change, metric: Metric, after: MetricFrame) -> Cell:
+    """The cell of a change with no stored calls before it. Its reference is empty, and holds what was expected."""
+    reading, n, hits = change.reading, change.reading.calls, 0
+    value = reading.observed
+    if len(after) and not metric.unit:
+        n, hits = int(trials(metric, after).sum()), int(Rate(metric).hits(after, 0).sum())
+        value = hits / n
+    elif not metric.unit:
+        hits = round(n * value)
+    interval = (value, value) if metric.unit or not n else statistics.wilson_interval(value, n)
+    return Cell(
+        *(metric.name, metric.label, None, 0, n, 0, hits, reading.expected, value),
+        reference_interval=(reading.expected, reading.expected),
+        current_interval=interval,
+        effect=value - reading.expected,
+        effect_interval=(interval[0] - reading.expected, interval[1] - reading.expected),
+        cohens_h=0.0 if metric.unit or metric is TRAFFIC else statistics.cohens_h(reading.expected, value),
+        design_effect=1.0,
+        p_value=1.0,
+        p_adjusted=1.0,
+        alert=True,
+        direction=change.direction,
+    )
+
+
+def with_figures(why: Explanation, cell: Cell, change: Change, metric: Metric, after: MetricFrame) -> Cell:
+    """The cell, with an explanation that gives the cell's own figures."""
+    measure = cell.measure
+    why = replace(
+        why,
+        before_value=cell.reference_value,
+        after_value=cell.current_value,
+        before_n=cell.reference_n,
+        after_n=cell.current_n,
+        sampled=False,
+        before_spread=measure.reference if measure else None,
+        after_spread=measure.current if measure else None,
+        movement=_movement(cell, change, metric),
+        lately=_lately(change, metric, after),
+    )
+    cell = replace(cell, alert=True, direction=change.direction, severity=change.severity)
+    return replace(cell, explanation=replace(why, summary=wording.summary(cell, why)))
+
+
+def _movement(cell: Cell, change: Change, metric: Metric) -> str | None:
+    """What to say where the calls before a change are missing, or were of another kind."""
+    rate = Rate(metric, cell.metric.removeprefix(metric.name))
+    if cell.measure and change.metric == SLOW_CALLS.name:
+        moved = f"{'rose' if cell.effect > 0 else 'fell'} from {percent(cell.reference_value)}"
+        subject = wording.named(wording.rate_name(cell), cell.group_id, cell.group_name)
+        return f"{subject} {moved} to {percent(cell.current_value)} of calls"
+    if cell.reference_n and shows(cell, rate, change.rose):
+        return None
+    expected = change.reading.expected
+    if metric is TRAFFIC:
+        return f"Earlier days had about {expected:,.0f} calls by now, and there has been none"
+    label = wording.named(metric.label, cell.group_id, cell.group_name)
+    subject = f"Typical {label[0].lower()}{label[1:]}" if metric.unit else label
+    now = shown(metric, change.reading.observed if metric.unit else cell.current_value)
+    if not expected:
+        return f"{subject} reached {now} of {count(cell.current_n, 'call')}"
+    return (
+        f"{subject} {'rose' if change.rose else 'fell'} from an expected {shown(metric, expected)} to {now}"
+    )
+
+
+def _lately(change: Change, metric: Metric, after: MetricFrame) -> str | None:
+    if change.reported == change.opened or not len(after):
+        return None
+    size = max(change.reading.calls, int((after.started_at >= change.reported * SLOT_MICROS).sum()))
+    newest = after.take(np.argsort(after.started_at, kind="stable")[-size:])
+    if metric.unit:
+        level = f"a median of {shown(metric, spread_of(newest.column(metric.name)).median)}"
+    else:
+        level = percent(Rate(metric).hits(newest, 0).sum() / trials(metric, newest).sum())
+    return (
+        f"It got much worse: {level} in the latest {count(len(newest), 'run' if metric.out_of else 'call')}."
+    )
+
+
+def chart_span(incident: Incident, newest: datetime) -> range:
+    """The microseconds that an incident's chart covers: its own time, with some before and after."""
+    onset = to_micros(incident.explanation.onset or incident.opened_at)
+    last = incident.counted.last if incident.counted and incident.resolved_at else incident.resolved_at
+    end = max(to_micros(last or newest), onset)
+    margin = min(max(end - onset, 3 * HOUR * SLOT_MICROS), WEEK * SLOT_MICROS)
+    return range(onset - margin, end + 1 + (margin // 2 if last else 0))
+
+
+def points(incident: Incident, metric: Metric, calls: MetricFrame, span: range) -> list[Point]:
+    """The incident's calls over time. One point begins at the onset, so that none mixes before and after."""
+    cell, onset = incident.cell, to_micros(incident.explanation.onset or incident.opened_at)
+    if metric is not TRAFFIC:
+        calls = calls.take(trials(metric, calls) > 0)
+        span = range(calls.started_at.min(initial=span.stop), calls.started_at.max(initial=span.start) + 1)
+    wanted = len(span) / np.clip(len(calls) // _CALLS_A_POINT, 6, _POINTS)
+    step = next((each for each in _STEPS if each >= wanted), _STEPS[-1])
+    rate = Rate(metric, cell.metric.removeprefix(metric.name))
+    steps, found = (calls.started_at - onset) // step, list[Point]()
+    for number in range((span.start - onset) // step, (span.stop - 1 - onset) // step + 1) if span else ():
+        own, begins = calls.take(steps == number), onset + number * step
+        period = Period(from_micros(begins), from_micros(begins + step - 1))
+        if metric is TRAFFIC:
+            found.append(Point(len(found) + 1, period, len(own), len(own), len(own)))
+            continue
+        n = int(trials(metric, own).sum())
+        typical = spread_of(own.column(metric.name)).median if metric.unit and n else None
+        if metric.unit and not cell.measure:
+            found.append(Point(len(found) + 1, period, 0, n, None, typical))
+            continue
+        hits = int(rate.hits(own, cell.measure.threshold if cell.measure else 0).sum())
+        found.append(Point(len(found) + 1, period, hits, n, hits / n if n else None, typical))
+    return found
