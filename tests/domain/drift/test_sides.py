@@ -85,6 +85,13 @@ def test_a_change_that_began_inside_the_reference_does_not_excuse_itself():
     assert alerts(judged(calls, calls.during(5.6))) == {LATENCY}
 
 
+@pytest.mark.parametrize(("rate", "found"), [(0.45, set()), (1, {ERRORS})])
+def test_a_burst_of_errors_is_no_regression_and_as_short_an_outage_is(rate, found):
+    calls = Calls(3, per_day=20_000)
+    calls.errors[calls.during(2.8, 2.81)] = rate
+    assert alerts(judged(calls, calls.during(2.7))) == found
+
+
 def test_a_slow_tail_under_an_unchanged_bulk_is_an_alert():
     calls = Calls(5)
     current = calls.during(4)

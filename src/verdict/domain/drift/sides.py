@@ -244,26 +244,26 @@ class _Judge:
         sums = rollups.of(metric.name)
         if metric.name == ERRORS and self._over_time:
             history = history & ~past_outages(rollups, history)
-            sums = without_bursts(rollups) if span >= _BURSTS_SHOW else sums
+            if span >= _BURSTS_SHOW:
+                sums = np.where(past_outages(rollups, current) & current, sums, without_bursts(rollups))
         if sums[N, history].sum() < thresholds.minimum_reference:
             return
         normal = learn(metric, rollups, strata, sums * history, over_time=self._over_time, cautious=False)
         expected = normal.expected if metric.unit else np.clip(normal.expected, 0, 1)
-        n, raw = sums[N], rollups.of(metric.name)[TOTAL]
+        n = sums[N]
         rows = (
             n,
             sums[TOTAL],
             n * expected,
             sums[SQUARES],
             sums[PAIRS],
-            raw,
             n * normal.explained,
             n * normal.doubt,
         )
         by_stratum = np.array(
             [np.bincount(rollups.codes, row * current, len(rollups.strata)) for row in rows]
         )
-        calls, observed, due, squares, pairs, counted, explained = by_stratum[:-1] @ strata.members.T
+        calls, observed, due, squares, pairs, explained = by_stratum[:-1] @ strata.members.T
         doubt = with_driver_doubt(strata.members @ by_stratum[-1] ** 2, explained)
         totals = Totals(calls, observed, due, squares, pairs, doubt)
 
@@ -282,7 +282,7 @@ class _Judge:
             limits[0] = normal.limits(thresholds, tests)[0, window] if self._over_time else once
         outside = (score > limits) & large & (calls >= thresholds.minimum_current)
         if metric.name == ERRORS:
-            outside |= is_outage(totals._replace(observed=counted)) & (outside | (span < _BURSTS_SHOW))
+            outside |= is_outage(totals)
         for at in np.flatnonzero(outside):
             level = Reading.of(metric, Totals(*(each[at] for each in totals)))
             yield _Departure(strata.scopes[at], bool(totals.shift[at] > 0), level, score[at], bool(own[at]))
