@@ -35,6 +35,7 @@ def test_terms_and_words():
     [
         ("NOT refund", "-refund"),
         ("!refund", "-refund"),
+        ("–refund −invoice", "-refund -invoice"),
         ("NOT -refund", "refund"),
         ("a AND b && c", "a b c"),
         ("a || b | c", "a OR b OR c"),

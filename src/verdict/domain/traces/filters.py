@@ -72,7 +72,7 @@ _NAME = rf'(?:tags|judge|score)\.{_QUOTED}|[A-Za-z_][^\s"=!<>]*'
 _VALUE = rf"(?P<value>{_CHOICE}(?:\|{_CHOICE})*)?(?!\S)"
 _PIECE = re.compile(
     # A sign before a digit is part of a number, and two dashes begin a command's flag.
-    r'(?P<sign>[-!](?="|[^\W\d]))?'
+    r'(?P<sign>[-–−!](?="|[^\W\d]))?'
     r'(?:(?P<url>[A-Za-z][A-Za-z0-9+.-]*://[^\s"]*)'
     rf'|(?P<name>(?:tags|judge|score)\.{_QUOTED}|[A-Za-z_][\w.-]*):(?=[^\s:/\\=]|=[^\s=])(?![^\s"=!<>]+[=!<>])'
     rf"(?P<relation>!=|>=|<=|=|>|<)?(?P<given>{_CHOICE}(?:\|{_CHOICE})*)(?!\S)"
@@ -214,7 +214,7 @@ def _clauses(text: str) -> list[_Clause]:
 
 def _refuse_brackets(pieces: list[re.Match[str]]) -> None:
     """Refuses brackets beside an operator, where they would seem to group. Elsewhere they are punctuation."""
-    opening = [piece[0] for piece in pieces if piece[0].lstrip("-!").startswith(("(", "NOT("))]
+    opening = [piece[0] for piece in pieces if piece[0].lstrip("-–−!").startswith(("(", "NOT("))]
     has_operator = any(piece[0] in _KEYWORDS or piece["sign"] for piece in pieces)
     if any(has_operator or not re.fullmatch(r"\([^-=<>:]*", each) for each in opening):
         raise InputError(
