@@ -82,7 +82,7 @@ async def test_postgres_clients_share_a_poolers_connections_and_leave_nothing_on
 
 async def test_postgres_writers_take_turns_behind_a_pooler(pooled_url):
     first, second = open_store(pooled_url), open_store(pooled_url, busy_seconds=0.5)
-    async with first.write(TENANT):
+    async with first.database.write(TENANT):
         with pytest.raises(StoreUnavailableError, match="lock timeout"):
             await second.ingest.store([trace()])
     await first.close()

@@ -183,7 +183,7 @@ async def test_long_conversations_are_streamed_in_small_batches(store, ingest, m
     monkeypatch.setattr(trace_reads, "_BATCH_BYTES", 20_000)
     history = [{"role": "user", "content": f"Result {turn}. " + "A line. " * 100} for turn in range(40)]
     await ingest.store(trace(turn, raw_messages=history[: turn + 1]) for turn in range(40))
-    batches = [batch async for batch in trace_reads.store.trace_repository.stream(TENANT, Filter())]
+    batches = [batch async for batch in store.trace_repository.stream(TENANT, Filter())]
     assert [len(each.raw_messages) for batch in batches for each in batch] == list(range(1, 41))
     assert len(batches[0]) > 1
     assert all(len(each) == 1 or sum(len(t.prompt_redacted) for t in each) < 20_000 for each in batches)
