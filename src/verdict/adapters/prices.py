@@ -93,6 +93,8 @@ class PriceTable:
         return self._rates_for(_models(trace)) is not None
 
     def _rates_for(self, models: list[str]) -> _Rates | None:
+        if not self._own:
+            return None
         exact = (self._own[model] for model in models if model in self._own)
         alike = (rates for model in models for name, rates in self._own.items() if fnmatchcase(model, name))
         return next(exact, None) or next(alike, None)

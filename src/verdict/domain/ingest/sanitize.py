@@ -42,6 +42,8 @@ class Sanitizer:
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
+        # One source's calls mostly carry the same tags.
+        self._recent_tags: tuple[dict[str, str], dict[str, str]] = {}, {}
 
     def sanitize(self, record: R, tenant_id: str) -> R:
         """A redacted copy for this tenant. Raises InputError for a record that cannot be kept."""
@@ -95,6 +97,9 @@ class Sanitizer:
         return self._scalars(call, arguments=self._redactor.value(call.arguments))
 
     def _tags(self, tags: dict[str, str]) -> dict[str, str]:
+        given, kept = self._recent_tags
+        if tags == given:
+            return dict(kept)
         if len(tags) > _MAX_TAGS:
             raise InputError(f"A trace may have at most {_MAX_TAGS} tags")
         kept = {
@@ -106,6 +111,8 @@ class Sanitizer:
         }
         if AGENT_RUN_TAG in kept:
             kept[AGENT_RUN_TAG] = checked_id(AGENT_RUN_TAG, tags[AGENT_RUN_TAG])
+        if all(type(each) is str for pair in tags.items() for each in pair):
+            self._recent_tags = dict(tags), dict(kept)
         return kept
 
     def _judgment(self, judgment: Judgment, tenant_id: str) -> Judgment:

@@ -96,7 +96,7 @@ def run_telemetry_import(
                 stop()
 
     try:
-        summary = with_services(storage, job, create=True)
+        summary = with_services(storage, job, create=True, blocking=True)
     except (VerdictError, KeyboardInterrupt):
         if latest.seen:
             print_counts(latest)

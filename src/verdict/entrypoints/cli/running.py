@@ -14,18 +14,26 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def with_services(url: str, job: Callable[[Services], Awaitable[T]], *, create: bool = False) -> T:
+def with_services(
+    url: str, job: Callable[[Services], Awaitable[T]], *, create: bool = False, blocking: bool = False
+) -> T:
     """Opens the store, runs the job and closes the store.
 
     Only commands that bring data `create` a store, so a mistyped path is an error and not an empty answer.
+    `blocking` spares SQLite its threads, for a job that does one thing at a time.
     """
 
     import asyncio
 
     from verdict.entrypoints.services import open_store
 
+    def wake() -> None:
+        # A Ctrl-C that arrives just as the loop goes to sleep is only seen when it next wakes.
+        asyncio.get_running_loop().call_later(1, wake)
+
     async def run() -> T:
-        services = open_store(url, create=create)
+        wake()
+        services = open_store(url, create=create, blocking=blocking)
         try:
             await services.open()
             return await job(services)
