@@ -63,6 +63,13 @@ def table_file(plant, url, folder, verdict_cli):
 
 
 @way_in
+def score_file(plant, url, folder, verdict_cli):
+    score = {field: plant() for field in ("name", "value", "source", "comment")}
+    (path := folder / "scores.jsonl").write_text(json.dumps(score | {"trace_id": "t1"}))
+    verdict_cli("import", "file", path, "--format", "verdict", "--storage", url)
+
+
+@way_in
 def storage_methods(plant, url, folder, verdict_cli):
     with SQLiteStorage(url.removeprefix("sqlite:///")) as storage:
         storage.insert_trace(planted_trace(plant))

@@ -73,6 +73,8 @@ def test_this_release_has_its_data():
 def test_a_store_reads_as_it_did(old, release, dialect):
     before = json.loads(unpacked(release / f"{dialect}.json.gz"))
     assert all(before.values())
+    # Pooled windows became the normal range.
+    before["monitor"]["policy"]["settings"]["sequential_method"] = "normal_range_v1"
     assert as_before(readings(old), before) == before
 
 
@@ -113,7 +115,10 @@ def test_what_a_store_has_imported_is_not_imported_twice(old, release):
     run(old, "import", "agent-file", release / "spool")
     run(old, "import", "file", calls(range(200), failing=25))
     assert {kind: len(export(old, kind)) for kind in KINDS} == {kind: len(before[kind]) for kind in KINDS}
-    assert export(old, "traces") == before["traces"]
+    # A call from telemetry learns its request when it is read again.
+    assert [each | {"request_id": None} for each in export(old, "traces")] == [
+        each | {"request_id": None} for each in before["traces"]
+    ]
 
 
 def test_a_store_can_be_emptied(old):
@@ -201,3 +206,15 @@ def test_a_scheduled_judge_runs_on_and_earlier_labels_keep_to_their_wording(old,
         (each["evaluator_provider"], len(each["dimensions"])): each for each in export(old, "judgments")
     }
     assert labels(judges["openai", 5]) == labels(judges["fake", 5]) > labels(judges["fake", 1]) == 0
+
+
+def test_a_stores_verdicts_and_labels_are_scores(old):
+    async def decided(store):
+        async with store.database.read() as tx:
+            counted = "SELECT COUNT(*) FROM {} WHERE tenant_id = ? AND verdict IN ('pass', 'fail')"
+            return [(await tx.fetch(counted.format(table), TENANT))[0][0] for table in ("verdicts", "labels")]
+
+    sources = [each["source"] for each in export(old, "scores", *SCOPE) if "trace_id" in each]
+
+    labels = sum(source.startswith("label:") for source in sources)
+    assert labels and with_services(old, decided) == [len(sources) - labels, labels]

@@ -67,6 +67,8 @@ class Vendors(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests, self.script = [], deque()
         self.is_older = False
+        # The numbers of the calls that have a score.
+        self.scored = []
         self.released = threading.Event()
 
     def __enter__(self):
@@ -87,6 +89,9 @@ class Vendors(ThreadingHTTPServer):
             "/v1/projects/shop%2Feu/spans": self.phoenix,
             "/v1/private/spans" if self.is_older else "/v1/private/spans/search": self.opik,
             "/v1/private/traces": self.opik_traces,
+            "/api/public/v2/scores" if self.is_older else "/api/public/v3/scores": self.langfuse_scores,
+            "/api/v1/feedback": self.langsmith_feedback,
+            "/v1/projects/shop%2Feu/span_annotations": self.phoenix_annotations,
         }
         require(path in routes, 404)
         return routes[path](given, headers)
@@ -121,6 +126,51 @@ class Vendors(ThreadingHTTPServer):
             return {"data": list(map(row, shown)), "meta": {"totalPages": -(-len(numbers) // size)}}
         shown, cursor = paged(numbers, given.get("cursor"), size, 1000)
         return {"data": list(map(row, shown)), "meta": {"cursor": cursor} if cursor else {}}
+
+    def langfuse_scores(self, given, headers):
+        def row(n):
+            core = {
+                "id": f"s{n}",
+                "name": "helpful",
+                "dataType": "BOOLEAN",
+                "timestamp": started(n).isoformat(),
+            }
+            if self.is_older:
+                return core | {"value": n % 2, "traceId": f"t{n}", "observationId": f"o{n}", "comment": "Why"}
+            groups = {
+                "details": {"comment": "Why"},
+                "subject": {"subject": {"kind": "observation", "id": f"o{n}", "traceId": f"t{n}"}},
+            }
+            wanted = (groups.get(group, {}) for group in given.get("fields", "").split(","))
+            return (
+                core
+                | {"value": n % 2 == 1}
+                | {name: value for group in wanted for name, value in group.items()}
+            )
+
+        require(int(given["limit"]) <= 100, 400)
+        if self.is_older:
+            shown, _ = paged(self.scored, (int(given["page"]) - 1) * 2, 2, 100)
+            return {"data": list(map(row, shown)), "meta": {"totalPages": -(-len(self.scored) // 2)}}
+        shown, cursor = paged(self.scored, given.get("cursor"), 2, 100)
+        return {"data": list(map(row, shown)), "meta": {"limit": 2, "cursor": cursor}}
+
+    def langsmith_feedback(self, given, headers):
+        require(given["session"] == PROJECT_ID, 400)
+        shown, _ = paged(self.scored, given["offset"], given["limit"], 100, 422)
+        alike = {"key": "helpful", "session_id": PROJECT_ID, "trace_id": "root", "comment": "Why"}
+        return [alike | {"run_id": f"r{n}", "score": float(n % 2)} for n in shown]
+
+    def phoenix_annotations(self, given, headers):
+        require("span_ids" in given, 422)
+        shown, cursor = paged(self.scored, given.get("cursor"), 2, 10_000)
+        alike = {"name": "helpful", "annotator_kind": "HUMAN"}
+        results = ({"label": "rated", "score": n % 2, "explanation": "Why"} for n in shown)
+        data = [
+            alike | {"span_id": f"{n + 1:016x}", "result": each}
+            for n, each in zip(shown, results, strict=True)
+        ]
+        return {"data": data, "next_cursor": cursor}
 
     def langsmith_projects(self, given, headers):
         require(headers["x-api-key"] == KEYS["LANGSMITH_API_KEY"], 401)
@@ -244,8 +294,10 @@ class _Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         sent = self.rfile.read(int(self.headers.get("content-length", 0)))
         given = json.loads(sent) if sent else dict(parse_qsl(url.query))
-        self.server.requests.append((url.path, given))
-        scripted = self.server.script.popleft() if self.server.script else None
+        # Scripts, and counts of requests, are about pages of calls.
+        is_aside = url.path.endswith(("_annotations", "/feedback"))
+        self.server.requests += [] if is_aside else [(url.path, given)]
+        scripted = self.server.script.popleft() if self.server.script and not is_aside else None
         if scripted == "stall":
             self.server.released.wait(30)
             return

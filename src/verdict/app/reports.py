@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import chain
 
+from verdict.app.scores.scores import Scores
 from verdict.domain.aggregates import (
     DEFAULT_DAYS,
     Days,
@@ -34,10 +35,15 @@ class Reports:
     """`days` counts UTC calendar days, today included. None is all time."""
 
     def __init__(
-        self, aggregates: AggregateRepository, runs: RunRepository, clock: Callable[[], datetime] = utc_now
+        self,
+        aggregates: AggregateRepository,
+        runs: RunRepository,
+        scores: Scores,
+        clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._aggregates = aggregates
         self._runs = runs
+        self._scores = scores
         self._clock = clock
 
     async def report(self, tenant_id: str, days: int | None = DEFAULT_DAYS) -> Report:
@@ -59,6 +65,7 @@ class Reports:
             services=await self._services(tenant_id, period),
             models=await self._models(tenant_id, period),
             excluded=excluded,
+            scores=[each for each in await self._scores.summaries(tenant_id, period=period) if each.count],
         )
 
     async def overview(self, tenant_id: str, days: int | None = DEFAULT_DAYS) -> Overview:

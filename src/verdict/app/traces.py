@@ -13,6 +13,7 @@ from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.ports.traces import TraceRepository, TraceRow
 from verdict.domain.runs.model import nest
 from verdict.domain.scores.model import Evaluator, Judgment
+from verdict.domain.scores.score import exported
 from verdict.domain.traces.facets import Facet, facets
 from verdict.domain.traces.filters import Filter, parse_filter, where
 from verdict.domain.traces.model import SOURCE_TAG, SpanRecord, Trace
@@ -88,13 +89,18 @@ class Export:
         self._runs = runs
 
     async def lines(self, tenant_id: str, kind: str, query: str = "") -> AsyncIterator[bytes]:
-        """`kind` is traces, judgments, runs or spans. Each chunk is some whole lines."""
+        """`kind` is traces, judgments, scores, runs or spans. Each chunk is some whole lines."""
         if kind in ("traces", "judgments"):
             stream = self._traces.stream if kind == "traces" else self._scores.stream_judgments
             async for batch in stream(tenant_id, parse_filter(query)):
                 yield _encode_lines(batch)
+        elif kind == "scores":
+            async for scores in self._scores.stream_scores(tenant_id, parse_filter(query)):
+                yield _encode_lines(list(map(exported, scores)))
         elif query:
-            raise InputError(f"A filter selects traces, so it applies to traces and judgments, not to {kind}")
+            raise InputError(
+                f"A filter selects traces, so it applies to traces, judgments and scores, not to {kind}"
+            )
         elif kind == "spans":
             async for spans in self._traces.stream_spans(tenant_id):
                 yield _encode_lines(spans)

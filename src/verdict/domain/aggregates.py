@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 
 from verdict.domain.errors import InputError
 from verdict.domain.runs.views import RunTotals
+from verdict.domain.scores.summaries import ScoreSummary
 from verdict.domain.traces.filters import any_of_text, term_text
 from verdict.domain.traces.model import UNKNOWN_SERVICE
 
@@ -209,6 +210,7 @@ class Report(Struct, frozen=True):
     services: list[ServiceUsage]
     models: list[ModelUsage]
     excluded: Usage
+    scores: list[ScoreSummary] = []
 
 
 class PeriodUsage(Struct, frozen=True):

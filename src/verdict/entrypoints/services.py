@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from verdict.app.scores.labelling import Labelling
     from verdict.app.scores.pipeline import JudgeSetup, Pipeline
     from verdict.app.scores.results import EvaluationResults
+    from verdict.app.scores.scores import Scores
     from verdict.app.traces import Explore, Export
     from verdict.domain.ports.embedder import Embedder
     from verdict.domain.ports.prices import Prices
@@ -235,7 +236,7 @@ class Services:
     def reports(self) -> Reports:
         from verdict.app.reports import Reports
 
-        return Reports(self.aggregate_repository, self.run_repository)
+        return Reports(self.aggregate_repository, self.run_repository, self.score_reads)
 
     # Judging
 
@@ -244,6 +245,12 @@ class Services:
         from verdict.app.scores.results import EvaluationResults
 
         return EvaluationResults(self.score_repository, self.cluster_repository)
+
+    @cached_property
+    def score_reads(self) -> Scores:
+        from verdict.app.scores.scores import Scores
+
+        return Scores(self.score_repository, lambda: self.ingest)
 
     @cached_property
     def labelling(self) -> Labelling:

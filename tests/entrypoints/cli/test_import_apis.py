@@ -287,3 +287,23 @@ def test_keys_go_to_the_server_that_the_vendors_own_variable_names(
     flags = "--from", "2026-12-01", "--to", "2026-12-02", "--project", PROJECT, "--storage", sqlite_url
     verdict_cli("import", vendor, *flags, env=KEYS | variables)
     assert hosts == [host]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "is_older"),
+    [("langfuse", False), ("langfuse", True), ("langsmith", False), ("phoenix", False)],
+)
+def test_scores_come_with_their_calls(read, server, verdict_cli, sqlite_url, vendor, is_older):
+    server.is_older, server.scored = is_older, [2, 3, 4, 9, 10]
+
+    assert [stored(read(vendor)), stored(read(vendor))] == [CALLS + 5, 0]
+
+    unhelpful = verdict_cli.export("traces", sqlite_url, "--where", "score.helpful=false")
+    assert {each["prompt_redacted"] for each in unhelpful} == {"Question 2", "Question 4", "Question 10"}
+    assert [each["comment"] for each in verdict_cli.export("scores", sqlite_url)] == ["Why"] * 5
+
+
+def test_a_key_that_may_not_read_scores_still_gets_the_calls(read, server):
+    server.script.extend([None, None, None, (403, {}, "no")])
+    result = read("langfuse")
+    assert stored(result) == CALLS and "scores could not be read" in result.output

@@ -61,6 +61,9 @@ async def fill(ask, ingest, store):
         **dict.fromkeys(("previewUndoImport", "undoImport"), 'importId: "first"'),
         "inspectChats": 'content: ""',
         "unschedule": "work: JUDGE",
+        "scoreHistory": 'key: "ok"',
+        "recordScores": 'scores: [{name: "ok", value: 3, traceId: "t1"}]',
+        "defineScore": 'name: "ok", lowerIsBetter: true',
     }
 
 

@@ -17,6 +17,7 @@ from tests.support.runs import event, run, turn
 from verdict.dashboard import create_app
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.scores.score import Score
 from verdict.domain.traces.model import SpanRecord, ToolCall
 from verdict.domain.values import Verdict
 from verdict.entrypoints.services import open_store
@@ -46,6 +47,10 @@ async def fill(storage):
     store = open_store(storage)
     ingest, monitors = store.ingest, store.monitors
     await ingest.store([marked(n, "old") for n in range(200)], TENANT)
+    scored = {"session_id": f"199{MARKUP}", "source": MARKUP, "comment": MARKUP}
+    await ingest.store(
+        [Score(f"{MARKUP}{n}", each, **scored) for n, each in enumerate((False, -2, MARKUP))], TENANT
+    )
     settings = MonitorSettings(prospective_target=40, grouping_mode="provider_model")
     await monitors.policies.activate(
         TENANT, (await monitors.policies.preview(TENANT, settings)).policy.policy_id

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from verdict.adapters.importers.documents import records_of
 from verdict.adapters.importers.formats import translated
 from verdict.adapters.importers.vendors import datadog, langfuse, langsmith, opik, phoenix
-from verdict.adapters.importers.vendors.api import Api, ApiClient, ApiPage, RefusedError
+from verdict.adapters.importers.vendors.api import Api, ApiClient, ApiPage, HasScores, RefusedError
 from verdict.domain.ingest.formats import VendorQuery
 from verdict.domain.ingest.records import Note
 from verdict.domain.ingest.spans.model import Bookmark, Observation, TelemetryItem
@@ -33,6 +33,7 @@ class ApiReader:
 
     def __init__(self, api: Api, query: VendorQuery, scope: str, warn: Callable[[str], None]) -> None:
         self._api, self._query, self._warn = api, query, warn
+        self._reads_scores = True
         self._client = ApiClient(api.base_url, api.headers, api.secrets, query.timeout_seconds, warn)
         # Langfuse's keys choose the project, so an import with another key must not resume this one.
         self.name = query.reading(scope, stable_id(*api.headers.values())[:6])
@@ -47,6 +48,7 @@ class ApiReader:
             for number in count(1):
                 records = records_of(page.records, f"page {number}")
                 yield from filter(self._is_wanted, map(self._named, translated(records, self._query.vendor)))
+                yield from self._scores(page)
                 if page.warning:
                     yield Note(page.warning)
                 place = None if page.next is None else json.dumps(page.next)
@@ -60,6 +62,17 @@ class ApiReader:
                     return
                 visited.add(stable_id(place))
                 page = self._api.page(self._client, page.next)
+
+    def _scores(self, page: ApiPage) -> Iterator[TelemetryItem]:
+        """A server that refuses them still gives its calls."""
+        if not (isinstance(self._api, HasScores) and self._reads_scores):
+            return
+        try:
+            for number, records in enumerate(self._api.scores(self._client, page), 1):
+                yield from translated(records_of(records, f"page {number} of scores"), self._query.vendor)
+        except RefusedError as error:
+            self._reads_scores = False
+            yield Note(f"Its scores could not be read: {error}")
 
     def _first_page(self, bookmark: str | None) -> ApiPage:
         if bookmark is not None:

@@ -56,8 +56,8 @@ Opener = Callable[[], IO[bytes]]
 # A format is told from this many records at the start of a file.
 _SAMPLED_RECORDS = 20
 _HEAD_CHARACTERS = 256_000
-# Langfuse's blob export puts these beside its observations.
-_FOLDERS_WITHOUT_CALLS = ("scores", "manifests")
+# Langfuse's blob export puts this beside its observations.
+_FOLDERS_WITHOUT_CALLS = ("manifests",)
 _GZIP_FAULTS = (gzip.BadGzipFile, EOFError, zlib.error)
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Text may hold colour codes and padding, so ESC and NUL are no sign of protobuf.

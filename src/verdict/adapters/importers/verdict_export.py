@@ -1,4 +1,4 @@
-"""Reads back what `verdict export` writes: traces, judgments, runs and spans, in any mixture."""
+"""Reads back what `verdict export` writes: traces, judgments, scores, runs and spans, in any mixture."""
 
 import json
 from collections.abc import Iterator
@@ -13,12 +13,14 @@ from verdict.adapters.values import as_user_hash
 from verdict.domain.ingest.records import Entry, ImportItem, Note, Record, Skip
 from verdict.domain.runs.model import AgentRun, unnest
 from verdict.domain.scores.model import Judgment
+from verdict.domain.scores.score import Score, Target, score_from
 from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.values import clean_text, json_text
 
 # A line holds a whole run or a whole conversation, twice over with its prompt.
 _MAX_LINE_BYTES = 256 * 2**20
 _MAX_NAMED_FIELDS = 20
+_OF_SCORES = frozenset(Score.__struct_fields__)
 
 
 def read_export(text: IO[str], scope: str = "") -> Iterator[ImportItem]:
@@ -47,6 +49,8 @@ def is_exported(fields: dict[str, Any]) -> bool:
     """Whether `verdict export` wrote this line. A trace with unknown fields is more likely a table's row."""
     if "turns" in fields:
         return "run_id" in fields
+    if {"name", "value"} <= fields.keys() <= _OF_SCORES:
+        return not fields.keys().isdisjoint(Target)
     kinds = ((Trace, "started_at"), (SpanRecord, "started_at"), (Judgment, "created_at"))
     return any(time in fields and fields.keys() <= set(kind.__struct_fields__) for kind, time in kinds)
 
@@ -55,6 +59,8 @@ def _record(fields: dict[str, Any], ids: ContentIds) -> tuple[Record, tuple[str,
     """The record, and the field names that its kind has."""
     if "turns" in fields:
         return unnest(fields), (*AgentRun.__struct_fields__, "turns", "session")
+    if "value" in fields or ("name" in fields and fields.keys() <= _OF_SCORES):
+        return score_from(fields), Score.__struct_fields__
     kind: type[Trace | Judgment | SpanRecord] = Trace
     time_field, id_field = "started_at", "trace_id"
     if "judgment_id" in fields or "dimensions" in fields:

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from verdict.app.drift.scores import ScoreMetrics
 from verdict.domain.drift.compare import (
     Thresholds,
     compare,
@@ -27,6 +28,7 @@ from verdict.domain.drift.frame import (
     with_snapshots_joined,
 )
 from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Metric, metrics_for, run_metrics
+from verdict.domain.drift.scores import with_scores
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
@@ -192,6 +194,7 @@ class Compare:
 
     async def run(self, tenant_id: str, request: CompareRequest) -> Comparison:
         cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by))
+        cohorts = await self.with_scores(tenant_id, request, cohorts)
         comparison = await self.test(tenant_id, cohorts, request.thresholds)
         if self._meaning:
             level = request.thresholds.p_threshold
@@ -226,6 +229,21 @@ class Compare:
         if runs.any():
             metrics += run_metrics({*reference.columns, *current.columns})
         return Cohorts((reference, current), metrics, group_by, evaluator, coverage, misdated)
+
+    async def with_scores(self, tenant_id: str, request: CompareRequest, cohorts: Cohorts) -> Cohorts:
+        """The cohorts with every score of their calls and runs as a further metric."""
+        scope, evaluator = (
+            parse_filter(request.where),
+            cohorts.evaluator.fingerprint if cohorts.evaluator else None,
+        )
+        filters = [
+            scope & parse_filter(side or "") for side in dict.fromkeys((request.reference, request.current))
+        ]
+        rates = await ScoreMetrics(self._aggregates, self._scores).rates(tenant_id, filters, evaluator)
+        reference, current = (with_scores(side, rates) for side in cohorts.sides)
+        return replace(
+            cohorts, sides=(reference, current), metrics=(*cohorts.metrics, *(each.metric for each in rates))
+        )
 
     async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
         if blind := mostly_unreadable(cohorts.sides):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.app.drift.compare import Explainer
-from verdict.app.drift.sources import Sources, metric_named
+from verdict.app.drift.sources import Sources
 from verdict.domain.drift import figures, incidents, wording
 from verdict.domain.drift.changes import TRAFFIC, Change, Event
 from verdict.domain.drift.compare import Rate, period_of
@@ -103,7 +103,8 @@ class Describer:
     async def series(
         self, tenant_id: str, settings: MonitorSettings, incident: Incident, newest: datetime
     ) -> list[Point]:
-        metric, span = metric_named(incident.cell.change[0]), figures.chart_span(incident, newest)
+        metric = await self._sources.metric(tenant_id, incident.cell.change[0])
+        span = figures.chart_span(incident, newest)
         segments = _segments(settings, incident.cell, incident.explanation)
         calls = await self._facts(tenant_id, settings, metric, span, segments)
         if metric is MIX:
@@ -141,7 +142,10 @@ class Describer:
     ) -> tuple[Cell, Period | None]:
         """The change's explained cell, and the time of its calls."""
         settings, onset = case.settings, change.onset * SLOT_MICROS
-        metric, none = metric_named(figures.column_of(change)), MetricFrame.of([])
+        metric, none = (
+            await self._sources.metric(case.tenant_id, figures.column_of(change)),
+            MetricFrame.of([]),
+        )
         if metric in (TRAFFIC, MIX):
             since = change.opened_at if metric is TRAFFIC else onset
             place = change.scope and replace(change.scope, name=case.names.get(change.scope.value))
@@ -174,7 +178,7 @@ class Describer:
         if all(map(len, sides)):
             cell, _ = await asyncio.to_thread(figures.counted, change, metric, sides)
         else:
-            metric = metric_named(change.metric)
+            metric = await self._sources.metric(case.tenant_id, change.metric)
             sides = sides if metric is not SLOW_CALLS else (none, none)
             cell = figures.uncounted(change, metric, sides[1])
         if group:
@@ -191,7 +195,10 @@ class Describer:
         old: Explanation | None,
     ) -> Explanation:
         """Since when, where, what coincided, and examples."""
-        metric, onset = metric_named(figures.column_of(change)), change.onset * SLOT_MICROS
+        metric, onset = (
+            await self._sources.metric(case.tenant_id, figures.column_of(change)),
+            change.onset * SLOT_MICROS,
+        )
         since = figures.within(calls.take(calls.started_at >= onset), group)
         if len(figures.within(since, scope)) >= _NEARLY_ALL * len(since) > 0:
             scope = None

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from verdict.app.clusters.assignment import Projection
+from verdict.app.drift.scores import ScoreMetrics
 from verdict.domain.drift.changes import TRAFFIC
 from verdict.domain.drift.compare import MAX_GROUPS, counting_unreadable
 from verdict.domain.drift.detection import Rules
@@ -16,6 +17,7 @@ from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import TRACE_METRICS, JudgeCoverage, Metric, judge_metric, run_metrics
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.scores import ScoreRate, score_metric, with_scores
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.watch import with_busiest_groups
 from verdict.domain.errors import InputError
@@ -24,13 +26,23 @@ from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, find_evaluator
 from verdict.domain.scores.planning import uniform_sample
-from verdict.domain.traces.filters import EVALUATOR_FIELD, JUDGE_PREFIX, Filter, parse_filter, where
+from verdict.domain.traces.filters import (
+    EVALUATOR_FIELD,
+    JUDGE_PREFIX,
+    ROWS_FIELD,
+    SCORE_PREFIX,
+    Filter,
+    parse_filter,
+    where,
+)
 
 PROJECTED_AT_ONCE = 50_000
 
 
 def metric_named(name: str) -> Metric:
-    """Any metric that a monitor may watch."""
+    """Any metric that a monitor may watch. Only `Sources.metric` knows a score's label and direction."""
+    if name.startswith(SCORE_PREFIX):
+        return score_metric(name, name)
     judged = judge_metric(name.removeprefix(JUDGE_PREFIX).removesuffix(".pass"))
     return next(
         each
@@ -44,7 +56,7 @@ def during(micros: range) -> Filter:
 
 
 class Sources:
-    """Reads the calls, agent runs and judgments that a monitor's settings choose."""
+    """Reads the calls, agent runs, judgments and scores that a monitor's settings choose."""
 
     def __init__(
         self,
@@ -57,6 +69,7 @@ class Sources:
         self._scores = scores
         self._clusters = clusters
         self._projection = projection
+        self._score_metrics = ScoreMetrics(aggregates, scores)
 
     async def rollups(
         self, tenant_id: str, settings: MonitorSettings, slots: range, *, save: bool = True
@@ -75,6 +88,12 @@ class Sources:
         if settings.evaluator_dimensions:
             judged = await self._judged(tenant_id, settings, scope & during(micros), calls.fields)
             others.append((judged, tuple(map(judge_metric, settings.evaluator_dimensions))))
+        rates = await self._score_metrics.rates(
+            tenant_id, [scope & during(micros)], settings.evaluator_fingerprint
+        )
+        if rates:
+            scored = await self._scored(tenant_id, rates, runs, calls.fields)
+            others.append((scored, tuple(each.metric for each in rates)))
         for facts, more in others:
             parts += [(await asyncio.to_thread(roll_up, facts, more)).only(more)] if len(facts) else []
             metrics += more
@@ -83,6 +102,10 @@ class Sources:
             found = with_busiest_groups(found, settings.grouping, MAX_GROUPS)
         return found, Rules(tuple(metrics), settings.thresholds, settings.grouping)
 
+    async def metric(self, tenant_id: str, name: str) -> Metric:
+        known = name.startswith(SCORE_PREFIX) and await self._score_metrics.metric(tenant_id, name)
+        return known or metric_named(name)
+
     async def facts(
         self, tenant_id: str, settings: MonitorSettings, metric: Metric, micros: range, labels: Sequence[str]
     ) -> MetricFrame:
@@ -90,6 +113,10 @@ class Sources:
         scope = parse_filter(settings.where) & during(micros)
         if metric.name.startswith(JUDGE_PREFIX):
             return await self._judged(tenant_id, settings, scope, labels)
+        if metric.name.startswith(SCORE_PREFIX):
+            rate = await self._score_metrics.rate(tenant_id, metric.name, scope)
+            runs = await self._runs(tenant_id, scope, labels)
+            return await self._scored(tenant_id, [rate] if rate else [], runs, labels)
         if metric.out_of:
             return await self._runs(tenant_id, scope, labels)
         return counting_unreadable(
@@ -187,6 +214,15 @@ class Sources:
 
     async def _runs(self, tenant_id: str, scope: Filter, labels: Sequence[str]) -> MetricFrame:
         return (await self._aggregates.run_metrics(tenant_id, scope, labels))[0]
+
+    async def _scored(
+        self, tenant_id: str, rates: Sequence[ScoreRate], runs: MetricFrame, labels: Sequence[str]
+    ) -> MetricFrame:
+        """The calls, and those of the runs, that have these scores."""
+        rows = np.unique(np.concatenate([np.empty(0, np.int64), *(each.rows for each in rates)]))
+        own = where(ROWS_FIELD, "=", *rows.tolist()).for_application()
+        calls = await self._aggregates.trace_metrics(tenant_id, own, labels)
+        return with_scores(MetricFrame.joined([calls, runs.take(np.isin(runs.rows, rows))]), rates)
 
     async def _judged(
         self, tenant_id: str, settings: MonitorSettings, scope: Filter, labels: Sequence[str]

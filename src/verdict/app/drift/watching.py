@@ -118,7 +118,11 @@ class Watcher:
         was_open = {each.key for each in watch.state.story(number) if each.ended is None}
         _, rollups, rules = await self._read(tenant_id, settings, watch)
         state, event = await asyncio.to_thread(detection.accept, watch.state, rollups, rules, number)
-        accepted = [(each, metric_named(each.metric)) for each in event.changes if each.key in was_open]
+        accepted = [
+            (each, await self._sources.metric(tenant_id, each.metric))
+            for each in event.changes
+            if each.key in was_open
+        ]
         names = await self._sources.names(tenant_id)
         monitor = replace(monitor, watch=replace(watch, state=state).without([number]))
         monitor = monitor.with_incidents([each for each in monitor.incidents if each != incident])

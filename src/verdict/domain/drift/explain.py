@@ -416,7 +416,7 @@ def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explana
         _examples(evidence, traits, after & inside & telling, _EXAMPLES_AFTER),
         _examples(evidence, traits, sides[0] & ~telling, _EXAMPLES_BEFORE),
     )
-    of_runs = evidence.rate.metric.out_of is not None
+    of_runs = evidence.rate.metric.out_of is not None and evidence.rate.metric.of_runs
     return Explanation(
         onset=from_micros(int(times[at])) if found else None,
         kind="mix" if mixed else "within",

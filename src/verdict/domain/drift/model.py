@@ -31,6 +31,8 @@ class Metric(Struct, frozen=True):
     worse: Literal["up", "down"] | None = None
     unit: Literal["ms", "tokens", "usd", "characters"] | None = None
     out_of: str | None = None
+    # Whether the rows with events are agent runs. Those with scores are usually calls.
+    of_runs: bool = True
 
     @property
     def counted(self) -> str:

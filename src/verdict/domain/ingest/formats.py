@@ -1,6 +1,6 @@
 """What a user can say about a source: a file's format, a table's options, and a query of a vendor's API."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
@@ -17,6 +17,7 @@ DecimalMark = Literal["point", "comma"]
 DateOrder = Literal["day-first", "month-first", "year-first"]
 
 UTF_8 = "utf-8-sig"
+_LATE_SCORES = timedelta(days=7)
 
 
 class TableOptions(Struct, frozen=True):
@@ -48,6 +49,11 @@ class VendorQuery(Struct, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.start >= self.end:
             raise InputError("--from must be earlier than --to")
+
+    @property
+    def scores_end(self) -> datetime:
+        """Until when a score may have been given to one of these calls, as far as an import looks."""
+        return self.end + min(_LATE_SCORES, datetime.max.replace(tzinfo=self.end.tzinfo) - self.end)
 
     def reading(self, scope: str, account: str) -> str:
         """The key of this query's bookmark. Two imports with the same key can resume each other."""

@@ -10,6 +10,8 @@ from msgspec import Struct
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
 from verdict.domain.drift.frame import AttributeFrame, Ints, MetricFrame, Verdicts
 from verdict.domain.drift.rollups import ALL_TIME, Rollups
+from verdict.domain.drift.scores import ScoreValues
+from verdict.domain.scores.score import Series
 from verdict.domain.traces.filters import Filter
 
 UsageLabel = Literal["workload", "service_name", "environment", "provider", "model"]
@@ -88,6 +90,9 @@ class AggregateRepository(Protocol):
 
     async def content_digest(self, tenant_id: str, rows: Ints) -> str:
         """A digest that changes when any of these traces is deleted or its text changes."""
+
+    async def score_values(self, tenant_id: str, series: Series, where: Filter) -> ScoreValues:
+        """Each score is on the first matching call of its target, or on its run if that has no call."""
 
     async def verdicts(
         self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None

@@ -1,16 +1,15 @@
 """A score: what someone thinks of a call, a request, an agent run or a session."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from enum import StrEnum
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
 from verdict.domain.errors import InputError
-from verdict.domain.runs.model import AgentEvent, AgentEventType
 from verdict.domain.traces.model import AGENT_RUN_TAG, Trace
 from verdict.domain.values import checked_id, parse_time, utc_now
 
@@ -115,8 +114,8 @@ class Series(Struct, frozen=True):
         return self.key[len(self.name) + 1 :]
 
     def admits(self, score: Score) -> bool:
-        # In a table, 1 and 0 may be either.
-        is_either = score.source == IMPORTED_SOURCE and score.value in (0, 1)
+        # In a table, and from LangSmith, 1 and 0 may be either.
+        is_either = score.source.partition("/")[0] in (IMPORTED_SOURCE, "langsmith") and score.value in (0, 1)
         return score.kind == self.kind or (is_either and self.kind != Kind.CATEGORY)
 
 
@@ -208,14 +207,15 @@ def exported(score: Score) -> dict[str, object]:
     return given | {"source": score.source, "comment": score.comment, "created_at": score.created_at}
 
 
-def run_scores(run_id: str, events: Iterable[AgentEvent]) -> Iterator[Score]:
-    """A run's outcomes under their own names, and the kind of its feedback as the category `feedback`."""
-    for event in events:
-        name, value = event.attributes.get("name"), event.attributes.get("value")
-        if event.event_type == AgentEventType.FEEDBACK:
-            name, value = "feedback", None if value is False else event.attributes.get("kind")
-        score = Score(name, value, run_id=run_id, source=RUN_SOURCE, created_at=event.occurred_at)  # type: ignore[arg-type]
-        # An outcome may be any value, such as a document.
-        with suppress(InputError):
-            check_score(score)
-            yield score
+def run_score(run_id: str, attributes: Mapping[str, Any], at: datetime, *, is_feedback: bool) -> Score | None:
+    """A run's outcome under its own name, or the kind of its feedback as the category `feedback`."""
+    name: Any = "feedback" if is_feedback else attributes.get("name")
+    value: Any = attributes.get("value")
+    if is_feedback:
+        value = None if value is False else attributes.get("kind")
+    score = Score(name, value, run_id=run_id, source=RUN_SOURCE, created_at=at)
+    try:
+        check_score(score)
+    except InputError:  # an outcome may be any value, such as a document
+        return None
+    return score

@@ -34,6 +34,7 @@ _COMMANDS = {
     "recompute": "stores",
     "report": "compare",
     "schedule": "schedule",
+    "score": "scores",
     "service": "schedule",
     "shipper": "shipper",
 }

@@ -69,7 +69,7 @@ _table_flags = options.together(
         multiple=True,
         metavar="NAME=COLUMN",
         callback=_pairs,
-        help="Tables: keep a column of pass/fail results as the score NAME of the evaluator `imported`. Repeatable.",
+        help="Tables: keep a column of flags, numbers or categories as the score NAME. Repeatable.",
     ),
     click.option(
         "--decimal",

@@ -165,6 +165,7 @@ def receive_otlp_command(
     from verdict.entrypoints.receivers.http import InFlight
     from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, otlp_routes, receiver_app
     from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
+    from verdict.entrypoints.receivers.scores import score_routes
     from verdict.entrypoints.serving import listen, serve, url_of
 
     key = _configured_key()
@@ -184,7 +185,9 @@ def receive_otlp_command(
         await otlp.close()
         print_counts(total)
 
-    app = receiver_app(otlp_routes(receive, key, InFlight(MAX_IN_FLIGHT), max_request_bytes), close)
+    in_flight = InFlight(MAX_IN_FLIGHT)
+    scores = score_routes(services.score_reads, tenant_id, key, in_flight)
+    app = receiver_app(otlp_routes(receive, key, in_flight, max_request_bytes), close, scores)
     listener = listen(host, port)
     say(f"Receiving OTLP at {url_of(listener)}/v1/traces into {services.database.location}", err=True)
     serve(app, listener)

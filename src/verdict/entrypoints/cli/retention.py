@@ -35,6 +35,7 @@ def _show_preview(preview: DeletionPreview, as_json: bool = False, err: bool = F
     say("This would delete:", err=err, bold=True)
     say(f"  {count(preview.traces, 'trace')} in {count(preview.sessions, 'session')}{period}", err=err)
     say(f"  {count(preview.judgments, 'judgment')} and {count(preview.labels, 'label')}", err=err)
+    say(f"  up to {count(preview.scores, 'score')}", err=err)
     say(f"  up to {count(preview.spans + preview.waiting, 'span')}", err=err)
     say(f"  some or all of the evidence of {count(preview.runs, 'agent run')}", err=err)
 

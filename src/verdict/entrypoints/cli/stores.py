@@ -55,7 +55,7 @@ def recompute_command(prices: Any, storage: str, tenant_id: str | None, as_json:
 
 
 @click.command("export")
-@click.argument("kind", type=click.Choice(["traces", "runs", "judgments", "spans"]))
+@click.argument("kind", type=click.Choice(["traces", "runs", "judgments", "spans", "scores"]))
 @options.where
 @options.storage
 @options.tenant_id

@@ -22,6 +22,7 @@ from verdict.domain.ingest.spool import (
 from verdict.entrypoints.receivers.http import InFlight, RefusalError, read_body, require_key
 from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
 from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
+from verdict.entrypoints.receivers.scores import score_routes
 from verdict.entrypoints.services import Services
 
 AnyRequest = Request[Any, Any, Any]
@@ -47,6 +48,7 @@ def collector_app(
         ready,
         *_batch_routes(services.collector(tenant_id), key, in_flight),
         otlp_routes(otlp.receive, key, in_flight),
+        score_routes(services.score_reads, tenant_id, key, in_flight),
     ]
     handlers: dict[Any, Callable[..., Response[Any]]] = {RefusalError: _refusal, InputError: _refusal}
     return receiver_app(Router("", route_handlers=routes, exception_handlers=handlers), otlp.close)

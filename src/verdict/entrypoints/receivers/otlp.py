@@ -71,7 +71,7 @@ def otlp_routes(
     return Router("", route_handlers=[export])
 
 
-def receiver_app(routes: Router, close: Callable[[], Awaitable[None]]) -> Litestar:
+def receiver_app(routes: Router, close: Callable[[], Awaitable[None]], *more: Router) -> Litestar:
     @get("/healthz")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
@@ -80,7 +80,7 @@ def receiver_app(routes: Router, close: Callable[[], Awaitable[None]]) -> Litest
         await close()
 
     return Litestar(
-        [routes, health],
+        [routes, *more, health],
         on_shutdown=[stop],
         after_exception=[_log_bug],
         logging_config=None,

@@ -24,6 +24,7 @@ from verdict.entrypoints.sdk.contexts import (
     set_context,
     trace_context,
 )
+from verdict.entrypoints.sdk.scores import score
 from verdict.entrypoints.sdk.setup import get_client, init, shutdown
 from verdict.entrypoints.sdk.spans import current_span, span, trace
 
@@ -49,6 +50,7 @@ __all__ = [
     "init",
     "intent_context",
     "model_call_context",
+    "score",
     "set_context",
     "shutdown",
     "span",

@@ -8,9 +8,10 @@ from functools import partial
 from typing import Generic
 
 from verdict.adapters.spool.overflow import Overflow
-from verdict.domain.errors import StoreUnavailableError, VerdictError
-from verdict.domain.ingest.records import Prepared
+from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
+from verdict.domain.ingest.records import Prepared, refusal
 from verdict.domain.retry import Backoff
+from verdict.domain.scores.score import Score
 from verdict.entrypoints.sdk.metrics import CaptureCounters, cause_of, log
 from verdict.entrypoints.sdk.worker import R, wait_for_event
 
@@ -136,10 +137,14 @@ class BatchDelivery(Generic[R]):
             async with asyncio.timeout(_PROMPT_SECONDS if is_awaited else None):
                 await self._open()  # a migration may take any time
                 async with asyncio.timeout(None if is_awaited else _PATIENT_SECONDS):
-                    await self._commit(self._store, records)
+                    outcomes = await self._commit(self._store, records)
         except TimeoutError:
             raise StoreUnavailableError("It did not answer in time") from None
         self.commits += 1
+        # A spool gives no outcomes.
+        for record, outcome in zip(records, outcomes if isinstance(outcomes, list) else (), strict=False):
+            if isinstance(record, Score) and (why := refusal(outcome, record)):
+                self._metrics.rejected(InputError(why))
 
     async def _open(self) -> None:
         """Opens the store. Records are kept even if it is refused or its URL is wrong, since that can be put right."""

@@ -10,6 +10,7 @@ from verdict.domain.errors import VerdictError
 log = logging.getLogger("verdict")
 
 _OVERHEAD_SAMPLES = 2048
+_MOST_WARNINGS = 50
 
 
 def cause_of(error: BaseException) -> str:
@@ -50,9 +51,9 @@ class CaptureCounters:
         with self._lock:
             self._warned.clear()
 
-    def failed(self, task: str, error: BaseException, dropped: int = 0) -> None:
+    def failed(self, task: str, error: BaseException, dropped: int = 0, cause: str = "") -> None:
         """Counts every failure, and warns of the first of each kind."""
-        kind = task, type(error)
+        kind = task + cause, type(error)
         with self._lock:
             self._counts["failures"] += 1
             self._counts["dropped_records"] += dropped
@@ -64,6 +65,10 @@ class CaptureCounters:
                 task,
                 cause_of(error),
             )
+
+    def rejected(self, error: BaseException) -> None:
+        """Counts a bad score, and warns of the first with each cause, up to a few dozen."""
+        self.failed("record a score", error, 1, cause_of(error) if len(self._warned) < _MOST_WARNINGS else "")
 
     def summary(self) -> dict[str, Any]:
         with self._lock:

@@ -11,9 +11,10 @@ from msgspec import Struct
 from verdict.domain.aggregates import CHART_DAYS, Days, Overview, Report, Usage
 from verdict.domain.drift import wording
 from verdict.domain.drift.policy import Incident, Point
+from verdict.domain.scores.summaries import number_text
 from verdict.domain.values import amount, percent
 
-ChartUnit = Literal["count", "percent", "ms", "usd"]
+ChartUnit = Literal["count", "percent", "ms", "usd", "number"]
 Tone = Literal["accent", "soft", "muted", "worse", "changed", "better"]
 
 _X_LABELS = 5
@@ -76,17 +77,20 @@ class Chart:
         known = [value for each in series for value in each.values if value is not None]
         self.is_empty = not known
         highest = max(*known, *(sum(filter(None, stack)) for stack in stacks), level[1] if level else 0, 0)
-        self._step = _round_step((highest or 1) / _Y_STEPS, whole=unit == "count")
+        lowest = min([*known, 0])
+        self._step = _round_step((highest - lowest or 1) / _Y_STEPS, whole=unit == "count")
+        self._floor = self._step * math.floor(lowest / self._step)
+        highest -= self._floor
         self._steps = max(1, math.ceil(round((highest or self._step) / self._step, 9)))
 
     def x(self, at: float) -> float:
         return round(at * self.slot_width, 2)
 
     def y(self, value: float) -> float:
-        return round(100 - 100 * value / (self._step * self._steps), 2)
+        return round(100 - 100 * (value - self._floor) / (self._step * self._steps), 2)
 
     def y_ticks(self) -> list[tuple[float, str]]:
-        values = (self._step * step for step in range(self._steps + 1))
+        values = (self._floor + self._step * step for step in range(self._steps + 1))
         return [(self.y(value), _tick(value, self.unit)) for value in values]
 
     def x_ticks(self) -> list[tuple[float, str]]:
@@ -131,6 +135,8 @@ class Chart:
     def text(self, value: float | None) -> str:
         if value is None:
             return "unknown"
+        if self.unit == "number":
+            return number_text(value)
         if self.unit == "count":
             return f"{value:,.0f}"
         return percent(value) if self.unit == "percent" else amount(value, self.unit)

@@ -12,6 +12,7 @@ _SECTIONS = {
     "Explore": {"explore": "Traces", "explore/runs": "Agent runs"},
     "Evaluate": {
         "evaluate": "Pass rates",
+        "evaluate/scores": "Scores",
         "evaluate/run": "Run a judge",
         "evaluate/label": "Label",
         "evaluate/health": "Judge health",

@@ -13,6 +13,7 @@ from verdict.adapters.importers.otlp.content import (
     reply_in,
 )
 from verdict.adapters.importers.otlp.dialects import described_call, observe
+from verdict.adapters.importers.otlp.evaluations import EVALUATION_EVENT, evaluation
 from verdict.adapters.importers.otlp.spans import (
     LogRecord,
     OtlpSpan,
@@ -25,7 +26,7 @@ from verdict.adapters.importers.payloads import Reply, Request, read_request
 from verdict.adapters.values import Fields, mapping, text
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Skip
-from verdict.domain.ingest.spans.model import LoggedText, TelemetryItem
+from verdict.domain.ingest.spans.model import LoggedText, Observation, TelemetryItem
 from verdict.domain.traces.model import Operation
 
 _MAX_RECORDS_IN_REQUEST = 100_000
@@ -57,7 +58,27 @@ def translate_all(records: Iterable[OtlpSpan | LogRecord], location: str = "") -
     positions: dict[str | None, int] = {}
     for number, record in enumerate(records, 1):
         if isinstance(record, OtlpSpan):
-            yield attempt(observe, record, f"{location} span {number}".lstrip())
+            where = f"{location} span {number}".lstrip()
+            yield (seen := attempt(observe, record, where))
+            is_call = isinstance(seen, Observation) and seen.call is not None
+            for event in record.events:
+                if event.name == EVALUATION_EVENT:
+                    yield evaluation(
+                        event.attributes,
+                        record.trace_id,
+                        record.span_id,
+                        record.end,
+                        where,
+                        is_on_call=is_call,
+                    )
+        elif EVALUATION_EVENT in (record.name, record.attributes.get("event.name"), record.body):
+            attributes, where = (
+                {**mapping(record.body), **record.attributes},
+                f"{location} log record {number}".lstrip(),
+            )
+            yield evaluation(
+                attributes, record.trace_id, record.span_id, record.nanoseconds, where, is_on_call=True
+            )
         elif record.trace_id and record.span_id:
             # Coarse clocks give several messages one time, and then their order in the request counts.
             positions[record.span_id] = max(record.nanoseconds, positions.get(record.span_id, -1) + 1)

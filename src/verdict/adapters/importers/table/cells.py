@@ -43,6 +43,7 @@ _UNITS = {
 _SHORTENED = re.compile(r"\d([.,]\d{1,5})?E\+\d{2,3}")
 ROUNDED = "was rounded by a spreadsheet; import the original file, or format the column as text"
 
+QUOTED_CHARACTERS = 32
 _NUMBERS = (*NUMBER_FIELDS, "latency_s")
 _NESTED = ("raw_messages", "tags", "tool_calls")
 _TEXTS = ("prompt_redacted", "response_redacted")
@@ -60,8 +61,8 @@ _SPREADSHEET_ERROR = re.compile(
 # These say when and whose a call is, and nothing about its content.
 _PLACING = ("started_at", "time_of_day", "trace_id", "tenant_id")
 _VERDICTS = {
-    **dict.fromkeys(f"{_TRUE} pass passed y t correct ✓ ✔ ✅".split(), Verdict.PASS),
-    **dict.fromkeys(f"{_FALSE} fail failed n f incorrect ✗ ✘ ❌".split(), Verdict.FAIL),
+    **dict.fromkeys(f"{_TRUE} pass passed y t correct ✓ ✔ ✅ 👍".split(), Verdict.PASS),
+    **dict.fromkeys(f"{_FALSE} fail failed n f incorrect ✗ ✘ ❌ 👎".split(), Verdict.FAIL),
     "unclear": Verdict.UNCLEAR,
 }
 
@@ -209,7 +210,7 @@ def bare(field: str, cell: str) -> str:
     return _UNITS[field].sub("", text) if field in _UNITS else text
 
 
-def _parse_number(text: str, decimal: DecimalMark) -> float:
+def parse_number(text: str, decimal: DecimalMark) -> float:
     if not _SPELLINGS[decimal].fullmatch(text):
         raise ValueError(f"is not a number with a decimal {decimal}")
     return float(text.translate(_TO_PLAIN[decimal]))
@@ -228,7 +229,7 @@ class DecimalSurvey:
             return
         readings = [decimal for decimal, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]
         if whole:
-            readings = [decimal for decimal in readings if _parse_number(text, decimal).is_integer()]
+            readings = [decimal for decimal in readings if parse_number(text, decimal).is_integer()]
         if len(readings) == 1:
             self._votes[readings[0]] += 1
         elif readings and ("," in text or whole):
@@ -279,7 +280,7 @@ class Spelling(Struct, frozen=True):
         if type(cell) in (int, float, Decimal) or (type(cell) is str and cell.isdecimal()):
             number = float(str(cell))  # by way of text, so that a huge integer is infinite and no error
         else:
-            number = _parse_number(bare(field, str(cell)), self.decimal)
+            number = parse_number(bare(field, str(cell)), self.decimal)
         if math.isinf(number):
             raise ValueError("is not a finite number")
         if _is_count(field) and number % 1 != 0:
@@ -321,6 +322,12 @@ def survey(
             f"--map response=COLUMN or any other --map FIELD=COLUMN.{unread}"
         )
     return Spelling(decimal, date_order, zone)
+
+
+def about_cell(column: str, cell: Any, error: ValueError) -> str:
+    """What is wrong with a cell, which is quoted if it is too short to be conversation."""
+    quoted = f" ({str(cell)!r})" if len(str(cell)) <= QUOTED_CHARACTERS else ""
+    return f"{column}{quoted} {error}"
 
 
 def verdict(cell: Any) -> Verdict | None:

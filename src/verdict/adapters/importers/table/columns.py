@@ -76,7 +76,7 @@ def _names(field: str) -> list[str]:
     return [plain(name) for name in (field, *_OBVIOUS.get(field, "").split())]
 
 
-_KNOWN = {name for field in (*FIELDS, *_OBVIOUS) for name in _names(field)}
+_KNOWN = {name for field in (*FIELDS, *_OBVIOUS) for name in _names(field)} | {"runid"}
 
 
 def recognised(cells: Sequence[str], options: TableOptions) -> int:
@@ -114,13 +114,17 @@ def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
         and "time_of_day" not in given
     ):
         fields["time_of_day"] = free["time"]
-    if "started_at" not in fields and not options.started_at:
-        raise NotATableError(
-            f"No column says when each call was made. Name it with --map started_at=COLUMN, or date all "
-            f"rows with --started-at TIME. The columns are: {listed_columns(header)}"
-        )
     used = {*fields.values(), *scores.values()}
     return Layout(fields, scores, [column for column in header if plain(column) and column not in used])
+
+
+def require_time(header: Sequence[str], layout: Layout, options: TableOptions) -> None:
+    if "started_at" not in layout.fields and not options.started_at:
+        hint = " A table of only scores needs no time, but an ID and none of a call's other fields."
+        raise NotATableError(
+            f"No column says when each call was made. Name it with --map started_at=COLUMN, or date all "
+            f"rows with --started-at TIME.{hint * bool(options.scores)} The columns are: {listed_columns(header)}"
+        )
 
 
 def field_named(written: str) -> str:

@@ -10,20 +10,27 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec.structs import replace
 
-from verdict.adapters.importers.table.cells import Spelling, survey, verdict
-from verdict.adapters.importers.table.columns import Layout, lay_out, plain, refuse_spans
+from verdict.adapters.importers.table.cells import QUOTED_CHARACTERS, Spelling, about_cell, survey, verdict
+from verdict.adapters.importers.table.columns import Layout, lay_out, plain, refuse_spans, require_time
 from verdict.adapters.importers.table.identity import RowIdentities, with_time_of_day
 from verdict.adapters.importers.table.payloads import completed
 from verdict.adapters.importers.table.rows import Table
+from verdict.adapters.importers.table.scores import (
+    ScoreColumn,
+    ScoreLayout,
+    cell_score,
+    read_scores,
+    scores_alone,
+    survey_scores,
+)
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
-from verdict.domain.ingest.records import Entry, ImportItem, Note, Skip
+from verdict.domain.ingest.records import Entry, ImportItem, Note, Record, Skip
 from verdict.domain.scores.model import imported_judgment
+from verdict.domain.scores.score import Kind, Score
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.filters import TAG_PREFIX
 from verdict.domain.traces.model import SOURCE_TAG, Operation, Trace
-
-_QUOTED_CHARACTERS = 32
 
 
 class _BadRowError(Exception):
@@ -39,24 +46,38 @@ def read_table(
     if guessed:
         refuse_spans(table.header)
     layout = lay_out(table.header, options)
+    if alone := scores_alone(layout, options):
+        yield from read_scores(table, alone, options, zone)
+        return
+    require_time(table.header, layout, options)
     spelling = survey(table.rows(), layout, table.delimiter, options, zone)
+    scores = (
+        survey_scores(table, ScoreLayout(layout.scores), options, zone) if layout.scores else ({}, spelling)
+    )
     yield from _notes(layout)
     with closing(RowIdentities(table.header, layout, spelling, options, scope)) as ids:
-        translator = _Translator(layout, spelling, ids, options.started_at)
+        translator = _Translator(layout, spelling, ids, options.started_at, *scores)
         for row in table.rows():
             if isinstance(row, Skip):
                 yield row
                 continue
             try:
-                yield translator.entry(*row)
+                yield from translator.items(*row)
             except _BadRowError as bad:
                 yield Skip(row[0], bad.reason, bad.detail)
 
 
 class _Translator:
     def __init__(
-        self, layout: Layout, spelling: Spelling, ids: RowIdentities, started_at: str | None
+        self,
+        layout: Layout,
+        spelling: Spelling,
+        ids: RowIdentities,
+        started_at: str | None,
+        scores: dict[str, ScoreColumn],
+        score_spelling: Spelling,
     ) -> None:
+        self._scores, self._score_spelling = scores, score_spelling
         self._layout, self._spelling, self._ids = layout, spelling, ids
         self._excludes_cache = layout.excludes_cache
         try:
@@ -64,14 +85,13 @@ class _Translator:
         except ValueError as error:
             raise InputError(f"--started-at {error}") from None
 
-    def entry(self, location: str, cells: dict[str, Any]) -> Entry:
+    def items(self, location: str, cells: dict[str, Any]) -> Iterator[Entry | Skip]:
         fields = self._layout.fields
         written, cells = cells, with_time_of_day(cells, fields)
         values = {
             field: _read(partial(self._spelling.value, field), cells, column)
             for field, column in fields.items()
         }
-        scores = {name: _read(verdict, cells, column) for name, column in self._layout.scores.items()}
         known = {**self._undated, **{field: value for field, value in values.items() if value is not None}}
         if "started_at" not in known:
             raise _BadRowError("missing_time", f"{fields['started_at']} is empty")
@@ -86,19 +106,30 @@ class _Translator:
             raise _BadRowError("invalid_value", f"its time {error}") from None
         shows_errors = not fields.keys().isdisjoint(("error", "http_status"))
         trace = _trace(completed(known, shows_errors=shows_errors, excludes_cache=self._excludes_cache))
-        if decided := {name: score for name, score in scores.items() if score}:
-            judgment = imported_judgment(trace.trace_id, decided, trace.started_at)
-            return Entry(location, (trace, replace(judgment, tenant_id=trace.tenant_id)), row=row)
-        return Entry(location, (trace,), row=row)
+        records: list[Record] = [trace]
+        verdicts = {}
+        own = {"trace_id": trace.trace_id, "created_at": trace.started_at, "tenant_id": trace.tenant_id}
+        for name, column in self._layout.scores.items():
+            cell, kind = cells.get(column), self._scores[name]
+            score = cell_score(location, name, column, cell, kind, self._score_spelling, own)
+            if isinstance(score, Skip):
+                yield score
+            elif kind.kind is Kind.FLAG and (word := verdict(cell)):
+                verdicts[name] = word
+            elif isinstance(score, Score):
+                records.append(score)
+        # Flags are also the verdicts of the evaluator `imported`, which the store copies to scores.
+        if verdicts:
+            judgment = imported_judgment(trace.trace_id, verdicts, trace.started_at)
+            records.append(replace(judgment, tenant_id=trace.tenant_id))
+        yield Entry(location, tuple(records), row=row)
 
 
 def _read(parse: Callable[[Any], Any], cells: dict[str, Any], column: str) -> Any:
     try:
         return parse(cells.get(column))
     except ValueError as error:
-        text = str(cells[column])
-        quoted = f" ({text!r})" if len(text) <= _QUOTED_CHARACTERS else ""
-        raise _BadRowError("invalid_value", f"{column}{quoted} {error}") from None
+        raise _BadRowError("invalid_value", about_cell(column, cells[column], error)) from None
 
 
 def _trace(values: dict[str, Any]) -> Trace:
@@ -132,7 +163,7 @@ def _trace(values: dict[str, Any]) -> Trace:
 
 def _notes(layout: Layout) -> Iterator[Note]:
     if layout.unused:
-        names = ", ".join(column[:_QUOTED_CHARACTERS] for column in layout.unused[:30])
+        names = ", ".join(column[:QUOTED_CHARACTERS] for column in layout.unused[:30])
         yield Note(f"Columns left out: {names}. Keep one with --map FIELD=COLUMN or --map tags.NAME=COLUMN.")
     for column in layout.unused:
         if plain(column) in ("latency", "duration") and not layout.fields.keys() & {

@@ -3,8 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, Protocol, TypeVar, cast
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Protocol, TypeVar, cast, runtime_checkable
 
 import httpx
 from msgspec import Struct
@@ -169,6 +169,23 @@ class Api(Protocol):
         """The page at `place`, or the first if that is None."""
 
 
+@runtime_checkable
+class HasScores(Protocol):
+    def scores(self, client: ApiClient, page: ApiPage) -> Iterator[list[Any]]:
+        """Pages of the scores to read after this page of calls."""
+
+
+def by_cursor(fetch: Callable[[Any], tuple[list[Any], Any]]) -> Iterator[list[Any]]:
+    """`fetch` takes a cursor, None at first, and gives records and the next. A repeated cursor ends it."""
+    cursor, seen = None, set()
+    while True:
+        records, cursor = fetch(cursor)
+        yield records
+        if not cursor or str(cursor) in seen:
+            return
+        seen.add(str(cursor))
+
+
 def key(*names: str) -> str | None:
     """The first of these variables that is set."""
     for name in names:
@@ -225,3 +242,9 @@ def _wait(state: RetryCallState) -> float:
 def _gives_up(state: RetryCallState) -> bool:
     attempts = _ATTEMPTS_WHEN_LIMITED if _fault(state).status == 429 else ATTEMPTS
     return state.attempt_number >= attempts or state.upcoming_sleep > MAX_WAIT_SECONDS
+
+
+def list_page(content: bytes) -> list[Any]:
+    """Reads a reply that must be a JSON list."""
+    found: list[Any] = page_with("list")(b'{"list":' + content + b"}")["list"]
+    return found

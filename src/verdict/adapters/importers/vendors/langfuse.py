@@ -1,10 +1,11 @@
-"""Langfuse: its observations and traces in every export, and the API that lists them."""
+"""Langfuse: its observations, traces and scores in every export, and the API that lists them."""
 
 import base64
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,11 +14,13 @@ from msgspec.structs import replace
 from verdict.adapters.importers.calls import WHOLE_TRACE, attempt, call_of, with_work
 from verdict.adapters.importers.otlp.dialects import meaning_of
 from verdict.adapters.importers.payloads import read_reply, read_request
+from verdict.adapters.importers.scores import accompanying, number_or_label, source_name, vendor_score
 from verdict.adapters.importers.vendors.api import (
     NO_SUCH_ROUTE,
     ApiClient,
     ApiPage,
     RefusedError,
+    by_cursor,
     page_with,
     required_key,
 )
@@ -41,6 +44,7 @@ from verdict.adapters.values import (
     user_hash,
 )
 from verdict.domain.ingest.formats import VendorQuery
+from verdict.domain.ingest.records import Entry, Skip
 from verdict.domain.ingest.spans.model import Observation, SpanKind, TelemetryItem
 from verdict.domain.traces.model import Operation, Trace
 from verdict.domain.values import iso
@@ -52,6 +56,7 @@ _KINDS = {
     "TOOL": SpanKind.TOOL,
 }
 _TYPES = {*_KINDS, "SPAN", "EVENT", "CHAIN", "RETRIEVER", "EVALUATOR", "GUARDRAIL"}
+_SCORE_TYPES = ("NUMERIC", "BOOLEAN", "CATEGORICAL", "TEXT", "CORRECTION")
 _SNAKE = re.compile(r"_([a-z])")
 _ESCAPES = re.compile(r"(?<!\\)(\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _MAX_LATENCY_MS = 10**10
@@ -66,12 +71,20 @@ _MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
 
 
 def recognises(record: Fields) -> bool:
-    return isinstance(record.get("observations"), list) or _is_observation(record) or _is_trace(record)
+    return (
+        isinstance(record.get("observations"), list)
+        or _is_observation(record)
+        or _is_trace(record)
+        or _is_score(record)
+    )
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
     if _is_observation(record):
         yield attempt(_observation, _camel(record), location)
+        return
+    if _is_score(record):
+        yield _score(_camel(record), location)
         return
     trace = _camel(mapping(record.get("trace")) or record)
     if _is_trace(trace):
@@ -81,6 +94,8 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
         yield attempt(
             _observation, {"release": trace.get("release"), **_camel(each)}, f"{location} observation {at}"
         )
+    for at, each in enumerate(objects(record.get("scores") or trace.get("scores")), 1):
+        yield accompanying(_score({"traceId": trace.get("id"), **_camel(each)}, f"{location} score {at}"))
 
 
 class _Place(msgspec.Struct, frozen=True):
@@ -110,6 +125,7 @@ class LangfuseApi:
         login = base64.b64encode(f"{public}:{secret}".encode()).decode()
         self.headers = {"Authorization": f"Basic {login}"}
         self.secrets = [login, secret, public]
+        self._query = query
         self._first = _Place(query.start, query.end, min(query.page_size, _MAX_PAGE))
 
     def page(self, client: ApiClient, place: Any) -> ApiPage:
@@ -126,9 +142,66 @@ class LangfuseApi:
                 else:
                     raise
 
+    def scores(self, client: ApiClient, page: ApiPage) -> Iterator[list[Any]]:
+        query = self._query
+        bounds = {
+            "fromTimestamp": iso(query.start),
+            "toTimestamp": iso(query.scores_end),
+            "limit": _MAX_OLDER_PAGE,
+        }
+
+        def current(cursor: str | None) -> tuple[list[Any], Any]:
+            params = {"fields": "details,subject,annotation", "cursor": cursor}
+            reply = client.fetch("/api/public/v3/scores", page_with("data"), bounds | params)
+            return reply["data"], mapping(reply.get("meta")).get("cursor")
+
+        def older(path: str, number: int | None) -> tuple[list[Any], Any]:
+            number = number or 1
+            reply = client.fetch(path, page_with("data"), bounds | {"page": number})
+            pages = count(mapping(reply.get("meta")).get("totalPages")) or 0
+            return reply["data"], number < pages and number + 1
+
+        versions: list[Callable[[Any], tuple[list[Any], Any]]] = [
+            current,
+            partial(older, "/api/public/v2/scores"),
+            partial(older, "/api/public/scores"),
+        ]
+        for fetch in versions if page.next is None else ():
+            try:
+                yield from by_cursor(fetch)
+                return
+            except RefusedError as error:
+                if error.status not in NO_SUCH_ROUTE or fetch is versions[-1]:
+                    raise
+
     def _next_window(self, at: _Place) -> _Place | None:
         length = min(at.end - at.start, self._first.end - at.end)
         return _Place(at.end, at.end + length, at.size, at.is_older) if length else None
+
+
+def _is_score(record: Fields) -> bool:
+    return "name" in record and text(first(record, "dataType", "data_type")) in _SCORE_TYPES
+
+
+def _score(fields: Fields, location: str) -> Entry | Skip:
+    """Version 3 has a `subject` and a typed value. Older ones have a number, and a category beside it."""
+    subject, kind, value = mapping(fields.get("subject")), fields.get("dataType"), fields.get("value")
+    ids = {**fields, **subject, f"{subject.get('kind')}Id": subject.get("id")}
+    if kind == "CATEGORICAL":
+        value = text(fields.get("stringValue")) or identifier(value)
+    else:
+        value = None if kind in ("TEXT", "CORRECTION") else number_or_label(value, fields.get("stringValue"))
+    return vendor_score(
+        location,
+        fields.get("name"),
+        bool(value) if kind == "BOOLEAN" and value is not None else value,
+        source_name("langfuse", fields.get("source"), fields.get("authorUserId")),
+        span_id=identifier(ids.get("observationId")),
+        request_id=identifier(ids.get("traceId")),
+        session_id=identifier(ids.get("sessionId")),
+        comment=fields.get("comment"),
+        time=first(fields, "timestamp", "createdAt"),
+    )
 
 
 def _is_observation(record: Fields) -> bool:

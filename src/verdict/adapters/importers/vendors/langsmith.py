@@ -1,4 +1,4 @@
-"""LangSmith: its runs in every export, and both versions of the API that lists them."""
+"""LangSmith: its runs and feedback in every export, and both versions of the API that lists them."""
 
 import re
 from collections.abc import Iterator
@@ -9,12 +9,15 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.calls import attempt, call_of, with_work
 from verdict.adapters.importers.payloads import read_reply, read_request
+from verdict.adapters.importers.scores import number_or_label, source_name, vendor_score
 from verdict.adapters.importers.vendors.api import (
     NO_SUCH_ROUTE,
     ApiClient,
     ApiPage,
     RefusedError,
+    by_cursor,
     key,
+    list_page,
     page_with,
     required_key,
 )
@@ -57,10 +60,36 @@ _MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
 
 
 def recognises(record: Fields) -> bool:
-    return {"run_type", "start_time"} <= record.keys() and not record.keys().isdisjoint(("id", "run_id"))
+    is_run = {"run_type", "start_time"} <= record.keys() and not record.keys().isdisjoint(("id", "run_id"))
+    return is_run or _is_feedback(record)
+
+
+def _is_feedback(record: Fields) -> bool:
+    has_value = "score" in record or "value" in record
+    return {"key", "run_id"} <= record.keys() and has_value and "run_type" not in record
+
+
+def _feedback(fields: Fields, location: str) -> TelemetryItem:
+    """Its `session_id` is the project, and no conversation. Feedback on a trace's root run is the request's."""
+    run_id, trace_id = identifier(fields.get("run_id")), identifier(fields.get("trace_id"))
+    origin = mapping(fields.get("feedback_source"))
+    return vendor_score(
+        location,
+        fields.get("key"),
+        number_or_label(fields.get("score"), fields.get("value")),
+        source_name("langsmith", origin.get("type"), origin.get("user_id")),
+        span_id=None if run_id == trace_id else run_id,
+        request_id=trace_id if run_id in (trace_id, None) else None,
+        session_id=identifier(fields.get("feedback_thread_id")),
+        comment=fields.get("comment"),
+        time=first(fields, "created_at", "modified_at"),
+    )
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
+    if _is_feedback(record):
+        yield _feedback(record, location)
+        return
     pending = [record]
     while pending:
         run = pending.pop()
@@ -112,6 +141,23 @@ class LangsmithApi:
         if cursor := reply.get("next_cursor"):
             return ApiPage(reply["items"], (2, window, cursor))
         return ApiPage(reply["items"], (2, window + 1, None) if end < self._query.end else None)
+
+    def scores(self, client: ApiClient, page: ApiPage) -> Iterator[list[Any]]:
+        bounds = {
+            "session": self._project_id,
+            "min_created_at": iso(self._query.start),
+            "max_created_at": iso(self._query.scores_end),
+            "limit": _MAX_OLDER_PAGE,
+        }
+        previous: list[Any] = []
+
+        def fetch(offset: int | None) -> tuple[list[Any], Any]:
+            nonlocal previous
+            found = client.fetch("/api/v1/feedback", list_page, bounds | {"offset": offset or 0})
+            has_more, previous = len(found) >= _MAX_OLDER_PAGE and found != previous, found
+            return found, has_more and (offset or 0) + len(found)
+
+        return by_cursor(fetch) if page.next is None else iter(())
 
     def _older_page(self, client: ApiClient, cursor: str | None) -> ApiPage:
         body = {

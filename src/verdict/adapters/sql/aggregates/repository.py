@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
 from verdict.adapters.sql.monitors import pack, unpack
+from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
 from verdict.domain.drift.frame import (
@@ -34,10 +35,12 @@ from verdict.domain.drift.frame import (
 )
 from verdict.domain.drift.model import FACT_COLUMNS, TRACE_METRICS
 from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups, roll_up
+from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.drift.tags import TagCensus
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.ports.aggregates import RowRange, UsageLabel
 from verdict.domain.runs.findings import OutcomeCount
+from verdict.domain.scores.score import Series, Target
 from verdict.domain.traces.filters import TAG_PREFIX, Filter, Term
 from verdict.domain.traces.model import AGENT_RUN_TAG, AGENT_VERSION_TAG, INTERNAL_WORKLOADS, conversation
 from verdict.domain.values import DAY_MICROS, stable_id, unit_key
@@ -322,6 +325,26 @@ class SqlAggregateRepository:
             query = "SELECT id, content_id FROM traces WHERE tenant_id = ? AND id IN ? ORDER BY id"
             return stable_id(*map(tuple, await tx.fetch(query, tenant_id, rows.tolist())))
 
+    async def score_values(self, tenant_id: str, series: Series, where: Filter) -> ScoreValues:
+        async with self._database.read() as tx:
+            matching, call = await scored(tx, tenant_id, series, where, with_bare_runs=True)
+        runs = " ".join(
+            f"WHEN '{target}' THEN (SELECT r.id FROM agent_runs r "
+            f"WHERE r.tenant_id = s.tenant_id AND r.{target} = s.target_id ORDER BY +r.started_at LIMIT 1)"
+            for target in (Target.RUN, Target.SESSION)
+        )
+        query = f"""
+            SELECT COALESCE({call.text}, CASE s.target {runs} END, 0), s.target_at,
+                CASE WHEN s.created_at < s.received_at THEN s.created_at ELSE s.received_at END,
+                s.number, s.category, s.trace_row IS NULL
+            FROM scores s WHERE {matching.text}
+        """
+        parts = [_score_values([])]
+        await self._feed(
+            lambda rows: parts.append(_score_values(rows)), Sql(query, call.params + matching.params)
+        )
+        return ScoreValues.joined(parts)
+
     async def verdicts(
         self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
     ) -> Verdicts:
@@ -466,3 +489,10 @@ def _joined(
     if len(found.fields) > len(fields):
         found = Rollups.joined([found], fields)
     return found.between(slots.start, slots.stop)
+
+
+def _score_values(rows: Sequence[Row]) -> ScoreValues:
+    table = np.fromiter(map(tuple, rows), np.dtype("i8, i8, i8, f8, O, ?"), len(rows))
+    return ScoreValues(
+        table["f0"], table["f1"], table["f2"], table["f3"], LabelColumn.of(table["f4"]), table["f5"]
+    )

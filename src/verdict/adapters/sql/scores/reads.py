@@ -15,6 +15,7 @@ from verdict.adapters.sql.scores.table import (
 )
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, term_conditions
 from verdict.domain.errors import InputError
+from verdict.domain.scores.model import source_of
 from verdict.domain.scores.score import (
     FINGERPRINT_CHARACTERS,
     MAX_NAMES,
@@ -28,16 +29,20 @@ from verdict.domain.scores.summaries import ScoredCall, ScoreSums
 from verdict.domain.traces.filters import Filter
 from verdict.domain.values import from_micros
 
+_PLACED = "s.tenant_id = ? AND s.series = ? AND s.target_at IS NOT NULL"
 
-async def scored(tx: Transaction, tenant_id: str, series: Series, where: Filter) -> tuple[Sql, Sql]:
+
+async def scored(
+    tx: Transaction, tenant_id: str, series: Series, where: Filter, with_bare_runs: bool = False
+) -> tuple[Sql, Sql]:
     """A condition on the scores `s` whose targets have a matching call, and the row of the first such call.
 
-    Times in the filter are the targets' own.
+    Times in the filter are the targets' own. `with_bare_runs` keeps the targets that have no call at all.
     """
     times = [term for term in where.terms if term.field == "started_at"]
     of_calls = Filter(tuple(term for term in where.terms if term not in times), where.searches)
     pieces = [
-        Sql("s.tenant_id = ? AND s.series = ? AND s.target_at IS NOT NULL", (tenant_id, series.key)),
+        Sql(_PLACED, (tenant_id, series.key)),
         *(compared(Sql("s.target_at"), term, tenant_id) for term in times),
     ]
     # The calls that a judge read to top up small clusters would bias its rate.
@@ -58,8 +63,9 @@ async def scored(tx: Transaction, tenant_id: str, series: Series, where: Filter)
         f"AND t.{column} = s.target_id AND {matching.text} ORDER BY +t.started_at, t.id LIMIT 1)"
         for target, column in CALL_COLUMNS.items()
     )
+    also = " OR s.trace_row IS NULL" * with_bare_runs
     row = Sql(f"(CASE s.target {firsts} END)", matching.params * len(CALL_COLUMNS))
-    return Sql.join(" AND ", [*pieces, Sql(f"{row.text} IS NOT NULL", row.params)]), row
+    return Sql.join(" AND ", [*pieces, Sql(f"({row.text} IS NOT NULL{also})", row.params)]), row
 
 
 class ScoreReads:
@@ -131,6 +137,26 @@ class ScoreReads:
         return [
             ScoreSums(start + step * int(at), name, count, total or 0.0) for at, name, count, total in rows
         ]
+
+    async def first_numbers(self, tenant_id: str, series: Series, limit: int) -> list[float]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT s.number FROM scores s WHERE {_PLACED} ORDER BY s.target_at, s.number LIMIT ?",
+                *(tenant_id, series.key, limit),
+            )
+        return [number for (number,) in rows]
+
+    async def are_verdicts(self, tenant_id: str, series: Series, fingerprint: str) -> bool:
+        async with self._database.read() as tx:
+            return not await tx.fetch(
+                f"""
+                SELECT 1 FROM scores s WHERE {_PLACED} AND NOT (s.source = ? AND s.target = ? AND EXISTS (
+                    SELECT 1 FROM verdicts v WHERE v.tenant_id = s.tenant_id AND v.trace_row = s.trace_row
+                    AND v.evaluator_fingerprint = ? AND v.dimension = s.name
+                )) LIMIT 1
+                """,
+                *(tenant_id, series.key, source_of(fingerprint), Target.CALL.value, fingerprint),
+            )
 
     async def worst_scores(
         self, tenant_id: str, series: Series, where: Filter, category: str | None, limit: int

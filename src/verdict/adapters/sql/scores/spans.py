@@ -1,14 +1,23 @@
 """Scores that name another tool's span. They go to its call, or to its request if it is no call."""
 
+import re
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.scores.table import STORED_SCORE, delete_scores, key_of, save_scores, stored_score
 from verdict.domain.ingest.records import Outcome
-from verdict.domain.ingest.spans.model import SpanNode
+from verdict.domain.ingest.spans.model import RESPONSE_PREFIX, SpanNode, response_alias
 from verdict.domain.scores.score import SPAN_PREFIX, Score, span_target
+
+_RESPONSE = re.compile(RESPONSE_PREFIX + "([0-9]+)")
+_SPANS = """
+    SELECT span_id, request_id, response,
+        (SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)
+    FROM source_spans s WHERE tenant_id = ? AND
+"""
 
 
 async def save_span_scores(
@@ -21,11 +30,15 @@ async def save_span_scores(
         if each.trace_id and each.trace_id.startswith(SPAN_PREFIX)
     }
     if span_ids:
+        responses = [
+            int(found[1]) for found in map(_RESPONSE.fullmatch, span_ids) if found and int(found[1]) < 2**62
+        ]
         spans = await tx.fetch(
-            "SELECT span_id, request_id, "
-            "(SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row) "
-            "FROM source_spans s WHERE tenant_id = ? AND span_id IN ?",
-            *(tenant_id, list(span_ids)),
+            f"{_SPANS} span_id IN ? UNION {_SPANS} response IN ?",
+            tenant_id,
+            list(span_ids),
+            tenant_id,
+            responses,
         )
         targets = {name: target for span in spans for name, target in _targets(*span).items()}
         scores = [replace(each, **targets.get(each.trace_id or "", {})) for each in scores]
@@ -34,10 +47,14 @@ async def save_span_scores(
 
 async def adopt_span_scores(tx: Transaction, tenant_id: str, nodes: Sequence[SpanNode]) -> None:
     """Gives the scores that waited for these spans their targets."""
+    if not await tx.fetch(
+        "SELECT 1 FROM scores WHERE tenant_id = ? AND target_at IS NULL LIMIT 1", tenant_id
+    ):
+        return
     targets = {
         name: target
         for node in nodes
-        for name, target in _targets(node.span_id, node.request_id, node.trace_id).items()
+        for name, target in _targets(node.span_id, node.request_id, node.response, node.trace_id).items()
     }
     rows = await tx.fetch(
         f"SELECT {STORED_SCORE}, s.import_id FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ?",
@@ -52,10 +69,11 @@ async def adopt_span_scores(tx: Transaction, tenant_id: str, nodes: Sequence[Spa
 
 
 def _targets(
-    span_id: str | None, request_id: str | None, trace_id: str | None
-) -> dict[str, dict[str, str | None]]:
+    span_id: str | None, request_id: str | None, response: int | None, trace_id: str | None
+) -> dict[str, dict[str, Any]]:
     """The fields of a span's scores, by each ID under which they may name it."""
     if not span_id or not (trace_id or request_id):
         return {}
     target = {"trace_id": trace_id, "request_id": None if trace_id else request_id}
-    return {span_target(span_id): target, span_target(span_id, request_id): target}
+    names = [span_target(span_id), span_target(span_id, request_id)]
+    return dict.fromkeys([*names, span_target(response_alias(response))] if response else names, target)

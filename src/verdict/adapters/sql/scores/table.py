@@ -20,7 +20,7 @@ from verdict.domain.scores.score import (
     Score,
     Series,
     Target,
-    run_scores,
+    run_score,
 )
 from verdict.domain.traces.retention import Deleted
 from verdict.domain.values import from_micros, to_micros, utc_now
@@ -215,7 +215,17 @@ async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str
             "WHERE tenant_id = ? AND run_id IN ? AND event_type IN ? ORDER BY occurred_at, sequence",
             *(tenant_id, list(run_ids), SCORED_EVENTS),
         )
-        scores = [score for row in rows for score in run_scores(row[-1], [_EVENT.record(row)])]
+        events = ((row[-1], _EVENT.record(row)) for row in rows)
+        found = (
+            run_score(
+                run_id,
+                each.attributes,
+                each.occurred_at,
+                is_feedback=each.event_type is AgentEventType.FEEDBACK,
+            )
+            for run_id, each in events
+        )
+        scores = [score for score in found if score]
         await restate_scores(tx, tenant_id, run_ids, [RUN_SOURCE], scores)
 
 

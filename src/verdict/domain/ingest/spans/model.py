@@ -90,6 +90,7 @@ TelemetryItem = Observation | LoggedText | Bookmark | ImportItem
 
 # How long a span that is no call, and text without its span, wait for their relatives.
 PATIENCE = timedelta(days=7)
+RESPONSE_PREFIX = "response:"
 
 
 class SpanNode(Struct):
@@ -170,6 +171,11 @@ def key_of(*parts: object) -> int:
 def key_in(identifier: str) -> int:
     """62 bits of a `stable_id`, which leaves room for arithmetic in a 64-bit column."""
     return int(identifier[:16], 16) >> 2
+
+
+def response_alias(response: int) -> str:
+    """What stands for a span's ID in a score that knows only the ID of its response."""
+    return f"{RESPONSE_PREFIX}{response}"
 
 
 def run_id_of(agent: int) -> str:

@@ -1,6 +1,7 @@
 """The report, printed for a person."""
 
 from verdict.domain.aggregates import Report, Usage, top_rows
+from verdict.domain.scores.summaries import ScoreSummary
 from verdict.domain.values import amount, count
 from verdict.entrypoints.cli.output import say
 
@@ -39,8 +40,19 @@ def print_report(report: Report, synthetic: bool) -> None:
         width = max(len(name) for name, _ in rows)
         for name, usage in rows:
             say(f"  {name:<{width}}  {_summary(usage)}")
+    if report.scores:
+        say("\nScores", bold=True)
+        print_scores(report.scores)
     if report.excluded.calls:
         say(f"\nLeft out: {count(report.excluded.calls, 'judge or replay call')}.", dim=True)
+
+
+def print_scores(scores: list[ScoreSummary]) -> None:
+    width = max(len(each.name) for each in scores)
+    for each in scores:
+        counted = f" of {count(each.count, 'score')}" if each.count else ""
+        notes = ", lower is better" * each.lower_is_better + f", from {each.given_by}" * bool(each.given_by)
+        say(f"  {each.name:<{width}}  {each.text}{counted}{notes}")
 
 
 def _summary(usage: Usage) -> str:

@@ -17,6 +17,7 @@ from verdict.entrypoints.web.pages import (
     retention,
     runs,
     schedule,
+    score_history,
     scores,
     sources,
 )
@@ -36,6 +37,7 @@ _PAGES = (
     retention,
     runs,
     schedule,
+    score_history,
     scores,
     sources,
 )

@@ -92,6 +92,7 @@ async def _detail(context: PageContext, trace_id: str) -> dict[str, Any]:
         "judgments": [(evaluator_of(each, None), each) for each in judgments],
         "verdicts": _verdicts(judgments),
         "labels": await services.labelling.of_trace(tenant_id, trace_id),
+        "scores": (await services.score_reads.of_calls(tenant_id, [trace]))[0],
         "spans": await explore.spans(tenant_id, trace),
     }
 

@@ -1,0 +1,184 @@
+"""Scores as rates that comparisons and monitors can test, however late they arrive."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.drift.frame import Floats, Ints, LabelColumn, Mask, MetricFrame
+from verdict.domain.drift.model import Metric
+from verdict.domain.scores.model import Evaluator
+from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Series
+from verdict.domain.scores.summaries import MAX_CATEGORIES, judge_of
+from verdict.domain.traces.filters import SCORE_PREFIX, Operator, term_text
+
+# Delays from a minute to 45 days in microseconds, each a fifth longer than the last.
+_DELAYS = 60e6 * 2 ** (np.arange(65) / 4)
+# How many scores it takes to show that one value comes sooner than the others.
+_PRIOR_SCORES = 5
+# A number is cut where about these shares of the first scores are on the bad side.
+_CUTS = {"": 0.4, ".worst": 0.08}
+SCORES_FOR_CUTS = 1000
+_LABEL = re.compile(r"(.+?) (>=|>|=) (.+?)(?: \(judge .+\))?")
+
+
+class ScoreValues(Struct, frozen=True):
+    """The scores of one series. Each is on the call or run at `rows`, and times are microseconds."""
+
+    rows: Ints
+    target_at: Ints
+    given_at: Ints
+    numbers: Floats
+    categories: LabelColumn
+    # Which are on a run that has no stored call.
+    on_runs: Mask
+
+    def commonest(self) -> list[str]:
+        ranked = sorted(self.categories.positions(), key=lambda each: -len(each[1]))
+        return [category for category, _ in ranked[:MAX_CATEGORIES] if category is not None]
+
+    @classmethod
+    def joined(cls, parts: Sequence["ScoreValues"]) -> "ScoreValues":
+        return cls(
+            np.concatenate([part.rows for part in parts]),
+            np.concatenate([part.target_at for part in parts]),
+            np.concatenate([part.given_at for part in parts]),
+            np.concatenate([part.numbers for part in parts]),
+            LabelColumn.joined([part.categories for part in parts]),
+            np.concatenate([part.on_runs for part in parts]),
+        )
+
+
+class ScoreRate(Struct, frozen=True):
+    """A metric, with the row of each score that counts and whether it is a hit."""
+
+    metric: Metric
+    rows: Ints
+    hits: Mask
+
+
+class ScoreRule(Struct, frozen=True):
+    """A metric, and what makes a score one of its hits."""
+
+    metric: Metric
+    relation: Operator
+    value: float | str
+
+    def rate(self, values: ScoreValues) -> ScoreRate:
+        if self.metric.worse is None:
+            hits = values.categories.having(str(self.value))
+            counted = in_step(values, hits) & in_step(values, ~hits)
+        else:
+            cut = 1 if isinstance(self.value, str) else self.value
+            hits = values.numbers > cut if self.relation == ">" else values.numbers >= cut
+            # Good scores are never held back, so that a wrong guess about lateness cannot raise an alarm.
+            counted = in_step(values, hits == (self.metric.worse == "up"))
+        metric = replace(self.metric, of_runs=bool(values.on_runs.mean() > 0.5))
+        return ScoreRate(metric, values.rows[counted], hits[counted])
+
+
+def watched(series: Sequence[Series], evaluators: Sequence[Evaluator]) -> dict[str, Series]:
+    """The series that are tested, by the names of their metrics.
+
+    People choose what to label, a fake judge invents its verdicts, and runs' events have the metrics `agent.*`.
+    A judge has the plain name only if neither an ordinary source nor an earlier judge uses it.
+    """
+    named: dict[str, Series] = {}
+    for each in sorted(series, key=lambda each: bool(each.rater)):
+        judge = judge_of(each, evaluators)
+        if each.kind and each.rater not in (LABEL_RATER, RUN_RATER) and not (judge and judge.synthetic):
+            plain = SCORE_PREFIX + each.name
+            named[SCORE_PREFIX + each.key if plain in named else plain] = each
+    return named
+
+
+def score_metric(name: str, label: str) -> Metric:
+    return Metric(name, label, "score", out_of=f"scored.{name}", of_runs=False)
+
+
+def score_rules(
+    name: str, series: Series, first_numbers: Floats, categories: Sequence[str]
+) -> Iterator[ScoreRule]:
+    """A flag's share of true, a number's shares above two cuts, or the share of each of these categories."""
+    tests: dict[str, tuple[Operator, float | str]] = {}
+    if series.kind is Kind.FLAG:
+        tests[""] = "=", "true"
+    elif series.kind is Kind.CATEGORY:
+        tests = {f".{each}": ("=", each) for each in categories}
+    elif len(first_numbers):
+        for suffix, share in _CUTS.items():
+            cut = _cut(np.sort(first_numbers), share, series.lower_is_better)
+            if cut not in (value for _, value in tests.values()):
+                tests[suffix] = ">" if series.lower_is_better else ">=", cut
+    judge = f" (judge {series.rater})" * bool(series.rater)
+    for suffix, (relation, value) in tests.items():
+        label = (
+            f"{series.name} {relation} {value if isinstance(value, str) else format(value, '.15g')}{judge}"
+        )
+        metric = score_metric(name + suffix, label)
+        if series.kind is not Kind.CATEGORY:
+            metric = replace(metric, worse="up" if series.lower_is_better else "down")
+        yield ScoreRule(metric, relation, value)
+
+
+def _cut(ordered: Floats, share: float, lower_is_better: bool) -> float:
+    """The short number that has nearest to this share of the values on its bad side."""
+    spread = float(np.subtract(*np.quantile(ordered, (0.9, 0.1))))
+    cuts = np.unique(ordered.round(2 - int(np.ceil(np.log10(spread)))) if spread else ordered)
+    below = np.searchsorted(ordered, cuts, side="right" if lower_is_better else "left") / len(ordered)
+    bad = 1 - below if lower_is_better else below
+    return float(cuts[np.argmin(np.abs(bad - share))])
+
+
+def in_step(values: ScoreValues, eager: Mask) -> Mask:
+    """Which scores count so far: the others, and as large a part of the `eager` ones as has come of the others.
+
+    So the rate among new targets is what it will be when all of their scores are in.
+    """
+    given_at = np.maximum(values.given_at, values.target_at)
+    ages, delays = given_at.max() - values.target_at, given_at - values.target_at
+    came, reached = np.searchsorted(_DELAYS, delays), np.searchsorted(_DELAYS, ages, side="right") - 1
+
+    def counts(scores: Mask) -> tuple[Floats, Floats]:
+        """For each delay: of the scores of targets that old, how many came within it, and within the one before."""
+        size, scores = len(_DELAYS) + 1, scores & (came <= reached)
+        newly = np.bincount(came[scores], minlength=size)
+        within = np.cumsum(newly - np.bincount(reached[scores] + 1, minlength=size))
+        return within[1:-1].astype(float), (within - newly)[1:-1].astype(float)
+
+    sides = counts(eager), counts(~eager)
+    within, sooner = np.add(*sides)
+    usual = np.maximum(sooner, 0.5) / np.maximum(within, 0.5)
+    theirs, others = ((early + _PRIOR_SCORES * usual) / (total + _PRIOR_SCORES) for total, early in sides)
+    # The product of these steps, from the longest delay down, is the share that has come within each.
+    steps = np.log(others / theirs)
+    lag = np.interp(ages, _DELAYS, np.append(np.cumsum(steps[::-1])[::-1], 0))
+    # A fixed draw for each target, so that a score that counts goes on counting.
+    draws = (values.rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) / 2.0**64
+    return np.asarray(~eager | (draws <= np.exp(lag)))
+
+
+def with_scores(facts: MetricFrame, rates: Sequence[ScoreRate]) -> MetricFrame:
+    """The calls and runs with each rate's two columns."""
+    columns, order = dict(facts.columns), np.argsort(facts.rows)
+    for rate in rates:
+        own = np.isin(rate.rows, facts.rows)
+        at = order[np.searchsorted(facts.rows, rate.rows[own], sorter=order)]
+        scored = np.bincount(at, minlength=len(facts))
+        columns[rate.metric.name] = np.bincount(at, rate.hits[own], len(facts)).astype(np.float32)
+        columns[str(rate.metric.out_of)] = scored.astype(np.float32)
+    return replace(facts, columns=columns)
+
+
+def hits_filter(label: str, *, hits: bool) -> str:
+    """A filter for the calls whose scores are, or are not, the hits of the metric with this label."""
+    if not (parts := _LABEL.fullmatch(label)):
+        return ""
+    name, relation, value = parts.groups()
+    if hits:
+        return term_text(SCORE_PREFIX + name, value, relation)  # type: ignore[arg-type]
+    if relation == "=":
+        return f"{term_text(SCORE_PREFIX + name, value, '!=')} {term_text(SCORE_PREFIX + name, None, '!=')}"
+    return term_text(SCORE_PREFIX + name, value, "<" if relation == ">=" else "<=")

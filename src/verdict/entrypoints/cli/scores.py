@@ -1,0 +1,68 @@
+"""The `score` commands."""
+
+import click
+
+from verdict.entrypoints.cli import options
+
+
+@click.group("score")
+def score_command() -> None:
+    """List scores, and say what they mean."""
+
+
+@score_command.command("list")
+@options.where
+@options.storage
+@options.tenant_id
+@options.as_json
+def list_command(where: str, storage: str, tenant_id: str, as_json: bool) -> None:
+    """Show what each score adds up to."""
+    from verdict.entrypoints.cli.output import print_json, say
+    from verdict.entrypoints.cli.running import with_services
+    from verdict.entrypoints.cli.views.report import print_scores
+
+    found = with_services(storage, lambda services: services.score_reads.summaries(tenant_id, where))
+    if as_json:
+        print_json({"scores": found})
+    elif found:
+        print_scores(found)
+    else:
+        say("No scores are stored. Record one with verdict.score(), or import some with --score.")
+
+
+@score_command.command("define")
+@click.argument("name")
+@click.option(
+    "--lower-is-better/--higher-is-better",
+    default=None,
+    help="Which way is a regression. True and higher are better until this says otherwise.",
+)
+@click.option(
+    "--kind",
+    type=click.Choice(["flag", "number", "category"]),
+    help="The kind of its values. [default: that of its first]",
+)
+@options.storage
+@options.tenant_id
+@options.as_json
+def define_command(
+    name: str, lower_is_better: bool | None, kind: str | None, storage: str, tenant_id: str, as_json: bool
+) -> None:
+    """Say which way is better for a score, before or after its first value."""
+    from verdict.domain.scores.score import Kind
+    from verdict.entrypoints.cli.output import print_json, say
+    from verdict.entrypoints.cli.running import with_services
+
+    wanted = Kind(kind) if kind else None
+    series = with_services(
+        storage, lambda services: services.score_reads.define(tenant_id, name, wanted, lower_is_better)
+    )
+    if as_json:
+        print_json(series)
+    elif series.kind is Kind.CATEGORY:
+        say(f"{series.name} is a category. A change in its shares is neither better nor worse.")
+    else:
+        better = "False and lower" if series.lower_is_better else "True and higher"
+        say(
+            f"{series.name} {f'is a {series.kind}' if series.kind else 'has no values yet'}. {better} are better."
+        )

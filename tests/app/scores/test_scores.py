@@ -1,0 +1,195 @@
+"""Scores in the store: their targets, their limits, what copies to them, and how they go."""
+
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.records import START, TENANT, trace
+from tests.support.runs import event, run, turn
+from verdict.adapters.sql.scores import table
+from verdict.adapters.sql.traces import repository
+from verdict.domain.errors import InputError
+from verdict.domain.ingest.records import Entry, Import, Outcome
+from verdict.domain.scores.model import DimensionScore, Judgment, Label
+from verdict.domain.scores.score import MAX_NAMES, Kind, Score
+from verdict.domain.traces.filters import Filter
+from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.domain.values import Verdict, hash_user, utc_now
+
+
+async def stored(store, tenant_id=TENANT):
+    return [
+        each async for batch in store.score_repository.stream_scores(tenant_id, Filter()) for each in batch
+    ]
+
+
+async def values(store):
+    return {(each.name, each.target[1], each.value) for each in await stored(store)}
+
+
+async def found(store, query):
+    return sorted(row.trace.trace_id for row in (await store.explore.page(TENANT, query)).items)
+
+
+async def summaries(store, query=""):
+    return {each.key: (each.count, each.mean) for each in await store.score_reads.summaries(TENANT, query)}
+
+
+TARGETS = [
+    trace(0),
+    trace(1, request_id="q1"),
+    trace(2, request_id="q1", request_model="large"),
+    trace(3, session_id="s1", user_id_hash=hash_user("ada")),
+    trace(4, session_id="s1", user_id_hash=hash_user("bob")),
+    trace(5, tags={AGENT_RUN_TAG: "r1"}),
+    run(turn()),
+]
+SCORES = [
+    Score("helpful", False, trace_id="t0", comment="Ask ada@example.com"),
+    Score("rating", 2, request_id="q1"),
+    Score("rating", 4.5, session_id="s1", comment="Slow about the parcel"),
+    Score("topic", "billing", run_id="r1"),
+]
+
+
+@pytest.mark.parametrize("many", [10_000, 0], ids=["rare", "common"])
+@pytest.mark.parametrize("batches", [(TARGETS, SCORES), (SCORES, TARGETS)], ids=["after", "before"])
+async def test_a_score_reaches_the_calls_of_its_target_whichever_comes_first(
+    store, batches, many, monkeypatch
+):
+    monkeypatch.setattr(repository, "MANY", many)
+    for batch in batches:
+        await store.ingest.store(batch, TENANT)
+    await store.ingest.store([Score("helpful", False, trace_id="t1"), trace(1)], "other")
+
+    for query, expected in {
+        "score.helpful=FALSE": "t0",
+        "score.helpful=true": "",
+        "score.rating<3": "t1 t2",
+        "score.rating>=2 model=large": "t2",
+        "score.rating=4.5|7": "t3 t4",
+        'score."topic"=billing': "t5",
+        "score.rating=null": "t0 t5",
+        "score.rating!=null -score.rating=2": "t3 t4",
+    }.items():
+        assert await found(store, query) == expected.split(), query
+    assert await store.explore.count(TENANT, "score.rating<3") == 2
+    assert await summaries(store) == {"helpful": (1, 0), "rating": (2, 3.25), "topic": (1, None)}
+    assert (await summaries(store, "model=large"))["rating"] == (1, 2)
+    worst = (await store.score_reads.history(TENANT, "rating")).examples
+    assert [(each.first_trace_id, each.target_at.minute) for each in worst] == [("t1", 1), ("t3", 3)]
+
+
+async def test_the_newer_score_of_a_source_replaces_its_earlier_one(store):
+    first = Score("helpful", True, trace_id="t0", created_at=START)
+    newer = replace(first, value=False, created_at=START + timedelta(1))
+    others = [replace(first, source=f"{name}@example.com") for name in ("ada", "bob")]
+
+    outcomes = [(await store.ingest.store([each], TENANT))[0] for each in (first, newer, first, *others)]
+
+    assert outcomes[:3] == [Outcome.STORED, Outcome.STORED, Outcome.ALREADY_STORED]
+    kept = await stored(store)
+    assert sorted((each.source[:7], each.value) for each in kept) == [
+        *[("<EMAIL>", True)] * 2,
+        ("app", False),
+    ]
+
+
+async def test_a_bad_score_costs_only_itself(store):
+    bad = [
+        ("helpful", 3),
+        ("rating", float("nan")),
+        ("rating", [1]),
+        ("topic", "x" * 65),
+        ("", 1),
+        ("a\0", 1),
+    ]
+    given = [{"name": name, "value": value, "trace_id": "t0"} for name, value in [("helpful", True), *bad]]
+    given += [{"name": "rating", "value": 1}, "text"]
+    given += [{"name": f"n{n}", "value": n, "trace_id": "t0"} for n in range(MAX_NAMES)]
+
+    receipt = await store.score_reads.record(TENANT, given)
+
+    assert [each.error for each in receipt.errors] == [
+        "wrong_kind",
+        *["invalid_record"] * 7,
+        "too_many_names",
+    ]
+    assert "NaN" in receipt.errors[1].detail
+    assert receipt.accepted == len(await stored(store)) == MAX_NAMES
+
+
+async def test_a_name_is_defined_before_or_after_its_values(store):
+    await store.score_reads.define(TENANT, "toxic", lower_is_better=True)
+    await store.ingest.store(
+        [trace(0), trace(1), Score("toxic", True, "t0"), Score("toxic", False, "t1")], TENANT
+    )
+
+    assert [each.first_trace_id for each in (await store.score_reads.history(TENANT, "toxic")).examples] == [
+        "t0"
+    ]
+    with pytest.raises(InputError, match="no category"):
+        await store.score_reads.define(TENANT, "toxic", Kind.CATEGORY)
+    assert (await store.score_reads.define(TENANT, "toxic", Kind.NUMBER)).lower_is_better
+    assert await store.ingest.store([Score("toxic", 0.4, "t1")], TENANT) == [Outcome.STORED]
+
+
+async def test_judges_labels_and_runs_are_scores_and_are_never_pooled(store):
+    def judged(fingerprint, verdict, days=0):
+        said = [DimensionScore("correct", verdict)]
+        at = START + timedelta(days)
+        return Judgment(trace_id="t0", created_at=at, dimensions=said, evaluator_fingerprint=fingerprint * 64)
+
+    events = event("outcome", name="correct", value=False), event("feedback", kind="thumbs_down", value=True)
+    records = [trace(0), judged("a", Verdict.PASS), judged("b", Verdict.FAIL), judged("c", Verdict.PASS)]
+    await store.ingest.store([*records, run(turn(*events, event("outcome", name="file", value={})))], TENANT)
+    await store.ingest.store([judged("c", Verdict.UNCLEAR, days=1)], TENANT)
+    await store.score_repository.save_labels(
+        TENANT, [Label("t0", "correct", Verdict.FAIL, "ada")], drawn=False
+    )
+
+    assert {key: sums for key, sums in (await summaries(store)).items() if sums[0]} == {
+        f"correct@{'a' * 12}": (1, 1),
+        f"correct@{'b' * 12}": (1, 0),
+        "correct@label": (1, 0),
+        "correct@run": (1, 0),
+        "feedback@run": (1, None),
+    }
+
+
+async def test_scores_are_erased_with_their_target(store):
+    await store.ingest.store([*TARGETS, *SCORES, Score("rating", 1, session_id="never")], TENANT)
+    assert {each.comment for each in await stored(store)} == {"Ask <EMAIL>", "Slow about the parcel", None}
+
+    await store.retention.delete(TENANT, f"user_id_hash={hash_user('ada')}")
+    assert [each.comment for each in await stored(store) if each.session_id == "s1"] == [None]
+    for query in ("session_id=s1", "session_id=never", "agent_run_id=r1", "ask"):
+        assert (await store.retention.preview_delete(TENANT, query)).scores == 1
+        assert (await store.retention.delete(TENANT, query)).scores == 1
+
+    assert await values(store) == {("rating", "q1", 2)}
+    assert list(await summaries(store)) == ["rating"]
+
+
+async def test_scores_are_pruned_with_their_target_and_expire_without_one(store, monkeypatch):
+    await store.ingest.store([*TARGETS, *SCORES, Score("rating", 1, trace_id="never")], TENANT)
+
+    await store.retention.prune(TENANT, START + timedelta(minutes=3, seconds=30))
+    assert {target for _, target, _ in await values(store)} == {"s1", "r1", "never"}
+
+    monkeypatch.setattr(table, "utc_now", lambda: utc_now() + timedelta(31))
+    await store.ingest.store([Score("rating", 5, trace_id="t4")], TENANT)
+    assert {target for _, target, _ in await values(store)} == {"s1", "r1", "t4"}
+
+
+async def test_undoing_an_import_takes_its_scores_and_those_of_its_calls(store):
+    await store.ingest.store([trace(1)], TENANT)
+    records = trace(0), Score("rating", 1, "t1"), Score("rating", 1, "never")
+    summary = await store.using(origin=Import.of("file")).ingest.import_all([Entry("", records)], TENANT)
+    await store.ingest.store([Score("helpful", True, "t0"), Score("helpful", True, "t1")], TENANT)
+
+    async for _ in store.retention_repository.delete_imported(TENANT, summary.import_id):
+        pass
+
+    assert await values(store) == {("helpful", "t1", True)}

@@ -1,0 +1,141 @@
+"""Scores in files: tables, exports and other tools' records."""
+
+import json
+
+import pytest
+
+from tests.support import telemetry as t
+
+CALLS = "trace_id,timestamp,prompt,session_id\n" + "".join(
+    f"t{n},2026-12-01 09:0{n},Hi,s{n}\n" for n in range(4)
+)
+
+
+@pytest.fixture
+def load(verdict_cli, sqlite_url, tmp_path):
+    def load(content, *flags):
+        path = tmp_path / "file"
+        path.write_text(content if isinstance(content, str) else "\n".join(map(json.dumps, content)))
+        return verdict_cli.json("import", "file", path, "--storage", sqlite_url, *flags)
+
+    return load
+
+
+@pytest.fixture
+def scores(verdict_cli, sqlite_url):
+    def scores(*flags):
+        found = verdict_cli.export("scores", sqlite_url, *flags)
+        return {(each["name"], [*each.values()][2]): each["value"] for each in found}
+
+    return scores
+
+
+def test_a_table_of_calls_has_flags_numbers_and_categories(load, scores, verdict_cli, sqlite_url):
+    rows = ["yes;4,5;Billing", "no;1;billing", "unclear;;Billing", "maybe;n/a;none"]
+    table = "trace_id;timestamp;prompt;ok;stars;about\n"
+    table += "".join(f"t{n};2026-12-01 09:0{n};Hi;{row}\n" for n, row in enumerate(rows))
+
+    summary = load(table, "--score", "correct=ok", "--score", "rating=stars", "--score", "topic=about")
+
+    assert (summary["stored"], summary["skip_reasons"]) == (4, {"invalid_value": 1})
+    assert scores() == {
+        ("correct", "t0"): True,
+        ("correct", "t1"): False,
+        ("rating", "t0"): 4.5,
+        ("rating", "t1"): 1,
+        **{("topic", f"t{n}"): "Billing" for n in range(3)},
+        ("topic", "t3"): "none",
+    }
+    assert (
+        len(verdict_cli.export("traces", sqlite_url, "--where", "evaluator=imported judge.correct=fail")) == 1
+    )
+
+
+def test_a_table_of_ids_and_scores_leaves_its_calls_as_they_are(load, scores, verdict_cli, sqlite_url):
+    load(CALLS)
+    before = verdict_cli.export("traces", sqlite_url)
+    table = "Trace ID,Session ID,Created at,Thumb,Comment\n"
+    table += "t0,s0,2026-12-03,👎,Wrong\n,s1,2026-12-03,👍,\n,,2026-12-03,1,\n"
+
+    summaries = [load(table, "--score", "helpful=thumb") for _ in range(2)]
+
+    assert [each["stored"] for each in summaries] == [2, 0]
+    assert summaries[0]["skip_reasons"] == {"missing_id": 1}
+    assert scores() == {("helpful", "t0"): False, ("helpful", "s1"): True}
+    assert verdict_cli.export("traces", sqlite_url) == before
+
+
+def test_a_table_may_name_each_score_and_a_lone_one_fits_a_number(load, scores):
+    load("run_id,name,value\nr1,rating,4\nr1,solved,no\n")
+    load("run_id,rating\nr2,1\n", "--score", "rating=rating")
+    assert json.dumps(sorted(scores().values())) == "[false, 1, 4]"
+
+
+def test_an_export_is_read_back(load, scores, verdict_cli, sqlite_url, tmp_path):
+    lines = [
+        {"name": "helpful", "value": False, "session_id": "s1"},
+        {"name": "rating", "value": 2, "trace_id": "t9"},
+    ]
+    summary = load(
+        [*lines, {"name": "rating", "value": "two", "trace_id": "t1"}, {"name": "x", "trace_id": "t1"}]
+    )
+    assert summary["skip_reasons"] == {"wrong_kind": 1, "invalid_record": 1}
+    load(CALLS)
+    assert scores("--where", "trace_id=t1") == {("helpful", "s1"): False}
+
+    exported, other = verdict_cli("export", "scores", "--storage", sqlite_url).stdout, tmp_path / "other.db"
+    verdict_cli("import", "file", "-", "--format", "verdict", "--storage", other, input=exported)
+
+    assert verdict_cli("export", "scores", "--storage", other).stdout == exported
+    verdict_cli("score", "define", "helpful", "--lower-is-better", "--storage", sqlite_url)
+    for command in (("score", "list"), ("report", "--period", "all")):
+        assert (
+            "0.0% true of 1 score, lower is better" in verdict_cli(*command, "--storage", sqlite_url).stdout
+        )
+
+
+def evaluation(name, **more):
+    return t.pairs({"gen_ai.evaluation.name": name, "gen_ai.evaluation.score.value": 0.25, **more})
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["after", "before"])
+def test_a_score_on_another_tools_span_finds_its_call_or_request(
+    load, scores, verdict_cli, sqlite_url, order
+):
+    trace_id, name = f"{1:032x}", "gen_ai.evaluation.result"
+    call = t.span(2, t.chat("Hi", "Hello", "reply-1"), parent=1)
+    spans = t.request(t.span(1, {}), call | {"events": [{"name": name, "attributes": evaluation("event")}]})
+    records = [
+        {"eventName": name, "traceId": trace_id, "spanId": f"{2:016x}", "attributes": evaluation("logged")},
+        {"eventName": name, "attributes": evaluation("reply", **{"gen_ai.response.id": "reply-1"})},
+    ]
+    annotation = (
+        f"span_id,annotation_name,annotator_kind,result.label,result.score\n{1:016x},tone,LLM,curt,\n"
+    )
+    feedback = {
+        "id": "f",
+        "key": "liked",
+        "score": True,
+        "run_id": trace_id,
+        "trace_id": trace_id,
+        "session_id": "p",
+    }
+    langfuse = {
+        "name": "topic",
+        "data_type": "CATEGORICAL",
+        "value": 0,
+        "string_value": "tax",
+        "trace_id": trace_id,
+    }
+    logs = {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}
+
+    for content in [[spans], [logs], annotation, [feedback], [langfuse]][::order]:
+        load(content)
+
+    (stored,) = verdict_cli.export("traces", sqlite_url, "--where", "score.tone=curt score.reply<0.5")
+    assert scores() == {
+        **{(name, stored["trace_id"]): 0.25 for name in ("event", "logged", "reply")},
+        ("tone", trace_id): "curt",
+        ("liked", trace_id): True,
+        ("topic", trace_id): "tax",
+    }
