@@ -45,9 +45,9 @@ def planted(kind, seed):
         rates = usual + (codes[field] == 0) * rise * 3
     else:
         rates = usual + after * rise
-    facts = traffic.facts(**{METRIC: traffic.flags(rates)})
+    frame = traffic.facts(**{METRIC: traffic.flags(rates)})
     labels = {name: LabelColumn(each, tuple(f"v{n}" for n in range(40))) for name, each in codes.items()}
-    return facts, AttributeFrame(facts.rows, LabelColumn.of(map(str, facts.rows)), labels), field
+    return frame, AttributeFrame(frame.rows, LabelColumn.of(map(str, frame.rows)), labels), field
 
 
 def names_the_cause(kind, field, explanation):
@@ -64,11 +64,11 @@ def names_the_cause(kind, field, explanation):
     return explanation.kind == "within" and (segment, first) == expected[kind]
 
 
-def compared(facts, traits):
+def compared(frame, attributes):
     """The explanation that the default comparison gives, if it reports the change."""
-    for cell, evidence in judged(replace(facts, labels=traits.labels).split(0.8), SIX_METRICS):
+    for cell, evidence in judged(replace(frame, labels=attributes.labels).split(0.8), SIX_METRICS):
         if cell.metric == METRIC and evidence:
-            (cell,) = settled([replace(cell, explanation=explain(cell, evidence, traits))])
+            (cell,) = settled([replace(cell, explanation=explain(cell, evidence, attributes))])
             return cell if cell.alert else None
     return None
 
@@ -77,8 +77,8 @@ def score(kind, seeds):
     """How many were reported, how many as alerts, and how many were explained rightly."""
     reported = alerts = right = 0
     for seed in seeds:
-        facts, traits, field = planted(kind, seed)
-        if cell := compared(facts, traits):
+        frame, attributes, field = planted(kind, seed)
+        if cell := compared(frame, attributes):
             reported += 1
             alerts += cell.severity == "alert"
             right += names_the_cause(kind, field, cell.explanation)

@@ -48,8 +48,8 @@ def generator():
     return module
 
 
-def facts_of(calls):
-    """The facts that importing the generator's records would store."""
+def frame_of(calls):
+    """The columns that importing the generator's records would store."""
     rows, failed, refused = np.arange(len(calls["day"])), calls["failed"], calls["refused"]
     answered = {
         **dict.fromkeys(("response_empty", "valid_json", "truncated", "tool_call", "code_fence"), 0),
@@ -91,27 +91,27 @@ def judged(sides, metrics=TRACE_METRICS):
     return [case for group in judge_sides(cells, sides, metrics, Thresholds()) for case in group]
 
 
-def gate_fails(facts):
-    return any(cell.severity == "alert" for cell, _ in judged(facts.split(0.8)))
+def gate_fails(frame):
+    return any(cell.severity == "alert" for cell, _ in judged(frame.split(0.8)))
 
 
 def quiet_row(name, seeds, show, scenario, first_day=7, last_day=14, **shape):
     alarmed, stopped, notes, gates = [], [], [], []
     for seed in seeds:
-        facts = facts_of(generator().columns(scenario, seed, **shape))
-        facts = facts.take(facts.started_at < MONDAY + last_day * DAY_MICROS)
-        if not len(facts):
+        frame = frame_of(generator().columns(scenario, seed, **shape))
+        frame = frame.take(frame.started_at < MONDAY + last_day * DAY_MICROS)
+        if not len(frame):
             continue
-        events = watched(facts, first_day, last_day)
+        events = watched(frame, first_day, last_day)
         alarmed.append(bool(alerts(events)))
         stopped.append(bool(alerts(events, silences=True)))
         notes.append(sum(each.kind == "opened" and each.changes[0].severity == "note" for each in events))
-        gates.append(gate_fails(facts))
+        gates.append(gate_fails(frame))
         for event in alerts(events) if show else ():
             lead = event.changes[0]
             began = f"day {(lead.onset - BORN) / DAY:.2f}, {(event.slot + 1 - lead.onset) / 6:.1f} h"
             print(
-                f"    seed {seed}, {began}: {lead.metric} {lead.scope.value if lead.scope else ''} {lead.reading}"
+                f"    seed {seed}, {began}: {lead.metric} {lead.scope.value if lead.scope else ''} {lead.deviation}"
             )
     return (
         f"{name}: an alert in {sum(alarmed)} of {len(alarmed)} ({sum(stopped)} if a silence counts), "
@@ -141,7 +141,7 @@ def life(seeds, show):
     def row():
         weeks = np.zeros(8, int)
         for seed in seeds:
-            events = alerts(watched(facts_of(generator().columns("rhythm", seed, days=63)), 7, 63))
+            events = alerts(watched(frame_of(generator().columns("rhythm", seed, days=63)), 7, 63))
             weeks[list({(each.slot - BORN) // (7 * DAY) - 1 for each in events})] += 1
         return f"rhythm, eight weeks: of {len(seeds)}, those with an alert in each week: {weeks.tolist()}"
 
@@ -163,8 +163,8 @@ def changes(seeds, show):
         delays = []
         for seed in seeds:
             day = 8 + seed * 0.37 % 3
-            facts = facts_of(generator().columns(scenario, seed, change, day))
-            delays.append(delay(watched(facts, 7, day + 2, CHANGED[change]), day))
+            frame = frame_of(generator().columns(scenario, seed, change, day))
+            delays.append(delay(watched(frame, 7, day + 2, CHANGED[change]), day))
         detail = f" {np.round(delays, 1).tolist()}" if show else ""
         caught = sum(each <= 48 for each in delays)
         return f"{scenario} {change}: {caught} of {len(seeds)} within 48 h, median {np.median(delays):.2f} h{detail}"
@@ -182,7 +182,7 @@ def tail(seeds, show):
             day, calls = 8 + seed * 0.37 % 3, generator().columns("rhythm", seed)
             slow = (calls["day"] >= day) & (np.random.default_rng(seed).random(len(calls["day"])) < 0.1)
             calls["latency"][slow] *= 10
-            delays.append(delay(watched(facts_of(calls), 7, day + 2, "latency_ms"), day))
+            delays.append(delay(watched(frame_of(calls), 7, day + 2, "latency_ms"), day))
         caught = sum(each <= 48 for each in delays)
         return f"a tenth ten times slower: {caught} of {len(seeds)} within 48 h, median {np.median(delays):.2f} h"
 
@@ -196,7 +196,7 @@ def climb(seeds, show):
             calls = generator().columns("rhythm", seed, days=24)
             added = 0.075 * np.clip((calls["day"] - 10) / 14, 0, 1)
             calls["failed"] |= np.random.default_rng(seed).random(len(added)) < added
-            days.append(delay(watched(facts_of(calls), 7, 24, "provider_error"), 10) / 24)
+            days.append(delay(watched(frame_of(calls), 7, 24, "provider_error"), 10) / 24)
         caught = sum(each < 14 for each in days)
         return f"0.5% to 8% in two weeks: {caught} of {len(seeds)} in time, median {np.median(days):.1f} days"
 
@@ -211,13 +211,13 @@ def conversations(seeds, show):
         for seed in seeds:
             traffic = Traffic([seed, shape[0], shape[2]], 22_000, *shape)
             refusals = traffic.flags(np.where(np.arange(22_000) >= 12_000, 0.05 + rise, 0.05))
-            facts = traffic.facts(full=True, refusal_signature=refusals)
+            frame = traffic.facts(full=True, refusal_signature=refusals)
             metrics = tuple(each for each in TRACE_METRICS if not rise or each.name == "refusal_signature")
-            rollups = roll_up(facts, metrics)
+            rollups = roll_up(frame, metrics)
             born = int(rollups.slots[0])
             events = alerts(advance(start(born, born + 200), rollups, Rules(metrics), born + 2200)[1])
             for lead in (each.changes[0] for each in events if show and not rise):
-                print(f"    seed {seed}, slot {lead.opened - born}: {lead.metric} {lead.reading}")
+                print(f"    seed {seed}, slot {lead.opened - born}: {lead.metric} {lead.deviation}")
             found += [
                 (each.slot - born - 1200) * 10 for each in events if not rise or each.slot > born + 1200
             ][:1]

@@ -66,7 +66,7 @@ def test_a_rise_is_dated_placed_and_recovers():
     (change,) = opened.changes
     assert (change.metric, change.scope) == (REFUSALS, TrafficSegment("tags.region", "eu"))
     assert abs(change.onset - slot(2.5)) <= HOUR
-    assert change.reading.expected < 0.03 < 0.2 < change.reading.observed
+    assert change.deviation.expected < 0.03 < 0.2 < change.deviation.observed
     assert resolved.kind == "resolved"
     assert slot(3.5) <= resolved.slot < slot(4)
 
@@ -104,7 +104,7 @@ def test_an_incident_that_gets_much_worse_tells_again_and_keeps_its_onset():
     opened, worsened = Watch(calls).until()
     assert (worsened.kind, worsened.slot) == ("worsened", slot(2.75))
     assert worsened.changes[0].onset == opened.changes[0].onset
-    assert worsened.changes[0].reading.observed == 1
+    assert worsened.changes[0].deviation.observed == 1
 
 
 def test_a_slowdown_that_grows_tells_again():
@@ -156,7 +156,7 @@ def test_a_shift_in_the_mix_is_one_note():
     opened, resolved = Watch(calls, 4).until()
     (note,) = opened.changes
     assert (note.metric, note.severity, note.scope.value) == ("traffic_share", "note", "free")
-    assert (note.reading.expected, note.reading.observed) == pytest.approx((0.1, 0.55), abs=0.04)
+    assert (note.deviation.expected, note.deviation.observed) == pytest.approx((0.1, 0.55), abs=0.04)
     assert resolved.kind == "resolved"
 
 

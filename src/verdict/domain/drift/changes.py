@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from verdict.domain.drift.frame import Mask
 from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import Direction, Metric, Severity, TrafficSegment
-from verdict.domain.drift.normal_range import Reading
+from verdict.domain.drift.normal_range import Deviation
 from verdict.domain.drift.rollups import DAY, HOUR, LATENCY, Rollups
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.strata import inside
@@ -38,14 +38,14 @@ class Accepted(Struct, frozen=True):
     It covers the change's scope. If the change came with a version, it covers all but the `earlier` ones instead.
     """
 
-    reading: Reading
+    deviation: Deviation
     earlier: tuple[str | None, ...] | None = None
 
 
 class Change(Struct, frozen=True):
     """One metric outside its normal range in one scope. Times are slots, and `opened_at` is microseconds.
 
-    `reading` covers the scope's calls from `onset` through `reported`, or since it last got much worse.
+    `deviation` covers the scope's calls from `onset` through `reported`, or since it last got much worse.
     `cause` is a version or model that came with it. Changes with the same `incident` are one story.
     """
 
@@ -58,7 +58,7 @@ class Change(Struct, frozen=True):
     opened: int
     opened_at: int
     reported: int
-    reading: Reading
+    deviation: Deviation
     cause: TrafficSegment | None = None
     outage: bool = False
     incident: int = 0
@@ -161,13 +161,13 @@ class MonitorState(Struct, frozen=True):
 
 
 def graded(
-    metric: Metric, reading: Reading, *, with_release: bool, same_inputs: bool
+    metric: Metric, deviation: Deviation, *, with_release: bool, same_inputs: bool
 ) -> tuple[Direction, Severity]:
     """Only worse behaviour is an alert. Sizes and cost that follow what users ask are not behaviour."""
-    collapsed = reading.observed <= min(_COLLAPSE * reading.expected, _FEW_WORDS.get(metric.name, -1))
+    collapsed = deviation.observed <= min(_COLLAPSE * deviation.expected, _FEW_WORDS.get(metric.name, -1))
     if collapsed and (same_inputs or with_release):
         return "worse", "alert"
-    direction = metric.direction(reading.observed > reading.expected)
+    direction = metric.direction(deviation.observed > deviation.expected)
     is_alert = direction == "worse" and (metric.name != COST or with_release)
     return direction, "alert" if is_alert else "note"
 

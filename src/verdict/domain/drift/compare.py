@@ -52,8 +52,8 @@ class Rate(Struct, frozen=True):
     def measure(self, reference: Spread, current: Spread) -> Measure:
         return Measure(self.metric.name, self.metric.unit or "", self.edge(reference), reference, current)
 
-    def hits(self, facts: MetricFrame, edge: float | Floats) -> RowCounts:
-        values = facts.column(self.metric.name)
+    def hits(self, frame: MetricFrame, edge: float | Floats) -> RowCounts:
+        values = frame.column(self.metric.name)
         if self.tail:
             return (values > edge if self.tail == HIGH else values < edge).astype(np.int32)
         return np.fmax(values, 0).astype(np.int32)
@@ -63,16 +63,16 @@ def rates_of(metrics: Iterable[Metric]) -> list[Rate]:
     return [Rate(metric, tail) for metric in metrics for tail in ((HIGH, LOW) if metric.unit else ("",))]
 
 
-def trials(metric: Metric, facts: MetricFrame) -> RowCounts:
+def trials(metric: Metric, frame: MetricFrame) -> RowCounts:
     """What each row adds to the metric's denominator."""
     if metric.out_of:
-        return np.fmax(facts.column(metric.out_of), 0).astype(np.int32)
-    return (~np.isnan(facts.column(metric.name))).astype(np.int32)
+        return np.fmax(frame.column(metric.out_of), 0).astype(np.int32)
+    return (~np.isnan(frame.column(metric.name))).astype(np.int32)
 
 
 def spread_of(values: Floats) -> Spread:
     known = values[~np.isnan(values)]
-    # Rounded to the digits that facts hold, so that a threshold equals the values that it was read from.
+    # Rounded to the digits that a frame holds, so that a threshold equals the values that it was read from.
     return Spread(*(float(str(np.float32(each))) for each in np.percentile(known, (10, 50, 90, 95))))
 
 
@@ -121,7 +121,7 @@ def compare(
     thresholds: Thresholds,
     group_by: str | None = None,
 ) -> Comparison:
-    """`group_by` names labels of the facts. Groups are tested apart and adjusted together, never pooled."""
+    """`group_by` names labels of the sides. Groups are tested apart and adjusted together, never pooled."""
     results = list(_test_groups(reference, current, metrics, thresholds, group_by))
     cells = decide([each for each in results if isinstance(each, Cell)], thresholds, thresholds.p_threshold)
     units = reference.unit_count(), current.unit_count()
@@ -219,8 +219,8 @@ def shortfall(
     return None
 
 
-class _Pair:
-    """The two cohorts of one group. A conversation that straddles them is one unit."""
+class Pair:
+    """The two sides of one group. A conversation that straddles them is one unit."""
 
     def __init__(self, group_id: str | None, reference: MetricFrame, current: MetricFrame) -> None:
         self._group_id = group_id
@@ -231,7 +231,7 @@ class _Pair:
 
     def test(self, metrics: Sequence[Metric], thresholds: Thresholds) -> Iterator[Cell | Untested]:
         for metric in metrics:
-            calls = self._by_unit(*(trials(metric, side) for side in self._sides))
+            calls = self.trials(metric)
             totals = int(calls[0].sum()), int(calls[1].sum())
             units = int(np.count_nonzero(calls[0])), int(np.count_nonzero(calls[1]))
             if reason := shortfall(totals, units, thresholds, metric.counted):
@@ -239,15 +239,17 @@ class _Pair:
                 continue
             spreads = [spread_of(side.column(metric.name)) for side in self._sides if metric.unit]
             for rate in rates_of([metric]):
-                measure = rate.measure(*spreads) if spreads else None
-                edge = measure.threshold if measure else 0
-                hits = self._by_unit(*(rate.hits(side, edge) for side in self._sides))
-                sums = (
-                    UnitSums.of(calls[0], hits[0]),
-                    UnitSums.of(calls[1], hits[1]),
-                    UnitSums.of(calls[0] + calls[1], hits[0] + hits[1]),
-                )
-                yield tested_cell(rate, self._group_id, sums, measure)
+                yield self.cell(rate, rate.measure(*spreads) if spreads else None, calls)
+
+    def cell(self, rate: Rate, measure: Measure | None, calls: tuple[Ints, Ints]) -> Cell:
+        """`calls` are the rate's trials, by unit."""
+        hits = self._by_unit(*(rate.hits(side, measure.threshold if measure else 0) for side in self._sides))
+        before, after = map(UnitSums.of, calls, hits)
+        both = UnitSums.of(calls[0] + calls[1], hits[0] + hits[1])
+        return tested_cell(rate, self._group_id, (before, after, both), measure)
+
+    def trials(self, metric: Metric) -> tuple[Ints, Ints]:
+        return self._by_unit(*(trials(metric, side) for side in self._sides))
 
     def _by_unit(self, before: RowCounts, after: RowCounts) -> tuple[Ints, Ints]:
         return (
@@ -264,7 +266,7 @@ def _test_groups(
     group_by: str | None,
 ) -> Iterator[Cell | Untested]:
     if group_by is None:
-        yield from _Pair(None, reference, current).test(metrics, thresholds)
+        yield from Pair(None, reference, current).test(metrics, thresholds)
         return
     before, after = (dict(side.labels[group_by].positions()) for side in (reference, current))
     groups = sorted(group for group in before.keys() | after.keys() if group is not None)
@@ -272,7 +274,7 @@ def _test_groups(
         raise InputError(f"{group_by} has {len(groups):,} groups, and at most {MAX_GROUPS} can be compared")
     for group in groups:
         if group in before and group in after:
-            pair = _Pair(group, reference.take(before[group]), current.take(after[group]))
+            pair = Pair(group, reference.take(before[group]), current.take(after[group]))
             yield from pair.test(metrics, thresholds)
         else:
             reason = "it has no current calls" if group in before else "it is new, with no reference calls"
@@ -286,10 +288,10 @@ def percentile_moved(metric: str, measure: Measure, share: float = MINIMUM_PERCE
     return now != measure.threshold and abs(now - measure.threshold) >= share * measure.threshold
 
 
-def period_of(facts: MetricFrame) -> Period | None:
-    if not len(facts):
+def period_of(frame: MetricFrame) -> Period | None:
+    if not len(frame):
         return None
-    return Period(from_micros(int(facts.started_at.min())), from_micros(int(facts.started_at.max())))
+    return Period(from_micros(int(frame.started_at.min())), from_micros(int(frame.started_at.max())))
 
 
 _REFUSALS = "refusal_signature"
@@ -302,13 +304,13 @@ def mostly_unreadable(sides: tuple[MetricFrame, MetricFrame]) -> bool:
     return any(_unreadable(side).sum() > (side.column(_REFUSALS) >= 0).sum() for side in sides)
 
 
-def counting_unreadable(facts: MetricFrame) -> MetricFrame:
+def counting_unreadable(frame: MetricFrame) -> MetricFrame:
     """Counts an unreadable answer as no refusal.
 
     Without them, the few refusals that were declared or written in English would be a rate of 100%.
     """
-    column = np.where(_unreadable(facts), np.float32(0), facts.column(_REFUSALS))
-    return replace(facts, columns={**facts.columns, _REFUSALS: column})
+    column = np.where(_unreadable(frame), np.float32(0), frame.column(_REFUSALS))
+    return replace(frame, columns={**frame.columns, _REFUSALS: column})
 
 
 def unless_refusals_rose(comparison: Comparison) -> Comparison:
@@ -330,15 +332,15 @@ def unless_refusals_rose(comparison: Comparison) -> Comparison:
     )
 
 
-def misdated_calls(facts: MetricFrame, now: int) -> Mask:
+def misdated_calls(frame: MetricFrame, now: int) -> Mask:
     """A few stray calls that lie more than a day after both now and the traffic before them."""
-    later = np.sort(facts.started_at[facts.started_at > now])
+    later = np.sort(frame.started_at[frame.started_at > now])
     leaps = later[np.diff(later, prepend=now) > DAY_MICROS]
-    strays = facts.started_at >= leaps[0] if len(leaps) else np.zeros(len(facts), np.bool_)
-    return strays if strays.sum() <= _STRAY_SHARE * len(facts) else np.zeros_like(strays)
+    strays = frame.started_at >= leaps[0] if len(leaps) else np.zeros(len(frame), np.bool_)
+    return strays if strays.sum() <= _STRAY_SHARE * len(frame) else np.zeros_like(strays)
 
 
-def _unreadable(facts: MetricFrame) -> Mask:
-    finished_in_words = (facts.column("truncated") >= 0) & (facts.column("tool_call") == 0)
-    answered = (facts.column("response_empty") >= 0) | finished_in_words
-    return np.asarray(answered & np.isnan(facts.column(_REFUSALS)))
+def _unreadable(frame: MetricFrame) -> Mask:
+    finished_in_words = (frame.column("truncated") >= 0) & (frame.column("tool_call") == 0)
+    answered = (frame.column("response_empty") >= 0) | finished_in_words
+    return np.asarray(answered & np.isnan(frame.column(_REFUSALS)))

@@ -14,7 +14,7 @@ from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import Mask
 from verdict.domain.drift.mix import MIX, grown_share
 from verdict.domain.drift.model import TRACE_METRICS, Metric, Severity
-from verdict.domain.drift.normal_range import WINDOWS, NormalRange, Reading, Totals, learn, sizes
+from verdict.domain.drift.normal_range import WINDOWS, Deviation, NormalRange, Totals, learn, relative_effects
 from verdict.domain.drift.outages import first_silence, past_outages, without_bursts
 from verdict.domain.drift.rollups import (
     DAY,
@@ -31,14 +31,14 @@ from verdict.domain.drift.rollups import (
 )
 from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
 from verdict.domain.drift.strata import KNOWN_CALLS, Strata, inside, is_version
-from verdict.domain.drift.windows import Looks
+from verdict.domain.drift.windows import WindowSearch
 from verdict.domain.errors import InputError
 
 HISTORY = 4 * WEEK
 # The newest third of history, up to a week, is not learned from: a slow climb would take the range up with it.
 _LONGEST_LAG = WEEK
 # The range is learned anew each day, and at these ages on the first.
-_FIRST_LESSONS = tuple(hours * HOUR for hours in (0, 1, 2, 4, 8, 16))
+_FIRST_DAY_AGES = tuple(hours * HOUR for hours in (0, 1, 2, 4, 8, 16))
 # Until then a range is wider than it will be.
 _LEARNING_DAYS = 3
 # A window and the search for its onset reach this far back.
@@ -70,10 +70,10 @@ def start(born: int, started: int) -> MonitorState:
 
 def first_needed(state: MonitorState) -> int:
     """The first slot whose rollups the next look reads."""
-    lesson = _lesson_at(state, state.next_look).start
+    period = _period_at(state, state.next_look).start
     # An incident that stays open keeps the week before it as its reference.
-    kept = (change.onset - WEEK for change in state.changes if (change.ended or lesson) >= lesson)
-    return max(state.born, min([lesson - HISTORY, *kept]))
+    kept = (change.onset - WEEK for change in state.changes if (change.ended or period) >= period)
+    return max(state.born, min([period - HISTORY, *kept]))
 
 
 def advance(
@@ -82,8 +82,8 @@ def advance(
     """Takes the looks at the slots before `until`. Slots after the newest call count as silence."""
     events = []
     while state.next_look < until:
-        looks = range(state.next_look, min(_lesson_at(state, state.next_look).stop, until))
-        for look, change in sorted(_Lesson(state, rollups, rules, looks.stop).news(), key=_alerts_first):
+        looks = range(state.next_look, min(_period_at(state, state.next_look).stop, until))
+        for look, change in sorted(_Period(state, rollups, rules, looks.stop).news(), key=_alerts_first):
             state, event = state.with_change(change, look)
             events.append(event)
         state = _without_old_changes(replace(state, next_look=looks.stop))
@@ -99,14 +99,14 @@ def accept(state: MonitorState, rollups: Rollups, rules: Rules, incident: int) -
     if incident not in state.open_incidents():
         raise InputError("Only an open incident can be accepted")
     look = state.next_look - 1
-    lesson = _Lesson(replace(state, next_look=look), rollups, rules, look + 1)
-    metrics = {metric.name: metric for metric in lesson.metrics}
+    period = _Period(replace(state, next_look=look), rollups, rules, look + 1)
+    metrics = {metric.name: metric for metric in period.metrics}
     still_open = [each for each in state.changes if each.incident == incident and each.ended is None]
     # Alerts come last, since the incident ends with them.
     for change in sorted(still_open, key=lambda each: each.severity == "alert"):
         ended = replace(change, ended=look)
-        if (metric := metrics.get(change.metric)) and lesson.rollups:
-            ended = lesson.looks(metric, lesson.changes(metric)).accepted(change, look)
+        if (metric := metrics.get(change.metric)) and period.rollups:
+            ended = period.search(metric, period.changes(metric)).accepted(change, look)
         state, event = state.with_change(ended, look)
     return state, event
 
@@ -115,7 +115,7 @@ def outage_in(state: MonitorState, rollups: Rollups, rules: Rules) -> tuple[Moni
     """Takes the last look again for outages alone, as when the newest slots hold only their last calls."""
     last = replace(state, next_look=state.next_look - 1)
     errors = replace(rules, metrics=tuple(each for each in rules.metrics if each.name == ERRORS))
-    for look, change in _Lesson(last, rollups, errors, state.next_look).news():
+    for look, change in _Period(last, rollups, errors, state.next_look).news():
         if change.metric == ERRORS and change.outage and change.ended is None:
             state, event = state.with_change(change, look)
             return state, [event]
@@ -124,24 +124,24 @@ def outage_in(state: MonitorState, rollups: Rollups, rules: Rules) -> tuple[Moni
 
 def history(state: MonitorState, rollups: Rollups, rules: Rules) -> Rollups:
     """The sums that the next look's range is learned from."""
-    return _Lesson(state, rollups, rules, state.next_look).history()
+    return _Period(state, rollups, rules, state.next_look).history()
 
 
 def detectable(state: MonitorState, rollups: Rollups, rules: Rules) -> dict[str, float | None]:
     """For each rate, the smallest lasting rise that an ordinary day would show four times in five, if any."""
-    lesson = _Lesson(state, rollups, rules, state.next_look)
-    return {metric.name: lesson.detectable(metric) for metric in rules.metrics if not metric.unit}
+    period = _Period(state, rollups, rules, state.next_look)
+    return {metric.name: period.detectable(metric) for metric in rules.metrics if not metric.unit}
 
 
 def blind_spots(state: MonitorState, rollups: Rollups, rules: Rules) -> list[str]:
     """What the monitor cannot see yet, in plain sentences."""
-    return list(_Lesson(state, rollups, rules, state.next_look).blind_spots())
+    return list(_Period(state, rollups, rules, state.next_look).blind_spots())
 
 
-def _lesson_at(state: MonitorState, slot: int) -> range:
+def _period_at(state: MonitorState, slot: int) -> range:
     """The looks that share their normal range with this one."""
     age = slot - state.born
-    ages = [*_FIRST_LESSONS, DAY] if age < DAY else [age // DAY * DAY, age // DAY * DAY + DAY]
+    ages = [*_FIRST_DAY_AGES, DAY] if age < DAY else [age // DAY * DAY, age // DAY * DAY + DAY]
     begins = max(each for each in ages if each <= age)
     return range(
         max(state.born + begins, state.started), state.born + min(each for each in ages if each > age)
@@ -159,15 +159,15 @@ def _without_old_changes(state: MonitorState) -> MonitorState:
     return replace(state, changes=tuple(kept))
 
 
-class _Lesson:
-    """The normal ranges as they are learned for the next look, and the looks that use them up to `until`."""
+class _Period:
+    """The looks from the next one up to `until`, which all use the same normal ranges."""
 
     def __init__(self, state: MonitorState, rollups: Rollups, rules: Rules, until: int) -> None:
         self._state, self._rules, self._until = state, rules, until
         self._found = list(state.changes)
         # Slow calls come after latency, since they are those that a change in it does not cover.
         self.metrics = (*rules.metrics, *[SLOW_CALLS] * any(each.name == LATENCY for each in rules.metrics))
-        self._begins = _lesson_at(state, state.next_look).start
+        self._begins = _period_at(state, state.next_look).start
         self.rollups = rollups = rollups.between(first_needed(state), until).across_hours(rules.metrics)
         if rollups:
             lag = min(_LONGEST_LAG, max(0, self._begins - int(rollups.slots[0])) // 3)
@@ -191,7 +191,7 @@ class _Lesson:
         # Many an application never gives JSON or calls a tool, and then there is nothing to look at.
         if not (changes or metric.unit or metric is SLOW_CALLS or self.rollups.of(metric.name)[TOTAL].any()):
             return None
-        found = [self.looks(metric, changes).next_news(changes, look)]
+        found = [self.search(metric, changes).next_news(changes, look)]
         found += [self._withdrawn(each, look) for each in changes if each.ended is None]
         return min(filter(None, found), key=lambda news: news[0], default=None)
 
@@ -214,12 +214,12 @@ class _Lesson:
     def history(self) -> Rollups:
         return self.rollups.take(self._history) if self.rollups else self.rollups
 
-    def looks(self, metric: Metric, changes: list[Change]) -> Looks:
+    def search(self, metric: Metric, changes: list[Change]) -> WindowSearch:
         span = range(max(self._state.started, self._begins - _REACH), self._until)
         if metric is SLOW_CALLS:
             self._count_slow_calls(changes)
         normal = self._normal(metric, changes)
-        return Looks(metric, self.rollups, self._strata, normal, self._rules.thresholds, span)
+        return WindowSearch(metric, self.rollups, self._strata, normal, self._rules.thresholds, span)
 
     def detectable(self, metric: Metric) -> float | None:
         if not self.rollups or not (normal := self._normal(metric, self.changes(metric))):
@@ -239,7 +239,7 @@ class _Lesson:
             normal.scores(totals, normal.noise[0], normal.wander[0, day])
             > normal.limits(thresholds)[0, day] + 0.84
         )
-        shown &= (sizes(metric, totals, thresholds) >= 1) & (
+        shown &= (relative_effects(metric, totals, thresholds) >= 1) & (
             n / normal.noise[0] >= thresholds.minimum_current
         )
         return float(rises[shown][0]) if shown.any() else None
@@ -277,11 +277,11 @@ class _Lesson:
         rollups, slowdowns = self.rollups, np.ones(len(self.rollups))
         rises = [each for each in self._found if each.metric == LATENCY and each.rose]
         for each in rises:
-            if each.reading.observed >= _ALL_SLOW * each.reading.expected:
+            if each.deviation.observed >= _ALL_SLOW * each.deviation.expected:
                 slowdowns[each.cells(rollups) & (rollups.slots >= each.reported)] = np.nan
             if each.accepted:
-                reading = each.accepted.reading
-                slowdowns[each.accepted_cells(rollups)] *= reading.observed / reading.expected
+                deviation = each.accepted.deviation
+                slowdowns[each.accepted_cells(rollups)] *= deviation.observed / deviation.expected
         history = self._history & ~masked([*changes, *rises], rollups)
         self.rollups = with_slow_calls(rollups, self._strata.kinds, history, slowdowns)
 
@@ -294,13 +294,13 @@ class _Lesson:
         found = grown_share(self.rollups, self._strata, self._history_end, look)
         if not found or look - DAY < self._state.started:
             return
-        scope, reading = found
+        scope, deviation = found
         noted = {each.scope.field for each in earlier if each.scope and each.opened > self._history_end}
         if scope.field not in noted:
             newest = int(self.rollups.newest[self.rollups.slots <= look].max())
             yield (
                 look,
-                Change(MIX.name, scope, True, "changed", "note", look - DAY, look, newest, look, reading),
+                Change(MIX.name, scope, True, "changed", "note", look - DAY, look, newest, look, deviation),
             )
 
     def _with_newcomers(self, history: Mask) -> Mask:
@@ -325,7 +325,7 @@ class _Lesson:
             return None
         accepted = sorted((each for each in changes if each.accepted), key=lambda each: each.ended or 0)
         new_normals = [
-            (each.accepted_cells(rollups), each.accepted.reading) for each in accepted if each.accepted
+            (each.accepted_cells(rollups), each.accepted.deviation) for each in accepted if each.accepted
         ]
         return learn(metric, rollups, self._strata, history, new_normals)
 
@@ -346,9 +346,9 @@ class _Lesson:
                 look, onset, missing = found
                 if onset not in reported:
                     newest = int(rollups.newest[rollups.slots < onset].max())
-                    reading = Reading(0, missing, 0)
+                    deviation = Deviation(0, missing, 0)
                     silence = Change(
-                        TRAFFIC.name, None, False, "worse", severity, onset, look, newest, look, reading, outage=True
+                        TRAFFIC.name, None, False, "worse", severity, onset, look, newest, look, deviation, outage=True
                     )  # fmt: skip
                     yield look, silence
             else:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from verdict.domain import statistics
 from verdict.domain.drift import wording
 from verdict.domain.drift.changes import TRAFFIC, Change, masked
-from verdict.domain.drift.compare import HIGH, LOW, Rate, rates_of, spread_of, tested_cell, trials
+from verdict.domain.drift.compare import HIGH, LOW, Pair, Rate, rates_of, spread_of, trials
 from verdict.domain.drift.explain import find_onset
 from verdict.domain.drift.frame import Ints, MetricFrame, undated, with_requested_models
 from verdict.domain.drift.model import Cell, Explanation, Metric, Period, TrafficSegment
@@ -17,7 +17,6 @@ from verdict.domain.drift.policy import Incident, Point
 from verdict.domain.drift.rollups import DAY, HOUR, LATENCY, MODEL, SLOT_MICROS, TOTAL, WEEK, N, Rollups
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.strata import KNOWN_CALLS, inside
-from verdict.domain.statistics import UnitSums
 from verdict.domain.values import amount, count, from_micros, percent, to_micros
 
 Sides = tuple[MetricFrame, MetricFrame]
@@ -62,8 +61,8 @@ def last_slot(change: Change, metric: Metric, rollups: Rollups, through: int) ->
         return min(through, change.ended or through)
     cells = change.cells(rollups) & (rollups.slots > change.reported)
     n, total = rollups.of(metric.name)[[N, TOTAL]][:, cells]
-    expected = np.log(change.reading.expected) if metric.unit else change.reading.expected
-    excess = (total - n * (expected + change.reading.shift(metric) / 3)) * (1 if change.rose else -1)
+    expected = np.log(change.deviation.expected) if metric.unit else change.deviation.expected
+    excess = (total - n * (expected + change.deviation.shift(metric) / 3)) * (1 if change.rose else -1)
     gains = np.bincount(rollups.slots[cells] - change.reported, excess, 1)
     return change.reported + int(np.cumsum(gains).argmax())
 
@@ -100,17 +99,7 @@ def sudden_onset(calls: MetricFrame, metric: Metric) -> int | None:
 
 def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
     """The sides' cell. A measure is counted in the tail that it moved toward, unless only the other shows it."""
-    units = np.unique(np.concatenate([side.units for side in sides]), return_inverse=True)[1]
-    size = int(units.max()) + 1
-
-    def by_unit(counts: list[Ints]) -> list[Ints]:
-        parts = np.split(units, [len(sides[0])])
-        before, after = (
-            np.bincount(*pair, size).astype(np.int64) for pair in zip(parts, counts, strict=True)
-        )
-        return [before, after, before + after]
-
-    calls, found = by_unit([trials(metric, side).astype(np.int64) for side in sides]), []
+    pair, found = Pair(None, *sides), []
     for rate in rates_of([metric]):
         measure = (
             rate.measure(*(spread_of(side.column(metric.name)) for side in sides)) if rate.tail else None
@@ -119,11 +108,7 @@ def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
             measure = replace(
                 measure, threshold=max(_VERY_SLOW * measure.reference.median, measure.reference.p95)
             )
-        hits = by_unit(
-            [rate.hits(side, measure.threshold if measure else 0).astype(np.int64) for side in sides]
-        )
-        before, after, both = map(UnitSums.of, calls, hits)
-        found.append((tested_cell(rate, None, (before, after, both), measure), rate))
+        found.append((pair.cell(rate, measure, pair.trials(metric)), rate))
     toward = HIGH if change.rose else LOW
     return max(found, key=lambda each: (shows(each[0], each[1], change.rose), each[1].tail == toward))
 
@@ -134,8 +119,8 @@ def shows(cell: Cell, rate: Rate, rose: bool) -> bool:
 
 def uncounted(change: Change, metric: Metric, after: MetricFrame) -> Cell:
     """The cell of a change with no stored calls before it. Its reference is empty, and holds what was expected."""
-    reading, n, hits = change.reading, change.reading.calls, 0
-    value = reading.observed
+    deviation, n, hits = change.deviation, change.deviation.calls, 0
+    value = deviation.observed
     if len(after) and not metric.unit:
         n, hits = int(trials(metric, after).sum()), int(Rate(metric).hits(after, 0).sum())
         value = hits / n
@@ -143,12 +128,12 @@ def uncounted(change: Change, metric: Metric, after: MetricFrame) -> Cell:
         hits = round(n * value)
     interval = (value, value) if metric.unit or not n else statistics.wilson_interval(value, n)
     return Cell(
-        *(metric.name, metric.label, None, 0, n, 0, hits, reading.expected, value),
-        reference_interval=(reading.expected, reading.expected),
+        *(metric.name, metric.label, None, 0, n, 0, hits, deviation.expected, value),
+        reference_interval=(deviation.expected, deviation.expected),
         current_interval=interval,
-        effect=value - reading.expected,
-        effect_interval=(interval[0] - reading.expected, interval[1] - reading.expected),
-        cohens_h=0.0 if metric.unit or metric is TRAFFIC else statistics.cohens_h(reading.expected, value),
+        effect=value - deviation.expected,
+        effect_interval=(interval[0] - deviation.expected, interval[1] - deviation.expected),
+        cohens_h=0.0 if metric.unit or metric is TRAFFIC else statistics.cohens_h(deviation.expected, value),
         design_effect=1.0,
         p_value=1.0,
         p_adjusted=1.0,
@@ -185,12 +170,12 @@ def _movement(cell: Cell, change: Change, metric: Metric) -> str | None:
         return f"{subject} {moved} to {percent(cell.current_value)} of calls"
     if cell.reference_n and shows(cell, rate, change.rose):
         return None
-    expected = change.reading.expected
+    expected = change.deviation.expected
     if metric is TRAFFIC:
         return f"Earlier days had about {expected:,.0f} calls by now, and there has been none"
     label = wording.named(metric.label, cell.group_id, cell.group_name)
     subject = f"Typical {label[0].lower()}{label[1:]}" if metric.unit else label
-    now = shown(metric, change.reading.observed if metric.unit else cell.current_value)
+    now = shown(metric, change.deviation.observed if metric.unit else cell.current_value)
     if not expected:
         return f"{subject} reached {now} of {count(cell.current_n, 'call')}"
     return (
@@ -201,7 +186,7 @@ def _movement(cell: Cell, change: Change, metric: Metric) -> str | None:
 def _lately(change: Change, metric: Metric, after: MetricFrame) -> str | None:
     if change.reported == change.opened or not len(after):
         return None
-    size = max(change.reading.calls, int((after.started_at >= change.reported * SLOT_MICROS).sum()))
+    size = max(change.deviation.calls, int((after.started_at >= change.reported * SLOT_MICROS).sum()))
     newest = after.take(np.argsort(after.started_at, kind="stable")[-size:])
     if metric.unit:
         level = f"a median of {shown(metric, spread_of(newest.column(metric.name)).median)}"

@@ -119,7 +119,7 @@ class MetricFrame(Struct, frozen=True):
 
     @classmethod
     def of(cls, traces: Iterable[Trace]) -> "MetricFrame":
-        """The facts of traces that are in no store, numbered from 0."""
+        """The frame of traces that are in no store, numbered from 0."""
         builder = MetricFrameBuilder(FACT_COLUMNS)
         builder.add([_row(number, trace, check_trace(trace)) for number, trace in enumerate(traces)])
         return builder.build()
@@ -172,7 +172,7 @@ class MetricFrameBuilder:
 
 MAX_OUTCOMES = 12
 
-# The columns of facts, and the fields of RunCounts that fill them.
+# The columns of a frame, and the fields of RunCounts that fill them.
 RUN_COUNTS = {
     **{metric.name: field for field, metric in RUN_METRICS.items()},
     **{metric.out_of: metric.out_of for metric in RUN_METRICS.values() if metric.out_of},
@@ -201,22 +201,22 @@ class Verdicts(Struct, frozen=True):
     rows: Ints
     states: NDArray[np.int8]
 
-    def added_to(self, facts: MetricFrame) -> MetricFrame:
-        states = self._of(facts)
+    def added_to(self, frame: MetricFrame) -> MetricFrame:
+        states = self._of(frame)
         column = np.where(states <= _PASS, states, np.nan).astype(np.float32)
-        return replace(facts, columns={**facts.columns, judge_metric(self.dimension).name: column})
+        return replace(frame, columns={**frame.columns, judge_metric(self.dimension).name: column})
 
-    def coverage(self, cohort: Literal["reference", "current"], facts: MetricFrame) -> JudgeCoverage:
-        counts = np.bincount(self._of(facts)[~facts.runs()], minlength=len(STATES)).tolist()
+    def coverage(self, cohort: Literal["reference", "current"], frame: MetricFrame) -> JudgeCoverage:
+        counts = np.bincount(self._of(frame)[~frame.runs()], minlength=len(STATES)).tolist()
         decided = counts[_PASS] + counts[_FAIL]
         return JudgeCoverage(
             self.dimension, cohort, decided, counts[_UNCLEAR], counts[_ERROR], counts[_MISSING]
         )
 
-    def _of(self, facts: MetricFrame) -> NDArray[np.int8]:
-        states = np.full(len(facts), _MISSING, np.int8)
-        judged = np.isin(facts.rows, self.rows)
-        states[judged] = self.states[np.searchsorted(self.rows, facts.rows[judged])]
+    def _of(self, frame: MetricFrame) -> NDArray[np.int8]:
+        states = np.full(len(frame), _MISSING, np.int8)
+        judged = np.isin(frame.rows, self.rows)
+        states[judged] = self.states[np.searchsorted(self.rows, frame.rows[judged])]
         return states
 
 
@@ -353,7 +353,7 @@ class AttributeFrameBuilder:
 
 
 def grouping_field(name: str | None) -> str | None:
-    """The label of the facts that a `group_by` value stands for."""
+    """The label that a `group_by` value stands for."""
     if name in (None, "", "none"):
         return None
     if name == "cluster":

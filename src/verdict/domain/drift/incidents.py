@@ -10,7 +10,7 @@ from verdict.domain.drift import wording
 from verdict.domain.drift.changes import TRAFFIC, Change, Event
 from verdict.domain.drift.figures import shown
 from verdict.domain.drift.model import Cell, Metric, Period, TrafficSegment
-from verdict.domain.drift.normal_range import Reading
+from verdict.domain.drift.normal_range import Deviation
 from verdict.domain.drift.policy import Incident, IncidentEvent, Monitor, Policy, Resolution
 from verdict.domain.drift.rollups import SLOT_MICROS
 from verdict.domain.errors import InputError
@@ -117,7 +117,7 @@ def as_change(incident: Incident, number: int, grouping: str | None) -> Change:
         opened=opened_at // SLOT_MICROS,
         opened_at=opened_at,
         reported=opened_at // SLOT_MICROS,
-        reading=Reading(cell.current_n, before, after),
+        deviation=Deviation(cell.current_n, before, after),
         incident=number,
     )
 
@@ -142,16 +142,17 @@ def new_normal(change: Change, metric: Metric, names: Mapping[str, str]) -> str:
     """What accepting a change does, in a sentence. `names` are what people call the clusters."""
     if change.accepted is None:
         return f"{metric.label}: this is no longer an incident, and what is normal stays as it is."
-    reading, scope, cause = change.accepted.reading, change.scope, change.cause
+    deviation, scope, cause = change.accepted.deviation, change.scope, change.cause
     subject = f"Typical {metric.label.lower()}" if metric.unit else metric.label
-    said = f"{subject}: {shown(metric, reading.observed)} becomes normal in place of {shown(metric, reading.expected)}"
+    new, old = shown(metric, deviation.observed), shown(metric, deviation.expected)
+    said = f"{subject}: {new} becomes normal in place of {old}"
     if cause and change.accepted.earlier is not None:
         said += f", for {wording.field_name(cause.field)} {cause.value} and those after it"
         scope = None if scope == cause else scope
     if scope:
         named = TrafficSegment(scope.field.partition("@")[0], scope.value, names.get(scope.value))
         said += f", within {wording.segment_name(named)}"
-    return f"{said}. That is the level of the newest {count(reading.calls, 'call')}."
+    return f"{said}. That is the level of the newest {count(deviation.calls, 'call')}."
 
 
 def latest_onset(monitor: Monitor) -> datetime | None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from verdict.domain.drift.model import Metric, TrafficSegment
-from verdict.domain.drift.normal_range import Reading
+from verdict.domain.drift.normal_range import Deviation
 from verdict.domain.drift.rollups import DAY, Rollups, grid
 from verdict.domain.drift.strata import Strata, is_version
 
@@ -18,7 +18,7 @@ _FEWEST_CALLS = 100
 
 def grown_share(
     rollups: Rollups, strata: Strata, history_end: int, end: int
-) -> tuple[TrafficSegment, Reading] | None:
+) -> tuple[TrafficSegment, Deviation] | None:
     """The part of the traffic that had a far larger share in the day before the slot `end` than ever in history."""
     past = rollups.slots < end
     days_ago = (end - 1 - rollups.slots[past]) // DAY
@@ -35,4 +35,4 @@ def grown_share(
     if gains[best] < _LEAST_GAIN or not (scope := strata.scopes[best]):
         return None
     usual = calls[best, earlier].sum() / calls[0, earlier].sum()
-    return scope, Reading(int(calls[0, 0]), float(usual), float(shares[best, 0]))
+    return scope, Deviation(int(calls[0, 0]), float(usual), float(shares[best, 0]))

@@ -86,7 +86,7 @@ class Totals(NamedTuple):
         return np.asarray((self.observed - self.expected) / np.maximum(self.n, 1))
 
 
-class Reading(Struct, frozen=True):
+class Deviation(Struct, frozen=True):
     """What `calls` calls showed, and what was expected of them: rates, or geometric means of a measure."""
 
     calls: int
@@ -94,7 +94,7 @@ class Reading(Struct, frozen=True):
     observed: float
 
     @classmethod
-    def of(cls, metric: Metric, totals: Totals) -> "Reading":
+    def of(cls, metric: Metric, totals: Totals) -> "Deviation":
         values = np.array([totals.expected, totals.observed]) / max(float(totals.n), 1)
         return cls(int(totals.n), *(np.exp(values) if metric.unit else values).tolist())
 
@@ -148,7 +148,7 @@ def effects(metric: Metric, totals: Totals) -> Floats:
     return np.asarray(_angle(totals.observed / n) - _angle(totals.expected / n))
 
 
-def sizes(metric: Metric, totals: Totals, thresholds: Thresholds) -> Floats:
+def relative_effects(metric: Metric, totals: Totals, thresholds: Thresholds) -> Floats:
     """Effects, in multiples of the least that matters."""
     if metric.unit:
         return totals.shift / float(np.log(_LATENCY_GATE if metric.name == LATENCY else _SIZE_GATE))
@@ -206,7 +206,7 @@ def learn(
     rollups: Rollups,
     strata: Strata,
     history: Floats,
-    new_normals: Sequence[tuple[Mask, Reading]] = (),
+    new_normals: Sequence[tuple[Mask, Deviation]] = (),
     *,
     over_time: bool = True,
     cautious: bool = True,
@@ -267,18 +267,18 @@ def learn(
 
 
 def _with_successors(
-    kinds: Ints, count: int, new_normals: Sequence[tuple[Mask, Reading]]
-) -> tuple[Ints, Ints, list[tuple[int, Reading]]]:
+    kinds: Ints, count: int, new_normals: Sequence[tuple[Mask, Deviation]]
+) -> tuple[Ints, Ints, list[tuple[int, Deviation]]]:
     """Makes the calls under a new normal kinds of their own, so that old and new are never averaged.
 
     Returns each cell's kind, the kind that each first came from, and each added kind's parent and move.
     """
     roots, successors = np.arange(count), []
-    for cells, reading in new_normals:
+    for cells, deviation in new_normals:
         parents, children = np.unique(kinds[cells], return_inverse=True)
         kinds[cells] = len(roots) + children
         roots = np.append(roots, roots[parents])
-        successors += [(parent, reading) for parent in parents.tolist()]
+        successors += [(parent, deviation) for parent in parents.tolist()]
     return kinds, roots, successors
 
 
@@ -350,7 +350,7 @@ def _levels(
     metric: Metric,
     fit: _Fit,
     strata: Strata,
-    successors: list[tuple[int, Reading]],
+    successors: list[tuple[int, Deviation]],
     noise: float,
     stranger: float,
 ) -> tuple[Floats, Floats]:
@@ -375,10 +375,10 @@ def _levels(
     # The few calls that such a kind does have count for as much as they tell.
     trust = ~known * variances * fit.calls / (variances * fit.calls + noise)
     levels, variances = levels + trust * (own - levels), variances * (1 - trust)
-    for kind, (parent, reading) in enumerate(successors, strata.kind_count):
-        variance = variances[parent] + noise / max(reading.calls, 1)
+    for kind, (parent, deviation) in enumerate(successors, strata.kind_count):
+        variance = variances[parent] + noise / max(deviation.calls, 1)
         if not known[kind] or variance < variances[kind]:
-            levels[kind], variances[kind] = reading.applied_to(metric, levels[parent]), variance
+            levels[kind], variances[kind] = deviation.applied_to(metric, levels[parent]), variance
     return levels, np.sqrt(variances)
 
 

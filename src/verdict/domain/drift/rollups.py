@@ -155,16 +155,16 @@ def bad_outcomes(metric: Metric, n: Floats, hits: Floats) -> Floats:
     return n - hits if metric.worse == "down" else hits
 
 
-def roll_up(facts: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
+def roll_up(frame: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
     """The sums of these calls or agent runs, with their labels as the strata."""
-    hours = facts.started_at // (HOUR * SLOT_MICROS)
-    order = np.lexsort((facts.started_at, facts.units, hours))
-    readable, hours = facts.column(REFUSALS)[order], hours[order]
-    facts = counting_unreadable(facts.take(order))
-    begins = np.ones(len(facts), bool)
-    begins[1:] = (np.diff(facts.units) != 0) | (np.diff(hours) != 0)
-    first = np.maximum.accumulate(np.where(begins, np.arange(len(facts)), 0))
-    marks = facts.units % _MARKS + 1.0
+    hours = frame.started_at // (HOUR * SLOT_MICROS)
+    order = np.lexsort((frame.started_at, frame.units, hours))
+    readable, hours = frame.column(REFUSALS)[order], hours[order]
+    frame = counting_unreadable(frame.take(order))
+    begins = np.ones(len(frame), bool)
+    begins[1:] = (np.diff(frame.units) != 0) | (np.diff(hours) != 0)
+    first = np.maximum.accumulate(np.where(begins, np.arange(len(frame)), 0))
+    marks = frame.units % _MARKS + 1.0
 
     def squared(counts: Floats) -> Floats:
         """What each call adds to the square of its conversation's count. Later calls never change it."""
@@ -181,29 +181,32 @@ def roll_up(facts: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
 
     def measure(logs: Floats) -> list[Floats]:
         # How fast a call failed says nothing of how fast calls are answered.
-        known = (np.isfinite(logs) & (facts.column(ERRORS) != 1)).astype(float)
+        known = (np.isfinite(logs) & (frame.column(ERRORS) != 1)).astype(float)
         logs = np.where(known, logs.astype(float), 0.0)
         return [known, logs, logs**2, squared(known), np.zeros(len(logs))]
 
     def sums() -> Iterable[tuple[str, Sequence[Floats]]]:
-        ones = np.ones(len(facts))
-        yield CALLS, rate(0 * ones, ones * ~facts.runs())
-        yield READABLE, rate(np.where(np.isnan(facts.column(REFUSALS)), np.nan, readable >= 0), ones)
+        ones = np.ones(len(frame))
+        yield CALLS, rate(0 * ones, ones * ~frame.runs())
+        yield READABLE, rate(np.where(np.isnan(frame.column(REFUSALS)), np.nan, readable >= 0), ones)
         for metric in metrics:
-            values = facts.column(metric.name)
+            values = frame.column(metric.name)
             if metric.unit:
                 yield metric.name, measure(np.log(np.maximum(values, _SMALLEST[metric.unit])))
             else:
-                trials = facts.column(metric.out_of) if metric.out_of else ones
+                trials = frame.column(metric.out_of) if metric.out_of else ones
                 yield metric.name, rate(values, trials, hits_are_bad=metric.worse != "down")
-        latency, work = np.where(facts.column(ERRORS) == 1, np.nan, facts.column(LATENCY)), ones
+        latency, work = np.where(frame.column(ERRORS) == 1, np.nan, frame.column(LATENCY)), ones
         for name, scale in LATENCY_DRIVERS.items():
-            tokens = np.where(np.isnan(facts.column(LATENCY)), np.nan, facts.column(name.partition(".")[2]))
+            tokens = np.where(np.isnan(frame.column(LATENCY)), np.nan, frame.column(name.partition(".")[2]))
             yield name, measure(np.log1p(np.maximum(tokens, 0) / scale))
             work = work + np.fmax(tokens, 0) / scale
-        yield SLOWNESS, [latency >= 0, *(latency > RUNGS[:, None]), *(latency / work > RUNGS[:, None])]
+        yield (
+            SLOWNESS,
+            [1.0 * (latency >= 0), *(latency > RUNGS[:, None]), *(latency / work > RUNGS[:, None])],
+        )
 
-    labels, codes = dict(facts.labels), np.zeros(len(facts), np.int64)
+    labels, codes = dict(frame.labels), np.zeros(len(frame), np.int64)
     if models := labels.get(MODEL):
         # A failed call may have only the name asked for, and an answered one only the dated snapshot.
         families = LabelColumn.of(name and undated(name) for name in models.values)
@@ -212,7 +215,7 @@ def roll_up(facts: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
         codes = np.unique(codes * len(each.values) + each.codes, return_inverse=True)[1]
     examples = np.unique(codes, return_index=True)[1]
     strata = [tuple(each.values[each.codes[row]] for each in labels.values()) for row in examples]
-    return _summed(tuple(facts.labels), strata, facts.started_at, codes, sums())
+    return _summed(tuple(frame.labels), strata, frame.started_at, codes, sums())
 
 
 def _summed(

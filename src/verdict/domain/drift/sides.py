@@ -20,16 +20,16 @@ from verdict.domain.drift.compare import (
     worst_first,
 )
 from verdict.domain.drift.explain import Evidence, find_onset
-from verdict.domain.drift.frame import LabelColumn, Mask, MetricFrame, undated
+from verdict.domain.drift.figures import Sides, within
+from verdict.domain.drift.frame import LabelColumn, Mask, MetricFrame
 from verdict.domain.drift.model import Cell, Metric, TrafficSegment
 from verdict.domain.drift.normal_range import (
     TESTS_A_WEEK,
     WINDOWS,
-    Reading,
+    Deviation,
     Totals,
     learn,
-    sizes,
-    with_driver_doubt,
+    relative_effects,
 )
 from verdict.domain.drift.outages import is_outage, past_outages, without_bursts
 from verdict.domain.drift.rollups import (
@@ -39,20 +39,18 @@ from verdict.domain.drift.rollups import (
     LATENCY,
     LATENCY_DRIVERS,
     MODEL,
-    PAIRS,
     SLOT_MICROS,
-    SQUARES,
     TOTAL,
     WEEK,
     N,
     Rollups,
+    add_up,
     roll_up,
 )
 from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
 from verdict.domain.drift.strata import Strata, inside, is_version
 from verdict.domain.drift.tags import MOST_VALUES
-
-Sides = tuple[MetricFrame, MetricFrame]
+from verdict.domain.drift.windows import WindowTotals, cell_sums
 
 _SIDE = "side"
 # In this many calls, the smallest change that counts is six standard errors wide even in a tenth of the traffic.
@@ -120,7 +118,7 @@ def _has_collapsed(cell: Cell) -> bool:
     """Whether some of the answers shrank to a few words, even if too few to be an alert."""
     if not (cell.alert and cell.measure):
         return False
-    shortest = Reading(cell.current_n, cell.measure.reference.p10, cell.measure.current.p10)
+    shortest = Deviation(cell.current_n, cell.measure.reference.p10, cell.measure.current.p10)
     metric = Metric(cell.measure.name, cell.label, "")
     severity = graded(metric, shortest, with_release=True, same_inputs=True)[1]
     return any(is_collapse(metric.name, each) for each in (severity, cell.severity))
@@ -131,7 +129,7 @@ class _Departure(NamedTuple):
 
     scope: TrafficSegment | None
     rose: bool
-    level: Reading
+    level: Deviation
     score: float
     own: bool
 
@@ -212,7 +210,7 @@ class _Judge:
     def _in_scope(self, cell: Cell, rate: Rate, found: list[_Departure]) -> tuple[Cell, Evidence] | None:
         """The cell with the calls of the clearest scope whose own counts show the change."""
         for each in sorted(found, key=lambda each: -abs(each.score)):
-            before, after = (_within(side, each.scope) for side in self._sides)
+            before, after = (within(side, each.scope) for side in self._sides)
             # A new version has no past of its own.
             sides = before if len(before) >= self._thresholds.minimum_reference else self._sides[0], after
             for own in compare(*sides, [rate.metric], self._thresholds).cells:
@@ -233,7 +231,7 @@ class _Judge:
             return
         for each in self._outside(metric, rollups, history, known=known):
             rose = rate.metric_rose(each.rose)
-            yield each._replace(rose=rose, level=Reading(each.level.calls, 1, 2 if rose else 0.5))
+            yield each._replace(rose=rose, level=Deviation(each.level.calls, 1, 2 if rose else 0.5))
 
     def _outside(
         self, metric: Metric, rollups: Rollups, history: Mask, *, known: bool
@@ -249,29 +247,19 @@ class _Judge:
         if sums[N, history].sum() < thresholds.minimum_reference:
             return
         normal = learn(metric, rollups, strata, sums * history, over_time=self._over_time, cautious=False)
-        expected = normal.expected if metric.unit else np.clip(normal.expected, 0, 1)
-        n = sums[N]
-        rows = (
-            n,
-            sums[TOTAL],
-            n * expected,
-            sums[SQUARES],
-            sums[PAIRS],
-            n * normal.explained,
-            n * normal.doubt,
+        rows = cell_sums(metric, sums, normal, current)
+        by_stratum = np.array([add_up(rollups.codes[current], row, len(rollups.strata)) for row in rows])
+        totals = WindowTotals(by_stratum[..., None], strata.members, 0).of(
+            np.arange(len(strata.scopes)), 0, 1
         )
-        by_stratum = np.array(
-            [np.bincount(rollups.codes, row * current, len(rollups.strata)) for row in rows]
-        )
-        calls, observed, due, squares, pairs, explained = by_stratum[:-1] @ strata.members.T
-        doubt = with_driver_doubt(strata.members @ by_stratum[-1] ** 2, explained)
-        totals = Totals(calls, observed, due, squares, pairs, doubt)
 
         window = min(int(np.searchsorted(WINDOWS, span)), len(WINDOWS) - 1)
         score = normal.scores(totals, normal.noise, normal.wander[:, window]) * np.sign(totals.shift)
         limits = normal.limits(thresholds, tests * len(strata.scopes) if known else TESTS_A_WEEK)[:, window]
-        large = np.abs(sizes(metric, totals, thresholds)) >= 1
-        plain_shift = observed[0] / max(calls[0], 1) - sums[TOTAL, history].sum() / n[history].sum()
+        large = np.abs(relative_effects(metric, totals, thresholds)) >= 1
+        plain_shift = (
+            totals.observed[0] / max(totals.n[0], 1) - sums[TOTAL, history].sum() / sums[N, history].sum()
+        )
         own = totals.shift * np.sign(plain_shift) >= _OWN_SHARE * abs(plain_shift)
         if known and metric.unit:
             large |= np.abs(totals.shift) >= np.log1p(MINIMUM_PERCENTILE_SHIFT)
@@ -280,11 +268,11 @@ class _Judge:
             large[0] |= not metric.unit and metric is not SLOW_CALLS
             once = -NormalDist().inv_cdf(thresholds.p_threshold)
             limits[0] = normal.limits(thresholds, tests)[0, window] if self._over_time else once
-        outside = (score > limits) & large & (calls >= thresholds.minimum_current)
+        outside = (score > limits) & large & (totals.n >= thresholds.minimum_current)
         if metric.name == ERRORS:
             outside |= is_outage(totals)
         for at in np.flatnonzero(outside):
-            level = Reading.of(metric, Totals(*(each[at] for each in totals)))
+            level = Deviation.of(metric, Totals(*(each[at] for each in totals)))
             yield _Departure(strata.scopes[at], bool(totals.shift[at] > 0), level, score[at], bool(own[at]))
 
     def _strata_of(self, history: Mask) -> Strata:
@@ -371,11 +359,3 @@ def _defines_sides(field: str, reference: MetricFrame, current: MetricFrame) -> 
         for codes in np.split(labels.codes, [len(reference)])
     )
     return len(labels.values) <= MOST_VALUES + 1 and bool(new[old <= _HARDLY].sum() >= _DEFINING_SHARE)
-
-
-def _within(side: MetricFrame, scope: TrafficSegment | None) -> MetricFrame:
-    if scope is None:
-        return side
-    labels = side.labels[scope.field]
-    names = [undated(name) if name and scope.field == MODEL else name for name in labels.values]
-    return side.take(np.array([name == scope.value for name in names], bool)[labels.codes])

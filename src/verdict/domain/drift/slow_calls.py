@@ -35,7 +35,9 @@ def with_slow_calls(rollups: Rollups, kinds: Ints, history: Mask, slowdowns: Flo
     def beyond(ladder: Floats, floors: Floats) -> Floats:
         ladder = np.take_along_axis(ladder, rungs, axis=0)
         rare = np.array([mean_by_kind(row) <= _RARE for row in ladder]) & (RUNGS[:, None] >= floors)
-        return np.asarray(ladder[rare.argmax(axis=0)[kind_of], np.arange(len(n))] * rare.any(axis=0)[kind_of])
+        return np.asarray(
+            ladder[rare.argmax(axis=0)[kind_of], np.arange(len(n))] * np.any(rare[:, kind_of], axis=0)
+        )
 
     outright, for_tokens = np.split(ladders[1:], 2)
     floors = _TIMES_TYPICAL * np.exp(mean_by_kind(latency[TOTAL] - n * lifts * np.log(2)))

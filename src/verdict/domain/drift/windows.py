@@ -9,22 +9,21 @@ from verdict.domain.drift.changes import (
     SAME_ONSET,
     Accepted,
     Change,
-    Severity,
     graded,
     have_same_inputs,
     masked,
 )
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import Floats, Ints, Mask
-from verdict.domain.drift.model import Direction, Metric, TrafficSegment
+from verdict.domain.drift.model import Direction, Metric, Severity, TrafficSegment
 from verdict.domain.drift.normal_range import (
     WINDOWS,
+    Deviation,
     NormalRange,
-    Reading,
     Totals,
     effects,
+    relative_effects,
     scores,
-    sizes,
     with_driver_doubt,
 )
 from verdict.domain.drift.outages import OUTAGE_RATE, OUTAGE_WINDOWS, is_outage, without_bursts
@@ -62,7 +61,16 @@ _ACCEPTED_CALLS = 300
 _ONSET_REACH = 6 * HOUR
 
 
-class Sums:
+def cell_sums(metric: Metric, sums: Floats, normal: NormalRange | None, cells: Mask) -> tuple[Floats, ...]:
+    """The rows that `WindowTotals` adds up, for these cells. Without a range, zero is expected."""
+    n, total, squares, pairs = (sums[row, cells] for row in (N, TOTAL, SQUARES, PAIRS))
+    known = (normal.expected, normal.explained, normal.doubt) if normal else np.zeros((3, len(cells)))
+    expected, explained, doubt = (np.nan_to_num(each[cells]) for each in known)
+    expected = expected if metric.unit else np.clip(expected, 0, 1)
+    return n, total, n * expected, squares, pairs, n * explained, n * doubt
+
+
+class WindowTotals:
     """Running totals by scope, from which the totals of any window are two look-ups."""
 
     def __init__(self, by_stratum: Floats, members: Floats, origin: int) -> None:
@@ -95,8 +103,8 @@ class Sums:
         return np.asarray(np.clip(slots - self._origin, 0, self._doubts.shape[1] - 1))
 
 
-class Looks:
-    """The looks at one metric while one normal range holds. Without a range, only outages are seen."""
+class WindowSearch:
+    """The search of one metric's windows while one normal range holds. Without a range, only outages are seen."""
 
     def __init__(
         self,
@@ -133,32 +141,19 @@ class Looks:
         sums = self._sums(self._raw, cells)
         calls = sums.of(0, starts, look + 1).n
         newest = sums.of(0, int(starts[np.argmax(calls >= min(_ACCEPTED_CALLS, calls[-1]))]), look + 1)
-        reading = Reading.of(self._metric, newest) if newest.n else change.reading
-        return replace(change, ended=look, accepted=Accepted(reading, earlier))
+        deviation = Deviation.of(self._metric, newest) if newest.n else change.deviation
+        return replace(change, ended=look, accepted=Accepted(deviation, earlier))
 
-    def _sums(self, sums: Floats, cells: Mask, *, unknown_as_zero: bool = False) -> Sums:
+    def _sums(self, sums: Floats, cells: Mask, *, unknown_as_zero: bool = False) -> WindowTotals:
         normal, rollups = self._normal, self._rollups
         cells = cells & self._recent
         if normal and not unknown_as_zero:
             cells &= ~np.isnan(normal.expected)
-        n = sums[N, cells]
-        known = (normal.expected, normal.explained, normal.doubt) if normal else np.zeros((3, len(rollups)))
-        expected, explained, doubt = (np.nan_to_num(each[cells]) for each in known)
-        if not self._metric.unit:
-            expected = np.clip(expected, 0, 1)
-        rows = (
-            n,
-            sums[TOTAL, cells],
-            n * expected,
-            sums[SQUARES, cells],
-            sums[PAIRS, cells],
-            n * explained,
-            n * doubt,
-        )
+        rows = cell_sums(self._metric, sums, normal, cells)
         used, strata = np.unique(rollups.codes[cells], return_inverse=True)
         columns, shape = rollups.slots[cells] - self._span.start, (len(used), len(self._span))
         tables = np.array([grid(strata, columns, row, shape) for row in rows])
-        return Sums(tables, self._strata.members[:, used], self._span.start)
+        return WindowTotals(tables, self._strata.members[:, used], self._span.start)
 
     def _opening(self, changes: list[Change], looks: Ints) -> tuple[int, Change] | None:
         """The first window that is large, unlikely and lasting, among the calls that no change accounts for."""
@@ -168,7 +163,7 @@ class Looks:
         sums = self._sums(self._lasting, free)
         ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(WINDOWS)))
         plain = sums.plain(ends - WINDOWS, ends)
-        size = sizes(self._metric, plain, self._thresholds)
+        size = relative_effects(self._metric, plain, self._thresholds)
         large = np.abs(size) >= (_BRIEF_MEASURE_GATES if self._metric.unit else _BRIEF_RATE_GATES)
         if self._metric.name == COST:
             arrivals = np.array([self._arrival(scope) for scope in self._strata.scopes])[:, None, None]
@@ -193,10 +188,10 @@ class Looks:
             if alike and not scope:
                 # What seemed to be in one scope is everywhere.
                 everywhere = self._sums(self._raw, self._recent).of(0, change.onset, look + 1)
-                return look, replace(change, scope=None, reading=Reading.of(self._metric, everywhere))
+                return look, replace(change, scope=None, deviation=Deviation.of(self._metric, everywhere))
         return look, self._opened(sums, scope, onset, look)
 
-    def _lasted(self, sums: Sums, scopes: Ints | int, ends: Ints, widths: Ints) -> Mask:
+    def _lasted(self, sums: WindowTotals, scopes: Ints | int, ends: Ints, widths: Ints) -> Mask:
         """Whether each third of each window shows its change, so that a short spike does not count."""
         whole = effects(self._metric, sums.of(scopes, ends - widths, ends))
         starts = ends - widths // 3 * np.arange(1, 4)[:, None]
@@ -236,10 +231,10 @@ class Looks:
         if back.any():
             look = int(looks[back.any(axis=1)][0])
             news.append((look, replace(change, ended=look)))
-        if self._metric.name == ERRORS and sign > 0 and change.reading.observed < OUTAGE_RATE:
+        if self._metric.name == ERRORS and sign > 0 and change.deviation.observed < OUTAGE_RATE:
             starts = np.maximum(looks[:, None] + 1 - OUTAGE_WINDOWS, change.reported + 1)
             totals = sums.of(0, starts, looks[:, None] + 1)
-            if (down := is_outage(totals._replace(expected=totals.n * change.reading.observed / 2))).any():
+            if (down := is_outage(totals._replace(expected=totals.n * change.deviation.observed / 2))).any():
                 position, window = np.argwhere(down)[0]
                 grown = self._regraded(change, sums, int(starts[position, window]), int(looks[position]))
                 news.append((grown.reported, replace(grown, outage=True)))
@@ -251,14 +246,14 @@ class Looks:
             news.append((due, self.accepted(change, due)))
         return min(news, key=lambda each: each[0], default=None)
 
-    def _recovered(self, change: Change, sums: Sums, scope: int, ends: Ints) -> Mask:
+    def _recovered(self, change: Change, sums: WindowTotals, scope: int, ends: Ints) -> Mask:
         totals, sign = sums.of(0, ends - WINDOWS, ends), 1 if change.rose else -1
         # The level when it was reported is the highest of many looks, so the calls since then count too.
-        reported = sign * change.reading.shift(self._metric)
+        reported = sign * change.deviation.shift(self._metric)
         shown = np.minimum(reported, sign * sums.of(0, change.onset, ends).shift)
         noise = self._normal.noise[scope] if self._normal else 1.0
         gap = self._against(totals, sign * 2 / 3 * np.maximum(shown, reported / 2), noise)
-        near = sign * sizes(self._metric, totals, self._thresholds) < 0.5
+        near = sign * relative_effects(self._metric, totals, self._thresholds) < 0.5
         # A rise in cost may be smaller than the gate, and an outage may leave no range to come back to.
         near = (near & (sign * totals.shift < shown / 2)) | (sign * totals.shift < shown / 10)
         after = (ends - WINDOWS > change.reported) & (WINDOWS >= _SHORTEST_RECOVERY)
@@ -268,7 +263,7 @@ class Looks:
         if not (normal := self._normal):
             return np.zeros(ends.shape, bool)
         sums, sign = self._sums(self._lasting, cells), 1 if change.rose else -1
-        totals, shift = sums.of(0, ends - WINDOWS, ends), change.reading.shift(self._metric)
+        totals, shift = sums.of(0, ends - WINDOWS, ends), change.deviation.shift(self._metric)
         reported = effects(self._metric, totals._replace(observed=totals.expected + totals.n * shift))
         worse = sign * effects(self._metric, totals) >= _GROWTH * sign * reported
         worse &= (ends - WINDOWS > change.reported) & (totals.n >= self._thresholds.minimum_current)
@@ -293,55 +288,57 @@ class Looks:
         )
         return np.asarray(sign * scores(self._metric, plain._replace(doubt=0 * totals.n), 1.0, 0.0, 1))
 
-    def _onset(self, sums: Sums, scope: int, look: int, width: int, sign: float) -> int:
+    def _onset(self, sums: WindowTotals, scope: int, look: int, width: int, sign: float) -> int:
         """The latest start from which the calls depart most clearly."""
         starts = np.arange(look, max(look - max(2 * width, _ONSET_REACH), self._span.start - 1), -1)
         return int(starts[np.argmax(self._evidence(sums.of(scope, starts, look + 1), sign).round(6))])
 
-    def _narrowest(self, sums: Sums, onset: int, look: int, sign: float) -> int:
+    def _narrowest(self, sums: WindowTotals, onset: int, look: int, sign: float) -> int:
         """The scope that shows the change most clearly, if the other calls clearly show much less of it."""
         totals = sums.of(np.arange(len(self._strata.scopes)), onset, look + 1)
         best = int(np.argmax(self._evidence(totals, sign).round(6)))
         rest = Totals(*(each[0] - each[best] for each in totals))
         return best if rest.n > 0 and sign * rest.shift < sign * totals.shift[best] / 3 else 0
 
-    def _opened(self, sums: Sums, scope: int, onset: int, look: int) -> Change:
-        reading = Reading.of(self._metric, sums.of(scope, onset, look + 1))
+    def _opened(self, sums: WindowTotals, scope: int, onset: int, look: int) -> Change:
+        deviation = Deviation.of(self._metric, sums.of(scope, onset, look + 1))
         cause = self._cause(sums, scope, onset, look)
-        direction, severity = self._graded(reading, self._strata.scopes[scope], cause, range(onset, look + 1))
+        direction, severity = self._graded(
+            deviation, self._strata.scopes[scope], cause, range(onset, look + 1)
+        )
         newest = int(self._rollups.newest[self._rollups.slots <= look].max())
         return Change(
             metric=self._metric.name,
             scope=self._strata.scopes[scope],
-            rose=reading.observed > reading.expected,
+            rose=deviation.observed > deviation.expected,
             direction=direction,
             severity=severity,
             onset=onset,
             opened=look,
             opened_at=newest,
             reported=look,
-            reading=reading,
+            deviation=deviation,
             cause=cause,
         )
 
-    def _regraded(self, change: Change, sums: Sums, start: int, look: int) -> Change:
-        reading, cause = (
-            Reading.of(self._metric, sums.of(0, start, look + 1)),
+    def _regraded(self, change: Change, sums: WindowTotals, start: int, look: int) -> Change:
+        deviation, cause = (
+            Deviation.of(self._metric, sums.of(0, start, look + 1)),
             change.cause or self._cause(sums, 0, start, look),
         )
-        change = replace(change, reported=look, reading=reading, cause=cause)
-        direction, severity = self._graded(reading, change.scope, cause, range(start, look + 1))
+        change = replace(change, reported=look, deviation=deviation, cause=cause)
+        direction, severity = self._graded(deviation, change.scope, cause, range(start, look + 1))
         return replace(change, direction=direction, severity=severity) if severity == "alert" else change
 
     def _graded(
-        self, reading: Reading, scope: TrafficSegment | None, cause: TrafficSegment | None, during: range
+        self, deviation: Deviation, scope: TrafficSegment | None, cause: TrafficSegment | None, during: range
     ) -> tuple[Direction, Severity]:
         slots, own = self._rollups.slots, inside(self._rollups, scope)
         before, after = slots < during.start, (slots >= during.start) & (slots < during.stop)
         same_inputs = have_same_inputs(self._rollups, own & before, own & after)
-        return graded(self._metric, reading, with_release=cause is not None, same_inputs=same_inputs)
+        return graded(self._metric, deviation, with_release=cause is not None, same_inputs=same_inputs)
 
-    def _cause(self, sums: Sums, scope: int, onset: int, look: int) -> TrafficSegment | None:
+    def _cause(self, sums: WindowTotals, scope: int, onset: int, look: int) -> TrafficSegment | None:
         """The version or model that arrived at the onset, and whose calls carry most of the change."""
         totals = sums.of(np.arange(len(self._strata.scopes)), onset, look + 1)
         excess = totals.observed - totals.expected
