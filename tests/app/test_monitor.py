@@ -338,18 +338,21 @@ async def stored_text(store):
 
 
 async def test_a_backfill_opens_and_resolves_nothing(app):
-    async def backfill(**how):
-        now, app.time = app.time, app.time - timedelta(days=200)
+    async def backfill(days, **how):
+        now, app.time = app.time, app.time - timedelta(days)
         calls, app.time = app.make(500, **how), now
         await app.store.ingest.store(calls)
         return await app.run()
 
     app.seconds = 10
     await app.start()
-    assert (await backfill(slow=2)).incidents == []
+    assert (await backfill(200, slow=2)).incidents == []
     app.time += timedelta(days=10)
+    await app.send(100)
+    await backfill(3, errors=1)
+    assert await app.reads.events(TENANT) == []
     incidents = (await app.send(300, slow=2.2)).incidents
-    assert (await backfill()).incidents == incidents != []
+    assert (await backfill(200)).incidents == incidents != []
 
 
 async def test_calls_that_come_late_count_at_their_own_time(app):

@@ -30,12 +30,20 @@ async def test_a_monitor_from_preview_to_stop(ask, ingest):
     assert (await ask.refusal(activate, id=preview["policyId"], was="other")).startswith("POLICY_CONFLICT")
     assert await ask(activate, id=preview["policyId"], was="none") == {"status": "INSUFFICIENT"}
 
-    await ingest.store(calls(range(250, 400), 2))
-    ran = await ask(
-        'mutation { runMonitor(name: "eu") { status incidents { totalCount nodes { metric series { value } } } } }'
-    )
-    incident = {"metric": "provider_error", "series": [{"value": 0.5}] * 3}
-    assert ran == {"status": "ALERT", "incidents": {"totalCount": 1, "nodes": [incident]}}
+    for first in (250, 300, 350):
+        await ingest.store(calls(range(first, first + 50), 2))
+        ran = await ask("""mutation { runMonitor(name: "eu") { status openAlertCount
+          incidents { nodes { incidentId metric severity series { value } } } } }""")
+    (incident,) = ran["incidents"]["nodes"]
+    assert (ran["status"], ran["openAlertCount"], incident["severity"]) == ("ALERT", 1, "ALERT")
+    assert (incident["metric"], incident["series"][-1]) == ("provider_error", {"value": 0.5})
+    named = f'incidentId: "{incident["incidentId"]}"'
+    muted = await ask(f'mutation {{ muteIncident({named}, until: "2200-01-01T00:00:00Z") {{ mutedUntil }} }}')
+    assert muted["mutedUntil"].startswith("2200-01-01")
+    assert "becomes normal" in (await ask(f"{{ acceptance({named}) {{ changes }} }}"))["changes"][0]
+    replayed = await ask("{ backtest { incidents { metric series { n } } detectable { metric } } }")
+    assert replayed["incidents"] == [{"metric": "provider_error", "series": []}]
+    assert {"metric": "provider_error"} in replayed["detectable"]
     looks = """query ($after: String) { monitor { policy { looks(first: 2, after: $after) {
       totalCount nodes { number } pageInfo { hasNextPage endCursor } } } } }"""
     newest = (await ask(looks))["policy"]["looks"]
@@ -52,6 +60,7 @@ async def test_a_monitor_from_preview_to_stop(ask, ingest):
     )
     assert accepted["incidents"]["nodes"] == [{"resolution": "NEW_BASELINE"}]
     assert await ask('mutation { stopMonitor(name: "eu") { status } }') == {"status": "STOPPED"}
+    assert await ask("mutation { startMonitor { name } }") == {"name": "default"}
 
 
 async def test_a_monitor_is_previewed_between_dates_and_by_group(ask, ingest):

@@ -12,11 +12,12 @@ from verdict.domain.drift.changes import Change, Event, MonitorState
 from verdict.domain.drift.detection import HISTORY, Rules, advance, first_needed, start
 from verdict.domain.drift.frame import Ints, Mask, MetricFrame
 from verdict.domain.drift.model import Comparison, Metric
-from verdict.domain.drift.rollups import ALL_TIME, ERRORS, HOUR, SLOT_MICROS, TOTAL, WEEK, N, Rollups
+from verdict.domain.drift.rollups import ALL_TIME, DAY, ERRORS, HOUR, SLOT_MICROS, TOTAL, WEEK, N, Rollups
 from verdict.domain.values import to_micros
 
-# Calls, judgments and scores that arrive up to this late have their own hours looked at again.
+# An hour is looked at again for judgments and scores this late. Calls over a day late are a backfill.
 _LATENESS = WEEK
+_LATE_CALLS = DAY
 # Calls are live once they have come on time in this many slots, with the monitor there to see it.
 _LIVE_SLOTS = 3
 _ON_TIME = 2
@@ -29,6 +30,19 @@ _RECENT = 6 * HOUR
 
 def slot_of(time: datetime) -> int:
     return to_micros(time) // SLOT_MICROS
+
+
+class HourCounts(Struct, frozen=True, array_like=True):
+    """An hour's values of all metrics, their hits, and its calls."""
+
+    values: int = 0
+    hits: int = 0
+    calls: int = 0
+
+    def is_news(self, seen: "HourCounts", age: int) -> bool:
+        """Fewer values than before were pruned or erased, which is no news."""
+        is_backfill = self.calls > seen.calls and age > _LATE_CALLS
+        return self != seen and self.values >= seen.values and not is_backfill
 
 
 class Followed(Struct, frozen=True):
@@ -47,7 +61,7 @@ class Watch(Struct, frozen=True):
 
     state: MonitorState | None = None
     first_look: int = ALL_TIME.start
-    hours: dict[int, tuple[int, int]] | None = None
+    hours: dict[int, HourCounts] | None = None
     followed: dict[int, Followed] = {}
     last_run: int | None = None
     on_time: int = 0
@@ -106,17 +120,14 @@ class Watch(Struct, frozen=True):
             state = replace(state, born=min(max(state.born, first), state.started))
         first_look = self.first_look if self.state else state.next_look
         until = max(last + 1, state.next_look, now if rules.live else last)
-        hours, seen = (
-            _hourly_counts(rollups.between(state.next_look - _LATENESS, until), rules.metrics),
-            self.hours,
-        )
-        # Fewer calls than before were pruned or erased, which is no news.
+        hours = _hourly_counts(rollups.between(state.next_look - _LATENESS, until), rules.metrics)
         changed = (
-            hour
-            for hour, (n, hits) in hours.items()
-            if seen is not None and (n, hits) != (old := seen.get(hour, (0, 0))) and n >= old[0]
+            hour * HOUR
+            for hour, counts in hours.items()
+            if self.hours is not None
+            and counts.is_news(self.hours.get(hour, HourCounts()), state.next_look - hour * HOUR)
         )
-        again = max(first_look, min(changed, default=until) * HOUR) if seen is not None else until
+        again = max(first_look, min(changed, default=until))
         state, events = advance(replace(state, next_look=min(again, state.next_look)), rollups, rules, until)
         kept = {hour: counts for hour, counts in hours.items() if hour >= (until - _LATENESS) // HOUR}
         return replace(self, state=state, first_look=first_look, hours=kept), events
@@ -139,14 +150,15 @@ class Watch(Struct, frozen=True):
         return replace(self, state=state, followed=followed)
 
 
-def _hourly_counts(rollups: Rollups, metrics: tuple[Metric, ...]) -> dict[int, tuple[int, int]]:
+def _hourly_counts(rollups: Rollups, metrics: tuple[Metric, ...]) -> dict[int, HourCounts]:
     hours, positions = np.unique(rollups.slots // HOUR, return_inverse=True)
-    counts = np.zeros((2, len(hours)), np.int64)
+    counts = np.zeros((3, len(hours)), np.int64)
+    counts[2] = np.bincount(positions, rollups.calls).round()
     for metric in metrics:
         sums = rollups.of(metric.name)
         for row in (N,) if metric.unit else (N, TOTAL):
             counts[row] += np.bincount(positions, sums[row]).round().astype(np.int64)
-    return {hour: (n, hits) for hour, n, hits in zip(hours.tolist(), *counts.tolist(), strict=True)}
+    return {hour: HourCounts(*own) for hour, own in zip(hours.tolist(), counts.T.tolist(), strict=True)}
 
 
 def without_strays(rollups: Rollups, now: int) -> Rollups:
