@@ -142,6 +142,15 @@ async def test_a_much_worse_incident_tells_again_and_keeps_its_onset(app):
     assert "It got much worse: 100.0% in the latest" in worse.explanation.summary
 
 
+@on_sqlite
+async def test_a_change_that_was_first_underrated_is_not_called_worse(app):
+    app.seconds, app.random = 60, random.Random(5)
+    await app.start(3000, vary=regions())
+    await app.store.ingest.store(app.make(500, vary=regions()))
+    (incident,) = (await app.send(700, vary=regions(0.3))).incidents
+    assert (await app.alerts(), incident.explanation.lately) == ([("opened", "refusal_signature")], None)
+
+
 async def test_headline_counts_chart_and_examples_describe_the_same_calls(app):
     await app.start(vary=regions())
     await app.send(200, vary=regions())
@@ -149,6 +158,7 @@ async def test_headline_counts_chart_and_examples_describe_the_same_calls(app):
     cell, why = incident.cell, incident.explanation
     assert f"to {cell.current_hits / cell.current_n:.1%} since" in why.summary
     assert "within region=eu" in why.summary
+    assert await app.alerts() == [("opened", "refusal_signature")]
     since = [each for each in await app.reads.series(TENANT, incident) if each.period.first >= why.onset]
     assert [sum(each.hits for each in since), sum(each.n for each in since)] == [
         cell.current_hits,
@@ -163,7 +173,7 @@ async def test_headline_counts_chart_and_examples_describe_the_same_calls(app):
 async def test_metrics_that_move_together_are_one_story_that_ends_with_a_rollback(app):
     await app.start(vary=release(0))
     (incident,) = (await app.send(300, vary=release(0.5, slow=3, refusals=0.4))).incidents
-    assert {cell.change[0] for cell in incident.cells} == {"latency_ms", "refusal_signature"}
+    assert sorted(cell.change[0] for cell in incident.cells) == ["latency_ms", "refusal_signature"]
     assert "Release r42 first appeared then" in incident.explanation.summary
     assert (await app.send(200, vary=release(0))).status == "no_alert"
     assert [kind for kind, _ in await app.alerts()] == ["opened", "resolved"]

@@ -44,7 +44,9 @@ async def fill(ask, ingest, store):
     return {
         "trace": 'traceId: "t1"',
         "agentRun": 'runId: "r1"',
-        "incident": f'incidentId: "{incident["incidentId"]}"',
+        **dict.fromkeys(
+            ("incident", "acceptance", "muteIncident"), f'incidentId: "{incident["incidentId"]}"'
+        ),
         "evaluatorHealth": f'evaluatorFingerprint: "{IMPORTED_FINGERPRINT}"',
         **dict.fromkeys(("policyPreview", "activateMonitor"), f'policyId: "{policy}"'),
         **dict.fromkeys(("job", "cancelJob"), f'jobId: "{job["jobId"]}"'),

@@ -18,7 +18,7 @@ from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import Cell, Coincidence, Explanation, Metric, Period, TrafficSegment
 from verdict.domain.drift.policy import Incident, IncidentEvent, MonitorSettings, Point, Policy
-from verdict.domain.drift.rollups import MODEL, SLOT_MICROS, Rollups
+from verdict.domain.drift.rollups import LATENCY, MODEL, SLOT_MICROS, Rollups
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.traces.filters import any_of_text, term_text
 from verdict.domain.values import from_micros, to_micros
@@ -84,10 +84,14 @@ class Describer:
                 told.append(incidents.opening(policy, incident_id, *cells, look, at))
                 incident = told[-1].incident
             else:
+                was = incident.severity
                 if described.get(phase.number) != story:
                     cells = await self._cells(case, story, phase.through, incident.cells)
                     incident = incidents.renewed(incident, *cells)
-                if event.kind == "worsened":
+                joined = incident.severity != was or any(
+                    each.outage and each.opened == event.slot for each in story
+                )
+                if event.kind == "worsened" and (joined or any(map(_grew, incident.cells))):
                     told.append(incidents.worsening(incident, at))
                     incident = told[-1].incident
             still_open[phase.number], described[phase.number] = incident, story
@@ -134,6 +138,10 @@ class Describer:
     async def _cells(
         self, case: _Case, story: Sequence[Change], through: int, old: Sequence[Cell]
     ) -> tuple[list[Cell], Period | None]:
+        # Where all calls are slower, it is no news that more are very slow.
+        slower = [each for each in story if each.metric == LATENCY and each.rose]
+        covered = {each.scope for each in slower if each.ended is None or story[0].ended is not None}
+        story = [each for each in story if each.metric != SLOW_CALLS.name or not covered & {None, each.scope}]
         found = [await self._cell(case, change, through, _earlier(change, old)) for change in story]
         return [cell for cell, _ in found], found[0][1]
 
@@ -165,25 +173,28 @@ class Describer:
             calls = await self._facts(case.tenant_id, settings, metric, span, list(filter(None, segments)))
             return calls.take((calls.started_at >= onset) | np.isin(calls.started_at // SLOT_MICROS, before))
 
+        async def figured(why: Explanation, calls: MetricFrame) -> tuple[Cell, Period | None]:
+            segment, own = why.segment if why.kind == "within" else None, metric
+            if segment and segment.field not in calls.labels:
+                calls = await read(group, segment)
+            since = to_micros(why.onset) if why.onset else onset
+            sides = figures.split(calls, metric, filter(None, (group, segment)), since)
+            if all(map(len, sides)):
+                cell, _ = await asyncio.to_thread(figures.counted, change, metric, sides)
+            else:
+                own, sides = (
+                    (SLOW_CALLS, (none, none)) if change.metric == SLOW_CALLS.name else (metric, sides)
+                )
+                cell = figures.uncounted(change, own, sides[1])
+            if group:
+                cell = replace(cell, group_id=group.value, group_name=case.names.get(group.value))
+            return figures.with_figures(why, cell, change, own, sides[1]), period_of(sides[1])
+
         calls = await read(group, scope)
         # Once it has got much worse, the calls would date it at the second step.
-        kept = old if change.reported > change.opened else None
-        why = kept or await self._explained(case, change, calls, group, scope, old)
-        segment = why.segment if why.kind == "within" else None
-        if segment and segment.field not in calls.labels:
-            calls = await read(group, segment)
-        sides = figures.split(
-            calls, metric, filter(None, (group, segment)), to_micros(why.onset) if why.onset else onset
-        )
-        if all(map(len, sides)):
-            cell, _ = await asyncio.to_thread(figures.counted, change, metric, sides)
-        else:
-            metric = await self._sources.metric(case.tenant_id, change.metric)
-            sides = sides if metric is not SLOW_CALLS else (none, none)
-            cell = figures.uncounted(change, metric, sides[1])
-        if group:
-            cell = replace(cell, group_id=group.value, group_name=case.names.get(group.value))
-        return figures.with_figures(why, cell, change, metric, sides[1]), period_of(sides[1])
+        if old and change.reported > change.opened and _grew((kept := await figured(old, calls))[0]):
+            return kept
+        return await figured(await self._explained(case, change, calls, group, scope, old), calls)
 
     async def _explained(
         self,
@@ -226,10 +237,17 @@ class Describer:
         elif change.metric in calls.columns and not (metric.unit or metric.out_of):
             telling = after.rows[(Rate(metric).hits(after, 0) > 0) == change.rose][-_EXAMPLES:]
             why = replace(why, example_trace_ids=await self._sources.ids(case.tenant_id, telling))
-        named = {wording.field_name(each.field) for each in why.coincided}
+        # Among the calls of one release, that release always seems to have taken over.
+        own = {wording.field_name(each.field) for each in segments}
+        kept = [
+            each
+            for each in why.coincided
+            if each.how == "appeared" or wording.field_name(each.field) not in own
+        ]
+        named = {wording.field_name(each.field) for each in kept}
         if (cause := change.cause) and wording.field_name(cause.field) not in named:
-            why = replace(why, coincided=[Coincidence(cause.field, cause.value), *why.coincided])
-        return why
+            kept.insert(0, Coincidence(cause.field, cause.value))
+        return replace(why, coincided=kept)
 
     async def _facts(
         self,
@@ -242,6 +260,10 @@ class Describer:
         fields = {each.field for each in segments}
         fields |= {"response_model"} if "request_model" in fields else set()
         return await self._sources.facts(tenant_id, settings, metric, span, sorted(fields))
+
+
+def _grew(cell: Cell) -> bool:
+    return bool(cell.explanation and cell.explanation.lately)
 
 
 def _segments(settings: MonitorSettings, cell: Cell, why: Explanation) -> list[TrafficSegment]:

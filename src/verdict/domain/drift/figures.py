@@ -25,6 +25,9 @@ Sides = tuple[MetricFrame, MetricFrame]
 _CALLS_BEFORE = 5000
 # Very slow calls are counted above this many times the earlier median.
 _VERY_SLOW = 3
+# A change is much worse if its newest calls show this many times the effect of at least this many before them.
+_MUCH_WORSE = 1.4
+_FEWEST_BEFORE_A_STEP = 10
 _MINUTE = SLOT_MICROS // 10
 # A chart has about this many points, each one of these lengths of time, and a point needs some calls.
 _POINTS = 60
@@ -155,7 +158,7 @@ def with_figures(why: Explanation, cell: Cell, change: Change, metric: Metric, a
         before_spread=measure.reference if measure else None,
         after_spread=measure.current if measure else None,
         movement=_movement(cell, change, metric),
-        lately=_lately(change, metric, after),
+        lately=_lately(cell, change, metric, after),
     )
     cell = replace(cell, alert=True, direction=change.direction, severity=change.severity)
     return replace(cell, explanation=replace(why, summary=wording.summary(cell, why)))
@@ -183,17 +186,34 @@ def _movement(cell: Cell, change: Change, metric: Metric) -> str | None:
     )
 
 
-def _lately(change: Change, metric: Metric, after: MetricFrame) -> str | None:
-    if change.reported == change.opened or not len(after):
+def _lately(cell: Cell, change: Change, metric: Metric, after: MetricFrame) -> str | None:
+    """How a change got much worse, if its calls bear that out. Its first estimate may only have been too low."""
+    if change.reported == change.opened:
         return None
-    size = max(change.deviation.calls, int((after.started_at >= change.reported * SLOT_MICROS).sum()))
-    newest = after.take(np.argsort(after.started_at, kind="stable")[-size:])
-    if metric.unit:
-        level = f"a median of {shown(metric, spread_of(newest.column(metric.name)).median)}"
-    else:
-        level = percent(Rate(metric).hits(newest, 0).sum() / trials(metric, newest).sum())
+    after = after.take(np.argsort(after.started_at, kind="stable"))
+    step = (
+        int(np.searchsorted(after.started_at, (change.reported + 1) * SLOT_MICROS)) - change.deviation.calls
+    )
+    if not _FEWEST_BEFORE_A_STEP <= step < len(after):
+        return None
+    is_median = bool(metric.unit) and change.metric != SLOW_CALLS.name
+    rate, edge = Rate(metric, HIGH if metric.unit else ""), cell.measure.threshold if cell.measure else 0
+
+    def level(calls: MetricFrame) -> float:
+        if is_median:
+            return spread_of(calls.column(metric.name)).median
+        return float(rate.hits(calls, edge).sum() / trials(metric, calls).sum())
+
+    def effect(value: float) -> float:
+        usual = change.deviation.expected
+        return abs(np.log(max(value, 1e-9) / usual) if is_median else statistics.cohens_h(usual, value))
+
+    newest = after.take(slice(step, None))
+    if effect(level(newest)) < _MUCH_WORSE * effect(level(after.take(slice(step)))):
+        return None
+    said = f"a median of {shown(metric, level(newest))}" if is_median else percent(level(newest))
     return (
-        f"It got much worse: {level} in the latest {count(len(newest), 'run' if metric.out_of else 'call')}."
+        f"It got much worse: {said} in the latest {count(len(newest), 'run' if metric.out_of else 'call')}."
     )
 
 
