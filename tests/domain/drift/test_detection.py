@@ -150,6 +150,14 @@ def test_longer_or_shorter_answers_make_no_slow_calls(output):
     assert not [each for each in told(Watch(calls, 3).until()) if each[2] == "alert"]
 
 
+def test_when_everything_is_slow_that_is_one_change():
+    calls = Calls(3, per_day=10_000)
+    calls.slow[calls.during(2.5)] = 4
+    watch = Watch(calls)
+    watch.until()
+    assert [each.metric for each in watch.state.changes if each.ended is None] == [LATENCY]
+
+
 def test_a_shift_in_the_mix_is_one_note():
     calls = Calls(9)
     calls.label("tags.plan", calls.some(np.where(calls.during(5), 0.55, 0.1)), "free", "paid")

@@ -148,6 +148,10 @@ def _period_at(state: MonitorState, slot: int) -> range:
     )
 
 
+def _slows_all(change: Change) -> bool:
+    return change.metric == LATENCY and change.deviation.observed >= _ALL_SLOW * change.deviation.expected
+
+
 def _alerts_first(news: tuple[int, Change]) -> tuple[int, bool]:
     return news[0], news[1].severity != "alert"
 
@@ -193,6 +197,13 @@ class _Period:
             return None
         found = [self.search(metric, changes).next_news(changes, look)]
         found += [self._withdrawn(each, look) for each in changes if each.ended is None]
+        # Slow calls are no longer a change of their own once all of their scope is slow.
+        for rise in filter(_slows_all, self._found) if metric is SLOW_CALLS else ():
+            if (at := max(look, rise.reported)) < (rise.ended or self._until):
+                covered = (
+                    each for each in changes if each.ended is None and rise.scope in (None, each.scope)
+                )
+                found += [(at, replace(each, ended=at)) for each in covered]
         return min(filter(None, found), key=lambda news: news[0], default=None)
 
     def _withdrawn(self, change: Change, look: int) -> tuple[int, Change] | None:
@@ -277,8 +288,8 @@ class _Period:
         rollups, slowdowns = self.rollups, np.ones(len(self.rollups))
         rises = [each for each in self._found if each.metric == LATENCY and each.rose]
         for each in rises:
-            if each.deviation.observed >= _ALL_SLOW * each.deviation.expected:
-                slowdowns[each.cells(rollups) & (rollups.slots >= each.reported)] = np.nan
+            if _slows_all(each):
+                slowdowns[each.cells(rollups)] = np.nan
             if each.accepted:
                 deviation = each.accepted.deviation
                 slowdowns[each.accepted_cells(rollups)] *= deviation.observed / deviation.expected
@@ -290,7 +301,9 @@ class _Period:
         look, earlier = self._begins, self.changes(MIX)
         if look != self._state.next_look or look >= self._until:
             return
-        yield from ((look, replace(each, ended=look)) for each in earlier if each.ended is None)
+        yield from (
+            (look, replace(each, ended=look)) for each in earlier if each.ended is None and each.opened < look
+        )
         found = grown_share(self.rollups, self._strata, self._history_end, look)
         if not found or look - DAY < self._state.started:
             return
