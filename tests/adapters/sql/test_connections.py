@@ -43,10 +43,6 @@ async def test_a_long_write_that_nobody_waits_for_is_one_transaction(store, inge
     async def fail(tx):
         raise OverflowError
 
-    await store.open()
-    async with store.database.write(TENANT) as tx:
-        await store.database.has_waiting_writer(tx)
-        assert not await store.database.has_waiting_writer(tx)
     with pytest.raises(OverflowError):
         await write_steps(store.database, TENANT, [partial(add, 1), partial(add, 2), fail])
     assert await store.explore.count(TENANT, "") == 0

@@ -45,7 +45,7 @@ from verdict.domain.values import to_micros
 
 _LIST_PRICES = PriceTable()
 _RECOMPUTED_AT_ONCE = 100
-_RECORDS_PER_STEP = 50
+_RECORDS_PER_STEP = 100
 # Traces come first, since the others refer to them.
 _SAVERS: dict[type, Callable[..., Awaitable[list[Outcome]]]] = {
     CheckedTrace: save_traces,

@@ -3,6 +3,7 @@
 Each subcommand imports its use cases inside its function, which keeps `--help` instant.
 """
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -72,4 +73,6 @@ def _run(args: list[str]) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Commands make many objects and few cycles. At the usual 700, collecting takes a twentieth of an import.
+    gc.set_threshold(20_000)
     cli(args, prog_name="verdict")

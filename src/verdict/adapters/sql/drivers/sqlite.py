@@ -77,7 +77,7 @@ class _WaitSignal:
 
     def last_sent(self) -> int:
         try:
-            return Path(self._file).stat().st_mtime_ns if self._file else 0
+            return os.stat(self._file).st_mtime_ns  # noqa: PTH116 (every write asks)
         except OSError:
             return 0
 
@@ -198,13 +198,13 @@ class SqliteDatabase:
                     await self._disconnect()
                 writer = await self._opened()
                 async with self._transaction(writer, "BEGIN IMMEDIATE"):
+                    self._signal_seen = self._signal.last_sent()
                     yield writer
         finally:
             self._queued_writers -= 1
 
     async def has_waiting_writer(self, tx: Transaction) -> bool:
-        seen, self._signal_seen = self._signal_seen, self._signal.last_sent()
-        return self._queued_writers > 1 or self._signal_seen != seen
+        return self._queued_writers > 1 or self._signal.last_sent() != self._signal_seen
 
     async def close(self) -> None:
         async with self._writing:
