@@ -488,3 +488,29 @@ async def test_rivals_start_one_monitor_and_tell_each_thing_once_as_a_backtest_d
         live.explanation,
         live.cell,
     )
+
+
+async def test_the_range_outlives_the_pruning_of_its_calls(app):
+    await app.start()
+    assert await app.store.retention.prune(TENANT, app.time)
+    (incident,) = (await app.send(200, refusals=0.4)).incidents
+    assert incident.cell.reference_n == 0
+    assert incident.explanation.summary.startswith("Refusals rose from an expected ")
+
+
+@pytest.mark.parametrize("ending", ["recovered", "new_baseline"])
+async def test_a_monitor_stored_with_pooled_windows_follows_its_open_incident(app, ending):
+    quadratic = "quadratic_alpha_spending_v1"
+    await app.start(sequential_method=quadratic)
+    (opened,) = (await app.send(200, slow=3)).incidents
+    async with app.store.database.write(TENANT) as tx:
+        await tx.execute(
+            "UPDATE monitors SET monitor = REPLACE(monitor, ?, ?)", quadratic, "pooled_windows_v1"
+        )
+    if ending == "new_baseline":
+        await app.policies.accept(TENANT)
+    else:
+        assert [each.incident_id for each in (await app.send(100, slow=3)).incidents] == [opened.incident_id]
+    monitor = await app.send(200, slow=3 if ending == "new_baseline" else 1)
+    assert (monitor.status, monitor.policy_id) == ("no_alert", opened.policy_id)
+    assert [each.resolution for each in await app.reads.incidents(TENANT)] == [ending]
