@@ -192,7 +192,7 @@ async def test_a_slow_tail_and_a_shift_in_the_mix_are_described(app):
     await app.send(600, vary=plans(0.6))
     await app.send(300, vary=plans(0.6, 0.08))
     found = {each.severity: each for each in await app.reads.incidents(TENANT)}
-    assert found["alert"].explanation.summary.startswith("Latency above 2.")
+    assert any(cell.explanation.summary.startswith("Latency above 2.") for cell in found["alert"].cells)
     assert "within plan=free" in found["note"].explanation.summary
     assert (await app.reads.series(TENANT, found["note"]))[-1].value > 0.3
 

@@ -17,7 +17,7 @@ def unannounced(breaks, changelog=None):
     return [
         each
         for each in breaks
-        if not any(_names(re.split(r" (?:is|was) ", each)[0]) <= names for names in quoted)
+        if not any(_names(re.split(r" (?:is|was|has) ", each)[0]) <= names for names in quoted)
     ]
 
 

@@ -138,12 +138,15 @@ class Describer:
     async def _cells(
         self, case: _Case, story: Sequence[Change], through: int, old: Sequence[Cell]
     ) -> tuple[list[Cell], Period | None]:
-        # Where all calls are slower, it is no news that more are very slow.
-        slower = [each for each in story if each.metric == LATENCY and each.rose]
-        covered = {each.scope for each in slower if each.ended is None or story[0].ended is not None}
-        story = [each for each in story if each.metric != SLOW_CALLS.name or not covered & {None, each.scope}]
-        found = [await self._cell(case, change, through, _earlier(change, old)) for change in story]
-        return [cell for cell, _ in found], found[0][1]
+        found = [(each, *await self._cell(case, each, through, _earlier(each, old))) for each in story]
+        # Where most calls are slower, it is no news that more are very slow.
+        slower = {
+            each.scope for each, cell, _ in found if each.metric == LATENCY and figures.median_rose(cell)
+        }
+        found = [
+            one for one in found if one[0].metric != SLOW_CALLS.name or not slower & {None, one[0].scope}
+        ]
+        return [cell for _, cell, _ in found], found[0][2]
 
     async def _cell(
         self, case: _Case, change: Change, through: int, old: Explanation | None

@@ -9,7 +9,16 @@ from msgspec.structs import replace
 from verdict.domain import statistics
 from verdict.domain.drift import wording
 from verdict.domain.drift.changes import TRAFFIC, Change, masked
-from verdict.domain.drift.compare import HIGH, LOW, Pair, Rate, rates_of, spread_of, trials
+from verdict.domain.drift.compare import (
+    HIGH,
+    LOW,
+    MINIMUM_PERCENTILE_SHIFT,
+    Pair,
+    Rate,
+    rates_of,
+    spread_of,
+    trials,
+)
 from verdict.domain.drift.explain import find_onset
 from verdict.domain.drift.frame import Ints, MetricFrame, undated, with_requested_models
 from verdict.domain.drift.model import Cell, Explanation, Metric, Period, TrafficSegment
@@ -118,6 +127,13 @@ def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
 
 def shows(cell: Cell, rate: Rate, rose: bool) -> bool:
     return cell.effect != 0 and rate.metric_rose(cell.effect > 0) == rose
+
+
+def median_rose(cell: Cell) -> bool:
+    measure = cell.measure
+    return bool(
+        measure and measure.current.median >= (1 + MINIMUM_PERCENTILE_SHIFT) * measure.reference.median
+    )
 
 
 def uncounted(change: Change, metric: Metric, after: MetricFrame) -> Cell:

@@ -114,7 +114,9 @@ def _print_incident(incident: Incident, verbose: bool) -> None:
 
 
 def _print_reach(detectable: Mapping[str, float | None], blind_spots: Sequence[str]) -> None:
-    if rises := {metric: rise for metric, rise in detectable.items() if rise is not None}:
+    if rises := {
+        name: rise for name, rise in detectable.items() if rise and metric_named(name).worse == "up"
+    }:
         say("\nThe smallest lasting rise that it would catch within a day:")
         for metric, rise in rises.items():
             say(f"  {metric_named(metric).label}: {100 * rise:.1f} points")
