@@ -61,6 +61,7 @@ async def fill(ask, ingest, store):
         "importFile": f'file: {{uploadId: "{upload_id}"}}',
         "previewFile": upload,
         **dict.fromkeys(("previewUndoImport", "undoImport"), 'importId: "first"'),
+        "discardNotices": 'destination: "log"',
         "inspectChats": 'content: ""',
         "unschedule": "work: JUDGE",
         "scoreHistory": 'key: "ok"',

@@ -100,23 +100,23 @@ def resolution(incident: Incident, how: Resolution, look: int, at: datetime) -> 
 
 
 def as_change(incident: Incident, number: int, grouping: str | None) -> Change:
-    """An incident that cohorts opened, as the normal range follows it."""
+    """An incident that cohorts opened, as the normal range follows it. All its calls count as already reported."""
     cell = incident.cell
     before, after = cell.reference_value, cell.current_value
     if measure := cell.measure:
         edge = "p90" if cell.metric.endswith(".high") else "p10"
         before, after = (max(getattr(each, edge), 1e-9) for each in (measure.reference, measure.current))
-    opened_at = to_micros(incident.opened_at)
+    onset = to_micros(incident.explanation.onset or incident.opened_at) // SLOT_MICROS
     return Change(
         metric=cell.change[0],
         scope=TrafficSegment(grouping, cell.group_id) if grouping and cell.group_id else None,
         rose=after > before,
         direction=incident.direction,
         severity=incident.severity,
-        onset=to_micros(incident.explanation.onset or incident.opened_at) // SLOT_MICROS,
-        opened=opened_at // SLOT_MICROS,
-        opened_at=opened_at,
-        reported=opened_at // SLOT_MICROS,
+        onset=onset,
+        opened=onset,
+        opened_at=to_micros(incident.opened_at),
+        reported=onset,
         deviation=Deviation(cell.current_n, before, after),
         incident=number,
     )
