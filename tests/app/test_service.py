@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.support.clusters import fit_and_activate
-from tests.support.outage import start_and_break
+from tests.support.outage import calls, start_and_break
 from tests.support.records import TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.webhook import Webhook
@@ -43,6 +43,30 @@ async def test_an_incident_reaches_each_destination_once_with_no_schedule(store,
     assert logged == [notice["text"]] and "<!channel>" in notice["text"]
     assert "Question" not in json.dumps(body) and "Answer" not in json.dumps(body)
     assert "&lt;!channel&gt;" in slack.taken()[0]["text"]
+
+
+async def test_the_service_starts_a_first_monitor_that_sees_an_outage_and_never_a_second(store, storage_url):
+    stores = [open_store(storage_url) for _ in range(3)]
+    passes = await asyncio.gather(*(one_pass(each, forced=False) for each in stores))
+    await asyncio.gather(*(each.close() for each in stores))
+    assert [each["monitor"].counts for each in passes] == [{"monitors": 1, "alerts": 0}] * 3
+
+    logged = []
+    await store.ingest.store(calls(1, 60, 100) + calls(60, 100, 1))
+    await one_pass(store, forced=False, log=logged.append)
+    assert ["Provider errors" in each for each in logged] == [True]
+
+    await store.monitors.policies.stop(TENANT)
+    assert (await one_pass(store))["monitor"].summary == "no monitor is active"
+
+
+async def test_the_service_starts_no_monitor_beside_a_named_one_or_when_told_not_to(store):
+    await store.scheduling.update(TENANT, run_monitor=False)
+    await one_pass(store)
+    await store.monitors.policies.start(TENANT, MonitorSettings(name="mine"))
+    await store.scheduling.update(TENANT, run_monitor=True)
+    await one_pass(store)
+    assert [each.name for each in await store.monitors.reads.monitors(TENANT)] == ["mine"]
 
 
 async def test_a_dead_webhook_loses_nothing(store, broken, monkeypatch, refusing_port):

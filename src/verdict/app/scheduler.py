@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,15 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from verdict.app.drift.runner import MonitorRunner
+from verdict.app.drift.policies import NO_POLICY
+from verdict.app.drift.runner import Monitors
 from verdict.app.ingest.histories import ImportHistories, ScanOptions
 from verdict.app.notices import Notifier
 from verdict.app.retention import Retention
 from verdict.app.runs import AnalyseRuns
 from verdict.app.scores.pipeline import Pipeline
 from verdict.domain.drift.notices import Delivery, FailingDestination
+from verdict.domain.drift.policy import MonitorSettings, PolicyConflictError
 from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.ingest.histories.transcript import Source
 from verdict.domain.jobs import Schedule, ServiceState, StepName, StepResult
@@ -89,7 +91,7 @@ class UseCases(Struct, frozen=True):
     histories: ImportHistories
     analysis: AnalyseRuns
     pipeline: Callable[[PipelineConfig], Pipeline]
-    monitors: MonitorRunner
+    monitors: Monitors
     retention: Retention
     notifier: Notifier
 
@@ -156,12 +158,21 @@ class ScheduleSteps(Struct, frozen=True):
     async def monitor(self) -> StepResult:
         if not self.schedule.run_monitor:
             return StepResult("skipped", "the schedule does not run monitors")
-        if not (monitors := await self.use.monitors.run_all(self.tenant_id)):
+        await self._start_first_monitor()
+        if not (monitors := await self.use.monitors.runner.run_all(self.tenant_id)):
             return StepResult("skipped", "no monitor is active")
         said = "; ".join(f"{each.name}: {each.status}" for each in monitors)
         stuck = any(each.status == "requires_rebootstrap" for each in monitors)
         counts = {"monitors": len(monitors), "alerts": sum(each.alerts for each in monitors)}
         return StepResult("failed" if stuck else "done", said, counts)
+
+    async def _start_first_monitor(self) -> None:
+        """A monitor that was stopped still counts as one. A preview does not."""
+        known = await self.use.monitors.reads.monitors(self.tenant_id)
+        if all(each.status == "candidate" for each in known):
+            # Another service may be starting it too.
+            with suppress(PolicyConflictError):
+                await self.use.monitors.policies.start(self.tenant_id, MonitorSettings(), NO_POLICY)
 
     async def notifications(self) -> StepResult:
         with_findings = self.due and self.schedule.notify_findings

@@ -379,7 +379,7 @@ class Services:
             histories=self.history_import(),
             analysis=self.run_analysis,
             pipeline=self.pipeline,
-            monitors=self.monitors.runner,
+            monitors=self.monitors,
             retention=self.retention,
             notifier=self.notifier(log),
         )

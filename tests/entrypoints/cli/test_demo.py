@@ -1,4 +1,10 @@
+from datetime import datetime, timedelta
+from statistics import mean, median
+
 from tests.support.excerpts import excerpt, without_times
+from tests.support.records import START
+from verdict.app.demo.traffic import demo_traffic
+from verdict.domain.traces.model import Trace
 
 
 def worse(comparison):
@@ -30,12 +36,32 @@ def test_groups_are_tested_apart(verdict_cli, demo_url):
 def test_the_monitor_dates_and_names_the_bad_release_and_nothing_else(verdict_cli, demo_url):
     status = verdict_cli.json("monitor", "status", "--json", "--storage", demo_url)
     assert status["status"] == "alert"
-    assert {each["metric"] for each in status["incidents"]} >= {"provider_error", "refusal_signature"}
-    released = verdict_cli.export("traces", demo_url, "--where", "tags.release=r42")
-    for incident in (each for each in status["incidents"] if each["state"] == "open"):
-        explanation = incident["explanation"]
-        assert explanation["coincided"][0]["value"] == "r42"
-        assert explanation["onset"] in sorted(each["started_at"] for each in released)[:5]
+    (incident,) = (each for each in status["incidents"] if each["severity"] == "alert")
+    moved = {each["label"] for each in (incident["cell"], *incident["related"])}
+    assert moved >= {"Provider errors", "Refusals", "Latency", "Truncated responses"}
+    assert (incident["state"], incident["explanation"]["coincided"][0]["value"]) == ("open", "r42")
+    released = min(
+        each["started_at"] for each in verdict_cli.export("traces", demo_url, "--where", "tags.release=r42")
+    )
+    off_by = datetime.fromisoformat(incident["explanation"]["onset"]) - datetime.fromisoformat(released)
+    assert abs(off_by) < timedelta(minutes=10)
+
+
+def test_the_traffic_has_a_rhythm_and_a_mix_to_ignore():
+    end = START.replace(hour=0, minute=0)
+    calls = [each for records in demo_traffic(end) for each in records if isinstance(each, Trace)]
+    calm = [each for each in calls if each.tags["release"] != "r42"]
+
+    def latency(hours):
+        return median(each.latency_ms for each in calm if each.started_at.hour in hours)
+
+    def share(day):
+        return mean(
+            each.tags["customer"] == "trail-deals" for each in calm if (end - each.started_at).days == day
+        )
+
+    assert latency(range(6)) > 1.15 * latency(range(20, 24))
+    assert share(5) > 2 * share(7)
 
 
 def test_the_readme_shows_what_the_demo_prints(verdict_cli, demo_url):

@@ -63,17 +63,33 @@ async def test_a_long_job_shows_progress_and_then_its_result(browse, sqlite_url,
         await expect(page.get_by_role("heading", name="1 of 1 trace judged")).to_be_visible()
 
 
-async def test_preview_to_activate(browse, demo_url):
+async def test_from_settings_through_a_backtest_and_a_preview_to_a_second_monitor(browse, demo_url):
     page = await browse(demo_url, "monitor/policy")
-    await page.get_by_label("Monitor name").fill("by-model")
-    await page.get_by_label("Grouping").select_option("provider_model")
-    await page.get_by_label("Measurement").select_option(index=1)
-    await page.get_by_role("button", name="Preview").click()
-    await expect(page.get_by_text("Each provider and model apart")).to_be_visible()
+    await page.get_by_label("Monitor name").fill("by-customer")
+    await page.get_by_label("Group by").fill("tags.customer")
+    await page.get_by_label("Also watch").select_option(index=1)
+    await press(page, "Backtest first")
+    await expect(page.get_by_role("heading", name="It would have raised 1 alert")).to_be_visible()
+    await follow(page, page.get_by_role("link", name="Use these settings"))
+    await page.get_by_role("button", name="Preview the baseline").click()
+    await expect(page.get_by_text("Each customer apart")).to_be_visible()
     await page.wait_for_load_state()
-    await press(page, "Activate")
-    await expect(page.get_by_text("The monitor is active")).to_be_visible()
-    await expect(page.get_by_role("button", name="Run now")).to_have_count(2)
+    await press(page, "Start monitoring")
+    await expect(page.get_by_text("The monitor is watching")).to_be_visible()
+    await expect(page.get_by_label("Monitors").get_by_role("link")).to_have_count(2)
+
+
+async def test_an_incident_is_muted_and_then_accepted(browse, demo_url):
+    page = await browse(demo_url, "overview")
+    await follow(page, page.get_by_role("link", name="latency rose"))
+    await page.get_by_label("Mute for").select_option(label="1 day")
+    await press(page, "Mute its notices")
+    await expect(page.get_by_text("Muted until")).to_be_visible()
+    await follow(page, page.get_by_role("link", name="Accept as normal"))
+    await expect(page.get_by_text("becomes normal").first).to_contain_text("r42")
+    await press(page, "Accept")
+    await follow(page, page.get_by_role("link", name="Overview"))
+    await expect(page.get_by_role("heading", name="No change found")).to_be_visible()
 
 
 async def test_label_by_keyboard_to_corrected_rate(browse, demo_url):

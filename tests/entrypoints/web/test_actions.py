@@ -229,22 +229,32 @@ def test_segments_go_from_fit_to_rollback(web):
     assert "Refit of" in web.post(page, "cluster_refit").text
 
 
-def test_a_monitor_is_run_given_a_new_baseline_and_stopped(demo_url):
+def test_a_monitor_is_run_changed_and_stopped(demo_url):
     with at_this_machine(demo_url) as web:
         page = "monitor/policy"
         assert "Behaviour got worse" in web.post(page, "run", name="default").text
         stale = hidden(web.post(page, "preview", window_mode="count", grouping_mode="cluster"))
-        assert "0 open incidents" in web.post(page, "accept", name="default").text
+        assert "Behaviour got worse" in web.post(page, "start", p_threshold="0.01").text
         assert "The active policy of default is" in web.post(page, "activate", 400, **stale).text
-        assert "Run now" not in web.post(page, "stop", name="default").text
+        assert "This monitor is not watching" in web.post(page, "stop", name="default").text
+
+
+def test_a_monitor_by_cohorts_takes_a_new_baseline_for_all_its_incidents(web, verdict_cli, sqlite_url):
+    upload(web, export(200, latency_ms=5))
+    by_cohorts = "--sequential-method", "quadratic_alpha_spending_v1", "--prospective-target", 100
+    verdict_cli("monitor", "start", *by_cohorts, "--storage", sqlite_url)
+    upload(web, b"\n".join(export(400, error="Down").splitlines()[200:]))
+    page = "monitor/policy"
+    (key,) = re.findall(r"incident\?id=(\w+)", web.post(page, "run", name="default").text)
+    assert "Provider errors rose" in web.get("monitor/incident", id=key).text
+    assert "Calls in each cohort" in web.get(page).text
+    assert "accepted as normal" in web.post(page, "accept", name="default").text.lower()
 
 
 def test_a_monitor_that_nothing_runs_is_not_called_all_clear(web, verdict_cli, sqlite_url):
     upload(web, export(100))
     page = "monitor/policy"
-    preview = web.post(page, "preview", window_mode="count", prospective_target="50")
-    assert "No service has run" in web.post(page, "activate", **hidden(preview)).text
-    upload(web, export(149))
+    assert "No service has run" in web.post(page, "start").text
     assert "is behind" not in web.get("overview").text
     upload(web, export(150))
     assert "No change found" in web.post(page, "run", name="default").text
@@ -281,7 +291,7 @@ def test_a_refused_form_names_the_cause(web, tmp_path):
         ("evaluate/run", "preview", {"provider": "fake", "questions": "a=x\na=y"}, "the same name"),
         ("evaluate/run", "preview", {"provider": "fake", "questions": "a="}, "needs a description"),
         ("monitor/policy", "preview", {"minimum_reference": "9" * 30}, "at most a billion"),
-        ("monitor/policy", "preview", {"prospective_target": "many"}, "Check prospective target"),
+        ("monitor/policy", "preview", {"prospective_target": "many"}, "cohort”: give a number"),
         ("monitor/policy", "preview", {"window_mode": "explicit", "current_end": "soon"}, "as a time"),
         ("monitor/schedule", "save", {"interval_hours": "0"}, "from 1 to 168"),
         ("monitor/schedule", "explode", {}, "no such action"),

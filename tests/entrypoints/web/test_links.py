@@ -16,7 +16,7 @@ RATE = r'<a href="(/dashboard/explore\?[^"]+)">[\d.]+%</a></strong>\s*<small>([\
 def test_a_count_links_to_as_many_traces(demo_url):
     with at_this_machine(demo_url) as web:
         incident = re.search(
-            r'/dashboard/(monitor/incident[^"]+)"><strong>Refusals', web.get("overview").text
+            r'/dashboard/(monitor/incident[^"]+)"><strong>Median latency', web.get("overview").text
         )
         for page in (
             "overview",
@@ -84,7 +84,7 @@ def test_outliers_and_conversations_link_to_their_traces(sqlite_url):
         assert listed(web, href) == "4"
 
 
-def test_a_live_reference_links_while_it_is_the_baseline_alone(sqlite_url, verdict_cli):
+def test_the_baseline_of_a_monitor_by_cohorts_links_to_its_calls(sqlite_url, verdict_cli):
     def reference():
         row = next(row for row in web.get("monitor").text.split("<tr>") if "Provider errors" in row[:200])
         return [listed(web, href) for href, _ in re.findall(RATE, row.split("</td>")[1])]
@@ -100,16 +100,13 @@ def test_a_live_reference_links_while_it_is_the_baseline_alone(sqlite_url, verdi
 
     with at_this_machine(sqlite_url) as web:
         add(0, 200, 10)
-        monitor("activate", monitor("preview", "--prospective-target", 40)["policy_id"])
+        by_cohorts = "--sequential-method", "quadratic_alpha_spending_v1"
+        monitor("activate", monitor("preview", "--prospective-target", 40, *by_cohorts)["policy_id"])
         add(200, 600, 10)
         monitor("run")
         assert reference() == ["16"]
         approved = re.search(rf"<span>Reference</span>\s*<strong>{COUNT}", web.get("monitor").text)
         assert listed(web, approved[1]) == "160"
-        # An incident pools only the cohorts since the change, so earlier ones join the reference.
-        add(600, 640, 1)
-        monitor("run")
-        assert reference() == []
 
 
 def test_a_sure_but_small_difference_is_not_called_no_change(demo_url):

@@ -140,14 +140,15 @@ def test_markup_stays_text_and_no_other_tenant_sees_it(web, verdict_cli, storage
 
 def test_a_compared_number_links_to_exactly_its_traces(web):
     page = web.get("/dashboard/monitor/compare", params={"group_by": "provider_model"}).text
-    page += web.get("/dashboard/monitor").text
+    (incident, *_) = re.findall(r'href="([^"]+/incident\?[^"]+)"', web.get("/dashboard/monitor").text)
+    page += web.get(incident).text
     rates = re.findall(r'<strong><a href="([^"]+)">[^<]+</a></strong>\s*<small>(\d+) of \d+ ·', page)
     counts = Counter()
     for href, hits in dict.fromkeys(rates):
         if int(hits):
             assert f"<strong>{hits} trace" in web.get(unescape(href)).text, href
             counts[re.search("provider_error|latency_ms|$", href)[0]] += 1
-    assert counts["provider_error"] >= 3 and counts["latency_ms"] >= 3
+    assert counts["provider_error"] >= 3 and counts["latency_ms"] >= 2
 
 
 def test_the_csv_has_its_columns_and_no_formula(web):

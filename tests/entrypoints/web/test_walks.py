@@ -37,15 +37,15 @@ async def test_from_an_incident_to_its_example_and_from_the_report_to_its_csv(br
     await expect(page.get_by_text("synthetic demo data")).to_be_visible()
     await expect(page.get_by_role("heading", name="Behaviour got worse")).to_be_visible()
 
-    await follow(page, link(page, "Refusals rose"))
+    await follow(page, link(page, "latency rose"))
     await expect(link(page, "release=r42")).to_be_visible()
-    await expect(page.get_by_label("Examples before")).not_to_contain_text("refusal")
-    await follow(page, link(page.get_by_label("Examples after"), "refusal"))
+    await expect(page.get_by_label("Examples before").get_by_role("link").first).to_be_visible()
+    await follow(page, page.get_by_label("Examples after").get_by_role("link").first)
     await expect(page.get_by_label("Conversation").locator(".response")).to_be_visible()
     await expect(link(page, "r42")).to_be_visible()
 
     await page.go_back()
-    await follow(page, link(page, "See all affected"))
+    await follow(page, link(page.get_by_role("listitem").filter(has_text="Refusals rose"), "See these calls"))
     await expect(page.get_by_role("row").filter(has_text="refusal")).to_have_count(30)
 
     await follow(page, link(page, "Report"))

@@ -125,7 +125,7 @@ def story(incident: Incident) -> list[str]:
     """The summary of an incident's headline and of each related metric, without repeating a sentence."""
     said: set[str] = set()
     lines = []
-    for cell in (incident.explained, *incident.related):
+    for cell in incident.cells:
         first, *rest = _SENTENCE_BREAK.split(cell.explanation.summary if cell.explanation else cell.label)
         lines.append(" ".join([first, *(each for each in rest if each not in said)]))
         said.update(rest)
@@ -140,7 +140,7 @@ def drift_notice(tenant_id: str, event: IncidentEvent, given_names: Mapping[str,
         group = f" in {cell.group_name or cell.group_id}" if cell.group_id else ""
         ending = _ENDINGS[incident.resolution or "recovered"]
         headline, related = f"the change in “{cell.label}”{group} is resolved, as {ending}.", []
-    elif event.kind == "worsened":
+    elif event.kind == "worsened" and not incident.explanation.lately:
         headline = f"an incident got much worse. {headline}"
     details = msgspec.to_builtins(incident)
     del details["cell"]
@@ -209,7 +209,7 @@ def _figures(cell: Cell) -> dict[str, Any]:
 
 def _with_names(incident: Incident, given_names: Mapping[str, str]) -> Incident:
     """A cluster's default name is made of words from its prompts, so its ID takes that name's place."""
-    cells = [incident.explained, *incident.related]
+    cells = incident.cells
     safe = {name: given_names.get(cluster_id, cluster_id) for cluster_id, name in _cluster_names(cells)}
     if not safe:
         return incident

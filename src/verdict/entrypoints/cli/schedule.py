@@ -140,7 +140,8 @@ def service_command(
     """Keep monitors, judges and imports running.
 
     It follows `verdict schedule`: import histories, analyse agent runs, judge, monitor, notify and prune.
-    Without a saved schedule it runs the active monitors and sends their notices.
+    Without a saved schedule it runs the monitors and sends their notices. If there has never been a monitor,
+    it starts the default one.
     """
     from verdict.adapters.toml_files import load_redactor
     from verdict.domain.errors import VerdictError

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from datetime import date
-from itertools import groupby, pairwise
+from datetime import date, datetime
+from itertools import groupby
 from typing import Literal
 
 from msgspec import Struct
 
+from verdict.app.drift.sources import metric_named
 from verdict.domain.aggregates import CHART_DAYS, Days, Overview, Report, Usage
 from verdict.domain.drift import wording
+from verdict.domain.drift.changes import TRAFFIC
+from verdict.domain.drift.model import Period
 from verdict.domain.drift.policy import Incident, Point
 from verdict.domain.scores.summaries import number_text
-from verdict.domain.values import amount, percent
+from verdict.domain.values import amount, count, percent
 
 ChartUnit = Literal["count", "percent", "ms", "usd", "number"]
 Tone = Literal["accent", "soft", "muted", "worse", "changed", "better"]
@@ -188,28 +191,46 @@ def report_chart(report: Report, traces: Linker) -> Chart:
     return Chart(f"Calls on {which}", "count", slots, _calls([each.usage for each in daily]))
 
 
-def incident_chart(incident: Incident, points: Sequence[Point], link: Callable[[Point], str]) -> Chart:
-    cell, onset = incident.cell, incident.explanation.onset
+def incident_chart(
+    incident: Incident, points: Sequence[Point], link: Callable[[Period], str | None]
+) -> Chart:
+    """The figure that the incident's headline gives, over time: a rate, a median, or the number of calls."""
+    cell, why, metric = incident.cell, incident.explanation, metric_named(incident.cell.change[0])
     within_days = bool(points) and (points[-1].period.last - points[0].period.first).days < 4
     slots = []
     for point in points:
-        time = point.period.last
+        time = point.period.first
         label = f"{time.day} {time:%b %H:%M}" if within_days else f"{time.day} {time:%b}"
-        slots.append(Slot(label, link(point), f"{point.hits:,} of {point.n:,} in look {point.look}"))
-    marks = [
-        Mark(at + 0.5, label)
-        for at, point in enumerate(points)
-        for label, look in (("opened", incident.look), ("resolved", incident.resolved_look))
-        if point.look == look
+        note = count(point.n, "call") if metric.unit else f"{point.hits:,} of {point.n:,}"
+        note = ("" if metric is TRAFFIC else f"{note} ") + f"from {wording.moment(time)}"
+        slots.append(Slot(label, link(point.period), note))
+    moments: list[tuple[str, datetime | None, Literal["release", "onset"]]] = [
+        ("onset", why.onset, "onset"),
+        ("opened", incident.opened_at, "release"),
+        ("resolved", incident.resolved_at, "release"),
     ]
-    edges = [point.period.first for point in points[:1]] + [point.period.last for point in points]
-    for at, (start, end) in enumerate(pairwise(edges)):
-        if onset and start < onset <= end:
-            marks.append(Mark(at + (onset - start) / (end - start), "onset", "onset"))
-            break
-    title = wording.named(wording.rate_name(cell), cell.group_id, cell.group_name)
-    series = Series("each cohort", [point.value for point in points])
-    return Chart(title, "percent", slots, [series], marks, ("reference", cell.reference_value))
+    marks = [
+        Mark(at + (time - period.first) / (period.last - period.first), label, kind)
+        for at, period in enumerate(point.period for point in points)
+        for label, time, kind in moments
+        if time and period.first <= time < period.last
+    ]
+    where = f", within {wording.segment_name(why.segment)}" if why.segment and why.kind == "within" else ""
+
+    def chart(name: str, unit: ChartUnit, series: Series, level: float | None) -> Chart:
+        title = wording.named(name, cell.group_id, cell.group_name) + where
+        before = "before" if cell.reference_n else "expected"
+        return Chart(title, unit, slots, [series], marks, None if level is None else (before, level))
+
+    if metric is TRAFFIC:
+        return chart("Calls", "count", Series("calls", [each.value for each in points], "bars", "soft"), None)
+    if metric.unit and (not cell.measure or wording.sentences(cell, why)[0].startswith("Median")):
+        medians = Series("median", [each.typical for each in points])
+        unit = metric.unit if metric.unit in ("ms", "usd") else "count"
+        level = cell.measure.reference.median if cell.measure else cell.reference_value
+        return chart(f"Median {metric.label.lower()}", unit, medians, level)
+    rates = Series("rate", [each.value for each in points])
+    return chart(wording.rate_name(cell), "percent", rates, cell.reference_value)
 
 
 def _round_step(least: float, *, whole: bool) -> float:

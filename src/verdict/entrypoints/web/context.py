@@ -23,7 +23,7 @@ from verdict.entrypoints.web.settings import DashboardSettings
 
 _KEPT = 20
 
-# Under heavy traffic, a cohort is often full between two passes of a healthy service.
+# New calls are always waiting between two passes of a healthy service.
 _GRACE = timedelta(minutes=10)
 
 
@@ -108,7 +108,7 @@ async def provide_page_context(request: AnyRequest) -> PageContext:
 
 
 async def neglected(context: RequestContext, monitors: Sequence[Monitor]) -> list[str]:
-    """The names of the monitors with a full cohort that no service is about to test."""
+    """The names of the monitors with new calls that no service is about to read."""
     services, tenant_id = context.services, context.tenant_id
     service = await services.scheduling.status(tenant_id)
     step = service.steps.get("monitor")

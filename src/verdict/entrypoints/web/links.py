@@ -9,14 +9,19 @@ from datetime import date, datetime
 from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from verdict.domain.aggregates import PERIOD_DAYS, Days
 from verdict.domain.clusters.model import Reason
 from verdict.domain.clusters.reports import ClusterCoverage
+from verdict.domain.drift.changes import TRAFFIC
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import grouping_field
-from verdict.domain.drift.model import Cell, Comparison, Explanation, Period, TrafficSegment
-from verdict.domain.drift.policy import Incident, Point, PolicyPreview
+from verdict.domain.drift.mix import MIX
+from verdict.domain.drift.model import TRACE_METRICS, Cell, Comparison, Explanation, Period, TrafficSegment
+from verdict.domain.drift.policy import MonitorSettings, PolicyPreview
+from verdict.domain.drift.scores import hits_filter
+from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.errors import InputError
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.runs.views import RunRow
@@ -25,6 +30,7 @@ from verdict.domain.traces.filters import (
     EVALUATOR_FIELD,
     JUDGE_PREFIX,
     MAX_FILTER_CHARACTERS,
+    SCORE_PREFIX,
     TAG_PREFIX,
     any_of_text,
     filter_pieces,
@@ -47,6 +53,10 @@ _NO_CLUSTER = term_text("cluster", None)
 PERIODS: dict[str, int | None] = {**{str(days): days for days in PERIOD_DAYS}, "all": None}
 
 _RUN_PREFIX = "agent."
+# No filter picks out the hits of these, nor of a measure with no earlier calls to set its threshold.
+_UNCOUNTED = {
+    each.name for each in (TRAFFIC, MIX, SLOW_CALLS, *(each for each in TRACE_METRICS if each.unit))
+}
 _FINDINGS = {
     "agent.tool_error": "tool_error",
     "agent.command_failed": "command_failed",
@@ -118,18 +128,18 @@ class Drill(Struct, frozen=True):
     approved: Comparison | None = None
 
     @classmethod
+    def of_settings(cls, url: Callable[..., str], settings: MonitorSettings) -> "Drill":
+        group_by = settings.group_by or settings.grouping_mode
+        return cls(
+            url, settings.where, group_by, settings.evaluator_fingerprint, thresholds=settings.thresholds
+        )
+
+    @classmethod
     def of_policy(
         cls, url: Callable[..., str], preview: PolicyPreview, cohorts: Sequence[Period] = ()
     ) -> "Drill":
-        settings = preview.policy.settings
-        return cls(
-            url,
-            settings.where,
-            settings.grouping_mode,
-            settings.evaluator_fingerprint,
-            cohorts=cohorts,
-            thresholds=settings.thresholds,
-            approved=preview.comparison,
+        return replace(
+            cls.of_settings(url, preview.policy.settings), cohorts=cohorts, approved=preview.comparison
         )
 
     def cohort(self, side: str, period: Period | None) -> str:
@@ -161,16 +171,6 @@ class Drill(Struct, frozen=True):
             return None
         return self.hits(cell, "reference", self.approved.reference_period)
 
-    def tested(self, incident: Incident, series: Sequence[Point]) -> str | None:
-        """An incident keeps the test of one of its early looks, which its counts single out."""
-        cell, window = incident.cell, incident.cell.window or 1
-        for end, point in enumerate(series, 1):
-            pooled = series[max(0, end - window) : end]
-            counts = sum(each.hits for each in pooled), sum(each.n for each in pooled)
-            if point.look >= incident.look and counts == (cell.current_hits, cell.current_n):
-                return self.hits(cell, "current", Period(pooled[0].period.first, point.period.last))
-        return None
-
     def hits(self, cell: Cell, side: str, period: Period | None) -> str:
         """The numerator of one side's rate."""
         if cell.metric.startswith(_RUN_PREFIX):
@@ -198,6 +198,10 @@ class Drill(Struct, frozen=True):
         if cell.measure:
             operator = (">" if hit else "<=") if cell.metric.endswith(".high") else ("<" if hit else ">=")
             return [*terms, f"{cell.measure.name}{operator}{cell.measure.threshold!r}"]
+        if cell.metric in _UNCOUNTED:
+            return terms
+        if cell.metric.startswith(SCORE_PREFIX):
+            return [*terms, hits_filter(cell.label, hits=hit)]
         if cell.metric.startswith(JUDGE_PREFIX):
             verdict = term_text(cell.metric.removesuffix(".pass"), "pass" if hit else "fail")
             return [

@@ -21,7 +21,8 @@ _SECTIONS = {
     "Monitor": {
         "monitor": "Status",
         "monitor/compare": "Compare",
-        "monitor/policy": "Policy",
+        "monitor/backtest": "Backtest",
+        "monitor/policy": "Monitor settings",
         "monitor/segments": "Clusters",
         "monitor/schedule": "Schedule",
     },

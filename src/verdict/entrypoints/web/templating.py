@@ -1,5 +1,6 @@
 """The template engine, and the filters that put values into words. Unknown is a dash, never a zero."""
 
+import re
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any
 import msgspec
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from verdict.app.drift.sources import metric_named
 from verdict.domain.aggregates import top_rows
 from verdict.domain.drift import wording
 from verdict.domain.ingest.formats import FILE_FORMATS
 from verdict.domain.traces.filters import term_text
 from verdict.domain.traces.messages import transcript
-from verdict.domain.values import amount, count, percent
+from verdict.domain.values import amount, count, percent, utc_now
 from verdict.entrypoints.web.links import PERIODS
 from verdict.entrypoints.web.settings import HTMX_INTEGRITY
 
@@ -70,6 +72,9 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "words": lambda name: str(name).replace("_", " "),
     "points": lambda difference: f"{100 * difference:+.1f}".replace("-", "−"),
     "as_json": _as_json,
+    "metric": lambda name: re.sub(r"^score\.", "Score ", metric_named(name).label),
+    # A page has a button where a monitor's reason ends with a command.
+    "without_command": lambda reason: re.sub(r": verdict monitor .*", ".", reason),
 }
 
 environment = Environment(
@@ -85,6 +90,7 @@ environment.globals.update(
     term=term_text,
     transcript=transcript,
     zip=zip,
+    now=utc_now,
     unknown=UNKNOWN,
     file_formats=FILE_FORMATS,
     periods=PERIODS,

@@ -3,6 +3,7 @@
 from litestar.types import ControllerRouterHandler
 
 from verdict.entrypoints.web.pages import (
+    backtest,
     clusters,
     compare,
     explore,
@@ -23,6 +24,7 @@ from verdict.entrypoints.web.pages import (
 )
 
 _PAGES = (
+    backtest,
     clusters,
     compare,
     explore,

@@ -1,61 +1,104 @@
-"""What the monitors have found: their status, and each incident with its evidence."""
+"""What the monitors have found: their status, and each incident with its evidence, to accept or to mute."""
 
-from litestar import get
+from datetime import timedelta
+
 from litestar.exceptions import NotFoundException
-from litestar.params import FromQuery
-from litestar.response import Template
+from litestar.response import Redirect, Template
+from msgspec.structs import replace
 
+from verdict.domain.drift.model import Period
+from verdict.domain.errors import InputError
+from verdict.domain.values import utc_now
 from verdict.entrypoints.web.charts import incident_chart
-from verdict.entrypoints.web.context import InjectedPage, neglected
+from verdict.entrypoints.web.context import PageContext, neglected
+from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.links import Drill, examples_of
 
+INCIDENT = "monitor/incident"
 
-@get("/monitor")
-async def status(context: InjectedPage, name: FromQuery[str] = "") -> Template:
-    reads = context.services.monitors.reads
-    monitors = await reads.monitors(context.tenant_id)
-    service = await context.services.scheduling.status(context.tenant_id)
+_MUTES = {"1": "1 hour", "4": "4 hours", "24": "1 day", "72": "3 days", "168": "1 week"}
+
+
+async def status(context: PageContext, form: Form) -> Template:
+    reads, tenant_id = context.services.monitors.reads, context.tenant_id
+    monitors = await reads.monitors(tenant_id)
+    service = await context.services.scheduling.status(tenant_id)
     if not monitors:
-        return context.render("monitor.html", monitor=None, service=service)
-    worst = max(monitors, key=lambda each: (len(each.incidents), bool(each.active_policy)))
-    monitor = await reads.status(context.tenant_id, name or worst.name)
+        return render(context, "monitor.html", form, monitor=None, service=service)
+    worst = max(monitors, key=lambda each: (each.alerts, each.notes, bool(each.active_policy)))
+    monitor = await reads.status(tenant_id, form["name"] or worst.name)
     looks, drill = [], None
-    if policy := monitor.active_policy:
-        looks = await reads.looks(context.tenant_id, policy.policy_id)
-        preview = await reads.preview(context.tenant_id, policy.policy_id)
+    if (policy := monitor.active_policy) and policy.settings.by_cohorts:
+        looks = await reads.looks(tenant_id, policy.policy_id)
+        preview = await reads.preview(tenant_id, policy.policy_id)
         drill = Drill.of_policy(context.url, preview, [look.period for look in reversed(looks)])
-    return context.render(
+    return render(
+        context,
         "monitor.html",
+        form,
         monitor=monitor,
         monitors=monitors,
-        looks=looks,
         service=service,
+        looks=looks,
         drill=drill,
         neglected=await neglected(context, [monitor]),
     )
 
 
-@get("/monitor/incident")
-async def one_incident(context: InjectedPage, id: FromQuery[str]) -> Template:
-    reads = context.services.monitors.reads
-    incident = await reads.incident(context.tenant_id, id)
-    if incident is None:
-        raise NotFoundException("This workspace has no such incident")
-    preview = await reads.preview(context.tenant_id, incident.policy_id)
-    series = await reads.series(context.tenant_id, incident)
-    drill = Drill.of_policy(context.url, preview, [point.period for point in series])
-    points = [point for point in series if point.n]
-    return context.render(
+async def one_incident(context: PageContext, form: Form) -> Template:
+    monitors, tenant_id = context.services.monitors, context.tenant_id
+    if (incident := await monitors.reads.incident(tenant_id, form["id"])) is None:
+        raise NotFoundException("There is no such incident")
+    settings = (await monitors.reads.preview(tenant_id, incident.policy_id)).policy.settings
+    drill = Drill.of_settings(context.url, settings)
+    # The headline, the chart and the counts all cover the calls of this one filter.
+    own = replace(drill, where=await monitors.reads.where(tenant_id, incident), group_by=None)
+
+    def counted(period: Period | None) -> str | None:
+        return own.hits(incident.cell, "current", period) if period else None
+
+    points = await monitors.reads.series(tenant_id, incident)
+    is_accepting = form["accept"] and incident.state == "open" and not settings.by_cohorts
+    return render(
+        context,
         "incident.html",
+        form,
         incident=incident,
+        is_muted=incident.is_muted(utc_now()),
+        mutes=_MUTES,
+        by_cohorts=settings.by_cohorts,
+        acceptance=is_accepting and await monitors.policies.acceptance(tenant_id, incident_id=form["id"]),
         drill=drill,
+        counted=counted,
         points=points,
-        tested=drill.tested(incident, series),
-        chart=incident_chart(
-            incident, points, lambda point: drill.hits(incident.cell, "current", point.period)
-        ),
+        chart=incident_chart(incident, points, counted),
         examples=await examples_of(context, incident.explanation),
     )
 
 
-HANDLERS = [status, one_incident]
+async def accept(context: PageContext, form: Form) -> Redirect:
+    await context.services.monitors.policies.accept(context.tenant_id, incident_id=_incident_id(form))
+    return context.redirect(INCIDENT, id=form["id"], done="accepted")
+
+
+async def mute(context: PageContext, form: Form) -> Redirect:
+    if form["hours"] not in _MUTES:
+        raise InputError(f"Mute it for one of: {', '.join(_MUTES.values())}")
+    until = utc_now() + timedelta(hours=int(form["hours"]))
+    await context.services.monitors.policies.mute(context.tenant_id, _incident_id(form), until)
+    return context.redirect(INCIDENT, id=form["id"])
+
+
+async def unmute(context: PageContext, form: Form) -> Redirect:
+    await context.services.monitors.policies.mute(context.tenant_id, _incident_id(form), None)
+    return context.redirect(INCIDENT, id=form["id"])
+
+
+def _incident_id(form: Form) -> str:
+    """Without an ID, the use case would pick an incident itself."""
+    if not form["id"]:
+        raise NotFoundException("There is no such incident")
+    return form["id"]
+
+
+HANDLERS = [*acting_page("monitor", status, []), *acting_page(INCIDENT, one_incident, [accept, mute, unmute])]
