@@ -32,7 +32,7 @@ _MAX_RELEASES = 30
 
 
 class Reports:
-    """`days` counts UTC calendar days, today included. None is all time."""
+    """Builds the report and the overview. `days` counts UTC calendar days, today included, and None is all time."""
 
     def __init__(
         self,

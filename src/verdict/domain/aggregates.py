@@ -20,6 +20,7 @@ _ZERO_BUCKET = -2000
 
 
 def bucket_of(value: float) -> int:
+    """A value's bucket in a log-scale histogram. Such counts add up, and give any percentile to within 1%."""
     return max(_ZERO_BUCKET, round(math.log(value, _GROWTH))) if value > 0 else _ZERO_BUCKET
 
 
@@ -41,7 +42,7 @@ CHART_DAYS = 31
 
 
 class Days(Struct, frozen=True):
-    """Both ends are included."""
+    """A range of UTC days. Both ends are included."""
 
     first: date
     last: date
@@ -67,7 +68,7 @@ class Days(Struct, frozen=True):
 
 
 class UsageSums(Struct, frozen=True):
-    """Each sum is over the calls that report its value, which the count beside it gives."""
+    """Totals that can be added up. Each sum has a count of the calls that reported its value."""
 
     calls: int = 0
     ended_calls: int = 0
@@ -144,7 +145,7 @@ class Usage(Struct, frozen=True):
 
 
 class Latency(Struct, frozen=True):
-    """Of every known latency, to within 1%."""
+    """Percentiles of the known latencies, to within 1%."""
 
     p50_ms: float | None
     p95_ms: float | None
@@ -155,7 +156,7 @@ class Latency(Struct, frozen=True):
 
 
 class ServiceUsage(Struct, frozen=True):
-    """Without a `service_name`, the calls are unattributed. `model_costs` is by model, dearest first."""
+    """What one service used in one environment. `model_costs` is by model, dearest first."""
 
     service_name: str | None
     environment: str | None
@@ -174,7 +175,7 @@ class ServiceUsage(Struct, frozen=True):
 
 
 class ModelUsage(Struct, frozen=True):
-    """`other_names` are those that some of its calls are stored under, as failed ones are without a date."""
+    """What the calls to one model used."""
 
     provider: str | None
     model: str | None
@@ -190,15 +191,17 @@ class ModelUsage(Struct, frozen=True):
 
 
 class DayUsage(Struct, frozen=True):
+    """What one day's calls used."""
+
     day: date
     usage: Usage
 
 
 class Report(Struct, frozen=True):
-    """Of the application's calls. `excluded` is Verdict's own judge and replay work, which nothing else counts.
+    """The usage report of the application's calls. `excluded` is Verdict's own judge and replay work.
 
-    Services and models are busiest first, and `daily` has the days with calls. All time has `days` None,
-    and in an empty store no `period`.
+    Services and models are busiest first, and `daily` has the days with calls. For all time `days` is None, and so is
+    `period` if the store is empty.
     """
 
     days: int | None
@@ -214,7 +217,7 @@ class Report(Struct, frozen=True):
 
 
 class PeriodUsage(Struct, frozen=True):
-    """A day, or in a long period several."""
+    """One point of the overview's chart: a day, or several in a long period."""
 
     period: Days
     usage: Usage
@@ -222,12 +225,14 @@ class PeriodUsage(Struct, frozen=True):
 
 
 class Release(Struct, frozen=True):
+    """A release of the application, and the day of its first call."""
+
     name: str
     first_day: date
 
 
 class JudgeSpend(Struct, frozen=True):
-    """What judge runs metered themselves. `cost_usd` is over the `priced_calls`."""
+    """What judge runs reported spending. `cost_usd` covers only the `priced_calls`."""
 
     calls: int
     priced_calls: int
@@ -235,8 +240,9 @@ class JudgeSpend(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
-    """`total` and `steps` are of the application's calls, which are `agent` or `unclassified` by workload.
+    """The figures of the overview page.
 
+    `total` and `steps` cover the application's calls, which are `agent` or `unclassified` by workload.
     `stored_traces` counts all time and all workloads. `releases` first appeared in the period.
     """
 
@@ -266,5 +272,5 @@ def top_rows(rows: Sequence[_Row]) -> list[_Row]:
 
 
 def label_term(field: str, value: str | None) -> str:
-    """Totals do not tell an unknown label from an empty one."""
+    """The filter term for a label. Totals count unknown and empty together, so the term matches both."""
     return term_text(field, value) if value else f'{field}=null|""'

@@ -28,14 +28,14 @@ class SpanKind(StrEnum):
 
 
 class Half(StrEnum):
-    """Logfire reports a streamed call as two spans."""
+    """Which part of a streamed call a span is. Logfire reports one as two spans."""
 
     REQUEST = "request"
     RESPONSE = "response"
 
 
 class Observation(Struct, frozen=True, kw_only=True):
-    """One span. The IDs are the source's own."""
+    """One span as an importer read it. The IDs are the source's own, and the text is not redacted yet."""
 
     source: str
     kind: SpanKind
@@ -79,7 +79,7 @@ class LoggedText(Struct, frozen=True, kw_only=True):
 
 
 class Bookmark(Struct, frozen=True):
-    """Where a reader should resume once all before this is committed. `place` is None at the end."""
+    """Where an import resumes once everything before this is committed. `place` is None at the end."""
 
     reading: str
     place: str | None
@@ -94,7 +94,10 @@ RESPONSE_PREFIX = "response:"
 
 
 class SpanNode(Struct):
-    """It holds no conversation text. Numbers that stand for IDs and texts come from `key_of`."""
+    """What is remembered of a span, so that its duplicates, text and ancestors can arrive later.
+
+    It holds no conversation text. Numbers that stand for IDs and texts come from `key_of`.
+    """
 
     span: int
     kind: SpanKind
@@ -142,7 +145,7 @@ class SpanNode(Struct):
 
 
 class SanitizedSpan(Struct, frozen=True):
-    """A span that has passed the gate."""
+    """A span whose text has been redacted, ready to merge."""
 
     node: SpanNode
     call: CheckedTrace | None = None
@@ -187,7 +190,7 @@ _LEARNED = (*_CONVERSATION, "agent", "root", "logged", "trace_id")
 
 
 class SpanTree:
-    """Nodes are changed in place. `stored` keeps each as the store has it."""
+    """The spans that one write works on. Nodes are changed in place, and `stored` keeps the originals."""
 
     def __init__(self) -> None:
         self.nodes: dict[int, SpanNode] = {}
@@ -195,13 +198,17 @@ class SpanTree:
         self._below: dict[int, set[int]] = defaultdict(set)
 
     def recall(self, nodes: Iterable[SpanNode]) -> None:
+        """Adds nodes that were loaded from the store."""
         for node in nodes:
             if node.span not in self.nodes:
                 self.stored[node.span] = node
                 self._place(replace(node))
 
     def add(self, node: SpanNode) -> bool:
-        """A span seen again keeps what was learned of it. Returns False for one from before its known end."""
+        """Adds a new span, keeping what was learned of it before.
+
+        Returns False for an outdated copy of an ended one.
+        """
         node = replace(node)
         if old := self.nodes.get(node.span):
             if old.ended_at and not node.ended_at:
@@ -220,7 +227,7 @@ class SpanTree:
         return [child for child in self._dependants(node) if child.parent == node.span]
 
     def inside(self, call: SpanNode) -> list[SpanNode]:
-        """The spans below a call that only plain steps separate from it. A tool's or an agent's are their own."""
+        """The spans below a call, looking through plain steps but not into tools or agents."""
         found = self.children(call)
         for node in found:
             if node.kind is SpanKind.STEP:
@@ -258,7 +265,7 @@ class SpanTree:
         return learned
 
     def roots_of_loose_tools(self) -> set[int]:
-        """Sources without agent spans wrap an agent's work in a plain one, which then stands for it."""
+        """The root spans of tools that have no agent. In sources without agent spans, the root stands for one."""
         return {
             tool.root for tool in self.of_kind(SpanKind.TOOL) if tool.agent is None and tool.root is not None
         }
