@@ -156,6 +156,9 @@ async def test_judges_labels_and_runs_are_scores_and_are_never_pooled(store):
         "correct@run": (1, 0),
         "feedback@run": (1, None),
     }
+    assert await found(store, "score.correct=true score.correct@label=false") == ["t0"]
+    await store.ingest.store([Score("correct", False, "t0", comment="a\0b\ud800")], TENANT)
+    assert await found(store, "score.correct=true") == []
 
 
 async def test_scores_are_erased_with_their_target(store):

@@ -6,6 +6,7 @@ from itertools import islice
 
 from verdict.app.clusters.fitting import FitRequest
 from verdict.app.clusters.queries import Clusters
+from verdict.app.demo.feedback import feedback
 from verdict.app.demo.judge import DemoEvaluation
 from verdict.app.demo.traffic import SYNTHETIC, demo_traffic
 from verdict.app.drift.runner import Monitors
@@ -48,7 +49,7 @@ class Demo:
                 "This store holds real traces, so the demo will not add to it. Use another store"
             )
         end = await self._end(tenant_id)
-        entries = (Entry("demo", records) for records in demo_traffic(end))
+        entries = (Entry("demo", (*records, *feedback(records, end))) for records in demo_traffic(end))
         await self._ingest.import_all(islice(entries, _BEFORE_THE_MONITOR), tenant_id)
         if not await self._monitors.reads.monitors(tenant_id):
             preview = await self._monitors.policies.preview(tenant_id, MonitorSettings())

@@ -1,6 +1,5 @@
 """Scores as rates that comparisons and monitors can test, however late they arrive."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from verdict.domain.drift.model import Metric
 from verdict.domain.scores.model import Evaluator
 from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Series
 from verdict.domain.scores.summaries import MAX_CATEGORIES, judge_of
-from verdict.domain.traces.filters import SCORE_PREFIX, Operator, term_text
+from verdict.domain.traces.filters import SCORE_PREFIX, Operator, parse_filter, term_text
 
 # Delays from a minute to 45 days in microseconds, each a fifth longer than the last.
 _DELAYS = 60e6 * 2 ** (np.arange(65) / 4)
@@ -21,7 +20,8 @@ _PRIOR_SCORES = 5
 # A number is cut where about these shares of the first scores are on the bad side.
 _CUTS = {"": 0.4, ".worst": 0.08}
 SCORES_FOR_CUTS = 1000
-_LABEL = re.compile(r"(.+?) (>=|>|=) (.+?)(?: \(judge .+\))?")
+# A label goes on with the filter for its hits.
+_LABEL = "Share with "
 
 
 class ScoreValues(Struct, frozen=True):
@@ -112,11 +112,9 @@ def score_rules(
             cut = _cut(np.sort(first_numbers), share, series.lower_is_better)
             if cut not in (value for _, value in tests.values()):
                 tests[suffix] = ">" if series.lower_is_better else ">=", cut
-    judge = f" (judge {series.rater})" * bool(series.rater)
     for suffix, (relation, value) in tests.items():
-        label = (
-            f"{series.name} {relation} {value if isinstance(value, str) else format(value, '.15g')}{judge}"
-        )
+        written = value if isinstance(value, str) else f"{value:.15g}"
+        label = _LABEL + term_text(SCORE_PREFIX + series.key, written, relation)
         metric = score_metric(name + suffix, label)
         if series.kind is not Kind.CATEGORY:
             metric = replace(metric, worse="up" if series.lower_is_better else "down")
@@ -174,11 +172,11 @@ def with_scores(facts: MetricFrame, rates: Sequence[ScoreRate]) -> MetricFrame:
 
 def hits_filter(label: str, *, hits: bool) -> str:
     """A filter for the calls whose scores are, or are not, the hits of the metric with this label."""
-    if not (parts := _LABEL.fullmatch(label)):
+    if not label.startswith(_LABEL):
         return ""
-    name, relation, value = parts.groups()
     if hits:
-        return term_text(SCORE_PREFIX + name, value, relation)  # type: ignore[arg-type]
-    if relation == "=":
-        return f"{term_text(SCORE_PREFIX + name, value, '!=')} {term_text(SCORE_PREFIX + name, None, '!=')}"
-    return term_text(SCORE_PREFIX + name, value, "<" if relation == ">=" else "<=")
+        return label.removeprefix(_LABEL)
+    (term,) = parse_filter(label.removeprefix(_LABEL)).terms
+    if term.operator == "=":
+        return f"-{label.removeprefix(_LABEL)} {term_text(term.field, None, '!=')}"
+    return term_text(term.field, str(term.values[0]), "<" if term.operator == ">=" else "<=")

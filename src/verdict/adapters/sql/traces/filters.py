@@ -86,7 +86,7 @@ def term_conditions(dialect: Dialect, tenant_id: str, where: Filter) -> list[Sql
         if term.field == EVALUATOR_FIELD or term.field.startswith(JUDGE_PREFIX):
             pieces.append(_judged(term, evaluators))
         elif term.field.startswith(SCORE_PREFIX):
-            pieces.append(_scored(term))
+            pieces.append(_scored(tenant_id, term))
         elif term.field == ROWS_FIELD:
             pieces.append(Sql("t.id IN ?", (list(term.values),)))
         elif term.field == WORDS_FIELD:
@@ -191,14 +191,25 @@ def score_values(term: Term) -> list[Sql]:
     return [Sql("o.category IN ?", (texts,)), Sql("o.category IS NULL AND o.number IN ?", (numbers,))]
 
 
-def _scored(term: Term) -> Sql:
-    """`score.NAME` looks at the scores of the call, and of its request, run and session, from any source."""
+def series_named(tenant_id: str, term: Term) -> Sql:
+    """Selects the key that a term names. A plain name that only judges, labels or runs use stands for them all."""
+    key = term.field.removeprefix(SCORE_PREFIX)
+    return Sql(
+        "SELECT key FROM score_series WHERE tenant_id = ? AND (key = ? OR (name = ? "
+        "AND NOT EXISTS (SELECT 1 FROM score_series WHERE tenant_id = ? AND key = ?)))",
+        (tenant_id, key, key, tenant_id, key),
+    )
+
+
+def _scored(tenant_id: str, term: Term) -> Sql:
+    """`score.NAME` looks at the scores of the call, and of its request, run and session."""
+    series = series_named(tenant_id, term)
     ids = ", ".join(f"t.{column}" for column in CALL_COLUMNS.values())
     by_target = " ".join(f"WHEN '{target}' THEN t.{column}" for target, column in CALL_COLUMNS.items())
     named = Sql(
         f"SELECT 1 FROM scores o WHERE o.tenant_id = t.tenant_id AND o.target_id IN ({ids}) "
-        f"AND o.target_id = CASE o.target {by_target} END AND o.name = ?",
-        (term.field.removeprefix(SCORE_PREFIX),),
+        f"AND o.target_id = CASE o.target {by_target} END AND o.series IN ({series.text})",
+        series.params,
     )
     values = Sql.join(" OR ", score_values(term))
     # IS TRUE keeps PostgreSQL from making a join, which no LIMIT could cut short.

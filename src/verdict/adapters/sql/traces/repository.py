@@ -24,6 +24,7 @@ from verdict.adapters.sql.traces.filters import (
     messages_with_words,
     rollup_condition,
     score_values,
+    series_named,
 )
 from verdict.adapters.sql.traces.messages import list_sizes, load_links, load_messages
 from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, StoredTrace, select_traces, with_text
@@ -172,7 +173,7 @@ async def matching_rows(
 
 async def _quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sql | None:
     """A quicker equivalent of `condition`, or None if the filter has a common word and little else."""
-    split = await _split(tx, tenant_id, where)
+    split = await _split(tx, tenant_id, where, MANY)
     rest = condition(tx.dialect, tenant_id, split.rest)
     others = tuple(term for term in split.rest.terms if not term.field.startswith(SCORE_PREFIX))
     if others != split.rest.terms:
@@ -196,7 +197,8 @@ async def _quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sq
 async def _newest_rows(
     tx: Transaction, tenant_id: str, where: Filter, count: int, after: Cursor | None
 ) -> list[int]:
-    split = await _split(tx, tenant_id, where)
+    # Passing the newest calls soon fills a page, unless the score is rare.
+    split = await _split(tx, tenant_id, where, MANY // 10)
     found: list[int] = []
     tested = 0
     while split.common and tested < MANY:
@@ -230,7 +232,7 @@ async def _newest(
     )
 
 
-async def _split(tx: Transaction, tenant_id: str, where: Filter) -> _Split:
+async def _split(tx: Transaction, tenant_id: str, where: Filter, most_scores: int) -> _Split:
     common = []
     for text in where.searches:
         lists = lists_with(tenant_id, messages_with_words(tx.dialect, tenant_id, text), MANY + 1)
@@ -240,30 +242,25 @@ async def _split(tx: Transaction, tenant_id: str, where: Filter) -> _Split:
     return _Split(
         common,
         Filter(
-            tuple([await _from_scores(tx, tenant_id, term) or term for term in where.terms]),
+            tuple([await _from_scores(tx, tenant_id, term, most_scores) or term for term in where.terms]),
             tuple(text for text in where.searches if text not in common),
         ),
     )
 
 
-async def _from_scores(tx: Transaction, tenant_id: str, term: Term) -> Term | None:
-    """A term about a score that few calls have, as the rows of those calls."""
+async def _from_scores(tx: Transaction, tenant_id: str, term: Term, most: int) -> Term | None:
+    """A term about a score that at most `most` targets have, as the rows of those calls."""
     if not term.field.startswith(SCORE_PREFIX) or term.operator == "!=" or None in term.values:
         return None
-    series = await tx.fetch(
-        "SELECT key FROM score_series WHERE tenant_id = ? AND name = ?",
-        tenant_id,
-        term.field.removeprefix(SCORE_PREFIX),
-    )
+    series = series_named(tenant_id, term)
+    keys = [key for (key,) in await tx.fetch(series.text, *series.params)]
     found: list[Row] = []
     for values in score_values(term):
-        found += await tx.fetch(
-            f"SELECT o.target, o.target_id FROM scores o "
-            f"WHERE o.tenant_id = ? AND o.series IN ? AND {values.text} LIMIT ?",
-            *(tenant_id, [key for (key,) in series], *values.params, MANY + 1),
-        )
-    if len(found) > MANY:
-        return None
+        matching = f"FROM scores o WHERE o.tenant_id = ? AND o.series IN ? AND {values.text}"
+        params = tenant_id, keys, *values.params
+        if await tx.fetch(f"SELECT 1 {matching} LIMIT 1 OFFSET ?", *params, most):
+            return None
+        found += await tx.fetch(f"SELECT o.target, o.target_id {matching}", *params)
     rows: list[Row] = []
     for target, column in CALL_COLUMNS.items():
         query = f"SELECT id FROM traces WHERE {column} IN ? AND tenant_id = ? LIMIT ?"

@@ -56,7 +56,7 @@ async def page(
 
 def _worst(summary: ScoreSummary, category: str = "") -> str:
     """A filter for the calls with a bad flag, a number on the bad side of the mean, or this category."""
-    field = SCORE_PREFIX + summary.name
+    field = SCORE_PREFIX + summary.key
     if summary.kind is Kind.FLAG:
         return term_text(field, str(summary.lower_is_better).lower())
     if summary.mean is not None:
@@ -94,7 +94,7 @@ def _charts(context: PageContext, history: ScoreHistory, query: str) -> list[Cha
     counts = Series("Scores", [step.count for step in steps], "bars", "soft")
     return [
         values,
-        Chart("Scores", "count", slots(term_text(SCORE_PREFIX + summary.name, None, "!=")), [counts]),
+        Chart("Scores", "count", slots(term_text(SCORE_PREFIX + summary.key, None, "!=")), [counts]),
     ]
 
 

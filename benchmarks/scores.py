@@ -1,0 +1,140 @@
+"""Late feedback under the monitor's own rules, and the speed of a million scores.
+
+python -m benchmarks.scores quiet|fall [RUNS [FIRST_SEED]] [--every HOURS] [--raw]
+python -m benchmarks.scores speed [SCORES]
+
+A fifth of the calls of the `rhythm` traffic are rated. Thanks come evenly over two days, and complaints after two
+hours on average. Each run of the monitor sees only the scores given by then. `--raw` counts them as they come.
+"""
+
+import argparse
+import asyncio
+import json
+import statistics
+import tempfile
+import time
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.normal_range import MONDAY, alerts, frame_of, generator
+from verdict.adapters.importers.files import FileReader
+from verdict.domain.drift.detection import Rules
+from verdict.domain.drift.frame import LabelColumn
+from verdict.domain.drift.model import TRACE_METRICS
+from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.scores import ScoreRate, ScoreValues, score_rules, with_scores
+from verdict.domain.drift.watch import Watch
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.ingest.records import Entry, Import
+from verdict.domain.scores.score import Kind, Series
+from verdict.domain.traces.model import Trace
+from verdict.domain.values import DAY_MICROS, LOCAL_TENANT, from_micros
+from verdict.entrypoints.services import open_store
+
+HOUR_MICROS = DAY_MICROS // 24
+(HELPFUL,) = score_rules("score.helpful", Series("helpful", "helpful", Kind.FLAG), np.empty(0), [])
+
+
+def first_alert(seed, first_day, last_day, every, raw, falls_on=np.inf):
+    """The day on which a run first raises an alert, if any does."""
+    calls, random = generator().columns("rhythm", seed), np.random.default_rng([seed, 19])
+    frame, size = frame_of(calls), len(calls["day"])
+    rated = random.random(size) < 0.2
+    helpful = random.random(size) < np.where(calls["day"] >= falls_on, 0.7, 0.9)
+    hours = np.where(helpful, random.uniform(0, 48, size), np.minimum(random.exponential(2, size), 48))
+    given_at = frame.started_at + (hours * HOUR_MICROS).astype(np.int64)
+    traffic, watch = roll_up(frame, TRACE_METRICS[:1]), Watch()
+    for day in np.arange(first_day, last_day + 0.001, every / 24):
+        now = MONDAY + int(day * DAY_MICROS)
+        seen = frame.take(known := rated & (given_at <= now))
+        none = LabelColumn(np.zeros(len(seen), np.int32), (None,))
+        values = ScoreValues(
+            seen.rows, seen.started_at, given_at[known], 1.0 * helpful[known], none, seen.runs()
+        )
+        rate = ScoreRate(HELPFUL.metric, seen.rows, helpful[known]) if raw else HELPFUL.rate(values)
+        scores = roll_up(with_scores(seen, [rate]), [rate.metric]).only([rate.metric])
+        rollups = Rollups.joined([traffic.between(0, now // SLOT_MICROS), scores], traffic.fields)
+        watch, events = watch.advanced(rollups, Rules((rate.metric,)), now // SLOT_MICROS)
+        # The first run also looks back over the history, which is not the week being measured.
+        if day > first_day and alerts(events):
+            return day
+    return None
+
+
+def quiet(seeds, every, raw):
+    alarmed = [seed for seed in seeds if first_alert(seed, 7, 14, every, raw)]
+    print(f"Unchanged weeks with an alert on the score: {len(alarmed)} of {len(seeds)} {alarmed}")
+
+
+def fall(seeds, every, raw):
+    delays = []
+    for seed in seeds:
+        at = 9 + seed % 12 / 4
+        if day := first_alert(seed, at, at + 2, every, raw, falls_on=at):
+            delays.append(24 * (day - at))
+    print(
+        f"90% to 70% caught within 48 hours: {len(delays)} of {len(seeds)}, median {statistics.median(delays):g} h"
+    )
+
+
+async def speed(count):
+    """Five scores on each of `count / 5` calls. The pages are timed at a tenth of that, and at the whole."""
+    with tempfile.TemporaryDirectory() as folder:
+        store, path, done = open_store(f"{folder}/scores.db"), Path(folder, "scores.jsonl"), 0
+        for calls in (count // 50, count // 5):
+            numbers, done = range(done, calls), calls
+            await store.ingest.import_all(Entry("", (_call(n),)) for n in numbers)
+            with path.open("w") as file:
+                file.writelines(json.dumps(score) + "\n" for n in numbers for score in _scores(n))
+            ingest, began = store.using(origin=Import.of("file")).ingest, time.process_time()
+            summary = await ingest.import_all(FileReader("verdict", TableOptions()).read_path(path))
+            rate = summary.stored / (time.process_time() - began)
+            print(f"{5 * calls:,} scores on {calls:,} calls: imported at {rate:,.0f} a second of CPU time")
+            for query in (
+                "model=small",
+                "score.helpful=false",
+                "score.rating<3",
+                "model=rare",
+                "score.topic=rare",
+            ):
+                print(f"  {query}: {1000 * min([await _page(store, query) for _ in range(3)]):.1f} ms")
+        await store.close()
+
+
+def _call(n):
+    model = "rare" if n < 20 else "small" if n % 10 == 0 else "large"
+    return Trace(
+        f"{n * 2654435761 % 2**32:032x}", from_micros(MONDAY) + timedelta(seconds=n), request_model=model
+    )
+
+
+def _scores(n):
+    values = {"helpful": n % 10 > 0, "rating": 1 + n % 5, "topic": "rare" if n < 20 else "billing"}
+    values |= {"relevance": n % 97 / 97, "safe": True}
+    return ({"name": name, "value": value, "trace_id": _call(n).trace_id} for name, value in values.items())
+
+
+async def _page(store, query):
+    """What the list of traces reads."""
+    began = time.process_time()
+    page = await store.explore.page(LOCAL_TENANT, query)
+    total = await store.explore.quick_count(LOCAL_TENANT, query) if page.has_more else len(page.items)
+    await store.explore.facets(LOCAL_TENANT, query, total)
+    return time.process_time() - began
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=["quiet", "fall", "speed"])
+    parser.add_argument("runs", nargs="?", type=int)
+    parser.add_argument("first_seed", nargs="?", type=int, default=3000)
+    parser.add_argument("--every", type=float, default=6)
+    parser.add_argument("--raw", action="store_true")
+    given = parser.parse_args()
+    if given.table == "speed":
+        asyncio.run(speed(given.runs or 1_000_000))
+    else:
+        seeds = range(given.first_seed, given.first_seed + (given.runs or 100))
+        {"quiet": quiet, "fall": fall}[given.table](seeds, given.every, given.raw)
