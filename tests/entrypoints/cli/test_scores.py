@@ -139,3 +139,16 @@ def test_a_score_on_another_tools_span_finds_its_call_or_request(
         ("liked", trace_id): True,
         ("topic", trace_id): "tax",
     }
+
+
+def test_a_score_stays_when_its_span_turns_out_to_wrap_the_calls(load, scores):
+    events = {"events": [{"name": "gen_ai.evaluation.result", "attributes": evaluation("early")}]}
+    load([t.request(t.span(1, t.chat("Hi", "Hello"), end=9) | events)])
+    assert ("early", f"{1:032x}") not in scores()
+
+    calls = (
+        t.span(n, t.chat(f"Part {n}", "Done", f"reply-{n}"), parent=1, start=n, end=n + 1) for n in (2, 4)
+    )
+    load([t.request(*calls)])
+
+    assert scores() == {("early", f"{1:032x}"): 0.25}

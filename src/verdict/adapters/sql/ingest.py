@@ -199,6 +199,7 @@ class _SqlSpanTransaction:
             ],
         )
         await save_records(tx, tenant_id, [*changes.traces, *changes.runs], origin=self._origin)
+        await adopt_span_scores(tx, tenant_id, changes.nodes, changes.dropped_traces)
         rows = await self._rows({node.trace_id for node in changes.nodes if node.trace_id})
         await tx.execute_many(
             _UPSERT_NODE,
@@ -209,7 +210,6 @@ class _SqlSpanTransaction:
                 for node in changes.nodes
             ],
         )
-        await adopt_span_scores(tx, tenant_id, changes.nodes)
         # Only now that their spans belong to other traces, which would otherwise be deleted with them.
         if changes.dropped_traces:
             await remove_traces(tx, tenant_id, await self._stored(changes.dropped_traces))

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from verdict.domain.errors import InputError
 from verdict.domain.traces.model import AGENT_RUN_TAG, Trace
-from verdict.domain.values import checked_id, parse_time, utc_now
+from verdict.domain.values import LOCAL_TENANT, checked_id, parse_time, utc_now
 
 MAX_NAMES = 100
 MAX_NAME_CHARACTERS = 100
@@ -203,8 +203,9 @@ def score_from(fields: object) -> Score:
 def exported(score: Score) -> dict[str, object]:
     """Its JSON object, with the one ID that it has."""
     target, target_id = score.target
-    given = {"name": score.name, "value": score.value, target.value: target_id}
-    return given | {"source": score.source, "comment": score.comment, "created_at": score.created_at}
+    given: dict[str, object] = {"name": score.name, "value": score.value, target.value: target_id}
+    given |= {"source": score.source, "comment": score.comment, "created_at": score.created_at}
+    return given if score.tenant_id in (None, LOCAL_TENANT) else given | {"tenant_id": score.tenant_id}
 
 
 def run_score(run_id: str, attributes: Mapping[str, Any], at: datetime, *, is_feedback: bool) -> Score | None:

@@ -122,7 +122,7 @@ class ScoreReads:
             query = Sql.join(" AND ", [query, of_matching_calls(matching)])
         async with self._database.read() as tx:
             async for rows in tx.stream(query.text, *query.params):
-                yield list(map(stored_score, rows))
+                yield [replace(stored_score(row), tenant_id=tenant_id) for row in rows]
 
     async def score_sums(
         self, tenant_id: str, series: Series, where: Filter, start: int, step: int

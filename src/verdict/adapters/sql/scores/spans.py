@@ -45,23 +45,34 @@ async def save_span_scores(
     return await save_scores(tx, tenant_id, scores, import_id)
 
 
-async def adopt_span_scores(tx: Transaction, tenant_id: str, nodes: Sequence[SpanNode]) -> None:
-    """Gives the scores that waited for these spans their targets."""
-    if not await tx.fetch(
-        "SELECT 1 FROM scores WHERE tenant_id = ? AND target_at IS NULL LIMIT 1", tenant_id
-    ):
+async def adopt_span_scores(
+    tx: Transaction, tenant_id: str, nodes: Sequence[SpanNode], dropped_traces: list[str]
+) -> None:
+    """Gives these spans the scores that waited for them, and those of the calls that they no longer are.
+
+    The nodes must not have been saved yet.
+    """
+    waiting = "SELECT 1 FROM scores WHERE tenant_id = ? AND target_at IS NULL LIMIT 1"
+    if not (dropped_traces or await tx.fetch(waiting, tenant_id)):
         return
-    targets = {
-        name: target
-        for node in nodes
-        for name, target in _targets(node.span_id, node.request_id, node.response, node.trace_id).items()
+    by_span = {
+        each.span: _targets(each.span_id, each.request_id, each.response, each.trace_id) for each in nodes
     }
+    targets = {name: target for own in by_span.values() for name, target in own.items()}
+    for trace_id, span in await tx.fetch(
+        "SELECT t.trace_id, s.span FROM traces t CROSS JOIN source_spans s "
+        "WHERE t.trace_id IN ? AND t.tenant_id = ? AND s.tenant_id = t.tenant_id AND s.trace_row = t.id",
+        *(dropped_traces, tenant_id),
+    ):
+        if own := by_span.get(span):
+            targets[trace_id] = next(iter(own.values()))
     rows = await tx.fetch(
         f"SELECT {STORED_SCORE}, s.import_id FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ?",
         *(tenant_id, list(targets)),
     )
     for import_id in {row[-1] for row in rows}:
-        waited = [stored_score(row) for row in rows if row[-1] == import_id]
+        # Verdicts and labels go with the trace that they were given to.
+        waited = [each for row in rows if row[-1] == import_id and not (each := stored_score(row)).is_copy]
         await save_scores(
             tx, tenant_id, [replace(each, **targets[each.target[1]]) for each in waited], import_id
         )

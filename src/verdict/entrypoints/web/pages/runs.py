@@ -11,6 +11,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.runs.findings import SEVERITIES
 from verdict.domain.runs.model import ExecutionStatus
 from verdict.domain.runs.views import RunDetail, RunFilter
+from verdict.domain.scores.score import Target
 from verdict.entrypoints.web.context import CursorHistory, InjectedPage, PageContext
 
 _FILTERS = ("agent", "status", "finding", "since", "until", "session", "parent")
@@ -68,6 +69,7 @@ async def one_run(
         row=detail.row,
         children=detail.children,
         tree=detail.tree,
+        scores=await context.services.score_reads.of_targets(tenant_id, Target.RUN, [id]),
         history=history,
         turns=turns,
         events=[await runs.events(tenant_id, id, each.turn.turn_id, _EVENTS_A_TURN) for each in turns.items],
