@@ -84,7 +84,8 @@ def mapping(value: Any) -> Json:
         value = parsed(value) if isinstance(value, str) else value
         return value if isinstance(value, dict) else {}
     fields: Json = getattr(value, "__dict__", {})
-    return fields | (getattr(value, "__pydantic_extra__", None) or {})
+    extra: Json | None = getattr(value, "__pydantic_extra__", None)
+    return fields | extra if extra else fields
 
 
 def listed(value: Any) -> list[Any]:

@@ -44,8 +44,9 @@ class Chat(Translator):
         if self.model is None:
             self._identify(body.get("model"), body.get("id"))
         usage = body.get("usage")
-        for choice in map(mapping, listed(body.get("choices"))):
-            if not count(choice.get("index")):
+        for each in listed(body.get("choices")):
+            choice = mapping(each)
+            if not ((index := choice.get("index")) and count(index)):
                 self._take_choice(choice, is_whole)
                 if reason := choice.get("finish_reason"):
                     self.finish_reason = text(reason)
