@@ -143,6 +143,23 @@ async def test_a_much_worse_incident_tells_again_and_keeps_its_onset(app):
 
 
 @on_sqlite
+async def test_errors_of_one_customer_among_many_that_become_an_outage_are_told_as_everyones(app):
+    def customers(errors=0.008):
+        return lambda chance: (
+            {"tags": {"customer": "big"}, "errors": errors}
+            if chance < 0.2
+            else {"tags": {"customer": f"c{chance:.2f}"}}
+        )
+
+    await app.start(vary=customers())
+    (first,) = (await app.send(400, vary=customers(0.5))).incidents
+    assert first.explanation.segment.value == "big"
+    (worse,) = (await app.send(20, errors=1)).incidents
+    assert (worse.explanation.segment, worse.explanation.onset) == (None, first.explanation.onset)
+    assert [kind for kind, _ in await app.alerts()] == ["opened", "worsened"]
+
+
+@on_sqlite
 async def test_a_change_that_was_first_underrated_is_not_called_worse(app):
     app.seconds, app.random = 60, random.Random(5)
     await app.start(3000, vary=regions())

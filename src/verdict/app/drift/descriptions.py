@@ -17,8 +17,9 @@ from verdict.domain.drift.explain import Evidence
 from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import Cell, Coincidence, Explanation, Metric, Period, TrafficSegment
+from verdict.domain.drift.outages import OUTAGE_RATE
 from verdict.domain.drift.policy import Incident, IncidentEvent, MonitorSettings, Point, Policy
-from verdict.domain.drift.rollups import LATENCY, MODEL, SLOT_MICROS, Rollups
+from verdict.domain.drift.rollups import ERRORS, LATENCY, MODEL, SLOT_MICROS, Rollups
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.traces.filters import any_of_text, term_text
 from verdict.domain.values import from_micros, to_micros
@@ -84,14 +85,11 @@ class Describer:
                 told.append(incidents.opening(policy, incident_id, *cells, look, at))
                 incident = told[-1].incident
             else:
-                was = incident.severity
+                was = incident
                 if described.get(phase.number) != story:
                     cells = await self._cells(case, story, phase.through, incident.cells)
                     incident = incidents.renewed(incident, *cells)
-                joined = incident.severity != was or any(
-                    each.outage and each.opened == event.slot for each in story
-                )
-                if event.kind == "worsened" and (joined or any(map(_grew, incident.cells))):
+                if event.kind == "worsened" and _is_worse(was, incident, event):
                     told.append(incidents.worsening(incident, at))
                     incident = told[-1].incident
             still_open[phase.number], described[phase.number] = incident, story
@@ -195,8 +193,11 @@ class Describer:
 
         calls = await read(group, scope)
         # Once it has got much worse, the calls would date it at the second step.
-        if old and change.reported > change.opened and _grew((kept := await figured(old, calls))[0]):
-            return kept
+        if old and change.reported > change.opened:
+            # It may have spread beyond the segment in which the explainer first placed it.
+            kept = await figured(old if scope or old.kind == "mix" else replace(old, segment=None), calls)
+            if _grew(kept[0]):
+                return kept
         return await figured(await self._explained(case, change, calls, group, scope, old), calls)
 
     async def _explained(
@@ -263,6 +264,15 @@ class Describer:
         fields = {each.field for each in segments}
         fields |= {"response_model"} if "request_model" in fields else set()
         return await self._sources.facts(tenant_id, settings, metric, span, sorted(fields))
+
+
+def _is_worse(was: Incident, now: Incident, event: Event) -> bool:
+    """Whether there is more to tell than people already know."""
+    was_down = any(each.metric == ERRORS and each.current_value >= OUTAGE_RATE for each in was.cells)
+    goes_down = any(
+        each.outage and event.slot == (each.opened if was_down else each.reported) for each in event.changes
+    )
+    return now.severity != was.severity or goes_down or any(map(_grew, now.cells))
 
 
 def _grew(cell: Cell) -> bool:
