@@ -41,6 +41,7 @@ def make_judge(settings: JudgeSettings) -> BaseJudge:
             settings.temperature,
             settings.max_tokens,
             settings.skip_context_dependent_when_missing,
+            settings.unit,
         )
         for model in settings.models or ("fake-judge",)
     ]

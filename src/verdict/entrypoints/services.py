@@ -42,9 +42,11 @@ if TYPE_CHECKING:
     from verdict.app.retention import Retention
     from verdict.app.runs import AnalyseRuns, Runs
     from verdict.app.scheduler import Scheduler, Scheduling
+    from verdict.app.scores.cases import Cases
     from verdict.app.scores.labelling import Labelling
     from verdict.app.scores.pipeline import JudgeSetup, Pipeline
     from verdict.app.scores.results import EvaluationResults
+    from verdict.app.scores.scorers import Scorers
     from verdict.app.scores.scores import Scores
     from verdict.app.traces import Explore, Export
     from verdict.domain.ports.embedder import Embedder
@@ -256,22 +258,32 @@ class Services:
     def labelling(self) -> Labelling:
         from verdict.app.scores.labelling import Labelling
 
-        return Labelling(self.score_repository, self.trace_repository, self.redactor)
+        return Labelling(self.score_repository, self._cases, self.redactor)
+
+    @cached_property
+    def _cases(self) -> Cases:
+        from verdict.app.scores.cases import Cases
+
+        return Cases(self.score_repository, self.trace_repository, self.run_repository)
+
+    @cached_property
+    def scorers(self) -> Scorers:
+        from verdict.app.scores.scorers import Scorers
+
+        return Scorers(self.score_repository, self.trace_repository, self.ingest, self.redactor)
 
     def pipeline(self, config: PipelineConfig, judge: JudgeSetup | None = None) -> Pipeline:
         """The judging pipeline. A given `judge` takes the place of the one that the configuration names."""
         from verdict.app.scores.pipeline import JudgingPorts, Pipeline, Planner
         from verdict.entrypoints.judges import judge_setup
 
-        planner = Planner(self.score_repository, self.trace_repository, self.monitors.runner)
+        planner = Planner(self.score_repository, self.trace_repository, self._cases, self.monitors.runner)
         call_fields = {
             "service_name": "verdict-pipeline",
             "environment": os.environ.get("VERDICT_ENVIRONMENT"),
             "session_id": os.environ.get("VERDICT_JOB_ID"),
         }
-        ports = JudgingPorts(
-            self.score_repository, self.trace_repository, self.ingest, self.redactor, call_fields
-        )
+        ports = JudgingPorts(self.score_repository, self._cases, self.ingest, self.redactor, call_fields)
         projection = self.using(model_path=config.registry_model_path).projection
         return Pipeline(config, judge or judge_setup(config), planner, ports, projection)
 

@@ -170,7 +170,11 @@ def test_a_judge_answers_the_questions_that_were_typed(web):
     upload(web, export(2))
     judge(web, questions="resolved=Nothing is left open\r\n<blink> = a=b")
     rates = web.get("evaluate").text
-    assert ">resolved</th>" in rates and "&lt;blink&gt;" in rates and "groundedness" not in rates
+    assert (
+        ">resolved<small>Nothing is left open" in rates
+        and "&lt;blink&gt;" in rates
+        and "groundedness" not in rates
+    )
 
 
 def test_inspect_sends_nothing_before_it_is_confirmed_and_saves_nothing(web, monkeypatch):

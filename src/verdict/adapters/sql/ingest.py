@@ -15,6 +15,7 @@ from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_js
 from verdict.adapters.sql.imports import note_import
 from verdict.adapters.sql.runs.repository import load_runs, renew_snapshots
 from verdict.adapters.sql.runs.writes import save_runs
+from verdict.adapters.sql.scores.deletions import forget_units
 from verdict.adapters.sql.scores.spans import adopt_span_scores, save_span_scores
 from verdict.adapters.sql.scores.writes import save_judgments
 from verdict.adapters.sql.traces.filters import Sql
@@ -38,7 +39,7 @@ from verdict.domain.ports.ingest import HistoryUpdate, SpanMerge
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.model import Judgment, of_trace
-from verdict.domain.scores.score import Score
+from verdict.domain.scores.score import Score, Target
 from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.traces.retention import Deleted
 from verdict.domain.values import to_micros
@@ -449,6 +450,7 @@ async def _retract(tx: Transaction, tenant_id: str, retraction: Retraction) -> N
 async def _drop_if_empty(tx: Transaction, tenant_id: str, run_id: str) -> None:
     key = tenant_id, run_id
     if not await tx.fetch(f"SELECT 1 FROM agent_turns {_OF_RUN} LIMIT 1", *key):
+        await forget_units(tx, tenant_id, [(Target.RUN, run_id)])
         for (session,) in await tx.fetch(
             f"DELETE FROM agent_runs {_OF_RUN} RETURNING source_session_id", *key
         ):

@@ -343,7 +343,7 @@ def _with_failed_calls_joined(*sides: MetricFrame) -> list[MetricFrame]:
 
 
 def _dimensions(evaluator: Evaluator | None, wanted: tuple[str, ...]) -> tuple[str, ...]:
-    known = evaluator.dimensions if evaluator else ()
+    known = evaluator.call_dimensions if evaluator else ()
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(
             f"The evaluator has no dimension {unknown[0]!r}. It has: {', '.join(known) or 'none'}"

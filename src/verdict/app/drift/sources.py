@@ -151,7 +151,7 @@ class Sources:
     ) -> Ints:
         """The rows in the evaluator's uniform sample that have no result. Imported scores are never awaited."""
         fingerprint = settings.evaluator_fingerprint
-        if fingerprint is None or fingerprint == IMPORTED_FINGERPRINT:
+        if fingerprint is None or fingerprint == IMPORTED_FINGERPRINT or not settings.evaluator_dimensions:
             return np.empty(0, np.int64)
         due = uniform_sample(await self._scores.sample_rate(tenant_id, fingerprint))
         due &= where(EVALUATOR_FIELD, "!=", fingerprint) & where("started_at", ">=", since)
@@ -176,7 +176,7 @@ class Sources:
             )
             settings, known = (
                 replace(settings, evaluator_fingerprint=evaluator.fingerprint),
-                evaluator.dimensions,
+                evaluator.call_dimensions,
             )
         if missing := [name for name in settings.evaluator_dimensions if name not in known]:
             raise InputError(

@@ -22,7 +22,7 @@ from verdict.domain.scores.judging import (
     read_reply,
     reply_schema,
 )
-from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
+from verdict.domain.scores.model import DimensionScore, JudgedUnit, Judgment, JudgmentStatus
 from verdict.domain.scores.planning import ANSWER_TOKENS, default_max_tokens, default_temperature, known_total
 from verdict.domain.traces.context import workload_context
 from verdict.domain.traces.model import JUDGE_WORKLOAD, WORKLOAD_TAG, Trace
@@ -51,6 +51,7 @@ class BaseJudge(ABC):
     """
 
     rubric: Rubric
+    unit: JudgedUnit
 
     def judge(self, *, query: str, response: str, context: str | None = None, trace_id: str = "") -> Judgment:
         """Scores one response.
@@ -98,7 +99,9 @@ class Judge(BaseJudge):
         temperature: float | None = None,
         max_tokens: int | None = None,
         skip_context_dependent_when_missing: bool = False,
+        unit: JudgedUnit = JudgedUnit.CALL,
     ) -> None:
+        self.unit = unit
         self.provider = provider
         self.model = model
         self.rubric = rubric
@@ -124,14 +127,16 @@ class Judge(BaseJudge):
             "skip_context_dependent_when_missing": self.skip_context_dependent_when_missing,
             **getattr(self.provider, "config", {}),
         }
-        return identity_of(self.provider.name, [self.model], self.rubric, self._scored(context), config)
+        return identity_of(
+            self.provider.name, [self.model], self.rubric, self._scored(context), config, self.unit
+        )
 
     def _obstacle(self) -> str | None:
         return getattr(self.provider, "obstacle", None)
 
     def _requests(self, case: Case) -> list[tuple[str, CompletionRequest]]:
         dimensions = self._scored(case.context)
-        messages, schema = judge_messages(dimensions, case), reply_schema(dimensions)
+        messages, schema = judge_messages(dimensions, case, self.unit), reply_schema(dimensions)
         request = CompletionRequest(self.model, messages, self.temperature, self.max_tokens, schema)
         return [(self.provider.name, request)]
 
@@ -176,8 +181,8 @@ class JudgeEnsemble(BaseJudge):
         self.judges = list(judges)
         if not self.judges:
             raise InputError("An ensemble needs at least one judge")
-        self.rubric = self.judges[0].rubric
-        if any(judge.rubric != self.rubric for judge in self.judges):
+        self.rubric, self.unit = self.judges[0].rubric, self.judges[0].unit
+        if any((judge.rubric, judge.unit) != (self.rubric, self.unit) for judge in self.judges):
             raise InputError("All judges of an ensemble need the same rubric")
 
     def _scored(self, context: str | None) -> list[RubricDimension]:
@@ -198,6 +203,7 @@ class JudgeEnsemble(BaseJudge):
             self.rubric,
             self._scored(context),
             {"vote": "majority", "members": [member["evaluator_fingerprint"] for member in members]},
+            self.unit,
         )
 
     def _obstacle(self) -> str | None:

@@ -1,25 +1,28 @@
 """Asking people for labels, and keeping them."""
 
 import asyncio
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from verdict.app.scores.cases import Cases
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import ImportSummary, Outcome, Skip
 from verdict.domain.paging import checked_page_size
 from verdict.domain.ports.scores import ScoreRepository
-from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.redaction import Redactor
-from verdict.domain.scores.judging import Case, Questions, case_of
+from verdict.domain.scores.judging import Case, Questions
 from verdict.domain.scores.model import (
     MAX_NOTE_CHARACTERS,
     Evaluator,
+    JudgedUnit,
     Label,
     choose_evaluator,
     find_evaluator,
 )
+from verdict.domain.traces.filters import Filter
 from verdict.domain.values import Verdict, checked_id, is_id, utc_now
 
 
@@ -65,9 +68,9 @@ class _Evaluators(Struct, frozen=True):
 class Labelling:
     """Picks traces for people to label, and checks and stores their labels."""
 
-    def __init__(self, scores: ScoreRepository, traces: TraceRepository, redactor: Redactor) -> None:
+    def __init__(self, scores: ScoreRepository, cases: Cases, redactor: Redactor) -> None:
         self._scores = scores
-        self._traces = traces
+        self._cases = cases
         self._redactor = redactor
 
     async def queue(
@@ -82,10 +85,22 @@ class Labelling:
         trace_ids = await self._scores.draw_for_labelling(
             tenant_id, chosen.fingerprint, dimensions, checked_page_size(size)
         )
-        traces = await self._traces.by_id(tenant_id, trace_ids)
-        items = [QueueItem(each, case_of(traces[each])) for each in trace_ids if each in traces]
+        cases = await self._cases.of(tenant_id, chosen.unit, trace_ids)
+        items = [QueueItem(*each) for each in cases.items()]
         wording = (await self._scores.questions(tenant_id)).wording(chosen.fingerprint)
         return LabelQueue(chosen, dimensions, items, wording)
+
+    async def item(self, tenant_id: str, evaluator: Evaluator, trace_id: str) -> QueueItem | None:
+        """One that a person chose, or None if there is none. A conversation or run must be as the judge saw it."""
+        unit, named = evaluator.unit, list(filter(is_id, [trace_id]))
+        if unit is not JudgedUnit.CALL and await self._scores.pending(
+            tenant_id, evaluator.fingerprint, Filter(), sys.maxsize, 1, named, unit
+        ):
+            raise InputError(
+                f"The judge has not read this {unit.noun} as it now stands. Run the evaluator again"
+            )
+        cases = await self._cases.of(tenant_id, unit, named)
+        return QueueItem(trace_id, cases[trace_id]) if cases else None
 
     async def save(
         self,
@@ -145,7 +160,9 @@ class Labelling:
         questions = await self._scores.questions(tenant_id)
         return {
             each.dimension: each
-            for each in reversed(await self.of_trace(tenant_id, trace_id))
+            for each in reversed(
+                await self._scores.labels_of(tenant_id, [trace_id], questions.unit(fingerprint))
+            )
             if each.labelled_by == labelled_by and questions.counts_for(each, fingerprint)
         }
 

@@ -11,7 +11,9 @@ from verdict.app.clusters.assignment import Projected, Projection
 from verdict.app.ingest.records import Ingest
 from verdict.app.progress import Progress, quietly
 from verdict.app.scores.calling import Caller, CallJob, Stop, estimate
+from verdict.app.scores.cases import Cases
 from verdict.app.scores.judge import Assessment, BaseJudge
+from verdict.app.scores.scorers import ScorerRun
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
 from verdict.domain.ports.prices import Prices
 from verdict.domain.ports.scores import AwaitedTraces, ScoreRepository
@@ -28,13 +30,14 @@ from verdict.domain.scores.calibration import (
     health_of,
 )
 from verdict.domain.scores.failures import names_the_text, rejects_this_request
-from verdict.domain.scores.judging import Case, as_evaluator, bounded, case_of
-from verdict.domain.scores.model import Judgment, Label, LabelledVerdict
+from verdict.domain.scores.judging import Case, as_evaluator, bounded
+from verdict.domain.scores.model import JudgedUnit, Judgment, Label, LabelledVerdict
 from verdict.domain.scores.planning import (
     LEASE,
     MOST_REJECTIONS,
     JudgeRun,
     PipelineConfig,
+    RunLimits,
     RunPreview,
     RunStatus,
     Sampling,
@@ -42,10 +45,11 @@ from verdict.domain.scores.planning import (
     in_uniform_sample,
     uniform_sample,
 )
-from verdict.domain.traces.filters import where
+from verdict.domain.traces.filters import Filter
 from verdict.domain.values import stable_id, utc_now
 
 _TRACES_MEASURED = 200
+_MEASURED_AT_ONCE = 25
 _NEVER = 2**31 - 1
 
 _HEARTBEAT_SECONDS = LEASE.total_seconds() / 10
@@ -114,7 +118,10 @@ class Plan(Struct, frozen=True):
 class Planner:
     """Chooses the traces of a run and estimates its cost. It calls no judge and writes nothing."""
 
-    def __init__(self, scores: ScoreRepository, traces: TraceRepository, awaited: AwaitedTraces) -> None:
+    def __init__(
+        self, scores: ScoreRepository, traces: TraceRepository, cases: Cases, awaited: AwaitedTraces
+    ) -> None:
+        self._cases = cases
         self._scores = scores
         self._traces = traces
         self._awaited = awaited
@@ -127,20 +134,31 @@ class Planner:
         sampling, limit = config.sampling, config.limits.limit
         whose, rate = (tenant_id, evaluator.fingerprint), sampling.sample_rate
         most_errors = _NEVER if config.retry_rejected else MOST_REJECTIONS
-        sample = sampling.scope() & uniform_sample(rate)
+        unit = evaluator.unit
+        scope = sampling.scope(unit)
+        sample = scope & uniform_sample(rate)
+
+        async def pending(where: Filter, most: int, among: Sequence[str] | None = None) -> list[str]:
+            return await self._scores.pending(*whose, where, most_errors, most, among, unit)
 
         awaited = await self._awaited.awaited_trace_ids(*whose)
-        extras, thin = await self._top_ups(tenant_id, sampling)
-        backlog = await self._scores.backlog(*whose, sample, most_errors)
-        urgent = await self._scores.pending(*whose, sample, most_errors, limit, among=awaited)
-        uniform = await self._scores.pending(*whose, sample, most_errors, limit) if backlog.pending else []
-        top_ups = await self._scores.pending(*whose, sampling.scope(), most_errors, len(extras), among=extras)
+        backlog = await self._scores.backlog(*whose, sample, most_errors, unit)
+        extras, thin, still_active = list[str](), list[ThinStratum](), 0
+        if unit is JudgedUnit.CALL:
+            extras, thin = await self._top_ups(tenant_id, sampling)
+        else:
+            due = await self._scores.backlog(
+                *whose, sampling.scope() & uniform_sample(rate), most_errors, unit
+            )
+            still_active = max(0, due.pending - backlog.pending)
+        urgent = await pending(sample, limit, awaited)
+        uniform = await pending(sample, limit) if backlog.pending else []
+        top_ups = await pending(scope, len(extras), extras)
         trace_ids = list(dict.fromkeys(urgent + uniform + top_ups))[:limit]
         if only is not None:
-            waiting = await self._scores.pending(*whose, sampling.scope(), most_errors, len(only), among=only)
-            trace_ids = list(filter(set(waiting).__contains__, only))
+            trace_ids = list(filter(set(await pending(scope, len(only), only)).__contains__, only))
 
-        measured = await self._cases(tenant_id, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
+        measured = await self._measured(tenant_id, unit, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
         cases = list(map(setup.judge._under_one_identity, measured))
         sentinels = example_cases(setup.judge, setup.sentinel_examples)
         groups = (cases, len(trace_ids)), (sentinels, len(sentinels))
@@ -150,24 +168,25 @@ class Planner:
             previous_sample_rate=await self._scores.sample_rate(*whose),
             uniform_sample=backlog,
             planned=len(trace_ids),
-            top_ups=sum(not in_uniform_sample(trace_id, rate) for trace_id in trace_ids),
+            top_ups=sum(_is_top_up(unit, trace_id, rate) for trace_id in trace_ids),
             over_limit=max(0, backlog.pending + len(top_ups) - len(trace_ids)),
             sentinel_examples=len(sentinels),
             thin_strata=thin,
             estimate=await asyncio.to_thread(estimate, setup.judge, setup.prices, groups),
             obstacle=setup.judge._obstacle(),
+            still_active=still_active,
+            questions={each.name: each.description for each in setup.judge._scored(None)},
         )
         return Plan(trace_ids, preview)
 
-    async def _cases(self, tenant_id: str, trace_ids: list[str]) -> list[Case]:
+    async def _measured(self, tenant_id: str, unit: JudgedUnit, trace_ids: list[str]) -> list[Case]:
         """The traces as cases, with long histories already cut to what a judge is sent, to save memory."""
         cases = []
-        if trace_ids:
-            async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *trace_ids)):
-                cases += [
-                    replace(case, context=case.context and bounded(case.context))
-                    for case in map(case_of, batch)
-                ]
+        for start in range(0, len(trace_ids), _MEASURED_AT_ONCE):
+            found = await self._cases.of(tenant_id, unit, trace_ids[start : start + _MEASURED_AT_ONCE])
+            cases += [
+                replace(case, context=case.context and bounded(case.context)) for case in found.values()
+            ]
         return cases
 
     async def _top_ups(self, tenant_id: str, sampling: Sampling) -> tuple[list[str], list[ThinStratum]]:
@@ -197,7 +216,7 @@ class JudgingPorts(Struct, frozen=True):
     """What a judge run reads from and writes to."""
 
     scores: ScoreRepository
-    traces: TraceRepository
+    cases: Cases
     ingest: Ingest
     redactor: Redactor
     # Trace fields, such as the environment, for the judge's own calls when they are captured.
@@ -230,6 +249,7 @@ class Judging:
             evaluator_fingerprint=plan.preview.evaluator.fingerprint,
             sample_rate=config.sampling.sample_rate,
             planned=len(plan.trace_ids),
+            unit=setup.judge.unit,
         )
 
     async def carry_out(self) -> None:
@@ -295,9 +315,8 @@ class Judging:
             mine, theirs = await self._ports.scores.claim(self._tenant_id, self.run, wanted, utc_now())
             held += theirs
             self.run.judged_elsewhere += len(wanted) - len(mine) - len(theirs)
-            traces = await self._ports.traces.by_id(self._tenant_id, mine)
-            for trace_id in filter(traces.__contains__, mine):
-                yield trace_id, self._setup.judge._under_one_identity(case_of(traces[trace_id]))
+            for trace_id, case in (await self._ports.cases.of(self._tenant_id, self.run.unit, mine)).items():
+                yield trace_id, self._setup.judge._under_one_identity(case)
 
     async def _deliver(self, assessments: list[Assessment]) -> None:
         settled: list[Assessment] = []
@@ -332,7 +351,7 @@ class Judging:
             # Each outage replaces the last, so that only rejections add up to giving up on a trace.
             outage = stable_id("outage", judgment.evaluator_fingerprint, judgment.trace_id)
             judgment = replace(judgment, judgment_id=outage)
-        return replace(judgment, top_up=not in_uniform_sample(judgment.trace_id, self.run.sample_rate))
+        return replace(judgment, top_up=_is_top_up(self.run.unit, judgment.trace_id, self.run.sample_rate))
 
     async def _record_calls(self, assessments: list[Assessment]) -> None:
         calls = [call for each in assessments for call in each.calls]
@@ -364,6 +383,7 @@ class PipelineResult(Struct, frozen=True):
     run: JudgeRun | None = None
     health: EvaluatorHealthRecord | None = None
     clusters: Projected | None = None
+    scorers: list[ScorerRun] = []
 
 
 class Pipeline:
@@ -398,18 +418,25 @@ class Pipeline:
         on_progress: Progress = quietly,
         on_preview: Callable[[RunPreview], None] = lambda preview: None,
         only: Sequence[str] | None = None,
+        limits: RunLimits | None = None,
     ) -> PipelineResult:
         """Assigns clusters and judges a sample. Cancelling keeps what was paid for.
 
         A failing or unhealthy judge is reported in `run.status`, not raised. With `only`, it judges those traces of
-        an earlier plan that are still waiting, and no others.
+        an earlier plan that are still waiting, and no others. `limits` hold for this run alone, and are not kept.
         """
         clusters = await self._prepare_clusters(tenant_id, on_progress)
         if not self._setup:
             return PipelineResult(clusters=clusters)
         plan = await self._planner.plan(tenant_id, self._config, self._setup, only)
         on_preview(plan.preview)
-        judging = Judging(self._ports, tenant_id, self._config, self._setup, plan, on_progress)
+        if self._config.judge:
+            kept = replace(
+                self._config, sampling=replace(self._config.sampling, as_of=None), retry_rejected=False
+            )
+            await self._ports.scores.keep_evaluator(tenant_id, plan.preview.evaluator.fingerprint, kept)
+        config = replace(self._config, limits=limits or self._config.limits)
+        judging = Judging(self._ports, tenant_id, config, self._setup, plan, on_progress)
         await judging.carry_out()
         return PipelineResult(plan.preview, judging.run, judging.health, clusters)
 
@@ -420,6 +447,10 @@ class Pipeline:
             case "auto":
                 return await self._projection.catch_up(tenant_id, on_progress)
         return None
+
+
+def _is_top_up(unit: JudgedUnit, trace_id: str, rate: float) -> bool:
+    return unit is JudgedUnit.CALL and not in_uniform_sample(trace_id, rate)
 
 
 def _health_from(

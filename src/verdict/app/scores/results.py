@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
+from verdict.domain.errors import InputError
 from verdict.domain.paging import PAGE_SIZE, checked_page_size
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.scores import ScoreRepository
@@ -18,8 +19,9 @@ from verdict.domain.scores.calibration import (
     disagreeing,
     pass_rate,
 )
-from verdict.domain.scores.model import Evaluator, LabelledVerdict, choose_evaluator, find_evaluator
-from verdict.domain.scores.planning import JudgeRun
+from verdict.domain.scores.judging import Questions
+from verdict.domain.scores.model import Evaluator, LabelledVerdict, choose_evaluator, find_evaluator, is_named
+from verdict.domain.scores.planning import JudgeRun, KeptEvaluator
 from verdict.domain.traces.filters import parse_filter
 from verdict.domain.values import is_id, utc_now
 
@@ -44,9 +46,10 @@ class EvaluationResults:
         chosen = choose_evaluator(await self._scores.evaluators(tenant_id), evaluator)
         labelled = await self.labelled(tenant_id, chosen.fingerprint, where)
         disputed = {each.label.trace_id for name in chosen.dimensions for each in disagreeing(labelled, name)}
+        judged = await self._scores.judgments_of(tenant_id, list(disputed), chosen.unit)
         reasoning = {
             (trace_id, score.name): score.reasoning
-            for trace_id, judgments in (await self._scores.judgments_of(tenant_id, list(disputed))).items()
+            for trace_id, judgments in judged.items()
             for judgment in reversed(judgments)
             if judgment.evaluator_fingerprint == chosen.fingerprint
             for score in judgment.dimensions
@@ -65,6 +68,24 @@ class EvaluationResults:
         if fingerprint and not is_id(fingerprint):
             return []
         return await self._scores.health(tenant_id, fingerprint, checked_page_size(limit))
+
+    async def questions(self, tenant_id: str) -> Questions:
+        return await self._scores.questions(tenant_id)
+
+    async def kept(self, tenant_id: str) -> list[KeptEvaluator]:
+        """The evaluators that can be run again. The one that was last run comes first."""
+        return await self._scores.kept_evaluators(tenant_id)
+
+    async def kept_as(self, tenant_id: str, wanted: str) -> KeptEvaluator:
+        """Of several with this name, the one that was last run."""
+        kept = await self.kept(tenant_id)
+        for each in kept:
+            if is_named(wanted, each.judge.rubric.name, each.fingerprint):
+                return each
+        names = ", ".join(dict.fromkeys(each.judge.rubric.name for each in kept))
+        raise InputError(
+            f"No evaluator is kept as {wanted!r}. One is kept once it has run. Kept: {names or 'none'}"
+        )
 
     async def runs(self, tenant_id: str, limit: int = PAGE_SIZE) -> list[JudgeRun]:
         """Judge runs, newest first. A running one shows its progress, whichever process runs it."""
@@ -101,6 +122,7 @@ class EvaluationResults:
             health=next(iter(await self._scores.health(tenant_id, evaluator.fingerprint, 1)), None),
             dimensions=await asyncio.to_thread(_rates, evaluator, overall, None, labelled),
             clusters=await asyncio.to_thread(clusters),
+            questions=(await self.questions(tenant_id)).wording(evaluator.fingerprint),
         )
 
 

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
 from verdict.domain.scores.judging import Questions, Rubric
-from verdict.domain.scores.model import Evaluator, Judgment, Label, LabelledVerdict
-from verdict.domain.scores.planning import Backlog, JudgeRun, Stratum
+from verdict.domain.scores.model import Evaluator, JudgedUnit, Judgment, Label, LabelledVerdict
+from verdict.domain.scores.planning import Backlog, JudgeRun, KeptEvaluator, PipelineConfig, Stratum
 from verdict.domain.scores.score import Kind, Score, Series, Target
 from verdict.domain.scores.summaries import ScoredCall, ScoreSums
 from verdict.domain.traces.filters import Filter
@@ -54,7 +54,9 @@ class ScoreRepository(Protocol):
 
     async def evaluators(self, tenant_id: str) -> list[Evaluator]: ...
 
-    async def judgments_of(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
+    async def judgments_of(
+        self, tenant_id: str, trace_ids: Sequence[str], unit: JudgedUnit = JudgedUnit.CALL
+    ) -> dict[str, list[Judgment]]:
         """Newest first. Traces without a judgment are left out."""
 
     def stream_judgments(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Judgment]]:
@@ -78,7 +80,9 @@ class ScoreRepository(Protocol):
         They, and the labelled traces before them, are recorded as drawn.
         """
 
-    async def labels_of(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+    async def labels_of(
+        self, tenant_id: str, trace_ids: Sequence[str], unit: JudgedUnit = JudgedUnit.CALL
+    ) -> list[Label]:
         """Everyone's labels on these traces, newest first."""
 
     async def labelled_verdicts(
@@ -112,7 +116,28 @@ class ScoreRepository(Protocol):
 
     async def save_rubric(self, tenant_id: str, fingerprint: str, rubric: Rubric) -> None: ...
 
-    async def backlog(self, tenant_id: str, fingerprint: str, where: Filter, most_errors: int) -> Backlog: ...
+    async def keep_evaluator(self, tenant_id: str, fingerprint: str, config: PipelineConfig) -> None: ...
+
+    async def kept_evaluators(self, tenant_id: str) -> list[KeptEvaluator]:
+        """The one that was last run comes first."""
+
+    async def call_ids(self, tenant_id: str, unit: JudgedUnit, named: str) -> list[str]:
+        """The application's calls in a conversation or run, oldest first."""
+
+    async def unscored(self, tenant_id: str, scorer: str, where: Filter) -> list[tuple[str, str | None]]:
+        """The calls that a scorer has not completed, by sample position, each with the version that failed on it."""
+
+    async def mark_scored(self, tenant_id: str, scorer: str, failed_in: Mapping[str, str | None]) -> None:
+        """Records that the scorer was given these calls."""
+
+    async def backlog(
+        self,
+        tenant_id: str,
+        fingerprint: str,
+        where: Filter,
+        most_errors: int,
+        unit: JudgedUnit = JudgedUnit.CALL,
+    ) -> Backlog: ...
 
     async def pending(
         self,
@@ -122,10 +147,12 @@ class ScoreRepository(Protocol):
         most_errors: int,
         limit: int,
         among: Sequence[str] | None = None,
+        unit: JudgedUnit = JudgedUnit.CALL,
     ) -> list[str]:
         """The traces that the evaluator has not completed, and has failed on fewer than `most_errors` times.
 
-        They come by sample position, with those that have failed before at the end.
+        They come by sample position, with those that have failed before at the end. A conversation or run that has
+        gone on since it was judged is pending again.
         """
 
     async def strata(self, tenant_id: str, where: Filter, first: int) -> list[Stratum]: ...

@@ -300,6 +300,8 @@ class EvaluatorRates(Struct, frozen=True):
     health: EvaluatorHealthRecord | None
     dimensions: list[PassRate]
     clusters: list[ClusterRates]
+    # What a pass means on each dimension, where that is known.
+    questions: dict[str, str] = {}
 
 
 def pass_rate(dimension: str, counts: ScoreCounts, labelled: Sequence[LabelledVerdict]) -> PassRate:

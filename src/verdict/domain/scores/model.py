@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.domain.errors import InputError
-from verdict.domain.scores.score import IMPORTED_SOURCE, LABEL_SOURCE_PREFIX, Score, judge_source
+from verdict.domain.scores.score import IMPORTED_SOURCE, LABEL_SOURCE_PREFIX, Score, Target, judge_source
 from verdict.domain.values import Verdict, new_id, stable_id, utc_now
 
 _IMPORTED_EVALUATOR = "imported"
@@ -19,10 +19,28 @@ FAKE_PROVIDER = "fake"
 HOSTED_PROVIDERS = {"anthropic": "Anthropic", "openai": "OpenAI", "google": "Google"}
 JUDGE_PROVIDERS = (*HOSTED_PROVIDERS, FAKE_PROVIDER)
 _SHORTEST_PREFIX = 6
+# Where an evaluator's configuration names its unit, unless that is the call.
+UNIT_KEY = "judged_unit"
 
 MAX_NOTE_CHARACTERS = 4000
 
 DECIDED = (Verdict.PASS, Verdict.FAIL)
+
+
+class JudgedUnit(StrEnum):
+    """What a judge reads and scores at once."""
+
+    CALL = "call"
+    CONVERSATION = "conversation"
+    RUN = "run"
+
+    @property
+    def target(self) -> Target:
+        return {"call": Target.CALL, "conversation": Target.SESSION, "run": Target.RUN}[self]
+
+    @property
+    def noun(self) -> str:
+        return {"call": "trace", "run": "agent run"}.get(self, self.value)
 
 
 class JudgmentStatus(StrEnum):
@@ -40,7 +58,10 @@ class DimensionScore(Struct, frozen=True):
 
 
 class Judgment(Struct, frozen=True):
-    """One evaluator's verdicts on one trace."""
+    """One evaluator's verdicts on one trace.
+
+    For a whole conversation `trace_id` is its first stored call, and for an agent run the run's ID.
+    """
 
     judgment_id: str = field(default_factory=new_id)
     trace_id: str = ""
@@ -63,6 +84,12 @@ class Judgment(Struct, frozen=True):
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+
+    @property
+    def unit(self) -> JudgedUnit:
+        return next(
+            (each for each in JudgedUnit if each == self.evaluator_config.get(UNIT_KEY)), JudgedUnit.CALL
+        )
 
     @property
     def pass_count(self) -> int:
@@ -99,6 +126,12 @@ class Evaluator(Struct, frozen=True):
     provider: str
     models: tuple[str, ...]
     dimensions: tuple[str, ...]
+    unit: JudgedUnit = JudgedUnit.CALL
+
+    @property
+    def call_dimensions(self) -> tuple[str, ...]:
+        """Those that are the metrics `judge.NAME`. Verdicts on conversations and runs are tested as scores."""
+        return self.dimensions if self.unit is JudgedUnit.CALL else ()
 
     @property
     def label(self) -> str:
@@ -133,14 +166,15 @@ def of_trace(judgment: Judgment, trace_id: str) -> Judgment:
     return replace(judgment, trace_id=trace_id, judgment_id=stable_id(_IMPORTED_EVALUATOR, trace_id, *names))
 
 
+def is_named(wanted: str, name: str, fingerprint: str) -> bool:
+    return wanted in (name, fingerprint) or (
+        len(wanted) >= _SHORTEST_PREFIX and fingerprint.startswith(wanted)
+    )
+
+
 def find_evaluator(known: Sequence[Evaluator], wanted: str) -> Evaluator:
     """The one evaluator with this name, fingerprint or start of a fingerprint."""
-    matches = [
-        evaluator
-        for evaluator in known
-        if wanted in (evaluator.name, evaluator.fingerprint)
-        or (len(wanted) >= _SHORTEST_PREFIX and evaluator.fingerprint.startswith(wanted))
-    ]
+    matches = [each for each in known if is_named(wanted, each.name, each.fingerprint)]
     if len(matches) == 1:
         return matches[0]
     choices = _choices(matches or known)
@@ -182,17 +216,36 @@ def source_of(fingerprint: str) -> str:
 
 
 def verdict_scores(judgments: Iterable[Judgment]) -> list[Score]:
-    """The standing PASS and FAIL verdicts among these, as flags."""
+    """The standing PASS and FAIL verdicts on calls among these, as flags."""
     latest = {
         (each.trace_id, each.evaluator_fingerprint, dimension.name): (dimension.verdict, each.created_at)
         for each in sorted(judgments, key=lambda each: (each.created_at, each.judgment_id))
-        if each.evaluator_fingerprint and each.status == JudgmentStatus.COMPLETED
+        if each.evaluator_fingerprint
+        and each.status == JudgmentStatus.COMPLETED
+        and each.unit is JudgedUnit.CALL
         for dimension in each.dimensions
     }
     return [
         Score(name, verdict == Verdict.PASS, trace_id, source=source_of(fingerprint), created_at=at)
         for (trace_id, fingerprint, name), (verdict, at) in latest.items()
         if verdict in DECIDED
+    ]
+
+
+def unit_scores(judgment: Judgment, unit_id: str) -> list[Score]:
+    """The PASS and FAIL verdicts on a conversation or run, as flags on it with the judge's reasons."""
+    target: dict[str, Any] = {judgment.unit.target.value: unit_id}
+    return [
+        Score(
+            each.name,
+            each.verdict == Verdict.PASS,
+            source=judge_source(judgment.evaluator_fingerprint),
+            comment=each.reasoning[:MAX_NOTE_CHARACTERS] or None,
+            created_at=judgment.created_at,
+            **target,
+        )
+        for each in judgment.dimensions
+        if each.verdict in DECIDED
     ]
 
 
@@ -205,6 +258,7 @@ def evaluator_of(judgment: Judgment, known: Evaluator | None) -> Evaluator:
         judgment.evaluator_provider,
         tuple(judgment.judge_models),
         tuple(dict.fromkeys((*(known.dimensions if known else ()), *names))),
+        judgment.unit,
     )
 
 

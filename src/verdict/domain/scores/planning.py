@@ -15,12 +15,13 @@ from enum import StrEnum
 from typing import Literal, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import force_setattr, replace
 
 from verdict.domain.errors import InputError
 from verdict.domain.ports.judge import CompletionRequest
 from verdict.domain.scores.calibration import AGREEMENT_THRESHOLD, MINIMUM_EXAMPLES
-from verdict.domain.scores.judging import DEFAULT_RUBRIC, Rubric
-from verdict.domain.scores.model import FAKE_PROVIDER, JUDGE_PROVIDERS, Evaluator
+from verdict.domain.scores.judging import DEFAULT_RUBRIC, DEFAULT_RUBRICS, Rubric
+from verdict.domain.scores.model import FAKE_PROVIDER, JUDGE_PROVIDERS, Evaluator, JudgedUnit
 from verdict.domain.traces.filters import Filter, parse_filter, where
 from verdict.domain.traces.model import Trace
 from verdict.domain.values import DAY_MICROS, amount, count, new_id, sample_position, to_micros, utc_now
@@ -41,6 +42,8 @@ _KEEPS_ITS_TEMPERATURE = re.compile(r"gemini-([3-9]|[a-z-]+-latest)|deepseek-r1|
 FULL_SAMPLE = 1.0
 
 _JUDGEABLE = where("judge_eligible", "=", 1)
+# The field of a term that holds the present, and the time since which a unit must be quiet. It cannot be typed.
+QUIET_FIELD = "quiet"
 
 _HOUR_MICROS = DAY_MICROS // 24
 
@@ -103,8 +106,11 @@ class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
     # US dollars for a million tokens, where the bundled prices do not know the model.
     input_price: float | None = None
     output_price: float | None = None
+    unit: JudgedUnit = JudgedUnit.CALL
 
     def __post_init__(self) -> None:
+        if self.rubric == DEFAULT_RUBRIC:
+            force_setattr(self, "rubric", DEFAULT_RUBRICS[self.unit])
         if self.provider not in JUDGE_PROVIDERS:
             raise InputError(f"The judge's provider is one of {', '.join(JUDGE_PROVIDERS)}")
         if self.provider != FAKE_PROVIDER and not (self.models and all(self.models)):
@@ -127,17 +133,27 @@ class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
     def name(self) -> str:
         """The judge's name for people, such as: support (resolved, policy) by openai gpt-4o-mini."""
         dimensions = ", ".join(each.name for each in self.rubric.dimensions)
+        if self.unit is not JudgedUnit.CALL:
+            dimensions += f" of each {self.unit.noun}"
         return " ".join((f"{self.rubric.name} ({dimensions}) by {self.provider}", *sorted(self.models)))
 
+    def for_models(self, provider: str, models: Sequence[str]) -> "JudgeSettings":
+        """The same questions for these models, without the old provider's address or the old models' prices."""
+        if provider != self.provider:
+            return JudgeSettings(provider, tuple(models), self.rubric, unit=self.unit)
+        if not models or sorted(models) == sorted(self.models):
+            return self
+        return replace(self, models=tuple(models), input_price=None, output_price=None)
+
     def is_revision_of(self, other: "JudgeSettings") -> bool:
-        """Whether both have the same models and rubric name, and share at least one dimension."""
+        """Whether both have the same models, unit and rubric name, and share at least one dimension."""
         mine, theirs = ({each.name for each in judge.rubric.dimensions} for judge in (self, other))
         same = (self.provider, sorted(self.models), self.rubric.name) == (
             other.provider,
             sorted(other.models),
             other.rubric.name,
         )
-        return same and not mine.isdisjoint(theirs)
+        return same and self.unit is other.unit and not mine.isdisjoint(theirs)
 
 
 class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
@@ -156,6 +172,8 @@ class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
     baseline_lag_hours: float = 24
     as_of: datetime | None = None
     where: str = ""
+    # How long a conversation, or a run that has not ended, must be silent before it is judged.
+    quiet_minutes: float = 30
 
     def __post_init__(self) -> None:
         parse_filter(self.where)
@@ -167,12 +185,19 @@ class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
             current_hours=(0, 1_000_000),
             baseline_days=(0, 36_500),
             baseline_lag_hours=(0, 1_000_000),
+            quiet_minutes=(0, 1_000_000),
         )
 
-    def scope(self) -> Filter:
-        """The traces that may be judged at all."""
-        scope = parse_filter(self.where).for_application() & _JUDGEABLE
+    def matching(self) -> Filter:
+        scope = parse_filter(self.where).for_application()
         return scope & where("started_at", "<=", to_micros(self.as_of)) if self.as_of else scope
+
+    def scope(self, unit: JudgedUnit = JudgedUnit.CALL) -> Filter:
+        """What may be judged at all."""
+        scope, now = self.matching() & _JUDGEABLE, to_micros(self.as_of or utc_now())
+        if unit is JudgedUnit.CALL:
+            return scope
+        return scope & where(QUIET_FIELD, "<=", now, now - round(self.quiet_minutes * _HOUR_MICROS / 60))
 
     def windows(self, as_of: datetime) -> dict[str, Filter]:
         now = to_micros(as_of)
@@ -227,6 +252,18 @@ class PipelineConfig(Struct, frozen=True, forbid_unknown_fields=True):
     retry_rejected: bool = False
     registry_mode: Literal["auto", "active", "off"] = "auto"
     registry_model_path: str | None = None
+
+
+class KeptEvaluator(Struct, frozen=True):
+    """An evaluator with the settings of its latest run."""
+
+    fingerprint: str
+    config: PipelineConfig
+
+    @property
+    def judge(self) -> JudgeSettings:
+        assert self.config.judge
+        return self.config.judge
 
 
 class Estimate(Struct, frozen=True):
@@ -333,6 +370,9 @@ class RunPreview(Struct, frozen=True):
     estimate: Estimate
     # Why the judge cannot be called, such as a missing key.
     obstacle: str | None = None
+    # The conversations or runs of the sample that have not gone quiet.
+    still_active: int = 0
+    questions: dict[str, str] = {}
 
 
 class JudgeRun(Struct, kw_only=True):
@@ -358,6 +398,7 @@ class JudgeRun(Struct, kw_only=True):
     output_tokens: int | None = None
     cost_usd: float | None = None
     uncosted_calls: int = 0
+    unit: JudgedUnit = JudgedUnit.CALL
 
     def count_calls(self, calls: Sequence[Trace]) -> None:
         for call in calls:
@@ -373,7 +414,7 @@ class JudgeRun(Struct, kw_only=True):
 
     @property
     def summary(self) -> str:
-        parts = [f"{self.judged:,} of {count(self.planned, 'trace')} judged"]
+        parts = [f"{self.judged:,} of {count(self.planned, self.unit.noun)} judged"]
         extras = {
             "without a readable verdict": self.unreadable,
             "failed": self.errors,

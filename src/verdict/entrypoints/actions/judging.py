@@ -71,11 +71,12 @@ async def run_judge(
     """Judges only the traces that the preview priced, for no more than it said. The result is a PipelineResult."""
     approval = await context.approval("judge", config, preview_id, _Approved)
     approved = approval.limits
-    pipeline = context.services.pipeline(replace(config, limits=approved.applied_to(config.limits)))
+    pipeline = context.services.pipeline(config)
+    limits = approved.applied_to(config.limits)
     job = await context.start(
         "run_judge",
         "Run a judge",
-        lambda show: pipeline.run(context.tenant_id, show, only=approved.trace_ids),
+        lambda show: pipeline.run(context.tenant_id, show, only=approved.trace_ids, limits=limits),
         approval.preview_id,
     )
     if scheduled:

@@ -22,6 +22,7 @@ _COMMANDS = {
     "dashboard": "dashboard",
     "delete": "retention",
     "demo": "dashboard",
+    "evaluators": "pipeline",
     "export": "stores",
     "import": "imports",
     "inspect": "inspect",

@@ -13,7 +13,7 @@ from verdict.domain.errors import InputError, VerdictError
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import report
 from verdict.entrypoints.cli.output import print_json, printable, say, warn
-from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags
+from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags, unit_flag
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
@@ -54,15 +54,21 @@ def queue(
     import`.
     """
     from verdict.domain.values import spreadsheet_text
+    from verdict.entrypoints.cli.views.scores import print_questions
 
     drawn = with_services(
         storage, lambda services: services.labelling.queue(tenant_id, evaluator, count, dimension)
     )
     if len(drawn.items) < count:
-        warn(f"Only {len(drawn.items):,} judged traces of the uniform sample are without a label.")
+        warn(
+            f"Only {len(drawn.items):,} judged {drawn.evaluator.unit.noun}s of the uniform sample are without a label."
+        )
     if as_json:
         print_json(drawn)
         return
+    print_questions(
+        {name: drawn.questions[name] for name in drawn.dimensions if name in drawn.questions}, err=True
+    )
     sheet = io.StringIO()
     writer = csv.writer(sheet)
     writer.writerow(
@@ -135,6 +141,7 @@ def import_(
     type=options.EXISTING_FILE,
     help="Instead of reading the store, run the judge named below on this labelled JSON Lines file.",
 )
+@unit_flag
 @judge_flags
 @limit_flags
 @options.storage

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import asdict, replace
 
 from verdict.domain.errors import InputError
-from verdict.domain.scores.model import JUDGE_PROVIDERS
+from verdict.domain.scores.model import JUDGE_PROVIDERS, JudgedUnit
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.options import EXISTING_FILE, from_flags, together
-from verdict.entrypoints.cli.output import progress
+from verdict.entrypoints.cli.output import print_json, progress
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
-    from verdict.domain.scores.planning import JudgeSettings
+    from verdict.domain.scores.planning import JudgeSettings, PipelineConfig
     from verdict.entrypoints.services import Services
 
 
@@ -44,7 +47,7 @@ judge_flags = together(
         "--rubric",
         "rubric_file",
         type=EXISTING_FILE,
-        help="A TOML file of the questions (dimensions) that the judge answers. [default: five general dimensions]",
+        help="A TOML file of the questions (dimensions) that the judge answers. [default: the unit's own rubric]",
     ),
     click.option(
         "--skip-context-dimensions",
@@ -93,6 +96,11 @@ judge_flags = together(
         help="US dollars for a million output tokens, if the model has no known price.",
     ),
 )
+unit_flag = click.option(
+    "--unit",
+    type=click.Choice([each.value for each in JudgedUnit]),
+    help="What the judge reads and scores: one call, a whole conversation, or an agent run. [default: call]",
+)
 limit_flags = together(
     click.option(
         "--max-cost", type=float, help="The budget in US dollars. No call starts that could exceed it."
@@ -102,17 +110,52 @@ limit_flags = together(
 )
 
 
-def judge_settings(flags: dict[str, Any]) -> JudgeSettings | None:
-    """The judge that the flags name, or None if they name none."""
+def judge_settings(flags: dict[str, Any], kept: JudgeSettings | None = None) -> JudgeSettings | None:
+    """The judge that the flags name, or None if they name none. What they leave out is as in `kept`."""
     from verdict.adapters.judges.files import load_rubric
     from verdict.domain.scores.planning import JudgeSettings
 
-    if not flags["provider"]:
-        if flags["models"] or flags["rubric_file"] or flags["base_url"]:
+    unit = JudgedUnit(flags["unit"]) if flags.get("unit") else None
+    if not (flags["provider"] or kept):
+        if any(map(flags.get, ("models", "rubric_file", "base_url", "name"))) or unit not in (None, "call"):
             raise InputError("Name the judge's provider with --judge-provider")
         return None
-    rubric = load_rubric(flags["rubric_file"]) if flags["rubric_file"] else None
-    return from_flags(JudgeSettings, {**flags, "rubric": rubric})
+    given = flags | {
+        "rubric": load_rubric(flags["rubric_file"]) if flags["rubric_file"] else None,
+        "unit": unit,
+        "models": flags["models"] or None,
+    }
+    if kept and unit not in (None, kept.unit):
+        raise InputError(
+            f"This evaluator judges each {kept.unit.noun}. For another unit, leave out --evaluator"
+        )
+    kept = kept and kept.for_models(flags["provider"] or kept.provider, flags["models"])
+    judge = from_flags(JudgeSettings, _over(kept, given))
+    name = flags.get("name") or (kept and kept.rubric.name)
+    return replace(judge, rubric=replace(judge.rubric, name=name)) if name else judge
+
+
+def _over(kept: Any, flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, over the fields of kept settings."""
+    return (asdict(kept) if kept else {}) | {name: each for name, each in flags.items() if each is not None}
+
+
+def _config(flags: dict[str, Any], kept: PipelineConfig | None) -> PipelineConfig:
+    from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling, SentinelSettings
+
+    path = flags["sentinel_file"] and str(flags["sentinel_file"].absolute())
+    sentinel = _over(kept and kept.sentinel, flags | {"path": path})
+    parts = {
+        "judge": judge_settings(flags, kept.judge if kept else None),
+        "sampling": from_flags(Sampling, _over(kept and kept.sampling, flags)),
+        "limits": from_flags(RunLimits, _over(kept and kept.limits, flags)),
+        "sentinel": from_flags(SentinelSettings, sentinel) if "path" in sentinel else None,
+        "capture_judge_telemetry": flags["capture_judge_telemetry"] or None,
+    }
+    config = from_flags(PipelineConfig, _over(kept, flags | parts))
+    if config.sentinel and not config.judge:
+        raise InputError("A sentinel set tests a judge. Name one with --judge-provider")
+    return config
 
 
 _sampling = together(
@@ -156,6 +199,12 @@ _sampling = together(
         **options.TIME,
         help="Judge nothing later, and end the current window here. [default: the newest trace]",
     ),
+    click.option(
+        "--quiet-minutes",
+        type=float,
+        help="How long a conversation, or a run that has not ended, must be silent before it is judged. "
+        "[default: 30]",
+    ),
     options.where,
     click.option("--limit", type=int, help="The most traces to judge in this run. [default: 10000]"),
 )
@@ -194,6 +243,20 @@ _sentinel = together(
     metavar="FOLDER",
     help="A folder with the clusters' embedding model, instead of a download.",
 )
+@click.option(
+    "--evaluator",
+    metavar="NAME",
+    help="Run a kept evaluator again, with the settings of its latest run. Other flags change them.",
+)
+@click.option("--name", help="The name to keep this evaluator under. [default: its rubric's name]")
+@click.option(
+    "--scorer",
+    "scorer_names",
+    multiple=True,
+    metavar="MODULE:FUNCTION",
+    help="Give each stored call to your own function once, and store what it returns as scores. Repeatable.",
+)
+@unit_flag
 @judge_flags
 @_sampling
 @limit_flags
@@ -202,7 +265,9 @@ _sentinel = together(
     "--capture-judge-telemetry", is_flag=True, help="Also store the judge's calls as traces, without text."
 )
 @click.option(
-    "--retry-rejected", is_flag=True, help="Try again the traces that the provider has rejected three times."
+    "--retry-rejected",
+    is_flag=True,
+    help="Try again the traces that the provider has rejected three times, and those that a scorer failed on.",
 )
 @click.option("--dry-run", is_flag=True, help="Only say what would be judged, and what it would cost.")
 @click.option(
@@ -213,7 +278,8 @@ _sentinel = together(
 @options.tenant_id
 @options.as_json
 def pipeline_command(
-    sentinel_file: Path | None,
+    evaluator: str | None,
+    scorer_names: tuple[str, ...],
     dry_run: bool,
     schedule: bool,
     redaction_rules: Path | None,
@@ -222,38 +288,79 @@ def pipeline_command(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Have an LLM judge grade a sample of your traces.
+    """Score your traces with an LLM judge or your own code.
 
     New traces are assigned to clusters first. Traces that this judge has already graded are skipped, so
     running it again resumes.
     """
     from verdict.adapters.toml_files import load_redactor
     from verdict.app.scores.pipeline import PipelineResult
-    from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling, SentinelSettings
+    from verdict.app.scores.scorers import Scorer
+    from verdict.domain.traces.filters import where
     from verdict.entrypoints.cli.schedule import schedule_pipeline
+    from verdict.entrypoints.cli.user_code import load_function, source_version
     from verdict.entrypoints.cli.views.scores import print_preview, report
 
-    config = from_flags(
-        PipelineConfig,
-        flags,
-        judge=judge_settings(flags),
-        sampling=from_flags(Sampling, flags),
-        limits=from_flags(RunLimits, flags),
-        sentinel=from_flags(SentinelSettings, flags, path=str(sentinel_file.absolute()))
-        if sentinel_file
-        else None,
-    )
-    if config.sentinel and not config.judge:
-        raise InputError("A sentinel set tests a judge. Name one with --judge-provider")
+    if click.get_current_context().get_parameter_source("where") is click.core.ParameterSource.DEFAULT:
+        flags["where"] = None
+    kept = None
+    if evaluator:
+        kept = with_services(storage, lambda services: services.scores.kept_as(tenant_id, evaluator)).config
+    config = _config(flags, kept)
+    if scorer_names and schedule:
+        raise InputError(
+            "The store never names code to run, so a scorer cannot be scheduled. Run it from cron"
+        )
+    if scorer_names and config.judge and config.judge.unit is not JudgedUnit.CALL:
+        raise InputError(
+            f"A scorer is given one call, not a whole {config.judge.unit.noun}. Run it by itself"
+        )
     if schedule and not dry_run:
         schedule_pipeline(storage, tenant_id, config)
         return
 
     async def job(services: Services) -> PipelineResult:
-        pipeline = services.using(redactor=load_redactor(redaction_rules)).pipeline(config)
-        if dry_run:
-            return PipelineResult(preview=await pipeline.preview(tenant_id))
+        services = services.using(redactor=load_redactor(redaction_rules))
+        pipeline = services.pipeline(config)
+        sample = config.sampling.matching() & where("sample_position", "<", config.sampling.sample_rate)
         with progress("Pipeline") as show:
-            return await pipeline.run(tenant_id, show, lambda preview: print_preview(preview, err=True))
+            if dry_run:
+                result = PipelineResult(preview=await pipeline.preview(tenant_id))
+            else:
+                result = await pipeline.run(tenant_id, show, lambda preview: print_preview(preview, err=True))
+            runs = [
+                await services.scorers.run(
+                    tenant_id,
+                    each,
+                    sample,
+                    flags["limit"],
+                    retry=config.retry_rejected,
+                    dry_run=dry_run,
+                    on_progress=show,
+                )
+                for each in scorers
+            ]
+        return replace(result, scorers=runs)
 
-    report(with_services(storage, job), as_json)
+    # What a scorer prints must not spoil the JSON.
+    with redirect_stdout(sys.stderr):
+        scorers = [
+            Scorer(name, load_function(name), source_version(name)) for name in dict.fromkeys(scorer_names)
+        ]
+        result = with_services(storage, job)
+    report(result, as_json, dry_run=dry_run)
+
+
+@click.command("evaluators")
+@options.storage
+@options.tenant_id
+@options.as_json
+def evaluators_command(storage: str, tenant_id: str, as_json: bool) -> None:
+    """List the kept evaluators and their questions.
+
+    To run one again: `verdict pipeline --evaluator NAME`.
+    """
+    from verdict.entrypoints.cli.views.scores import print_kept
+
+    kept = with_services(storage, lambda services: services.scores.kept(tenant_id))
+    (print_json if as_json else print_kept)(kept)

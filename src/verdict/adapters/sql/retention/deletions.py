@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.runs.repository import count_by_run, renew_snapshots
+from verdict.adapters.sql.scores.deletions import forget_units
 from verdict.adapters.sql.scores.table import copy_run_scores, follow_targets
 from verdict.adapters.sql.traces.filters import Sql
 from verdict.adapters.sql.traces.rows import SPAN, StoredTrace, select_traces
@@ -214,6 +215,7 @@ async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object
 
 async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:
     turns = await count_by_run(tx, "agent_turns", tenant_id, run_ids)
+    await forget_units(tx, tenant_id, [(Target.RUN, each) for each in run_ids])
     sources = await tx.fetch(
         "DELETE FROM agent_runs WHERE tenant_id = ? AND run_id IN ? RETURNING source_session_id, session_id",
         *(tenant_id, run_ids),
@@ -236,6 +238,7 @@ async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> D
 
 async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> None:
     """Analyses again the runs that lost turns, so that their findings name only what is left."""
+    await forget_units(tx, tenant_id, [(Target.RUN, each) for each in run_ids])
     revisions = await tx.next_ids(len(run_ids))
     await tx.execute_many(
         "UPDATE agent_runs SET revision = ? WHERE tenant_id = ? AND run_id = ?",

@@ -1,7 +1,7 @@
 """Judgments, labels and judge runs in SQL."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql, to_json, upsert_sql
 from verdict.adapters.sql.scores.reads import ScoreReads
 from verdict.adapters.sql.scores.table import restate_scores
+from verdict.adapters.sql.scores.units import UNIT_ROWS
 from verdict.adapters.sql.scores.writes import JUDGMENT, judgments_by_trace_row, load_evaluators
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.adapters.sql.traces.repository import matching_rows
@@ -17,12 +18,14 @@ from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
 from verdict.domain.scores.judging import Questions, Rubric
-from verdict.domain.scores.model import Evaluator, Judgment, Label, LabelledVerdict, label_scores
+from verdict.domain.scores.model import Evaluator, JudgedUnit, Judgment, Label, LabelledVerdict, label_scores
 from verdict.domain.scores.planning import (
     FULL_SAMPLE,
     LEASE,
     Backlog,
     JudgeRun,
+    KeptEvaluator,
+    PipelineConfig,
     RunStatus,
     Stratum,
     uniform_sample,
@@ -30,7 +33,7 @@ from verdict.domain.scores.planning import (
 from verdict.domain.scores.score import LABEL_SOURCE_PREFIX
 from verdict.domain.statistics import UnitSums
 from verdict.domain.traces.filters import Filter
-from verdict.domain.values import from_micros, to_micros
+from verdict.domain.values import from_micros, to_micros, utc_now
 
 _HEALTH = RowCodec(EvaluatorHealthRecord)
 
@@ -46,12 +49,6 @@ _JUDGED_UNIFORMLY = """
 
 _DECIDED = "s.verdict IN ('pass', 'fail')"
 
-# How many attempts at `t` have failed, or -1 if one completed.
-_FAILURES = """(
-    SELECT CASE WHEN MIN(j.status) = 'completed' THEN -1 ELSE COUNT(*) END FROM judgments j
-    WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id AND j.evaluator_fingerprint = ?
-)"""
-
 _RUN = RowCodec(JudgeRun)
 _ALIVE = "r.status = 'running' AND r.updated_at > ?"
 _CLAIM_KEY = ("tenant_id", "trace_row", "evaluator_fingerprint")
@@ -65,9 +62,11 @@ class SqlScoreRepository(ScoreReads):
         async with self._database.read() as tx:
             return await load_evaluators(tx, tenant_id)
 
-    async def judgments_of(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, list[Judgment]]:
+    async def judgments_of(
+        self, tenant_id: str, trace_ids: Sequence[str], unit: JudgedUnit = JudgedUnit.CALL
+    ) -> dict[str, list[Judgment]]:
         async with self._database.read() as tx:
-            trace_rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
+            trace_rows = await UNIT_ROWS[unit].by_id(tx, tenant_id, trace_ids)
             found = await judgments_by_trace_row(tx, tenant_id, list(trace_rows.values()))
         return {judgments[0].trace_id: judgments[::-1] for judgments in found.values()}
 
@@ -77,6 +76,7 @@ class SqlScoreRepository(ScoreReads):
                 each
                 for group in (await judgments_by_trace_row(tx, tenant_id, rows)).values()
                 for each in group
+                if each.unit is JudgedUnit.CALL
             ]
 
     async def questions(self, tenant_id: str) -> Questions:
@@ -86,28 +86,15 @@ class SqlScoreRepository(ScoreReads):
     async def save_labels(
         self, tenant_id: str, labels: Sequence[Label], *, drawn: bool, keep_notes: bool = True
     ) -> set[str]:
-        trace_ids = {label.trace_id for label in labels}
         async with self._database.write(tenant_id) as tx:
-            rows = await rows_by_trace_id(tx, tenant_id, list(trace_ids))
-            questions, earlier = await _questions(tx, tenant_id), defaultdict(list)
-            for old in await _labels_of(tx, tenant_id, list(rows)):
-                earlier[old.trace_id, old.dimension, old.labelled_by].append(old)
-            removed, saved = [], []
-            for label in (each for each in labels if each.trace_id in rows):
-                row, note = rows[label.trace_id], label.note
-                for old in earlier[label.trace_id, label.dimension, label.labelled_by]:
-                    if questions.counts_for(old, label.evaluator_fingerprint):
-                        removed.append(
-                            (tenant_id, row, old.dimension, old.labelled_by, old.evaluator_fingerprint)
-                        )
-                        note = note or (old.note if keep_notes else "")
-                saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
-            await tx.execute_many(_REMOVE_LABEL, removed)
-            await tx.execute_many(_SAVE_LABEL, saved)
-            await copy_label_scores(tx, tenant_id, list(rows))
-            if drawn:
-                await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in rows.values()])
-        return trace_ids - rows.keys()
+            questions, unknown = await _questions(tx, tenant_id), set()
+            for unit in JudgedUnit:
+                if own := [each for each in labels if questions.unit(each.evaluator_fingerprint) is unit]:
+                    rows = await _save_labels(tx, tenant_id, own, questions, keep_notes)
+                    unknown |= {each.trace_id for each in own} - rows.keys()
+                    if drawn:
+                        await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in rows.values()])
+        return unknown
 
     async def draw_for_labelling(
         self, tenant_id: str, fingerprint: str, dimensions: Sequence[str], size: int
@@ -121,33 +108,38 @@ class SqlScoreRepository(ScoreReads):
             labelled = {
                 row[-1] for row in found if questions.counts_for(_LABEL.record(row, trace_id=""), fingerprint)
             }
+            units = UNIT_ROWS[questions.unit(fingerprint)]
             in_order = await tx.fetch(
-                f"SELECT t.id, t.trace_id FROM ({_JUDGED_UNIFORMLY}) judged CROSS JOIN traces t "
-                "WHERE t.tenant_id = ? AND t.id = judged.trace_row ORDER BY t.sample_position LIMIT ?",
-                *(tenant_id, fingerprint, tenant_id, len(labelled) + size),
+                f"SELECT t.id, t.trace_id FROM ({_JUDGED_UNIFORMLY}) judged CROSS JOIN {units.table} t "
+                f"WHERE t.tenant_id = ? AND t.id = judged.trace_row AND {units.failures} < 0 "
+                "ORDER BY t.sample_position LIMIT ?",
+                *(tenant_id, fingerprint, tenant_id, fingerprint, len(labelled) + size),
             )
         waiting = [place for place, (row, _) in enumerate(in_order) if row not in labelled][:size]
         drawn = in_order[: waiting[-1] + 1] if len(waiting) == size else in_order
         async with self._database.write(tenant_id) as tx:
-            still_there = await rows_by_trace_id(tx, tenant_id, [trace_id for _, trace_id in drawn])
+            still_there = await units.by_id(tx, tenant_id, [trace_id for _, trace_id in drawn])
             await tx.execute_many(_MARK_DRAWN, [(tenant_id, row) for row in still_there.values()])
         return [in_order[place][1] for place in waiting]
 
-    async def labels_of(self, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+    async def labels_of(
+        self, tenant_id: str, trace_ids: Sequence[str], unit: JudgedUnit = JudgedUnit.CALL
+    ) -> list[Label]:
         async with self._database.read() as tx:
-            return await _labels_of(tx, tenant_id, trace_ids)
+            return await _labels_of(tx, tenant_id, trace_ids, unit)
 
     async def labelled_verdicts(
         self, tenant_id: str, fingerprint: str, where: Filter
     ) -> list[LabelledVerdict]:
-        cluster = field_sql(self._database.dialect, "cluster_id")
-        matching = condition(self._database.dialect, tenant_id, where)
         async with self._database.read() as tx:
+            questions = await _questions(tx, tenant_id)
+            units = UNIT_ROWS[questions.unit(fingerprint)]
+            cluster, matching = units.cluster(tx.dialect), units.matching(tx.dialect, tenant_id, where)
             rows = await tx.fetch(
                 f"""
                 SELECT {_LABEL.select("b")}, t.trace_id, s.verdict, t.unit, t.id, {cluster.text},
                     COALESCE(d.trace_row IS NOT NULL AND s.top_up = 0, FALSE)
-                FROM labels b CROSS JOIN traces t
+                FROM labels b CROSS JOIN {units.table} t
                 LEFT JOIN label_draws d ON d.tenant_id = b.tenant_id AND d.trace_row = b.trace_row
                 LEFT JOIN verdicts s ON s.tenant_id = b.tenant_id AND s.trace_row = b.trace_row
                     AND s.evaluator_fingerprint = ? AND s.dimension = b.dimension
@@ -156,7 +148,6 @@ class SqlScoreRepository(ScoreReads):
                 """,
                 *(*cluster.params, fingerprint, tenant_id, *matching.params),
             )
-            questions = await _questions(tx, tenant_id)
         standing = {}
         for row in rows:
             trace_id, judged, unit, trace_row, cluster_id, is_random = row[len(_LABEL.columns) :]
@@ -177,15 +168,16 @@ class SqlScoreRepository(ScoreReads):
         *,
         by_cluster: bool,
     ) -> dict[tuple[str | None, str], ScoreCounts]:
-        dialect = self._database.dialect
-        group = field_sql(dialect, "cluster_id") if by_cluster else Sql("CAST(NULL AS TEXT)")
-        matching = condition(dialect, tenant_id, where)
-        in_sample = condition(dialect, tenant_id, uniform_sample(sample_rate))
+        dialect, units = self._database.dialect, UNIT_ROWS[evaluator.unit]
+        group = units.cluster(dialect) if by_cluster else Sql("CAST(NULL AS TEXT)")
+        matching = units.matching(dialect, tenant_id, where)
+        in_sample = units.matching(dialect, tenant_id, uniform_sample(sample_rate))
         newer = [Sql("(s.dimension = ? AND t.id > ?)", pair) for pair in newest_labelled.items()]
         is_newer = Sql.join(" OR ", [Sql("FALSE"), *newer])
         async with self._database.read() as tx:
             due = await tx.fetch(
-                f"SELECT {group.text}, COUNT(*) FROM traces t WHERE {matching.text} AND {in_sample.text} GROUP BY 1",
+                f"SELECT {group.text}, COUNT(*) FROM {units.table} t "
+                f"WHERE {matching.text} AND {in_sample.text} GROUP BY 1",
                 *(*group.params, *matching.params, *in_sample.params),
             )
             rows = await tx.fetch(
@@ -201,7 +193,7 @@ class SqlScoreRepository(ScoreReads):
                         COUNT(*) FILTER (WHERE {in_sample.text}) AS reached,
                         SUM(s.top_up) AS top_ups,
                         COUNT(*) FILTER (WHERE {_DECIDED} AND ({is_newer.text})) AS newer
-                    FROM verdicts s CROSS JOIN traces t
+                    FROM verdicts s CROSS JOIN {units.table} t
                     WHERE s.tenant_id = ? AND s.evaluator_fingerprint = ? AND s.top_up <= ?
                         AND t.id = s.trace_row AND {matching.text}
                     GROUP BY 1, 2, t.unit
@@ -250,11 +242,61 @@ class SqlScoreRepository(ScoreReads):
             query = upsert_sql("evaluator_rubrics", (*_EVALUATOR_KEY, "rubric"), key=_EVALUATOR_KEY)
             await tx.execute(query, tenant_id, fingerprint, to_json(rubric))
 
-    async def backlog(self, tenant_id: str, fingerprint: str, where: Filter, most_errors: int) -> Backlog:
+    async def keep_evaluator(self, tenant_id: str, fingerprint: str, config: PipelineConfig) -> None:
+        async with self._database.write(tenant_id, "judging") as tx:
+            query = upsert_sql(
+                "evaluator_rubrics", (*_EVALUATOR_KEY, "config", "kept_at"), key=_EVALUATOR_KEY
+            )
+            await tx.execute(query, tenant_id, fingerprint, to_json(config), to_micros(utc_now()))
+
+    async def kept_evaluators(self, tenant_id: str) -> list[KeptEvaluator]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT evaluator_fingerprint, config FROM evaluator_rubrics "
+                "WHERE tenant_id = ? AND config IS NOT NULL ORDER BY kept_at DESC",
+                tenant_id,
+            )
+        return [KeptEvaluator(row[0], msgspec.json.decode(row[1], type=PipelineConfig)) for row in rows]
+
+    async def call_ids(self, tenant_id: str, unit: JudgedUnit, named: str) -> list[str]:
+        async with self._database.read() as tx:
+            return await UNIT_ROWS[unit].call_ids(tx, tenant_id, named)
+
+    async def unscored(self, tenant_id: str, scorer: str, where: Filter) -> list[tuple[str, str | None]]:
         matching = condition(self._database.dialect, tenant_id, where)
         async with self._database.read() as tx:
             rows = await tx.fetch(
-                f"SELECT {_FAILURES}, COUNT(*) FROM traces t WHERE {matching.text} GROUP BY 1",
+                f"""
+                SELECT t.trace_id, k.failed_in FROM traces t
+                LEFT JOIN scorer_calls k ON k.tenant_id = t.tenant_id AND k.trace_row = t.id AND k.scorer = ?
+                WHERE {matching.text} AND (k.scorer IS NULL OR k.failed_in IS NOT NULL) ORDER BY t.sample_position
+                """,
+                *(scorer, *matching.params),
+            )
+        return [(row[0], row[1]) for row in rows]
+
+    async def mark_scored(self, tenant_id: str, scorer: str, failed_in: Mapping[str, str | None]) -> None:
+        key = "tenant_id", "trace_row", "scorer"
+        async with self._database.write(tenant_id) as tx:
+            rows = await rows_by_trace_id(tx, tenant_id, list(failed_in))
+            await tx.execute_many(
+                upsert_sql("scorer_calls", (*key, "failed_in"), key=key),
+                [(tenant_id, row, scorer, failed_in[trace_id]) for trace_id, row in rows.items()],
+            )
+
+    async def backlog(
+        self,
+        tenant_id: str,
+        fingerprint: str,
+        where: Filter,
+        most_errors: int,
+        unit: JudgedUnit = JudgedUnit.CALL,
+    ) -> Backlog:
+        units = UNIT_ROWS[unit]
+        matching = units.matching(self._database.dialect, tenant_id, where)
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                f"SELECT {units.failures}, COUNT(*) FROM {units.table} t WHERE {matching.text} GROUP BY 1",
                 *(fingerprint, *matching.params),
             )
         return Backlog(
@@ -271,16 +313,19 @@ class SqlScoreRepository(ScoreReads):
         most_errors: int,
         limit: int,
         among: Sequence[str] | None = None,
+        unit: JudgedUnit = JudgedUnit.CALL,
     ) -> list[str]:
-        matching = condition(self._database.dialect, tenant_id, where)
+        units = UNIT_ROWS[unit]
+        matching = units.matching(self._database.dialect, tenant_id, where)
         if among is not None:
-            named = "t.id IN (SELECT id FROM traces WHERE trace_id IN ? AND tenant_id = ?)"
+            named = f"t.id IN (SELECT id FROM {units.table} named WHERE trace_id IN ? AND tenant_id = ?)"
             matching = Sql.join(" AND ", [matching, Sql(named, (list(among), tenant_id))])
         async with self._database.read() as tx:
             rows = await tx.fetch(
                 f"""
                 SELECT trace_id FROM (
-                    SELECT t.trace_id, t.sample_position, {_FAILURES} AS failures FROM traces t WHERE {matching.text}
+                    SELECT t.trace_id, t.sample_position, {units.failures} AS failures
+                    FROM {units.table} t WHERE {matching.text}
                 ) found
                 WHERE failures BETWEEN 0 AND ? ORDER BY failures, sample_position LIMIT ?
                 """,
@@ -340,7 +385,7 @@ class SqlScoreRepository(ScoreReads):
                     f"""
                     UPDATE {table} SET top_up = 1 - top_up
                     WHERE tenant_id = ? AND evaluator_fingerprint = ? AND (top_up = 1) = (
-                        SELECT t.sample_position < ? FROM traces t
+                        SELECT t.sample_position < ? FROM {UNIT_ROWS[run.unit].table} t
                         WHERE t.tenant_id = {table}.tenant_id AND t.id = {table}.trace_row
                     )
                     """,
@@ -350,7 +395,7 @@ class SqlScoreRepository(ScoreReads):
     async def claim(
         self, tenant_id: str, run: JudgeRun, trace_ids: Sequence[str], now: datetime
     ) -> tuple[list[str], list[str]]:
-        fingerprint = run.evaluator_fingerprint
+        fingerprint, units = run.evaluator_fingerprint, UNIT_ROWS[run.unit]
         # The lock that judgments are written, and traces deleted, under.
         async with self._database.write(tenant_id) as tx:
             rows = await tx.fetch(
@@ -358,20 +403,20 @@ class SqlScoreRepository(ScoreReads):
                 SELECT t.trace_id, t.id, EXISTS (
                     SELECT 1 FROM judge_claims c JOIN judge_runs r ON r.tenant_id = c.tenant_id AND r.run_id = c.run_id
                     WHERE c.tenant_id = t.tenant_id AND c.trace_row = t.id AND c.evaluator_fingerprint = ? AND {_ALIVE}
-                )
-                FROM traces t WHERE t.trace_id IN ? AND t.tenant_id = ? AND NOT EXISTS (
-                    SELECT 1 FROM judgments j
-                    WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id AND j.evaluator_fingerprint = ?
-                    AND (j.status = 'completed' OR j.created_at >= ?)
+                ), {units.unit_id}, {units.revision}
+                FROM {units.table} t WHERE t.trace_id IN ? AND t.tenant_id = ? AND NOT EXISTS (
+                    SELECT 1 {units.judgments} AND (j.status = 'completed' OR j.created_at >= ?)
                 )
                 """,
                 *(fingerprint, to_micros(now - LEASE), list(trace_ids), tenant_id),
                 *(fingerprint, to_micros(run.started_at)),
             )
-            free = {trace_id: row for trace_id, row, is_held in rows if not is_held}
+            free = {row[0]: row for row in rows if not row[2]}
             await tx.execute_many(
-                upsert_sql("judge_claims", (*_CLAIM_KEY, "run_id"), key=_CLAIM_KEY),
-                [(tenant_id, row, fingerprint, run.run_id) for row in free.values()],
+                upsert_sql(
+                    "judge_claims", (*_CLAIM_KEY, "run_id", "trace_id", "unit_id", "revision"), key=_CLAIM_KEY
+                ),
+                [(tenant_id, row[1], fingerprint, run.run_id, row[0], *row[3:]) for row in free.values()],
             )
         return [each for each in trace_ids if each in free], [row[0] for row in rows if row[2]]
 
@@ -390,10 +435,36 @@ async def _stored_sample_rate(tx: Transaction, tenant_id: str, fingerprint: str)
     return next((rate for (rate,) in await tx.fetch(query, tenant_id, fingerprint)), None)
 
 
-async def _labels_of(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) -> list[Label]:
+async def _save_labels(
+    tx: Transaction, tenant_id: str, labels: Sequence[Label], questions: Questions, keep_notes: bool
+) -> dict[str, int]:
+    """Saves labels of one kind of unit, and gives the rows of those that are stored."""
+    unit, earlier = questions.unit(labels[0].evaluator_fingerprint), defaultdict(list)
+    rows = await UNIT_ROWS[unit].by_id(tx, tenant_id, list({label.trace_id for label in labels}))
+    for old in await _labels_of(tx, tenant_id, list(rows), unit):
+        earlier[old.trace_id, old.dimension, old.labelled_by].append(old)
+    removed, saved = [], []
+    for label in (each for each in labels if each.trace_id in rows):
+        row, note = rows[label.trace_id], label.note
+        for old in earlier[label.trace_id, label.dimension, label.labelled_by]:
+            if questions.counts_for(old, label.evaluator_fingerprint):
+                removed.append((tenant_id, row, old.dimension, old.labelled_by, old.evaluator_fingerprint))
+                note = note or (old.note if keep_notes else "")
+        saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
+    await tx.execute_many(_REMOVE_LABEL, removed)
+    await tx.execute_many(_SAVE_LABEL, saved)
+    if unit is JudgedUnit.CALL:
+        wholes = [each.fingerprint for each in await load_evaluators(tx, tenant_id) if each.unit is not unit]
+        await copy_label_scores(tx, tenant_id, list(rows), wholes)
+    return rows
+
+
+async def _labels_of(
+    tx: Transaction, tenant_id: str, trace_ids: Sequence[str], unit: JudgedUnit
+) -> list[Label]:
     rows = await tx.fetch(
         f"""
-        SELECT {_LABEL.select("b")}, t.trace_id FROM traces t CROSS JOIN labels b
+        SELECT {_LABEL.select("b")}, t.trace_id FROM {UNIT_ROWS[unit].table} t CROSS JOIN labels b
         WHERE t.trace_id IN ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.trace_row = t.id
         ORDER BY b.labelled_at DESC, b.dimension
         """,
@@ -402,8 +473,12 @@ async def _labels_of(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) 
     return [_LABEL.record(row, trace_id=row[-1]) for row in rows]
 
 
-async def copy_label_scores(tx: Transaction, tenant_id: str, trace_ids: Sequence[str]) -> None:
-    labels = await _labels_of(tx, tenant_id, trace_ids)
+async def copy_label_scores(
+    tx: Transaction, tenant_id: str, trace_ids: Sequence[str], but_for: Collection[str] = ()
+) -> None:
+    """`but_for` are the evaluators whose questions are not about a call."""
+    found = await _labels_of(tx, tenant_id, trace_ids, JudgedUnit.CALL)
+    labels = [each for each in found if each.evaluator_fingerprint not in but_for]
     sources = {LABEL_SOURCE_PREFIX + each.labelled_by for each in labels}
     await restate_scores(tx, tenant_id, trace_ids, sources, label_scores(labels))
 
@@ -428,4 +503,5 @@ async def _questions(tx: Transaction, tenant_id: str) -> Questions:
                 "WHERE tenant_id = ? AND evaluator_fingerprint = ? LIMIT 1"
             )
             samples += [JUDGMENT.record(row) for row in await tx.fetch(query, tenant_id, fingerprint)]
-    return Questions(rubrics, samples, first_judged)
+    units = {each.fingerprint: each.unit for each in await load_evaluators(tx, tenant_id)}
+    return Questions(rubrics, samples, first_judged, units)

@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql, upsert_sql
+from verdict.adapters.sql.scores.deletions import DELETE_UNIT_LABELS, delete_unit_scores
 from verdict.adapters.sql.scores.table import delete_scores, key_of, save_scores
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.scores.model import (
     Evaluator,
+    JudgedUnit,
     Judgment,
+    JudgmentStatus,
     evaluator_of,
     source_of,
     standing_verdicts,
+    unit_scores,
     verdict_scores,
 )
 from verdict.domain.scores.score import Target
@@ -23,10 +28,18 @@ _EVALUATOR = RowCodec(Evaluator)
 _VERDICT_COLUMNS = ("tenant_id", "trace_row", "evaluator_fingerprint", "dimension", "verdict", "top_up")
 
 
+class _Place(NamedTuple):
+    """What a judgment is of. Only a whole conversation or run has an ID and a revision here."""
+
+    trace_row: int
+    unit_id: str | None = None
+    revision: int = 0
+
+
 async def save_judgments(
     tx: Transaction, tenant_id: str, judgments: Sequence[Judgment], import_id: str | None = None
 ) -> list[Outcome]:
-    trace_rows = await rows_by_trace_id(tx, tenant_id, [each.trace_id for each in judgments])
+    places = await _places(tx, tenant_id, judgments)
     known = await tx.fetch(
         f"SELECT {JUDGMENT.select('j')}, j.trace_row FROM judgments j WHERE tenant_id = ? AND judgment_id IN ?",
         *(tenant_id, [each.judgment_id for each in judgments]),
@@ -34,7 +47,7 @@ async def save_judgments(
     latest = {each.judgment_id: each for each in map(JUDGMENT.record, known)}
     written, outcomes = [], []
     for judgment in judgments:
-        if judgment.trace_id not in trace_rows:
+        if judgment.judgment_id not in places:
             outcomes.append(Outcome.UNKNOWN_TRACE)
         elif latest.get(judgment.judgment_id) == judgment:
             outcomes.append(Outcome.ALREADY_STORED)
@@ -43,17 +56,19 @@ async def save_judgments(
             latest[judgment.judgment_id] = judgment
             written.append(judgment)
     if written:
+        await _note_evaluators(tx, tenant_id, written)
+        for each in written:
+            await _replace_unit_verdicts(tx, tenant_id, each, places[each.judgment_id])
         await tx.execute_many(
             upsert_sql(
                 "judgments",
-                (*JUDGMENT.columns, "trace_row", "import_id"),
+                (*JUDGMENT.columns, *_Place._fields, "import_id"),
                 key=("tenant_id", "judgment_id"),
                 keep=("import_id",),
             ),
-            [(*JUDGMENT.row(each), trace_rows[each.trace_id], import_id) for each in written],
+            [(*JUDGMENT.row(each), *places[each.judgment_id], import_id) for each in written],
         )
-        await _note_evaluators(tx, tenant_id, written)
-        rows = list({*trace_rows.values(), *(row[-1] for row in known)})
+        rows = list({*(place.trace_row for place in places.values()), *(row[-1] for row in known)})
         await _restate_verdicts(tx, tenant_id, rows, [*written, *map(JUDGMENT.record, known)])
     return outcomes
 
@@ -88,6 +103,38 @@ async def load_evaluators(tx: Transaction, tenant_id: str) -> list[Evaluator]:
         f"SELECT {_EVALUATOR.select('e')} FROM evaluators e WHERE tenant_id = ? ORDER BY name, fingerprint"
     )
     return [_EVALUATOR.record(row) for row in await tx.fetch(query, tenant_id)]
+
+
+async def _places(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]) -> dict[str, _Place]:
+    """By judgment ID. A conversation or run is taken as it stood when a worker claimed it."""
+    calls = [each for each in judgments if each.unit is JudgedUnit.CALL]
+    rows = await rows_by_trace_id(tx, tenant_id, [each.trace_id for each in calls])
+    places = {each.judgment_id: _Place(rows[each.trace_id]) for each in calls if each.trace_id in rows}
+    if wholes := [each for each in judgments if each.unit is not JudgedUnit.CALL]:
+        found = await tx.fetch(
+            f"SELECT trace_id, evaluator_fingerprint, {', '.join(_Place._fields)} FROM judge_claims "
+            "WHERE tenant_id = ? AND trace_id IN ?",
+            *(tenant_id, [each.trace_id for each in wholes]),
+        )
+        claims = {(row[0], row[1]): _Place(*row[2:]) for row in found}
+        for each in wholes:
+            if place := claims.get((each.trace_id, each.evaluator_fingerprint)):
+                places[each.judgment_id] = place
+    return places
+
+
+async def _replace_unit_verdicts(tx: Transaction, tenant_id: str, judgment: Judgment, place: _Place) -> None:
+    """Replaces a conversation's or run's scores, and deletes the labels that people gave to a shorter one."""
+    if place.unit_id is None or judgment.status == JudgmentStatus.ERROR:
+        return
+    ((judged,),) = await tx.fetch(
+        "SELECT MAX(revision) FROM judgments WHERE tenant_id = ? AND trace_row = ? AND unit_id = ? AND status = ?",
+        *(tenant_id, place.trace_row, place.unit_id, JudgmentStatus.COMPLETED.value),
+    )
+    if judged is not None and judged < place.revision:
+        await tx.execute(DELETE_UNIT_LABELS, tenant_id, place.trace_row, tenant_id, judgment.unit.value)
+    await delete_unit_scores(tx, tenant_id, judgment.unit, place.unit_id, judgment.evaluator_fingerprint)
+    await save_scores(tx, tenant_id, unit_scores(judgment, place.unit_id))
 
 
 async def _note_evaluators(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]) -> None:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from verdict.adapters.sql.aggregates.writes import mark_stale, update_rollups
 from verdict.adapters.sql.clusters.labels import forget_assignments
 from verdict.adapters.sql.database import Transaction, upsert_sql
+from verdict.adapters.sql.scores.deletions import forget_calls, forget_units
 from verdict.adapters.sql.scores.table import follow_targets
 from verdict.adapters.sql.traces.messages import StoredList, release_lists, save_lists
 from verdict.adapters.sql.traces.rows import (
@@ -136,7 +137,9 @@ async def replace_facts(
 
 
 async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace]) -> int:
-    """Counts the scores that go too. Judgments and other rows that refer to a trace go by their foreign keys."""
+    """Counts the scores that go too. Other rows that refer to a trace go by their foreign keys."""
+    await forget_units(tx, tenant_id, targets_of(each.facts.trace for each in traces))
+    await forget_calls(tx, tenant_id, [each.id for each in traces])
     await tx.execute(
         "DELETE FROM traces WHERE tenant_id = ? AND id IN ?", tenant_id, [each.id for each in traces]
     )

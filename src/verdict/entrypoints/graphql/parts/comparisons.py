@@ -20,7 +20,7 @@ from verdict.domain.drift.model import (
 from verdict.domain.drift.policy import LookStatus
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftSignal
 from verdict.domain.ports.traces import TraceRow
-from verdict.domain.scores.model import Evaluator
+from verdict.domain.scores.model import Evaluator, JudgedUnit
 from verdict.domain.statistics import Interval
 from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
 
@@ -64,10 +64,11 @@ api.output(Spread, "Spread", "p10 median p90 p95")
 api.output(Period, "Period", "first last")
 api.output(Untested, "UntestedCell", "metric label group_id group_name reason")
 api.output(JudgeCoverage, "JudgeCoverage", "dimension cohort decided unclear errors missing")
+api.enum(JudgedUnit, "JudgedUnit")
 api.output(
     Evaluator,
     "Evaluator",
-    "fingerprint name label provider models dimensions synthetic",
+    "fingerprint name label provider models dimensions unit synthetic",
     "One judge with one rubric. No model gave a `synthetic` one's verdicts.",
 )
 api.output(SemanticComparison, "SemanticComparison", "embedder signals untested_groups")

@@ -3,6 +3,7 @@
 from verdict.app.scores.pipeline import PipelineResult
 from verdict.domain.drift.chats import ChatCounts, ChatFormat
 from verdict.domain.drift.inspection import InspectReport, JudgeResult, Unit, WindowComparison, WindowSummary
+from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.scores.judging import Rubric, RubricDimension
@@ -11,6 +12,7 @@ from verdict.domain.scores.planning import (
     Estimate,
     JudgeRun,
     JudgeSettings,
+    KeptEvaluator,
     PipelineConfig,
     RunLimits,
     RunStatus,
@@ -28,28 +30,36 @@ api.input(PipelineConfig, "JudgeRunInput", "judge sampling limits")
 api.input(
     JudgeSettings,
     "JudgeInput",
-    "provider models rubric temperature max_tokens input_price output_price",
+    "provider models rubric temperature max_tokens input_price output_price unit",
     "Keys come from the server's environment. Prices, for a model that has none, are USD per million tokens.",
 )
 api.input(Rubric, "RubricInput", "name version dimensions")
 api.input(RubricDimension, "RubricDimensionInput", "name description requires_context")
-api.input(Sampling, "SamplingInput", "strategy sample_rate target_per_cluster filter=where")
+api.input(Sampling, "SamplingInput", "strategy sample_rate target_per_cluster filter=where quiet_minutes")
 api.input(
     RunLimits, "JudgeLimitsInput", "max_traces=limit max_cost_usd=max_cost concurrency requests_per_minute"
 )
 api.output(
     PipelineConfig,
     "ScheduledJudge",
-    """judge.name judge.provider judge.models rubric_name=judge.rubric.name sampling.strategy sampling.sample_rate
-    filter=sampling.where max_traces=limits.limit max_cost_usd=limits.max_cost""",
+    """judge.name judge.provider judge.models rubric_name=judge.rubric.name judge.unit sampling.strategy
+    sampling.sample_rate filter=sampling.where max_traces=limits.limit max_cost_usd=limits.max_cost""",
 )
 api.output(
     judging.JudgePreview,
     "JudgePreview",
     """preview_id plan.evaluator plan.sample_rate plan.previous_sample_rate plan.uniform_sample plan.planned
-    plan.top_ups plan.over_limit plan.estimate plan.obstacle max_traces=limits.limit max_cost_usd=limits.max_cost""",
+    plan.top_ups plan.over_limit plan.still_active plan.estimate plan.obstacle
+    max_traces=limits.limit max_cost_usd=limits.max_cost""",
     "`planned` counts the traces that a run would judge, of which `topUps` are outside the uniform sample. "
     "`obstacle` says why the judge cannot be called, such as a missing key.",
+)
+api.output(RubricDimension, "Question", "name description")
+api.output(
+    KeptEvaluator,
+    "KeptEvaluator",
+    "fingerprint name=judge.rubric.name questions=judge.rubric.dimensions settings=config",
+    "An evaluator with the settings of its latest run.",
 )
 api.output(Backlog, "JudgeBacklog", "judged pending given_up")
 api.output(
@@ -97,18 +107,40 @@ async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[JudgeR
     return await context.services.scores.runs(context.tenant_id, first)
 
 
+@query(READ)
+async def kept_evaluators(context: Context) -> list[KeptEvaluator]:
+    """The evaluators that can be run again by name. The one that was last run comes first."""
+    return await context.services.scores.kept(context.tenant_id)
+
+
 @mutation(ANALYSIS)
-async def preview_judge(context: Context, *, settings: PipelineConfig) -> judging.JudgePreview:
-    """What a run would judge and cost. It calls nothing."""
-    return await judging.preview_judge(context, settings)
+async def preview_judge(
+    context: Context, *, settings: PipelineConfig | None = None, evaluator: str | None = None
+) -> judging.JudgePreview:
+    """What a run of these settings, or of a kept evaluator, would judge and cost. It calls nothing."""
+    return await judging.preview_judge(context, await _config(context, settings, evaluator))
 
 
 @mutation(ANALYSIS)
 async def run_judge(
-    context: Context, *, settings: PipelineConfig, scheduled: bool = False, preview_id: str | None = None
+    context: Context,
+    *,
+    settings: PipelineConfig | None = None,
+    evaluator: str | None = None,
+    scheduled: bool = False,
+    preview_id: str | None = None,
 ) -> Job:
     """Runs a previewed judge. If `scheduled`, the service repeats it. The result is a JudgeOutcome."""
-    return await judging.run_judge(context, settings, preview_id, scheduled=scheduled)
+    config = await _config(context, settings, evaluator)
+    return await judging.run_judge(context, config, preview_id, scheduled=scheduled)
+
+
+async def _config(context: Context, settings: PipelineConfig | None, evaluator: str | None) -> PipelineConfig:
+    if evaluator and not settings:
+        return (await context.services.scores.kept_as(context.tenant_id, evaluator)).config
+    if evaluator or not settings:
+        raise InputError("Give either settings or the name of a kept evaluator")
+    return settings
 
 
 @mutation(ANALYSIS)

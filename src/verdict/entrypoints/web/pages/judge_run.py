@@ -1,11 +1,15 @@
 """Running a judge, after a preview of its cost."""
 
+from typing import TypeVar
+
 from litestar.response import Redirect, Template
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 from verdict.adapters.judges.files import load_rubric
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Schedule
-from verdict.domain.scores.judging import DEFAULT_RUBRIC, Rubric, RubricDimension
+from verdict.domain.scores.judging import DEFAULT_RUBRIC, DEFAULT_RUBRICS, Rubric, RubricDimension
 from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, Sampling
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.web.context import PageContext
@@ -13,8 +17,10 @@ from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 
 PAGE = "evaluate/run"
 
+S = TypeVar("S", bound=Struct)
+
 _PRICES = ("input_price", "output_price")
-_SAMPLING = ("sample_rate", "where")
+_SAMPLING = ("sample_rate", "where", "quiet_minutes")
 _LIMITS = ("limit", "max_cost")
 _FIELDS = (
     "provider",
@@ -23,6 +29,9 @@ _FIELDS = (
     "questions",
     "as_scheduled",
     "judge",
+    "evaluator",
+    "name",
+    "unit",
     *_PRICES,
     *_SAMPLING,
     *_LIMITS,
@@ -32,11 +41,16 @@ _FIELDS = (
 def judge_settings(context: PageContext, form: Form) -> JudgeSettings:
     """The judge that a form names. It never has a base URL, since the provider's key would be sent there."""
     models = [name.strip() for name in form["model"].split(",") if name.strip()]
-    return form.decoded(JudgeSettings, "provider", *_PRICES, models=models, rubric=_rubric(context, form))
+    judge = form.decoded(
+        JudgeSettings, "provider", "unit", *_PRICES, models=models, rubric=_rubric(context, form)
+    )
+    return replace(judge, rubric=replace(judge.rubric, name=form["name"])) if form["name"] else judge
 
 
 async def show(context: PageContext, form: Form, preview: judging.JudgePreview | None = None) -> Template:
     services, tenant_id = context.services, context.tenant_id
+    if "provider" not in form and not form["as_scheduled"] and (saved := await _saved(context, form)):
+        form.update(_fields(saved))
     return render(
         context,
         "judge_run.html",
@@ -45,7 +59,8 @@ async def show(context: PageContext, form: Form, preview: judging.JudgePreview |
         scheduled=list((await _schedule(context)).judges),
         runs=await services.scores.runs(tenant_id, 10),
         labels={each.fingerprint: each.label for each in await services.explore.evaluators(tenant_id)},
-        rubric=DEFAULT_RUBRIC,
+        kept=await services.scores.kept(tenant_id),
+        rubrics=DEFAULT_RUBRICS,
     )
 
 
@@ -54,10 +69,13 @@ async def preview(context: PageContext, form: Form) -> Template:
 
 
 async def run(context: PageContext, form: Form) -> Redirect:
-    job = await judging.run_judge(
-        context, await _config(context, form), form["preview_id"], scheduled=bool(form["scheduled"])
-    )
-    return await follow(context, PAGE, job, **form.filled(*_FIELDS))
+    config, scheduled = await _config(context, form), bool(form["scheduled"])
+    job = await judging.run_judge(context, config, form["preview_id"], scheduled=scheduled)
+    # A judge that was changed on the schedule must not go on spending beside its successor.
+    if scheduled and (await _schedule(context)).judges.get(form["judge"], config) != config:
+        await context.services.scheduling.remove_judge(context.tenant_id, form["judge"])
+    fields = form.filled(*_FIELDS) | ({"judge": config.judge.name} if scheduled and config.judge else {})
+    return await follow(context, PAGE, job, **fields)
 
 
 def _rubric(context: PageContext, form: Form) -> Rubric:
@@ -70,10 +88,55 @@ def _rubric(context: PageContext, form: Form) -> Rubric:
 
 
 async def _config(context: PageContext, form: Form) -> PipelineConfig:
-    if not form["as_scheduled"]:
-        sampling, limits = form.decoded(Sampling, *_SAMPLING), form.decoded(RunLimits, *_LIMITS)
-        return PipelineConfig(judge_settings(context, form), sampling, limits)
-    return (await _schedule(context)).judge(form["judge"])
+    if form["as_scheduled"]:
+        return (await _schedule(context)).judge(form["judge"])
+    sampling, limits = form.decoded(Sampling, *_SAMPLING), form.decoded(RunLimits, *_LIMITS)
+    judge, saved = judge_settings(context, form), await _saved(context, form)
+    if not (saved and saved.judge):
+        return PipelineConfig(judge, sampling, limits)
+    # What the form cannot show, such as an operator's base URL, stays as it was saved.
+    rubric = judge.rubric
+    if (
+        not form["rubric"]
+        and form["questions"].split() == _fields(saved)["questions"].split()
+        and judge.unit is saved.judge.unit
+    ):
+        rubric = replace(saved.judge.rubric, name=judge.rubric.name)
+    judge = _taking(saved.judge.for_models(judge.provider, judge.models), judge, "unit", *_PRICES)
+    return replace(
+        saved,
+        judge=replace(judge, rubric=rubric),
+        sampling=_taking(saved.sampling, sampling, *_SAMPLING),
+        limits=_taking(saved.limits, limits, *_LIMITS),
+    )
+
+
+def _taking(saved: S, given: S, *names: str) -> S:
+    return replace(saved, **{name: getattr(given, name) for name in names})
+
+
+async def _saved(context: PageContext, form: Form) -> PipelineConfig | None:
+    """The scheduled judge or kept evaluator that the form started from."""
+    if form["judge"]:
+        return (await _schedule(context)).judge(form["judge"])
+    if form["evaluator"]:
+        return (await context.services.scores.kept_as(context.tenant_id, form["evaluator"])).config
+    return None
+
+
+def _fields(config: PipelineConfig) -> dict[str, str]:
+    """Saved settings as the form shows them."""
+    assert config.judge
+    rubric = config.judge.rubric
+    values = asdict(config.judge) | asdict(config.sampling) | asdict(config.limits)
+    shown = ("provider", "unit", *_PRICES, *_SAMPLING, *_LIMITS)
+    return {name: str(values[name]) for name in shown if values[name] is not None} | {
+        "name": rubric.name,
+        "model": ", ".join(config.judge.models),
+        "questions": "\n".join(
+            f"{each.name}={' '.join(each.description.split())}" for each in rubric.dimensions
+        ),
+    }
 
 
 async def _schedule(context: PageContext) -> Schedule:

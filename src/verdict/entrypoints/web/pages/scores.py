@@ -5,10 +5,8 @@ from litestar.exceptions import NotFoundException
 from litestar.params import FromQuery
 from litestar.response import Redirect, Template
 
-from verdict.app.scores.labelling import QueueItem
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import MINIMUM_LABELS
-from verdict.domain.scores.judging import case_of
 from verdict.domain.scores.model import Evaluator, find_evaluator
 from verdict.domain.values import Verdict
 from verdict.entrypoints.web.context import InjectedPage, PageContext
@@ -18,12 +16,25 @@ from verdict.entrypoints.web.links import agreement_filters
 PAGE = "evaluate/label"
 
 _ANSWER = "verdict."
+_CHOICE = "verdict_evaluator"
 
 
 async def evaluator_choice(context: PageContext, wanted: str) -> tuple[list[Evaluator], Evaluator | None]:
     """Every evaluator, and the one to show. The results of two evaluators are never pooled."""
     known = await context.services.explore.evaluators(context.tenant_id)
-    return known, find_evaluator(known, wanted) if wanted else next(iter(known), None)
+    if wanted:
+        return known, find_evaluator(known, wanted)
+    # The one that this browser last looked at, or else the one that was last run.
+    runs = await context.services.scores.runs(context.tenant_id, 1)
+    likely = (context.request.cookies.get(_CHOICE), *(run.evaluator_fingerprint for run in runs))
+    found = (each for fingerprint in likely for each in known if each.fingerprint == fingerprint)
+    return known, next(found, next(iter(known), None))
+
+
+def _remembering(context: PageContext, chosen: Evaluator | None, page: Template) -> Template:
+    if chosen and chosen.fingerprint.isalnum():
+        page.set_cookie(_CHOICE, chosen.fingerprint, path=context.url("evaluate"), httponly=True)
+    return page
 
 
 @get("/evaluate")
@@ -39,16 +50,18 @@ async def pass_rates(
     except InputError as error:
         problem = str(error)
     status = 400 if problem else 200
-    return context.render(
-        "pass_rates.html", status, known=known, chosen=chosen, q=q, rates=rates, problem=problem
+    kept = {each.fingerprint for each in await context.services.scores.kept(context.tenant_id)}
+    page = context.render(
+        "pass_rates.html", status, known=known, chosen=chosen, q=q, rates=rates, problem=problem, kept=kept
     )
+    return _remembering(context, chosen, page)
 
 
 @get("/evaluate/health")
 async def judge_health(context: InjectedPage, evaluator: FromQuery[str] = "") -> Template:
     known, chosen = await evaluator_choice(context, evaluator)
     results = context.services.scores
-    return context.render(
+    page = context.render(
         "judge_health.html",
         known=known,
         chosen=chosen,
@@ -56,6 +69,7 @@ async def judge_health(context: InjectedPage, evaluator: FromQuery[str] = "") ->
         filters=chosen and agreement_filters(await results.labelled(context.tenant_id, chosen.fingerprint)),
         checks=await results.health(context.tenant_id),
     )
+    return _remembering(context, chosen, page)
 
 
 async def show(context: PageContext, form: Form) -> Template:
@@ -66,11 +80,19 @@ async def show(context: PageContext, form: Form) -> Template:
     labelling = services.labelling
     queue = await labelling.queue(tenant_id, chosen.fingerprint, 1, form["dimension"] or None)
     calibration = await services.scores.calibration(tenant_id, chosen.fingerprint)
-    item = await _named_item(context, form["trace"]) if form["trace"] else next(iter(queue.items), None)
+    if not (queue.items or form["dimension"] or form["trace"]):
+        # The queue passes over a trace that has a label on any question, though another may have none.
+        for name in chosen.dimensions:
+            if (rest := await labelling.queue(tenant_id, chosen.fingerprint, 1, name)).items:
+                queue = rest
+                break
+    item = next(iter(queue.items), None)
+    if form["trace"] and not (item := await labelling.item(tenant_id, chosen, form["trace"])):
+        raise NotFoundException(f"There is no such {chosen.unit.noun}")
     who = form["by"] or context.actor
     saved = await labelling.answers(tenant_id, item.trace_id, chosen.fingerprint, who) if item else {}
     notes = dict.fromkeys(saved[name].note for name in queue.dimensions if name in saved and saved[name].note)
-    return render(
+    page = render(
         context,
         "label.html",
         form,
@@ -83,6 +105,7 @@ async def show(context: PageContext, form: Form) -> Template:
         needed=MINIMUM_LABELS,
         questions=queue.questions,
     )
+    return _remembering(context, chosen, page)
 
 
 async def save(context: PageContext, form: Form) -> Redirect:
@@ -99,13 +122,6 @@ async def save(context: PageContext, form: Form) -> Redirect:
         form["evaluator"] or None,
     )
     return context.redirect(PAGE, previous=form["trace"], **form.filled("evaluator", "dimension", "by"))
-
-
-async def _named_item(context: PageContext, trace_id: str) -> QueueItem:
-    (trace,) = await context.services.explore.traces(context.tenant_id, [trace_id])
-    if trace is None:
-        raise NotFoundException("There is no such trace")
-    return QueueItem(trace_id, case_of(trace))
 
 
 HANDLERS = [pass_rates, judge_health, *acting_page(PAGE, show, [save])]

@@ -1,0 +1,136 @@
+"""Calls, conversations and agent runs as rows `t` that can be sampled, judged and labelled alike.
+
+A conversation's row is that of its first stored call. A run's is its own, since it may have no call.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from verdict.adapters.sql.database import Dialect, Transaction
+from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql
+from verdict.domain.scores.model import JudgedUnit
+from verdict.domain.scores.planning import QUIET_FIELD
+from verdict.domain.traces.filters import Filter
+from verdict.domain.traces.model import INTERNAL_WORKLOADS
+
+_APPLICATION = f"COALESCE(c.workload, '') NOT IN ({', '.join(map(repr, INTERNAL_WORKLOADS))})"
+_SESSION_CALLS = (
+    f"FROM traces c WHERE c.tenant_id = t.tenant_id AND c.session_id = t.session_id AND {_APPLICATION}"
+)
+_RUN_CALLS = (
+    f"FROM traces c WHERE c.tenant_id = t.tenant_id AND c.agent_run_id = t.trace_id AND {_APPLICATION}"
+)
+_IN_RUN = "c WHERE c.tenant_id = t.tenant_id AND c.run_id = t.trace_id"
+
+# Squaring modulo a prime scatters row numbers, however evenly they are spaced.
+_PRIME = 2**31 - 1
+_SCATTERED = f"(id % {_PRIME} * 1327217885 % {_PRIME})"
+_RUNS = f"""(
+    SELECT tenant_id, id, id AS unit, run_id AS trace_id, revision, started_at, ended_at, session_id, service_name,
+        environment, CAST({_SCATTERED} * {_SCATTERED} % {_PRIME} AS DOUBLE PRECISION) / {_PRIME} AS sample_position
+    FROM agent_runs
+)"""
+
+
+class UnitRows(Struct, frozen=True):
+    """The SQL for one kind of unit. Its `revision` grows whenever there is more of it to read."""
+
+    table: str
+    unit_id: str = "CAST(NULL AS TEXT)"
+    revision: str = "0"
+    # The column by which a call names it.
+    call_column: str = ""
+    is_unit: str = "TRUE"
+    # Takes the present, and the time since which nothing may have happened.
+    is_quiet: str = ""
+    # The filter fields that are its own. For any other, one of its calls must match.
+    fields: dict[str, str] = {}
+
+    def matching(self, dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
+        if not self.call_column:
+            return condition(dialect, tenant_id, where)
+        pieces, of_calls = [Sql(f"t.tenant_id = ? AND {self.is_unit}", (tenant_id,))], []
+        for term in where.terms:
+            if term.field == QUIET_FIELD:
+                pieces.append(Sql(self.is_quiet, term.values))
+            elif term.field in self.fields:
+                pieces.append(compared(Sql(self.fields[term.field]), term, tenant_id))
+            else:
+                of_calls.append(term)
+        if (rest := Filter(tuple(of_calls), where.searches)) not in (Filter(), Filter().for_application()):
+            calls = condition(dialect, tenant_id, rest)
+            among = f"SELECT t.{self.call_column} FROM traces t WHERE {calls.text}"
+            pieces.append(Sql(f"{self.unit_id} IN ({among})", calls.params))
+        return Sql.join(" AND ", pieces)
+
+    def cluster(self, dialect: Dialect) -> Sql:
+        return field_sql(dialect, "cluster_id") if self.table == "traces" else Sql("CAST(NULL AS TEXT)")
+
+    @property
+    def judgments(self) -> str:
+        """The judgments `j` of the unit as it now stands, by the evaluator `?`."""
+        return (
+            "FROM judgments j WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id "
+            f"AND j.evaluator_fingerprint = ? AND j.revision = {self.revision}"
+        )
+
+    @property
+    def failures(self) -> str:
+        """How many attempts of the evaluator `?` have failed, or -1 if one completed."""
+        return f"(SELECT CASE WHEN MIN(j.status) = 'completed' THEN -1 ELSE COUNT(*) END {self.judgments})"
+
+    async def by_id(self, tx: Transaction, tenant_id: str, ids: Sequence[str]) -> dict[str, int]:
+        query = f"SELECT t.trace_id, t.id FROM {self.table} t WHERE t.trace_id IN ? AND t.tenant_id = ?"
+        return {row[0]: row[1] for row in await tx.fetch(f"{query} AND {self.is_unit}", list(ids), tenant_id)}
+
+    async def call_ids(self, tx: Transaction, tenant_id: str, named: str) -> list[str]:
+        rows = await tx.fetch(
+            f"SELECT c.trace_id FROM {self.table} t CROSS JOIN traces c WHERE t.trace_id = ? AND t.tenant_id = ? "
+            f"AND c.tenant_id = t.tenant_id AND c.{self.call_column} = {self.unit_id} AND {_APPLICATION} "
+            "AND c.operation <> 'embeddings' ORDER BY c.started_at, c.id",
+            *(named, tenant_id),
+        )
+        return [trace_id for (trace_id,) in rows]
+
+
+UNIT_ROWS = {
+    JudgedUnit.CALL: UnitRows("traces"),
+    JudgedUnit.CONVERSATION: UnitRows(
+        "traces",
+        unit_id="t.session_id",
+        revision=f"(SELECT SUM(1 + c.judge_eligible) {_SESSION_CALLS})",
+        call_column="session_id",
+        # The plus keeps the planner on the session's index.
+        is_unit=f"t.session_id IS NOT NULL AND t.id = (SELECT MIN(c.id + 0) {_SESSION_CALLS})",
+        is_quiet=f"NOT EXISTS (SELECT 1 {_SESSION_CALLS} AND (c.ended_at > ? OR c.started_at + 0 > ?))",
+        fields={
+            "sample_position": "t.sample_position",
+            "started_at": f"(SELECT MIN(c.started_at + 0) {_SESSION_CALLS})",
+            "judge_eligible": f"(SELECT MAX(c.judge_eligible) {_SESSION_CALLS})",
+        },
+    ),
+    JudgedUnit.RUN: UnitRows(
+        _RUNS,
+        unit_id="t.trace_id",
+        revision=f"(t.revision + (SELECT COUNT(*) {_RUN_CALLS}))",
+        call_column="agent_run_id",
+        is_quiet=f"""COALESCE(t.ended_at <= ?, (
+            SELECT MAX(moment) <= ? FROM (
+                SELECT COALESCE(c.ended_at, c.started_at) AS moment FROM agent_turns {_IN_RUN}
+                UNION ALL SELECT c.occurred_at FROM agent_events {_IN_RUN}
+                UNION ALL SELECT c.started_at {_RUN_CALLS}
+            ) moments
+        ))""",
+        fields={
+            **{
+                name: f"t.{name}"
+                for name in ("sample_position", "started_at", "session_id", "service_name", "environment")
+            },
+            "agent_run_id": "t.trace_id",
+            "judge_eligible": f"""(CASE WHEN EXISTS (
+                SELECT 1 FROM agent_turns {_IN_RUN} AND c.user_request_redacted IS NOT NULL
+            ) OR EXISTS (SELECT 1 {_RUN_CALLS} AND c.judge_eligible = 1) THEN 1 ELSE 0 END)""",
+        },
+    ),
+}
