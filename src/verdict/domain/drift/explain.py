@@ -92,7 +92,7 @@ class Evidence(Struct, frozen=True):
     def of(
         cls, cell: Cell, rate: Rate, sides: tuple[MetricFrame, MetricFrame], group_by: str | None
     ) -> "Evidence":
-        reference, current = (_Side(cell, rate, facts, group_by) for facts in sides)
+        reference, current = (_Side(cell, rate, frame, group_by) for frame in sides)
         dated = bool(len(reference.order) and len(current.order) and reference.time(-1) <= current.time(0))
         onset = None
         if dated and max(len(reference.order), len(current.order)) > SAMPLE_PER_SIDE:
@@ -110,34 +110,34 @@ class Evidence(Struct, frozen=True):
 class _Side:
     """`order` has the positions of the rows that count in the cell, by time."""
 
-    def __init__(self, cell: Cell, rate: Rate, facts: MetricFrame, group_by: str | None) -> None:
+    def __init__(self, cell: Cell, rate: Rate, frame: MetricFrame, group_by: str | None) -> None:
         self._cell, self._rate = cell, rate
-        wanted = trials(rate.metric, facts) > 0
+        wanted = trials(rate.metric, frame) > 0
         if group_by:
-            wanted &= facts.labels[group_by].having(cell.group_id)
-        columns = {name: facts.column(name) for name in (rate.metric.name, rate.metric.out_of) if name}
-        self._facts = MetricFrame(facts.rows, facts.started_at, facts.units, columns)
-        order = np.argsort(facts.started_at, kind="stable")
+            wanted &= frame.labels[group_by].having(cell.group_id)
+        columns = {name: frame.column(name) for name in (rate.metric.name, rate.metric.out_of) if name}
+        self._frame = MetricFrame(frame.rows, frame.started_at, frame.units, columns)
+        order = np.argsort(frame.started_at, kind="stable")
         self.order = order[wanted[order]]
 
     def time(self, at: int) -> int:
-        return int(self._facts.started_at[self.order[at]])
+        return int(self._frame.started_at[self.order[at]])
 
     def blocks(self) -> Ints:
         """Rows, trials and hits, summed over consecutive rows."""
         starts = np.arange(0, len(self.order), _BLOCK)
-        counts = trials(self._rate.metric, self._facts), self._rate.hits(self._facts, _edge(self._cell))
+        counts = trials(self._rate.metric, self._frame), self._rate.hits(self._frame, _edge(self._cell))
         sums = (np.add.reduceat(each[self.order], starts, dtype=np.int32) for each in counts)
         return np.stack((np.diff(starts, append=len(self.order)), *sums))
 
     def sample(self, onset: int | None) -> MetricFrame:
         """A random sample, and every row near the onset, so that it can be dated exactly."""
-        shuffled = self._facts.rows[self.order].view(np.uint64)
+        shuffled = self._frame.rows[self.order].view(np.uint64)
         shuffled *= _SHUFFLE
         chosen = shuffled <= min(2**64 * SAMPLE_PER_SIDE // max(len(self.order), 1), 2**64 - 1)
         if onset is not None:
             chosen[max(0, onset - _AROUND_ONSET) : max(0, onset + _AROUND_ONSET)] = True
-        return self._facts.take(self.order[chosen])
+        return self._frame.take(self.order[chosen])
 
 
 def _rough_onset(cell: Cell, reference: _Side, current: _Side) -> int | None:
@@ -362,15 +362,17 @@ _EXAMPLES_AFTER, _EXAMPLES_BEFORE = 5, 3
 
 
 def explain(
-    cell: Cell, evidence: Evidence, traits: AttributeFrame, judge_warning: str | None = None
+    cell: Cell, evidence: Evidence, attributes: AttributeFrame, judge_warning: str | None = None
 ) -> Explanation:
-    """Rows that have no traits, because they were deleted, are left out. If the rest do not show the
+    """Rows that have no attributes, because they were deleted, are left out. If the rest do not show the
     change, the explanation has only the cell's own figures.
     """
-    evidence = evidence.take(np.isin(evidence.rows, traits.rows))
+    evidence = evidence.take(np.isin(evidence.rows, attributes.rows))
     explanation = None
     if 0 < evidence.boundary < len(evidence.rows):
-        explanation = _describe(cell, evidence, traits.take(np.searchsorted(traits.rows, evidence.rows)))
+        explanation = _describe(
+            cell, evidence, attributes.take(np.searchsorted(attributes.rows, evidence.rows))
+        )
     if explanation is None or (explanation.after_value > explanation.before_value) != _rose(cell, evidence):
         explanation = Explanation(None, "within", None, [], cell.reference_value, cell.current_value)
         explanation = replace(explanation, before_n=cell.reference_n, after_n=cell.current_n)
@@ -390,7 +392,7 @@ def _rose(cell: Cell, evidence: Evidence) -> bool:
     return int(hits[at:].sum()) * int(calls[:at].sum()) > int(hits[:at].sum()) * int(calls[at:].sum())
 
 
-def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explanation:
+def _describe(cell: Cell, evidence: Evidence, attributes: AttributeFrame) -> Explanation:
     rose = _rose(cell, evidence)
     times, calls, hits = evidence.started_at, evidence.calls, evidence.hits
     found = find_onset(times, calls, hits, rose, cell.design_effect) if evidence.dated else None
@@ -398,12 +400,12 @@ def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explana
     onset = found or Onset(evidence.boundary, evidence.boundary, evidence.boundary)
 
     noise = Noise.of(evidence, onset.at)
-    place = None if evidence.scope else locate(evidence, traits.labels, onset.at, noise)
-    segment, inside = _segment(place, traits)
+    place = None if evidence.scope else locate(evidence, attributes.labels, onset.at, noise)
+    segment, inside = _segment(place, attributes)
     if found and place and segment and not place.is_new:
         onset = _sharper_onset(evidence, place, inside, found, rose, noise) or found
 
-    arrived = arrivals(evidence, traits.labels, onset, noise.share)
+    arrived = arrivals(evidence, attributes.labels, onset, noise.share)
     # The first call of a release dates a change more exactly than any rate can.
     at = next((each.at for each in arrived if onset.earliest <= each.at <= onset.latest), onset.at)
     after = np.arange(len(times)) >= at
@@ -413,15 +415,15 @@ def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explana
         sides[0] = ~after
     telling = hits > 0 if rose else hits < calls
     examples = (
-        _examples(evidence, traits, after & inside & telling, _EXAMPLES_AFTER),
-        _examples(evidence, traits, sides[0] & ~telling, _EXAMPLES_BEFORE),
+        _examples(evidence, attributes, after & inside & telling, _EXAMPLES_AFTER),
+        _examples(evidence, attributes, sides[0] & ~telling, _EXAMPLES_BEFORE),
     )
     of_runs = evidence.rate.metric.out_of is not None and evidence.rate.metric.of_runs
     return Explanation(
         onset=from_micros(int(times[at])) if found else None,
         kind="mix" if mixed else "within",
         segment=segment or evidence.scope,
-        coincided=[replace(each.what, name=traits.names.get(each.what.value)) for each in arrived],
+        coincided=[replace(each.what, name=attributes.names.get(each.what.value)) for each in arrived],
         before_value=float(hits[sides[0]].sum() / calls[sides[0]].sum()),
         after_value=float(hits[sides[1]].sum() / calls[sides[1]].sum()),
         example_trace_ids=[] if of_runs else examples[0],
@@ -438,12 +440,12 @@ def _describe(cell: Cell, evidence: Evidence, traits: AttributeFrame) -> Explana
     )
 
 
-def _segment(place: Place | None, traits: AttributeFrame) -> tuple[TrafficSegment | None, Mask]:
+def _segment(place: Place | None, attributes: AttributeFrame) -> tuple[TrafficSegment | None, Mask]:
     if place is None or place.code is None:
-        return None, np.ones(len(traits.rows), bool)
-    labels = traits.labels[place.field]
+        return None, np.ones(len(attributes.rows), bool)
+    labels = attributes.labels[place.field]
     value = labels.values[place.code] or ""
-    return TrafficSegment(place.field, value, traits.names.get(value)), labels.codes == place.code
+    return TrafficSegment(place.field, value, attributes.names.get(value)), labels.codes == place.code
 
 
 def _sharper_onset(
@@ -457,10 +459,10 @@ def _sharper_onset(
     return find_onset(times, calls, calls * inside, grew, noise.share)
 
 
-def _examples(evidence: Evidence, traits: AttributeFrame, wanted: Mask, count: int) -> list[str]:
+def _examples(evidence: Evidence, attributes: AttributeFrame, wanted: Mask, count: int) -> list[str]:
     """Spread over the period, and each from another conversation."""
     positions = np.flatnonzero(wanted)
     positions = positions[np.sort(np.unique(evidence.units[positions], return_index=True)[1])]
     if len(positions) > count:
         positions = positions[(2 * np.arange(count) + 1) * len(positions) // (2 * count)]
-    return [traits.ids.values[code] or "" for code in traits.ids.codes[positions]]
+    return [attributes.ids.values[code] or "" for code in attributes.ids.codes[positions]]

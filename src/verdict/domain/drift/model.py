@@ -18,7 +18,7 @@ Severity = Literal["alert", "note"]
 
 
 class Metric(Struct, frozen=True):
-    """A rate read from one column of facts, whose known values are the denominator.
+    """A rate read from one column of a frame, whose known values are the denominator.
 
     A numeric measure has a `unit`, and gives two rates: `NAME.high`, the share of values above the
     reference's 90th percentile, and `NAME.low`, the share below its 10th. Where a row holds many
@@ -87,7 +87,7 @@ def outcome_metric(name: str) -> Metric:
 
 
 def run_metrics(columns: Iterable[str]) -> tuple[Metric, ...]:
-    """The agent metrics that facts with these columns can give."""
+    """The agent metrics that a frame with these columns can give."""
     outcomes = sorted(
         name.removeprefix(OUTCOME_PREFIX) for name in columns if name.startswith(OUTCOME_PREFIX)
     )

@@ -125,7 +125,7 @@ def _has_collapsed(cell: Cell) -> bool:
 
 
 class _Departure(NamedTuple):
-    """The current calls of one scope, lying outside their range. `own`: the mix explains little of it."""
+    """The current calls of one scope, lying outside their range. `own`: the mix explains little of the whole."""
 
     scope: TrafficSegment | None
     rose: bool
@@ -169,8 +169,7 @@ class _Judge:
             if found := [each for each in self._departures(rate, history, known=True) if each.rose == rose]:
                 cell = self._graded(cell, rate, found, history)
                 # Where the mix accounts for most of the whole, the change is told in the scope that has it.
-                mixed = not any(each.own for each in found if not each.scope)
-                narrow = mixed and self._in_scope(cell, rate, found)
+                narrow = not any(each.own for each in found) and self._in_scope(cell, rate, found)
                 return narrow or (cell, Evidence.of(cell, rate, self._sides, None))
         return replace(cell, usual=True, severity="note"), Evidence.of(cell, rate, self._sides, None)
 
@@ -260,10 +259,10 @@ class _Judge:
         plain_shift = (
             totals.observed[0] / max(totals.n[0], 1) - sums[TOTAL, history].sum() / sums[N, history].sum()
         )
-        own = totals.shift * np.sign(plain_shift) >= _OWN_SHARE * abs(plain_shift)
+        own = bool(totals.shift[0] * np.sign(plain_shift) >= _OWN_SHARE * abs(plain_shift))
         if known and metric.unit:
             large |= np.abs(totals.shift) >= np.log1p(MINIMUM_PERCENTILE_SHIFT)
-        if known and own[0]:
+        if known and own:
             # The counts have passed their own test and gate. Unless there is wander, little more is asked.
             large[0] |= not metric.unit and metric is not SLOW_CALLS
             once = -NormalDist().inv_cdf(thresholds.p_threshold)
@@ -273,7 +272,7 @@ class _Judge:
             outside |= is_outage(totals)
         for at in np.flatnonzero(outside):
             level = Deviation.of(metric, Totals(*(each[at] for each in totals)))
-            yield _Departure(strata.scopes[at], bool(totals.shift[at] > 0), level, score[at], bool(own[at]))
+            yield _Departure(strata.scopes[at], bool(totals.shift[at] > 0), level, score[at], own)
 
     def _strata_of(self, history: Mask) -> Strata:
         if (size := int(history.sum())) not in self._strata:
