@@ -1,23 +1,23 @@
-import io
-import random
+import tempfile
 
-from verdict.adapters.importers.pipes import PipeCopy
+from verdict.adapters.importers import files
+
+TABLE = "timestamp,model,prompt\n2020-01-01T10:00Z,m,Write to ada@example.com\n"
 
 
-def test_a_pipes_copy_reads_back_from_anywhere_and_shows_no_text_on_disk():
-    chance = random.Random(1)
-    content = b"".join(b"ada@example.com %d\n" % chance.getrandbits(30) for _ in range(10_000))
+def test_standard_input_needs_no_temporary_file(verdict_cli, sqlite_url, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
 
-    class Trickle(io.BytesIO):
-        def read(self, size):
-            return super().read(min(size, chance.randrange(1, 50_000)))
+    verdict_cli("import", "file", "-", "--storage", sqlite_url, input=TABLE)
 
-    disk = io.BytesIO()
-    copy = PipeCopy(Trickle(content), disk)
-    assert len(disk.getvalue()) == len(content) and b"example" not in disk.getvalue()
-    first, second = copy.open(), copy.open()
-    assert first.read(100) == content[:100]
-    for start in chance.sample(range(len(content)), 20):
-        second.seek(start - len(content), io.SEEK_END)
-        assert second.read(70_000) == content[start : start + 70_000]
-    assert first.read() == content[100:]
+    assert [each["prompt_redacted"] for each in verdict_cli.export("traces", sqlite_url)] == [
+        "Write to <EMAIL>"
+    ]
+
+
+def test_standard_input_past_its_limit_is_refused(verdict_cli, sqlite_url, monkeypatch):
+    monkeypatch.setattr(files, "MAX_PIPE_BYTES", len(TABLE) - 1)
+
+    refused = verdict_cli("import", "file", "-", "--storage", sqlite_url, input=TABLE, exit_code=2)
+
+    assert "save it and import the file" in refused.stderr

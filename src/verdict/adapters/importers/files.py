@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import re
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing
@@ -33,7 +32,6 @@ from verdict.adapters.importers.json_lines import (
     lines_of,
     text_of,
 )
-from verdict.adapters.importers.pipes import PipeCopy
 from verdict.adapters.importers.table.columns import NotATableError, recognised
 from verdict.adapters.importers.table.reader import read_table
 from verdict.adapters.importers.table.rows import (
@@ -54,6 +52,7 @@ from verdict.domain.ingest.spans.model import Bookmark, TelemetryItem
 Opener = Callable[[], IO[bytes]]
 
 # A format is told from this many records at the start of a file.
+MAX_PIPE_BYTES = 2 * 2**30
 _SAMPLED_RECORDS = 20
 _HEAD_CHARACTERS = 256_000
 # Langfuse's blob export puts this beside its observations.
@@ -210,9 +209,13 @@ class FileReader:
         return self._folder(path) if path.is_dir() else self._path(path)
 
     def read_stream(self, stream: IO[bytes], name: str = "Standard input") -> Iterator[TelemetryItem]:
-        """Reads a pipe, through a temporary file without a name, since formats are read more than once."""
-        with tempfile.TemporaryFile() as file:
-            yield from self._named(PipeCopy(stream, file).open, name)
+        """Reads a pipe into memory, since formats are read more than once and it is not yet redacted."""
+        content = io.BytesIO()
+        while block := stream.read(2**20):
+            content.write(block)
+            if content.tell() > MAX_PIPE_BYTES:
+                raise InputError(f"{name} holds more than 2 GiB. Gzip it, or save it and import the file")
+        yield from self.read_bytes(content.getvalue(), name)
 
     def read_bytes(self, content: bytes, name: str) -> Iterator[TelemetryItem]:
         """Reads an upload in memory, since it is not yet redacted."""
