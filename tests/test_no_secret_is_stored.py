@@ -64,7 +64,12 @@ def table_file(plant, url, folder, verdict_cli):
 
 @way_in
 def score_file(plant, url, folder, verdict_cli):
-    score = {field: plant() for field in ("name", "value", "source", "comment")}
+    score = {
+        "name": plant.secret("github"),
+        "value": plant.secret("email"),
+        "source": plant.secret("email"),
+        "comment": plant(),
+    }
     (path := folder / "scores.jsonl").write_text(json.dumps(score | {"trace_id": "t1"}))
     verdict_cli("import", "file", path, "--format", "verdict", "--storage", url)
 

@@ -6,6 +6,7 @@ that meet the rest of the filter, and test each of them.
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from itertools import product
 from typing import Any
 
 from msgspec import Struct
@@ -255,9 +256,10 @@ async def _from_scores(tx: Transaction, tenant_id: str, term: Term, most: int) -
     series = series_named(tenant_id, term)
     keys = [key for (key,) in await tx.fetch(series.text, *series.params)]
     found: list[Row] = []
-    for values in score_values(term):
-        matching = f"FROM scores o WHERE o.tenant_id = ? AND o.series IN ? AND {values.text}"
-        params = tenant_id, keys, *values.params
+    # A key at a time, since with a list of them SQLite would not look the values up in the index.
+    for key, values in product(keys, score_values(term)):
+        matching = f"FROM scores o WHERE o.tenant_id = ? AND o.series = ? AND {values.text}"
+        params = tenant_id, key, *values.params
         if await tx.fetch(f"SELECT 1 {matching} LIMIT 1 OFFSET ?", *params, most):
             return None
         found += await tx.fetch(f"SELECT o.target, o.target_id {matching}", *params)
