@@ -57,13 +57,13 @@ class Explainer:
         """The cells, each with its explanation."""
         rows = np.unique(np.concatenate([evidence.rows for _, evidence in cases]))
         names = await self._clusters.names(tenant_id)
-        traits = replace(await self._aggregates.attributes(tenant_id, rows), names=names)
+        attributes = replace(await self._aggregates.attributes(tenant_id, rows), names=names)
         doubt = await self._doubt(tenant_id, evaluator_fingerprint) if evaluator_fingerprint else None
         explained = []
         for cell, evidence in cases:
             named = replace(cell, group_name=names.get(cell.group_id or ""))
             warning = doubt if cell.metric.startswith(JUDGE_PREFIX) else None
-            explanation = await asyncio.to_thread(explain, named, evidence, traits, warning)
+            explanation = await asyncio.to_thread(explain, named, evidence, attributes, warning)
             explained.append(replace(named, explanation=explanation))
         return explained
 
@@ -119,8 +119,8 @@ class SemanticComparer:
         untested = len(reference.keys() | current.keys()) - len(signals)
         return SemanticComparison(model, signals, untested)
 
-    async def _responses(self, tenant_id: str, facts: MetricFrame, most: int) -> list[str]:
-        trace_ids = (await self._aggregates.attributes(tenant_id, np.sort(facts.rows[:most]))).ids.values
+    async def _responses(self, tenant_id: str, frame: MetricFrame, most: int) -> list[str]:
+        trace_ids = (await self._aggregates.attributes(tenant_id, np.sort(frame.rows[:most]))).ids.values
         responses: dict[str, str | None] = {}
         if known := list(filter(None, trace_ids)):
             async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *known)):
@@ -128,19 +128,19 @@ class SemanticComparer:
         return [text for _, text in sorted(responses.items()) if text]
 
 
-def _by_group(facts: MetricFrame, group_by: str | None) -> dict[str, MetricFrame]:
-    answered = facts.take(facts.column("response_characters") > 0)
+def _by_group(frame: MetricFrame, group_by: str | None) -> dict[str, MetricFrame]:
+    answered = frame.take(frame.column("response_characters") > 0)
     if not group_by:
         return {"": _one_of_each_unit(answered)}
     positions = answered.labels[group_by].positions()
     return {group: _one_of_each_unit(answered.take(rows)) for group, rows in positions if group is not None}
 
 
-def _one_of_each_unit(facts: MetricFrame) -> MetricFrame:
+def _one_of_each_unit(frame: MetricFrame) -> MetricFrame:
     """The test needs independent responses. Units are hashes, so any prefix of the result is a random sample."""
-    shuffled = np.random.default_rng(0).permutation(len(facts))
-    _, first = np.unique(facts.units[shuffled], return_index=True)
-    return facts.take(shuffled[first])
+    shuffled = np.random.default_rng(0).permutation(len(frame))
+    _, first = np.unique(frame.units[shuffled], return_index=True)
+    return frame.take(shuffled[first])
 
 
 class CompareRequest(Struct, frozen=True):
@@ -291,10 +291,10 @@ class Compare:
                 if each not in labels
             ]
         if not (request.reference and request.current):
-            facts = await self._matching(tenant_id, scope, labels)
-            misdated = misdated_calls(facts, to_micros(utc_now()))
-            facts = facts.take(~misdated) if misdated.any() else facts
-            return *await asyncio.to_thread(facts.split, request.reference_ratio), int(misdated.sum())
+            frame = await self._matching(tenant_id, scope, labels)
+            misdated = misdated_calls(frame, to_micros(utc_now()))
+            frame = frame.take(~misdated) if misdated.any() else frame
+            return *await asyncio.to_thread(frame.split, request.reference_ratio), int(misdated.sum())
         reference, current = [
             await self._matching(tenant_id, scope & parse_filter(side), labels)
             for side in (request.reference, request.current)
