@@ -172,6 +172,9 @@ class SqlScoreRepository(ScoreReads):
         group = units.cluster(dialect) if by_cluster else Sql("CAST(NULL AS TEXT)")
         matching = units.matching(dialect, tenant_id, where)
         in_sample = units.matching(dialect, tenant_id, uniform_sample(sample_rate))
+        # A conversation or run that has a verdict could be judged, which is dear to test again.
+        is_call = evaluator.unit is JudgedUnit.CALL
+        in_reach = in_sample if is_call else Sql("t.sample_position < ?", (sample_rate,))
         newer = [Sql("(s.dimension = ? AND t.id > ?)", pair) for pair in newest_labelled.items()]
         is_newer = Sql.join(" OR ", [Sql("FALSE"), *newer])
         async with self._database.read() as tx:
@@ -190,7 +193,7 @@ class SqlScoreRepository(ScoreReads):
                         COUNT(*) FILTER (WHERE s.verdict = 'pass') AS x,
                         COUNT(*) FILTER (WHERE s.verdict = 'unclear') AS unclear,
                         COUNT(*) FILTER (WHERE s.verdict = 'error') AS errors,
-                        COUNT(*) FILTER (WHERE {in_sample.text}) AS reached,
+                        COUNT(*) FILTER (WHERE {in_reach.text}) AS reached,
                         SUM(s.top_up) AS top_ups,
                         COUNT(*) FILTER (WHERE {_DECIDED} AND ({is_newer.text})) AS newer
                     FROM verdicts s CROSS JOIN {units.table} t
@@ -199,7 +202,7 @@ class SqlScoreRepository(ScoreReads):
                     GROUP BY 1, 2, t.unit
                 ) units GROUP BY 1, 2
                 """,
-                *(*group.params, *in_sample.params, *is_newer.params),
+                *(*group.params, *in_reach.params, *is_newer.params),
                 *(tenant_id, evaluator.fingerprint, int(by_cluster), *matching.params),
             )
         sampled = {row[0]: row[1] for row in due}

@@ -46,18 +46,26 @@ class UnitRows(Struct, frozen=True):
     is_quiet: str = ""
     # The filter fields that are its own. For any other, one of its calls must match.
     fields: dict[str, str] = {}
+    # Where `fields` and `is_quiet` are sums over calls: selects the units of tenant `?` that meet `{}`.
+    grouped: str = ""
 
     def matching(self, dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
         if not self.call_column:
             return condition(dialect, tenant_id, where)
-        pieces, of_calls = [Sql(f"t.tenant_id = ? AND {self.is_unit}", (tenant_id,))], []
+        pieces, own, of_calls = [Sql("t.tenant_id = ?", (tenant_id,))], [Sql("TRUE")], []
         for term in where.terms:
             if term.field == QUIET_FIELD:
-                pieces.append(Sql(self.is_quiet, term.values))
+                own.append(Sql(self.is_quiet, term.values))
+            elif term.field == "sample_position":
+                pieces.append(compared(Sql("t.sample_position"), term, tenant_id))
             elif term.field in self.fields:
-                pieces.append(compared(Sql(self.fields[term.field]), term, tenant_id))
+                own.append(compared(Sql(self.fields[term.field]), term, tenant_id))
             else:
                 of_calls.append(term)
+        met = Sql.join(" AND ", own)
+        if self.grouped:
+            met = Sql(f"t.id IN ({self.grouped.format(met.text)})", (tenant_id, *met.params))
+        pieces.append(met)
         if (rest := Filter(tuple(of_calls), where.searches)) not in (Filter(), Filter().for_application()):
             calls = condition(dialect, tenant_id, rest)
             among = f"SELECT t.{self.call_column} FROM traces t WHERE {calls.text}"
@@ -103,12 +111,10 @@ UNIT_ROWS = {
         call_column="session_id",
         # The plus keeps the planner on the session's index.
         is_unit=f"t.session_id IS NOT NULL AND t.id = (SELECT MIN(c.id + 0) {_SESSION_CALLS})",
-        is_quiet=f"NOT EXISTS (SELECT 1 {_SESSION_CALLS} AND (c.ended_at > ? OR c.started_at + 0 > ?))",
-        fields={
-            "sample_position": "t.sample_position",
-            "started_at": f"(SELECT MIN(c.started_at + 0) {_SESSION_CALLS})",
-            "judge_eligible": f"(SELECT MAX(c.judge_eligible) {_SESSION_CALLS})",
-        },
+        is_quiet="MAX(c.started_at) <= ? AND MAX(COALESCE(c.ended_at, c.started_at)) <= ?",
+        fields={"started_at": "MIN(c.started_at)", "judge_eligible": "MAX(c.judge_eligible)"},
+        grouped=f"SELECT MIN(c.id) FROM traces c WHERE c.tenant_id = ? AND c.session_id IS NOT NULL AND {_APPLICATION} "
+        "GROUP BY c.session_id HAVING {}",
     ),
     JudgedUnit.RUN: UnitRows(
         _RUNS,
@@ -123,10 +129,7 @@ UNIT_ROWS = {
             ) moments
         ))""",
         fields={
-            **{
-                name: f"t.{name}"
-                for name in ("sample_position", "started_at", "session_id", "service_name", "environment")
-            },
+            **{name: f"t.{name}" for name in ("started_at", "session_id", "service_name", "environment")},
             "agent_run_id": "t.trace_id",
             "judge_eligible": f"""(CASE WHEN EXISTS (
                 SELECT 1 FROM agent_turns {_IN_RUN} AND c.user_request_redacted IS NOT NULL
