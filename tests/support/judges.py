@@ -5,8 +5,9 @@ import json
 from tests.support.providers import Answer
 from verdict.adapters.prices import PriceTable
 from verdict.app.scores.pipeline import JudgeSetup
+from verdict.domain.scores.judging import DEFAULT_RUBRICS
 from verdict.domain.scores.planning import PipelineConfig, RunLimits, Sampling
-from verdict_eval import DEFAULT_RUBRIC, Judge, Rubric, RubricDimension
+from verdict_eval import Judge, Rubric, RubricDimension
 from verdict_eval.providers import CompletionResponse
 
 RUBRIC = Rubric("quality", "1", (RubricDimension("correct", "The answer is right."),))
@@ -20,7 +21,7 @@ def reply(**verdicts):
 
 def passing(request=None):
     """For a ProviderServer."""
-    return Answer(text=reply(**{each.name: "PASS" for each in DEFAULT_RUBRIC.dimensions}))
+    return Answer(text=reply(**{name: "PASS" for each in DEFAULT_RUBRICS.values() for name in each.wording}))
 
 
 class StatusError(Exception):

@@ -171,7 +171,7 @@ def test_a_judge_answers_the_questions_that_were_typed(web):
     judge(web, questions="resolved=Nothing is left open\r\n<blink> = a=b")
     rates = web.get("evaluate").text
     assert (
-        ">resolved<small>Nothing is left open" in rates
+        ">resolved<br><small>Nothing is left open" in rates
         and "&lt;blink&gt;" in rates
         and "groundedness" not in rates
     )
