@@ -245,6 +245,18 @@ def with_requested_models(labels: Mapping[str, LabelColumn]) -> Mapping[str, Lab
     return {**labels, "request_model": LabelColumn(codes, asked.values)}
 
 
+def _with_likely_snapshots(models: LabelColumn, failed: Mask) -> LabelColumn:
+    """Where only failed calls have a model's undated name, each gets the snapshot that last answered."""
+    codes = models.codes.copy()
+    for name in filter(None, models.values):
+        kin = np.array([each not in (None, name) and undated(each or "") == name for each in models.values])
+        if kin.any() and failed[own := np.flatnonzero(models.having(name))].all():
+            answered = np.flatnonzero(kin[models.codes] & ~failed)
+            if len(answered):
+                codes[own] = codes[answered[np.maximum(np.searchsorted(answered, own) - 1, 0)]]
+    return LabelColumn(codes, models.values)
+
+
 def named_models(where: Filter) -> list[str]:
     terms = (term for term in where.terms if term.field in MODEL_FIELDS and term.operator == "=")
     return [value for term in terms for value in term.values if isinstance(value, str)]
@@ -267,9 +279,11 @@ def left_out_warnings(named: list[str], left_out: LabelColumn) -> Iterator[str]:
             )
 
 
+# Read with the attributes, but an outcome and so no explanation.
+_FAILED = "provider_error"
 TRACE_ATTRIBUTES = (
     *("response_model", "request_model", "provider", "service_name", "environment", "operation"),
-    *("cluster_id", "system_prompt_fingerprint"),
+    *("cluster_id", "system_prompt_fingerprint", _FAILED),
 )
 RUN_ATTRIBUTES = (
     TAG_PREFIX + AGENT_VERSION_TAG,
@@ -335,9 +349,12 @@ class AttributeFrameBuilder:
     def build(self) -> AttributeFrame:
         rows = np.array(self._rows, np.int64)
         labels = {name: field.labels(len(rows)) for name, field in self._fields.items()}
-        return AttributeFrame(rows, LabelColumn.of(self._ids), with_requested_models(labels)).take(
-            np.argsort(rows)
-        )
+        frame = AttributeFrame(rows, LabelColumn.of(self._ids), labels).take(np.argsort(rows))
+        labels = dict(frame.labels)
+        if failures := labels.pop(_FAILED, None):
+            for field in labels.keys() & {"request_model", "response_model"}:
+                labels[field] = _with_likely_snapshots(labels[field], ~failures.having(None))
+        return AttributeFrame(frame.rows, frame.ids, with_requested_models(labels))
 
     def _note(self, name: str, value: str) -> None:
         field = self._fields.get(name)
