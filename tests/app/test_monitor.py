@@ -94,7 +94,9 @@ def release(share, **change):
 
 
 async def test_an_outage_alerts_at_once_and_recovers(app):
-    assert (await app.start()).status == "insufficient"
+    started = await app.start()
+    assert started.status == "insufficient"
+    assert sum("traffic stop" in each for each in started.blind_spots) == 1
     assert (await app.send(200)).status == "no_alert"
     began = app.time
     monitor = await app.send(15, errors=1)
@@ -242,6 +244,27 @@ async def test_accepting_a_few_calls_blinds_nothing(app):
     ]
 
 
+@on_sqlite
+@pytest.mark.parametrize("change", [{"errors": 1}, {"errors": 0.3}, {"slow": 3}])
+async def test_an_accepted_change_that_ends_and_returns_alerts_again(app, change):
+    await app.start()
+    await app.send(200, **change)
+    await app.policies.accept(TENANT)
+    assert (await app.send(300)).status == "no_alert"
+    assert (await app.send(150, **change)).status == "alert"
+    assert [kind for kind, _ in await app.alerts()] == ["opened", "resolved", "opened"]
+
+
+@on_sqlite
+async def test_a_second_outage_in_one_incident_is_told_and_counted(app):
+    await app.start()
+    for size, errors in [(300, 0.15), (40, 1), (200, 0.15), (40, 1), (150, 0.2), (300, 0.008)]:
+        await app.send(size, errors=errors)
+    assert [kind for kind, _ in await app.alerts()] == ["opened", "worsened", "worsened", "resolved"]
+    (incident,) = await app.reads.incidents(TENANT)
+    assert incident.cell.current_n == pytest.approx(730, abs=50)
+
+
 async def test_accepting_one_incident_leaves_another_open(app):
     await app.start()
     await app.send(300, slow=3)
@@ -331,6 +354,11 @@ async def test_failed_calls_stay_with_their_model_whatever_it_is_called(app):
     await app.store.ingest.store(one_name(app.make(500, errors=0.15)))
     (incident,) = (await app.run()).incidents
     assert 0.1 < incident.cell.current_value < 0.2
+    why = incident.explanation
+    assert (why.kind, why.segment, why.coincided) == ("within", None, [])
+    await app.store.ingest.store(one_name(app.make(600, errors=1)))
+    (incident,) = (await app.run()).incidents
+    assert "gpt-4o-mini" not in incident.explanation.summary
 
 
 async def test_any_tag_may_be_the_group_and_erasure_reaches_its_value(app):
@@ -430,6 +458,7 @@ async def test_light_traffic_is_watched_and_says_what_it_cannot_see(app):
     app.seconds = 7200
     monitor = await app.start(60)
     assert any("too few calls to judge" in each for each in monitor.blind_spots)
+    assert "valid JSON" in " ".join(monitor.blind_spots)
     assert (await app.send(12, errors=1)).status == "alert"
 
 

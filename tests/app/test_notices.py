@@ -12,6 +12,7 @@ from tests.support.records import TENANT
 from tests.support.webhook import Webhook
 from verdict.adapters.channels import channels_of
 from verdict.app.notices import Notifier
+from verdict.domain.drift.model import TrafficSegment
 from verdict.domain.drift.policy import IncidentEvent
 from verdict.domain.errors import InputError
 from verdict.domain.ports.monitors import MonitorChanges
@@ -119,6 +120,23 @@ async def test_notes_go_in_one_digest_a_day_however_many_services_run(team, stor
     assert [each["incident_id"] for each in digest["notes"]] == ["ended", *map(str, range(12))]
     assert "ended moved. It has ended." in digest["text"] and "And 3 more." in digest["text"]
     assert await team.told(days=3) == []
+
+
+async def test_a_digest_tells_every_metric_of_a_note(team):
+    why = replace(team.alert.explanation, summary="Cost doubled.")
+    await team.happens(
+        "opened", "Latency", severity="note", related=[replace(team.alert.cell, explanation=why)]
+    )
+    (digest,) = await team.told()
+    assert "Latency moved. Cost doubled." in digest["text"]
+
+
+async def test_an_ending_says_which_part_of_the_traffic_recovered(team):
+    why = replace(team.alert.explanation, kind="within", segment=TrafficSegment("tags.region", "eu"))
+    team.alert = replace(team.alert, explanation=why)
+    await team.happens("resolved", "a", resolution="recovered")
+    (notice,) = await team.told()
+    assert "“Provider errors” within region=eu is resolved" in notice["text"]
 
 
 async def test_a_failing_destination_shows_until_it_recovers(team):

@@ -54,3 +54,10 @@ def test_a_backtest_tells_what_a_monitor_would_have_said(verdict_cli, backtest, 
     for flags in (["--where", "tags.step=route"], ["--minimum-effect", "0.5"], ["--reference-ratio", "0.99"]):
         assert verdict_cli.json(*backtest, *flags, "--json")["incidents"] == []
     assert "nothing to replay" in verdict_cli(*backtest, "--tenant-id", "other", exit_code=2).output
+
+
+def test_too_short_a_history_gives_no_false_alarm_rate(verdict_cli, backtest):
+    few = *backtest, "--where", "started_at<2026-11-02T00:40:00Z"
+    result = verdict_cli.json(*few, "--json")
+    assert (result["calls"] > 0, result["alerts_per_week"]) == (True, None)
+    assert "Alerts a week: unknown." in verdict_cli(*few).stdout

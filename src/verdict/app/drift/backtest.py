@@ -70,12 +70,14 @@ class Backtests:
             each.incident_id: each for each in (*(event.incident for event in told), *still_open.values())
         }
         watched = rollups.between(started, until)
+        history = await asyncio.to_thread(detection.history, state, rollups, rules)
+        has_range = bool(history.calls.clip(1).sum() >= settings.minimum_reference)
         return Backtest(
             baseline=period_covered(rollups.between(born, started)),
             watched=period_covered(watched),
             calls=int(watched.calls.sum()),
             incidents=list(found.values()),
-            alerts_per_week=alerts_per_week(list(found.values()), watched, started),
+            alerts_per_week=alerts_per_week(list(found.values()), watched, started, has_range=has_range),
             detectable=await asyncio.to_thread(detection.detectable, state, rollups, rules),
             blind_spots=await asyncio.to_thread(detection.blind_spots, state, rollups, rules)
             + pauses(events) * (not live),

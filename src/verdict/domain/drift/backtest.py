@@ -19,7 +19,7 @@ BACKTEST = "backtest"
 class Backtest(Struct, frozen=True):
     """The incidents that a monitor would have had, oldest first.
 
-    `alerts_per_week` counts the days that had calls, and is None if no call came after the baseline.
+    `alerts_per_week` counts the days that had calls, and is None if no call could be judged.
     `detectable` is, for each rate, the smallest lasting rise that would be caught within a day, if any.
     """
 
@@ -43,8 +43,11 @@ def first_judged(rollups: Rollups, settings: MonitorSettings, *, by_ratio: bool)
     return int(rollups.slots[np.searchsorted(calls, settings.reference_ratio * calls[-1])])
 
 
-def alerts_per_week(incidents: Sequence[Incident], watched: Rollups, started: int) -> float | None:
-    if not watched:
+def alerts_per_week(
+    incidents: Sequence[Incident], watched: Rollups, started: int, *, has_range: bool
+) -> float | None:
+    """Without a range only outages are seen, so finding nothing says nothing of false alarms."""
+    if not watched or not (has_range or incidents):
         return None
     days = min(len(np.unique(watched.slots // DAY)), (int(watched.slots[-1]) + 1 - started) / DAY)
     return round(7 * sum(incident.severity == "alert" for incident in incidents) / days, 2)

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from verdict.domain.drift import wording
 from verdict.domain.drift.changes import TRAFFIC, Change, Event, MonitorState, masked
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import Mask
@@ -262,14 +263,16 @@ class _Period:
             return
         days = (self._history_end - int(rollups.slots[0])) / DAY
         if days < _LEARNING_DAYS:
-            yield "It is still learning the daily rhythm, so its range is wide and it cannot tell that traffic stopped."
+            # Calls that are not live have their own sentence on traffic that stops.
+            silence = " and it cannot tell that traffic stopped" * self._rules.live
+            yield f"It is still learning the daily rhythm, so its range is wide{silence}."
         thin, light = [], []
         for metric in self._rules.metrics:
             calls = rollups.of(metric.name)[N, self._history].sum()
             if calls < thresholds.minimum_reference:
-                thin.append(metric.label.lower())
+                thin.append(wording.lowered(metric.label))
             elif calls * WINDOWS[-1] / DAY < thresholds.minimum_current * days:
-                light.append(metric.label.lower())
+                light.append(wording.lowered(metric.label))
         if thin:
             yield f"It has too little history to watch: {', '.join(thin)}."
         if light:

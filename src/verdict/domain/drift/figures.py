@@ -71,10 +71,15 @@ def last_slot(change: Change, metric: Metric, rollups: Rollups, through: int) ->
     """Where a change ended. It is known to have recovered only some time after that."""
     if change.ended is None or change.accepted or change.metric != metric.name:
         return min(through, change.ended or through)
-    cells = change.cells(rollups) & (rollups.slots > change.reported)
-    n, total = rollups.of(metric.name)[[N, TOTAL]][:, cells]
+    own, sums = change.cells(rollups), rollups.of(metric.name)[[N, TOTAL]]
+    cells = own & (rollups.slots > change.reported)
+    (n, total), (n_before, total_before) = sums[:, cells], sums[:, own & ~cells].sum(axis=1)
     expected = np.log(change.deviation.expected) if metric.unit else change.deviation.expected
-    excess = (total - n * (expected + change.deviation.shift(metric) / 3)) * (1 if change.rose else -1)
+    shift = change.deviation.shift(metric)
+    # One that got much worse may fall back to its first level, and then it has not ended.
+    if change.reported > change.opened and n_before:
+        shift = min(shift, total_before / n_before - expected, key=abs)
+    excess = (total - n * (expected + shift / 3)) * (1 if change.rose else -1)
     gains = np.bincount(rollups.slots[cells] - change.reported, excess, 1)
     return change.reported + int(np.cumsum(gains).argmax())
 
@@ -193,7 +198,7 @@ def _movement(cell: Cell, change: Change, metric: Metric) -> str | None:
     if metric is TRAFFIC:
         return f"Earlier days had about {expected:,.0f} calls by now, and there has been none"
     label = wording.named(metric.label, cell.group_id, cell.group_name)
-    subject = f"Typical {label[0].lower()}{label[1:]}" if metric.unit else label
+    subject = f"Typical {wording.lowered(label)}" if metric.unit else label
     now = shown(metric, change.deviation.observed if metric.unit else cell.current_value)
     if not expected:
         return f"{subject} reached {now} of {count(cell.current_n, 'call')}"

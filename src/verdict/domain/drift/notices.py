@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from verdict.domain.drift import wording
 from verdict.domain.drift.model import Cell
 from verdict.domain.drift.policy import Incident, IncidentEvent
 from verdict.domain.retry import Backoff
@@ -138,6 +139,8 @@ def drift_notice(tenant_id: str, event: IncidentEvent, given_names: Mapping[str,
     cell, (headline, *related) = incident.cell, story(incident)
     if event.kind == "resolved":
         group = f" in {cell.group_name or cell.group_id}" if cell.group_id else ""
+        if (why := incident.explanation).segment and why.kind == "within":
+            group += f" within {wording.segment_name(why.segment)}"
         ending = _ENDINGS[incident.resolution or "recovered"]
         headline, related = f"the change in “{cell.label}”{group} is resolved, as {ending}.", []
     elif event.kind == "worsened" and not incident.explanation.lately:
@@ -160,6 +163,7 @@ def digest_notice(
     tenant_id: str, notes: Sequence[Incident], given_names: Mapping[str, str], now: datetime
 ) -> Notice:
     """One notice for all the notes since the last digest."""
+    notes = [_with_names(each, given_names) for each in notes]
     listed = [
         {
             "incident_id": each.incident_id,
@@ -167,16 +171,19 @@ def digest_notice(
             "metric": each.metric,
             "direction": each.direction,
             "state": each.state,
-            "summary": _with_names(each, given_names).explanation.summary,
+            "summary": each.explanation.summary,
         }
         for each in notes
     ]
-    lines = [
-        f"Monitor {each['monitor']}: {each['summary']}{' It has ended.' * (each['state'] == 'resolved')}"
-        for each in listed
-    ]
+    lines = [f"Monitor {each.monitor}: {' '.join(story(each))}{_outcome(each)}" for each in notes]
     text = _text(f"Daily digest: {count(len(notes), 'note')} of changes that raised no alert.", lines)
     return Notice(stable_id(tenant_id, "digest", now), "digest", tenant_id, text, {"notes": listed})
+
+
+def _outcome(note: Incident) -> str:
+    if note.resolution == "new_baseline":
+        return " It is now normal."
+    return " It has ended." * (note.state == "resolved")
 
 
 def finding_notice(tenant_id: str, runs_by_code: Mapping[str, int], through: int) -> Notice | None:

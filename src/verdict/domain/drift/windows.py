@@ -55,6 +55,8 @@ _SHORTEST_RECOVERY = HOUR
 _GROWTH = 2.0
 # A note that has lasted this long is the new normal. An alert waits for a person.
 _NOTE_LIFE = 2 * DAY
+# An accepted change is undone once this part of it has gone.
+_UNDONE = 2 / 3
 # A new normal is measured on this many of the newest calls, so that a rollout counts at its last stage.
 _ACCEPTED_CALLS = 300
 # An onset is looked for this far back, or twice as far as the window that found the change.
@@ -126,6 +128,7 @@ class WindowSearch:
         """The first look at which one of this metric's changes opens, grows or ends, and the change as it then is."""
         looks = np.arange(first_look, self._span.stop)
         found = [self._followed(change, looks) for change in changes if change.ended is None]
+        found += [self._restored(change, changes, first_look) for change in changes if change.ended is None]
         found += self._outage(changes, looks), self._opening(changes, looks)
         return min(filter(None, found), key=lambda news: news[0], default=None)
 
@@ -231,10 +234,11 @@ class WindowSearch:
         if back.any():
             look = int(looks[back.any(axis=1)][0])
             news.append((look, replace(change, ended=look)))
-        if self._metric.name == ERRORS and sign > 0 and change.deviation.observed < OUTAGE_RATE:
-            starts = np.maximum(looks[:, None] + 1 - OUTAGE_WINDOWS, change.reported + 1)
-            totals = sums.of(0, starts, looks[:, None] + 1)
-            if (down := is_outage(totals._replace(expected=totals.n * change.deviation.observed / 2))).any():
+        if self._metric.name == ERRORS and sign > 0 and (calm := self._outside_outage(change, sums)):
+            since, level = calm
+            starts = np.clip(looks[:, None] + 1 - OUTAGE_WINDOWS, since, None)
+            totals = sums.of(0, np.minimum(starts, looks[:, None] + 1), looks[:, None] + 1)
+            if (down := is_outage(totals._replace(expected=totals.n * level / 2))).any():
                 position, window = np.argwhere(down)[0]
                 grown = self._regraded(change, sums, int(starts[position, window]), int(looks[position]))
                 news.append((grown.reported, replace(grown, outage=True)))
@@ -245,6 +249,35 @@ class WindowSearch:
         if change.severity == "note" and looks[-1] >= (due := max(change.opened + _NOTE_LIFE, int(looks[0]))):
             news.append((due, self.accepted(change, due)))
         return min(news, key=lambda each: each[0], default=None)
+
+    def _outside_outage(self, change: Change, sums: WindowTotals) -> tuple[int, float] | None:
+        """The slot from which an outage would be news, and the rate of errors before it. The last must have eased."""
+        if change.deviation.observed < OUTAGE_RATE:
+            return change.reported + 1, change.deviation.observed
+        ends = np.arange(max(change.reported + 1, self._span.start) + HOUR, self._span.stop + 1)
+        hours = sums.of(0, ends - HOUR, ends)
+        rates = hours.observed / np.maximum(hours.n, 1)
+        eased = np.flatnonzero((hours.n >= self._thresholds.minimum_current) & (rates < OUTAGE_RATE / 2))
+        return (int(ends[eased[0]]), float(rates[eased[0]])) if len(eased) else None
+
+    def _restored(self, change: Change, changes: list[Change], look: int) -> tuple[int, Change] | None:
+        """A note that undoes an accepted alert brings the earlier normal back at once, so that a relapse alerts."""
+        covering = (
+            each for each in changes if each.accepted and each.scope in (None, each.cause, change.scope)
+        )
+        last = max(covering, key=lambda each: each.ended or 0, default=None)
+        if not (last and last.accepted and last.severity == "alert" and change.severity == "note"):
+            return None
+        was, look = last.accepted.deviation, max(look, change.opened + 1)
+        is_undone = change.rose != last.rose and (
+            abs(change.deviation.shift(self._metric)) >= _UNDONE * abs(was.shift(self._metric))
+        )
+        if not is_undone or look >= self._span.stop or change.opened <= (last.ended or 0):
+            return None
+        ended = self.accepted(change, look)
+        assert ended.accepted
+        back = Deviation(was.calls, was.observed, was.expected)
+        return look, replace(ended, accepted=replace(ended.accepted, deviation=back))
 
     def _recovered(self, change: Change, sums: WindowTotals, scope: int, ends: Ints) -> Mask:
         totals, sign = sums.of(0, ends - WINDOWS, ends), 1 if change.rose else -1

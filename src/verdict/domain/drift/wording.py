@@ -129,6 +129,11 @@ def _beyond(cell: Cell, measure: Measure) -> str:
     )
 
 
+def lowered(label: str) -> str:
+    """A label inside a sentence. A name in it, such as JSON, keeps its case."""
+    return label[:1].lower() + label[1:]
+
+
 def segment_name(segment: TrafficSegment) -> str:
     return f"{field_name(segment.field)}={segment.name or segment.value}"
 
@@ -141,7 +146,7 @@ def _movement(cell: Cell, explanation: Explanation) -> str:
     before, after = explanation.before_spread, explanation.after_spread
     if cell.measure and before and after:
         statistic, old, new = _telling_statistic(cell, explanation, before, after)
-        subject = f"{statistic} {cell.label[0].lower()}{cell.label[1:]}"
+        subject = f"{statistic} {lowered(cell.label)}"
         shown = _amounts(old, new, cell.measure.unit)
         if subject.endswith(cell.measure.unit):
             shown = f"{old:,.0f}", f"{new:,.0f}"

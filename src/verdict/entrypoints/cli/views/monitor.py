@@ -63,10 +63,11 @@ def print_first_alarm(monitor: Monitor) -> None:
 def print_backtest(result: Backtest) -> None:
     if watched := result.watched:
         alerts = sum(incident.severity == "alert" for incident in result.incidents)
+        weekly = "unknown" if result.alerts_per_week is None else f"{result.alerts_per_week:g}"
         say(
             f"{count(alerts, 'alert')} and {count(len(result.incidents) - alerts, 'note')} in "
             f"{count(result.calls, 'call')}, from {wording.moment(watched.first)} to "
-            f"{wording.moment(watched.last)}. Alerts a week: {result.alerts_per_week:g}.",
+            f"{wording.moment(watched.last)}. Alerts a week: {weekly}.",
             bold=True,
         )
     else:
@@ -149,6 +150,5 @@ def _print_headline(monitor: Monitor) -> None:
 
 def _ended(incident: Incident) -> str:
     said = wording.sentences(incident.cell, incident.explanation)[0].removesuffix(".")
-    return (
-        f"{said}: {_ENDINGS[incident.resolution or 'recovered']}, {incident.resolved_at:%Y-%m-%d %H:%M} UTC"
-    )
+    ended = wording.moment(incident.resolved_at or incident.opened_at)
+    return f"{said}: {_ENDINGS[incident.resolution or 'recovered']}, {ended}"
