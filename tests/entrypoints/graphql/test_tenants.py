@@ -8,6 +8,7 @@ from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.domain.ingest.records import Import
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, imported_judgment
+from verdict.domain.scores.planning import JudgeSettings, PipelineConfig
 from verdict.domain.values import Verdict
 
 # They concern the whole server, and a hosted one refuses them.
@@ -37,6 +38,7 @@ async def fill(ask, ingest, store):
     judge = 'settings: {judge: {provider: "fake"}}'
     for call in ("previewPrune(days: 1)", f"previewJudge({judge})", "updateSchedule(intervalHours: 5)"):
         await ask(in_full(call))
+    await store.score_repository.keep_evaluator(TENANT, "kept", PipelineConfig(JudgeSettings("fake")))
     origin = Import("first", "file")
     await store.using(origin=origin).ingest.store([trace(300)], TENANT)
     await ask(in_full('previewUndoImport(importId: "first")'))
