@@ -20,7 +20,7 @@ async def take_pictures(storage: str) -> None:
     async with Browser(htmx_script()) as browse:
         page = await browse(storage, color_scheme="light", viewport={"width": _WIDTH, "height": 620})
         await _save(page, "overview", 620)
-        await follow(page, page.locator("main a[href*='monitor/incident']", has_text="Refusals").first)
+        await follow(page, page.locator("main a[href*='monitor/incident']").first)
         await _save(page, "incident", 720)
         await page.goto("explore?q=release%3Dr42+refusal_signature%3Dtrue")
         await follow(page, page.locator("main tbody a").first)
