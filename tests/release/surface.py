@@ -63,6 +63,8 @@ def broken(promised, present):
             continue
         for part, was in parts.items():
             now = present[name].get(part)
+            if now is None and _takes_any_text(present[name], part):
+                continue
             if now is None:
                 yield f"{name}: {part} is gone"
             elif now != was and not (was.endswith(REQUIRED) and now.startswith(was.removesuffix(REQUIRED))):
@@ -85,6 +87,13 @@ def parameters(function):
                 where + only + (REQUIRED if each.default is each.empty else _default(each.default))
             )
     return described
+
+
+def _takes_any_text(parts, choice):
+    """Whether the option of this choice is still there, and no longer lists its choices."""
+    option, _, value = choice.partition("=")
+    listed = [part for part in parts if part.startswith(f"{option}=") and "=$" not in part]
+    return bool(value) and value[0] != "$" and parts.get(option, "").startswith("value") and not listed
 
 
 def commands(command, path):

@@ -40,9 +40,12 @@ def test_a_signature_may_only_grow(later, faults):
 
 def test_a_command_may_only_grow():
     def described(*choices, name="go"):
-        command = click.Command(name, params=[click.Option(["--as"], type=click.Choice(choices))])
+        command = click.Command(
+            name, params=[click.Option(["--as"], type=click.Choice(choices) if choices else str)]
+        )
         return dict(commands(click.Group(commands=[command]), "$"))
 
     assert list(broken(described("csv"), described("csv", "tsv"))) == []
+    assert list(broken(described("csv"), described())) == []
     assert list(broken(described("csv"), described("tsv"))) == ["$ go: --as=csv is gone"]
     assert list(broken(described("csv"), described("csv", name="run"))) == ["$ go is gone"]
