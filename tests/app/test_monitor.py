@@ -212,7 +212,7 @@ async def test_a_slow_tail_and_a_shift_in_the_mix_are_described(app):
     await app.send(300, vary=plans(0.6, 0.08))
     found = {each.severity: each for each in await app.reads.incidents(TENANT)}
     assert any(cell.explanation.summary.startswith("Latency above 2.") for cell in found["alert"].cells)
-    assert "within plan=free" in found["note"].explanation.summary
+    assert "UTC, for plan=free" in found["note"].explanation.summary
     assert (await app.reads.series(TENANT, found["note"]))[-1].value > 0.3
 
 

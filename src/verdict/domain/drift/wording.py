@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from verdict.domain.drift.frame import undated
+from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import (
     Cell,
     Coincidence,
@@ -104,7 +105,8 @@ def sentences(cell: Cell, explanation: Explanation) -> list[str]:
     if onset:
         change += f" since {moment(onset)}"
     if segment and explanation.kind == "within":
-        change += f", within {segment_name(segment)}"
+        # A share is the segment's part of all calls, and no rate within it.
+        change += f", {'for' if cell.metric == MIX.name else 'within'} {segment_name(segment)}"
     causes = _mix(explanation), *_coincided(explanation.coincided, bool(onset)), explanation.judge_warning
     return [f"{change}.", *filter(None, (explanation.lately, *causes))]
 
