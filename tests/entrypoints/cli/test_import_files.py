@@ -46,8 +46,13 @@ def test_a_file_its_gzip_and_standard_input_are_the_same_calls(run, verdict_cli,
 
 def test_a_folder_may_mix_formats_and_one_bad_file_costs_only_itself(verdict_cli, sqlite_url, tmp_path):
     folder = tmp_path / "exports"
-    (folder / "scores").mkdir(parents=True)
-    for name, content in {**CONTENTS, "notes.txt": b"Hello", ".hidden": b"x", "scores/a.json": b"{"}.items():
+    (folder / "manifests").mkdir(parents=True)
+    for name, content in {
+        **CONTENTS,
+        "notes.txt": b"Hello",
+        ".hidden": b"x",
+        "manifests/a.json": b"{",
+    }.items():
         (folder / name).write_bytes(content)
     result = verdict_cli("import", "file", folder, "--storage", sqlite_url)
     assert counts(result) == (5, 4, {"unreadable_file": 1})

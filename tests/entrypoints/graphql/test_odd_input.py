@@ -43,7 +43,7 @@ def least(kind):
         return least_of(kind.fields)
     if is_enum_type(kind):
         return next(iter(kind.values))
-    return {"String": "fake", "Int": 1, "Base64": "YQo="}[kind.name]
+    return {"String": "fake", "Int": 1, "JSON": True, "Base64": "YQo="}[kind.name]
 
 
 @pytest.mark.parametrize(

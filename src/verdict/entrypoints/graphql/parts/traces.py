@@ -47,7 +47,7 @@ api.output(
     trace.finish_reason trace.latency_ms trace.time_to_first_token_ms trace.input_tokens
     trace.cached_input_tokens trace.cache_write_input_tokens trace.output_tokens trace.reasoning_output_tokens
     trace.cost_usd trace.cost_source trace.service_name trace.environment trace.session_id trace.user_id_hash trace.tags
-    trace.cluster_id trace.cluster_name trace.parent_span_id trace.system_prompt_fingerprint
+    trace.cluster_id trace.cluster_name trace.parent_span_id trace.request_id trace.system_prompt_fingerprint
     prompt_preview response_preview checks""",
     "One call to a model. Unknown is null, never zero. Input tokens include cached ones.",
 )
