@@ -20,7 +20,7 @@ OWN = ("judge", "paired_replay")
 
 @pytest.fixture
 def views(store):
-    return Reports(store.aggregate_repository, store.run_repository, store.score_reads, lambda: NOW)
+    return Reports(store.aggregate_repository, store.run_repository, store.scores, lambda: NOW)
 
 
 def varied(random, number):

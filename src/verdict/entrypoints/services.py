@@ -238,18 +238,18 @@ class Services:
     def reports(self) -> Reports:
         from verdict.app.reports import Reports
 
-        return Reports(self.aggregate_repository, self.run_repository, self.score_reads)
+        return Reports(self.aggregate_repository, self.run_repository, self.scores)
 
     # Judging
 
     @cached_property
-    def scores(self) -> EvaluationResults:
+    def judge_results(self) -> EvaluationResults:
         from verdict.app.scores.results import EvaluationResults
 
         return EvaluationResults(self.score_repository, self.cluster_repository)
 
     @cached_property
-    def score_reads(self) -> Scores:
+    def scores(self) -> Scores:
         from verdict.app.scores.scores import Scores
 
         return Scores(self.score_repository, lambda: self.ingest)

@@ -17,7 +17,7 @@ async def judged(store, ingest):
     kinds = ("bad", "wrong", "good", "good", "good")
     await ingest.store(trace(n, response_redacted=f"{kinds[n % 5]} {n}") for n in range(300))
     await pipeline(store, Scripted(), sampling={"sample_rate": 0.8}).run(TENANT)
-    return store.labelling, store.scores
+    return store.labelling, store.judge_results
 
 
 async def label_next(labelling, size):
@@ -92,7 +92,7 @@ async def test_calls_of_one_conversation_widen_the_interval(store, ingest):
         for n in range(110)
     )
     await pipeline(store, Scripted()).run(TENANT)
-    found = await rate(store.scores)
+    found = await rate(store.judge_results)
     assert (found.rate, found.unclear) == (0.5, 10)
     # Wilson's interval for 5 of 10.
     assert found.interval == pytest.approx((0.2366, 0.7634), abs=1e-4)
@@ -100,7 +100,7 @@ async def test_calls_of_one_conversation_widen_the_interval(store, ingest):
 
 async def test_labels_belong_to_the_wording_that_was_labelled(store, ingest):
     await ingest.store(map(trace, range(5)))
-    labelling, results = store.labelling, store.scores
+    labelling, results = store.labelling, store.judge_results
 
     async def judge(**options):
         return (await pipeline(store, Scripted(), **options).run(TENANT)).run.evaluator_fingerprint

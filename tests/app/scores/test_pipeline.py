@@ -77,7 +77,7 @@ async def test_top_ups_count_only_in_their_cluster_until_the_sample_reaches_them
     await ingest.store([keyed(n, "big") for n in range(200)])
     await ingest.store([keyed(n, "small", response_redacted=f"bad {n}") for n in range(200, 215)])
     await fit_and_activate(store)
-    judge, results = Scripted(), store.scores
+    judge, results = Scripted(), store.judge_results
     big, small = (sum(in_uniform_sample(f"t{n}", 0.2) for n in ids) for ids in (range(200), range(200, 215)))
 
     topped = await run(store, judge, sampling={"sample_rate": 0.2, "target_per_cluster": 12})
@@ -111,7 +111,7 @@ async def test_the_budget_is_never_passed_and_the_next_run_goes_on(store, ingest
     stopped = await run(store, judge, limits={"max_cost": 0.02})
     assert stopped.status == "budget_reached"
     assert 0.015 < stopped.cost_usd <= 0.02
-    (rate,) = (await store.scores.pass_rates(TENANT))[0].dimensions
+    (rate,) = (await store.judge_results.pass_rates(TENANT))[0].dimensions
     assert (rate.missing, rate.coverage) == (40 - stopped.judged, stopped.judged / 40)
     await run(store, judge)
     assert len(judge.seen) == 40
@@ -135,7 +135,7 @@ async def test_a_cancelled_run_keeps_what_it_paid_for(store, ingest):
     task.cancel()
     release.set()
     await asyncio.wait([task])
-    (cancelled,) = await store.scores.runs(TENANT)
+    (cancelled,) = await store.judge_results.runs(TENANT)
     assert (cancelled.status, cancelled.judged) == ("interrupted", len(judge.seen))
     await run(store, judge)
     assert len(judge.seen) == 20
@@ -182,7 +182,7 @@ async def test_outages_are_always_retried_but_rejections_only_three_times(store,
     await ingest.store(map(trace, range(3)))
     for status in (503, 503, 503, 503, 400, 400):
         assert (await run(store, failing_with(status, lambda response: "1" in response))).errors == 1
-    (rate,) = (await store.scores.pass_rates(TENANT))[0].dimensions
+    (rate,) = (await store.judge_results.pass_rates(TENANT))[0].dimensions
     assert (rate.rate, rate.errors, rate.missing) == (1, 1, 0)
     assert (await pipeline(store, Scripted()).preview(TENANT)).uniform_sample.given_up == 1
     assert (await run(store, Scripted())).judged == 0
@@ -196,7 +196,7 @@ async def test_an_unhealthy_judge_judges_nothing(store, ingest):
     stopped = await run(store, failing_with(500, lambda response: response == "example 3"), **options)
     assert (stopped.status, stopped.judged, stopped.calls) == ("unhealthy", 0, 40)
     assert (await run(store, Scripted(), **options)).judged == 3
-    results = store.scores
+    results = store.judge_results
     assert [each.status for each in await results.health(TENANT)] == ["healthy", "degraded"]
     assert await results.health("other") == []
 
@@ -250,7 +250,7 @@ async def test_a_cancelled_run_does_not_send_what_waits_for_the_rate_limit(store
         judging = pipeline(store, OpenAIAdapter(base_url=server.url), limits={"requests_per_minute": 0.1})
         task = asyncio.create_task(judging.run(TENANT, lambda said: "judged" in said and task.cancel()))
         await asyncio.wait([task])
-        (cancelled,) = await store.scores.runs(TENANT)
+        (cancelled,) = await store.judge_results.runs(TENANT)
         assert (cancelled.status, cancelled.judged, cancelled.errors, len(server.requests)) == (
             "interrupted",
             1,

@@ -33,7 +33,7 @@ async def found(store, query):
 
 
 async def summaries(store, query=""):
-    return {each.key: (each.count, each.mean) for each in await store.score_reads.summaries(TENANT, query)}
+    return {each.key: (each.count, each.mean) for each in await store.scores.summaries(TENANT, query)}
 
 
 TARGETS = [
@@ -77,7 +77,7 @@ async def test_a_score_reaches_the_calls_of_its_target_whichever_comes_first(
     assert await store.explore.count(TENANT, "score.rating<3") == 2
     assert await summaries(store) == {"helpful": (1, 0), "rating": (2, 3.25), "topic": (1, None)}
     assert (await summaries(store, "model=large"))["rating"] == (1, 2)
-    worst = (await store.score_reads.history(TENANT, "rating")).examples
+    worst = (await store.scores.history(TENANT, "rating")).examples
     assert [(each.first_trace_id, each.target_at.minute) for each in worst] == [("t1", 1), ("t3", 3)]
 
 
@@ -109,7 +109,7 @@ async def test_a_bad_score_costs_only_itself(store):
     given += [{"name": "rating", "value": 1}, "text"]
     given += [{"name": f"n{n}", "value": n, "trace_id": "t0"} for n in range(MAX_NAMES)]
 
-    receipt = await store.score_reads.record(TENANT, given)
+    receipt = await store.scores.record(TENANT, given)
 
     assert [each.error for each in receipt.errors] == [
         "wrong_kind",
@@ -121,17 +121,15 @@ async def test_a_bad_score_costs_only_itself(store):
 
 
 async def test_a_name_is_defined_before_or_after_its_values(store):
-    await store.score_reads.define(TENANT, "toxic", lower_is_better=True)
+    await store.scores.define(TENANT, "toxic", lower_is_better=True)
     await store.ingest.store(
         [trace(0), trace(1), Score("toxic", True, "t0"), Score("toxic", False, "t1")], TENANT
     )
 
-    assert [each.first_trace_id for each in (await store.score_reads.history(TENANT, "toxic")).examples] == [
-        "t0"
-    ]
+    assert [each.first_trace_id for each in (await store.scores.history(TENANT, "toxic")).examples] == ["t0"]
     with pytest.raises(InputError, match="no category"):
-        await store.score_reads.define(TENANT, "toxic", Kind.CATEGORY)
-    assert (await store.score_reads.define(TENANT, "toxic", Kind.NUMBER)).lower_is_better
+        await store.scores.define(TENANT, "toxic", Kind.CATEGORY)
+    assert (await store.scores.define(TENANT, "toxic", Kind.NUMBER)).lower_is_better
     assert await store.ingest.store([Score("toxic", 0.4, "t1")], TENANT) == [Outcome.STORED]
 
 

@@ -55,12 +55,12 @@ def chat(session, *exchanges, **fields):
 
 
 async def counts(store, where=""):
-    (rate,) = (await store.scores.pass_rates(TENANT, where=where, by_cluster=True))[0].dimensions
+    (rate,) = (await store.judge_results.pass_rates(TENANT, where=where, by_cluster=True))[0].dimensions
     return rate.passed, rate.failed, rate.missing
 
 
 async def scores(store, target, named):
-    return [each.value for each in await store.score_reads.of_targets(TENANT, target, [named])]
+    return [each.value for each in await store.scores.of_targets(TENANT, target, [named])]
 
 
 def test_a_transcript_has_each_message_once_but_keeps_what_the_user_repeated():
@@ -93,7 +93,7 @@ async def test_a_quiet_conversation_is_judged_once_and_again_when_it_resumes(sto
     queue = await store.labelling.queue(TENANT)
     assert [item.case.response for item in queue.items] == [seen]
     await store.labelling.save(TENANT, "a-0", {"correct": Verdict.PASS}, "ada")
-    assert (await store.scores.calibration(TENANT)).dimensions[0].random_labels == 1
+    assert (await store.judge_results.calibration(TENANT)).dimensions[0].random_labels == 1
 
     await ingest.store([third])
     with pytest.raises(InputError, match="as it now stands"):
@@ -131,7 +131,7 @@ async def test_runs_are_judged_labelled_and_erased_with_or_without_calls(store, 
     assert await scores(store, Target.RUN, "called") == [False]
     assert seen in [item.case.response for item in (await store.labelling.queue(TENANT, size=5)).items]
     await store.labelling.save(TENANT, "bare", {"correct": Verdict.FAIL}, "ada")
-    (wrong,) = (await store.scores.calibration(TENANT)).dimensions[0].disagreements
+    (wrong,) = (await store.judge_results.calibration(TENANT)).dimensions[0].disagreements
     assert (wrong.trace_id, wrong.reasoning) == ("bare", "It is PASS.")
 
     await ingest.store([runs.run(runs.turn(*steps), runs.turn(), run_id="bare", environment="test")])

@@ -38,7 +38,7 @@ async def test_a_comparison_tests_every_score_the_right_way_up(store):
         values |= {"steady": random.random(), "topic": "tax" if bad else "other"}
         scores += [Score(name, value, request_id=f"q{n}", created_at=at(n)) for name, value in values.items()]
     await store.ingest.store([*calls(range(CALLS)), *scores], TENANT)
-    await store.score_reads.define(TENANT, "toxic", lower_is_better=True)
+    await store.scores.define(TENANT, "toxic", lower_is_better=True)
 
     comparison = await store.compare.run(TENANT, CompareRequest("release=old", "release=new"))
 
@@ -64,7 +64,7 @@ async def test_complaints_that_come_sooner_are_no_regression_unless_there_are_mo
         scores += [Score("helpful", helpful, f"t{n}", created_at=given)] * (given <= at(CALLS))
     await store.ingest.store([*calls(range(CALLS)), *scores], TENANT)
 
-    (as_given,) = await store.score_reads.summaries(TENANT, "release=new")
+    (as_given,) = await store.scores.summaries(TENANT, "release=new")
     assert as_given.mean < 0.65
     assert regressions(await store.compare.run(TENANT, CompareRequest())).keys() == expected
 

@@ -20,7 +20,7 @@ async def test_posted_scores_are_answered_one_by_one(store):
             return await client.post("/v1/scores", content=body, headers=more)
 
         assert (await post(f"[{GOOD}]", Authorization="Bearer wrong")).status_code == 401
-        assert await store.score_reads.summaries(TENANT) == []
+        assert await store.scores.summaries(TENANT) == []
         mixed = await post(f"[{NAN}, {GOOD}]")
         refused = [
             (await post(body)).status_code for body in (f"[{NAN}]", "[", "3", "[" + "1," * 10_000 + "1]")
@@ -29,7 +29,7 @@ async def test_posted_scores_are_answered_one_by_one(store):
     receipt = mixed.json()
     assert (mixed.status_code, receipt["accepted"], receipt["errors"][0]["index"]) == (200, 1, 0)
     assert refused == [400, 400, 400, 413]
-    assert [each.name for each in await store.score_reads.summaries(TENANT)] == ["helpful"]
+    assert [each.name for each in await store.scores.summaries(TENANT)] == ["helpful"]
 
 
 async def test_scores_are_recorded_and_read_in_graphql(store, storage_url):

@@ -166,7 +166,7 @@ def calibrate_command(
         calibration = _on_examples(examples, flags)
     else:
         calibration = with_services(
-            storage, lambda services: services.scores.calibration(tenant_id, evaluator, where)
+            storage, lambda services: services.judge_results.calibration(tenant_id, evaluator, where)
         )
     (print_json if as_json else print_calibration)(calibration)
 
@@ -225,7 +225,9 @@ def pass_rates_command(
 
     rates = with_services(
         storage,
-        lambda services: services.scores.pass_rates(tenant_id, evaluator, where, by_cluster=by_cluster),
+        lambda services: services.judge_results.pass_rates(
+            tenant_id, evaluator, where, by_cluster=by_cluster
+        ),
     )
     if as_json:
         print_json({"evaluators": rates})

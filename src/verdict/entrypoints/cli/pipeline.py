@@ -305,7 +305,9 @@ def pipeline_command(
         flags["where"] = None
     kept = None
     if evaluator:
-        kept = with_services(storage, lambda services: services.scores.kept_as(tenant_id, evaluator)).config
+        kept = with_services(
+            storage, lambda services: services.judge_results.kept_as(tenant_id, evaluator)
+        ).config
     config = _config(flags, kept)
     if scorer_names and schedule:
         raise InputError(
@@ -362,5 +364,5 @@ def evaluators_command(storage: str, tenant_id: str, as_json: bool) -> None:
     """
     from verdict.entrypoints.cli.views.scores import print_kept
 
-    kept = with_services(storage, lambda services: services.scores.kept(tenant_id))
+    kept = with_services(storage, lambda services: services.judge_results.kept(tenant_id))
     (print_json if as_json else print_kept)(kept)

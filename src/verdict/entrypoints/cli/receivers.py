@@ -186,7 +186,7 @@ def receive_otlp_command(
         print_counts(total)
 
     in_flight = InFlight(MAX_IN_FLIGHT)
-    scores = score_routes(services.score_reads, tenant_id, key, in_flight)
+    scores = score_routes(services.scores, tenant_id, key, in_flight)
     app = receiver_app(otlp_routes(receive, key, in_flight, max_request_bytes), close, scores)
     listener = listen(host, port)
     say(f"Receiving OTLP at {url_of(listener)}/v1/traces into {services.database.location}", err=True)

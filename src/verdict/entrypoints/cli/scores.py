@@ -21,7 +21,7 @@ def list_command(where: str, storage: str, tenant_id: str, as_json: bool) -> Non
     from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.report import print_scores
 
-    found = with_services(storage, lambda services: services.score_reads.summaries(tenant_id, where))
+    found = with_services(storage, lambda services: services.scores.summaries(tenant_id, where))
     if as_json:
         print_json({"scores": found})
     elif found:
@@ -55,7 +55,7 @@ def define_command(
 
     wanted = Kind(kind) if kind else None
     series = with_services(
-        storage, lambda services: services.score_reads.define(tenant_id, name, wanted, lower_is_better)
+        storage, lambda services: services.scores.define(tenant_id, name, wanted, lower_is_better)
     )
     if as_json:
         print_json(series)

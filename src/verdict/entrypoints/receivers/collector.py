@@ -48,7 +48,7 @@ def collector_app(
         ready,
         *_batch_routes(services.collector(tenant_id), key, in_flight),
         otlp_routes(otlp.receive, key, in_flight),
-        score_routes(services.score_reads, tenant_id, key, in_flight),
+        score_routes(services.scores, tenant_id, key, in_flight),
     ]
     handlers: dict[Any, Callable[..., Response[Any]]] = {RefusalError: _refusal, InputError: _refusal}
     return receiver_app(Router("", route_handlers=routes, exception_handlers=handlers), otlp.close)

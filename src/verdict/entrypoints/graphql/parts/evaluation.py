@@ -79,14 +79,14 @@ async def pass_rates(
     context: Context, *, evaluator: str | None = None, filter: str = "", by_cluster: bool = False
 ) -> list[EvaluatorRates]:
     """The pass rates of each evaluator, or of the one with this name or fingerprint. `clusters` needs `byCluster`."""
-    results = context.services.scores
+    results = context.services.judge_results
     return await results.pass_rates(context.tenant_id, evaluator, filter, by_cluster=by_cluster)
 
 
 @query(ANALYSIS)
 async def calibration(context: Context, *, evaluator: str | None = None, filter: str = "") -> Calibration:
     """How well a judge agrees with people's labels. `evaluator` is needed only if there are several."""
-    return await context.services.scores.calibration(context.tenant_id, evaluator, filter)
+    return await context.services.judge_results.calibration(context.tenant_id, evaluator, filter)
 
 
 @query(READ)
@@ -94,7 +94,7 @@ async def evaluator_health(
     context: Context, *, evaluator_fingerprint: str | None = None, first: int = PAGE_SIZE
 ) -> list[EvaluatorHealthRecord]:
     """How judges did on examples with known answers, newest first."""
-    return await context.services.scores.health(context.tenant_id, evaluator_fingerprint, first)
+    return await context.services.judge_results.health(context.tenant_id, evaluator_fingerprint, first)
 
 
 @api.field(TraceRow)

@@ -104,13 +104,13 @@ api.output(
 @query(READ)
 async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[JudgeRun]:
     """Judge runs, newest first, with the progress of those still running."""
-    return await context.services.scores.runs(context.tenant_id, first)
+    return await context.services.judge_results.runs(context.tenant_id, first)
 
 
 @query(READ)
 async def kept_evaluators(context: Context) -> list[KeptEvaluator]:
     """The evaluators that can be run again by name. The one that was last run comes first."""
-    return await context.services.scores.kept(context.tenant_id)
+    return await context.services.judge_results.kept(context.tenant_id)
 
 
 @mutation(ANALYSIS)
@@ -137,7 +137,7 @@ async def run_judge(
 
 async def _config(context: Context, settings: PipelineConfig | None, evaluator: str | None) -> PipelineConfig:
     if evaluator and not settings:
-        return (await context.services.scores.kept_as(context.tenant_id, evaluator)).config
+        return (await context.services.judge_results.kept_as(context.tenant_id, evaluator)).config
     if evaluator or not settings:
         raise InputError("Give either settings or the name of a kept evaluator")
     return settings

@@ -90,10 +90,10 @@ async def _detail(context: PageContext, trace_id: str) -> dict[str, Any]:
         "trace": trace,
         "checks": check_trace(trace),
         "judgments": [(evaluator_of(each, None), each) for each in judgments],
-        "questions": await services.scores.questions(tenant_id),
+        "questions": await services.judge_results.questions(tenant_id),
         "verdicts": _verdicts(judgments),
         "labels": await services.labelling.of_trace(tenant_id, trace_id),
-        "scores": (await services.score_reads.of_calls(tenant_id, [trace]))[0],
+        "scores": (await services.scores.of_calls(tenant_id, [trace]))[0],
         "spans": await explore.spans(tenant_id, trace),
     }
 

@@ -57,9 +57,9 @@ async def show(context: PageContext, form: Form, preview: judging.JudgePreview |
         form,
         preview=preview,
         scheduled=list((await _schedule(context)).judges),
-        runs=await services.scores.runs(tenant_id, 10),
+        runs=await services.judge_results.runs(tenant_id, 10),
         labels={each.fingerprint: each.label for each in await services.explore.evaluators(tenant_id)},
-        kept=await services.scores.kept(tenant_id),
+        kept=await services.judge_results.kept(tenant_id),
         rubrics=DEFAULT_RUBRICS,
     )
 
@@ -120,7 +120,7 @@ async def _saved(context: PageContext, form: Form) -> PipelineConfig | None:
     if form["judge"]:
         return (await _schedule(context)).judge(form["judge"])
     if form["evaluator"]:
-        return (await context.services.scores.kept_as(context.tenant_id, form["evaluator"])).config
+        return (await context.services.judge_results.kept_as(context.tenant_id, form["evaluator"])).config
     return None
 
 

@@ -69,7 +69,7 @@ async def one_run(
         row=detail.row,
         children=detail.children,
         tree=detail.tree,
-        scores=await context.services.score_reads.of_targets(tenant_id, Target.RUN, [id]),
+        scores=await context.services.scores.of_targets(tenant_id, Target.RUN, [id]),
         history=history,
         turns=turns,
         events=[await runs.events(tenant_id, id, each.turn.turn_id, _EVENTS_A_TURN) for each in turns.items],

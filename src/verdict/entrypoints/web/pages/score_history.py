@@ -28,7 +28,7 @@ async def page(
     category: FromQuery[str] = "",
 ) -> Template:
     """`name` is the key of the series to open, by default the first that has scores."""
-    scores, tenant_id = context.services.score_reads, context.tenant_id
+    scores, tenant_id = context.services.scores, context.tenant_id
     days = days_of(period) if period else await context.services.reports.fitting_days(tenant_id)
     during = Days.ending(utc_now().date(), days) if days else None
     shown = {"q": q, "period": str(days or "all"), "category": category, "name": name}

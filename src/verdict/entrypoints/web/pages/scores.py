@@ -25,7 +25,7 @@ async def evaluator_choice(context: PageContext, wanted: str) -> tuple[list[Eval
     if wanted:
         return known, find_evaluator(known, wanted)
     # The one that this browser last looked at, or else the one that was last run.
-    runs = await context.services.scores.runs(context.tenant_id, 1)
+    runs = await context.services.judge_results.runs(context.tenant_id, 1)
     likely = (context.request.cookies.get(_CHOICE), *(run.evaluator_fingerprint for run in runs))
     found = (each for fingerprint in likely for each in known if each.fingerprint == fingerprint)
     return known, next(found, next(iter(known), None))
@@ -45,12 +45,12 @@ async def pass_rates(
     known, chosen = await evaluator_choice(context, evaluator)
     try:
         if chosen:
-            results = context.services.scores
+            results = context.services.judge_results
             (rates,) = await results.pass_rates(context.tenant_id, chosen.fingerprint, q, by_cluster=True)
     except InputError as error:
         problem = str(error)
     status = 400 if problem else 200
-    kept = {each.fingerprint for each in await context.services.scores.kept(context.tenant_id)}
+    kept = {each.fingerprint for each in await context.services.judge_results.kept(context.tenant_id)}
     page = context.render(
         "pass_rates.html", status, known=known, chosen=chosen, q=q, rates=rates, problem=problem, kept=kept
     )
@@ -60,7 +60,7 @@ async def pass_rates(
 @get("/evaluate/health")
 async def judge_health(context: InjectedPage, evaluator: FromQuery[str] = "") -> Template:
     known, chosen = await evaluator_choice(context, evaluator)
-    results = context.services.scores
+    results = context.services.judge_results
     page = context.render(
         "judge_health.html",
         known=known,
@@ -79,7 +79,7 @@ async def show(context: PageContext, form: Form) -> Template:
         return render(context, "label.html", form, known=known, chosen=None)
     labelling = services.labelling
     queue = await labelling.queue(tenant_id, chosen.fingerprint, 1, form["dimension"] or None)
-    calibration = await services.scores.calibration(tenant_id, chosen.fingerprint)
+    calibration = await services.judge_results.calibration(tenant_id, chosen.fingerprint)
     if not (queue.items or form["dimension"] or form["trace"]):
         # The queue passes over a trace that has a label on any question, though another may have none.
         for name in chosen.dimensions:
