@@ -65,6 +65,45 @@ def test_a_table_of_ids_and_scores_leaves_its_calls_as_they_are(load, scores, ve
     assert verdict_cli.export("traces", sqlite_url) == before
 
 
+@pytest.mark.parametrize("label", ["Total", "Grand Total", "TOTAL:", "Average", ""])
+def test_a_summary_row_is_no_score_and_does_not_set_the_kind(load, scores, label):
+    summary = load(f"session_id,ok\ntotal-7,1\ns1,0\ns2,1\n{label},2\n", "--score", "helpful=ok")
+
+    assert summary["skip_reasons"] == {"summary_row" if label else "missing_id": 1}
+    assert json.dumps(sorted(scores().values())) == "[false, true, true]"
+
+
+@pytest.mark.parametrize("last", ["Total,", ",Total", ",", "Total,2026-12-01"])
+def test_a_summary_row_below_calls_does_not_set_the_kind(load, scores, last):
+    table = "trace_id,timestamp,prompt,ok\nt0,2026-12-01,Total,1\nt1,2026-12-01,Hi,1\n"
+
+    assert load(f"{table}{last},,2\n", "--score", "helpful=ok")["stored"] == 2
+    assert json.dumps(list(scores().values())) == "[true, true]"
+
+
+def test_a_filter_takes_a_flag_in_the_words_of_its_table(load, verdict_cli, sqlite_url):
+    load(CALLS)
+    load("trace_id,ok\nt0,no\nt1,yes\n", "--score", "helpful=ok")
+
+    for value, expected in {"no": "t0", "FAIL": "t0", "yes": "t1", "pass": "t1"}.items():
+        found = verdict_cli.export("traces", sqlite_url, "--where", f"score.helpful={value}")
+        assert [each["trace_id"] for each in found] == [expected]
+
+
+def test_waiting_scores_are_listed_and_a_deletion_counts_all_that_went(verdict_cli, storage_url):
+    def run(*command, **given):
+        return verdict_cli(*command, "--storage", storage_url, **given).stdout
+
+    run("import", "file", "-", "--format", "verdict", input='{"name":"ok","value":true,"session_id":"s1"}')
+    assert "none counted, 1 waiting for a target" in run("score", "list")
+    run("import", "file", "-", input="timestamp,prompt,response,session_id\n2020-12-01,Hi,Hello,s1\n")
+    assert run("score", "list").endswith("100.0% true of 1 score\n")
+
+    run("pipeline", "--unit", "conversation", "--judge-provider", "fake")
+    assert len(run("export", "scores").splitlines()) == 4
+    assert "4 scores" in run("delete", "--where", "session_id=s1", "--yes")
+
+
 def test_a_table_may_name_each_score_and_a_lone_one_fits_a_number(load, scores):
     load("run_id,name,value\nr1,rating,4\nr1,solved,no\n")
     load("run_id,rating\nr2,1\n", "--score", "rating=rating")

@@ -107,8 +107,9 @@ class Scores:
     ) -> list[ScoreSummary]:
         """Of every series, the application's own first."""
         where, evaluators = _filter(query, period), await self._repository.evaluators(tenant_id)
+        waiting = await self._repository.waiting_scores(tenant_id)
         return [
-            _summary(each, await self._days(tenant_id, each, where), evaluators)
+            _summary(each, await self._days(tenant_id, each, where), evaluators, waiting)
             for each in sorted(
                 await self._repository.series(tenant_id), key=lambda each: (each.rater, each.name)
             )
@@ -137,8 +138,9 @@ class Scores:
             by_step[each.start].append(each)
         starts = range(sums[0].start, sums[-1].start + 1, step) if sums else ()
         steps = [ScoreStep(**asdict(ScoreTotals.of(by_step[at])), start=from_micros(at)) for at in starts]
+        waiting = await self._repository.waiting_scores(tenant_id)
         return ScoreHistory(
-            _summary(series, sums, await self._repository.evaluators(tenant_id)),
+            _summary(series, sums, await self._repository.evaluators(tenant_id), waiting),
             steps,
             step // _HOUR_MICROS,
             await self._repository.worst_scores(
@@ -154,7 +156,12 @@ def _filter(query: str, period: Days | None) -> Filter:
     return parse_filter(query) & parse_filter(period.query if period else "")
 
 
-def _summary(series: Series, sums: list[ScoreSums], evaluators: list[Evaluator]) -> ScoreSummary:
+def _summary(
+    series: Series, sums: list[ScoreSums], evaluators: list[Evaluator], waiting: dict[str, int]
+) -> ScoreSummary:
     return ScoreSummary(
-        **asdict(ScoreTotals.of(sums)), **asdict(series), given_by=given_by(series, evaluators)
+        **asdict(ScoreTotals.of(sums)),
+        **asdict(series),
+        given_by=given_by(series, evaluators),
+        waiting=waiting.get(series.key, 0),
     )

@@ -46,6 +46,9 @@ class ScoreRepository(Protocol):
     ) -> list[ScoredCall]:
         """The worst numbers, or the newest of the bad flags or of the category."""
 
+    async def waiting_scores(self, tenant_id: str) -> dict[str, int]:
+        """How many scores have no stored target yet, by their series' key."""
+
     async def first_numbers(self, tenant_id: str, series: Series, limit: int) -> list[float]:
         """The values of the scores with the oldest targets."""
 

@@ -50,18 +50,22 @@ class ScoreTotals(Struct, frozen=True):
 
 
 class ScoreSummary(ScoreTotals, frozen=True):
-    """One series in one period. `given_by` is empty where all ordinary sources are counted together."""
+    """One series in one period. `given_by` is empty where all ordinary sources are counted together.
+
+    `waiting` are its scores whose targets are not stored, which belong to no period.
+    """
 
     key: str
     name: str
     kind: Kind | None
     lower_is_better: bool
     given_by: str
+    waiting: int
 
     @property
     def text(self) -> str:
         if not self.count:
-            return "no scores"
+            return "none counted" if self.waiting else "no scores"
         if self.mean is None:
             return ", ".join(
                 f"{each.category} {percent(each.count / self.count)}" for each in self.categories[:3]

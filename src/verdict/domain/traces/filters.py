@@ -82,6 +82,7 @@ _PIECE = re.compile(
 )
 _KEYWORDS = {"AND": "AND", "&&": "AND", "OR": "OR", "||": "OR", "|": "OR", "NOT": "NOT"}
 _OPPOSITE = {"=": "!=", "!=": "=", ">": "<=", ">=": "<", "<": ">=", "<=": ">"}
+_FLAG_NUMBERS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
 _ALIASES = {"cluster": "cluster_id", "release": TAG_PREFIX + RELEASE_TAG}
 _BARE = re.compile(r'[^\s"|=!<>]+')
 
@@ -304,7 +305,7 @@ def _terms(field: str, operator: str, written: str | None) -> Iterator[Term]:
 
 def score_number(text: str) -> float | None:
     """What a score that is a flag or a number must be, to equal this value of a filter."""
-    number = {"true": 1.0, "false": 0.0}.get(text.lower(), _parsed(float, text))
+    number = _FLAG_NUMBERS.get(text.lower(), _parsed(float, text))
     return number if number is not None and math.isfinite(number) else None
 
 

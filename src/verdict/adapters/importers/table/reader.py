@@ -19,8 +19,11 @@ from verdict.adapters.importers.table.scores import (
     ScoreColumn,
     ScoreLayout,
     cell_score,
+    is_summary,
+    placed_rows,
     read_scores,
     scores_alone,
+    summary_skip,
     survey_scores,
 )
 from verdict.domain.errors import InputError
@@ -51,8 +54,9 @@ def read_table(
         return
     require_time(table.header, layout, options)
     spelling = survey(table.rows(), layout, table.delimiter, options, zone)
+    calls = placed_rows(table, layout.fields, () if options.started_at else ("started_at",))
     scores = (
-        survey_scores(table, ScoreLayout(layout.scores), options, zone) if layout.scores else ({}, spelling)
+        survey_scores(calls, ScoreLayout(layout.scores), options, zone) if layout.scores else ({}, spelling)
     )
     yield from _notes(layout)
     with closing(RowIdentities(table.header, layout, spelling, options, scope)) as ids:
@@ -95,6 +99,9 @@ class _Translator:
         known = {**self._undated, **{field: value for field, value in values.items() if value is not None}}
         if "started_at" not in known:
             raise _BadRowError("missing_time", f"{fields['started_at']} is empty")
+        if self._scores and is_summary(written, fields):
+            yield summary_skip(location)
+            return
         if "trace_id" in known and self._ids.is_repeated(known.get("tenant_id"), known["trace_id"]):
             detail = "an earlier row has its trace ID; if they are separate calls, add --map trace_id="
             raise _BadRowError("repeated_trace_id", detail)

@@ -1,7 +1,8 @@
 """Scores in a table: beside its calls, or alone with the IDs of their targets."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import tzinfo
 from functools import cached_property, lru_cache
@@ -45,6 +46,15 @@ _OWN_COLUMNS = {
 }
 _SPELLINGS_KEPT = 1000
 _NO_VALUE = "no_value"
+# What spreadsheets write beside a column's sum, mean or count.
+_SUMMARY = re.compile(
+    r"(?:(?:grand|sub|overall)[ -]?)?(?:totals?|sum|average|avg|mean|median|count|overall"
+    r"|total général|total general|totale|totaal|gesamt(?:ergebnis)?|summe|ergebnis|mittelwert|moyenne|promedio)"
+    r"(?: result)? ?:?",
+    re.IGNORECASE,
+)
+
+Row = tuple[str, dict[str, Any]]
 
 
 class ScoreColumn:
@@ -135,13 +145,33 @@ def scores_alone(layout: Layout, options: TableOptions) -> ScoreLayout | None:
     return ScoreLayout(layout.scores, own) if has_scores and own.keys() & set(Target) else None
 
 
+def is_summary(row: dict[str, Any], fields: dict[str, str]) -> bool:
+    """Whether the row has a word such as Total in place of an ID or a time."""
+    columns = (fields[field] for field in (*Target, "started_at") if field in fields)
+    return any(_SUMMARY.fullmatch(_text(row.get(column))) for column in columns)
+
+
+def summary_skip(location: str) -> Skip:
+    return Skip(location, "summary_row", "it sums up other rows")
+
+
+def placed_rows(table: Table, fields: dict[str, str], needed: Iterable[str]) -> Iterator[Row]:
+    """Leaves out summaries, and rows in which all `needed` fields are blank. A sum would make flags numbers."""
+    columns = [fields[field] for field in needed if field in fields]
+    for item in table.rows():
+        if isinstance(item, Skip) or is_summary(item[1], fields):
+            continue
+        if not columns or any(_text(item[1].get(column)) for column in columns):
+            yield item
+
+
 def survey_scores(
-    table: Table, layout: ScoreLayout, options: TableOptions, zone: tzinfo
+    rows: Iterable[Row], layout: ScoreLayout, options: TableOptions, zone: tzinfo
 ) -> tuple[dict[str, ScoreColumn], Spelling]:
     """Reads the whole file first, so that an ambiguity stops the import before anything is stored."""
     columns: dict[str, ScoreColumn] = defaultdict(ScoreColumn)
     decimals, dates = DecimalSurvey(), DateOrderSurvey()
-    for location, row in (each for each in table.rows() if not isinstance(each, Skip)):
+    for location, row in rows:
         if isinstance(time := row.get(layout.own.get("started_at", "")), str):
             dates.see(bare("", time), location)
         for name, column in layout.cells(row):
@@ -180,7 +210,7 @@ def read_scores(
     table: Table, layout: ScoreLayout, options: TableOptions, zone: tzinfo
 ) -> Iterator[ImportItem]:
     """A row scores the narrowest target that it names."""
-    columns, spelling = survey_scores(table, layout, options, zone)
+    columns, spelling = survey_scores(placed_rows(table, layout.own, Target), layout, options, zone)
     yield Note("The rows were read as scores. Each counts once its call, request, run or session is stored.")
     if unused := [
         each for each in table.header if each not in (*layout.own.values(), *layout.scores.values())
@@ -205,6 +235,8 @@ def read_scores(
 def _fields(
     location: str, row: dict[str, Any], layout: ScoreLayout, spelling: Spelling
 ) -> dict[str, Any] | Skip:
+    if is_summary(row, layout.own):
+        return summary_skip(location)
     fields: dict[str, Any] = {}
     for field in (*Target, "started_at", "tenant_id", "source", "comment"):
         if (column := layout.own.get(field)) and not (field in list(Target) and fields):

@@ -215,7 +215,7 @@ async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object
 
 async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:
     turns = await count_by_run(tx, "agent_turns", tenant_id, run_ids)
-    await forget_units(tx, tenant_id, [(Target.RUN, each) for each in run_ids])
+    scores = await forget_units(tx, tenant_id, [(Target.RUN, each) for each in run_ids])
     sources = await tx.fetch(
         "DELETE FROM agent_runs WHERE tenant_id = ? AND run_id IN ? RETURNING source_session_id, session_id",
         *(tenant_id, run_ids),
@@ -232,7 +232,7 @@ async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> D
         (Target.SESSION, each) for _, each in sources if each
     ]
     await copy_run_scores(tx, tenant_id, run_ids)
-    scores = await follow_targets(tx, tenant_id, targets)
+    scores += await follow_targets(tx, tenant_id, targets)
     return Deleted(runs=len(sources), turns=sum(turns.values()), scores=scores)
 
 

@@ -18,8 +18,12 @@ async def forget_calls(tx: Transaction, tenant_id: str, rows: Sequence[int]) -> 
         await tx.execute(f"DELETE FROM {table} WHERE tenant_id = ? AND trace_row IN ?", tenant_id, list(rows))
 
 
-async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tuple[Target, str]]) -> None:
-    """For sessions and runs that lose any part, since a reason or a note may quote it. What is left is due again."""
+async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tuple[Target, str]]) -> int:
+    """For sessions and runs that lose any part, since a reason or a note may quote it. What is left is due again.
+
+    Counts the scores that go.
+    """
+    scores = 0
     for unit in (JudgedUnit.CONVERSATION, JudgedUnit.RUN):
         if not (ids := [target_id for target, target_id in targets if target is unit.target]):
             continue
@@ -37,16 +41,18 @@ async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tupl
                 *(tenant_id, row, fingerprint),
             )
             await tx.execute(DELETE_UNIT_LABELS, tenant_id, row, tenant_id, unit.value)
-            await delete_unit_scores(tx, tenant_id, unit, unit_id, fingerprint)
+            scores += await delete_unit_scores(tx, tenant_id, unit, unit_id, fingerprint)
             if error:
                 query = "UPDATE judge_runs SET reason = REPLACE(reason, ?, '(deleted)') WHERE tenant_id = ?"
                 await tx.execute(query, error, tenant_id)
+    return scores
 
 
 async def delete_unit_scores(
     tx: Transaction, tenant_id: str, unit: JudgedUnit, unit_id: str, fingerprint: str
-) -> None:
-    await tx.execute(
-        "DELETE FROM scores WHERE tenant_id = ? AND target_id = ? AND target = ? AND source = ?",
+) -> int:
+    gone = await tx.fetch(
+        "DELETE FROM scores WHERE tenant_id = ? AND target_id = ? AND target = ? AND source = ? RETURNING name",
         *(tenant_id, unit_id, unit.target.value, judge_source(fingerprint)),
     )
+    return len(gone)

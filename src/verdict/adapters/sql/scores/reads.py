@@ -138,6 +138,11 @@ class ScoreReads:
             ScoreSums(start + step * int(at), name, count, total or 0.0) for at, name, count, total in rows
         ]
 
+    async def waiting_scores(self, tenant_id: str) -> dict[str, int]:
+        query = "SELECT series, COUNT(*) FROM scores WHERE tenant_id = ? AND target_at IS NULL GROUP BY 1"
+        async with self._database.read() as tx:
+            return {row[0]: row[1] for row in await tx.fetch(query, tenant_id)}
+
     async def first_numbers(self, tenant_id: str, series: Series, limit: int) -> list[float]:
         async with self._database.read() as tx:
             rows = await tx.fetch(

@@ -52,6 +52,7 @@ def print_scores(scores: list[ScoreSummary]) -> None:
     for each in scores:
         counted = f" of {count(each.count, 'score')}" if each.count else ""
         notes = ", lower is better" * each.lower_is_better + f", from {each.given_by}" * bool(each.given_by)
+        counted += f", {each.waiting:,} waiting for a target" * bool(each.waiting)
         say(f"  {each.name:<{width}}  {each.text}{counted}{notes}")
 
 
