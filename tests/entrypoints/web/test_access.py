@@ -56,7 +56,7 @@ def test_a_login_guards_everything_but_health(sqlite_url, monkeypatch):
 
 
 def test_serving_beyond_loopback_needs_a_login(verdict_cli, sqlite_url, monkeypatch):
-    monkeypatch.setattr("verdict.entrypoints.cli.dashboard.listen", lambda *_: pytest.fail("it listened"))
+    monkeypatch.setattr("verdict.entrypoints.serving.listen", lambda *_: pytest.fail("it listened"))
     assert (
         "VERDICT_PASS"
         in verdict_cli("dashboard", "--host", "0.0.0.0", "--storage", sqlite_url, exit_code=2).stderr
@@ -86,8 +86,8 @@ def test_a_served_dashboard_takes_paths_only_where_nobody_else_can_reach_it(
     """Nothing is bound: the command's application is called in process."""
     served = []
     listener = SimpleNamespace(getsockname=lambda: (address, 8000))
-    monkeypatch.setattr("verdict.entrypoints.cli.dashboard.listen", lambda *_: listener)
-    monkeypatch.setattr("verdict.entrypoints.cli.dashboard.serve", lambda app, _: served.append(app))
+    monkeypatch.setattr("verdict.entrypoints.serving.listen", lambda *_: listener)
+    monkeypatch.setattr("verdict.entrypoints.serving.serve", lambda app, _: served.append(app))
     for name, value in {"USER": "ops", "PASS": "open sesame", "ALLOWED_HOSTS": allowed_hosts}.items():
         monkeypatch.setenv(f"VERDICT_{name}", value)
     verdict_cli("dashboard", "--host", address, "--storage", sqlite_url)

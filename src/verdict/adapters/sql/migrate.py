@@ -52,7 +52,9 @@ async def _find_requests_of_spans(tx: Transaction) -> None:
 
 async def _copy_scores(tx: Transaction) -> None:
     """Verdicts, labels, and runs' feedback and outcomes become scores."""
-    # Only now, so that opening a store that is up to date loads none of them.
+    if not await tx.fetch("SELECT 1 FROM traces UNION ALL SELECT 1 FROM agent_events LIMIT 1"):
+        return
+    # Only now, so that the SDK loads no numpy to open a store that is new or up to date.
     from verdict.adapters.sql.scores.repository import copy_label_scores
     from verdict.adapters.sql.scores.table import copy_run_scores
     from verdict.adapters.sql.scores.writes import copy_verdict_scores
