@@ -80,6 +80,7 @@ async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
         "user_id_hash",
         "cluster_id",
         "parent_span_id",
+        "step",
         "request_id",
         "service_name",
         "environment",

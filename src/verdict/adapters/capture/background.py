@@ -76,7 +76,7 @@ class BackgroundResponses:
         else:
             # The request that started it says when and where that was.
             started_at = reply.created_at or trace.started_at
-            context = {"service_name": None, "environment": None, "parent_span_id": None, "request_id": None}
+            context = dict.fromkeys(("service_name", "environment", "parent_span_id", "request_id", "step"))
             tags = {name: value for name, value in trace.tags.items() if name not in pending.blank.tags}
             trace = replace(
                 trace, trace_id=_trace_id(response_id), started_at=started_at, tags=tags, **context

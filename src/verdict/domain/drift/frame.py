@@ -283,7 +283,7 @@ def left_out_warnings(named: list[str], left_out: LabelColumn) -> Iterator[str]:
 _FAILED = "provider_error"
 TRACE_ATTRIBUTES = (
     *("response_model", "request_model", "provider", "service_name", "environment", "operation"),
-    *("cluster_id", "system_prompt_fingerprint", _FAILED),
+    *("step", "cluster_id", "system_prompt_fingerprint", _FAILED),
 )
 RUN_ATTRIBUTES = (
     TAG_PREFIX + AGENT_VERSION_TAG,

@@ -25,6 +25,7 @@ _MAX_TAG_BYTES = 4096
 _MAX_MESSAGES = 20_000
 _MAX_ERROR_BYTES = 65_536
 _MAX_EVENT_VALUE_BYTES = 16_384
+_MAX_DOCUMENTS = 200
 
 R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Struct)
@@ -33,7 +34,8 @@ S = TypeVar("S", bound=Struct)
 _ROUTING = ("_id", "_fingerprint", "_hash")
 _LONG_TEXT = {"prompt_redacted", "response_redacted", "user_request_redacted", "final_response_redacted"}
 _PROSE = {"error", "reasoning"}
-_SIGNED = {"temperature"}
+_SPAN_TEXT = {"input_redacted", "output_redacted", "text"}
+_SIGNED = {"temperature", "score"}
 _NAMED_CONTENT = ("text", "value")
 
 
@@ -57,9 +59,7 @@ class Sanitizer:
             case Score():
                 sanitized = self._score(record, tenant_id)
             case SpanRecord():
-                checked_id("span_id", record.span_id)
-                attributes = self._mapping(record.attributes)
-                sanitized = self._scalars(record, tenant_id=tenant_id, attributes=attributes)
+                sanitized = self._span(record, tenant_id)
             case AgentRunBundle():
                 sanitized = self._bundle(record, tenant_id)
             case _:
@@ -92,6 +92,15 @@ class Sanitizer:
         if not trace.system_prompt_fingerprint:
             content["system_prompt_fingerprint"] = messages.system_prompt_fingerprint(redacted)
         return content
+
+    def _span(self, span: SpanRecord, tenant_id: str) -> SpanRecord:
+        checked_id("span_id", span.span_id)
+        return self._scalars(
+            span,
+            tenant_id=tenant_id,
+            attributes=self._mapping(span.attributes),
+            documents=tuple(map(self._scalars, span.documents[:_MAX_DOCUMENTS])),
+        )
 
     def _tool_call(self, call: ToolCall) -> ToolCall:
         return self._scalars(call, arguments=self._redactor.value(call.arguments))
@@ -205,6 +214,8 @@ class Sanitizer:
                 return self._redactor.text(value)
             if name in _PROSE:
                 return _cut(self._redactor.text(value), _MAX_ERROR_BYTES)
+            if name in _SPAN_TEXT:
+                return _bounded(self._redactor.text(value))
             if name.endswith(_ROUTING):
                 return value and checked_id(name, value)
             return self._label(value)

@@ -14,6 +14,7 @@ _MAX_CHOICES = 12
 LABEL_FIELDS = {
     "model": "Model",
     "service_name": "Service",
+    "step": "Step",
     "tags.release": "Release",
     "cluster_id": "Cluster",
     "provider": "Provider",

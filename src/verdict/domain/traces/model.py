@@ -111,6 +111,8 @@ class Trace(Struct, frozen=True):
     registry_label: RegistryLabel | None = None
     cost_source: CostSource | None = None
     request_id: str | None = None
+    # The name of the innermost span around the call.
+    step: str | None = None
 
     @property
     def model(self) -> str | None:
@@ -152,8 +154,29 @@ def conversation(session_id: str | None, run_id: str | None) -> str | None:
     return f"run:{run_id}" if run_id else None
 
 
+class WorkKind(StrEnum):
+    """What a span did."""
+
+    STEP = "step"
+    AGENT = "agent"
+    TOOL = "tool"
+    RETRIEVAL = "retrieval"
+
+
+class Document(Struct, frozen=True, omit_defaults=True):
+    """A passage that a span retrieved. `source` is its ID, path or address."""
+
+    text: str | None = None
+    source: str | None = None
+    score: float | None = None
+
+
 class SpanRecord(Struct, frozen=True):
-    """A timed piece of the application's own work. `request_id` is the ID of its outermost span, maybe itself."""
+    """A timed piece of the application's own work.
+
+    `request_id` is the ID of its outermost span, maybe itself, or else the trace ID of the telemetry that it came in.
+    Its parent may not be stored.
+    """
 
     span_id: str = field(default_factory=new_id)
     name: str = ""
@@ -168,6 +191,11 @@ class SpanRecord(Struct, frozen=True):
     request_id: str | None = None
     session_id: str | None = None
     user_id_hash: str | None = None
+    parent_span_id: str | None = None
+    kind: WorkKind = WorkKind.STEP
+    input_redacted: str | None = None
+    output_redacted: str | None = None
+    documents: tuple[Document, ...] = ()
 
 
 def unlinked(span: SpanRecord, status: str) -> SpanRecord:

@@ -86,6 +86,7 @@ class CaptureHost:
             user_id_hash=user and recorder.user_hash(user),
             parent_span_id=span.span_id if span else None,
             request_id=span.request_id if span else None,
+            step=span.name if span else None,
             tags={**settings.tags, **(agent._stream.tags if agent else {}), **labels},
         )
         return RecordedCall(blank, recorder, agent)

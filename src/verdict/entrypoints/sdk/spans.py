@@ -88,6 +88,7 @@ class Span:
             span_id=self.span_id,
             name=self.name,
             trace_id=self.trace_id or LINKED_TRACE.get(),
+            parent_span_id=self.parent.span_id if self.parent else None,
             parent_name=self.parent.name if self.parent else None,
             started_at=self._started_at,
             ended_at=utc_now(),

@@ -77,7 +77,7 @@ _STATE = (
     "CASE verdict " + " ".join(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)) + " END"
 )
 
-_STRATA = (MODEL, "service_name", "environment", "operation", "workload")
+_STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step")
 # These follow from the strata or from the outcome. They are kept only so that filters can name them.
 _FOR_FILTERS = ("provider", "model", "request_model")
 _TAGS = "tags"

@@ -21,7 +21,7 @@ from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
 from verdict.domain.traces.checks import TraceChecks
 from verdict.domain.traces.facets import Choice, Facet
 from verdict.domain.traces.messages import Line, transcript
-from verdict.domain.traces.model import CostSource, Operation, SpanRecord, ToolCall
+from verdict.domain.traces.model import CostSource, Document, Operation, SpanRecord, ToolCall, WorkKind
 from verdict.domain.values import Verdict
 from verdict.entrypoints.graphql.api import (
     READ,
@@ -47,7 +47,8 @@ api.output(
     trace.finish_reason trace.latency_ms trace.time_to_first_token_ms trace.input_tokens
     trace.cached_input_tokens trace.cache_write_input_tokens trace.output_tokens trace.reasoning_output_tokens
     trace.cost_usd trace.cost_source trace.service_name trace.environment trace.session_id trace.user_id_hash trace.tags
-    trace.cluster_id trace.cluster_name trace.parent_span_id trace.request_id trace.system_prompt_fingerprint
+    trace.cluster_id trace.cluster_name trace.parent_span_id trace.request_id trace.step
+    trace.system_prompt_fingerprint
     prompt_preview response_preview checks""",
     "One call to a model. Unknown is null, never zero. Input tokens include cached ones.",
 )
@@ -60,7 +61,14 @@ api.output(
 )
 api.output(ToolCall, "ToolCall", "name arguments call_id")
 api.output(Line, "Message", "role text tool_calls tool_results is_response")
-api.output(SpanRecord, "Span", "span_id name parent_name started_at ended_at duration_ms attributes error")
+api.enum(WorkKind, "SpanKind")
+api.output(Document, "Document", "text source score", "A passage that a span retrieved.")
+api.output(
+    SpanRecord,
+    "Span",
+    """span_id name kind request_id parent_span_id parent_name started_at ended_at duration_ms attributes error
+    input_redacted output_redacted documents""",
+)
 api.output(
     Judgment,
     "Judgment",
