@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,6 +11,7 @@ from importlib.util import find_spec
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
 from verdict.adapters.judges import rate_limiter
@@ -27,6 +29,11 @@ _LOST_TURN = 0.25
 # Gemini asks for a wait in the body.
 _RETRY_DELAY = re.compile(r"""retryDelay['"]: *['"](\d+(?:\.\d+)?)s""")
 
+_NOT_TAKEN = re.compile(
+    r"support|deprecated|not (allowed|permitted|enabled)|unknown|unrecognized|unexpected|cannot both|range|less than",
+    re.IGNORECASE,
+)
+
 
 class HostedAdapter(ABC, Generic[Client]):
     """The base of the providers' adapters. When the retries are used up, the SDK's own exception propagates."""
@@ -35,6 +42,8 @@ class HostedAdapter(ABC, Generic[Client]):
     _sdk: ClassVar[str]
     _key_variables: ClassVar[tuple[str, ...]]
     _base_url_variable: ClassVar[str]
+    # The settings that the API has, and what it calls each.
+    _settings: ClassVar[dict[str, str]] = {}
 
     def __init__(
         self,
@@ -44,7 +53,9 @@ class HostedAdapter(ABC, Generic[Client]):
         base_url: str | None = None,
         timeout: float = 60.0,
         structured_output: bool = True,
+        purpose: str = "A judge",
     ) -> None:
+        self._purpose = purpose
         self._api_key = api_key or next(filter(None, map(os.environ.get, self._key_variables)), None)
         self._max_retries = max_retries
         self._base_url = base_url or os.environ.get(self._base_url_variable) or None
@@ -53,6 +64,8 @@ class HostedAdapter(ABC, Generic[Client]):
         self._client: Client | None = None
         self._connecting = threading.Lock()
         self._limiter = rate_limiter.RateLimiter()
+        # Pairs of a model and a parameter that it has turned down.
+        self._unsupported: set[tuple[str, str]] = set()
 
     @property
     def config(self) -> dict[str, Any]:
@@ -85,7 +98,7 @@ class HostedAdapter(ABC, Generic[Client]):
             successes = limiter.successes
             with limiter.turn(limits):
                 try:
-                    response = _completion(self._send(client, req, schema))
+                    response = self._send_accepted(client, req, schema)
                 except Exception as error:
                     is_limited = http_status(error) == 429 and self._is_retryable(error)
                     failures += _LOST_TURN if is_limited and limiter.successes > successes else 1
@@ -110,6 +123,30 @@ class HostedAdapter(ABC, Generic[Client]):
             reraise=True,
         )(attempt)
 
+    def _send_accepted(
+        self, client: Client, req: CompletionRequest, schema: dict[str, Any] | None
+    ) -> CompletionResponse:
+        """Sends a request without the settings that its API lacks, or that its model turns down."""
+        sent = {
+            name: value
+            for name, value in req.settings.items()
+            if name in self._settings and (req.model, name) not in self._unsupported
+        }
+        started = time.perf_counter()
+        try:
+            reply = self._send(client, replace(req, settings=sent), schema)
+        except Exception as error:
+            named = [name for name in sent if _names(error, self._settings[name])]
+            if http_status(error) not in (400, 422) or not named or dooms_every_call(error):
+                raise
+            self._unsupported.add((req.model, named[-1]))
+            return self._send_accepted(client, req, schema)
+        unsent = tuple(name for name in req.settings if name not in sent)
+        return replace(_completion(reply), latency_ms=1000 * (time.perf_counter() - started), unsent=unsent)
+
+    def _own_settings(self, req: CompletionRequest) -> dict[str, Any]:
+        return {self._settings[name]: value for name, value in req.settings.items()}
+
     def _is_retryable(self, error: BaseException) -> bool:
         if dooms_every_call(error):
             return False
@@ -128,12 +165,14 @@ class HostedAdapter(ABC, Generic[Client]):
 
     def _key(self) -> str:
         if not (self._api_key or self._base_url):
-            raise InputError(f"A judge on {self.name} needs a key: set {' or '.join(self._key_variables)}")
+            raise InputError(
+                f"{self._purpose} on {self.name} needs a key: set {' or '.join(self._key_variables)}"
+            )
         # A local server needs no key, but the SDKs insist on one.
         return self._api_key or "unused"
 
     def _missing_sdk(self) -> MissingExtraError:
-        return MissingExtraError(f"A judge on {self.name}", self.name)
+        return MissingExtraError(f"{self._purpose} on {self.name}", self.name)
 
     @abstractmethod
     def _connect(self, api_key: str) -> Client: ...
@@ -145,10 +184,12 @@ class HostedAdapter(ABC, Generic[Client]):
     def _is_connection_error(self, error: BaseException) -> bool: ...
 
 
-def split_system(req: CompletionRequest) -> tuple[str, list[dict[str, str]]]:
-    """Separates the system prompt, for the APIs that take it apart from the conversation."""
-    system = "\n\n".join(each["content"] for each in req.messages if each["role"] == "system")
-    return system, [each for each in req.messages if each["role"] != "system"]
+def _names(error: Exception, setting: str) -> bool:
+    """Whether an error says that this setting is not taken, in either spelling: `top_p` or `topP`."""
+    said = f"{error} {getattr(error, 'param', '')}"
+    return bool(
+        re.search(rf"\b{setting.replace('_', '_?')}\b", said, re.IGNORECASE) and _NOT_TAKEN.search(said)
+    )
 
 
 def _completion(reply: Reply) -> CompletionResponse:
@@ -156,7 +197,10 @@ def _completion(reply: Reply) -> CompletionResponse:
         # An error without a code is a gateway's: the model behind it broke off.
         raise BadReplyError(str(failure), failure.status or 502)
     text, finish_reason = ("", "refusal") if reply.refused else (reply.text or "", reply.finish_reason)
-    return CompletionResponse(text, reply.usage.input, reply.usage.output, finish_reason, reply.usage.cached)
+    usage, refusal = reply.usage, reply.text if reply.refused else None
+    return CompletionResponse(
+        text, usage.input, usage.output, finish_reason, usage.cached, reply.tool_calls, refusal
+    )
 
 
 def _headers(error: BaseException) -> Mapping[str, str]:

@@ -1,13 +1,14 @@
-"""The judge's adapter for each provider."""
+"""The adapter for each provider, through which judges and replays call its models."""
 
 import json
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from msgspec.structs import replace
 
-from verdict.adapters.judges.hosted import HostedAdapter, split_system
+from verdict.adapters.judges import dialects
+from verdict.adapters.judges.hosted import HostedAdapter
 from verdict.adapters.providers.anthropic import Messages
 from verdict.adapters.providers.google import GenerateContent
 from verdict.adapters.providers.openai import Chat
@@ -27,15 +28,21 @@ if TYPE_CHECKING:
 _WORD = re.compile(r"[a-zA-Z0-9]{1,16}|[^\W_a-zA-Z0-9]{1,8}")
 # No server's context is smaller, so a lower count has another cause, such as a prompt cache.
 _SMALLEST_CONTEXT = 1000
+_SAMPLING = "temperature top_p seed presence_penalty frequency_penalty"
+
+
+def _same(names: str) -> dict[str, str]:
+    return {name: name for name in names.split()}
 
 
 class AnthropicAdapter(HostedAdapter["Anthropic"]):
-    """Calls Anthropic's Messages API. That takes no temperature, so none is sent."""
+    """Calls Anthropic's Messages API. Its newer models take no temperature, so a judge sends none."""
 
     name = "anthropic"
     _sdk = "anthropic"
     _key_variables = ("ANTHROPIC_API_KEY",)
     _base_url_variable = "ANTHROPIC_BASE_URL"
+    _settings: ClassVar = _same("temperature top_p top_k tool_choice") | {"stop": "stop_sequences"}
 
     def _connect(self, api_key: str) -> "Anthropic":
         from anthropic import Anthropic
@@ -43,13 +50,12 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
         return Anthropic(api_key=api_key, base_url=self._base_url, timeout=self._timeout, max_retries=0)
 
     def _send(self, client: "Anthropic", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
-        system, conversation = split_system(req)
-        options: dict[str, Any] = {"messages": conversation}
-        if system:
-            options["system"] = system
-        if schema:
-            options["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-        reply = client.messages.create(model=req.model, max_tokens=req.max_tokens, **options)
+        options, settings = dialects.for_anthropic(req, schema), self._own_settings(req)
+        settings.pop("tool_choice", None)
+        # The SDK has no argument for sampling, which older models still take.
+        reply = client.messages.create(
+            model=req.model, max_tokens=req.max_tokens, extra_body=settings or None, **options
+        )
         return read_reply_as(Messages, reply)
 
     def _is_connection_error(self, error: BaseException) -> bool:
@@ -65,6 +71,10 @@ class GoogleAdapter(HostedAdapter["Client"]):
     _sdk = "google.genai"
     _key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     _base_url_variable = "GOOGLE_GEMINI_BASE_URL"
+    _settings: ClassVar = _same(f"{_SAMPLING} top_k") | {
+        "stop": "stop_sequences",
+        "tool_choice": "tool_config",
+    }
 
     def _connect(self, api_key: str) -> "Client":
         from google.genai import Client, types
@@ -75,17 +85,10 @@ class GoogleAdapter(HostedAdapter["Client"]):
     def _send(self, client: "Client", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
         from google.genai import types
 
-        system, conversation = split_system(req)
-        contents: Any = [
-            {"role": "model" if each["role"] == "assistant" else "user", "parts": [{"text": each["content"]}]}
-            for each in conversation
-        ]
+        contents, options = dialects.for_google(req, schema)
         config = types.GenerateContentConfig(
-            system_instruction=system or None,
-            temperature=req.temperature,
+            **{"temperature": req.temperature} | self._own_settings(req) | options,
             max_output_tokens=req.max_tokens,
-            response_mime_type="application/json" if schema else None,
-            response_json_schema=schema,
             # Either would make several billed requests of one.
             automatic_continuation=False,
             automatic_function_calling=types.AutomaticFunctionCallingConfig(disable=True),
@@ -106,9 +109,9 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
     _sdk = "openai"
     _key_variables = ("OPENAI_API_KEY",)
     _base_url_variable = "OPENAI_BASE_URL"
-
-    # Pairs of a model and a parameter that it has turned down.
-    _unsupported: frozenset[tuple[str, str]] = frozenset()
+    _settings: ClassVar = _same(
+        f"{_SAMPLING} stop tool_choice parallel_tool_calls reasoning_effort verbosity logit_bias"
+    )
 
     def _connect(self, api_key: str) -> "OpenAI":
         from openai import OpenAI
@@ -130,7 +133,7 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
                     client, replace(req, max_tokens=max(req.max_tokens // 2, ANSWER_TOKENS)), schema
                 )
             # Reasoning models refuse a temperature, and the name for the token limit that local servers need.
-            if error.param not in options.keys() & {"temperature", "max_tokens"}:
+            if error.param not in options.keys() & {"temperature", "max_tokens"} - req.settings.keys():
                 raise
             self._unsupported |= {(req.model, error.param)}
             return self._send(client, req, schema)
@@ -149,7 +152,11 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
         if schema:
             shape = {"name": "verdicts", "strict": True, "schema": schema}
             options["response_format"] = {"type": "json_schema", "json_schema": shape}
-        return options
+        elif req.response_format:
+            options["response_format"] = req.response_format
+        if req.tools:
+            options["tools"] = [{"type": "function", "function": each} for each in req.tools]
+        return options | self._own_settings(req)
 
     def _is_connection_error(self, error: BaseException) -> bool:
         from openai import APIConnectionError
@@ -177,7 +184,7 @@ def pass_everything(req: CompletionRequest) -> str:
 
 def _refuse_truncated(req: CompletionRequest, tokens_read: int) -> None:
     """Raises if the prompt was cut short. Ollama cuts one to its context size, and answers as if it had read it all."""
-    words = sum(len(_WORD.findall(message["content"])) for message in req.messages)
+    words = sum(len(_WORD.findall(message["content"] or "")) for message in req.messages)
     if _SMALLEST_CONTEXT <= tokens_read < 0.9 * words:
         raise BadReplyError(
             f"The server read only {tokens_read:,} tokens of a prompt of about {words:,} words. Raise its "

@@ -1,10 +1,12 @@
-"""What Verdict needs of a model that judges."""
+"""What Verdict needs of a model that judges, or that answers a replayed call."""
 
 import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
 from msgspec import Struct, field
+
+from verdict.domain.traces.model import ToolCall
 
 
 class CallLimits(Struct, frozen=True):
@@ -22,31 +24,43 @@ class CallStoppedError(Exception):
 
 
 class CompletionRequest(Struct, frozen=True):
-    """A request to a judge's model. A temperature of None is not sent.
+    """A request to a model, in the shapes of OpenAI's Chat Completions. A temperature of None is not sent.
 
-    `schema` is the JSON Schema of the reply, for a provider that can enforce one.
+    `schema` is the JSON Schema of a judge's reply, for a provider that can enforce one. Only a replayed call has
+    the fields after `limits`. Each tool is a function's `name`, `description` and `parameters`.
     """
 
     model: str
-    messages: list[dict[str, str]]
+    messages: list[dict[str, Any]]
     temperature: float | None = 0.0
     max_tokens: int = 1024
     schema: dict[str, Any] | None = None
     limits: CallLimits | None = None
+    tools: list[dict[str, Any]] = []
+    response_format: dict[str, Any] | None = None
+    settings: dict[str, Any] = {}
 
 
 class CompletionResponse(Struct, frozen=True):
-    """A model's reply. Input tokens include cached ones, and output tokens include reasoning."""
+    """A model's reply. Input tokens include cached ones, and output tokens include reasoning.
+
+    `latency_ms` leaves out waits and failed attempts. `unsent` names the settings that the model does not take.
+    """
 
     text: str
     input_tokens: int | None = None
     output_tokens: int | None = None
     finish_reason: str | None = None
     cached_input_tokens: int | None = None
+    tool_calls: tuple[ToolCall, ...] = ()
+    # The words of a refusal that the provider declared. `text` is then empty.
+    refusal: str | None = None
+    latency_ms: float | None = None
+    unsent: tuple[str, ...] = ()
 
 
 class LLMProvider(Protocol):
-    """Calls a model for a judge.
+    """Calls a model for a judge or a replay.
 
     It may also have `config`, a dict of settings that change replies and so become part of the evaluator's identity,
     and `obstacle`, which says why it can make no call (such as a missing key) or is None.

@@ -61,7 +61,11 @@ MOST_REJECTIONS = 3
 
 def default_max_tokens(model: str, dimensions: int) -> int:
     """A judge's token limit. Thinking counts against it, so a model that may think gets more."""
-    return max(ANSWER_TOKENS, dimensions * _ROOM_PER_DIMENSION) + _THINKING_TOKENS * _may_think(model)
+    return max(ANSWER_TOKENS, dimensions * _ROOM_PER_DIMENSION) + thinking_room(model)
+
+
+def thinking_room(model: str) -> int:
+    return _THINKING_TOKENS * _may_think(model)
 
 
 def default_temperature(model: str) -> float | None:
@@ -287,8 +291,11 @@ def known_total(amounts: Sequence[N | None]) -> N | None:
 
 def likely_call(provider: str, request: CompletionRequest, dimensions: int) -> Trace:
     """The tokens that a request will probably use, as a trace that can be priced."""
-    thinking = _LIKELY_THINKING_TOKENS * _may_think(request.model)
-    output = min(request.max_tokens, dimensions * _TOKENS_PER_DIMENSION + thinking)
+    return likely_answer(provider, request, dimensions * _TOKENS_PER_DIMENSION)
+
+
+def likely_answer(provider: str, request: CompletionRequest, answer_tokens: int) -> Trace:
+    output = min(request.max_tokens, answer_tokens + _LIKELY_THINKING_TOKENS * _may_think(request.model))
     return _call(provider, request, _request_bytes(request) // _BYTES_PER_TOKEN, output)
 
 
@@ -445,7 +452,11 @@ def _check_ranges(settings: Struct, **ranges: tuple[float, float]) -> None:
 
 
 def _request_bytes(request: CompletionRequest) -> int:
-    texts = (json.dumps(request.schema), *(message["content"] for message in request.messages))
+    shapes = request.tools, request.response_format, *(each.get("tool_calls") for each in request.messages)
+    texts = (
+        *map(json.dumps, (request.schema, *filter(None, shapes))),
+        *(message["content"] or "" for message in request.messages),
+    )
     return sum(len(text.encode()) for text in texts)
 
 

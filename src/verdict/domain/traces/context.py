@@ -16,6 +16,8 @@ SESSION: ContextVar[str | None] = ContextVar("verdict.session", default=None)
 USER: ContextVar[str | None] = ContextVar("verdict.user", default=None)
 WORKLOAD: ContextVar[str | None] = ContextVar("verdict.workload", default=None)
 INTENT: ContextVar[str | None] = ContextVar("verdict.intent", default=None)
+# Set while a replay calls a model or the user's code. Nothing is captured then.
+REPLAYING: ContextVar[bool] = ContextVar("verdict.replaying", default=False)
 # The stored trace that manual spans link to.
 LINKED_TRACE: ContextVar[str | None] = ContextVar("verdict.linked_trace", default=None)
 # Holds at most one ID. Tasks share the list, so only the first call among them gets it.
