@@ -11,6 +11,7 @@ from typing import Any
 
 from verdict.adapters.sql.database import Dialect, Row, Transaction
 from verdict.adapters.sql.retention.documents import edit_objects, tenants_with_documents
+from verdict.adapters.sql.scores.table import SCORED_EVENTS, copy_run_scores
 from verdict.adapters.sql.traces.messages import index_escaped_words
 from verdict.domain.errors import StoreRefusedError
 from verdict.domain.traces.filters import with_operators_quoted
@@ -50,39 +51,17 @@ async def _find_requests_of_spans(tx: Transaction) -> None:
     await tx.execute_many("UPDATE spans SET request_id = ? WHERE tenant_id = ? AND span_id = ?", found)
 
 
-async def _copy_scores(tx: Transaction) -> None:
-    """Verdicts, labels, and runs' feedback and outcomes become scores."""
-    if not await tx.fetch("SELECT 1 FROM traces UNION ALL SELECT 1 FROM agent_events LIMIT 1"):
-        return
-    # Only now, so that the SDK loads no numpy to open a store that is new or up to date.
-    from verdict.adapters.sql.scores.repository import copy_label_scores
-    from verdict.adapters.sql.scores.table import copy_run_scores
-    from verdict.adapters.sql.scores.writes import copy_verdict_scores
-
-    labelled = (
-        "SELECT tenant_id, trace_id FROM traces "
-        "WHERE (tenant_id, id) IN (SELECT tenant_id, trace_row FROM labels)"
-    )
-    recorded = (
-        "SELECT DISTINCT tenant_id, run_id FROM agent_events WHERE event_type IN ('feedback', 'outcome')"
-    )
-    copies: dict[str, Callable[[Transaction, str, list[Any]], Awaitable[None]]] = {
-        "SELECT DISTINCT tenant_id, trace_row FROM verdicts": copy_verdict_scores,
-        labelled: copy_label_scores,
-        recorded: copy_run_scores,
-    }
-    for query, copy in copies.items():
-        found = defaultdict(list)
-        for tenant_id, key in await tx.fetch(query):
-            found[tenant_id].append(key)
-        for tenant_id, keys in found.items():
-            for start in range(0, len(keys), 1000):
-                await copy(tx, tenant_id, keys[start : start + 1000])
+async def _score_runs(tx: Transaction) -> None:
+    """Runs' feedback and outcomes become scores."""
+    for tenant_id, run_id in await tx.fetch(
+        "SELECT DISTINCT tenant_id, run_id FROM agent_events WHERE event_type IN ?", SCORED_EVENTS
+    ):
+        await copy_run_scores(tx, tenant_id, [run_id])
 
 
 UPGRADES: dict[int, tuple[Callable[[Transaction], Awaitable[None]], ...]] = {
     16: (index_escaped_words, _keep_meaning_of_filters, _find_requests_of_spans),
-    21: (_copy_scores,),
+    21: (_score_runs,),
 }
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.domain.errors import InputError
-from verdict.domain.scores.score import IMPORTED_SOURCE, LABEL_SOURCE_PREFIX, Score, Target, judge_source
+from verdict.domain.scores.score import IMPORTED_SOURCE, Target, judge_source
 from verdict.domain.values import Verdict, new_id, stable_id, utc_now
 
 _IMPORTED_EVALUATOR = "imported"
@@ -58,9 +58,9 @@ class DimensionScore(Struct, frozen=True):
 
 
 class Judgment(Struct, frozen=True):
-    """One evaluator's verdicts on one trace.
+    """The record of one call to a judge. The verdicts that count are stored as scores.
 
-    For a whole conversation `trace_id` is its first stored call, and for an agent run the run's ID.
+    For an agent run `trace_id` is the run's ID. For a conversation it is its first stored call, or else its first run.
     """
 
     judgment_id: str = field(default_factory=new_id)
@@ -194,59 +194,25 @@ def choose_evaluator(known: Sequence[Evaluator], wanted: str | None) -> Evaluato
     return known[0]
 
 
-def standing_verdicts(judgments: Iterable[Judgment]) -> dict[tuple[str, str], tuple[str, bool]]:
-    """The verdicts that count for one trace, by evaluator and dimension, each with whether it was a top-up.
+def standing_verdicts(judgments: Iterable[Judgment]) -> dict[tuple[str, str], tuple[str, Judgment]]:
+    """The verdicts that count for one trace, by evaluator and dimension, each with the judgment that gave it.
 
     The latest verdict wins. A failed attempt counts, as `error`, only where no attempt succeeded.
     """
-    standing: dict[tuple[str, str], tuple[str, bool]] = {}
+    standing: dict[tuple[str, str], tuple[str, Judgment]] = {}
     for each in sorted(judgments, key=lambda each: (each.created_at, each.judgment_id)):
         if each.status == JudgmentStatus.ERROR:
             for name in each.expected_dimensions:
-                standing.setdefault((each.evaluator_fingerprint, name), (each.status.value, each.top_up))
+                standing.setdefault((each.evaluator_fingerprint, name), (each.status.value, each))
         else:
             for score in each.dimensions:
-                standing[each.evaluator_fingerprint, score.name] = score.verdict.value, each.top_up
+                standing[each.evaluator_fingerprint, score.name] = score.verdict.value, each
     return standing
 
 
 def source_of(fingerprint: str) -> str:
     """The source of the scores that an evaluator's verdicts are."""
     return IMPORTED_SOURCE if fingerprint == IMPORTED_FINGERPRINT else judge_source(fingerprint)
-
-
-def verdict_scores(judgments: Iterable[Judgment]) -> list[Score]:
-    """The standing PASS and FAIL verdicts on calls among these, as flags."""
-    latest = {
-        (each.trace_id, each.evaluator_fingerprint, dimension.name): (dimension.verdict, each.created_at)
-        for each in sorted(judgments, key=lambda each: (each.created_at, each.judgment_id))
-        if each.evaluator_fingerprint
-        and each.status == JudgmentStatus.COMPLETED
-        and each.unit is JudgedUnit.CALL
-        for dimension in each.dimensions
-    }
-    return [
-        Score(name, verdict == Verdict.PASS, trace_id, source=source_of(fingerprint), created_at=at)
-        for (trace_id, fingerprint, name), (verdict, at) in latest.items()
-        if verdict in DECIDED
-    ]
-
-
-def unit_scores(judgment: Judgment, unit_id: str) -> list[Score]:
-    """The PASS and FAIL verdicts on a conversation or run, as flags on it with the judge's reasons."""
-    target: dict[str, Any] = {judgment.unit.target.value: unit_id}
-    return [
-        Score(
-            each.name,
-            each.verdict == Verdict.PASS,
-            source=judge_source(judgment.evaluator_fingerprint),
-            comment=each.reasoning[:MAX_NOTE_CHARACTERS] or None,
-            created_at=judgment.created_at,
-            **target,
-        )
-        for each in judgment.dimensions
-        if each.verdict in DECIDED
-    ]
 
 
 def evaluator_of(judgment: Judgment, known: Evaluator | None) -> Evaluator:
@@ -276,24 +242,6 @@ class Label(Struct, frozen=True):
     labelled_at: datetime = field(default_factory=utc_now)
     # The evaluator whose question it answers. It counts for every other that words the question alike.
     evaluator_fingerprint: str = ""
-
-
-def label_scores(labels: Iterable[Label]) -> list[Score]:
-    """Each person's latest PASS or FAIL among these, as a flag."""
-    in_order = sorted(labels, key=lambda each: each.labelled_at)
-    latest = {(each.trace_id, each.dimension, each.labelled_by): each for each in in_order}
-    return [
-        Score(
-            each.dimension,
-            each.verdict == Verdict.PASS,
-            each.trace_id,
-            source=LABEL_SOURCE_PREFIX + each.labelled_by,
-            comment=each.note or None,
-            created_at=each.labelled_at,
-        )
-        for each in latest.values()
-        if each.verdict in DECIDED
-    ]
 
 
 class LabelledVerdict(Struct, frozen=True):

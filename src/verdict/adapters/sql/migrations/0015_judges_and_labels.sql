@@ -10,24 +10,6 @@ INSERT INTO evaluator_rubrics (tenant_id, evaluator_fingerprint, first_judged_at
 SELECT tenant_id, evaluator_fingerprint, MIN(created_at) FROM judgments
 WHERE evaluator_fingerprint <> '' GROUP BY tenant_id, evaluator_fingerprint;
 
--- A label names the evaluator whose question it answers. Earlier labels name none.
-CREATE TABLE worded_labels (
-    tenant_id TEXT NOT NULL,
-    trace_row BIGINT NOT NULL,
-    dimension TEXT NOT NULL,
-    labelled_by TEXT NOT NULL,
-    evaluator_fingerprint TEXT NOT NULL,
-    verdict TEXT NOT NULL,
-    note TEXT NOT NULL,
-    labelled_at BIGINT NOT NULL,
-    PRIMARY KEY (tenant_id, trace_row, dimension, labelled_by, evaluator_fingerprint),
-    FOREIGN KEY (tenant_id, trace_row) REFERENCES traces (tenant_id, id) ON DELETE CASCADE
-) {clustered};
-INSERT INTO worded_labels
-SELECT tenant_id, trace_row, dimension, labelled_by, '', verdict, note, labelled_at FROM labels;
-DROP TABLE labels;
-ALTER TABLE worded_labels RENAME TO labels;
-
 -- Faults of the account were counted as rejections of the trace. Only the latest stays, so the trace is due again.
 DELETE FROM judgments
 WHERE status = 'error' AND (

@@ -4,7 +4,7 @@ ALTER TABLE judge_runs ADD COLUMN unit TEXT NOT NULL DEFAULT 'call';
 ALTER TABLE evaluator_rubrics ADD COLUMN config TEXT;
 ALTER TABLE evaluator_rubrics ADD COLUMN kept_at BIGINT;
 
--- `trace_row` may now be the `id` of an agent run, so these five tables lose their foreign key.
+-- `trace_row` may now be the `id` of an agent run, so these three tables lose their foreign key.
 -- `unit_id` is the session or run that was judged whole, and `revision` how far it had come.
 CREATE TABLE unit_judgments (
     tenant_id TEXT NOT NULL,
@@ -39,19 +39,6 @@ CREATE INDEX judgments_by_trace ON judgments (tenant_id, trace_row, evaluator_fi
 CREATE INDEX judgments_by_import ON judgments (tenant_id, import_id) WHERE import_id IS NOT NULL;
 CREATE INDEX judgments_by_unit ON judgments (tenant_id, unit_id) WHERE unit_id IS NOT NULL;
 
-CREATE TABLE unit_verdicts (
-    tenant_id TEXT NOT NULL,
-    trace_row BIGINT NOT NULL,
-    evaluator_fingerprint TEXT NOT NULL,
-    dimension TEXT NOT NULL,
-    verdict TEXT NOT NULL,
-    top_up SMALLINT NOT NULL,
-    PRIMARY KEY (tenant_id, trace_row, evaluator_fingerprint, dimension)
-) {clustered};
-INSERT INTO unit_verdicts SELECT * FROM verdicts;
-DROP TABLE verdicts;
-ALTER TABLE unit_verdicts RENAME TO verdicts;
-
 CREATE TABLE unit_claims (
     tenant_id TEXT NOT NULL,
     trace_row BIGINT NOT NULL,
@@ -65,21 +52,6 @@ CREATE TABLE unit_claims (
 INSERT INTO unit_claims SELECT c.*, NULL, NULL, 0 FROM judge_claims c;
 DROP TABLE judge_claims;
 ALTER TABLE unit_claims RENAME TO judge_claims;
-
-CREATE TABLE unit_labels (
-    tenant_id TEXT NOT NULL,
-    trace_row BIGINT NOT NULL,
-    dimension TEXT NOT NULL,
-    labelled_by TEXT NOT NULL,
-    evaluator_fingerprint TEXT NOT NULL,
-    verdict TEXT NOT NULL,
-    note TEXT NOT NULL,
-    labelled_at BIGINT NOT NULL,
-    PRIMARY KEY (tenant_id, trace_row, dimension, labelled_by, evaluator_fingerprint)
-) {clustered};
-INSERT INTO unit_labels SELECT * FROM labels;
-DROP TABLE labels;
-ALTER TABLE unit_labels RENAME TO labels;
 
 CREATE TABLE unit_draws (
     tenant_id TEXT NOT NULL,

@@ -188,9 +188,9 @@ async def _traces(tx: Transaction, tenant_id: str, rows: list[int]) -> list[Stor
 async def _delete_traces(
     tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace], keep_spans: bool = False
 ) -> Deleted:
-    theirs = "WHERE tenant_id = ? AND trace_row IN ?"
     ((judgments, labels),) = await tx.fetch(
-        f"SELECT (SELECT COUNT(*) FROM judgments {theirs}), (SELECT COUNT(*) FROM labels {theirs})",
+        "SELECT (SELECT COUNT(*) FROM judgments WHERE tenant_id = ? AND trace_row IN ?), "
+        "(SELECT COUNT(*) FROM scores WHERE tenant_id = ? AND labelled_row IN ?)",
         *(tenant_id, [each.id for each in traces]) * 2,
     )
     scores = await remove_traces(tx, tenant_id, traces)

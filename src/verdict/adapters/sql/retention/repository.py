@@ -228,7 +228,7 @@ class SqlRetentionRepository:
                 f"""
                 SELECT COUNT(*),
                     SUM((SELECT COUNT(*) FROM judgments j WHERE j.tenant_id = t.tenant_id AND j.trace_row = t.id)),
-                    SUM((SELECT COUNT(*) FROM labels l WHERE l.tenant_id = t.tenant_id AND l.trace_row = t.id)),
+                    SUM((SELECT COUNT(*) FROM scores l WHERE l.tenant_id = t.tenant_id AND l.labelled_row = t.id)),
                     COUNT(DISTINCT t.session_id), MIN(t.started_at), MAX(t.started_at)
                 FROM traces t WHERE {matching.text}
                 """,

@@ -4,18 +4,18 @@ from collections.abc import Collection, Sequence
 
 from verdict.adapters.sql.database import Transaction
 from verdict.domain.scores.model import JudgedUnit
-from verdict.domain.scores.score import Target, judge_source
+from verdict.domain.scores.score import Target
 
-# Takes the tenant twice, with a row between, and then a unit.
-DELETE_UNIT_LABELS = """
-    DELETE FROM labels WHERE tenant_id = ? AND trace_row = ?
-    AND evaluator_fingerprint IN (SELECT fingerprint FROM evaluators WHERE tenant_id = ? AND unit = ?)
-"""
+# Takes the tenant and a unit.
+OF_UNIT = "evaluator_fingerprint IN (SELECT fingerprint FROM evaluators WHERE tenant_id = ? AND unit = ?)"
 
 
-async def forget_calls(tx: Transaction, tenant_id: str, rows: Sequence[int]) -> None:
-    for table in ("judgments", "verdicts", "labels", "label_draws", "judge_claims"):
+async def forget_calls(tx: Transaction, tenant_id: str, rows: Sequence[int]) -> int:
+    """Counts the scores that go."""
+    for table in ("judgments", "label_draws", "judge_claims"):
         await tx.execute(f"DELETE FROM {table} WHERE tenant_id = ? AND trace_row IN ?", tenant_id, list(rows))
+    columns = "judged_row", "labelled_row"
+    return sum([await _delete(tx, tenant_id, f"{each} IN ?", list(rows)) for each in columns])
 
 
 async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tuple[Target, str]]) -> int:
@@ -30,29 +30,18 @@ async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tupl
         # Without its claim, a verdict that is still on its way is not stored.
         await tx.execute("DELETE FROM judge_claims WHERE tenant_id = ? AND unit_id IN ?", tenant_id, ids)
         gone = await tx.fetch(
-            "DELETE FROM judgments WHERE tenant_id = ? AND unit_id IN ? AND evaluator_fingerprint IN "
-            "(SELECT fingerprint FROM evaluators WHERE tenant_id = ? AND unit = ?) "
-            "RETURNING trace_row, evaluator_fingerprint, unit_id, error",
+            f"DELETE FROM judgments WHERE tenant_id = ? AND unit_id IN ? AND {OF_UNIT} RETURNING error",
             *(tenant_id, ids, tenant_id, unit.value),
         )
-        for row, fingerprint, unit_id, error in set(map(tuple, gone)):
-            await tx.execute(
-                "DELETE FROM verdicts WHERE tenant_id = ? AND trace_row = ? AND evaluator_fingerprint = ?",
-                *(tenant_id, row, fingerprint),
-            )
-            await tx.execute(DELETE_UNIT_LABELS, tenant_id, row, tenant_id, unit.value)
-            scores += await delete_unit_scores(tx, tenant_id, unit, unit_id, fingerprint)
-            if error:
-                query = "UPDATE judge_runs SET reason = REPLACE(reason, ?, '(deleted)') WHERE tenant_id = ?"
-                await tx.execute(query, error, tenant_id)
+        await tx.execute_many(
+            "UPDATE judge_runs SET reason = REPLACE(reason, ?, '(deleted)') WHERE tenant_id = ?",
+            list({(error, tenant_id) for (error,) in gone if error}),
+        )
+        answers = "target_id IN ? AND target = ? AND COALESCE(judged_row, labelled_row) IS NOT NULL"
+        scores += await _delete(tx, tenant_id, answers, ids, unit.target.value)
     return scores
 
 
-async def delete_unit_scores(
-    tx: Transaction, tenant_id: str, unit: JudgedUnit, unit_id: str, fingerprint: str
-) -> int:
-    gone = await tx.fetch(
-        "DELETE FROM scores WHERE tenant_id = ? AND target_id = ? AND target = ? AND source = ? RETURNING name",
-        *(tenant_id, unit_id, unit.target.value, judge_source(fingerprint)),
-    )
-    return len(gone)
+async def _delete(tx: Transaction, tenant_id: str, condition: str, *params: object) -> int:
+    query = f"DELETE FROM scores WHERE tenant_id = ? AND {condition} RETURNING series"
+    return sum(series is not None for (series,) in await tx.fetch(query, tenant_id, *params))

@@ -15,9 +15,7 @@ from verdict.adapters.sql.scores.table import (
 )
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, term_conditions
 from verdict.domain.errors import InputError
-from verdict.domain.scores.model import source_of
 from verdict.domain.scores.score import (
-    FINGERPRINT_CHARACTERS,
     MAX_NAMES,
     RUN_RATER,
     Kind,
@@ -29,6 +27,7 @@ from verdict.domain.scores.summaries import ScoredCall, ScoreSums
 from verdict.domain.traces.filters import Filter
 from verdict.domain.values import from_micros
 
+_COUNTED = "FROM scores s WHERE s.tenant_id = ? AND s.series IS NOT NULL"
 _PLACED = "s.tenant_id = ? AND s.series = ? AND s.target_at IS NOT NULL"
 
 
@@ -45,16 +44,9 @@ async def scored(
         Sql(_PLACED, (tenant_id, series.key)),
         *(compared(Sql("s.target_at"), term, tenant_id) for term in times),
     ]
-    # The calls that a judge read to top up small clusters would bias its rate.
-    for (rate,) in await tx.fetch(
-        "SELECT sample_rate FROM evaluator_samples "
-        "WHERE tenant_id = ? AND substr(evaluator_fingerprint, 1, ?) = ? AND sample_rate < 1",
-        *(tenant_id, FINGERPRINT_CHARACTERS, series.rater),
-    ):
-        position = (
-            "(SELECT t.sample_position FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)"
-        )
-        pieces.append(Sql(f"(s.target <> '{Target.CALL}' OR {position} < ?)", (rate,)))
+    if series.rater:
+        # The calls that a judge read to top up small clusters would bias its rate.
+        pieces.append(Sql(f"(s.top_up = 0 OR s.target <> '{Target.CALL}')"))
     if of_calls == Filter():
         return Sql.join(" AND ", pieces), Sql("s.trace_row")
     matching = Sql.join(" AND ", term_conditions(tx.dialect, tenant_id, of_calls))
@@ -109,14 +101,14 @@ class ScoreReads:
     async def scores_of(self, tenant_id: str, targets: Collection[tuple[Target, str]]) -> list[Score]:
         async with self._database.read() as tx:
             rows = await tx.fetch(
-                f"SELECT {STORED_SCORE} FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ?",
+                f"SELECT {STORED_SCORE} {_COUNTED} AND s.target_id IN ?",
                 *(tenant_id, [target_id for _, target_id in targets]),
             )
         found = (score for score in map(stored_score, rows) if score.target in targets)
         return sorted(found, key=lambda score: (score.name, score.source))
 
     async def stream_scores(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Score]]:
-        query = Sql(f"SELECT {STORED_SCORE} FROM scores s WHERE s.tenant_id = ?", (tenant_id,))
+        query = Sql(f"SELECT {STORED_SCORE} {_COUNTED}", (tenant_id,))
         if where != Filter():
             matching = condition(self._database.dialect, tenant_id, where)
             query = Sql.join(" AND ", [query, of_matching_calls(matching)])
@@ -153,15 +145,8 @@ class ScoreReads:
 
     async def are_verdicts(self, tenant_id: str, series: Series, fingerprint: str) -> bool:
         async with self._database.read() as tx:
-            return not await tx.fetch(
-                f"""
-                SELECT 1 FROM scores s WHERE {_PLACED} AND NOT (s.source = ? AND s.target = ? AND EXISTS (
-                    SELECT 1 FROM verdicts v WHERE v.tenant_id = s.tenant_id AND v.trace_row = s.trace_row
-                    AND v.evaluator_fingerprint = ? AND v.dimension = s.name
-                )) LIMIT 1
-                """,
-                *(tenant_id, series.key, source_of(fingerprint), Target.CALL.value, fingerprint),
-            )
+            other = f"SELECT 1 FROM scores s WHERE {_PLACED} AND (s.evaluator <> ? OR s.target <> ?) LIMIT 1"
+            return not await tx.fetch(other, tenant_id, series.key, fingerprint, Target.CALL.value)
 
     async def worst_scores(
         self, tenant_id: str, series: Series, where: Filter, category: str | None, limit: int
@@ -191,4 +176,4 @@ def of_matching_calls(matching: Sql) -> Sql:
         f"(s.target = '{target}' AND s.target_id IN (SELECT t.{column} FROM traces t WHERE {matching.text}))"
         for target, column in CALL_COLUMNS.items()
     )
-    return Sql(f"({either})", matching.params * len(CALL_COLUMNS))
+    return Sql(f"(s.series IS NOT NULL AND ({either}))", matching.params * len(CALL_COLUMNS))

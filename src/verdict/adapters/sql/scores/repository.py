@@ -1,15 +1,15 @@
 """Judgments, labels and judge runs in SQL."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql, to_json, upsert_sql
+from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, to_json, upsert_sql
 from verdict.adapters.sql.scores.reads import ScoreReads
-from verdict.adapters.sql.scores.table import restate_scores
+from verdict.adapters.sql.scores.table import WORD, Answer, save_answers
 from verdict.adapters.sql.scores.units import UNIT_ROWS
 from verdict.adapters.sql.scores.writes import JUDGMENT, judgments_by_trace_row, load_evaluators
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
@@ -18,7 +18,7 @@ from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
 from verdict.domain.scores.judging import Questions, Rubric
-from verdict.domain.scores.model import Evaluator, JudgedUnit, Judgment, Label, LabelledVerdict, label_scores
+from verdict.domain.scores.model import Evaluator, JudgedUnit, Judgment, Label, LabelledVerdict
 from verdict.domain.scores.planning import (
     FULL_SAMPLE,
     LEASE,
@@ -30,24 +30,22 @@ from verdict.domain.scores.planning import (
     Stratum,
     uniform_sample,
 )
-from verdict.domain.scores.score import LABEL_SOURCE_PREFIX
+from verdict.domain.scores.score import LABEL_SOURCE_PREFIX, Score
 from verdict.domain.statistics import UnitSums
 from verdict.domain.traces.filters import Filter
-from verdict.domain.values import from_micros, to_micros, utc_now
+from verdict.domain.values import Verdict, from_micros, to_micros, utc_now
 
 _HEALTH = RowCodec(EvaluatorHealthRecord)
 
-_LABEL = RowCodec(Label, without=("trace_id",))
-_LABEL_KEY = ("tenant_id", "trace_row", "dimension", "labelled_by", "evaluator_fingerprint")
-_SAVE_LABEL = upsert_sql("labels", ("tenant_id", "trace_row", *_LABEL.columns), key=_LABEL_KEY)
-_REMOVE_LABEL = f"DELETE FROM labels WHERE {' AND '.join(f'{column} = ?' for column in _LABEL_KEY)}"
+# A bound, unlike IS NOT NULL, has SQLite read only the index of verdicts or of labels.
+_VERDICTS = "s.tenant_id = ? AND s.judged_row >= 0 AND s.evaluator = ?"
+_LABELS = "b.tenant_id = ? AND b.labelled_row >= 0"
+_LABEL = f"b.name, {WORD.format('b')}, b.source, b.comment, b.created_at, b.evaluator"
 _MARK_DRAWN = insert_sql("label_draws", ("tenant_id", "trace_row")) + " ON CONFLICT DO NOTHING"
-_JUDGED_UNIFORMLY = """
-    SELECT DISTINCT trace_row FROM verdicts
-    WHERE tenant_id = ? AND evaluator_fingerprint = ? AND top_up = 0 AND verdict <> 'error'
+_JUDGED_UNIFORMLY = f"""
+    SELECT DISTINCT s.judged_row FROM scores s WHERE {_VERDICTS} AND s.top_up = 0 AND {WORD.format("s")} <> 'error'
 """
-
-_DECIDED = "s.verdict IN ('pass', 'fail')"
+_DECIDED = "s.number IN (0, 1)"
 
 _RUN = RowCodec(JudgeRun)
 _ALIVE = "r.status = 'running' AND r.updated_at > ?"
@@ -101,17 +99,15 @@ class SqlScoreRepository(ScoreReads):
     ) -> list[str]:
         async with self._database.read() as tx:
             found = await tx.fetch(
-                f"SELECT {_LABEL.select('b')}, b.trace_row FROM labels b WHERE tenant_id = ? AND dimension IN ?",
+                f"SELECT {_LABEL}, b.labelled_row FROM scores b WHERE {_LABELS} AND b.name IN ?",
                 *(tenant_id, list(dimensions)),
             )
             questions = await _questions(tx, tenant_id)
-            labelled = {
-                row[-1] for row in found if questions.counts_for(_LABEL.record(row, trace_id=""), fingerprint)
-            }
+            labelled = {row[-1] for row in found if questions.counts_for(_label("", row), fingerprint)}
             units = UNIT_ROWS[questions.unit(fingerprint)]
             in_order = await tx.fetch(
                 f"SELECT t.id, t.trace_id FROM ({_JUDGED_UNIFORMLY}) judged CROSS JOIN {units.table} t "
-                f"WHERE t.tenant_id = ? AND t.id = judged.trace_row AND {units.failures} < 0 "
+                f"WHERE t.tenant_id = ? AND t.id = judged.judged_row AND {units.failures} < 0 "
                 "ORDER BY t.sample_position LIMIT ?",
                 *(tenant_id, fingerprint, tenant_id, fingerprint, len(labelled) + size),
             )
@@ -137,21 +133,20 @@ class SqlScoreRepository(ScoreReads):
             cluster, matching = units.cluster(tx.dialect), units.matching(tx.dialect, tenant_id, where)
             rows = await tx.fetch(
                 f"""
-                SELECT {_LABEL.select("b")}, t.trace_id, s.verdict, t.unit, t.id, {cluster.text},
-                    COALESCE(d.trace_row IS NOT NULL AND s.top_up = 0, FALSE)
-                FROM labels b CROSS JOIN {units.table} t
-                LEFT JOIN label_draws d ON d.tenant_id = b.tenant_id AND d.trace_row = b.trace_row
-                LEFT JOIN verdicts s ON s.tenant_id = b.tenant_id AND s.trace_row = b.trace_row
-                    AND s.evaluator_fingerprint = ? AND s.dimension = b.dimension
-                WHERE b.tenant_id = ? AND t.id = b.trace_row AND {matching.text}
-                ORDER BY b.labelled_at, b.labelled_by
+                SELECT {_LABEL}, t.trace_id, CASE WHEN s.name IS NOT NULL THEN {WORD.format("s")} END, t.unit, t.id,
+                    {cluster.text}, COALESCE(d.trace_row IS NOT NULL AND s.top_up = 0, FALSE)
+                FROM scores b CROSS JOIN {units.table} t
+                LEFT JOIN label_draws d ON d.tenant_id = b.tenant_id AND d.trace_row = b.labelled_row
+                LEFT JOIN scores s ON s.tenant_id = b.tenant_id AND s.judged_row = b.labelled_row
+                    AND s.evaluator = ? AND s.name = b.name
+                WHERE {_LABELS} AND t.tenant_id = b.tenant_id AND t.id = b.labelled_row AND {matching.text}
+                ORDER BY b.created_at, b.source
                 """,
                 *(*cluster.params, fingerprint, tenant_id, *matching.params),
             )
         standing = {}
-        for row in rows:
-            trace_id, judged, unit, trace_row, cluster_id, is_random = row[len(_LABEL.columns) :]
-            label = _LABEL.record(row, trace_id=trace_id)
+        for *fields, trace_id, judged, unit, trace_row, cluster_id, is_random in rows:
+            label = _label(trace_id, fields)
             if questions.counts_for(label, fingerprint):
                 standing[trace_id, label.dimension] = LabelledVerdict(
                     label, judged, unit, trace_row, cluster_id, bool(is_random)
@@ -175,7 +170,7 @@ class SqlScoreRepository(ScoreReads):
         # A conversation or run that has a verdict could be judged, which is dear to test again.
         is_call = evaluator.unit is JudgedUnit.CALL
         in_reach = in_sample if is_call else Sql("t.sample_position < ?", (sample_rate,))
-        newer = [Sql("(s.dimension = ? AND t.id > ?)", pair) for pair in newest_labelled.items()]
+        newer = [Sql("(s.name = ? AND t.id > ?)", pair) for pair in newest_labelled.items()]
         is_newer = Sql.join(" OR ", [Sql("FALSE"), *newer])
         async with self._database.read() as tx:
             due = await tx.fetch(
@@ -188,17 +183,17 @@ class SqlScoreRepository(ScoreReads):
                 SELECT grouped, dimension, COUNT(*) FILTER (WHERE m > 0), SUM(m), SUM(x), SUM(m * m), SUM(x * x),
                     SUM(x * m), SUM(unclear), SUM(errors), SUM(reached), SUM(top_ups), SUM(newer)
                 FROM (
-                    SELECT {group.text} AS grouped, s.dimension,
+                    SELECT {group.text} AS grouped, s.name AS dimension,
                         COUNT(*) FILTER (WHERE {_DECIDED}) AS m,
-                        COUNT(*) FILTER (WHERE s.verdict = 'pass') AS x,
-                        COUNT(*) FILTER (WHERE s.verdict = 'unclear') AS unclear,
-                        COUNT(*) FILTER (WHERE s.verdict = 'error') AS errors,
+                        COUNT(*) FILTER (WHERE s.number = 1) AS x,
+                        COUNT(*) FILTER (WHERE {WORD.format("s")} = 'unclear') AS unclear,
+                        COUNT(*) FILTER (WHERE {WORD.format("s")} = 'error') AS errors,
                         COUNT(*) FILTER (WHERE {in_reach.text}) AS reached,
                         SUM(s.top_up) AS top_ups,
                         COUNT(*) FILTER (WHERE {_DECIDED} AND ({is_newer.text})) AS newer
-                    FROM verdicts s CROSS JOIN {units.table} t
-                    WHERE s.tenant_id = ? AND s.evaluator_fingerprint = ? AND s.top_up <= ?
-                        AND t.id = s.trace_row AND {matching.text}
+                    FROM scores s CROSS JOIN {units.table} t
+                    WHERE {_VERDICTS} AND s.top_up <= ?
+                        AND t.tenant_id = s.tenant_id AND t.id = s.judged_row AND {matching.text}
                     GROUP BY 1, 2, t.unit
                 ) units GROUP BY 1, 2
                 """,
@@ -383,13 +378,16 @@ class SqlScoreRepository(ScoreReads):
                 )
             query = upsert_sql("evaluator_samples", (*_EVALUATOR_KEY, "sample_rate"), key=_EVALUATOR_KEY)
             await tx.execute(query, *evaluator, run.sample_rate)
-            for table in ("judgments", "verdicts"):
+            for table, judge, row in (
+                ("judgments", "evaluator_fingerprint", "trace_row"),
+                ("scores", "evaluator", "judged_row"),
+            ):
                 await tx.execute(
                     f"""
                     UPDATE {table} SET top_up = 1 - top_up
-                    WHERE tenant_id = ? AND evaluator_fingerprint = ? AND (top_up = 1) = (
+                    WHERE tenant_id = ? AND {judge} = ? AND {row} >= 0 AND (top_up = 1) = (
                         SELECT t.sample_position < ? FROM {UNIT_ROWS[run.unit].table} t
-                        WHERE t.tenant_id = {table}.tenant_id AND t.id = {table}.trace_row
+                        WHERE t.tenant_id = {table}.tenant_id AND t.id = {table}.{row}
                     )
                     """,
                     *(*evaluator, run.sample_rate),
@@ -443,23 +441,27 @@ async def _save_labels(
 ) -> dict[str, int]:
     """Saves labels of one kind of unit, and gives the rows of those that are stored."""
     unit, earlier = questions.unit(labels[0].evaluator_fingerprint), defaultdict(list)
-    rows = await UNIT_ROWS[unit].by_id(tx, tenant_id, list({label.trace_id for label in labels}))
-    for old in await _labels_of(tx, tenant_id, list(rows), unit):
+    found = await UNIT_ROWS[unit].named(tx, tenant_id, list({label.trace_id for label in labels}))
+    for old in await _labels_of(tx, tenant_id, list(found), unit):
         earlier[old.trace_id, old.dimension, old.labelled_by].append(old)
     removed, saved = [], []
-    for label in (each for each in labels if each.trace_id in rows):
-        row, note = rows[label.trace_id], label.note
+    for label in (each for each in labels if each.trace_id in found):
+        (row, target_id), note = found[label.trace_id], label.note
+        source = LABEL_SOURCE_PREFIX + label.labelled_by
         for old in earlier[label.trace_id, label.dimension, label.labelled_by]:
             if questions.counts_for(old, label.evaluator_fingerprint):
-                removed.append((tenant_id, row, old.dimension, old.labelled_by, old.evaluator_fingerprint))
+                removed.append((tenant_id, row, old.dimension, source, old.evaluator_fingerprint))
                 note = note or (old.note if keep_notes else "")
-        saved.append((tenant_id, row, *_LABEL.row(replace(label, note=note))))
-    await tx.execute_many(_REMOVE_LABEL, removed)
-    await tx.execute_many(_SAVE_LABEL, saved)
-    if unit is JudgedUnit.CALL:
-        wholes = [each.fingerprint for each in await load_evaluators(tx, tenant_id) if each.unit is not unit]
-        await copy_label_scores(tx, tenant_id, list(rows), wholes)
-    return rows
+        target: dict[str, Any] = {unit.target.value: target_id}
+        passed, at = label.verdict == Verdict.PASS, label.labelled_at
+        score = Score(label.dimension, passed, source=source, comment=note or None, created_at=at, **target)
+        saved.append(Answer(score, label.verdict.value, label.evaluator_fingerprint, row))
+    await tx.execute_many(
+        "DELETE FROM scores WHERE tenant_id = ? AND labelled_row = ? AND name = ? AND source = ? AND evaluator = ?",
+        removed,
+    )
+    await save_answers(tx, tenant_id, saved, "labelled_row")
+    return {trace_id: row for trace_id, (row, _) in found.items()}
 
 
 async def _labels_of(
@@ -467,23 +469,20 @@ async def _labels_of(
 ) -> list[Label]:
     rows = await tx.fetch(
         f"""
-        SELECT {_LABEL.select("b")}, t.trace_id FROM {UNIT_ROWS[unit].table} t CROSS JOIN labels b
-        WHERE t.trace_id IN ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.trace_row = t.id
-        ORDER BY b.labelled_at DESC, b.dimension
+        SELECT {_LABEL}, t.trace_id FROM {UNIT_ROWS[unit].table} t CROSS JOIN scores b
+        WHERE t.trace_id IN ? AND t.tenant_id = ? AND b.tenant_id = t.tenant_id AND b.labelled_row = t.id
+        ORDER BY b.created_at DESC, b.name
         """,
         *(list(trace_ids), tenant_id),
     )
-    return [_LABEL.record(row, trace_id=row[-1]) for row in rows]
+    return [_label(row[-1], row) for row in rows]
 
 
-async def copy_label_scores(
-    tx: Transaction, tenant_id: str, trace_ids: Sequence[str], but_for: Collection[str] = ()
-) -> None:
-    """`but_for` are the evaluators whose questions are not about a call."""
-    found = await _labels_of(tx, tenant_id, trace_ids, JudgedUnit.CALL)
-    labels = [each for each in found if each.evaluator_fingerprint not in but_for]
-    sources = {LABEL_SOURCE_PREFIX + each.labelled_by for each in labels}
-    await restate_scores(tx, tenant_id, trace_ids, sources, label_scores(labels))
+def _label(trace_id: str, row: Row) -> Label:
+    """Reads the columns of _LABEL."""
+    name, word, source, note, at, evaluator = row[:6]
+    person = source.removeprefix(LABEL_SOURCE_PREFIX)
+    return Label(trace_id, name, Verdict(word), person, note or "", from_micros(at), evaluator)
 
 
 async def _questions(tx: Transaction, tenant_id: str) -> Questions:

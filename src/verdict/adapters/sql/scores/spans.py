@@ -67,12 +67,13 @@ async def adopt_span_scores(
         if own := by_span.get(span):
             targets[trace_id] = next(iter(own.values()))
     rows = await tx.fetch(
-        f"SELECT {STORED_SCORE}, s.import_id FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ?",
+        f"SELECT {STORED_SCORE}, s.import_id FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ? "
+        # Verdicts and labels go with the trace that they were given to.
+        "AND COALESCE(s.judged_row, s.labelled_row) IS NULL",
         *(tenant_id, list(targets)),
     )
     for import_id in {row[-1] for row in rows}:
-        # Verdicts and labels go with the trace that they were given to.
-        waited = [each for row in rows if row[-1] == import_id and not (each := stored_score(row)).is_copy]
+        waited = [stored_score(row) for row in rows if row[-1] == import_id]
         await save_scores(
             tx, tenant_id, [replace(each, **targets[each.target[1]]) for each in waited], import_id
         )

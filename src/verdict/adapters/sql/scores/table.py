@@ -4,13 +4,15 @@ The caller holds the tenant's write lock.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, upsert_sql
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.runs.model import AgentEvent, AgentEventType
+from verdict.domain.scores.model import DECIDED
 from verdict.domain.scores.score import (
     IMPORTED_SOURCE,
     MAX_NAMES,
@@ -33,6 +35,8 @@ STORED_SCORE = """
     s.target_id, s.target, s.name, s.source, s.number, s.category, s.comment, s.created_at,
     (SELECT n.kind FROM score_series n WHERE n.tenant_id = s.tenant_id AND n.key = s.series)
 """
+# The word of a verdict or label `{0}`: pass, fail, unclear or error.
+WORD = "CASE {0}.number WHEN 1 THEN 'pass' WHEN 0 THEN 'fail' ELSE COALESCE({0}.undecided, 'unclear') END"
 SCORED_EVENTS = [AgentEventType.FEEDBACK.value, AgentEventType.OUTCOME.value]
 
 TargetKey = tuple[Target, str]
@@ -41,15 +45,25 @@ _Place = tuple[int | None, int | None]
 
 _NOWHERE: _Place = None, None
 _EVENT = RowCodec(AgentEvent)
-_VALUES = ("series", "number", "category", "comment", "created_at", "received_at", "target_at", "trace_row")
-_UPSERT = upsert_sql(
-    "scores",
-    ("tenant_id", *SCORE_KEY, *_VALUES, "import_id"),
-    key=("tenant_id", *SCORE_KEY),
-    keep=("import_id",),
+_ROW_KEY = ("tenant_id", *SCORE_KEY, "evaluator")
+_COLUMNS = (
+    *(*_ROW_KEY, "series", "number", "category", "comment"),
+    *("created_at", "received_at", "stated_at", "target_at", "trace_row"),
 )
+_UPSERT = upsert_sql("scores", (*_COLUMNS, "import_id"), key=_ROW_KEY, keep=("import_id",))
+_OF_ROW = " AND ".join(f"{column} = ?" for column in _ROW_KEY)
 _OF_TARGET = "WHERE tenant_id = ? AND target = ? AND target_id = ?"
 _MAX_SERIES = 20 * MAX_NAMES
+
+
+class Answer(NamedTuple):
+    """A judge's verdict on, or a person's label of, the call, conversation or run at `row`."""
+
+    score: Score
+    word: str
+    evaluator: str
+    row: int
+    top_up: bool = False
 
 
 async def save_scores(
@@ -65,28 +79,67 @@ async def save_scores(
     refusals = await _refusals(tx, tenant_id, scores)
     places = await _places(tx, tenant_id, set(targets))
     stored = await tx.fetch(
-        f"SELECT {', '.join(SCORE_KEY)}, number, category, comment, created_at, received_at FROM scores "
+        f"SELECT {', '.join(SCORE_KEY)}, number, category, comment, stated_at, evaluator FROM scores "
         "WHERE tenant_id = ? AND target_id IN ?",
         *(tenant_id, list({target_id for _, target_id in targets})),
     )
-    # A time in the future must not keep a score from ever being replaced.
-    latest = {tuple(row[:4]): (tuple(row[4:7]), min(row[7], row[8])) for row in stored}
-    rows, outcomes = [], []
+    in_order = sorted(stored, key=lambda row: row[7])
+    latest = {tuple(row[:4]): (tuple(row[4:7]), row[7], row[8]) for row in in_order}
+    rows, repeats, outcomes = [], [], []
     for score, target, refusal in zip(scores, targets, refusals, strict=True):
         key, created_at = key_of(score), to_micros(score.created_at)
         value = (None, score.value) if isinstance(score.value, str) else (float(score.value), None)
-        said = *value, score.comment
-        old = latest.get(key)
+        # A time in the future must not keep a score from ever being replaced.
+        said, at = (*value, score.comment), min(created_at, now)
+        old, old_at, evaluator = latest.get(key, (None, at, ""))
         # A table's row has the time of its call, which says nothing of when it was scored.
-        if refusal or (old and (old[0] == said or (created_at < old[1] and score.source != IMPORTED_SOURCE))):
+        if refusal or (at <= old_at if old == said else at < old_at and score.source != IMPORTED_SOURCE):
             outcomes.append(refusal or Outcome.ALREADY_STORED)
             continue
-        outcomes.append(Outcome.STORED)
-        latest[key] = said, min(created_at, now)
-        place = places.get(target, _NOWHERE)
-        rows.append((tenant_id, *key, score.series, *said, created_at, now, *place, import_id))
+        outcomes.append(Outcome.ALREADY_STORED if old == said else Outcome.STORED)
+        latest[key], row_key = (said, at, evaluator), (tenant_id, *key, evaluator)
+        if old == said:
+            repeats.append(key)
+        else:
+            place = places.get(target, _NOWHERE)
+            rows.append((*row_key, score.series, *said, created_at, now, at, *place, import_id))
     await tx.execute_many(_UPSERT, rows)
+    # A repeat keeps `created_at`, which measures lateness, but no score from before it may replace it.
+    await tx.execute_many(
+        f"UPDATE scores SET stated_at = ? WHERE {_OF_ROW}",
+        [(latest[key][1], tenant_id, *key, latest[key][2]) for key in repeats],
+    )
     return outcomes
+
+
+async def save_answers(
+    tx: Transaction, tenant_id: str, answers: Sequence[Answer], column: Literal["judged_row", "labelled_row"]
+) -> None:
+    """None is refused. One that is undecided, or that no series has room for, is only left out of the series."""
+    now = to_micros(utc_now())
+    decided = [each for each in answers if each.word in DECIDED and each.evaluator]
+    refusals = await _refusals(tx, tenant_id, [each.score for each in decided])
+    counted = {each for each, refusal in zip(decided, refusals, strict=True) if not refusal}
+    places = await _places(tx, tenant_id, {each.score.target for each in answers})
+    # An export of scores names no evaluator, so the same answer may be stored without one.
+    await tx.execute_many(
+        f"DELETE FROM scores WHERE {_OF_ROW} AND labelled_row IS NULL",
+        [(tenant_id, *key_of(each.score), "") for each in answers],
+    )
+    rows = []
+    for each in answers:
+        score, at = each.score, to_micros(each.score.created_at)
+        number, undecided = (float(score.value), None) if each.word in DECIDED else (None, each.word)
+        rows.append(
+            (
+                *(tenant_id, *key_of(score), each.evaluator, score.series if each in counted else None),
+                *(number, None, score.comment, at, now, min(at, now), *places.get(score.target, _NOWHERE)),
+                *(undecided, each.row, int(each.top_up)),
+            )
+        )
+    await tx.execute_many(
+        upsert_sql("scores", (*_COLUMNS, "undecided", column, "top_up"), key=_ROW_KEY), rows
+    )
 
 
 def key_of(score: Score) -> tuple[str, str, str, str]:
@@ -197,17 +250,6 @@ async def follow_targets(tx: Transaction, tenant_id: str, targets: Collection[Ta
     return len(gone)
 
 
-async def restate_scores(
-    tx: Transaction, tenant_id: str, targets: Sequence[str], sources: Iterable[str], scores: Sequence[Score]
-) -> None:
-    """Replaces what was copied from another table: the scores that these sources gave to the IDs `targets`."""
-    await tx.execute(
-        "DELETE FROM scores WHERE tenant_id = ? AND target_id IN ? AND source IN ?",
-        *(tenant_id, list(targets), list(sources)),
-    )
-    await save_scores(tx, tenant_id, scores)
-
-
 async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> None:
     if run_ids:
         rows = await tx.fetch(
@@ -225,8 +267,11 @@ async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str
             )
             for run_id, each in events
         )
-        scores = [score for score in found if score]
-        await restate_scores(tx, tenant_id, run_ids, [RUN_SOURCE], scores)
+        await tx.execute(
+            "DELETE FROM scores WHERE tenant_id = ? AND target_id IN ? AND source = ?",
+            *(tenant_id, list(run_ids), RUN_SOURCE),
+        )
+        await save_scores(tx, tenant_id, [score for score in found if score])
 
 
 async def delete_scores(tx: Transaction, tenant_id: str, keys: Sequence[tuple[str, ...]]) -> Deleted:

@@ -88,9 +88,17 @@ class UnitRows(Struct, frozen=True):
         """How many attempts of the evaluator `?` have failed, or -1 if one completed."""
         return f"(SELECT CASE WHEN MIN(j.status) = 'completed' THEN -1 ELSE COUNT(*) END {self.judgments})"
 
+    async def named(self, tx: Transaction, tenant_id: str, ids: Sequence[str]) -> dict[str, tuple[int, str]]:
+        """Each unit's row, and the ID that its scores have."""
+        rows = await tx.fetch(
+            f"SELECT t.trace_id, t.id, {self.unit_id} FROM {self.table} t "
+            f"WHERE t.trace_id IN ? AND t.tenant_id = ? AND {self.is_unit}",
+            *(list(ids), tenant_id),
+        )
+        return {row[0]: (row[1], row[2] or row[0]) for row in rows}
+
     async def by_id(self, tx: Transaction, tenant_id: str, ids: Sequence[str]) -> dict[str, int]:
-        query = f"SELECT t.trace_id, t.id FROM {self.table} t WHERE t.trace_id IN ? AND t.tenant_id = ?"
-        return {row[0]: row[1] for row in await tx.fetch(f"{query} AND {self.is_unit}", list(ids), tenant_id)}
+        return {key: row for key, (row, _) in (await self.named(tx, tenant_id, ids)).items()}
 
     async def call_ids(self, tx: Transaction, tenant_id: str, named: str) -> list[str]:
         rows = await tx.fetch(

@@ -1,15 +1,16 @@
-"""Writing judgments, and the two tables derived from them: evaluators, and the verdicts that count for each trace."""
+"""Writing judgments, and what follows from them: evaluators, and the scores that their verdicts are."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql, upsert_sql
-from verdict.adapters.sql.scores.deletions import DELETE_UNIT_LABELS, delete_unit_scores
-from verdict.adapters.sql.scores.table import delete_scores, key_of, save_scores
+from verdict.adapters.sql.database import RowCodec, Transaction, upsert_sql
+from verdict.adapters.sql.scores.deletions import OF_UNIT
+from verdict.adapters.sql.scores.table import Answer, save_answers
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.scores.model import (
+    MAX_NOTE_CHARACTERS,
     Evaluator,
     JudgedUnit,
     Judgment,
@@ -17,15 +18,13 @@ from verdict.domain.scores.model import (
     evaluator_of,
     source_of,
     standing_verdicts,
-    unit_scores,
-    verdict_scores,
 )
-from verdict.domain.scores.score import Target
+from verdict.domain.scores.score import Score
 from verdict.domain.traces.retention import Deleted
+from verdict.domain.values import Verdict
 
 JUDGMENT = RowCodec(Judgment)
 _EVALUATOR = RowCodec(Evaluator)
-_VERDICT_COLUMNS = ("tenant_id", "trace_row", "evaluator_fingerprint", "dimension", "verdict", "top_up")
 
 
 class _Place(NamedTuple):
@@ -58,7 +57,7 @@ async def save_judgments(
     if written:
         await _note_evaluators(tx, tenant_id, written)
         for each in written:
-            await _replace_unit_verdicts(tx, tenant_id, each, places[each.judgment_id])
+            await _forget_outgrown_labels(tx, tenant_id, each, places[each.judgment_id])
         await tx.execute_many(
             upsert_sql(
                 "judgments",
@@ -68,8 +67,11 @@ async def save_judgments(
             ),
             [(*JUDGMENT.row(each), *places[each.judgment_id], import_id) for each in written],
         )
-        rows = list({*(place.trace_row for place in places.values()), *(row[-1] for row in known)})
-        await _restate_verdicts(tx, tenant_id, rows, [*written, *map(JUDGMENT.record, known)])
+        changed = [(places[each.judgment_id].trace_row, each) for each in written]
+        replaced = [
+            (row[-1], each) for row in known if (each := JUDGMENT.record(row)) != latest[each.judgment_id]
+        ]
+        await _restate_verdicts(tx, tenant_id, changed + replaced)
     return outcomes
 
 
@@ -79,7 +81,7 @@ async def delete_judgments(tx: Transaction, tenant_id: str, judgment_ids: list[s
         f"RETURNING {', '.join(JUDGMENT.columns)}, trace_row",
         *(tenant_id, judgment_ids),
     )
-    await _restate_verdicts(tx, tenant_id, list({row[-1] for row in gone}), list(map(JUDGMENT.record, gone)))
+    await _restate_verdicts(tx, tenant_id, [(row[-1], JUDGMENT.record(row)) for row in gone])
     return Deleted(judgments=len(gone))
 
 
@@ -123,18 +125,20 @@ async def _places(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]
     return places
 
 
-async def _replace_unit_verdicts(tx: Transaction, tenant_id: str, judgment: Judgment, place: _Place) -> None:
-    """Replaces a conversation's or run's scores, and deletes the labels that people gave to a shorter one."""
+async def _forget_outgrown_labels(tx: Transaction, tenant_id: str, judgment: Judgment, place: _Place) -> None:
+    """Deletes the labels that people gave to a conversation or run when it was shorter."""
     if place.unit_id is None or judgment.status == JudgmentStatus.ERROR:
         return
     ((judged,),) = await tx.fetch(
-        "SELECT MAX(revision) FROM judgments WHERE tenant_id = ? AND trace_row = ? AND unit_id = ? AND status = ?",
-        *(tenant_id, place.trace_row, place.unit_id, JudgmentStatus.COMPLETED.value),
+        "SELECT MAX(CASE WHEN trace_row = ? THEN revision ELSE -1 END) FROM judgments "
+        f"WHERE tenant_id = ? AND unit_id = ? AND status = ? AND {OF_UNIT}",
+        *(place.trace_row, tenant_id, place.unit_id, judgment.status.value, tenant_id, judgment.unit.value),
     )
     if judged is not None and judged < place.revision:
-        await tx.execute(DELETE_UNIT_LABELS, tenant_id, place.trace_row, tenant_id, judgment.unit.value)
-    await delete_unit_scores(tx, tenant_id, judgment.unit, place.unit_id, judgment.evaluator_fingerprint)
-    await save_scores(tx, tenant_id, unit_scores(judgment, place.unit_id))
+        await tx.execute(
+            "DELETE FROM scores WHERE tenant_id = ? AND target_id = ? AND target = ? AND labelled_row IS NOT NULL",
+            *(tenant_id, place.unit_id, judgment.unit.target.value),
+        )
 
 
 async def _note_evaluators(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]) -> None:
@@ -150,30 +154,37 @@ async def _note_evaluators(tx: Transaction, tenant_id: str, judgments: Sequence[
     )
 
 
-async def _restate_verdicts(
-    tx: Transaction, tenant_id: str, trace_rows: list[int], changed: Sequence[Judgment]
-) -> None:
-    """`changed` are the judgments of these traces that came or went."""
-    stored = await judgments_by_trace_row(tx, tenant_id, trace_rows)
-    await tx.execute("DELETE FROM verdicts WHERE tenant_id = ? AND trace_row IN ?", tenant_id, trace_rows)
-    await tx.execute_many(
-        insert_sql("verdicts", _VERDICT_COLUMNS),
-        [
-            (tenant_id, trace_row, *key, verdict, int(top_up))
-            for trace_row, judgments in stored.items()
-            for key, (verdict, top_up) in standing_verdicts(judgments).items()
-        ],
-    )
-    keys = {
-        (each.trace_id, Target.CALL.value, dimension.name, source_of(each.evaluator_fingerprint))
-        for each in changed
-        for dimension in each.dimensions
+async def _restate_verdicts(tx: Transaction, tenant_id: str, changed: Sequence[tuple[int, Judgment]]) -> None:
+    """`changed` are the judgments that came or went, each with the row that it is of."""
+    asked = {
+        (row, each.evaluator_fingerprint, name)
+        for row, each in changed
+        for name in evaluator_of(each, None).dimensions
     }
-    await delete_scores(tx, tenant_id, list(keys))
-    scores = verdict_scores(each for judgments in stored.values() for each in judgments)
-    await save_scores(tx, tenant_id, [each for each in scores if key_of(each) in keys])
-
-
-async def copy_verdict_scores(tx: Transaction, tenant_id: str, trace_rows: list[int]) -> None:
-    stored = await judgments_by_trace_row(tx, tenant_id, trace_rows)
-    await save_scores(tx, tenant_id, verdict_scores(each for group in stored.values() for each in group))
+    await tx.execute_many(
+        "DELETE FROM scores WHERE tenant_id = ? AND judged_row = ? AND evaluator = ? AND name = ?",
+        [(tenant_id, *key) for key in asked],
+    )
+    rows = list({row for row, _ in changed})
+    wholes = (
+        "SELECT judgment_id, unit_id FROM judgments WHERE tenant_id = ? AND trace_row IN ? AND unit_id <> ''"
+    )
+    unit_ids = {row[0]: row[1] for row in await tx.fetch(wholes, tenant_id, rows)}
+    answers = []
+    for row, judgments in (await judgments_by_trace_row(tx, tenant_id, rows)).items():
+        for (fingerprint, name), (word, each) in standing_verdicts(judgments).items():
+            if (row, fingerprint, name) in asked:
+                unit_id = unit_ids.get(each.judgment_id)
+                # A call's page shows its judgments. Elsewhere the score carries the reason.
+                reason = next((one.reasoning for one in each.dimensions if unit_id and one.name == name), "")
+                target: dict[str, Any] = {each.unit.target.value: unit_id or each.trace_id}
+                score = Score(
+                    name,
+                    word == Verdict.PASS,
+                    source=source_of(fingerprint),
+                    comment=reason[:MAX_NOTE_CHARACTERS] or None,
+                    created_at=each.created_at,
+                    **target,
+                )
+                answers.append(Answer(score, word, fingerprint, row, each.top_up))
+    await save_answers(tx, tenant_id, answers, "judged_row")

@@ -7,7 +7,7 @@ from msgspec import Struct
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
 from verdict.adapters.sql.clusters.labels import ACTIVE_CLUSTER, NAMED_CLUSTERS, PINNED_CLUSTER
 from verdict.adapters.sql.database import Dialect
-from verdict.adapters.sql.scores.table import CALL_COLUMNS
+from verdict.adapters.sql.scores.table import CALL_COLUMNS, WORD
 from verdict.adapters.sql.traces.rows import Part
 from verdict.domain.traces.filters import (
     EVALUATOR_FIELD,
@@ -32,10 +32,10 @@ _MODEL = "COALESCE(NULLIF(t.response_model, ''), t.request_model)"
 # A failed call has no response model, and must stay in the group of the calls that succeeded.
 _ASKED_MODEL = "COALESCE(NULLIF(t.request_model, ''), t.response_model)"
 # One evaluator's standing failure is not hidden by another's verdict.
-_EVALUATION = """(
-    SELECT CASE MAX(CASE WHEN v.verdict = 'error' THEN 1 ELSE 0 END)
+_EVALUATION = f"""(
+    SELECT CASE MAX(CASE WHEN {WORD.format("v")} = 'error' THEN 1 ELSE 0 END)
         WHEN 1 THEN 'judge_error' WHEN 0 THEN 'judged' ELSE 'not_evaluated' END
-    FROM verdicts v WHERE v.tenant_id = t.tenant_id AND v.trace_row = t.id
+    FROM scores v WHERE v.tenant_id = t.tenant_id AND v.judged_row = t.id
 )"""
 _EXPRESSIONS = {
     **{field: f"t.{field}" for field in FIELDS},
@@ -171,10 +171,10 @@ def _judged(term: Term, evaluators: list[Term]) -> Sql:
         matches = [_by_evaluator(term)]
     else:
         scope = [
-            Sql("v.dimension = ?", (term.field.removeprefix(JUDGE_PREFIX),)),
+            Sql("v.name = ?", (term.field.removeprefix(JUDGE_PREFIX),)),
             *map(_by_evaluator, evaluators),
         ]
-        matches = [Sql("v.verdict IN ?", ([value for value in term.values if value],))]
+        matches = [Sql(f"{WORD.format('v')} IN ?", ([value for value in term.values if value],))]
     choices = [_has_verdict("EXISTS", scope + matches)] if any(term.values) else []
     if None in term.values or not choices:
         choices.append(_has_verdict("NOT EXISTS", scope))
@@ -221,15 +221,15 @@ def _scored(tenant_id: str, term: Term) -> Sql:
 
 
 def _has_verdict(test: str, conditions: list[Sql]) -> Sql:
-    own = Sql.join(" AND ", [Sql("v.tenant_id = t.tenant_id AND v.trace_row = t.id"), *conditions])
-    return Sql(f"{test} (SELECT 1 FROM verdicts v WHERE {own.text})", own.params)
+    own = Sql.join(" AND ", [Sql("v.tenant_id = t.tenant_id AND v.judged_row = t.id"), *conditions])
+    return Sql(f"{test} (SELECT 1 FROM scores v WHERE {own.text})", own.params)
 
 
 def _by_evaluator(term: Term) -> Sql:
     named = "e.name = ? OR substr(e.fingerprint, 1, ?) = ?"
     either = Sql.join(" OR ", [Sql(named, (each, len(str(each)), each)) for each in term.values])
     return Sql(
-        "v.evaluator_fingerprint IN "
+        "v.evaluator IN "
         f"(SELECT e.fingerprint FROM evaluators e WHERE e.tenant_id = v.tenant_id AND ({either.text}))",
         either.params,
     )

@@ -139,7 +139,7 @@ async def replace_facts(
 async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[StoredTrace]) -> int:
     """Counts the scores that go too. Other rows that refer to a trace go by their foreign keys."""
     scores = await forget_units(tx, tenant_id, targets_of(each.facts.trace for each in traces))
-    await forget_calls(tx, tenant_id, [each.id for each in traces])
+    scores += await forget_calls(tx, tenant_id, [each.id for each in traces])
     await tx.execute(
         "DELETE FROM traces WHERE tenant_id = ? AND id IN ?", tenant_id, [each.id for each in traces]
     )
