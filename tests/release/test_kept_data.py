@@ -208,11 +208,14 @@ def test_a_scheduled_judge_runs_on_and_earlier_labels_keep_to_their_wording(old,
     assert labels(judges["openai", 5]) == labels(judges["fake", 5]) > labels(judges["fake", 1]) == 0
 
 
-def test_a_stores_verdicts_and_labels_are_scores(old):
+def test_a_stores_verdicts_and_labels_are_scores(old, alter):
+    counted = "SELECT COUNT(*) FROM {} WHERE tenant_id = '{}' AND verdict IN ('pass', 'fail')"
+    verdicts, labels = counted.format("verdicts", TENANT), counted.format("labels", TENANT)
+    alter(f"CREATE TABLE decided AS SELECT ({verdicts}) AS verdicts, ({labels}) AS labels")
+
     async def decided(store):
         async with store.database.read() as tx:
-            counted = "SELECT COUNT(*) FROM {} WHERE tenant_id = ? AND verdict IN ('pass', 'fail')"
-            return [(await tx.fetch(counted.format(table), TENANT))[0][0] for table in ("verdicts", "labels")]
+            return list((await tx.fetch("SELECT * FROM decided"))[0])
 
     sources = [each["source"] for each in export(old, "scores", *SCOPE) if "trace_id" in each]
 

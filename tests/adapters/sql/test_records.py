@@ -176,9 +176,9 @@ async def test_judgments_need_their_trace_and_go_with_it(store, ingest):
         replace(later, tenant_id=TENANT),
         first,
     ]
-    assert await rows(store, "SELECT verdict FROM verdicts") == [("pass",)]
+    assert await rows(store, "SELECT number FROM scores") == [(1,)]
     await delete(store, "t0")
-    assert await count(store, "judgments") == await count(store, "verdicts") == 0
+    assert await count(store, "judgments") == await count(store, "scores") == 0
 
 
 async def test_a_span_never_points_at_a_missing_trace(store, ingest):

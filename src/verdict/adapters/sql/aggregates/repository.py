@@ -17,6 +17,7 @@ from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
 from verdict.adapters.sql.monitors import pack, unpack
 from verdict.adapters.sql.scores.reads import scored
+from verdict.adapters.sql.scores.table import WORD
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
 from verdict.domain.drift.frame import (
@@ -73,8 +74,8 @@ _COLUMNS = "r.revision, r.run_id, r.session_id, a.outcomes, r.id, r.started_at, 
 _OUTCOMES = msgspec.json.Decoder(dict[str, OutcomeCount])
 
 _NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
-_STATE = (
-    "CASE verdict " + " ".join(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)) + " END"
+_STATE = " ".join(
+    [f"CASE {WORD.format('s')}", *(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)), "END"]
 )
 
 _STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step")
@@ -348,11 +349,11 @@ class SqlAggregateRepository:
     async def verdicts(
         self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
     ) -> Verdicts:
-        among = Sql("") if rows is None else Sql("AND trace_row IN ?", (rows.tolist(),))
+        among = Sql(">= 0") if rows is None else Sql("IN ?", (rows.tolist(),))
         query = f"""
-            SELECT trace_row, {_STATE} FROM verdicts
-            WHERE tenant_id = ? AND evaluator_fingerprint = ? AND dimension = ? AND top_up <= ? {among.text}
-            ORDER BY trace_row
+            SELECT judged_row, {_STATE} FROM scores s
+            WHERE tenant_id = ? AND evaluator = ? AND name = ? AND top_up <= ? AND judged_row {among.text}
+            ORDER BY judged_row
         """
         batches = [np.empty((0, 2), np.int64)]
         await self._feed(

@@ -22,6 +22,7 @@ from verdict.domain.scores.score import (
     Score,
     Series,
     Target,
+    judge_source,
     run_score,
 )
 from verdict.domain.traces.retention import Deleted
@@ -117,7 +118,8 @@ async def save_answers(
 ) -> None:
     """None is refused. One that is undecided, or that no series has room for, is only left out of the series."""
     now = to_micros(utc_now())
-    decided = [each for each in answers if each.word in DECIDED and each.evaluator]
+    # Nothing says that two judgments without a fingerprint came from the same judge.
+    decided = [each for each in answers if each.word in DECIDED and each.score.source != judge_source("")]
     refusals = await _refusals(tx, tenant_id, [each.score for each in decided])
     counted = {each for each, refusal in zip(decided, refusals, strict=True) if not refusal}
     places = await _places(tx, tenant_id, {each.score.target for each in answers})
