@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
+from verdict.adapters.providers.settings import settings_of, stored_prompt_tag
 from verdict.adapters.providers.translator import Failure, Translator
 from verdict.adapters.values import count, number, snapshot, text
 from verdict.domain.traces.context import bound
@@ -72,6 +73,7 @@ class Call:
         self.request_model: str | None = None
         self._is_stream = is_stream
         self._asked: dict[str, Any] = {}
+        self._tags: dict[str, str] = {}
         self._first_output: float | None = None
         self._ended = 0.0
         self._has_reply = False
@@ -116,6 +118,10 @@ class Call:
                 self._asked["raw_messages"] = messages or None
             else:
                 self._asked["system_prompt_fingerprint"] = self.host.fingerprint(messages)
+            self._asked |= settings_of(request, self.host.keeps_content)
+            self._tags = stored_prompt_tag(request)
+            if isinstance(request.get("tools"), Iterator):
+                iterators.append(request["tools"])
         except Exception as error:
             self._fault(error)
         self._sent = time.perf_counter()
@@ -205,7 +211,7 @@ class Call:
         if self._is_stream and not (early or translator.finish_reason or translator.saw_last_event):
             translator.failure = translator.failure or _CUT_OFF
         reply = translator.reply(self.host.keeps_content)
-        error, tags = self._error(raised) or reply.error, blank.tags | reply.tags
+        error, tags = self._error(raised) or reply.error, self._tags | blank.tags | reply.tags
         if self._is_stream:
             is_partial = early and not translator.saw_last_event
             tags[STREAM_COMPLETION_TAG] = "error" if error else "partial" if is_partial else "complete"

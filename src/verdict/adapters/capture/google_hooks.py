@@ -14,6 +14,7 @@ from msgspec import Struct
 from verdict.adapters.capture.call import Call, Host
 from verdict.adapters.capture.streams import StreamObserver
 from verdict.adapters.providers.google import EmbedContent, GenerateContent
+from verdict.adapters.providers.settings import NAMES
 from verdict.adapters.providers.translator import Translator
 from verdict.adapters.values import get
 from verdict.domain.traces.context import bound
@@ -89,7 +90,8 @@ class GoogleHooks:
             settings = {name: get(config, name) for name in _SETTINGS}
             if isinstance(config, dict):
                 settings |= {name: config[alias] for name, alias in _SETTINGS.items() if alias in config}
-            call.ask({**kwargs, **settings})
+            given = config if isinstance(config, dict) else getattr(config, "__dict__", {})
+            call.ask({**kwargs, **{name: given[name] for name in NAMES & given.keys()}, **settings})
         return call
 
 

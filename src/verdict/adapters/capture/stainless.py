@@ -66,7 +66,7 @@ class StainlessHooks:
             return None
         if has_iterators:
             # Unguarded, because an error in the caller's generator is the caller's to see.
-            fields = call.reply.content_fields
+            fields = (*call.reply.content_fields, "tools")
             read = {
                 name: with_iterators_read(given)
                 for name, given in options.json_data.items()

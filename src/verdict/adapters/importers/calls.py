@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from verdict.adapters.importers.payloads import Request, final_response, user_request
+from verdict.adapters.providers.settings import settings_of, stored_prompt_tag
 from verdict.adapters.providers.translator import Reply, failure_of
 from verdict.adapters.providers.usage import UNKNOWN, TokenUsage
 from verdict.adapters.values import BadRecordError, Fields, count, first, identifier, number, parsed, text
@@ -61,10 +62,12 @@ def call_of(
     finish_reason: Any = None,
     response_id: Any = None,
     first_token_ms: float | None = None,
+    version: dict[str, str] | None = None,
 ) -> Trace:
     """Builds a call's trace. Values given by name take precedence over those in the payloads.
 
     `model` is for sources that record the served model if they learn it, and the requested one if not.
+    `version` is the tag of the prompt's version, if the source names one.
     """
     settings = {**request.settings, **(settings or {})}
     usage = usage.completed_by(reply.usage).known()
@@ -95,13 +98,14 @@ def call_of(
         max_tokens=count(first(settings, *_MAX_TOKENS)),
         finish_reason=finish_reason,
         error=reply.error,
-        tags=reply.tags,
+        tags=(version or stored_prompt_tag(settings)) | reply.tags,
         raw_messages=request.messages,
         response_redacted=None if is_embedding or (is_silent and not reply.text) else reply.text,
         tool_calls=reply.tool_calls,
         cost_usd=None if cost == 0 and usage == UNKNOWN else cost,
         time_to_first_token_ms=first_token_ms,
         response_id=identifier(response_id) or identifier(reply.response_id),
+        **settings_of(settings),
     )
 
 

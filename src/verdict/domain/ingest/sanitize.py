@@ -16,13 +16,24 @@ from verdict.domain.runs.model import MAX_TURN_TEXT_BYTES, AgentEvent, AgentRunB
 from verdict.domain.scores.model import Judgment
 from verdict.domain.scores.score import MAX_COMMENT_CHARACTERS, Score, check_score
 from verdict.domain.traces import messages
-from verdict.domain.traces.model import AGENT_RUN_TAG, MAX_AMOUNT, SpanRecord, ToolCall, Trace, unlabelled
+from verdict.domain.traces.model import (
+    AGENT_RUN_TAG,
+    MAX_AMOUNT,
+    PROMPT_VERSION_TAG,
+    SpanRecord,
+    ToolCall,
+    Trace,
+    is_found_version,
+    unlabelled,
+)
 from verdict.domain.values import as_utc, checked_id, stable_id
 
 _MAX_LABEL_BYTES = 256
 _MAX_TAGS = 256
 _MAX_TAG_BYTES = 4096
 _MAX_MESSAGES = 20_000
+_MAX_DEFINITION_BYTES = 2 * 2**20
+_REMEMBERED_DEFINITIONS = 32
 _MAX_ERROR_BYTES = 65_536
 _MAX_EVENT_VALUE_BYTES = 16_384
 _MAX_DOCUMENTS = 200
@@ -46,6 +57,8 @@ class Sanitizer:
         self._redactor = redactor
         # One source's calls mostly carry the same tags.
         self._recent_tags: tuple[dict[str, str], dict[str, str]] = {}, {}
+        # They also offer the same tools.
+        self._definitions: dict[bytes, bytes] = {}
 
     def sanitize(self, record: R, tenant_id: str) -> R:
         """A redacted copy for this tenant. Raises InputError for a record that cannot be kept."""
@@ -73,10 +86,19 @@ class Sanitizer:
             content = self._conversation(trace, trace.raw_messages)
         if trace.tool_calls and trace.response_redacted == "":
             content["response_redacted"] = None
+        tags = self._tags(trace.tags)
+        # A version that another store found is found again here.
+        named = tags.get(PROMPT_VERSION_TAG) or self._scalar("prompt_version", trace.prompt_version)
+        if isinstance(named, str):
+            named = None if is_found_version(named) else _cut(named, _MAX_LABEL_BYTES) or None
         return self._scalars(
             trace,
             tenant_id=tenant_id,
-            tags=self._tags(trace.tags),
+            tags=tags,
+            prompt_version=named,
+            tool_definitions=self._definition(trace.tool_definitions, [OVERSIZE]),
+            response_format=self._definition(trace.response_format, OVERSIZE),
+            model_settings=self._definition(trace.model_settings, {"verdict.omitted": OVERSIZE}),
             tool_calls=tuple(map(self._tool_call, trace.tool_calls)),
             **content,
         )
@@ -101,6 +123,25 @@ class Sanitizer:
             attributes=self._mapping(span.attributes),
             documents=tuple(map(self._scalars, span.documents[:_MAX_DOCUMENTS])),
         )
+
+    def _definition(self, value: Any, too_large: Any) -> Any:
+        if not value:
+            return None
+        redact = self._redactor.definition
+        try:
+            given = msgspec.json.encode(value)
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            given = msgspec.json.encode(redact(value))
+        if len(given) > _MAX_DEFINITION_BYTES:
+            return too_large
+        if (kept := self._definitions.get(given)) is None:
+            # The decoded copy shares no parts, which redaction would take for a cycle.
+            copy = msgspec.json.decode(given)
+            kept = msgspec.json.encode(list(map(redact, copy)) if isinstance(copy, list) else redact(copy))
+            if len(self._definitions) >= _REMEMBERED_DEFINITIONS:
+                self._definitions = {}
+            self._definitions[given] = kept
+        return msgspec.json.decode(kept)
 
     def _tool_call(self, call: ToolCall) -> ToolCall:
         return self._scalars(call, arguments=self._redactor.value(call.arguments))

@@ -11,7 +11,7 @@ from verdict.domain.redaction.assignments import find_assignments, find_in_lists
 from verdict.domain.redaction.names import Holds, Names
 from verdict.domain.redaction.patterns import find_shapes
 from verdict.domain.redaction.policy import OVERSIZE, Kind, Placeholders, RedactionPolicy, RedactionRules
-from verdict.domain.redaction.structured import MAX_TEXT_CHARACTERS, Walk
+from verdict.domain.redaction.structured import MAX_TEXT_CHARACTERS, SchemaWalk, Walk
 from verdict.domain.redaction.view import MASK, TextRange, View
 from verdict.domain.values import clean_text
 
@@ -146,6 +146,10 @@ class Redactor:
     def event_value(self, value: object) -> Any:
         """Like `value`, for an agent event: a part that is too deep, too many or unreadable says so."""
         return Walk(self, self._names, drop_media=False, say_why=True).run(value)
+
+    def definition(self, value: object) -> Any:
+        """Like `value`, for a tool's definition or a response format, whose schemas must stay valid."""
+        return SchemaWalk(self, self._names, drop_media=False).run(value)
 
     def message(self, message: object) -> Any:
         """Like `value`, for one chat message: inline media become a marker."""

@@ -39,6 +39,12 @@ _LABEL = re.compile(r"[\w ./-]{1,96}")
 _PLAIN_WORD = re.compile(r"[A-Z]?[a-z_]+")
 _NUMBER = re.compile(r"[\d(][\d ().-]{6,22}")
 
+_SCHEMA_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
+_SCHEMA_WORDS = frozenset(
+    {"type", "title", "description", "format", "pattern", "properties", "required", "items", "anyOf", "$ref"}
+    | {"minLength", "maxLength", "minimum", "maximum", "minItems", "maxItems"}
+)
+
 _NOTHING = Holds.NOTHING
 _Slot = tuple[Any, int | str]  # a place in the copy
 
@@ -184,6 +190,21 @@ class Walk:
 
     def _named_by(self, label: object) -> Holds:
         return self._names.holds(label) if isinstance(label, str) and _LABEL.fullmatch(label) else _NOTHING
+
+
+class SchemaWalk(Walk):
+    """Copies a tool's definition. The schema of a parameter named `password` is no secret, though its default is."""
+
+    def _field_holds(self, fields: Any, name: str, inherited: Holds) -> Holds:
+        kind = fields.get("type")
+        is_schema = str(kind[0] if kind and isinstance(kind, list) else kind).lower() in _SCHEMA_TYPES
+        if (is_schema or "anyOf" in fields or "$ref" in fields) and name in _SCHEMA_WORDS:
+            return _NOTHING
+        return super()._field_holds(fields, name, inherited)
+
+    def _named_by_previous(self, items: Any, index: int) -> Holds:
+        # A list of two required parameters is no name and value.
+        return super()._named_by_previous(items, index) if str(items[index - 1])[:2] == "--" else _NOTHING
 
 
 def _data_url_marker(text: str) -> str | None:

@@ -31,7 +31,7 @@ TEXT_FIELDS = (
     *("provider", "operation", "model", "request_model", "response_model", "finish_reason"),
     *("service_name", "environment", "workload", "cluster_id", "system_prompt_fingerprint", "cost_source"),
     *("trace_id", "session_id", "agent_run_id", "user_id_hash", "parent_span_id", "response_id"),
-    *("request_id", "step"),
+    *("request_id", "prompt_version", "step"),
 )
 NUMBER_FIELDS = (
     *("latency_ms", "time_to_first_token_ms", "cost_usd", "temperature", "max_tokens", "response_characters"),

@@ -1,5 +1,6 @@
 """A trace is one call to a model. A span times a piece of the application's own work."""
 
+import re
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from verdict.domain.values import new_id, utc_now
 
 RELEASE_TAG = "release"
+PROMPT_VERSION_TAG = "prompt_version"
 WORKLOAD_TAG = "verdict.workload"
 INTENT_TAG = "verdict.intent_key"
 AGENT_RUN_TAG = "verdict.agent_run_id"
@@ -33,6 +35,8 @@ JUDGE_WORKLOAD = "judge"
 INTERNAL_WORKLOADS = (JUDGE_WORKLOAD, "paired_replay")
 
 LINK_STATUS = "verdict.link_status"
+
+_FOUND_VERSION = re.compile(r"pv-[0-9a-f]{10}")
 
 
 class Operation(StrEnum):
@@ -113,6 +117,12 @@ class Trace(Struct, frozen=True):
     request_id: str | None = None
     # The name of the innermost span around the call.
     step: str | None = None
+    # What the request offered and asked for beside its messages, in the provider's own shape and names.
+    tool_definitions: list[Any] | None = None
+    response_format: Any = None
+    model_settings: dict[str, Any] | None = None
+    # The name that the application gave, else the ID of the version that the store found.
+    prompt_version: str | None = None
 
     @property
     def model(self) -> str | None:
@@ -140,6 +150,11 @@ def unlabelled(trace: Trace) -> Trace:
         return trace
     own = label.own_cluster_id if trace.cluster_id == label.cluster_id else trace.cluster_id
     return replace(trace, cluster_id=own, registry_label=None)
+
+
+def is_found_version(version: str | None) -> bool:
+    """Whether a prompt version was found from the traffic, and not named by the application."""
+    return bool(version and _FOUND_VERSION.fullmatch(version))
 
 
 def unit_of(trace: Trace) -> str:

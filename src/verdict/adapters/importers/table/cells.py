@@ -45,7 +45,7 @@ ROUNDED = "was rounded by a spreadsheet; import the original file, or format the
 
 QUOTED_CHARACTERS = 32
 _NUMBERS = (*NUMBER_FIELDS, "latency_s")
-_NESTED = ("raw_messages", "tags", "tool_calls")
+_NESTED = ("raw_messages", "tags", "tool_calls", "tool_definitions", "model_settings")
 _TEXTS = ("prompt_redacted", "response_redacted")
 _UNKNOWN = {"", "-", "–", "—", "na", "n/a", "nan", "nat", "<na>", "null", "none", "\\n"}
 # Spreadsheets save TRUE and FALSE in their own language.
@@ -365,6 +365,8 @@ def _label(field: str, cell: Any) -> Any:
         return _error(cell)
     if field == "usage":
         return structure(cell)
+    if field == "response_format":
+        return None if _is_unknown(cell) else parsed(structure(cell))
     if field in _NESTED:
         return _nested(cell)
     # A tag may well be "NA" or "none". A session of that name would join unrelated calls.

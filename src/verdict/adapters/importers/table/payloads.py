@@ -20,6 +20,7 @@ _TOKENS = (
 _OF_PAYLOADS = (
     *("request_model", "response_model", "temperature", "max_tokens", "raw_messages"),
     *("response_redacted", "tool_calls", "finish_reason", "response_id", "error"),
+    *("tool_definitions", "response_format", "model_settings"),
 )
 
 

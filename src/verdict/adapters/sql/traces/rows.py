@@ -27,7 +27,10 @@ from verdict.domain.traces.model import (
 )
 from verdict.domain.values import sample_position, unit_key
 
-TEXT_FIELDS = ("raw_messages", "prompt_redacted", "response_redacted", "tool_calls", "error")
+TEXT_FIELDS = (
+    *("raw_messages", "prompt_redacted", "response_redacted", "tool_calls", "error"),
+    *("tool_definitions", "response_format", "model_settings"),
+)
 
 _TRACE = RowCodec(Trace, without=(*TEXT_FIELDS, "registry_label"))
 _CHECKS = RowCodec(TraceChecks)
@@ -47,6 +50,17 @@ class Part(IntFlag):
     RESPONSE = auto()
     TOOL_CALLS = auto()
     ERROR = auto()
+    TOOL_DEFINITIONS = auto()
+    RESPONSE_FORMAT = auto()
+    MODEL_SETTINGS = auto()
+
+
+# These come first in a list, since many calls share them.
+_LEADING = {
+    "tool_definitions": Part.TOOL_DEFINITIONS,
+    "response_format": Part.RESPONSE_FORMAT,
+    "model_settings": Part.MODEL_SETTINGS,
+}
 
 
 class Content(Struct, frozen=True):
@@ -75,12 +89,15 @@ def content_of(trace: Trace) -> Content:
     if trace.error is not None:
         parts |= Part.ERROR
         messages.append({"role": "error", "content": trace.error})
-    return Content(
-        messages,
-        int(parts),
-        question=sent - 1 if question is None and sent else question,
-        answer=len(messages) - 1 if trace.error else sent if len(messages) > sent else None,
-    )
+    question = sent - 1 if question is None and sent else question
+    answer = len(messages) - 1 if trace.error else sent if len(messages) > sent else None
+    leading = []
+    for name, part in _LEADING.items():
+        if (value := getattr(trace, name)) is not None:
+            parts |= part
+            leading.append({name: value})
+    shifted = (None if at is None else at + len(leading) for at in (question, answer))
+    return Content([*leading, *messages], int(parts), *shifted)
 
 
 class Pointers(Struct, frozen=True):
@@ -119,6 +136,9 @@ class StoredTrace(Struct, frozen=True):
             response_redacted=None,
             tool_calls=(),
             error=None,
+            tool_definitions=None,
+            response_format=None,
+            model_settings=None,
         )
         return cls(row_id, CheckedTrace(textless, checked.checks), pointers, row_key)
 
@@ -175,7 +195,7 @@ async def rows_by_trace_id(tx: Transaction, tenant_id: str, trace_ids: list[str]
 def _text_fields(stored: list[Any], parts: int) -> dict[str, Any]:
     """The inverse of `content_of`."""
     messages = list(stored)
-    fields: dict[str, Any] = {}
+    fields: dict[str, Any] = {name: messages.pop(0)[name] for name, part in _LEADING.items() if parts & part}
     if parts & Part.ERROR:
         fields["error"] = messages.pop()["content"]
     if parts & Part.TOOL_CALLS:
