@@ -222,6 +222,32 @@ class Period(Struct, frozen=True):
     last: datetime
 
 
+class Quote(Struct, frozen=True):
+    """Excerpts of one call's question and answer, and the tools that it asked for."""
+
+    trace_id: str
+    question: str
+    answer: str
+    tools: list[str]
+
+
+class AnswerPair(Struct, frozen=True):
+    before: Quote
+    after: Quote
+    same_question: bool
+
+
+class Difference(Struct, frozen=True):
+    """One way in which the answers changed. It quotes them, so it is computed on reading and never stored."""
+
+    description: str
+    reference_value: float
+    current_value: float
+    example_trace_ids: list[str]
+    before_trace_ids: list[str]
+    examples: list[AnswerPair]
+
+
 class Comparison(Struct, frozen=True):
     """Cells are ranked worst first. `reason` says what is missing. Only a monitor's is `reference_stale`."""
 
