@@ -20,7 +20,9 @@ OWN = ("judge", "paired_replay")
 
 @pytest.fixture
 def views(store):
-    return Reports(store.aggregate_repository, store.run_repository, store.scores, lambda: NOW)
+    return Reports(
+        store.aggregate_repository, store.run_repository, store.scores, store.cluster_repository, lambda: NOW
+    )
 
 
 def varied(random, number):

@@ -1,18 +1,19 @@
-"""Totals of traffic, errors, latency and cost over whole UTC days. They hold no text and no IDs."""
+"""Totals of traffic, errors, latency and cost over whole UTC days. They hold no prompt and no response."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from heapq import nlargest
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from verdict.domain.errors import InputError
 from verdict.domain.runs.views import RunTotals
-from verdict.domain.scores.summaries import ScoreSummary
+from verdict.domain.scores.summaries import ScoreSummary, ScoreTotals
 from verdict.domain.traces.filters import any_of_text, term_text
+from verdict.domain.traces.groups import Label
 from verdict.domain.traces.model import UNKNOWN_SERVICE
 
 _GROWTH = 1.02
@@ -114,7 +115,7 @@ class Usage(Struct, frozen=True):
     cost_estimated_calls: int
 
     @classmethod
-    def of(cls, parts: Iterable[UsageSums]) -> Self:
+    def of(cls, parts: Iterable[UsageSums], **more: Any) -> Self:
         sums = UsageSums.of(parts)
         ended, timed, split = sums.ended_calls, sums.latency_known_calls, sums.input_breakdown_known_calls
         counted = sums.input_known_calls or sums.output_known_calls
@@ -137,6 +138,7 @@ class Usage(Struct, frozen=True):
             cost_usd=max(round(sums.cost_usd, 12), 0.0) if sums.cost_known_calls else None,
             cost_known_calls=sums.cost_known_calls,
             cost_estimated_calls=sums.cost_estimated_calls,
+            **more,
         )
 
     @property
@@ -155,13 +157,14 @@ class Latency(Struct, frozen=True):
         return cls(percentile(buckets, 0.5), percentile(buckets, 0.95))
 
 
-class ServiceUsage(Struct, frozen=True):
+class ServiceUsage(Struct, frozen=True, omit_defaults=True):
     """What one service used in one environment. `model_costs` is by model, dearest first."""
 
     service_name: str | None
     environment: str | None
     usage: Usage
     model_costs: dict[str, float | None] = {}
+    scores: dict[str, ScoreTotals] | None = None
 
     @property
     def application(self) -> str:
@@ -197,11 +200,24 @@ class DayUsage(Struct, frozen=True):
     usage: Usage
 
 
+class Group(Usage, frozen=True, omit_defaults=True):
+    """What the calls with the same value of each field in `key` used. `filter` finds exactly those calls.
+
+    `names` are the values as people know them, in the same order.
+    """
+
+    key: dict[str, Label]
+    names: list[str | None]
+    filter: str
+    scores: dict[str, ScoreTotals] | None = None
+
+
 class Report(Struct, frozen=True):
     """The usage report of the application's calls. `excluded` is Verdict's own judge and replay work.
 
-    Services and models are busiest first, and `daily` has the days with calls. For all time `days` is None, and so is
-    `period` if the store is empty.
+    Services and models are busiest first, and `daily` has the days with calls. `days` is None for all time and for
+    a range of dates, and `period` is None if all time has no calls. `filter` finds the calls that are reported.
+    `groups` are by the fields in `by`, dearest first, and those of unknown cost come last.
     """
 
     days: int | None
@@ -214,6 +230,9 @@ class Report(Struct, frozen=True):
     models: list[ModelUsage]
     excluded: Usage
     scores: list[ScoreSummary] = []
+    filter: str = ""
+    by: list[str] = []
+    groups: list[Group] = []
 
 
 class PeriodUsage(Struct, frozen=True):

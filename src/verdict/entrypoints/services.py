@@ -238,7 +238,7 @@ class Services:
     def reports(self) -> Reports:
         from verdict.app.reports import Reports
 
-        return Reports(self.aggregate_repository, self.run_repository, self.scores)
+        return Reports(self.aggregate_repository, self.run_repository, self.scores, self.cluster_repository)
 
     # Judging
 

@@ -1,4 +1,5 @@
 import csv
+import json
 
 import pytest
 
@@ -41,3 +42,47 @@ def test_a_rare_dear_model_is_in_every_format(verdict_cli, sqlite_url, tmp_path)
         assert (
             said in verdict_cli("report", "--storage", sqlite_url, "--period", "all", "--format", kind).stdout
         )
+
+
+def test_groups_in_every_format(verdict_cli, sqlite_url, tmp_path):
+    calls = [
+        ("=acme", 2, "01"),
+        ("=acme", None, "02"),
+        ("zeta", 5, "02"),
+        ("free", None, "02"),
+        ("late", 9, "03"),
+    ]
+    records = [
+        {
+            "trace_id": f"t{n}",
+            "started_at": f"2020-01-{day}T23:59:59Z",
+            "cost_usd": cost,
+            "tags": {"customer": name},
+        }
+        for n, (name, cost, day) in enumerate(calls)
+    ]
+    records.append({"name": "tone", "value": "=warm", "trace_id": "t0"})
+    lines = tmp_path / "calls.jsonl"
+    lines.write_text("\n".join(map(json.dumps, records)))
+    verdict_cli("import", "file", lines, "--format", "verdict", "--storage", sqlite_url)
+    command = ("report", "--storage", sqlite_url, "--by", "tags.customer")
+    ranged = (*command, "--since", "1 Jan 2020", "--until", "2020-01-02")
+
+    expected = [
+        ({"tags.customer": "zeta"}, 1, 5),
+        ({"tags.customer": "=acme"}, 2, 2),
+        ({"tags.customer": "free"}, 1, None),
+    ]
+    for flags in ranged, (*command, "--where", "started_at<2020-01-03"):
+        groups = verdict_cli.json(*flags, "--json")["groups"]
+        assert [(each["key"], each["calls"], each["cost_usd"]) for each in groups] == expected
+    rows = csv.DictReader(verdict_cli(*ranged, "--format", "csv").stdout.splitlines())
+    assert [[row[name] for name in ("tags.customer", "cost_usd", "score_tone")] for row in rows] == [
+        ["zeta", "5.0", ""],
+        ["'=acme", "2.0", "'=warm (1)"],
+        ["free", "", ""],
+    ]
+    assert "free   1 call, 0 failed, tokens unknown, cost unknown" in verdict_cli(*ranged).stdout
+    page = verdict_cli(*ranged, "--format", "html").stdout
+    assert "3 groups" in page and "=warm" in page and "href=" not in page
+    assert "not both" in verdict_cli(*ranged, "--period", "7", exit_code=2).stderr

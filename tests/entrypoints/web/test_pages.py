@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from datetime import timedelta
 from html import unescape
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from fastapi import FastAPI
@@ -111,7 +111,8 @@ def crawl(web, *start):
 
 def test_markup_stays_text_and_no_other_tenant_sees_it(web, verdict_cli, storage_url):
     verdict_cli("service", "--once", "--storage", storage_url, "--tenant-id", TENANT)
-    pages = crawl(web, "/dashboard/overview", "/dashboard/report?period=all")
+    grouped = f"/dashboard/report?{urlencode({'period': 'all', 'by': 'session_id,model,tags.release'})}"
+    pages = crawl(web, "/dashboard/overview", "/dashboard/report?period=all", grouped)
     seen = {
         urlsplit(url).path.removeprefix("/dashboard/") for url, page in pages.items() if "zebra" in page.text
     }
@@ -154,7 +155,8 @@ def test_a_compared_number_links_to_exactly_its_traces(web):
 def test_the_csv_has_its_columns_and_no_formula(web):
     header, row = csv.reader(web.get("/dashboard/report/csv?period=all").text.splitlines())
     cells = dict(zip(header, row, strict=True))
-    assert (len(header), header[0], header[-1]) == (22, "application", "cost_estimated_calls")
+    assert (header[0], header[21], header[22]) == ("application", "cost_estimated_calls", f"score_{MARKUP}0")
+    assert [cells[f"score_{MARKUP}{n}"] for n in range(3)] == ["0.0", "-2.0", f"'{MARKUP} (1)"]
     assert cells["application"] == cells["environment"] == f"'{MARKUP}"
     assert [cells[name] for name in ("requests", "failed_requests", "success_rate_pct")] == [
         "320",
@@ -180,6 +182,9 @@ def test_an_empty_store_leads_to_first_run_and_bad_input_is_named(sqlite_url):
             "explore?after=x": "cursor",
             "explore/runs?since=soon": "2026-12-01",
             "explore/runs?status=x": "completed",
+            "report?by=customer": "tags.customer",
+            "report?since=1/2/2026": "could be",
+            "report/csv?q=modle=x": "Did you mean model",
             "report?period=8": "7, 30, 90, all",
             "monitor/compare?reference=model=a": "both a reference and a current",
         }.items():

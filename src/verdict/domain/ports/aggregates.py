@@ -1,9 +1,9 @@
 """The repository of the numbers behind reports and comparisons."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
-from typing import Literal, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -12,9 +12,9 @@ from verdict.domain.drift.frame import AttributeFrame, Ints, MetricFrame, Verdic
 from verdict.domain.drift.rollups import ALL_TIME, Rollups
 from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.scores.score import Series
+from verdict.domain.scores.summaries import ScoreTotals
 from verdict.domain.traces.filters import Filter
-
-UsageLabel = Literal["workload", "service_name", "environment", "provider", "model"]
+from verdict.domain.traces.groups import Labels
 
 
 class RowRange(Struct, frozen=True):
@@ -31,15 +31,25 @@ class RowRange(Struct, frozen=True):
 class AggregateRepository(Protocol):
     """Reads totals and metrics, never text. Totals cost the same however many calls they cover."""
 
-    async def extent(self, tenant_id: str) -> Days | None:
-        """The days from the application's first call to its last."""
+    async def extent(self, tenant_id: str, within: Days | None = None) -> Days | None:
+        """The days from the application's first call to its last, of all or of those `within` some days."""
 
     async def by_workload(self, tenant_id: str, period: Days | None) -> Mapping[str, UsageSums]:
         """Sums by workload, where unknown is ''. Only these sums include Verdict's own calls."""
 
-    async def by_labels(
-        self, tenant_id: str, period: Days, *labels: UsageLabel
-    ) -> Mapping[tuple[str, ...], UsageSums]: ...
+    async def usage(self, tenant_id: str, where: Filter, by: Sequence[str]) -> Mapping[Labels, UsageSums]:
+        """Sums of the matching calls by these fields. It reads the calls only if the daily totals cannot say."""
+
+    async def latencies_of(self, tenant_id: str, where: Filter) -> Counter[int]:
+        """The matching calls' histogram of latencies, read from the calls."""
+
+    async def scores_by(
+        self, tenant_id: str, where: Filter, by: Sequence[str], key_of: Callable[[Labels], Labels]
+    ) -> Mapping[Labels, dict[str, ScoreTotals]]:
+        """Each group's scores, by series. A score counts once in each group that has a call of its target."""
+
+    async def tag_names(self, tenant_id: str) -> list[str]:
+        """The tags that the newest calls have, commonest first."""
 
     async def by_step(self, tenant_id: str, period: Days, days: int) -> Mapping[date, UsageSums]:
         """Sums for each period of `days` days that has calls, keyed by its first day."""

@@ -73,6 +73,15 @@ def compare_command(
     show_default=True,
     help="How many days to cover, in UTC.",
 )
+@click.option("--since", metavar="DATE", help="The first day, such as 2026-12-01, 1 Dec 2026, 2026-12 or 7d.")
+@click.option("--until", metavar="DATE", help="The last day, which is included. [default: today]")
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="FIELD",
+    help="Group by a filter field, tags.NAME, day, week or month. Repeat it for up to three.",
+)
+@options.where
 @click.option(
     "--format",
     "kind",
@@ -84,28 +93,47 @@ def compare_command(
 @options.storage
 @options.tenant_id
 @options.as_json
-def report_command(period: str, kind: str, storage: str, tenant_id: str, as_json: bool) -> None:
-    """Sum up calls, errors, tokens, latency and cost."""
+def report_command(
+    period: str,
+    since: str | None,
+    until: str | None,
+    by: tuple[str, ...],
+    where: str,
+    kind: str,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+) -> None:
+    """Sum up calls, errors, tokens, latency and cost.
+
+    With --by it lists every group, dearest first: verdict report --by tags.customer --by step
+    """
+    from verdict.app.reports import ReportRequest
     from verdict.domain.aggregates import Report
     from verdict.entrypoints.cli.output import print_json
     from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.report import print_report
     from verdict.entrypoints.services import Services
-    from verdict.entrypoints.web.links import days_of
+    from verdict.entrypoints.web.links import report_days
     from verdict.entrypoints.web.report_files import report_csv, report_html
 
     if as_json and kind != "text":
         raise click.UsageError("Give --json or --format, not both")
+    if click.get_current_context().get_parameter_source("period") is click.core.ParameterSource.DEFAULT:
+        period = ""
+    elif since or until:
+        raise click.UsageError("Give --period, or --since and --until, not both")
+    asked = ReportRequest(since or "", until or "", where, by, with_row_scores=kind == "csv")
 
     async def job(services: Services) -> tuple[Report, bool]:
-        report = await services.reports.report(tenant_id, days_of(period))
+        report = await services.reports.report(tenant_id, report_days(period, where), asked)
         return report, await services.explore.is_synthetic(tenant_id)
 
     report, synthetic = with_services(storage, job)
     if as_json:
         print_json(report)
     elif kind == "text":
-        print_report(report, synthetic)
+        print_report(report, synthetic, where)
     else:
         text = report_csv(report) if kind == "csv" else report_html(report, synthetic=synthetic)
         click.echo(text.encode(), nl=False)

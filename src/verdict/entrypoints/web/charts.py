@@ -183,12 +183,19 @@ def overview_charts(overview: Overview, incidents: Sequence[Incident], traces: L
     ]
 
 
-def report_chart(report: Report, traces: Linker) -> Chart:
-    daily = report.daily[-CHART_DAYS:]
+def report_charts(report: Report, traces: Linker) -> list[Chart]:
+    """Days to come are not drawn for the sake of a call with a wrong date."""
+    past = [each for each in report.daily if each.day <= report.generated_at.date()] or report.daily
+    if not (daily := past[-CHART_DAYS:]):
+        return []
     drawn = Days(daily[0].day, daily[-1].day)
-    slots = [Slot(_label(each.day, drawn), traces(Days(each.day, each.day).query)) for each in daily]
-    which = f"the latest {CHART_DAYS} active days" if len(report.daily) > CHART_DAYS else "each active day"
-    return Chart(f"Calls on {which}", "count", slots, _calls([each.usage for each in daily]))
+    slots = [Slot(_label(each.day, drawn), traces(report.filter, f"started_at={each.day}")) for each in daily]
+    which = f"the latest {CHART_DAYS} active days" if len(past) > CHART_DAYS else "each active day"
+    cost = Series("Cost", [each.usage.cost_usd for each in daily], "bars", "soft")
+    return [
+        Chart(f"Calls on {which}", "count", slots, _calls([each.usage for each in daily])),
+        Chart(f"Cost on {which}", "usd", slots, [cost]),
+    ]
 
 
 def incident_chart(

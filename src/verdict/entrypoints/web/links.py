@@ -11,7 +11,7 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.aggregates import PERIOD_DAYS, Days
+from verdict.domain.aggregates import DEFAULT_DAYS, PERIOD_DAYS, Days
 from verdict.domain.clusters.model import Reason
 from verdict.domain.clusters.reports import ClusterCoverage
 from verdict.domain.drift.changes import TRAFFIC
@@ -32,6 +32,7 @@ from verdict.domain.traces.filters import (
     MAX_FILTER_CHARACTERS,
     SCORE_PREFIX,
     TAG_PREFIX,
+    TIME_FIELDS,
     any_of_text,
     filter_pieces,
     parse_filter,
@@ -97,6 +98,13 @@ def days_of(period: str) -> int | None:
     if period not in PERIODS:
         raise InputError(f"The period is one of: {', '.join(PERIODS)}")
     return PERIODS[period]
+
+
+def report_days(period: str, query: str) -> int | None:
+    """Unless a period is chosen, a filter that names times is not also cut to the usual period."""
+    if period:
+        return days_of(period)
+    return None if any(term.field in TIME_FIELDS for term in parse_filter(query).terms) else DEFAULT_DAYS
 
 
 def recent_choices(query: str, today: date) -> list[tuple[str, str, bool]]:

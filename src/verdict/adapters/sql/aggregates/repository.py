@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -13,6 +13,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from verdict.adapters.sql.aggregates.groups import GroupReads, day_of
+from verdict.adapters.sql.aggregates.sums import TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
 from verdict.adapters.sql.monitors import pack, unpack
@@ -39,7 +41,7 @@ from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups, roll_up
 from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.drift.tags import TagCensus
 from verdict.domain.errors import StoreUnavailableError
-from verdict.domain.ports.aggregates import RowRange, UsageLabel
+from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.runs.findings import OutcomeCount
 from verdict.domain.scores.score import Series, Target
 from verdict.domain.traces.filters import TAG_PREFIX, Filter, Term
@@ -50,9 +52,6 @@ _DAY_ZERO = date(1970, 1, 1)
 _ALL_TIME = Days(date.min, date.max)
 _IN_PERIOD = "tenant_id = ? AND day BETWEEN ? AND ?"
 _OF_APPLICATION = f"workload NOT IN {INTERNAL_WORKLOADS!r}"
-# Token sums can pass 2**63, where SQLite's integer sum fails. Doubles are exact up to 2**53.
-_SUMS = ", ".join(f"SUM(CAST({name} AS DOUBLE PRECISION))" for name in UsageSums.__struct_fields__)
-_KINDS = [type(zero) for zero in UsageSums.__struct_defaults__]
 
 _FIRST_CALL = """LEFT JOIN traces t ON t.tenant_id = r.tenant_id AND t.id = (
     SELECT f.id FROM traces f WHERE f.tenant_id = r.tenant_id AND f.agent_run_id = r.run_id
@@ -122,7 +121,7 @@ class _RunFrameBuilder:
         return as_runs(self._counts.build(), self._outcomes), np.array(self._revisions, np.int64)
 
 
-class SqlAggregateRepository:
+class SqlAggregateRepository(GroupReads):
     """Implements `AggregateRepository`.
 
     Usage comes from the daily totals. Writers only mark an hourly rollup as stale, and it is added up when it is
@@ -130,41 +129,30 @@ class SqlAggregateRepository:
     """
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        super().__init__(database)
         self._dialect = database.dialect
 
-    async def extent(self, tenant_id: str) -> Days | None:
-        edge = f"(SELECT day FROM daily_totals WHERE tenant_id = ? AND {_OF_APPLICATION} ORDER BY day {{}} LIMIT 1)"
+    async def extent(self, tenant_id: str, within: Days | None = None) -> Days | None:
+        edge = f"(SELECT day FROM daily_totals WHERE {_IN_PERIOD} AND {_OF_APPLICATION} ORDER BY day {{}} LIMIT 1)"
         ((first, last),) = await self._fetch(
-            f"SELECT {edge.format('ASC')}, {edge.format('DESC')}", tenant_id, tenant_id
+            f"SELECT {edge.format('ASC')}, {edge.format('DESC')}", *(tenant_id, *_bounds(within)) * 2
         )
-        return None if first is None else Days(_date(first), _date(last))
+        return None if first is None else Days(day_of(first), day_of(last))
 
     async def by_workload(self, tenant_id: str, period: Days | None) -> dict[str, UsageSums]:
         rows = await self._fetch(
-            f"SELECT workload, {_SUMS} FROM daily_totals WHERE {_IN_PERIOD} GROUP BY 1",
+            f"SELECT workload, {TOTAL_SUMS} FROM daily_totals WHERE {_IN_PERIOD} GROUP BY 1",
             *(tenant_id, *_bounds(period)),
         )
-        return {row[0]: _sums(row[1:]) for row in rows}
-
-    async def by_labels(
-        self, tenant_id: str, period: Days, *labels: UsageLabel
-    ) -> dict[tuple[str, ...], UsageSums]:
-        columns = ", ".join(labels)
-        rows = await self._fetch(
-            f"SELECT {columns}, {_SUMS} FROM daily_totals "
-            f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY {columns}",
-            *(tenant_id, *_bounds(period)),
-        )
-        return {tuple(row[: len(labels)]): _sums(row[len(labels) :]) for row in rows}
+        return {row[0]: usage_sums(row[1:]) for row in rows}
 
     async def by_step(self, tenant_id: str, period: Days, days: int) -> dict[date, UsageSums]:
         rows = await self._fetch(
-            f"SELECT {_step_start(period, days)}, {_SUMS} FROM daily_totals "
+            f"SELECT {_step_start(period, days)}, {TOTAL_SUMS} FROM daily_totals "
             f"WHERE {_IN_PERIOD} AND {_OF_APPLICATION} GROUP BY 1 ORDER BY 1",
             *(tenant_id, *_bounds(period)),
         )
-        return {_date(row[0]): _sums(row[1:]) for row in rows}
+        return {day_of(row[0]): usage_sums(row[1:]) for row in rows}
 
     async def latencies(self, tenant_id: str, period: Days, days: int) -> dict[date, Counter[int]]:
         rows = await self._fetch(
@@ -175,7 +163,7 @@ class SqlAggregateRepository:
         steps: defaultdict[int, Counter[int]] = defaultdict(Counter)
         for day, bucket, calls in rows:
             steps[day][bucket] = calls
-        return {_date(day): buckets for day, buckets in steps.items()}
+        return {day_of(day): buckets for day, buckets in steps.items()}
 
     async def releases(self, tenant_id: str, period: Days, limit: int) -> list[Release]:
         rows = await self._fetch(
@@ -186,7 +174,7 @@ class SqlAggregateRepository:
             """,
             *(tenant_id, *_bounds(period), limit),
         )
-        return [Release(name, _date(day)) for name, day in reversed(rows)]
+        return [Release(name, day_of(day)) for name, day in reversed(rows)]
 
     async def judge_spend(self, tenant_id: str, period: Days | None) -> JudgeSpend:
         first, last = _bounds(period)
@@ -376,14 +364,6 @@ def _bounds(period: Days | None) -> tuple[int, int]:
 
 def _step_start(period: Days, days: int) -> str:
     return "day" if days == 1 else f"day - (day - ({_bounds(period)[0]:d})) % {days:d}"
-
-
-def _date(day: int) -> date:
-    return _DAY_ZERO + timedelta(day)
-
-
-def _sums(values: Row) -> UsageSums:
-    return UsageSums(*(kind(value) for kind, value in zip(_KINDS, values, strict=True)))
 
 
 def _run_field_sql(dialect: Dialect, field: str) -> Sql:

@@ -5,15 +5,18 @@ from verdict.domain.scores.summaries import ScoreSummary
 from verdict.domain.values import amount, count
 from verdict.entrypoints.cli.output import say
 
+_WIDEST_NAME = 48
 
-def print_report(report: Report, synthetic: bool) -> None:
 
+def print_report(report: Report, synthetic: bool, where: str = "") -> None:
     if not (report.period and report.total.calls):
-        say(
-            f"No calls in the last {report.days} days. Try --period all"
-            if report.days
-            else "No calls are stored."
-        )
+        none = "No calls match the filter" if where else "No calls"
+        if report.days:
+            say(f"{none} in the last {report.days} days. Try --period all")
+        elif report.period:
+            say(f"{none} from {report.period.first} to {report.period.last} UTC.")
+        else:
+            say(f"{none}." if where else "No calls are stored.")
         return
     say(f"{report.period.first} to {report.period.last} UTC{' (synthetic demo data)' * synthetic}", bold=True)
     say(f"  {_summary(report.total)}")
@@ -21,6 +24,30 @@ def print_report(report: Report, synthetic: bool) -> None:
         say(
             f"  Latency: median {amount(report.latency.p50_ms, 'ms')}, p95 {amount(report.latency.p95_ms, 'ms')}"
         )
+    if report.by:
+        _print_groups(report)
+    else:
+        _print_services_and_models(report)
+    if report.scores:
+        say("\nScores", bold=True)
+        print_scores(report.scores)
+    if report.excluded.calls:
+        say(f"\nLeft out: {count(report.excluded.calls, 'judge or replay call')}.", dim=True)
+
+
+def _print_groups(report: Report) -> None:
+    say(f"\nBy {', '.join(report.by)}, dearest first", bold=True)
+    names = [
+        " / ".join(" ".join((name or "(none)").split()) for name in each.names) for each in report.groups
+    ]
+    width = min(max(map(len, names), default=0), _WIDEST_NAME)
+    for name, group in zip(names, report.groups, strict=True):
+        average = group.average_latency_ms
+        latency = "latency unknown" if average is None else f"{amount(average, 'ms')} on average"
+        say(f"  {name:<{width}}  {_summary(group)}, {latency}")
+
+
+def _print_services_and_models(report: Report) -> None:
     services = [
         (f"{row.application} / {row.environment or 'no environment'}", row.usage)
         for row in top_rows(report.services)
@@ -40,11 +67,6 @@ def print_report(report: Report, synthetic: bool) -> None:
         width = max(len(name) for name, _ in rows)
         for name, usage in rows:
             say(f"  {name:<{width}}  {_summary(usage)}")
-    if report.scores:
-        say("\nScores", bold=True)
-        print_scores(report.scores)
-    if report.excluded.calls:
-        say(f"\nLeft out: {count(report.excluded.calls, 'judge or replay call')}.", dim=True)
 
 
 def print_scores(scores: list[ScoreSummary]) -> None:

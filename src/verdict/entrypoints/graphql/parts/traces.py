@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from verdict.app.reports import ReportRequest
 from verdict.domain.aggregates import (
     Days,
     DayUsage,
+    Group,
     JudgeSpend,
     Latency,
     ModelUsage,
@@ -15,6 +17,7 @@ from verdict.domain.aggregates import (
     ServiceUsage,
     Usage,
 )
+from verdict.domain.errors import InputError
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
@@ -172,16 +175,20 @@ api.output(
 api.output(
     Report,
     "Report",
-    "period generated_at total latency daily services models excluded",
+    "period generated_at total latency daily services models excluded scores filter by groups",
     "Of the application's calls. `excluded` is Verdict's own judge and replay work.",
 )
-api.output(
-    Usage,
-    "Usage",
-    """calls successful_calls failed_calls success_rate error_rate input_tokens uncached_input_tokens
+_USAGE = """calls successful_calls failed_calls success_rate error_rate input_tokens uncached_input_tokens
     cached_input_tokens input_breakdown_known_calls output_tokens total_tokens token_complete_calls
-    average_latency_ms latency_known_calls cost_usd cost_known_calls cost_estimated_calls""",
-    "A figure that no call reports is null. Rates are of the calls that ended.",
+    average_latency_ms latency_known_calls cost_usd cost_known_calls cost_estimated_calls"""
+api.output(
+    Usage, "Usage", _USAGE, "A figure that no call reports is null. Rates are of the calls that ended."
+)
+api.output(
+    Group,
+    "UsageGroup",
+    f"key names filter {_USAGE}",
+    "`key` maps each field to its value, and `names` are those values for people. `filter` finds the calls.",
 )
 api.output(Days, "DayRange", "first last filter=query", "UTC days. Both ends are included.")
 api.output(Latency, "Latency", "p50_ms p95_ms")
@@ -200,6 +207,20 @@ async def overview(context: Context, *, days: int | None = None) -> Overview:
 
 
 @query(5 * SCAN)
-async def report(context: Context, *, days: int | None = None) -> Report:
-    """Calls, errors, tokens, latency and cost over the last 7, 30 or 90 `days`, or else all time."""
-    return await context.services.reports.report(context.tenant_id, days)
+async def report(
+    context: Context,
+    *,
+    days: int | None = None,
+    since: str = "",
+    until: str = "",
+    filter: str = "",
+    by: list[str] | None = None,
+) -> Report:
+    """Calls, errors, tokens, latency and cost over the last 7, 30 or 90 `days`, the UTC days from `since` to `until`,
+    or else all time. `by` names up to three fields or tags, such as `tags.customer`.
+    """
+    if days is not None and (since or until):
+        raise InputError("Give days, or since and until, not both")
+    return await context.services.reports.report(
+        context.tenant_id, days, ReportRequest(since, until, filter, by or ())
+    )

@@ -1,0 +1,200 @@
+"""Totals by any fields of the filter language: from the daily totals where they can say, else from the calls."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from datetime import date, timedelta
+from typing import Any
+
+import msgspec
+
+from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
+from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
+from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.scores.reads import scored
+from verdict.adapters.sql.scores.table import CALL_COLUMNS, series_of
+from verdict.adapters.sql.traces.filters import (
+    ROLLED_UP,
+    Sql,
+    condition,
+    field_sql,
+    rollup_condition,
+    series_named,
+    term_conditions,
+)
+from verdict.domain.aggregates import UsageSums, bucket_of
+from verdict.domain.errors import InputError
+from verdict.domain.scores.score import Kind
+from verdict.domain.scores.summaries import ScoreSums, ScoreTotals
+from verdict.domain.traces.filters import (
+    CHECK_FIELDS,
+    EVALUATOR_FIELD,
+    JUDGE_PREFIX,
+    NUMBER_FIELDS,
+    SCORE_PREFIX,
+    TIME_FIELDS,
+    Filter,
+    Term,
+    where,
+)
+from verdict.domain.traces.groups import MAX_GROUPS, Label, Labels
+from verdict.domain.values import DAY_MICROS, Verdict
+
+_DAY_ZERO = date(1970, 1, 1)
+# SQL's division rounds toward zero, so times are counted from before the year 1.
+_DAYS_BEFORE = 800_000
+_IN_TOTALS = {**ROLLED_UP, "started_at": "t.day"}
+_TAGS_SAMPLED = 2_000
+
+# An expression over `t`, and what makes a label of its value.
+_Column = tuple[Sql, Callable[[Any], Label]]
+
+
+class GroupReads:
+    """The part of the aggregate repository that groups calls."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def usage(self, tenant_id: str, where: Filter, by: Sequence[str]) -> dict[Labels, UsageSums]:
+        async with self._database.read() as tx:
+            columns = [await _column(tx, tenant_id, field) for field in by]
+            if (matching := rollup_condition(tenant_id, where)) and _IN_TOTALS.keys() >= set(by):
+                stored = [
+                    (Sql(_IN_TOTALS[field]), read) for field, (_, read) in zip(by, columns, strict=True)
+                ]
+                found = await _sums(tx, stored, f"{TOTAL_SUMS} FROM daily_totals t", matching)
+                # The totals cut long tags short.
+                cut = [
+                    at for at, field in enumerate(by) if _IN_TOTALS[field] in ("t.workload", "t.release_tag")
+                ]
+                if all(len(str(labels[at])) < TAG_CHARACTERS for labels in found for at in cut):
+                    return found
+            return await _sums(
+                tx, columns, f"{CALL_SUMS} FROM traces t", condition(tx.dialect, tenant_id, where)
+            )
+
+    async def latencies_of(self, tenant_id: str, where: Filter) -> Counter[int]:
+        counts: Counter[int] = Counter()
+        async with self._database.read() as tx:
+            matching = condition(tx.dialect, tenant_id, where)
+            query = f"SELECT t.latency_ms FROM traces t WHERE {matching.text} AND t.latency_ms IS NOT NULL"
+            async for rows in tx.stream(query, *matching.params):
+                await asyncio.to_thread(counts.update, (bucket_of(latency) for (latency,) in rows))
+        return counts
+
+    async def scores_by(
+        self, tenant_id: str, where: Filter, by: Sequence[str], key_of: Callable[[Labels], Labels]
+    ) -> dict[Labels, dict[str, ScoreTotals]]:
+        times = Filter(tuple(term for term in where.terms if term.field == "started_at"))
+        totals: dict[Labels, dict[str, ScoreTotals]] = defaultdict(dict)
+        async with self._database.read() as tx:
+            columns = [await _column(tx, tenant_id, field) for field in by]
+            labels = Sql.join(", ", [sql for sql, _ in columns])
+            matching = condition(tx.dialect, tenant_id, where)
+            for series in (await series_of(tx, tenant_id)).values():
+                counted, _ = await scored(tx, tenant_id, series, times)
+                sums: dict[Labels, dict[str | None, list[float]]] = defaultdict(dict)
+                for target, column in CALL_COLUMNS.items():
+                    query = f"""
+                        SELECT s.target_id, s.source, s.category, s.number, {labels.text}
+                        FROM scores s CROSS JOIN traces t
+                        WHERE {counted.text} AND s.target = '{target}' AND t.tenant_id = s.tenant_id
+                            AND t.{column} = s.target_id AND {matching.text}
+                        ORDER BY s.target_id, s.source
+                    """
+                    last, seen = None, set[Labels]()
+                    async for rows in tx.stream(query, *labels.params, *counted.params, *matching.params):
+                        for target_id, source, category, number, *values in rows:
+                            if (target_id, source) != last:
+                                last, seen = (target_id, source), set()
+                            if (key := key_of(_labels(columns, values))) not in seen:
+                                seen.add(key)
+                                count, total = sums[key].get(category, (0, 0))
+                                sums[key][category] = [count + 1, total + (number or 0)]
+                for key, categories in sums.items():
+                    totals[key][series.key] = ScoreTotals.of(
+                        ScoreSums(0, name, int(count), total) for name, (count, total) in categories.items()
+                    )
+        return totals
+
+    async def tag_names(self, tenant_id: str) -> list[str]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT CAST(tags AS TEXT) FROM traces WHERE tenant_id = ? ORDER BY id DESC LIMIT ?",
+                *(tenant_id, _TAGS_SAMPLED),
+            )
+        names = Counter(name for (tags,) in rows for name in msgspec.json.decode(tags))
+        return [name for name, _ in names.most_common()]
+
+
+def day_of(day: int) -> date:
+    return _DAY_ZERO + timedelta(day)
+
+
+async def _sums(tx: Transaction, columns: list[_Column], sums: str, matching: Sql) -> dict[Labels, UsageSums]:
+    labels = Sql.join(", ", [sql for sql, _ in columns])
+    positions = ", ".join(str(at + 1) for at in range(len(columns)))
+    query = f"SELECT {labels.text}, {sums} WHERE {matching.text} GROUP BY {positions} LIMIT {MAX_GROUPS + 1}"
+    found = {}
+    async for rows in tx.stream(query, *labels.params, *matching.params):
+        found.update({_labels(columns, row): usage_sums(row[len(columns) :]) for row in rows})
+    if len(found) > MAX_GROUPS:
+        raise InputError(
+            f"That makes more than {MAX_GROUPS:,} groups. Choose fewer fields, fewer days or a narrower filter"
+        )
+    return found
+
+
+def _labels(columns: list[_Column], row: Row) -> Labels:
+    return tuple(
+        None if value in (None, "") else read(value) for (_, read), value in zip(columns, row, strict=False)
+    )
+
+
+async def _column(tx: Transaction, tenant_id: str, field: str) -> _Column:
+    if field in TIME_FIELDS:
+        return Sql(f"(t.{field} + {_DAYS_BEFORE * DAY_MICROS}) / {DAY_MICROS} - {_DAYS_BEFORE}"), day_of
+    if field.startswith(SCORE_PREFIX):
+        return await _score(tx, tenant_id, field)
+    if field.startswith(JUDGE_PREFIX):
+        return _first_match(tx, tenant_id, field, [Verdict.FAIL, Verdict.UNCLEAR, Verdict.PASS]), str
+    if field == EVALUATOR_FIELD:
+        names = await tx.fetch(
+            "SELECT DISTINCT name FROM evaluators WHERE tenant_id = ? ORDER BY 1", tenant_id
+        )
+        return _first_match(tx, tenant_id, field, [name for (name,) in names]), str
+    column = field_sql(tx.dialect, field)
+    if field in (*CHECK_FIELDS, *NUMBER_FIELDS):
+        return column, bool if field in CHECK_FIELDS else _number
+    return Sql(f"NULLIF({column.text}, '')", column.params), str
+
+
+def _number(value: float) -> float:
+    return int(value) if value == int(value) else value
+
+
+def _first_match(tx: Transaction, tenant_id: str, field: str, values: list[str]) -> Sql:
+    """For a field of which a call may have several values."""
+    cases = []
+    for value in map(str, values):
+        (test,) = term_conditions(tx.dialect, tenant_id, where(field, "=", value))
+        cases.append(Sql(f"WHEN {test.text} THEN CAST(? AS TEXT)", (*test.params, value)))
+    return Sql.join(" ", [Sql("CASE"), *cases, Sql("END")]) if cases else Sql("CAST(NULL AS TEXT)")
+
+
+async def _score(tx: Transaction, tenant_id: str, field: str) -> _Column:
+    """The newest score on the narrowest target: the call, else its request, run or session."""
+    named = series_named(tenant_id, Term(field, "=", ()))
+    keys = [key for (key,) in await tx.fetch(named.text, *named.params)]
+    if not keys:
+        raise InputError(f"No score is named {field.removeprefix(SCORE_PREFIX)!r}")
+    kind = (await series_of(tx, tenant_id))[keys[0]].kind
+    newest = [
+        f"(SELECT o.{'category' if kind == Kind.CATEGORY else 'number'} FROM scores o "
+        f"WHERE o.tenant_id = t.tenant_id AND o.target_id = t.{column} AND o.target = '{target}' "
+        "AND o.series IN ? ORDER BY o.created_at DESC, o.source LIMIT 1)"
+        for target, column in CALL_COLUMNS.items()
+    ]
+    read = str if kind == Kind.CATEGORY else bool if kind == Kind.FLAG else _number
+    return Sql(f"COALESCE({', '.join(newest)})", (keys,) * len(newest)), read
