@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from verdict.adapters.spool import files
 from verdict.adapters.spool.files import decode_lines, list_spool_files, open_spool_file
-from verdict.domain.errors import VerdictError
 from verdict.domain.ingest.records import ImportItem, Note, Skip
 from verdict.domain.ingest.spool import (
     MAX_BATCH_LINES,
     MAX_RECORD_BYTES,
     ShipperState,
+    SpoolBusyError,
     SpoolChunk,
     SpoolFile,
     SpoolFileState,
@@ -35,14 +35,25 @@ class SpoolDirectory:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._state_path = directory / ".shipper.json"
+        self._lock: FileIO | None = None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Locks the spool against other shippers."""
         with FileIO(self._directory / ".shipper.lock", "a", opener=files.owner_only) as lock:
+            self._lock = lock
             if not files.try_lock(lock.fileno()):
-                raise VerdictError(f"Another shipper is working on {self._directory}")
-            yield
+                raise SpoolBusyError(f"Another shipper is working on {self._directory}")
+            try:
+                yield
+            finally:
+                if not lock.closed:
+                    files.unlock(lock.fileno())
+
+    def disown(self) -> None:
+        """Closes a forked child's copy of the lock, which would outlive a parent that is killed."""
+        if self._lock:
+            self._lock.close()
 
     def segments(self) -> list[SpoolFile]:
         return files.list_spool_files(self._directory)

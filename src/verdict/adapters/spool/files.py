@@ -14,7 +14,7 @@ import msgspec
 from verdict.adapters.importers.json_lines import json_objects
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import CheckedTrace, Entry, Prepared, Skip
-from verdict.domain.ingest.spool import MAX_RECORD_BYTES, NAME, SpoolFile, SpoolFileState
+from verdict.domain.ingest.spool import MAX_RECORD_BYTES, NAME, SpoolFile, SpoolFileState, SpoolWriteError
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.score import Score
 from verdict.domain.traces.model import SpanRecord, Trace
@@ -45,11 +45,16 @@ def list_spool_files(directory: Path) -> list[SpoolFile]:
     with os.scandir(directory) as entries:
         for entry in entries:
             if (parts := _FILE_NAME.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
-                with suppress(FileNotFoundError):  # sealed or shipped meanwhile
-                    facts = entry.stat()
-                    modified_at = datetime.fromtimestamp(facts.st_mtime, UTC)
+                with suppress(FileNotFoundError):  # shipped meanwhile
                     state = SpoolFileState(parts[3])
-                    found[entry.name] = SpoolFile(parts[1], int(parts[2]), state, facts.st_size, modified_at)
+                    try:
+                        facts = entry.stat()
+                    except FileNotFoundError:
+                        state = SpoolFileState.SEALED
+                        facts = Path(entry.path).with_suffix(f".{state}").stat()
+                    modified_at = datetime.fromtimestamp(facts.st_mtime, UTC)
+                    spool_file = SpoolFile(parts[1], int(parts[2]), state, facts.st_size, modified_at)
+                    found[f"{spool_file.name}.{state}"] = spool_file
     return [found[name] for name in sorted(found)]
 
 
@@ -89,6 +94,32 @@ def try_lock(descriptor: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def unlock(descriptor: int) -> None:
+    """Ends a lock. Closing the file would not, while a forked child has a copy of it."""
+    if sys.platform != "win32":
+        import fcntl
+
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+def state_folders(purpose: str) -> tuple[Path, Path]:
+    """Where this user's spools of one kind go, and the place among temporary files for a user with no home."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
+    temporary = Path(os.environ.get("TMPDIR") or "/tmp").absolute() / f"verdict-{purpose}-{_user()}"
+    nearest = next((each for each in (state, *state.parents) if os.path.exists(each)), state)  # noqa: PTH110
+    is_usable = state.is_absolute() and os.access(nearest, os.W_OK)
+    return state / "verdict" / purpose if is_usable else temporary, temporary
+
+
+def check_owner(folder: Path) -> None:
+    if folder.lstat().st_uid != _user():
+        raise SpoolWriteError(f"{folder} belongs to another user")
+
+
+def _user() -> int:
+    return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
 def encode_line(prepared: Prepared) -> bytes:

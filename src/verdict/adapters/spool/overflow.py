@@ -39,13 +39,7 @@ Commit = Callable[[Sequence[Prepared]], Awaitable[object]]
 
 def overflow_folder(store_identity: str) -> Path:
     """A store's overflow folder: in the user's state folder, or among temporary files for a user who has none."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))  # noqa: PTH111
-    nearest = next((each for each in (state, *state.parents) if os.path.exists(each)), state)  # noqa: PTH110
-    if state.is_absolute() and os.access(nearest, os.W_OK):
-        root = state / "verdict" / "overflow"
-    else:
-        root = Path(os.environ.get("TMPDIR") or "/tmp").absolute() / f"verdict-overflow-{_user()}"
-    return root / stable_id(store_identity)[:16]
+    return files.state_folders("overflow")[0] / stable_id(store_identity)[:16]
 
 
 class Overflow:
@@ -64,7 +58,7 @@ class Overflow:
             raise InputError("A spool's lines cannot hold a judgment, or a trace that replaces another")
         try:
             self.folder.parent.mkdir(0o700, parents=True, exist_ok=True)
-            self._check_owner()
+            files.check_owner(self.folder.parent)
             if shutil.disk_usage(self.folder.parent).free < _LEFT_FREE_BYTES:
                 raise SpoolWriteError(f"The disk of {self.folder} is nearly full")
             await self._writer.append([_packed(record) for record in records])
@@ -119,20 +113,12 @@ class Overflow:
 
     def _waiting(self) -> list[SpoolFile]:
         try:
-            self._check_owner()
+            files.check_owner(self.folder.parent)
             spool_files = files.list_spool_files(self.folder)
         except (OSError, SpoolWriteError):
             return []
         # An empty one may be a moment away from its writer's lock.
         return [each for each in spool_files if each.size and each.state is not SpoolFileState.REJECTED]
-
-    def _check_owner(self) -> None:
-        if self.folder.parent.lstat().st_uid != _user():
-            raise SpoolWriteError(f"{self.folder.parent} belongs to another user")
-
-
-def _user() -> int:
-    return os.geteuid() if hasattr(os, "geteuid") else 0
 
 
 def _read(file: BinaryIO) -> tuple[list[Prepared], bool]:

@@ -26,10 +26,10 @@ _MEASURE_BYTES = 64 * 2**10
 class SpoolWriter:
     """Appends records from one thread, straight to the operating system so that they outlive the process."""
 
-    def __init__(self, directory: Path, max_bytes: int, measure_bytes: int = _MEASURE_BYTES) -> None:
+    def __init__(self, directory: Path, max_bytes: int, measure_bytes: int = 0) -> None:
         self._directory = directory
         self._max_bytes = max_bytes
-        self._measure_bytes = measure_bytes
+        self._measure_bytes = measure_bytes or max(_MEASURE_BYTES, max_bytes // 2048)
         self._current = SpoolFile(new_id(), 0)
         self._file: FileIO | None = None
         self._allowance = 0
@@ -75,7 +75,7 @@ class SpoolWriter:
         if size > self._allowance:
             await self.close()  # so that a shipper can free its room
             raise SpoolFullError(
-                f"{self._directory} has reached its limit of {self._max_bytes:,} bytes. Is its shipper running?"
+                f"{self._directory} has reached its limit of {self._max_bytes:,} bytes. Is it being shipped?"
             )
         self._allowance -= size
 

@@ -69,6 +69,10 @@ class Shipper:
             if not has_more:
                 self._pause(poll_seconds)
 
+    def take_over(self) -> None:
+        """Goes on from where the spool's last shipper stopped."""
+        self._state = self._spool.load_state()
+
     def ship(self) -> bool:
         """Ships what is waiting. Returns whether it stopped at `max_batches`, and raises VerdictError on failure."""
         state, self._batches_left = self._state, self._max_batches
@@ -88,9 +92,10 @@ class Shipper:
 
     def _ship_file(self, file: SpoolFile) -> None:
         cursor = self._state.cursors[file.name]
-        # A batch that had no answer goes again as it was, so that its receipt is found.
-        while chunk := self._spool.read(
-            file, cursor.settled, cursor.sent - cursor.settled or self._batch_bytes
+        # What is appended meanwhile waits, or a busy producer would take the whole round in tiny batches.
+        while cursor.settled < file.size and (
+            # A batch that had no answer goes again as it was, so that its receipt is found.
+            chunk := self._spool.read(file, cursor.settled, cursor.sent - cursor.settled or self._batch_bytes)
         ):
             if not self._batches_left:
                 return
@@ -175,6 +180,19 @@ def spool_status(spool: Spool) -> SpoolStatus:
         rejected_segments=states[SpoolFileState.REJECTED],
         last_append_at=max((each.modified_at for each in segments if each.modified_at), default=None),
     )
+
+
+def unsent(spool: Spool, files: list[SpoolFile]) -> list[SpoolFile]:
+    """Those of the files, as long as they were when listed, that still have a line without a receipt."""
+    cursors = spool.load_state().cursors
+    left = {each.name: each for each in spool.segments() if each.state is not SpoolFileState.REJECTED}
+    return [
+        each
+        for each in files
+        if (now := left.get(each.name))
+        and (settled := _cursor(cursors, now).settled) < each.size
+        and settled < now.size - spool.torn_bytes(now)
+    ]
 
 
 def _cursor(cursors: dict[str, SpoolPosition], file: SpoolFile) -> SpoolPosition:

@@ -16,6 +16,7 @@ MAX_SPOOL_BYTES = 128 * 2**20
 SEAL_AT_BYTES = 2**20
 
 INGEST_PATH = "/v1/ingest"
+KEY_OWNER_PATH = f"{INGEST_PATH}/keys"
 BATCH_HEADER = "X-Verdict-Batch-Id"
 PRODUCER_HEADER = "X-Verdict-Producer-Id"
 
@@ -28,6 +29,10 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 
 class SpoolFullError(VerdictError):
     """The spool has reached its size limit."""
+
+
+class SpoolBusyError(VerdictError):
+    """Another shipper is working on the spool."""
 
 
 class SpoolWriteError(VerdictError):
@@ -160,6 +165,12 @@ class Receipt(Struct, frozen=True, rename="camel", tag_field="schema", tag="verd
     def answers(self, batch: SpoolBatch) -> bool:
         digests = [result.record_digest for result in self.results]
         return self.batch_id == batch.batch_id and digests == list(map(digest, batch.lines()))
+
+
+class KeyOwner(Struct, frozen=True):
+    """Whether a key, revoked or not, is of the asker's tenant, of another, or one that the server never had."""
+
+    tenant: Literal["same", "other", "unknown"]
 
 
 def digest(data: bytes) -> str:

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from verdict.domain.errors import InputError, VerdictError
-from verdict.domain.values import is_loopback
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say, warn
 from verdict.entrypoints.cli.receivers import key_variable, read_key
 
 if TYPE_CHECKING:
-    from verdict.adapters.spool.uploader import HttpUploader
     from verdict.domain.ports.io import Spool
 
 
@@ -66,6 +64,7 @@ def shipper_command(
     finished (sealed) it and the collector has accepted all of its records.
     """
     from verdict.adapters.spool.directory import SpoolDirectory
+    from verdict.adapters.spool.uploader import HttpUploader, server_url
     from verdict.app.ingest.shipper import Shipper
 
     if once and status:
@@ -78,7 +77,8 @@ def shipper_command(
         _show(spool, as_json)
         return
 
-    uploader = _uploader(collector_url, api_key_env, request_timeout, allow_insecure_http)
+    url = server_url(collector_url, "--collector-url", allow_insecure_http, "--allow-insecure-http")
+    uploader = HttpUploader(url, read_key(api_key_env), request_timeout)
     directory.mkdir(0o700, parents=True, exist_ok=True)
     with closing(uploader), spool.claimed():
         shipper = Shipper(spool, uploader, pause=time.sleep, notify=warn, **limits)
@@ -93,31 +93,6 @@ def shipper_command(
             _show(spool, as_json)
     if once and shipper.rejected_records:
         raise VerdictError("Some records were rejected. Their files stay in the spool")
-
-
-def _uploader(url: str | None, variable: str, timeout: float, allow_insecure: bool) -> "HttpUploader":
-    import httpx
-
-    from verdict.adapters.spool.uploader import HttpUploader
-
-    try:
-        parts = httpx.URL(url or "")
-    except httpx.InvalidURL:
-        parts = httpx.URL()
-    if (
-        parts.scheme not in ("http", "https")
-        or not parts.host
-        or parts.userinfo
-        or parts.query
-        or parts.fragment
-    ):
-        raise InputError("--collector-url must be like https://HOST:PORT, without a login or a query")
-    is_local = is_loopback(parts.host)
-    if parts.scheme == "http" and not (is_local or allow_insecure):
-        raise InputError(
-            f"http would show the key on the way to {parts.host}. Use https, or --allow-insecure-http"
-        )
-    return HttpUploader(str(parts), read_key(variable), timeout, use_proxies=not is_local)
 
 
 def _show(spool: "Spool", as_json: bool) -> None:

@@ -25,7 +25,7 @@ from verdict.entrypoints.sdk.contexts import (
     trace_context,
 )
 from verdict.entrypoints.sdk.scores import score
-from verdict.entrypoints.sdk.setup import get_client, init, shutdown
+from verdict.entrypoints.sdk.setup import flush, get_client, init, shutdown
 from verdict.entrypoints.sdk.spans import current_span, span, trace
 
 __all__ = [
@@ -46,6 +46,7 @@ __all__ = [
     "agent_run",
     "clear_context",
     "current_span",
+    "flush",
     "get_client",
     "init",
     "intent_context",

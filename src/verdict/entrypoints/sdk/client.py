@@ -1,5 +1,6 @@
 """What an application holds after `init`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -25,3 +26,5 @@ class VerdictClient(Struct, frozen=True):
 
     storage: Storage | None
     runtime_metrics: RuntimeMetrics
+    # The same as `verdict.flush`.
+    flush: Callable[..., bool]

@@ -47,6 +47,10 @@ class CaptureCounters:
         with self._lock:
             self._counts["failures"] += 1
 
+    def count_dropped(self, records: int) -> None:
+        with self._lock:
+            self._counts["dropped_records"] += records
+
     def warn_afresh(self) -> None:
         with self._lock:
             self._warned.clear()

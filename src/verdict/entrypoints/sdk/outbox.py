@@ -23,7 +23,7 @@ from verdict.entrypoints.sdk.worker import R, Worker, wait_for_event
 # The longest that a call of the application waits for its record.
 WAIT_SECONDS = 5.0
 # How long a store may fail before a flush without a timeout gives up on it.
-_OUTAGE_SECONDS = 30.0
+OUTAGE_SECONDS = 30.0
 _GLANCE_SECONDS = 0.05
 _LAST_ATTEMPTS = 2
 # Writers slow down at the first size. The second stops those that cannot wait.
@@ -140,7 +140,7 @@ class Outbox(Generic[R]):
     def hurry(self) -> None:
         self.worker.call(self._ring)
 
-    def flush(self, timeout: float | None = None, outage: float = _OUTAGE_SECONDS) -> bool:
+    def flush(self, timeout: float | None = None, outage: float = OUTAGE_SECONDS) -> bool:
         """Waits until all that was put before is in the store.
 
         False on a timeout, or if a store that has been failing for `outage` seconds fails once more.

@@ -45,7 +45,7 @@ class Recorder:
         prices: PriceTable,
     ) -> None:
         self.settings = settings
-        self.client = VerdictClient(storage, RuntimeMetrics(outbox.metrics))
+        self.client = VerdictClient(storage, RuntimeMetrics(outbox.metrics), outbox.flush)
         self.metrics = outbox.metrics
         self.outbox = outbox
         self.prices = prices

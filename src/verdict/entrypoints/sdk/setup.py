@@ -18,15 +18,16 @@ from verdict.domain.traces.context import INTENT, RESERVED_IDS, SESSION, USER, W
 from verdict.domain.traces.messages import is_system_message, system_prompt_fingerprint
 from verdict.domain.traces.model import INTENT_TAG, RELEASE_TAG, UNKNOWN_SERVICE, WORKLOAD_TAG, Trace
 from verdict.domain.values import LOCAL_TENANT, RULES_VARIABLE, checked_id, new_id
-from verdict.entrypoints.defaults import DEFAULT_STORAGE
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, ENDPOINT_VARIABLE
 from verdict.entrypoints.sdk import process
 from verdict.entrypoints.sdk.agents.blocks import AGENT, BlockScope
 from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.metrics import log
+from verdict.entrypoints.sdk.outbox import Buffering
 from verdict.entrypoints.sdk.recorder import CaptureSettings, Recorder, get_recorder, set_recorder
 from verdict.entrypoints.sdk.records import commit_records, preparer, redaction_policy, shared_redactor
 from verdict.entrypoints.sdk.spans import current_span
-from verdict.entrypoints.sdk.spooling import SpoolOutbox
+from verdict.entrypoints.sdk.spooling import SpoolOutbox, checked_folder, checked_limit
 from verdict.entrypoints.sdk.storage import BufferedStorage, Storage, default_tenant, storage_at
 from verdict.entrypoints.services import Services
 
@@ -105,6 +106,9 @@ _undo = ExitStack()
 def init(
     *,
     storage: str | PathLike[str] | Storage | None = None,
+    endpoint: str | None = None,
+    api_key: str | None = None,
+    allow_insecure_http: bool = False,
     transport: str = "storage",
     spool_directory: str | PathLike[str] | None = None,
     spool_max_bytes: int | None = None,
@@ -147,14 +151,27 @@ def init(
         policy = None if is_usual else redaction_policy(redaction_mode, redaction_secret, redaction_rules)
         buffered = _flag("buffered_writes", buffered_writes)
 
-        if transport == "file":
+        folder = None if spool_directory is None else checked_folder(spool_directory)
+        limit = checked_limit(spool_max_bytes)
+        endpoint = _endpoint(endpoint, api_key, is_local=storage is not None or transport != "storage")
+
+        if endpoint is not None:
+            from verdict.entrypoints.sdk.endpoint import EndpointOutbox  # it loads an HTTP client
+
+            insecure = _flag("allow_insecure_http", allow_insecure_http)
+            outbox = EndpointOutbox(endpoint, api_key, insecure, settings, folder, limit)
+            outbox.buffering = Buffering(enabled=buffered)
+            recorder = Recorder(settings, outbox, None, policy, price_table)
+        elif transport == "file":
             if buffered or storage not in (None, DEFAULT_STORAGE):
                 raise InputError('transport="file" rules out storage and buffered_writes')
-            spool = SpoolOutbox(spool_directory, spool_max_bytes)
+            if folder is None:
+                raise InputError('transport="file" needs spool_directory, the path of a folder')
+            spool = SpoolOutbox(folder, limit)
             recorder = Recorder(settings, spool, None, policy, price_table)
         elif transport == "storage":
             if (spool_directory, spool_max_bytes) != (None, None):
-                raise InputError('spool_directory and spool_max_bytes need transport="file"')
+                raise InputError('spool_directory and spool_max_bytes need endpoint or transport="file"')
             opened = _storage(storage, buffered)
             opened._policy = policy
             if opened._tenant_id:
@@ -165,7 +182,7 @@ def init(
         set_recorder(recorder)
         recorder.outbox.worker.start(partial(_warm_up, recorder))
         recorder.outbox.resume()
-        if recorder.outbox.buffering.enabled:
+        if recorder.outbox.buffering.enabled or endpoint:
             process.handle_sigterm()
             _undo.callback(process.forget_sigterm)
         # The price table shares its slow imports with the providers' SDKs, so it loads after them, not against them.
@@ -182,6 +199,12 @@ def get_client() -> VerdictClient | None:
     return recorder.client if recorder else None
 
 
+def flush(timeout: float | None = None) -> bool:
+    """Waits until all earlier records are with the server, or in the store. False if some still wait."""
+    recorder = get_recorder()
+    return recorder.outbox.flush(timeout) if recorder else True
+
+
 def shutdown() -> None:
     """Stops capturing, writes what is queued and closes the storage. `init` may be called again."""
     with _changing:
@@ -194,6 +217,17 @@ def _reserved_id() -> str | None:
         return (RESERVED_IDS.get() or []).pop()
     except IndexError:
         return None
+
+
+def _endpoint(endpoint: str | None, api_key: str | None, *, is_local: bool) -> str | None:
+    """The server to send to, if any. An argument that names another destination beats the environment."""
+    if endpoint is not None and is_local:
+        raise InputError("endpoint rules out storage and transport")
+    if endpoint is None and not is_local:
+        endpoint = os.environ.get(ENDPOINT_VARIABLE) or None
+    if endpoint is None and api_key:
+        raise InputError(f"api_key needs endpoint, or {ENDPOINT_VARIABLE}")
+    return endpoint
 
 
 def _storage(place: object, buffered: bool) -> Storage:

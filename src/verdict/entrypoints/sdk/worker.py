@@ -167,8 +167,13 @@ def _start_loop(serve: Callable[[asyncio.AbstractEventLoop], None]) -> asyncio.A
     loop = asyncio.SelectorEventLoop(selector())
     loop.set_debug(False)
     loop.set_default_executor(_SameThread())
-    if monkey:
-        monkey.get_original("_thread", "start_new_thread")(serve, (loop,))
-    else:
-        threading.Thread(target=serve, args=(loop,), name="verdict", daemon=True).start()
+    start_thread(lambda: serve(loop), "verdict")
     return loop
+
+
+def start_thread(work: Callable[[], None], name: str) -> None:
+    """Starts a thread of the operating system, even under gevent, which the process does not wait for."""
+    if monkey := sys.modules.get("gevent.monkey"):
+        monkey.get_original("_thread", "start_new_thread")(work, ())
+    else:
+        threading.Thread(target=work, name=name, daemon=True).start()
