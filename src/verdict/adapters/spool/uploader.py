@@ -71,6 +71,8 @@ class HttpUploader:
 
     def owner_of(self, key_digest: str) -> KeyOwner:
         response = self._request("GET", f"{self._server}{KEY_OWNER_PATH}/{key_digest}")
+        if response.status_code in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+            return KeyOwner("other")  # it cannot say, so the records stay where they are
         if not response.is_success:
             raise self._refusal(response)
         with suppress(ValueError, RecursionError):
