@@ -81,7 +81,7 @@ class Answer(Struct, frozen=True):
             tuple(call.name for call in trace.tool_calls),
             unit_of(trace),
             (trace.service_name, step),
-            None if step else trace.system_prompt_fingerprint,
+            None if step else trace.prompt_version or trace.system_prompt_fingerprint,
         )
 
 

@@ -203,7 +203,9 @@ class _Sides:
         lost = sum(each.size for each in languages if not each.rose)
         # Answers that grow long enough to have a language did not switch to it.
         kept = [each for each in languages if each.rose and lost >= each.size / 2]
-        spoken = self._kinds * 2 + np.any([each.held for each in kept], axis=0)
+        # After a switch, wording is compared only among the answers that are still in the old language.
+        as_before = np.any([each.held for each in languages if not each.rose], axis=0)
+        spoken = self._kinds * 3 + np.where(as_before, 0, 1 + self._current)
 
         def rank(each: _Found) -> float:
             # Of those about as clear, the one that says more, and what is new before what has gone.
