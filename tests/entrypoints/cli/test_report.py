@@ -82,7 +82,7 @@ def test_groups_in_every_format(verdict_cli, sqlite_url, tmp_path):
         ["'=acme", "2.0", "'=warm (1)"],
         ["free", "", ""],
     ]
-    assert "free   1 call, 0 failed, tokens unknown, cost unknown" in verdict_cli(*ranged).stdout
+    assert "free   1 call, failures unknown, tokens unknown, cost unknown" in verdict_cli(*ranged).stdout
     page = verdict_cli(*ranged, "--format", "html").stdout
     assert "3 groups" in page and "=warm" in page and "href=" not in page
     assert "not both" in verdict_cli(*ranged, "--period", "7", exit_code=2).stderr
