@@ -25,14 +25,12 @@ from tests.support.graphql import asking
 from tests.support.planter import CANARY, Planter, planted_judgment, planted_run, planted_span, planted_trace
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT
+from tests.support.servers import collector_app, receiver_app
 from tests.support.store_files import readable
 from tests.support.vendors import KEYS, Vendors
 from verdict.domain.runs.model import nest
 from verdict.domain.traces.model import Trace
-from verdict.entrypoints.receivers.collector import collector_app
-from verdict.entrypoints.receivers.http import InFlight
-from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
-from verdict.entrypoints.receivers.otlp_ingest import LARGE_BODY_BYTES, OtlpIngest
+from verdict.entrypoints.receivers.otlp_ingest import LARGE_BODY_BYTES
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.services import open_store
 from verdict.storage import SQLiteStorage
@@ -217,8 +215,7 @@ def otlp_receiver(plant, url, folder, verdict_cli):
     binary = ParseDict(t.request(t.span(1, t.chat(plant(), plant()))), ExportTraceServiceRequest(), True)
     (span,) = binary.resource_spans[0].scope_spans[0].spans
     span.trace_id, span.span_id = b"t" * 16, b"s" * 8
-    otlp = OtlpIngest(open_store(url), None, workers=1)
-    with TestClient(receiver_app(otlp_routes(otlp.receive, None, InFlight(1)), otlp.close)) as client:
+    with TestClient(receiver_app(open_store(url), workers=1)) as client:
         protobuf = {"content-type": "application/x-protobuf"}
         client.post("/v1/traces", content=binary.SerializeToString(), headers=protobuf).raise_for_status()
         client.post("/v1/traces", json=planted_spans(plant)).raise_for_status()

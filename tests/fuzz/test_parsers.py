@@ -12,6 +12,7 @@ from tests.support import histories as history
 from tests.support.fuzzing import damage, failures, scramble
 from tests.support.planted import plant, templates
 from tests.support.records import TENANT, bundle, trace
+from tests.support.servers import collector_app
 from tests.support.spools import line
 from tests.support.telemetry import Imported, chat, request, span
 from verdict.adapters.importers.chats import read_chat_export
@@ -29,7 +30,6 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.runs.model import nest
 from verdict.domain.traces.filters import NUMBER_FIELDS, TIME_FIELDS, parse_filter
 from verdict.domain.traces.model import SpanRecord
-from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.services import open_store
 
 

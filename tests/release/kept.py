@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from litestar.testing import TestClient
 
 from tests.support.records import TENANT, trace
+from tests.support.servers import collector_app
 from verdict.entrypoints.cli import cli
-from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.services import open_store
 from verdict.read_port import StorageVerdictReadPort, agent_run_read_to_json
 from verdict.storage import PostgresStorage, SQLiteStorage

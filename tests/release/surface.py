@@ -15,11 +15,11 @@ import verdict
 import verdict_eval
 from tests.docs.pages import PROJECT
 from tests.release.changelog import unannounced
+from tests.support.servers import collector_app
 from verdict.dashboard import create_app
 from verdict.domain.runs.findings import EvidenceCoverage, RunCounts
 from verdict.domain.traces.model import RegistryLabel
 from verdict.entrypoints.cli import cli
-from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.agents.run import Run
 from verdict.entrypoints.sdk.agents.turn import Tool, Turn
 from verdict.entrypoints.sdk.client import RuntimeMetrics
@@ -51,7 +51,7 @@ def surface():
         **dict(_python()),
         **dict(commands(cli, "$ verdict")),
         "dashboard routes": _routes(create_app(storage="memory://")._app),
-        "collector routes": _routes(collector_app(open_store("memory://"), "t", "k" * 16, 1)),
+        "collector routes": _routes(collector_app(open_store("memory://"), "t", "k" * 16, 1)._app),
     }
 
 

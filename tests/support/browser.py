@@ -67,10 +67,10 @@ def serving(app):
 
 def local_dashboard(storage, tenant_id=LOCAL_TENANT):
     """As the `verdict` command serves it."""
-    from verdict.entrypoints.web.app import Dashboard
+    from verdict.entrypoints.server import Server
     from verdict.entrypoints.web.settings import DashboardSettings
 
-    return Dashboard(DashboardSettings.load(storage=storage, tenant_id=tenant_id, local=True))
+    return Server(DashboardSettings.load(storage=storage, tenant_id=tenant_id, local=True))
 
 
 class Browser:

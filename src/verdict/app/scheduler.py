@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from verdict.app.audit import ACTOR
 from verdict.app.drift.policies import NO_POLICY
 from verdict.app.drift.runner import Monitors
 from verdict.app.ingest.histories import ImportHistories, ScanOptions
@@ -29,6 +31,7 @@ from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.values import count, utc_now
 
 _RECENT_NOTICES = 50
+_NEW_TENANT_SECONDS = 10
 
 
 class ServiceStatus(Struct, frozen=True):
@@ -206,6 +209,10 @@ _WHEN_DUE: tuple[StepName, ...] = (
 )
 # These cost next to nothing when there is nothing new, and an alarm should not wait for the interval.
 _EVERY_PASS: tuple[StepName, ...] = ("monitor", "notifications")
+# These mostly wait for other servers, and may do so for hours.
+_WAITING: tuple[StepName, ...] = ("evaluation", "notifications")
+# Of the other steps, over all tenants. It leaves a server connections and threads for its requests.
+_STEPS_AT_ONCE = 2
 
 _log = logging.getLogger("verdict.service")
 
@@ -217,11 +224,40 @@ class Scheduler:
         self._jobs = jobs
         self._use = use
         self._clock = clock
+        self._room = asyncio.Semaphore(_STEPS_AT_ONCE)
 
     async def run_pass(self, tenant_id: str, *, forced: bool) -> dict[StepName, StepResult]:
         """Runs the steps that are due, or all if `forced`. One that fails is recorded, and stops no other."""
         steps = await self._begin(tenant_id, forced=forced)
         return {name: await self._run_step(steps, name) for name in steps.names}
+
+    async def keep_all_running(
+        self, poll_seconds: float, report: Callable[[str, str, StepResult], None], only: str | None = None
+    ) -> None:
+        """Runs every tenant, also those that appear later, until it is cancelled. One that fails is started again."""
+        running: dict[str, asyncio.Task[None]] = {}
+        try:
+            while True:
+                for tenant_id in [each for each, task in running.items() if task.done()]:
+                    _log.error(
+                        "The schedule of %r failed", tenant_id, exc_info=running.pop(tenant_id).exception()
+                    )
+                try:
+                    tenants = [only] if only else await self._jobs.tenants()
+                except Exception as error:
+                    _log.warning("The store's tenants could not be listed: %s", error)
+                    tenants = []
+                for tenant_id in tenants:
+                    if tenant_id not in running:
+                        work = self.keep_running(tenant_id, poll_seconds, partial(report, tenant_id))
+                        running[tenant_id] = asyncio.create_task(work)
+                        # So that their passes do not all begin together.
+                        await asyncio.sleep(min(poll_seconds / len(tenants), 0.1))
+                await asyncio.sleep(min(poll_seconds, _NEW_TENANT_SECONDS))
+        finally:
+            for task in running.values():
+                task.cancel()
+            await asyncio.gather(*running.values(), return_exceptions=True)
 
     async def keep_running(
         self, tenant_id: str, poll_seconds: float, report: Callable[[str, StepResult], None]
@@ -274,8 +310,10 @@ class Scheduler:
 
     async def _run_step(self, steps: ScheduleSteps, name: StepName) -> StepResult:
         result: StepResult
+        acting = ACTOR.set("the schedule")
         try:
-            result = await getattr(steps, name)()
+            async with nullcontext() if name in _WAITING else self._room:
+                result = await getattr(steps, name)()
         except (VerdictError, OSError) as error:
             result = StepResult("failed", str(error))
         except Exception as error:
@@ -283,6 +321,8 @@ class Scheduler:
             result = StepResult(
                 "failed", f"{type(error).__name__} inside Verdict; the service's log has the cause"
             )
+        finally:
+            ACTOR.reset(acting)
         result = replace(result, finished_at=self._clock())
         await self._jobs.change_schedule(
             steps.tenant_id, lambda old: replace(old, steps={**old.steps, name: result})

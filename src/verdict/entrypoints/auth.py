@@ -1,13 +1,11 @@
-"""The dashboard's checks of host, login, origin and tenant, which come before any route."""
+"""The checks of host, origin and a host application's tenant, which the gate applies."""
 
-import base64
-import hmac
 from fnmatch import fnmatchcase
 from typing import Any
 
 from litestar import Request
 from litestar.datastructures import Headers
-from litestar.exceptions import ClientException, NotAuthorizedException, PermissionDeniedException
+from litestar.exceptions import ClientException, PermissionDeniedException
 from msgspec import UNSET
 
 from verdict.domain.values import LOCAL_TENANT, checked_id, is_loopback
@@ -15,18 +13,8 @@ from verdict.entrypoints.services import Services
 from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
 from verdict.entrypoints.web.settings import DashboardSettings
 
-HEALTH_PATH = "/api/health"
-_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
-
-
-def check_access(request: Request[Any, Any, Any], settings: DashboardSettings, *, mounted: bool) -> None:
-    server = request.scope.get("server") or ("", 0)
-    _check_host(request.headers.get("host", "").lower(), server[0], settings, mounted=mounted)
-    if settings.login and request.scope["path"] != HEALTH_PATH:
-        _check_login(request.headers.get("authorization", ""), settings.login)
-    if request.method not in _SAFE_METHODS:
-        _check_origin(request.headers, settings)
 
 
 def tenant_of(mount: Mount, settings: DashboardSettings) -> str:
@@ -86,25 +74,20 @@ def _host_name(host: str) -> str:
     return (host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]).strip("[]")
 
 
-def _check_host(host: str, own_address: str, settings: DashboardSettings, *, mounted: bool) -> None:
+def check_host(request: Request[Any, Any, Any], settings: DashboardSettings) -> None:
     """Refuses an unknown Host, or any web page could point its own name at this address and read the traces."""
-    name = _host_name(host)
+    host = request.headers.get("host", "").lower()
+    name, own_address = _host_name(host), (request.scope.get("server") or ("", 0))[0]
     if any(host == allowed or fnmatchcase(name, allowed) for allowed in settings.allowed_hosts):
         return
-    # A host application that lists no names checks its own.
-    if is_loopback(name) or (not settings.allowed_hosts and (mounted or name == own_address)):
+    # A host application that lists no names checks its own. A page under another name has no key or sign-in.
+    unchecked = request.state.mount.hosted or settings.exposed
+    if is_loopback(name) or (not settings.allowed_hosts and (unchecked or name == own_address)):
         return
     raise ClientException("This host name is not allowed. List it in VERDICT_ALLOWED_HOSTS")
 
 
-def _check_login(authorization: str, login: str) -> None:
-    scheme, _, given = authorization.partition(" ")
-    if scheme.lower() != "basic" or not hmac.compare_digest(given.encode(), base64.b64encode(login.encode())):
-        challenge = {"WWW-Authenticate": 'Basic realm="Verdict", charset="UTF-8"'}
-        raise NotAuthorizedException("Sign in to continue", headers=challenge)
-
-
-def _check_origin(headers: Headers, settings: DashboardSettings) -> None:
+def check_origin(headers: Headers, settings: DashboardSettings) -> None:
     """Refuses writes from other sites. Scripts name no origin, and carry nobody else's login."""
     origin = headers.get("origin", "").lower()
     same = origin.partition("://")[2] == headers.get("host", "").lower()

@@ -5,10 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
+from verdict.app.audit import Audit
 from verdict.app.jobs import Approval, Jobs, Work
+from verdict.app.keys import Keys
+from verdict.domain.access import Caller
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job
 from verdict.entrypoints.services import Services, open_store
+from verdict.entrypoints.web.mounting import HOST_ROLE
 
 T = TypeVar("T")
 
@@ -19,8 +23,8 @@ class OpenStores:
     A store that it switches away from stays open, for the jobs that still run there.
     """
 
-    def __init__(self, storage: str) -> None:
-        self.home = self.current = open_store(storage)
+    def __init__(self, storage: str, home: Services) -> None:
+        self.home = self.current = home
         self._stores = {storage: self.home}
 
     def other_jobs(self, services: Services) -> list[Jobs]:
@@ -40,7 +44,7 @@ class OpenStores:
 
     async def aclose(self) -> None:
         for services in self._stores.values():
-            await services.jobs.aclose()
+            await services.finish()
         for services in self._stores.values():
             await services.close()
 
@@ -48,15 +52,35 @@ class OpenStores:
 class RequestContext:
     """The store and tenant of one request, with its jobs and previews.
 
-    The server or the host application chooses the tenant, never the browser. `is_local` says that the
-    visitor is at the server's machine, and so may name its paths, stores and environment variables.
+    A key, the server or the host application chooses the tenant, never the browser. Unless the caller is an
+    admin, `services` refuse every change. `is_local` says that the visitor is the server's owner at its machine,
+    and so may name its paths, stores and environment variables.
     """
 
-    def __init__(self, stores: OpenStores, tenant_id: str, *, is_local: bool) -> None:
+    def __init__(self, stores: OpenStores, caller: Caller, *, is_local: bool) -> None:
         self.stores = stores
-        self.services = stores.current
-        self.tenant_id = tenant_id
-        self.is_local = is_local
+        self.caller = caller
+        self.tenant_id = caller.tenant_id
+        self.may_change = caller.has("admin")
+        # A key opens one tenant of the store that it was made in, and nothing else on that machine.
+        services = stores.home if caller.via == "key" else stores.current
+        self.services = services if self.may_change else services.read_only
+        self.is_local = is_local and self.may_change and caller.via != "key"
+
+    @property
+    def keys(self) -> Keys:
+        """Those of the store that the server started on, which are the ones that it asks for."""
+        self.caller.require("admin")
+        if not self.caller.may_manage_keys:
+            raise InputError(
+                f'To manage keys here, the host application must set request.state.{HOST_ROLE} to "admin"'
+            )
+        return self.stores.home.keys
+
+    @property
+    def audit(self) -> Audit:
+        self.caller.require("admin")
+        return self.services.audit
 
     def require_local(self, action: str) -> None:
         if not self.is_local:
@@ -103,11 +127,12 @@ class RequestContext:
         return sorted(found.values(), key=lambda job: job.started_at, reverse=True)
 
     async def cancel_job(self, job_id: str) -> None:
+        self.caller.require("admin")
         await self._ask_jobs(lambda jobs: jobs.cancel(self.tenant_id, job_id))
 
     async def _ask_jobs(self, ask: Callable[[Jobs], Awaitable[T]]) -> list[T]:
         answers = [await ask(self.services.jobs)]
-        for jobs in self.stores.other_jobs(self.services):
+        for jobs in self.stores.other_jobs(self.services) if self.caller.via != "key" else ():
             # The outage of a store that was left must not break this one's pages.
             with suppress(VerdictError):
                 answers.append(await ask(jobs))

@@ -15,6 +15,7 @@ from verdict.adapters.sql.urls import database_at
 from verdict.domain.ingest.records import Import
 
 if TYPE_CHECKING:
+    from verdict.adapters.sql.access import SqlAccessRepository
     from verdict.adapters.sql.aggregates.repository import SqlAggregateRepository
     from verdict.adapters.sql.clusters.repository import SqlClusterRepository
     from verdict.adapters.sql.database import Database
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from verdict.adapters.sql.runs.repository import SqlRunRepository
     from verdict.adapters.sql.scores.repository import SqlScoreRepository
     from verdict.adapters.sql.traces.repository import SqlTraceRepository
+    from verdict.app.audit import Audit
     from verdict.app.clusters.assignment import Projection, TraceReader
     from verdict.app.clusters.queries import Clusters
     from verdict.app.demo.loading import Demo
@@ -37,6 +39,7 @@ if TYPE_CHECKING:
     from verdict.app.ingest.records import Ingest
     from verdict.app.ingest.telemetry import TelemetryImport
     from verdict.app.jobs import Approvals, Jobs
+    from verdict.app.keys import Keys
     from verdict.app.notices import Notifier
     from verdict.app.reports import Reports
     from verdict.app.retention import Retention
@@ -76,17 +79,36 @@ def open_store(url: str, **settings: Any) -> Services:
 class Services:
     """The repositories and use cases of one store."""
 
-    def __init__(self, database: Database, options: Options) -> None:
+    def __init__(self, database: Database, options: Options, upkeep: Services | None = None) -> None:
         self.database = database
+        self._upkeep = upkeep
         self._options = options
 
     def using(self, **options: Any) -> Services:
         """The same store with some `Options` changed. None changes nothing."""
         given = {name: value for name, value in options.items() if value is not None}
-        return Services(self.database, self._options._replace(**given))
+        return Services(self.database, self._options._replace(**given), self._upkeep)
+
+    @cached_property
+    def read_only(self) -> Services:
+        """The same use cases for the role `read`. Whichever of them would write raises ForbiddenError."""
+        from verdict.adapters.sql.read_only import ReadOnlyDatabase
+
+        return Services(ReadOnlyDatabase(self.database), self._options, upkeep=self)
+
+    @property
+    def upkeep(self) -> Services:
+        """These services, able to write even for `read`. Only for bringing derived data up to date."""
+        return self._upkeep or self
 
     async def open(self) -> None:
         await self.database.open()
+
+    async def finish(self) -> None:
+        """Ends the work that outlasts a server's requests."""
+        for name in "jobs", "keys":
+            if built := vars(self).get(name):
+                await built.aclose()
 
     async def close(self) -> None:
         await self.database.close()
@@ -127,7 +149,8 @@ class Services:
     def aggregate_repository(self) -> SqlAggregateRepository:
         from verdict.adapters.sql.aggregates.repository import SqlAggregateRepository
 
-        return SqlAggregateRepository(self.database)
+        # Reading may refresh the hourly sums.
+        return SqlAggregateRepository(self.upkeep.database)
 
     @cached_property
     def monitor_repository(self) -> SqlMonitorRepository:
@@ -160,11 +183,31 @@ class Services:
         return SqlRetentionRepository(self.database)
 
     @cached_property
+    def access_repository(self) -> SqlAccessRepository:
+        from verdict.adapters.sql.access import SqlAccessRepository
+
+        return SqlAccessRepository(self.database)
+
+    @cached_property
     def lookups(self) -> SqlLookups:
         """The reads of the storage API, some of which cross tenants."""
         from verdict.adapters.sql.lookups import SqlLookups
 
         return SqlLookups(self.database)
+
+    # Access
+
+    @cached_property
+    def keys(self) -> Keys:
+        from verdict.app.keys import Keys
+
+        return Keys(self.access_repository, self.audit)
+
+    @cached_property
+    def audit(self) -> Audit:
+        from verdict.app.audit import Audit
+
+        return Audit(self.access_repository)
 
     # Writing
 
@@ -206,7 +249,7 @@ class Services:
     def retention(self) -> Retention:
         from verdict.app.retention import Retention
 
-        return Retention(self.retention_repository)
+        return Retention(self.retention_repository, self.audit)
 
     # Reading
 
@@ -347,7 +390,7 @@ class Services:
             Watcher(sources, describer),
             CohortTester(monitors, sources, aggregates, self.explainer),
         )
-        policies = Policies(monitors, self.compare, sources, watcher)
+        policies = Policies(monitors, self.compare, sources, watcher, self.audit)
         runner = MonitorRunner(monitors, sources, policies, watcher, cohorts)
         return Monitors(
             policies, runner, MonitorReads(monitors, describer), Backtests(monitors, sources, describer)

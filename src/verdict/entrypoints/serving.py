@@ -1,5 +1,6 @@
 """Running an ASGI application from a command."""
 
+import signal
 import socket
 import sys
 from typing import Any
@@ -10,6 +11,8 @@ from verdict.domain.errors import VerdictError
 
 # SQLite releases the GIL for each row, and waits this long to get it back while a job's thread is busy.
 _THREAD_SWITCH_SECONDS = 0.0001
+# Less than the 30 seconds that Kubernetes and the compose file allow.
+_DRAIN_SECONDS = 20
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -31,7 +34,13 @@ def url_of(listener: socket.socket) -> str:
 
 
 def serve(app: Any, listener: socket.socket) -> None:
-    """Serves the application until the process is told to stop."""
+    """Serves until the process is told to stop, and then finishes the requests that it has."""
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
-    config = uvicorn.Config(app, log_level="warning", lifespan="on", ws="none", timeout_graceful_shutdown=5)
-    uvicorn.Server(config).run([listener])
+    config = uvicorn.Config(
+        app, log_level="warning", lifespan="on", ws="none", timeout_graceful_shutdown=_DRAIN_SECONDS
+    )
+    server = uvicorn.Server(config)
+    # After draining, uvicorn raises the signal again. Unhandled, a clean stop would look like a crash.
+    for stop in signal.SIGINT, signal.SIGTERM:
+        signal.signal(stop, server.handle_exit)
+    server.run([listener])

@@ -11,11 +11,11 @@ from litestar.testing import TestClient
 import verdict
 from tests.support.gateway import gateway
 from tests.support.records import TENANT, trace
+from tests.support.servers import collector_app
 from tests.support.spools import line, write_segment
 from verdict.adapters.spool.directory import SpoolDirectory
 from verdict.domain.ingest.spool import MAX_RECORD_BYTES
 from verdict.entrypoints.cli import shipper
-from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.services import open_store
 

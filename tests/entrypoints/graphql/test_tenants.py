@@ -63,6 +63,8 @@ async def fill(ask, ingest, store):
         "importFile": f'file: {{uploadId: "{upload_id}"}}',
         "previewFile": upload,
         **dict.fromkeys(("previewUndoImport", "undoImport"), 'importId: "first"'),
+        "createKey": "role: READ",
+        "revokeKey": 'keyId: "unknown"',
         "discardNotices": 'destination: "log"',
         "inspectChats": 'content: ""',
         "unschedule": "work: JUDGE",
@@ -104,6 +106,9 @@ async def test_no_field_tells_or_changes_anything_of_another_tenants(ask, ingest
         assert seen == await answers(alone, queries + mutations, arguments)
     assert {name for name in queries if seen[name] == own[name]} == {
         "synthetic",
+        "role",
+        "keys",
+        "auditEvents",
         "evaluatorHealth",
         "judgeRuns",
         "agentNames",

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from tests.support.postgres import run_sql
 from tests.support.records import TENANT, bundle, trace
+from tests.support.servers import collector_app
 from tests.support.spools import line
 from verdict.domain.ingest.spool import MAX_BATCH_BYTES, MAX_BATCH_LINES, RECEIPT_LIFETIME
 from verdict.domain.traces.model import SpanRecord
-from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.services import open_store
 
 KEY = "a-key-for-these-tests"

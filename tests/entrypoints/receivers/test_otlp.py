@@ -24,14 +24,13 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from tests.support.providers import Answer, ProviderServer
+from tests.support.servers import receiver_app
 from tests.support.telemetry import chat, logs, request, span
 from verdict.adapters.prices import PriceTable
 from verdict.domain.errors import InputError
 from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
 from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.receivers import otlp
-from verdict.entrypoints.receivers.http import InFlight
-from verdict.entrypoints.receivers.otlp import otlp_routes, receiver_app
 from verdict.entrypoints.receivers.otlp_ingest import LARGE_BODY_BYTES, OtlpIngest
 from verdict.entrypoints.services import open_store
 
@@ -43,8 +42,7 @@ CALL = json.dumps(request(span(1, chat("Hi", "Hello")))).encode()
 
 def receiver(url, key=None, in_flight=4):
     store = open_store(url, busy_seconds=0.05)
-    routes = otlp_routes(OtlpIngest(store, None).receive, key, InFlight(in_flight), max_request_bytes=10_000)
-    return TestClient(receiver_app(routes, store.close))
+    return TestClient(receiver_app(store, None, key, max_in_flight=in_flight, max_request_bytes=10_000))
 
 
 @contextmanager
@@ -194,7 +192,9 @@ def test_a_key_is_required_once_it_is_set():
         assert (status(headers={"authorization": f"bearer {KEY}"}), status(auth=("any", KEY))) == (200, 200)
 
 
-@pytest.mark.parametrize(("key", "message"), [("", "only loopback"), ("short", "16 to 512")])
+@pytest.mark.parametrize(
+    ("key", "message"), [("", "verdict key create --role ingest"), ("short", "16 to 512")]
+)
 def test_it_does_not_listen_beyond_loopback_without_a_good_key(verdict_cli, monkeypatch, key, message):
     monkeypatch.setattr("verdict.entrypoints.serving.listen", lambda host, port: pytest.fail("it listened"))
     options = {"env": {"VERDICT_COLLECTOR_API_KEY": key}, "exit_code": 2}
@@ -218,12 +218,13 @@ async def test_workers_store_what_the_server_would_under_the_users_rules_and_pri
     results = []
     for workers in (0, 1):
         store = open_store(str(tmp_path / f"{workers}.db"))
-        otlp = OtlpIngest(store.using(redactor=redactor, prices=prices), "acme", "scope", workers)
+        otlp = OtlpIngest(store.using(redactor=redactor, prices=prices), "scope", workers)
         with pytest.raises(InputError, match="not OTLP protobuf"):
-            await otlp.receive(body, True, False)
-        summary = await otlp.receive(body, False, False)
+            await otlp.receive("acme", body, True, False)
+        summary = await otlp.receive("acme", body, False, False)
         results.append((summary, [each async for each in store.trace_repository.stream("acme", Filter())]))
         await otlp.close()
+        await store.close()
 
     summary, ((trace, *_),) = results[1]
     assert results[0] == results[1]

@@ -4,7 +4,7 @@ import httpx
 
 from tests.support.graphql import asking
 from tests.support.records import TENANT, trace
-from verdict.entrypoints.receivers.collector import collector_app
+from tests.support.servers import collector_app
 
 KEY = "a-key-for-these-tests"
 GOOD = '{"name": "helpful", "value": false, "trace_id": "t0"}'

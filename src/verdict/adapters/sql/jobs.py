@@ -45,6 +45,13 @@ _DROP_OLD_JOBS = """
     ))
 """
 
+_OF_TENANTS = ("traces", "agent_runs", "monitors", "service_states")
+_NEXT_TENANT = "SELECT MIN(tenant_id) FROM ({}) firsts".format(
+    " UNION ALL ".join(
+        f"SELECT MIN(tenant_id) AS tenant_id FROM {each} WHERE tenant_id > ?" for each in _OF_TENANTS
+    )
+)
+
 _UPSERT = upsert_sql("service_states", ("tenant_id", "state"), key=("tenant_id",))
 
 _DELIVERY = RowCodec(Delivery)
@@ -69,6 +76,14 @@ class SqlJobRepository:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+
+    async def tenants(self) -> list[str]:
+        found = [""]
+        async with self._database.read() as tx:
+            # From one tenant to the next by the indexes, since DISTINCT would read every row.
+            while following := (await tx.fetch(_NEXT_TENANT, *[found[-1]] * len(_OF_TENANTS)))[0][0]:
+                found.append(following)
+        return found[1:]
 
     async def add_job(self, tenant_id: str, job: Job, preview_id: str | None) -> None:
         now = job.started_at

@@ -14,12 +14,14 @@ def database_at(
     create: bool = True,
     busy_seconds: float = 30,
     blocking: bool = False,
+    durable: bool = False,
     min_pool: int = 1,
     max_pool: int = 8,
 ) -> Database:
     """Nothing is opened before the first use. Without `create`, a missing SQLite file is an error.
 
-    `blocking` is for an event loop that has no other work than this store's.
+    `blocking` is for an event loop that has no other work than this store's. With `durable`, a commit to
+    SQLite survives a loss of power, as one to PostgreSQL always does.
     """
     if is_postgres(url):
         from verdict.adapters.sql.drivers.postgres import PostgresDatabase
@@ -28,7 +30,9 @@ def database_at(
 
     from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
 
-    return SqliteDatabase(sqlite_path(url), create=create, busy_seconds=busy_seconds, blocking=blocking)
+    return SqliteDatabase(
+        sqlite_path(url), create=create, busy_seconds=busy_seconds, blocking=blocking, durable=durable
+    )
 
 
 def is_postgres(url: str) -> bool:

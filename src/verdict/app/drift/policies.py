@@ -7,6 +7,7 @@ from datetime import datetime
 import numpy as np
 from msgspec.structs import replace
 
+from verdict.app.audit import Audit
 from verdict.app.drift.compare import Cohorts, Compare, CompareRequest
 from verdict.app.drift.monitors import active_monitor, stored_monitor, stored_preview
 from verdict.app.drift.sources import Sources
@@ -48,12 +49,14 @@ class Policies:
         compare: Compare,
         sources: Sources,
         watcher: Watcher,
+        audit: Audit,
         clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._monitors = monitors
         self._compare = compare
         self._sources = sources
         self._watcher = watcher
+        self._audit = audit
         self._clock = clock
 
     async def start(
@@ -157,12 +160,20 @@ class Policies:
         if since or policy.settings.by_cohorts:
             if incident_id:
                 await self._accepting(tenant_id, name, incident_id)
-            return await self._with_new_baseline(tenant_id, old, policy, since)
+            new = await self._with_new_baseline(tenant_id, old, policy, since)
+            await self._audit.record(tenant_id, "accept", f"a new baseline for monitor {name}")
+            return new
         if not (old.incidents or incident_id):
             return old
         _, old, new = await self._accepting(tenant_id, name, incident_id)
-        saved = await self._succeed(tenant_id, old, new, "new_baseline")
-        return saved or await self.accept(tenant_id, name, since, incident_id)
+        if not (saved := await self._succeed(tenant_id, old, new, "new_baseline")):
+            return await self.accept(tenant_id, name, since, incident_id)
+        still_open = {each.incident_id for each in new.incidents}
+        for each in old.incidents:
+            if each.incident_id not in still_open:
+                detail = f"incident {each.incident_id} of monitor {name}, on {each.metric}"
+                await self._audit.record(tenant_id, "accept", detail)
+        return saved
 
     async def mute(self, tenant_id: str, incident_id: str, until: datetime | None) -> Incident:
         """Holds back an open incident's notices until a time. None ends the muting."""

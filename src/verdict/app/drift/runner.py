@@ -76,6 +76,20 @@ class MonitorRunner:
         calls, runs, _ = await self._sources.stored_between(tenant_id, parse_filter(settings.where), stretch)
         return bool(len(calls) or len(runs))
 
+    async def backlog(self, tenant_id: str, monitor: Monitor) -> int:
+        """How many stored calls and runs it has yet to read, counting at most `_AWAITED_AT_ONCE`."""
+        policy = monitor.active_policy
+        # The calls of a cohort that is still filling are not late.
+        if policy is None or (policy.settings.by_cohorts and not await self.is_behind(tenant_id, monitor)):
+            return 0
+        stretch = RowRange(
+            monitor.cursor.position, await self._sources.last_position(tenant_id), _AWAITED_AT_ONCE
+        )
+        calls, runs, _ = await self._sources.stored_between(
+            tenant_id, parse_filter(policy.settings.where), stretch
+        )
+        return min(len(calls) + len(runs), _AWAITED_AT_ONCE)
+
     async def awaited_trace_ids(self, tenant_id: str, fingerprint: str) -> list[str]:
         """The sampled traces that monitors need this evaluator to judge, oldest first."""
         rows = [np.empty(0, np.int64)]

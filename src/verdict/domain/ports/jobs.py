@@ -21,6 +21,9 @@ class JobRepository(Protocol):
     A job's `result` is plain JSON data here.
     """
 
+    async def tenants(self) -> list[str]:
+        """Those that have calls, runs, a monitor or a schedule."""
+
     async def add_job(self, tenant_id: str, job: Job, preview_id: str | None) -> None:
         """Leases the job and uses up its preview, or does neither and raises.
 

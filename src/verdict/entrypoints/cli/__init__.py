@@ -14,6 +14,7 @@ from verdict.entrypoints.cli.groups import LazyGroup
 
 # The module of this package that defines each command.
 _COMMANDS = {
+    "audit": "keys",
     "backup": "stores",
     "calibrate": "labels",
     "cluster": "clusters",
@@ -26,6 +27,7 @@ _COMMANDS = {
     "export": "stores",
     "import": "imports",
     "inspect": "inspect",
+    "key": "keys",
     "label": "labels",
     "migrate-store": "stores",
     "monitor": "monitor",
@@ -37,6 +39,7 @@ _COMMANDS = {
     "report": "compare",
     "schedule": "schedule",
     "score": "scores",
+    "serve": "serve",
     "service": "schedule",
     "shipper": "shipper",
 }

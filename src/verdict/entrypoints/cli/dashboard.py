@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import os
-import threading
-import webbrowser
 from typing import TYPE_CHECKING
 
 import click
 from click.core import ParameterSource
 
-from verdict.domain.errors import InputError
-from verdict.domain.values import is_loopback
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say
-from verdict.entrypoints.cli.running import check_store, with_services
+from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.serve import PAGE_ADDRESSES, page_settings, run_server, server_services
 from verdict.entrypoints.defaults import DEMO_STORAGE
 
 if TYPE_CHECKING:
@@ -22,21 +19,11 @@ if TYPE_CHECKING:
 
 
 def _serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
-    from verdict.adapters.toml_files import load_redactor
-    from verdict.entrypoints.serving import listen, serve, url_of
-    from verdict.entrypoints.web.app import Dashboard
-    from verdict.entrypoints.web.settings import DashboardSettings
+    from verdict.entrypoints.server import Server
 
-    settings = DashboardSettings.load(storage=storage, tenant_id=tenant_id, local=is_loopback(host))
-    if not settings.local and not (settings.login and settings.allowed_hosts):
-        raise InputError(f"Listening on {host} needs VERDICT_USER, VERDICT_PASS and VERDICT_ALLOWED_HOSTS")
-    check_store(storage)
-    load_redactor()  # Rules that cannot be read stop the command too.
-    listener = listen(host, port)
-    say(f"\nDashboard: {url_of(listener)}/dashboard\nGraphQL:   {url_of(listener)}/graphql", err=True)
-    if open_browser:
-        threading.Thread(target=webbrowser.open, args=[f"{url_of(listener)}/dashboard"], daemon=True).start()
-    serve(Dashboard(settings), listener)
+    settings = page_settings(storage, tenant_id, host)
+    services = server_services(storage)
+    run_server(Server(settings, services), host, port, PAGE_ADDRESSES, open_browser=open_browser)
 
 
 @click.command("dashboard")
@@ -44,8 +31,8 @@ def _serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open
     "--host",
     default="127.0.0.1",
     show_default=True,
-    help="The address to listen on. Any but a loopback address needs VERDICT_USER, VERDICT_PASS and "
-    "VERDICT_ALLOWED_HOSTS.",
+    help="The address to listen on. Any but a loopback address needs a key in the store, or VERDICT_USER, "
+    "VERDICT_PASS and VERDICT_ALLOWED_HOSTS.",
 )
 @click.option(
     "--port",

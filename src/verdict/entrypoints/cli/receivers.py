@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,16 +11,16 @@ from verdict.domain.errors import InputError
 from verdict.domain.values import checked_id, is_loopback
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import print_counts
-from verdict.entrypoints.cli.output import say
-from verdict.entrypoints.cli.running import check_store
+from verdict.entrypoints.cli.serve import (
+    SENDERS_WAIT_SECONDS,
+    max_in_flight,
+    max_request_bytes,
+    require_keys,
+    run_server,
+    server_services,
+    workers,
+)
 from verdict.entrypoints.defaults import STORAGE_VARIABLE, TENANT_VARIABLE
-
-if TYPE_CHECKING:
-    pass
-
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
 
 _KEY_VARIABLE = "VERDICT_COLLECTOR_API_KEY"
 _KEY = re.compile(r"[!-~][ -~]{14,510}[!-~]")
@@ -31,19 +31,6 @@ key_variable = click.option(
     default=_KEY_VARIABLE,
     metavar="NAME",
     help="The environment variable that holds the collector's key.",
-)
-
-
-# Senders give up on a request after ten seconds, and should hear that the store is busy before then.
-_BUSY_SECONDS = 4
-
-_workers = click.option(
-    "--workers",
-    type=click.IntRange(0, 32),
-    # Three keep the one writer busy.
-    default=lambda: min(os.cpu_count() or 1, 3),
-    show_default="one a core, up to 3",
-    help="How many processes decode and redact large OTLP requests. With 0, the server does it itself.",
 )
 
 
@@ -81,13 +68,8 @@ def _configured_key(variable: str = _KEY_VARIABLE) -> str | None:
     help="Store every record under this tenant, whichever tenant it names. Also VERDICT_TENANT_ID.",
 )
 @key_variable
-@click.option(
-    "--max-in-flight",
-    type=click.IntRange(1),
-    default=16,
-    help="How many requests to handle at once. Others get 503, which senders retry.",
-)
-@_workers
+@max_in_flight
+@workers
 @options.redaction_rules
 @options.prices
 def collector_command(
@@ -107,20 +89,20 @@ def collector_command(
     like: they keep no state.
     """
     from verdict.adapters.sql.urls import is_postgres
-    from verdict.entrypoints.receivers.collector import collector_app
-    from verdict.entrypoints.serving import listen, serve, url_of
+    from verdict.entrypoints.receivers.intake import Intake
+    from verdict.entrypoints.server import Server
+    from verdict.entrypoints.web.settings import DashboardSettings
 
     key = read_key(api_key_env)
     if not is_postgres(storage):
         raise InputError(
-            "A collector needs a PostgreSQL URL as --storage. To fill a SQLite store: verdict import agent-file"
+            "A collector needs a PostgreSQL URL as --storage. For a SQLite store, run: verdict serve"
         )
-    services = _services(storage, redaction_rules, prices)
-    app = collector_app(services, checked_id("--tenant-id", tenant_id), key, max_in_flight, workers)
-    check_store(storage)
-    listener = listen(host, port)
-    say(f"Collecting at {url_of(listener)} into {services.database.location}", err=True)
-    serve(app, listener)
+    settings = DashboardSettings.of_receiver(storage, checked_id("--tenant-id", tenant_id), key)
+    services = server_services(storage, redaction_rules, prices, busy_seconds=SENDERS_WAIT_SECONDS)
+    intake = Intake(services, max_in_flight=max_in_flight, workers=workers)
+    said = f"Collecting at {{url}} into {services.database.location}"
+    run_server(Server(settings, services, pages=False, intake=intake), host, port, said)
 
 
 @click.command("receive-otlp")
@@ -131,15 +113,9 @@ def collector_command(
     help="The address to listen on. Any but a loopback address needs a key.",
 )
 @click.option("--port", type=options.PORT, default=4318, show_default=True, help="The port to listen on.")
-@click.option(
-    "--max-request-bytes",
-    type=click.IntRange(min=1),
-    default=64 * 2**20,
-    show_default=True,
-    help="The largest request body, both as sent and once decompressed.",
-)
+@max_request_bytes
 @options.source_scope
-@_workers
+@workers
 @options.redaction_rules
 @options.prices
 @options.storage
@@ -161,41 +137,22 @@ def receive_otlp_command(
     It takes traces and GenAI logs over OTLP/HTTP. If VERDICT_COLLECTOR_API_KEY is set, senders must give it
     as a bearer token.
     """
-    from verdict.domain.ingest.records import ImportSummary
-    from verdict.entrypoints.receivers.http import InFlight
-    from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, otlp_routes, receiver_app
-    from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
-    from verdict.entrypoints.receivers.scores import score_routes
-    from verdict.entrypoints.serving import listen, serve, url_of
+    from verdict.entrypoints.receivers.intake import Intake
+    from verdict.entrypoints.server import Server
+    from verdict.entrypoints.web.settings import DashboardSettings
 
-    key = _configured_key()
-    if key is None and not is_loopback(host):
-        raise InputError(f"Set {_KEY_VARIABLE} to listen on {host}. Without a key, only loopback is allowed")
-    services = _services(storage, redaction_rules, prices)
-    otlp = OtlpIngest(services, tenant_id, source_scope, workers)
-    check_store(storage)
-    total = ImportSummary()
-
-    async def receive(body: bytes, is_protobuf: bool, is_logs: bool) -> ImportSummary:
-        summary = await otlp.receive(body, is_protobuf, is_logs)
-        total.add(summary)
-        return summary
-
-    async def close() -> None:
-        await otlp.close()
-        print_counts(total)
-
-    in_flight = InFlight(MAX_IN_FLIGHT)
-    scores = score_routes(services.scores, tenant_id, key, in_flight)
-    app = receiver_app(otlp_routes(receive, key, in_flight, max_request_bytes), close, scores)
-    listener = listen(host, port)
-    say(f"Receiving OTLP at {url_of(listener)}/v1/traces into {services.database.location}", err=True)
-    serve(app, listener)
-
-
-def _services(storage: str, redaction_rules: Path | None, prices: Any) -> "Services":
-    from verdict.adapters.toml_files import load_redactor
-    from verdict.entrypoints.services import open_store
-
-    services = open_store(storage, busy_seconds=_BUSY_SECONDS)
-    return services.using(redactor=load_redactor(redaction_rules), prices=prices)
+    key, exposed = _configured_key(), not is_loopback(host)
+    if exposed and key is None:
+        require_keys(storage, tenant_id, host, "ingest", f"set {_KEY_VARIABLE}")
+    settings = DashboardSettings.of_receiver(storage, tenant_id, key, exposed=exposed)
+    services = server_services(storage, redaction_rules, prices, busy_seconds=SENDERS_WAIT_SECONDS)
+    intake = Intake(
+        services,
+        batches=False,
+        max_request_bytes=max_request_bytes,
+        workers=workers,
+        source_scope=source_scope,
+    )
+    said = f"Receiving OTLP at {{url}}/v1/traces into {services.database.location}"
+    run_server(Server(settings, services, pages=False, intake=intake), host, port, said)
+    print_counts(intake.otlp_total)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from verdict.domain.values import utc_now
+from verdict.domain.values import LOCAL_TENANT, utc_now
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say, warn
 from verdict.entrypoints.cli.running import with_services
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from verdict.entrypoints.services import Services
 
 
-_SAVED = "Saved. It takes effect while `verdict service` is running."
+_SAVED = "Saved. It takes effect while `verdict serve` or `verdict service` is running."
 
 _CLEARABLE = ("claude-root", "codex-root", "pipeline", "retention-days", "webhook-variable", "slack-variable")
 
@@ -121,15 +121,18 @@ def clear(storage: str, tenant_id: str) -> None:
     with_services(storage, lambda services: services.scheduling.clear(tenant_id))
 
 
-@click.command("service")
-@click.option("--once", is_flag=True, help="Run every step now, print the results as JSON, and exit.")
-@click.option(
+poll_seconds = click.option(
     "--poll-seconds",
     type=click.FloatRange(0.1, 86_400),
     default=60,
     show_default=True,
     help="How often monitors look and notices go out. The other steps keep the schedule's interval.",
 )
+
+
+@click.command("service")
+@click.option("--once", is_flag=True, help="Run every step now, print the results as JSON, and exit.")
+@poll_seconds
 @options.redaction_rules
 @options.storage
 @options.tenant_id
@@ -149,7 +152,7 @@ def service_command(
     async def job(services: Services) -> None:
         service = services.using(redactor=load_redactor(redaction_rules)).scheduler(warn)
         if not once:
-            return await service.keep_running(tenant_id, poll_seconds, _log_changes())
+            return await service.keep_all_running(poll_seconds, log_changes(name_tenants=False), tenant_id)
         results = await service.run_pass(tenant_id, forced=True)
         print_json(results)
         if failed := [f"{name}: {each.summary}" for name, each in results.items() if each.status == "failed"]:
@@ -159,15 +162,16 @@ def service_command(
     with_services(storage, job, create=True)
 
 
-def _log_changes() -> Callable[[str, StepResult], None]:
+def log_changes(*, name_tenants: bool) -> Callable[[str, str, StepResult], None]:
     """Logs a step's result only if it differs from its last, so that a quiet system has a quiet log."""
-    said: dict[str, str] = {}
+    said: dict[tuple[str, str], str] = {}
 
-    def log(name: str, result: StepResult) -> None:
-        if said.get(name) != result.summary:
-            say(f"{utc_now():%Y-%m-%d %H:%M:%S} {name} {result.status}: {result.summary}", err=True)
+    def log(tenant_id: str, name: str, result: StepResult) -> None:
+        if said.get((tenant_id, name)) != result.summary:
+            step = f"{tenant_id} {name}" if name_tenants and tenant_id != LOCAL_TENANT else name
+            say(f"{utc_now():%Y-%m-%d %H:%M:%S} {step} {result.status}: {result.summary}", err=True)
         # The store's next outage is news again.
-        said.pop("store", None)
-        said[name] = result.summary
+        said.pop((tenant_id, "store"), None)
+        said[tenant_id, name] = result.summary
 
     return log

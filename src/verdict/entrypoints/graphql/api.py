@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from msgspec import Struct
 from strawberry.dataloader import DataLoader
 
+from verdict.domain.access import Caller
 from verdict.domain.errors import InputError
 from verdict.domain.paging import MAX_PAGE_SIZE, Page, checked_page_size
 from verdict.domain.ports.traces import TraceRow
@@ -46,9 +47,9 @@ class Context(RequestContext):
     """
 
     def __init__(
-        self, stores: OpenStores, tenant_id: str, *, is_local: bool, host_changes_clusters: bool
+        self, stores: OpenStores, caller: Caller, *, is_local: bool, host_changes_clusters: bool
     ) -> None:
-        super().__init__(stores, tenant_id, is_local=is_local)
+        super().__init__(stores, caller, is_local=is_local)
         self.host_changes_clusters = host_changes_clusters
         self.explore = self.services.explore
         self.rows = self._loader(self._rows)

@@ -9,7 +9,8 @@ from litestar import MediaType, Response, get, post
 from litestar.exceptions import HTTPException
 
 from verdict.domain.errors import InputError
-from verdict.entrypoints.auth import is_at_this_machine, tenant_of
+from verdict.entrypoints.auth import is_at_this_machine
+from verdict.entrypoints.gate import NEEDS
 from verdict.entrypoints.web.context import AnyRequest
 
 _CDN = "https://cdn.jsdelivr.net/npm"
@@ -70,7 +71,7 @@ class _Body(msgspec.Struct, rename="camel"):
     operation_name: str | None = None
 
 
-@post("/graphql", status_code=200)
+@post("/graphql", status_code=200, opt={NEEDS: "read"})
 async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
     """Runs a GraphQL request. It needs no CSRF token: no other site can make a browser send JSON unasked."""
     if request.content_type[0] != MediaType.JSON:
@@ -86,7 +87,7 @@ async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
     settings = request.app.state.settings
     context = Context(
         request.app.state.stores,
-        tenant_of(request.state.mount, settings),
+        request.state.caller,
         is_local=is_at_this_machine(request, settings),
         host_changes_clusters=bool(settings.operations_url),
     )

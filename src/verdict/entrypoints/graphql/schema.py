@@ -9,8 +9,10 @@ from typing import Any
 import strawberry
 from graphql import GraphQLError
 from strawberry.schema.config import StrawberryConfig
-from strawberry.schema.exceptions import CannotGetOperationTypeError
+from strawberry.schema.exceptions import CannotGetOperationTypeError, InvalidOperationTypeError
+from strawberry.types.graphql import OperationType
 
+from verdict.domain.access import ForbiddenError
 from verdict.domain.clusters.model import ClusterError
 from verdict.domain.drift.policy import NotReadyError, PolicyConflictError
 from verdict.domain.errors import MASKED, InputError, StoreUnavailableError, VerdictError
@@ -42,6 +44,8 @@ def _code(error: GraphQLError) -> str | None:
             return cause.status.upper()
         case PolicyConflictError():
             return "POLICY_CONFLICT"
+        case ForbiddenError():
+            return "FORBIDDEN"
         case InputError():
             return "BAD_INPUT"
         case StoreUnavailableError():
@@ -70,8 +74,11 @@ schema = _Schema(
 async def execute(
     context: Context, query: str, variables: dict[str, Any] | None, operation_name: str | None
 ) -> dict[str, Any]:
+    allowed = set(OperationType) if context.may_change else {OperationType.QUERY, OperationType.SUBSCRIPTION}
     try:
-        result = await schema.execute(query, variables, context, operation_name=operation_name)
+        result = await schema.execute(query, variables, context, None, operation_name, allowed)
+    except InvalidOperationTypeError:
+        raise ForbiddenError(context.caller.role, "admin") from None
     except CannotGetOperationTypeError:
         raise InputError("The request has no query or mutation, or none with that operationName") from None
     errors = {"errors": list(map(_formatted, result.errors))} if result.errors else {}

@@ -1,24 +1,25 @@
-"""What the receivers share: checking the key, reading a body within limits, and refusing a request."""
+"""What the receivers share: reading a body within limits, and counting and refusing requests."""
 
 import asyncio
-import base64
-import binascii
 import gzip
-import hmac
 import io
 import logging
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
-from litestar import Request
-from litestar.exceptions import InternalServerException
+from litestar import Request, Response
+from litestar.exceptions import HTTPException, InternalServerException
 
-from verdict.domain.errors import StoreUnavailableError
+from verdict.domain.access import ForbiddenError
+from verdict.domain.errors import MASKED, InputError, StoreUnavailableError
+from verdict.domain.ingest.spool import BatchConflictError, BatchTooLargeError
 
 _log = logging.getLogger("verdict")
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_STATUSES: dict[type, int] = {ForbiddenError: 403, BatchConflictError: 409, BatchTooLargeError: 413}
 
 # A sender that stalls must not keep its place among the requests in flight.
 _UPLOAD_SECONDS = 60
@@ -27,10 +28,56 @@ _UPLOAD_SECONDS = 60
 class RefusalError(Exception):
     """Why a receiver refuses a request. Each protocol renders the reason in its own form."""
 
-    def __init__(self, status: int, reason: str) -> None:
+    def __init__(self, status: int, reason: str, headers: dict[str, str] | None = None) -> None:
         super().__init__(reason)
         self.status = status
-        self.headers = _HEADERS.get(status, {})
+        self.headers = headers or ({"Retry-After": "1"} if status == 503 else {})
+
+
+def as_refusal(request: Request[Any, Any, Any], error: Exception) -> RefusalError:
+    """What to tell a program of any failure. It is logged, and counted if its sender is known."""
+    match error:
+        case RefusalError():
+            refusal = error
+        case HTTPException() if error.status_code < 500:
+            refusal = RefusalError(error.status_code, error.detail, error.headers)
+        case InputError():
+            refusal = RefusalError(_STATUSES.get(type(error), 400), str(error))
+        case StoreUnavailableError():
+            # Its message names the store, which a sender must not learn.
+            _log.warning("%s", error)
+            refusal = RefusalError(503, "The store is busy or unreachable. Send this request again")
+        case _:
+            _log.error("A request failed", exc_info=error)
+            refusal = RefusalError(500, MASKED)
+    _log.warning("Answered %d to %s: %s", refusal.status, quote(request.scope["path"]), refusal)
+    if (intake := request.app.state.intake) and request.method == "POST" and "caller" in request.state:
+        intake.tally.refusals[request.state.caller.tenant_id][refusal.status] += 1
+    return refusal
+
+
+def refusal_response(request: Request[Any, Any, Any], error: Exception) -> Response[dict[str, str]]:
+    refusal = as_refusal(request, error)
+    return Response({"message": str(refusal)}, status_code=refusal.status, headers=refusal.headers)
+
+
+def target_tenant(request: Request[Any, Any, Any]) -> str | None:
+    """Where a request's records go, whichever tenant they name. None lets them keep their own."""
+    caller, settings = request.state.caller, request.app.state.settings
+    tenant_id: str | None = caller.tenant_id if caller.via == "key" else settings.tenant_id
+    return tenant_id
+
+
+class Tally:
+    """For each tenant, the records that this process has answered for, and the requests that it refused."""
+
+    def __init__(self) -> None:
+        self.records: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self.refusals: dict[str, Counter[int]] = defaultdict(Counter)
+
+    def count(self, request: Request[Any, Any, Any], protocol: str, accepted: int, rejected: int) -> None:
+        counts = {(protocol, "accepted"): accepted, (protocol, "rejected"): rejected}
+        self.records[request.state.caller.tenant_id].update(counts)
 
 
 class InFlight:
@@ -41,7 +88,7 @@ class InFlight:
 
     @contextmanager
     def place(self) -> Iterator[None]:
-        """Counts a request while it is handled. Refuses with 503, which senders retry, if full or the store is busy."""
+        """Counts a request while it is handled. Refuses with 503, which senders retry, if full."""
         if not self._free:
             raise RefusalError(
                 503, "Too many requests are in flight. Nothing was stored; send this one again"
@@ -49,10 +96,6 @@ class InFlight:
         self._free -= 1
         try:
             yield
-        except StoreUnavailableError as error:
-            # Its message names the store, which a sender must not learn.
-            _log.warning("%s", error)
-            raise RefusalError(503, "The store is busy or unreachable. Send this request again") from None
         finally:
             self._free += 1
 
@@ -85,24 +128,6 @@ async def read_body(request: Request[Any, Any, Any], limit: int) -> bytes:
     return (
         bytes(body) if encoding == "identity" else await asyncio.to_thread(_inflated, body, encoding, limit)
     )
-
-
-def require_key(request: Request[Any, Any, Any], key: str | None) -> None:
-    """Requires the key as a bearer token, or as a Basic password, which is all that some SDKs can send."""
-    if key is not None and not hmac.compare_digest(
-        _offered(request.headers.get("authorization", "")), key.encode()
-    ):
-        raise RefusalError(401, "Send the receiver's key as `Authorization: Bearer KEY`")
-
-
-def _offered(authorization: str) -> bytes:
-    scheme, _, credentials = authorization.encode(errors="replace").partition(b" ")
-    if scheme.lower() == b"bearer":
-        return credentials.strip()
-    try:
-        return base64.b64decode(credentials).partition(b":")[2] if scheme.lower() == b"basic" else b""
-    except binascii.Error:
-        return b""
 
 
 def _inflated(body: bytearray, encoding: str, limit: int) -> bytes:

@@ -1,23 +1,30 @@
 """OTLP over HTTP. A 200 means that the request is committed."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from functools import cache
 from typing import Any
 
 import msgspec
-from litestar import Litestar, Request, Response, Router, get, post
+from litestar import Request, Response, Router, post
 
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.ingest.records import ImportSummary, Outcome
-from verdict.entrypoints.receivers.http import InFlight, RefusalError, media_type, read_body, require_key
+from verdict.entrypoints.receivers.http import (
+    InFlight,
+    RefusalError,
+    Tally,
+    as_refusal,
+    media_type,
+    read_body,
+    target_tenant,
+)
 
 # What OTLP recommends. An exporter drops a batch that is refused for its size.
 MAX_REQUEST_BYTES = 64 * 2**20
 MAX_IN_FLIGHT = 16
 
-# Takes a body, whether it is protobuf, and whether it holds logs. Returns after the commit.
-Receive = Callable[[bytes, bool, bool], Awaitable[ImportSummary]]
+# Takes a tenant, a body, whether it is protobuf, and whether it holds logs. Returns after the commit.
+Receive = Callable[[str | None, bytes, bool, bool], Awaitable[ImportSummary]]
 
 _PROTOBUF, _JSON = "application/x-protobuf", "application/json"
 _REJECTED = {"traces": "rejectedSpans", "logs": "rejectedLogRecords", "metrics": "rejectedDataPoints"}
@@ -28,15 +35,10 @@ _LOST = (
     "or lower the sender's OTEL_BSP_MAX_EXPORT_BATCH_SIZE (OTEL_BLRP_MAX_EXPORT_BATCH_SIZE for logs)"
 )
 
-_log = logging.getLogger("verdict")
 
-
-def otlp_routes(
-    receive: Receive, key: str | None, in_flight: InFlight, max_request_bytes: int = MAX_REQUEST_BYTES
-) -> Router:
+def otlp_routes(receive: Receive, in_flight: InFlight, tally: Tally, max_request_bytes: int) -> Router:
     async def accept(request: Request[Any, Any, Any], signal: str, is_protobuf: bool) -> tuple[int, str]:
         """How many records were rejected, and why."""
-        require_key(request, key)
         if not is_protobuf and media_type(request) != _JSON:
             raise RefusalError(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
         if is_protobuf and not _protobuf_types():
@@ -44,53 +46,38 @@ def otlp_routes(
         if signal == "metrics":
             return 0, "Verdict does not store metrics"
         with in_flight.place():
-            body = await read_body(request, max_request_bytes)
             try:
-                return _rejections(await receive(body, is_protobuf, signal == "logs"))
+                body = await read_body(request, max_request_bytes)
+                summary = await receive(target_tenant(request), body, is_protobuf, signal == "logs")
             except InputError as error:
                 raise RefusalError(400, f"The body cannot be read: {error}") from None
+            except RefusalError as refusal:
+                raise (
+                    RefusalError(413, f"{refusal}. {_LOST}") if refusal.status == 413 else refusal
+                ) from None
+        rejected, reason = _rejections(summary)
+        tally.count(request, "otlp", summary.seen - rejected, rejected)
+        return rejected, reason
 
     paths = [f"{prefix}/{signal}" for prefix in _PREFIXES for signal in _REJECTED]
 
     @post(paths, status_code=200, request_max_body_size=None)
     async def export(request: Request[Any, Any, Any]) -> Response[bytes]:
-        signal = request.url.path.rstrip("/").rpartition("/")[2]
+        signal = request.scope["path"].rpartition("/")[2]
         is_protobuf = media_type(request) == _PROTOBUF
-        try:
-            rejected, reason = await accept(request, signal, is_protobuf)
-        except RefusalError as refusal:
-            reason = f"{refusal}. {_LOST}" if refusal.status == 413 else str(refusal)
-            _log.warning("Answered %d to a request for %s: %s", refusal.status, signal, reason)
-            answer: dict[str, Any] = {"status_code": refusal.status, "headers": refusal.headers}
-            if is_protobuf and not _protobuf_types():
-                return Response(reason.encode(), media_type="text/plain", **answer)
-            return _reply("status", {"message": reason}, is_protobuf, **answer)
+        rejected, reason = await accept(request, signal, is_protobuf)
         partial = {"partialSuccess": {_REJECTED[signal]: str(rejected), "errorMessage": reason}}
         return _reply(signal, partial if reason else {}, is_protobuf)
 
-    return Router("", route_handlers=[export])
+    return Router("", route_handlers=[export], exception_handlers={Exception: _refuse})
 
 
-def receiver_app(routes: Router, close: Callable[[], Awaitable[None]], *more: Router) -> Litestar:
-    @get("/healthz")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    async def stop() -> None:
-        await close()
-
-    return Litestar(
-        [routes, *more, health],
-        on_shutdown=[stop],
-        after_exception=[_log_bug],
-        logging_config=None,
-        openapi_config=None,
-    )
-
-
-async def _log_bug(error: Exception, scope: Any) -> None:
-    if not hasattr(error, "status_code") and not isinstance(error, RefusalError | InputError):
-        _log.error("A request failed", exc_info=error)
+def _refuse(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+    refusal, is_protobuf = as_refusal(request, error), media_type(request) == _PROTOBUF
+    answer: dict[str, Any] = {"status_code": refusal.status, "headers": refusal.headers}
+    if is_protobuf and not _protobuf_types():
+        return Response(str(refusal).encode(), media_type="text/plain", **answer)
+    return _reply("status", {"message": str(refusal)}, is_protobuf, **answer)
 
 
 def _rejections(summary: ImportSummary) -> tuple[int, str]:

@@ -8,24 +8,28 @@ from litestar import Request, Response, Router, post
 
 from verdict.app.scores.scores import Scores
 from verdict.domain.scores.score import MAX_SCORES_PER_REQUEST
-from verdict.entrypoints.receivers.http import InFlight, RefusalError, media_type, read_body, require_key
+from verdict.entrypoints.receivers.http import (
+    InFlight,
+    RefusalError,
+    Tally,
+    media_type,
+    read_body,
+    target_tenant,
+)
 
 MAX_SCORES_BYTES = 16 * 2**20
 
 
-def score_routes(scores: Scores, tenant_id: str | None, key: str | None, in_flight: InFlight) -> Router:
+def score_routes(scores: Scores, in_flight: InFlight, tally: Tally) -> Router:
     @post("/v1/scores", request_max_body_size=None)
     async def record(request: Request[Any, Any, Any]) -> Response[Any]:
-        try:
-            require_key(request, key)
-            # A web page can post any other type to a receiver that has no key.
-            if media_type(request) != "application/json":
-                raise RefusalError(415, "Content-Type must be application/json")
-            with in_flight.place():
-                given = await asyncio.to_thread(_listed, await read_body(request, MAX_SCORES_BYTES))
-                receipt = await scores.record(tenant_id, given)
-        except RefusalError as refusal:
-            return Response({"message": str(refusal)}, status_code=refusal.status, headers=refusal.headers)
+        # A web page can post any other type to a receiver that has no key.
+        if media_type(request) != "application/json":
+            raise RefusalError(415, "Content-Type must be application/json")
+        with in_flight.place():
+            given = await asyncio.to_thread(_listed, await read_body(request, MAX_SCORES_BYTES))
+            receipt = await scores.record(target_tenant(request), given)
+        tally.count(request, "scores", receipt.accepted, receipt.rejected)
         return Response(receipt, status_code=400 if receipt.rejected and not receipt.accepted else 200)
 
     return Router("", route_handlers=[record])

@@ -11,17 +11,21 @@ from litestar.di import NamedDependency
 from litestar.response import Redirect, Template
 from msgspec import Struct
 
+from verdict.domain.access import Caller
 from verdict.domain.drift.policy import Monitor
 from verdict.domain.errors import VerdictError
 from verdict.domain.paging import Cursor
 from verdict.domain.values import utc_now
-from verdict.entrypoints.auth import is_at_this_machine, tenant_of
+from verdict.entrypoints.auth import is_at_this_machine
 from verdict.entrypoints.context import RequestContext
+from verdict.entrypoints.gate import SIGN_IN_COOKIE
 from verdict.entrypoints.web.mounting import Mount
 from verdict.entrypoints.web.navigation import NavLink, navigation
 from verdict.entrypoints.web.settings import DashboardSettings
 
 _KEPT = 20
+# For the pages that refuse a visitor, which read no data.
+_STRANGER = Caller("", "ingest", "", "open")
 
 # New calls are always waiting between two passes of a healthy service.
 _GRACE = timedelta(minutes=10)
@@ -53,18 +57,23 @@ AnyRequest = Request[Any, Any, Any]
 class PageContext(RequestContext):
     """What a page's handler and its template get as `context`."""
 
-    def __init__(self, request: AnyRequest, tenant_id: str) -> None:
+    def __init__(self, request: AnyRequest) -> None:
         self.request = request
         self.settings: DashboardSettings = request.app.state.settings
         self.mount: Mount = request.state.mount
         self.synthetic = False
+        caller = request.state.get("caller") or _STRANGER
         super().__init__(
-            request.app.state.stores, tenant_id, is_local=is_at_this_machine(request, self.settings)
+            request.app.state.stores, caller, is_local=is_at_this_machine(request, self.settings)
         )
 
     @property
     def navigation(self) -> tuple[list[NavLink], list[NavLink]]:
-        return navigation(self.request.scope["path"], self.settings)
+        return navigation(self.request.scope["path"], self.settings, self.caller)
+
+    @property
+    def may_sign_out(self) -> bool:
+        return "caller" in self.request.state and SIGN_IN_COOKIE in self.request.cookies
 
     @property
     def target(self) -> str | None:
@@ -74,7 +83,7 @@ class PageContext(RequestContext):
     @property
     def actor(self) -> str:
         """The name under which this visitor's labels and changes are recorded."""
-        return (self.settings.login or "dashboard").partition(":")[0]
+        return self.caller.name
 
     def url(self, page: str = "", **query: object) -> str:
         """A link to a page below /dashboard. IDs from outside travel in the query, where a slash is harmless."""
@@ -100,7 +109,7 @@ InjectedPage = NamedDependency[PageContext]
 
 
 async def provide_page_context(request: AnyRequest) -> PageContext:
-    context = PageContext(request, tenant_of(request.state.mount, request.app.state.settings))
+    context = PageContext(request)
     # A page that needs the store will say what is wrong with it.
     with suppress(VerdictError):
         context.synthetic = await context.services.explore.is_synthetic(context.tenant_id)

@@ -7,6 +7,8 @@ from urllib.parse import quote, unquote
 from msgspec import UNSET, Struct
 
 HOST_TENANT = "verdict_registry_tenant"
+HOST_ROLE = "verdict_role"
+HOST_USER = "verdict_user"
 _ASGI_KEYS = (
     "type",
     "asgi",
@@ -23,7 +25,8 @@ _ASGI_KEYS = (
 class Mount(Struct, frozen=True):
     """Where the host mounted the dashboard, and what it said about this request.
 
-    `prefix` starts every link. `tenant_id` is whatever the host gave, or UNSET if it gave nothing.
+    `prefix` starts every link. `tenant_id`, `role` and `user` are whatever the host gave, or UNSET.
+    `is_vouched_for` says that signing in is the host's business, so keys play no part.
     `skips_dependencies` says that the host is a FastAPI application with dependencies, which never run for a
     mount.
     """
@@ -31,16 +34,29 @@ class Mount(Struct, frozen=True):
     prefix: str
     hosted: bool
     tenant_id: object
+    role: object
+    user: object
+    is_vouched_for: bool
     skips_dependencies: bool
 
 
 def own_scope(scope: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of the ASGI scope without the prefix, which Litestar may change without the host seeing it."""
     prefix, path = _split(scope)
-    tenant_id = (scope.get("state") or {}).get(HOST_TENANT, UNSET)
+    state = scope.get("state") or {}
+    tenant_id, role, user = (state.get(name, UNSET) for name in (HOST_TENANT, HOST_ROLE, HOST_USER))
+    is_vouched_for = "app" in scope or tenant_id is not UNSET or role is not UNSET
     routers = scope.get("router"), getattr(scope.get("app"), "router", None)
     skips_dependencies = any(getattr(router, "dependencies", None) for router in routers)
-    mount = Mount(quote(prefix), "app" in scope or bool(prefix), tenant_id, skips_dependencies)
+    mount = Mount(
+        quote(prefix),
+        "app" in scope or bool(prefix),
+        tenant_id,
+        role,
+        user,
+        is_vouched_for,
+        skips_dependencies,
+    )
     return {
         **{key: scope[key] for key in _ASGI_KEYS if key in scope},
         "path": path.rstrip("/") or "/",

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from verdict.domain.access import Caller
 from verdict.entrypoints.web.settings import DashboardSettings
 
 FIRST_RUN = "settings"
@@ -32,8 +33,16 @@ _SECTIONS = {
         "settings/retention": "Retention",
         "settings/notices": "Notices",
         "settings/integrations": "Integrations",
+        "settings/keys": "Keys",
+        "settings/audit": "Audit log",
     },
 }
+# These, and the pages below them, have nothing for the role `read`, whose pages do not link to them.
+_FOR_ADMINS = ("evaluate/run", "evaluate/label", "evaluate/inspect", "monitor/policy", "settings")
+
+
+def is_for_admins(page: str) -> bool:
+    return f"{page}/".startswith(tuple(f"{each}/" for each in _FOR_ADMINS))
 
 
 class NavLink(Struct, frozen=True):
@@ -44,7 +53,7 @@ class NavLink(Struct, frozen=True):
     current: bool
 
 
-def navigation(path: str, settings: DashboardSettings) -> tuple[list[NavLink], list[NavLink]]:
+def navigation(path: str, settings: DashboardSettings, caller: Caller) -> tuple[list[NavLink], list[NavLink]]:
     """Links to the sections, and to the pages of the current one. A path belongs to its longest known prefix."""
     here = path.removeprefix("/dashboard").strip("/") or "overview"
     known = (page for pages in _SECTIONS.values() for page in pages if f"{here}/".startswith(f"{page}/"))
@@ -56,4 +65,13 @@ def navigation(path: str, settings: DashboardSettings) -> tuple[list[NavLink], l
         for page, label in pages.items()
         if current in pages and (settings.operations_url or page != "settings/integrations")
     ]
+    hidden = () if caller.may_manage_keys else ("settings/keys",)
+    sections, siblings = (
+        [
+            link
+            for link in links
+            if link.page not in hidden and caller.has("admin" if is_for_admins(link.page) else "read")
+        ]
+        for links in (sections, siblings)
+    )
     return sections, siblings if len(siblings) > 1 else []

@@ -7,6 +7,7 @@ from typing import Self
 
 from msgspec import Struct
 
+from verdict.domain.access import Role
 from verdict.domain.errors import InputError
 from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE
@@ -21,7 +22,9 @@ _SAME_ORIGIN_PATH = re.compile(r"/(?![/\\])[^\s?#\\]*")
 class DashboardSettings(Struct, frozen=True):
     """A dashboard's store, tenant and rules of access.
 
-    `local` says that Verdict itself serves it, on loopback. `tenant_id` is None if none was named.
+    `local` says that Verdict itself serves the pages on loopback, and `exposed` that it listens beyond loopback.
+    `tenant_id` and `role` are those of visitors without a key, and None if none was named. `ingest_key` is a
+    collector's own key.
     """
 
     storage: str
@@ -32,6 +35,9 @@ class DashboardSettings(Struct, frozen=True):
     cors_origins: tuple[str, ...]
     login: str | None
     htmx_url: str
+    exposed: bool = False
+    role: Role | None = None
+    ingest_key: str | None = None
 
     @classmethod
     def load(
@@ -40,6 +46,8 @@ class DashboardSettings(Struct, frozen=True):
         storage: str | None,
         tenant_id: str | None,
         local: bool = False,
+        exposed: bool = False,
+        role: Role | None = None,
         operations_url: str | None = None,
         allowed_hosts: Iterable[str] | str | None = None,
     ) -> Self:
@@ -52,6 +60,8 @@ class DashboardSettings(Struct, frozen=True):
             raise InputError(
                 "operations_url must be a path that starts with one /, with no query or fragment"
             )
+        if role not in (None, "read", "admin"):
+            raise InputError('role must be "read" or "admin"')
         variable = os.environ.get
         user, password = variable("VERDICT_USER"), variable("VERDICT_PASS")
         if bool(user) != bool(password):
@@ -65,7 +75,16 @@ class DashboardSettings(Struct, frozen=True):
             cors_origins=_listed(variable("VERDICT_CORS_ORIGINS", "")),
             login=f"{user}:{password}" if user else None,
             htmx_url=variable("VERDICT_HTMX_URL") or HTMX_URL,
+            exposed=exposed,
+            role=role,
         )
+
+    @classmethod
+    def of_receiver(
+        cls, storage: str, tenant_id: str | None, key: str | None, *, exposed: bool = False
+    ) -> Self:
+        """For a server without pages. Without a `tenant_id`, records that come with no stored key keep their own."""
+        return cls(storage, tenant_id, False, None, (), (), None, HTMX_URL, exposed, ingest_key=key)
 
 
 def _listed(names: Iterable[str] | str) -> tuple[str, ...]:

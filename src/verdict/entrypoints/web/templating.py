@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from verdict.app.drift.sources import metric_named
 from verdict.domain.aggregates import top_rows
@@ -17,6 +17,7 @@ from verdict.domain.traces.filters import term_text
 from verdict.domain.traces.messages import transcript
 from verdict.domain.values import amount, count, percent, utc_now
 from verdict.entrypoints.web.links import PERIODS
+from verdict.entrypoints.web.readers import for_reader
 from verdict.entrypoints.web.settings import HTMX_INTEGRITY
 
 UNKNOWN = "–"
@@ -77,6 +78,13 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "without_command": lambda reason: re.sub(r": verdict monitor .*", ".", reason),
 }
 
+
+class _Page(Template):
+    def render(self, *args: Any, **values: Any) -> str:
+        html, context = super().render(*args, **values), dict(*args, **values).get("context")
+        return html if context is None or context.may_change else for_reader(html, context.url())
+
+
 environment = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -84,6 +92,7 @@ environment = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+environment.template_class = _Page
 environment.filters.update({name: _or_unknown(show) for name, show in _FILTERS.items()})
 environment.globals.update(
     wording=wording,

@@ -151,13 +151,20 @@ class SqliteDatabase:
     dialect = SQLITE
 
     def __init__(
-        self, path: Path | None, *, create: bool = True, busy_seconds: float = 30, blocking: bool = False
+        self,
+        path: Path | None,
+        *,
+        create: bool = True,
+        busy_seconds: float = 30,
+        blocking: bool = False,
+        durable: bool = False,
     ) -> None:
         self.path = path and path.expanduser().absolute()
         self.location = str(path or MEMORY_URL)
         self.url = str(self.path or MEMORY_URL)
         self._create = create
         self._blocking = blocking
+        self._pragmas = (*_WRITER_PRAGMAS, *(["synchronous = FULL"] if durable else []))
         self._busy_seconds = busy_seconds
         self._writer: SqliteTransaction | None = None
         self._idle_readers: list[SqliteTransaction] = []
@@ -246,7 +253,7 @@ class SqliteDatabase:
         async with self._transaction(writer, "BEGIN"):
             steps = await pending(writer, self.location)
         with self._explained():
-            for pragma in _WRITER_PRAGMAS:
+            for pragma in self._pragmas:
                 await writer.execute(f"PRAGMA {pragma}")
         if steps:
             async with self._transaction(writer, "BEGIN IMMEDIATE"):

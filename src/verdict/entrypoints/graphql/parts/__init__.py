@@ -6,6 +6,7 @@ from verdict.entrypoints.graphql.parts import (  # noqa: F401
     evaluation,
     jobs,
     judging,
+    keys,
     monitors,
     runs,
     schedule,

@@ -11,6 +11,7 @@ from verdict.entrypoints.web.pages import (
     inspect,
     integrations,
     judge_run,
+    keys,
     notices,
     overview,
     policy,
@@ -20,6 +21,7 @@ from verdict.entrypoints.web.pages import (
     schedule,
     score_history,
     scores,
+    sign_in,
     sources,
 )
 
@@ -32,6 +34,7 @@ _PAGES = (
     inspect,
     integrations,
     judge_run,
+    keys,
     notices,
     overview,
     policy,
@@ -41,6 +44,7 @@ _PAGES = (
     schedule,
     score_history,
     scores,
+    sign_in,
     sources,
 )
 
