@@ -24,14 +24,14 @@ from verdict.entrypoints.sdk.agents.run import Run
 from verdict.entrypoints.sdk.agents.turn import Tool, Turn
 from verdict.entrypoints.sdk.client import RuntimeMetrics
 from verdict.entrypoints.sdk.spans import Span
+from verdict.entrypoints.server import Server
 from verdict.entrypoints.services import open_store
-from verdict.entrypoints.web.app import Dashboard
 
 PROMISES = Path(__file__).with_name("promises.json")
 REQUIRED = "required"
 
 # Applications are given these, and never make one.
-_HANDED_OUT = (Run, Turn, Tool, Span, RuntimeMetrics, Dashboard, RegistryLabel, RunCounts, EvidenceCoverage)
+_HANDED_OUT = (Run, Turn, Tool, Span, RuntimeMetrics, Server, RegistryLabel, RunCounts, EvidenceCoverage)
 _NOT_CONSTRUCTED = (
     "StoreUnavailableError",
     "VerdictClient",

@@ -220,7 +220,7 @@ def test_a_malformed_url_is_refused(site, part, wrong):
 
 
 def test_plain_http_beyond_loopback_must_be_asked_for(site, monkeypatch):
-    monkeypatch.setattr(shipper, "is_loopback", lambda host: False)
+    monkeypatch.setattr("verdict.adapters.spool.uploader.is_loopback", lambda host: False)
     monkeypatch.setenv("no_proxy", "*")
     write_segment(site.spool, 1, *lines(1))
     assert "--allow-insecure-http" in site.run("--once", exit_code=2).stderr

@@ -15,8 +15,8 @@ from litestar.testing import TestClient
 import verdict
 from tests.support.gateway import gateway
 from tests.support.records import TENANT
+from tests.support.servers import collector_app
 from verdict.domain.ingest.spool import INGEST_PATH
-from verdict.entrypoints.receivers.collector import collector_app
 from verdict.entrypoints.sdk.recorder import get_recorder
 from verdict.entrypoints.services import open_store
 from verdict.storage import open_storage
