@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from tests.support.needs import missing
-from tests.support.postgres import ThrowawayPgBouncer, ThrowawayPostgres, run_sql
+from tests.support.postgres import ThrowawayPgBouncer, ThrowawayPostgres, run_script, run_sql
 from verdict.entrypoints.cli import cli
 from verdict.entrypoints.services import open_store
 
@@ -25,6 +25,8 @@ settings.load_profile("seeded")
 
 # Downloaded models outlive the temporary home folder of each test.
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+
+_CITUS = os.environ.get("VERDICT_TEST_CITUS_URL")
 
 _OUR_SETTINGS = (
     "VERDICT_",
@@ -65,13 +67,48 @@ def postgres_server():
         yield url
 
 
+def _own_schema(server):
+    schema = f"test_{uuid.uuid4().hex}"
+    run_sql(server, f"CREATE SCHEMA {schema}")
+    yield f"{server}{'&' if '?' in server else '?'}search_path={schema}"
+    run_sql(server, f"DROP SCHEMA {schema} CASCADE")
+
+
 @pytest.fixture
 def postgres_url(postgres_server):
     """An empty schema of its own."""
-    schema = f"test_{uuid.uuid4().hex}"
-    run_sql(postgres_server, f"CREATE SCHEMA {schema}")
-    yield f"{postgres_server}{'&' if '?' in postgres_server else '?'}search_path={schema}"
-    run_sql(postgres_server, f"DROP SCHEMA {schema} CASCADE")
+    yield from _own_schema(postgres_server)
+
+
+@pytest.fixture
+def empty_citus_url():
+    """An empty schema on a Citus cluster. Citus is not among the suite's needs, so CI may skip these tests too."""
+    if not _CITUS:
+        pytest.skip("VERDICT_TEST_CITUS_URL names no Citus cluster")
+    yield from _own_schema(_CITUS)
+
+
+@pytest.fixture(scope="session")
+def _citus_store():
+    yield from _own_schema(_CITUS)
+
+
+@pytest.fixture
+def citus_url(request):
+    """A store without rows. Distributing its tables takes seconds, so most tests share them."""
+    if request.path.name in ("test_opening.py", "test_kept_data.py"):
+        yield request.getfixturevalue("empty_citus_url")
+        return
+    yield (url := request.getfixturevalue("_citus_store"))
+    tables = "SELECT table_name FROM information_schema.tables WHERE table_schema = current_schema()"
+    names = {name for (name,) in run_sql(url, f"{tables} AND table_type = 'BASE TABLE'")}
+    if names:
+        # As a replica, so that the tables' order does not matter to their foreign keys.
+        settings = (
+            "SET LOCAL citus.propagate_set_commands = 'local'; SET LOCAL session_replication_role = replica"
+        )
+        deletions = "; ".join(f"DELETE FROM {name}" for name in names - {"verdict_migrations"})
+        run_script(url, f"{settings}; {deletions}; SELECT setval('row_ids', 1, false)")
 
 
 @pytest.fixture
@@ -87,7 +124,7 @@ def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path / 'verdict.db'}"
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", *(["citus"] if _CITUS else [])])
 def storage_url(request):
     return request.getfixturevalue(f"{request.param}_url")
 

@@ -87,7 +87,9 @@ async def pending(tx: Transaction, location: str) -> list[Path]:
     return [known[number] for number in sorted(known.keys() - applied)]
 
 
-async def migrate(tx: Transaction, location: str) -> None:
+async def migrate(
+    tx: Transaction, location: str, on_new_table: Callable[[Transaction], Awaitable[None]] | None = None
+) -> None:
     """Applies pending migrations. `tx` must hold the lock that all migrators share, so each is applied once."""
     steps = await pending(tx, location)
     await tx.execute(
@@ -98,6 +100,8 @@ async def migrate(tx: Transaction, location: str) -> None:
         script = re.sub(r"\{(\w+)\}", lambda word: tx.dialect.schema_words[word[1]], script)
         for statement in filter(str.strip, script.split(";")):
             await tx.execute(statement)
+            if on_new_table and statement.upper().split()[:2] == ["CREATE", "TABLE"]:
+                await on_new_table(tx)
         for upgrade in UPGRADES.get(_number(path), ()):
             await upgrade(tx)
         await tx.execute(

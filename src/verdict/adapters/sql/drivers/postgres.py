@@ -12,6 +12,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
+from verdict.adapters.sql.drivers import citus
 from verdict.adapters.sql.drivers.postgres_url import Target, read_url
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.domain.errors import InputError, MissingExtraError, StoreRefusedError, StoreUnavailableError
@@ -54,6 +55,10 @@ _PLANS_BY_VALUE = {"plan_cache_mode": "force_custom_plan", "jit": "off", "parall
 _PLANS_BY_KEY = "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off"
 # Other writes repeat a statement for each row, and should not plan it each time.
 _PLANS_KEPT = "SET LOCAL plan_cache_mode = auto"
+# Citus needs the tenant's value to choose a node, so it can use no kept plan. The node gets the other setting.
+_PLANS_ON_CITUS = "SET LOCAL citus.propagate_set_commands = 'local'; SET LOCAL enable_seqscan = off"
+# With a connection for each shard, a migration could not see what it did a moment ago.
+_MIGRATING_ON_CITUS = "SET LOCAL citus.multi_shard_modify_mode = sequential"
 _WAITING_WRITERS = (
     "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' GROUP BY database, classid, objid "
     "HAVING bool_or(pid = pg_backend_pid()) AND NOT bool_and(granted)"
@@ -127,7 +132,7 @@ class PostgresDatabase:
         self._busy_seconds = busy_seconds
         self._pool: asyncpg.Pool[Any] | None = None
         self._opening = asyncio.Lock()
-        self._is_pooled = False
+        self._is_pooled = self._is_citus = False
         self._local_settings = ""
 
     async def open(self) -> None:
@@ -140,8 +145,11 @@ class PostgresDatabase:
 
     @asynccontextmanager
     async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
+        pool = await self._opened()
         plans = _PLANS_BY_KEY if lock == "records" else _PLANS_KEPT
-        async with self._transaction(await self._opened(), _WRITE, plans) as tx:
+        if self._is_citus:
+            plans = _PLANS_ON_CITUS if lock == "records" else ""
+        async with self._transaction(pool, _WRITE, plans) as tx:
             await tx.lock(f"/{lock}/{tenant_id}")
             yield tx
 
@@ -234,10 +242,18 @@ class PostgresDatabase:
                     "untouched. Make one with: createdb --encoding UTF8 --template template0 NAME"
                 )
             steps = await pending(tx, self.location)
+            self._is_citus = await citus.is_installed(tx)
+            distributed, local = await citus.tenant_tables(tx) if self._is_citus else ([], [])
         if steps:
-            async with self._transaction(pool, _WRITE, seconds=None) as tx:
+            settings = _MIGRATING_ON_CITUS if self._is_citus else ""
+            async with self._transaction(pool, _WRITE, settings, seconds=None) as tx:
                 await tx.lock("/migrations")
-                await migrate(tx, self.location)
+                # A new table must be where the others are before it is filled from them.
+                await migrate(tx, self.location, citus.distribute if distributed else None)
+        if self._is_citus and (steps or local):
+            async with self._transaction(pool, _WRITE, _MIGRATING_ON_CITUS, seconds=None) as tx:
+                await tx.lock("/migrations")
+                await citus.distribute(tx)
 
     @asynccontextmanager
     async def _transaction(
