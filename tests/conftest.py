@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from tests.support.needs import missing
-from tests.support.postgres import ThrowawayPgBouncer, ThrowawayPostgres, run_script, run_sql
+from tests.support.postgres import ThrowawayPgBouncer, ThrowawayPostgres, delete_all_rows, run_sql
 from verdict.entrypoints.cli import cli
 from verdict.entrypoints.services import open_store
 
@@ -100,15 +100,7 @@ def citus_url(request):
         yield request.getfixturevalue("empty_citus_url")
         return
     yield (url := request.getfixturevalue("_citus_store"))
-    tables = "SELECT table_name FROM information_schema.tables WHERE table_schema = current_schema()"
-    names = {name for (name,) in run_sql(url, f"{tables} AND table_type = 'BASE TABLE'")}
-    if names:
-        # As a replica, so that the tables' order does not matter to their foreign keys.
-        settings = (
-            "SET LOCAL citus.propagate_set_commands = 'local'; SET LOCAL session_replication_role = replica"
-        )
-        deletions = "; ".join(f"DELETE FROM {name}" for name in names - {"verdict_migrations"})
-        run_script(url, f"{settings}; {deletions}; SELECT setval('row_ids', 1, false)")
+    delete_all_rows(url)
 
 
 @pytest.fixture

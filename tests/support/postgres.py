@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from graphlib import TopologicalSorter
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -32,6 +33,18 @@ def run_sql(url, sql):
 
 def run_script(url, statements):
     _connected(url, lambda connection: connection.execute(statements))
+
+
+def delete_all_rows(url):
+    referrers = """
+        SELECT tablename, ARRAY(
+            SELECT conrelid::regclass::text FROM pg_constraint
+            WHERE confrelid = format('%I.%I', schemaname, tablename)::regclass AND conrelid <> confrelid
+        ) FROM pg_tables WHERE schemaname = current_schema() AND tablename <> 'verdict_migrations'
+    """
+    if tables := dict(map(tuple, run_sql(url, referrers))):
+        deletions = "".join(f"DELETE FROM {name}; " for name in TopologicalSorter(tables).static_order())
+        run_script(url, f"{deletions} SELECT setval('row_ids', 1, false)")
 
 
 def _connected(url, job):
