@@ -51,6 +51,8 @@ class Dialect(Struct, frozen=True):
     among_messages: str
     # What is stored of a message's body. `bodies.inflated` reads it.
     stored_body: Callable[[str], str | bytes] = str
+    # Whether the tenants are spread over several nodes, where only plain queries can span them.
+    is_sharded: bool = False
 
 
 class Transaction(Protocol):

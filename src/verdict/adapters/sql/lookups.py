@@ -95,6 +95,8 @@ class SqlLookups:
 async def _tenants(tx: Transaction, table: str, only: str | None) -> list[str]:
     if only is not None:
         return [only]
+    if tx.dialect.is_sharded:
+        return [row[0] for row in await tx.fetch(f"SELECT DISTINCT tenant_id FROM {table} ORDER BY 1")]
     # One index lookup for each tenant, where DISTINCT would pass every row.
     rows = await tx.fetch(
         f"""

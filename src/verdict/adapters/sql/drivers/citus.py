@@ -1,5 +1,7 @@
 """Citus, which spreads a PostgreSQL database over several nodes. All of a tenant's rows go to one of them."""
 
+import re
+from functools import lru_cache
 from graphlib import TopologicalSorter
 
 from verdict.adapters.sql.database import Transaction
@@ -18,6 +20,18 @@ WHERE c.relkind = 'r' AND pg_has_role(c.relowner, 'USAGE') AND NOT pg_is_in_reco
     AND p.partmethod IS DISTINCT FROM 'n'
 ORDER BY 1
 """
+_GIVEN_TENANT = re.compile(r"\btenant_id = (\$\d+)")
+_SAME_TENANT = re.compile(r"\b(\w+\.tenant_id) = (\w+\.tenant_id)\b")
+
+
+@lru_cache(maxsize=1024)
+def routed(sql: str) -> str:
+    """Repeats a statement's tenant wherever two tables are matched by theirs.
+
+    Citus sends a statement whole to one node only if it sees that value for each table, also in a subquery.
+    """
+    given = _GIVEN_TENANT.search(sql)
+    return _SAME_TENANT.sub(rf"(\1 = \2 AND \1 = {given[1]} AND \2 = {given[1]})", sql) if given else sql
 
 
 async def is_installed(tx: Transaction) -> bool:

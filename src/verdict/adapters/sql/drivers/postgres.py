@@ -11,6 +11,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.drivers import citus
 from verdict.adapters.sql.drivers.postgres_url import Target, read_url
@@ -68,25 +70,26 @@ _WAITING_WRITERS = (
 class PostgresTransaction:
     """Implements `Transaction` over asyncpg."""
 
-    dialect = POSTGRES
-
-    def __init__(self, connection: "asyncpg.pool.PoolConnectionProxy[Any]", seconds: float | None) -> None:
+    def __init__(
+        self, connection: "asyncpg.pool.PoolConnectionProxy[Any]", dialect: Dialect, seconds: float | None
+    ) -> None:
+        self.dialect = dialect
         self.connection = connection
         self._seconds = seconds
 
     async def fetch(self, sql: str, *params: Any) -> Sequence[Row]:
-        return await self.connection.fetch(_native(sql), *params, timeout=self._seconds)
+        return await self.connection.fetch(self._native(sql), *params, timeout=self._seconds)
 
     async def execute(self, sql: str, *params: Any) -> None:
-        await self.connection.execute(_native(sql), *params, timeout=self._seconds)
+        await self.connection.execute(self._native(sql), *params, timeout=self._seconds)
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         if rows:
-            await self.connection.executemany(_native(sql), rows, timeout=self._seconds)
+            await self.connection.executemany(self._native(sql), rows, timeout=self._seconds)
 
     async def stream(self, sql: str, *params: Any) -> AsyncIterator[Sequence[Row]]:
         # A name would stay behind on a pooler's connection, and clash with another client's.
-        statement = await self.connection.prepare(_native(sql), name="", timeout=self._seconds)
+        statement = await self.connection.prepare(self._native(sql), name="", timeout=self._seconds)
         cursor = await statement.cursor(*params, timeout=self._seconds)
         while rows := await cursor.fetch(STREAM_ROWS, timeout=self._seconds):
             yield rows
@@ -96,7 +99,7 @@ class PostgresTransaction:
             return ()
         rows = await self.fetch("SELECT nextval('row_ids') FROM generate_series(1, ?)", count)
         numbers = sorted(number for (number,) in rows)
-        if not _ANALYSED_AT.isdisjoint(numbers):
+        if not (self.dialect.is_sharded or _ANALYSED_AT.isdisjoint(numbers)):
             await self._analyse()
         return numbers
 
@@ -110,6 +113,9 @@ class PostgresTransaction:
 
     async def lock(self, name: str) -> None:
         await self.execute("SELECT pg_advisory_xact_lock(hashtextextended(current_schema() || ?, 0))", name)
+
+    def _native(self, sql: str) -> str:
+        return citus.routed(_numbered(sql)) if self.dialect.is_sharded else _numbered(sql)
 
     async def _analyse(self) -> None:
         tables = await self.fetch(
@@ -132,7 +138,7 @@ class PostgresDatabase:
         self._busy_seconds = busy_seconds
         self._pool: asyncpg.Pool[Any] | None = None
         self._opening = asyncio.Lock()
-        self._is_pooled = self._is_citus = False
+        self._is_pooled = False
         self._local_settings = ""
 
     async def open(self) -> None:
@@ -147,7 +153,7 @@ class PostgresDatabase:
     async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
         pool = await self._opened()
         plans = _PLANS_BY_KEY if lock == "records" else _PLANS_KEPT
-        if self._is_citus:
+        if self.dialect.is_sharded:
             plans = _PLANS_ON_CITUS if lock == "records" else ""
         async with self._transaction(pool, _WRITE, plans) as tx:
             await tx.lock(f"/{lock}/{tenant_id}")
@@ -242,15 +248,16 @@ class PostgresDatabase:
                     "untouched. Make one with: createdb --encoding UTF8 --template template0 NAME"
                 )
             steps = await pending(tx, self.location)
-            self._is_citus = await citus.is_installed(tx)
-            distributed, local = await citus.tenant_tables(tx) if self._is_citus else ([], [])
+            is_citus = await citus.is_installed(tx)
+            self.dialect = replace(POSTGRES, is_sharded=is_citus)
+            distributed, local = await citus.tenant_tables(tx) if is_citus else ([], [])
         if steps:
-            settings = _MIGRATING_ON_CITUS if self._is_citus else ""
+            settings = _MIGRATING_ON_CITUS if is_citus else ""
             async with self._transaction(pool, _WRITE, settings, seconds=None) as tx:
                 await tx.lock("/migrations")
                 # A new table must be where the others are before it is filled from them.
                 await migrate(tx, self.location, citus.distribute if distributed else None)
-        if self._is_citus and (steps or local):
+        if is_citus and (steps or local):
             async with self._transaction(pool, _WRITE, _MIGRATING_ON_CITUS, seconds=None) as tx:
                 await tx.lock("/migrations")
                 await citus.distribute(tx)
@@ -269,7 +276,7 @@ class PostgresDatabase:
                 try:
                     opening = f"{begin}; {self._local_settings}; {plans}"
                     await connection.execute(opening, timeout=self._busy_seconds + _GRACE_SECONDS)
-                    yield PostgresTransaction(connection, seconds)
+                    yield PostgresTransaction(connection, self.dialect, seconds)
                     await connection.execute("COMMIT", timeout=seconds)
                 except BaseException:
                     await _abandon(connection)
@@ -318,7 +325,7 @@ def _literal(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _native(sql: str) -> str:
+def _numbered(sql: str) -> str:
     numbers = itertools.count(1)
     sql = sql.replace("NOT IN ?", "<> ALL(?)").replace("IN ?", "= ANY(?)")
     return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)

@@ -7,10 +7,14 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from verdict.adapters.sql.database import Database
 from verdict.adapters.sql.drivers.postgres_url import read_url
 from verdict.domain.traces.retention import Scrub
+
+if TYPE_CHECKING:
+    import asyncpg
 
 # Writers wait while a file is rewritten, so pruning rewrites only one that takes a moment.
 _QUICKLY_COMPACTED_BYTES = 32 * 2**20
@@ -28,8 +32,18 @@ _TABLES = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables WHERE sc
 _OLDER_TRANSACTIONS = """
     SELECT 1 FROM pg_stat_activity
     WHERE datname = current_database() AND pid <> pg_backend_pid() AND backend_type IS DISTINCT FROM 'autovacuum worker'
-    AND GREATEST(age(backend_xmin), age(backend_xid)) > age($1::text::xid8::xid)
+    AND GREATEST(age(backend_xmin), age(backend_xid)) > age('{}'::xid8::xid) LIMIT 1
 """
+_NOW = "SELECT pg_current_xact_id()::text"
+_FILE = "SELECT pg_relation_filenode($1::text::regclass) WHERE pg_relation_size($1::text::regclass) > 0"
+# On Citus the rows are in the workers' files. A command that finds no row gives an empty text.
+_SHARD_FILES = """
+    SELECT shardid, success, result FROM pg_dist_partition, run_command_on_placements(
+        logicalrelid, 'SELECT pg_relation_filenode(%1$L) WHERE pg_relation_size(%1$L) > 0'
+    ) WHERE logicalrelid = $1::text::regclass AND result <> ''
+"""
+_ON_WORKERS = "SELECT nodename, nodeport, result FROM run_command_on_workers($1)"
+_ON_WORKER = "SELECT result FROM master_run_on_worker(ARRAY[$1], ARRAY[$2::int], ARRAY[$3], false)"
 
 
 async def rewrite_tables(database: Database) -> Scrub:
@@ -42,32 +56,29 @@ async def rewrite_tables(database: Database) -> Scrub:
 
     async with database.read() as tx:
         tables = [name for (name,) in await tx.fetch(_TABLES)]
-    target = read_url(database.url)
+    target, is_sharded = read_url(database.url), database.dialect.is_sharded
 
     async def is_settled() -> bool:
         async with connection.transaction():
-            return not await connection.fetch(_OLDER_TRANSACTIONS, now)
+            for host, port, moment in workers:
+                if await connection.fetchval(_ON_WORKER, host, port, _OLDER_TRANSACTIONS.format(moment)):
+                    return False
+            return not await connection.fetch(_OLDER_TRANSACTIONS.format(now))
 
     async def is_rewritten(table: str) -> bool:
-        before = await file_of(table)
-        if before is not None:
+        if before := await _files_of(connection, table, is_sharded):
             await connection.execute(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table}")
-        return before is None or before != await file_of(table)
-
-    async def file_of(table: str) -> object:
-        """None for a table that has never had a row."""
-        async with connection.transaction():
-            return await connection.fetchval(
-                "SELECT pg_relation_filenode($1::text::regclass) WHERE pg_relation_size($1::text::regclass) > 0",
-                table,
-            )
+        return not before or before.isdisjoint(await _files_of(connection, table, is_sharded))
 
     try:
         # VACUUM cannot run in a transaction, so it has a connection of its own. A pooler needs one for the rest.
         connection = await asyncpg.connect(target.dsn, timeout=target.connect_seconds, statement_cache_size=0)
         try:
             async with connection.transaction():
-                now = await connection.fetchval("SELECT pg_current_xact_id()::text")
+                now = await connection.fetchval(_NOW)
+                workers = await connection.fetch(_ON_WORKERS, _NOW) if is_sharded else []
+            if not all(moment.isdigit() for *_, moment in workers):  # one is down
+                return Scrub.STORE_BUSY
             # A rewrite copies the rows that an older transaction could still see.
             if not await _eventually(is_settled):
                 return Scrub.STORE_BUSY
@@ -79,6 +90,17 @@ async def rewrite_tables(database: Database) -> Scrub:
     except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError):  # the deletion itself stands
         return Scrub.STORE_BUSY
     return Scrub.DONE
+
+
+async def _files_of(
+    connection: "asyncpg.Connection[Any]", table: str, is_sharded: bool
+) -> set[tuple[object, ...]]:
+    """Empty for a table that has never had a row."""
+    async with connection.transaction():
+        shards = await connection.fetch(_SHARD_FILES, table) if is_sharded else []
+        if not all(success for _, success, _ in shards):
+            raise ConnectionError
+        return set(map(tuple, [*shards, *await connection.fetch(_FILE, table)]))
 
 
 def scrub_sqlite(path: Path, compact: bool | None) -> Scrub:
