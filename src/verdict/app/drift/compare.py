@@ -193,6 +193,8 @@ class Compare:
         self._explainer = explainer
 
     async def run(self, tenant_id: str, request: CompareRequest) -> Comparison:
+        for text in filter(None, (request.where, request.reference, request.current)):
+            await self._scores.check_filter(tenant_id, parse_filter(text))
         cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by))
         cohorts = await self.with_scores(tenant_id, request, cohorts)
         comparison = await self.test(tenant_id, cohorts, request.thresholds)

@@ -24,6 +24,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.ports.aggregates import AggregateRepository, RowRange
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.scores import ScoreRepository
+from verdict.domain.scores.filters import UnknownScoreError
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, find_evaluator
 from verdict.domain.scores.planning import uniform_sample
 from verdict.domain.traces.filters import (
@@ -160,6 +161,9 @@ class Sources:
 
     async def by_ids(self, tenant_id: str, settings: MonitorSettings) -> MonitorSettings:
         """The settings with IDs for the evaluator, the cluster version and the clusters in the filter."""
+        for problem in await self._scores.filter_problems(tenant_id, parse_filter(settings.where)):
+            if not isinstance(problem, UnknownScoreError):
+                raise problem
         names = await self.names(tenant_id)
         settings = settings.with_cluster_ids(names)
         named = (term.values for term in parse_filter(settings.where).terms if term.field == "cluster_id")
@@ -183,6 +187,11 @@ class Sources:
                 f"The evaluator has no dimension {missing[0]!r}. It has: {', '.join(known) or 'none'}"
             )
         return replace(settings, evaluator_dimensions=settings.evaluator_dimensions or known)
+
+    async def filter_notes(self, tenant_id: str, settings: MonitorSettings) -> list[str]:
+        """A monitor may name a score before it arrives, and says so until then."""
+        problems = await self._scores.filter_problems(tenant_id, parse_filter(settings.where))
+        return [f"Its filter names a score that no call has. {each}." for each in problems]
 
     async def names(self, tenant_id: str) -> dict[str, str]:
         """What people call the clusters."""

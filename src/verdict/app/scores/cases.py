@@ -8,11 +8,18 @@ from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.scores.judging import Case, case_of
 from verdict.domain.scores.model import JudgedUnit
-from verdict.domain.scores.transcripts import FIRST_CALLS, LAST_CALLS, Calls, conversation_case, run_case
+from verdict.domain.scores.transcripts import (
+    FIRST_CALLS,
+    LAST_CALLS,
+    Calls,
+    conversation_case,
+    run_case,
+    runs_case,
+)
 
 
 class Cases:
-    """Builds the cases of calls, of conversations by the ID of their first stored call, and of runs."""
+    """Builds the cases of calls, of conversations by the ID of their first stored call or run, and of runs."""
 
     def __init__(self, scores: ScoreRepository, traces: TraceRepository, runs: RunRepository) -> None:
         self._scores = scores
@@ -30,10 +37,18 @@ class Cases:
 
     async def _whole(self, tenant_id: str, unit: JudgedUnit, named: str) -> Case | None:
         ids = await self._scores.call_ids(tenant_id, unit, named)
-        read = ids[:FIRST_CALLS] + ids[FIRST_CALLS:][-LAST_CALLS:]
+        read = _ends(ids)
         traces = await self._traces.by_id(tenant_id, read) if read else {}
         calls = Calls([traces[each] for each in read if each in traces], len(ids) - len(read))
         if unit is JudgedUnit.CONVERSATION:
-            return await asyncio.to_thread(conversation_case, calls) if calls.traces else None
+            if calls.traces:
+                return await asyncio.to_thread(conversation_case, calls)
+            ids = await self._scores.run_ids(tenant_id, named)
+            bundles = [found for each in _ends(ids) if (found := await self._runs.bundle(tenant_id, each))]
+            return await asyncio.to_thread(runs_case, bundles, len(ids) - len(bundles)) if bundles else None
         bundle = await self._runs.bundle(tenant_id, named)
         return await asyncio.to_thread(run_case, bundle, calls) if bundle else None
+
+
+def _ends(ids: list[str]) -> list[str]:
+    return ids[:FIRST_CALLS] + ids[FIRST_CALLS:][-LAST_CALLS:]

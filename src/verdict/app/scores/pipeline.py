@@ -96,7 +96,8 @@ def calibration_from(
             if score := scores.get(name):
                 judged, reasoning[example.sentinel_id, name] = score.verdict, score.reasoning
             labelled.append(LabelledVerdict(Label(example.sentinel_id, name, verdict, ""), judged, unit))
-    return calibrate(as_evaluator(judge.evaluator_identity()), labelled, reasoning)
+    found = calibrate(as_evaluator(judge.evaluator_identity()), labelled, reasoning)
+    return replace(found, questions={each.name: each.description for each in judge._scored(None)})
 
 
 class JudgeSetup(Struct, frozen=True):

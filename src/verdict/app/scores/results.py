@@ -4,6 +4,8 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from verdict.domain.errors import InputError
 from verdict.domain.paging import PAGE_SIZE, checked_page_size
 from verdict.domain.ports.clusters import ClusterRepository
@@ -54,7 +56,8 @@ class EvaluationResults:
             if judgment.evaluator_fingerprint == chosen.fingerprint
             for score in judgment.dimensions
         }
-        return await asyncio.to_thread(calibrate, chosen, labelled, reasoning)
+        found = await asyncio.to_thread(calibrate, chosen, labelled, reasoning)
+        return replace(found, questions=(await self.questions(tenant_id)).wording(chosen.fingerprint))
 
     async def labelled(self, tenant_id: str, fingerprint: str, where: str = "") -> list[LabelledVerdict]:
         return await self._scores.labelled_verdicts(

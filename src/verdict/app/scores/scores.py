@@ -107,6 +107,7 @@ class Scores:
     ) -> list[ScoreSummary]:
         """Of every series, the application's own first."""
         where, evaluators = _filter(query, period), await self._repository.evaluators(tenant_id)
+        await self._repository.check_filter(tenant_id, where)
         waiting = await self._repository.waiting_scores(tenant_id)
         return [
             _summary(each, await self._days(tenant_id, each, where), evaluators, waiting)
@@ -128,6 +129,7 @@ class Scores:
         if series is None:
             raise InputError(f"No score is named {key!r}")
         where = _filter(query, period)
+        await self._repository.check_filter(tenant_id, where)
         sums = await self._days(tenant_id, series, where)
         days = (sums[-1].start - sums[0].start) // DAY_MICROS + 1 if sums else 0
         step = DAY_MICROS * -(-days // _MAX_STEPS) if days > 3 else _HOUR_MICROS

@@ -18,7 +18,8 @@ _DELAYS = 60e6 * 2 ** (np.arange(65) / 4)
 # How many scores it takes to show that one value comes sooner than the others.
 _PRIOR_SCORES = 5
 # A number is cut where about these shares of the first scores are on the bad side.
-_CUTS = {"": 0.4, ".worst": 0.08}
+# A mean can fall through any of them: fewer fives and more fours show only at the last.
+_CUTS = {"": 0.4, ".worst": 0.08, ".best": 0.8}
 SCORES_FOR_CUTS = 1000
 # A label goes on with the filter for its hits.
 _LABEL = "Share with "
@@ -101,7 +102,7 @@ def score_metric(name: str, label: str) -> Metric:
 def score_rules(
     name: str, series: Series, first_numbers: Floats, categories: Sequence[str]
 ) -> Iterator[ScoreRule]:
-    """A flag's share of true, a number's shares above two cuts, or the share of each of these categories."""
+    """A flag's share of true, a number's shares above its cuts, or the share of each of these categories."""
     tests: dict[str, tuple[Operator, float | str]] = {}
     if series.kind is Kind.FLAG:
         tests[""] = "=", "true"

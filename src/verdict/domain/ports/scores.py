@@ -1,9 +1,10 @@
-"""The repository of judgments, labels and judge runs."""
+"""The repository of scores, judgments and judge runs."""
 
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Protocol
 
+from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
 from verdict.domain.scores.judging import Questions, Rubric
 from verdict.domain.scores.model import Evaluator, JudgedUnit, Judgment, Label, LabelledVerdict
@@ -25,6 +26,12 @@ class ScoreRepository(Protocol):
 
     async def series(self, tenant_id: str) -> list[Series]:
         """Oldest first."""
+
+    async def filter_problems(self, tenant_id: str, where: Filter) -> list[InputError]:
+        """The filter's unknown scores, and its values of the wrong kind."""
+
+    async def check_filter(self, tenant_id: str, where: Filter) -> None:
+        """Raises the first of its problems."""
 
     async def define(
         self, tenant_id: str, name: str, kind: Kind | None, lower_is_better: bool | None
@@ -126,6 +133,9 @@ class ScoreRepository(Protocol):
 
     async def call_ids(self, tenant_id: str, unit: JudgedUnit, named: str) -> list[str]:
         """The application's calls in a conversation or run, oldest first."""
+
+    async def run_ids(self, tenant_id: str, run_id: str) -> list[str]:
+        """The runs of this run's session, oldest first."""
 
     async def unscored(self, tenant_id: str, scorer: str, where: Filter) -> list[tuple[str, str | None]]:
         """The calls that a scorer has not completed, by sample position, each with the version that failed on it."""

@@ -85,6 +85,8 @@ class Calibration(Struct, frozen=True):
 
     evaluator: Evaluator
     dimensions: list[DimensionCalibration]
+    # What a pass means on each dimension, where that is known.
+    questions: dict[str, str] = {}
 
 
 def disagreeing(labelled: Sequence[LabelledVerdict], dimension: str) -> list[LabelledVerdict]:

@@ -35,6 +35,13 @@ def conversation_case(calls: Calls) -> Case:
     return Case(_instructions(calls), _bounded(list(_messages(calls))))
 
 
+def runs_case(bundles: Sequence[AgentRunBundle], left_out: int) -> Case:
+    """A conversation that has runs and no call. `left_out` is as in `Calls`."""
+    steps = [list(_turns(bundle, Calls(()))) for bundle in bundles]
+    steps.insert(FIRST_CALLS, [f"[{count(left_out, 'run')} left out here]"] * bool(left_out))
+    return Case("", _bounded([step for run in steps for step in run]))
+
+
 def run_case(bundle: AgentRunBundle, calls: Calls) -> Case:
     """From the run's turns and events, or from its calls where those show more."""
     has_requests = any(turn.user_request_redacted is not None for turn in bundle.turns)

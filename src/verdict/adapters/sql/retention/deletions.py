@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.runs.repository import count_by_run, renew_snapshots
-from verdict.adapters.sql.scores.deletions import forget_units
-from verdict.adapters.sql.scores.table import copy_run_scores, follow_targets
+from verdict.adapters.sql.scores.deletions import forget_runs
+from verdict.adapters.sql.scores.table import copy_run_scores, follow_spans, follow_targets
 from verdict.adapters.sql.traces.filters import Sql
 from verdict.adapters.sql.traces.rows import SPAN, StoredTrace, select_traces
 from verdict.adapters.sql.traces.writes import remove_traces, save_spans
@@ -167,18 +167,21 @@ async def delete_imported_evidence(
 
 async def delete_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
     gone = await tx.fetch(
-        "DELETE FROM spans WHERE tenant_id = ? AND span_id IN ? RETURNING 1", tenant_id, span_ids
+        "DELETE FROM spans WHERE tenant_id = ? AND span_id IN ? RETURNING request_id, session_id",
+        tenant_id,
+        span_ids,
     )
-    return Deleted(spans=len(gone))
+    return Deleted(spans=len(gone), scores=await follow_spans(tx, tenant_id, gone))
 
 
 async def delete_unused_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
     """Deletes those of the spans that are neither the parent of a stored trace nor linked to one."""
     gone = await tx.fetch(
-        f"DELETE FROM spans AS s WHERE s.tenant_id = ? AND s.span_id IN ? AND {_UNUSED_SPAN} RETURNING 1",
+        f"DELETE FROM spans AS s WHERE s.tenant_id = ? AND s.span_id IN ? AND {_UNUSED_SPAN} "
+        "RETURNING request_id, session_id",
         *(tenant_id, span_ids),
     )
-    return Deleted(spans=len(gone))
+    return Deleted(spans=len(gone), scores=await follow_spans(tx, tenant_id, gone))
 
 
 async def _traces(tx: Transaction, tenant_id: str, rows: list[int]) -> list[StoredTrace]:
@@ -215,7 +218,7 @@ async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object
 
 async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:
     turns = await count_by_run(tx, "agent_turns", tenant_id, run_ids)
-    scores = await forget_units(tx, tenant_id, [(Target.RUN, each) for each in run_ids])
+    scores = await forget_runs(tx, tenant_id, run_ids)
     sources = await tx.fetch(
         "DELETE FROM agent_runs WHERE tenant_id = ? AND run_id IN ? RETURNING source_session_id, session_id",
         *(tenant_id, run_ids),
@@ -238,7 +241,7 @@ async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> D
 
 async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> None:
     """Analyses again the runs that lost turns, so that their findings name only what is left."""
-    await forget_units(tx, tenant_id, [(Target.RUN, each) for each in run_ids])
+    await forget_runs(tx, tenant_id, run_ids)
     revisions = await tx.next_ids(len(run_ids))
     await tx.execute_many(
         "UPDATE agent_runs SET revision = ? WHERE tenant_id = ? AND run_id = ?",

@@ -14,7 +14,7 @@ from msgspec import Struct
 from verdict.adapters.sql.database import Dialect, Row, Transaction
 from verdict.adapters.sql.ingest import forget_waiting, waiting_of
 from verdict.adapters.sql.retention import deletions
-from verdict.adapters.sql.scores.table import CALL_COLUMNS, SCORE_KEY, forget_comments
+from verdict.adapters.sql.scores.table import CALL_COLUMNS, SCORE_KEY, follow_spans, forget_comments
 from verdict.adapters.sql.traces.filters import Sql, condition, lists_with, messages_with_words
 from verdict.adapters.sql.traces.messages import load_links, load_messages, written_text
 from verdict.adapters.sql.traces.rows import StoredTrace, content_of, select_traces
@@ -184,11 +184,12 @@ async def erase_traces(
 
 async def erase_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
     gone = await tx.fetch(
-        "DELETE FROM spans WHERE tenant_id = ? AND span_id IN ? RETURNING request_id, user_id_hash, session_id",
+        "DELETE FROM spans WHERE tenant_id = ? AND span_id IN ? RETURNING request_id, session_id, user_id_hash",
         *(tenant_id, span_ids),
     )
     owners = {*_known(gone, 1), *_known(gone, 2)}
-    return Deleted(spans=len(gone)) + await _finish_requests(tx, tenant_id, _known(gone), owners)
+    deleted = Deleted(spans=len(gone), scores=await follow_spans(tx, tenant_id, gone))
+    return deleted + await _finish_requests(tx, tenant_id, _known(gone), owners)
 
 
 async def erase_waiting(tx: Transaction, tenant_id: str, spans: list[int]) -> Deleted:

@@ -20,6 +20,7 @@ from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.retention import deletions, derived_text, erasure
 from verdict.adapters.sql.retention.erasure import Search
 from verdict.adapters.sql.retention.scrubbing import rewrite_tables, scrub_sqlite
+from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import of_matching_calls
 from verdict.adapters.sql.scores.table import SCORE_KEY, delete_scores, forget_unused_series, unclaimed_scores
 from verdict.adapters.sql.scores.writes import delete_judgments
@@ -59,6 +60,7 @@ class SqlRetentionRepository:
         asked = self._database.dialect, tenant_id, where
         traces = condition(*asked)
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where, deleting=True)
             spans = await _all_keys(tx, erasure.span_searches(*asked))
             turns = await _all_keys(tx, erasure.turn_searches(*asked))
             waiting = await _all_keys(tx, erasure.waiting_searches(*asked))
@@ -100,6 +102,7 @@ class SqlRetentionRepository:
     async def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]:
         # First, since afterwards nothing says what was derived from these traces.
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where, deleting=True)
             clusters = await derived_text.stale_clusters(tx, tenant_id, going=where)
             tag_values = await derived_text.own_tag_values(tx, tenant_id, where)
             judged_text = await erasure.has_judged_text(tx, tenant_id)

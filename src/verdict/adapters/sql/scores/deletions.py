@@ -42,6 +42,14 @@ async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tupl
     return scores
 
 
+async def forget_runs(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> int:
+    """For runs that lose any part, and their conversations."""
+    named = "SELECT session_id FROM agent_runs WHERE tenant_id = ? AND run_id IN ? AND session_id IS NOT NULL"
+    sessions = await tx.fetch(named, tenant_id, list(run_ids))
+    targets = {(Target.RUN, each) for each in run_ids} | {(Target.SESSION, each) for (each,) in sessions}
+    return await forget_units(tx, tenant_id, targets)
+
+
 async def _delete(tx: Transaction, tenant_id: str, condition: str, *params: object) -> int:
     query = f"DELETE FROM scores WHERE tenant_id = ? AND {condition} RETURNING series"
     return sum(series is not None for (series,) in await tx.fetch(query, tenant_id, *params))

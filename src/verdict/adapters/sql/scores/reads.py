@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Collection
 from msgspec.structs import replace
 
 from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.scores.filters import check_filter, problems
 from verdict.adapters.sql.scores.table import (
     CALL_COLUMNS,
     STORED_SCORE,
@@ -70,6 +71,14 @@ class ScoreReads:
         async with self._database.read() as tx:
             return list((await series_of(tx, tenant_id)).values())
 
+    async def filter_problems(self, tenant_id: str, where: Filter) -> list[InputError]:
+        async with self._database.read() as tx:
+            return await problems(tx, tenant_id, where)
+
+    async def check_filter(self, tenant_id: str, where: Filter) -> None:
+        async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where)
+
     async def define(
         self, tenant_id: str, name: str, kind: Kind | None, lower_is_better: bool | None
     ) -> Series:
@@ -113,6 +122,7 @@ class ScoreReads:
             matching = condition(self._database.dialect, tenant_id, where)
             query = Sql.join(" AND ", [query, of_matching_calls(matching)])
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where)
             async for rows in tx.stream(query.text, *query.params):
                 yield [replace(stored_score(row), tenant_id=tenant_id) for row in rows]
 

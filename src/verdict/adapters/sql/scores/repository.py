@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, to_json, upsert_sql
+from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import ScoreReads
 from verdict.adapters.sql.scores.table import WORD, Answer, save_answers
 from verdict.adapters.sql.scores.units import UNIT_ROWS
@@ -128,6 +129,7 @@ class SqlScoreRepository(ScoreReads):
         self, tenant_id: str, fingerprint: str, where: Filter
     ) -> list[LabelledVerdict]:
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where)
             questions = await _questions(tx, tenant_id)
             units = UNIT_ROWS[questions.unit(fingerprint)]
             cluster, matching = units.cluster(tx.dialect), units.matching(tx.dialect, tenant_id, where)
@@ -260,9 +262,19 @@ class SqlScoreRepository(ScoreReads):
         async with self._database.read() as tx:
             return await UNIT_ROWS[unit].call_ids(tx, tenant_id, named)
 
+    async def run_ids(self, tenant_id: str, run_id: str) -> list[str]:
+        async with self._database.read() as tx:
+            rows = await tx.fetch(
+                "SELECT c.run_id FROM agent_runs t CROSS JOIN agent_runs c WHERE t.tenant_id = ? AND t.run_id = ? "
+                "AND c.tenant_id = t.tenant_id AND c.session_id = t.session_id ORDER BY +c.started_at, c.id",
+                *(tenant_id, run_id),
+            )
+        return [each for (each,) in rows]
+
     async def unscored(self, tenant_id: str, scorer: str, where: Filter) -> list[tuple[str, str | None]]:
         matching = condition(self._database.dialect, tenant_id, where)
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where)
             rows = await tx.fetch(
                 f"""
                 SELECT t.trace_id, k.failed_in FROM traces t
@@ -293,6 +305,7 @@ class SqlScoreRepository(ScoreReads):
         units = UNIT_ROWS[unit]
         matching = units.matching(self._database.dialect, tenant_id, where)
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where)
             rows = await tx.fetch(
                 f"SELECT {units.failures}, COUNT(*) FROM {units.table} t WHERE {matching.text} GROUP BY 1",
                 *(fingerprint, *matching.params),

@@ -229,6 +229,11 @@ async def _places(tx: Transaction, tenant_id: str, targets: Collection[TargetKey
             ):
                 at, row = places.get((target, target_id), _NOWHERE)
                 places[target, target_id] = started_at if at is None else min(at, started_at), row
+        bare = [each for each in named if (target, each) not in places]
+        if bare and target in (Target.REQUEST, Target.SESSION):
+            spans = f"SELECT {target}, MIN(started_at) FROM spans WHERE {target} IN ? AND tenant_id = ? GROUP BY 1"
+            for target_id, started_at in await tx.fetch(spans, bare, tenant_id):
+                places[target, target_id] = started_at, None
     return places
 
 
@@ -250,6 +255,13 @@ async def follow_targets(tx: Transaction, tenant_id: str, targets: Collection[Ta
     gone = [(tenant_id, key[0].value, key[1]) for key in changed if key not in places]
     await tx.execute_many(f"DELETE FROM scores {_OF_TARGET}", list(set(gone)))
     return len(gone)
+
+
+async def follow_spans(tx: Transaction, tenant_id: str, spans: Sequence[Row]) -> int:
+    """Like `follow_targets`, for the request ID and the session ID of each span that came or went."""
+    kinds = Target.REQUEST, Target.SESSION
+    targets = {(kind, each) for span in spans for kind, each in zip(kinds, span, strict=False) if each}
+    return await follow_targets(tx, tenant_id, targets)
 
 
 async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """Calls, conversations and agent runs as rows `t` that can be sampled, judged and labelled alike.
 
-A conversation's row is that of its first stored call. A run's is its own, since it may have no call.
+A conversation's row is that of its first stored call, or if it has none, of its first run. A run's is its own.
 """
 
 from collections.abc import Sequence
@@ -30,6 +30,27 @@ _RUNS = f"""(
     SELECT tenant_id, id, id AS unit, run_id AS trace_id, revision, started_at, ended_at, session_id, service_name,
         environment, CAST({_SCATTERED} * {_SCATTERED} % {_PRIME} AS DOUBLE PRECISION) / {_PRIME} AS sample_position
     FROM agent_runs
+)"""
+_RUN_FIELDS = ("session_id", "service_name", "environment")
+_SESSION_RUNS = "FROM agent_runs c WHERE c.tenant_id = t.tenant_id AND c.session_id = t.session_id"
+_HAS_REQUEST = f"EXISTS (SELECT 1 FROM agent_turns {_IN_RUN} AND c.user_request_redacted IS NOT NULL)"
+_LAST_MOMENT = f"""(
+    SELECT MAX(moment) FROM (
+        SELECT COALESCE(c.ended_at, c.started_at) AS moment FROM agent_turns {_IN_RUN}
+        UNION ALL SELECT c.occurred_at FROM agent_events {_IN_RUN}
+        UNION ALL SELECT c.started_at {_RUN_CALLS}
+    ) moments
+)"""
+_CONVERSATIONS = f"""(
+    SELECT tenant_id, id, unit, trace_id, session_id, sample_position, cluster_id FROM traces
+    UNION ALL SELECT tenant_id, id, unit, trace_id, session_id, sample_position, NULL FROM {_RUNS} r
+)"""
+# What conversations are made of: their calls, or else their runs.
+_PARTS = f"""(
+    SELECT tenant_id, id, session_id, started_at, ended_at, judge_eligible FROM traces c WHERE {_APPLICATION}
+    UNION ALL SELECT tenant_id, id, session_id, started_at, COALESCE(ended_at, {_LAST_MOMENT}),
+        CASE WHEN {_HAS_REQUEST} THEN 1 ELSE 0 END
+    FROM {_RUNS} t WHERE NOT EXISTS (SELECT 1 {_SESSION_CALLS})
 )"""
 
 
@@ -70,10 +91,14 @@ class UnitRows(Struct, frozen=True):
             calls = condition(dialect, tenant_id, rest)
             among = f"SELECT t.{self.call_column} FROM traces t WHERE {calls.text}"
             pieces.append(Sql(f"{self.unit_id} IN ({among})", calls.params))
+            if self.grouped and (runs := _of_runs(rest)):
+                runs_match = condition(dialect, tenant_id, runs)
+                among += f" UNION SELECT t.session_id FROM agent_runs t WHERE {runs_match.text}"
+                pieces[-1] = Sql(f"{self.unit_id} IN ({among})", calls.params + runs_match.params)
         return Sql.join(" AND ", pieces)
 
     def cluster(self, dialect: Dialect) -> Sql:
-        return field_sql(dialect, "cluster_id") if self.table == "traces" else Sql("CAST(NULL AS TEXT)")
+        return field_sql(dialect, "cluster_id") if self.table != _RUNS else Sql("CAST(NULL AS TEXT)")
 
     @property
     def judgments(self) -> str:
@@ -110,18 +135,26 @@ class UnitRows(Struct, frozen=True):
         return [trace_id for (trace_id,) in rows]
 
 
+def _of_runs(where: Filter) -> Filter | None:
+    """The filter, if a run has all of the fields that it names."""
+    terms = tuple(term for term in where.terms if term not in Filter().for_application().terms)
+    return None if where.searches or any(term.field not in _RUN_FIELDS for term in terms) else Filter(terms)
+
+
 UNIT_ROWS = {
     JudgedUnit.CALL: UnitRows("traces"),
     JudgedUnit.CONVERSATION: UnitRows(
-        "traces",
+        _CONVERSATIONS,
         unit_id="t.session_id",
-        revision=f"(SELECT SUM(1 + c.judge_eligible) {_SESSION_CALLS})",
+        revision=f"COALESCE((SELECT SUM(1 + c.judge_eligible) {_SESSION_CALLS}), "
+        f"(SELECT CAST(SUM(c.revision) AS BIGINT) {_SESSION_RUNS}))",
         call_column="session_id",
         # The plus keeps the planner on the session's index.
-        is_unit=f"t.session_id IS NOT NULL AND t.id = (SELECT MIN(c.id + 0) {_SESSION_CALLS})",
+        is_unit=f"t.session_id IS NOT NULL AND t.id = COALESCE((SELECT MIN(c.id + 0) {_SESSION_CALLS}), "
+        f"(SELECT MIN(c.id + 0) {_SESSION_RUNS}))",
         is_quiet="MAX(c.started_at) <= ? AND MAX(COALESCE(c.ended_at, c.started_at)) <= ?",
         fields={"started_at": "MIN(c.started_at)", "judge_eligible": "MAX(c.judge_eligible)"},
-        grouped=f"SELECT MIN(c.id) FROM traces c WHERE c.tenant_id = ? AND c.session_id IS NOT NULL AND {_APPLICATION} "
+        grouped=f"SELECT MIN(c.id) FROM {_PARTS} c WHERE c.tenant_id = ? AND c.session_id IS NOT NULL "
         "GROUP BY c.session_id HAVING {}",
     ),
     JudgedUnit.RUN: UnitRows(
@@ -129,19 +162,12 @@ UNIT_ROWS = {
         unit_id="t.trace_id",
         revision=f"(t.revision + (SELECT COUNT(*) {_RUN_CALLS}))",
         call_column="agent_run_id",
-        is_quiet=f"""COALESCE(t.ended_at <= ?, (
-            SELECT MAX(moment) <= ? FROM (
-                SELECT COALESCE(c.ended_at, c.started_at) AS moment FROM agent_turns {_IN_RUN}
-                UNION ALL SELECT c.occurred_at FROM agent_events {_IN_RUN}
-                UNION ALL SELECT c.started_at {_RUN_CALLS}
-            ) moments
-        ))""",
+        is_quiet=f"COALESCE(t.ended_at <= ?, {_LAST_MOMENT} <= ?)",
         fields={
-            **{name: f"t.{name}" for name in ("started_at", "session_id", "service_name", "environment")},
+            **{name: f"t.{name}" for name in ("started_at", *_RUN_FIELDS)},
             "agent_run_id": "t.trace_id",
-            "judge_eligible": f"""(CASE WHEN EXISTS (
-                SELECT 1 FROM agent_turns {_IN_RUN} AND c.user_request_redacted IS NOT NULL
-            ) OR EXISTS (SELECT 1 {_RUN_CALLS} AND c.judge_eligible = 1) THEN 1 ELSE 0 END)""",
+            "judge_eligible": f"(CASE WHEN {_HAS_REQUEST} "
+            f"OR EXISTS (SELECT 1 {_RUN_CALLS} AND c.judge_eligible = 1) THEN 1 ELSE 0 END)",
         },
     ),
 }

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.table import CALL_COLUMNS
 from verdict.adapters.sql.traces.filters import (
     ROLLED_UP,
@@ -76,6 +77,7 @@ class SqlTraceRepository:
 
     async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where)
             rows = await _newest_rows(tx, tenant_id, where, size + 1, after)
             shown = await select_traces(
                 tx,
@@ -102,6 +104,7 @@ class SqlTraceRepository:
 
     async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
         async with self._database.read() as tx:
+            await check_filter(tx, tenant_id, where)
             if rolled_up := rollup_condition(tenant_id, where):
                 return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
             matching = await _quick_condition(tx, tenant_id, where)
@@ -165,6 +168,7 @@ async def matching_rows(
     """The row numbers of the matching traces in ascending batches, all from one snapshot."""
     matching = condition(database.dialect, tenant_id, where)
     async with database.read() as tx:
+        await check_filter(tx, tenant_id, where)
         async for rows in tx.stream(
             f"SELECT t.id FROM traces t WHERE {matching.text} ORDER BY t.id", *matching.params
         ):

@@ -172,6 +172,7 @@ def _print_rates(rates: list[PassRate]) -> None:
 
 def print_calibration(calibration: Calibration) -> None:
     say(f"{calibration.evaluator.label}, {calibration.evaluator.fingerprint[:12]}", bold=True)
+    print_questions(calibration.questions)
     for each in calibration.dimensions:
         if each.labels:
             _print_dimension(each)
