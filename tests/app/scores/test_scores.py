@@ -9,12 +9,13 @@ from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.adapters.sql.scores import table
 from verdict.adapters.sql.traces import repository
+from verdict.app.drift.compare import CompareRequest
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Entry, Import, Outcome
 from verdict.domain.scores.model import DimensionScore, Judgment, Label
 from verdict.domain.scores.score import MAX_NAMES, Kind, Score
 from verdict.domain.traces.filters import Filter
-from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.domain.traces.model import AGENT_RUN_TAG, SpanRecord
 from verdict.domain.values import Verdict, hash_user, utc_now
 
 
@@ -194,3 +195,87 @@ async def test_undoing_an_import_takes_its_scores_and_those_of_its_calls(store):
         pass
 
     assert await values(store) == {("helpful", "t1", True)}
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        (
+            "score.helpfull!=true",
+            "No score is named 'helpfull'. Did you mean 'helpful'.*helpful, rating, topic",
+        ),
+        ("score.helpful!=maybe", "'helpful' is a flag"),
+        ("score.helpful>3", "'helpful' is a flag"),
+        ("score.rating=good", "'rating' is a number"),
+        ("score.rating!=true", "'rating' is a number"),
+        ("score.topic<3", "'topic' is a category"),
+        ("judge.corect!=pass", "No judged question is named 'corect'. Did you mean 'correct'"),
+    ],
+)
+async def test_a_filter_with_a_wrong_score_is_refused_everywhere(store, query, said):
+    given = {"helpful": True, "rating": 4, "topic": "tax"}
+    verdicts = [DimensionScore("correct", Verdict.PASS)]
+    judged = Judgment(trace_id="t0", dimensions=verdicts, evaluator_fingerprint="a" * 64)
+    await store.ingest.store([trace(0), judged, *(Score(*each, "t0") for each in given.items())], TENANT)
+
+    async def export(kind):
+        return [each async for each in store.export.lines(TENANT, kind, query)]
+
+    for asking in (
+        *(use(TENANT, query) for use in (store.explore.page, store.explore.count, store.scores.summaries)),
+        *(use(TENANT, query) for use in (store.retention.preview_delete, store.retention.delete)),
+        *map(export, ("traces", "judgments", "scores")),
+        store.judge_results.pass_rates(TENANT, where=query),
+        store.compare.run(TENANT, CompareRequest("model=small", query)),
+    ):
+        with pytest.raises(InputError, match=said):
+            await asking
+    assert await found(store, "score.helpful=yes score.rating=4|null score.topic!=3") == ["t0"]
+
+
+async def test_a_score_that_is_only_defined_may_be_read_but_selects_no_deletion(store):
+    await store.ingest.store([trace(0)], TENANT)
+    await store.scores.define(TENANT, "keep")
+    assert await found(store, "score.keep!=true judge.safe!=pass") == ["t0"]
+    for query in ("score.keep!=true", "judge.safe!=pass"):
+        with pytest.raises(InputError, match="is named"):
+            await store.retention.delete(TENANT, query)
+
+
+async def test_a_repeated_score_is_not_replaced_by_one_from_before_the_repeat(store):
+    def said(value, hours):
+        return Score("helpful", value, "t0", created_at=START + timedelta(hours=hours))
+
+    for score in (said(True, 1), said(True, 3), said(True, 0), said(False, 2)):
+        await store.ingest.store([trace(0), score], TENANT)
+    assert await stored(store) == [replace(said(True, 1), tenant_id=TENANT)]
+    await store.ingest.store([said(False, 4)], TENANT)
+    assert await values(store) == {("helpful", "t0", False)}
+
+
+async def test_a_request_without_a_call_has_its_scores_until_its_spans_go(store):
+    def span(name):
+        return SpanRecord(name, "cached", started_at=START, ended_at=START, request_id=name, session_id=name)
+
+    await store.ingest.store([span("q1"), Score("helpful", False, request_id="q2")], TENANT)
+    await store.ingest.store([span("q2"), Score("helpful", True, request_id="q1")], TENANT)
+    assert await summaries(store) == {"helpful": (2, 0.5)}
+
+    assert (await store.retention.delete(TENANT, "session_id=q1")).scores == 1
+    assert await values(store) == {("helpful", "q2", False)}
+    await store.retention.prune(TENANT, START + timedelta(1))
+    assert await stored(store) == []
+
+
+async def test_verdicts_and_labels_are_stored_once_even_if_their_export_is_read_back(store):
+    verdicts = [DimensionScore("correct", Verdict.PASS), DimensionScore("safe", Verdict.UNCLEAR)]
+    judged = Judgment(trace_id="t0", dimensions=verdicts, evaluator_fingerprint="a" * 64)
+    await store.ingest.store([trace(0), Score("correct", True, "t0", source=f"judge:{'a' * 12}")], TENANT)
+    await store.ingest.store([judged], TENANT)
+    await store.labelling.save(TENANT, "t0", {"correct": Verdict.FAIL, "safe": Verdict.UNCLEAR}, "ada")
+    exported = await stored(store)
+    await store.ingest.store(exported)
+
+    assert len(exported) == len(await stored(store)) == 2
+    assert len(await store.labelling.of_trace(TENANT, "t0")) == 2
+    assert await found(store, "judge.safe=unclear judge.correct=pass") == ["t0"]

@@ -161,3 +161,31 @@ async def test_a_comparison_counts_each_conversation_once(store, ingest):
     request = CompareRequest(reference="release=v1", current="release=v2", evaluator="quality")
     (cell,) = [each for each in (await store.compare.run(TENANT, request)).cells if "correct" in each.metric]
     assert (cell.metric, cell.reference_n, cell.current_n, cell.alert) == ("score.correct", 40, 40, True)
+
+
+async def test_a_session_of_runs_without_calls_is_a_conversation(store, ingest):
+    def said(run_id, answer, days=0):
+        turn = runs.turn(user_request_redacted="Well?", final_response_redacted=answer)
+        return runs.run(
+            turn, run_id=run_id, session_id="s", environment="prod", started_at=START + timedelta(days)
+        )
+
+    await ingest.store([said("r1", "Soon"), said("r2", "Done", 1), *chat("a", ("Hi", "Hello"))], TENANT)
+    assert await judge(store, CONVERSATION, where="environment=test") == []
+    (seen,) = await judge(store, CONVERSATION, where="session_id=s environment=prod")
+    assert [line.rpartition("] ")[2] for line in seen.split("\n\n")] == ["Well?", "Soon", "Well?", "Done"]
+    assert len(await judge(store, CONVERSATION)) == 1
+    await store.labelling.save(TENANT, "r1", {"correct": Verdict.PASS}, "ada")
+    assert await scores(store, Target.SESSION, "s") == [True, True]
+
+    await ingest.store([said("r3", "bad", 2)], TENANT)
+    assert len(await judge(store, CONVERSATION)) == 1
+    assert await counts(store) == (1, 1, 0)
+    assert await scores(store, Target.SESSION, "s") == [False]
+
+    await store.retention.delete(TENANT, "agent_run_id=r3")
+    assert await scores(store, Target.SESSION, "s") == []
+    assert len(await judge(store, CONVERSATION)) == 1
+    await ingest.store(chat("s", ("Hi", "bad")))
+    assert len(await judge(store, CONVERSATION)) == 1
+    assert await counts(store) == (1, 1, 0)

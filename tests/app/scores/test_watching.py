@@ -89,3 +89,27 @@ async def test_a_monitor_sees_scores_that_come_after_it_has_looked_at_their_call
     assert (incident.cell.metric, incident.severity) == ("score.helpful", "alert")
     assert abs(incident.explanation.onset - at(CHANGE)) < timedelta(hours=3)
     assert incident.explanation.example_trace_ids
+
+
+@pytest.mark.parametrize("storage_url", ["sqlite"], indirect=True)
+async def test_fives_that_become_fours_are_a_regression(store):
+    random = Random(4)
+    shares = [(2, 3, 15, 50, 30)] * CHANGE + [(2, 3, 15, 75, 5)] * (CALLS - CHANGE)
+    ratings = [
+        Score("rating", random.choices(range(1, 6), each)[0], f"t{n}", created_at=at(n))
+        for n, each in enumerate(shares)
+    ]
+    await store.ingest.store([*calls(range(CALLS)), *ratings], TENANT)
+    assert regressions(await store.compare.run(TENANT, CompareRequest())).keys() == {"score.rating.best"}
+
+
+async def test_a_monitor_says_that_its_score_has_not_arrived(store):
+    await store.ingest.store(calls(range(20)), TENANT)
+    settings = MonitorSettings(where="score.helpful!=true")
+    preview = await store.monitors.policies.preview(TENANT, settings)
+    assert "No score is named 'helpful'" in preview.comparison.warnings[0]
+    monitor = await store.monitors.policies.activate(TENANT, preview.policy.policy_id)
+    assert "No score is named 'helpful'" in monitor.blind_spots[-1]
+
+    await store.ingest.store([Score("helpful", True, "t0"), *calls([20])], TENANT)
+    assert "helpful'" not in str((await store.monitors.runner.run(TENANT)).blind_spots)

@@ -43,6 +43,7 @@ from verdict.adapters.importers.table.rows import (
     parquet_rows,
 )
 from verdict.adapters.importers.verdict_export import is_exported, read_export
+from verdict.adapters.spool.files import SCHEMA, list_spool_files
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.ingest.formats import UTF_8, TableOptions
 from verdict.domain.ingest.records import Note, Skip
@@ -196,6 +197,11 @@ class InputFile:
             raise InputError("it is nested too deeply, or holds a number that is too long") from None
 
 
+class SpoolError(InputError):
+    def __init__(self) -> None:
+        super().__init__("the SDK wrote it as a spool. Import it with: verdict import agent-file PATH")
+
+
 class FileReader:
     """Reads files for import. `file_format` is a name from `formats`, or `verdict`, `table` or `auto`."""
 
@@ -237,6 +243,8 @@ class FileReader:
             raise InputError(f"{name} cannot be imported: {error}") from None
 
     def _folder(self, folder: Path) -> Iterator[TelemetryItem]:
+        if list_spool_files(folder):
+            raise InputError(f"{folder} cannot be imported: {SpoolError()}")
         files = [
             path for path in sorted(folder.rglob("*")) if path.is_file() and _may_hold_calls(path, folder)
         ]
@@ -279,7 +287,7 @@ class FileReader:
                 sampled = True
                 if not isinstance(item, Skip) and (name := self._format_of(item[1], is_lines)):
                     return name
-        except (MissingExtraError, TranscriptError):
+        except (MissingExtraError, SpoolError, TranscriptError):
             raise
         except InputError as error:
             if not isinstance(error, NotATableError):
@@ -300,6 +308,8 @@ class FileReader:
     def _format_of(self, record: dict[str, Any] | bytes, is_lines: bool) -> str | None:
         if is_lines and isinstance(record, dict):
             refuse_transcript(record)
+            if record.get("schema") == SCHEMA:
+                raise SpoolError
             if self._format == "auto" and is_exported(record):
                 return "verdict"
         name = format_of(record)

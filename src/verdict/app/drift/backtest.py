@@ -45,6 +45,8 @@ class Backtests:
         if settings.by_cohorts:
             raise InputError("A backtest replays the normal range, and not quadratic_alpha_spending_v1")
         settings = await self._sources.by_ids(tenant_id, settings)
+        for problem in await self._sources.filter_problems(tenant_id, settings):
+            raise problem
         slots = range(
             _slot(settings.reference_start, ALL_TIME.start), _slot(settings.current_end, ALL_TIME.stop)
         )

@@ -174,6 +174,7 @@ class Cohorts(Struct, frozen=True):
     evaluator: Evaluator | None
     coverage: list[JudgeCoverage]
     misdated: int = 0
+    warnings: list[str] = []
 
 
 class Compare:
@@ -230,7 +231,9 @@ class Compare:
         metrics = () if runs.any() and runs.all() else metrics_for(dimensions)
         if runs.any():
             metrics += run_metrics({*reference.columns, *current.columns})
-        return Cohorts((reference, current), metrics, group_by, evaluator, coverage, misdated)
+        # Only a monitor gets this far with a score that has not arrived.
+        unknown = list(map(str, await self._scores.filter_problems(tenant_id, parse_filter(request.where))))
+        return Cohorts((reference, current), metrics, group_by, evaluator, coverage, misdated, unknown)
 
     async def with_scores(self, tenant_id: str, request: CompareRequest, cohorts: Cohorts) -> Cohorts:
         """The cohorts with every score of their calls and runs as a further metric."""
@@ -263,7 +266,8 @@ class Compare:
         cells = await self._judged(tenant_id, cohorts, result.cells, thresholds)
         result = replace(result, status=status_of(cells), cells=cells)
         result = result.with_group_names(await self._clusters.names(tenant_id))
-        return replace(result, evaluator=cohorts.evaluator, coverage=cohorts.coverage)
+        warnings = [*cohorts.warnings, *result.warnings]
+        return replace(result, evaluator=cohorts.evaluator, coverage=cohorts.coverage, warnings=warnings)
 
     async def _judged(
         self, tenant_id: str, cohorts: Cohorts, cells: list[Cell], thresholds: Thresholds

@@ -161,7 +161,7 @@ class Sources:
 
     async def by_ids(self, tenant_id: str, settings: MonitorSettings) -> MonitorSettings:
         """The settings with IDs for the evaluator, the cluster version and the clusters in the filter."""
-        for problem in await self._scores.filter_problems(tenant_id, parse_filter(settings.where)):
+        for problem in await self.filter_problems(tenant_id, settings):
             if not isinstance(problem, UnknownScoreError):
                 raise problem
         names = await self.names(tenant_id)
@@ -188,10 +188,8 @@ class Sources:
             )
         return replace(settings, evaluator_dimensions=settings.evaluator_dimensions or known)
 
-    async def filter_notes(self, tenant_id: str, settings: MonitorSettings) -> list[str]:
-        """A monitor may name a score before it arrives, and says so until then."""
-        problems = await self._scores.filter_problems(tenant_id, parse_filter(settings.where))
-        return [f"Its filter names a score that no call has. {each}." for each in problems]
+    async def filter_problems(self, tenant_id: str, settings: MonitorSettings) -> list[InputError]:
+        return await self._scores.filter_problems(tenant_id, parse_filter(settings.where))
 
     async def names(self, tenant_id: str) -> dict[str, str]:
         """What people call the clusters."""

@@ -56,11 +56,12 @@ class Watcher:
         assert monitor.watch
         settings, cursor, now = policy.settings, monitor.cursor, slot_of(self._clock())
         slots, rollups, rules = await self._read(tenant_id, settings, monitor.watch)
+        problems = await self._sources.filter_problems(tenant_id, settings)
+        notes = [f"Its filter waits for a score. {each}." for each in problems]
         if not rollups:
             idle = replace(monitor, cursor=replace(cursor, position=max(last, cursor.position)))
-            return replace(idle, status="insufficient", reason=_NO_CALLS).with_incidents(
-                idle.incidents
-            ), MonitorChanges()
+            idle = replace(idle, status="insufficient", reason=" ".join([_NO_CALLS, *notes]))
+            return idle.with_incidents(idle.incidents), MonitorChanges()
         newest = int(rollups.newest.max())
         scope = parse_filter(settings.where) & during(range(slots.start * SLOT_MICROS, newest + 1))
         stored = await self._sources.stored_between(
@@ -86,6 +87,7 @@ class Watcher:
         monitor, told = await self._told(tenant_id, monitor, policy, rollups, [*events, *more])
         monitor = replace(monitor, current_units=arrived.unit_count() or monitor.current_units)
         monitor = await asyncio.to_thread(_with_standing, monitor, rollups, rules)
+        monitor = replace(monitor, blind_spots=[*monitor.blind_spots, *notes])
         if not (len(arrived) or told):
             return monitor, MonitorChanges()
         runs, at = len(stored[1]), from_micros(newest)
