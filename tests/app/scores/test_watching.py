@@ -10,6 +10,7 @@ from verdict.app.drift.compare import CompareRequest
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.scores import hits_filter
 from verdict.domain.scores.score import Score
+from verdict.domain.traces.model import SpanRecord
 
 CALLS, CHANGE = 1500, 1200
 
@@ -113,3 +114,23 @@ async def test_a_monitor_says_that_its_score_has_not_arrived(store):
 
     await store.ingest.store([Score("helpful", True, "t0"), *calls([20])], TENANT)
     assert "helpful'" not in str((await store.monitors.runner.run(TENANT)).blind_spots)
+
+
+async def test_scores_of_requests_without_a_call_are_compared_and_watched(store):
+    random = Random(5)
+
+    def cached(numbers, share):
+        for n in numbers:
+            yield SpanRecord(f"c{n}", "cached", started_at=at(n), ended_at=at(n), request_id=f"c{n}")
+            yield Score("helpful", random.random() < share, request_id=f"c{n}", created_at=at(n))
+
+    await store.ingest.store([*calls(range(CHANGE)), *cached(range(CHANGE), 0.9)], TENANT)
+    await store.monitors.policies.start(TENANT, MonitorSettings())
+    await store.ingest.store([*calls(range(CHANGE, CALLS)), *cached(range(CHANGE, CALLS), 0.4)], TENANT)
+
+    comparison = await store.compare.run(TENANT, CompareRequest())
+    cell = regressions(comparison)["score.helpful"]
+    assert (cell.reference_n, comparison.reference_traces, comparison.reference_runs) == (CHANGE, CHANGE, 0)
+    (incident,) = (await store.monitors.runner.run(TENANT)).incidents
+    assert (incident.cell.metric, incident.severity) == ("score.helpful", "alert")
+    assert (await store.monitors.reads.series(TENANT, incident))[-1].value < 0.7

@@ -28,7 +28,7 @@ from verdict.domain.drift.frame import (
     with_snapshots_joined,
 )
 from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Metric, metrics_for, run_metrics
-from verdict.domain.drift.scores import with_scores
+from verdict.domain.drift.scores import sides_with_scores
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
@@ -245,10 +245,8 @@ class Compare:
             scope & parse_filter(side or "") for side in dict.fromkeys((request.reference, request.current))
         ]
         rates = await ScoreMetrics(self._aggregates, self._scores).rates(tenant_id, filters, evaluator)
-        reference, current = (with_scores(side, rates) for side in cohorts.sides)
-        return replace(
-            cohorts, sides=(reference, current), metrics=(*cohorts.metrics, *(each.metric for each in rates))
-        )
+        metrics = (*cohorts.metrics, *(each.metric for each in rates))
+        return replace(cohorts, sides=sides_with_scores(cohorts.sides, rates), metrics=metrics)
 
     async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
         if blind := mostly_unreadable(cohorts.sides):

@@ -53,7 +53,8 @@ class ScoreMetrics:
             return None
         series, rule = found
         examples = await self._scores.worst_scores(tenant_id, series, Filter(), None, 1)
-        return replace(rule.metric, of_runs=any(each.first_trace_id is None for each in examples))
+        of_runs = any(not (each.first_trace_id or each.score.request_id) for each in examples)
+        return replace(rule.metric, of_runs=of_runs)
 
     async def _named(self, tenant_id: str, metric: str) -> tuple[Series, ScoreRule] | None:
         for name, series in (await self._watched(tenant_id)).items():

@@ -17,7 +17,7 @@ from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import TRACE_METRICS, JudgeCoverage, Metric, judge_metric, run_metrics
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
-from verdict.domain.drift.scores import ScoreRate, score_metric, with_scores
+from verdict.domain.drift.scores import ScoreRate, bare_targets, score_metric, with_scores
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.watch import with_busiest_groups
 from verdict.domain.errors import InputError
@@ -225,11 +225,12 @@ class Sources:
     async def _scored(
         self, tenant_id: str, rates: Sequence[ScoreRate], runs: MetricFrame, labels: Sequence[str]
     ) -> MetricFrame:
-        """The calls, and those of the runs, that have these scores."""
+        """The calls, the runs and the bare targets that have these scores."""
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *(each.rows for each in rates)]))
         own = where(ROWS_FIELD, "=", *rows.tolist()).for_application()
         calls = await self._aggregates.trace_metrics(tenant_id, own, labels)
-        return with_scores(MetricFrame.joined([calls, runs.take(np.isin(runs.rows, rows))]), rates)
+        parts = [calls, runs.take(np.isin(runs.rows, rows)), bare_targets(rates, labels)]
+        return with_scores(MetricFrame.joined(parts), rates)
 
     async def _judged(
         self, tenant_id: str, settings: MonitorSettings, scope: Filter, labels: Sequence[str]

@@ -125,8 +125,9 @@ def compare(
     results = list(_test_groups(reference, current, metrics, thresholds, group_by))
     cells = decide([each for each in results if isinstance(each, Cell)], thresholds, thresholds.p_threshold)
     units = reference.unit_count(), current.unit_count()
-    runs = int(reference.runs().sum()), int(current.runs().sum())
-    sizes = len(reference), len(current)
+    # A negative row is only there for its scores.
+    stored = reference.runs()[reference.rows >= 0], current.runs()[current.rows >= 0]
+    sizes, runs = (len(stored[0]), len(stored[1])), (int(stored[0].sum()), int(stored[1].sum()))
     noun = "call" if not any(runs) else "run" if runs == sizes else "record"
     reason = shortfall(sizes, units, thresholds, noun)
     return Comparison(

@@ -1,12 +1,12 @@
 """Scores as rates that comparisons and monitors can test, however late they arrive."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.drift.frame import Floats, Ints, LabelColumn, Mask, MetricFrame
+from verdict.domain.drift.frame import RUN_COLUMN, Floats, Ints, LabelColumn, Mask, MetricFrame
 from verdict.domain.drift.model import Metric
 from verdict.domain.scores.model import Evaluator
 from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Series
@@ -26,7 +26,10 @@ _LABEL = "Share with "
 
 
 class ScoreValues(Struct, frozen=True):
-    """The scores of one series. Each is on the call or run at `rows`, and times are microseconds."""
+    """The scores of one series. Times are microseconds.
+
+    Each is on the call or run at `rows`. The row of a request or session that has neither is its time, negated.
+    """
 
     rows: Ints
     target_at: Ints
@@ -157,6 +160,29 @@ def in_step(values: ScoreValues, eager: Mask) -> Mask:
     # A fixed draw for each target, so that a score that counts goes on counting.
     draws = (values.rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) / 2.0**64
     return np.asarray(~eager | (draws <= np.exp(lag)))
+
+
+def bare_targets(rates: Sequence[ScoreRate], labels: Iterable[str]) -> MetricFrame:
+    """The scored requests and sessions that have no call or run. Like runs, they count as no traffic."""
+    rows = np.unique(np.concatenate([np.empty(0, np.int64), *(each.rows[each.rows < 0] for each in rates)]))
+    unknown = LabelColumn(np.zeros(len(rows), np.int32), (None,))
+    columns = {RUN_COLUMN: np.ones(len(rows), np.float32)}
+    return MetricFrame(rows, -rows, rows, columns, dict.fromkeys(labels, unknown))
+
+
+def sides_with_scores(
+    sides: tuple[MetricFrame, MetricFrame], rates: Sequence[ScoreRate]
+) -> tuple[MetricFrame, MetricFrame]:
+    """A bare target joins the side whose calls are nearer to it in time."""
+    reference, current = sides
+    if len(reference) and len(current) and len(bare := bare_targets(rates, reference.labels)):
+        times = bare.started_at
+        before, after = (
+            abs(times - times.clip(side.started_at.min(), side.started_at.max())) for side in sides
+        )
+        reference = MetricFrame.joined([reference, bare.take(before < after)])
+        current = MetricFrame.joined([current, bare.take(before >= after)])
+    return with_scores(reference, rates), with_scores(current, rates)
 
 
 def with_scores(facts: MetricFrame, rates: Sequence[ScoreRate]) -> MetricFrame:

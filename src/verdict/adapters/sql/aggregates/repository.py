@@ -322,8 +322,11 @@ class SqlAggregateRepository(GroupReads):
             f"WHERE r.tenant_id = s.tenant_id AND r.{target} = s.target_id ORDER BY +r.started_at LIMIT 1)"
             for target in (Target.RUN, Target.SESSION)
         )
+        # A target with neither a call nor a run can meet no condition but on its time.
+        is_timed = not where.searches and all(term.field == "started_at" for term in where.terms)
+        bare = "CASE WHEN s.target_at > 0 THEN -s.target_at ELSE 0 END" if is_timed else "0"
         query = f"""
-            SELECT COALESCE({call.text}, CASE s.target {runs} END, 0), s.target_at,
+            SELECT COALESCE({call.text}, CASE s.target {runs} END, {bare}), s.target_at,
                 CASE WHEN s.created_at < s.received_at THEN s.created_at ELSE s.received_at END,
                 s.number, s.category, s.trace_row IS NULL
             FROM scores s WHERE {matching.text}
@@ -475,5 +478,10 @@ def _joined(
 def _score_values(rows: Sequence[Row]) -> ScoreValues:
     table = np.fromiter(map(tuple, rows), np.dtype("i8, i8, i8, f8, O, ?"), len(rows))
     return ScoreValues(
-        table["f0"], table["f1"], table["f2"], table["f3"], LabelColumn.of(table["f4"]), table["f5"]
+        table["f0"],
+        table["f1"],
+        table["f2"],
+        table["f3"],
+        LabelColumn.of(table["f4"]),
+        table["f5"] & (table["f0"] > 0),
     )
