@@ -27,6 +27,7 @@ from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.ingest.histories.transcript import Source
 from verdict.domain.jobs import Schedule, ServiceState, StepName, StepResult
 from verdict.domain.ports.jobs import JobRepository
+from verdict.domain.scores.filters import UnknownScoreError
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.values import count, utc_now
 
@@ -146,7 +147,10 @@ class ScheduleSteps(Struct, frozen=True):
         return StepResult("failed" if failed else "done", ". ".join(said), dict(counts))
 
     async def _run_pipeline(self, config: PipelineConfig) -> StepResult:
-        result = await self.use.pipeline(config).run(self.tenant_id)
+        try:
+            result = await self.use.pipeline(config).run(self.tenant_id)
+        except UnknownScoreError as error:
+            return StepResult("skipped", f"the judge's filter waits for a score. {error}")
         counts = {"clustered": result.clusters.assigned} if result.clusters else {}
         if run := result.run:
             said = "; ".join(filter(None, (run.summary, run.reason)))

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from verdict.domain.scores.filters import UnknownScoreError
 from verdict.domain.values import LOCAL_TENANT, utc_now
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say, warn
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
-    from verdict.domain.jobs import StepResult
+    from verdict.domain.jobs import Schedule, StepResult
     from verdict.domain.scores.planning import PipelineConfig
     from verdict.entrypoints.services import Services
 
@@ -31,9 +32,15 @@ def update_schedule(storage: str, tenant_id: str, **fields: Any) -> None:
 
 def schedule_pipeline(storage: str, tenant_id: str, config: PipelineConfig) -> None:
     """Adds the judge to the schedule, and says what became of each judge that was there before."""
-    before = with_services(
-        storage, lambda services: services.scheduling.add_pipeline(tenant_id, config), create=True
-    )
+
+    async def add(services: Services) -> Schedule:
+        try:
+            await services.score_repository.check_filter(tenant_id, config.sampling.matching())
+        except UnknownScoreError as error:
+            warn(f"The judge will wait for the score in its filter. {error}")
+        return await services.scheduling.add_pipeline(tenant_id, config)
+
+    before = with_services(storage, add, create=True)
     say(_SAVED, err=True)
     for name, each in before.judges.items():
         if each in before.replaced_by(config):
