@@ -1,6 +1,7 @@
 """An application for the fault test. For each number on its input, it handles that many more requests."""
 
 import json
+import os
 import random
 import sys
 
@@ -33,7 +34,8 @@ def handle(name, is_agent, secret):
 
 
 def main(spool, producer, seed):
-    client = verdict.init(transport="file", spool_directory=spool, instrumentors=[])
+    transport = "storage" if "VERDICT_ENDPOINT" in os.environ else "file"
+    client = verdict.init(transport=transport, spool_directory=spool, instrumentors=[])
     secrets, handled = planted_secrets(int(seed)), 0
     for more in map(int, sys.stdin):
         for number in range(handled, handled + more):

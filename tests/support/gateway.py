@@ -7,20 +7,29 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 @contextmanager
-def gateway(answer):
+def gateway(answer, answer_get=None):
     """Yields its URL. `answer(headers, inflated body)` gives an httpx.Response, or None to hang up."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             with suppress(ConnectionError, EOFError):  # the sender was killed
                 body = gzip.decompress(self.rfile.read(int(self.headers.get("Content-Length", 0))))
-                names = (name for name in self.headers if name.startswith(("X-Verdict", "Authorization")))
-                if response := answer({name: self.headers[name] for name in names}, body):
-                    self.send_response(response.status_code)
-                    for name, value in response.headers.items():
-                        self.send_header(name, value)
-                    self.end_headers()
-                    self.wfile.write(response.content)
+                self.reply(answer(self.own_headers(), body))
+
+        def do_GET(self):
+            self.reply(answer_get(self.own_headers(), self.path))
+
+        def own_headers(self):
+            names = (name for name in self.headers if name.startswith(("X-Verdict", "Authorization")))
+            return {name: self.headers[name] for name in names}
+
+        def reply(self, response):
+            if response:
+                self.send_response(response.status_code)
+                for name, value in response.headers.items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(response.content)
 
         def log_message(self, *args):
             pass

@@ -81,6 +81,7 @@ class ThrowawayPostgres:
         self._port = free_port()
         self._durable = durable
         self.log = self._folder / "log"
+        self.logs = [self.log]
         self.url = f"postgresql://verdict@127.0.0.1:{self._port}/postgres"
 
     def __enter__(self):
@@ -104,6 +105,10 @@ class ThrowawayPostgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def restart_database(self):
+        self.stop()
+        self.start()
 
     def dump(self):
         """The database as plain SQL statements."""

@@ -56,6 +56,11 @@ class Keys:
         key = await self._repository.find_key(hashed(offered)) if is_key(offered) else None
         return await self._used(key) if key and not key.revoked_at else None
 
+    async def tenant_of(self, key_hash: str) -> str | None:
+        """The tenant that the key with this hash belongs to, or did until it was revoked."""
+        key = await self._repository.find_key(key_hash) if key_hash.isascii() and key_hash.isalnum() else None
+        return key.tenant_id if key else None
+
     async def sign_in(self, key: Key | None, login: str | None) -> str:
         """Returns a token for a browser to keep. Without a `key`, it holds only while the `login` stays the same."""
         token = secrets.token_hex(32)

@@ -53,12 +53,15 @@ class Site:
 
         return self.meddle(forward)
 
+    def answer_get(self, headers, path):
+        return self.meddle(lambda: self._collector.get(path, headers=headers))
+
     def init(self, **settings):
         return verdict.init(**{"endpoint": self.url, "api_key": KEY, "instrumentors": [], **settings})
 
-    def stored(self):
+    def stored(self, tenant_id=TENANT):
         with open_storage(self._storage) as storage:
-            return sorted(each.trace_id for each in storage.list_traces(tenant_id=TENANT, limit=10_000))
+            return sorted(each.trace_id for each in storage.list_traces(tenant_id=tenant_id, limit=10_000))
 
     def run(self, script, first="", exit_code=0):
         command = [sys.executable, "-W", "ignore", "-c", first + PRELUDE + textwrap.dedent(script)]
@@ -71,7 +74,7 @@ class Site:
 def site(sqlite_url, monkeypatch):
     with TestClient(collector_app(open_store(sqlite_url), TENANT, KEY, 4)) as collector:
         made = Site(collector, sqlite_url)
-        with gateway(made.answer) as made.url:
+        with gateway(made.answer, made.answer_get) as made.url:
             monkeypatch.setenv("VERDICT_ENDPOINT", made.url)
             monkeypatch.setenv("VERDICT_API_KEY", KEY + "\n")
             yield made
@@ -170,6 +173,46 @@ def test_records_never_go_to_another_endpoint(site, refusing_port):
 
     assert verdict.flush()
     assert site.stored() == ["here"]
+
+
+@pytest.fixture
+def new_key(verdict_cli, sqlite_url, site):
+    def make(tenant_id):
+        flags = "--storage", sqlite_url, "--tenant-id", tenant_id
+        made = verdict_cli.json("key", "create", "--role", "ingest", *flags)
+        return made["key"], lambda: verdict_cli("key", "revoke", made["key_id"], *flags)
+
+    return make
+
+
+def run_once(site, *names, **settings):
+    site.init(**settings)
+    for name in names:
+        call(name)
+    verdict.shutdown()
+
+
+def test_a_revoked_keys_records_go_to_its_tenant_and_no_other(site, new_key):
+    (old, revoke), (new, _), (foreign, _) = new_key("acme"), new_key("acme"), new_key("globex")
+    revoke()
+    run_once(site, "waiting", api_key=old)
+
+    run_once(site, "theirs", api_key=foreign)
+    assert (site.stored("acme"), site.stored("globex")) == ([], ["theirs"])
+
+    run_once(site, api_key=new, service_name="renamed")
+    assert (site.stored("acme"), site.stored("globex"), spooled()) == (["waiting"], ["theirs"], [])
+
+
+def test_a_mistyped_keys_records_follow_only_the_application_that_wrote_them(site, new_key):
+    (right, _), (foreign, _) = new_key("acme"), new_key("globex")
+    run_once(site, "waiting", api_key=right[:-1], service_name="support")
+
+    run_once(site, api_key=foreign, service_name="billing")
+    run_once(site, api_key=foreign, service_name="support", tenant_id="globex")
+    run_once(site, api_key=right, service_name="support")
+
+    assert (site.stored("acme"), site.stored("globex")) == (["waiting"], [])
 
 
 def test_a_full_spool_drops_and_counts_new_records_and_recovers(site, tmp_path):

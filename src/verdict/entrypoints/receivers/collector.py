@@ -7,11 +7,14 @@ from litestar import Request, get, post
 from litestar.params import FromPath
 
 from verdict.app.ingest.collector import Collector
+from verdict.app.keys import Keys
 from verdict.domain.ingest.spool import (
     BATCH_HEADER,
     INGEST_PATH,
+    KEY_OWNER_PATH,
     MAX_BATCH_BYTES,
     PRODUCER_HEADER,
+    KeyOwner,
     Receipt,
     SpoolBatch,
 )
@@ -20,7 +23,9 @@ from verdict.entrypoints.receivers.http import InFlight, RefusalError, Tally, re
 AnyRequest = Request[Any, Any, Any]
 
 
-def batch_routes(collector: Callable[[str], Collector], in_flight: InFlight, tally: Tally) -> list[Any]:
+def batch_routes(
+    collector: Callable[[str], Collector], keys: Keys, in_flight: InFlight, tally: Tally
+) -> list[Any]:
     @post(INGEST_PATH, status_code=200, request_max_body_size=None)
     async def ingest(request: AnyRequest) -> Receipt:
         with in_flight.place():
@@ -41,4 +46,13 @@ def batch_routes(collector: Callable[[str], Collector], in_flight: InFlight, tal
                 return found
         raise RefusalError(404, "No batch with this ID has a receipt")
 
-    return [ingest, receipt]
+    @get(KEY_OWNER_PATH + "/{key_hash:str}")
+    async def key_owner(request: AnyRequest, key_hash: FromPath[str]) -> KeyOwner:
+        """Tells a sender whose key has changed whether the records of its old one may come with the new."""
+        with in_flight.place():
+            tenant_id = await keys.tenant_of(key_hash)
+        if tenant_id is None:
+            return KeyOwner("unknown")
+        return KeyOwner("same" if tenant_id == request.state.caller.tenant_id else "other")
+
+    return [ingest, receipt, key_owner]

@@ -40,7 +40,7 @@ class Intake:
         routes: list[Any] = [
             otlp_routes(self._receive, *shared, self._max_request_bytes),
             score_routes(self._services.scores, *shared),
-            *(batch_routes(self._services.collector, *shared) if self._batches else ()),
+            *(batch_routes(self._services.collector, self._services.keys, *shared) if self._batches else ()),
         ]
         return [Router("", route_handlers=routes, opt={NEEDS: "ingest"})]
 
