@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 import msgspec
 
 from verdict.app.demo.traffic import SYNTHETIC
+from verdict.domain.aggregates import Usage
 from verdict.domain.errors import InputError
 from verdict.domain.paging import PAGE_SIZE, Cursor, Page, checked_page_size
 from verdict.domain.ports.clusters import ClusterRepository
@@ -44,6 +45,11 @@ class Explore:
     async def quick_count(self, tenant_id: str, query: str = "") -> int | None:
         """The number of matches, or None if the search's words are too common to count quickly."""
         return await self._traces.quick_count(tenant_id, parse_filter(query).for_application())
+
+    async def usage(self, tenant_id: str, query: str = "") -> Usage | None:
+        """The matches' totals, or None where `quick_count` is."""
+        sums = await self._traces.quick_usage(tenant_id, parse_filter(query).for_application())
+        return None if sums is None else Usage.of([sums])
 
     async def facets(self, tenant_id: str, query: str = "", matches: int | None = None) -> list[Facet]:
         """The facets for a query. Pass `matches` if it has been counted already."""

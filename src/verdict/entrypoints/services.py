@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from verdict.app.keys import Keys
     from verdict.app.notices import Notifier
     from verdict.app.reports import Reports
+    from verdict.app.requests import Requests
     from verdict.app.retention import Retention
     from verdict.app.runs import AnalyseRuns, Runs
     from verdict.app.scheduler import Scheduler, Scheduling
@@ -264,6 +265,12 @@ class Services:
         from verdict.app.traces import Export
 
         return Export(self.trace_repository, self.score_repository, self.run_repository)
+
+    @cached_property
+    def requests(self) -> Requests:
+        from verdict.app.requests import Requests
+
+        return Requests(self.trace_repository, self.scores)
 
     @cached_property
     def runs(self) -> Runs:

@@ -5,6 +5,7 @@ import re
 from tests.support.clusters import fit_and_activate, keyed
 from tests.support.graphql import SCHEMA, asking, in_full
 from tests.support.records import START, TENANT, trace
+from tests.support.requests import support_request
 from tests.support.runs import event, run, turn
 from verdict.domain.ingest.records import Import
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, imported_judgment
@@ -38,6 +39,7 @@ async def fill(ask, ingest, store):
     judge = 'settings: {judge: {provider: "fake"}}'
     for call in ("previewPrune(days: 1)", f"previewJudge({judge})", "updateSchedule(intervalHours: 5)"):
         await ask(in_full(call))
+    await ingest.store(support_request(), TENANT)
     await store.score_repository.keep_evaluator(TENANT, "kept", PipelineConfig(JudgeSettings("fake")))
     origin = Import("first", "file")
     await store.using(origin=origin).ingest.store([trace(300)], TENANT)
@@ -45,6 +47,8 @@ async def fill(ask, ingest, store):
     switch = f'versionId: "{version}", expectedGeneration: 0'
     return {
         "trace": 'traceId: "t1"',
+        "request": 'requestId: "req"',
+        "session": 'sessionId: "c-7"',
         "agentRun": 'runId: "r1"',
         **dict.fromkeys(
             ("incident", "acceptance", "muteIncident"), f'incidentId: "{incident["incidentId"]}"'

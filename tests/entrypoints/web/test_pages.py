@@ -18,7 +18,7 @@ from verdict.dashboard import create_app
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.scores.model import DimensionScore, Judgment
 from verdict.domain.scores.score import Score
-from verdict.domain.traces.model import SpanRecord, ToolCall
+from verdict.domain.traces.model import Document, SpanRecord, ToolCall
 from verdict.domain.values import Verdict
 from verdict.entrypoints.services import open_store
 
@@ -37,6 +37,9 @@ def marked(number, release):
         error=MARKUP if release == "new" and number % 4 else None,
         latency_ms=100 + number % 7 + 900 * (release == "new"),
         parent_span_id="span",
+        request_id=MARKUP,
+        step=MARKUP,
+        user_id_hash="ab" * 32,
         session_id=f"{number}{MARKUP}",
         tags={"release": release + MARKUP, MARKUP: MARKUP, "verdict.agent_run_id": MARKUP},
         **dict.fromkeys(named, MARKUP),
@@ -68,7 +71,16 @@ async def fill(storage):
         run(turn(*[failure] * 26, **said), run_id=MARKUP, agent_name=MARKUP, agent_version=MARKUP),
         run(turn(), run_id="child", parent_run_id=MARKUP, started_at=START - timedelta(1)),
     ]
-    span = SpanRecord("span", MARKUP, attributes={MARKUP: MARKUP}, error=MARKUP)
+    texts = {"input_redacted": MARKUP, "output_redacted": MARKUP, "documents": (Document(MARKUP, MARKUP),)}
+    span = SpanRecord(
+        "span",
+        MARKUP,
+        started_at=START,
+        attributes={MARKUP: MARKUP},
+        error=MARKUP,
+        request_id=MARKUP,
+        **texts,
+    )
     await ingest.store([*traces, judgment, *runs, span], TENANT)
     await monitors.runner.run_all(TENANT)
     await store.close()
@@ -126,7 +138,8 @@ def test_markup_stays_text_and_no_other_tenant_sees_it(web, verdict_cli, storage
             "explore/runs/run",
         ),
         *("explore/runs/events", "monitor", "monitor/incident", "monitor/compare", "report", "report/html"),
-        *("evaluate", "evaluate/label", "monitor/policy", "settings/notices"),
+        *("explore/requests", "explore/requests/request", "explore/sessions", "explore/sessions/session"),
+        *("explore/sessions/user", "evaluate", "evaluate/label", "monitor/policy", "settings/notices"),
     }
     for url, page in pages.items():
         if "html" in page.headers["content-type"]:

@@ -2,17 +2,22 @@
 
 from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from verdict.domain.aggregates import UsageSums
 from verdict.domain.paging import Cursor, Page
+from verdict.domain.requests.views import RequestRow, SessionRow
+from verdict.domain.requests.waterfall import Work
 from verdict.domain.traces.checks import TraceChecks
 from verdict.domain.traces.facets import FacetCounts
 from verdict.domain.traces.filters import Filter
 from verdict.domain.traces.model import SpanRecord, Trace
 
 PREVIEW_CHARACTERS = 240
+
+CallGroup = Literal["request_id", "session_id"]
 
 
 class TraceRow(Struct, frozen=True):
@@ -51,6 +56,9 @@ class TraceRepository(Protocol):
     async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
         """The number of matches, or None if the search's words are too common to count quickly."""
 
+    async def quick_usage(self, tenant_id: str, where: Filter) -> UsageSums | None:
+        """The matches' totals, or None where `quick_count` is."""
+
     async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
         """Counts for the facets. `matches`, the filter's own count, decides how much is counted."""
 
@@ -62,6 +70,30 @@ class TraceRepository(Protocol):
 
     async def spans_of(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
         """The span that the call was made in and those linked to it, oldest first."""
+
+    async def span(self, tenant_id: str, span_id: str) -> SpanRecord | None: ...
+
+    async def newest_ids(
+        self, tenant_id: str, field: CallGroup, where: Filter, size: int, after: Cursor | None
+    ) -> Page[str]:
+        """A page of requests or sessions, by their latest matching call.
+
+        A request without calls goes by its latest span, if the filter names only times, requests, sessions and users.
+        """
+
+    async def count_ids(self, tenant_id: str, field: CallGroup, where: Filter) -> int: ...
+
+    async def requests(self, tenant_id: str, request_ids: Sequence[str]) -> dict[str, RequestRow]: ...
+
+    async def works(self, tenant_id: str, request_id: str) -> list[Work]:
+        """A request's spans and calls, without their text."""
+
+    async def sessions(self, tenant_id: str, session_ids: Sequence[str]) -> dict[str, SessionRow]: ...
+
+    async def session_calls(self, tenant_id: str, session_id: str, start: int, count: int) -> list[Trace]:
+        """Whole calls in order of time, from the one numbered `start`."""
+
+    async def calls_before(self, tenant_id: str, session_id: str, trace_id: str) -> int: ...
 
     def stream_spans(self, tenant_id: str) -> AsyncIterator[list[SpanRecord]]: ...
 

@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from verdict.domain.runs.model import AgentEvent, AgentEventType, AgentRunBundle
 from verdict.domain.scores.judging import Case
-from verdict.domain.traces.messages import Line, is_system_message, prompt_text, transcript
+from verdict.domain.traces.exchanges import exchanges
+from verdict.domain.traces.messages import Line, is_system_message, prompt_text
 from verdict.domain.traces.model import Trace
 from verdict.domain.values import count, json_text
 
@@ -66,44 +67,14 @@ def _instructions(calls: Calls) -> str:
 
 
 def _messages(calls: Calls) -> Iterator[str]:
-    """Each message once, though most calls send the whole history again."""
-    histories: set[int] = set()
-    answers: set[int] = set()
-    previous: Trace | None = None
-    for number, trace in enumerate(calls.traces):
+    for number, each in enumerate(exchanges(calls.traces)):
         if calls.left_out and number == FIRST_CALLS:
             yield f"[{count(calls.left_out, 'call')} left out here]"
-        lines = [line for line in transcript(trace) if line.role not in ("system", "developer")]
-        keys = [hash((line.text.strip(), *(call.name for call in line.tool_calls))) for line in lines]
-        chain = [0]
-        for key in keys:
-            chain.append(hash((chain[-1], key)))
-        sent = sum(not line.is_response for line in lines)
-        known = next((at for at in range(sent) if chain[at + 1] not in histories), sent)
-        if not any(line.role != "user" for line in lines[:known]):
-            # An application may shorten or rewrite the history that it sends.
-            echoed = (at + 1 for at in range(sent) if lines[at].role != "user" and keys[at] in answers)
-            known = max(known, max(echoed, default=0))
-        if known == sent == 1 and previous and not _is_same_turn(previous, trace):
-            # Without a history, the same message is the user saying it again.
-            known = 0
-        yield from map(_line, lines[known:])
-        if trace.error:
-            yield f"[the call failed] {trace.error}"
-        elif len(lines) == sent:
+        yield from map(_line, each.lines)
+        if each.trace.error:
+            yield f"[the call failed] {each.trace.error}"
+        elif not each.has_response:
             yield f"[assistant] {_NOT_STORED}"
-        histories.update(chain)
-        answers.update(keys[sent:])
-        previous = trace
-
-
-def _is_same_turn(previous: Trace, trace: Trace) -> bool:
-    """Whether a call is a retry of the one before, or another step on the same message."""
-    return bool(
-        previous.error
-        or previous.system_prompt_fingerprint != trace.system_prompt_fingerprint
-        or (trace.request_id and trace.request_id == previous.request_id)
-    )
 
 
 def _line(line: Line) -> str:

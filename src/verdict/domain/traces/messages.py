@@ -66,9 +66,12 @@ class Line(Struct, frozen=True):
     is_response: bool = False
 
 
-def transcript(trace: Trace) -> list[Line]:
-    """A trace as a conversation to read."""
-    lines = [_line(message) for message in trace.raw_messages or ()]
+def transcript(trace: Trace, read: dict[int, Line] | None = None) -> list[Line]:
+    """A trace as a conversation to read. `read` remembers messages by identity, for traces that share a history."""
+    read = {} if read is None else read
+    lines = [
+        read.get(id(each)) or read.setdefault(id(each), _line(each)) for each in trace.raw_messages or ()
+    ]
     if not lines and trace.prompt_redacted is not None:
         lines.append(Line("user", trace.prompt_redacted))
     if trace.response_redacted is not None or trace.tool_calls:

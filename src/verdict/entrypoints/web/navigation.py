@@ -10,7 +10,12 @@ FIRST_RUN = "settings"
 # A section opens on its first page.
 _SECTIONS = {
     "Overview": {"overview": "Overview"},
-    "Explore": {"explore": "Traces", "explore/runs": "Agent runs"},
+    "Explore": {
+        "explore": "Traces",
+        "explore/requests": "Requests",
+        "explore/sessions": "Sessions",
+        "explore/runs": "Agent runs",
+    },
     "Evaluate": {
         "evaluate": "Pass rates",
         "evaluate/scores": "Scores",

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.scores.filters import check_filter
@@ -29,7 +30,9 @@ from verdict.adapters.sql.traces.filters import (
     series_named,
 )
 from verdict.adapters.sql.traces.messages import list_sizes, load_links, load_messages
+from verdict.adapters.sql.traces.requests import RequestReads
 from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, StoredTrace, select_traces, with_text
+from verdict.domain.aggregates import UsageSums
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, ObservedSource, ObservedSources, TraceRow
 from verdict.domain.traces.facets import COUNTED_MATCHES, LABEL_FIELDS, STATE_FIELDS, FacetCounts
@@ -69,11 +72,8 @@ class _Split(Struct, frozen=True):
     rest: Filter
 
 
-class SqlTraceRepository:
+class SqlTraceRepository(RequestReads):
     """Implements `TraceRepository`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
         async with self._database.read() as tx:
@@ -109,6 +109,16 @@ class SqlTraceRepository:
                 return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
             matching = await _quick_condition(tx, tenant_id, where)
             return await _total(tx, _COUNTED, matching) if matching else None
+
+    async def quick_usage(self, tenant_id: str, where: Filter) -> UsageSums | None:
+        async with self._database.read() as tx:
+            if matching := rollup_condition(tenant_id, where):
+                summed = f"{TOTAL_SUMS} FROM daily_totals t"
+            elif matching := await _quick_condition(tx, tenant_id, where):
+                summed = f"{CALL_SUMS} FROM traces t"
+            else:
+                return None
+            return usage_sums((await tx.fetch(f"SELECT {summed} WHERE {matching.text}", *matching.params))[0])
 
     async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
         return await _facet_counts(self._database, tenant_id, where, matches)

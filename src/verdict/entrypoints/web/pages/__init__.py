@@ -16,11 +16,13 @@ from verdict.entrypoints.web.pages import (
     overview,
     policy,
     report,
+    requests,
     retention,
     runs,
     schedule,
     score_history,
     scores,
+    sessions,
     sign_in,
     sources,
 )
@@ -40,11 +42,13 @@ _PAGES = (
     policy,
     report,
     retention,
+    requests,
     runs,
     schedule,
     score_history,
     scores,
     sign_in,
+    sessions,
     sources,
 )
 

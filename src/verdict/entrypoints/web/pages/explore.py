@@ -8,6 +8,7 @@ from litestar.exceptions import NotFoundException
 from litestar.params import FromQuery
 from litestar.response import Template
 
+from verdict.domain.aggregates import Usage
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import Judgment, evaluator_of, standing_verdicts
 from verdict.domain.traces.checks import check_trace
@@ -46,23 +47,27 @@ async def traces(
         "history": history,
         "ids": ids,
         "verdicts": list(map(_verdicts, await explore.judgments(tenant_id, ids))),
-        "opened": await _detail(context, id) if id else None,
+        "opened": await trace_detail(context, id) if id else None,
     }
     if context.target == "results":
         return context.render("parts/trace_list.html", **listing)
-    total = await explore.quick_count(tenant_id, q) if page.has_more or after else len(ids)
-    facets = await explore.facets(tenant_id, q, total) if ids else []
-    recent = [
-        (label, context.traces(query), now) for label, query, now in recent_choices(q, utc_now().date())
-    ]
+    usage = await explore.usage(tenant_id, q) if ids or after else Usage.of(())
+    total = usage.calls if usage else None if page.has_more or after else len(ids)
     return context.render(
-        "explore.html", problem=None, recent=recent, total=total, facets=facets, chips=removals(q), **listing
+        "explore.html",
+        problem=None,
+        recent=periods_of(context, "explore", q),
+        total=total,
+        used=usage,
+        facets=await explore.facets(tenant_id, q, total) if ids else [],
+        chips=removals(q),
+        **listing,
     )
 
 
 @get("/explore/trace")
 async def one_trace(context: InjectedPage, id: FromQuery[str], whole: FromQuery[bool] = False) -> Template:
-    return context.render("trace.html", opened=await _detail(context, id), whole=whole)
+    return context.render("trace.html", opened=await trace_detail(context, id), whole=whole)
 
 
 @get("/explore/trace/message")
@@ -75,6 +80,12 @@ async def one_message(context: InjectedPage, id: FromQuery[str], at: FromQuery[i
     return context.render("message.html", trace=trace, line=lines[at], at=at, raw=raw)
 
 
+def periods_of(context: PageContext, page: str, query: str) -> list[tuple[str, str, bool]]:
+    """The choices of a list's switch of periods."""
+    choices = recent_choices(query, utc_now().date())
+    return [(label, context.url(page, q=each), is_now) for label, each, is_now in choices]
+
+
 async def _trace(context: PageContext, trace_id: str) -> Trace:
     (trace,) = await context.services.explore.traces(context.tenant_id, [trace_id])
     if trace is None:
@@ -82,7 +93,7 @@ async def _trace(context: PageContext, trace_id: str) -> Trace:
     return trace
 
 
-async def _detail(context: PageContext, trace_id: str) -> dict[str, Any]:
+async def trace_detail(context: PageContext, trace_id: str) -> dict[str, Any]:
     services, tenant_id = context.services, context.tenant_id
     explore, trace = services.explore, await _trace(context, trace_id)
     (judgments,) = await explore.judgments(tenant_id, [trace_id])
