@@ -1,19 +1,26 @@
 """How often an explanation names a planted cause: python -m benchmarks.explanations [EACH_KIND [FIRST_SEED]]"""
 
 import argparse
+import asyncio
 
 import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.normal_range import judged
 from benchmarks.traffic import SIX_METRICS, Traffic
+from verdict.app.drift.descriptions import Describer
+from verdict.domain.drift.detection import Rules, advance, start
 from verdict.domain.drift.explain import explain
 from verdict.domain.drift.frame import AttributeFrame, LabelColumn
+from verdict.domain.drift.mix import MIX
+from verdict.domain.drift.policy import MonitorSettings, Policy
+from verdict.domain.drift.rollups import SLOT_MICROS, roll_up
 from verdict.domain.drift.sides import settled
+from verdict.domain.values import utc_now
 
 METRIC = "refusal_signature"
 KINDS = ("release", "canary", "segment", "mix", "everywhere")
-CALLS = 6000
+CALLS, BASELINE = 6000, 2000
 FIELDS = {
     "tags.region": (0.25, 0.45, 0.3),
     "tags.plan": (0.3, 0.7),
@@ -73,12 +80,45 @@ def compared(frame, attributes):
     return None
 
 
-def score(kind, seeds):
+class Stored:
+    """Answers what describing an incident asks of the store, from columns in memory."""
+
+    def __init__(self, frame, attributes):
+        self.frame, self.attributes = frame, attributes
+
+    async def names(self, tenant_id):
+        return {}
+
+    async def metric(self, tenant_id, name):
+        return next(each for each in (*SIX_METRICS, MIX) if each.name == name)
+
+    async def facts(self, tenant_id, settings, metric, span, fields):
+        return self.frame.take((self.frame.started_at >= span.start) & (self.frame.started_at < span.stop))
+
+    async def explain(self, tenant_id, cases, fingerprint):
+        return [
+            replace(cell, explanation=explain(cell, evidence, self.attributes)) for cell, evidence in cases
+        ]
+
+
+def monitored(frame, attributes):
+    """The cell that a default monitor's incident has when the traffic ends, if it opened one."""
+    frame = replace(frame, labels=attributes.labels)
+    rollups, store = roll_up(frame, SIX_METRICS), Stored(frame, attributes)
+    born, started, last = (frame.started_at[[0, BASELINE, -1]] // SLOT_MICROS).tolist()
+    events = advance(start(born, started), rollups, Rules(SIX_METRICS), last + 1)[1]
+    policy, still_open = Policy("planted", utc_now(), MonitorSettings()), {}
+    asyncio.run(Describer(store, store).tell("", policy, rollups, events, (), still_open, int))
+    cells = (cell for incident in still_open.values() for cell in incident.cells)
+    return next((cell for cell in cells if cell.metric == METRIC), None)
+
+
+def score(kind, seeds, method=compared):
     """How many were reported, how many as alerts, and how many were explained rightly."""
     reported = alerts = right = 0
     for seed in seeds:
         frame, attributes, field = planted(kind, seed)
-        if cell := compared(frame, attributes):
+        if cell := method(frame, attributes):
             reported += 1
             alerts += cell.severity == "alert"
             right += names_the_cause(kind, field, cell.explanation)
@@ -90,6 +130,10 @@ if __name__ == "__main__":
     parser.add_argument("runs", type=int, nargs="?", default=100)
     parser.add_argument("first_seed", type=int, nargs="?", default=2000)
     given = parser.parse_args()
-    for kind in KINDS:
-        reported, alerts, right = score(kind, range(given.first_seed, given.first_seed + given.runs))
-        print(f"{kind}: {reported} of {given.runs} reported, {alerts} as alerts, {right} named", flush=True)
+    seeds = range(given.first_seed, given.first_seed + given.runs)
+    for method in (compared, monitored):
+        for kind in KINDS:
+            reported, alerts, right = score(kind, seeds, method)
+            print(
+                f"{method.__name__}, {kind}: {reported} of {given.runs} reported, {alerts} as alerts, {right} named"
+            )

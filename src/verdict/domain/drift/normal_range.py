@@ -50,6 +50,11 @@ _USUAL_LENGTHS = 1.5
 _LARGEST_SWING = 0.6
 # Latency depends on tokens only roughly as modelled, so this part of what they explain stays in doubt.
 _DRIVER_DOUBT = 0.1
+# Other work has other rates. Answers e times as long for their prompts may come with this many times the rate.
+_OTHER_WORK_RATE = 3
+# In logarithms: that ratio's spread from one part of a day to the next where the mix moves, and its largest shift.
+_MIXED_SPREAD = 0.3
+_MOST_UNLIKE = 3
 
 
 class _Scale(NamedTuple):
@@ -113,7 +118,7 @@ class Deviation(Struct, frozen=True):
 class NormalRange(Struct, frozen=True):
     """`expected`, `doubt` and `explained` are for a call of each cell, and `expected` is NaN if unknown.
 
-    `doubt` is the standard error of the expectation, and `explained` the part of it that is due to tokens.
+    `doubt` is the standard error of the expectation, and `explained` the part of it that tokens may explain.
     `noise` is a call's variance in each scope (for a rate, the design effect). `wander` is the further variance,
     and `worst` the largest score, that each scope's windows of each width showed in the past.
     """
@@ -263,6 +268,9 @@ def learn(
     expected = np.where(rollups.slots >= strata.judged_from[roots[kinds]], expected, np.nan)
     usual = np.bincount(kinds, explained * history[N], len(roots)) / np.maximum(by_kind[N], 1)
     explained -= usual[kinds]
+    if over_time and not metric.unit:
+        other_work = _other_work(rollups, kinds, history[N] > 0)
+        explained = _OTHER_WORK_RATE * np.sqrt(np.nan_to_num(expected).clip(0, 1)) * other_work
     return NormalRange(metric, expected, doubts[kinds], explained, noise, conversation_calls, wander, worst)
 
 
@@ -302,6 +310,24 @@ def _drivers(metric: Metric, rollups: Rollups, kinds: Ints, weights: Floats) -> 
             usual = np.bincount(kinds, centred * known) / np.maximum(np.bincount(kinds, known), 1)
             drivers.append(np.where(n > 0, centred, usual[kinds]))
     return np.array(drivers).reshape(len(drivers), len(rollups))
+
+
+def _other_work(rollups: Rollups, kinds: Ints, history: Mask) -> Floats:
+    """How unlike its kind each cell is in the ratio of answer to prompt, which betrays a mix that no tag names.
+
+    It is zero where history kept one ratio: there, a new one is more likely a change than another customer.
+    """
+    (n, inputs), (m, outputs) = (rollups.of(name)[:2] for name in ("input_tokens", "output_tokens"))
+    weights = np.minimum(n, m) * history
+    if not weights.any():
+        return weights
+    ratios, calls = outputs / np.maximum(m, 1) - inputs / np.maximum(n, 1), add_up(kinds, weights)
+    usual = add_up(kinds, ratios * weights) / np.maximum(calls, 1)
+    unlike = np.where(n * m * calls[kinds] > 0, ratios - usual[kinds], 0)
+    blocks = (rollups.slots - rollups.slots[0]) // (6 * HOUR)
+    between = add_up(blocks, unlike * weights) ** 2 / np.maximum(add_up(blocks, weights), 1)
+    mixed = min(1, between.sum() / weights.sum() / _MIXED_SPREAD**2)
+    return np.asarray(mixed * unlike.clip(-_MOST_UNLIKE, _MOST_UNLIKE))
 
 
 class _Fit(NamedTuple):
@@ -411,9 +437,11 @@ def _wander(metric: Metric, past: Floats, noise: Floats, young: float) -> tuple[
         rate = np.clip((expected + 0.5) / (n + 1), 1e-5, 1 - 1e-5)
         unit = 1 if metric.unit else rate * (1 - rate)
         excess = ((totals.shift**2 * n / unit - noise[:, None]) * enough).sum(axis=1)
-        own = shown * excess / np.maximum((n * enough).sum(axis=1), 1)
-        carried = np.maximum(_CARRY * carried, np.where(shown, own, own[0]))
-        wander[position] = carried + young
+        # Short windows show some excess by chance, which would swamp the long ones if it were carried.
+        certain = excess - 2 * noise * np.sqrt(2 * steps * enough.sum(axis=1))
+        found = shown * np.array([excess, certain]) / np.maximum((n * enough).sum(axis=1), 1)
+        own, carried = np.maximum(_CARRY * carried, np.where(shown, found, found[:, :1]))
+        wander[position] = own + young
         if not metric.unit:
             totals = totals._replace(expected=rate * n)
         seen = np.abs(scores(metric, totals, noise[:, None], wander[position, :, None], 1)) * enough
