@@ -35,7 +35,9 @@ _CONTROL = str.maketrans(dict.fromkeys((_START, _END, _GAP), " "))
 _HEAD, _TAIL = 600, 200
 _CHARACTERS_A_TOKEN = 8
 _BITS = 21
-_LONGEST_PHRASE = 14
+# In characters.
+_LONGEST_PHRASE = 90
+_MOST_PLACES = 8
 # A phrase is lengthened while this share of its answers go on in the same way.
 _GO_ON_ALIKE = 0.85
 
@@ -104,12 +106,6 @@ def tokens_of(text: str) -> list[str]:
     return [_START, *found, _END]
 
 
-def _says(tokens: Sequence[Sequence[str]], phrase: Sequence[str]) -> Mask:
-    """Which of these token lists hold the phrase."""
-    wanted = f" {' '.join(phrase)} "
-    return np.array([wanted in f" {' '.join(each)} " for each in tokens], bool)
-
-
 def bare(phrase: Sequence[str]) -> tuple[str, ...]:
     return tuple(token for token in phrase if token not in (_START, _END))
 
@@ -129,12 +125,13 @@ class Traits:
 
     def __init__(self, answers: Sequence[Answer]) -> None:
         self._texts = [each.text for each in answers]
-        self._tokens: list[list[str]] = []
+        # Each answer's tokens, with a space on both sides of each.
+        self._spaced: list[str] = []
         numbers: dict[str | Trait, int] = {_GAP: 0}
         keys = []
         for answer in answers:
             tokens, traits = _read(answer)
-            self._tokens.append(tokens)
+            self._spaced.append(_spaced(tokens))
             one, own = (
                 np.array([numbers.setdefault(each, len(numbers)) for each in part], np.int64)
                 for part in (tokens, traits)
@@ -157,10 +154,11 @@ class Traits:
         if parts and isinstance(parts[0], Trait):
             return parts[0], held
         rows = np.flatnonzero(held & among).tolist()
-        phrase = _grown(tuple(map(str, parts)), [self._tokens[row] for row in rows[:100]]) if parts else ()
+        phrase = _grown(tuple(map(str, parts)), [self._spaced[row] for row in rows[:100]]) if parts else ()
         if not any(map(str.isalnum, "".join(phrase))):
             return None
-        held[held] = _says([self._tokens[row] for row in np.flatnonzero(held)], phrase)
+        wanted = _spaced(phrase)
+        held[held] = [wanted in self._spaced[row] for row in np.flatnonzero(held)]
         found = (written(phrase).search(self._texts[row]) for row in rows[:20])
         spellings = Counter(" ".join(match[0].split()) for match in found if match)
         edges = phrase[0] == _START, phrase[-1] == _END
@@ -172,27 +170,24 @@ class Traits:
         ), held
 
 
-def _grown(phrase: tuple[str, ...], answers: list[list[str]]) -> tuple[str, ...]:
-    size = len(phrase)
-    places = [
-        (row, at)
-        for row, tokens in enumerate(answers)
-        for at, token in enumerate(tokens)
-        if token == phrase[0] and tuple(tokens[at : at + size]) == phrase
-    ]
+def _spaced(tokens: Sequence[str]) -> str:
+    return f" {' '.join(tokens)} "
+
+
+def _grown(phrase: tuple[str, ...], answers: list[str]) -> tuple[str, ...]:
     for leftward in (True, False):
-        while places and phrase[0 if leftward else -1] not in (_START, _END):
-            beside = [answers[row][at - 1 if leftward else at + len(phrase)] for row, at in places]
-            counts = Counter(
-                token for token, _ in dict.fromkeys(zip(beside, (row for row, _ in places), strict=True))
-            )
+        while answers and phrase[0 if leftward else -1] not in (_START, _END):
+            counts: Counter[str] = Counter()
+            wanted = _spaced(phrase)
+            for answer in answers:
+                pieces = answer.split(wanted, _MOST_PLACES)
+                ends = [each.rpartition(" ")[2] for each in pieces[:-1]]
+                counts.update(
+                    dict.fromkeys(ends if leftward else (each.partition(" ")[0] for each in pieces[1:]), 1)
+                )
             token, times = counts.most_common(1)[0]
-            is_full = len(" ".join(phrase)) > 5 * _LONGEST_PHRASE and len(phrase) >= _LONGEST_PHRASE
-            if token == _GAP or times < _GO_ON_ALIKE * len(answers) or is_full:
+            if token in ("", _GAP) or times < _GO_ON_ALIKE * len(answers) or len(wanted) > _LONGEST_PHRASE:
                 break
-            places = [
-                (row, at - leftward) for (row, at), each in zip(places, beside, strict=True) if each == token
-            ]
             phrase = (token, *phrase) if leftward else (*phrase, token)
     # The full stop of the sentence before is no part of it.
     while phrase and phrase[0] in ".,;:!?。，、！？":

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from verdict.domain.drift.answers import Answer, Trait, Traits, bare, tokens_of, written
 from verdict.domain.drift.frame import Floats, Ints, Mask
 from verdict.domain.drift.model import AnswerPair, Difference, Quote
-from verdict.domain.statistics import benjamini_hochberg, cohens_h
+from verdict.domain.statistics import cohens_h
 from verdict.domain.traces.languages import OTHER
 from verdict.domain.values import percent, unit_key
 
@@ -30,6 +31,7 @@ _PROPOSALS = 60
 _MOST_TRIED = 600
 _PROPOSED_SCORE = 2.0
 _LEVEL = 0.02
+_CLEAR_SCORE = 4.5
 _LEAST_COHENS_H = 0.25
 _LEAST_CHANGE = 0.03
 # Traits whose answers correlate this much describe the same calls.
@@ -37,7 +39,7 @@ _SAME_CALLS = 0.7
 # A prompt with less than this share of a side is not in use there.
 _HARDLY = 0.02
 
-_QUESTION_WORDS = 1_500
+_QUESTION_WORDS = 1_000
 _RIDGE = 0.5
 # A difference is the answers' own if this part of it remains among like questions.
 _OWN_SHARE = 0.6
@@ -104,12 +106,12 @@ class _Sides:
 
     def differences(self) -> list[Difference]:
         proposed = list(self._proposals())
-        scores = [self._score(held, ~self._proposing) * (1 if rose else -1) for _, held, rose in proposed]
-        adjusted = benjamini_hochberg([math.erfc(max(score, 0) / math.sqrt(2)) for score in scores])
+        # Bonferroni's adjustment, since beside many real differences a false discovery rate would let noise in.
+        bar = -NormalDist().inv_cdf(_LEVEL / max(len(proposed), 1))
         confirmed = [
             self._found(trait, held)
-            for (trait, held, _), p in zip(proposed, adjusted, strict=True)
-            if p <= _LEVEL
+            for trait, held, rose in proposed
+            if self._score(held, ~self._proposing) * (1 if rose else -1) >= bar
         ]
         large = [
             each
@@ -150,8 +152,8 @@ class _Sides:
         variance = max(float(alone.sum()), float(together @ together))
         return float(side @ trait) / math.sqrt(variance) if variance else 0.0
 
-    def _found(self, trait: Trait, held: Mask, kinds: Ints | None = None) -> _Found:
-        kinds = self._kinds if kinds is None else kinds
+    def _found(self, trait: Trait, held: Mask) -> _Found:
+        kinds = self._kinds
         n, hits = (
             np.array([np.bincount(kinds, each & side) for side in (~self._current, self._current)])
             for each in (self._everyone, held)
@@ -164,7 +166,8 @@ class _Sides:
         """Whether the questions fail to explain it."""
         richer = self._current == found.rose
         for word in filter(str.isalnum, found.trait.tokens):
-            asked = np.array([word in each for each in self._question_words])
+            if not (asked := np.array([word in each for each in self._question_words])).any():
+                continue
             rates = self._found(found.trait, asked)
             poor, rich = (rates.before, rates.after)[:: 1 if found.rose else -1]
             # The answers repeat a word that came to the questions, or left them.
@@ -193,7 +196,7 @@ class _Sides:
             rows = np.flatnonzero(self._kinds == kind)
             asked = _without_template([self._answers[row].question for row in rows], self._current[rows])
             vectors = _word_vectors(asked)
-            inverse = np.linalg.inv(vectors @ vectors.T + 1 + _RIDGE * np.eye(len(rows), dtype=np.float32))
+            inverse = _inverse_kernel(np.column_stack((vectors, np.ones(len(rows), np.float32))))
             result[np.ix_(rows, rows)] = inverse / np.diag(inverse)[:, None]
         return result
 
@@ -204,8 +207,7 @@ class _Sides:
         # Answers that grow long enough to have a language did not switch to it.
         kept = [each for each in languages if each.rose and lost >= each.size / 2]
         # After a switch, wording is compared only among the answers that are still in the old language.
-        as_before = np.any([each.held for each in languages if not each.rose], axis=0)
-        spoken = self._kinds * 3 + np.where(as_before, 0, 1 + self._current)
+        as_before = np.asarray(np.any([each.held for each in languages if not each.rose], axis=0))
 
         def rank(each: _Found) -> float:
             # Of those about as clear, the one that says more, and what is new before what has gone.
@@ -215,10 +217,8 @@ class _Sides:
         for each in sorted(found, key=rank, reverse=True):
             if each.trait.aspect == "language" or any(self._repeats(each, other) for other in kept):
                 continue
-            if switched and each.trait.tokens:
-                own = self._found(each.trait, each.held, spoken)
-                if own.size < _OWN_SHARE * each.size:
-                    continue
+            if switched and each.trait.tokens and abs(self._score(each.held, as_before)) < _CLEAR_SCORE:
+                continue
             kept.append(each)
         turns: Counter[str] = Counter()
 
@@ -360,6 +360,12 @@ def _word_vectors(texts: list[str]) -> Floats:
         vectors[row, [columns[word] for word in each if word in columns]] = 1
     vectors *= np.log((len(texts) + 1) / np.maximum(vectors.sum(axis=0), 1))
     return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9))
+
+
+def _inverse_kernel(vectors: Floats) -> Floats:
+    """(XXᵀ + λI)⁻¹ times λ, by way of the words, which are fewer than the questions."""
+    gram = vectors.T @ vectors + _RIDGE * np.eye(vectors.shape[1], dtype=np.float32)
+    return np.asarray(np.eye(len(vectors), dtype=np.float32) - vectors @ np.linalg.solve(gram, vectors.T))
 
 
 def _quote(answer: Answer, trait: Trait) -> Quote:
