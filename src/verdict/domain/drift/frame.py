@@ -245,7 +245,7 @@ def with_requested_models(labels: Mapping[str, LabelColumn]) -> Mapping[str, Lab
     return {**labels, "request_model": LabelColumn(codes, asked.values)}
 
 
-def _with_likely_snapshots(models: LabelColumn, failed: Mask) -> LabelColumn:
+def with_likely_snapshots(models: LabelColumn, failed: Mask) -> LabelColumn:
     """Where only failed calls have a model's undated name, each gets the snapshot that last answered."""
     codes = models.codes.copy()
     for name in filter(None, models.values):
@@ -353,7 +353,7 @@ class AttributeFrameBuilder:
         labels = dict(frame.labels)
         if failures := labels.pop(_FAILED, None):
             for field in labels.keys() & {"request_model", "response_model"}:
-                labels[field] = _with_likely_snapshots(labels[field], ~failures.having(None))
+                labels[field] = with_likely_snapshots(labels[field], ~failures.having(None))
         return AttributeFrame(frame.rows, frame.ids, with_requested_models(labels))
 
     def _note(self, name: str, value: str) -> None:

@@ -267,6 +267,8 @@ class Comparison(Struct, frozen=True):
     current_runs: int = 0
     warnings: list[str] = []
     semantic: SemanticComparison | None = None
+    # None where the answers were not read, as in a monitor's stored looks.
+    differences: list[Difference] | None = None
 
     @property
     def changes(self) -> list[Cell]:

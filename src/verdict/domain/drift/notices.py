@@ -146,7 +146,7 @@ def drift_notice(tenant_id: str, event: IncidentEvent, given_names: Mapping[str,
     elif event.kind == "worsened" and not incident.explanation.lately:
         headline = f"an incident got much worse. {headline}"
     details = msgspec.to_builtins(incident)
-    del details["cell"]
+    del details["cell"], details["differences"]
     details |= _figures(cell) | {
         "event": event.kind,
         "p_adjusted": cell.p_adjusted,

@@ -11,7 +11,7 @@ from msgspec.structs import force_setattr, replace
 
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import grouping_field
-from verdict.domain.drift.model import Cell, Comparison, Direction, Explanation, Period, Severity
+from verdict.domain.drift.model import Cell, Comparison, Difference, Direction, Explanation, Period, Severity
 from verdict.domain.drift.watch import Watch
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.traces.filters import (
@@ -230,6 +230,8 @@ class Incident(Struct, frozen=True):
     worsened_at: list[datetime] = []
     muted_until: datetime | None = None
     counted: Period | None = None
+    # Filled in on reading, and never stored or sent, since it quotes answers.
+    differences: list[Difference] | None = None
 
     def is_muted(self, now: datetime) -> bool:
         return self.muted_until is not None and now < self.muted_until

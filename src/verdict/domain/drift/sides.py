@@ -141,17 +141,14 @@ class _Judge:
         self, sides: Sides, cells: list[tuple[Cell, Rate]], thresholds: Thresholds, tests: int
     ) -> None:
         self._sides, self._cells, self._thresholds, self._tests = sides, cells, thresholds, tests
-        self._concurrent = _ran_together(*sides)
+        self._concurrent = ran_together(*sides)
         self._defining = [field for field in sides[0].labels if _defines_sides(field, *sides)]
         rollups = self._rolled_up()
         self._current = rollups.having(_SIDE, ["current"])
         self._rollups = rollups = replace(rollups, fields=rollups.fields[:-1], strata=_unmarked(rollups))
-        recent = sides[0].started_at // SLOT_MICROS
-        recent = recent[recent > recent.max() - _HISTORY]
-        self._over_time = not self._concurrent and (
-            len(recent) >= _FEWEST_CALLS and len(np.unique(recent // HOUR)) >= _FEWEST_HOURS
-        )
-        self._history = ~self._current & (rollups.slots >= recent.min() if self._over_time else True)
+        self._over_time = not self._concurrent and shows_range(sides[0])
+        recent = rollups.slots > sides[0].started_at.max() // SLOT_MICROS - _HISTORY
+        self._history = ~self._current & (recent if self._over_time else True)
         self._strata: dict[int, Strata] = {}
 
     def cells(self) -> Iterator[tuple[Cell, Evidence | None]]:
@@ -340,7 +337,14 @@ def _unmarked(rollups: Rollups) -> list[tuple[str | None, ...]]:
     return [stratum[:-1] for stratum in rollups.strata]
 
 
-def _ran_together(one: MetricFrame, other: MetricFrame) -> bool:
+def shows_range(reference: MetricFrame) -> bool:
+    """Whether it has enough calls and hours to learn a normal range from."""
+    slots = reference.started_at // SLOT_MICROS
+    recent = slots[slots > slots.max() - _HISTORY] if len(slots) else slots
+    return len(recent) >= _FEWEST_CALLS and len(np.unique(recent // HOUR)) >= _FEWEST_HOURS
+
+
+def ran_together(one: MetricFrame, other: MetricFrame) -> bool:
     """Whether most of each side's calls lie within the other's period."""
 
     def overlap(side: MetricFrame, period: MetricFrame) -> float:

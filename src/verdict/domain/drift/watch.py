@@ -65,6 +65,8 @@ class Watch(Struct, frozen=True):
     followed: dict[int, Followed] = {}
     last_run: int | None = None
     on_time: int = 0
+    # By a hash of each recent release, the calls that it had when it was last checked, or None once that is final.
+    releases: dict[str, int | None] = {}
 
     @classmethod
     def after(cls, preview: Comparison, split: bool, since: datetime | None) -> "Watch":

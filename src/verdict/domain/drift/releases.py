@@ -1,0 +1,235 @@
+"""Release checks: a new value's calls against those of what it replaced, until there is a verdict."""
+
+import math
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.drift import wording
+from verdict.domain.drift.compare import (
+    Thresholds,
+    compare,
+    counting_unreadable,
+    mostly_unreadable,
+    trials,
+    unless_refusals_rose,
+)
+from verdict.domain.drift.explain import Evidence, find_onset
+from verdict.domain.drift.figures import Sides
+from verdict.domain.drift.frame import MetricFrame
+from verdict.domain.drift.model import Cell, Difference, Metric, Period
+from verdict.domain.drift.rollouts import RELEASE, Rollout
+from verdict.domain.drift.rollups import HOUR, REFUSALS, SLOT_MICROS, WEEK
+from verdict.domain.drift.sides import judge_sides, ran_together, shows_range
+from verdict.domain.drift.strata import KNOWN_CALLS
+from verdict.domain.values import count, percent
+
+Result = Literal["regression", "no_regression", "inconclusive"]
+
+# A verdict on this many of a release's first calls is final, so that later trouble is not put down to it.
+STAGES = (1_000, 4_000, 16_000, 64_000)
+# A stage lasts at least this long, so that a burst cannot fill it.
+SHORTEST_STAGE = HOUR // 2
+HISTORY = 2 * WEEK
+# A test at this level may be repeated after every call up to the last stage, and still errs less than 1 time in 20.
+THRESHOLDS = Thresholds(p_threshold=0.002)
+# `no_regression` rules out a loss of this much in each rate.
+MARGIN = 0.05
+# A rate that fewer of the reference's calls have, such as a rare score, can show a regression but is not awaited.
+_AWAITED_SHARE = 0.02
+# Two values ran side by side if the old one had calls in the hours of this share of the new one's.
+_SIDE_BY_SIDE = 0.6
+# A model or prompt is new only if its share of the calls before it would have been this many.
+_MISSED_CALLS = 10
+
+_NOTHING_BEFORE = "Too little ran before it to compare it with."
+
+
+class ReleaseCheck(Struct, frozen=True):
+    """The verdict on one release, prompt version or model. These field names are public JSON.
+
+    `where` is a filter for the services and steps that it reached. In `replaced`, None is calls without a value.
+    `needed` says why it is inconclusive. A `final` result stays, unless its calls or their scores change.
+    """
+
+    field: str
+    value: str
+    first_seen: datetime
+    last_seen: datetime
+    calls: int
+    result: Result = "inconclusive"
+    cells: list[Cell] = []
+    where: str = ""
+    replaced: list[str | None] = []
+    needed: str | None = _NOTHING_BEFORE
+    final: bool = True
+    side_by_side: bool = False
+    reference_traces: int = 0
+    current_traces: int = 0
+    reference_period: Period | None = None
+    current_period: Period | None = None
+    incident_id: str | None = None
+    # None where the answers were not read.
+    differences: list[Difference] | None = None
+
+    @property
+    def regressions(self) -> list[Cell]:
+        """One cell for each metric that got worse."""
+        return list(
+            {each.change: each for each in reversed(self.cells) if each.severity == "alert"}.values()
+        )[::-1]
+
+
+class Finding(NamedTuple):
+    """`cases` are the cells, with the calls that explain those that differ. `more` calls would likely settle it."""
+
+    result: Result
+    cases: list[tuple[Cell, Evidence | None]]
+    doubt: str | None = None
+    more: int | None = None
+
+    def needed(self, *, is_growing: bool) -> str | None:
+        if self.doubt is None or self.more is None:
+            return self.doubt
+        if is_growing:
+            return f"About {count(int(float(f'{self.more:.2g}')), 'more call')}, {self.doubt}."
+        return f"It had too few calls {self.doubt}, and no more are counted."
+
+
+def stages(rollout: Rollout) -> Iterator[tuple[int, bool]]:
+    """The slot at which each stage ends, and whether it is complete."""
+    totals, last = np.cumsum(rollout.calls), int(rollout.slots[-1])
+    for size in STAGES:
+        at = int(np.searchsorted(totals, size))
+        end = max(int(rollout.slots[min(at, len(totals) - 1)]) + 1, rollout.start + SHORTEST_STAGE)
+        yield min(end, last + 1), end <= last
+        if end > last:
+            return
+
+
+def sides_of(rollout: Rollout, calls: MetricFrame) -> tuple[Sides | None, bool]:
+    """The reference and the release's own calls, if enough ran before it, and whether they ran side by side.
+
+    `calls` reach from `HISTORY` before it to the end of a stage.
+    """
+    inside, own, replaced = rollout.marks(calls)
+    times, current = calls.started_at, calls.take(own)
+    if not len(current):
+        return None, False
+    first, last = current.started_at.min(), current.started_at.max()
+    earlier, during = inside & (times < first), inside & (times >= first) & (times <= last)
+    # Two models or prompts that were both there from the start do different work.
+    missed = earlier.sum() * own.sum() / during.sum()
+    if earlier.sum() < KNOWN_CALLS or (rollout.field != RELEASE and missed < _MISSED_CALLS):
+        return None, False
+    hours = times // (HOUR * SLOT_MICROS)
+    beside = calls.take(replaced & during & np.isin(hours, hours[own]))
+    accompanied = np.isin(hours[own], beside.started_at // (HOUR * SLOT_MICROS)).mean() >= _SIDE_BY_SIDE
+    if accompanied and len(beside) >= max(len(current) / 5, KNOWN_CALLS) and ran_together(beside, current):
+        return (beside, current), True
+    before = calls.take(replaced & earlier)
+    # A short-lived release shows no normal range, so those before it stand in. Other prompts may be other steps.
+    if not shows_range(before) and rollout.field == RELEASE:
+        before = calls.take(earlier)
+    return (before, current), False
+
+
+def judge_release(sides: Sides, metrics: Sequence[Metric]) -> Finding:
+    if blind := mostly_unreadable(sides):
+        sides = counting_unreadable(sides[0]), counting_unreadable(sides[1])
+    comparison = compare(*sides, metrics, THRESHOLDS)
+    comparison = unless_refusals_rose(comparison) if blind else comparison
+    if not comparison.cells:
+        return _too_few(sides, comparison.reference_units, comparison.current_units, "for any test")
+    cases, doubts = [], []
+    for cell, evidence in next(judge_sides(comparison.cells, sides, metrics, THRESHOLDS)):
+        if cell.severity == "alert" and evidence and (why := _other_cause(cell, evidence)):
+            doubts.append(f"{cell.label} got worse, but {why}.")
+            cell = replace(cell, usual=True)
+        cases.append((cell, evidence if cell.severity == "alert" and not cell.usual else None))
+    if any(evidence for _, evidence in cases):
+        return Finding("regression", cases)
+    if doubts:
+        return Finding("inconclusive", cases, doubts[0])
+    awaited = {
+        each.name: each
+        for each in metrics
+        if each.worse
+        and not (blind and each.name == REFUSALS)
+        and np.count_nonzero(trials(each, sides[0])) >= max(KNOWN_CALLS, _AWAITED_SHARE * len(sides[0]))
+    }
+    gaps = [
+        _gap(cell, awaited[cell.change[0]], len(sides[1])) for cell, _ in cases if cell.change[0] in awaited
+    ]
+    for each in comparison.untested:
+        if metric := awaited.get(each.metric):
+            units = [side.take(trials(metric, side) > 0).unit_count() for side in sides]
+            gaps.append(_too_few(sides, *units, f"to test {wording.lowered(metric.label)}"))
+    if found := list(filter(None, gaps)):
+        return max(found, key=lambda each: each.more or math.inf)._replace(cases=cases)
+    return Finding("no_regression", cases)
+
+
+def _too_few(sides: Sides, before: int, after: int, purpose: str) -> Finding:
+    if before < THRESHOLDS.minimum_reference:
+        return Finding("inconclusive", [], f"What it replaced had too few conversations {purpose}.")
+    if not after:
+        return Finding("inconclusive", [], f"None of its calls has what is needed {purpose}.")
+    more = math.ceil(len(sides[1]) * (THRESHOLDS.minimum_current / after - 1))
+    return Finding("inconclusive", [], purpose, max(more, 1))
+
+
+def _gap(cell: Cell, metric: Metric, calls: int) -> Finding | None:
+    """What it would take to rule out a loss in this cell, or None if that is done."""
+    sign = 1 if metric.worse == "up" else -1
+    loss, (least, most) = sign * cell.effect, sorted(sign * each for each in cell.effect_interval)
+    what = f"to tell whether {wording.lowered(metric.label)} got worse"
+    is_suspect = cell.direction == "worse" and THRESHOLDS.is_large(cell) and not cell.usual
+    if cell.measure:
+        # The tails of a measure follow the hour, so only a shift that the engine has not cleared holds it up.
+        return Finding("inconclusive", [], what, calls) if is_suspect and cell.p_value < 0.05 else None
+    if most <= MARGIN and not (is_suspect and least > 0):
+        return None
+    if loss >= MARGIN or least > 0:
+        figures = f"{percent(cell.reference_value)} → {percent(cell.current_value)}"
+        return Finding("inconclusive", [], f"{what} ({figures})", calls)
+    what = f"to rule out a loss of {100 * MARGIN:g} points in {wording.lowered(metric.label)}"
+    # Of the interval's width, more calls narrow only the release's own part.
+    own = cell.current_interval[sign > 0] - cell.current_value
+    room = (MARGIN - loss) ** 2 - ((most - loss) ** 2 - own**2)
+    if room <= 0:
+        return Finding("inconclusive", [], f"What it replaced had too few calls {what}.")
+    return Finding("inconclusive", [], what, max(1, math.ceil(calls * (own**2 / room - 1))))
+
+
+def _other_cause(cell: Cell, evidence: Evidence) -> str | None:
+    """Why a change is not the release's, if it clearly began at another time or did not last."""
+    if not evidence.dated:
+        return None
+    calls, start, end = evidence.calls, evidence.boundary, len(evidence.rows)
+    values = np.log(np.maximum(evidence.values, 1e-7)) if cell.measure else evidence.hits
+
+    def level(first: int, last: int) -> float:
+        return float(values[first:last].sum() / max(calls[first:last].sum(), 1))
+
+    def shows(first: int, last: int, normal: float, part: float) -> bool:
+        """Whether these calls have gone this part of the way from the normal level to the release's."""
+        way = level(start, end) - normal
+        return (level(first, last) - normal) * way >= part * way**2
+
+    rose = bool(
+        evidence.hits[start:].sum() / calls[start:].sum() > evidence.hits[:start].sum() / calls[:start].sum()
+    )
+    onset = find_onset(evidence.started_at, calls, evidence.hits, rose, cell.design_effect)
+    if onset and onset.latest < start and shows(onset.at, start, level(0, onset.at), 2 / 3):
+        return "that began before it"
+    if onset and onset.earliest > start + KNOWN_CALLS and not shows(start, onset.at, level(0, start), 1 / 4):
+        return "that began later"
+    thirds = np.linspace(start, end, 4).astype(int)
+    if not all(shows(*thirds[at : at + 2], level(0, start), 1 / 5) for at in range(3)):
+        return "only for a part of its time"
+    return None
