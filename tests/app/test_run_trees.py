@@ -86,5 +86,7 @@ async def test_a_runs_page_shows_them_and_links_both_ways(sqlite_url):
     await store.close()
     with at_this_machine(sqlite_url) as web:
         top, child = (web.get("explore/runs/run", id=name).text for name in ("top", "child"))
+        listed = web.get("explore/runs", parent="grandchild").text
+    assert "$7.00 with subagents" in listed and "tool error in a subagent" in listed
     assert "$7.00" in top and "1 of 1 tool calls failed" in top and "No tool, command" not in top
     assert '?id=child">Its run' in top and '?id=top">another run' in child

@@ -11,7 +11,7 @@ CALL = "call"
 MAX_ROWS = 100_000
 
 
-class Work(Struct, frozen=True):
+class Work(Struct, frozen=True, gc=False):
     """A span or a call, without its text. `kind` is a span's, or CALL, and `start` is in microseconds."""
 
     id: str
@@ -25,7 +25,7 @@ class Work(Struct, frozen=True):
     step: str | None = None
 
 
-class Bar(Struct):
+class Bar(Struct, gc=False):
     """One row of a waterfall. Calls, cost and errors include those of everything within it.
 
     `is_detached` says that its parent is not stored, or lies within it.

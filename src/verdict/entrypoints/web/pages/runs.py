@@ -10,7 +10,7 @@ from litestar.response import Template
 from verdict.domain.errors import InputError
 from verdict.domain.runs.findings import SEVERITIES
 from verdict.domain.runs.model import ExecutionStatus
-from verdict.domain.runs.views import RunDetail, RunFilter
+from verdict.domain.runs.views import RunDetail, RunFilter, RunRow, RunTree
 from verdict.domain.scores.score import Target
 from verdict.entrypoints.web.context import CursorHistory, InjectedPage, PageContext
 
@@ -36,11 +36,13 @@ async def run_list(context: InjectedPage, after: FromQuery[str] = "") -> Templat
         since=_midnight(chosen["since"], 0),
         until=_midnight(chosen["until"], 1),
     )
+    page = await runs.page(tenant_id, where, after=history.cursor)
     return context.render(
         "runs.html",
         chosen=chosen,
         history=history,
-        page=await runs.page(tenant_id, where, after=history.cursor),
+        page=page,
+        trees=await _trees(context, page.items),
         totals=await runs.totals(tenant_id, where),
         agents=await runs.agent_names(tenant_id),
         statuses=list(ExecutionStatus),
@@ -69,6 +71,7 @@ async def one_run(
         row=detail.row,
         children=detail.children,
         tree=detail.tree,
+        trees=await _trees(context, detail.children.items),
         scores=await context.services.scores.of_targets(tenant_id, Target.RUN, [id]),
         history=history,
         turns=turns,
@@ -92,6 +95,11 @@ async def _run(context: PageContext, run_id: str) -> RunDetail:
     if detail is None:
         raise NotFoundException("There is no such agent run. It may have been deleted or pruned")
     return detail
+
+
+async def _trees(context: PageContext, rows: list[RunRow]) -> dict[str, RunTree]:
+    parents = [row.run.run_id for row in rows if row.children]
+    return {run_id: await context.services.runs.tree(context.tenant_id, run_id) for run_id in parents}
 
 
 def _midnight(day: str | None, days_later: int) -> datetime | None:
