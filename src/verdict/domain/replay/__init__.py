@@ -1,0 +1,1 @@
+"""Trying a model, a prompt or code on recorded calls."""
