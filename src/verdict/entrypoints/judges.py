@@ -76,6 +76,13 @@ def inspect_judge(
     return InspectJudge(make_judge(settings), judge_prices(settings), limits or RunLimits(), per_window)
 
 
+def replay_provider(name: str, base_url: str | None, timeout: float, max_retries: int) -> LLMProvider:
+    if base_url and name != "openai":
+        # Their SDKs add the version themselves, and one URL may serve both sides.
+        base_url = base_url.rstrip("/").removesuffix("/v1")
+    return _ADAPTERS[name](max_retries=max_retries, base_url=base_url, timeout=timeout, purpose="A replay")
+
+
 def _provider(settings: JudgeSettings) -> LLMProvider:
     if settings.provider == FAKE_PROVIDER:
         return FakeProvider(pass_everything)

@@ -78,7 +78,9 @@ def _as_request(has_responses: bool, item: TelemetryItem) -> TelemetryItem:
     if not (isinstance(item, Entry) and isinstance(call := item.records[0], Trace)):
         return item
     tags = dict(call.tags)
-    asked = [{"role": "user", "content": call.prompt_redacted}] if (call.prompt_redacted or "").strip() else []
+    asked = (
+        [{"role": "user", "content": call.prompt_redacted}] if (call.prompt_redacted or "").strip() else []
+    )
     messages = list(call.raw_messages or asked)
     if (system := tags.pop(_SYSTEM_TAG, None)) and messages and not is_system_message(messages[0]):
         messages.insert(0, {"role": "system", "content": system})
@@ -86,4 +88,6 @@ def _as_request(has_responses: bool, item: TelemetryItem) -> TelemetryItem:
     if len(messages) > 1 and message_role(messages[-1]) == "assistant" and not has_responses:
         answer = read_message(messages.pop(), "assistant")
         call = replace(call, response_redacted=answer.text, tool_calls=tuple(answer.tool_calls))
-    return replace(item, records=(replace(call, raw_messages=messages or None, prompt_redacted=None, tags=tags),))
+    return replace(
+        item, records=(replace(call, raw_messages=messages or None, prompt_redacted=None, tags=tags),)
+    )

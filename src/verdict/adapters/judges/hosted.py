@@ -142,7 +142,7 @@ class HostedAdapter(ABC, Generic[Client]):
             self._unsupported.add((req.model, named[-1]))
             return self._send_accepted(client, req, schema)
         unsent = tuple(name for name in req.settings if name not in sent)
-        return replace(_completion(reply), latency_ms=1000 * (time.perf_counter() - started), unsent=unsent)
+        return replace(completion(reply, 1000 * (time.perf_counter() - started)), unsent=unsent)
 
     def _own_settings(self, req: CompletionRequest) -> dict[str, Any]:
         return {self._settings[name]: value for name, value in req.settings.items()}
@@ -192,14 +192,14 @@ def _names(error: Exception, setting: str) -> bool:
     )
 
 
-def _completion(reply: Reply) -> CompletionResponse:
+def completion(reply: Reply, latency_ms: float) -> CompletionResponse:
     if failure := reply.failure:
         # An error without a code is a gateway's: the model behind it broke off.
         raise BadReplyError(str(failure), failure.status or 502)
     text, finish_reason = ("", "refusal") if reply.refused else (reply.text or "", reply.finish_reason)
     usage, refusal = reply.usage, reply.text if reply.refused else None
     return CompletionResponse(
-        text, usage.input, usage.output, finish_reason, usage.cached, reply.tool_calls, refusal
+        text, usage.input, usage.output, finish_reason, usage.cached, reply.tool_calls, refusal, latency_ms
     )
 
 

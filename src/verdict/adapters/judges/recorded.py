@@ -17,7 +17,16 @@ MAX_REQUEST_BYTES = 1_000_000
 _OMITTED_MEDIA = re.compile(rb"<OMITTED:(image|audio|video|file)>")
 _CUT = re.compile(rb"<OMITTED:(oversize|bounded)>")
 _MEDIA_TYPE = re.compile(r"image|audio|video|file|document|blob|uri|media|screenshot")
-_MEDIA_KEYS = ("image_url", "image", "document", "video", "inline_data", "inlineData", "file_data", "fileData")
+_MEDIA_KEYS = (
+    "image_url",
+    "image",
+    "document",
+    "video",
+    "inline_data",
+    "inlineData",
+    "file_data",
+    "fileData",
+)
 _CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 # Each setting under the name that Chat Completions gives it, then under others'.
 _SETTINGS = {
@@ -74,22 +83,32 @@ def _messages(raw: list[Any]) -> list[Json]:
             if message["role"] == "tool":
                 if not waiting:
                     raise _LeftOutError("incomplete")
-                answered = next((each for each in waiting if each[0] == message.get("tool_call_id")), waiting[0])
+                answered = next(
+                    (each for each in waiting if each[0] == message.get("tool_call_id")), waiting[0]
+                )
                 waiting.remove(answered)
-                messages.append({"role": "tool", "content": message["content"] or "", "tool_call_id": answered[1]})
+                messages.append(
+                    {"role": "tool", "content": message["content"] or "", "tool_call_id": answered[1]}
+                )
                 continue
             for call in (calls := message.get("tool_calls", [])):
                 own = call["id"]
-                call["id"] = own if _CALL_ID.fullmatch(own or "") and own not in used else f"call{len(used):05}"
+                call["id"] = (
+                    own if _CALL_ID.fullmatch(own or "") and own not in used else f"call{len(used):05}"
+                )
                 used.add(call["id"])
                 call["function"]["arguments"] = json_text(call["function"]["arguments"] or {})
                 waiting.append((own, call["id"]))
-            role = {"developer": "system", "system": "system", "assistant": "assistant"}.get(message["role"], "user")
+            role = {"developer": "system", "system": "system", "assistant": "assistant"}.get(
+                message["role"], "user"
+            )
             if calls and messages and messages[-1]["role"] == "assistant":
                 # The Responses API lists each call of one turn as an item of its own.
                 messages[-1].setdefault("tool_calls", []).extend(calls)
             else:
-                messages.append({"role": role, "content": message["content"]} | ({"tool_calls": calls} if calls else {}))
+                messages.append(
+                    {"role": role, "content": message["content"]} | ({"tool_calls": calls} if calls else {})
+                )
     if all(each["role"] == "system" for each in messages):
         raise _LeftOutError("no_content")
     if waiting:
@@ -135,9 +154,16 @@ def _format(call: Trace) -> Json | None:
         schema = given
     if schema:
         shape = {"name": text(described.get("name")) or "reply", "schema": _json_schema(schema)}
-        return {"type": "json_schema", "json_schema": shape | ({"strict": True} if described.get("strict") else {})}
+        return {
+            "type": "json_schema",
+            "json_schema": shape | ({"strict": True} if described.get("strict") else {}),
+        }
     mime_type = get(call.model_settings, "response_mime_type")
-    return {"type": "json_object"} if given.get("type") == "json_object" or mime_type == "application/json" else None
+    return (
+        {"type": "json_object"}
+        if given.get("type") == "json_object" or mime_type == "application/json"
+        else None
+    )
 
 
 def _json_schema(schema: Any) -> Any:
@@ -149,7 +175,9 @@ def _json_schema(schema: Any) -> Any:
     if kind := text(plain.get("type")):
         plain["type"] = [kind.lower(), "null"] if plain.pop("nullable", False) else kind.lower()
     if "properties" in plain:
-        plain["properties"] = {name: _json_schema(each) for name, each in mapping(plain["properties"]).items()}
+        plain["properties"] = {
+            name: _json_schema(each) for name, each in mapping(plain["properties"]).items()
+        }
     if "anyOf" in plain:
         plain["anyOf"] = list(map(_json_schema, listed(plain["anyOf"])))
     return plain | ({"items": _json_schema(plain["items"])} if "items" in plain else {})
@@ -161,7 +189,10 @@ def _settings(call: Trace, has_tools: bool) -> Json:
     settings = {"temperature": call.temperature} | {
         _NAMES.get(name, name): value for name, value in given.items() if name not in _IGNORED
     }
-    for holder, key, name in (("reasoning", "effort", "reasoning_effort"), ("text", "verbosity", "verbosity")):
+    for holder, key, name in (
+        ("reasoning", "effort", "reasoning_effort"),
+        ("text", "verbosity", "verbosity"),
+    ):
         if value := get(settings.pop(holder, None), key):
             settings[name] = value
     if isinstance(stop := settings.get("stop"), str):
@@ -176,9 +207,13 @@ def _settings(call: Trace, has_tools: bool) -> Json:
 
 def _tool_choice(choice: Any) -> Any:
     fields = mapping(choice)
-    fields = mapping(first(fields, "function_calling_config", "functionCallingConfig", "toolChoice")) or fields
+    fields = (
+        mapping(first(fields, "function_calling_config", "functionCallingConfig", "toolChoice")) or fields
+    )
     allowed = listed(first(fields, "allowed_function_names", "allowedFunctionNames"))
-    name = get(first(fields, "function", "tool") or fields, "name") or (allowed[0] if len(allowed) == 1 else None)
+    name = get(first(fields, "function", "tool") or fields, "name") or (
+        allowed[0] if len(allowed) == 1 else None
+    )
     if name:
         return {"type": "function", "function": {"name": name}}
     mode = first(fields, "mode", "type") or next(iter(fields), choice)

@@ -52,5 +52,7 @@ def _reply(said: object) -> Reply:
         return reply
     plain = snapshot(said)
     if plain is None or isinstance(plain, str):
-        raise TypeError(f"The target returned {type(said).__name__}, not text, a message or a provider's reply")
+        raise TypeError(
+            f"The target returned {type(said).__name__}, not text, a message or a provider's reply"
+        )
     return read_reply(plain)

@@ -21,7 +21,17 @@ _COPIED = (
 KEPT_FIELDS = (*_COPIED, "agent_run_id", "started_at", "model")
 _INSERT_CALL = insert_sql(
     "kept_calls",
-    ("tenant_id", "set_id", "position", *_COPIED, "agent_run_id", "started_at", "tags", "recorded", "answers"),
+    (
+        "tenant_id",
+        "set_id",
+        "position",
+        *_COPIED,
+        "agent_run_id",
+        "started_at",
+        "tags",
+        "recorded",
+        "answers",
+    ),
 )
 _trace = msgspec.json.Decoder(Trace).decode
 _answers = msgspec.json.Decoder(tuple[Answer | None, Answer | None]).decode
@@ -33,13 +43,19 @@ class SqlReplayRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add_dataset(self, tenant_id: str, dataset: Dataset, calls: Sequence[Trace], replace: bool) -> bool:
+    async def add_dataset(
+        self, tenant_id: str, dataset: Dataset, calls: Sequence[Trace], replace: bool
+    ) -> bool:
         key = tenant_id, dataset.name
         async with self._database.write(tenant_id) as tx:
-            if not replace and await tx.fetch("SELECT 1 FROM datasets WHERE tenant_id = ? AND name = ?", *key):
+            if not replace and await tx.fetch(
+                "SELECT 1 FROM datasets WHERE tenant_id = ? AND name = ?", *key
+            ):
                 return False
             await _remove_dataset(tx, *key)
-            await tx.execute("INSERT INTO datasets VALUES (?, ?, ?, ?)", *key, dataset.dataset_id, to_json(dataset))
+            await tx.execute(
+                "INSERT INTO datasets VALUES (?, ?, ?, ?)", *key, dataset.dataset_id, to_json(dataset)
+            )
             await _keep(tx, tenant_id, dataset.dataset_id, [Pair(*each) for each in enumerate(calls)])
         return True
 
@@ -60,20 +76,31 @@ class SqlReplayRepository:
             "SELECT position, recorded, answers FROM kept_calls WHERE tenant_id = ? AND set_id = ? ORDER BY 1",
             *(tenant_id, set_id),
         )
-        return await asyncio.to_thread(lambda: [Pair(at, _trace(call), *_answers(said)) for at, call, said in rows])
+        return await asyncio.to_thread(
+            lambda: [Pair(at, _trace(call), *_answers(said)) for at, call, said in rows]
+        )
 
     async def add_replay(self, tenant_id: str, replay: Replay, key: str, pairs: Sequence[Pair]) -> None:
         async with self._database.write(tenant_id) as tx:
             await tx.execute(
                 "INSERT INTO replays VALUES (?, ?, ?, ?, ?, ?)",
-                *(tenant_id, replay.replay_id, key, replay.probe or "", to_micros(replay.started_at), to_json(replay)),
+                *(
+                    tenant_id,
+                    replay.replay_id,
+                    key,
+                    replay.probe or "",
+                    to_micros(replay.started_at),
+                    to_json(replay),
+                ),
             )
             await _keep(tx, tenant_id, replay.replay_id, pairs)
 
     async def save(self, tenant_id: str, replay: Replay, pairs: Sequence[Pair]) -> None:
         key = tenant_id, replay.replay_id
         async with self._database.write(tenant_id) as tx:
-            await tx.execute("UPDATE replays SET replay = ? WHERE tenant_id = ? AND replay_id = ?", to_json(replay), *key)
+            await tx.execute(
+                "UPDATE replays SET replay = ? WHERE tenant_id = ? AND replay_id = ?", to_json(replay), *key
+            )
             await tx.execute_many(
                 "UPDATE kept_calls SET answers = ? WHERE tenant_id = ? AND set_id = ? AND position = ?",
                 [(to_json((each.original, each.candidate)), *key, each.position) for each in pairs],
@@ -94,8 +121,12 @@ class SqlReplayRepository:
             await remove_replays(tx, tenant_id, list(replay_ids))
 
     async def _replays(self, condition: str, *params: Any) -> list[Replay]:
-        query = f"SELECT replay FROM replays WHERE tenant_id = ? AND {condition} ORDER BY started_at DESC LIMIT ?"
-        return [msgspec.json.decode(document, type=Replay) for (document,) in await self._fetch(query, *params)]
+        query = (
+            f"SELECT replay FROM replays WHERE tenant_id = ? AND {condition} ORDER BY started_at DESC LIMIT ?"
+        )
+        return [
+            msgspec.json.decode(document, type=Replay) for (document,) in await self._fetch(query, *params)
+        ]
 
     async def _fetch(self, query: str, *params: Any) -> Sequence[Row]:
         async with self._database.read() as tx:
@@ -109,7 +140,9 @@ async def remove_replays(tx: Transaction, tenant_id: str, replay_ids: list[str])
 
 
 async def _remove_dataset(tx: Transaction, tenant_id: str, name: str) -> None:
-    gone = await tx.fetch("DELETE FROM datasets WHERE tenant_id = ? AND name = ? RETURNING dataset_id", tenant_id, name)
+    gone = await tx.fetch(
+        "DELETE FROM datasets WHERE tenant_id = ? AND name = ? RETURNING dataset_id", tenant_id, name
+    )
     await _forget(tx, tenant_id, [set_id for (set_id,) in gone])
 
 

@@ -44,7 +44,9 @@ PAIRWISE_RUBRIC = Rubric(
         ),
     ),
 )
-_TOO_LONG = re.compile(r"context[_ ](length|window|size)|too (long|large)|input token count|\b413\b", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context[_ ](length|window|size)|too (long|large)|input token count|\b413\b", re.IGNORECASE
+)
 _ERROR_CHARACTERS = 500
 _HALF_A_CASE = 29_000
 
@@ -92,7 +94,9 @@ class Question(Struct, frozen=True):
 
     def answered(self, answer: Answer) -> Trace:
         messages = self.request.messages
-        return replace(answer.as_trace(self.pair.call), raw_messages=messages, prompt_redacted=prompt_text(messages))
+        return replace(
+            answer.as_trace(self.pair.call), raw_messages=messages, prompt_redacted=prompt_text(messages)
+        )
 
 
 class Grading(Struct, frozen=True):
@@ -113,11 +117,16 @@ class Done(Struct, frozen=True):
     verdicts: dict[str, bool | None] | None = None
 
 
-def gradings(setup: ReplaySetup, both: tuple[Question, Question], answers: Sequence[Answer]) -> Iterator[Grading]:
+def gradings(
+    setup: ReplaySetup, both: tuple[Question, Question], answers: Sequence[Answer]
+) -> Iterator[Grading]:
     """What the judges are asked about one pair. Two equal answers need no pairwise verdict."""
     if any(each.error for each in answers):
         return
-    pair, cases = both[0].pair, [case_of(each.answered(said)) for each, said in zip(both, answers, strict=True)]
+    pair, cases = (
+        both[0].pair,
+        [case_of(each.answered(said)) for each, said in zip(both, answers, strict=True)],
+    )
     if setup.judge:
         for side, case in zip(SIDES, cases, strict=True):
             yield Grading(pair, side, setup.judge, setup.judge.judge._under_one_identity(case))
@@ -149,7 +158,9 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
     def _ceiling(self, job: Question | Grading) -> float:
         if isinstance(job, Grading):
             return judging_ceiling(job.grader.judge, job.grader.prices, job.case)
-        ceiling = self._setup.prices.cost_usd(dearest_call(job.route.provider, job.request)) if job.is_billed else 0
+        ceiling = (
+            self._setup.prices.cost_usd(dearest_call(job.route.provider, job.request)) if job.is_billed else 0
+        )
         if ceiling is None:
             raise InputError(
                 f"The model {job.route.model} has no known price, so a budget cannot be kept. "
@@ -196,7 +207,9 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
         return replace(
             blank,
             text=redact.text(text) if text or not reply.tool_calls else None,
-            tool_calls=tuple(ToolCall(redact.text(each.name), redact.value(each.arguments)) for each in reply.tool_calls),
+            tool_calls=tuple(
+                ToolCall(redact.text(each.name), redact.value(each.arguments)) for each in reply.tool_calls
+            ),
             finish_reason=reply.finish_reason and redact.text(reply.finish_reason),
             latency_ms=reply.latency_ms,
             input_tokens=reply.input_tokens,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from verdict.app.drift.monitors import MonitorReads
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.sanitize import Sanitizer
-from verdict.domain.paging import MAX_PAGE_SIZE, Cursor
+from verdict.domain.paging import MAX_PAGE_SIZE
 from verdict.domain.ports.judge import CompletionRequest
 from verdict.domain.ports.replays import ReplayRepository
 from verdict.domain.ports.traces import TraceRepository
@@ -59,7 +59,9 @@ class Datasets:
         calls = await self.sample(tenant_id, where, limit)
         return await self._add(tenant_id, name, filter_source(where), calls, replace, where)
 
-    async def add_traces(self, tenant_id: str, name: str, trace_ids: Sequence[str], *, replace: bool = False) -> Dataset:
+    async def add_traces(
+        self, tenant_id: str, name: str, trace_ids: Sequence[str], *, replace: bool = False
+    ) -> Dataset:
         ids = list(dict.fromkeys(trace_ids))
         if not 1 <= len(ids) <= MAX_CALLS:
             raise InputError(f"Choose from 1 to {MAX_CALLS:,} traces")
@@ -78,7 +80,9 @@ class Datasets:
         if incident.replay_id:
             raise InputError("This is a probe's incident, and its calls are a dataset already")
         where, limit = await reads.where(tenant_id, incident), checked_limit(limit) or DEFAULT_CALLS
-        ids = [each for cell in incident.cells if cell.explanation for each in cell.explanation.example_trace_ids]
+        ids = [
+            each for cell in incident.cells if cell.explanation for each in cell.explanation.example_trace_ids
+        ]
         during = f"{where} started_at>={iso(incident.explanation.onset or incident.opened_at)}"
         if incident.resolved_at:
             during += f" started_at<={iso(incident.resolved_at)}"
@@ -90,7 +94,9 @@ class Datasets:
     async def add_file(
         self, tenant_id: str, name: str, file_name: str, calls: Sequence[Trace], *, replace: bool = False
     ) -> Dataset:
-        return await self._add(tenant_id, name, f"the file {file_name}", await self.redacted(tenant_id, calls), replace)
+        return await self._add(
+            tenant_id, name, f"the file {file_name}", await self.redacted(tenant_id, calls), replace
+        )
 
     async def all(self, tenant_id: str) -> list[Dataset]:
         return await self._repository.datasets(tenant_id)
@@ -149,7 +155,7 @@ class Datasets:
         while (wanted := min(limit * _POOL, 2 * MAX_CALLS) - len(ids)) > 0:
             page = await self._traces.page(tenant_id, matching, min(wanted, MAX_PAGE_SIZE), after)
             ids += (row.trace.trace_id for row in page.items)
-            if not (after := Cursor.parse(page.next_cursor)):
+            if not (after := page.next):
                 break
         return sorted(ids, key=sample_position)[:limit]
 
@@ -158,15 +164,25 @@ class Datasets:
         return [unlabelled(found[each]) for each in ids if each in found]
 
     async def _add(
-        self, tenant_id: str, name: str, source: str, calls: Sequence[Trace], replacing: bool, where: str | None = None
+        self,
+        tenant_id: str,
+        name: str,
+        source: str,
+        calls: Sequence[Trace],
+        replacing: bool,
+        where: str | None = None,
     ) -> Dataset:
         checked_name("dataset", name)
         requests = await asyncio.to_thread(lambda: list(map(self.read_request, calls)))
         left_out = dict(Counter(each for each in requests if isinstance(each, str)))
         if sum(left_out.values()) == len(calls):
-            raise InputError(f"None of the {count(len(calls), 'call')} can be replayed: {left_out_text(left_out)}")
+            raise InputError(
+                f"None of the {count(len(calls), 'call')} can be replayed: {left_out_text(left_out)}"
+            )
         redact = self._redactor.text
-        dataset = Dataset(name, redact(source), len(calls), left_out, where if redact(where or "") == where else None)
+        dataset = Dataset(
+            name, redact(source), len(calls), left_out, where if redact(where or "") == where else None
+        )
         if not await self._repository.add_dataset(tenant_id, dataset, calls, replacing):
             raise InputError(f"There is a dataset {name} already. Choose another name, or give --replace")
         return dataset

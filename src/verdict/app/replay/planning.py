@@ -50,9 +50,13 @@ def questions_for(
         else:
             first = request_for(recorded, pair.call, taken[0], original)
             second = request_for(recorded, pair.call, taken[1], original, candidate)
-            found.append((Question(pair, "original", taken[0], first), Question(pair, "candidate", taken[1], second)))
+            found.append(
+                (Question(pair, "original", taken[0], first), Question(pair, "candidate", taken[1], second))
+            )
     if not found:
-        raise InputError(f"None of the {count(len(pairs), 'call')} can be replayed: {left_out_text(left_out)}")
+        raise InputError(
+            f"None of the {count(len(pairs), 'call')} can be replayed: {left_out_text(left_out)}"
+        )
     for old, _ in candidate.prompt_edits:
         if not candidate.system_prompt and not any(old in system_prompt(first.request) for first, _ in found):
             raise InputError(f"No system prompt of these calls holds the text to replace: {old[:200]!r}")
@@ -66,7 +70,9 @@ def preview_of(
     settings = setup.settings
     waiting = [each for both in questions for each in both if not each.pair.answer(each.side)]
     graded = [each for both in questions for each in _likely_gradings(setup, both)]
-    obstacles = [getattr(setup.provider_for(route), "obstacle", None) for route in {each.route for each in waiting}]
+    obstacles = [
+        getattr(setup.provider_for(route), "obstacle", None) for route in {each.route for each in waiting}
+    ]
     obstacles += [each.judge._obstacle() for each in (setup.judge, setup.pairwise) if each]
     if obstacle := min(filter(None, obstacles), default=None):
         raise InputError(obstacle)
@@ -116,7 +122,11 @@ def _estimate(setup: ReplaySetup, waiting: Sequence[Question], graded: Sequence[
     calls = [
         (
             1.0,
-            likely_answer(each.route.provider, each.request, each.pair.call.output_tokens or len(_likely_text(each)) // 4),
+            likely_answer(
+                each.route.provider,
+                each.request,
+                each.pair.call.output_tokens or len(_likely_text(each)) // 4,
+            ),
             dearest_call(each.route.provider, each.request),
         )
         for each in waiting

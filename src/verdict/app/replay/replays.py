@@ -86,7 +86,11 @@ class Replays:
         elif settings.dataset is not None:
             dataset = await datasets.named(tenant_id, settings.dataset)
             calls = (await datasets.calls(tenant_id, dataset))[: settings.limit]
-            source, where, chosen = f"the dataset {dataset.name}", dataset.where, (dataset.dataset_id, settings.limit)
+            source, where, chosen = (
+                f"the dataset {dataset.name}",
+                dataset.where,
+                (dataset.dataset_id, settings.limit),
+            )
         else:
             source = filter_source(where or "")
         asked = chosen, settings.original, settings.candidate, setup.version, probe
@@ -121,7 +125,9 @@ class Replays:
 
         return await asyncio.to_thread(planned)
 
-    async def run(self, tenant_id: str, setup: ReplaySetup, plan: Plan, progress: Progress = quietly) -> Replay:
+    async def run(
+        self, tenant_id: str, setup: ReplaySetup, plan: Plan, progress: Progress = quietly
+    ) -> Replay:
         """Each answer is stored as it comes, so a run that is stopped can be resumed."""
         replay = replace(
             plan.replay,
@@ -131,7 +137,9 @@ class Replays:
             reason=None,
             margin=setup.settings.margin,
             warnings=list(plan.preview.warnings),
-            lower_is_better=[each.name for each in await self._scores.series(tenant_id) if each.lower_is_better],
+            lower_is_better=[
+                each.name for each in await self._scores.series(tenant_id) if each.lower_is_better
+            ],
             updated_at=self._clock(),
         )
         pairs = [first.pair for first, _ in plan.questions]
@@ -169,7 +177,10 @@ class Replays:
                 stop = caller.stop
             await self._score(setup, compared, replay)
         except asyncio.CancelledError:
-            replay.status, replay.reason = RunStatus.INTERRUPTED, "It was interrupted. Start it again to resume it"
+            replay.status, replay.reason = (
+                RunStatus.INTERRUPTED,
+                "It was interrupted. Start it again to resume it",
+            )
             replay.pairs = sum(each.is_compared for each in pairs)
             replay.summary = wording.summary(replay)
             await self._repository.save(tenant_id, replay, [])
@@ -199,7 +210,9 @@ class Replays:
 
     def _current(self, replay: Replay) -> Replay:
         if replay.status is RunStatus.RUNNING and self._clock() - replay.updated_at > _SILENT_FOR:
-            return replace(replay, status=RunStatus.INTERRUPTED, summary="It stopped. Start it again to resume it.")
+            return replace(
+                replay, status=RunStatus.INTERRUPTED, summary="It stopped. Start it again to resume it."
+            )
         return replay
 
     async def _score(self, setup: ReplaySetup, compared: Sequence[Both], replay: Replay) -> None:
@@ -234,7 +247,11 @@ class Replays:
         rules = _PROBE_RULES if replay.probe else Rules(replay.margin, expected=_expected(compared))
         outcome = compare_pairs(compared, replace(rules, lower_is_better=replay.lower_is_better))
         replay.status = stop.status if stop else RunStatus.COMPLETED
-        replay.result, replay.reason, replay.pairs_needed = outcome.result, outcome.reason, outcome.pairs_needed
+        replay.result, replay.reason, replay.pairs_needed = (
+            outcome.result,
+            outcome.reason,
+            outcome.pairs_needed,
+        )
         replay.pairs, replay.cells, replay.untested = len(compared), outcome.cells, outcome.untested
         doubt = self._redactor.text(stop.reason) if stop else _unmeasured(setup, compared)
         if doubt and (outcome.result != "regression" or replay.status is RunStatus.FAILED):
@@ -247,7 +264,9 @@ class Replays:
         replay.monthly_cost = monthly_cost(compared, calls) if calls else None
         for side in SIDES:
             if unsent := {name for each in pairs if (answer := each.answer(side)) for name in answer.unsent}:
-                replay.warnings.append(f"Not sent to the {side}, which does not take it: {', '.join(sorted(unsent))}.")
+                replay.warnings.append(
+                    f"Not sent to the {side}, which does not take it: {', '.join(sorted(unsent))}."
+                )
         replay.summary, replay.updated_at = wording.summary(replay), self._clock()
 
 
@@ -301,7 +320,9 @@ def _verdicts(setup: ReplaySetup, answers: Sequence[Answer]) -> list[dict[str, A
     if setup.judge:
         fingerprint = setup.judge.fingerprint
         for own, answer in zip(scores, answers, strict=True):
-            own |= {judge_metric(name).name: each for name, each in answer.verdicts.get(fingerprint, {}).items()}
+            own |= {
+                judge_metric(name).name: each for name, each in answer.verdicts.get(fingerprint, {}).items()
+            }
     if setup.pairwise and not any(each.error for each in answers):
         fingerprint = setup.pairwise.fingerprint
         won = [next(iter(each.verdicts.get(fingerprint, {}).values()), None) for each in answers]
@@ -315,7 +336,11 @@ def _verdicts(setup: ReplaySetup, answers: Sequence[Answer]) -> list[dict[str, A
 def _unmeasured(setup: ReplaySetup, pairs: Sequence[Pair]) -> str | None:
     """Why a judge or scorer that was asked for says too little."""
     both = [
-        [name for name, value in each.original.scores.items() if None not in (value, each.candidate.scores.get(name))]
+        [
+            name
+            for name, value in each.original.scores.items()
+            if None not in (value, each.candidate.scores.get(name))
+        ]
         for each in pairs
         if each.original and each.candidate and not (each.original.error or each.candidate.error)
     ]
@@ -327,7 +352,9 @@ def _unmeasured(setup: ReplaySetup, pairs: Sequence[Pair]) -> str | None:
         scored = sum(any(name.startswith(prefix) for name in names) for names in both)
         if asked and scored <= least * len(both):
             return f"{who} scored both answers of only {count(scored, 'pair')}"
-    answers = [answer for each in pairs for answer in (each.original, each.candidate) if answer and not answer.error]
+    answers = [
+        answer for each in pairs for answer in (each.original, each.candidate) if answer and not answer.error
+    ]
     if sum(SCORER_ERROR.name in each.scores for each in answers) > len(answers) / 2:
         return "a scorer failed on most answers"
     return None
@@ -337,7 +364,9 @@ def _expected(pairs: Sequence[Pair]) -> list[str]:
     """Another model's price is a choice, and the user's code does more than the one call that it is timed against."""
     sides = [(each.original, each.candidate) for each in pairs if each.original and each.candidate]
     other_model = any(first.model != second.model for first, second in sides)
-    one_target = any((first.provider == TARGET_PROVIDER) != (second.provider == TARGET_PROVIDER) for first, second in sides)
+    one_target = any(
+        (first.provider == TARGET_PROVIDER) != (second.provider == TARGET_PROVIDER) for first, second in sides
+    )
     return ["cost_usd"] * other_model + ["latency_ms"] * one_target
 
 

@@ -95,10 +95,7 @@ class Scorers:
         errors: dict[str, str] = {}
         for trace_id, trace in traces.items():
             try:
-                # On a thread, so that the function may block or start an event loop of its own.
-                result = await asyncio.to_thread(_called, scorer, trace)
-                result = await result if inspect.isawaitable(result) else result
-                given = _scores_from(scorer, trace_id, result)
+                given = await scores_of(scorer, trace)
                 scores += [(trace_id, self._ingest.prepare(score, tenant_id)) for score in given]
             except Exception as error:
                 errors[trace_id] = f"{type(error).__name__}: {error}"
@@ -116,6 +113,12 @@ class Scorers:
         if errors:
             trace_id, said = errors.popitem()
             run.last_error = f"{self._redactor.text(said)[:_ERROR_CHARACTERS]} (trace {trace_id})"
+
+
+async def scores_of(scorer: Scorer, trace: Trace) -> list[Score]:
+    # On a thread, so that the function may block or start an event loop of its own.
+    result = await asyncio.to_thread(_called, scorer, trace)
+    return _scores_from(scorer, trace.trace_id, await result if inspect.isawaitable(result) else result)
 
 
 def _called(scorer: Scorer, trace: Trace) -> object:

@@ -11,7 +11,9 @@ from verdict.domain.traces.model import Trace
 class ReplayRepository(Protocol):
     """Stores datasets, and replays with their answers."""
 
-    async def add_dataset(self, tenant_id: str, dataset: Dataset, calls: Sequence[Trace], replace: bool) -> bool:
+    async def add_dataset(
+        self, tenant_id: str, dataset: Dataset, calls: Sequence[Trace], replace: bool
+    ) -> bool:
         """False if the name is taken and not to be replaced."""
 
     async def datasets(self, tenant_id: str) -> list[Dataset]:

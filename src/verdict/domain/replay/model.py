@@ -129,11 +129,15 @@ class ReplaySettings(Struct, frozen=True, forbid_unknown_fields=True):
         if self.dataset is None and self.where is None and self.limit is None:
             raise InputError("Say which calls to replay, with --dataset NAME or --where FILTER")
         if self.candidate == Side(base_url=self.original.base_url):
-            raise InputError("Name the candidate, with --model, --provider, --system-prompt, --edit-prompt or --target")
+            raise InputError(
+                "Name the candidate, with --model, --provider, --system-prompt, --edit-prompt or --target"
+            )
         if not 0 < self.margin <= 0.5:
             raise InputError("The margin is a difference of rates up to 0.5, such as 0.05 for five points")
         if self.judge and self.judge.unit is not JudgedUnit.CALL:
-            raise InputError(f"A replay answers single calls, and this evaluator judges each {self.judge.unit.noun}")
+            raise InputError(
+                f"A replay answers single calls, and this evaluator judges each {self.judge.unit.noun}"
+            )
         if not (0 < self.timeout_seconds <= 3600 and 0 <= self.max_retries <= 20):
             raise InputError("The timeout is up to 3,600 seconds, and the retries from 0 to 20")
         if self.monthly_calls is not None and not 0 < self.monthly_calls <= 10**12:
@@ -210,7 +214,9 @@ class Pair(Struct):
         """A call that only the candidate rejects stays, as an error of the candidate's."""
         if self.original and self.original.rejected == "too_long":
             return "too_long"
-        return self.original.rejected if self.original and self.candidate and self.candidate.rejected else None
+        return (
+            self.original.rejected if self.original and self.candidate and self.candidate.rejected else None
+        )
 
     @property
     def is_compared(self) -> bool:
@@ -282,6 +288,8 @@ class Probe(Struct, frozen=True, forbid_unknown_fields=True):
     model: Side
     judge: JudgeSettings | None = None
     limits: RunLimits = field(default_factory=RunLimits)
+    input_price: float | None = None
+    output_price: float | None = None
 
     def __post_init__(self) -> None:
         checked_name("probe", self.name)

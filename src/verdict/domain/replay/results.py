@@ -93,7 +93,9 @@ def compare_pairs(pairs: Sequence[Pair], rules: Rules) -> Outcome:
     if change := next(_unjudged_changes(decided), None):
         reason = f"{change}, and only a scorer or a judge can say whether that is worse"
         return Outcome("inconclusive", cells, untested, reason)
-    doubts = [(each.cell, each.loss) for each in decided if each.loss and each.loss.interval()[1] >= rules.margin]
+    doubts = [
+        (each.cell, each.loss) for each in decided if each.loss and each.loss.interval()[1] >= rules.margin
+    ]
     if not doubts:
         return Outcome("no_regression", cells, untested)
     times = [loss.times_to_settle(rules.margin) for _, loss in doubts]
@@ -103,7 +105,9 @@ def compare_pairs(pairs: Sequence[Pair], rules: Rules) -> Outcome:
     return Outcome("inconclusive", cells, untested, reason, needed)
 
 
-def ranked(pairs: Sequence[Pair], cells: Sequence[Cell], lower_is_better: Collection[str]) -> list[RankedPair]:
+def ranked(
+    pairs: Sequence[Pair], cells: Sequence[Cell], lower_is_better: Collection[str]
+) -> list[RankedPair]:
     """Worst first: by the metrics that regressed, then by the others, then by whether the answers differ at all."""
     regressed = {cell.change[0] for cell in cells if cell.severity == "alert"}
     losses = [
@@ -118,7 +122,9 @@ def ranked(pairs: Sequence[Pair], cells: Sequence[Cell], lower_is_better: Collec
 
     def rank(at: int) -> tuple[int, float]:
         said = [each and (each.text, each.tool_calls) for each in (pairs[at].original, pairs[at].candidate)]
-        return 0 if weights[at] > 0 else 1 if said[0] != said[1] else 2, -weights[at] if weights[at] > 0 else weights[at]
+        return 0 if weights[at] > 0 else 1 if said[0] != said[1] else 2, -weights[at] if weights[
+            at
+        ] > 0 else weights[at]
 
     return [
         RankedPair(
@@ -246,7 +252,9 @@ def _adjusted(tests: Sequence[_Test], rules: Rules) -> Iterator[_Test]:
         severity: Severity = "alert" if cell.direction == "worse" and not is_mild else "note"
         if collapsed and test.column.metric.unit and cell.direction == "better":
             cell = replace(cell, direction="changed")
-        yield replace(test, cell=replace(cell, p_adjusted=p, alert=alert, severity=severity if alert else None))
+        yield replace(
+            test, cell=replace(cell, p_adjusted=p, alert=alert, severity=severity if alert else None)
+        )
 
 
 def _is_collapse(test: _Test) -> bool:

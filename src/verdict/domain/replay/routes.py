@@ -80,7 +80,10 @@ def system_prompt(request: CompletionRequest) -> str:
 def label(side: Side, taken: list[Route]) -> str:
     """A side for people, such as: gpt-5-mini (openai), with a new system prompt."""
     names = sorted(
-        {each.model if each.provider == TARGET_PROVIDER else f"{each.model} ({each.provider})" for each in taken}
+        {
+            each.model if each.provider == TARGET_PROVIDER else f"{each.model} ({each.provider})"
+            for each in taken
+        }
     )
     said = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
     if side.server and not side.target:

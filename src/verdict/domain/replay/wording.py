@@ -39,7 +39,10 @@ def row(cell: Cell) -> Row:
         in_tail = cell.alert and abs(after.median - before.median) <= 0.1 * before.median
         statistic = "median" if not in_tail else "p10" if cell.metric.endswith(".low") else "p95"
         label += f", {statistic}"
-        values = amount(getattr(before, statistic), measure.unit), amount(getattr(after, statistic), measure.unit)
+        values = (
+            amount(getattr(before, statistic), measure.unit),
+            amount(getattr(after, statistic), measure.unit),
+        )
     return Row(label, *values, evidence, wording.grade(cell) if cell.alert else "")
 
 

@@ -55,7 +55,9 @@ async def erase(tx: Transaction, tenant_id: str, keys: list[tuple[str, int]]) ->
         [(tenant_id, *key) for key in keys],
     )
     sets = list({set_id for set_id, _ in keys})
-    left = await tx.fetch("SELECT DISTINCT set_id FROM kept_calls WHERE tenant_id = ? AND set_id IN ?", tenant_id, sets)
+    left = await tx.fetch(
+        "SELECT DISTINCT set_id FROM kept_calls WHERE tenant_id = ? AND set_id IN ?", tenant_id, sets
+    )
     emptied = list(set(sets) - {set_id for (set_id,) in left})
     await tx.execute("DELETE FROM datasets WHERE tenant_id = ? AND dataset_id IN ?", tenant_id, emptied)
     await remove_replays(tx, tenant_id, emptied)
@@ -68,14 +70,20 @@ async def erase(tx: Transaction, tenant_id: str, keys: list[tuple[str, int]]) ->
         if replay["status"] == "failed":
             replay |= dict.fromkeys(("reason", "summary"), "It failed. The cause was deleted with its calls.")
         await tx.execute(
-            "UPDATE replays SET replay = ? WHERE tenant_id = ? AND replay_id = ?", to_json(replay), tenant_id, replay_id
+            "UPDATE replays SET replay = ? WHERE tenant_id = ? AND replay_id = ?",
+            to_json(replay),
+            tenant_id,
+            replay_id,
         )
     return Deleted(kept_calls=len(keys))
 
 
 def expired_replays(tenant_id: str, cutoff: int) -> Sql:
     """A probe removes its own old runs, and must keep its baseline."""
-    return Sql("SELECT replay_id FROM replays WHERE tenant_id = ? AND probe = '' AND started_at < ?", (tenant_id, cutoff))
+    return Sql(
+        "SELECT replay_id FROM replays WHERE tenant_id = ? AND probe = '' AND started_at < ?",
+        (tenant_id, cutoff),
+    )
 
 
 async def prune_replays(tx: Transaction, tenant_id: str, replay_ids: list[str]) -> Deleted:

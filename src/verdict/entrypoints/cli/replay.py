@@ -1,0 +1,278 @@
+"""The `replay` command."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack, redirect_stdout
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from verdict.domain.errors import InputError
+from verdict.domain.scores.model import HOSTED_PROVIDERS, JUDGE_PROVIDERS
+from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.datasets import file_flags, table_options
+from verdict.entrypoints.cli.options import EXISTING_FILE, from_flags, together
+from verdict.entrypoints.cli.output import print_json, progress, say
+from verdict.entrypoints.cli.running import with_services
+
+if TYPE_CHECKING:
+    from verdict.app.replay.planning import Plan
+    from verdict.domain.replay.model import Replay
+    from verdict.entrypoints.replaying import LocalReplay
+    from verdict.entrypoints.services import Services
+
+_NEW_FILE = click.Path(dir_okay=False, path_type=Path)
+_EXIT_CODES = {"no_regression": 0, "regression": 1, "inconclusive": 3}
+
+_candidate = together(
+    click.option("--model", help="The candidate's model. [default: the original's]"),
+    click.option(
+        "--provider",
+        type=click.Choice([*HOSTED_PROVIDERS, "demo"]),
+        help="The candidate's provider. `demo` is the demo's script, which answers for both sides without a key. "
+        "[default: from the model's name, else the original's]",
+    ),
+    click.option("--system-prompt", type=EXISTING_FILE, help="A file with the candidate's system prompt."),
+    click.option(
+        "--edit-prompt",
+        nargs=2,
+        multiple=True,
+        metavar="OLD NEW",
+        help="Replace this text in each system prompt, and keep the rest. Repeatable.",
+    ),
+    click.option(
+        "--target",
+        metavar="MODULE:FUNCTION",
+        help="Your own code as the candidate. It gets the messages and returns the answer.",
+    ),
+    click.option("--base-url", metavar="URL", help="A server with OpenAI's API, for both sides."),
+    click.option("--candidate-base-url", metavar="URL", help="Such a server for the candidate alone."),
+)
+_original = together(
+    click.option("--original-model", help="The original's model. [default: each call's own]"),
+    click.option(
+        "--original-provider",
+        type=click.Choice(HOSTED_PROVIDERS),
+        help="The original's provider. [default: each call's own]",
+    ),
+    click.option(
+        "--original-system-prompt", type=EXISTING_FILE, help="A file with the original's system prompt."
+    ),
+    click.option("--original-target", metavar="MODULE:FUNCTION", help="Your own code as the original."),
+    click.option(
+        "--original-base-url", metavar="URL", help="A server with OpenAI's API, for the original alone."
+    ),
+)
+evaluator_flag = click.option(
+    "--evaluator", metavar="NAME", help="Have this kept evaluator grade every answer."
+)
+_judging = together(
+    click.option(
+        "--scorer",
+        "scorers",
+        multiple=True,
+        metavar="MODULE:FUNCTION",
+        help="Give each answer, as a trace, to your own function, and compare what it returns. Repeatable.",
+    ),
+    evaluator_flag,
+    click.option(
+        "--judge-provider", type=click.Choice(JUDGE_PROVIDERS), help="Who runs a judge that is not kept."
+    ),
+    click.option(
+        "--judge-model",
+        "judge_models",
+        multiple=True,
+        metavar="MODEL",
+        help="Its model. Several make a vote.",
+    ),
+    click.option("--judge-base-url", metavar="URL", help="Its server, such as a local one."),
+    click.option(
+        "--rubric", type=EXISTING_FILE, help="A TOML file of its questions. [default: the usual five]"
+    ),
+    click.option(
+        "--pairwise",
+        is_flag=True,
+        help="Ask the judge which answer of each pair is better. Without --rubric or --evaluator, ask only that.",
+    ),
+    click.option(
+        "--margin", type=float, help="The largest loss in a rate that may go unnoticed. [default: 0.05]"
+    ),
+)
+limit_flags = together(
+    click.option(
+        "--max-cost", type=float, help="The budget in US dollars. No call starts that could exceed it."
+    ),
+    click.option("--concurrency", type=int, help="How many calls to make at once. [default: 32]"),
+    click.option(
+        "--requests-per-minute", type=float, help="The most calls to start in a minute, for each provider."
+    ),
+    click.option(
+        "--input-price",
+        type=float,
+        help="US dollars for a million input tokens, for a model without a known price.",
+    ),
+    click.option(
+        "--output-price", type=float, help="US dollars for a million output tokens, for such a model."
+    ),
+)
+
+
+def local_replay(flags: dict[str, Any]) -> LocalReplay:
+    """What these flags, or the arguments of `verdict.replay`, ask for. It imports the functions that they name."""
+    from verdict.adapters.judges.files import load_rubric
+    from verdict.adapters.prices import PriceTable
+    from verdict.domain.replay.model import ReplaySettings, Side
+    from verdict.domain.scores.planning import JudgeSettings, RunLimits
+    from verdict.entrypoints.replaying import LocalReplay, function_name, user_code
+    from verdict.entrypoints.replays import PricesOr
+
+    targets = {}
+    sides = {}
+    for side, prefix in (("original", "original_"), ("candidate", "")):
+        name = function_name(target := flags[f"{prefix}target"])
+        # Two lambdas have one name.
+        name = f"{name} ({side})" if name and targets.get(name, target) != target else name
+        targets[name] = target
+        sides[side] = Side(
+            flags[f"{prefix}model"],
+            flags[f"{prefix}provider"],
+            flags[f"{side}_base_url"] or flags["base_url"],
+            _prompt(flags[f"{prefix}system_prompt"]),
+            flags.get(f"{prefix}edit_prompt", ()),
+            name,
+        )
+    prices = {name: flags[name] for name in ("input_price", "output_price")}
+    judges = {}
+    if flags["judge_provider"] and not flags["evaluator"]:
+        rubric = {"rubric": load_rubric(flags["rubric"])} if flags["rubric"] else {}
+        judge = JudgeSettings(
+            flags["judge_provider"], flags["judge_models"], base_url=flags["judge_base_url"], **rubric
+        )
+        judges["pairwise" if flags["pairwise"] and not rubric else "judge"] = judge
+    elif any(flags[name] for name in ("judge_provider", "judge_models", "judge_base_url", "rubric")):
+        raise InputError(
+            "Name a judge with --judge-provider and --judge-model, or else a kept one with --evaluator"
+        )
+    limits = from_flags(RunLimits, flags | {"limit": None})
+    return LocalReplay(
+        settings=from_flags(ReplaySettings, flags | {"pairwise": None} | judges | sides, limits=limits),
+        code=user_code(targets, flags["scorers"]),
+        evaluator=flags["evaluator"],
+        pairwise=flags["pairwise"],
+        prices=PricesOr.of(flags.get("prices") or PriceTable(), **prices),
+        table=table_options(flags),
+        redaction_rules=flags.get("redaction_rules"),
+    )
+
+
+def _prompt(given: str | PathLike[str] | None) -> str | None:
+    from verdict.adapters.importers.json_lines import UNDECODED, text_of
+
+    if given is None or isinstance(given, str):
+        return given
+    with text_of(Path(given).open("rb")) as file:
+        text = file.read().removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n")
+    if UNDECODED in text or "\0" in text:
+        raise InputError(f"{given} is not text in UTF-8")
+    return text
+
+
+@click.command("replay")
+@click.option(
+    "--dataset", metavar="NAME|FILE", help="The calls to replay: a dataset, or a file that holds one."
+)
+@click.option(
+    "--where", metavar="FILTER", help="Or else a sample of the newest calls that match this filter."
+)
+@click.option("--limit", type=int, help="The most calls to replay. [default: 200, or all of a dataset]")
+@_candidate
+@_original
+@_judging
+@limit_flags
+@options.prices
+@click.option(
+    "--timeout", "timeout_seconds", type=float, help="Seconds to wait for each request. [default: 120]"
+)
+@click.option("--max-retries", type=int, help="How often to retry a failed request. [default: 4]")
+@click.option(
+    "--monthly-calls", type=int, help="The traffic to project the cost for. [default: the last week's rate]"
+)
+@click.option("--yes", "-y", is_flag=True, help="Spend without asking.")
+@click.option("--dry-run", is_flag=True, help="Only say what would be sent, and what it would cost.")
+@click.option(
+    "--fail-on-regression", is_flag=True, help="Exit 1 on a regression, and 3 if there is too little to tell."
+)
+@click.option("--junit", type=_NEW_FILE, help="Also write the result to this file, as JUnit XML.")
+@click.option("--markdown", type=_NEW_FILE, help="Also write the result to this file, as Markdown.")
+@file_flags
+@options.redaction_rules
+@options.storage
+@options.tenant_id
+@options.as_json
+def replay_command(
+    yes: bool,
+    dry_run: bool,
+    fail_on_regression: bool,
+    storage: str,
+    tenant_id: str,
+    as_json: bool,
+    **flags: Any,
+) -> None:
+    """Try a model, a prompt or a fix on your own calls.
+
+    Each call is sent to the original and to the candidate, and the answers are compared in pairs. No tool is run.
+    A replay that was stopped resumes when you run it again.
+    """
+    from verdict.app.replay.replays import require_success
+    from verdict.entrypoints import replay_files
+    from verdict.entrypoints.cli.views.replay import print_preview, print_replay
+    from verdict.entrypoints.sdk.recorder import capture_paused
+
+    reports = [(flags[each.__name__], each) for each in (replay_files.junit, replay_files.markdown)]
+    for path, _ in reports:
+        if path and flags["dataset"] and path.resolve() == Path(flags["dataset"]).resolve():
+            raise InputError(f"{path} is the dataset itself")
+        if path:
+            path.parent.mkdir(parents=True, exist_ok=True)
+    plans: list[Plan] = []
+
+    def approve(plan: Plan) -> bool:
+        plans.append(plan)
+        print_preview(plan.preview)
+        if dry_run or yes or flags["max_cost"] is not None or local.settings.is_demo:
+            return not dry_run
+        if not sys.stdin.isatty():
+            raise InputError(
+                "Nothing was sent. Without a terminal, approve the cost with --yes or --max-cost"
+            )
+        return click.confirm("Send these calls?", abort=True, err=True)
+
+    async def job(services: Services) -> Replay | None:
+        with ExitStack() as stack:
+            # Begun at the first answer, since a spinner would draw over the question.
+            show = cache(lambda: stack.enter_context(progress("Replay")))
+            return await local.run(services, tenant_id, approve, lambda state: show()(state))
+
+    # What the user's code prints must not spoil the JSON, and what it calls is not traffic.
+    with redirect_stdout(sys.stderr), capture_paused():
+        local = local_replay(flags)
+        replay = with_services(storage, job, create=local.file is not None)
+    if replay is None:
+        if as_json:
+            print_json(plans[0].preview)
+        return
+    if as_json:
+        print_json(replay)
+    elif replay.status != "failed":
+        print_replay(replay, said=plans[0].preview.warnings)
+        say(f"\nTo read the pairs, open Replay in the dashboard. Its ID is {replay.replay_id}.", dim=True)
+    for path, write in reports:
+        if path:
+            path.write_text(write(replay), encoding="utf-8")
+    require_success(replay)
+    if fail_on_regression and _EXIT_CODES[replay.result]:
+        raise SystemExit(_EXIT_CODES[replay.result])
