@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.domain.errors import InputError
+from verdict.domain.replay.model import Probe
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.traces.retention import Deleted, Scrub
 from verdict.domain.values import new_id, utc_now
@@ -25,7 +26,7 @@ SERVER_STOPPED = (
     "What it had finished is kept. Start it again to do the rest"
 )
 
-StepName = Literal["capture", "analysis", "evaluation", "monitor", "retention", "notifications"]
+StepName = Literal["capture", "analysis", "evaluation", "probes", "monitor", "retention", "notifications"]
 
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 
@@ -99,6 +100,7 @@ class Schedule(Struct, frozen=True, rename="camel"):
     notify_findings: bool = True
     # The judges after the first, each with its own settings and budget.
     more_pipelines: tuple[PipelineConfig, ...] = ()
+    probes: tuple[Probe, ...] = ()
 
     def __post_init__(self) -> None:
         if not 1 <= self.interval_hours <= 168:

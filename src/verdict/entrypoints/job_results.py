@@ -7,6 +7,7 @@ from verdict.app.scores.pipeline import PipelineResult
 from verdict.domain.clusters.lifecycle import Validation
 from verdict.domain.ingest.records import ImportSummary
 from verdict.domain.jobs import Pruned, SavedPolicy
+from verdict.domain.replay.model import ReplayStarted
 
 # What each kind of job returns. Results are stored, so none may hold a conversation's text.
 RESULT_TYPES: dict[str, type] = {
@@ -21,4 +22,5 @@ RESULT_TYPES: dict[str, type] = {
     "erase": Pruned,
     "undo_import": Pruned,
     "run_judge": PipelineResult,
+    "run_replay": ReplayStarted,
 }

@@ -31,7 +31,7 @@ from verdict.domain.scores.planning import RunStatus
 from verdict.domain.scores.score import check_score
 from verdict.domain.traces.context import REPLAYING, bound
 from verdict.domain.traces.filters import JUDGE_PREFIX, SCORE_PREFIX
-from verdict.domain.values import count, is_id, stable_id, utc_now
+from verdict.domain.values import count, from_micros, is_id, stable_id, utc_now
 
 # After this, the models may have changed, and a run starts anew.
 _RESUMABLE_FOR = timedelta(days=7)
@@ -81,7 +81,7 @@ class Replays:
         elif setup.calls is not None:
             calls = await datasets.redacted(tenant_id, setup.calls[: settings.limit])
             # A table's rows are dated when they are read.
-            chosen = [replace(each, trace_id="", started_at=datetime.min, ended_at=None) for each in calls]
+            chosen = [replace(each, trace_id="", started_at=from_micros(0)) for each in calls]
             source = f"the file {settings.dataset}"
         elif settings.dataset is not None:
             dataset = await datasets.named(tenant_id, settings.dataset)

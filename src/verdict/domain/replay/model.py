@@ -280,6 +280,12 @@ class ReplayPreview(Struct, frozen=True):
     warnings: list[str]
 
 
+class ReplayStarted(Struct, frozen=True):
+    """The result of a replay's job."""
+
+    replay_id: str
+
+
 class Probe(Struct, frozen=True, forbid_unknown_fields=True):
     """A dataset that the schedule sends to one model, to compare with the answers that it first gave."""
 

@@ -37,7 +37,7 @@ class Deleted(Struct, frozen=True):
     """How many records of each kind were deleted.
 
     `turns` includes those of the deleted `runs`. `judge_calls` are captured judge calls that quoted the deleted
-    traces, and are not counted in `traces`.
+    traces, and are not counted in `traces`. `kept_calls` are the copies in datasets and replays.
     """
 
     traces: int = 0
@@ -48,6 +48,7 @@ class Deleted(Struct, frozen=True):
     labels: int = 0
     judge_calls: int = 0
     scores: int = 0
+    kept_calls: int = 0
 
     def __bool__(self) -> bool:
         return any(astuple(self))
@@ -73,10 +74,11 @@ class DeletionPreview(Struct, frozen=True):
     spans: int = 0
     waiting: int = 0
     scores: int = 0
+    kept_calls: int = 0
 
     @property
     def is_empty(self) -> bool:
-        return not (self.traces or self.runs or self.spans or self.waiting or self.scores)
+        return not (self.traces or self.runs or self.spans or self.waiting or self.scores or self.kept_calls)
 
 
 class Direct(Struct, frozen=True):

@@ -36,7 +36,7 @@ class Inspection(Struct, frozen=True):
     preview_id: str | None = None
 
 
-class _Approved(Struct, frozen=True):
+class Approved(Struct, frozen=True):
     """The limits that a preview showed. `most_usd` is the worst case, or None for a model without a price."""
 
     most_usd: float | None
@@ -60,7 +60,7 @@ async def preview_judge(context: RequestContext, config: PipelineConfig) -> Judg
             "This model has no known price, so a cap on spending cannot be kept. "
             "Give its input price and output price, or remove the cap"
         )
-    approved = _Approved(plan.preview.estimate.most_usd, plan.trace_ids)
+    approved = Approved(plan.preview.estimate.most_usd, plan.trace_ids)
     preview_id = await context.offer("judge", config, approved, plan.preview.planned)
     return JudgePreview(preview_id, plan.preview, config.limits)
 
@@ -69,7 +69,7 @@ async def run_judge(
     context: RequestContext, config: PipelineConfig, preview_id: str | None, *, scheduled: bool = False
 ) -> Job:
     """Judges only the traces that the preview priced, for no more than it said. The result is a PipelineResult."""
-    approval = await context.approval("judge", config, preview_id, _Approved)
+    approval = await context.approval("judge", config, preview_id, Approved)
     approved = approval.limits
     pipeline = context.services.pipeline(config)
     limits = approved.applied_to(config.limits)
@@ -97,7 +97,7 @@ async def inspect_export(
     """Analyses a chat export, and stores only its digest. Until confirmed, `judge.plan` is the preview."""
     request, limits = (hashlib.sha256(export).digest(), chat_format, judge), RunLimits()
     if confirmed:
-        approval = await context.approval("inspect", request, preview_id, _Approved)
+        approval = await context.approval("inspect", request, preview_id, Approved)
         await context.use_preview(approval.preview_id)
         limits = approval.limits.applied_to(limits)
     inspect = make_inspect(
@@ -107,7 +107,7 @@ async def inspect_export(
     report = await inspect.analyze(export, chat_format, lambda plan: confirmed)
     if confirmed or not report.judge:
         return Inspection(report)
-    approved = _Approved(report.judge.plan.estimate.most_usd)
+    approved = Approved(report.judge.plan.estimate.most_usd)
     return Inspection(report, await context.offer("inspect", request, approved))
 
 

@@ -10,7 +10,14 @@ from verdict.app.progress import Progress
 from verdict.app.replay.calling import ReplaySetup
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
-from verdict.domain.replay.model import DEFAULT_MARGIN, Probe, ReplayPreview, ReplaySettings, Side
+from verdict.domain.replay.model import (
+    DEFAULT_MARGIN,
+    Probe,
+    ReplayPreview,
+    ReplaySettings,
+    ReplayStarted,
+    Side,
+)
 from verdict.domain.scores.planning import JudgeSettings, RunLimits
 from verdict.entrypoints.actions.judging import Approved
 from verdict.entrypoints.context import RequestContext
@@ -48,12 +55,6 @@ class TrialPreview(Struct, frozen=True):
 
     preview_id: str
     plan: ReplayPreview
-
-
-class ReplayStarted(Struct, frozen=True):
-    """The result of a replay's job."""
-
-    replay_id: str
 
 
 async def preview_replay(context: RequestContext, trial: Trial) -> TrialPreview:

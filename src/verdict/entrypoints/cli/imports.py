@@ -46,11 +46,11 @@ def import_command() -> None:
     """Import calls from files, other tools or coding agents."""
 
 
-def _pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    pairs = [value.partition("=") for value in values]
-    if not all(name.strip() and equals for name, equals, _ in pairs):
+def pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    parts = [value.partition("=") for value in values]
+    if not all(name.strip() and equals for name, equals, _ in parts):
         raise click.BadParameter(f"write it as {parameter.metavar}")
-    return {name.strip(): column.strip() for name, _, column in pairs}
+    return {name.strip(): column.strip() for name, _, column in parts}
 
 
 # Each is named after its field of TableOptions.
@@ -60,7 +60,7 @@ _table_flags = options.together(
         "columns",
         multiple=True,
         metavar="FIELD=COLUMN",
-        callback=_pairs,
+        callback=pairs,
         help="Tables: say which column holds a field, such as prompt, response, latency_s or tags.NAME. Repeatable.",
     ),
     click.option(
@@ -68,7 +68,7 @@ _table_flags = options.together(
         "scores",
         multiple=True,
         metavar="NAME=COLUMN",
-        callback=_pairs,
+        callback=pairs,
         help="Tables: keep a column of flags, numbers or categories as the score NAME. Repeatable.",
     ),
     click.option(

@@ -2,13 +2,15 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from verdict.adapters.prices import PriceTable
 from verdict.domain.ingest.records import Prepared, Record
+from verdict.domain.traces.context import REPLAYING
 from verdict.domain.values import hash_user
 from verdict.entrypoints.sdk.client import RuntimeMetrics, VerdictClient
 from verdict.entrypoints.sdk.outbox import Outbox, WriteBatch
@@ -118,10 +120,22 @@ def describe(error: BaseException) -> str:
 
 
 _current: Recorder | None = None
+_paused = False
 
 
 def get_recorder() -> Recorder | None:
-    return _current
+    return None if _paused or REPLAYING.get() else _current
+
+
+@contextmanager
+def capture_paused() -> Iterator[None]:
+    """Captures nothing on any thread, for a process that only replays."""
+    global _paused
+    _paused = True
+    try:
+        yield
+    finally:
+        _paused = False
 
 
 def set_recorder(recorder: Recorder | None) -> None:
