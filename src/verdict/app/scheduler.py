@@ -18,6 +18,7 @@ from verdict.app.drift.policies import NO_POLICY
 from verdict.app.drift.runner import Monitors
 from verdict.app.ingest.histories import ImportHistories, ScanOptions
 from verdict.app.notices import Notifier
+from verdict.app.replay.probes import Probes
 from verdict.app.retention import Retention
 from verdict.app.runs import AnalyseRuns
 from verdict.app.scores.pipeline import Pipeline
@@ -27,6 +28,7 @@ from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.ingest.histories.transcript import Source
 from verdict.domain.jobs import Schedule, ServiceState, StepName, StepResult
 from verdict.domain.ports.jobs import JobRepository
+from verdict.domain.replay.model import Probe
 from verdict.domain.scores.filters import UnknownScoreError
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.values import count, utc_now
@@ -81,6 +83,16 @@ class Scheduling:
     async def remove_judge(self, tenant_id: str, name: str) -> None:
         await self._change(tenant_id, lambda old: old.without_judge(name))
 
+    async def set_probe(self, tenant_id: str, name: str, probe: Probe | None) -> Probe | None:
+        """Schedules a probe, or with None removes it. Returns the one that had this name."""
+
+        def changed(old: Schedule) -> Schedule:
+            others = (each for each in old.probes if each.name != name)
+            return replace(old, probes=(*others, *filter(None, [probe])))
+
+        before = await self._change(tenant_id, changed)
+        return next((each for each in before.probes if each.name == name), None)
+
     async def clear(self, tenant_id: str) -> None:
         await self._jobs.change_schedule(tenant_id, lambda state: replace(state, schedule=None))
 
@@ -98,6 +110,7 @@ class UseCases(Struct, frozen=True):
     monitors: Monitors
     retention: Retention
     notifier: Notifier
+    probes: Callable[[], Probes]
 
 
 class ScheduleSteps(Struct, frozen=True):
@@ -112,7 +125,8 @@ class ScheduleSteps(Struct, frozen=True):
 
     @property
     def names(self) -> tuple[StepName, ...]:
-        return _WHEN_DUE if self.due else _EVERY_PASS
+        names = _WHEN_DUE if self.due else _EVERY_PASS
+        return tuple(each for each in names if each != "probes" or self.schedule.probes)
 
     async def capture(self) -> StepResult:
         named = {Source.CLAUDE_CODE: self.schedule.claude_root, Source.CODEX: self.schedule.codex_root}
@@ -162,6 +176,17 @@ class ScheduleSteps(Struct, frozen=True):
             )
         return StepResult("skipped", "no judge is scheduled")
 
+    async def probes(self) -> StepResult:
+        """One that fails stops no other."""
+        said, failed = [], 0
+        for probe in self.schedule.probes:
+            try:
+                said.append(f"{probe.name}: {(await self.use.probes().run(self.tenant_id, probe)).status}")
+            except (VerdictError, OSError) as error:
+                said.append(f"{probe.name}: {error}")
+                failed += 1
+        return StepResult("failed" if failed else "done", "; ".join(said), {"probes": len(said)})
+
     async def monitor(self) -> StepResult:
         if not self.schedule.run_monitor:
             return StepResult("skipped", "the schedule does not run monitors")
@@ -174,9 +199,9 @@ class ScheduleSteps(Struct, frozen=True):
         return StepResult("failed" if stuck else "done", said, counts)
 
     async def _start_first_monitor(self) -> None:
-        """A monitor that was stopped still counts as one. A preview does not."""
+        """A monitor that was stopped still counts as one. A preview or a probe does not."""
         known = await self.use.monitors.reads.monitors(self.tenant_id)
-        if all(each.status == "candidate" for each in known):
+        if all(each.status == "candidate" or each.policy is None for each in known):
             # Another service may be starting it too.
             with suppress(PolicyConflictError):
                 await self.use.monitors.policies.start(self.tenant_id, MonitorSettings(), NO_POLICY)
@@ -207,6 +232,7 @@ _WHEN_DUE: tuple[StepName, ...] = (
     "capture",
     "analysis",
     "evaluation",
+    "probes",
     "monitor",
     "notifications",
     "retention",
@@ -214,7 +240,7 @@ _WHEN_DUE: tuple[StepName, ...] = (
 # These cost next to nothing when there is nothing new, and an alarm should not wait for the interval.
 _EVERY_PASS: tuple[StepName, ...] = ("monitor", "notifications")
 # These mostly wait for other servers, and may do so for hours.
-_WAITING: tuple[StepName, ...] = ("evaluation", "notifications")
+_WAITING: tuple[StepName, ...] = ("evaluation", "probes", "notifications")
 # Of the other steps, over all tenants. It leaves a server connections and threads for its requests.
 _STEPS_AT_ONCE = 2
 

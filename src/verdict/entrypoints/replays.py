@@ -99,8 +99,11 @@ def read_dataset(path: Path, table: TableOptions | None = None) -> list[Trace]:
     return dataset_calls(DatasetReader(table or TableOptions()).read_path(path), str(path))
 
 
+def read_upload(content: bytes, name: str) -> list[Trace]:
+    return dataset_calls(DatasetReader(TableOptions()).read_bytes(content, name), name)
+
+
 def names_a_file(dataset: str) -> bool:
     suffixes = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz")
-    return (
-        os.path.isfile(dataset) or "/" in dataset or os.sep in dataset or dataset.lower().endswith(suffixes)
-    )
+    is_path = "/" in dataset or os.sep in dataset or dataset.lower().endswith(suffixes)
+    return is_path or Path(dataset[:255]).is_file()

@@ -49,7 +49,8 @@ class MonitorReads:
     async def status(self, tenant_id: str, name: str | None = None) -> Monitor:
         """With its latest resolved incidents too. Without a name: the only monitor, or else `default`."""
         found = {each.name: each for each in await self.monitors(tenant_id)}
-        name = checked_name(name or (next(iter(found)) if len(found) == 1 else DEFAULT_NAME))
+        own = [each.name for each in found.values() if each.policy] or list(found)
+        name = checked_name(name or (own[0] if len(own) == 1 else DEFAULT_NAME))
         monitor = found.get(name) or Monitor.not_configured(name)
         resolved = await self._monitors.incidents(tenant_id, name, "resolved", _RESOLVED_IN_STATUS, 0)
         return replace(monitor, incidents=[*monitor.incidents, *resolved])
@@ -76,6 +77,8 @@ class MonitorReads:
 
     async def series(self, tenant_id: str, incident: Incident) -> list[Point]:
         """The incident's calls over time, oldest first, from before it began to after it ended."""
+        if incident.replay_id:
+            return []
         settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
         seen = (await stored_monitor(self._monitors, tenant_id, incident.monitor)).watched_through
         newest = self._clock() if incident.metric == TRAFFIC.name else seen or self._clock()

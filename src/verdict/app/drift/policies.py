@@ -156,6 +156,10 @@ class Policies:
             raise InputError("Give an incident to accept or a time for a new baseline, and not both")
         if incident_id:
             name = (await self._incident(tenant_id, incident_id)).monitor
+        if not since and (await stored_monitor(self._monitors, tenant_id, name)).is_probe:
+            _, old, new = await self._accepting(tenant_id, name, incident_id)
+            saved = await self._succeed(tenant_id, old, new, "new_baseline")
+            return saved or await self.accept(tenant_id, name, since, incident_id)
         old, policy = await active_monitor(self._monitors, tenant_id, name)
         if since or policy.settings.by_cohorts:
             if incident_id:
@@ -219,6 +223,10 @@ class Policies:
     ) -> tuple[Acceptance, Monitor, Monitor]:
         """What it changes, with the monitor before and after."""
         name = (await self._incident(tenant_id, incident_id)).monitor if incident_id else name
+        if (probe := await stored_monitor(self._monitors, tenant_id, name)).is_probe:
+            incident = incidents.open_incident(probe, incident_id)
+            new = replace(probe.with_incidents([]), baseline_replay_id=incident.replay_id)
+            return Acceptance(incident, ["The probe's changed answers become its baseline."], []), probe, new
         old, policy = await active_monitor(self._monitors, tenant_id, name)
         if policy.settings.by_cohorts:
             incident = incidents.open_incident(

@@ -44,7 +44,9 @@ class Probes:
     async def run(self, tenant_id: str, probe: Probe) -> Monitor:
         """The first run's answers are the baseline, and each later run is compared with them."""
         name, setup = probes.monitor_name(probe.name), self._setup_of(probe)
-        baseline = (await stored_monitor(self._monitors, tenant_id, name)).baseline_replay_id
+        if (stored := await stored_monitor(self._monitors, tenant_id, name)).active_policy:
+            raise InputError(f"A monitor of traffic is named {name}. Give the probe another name")
+        baseline = stored.baseline_replay_id
         if baseline and not await self._repository.replay(tenant_id, baseline):
             baseline = None
         plan = await self._replays.plan(tenant_id, setup, probe.name, baseline)
@@ -58,7 +60,7 @@ class Probes:
     async def forget(self, tenant_id: str, name: str) -> None:
         """Resolves a probe's incident, and forgets its baseline and its answers."""
         monitor_name = probes.monitor_name(name)
-        if (await stored_monitor(self._monitors, tenant_id, monitor_name)).revision:
+        if (await stored_monitor(self._monitors, tenant_id, monitor_name)).is_probe:
             await self._change(tenant_id, monitor_name, lambda old: probes.stopped(old, self._clock()))
         runs = await self._replays.recent(tenant_id, name)
         await self._repository.remove_replays(tenant_id, [each.replay_id for each in runs])

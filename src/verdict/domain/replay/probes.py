@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from verdict.domain.drift import incidents
 from verdict.domain.drift.model import Cell, Explanation
-from verdict.domain.drift.policy import PROBE_PREFIX, Incident, IncidentEvent, Monitor
+from verdict.domain.drift.policy import Incident, IncidentEvent, Monitor
 from verdict.domain.replay import wording
 from verdict.domain.replay.model import Replay
 from verdict.domain.values import count, stable_id
@@ -16,7 +16,7 @@ _NOT_THE_ANSWERS = ("latency_ms", "cost_usd")
 
 
 def monitor_name(probe: str) -> str:
-    return PROBE_PREFIX + probe
+    return f"probe.{probe}"
 
 
 def after(old: Monitor, replay: Replay, has_baseline: bool) -> tuple[Monitor, list[IncidentEvent]]:

@@ -89,10 +89,12 @@ def price(preview: ReplayPreview) -> str:
     estimate = preview.estimate
     size = f"{count(preview.pairs, 'pair')}, {count(estimate.calls, 'model call')}"
     if estimate.cost_usd is None or estimate.most_usd is None:
-        return f"Estimate: {size}, about {estimate.input_tokens + estimate.output_tokens:,} tokens, at an unknown price."
-    if not estimate.most_usd:
-        return f"Estimate: {size}, at no cost."
-    return f"Estimate: {size}, about {amount(estimate.cost_usd, 'usd')} and at most {amount(estimate.most_usd, 'usd')}."
+        cost = f"about {estimate.input_tokens + estimate.output_tokens:,} tokens, at an unknown price"
+    elif estimate.most_usd:
+        cost = f"about {amount(estimate.cost_usd, 'usd')} and at most {amount(estimate.most_usd, 'usd')}"
+    else:
+        cost = "at no cost"
+    return f"Estimate: {size}, {cost}."
 
 
 def preview_remarks(preview: ReplayPreview) -> Iterator[str]:

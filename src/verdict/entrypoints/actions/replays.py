@@ -77,6 +77,14 @@ async def run_replay(context: RequestContext, trial: Trial, preview_id: str | No
     return await context.start("run_replay", "Run a replay", work, approval.preview_id)
 
 
+async def remove_dataset(services: Services, tenant_id: str, name: str) -> None:
+    scheduled = (await services.scheduling.status(tenant_id)).schedule.probes
+    if probe := next((each.name for each in scheduled if each.dataset == name), None):
+        raise InputError(f"The probe {probe} uses this dataset. Remove that first")
+    await services.datasets.remove(tenant_id, name)
+    await services.audit.record(tenant_id, "delete_dataset", name)
+
+
 async def preview_probe(context: RequestContext, name: str, trial: Trial) -> TrialPreview:
     plan = await context.services.probes.preview(context.tenant_id, await _probe(context, name, trial))
     approved = Approved(plan.estimate.most_usd)

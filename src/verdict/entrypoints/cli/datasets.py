@@ -139,5 +139,7 @@ def export(name: str, storage: str, tenant_id: str) -> None:
 @options.tenant_id
 def remove(name: str, storage: str, tenant_id: str) -> None:
     """Remove a dataset. Its traces and its replays stay."""
-    with_services(storage, lambda services: services.datasets.remove(tenant_id, name))
+    from verdict.entrypoints.actions.replays import remove_dataset
+
+    with_services(storage, lambda services: remove_dataset(services, tenant_id, name))
     say(f"Removed the dataset {name}.")

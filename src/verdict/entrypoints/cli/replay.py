@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from functools import cache
 from os import PathLike
@@ -181,6 +182,24 @@ def _prompt(given: str | PathLike[str] | None) -> str | None:
     return text
 
 
+def _reports(flags: dict[str, Any]) -> list[tuple[Path, Callable[[Replay], str]]]:
+    """The files to write, made empty now: a path that cannot be written must not cost a run."""
+    from verdict.entrypoints.replay_files import junit, markdown
+
+    reports = [(path, write) for write in (junit, markdown) if (path := flags[write.__name__])]
+    inputs = [
+        Path(each) for name in ("dataset", "system_prompt", "original_system_prompt") if (each := flags[name])
+    ]
+    if len({each.resolve() for each in (*inputs, *dict(reports))}) < len({*map(Path.resolve, inputs)}) + len(
+        reports
+    ):
+        raise InputError("Give --junit and --markdown files of their own")
+    for path, _ in reports:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+    return reports
+
+
 @click.command("replay")
 @click.option(
     "--dataset", metavar="NAME|FILE", help="The calls to replay: a dataset, or a file that holds one."
@@ -228,16 +247,10 @@ def replay_command(
     A replay that was stopped resumes when you run it again.
     """
     from verdict.app.replay.replays import require_success
-    from verdict.entrypoints import replay_files
     from verdict.entrypoints.cli.views.replay import print_preview, print_replay
     from verdict.entrypoints.sdk.recorder import capture_paused
 
-    reports = [(flags[each.__name__], each) for each in (replay_files.junit, replay_files.markdown)]
-    for path, _ in reports:
-        if path and flags["dataset"] and path.resolve() == Path(flags["dataset"]).resolve():
-            raise InputError(f"{path} is the dataset itself")
-        if path:
-            path.parent.mkdir(parents=True, exist_ok=True)
+    reports = _reports(flags)
     plans: list[Plan] = []
 
     def approve(plan: Plan) -> bool:
@@ -271,8 +284,7 @@ def replay_command(
         print_replay(replay, said=plans[0].preview.warnings)
         say(f"\nTo read the pairs, open Replay in the dashboard. Its ID is {replay.replay_id}.", dim=True)
     for path, write in reports:
-        if path:
-            path.write_text(write(replay), encoding="utf-8")
+        path.write_text(write(replay), encoding="utf-8")
     require_success(replay)
     if fail_on_regression and _EXIT_CODES[replay.result]:
         raise SystemExit(_EXIT_CODES[replay.result])

@@ -37,6 +37,8 @@ def _show_preview(preview: DeletionPreview, as_json: bool = False, err: bool = F
     say(f"  {count(preview.judgments, 'judgment')} and {count(preview.labels, 'label')}", err=err)
     say(f"  up to {count(preview.scores, 'score')}", err=err)
     say(f"  up to {count(preview.spans + preview.waiting, 'span')}", err=err)
+    if preview.kept_calls:
+        say(f"  {count(preview.kept_calls, 'call')} kept in datasets and replays", err=err)
     say(f"  some or all of the evidence of {count(preview.runs, 'agent run')}", err=err)
 
 
