@@ -70,7 +70,7 @@ def _add_ingest(scrape: _Scrape, tally: Tally) -> None:
 
 async def _add_monitors(scrape: _Scrape, services: Services) -> None:
     tenant_id, runner = scrape.tenant_id, services.monitors.runner
-    monitors = [each for each in await services.monitors.reads.monitors(tenant_id) if each.active_policy]
+    monitors = [each for each in await services.monitors.reads.monitors(tenant_id) if each.is_watching]
     scrape.add(
         "open_incidents",
         "A monitor's open incidents.",

@@ -93,7 +93,7 @@ class Form(dict[str, str]):
             raise InputError(f"Give {name.replace('_', ' ')} as a time, such as 2026-12-01T09:00") from None
 
 
-Show = Callable[[PageContext, Form], Awaitable[Template]]
+Show = Callable[[PageContext, Form], Awaitable[Template | Redirect]]
 Action = Callable[[PageContext, Form], Awaitable[Response[Any]]]
 
 
@@ -134,6 +134,8 @@ def acting_page(
             return await by_name[form["do"]](context, form)
         except VerdictError as error:
             response = await show(context, form)
+            if isinstance(response, Redirect):
+                raise
             response.status_code, response.context["problem"] = explained(error)
             return response
 

@@ -7,9 +7,10 @@ from verdict.app.scores.pipeline import PipelineResult
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import ImportSummary
 from verdict.domain.jobs import Job, Pruned
+from verdict.domain.replay.model import ReplayStarted
 from verdict.entrypoints.graphql.api import READ, Context, api, mutation, query
 
-Result = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | Pruned
+Result = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | Pruned | ReplayStarted
 
 MAX_WAIT_SECONDS = 60
 _CANCEL_SECONDS = 5

@@ -68,13 +68,13 @@ api.output(
     retention.ErasurePreview,
     "ErasurePreview",
     """preview_id matching.traces matching.judgments matching.labels matching.sessions agent_runs=matching.runs
-    matching.spans waiting_spans=matching.waiting matching.oldest matching.newest""",
+    matching.spans waiting_spans=matching.waiting matching.kept_calls matching.oldest matching.newest""",
 )
 api.output(
     Pruned,
     "PruneOutcome",
     """deleted.traces deleted.judgments deleted.spans agent_runs=deleted.runs deleted.turns scrub deleted.labels
-    deleted.judge_calls""",
+    deleted.judge_calls deleted.kept_calls""",
     "What was deleted. `scrub` says whether it is gone from the store's files too.",
 )
 

@@ -16,7 +16,7 @@ from verdict.entrypoints.web.links import Drill, examples_of
 
 INCIDENT = "monitor/incident"
 
-_MUTES = {"1": "1 hour", "4": "4 hours", "24": "1 day", "72": "3 days", "168": "1 week"}
+MUTES = {"1": "1 hour", "4": "4 hours", "24": "1 day", "72": "3 days", "168": "1 week"}
 
 
 async def status(context: PageContext, form: Form) -> Template:
@@ -45,10 +45,12 @@ async def status(context: PageContext, form: Form) -> Template:
     )
 
 
-async def one_incident(context: PageContext, form: Form) -> Template:
+async def one_incident(context: PageContext, form: Form) -> Template | Redirect:
     monitors, tenant_id = context.services.monitors, context.tenant_id
     if (incident := await monitors.reads.incident(tenant_id, form["id"])) is None:
         raise NotFoundException("There is no such incident")
+    if incident.replay_id:
+        return context.redirect("replay/result", id=incident.replay_id, incident=incident.incident_id)
     settings = (await monitors.reads.preview(tenant_id, incident.policy_id)).policy.settings
     drill = Drill.of_settings(context.url, settings)
     # The headline, the chart and the counts all cover the calls of this one filter.
@@ -65,7 +67,7 @@ async def one_incident(context: PageContext, form: Form) -> Template:
         form,
         incident=incident,
         is_muted=incident.is_muted(utc_now()),
-        mutes=_MUTES,
+        mutes=MUTES,
         by_cohorts=settings.by_cohorts,
         acceptance=is_accepting and await monitors.policies.acceptance(tenant_id, incident_id=form["id"]),
         drill=drill,
@@ -82,8 +84,8 @@ async def accept(context: PageContext, form: Form) -> Redirect:
 
 
 async def mute(context: PageContext, form: Form) -> Redirect:
-    if form["hours"] not in _MUTES:
-        raise InputError(f"Mute it for one of: {', '.join(_MUTES.values())}")
+    if form["hours"] not in MUTES:
+        raise InputError(f"Mute it for one of: {', '.join(MUTES.values())}")
     until = utc_now() + timedelta(hours=int(form["hours"]))
     await context.services.monitors.policies.mute(context.tenant_id, _incident_id(form), until)
     return context.redirect(INCIDENT, id=form["id"])

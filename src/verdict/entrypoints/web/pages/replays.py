@@ -9,7 +9,7 @@ from litestar.response import Redirect, Template
 from verdict.domain.replay import wording
 from verdict.domain.replay.model import left_out_text
 from verdict.entrypoints.actions import replays
-from verdict.entrypoints.actions.sources import MAX_UPLOAD_BYTES
+from verdict.entrypoints.actions.sources import UPLOAD_MEBIBYTES
 from verdict.entrypoints.replays import read_upload
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
@@ -20,12 +20,11 @@ DATASETS = "replay/datasets"
 RESULT = "replay/result"
 
 _PAIRS_A_PAGE = 20
-_FORM_BYTES = 2**16
 
 
 async def start(
     context: PageContext, form: Form, preview: replays.TrialPreview | None = None
-) -> Response[object]:
+) -> Template | Redirect:
     services, tenant_id = context.services, context.tenant_id
     if form.job and form.job.result:
         return context.redirect(RESULT, id=getattr(form.job.result, "replay_id", ""))
@@ -47,7 +46,7 @@ async def start(
     )
 
 
-async def preview(context: PageContext, form: Form) -> Response[object]:
+async def preview(context: PageContext, form: Form) -> Template | Redirect:
     return await start(context, form, await replays.preview_replay(context, _trial(form)))
 
 
@@ -159,7 +158,7 @@ HANDLERS = [
         DATASETS,
         datasets,
         [add, from_incident, remove, preview_probe, add_probe, remove_probe],
-        MAX_UPLOAD_BYTES + _FORM_BYTES,
+        (UPLOAD_MEBIBYTES + 1) * 2**20,
     ),
     export,
 ]
