@@ -385,7 +385,7 @@ def test_a_replay_is_never_traffic(verdict_cli, server, tmp_path):
     async def from_a_notebook():
         return verdict.replay(write_questions(tmp_path / "set.jsonl", 3), target=application)
 
-    verdict.init(storage="traffic.db")
+    verdict.init(storage="sqlite:///traffic.db")
     try:
         result = asyncio.run(from_a_notebook())
         server.client("openai").chat.completions.create(model="real", messages=[_ASKED])
