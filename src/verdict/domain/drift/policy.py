@@ -230,6 +230,8 @@ class Incident(Struct, frozen=True):
     worsened_at: list[datetime] = []
     muted_until: datetime | None = None
     counted: Period | None = None
+    # The run of a probe that shows the change.
+    replay_id: str | None = None
     # Filled in on reading, and never stored or sent, since it quotes answers.
     differences: list[Difference] | None = None
 
@@ -337,6 +339,8 @@ class Monitor(Struct, frozen=True):
     watched_through: datetime | None = None
     notes: int = 0
     watch: Watch | None = None
+    # Only a probe has one: the run whose answers its later runs are compared with.
+    baseline_replay_id: str | None = None
 
     @classmethod
     def not_configured(cls, name: str) -> "Monitor":
@@ -362,6 +366,14 @@ class Monitor(Struct, frozen=True):
     @property
     def open_incidents(self) -> int:
         return self.alerts + self.notes
+
+    @property
+    def is_probe(self) -> bool:
+        return self.baseline_replay_id is not None
+
+    @property
+    def is_watching(self) -> bool:
+        return self.is_probe or self.active_policy is not None
 
     @property
     def active_policy(self) -> Policy | None:
