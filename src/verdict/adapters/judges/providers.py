@@ -86,8 +86,9 @@ class GoogleAdapter(HostedAdapter["Client"]):
         from google.genai import types
 
         contents, options = dialects.for_google(req, schema)
+        options = {"temperature": req.temperature, **self._own_settings(req), **options}
         config = types.GenerateContentConfig(
-            **{"temperature": req.temperature} | self._own_settings(req) | options,
+            **options,
             max_output_tokens=req.max_tokens,
             # Either would make several billed requests of one.
             automatic_continuation=False,

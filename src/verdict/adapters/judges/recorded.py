@@ -196,7 +196,7 @@ def _settings(call: Trace, has_tools: bool) -> Json:
         if value := get(settings.pop(holder, None), key):
             settings[name] = value
     if isinstance(stop := settings.get("stop"), str):
-        settings["stop"] = [stop]  # type: ignore[assignment]
+        settings["stop"] = [stop]
     choice = settings.pop("tool_choice", None)
     if has_tools:
         settings["tool_choice"] = _tool_choice(choice)

@@ -37,7 +37,7 @@ class TargetProvider:
         if inspect.isawaitable(said):
             said = asyncio.run_coroutine_threadsafe(_awaited(said), self._loop).result()
         if inspect.isgenerator(said):
-            said = "".join(said)
+            said = "".join(map(str, said))
         return completion(_reply(said), 1000 * (time.perf_counter() - started))
 
 

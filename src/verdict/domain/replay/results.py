@@ -77,8 +77,8 @@ def compare_pairs(pairs: Sequence[Pair], rules: Rules) -> Outcome:
     for column in columns(pairs, rules.lower_is_better):
         known, metric = ~np.isnan(column.values).any(axis=1), column.metric
         if known.any():
-            test = _test_measure if metric.unit else _test_rate
-            tests.append(test(replace(column, values=column.values[known]), units[known], rules))
+            tested = _test_measure if metric.unit else _test_rate
+            tests.append(tested(replace(column, values=column.values[known]), units[known], rules))
         else:
             untested.append(Untested(metric.name, metric.label, None, f"no pair has {metric.eligible}"))
     decided = []

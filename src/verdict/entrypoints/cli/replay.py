@@ -131,7 +131,7 @@ def local_replay(flags: dict[str, Any]) -> LocalReplay:
     from verdict.entrypoints.replaying import LocalReplay, function_name, user_code
     from verdict.entrypoints.replays import PricesOr
 
-    targets = {}
+    targets: dict[str | None, Any] = {}
     sides = {}
     for side, prefix in (("original", "original_"), ("candidate", "")):
         name = function_name(target := flags[f"{prefix}target"])
@@ -149,7 +149,7 @@ def local_replay(flags: dict[str, Any]) -> LocalReplay:
     prices = {name: flags[name] for name in ("input_price", "output_price")}
     judges = {}
     if flags["judge_provider"] and not flags["evaluator"]:
-        rubric = {"rubric": load_rubric(flags["rubric"])} if flags["rubric"] else {}
+        rubric: dict[str, Any] = {"rubric": load_rubric(flags["rubric"])} if flags["rubric"] else {}
         judge = JudgeSettings(
             flags["judge_provider"], flags["judge_models"], base_url=flags["judge_base_url"], **rubric
         )
@@ -186,6 +186,7 @@ def _reports(flags: dict[str, Any]) -> list[tuple[Path, Callable[[Replay], str]]
     """The files to write, made empty now: a path that cannot be written must not cost a run."""
     from verdict.entrypoints.replay_files import junit, markdown
 
+    reports: list[tuple[Path, Callable[[Replay], str]]]
     reports = [(path, write) for write in (junit, markdown) if (path := flags[write.__name__])]
     inputs = [
         Path(each) for name in ("dataset", "system_prompt", "original_system_prompt") if (each := flags[name])

@@ -16,6 +16,7 @@ MAX_WAIT_SECONDS = 60
 _CANCEL_SECONDS = 5
 
 api.enum(Job, "JobStatus", field="status")
+api.output(ReplayStarted, "ReplayOutcome", "replay_id")
 api.union(Result, "JobResult")
 api.output(
     Job,

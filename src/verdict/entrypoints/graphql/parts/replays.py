@@ -15,7 +15,6 @@ from verdict.domain.replay.model import (
     Probe,
     Replay,
     ReplayPreview,
-    ReplayStarted,
 )
 from verdict.domain.replay.results import RankedPair
 from verdict.domain.traces.messages import latest_user_message, message_text
@@ -53,7 +52,6 @@ api.output(LeftOut, "LeftOutCalls", "reason calls")
 api.output(Dataset, "Dataset", "name source calls filter=where created_at", "A named, fixed set of calls.")
 api.output(replays.TrialPreview, "ReplayPreview", "preview_id plan")
 api.output(ReplayPreview, "ReplayPlan", "source original candidate pairs answered estimate warnings")
-api.output(ReplayStarted, "ReplayOutcome", "replay_id")
 api.output(MonthlyCost, "MonthlyCost", "calls original_usd candidate_usd")
 api.output(
     Replay,
