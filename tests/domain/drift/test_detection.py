@@ -436,3 +436,13 @@ def test_a_modest_rise_is_excused_only_by_other_work_in_a_mix_that_always_moved(
 
 def only(name):
     return Rules(tuple(each for each in TRACE_METRICS if each.name == name))
+
+
+def test_a_rise_everywhere_is_not_placed_in_a_segment_that_its_first_calls_leant_to():
+    for seed in range(12):
+        calls = Calls(2.5, seed=seed)
+        for field in ("tags.plan", "tags.region", "tags.channel"):
+            calls.label(field, calls.some(0.7), "most", "few")
+        calls.refusals[calls.during(2.2)] = 0.14
+        opened, *_ = Watch(calls, 2, only(REFUSALS)).until()
+        assert opened.changes[0].scope is None

@@ -51,6 +51,8 @@ _BRIEF_MEASURE_GATES = np.where(WINDOWS <= HOUR, 1.05, 1)
 # Recovery needs an hour that lies this many standard errors below two thirds of the change.
 _RECOVERY_SCORE = 3.5
 _SHORTEST_RECOVERY = HOUR
+# The first calls of a change lean to some scope by chance. The others must lie this many standard errors behind.
+_APART_SCORE = 4.0
 # A change is much worse when its effect has doubled.
 _GROWTH = 2.0
 # A note that has lasted this long is the new normal. An alert waits for a person.
@@ -185,7 +187,7 @@ class WindowSearch:
         look, sign = int(end[best]) - 1, np.sign(score[best])
         sums = self._sums(self._raw, free)
         onset = self._onset(sums, int(scopes[best]), look, int(width[best]), sign)
-        scope = self._narrowest(sums, onset, look, sign)
+        scope = self._narrowest(sums, onset, look, sign, float(normal.noise[0]))
         for change in changes:
             alike = change.ended is None and change.rose == (sign > 0) and onset - change.onset <= SAME_ONSET
             if alike and not scope:
@@ -219,7 +221,7 @@ class WindowSearch:
         look = int(end[best]) - 1
         onset = self._onset(sums, int(scopes[best]), look, int(width[best]), 1)
         return look, replace(
-            self._opened(sums, self._narrowest(sums, onset, look, 1), onset, look), outage=True
+            self._opened(sums, self._narrowest(sums, onset, look, 1, None), onset, look), outage=True
         )
 
     def _followed(self, change: Change, looks: Ints) -> tuple[int, Change] | None:
@@ -326,12 +328,20 @@ class WindowSearch:
         starts = np.arange(look, max(look - max(2 * width, _ONSET_REACH), self._span.start - 1), -1)
         return int(starts[np.argmax(self._evidence(sums.of(scope, starts, look + 1), sign).round(6))])
 
-    def _narrowest(self, sums: WindowTotals, onset: int, look: int, sign: float) -> int:
-        """The scope that shows the change most clearly, if the other calls clearly show much less of it."""
+    def _narrowest(self, sums: WindowTotals, onset: int, look: int, sign: float, noise: float | None) -> int:
+        """The scope that shows the change most clearly, if the other calls clearly show much less of it.
+
+        An outage is too large to lean to one scope by chance, and needs no `noise`.
+        """
         totals = sums.of(np.arange(len(self._strata.scopes)), onset, look + 1)
         best = int(np.argmax(self._evidence(totals, sign).round(6)))
         rest = Totals(*(each[0] - each[best] for each in totals))
-        return best if rest.n > 0 and sign * rest.shift < sign * totals.shift[best] / 3 else 0
+        if rest.n <= 0 or sign * rest.shift >= sign * totals.shift[best] / 3:
+            return 0
+        if noise is None:
+            return best
+        gap = self._against(rest._replace(squares=0 * rest.n), totals.shift[0], noise)
+        return best if -sign * gap > _APART_SCORE * np.sqrt(totals.n[best] / totals.n[0]) else 0
 
     def _opened(self, sums: WindowTotals, scope: int, onset: int, look: int) -> Change:
         deviation = Deviation.of(self._metric, sums.of(scope, onset, look + 1))
