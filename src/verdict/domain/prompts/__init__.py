@@ -1,0 +1,1 @@
+"""Prompt versions: the fixed text of system prompts, found from the calls."""

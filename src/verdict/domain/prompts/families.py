@@ -1,0 +1,197 @@
+"""Sorting calls into families: those that were filled in from one template.
+
+A slot whose values come and go at random holds a variable. One whose value lasts, and then changes, hides two
+templates.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+
+from verdict.domain.prompts.template import (
+    SENTENCES,
+    SETTINGS,
+    SLOT,
+    TOOL,
+    sentences,
+    shared_text,
+    size_of,
+    slot_values,
+    undated,
+    words,
+)
+
+# A long conversation counts once for each stretch of this many calls.
+_CALLS_PER_UNIT = 20
+_NEARLY_ALL = 0.9
+_FEW_VALUES = 4
+FEWEST_UNITS = 3
+# How unlikely a run of one value must be by chance, as a natural logarithm. Many values offer many runs.
+_SURPRISE_AMONG_FEW, _SURPRISE_AMONG_MANY = 9.0, 20.0
+_SHORTEST_RUN = 10
+# With fewer fixed words than this, prompts have nothing in common. With fewer than the second, very little.
+FEWEST_WORDS, _THIN_WORDS = 4, 10
+_MOST_SIBLINGS = 8
+_RETRIEVED = re.compile(
+    r"(?i)context|passage|document|knowledge|article|source|excerpt|reference|retriev|snippet|result|faq|\bkb\b"
+)
+_INTRODUCES = re.compile(r"(?i)[:>`\"-]\W*$|\b(?:following|below|using)\b")
+
+
+@dataclass(frozen=True, eq=False)
+class PromptCall:
+    """`position` counts its step's calls in order of time, and `unit` is its conversation."""
+
+    row: int
+    position: int
+    unit: str
+    text: str
+
+    @cached_property
+    def undated(self) -> str:
+        return undated(self.text)
+
+
+Calls = list[PromptCall]
+
+
+def units_of(calls: Sequence[PromptCall]) -> int:
+    """How many independent witnesses these calls are."""
+    return sum(-(-count // _CALLS_PER_UNIT) for count in Counter(each.unit for each in calls).values())
+
+
+def fixed_words(template: str) -> int:
+    return len(words(template.partition(SETTINGS)[0]))
+
+
+def is_value(text: str) -> bool:
+    """Whether a text looks like what a variable holds: a word or two, a number or a name."""
+    found = words(text)
+    return len(found) <= 2 or (len(found) <= 5 and all(each[0].isupper() for each in found))
+
+
+def families(calls: Calls, fewest: int) -> Iterator[tuple[str, Calls]]:
+    """Each template that at least `fewest` conversations have, with its calls."""
+    left = [calls]
+    while left:
+        if units_of(calls := left.pop()) < fewest:
+            continue
+        template = shared_text(each.undated for each in calls)
+        if part := _part(template, calls, fewest):
+            left += [each for each in calls if each not in part], [each for each in calls if each in part]
+        elif fixed_words(template) >= FEWEST_WORDS or len({each.undated for each in calls}) == 1:
+            yield template, calls
+
+
+def lasting_edge(calls: Calls, values: list[str]) -> set[PromptCall]:
+    """The calls whose slot has a text at one end that stayed there, while the rest of the slot varied."""
+    if len(set(values)) <= _FEW_VALUES or max(map(size_of, values)) < SENTENCES:
+        return set()
+    for edge in _EDGES:
+        marks = list(map(edge, values))
+        mark, run, surprise = _longest_run(calls, marks)
+        holding = {value for value, each in zip(values, marks, strict=True) if each == mark}
+        # A popular passage also turns up in other places.
+        floats = edge in _EDGES[:2] and any(mark in value for value in set(values) - holding)
+        if mark and run >= _SHORTEST_RUN and surprise >= _SURPRISE_AMONG_MANY and len(holding) > 2 and not floats:
+            return _having(calls, marks, mark)
+    return set()
+
+
+def _part(template: str, calls: Calls, fewest: int) -> set[PromptCall] | None:
+    """Some but not all of the calls, if they are a family apart."""
+    fixed = template.split(SLOT)
+    columns = zip(*(slot_values(fixed, each.undated) or [] for each in calls), strict=True)
+    slots = [(fixed[at], list(values)) for at, values in enumerate(columns) if len(set(values)) > 1]
+    for find in (
+        lambda before, values: _other_prompt(template, before, calls, values, fewest),
+        lambda before, values: _other_version(before, calls, values),
+        lambda before, values: lasting_edge(calls, values),
+    ):
+        for before, values in slots:
+            if (part := find(before, values)) and len(part) < len(calls):  # type: ignore[no-untyped-call]
+                return part
+    return None
+
+
+def _other_prompt(template: str, before: str, calls: Calls, values: list[str], fewest: int) -> set[PromptCall]:
+    """Calls that share much text which no other call has."""
+    shared = fixed_words(template)
+    lead = "\n".join(before.rstrip().split("\n")[-2:])[-200:]
+    if shared >= FEWEST_WORDS and (_RETRIEVED.search(lead) or _INTRODUCES.search(lead.rpartition("\n")[2])):
+        return set()
+    least = fewest if shared < _THIN_WORDS else max(FEWEST_UNITS, len(calls) // _MOST_SIBLINGS)
+    system = [each.partition(SETTINGS)[0] for each in values]
+    for edge in _EDGES:
+        marks = list(map(edge, system))
+        for mark, count in Counter(filter(None, marks)).most_common(2):
+            if not least <= count < len(calls):
+                continue
+            part = _having(calls, marks, mark)
+            if shared < FEWEST_WORDS and edge in _EDGES[2:]:
+                return part
+            others = "\n".join(each.undated for each in calls if each not in part)
+            own = shared_text(each.undated for each in part).partition(SETTINGS)[0]
+            texts = (each for piece in own.split(SLOT) for each in sentences(piece) if each not in others)
+            if 2 * sum(len(words(each)) for each in texts if not is_value(each)) > max(shared, 1):
+                return part
+    return set()
+
+
+def _other_version(before: str, calls: Calls, values: list[str]) -> set[PromptCall]:
+    """Calls that agree on one of a slot's few values, where that is no variable."""
+    kinds = sorted(set(values))
+    if len(kinds) < _FEW_VALUES and any(TOOL in before[-len(TOOL) :] + each for each in kinds):
+        return _having(calls, values, kinds[0])
+    is_retrieved = _RETRIEVED.search(before.rstrip().rpartition("\n")[2]) and before.rstrip()[-1] in ":>"
+    if len(kinds) == 2 and all(map(words, kinds)) and not (all(map(is_value, kinds)) or is_retrieved):
+        return _having(calls, values, kinds[0])
+    for marks in (values, *(list(map(edge, values)) for edge in _EDGES)):
+        counts = Counter(marks)
+        ((commonest, count),) = counts.most_common(1)
+        if len(counts) > 1 and count >= _NEARLY_ALL * len(calls) and (commonest or marks is values):
+            return _having(calls, marks, commonest)
+        if 1 < len(counts) <= _FEW_VALUES:
+            mark, run, surprise = _longest_run(calls, marks)
+            in_turn = len(list(groupby(marks))) == len(counts) and count >= FEWEST_UNITS
+            at_an_end = len(set(marks[:run])) == 1 or len(set(marks[-run:])) == 1
+            bar = _SURPRISE_AMONG_FEW if at_an_end else _SURPRISE_AMONG_MANY
+            if in_turn or (run >= _SHORTEST_RUN and surprise >= bar):
+                return _having(calls, marks, mark)
+    return set()
+
+
+def _longest_run(calls: Calls, marks: list[str]) -> tuple[str, int, float]:
+    """The mark whose run of conversations is least likely, given how common it is elsewhere, and that run."""
+    seen: Counter[tuple[str, str]] = Counter()
+    witnessed = []
+    for call, mark in zip(calls, marks, strict=True):
+        if seen[call.unit, mark] % _CALLS_PER_UNIT == 0:
+            witnessed.append(mark)
+        seen[call.unit, mark] += 1
+    counts = Counter(witnessed)
+    runs = [(mark, len(list(run))) for mark, run in groupby(witnessed)]
+    surprise, run, mark = max(
+        (-run * math.log((counts[mark] - run + 1) / (len(witnessed) - run + 2)), run, mark) for mark, run in runs
+    )
+    return mark, run, surprise
+
+
+def _having(calls: Calls, marks: list[str], mark: str) -> set[PromptCall]:
+    return {call for call, each in zip(calls, marks, strict=True) if each == mark}
+
+
+def _edge(split: Callable[[str], list[str]], at: int, reach: int) -> Callable[[str], str]:
+    def edge(value: str) -> str:
+        found = split(value[:reach] if at == 0 else value[-reach:])
+        return found[at] if found else ""
+
+    return edge
+
+
+# The first and last sentence of a slot's value, and then its first and last word.
+_EDGES = [_edge(split, at, reach) for split, reach in ((sentences, 300), (words, 40)) for at in (0, -1)]

@@ -1,0 +1,231 @@
+"""Finding a step's prompt versions, one block of calls at a time.
+
+The result depends only on the calls and their order in time, so reading a block again gives the same versions.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.prompts.edits import Difference, Kind, difference
+from verdict.domain.prompts.families import FEWEST_UNITS, Calls, PromptCall, families, lasting_edge, units_of
+from verdict.domain.prompts.template import (
+    ANY_SLOT,
+    LINES,
+    SLOT,
+    example_of,
+    pieces,
+    sentences,
+    shared_text,
+    size_of,
+    sized,
+    slot_values,
+)
+from verdict.domain.values import stable_id
+
+BLOCK_CALLS = 256
+# Of a step's templates, only the newest are matched.
+MOST_TEMPLATES = 200
+# A template of fewer conversations is found afresh with each block, until it has these.
+_SETTLED_UNITS = 20
+_UNITS_BESIDE_SLOT = 10
+_CHANCE = 1e-4
+_SIDE_BY_SIDE_SHARE = 0.15
+# A prompt that ran beside another from the start must be more like it, to be a version of it, than a newcomer.
+_LIKE_AN_OLD_PROMPT, _LIKE_A_NEWCOMER = 2 / 3, 0.25
+_COMPARED = 6
+# A place that has had this many values in turn holds a variable that changes slowly.
+_NAMES_IN_TURN, _VALUES_IN_TURN = 4, 7
+
+
+class Template(Struct, frozen=True):
+    """One form of a version. A version gets another when its slots prove wider than they seemed.
+
+    `born` is the position of the version's first call, and `place` identifies the value that its edit changed.
+    `absorbs` lists versions that proved to be this one.
+    """
+
+    text: str
+    version_id: str
+    prompt_id: str
+    born: int
+    parent_id: str | None = None
+    place: str | None = None
+    absorbs: tuple[str, ...] = ()
+
+
+class Findings(Struct, frozen=True):
+    """The new templates, the template of each row that has one, and the calls to look at again."""
+
+    templates: list[Template]
+    matches: dict[int, Template]
+    waiting: Calls
+
+
+def find(scope: tuple[str, str], known: Sequence[Template], calls: Calls, *, is_last: bool) -> Findings:
+    """`calls` are those that were waiting and then the block's. `scope` is their service and step."""
+    if len({each.unit for each in calls}) < FEWEST_UNITS:
+        # Someone who works alone has no other witnesses.
+        calls = [PromptCall(each.row, each.position, str(each.row), each.text) for each in calls]
+    finder = _Finder(scope, known, calls)
+    finder.learn(_SETTLED_UNITS)
+    if is_last:
+        finder.learn(FEWEST_UNITS if known or len(calls) >= FEWEST_UNITS else 1)
+    matches = {call.row: match.template for call, match in finder.matches.items() if match}
+    used = set(matches.values())
+    waiting = [call for call, match in finder.matches.items() if not (match and match.fits)]
+    # A template that no call has would keep text that no erasure finds.
+    return Findings([each for each in finder.new if each in used], matches, waiting[-BLOCK_CALLS:])
+
+
+def current_ids(templates: Sequence[Template]) -> dict[str, str]:
+    """For each version, the one that it proved to be: usually itself."""
+    ids = {each.version_id: each.version_id for each in templates}
+    for template in templates:
+        ids |= {old: ids[template.version_id] for old, now in ids.items() if now in template.absorbs}
+    return ids
+
+
+class _Match(Struct, frozen=True):
+    """It `fits` unless a slot holds more than it ever did, which may be a line that was added beside the slot."""
+
+    template: Template
+    values: list[str]
+    fits: bool
+
+
+class _Finder:
+    def __init__(self, scope: tuple[str, str], known: Sequence[Template], calls: Calls) -> None:
+        self._scope = scope
+        self._templates = list(known)
+        self._calls = calls
+        self.new: list[Template] = []
+        self.matches = self._matched()
+
+    def learn(self, fewest: int) -> None:
+        found = [each for doubtful in self._doubtful() for each in families(doubtful, fewest)]
+        for text, calls in sorted(found, key=lambda each: each[1][0].position):
+            template = self._template(text, calls)
+            if all(each.text != template.text for each in self._templates):
+                self._templates.append(template)
+                self.new.append(template)
+                self.matches = self._matched()
+
+    def _matched(self) -> dict[PromptCall, _Match | None]:
+        # The one with the most fixed text comes first, and of equals the newest.
+        ordered = sorted(reversed(self._templates), key=lambda each: -sum(map(len, pieces(each.text)[0])))
+        forms = [(each, *pieces(each.text)) for each in ordered]
+        by_text = {text: _match(forms, text) for text in {each.text for each in self._calls}}
+        return {each: by_text[each.text] for each in self._calls}
+
+    def _doubtful(self) -> Iterator[Calls]:
+        """Sets of calls in which a new template may lie."""
+        unfit: dict[Template | None, Calls] = defaultdict(list)
+        fitting: dict[Template, dict[PromptCall, list[str]]] = defaultdict(dict)
+        for call, match in self.matches.items():
+            if not (match and match.fits):
+                unfit[match.template if match else None].append(call)
+            if match:
+                fitting[match.template][call] = match.values
+        yield from unfit.values()
+        for own in fitting.values():
+            for values in zip(*own.values(), strict=True):
+                sizes = set(map(size_of, values))
+                # Where the number of lines never varies, a line that stays is a popular passage.
+                if (len(sizes) > 1 or max(sizes) <= LINES) and (part := lasting_edge(list(own), list(values))):
+                    yield [each for each in own if each in part]
+
+    def _template(self, text: str, calls: Calls) -> Template:
+        texts = {each.text for each in calls}
+        parent, change = self._nearest(text)
+        if parent and change:
+            is_new = self._is_new(parent, calls, change)
+            replaces_it = is_new and bool(self._scope[1]) and self._takes_turns(parent, calls)
+            if replaces_it or change.likeness >= (_LIKE_A_NEWCOMER if is_new else _LIKE_AN_OLD_PROMPT):
+                if change.changes and (is_new or self._runs_beside(calls, change)):
+                    return self._edited(parent, change, calls)
+                # Calls with and without tools stay apart, so that an edit of a tool is still seen.
+                if change.changes and all(each.kind is Kind.SETTING for each in change.changes):
+                    return replace(parent, text=sized(change.inherited, texts))
+                return _widened(parent, calls)
+        version_id = _version_id(*self._scope, ANY_SLOT.sub(SLOT, text))
+        return Template(sized(text, texts), version_id, version_id[3:], calls[0].position)
+
+    def _nearest(self, text: str) -> tuple[Template | None, Difference | None]:
+        own = set(sentences(text))
+        newest_first = self._templates[::-1]
+        near = sorted(newest_first, key=lambda each: len(own ^ set(sentences(ANY_SLOT.sub(SLOT, each.text)))))
+        compared = [(each, difference(each.text, text)) for each in newest_first if each in near[:_COMPARED]]
+
+        def distance(pair: tuple[Template, Difference]) -> tuple[bool, int, float]:
+            return pair[1].likeness < _LIKE_A_NEWCOMER, len(pair[1].changes), -round(pair[1].likeness, 1)
+
+        return min(compared, key=distance, default=(None, None))
+
+    def _positions(self, parent: Template, calls: Calls) -> list[int]:
+        """Those of the calls in hand, other than these, that have the parent's version."""
+        own = set(calls)
+        return [
+            call.position
+            for call, match in self.matches.items()
+            if match and match.template.version_id == parent.version_id and call not in own
+        ]
+
+    def _takes_turns(self, parent: Template, calls: Calls) -> bool:
+        first, last = calls[0].position, calls[-1].position
+        return not any(first < each < last for each in self._positions(parent, calls))
+
+    def _is_new(self, parent: Template, calls: Calls, change: Difference) -> bool:
+        """Whether these calls lie too close together, in the life of the parent, to be a case that was always there."""
+        units, kinds = units_of(calls), {each.kind for each in change.changes}
+        first, last = calls[0].position, calls[-1].position
+        life = max(last, parent.born, *self._positions(parent, calls)) - min(first, parent.born) + 1
+        span = last - first + 1
+        if kinds - {Kind.NAME} and life >= span + FEWEST_UNITS and self._takes_turns(parent, calls):
+            return True
+        if kinds == {Kind.BESIDE_SLOT} and units < _UNITS_BESIDE_SLOT:
+            return False
+        return bool(units * (span / life) ** (units - 1) <= _CHANCE)
+
+    def _runs_beside(self, calls: Calls, change: Difference) -> bool:
+        """Two wordings that were both there from the start are two versions on trial."""
+        share = len(calls) / (calls[-1].position - calls[0].position + 1)
+        return share >= _SIDE_BY_SIDE_SHARE and any(each.kind is Kind.REWORDED for each in change.changes)
+
+    def _edited(self, parent: Template, change: Difference, calls: Calls) -> Template:
+        place = None
+        match change.changes:
+            case [only] if only.kind in (Kind.NAME, Kind.CHANGED) and only.old and only.new:
+                place = stable_id(change.shared)
+                earlier = [each for each in self._templates if each.place == place]
+                ids = tuple(dict.fromkeys(each.version_id for each in earlier))
+                if len(ids) + 2 >= (_NAMES_IN_TURN if only.kind is Kind.NAME else _VALUES_IN_TURN):
+                    first = next((each for each in self._templates if each.version_id == earlier[0].parent_id), parent)
+                    return replace(_widened(first, calls), absorbs=ids)
+        # By the edit and not by the whole text, which is less sure while the version has few calls.
+        edit = [text.replace(SLOT, " ").split() for each in change.changes for text in (each.old, each.new)]
+        text = sized(change.inherited, [example_of(parent.text), *(each.text for each in calls)])
+        version_id = _version_id(parent.version_id, edit)
+        return Template(text, version_id, parent.prompt_id, calls[0].position, parent.version_id, place)
+
+
+def _match(forms: list[tuple[Template, list[str], list[int]]], text: str) -> _Match | None:
+    best = None
+    for template, fixed, sizes in forms:
+        if (values := slot_values(fixed, text)) is None or (best and best.template.version_id != template.version_id):
+            continue
+        if all(size_of(value) <= size for value, size in zip(values, sizes, strict=True)):
+            return _Match(template, values, fits=True)
+        best = best or _Match(template, values, fits=False)
+    return best
+
+
+def _widened(parent: Template, calls: Calls) -> Template:
+    text = shared_text([ANY_SLOT.sub(SLOT, parent.text), *(each.undated for each in calls)])
+    return replace(parent, text=sized(text, [example_of(parent.text), *(each.text for each in calls)]))
+
+
+def _version_id(*parts: object) -> str:
+    return f"pv-{stable_id(*parts)[:10]}"
