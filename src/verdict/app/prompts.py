@@ -1,0 +1,46 @@
+"""Listing prompt versions, and showing how two differ."""
+
+from msgspec.structs import replace
+
+from verdict.domain.drift.model import Coincidence
+from verdict.domain.errors import InputError, NotFoundError
+from verdict.domain.ports.prompts import PromptRepository
+from verdict.domain.prompts.model import FIELD, Prompt, diff_of, prompts_of
+from verdict.domain.traces.filters import parse_filter
+from verdict.domain.values import clean_text
+
+
+class Prompts:
+    def __init__(self, repository: PromptRepository) -> None:
+        self._repository = repository
+
+    async def list(self, tenant_id: str, query: str = "") -> list[Prompt]:
+        """The prompts of the calls that match a filter, with the figures of those calls."""
+        versions = await self._repository.figures(tenant_id, parse_filter(query).for_application())
+        return prompts_of(versions, await self._repository.texts(tenant_id, {each for _, each in versions}))
+
+    async def diff(self, tenant_id: str, old: str, new: str) -> str:
+        """A unified diff of two versions' templates, tools and settings. It is empty if they are the same."""
+        old, new = clean_text(old), clean_text(new)
+        texts = await self._repository.texts(tenant_id, (old, new))
+        sides = [[each for each in texts if each.version_id == name] for name in (old, new)]
+        for name, side in zip((old, new), sides, strict=True):
+            if not side:
+                raise NotFoundError(f"No call has the prompt version {name!r}. `verdict prompts` lists the versions")
+            if all(each.text is None for each in side):
+                raise InputError(f"The calls of {name!r} have no system prompt on record, so it has no template")
+        return diff_of(*sides) or ""
+
+    async def with_diff(self, tenant_id: str, found: Coincidence) -> Coincidence:
+        """A prompt version that came with a change, together with its diff from the one that it replaced."""
+        if found.field != FIELD:
+            return found
+        texts = await self._repository.texts(tenant_id, {found.value, found.replaced or found.value})
+        new = [each for each in texts if each.version_id == found.value]
+        old = [each for each in texts if each.version_id == found.replaced]
+        # Another prompt may have lost more of its share by chance.
+        if new and new[0].parent_id and all(each.prompt_id != new[0].prompt_id for each in old):
+            old = await self._repository.texts(tenant_id, [new[0].parent_id]) or old
+        if not any(a.scope == b.scope for a in old for b in new):
+            return replace(found, replaced=None)
+        return replace(found, replaced=old[0].version_id, diff=diff_of(old, new))

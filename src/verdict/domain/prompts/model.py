@@ -1,0 +1,126 @@
+"""A prompt and its versions, as people read them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from verdict.domain.prompts.edits import unified_diff
+from verdict.domain.prompts.template import shown
+from verdict.domain.traces.filters import term_text
+from verdict.domain.traces.model import is_found_version
+from verdict.domain.values import stable_id
+
+FIELD = "prompt_version"
+# Of more versions than this, those that were used last are listed.
+MAX_VERSIONS = 1000
+
+# A service and a step, each '' if it is unknown.
+Scope = tuple[str, str]
+
+
+class VersionDay(Struct, frozen=True):
+    """How many calls a version took on one UTC day."""
+
+    day: date
+    calls: int
+
+
+class PromptVersion(Struct, frozen=True):
+    """The fixed text of a system prompt, with its tools and settings. `{…}` stands for what varies between calls.
+
+    It is `named` if the application named it. `template` is None if its calls have no system prompt on record.
+    `filter` finds its calls. A figure that none of them reports is None.
+    """
+
+    version_id: str
+    calls: int
+    first_seen: datetime
+    last_seen: datetime
+    error_rate: float | None
+    refusal_rate: float | None
+    truncation_rate: float | None
+    average_latency_ms: float | None
+    average_input_tokens: float | None
+    average_output_tokens: float | None
+    average_cost_usd: float | None
+    daily: list[VersionDay]
+    template: str | None = None
+    settings: str | None = None
+    named: bool = False
+    replaces: str | None = None
+    filter: str = ""
+
+
+class Prompt(Struct, frozen=True):
+    """The versions of one prompt, oldest first."""
+
+    prompt_id: str
+    service_name: str | None
+    step: str | None
+    calls: int
+    versions: list[PromptVersion]
+
+
+class VersionText(Struct, frozen=True):
+    """A version's template in one step, with the prompt that it belongs to and the version that it was made from."""
+
+    scope: Scope
+    version_id: str
+    prompt_id: str
+    text: str | None
+    parent_id: str | None = None
+
+
+def named_prompt_id(scope: Scope, version_id: str) -> str:
+    """Versions named `support@3` and `support@4` are of one prompt, as are `v1` and `v2`."""
+    return stable_id(*scope, version_id.rpartition("@")[0])[:10]
+
+
+def prompts_of(versions: Mapping[tuple[Scope, str], PromptVersion], texts: Iterable[VersionText]) -> list[Prompt]:
+    """The prompts with the most calls come first."""
+    grouped: dict[tuple[Scope, str], list[VersionText]] = defaultdict(list)
+    for each in texts:
+        if (each.scope, each.version_id) in versions:
+            grouped[each.scope, each.prompt_id].append(each)
+    prompts = []
+    for (scope, prompt_id), own in grouped.items():
+        listed: list[PromptVersion] = []
+        for each in sorted(own, key=lambda each: (versions[scope, each.version_id].first_seen, each.version_id)):
+            listed.append(_described(versions[scope, each.version_id], each, [old.version_id for old in listed]))
+        calls = sum(each.calls for each in listed)
+        prompts.append(Prompt(prompt_id, scope[0] or None, scope[1] or None, calls, listed))
+    return sorted(prompts, key=lambda each: (-each.calls, each.prompt_id))
+
+
+def diff_of(old: Sequence[VersionText], new: Sequence[VersionText]) -> str | None:
+    """Each side is one version, which if named may be in several steps. None if a template is unknown."""
+    old, new = ([each for each in side if each.text is not None] for side in (old, new))
+    if not (old and new):
+        return None
+    pairs = [(a, b) for a in old for b in new if a.scope == b.scope] or [(old[0], new[0])]
+
+    def title(each: VersionText) -> str:
+        name = f"{each.version_id} ({' / '.join(filter(None, each.scope))})" if len(pairs) > 1 else each.version_id
+        return " ".join(name.split())
+
+    diffs = (unified_diff(a.text or "", b.text or "", title(a), title(b)) for a, b in pairs)
+    return "\n".join(filter(None, diffs))
+
+
+def _described(version: PromptVersion, text: VersionText, earlier: list[str]) -> PromptVersion:
+    template, settings = (None, None) if text.text is None else shown(text.text)
+    terms = [term_text(FIELD, version.version_id)]
+    if is_named := not is_found_version(version.version_id):
+        terms += (term_text(*each) for each in zip(("service_name", "step"), text.scope, strict=True) if each[1])
+        terms += [] if text.scope[1] else [term_text("step", None)]
+    return replace(
+        version,
+        template=template,
+        settings=settings or None,
+        named=is_named,
+        replaces=text.parent_id if text.parent_id in earlier else earlier[-1] if earlier else None,
+        filter=" ".join(terms),
+    )
