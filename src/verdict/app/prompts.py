@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from verdict.domain.drift.model import Coincidence
-from verdict.domain.errors import InputError, NotFoundError
+from verdict.domain.errors import InputError
 from verdict.domain.ports.prompts import PromptRepository
 from verdict.domain.prompts.model import FIELD, Prompt, diff_of, prompts_of
 from verdict.domain.traces.filters import parse_filter
@@ -26,7 +26,7 @@ class Prompts:
         sides = [[each for each in texts if each.version_id == name] for name in (old, new)]
         for name, side in zip((old, new), sides, strict=True):
             if not side:
-                raise NotFoundError(f"No call has the prompt version {name!r}. `verdict prompts` lists the versions")
+                raise InputError(f"No call has the prompt version {name!r}. `verdict prompts` lists the versions")
             if all(each.text is None for each in side):
                 raise InputError(f"The calls of {name!r} have no system prompt on record, so it has no template")
         return diff_of(*sides) or ""

@@ -11,6 +11,8 @@ class ReadOnlyDatabase:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        # Only for bringing derived data up to date.
+        self.writable = database
         self.dialect, self.location, self.url = database.dialect, database.location, database.url
 
     async def open(self) -> None:

@@ -13,6 +13,7 @@ from verdict.domain.drift import wording
 from verdict.domain.drift.compare import Rate, RowCounts, spread_of, trials
 from verdict.domain.drift.frame import AttributeFrame, Floats, Ints, LabelColumn, Mask, MetricFrame, Selection
 from verdict.domain.drift.model import Cell, Coincidence, Explanation, TrafficSegment
+from verdict.domain.prompts.model import FIELD as PROMPT_VERSION
 from verdict.domain.traces.filters import TAG_PREFIX
 from verdict.domain.traces.model import RELEASE_TAG
 from verdict.domain.values import from_micros
@@ -323,11 +324,30 @@ def arrivals(
         for arrival in _arrivals(field, each, evidence, onset.at, conversation_size)
         if onset.earliest - slack <= arrival.at <= onset.latest + slack
     ]
+    found = [_with_replaced(each, labels) if each.what.field == PROMPT_VERSION else each for each in found]
     # The values of one release arrive within a few calls of each other, and its name says the most.
     found.sort(
         key=lambda each: (abs(each.at - onset.at) // slack, each.what.field != TAG_PREFIX + RELEASE_TAG)
     )
     return found[:MAX_COINCIDENCES]
+
+
+def _with_replaced(arrival: Arrival, labels: Mapping[str, LabelColumn]) -> Arrival:
+    """Names the prompt version that lost the most calls to this one, in its step."""
+    versions = labels[PROMPT_VERSION]
+    holders = versions.having(arrival.what.value)
+    alike = ~holders & ~versions.having(None)
+    for each in filter(None, map(labels.get, ("service_name", "step"))):
+        alike &= np.isin(each.codes, each.codes[holders])
+    # Up to its last call, since a rollback gives the calls back.
+    parts = slice(arrival.at), slice(arrival.at, len(holders) - int(holders[::-1].argmax()))
+    before, after = (
+        np.bincount(versions.codes[part], alike[part], len(versions.values)) / max(len(alike[part]), 1)
+        for part in parts
+    )
+    code = int((before - after).argmax())
+    replaced = versions.values[code] if before[code] > after[code] else None
+    return replace(arrival, what=replace(arrival.what, replaced=replaced))
 
 
 def _arrivals(field: str, labels: LabelColumn, evidence: Evidence, at: int, size: float) -> Iterator[Arrival]:

@@ -7,7 +7,7 @@ from zlib import crc32
 from msgspec import Struct
 
 from verdict.domain.drift.strata import is_version
-from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG
+from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG, PROMPT_VERSION_TAG
 
 # More values than this, or longer ones, make a tag an identifier or a text.
 MOST_VALUES = 50
@@ -17,7 +17,7 @@ _MOST_VERSIONS_AT_ONCE = 250
 # Tags multiply. Beyond this many combinations, the one with the most values is given up.
 _MOST_COMBINATIONS = 500
 _MOST_TAGS = 64
-# Verdict's other tags record how a call went or where it was read from.
+# Verdict's other tags record how a call went or where it was read from. The prompt's version is a field.
 _OWN_PREFIX = "verdict."
 _OWN_STRATA = (AGENT_VERSION_TAG, INTENT_TAG)
 
@@ -41,7 +41,7 @@ class TagCensus(Struct):
                 seen.setdefault(key, set()).add(value)
         found = TagCensus()
         for key, values in sorted(seen.items()):
-            if not key.startswith(_OWN_PREFIX) or key in _OWN_STRATA:
+            if key in _OWN_STRATA or not (key.startswith(_OWN_PREFIX) or key == PROMPT_VERSION_TAG):
                 most = _MOST_VERSIONS_AT_ONCE if is_version(key) else MOST_VALUES
                 few = len(values) <= most and max(map(len, values)) <= _LONGEST_VALUE
                 found.values[_hash(key)] = (

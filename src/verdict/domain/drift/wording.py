@@ -25,6 +25,7 @@ _ARRIVAL_WORDS = {
 }
 _FIELD_WORDS = {
     "cluster_id": "cluster",
+    "prompt_version": "prompt version",
     "provider_model": "model",
     "request_model": "model",
     "response_model": "model",

@@ -80,6 +80,15 @@ def find(scope: tuple[str, str], known: Sequence[Template], calls: Calls, *, is_
     return Findings([each for each in finder.new if each in used], matches, waiting[-BLOCK_CALLS:])
 
 
+def main_template(calls: Calls) -> str | None:
+    """The template of a version that its application named. If that covers several prompts, the commonest one's."""
+    if not calls:
+        return None
+    whole = shared_text(each.undated for each in calls)
+    found = list(families(calls, 1 if len(calls) < FEWEST_UNITS else FEWEST_UNITS))
+    return max(found, key=lambda each: len(each[1]))[0] if found else whole
+
+
 def current_ids(templates: Sequence[Template]) -> dict[str, str]:
     """For each version, the one that it proved to be: usually itself."""
     ids = {each.version_id: each.version_id for each in templates}

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
 from verdict.adapters.sql.database import Database, Row, Transaction
@@ -43,6 +44,8 @@ from verdict.domain.values import DAY_MICROS, Verdict
 _DAY_ZERO = date(1970, 1, 1)
 # SQL's division rounds toward zero, so times are counted from before the year 1.
 _DAYS_BEFORE = 800_000
+_DAY_OF = f"(t.{{}} + {_DAYS_BEFORE * DAY_MICROS}) / {DAY_MICROS} - {_DAYS_BEFORE}"
+DAY_OF_CALL = _DAY_OF.format("started_at")
 _IN_TOTALS = {**ROLLED_UP, "started_at": "t.day"}
 _TAGS_SAMPLED = 2_000
 
@@ -57,7 +60,7 @@ class GroupReads:
         self._database = database
 
     async def usage(self, tenant_id: str, where: Filter, by: Sequence[str]) -> dict[Labels, UsageSums]:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where, *by) as tx:
             columns = [await _column(tx, tenant_id, field) for field in by]
             if (matching := rollup_condition(tenant_id, where)) and _IN_TOTALS.keys() >= set(by):
                 stored = [
@@ -76,7 +79,7 @@ class GroupReads:
 
     async def latencies_of(self, tenant_id: str, where: Filter) -> Counter[int]:
         counts: Counter[int] = Counter()
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             matching = condition(tx.dialect, tenant_id, where)
             query = f"SELECT t.latency_ms FROM traces t WHERE {matching.text} AND t.latency_ms IS NOT NULL"
             async for rows in tx.stream(query, *matching.params):
@@ -88,7 +91,7 @@ class GroupReads:
     ) -> dict[Labels, dict[str, ScoreTotals]]:
         times = Filter(tuple(term for term in where.terms if term.field == "started_at"))
         totals: dict[Labels, dict[str, ScoreTotals]] = defaultdict(dict)
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where, *by) as tx:
             columns = [await _column(tx, tenant_id, field) for field in by]
             labels = Sql.join(", ", [sql for sql, _ in columns])
             matching = condition(tx.dialect, tenant_id, where)
@@ -154,7 +157,7 @@ def _labels(columns: list[_Column], row: Row) -> Labels:
 
 async def _column(tx: Transaction, tenant_id: str, field: str) -> _Column:
     if field in TIME_FIELDS:
-        return Sql(f"(t.{field} + {_DAYS_BEFORE * DAY_MICROS}) / {DAY_MICROS} - {_DAYS_BEFORE}"), day_of
+        return Sql(_DAY_OF.format(field)), day_of
     if field.startswith(SCORE_PREFIX):
         return await _score(tx, tenant_id, field)
     if field.startswith(JUDGE_PREFIX):

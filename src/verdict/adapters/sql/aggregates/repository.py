@@ -18,6 +18,7 @@ from verdict.adapters.sql.aggregates.sums import TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
 from verdict.adapters.sql.monitors import pack, unpack
+from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.scores.table import WORD
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
@@ -77,7 +78,7 @@ _STATE = " ".join(
     [f"CASE {WORD.format('s')}", *(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)), "END"]
 )
 
-_STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step")
+_STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step", "prompt_version")
 # These follow from the strata or from the outcome. They are kept only so that filters can name them.
 _FOR_FILTERS = ("provider", "model", "request_model")
 _TAGS = "tags"
@@ -199,6 +200,7 @@ class SqlAggregateRepository(GroupReads):
         with_pruned: bool = True,
         save: bool = True,
     ) -> Rollups:
+        await find_versions(self._database, tenant_id)
         hours = range(slots.start // HOUR, -(-slots.stop // HOUR))
         grouped = [group_by] if group_by else []
         named = [*grouped, *(term.field for term in where.terms)]
@@ -258,6 +260,7 @@ class SqlAggregateRepository(GroupReads):
                 )
 
     async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:
+        await find_if_named(self._database, tenant_id, where)
         matching = condition(self._dialect, tenant_id, where)
         query = f"SELECT CAST(t.tags AS TEXT) FROM traces t WHERE {matching.text} ORDER BY t.started_at"
         tags = [
@@ -270,6 +273,7 @@ class SqlAggregateRepository(GroupReads):
     async def trace_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
     ) -> MetricFrame:
+        await find_if_named(self._database, tenant_id, where, *labels)
         columns = Sql.join(", ", [_NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
         matching = condition(self._dialect, tenant_id, where)
         query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
@@ -280,6 +284,7 @@ class SqlAggregateRepository(GroupReads):
     async def run_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
     ) -> tuple[MetricFrame, Ints]:
+        await find_if_named(self._database, tenant_id, where, *labels)
         builder = _RunFrameBuilder(labels)
         query = runs_query(self._dialect, tenant_id, where, labels)
         await self._feed(builder.add, _within(query, "r.revision", stretch))
@@ -297,6 +302,7 @@ class SqlAggregateRepository(GroupReads):
         return max(position or 0 for position in last)
 
     async def attributes(self, tenant_id: str, rows: Ints) -> AttributeFrame:
+        await find_versions(self._database, tenant_id)
         builder = AttributeFrameBuilder()
         for alias, columns, tables, fields, sql_of in (
             ("t", "t.id, t.trace_id, t.tags", "traces t", TRACE_ATTRIBUTES, field_sql),
@@ -315,7 +321,7 @@ class SqlAggregateRepository(GroupReads):
             return stable_id(*map(tuple, await tx.fetch(query, tenant_id, rows.tolist())))
 
     async def score_values(self, tenant_id: str, series: Series, where: Filter) -> ScoreValues:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             matching, call = await scored(tx, tenant_id, series, where, with_bare_runs=True)
         runs = " ".join(
             f"WHEN '{target}' THEN (SELECT r.id FROM agent_runs r "

@@ -2,7 +2,7 @@ ALTER TABLE traces ADD COLUMN prompt_version TEXT;
 ALTER TABLE traces ADD COLUMN prompt_template BIGINT;
 UPDATE traces SET prompt_version = substr(json_extract(tags, '$.prompt_version'), 1, 256)
 WHERE json_extract(tags, '$.prompt_version') <> '';
-CREATE INDEX traces_by_step ON traces (tenant_id, service_name, step, started_at)
+CREATE INDEX traces_by_step ON traces (tenant_id, COALESCE(service_name, ''), COALESCE(step, ''), started_at, trace_id)
 WHERE system_prompt_fingerprint IS NOT NULL;
 CREATE INDEX traces_by_template ON traces (tenant_id, prompt_template) WHERE prompt_template IS NOT NULL;
 -- Sums that count pruned calls cannot be added up again.

@@ -12,6 +12,7 @@ from msgspec import Struct
 from verdict.adapters.sql.aggregates.writes import mark_stale
 from verdict.adapters.sql.database import Database, Transaction, to_json
 from verdict.adapters.sql.prompts.writes import HAS_PROMPT, SERVICE, STEP, forget_unused
+from verdict.adapters.sql.read_only import ReadOnlyDatabase
 from verdict.adapters.sql.traces.messages import load_lists
 from verdict.adapters.sql.traces.rows import request_fields
 from verdict.domain.errors import StoreUnavailableError
@@ -71,6 +72,8 @@ class _Block(Struct, frozen=True):
 
 async def find_versions(database: Database, tenant_id: str) -> None:
     """Gives each call that is stored by now its prompt version. Call it outside a transaction."""
+    if isinstance(database, ReadOnlyDatabase):
+        database = database.writable
     async with database.read() as tx:
         scopes = await tx.fetch("SELECT service_name, step FROM prompt_backlog WHERE tenant_id = ?", tenant_id)
     for service, step in scopes:

@@ -17,6 +17,8 @@ from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
 from verdict.adapters.sql.ingest import forget_waiting, waiting_before
 from verdict.adapters.sql.jobs import forget_jobs
+from verdict.adapters.sql.prompts.finding import reading
+from verdict.adapters.sql.prompts.repository import renew_diffs
 from verdict.adapters.sql.retention import deletions, derived_text, erasure
 from verdict.adapters.sql.retention.erasure import Search
 from verdict.adapters.sql.retention.scrubbing import rewrite_tables, scrub_sqlite
@@ -133,14 +135,14 @@ class SqlRetentionRepository:
                 while keys := await sweep.next_keys(tx):
                     for batch in sweep.batches(keys):
                         deleted += await sweep.delete(tx, tenant_id, batch)
-        await self._clean_clusters(tenant_id)
+        await self._clean_derived_text(tenant_id)
         return deleted
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
         async with self._database.write(tenant_id) as tx:
             rows = await rows_by_trace_id(tx, tenant_id, [trace_id])
             deleted = await deletions.delete_traces(tx, tenant_id, list(rows.values()))
-        await self._clean_clusters(tenant_id)
+        await self._clean_derived_text(tenant_id)
         return deleted
 
     async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
@@ -196,9 +198,10 @@ class SqlRetentionRepository:
                     await asyncio.sleep((time.monotonic() - started) / 2)
         async with self._database.write(tenant_id) as tx:
             await forget_unused_series(tx, tenant_id)
-        await self._clean_clusters(tenant_id)
+        await self._clean_derived_text(tenant_id)
 
-    async def _clean_clusters(self, tenant_id: str) -> None:
+    async def _clean_derived_text(self, tenant_id: str) -> None:
+        await renew_diffs(self._database, tenant_id)
         async with self._database.read() as tx:
             stale = await derived_text.stale_clusters(tx, tenant_id)
         if stale:

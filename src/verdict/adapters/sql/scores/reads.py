@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Collection
 
 from msgspec.structs import replace
 
+from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.scores.filters import check_filter, problems
 from verdict.adapters.sql.scores.table import (
@@ -72,11 +73,11 @@ class ScoreReads:
             return list((await series_of(tx, tenant_id)).values())
 
     async def filter_problems(self, tenant_id: str, where: Filter) -> list[InputError]:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             return await problems(tx, tenant_id, where)
 
     async def check_filter(self, tenant_id: str, where: Filter) -> None:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
 
     async def define(
@@ -121,7 +122,7 @@ class ScoreReads:
         if where != Filter():
             matching = condition(self._database.dialect, tenant_id, where)
             query = Sql.join(" AND ", [query, of_matching_calls(matching)])
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
             async for rows in tx.stream(query.text, *query.params):
                 yield [replace(stored_score(row), tenant_id=tenant_id) for row in rows]
@@ -129,7 +130,7 @@ class ScoreReads:
     async def score_sums(
         self, tenant_id: str, series: Series, where: Filter, start: int, step: int
     ) -> list[ScoreSums]:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             matching, _ = await scored(tx, tenant_id, series, where)
             rows = await tx.fetch(
                 f"SELECT (s.target_at - ({start:d})) / {step:d}, s.category, COUNT(*), SUM(s.number) "
@@ -162,7 +163,7 @@ class ScoreReads:
         self, tenant_id: str, series: Series, where: Filter, category: str | None, limit: int
     ) -> list[ScoredCall]:
         order = f"s.number {'DESC' if series.lower_is_better else 'ASC'}, s.target_at DESC"
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             matching, row = await scored(tx, tenant_id, series, where)
             pieces = [matching]
             if series.kind is Kind.FLAG:

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, to_json, upsert_sql
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import ScoreReads
@@ -128,7 +129,7 @@ class SqlScoreRepository(ScoreReads):
     async def labelled_verdicts(
         self, tenant_id: str, fingerprint: str, where: Filter
     ) -> list[LabelledVerdict]:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
             questions = await _questions(tx, tenant_id)
             units = UNIT_ROWS[questions.unit(fingerprint)]
@@ -174,7 +175,7 @@ class SqlScoreRepository(ScoreReads):
         in_reach = in_sample if is_call else Sql("t.sample_position < ?", (sample_rate,))
         newer = [Sql("(s.name = ? AND t.id > ?)", pair) for pair in newest_labelled.items()]
         is_newer = Sql.join(" OR ", [Sql("FALSE"), *newer])
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             due = await tx.fetch(
                 f"SELECT {group.text}, COUNT(*) FROM {units.table} t "
                 f"WHERE {matching.text} AND {in_sample.text} GROUP BY 1",
@@ -273,7 +274,7 @@ class SqlScoreRepository(ScoreReads):
 
     async def unscored(self, tenant_id: str, scorer: str, where: Filter) -> list[tuple[str, str | None]]:
         matching = condition(self._database.dialect, tenant_id, where)
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
             rows = await tx.fetch(
                 f"""
@@ -304,7 +305,7 @@ class SqlScoreRepository(ScoreReads):
     ) -> Backlog:
         units = UNIT_ROWS[unit]
         matching = units.matching(self._database.dialect, tenant_id, where)
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
             rows = await tx.fetch(
                 f"SELECT {units.failures}, COUNT(*) FROM {units.table} t WHERE {matching.text} GROUP BY 1",
@@ -331,7 +332,7 @@ class SqlScoreRepository(ScoreReads):
         if among is not None:
             named = f"t.id IN (SELECT id FROM {units.table} named WHERE trace_id IN ? AND tenant_id = ?)"
             matching = Sql.join(" AND ", [matching, Sql(named, (list(among), tenant_id))])
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             rows = await tx.fetch(
                 f"""
                 SELECT trace_id FROM (
@@ -347,7 +348,7 @@ class SqlScoreRepository(ScoreReads):
     async def strata(self, tenant_id: str, where: Filter, first: int) -> list[Stratum]:
         cluster = field_sql(self._database.dialect, "cluster_id")
         matching = condition(self._database.dialect, tenant_id, where)
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             rows = await tx.fetch(
                 f"""
                 SELECT cluster_id, size, trace_id FROM (

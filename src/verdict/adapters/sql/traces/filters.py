@@ -41,7 +41,7 @@ _EXPRESSIONS = {
     **{field: f"t.{field}" for field in FIELDS},
     "model": _MODEL,
     "cluster_id": ACTIVE_CLUSTER,
-    "content": f"(CASE WHEN t.content_parts & {~Part.ERROR:d} = 0 THEN 'metadata_only' ELSE 'captured' END)",
+    "content": f"(CASE WHEN t.content_parts & {~(Part.ERROR | Part.MODEL_SETTINGS):d} = 0 THEN 'metadata_only' ELSE 'captured' END)",
     "evaluation": _EVALUATION,
     PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_ASKED_MODEL})",
 }

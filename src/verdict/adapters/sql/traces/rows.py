@@ -152,6 +152,13 @@ class StoredTrace(Struct, frozen=True):
         """All that the trace's cluster assignments depend on."""
         return self.pointers.question_id, self.facts.trace.workload, self.facts.trace.tags.get(INTENT_TAG)
 
+    @property
+    def versioned_by(self) -> tuple[object, ...]:
+        """All that the trace's prompt version depends on."""
+        trace = self.facts.trace
+        place = trace.service_name, trace.step, trace.started_at, trace.workload, unit_of(trace)
+        return self.pointers.content_id, trace.prompt_version, trace.temperature, trace.max_tokens, *place
+
     def row(self, import_id: str | None = None) -> list[Any]:
         trace = self.facts.trace
         derived = unit_key(unit_of(trace)), trace.workload, trace.tags.get(AGENT_RUN_TAG)
@@ -192,10 +199,17 @@ async def rows_by_trace_id(tx: Transaction, tenant_id: str, trace_ids: list[str]
     return {row[0]: row[1] for row in rows}
 
 
+def request_fields(stored: list[Any], parts: int) -> dict[str, Any]:
+    """A trace's tools and settings, and as its `raw_messages` all the rest of its list."""
+    messages = list(stored)
+    fields = {name: messages.pop(0)[name] for name, part in _LEADING.items() if parts & part}
+    return {**fields, "raw_messages": messages}
+
+
 def _text_fields(stored: list[Any], parts: int) -> dict[str, Any]:
     """The inverse of `content_of`."""
-    messages = list(stored)
-    fields: dict[str, Any] = {name: messages.pop(0)[name] for name, part in _LEADING.items() if parts & part}
+    fields = request_fields(stored, parts)
+    messages = fields.pop("raw_messages")
     if parts & Part.ERROR:
         fields["error"] = messages.pop()["content"]
     if parts & Part.TOOL_CALLS:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from verdict.adapters.sql.aggregates.writes import mark_stale, update_rollups
 from verdict.adapters.sql.clusters.labels import forget_assignments
 from verdict.adapters.sql.database import Transaction, upsert_sql
+from verdict.adapters.sql.prompts.writes import forget_unused, note_changes
 from verdict.adapters.sql.scores.deletions import forget_calls, forget_units
 from verdict.adapters.sql.scores.table import follow_targets
 from verdict.adapters.sql.traces.messages import StoredList, release_lists, save_lists
@@ -30,7 +31,7 @@ from verdict.domain.ingest.updates import updated_span, updated_trace
 from verdict.domain.ports.prices import Prices
 from verdict.domain.scores.score import targets_of
 from verdict.domain.traces.checks import check_trace
-from verdict.domain.traces.model import SpanRecord, Trace, unlabelled, unlinked
+from verdict.domain.traces.model import SpanRecord, Trace, is_found_version, unlabelled, unlinked
 from verdict.domain.values import from_micros, to_micros
 
 # The row key of a call that version 0.1.0 read from a table.
@@ -60,6 +61,7 @@ async def save_traces(
     outcomes = []
     for checked, content, stored_list in zip(traces, contents, lists, strict=True):
         old = latest.get(checked.trace.trace_id)
+        checked = _with_found_version(checked, old) if old else checked
         row_key = checked.row.key if checked.row else old.row_key if old else None
         new = StoredTrace.of(
             old.id if old else next(fresh_ids), checked, _pointers(content, stored_list), row_key
@@ -75,6 +77,8 @@ async def save_traces(
     await _account_for(tx, tenant_id, written, replaced)
     moved = [old.id for old in known if old.clustered_by != latest[old.facts.trace.trace_id].clustered_by]
     await forget_assignments(tx, tenant_id, moved)
+    same = {old.id for old in known if old.versioned_by == latest[old.facts.trace.trace_id].versioned_by}
+    await note_changes(tx, tenant_id, (each.facts.trace for each in (*written, *replaced) if each.id not in same))
     return outcomes
 
 
@@ -143,6 +147,8 @@ async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[Stored
     await tx.execute(
         "DELETE FROM traces WHERE tenant_id = ? AND id IN ?", tenant_id, [each.id for each in traces]
     )
+    prompted = (each.facts.trace for each in traces if each.facts.trace.system_prompt_fingerprint)
+    await forget_unused(tx, tenant_id, {(each.service_name or "", each.step or "") for each in prompted})
     return scores + await _account_for(tx, tenant_id, (), traces)
 
 
@@ -228,6 +234,14 @@ async def _account_for(
     await mark_stale(tx, tenant_id, times)
     await release_lists(tx, tenant_id, (each.pointers.content_id for each in removed))
     return await follow_targets(tx, tenant_id, targets_of(each.facts.trace for each in (*added, *removed)))
+
+
+def _with_found_version(checked: CheckedTrace, old: StoredTrace) -> CheckedTrace:
+    """A call that is written again keeps its version, so that writing it unchanged changes nothing."""
+    trace, found = checked.trace, old.facts.trace.prompt_version
+    if trace.prompt_version or not (trace.system_prompt_fingerprint and is_found_version(found)):
+        return checked
+    return replace(checked, trace=replace(trace, prompt_version=found))
 
 
 def _pointers(content: Content, stored: StoredList) -> Pointers:

@@ -51,7 +51,7 @@ api.output(
     trace.cached_input_tokens trace.cache_write_input_tokens trace.output_tokens trace.reasoning_output_tokens
     trace.cost_usd trace.cost_source trace.service_name trace.environment trace.session_id trace.user_id_hash trace.tags
     trace.cluster_id trace.cluster_name trace.parent_span_id trace.request_id trace.step
-    trace.system_prompt_fingerprint
+    trace.system_prompt_fingerprint trace.prompt_version
     prompt_preview response_preview checks""",
     "One call to a model. Unknown is null, never zero. Input tokens include cached ones.",
 )
@@ -134,6 +134,26 @@ async def raw_messages(row: TraceRow, context: Context) -> list[Any] | None:
     """The request's messages in the provider's own shape, redacted."""
     whole = await context.traces.load(row.trace.trace_id)
     return whole.raw_messages if whole else None
+
+
+@api.field(TraceRow, RECORD)
+async def tool_definitions(row: TraceRow, context: Context) -> list[Any] | None:
+    """The tools that the request offered, in the provider's own shape, redacted."""
+    whole = await context.traces.load(row.trace.trace_id)
+    return whole.tool_definitions if whole else None
+
+
+@api.field(TraceRow, RECORD)
+async def response_format(row: TraceRow, context: Context) -> Any:
+    whole = await context.traces.load(row.trace.trace_id)
+    return whole.response_format if whole else None
+
+
+@api.field(TraceRow, RECORD)
+async def model_settings(row: TraceRow, context: Context) -> dict[str, Any] | None:
+    """Settings other than the temperature and the token limit, such as `top_p` and `tool_choice`."""
+    whole = await context.traces.load(row.trace.trace_id)
+    return whole.model_settings if whole else None
 
 
 @api.field(TraceRow, RECORD)
