@@ -58,10 +58,41 @@ WITH_DATES = (
 )
 HEADINGS = ("Context:", "## Relevant articles", "Use these passages to answer.", "<documents>", "")
 BULLETS = ("", "- ", "[{number}] ", "Source {number}: ")
-FIRST_NAMES = "Ada Bo Chidi Dana Emil Fatima Gus Hana Ines Jon Kiri Luis Mei Noor Olga Per Quinn Rosa Sam Tariq".split()
+FIRST_NAMES = [
+    "Ada",
+    "Bo",
+    "Chidi",
+    "Dana",
+    "Emil",
+    "Fatima",
+    "Gus",
+    "Hana",
+    "Ines",
+    "Jon",
+    "Kiri",
+    "Luis",
+    "Mei",
+    "Noor",
+    "Olga",
+    "Per",
+    "Quinn",
+    "Rosa",
+    "Sam",
+    "Tariq",
+]
 LAST_NAMES = ("", "", " Lee", " O'Brien", " van der Berg", " Okafor", " Smith Jr.", " García", " Novak")
 CITIES = ("Oslo", "New York", "Lagos", "São Paulo", "St. Louis", "Kyoto")
-SUBJECTS = "Returns|Gift cards|Express orders|Invoices|Spare parts|Season tickets|Deposits|Exchanges|Late fees".split("|")
+SUBJECTS = [
+    "Returns",
+    "Gift cards",
+    "Express orders",
+    "Invoices",
+    "Spare parts",
+    "Season tickets",
+    "Deposits",
+    "Exchanges",
+    "Late fees",
+]
 CLAIMS = (
     "are handled within {} working days",
     "need a receipt that is less than {} days old",
@@ -86,7 +117,9 @@ class Prompt:
     def __init__(self, chance, role, step):
         self.chance, self.step = chance, step
         lines = [*chance.sample(RULES, chance.randint(2, 10)), chance.choice(LIMITS)]
-        lines += chance.sample(WITH_VARIABLES, chance.randint(1, 2)) + chance.sample(WITH_DATES, chance.randint(0, 1))
+        lines += chance.sample(WITH_VARIABLES, chance.randint(1, 2)) + chance.sample(
+            WITH_DATES, chance.randint(0, 1)
+        )
         chance.shuffle(lines)
         self.lines = [role, *lines]
         if chance.random() < 0.8:
@@ -99,7 +132,9 @@ class Prompt:
         self.library = [self._passage(longest) for _ in range(chance.choice((6, 12, 40, 1000)))]
         skew = chance.choice((0, 1))
         self.weights = [1 / rank**skew for rank in range(1, len(self.library) + 1)]
-        self.names = [chance.choice(FIRST_NAMES) + chance.choice(LAST_NAMES) for _ in range(chance.choice((5, 300)))]
+        self.names = [
+            chance.choice(FIRST_NAMES) + chance.choice(LAST_NAMES) for _ in range(chance.choice((5, 300)))
+        ]
         self.setup = {"temperature": 0.2, "tool_definitions": [_tool("find_order", "Looks up an order.")]}
 
     def _passage(self, longest):
@@ -134,7 +169,10 @@ class Prompt:
                 lines[at] = "Greet {name} warmly before anything else."
         elif kind == "tool":
             setup["tool_definitions"] = chance.choice(
-                ([_tool("find_order", "Finds an order by its number.")], [*setup["tool_definitions"], _tool("refund", "")])
+                (
+                    [_tool("find_order", "Finds an order by its number.")],
+                    [*setup["tool_definitions"], _tool("refund", "")],
+                )
             )
         else:
             setup |= chance.choice(({"temperature": 0.9}, {"model_settings": {"top_p": 0.5}}))
@@ -173,7 +211,9 @@ def week(seed, edit=None, rollout="switch", calls=None):
     while len(traces) < calls:
         prompt, session = chance.choice(prompts), f"c{len(traces)}"
         person = prompt.person()
-        is_edited = after and prompt is prompts[0] and chance.random() < _share(rollout, len(traces) / calls - onset)
+        is_edited = (
+            after and prompt is prompts[0] and chance.random() < _share(rollout, len(traces) / calls - onset)
+        )
         lines, setup = after if is_edited else (prompt.lines, prompt.setup)
         for _ in range(chance.randint(1, turns)):
             now = START + timedelta(days=7) * len(traces) / calls
@@ -208,4 +248,7 @@ def _share(rollout, since):
 
 def _tool(name, description):
     parameters = {"type": "object", "properties": {"order": {"type": "string"}}}
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
+    }

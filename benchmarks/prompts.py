@@ -59,8 +59,13 @@ def accuracy(weeks, first_seed):
     for row in (*EDITS, *ROLLOUTS, "all edits"):
         print(f"{row:10} exactly one new version in {sum(results[row])} of {len(results[row])}")
     quiet = [outcome(week(seed)) for seed in seeds]
-    print("invented in unchanged weeks:", [seed for seed, (extra, _) in zip(seeds, quiet, strict=True) if extra > 0])
-    print("prompts taken for one:", [seed for seed, (extra, _) in zip(seeds, quiet, strict=True) if extra < 0])
+    print(
+        "invented in unchanged weeks:",
+        [seed for seed, (extra, _) in zip(seeds, quiet, strict=True) if extra > 0],
+    )
+    print(
+        "prompts taken for one:", [seed for seed, (extra, _) in zip(seeds, quiet, strict=True) if extra < 0]
+    )
     print(f"of {weeks} weeks; calls with a version: {sum(share for _, share in quiet) / weeks:.2%}")
 
 

@@ -26,9 +26,13 @@ class Prompts:
         sides = [[each for each in texts if each.version_id == name] for name in (old, new)]
         for name, side in zip((old, new), sides, strict=True):
             if not side:
-                raise InputError(f"No call has the prompt version {name!r}. `verdict prompts` lists the versions")
+                raise InputError(
+                    f"No call has the prompt version {name!r}. `verdict prompts` lists the versions"
+                )
             if all(each.text is None for each in side):
-                raise InputError(f"The calls of {name!r} have no system prompt on record, so it has no template")
+                raise InputError(
+                    f"The calls of {name!r} have no system prompt on record, so it has no template"
+                )
         return diff_of(*sides) or ""
 
     async def with_diff(self, tenant_id: str, found: Coincidence) -> Coincidence:

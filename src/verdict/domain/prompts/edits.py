@@ -70,7 +70,9 @@ def difference(old: str, new: str) -> Difference:
         in_settings = SETTINGS in inherited
         kind = _kind(inherited, was, now)
         if kind:
-            only_settings = in_settings or not (fixed_words(was) or fixed_words(now) or SETTINGS not in was + now)
+            only_settings = in_settings or not (
+                fixed_words(was) or fixed_words(now) or SETTINGS not in was + now
+            )
             changes.append(Change(Kind.SETTING if only_settings else kind, was, now))
         if not in_settings:
             # Fixed text that became a slot may have been a passage that the first calls all retrieved.
@@ -126,5 +128,7 @@ def _lines(template: str) -> list[str]:
     return [
         part
         for line in lines
-        for part in (re.split(r"(?<=[^\d][.!?]) +", line) if is_paragraph or len(line) > _LONG_LINE else [line])
+        for part in (
+            re.split(r"(?<=[^\d][.!?]) +", line) if is_paragraph or len(line) > _LONG_LINE else [line]
+        )
     ]

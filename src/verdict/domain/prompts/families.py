@@ -97,7 +97,13 @@ def lasting_edge(calls: Calls, values: list[str]) -> set[PromptCall]:
         holding = {value for value, each in zip(values, marks, strict=True) if each == mark}
         # A popular passage also turns up in other places.
         floats = edge in _EDGES[:2] and any(mark in value for value in set(values) - holding)
-        if mark and run >= _SHORTEST_RUN and surprise >= _SURPRISE_AMONG_MANY and len(holding) > 2 and not floats:
+        if (
+            mark
+            and run >= _SHORTEST_RUN
+            and surprise >= _SURPRISE_AMONG_MANY
+            and len(holding) > 2
+            and not floats
+        ):
             return _having(calls, marks, mark)
     return set()
 
@@ -118,7 +124,9 @@ def _part(template: str, calls: Calls, fewest: int) -> set[PromptCall] | None:
     return None
 
 
-def _other_prompt(template: str, before: str, calls: Calls, values: list[str], fewest: int) -> set[PromptCall]:
+def _other_prompt(
+    template: str, before: str, calls: Calls, values: list[str], fewest: int
+) -> set[PromptCall]:
     """Calls that share much text which no other call has."""
     shared = fixed_words(template)
     lead = "\n".join(before.rstrip().split("\n")[-2:])[-200:]
@@ -176,7 +184,8 @@ def _longest_run(calls: Calls, marks: list[str]) -> tuple[str, int, float]:
     counts = Counter(witnessed)
     runs = [(mark, len(list(run))) for mark, run in groupby(witnessed)]
     surprise, run, mark = max(
-        (-run * math.log((counts[mark] - run + 1) / (len(witnessed) - run + 2)), run, mark) for mark, run in runs
+        (-run * math.log((counts[mark] - run + 1) / (len(witnessed) - run + 2)), run, mark)
+        for mark, run in runs
     )
     return mark, run, surprise
 

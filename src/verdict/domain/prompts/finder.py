@@ -143,7 +143,9 @@ class _Finder:
             for values in zip(*own.values(), strict=True):
                 sizes = set(map(size_of, values))
                 # Where the number of lines never varies, a line that stays is a popular passage.
-                if (len(sizes) > 1 or max(sizes) <= LINES) and (part := lasting_edge(list(own), list(values))):
+                if (len(sizes) > 1 or max(sizes) <= LINES) and (
+                    part := lasting_edge(list(own), list(values))
+                ):
                     yield [each for each in own if each in part]
 
     def _template(self, text: str, calls: Calls) -> Template:
@@ -211,7 +213,9 @@ class _Finder:
                 earlier = [each for each in self._templates if each.place == place]
                 ids = tuple(dict.fromkeys(each.version_id for each in earlier))
                 if len(ids) + 2 >= (_NAMES_IN_TURN if only.kind is Kind.NAME else _VALUES_IN_TURN):
-                    first = next((each for each in self._templates if each.version_id == earlier[0].parent_id), parent)
+                    first = next(
+                        (each for each in self._templates if each.version_id == earlier[0].parent_id), parent
+                    )
                     return replace(_widened(first, calls), absorbs=ids)
         # By the edit and not by the whole text, which is less sure while the version has few calls.
         edit = [text.replace(SLOT, " ").split() for each in change.changes for text in (each.old, each.new)]
@@ -223,7 +227,9 @@ class _Finder:
 def _match(forms: list[tuple[Template, list[str], list[int]]], text: str) -> _Match | None:
     best = None
     for template, fixed, sizes in forms:
-        if (values := slot_values(fixed, text)) is None or (best and best.template.version_id != template.version_id):
+        if (values := slot_values(fixed, text)) is None or (
+            best and best.template.version_id != template.version_id
+        ):
             continue
         if all(size_of(value) <= size for value, size in zip(values, sizes, strict=True)):
             return _Match(template, values, fits=True)

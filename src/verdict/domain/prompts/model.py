@@ -79,7 +79,9 @@ def named_prompt_id(scope: Scope, version_id: str) -> str:
     return stable_id(*scope, version_id.rpartition("@")[0])[:10]
 
 
-def prompts_of(versions: Mapping[tuple[Scope, str], PromptVersion], texts: Iterable[VersionText]) -> list[Prompt]:
+def prompts_of(
+    versions: Mapping[tuple[Scope, str], PromptVersion], texts: Iterable[VersionText]
+) -> list[Prompt]:
     """The prompts with the most calls come first."""
     grouped: dict[tuple[Scope, str], list[VersionText]] = defaultdict(list)
     for each in texts:
@@ -88,8 +90,12 @@ def prompts_of(versions: Mapping[tuple[Scope, str], PromptVersion], texts: Itera
     prompts = []
     for (scope, prompt_id), own in grouped.items():
         listed: list[PromptVersion] = []
-        for each in sorted(own, key=lambda each: (versions[scope, each.version_id].first_seen, each.version_id)):
-            listed.append(_described(versions[scope, each.version_id], each, [old.version_id for old in listed]))
+        for each in sorted(
+            own, key=lambda each: (versions[scope, each.version_id].first_seen, each.version_id)
+        ):
+            listed.append(
+                _described(versions[scope, each.version_id], each, [old.version_id for old in listed])
+            )
         calls = sum(each.calls for each in listed)
         prompts.append(Prompt(prompt_id, scope[0] or None, scope[1] or None, calls, listed))
     return sorted(prompts, key=lambda each: (-each.calls, each.prompt_id))
@@ -103,7 +109,11 @@ def diff_of(old: Sequence[VersionText], new: Sequence[VersionText]) -> str | Non
     pairs = [(a, b) for a in old for b in new if a.scope == b.scope] or [(old[0], new[0])]
 
     def title(each: VersionText) -> str:
-        name = f"{each.version_id} ({' / '.join(filter(None, each.scope))})" if len(pairs) > 1 else each.version_id
+        name = (
+            f"{each.version_id} ({' / '.join(filter(None, each.scope))})"
+            if len(pairs) > 1
+            else each.version_id
+        )
         return " ".join(name.split())
 
     diffs = (unified_diff(a.text or "", b.text or "", title(a), title(b)) for a, b in pairs)
@@ -114,7 +124,9 @@ def _described(version: PromptVersion, text: VersionText, earlier: list[str]) ->
     template, settings = (None, None) if text.text is None else shown(text.text)
     terms = [term_text(FIELD, version.version_id)]
     if is_named := not is_found_version(version.version_id):
-        terms += (term_text(*each) for each in zip(("service_name", "step"), text.scope, strict=True) if each[1])
+        terms += (
+            term_text(*each) for each in zip(("service_name", "step"), text.scope, strict=True) if each[1]
+        )
         terms += [] if text.scope[1] else [term_text("step", None)]
     return replace(
         version,

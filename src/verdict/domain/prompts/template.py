@@ -30,7 +30,7 @@ _NEIGHBOURS = re.compile(rf"{SLOT}(?:[^\w\n{SLOT}]*+{SLOT})+")
 SENTENCES, LINES, _LARGEST = 6, 0x100, 0xFFF
 _STOPS = (". ", "? ", "! ", "。")
 
-_SENTENCE_BREAK = re.compile(r"\n\s*|(?<=[.!?]) +|(?<=[。！？])")  # noqa: RUF001
+_SENTENCE_BREAK = re.compile(r"\n\s*|(?<=[.!?]) +|(?<=[。！？])")
 # Chinese and Japanese have no spaces, so each character counts as a word.
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"
 _LETTER = re.compile(rf"[^\W{_IDEOGRAPHS}]")
@@ -146,7 +146,9 @@ def sized(template: str, texts: Iterable[str]) -> str:
     for text in texts:
         if values := slot_values(fixed, text):
             sizes = list(map(max, sizes, map(size_of, values)))
-    return fixed[0] + "".join(chr(_FIRST_SLOT + size) + piece for size, piece in zip(sizes, fixed[1:], strict=True))
+    return fixed[0] + "".join(
+        chr(_FIRST_SLOT + size) + piece for size, piece in zip(sizes, fixed[1:], strict=True)
+    )
 
 
 def shared_text(texts: Iterable[str]) -> str:
@@ -183,7 +185,9 @@ def _anchors(texts: list[str]) -> Iterator[str]:
     """Parts of the shortest text, the surest first: sentences, then pairs of words, then words."""
     text = min(texts, key=len)
     lines = {each.strip(SLOT) for each in sentences(text)}
-    yield from _some(sorted((each for each in lines if len(words(each)) > 1), key=lambda each: (-len(each), each)))
+    yield from _some(
+        sorted((each for each in lines if len(words(each)) > 1), key=lambda each: (-len(each), each))
+    )
     # With the characters on either side, so that a word is not found inside another.
     tokens = [each.span() for each in _TOKEN.finditer(text)]
     inner = [(start - 1, end + 1) for start, end in tokens if start and end < len(text)]

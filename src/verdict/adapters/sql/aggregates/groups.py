@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
 from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.scores.table import CALL_COLUMNS, series_of
 from verdict.adapters.sql.traces.filters import (

@@ -75,7 +75,9 @@ async def find_versions(database: Database, tenant_id: str) -> None:
     if isinstance(database, ReadOnlyDatabase):
         database = database.writable
     async with database.read() as tx:
-        scopes = await tx.fetch("SELECT service_name, step FROM prompt_backlog WHERE tenant_id = ?", tenant_id)
+        scopes = await tx.fetch(
+            "SELECT service_name, step FROM prompt_backlog WHERE tenant_id = ?", tenant_id
+        )
     for service, step in scopes:
         # A store that cannot be written to still answers with the versions that it has.
         with suppress(StoreUnavailableError):
@@ -84,7 +86,9 @@ async def find_versions(database: Database, tenant_id: str) -> None:
 
 
 @asynccontextmanager
-async def reading(database: Database, tenant_id: str, where: Filter, *fields: str) -> AsyncIterator[Transaction]:
+async def reading(
+    database: Database, tenant_id: str, where: Filter, *fields: str
+) -> AsyncIterator[Transaction]:
     """A snapshot in which prompt versions are up to date, if the filter or the fields name them."""
     await find_if_named(database, tenant_id, where, *fields)
     async with database.read() as tx:
@@ -96,7 +100,9 @@ async def find_if_named(database: Database, tenant_id: str, where: Filter, *fiel
         await find_versions(database, tenant_id)
 
 
-async def stored_templates(tx: Transaction, condition: str, *params: Any) -> list[tuple[Scope, int, Template]]:
+async def stored_templates(
+    tx: Transaction, condition: str, *params: Any
+) -> list[tuple[Scope, int, Template]]:
     """Each with its step and its block, in the order in which they were found."""
     rows = await tx.fetch(
         f"SELECT service_name, step, block, template FROM prompt_templates WHERE {condition} ORDER BY block, number",
@@ -136,7 +142,9 @@ async def _read_block(database: Database, tenant_id: str, scope: Scope) -> bool:
 
 
 async def _unnamed_calls(tx: Transaction, tenant_id: str, block: _Block) -> list[PromptCall]:
-    return await prompt_calls(tx, tenant_id, {at: row for at, row in block.by_position.items() if _is_ours(row)})
+    return await prompt_calls(
+        tx, tenant_id, {at: row for at, row in block.by_position.items() if _is_ours(row)}
+    )
 
 
 async def _find(scope: Scope, block: _Block, calls: list[PromptCall]) -> Findings:
@@ -159,7 +167,9 @@ async def _next_block(tx: Transaction, tenant_id: str, scope: Scope) -> _Block |
     )
     positions: dict[int, int] = dict(msgspec.json.decode(listed))
     waiting = await tx.fetch(
-        f"{SELECT_CALLS.partition(' WHERE')[0]} WHERE t.tenant_id = ? AND t.id IN ?", tenant_id, list(positions)
+        f"{SELECT_CALLS.partition(' WHERE')[0]} WHERE t.tenant_id = ? AND t.id IN ?",
+        tenant_id,
+        list(positions),
     )
     templates = await stored_templates(tx, _OF_STEP, *key)
     return _Block(
@@ -198,7 +208,9 @@ async def _save(tx: Transaction, tenant_id: str, scope: Scope, block: _Block, fo
     await tx.execute(f"UPDATE prompt_backlog SET since = ? WHERE {_OF_STEP}", _NO_CHANGE, *key)
 
 
-async def _label_calls(tx: Transaction, tenant_id: str, block: _Block, found: Findings, ids: dict[str, str]) -> None:
+async def _label_calls(
+    tx: Transaction, tenant_id: str, block: _Block, found: Findings, ids: dict[str, str]
+) -> None:
     labels = {each: (ids[each.version_id], _id(each)) for each in set(found.matches.values())}
     # These are decided by a later block. Clearing them meanwhile would only make their rollups stale.
     undecided = set() if block.is_last else {each.row for each in found.waiting} - found.matches.keys()

@@ -7,7 +7,13 @@ from typing import Any
 
 from verdict.adapters.sql.aggregates.groups import DAY_OF_CALL, day_of
 from verdict.adapters.sql.database import Database, Row, Transaction
-from verdict.adapters.sql.prompts.finding import SELECT_CALLS, CallRow, prompt_calls, reading, stored_templates
+from verdict.adapters.sql.prompts.finding import (
+    SELECT_CALLS,
+    CallRow,
+    prompt_calls,
+    reading,
+    stored_templates,
+)
 from verdict.adapters.sql.prompts.writes import SERVICE, STEP
 from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
 from verdict.adapters.sql.traces.filters import condition
@@ -65,14 +71,21 @@ async def renew_diffs(database: Database, tenant_id: str) -> None:
     """Makes the diffs in stored explanations again after a deletion, so that they quote only what is still stored."""
 
     def versions(fields: dict[str, Any]) -> tuple[str, str] | None:
-        return (fields["replaced"], fields["value"]) if fields.get("field") == FIELD and fields.get("diff") else None
+        return (
+            (fields["replaced"], fields["value"])
+            if fields.get("field") == FIELD and fields.get("diff")
+            else None
+        )
 
     async with database.read() as tx:
         pairs = {pair async for each in stored_objects(tx, tenant_id) if (pair := versions(each))}
         if not pairs:
             return
         texts = await _texts(tx, tenant_id, {each for pair in pairs for each in pair})
-    diffs = {pair: diff_of(*([each for each in texts if each.version_id == name] for name in pair)) for pair in pairs}
+    diffs = {
+        pair: diff_of(*([each for each in texts if each.version_id == name] for name in pair))
+        for pair in pairs
+    }
 
     def renewed(fields: dict[str, Any]) -> dict[str, Any]:
         return {**fields, "diff": diffs[pair]} if (pair := versions(fields)) and pair in diffs else fields
@@ -122,6 +135,10 @@ async def _named_texts(tx: Transaction, tenant_id: str, version_ids: list[str]) 
 def _version(version_id: str, days: Sequence[Row]) -> PromptVersion:
     _, calls, firsts, lasts, *columns = zip(*days, strict=True)
     totals = [sum(filter(None, column)) for column in columns]
-    averages: list[Any] = [total / n if n else None for total, n in zip(totals[::2], totals[1::2], strict=True)]
+    averages: list[Any] = [
+        total / n if n else None for total, n in zip(totals[::2], totals[1::2], strict=True)
+    ]
     daily: Any = [VersionDay(day_of(day), count) for day, count, *_ in days]
-    return PromptVersion(version_id, sum(calls), from_micros(min(firsts)), from_micros(max(lasts)), *[*averages, daily])
+    return PromptVersion(
+        version_id, sum(calls), from_micros(min(firsts)), from_micros(max(lasts)), *[*averages, daily]
+    )

@@ -42,7 +42,9 @@ async def forget_unused(tx: Transaction, tenant_id: str, scopes: Iterable[tuple[
             "(SELECT 1 FROM traces t WHERE t.tenant_id = p.tenant_id AND t.prompt_template = p.id)",
             *key,
         )
-        calls = f"SELECT 1 FROM traces t WHERE t.tenant_id = ? AND {SERVICE} = ? AND {STEP} = ? AND {HAS_PROMPT}"
+        calls = (
+            f"SELECT 1 FROM traces t WHERE t.tenant_id = ? AND {SERVICE} = ? AND {STEP} = ? AND {HAS_PROMPT}"
+        )
         if not await tx.fetch(f"{calls} LIMIT 1", *key):
             for table in ("prompt_blocks", "prompt_backlog"):
                 await tx.execute(f"DELETE FROM {table} WHERE {own}", *key)

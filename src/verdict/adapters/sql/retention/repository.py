@@ -61,7 +61,7 @@ class SqlRetentionRepository:
     async def preview_matching(self, tenant_id: str, where: Filter) -> DeletionPreview:
         asked = self._database.dialect, tenant_id, where
         traces = condition(*asked)
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where, deleting=True)
             spans = await _all_keys(tx, erasure.span_searches(*asked))
             turns = await _all_keys(tx, erasure.turn_searches(*asked))
@@ -103,7 +103,7 @@ class SqlRetentionRepository:
 
     async def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]:
         # First, since afterwards nothing says what was derived from these traces.
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where, deleting=True)
             clusters = await derived_text.stale_clusters(tx, tenant_id, going=where)
             tag_values = await derived_text.own_tag_values(tx, tenant_id, where)

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Collection
 
 from msgspec.structs import replace
 
-from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.scores.filters import check_filter, problems
 from verdict.adapters.sql.scores.table import (
     CALL_COLUMNS,

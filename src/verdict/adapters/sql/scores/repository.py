@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, to_json, upsert_sql
+from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import ScoreReads
 from verdict.adapters.sql.scores.table import WORD, Answer, save_answers

@@ -78,7 +78,9 @@ async def save_traces(
     moved = [old.id for old in known if old.clustered_by != latest[old.facts.trace.trace_id].clustered_by]
     await forget_assignments(tx, tenant_id, moved)
     same = {old.id for old in known if old.versioned_by == latest[old.facts.trace.trace_id].versioned_by}
-    await note_changes(tx, tenant_id, (each.facts.trace for each in (*written, *replaced) if each.id not in same))
+    await note_changes(
+        tx, tenant_id, (each.facts.trace for each in (*written, *replaced) if each.id not in same)
+    )
     return outcomes
 
 
