@@ -37,11 +37,12 @@ _EVALUATION = f"""(
         WHEN 1 THEN 'judge_error' WHEN 0 THEN 'judged' ELSE 'not_evaluated' END
     FROM scores v WHERE v.tenant_id = t.tenant_id AND v.judged_row = t.id
 )"""
+_TEXT_PARTS = ~(Part.ERROR | Part.MODEL_SETTINGS)
 _EXPRESSIONS = {
     **{field: f"t.{field}" for field in FIELDS},
     "model": _MODEL,
     "cluster_id": ACTIVE_CLUSTER,
-    "content": f"(CASE WHEN t.content_parts & {~(Part.ERROR | Part.MODEL_SETTINGS):d} = 0 THEN 'metadata_only' ELSE 'captured' END)",
+    "content": f"(CASE WHEN t.content_parts & {_TEXT_PARTS:d} = 0 THEN 'metadata_only' ELSE 'captured' END)",
     "evaluation": _EVALUATION,
     PROVIDER_MODEL: f"(COALESCE(t.provider || '/', '') || {_ASKED_MODEL})",
 }
