@@ -59,40 +59,9 @@ WITH_DATES = (
 HEADINGS = ("Context:", "## Relevant articles", "Use these passages to answer.", "<documents>", "")
 BULLETS = ("", "- ", "[{number}] ", "Source {number}: ")
 FIRST_NAMES = ("Ada", "Bo", "Chidi", "Dana", "Emil", "Fatima", "Gus", "Hana", "Ines", "Jon", "Kiri", "Luis", "Mei")
-    "Ada",
-    "Bo",
-    "Chidi",
-    "Dana",
-    "Emil",
-    "Fatima",
-    "Gus",
-    "Hana",
-    "Ines",
-    "Jon",
-    "Kiri",
-    "Luis",
-    "Mei",
-    "Noor",
-    "Olga",
-    "Per",
-    "Quinn",
-    "Rosa",
-    "Sam",
-    "Tariq",
-]
 LAST_NAMES = ("", "", " Lee", " O'Brien", " van der Berg", " Okafor", " Smith Jr.", " García", " Novak")
 CITIES = ("Oslo", "New York", "Lagos", "São Paulo", "St. Louis", "Kyoto")
 SUBJECTS = ("Returns", "Gift cards", "Express orders", "Invoices", "Spare parts", "Deposits", "Late fees")
-    "Returns",
-    "Gift cards",
-    "Express orders",
-    "Invoices",
-    "Spare parts",
-    "Season tickets",
-    "Deposits",
-    "Exchanges",
-    "Late fees",
-]
 CLAIMS = (
     "are handled within {} working days",
     "need a receipt that is less than {} days old",

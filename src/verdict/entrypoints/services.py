@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from verdict.app.jobs import Approvals, Jobs
     from verdict.app.keys import Keys
     from verdict.app.notices import Notifier
+    from verdict.app.prompts import Prompts
     from verdict.app.reports import Reports
     from verdict.app.requests import Requests
     from verdict.app.retention import Retention
@@ -271,6 +272,13 @@ class Services:
         from verdict.app.requests import Requests
 
         return Requests(self.trace_repository, self.scores)
+
+    @cached_property
+    def prompts(self) -> Prompts:
+        from verdict.adapters.sql.prompts.repository import SqlPromptRepository
+        from verdict.app.prompts import Prompts
+
+        return Prompts(SqlPromptRepository(self.database))
 
     @cached_property
     def runs(self) -> Runs:

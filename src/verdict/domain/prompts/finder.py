@@ -124,7 +124,7 @@ class _Finder:
 
     def _matched(self) -> dict[PromptCall, _Match | None]:
         # The one with the most fixed text comes first, and of equals the newest.
-        ordered = sorted(self._templates[::-1], key=lambda each: -sum(map(len, pieces(each.text)[0])))
+        ordered = sorted(self._templates, key=lambda each: sum(map(len, pieces(each.text)[0])))[::-1]
         forms = [(each, *pieces(each.text)) for each in ordered]
         by_text = {text: _match(forms, text) for text in {each.text for each in self._calls}}
         return {each: by_text[each.text] for each in self._calls}

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from verdict.domain.prompts.edits import unified_diff
 from verdict.domain.prompts.template import shown
-from verdict.domain.traces.filters import term_text
+from verdict.domain.traces.filters import any_of_text, term_text
 from verdict.domain.traces.model import is_found_version
 from verdict.domain.values import stable_id
 
 FIELD = "prompt_version"
 # Of more versions than this, those that were used last are listed.
 MAX_VERSIONS = 1000
+_MOST_IN_A_FILTER = 200
+_OPENING = 100
 
 # A service and a step, each '' if it is unknown.
 Scope = tuple[str, str]
@@ -62,6 +64,24 @@ class Prompt(Struct, frozen=True):
     step: str | None
     calls: int
     versions: list[PromptVersion]
+
+    @property
+    def title(self) -> str:
+        return (
+            " ".join(" / ".join(filter(None, (self.service_name, self.step))).split()) or "No service or step"
+        )
+
+    @property
+    def opening(self) -> str:
+        """How the newest template begins, on one line."""
+        text = " ".join((self.versions[-1].template or "").split())
+        return text[:_OPENING] + "…" * (len(text) > _OPENING)
+
+    @property
+    def filter(self) -> str:
+        """Finds its calls, or those of its newest versions if a filter cannot name them all."""
+        version_ids = [each.version_id for each in self.versions[-_MOST_IN_A_FILTER:]]
+        return _filter((self.service_name or "", self.step or ""), version_ids)
 
 
 class VersionText(Struct, frozen=True):
@@ -122,17 +142,22 @@ def diff_of(old: Sequence[VersionText], new: Sequence[VersionText]) -> str | Non
 
 def _described(version: PromptVersion, text: VersionText, earlier: list[str]) -> PromptVersion:
     template, settings = (None, None) if text.text is None else shown(text.text)
-    terms = [term_text(FIELD, version.version_id)]
-    if is_named := not is_found_version(version.version_id):
-        terms += (
-            term_text(*each) for each in zip(("service_name", "step"), text.scope, strict=True) if each[1]
-        )
-        terms += [] if text.scope[1] else [term_text("step", None)]
     return replace(
         version,
         template=template,
         settings=settings or None,
-        named=is_named,
+        named=not is_found_version(version.version_id),
         replaces=text.parent_id if text.parent_id in earlier else earlier[-1] if earlier else None,
-        filter=" ".join(terms),
+        filter=_filter(text.scope, [version.version_id]),
     )
+
+
+def _filter(scope: Scope, version_ids: list[str]) -> str:
+    """A found version is in one step only, but an application may use a name in several."""
+    terms = [any_of_text(FIELD, version_ids)]
+    if not all(map(is_found_version, version_ids)):
+        terms += (
+            term_text(field, value or None)
+            for field, value in zip(("service_name", "step"), scope, strict=True)
+        )
+    return " ".join(terms)

@@ -27,6 +27,7 @@ _SECTIONS = {
     "Monitor": {
         "monitor": "Status",
         "monitor/compare": "Compare",
+        "monitor/prompts": "Prompts",
         "monitor/backtest": "Backtest",
         "monitor/policy": "Monitor settings",
         "monitor/segments": "Clusters",

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.table import CALL_COLUMNS
 from verdict.adapters.sql.traces.filters import (
@@ -76,7 +77,7 @@ class SqlTraceRepository(RequestReads):
     """Implements `TraceRepository`."""
 
     async def page(self, tenant_id: str, where: Filter, size: int, after: Cursor | None) -> Page[TraceRow]:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
             rows = await _newest_rows(tx, tenant_id, where, size + 1, after)
             shown = await select_traces(
@@ -99,11 +100,11 @@ class SqlTraceRepository(RequestReads):
     async def count(self, tenant_id: str, where: Filter) -> int:
         if (quick := await self.quick_count(tenant_id, where)) is not None:
             return quick
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             return await _total(tx, _COUNTED, condition(tx.dialect, tenant_id, where))
 
     async def quick_count(self, tenant_id: str, where: Filter) -> int | None:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
             if rolled_up := rollup_condition(tenant_id, where):
                 return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
@@ -111,7 +112,7 @@ class SqlTraceRepository(RequestReads):
             return await _total(tx, _COUNTED, matching) if matching else None
 
     async def quick_usage(self, tenant_id: str, where: Filter) -> UsageSums | None:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             if matching := rollup_condition(tenant_id, where):
                 summed = f"{TOTAL_SUMS} FROM daily_totals t"
             elif matching := await _quick_condition(tx, tenant_id, where):
@@ -121,6 +122,7 @@ class SqlTraceRepository(RequestReads):
             return usage_sums((await tx.fetch(f"SELECT {summed} WHERE {matching.text}", *matching.params))[0])
 
     async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
+        await find_if_named(self._database, tenant_id, where)
         return await _facet_counts(self._database, tenant_id, where, matches)
 
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
@@ -129,6 +131,7 @@ class SqlTraceRepository(RequestReads):
             return {trace.trace_id: trace for trace in await with_text(tx, tenant_id, found)}
 
     async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
+        await find_versions(self._database, tenant_id)
         async for tx, rows in matching_rows(self._database, tenant_id, where):
             found = await select_traces(tx, "t.tenant_id = ? AND t.id IN ? ORDER BY t.id", tenant_id, rows)
             sizes = await list_sizes(
@@ -177,7 +180,7 @@ async def matching_rows(
 ) -> AsyncIterator[tuple[Transaction, list[int]]]:
     """The row numbers of the matching traces in ascending batches, all from one snapshot."""
     matching = condition(database.dialect, tenant_id, where)
-    async with database.read() as tx:
+    async with reading(database, tenant_id, where) as tx:
         await check_filter(tx, tenant_id, where)
         async for rows in tx.stream(
             f"SELECT t.id FROM traces t WHERE {matching.text} ORDER BY t.id", *matching.params

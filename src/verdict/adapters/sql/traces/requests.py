@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, usage_sums
 from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.traces.filters import Sql, compared, condition
 from verdict.adapters.sql.traces.messages import load_messages
 from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, select_traces, with_text
@@ -54,7 +55,7 @@ class RequestReads:
         # Times repeat, so a cursor is a time and how many with that time were already shown.
         place = after or Cursor(2**62, 0)
         wanted = place.row + size + 1
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             query = _last_calls(tx, tenant_id, field, where, place.key)
             found = list(
                 await tx.fetch(f"{query.text} ORDER BY 2 DESC, c.id DESC LIMIT ?", *query.params, wanted)
@@ -71,7 +72,7 @@ class RequestReads:
         return Page([each for each, _ in found[:size]], cursors, has_more=len(found) > size)
 
     async def count_ids(self, tenant_id: str, field: CallGroup, where: Filter) -> int:
-        async with self._database.read() as tx:
+        async with reading(self._database, tenant_id, where) as tx:
             matching = condition(tx.dialect, tenant_id, where)
             query = f"SELECT COUNT(DISTINCT t.{field}) FROM traces t WHERE {matching.text}"
             ((total,),) = await tx.fetch(f"{query} AND t.{field} IS NOT NULL", *matching.params)

@@ -8,6 +8,7 @@ from verdict.entrypoints.graphql.parts import (  # noqa: F401
     judging,
     keys,
     monitors,
+    prompts,
     requests,
     runs,
     schedule,
