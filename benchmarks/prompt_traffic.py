@@ -58,7 +58,21 @@ WITH_DATES = (
 )
 HEADINGS = ("Context:", "## Relevant articles", "Use these passages to answer.", "<documents>", "")
 BULLETS = ("", "- ", "[{number}] ", "Source {number}: ")
-FIRST_NAMES = ("Ada", "Bo", "Chidi", "Dana", "Emil", "Fatima", "Gus", "Hana", "Ines", "Jon", "Kiri", "Luis", "Mei")
+FIRST_NAMES = (
+    "Ada",
+    "Bo",
+    "Chidi",
+    "Dana",
+    "Emil",
+    "Fatima",
+    "Gus",
+    "Hana",
+    "Ines",
+    "Jon",
+    "Kiri",
+    "Luis",
+    "Mei",
+)
 LAST_NAMES = ("", "", " Lee", " O'Brien", " van der Berg", " Okafor", " Smith Jr.", " García", " Novak")
 CITIES = ("Oslo", "New York", "Lagos", "São Paulo", "St. Louis", "Kyoto")
 SUBJECTS = ("Returns", "Gift cards", "Express orders", "Invoices", "Spare parts", "Deposits", "Late fees")

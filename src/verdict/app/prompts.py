@@ -37,14 +37,19 @@ class Prompts:
 
     async def with_diff(self, tenant_id: str, found: Coincidence) -> Coincidence:
         """A prompt version that came with a change, together with its diff from the one that it replaced."""
-        if found.field != FIELD:
+        if found.field != FIELD or found.diff:
             return found
         texts = await self._repository.texts(tenant_id, {found.value, found.replaced or found.value})
         new = [each for each in texts if each.version_id == found.value]
         old = [each for each in texts if each.version_id == found.replaced]
         # Another prompt may have lost more of its share by chance.
-        if new and new[0].parent_id and all(each.prompt_id != new[0].prompt_id for each in old):
-            old = await self._repository.texts(tenant_id, [new[0].parent_id]) or old
+        if new and all(each.prompt_id != new[0].prompt_id for each in old):
+            earlier = new[0].parent_id or await self._replaced(tenant_id, found.value)
+            old = await self._repository.texts(tenant_id, [earlier]) if earlier else old
         if not any(a.scope == b.scope for a in old for b in new):
             return replace(found, replaced=None)
         return replace(found, replaced=old[0].version_id, diff=diff_of(old, new))
+
+    async def _replaced(self, tenant_id: str, version_id: str) -> str | None:
+        versions = (each for prompt in await self.list(tenant_id) for each in prompt.versions)
+        return next((each.replaces for each in versions if each.version_id == version_id), None)

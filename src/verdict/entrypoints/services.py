@@ -385,7 +385,9 @@ class Services:
     def explainer(self) -> Explainer:
         from verdict.app.drift.compare import Explainer
 
-        return Explainer(self.aggregate_repository, self.score_repository, self.cluster_repository)
+        return Explainer(
+            self.aggregate_repository, self.score_repository, self.cluster_repository, self.prompts
+        )
 
     @cached_property
     def monitors(self) -> Monitors:

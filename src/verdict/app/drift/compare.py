@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.app.drift.scores import ScoreMetrics
+from verdict.app.prompts import Prompts
 from verdict.domain.drift.compare import (
     Thresholds,
     compare,
@@ -27,7 +28,15 @@ from verdict.domain.drift.frame import (
     named_models,
     with_snapshots_joined,
 )
-from verdict.domain.drift.model import Cell, Comparison, JudgeCoverage, Metric, metrics_for, run_metrics
+from verdict.domain.drift.model import (
+    Cell,
+    Comparison,
+    Explanation,
+    JudgeCoverage,
+    Metric,
+    metrics_for,
+    run_metrics,
+)
 from verdict.domain.drift.scores import sides_with_scores
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
@@ -45,8 +54,13 @@ from verdict.domain.values import count, to_micros, utc_now
 
 class Explainer:
     def __init__(
-        self, aggregates: AggregateRepository, scores: ScoreRepository, clusters: ClusterRepository
+        self,
+        aggregates: AggregateRepository,
+        scores: ScoreRepository,
+        clusters: ClusterRepository,
+        prompts: Prompts,
     ) -> None:
+        self._prompts = prompts
         self._aggregates = aggregates
         self._scores = scores
         self._clusters = clusters
@@ -64,8 +78,13 @@ class Explainer:
             named = replace(cell, group_name=names.get(cell.group_id or ""))
             warning = doubt if cell.metric.startswith(JUDGE_PREFIX) else None
             explanation = await asyncio.to_thread(explain, named, evidence, attributes, warning)
-            explained.append(replace(named, explanation=explanation))
+            explained.append(replace(named, explanation=await self.with_diffs(tenant_id, explanation)))
         return explained
+
+    async def with_diffs(self, tenant_id: str, why: Explanation) -> Explanation:
+        return replace(
+            why, coincided=[await self._prompts.with_diff(tenant_id, each) for each in why.coincided]
+        )
 
     async def _doubt(self, tenant_id: str, fingerprint: str) -> str | None:
         for latest in await self._scores.health(tenant_id, fingerprint, 1):

@@ -251,7 +251,7 @@ class Describer:
         named = {wording.field_name(each.field) for each in kept}
         if (cause := change.cause) and wording.field_name(cause.field) not in named:
             kept.insert(0, Coincidence(cause.field, cause.value))
-        return replace(why, coincided=kept)
+        return await self._explainer.with_diffs(case.tenant_id, replace(why, coincided=kept))
 
     async def _facts(
         self,

@@ -15,7 +15,14 @@ from verdict.domain.errors import InputError
 from verdict.domain.runs.findings import OutcomeCount
 from verdict.domain.traces.checks import TraceChecks, check_trace
 from verdict.domain.traces.filters import PROVIDER_MODEL, TAG_PREFIX, TEXT_FIELDS, Filter, term_text
-from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG, WORKLOAD_TAG, Trace, unit_of
+from verdict.domain.traces.model import (
+    AGENT_VERSION_TAG,
+    INTENT_TAG,
+    PROMPT_VERSION_TAG,
+    WORKLOAD_TAG,
+    Trace,
+    unit_of,
+)
 from verdict.domain.values import to_micros, unit_key
 
 Ints = NDArray[np.int64]
@@ -281,9 +288,11 @@ def left_out_warnings(named: list[str], left_out: LabelColumn) -> Iterator[str]:
 
 # Read with the attributes, but an outcome and so no explanation.
 _FAILED = "provider_error"
+# It stands in for the prompt's version where a call has none, as when its text is not captured.
+_FINGERPRINT = "system_prompt_fingerprint"
 TRACE_ATTRIBUTES = (
     *("response_model", "request_model", "provider", "service_name", "environment", "operation"),
-    *("step", "cluster_id", "system_prompt_fingerprint", _FAILED),
+    *("step", "cluster_id", "prompt_version", _FINGERPRINT, _FAILED),
 )
 RUN_ATTRIBUTES = (
     TAG_PREFIX + AGENT_VERSION_TAG,
@@ -337,11 +346,12 @@ class AttributeFrameBuilder:
     def add(
         self, row: int, record_id: str, fields: Iterable[tuple[str, str | None]], tags: Mapping[str, str]
     ) -> None:
-        for name, value in fields:
-            if value:
+        known = {name: value for name, value in fields if value}
+        for name, value in known.items():
+            if name != _FINGERPRINT or "prompt_version" not in known:
                 self._note(name, value)
         for key, value in tags.items():
-            if not key.startswith(_OWN_PREFIX) or key in _TELLING_TAGS:
+            if key in _TELLING_TAGS or not (key.startswith(_OWN_PREFIX) or key == PROMPT_VERSION_TAG):
                 self._note(TAG_PREFIX + key, value)
         self._rows.append(row)
         self._ids.append(record_id)

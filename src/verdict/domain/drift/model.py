@@ -124,7 +124,11 @@ class TrafficSegment(Struct, frozen=True):
 
 
 class Coincidence(TrafficSegment, frozen=True):
+    """A value that arrived with a change. A prompt version has the one that it `replaced`, and their `diff`."""
+
     how: Literal["appeared", "took_over"] = "appeared"
+    replaced: str | None = None
+    diff: str | None = None
 
 
 class Explanation(Struct, frozen=True):

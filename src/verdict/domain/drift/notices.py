@@ -145,7 +145,7 @@ def drift_notice(tenant_id: str, event: IncidentEvent, given_names: Mapping[str,
         headline, related = f"the change in “{cell.label}”{group} is resolved, as {ending}.", []
     elif event.kind == "worsened" and not incident.explanation.lately:
         headline = f"an incident got much worse. {headline}"
-    details = msgspec.to_builtins(incident)
+    details = _without_diffs(msgspec.to_builtins(incident))
     del details["cell"], details["differences"]
     details |= _figures(cell) | {
         "event": event.kind,
@@ -208,6 +208,13 @@ def _text(headline: str, lines: Sequence[str]) -> str:
     """One line for each. A line break in a tag's value must not start a line of its own."""
     more = [f"And {len(lines) - _MOST_LINES:,} more."] if len(lines) > _MOST_LINES else []
     return "\n".join(" ".join(line.split()) for line in (headline, *lines[:_MOST_LINES], *more))
+
+
+def _without_diffs(value: Any) -> Any:
+    """A prompt's diff is prompt text, which no notice carries."""
+    if isinstance(value, dict):
+        return {key: _without_diffs(each) for key, each in value.items() if key != "diff"}
+    return list(map(_without_diffs, value)) if isinstance(value, list) else value
 
 
 def _figures(cell: Cell) -> dict[str, Any]:

@@ -58,7 +58,7 @@ api.output(
 )
 api.output(Interval, "Interval", about="A 95% confidence interval.")
 api.output(TrafficSegment, "TrafficSegment", "field value name", "The calls whose `field` has this value.")
-api.output(Coincidence, "Coincidence", "field value name how")
+api.output(Coincidence, "Coincidence", "field value name how replaced diff")
 api.output(Measure, "Measure", "name unit threshold reference current")
 api.output(Spread, "Spread", "p10 median p90 p95")
 api.output(Period, "Period", "first last")
