@@ -156,10 +156,12 @@ def _members(kind, public):
         for name in (*vars(base), *_assigned(base)):
             if not name.startswith("_") or name in _PROTOCOLS:
                 parts[name] = "async" if inspect.iscoroutinefunction(getattr(kind, name, None)) else ""
-    yield kind.__name__, dict(sorted(parts.items()))
+    # What `create_app` returns was promised under this name, which no program imports.
+    title = "Dashboard" if kind is Server else kind.__name__
+    yield title, dict(sorted(parts.items()))
     for name in sorted(parts):
         if inspect.isfunction(method := getattr(kind, name, None)) and name not in _PROTOCOLS:
-            yield f"{kind.__name__}.{name}()", parameters(method)
+            yield f"{title}.{name}()", parameters(method)
 
 
 def _assigned(kind):
