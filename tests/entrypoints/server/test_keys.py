@@ -318,7 +318,8 @@ async def test_deletions_are_recorded_with_who_did_them_and_without_whose_they_w
     async with served("serve", "--storage", storage_url) as app:
         web = client(app, admin.key)
         for field in "previewErasure", "erase":
-            query = f'mutation {{ {field}(where: "session_id=person-1") {{ {"jobId" if field == "erase" else "previewId"} }} }}'
+            chosen = "jobId" if field == "erase" else "previewId"
+            query = f'mutation {{ {field}(where: "session_id=person-1") {{ {chosen} }} }}'
             answer = (await web.post("/graphql", json={"query": query})).json()["data"][field]
         waiting = f'{{ job(jobId: "{answer["jobId"]}", waitSeconds: 60) {{ status }} }}'
         assert "DONE" in (await web.post("/graphql", json={"query": waiting})).text
