@@ -36,8 +36,8 @@ def calls(size, tenant_id, days):
             tenant_id=tenant_id,
             request_model="gpt-4o",
             latency_ms=400.0 + n % 300,
-            prompt_redacted=_prose.text(300),
-            response_redacted=_prose.text(300),
+            prompt_redacted=_prose(300),
+            response_redacted=_prose(300),
         )
         for n in range(size)
     ]
