@@ -32,7 +32,7 @@ hand_back() {
 }
 """ + "".join(f'{name}() {{ hand_back {name} "$@"; }}\n' for name in _PROGRAMS)
 
-_SERVERS = ("dashboard", "receive-otlp")
+_SERVERS = ("dashboard", "receive-otlp", "serve")
 
 
 class Shell:

@@ -1,7 +1,6 @@
 """Every route, form action and GraphQL field that the application has, tried by every kind of caller."""
 
 import inspect
-import json
 import re
 import sqlite3
 from collections import Counter
@@ -26,7 +25,14 @@ from verdict.entrypoints.web.context import InjectedPage
 
 PUBLIC = re.compile(r"/healthz|/readyz|/api/health|/dashboard/(sign-in|sign-out|static.*)")
 FOR_SENDERS = re.compile(r"/v1/.*|/api/public/otel/.*")
-ADMINS_READ = {"/dashboard/settings/keys", "/dashboard/settings/audit", "keys", "auditEvents"}
+# Opening the labelling page draws its sample.
+ADMINS_READ = {
+    "/dashboard/evaluate/label",
+    "/dashboard/settings/keys",
+    "/dashboard/settings/audit",
+    "keys",
+    "auditEvents",
+}
 # Only the first tenant's calls, runs and keys hold this.
 OURS = re.compile(r"Answer \d|Our secret")
 
@@ -112,6 +118,7 @@ async def team(sqlite_url, monkeypatch):
         }
         made["revoked"] = await store.keys.create(TENANT, "admin")
         made["other"] = await store.keys.create("other", "admin")
+        arguments |= dict.fromkeys(("previewHistories", "importHistories"), "folders: []")
         arguments["revokeKey"] = f'keyId: "{made["ingest"].key_id}"'
         callers = {"nobody": client(app), **{name: client(app, each.key) for name, each in made.items()}}
         # Each has a valid CSRF token, so that only the key decides.
@@ -232,9 +239,6 @@ async def test_a_reader_sees_no_control_that_it_cannot_use(demo_url):
         controls = re.compile(
             r'<form method="post"[^>]*>|<button name="do"[^>]*>|<a class="button[^>]*>[^<]*…'
         )
-        assert (
-            json.dumps(
-                {address: seen for address, each in found.items() if (seen := controls.findall(each.text))}
-            )
-            == "{}"
-        )
+        assert {
+            address: seen for address, each in found.items() if (seen := controls.findall(each.text))
+        } == {}

@@ -84,6 +84,8 @@ def serve_command(
     It serves the dashboard, GraphQL and /metrics, takes calls and scores, and runs the monitors, notices and
     schedule of every tenant. A key decides its holder's tenant. --tenant-id is that of everyone without one.
     """
+    # Building the schema would otherwise hold up every request behind the first query.
+    import verdict.entrypoints.graphql.schema  # noqa: F401
     from verdict.entrypoints.receivers.intake import Intake
     from verdict.entrypoints.server import Server
 
