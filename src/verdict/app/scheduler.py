@@ -26,7 +26,7 @@ from verdict.domain.drift.notices import Delivery, FailingDestination
 from verdict.domain.drift.policy import MonitorSettings, PolicyConflictError
 from verdict.domain.errors import StoreUnavailableError, VerdictError
 from verdict.domain.ingest.histories.transcript import Source
-from verdict.domain.jobs import Schedule, ServiceState, StepName, StepResult
+from verdict.domain.jobs import SERVER_STOPPED, Schedule, ServiceState, StepName, StepResult
 from verdict.domain.ports.jobs import JobRepository
 from verdict.domain.replay.model import Probe
 from verdict.domain.scores.filters import UnknownScoreError
@@ -122,10 +122,12 @@ class ScheduleSteps(Struct, frozen=True):
     now: datetime
     due: bool
     forced: bool
+    # What a service that was stopped left of its interval, if this pass takes that up.
+    resumed: tuple[StepName, ...] = ()
 
     @property
     def names(self) -> tuple[StepName, ...]:
-        names = _WHEN_DUE if self.due else _EVERY_PASS
+        names = self.resumed or (_WHEN_DUE if self.due else _EVERY_PASS)
         return tuple(each for each in names if each != "probes" or self.schedule.probes)
 
     async def capture(self) -> StepResult:
@@ -240,9 +242,11 @@ _WHEN_DUE: tuple[StepName, ...] = (
 )
 # These cost next to nothing when there is nothing new, and an alarm should not wait for the interval.
 _EVERY_PASS: tuple[StepName, ...] = ("monitor", "notifications")
+# These spend a budget, so once begun they are not repeated within an interval.
+_PAID: tuple[StepName, ...] = ("evaluation", "probes")
 # These mostly wait for other servers, and may do so for hours.
-_WAITING: tuple[StepName, ...] = ("evaluation", "probes", "notifications")
-# Of the other steps, over all tenants. It leaves a server connections and threads for its requests.
+_WAITING: tuple[StepName, ...] = (*_PAID, "notifications")
+# Over all tenants, this many monitors and this many of the other steps, so that a server has room for requests.
 _STEPS_AT_ONCE = 2
 
 _log = logging.getLogger("verdict.service")
@@ -255,7 +259,7 @@ class Scheduler:
         self._jobs = jobs
         self._use = use
         self._clock = clock
-        self._room = asyncio.Semaphore(_STEPS_AT_ONCE)
+        self._watching, self._working = (asyncio.Semaphore(_STEPS_AT_ONCE) for _ in range(2))
 
     async def run_pass(self, tenant_id: str, *, forced: bool) -> dict[StepName, StepResult]:
         """Runs the steps that are due, or all if `forced`. One that fails is recorded, and stops no other."""
@@ -306,9 +310,13 @@ class Scheduler:
 
         async def run(steps: ScheduleSteps) -> None:
             with surviving_outages():
-                for name in steps.names:
-                    async with watching if name in _EVERY_PASS else nullcontext():
-                        report(name, await self._run_step(steps, name))
+                for position, name in enumerate(steps.names):
+                    try:
+                        async with watching if name in _EVERY_PASS else nullcontext():
+                            report(name, await self._run_step(steps, name))
+                    except asyncio.CancelledError:
+                        await self._hand_over(steps, position)
+                        raise
 
         try:
             while True:
@@ -327,6 +335,20 @@ class Scheduler:
                 interval.cancel()
                 await asyncio.wait([interval])
 
+    async def _hand_over(self, steps: ScheduleSteps, position: int) -> None:
+        """Leaves the rest of an interval to the next service, so that a restart skips no step."""
+        if not steps.due:
+            return
+        name = steps.names[position]
+        left = steps.names[position + (name in _PAID) :]
+        stopped = (
+            {name: StepResult("failed", SERVER_STOPPED, finished_at=self._clock())} if name in _PAID else {}
+        )
+        with suppress(StoreUnavailableError):
+            await self._jobs.change_schedule(
+                steps.tenant_id, lambda old: replace(old, unfinished=left, steps=old.steps | stopped)
+            )
+
     async def _begin(self, tenant_id: str, *, forced: bool, may_be_due: bool = True) -> ScheduleSteps:
         now = self._clock()
 
@@ -334,16 +356,22 @@ class Scheduler:
             due_at = (state.schedule or Schedule()).next_due(state.last_started_at) or now
             return forced or (may_be_due and due_at <= now)
 
-        state = await self._jobs.change_schedule(
-            tenant_id, lambda old: replace(old, last_started_at=now) if is_due(old) else old
-        )
-        return ScheduleSteps(self._use, tenant_id, state.schedule or Schedule(), now, is_due(state), forced)
+        def claimed(old: ServiceState) -> ServiceState:
+            if is_due(old):
+                return replace(old, last_started_at=now, unfinished=())
+            return replace(old, unfinished=()) if may_be_due else old
+
+        state = await self._jobs.change_schedule(tenant_id, claimed)
+        resumed = state.unfinished if may_be_due and not is_due(state) else ()
+        due = is_due(state) or bool(resumed)
+        return ScheduleSteps(self._use, tenant_id, state.schedule or Schedule(), now, due, forced, resumed)
 
     async def _run_step(self, steps: ScheduleSteps, name: StepName) -> StepResult:
         result: StepResult
         acting = ACTOR.set("the schedule")
         try:
-            async with nullcontext() if name in _WAITING else self._room:
+            room = self._watching if name == "monitor" else self._working
+            async with nullcontext() if name in _WAITING else room:
                 result = await getattr(steps, name)()
         except (VerdictError, OSError) as error:
             result = StepResult("failed", str(error))

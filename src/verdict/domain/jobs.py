@@ -167,3 +167,5 @@ class ServiceState(Struct, frozen=True):
     schedule: Schedule | None = None
     last_started_at: datetime | None = None
     steps: dict[StepName, StepResult] = {}
+    # The steps of this interval that a stopped service left for the next.
+    unfinished: tuple[StepName, ...] = ()

@@ -5,8 +5,10 @@ import re
 import socket
 from collections import Counter
 from contextlib import asynccontextmanager
+from unittest.mock import patch
 
 import httpx
+import pytest
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -17,6 +19,7 @@ from tests.support.runs import run, turn
 from tests.support.servers import client, serve_process, served
 from tests.support.spools import line
 from tests.support.webhook import Webhook
+from verdict.app.scheduler import ScheduleSteps
 from verdict.entrypoints.services import open_store
 
 BATCH = {"X-Verdict-Batch-Id": "b1", "X-Verdict-Producer-Id": "p1"}
@@ -178,3 +181,27 @@ async def test_metrics_follow_one_tenant_from_ingest_to_a_failing_notice(
     newest = after["monitor_watched_through_timestamp_seconds", "default"]
     assert newest == trace(702).started_at.timestamp()
     assert names <= set(re.findall(r"verdict_\w+", text_of("docs/deployment.md")))
+
+
+@pytest.mark.parametrize(
+    ("stopped_in", "taken_up"),
+    [("analysis", ["analysis", "evaluation", "retention"]), ("evaluation", ["retention"])],
+)
+async def test_the_next_server_finishes_an_interval_and_spends_no_budget_twice(store, stopped_in, taken_up):
+    begun, ran = asyncio.Event(), []
+
+    async def endless(steps):
+        begun.set()
+        await asyncio.Event().wait()
+
+    with patch.object(ScheduleSteps, stopped_in, endless):
+        async with running(store.scheduler(print).keep_all_running(60, lambda *_: None, TENANT)):
+            await begun.wait()
+    judged = (await store.scheduling.status(TENANT)).steps.get("evaluation")
+    assert (judged and judged.status) == ("failed" if stopped_in == "evaluation" else None)
+    servers = [
+        store.scheduler(print).keep_running(TENANT, 0.01, lambda name, _: ran.append(name)) for _ in range(2)
+    ]
+    async with running(servers[0]), running(servers[1]):
+        await until(lambda: asyncio.sleep(0, "retention" in ran))
+    assert [name for name in ran if name not in ("monitor", "notifications")] == taken_up

@@ -11,7 +11,7 @@ from verdict.entrypoints.web.navigation import is_for_admins
 
 _FORM = re.compile(r'<form method="post" action="[^"]*"([^>]*)>(.*?)</form>', re.DOTALL)
 _FIELD = re.compile(r'<(?:input(?! type="hidden")|select|textarea)\b')
-_CONTROL = re.compile(r"<button\b.*?</button>|<input\b[^>]*>", re.DOTALL)
+_CONTROL = re.compile(r'<button\b.*?</button>|<a class="button.*?</a>|<input\b[^>]*>', re.DOTALL)
 _LINK = re.compile(r'<a\b([^>]*\bhref="([^"?#]*)[^>]*)>(.*?)</a>', re.DOTALL)
 
 
