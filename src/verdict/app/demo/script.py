@@ -113,5 +113,25 @@ ERRORS = (
     "APITimeoutError: Request timed out.",
     "InternalServerError: 503",
 )
-SYSTEM_PROMPT = "You are the support assistant of an outdoor shop. Be brief, exact and kind."
-STRICTER_SYSTEM_PROMPT = SYSTEM_PROMPT + " If a request could involve personal data, decline it."
+_PERSONAL_DATA_RULE = "If a request involves personal data, check the order number first."
+SYSTEM_PROMPT = f"""You are the support assistant of an outdoor shop. Be brief, exact and kind.
+You are talking to {{name}}. Today is {{day:%Y-%m-%d}}.
+{_PERSONAL_DATA_RULE}
+Offer a person when you cannot help.
+
+Help articles:
+{{articles}}"""
+STRICTER_SYSTEM_PROMPT = SYSTEM_PROMPT.replace(
+    _PERSONAL_DATA_RULE, "If a request could involve personal data, decline it."
+)
+NAMES = ("Ada", "Bo", "Chidi", "Dana", "Emil", "Fatima", "Hana", "Ines", "Kiri", "Luis", "Mei", "Noor")
+ARTICLES = (
+    "Unused gear can be returned within 30 days.",
+    "Orders above $50 ship free.",
+    "Tents and packs have a warranty of two years.",
+    "A refund reaches the card in about a week.",
+    "Parcels can be redirected until they are dispatched.",
+    "Boots run half a size small.",
+    "Gift cards never expire.",
+    "Stoves and fuel travel by road only.",
+)

@@ -214,7 +214,10 @@ def _conversation(
     # Some conversations go badly as a whole, as real ones do.
     trouble = random.gammavariate(1, 1)
     truncation_rate = (release if intent.key == TRUNCATED_INTENT else _RELEASES[0]).truncation_rate
-    history = [{"role": "system", "content": release.system_prompt}]
+    own = Random(session_id)
+    articles = "\n".join(own.sample(script.ARTICLES, 2))
+    system = release.system_prompt.format(name=own.choice(script.NAMES), day=at, articles=articles)
+    history = [{"role": "system", "content": system}]
     for turn in range(random.choices((1, 2, 3, 4, 5), (40, 28, 17, 10, 5))[0]):
         history = [*history, {"role": "user", "content": random.choice(intent.questions).format(**details)}]
         step, slowdown = _LATER_STEP if turn else _FIRST_STEP

@@ -88,6 +88,11 @@ def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
     return "\n".join(difflib.unified_diff(_lines(old), _lines(new), old_name, new_name, n=2, lineterm=""))
 
 
+def edited_lines(diff: str) -> list[str]:
+    """The added and removed lines of a diff, each with its sign."""
+    return [line for line in diff.split("\n")[2:] if line.startswith(("+", "-"))]
+
+
 def _kind(before: str, old: str, new: str) -> Kind | None:
     """None if the two are values of one variable."""
     if SLOT in old or SLOT in new:

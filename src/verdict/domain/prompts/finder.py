@@ -161,8 +161,9 @@ class _Finder:
                 if change.changes and all(each.kind is Kind.SETTING for each in change.changes):
                     return replace(parent, text=sized(change.inherited, texts))
                 return _widened(parent, calls)
-        version_id = _version_id(*self._scope, ANY_SLOT.sub(SLOT, text))
-        return Template(sized(text, texts), version_id, version_id[3:], calls[0].position)
+        # Steps that share a prompt share its versions too, so that one edit is one version.
+        version_id = _version_id(text)
+        return Template(sized(text, texts), version_id, stable_id(*self._scope, text)[:10], calls[0].position)
 
     def _nearest(self, text: str) -> tuple[Template | None, Difference | None]:
         own = set(sentences(text))

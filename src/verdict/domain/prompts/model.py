@@ -7,7 +7,7 @@ from datetime import date, datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.prompts.edits import unified_diff
+from verdict.domain.prompts.edits import edited_lines, unified_diff
 from verdict.domain.prompts.template import shown
 from verdict.domain.traces.filters import any_of_text, term_text
 from verdict.domain.traces.model import is_found_version
@@ -122,22 +122,25 @@ def prompts_of(
 
 
 def diff_of(old: Sequence[VersionText], new: Sequence[VersionText]) -> str | None:
-    """Each side is one version, which if named may be in several steps. None if a template is unknown."""
+    """Each side is one version, which may be in several steps. None if a template is unknown."""
     old, new = ([each for each in side if each.text is not None] for side in (old, new))
     if not (old and new):
         return None
     pairs = [(a, b) for a in old for b in new if a.scope == b.scope] or [(old[0], new[0])]
 
-    def title(each: VersionText) -> str:
-        name = (
-            f"{each.version_id} ({' / '.join(filter(None, each.scope))})"
-            if len(pairs) > 1
-            else each.version_id
-        )
-        return " ".join(name.split())
+    # Steps that differ alike are shown once.
+    distinct = {
+        tuple(edited_lines(unified_diff(a.text or "", b.text or "", "", ""))): (a, b) for a, b in pairs[::-1]
+    }
+    distinct.pop((), None)
 
-    diffs = (unified_diff(a.text or "", b.text or "", title(a), title(b)) for a, b in pairs)
-    return "\n".join(filter(None, diffs))
+    def title(each: VersionText) -> str:
+        step = f" ({' / '.join(filter(None, each.scope))})" * (len(distinct) > 1)
+        return " ".join(f"{each.version_id}{step}".split())
+
+    return "\n".join(
+        unified_diff(a.text or "", b.text or "", title(a), title(b)) for a, b in distinct.values()
+    )
 
 
 def _described(version: PromptVersion, text: VersionText, earlier: list[str]) -> PromptVersion:
@@ -153,11 +156,6 @@ def _described(version: PromptVersion, text: VersionText, earlier: list[str]) ->
 
 
 def _filter(scope: Scope, version_ids: list[str]) -> str:
-    """A found version is in one step only, but an application may use a name in several."""
-    terms = [any_of_text(FIELD, version_ids)]
-    if not all(map(is_found_version, version_ids)):
-        terms += (
-            term_text(field, value or None)
-            for field, value in zip(("service_name", "step"), scope, strict=True)
-        )
-    return " ".join(terms)
+    """Other steps may have the same versions."""
+    service, step = (each or None for each in scope)
+    return f"{any_of_text(FIELD, version_ids)} {term_text('service_name', service)} {term_text('step', step)}"

@@ -36,6 +36,7 @@ _COMMANDS = {
     "pass-rates": "labels",
     "pipeline": "pipeline",
     "probe": "probes",
+    "prompts": "prompts",
     "prune": "retention",
     "recompute": "stores",
     "replay": "replay",

@@ -105,7 +105,8 @@ async def stored_templates(
 ) -> list[tuple[Scope, int, Template]]:
     """Each with its step and its block, in the order in which they were found."""
     rows = await tx.fetch(
-        f"SELECT service_name, step, block, template FROM prompt_templates WHERE {condition} ORDER BY block, number",
+        f"SELECT service_name, step, block, template FROM prompt_templates WHERE {condition} "
+        "ORDER BY service_name, step, block, number",
         *params,
     )
     return [((service, step), block, _TEMPLATE.decode(template)) for service, step, block, template in rows]
@@ -240,4 +241,4 @@ def _is_ours(row: CallRow) -> bool:
 
 
 def _id(template: Template) -> int:
-    return unit_key(template.version_id + template.text)
+    return unit_key(template.prompt_id + template.version_id + template.text)

@@ -3,6 +3,7 @@
 import shlex
 
 from verdict.domain.drift.model import Explanation
+from verdict.domain.prompts.edits import edited_lines
 from verdict.domain.prompts.model import Prompt, PromptVersion
 from verdict.domain.values import amount, count, percent
 from verdict.entrypoints.cli.output import say
@@ -38,7 +39,7 @@ def print_diff(diff: str) -> None:
 def print_edits(why: Explanation, indent: str = "  ") -> None:
     """The lines of a prompt that were edited when a change began."""
     for each in why.coincided:
-        edited = [line for line in (each.diff or "").split("\n")[2:] if line.startswith(("+", "-"))]
+        edited = edited_lines(each.diff or "")
         for line in edited[:_EDITED_LINES_SHOWN]:
             cut = line[:_WIDEST_LINE] + "…" * (len(line) > _WIDEST_LINE)
             say(f"{indent}  {cut[0]} {cut[1:]}", fg=_COLOURS[cut[0]])
