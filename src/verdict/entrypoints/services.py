@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from verdict.adapters.sql.jobs import SqlJobRepository
     from verdict.adapters.sql.lookups import SqlLookups
     from verdict.adapters.sql.monitors import SqlMonitorRepository
+    from verdict.adapters.sql.replays import SqlReplayRepository
     from verdict.adapters.sql.retention.repository import SqlRetentionRepository
     from verdict.adapters.sql.runs.repository import SqlRunRepository
     from verdict.adapters.sql.scores.repository import SqlScoreRepository
@@ -42,6 +43,9 @@ if TYPE_CHECKING:
     from verdict.app.keys import Keys
     from verdict.app.notices import Notifier
     from verdict.app.prompts import Prompts
+    from verdict.app.replay.datasets import Datasets
+    from verdict.app.replay.probes import Probes
+    from verdict.app.replay.replays import Replays
     from verdict.app.reports import Reports
     from verdict.app.requests import Requests
     from verdict.app.retention import Retention
@@ -177,6 +181,12 @@ class Services:
         from verdict.adapters.sql.jobs import SqlJobRepository
 
         return SqlJobRepository(self.database)
+
+    @cached_property
+    def replay_repository(self) -> SqlReplayRepository:
+        from verdict.adapters.sql.replays import SqlReplayRepository
+
+        return SqlReplayRepository(self.database)
 
     @cached_property
     def retention_repository(self) -> SqlRetentionRepository:
@@ -413,6 +423,34 @@ class Services:
             policies, runner, MonitorReads(monitors, describer), Backtests(monitors, sources, describer)
         )
 
+    # Trying a fix
+
+    @cached_property
+    def datasets(self) -> Datasets:
+        from verdict.adapters.judges.recorded import recorded_request
+        from verdict.app.replay.datasets import Datasets
+
+        return Datasets(
+            self.replay_repository,
+            self.trace_repository,
+            lambda: self.monitors.reads,
+            self.redactor,
+            recorded_request,
+        )
+
+    @cached_property
+    def replays(self) -> Replays:
+        from verdict.app.replay.replays import Replays
+
+        return Replays(self.replay_repository, self.datasets, self.score_repository, self.redactor)
+
+    @cached_property
+    def probes(self) -> Probes:
+        from verdict.app.replay.probes import Probes
+        from verdict.entrypoints.replays import probe_setup
+
+        return Probes(self.replays, self.replay_repository, self.monitor_repository, probe_setup)
+
     # Working in the background
 
     @cached_property
@@ -454,6 +492,7 @@ class Services:
             monitors=self.monitors,
             retention=self.retention,
             notifier=self.notifier(log),
+            probes=lambda: self.probes,
         )
         return Scheduler(self.job_repository, use)
 

@@ -1,4 +1,4 @@
-"""The dashboard's six sections and their pages."""
+"""The dashboard's sections and their pages."""
 
 from msgspec import Struct
 
@@ -33,6 +33,7 @@ _SECTIONS = {
         "monitor/segments": "Clusters",
         "monitor/schedule": "Schedule",
     },
+    "Replay": {"replay": "Replays", "replay/datasets": "Datasets and probes"},
     "Report": {"report": "Report"},
     "Settings": {
         "settings": "Data sources",

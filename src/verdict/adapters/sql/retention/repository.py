@@ -19,7 +19,7 @@ from verdict.adapters.sql.ingest import forget_waiting, waiting_before
 from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.prompts.repository import renew_diffs
-from verdict.adapters.sql.retention import deletions, derived_text, erasure
+from verdict.adapters.sql.retention import deletions, derived_text, erasure, kept_calls
 from verdict.adapters.sql.retention.erasure import Search
 from verdict.adapters.sql.retention.scrubbing import rewrite_tables, scrub_sqlite
 from verdict.adapters.sql.scores.filters import check_filter
@@ -67,6 +67,7 @@ class SqlRetentionRepository:
             turns = await _all_keys(tx, erasure.turn_searches(*asked))
             waiting = await _all_keys(tx, erasure.waiting_searches(*asked))
             scores = await _all_keys(tx, erasure.score_searches(tenant_id, where))
+            kept = await _all_keys(tx, kept_calls.searches(*asked))
         runs = [
             Sql(f"SELECT t.agent_run_id FROM traces t WHERE {traces.text}", traces.params),
             Sql(
@@ -91,7 +92,9 @@ class SqlRetentionRepository:
             (tenant_id, tenant_id, *touched.params),
         )
         preview = await self._preview(tenant_id, where, Sql.join(" UNION ", runs), with_requests)
-        return replace(preview, waiting=len(waiting), scores=max(preview.scores, len(scores)))
+        return replace(
+            preview, waiting=len(waiting), scores=max(preview.scores, len(scores)), kept_calls=len(kept)
+        )
 
     async def preview_expired(self, tenant_id: str, cutoff: datetime) -> DeletionPreview:
         micros = to_micros(cutoff)
@@ -115,7 +118,9 @@ class SqlRetentionRepository:
 
         asked = self._database.dialect, tenant_id, where
         erase = partial(erasure.erase_traces, judged_text=judged_text, by_user=names_only_users(where))
-        sweeps = [_Sweep(self._trace_rows(tenant_id, where), erase)]
+        # The copies first, since some are found only through their traces.
+        sweeps = [_Sweep(each, kept_calls.erase) for each in kept_calls.searches(*asked)]
+        sweeps.append(_Sweep(self._trace_rows(tenant_id, where), erase))
         if names_runs(where):
             sweeps.append(_Sweep(self._named_runs(tenant_id, where), deletions.delete_runs_and_children, 20))
         sweeps += (_Sweep(each, deletions.delete_turns, 20) for each in erasure.turn_searches(*asked))
@@ -140,6 +145,10 @@ class SqlRetentionRepository:
 
     async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
         async with self._database.write(tenant_id) as tx:
+            for search in kept_calls.searches(
+                tx.dialect, tenant_id, filters.where("trace_id", "=", trace_id)
+            ):
+                await kept_calls.erase(tx, tenant_id, await search.keys(tx, sys.maxsize))
             rows = await rows_by_trace_id(tx, tenant_id, [trace_id])
             deleted = await deletions.delete_traces(tx, tenant_id, list(rows.values()))
         await self._clean_derived_text(tenant_id)
@@ -166,6 +175,7 @@ class SqlRetentionRepository:
         waiting = "AND received_at IS NOT NULL"
         sweeps = [
             _Sweep(added(", ".join(SCORE_KEY), "scores"), delete_scores, 2000),
+            _Sweep(kept_calls.copies_of(tenant_id, Sql("t.import_id = ?", (import_id,))), kept_calls.erase),
             _Sweep(added("span_id", "spans"), deletions.delete_spans),
             _Sweep(added("id", "traces"), partial(deletions.delete_traces, keep_spans=True)),
             _Sweep(added("judgment_id", "judgments"), delete_judgments),
@@ -214,6 +224,7 @@ class SqlRetentionRepository:
             _Sweep(self._trace_rows(tenant_id, _before(cutoff)), partial(_prune_traces, cutoff=cutoff)),
             _Sweep(deletions.expired_spans(tenant_id, cutoff), deletions.delete_unused_spans),
             _Sweep(deletions.expiring_runs(tenant_id, cutoff), delete_evidence, 20),
+            _Sweep(kept_calls.expired_replays(tenant_id, cutoff), kept_calls.prune_replays, 1),
             _Sweep(waiting_before(tenant_id, cutoff), forget_waiting, 2000),
             _Sweep(Sql(*unclaimed_scores(tenant_id, cutoff)), delete_scores, 2000),
         ]

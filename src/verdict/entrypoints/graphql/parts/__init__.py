@@ -9,6 +9,7 @@ from verdict.entrypoints.graphql.parts import (  # noqa: F401
     keys,
     monitors,
     prompts,
+    replays,
     requests,
     runs,
     schedule,
