@@ -110,7 +110,7 @@ class UseCases(Struct, frozen=True):
     monitors: Monitors
     retention: Retention
     notifier: Notifier
-    probes: Callable[[], Probes] | None = None
+    probes: Callable[[], Probes]
 
 
 class ScheduleSteps(Struct, frozen=True):
@@ -180,7 +180,6 @@ class ScheduleSteps(Struct, frozen=True):
 
     async def probes(self) -> StepResult:
         """One that fails stops no other."""
-        assert self.use.probes
         said, failed = [], 0
         for probe in self.schedule.probes:
             try:

@@ -48,6 +48,7 @@ def test_delete_for_scripts(verdict_cli, path):
             "turns": 0,
             "labels": 0,
             "judge_calls": 0,
+            "kept_calls": 0,
             "scores": 0,
         },
         "scrub": "done",

@@ -44,6 +44,14 @@ async def fill(ask, ingest, store):
     origin = Import("first", "file")
     await store.using(origin=origin).ingest.store([trace(300)], TENANT)
     await ask(in_full('previewUndoImport(importId: "first")'))
+    await ask(in_full('addDataset(name: "few", traceIds: ["t1", "t2"])'))
+    trial = 'settings: {dataset: "few", provider: "demo", model: "m"}'
+    await ask(in_full(f"previewReplay({trial})"))
+    replayed = await ask(f"mutation {{ runReplay({trial}) {{ jobId }} }}")
+    replay_id = (await ask.result(replayed, "... on ReplayOutcome { replayId }"))["replayId"]
+    probe = f'name: "few", {trial}'
+    for call in (f"previewProbe({probe})", f"addProbe({probe})", f"previewReplay({trial})"):
+        await ask(in_full(call))
     switch = f'versionId: "{version}", expectedGeneration: 0'
     return {
         "trace": 'traceId: "t1"',
@@ -67,6 +75,11 @@ async def fill(ask, ingest, store):
         "importFile": f'file: {{uploadId: "{upload_id}"}}',
         "previewFile": upload,
         **dict.fromkeys(("previewUndoImport", "undoImport"), 'importId: "first"'),
+        **dict.fromkeys(("datasetExport", "removeDataset", "removeProbe"), 'name: "few"'),
+        **dict.fromkeys(("previewReplay", "runReplay"), trial),
+        **dict.fromkeys(("previewProbe", "addProbe"), probe),
+        "addDataset": 'name: "theirs", traceIds: ["t1"]',
+        "replay": f'replayId: "{replay_id}"',
         "createKey": "role: READ",
         "revokeKey": 'keyId: "unknown"',
         "discardNotices": 'destination: "log"',
