@@ -68,7 +68,8 @@ def markdown(replay: Replay) -> str:
 
 
 def _sides(replay: Replay) -> list[str]:
-    return [f"Calls: {replay.source}", f"Original: {replay.original}", f"Candidate: {replay.candidate}"]
+    named = {"Calls": replay.source, "Original": replay.original, "Candidate": replay.candidate}
+    return [f"{name}: {text}" for name, text in named.items() if text]
 
 
 def _text(text: str) -> str:

@@ -102,7 +102,8 @@ def test_nothing_is_sent_without_approval(verdict_cli, server):
 def test_what_cannot_work_is_refused_before_any_call(verdict_cli, server, monkeypatch, flags, message):
     monkeypatch.delenv("ANTHROPIC_BASE_URL")
     keep([call(1)])
-    assert message in verdict_cli("replay", "--yes", *flags, exit_code=2).stderr
+    assert message in verdict_cli("replay", "--yes", "--junit", "r.xml", *flags, exit_code=2).stderr
+    assert ElementTree.parse("r.xml").find(".//error") is not None
     assert not server.requests
 
 

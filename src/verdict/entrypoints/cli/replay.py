@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from verdict.domain.errors import InputError
+from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.scores.model import HOSTED_PROVIDERS, JUDGE_PROVIDERS
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.datasets import file_flags, table_options
@@ -182,23 +182,36 @@ def _prompt(given: str | PathLike[str] | None) -> str | None:
     return text
 
 
-def _reports(flags: dict[str, Any]) -> list[tuple[Path, Callable[[Replay], str]]]:
-    """The files to write, made empty now: a path that cannot be written must not cost a run."""
+@contextmanager
+def _reporting(flags: dict[str, Any]) -> Iterator[Callable[[Replay], None]]:
+    """Yields what writes the reports. Until there is a result they tell of a failure, so none is ever stale."""
+    from verdict.adapters.toml_files import load_redactor
+    from verdict.domain.replay.model import Replay
+    from verdict.domain.scores.planning import RunStatus
     from verdict.entrypoints.replay_files import junit, markdown
 
-    reports: list[tuple[Path, Callable[[Replay], str]]]
-    reports = [(path, write) for write in (junit, markdown) if (path := flags[write.__name__])]
-    inputs = [
-        Path(each) for name in ("dataset", "system_prompt", "original_system_prompt") if (each := flags[name])
-    ]
-    if len({each.resolve() for each in (*inputs, *dict(reports))}) < len({*map(Path.resolve, inputs)}) + len(
-        reports
-    ):
+    reports = [(path, text_of) for text_of in (junit, markdown) if (path := flags[text_of.__name__])]
+    inputs = {
+        Path(flags[name] or "").resolve() for name in ("dataset", "system_prompt", "original_system_prompt")
+    }
+    if len({path.resolve() for path, _ in reports} - inputs) < len(reports):
         raise InputError("Give --junit and --markdown files of their own")
-    for path, _ in reports:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(b"")
-    return reports
+
+    def write(replay: Replay) -> None:
+        for path, text_of in reports:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text_of(replay), encoding="utf-8")
+
+    def fail(why: str) -> None:
+        write(Replay(source="", original="", candidate="", status=RunStatus.FAILED, summary=why))
+
+    # A path that cannot be written must not cost a run.
+    fail("The replay did not finish.")
+    try:
+        yield write
+    except VerdictError as error:
+        fail(load_redactor().text(str(error)))
+        raise
 
 
 @click.command("replay")
@@ -251,7 +264,6 @@ def replay_command(
     from verdict.entrypoints.cli.views.replay import print_preview, print_replay
     from verdict.entrypoints.sdk.recorder import capture_paused
 
-    reports = _reports(flags)
     plans: list[Plan] = []
 
     def approve(plan: Plan) -> bool:
@@ -272,20 +284,19 @@ def replay_command(
             return await local.run(services, tenant_id, approve, lambda state: show()(state))
 
     # What the user's code prints must not spoil the JSON, and what it calls is not traffic.
-    with redirect_stdout(sys.stderr), capture_paused():
+    with _reporting(flags) as report, redirect_stdout(sys.stderr), capture_paused():
         local = local_replay(flags)
         replay = with_services(storage, job, create=local.file is not None)
     if replay is None:
         if as_json:
             print_json(plans[0].preview)
         return
+    report(replay)
     if as_json:
         print_json(replay)
     elif replay.status != "failed":
         print_replay(replay, said=plans[0].preview.warnings)
-        say(f"\nTo read the pairs, open Replay in the dashboard. Its ID is {replay.replay_id}.", dim=True)
-    for path, write in reports:
-        path.write_text(write(replay), encoding="utf-8")
+        say("\nTo read the pairs, open Replay in the dashboard.", dim=True)
     require_success(replay)
     if fail_on_regression and _EXIT_CODES[replay.result]:
         raise SystemExit(_EXIT_CODES[replay.result])

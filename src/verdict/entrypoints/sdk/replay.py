@@ -55,9 +55,9 @@ def replay(
     fails every call.
     """
     given = dict(locals())
+    import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    import asyncio  # isort: skip
     from verdict.app.replay.replays import require_success
     from verdict.entrypoints.cli.replay import local_replay
     from verdict.entrypoints.services import open_store
