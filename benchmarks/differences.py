@@ -85,10 +85,9 @@ def main(samples, runs=200, seed=2000):
             "Certainly" in each.description for each in other_topics(chance, questions, "Certainly! ")
         ),
     }.items():
-        print(
-            f"{name}: {sum(bool(trial(random.Random(seed + run))) for run in range(runs))} of {runs}",
-            flush=True,
-        )
+        tries = runs if name.startswith("Halves") else runs // 5
+        found = sum(bool(trial(random.Random(seed + run))) for run in range(tries))
+        print(f"{name}: {found} of {tries}", flush=True)
 
 
 if __name__ == "__main__":

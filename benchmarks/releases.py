@@ -80,7 +80,8 @@ def main():
     for scenario in ("rhythm", "mix"):
         for name, shape in rows.items():
             if given.only in f"{scenario}, {name}":
-                seeds = range(given.first_seed, given.first_seed + given.runs)
+                runs = given.runs if name == "harmless" else given.runs * 2 // 5
+                seeds = range(given.first_seed, given.first_seed + runs)
                 print(f"{scenario}, {name}: {row(seeds, scenario, **shape)}", flush=True)
 
 

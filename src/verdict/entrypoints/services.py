@@ -32,7 +32,9 @@ if TYPE_CHECKING:
     from verdict.app.clusters.assignment import Projection, TraceReader
     from verdict.app.clusters.queries import Clusters
     from verdict.app.demo.loading import Demo
+    from verdict.app.drift.answers import AnswerReader
     from verdict.app.drift.compare import Compare, Explainer
+    from verdict.app.drift.releases import Releases
     from verdict.app.drift.runner import Monitors
     from verdict.app.ingest.collector import Collector
     from verdict.app.ingest.histories import ImportHistories
@@ -388,8 +390,28 @@ class Services:
         from verdict.app.drift.compare import Compare, SemanticComparer
 
         aggregates, embedder = self.aggregate_repository, self._options.embedder
-        meaning = SemanticComparer(aggregates, self.trace_repository, embedder) if embedder else None
-        return Compare(aggregates, self.score_repository, self.cluster_repository, self.explainer, meaning)
+        meaning = SemanticComparer(self._answers, embedder) if embedder else None
+        return Compare(
+            aggregates, self.score_repository, self.cluster_repository, self.explainer, self._answers, meaning
+        )
+
+    @cached_property
+    def releases(self) -> Releases:
+        from verdict.app.drift.releases import Releases
+
+        return Releases(
+            self.upkeep.aggregate_repository,
+            self.score_repository,
+            self.monitor_repository,
+            self.explainer,
+            self._answers,
+        )
+
+    @cached_property
+    def _answers(self) -> AnswerReader:
+        from verdict.app.drift.answers import AnswerReader
+
+        return AnswerReader(self.trace_repository)
 
     @cached_property
     def explainer(self) -> Explainer:
@@ -414,13 +436,16 @@ class Services:
         sources = Sources(aggregates, self.score_repository, self.cluster_repository, self.projection)
         describer = Describer(sources, self.explainer)
         watcher, cohorts = (
-            Watcher(sources, describer),
+            Watcher(sources, describer, self.releases),
             CohortTester(monitors, sources, aggregates, self.explainer),
         )
         policies = Policies(monitors, self.compare, sources, watcher, self.audit)
         runner = MonitorRunner(monitors, sources, policies, watcher, cohorts)
         return Monitors(
-            policies, runner, MonitorReads(monitors, describer), Backtests(monitors, sources, describer)
+            policies,
+            runner,
+            MonitorReads(monitors, describer, self._answers),
+            Backtests(monitors, sources, describer),
         )
 
     # Trying a fix

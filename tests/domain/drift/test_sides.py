@@ -157,3 +157,12 @@ async def test_stored_tags_are_the_strata_and_counts_describe_the_headlines_call
     assert (refusals.metric, refusals.severity, errors.severity) == (REFUSALS, "note", "alert")
     assert "rose from 0.0% to 55.6%" in errors.explanation.summary
     assert wording.counts(errors) == "0 of 765 → 25 of 45"
+
+
+def test_a_small_segment_that_changed_well_before_the_split_is_found():
+    calls = Calls(10)
+    own = calls.some(np.where(calls.during(8), 0.08, 0.2))
+    calls.label("tags.customer", own, "small", "large")
+    calls.refusals[own & calls.during(6.3)] = 0.2
+    refusals = first(judged(calls, calls.during(8)), REFUSALS)
+    assert (refusals.severity, refusals.explanation.segment.value) == ("alert", "small")

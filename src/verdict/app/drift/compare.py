@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from verdict.app.drift.answers import AnswerReader
 from verdict.app.drift.scores import ScoreMetrics
 from verdict.app.prompts import Prompts
 from verdict.domain.drift.compare import (
@@ -45,10 +46,9 @@ from verdict.domain.ports.aggregates import AggregateRepository
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.embedder import Embedder
 from verdict.domain.ports.scores import ScoreRepository
-from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.scores.calibration import HealthStatus
 from verdict.domain.scores.model import Evaluator, find_evaluator
-from verdict.domain.traces.filters import JUDGE_PREFIX, PROVIDER_MODEL, Filter, parse_filter, where
+from verdict.domain.traces.filters import JUDGE_PREFIX, PROVIDER_MODEL, Filter, parse_filter
 from verdict.domain.values import count, to_micros, utc_now
 
 
@@ -101,9 +101,8 @@ _LEAST_SHARE = 100
 
 
 class SemanticComparer:
-    def __init__(self, aggregates: AggregateRepository, traces: TraceRepository, embedder: Embedder) -> None:
-        self._aggregates = aggregates
-        self._traces = traces
+    def __init__(self, answers: AnswerReader, embedder: Embedder) -> None:
+        self._answers = answers
         self._embedder = embedder
 
     async def compare(
@@ -139,12 +138,8 @@ class SemanticComparer:
         return SemanticComparison(model, signals, untested)
 
     async def _responses(self, tenant_id: str, frame: MetricFrame, most: int) -> list[str]:
-        trace_ids = (await self._aggregates.attributes(tenant_id, np.sort(frame.rows[:most]))).ids.values
-        responses: dict[str, str | None] = {}
-        if known := list(filter(None, trace_ids)):
-            async for batch in self._traces.stream(tenant_id, where("trace_id", "=", *known)):
-                responses.update((trace.trace_id, trace.response_redacted) for trace in batch)
-        return [text for _, text in sorted(responses.items()) if text]
+        answers = await self._answers.answers(tenant_id, frame.rows[:most])
+        return [each.text for each in sorted(answers, key=lambda each: each.trace_id) if each.text]
 
 
 def _by_group(frame: MetricFrame, group_by: str | None) -> dict[str, MetricFrame]:
@@ -203,10 +198,12 @@ class Compare:
         scores: ScoreRepository,
         clusters: ClusterRepository,
         explainer: Explainer,
+        answers: AnswerReader,
         meaning: SemanticComparer | None = None,
     ) -> None:
         """With `meaning`, what the responses say is compared too."""
         self._meaning = meaning
+        self._answers = answers
         self._aggregates = aggregates
         self._scores = scores
         self._clusters = clusters
@@ -218,6 +215,9 @@ class Compare:
         cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by))
         cohorts = await self.with_scores(tenant_id, request, cohorts)
         comparison = await self.test(tenant_id, cohorts, request.thresholds)
+        comparison = replace(
+            comparison, differences=await self._answers.differences(tenant_id, cohorts.sides) or []
+        )
         if self._meaning:
             level = request.thresholds.p_threshold
             semantic = await self._meaning.compare(tenant_id, cohorts.sides, cohorts.group_by, level)

@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.app.drift.compare import Explainer
-from verdict.app.drift.sources import Sources
+from verdict.app.drift.sources import Sources, metric_named
 from verdict.domain.drift import figures, incidents, wording
 from verdict.domain.drift.changes import TRAFFIC, Change, Event
 from verdict.domain.drift.compare import Rate, period_of
+from verdict.domain.drift.differences import MOST_ANSWERS
 from verdict.domain.drift.explain import Evidence
 from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.mix import MIX
@@ -22,7 +23,7 @@ from verdict.domain.drift.policy import Incident, IncidentEvent, MonitorSettings
 from verdict.domain.drift.rollups import ERRORS, LATENCY, MODEL, SLOT_MICROS, Rollups
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.traces.filters import any_of_text, term_text
-from verdict.domain.values import from_micros, to_micros
+from verdict.domain.values import DAY_MICROS, from_micros, to_micros
 
 _EXAMPLES = 5
 # A segment with this share of the calls since the onset is all of them, as a release is once it is out.
@@ -116,6 +117,19 @@ class Describer:
             onset = to_micros(incident.explanation.onset or incident.opened_at)
             calls = MetricFrame.joined(figures.split(calls, metric, segments, onset))
         return await asyncio.to_thread(figures.points, incident, metric, calls, span)
+
+    async def sides(self, tenant_id: str, settings: MonitorSettings, incident: Incident) -> figures.Sides:
+        """All the calls of an incident's segment, from before its onset and since."""
+        onset = to_micros(incident.explanation.onset or incident.opened_at)
+        last = to_micros(incident.counted.last if incident.counted else incident.opened_at)
+        # A day before holds the same hours. More is read only where that is too few calls.
+        for days in (1, 14):
+            span, metric = range(onset - days * DAY_MICROS, last + 1), metric_named("tool_call")
+            segments = _segments(settings, incident.cell, incident.explanation)
+            calls = await self._facts(tenant_id, settings, metric, span, segments)
+            if len((sides := figures.split(calls, metric, segments, onset))[0]) >= MOST_ANSWERS:
+                break
+        return sides
 
     async def where(self, tenant_id: str, settings: MonitorSettings, incident: Incident) -> str:
         terms, since = [settings.where], to_micros(incident.explanation.onset or incident.opened_at)

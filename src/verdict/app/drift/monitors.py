@@ -6,8 +6,10 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from verdict.app.drift.answers import AnswerReader
 from verdict.app.drift.descriptions import Describer
 from verdict.domain.drift.changes import TRAFFIC
+from verdict.domain.drift.model import Difference
 from verdict.domain.drift.policy import (
     DEFAULT_NAME,
     Incident,
@@ -27,16 +29,22 @@ from verdict.domain.ports.monitors import MonitorRepository
 from verdict.domain.values import is_id, utc_now
 
 _RESOLVED_IN_STATUS = 50
+_DESCRIBED_IN_STATUS = 10
 
 
 class MonitorReads:
     """Reads monitors, their looks and their incidents."""
 
     def __init__(
-        self, monitors: MonitorRepository, describer: Describer, clock: Callable[[], datetime] = utc_now
+        self,
+        monitors: MonitorRepository,
+        describer: Describer,
+        answers: AnswerReader,
+        clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._monitors = monitors
         self._describer = describer
+        self._answers = answers
         self._clock = clock
 
     async def monitors(self, tenant_id: str) -> list[Monitor]:
@@ -46,14 +54,28 @@ class MonitorReads:
             found.setdefault(policy.settings.name, Monitor.candidate(policy))
         return [found[name] for name in sorted(found)]
 
-    async def status(self, tenant_id: str, name: str | None = None) -> Monitor:
+    async def status(
+        self, tenant_id: str, name: str | None = None, *, with_differences: bool = False
+    ) -> Monitor:
         """With its latest resolved incidents too. Without a name: the only monitor, or else `default`."""
         found = {each.name: each for each in await self.monitors(tenant_id)}
         own = [each.name for each in found.values() if each.policy] or list(found)
         name = checked_name(name or (own[0] if len(own) == 1 else DEFAULT_NAME))
         monitor = found.get(name) or Monitor.not_configured(name)
         resolved = await self._monitors.incidents(tenant_id, name, "resolved", _RESOLVED_IN_STATUS, 0)
-        return replace(monitor, incidents=[*monitor.incidents, *resolved])
+        incidents = [*monitor.incidents, *resolved]
+        for at, each in enumerate(monitor.incidents[:_DESCRIBED_IN_STATUS] if with_differences else ()):
+            incidents[at] = replace(each, differences=await self.differences(tenant_id, each))
+        return replace(monitor, incidents=incidents)
+
+    async def differences(self, tenant_id: str, incident: Incident) -> list[Difference] | None:
+        """How its answers changed at its onset. None if a side has no stored answer."""
+        if incident.metric == TRAFFIC.name or incident.replay_id:
+            return None
+        settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
+        return await self._answers.differences(
+            tenant_id, await self._describer.sides(tenant_id, settings, incident)
+        )
 
     async def preview(self, tenant_id: str, policy_id: str) -> PolicyPreview:
         return await stored_preview(self._monitors, tenant_id, policy_id)

@@ -8,6 +8,7 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from verdict.app.drift.descriptions import Describer
+from verdict.app.drift.releases import Releases
 from verdict.app.drift.sources import Sources, during, metric_named
 from verdict.domain.drift import detection, incidents
 from verdict.domain.drift.backtest import period_covered
@@ -43,10 +44,15 @@ class Watcher:
     """Runs monitors on a normal range. It saves nothing: the caller commits what it returns."""
 
     def __init__(
-        self, sources: Sources, describer: Describer, clock: Callable[[], datetime] = utc_now
+        self,
+        sources: Sources,
+        describer: Describer,
+        releases: Releases,
+        clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._sources = sources
         self._describer = describer
+        self._releases = releases
         self._clock = clock
 
     async def advance(
@@ -81,9 +87,12 @@ class Watcher:
             return replace(monitor, watch=watch, cursor=cursor), MonitorChanges()
 
         state, more = await self._hidden_outage(tenant_id, settings, watch.state, rollups, rules)
-        monitor = replace(
-            monitor, watch=replace(watch, state=state), cursor=cursor, late_units=cursor.late_units
-        )
+        watch, before = replace(watch, state=state), monitor.watch.state
+        if before is None or state.next_look > before.next_look or late:
+            own = parse_filter(settings.where)
+            watch, regressions = await self._releases.watched(tenant_id, own, slots, watch, rollups)
+            more += regressions
+        monitor = replace(monitor, watch=watch, cursor=cursor, late_units=cursor.late_units)
         monitor, told = await self._told(tenant_id, monitor, policy, rollups, [*events, *more])
         monitor = replace(monitor, current_units=arrived.unit_count() or monitor.current_units)
         monitor = await asyncio.to_thread(_with_standing, monitor, rollups, rules)

@@ -1,8 +1,9 @@
 """Release checks: a new value's calls against those of what it replaced, until there is a verdict."""
 
 import math
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from statistics import geometric_mean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.domain.drift import wording
+from verdict.domain.drift.changes import SAME_ONSET, Change, Event, MonitorState
 from verdict.domain.drift.compare import (
     Thresholds,
     compare,
@@ -20,13 +22,16 @@ from verdict.domain.drift.compare import (
 )
 from verdict.domain.drift.explain import Evidence, find_onset
 from verdict.domain.drift.figures import Sides
-from verdict.domain.drift.frame import MetricFrame
-from verdict.domain.drift.model import Cell, Difference, Metric, Period
-from verdict.domain.drift.rollouts import RELEASE, Rollout
-from verdict.domain.drift.rollups import HOUR, REFUSALS, SLOT_MICROS, WEEK
+from verdict.domain.drift.frame import MetricFrame, undated
+from verdict.domain.drift.model import Cell, Difference, Metric, Period, TrafficSegment
+from verdict.domain.drift.normal_range import Deviation
+from verdict.domain.drift.policy import Incident
+from verdict.domain.drift.rollouts import MODEL_NAME, PROMPT_VERSION, RELEASE, Rollout
+from verdict.domain.drift.rollups import HOUR, MODEL, REFUSALS, SLOT_MICROS, WEEK, Rollups
 from verdict.domain.drift.sides import judge_sides, ran_together, shows_range
 from verdict.domain.drift.strata import KNOWN_CALLS
-from verdict.domain.values import count, percent
+from verdict.domain.traces.filters import term_text
+from verdict.domain.values import count, from_micros, percent, to_micros
 
 Result = Literal["regression", "no_regression", "inconclusive"]
 
@@ -40,12 +45,13 @@ THRESHOLDS = Thresholds(p_threshold=0.002)
 # `no_regression` rules out a loss of this much in each rate.
 MARGIN = 0.05
 # A rate that fewer of the reference's calls have, such as a rare score, can show a regression but is not awaited.
-_AWAITED_SHARE = 0.02
+_AWAITED_SHARE = 0.05
 # Two values ran side by side if the old one had calls in the hours of this share of the new one's.
 _SIDE_BY_SIDE = 0.6
 # A model or prompt is new only if its share of the calls before it would have been this many.
 _MISSED_CALLS = 10
 
+_NOUNS = {RELEASE: "Release", PROMPT_VERSION: "Prompt version", MODEL_NAME: "Model"}
 _NOTHING_BEFORE = "Too little ran before it to compare it with."
 
 
@@ -75,6 +81,58 @@ class ReleaseCheck(Struct, frozen=True):
     incident_id: str | None = None
     # None where the answers were not read.
     differences: list[Difference] | None = None
+
+    @classmethod
+    def of(cls, rollout: Rollout, calls: MetricFrame, rollups: Rollups) -> "ReleaseCheck":
+        """Before any comparison. `calls` include its first, unless they are a sample."""
+        times = calls.started_at[rollout.marks(calls)[1]]
+        first = min(int(times.min(initial=rollout.newest)), (rollout.start + 1) * SLOT_MICROS - 1)
+        terms = (
+            term_text(field, values[0]) + "".join("|" + term_text("", each)[1:] for each in values[1:])
+            for field, values in rollout.reach.items()
+            if set(rollups.values(field)) - set(values)
+        )
+        seen = from_micros(first), from_micros(rollout.newest)
+        return cls(rollout.field, rollout.value, *seen, int(rollout.calls.sum()), where=" ".join(terms))
+
+    @property
+    def name(self) -> str:
+        return f"{_NOUNS[self.field]} {self.value}"
+
+    @property
+    def basis(self) -> str:
+        """What was compared with what, in a sentence."""
+        old = ", ".join(each or "calls without a release" for each in self.replaced)
+        how = "at the same time" if self.side_by_side else "before it"
+        sizes = f"{count(self.current_traces, 'call')} of its own against {self.reference_traces:,} {how}"
+        return f"It replaced {old}. Compared: {sizes}."
+
+    @property
+    def findings(self) -> list[str]:
+        """A sentence for each regression."""
+        return [wording.sentences(each, each.explanation)[0] for each in self.regressions if each.explanation]
+
+    def incident_among(self, incidents: Iterable[Incident]) -> str | None:
+        """The alert that tells of its regression: one that began with it, best of all in the same metric."""
+        if self.result != "regression" or not self.current_period:
+            return None
+        metrics = {each.change[0] for each in self.regressions}
+        earliest = self.first_seen - timedelta(microseconds=SAME_ONSET * SLOT_MICROS)
+
+        def fit(incident: Incident) -> tuple[bool, bool]:
+            why = incident.explanation
+            named = any(each and each.value == self.value for each in (why.segment, *why.coincided))
+            return named, any(each.change[0] in metrics for each in incident.cells)
+
+        found = [
+            each
+            for each in incidents
+            if each.severity == "alert"
+            and any(fit(each))
+            and each.opened_at >= self.first_seen
+            and earliest <= (each.explanation.onset or each.opened_at) <= self.current_period.last
+        ]
+        return max(found, key=fit).incident_id if found else None
 
     @property
     def regressions(self) -> list[Cell]:
@@ -233,3 +291,74 @@ def _other_cause(cell: Cell, evidence: Evidence) -> str | None:
     if not all(shows(*thirds[at : at + 2], level(0, start), 1 / 5) for at in range(3)):
         return "only for a part of its time"
     return None
+
+
+def with_regression(
+    state: MonitorState, rollups: Rollups, rollout: Rollout, check: ReleaseCheck
+) -> tuple[MonitorState, list[Event]]:
+    """Opens a regression as the monitor's own changes, unless the monitor has told of it or calls it history."""
+    assert check.current_period
+    look, end = state.next_look - 1, to_micros(check.current_period.last) // SLOT_MICROS
+    own = rollout.cells(rollups) & (rollups.slots >= rollout.start) & (rollups.slots <= end)
+    metrics = {each.change[0] for each in check.regressions}
+    is_told = any(
+        each.severity == "alert"
+        and (each.metric in metrics or each.onset >= rollout.start - SAME_ONSET)
+        and (each.cells(rollups) & own).any()
+        for each in state.changes
+    )
+    if is_told or end < state.started:
+        return state, []
+    cause, events = _segment(rollout, rollups), []
+    for cell in check.regressions:
+        why = cell.explanation
+        assert why
+        spreads = filter(None, (why.before_spread, why.after_spread))
+        levels = [
+            geometric_mean(max(each, 1e-7) for each in (one.p10, one.median, one.p90)) for one in spreads
+        ]
+        before, after = levels or (why.before_value, why.after_value)
+        is_narrow = why.segment and why.kind == "within" and why.segment.field in rollups.fields
+        change = Change(
+            metric=cell.change[0],
+            scope=why.segment if is_narrow else cause,
+            rose=after > before,
+            direction="worse",
+            severity="alert",
+            onset=rollout.start,
+            opened=look,
+            opened_at=int(rollups.newest.max()),
+            reported=look,
+            deviation=Deviation(cell.current_n, before, after),
+            cause=cause,
+        )
+        state, event = state.with_change(change, look)
+        events.append(event)
+    return state, events
+
+
+def _segment(rollout: Rollout, rollups: Rollups) -> TrafficSegment | None:
+    """Its calls in a monitor's sums. Those cannot tell one snapshot of a model from another."""
+    if rollout.field != MODEL_NAME:
+        return TrafficSegment(rollout.field, rollout.value) if rollout.field in rollups.fields else None
+    family = undated(rollout.value)
+    if any(undated(each or "") == family for each in rollout.replaced.values()):
+        return None
+    names = (each for each in rollups.values(MODEL) if each and f"/{each}".endswith(f"/{family}"))
+    return next((TrafficSegment(MODEL, each) for each in names), None)
+
+
+def gate_result(checks: Sequence[ReleaseCheck], *, named: bool) -> Result:
+    """The worst result of the checks, or unless they were `named`, of those that came with the newest."""
+    compared = [each for each in checks if each.replaced]
+    if compared and not named:
+        since = max(each.first_seen for each in compared) - timedelta(microseconds=SLOT_MICROS)
+        compared = [each for each in compared if each.first_seen >= since]
+    results = {each.result for each in compared}
+    return (
+        "regression"
+        if "regression" in results
+        else "no_regression"
+        if results == {"no_regression"}
+        else "inconclusive"
+    )

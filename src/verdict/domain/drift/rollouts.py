@@ -53,6 +53,24 @@ class Rollout(Struct, frozen=True):
     def start(self) -> int:
         return int(self.slots[0])
 
+    @property
+    def reach(self) -> dict[str, list[str | None]]:
+        """The values that each field has in its places."""
+        columns = zip(*self.places, strict=True)
+        return {
+            field: sorted(set(each), key=str) for field, each in zip(PLACES[self.field], columns, strict=True)
+        }
+
+    def cells(self, rollups: Rollups) -> Mask:
+        """The cells within its reach, whatever their own value."""
+        return np.asarray(np.all([rollups.having(*each) for each in self.reach.items()], axis=0))
+
+    def is_in_use(self, rollups: Rollups) -> bool:
+        """Whether too few calls have passed it by for it to have been withdrawn."""
+        calls, last = rollups.calls * self.cells(rollups), int(self.slots[-1])
+        share = self.calls.sum() / calls[(rollups.slots >= self.start) & (rollups.slots <= last)].sum()
+        return bool(calls[rollups.slots > last].sum() * share < _CALLS_BETWEEN)
+
     def marks(self, calls: MetricFrame) -> tuple[Mask, Mask, Mask]:
         """The calls in its places, and among them its own and those of what it replaced."""
         labels = calls.labels[self.field]
@@ -83,11 +101,11 @@ class _Arrival(NamedTuple):
 
 def failing_models(rollups: Rollups) -> dict[str, bool]:
     """The names under which no call was answered, and whether a snapshot of that name was."""
-    names = set(rollups.values(MODEL_NAME))
+    names = rollups.values(MODEL_NAME)
     answered = rollups.calls > rollups.of(ERRORS)[TOTAL]
-    working = {rollups.values(MODEL_NAME)[code] for code in np.unique(rollups.codes[answered])}
+    working = {names[code] for code in np.unique(rollups.codes[answered])}
     families = {undated(name) for name in working if name}
-    return {name: name in families for name in names - working if name}
+    return {name: name in families for name in set(names) - working if name}
 
 
 def rollouts(rollups: Rollups, aliases: Collection[str] = ()) -> list[Rollout]:
@@ -158,6 +176,10 @@ def _replaced(
             (calls, slice(end, stop)),
         )
     )
+    # A value was gone already if another's first call came after its last.
+    near = _last(others, _CALLS_AROUND)
+    codes = labels.codes[near][others[near] > 0]
+    lately[np.setdiff1d(codes, codes[np.unique(codes, return_index=True)[1].max() :])] = 0
     return (labels.values[int(np.where(lately > 0, before + lately - 2 * after, -np.inf).argmax())],)
 
 

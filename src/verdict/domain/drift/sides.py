@@ -51,6 +51,7 @@ from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
 from verdict.domain.drift.strata import Strata, inside, is_version
 from verdict.domain.drift.tags import MOST_VALUES
 from verdict.domain.drift.windows import WindowTotals, cell_sums
+from verdict.domain.statistics import cohens_h
 
 _SIDE = "side"
 # In this many calls, the smallest change that counts is six standard errors wide even in a tenth of the traffic.
@@ -66,6 +67,8 @@ _DEFINING_SHARE = 0.9
 _HARDLY = 0.01
 # A change that began inside the reference is also judged against the calls before it, if they are this part.
 _EARLY_SHARE = 1 / 3
+# A step in one scope is worth a second look from this many standard errors.
+_CLEAR_STEP = 8
 # The onset is the best of many, which are worth about this many separate tests.
 _ONSETS_TRIED = 10
 # A difference is the calls' own if comparing like with like leaves this part of it.
@@ -175,10 +178,32 @@ class _Judge:
         for rose in {HIGH: [True], LOW: [False], "": [True, False]}[rate.tail]:
             if rate.metric.direction(rose) == "better":
                 continue
-            found = [each for each in self._departures(rate, self._history, known=False) if each.rose == rose]
-            if found and (judged := self._graded(cell, rate, found, self._history)).severity == "alert":
-                return self._in_scope(replace(judged, alert=True), rate, found)
+            for history in (self._history, *self._before_segment_moved(rate, rose)):
+                found = [each for each in self._departures(rate, history, known=False) if each.rose == rose]
+                if found and (judged := self._graded(cell, rate, found, history)).severity == "alert":
+                    return self._in_scope(replace(judged, alert=True), rate, found)
         return None
+
+    def _before_segment_moved(self, rate: Rate, rose: bool) -> Iterator[Mask]:
+        """The reference up to the clearest step in any one scope's rate, if that step lies well inside it."""
+        sums, slots = self._rollups.of(rate.name), self._rollups.slots
+        if rate.tail or not self._over_time or not sums[TOTAL].any():
+            return
+        steps = []
+        for members in self._strata_of(self._history).members:
+            own = np.flatnonzero(members[self._rollups.codes] * sums[N])
+            calls, hits = sums[N, own].astype(np.int32), sums[TOTAL, own].astype(np.int32)
+            if len(own) and (onset := find_onset(slots[own], calls, hits, rose, 1)):
+                n, x = (np.add.reduceat(each, [0, onset.at], dtype=float) for each in (calls, hits))
+                score = abs(cohens_h(*(x / n))) * np.sqrt(n.prod() / n.sum())
+                steps.append((score, slots[own[onset.earliest]]))
+        if steps and max(steps)[0] >= _CLEAR_STEP:
+            yield from self._early(rate, max(steps)[1])
+
+    def _early(self, rate: Rate, slot: int) -> Iterator[Mask]:
+        early, calls = self._history & (self._rollups.slots < slot), self._rollups.of(rate.name)[N]
+        if _EARLY_SHARE <= calls[early].sum() / max(calls[self._history].sum(), 1) < 1:
+            yield early
 
     def _histories(self, cell: Cell, rate: Rate) -> Iterator[Mask]:
         """The reference, then its part before the onset: a range that holds the change would excuse it."""
@@ -188,9 +213,7 @@ class _Judge:
             return
         calls, hits = sums[N].astype(np.int32), sums[TOTAL].astype(np.int32)
         if onset := find_onset(slots, calls, hits, cell.effect > 0, cell.design_effect):
-            early = self._history & (slots < slots[onset.earliest])
-            if _EARLY_SHARE <= calls[early].sum() / max(calls[self._history].sum(), 1) < 1:
-                yield early
+            yield from self._early(rate, slots[onset.earliest])
 
     def _graded(self, cell: Cell, rate: Rate, found: list[_Departure], history: Mask) -> Cell:
         # Sides that ran together, or that a field tells apart, answer for their own cost.

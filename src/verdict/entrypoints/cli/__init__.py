@@ -39,6 +39,7 @@ _COMMANDS = {
     "prompts": "prompts",
     "prune": "retention",
     "recompute": "stores",
+    "releases": "releases",
     "replay": "replay",
     "report": "compare",
     "schedule": "schedule",

@@ -265,7 +265,11 @@ def status(name: str | None, storage: str, tenant_id: str, verbose: bool, as_jso
     """Show a monitor's incidents, and what it can and cannot yet see."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
-    show_monitor(_with(storage, lambda monitors: monitors.reads.status(tenant_id, name)), as_json, verbose)
+    show_monitor(
+        _with(storage, lambda monitors: monitors.reads.status(tenant_id, name, with_differences=True)),
+        as_json,
+        verbose,
+    )
 
 
 @monitor_command.command("list")

@@ -26,6 +26,7 @@ _SECTIONS = {
     },
     "Monitor": {
         "monitor": "Status",
+        "monitor/releases": "Releases",
         "monitor/compare": "Compare",
         "monitor/prompts": "Prompts",
         "monitor/backtest": "Backtest",

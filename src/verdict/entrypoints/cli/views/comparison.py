@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from verdict.domain.drift import wording
-from verdict.domain.drift.model import Cell, Comparison, Period
+from verdict.domain.drift.model import Cell, Comparison, Difference, Period
 from verdict.domain.drift.text import SemanticComparison
 from verdict.domain.values import count
 from verdict.entrypoints.cli.output import say, warn
+from verdict.entrypoints.cli.views.prompts import print_edits
 
 _COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
 
@@ -21,6 +22,9 @@ def print_comparison(comparison: Comparison, verbose: bool = False) -> None:
     if comparison.evaluator:
         say(f"  Evaluator  {comparison.evaluator.label} ({comparison.evaluator.fingerprint[:12]})", dim=True)
     print_changes(comparison.changes, verbose)
+    if comparison.differences:
+        say()
+    print_differences(comparison.differences, verbose)
     if comparison.semantic:
         _print_meaning(comparison.semantic, {cell.group_id: cell.group_name for cell in comparison.cells})
     print_gaps(comparison, verbose)
@@ -44,6 +48,23 @@ def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
                 print_detail(cell)
         if shared:
             say(shared, bold=True)
+        assert changes[0][0].explanation
+        print_edits(changes[0][0].explanation)
+
+
+def print_differences(differences: Sequence[Difference] | None, verbose: bool, indent: str = "") -> None:
+    """How the answers changed. If `verbose`, each has an answer from before and one from after."""
+    if differences:
+        say(f"{indent}How the answers changed:", bold=True)
+    for each in differences or ():
+        say(f"{indent}  {each.description}")
+        for pair in each.examples[:verbose]:
+            lines = {"Asked": pair.after.question} if pair.same_question else {}
+            for title, quote in (("Before", pair.before), ("After", pair.after)):
+                tools = "".join(f" [calls {name}]" for name in quote.tools)
+                lines[title] = f"{quote.answer}{tools} ({quote.trace_id})"
+            for title, text in lines.items():
+                say(f"{indent}    {title:<7} {' '.join(text.split())}", dim=True)
 
 
 def print_gaps(comparison: Comparison, verbose: bool) -> None:

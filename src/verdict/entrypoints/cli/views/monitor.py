@@ -11,7 +11,8 @@ from verdict.domain.drift.backtest import BACKTEST, Backtest
 from verdict.domain.drift.policy import Acceptance, Incident, Monitor
 from verdict.domain.values import count, utc_now
 from verdict.entrypoints.cli.output import print_json, say
-from verdict.entrypoints.cli.views.comparison import print_detail, print_gaps
+from verdict.entrypoints.cli.views.comparison import print_detail, print_differences, print_gaps
+from verdict.entrypoints.cli.views.prompts import print_edits
 
 _INTERNAL = ("cursor", "revision", "watch")
 _ENDINGS = {
@@ -104,6 +105,8 @@ def _print_incident(incident: Incident, verbose: bool) -> None:
         if verbose:
             print_detail(cell)
         label, causes = "", causes + rest
+    print_edits(incident.explanation, " " * 7)
+    print_differences(incident.differences, verbose, " " * 9)
     notes = [f"opened {wording.moment(incident.opened_at)}"]
     if incident.policy_id != BACKTEST:
         notes.insert(0, incident.incident_id)

@@ -9,6 +9,7 @@ from verdict.entrypoints.graphql.parts import (  # noqa: F401
     keys,
     monitors,
     prompts,
+    releases,
     replays,
     requests,
     runs,

@@ -4,14 +4,17 @@ from verdict.adapters.embeddings import embedder_named
 from verdict.app.drift.compare import CompareRequest
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.model import (
+    AnswerPair,
     Cell,
     Coincidence,
     Comparison,
+    Difference,
     Direction,
     Explanation,
     JudgeCoverage,
     Measure,
     Period,
+    Quote,
     Severity,
     Spread,
     TrafficSegment,
@@ -36,7 +39,7 @@ api.output(
     "Comparison",
     """status reason regressed inconclusive warnings reference_units current_units reference_traces current_traces
     reference_runs current_runs reference_period current_period cells changes untested evaluator coverage
-    semantic""",
+    semantic differences""",
     "`cells` are worst first, and `changes` are those that alert, one for each measure. `reason` says what is missing.",
 )
 api.output(
@@ -56,6 +59,14 @@ api.output(
     example_trace_ids before_trace_ids example_run_ids before_run_ids""",
     "`kind` is WITHIN if like calls behave differently, and MIX if the traffic shifted. No `segment` is everywhere.",
 )
+api.output(
+    Difference,
+    "AnswerDifference",
+    "description reference_value current_value example_trace_ids before_trace_ids examples",
+    "One way in which the answers changed. The values are shares of the answers.",
+)
+api.output(AnswerPair, "AnswerPair", "before after same_question")
+api.output(Quote, "AnswerQuote", "trace_id question answer tools", "Excerpts of one call.")
 api.output(Interval, "Interval", about="A 95% confidence interval.")
 api.output(TrafficSegment, "TrafficSegment", "field value name", "The calls whose `field` has this value.")
 api.output(Coincidence, "Coincidence", "field value name how replaced diff")

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from verdict.domain.drift.backtest import BACKTEST, Backtest
+from verdict.domain.drift.model import Difference
 from verdict.domain.drift.policy import (
     DEFAULT_NAME,
     Acceptance,
@@ -160,6 +161,14 @@ async def series(incident: Incident, context: Context) -> list[Point]:
     if incident.policy_id == BACKTEST:
         return []
     return await context.services.monitors.reads.series(context.tenant_id, incident)
+
+
+@api.field(Incident, ANALYSIS)
+async def differences(incident: Incident, context: Context) -> list[Difference] | None:
+    """How its answers changed. Null in a backtest, or if a side has no stored answer."""
+    if incident.policy_id == BACKTEST:
+        return None
+    return await context.services.monitors.reads.differences(context.tenant_id, incident)
 
 
 @api.field(Monitor, READ)

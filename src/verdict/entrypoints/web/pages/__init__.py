@@ -16,6 +16,7 @@ from verdict.entrypoints.web.pages import (
     overview,
     policy,
     prompts,
+    releases,
     replays,
     report,
     requests,
@@ -54,6 +55,7 @@ _PAGES = (
     sign_in,
     sessions,
     sources,
+    releases,
 )
 
 

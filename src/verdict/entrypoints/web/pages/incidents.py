@@ -74,6 +74,7 @@ async def one_incident(context: PageContext, form: Form) -> Template | Redirect:
         counted=counted,
         points=points,
         chart=incident_chart(incident, points, counted),
+        differences=await monitors.reads.differences(tenant_id, incident),
         examples=await examples_of(context, incident.explanation),
     )
 
