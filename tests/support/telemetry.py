@@ -100,6 +100,10 @@ class Imported:
         ]
         return sorted((trace for batch in batches for trace in batch), key=lambda trace: trace.started_at)
 
+    async def spans(self):
+        batches = SqlTraceRepository(self.store.database).stream_spans(self.tenant_id)
+        return [each async for batch in batches for each in batch]
+
     async def runs(self):
         bundles = [bundle async for bundle in SqlRunRepository(self.store.database).stream(self.tenant_id)]
         return sorted(bundles, key=lambda bundle: (bundle.run.started_at, bundle.run.run_id))

@@ -1,5 +1,8 @@
 import asyncio
+import contextvars
 import inspect
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -138,3 +141,151 @@ async def test_the_decorator(tmp_path):
     assert [each async for each in more_numbers()] == [2]
     parents = [each.parent_name and each.parent_name.split(".")[-1] for each in storage.list_spans(limit=4)]
     assert parents == ["streamed", None, "numbers", None]
+
+
+def customers(storage):
+    return [each.tags.get("customer") for each in storage.list_traces()[::-1]]
+
+
+def test_a_block_adds_to_the_tags_around_it_and_leaves_nothing_behind(gpt):
+    storage = verdict.init(storage="memory://", tags={"region": "eu", "plan": "free"}).storage
+    with verdict.context(session_id="c-7", user_id="ada", tags={"customer": "acme", "plan": "pro"}):
+        with pytest.raises(KeyError), verdict.context(user_id="", tags={"seats": 12, "customer": ""}):
+            verdict.set_context(tags={"trial": True, "plan": None})
+            CHAT.call(gpt)
+            raise KeyError
+        CHAT.call(gpt)
+    CHAT.call(gpt)
+    verdict.set_context(tags={"customer": "bolt"})
+    verdict.clear_context()
+    CHAT.call(gpt)
+    assert [
+        (each.session_id, bool(each.user_id_hash), each.tags) for each in storage.list_traces()[::-1]
+    ] == [
+        ("c-7", False, {"region": "eu", "plan": "pro", "seats": "12", "trial": "true"}),
+        ("c-7", True, {"region": "eu", "plan": "pro", "customer": "acme"}),
+        *[(None, False, {"region": "eu", "plan": "free"})] * 2,
+    ]
+
+
+@pytest.mark.parametrize(
+    "tags", [["a"], {"": "a"}, {"a": ["b"]}, {"a": "\0"}, {f"t{n}": n for n in range(65)}]
+)
+def test_bad_tags_are_refused_and_change_nothing(gpt, storage, tags):
+    with pytest.raises(ValueError, match="tag"):
+        verdict.set_context(session_id="s1", workload="agent", tags=tags)
+    CHAT.call(gpt)
+    assert [(each.session_id, each.tags) for each in storage.list_traces()] == [(None, {})]
+
+
+def test_threads_that_overlap_keep_their_own_tags(gpt, storage):
+    shared, together = verdict.context(tags={"plan": "pro"}), threading.Barrier(4)
+
+    def serve(name):
+        with verdict.context(session_id=name, tags={"customer": name}), shared:
+            together.wait(30)
+            CHAT.call(gpt)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(serve, "abcd"))
+        pool.submit(CHAT.call, gpt).result()
+    assert {each.session_id: each.tags for each in storage.list_traces()} == {
+        None: {},
+        **{name: {"customer": name, "plan": "pro"} for name in "abcd"},
+    }
+
+
+async def test_a_task_that_outlives_its_block_stays_in_its_request(gpt, storage):
+    async def later():
+        for name in ("summarise", "notify"):
+            async with verdict.context(tags={"late": "yes"}), verdict.span(name):
+                CHAT.call(gpt)
+
+    with verdict.context(tags={"customer": "acme"}), verdict.span("support") as request:
+        task = asyncio.create_task(later())
+    with verdict.context(tags={"customer": "bolt"}):
+        await task
+    assert [(each.request_id, each.step) for each in storage.list_traces()[::-1]] == [
+        (request.span_id, "summarise"),
+        (request.span_id, "notify"),
+    ]
+    assert customers(storage) == ["acme", "acme"]
+
+
+def test_a_stream_keeps_the_labels_of_where_it_began(gpt, storage):
+    with verdict.context(tags={"customer": "acme"}), verdict.span("answer"):
+        stream = gpt.chat.completions.create(model="gpt-4o", messages=[], stream=True)
+    with verdict.context(tags={"customer": "bolt"}), verdict.span("send"):
+        list(stream)
+    assert [(each.step, each.tags["customer"]) for each in storage.list_traces()] == [("answer", "acme")]
+
+
+def answers(gpt, customer):
+    with verdict.context(tags={"customer": customer}), verdict.span(customer):
+        yield CHAT.call(gpt)
+        yield CHAT.call(gpt)
+
+
+def test_traced_generators_keep_their_context_to_themselves(gpt, storage):
+    first, second = (verdict.trace(answers)(gpt, name) for name in ("acme", "bolt"))
+    for each in (first, second, first, second):
+        # As a web server does, which takes each item in a fresh copy of the context.
+        contextvars.copy_context().run(next, each)
+    third = verdict.trace(answers)(gpt, "core")
+    next(third)
+    CHAT.call(gpt)
+    assert customers(storage) == ["acme", "bolt", "acme", "bolt", "core", None]
+
+
+def test_a_generator_that_ends_late_disturbs_no_other_request(gpt, storage):
+    with verdict.context(tags={"customer": "acme"}), verdict.span("support"):
+        next(left_behind := answers(gpt, "inner"))
+    CHAT.call(gpt)
+    next(abandoned := answers(gpt, "bolt"))
+    with verdict.context(tags={"customer": "core"}):
+        left_behind.close()
+        abandoned.close()
+        CHAT.call(gpt)
+    CHAT.call(gpt)
+    assert customers(storage) == ["inner", None, "bolt", "core", None]
+    assert [each.step for each in storage.list_traces()[::-1]] == ["inner", None, "bolt", None, None]
+
+
+def test_a_turn_is_one_request_with_its_spans_and_subagents(gpt, storage):
+    with verdict.agent_run(name="planner") as run:
+        CHAT.call(gpt)
+        for _ in range(2):
+            with run.turn(user_input="Hi"):
+                CHAT.call(gpt)
+                with verdict.span("search"):
+                    CHAT.call(gpt)
+                with verdict.agent_run(name="writer") as child, child.turn(user_input="Write"):
+                    CHAT.call(gpt)
+    traces = storage.list_traces()[::-1]
+    assert [each.step for each in traces] == ["planner", *["planner", "search", "writer"] * 2]
+    first, second = (turn.turn_id for turn in storage.get_agent_run_bundle(run.tenant_id, run.run_id).turns)
+    assert [each.request_id for each in traces] == [run.run_id, *[first] * 3, *[second] * 3]
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_a_span_keeps_redacted_content_only_if_content_is_captured(keeps):
+    storage = verdict.init(storage="memory://", capture_content=keeps).storage
+    found = [
+        "Ask ada@example.com",
+        {"page_content": "x " * 20_000, "metadata": {"source": "faq.md"}, "score": -0.5},
+    ]
+    with verdict.span("support") as outer, verdict.span("search") as search:
+        search.set_input({"query": "refund", "password": "open sesame"})
+        search.set_documents(found)
+        outer.set_output("Write to ada@example.com")
+        found.clear()
+    spans = {each.name: each for each in storage.list_spans()}
+    search, outer = spans["search"], spans["support"]
+    assert (search.kind, search.parent_span_id) == ("retrieval", outer.span_id)
+    if not keeps:
+        assert (search.input_redacted, search.documents, outer.output_redacted) == (None, (), None)
+        return
+    assert "refund" in search.input_redacted and "sesame" not in search.input_redacted
+    short, long = search.documents
+    assert (short.text, outer.output_redacted) == ("Ask <EMAIL>", "Write to <EMAIL>")
+    assert (len(long.text), long.source, long.score) == (16_384, "faq.md", -0.5)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from verdict.adapters.documents import documents_of
 from verdict.adapters.importers.payloads import Request, final_response, user_request
 from verdict.adapters.providers.settings import settings_of, stored_prompt_tag
 from verdict.adapters.providers.translator import Reply, failure_of
@@ -37,13 +38,13 @@ def attempt(translate: Callable[[T], Observation | LoggedText], record: T, locat
         return Skip(location, "invalid_record", "it is nested too deeply")
 
 
-def with_work(seen: Observation, given: Any, returned: Any) -> Observation:
-    """Adds the input and output of a span that is not a model call, if an agent run may show them."""
+def with_work(seen: Observation, given: Any, returned: Any, retrieves: bool = False) -> Observation:
+    """Adds the input and output of a span that is not a model call."""
     if seen.kind is SpanKind.TOOL:
         return replace(seen, input=parsed(given), output=parsed(returned))
-    if seen.kind is SpanKind.AGENT or seen.parent_id is None:
-        return replace(seen, input=user_request(given), output=final_response(returned))
-    return seen
+    documents = documents_of(returned) if retrieves else None
+    output = None if documents else final_response(returned)
+    return replace(seen, input=user_request(given), output=output, documents=documents)
 
 
 def call_of(

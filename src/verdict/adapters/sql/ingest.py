@@ -19,7 +19,14 @@ from verdict.adapters.sql.scores.deletions import forget_units
 from verdict.adapters.sql.scores.spans import adopt_span_scores, save_span_scores
 from verdict.adapters.sql.scores.writes import save_judgments
 from verdict.adapters.sql.traces.filters import Sql
-from verdict.adapters.sql.traces.rows import StoredTrace, rows_by_trace_id, select_traces, with_text
+from verdict.adapters.sql.traces.rows import (
+    SELECT_SPANS,
+    SPAN,
+    StoredTrace,
+    rows_by_trace_id,
+    select_traces,
+    with_text,
+)
 from verdict.adapters.sql.traces.writes import (
     rederived,
     remove_traces,
@@ -33,7 +40,7 @@ from verdict.domain.ingest.histories.threads import Claim, ThreadState
 from verdict.domain.ingest.records import CheckedTrace, Import, Outcome, Prepared
 from verdict.domain.ingest.spans.duplicates import REACH, slot, slots_of_lookalikes
 from verdict.domain.ingest.spans.merge import SpanChanges
-from verdict.domain.ingest.spans.model import PATIENCE, Bookmark, PendingContent, SpanNode
+from verdict.domain.ingest.spans.model import PATIENCE, Bookmark, PendingContent, SpanNode, span_id_of
 from verdict.domain.ingest.spool import RECEIPT_LIFETIME, Receipt, SpoolBatch
 from verdict.domain.ports.ingest import HistoryUpdate, SpanMerge
 from verdict.domain.ports.prices import Prices
@@ -184,6 +191,10 @@ class _SqlSpanTransaction:
         whole = await with_text(self._tx, self._tenant_id, await self._stored(trace_ids))
         return {trace.trace_id: trace for trace in whole}
 
+    async def records(self, span_ids: Collection[str]) -> dict[str, SpanRecord]:
+        rows = await self._tx.fetch(f"{SELECT_SPANS} AND span_id IN ?", self._tenant_id, list(span_ids))
+        return {span.span_id: span for span in map(SPAN.record, rows)}
+
     async def runs(self, run_ids: Collection[str]) -> dict[str, AgentRunBundle]:
         found = await load_runs(self._tx, self._tenant_id, list(run_ids)) if run_ids else []
         return {each.bundle.run.run_id: each.bundle for each in found}
@@ -199,7 +210,24 @@ class _SqlSpanTransaction:
                 for each in events
             ],
         )
-        await save_records(tx, tenant_id, [*changes.traces, *changes.runs], origin=self._origin)
+        await save_records(
+            tx, tenant_id, [*changes.traces, *changes.spans, *changes.runs], origin=self._origin
+        )
+        await tx.execute_many(
+            "UPDATE spans SET parent_span_id = ?, parent_name = ?, session_id = COALESCE(?, session_id), "
+            "user_id_hash = ? WHERE tenant_id = ? AND span_id = ?",
+            [
+                (
+                    each.parent_span_id,
+                    each.parent_name,
+                    each.session_id,
+                    each.user_id_hash,
+                    tenant_id,
+                    each.span_id,
+                )
+                for each in changes.placed
+            ],
+        )
         await adopt_span_scores(tx, tenant_id, changes.nodes, changes.dropped_traces)
         rows = await self._rows({node.trace_id for node in changes.nodes if node.trace_id})
         await tx.execute_many(
@@ -225,9 +253,23 @@ class _SqlSpanTransaction:
                 for each in changes.pending
             ],
         )
+        await self._drop_bare_spans(to_micros(now - PATIENCE))
         for table in _EXPIRING:
             expired = f"DELETE FROM {table} WHERE tenant_id = ? AND received_at < ?"
             await tx.execute(expired, tenant_id, to_micros(now - PATIENCE))
+
+    async def _drop_bare_spans(self, cutoff: int) -> None:
+        """Deletes the spans that waited in vain for a call, such as those of health checks."""
+        bare = await self._tx.fetch(
+            "SELECT span FROM source_spans s WHERE tenant_id = ? AND received_at < ? AND kind = 'step' "
+            "AND agent IS NULL AND NOT EXISTS "
+            "(SELECT 1 FROM traces t WHERE t.tenant_id = s.tenant_id AND t.request_id = s.request_id)",
+            *(self._tenant_id, cutoff),
+        )
+        await self._tx.execute_many(
+            "DELETE FROM spans WHERE tenant_id = ? AND span_id = ?",
+            [(self._tenant_id, span_id_of(span)) for (span,) in bare],
+        )
 
     async def keep(self, bookmark: Bookmark) -> None:
         key = self._tenant_id, bookmark.reading

@@ -28,7 +28,7 @@ from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.score import Score
 from verdict.domain.traces.checks import check_trace
-from verdict.domain.traces.model import Trace
+from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.values import LOCAL_TENANT
 
 # A batch ends at about this much text, so memory stays bounded.
@@ -160,8 +160,15 @@ def record_size(record: Record) -> int:
         return CHARACTERS_PER_ROW + text + 1000 * messages
     if isinstance(record, Score):
         return CHARACTERS_PER_ROW // 10 + len(record.comment or "")
+    if isinstance(record, SpanRecord):
+        return CHARACTERS_PER_ROW + text_size(record)
     rows = len(record.turns) + len(record.events) if isinstance(record, AgentRunBundle) else 0
     return CHARACTERS_PER_ROW * (1 + rows)
+
+
+def text_size(span: SpanRecord) -> int:
+    texts = span.input_redacted, span.output_redacted, *(each.text for each in span.documents)
+    return sum(len(text) for text in texts if isinstance(text, str))
 
 
 def _count(entry: Entry, written: list[tuple[Prepared, Outcome]], summary: ImportSummary) -> None:

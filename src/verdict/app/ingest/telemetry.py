@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from verdict.app.ingest.records import BATCH_CHARACTERS, CHARACTERS_PER_ROW, Ingest, record_size
+from verdict.app.ingest.records import BATCH_CHARACTERS, CHARACTERS_PER_ROW, Ingest, record_size, text_size
 from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Entry, ImportItem, ImportSummary, Outcome, Skip
@@ -19,14 +19,16 @@ from verdict.domain.ingest.spans.model import (
     PendingContent,
     SanitizedSpan,
     SpanKind,
+    SpanNode,
     SpanTree,
     TelemetryItem,
+    span_id_of,
 )
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
 from verdict.domain.ports.ingest import IngestRepository, SpanTransaction
+from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.values import LOCAL_TENANT, utc_now
 
-_RECENT_ROOTS = 1000
 # Another writer waits for at most one merge of this much text.
 _MERGE_CHARACTERS = 400_000
 
@@ -35,8 +37,6 @@ class SpanBatch(Struct):
     """Redacted spans and log records, ready for one transaction."""
 
     spans: list[SanitizedSpan] = []
-    # Roots that were read before, and that this batch's tools make into runs.
-    roots: list[SanitizedSpan] = []
     pending: list[PendingContent] = []
     # Whole records, skips and notes, which need no merging.
     others: list[ImportItem] = []
@@ -98,29 +98,42 @@ class TelemetryImport:
         if others := [item for batch in group for item in batch.others]:
             summary.add(await self._ingest.import_all(others, tenant_id))
         group = [batch for batch in group if batch.spans or batch.pending or batch.bookmark]
-        merges = [partial(self._merge, batch) for batch in group]
+        merges = [partial(self._merge, batch, tenant_id) for batch in group]
         written = await self._repository.write_spans(tenant_id or LOCAL_TENANT, merges)
         for batch, changes in zip(group, written, strict=True):
             _count(batch, changes, summary, counts)
             summary.import_id = self._ingest.import_id
 
-    async def _merge(self, batch: SpanBatch, tx: SpanTransaction) -> SpanChanges:
-        tree, spans = await _gather(tx, [*batch.roots, *batch.spans], batch.pending)
+    async def _merge(self, batch: SpanBatch, tenant_id: str | None, tx: SpanTransaction) -> SpanChanges:
+        tree, spans = await _gather(tx, batch.spans, batch.pending)
         waiting = await tx.pending([node.span for node in tree.changed()])
         merger = SpanMerger(tree, spans, [*waiting, *batch.pending], self._ingest.prices)
         merger.merge_calls(await tx.traces(merger.traces_needed()))
-        merger.merge_runs(await tx.runs(merger.runs_needed()))
+        merger.merge_runs(
+            await tx.runs(merger.runs_needed()), await self._runs_of(merger.promoted_roots(), tx, tenant_id)
+        )
         await tx.save(merger.changes, self._clock())
         if batch.bookmark:
             await tx.keep(batch.bookmark)
         return merger.changes
 
+    async def _runs_of(
+        self, roots: list[SpanNode], tx: SpanTransaction, tenant_id: str | None
+    ) -> dict[int, AgentRunBundle]:
+        records = await tx.records([span_id_of(root.span) for root in roots]) if roots else {}
+        sanitizer = SpanSanitizer(partial(self._ingest.prepare, tenant_id=tenant_id), "")
+        return {
+            root.span: sanitizer.run_of(root.run, record)
+            for root in roots
+            if root.run and (record := records.get(span_id_of(root.span)))
+        }
+
 
 def batches_of(items: Iterable[TelemetryItem], sanitizer: SpanSanitizer) -> Iterator[SpanBatch]:
-    batch, roots = SpanBatch(), _RecentRoots()
+    batch = SpanBatch()
     try:
         for item in items:
-            _add(batch, item, sanitizer, roots)
+            _add(batch, item, sanitizer)
             if batch.bookmark or batch.size >= _MERGE_CHARACTERS:
                 yield batch
                 batch = SpanBatch()
@@ -129,22 +142,6 @@ def batches_of(items: Iterable[TelemetryItem], sanitizer: SpanSanitizer) -> Iter
         yield batch
         raise
     yield batch
-
-
-class _RecentRoots:
-    """Keeps the latest plain root spans. Their text is stored only if a tool, maybe in a later batch, makes a run."""
-
-    def __init__(self) -> None:
-        self._by_trace: dict[str | None, SanitizedSpan] = {}
-
-    def see(self, seen: Observation, sanitized: SanitizedSpan) -> list[SanitizedSpan]:
-        """The root that this span needs beside it, if any."""
-        trace = seen.trace_id or seen.head_id
-        if seen.kind is SpanKind.STEP and sanitized.bundle:
-            self._by_trace[trace] = sanitized
-            if len(self._by_trace) > _RECENT_ROOTS:
-                del self._by_trace[next(iter(self._by_trace))]
-        return [self._by_trace.pop(trace)] if seen.kind is SpanKind.TOOL and trace in self._by_trace else []
 
 
 def _groups(batches: Iterable[SpanBatch]) -> Iterator[list[SpanBatch]]:
@@ -195,7 +192,7 @@ async def _gather(
     return tree, current
 
 
-def _add(batch: SpanBatch, item: TelemetryItem, sanitizer: SpanSanitizer, roots: _RecentRoots) -> None:
+def _add(batch: SpanBatch, item: TelemetryItem, sanitizer: SpanSanitizer) -> None:
     batch.size += CHARACTERS_PER_ROW
     if isinstance(item, Bookmark):
         batch.bookmark = item
@@ -206,7 +203,7 @@ def _add(batch: SpanBatch, item: TelemetryItem, sanitizer: SpanSanitizer, roots:
         try:
             if isinstance(item, Observation):
                 batch.spans.append(sanitized := sanitizer.span(item))
-                batch.roots += roots.see(item, sanitized)
+                batch.size += text_size(sanitized.record) if sanitized.record else 0
                 batch.size += record_size(item.call) if item.call else 0
             else:
                 batch.pending.append(sanitizer.logged_text(item))
@@ -232,6 +229,6 @@ def _notes(counts: _SpanCounts) -> Iterator[str]:
     if (duplicates := counts.call_spans - counts.calls) > 0:
         yield f"Spans that repeat a call, and were merged into it: {duplicates:,}"
     if counts.other_spans:
-        yield f"Spans that are not model calls, used only for agent runs and sessions: {counts.other_spans:,}"
+        yield f"Spans that are not model calls, kept with their requests: {counts.other_spans:,}"
     if counts.log_records:
         yield f"Log records, whose text joins the calls of their spans: {counts.log_records:,}"

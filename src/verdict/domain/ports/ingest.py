@@ -13,7 +13,7 @@ from verdict.domain.ingest.spans.merge import SpanChanges
 from verdict.domain.ingest.spans.model import Bookmark, PendingContent, SpanNode
 from verdict.domain.ingest.spool import Receipt, SpoolBatch
 from verdict.domain.runs.model import AgentRunBundle
-from verdict.domain.traces.model import Trace
+from verdict.domain.traces.model import SpanRecord, Trace
 
 
 class SpanTransaction(Protocol):
@@ -32,6 +32,8 @@ class SpanTransaction(Protocol):
     async def pending(self, spans: Collection[int]) -> list[PendingContent]: ...
 
     async def traces(self, trace_ids: Collection[str]) -> dict[str, Trace]: ...
+
+    async def records(self, span_ids: Collection[str]) -> dict[str, SpanRecord]: ...
 
     async def runs(self, run_ids: Collection[str]) -> dict[str, AgentRunBundle]: ...
 

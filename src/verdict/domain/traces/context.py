@@ -1,7 +1,7 @@
 """What the application has said about the calls of the current thread or task."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -18,6 +18,8 @@ WORKLOAD: ContextVar[str | None] = ContextVar("verdict.workload", default=None)
 INTENT: ContextVar[str | None] = ContextVar("verdict.intent", default=None)
 # Set while a replay calls a model or the user's code. Nothing is captured then.
 REPLAYING: ContextVar[bool] = ContextVar("verdict.replaying", default=False)
+# Replaced whole and never changed, since tasks share it.
+TAGS: ContextVar[Mapping[str, str] | None] = ContextVar("verdict.tags", default=None)
 # The stored trace that manual spans link to.
 LINKED_TRACE: ContextVar[str | None] = ContextVar("verdict.linked_trace", default=None)
 # Holds at most one ID. Tasks share the list, so only the first call among them gets it.

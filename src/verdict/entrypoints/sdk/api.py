@@ -19,6 +19,7 @@ from verdict.entrypoints.sdk.agents.run import agent_run
 from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.contexts import (
     clear_context,
+    context,
     intent_context,
     model_call_context,
     set_context,
@@ -45,6 +46,7 @@ __all__ = [
     "VerdictClient",
     "agent_run",
     "clear_context",
+    "context",
     "current_span",
     "flush",
     "get_client",

@@ -14,7 +14,7 @@ from verdict.adapters.capture.instrumentation import PROVIDERS, Instrumentation
 from verdict.adapters.prices import OwnPrices, PriceTable
 from verdict.adapters.spool.writer import SpoolWriter
 from verdict.domain.errors import InputError
-from verdict.domain.traces.context import INTENT, RESERVED_IDS, SESSION, USER, WORKLOAD
+from verdict.domain.traces.context import INTENT, RESERVED_IDS, SESSION, TAGS, USER, WORKLOAD
 from verdict.domain.traces.messages import is_system_message, system_prompt_fingerprint
 from verdict.domain.traces.model import INTENT_TAG, RELEASE_TAG, UNKNOWN_SERVICE, WORKLOAD_TAG, Trace
 from verdict.domain.values import LOCAL_TENANT, RULES_VARIABLE, checked_id, new_id
@@ -26,7 +26,7 @@ from verdict.entrypoints.sdk.metrics import log
 from verdict.entrypoints.sdk.outbox import Buffering
 from verdict.entrypoints.sdk.recorder import CaptureSettings, Recorder, get_recorder, set_recorder
 from verdict.entrypoints.sdk.records import commit_records, preparer, redaction_policy, shared_redactor
-from verdict.entrypoints.sdk.spans import current_span
+from verdict.entrypoints.sdk.spans import current_place
 from verdict.entrypoints.sdk.spooling import SpoolOutbox, checked_folder, checked_limit
 from verdict.entrypoints.sdk.storage import BufferedStorage, Storage, default_tenant, storage_at
 from verdict.entrypoints.services import Services
@@ -74,7 +74,8 @@ class CaptureHost:
         trace_id = _reserved_id() or new_id()
         if not (agent.sampled if agent else recorder.draw_sample()):
             return None
-        settings, user, span = recorder.settings, USER.get(), current_span()
+        settings, user = recorder.settings, USER.get()
+        request_id, step, span_id = current_place()
         labels = {
             tag: label for tag, label in ((WORKLOAD_TAG, WORKLOAD.get()), (INTENT_TAG, INTENT.get())) if label
         }
@@ -85,10 +86,10 @@ class CaptureHost:
             environment=settings.environment,
             session_id=(agent and agent.session_id) or SESSION.get(),
             user_id_hash=user and recorder.user_hash(user),
-            parent_span_id=span.span_id if span else None,
-            request_id=span.request_id if span else None,
-            step=span.name if span else None,
-            tags={**settings.tags, **(agent._stream.tags if agent else {}), **labels},
+            parent_span_id=span_id,
+            request_id=request_id,
+            step=step,
+            tags={**settings.tags, **(TAGS.get() or {}), **(agent._stream.tags if agent else {}), **labels},
         )
         return RecordedCall(blank, recorder, agent)
 

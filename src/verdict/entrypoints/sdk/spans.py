@@ -3,15 +3,18 @@
 import functools
 import inspect
 import time
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from contextvars import ContextVar
 from typing import Any, Self, TypeVar, overload
 
+from verdict.adapters.documents import documents_of
+from verdict.adapters.values import snapshot
 from verdict.domain.errors import InputError
 from verdict.domain.traces.context import LINKED_TRACE, SESSION, USER
-from verdict.domain.traces.model import SpanRecord
-from verdict.domain.values import new_id, utc_now
+from verdict.domain.traces.model import SpanRecord, WorkKind
+from verdict.domain.values import json_text, new_id, utc_now
 from verdict.entrypoints.sdk.agents.blocks import AGENT
+from verdict.entrypoints.sdk.contexts import CONTEXT, is_left_by_generator
 from verdict.entrypoints.sdk.recorder import Recorder, describe, get_recorder
 
 _INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
@@ -34,9 +37,30 @@ class Span:
         self.error: str | None = None
         self.duration_ms: float | None = None
         self._error_category = "Error"
+        self._content: dict[str, Any] = {}
+        self._kind = WorkKind.STEP
+        self._ended_out_of_turn = False
 
     def set_attribute(self, key: str, value: Any) -> None:
         self.attributes[key] = value
+
+    def set_input(self, value: Any) -> None:
+        self._keep("input_redacted", value, _as_text)
+
+    def set_output(self, value: Any) -> None:
+        self._keep("output_redacted", value, _as_text)
+
+    def set_documents(self, documents: Sequence[Any]) -> None:
+        """Records what was retrieved: texts, or objects with a text and perhaps a source and a score."""
+        self._kind = WorkKind.RETRIEVAL
+        self._keep("documents", documents, lambda _, found: documents_of(snapshot(found)))
+
+    def _keep(self, field: str, value: Any, copy: Callable[[Recorder, Any], Any]) -> None:
+        if (recorder := get_recorder()) and recorder.settings.capture_content:
+            try:
+                self._content[field] = copy(recorder, value)
+            except Exception as error:  # copying runs the application's own code
+                recorder.metrics.failed("copy a span's content", error)
 
     def set_error(self, exception_or_text: BaseException | str) -> None:
         if isinstance(exception_or_text, BaseException):
@@ -46,7 +70,10 @@ class Span:
 
     def __enter__(self) -> Self:
         self.parent = current_span()
-        self.request_id = self.parent.request_id if self.parent else self.span_id
+        agent = AGENT.get()
+        self.request_id = (
+            self.parent.request_id if self.parent else (agent and agent.request_id) or self.span_id
+        )
         self._session_id, self._user = _current_session(), USER.get()
         self.trace_id = LINKED_TRACE.get()
         self._started_at, self._started = utc_now(), time.perf_counter()
@@ -70,14 +97,23 @@ class Span:
     def _end(self, error: BaseException | None) -> Recorder | None:
         self.duration_ms = (time.perf_counter() - self._started) * 1000
         # A generator's span may end in another task, or after spans that began later.
-        if _INNERMOST.get() is self:
+        innermost = _INNERMOST.get()
+        if innermost is self or (self._holds(innermost) and not is_left_by_generator()):
             outer = self.parent
-            while outer and outer.duration_ms is not None:
+            # A span that ended in the usual way still holds the tasks that outlive it.
+            while outer and outer._ended_out_of_turn:
                 outer = outer.parent
             _INNERMOST.set(outer)
+        else:
+            self._ended_out_of_turn = True
         if error is not None and not isinstance(error, GeneratorExit):
             self.set_error(error)
         return get_recorder()
+
+    def _holds(self, inner: "Span | None") -> bool:
+        while inner and inner is not self:
+            inner = inner.parent
+        return inner is self
 
     def _record(self, recorder: Recorder) -> SpanRecord:
         keeps_text = recorder.settings.capture_content
@@ -98,6 +134,8 @@ class Span:
             request_id=self.request_id,
             session_id=_current_session() or self._session_id,
             user_id_hash=user and recorder.user_hash(user),
+            kind=self._kind,
+            **self._content,
         )
 
 
@@ -130,6 +168,21 @@ def trace(name: Any = None, **attributes: Any) -> Any:
     return decorate
 
 
+def current_place() -> tuple[str | None, str | None, str | None]:
+    """The request, the step and the span of a call that starts now."""
+    if span := _INNERMOST.get():
+        return span.request_id, span.name, span.span_id
+    if agent := AGENT.get():
+        run = agent._stream.run
+        return agent.request_id or run.run_id, run.agent_name, None
+    return None, None, None
+
+
+def _as_text(recorder: Recorder, value: Any) -> str | None:
+    # A structure is redacted as one, since a key may show that its value is a secret.
+    return value if isinstance(value, str | None) else json_text(recorder.redactor.value(snapshot(value)))
+
+
 def _current_session() -> str | None:
     agent = AGENT.get()
     return (agent and agent.session_id) or SESSION.get()
@@ -152,15 +205,15 @@ def _coroutine(function: Function, new_span: Callable[[], Span]) -> Function:
 
 
 class _Turns:
-    """Keeps a generator's spans open until it ends, but current only while it runs and not while its consumer does."""
+    """Keeps a generator's spans and context until it ends, but current only while it runs and its consumer does not."""
 
     def __init__(self) -> None:
-        self._waiting = _INNERMOST.get()
+        self._waiting = {variable: variable.get() for variable in (_INNERMOST, *CONTEXT)}
 
     def swap(self) -> None:
-        running = _INNERMOST.get()
-        _INNERMOST.set(self._waiting)
-        self._waiting = running
+        for variable, waiting in self._waiting.items():
+            self._waiting[variable] = variable.get()
+            variable.set(waiting)
 
 
 def _generator(function: Function, new_span: Callable[[], Span]) -> Function:

@@ -8,10 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from verdict.adapters.importers.calls import call_of
+from verdict.adapters.importers.attributes import own_attributes
+from verdict.adapters.importers.calls import call_of, with_work
 from verdict.adapters.importers.otlp.content import RAW_INPUTS, RAW_OUTPUTS, reply_in, request_of
 from verdict.adapters.importers.otlp.spans import OtlpEvent, OtlpSpan
-from verdict.adapters.importers.payloads import Reply, final_response, user_request
+from verdict.adapters.importers.payloads import Reply
 from verdict.adapters.importers.vendors.langsmith import langsmith_result
 from verdict.adapters.providers.usage import TokenUsage, bucket_usage, inclusive_usage, provider_usage
 from verdict.adapters.values import (
@@ -24,6 +25,7 @@ from verdict.adapters.values import (
     mapping,
     milliseconds_between,
     moment,
+    nested,
     number,
     parsed,
     required_id,
@@ -98,6 +100,9 @@ _ENVIRONMENT = ("deployment.environment.name", "deployment.environment", "langfu
 _RELEASE = ("langfuse.release", "service.version")
 
 _AGENT_NAME = ("gen_ai.agent.name", "agent.name", "traceloop.entity.name", "ai.telemetry.functionId")
+_STEP_NAME = ("traceloop.entity.name",)
+_RETRIEVAL = ("retriever", "retrieval")
+_QUERY = ("gen_ai.retrieval.query.text", "reranker.query")
 _AGENT_INPUT = (
     *RAW_INPUTS,
     "traceloop.entity.input",
@@ -236,6 +241,7 @@ def observe(span: OtlpSpan, source: str = "otlp") -> Observation:
         service_name=text(span.resource.get("service.name")),
         environment=text(first(attributes, *_ENVIRONMENT) or first(span.resource, *_ENVIRONMENT)),
         release=identifier(first(attributes, *_RELEASE) or first(span.resource, *_RELEASE)),
+        tags=own_attributes(attributes, of_call=isinstance(meaning, Operation)),
     )
     if isinstance(meaning, Operation):
         return _as_call(seen, span, attributes, meaning)
@@ -247,14 +253,16 @@ def observe(span: OtlpSpan, source: str = "otlp") -> Observation:
             output=parsed(_output(attributes, _TOOL_OUTPUT)),
             tool_call_id=identifier(first(attributes, "gen_ai.tool.call.id", "ai.toolCall.id", "tool.id")),
         )
-    if meaning is SpanKind.AGENT or span.parent_id is None:
-        return replace(
-            seen,
-            name=text(first(attributes, *_AGENT_NAME)) or span.name,
-            input=user_request(first(attributes, *_AGENT_INPUT)),
-            output=final_response(_output(attributes, _AGENT_OUTPUT)),
-        )
-    return seen
+    # An agent's name is also copied onto the spans below it.
+    names = _AGENT_NAME if meaning is SpanKind.AGENT or span.parent_id is None else _STEP_NAME
+    documents = nested(attributes, "retrieval.documents.") or first(attributes, "gen_ai.retrieval.documents")
+    return with_work(
+        replace(seen, name=text(first(attributes, *names)) or span.name),
+        first(attributes, *_AGENT_INPUT, *_QUERY),
+        documents or _output(attributes, _AGENT_OUTPUT),
+        retrieves=bool(documents)
+        or any(str(attributes.get(each)).lower() in _RETRIEVAL for each in _MARKERS),
+    )
 
 
 def described_call(
@@ -308,6 +316,8 @@ def _as_call(seen: Observation, span: OtlpSpan, attributes: Fields, operation: O
     call = described_call(attributes, span.events, reply, operation, failed=error is not None)
     if first_token_at := moment(attributes.get("langfuse.observation.completion_start_time")):
         call = replace(call, time_to_first_token_ms=milliseconds_between(seen.started_at, first_token_at))
+    if of_process := own_attributes(span.resource):
+        call = replace(call, tags=of_process | call.tags)
     half, started_at = _stream_half(seen, span, call, error)
     return replace(seen, call=call, error=error, half=half, started_at=started_at)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import attempt, call_of, with_work
 from verdict.adapters.importers.payloads import read_reply, read_request, reply_of
 from verdict.adapters.importers.vendors.api import ApiClient, ApiPage, page_with, required_key
@@ -33,6 +34,20 @@ from verdict.domain.traces.model import Operation, Trace
 from verdict.domain.values import iso
 
 _KINDS = {"llm": SpanKind.CALL, "embedding": SpanKind.CALL, "agent": SpanKind.AGENT, "tool": SpanKind.TOOL}
+_TRACERS_TAGS = (
+    *(
+        "version",
+        "env",
+        "service",
+        "agent_service",
+        "source",
+        "ml_app",
+        "language",
+        "integration",
+        "decorator",
+    ),
+    *("error", "error_type", "user_handle", "user_name", "git.commit.sha", "git.repository_url"),
+)
 # What the tracer writes in place of text when a span is over 5 MB.
 _DROPPED = re.compile(r"\[[^\]]{0,80}value has been dropped[^\]]{0,200}\]")
 _MAX_DURATION_NS = 10**16
@@ -101,11 +116,16 @@ def _span(fields: Fields) -> Observation:
         service_name=text(tags.get("service") or fields.get("ml_app") or tags.get("ml_app")),
         environment=text(tags.get("env")),
         release=text(tags.get("version")),
+        tags=own_attributes(
+            mapping(fields.get("metadata"))
+            | {key: each for key, each in tags.items() if key not in _TRACERS_TAGS},
+            of_call=_KINDS.get(name) is SpanKind.CALL,
+        ),
     )
     given, returned = _payload(fields.get("input")), _payload(fields.get("output"))
     if seen.kind is SpanKind.CALL:
         return replace(seen, call=_call(fields, name, given, returned, failed=seen.error is not None))
-    return with_work(seen, given, returned)
+    return with_work(seen, given, returned, retrieves=name == "retrieval")
 
 
 def _call(fields: Fields, kind: str, given: Any, returned: Any, failed: bool) -> Trace:

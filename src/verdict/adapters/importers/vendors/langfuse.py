@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import WHOLE_TRACE, attempt, call_of, with_work
 from verdict.adapters.importers.otlp.dialects import meaning_of
 from verdict.adapters.importers.payloads import read_reply, read_request
@@ -231,6 +232,8 @@ def _trace(fields: Fields) -> Observation:
         session_id=identifier(fields.get("sessionId")),
         user_id_hash=user_hash(fields.get("userId")),
         release=identifier(fields.get("release")),
+        name=text(fields.get("name")),
+        tags=own_attributes(mapping(fields.get("metadata"))),
     )
 
 
@@ -259,10 +262,11 @@ def _observation(fields: Fields) -> Observation:
         service_name=text(resource.get("service.name")),
         environment=text(fields.get("environment")),
         release=identifier(first(fields, "release", "traceRelease") or resource.get("service.version")),
+        tags=own_attributes({**resource, **attributes, **metadata}, of_call=kind is SpanKind.CALL),
     )
     given, returned = _payloads(fields)
     if kind is not SpanKind.CALL:
-        return with_work(seen, given, returned)
+        return with_work(seen, given, returned, retrieves=fields.get("type") == "RETRIEVER")
     return replace(seen, call=_call(fields, attributes, seen, given, returned))
 
 

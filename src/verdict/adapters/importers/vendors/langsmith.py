@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import attempt, call_of, with_work
 from verdict.adapters.importers.payloads import read_reply, read_request
 from verdict.adapters.importers.scores import number_or_label, source_name, vendor_score
@@ -189,9 +190,11 @@ def _run(fields: Fields) -> Observation:
     extra = mapping(fields.get("extra"))
     metadata = mapping(extra.get("metadata")) | mapping(first(fields, "metadata", "custom_metadata"))
     failed = text(fields.get("error")) or str(fields.get("status")).lower() == "error"
+    run_type = str(fields.get("run_type")).lower()
+    kind = _KINDS.get(run_type, SpanKind.STEP)
     seen = Observation(
         source="langsmith",
-        kind=_KINDS.get(str(fields.get("run_type")).lower(), SpanKind.STEP),
+        kind=kind,
         # A run's ID is unique by itself, and a trace's is that of its root run.
         trace_id="",
         span_id=required_id(first(fields, "id", "run_id")),
@@ -213,10 +216,13 @@ def _run(fields: Fields) -> Observation:
         environment=text(metadata.get("environment")),
         release=identifier(first(metadata, "release", "revision_id")),
         tool_call_id=identifier(extra.get("tool_call_id")),
+        tags=own_attributes(metadata, of_call=kind is SpanKind.CALL),
     )
     if seen.kind is SpanKind.CALL:
         return replace(seen, call=_call(fields, extra, metadata, seen))
-    return with_work(seen, fields.get("inputs"), langsmith_result(fields.get("outputs")))
+    return with_work(
+        seen, fields.get("inputs"), langsmith_result(fields.get("outputs")), retrieves=run_type == "retriever"
+    )
 
 
 def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) -> Trace:

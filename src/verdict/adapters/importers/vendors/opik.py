@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import WHOLE_TRACE, attempt, call_of, with_work
 from verdict.adapters.importers.json_lines import json_object
 from verdict.adapters.importers.payloads import read_reply, read_request
@@ -47,6 +48,7 @@ _TYPES = (*_KINDS, "general", "guardrail")
 _FLATTENED = ("usage", "error_info", "input", "output", "metadata")
 # It holds what a function returned, which may be any text.
 _TEXT_COLUMNS = ("output_output",)
+_WRAPPED = ("openai", "anthropic", "genai", "bedrock", "litellm")
 _TRACES = ("traces", 1)
 
 _MAX_PAGE, _MAX_LIST_PAGE = 2000, 100
@@ -119,7 +121,8 @@ class OpikApi:
         following = (route, number + 1) if rows and (total is None or number * size < total) else None
         if route == "spans":
             return ApiPage(rows, following or _TRACES)
-        return ApiPage([{"trace": each, "spans": []} for each in rows if each.get("thread_id")], following)
+        telling = (each for each in rows if each.get("thread_id") or each.get("metadata"))
+        return ApiPage([{"trace": each, "spans": []} for each in telling], following)
 
 
 def _whole_trace(fields: Fields) -> Observation:
@@ -132,6 +135,17 @@ def _whole_trace(fields: Fields) -> Observation:
         started_at=start_time(fields.get("start_time")),
         session_id=identifier(fields.get("thread_id")),
         user_id_hash=user_hash(mapping(fields.get("metadata")).get("user_id")),
+        name=text(fields.get("name")),
+        tags=_tags(mapping(fields.get("metadata"))),
+    )
+
+
+def _tags(metadata: Fields, of_call: bool = False) -> dict[str, str]:
+    """Opik's wrappers of a provider's SDK put all of its request and response among the metadata."""
+    if metadata.get("created_from") in _WRAPPED:
+        metadata = mapping(metadata.get("metadata"))
+    return own_attributes(
+        {key: each for key, each in metadata.items() if key != "providers"}, of_call=of_call
     )
 
 
@@ -178,6 +192,7 @@ def _span(fields: Fields) -> Observation:
         error=error_text(error.get("exception_type"), error.get("message")) if error else None,
         service_name=text(fields.get("project_name")),
         environment=text(fields.get("environment")),
+        tags=_tags(metadata, of_call=fields.get("type") == "llm"),
     )
     returned = parsed(fields.get("output"))
     if isinstance(returned, dict) and returned.keys() == {"output"}:

@@ -20,3 +20,15 @@ UPDATE traces SET step = (
 ) WHERE parent_span_id IS NOT NULL;
 -- Sums that count pruned calls cannot be added up again.
 UPDATE hourly_rollups SET sums = NULL, revision = revision + 1 WHERE pruned_through IS NULL;
+
+-- A call that no span holds belongs to its agent, and to its turn or else its run.
+UPDATE traces SET request_id = e.turn_id FROM agent_events e
+WHERE e.tenant_id = traces.tenant_id AND e.trace_id = traces.trace_id AND traces.request_id IS NULL;
+UPDATE traces SET request_id = COALESCE(request_id, agent_run_id), step = COALESCE(step, (
+    SELECT r.agent_name FROM agent_runs r WHERE r.tenant_id = traces.tenant_id AND r.run_id = traces.agent_run_id
+)) WHERE agent_run_id IS NOT NULL;
+
+ALTER TABLE source_spans ADD COLUMN name TEXT;
+ALTER TABLE source_spans ADD COLUMN holder BIGINT;
+ALTER TABLE source_spans ADD COLUMN step TEXT;
+ALTER TABLE source_spans ADD COLUMN tags TEXT;

@@ -128,9 +128,7 @@ class ThreadRecords:
                 started_at=started_at,
                 status=turns[-1].status if turns else ExecutionStatus.UNKNOWN,
                 ended_at=ended_at,
-                agent_name=f"{transcript.source}-subagent"
-                if transcript.is_child
-                else transcript.source.value,
+                agent_name=self._agent_name(),
                 agent_version=transcript.version,
                 session_id=self._session_id(),
                 parent_run_id=transcript.parent_run_id and self._scope.run_id(transcript.parent_run_id),
@@ -225,8 +223,14 @@ class ThreadRecords:
                     tags=tags if _is_complete(step) else tags | {USAGE_TAG: PARTIAL},
                     service_name=self._transcript.source.value,
                     response_id=step.response_id,
+                    request_id=self._turn_id(turn.opener),
+                    step=self._agent_name(),
                     **asdict(step.usage),
                 )
+
+    def _agent_name(self) -> str:
+        source = self._transcript.source.value
+        return f"{source}-subagent" if self._transcript.is_child else source
 
     def _session_id(self) -> str:
         transcript = self._transcript

@@ -13,6 +13,7 @@ from verdict.domain.ingest.records import CheckedTrace
 from verdict.domain.ingest.spans import runs
 from verdict.domain.ingest.spans.duplicates import find_calls
 from verdict.domain.ingest.spans.model import (
+    CALL_KINDS,
     PendingContent,
     SanitizedSpan,
     SpanKind,
@@ -20,13 +21,14 @@ from verdict.domain.ingest.spans.model import (
     SpanTree,
     key_in,
     run_id_of,
+    span_id_of,
 )
 from verdict.domain.ingest.updates import with_best_cost
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentEvent, AgentRunBundle
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.messages import prompt_text, system_prompt_fingerprint
-from verdict.domain.traces.model import AGENT_RUN_TAG, RELEASE_TAG, Trace
+from verdict.domain.traces.model import AGENT_RUN_TAG, RELEASE_TAG, SpanRecord, Trace
 
 _PROMPT = ("raw_messages", "prompt_redacted", "system_prompt_fingerprint")
 _REPLY = ("response_redacted", "tool_calls")
@@ -57,6 +59,9 @@ class SpanChanges(Struct):
 
     traces: list[CheckedTrace] = []
     runs: list[AgentRunBundle] = []
+    spans: list[SpanRecord] = []
+    # For spans that were stored earlier, what ancestors have told them since.
+    placed: list[SpanRecord] = []
     # Traces that proved to be duplicates or wrappers of others, and their events by run.
     dropped_traces: list[str] = []
     dropped_events: dict[str, set[str]] = {}
@@ -113,23 +118,45 @@ class SpanMerger:
                 self.changes.dropped_events.setdefault(run_id, set()).add(runs.call_event_id(trace_id))
         self._deliver_pending()
         self.changes.nodes = self._tree.changed()
+        self._place_spans()
+
+    def promoted_roots(self) -> list[SpanNode]:
+        """The roots of earlier batches that this one's tools make into runs. Their records hold their text."""
+        stored = self._tree.stored
+        return [
+            node
+            for node in self._agents()
+            if node.span not in self._spans and stored[node.span].kind is SpanKind.STEP
+        ]
 
     def runs_needed(self) -> set[str]:
         unheard_of = {run_id_of(node.span) for node in self._agents() if node.span not in self._tree.stored}
         return self._run_ids() - unheard_of
 
-    def merge_runs(self, stored: Mapping[str, AgentRunBundle]) -> None:
+    def merge_runs(self, stored: Mapping[str, AgentRunBundle], roots: Mapping[int, AgentRunBundle]) -> None:
         agents = {run_id_of(node.span): node for node in self._agents()}
         for run_id in sorted(self._run_ids()):
             bundle = stored.get(run_id)
             if agent := agents.get(run_id):
-                incoming = next((each.bundle for each in self._spans.get(agent.span, ())), None)
+                incoming = next(
+                    (each.bundle for each in self._spans.get(agent.span, ())), roots.get(agent.span)
+                )
                 bundle = runs.opened(agent, incoming, bundle)
             # Late evidence does not bring back a run that was deleted.
             if bundle and bundle.turns:
                 dropped = self.changes.dropped_events.get(run_id, ())
                 added = self._events.get(run_id, ())
                 self.changes.runs.append(runs.assembled(bundle, added, dropped, self._sessions.get(run_id)))
+
+    def _place_spans(self) -> None:
+        for span, versions in self._spans.items():
+            node = self._tree.nodes[span]
+            self.changes.spans += [_placed(each.record, node) for each in reversed(versions) if each.record]
+        self.changes.placed = [
+            _placed(SpanRecord(span_id_of(node.span)), node)
+            for node in self.changes.nodes
+            if node.span not in self._spans and node.kind not in CALL_KINDS
+        ]
 
     def _needs_writing(self, members: list[SpanNode]) -> bool:
         return len({node.trace_id for node in members}) > 1 or any(
@@ -209,15 +236,43 @@ def _with_span_context(trace: Trace, trace_id: str, members: Sequence[SpanNode])
         RELEASE_TAG: _first(node.release_tag for node in members),
         AGENT_RUN_TAG: None if agent is None else run_id_of(agent),
     }
+    place = _place_of(members)
+    # The application's own, which come before those of its whole process.
+    own = {name: value for node in (*reversed(members), place) for name, value in (node.tags or {}).items()}
     return replace(
         trace,
         trace_id=trace_id,
+        request_id=place.request_id or trace.request_id,
+        step=place.step,
+        parent_span_id=_holder_id(place),
         started_at=started_at,
         ended_at=ended_at,
         latency_ms=(ended_at - started_at) / _MILLISECOND if ended_at else None,
         session_id=_first(node.session_id for node in members) or trace.session_id,
         user_id_hash=_first(node.user_id_hash for node in members) or trace.user_id_hash,
-        tags={name: value for name, value in learned.items() if value} | trace.tags,
+        tags={name: value for name, value in learned.items() if value} | trace.tags | own,
+    )
+
+
+def _place_of(members: Sequence[SpanNode]) -> SpanNode:
+    """The span that says where a call was made: the outermost, unless a twin in another trace has ancestors."""
+    outermost = {node.request: node for node in members}.values()
+    return max(
+        outermost, key=lambda node: (node.step is not None, node.parent is not None, members.index(node))
+    )
+
+
+def _holder_id(node: SpanNode) -> str | None:
+    return None if node.holder is None else span_id_of(node.holder)
+
+
+def _placed(record: SpanRecord, node: SpanNode) -> SpanRecord:
+    return replace(
+        record,
+        parent_span_id=_holder_id(node),
+        parent_name=node.step,
+        session_id=node.session_id or record.session_id,
+        user_id_hash=node.user_id_hash,
     )
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from verdict.domain.ingest.records import CheckedTrace, ImportItem
 from verdict.domain.runs.model import AgentEvent, AgentRun, AgentRunBundle
-from verdict.domain.traces.model import Trace
+from verdict.domain.traces.model import Document, SpanRecord, Trace
 from verdict.domain.values import stable_id
 
 
@@ -19,7 +19,7 @@ class SpanKind(StrEnum):
     CALL = "call"
     AGENT = "agent"
     TOOL = "tool"
-    # Any other span. It only connects its children to their ancestors.
+    # Any other span.
     STEP = "step"
     # A source's record of a whole trace, which holds the conversation for all of its spans.
     TRACE = "trace"
@@ -60,9 +60,13 @@ class Observation(Struct, frozen=True, kw_only=True):
     # A call's model, usage and text. Its other fields come from those above.
     call: Trace | None = None
     half: Half | None = None
-    # A tool's arguments and result, or the text that an agent was given and gave back.
+    # A tool's arguments and result, or the text that another span was given and gave back.
     input: Any = None
     output: Any = None
+    # Set for a retrieval, even one that found nothing.
+    documents: tuple[Document, ...] | None = None
+    # The application's own attributes and metadata.
+    tags: dict[str, str] = {}
     tool_call_id: str | None = None
     location: str = ""
 
@@ -91,6 +95,8 @@ TelemetryItem = Observation | LoggedText | Bookmark | ImportItem
 # How long a span that is no call, and text without its span, wait for their relatives.
 PATIENCE = timedelta(days=7)
 RESPONSE_PREFIX = "response:"
+# Of a span and its ancestors together.
+MAX_TAGS = 64
 
 
 class SpanNode(Struct):
@@ -111,11 +117,16 @@ class SpanNode(Struct):
     # The source's own IDs of the span and its trace.
     span_id: str | None = None
     request_id: str | None = None
+    name: str | None = None
 
     # Its own, or else handed down by its ancestors.
     session_id: str | None = None
     user_id_hash: str | None = None
     release_tag: str | None = None
+    tags: dict[str, str] | None = None
+    # The nearest span above it that is no call, and that span's name.
+    holder: int | None = None
+    step: str | None = None
     # The nearest agent above it, and the plain step at the top of its trace.
     agent: int | None = None
     root: int | None = None
@@ -153,6 +164,8 @@ class SanitizedSpan(Struct, frozen=True):
     bundle: AgentRunBundle | None = None
     # A tool's call and result.
     events: tuple[AgentEvent, ...] = ()
+    # What is kept of a span that is no call.
+    record: SpanRecord | None = None
 
 
 class PendingContent(Struct, frozen=True, omit_defaults=True):
@@ -185,8 +198,15 @@ def run_id_of(agent: int) -> str:
     return stable_id("run", agent)
 
 
+def span_id_of(span: int) -> str:
+    """The ID of a span's record. The source's own need not be unique beyond its trace."""
+    return f"{span:016x}"
+
+
+CALL_KINDS = (SpanKind.CALL, SpanKind.WRAPPER)
+_PLACE = ("holder", "step")
 _CONVERSATION = ("session_id", "user_id_hash", "release_tag")
-_LEARNED = (*_CONVERSATION, "agent", "root", "logged", "trace_id")
+_LEARNED = (*_CONVERSATION, *_PLACE, "agent", "root", "logged", "trace_id")
 
 
 class SpanTree:
@@ -214,6 +234,7 @@ class SpanTree:
             if old.ended_at and not node.ended_at:
                 return False
             _fill(node, old, _LEARNED)
+            _add_tags(node, old)
             if (node.kind, old.kind) in (
                 (SpanKind.STEP, SpanKind.AGENT),
                 (SpanKind.CALL, SpanKind.WRAPPER),
@@ -288,7 +309,11 @@ class SpanTree:
     def _inherit(self, node: SpanNode) -> bool:
         learned = False
         if parent := self.parent(node):
-            learned = _fill(node, parent, _CONVERSATION)
+            learned = _fill(node, parent, _CONVERSATION) | _add_tags(node, parent)
+            if parent.kind in CALL_KINDS:
+                learned |= _fill(node, parent, _PLACE)
+            elif node.holder is None:
+                node.holder, node.step, learned = parent.span, parent.name, True
             agent = parent.span if parent.kind is SpanKind.AGENT else parent.agent
             root = parent.span if parent.run and parent.parent is None else parent.root
             if node.agent is None and agent not in (None, node.span):
@@ -296,8 +321,21 @@ class SpanTree:
             if node.root is None and root is not None:
                 node.root, learned = root, True
         if node.head is not None and (head := self.nodes.get(node.head)):
-            learned |= _fill(node, head, _CONVERSATION)
+            learned |= _fill(node, head, _CONVERSATION) | _add_tags(node, head)
+            # A trace that its source named after its only call is no step.
+            is_only_ancestor = node.parent is None and node.kind in CALL_KINDS
+            if is_only_ancestor and node.step is None and head.name not in (None, node.name):
+                node.step, learned = head.name, True
         return learned
+
+
+def _add_tags(node: SpanNode, source: SpanNode) -> bool:
+    """Gives a node the tags that it lacks, so the nearest span's value wins."""
+    own = node.tags or {}
+    new = [pair for pair in (source.tags or {}).items() if pair[0] not in own][: MAX_TAGS - len(own)]
+    if new:
+        node.tags = own | dict(new)
+    return bool(new)
 
 
 def _fill(node: SpanNode, source: SpanNode, fields: Iterable[str]) -> bool:

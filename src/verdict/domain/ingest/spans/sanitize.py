@@ -18,14 +18,16 @@ from verdict.domain.ingest.spans.model import (
     key_in,
     key_of,
     run_id_of,
+    span_id_of,
 )
 from verdict.domain.runs.model import AgentEvent, AgentEventType, AgentRun, AgentRunBundle
 from verdict.domain.traces.messages import latest_user_message, message_text
-from verdict.domain.traces.model import RELEASE_TAG, SOURCE_TAG, Trace
-from verdict.domain.values import LOCAL_TENANT, is_id, stable_id
+from verdict.domain.traces.model import MAX_AMOUNT, RELEASE_TAG, SOURCE_TAG, SpanRecord, Trace, WorkKind
+from verdict.domain.values import LOCAL_TENANT, is_id, json_text, stable_id
 
 # Producers cut long texts at different lengths, so only their beginnings are compared.
 _QUESTION_CHARACTERS = 200
+_WORK = {SpanKind.AGENT: WorkKind.AGENT, SpanKind.TOOL: WorkKind.TOOL}
 
 
 class SpanSanitizer:
@@ -48,27 +50,56 @@ class SpanSanitizer:
             parent=self._relative(seen, seen.parent_id),
             head=self._relative(seen, seen.head_id),
             failed=seen.error is not None or bool(seen.call and seen.call.error),
-            request=self._request(seen.trace_id),
+            request=self._request(seen.trace_id or seen.head_id),
             span_id=seen.span_id if is_id(seen.span_id) else None,
             request_id=next(filter(is_id, (seen.trace_id, seen.head_id)), None),
             session_id=seen.session_id,
             user_id_hash=seen.user_id_hash,
         )
         if seen.call is not None:
+            if seen.tags or seen.head_id:
+                self._record(seen, node)
             return self._call(seen, seen.call, node, identifier)
         if seen.kind is SpanKind.TOOL:
             bundle = runs.bundle_of(_run(seen, node), events=_tool_events(seen, node))
-            return SanitizedSpan(node, events=self._prepare(bundle).events)
-        if seen.kind is SpanKind.TRACE and seen.release:
-            node.release_tag = self._prepare(Trace(tags={RELEASE_TAG: seen.release})).trace.tags[RELEASE_TAG]
-        elif seen.kind is SpanKind.AGENT or (seen.kind is SpanKind.STEP and node.parent is None):
-            run = _run(seen, node)
-            prepared: AgentRunBundle = self._prepare(
-                runs.bundle_of(run, runs.turn_of(run, seen.input, seen.output))
-            )
+            events = self._prepare(bundle).events
+            # These were redacted as structures, whose keys may show that a value is a secret.
+            said = {name: value for event in events for name, value in event.attributes.items()}
+            work = _work(seen, node, said.get("arguments"), said.get("result"))
+            return SanitizedSpan(node, events=events, record=self._record(seen, node, **work))
+        if seen.kind is SpanKind.TRACE:
+            self._record(seen, node)
+            if seen.release:
+                node.release_tag = self._prepare(Trace(tags={RELEASE_TAG: seen.release})).trace.tags[
+                    RELEASE_TAG
+                ]
+            return SanitizedSpan(node)
+        record = self._record(seen, node, **_work(seen, node, seen.input, seen.output))
+        if seen.kind is SpanKind.AGENT or node.parent is None:
+            prepared = self.run_of(_run(seen, node), record)
             node.run = prepared.run
-            return SanitizedSpan(node, bundle=prepared)
-        return SanitizedSpan(node)
+            return SanitizedSpan(node, bundle=prepared, record=record)
+        return SanitizedSpan(node, record=record)
+
+    def run_of(self, run: AgentRun, span: SpanRecord) -> AgentRunBundle:
+        turn = runs.turn_of(run, span.input_redacted, span.output_redacted)
+        prepared: AgentRunBundle = self._prepare(runs.bundle_of(run, turn))
+        return prepared
+
+    def _record(self, seen: Observation, node: SpanNode, **work: Any) -> SpanRecord:
+        """Redacts a span, and gives its node the name and the tags to hand down."""
+        record: SpanRecord = self._prepare(
+            SpanRecord(
+                span_id_of(node.span),
+                seen.name or "",
+                started_at=node.started_at,
+                attributes=seen.tags,
+                **work,
+            )
+        )
+        node.name = record.name or None
+        node.tags = {name: json_text(value) for name, value in record.attributes.items()} or None
+        return record
 
     def logged_text(self, logged: LoggedText) -> PendingContent:
         content: Trace = self._prepare(logged.content).trace
@@ -77,7 +108,7 @@ class SpanSanitizer:
         mark = key_of(logged.position, msgspec.json.encode(said))
         return PendingContent(span, mark, content, logged.position, request=self._request(logged.trace_id))
 
-    def _request(self, trace_id: str) -> int | None:
+    def _request(self, trace_id: str | None) -> int | None:
         return key_of(self._scope, trace_id) if trace_id else None
 
     def _relative(self, seen: Observation, span_id: str | None) -> int | None:
@@ -113,6 +144,22 @@ class SpanSanitizer:
             node.half = seen.half
             node.stream = key_of(self._scope, seen.producer, trace.request_model, trace.prompt_redacted)
         return SanitizedSpan(node, call=checked)
+
+
+def _work(seen: Observation, node: SpanNode, given: Any, returned: Any) -> dict[str, Any]:
+    """The fields of a span's record, but for those that its ancestors decide."""
+    took = node.ended_at and (node.ended_at - node.started_at).total_seconds() * 1000
+    return {
+        "kind": _WORK.get(seen.kind, WorkKind.STEP) if seen.documents is None else WorkKind.RETRIEVAL,
+        "request_id": node.request_id,
+        "ended_at": node.ended_at,
+        "duration_ms": None if took and took > MAX_AMOUNT else took,
+        "error": seen.error,
+        "session_id": seen.default_session_id,
+        "input_redacted": None if given is None else json_text(given),
+        "output_redacted": None if returned is None else json_text(returned),
+        "documents": seen.documents or (),
+    }
 
 
 def _question(trace: Trace) -> int | None:

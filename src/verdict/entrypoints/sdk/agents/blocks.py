@@ -131,6 +131,8 @@ class BlockScope(Block):
     """A run or a turn, which owns the provider calls that start inside it."""
 
     _outer: "BlockScope | None" = None
+    # The ID of the outermost turn around it, or its own if it is that turn.
+    request_id: str | None = None
 
     @property
     def sampled(self) -> bool:
@@ -147,6 +149,7 @@ class BlockScope(Block):
     def _enter(self) -> AgentRunBundle:
         opening = super()._enter()
         self._outer = next(open_scopes(), None)
+        self.request_id = (self._outer and self._outer.request_id) or self.request_id
         AGENT.set(self)
         return opening
 

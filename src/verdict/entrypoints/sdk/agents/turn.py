@@ -254,6 +254,7 @@ class Turn(BlockScope):
 
     def _open(self) -> AgentRunBundle:
         self._timeline = self._begin(self._request)
+        self.request_id = self._timeline.turn.turn_id
         return self._stream.piece(self._timeline.turn)
 
     def _close(self, error: BaseException | None) -> AgentRunBundle:
