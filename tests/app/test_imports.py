@@ -251,7 +251,7 @@ def test_undone_telemetry_comes_back_whole_and_spans_of_other_imports_stay(kept)
     }
     second = kept.add(manual, "--format", "verdict")
     deleted = kept.undo(first)
-    assert (deleted["traces"], deleted["runs"], deleted["spans"]) == (1, 1, 0)
+    assert (deleted["traces"], deleted["runs"], deleted["spans"]) == (1, 1, 2)
     assert kept.undo(second)["spans"] == 1
     assert kept.export() == kept.export("runs") == kept.export("spans") == []
     kept.add(spans)

@@ -114,11 +114,11 @@ def test_what_a_store_has_imported_is_not_imported_twice(old, release):
     import_sources(old, release)
     run(old, "import", "agent-file", release / "spool")
     run(old, "import", "file", calls(range(200), failing=25))
-    assert {kind: len(export(old, kind)) for kind in KINDS} == {kind: len(before[kind]) for kind in KINDS}
-    # A call from telemetry learns its request when it is read again.
-    assert [each | {"request_id": None} for each in export(old, "traces")] == [
-        each | {"request_id": None} for each in before["traces"]
-    ]
+    # Telemetry that is read again adds its one span that is no call, and tells each call its place.
+    counts = {kind: len(before[kind]) + (kind == "spans") for kind in KINDS}
+    assert {kind: len(export(old, kind)) for kind in KINDS} == counts
+    place = dict.fromkeys(("request_id", "step", "parent_span_id"))
+    assert [each | place for each in export(old, "traces")] == [each | place for each in before["traces"]]
 
 
 def test_a_store_can_be_emptied(old):

@@ -41,6 +41,7 @@ _UNSHARED_SPAN = f"""
         SELECT 1 FROM spans o WHERE o.tenant_id = t.tenant_id AND o.request_id = t.span_id AND {_SOMEONE_ELSES}
     )
 """
+_SPAN_TEXTS = ("attributes", "documents", "error", "name", "parent_name", "input_redacted", "output_redacted")
 _WORDS_LOOKED_UP = 12
 
 
@@ -75,10 +76,11 @@ def span_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Searc
         ]
 
     def keeps(row: Row) -> bool:
-        return direct.found_in(written_text([*row[1:], {**json.loads(row[0]), LINK_STATUS: None}]))
+        attributes, documents = map(json.loads, row[:2])
+        return direct.found_in(written_text([*row[2:], documents, {**attributes, LINK_STATUS: None}]))
 
-    select = f"SELECT t.span_id, t.attributes, t.error, t.name, t.parent_name FROM spans t WHERE {own.text}"
-    return [Search(Sql(select, own.params), keeps, 4)]
+    select = f"SELECT t.span_id, {', '.join(_SPAN_TEXTS)} FROM spans t WHERE {own.text}"
+    return [Search(Sql(select, own.params), keeps, len(_SPAN_TEXTS))]
 
 
 def turn_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Search]:
@@ -120,8 +122,14 @@ def waiting_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Se
         SELECT p.*, s.user_id_hash, s.session_id, COALESCE(s.started_at, p.received_at) AS started_at
         FROM source_parcels p LEFT JOIN source_spans s ON s.tenant_id = p.tenant_id AND s.span = p.span
     ) t"""
+    labels = f"SELECT t.span, t.tags, t.name, t.step FROM source_spans t WHERE t.received_at IS NOT NULL AND {own.text}"
     return [
-        Search(Sql(f"SELECT t.span, t.parcel FROM {pending_rows} WHERE {own.text}", own.params), keeps, 1)
+        Search(Sql(f"SELECT t.span, t.parcel FROM {pending_rows} WHERE {own.text}", own.params), keeps, 1),
+        Search(
+            Sql(labels, own.params),
+            lambda row: direct.found_in(written_text([json.loads(row[0] or "{}"), *row[1:]])),
+            3,
+        ),
     ]
 
 
@@ -175,7 +183,8 @@ async def erase_traces(
     await forget_comments(tx, tenant_id, targets_of(traces))
 
     deleted = await deletions.delete_traces_and_evidence(tx, tenant_id, rows)
-    deleted += await _finish_requests(tx, tenant_id, _known(spans), users | sessions)
+    requests = {*_known(spans), *(trace.request_id for trace in traces if trace.request_id)}
+    deleted += await _finish_requests(tx, tenant_id, list(requests), users | sessions)
     deleted += await _finish_source_requests(tx, tenant_id, _known(nodes), users)
     if by_user:
         deleted += await _finish_sessions(tx, tenant_id, sessions, users)
@@ -210,8 +219,9 @@ async def _finish_requests(tx: Transaction, tenant_id: str, requests: list[str],
     )
     served: dict[str, set[str | None]] = defaultdict(set)
     for request_id, *names in await tx.fetch(
-        f"{calls} AND t.parent_span_id = s.span_id UNION {calls} AND t.trace_id = s.trace_id",
-        *(tenant_id, requests) * 2,
+        f"{calls} AND t.parent_span_id = s.span_id UNION {calls} AND t.trace_id = s.trace_id UNION "
+        "SELECT request_id, user_id_hash, session_id FROM traces WHERE tenant_id = ? AND request_id IN ?",
+        *(tenant_id, requests) * 3,
     ):
         served[request_id].update(names)
     spans = await tx.fetch(
