@@ -9,14 +9,17 @@ from tests.support.providers import ProviderServer
 from verdict.storage import SQLiteStorage
 
 # Set before any test module is imported. Otherwise LiteLLM fetches its prices and boto3 asks for a role.
+_PROVIDERS = ("AWS_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_")
+_TRACERS = ("LITELLM_", "VERDICT_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_", "OTEL_")
 for name in list(os.environ):
-    if name.startswith(("AWS_", "ANTHROPIC_", "OPENAI_", "GEMINI_", "GOOGLE_", "LITELLM_", "VERDICT_")):
+    if name.startswith((*_PROVIDERS, *_TRACERS)):
         del os.environ[name]
 os.environ.update(
     LITELLM_LOCAL_MODEL_COST_MAP="True",
     LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True",
     LITELLM_LOCAL_AUTOROUTER_PRESETS="True",
     LITELLM_MODE="PRODUCTION",  # reads no .env file
+    LANGSMITH_TRACING="false",
     AWS_EC2_METADATA_DISABLED="true",
 )
 
