@@ -1,10 +1,12 @@
 """Late feedback under the monitor's own rules, and the speed of a million scores.
 
-python -m benchmarks.scores quiet|fall [RUNS [FIRST_SEED]] [--every HOURS] [--raw]
+python -m benchmarks.scores quiet|fall [RUNS [FIRST_SEED]] [--every HOURS] [--raw] [--rating]
 python -m benchmarks.scores speed [SCORES]
 
 A fifth of the calls of the `rhythm` traffic are rated. Thanks come evenly over two days, and complaints after two
 hours on average. Each run of the monitor sees only the scores given by then. `--raw` counts them as they come.
+With `--rating` the score is one to five stars, spread differently in each run. Its fall is the flag's: the opinion
+behind the stars drops by half a standard deviation. One and two stars come as soon as complaints.
 """
 
 import argparse
@@ -17,6 +19,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from benchmarks.normal_range import MONDAY, alerts, frame_of, generator
 from verdict.adapters.importers.files import FileReader
@@ -24,7 +27,7 @@ from verdict.domain.drift.detection import Rules
 from verdict.domain.drift.frame import LabelColumn
 from verdict.domain.drift.model import TRACE_METRICS
 from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
-from verdict.domain.drift.scores import ScoreRate, ScoreValues, score_rules, with_scores
+from verdict.domain.drift.scores import SCORES_FOR_CUTS, ScoreValues, score_rules, with_scores
 from verdict.domain.drift.watch import Watch
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.ingest.records import Entry, Import
@@ -34,48 +37,62 @@ from verdict.domain.values import DAY_MICROS, LOCAL_TENANT, from_micros
 from verdict.entrypoints.services import open_store
 
 HOUR_MICROS = DAY_MICROS // 24
-(HELPFUL,) = score_rules("score.helpful", Series("helpful", "helpful", Kind.FLAG), np.empty(0), [])
 
 
-def first_alert(seed, first_day, last_day, every, raw, falls_on=np.inf):
+def _values(random, fallen, rating):
+    """Each call's score, whether it is a complaint, and the rules that test the scores."""
+    if not rating:
+        helpful = random.random(len(fallen)) < np.where(fallen, 0.7, 0.9)
+        series = Series("helpful", "helpful", Kind.FLAG)
+        return 1.0 * helpful, ~helpful, list(score_rules("score.helpful", series, np.empty(0), []))
+    shares = np.cumsum(random.dirichlet([2, 2, 4, 8, 8]))[:-1]
+    bounds = [statistics.NormalDist().inv_cdf(each) for each in shares]
+    stars = 1.0 + np.searchsorted(bounds, random.normal(size=len(fallen)) - 0.5 * fallen)
+    series = Series("rating", "rating", Kind.NUMBER)
+    return stars, stars < 3, list(score_rules("score.rating", series, stars[:SCORES_FOR_CUTS], []))
+
+
+def first_alert(seed, first_day, last_day, how, falls_on=np.inf):
     """The day on which a run first raises an alert, if any does."""
     calls, random = generator().columns("rhythm", seed), np.random.default_rng([seed, 19])
     frame, size = frame_of(calls), len(calls["day"])
     rated = random.random(size) < 0.2
-    helpful = random.random(size) < np.where(calls["day"] >= falls_on, 0.7, 0.9)
-    hours = np.where(helpful, random.uniform(0, 48, size), np.minimum(random.exponential(2, size), 48))
+    numbers, complains, rules = _values(random, calls["day"] >= falls_on, how.rating)
+    hours = np.where(~complains, random.uniform(0, 48, size), np.minimum(random.exponential(2, size), 48))
     given_at = frame.started_at + (hours * HOUR_MICROS).astype(np.int64)
     traffic, watch = roll_up(frame, TRACE_METRICS[:1]), Watch()
-    for day in np.arange(first_day, last_day + 0.001, every / 24):
+    for day in np.arange(first_day, last_day + 0.001, how.every / 24):
         now = MONDAY + int(day * DAY_MICROS)
         seen = frame.take(known := rated & (given_at <= now))
         none = LabelColumn(np.zeros(len(seen), np.int32), (None,))
-        values = ScoreValues(
-            seen.rows, seen.started_at, given_at[known], 1.0 * helpful[known], none, seen.runs()
-        )
-        rate = ScoreRate(HELPFUL.metric, seen.rows, helpful[known]) if raw else HELPFUL.rate(values)
-        scores = roll_up(with_scores(seen, [rate]), [rate.metric]).only([rate.metric])
+        values = ScoreValues(seen.rows, seen.started_at, given_at[known], numbers[known], none, seen.runs())
+        # Scores that seem to have had no delay are all counted.
+        rates = [
+            rule.rate(replace(values, given_at=seen.started_at) if how.raw else values) for rule in rules
+        ]
+        metrics = tuple(rate.metric for rate in rates)
+        scores = roll_up(with_scores(seen, rates), metrics).only(metrics)
         rollups = Rollups.joined([traffic.between(0, now // SLOT_MICROS), scores], traffic.fields)
-        watch, events = watch.advanced(rollups, Rules((rate.metric,)), now // SLOT_MICROS)
+        watch, events = watch.advanced(rollups, Rules(metrics), now // SLOT_MICROS)
         # The first run also looks back over the history, which is not the week being measured.
         if day > first_day and alerts(events):
             return day
     return None
 
 
-def quiet(seeds, every, raw):
-    alarmed = [seed for seed in seeds if first_alert(seed, 7, 14, every, raw)]
+def quiet(seeds, how):
+    alarmed = [seed for seed in seeds if first_alert(seed, 7, 14, how)]
     print(f"Unchanged weeks with an alert on the score: {len(alarmed)} of {len(seeds)} {alarmed}")
 
 
-def fall(seeds, every, raw):
+def fall(seeds, how):
     delays = []
     for seed in seeds:
         at = 9 + seed % 12 / 4
-        if day := first_alert(seed, at, at + 2, every, raw, falls_on=at):
+        if day := first_alert(seed, at, at + 2, how, falls_on=at):
             delays.append(24 * (day - at))
     print(
-        f"90% to 70% caught within 48 hours: {len(delays)} of {len(seeds)}, median {statistics.median(delays):g} h"
+        f"Falls caught within 48 hours: {len(delays)} of {len(seeds)}, median {statistics.median(delays):g} h"
     )
 
 
@@ -132,9 +149,10 @@ if __name__ == "__main__":
     parser.add_argument("first_seed", nargs="?", type=int, default=3000)
     parser.add_argument("--every", type=float, default=6)
     parser.add_argument("--raw", action="store_true")
+    parser.add_argument("--rating", action="store_true")
     given = parser.parse_args()
     if given.table == "speed":
         asyncio.run(speed(given.runs or 1_000_000))
     else:
         seeds = range(given.first_seed, given.first_seed + (given.runs or 100))
-        {"quiet": quiet, "fall": fall}[given.table](seeds, given.every, given.raw)
+        {"quiet": quiet, "fall": fall}[given.table](seeds, given)
