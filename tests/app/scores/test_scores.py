@@ -15,7 +15,7 @@ from verdict.domain.ingest.records import Entry, Import, Outcome
 from verdict.domain.scores.model import DimensionScore, Judgment, Label
 from verdict.domain.scores.score import MAX_NAMES, Kind, Score
 from verdict.domain.traces.filters import Filter
-from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.domain.traces.model import AGENT_RUN_TAG, SpanRecord
 from verdict.domain.values import Verdict, hash_user, utc_now
 
 
@@ -251,6 +251,20 @@ async def test_a_repeated_score_is_not_replaced_by_one_from_before_the_repeat(st
     assert await stored(store) == [replace(said(True, 1), tenant_id=TENANT)]
     await store.ingest.store([said(False, 4)], TENANT)
     assert await values(store) == {("helpful", "t0", False)}
+
+
+async def test_a_request_without_a_call_has_its_scores_until_its_spans_go(store):
+    def span(name):
+        return SpanRecord(name, "cached", started_at=START, ended_at=START, request_id=name, session_id=name)
+
+    await store.ingest.store([span("q1"), Score("helpful", False, request_id="q2")], TENANT)
+    await store.ingest.store([span("q2"), Score("helpful", True, request_id="q1")], TENANT)
+    assert await summaries(store) == {"helpful": (2, 0.5)}
+
+    assert (await store.retention.delete(TENANT, "session_id=q1")).scores == 1
+    assert await values(store) == {("helpful", "q2", False)}
+    await store.retention.prune(TENANT, START + timedelta(1))
+    assert await stored(store) == []
 
 
 async def test_verdicts_and_labels_are_stored_once_even_if_their_export_is_read_back(store):

@@ -90,7 +90,7 @@ def test_an_evaluator_is_run_again_and_scheduled_by_name(verdict_cli):
         assert [each["judged"] for each in (first, again, wider)] == [2, 0, 1]
         assert len({each["evaluator_fingerprint"] for each in (first, again, wider)}) == 1
         assert len(server.requests) == 3
-    for command in (["evaluators"], ["pass-rates"], ["label", "queue"]):
+    for command in (["evaluators"], ["pass-rates"], ["calibrate"], ["label", "queue"]):
         assert "resolved: By the end" in verdict_cli(*command).output
     verdict_cli("pipeline", "--evaluator", "support", "--schedule")
     verdict_cli("pipeline", "--evaluator", "support", "--name", "cheap", "--max-cost", "0.1", "--schedule")
@@ -99,3 +99,11 @@ def test_an_evaluator_is_run_again_and_scheduled_by_name(verdict_cli):
         1,
         0.1,
     ]
+
+
+def test_only_a_scheduled_judge_may_wait_for_the_score_in_its_filter(verdict_cli):
+    judge = "pipeline", "--judge-provider", "fake", "--where", "score.helpful!=true"
+    assert "No score is named 'helpful'" in verdict_cli(*judge, "--schedule").output
+    step = verdict_cli.json("service", "--once")["evaluation"]
+    assert (step["status"], "waits for a score" in step["summary"]) == ("skipped", True)
+    assert "No score is named 'helpful'" in verdict_cli(*judge, exit_code=2).output

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.support import telemetry as t
+from verdict.domain.ingest.spool import SpoolFileState
 
 CALLS = "trace_id,timestamp,prompt,session_id\n" + "".join(
     f"t{n},2026-12-01 09:0{n},Hi,s{n}\n" for n in range(4)
@@ -191,3 +192,12 @@ def test_a_score_stays_when_its_span_turns_out_to_wrap_the_calls(load, scores):
     load([t.request(*calls)])
 
     assert scores() == {("early", f"{1:032x}"): 0.25}
+
+
+def test_a_spool_is_sent_to_its_own_command(verdict_cli, sqlite_url, tmp_path):
+    (spool := tmp_path / "spool").mkdir()
+    file = spool / f"verdict-agent-a-000001.{SpoolFileState.SEALED}"
+    file.write_text(json.dumps({"schema": "verdict-capture-v1", "kind": "score", "record": {}}) + "\n")
+    for path in (spool, file):
+        refused = verdict_cli("import", "file", path, "--storage", sqlite_url, exit_code=2)
+        assert "verdict import agent-file" in refused.output

@@ -319,7 +319,7 @@ def survey(
         )
         raise InputError(
             "its calls would hold nothing but a time. Name its columns with --map prompt=COLUMN, "
-            f"--map response=COLUMN or any other --map FIELD=COLUMN.{unread}"
+            f"--map response=COLUMN or any other --map FIELD=COLUMN, and scores with --score NAME=COLUMN.{unread}"
         )
     return Spelling(decimal, date_order, zone)
 

@@ -12,6 +12,7 @@ from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_su
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
 from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.prompts.finding import reading
+from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.scores.table import CALL_COLUMNS, series_of
 from verdict.adapters.sql.traces.filters import (
@@ -61,6 +62,7 @@ class GroupReads:
 
     async def usage(self, tenant_id: str, where: Filter, by: Sequence[str]) -> dict[Labels, UsageSums]:
         async with reading(self._database, tenant_id, where, *by) as tx:
+            await check_filter(tx, tenant_id, where)
             columns = [await _column(tx, tenant_id, field) for field in by]
             if (matching := rollup_condition(tenant_id, where)) and _IN_TOTALS.keys() >= set(by):
                 stored = [
@@ -80,6 +82,7 @@ class GroupReads:
     async def latencies_of(self, tenant_id: str, where: Filter) -> Counter[int]:
         counts: Counter[int] = Counter()
         async with reading(self._database, tenant_id, where) as tx:
+            await check_filter(tx, tenant_id, where)
             matching = condition(tx.dialect, tenant_id, where)
             query = f"SELECT t.latency_ms FROM traces t WHERE {matching.text} AND t.latency_ms IS NOT NULL"
             async for rows in tx.stream(query, *matching.params):
@@ -92,6 +95,7 @@ class GroupReads:
         times = Filter(tuple(term for term in where.terms if term.field == "started_at"))
         totals: dict[Labels, dict[str, ScoreTotals]] = defaultdict(dict)
         async with reading(self._database, tenant_id, where, *by) as tx:
+            await check_filter(tx, tenant_id, where)
             columns = [await _column(tx, tenant_id, field) for field in by]
             labels = Sql.join(", ", [sql for sql, _ in columns])
             matching = condition(tx.dialect, tenant_id, where)

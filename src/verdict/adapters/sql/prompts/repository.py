@@ -16,6 +16,7 @@ from verdict.adapters.sql.prompts.finding import (
 )
 from verdict.adapters.sql.prompts.writes import SERVICE, STEP
 from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
+from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.traces.filters import condition
 from verdict.domain.prompts.finder import Template, current_ids, main_template
 from verdict.domain.prompts.model import (
@@ -51,6 +52,7 @@ class SqlPromptRepository:
         matching = condition(self._database.dialect, tenant_id, where)
         days: dict[tuple[Scope, str], list[Row]] = defaultdict(list)
         async with reading(self._database, tenant_id, where, FIELD) as tx:
+            await check_filter(tx, tenant_id, where)
             async for rows in tx.stream(
                 f"SELECT {SERVICE}, {STEP}, t.prompt_version, {DAY_OF_CALL}, COUNT(*), MIN(t.started_at), "
                 f"MAX(t.started_at), {_SUMS} FROM traces t WHERE {matching.text} AND t.prompt_version IS NOT NULL "

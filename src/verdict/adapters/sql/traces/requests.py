@@ -10,6 +10,7 @@ from msgspec import Struct
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, usage_sums
 from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.prompts.finding import reading
+from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.traces.filters import Sql, compared, condition
 from verdict.adapters.sql.traces.messages import load_messages
 from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, select_traces, with_text
@@ -56,6 +57,7 @@ class RequestReads:
         place = after or Cursor(2**62, 0)
         wanted = place.row + size + 1
         async with reading(self._database, tenant_id, where) as tx:
+            await check_filter(tx, tenant_id, where)
             query = _last_calls(tx, tenant_id, field, where, place.key)
             found = list(
                 await tx.fetch(f"{query.text} ORDER BY 2 DESC, c.id DESC LIMIT ?", *query.params, wanted)
@@ -73,6 +75,7 @@ class RequestReads:
 
     async def count_ids(self, tenant_id: str, field: CallGroup, where: Filter) -> int:
         async with reading(self._database, tenant_id, where) as tx:
+            await check_filter(tx, tenant_id, where)
             matching = condition(tx.dialect, tenant_id, where)
             query = f"SELECT COUNT(DISTINCT t.{field}) FROM traces t WHERE {matching.text}"
             ((total,),) = await tx.fetch(f"{query} AND t.{field} IS NOT NULL", *matching.params)

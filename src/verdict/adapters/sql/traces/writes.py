@@ -12,7 +12,7 @@ from verdict.adapters.sql.clusters.labels import forget_assignments
 from verdict.adapters.sql.database import Transaction, upsert_sql
 from verdict.adapters.sql.prompts.writes import forget_unused, note_changes
 from verdict.adapters.sql.scores.deletions import forget_calls, forget_units
-from verdict.adapters.sql.scores.table import follow_targets
+from verdict.adapters.sql.scores.table import follow_spans, follow_targets
 from verdict.adapters.sql.traces.messages import StoredList, release_lists, save_lists
 from verdict.adapters.sql.traces.rows import (
     SELECT_SPANS,
@@ -170,6 +170,7 @@ async def save_spans(
         for span_id, span in latest.items()
     }
     await tx.execute_many(_UPSERT_SPAN, [(*SPAN.row(span), import_id) for span in latest.values()])
+    await follow_spans(tx, tenant_id, [(span.request_id, span.session_id) for span in latest.values()])
     return [
         Outcome.ALREADY_STORED if known.get(span.span_id) == latest[span.span_id] else Outcome.STORED
         for span in spans
