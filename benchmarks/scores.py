@@ -5,8 +5,9 @@ python -m benchmarks.scores speed [SCORES]
 
 A fifth of the calls of the `rhythm` traffic are rated. Thanks come evenly over two days, and complaints after two
 hours on average. Each run of the monitor sees only the scores given by then. `--raw` counts them as they come.
-With `--rating` the score is one to five stars, spread differently in each run. Its fall is the flag's: the opinion
-behind the stars drops by half a standard deviation. One and two stars come as soon as complaints.
+With `--rating` the score is one to five stars, spread differently in each run. The opinion behind the stars
+falls by half a standard deviation, where the flag's falls by three quarters.
+One and two stars come as soon as complaints.
 """
 
 import argparse

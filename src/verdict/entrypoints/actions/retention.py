@@ -32,7 +32,7 @@ class ErasurePreview(Struct, frozen=True):
     matching: DeletionPreview
 
 
-class _Approved(Struct, frozen=True):
+class _ApprovedPrune(Struct, frozen=True):
     cutoff: datetime
     counts: dict[str, int]
 
@@ -41,7 +41,7 @@ async def preview_prune(context: RequestContext, days: int) -> PrunePreview:
     Schedule(retention_days=days)  # Refuses an age that no schedule may have.
     cutoff = utc_now() - timedelta(days)
     expired = await context.services.retention.preview_prune(context.tenant_id, cutoff)
-    preview_id = await context.offer("prune", days, _Approved(cutoff, _counts(expired)), expired.traces)
+    preview_id = await context.offer("prune", days, _ApprovedPrune(cutoff, _counts(expired)), expired.traces)
     return PrunePreview(preview_id, days, cutoff, expired)
 
 
@@ -100,8 +100,8 @@ def _selection(user_id: str | None, where: str | None) -> str:
     return selection_text(user_id, where, os.environ.get(SECRET_VARIABLE))
 
 
-async def _approval(context: RequestContext, days: int, preview_id: str | None) -> Approval[_Approved]:
-    approval = await context.approval("prune", days, preview_id, _Approved)
+async def _approval(context: RequestContext, days: int, preview_id: str | None) -> Approval[_ApprovedPrune]:
+    approval = await context.approval("prune", days, preview_id, _ApprovedPrune)
     shown = approval.limits
     expired = await context.services.retention.preview_prune(context.tenant_id, shown.cutoff)
     await _refuse_more(context, approval.preview_id, shown.counts, expired)
