@@ -30,6 +30,7 @@ _COMMANDS = {
     "inspect": "inspect",
     "key": "keys",
     "label": "labels",
+    "mcp": "mcp",
     "migrate-store": "stores",
     "monitor": "monitor",
     "notices": "notices",

@@ -1,0 +1,1 @@
+"""A read-only MCP server, with which a coding assistant can investigate an alert."""
