@@ -183,6 +183,22 @@ def test_parquet_and_protobuf(installed):
             assert json.loads(said)["stored"] == 1
 
 
+def test_the_mcp_server(installed):
+    Path("calls.jsonl").write_text(json.dumps(CALL))
+    succeeded(installed("verdict", "import", "file", "calls.jsonl"))
+    if not installed.has("mcp"):
+        assert works_or_hints(installed, "mcp", "mcp") is None
+        return
+    script = (
+        "import asyncio, mcp, sys\n"
+        "async def ask():\n"
+        "    async with mcp.Client(mcp.StdioServerParameters(command=sys.argv[1], args=['mcp'])) as client:\n"
+        "        print((await client.call_tool('search_traces')).content[0].text)\n"
+        "asyncio.run(ask())"
+    )
+    assert CALL["prompt"] in succeeded(installed("python", "-c", script, installed.programs / "verdict"))
+
+
 def test_clustering_by_meaning(installed):
     Path("calls.jsonl").write_text(f"{json.dumps(CALL)}\n" * 20)
     succeeded(installed("verdict", "import", "file", "calls.jsonl"))
