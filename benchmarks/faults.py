@@ -17,7 +17,7 @@ from tests.support.postgres import ThrowawayPostgres
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=100_000)
-    parser.add_argument("--faults", type=int, default=20)
+    parser.add_argument("--faults", type=int, default=10)
     parser.add_argument("--seed", type=int, default=1)
     setup = parser.add_mutually_exclusive_group()
     setup.add_argument("--shippers", action="store_true", help="use shippers and collectors")

@@ -20,7 +20,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.fleet_producer import CANARY, REQUESTS_PER_RUN, planted_secrets
+from tests.support.fleet_producer import CANARY, SPANS_PER_RUN, planted_secrets
 from tests.support.gateway import gateway
 from tests.support.postgres import free_port, run_sql
 from verdict.adapters.spool.directory import SpoolDirectory
@@ -78,6 +78,7 @@ class Fleet:
         self._leaks, self._sent, self._reports = [], Counter(), []
         self._turns, self._victims = itertools.count(), itertools.cycle(range(SERVERS))
         self._trap = None
+        self._calls_per_span = 1 if shippers else 10
         self._client = stack.enter_context(httpx.Client(timeout=60, trust_env=False))
         self._ports = [free_port() for _ in range(SERVERS)]
         self._spools = [folder / f"spool{number}" for number in range(SPOOLS)]
@@ -98,7 +99,7 @@ class Fleet:
         server = "collector" if shippers else "serve"
         self._servers = [self._start("verdict", server, "--port", port, *store) for port in self._ports]
         self._producers = [
-            self._start("tests.support.fleet_producer", spool, name, seed)
+            self._start("tests.support.fleet_producer", spool, name, seed, self._calls_per_span)
             for spool, name in zip(itertools.cycle(self._spools), self._names)
         ]
         shipper = "verdict", "shipper", "--collector-url", url, "--poll-seconds", 0.2, "--spool-directory"
@@ -142,10 +143,15 @@ class Fleet:
 
         spooled = sum(report["attempts"] for report in self._reports)
         assert [report["dropped_records"] for report in self._reports] == [0] * len(self._names)
-        assert column("SELECT trace_id FROM traces") == column("SELECT name FROM spans") == named(1)
+        assert column("SELECT trace_id FROM traces") == named(1)
+        assert column("SELECT name FROM spans") == named(self._calls_per_span)
         runs = "SELECT agent_name FROM agent_runs r JOIN agent_{} USING (tenant_id, run_id)"
         runs += " WHERE r.status = 'completed'"
-        assert column(runs.format("turns")) == column(runs.format("events")) == named(REQUESTS_PER_RUN)
+        assert (
+            column(runs.format("turns"))
+            == column(runs.format("events"))
+            == named(self._calls_per_span * SPANS_PER_RUN)
+        )
         assert column("SELECT SUM(calls) FROM daily_totals") == [len(self._names) * requests]
         # Keys would hide a record that was committed twice, and receipts do not.
         assert column("SELECT SUM((receipt::json ->> 'accepted')::int) FROM ingest_receipts") == [spooled]

@@ -126,6 +126,14 @@ class Tools:
         """Shows a step that is not a model call: its input, output, attributes and retrieved documents."""
         return _found(await self._services.requests.span(self._tenant_id, span_id), "span")
 
+    async def list_prompts(self, where: str = "") -> object:
+        """Lists the system prompts of the calls that match a filter, with each version's ID, text and calls."""
+        return {"prompts": await self._services.prompts.list(self._tenant_id, where)}
+
+    async def diff_prompts(self, old_version: str, new_version: str) -> object:
+        """A unified diff of two prompt versions' templates, tools and settings. It is empty if they are the same."""
+        return {"diff": await self._services.prompts.diff(self._tenant_id, old_version, new_version)}
+
     async def report(
         self, by: list[str] | None = None, where: str = "", since: str = "", until: str = ""
     ) -> object:
