@@ -274,8 +274,11 @@ class PostgresDatabase:
         with self._explained():
             async with pool.acquire(timeout=self._busy_seconds) as connection:
                 try:
-                    opening = f"{begin}; {self._local_settings}; {plans}"
-                    await connection.execute(opening, timeout=self._busy_seconds + _GRACE_SECONDS)
+                    opening = f"{begin}; {self._local_settings}"
+                    # Citus passes a setting on together with all that was sent beside it.
+                    is_apart = plans == _PLANS_ON_CITUS
+                    for part in (opening, plans) if is_apart else (f"{opening}; {plans}",):
+                        await connection.execute(part, timeout=self._busy_seconds + _GRACE_SECONDS)
                     yield PostgresTransaction(connection, self.dialect, seconds)
                     await connection.execute("COMMIT", timeout=seconds)
                 except BaseException:
