@@ -57,8 +57,8 @@ _PLANS_BY_VALUE = {"plan_cache_mode": "force_custom_plan", "jit": "off", "parall
 _PLANS_BY_KEY = "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off"
 # Other writes repeat a statement for each row, and should not plan it each time.
 _PLANS_KEPT = "SET LOCAL plan_cache_mode = auto"
-# Citus needs the tenant's value to choose a node, so it can use no kept plan. The node gets the other setting.
-_PLANS_ON_CITUS = "SET LOCAL citus.propagate_set_commands = 'local'; SET LOCAL enable_seqscan = off"
+# Citus needs the tenant's value to choose a node, so it can use no kept plan.
+_PLANS_ON_CITUS = "SET LOCAL enable_seqscan = off"
 # With a connection for each shard, a migration could not see what it did a moment ago.
 _MIGRATING_ON_CITUS = "SET LOCAL citus.multi_shard_modify_mode = sequential"
 _WAITING_WRITERS = (
@@ -274,16 +274,22 @@ class PostgresDatabase:
         with self._explained():
             async with pool.acquire(timeout=self._busy_seconds) as connection:
                 try:
-                    opening = f"{begin}; {self._local_settings}"
-                    # Citus passes a setting on together with all that was sent beside it.
-                    is_apart = plans == _PLANS_ON_CITUS
-                    for part in (opening, plans) if is_apart else (f"{opening}; {plans}",):
+                    for part in self._opening_of(begin, plans):
                         await connection.execute(part, timeout=self._busy_seconds + _GRACE_SECONDS)
                     yield PostgresTransaction(connection, self.dialect, seconds)
                     await connection.execute("COMMIT", timeout=seconds)
                 except BaseException:
                     await _abandon(connection)
                     raise
+
+    def _opening_of(self, begin: str, plans: str) -> tuple[str, ...]:
+        if not self.dialect.is_sharded:
+            return (f"{begin}; {self._local_settings}; {plans}",)
+        # Workers get only the settings that are passed on, and each goes with all that was sent beside it.
+        return (
+            f"{begin}; {self._local_settings}; SET LOCAL citus.propagate_set_commands = 'local'",
+            f"SET LOCAL jit = off; SET LOCAL lock_timeout = {round(self._busy_seconds * 1000)}; {plans}",
+        )
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
