@@ -85,7 +85,7 @@ def main(samples, runs=200, seed=2000):
             "Certainly" in each.description for each in other_topics(chance, questions, "Certainly! ")
         ),
     }.items():
-        tries = runs if name.startswith("Halves") else runs // 5
+        tries = runs // (2 if name.startswith("Halves") else 8)
         found = sum(bool(trial(random.Random(seed + run))) for run in range(tries))
         print(f"{name}: {found} of {tries}", flush=True)
 
