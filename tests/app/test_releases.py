@@ -153,6 +153,13 @@ async def test_more_releases_than_a_tag_may_have_values_are_all_listed(app):
 
 
 @on_sqlite
+async def test_a_release_whose_name_is_too_long_for_the_stored_sums_is_checked(app):
+    await add(app, 200, **tagged("a" * 150))
+    await add(app, 200, errors=0.3, **tagged("b" * 150))
+    assert (await checks(app))["b" * 150].result == "regression"
+
+
+@on_sqlite
 async def test_a_score_that_falls_is_a_regression_and_one_that_is_missing_is_awaited(app):
     async def rate(calls, helpful):
         await app.store.ingest.store(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from datetime import date
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from verdict.app.drift.answers import AnswerReader
 from verdict.app.drift.compare import Explainer
 from verdict.app.drift.scores import ScoreMetrics
 from verdict.app.drift.sources import during
+from verdict.domain.aggregates import Days
 from verdict.domain.drift import releases
 from verdict.domain.drift.changes import Event
 from verdict.domain.drift.compare import period_of
@@ -17,7 +19,7 @@ from verdict.domain.drift.figures import Sides
 from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.model import TRACE_METRICS, Cell, Metric, run_metrics
 from verdict.domain.drift.releases import Finding, ReleaseCheck
-from verdict.domain.drift.rollouts import MODEL_NAME, PLACES, Rollout, failing_models, rollouts
+from verdict.domain.drift.rollouts import MODEL_NAME, PLACES, RELEASE, Rollout, failing_models, rollouts
 from verdict.domain.drift.rollups import ALL_TIME, SLOT_MICROS, WEEK, Rollups
 from verdict.domain.drift.scores import with_scores
 from verdict.domain.drift.sides import settled
@@ -33,6 +35,7 @@ from verdict.domain.values import stable_id, utc_now
 _MOST_BEFORE, _MOST_SINCE = 40_000, 250_000
 # A monitor checks a release again each time that its calls have grown by this factor.
 _GROWTH = 1.2
+_ANY_DAY = Days(date.min, date.max)
 _INCIDENTS_SEARCHED = 1_000
 
 
@@ -112,6 +115,10 @@ class Releases:
             for name, has_snapshots in failing_models(rollups).items()
             if has_snapshots or await self._has_answered(tenant_id, name)
         ]
+        if RELEASE not in rollups.fields and await self._aggregates.releases(tenant_id, _ANY_DAY, 1):
+            # The stored sums leave out a tag with hundreds of values at once, or with very long ones.
+            by_release = await self._aggregates.rollups(tenant_id, scope.for_application(), slots, RELEASE)
+            return rollups, await asyncio.to_thread(rollouts, rollups, aliases, by_release)
         return rollups, await asyncio.to_thread(rollouts, rollups, aliases)
 
     async def check(
@@ -131,10 +138,10 @@ class Releases:
             since = await self._calls(tenant_id, scope, reached, span, labels, _MOST_SINCE)
             calls = MetricFrame.joined([before, since])
             check = ReleaseCheck.of(rollout, since, rollups)
-            sides, side_by_side = await asyncio.to_thread(releases.sides_of, rollout, calls)
-            if not sides:
+            found, side_by_side = await asyncio.to_thread(releases.sides_of, rollout, calls)
+            if not found:
                 return check, None
-            sides, metrics = await self._measured(tenant_id, scope, sides)
+            sides, metrics = await self._measured(tenant_id, scope, found)
             finding = await asyncio.to_thread(releases.judge_release, sides, metrics)
             is_final = is_complete
             if finding.result != "inconclusive":

@@ -256,7 +256,7 @@ class _Sides:
         if len(steps) == 1 and (others := {each.step for each in answers} - steps):
             own = (
                 name
-                for at, name in enumerate(*steps)
+                for at, name in enumerate(next(iter(steps)))
                 if name and any(each[at : at + 1] != (name,) for each in others)
             )
             what += f", in {place}" if (place := " / ".join(own)) else ""
@@ -286,8 +286,8 @@ class _Sides:
             for old, new in source:
                 if used.isdisjoint(units := {(False, int(self._units[old])), (True, int(self._units[new]))}):
                     used |= units
-                    quotes = (_quote(self._answers[row], found.trait) for row in (old, new))
-                    pairs.append(AnswerPair(*quotes, same_question=source is same))
+                    first, second = (_quote(self._answers[row], found.trait) for row in (old, new))
+                    pairs.append(AnswerPair(first, second, same_question=source is same))
                 if len(pairs) == _EXAMPLES:
                     return pairs
         return pairs

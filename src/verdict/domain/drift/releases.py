@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
+from itertools import pairwise
 from statistics import geometric_mean
 from typing import Literal, NamedTuple
 
@@ -225,8 +226,8 @@ def judge_release(sides: Sides, metrics: Sequence[Metric]) -> Finding:
     ]
     for each in comparison.untested:
         if metric := awaited.get(each.metric):
-            units = [side.take(trials(metric, side) > 0).unit_count() for side in sides]
-            gaps.append(_too_few(sides, *units, f"to test {wording.lowered(metric.label)}"))
+            before, after = (side.take(trials(metric, side) > 0).unit_count() for side in sides)
+            gaps.append(_too_few(sides, before, after, f"to test {wording.lowered(metric.label)}"))
     if found := list(filter(None, gaps)):
         return max(found, key=lambda each: each.more or math.inf)._replace(cases=cases)
     return Finding("no_regression", cases)
@@ -288,7 +289,7 @@ def _other_cause(cell: Cell, evidence: Evidence) -> str | None:
     if onset and onset.earliest > start + KNOWN_CALLS and not shows(start, onset.at, level(0, start), 1 / 4):
         return "that began later"
     thirds = np.linspace(start, end, 4).astype(int)
-    if not all(shows(*thirds[at : at + 2], level(0, start), 1 / 5) for at in range(3)):
+    if not all(shows(first, last, level(0, start), 1 / 5) for first, last in pairwise(thirds)):
         return "only for a part of its time"
     return None
 

@@ -108,10 +108,16 @@ def failing_models(rollups: Rollups) -> dict[str, bool]:
     return {name: name in families for name in set(names) - working if name}
 
 
-def rollouts(rollups: Rollups, aliases: Collection[str] = ()) -> list[Rollout]:
-    """Newest first. `aliases` are names that only failed calls have, for models that answer under another."""
+def rollouts(
+    rollups: Rollups, aliases: Collection[str] = (), by_release: Rollups | None = None
+) -> list[Rollout]:
+    """Newest first. `aliases` are names that only failed calls have, for models that answer under another.
+
+    `by_release` are the same calls' sums by release, if `rollups` lack that field.
+    """
     rollups = rollups.take((rollups.calls > 0) & ~rollups.having(MODEL_NAME, aliases))
     found = [each for field in PLACES for each in _of_field(rollups, field)]
+    found += _of_field(by_release, RELEASE) if by_release else ()
     return sorted(found, key=lambda each: (-each.start, -each.newest, each.field, each.value))
 
 
