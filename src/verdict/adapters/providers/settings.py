@@ -34,7 +34,8 @@ def settings_of(request: Mapping[str, Any], with_content: bool = True) -> dict[s
     given = {
         _CAMEL_CASE.get(name, name): snapshot(value) if name == "stop" else _plain(value)
         for name, value in request.items()
-        if name in NAMES and value is not None
+        # The SDKs' markers for an argument that was left out are false.
+        if name in NAMES and (value or isinstance(value, int | float))
     }
     if not given:
         return {}

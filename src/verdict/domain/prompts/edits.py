@@ -22,6 +22,7 @@ from verdict.domain.prompts.template import (
 _OLD_SLOT, _NEW_SLOT = "\U0010fff0", "\U0010fff1"
 _MARKS = str.maketrans(dict.fromkeys((_OLD_SLOT, _NEW_SLOT), SLOT))
 _NEIGHBOURS = re.compile(rf"{SLOT}(?:[^\w{SLOT}\x1e]*+{SLOT})+")
+_EDGE_SLOTS = re.compile(rf"^\W*{SLOT}\W*|\W*{SLOT}\W*$")
 _OF_A_PERSON = re.compile(
     r"(?i)(?:\b(?:(?<!your )name[ds]?|user|customer|client|caller|patient|student|member|guest|tenant|account|company"
     r"|(?:talk|speak|chatt?|work)(?:s|ing)? (?:to|with|for)|(?:help|assist|serv|greet)(?:s|e|ing)?|hello|hi|dear)"
@@ -95,11 +96,14 @@ def edited_lines(diff: str) -> list[str]:
 
 def _kind(before: str, old: str, new: str) -> Kind | None:
     """None if the two are values of one variable."""
+    bare = [_EDGE_SLOTS.sub("", each) for each in (old, new)]
+    if all(words(each) and SLOT not in each and is_value(each) for each in bare):
+        old, new = bare
     if SLOT in old or SLOT in new:
         if (SETTINGS in old) != (SETTINGS in new):
             return Kind.BESIDE_SLOT
         for slot, other in ((old, new), (new, old)):
-            if SLOT in slot and not words(slot) and _could_fill_slot(other):
+            if SLOT in slot and not words(slot) and (_could_fill_slot(other) or _fills_lines(slot, other)):
                 return None
         return Kind.BESIDE_SLOT
     if not (words(old) and words(new)):
@@ -113,13 +117,25 @@ def _kind(before: str, old: str, new: str) -> Kind | None:
 
 
 def _could_fill_slot(text: str) -> bool:
-    if SLOT not in text or not words(text):
+    # One name for a long time, beside a value that varies, is a customer's batch.
+    is_name = (
+        len(words(text)) <= 3
+        and all(each[0].isupper() for each in words(text))
+        and not set(text) & set(":\n")
+    )
+    if SLOT not in text or not words(text) or is_name:
         return True
     # Whole sentences with a slot on either side are a passage among others.
     first, *between, last = [*sentences(text), ""][: max(2, len(sentences(text)))]
     return all(SLOT in each and not words(each) for each in (first, last)) and not any(
         SLOT in each and words(each) for each in between
     )
+
+
+def _fills_lines(slots: str, text: str) -> bool:
+    """Whether a whole line stands where the other has a line that varies, as a popular passage does."""
+    lines = text.split("\n")
+    return len(lines) == slots.count("\n") + 1 > 1 and not any(SLOT in each and words(each) for each in lines)
 
 
 def _is_code(text: str) -> bool:

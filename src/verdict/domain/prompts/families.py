@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
+from statistics import fmean
 
 from verdict.domain.prompts.template import (
     SENTENCES,
@@ -32,7 +33,11 @@ _FEW_VALUES = 4
 FEWEST_UNITS = 3
 # How unlikely a run of one value must be by chance, as a natural logarithm. Many values offer many runs.
 _SURPRISE_AMONG_FEW, _SURPRISE_AMONG_MANY = 9.0, 20.0
-_SHORTEST_RUN = 10
+_SURPRISE_OF_A_SENTENCE, _SURPRISE_OF_A_WORD = 12.0, 30.0
+_SHORTEST_RUN, _SHORTEST_RUN_AT_AN_EDGE = 10, 6
+# For a run with no other calls to compare with.
+_RUN_ALONE = 60
+_REACH = 300
 # With fewer fixed words than this, prompts have nothing in common. With fewer than the second, very little.
 FEWEST_WORDS, _THIN_WORDS = 4, 10
 _MOST_SIBLINGS = 8
@@ -89,27 +94,35 @@ def families(calls: Calls, fewest: int) -> Iterator[tuple[str, Calls]]:
 
 def lasting_edge(calls: Calls, values: list[str]) -> set[PromptCall]:
     """The calls whose slot has a text at one end that stayed there, while the rest of the slot varied."""
-    if len(set(values)) <= _FEW_VALUES or max(map(size_of, values)) < SENTENCES:
+    if len(set(values)) <= _FEW_VALUES:
         return set()
-    for edge in _EDGES:
+    # A conversation without a session ID shows only as the same value again.
+    fresh = [at for at, value in enumerate(values) if not at or value != values[at - 1]]
+    sizes = list(map(size_of, values))
+    is_long = max(sizes) >= SENTENCES
+    for edge in _EDGES if is_long else _WORD_EDGES:
         marks = list(map(edge, values))
-        mark, run, surprise = _longest_run(calls, marks)
+        mark, run, surprise = _longest_run([calls[at] for at in fresh], [marks[at] for at in fresh])
         holding = {value for value, each in zip(values, marks, strict=True) if each == mark}
-        # A popular passage also turns up in other places.
-        floats = edge in _EDGES[:2] and any(mark in value for value in set(values) - holding)
-        if (
-            mark
-            and run >= _SHORTEST_RUN
-            and surprise >= _SURPRISE_AMONG_MANY
-            and len(holding) > 2
-            and not floats
-        ):
+        if not mark or run < _SHORTEST_RUN_AT_AN_EDGE or len(holding) < _FEW_VALUES:
+            continue
+        if others := set(values) - holding:
+            # A popular passage also turns up in other places, and takes another's place.
+            is_added = not is_long or fmean(map(size_of, holding)) >= fmean(map(size_of, others)) + 0.5
+            bar = _SURPRISE_OF_A_WORD if edge in _WORD_EDGES else _SURPRISE_OF_A_SENTENCE
+            is_lasting = is_added and surprise >= bar and not any(mark in each for each in others)
+        else:
+            is_lasting = run >= _RUN_ALONE
+        if is_lasting:
             return _having(calls, marks, mark)
     return set()
 
 
 def _part(template: str, calls: Calls, fewest: int) -> set[PromptCall] | None:
     """Some but not all of the calls, if they are a family apart."""
+    tools = [each.undated.partition(SETTINGS)[2].partition(TOOL)[2] for each in calls]
+    if 1 < len(set(tools)) <= _FEW_VALUES:
+        return _having(calls, tools, tools[0])
     fixed = template.split(SLOT)
     columns = zip(*(slot_values(fixed, each.undated) or [] for each in calls), strict=True)
     slots = [(fixed[at], list(values)) for at, values in enumerate(columns) if len(set(values)) > 1]
@@ -140,7 +153,7 @@ def _other_prompt(
             if not least <= count < len(calls):
                 continue
             part = _having(calls, marks, mark)
-            if shared < FEWEST_WORDS and edge in _EDGES[2:]:
+            if shared < FEWEST_WORDS and edge in _WORD_EDGES:
                 return part
             others = "\n".join(each.undated for each in calls if each not in part)
             own = shared_text(each.undated for each in part).partition(SETTINGS)[0]
@@ -153,8 +166,6 @@ def _other_prompt(
 def _other_version(before: str, calls: Calls, values: list[str]) -> set[PromptCall]:
     """Calls that agree on one of a slot's few values, where that is no variable."""
     kinds = sorted(set(values))
-    if len(kinds) < _FEW_VALUES and any(TOOL in before[-len(TOOL) :] + each for each in kinds):
-        return _having(calls, values, kinds[0])
     is_retrieved = _RETRIEVED.search(before.rstrip().rpartition("\n")[2]) and before.rstrip()[-1] in ":>"
     if len(kinds) == 2 and all(map(words, kinds)) and not (all(map(is_value, kinds)) or is_retrieved):
         return _having(calls, values, kinds[0])
@@ -194,13 +205,20 @@ def _having(calls: Calls, marks: list[str], mark: str) -> set[PromptCall]:
     return {call for call, each in zip(calls, marks, strict=True) if each == mark}
 
 
-def _edge(split: Callable[[str], list[str]], at: int, reach: int) -> Callable[[str], str]:
-    def edge(value: str) -> str:
-        found = split(value[:reach] if at == 0 else value[-reach:])
-        return found[at] if found else ""
-
-    return edge
+def _sentence(at: int) -> Callable[[str], str]:
+    return lambda value: (sentences(value[:_REACH] if at == 0 else value[-_REACH:]) or [""])[at]
 
 
-# The first and last sentence of a slot's value, and then its first and last word.
-_EDGES = [_edge(split, at, reach) for split, reach in ((sentences, 300), (words, 40)) for at in (0, -1)]
+def _word(at: int) -> Callable[[str], str]:
+    return lambda value: (words(value[:40] if at == 0 else value[-40:]) or [""])[at]
+
+
+def _opening_of_last(value: str) -> str:
+    """It finds a last line that ends in a variable."""
+    last = _sentence(-1)(value)
+    return "" if last == value else " ".join(last.split()[: 1 if ": " in last[:30] else 2])
+
+
+# What a slot's value has at its ends.
+_WORD_EDGES = [_word(0), _word(-1)]
+_EDGES = [_sentence(0), _sentence(-1), *_WORD_EDGES, _opening_of_last]

@@ -30,7 +30,7 @@ BLOCK_CALLS = 256
 MOST_TEMPLATES = 200
 # A template of fewer conversations is found afresh with each block, until it has these.
 _SETTLED_UNITS = 20
-_UNITS_BESIDE_SLOT = 10
+_UNITS_BESIDE_SLOT, _UNITS_OF_A_NAME = 10, 8
 _CHANCE = 1e-4
 _SIDE_BY_SIDE_SHARE = 0.15
 # A prompt that ran beside another from the start must be more like it, to be a version of it, than a newcomer.
@@ -195,10 +195,16 @@ class _Finder:
         first, last = calls[0].position, calls[-1].position
         life = max(last, parent.born, *self._positions(parent, calls)) - min(first, parent.born) + 1
         span = last - first + 1
-        if kinds - {Kind.NAME} and life >= span + FEWEST_UNITS and self._takes_turns(parent, calls):
-            return True
-        if kinds == {Kind.BESIDE_SLOT} and units < _UNITS_BESIDE_SLOT:
+        # In a long life, a few calls will some time have the same unusual value in a slot.
+        if kinds == {Kind.BESIDE_SLOT} and units < _UNITS_BESIDE_SLOT and life > units * _UNITS_BESIDE_SLOT:
             return False
+        if (
+            (kinds - {Kind.NAME} or units >= _UNITS_OF_A_NAME)
+            and change.changes
+            and life >= span + FEWEST_UNITS
+            and self._takes_turns(parent, calls)
+        ):
+            return True
         return bool(units * (span / life) ** (units - 1) <= _CHANCE)
 
     def _runs_beside(self, calls: Calls, change: Difference) -> bool:

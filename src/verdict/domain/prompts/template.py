@@ -25,6 +25,7 @@ _FIRST_SLOT = 0x100000
 SLOT = chr(_FIRST_SLOT)
 ANY_SLOT = re.compile("[\U00100000-\U00100fff]")
 _NEIGHBOURS = re.compile(rf"{SLOT}(?:[^\w\n{SLOT}]*+{SLOT})+")
+_SHOWN_AS_ONE = re.compile(rf"{SLOT}(?:\.?\n[-* ]*{SLOT})*")
 
 # Sizes ascend through a few words, then sentences, then lines.
 SENTENCES, LINES, _LARGEST = 6, 0x100, 0xFFF
@@ -80,7 +81,7 @@ def text_of(trace: Trace) -> str | None:
 
 def shown(template: str) -> tuple[str, str]:
     """The system prompt and the settings, as people read them."""
-    system, _, settings = ANY_SLOT.sub(SHOWN_SLOT, template).partition(SETTINGS)
+    system, _, settings = _SHOWN_AS_ONE.sub(SHOWN_SLOT, ANY_SLOT.sub(SLOT, template)).partition(SETTINGS)
     return system.replace("\x1e", ""), settings
 
 
