@@ -1,7 +1,4 @@
-"""How well prompt versions are found: python -m benchmarks.prompts [WEEKS [FIRST_SEED]]
-
-With `--speed CALLS`, what unique prompts cost a store instead.
-"""
+"""How well prompt versions are found: python -m benchmarks.prompts [WEEKS [FIRST_SEED]]"""
 
 import argparse
 from collections import Counter, defaultdict
@@ -71,7 +68,7 @@ def accuracy(weeks, first_seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weeks", nargs="?", type=int, default=320)
+    parser.add_argument("weeks", nargs="?", type=int, default=256)
     parser.add_argument("first_seed", nargs="?", type=int, default=10_000)
     arguments = parser.parse_args()
     accuracy(arguments.weeks, arguments.first_seed)

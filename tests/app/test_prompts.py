@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from benchmarks.prompt_traffic import week
 from benchmarks.prompts import versions_of
 from tests.support.records import TENANT, trace
+from verdict.adapters.sql.database import to_json
+from verdict.domain.drift.model import Coincidence
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.traces.filters import Filter, parse_filter
@@ -166,3 +168,18 @@ async def test_tools_and_settings_are_redacted_stored_once_and_read_back(store):
     assert found.raw_messages == call(1).raw_messages
     assert (await store.explore.page(TENANT)).items[0].prompt_preview == "Question 2"
     assert str(await rows(store, "messages", "body")).count("sign_in") == 1
+
+
+async def test_a_stored_diff_goes_when_its_calls_are_erased(store):
+    await store.ingest.store(released())
+    old, new = (each.version_id for each in (await store.prompts.list(TENANT))[0].versions)
+    found = await store.prompts.with_diff(TENANT, Coincidence("prompt_version", new))
+    assert found.replaced == old and OLD in found.diff
+    async with store.database.write(TENANT) as tx:
+        await tx.execute(
+            "INSERT INTO monitors (tenant_id, name, monitor) VALUES (?, 'm', ?)", TENANT, to_json([found])
+        )
+    async for _ in store.retention_repository.delete_matching(TENANT, parse_filter(f"prompt_version={old}")):
+        pass
+    ((document,),) = await rows(store, "monitors", "monitor")
+    assert new in document and OLD not in document

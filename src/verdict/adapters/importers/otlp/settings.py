@@ -6,7 +6,9 @@ from verdict.adapters.providers.settings import NAMES, version_tag
 from verdict.adapters.values import Fields, decoded, first, get, listed, mapping, nested, parsed
 
 _PREFIXES = ("ai.settings.", "ai.prompt.", "llm.chat.", "llm.", "gen_ai.request.")
-_SETTINGS = {prefix + name: name for prefix in _PREFIXES for name in (*NAMES, "temperature", "max_tokens")}
+_SETTINGS = {prefix + name: name for prefix in _PREFIXES for name in NAMES} | {
+    f"gen_ai.request.{name}": name for name in ("temperature", "max_tokens")
+}
 _TOOLS = ("gen_ai.tool.definitions", "mlflow.chat.tools", "tool_definitions")
 _FORMATS = ("ai.schema", "gen_ai.request.structured_output_schema")
 # Each pair is a prompt's name and its version.

@@ -137,7 +137,7 @@ def _call(fields: Fields, kind: str, given: Any, returned: Any, failed: bool) ->
         operation=Operation.EMBEDDINGS if kind == "embedding" else Operation.CHAT,
         provider=fields.get("model_provider"),
         model=fields.get("model_name"),
-        settings=metadata,
+        settings={"tools": fields.get("tool_definitions")} | metadata,
         usage=inclusive_usage(metrics),
         cost_usd=scaled(metrics.get("estimated_total_cost"), 1e-9),
         finish_reason=metadata.get("finish_reason"),

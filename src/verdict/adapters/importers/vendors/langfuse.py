@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import WHOLE_TRACE, attempt, call_of, with_work
 from verdict.adapters.importers.otlp.dialects import meaning_of
+from verdict.adapters.importers.otlp.settings import settings_in
 from verdict.adapters.importers.payloads import read_reply, read_request
 from verdict.adapters.importers.scores import accompanying, number_or_label, source_name, vendor_score
 from verdict.adapters.importers.vendors.api import (
@@ -25,6 +26,7 @@ from verdict.adapters.importers.vendors.api import (
     page_with,
     required_key,
 )
+from verdict.adapters.providers.settings import version_tag
 from verdict.adapters.providers.usage import TokenUsage, bucket_usage
 from verdict.adapters.values import (
     Fields,
@@ -299,7 +301,8 @@ def _call(fields: Fields, attributes: Fields, seen: Observation, given: Any, ret
         provider=provider and provider.partition(".")[0],
         request_model=attributes.get("gen_ai.request.model"),
         model=first(fields, "model", "providedModelName"),
-        settings=mapping(fields.get("modelParameters")),
+        settings=settings_in(attributes) | mapping(fields.get("modelParameters")),
+        version=version_tag(fields.get("promptName"), fields.get("promptVersion")),
         usage=bucket_usage(fields.get("usageDetails")).completed_by(totals),
         # Langfuse writes 0 for a model that it has no price for.
         cost_usd=number(first(fields, "totalCost", "calculatedTotalCost")) or costs.get("total"),

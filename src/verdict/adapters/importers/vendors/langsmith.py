@@ -22,6 +22,7 @@ from verdict.adapters.importers.vendors.api import (
     page_with,
     required_key,
 )
+from verdict.adapters.providers.settings import version_tag
 from verdict.adapters.providers.usage import inclusive_usage
 from verdict.adapters.values import (
     Fields,
@@ -245,6 +246,7 @@ def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) ->
         provider=metadata.get("ls_provider"),
         request_model=metadata.get("ls_model_name"),
         settings=mapping(extra.get("invocation_params")) | settings,
+        version=version_tag(metadata.get("lc_hub_repo"), metadata.get("lc_hub_commit_hash")),
         usage=inclusive_usage(columns).completed_by(inclusive_usage(metadata.get("usage_metadata"))),
         cost_usd=fields.get("total_cost") or mapping(fields.get("costs")).get("total_cost"),
         first_token_ms=milliseconds_between(seen.started_at, moment(fields.get("first_token_time"))),

@@ -18,6 +18,7 @@ from verdict.adapters.importers.vendors.api import (
     key,
     page_with,
 )
+from verdict.adapters.providers.settings import NAMES
 from verdict.adapters.providers.usage import UNKNOWN, inclusive_usage, provider_usage
 from verdict.adapters.values import (
     Fields,
@@ -212,7 +213,7 @@ def _call(fields: Fields, metadata: Fields, returned: Any, failed: bool) -> Trac
         failed=failed,
         provider=fields.get("provider"),
         model=fields.get("model"),
-        settings={name: metadata[name] for name in ("temperature", "max_tokens") if name in metadata},
+        settings={name: metadata[name] for name in ("temperature", "max_tokens", *NAMES) if name in metadata},
         usage=usage,
         # A framework's own cache hit is logged with a cost that nobody paid.
         cost_usd=None if usage.known() == UNKNOWN else fields.get("total_estimated_cost"),
