@@ -177,7 +177,9 @@ async def test_a_stored_diff_goes_when_its_calls_are_erased(store):
     assert found.replaced == old and OLD in found.diff
     async with store.database.write(TENANT) as tx:
         await tx.execute(
-            "INSERT INTO monitors (tenant_id, name, revision, monitor) VALUES (?, 'm', 1, ?)", TENANT, to_json([found])
+            "INSERT INTO monitors (tenant_id, name, revision, monitor) VALUES (?, 'm', 1, ?)",
+            TENANT,
+            to_json([found]),
         )
     async for _ in store.retention_repository.delete_matching(TENANT, parse_filter(f"prompt_version={old}")):
         pass
