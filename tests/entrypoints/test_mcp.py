@@ -58,11 +58,13 @@ async def test_an_assistant_follows_an_alert_to_its_calls(demo_url):
         call = await ask("get_trace", trace_id=example)
         found = await ask("search_traces", query=f"{incident['where']} trace_id={example}")
         comparison = await ask("compare")
+        releases = (await ask("check_releases"))["releases"]
         report = await ask("report", by=["model"])
 
     assert incident["explanation"]["summary"] == listed["incidents"][0]["summary"] != ""
     assert call["trace"]["trace_id"] == found["traces"][0]["trace_id"] == example
     assert comparison["status"] == "alert" and comparison["cells"][0]["alert"]
+    assert "regression" in {each["result"] for each in releases}
     assert sum(group["calls"] for group in report["groups"]) == report["total"]["calls"] > 0
 
 

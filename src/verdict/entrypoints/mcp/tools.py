@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from verdict.app.drift.compare import CompareRequest
 from verdict.app.reports import ReportRequest
+from verdict.domain.drift.model import Cell
 from verdict.domain.errors import InputError
 from verdict.domain.scores.score import Target
 from verdict.entrypoints.services import Services
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 # So many always fit in a reply, and the next page then skips nothing.
 _MOST_ROWS = 25
+_MOST_RELEASES = 10
 _INCIDENT_FIELDS = (
     *("incident_id", "monitor", "state", "severity", "metric", "group_id", "direction"),
     *("opened_at", "resolved_at"),
@@ -76,7 +78,7 @@ class Tools:
             reference or None, current or None, where, group_by or None, evaluator or None
         )
         comparison = await self._services.compare.run(self._tenant_id, request)
-        return replace(comparison, cells=sorted(comparison.cells, key=lambda cell: not cell.alert))
+        return replace(comparison, cells=_alerts_first(comparison.cells))
 
     async def search_traces(self, query: str = "", limit: int = 10, after: str = "") -> object:
         """Lists the calls that match a filter, newest first, up to 25. Pass `next` as `after` for more.
@@ -134,6 +136,16 @@ class Tools:
         """A unified diff of two prompt versions' templates, tools and settings. It is empty if they are the same."""
         return {"diff": await self._services.prompts.diff(self._tenant_id, old_version, new_version)}
 
+    async def check_releases(self, name: str = "", where: str = "", offset: int = 0) -> object:
+        """Says of the 10 newest releases, prompt versions and models whether each is worse than what it replaced.
+
+        With the `name` of one, it also says how the answers changed. `offset` skips to older ones.
+        """
+        checks = await self._services.releases.checks(
+            self._tenant_id, name or None, where, _MOST_RELEASES, offset
+        )
+        return {"releases": [replace(each, cells=_alerts_first(each.cells)) for each in checks]}
+
     async def report(
         self, by: list[str] | None = None, where: str = "", since: str = "", until: str = ""
     ) -> object:
@@ -144,6 +156,11 @@ class Tools:
         """
         asked = ReportRequest(since, until, where, by or ())
         return await self._services.reports.report(self._tenant_id, report_days("", where), asked)
+
+
+def _alerts_first(cells: list[Cell]) -> list[Cell]:
+    """So that a list which is cut keeps them."""
+    return sorted(cells, key=lambda cell: not cell.alert)
 
 
 def _only(record: object, fields: tuple[str, ...]) -> dict[str, object]:
