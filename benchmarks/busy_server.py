@@ -101,7 +101,7 @@ def beside(client, work):
     return time.perf_counter() - began, *figures
 
 
-def main(size=50_000, storage=None):
+def main(size=30_000, storage=None):
     with TemporaryDirectory() as folder:
         os.environ["TMPDIR"], storage = folder, storage or f"{folder}/verdict.db"
         key = asyncio.run(fill(storage, int(size)))

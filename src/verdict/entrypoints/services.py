@@ -461,6 +461,7 @@ class Services:
             lambda: self.monitors.reads,
             self.redactor,
             recorded_request,
+            self.audit,
         )
 
     @cached_property

@@ -6,6 +6,7 @@ import shlex
 from datetime import timedelta
 from pathlib import Path
 
+import msgspec
 import pytest
 from fastapi import FastAPI
 
@@ -348,3 +349,12 @@ async def test_an_accepted_incident_is_recorded(store, storage_url):
     accepted = (await store.audit.events(TENANT, 1))[0]
     assert (accepted.actor, accepted.action) == (f"key {admin.key_id}", "accept")
     assert incident.incident_id in accepted.detail
+
+
+def test_removing_a_dataset_is_recorded(verdict_cli, sqlite_url):
+    at = "--storage", sqlite_url, "--tenant-id", TENANT
+    verdict_cli("import", "file", "-", *at, input=msgspec.json.encode(trace(1)))
+    verdict_cli("dataset", "add", "mine", *at)
+    verdict_cli("dataset", "remove", "mine", *at)
+    (removed,) = verdict_cli.json("audit", "--json", *at)["events"]
+    assert (removed["action"], removed["detail"].split()[0]) == ("delete", "dataset")

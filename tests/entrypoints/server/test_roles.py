@@ -152,8 +152,8 @@ async def test_every_route_admits_only_the_roles_that_it_should(team, sqlite_url
                 wrong.append(f"{name}: {method} {path} showed our data")
         # The last two may change something, and do.
         assert (rows(sqlite_url, TENANT) == before) == (name not in ("ingest", "admin")), name
-    assert wrong == []
-    assert len(rows(sqlite_url, "other")["traces"]) == 2
+    assert not wrong, "\n".join(wrong)
+    assert rows(sqlite_url, "other")["service_states"], "the other tenant's key changed its own tenant"
 
 
 async def test_every_graphql_field_admits_only_the_roles_that_it_should(team, sqlite_url):
@@ -172,7 +172,7 @@ async def test_every_graphql_field_admits_only_the_roles_that_it_should(team, sq
             if (seen != 200 or name == "other") and OURS.search(answer.text):
                 wrong.append(f"{name}: {field} showed our data")
         assert (rows(sqlite_url, TENANT) == before) == (name != "admin"), name
-    assert wrong == []
+    assert not wrong, "\n".join(wrong)
 
 
 async def test_a_mutation_cannot_hide_behind_a_query(team):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from verdict.app.audit import Audit
 from verdict.app.drift.monitors import MonitorReads
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.sanitize import Sanitizer
@@ -46,7 +47,9 @@ class Datasets:
         monitors: Callable[[], MonitorReads],
         redactor: Redactor,
         read_request: ReadRequest,
+        audit: Audit,
     ) -> None:
+        self._audit = audit
         self._repository = repository
         self._traces = traces
         self._monitors = monitors
@@ -120,7 +123,10 @@ class Datasets:
         )
 
     async def remove(self, tenant_id: str, name: str) -> None:
-        await self._repository.remove_dataset(tenant_id, (await self.named(tenant_id, name)).name)
+        dataset = await self.named(tenant_id, name)
+        await self._repository.remove_dataset(tenant_id, dataset.name)
+        # By its ID, since its name may be that of a person who is erased later.
+        await self._audit.record(tenant_id, "delete", f"dataset {dataset.dataset_id}")
 
     async def sample(self, tenant_id: str, where: str, limit: int | None) -> list[Trace]:
         """A random sample of the newest calls that match."""
