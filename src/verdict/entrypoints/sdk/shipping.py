@@ -65,8 +65,10 @@ class BackgroundShipper:
 
     def start(self) -> None:
         if not next(self._starts):
-            with suppress(RuntimeError):  # the interpreter is exiting
+            try:
                 start_thread(self._run, "verdict-shipper")
+            except RuntimeError:  # the interpreter is exiting
+                self._is_stopped = True
 
     def stop(self) -> None:
         """Lets the thread end. A request that is under way is left to finish."""
@@ -156,9 +158,10 @@ class BackgroundShipper:
         found = []
         for folder, key_digest, is_this_application in self._spools.others():
             other = SpoolDirectory(folder)
-            if folder in self._directories or not unsent(other, other.segments()):
+            has_same_key = key_digest == self._spools.key_digest
+            if folder in self._directories or not (has_same_key or unsent(other, other.segments())):
                 continue
-            tenant = "same" if key_digest == self._spools.key_digest else uploader.owner_of(key_digest).tenant
+            tenant = "same" if has_same_key else uploader.owner_of(key_digest).tenant
             if tenant == "same" or (tenant == "unknown" and is_this_application):
                 found.append(folder)
         return found
