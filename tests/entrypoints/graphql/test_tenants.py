@@ -99,7 +99,7 @@ async def answers(ask, names, arguments):
         assert not {each["extensions"]["code"] for each in answer.get("errors", ())} & {
             "BAD_REQUEST",
             "INTERNAL",
-        }
+        }, (name, answer)
         if name.endswith("Clusters"):
             answer = await ask.answer(
                 in_full(f'job(jobId: "{answer["data"][name]["jobId"]}", waitSeconds: 60)')

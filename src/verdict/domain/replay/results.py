@@ -22,6 +22,7 @@ from verdict.domain.traces.filters import JUDGE_PREFIX, SCORE_PREFIX
 from verdict.domain.traces.model import unit_of
 
 SCORE_UNIT = "score"
+NO_PAIR = "no pair has"
 # How many times its former mean, or for latency its median, a measure must be to count as changed.
 _RATIOS = {"latency_ms": 1.3}
 _OTHER_RATIO = 1.2
@@ -80,7 +81,7 @@ def compare_pairs(pairs: Sequence[Pair], rules: Rules) -> Outcome:
             tested = _test_measure if metric.unit else _test_rate
             tests.append(tested(replace(column, values=column.values[known]), units[known], rules))
         else:
-            untested.append(Untested(metric.name, metric.label, None, f"no pair has {metric.eligible}"))
+            untested.append(Untested(metric.name, metric.label, None, f"{NO_PAIR} {metric.eligible}"))
     decided = []
     for test in _adjusted(tests, rules):
         if test.column.blind and test.cell.severity != "alert":

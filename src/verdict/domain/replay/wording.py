@@ -7,7 +7,7 @@ from msgspec import Struct
 from verdict.domain.drift import wording
 from verdict.domain.drift.model import Cell
 from verdict.domain.replay.model import Replay, ReplayPreview, left_out_text
-from verdict.domain.replay.results import SCORE_UNIT
+from verdict.domain.replay.results import NO_PAIR, SCORE_UNIT
 from verdict.domain.scores.planning import RunStatus
 from verdict.domain.values import amount, count, percent
 
@@ -57,7 +57,9 @@ def summary(replay: Replay) -> str:
         worse = "; ".join(movement(cell) for cell in replay.cells if cell.severity == "alert")
         return f"The candidate is worse on {pairs}. {worse}."
     if replay.result == "no_regression":
-        return f"On {pairs}, every rate that was tested is within {100 * replay.margin:g} points, or better."
+        noted = (each for each in replay.cells if each.alert and each.direction != "changed")
+        moved = "".join(f" {movement(each)}." for each in noted)
+        return f"On {pairs}, no rate that was tested is worse by {100 * replay.margin:g} points.{moved}"
     if replay.status is not RunStatus.COMPLETED:
         return f"The replay stopped after {pairs}. {(replay.reason or '').rstrip('.')}."
     needed = f" About {replay.pairs_needed:,} pairs would settle it." if replay.pairs_needed else ""
@@ -70,19 +72,22 @@ def remarks(replay: Replay) -> Iterator[str]:
         yield f"It stopped early. {replay.reason.rstrip('.')}."
     if replay.left_out:
         yield f"Left out: {left_out_text(replay.left_out)}."
+    if unknown := [each.label for each in replay.untested if each.reason.startswith(NO_PAIR)]:
+        yield f"Not tested, for lack of data: {', '.join(unknown)}."
     for each in replay.untested:
-        yield f"Not tested: {each.label}, as {each.reason}."
+        if each.label not in unknown:
+            yield f"Not tested: {each.label}, as {each.reason}."
     if monthly := replay.monthly_cost:
         before, after = (
             "an unknown amount" if usd is None else amount(usd, "usd")
             for usd in (monthly.original_usd, monthly.candidate_usd)
         )
         yield f"At {count(monthly.calls, 'call')} a month, the original costs {before} and the candidate {after}."
-    unknown = f"{count(replay.uncosted_calls, 'call')} of unknown cost"
+    uncosted = f"{count(replay.uncosted_calls, 'call')} of unknown cost"
     if replay.cost_usd:
-        yield f"Spent: {amount(replay.cost_usd, 'usd')}{f', and {unknown}' * bool(replay.uncosted_calls)}."
+        yield f"Spent: {amount(replay.cost_usd, 'usd')}{f', and {uncosted}' * bool(replay.uncosted_calls)}."
     elif replay.uncosted_calls:
-        yield f"It made {unknown}."
+        yield f"It made {uncosted}."
 
 
 def price(preview: ReplayPreview) -> str:

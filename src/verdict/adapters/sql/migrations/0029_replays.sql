@@ -36,7 +36,7 @@ CREATE TABLE kept_calls (
     request_model TEXT,
     response_model TEXT,
     started_at BIGINT NOT NULL,
-    tags TEXT NOT NULL,
+    tags {json} NOT NULL,
     recorded TEXT NOT NULL,
     answers TEXT NOT NULL,
     PRIMARY KEY (tenant_id, set_id, position)
