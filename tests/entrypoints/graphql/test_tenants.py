@@ -80,6 +80,7 @@ async def fill(ask, ingest, store):
         **dict.fromkeys(("previewProbe", "addProbe"), probe),
         "addDataset": 'name: "theirs", traceIds: ["t1"]',
         "replay": f'replayId: "{replay_id}"',
+        "promptDiff": 'old: "v1", new: "v2"',
         "createKey": "role: READ",
         "revokeKey": 'keyId: "unknown"',
         "discardNotices": 'destination: "log"',

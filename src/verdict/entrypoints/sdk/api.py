@@ -25,6 +25,7 @@ from verdict.entrypoints.sdk.contexts import (
     set_context,
     trace_context,
 )
+from verdict.entrypoints.sdk.replay import replay
 from verdict.entrypoints.sdk.scores import score
 from verdict.entrypoints.sdk.setup import flush, get_client, init, shutdown
 from verdict.entrypoints.sdk.spans import current_span, span, trace
@@ -53,6 +54,7 @@ __all__ = [
     "init",
     "intent_context",
     "model_call_context",
+    "replay",
     "score",
     "set_context",
     "shutdown",

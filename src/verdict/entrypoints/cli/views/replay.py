@@ -5,6 +5,7 @@ from collections.abc import Collection
 from verdict.domain.replay import wording
 from verdict.domain.replay.model import Replay, ReplayPreview
 from verdict.entrypoints.cli.output import say, warn
+from verdict.entrypoints.cli.views.comparison import print_differences
 
 _COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
 _RESULTS = {"regression": "red", "inconclusive": "yellow", "no_regression": "green"}
@@ -37,9 +38,8 @@ def print_replay(replay: Replay, said: Collection[str] = ()) -> None:
             dim=not row.grade,
         )
     if replay.differences:
-        say("\nHow the answers changed:", bold=True)
-    for difference in replay.differences:
-        say(f"  {difference.description}")
+        say()
+    print_differences(replay.differences, verbose=False)
     if remarks := list(wording.remarks(replay)):
         say("\n".join(["", *remarks]))
     for each in replay.warnings:

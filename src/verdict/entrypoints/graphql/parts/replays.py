@@ -60,7 +60,7 @@ api.output(
     warnings monthly_cost cost_usd uncosted_calls probe started_at updated_at""",
     "Its cells have the original as the reference, and the candidate as the current side.",
 )
-api.output(ReplayDetail, "ReplayDetail", "replay")
+api.output(ReplayDetail, "ReplayDetail", "replay replay.differences")
 api.output(RankedPair, "ReplayPair", "pair.call.trace_id pair.original pair.candidate worse better")
 api.output(
     Answer,
@@ -87,12 +87,6 @@ def question(ranked: RankedPair) -> str | None:
     call = ranked.pair.call
     asked = latest_user_message(messages := call.raw_messages or [])
     return call.prompt_redacted if asked is None else message_text(messages[asked])
-
-
-@api.field(ReplayDetail)
-def differences(detail: ReplayDetail) -> list[str]:
-    """How the answers changed, in sentences."""
-    return [each.description for each in detail.replay.differences]
 
 
 @api.field(ReplayDetail, RECORD)
