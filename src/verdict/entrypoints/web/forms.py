@@ -34,7 +34,9 @@ class InMemoryRequest(Request[Any, Any, Any]):
         kind, options = self.content_type
         if kind != RequestEncodingType.MULTI_PART:
             return await super().form()
-        body = await self.body()
+        # Some clients keep the content type when they follow a redirect.
+        if not (body := await self.body()):
+            return FormMultiDict()
         room = len(body) + 1
         fields: list[tuple[str, Any]] = []
         try:
