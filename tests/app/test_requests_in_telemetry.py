@@ -227,3 +227,10 @@ async def test_spans_that_no_call_joins_are_dropped_after_a_week(store, imported
     later = TelemetryImport(store.ingest, store.ingest_repository, lambda: utc_now() + timedelta(days=8))
     await later.import_all(items_of(request(span(8, chat(), trace=3))), LOCAL_TENANT)
     assert [each.name for each in await imported.spans()] == ["support", "search", "answer"]
+
+
+async def test_a_round_of_an_agents_loop_has_the_agents_name(imported):
+    await imported.send(span(3, chat(), parent=2))
+    await imported.send(span(2, {"gen_ai.operation.name": "agent_step"}, parent=1, name="step 1"))
+    await imported.send(span(1, {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"}))
+    assert [each.step for each in await imported.traces()] == ["helper"]

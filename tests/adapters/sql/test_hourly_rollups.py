@@ -159,3 +159,14 @@ async def test_the_migration_marks_the_hours_of_an_existing_store(storage_url, s
         assert (await reopened.aggregate_repository.rollups(TENANT, Filter())).calls.sum() == 241
     finally:
         await reopened.close()
+
+
+async def test_steps_are_strata_unless_they_are_named_after_an_id(store, ingest):
+    await ingest.store(trace(n, step=("route", f"order {8800 + n}", None)[n % 3]) for n in range(90))
+
+    async def read(query=""):
+        return await store.aggregate_repository.rollups(TENANT, parse_filter(query))
+
+    assert set((await read()).values("step")) == {"route", None}
+    counts = {"step=route": 30, "step!=route": 60, "step=null": 30, 'step="order 8801"': 1}
+    assert {query: (await read(query)).calls.sum() for query in counts} == counts

@@ -32,7 +32,10 @@ from verdict.domain.traces.model import (
     RELEASE_TAG,
     SOURCE_TAG,
     WORKLOAD_TAG,
+    Document,
+    SpanRecord,
     Trace,
+    WorkKind,
 )
 from verdict.domain.values import LOCAL_TENANT
 
@@ -180,11 +183,45 @@ def demo_traffic(end: datetime, seed: int = 7) -> Iterator[tuple[Record, ...]]:
         customer = random.choices(_CUSTOMERS, [each.weight(offset) for each in _CUSTOMERS])[0]
         at = end - timedelta(DAYS) + offset
         exchanges = list(_conversation(random, f"demo-{number:04}", at, release, intent, customer))
+        spans = [span for call in exchanges for span in _spans(call, intent)]
         if random.random() >= _AGENT_SHARE:
-            yield tuple(exchanges)
+            yield *exchanges, *spans
             continue
         run = agent_run(random, exchanges, intent.tool)
-        yield *(replace(each, tags={**each.tags, AGENT_RUN_TAG: run.run.run_id}) for each in exchanges), run
+        yield (
+            *(replace(each, tags={**each.tags, AGENT_RUN_TAG: run.run.run_id}) for each in exchanges),
+            run,
+            *spans,
+        )
+
+
+def _spans(call: Trace, intent: script.Intent) -> Iterator[SpanRecord]:
+    """The request around a call: a search of the help articles, and then the call's step."""
+    began, question = call.started_at - _TOOL_TIME, message_text((call.raw_messages or [None])[-1])
+    article = Document(
+        f"What to tell a customer about {intent.key.replace('_', ' ')}.", f"help/{intent.key}", 0.8
+    )
+
+    def span(
+        span_id: str | None, name: str | None, start: datetime, end: datetime | None, **more: Any
+    ) -> SpanRecord:
+        return SpanRecord(
+            span_id or "",
+            name or "",
+            started_at=start,
+            ended_at=end,
+            duration_ms=(end - start) / timedelta(milliseconds=1) if end else None,
+            request_id=call.request_id,
+            session_id=call.session_id,
+            **more,
+        )
+
+    said = {"input_redacted": question, "output_redacted": call.response_redacted, "error": call.error}
+    inside = {"parent_span_id": call.request_id, "parent_name": "support"}
+    found = {"kind": WorkKind.RETRIEVAL, "documents": (article,)}
+    yield span(call.request_id, "support", began, call.ended_at, **said)
+    yield span(f"search-{call.trace_id}", "search", began, call.started_at, **inside, **found)
+    yield span(call.parent_span_id, call.step, call.started_at, call.ended_at, **inside)
 
 
 def _conversation(
@@ -255,7 +292,10 @@ def _conversation(
             session_id=session_id,
             service_name=service,
             environment="demo",
-            tags={**tags, "step": step},
+            tags=tags,
+            request_id=f"turn-{session_id}-{turn}",
+            parent_span_id=f"step-{session_id}-{turn}",
+            step=step,
             **outcome,
         )
         if "response_redacted" in outcome:

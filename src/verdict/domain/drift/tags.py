@@ -1,6 +1,7 @@
 """Which tags divide the traffic into strata: those with few values, as found from the calls themselves."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from zlib import crc32
 
@@ -20,6 +21,13 @@ _MOST_TAGS = 64
 # Verdict's other tags record how a call went or where it was read from. The prompt's version is a field.
 _OWN_PREFIX = "verdict."
 _OWN_STRATA = (AGENT_VERSION_TAG, INTENT_TAG)
+# A long number, a time of day, or a run of hex digits with a number in it.
+_IDENTIFIER = re.compile(r"\d{3}|\d:\d\d|(?=[a-f]{0,7}\d)[0-9a-f]{8}", re.IGNORECASE)
+
+
+def step_stratum(step: str | None) -> str | None:
+    """A step that is named after an ID or a text, as in `order 8812`, would make a stratum of each call."""
+    return None if step is None or len(step) > _LONGEST_VALUE or _IDENTIFIER.search(step) else step
 
 
 class TagCensus(Struct):

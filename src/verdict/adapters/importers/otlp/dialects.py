@@ -256,12 +256,19 @@ def observe(span: OtlpSpan, source: str = "otlp") -> Observation:
     # An agent's name is also copied onto the spans below it.
     names = _AGENT_NAME if meaning is SpanKind.AGENT or span.parent_id is None else _STEP_NAME
     documents = nested(attributes, "retrieval.documents.") or first(attributes, "gen_ai.retrieval.documents")
+    scope = span.scope or ""
+    is_round = attributes.get("gen_ai.operation.name") == "agent_step" or (
+        span.name == "turn" and scope.endswith("openai_agents")
+    )
+    # LlamaIndex marks a retriever's inner method too, whose output only describes objects.
+    is_marked = not scope.endswith("llama_index") and any(
+        str(attributes.get(each)).lower() in _RETRIEVAL for each in _MARKERS
+    )
     return with_work(
-        replace(seen, name=text(first(attributes, *names)) or span.name),
+        replace(seen, name=text(first(attributes, *names)) or span.name, is_round=is_round),
         first(attributes, *_AGENT_INPUT, *_QUERY),
         documents or _output(attributes, _AGENT_OUTPUT),
-        retrieves=bool(documents)
-        or any(str(attributes.get(each)).lower() in _RETRIEVAL for each in _MARKERS),
+        retrieves=bool(documents) or is_marked,
     )
 
 

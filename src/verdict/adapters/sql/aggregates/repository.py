@@ -40,7 +40,7 @@ from verdict.domain.drift.frame import (
 from verdict.domain.drift.model import FACT_COLUMNS, TRACE_METRICS
 from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups, roll_up
 from verdict.domain.drift.scores import ScoreValues
-from verdict.domain.drift.tags import TagCensus
+from verdict.domain.drift.tags import TagCensus, step_stratum
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.runs.findings import OutcomeCount
@@ -405,7 +405,8 @@ def _may_be_stored(field: str) -> bool:
 def _is_by_strata(where: Filter) -> bool:
     # The stored model has lost its snapshot's date, which a filter may name.
     by_value = (term.operator in ("=", "!=") and term.field != MODEL for term in where.terms)
-    return not where.searches and all(by_value)
+    steps = (value for term in where.terms if term.field == "step" for value in term.values)
+    return not where.searches and all(by_value) and all(each and step_stratum(str(each)) for each in steps)
 
 
 async def _census(tx: Transaction, tenant_id: str) -> TagCensus:
@@ -446,6 +447,8 @@ async def _scan(
 def _rolled_up(rows: Sequence[Row], fields: list[str], census: TagCensus) -> Rollups:
     facts = MetricFrameBuilder(FACT_COLUMNS, [*fields, _TAGS]).add(rows).build()
     labels = dict(facts.labels)
+    steps = LabelColumn.of(map(step_stratum, labels["step"].values))
+    labels["step"] = LabelColumn(steps.codes[labels["step"].codes], steps.values)
     texts = labels.pop(_TAGS)
     tags = [_DECODER.decode(text or "{}") for text in texts.values]
     for key in census.observe(tags):

@@ -65,6 +65,8 @@ class Observation(Struct, frozen=True, kw_only=True):
     output: Any = None
     # Set for a retrieval, even one that found nothing.
     documents: tuple[Document, ...] | None = None
+    # One round of an agent's loop, which leaves the step's name to the agent.
+    is_round: bool = False
     # The application's own attributes and metadata.
     tags: dict[str, str] = {}
     tool_call_id: str | None = None
@@ -312,8 +314,8 @@ class SpanTree:
             learned = _fill(node, parent, _CONVERSATION) | _add_tags(node, parent)
             if parent.kind in CALL_KINDS:
                 learned |= _fill(node, parent, _PLACE)
-            elif node.holder is None:
-                node.holder, node.step, learned = parent.span, parent.name, True
+            elif node.step is None and (node.holder is None or parent.step):
+                node.holder, node.step, learned = parent.span, parent.name or parent.step, True
             agent = parent.span if parent.kind is SpanKind.AGENT else parent.agent
             root = parent.span if parent.run and parent.parent is None else parent.root
             if node.agent is None and agent not in (None, node.span):

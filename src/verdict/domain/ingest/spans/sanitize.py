@@ -97,7 +97,7 @@ class SpanSanitizer:
                 **work,
             )
         )
-        node.name = record.name or None
+        node.name = None if seen.is_round else record.name or None
         node.tags = {name: json_text(value) for name, value in record.attributes.items()} or None
         return record
 
