@@ -154,7 +154,7 @@ def _unless_blank(check: Callable[[str, str], str], name: str, value: str | None
     return value if value is None or value == "" else check(name, value)
 
 
-def _tag_text(name: str, value: object) -> str:
+def _tag_text(name: str, value: str | float) -> str:
     if isinstance(value, int | float):
         return json_text(value)
     return "" if value == "" else checked_id(f"The tag {name}", value)
