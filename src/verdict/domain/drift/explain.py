@@ -159,6 +159,7 @@ _SEARCH_LEVEL = 0.02
 _FEWEST_CALLS = 10
 # A failed call has no response model, and a new one may have no cluster yet. Neither is a kind of traffic.
 _KNOWN_ONLY = ("response_model", "cluster_id")
+_PROMPTS = ("prompt_version", "system_prompt_fingerprint")
 
 
 class Place(Struct, frozen=True):
@@ -197,7 +198,10 @@ def locate(evidence: Evidence, labels: Mapping[str, LabelColumn], at: int, noise
     bar = -NormalDist().inv_cdf(_SEARCH_LEVEL / sum(int(table.candidates.sum()) for table in tables))
     for search in (_Table.mix, _Table.within):
         if places := [place for table in tables if (place := search(table, bar))]:
-            return max(places, key=lambda place: place.strength)
+            best = max(places, key=lambda place: place.strength)
+            # A step has a prompt of its own. The step is where it changed, and the prompt is what came with it.
+            steps = (place for place in places if place.field == "step")
+            return next(steps, best) if best.field in _PROMPTS else best
     return None
 
 
