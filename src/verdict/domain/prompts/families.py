@@ -33,7 +33,7 @@ _FEW_VALUES = 4
 FEWEST_UNITS = 3
 # How unlikely a run of one value must be by chance, as a natural logarithm. Many values offer many runs.
 _SURPRISE_AMONG_FEW, _SURPRISE_AMONG_MANY = 9.0, 20.0
-_SURPRISE_OF_A_SENTENCE, _SURPRISE_OF_A_WORD = 12.0, 30.0
+_SURPRISE_OF_A_NEW_LINE, _SURPRISE_OF_A_COMMON_VALUE = 12.0, 45.0
 _SHORTEST_RUN, _SHORTEST_RUN_AT_AN_EDGE = 10, 6
 # For a run with no other calls to compare with.
 _RUN_ALONE = 60
@@ -109,7 +109,9 @@ def lasting_edge(calls: Calls, values: list[str]) -> set[PromptCall]:
         if others := set(values) - holding:
             # A popular passage also turns up in other places, and takes another's place.
             is_added = not is_long or fmean(map(size_of, holding)) >= fmean(map(size_of, others)) + 0.5
-            bar = _SURPRISE_OF_A_WORD if edge in _WORD_EDGES else _SURPRISE_OF_A_SENTENCE
+            # Outside its run too, it may be a common value that happened to repeat.
+            is_unheard_of = edge not in _WORD_EDGES and sum(marks[at] == mark for at in fresh) == run
+            bar = _SURPRISE_OF_A_NEW_LINE if is_unheard_of else _SURPRISE_OF_A_COMMON_VALUE
             is_lasting = is_added and surprise >= bar and not any(mark in each for each in others)
         else:
             is_lasting = run >= _RUN_ALONE

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import call_of, with_work
 from verdict.adapters.importers.otlp.content import RAW_INPUTS, RAW_OUTPUTS, reply_in, request_of
+from verdict.adapters.importers.otlp.settings import settings_in, version_in
 from verdict.adapters.importers.otlp.spans import OtlpEvent, OtlpSpan
 from verdict.adapters.importers.payloads import Reply
 from verdict.adapters.importers.vendors.langsmith import langsmith_result
@@ -275,12 +276,6 @@ def observe(span: OtlpSpan, source: str = "otlp") -> Observation:
 def described_call(
     attributes: Fields, events: list[OtlpEvent], reply: Reply, operation: Operation, failed: bool
 ) -> Trace:
-    settings = mapping(
-        first(attributes, "llm.invocation_parameters", "langfuse.observation.model.parameters")
-    )
-    for name in ("temperature", "max_tokens"):
-        if (value := attributes.get(f"gen_ai.request.{name}")) is not None:
-            settings = settings | {name: value}
     vercel_provider = text(attributes.get("ai.model.provider"))
     costs = mapping(first(attributes, "langfuse.observation.cost_details", "mlflow.llm.cost"))
     return call_of(
@@ -304,7 +299,8 @@ def described_call(
                 "mlflow.llm.model",
             ),
         ),
-        settings=settings,
+        settings=settings_in(attributes),
+        version=version_in(attributes),
         usage=_usage(attributes),
         # LiteLLM writes 0 when it has no cost, so a 0 here is not taken for a free call.
         cost_usd=first(attributes, *_COST) or first(costs, "total", "total_cost"),
