@@ -85,7 +85,7 @@ class Reports:
         everything = parse_filter(query)
         where = everything.for_application()
         by_day: dict[date, list[UsageSums]] = defaultdict(list)
-        excluded = []
+        excluded: list[UsageSums] = []
         for (day, workload), sums in (await self._aggregates.usage(tenant_id, everything, _DAILY)).items():
             is_own = workload in INTERNAL_WORKLOADS and where != everything
             (excluded if is_own else by_day[cast(date, day)]).append(sums)
