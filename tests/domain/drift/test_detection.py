@@ -424,13 +424,11 @@ def test_good_news_about_errors_does_not_hide_an_outage():
     assert outage.slot <= slot(3) + 1
 
 
-@pytest.mark.parametrize(("mixed", "other_work", "alerts"), [(1, 1, False), (1, 0, True), (0, 1, True)])
-def test_a_modest_rise_is_excused_only_by_other_work_in_a_mix_that_always_moved(mixed, other_work, alerts):
-    calls = Calls(8, per_day=6000)
+@pytest.mark.parametrize(("mixed", "rate", "alerts"), [(1, 0.039, False), (1, 0.08, True), (0, 0.039, True)])
+def test_a_mix_that_no_tag_names_excuses_only_a_modest_rise(mixed, rate, alerts):
+    calls = Calls(9, per_day=6000)
     calls.output *= np.exp(mixed * np.sin(7 * calls.day))
-    batch = calls.during(7.2)
-    calls.refusals[batch] = 0.05
-    calls.output[batch] = 1500 if other_work else 150
+    calls.refusals[calls.during(7.2)] = rate
     assert (("opened", REFUSALS, "alert") in told(Watch(calls, 7, only(REFUSALS)).until())) == alerts
 
 

@@ -50,11 +50,10 @@ _USUAL_LENGTHS = 1.5
 _LARGEST_SWING = 0.6
 # Latency depends on tokens only roughly as modelled, so this part of what they explain stays in doubt.
 _DRIVER_DOUBT = 0.1
-# Other work has other rates. Answers e times as long for their prompts may come with this many times the rate.
-_OTHER_WORK_RATE = 3
-# In logarithms: that ratio's spread from one part of a day to the next where the mix moves, and its largest shift.
+# History shows only some of the mixes that may come. Under a hidden one, a rate is in doubt by this part of itself.
+_MIXED_RATE_DOUBT = 0.18
+# Such a mix moves the logarithm of the ratio of answer to prompt by this much between parts of a day.
 _MIXED_SPREAD = 0.3
-_MOST_UNLIKE = 3
 
 
 class _Scale(NamedTuple):
@@ -118,7 +117,7 @@ class Deviation(Struct, frozen=True):
 class NormalRange(Struct, frozen=True):
     """`expected`, `doubt` and `explained` are for a call of each cell, and `expected` is NaN if unknown.
 
-    `doubt` is the standard error of the expectation, and `explained` the part of it that tokens may explain.
+    `doubt` is the standard error of the expectation, and `explained` the part of it that is due to tokens.
     `noise` is a call's variance in each scope (for a rate, the design effect). `wander` is the further variance,
     and `worst` the largest score, that each scope's windows of each width showed in the past.
     """
@@ -268,10 +267,12 @@ def learn(
     expected = np.where(rollups.slots >= strata.judged_from[roots[kinds]], expected, np.nan)
     usual = np.bincount(kinds, explained * history[N], len(roots)) / np.maximum(by_kind[N], 1)
     explained -= usual[kinds]
+    doubt = doubts[kinds]
     if over_time and not metric.unit:
-        other_work = _other_work(rollups, kinds, history[N] > 0)
-        explained = _OTHER_WORK_RATE * np.sqrt(np.nan_to_num(expected).clip(0, 1)) * other_work
-    return NormalRange(metric, expected, doubts[kinds], explained, noise, conversation_calls, wander, worst)
+        rate = np.nan_to_num(expected).clip(0, 1)
+        mixed = _hidden_mix(rollups, kinds, history[N] > 0)
+        doubt = np.hypot(doubt, mixed * _MIXED_RATE_DOUBT * np.sqrt(rate * (1 - rate)))
+    return NormalRange(metric, expected, doubt, explained, noise, conversation_calls, wander, worst)
 
 
 def _with_successors(
@@ -312,22 +313,15 @@ def _drivers(metric: Metric, rollups: Rollups, kinds: Ints, weights: Floats) -> 
     return np.array(drivers).reshape(len(drivers), len(rollups))
 
 
-def _other_work(rollups: Rollups, kinds: Ints, history: Mask) -> Floats:
-    """How unlike its kind each cell is in the ratio of answer to prompt, which betrays a mix that no tag names.
-
-    It is zero where history kept one ratio: there, a new one is more likely a change than another customer.
-    """
+def _hidden_mix(rollups: Rollups, kinds: Ints, history: Mask) -> float:
+    """From 0 to 1, how far the ratio of answer to prompt moved within kinds, as with a mix that no tag names."""
     (n, inputs), (m, outputs) = (rollups.of(name)[:2] for name in ("input_tokens", "output_tokens"))
     weights = np.minimum(n, m) * history
-    if not weights.any():
-        return weights
-    ratios, calls = outputs / np.maximum(m, 1) - inputs / np.maximum(n, 1), add_up(kinds, weights)
-    usual = add_up(kinds, ratios * weights) / np.maximum(calls, 1)
-    unlike = np.where(n * m * calls[kinds] > 0, ratios - usual[kinds], 0)
+    ratios = outputs / np.maximum(m, 1) - inputs / np.maximum(n, 1)
+    ratios -= (add_up(kinds, ratios * weights) / np.maximum(add_up(kinds, weights), 1))[kinds]
     blocks = (rollups.slots - rollups.slots[0]) // (6 * HOUR)
-    between = add_up(blocks, unlike * weights) ** 2 / np.maximum(add_up(blocks, weights), 1)
-    mixed = min(1, between.sum() / weights.sum() / _MIXED_SPREAD**2)
-    return np.asarray(mixed * unlike.clip(-_MOST_UNLIKE, _MOST_UNLIKE))
+    between = add_up(blocks, ratios * weights) ** 2 / np.maximum(add_up(blocks, weights), 1)
+    return min(1.0, float(between.sum() / max(weights.sum(), 1)) / _MIXED_SPREAD**2)
 
 
 class _Fit(NamedTuple):
