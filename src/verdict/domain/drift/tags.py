@@ -1,6 +1,5 @@
 """Which tags divide the traffic into strata: those with few values, as found from the calls themselves."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from zlib import crc32
@@ -15,7 +14,7 @@ MOST_VALUES = 50
 _LONGEST_VALUE = 128
 # Versions succeed each other without end, so only those that occur together are counted.
 _MOST_VERSIONS_AT_ONCE = 250
-# Tags multiply. Beyond this many combinations, the one with the most values is given up.
+# Beyond this many combinations of tags' values, the tag with the most values is given up.
 _MOST_COMBINATIONS = 500
 _MOST_TAGS = 64
 # Verdict's other tags record how a call went or where it was read from. The prompt's version is a field.
@@ -37,6 +36,8 @@ class TagCensus(Struct):
     """
 
     values: dict[int, set[int] | None] = {}
+    # Those that occurred: a customer's plan and region add none to the customer's.
+    combinations: set[frozenset[tuple[int, int]]] = set()
 
     def divides(self, key: str) -> bool:
         return self.values.get(_hash(key)) is not None
@@ -55,6 +56,11 @@ class TagCensus(Struct):
                 found.values[_hash(key)] = (
                     None if not few else set() if is_version(key) else set(map(_hash, values))
                 )
+        counted = [key for key in seen if found.values.get(_hash(key))]
+        distinct = {frozenset((key, tags[key]) for key in counted if key in tags) for tags in calls}
+        found.combinations = {
+            frozenset((_hash(key), _hash(value)) for key, value in each) for each in distinct
+        }
         self.merge(found)
         return [key for key in sorted(seen) if self.divides(key)]
 
@@ -65,7 +71,13 @@ class TagCensus(Struct):
                 too_many = old is None or new is None or len(old | new) > MOST_VALUES
                 self.values[key] = None if too_many else {*(old or ()), *(new or ())}
         counts = {key: len(values) for key, values in self.values.items() if values}
-        while math.prod(counts.values()) > _MOST_COMBINATIONS:
+        self.combinations |= other.combinations
+        while True:
+            self.combinations = {
+                frozenset(tag for tag in each if tag[0] in counts) for each in self.combinations
+            }
+            if len(self.combinations) <= _MOST_COMBINATIONS:
+                return
             widest = max(counts, key=lambda key: (counts[key], key))
             self.values[widest] = None
             del counts[widest]
