@@ -59,12 +59,14 @@ async def test_an_assistant_follows_an_alert_to_its_calls(demo_url):
         found = await ask("search_traces", query=f"{incident['where']} trace_id={example}")
         comparison = await ask("compare")
         releases = (await ask("check_releases"))["releases"]
+        (worse, *_) = (each["value"] for each in releases if each["result"] == "regression")
+        (named,) = (await ask("check_releases", name=worse))["releases"]
         report = await ask("report", by=["model"])
 
     assert incident["explanation"]["summary"] == listed["incidents"][0]["summary"] != ""
     assert call["trace"]["trace_id"] == found["traces"][0]["trace_id"] == example
     assert comparison["status"] == "alert" and comparison["cells"][0]["alert"]
-    assert "regression" in {each["result"] for each in releases}
+    assert named["value"] == worse and named["cells"][0]["alert"]
     assert sum(group["calls"] for group in report["groups"]) == report["total"]["calls"] > 0
 
 

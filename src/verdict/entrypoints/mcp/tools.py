@@ -22,6 +22,7 @@ _INCIDENT_FIELDS = (
     *("opened_at", "resolved_at"),
 )
 _MONITOR_FIELDS = ("name", "status", "reason", "alerts", "notes", "watched_through", "blind_spots")
+_RELEASE_FIELDS = ("field", "value", "first_seen", "result", "incident_id")
 _CALL_FIELDS = (
     *("trace_id", "request_id", "session_id", "started_at", "service_name", "step", "model"),
     *("finish_reason", "latency_ms", "cost_usd"),
@@ -139,12 +140,19 @@ class Tools:
     async def check_releases(self, name: str = "", where: str = "", offset: int = 0) -> object:
         """Says of the 10 newest releases, prompt versions and models whether each is worse than what it replaced.
 
-        With the `name` of one, it also says how the answers changed. `offset` skips to older ones.
+        With the `name` of one, it gives the figures and how the answers changed. `offset` skips to older ones.
         """
         checks = await self._services.releases.checks(
             self._tenant_id, name or None, where, _MOST_RELEASES, offset
         )
-        return {"releases": [replace(each, cells=_alerts_first(each.cells)) for each in checks]}
+        if name:
+            return {"releases": [replace(each, cells=_alerts_first(each.cells)) for each in checks]}
+        return {
+            "releases": [
+                {**_only(each, _RELEASE_FIELDS), "changed": [cell.label for cell in each.cells if cell.alert]}
+                for each in checks
+            ]
+        }
 
     async def report(
         self, by: list[str] | None = None, where: str = "", since: str = "", until: str = ""
