@@ -104,4 +104,6 @@ async def test_every_key_holds_the_tenant_so_that_tables_can_be_sharded(postgres
         "verdict_migrations",
         "legacy_drift_runs",
         "legacy_drift_signals",
+        "api_keys",
+        "sign_ins",
     }

@@ -145,6 +145,8 @@ async def test_workers_never_judge_the_same_trace(store, storage_url, ingest):
     await ingest.store(map(trace, range(120)))
     judge = Scripted(lambda response: time.sleep(0.01) or 1 / ("7" not in response))
     stores = [open_store(storage_url) for _ in range(3)]
+    # A run that starts late would rightly try the others' failures again.
+    await asyncio.gather(*(each.open() for each in stores))
     runs = await asyncio.gather(*(run(each, judge, limits={"concurrency": 4}) for each in stores))
     await asyncio.gather(*(each.close() for each in stores))
     assert Counter(judge.seen) == {f"Answer {n}": 1 for n in range(120)}
