@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from verdict.app.clusters.assignment import Projection, TraceReader
     from verdict.app.clusters.queries import Clusters
     from verdict.app.demo.loading import Demo
+    from verdict.app.doctor import Doctor
     from verdict.app.drift.answers import AnswerReader
     from verdict.app.drift.compare import Compare, Explainer
     from verdict.app.drift.releases import Releases
@@ -521,6 +522,18 @@ class Services:
             probes=lambda: self.probes,
         )
         return Scheduler(self.job_repository, use)
+
+    @cached_property
+    def doctor(self) -> Doctor:
+        from verdict.adapters.channels import channels_of
+        from verdict.app.doctor import Doctor
+        from verdict.entrypoints.judges import make_judge
+
+        return Doctor(
+            *(self.explore, self.judge_results, self.monitors, self.scheduling, self.job_repository),
+            obstacle=lambda settings: make_judge(settings)._obstacle(),
+            destinations=lambda schedule: channels_of(schedule, None),
+        )
 
     @cached_property
     def demo(self) -> Demo:

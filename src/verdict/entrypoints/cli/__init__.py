@@ -10,49 +10,55 @@ from pathlib import Path
 
 import click
 
-from verdict.entrypoints.cli.groups import LazyGroup
+from verdict.entrypoints.cli.groups import SectionedGroup
 
-# The module of this package that defines each command.
+# The commands under their headings in --help, each with the module of this package that defines it.
 _COMMANDS = {
-    "audit": "keys",
-    "backup": "stores",
-    "calibrate": "labels",
-    "cluster": "clusters",
-    "collector": "receivers",
-    "compare": "compare",
-    "dashboard": "dashboard",
-    "dataset": "datasets",
-    "delete": "retention",
-    "demo": "dashboard",
-    "evaluators": "pipeline",
-    "export": "stores",
-    "import": "imports",
-    "inspect": "inspect",
-    "key": "keys",
-    "label": "labels",
-    "mcp": "mcp",
-    "migrate-store": "stores",
-    "monitor": "monitor",
-    "notices": "notices",
-    "pass-rates": "labels",
-    "pipeline": "pipeline",
-    "probe": "probes",
-    "prompts": "prompts",
-    "prune": "retention",
-    "recompute": "stores",
-    "releases": "releases",
-    "replay": "replay",
-    "report": "compare",
-    "schedule": "schedule",
-    "score": "scores",
-    "serve": "serve",
-    "service": "schedule",
-    "shipper": "shipper",
+    "Start": {"demo": "dashboard", "serve": "serve", "import": "imports", "doctor": "doctor"},
+    "See whether anything is wrong": {
+        "monitor": "monitor",
+        "releases": "releases",
+        "report": "compare",
+        "notices": "notices",
+    },
+    "Find the cause": {
+        "compare": "compare",
+        "prompts": "prompts",
+        "cluster": "clusters",
+        "inspect": "inspect",
+        "mcp": "mcp",
+    },
+    "Try a fix": {"dataset": "datasets", "replay": "replay", "probe": "probes"},
+    "Score the answers": {
+        "score": "scores",
+        "pipeline": "pipeline",
+        "evaluators": "pipeline",
+        "pass-rates": "labels",
+        "label": "labels",
+        "calibrate": "labels",
+    },
+    "Run it for a team": {
+        "key": "keys",
+        "audit": "keys",
+        "schedule": "schedule",
+        "dashboard": "dashboard",
+        "service": "schedule",
+        "collector": "receivers",
+        "shipper": "shipper",
+    },
+    "Look after the data": {
+        "export": "stores",
+        "delete": "retention",
+        "prune": "retention",
+        "backup": "stores",
+        "recompute": "stores",
+        "migrate-store": "stores",
+    },
 }
 _OWN_FLAGS = ("--help", "-h", "--version")
 
 
-@click.group(cls=LazyGroup, modules=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=SectionedGroup, sections=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="verdict-llm")
 def cli() -> None:
     """Verdict tells you when your LLM application's behaviour changed.

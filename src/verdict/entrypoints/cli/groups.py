@@ -39,6 +39,28 @@ class LazyGroup(click.Group):
             _fail(f"{error.filename}: {error.strerror}", 2)
 
 
+class SectionedGroup(LazyGroup):
+    """A group whose help lists its commands under headings."""
+
+    def __init__(self, *args: Any, sections: dict[str, dict[str, str]], **kwargs: Any) -> None:
+        modules = {name: module for section in sections.values() for name, module in section.items()}
+        super().__init__(*args, modules=modules, **kwargs)
+        self._sections = sections
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self._modules))
+        for heading, names in self._sections.items():
+            commands = ((name, self.get_command(ctx, name)) for name in names)
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), each.get_short_help_str(2 * formatter.width))
+                        for name, each in commands
+                        if each
+                    ]
+                )
+
+
 def _fail(message: str, exit_code: int) -> NoReturn:
     from verdict.entrypoints.cli.output import say
 

@@ -38,10 +38,7 @@ class EndpointOutbox(SpoolOutbox):
         root: Path | None,
         max_bytes: int | None,
     ) -> None:
-        allow_insecure |= os.environ.get(INSECURE_VARIABLE, "").lower() in ("1", "true")
-        allowed_by = f"set allow_insecure_http=True or {INSECURE_VARIABLE}=1"
-        server = server_url(endpoint, "endpoint", allow_insecure, allowed_by)
-        key = _checked_key(os.environ.get(API_KEY_VARIABLE, "") if api_key is None else api_key)
+        server, key = checked_address(endpoint, allow_insecure), checked_key(api_key)
         self._spools = OutgoingSpools(root, server, key, _application(settings))
         max_bytes = max_bytes or self._spools.usual_limit()
         self._build_shipper = partial(
@@ -107,7 +104,14 @@ class EndpointOutbox(SpoolOutbox):
             )
 
 
-def _checked_key(key: object) -> str | None:
+def checked_address(endpoint: object, allow_insecure: bool) -> str:
+    allow_insecure |= os.environ.get(INSECURE_VARIABLE, "").lower() in ("1", "true")
+    allowed_by = f"set allow_insecure_http=True or {INSECURE_VARIABLE}=1"
+    return server_url(endpoint, "endpoint", allow_insecure, allowed_by)
+
+
+def checked_key(key: object) -> str | None:
+    key = os.environ.get(API_KEY_VARIABLE, "") if key is None else key
     # A key that was read from a file ends in a newline.
     if not isinstance(key, str) or not _KEY.fullmatch(key.strip()):
         raise InputError(f"api_key, or {API_KEY_VARIABLE}, must be at most 512 printable ASCII characters")
