@@ -81,7 +81,7 @@ def loopback(runs=200, first=10_000):
 def correct(trace):
     text = trace.response_redacted.lower()
     said = re.findall(r"\[(yes|no)\]", text) or re.findall(r"\b(yes|no)\b", text)
-    return said[-1:] == [trace.tags["expected"]]
+    return said[-1:] == [trace.tags["expected"].lower()]
 
 
 def drift(path):

@@ -488,10 +488,11 @@ def test_gpt_4_got_worse_at_primes(server, shared, tmp_path):
 
     def correct(trace):
         said = trace.response_redacted.lower()
-        return ("yes" if said.rfind("[yes]") > said.rfind("[no]") else "no") == trace.tags["expected"]
+        return ("yes" if said.rfind("[yes]") > said.rfind("[no]") else "no") == trace.tags["expected"].lower()
 
     result = verdict.replay("primes.csv", original_model=MARCH, model=JUNE, scorers=[correct])
     assert (result.result, result.cells[0].metric) == ("regression", "score.correct")
+    assert result.cells[0].reference_value > 0.7 > 0.6 > result.cells[0].current_value > 0.4
 
 
 def test_a_probe_opens_one_incident_when_the_provider_changes_the_model(verdict_cli, server, storage_url):
