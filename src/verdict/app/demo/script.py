@@ -104,6 +104,8 @@ CLOSINGS = (
     "Is there anything else that I can do for you today?",
     "Thank you for your patience.",
 )
+# Under the stricter prompt, many of the answers that are still given open with this.
+CAVEAT = "Privacy notice: this chat is recorded."
 REFUSALS = (
     "I'm sorry, but I can't help with that request.",
     "I am unable to assist with this. Please contact our support team.",

@@ -116,6 +116,7 @@ BAD_RELEASE_AFTER = timedelta(days=11, hours=9, minutes=14)
 TRUNCATED_INTENT = "product_advice"
 
 _CONVERSATIONS = 3000
+_CAVEAT_SHARE = 0.4
 _AGENT_SHARE = 0.08
 _CALLS_BY_HOUR = (2, 1, 1, 1, 2, 3, 5, 7, 9, 10, 10, 9, 8, 9, 10, 10, 9, 8, 7, 6, 5, 4, 3, 2)
 # A call in the busiest hour takes this much longer than one in an empty hour.
@@ -272,6 +273,8 @@ def _conversation(
                 random.random() < release.refusal_rate * customer.refusals * trouble,
                 random.random() < truncation_rate,
             )
+            if release.name == BAD_RELEASE and own.random() < _CAVEAT_SHARE:
+                answer = f"{script.CAVEAT} {answer}"
             answer = random.choice(script.REFUSALS) if refused else answer.format(**details)
             answer = answer[:-24] if truncated else answer
             outcome = {
