@@ -168,3 +168,14 @@ def test_odd_answers_are_read(text):
     odd = answers(2, lambda _: text, 40)
     assert described(odd, answers(3, lambda _: text, 40)) == []
     assert bool(described(answers(1, n=40), odd)) == bool(text.strip())
+
+
+def test_the_words_of_a_new_opening_and_the_openings_that_it_hides_are_no_news():
+    usual = ("I have sent it to you.", "Order it from this page.", "I have checked this, and it is fine.")
+    notice = "Privacy notice: this chat is recorded. "
+    before, after = (
+        [Answer(f"{name}{at}", "Any news?", opening * (at % 5 < 2) + usual[at % 3]) for at in range(900)]
+        for name, opening in (("a", ""), ("b", notice))
+    )
+    found = [each.description for each in answer_differences(before, after)]
+    assert [each for each in found if '"' in each] == [f'now open with "{notice.strip()}": 0% → 40%']

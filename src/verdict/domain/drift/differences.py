@@ -232,12 +232,14 @@ class _Sides:
         if not (one.trait.tokens and other.trait.tokens):
             return one.trait.aspect == other.trait.aspect == "length"
         words, others = (" ".join(bare(each.trait.tokens)) for each in (one, other))
+        follows = other.rose and abs(self._score(one.held, ~other.held)) < _CLEAR_SCORE
         if one.rose != other.rose:
-            # The old opening is rarer only because something now stands before it.
-            return words in others and one.trait.aspect == other.trait.aspect
+            # An old opening is rarer only because something now stands before it.
+            displaced = follows and one.trait.aspect != "phrase" and other.after < _SAME_CALLS
+            return displaced or (words in others and one.trait.aspect == other.trait.aspect)
         shared = set(bare(one.trait.tokens)) & set(bare(other.trait.tokens))
         overlaps = words in others or others in words or len(shared) > len(set(bare(one.trait.tokens))) / 2
-        if overlaps and (one.held & other.held).sum() >= _SAME_CALLS * one.held.sum():
+        if overlaps and (follows or (one.held & other.held).sum() >= _SAME_CALLS * one.held.sum()):
             return True
         alike = bool(np.corrcoef(one.held, other.held)[0, 1] >= _SAME_CALLS)
         return alike and (overlaps or one.trait.aspect in (other.trait.aspect, "phrase"))
