@@ -82,7 +82,6 @@ async def remove_dataset(services: Services, tenant_id: str, name: str) -> None:
     if probe := next((each.name for each in scheduled if each.dataset == name), None):
         raise InputError(f"The probe {probe} uses this dataset. Remove that first")
     await services.datasets.remove(tenant_id, name)
-    await services.audit.record(tenant_id, "delete_dataset", name)
 
 
 async def preview_probe(context: RequestContext, name: str, trial: Trial) -> TrialPreview:
