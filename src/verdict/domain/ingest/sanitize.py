@@ -26,7 +26,7 @@ from verdict.domain.traces.model import (
     is_found_version,
     unlabelled,
 )
-from verdict.domain.values import as_utc, checked_id, stable_id
+from verdict.domain.values import as_utc, checked_id, json_text, stable_id
 
 _MAX_LABEL_BYTES = 256
 _MAX_TAGS = 256
@@ -236,6 +236,17 @@ class Sanitizer:
         redacted = redact(mapping) if mapping else {}
         return redacted if isinstance(redacted, dict) else {"verdict.omitted": redacted}
 
+    def _as_structure(self, text: str) -> str:
+        """JSON is redacted as a structure too, which shows its media, its named pairs and its escaped letters."""
+        if not text.startswith(("{", "[")):
+            return text
+        try:
+            value = msgspec.json.decode(text)
+        except (ValueError, RecursionError):
+            return text
+        redacted = self._redactor.message(value)
+        return text if redacted == value else json_text(redacted)
+
     def _label(self, text: str) -> str:
         return _cut(self._redactor.text(text), _MAX_LABEL_BYTES)
 
@@ -256,7 +267,7 @@ class Sanitizer:
             if name in _PROSE:
                 return _cut(self._redactor.text(value), _MAX_ERROR_BYTES)
             if name in _SPAN_TEXT:
-                return _bounded(self._redactor.text(value))
+                return _bounded(self._redactor.text(self._as_structure(value)))
             if name.endswith(_ROUTING):
                 return value and checked_id(name, value)
             return self._label(value)
