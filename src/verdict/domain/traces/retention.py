@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from verdict.domain.errors import InputError
-from verdict.domain.traces.filters import WORDS_FIELD, Filter, any_of_text, parse_filter
+from verdict.domain.traces.filters import TAG_PREFIX, WORDS_FIELD, Filter, any_of_text, parse_filter
 from verdict.domain.traces.search import holds, unescaped
 from verdict.domain.values import hash_user, is_id
 
@@ -133,6 +133,19 @@ def names_runs(where: Filter) -> bool:
 
 def names_only_users(where: Filter) -> bool:
     return not where.searches and len(where.terms) == 1 and _names(where, ["user_id_hash"])
+
+
+def names_in(where: Filter) -> list[str]:
+    """What the filter calls the person by: its words, users and sessions, or else its tags' values."""
+    equal = [
+        (term.field, str(each))
+        for term in where.terms
+        if term.operator == "="
+        for each in term.values
+        if each
+    ]
+    names = [*where.searches, *(value for field, value in equal if field in (*_OWNERS, WORDS_FIELD))]
+    return names or [value for field, value in equal if field.startswith(TAG_PREFIX)]
 
 
 def quotes(prompt: str, text: str) -> bool:

@@ -7,11 +7,12 @@ from verdict.adapters.sql.replays import KEPT_FIELDS, remove_replays
 from verdict.adapters.sql.retention.erasure import Search
 from verdict.adapters.sql.traces.filters import Sql, condition
 from verdict.adapters.sql.traces.messages import written_text
+from verdict.adapters.sql.traces.rows import TEXT_FIELDS
 from verdict.domain.traces.filters import TAG_PREFIX, Filter
-from verdict.domain.traces.retention import Deleted, Direct
+from verdict.domain.traces.retention import Deleted, Direct, names_in
+from verdict.domain.traces.search import holds
 
 _KEYS = "SELECT t.set_id, t.position"
-_SAID = ("raw_messages", "prompt_redacted", "response_redacted", "tool_calls", "error")
 
 
 def searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Search]:
@@ -25,7 +26,7 @@ def searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Search]:
         def keeps(row: Row) -> bool:
             call, answers = map(json.loads, row)
             said = [[each.get(name) for name in ("text", "tool_calls", "error")] for each in answers if each]
-            return direct.found_in(written_text([list(map(call.get, _SAID)), call["tags"], said]))
+            return direct.found_in(written_text([list(map(call.get, TEXT_FIELDS)), call["tags"], said]))
 
         select = f"{_KEYS}, t.recorded, t.answers FROM kept_calls t WHERE {own.text}"
         found.append(Search(Sql(select, own.params), keeps, 2))
@@ -76,6 +77,22 @@ async def erase(tx: Transaction, tenant_id: str, keys: list[tuple[str, int]]) ->
             replay_id,
         )
     return Deleted(kept_calls=len(keys))
+
+
+async def forget_filters(tx: Transaction, tenant_id: str, where: Filter) -> None:
+    """Datasets and replays say which filter chose their calls, and that may name whoever is erased."""
+    names = names_in(where)
+    for table, column, key in ("datasets", "dataset", "name"), ("replays", "replay", "replay_id"):
+        own = f"SELECT {key}, {column} FROM {table} WHERE tenant_id = ?"
+        for own_key, document in await tx.fetch(own, tenant_id):
+            fields = json.loads(document)
+            if any(holds(f"{fields['source']} {fields.get('where') or ''}", name) for name in names):
+                fields["source"] = "a filter that was deleted"
+                fields.pop("where", None)
+                await tx.execute(
+                    f"UPDATE {table} SET {column} = ? WHERE tenant_id = ? AND {key} = ?",
+                    *(to_json(fields), tenant_id, own_key),
+                )
 
 
 def expired_replays(tenant_id: str, cutoff: int) -> Sql:

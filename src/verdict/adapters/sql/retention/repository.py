@@ -114,6 +114,7 @@ class SqlRetentionRepository:
         async with self._database.write(tenant_id) as tx:
             await derived_text.clean_clusters(tx, tenant_id, clusters)
             await derived_text.forget_tag_values(tx, tenant_id, tag_values)
+            await kept_calls.forget_filters(tx, tenant_id, where)
             await forget_jobs(tx, tenant_id, utc_now())
 
         asked = self._database.dialect, tenant_id, where
