@@ -221,3 +221,19 @@ def test_a_stores_verdicts_and_labels_are_scores(old, alter):
 
     labels = sum(source.startswith("label:") for source in sources)
     assert labels and with_services(old, decided) == [len(sources) - labels, labels]
+
+
+def test_a_stores_calls_get_their_request_and_step(old):
+    traces, (span,) = export(old, "traces"), export(old, "spans")
+    in_turns = {
+        event["trace_id"]: (turn["turn_id"], each["agent_name"])
+        for each in export(old, "runs")
+        for turn in each["turns"]
+        for event in turn["events"]
+        if event.get("trace_id")
+    }
+    (in_span,) = (each["trace_id"] for each in traces if each["parent_span_id"] == span["span_id"])
+    places = {each["trace_id"]: (each["request_id"], each["step"]) for each in traces}
+    assert places == dict.fromkeys(places, (None, None)) | in_turns | {in_span: (span["span_id"], "search")}
+    assert {step for _, step in places.values()} == {None, "search", "claude-code", "span 1"}
+    assert span["request_id"] == span["span_id"]
