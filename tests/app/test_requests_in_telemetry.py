@@ -234,3 +234,22 @@ async def test_a_round_of_an_agents_loop_has_the_agents_name(imported):
     await imported.send(span(2, {"gen_ai.operation.name": "agent_step"}, parent=1, name="step 1"))
     await imported.send(span(1, {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"}))
     assert [each.step for each in await imported.traces()] == ["helper"]
+
+
+@pytest.mark.parametrize("kind", ["CHAIN", "AGENT", "TOOL"])
+async def test_a_spans_json_is_redacted_as_a_structure(imported, kind):
+    image = "data:image/png;base64," + "iVBORw0KGgo" * 4
+    given = {"headers": [["x-api-key", "hunter2x"]], "to": "renée@example.com", "photo": image}
+    said = {"input.value": json.dumps(given), "output.value": json.dumps(given)}
+    await imported.send(span(1, {"openinference.span.kind": kind, **said}))
+    (kept,) = await imported.spans()
+    redacted = {"headers": [["x-api-key", "<SECRET>"]], "to": "<EMAIL>", "photo": "<OMITTED:image>"}
+    assert [json.loads(kept.input_redacted), json.loads(kept.output_redacted)] == [redacted] * 2
+    assert "hunter2x" not in repr(await imported.runs())
+
+
+async def test_a_call_that_continues_a_response_says_so(imported):
+    settings = {"llm.invocation_parameters": '{"previous_response_id": "resp_1"}'}
+    await imported.send(span(1, chat("And then?", "Rain") | settings))
+    (call,) = await imported.traces()
+    assert call.tags["verdict.held_context"] == "previous_response_id"

@@ -295,6 +295,89 @@ def test_a_call_of_any_provider_is_translated_for_each(replay, server, shape):
     assert WEATHER["parameters"] in google["tools"][0]["functionDeclarations"][0].values()
 
 
+def captured(server, send):
+    verdict.init(storage="sqlite:///verdict.db")
+    try:
+        send()
+    finally:
+        verdict.shutdown()
+    server.reset()
+
+
+def test_a_call_whose_earlier_messages_the_provider_holds_is_left_out(replay, server):
+    def send():
+        for held in (
+            {},
+            {"previous_response_id": None},
+            {"previous_response_id": "resp_1"},
+            {"conversation": "conv_1"},
+            {"prompt": {"id": "pmpt_1"}},
+        ):
+            server.client("openai").responses.create(model=OLD, input="And then?", **held)
+        google = server.client("google")
+        google.models.generate_content(
+            model="gemini-2.5-flash", contents="And?", config={"cached_content": "c"}
+        )
+
+    captured(server, send)
+    result = replay("--model", NEW)
+    assert (result["pairs"], result["left_out"]) == (2, {"incomplete": 4})
+
+
+def test_thinking_is_as_it_was_recorded_unless_the_model_turns_that_down(replay, server):
+    from google.genai.types import GenerateContentConfig, ThinkingConfig
+
+    thinking = {"type": "enabled", "budget_tokens": 1024}
+
+    def send():
+        config = GenerateContentConfig(
+            max_output_tokens=50, thinking_config=ThinkingConfig(thinking_budget=0)
+        )
+        google = server.client("google")
+        google.models.generate_content(model="gemini-2.5-flash", contents="Rain?", config=config)
+        server.client("anthropic").messages.create(
+            model="claude-haiku-4-5", max_tokens=2000, messages=[_ASKED], thinking=thinking
+        )
+
+    captured(server, send)
+    refusal = {
+        "error": {"code": 400, "message": "Budget 0 is invalid. This model only works in thinking mode."}
+    }
+    server.script(Answer(status=400, body=refusal))
+    result = replay("--where", "model=gemini-2.5-flash", "--model", "gemini-2.5-pro")
+    sent = [each.body["generationConfig"].get("thinkingConfig", {}) for each in server.requests]
+    assert [list(each.values()) for each in sent] == [[0], [], [0]]
+    assert result["warnings"] == ["Not sent to the candidate, which does not take it: thinking_config."]
+    replay("--where", "provider=anthropic", "--model", "claude-sonnet-4-5")
+    assert [each.body["thinking"] for each in server.requests[3:]] == [thinking] * 2
+
+
+@pytest.mark.parametrize("shared", ["$defs", "definitions"])
+def test_anthropic_gets_a_schema_that_it_takes(replay, server, shared):
+    stars = {"type": ["object", "null"], "properties": {"stars": {"type": "integer", "minimum": 1}}}
+    schema = {"type": "object", "properties": {"rating": {"$ref": f"#/{shared}/R"}}, shared: {"R": stars}}
+    keep([call(1, response_format={"type": "json_schema", "json_schema": {"name": "r", "schema": schema}})])
+    replay("--model", "claude-haiku-4-5")
+    sent = server.requests[0].body["output_config"]["format"]["schema"]
+    assert sent["properties"] == {"rating": {"$ref": "#/$defs/R"}}
+    assert sent["$defs"]["R"] == stars | {
+        "properties": {"stars": {"type": "integer", "description": "{minimum: 1}"}},
+        "additionalProperties": False,
+    }
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"parallel_tool_calls": False}, {"tool_choice": {"type": "auto", "disable_parallel_tool_use": True}}],
+)
+def test_one_tool_at_a_time_is_asked_of_either_provider(replay, server, settings):
+    keep([call(1, tool_definitions=TOOLS, model_settings=settings)])
+    assert replay("--model", "claude-haiku-4-5")["warnings"] == []
+    anthropic, openai = (each.body for each in server.requests)
+    assert anthropic["tool_choice"] == {"type": "auto", "disable_parallel_tool_use": True}
+    assert (openai["parallel_tool_calls"], "parallel_tool_calls" in anthropic) == (False, False)
+
+
 def test_a_setting_that_the_candidate_turns_down_is_left_out_and_said(replay, server):
     keep([call(1, temperature=0.3, model_settings={"top_k": 5})])
     refusal = {"error": {"message": "Unsupported value: 'temperature'", "param": "temperature"}}
@@ -475,6 +558,21 @@ def test_a_dataset_outlives_pruning_but_not_erasure(verdict_cli, replay, storage
     (left,) = verdict_cli.json("dataset", "list", "--json", *store)["datasets"]
     assert (left["name"], left["calls"]) == ("both", 1)
     assert verdict_cli.json("dataset", "list", "--json", "--tenant-id", "other", *store) == {"datasets": []}
+
+
+def test_no_table_names_a_person_who_was_erased(verdict_cli, replay, tmp_path):
+    contacts = {"name": "mail", "description": "Writes to Lovelace"}
+    keep([call(1, tool_definitions=[contacts]), call(2)])
+    verdict_cli("dataset", "add", "both", "--where", "model=gpt-4o-mini")
+    verdict_cli("dataset", "add", "others", "--where", "Question -Lovelace")
+    verdict_cli("dataset", "add", "Lovelace", "--where", "")
+    verdict_cli("dataset", "remove", "Lovelace")
+    replay("--where", "Question -Lovelace", "--model", NEW)
+    verdict_cli("prune", "--older-than", "1d")
+    verdict_cli("delete", "--where", "Lovelace", "--yes")
+    assert b"lovelace" not in b"".join(each.read_bytes() for each in tmp_path.glob("verdict.db*")).lower()
+    left = verdict_cli.json("dataset", "list", "--json")["datasets"]
+    assert [(each["calls"], each["where"]) for each in left] == [(1, "model=gpt-4o-mini"), (1, None)]
 
 
 def test_gpt_4_got_worse_at_primes(server, shared, tmp_path):

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from verdict.adapters.providers.settings import settings_of, stored_prompt_tag
+from verdict.adapters.providers.settings import request_tags, settings_of
 from verdict.adapters.providers.translator import Failure, Translator
 from verdict.adapters.values import count, number, snapshot, text
 from verdict.domain.traces.context import bound
@@ -119,7 +119,7 @@ class Call:
             else:
                 self._asked["system_prompt_fingerprint"] = self.host.fingerprint(messages)
             self._asked |= settings_of(request, self.host.keeps_content)
-            self._tags = stored_prompt_tag(request)
+            self._tags = request_tags(request)
             if isinstance(request.get("tools"), Iterator):
                 iterators.append(request["tools"])
         except Exception as error:

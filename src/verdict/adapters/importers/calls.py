@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.documents import documents_of
 from verdict.adapters.importers.payloads import Request, final_response, user_request
-from verdict.adapters.providers.settings import settings_of, stored_prompt_tag
+from verdict.adapters.providers.settings import request_tags, settings_of
 from verdict.adapters.providers.translator import Reply, failure_of
 from verdict.adapters.providers.usage import UNKNOWN, TokenUsage
 from verdict.adapters.values import BadRecordError, Fields, count, first, identifier, number, parsed, text
@@ -99,7 +99,7 @@ def call_of(
         max_tokens=count(first(settings, *_MAX_TOKENS)),
         finish_reason=finish_reason,
         error=reply.error,
-        tags=(version or stored_prompt_tag(settings)) | reply.tags,
+        tags=request_tags(settings) | (version or {}) | reply.tags,
         raw_messages=request.messages,
         response_redacted=None if is_embedding or (is_silent and not reply.text) else reply.text,
         tool_calls=reply.tool_calls,

@@ -1,5 +1,6 @@
 """A request in the shapes of Chat Completions, rewritten for Anthropic's and Google's APIs."""
 
+import json
 from collections.abc import Callable
 from itertools import groupby
 from typing import Any
@@ -38,9 +39,9 @@ def for_anthropic(req: CompletionRequest, schema: Json | None) -> Json:
     options: Json = {
         "messages": [{"role": role, "content": content(parts)} for role, parts in _turns(req, blocks)]
     }
-    system, schema = _system(req), schema or _schema(req)
+    system, schema = _system(req), schema or _anthropic_schema(_schema(req))
     if schema:
-        options["output_config"] = {"format": {"type": "json_schema", "schema": _closed(schema)}}
+        options["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
     elif req.response_format:
         # The API has no JSON mode without a schema.
         system = f"{system}\n\n{_JSON_ONLY}".lstrip()
@@ -51,6 +52,8 @@ def for_anthropic(req: CompletionRequest, schema: Json | None) -> Json:
     if choice := req.settings.get("tool_choice"):
         name = get(get(choice, "function"), "name")
         options["tool_choice"] = {"type": "tool", "name": name} if name else {"type": _mode(choice)}
+    if req.settings.get("parallel_tool_calls") is False and choice != "none":
+        options.setdefault("tool_choice", {"type": "auto"})["disable_parallel_tool_use"] = True
     return options
 
 
@@ -117,11 +120,16 @@ def _schema(req: CompletionRequest) -> Json | None:
     return mapping(get(get(req.response_format, "json_schema"), "schema")) or None
 
 
-def _closed(schema: Any) -> Any:
-    """Anthropic takes a reply's schema only if its objects allow no other keys."""
-    if isinstance(schema, list):
-        return list(map(_closed, schema))
-    if not isinstance(schema, dict):
+def _anthropic_schema(schema: Json | None) -> Json | None:
+    """Anthropic refuses open objects and keywords such as `minimum`. Its SDK moves those into descriptions."""
+    from anthropic import transform_schema
+
+    if not schema:
+        return None
+    if "definitions" in schema:  # the SDK knows only the newer name
+        schema = json.loads(json.dumps(schema).replace('"#/definitions/', '"#/$defs/'))
+        schema["$defs"] = schema.pop("definitions")
+    try:
+        return transform_schema(schema)
+    except (ValueError, TypeError, AttributeError):  # the API will say what it cannot take
         return schema
-    closed = {key: _closed(each) for key, each in schema.items()}
-    return {"additionalProperties": False} | closed if schema.get("type") == "object" else closed

@@ -187,6 +187,8 @@ class HostedAdapter(ABC, Generic[Client]):
 def _names(error: Exception, setting: str) -> bool:
     """Whether an error says that this setting is not taken, in either spelling: `top_p` or `topP`."""
     said = f"{error} {getattr(error, 'param', '')}"
+    if setting.startswith("thinking"):  # each model has limits of its own, in words of its own
+        return "thinking" in said.lower()
     return bool(
         re.search(rf"\b{setting.replace('_', '_?')}\b", said, re.IGNORECASE) and _NOT_TAKEN.search(said)
     )

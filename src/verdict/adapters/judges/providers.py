@@ -42,7 +42,9 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
     _sdk = "anthropic"
     _key_variables = ("ANTHROPIC_API_KEY",)
     _base_url_variable = "ANTHROPIC_BASE_URL"
-    _settings: ClassVar = _same("temperature top_p top_k tool_choice") | {"stop": "stop_sequences"}
+    _settings: ClassVar = _same("temperature top_p top_k thinking tool_choice parallel_tool_calls") | {
+        "stop": "stop_sequences"
+    }
 
     def _connect(self, api_key: str) -> "Anthropic":
         from anthropic import Anthropic
@@ -51,7 +53,8 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
 
     def _send(self, client: "Anthropic", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
         options, settings = dialects.for_anthropic(req, schema), self._own_settings(req)
-        settings.pop("tool_choice", None)
+        for name in "tool_choice", "parallel_tool_calls":
+            settings.pop(name, None)
         # The SDK has no argument for sampling, which older models still take.
         reply = client.messages.create(
             model=req.model, max_tokens=req.max_tokens, extra_body=settings or None, **options
@@ -71,7 +74,7 @@ class GoogleAdapter(HostedAdapter["Client"]):
     _sdk = "google.genai"
     _key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     _base_url_variable = "GOOGLE_GEMINI_BASE_URL"
-    _settings: ClassVar = _same(f"{_SAMPLING} top_k") | {
+    _settings: ClassVar = _same(f"{_SAMPLING} top_k thinking_config") | {
         "stop": "stop_sequences",
         "tool_choice": "tool_config",
     }

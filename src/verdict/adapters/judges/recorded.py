@@ -9,7 +9,7 @@ import msgspec
 from verdict.adapters.importers.messages import read_message
 from verdict.adapters.values import Json, first, get, listed, mapping, objects, text
 from verdict.domain.ports.judge import CompletionRequest
-from verdict.domain.traces.model import Operation, Trace
+from verdict.domain.traces.model import HELD_CONTEXT_TAG, Operation, Trace
 from verdict.domain.values import json_text
 
 MAX_REQUEST_BYTES = 1_000_000
@@ -54,6 +54,8 @@ def recorded_request(call: Trace) -> CompletionRequest | str:
         return "image"
     if len(whole) > MAX_REQUEST_BYTES or _CUT.search(whole):
         return "too_long"
+    if HELD_CONTEXT_TAG in call.tags:
+        return "incomplete"
     try:
         messages = _messages(raw)
         tools = [tool for each in call.tool_definitions or () for tool in _tools(mapping(each))]
@@ -197,7 +199,11 @@ def _settings(call: Trace, has_tools: bool) -> Json:
             settings[name] = value
     if isinstance(stop := settings.get("stop"), str):
         settings["stop"] = [stop]
+    for name in settings.keys() & {"thinking", "thinking_config"}:
+        settings[name] = mapping(settings[name]) or None
     choice = settings.pop("tool_choice", None)
+    if get(choice, "disable_parallel_tool_use"):
+        settings["parallel_tool_calls"] = False
     if has_tools:
         settings["tool_choice"] = _tool_choice(choice)
     else:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from verdict.adapters.values import get, identifier, parsed, snapshot
-from verdict.domain.traces.model import PROMPT_VERSION_TAG
+from verdict.domain.traces.model import HELD_CONTEXT_TAG, PROMPT_VERSION_TAG
 
 _TOOLS = ("tools", "functions")
 _FORMATS = ("response_format", "output_format", "response_json_schema", "response_schema")
+_HELD = ("previous_response_id", "conversation", "cached_content", "cachedContent")
 # Objects that hold the format beside settings, such as OpenAI's `text` and Anthropic's `output_config`.
 _WITH_FORMAT = {"text": "format", "output_config": "format", "outputConfig": "textFormat"}
 # These say nothing of what was asked, so they are kept even without content.
@@ -26,7 +27,7 @@ _CAMEL_CASE = {
     for name in (*_SETTINGS, *_FORMATS)
     if "_" in name and name != "output_config"
 }
-NAMES = frozenset({*_TOOLS, *_FORMATS, *_SETTINGS, *_CAMEL_CASE})
+NAMES = frozenset({*_TOOLS, *_FORMATS, *_SETTINGS, *_CAMEL_CASE, *_HELD})
 
 
 def settings_of(request: Mapping[str, Any], with_content: bool = True) -> dict[str, Any]:
@@ -63,12 +64,12 @@ def version_tag(name: object, version: object) -> dict[str, str]:
     return {PROMPT_VERSION_TAG: f"{named}@{numbered}" if named else numbered} if numbered else {}
 
 
-def stored_prompt_tag(request: Mapping[str, Any]) -> dict[str, str]:
-    """The tag for a request that names a prompt stored at OpenAI."""
+def request_tags(request: Mapping[str, Any]) -> dict[str, str]:
+    """The tags for a request that names a prompt, or earlier messages, that its provider has stored."""
     prompt = request.get("prompt")
-    if not isinstance(prompt, Mapping) or not (name := identifier(get(prompt, "id"))):
-        return {}
-    return version_tag(name, get(prompt, "version") or "latest")
+    if isinstance(prompt, Mapping) and (name := identifier(get(prompt, "id"))):
+        return version_tag(name, get(prompt, "version") or "latest") | {HELD_CONTEXT_TAG: "prompt"}
+    return next(({HELD_CONTEXT_TAG: name} for name in _HELD if request.get(name)), {})
 
 
 def _taken(given: dict[str, Any], holder: str, key: str) -> Any:

@@ -23,6 +23,8 @@ USAGE_TAG = "verdict.token_usage"
 REFUSAL_TAG = "verdict.refusal"
 # "unknown" if the source cannot say whether a call failed, as a table without an error column cannot.
 OUTCOME_TAG = "verdict.outcome"
+# The argument with which a request named earlier messages that the provider holds, and that the trace lacks.
+HELD_CONTEXT_TAG = "verdict.held_context"
 
 # The service of an application that named none.
 UNKNOWN_SERVICE = "unknown-service"
