@@ -1,4 +1,4 @@
-"""What a look, a backtest and a comparison cost as a store grows: python -m benchmarks.rollups [CALLS ...]
+"""What a look, a backtest, a comparison and a report cost as a store grows: python -m benchmarks.rollups [CALLS ...]
 
 Four weeks of the `rhythm` traffic go straight into a SQLite store's table of traces, without text, which neither reads.
 """
@@ -7,6 +7,7 @@ import asyncio
 import json
 import sys
 import time
+import tracemalloc
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from benchmarks.normal_range import BORN, frame_of, generator
 from verdict.adapters.sql.aggregates.writes import mark_stale
 from verdict.app.drift.compare import CompareRequest
+from verdict.app.reports import ReportRequest
 from verdict.domain.drift.detection import Rules, advance, first_needed, start
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import DAY
@@ -21,6 +23,7 @@ from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.services import open_store
 
 TENANT, DAYS = "bench", 28
+TAGGED = "tags.step=answer"
 # The store's last day is a Sunday, so the look is at the Friday's busiest hour.
 LOOK = BORN + 25 * DAY + 84
 
@@ -55,6 +58,15 @@ async def look(store):
     advance(state, rollups, Rules(), LOOK + 1)
 
 
+READS = {
+    "later looks": look,
+    "compare": lambda store: store.compare.run(TENANT, CompareRequest()),
+    "report by a tag": lambda store: store.reports.report(TENANT, None, ReportRequest(by=["tags.step"])),
+    "report of a tag": lambda store: store.reports.report(TENANT, None, ReportRequest(where=TAGGED)),
+    "totals of a tag": lambda store: store.explore.usage(TENANT, TAGGED),
+}
+
+
 async def seconds(work):
     began = time.process_time()
     await work
@@ -67,15 +79,21 @@ async def measure(count):
         try:
             stored = await fill(store, count)
             backtest = await seconds(store.monitors.backtests.run(TENANT, MonitorSettings()))
-            compare = await seconds(store.compare.run(TENANT, CompareRequest()))
             first = await seconds(look(store))
-            later = np.median([await seconds(look(store)) for _ in range(5)])
+            await store.aggregate_repository.rollups(TENANT, Filter())
+            later = {
+                name: np.median([await seconds(work(store)) for _ in range(5)])
+                for name, work in READS.items()
+            }
+            tracemalloc.start()
+            await READS["compare"](store)
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
         finally:
             await store.close()
-    print(
-        f"{stored:,} calls, in CPU time: backtest {backtest:.1f} s, compare {compare:.1f} s, "
-        f"first look {first:.1f} s, later looks {later:.2f} s"
-    )
+    print(f"{stored:,} calls, in CPU seconds: backtest {backtest:.1f}, first look {first:.1f}")
+    print(*(f"  {name} {took:.2f}" for name, took in later.items()), sep="\n")
+    print(f"  the comparison allocates at most {peak / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":

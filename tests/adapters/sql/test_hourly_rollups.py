@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.records import START, TENANT, trace
-from verdict.adapters.sql.aggregates import repository as hourly_rollups
-from verdict.adapters.sql.aggregates.repository import SqlAggregateRepository
+from verdict.adapters.sql.aggregates import hours, repository
 from verdict.adapters.sql.drivers import postgres, sqlite
 from verdict.domain.drift.rollups import ERRORS, MODEL, SLOT_MICROS, TOTAL
 from verdict.domain.traces.filters import Filter, parse_filter
@@ -119,15 +118,15 @@ async def test_sums_outlive_pruning_but_not_erasure(store, ingest, read):
 
 
 async def test_a_write_during_a_read_is_not_lost(ingest, read, monkeypatch):
-    save = SqlAggregateRepository._save
+    save = hours._save
 
     async def write_first(*args):
         await ingest.store([call(1000, started_at=START)])
         await save(*args)
 
     with monkeypatch.context() as patched:
-        patched.setattr(SqlAggregateRepository, "_save", write_first)
-        assert (await read()).calls.sum() == 240
+        patched.setattr(hours, "_save", write_first)
+        assert (await read()).calls.sum() == 241
     assert (await read()).calls.sum() == 241
 
 
@@ -135,7 +134,8 @@ async def test_a_second_read_scans_nothing_and_other_tenants_see_nothing(store, 
     await read(save=False)
     assert await stored_hours(store) == 0
     await read()
-    monkeypatch.delattr(hourly_rollups, "_scan")
+    for module in (hours, repository):
+        monkeypatch.delattr(module, "scan")
     assert (await read("tags.step=route")).calls.sum() == 80
     assert not await read(tenant="other")
 
@@ -153,7 +153,7 @@ async def test_the_migration_marks_the_hours_of_an_existing_store(storage_url, s
     async with store.database.write(TENANT) as tx:
         for table in ("hourly_rollups", "rollup_tags"):
             await tx.execute(f"DROP TABLE {table}")
-        await tx.execute("DELETE FROM verdict_migrations WHERE number = 18")
+        await tx.execute("DELETE FROM verdict_migrations WHERE number IN (18, 33)")
     reopened = open_store(storage_url)
     try:
         assert (await reopened.aggregate_repository.rollups(TENANT, Filter())).calls.sum() == 241

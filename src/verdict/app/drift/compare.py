@@ -1,4 +1,4 @@
-"""Comparing two sets of stored calls and runs, and explaining what changed. Nothing is written."""
+"""Comparing two sets of stored calls and runs, and explaining what changed. No result is stored."""
 
 import asyncio
 from collections.abc import Sequence
@@ -314,7 +314,7 @@ class Compare:
                 if each not in labels
             ]
         if not (request.reference and request.current):
-            frame = await self._matching(tenant_id, scope, labels)
+            frame = await self._matching(tenant_id, scope, labels, by_time=True)
             misdated = misdated_calls(frame, to_micros(utc_now()))
             frame = frame.take(~misdated) if misdated.any() else frame
             return *await asyncio.to_thread(frame.split, request.reference_ratio), int(misdated.sum())
@@ -345,8 +345,12 @@ class Compare:
                 )
         return list(dict.fromkeys(warnings))
 
-    async def _matching(self, tenant_id: str, where: Filter, labels: list[str]) -> MetricFrame:
-        traces = await self._aggregates.trace_metrics(tenant_id, where.for_application(), labels)
+    async def _matching(
+        self, tenant_id: str, where: Filter, labels: list[str], *, by_time: bool = False
+    ) -> MetricFrame:
+        traces = await self._aggregates.trace_metrics(
+            tenant_id, where.for_application(), labels, by_time=by_time
+        )
         runs, _ = await self._aggregates.run_metrics(tenant_id, where, labels)
         return await asyncio.to_thread(MetricFrame.joined, [traces, runs])
 

@@ -68,6 +68,15 @@ class LabelColumn(Struct, frozen=True):
         return cls(np.concatenate(recoded), tuple(codes))
 
 
+def combinations(labels: Iterable[LabelColumn], length: int) -> Ints:
+    """For each row a number from 0, which rows share if all of their labels are the same."""
+    codes = np.zeros(length, np.int64)
+    for each in labels:
+        if len(each.values) > 1:
+            codes = np.unique(codes * len(each.values) + each.codes, return_inverse=True)[1]
+    return codes
+
+
 class MetricFrame(Struct, frozen=True):
     """`rows` are the store's numbers for the traces and runs. NaN in a column is unknown or not eligible."""
 
@@ -100,9 +109,11 @@ class MetricFrame(Struct, frozen=True):
         """Older and newer. Traces and runs part at one moment, set by whichever has more conversations."""
         runs = self.runs()
         leading = runs if runs.any() and _distinct(self.units[runs]) > _distinct(self.units[~runs]) else ~runs
-        order = np.lexsort((self.rows, self.started_at))
-        places = np.flatnonzero(leading[order])
+        order = _time_order(self.rows, self.started_at)
+        places = np.flatnonzero(leading if order is None else leading[order])
         older = places[int(len(places) * older_share)] if len(places) else 0
+        if order is None:
+            return self.take(slice(older)), self.take(slice(older, None))
         return self.take(order[:older]), self.take(order[older:])
 
     def unit_count(self) -> int:
@@ -132,6 +143,13 @@ class MetricFrame(Struct, frozen=True):
         return builder.build()
 
 
+def _time_order(rows: Ints, started_at: Ints) -> NDArray[np.intp] | None:
+    """None if they are in order already, so that nothing need be copied."""
+    ties = np.flatnonzero(started_at[1:] <= started_at[:-1])
+    in_order = (started_at[ties + 1] == started_at[ties]) & (rows[ties + 1] >= rows[ties])
+    return None if in_order.all() else np.lexsort((rows, started_at))
+
+
 def _distinct(numbers: Ints) -> int:
     # Sorting takes a fraction of the time and memory of the hash table in np.unique.
     return int(np.count_nonzero(np.diff(np.sort(numbers)))) + bool(len(numbers))
@@ -153,6 +171,7 @@ class MetricFrameBuilder:
         self._types = numbers + [np.int32] * len(labels)
         self._row = np.dtype([("", kind) for kind in numbers + [object] * len(labels)])
         self._buffers = [bytearray() for _ in self._types]
+        self._length = 0
 
     def add(self, rows: Sequence[Sequence[Any]]) -> Self:
         # Transposing with zip takes twice as long, and keeps the garbage collector busy.
@@ -160,13 +179,34 @@ class MetricFrameBuilder:
         columns: list[Any] = [table[name] for name in self._row.names or ()]
         for position, codes in enumerate(self._codes.values(), 3 + len(self._columns)):
             columns[position] = [codes.setdefault(value, len(codes)) for value in columns[position]]
-        for buffer, column, kind in zip(self._buffers, columns, self._types, strict=True):
-            buffer.extend(np.array(column, kind).data)
+        self._append(columns)
         return self
+
+    def extend(self, frames: Iterable[MetricFrame]) -> None:
+        """Takes frames that have the same columns and labels."""
+        for frame in frames:
+            columns: list[Any] = [frame.rows, frame.started_at, frame.units]
+            columns += [frame.columns[name] for name in self._columns]
+            for name, codes in self._codes.items():
+                own = frame.labels[name]
+                recoded = [codes.setdefault(value, len(codes)) for value in own.values]
+                columns.append(np.array(recoded, np.int32)[own.codes] if len(codes) > 1 else ())
+            self._append(columns)
+
+    def _append(self, columns: Sequence[Any]) -> None:
+        sizes = [None] * (3 + len(self._columns)) + [len(codes) for codes in self._codes.values()]
+        for buffer, column, kind, size in zip(self._buffers, columns, self._types, sizes, strict=True):
+            # A label takes no memory until it has a second value.
+            if size is None or size > 1:
+                if not buffer:
+                    buffer.extend(bytes(self._length * np.dtype(kind).itemsize))
+                buffer.extend(np.ascontiguousarray(column, kind).data)
+        self._length += len(columns[0])
 
     def build(self) -> MetricFrame:
         arrays = (
-            np.frombuffer(buffer, kind) for buffer, kind in zip(self._buffers, self._types, strict=True)
+            np.frombuffer(buffer, kind) if buffer else np.broadcast_to(kind(0), self._length)
+            for buffer, kind in zip(self._buffers, self._types, strict=True)
         )
         return MetricFrame(
             rows=next(arrays),
@@ -175,6 +215,31 @@ class MetricFrameBuilder:
             columns={name: next(arrays) for name in self._columns},
             labels={name: LabelColumn(next(arrays), tuple(codes)) for name, codes in self._codes.items()},
         )
+
+    def build_in_order(self, *, by_time: bool) -> MetricFrame:
+        """The same frame whatever order the rows came in: by their numbers, or by time and then number."""
+        frame = self.build()
+        order = _time_order(frame.rows, frame.started_at if by_time else frame.rows)
+        for buffer, kind in zip(self._buffers, self._types, strict=True):
+            if buffer and order is not None:
+                # In place, so that the frame is never held twice.
+                column: NDArray[Any] = np.frombuffer(buffer, kind)
+                column[:] = column[order]
+        return replace(
+            frame, labels={name: _renumbered(each, frame.rows) for name, each in frame.labels.items()}
+        )
+
+
+def _renumbered(labels: LabelColumn, rows: Ints) -> LabelColumn:
+    """With only the values that occur, in the order of their first rows. The codes change in place."""
+    if len(labels.values) < 2:
+        return labels
+    never = np.iinfo(np.int64).max
+    first = np.full(len(labels.values), never)
+    np.minimum.at(first, labels.codes, rows)
+    order = np.argsort(first)
+    labels.codes[:] = np.argsort(order).astype(np.int32)[labels.codes]
+    return LabelColumn(labels.codes, tuple(labels.values[code] for code in order if first[code] != never))
 
 
 MAX_OUTCOMES = 12

@@ -8,7 +8,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.domain.drift.compare import counting_unreadable
-from verdict.domain.drift.frame import Floats, Ints, LabelColumn, Mask, MetricFrame, Selection, undated
+from verdict.domain.drift.frame import (
+    Floats,
+    Ints,
+    LabelColumn,
+    Mask,
+    MetricFrame,
+    Selection,
+    combinations,
+    undated,
+)
 from verdict.domain.drift.model import Metric
 from verdict.domain.traces.filters import PROVIDER_MODEL
 
@@ -206,13 +215,12 @@ def roll_up(frame: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
             [1.0 * (latency >= 0), *(latency > RUNGS[:, None]), *(latency / work > RUNGS[:, None])],
         )
 
-    labels, codes = dict(frame.labels), np.zeros(len(frame), np.int64)
+    labels = dict(frame.labels)
     if models := labels.get(MODEL):
         # A failed call may have only the name asked for, and an answered one only the dated snapshot.
         families = LabelColumn.of(name and undated(name) for name in models.values)
         labels[MODEL] = LabelColumn(families.codes[models.codes], families.values)
-    for each in labels.values():
-        codes = np.unique(codes * len(each.values) + each.codes, return_inverse=True)[1]
+    codes = combinations(labels.values(), len(frame))
     examples = np.unique(codes, return_index=True)[1]
     strata = [tuple(each.values[each.codes[row]] for each in labels.values()) for row in examples]
     return _summed(tuple(frame.labels), strata, frame.started_at, codes, sums())

@@ -42,6 +42,9 @@ class TagCensus(Struct):
     def divides(self, key: str) -> bool:
         return self.values.get(_hash(key)) is not None
 
+    def gave_up(self, key: str) -> bool:
+        return self.values.get(_hash(key), set()) is None
+
     def observe(self, calls: Sequence[Mapping[str, str]]) -> list[str]:
         """Takes in some calls' tags, and returns those of their keys that divide the traffic."""
         seen: dict[str, set[str]] = {}

@@ -38,10 +38,10 @@ class AggregateRepository(Protocol):
         """Sums by workload, where unknown is ''. Only these sums include Verdict's own calls."""
 
     async def usage(self, tenant_id: str, where: Filter, by: Sequence[str]) -> Mapping[Labels, UsageSums]:
-        """Sums of the matching calls by these fields. It reads the calls only if the daily totals cannot say."""
+        """Sums of the matching calls by these fields. It reads the calls only where no rollup can say."""
 
     async def latencies_of(self, tenant_id: str, where: Filter) -> Counter[int]:
-        """The matching calls' histogram of latencies, read from the calls."""
+        """The matching calls' histogram of latencies."""
 
     async def scores_by(
         self, tenant_id: str, where: Filter, by: Sequence[str], key_of: Callable[[Labels], Labels]
@@ -83,9 +83,18 @@ class AggregateRepository(Protocol):
         """The fields that `rollups` would divide these calls by, judging by the oldest and newest of them."""
 
     async def trace_metrics(
-        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+        self,
+        tenant_id: str,
+        where: Filter,
+        labels: Sequence[str] = (),
+        stretch: RowRange | None = None,
+        *,
+        by_time: bool = False,
     ) -> MetricFrame:
-        """The metrics of the matching traces. `labels` are text fields of filters, or `provider_model`."""
+        """The metrics of the matching traces, in the order in which they were stored or else `by_time`.
+
+        `labels` are text fields of filters, or `provider_model`.
+        """
 
     async def run_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None

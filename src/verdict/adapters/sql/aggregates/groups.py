@@ -1,13 +1,16 @@
-"""Totals by any fields of the filter language: from the daily totals where they can say, else from the calls."""
+"""Totals by any fields of the filter language: from the daily totals, else the hourly rollups, else the calls."""
 
 import asyncio
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from verdict.adapters.sql.aggregates.hours import StoredHours, add_up_for, sources
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
 from verdict.adapters.sql.database import Database, Row, Transaction
@@ -25,6 +28,7 @@ from verdict.adapters.sql.traces.filters import (
     term_conditions,
 )
 from verdict.domain.aggregates import UsageSums, bucket_of
+from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.errors import InputError
 from verdict.domain.scores.score import Kind
 from verdict.domain.scores.summaries import ScoreSums, ScoreTotals
@@ -68,25 +72,41 @@ class GroupReads:
                 stored = [
                     (Sql(_IN_TOTALS[field]), read) for field, (_, read) in zip(by, columns, strict=True)
                 ]
-                found = await _sums(tx, stored, f"{TOTAL_SUMS} FROM daily_totals t", matching)
+                found = _merged(
+                    columns, await _sums(tx, stored, f"{TOTAL_SUMS} FROM daily_totals t", matching)
+                )
                 # The totals cut long tags short.
                 cut = [
                     at for at, field in enumerate(by) if _IN_TOTALS[field] in ("t.workload", "t.release_tag")
                 ]
                 if all(len(str(labels[at])) < TAG_CHARACTERS for labels in found for at in cut):
                     return found
-            return await _sums(
-                tx, columns, f"{CALL_SUMS} FROM traces t", condition(tx.dialect, tenant_id, where)
-            )
+        await add_up_for(self._database, tenant_id, where, by)
+        parts: list[tuple[Row, UsageSums]] = []
+        async with self._database.read() as tx:
+            for source in await sources(tx, tenant_id, where, by):
+                if isinstance(source, StoredHours):
+                    parts += await asyncio.to_thread(source.usage, by)
+                else:
+                    matching = condition(tx.dialect, tenant_id, source)
+                    parts += await _sums(tx, columns, f"{CALL_SUMS} FROM traces t", matching)
+        return await asyncio.to_thread(_merged, columns, parts)
 
     async def latencies_of(self, tenant_id: str, where: Filter) -> Counter[int]:
         counts: Counter[int] = Counter()
         async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
-            matching = condition(tx.dialect, tenant_id, where)
-            query = f"SELECT t.latency_ms FROM traces t WHERE {matching.text} AND t.latency_ms IS NOT NULL"
-            async for rows in tx.stream(query, *matching.params):
-                await asyncio.to_thread(counts.update, (bucket_of(latency) for (latency,) in rows))
+            for source in await sources(tx, tenant_id, where):
+                if isinstance(source, StoredHours):
+                    async for frames in source.frames(tx, tenant_id, ()):
+                        counts.update(await asyncio.to_thread(_latencies, frames))
+                    continue
+                matching = condition(tx.dialect, tenant_id, source)
+                query = (
+                    f"SELECT t.latency_ms FROM traces t WHERE {matching.text} AND t.latency_ms IS NOT NULL"
+                )
+                async for rows in tx.stream(query, *matching.params):
+                    await asyncio.to_thread(counts.update, (bucket_of(latency) for (latency,) in rows))
         return counts
 
     async def scores_by(
@@ -139,13 +159,34 @@ def day_of(day: int) -> date:
     return _DAY_ZERO + timedelta(day)
 
 
-async def _sums(tx: Transaction, columns: list[_Column], sums: str, matching: Sql) -> dict[Labels, UsageSums]:
+def _latencies(frames: Iterable[MetricFrame]) -> dict[int, int]:
+    values = np.concatenate([frame.column("latency_ms") for frame in frames])
+    ordered, counts, start = np.sort(values[np.isfinite(values)]), {}, 0
+    while start < len(ordered):
+        bucket = bucket_of(ordered[start])
+        end = bisect_right(ordered, bucket, start, key=bucket_of)
+        counts[bucket], start = end - start, end
+    return counts
+
+
+async def _sums(
+    tx: Transaction, columns: list[_Column], sums: str, matching: Sql
+) -> list[tuple[Row, UsageSums]]:
     labels = Sql.join(", ", [sql for sql, _ in columns])
     positions = ", ".join(str(at + 1) for at in range(len(columns)))
     query = f"SELECT {labels.text}, {sums} WHERE {matching.text} GROUP BY {positions} LIMIT {MAX_GROUPS + 1}"
-    found = {}
-    async for rows in tx.stream(query, *labels.params, *matching.params):
-        found.update({_labels(columns, row): usage_sums(row[len(columns) :]) for row in rows})
+    return [
+        (row, usage_sums(row[len(columns) :]))
+        async for rows in tx.stream(query, *labels.params, *matching.params)
+        for row in rows
+    ]
+
+
+def _merged(columns: list[_Column], parts: Iterable[tuple[Row, UsageSums]]) -> dict[Labels, UsageSums]:
+    found: dict[Labels, UsageSums] = {}
+    for row, sums in parts:
+        labels = _labels(columns, row)
+        found[labels] = UsageSums.of([found[labels], sums]) if labels in found else sums
     if len(found) > MAX_GROUPS:
         raise InputError(
             f"That makes more than {MAX_GROUPS:,} groups. Choose fewer fields, fewer days or a narrower filter"
@@ -161,7 +202,7 @@ def _labels(columns: list[_Column], row: Row) -> Labels:
 
 async def _column(tx: Transaction, tenant_id: str, field: str) -> _Column:
     if field in TIME_FIELDS:
-        return Sql(_DAY_OF.format(field)), day_of
+        return Sql(_DAY_OF.format(field)), lambda day: day_of(int(day))
     if field.startswith(SCORE_PREFIX):
         return await _score(tx, tenant_id, field)
     if field.startswith(JUDGE_PREFIX):

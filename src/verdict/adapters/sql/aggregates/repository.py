@@ -2,8 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import date
 from functools import partial
 from itertools import groupby
@@ -11,13 +10,23 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from verdict.adapters.sql.aggregates.groups import GroupReads, day_of
+from verdict.adapters.sql.aggregates.hours import (
+    NUMBERS,
+    STRATA,
+    StoredHours,
+    add_up,
+    add_up_for,
+    may_be_stored,
+    scan,
+    sources,
+    stored_census,
+)
+from verdict.adapters.sql.aggregates.packed import TAGS_DECODER, Batch, counting, is_tag
 from verdict.adapters.sql.aggregates.sums import TOTAL_SUMS, usage_sums
-from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
-from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
-from verdict.adapters.sql.monitors import pack, unpack
+from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row
+from verdict.adapters.sql.monitors import unpack
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.scores.table import WORD
@@ -37,11 +46,10 @@ from verdict.domain.drift.frame import (
     Verdicts,
     as_runs,
 )
-from verdict.domain.drift.model import FACT_COLUMNS, TRACE_METRICS
-from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups, roll_up
+from verdict.domain.drift.model import FACT_COLUMNS
+from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups
 from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.drift.tags import TagCensus, step_stratum
-from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.runs.findings import OutcomeCount
 from verdict.domain.scores.score import Series, Target
@@ -73,20 +81,12 @@ _COLUMNS = "r.revision, r.run_id, r.session_id, a.outcomes, r.id, r.started_at, 
 )
 _OUTCOMES = msgspec.json.Decoder(dict[str, OutcomeCount])
 
-_NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
 _STATE = " ".join(
     [f"CASE {WORD.format('s')}", *(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)), "END"]
 )
 
-_STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step", "prompt_version")
-# These follow from the strata or from the outcome. They are kept only so that filters can name them.
-_FOR_FILTERS = ("provider", "model", "request_model")
-_TAGS = "tags"
 # Enough calls to hold any tag that a thousandth of the traffic has.
 _TAGS_SAMPLED = 5_000
-_DECODER = msgspec.json.Decoder(dict[str, str])
-# The tenant's writers wait while sums are saved, so a week of them is saved at a time.
-_HOURS_SAVED_AT_ONCE = 168
 
 
 def runs_query(dialect: Dialect, tenant_id: str, where: Filter, labels: Sequence[str]) -> Sql:
@@ -125,8 +125,7 @@ class _RunFrameBuilder:
 class SqlAggregateRepository(GroupReads):
     """Implements `AggregateRepository`.
 
-    Usage comes from the daily totals. Writers only mark an hourly rollup as stale, and it is added up when it is
-    read.
+    Writers keep the daily totals. They only mark an hourly rollup as stale, and it is added up when it is read.
     """
 
     def __init__(self, database: Database) -> None:
@@ -204,82 +203,77 @@ class SqlAggregateRepository(GroupReads):
         hours = range(slots.start // HOUR, -(-slots.stop // HOUR))
         grouped = [group_by] if group_by else []
         named = [*grouped, *(term.field for term in where.terms)]
-        if _is_by_strata(where) and all(map(_may_be_stored, named)):
-            parts, census = await self._stored(tenant_id, hours, with_pruned=with_pruned, save=save)
-            if all(census.divides(field.removeprefix(TAG_PREFIX)) for field in named if _is_tag(field)):
+        if _is_by_strata(where) and all(map(may_be_stored, named)):
+            if save:
+                await add_up(self._database, tenant_id, hours)
+            parts, census = await self._stored(tenant_id, hours, with_pruned=with_pruned)
+            if counting(named, census) == named:
                 return await asyncio.to_thread(_joined, parts, census, grouped, where.terms, slots)
         census = TagCensus()
         async with self._database.read() as tx:
-            parts = [part async for part in _scan(tx, tenant_id, where, hours, census, grouped)]
+            parts = await _rolled_up(scan(tx, tenant_id, where, hours, census, grouped))
         return await asyncio.to_thread(_joined, parts, census, grouped, (), slots)
 
     async def _stored(
-        self, tenant_id: str, hours: range, *, with_pruned: bool, save: bool
+        self, tenant_id: str, hours: range, *, with_pruned: bool
     ) -> tuple[list[Rollups], TagCensus]:
         async with self._database.read() as tx:
-            census = await _census(tx, tenant_id)
+            census = await stored_census(tx, tenant_id)
             rows = await tx.fetch(
-                "SELECT hour, revision, pruned_through, sums FROM hourly_rollups "
+                "SELECT hour, pruned_through, sums FROM hourly_rollups "
                 "WHERE tenant_id = ? AND hour >= ? AND hour < ? ORDER BY hour",
                 *(tenant_id, hours.start, hours.stop),
             )
             packed, fresh = [], []
             for usable, run in groupby(
-                rows, lambda row: row[3] is not None and (with_pruned or row[2] is None)
+                rows, lambda row: row[2] is not None and (with_pruned or row[1] is None)
             ):
                 adjacent = list(run)
                 if usable:
-                    packed += [row[3] for row in adjacent]
+                    packed += [row[2] for row in adjacent]
                 else:
                     span = range(adjacent[0][0], adjacent[-1][0] + 1)
-                    fresh += [part async for part in _scan(tx, tenant_id, Filter(), span, census)]
-        if save and (revisions := {hour: revision for hour, revision, _, sums in rows if sums is None}):
-            # A store that cannot be written to can still answer.
-            with suppress(StoreUnavailableError):
-                await self._save(tenant_id, revisions, fresh, census)
+                    fresh += await _rolled_up(scan(tx, tenant_id, Filter(), span, census))
         return [*await asyncio.to_thread(lambda: [unpack(each, Rollups) for each in packed]), *fresh], census
-
-    async def _save(
-        self, tenant_id: str, revisions: dict[int, int], parts: list[Rollups], census: TagCensus
-    ) -> None:
-        """An hour that was written to since it was read keeps its mark."""
-        packed = await asyncio.to_thread(lambda: dict(_packed_hours(parts, census)))
-        empty = pack(Rollups.joined([], ()))
-        rows = [(packed.get(hour, empty), tenant_id, hour, revision) for hour, revision in revisions.items()]
-        for first in range(0, len(rows), _HOURS_SAVED_AT_ONCE):
-            async with self._database.write(tenant_id) as tx:
-                census.merge(await _census(tx, tenant_id))
-                await tx.execute(
-                    "INSERT INTO rollup_tags (tenant_id, census) VALUES (?, ?) "
-                    "ON CONFLICT (tenant_id) DO UPDATE SET census = excluded.census",
-                    *(tenant_id, pack(census)),
-                )
-                await tx.execute_many(
-                    "UPDATE hourly_rollups SET sums = ? WHERE tenant_id = ? AND hour = ? AND revision = ?",
-                    rows[first : first + _HOURS_SAVED_AT_ONCE],
-                )
 
     async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:
         await find_if_named(self._database, tenant_id, where)
         matching = condition(self._dialect, tenant_id, where)
         query = f"SELECT CAST(t.tags AS TEXT) FROM traces t WHERE {matching.text} ORDER BY t.started_at"
         tags = [
-            _DECODER.decode(text or "{}")
+            TAGS_DECODER.decode(text or "{}")
             for order in ("ASC", "DESC")
             for (text,) in await self._fetch(f"{query} {order} LIMIT {_TAGS_SAMPLED}", *matching.params)
         ]
-        return [*_STRATA, *(TAG_PREFIX + key for key in TagCensus().observe(tags))]
+        return [*STRATA, *(TAG_PREFIX + key for key in TagCensus().observe(tags))]
 
     async def trace_metrics(
-        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+        self,
+        tenant_id: str,
+        where: Filter,
+        labels: Sequence[str] = (),
+        stretch: RowRange | None = None,
+        *,
+        by_time: bool = False,
     ) -> MetricFrame:
         await find_if_named(self._database, tenant_id, where, *labels)
-        columns = Sql.join(", ", [_NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
-        matching = condition(self._dialect, tenant_id, where)
-        query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
+        if not stretch:
+            await add_up_for(self._database, tenant_id, where, labels)
+        columns = Sql.join(", ", [NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
         builder = MetricFrameBuilder(FACT_COLUMNS, labels)
-        await self._feed(builder.add, _within(query, "t.id", stretch))
-        return builder.build()
+        async with self._database.read() as tx:
+            for source in [where] if stretch else await sources(tx, tenant_id, where, labels):
+                if isinstance(source, StoredHours):
+                    async for frames in source.frames(tx, tenant_id, labels):
+                        await asyncio.to_thread(builder.extend, frames)
+                    continue
+                matching = condition(self._dialect, tenant_id, source)
+                query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
+                # What lies between stored hours is found by its time.
+                query = _within(query, "t.id" if source is where else "t.started_at, t.id", stretch)
+                async for rows in tx.stream(query.text, *query.params):
+                    await asyncio.to_thread(builder.add, rows)
+        return await asyncio.to_thread(builder.build_in_order, by_time=by_time)
 
     async def run_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
@@ -394,14 +388,6 @@ def _add_attributes(builder: AttributeFrameBuilder, fields: Sequence[str], found
         builder.add(row, record_id, zip(fields, values, strict=True), msgspec.json.decode(tags or "{}"))
 
 
-def _is_tag(field: str) -> bool:
-    return field.startswith(TAG_PREFIX)
-
-
-def _may_be_stored(field: str) -> bool:
-    return _is_tag(field) or field in (*_STRATA, *_FOR_FILTERS)
-
-
 def _is_by_strata(where: Filter) -> bool:
     # The stored model has lost its snapshot's date, which a filter may name.
     by_value = (term.operator in ("=", "!=") and term.field != MODEL for term in where.terms)
@@ -409,70 +395,15 @@ def _is_by_strata(where: Filter) -> bool:
     return not where.searches and all(by_value) and all(each and step_stratum(str(each)) for each in steps)
 
 
-async def _census(tx: Transaction, tenant_id: str) -> TagCensus:
-    rows = await tx.fetch("SELECT census FROM rollup_tags WHERE tenant_id = ?", tenant_id)
-    return unpack(rows[0][0], TagCensus) if rows else TagCensus()
-
-
-async def _scan(
-    tx: Transaction, tenant_id: str, where: Filter, hours: range, census: TagCensus, more: Sequence[str] = ()
-) -> AsyncIterator[Rollups]:
-    """The sums of whole hours, a batch of calls at a time."""
-    fields = list(dict.fromkeys((*_STRATA, *_FOR_FILTERS, *more)))
-    numbers = [Sql(f"t.{column}") for column in ("id", "started_at", "unit", *FACT_COLUMNS)]
-    labels = [field_sql(tx.dialect, field) for field in fields]
-    columns = Sql.join(", ", [*numbers, *labels, Sql("CAST(t.tags AS TEXT)")])
-    matching = condition(tx.dialect, tenant_id, where)
-    query = (
-        f"SELECT {columns.text} FROM traces t WHERE {matching.text} "
-        "AND t.started_at >= ? AND t.started_at < ? ORDER BY t.started_at, t.id"
-    )
-    params = *columns.params, *matching.params, hours.start * HOUR_MICROS, hours.stop * HOUR_MICROS
-    waiting: list[Row] = []
-    async for rows in tx.stream(query, *params):
-        last_hour = rows[-1][1] // HOUR_MICROS * HOUR_MICROS
-        whole = (
-            len(waiting) + sum(row[1] < last_hour for row in rows)
-            if (waiting or rows)[0][1] < last_hour
-            else 0
-        )
-        waiting += rows
-        if whole:
-            yield await asyncio.to_thread(_rolled_up, waiting[:whole], fields, census)
-            del waiting[:whole]
-    if waiting:
-        yield await asyncio.to_thread(_rolled_up, waiting, fields, census)
-
-
-def _rolled_up(rows: Sequence[Row], fields: list[str], census: TagCensus) -> Rollups:
-    facts = MetricFrameBuilder(FACT_COLUMNS, [*fields, _TAGS]).add(rows).build()
-    labels = dict(facts.labels)
-    steps = LabelColumn.of(map(step_stratum, labels["step"].values))
-    labels["step"] = LabelColumn(steps.codes[labels["step"].codes], steps.values)
-    texts = labels.pop(_TAGS)
-    tags = [_DECODER.decode(text or "{}") for text in texts.values]
-    for key in census.observe(tags):
-        values = LabelColumn.of(each.get(key) for each in tags)
-        labels[TAG_PREFIX + key] = LabelColumn(values.codes[texts.codes], values.values)
-    return roll_up(replace(facts, labels=labels), TRACE_METRICS)
-
-
-def _counting(fields: Sequence[str], census: TagCensus) -> list[str]:
-    return [field for field in fields if not _is_tag(field) or census.divides(field.removeprefix(TAG_PREFIX))]
-
-
-def _packed_hours(parts: list[Rollups], census: TagCensus) -> Iterator[tuple[int, bytes]]:
-    for part in parts:
-        narrow = Rollups.joined([part], _counting(part.fields, census))
-        for hour in np.unique(narrow.slots // HOUR).tolist():
-            yield hour, pack(narrow.between(hour * HOUR, (hour + 1) * HOUR))
+async def _rolled_up(batches: AsyncIterator[Batch]) -> list[Rollups]:
+    return [await asyncio.to_thread(batch.rollups) async for batch in batches]
 
 
 def _joined(
     parts: list[Rollups], census: TagCensus, grouped: list[str], terms: Sequence[Term], slots: range
 ) -> Rollups:
-    tags = _counting(sorted({field for part in parts for field in part.fields if _is_tag(field)}), census)
-    fields = list(dict.fromkeys((*_STRATA, *tags, *grouped)))
+    tags = counting(sorted({field for part in parts for field in part.fields if is_tag(field)}), census)
+    fields = list(dict.fromkeys((*STRATA, *tags, *grouped)))
     found = Rollups.joined(parts, list(dict.fromkeys((*fields, *(term.field for term in terms)))))
     matching = np.ones(len(found), bool)
     for term in terms:

@@ -62,7 +62,7 @@ async def mark_stale(tx: Transaction, tenant_id: str, times: Iterable[int]) -> N
         """
         INSERT INTO hourly_rollups (tenant_id, hour, revision) VALUES (?, ?, 1)
         ON CONFLICT (tenant_id, hour) DO UPDATE
-        SET revision = hourly_rollups.revision + 1, sums = NULL, pruned_through = NULL
+        SET revision = hourly_rollups.revision + 1, sums = NULL, usage = NULL, calls = NULL, pruned_through = NULL
         WHERE hourly_rollups.pruned_through IS NULL OR hourly_rollups.pruned_through < ?
         """,
         [(tenant_id, hour, newest) for hour, newest in _newest_by_hour(times).items()],
@@ -70,11 +70,11 @@ async def mark_stale(tx: Transaction, tenant_id: str, times: Iterable[int]) -> N
 
 
 async def keep_sums(tx: Transaction, tenant_id: str, rows: list[int]) -> None:
-    """Lets the sums outlive these calls, which are about to be pruned."""
+    """Lets a monitor's sums, and nothing else of their hours, outlive these calls, which are about to be pruned."""
     found = await tx.fetch("SELECT started_at FROM traces WHERE tenant_id = ? AND id IN ?", tenant_id, rows)
     await tx.execute_many(
         """
-        UPDATE hourly_rollups SET pruned_through = ?
+        UPDATE hourly_rollups SET pruned_through = ?, usage = NULL, calls = NULL
         WHERE tenant_id = ? AND hour = ? AND sums IS NOT NULL AND (pruned_through IS NULL OR pruned_through < ?)
         """,
         [(time, tenant_id, hour, time) for hour, time in _newest_by_hour(time for (time,) in found).items()],

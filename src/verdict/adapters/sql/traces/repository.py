@@ -4,6 +4,7 @@ A search normally starts from the messages that contain its words. For a common 
 that meet the rest of the filter, and test each of them.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from itertools import product
@@ -66,6 +67,7 @@ _BATCH = 200
 # Each call of a conversation repeats its history, so a batch of them can be far larger than the store.
 _BATCH_BYTES = 8 * 2**20
 _COUNTED = "COUNT(*) FROM traces t"
+_SUMMED = f"{CALL_SUMS} FROM traces t"
 
 
 class _Split(Struct, frozen=True):
@@ -108,18 +110,19 @@ class SqlTraceRepository(RequestReads):
             await check_filter(tx, tenant_id, where)
             if rolled_up := rollup_condition(tenant_id, where):
                 return await _total(tx, "SUM(t.calls) FROM daily_totals t", rolled_up)
+            if sums := await _hourly_usage(tx, tenant_id, where):
+                return sums.calls
             matching = await _quick_condition(tx, tenant_id, where)
             return await _total(tx, _COUNTED, matching) if matching else None
 
     async def quick_usage(self, tenant_id: str, where: Filter) -> UsageSums | None:
         async with reading(self._database, tenant_id, where) as tx:
             if matching := rollup_condition(tenant_id, where):
-                summed = f"{TOTAL_SUMS} FROM daily_totals t"
-            elif matching := await _quick_condition(tx, tenant_id, where):
-                summed = f"{CALL_SUMS} FROM traces t"
-            else:
-                return None
-            return usage_sums((await tx.fetch(f"SELECT {summed} WHERE {matching.text}", *matching.params))[0])
+                return await _usage(tx, f"{TOTAL_SUMS} FROM daily_totals t", matching)
+            if sums := await _hourly_usage(tx, tenant_id, where):
+                return sums
+            matching = await _quick_condition(tx, tenant_id, where)
+            return await _usage(tx, _SUMMED, matching) if matching else None
 
     async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
         await find_if_named(self._database, tenant_id, where)
@@ -187,6 +190,23 @@ async def matching_rows(
         ):
             for start in range(0, len(rows), _BATCH):
                 yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
+
+
+async def _hourly_usage(tx: Transaction, tenant_id: str, where: Filter) -> UsageSums | None:
+    """None if no stored hour can say. A list must not wait for hours to be added up, so it takes those that are."""
+    # The SDK loads this module, and must not load numpy.
+    from verdict.adapters.sql.aggregates.hours import StoredHours, sources
+
+    found = await sources(tx, tenant_id, where)
+    if found == [where]:
+        return None
+    parts = []
+    for source in found:
+        if isinstance(source, StoredHours):
+            parts += [sums for _, sums in await asyncio.to_thread(source.usage, ())]
+        else:
+            parts.append(await _usage(tx, _SUMMED, condition(tx.dialect, tenant_id, source)))
+    return UsageSums.of(parts)
 
 
 async def _quick_condition(tx: Transaction, tenant_id: str, where: Filter) -> Sql | None:
@@ -363,6 +383,10 @@ def _small_batches(traces: list[StoredTrace], sizes: dict[int, int]) -> list[lis
 async def _total(tx: Transaction, counted: str, matching: Sql) -> int:
     ((total,),) = await tx.fetch(f"SELECT {counted} WHERE {matching.text}", *matching.params)
     return int(total or 0)
+
+
+async def _usage(tx: Transaction, summed: str, matching: Sql) -> UsageSums:
+    return usage_sums((await tx.fetch(f"SELECT {summed} WHERE {matching.text}", *matching.params))[0])
 
 
 def _row(stored: StoredTrace, messages: dict[int, Any], label: RegistryLabel | None) -> TraceRow:

@@ -1,0 +1,281 @@
+"""The hourly rollups: adding up the stale ones, and finding what the stored ones can say of a filter."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+
+import numpy as np
+from msgspec import Struct
+
+from verdict.adapters.sql.aggregates.packed import AMOUNTS, Batch, HourCalls, HourUsage, counting, is_tag
+from verdict.adapters.sql.aggregates.sums import usage_sums
+from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
+from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.monitors import pack, unpack
+from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
+from verdict.domain.aggregates import UsageSums
+from verdict.domain.drift.frame import LabelColumn, Mask, MetricFrame, combinations
+from verdict.domain.drift.model import FACT_COLUMNS
+from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups
+from verdict.domain.drift.tags import TagCensus
+from verdict.domain.errors import StoreUnavailableError
+from verdict.domain.traces.filters import TAG_PREFIX, Filter, Term
+from verdict.domain.values import DAY_MICROS, to_micros, utc_now
+
+NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
+STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step", "prompt_version")
+# These follow from the strata or from the outcome. They are kept only so that filters can name them.
+_FOR_FILTERS = ("provider", "model", "request_model")
+_TIME = "started_at"
+_ALL_MICROS = range(ALL_TIME.start // HOUR * HOUR_MICROS, ALL_TIME.stop // HOUR * HOUR_MICROS)
+
+# The tenant's writers wait while hours are saved, and the calls are held until then.
+_HOURS_SAVED_AT_ONCE = 168
+_CALLS_SAVED_AT_ONCE = 100_000
+_HOURS_READ_AT_ONCE = 48
+# With fewer calls than these, in all or in an hour, reading the rows is as quick.
+_FEWEST_CALLS = 10_000
+_FEWEST_AN_HOUR = 25
+
+
+def may_be_stored(field: str) -> bool:
+    return is_tag(field) or field in (*STRATA, *_FOR_FILTERS)
+
+
+async def stored_census(tx: Transaction, tenant_id: str) -> TagCensus:
+    rows = await tx.fetch("SELECT census FROM rollup_tags WHERE tenant_id = ?", tenant_id)
+    return unpack(rows[0][0], TagCensus) if rows else TagCensus()
+
+
+async def scan(
+    tx: Transaction, tenant_id: str, where: Filter, hours: range, census: TagCensus, more: Sequence[str] = ()
+) -> AsyncIterator[Batch]:
+    """The matching calls, some whole hours at a time."""
+    fields = list(dict.fromkeys((*STRATA, *_FOR_FILTERS, *more)))
+    labels = [field_sql(tx.dialect, field) for field in fields]
+    columns = Sql.join(", ", [NUMBERS, *map(Sql, AMOUNTS), *labels, Sql("CAST(t.tags AS TEXT)")])
+    matching = condition(tx.dialect, tenant_id, where)
+    query = (
+        f"SELECT {columns.text} FROM traces t WHERE {matching.text} "
+        "AND t.started_at >= ? AND t.started_at < ? ORDER BY t.started_at, t.id"
+    )
+    params = *columns.params, *matching.params, hours.start * HOUR_MICROS, hours.stop * HOUR_MICROS
+    waiting: list[Row] = []
+    async for rows in tx.stream(query, *params):
+        last_hour = rows[-1][1] // HOUR_MICROS * HOUR_MICROS
+        whole = (
+            len(waiting) + sum(row[1] < last_hour for row in rows)
+            if (waiting or rows)[0][1] < last_hour
+            else 0
+        )
+        waiting += rows
+        if whole:
+            yield await asyncio.to_thread(Batch.of, waiting[:whole], fields, census)
+            del waiting[:whole]
+    if waiting:
+        yield await asyncio.to_thread(Batch.of, waiting, fields, census)
+
+
+async def add_up(database: Database, tenant_id: str, hours: range) -> None:
+    """Stores the rollups of the stale ones among these hours. Call it outside a transaction."""
+    # The next call would make this hour stale again.
+    now = to_micros(utc_now()) // HOUR_MICROS
+    # A store that cannot be written to can still answer.
+    with suppress(StoreUnavailableError):
+        while hours:
+            async with database.read() as tx:
+                rows = await _next_hours(tx, tenant_id, hours, now)
+                if not rows:
+                    return
+                census, batches = await stored_census(tx, tenant_id), []
+                for is_stale, run in groupby(rows, lambda row: row[2]):
+                    adjacent = [row[0] for row in run]
+                    if is_stale:
+                        span = range(adjacent[0], adjacent[-1] + 1)
+                        batches += [batch async for batch in scan(tx, tenant_id, Filter(), span, census)]
+            revisions = {hour: revision for hour, revision, is_stale in rows if is_stale}
+            await _save(database, tenant_id, revisions, batches, census)
+            hours = range(rows[-1][0] + 1, hours.stop)
+
+
+async def _next_hours(tx: Transaction, tenant_id: str, hours: range, now: int) -> Sequence[Row]:
+    """As many hours as are saved at once, from the first stale one: each with its revision, and if it is stale."""
+    among, stale = (
+        "FROM hourly_rollups WHERE tenant_id = ? AND hour >= ? AND hour < ?",
+        "sums IS NULL AND hour <> ?",
+    )
+    first = await tx.fetch(
+        f"SELECT hour {among} AND {stale} ORDER BY hour LIMIT 1", tenant_id, hours.start, hours.stop, now
+    )
+    if not first:
+        return []
+    start = first[0][0]
+    last = await _time_of_call(tx, tenant_id, range(start, hours.stop), _CALLS_SAVED_AT_ONCE)
+    return await tx.fetch(
+        f"SELECT hour, revision, {stale} {among} ORDER BY hour LIMIT ?",
+        *(
+            now,
+            tenant_id,
+            start,
+            hours.stop if last is None else last // HOUR_MICROS + 1,
+            _HOURS_SAVED_AT_ONCE,
+        ),
+    )
+
+
+async def _time_of_call(tx: Transaction, tenant_id: str, hours: range, number: int) -> int | None:
+    """None if the hours have no more calls than `number`."""
+    rows = await tx.fetch(
+        "SELECT started_at FROM traces WHERE tenant_id = ? AND started_at >= ? AND started_at < ? "
+        "ORDER BY started_at LIMIT 1 OFFSET ?",
+        *(tenant_id, hours.start * HOUR_MICROS, hours.stop * HOUR_MICROS, number),
+    )
+    return rows[0][0] if rows else None
+
+
+async def _save(
+    database: Database, tenant_id: str, revisions: dict[int, int], batches: list[Batch], census: TagCensus
+) -> None:
+    """An hour that was written to since it was read keeps its mark. One that another reader saved may be pruned."""
+    packed = await asyncio.to_thread(lambda: dict(each for batch in batches for each in batch.packed(census)))
+    empty = pack(Rollups.joined([], ())), None, None
+    async with database.write(tenant_id) as tx:
+        census.merge(await stored_census(tx, tenant_id))
+        await tx.execute(
+            "INSERT INTO rollup_tags (tenant_id, census) VALUES (?, ?) "
+            "ON CONFLICT (tenant_id) DO UPDATE SET census = excluded.census",
+            *(tenant_id, pack(census)),
+        )
+        await tx.execute_many(
+            "UPDATE hourly_rollups SET sums = ?, usage = ?, calls = ? "
+            "WHERE tenant_id = ? AND hour = ? AND revision = ? AND sums IS NULL",
+            [(*packed.get(hour, empty), tenant_id, hour, revision) for hour, revision in revisions.items()],
+        )
+
+
+class StoredHours(Struct, frozen=True):
+    """Adjacent hours that lie within a filter's period, each with its usage and the strata that match."""
+
+    hours: list[tuple[int, HourUsage, Mask]]
+
+    async def frames(
+        self, tx: Transaction, tenant_id: str, labels: Sequence[str]
+    ) -> AsyncIterator[Iterator[MetricFrame]]:
+        """The matching calls, an hour to a frame. They are unpacked as they are taken, which suits a thread."""
+        wanted = {hour: (usage, matching) for hour, usage, matching in self.hours if matching.any()}
+        hours = list(wanted)
+        for first in range(0, len(hours), _HOURS_READ_AT_ONCE):
+            rows = await tx.fetch(
+                "SELECT hour, calls FROM hourly_rollups WHERE tenant_id = ? AND hour IN ? ORDER BY hour",
+                *(tenant_id, hours[first : first + _HOURS_READ_AT_ONCE]),
+            )
+            yield (unpack(calls, HourCalls).frame(*wanted[hour], labels) for hour, calls in rows)
+
+    def usage(self, by: Sequence[str]) -> list[tuple[Row, UsageSums]]:
+        """The sums of the matching calls by these fields. A time is its day, counted from 1970."""
+        matching = np.concatenate([matching for _, _, matching in self.hours])
+        sums = np.concatenate([usage.sums for _, usage, _ in self.hours], axis=1)[:, matching]
+        labels = [
+            LabelColumn.joined([_label(hour, usage, field) for hour, usage, _ in self.hours]).take(matching)
+            for field in by
+        ]
+        _, examples, groups = np.unique(
+            combinations(labels, sums.shape[1]), return_index=True, return_inverse=True
+        )
+        totals = np.array([np.bincount(groups, row) for row in sums]).T.tolist()
+        values = [[each.values[code] for code in each.codes[examples]] for each in labels]
+        return [([each[at] for each in values], usage_sums(total)) for at, total in enumerate(totals)]
+
+
+def _label(hour: int, usage: HourUsage, field: str) -> LabelColumn:
+    if field == _TIME:
+        return LabelColumn(np.zeros(usage.sums.shape[1], np.int32), (str(hour * HOUR_MICROS // DAY_MICROS),))
+    return usage.label(field)
+
+
+async def add_up_for(database: Database, tenant_id: str, where: Filter, fields: Sequence[str]) -> None:
+    """Stores the hours that `sources` could use for this filter and these fields."""
+    async with database.read() as tx:
+        hours = await _usable_hours(tx, tenant_id, where, fields)
+        census = await stored_census(tx, tenant_id)
+    if hours and not any(
+        is_tag(field) and census.gave_up(field.removeprefix(TAG_PREFIX)) for field in _named(where, fields)
+    ):
+        await add_up(database, tenant_id, hours)
+
+
+async def sources(
+    tx: Transaction, tenant_id: str, where: Filter, fields: Sequence[str] = ()
+) -> list[StoredHours | Filter]:
+    """Where to find the matching calls with these fields, in order of time: in stored hours, or else in the rows.
+
+    It is `[where]` if no stored hour can say.
+    """
+    hours, named = await _usable_hours(tx, tenant_id, where, fields), _named(where, fields)
+    if not hours or counting(named, await stored_census(tx, tenant_id)) != named:
+        return [where]
+    rows = await tx.fetch(
+        "SELECT hour, usage FROM hourly_rollups "
+        "WHERE tenant_id = ? AND hour >= ? AND hour < ? AND usage IS NOT NULL ORDER BY hour",
+        *(tenant_id, hours.start, hours.stop),
+    )
+    return await asyncio.to_thread(lambda: list(_sources(rows, where))) if rows else [where]
+
+
+def _sources(rows: Sequence[Row], where: Filter) -> Iterator[StoredHours | Filter]:
+    terms = [term for term in where.terms if term.field != _TIME]
+    since = Filter()
+    for _, run in groupby(enumerate(rows), lambda each: each[1][0] - each[0]):
+        adjacent = [(hour, unpack(usage, HourUsage)) for _, (hour, usage) in run]
+        yield _within(where, since & Filter((Term(_TIME, "<", (adjacent[0][0] * HOUR_MICROS,)),)))
+        yield StoredHours([(hour, usage, usage.matching(terms)) for hour, usage in adjacent])
+        since = Filter((Term(_TIME, ">=", ((adjacent[-1][0] + 1) * HOUR_MICROS,)),))
+    yield _within(where, since)
+
+
+def _within(where: Filter, times: Filter) -> Filter:
+    """With one bound at each end, since of two SQLite may search by the wider."""
+    period = _period(where & times)
+    bounds = Term(_TIME, ">=", (period.start,)), Term(_TIME, "<", (period.stop,))
+    return Filter((*(term for term in where.terms if term.field != _TIME), *bounds))
+
+
+async def _usable_hours(tx: Transaction, tenant_id: str, where: Filter, fields: Sequence[str]) -> range:
+    """The whole hours of the filter's period. There are none if rollups could not answer, or save no time."""
+    by_stratum = (
+        term.operator not in ("=", "!=")
+        if term.field == _TIME
+        else term.operator in ("=", "!=") and may_be_stored(term.field)
+        for term in where.terms
+    )
+    if (
+        where.searches
+        or not all(by_stratum)
+        or not all(may_be_stored(each) or each == _TIME for each in fields)
+    ):
+        return range(0)
+    period = _period(where)
+    hours = range(-(-period.start // HOUR_MICROS), period.stop // HOUR_MICROS)
+    ((count,),) = await tx.fetch(
+        "SELECT COUNT(*) FROM hourly_rollups "
+        "WHERE tenant_id = ? AND hour >= ? AND hour < ? AND pruned_through IS NULL",
+        *(tenant_id, hours.start, hours.stop),
+    )
+    enough = await _time_of_call(tx, tenant_id, hours, max(_FEWEST_CALLS, _FEWEST_AN_HOUR * count))
+    return range(0) if enough is None else hours
+
+
+def _period(where: Filter) -> range:
+    start, stop = _ALL_MICROS.start, _ALL_MICROS.stop
+    for term in where.terms:
+        match term:
+            case Term("started_at", ">" | ">=", (int(time),)):
+                start = max(start, time + (term.operator == ">"))
+            case Term("started_at", "<" | "<=", (int(time),)):
+                stop = min(stop, time + (term.operator == "<="))
+    return range(start, stop)
+
+
+def _named(where: Filter, fields: Sequence[str]) -> list[str]:
+    return [*fields, *(term.field for term in where.terms)]
