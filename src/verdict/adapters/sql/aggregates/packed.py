@@ -65,7 +65,7 @@ class HourCalls(Struct, frozen=True):
 
     def frame(self, usage: HourUsage, matching: Mask, labels: Sequence[str]) -> MetricFrame:
         calls = slice(None) if matching.all() else np.flatnonzero(matching[self.strata])
-        (rows, started_at, units), strata = self.keys[:, calls], self.strata[calls]
+        (rows, started_at, units), strata = self.keys[:, calls], self.strata[calls].astype(np.intp)
         columns = dict(zip(FACT_COLUMNS, self.columns[:, calls], strict=True))
         return MetricFrame(
             rows, started_at, units, columns, {field: usage.label(field).take(strata) for field in labels}
@@ -162,4 +162,5 @@ def _usage(
         "cost_known_calls": ~np.isnan(cost),
         "cost_estimated_calls": ~np.isnan(cost + priced),
     }
-    return np.nan_to_num(np.array([amounts[name] for name in UsageSums.__struct_fields__], float))
+    table = np.array([amounts[name] for name in UsageSums.__struct_fields__], float)
+    return np.where(np.isnan(table), 0.0, table)
