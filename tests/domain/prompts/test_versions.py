@@ -22,6 +22,11 @@ LIBRARY = (
     "Stoves travel by road only.",
     "Parcels can be redirected until dispatch.",
 )
+CUSTOMERS = (
+    "Acme wants formal replies with no contractions.",
+    "Tell Globex staff about the loyalty scheme.",
+    "For Initech, always include the ticket number.",
+)
 HEAD = "You are the assistant of an outdoor shop.\nBe brief and kind.\nNever invent an order number."
 
 
@@ -61,6 +66,14 @@ UNCHANGED = {
     "an optional line": lambda n, c: HEAD + "\nThis customer pays for priority." * (c.random() < 0.3),
     "a rare line": lambda n, c: HEAD + "\nThis customer pays for priority." * (c.random() < 0.04),
     "one of two plans": lambda n, c: f"{HEAD}\nThey are on the {c.choice(('free', 'gold'))} plan.",
+    "one long passage with no heading": lambda n, c: f"You answer for a shop.\n{c.choice(LIBRARY)}\nBe kind.",
+    "a line for each customer": lambda n, c: f"You are a support bot.\n{c.choices(CUSTOMERS, (8, 3, 1))[0]}",
+    "an optional line in a short prompt": lambda n, c: (
+        "Sort the ticket." + "\nThey pay for priority." * (c.random() < 0.3)
+    ),
+    "a rare long value": lambda n, c: (
+        f"You answer for a shop.\nContext: {' '.join(LIBRARY * 3) if n in (330, 450, 570) else passages(c, 1)}"
+    ),
     "a paragraph": lambda n, c: (
         f"You help {c.choice(NAMES)} with orders. Use this: {passages(c, 2, ' ')} Be brief."
     ),
@@ -100,6 +113,63 @@ def test_an_edit_is_one_version_and_a_rollback_returns_to_the_old(case, third, j
 
     expected = [(1, third), (2, third), (1, third)][: 3 if third > 8 else 2]
     assert runs(found(prompt, third * len(expected))[0]) == expected
+
+
+@pytest.mark.parametrize(
+    "rule", ["Explain each step.", "Use five sentences.", "Use three sentences.\nName no rival.", ""]
+)
+@pytest.mark.parametrize("rest", ["Context:\n{}", "Never guess."], ids=["passages", "plain"])
+def test_a_rollout_to_a_tenth_of_few_calls_is_a_version(rule, rest):
+    def prompt(number, chance):
+        own = rule if number >= 100 and number % 10 == 0 else "Use three sentences."
+        return "\n".join(filter(None, ("You answer for a shop.", own, rest.format(passages(chance)))))
+
+    versions, templates = found(prompt, 200)
+    assert versions == [1] * 100 + ([2] + [1] * 9) * 10
+    assert len({each.prompt_id for each in templates}) == 1
+
+
+def test_a_line_above_a_passage_is_removed_and_comes_back():
+    def prompt(number, chance):
+        return f"{HEAD}\n" + "Cite your sources.\n" * (not 80 <= number < 140) + chance.choice(LIBRARY[:4])
+
+    assert runs(found(prompt, 200)[0]) == [(1, 80), (2, 60), (1, 60)]
+
+
+@pytest.mark.parametrize(
+    ("seed", "edit", "rollout"),
+    [(10164, "remove", "switch"), (10168, "reword", "staged")],
+    ids=["a date that lasts", "a plan that repeats"],
+)
+def test_conversations_without_session_ids_make_no_version(seed, edit, rollout):
+    assert outcome(week(seed, edit, rollout)) == (1, 1)
+
+
+@pytest.mark.parametrize("temperature", [None, 0.2])
+@pytest.mark.parametrize("upgrade", [20, 300])
+@pytest.mark.parametrize("offers", [1, 2], ids=["one set", "two sets"])
+def test_tools_that_come_on_record_are_no_version_but_their_edit_is(upgrade, temperature, offers):
+    def fields(number):
+        tools = [{"name": "find", "description": "Finds an order." if number < 600 else "Finds a customer."}]
+        tools += [{"name": "refund"}] * (number % offers)
+        known = {
+            "tool_definitions": tools,
+            "model_settings": {"top_p": 0.5},
+            "response_format": {"type": "text"},
+        }
+        return {"temperature": temperature, **(known if number >= upgrade else {})}
+
+    versions, _ = found(lambda n, c: f"{HEAD}\n{passages(c, c.randint(1, 5))}", 800, fields)
+    assert set(versions[:600]) == {1}
+    assert len(set(versions[600:]) - {1, None}) == len(set(versions[600:])) <= offers
+
+
+def test_an_edit_and_a_rollback_are_seen_across_an_upgrade():
+    def fields(number):
+        return {"tool_definitions": [{"name": "find"}] if number >= 200 else None}
+
+    versions, _ = found(lambda n, c: HEAD + "\nName no rival." * (100 <= n < 300), 400, fields)
+    assert runs(versions) == [(1, 100), (2, 200), (1, 100)]
 
 
 def test_two_wordings_on_trial_from_the_start_are_two_versions_of_one_prompt():

@@ -11,6 +11,7 @@ from verdict.domain.prompts.template import (
     ANY_SLOT,
     SETTINGS,
     SLOT,
+    details,
     sentences,
     shared_text,
     shown,
@@ -61,6 +62,9 @@ class Difference(Struct, frozen=True):
 
 
 def difference(old: str, new: str) -> Difference:
+    # Tools and settings that were not on record may have been there all along.
+    unknown = "" if details(old) else details(new)
+    new = new.removesuffix(unknown)
     sides = ANY_SLOT.sub(_OLD_SLOT, old), ANY_SLOT.sub(_NEW_SLOT, new)
     shared = _NEIGHBOURS.sub(SLOT, shared_text(sides))
     fixed = shared.split(SLOT)
@@ -71,17 +75,15 @@ def difference(old: str, new: str) -> Difference:
         in_settings = SETTINGS in inherited
         kind = _kind(inherited, was, now)
         if kind:
-            only_settings = in_settings or not (
-                fixed_words(was) or fixed_words(now) or SETTINGS not in was + now
-            )
-            changes.append(Change(Kind.SETTING if only_settings else kind, was, now))
+            changes.append(Change(Kind.SETTING if in_settings else kind, was, now))
         if not in_settings:
             # Fixed text that became a slot may have been a passage that the first calls all retrieved.
             removed += fixed_words(was) * (1 if kind else 0.2)
             added += fixed_words(now) if kind else 0
         inherited += (now if kind or SLOT in now else SLOT) + after
     kept = fixed_words(shared)
-    return Difference(changes, kept / (kept + max(removed, added)) if kept else 0.0, shared, inherited)
+    likeness = kept / (kept + max(removed, added)) if kept else 0.0
+    return Difference(changes, likeness, shared, inherited + unknown)
 
 
 def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
@@ -100,8 +102,6 @@ def _kind(before: str, old: str, new: str) -> Kind | None:
     if all(words(each) and SLOT not in each and is_value(each) for each in bare):
         old, new = bare
     if SLOT in old or SLOT in new:
-        if (SETTINGS in old) != (SETTINGS in new):
-            return Kind.BESIDE_SLOT
         for slot, other in ((old, new), (new, old)):
             if SLOT in slot and not words(slot) and (_could_fill_slot(other) or _fills_lines(slot, other)):
                 return None

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from statistics import fmean
+from statistics import fmean, median
 
 from verdict.domain.prompts.template import (
     SENTENCES,
@@ -28,6 +28,8 @@ from verdict.domain.prompts.template import (
 
 # A long conversation counts once for each stretch of this many calls.
 _CALLS_PER_UNIT = 20
+# This many calls in a row may be one conversation that has no session ID.
+_TURNS = 4
 _NEARLY_ALL = 0.9
 _FEW_VALUES = 4
 FEWEST_UNITS = 3
@@ -41,6 +43,7 @@ _REACH = 300
 # With fewer fixed words than this, prompts have nothing in common. With fewer than the second, very little.
 FEWEST_WORDS, _THIN_WORDS = 4, 10
 _MOST_SIBLINGS = 8
+_LINE_WORDS = 30
 _RETRIEVED = re.compile(
     r"(?i)context|passage|document|knowledge|article|source|excerpt|reference|retriev|snippet|result|faq|\bkb\b"
 )
@@ -67,6 +70,12 @@ Calls = list[PromptCall]
 def units_of(calls: Sequence[PromptCall]) -> int:
     """How many independent witnesses these calls are."""
     return sum(-(-count // _CALLS_PER_UNIT) for count in Counter(each.unit for each in calls).values())
+
+
+def stretches_of(calls: Sequence[PromptCall]) -> int:
+    """As `units_of`, but a few calls in a row count once, whatever their sessions."""
+    rows = Counter(each.position - at for at, each in enumerate(calls))
+    return min(units_of(calls), sum(-(-count // _TURNS) for count in rows.values()))
 
 
 def fixed_words(template: str) -> int:
@@ -109,8 +118,9 @@ def lasting_edge(calls: Calls, values: list[str]) -> set[PromptCall]:
         if others := set(values) - holding:
             # A popular passage also turns up in other places, and takes another's place.
             is_added = not is_long or fmean(map(size_of, holding)) >= fmean(map(size_of, others)) + 0.5
-            # Outside its run too, it may be a common value that happened to repeat.
-            is_unheard_of = edge not in _WORD_EDGES and sum(marks[at] == mark for at in fresh) == run
+            # A line has one run, or two around a rollback. With more, it may be a common value that repeated.
+            runs = sum(each == mark for each, _ in groupby(marks))
+            is_unheard_of = edge not in _WORD_EDGES and runs <= 2
             bar = _SURPRISE_OF_A_NEW_LINE if is_unheard_of else _SURPRISE_OF_A_COMMON_VALUE
             is_lasting = is_added and surprise >= bar and not any(mark in each for each in others)
         else:
@@ -149,6 +159,8 @@ def _other_prompt(
         return set()
     least = fewest if shared < _THIN_WORDS else max(FEWEST_UNITS, len(calls) // _MOST_SIBLINGS)
     system = [each.partition(SETTINGS)[0] for each in values]
+    opening = sentences(template)[0]
+    may_be_a_line = SLOT not in opening and len(words(opening)) >= FEWEST_WORDS and len(set(system)) > 2
     for edge in _EDGES:
         marks = list(map(edge, system))
         for mark, count in Counter(filter(None, marks)).most_common(2):
@@ -159,8 +171,13 @@ def _other_prompt(
                 return part
             others = "\n".join(each.undated for each in calls if each not in part)
             own = shared_text(each.undated for each in part).partition(SETTINGS)[0]
-            texts = (each for piece in own.split(SLOT) for each in sentences(piece) if each not in others)
-            if 2 * sum(len(words(each)) for each in texts if not is_value(each)) > max(shared, 1):
+            texts = [each for piece in own.split(SLOT) for each in sentences(piece) if each not in others]
+            size = sum(len(words(each)) for each in texts if not is_value(each))
+            # One of several lines below the same opening is a passage, or a line for each customer.
+            is_a_line = any(all(each in line for each in texts) for line in own.split("\n")) and (
+                "\n" in own.strip() or size <= _LINE_WORDS
+            )
+            if 2 * size > max(shared, 1) and not (may_be_a_line and is_a_line):
                 return part
     return set()
 
@@ -200,7 +217,10 @@ def _longest_run(calls: Calls, marks: list[str]) -> tuple[str, int, float]:
         (-run * math.log((counts[mark] - run + 1) / (len(witnessed) - run + 2)), run, mark)
         for mark, run in runs
     )
-    return mark, run, surprise
+    # Without session IDs, a conversation's turns show as short runs of every mark, and count as one.
+    lengths = ([length for each, length in runs if each == own] for own, _ in counts.most_common(_FEW_VALUES))
+    turns = min((median(each) for each in lengths if len(each) >= _FEW_VALUES), default=1)
+    return mark, run, surprise / min(turns, _TURNS)
 
 
 def _having(calls: Calls, marks: list[str], mark: str) -> set[PromptCall]:

@@ -10,11 +10,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.domain.prompts.edits import Difference, Kind, difference
-from verdict.domain.prompts.families import FEWEST_UNITS, Calls, PromptCall, families, lasting_edge, units_of
+from verdict.domain.prompts.families import (
+    FEWEST_UNITS,
+    Calls,
+    PromptCall,
+    families,
+    lasting_edge,
+    stretches_of,
+    units_of,
+)
 from verdict.domain.prompts.template import (
     ANY_SLOT,
     LINES,
     SLOT,
+    details,
     example_of,
     pieces,
     sentences,
@@ -22,6 +31,7 @@ from verdict.domain.prompts.template import (
     size_of,
     sized,
     slot_values,
+    undated,
 )
 from verdict.domain.values import stable_id
 
@@ -31,7 +41,9 @@ MOST_TEMPLATES = 200
 # A template of fewer conversations is found afresh with each block, until it has these.
 _SETTLED_UNITS = 20
 _UNITS_BESIDE_SLOT, _UNITS_OF_A_NAME = 10, 8
-_CHANCE = 1e-4
+# How unlikely the calls' times must be, had their text always been there. The more a change looks like a variable,
+# the more it takes.
+_CHANCE, _CHANCE_OF_AN_EDIT, _CHANCE_OF_A_REWORDING = 1e-4, 0.01, 0.05
 _SIDE_BY_SIDE_SHARE = 0.15
 # A prompt that ran beside another from the start must be more like it, to be a version of it, than a newcomer.
 _LIKE_AN_OLD_PROMPT, _LIKE_A_NEWCOMER = 2 / 3, 0.25
@@ -43,7 +55,8 @@ _NAMES_IN_TURN, _VALUES_IN_TURN = 4, 7
 class Template(Struct, frozen=True):
     """One form of a version. A version gets another when its slots prove wider than they seemed.
 
-    `born` is the position of the version's first call, and `place` identifies the value that its edit changed.
+    `born` is the position of its first call, or its first with tools on record, and
+    `place` identifies the value that its edit changed.
     `absorbs` lists versions that proved to be this one.
     """
 
@@ -143,9 +156,9 @@ class _Finder:
             for values in zip(*own.values(), strict=True):
                 sizes = set(map(size_of, values))
                 # Where the number of lines never varies, a line that stays is a popular passage.
-                if (len(sizes) > 1 or max(sizes) <= LINES) and (
-                    part := lasting_edge(list(own), list(values))
-                ):
+                if (len(sizes) > 1 or max(sizes) <= LINES) and lasting_edge(list(own), list(values)):
+                    # A date lasts too. Masking dates is slow, so it comes second.
+                    part = lasting_edge(list(own), list(map(undated, values)))
                     yield [each for each in own if each in part]
 
     def _template(self, text: str, calls: Calls) -> Template:
@@ -154,9 +167,13 @@ class _Finder:
         if parent and change:
             is_new = self._is_new(parent, calls, change)
             replaces_it = is_new and bool(self._scope[1]) and self._takes_turns(parent, calls)
-            if replaces_it or change.likeness >= (_LIKE_A_NEWCOMER if is_new else _LIKE_AN_OLD_PROMPT):
+            is_one_line = len(change.changes) == 1 and not (change.changes[0].old and change.changes[0].new)
+            least = _LIKE_A_NEWCOMER if is_new or is_one_line else _LIKE_AN_OLD_PROMPT
+            if replaces_it or change.likeness >= least or (not is_new and _has_text_of(parent, calls)):
                 if change.changes and (is_new or self._runs_beside(calls, change)):
                     return self._edited(parent, change, calls)
+                if details(text) and not details(parent.text):
+                    return replace(parent, text=sized(change.inherited, texts), born=calls[0].position)
                 # Calls with and without tools stay apart, so that an edit of a tool is still seen.
                 if change.changes and all(each.kind is Kind.SETTING for each in change.changes):
                     return replace(parent, text=sized(change.inherited, texts))
@@ -167,7 +184,11 @@ class _Finder:
 
     def _nearest(self, text: str) -> tuple[Template | None, Difference | None]:
         own = set(sentences(text))
-        newest_first = self._templates[::-1]
+        # Once a version's tools are on record, other tools are compared with those.
+        recorded = {each.version_id for each in self._templates if details(each.text) and details(text)}
+        newest_first = [
+            each for each in self._templates[::-1] if details(each.text) or each.version_id not in recorded
+        ]
         near = sorted(newest_first, key=lambda each: len(own ^ set(sentences(ANY_SLOT.sub(SLOT, each.text)))))
         compared = [(each, difference(each.text, text)) for each in newest_first if each in near[:_COMPARED]]
 
@@ -196,7 +217,8 @@ class _Finder:
         life = max(last, parent.born, *self._positions(parent, calls)) - min(first, parent.born) + 1
         span = last - first + 1
         # In a long life, a few calls will some time have the same unusual value in a slot.
-        if kinds == {Kind.BESIDE_SLOT} and units < _UNITS_BESIDE_SLOT and life > units * _UNITS_BESIDE_SLOT:
+        is_in_slots = _has_text_of(parent, calls)
+        if is_in_slots and units < _UNITS_BESIDE_SLOT and life > units * _UNITS_BESIDE_SLOT:
             return False
         if (
             (kinds - {Kind.NAME} or units >= _UNITS_OF_A_NAME)
@@ -205,7 +227,14 @@ class _Finder:
             and self._takes_turns(parent, calls)
         ):
             return True
-        return bool(units * (span / life) ** (units - 1) <= _CHANCE)
+        units, since = stretches_of(calls), 1 - max(first - parent.born, 0) / life
+        chance = units * (span / life) ** (units - 1)
+        if not kinds - {Kind.NAME} or is_in_slots:
+            return bool(chance <= _CHANCE)
+        return bool(
+            min(chance, since**units)
+            <= (_CHANCE_OF_A_REWORDING if Kind.REWORDED in kinds else _CHANCE_OF_AN_EDIT)
+        )
 
     def _runs_beside(self, calls: Calls, change: Difference) -> bool:
         """Two wordings that were both there from the start are two versions on trial."""
@@ -242,6 +271,11 @@ def _match(forms: list[tuple[Template, list[str], list[int]]], text: str) -> _Ma
             return _Match(template, values, fits=True)
         best = best or _Match(template, values, fits=False)
     return best
+
+
+def _has_text_of(parent: Template, calls: Calls) -> bool:
+    """Whether these calls differ from the parent's only inside its slots."""
+    return slot_values(pieces(parent.text)[0], calls[0].text) is not None
 
 
 def _widened(parent: Template, calls: Calls) -> Template:

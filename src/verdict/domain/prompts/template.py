@@ -18,6 +18,7 @@ SHOWN_SLOT = "{…}"
 # What follows this in a prompt's text is the call's tools and settings, one to a line.
 SETTINGS = "\n\x1e\n"
 TOOL = "tool: "
+_BASIC_SETTINGS = re.compile(r"\A(?:\n?(?:max_tokens|temperature): .*)*")
 # Of a longer system prompt, the two ends are read.
 MAX_CHARACTERS = 200_000
 
@@ -67,22 +68,29 @@ def text_of(trace: Trace) -> str | None:
         return None
     if len(system) > MAX_CHARACTERS:
         system = system[: MAX_CHARACTERS // 2] + system[-MAX_CHARACTERS // 2 :]
-    named = {
-        "max_tokens": trace.max_tokens,
-        "temperature": trace.temperature,
-        "response_format": trace.response_format,
-        **(trace.model_settings or {}),
-    }
-    lines = [f"{name}: {_json(value)}" for name, value in sorted(named.items()) if value is not None]
+    system = system.replace("\x1e", "")
+    named = [
+        ("max_tokens", trace.max_tokens),
+        ("temperature", trace.temperature),
+        ("response_format", trace.response_format),
+        *sorted((trace.model_settings or {}).items()),
+    ]
+    lines = [f"{name}: {_json(value)}" for name, value in named if value is not None]
     # Tools come from sets and from servers, in no dependable order.
     lines += sorted(TOOL + _json(each) for each in trace.tool_definitions or ())
-    return system + SETTINGS + "\n".join(lines) if lines else system
+    # Even with no lines, so that a slot at the end of the system prompt cannot take in later ones.
+    return system + SETTINGS + "\n".join(lines)
+
+
+def details(text: str) -> str:
+    """The end of a text that older SDKs and many sources leave out: its format, further settings and tools."""
+    return _BASIC_SETTINGS.sub("", text.partition(SETTINGS)[2])
 
 
 def shown(template: str) -> tuple[str, str]:
     """The system prompt and the settings, as people read them."""
     system, _, settings = _SHOWN_AS_ONE.sub(SHOWN_SLOT, ANY_SLOT.sub(SLOT, template)).partition(SETTINGS)
-    return system.replace("\x1e", ""), settings
+    return system, settings
 
 
 def undated(text: str) -> str:
@@ -154,7 +162,9 @@ def sized(template: str, texts: Iterable[str]) -> str:
 
 def shared_text(texts: Iterable[str]) -> str:
     """The template of some undated texts."""
-    return _NEIGHBOURS.sub(SLOT, _aligned(sorted(set(texts)), _DEEPEST))
+    systems, marks, settings = zip(*(each.partition(SETTINGS) for each in set(texts)), strict=True)
+    system, setting = (_aligned(sorted(set(part)), _DEEPEST) for part in (systems, settings))
+    return _NEIGHBOURS.sub(SLOT, system + min(marks) + setting)
 
 
 def _aligned(texts: list[str], depth: int) -> str:
@@ -186,9 +196,8 @@ def _anchors(texts: list[str]) -> Iterator[str]:
     """Parts of the shortest text, the surest first: sentences, then pairs of words, then words."""
     text = min(texts, key=len)
     lines = {each.strip(SLOT) for each in sentences(text)}
-    yield from _some(
-        sorted((each for each in lines if len(words(each)) > 1), key=lambda each: (-len(each), each))
-    )
+    sure = (each for each in lines if len(words(each)) > 1 or (words(each) and each.endswith(":")))
+    yield from _some(sorted(sure, key=lambda each: (-len(each), each)))
     # With the characters on either side, so that a word is not found inside another.
     tokens = [each.span() for each in _TOKEN.finditer(text)]
     inner = [(start - 1, end + 1) for start, end in tokens if start and end < len(text)]
@@ -196,7 +205,7 @@ def _anchors(texts: list[str]) -> Iterator[str]:
     is_short = max(map(len, texts)) <= _SHORT_GAP
     labels = (text[start:end] for start, end in inner)
     yield from _some([each for each in labels if is_short or each[0] == "\n" or each[-1] in ":>"])
-    yield from (SETTINGS, "\n")
+    yield "\n"
 
 
 def _some(anchors: list[str]) -> list[str]:
