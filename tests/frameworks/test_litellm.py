@@ -88,6 +88,17 @@ async def test_a_call_is_stored_once(ask, read, server, captured, provider, stre
     assert trace.cost_usd > 0
 
 
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+async def test_tools_and_settings_are_kept_as_the_application_gave_them(ask, captured, provider):
+    tools = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
+    await ask(provider, tools=tools, top_p=0.5)
+    [trace] = captured()
+    assert trace.tool_definitions == [
+        {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
+    ]
+    assert (trace.model_settings, trace.response_format) == ({"top_p": 0.5}, None)
+
+
 @either_way
 async def test_an_embedding_is_stored_once(server, captured, is_async):
     send = aembedding if is_async else embedding

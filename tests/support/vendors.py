@@ -112,6 +112,7 @@ class Vendors(ThreadingHTTPServer):
                 "basic": {"sessionId": "s"},
                 "io": {"input": json.dumps(asked(n)), "output": json.dumps(answered(n))},
                 "model": {"model": "m"},
+                "prompt": {"promptName": "support", "promptVersion": 3},
                 "usage": {"usageDetails": {"input": 4, "input_cached_tokens": 6, "output": 2}},
             }
             wanted = groups if self.is_older else given.get("fields", "core,basic").split(",")

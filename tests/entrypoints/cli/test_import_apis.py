@@ -48,6 +48,11 @@ def stored(result):
     return json.loads(result.stdout)["stored"]
 
 
+def test_langfuse_is_asked_for_the_linked_prompt(read, verdict_cli, sqlite_url):
+    read("langfuse")
+    assert {trace["prompt_version"] for trace in verdict_cli.export("traces", sqlite_url)} == {"support@3"}
+
+
 @pytest.mark.parametrize(
     ("vendor", "is_older"),
     [*((each, False) for each in VENDORS), ("langfuse", True), ("langsmith", True), ("opik", True)],

@@ -90,6 +90,65 @@ def test_telemetry_brings_tools_settings_and_a_vendors_version(verdict_cli, sqli
     assert trace["prompt_version"] == "support@3"
 
 
+TIME, ASKED = "2026-12-01T09:00:00Z", [{"role": "user", "content": "Hi"}]
+VENDOR_RECORDS = {
+    "langfuse": {
+        "id": "o",
+        "traceId": "t",
+        "type": "GENERATION",
+        "startTime": TIME,
+        "input": {"messages": ASKED, "tools": [TOOL]},
+        "modelParameters": {"top_p": 0.5},
+        "promptName": "support",
+        "promptVersion": 3,
+    },
+    "langsmith": {
+        "id": "r",
+        "trace_id": "r",
+        "run_type": "llm",
+        "start_time": TIME,
+        "inputs": {"messages": ASKED},
+        "extra": {
+            "invocation_params": {"tools": [TOOL], "top_p": 0.5},
+            "metadata": {"lc_hub_repo": "support", "lc_hub_commit_hash": "3"},
+        },
+    },
+    "datadog": {
+        "span_id": "1",
+        "trace_id": "2",
+        "start_ns": 1_796_115_600 * 10**9,
+        "duration": 10**9,
+        "meta": {
+            "kind": "llm",
+            "input": {"messages": ASKED, "prompt": {"id": "support", "version": "3"}},
+            "tool_definitions": [TOOL],
+            "metadata": {"top_p": 0.5},
+        },
+    },
+    "opik": {
+        "id": "s",
+        "trace_id": "t",
+        "type": "llm",
+        "start_time": TIME,
+        "input": {"messages": ASKED},
+        "metadata": {
+            "tools": [TOOL],
+            "top_p": 0.5,
+            "opik_prompts": [{"name": "support", "version": {"template": "Be kind.", "commit": "3"}}],
+        },
+    },
+}
+
+
+@pytest.mark.parametrize("vendor", VENDOR_RECORDS)
+def test_a_vendors_export_brings_tools_settings_and_its_version(verdict_cli, sqlite_url, tmp_path, vendor):
+    (tmp_path / "calls.jsonl").write_text(json.dumps(VENDOR_RECORDS[vendor]))
+    verdict_cli("import", "file", tmp_path / "calls.jsonl", "--storage", sqlite_url)
+    (trace,) = verdict_cli.export("traces", sqlite_url)
+    assert (trace["tool_definitions"], trace["model_settings"]) == ([TOOL], {"top_p": 0.5})
+    assert trace["prompt_version"] == "support@3"
+
+
 def test_a_tables_column_names_the_version(verdict_cli, sqlite_url, tmp_path):
     (tmp_path / "calls.csv").write_text(
         "timestamp,prompt,response,prompt_version\n2026-12-01T09:00Z,Hi,Hello,7\n"

@@ -11,6 +11,7 @@ from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import attempt, call_of, with_work
 from verdict.adapters.importers.payloads import read_reply, read_request, reply_of
 from verdict.adapters.importers.vendors.api import ApiClient, ApiPage, page_with, required_key
+from verdict.adapters.providers.settings import version_tag
 from verdict.adapters.providers.usage import inclusive_usage
 from verdict.adapters.values import (
     Fields,
@@ -130,6 +131,7 @@ def _span(fields: Fields) -> Observation:
 
 def _call(fields: Fields, kind: str, given: Any, returned: Any, failed: bool) -> Trace:
     metrics, metadata = mapping(fields.get("metrics")), mapping(fields.get("metadata"))
+    prompt = mapping(mapping(fields.get("input")).get("prompt"))
     return call_of(
         read_request(given),
         reply_of(returned) if isinstance(returned, list) else read_reply(returned),
@@ -138,6 +140,7 @@ def _call(fields: Fields, kind: str, given: Any, returned: Any, failed: bool) ->
         provider=fields.get("model_provider"),
         model=fields.get("model_name"),
         settings={"tools": fields.get("tool_definitions")} | metadata,
+        version=version_tag(first(prompt, "id", "name"), prompt.get("version")),
         usage=inclusive_usage(metrics),
         cost_usd=scaled(metrics.get("estimated_total_cost"), 1e-9),
         finish_reason=metadata.get("finish_reason"),

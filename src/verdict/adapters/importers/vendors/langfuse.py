@@ -65,7 +65,7 @@ _ESCAPES = re.compile(r"(?<!\\)(\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 _MAX_LATENCY_MS = 10**10
 
 # By default a reply has no text, model or tokens.
-_FIELDS = "core,basic,time,io,metadata,model,usage,metrics,trace_context"
+_FIELDS = "core,basic,time,io,metadata,model,usage,metrics,prompt,trace_context"
 _SHORTEST_WINDOW = timedelta(minutes=1)
 # The reply is too large, or the query is over the database's limit on time or memory.
 _TOO_MUCH = (413, 422)

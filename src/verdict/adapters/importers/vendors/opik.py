@@ -18,7 +18,7 @@ from verdict.adapters.importers.vendors.api import (
     key,
     page_with,
 )
-from verdict.adapters.providers.settings import NAMES
+from verdict.adapters.providers.settings import NAMES, version_tag
 from verdict.adapters.providers.usage import UNKNOWN, inclusive_usage, provider_usage
 from verdict.adapters.values import (
     Fields,
@@ -207,6 +207,9 @@ def _call(fields: Fields, metadata: Fields, returned: Any, failed: bool) -> Trac
     counts = mapping(fields.get("usage"))
     # The provider's own counts are never added. They give the details, and show if cache was left out.
     usage = inclusive_usage(counts).completed_by(provider_usage(nested(counts, "original_usage.")))
+    # Of several prompts, no one's version stands for the call.
+    prompts = objects(metadata.get("opik_prompts"))
+    prompt = prompts[0] if len(prompts) == 1 else {}
     return call_of(
         read_request(fields.get("input")),
         read_reply(returned),
@@ -214,6 +217,7 @@ def _call(fields: Fields, metadata: Fields, returned: Any, failed: bool) -> Trac
         provider=fields.get("provider"),
         model=fields.get("model"),
         settings={name: metadata[name] for name in ("temperature", "max_tokens", *NAMES) if name in metadata},
+        version=version_tag(prompt.get("name"), (mapping(prompt.get("version")) or prompt).get("commit")),
         usage=usage,
         # A framework's own cache hit is logged with a cost that nobody paid.
         cost_usd=None if usage.known() == UNKNOWN else fields.get("total_estimated_cost"),
