@@ -144,7 +144,7 @@ async def tool_definitions(row: TraceRow, context: Context) -> list[Any] | None:
 
 
 @api.field(TraceRow, RECORD)
-async def response_format(row: TraceRow, context: Context) -> Any:
+async def response_format(row: TraceRow, context: Context) -> Any | None:
     whole = await context.traces.load(row.trace.trace_id)
     return whole.response_format if whole else None
 
