@@ -63,6 +63,7 @@ READS = {
     "compare": lambda store: store.compare.run(TENANT, CompareRequest()),
     "report by a tag": lambda store: store.reports.report(TENANT, None, ReportRequest(by=["tags.step"])),
     "report of a tag": lambda store: store.reports.report(TENANT, None, ReportRequest(where=TAGGED)),
+    "list of a value that no call has": lambda store: store.explore.page(TENANT, "tags.step=none"),
     "totals of a tag": lambda store: store.explore.usage(TENANT, TAGGED),
 }
 

@@ -12,6 +12,7 @@ from verdict.adapters.sql.aggregates import hours, packed
 from verdict.adapters.sql.monitors import unpack
 from verdict.app.drift.compare import CompareRequest
 from verdict.domain.aggregates import Latency
+from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.traces.filters import Filter, parse_filter
 
 TERMS = (
@@ -90,7 +91,12 @@ def calls(rng, numbers):
 
 @pytest.fixture(autouse=True)
 def small_stores_use_hours(monkeypatch):
-    for name, value in (("_FEWEST_CALLS", 0), ("_FEWEST_AN_HOUR", 0), ("_CALLS_SAVED_AT_ONCE", 150)):
+    for name, value in (
+        ("_FEWEST_CALLS", 0),
+        ("_FEWEST_AN_HOUR", 0),
+        ("_CALLS_SAVED_AT_ONCE", 150),
+        ("_CALLS_A_MATCH", 1),
+    ):
         monkeypatch.setattr(hours, name, value)
 
 
@@ -103,6 +109,14 @@ def from_rows():
 
 def figures(sums):
     return msgspec.structs.astuple(sums)
+
+
+async def pages(store, where):
+    first = await store.trace_repository.page(TENANT, where, 12, None)
+    second = await store.trace_repository.page(
+        TENANT, where, 12, first.cursors[-1] if first.cursors else None
+    )
+    return first.cursors, second.cursors, second.has_more
 
 
 async def check(store, query, by):
@@ -121,7 +135,7 @@ async def check(store, query, by):
                 for frame in frames
             ],
             await store.explore.count(TENANT, query),
-            [row.trace.trace_id for row in (await store.explore.page(TENANT, query)).items],
+            [await pages(store, where), await aggregates.dividing_fields(TENANT, where)],
             await store.explore.facets(TENANT, query),
         )
 
@@ -198,6 +212,23 @@ async def test_stored_hours_are_what_is_read_and_only_by_their_tenant(store, ing
     assert not await aggregates.trace_metrics("other", free)
 
 
+async def test_a_list_passes_over_the_stored_hours_without_a_match(store, ingest):
+    await ingest.store(trace(number, tags={"release": f"v{number // 60}"}) for number in range(240))
+    await store.aggregate_repository.rollups(TENANT, Filter())
+    async with store.database.write(TENANT) as tx:
+        await tx.execute("""UPDATE traces SET tags = '{"release": "v0"}' WHERE trace_id = 't130'""")
+    page = await store.trace_repository.page(TENANT, parse_filter("tags.release=v0"), 2, None)
+    assert [row.trace.trace_id for row in page.items] == ["t59", "t58"]
+
+
+async def test_a_comparison_says_how_far_it_is(store, ingest):
+    await ingest.store(map(trace, range(120)))
+    shown = []
+    await store.compare.run(TENANT, CompareRequest(), shown.append)
+    await store.compare.run(TENANT, CompareRequest(where="latency_ms>0"), shown.append)
+    assert shown == ["added up 120 calls", "read 120 calls", "read 120 calls"]
+
+
 async def test_nothing_of_an_erased_or_pruned_call_stays(store, ingest):
     await ingest.store(trace(number, tags={"customer": f"c{number // 60}"}) for number in range(180))
     await store.aggregate_repository.rollups(TENANT, Filter())
@@ -219,6 +250,16 @@ async def test_a_slow_reader_does_not_bring_pruned_calls_back(store, ingest, mon
 
     monkeypatch.setattr(hours, "_save", overtaken)
     assert len(await store.aggregate_repository.trace_metrics(TENANT, Filter())) == 50
+
+
+async def test_a_store_that_cannot_be_written_to_still_answers(store, ingest, monkeypatch):
+    def refuse(*_):
+        raise StoreUnavailableError("read-only")
+
+    await ingest.store(trace(number, step="route") for number in range(90))
+    monkeypatch.setattr(store.database, "write", refuse)
+    assert len(await store.aggregate_repository.trace_metrics(TENANT, Filter())) == 90
+    assert (await store.aggregate_repository.usage(TENANT, Filter(), ["step"]))["route",].calls == 90
 
 
 async def test_an_hour_whose_steps_are_ids_is_read_from_its_rows(store, ingest, monkeypatch):

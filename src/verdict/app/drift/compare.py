@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from verdict.app.drift.answers import AnswerReader
 from verdict.app.drift.scores import ScoreMetrics
+from verdict.app.progress import Progress, quietly
 from verdict.app.prompts import Prompts
 from verdict.domain.drift.compare import (
     Thresholds,
@@ -209,10 +210,10 @@ class Compare:
         self._clusters = clusters
         self._explainer = explainer
 
-    async def run(self, tenant_id: str, request: CompareRequest) -> Comparison:
+    async def run(self, tenant_id: str, request: CompareRequest, progress: Progress = quietly) -> Comparison:
         for text in filter(None, (request.where, request.reference, request.current)):
             await self._scores.check_filter(tenant_id, parse_filter(text))
-        cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by))
+        cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by), progress)
         cohorts = await self.with_scores(tenant_id, request, cohorts)
         comparison = await self.test(tenant_id, cohorts, request.thresholds)
         comparison = replace(
@@ -230,11 +231,13 @@ class Compare:
             warnings.append(f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign")
         return replace(comparison, warnings=[*comparison.warnings, *warnings])
 
-    async def cohorts(self, tenant_id: str, request: CompareRequest, group_by: str | None) -> Cohorts:
+    async def cohorts(
+        self, tenant_id: str, request: CompareRequest, group_by: str | None, progress: Progress = quietly
+    ) -> Cohorts:
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._scores.evaluators(tenant_id), request.evaluator)
-        reference, current, misdated = await self._sides(tenant_id, request, group_by)
+        reference, current, misdated = await self._sides(tenant_id, request, group_by, progress)
         if group_by == PROVIDER_MODEL:
             reference, current = _with_failed_calls_joined(reference, current)
         coverage: list[JudgeCoverage] = []
@@ -301,7 +304,7 @@ class Compare:
         return settled(judged)
 
     async def _sides(
-        self, tenant_id: str, request: CompareRequest, group_by: str | None
+        self, tenant_id: str, request: CompareRequest, group_by: str | None, progress: Progress
     ) -> tuple[MetricFrame, MetricFrame, int]:
         """The reference, the current side, and how many calls were left out for their dates."""
         scope = parse_filter(request.where)
@@ -314,12 +317,12 @@ class Compare:
                 if each not in labels
             ]
         if not (request.reference and request.current):
-            frame = await self._matching(tenant_id, scope, labels, by_time=True)
+            frame = await self._matching(tenant_id, scope, labels, progress, by_time=True)
             misdated = misdated_calls(frame, to_micros(utc_now()))
             frame = frame.take(~misdated) if misdated.any() else frame
             return *await asyncio.to_thread(frame.split, request.reference_ratio), int(misdated.sum())
         reference, current = [
-            await self._matching(tenant_id, scope & parse_filter(side), labels)
+            await self._matching(tenant_id, scope & parse_filter(side), labels, progress)
             for side in (request.reference, request.current)
         ]
         shared = np.isin(current.rows, reference.rows)
@@ -346,10 +349,10 @@ class Compare:
         return list(dict.fromkeys(warnings))
 
     async def _matching(
-        self, tenant_id: str, where: Filter, labels: list[str], *, by_time: bool = False
+        self, tenant_id: str, where: Filter, labels: list[str], progress: Progress, *, by_time: bool = False
     ) -> MetricFrame:
         traces = await self._aggregates.trace_metrics(
-            tenant_id, where.for_application(), labels, by_time=by_time
+            tenant_id, where.for_application(), labels, by_time=by_time, progress=progress
         )
         runs, _ = await self._aggregates.run_metrics(tenant_id, where, labels)
         return await asyncio.to_thread(MetricFrame.joined, [traces, runs])

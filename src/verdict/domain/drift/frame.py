@@ -171,7 +171,7 @@ class MetricFrameBuilder:
         self._types = numbers + [np.int32] * len(labels)
         self._row = np.dtype([("", kind) for kind in numbers + [object] * len(labels)])
         self._buffers = [bytearray() for _ in self._types]
-        self._length = 0
+        self.length = 0
 
     def add(self, rows: Sequence[Sequence[Any]]) -> Self:
         # Transposing with zip takes twice as long, and keeps the garbage collector busy.
@@ -199,13 +199,13 @@ class MetricFrameBuilder:
             # A label takes no memory until it has a second value.
             if size is None or size > 1:
                 if not buffer:
-                    buffer.extend(bytes(self._length * np.dtype(kind).itemsize))
+                    buffer.extend(bytes(self.length * np.dtype(kind).itemsize))
                 buffer.extend(np.ascontiguousarray(column, kind).data)
-        self._length += len(columns[0])
+        self.length += len(columns[0])
 
     def build(self) -> MetricFrame:
         arrays = (
-            np.frombuffer(buffer, kind) if buffer else np.broadcast_to(kind(0), self._length)
+            np.frombuffer(buffer, kind) if buffer else np.broadcast_to(kind(0), self.length)
             for buffer, kind in zip(self._buffers, self._types, strict=True)
         )
         return MetricFrame(

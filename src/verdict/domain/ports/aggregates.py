@@ -90,6 +90,7 @@ class AggregateRepository(Protocol):
         stretch: RowRange | None = None,
         *,
         by_time: bool = False,
+        progress: Callable[[str], None] | None = None,
     ) -> MetricFrame:
         """The metrics of the matching traces, in the order in which they were stored or else `by_time`.
 

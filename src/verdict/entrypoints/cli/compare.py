@@ -46,15 +46,16 @@ def compare_command(
     from verdict.adapters.embeddings import embedder_named
     from verdict.app.drift.compare import CompareRequest
     from verdict.domain.drift.compare import Thresholds
-    from verdict.entrypoints.cli.output import print_json, say
+    from verdict.entrypoints.cli.output import print_json, progress, say
     from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.comparison import print_comparison
 
     request = CompareRequest(**cohorts, thresholds=Thresholds(p_threshold, minimum_effect))
     model = embedder_named(embedder) if semantic else None
-    comparison = with_services(
-        storage, lambda services: services.using(embedder=model).compare.run(tenant_id, request)
-    )
+    with progress("Comparing") as show:
+        comparison = with_services(
+            storage, lambda services: services.using(embedder=model).compare.run(tenant_id, request, show)
+        )
     if as_json:
         print_json(comparison)
     else:

@@ -1,7 +1,7 @@
 """The hourly rollups: adding up the stale ones, and finding what the stored ones can say of a filter."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 
@@ -20,7 +20,7 @@ from verdict.domain.drift.model import FACT_COLUMNS
 from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups
 from verdict.domain.drift.tags import TagCensus
 from verdict.domain.errors import StoreUnavailableError
-from verdict.domain.traces.filters import TAG_PREFIX, Filter, Term
+from verdict.domain.traces.filters import TAG_PREFIX, Filter, Operator, Term
 from verdict.domain.values import DAY_MICROS, to_micros, utc_now
 
 NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
@@ -36,7 +36,9 @@ _CALLS_SAVED_AT_ONCE = 100_000
 _HOURS_READ_AT_ONCE = 48
 # With fewer calls than these, in all or in an hour, reading the rows is as quick.
 _FEWEST_CALLS = 10_000
-_FEWEST_AN_HOUR = 25
+_FEWEST_AN_HOUR = 75
+# A value is common if one call in this many has it.
+_CALLS_A_MATCH = 20
 
 
 def may_be_stored(field: str) -> bool:
@@ -77,10 +79,12 @@ async def scan(
         yield await asyncio.to_thread(Batch.of, waiting, fields, census)
 
 
-async def add_up(database: Database, tenant_id: str, hours: range) -> None:
+async def add_up(
+    database: Database, tenant_id: str, hours: range, progress: Callable[[str], None] | None = None
+) -> None:
     """Stores the rollups of the stale ones among these hours. Call it outside a transaction."""
     # The next call would make this hour stale again.
-    now = to_micros(utc_now()) // HOUR_MICROS
+    now, done = to_micros(utc_now()) // HOUR_MICROS, 0
     # A store that cannot be written to can still answer.
     with suppress(StoreUnavailableError):
         while hours:
@@ -97,6 +101,9 @@ async def add_up(database: Database, tenant_id: str, hours: range) -> None:
             revisions = {hour: revision for hour, revision, is_stale in rows if is_stale}
             await _save(database, tenant_id, revisions, batches, census)
             hours = range(rows[-1][0] + 1, hours.stop)
+            done += sum(len(batch.facts) for batch in batches)
+            if progress:
+                progress(f"added up {done:,} calls")
 
 
 async def _next_hours(tx: Transaction, tenant_id: str, hours: range, now: int) -> Sequence[Row]:
@@ -124,11 +131,13 @@ async def _next_hours(tx: Transaction, tenant_id: str, hours: range, now: int) -
     )
 
 
-async def _time_of_call(tx: Transaction, tenant_id: str, hours: range, number: int) -> int | None:
+async def _time_of_call(
+    tx: Transaction, tenant_id: str, hours: range, number: int, order: str = "ASC"
+) -> int | None:
     """None if the hours have no more calls than `number`."""
     rows = await tx.fetch(
         "SELECT started_at FROM traces WHERE tenant_id = ? AND started_at >= ? AND started_at < ? "
-        "ORDER BY started_at LIMIT 1 OFFSET ?",
+        f"ORDER BY started_at {order} LIMIT 1 OFFSET ?",
         *(tenant_id, hours.start * HOUR_MICROS, hours.stop * HOUR_MICROS, number),
     )
     return rows[0][0] if rows else None
@@ -194,7 +203,13 @@ def _label(hour: int, usage: HourUsage, field: str) -> LabelColumn:
     return usage.label(field)
 
 
-async def add_up_for(database: Database, tenant_id: str, where: Filter, fields: Sequence[str]) -> None:
+async def add_up_for(
+    database: Database,
+    tenant_id: str,
+    where: Filter,
+    fields: Sequence[str],
+    progress: Callable[[str], None] | None = None,
+) -> None:
     """Stores the hours that `sources` could use for this filter and these fields."""
     async with database.read() as tx:
         hours = await _usable_hours(tx, tenant_id, where, fields)
@@ -202,7 +217,7 @@ async def add_up_for(database: Database, tenant_id: str, where: Filter, fields: 
     if hours and not any(
         is_tag(field) and census.gave_up(field.removeprefix(TAG_PREFIX)) for field in _named(where, fields)
     ):
-        await add_up(database, tenant_id, hours)
+        await add_up(database, tenant_id, hours, progress)
 
 
 async def sources(
@@ -223,15 +238,45 @@ async def sources(
     return await asyncio.to_thread(lambda: list(_sources(rows, where))) if rows else [where]
 
 
+async def periods(
+    tx: Transaction, tenant_id: str, where: Filter, order: str, wanted: int
+) -> AsyncIterator[Filter]:
+    """The filter cut into periods, in the `order` ASC or DESC, without the stored hours that have no match.
+
+    The first is likely to hold the `wanted` matches if they are common, and is found without unpacking anything.
+    """
+    hours = await _usable_hours(tx, tenant_id, where, ())
+    edge = await _time_of_call(tx, tenant_id, hours, _CALLS_A_MATCH * wanted, order) if hours else None
+    if edge is None:
+        yield where
+        return
+    step = 1 if order == "ASC" else -1
+    near, far = [_within(where, _times("<", edge)), _within(where, _times(">=", edge))][::step]
+    yield near
+    rest, since = [], Filter()
+    for source in await sources(tx, tenant_id, far):
+        for hour, _, matching in source.hours if isinstance(source, StoredHours) else ():
+            if not matching.any():
+                rest.append(_within(far, since & _times("<", hour * HOUR_MICROS)))
+                since = _times(">=", (hour + 1) * HOUR_MICROS)
+    for each in [*rest, _within(far, since)][::step]:
+        if _period(each):
+            yield each
+
+
 def _sources(rows: Sequence[Row], where: Filter) -> Iterator[StoredHours | Filter]:
     terms = [term for term in where.terms if term.field != _TIME]
     since = Filter()
     for _, run in groupby(enumerate(rows), lambda each: each[1][0] - each[0]):
         adjacent = [(hour, unpack(usage, HourUsage)) for _, (hour, usage) in run]
-        yield _within(where, since & Filter((Term(_TIME, "<", (adjacent[0][0] * HOUR_MICROS,)),)))
+        yield _within(where, since & _times("<", adjacent[0][0] * HOUR_MICROS))
         yield StoredHours([(hour, usage, usage.matching(terms)) for hour, usage in adjacent])
-        since = Filter((Term(_TIME, ">=", ((adjacent[-1][0] + 1) * HOUR_MICROS,)),))
+        since = _times(">=", (adjacent[-1][0] + 1) * HOUR_MICROS)
     yield _within(where, since)
+
+
+def _times(relation: Operator, time: int) -> Filter:
+    return Filter((Term(_TIME, relation, (time,)),))
 
 
 def _within(where: Filter, times: Filter) -> Filter:

@@ -19,6 +19,7 @@ from verdict.adapters.sql.aggregates.hours import (
     add_up,
     add_up_for,
     may_be_stored,
+    periods,
     scan,
     sources,
     stored_census,
@@ -237,14 +238,20 @@ class SqlAggregateRepository(GroupReads):
         return [*await asyncio.to_thread(lambda: [unpack(each, Rollups) for each in packed]), *fresh], census
 
     async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:
-        await find_if_named(self._database, tenant_id, where)
-        matching = condition(self._dialect, tenant_id, where)
-        query = f"SELECT CAST(t.tags AS TEXT) FROM traces t WHERE {matching.text} ORDER BY t.started_at"
-        tags = [
-            TAGS_DECODER.decode(text or "{}")
-            for order in ("ASC", "DESC")
-            for (text,) in await self._fetch(f"{query} {order} LIMIT {_TAGS_SAMPLED}", *matching.params)
-        ]
+        tags: list[dict[str, str]] = []
+        async with reading(self._database, tenant_id, where) as tx:
+            for order in ("ASC", "DESC"):
+                most = len(tags) + _TAGS_SAMPLED
+                async for period in periods(tx, tenant_id, where, order, _TAGS_SAMPLED // 10):
+                    matching = condition(self._dialect, tenant_id, period)
+                    rows = await tx.fetch(
+                        f"SELECT CAST(t.tags AS TEXT) FROM traces t WHERE {matching.text} "
+                        f"ORDER BY t.started_at {order} LIMIT ?",
+                        *(*matching.params, most - len(tags)),
+                    )
+                    tags += [TAGS_DECODER.decode(text or "{}") for (text,) in rows]
+                    if len(tags) == most:
+                        break
         return [*STRATA, *(TAG_PREFIX + key for key in TagCensus().observe(tags))]
 
     async def trace_metrics(
@@ -255,17 +262,24 @@ class SqlAggregateRepository(GroupReads):
         stretch: RowRange | None = None,
         *,
         by_time: bool = False,
+        progress: Callable[[str], None] | None = None,
     ) -> MetricFrame:
         await find_if_named(self._database, tenant_id, where, *labels)
         if not stretch:
-            await add_up_for(self._database, tenant_id, where, labels)
+            await add_up_for(self._database, tenant_id, where, labels, progress)
         columns = Sql.join(", ", [NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
         builder = MetricFrameBuilder(FACT_COLUMNS, labels)
+
+        def show() -> None:
+            if progress:
+                progress(f"read {builder.length:,} calls")
+
         async with self._database.read() as tx:
             for source in [where] if stretch else await sources(tx, tenant_id, where, labels):
                 if isinstance(source, StoredHours):
                     async for frames in source.frames(tx, tenant_id, labels):
                         await asyncio.to_thread(builder.extend, frames)
+                        show()
                     continue
                 matching = condition(self._dialect, tenant_id, source)
                 query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
@@ -273,6 +287,7 @@ class SqlAggregateRepository(GroupReads):
                 query = _within(query, "t.id" if source is where else "t.started_at, t.id", stretch)
                 async for rows in tx.stream(query.text, *query.params):
                     await asyncio.to_thread(builder.add, rows)
+                    show()
         return await asyncio.to_thread(builder.build_in_order, by_time=by_time)
 
     async def run_metrics(

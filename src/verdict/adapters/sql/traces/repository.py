@@ -249,7 +249,25 @@ async def _newest_rows(
         row, _, started_at = candidates[-1]
         after = Cursor(started_at, row)
     where = replace(where, terms=split.rest.terms)
-    return found + [row for row, _, _ in await _newest(tx, tenant_id, where, count - len(found), after)]
+    async for period in _periods(tx, tenant_id, where, count, after):
+        found += [row for row, _, _ in await _newest(tx, tenant_id, period, count - len(found), after)]
+        if len(found) == count:
+            break
+    return found
+
+
+async def _periods(
+    tx: Transaction, tenant_id: str, where: Filter, wanted: int, after: Cursor | None = None
+) -> AsyncIterator[Filter]:
+    """Newest first. Without them, a filter for an old release would pass every newer call."""
+    if where.searches or all(term.field in ("workload", "started_at") for term in where.terms):
+        yield where
+        return
+    from verdict.adapters.sql.aggregates.hours import periods
+
+    older = where & Filter((Term("started_at", "<=", (after.key,)),)) if after else where
+    async for period in periods(tx, tenant_id, older, "DESC", wanted):
+        yield where if period is older else period
 
 
 async def _newest(
@@ -329,19 +347,23 @@ async def _facet_counts(
     """Counts for facets. Each is exact or absent, and the cost does not grow with the number of matches."""
     async with database.read() as tx:
         are_few = matches is not None and matches <= COUNTED_MATCHES
-        if are_few and (matching := await _quick_condition(tx, tenant_id, where)):
-            return await _from_traces(tx, matching)
+        if are_few and (found := await _from_traces(tx, tenant_id, where)) is not None:
+            return found
         if matching := rollup_condition(tenant_id, where):
             return await _from_rollups(tx, matching)
         everything = await _from_rollups(tx, Sql("t.tenant_id = ?", (tenant_id,)))
     return {field: dict.fromkeys(everything[field]) for field in _ROLLED_UP}
 
 
-async def _from_traces(tx: Transaction, matching: Sql) -> FacetCounts:
+async def _from_traces(tx: Transaction, tenant_id: str, where: Filter) -> FacetCounts | None:
     columns = Sql.join(", ", [field_sql(tx.dialect, field) for field in _FACET_FIELDS])
-    rows = await tx.fetch(
-        f"SELECT {columns.text} FROM traces t WHERE {matching.text}", *columns.params, *matching.params
-    )
+    rows: list[Row] = []
+    async for period in _periods(tx, tenant_id, where, 0):
+        if not (matching := await _quick_condition(tx, tenant_id, period)):
+            return None
+        rows += await tx.fetch(
+            f"SELECT {columns.text} FROM traces t WHERE {matching.text}", *columns.params, *matching.params
+        )
     return {field: Counter(row[at] for row in rows) for at, field in enumerate(_FACET_FIELDS)}
 
 
