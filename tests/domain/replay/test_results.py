@@ -55,6 +55,13 @@ def test_few_pairs_are_inconclusive_and_say_how_many_would_do():
     assert outcome((80, FINE, FINE)).result == "no_regression"
 
 
+def test_two_sides_that_say_nothing_do_not_pass():
+    empty = Answer(text="", finish_reason="length")
+    found = outcome((200, empty, empty))
+    assert (found.result, found.reason) == ("inconclusive", "most of the candidate's answers are empty")
+    assert outcome((200, empty, FINE)).result == outcome((200, LOOKUP, LOOKUP)).result == "no_regression"
+
+
 def test_a_conversation_is_one_piece_of_evidence():
     def of_twenty(number):
         return f"s{number // 20}"

@@ -91,6 +91,9 @@ def compare_pairs(pairs: Sequence[Pair], rules: Rules) -> Outcome:
     cells = worst_first(each.cell for each in decided)
     if any(cell.severity == "alert" for cell in cells):
         return Outcome("regression", cells, untested)
+    if any(each.metric == "response_empty" and each.current_value > 0.5 for each in cells):
+        # As when thinking uses up the token limit on both sides.
+        return Outcome("inconclusive", cells, untested, "most of the candidate's answers are empty")
     if change := next(_unjudged_changes(decided), None):
         reason = f"{change}, and only a scorer or a judge can say whether that is worse"
         return Outcome("inconclusive", cells, untested, reason)
@@ -123,9 +126,9 @@ def ranked(
 
     def rank(at: int) -> tuple[int, float]:
         said = [each and (each.text, each.tool_calls) for each in (pairs[at].original, pairs[at].candidate)]
-        return 0 if weights[at] > 0 else 1 if said[0] != said[1] else 2, -weights[at] if weights[
-            at
-        ] > 0 else weights[at]
+        if weights[at] > 0:
+            return 0, -weights[at]
+        return 1 if said[0] != said[1] else 2, weights[at]
 
     return [
         RankedPair(
