@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-_Z_95 = 1.959963984540054
+Z_95 = 1.959963984540054
 # Tables as likely as the observed one count as extreme; rounding must not decide that.
 _TIE_TOLERANCE = 1e-7
 
@@ -96,7 +96,7 @@ def cohens_h(reference: float, current: float) -> float:
 
 def wilson_interval(rate: float, n: float) -> Interval:
     """The 95% interval of a rate seen in n independent trials."""
-    pull = _Z_95**2 / n
+    pull = Z_95**2 / n
     centre = (rate + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * (rate * (1 - rate) + pull / 4)) / (1 + pull)
     return (0.0 if rate == 0 else centre - reach), (1.0 if rate == 1 else centre + reach)

@@ -8,7 +8,7 @@ from litestar import Request, Response, get
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from verdict.entrypoints.receivers.http import Tally
+from verdict.entrypoints.receivers.http import IngestCounters
 from verdict.entrypoints.services import Services
 
 # The labels' values, and then the sample's.
@@ -38,7 +38,7 @@ class _Scrape(NamedTuple):
 async def metrics_route(request: Request[Any, Any, Any]) -> Response[bytes]:
     scrape = _Scrape(request.state.caller.tenant_id, [])
     services = request.app.state.stores.home.read_only
-    _add_ingest(scrape, request.app.state.intake.tally)
+    _add_ingest(scrape, request.app.state.intake.counters)
     await _add_monitors(scrape, services)
     await _add_schedule(scrape, services)
     return Response(
@@ -46,8 +46,8 @@ async def metrics_route(request: Request[Any, Any, Any]) -> Response[bytes]:
     )
 
 
-def _add_ingest(scrape: _Scrape, tally: Tally) -> None:
-    records, refusals = tally.records[scrape.tenant_id], tally.refusals[scrape.tenant_id]
+def _add_ingest(scrape: _Scrape, counters: IngestCounters) -> None:
+    records, refusals = counters.records[scrape.tenant_id], counters.refusals[scrape.tenant_id]
     scrape.add(
         "ingest_records_total",
         "Records that this server has answered for.",

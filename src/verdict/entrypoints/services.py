@@ -88,27 +88,21 @@ def open_store(url: str, **settings: Any) -> Services:
 class Services:
     """The repositories and use cases of one store."""
 
-    def __init__(self, database: Database, options: Options, upkeep: Services | None = None) -> None:
+    def __init__(self, database: Database, options: Options) -> None:
         self.database = database
-        self._upkeep = upkeep
         self._options = options
 
     def using(self, **options: Any) -> Services:
         """The same store with some `Options` changed. None changes nothing."""
         given = {name: value for name, value in options.items() if value is not None}
-        return Services(self.database, self._options._replace(**given), self._upkeep)
+        return Services(self.database, self._options._replace(**given))
 
     @cached_property
     def read_only(self) -> Services:
         """The same use cases for the role `read`. Whichever of them would write raises ForbiddenError."""
         from verdict.adapters.sql.read_only import ReadOnlyDatabase
 
-        return Services(ReadOnlyDatabase(self.database), self._options, upkeep=self)
-
-    @property
-    def upkeep(self) -> Services:
-        """These services, able to write even for `read`. Only for bringing derived data up to date."""
-        return self._upkeep or self
+        return Services(ReadOnlyDatabase(self.database), self._options)
 
     async def open(self) -> None:
         await self.database.open()
@@ -157,9 +151,10 @@ class Services:
     @cached_property
     def aggregate_repository(self) -> SqlAggregateRepository:
         from verdict.adapters.sql.aggregates.repository import SqlAggregateRepository
+        from verdict.adapters.sql.read_only import writable
 
         # Reading may refresh the hourly sums.
-        return SqlAggregateRepository(self.upkeep.database)
+        return SqlAggregateRepository(writable(self.database))
 
     @cached_property
     def monitor_repository(self) -> SqlMonitorRepository:
@@ -401,7 +396,7 @@ class Services:
         from verdict.app.drift.releases import Releases
 
         return Releases(
-            self.upkeep.aggregate_repository,
+            self.aggregate_repository,
             self.score_repository,
             self.monitor_repository,
             self.explainer,

@@ -11,7 +11,6 @@ class ReadOnlyDatabase:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        # Only for bringing derived data up to date.
         self.writable = database
         self.dialect, self.location, self.url = database.dialect, database.location, database.url
 
@@ -29,3 +28,8 @@ class ReadOnlyDatabase:
 
     async def close(self) -> None:
         """Leaves the store open for its other users."""
+
+
+def writable(database: Database) -> Database:
+    """The store, able to write even for `read`. Only for bringing derived data up to date."""
+    return database.writable if isinstance(database, ReadOnlyDatabase) else database

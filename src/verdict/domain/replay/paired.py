@@ -7,9 +7,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from verdict.domain.drift.frame import Floats, Ints
-from verdict.domain.statistics import Interval
+from verdict.domain.statistics import Z_95, Interval
 
-_Z_95 = 1.959963984540054
 # Ranks are put in this many classes, so that their exact distribution is cheap at any size.
 _RANK_CLASSES = 8
 _MOST_PAIRS = 1_000_000
@@ -84,5 +83,5 @@ def _upper(rose: float, fell: float, n: float) -> float:
         b = -rose - fell + (2 - rose + fell) * delta
         falls = (math.sqrt(max(0.0, b * b + 8 * fell * delta * (1 - delta))) - b) / 4
         variance = max(0.0, 2 * falls + delta * (1 - delta)) / n
-        low, high = (delta, high) if delta - rose + fell < _Z_95 * math.sqrt(variance) else (low, delta)
+        low, high = (delta, high) if delta - rose + fell < Z_95 * math.sqrt(variance) else (low, delta)
     return high

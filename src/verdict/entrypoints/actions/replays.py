@@ -1,6 +1,6 @@
 """Starting replays and probes. Nothing is sent or paid for before its cost was previewed.
 
-A visitor names no code, file or address: `Trial` has no field for one.
+A visitor names no code, file or address: `ReplayInput` has no field for one.
 """
 
 from msgspec import Struct
@@ -25,7 +25,7 @@ from verdict.entrypoints.replays import PricesOr, pairwise_judge, replay_setup
 from verdict.entrypoints.services import Services
 
 
-class Trial(Struct, frozen=True):
+class ReplayInput(Struct, frozen=True):
     """A replay as a visitor may ask for it: of a dataset or a filter, on a model, a provider or a prompt.
 
     `evaluator` names a kept one. With `pairwise`, its models also say which answer of each pair is better.
@@ -50,23 +50,23 @@ class Trial(Struct, frozen=True):
     output_price: float | None = None
 
 
-class TrialPreview(Struct, frozen=True):
+class PricedReplay(Struct, frozen=True):
     """What a replay would send and cost, and the ID that approves it."""
 
     preview_id: str
     plan: ReplayPreview
 
 
-async def preview_replay(context: RequestContext, trial: Trial) -> TrialPreview:
-    plan = await context.services.replays.plan(context.tenant_id, await _setup(context, trial))
+async def preview_replay(context: RequestContext, asked: ReplayInput) -> PricedReplay:
+    plan = await context.services.replays.plan(context.tenant_id, await _setup(context, asked))
     approved = Approved(plan.preview.estimate.most_usd)
-    return TrialPreview(await context.offer("replay", trial, approved, plan.preview.pairs), plan.preview)
+    return PricedReplay(await context.offer("replay", asked, approved, plan.preview.pairs), plan.preview)
 
 
-async def run_replay(context: RequestContext, trial: Trial, preview_id: str | None) -> Job:
+async def run_replay(context: RequestContext, asked: ReplayInput, preview_id: str | None) -> Job:
     """Spends no more than the preview said."""
-    approval = await context.approval("replay", trial, preview_id, Approved)
-    setup, replays = await _setup(context, trial), context.services.replays
+    approval = await context.approval("replay", asked, preview_id, Approved)
+    setup, replays = await _setup(context, asked), context.services.replays
     limits = approval.limits.applied_to(setup.settings.limits)
     setup = replace(setup, settings=replace(setup.settings, limits=limits))
 
@@ -84,15 +84,15 @@ async def remove_dataset(services: Services, tenant_id: str, name: str) -> None:
     await services.datasets.remove(tenant_id, name)
 
 
-async def preview_probe(context: RequestContext, name: str, trial: Trial) -> TrialPreview:
-    plan = await context.services.probes.preview(context.tenant_id, await _probe(context, name, trial))
+async def preview_probe(context: RequestContext, name: str, asked: ReplayInput) -> PricedReplay:
+    plan = await context.services.probes.preview(context.tenant_id, await _probe(context, name, asked))
     approved = Approved(plan.estimate.most_usd)
-    return TrialPreview(await context.offer("probe", (name, trial), approved, plan.pairs), plan)
+    return PricedReplay(await context.offer("probe", (name, asked), approved, plan.pairs), plan)
 
 
-async def add_probe(context: RequestContext, name: str, trial: Trial, preview_id: str | None) -> Probe:
-    approval = await context.approval("probe", (name, trial), preview_id, Approved)
-    probe = await _probe(context, name, trial)
+async def add_probe(context: RequestContext, name: str, asked: ReplayInput, preview_id: str | None) -> Probe:
+    approval = await context.approval("probe", (name, asked), preview_id, Approved)
+    probe = await _probe(context, name, asked)
     await context.use_preview(approval.preview_id)
     probe = replace(probe, limits=approval.limits.applied_to(probe.limits))
     await save_probe(context.services, context.tenant_id, probe)
@@ -112,33 +112,33 @@ async def remove_probe(services: Services, tenant_id: str, name: str) -> None:
     await services.probes.forget(tenant_id, name)
 
 
-async def _judge(context: RequestContext, trial: Trial) -> JudgeSettings | None:
-    if trial.evaluator:
-        return (await context.services.judge_results.kept_as(context.tenant_id, trial.evaluator)).judge
-    if trial.pairwise:
+async def _judge(context: RequestContext, asked: ReplayInput) -> JudgeSettings | None:
+    if asked.evaluator:
+        return (await context.services.judge_results.kept_as(context.tenant_id, asked.evaluator)).judge
+    if asked.pairwise:
         raise InputError("Choose an evaluator, whose models will judge the pairs")
     return None
 
 
-async def _setup(context: RequestContext, trial: Trial) -> ReplaySetup:
-    edits = ((trial.replace_text, trial.replace_with or ""),) if trial.replace_text else ()
-    judge = await _judge(context, trial)
+async def _setup(context: RequestContext, asked: ReplayInput) -> ReplaySetup:
+    edits = ((asked.replace_text, asked.replace_with or ""),) if asked.replace_text else ()
+    judge = await _judge(context, asked)
     settings = ReplaySettings(
-        Side(trial.model, trial.provider, system_prompt=trial.system_prompt, prompt_edits=edits),
-        Side(trial.original_model, trial.original_provider),
-        *(trial.dataset, trial.where, trial.limit, trial.margin, judge),
-        pairwise_judge(judge) if judge and trial.pairwise else None,
-        RunLimits(max_cost=trial.max_cost),
+        Side(asked.model, asked.provider, system_prompt=asked.system_prompt, prompt_edits=edits),
+        Side(asked.original_model, asked.original_provider),
+        *(asked.dataset, asked.where, asked.limit, asked.margin, judge),
+        pairwise_judge(judge) if judge and asked.pairwise else None,
+        RunLimits(max_cost=asked.max_cost),
     )
-    return replay_setup(settings, PricesOr.of(context.services.prices, trial.input_price, trial.output_price))
+    return replay_setup(settings, PricesOr.of(context.services.prices, asked.input_price, asked.output_price))
 
 
-async def _probe(context: RequestContext, name: str, trial: Trial) -> Probe:
-    if not trial.dataset or trial.system_prompt or trial.replace_text or trial.pairwise:
+async def _probe(context: RequestContext, name: str, asked: ReplayInput) -> Probe:
+    if not asked.dataset or asked.system_prompt or asked.replace_text or asked.pairwise:
         raise InputError(
             "A probe sends a dataset as it is to one model, with no new prompt and no pairwise judge"
         )
     return Probe(
-        *(name, trial.dataset, Side(trial.model, trial.provider), await _judge(context, trial)),
-        *(RunLimits(max_cost=trial.max_cost), trial.input_price, trial.output_price),
+        *(name, asked.dataset, Side(asked.model, asked.provider), await _judge(context, asked)),
+        *(RunLimits(max_cost=asked.max_cost), asked.input_price, asked.output_price),
     )

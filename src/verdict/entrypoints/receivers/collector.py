@@ -18,13 +18,13 @@ from verdict.domain.ingest.spool import (
     Receipt,
     SpoolBatch,
 )
-from verdict.entrypoints.receivers.http import InFlight, RefusalError, Tally, read_body
+from verdict.entrypoints.receivers.http import InFlight, IngestCounters, RefusalError, read_body
 
 AnyRequest = Request[Any, Any, Any]
 
 
 def batch_routes(
-    collector: Callable[[str], Collector], keys: Keys, in_flight: InFlight, tally: Tally
+    collector: Callable[[str], Collector], keys: Keys, in_flight: InFlight, counters: IngestCounters
 ) -> list[Any]:
     @post(INGEST_PATH, status_code=200, request_max_body_size=None)
     async def ingest(request: AnyRequest) -> Receipt:
@@ -36,7 +36,7 @@ def batch_routes(
             answer = await collector(request.state.caller.tenant_id).receive(
                 SpoolBatch(batch_id, producer_id, body)
             )
-        tally.count(request, "spool", answer.accepted, answer.rejected)
+        counters.count(request, "spool", answer.accepted, answer.rejected)
         return answer
 
     @get(INGEST_PATH + "/{batch_id:str}")

@@ -52,7 +52,7 @@ def as_refusal(request: Request[Any, Any, Any], error: Exception) -> RefusalErro
             refusal = RefusalError(500, MASKED)
     _log.warning("Answered %d to %s: %s", refusal.status, quote(request.scope["path"]), refusal)
     if (intake := request.app.state.intake) and request.method == "POST" and "caller" in request.state:
-        intake.tally.refusals[request.state.caller.tenant_id][refusal.status] += 1
+        intake.counters.refusals[request.state.caller.tenant_id][refusal.status] += 1
     return refusal
 
 
@@ -68,7 +68,7 @@ def target_tenant(request: Request[Any, Any, Any]) -> str | None:
     return tenant_id
 
 
-class Tally:
+class IngestCounters:
     """For each tenant, the records that this process has answered for, and the requests that it refused."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from litestar import Router
 from verdict.domain.ingest.records import ImportSummary
 from verdict.entrypoints.gate import NEEDS
 from verdict.entrypoints.receivers.collector import batch_routes
-from verdict.entrypoints.receivers.http import InFlight, Tally
+from verdict.entrypoints.receivers.http import InFlight, IngestCounters
 from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, MAX_REQUEST_BYTES, otlp_routes
 from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
 from verdict.entrypoints.receivers.scores import score_routes
@@ -28,7 +28,7 @@ class Intake:
         source_scope: str = "",
     ) -> None:
         self.in_flight = InFlight(max_in_flight)
-        self.tally = Tally()
+        self.counters = IngestCounters()
         self.otlp_total = ImportSummary()
         self._services = services
         self._batches = batches
@@ -36,7 +36,7 @@ class Intake:
         self._otlp = OtlpIngest(services, source_scope, workers)
 
     def routes(self) -> list[Router]:
-        shared = self.in_flight, self.tally
+        shared = self.in_flight, self.counters
         routes: list[Any] = [
             otlp_routes(self._receive, *shared, self._max_request_bytes),
             score_routes(self._services.scores, *shared),

@@ -11,8 +11,8 @@ from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.ingest.records import ImportSummary, Outcome
 from verdict.entrypoints.receivers.http import (
     InFlight,
+    IngestCounters,
     RefusalError,
-    Tally,
     as_refusal,
     media_type,
     read_body,
@@ -36,7 +36,9 @@ _LOST = (
 )
 
 
-def otlp_routes(receive: Receive, in_flight: InFlight, tally: Tally, max_request_bytes: int) -> Router:
+def otlp_routes(
+    receive: Receive, in_flight: InFlight, counters: IngestCounters, max_request_bytes: int
+) -> Router:
     async def accept(request: Request[Any, Any, Any], signal: str, is_protobuf: bool) -> tuple[int, str]:
         """How many records were rejected, and why."""
         if not is_protobuf and media_type(request) != _JSON:
@@ -56,7 +58,7 @@ def otlp_routes(receive: Receive, in_flight: InFlight, tally: Tally, max_request
                     RefusalError(413, f"{refusal}. {_LOST}") if refusal.status == 413 else refusal
                 ) from None
         rejected, reason = _rejections(summary)
-        tally.count(request, "otlp", summary.seen - rejected, rejected)
+        counters.count(request, "otlp", summary.seen - rejected, rejected)
         return rejected, reason
 
     paths = [f"{prefix}/{signal}" for prefix in _PREFIXES for signal in _REJECTED]

@@ -10,8 +10,8 @@ from verdict.app.scores.scores import Scores
 from verdict.domain.scores.score import MAX_SCORES_PER_REQUEST
 from verdict.entrypoints.receivers.http import (
     InFlight,
+    IngestCounters,
     RefusalError,
-    Tally,
     media_type,
     read_body,
     target_tenant,
@@ -20,7 +20,7 @@ from verdict.entrypoints.receivers.http import (
 MAX_SCORES_BYTES = 16 * 2**20
 
 
-def score_routes(scores: Scores, in_flight: InFlight, tally: Tally) -> Router:
+def score_routes(scores: Scores, in_flight: InFlight, counters: IngestCounters) -> Router:
     @post("/v1/scores", request_max_body_size=None)
     async def record(request: Request[Any, Any, Any]) -> Response[Any]:
         # A web page can post any other type to a receiver that has no key.
@@ -29,7 +29,7 @@ def score_routes(scores: Scores, in_flight: InFlight, tally: Tally) -> Router:
         with in_flight.place():
             given = await asyncio.to_thread(_listed, await read_body(request, MAX_SCORES_BYTES))
             receipt = await scores.record(target_tenant(request), given)
-        tally.count(request, "scores", receipt.accepted, receipt.rejected)
+        counters.count(request, "scores", receipt.accepted, receipt.rejected)
         return Response(receipt, status_code=400 if receipt.rejected and not receipt.accepted else 200)
 
     return Router("", route_handlers=[record])

@@ -42,7 +42,7 @@ class LeftOut(Struct, frozen=True):
 
 api.enum(Replay, "ReplayResult", field="result")
 api.input(
-    replays.Trial,
+    replays.ReplayInput,
     "ReplayInput",
     """dataset filter=where limit model provider system_prompt replace_text replace_with original_model
     original_provider evaluator pairwise margin max_cost_usd=max_cost input_price output_price""",
@@ -50,7 +50,7 @@ api.input(
 )
 api.output(LeftOut, "LeftOutCalls", "reason calls")
 api.output(Dataset, "Dataset", "name source calls filter=where created_at", "A named, fixed set of calls.")
-api.output(replays.TrialPreview, "ReplayPreview", "preview_id plan")
+api.output(replays.PricedReplay, "ReplayPreview", "preview_id plan")
 api.output(ReplayPreview, "ReplayPlan", "source original candidate pairs answered estimate warnings")
 api.output(MonthlyCost, "MonthlyCost", "calls original_usd candidate_usd")
 api.output(
@@ -165,26 +165,30 @@ async def remove_dataset(context: Context, *, name: str) -> list[Dataset]:
 
 
 @mutation(ANALYSIS)
-async def preview_replay(context: Context, *, settings: replays.Trial) -> replays.TrialPreview:
+async def preview_replay(context: Context, *, settings: replays.ReplayInput) -> replays.PricedReplay:
     """What a replay would send and cost. It calls nothing."""
     return await replays.preview_replay(context, settings)
 
 
 @mutation(ANALYSIS)
-async def run_replay(context: Context, *, settings: replays.Trial, preview_id: str | None = None) -> Job:
+async def run_replay(
+    context: Context, *, settings: replays.ReplayInput, preview_id: str | None = None
+) -> Job:
     """Runs a previewed replay. The result is a ReplayOutcome."""
     return await replays.run_replay(context, settings, preview_id)
 
 
 @mutation(ANALYSIS)
-async def preview_probe(context: Context, *, name: str, settings: replays.Trial) -> replays.TrialPreview:
+async def preview_probe(
+    context: Context, *, name: str, settings: replays.ReplayInput
+) -> replays.PricedReplay:
     """What a probe's first run would cost. Each later run costs half. It needs a dataset and a model."""
     return await replays.preview_probe(context, name, settings)
 
 
 @mutation(ANALYSIS)
 async def add_probe(
-    context: Context, *, name: str, settings: replays.Trial, preview_id: str | None = None
+    context: Context, *, name: str, settings: replays.ReplayInput, preview_id: str | None = None
 ) -> Probe:
     """Puts a previewed probe on the schedule."""
     return await replays.add_probe(context, name, settings, preview_id)

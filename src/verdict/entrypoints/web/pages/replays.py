@@ -23,7 +23,7 @@ _PAIRS_A_PAGE = 20
 
 
 async def start(
-    context: PageContext, form: Form, preview: replays.TrialPreview | None = None
+    context: PageContext, form: Form, preview: replays.PricedReplay | None = None
 ) -> Template | Redirect:
     services, tenant_id = context.services, context.tenant_id
     if form.job and form.job.result:
@@ -47,18 +47,20 @@ async def start(
 
 
 async def preview(context: PageContext, form: Form) -> Template | Redirect:
-    return await start(context, form, await replays.preview_replay(context, _trial(form)))
+    return await start(context, form, await replays.preview_replay(context, _input(form)))
 
 
 async def run(context: PageContext, form: Form) -> Redirect:
-    return await follow(context, PAGE, await replays.run_replay(context, _trial(form), form["preview_id"]))
+    return await follow(context, PAGE, await replays.run_replay(context, _input(form), form["preview_id"]))
 
 
-def _trial(form: Form) -> replays.Trial:
-    names = set(replays.Trial.__struct_fields__) - {"where"}
+def _input(form: Form) -> replays.ReplayInput:
+    names = set(replays.ReplayInput.__struct_fields__) - {"where"}
     # A browser sends each line break of a text area as two characters.
     texts = {name: text.replace("\r\n", "\n") for name, text in form.filled(*names).items() if "\r" in text}
-    return form.decoded(replays.Trial, *names, **texts, where=None if form["dataset"] else form["where"])
+    return form.decoded(
+        replays.ReplayInput, *names, **texts, where=None if form["dataset"] else form["where"]
+    )
 
 
 async def result(context: PageContext, form: Form) -> Template:
@@ -85,7 +87,7 @@ async def result(context: PageContext, form: Form) -> Template:
     )
 
 
-async def datasets(context: PageContext, form: Form, preview: replays.TrialPreview | None = None) -> Template:
+async def datasets(context: PageContext, form: Form, preview: replays.PricedReplay | None = None) -> Template:
     services, tenant_id = context.services, context.tenant_id
     return render(
         context,
@@ -129,11 +131,11 @@ async def remove(context: PageContext, form: Form) -> Redirect:
 
 
 async def preview_probe(context: PageContext, form: Form) -> Template:
-    return await datasets(context, form, await replays.preview_probe(context, form["probe"], _trial(form)))
+    return await datasets(context, form, await replays.preview_probe(context, form["probe"], _input(form)))
 
 
 async def add_probe(context: PageContext, form: Form) -> Redirect:
-    await replays.add_probe(context, form["probe"], _trial(form), form["preview_id"])
+    await replays.add_probe(context, form["probe"], _input(form), form["preview_id"])
     return context.redirect(DATASETS, done="scheduled")
 
 
