@@ -18,7 +18,7 @@ from verdict.domain.errors import MASKED, InputError, StoreUnavailableError, Ver
 from verdict.domain.jobs import PREVIEW_MINUTES, SERVER_STOPPED, Job, NotPreviewedError, StoredPreview
 from verdict.domain.ports.jobs import JobRepository
 from verdict.domain.redaction import Redactor
-from verdict.domain.values import is_id, utc_now
+from verdict.domain.values import is_id, new_id, utc_now
 
 Work = Callable[[Progress], Awaitable[object]]
 
@@ -69,10 +69,16 @@ class Jobs:
         self._closing = False
 
     async def start(
-        self, tenant_id: str, kind: str, title: str, work: Work, preview_id: str | None = None
+        self,
+        tenant_id: str,
+        kind: str,
+        title: str,
+        work: Work,
+        preview_id: str | None = None,
+        job_id: str | None = None,
     ) -> Job:
         """The preview is used up only if the job starts."""
-        job = Job(kind, title, started_at=self._clock())
+        job = Job(kind, title, job_id or new_id(), started_at=self._clock())
         await self._jobs.add_job(tenant_id, job, preview_id)
         run = _RunningJob(work)
         self._runs[job.job_id] = run, asyncio.create_task(self._supervise(tenant_id, job, run))

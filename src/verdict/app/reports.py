@@ -55,6 +55,16 @@ class ReportRequest(Struct, frozen=True):
     with_row_scores: bool = False
 
 
+class ValueInUse(Struct, frozen=True):
+    """One value of a field, such as a model, with the `filter` that finds its calls and the days that they span."""
+
+    name: str
+    filter: str
+    calls: int
+    first: date
+    last: date
+
+
 _WHOLE = ReportRequest()
 
 
@@ -119,6 +129,23 @@ class Reports:
             if fields
             else [],
         )
+
+    async def values_in_use(self, tenant_id: str, field: str) -> list[ValueInUse]:
+        """The values that the application's calls have for a field, oldest first."""
+        found = await self._aggregates.usage(tenant_id, Filter().for_application(), ("started_at", field))
+        listed = _listed_names(found) if field == "model" else {}
+        merged: dict[str, list[tuple[date, str, int]]] = defaultdict(list)
+        for (day, label), sums in found.items():
+            if label:
+                merged[str(listed.get(label, label))].append((cast(date, day), str(label), sums.calls))
+        values = []
+        for name, rows in merged.items():
+            days, aliases, calls = zip(*rows, strict=True)
+            values.append(
+                ValueInUse(name, any_of_text(field, sorted(set(aliases))), sum(calls), min(days), max(days))
+            )
+        # The length puts r9 before r10, if both came on one day.
+        return sorted(values, key=lambda each: (each.first, each.last, len(each.name), each.name))
 
     async def tag_names(self, tenant_id: str) -> list[str]:
         return await self._aggregates.tag_names(tenant_id)

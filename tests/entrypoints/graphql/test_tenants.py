@@ -66,6 +66,7 @@ async def fill(ask, ingest, store):
         **dict.fromkeys(("job", "cancelJob"), f'jobId: "{job["jobId"]}"'),
         **dict.fromkeys(("clusterReport", "assignClusters"), f'versionId: "{version}"'),
         **dict.fromkeys(("activateClusterVersion", "rollbackClusterVersion"), switch),
+        "deactivateClusterVersion": "expectedGeneration: 1",
         **dict.fromkeys(("previewJudge", "runJudge"), judge),
         **dict.fromkeys(("previewPrune", "prune", "scheduleRetention"), "days: 1"),
         **dict.fromkeys(("previewErasure", "erase"), 'where: "trace_id=t1"'),

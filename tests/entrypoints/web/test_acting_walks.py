@@ -1,4 +1,5 @@
 import asyncio
+import json
 import threading
 
 import pytest
@@ -12,6 +13,7 @@ from tests.support.providers import ProviderServer
 from tests.support.records import trace
 from verdict.domain.scores.calibration import MINIMUM_LABELS
 from verdict.domain.values import LOCAL_TENANT
+from verdict.entrypoints.web.settings import HTMX_URL
 from verdict.storage import SQLiteStorage
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -28,21 +30,52 @@ async def test_empty_store_to_import_to_trace(browse, sqlite_url, tmp_path):
     page = await browse(sqlite_url)
     await expect(page.get_by_role("heading", name="Welcome to Verdict")).to_be_visible()
     await page.get_by_label("Upload a file").set_input_files(calls)
-    await page.get_by_text("Format and columns").click()
+    await page.get_by_text("Format, dates and numbers").click()
     await page.get_by_label("Time zone").fill("Nowhere")
     await press(page, "Preview the file")
     await expect(page.get_by_role("alert")).to_contain_text("Nowhere")
     assert "400" in browse.problems.pop()
     await page.get_by_label("Time zone").clear()
-    await press(page, "Preview the file")
-    await expect(page.get_by_text("Ask <EMAIL>")).to_be_visible()
+    await press(page, "Preview again")
+    await expect(page.get_by_label("The first calls")).to_contain_text("Ask <EMAIL>")
     await press(page, "Approve and import")
     await follow(page, page.get_by_role("link", name="Explore the traces"))
     await follow(page, page.get_by_role("link", name="Where is my parcel?"))
     await expect(page.get_by_label("Conversation").locator(".response")).to_contain_text("Ask <EMAIL>")
 
 
-@pytest.mark.parametrize("javascript", [True, False])
+async def test_inspects_judge_says_that_it_runs_and_is_cancelled(browse, sqlite_url, monkeypatch):
+    asked, may_answer = threading.Event(), threading.Event()
+
+    def answer(request):
+        asked.set()
+        return may_answer.wait(60) and passing()
+
+    messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello there"}]
+    with ProviderServer(default=answer) as provider:
+        monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        page = await browse(sqlite_url, "evaluate/inspect")
+        await page.get_by_label("Paste an export").fill(f"{json.dumps({'messages': messages})}\n" * 90)
+        await page.get_by_label("external judge").check()
+        await page.get_by_label("Provider").select_option("openai")
+        await page.locator("[name=model]").fill("gpt-4o-mini")
+        await press(page, "Analyse")
+        await page.get_by_role("button", name="Confirm and send").click()
+        await expect(page.get_by_role("heading", name="The judge is reading")).to_be_visible()
+        assert await asyncio.to_thread(asked.wait, 60)
+        await page.get_by_role("button", name="Cancel").click()
+        await expect(page.get_by_text("Nothing more goes to the judge")).to_be_visible()
+        may_answer.set()
+        job = page.get_by_role("row").filter(has_text="Judge a chat export")
+        await page.goto("settings")
+        while "running" in await job.inner_text():
+            await page.reload()
+        await expect(job).to_contain_text("cancelled")
+        assert 0 < len(provider.requests) < 30
+
+
+@pytest.mark.parametrize("javascript", [True, False, "without htmx"])
 async def test_a_long_job_shows_progress_and_then_its_result(browse, sqlite_url, monkeypatch, javascript):
     def store():
         with SQLiteStorage(sqlite_url.removeprefix("sqlite:///")) as storage:
@@ -53,7 +86,11 @@ async def test_a_long_job_shows_progress_and_then_its_result(browse, sqlite_url,
     with ProviderServer(default=lambda request: may_answer.wait(60) and passing()) as provider:
         monkeypatch.setenv("OPENAI_API_KEY", "dummy")
         monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
-        page = await browse(sqlite_url, "evaluate/run", javascript=javascript)
+        page = await browse(sqlite_url, "evaluate/run", javascript=bool(javascript))
+        if javascript == "without htmx":
+            await page.route(HTMX_URL, lambda route: route.abort())
+            await page.reload()
+            assert not await page.evaluate("window.htmx")
         await page.get_by_label("Provider").select_option("openai")
         await page.locator("[name=model]").fill("gpt-4o-mini")
         await press(page, "Preview the cost")
@@ -61,6 +98,8 @@ async def test_a_long_job_shows_progress_and_then_its_result(browse, sqlite_url,
         await expect(page.get_by_role("progressbar")).to_be_visible()
         may_answer.set()
         await expect(page.get_by_role("heading", name="1 of 1 trace judged")).to_be_visible()
+    if javascript == "without htmx":
+        browse.problems[:] = [each for each in browse.problems if "ERR_FAILED" not in each]
 
 
 async def test_from_settings_through_a_backtest_and_a_preview_to_a_second_monitor(browse, demo_url):

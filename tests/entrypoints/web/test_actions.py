@@ -180,7 +180,7 @@ def test_a_judge_answers_the_questions_that_were_typed(web):
 def test_inspect_sends_nothing_before_it_is_confirmed_and_saves_nothing(web, monkeypatch):
     assert "No change found" in web.post("evaluate/inspect", "analyse", pasted=chats().decode()).text
     too_large = web.post("evaluate/inspect", "analyse", 400, file=("chats", chats(pad="x" * 2**18)))
-    assert "at most 4 MiB" in too_large.text
+    assert "at most 4 MiB here. The verdict inspect command" in too_large.text
     with ProviderServer(default=passing) as provider:
         monkeypatch.setenv("OPENAI_API_KEY", "dummy")
         monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
@@ -189,6 +189,9 @@ def test_inspect_sends_nothing_before_it_is_confirmed_and_saves_nothing(web, mon
             web.post("evaluate/inspect", "analyse", file=("chats", chats(pad="x" * 2**17)), **asked)
         )
         web.post("evaluate/inspect", "confirm", 400, **offer | {"model": "gpt-4o"})
+        withdrawn = hidden(web.post("evaluate/inspect", "analyse", file=("chats", chats()), **asked))
+        web.post("evaluate/inspect", "stop", offer=withdrawn["preview_id"])
+        web.post("evaluate/inspect", "confirm", 400, **withdrawn)
         assert not provider.requests
         assert "30 answers went to" in web.post("evaluate/inspect", "confirm", **offer).text
         assert len(provider.requests) == 30 and "jo@example.com" not in str(provider.requests)
@@ -231,6 +234,35 @@ def test_segments_go_from_fit_to_rollback(web):
     assert "5 new traces assigned" in web.post(page, "cluster_replay", **first).text
     assert "billing" in web.get(page, trace="t44").text.partition("Why each trace")[2]
     assert "Refit of" in web.post(page, "cluster_refit").text
+
+
+def test_the_first_activation_is_undone_and_brought_back(storage_url):
+    with at_this_machine(storage_url) as web:
+        upload(web, export(40))
+        page, first = "monitor/segments", hidden(fit(web))
+        active = hidden(web.post(page, "cluster_activate", **first))
+        assert "40 traces" in web.get("explore", q="cluster!=null").text
+        assert "at generation 1, not 0" in web.post(page, "cluster_deactivate", 400, **first).text
+        undone = hidden(web.post(page, "cluster_deactivate", **active))
+        assert "40 traces" in web.get("explore", q="cluster=null").text
+        assert "No cluster version is active" in web.post(page, "cluster_deactivate", 400, **undone).text
+        assert "at generation 2, not 0" in web.post(page, "cluster_activate", **first).text
+        assert "now active" in web.post(page, "cluster_rollback", **undone).text
+        assert "40 traces" in web.get("explore", q="cluster!=null").text
+
+
+def test_every_cluster_can_be_reviewed(web):
+    rows = [
+        json.loads(line) | {"tags": {INTENT_TAG: f"k{n}"}} for n, line in enumerate(export(45).splitlines())
+    ]
+    upload(web, "\n".join(map(json.dumps, rows)).encode())
+    shown, prompts = fit(web), []
+    while True:
+        prompts += re.findall(r">(Question \d+)</a>", shown.text)
+        if not (more := re.search(r'start=(\d+)">More clusters', shown.text)):
+            break
+        shown = web.get("monitor/segments", start=more[1])
+    assert sorted(prompts) == sorted(row["prompt_redacted"] for row in rows)
 
 
 def test_a_monitor_is_run_changed_and_stopped(demo_url):
@@ -285,7 +317,8 @@ def test_a_refused_form_names_the_cause(web, tmp_path):
         ("settings", "preview_file", {"path": str(tmp_path / "none")}, "There is no file"),
         ("settings", "preview_file", {"path": "x" * 5000}, "cannot be used"),
         ("settings", "preview_file", {"file": ("a.bin", b"\x00\xff\x01")}, "a.bin cannot be imported"),
-        ("settings", "preview_file", {"path": "a", "columns": "prompt"}, "NAME=COLUMN"),
+        ("settings", "preview_file", {"path": "a", "other-1": "tag=a", "other-2": "tag=a"}, "Rename one"),
+        ("evaluate/run", "preview", {"provider": "fake", "limit": "few"}, "limit: give a whole number"),
         ("settings", "preview_histories", {}, "Choose Claude Code"),
         ("settings/retention", "preview", {"days": "9" * 30}, "from 1 to 36,500"),
         ("settings/notices", "save", {"webhook_variable": "https://a.test/x"}, "not the URL"),

@@ -222,9 +222,15 @@ async def test_editing_a_form_withdraws_its_preview(browse, sqlite_url, tmp_path
     await page.goto("settings")
     await page.get_by_label("Upload a file").set_input_files(calls)
     await press("Preview the file")
-    if not await page.locator("[name=columns]").is_visible():
-        await page.get_by_text("Format and columns").click()
-    await edit_then_approve("columns", "response=other", "Approve and import", "Preview")
+    response = page.get_by_label("Response", exact=True)
+    if javascript:
+        async with page.expect_response("**/settings"):
+            await response.select_option(label="other")
+        await expect(page.get_by_label("The first calls")).to_contain_text("Lost")
+    else:
+        await response.select_option(label="other")
+    await page.get_by_text("Format, dates and numbers").click()
+    await edit_then_approve("timezone", "Europe/Paris", "Approve and import", "Preview")
     await expect(page.get_by_role("heading", name="1 record")).to_be_visible()
     await page.goto("explore?q=Lost")
     await expect(page.get_by_role("link", name="Where is my parcel?")).to_be_visible()

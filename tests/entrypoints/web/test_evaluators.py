@@ -1,6 +1,12 @@
+import asyncio
+import re
+
 import pytest
 
 from tests.support.forms import at_this_machine, export, hidden, upload
+from tests.support.runs import run, turn
+from verdict.domain.values import LOCAL_TENANT
+from verdict.entrypoints.services import open_store
 
 
 @pytest.fixture
@@ -50,3 +56,20 @@ def test_a_question_without_labels_is_still_asked(web):
         page = web.post("evaluate/label", "save", trace=trace_id, **{"verdict.a": "pass"}).text
     assert "Question B" in page
     assert "Nothing is left" not in page
+
+
+def test_a_disputed_conversation_links_to_its_session_with_or_without_calls(web, sqlite_url):
+    async def store_a_run():
+        store = open_store(sqlite_url)
+        await store.ingest.store([run(turn(), session_id="s2", tenant_id=LOCAL_TENANT)], LOCAL_TENANT)
+        await store.close()
+
+    asyncio.run(store_a_run())
+    judge(web, provider="fake", unit="conversation", questions="kind=It is kind")
+    for _ in range(2):
+        web.post("evaluate/label", "save", **hidden(web.get("evaluate/label")), **{"verdict.kind": "fail"})
+    page = web.get("evaluate/health").text
+    linked = re.findall(r'explore/sessions/session\?id=(\w+)">Conversation', page)
+    assert sorted(linked) == ["s1", "s2"]
+    for session in linked:
+        web.get("explore/sessions/session", id=session)

@@ -75,15 +75,49 @@ def test_the_snippet_never_names_the_demos_store(web, demo_url, sqlite_url):
 def test_an_upload_is_previewed_again_with_other_columns(web):
     table = b"timestamp,prompt,said,ok\n2026-12-01T09:00:00Z,Where is my parcel?,On its way,true\n"
     first = web.post("settings", "preview_file", file=("calls.csv", table))
-    assert "On its way" not in first.text
+    assert "On its way" not in first.text.partition("The column for each field")[0]
     held = {"upload": hidden(first)["upload"]}
-    refused = web.post("settings", "preview_file", 400, columns="response=typo", **held)
+    refused = web.post("settings", "preview_file", 400, **{"field-3": "response_redacted=typo"}, **held)
     assert hidden(refused)["upload"] == held["upload"]
     web.post("settings", "preview_file", 400, upload="0" * 64)
-    second = web.post("settings", "preview_file", columns="response=said", scores="ok=ok", **held)
-    web.post("settings", "import_file", 400, **hidden(first) | {"columns": "response=said"})
+    said = {"field-3": "response_redacted=said"}
+    second = web.post("settings", "preview_file", **said, **{"other-2": "score=ok"}, **held)
+    web.post("settings", "import_file", 400, **hidden(first) | said)
     web.post("settings", "import_file", **hidden(second))
     assert "On its way" in web.get("explore", q="judge.ok=pass").text
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "Export of May\nwann;frage <b>\n2026-12-01;Mail jo@example.com\n",
+        '{"wann": "2026-12-01", "frage <b>": "Mail jo@example.com"}\n',
+    ],
+)
+@pytest.mark.parametrize("way", ["upload", "folder"])
+def test_a_table_with_no_known_column_shows_its_columns_to_choose_from(web, tmp_path, table, way):
+    (folder := tmp_path / "calls").mkdir()
+    (folder / "may").write_text(table)
+    if way == "upload":
+        first = web.post("settings", "preview_file", 400, file=("may", table.encode()))
+    else:
+        first = web.post("settings", "preview_file", path=str(folder))
+    assert '"prompt_redacted=frage &lt;b&gt;"' in first.text and "Mail &lt;EMAIL&gt;" in first.text
+    assert "jo@example.com" not in first.text and "--" not in first.text.replace(
+        hidden(first).get("upload", "\0"), ""
+    )
+    chosen = {"field-1": "started_at=wann", "field-2": "prompt_redacted=frage <b>"}
+    second = web.post("settings", "preview_file", **hidden(first) | chosen)
+    assert "1 record imported" in web.post("settings", "import_file", **hidden(second)).text
+
+
+def test_a_table_of_scores_and_an_http_status_need_no_choice(web):
+    calls = b"trace_id,timestamp,prompt,status_code\na,2026-12-01,Hi,200\nb,2026-12-01,Ho,503\n"
+    for table in calls, b"trace_id,name,value,timestamp\na,stars,4,2026-12-02\n":
+        preview = web.post("settings", "preview_file", file=("table.csv", table))
+        assert "Other columns" not in preview.text
+        web.post("settings", "import_file", **hidden(preview))
+    assert "1 trace" in web.get("explore", q="score.stars=4 provider_error=false").text
 
 
 def test_an_upload_past_the_limit_is_refused_with_the_next_step(web):

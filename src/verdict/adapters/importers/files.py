@@ -5,7 +5,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import cached_property, partial
 from itertools import count, islice
@@ -55,10 +55,11 @@ Opener = Callable[[], IO[bytes]]
 # A format is told from this many records at the start of a file.
 MAX_PIPE_BYTES = 2 * 2**30
 _SAMPLED_RECORDS = 20
+_LONGEST_NAME = 200
 _HEAD_CHARACTERS = 256_000
 # Langfuse's blob export puts this beside its observations.
 _FOLDERS_WITHOUT_CALLS = ("manifests",)
-_GZIP_FAULTS = (gzip.BadGzipFile, EOFError, zlib.error)
+GZIP_FAULTS = (gzip.BadGzipFile, EOFError, zlib.error)
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Text may hold colour codes and padding, so ESC and NUL are no sign of protobuf.
 _BINARY = re.compile(rb"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
@@ -227,6 +228,21 @@ class FileReader:
         """Reads an upload in memory, since it is not yet redacted."""
         return self._named(partial(io.BytesIO, content), name)
 
+    def table_in(self, source: Path | bytes) -> Table | None:
+        """The plain table that an upload, a file or a folder's first file holds, even if no column is known."""
+        if isinstance(source, Path) and source.is_dir():
+            if not (files := _files_in(source)):
+                return None
+            source = files[0]
+        raw = partial(_opened, source) if isinstance(source, Path) else partial(io.BytesIO, source)
+        file = InputFile(lambda: _inflated(raw()), self._table.encoding)
+        if self._format != "table" and (self._format != "auto" or self._detected(file)):
+            return None
+        try:
+            return file.table(self._table)
+        except NotATableError:
+            return DelimitedTable(file.text, file.head, _width) if file.layout == "delimited" else None
+
     def _path(self, path: Path) -> Iterator[TelemetryItem]:
         if path.is_file():
             yield from self._named(partial(_opened, path), str(path))
@@ -245,10 +261,7 @@ class FileReader:
     def _folder(self, folder: Path) -> Iterator[TelemetryItem]:
         if list_spool_files(folder):
             raise InputError(f"{folder} cannot be imported: {SpoolError()}")
-        files = [
-            path for path in sorted(folder.rglob("*")) if path.is_file() and _may_hold_calls(path, folder)
-        ]
-        if not files:
+        if not (files := _files_in(folder)):
             raise InputError(f"{folder} holds no files")
         for path in files:
             name = str(path.relative_to(folder))
@@ -263,7 +276,7 @@ class FileReader:
     def _file(self, raw: Opener) -> Iterator[TelemetryItem]:
         try:
             yield from self._items(InputFile(lambda: _inflated(raw()), self._table.encoding))
-        except _GZIP_FAULTS as error:
+        except GZIP_FAULTS as error:
             raise InputError(f"its gzip data is damaged or cut short ({error})") from None
 
     def _items(self, file: InputFile) -> Iterator[TelemetryItem]:
@@ -349,6 +362,15 @@ def _inflated(stream: IO[bytes]) -> IO[bytes]:
     is_gzip = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     return cast(IO[bytes], _Inflating(stream)) if is_gzip else stream
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if path.is_file() and _may_hold_calls(path, folder)]
+
+
+def _width(cells: Sequence[str]) -> int:
+    """Rates a row as a header when none of its names is known: by its short, filled cells beyond the first."""
+    return max(sum(0 < len(cell.strip()) < _LONGEST_NAME for cell in cells) - 1, 0)
 
 
 def _may_hold_calls(path: Path, folder: Path) -> bool:

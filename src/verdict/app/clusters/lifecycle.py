@@ -10,7 +10,7 @@ from msgspec import Struct
 from verdict.app.clusters.assignment import Projected, Projection, TraceReader, find_version
 from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.fitting import checked_name
-from verdict.domain.clusters.lifecycle import Switch, Validation, VersionEvent, validate
+from verdict.domain.clusters.lifecycle import ActiveVersion, Switch, Validation, VersionEvent, validate
 from verdict.domain.clusters.model import ClusterError, Version
 from verdict.domain.clusters.reports import ClusterWarning, disclosures
 from verdict.domain.ports.clusters import ClusterRepository
@@ -106,12 +106,26 @@ class Lifecycle:
             switch, version, expected_generation, await self.validation(tenant_id, version)
         )
         event = VersionEvent(switch, actor, self._clock(), version_id, generation=after.generation)
+        await self._commit(tenant_id, after, event)
+        return Switched(version_id, after.generation, before.active_version_id, list(disclosures(version)))
+
+    async def deactivate(self, tenant_id: str, actor: str, expected_generation: int) -> VersionEvent:
+        """Leaves no version active, as before the first activation. A rollback brings it back."""
+        actor = checked_name("The actor", actor)
+        before = await self._clusters.active(tenant_id)
+        after = before.deactivated(expected_generation)
+        event = VersionEvent(
+            "deactivate", actor, self._clock(), before.active_version_id, generation=after.generation
+        )
+        await self._commit(tenant_id, after, event)
+        return event
+
+    async def _commit(self, tenant_id: str, after: ActiveVersion, event: VersionEvent) -> None:
         if not await self._clusters.switch(tenant_id, after, event):
             raise ClusterError(
                 "generation_conflict",
-                f"The active version was changed by someone else after generation {before.generation}",
+                f"The active version was changed by someone else after generation {after.generation - 1}",
             )
-        return Switched(version_id, after.generation, before.active_version_id, list(disclosures(version)))
 
     async def rename(self, tenant_id: str, actor: str, cluster: str, display_name: str) -> Renamed:
         """Renames a cluster, given its ID or a display name that only it has."""

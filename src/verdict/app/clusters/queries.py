@@ -80,10 +80,11 @@ class ClusterQueries:
             active.generation, active.active_version_id, [_summary(each, active) for each in versions]
         )
 
-    async def report(self, tenant_id: str, version_id: str | None) -> VersionReport:
+    async def report(self, tenant_id: str, version_id: str | None, offset: int = 0) -> VersionReport:
+        """Lists every cluster, busiest first. Those that follow `offset` have their models and examples."""
         version = await find_version(self._repository, tenant_id, version_id)
         coverage = await self._coverage(tenant_id, version.version_id)
-        clusters = await self._clusters(tenant_id, version)
+        clusters = await self._clusters(tenant_id, version, offset)
         return VersionReport(
             _summary(version, await self._repository.active(tenant_id)),
             await self._lifecycle.validation(tenant_id, version),
@@ -132,7 +133,7 @@ class ClusterQueries:
             ],
         )
 
-    async def _clusters(self, tenant_id: str, version: Version) -> list[ClusterSummary]:
+    async def _clusters(self, tenant_id: str, version: Version, offset: int) -> list[ClusterSummary]:
         now = self._clock()
         names = await self._repository.names(tenant_id)
         traffic = {each.cluster_id: Traffic() for each in version.clusters}
@@ -143,7 +144,7 @@ class ClusterQueries:
         summaries = []
         for rank, cluster in enumerate(ranked):
             key = tenant_id, version.version_id, cluster.cluster_id
-            detailed = rank < DETAILED_CLUSTERS
+            detailed = 0 <= rank - offset < DETAILED_CLUSTERS
             summaries.append(
                 ClusterSummary(
                     cluster_id=cluster.cluster_id,

@@ -85,12 +85,7 @@ class ActiveVersion(Struct, frozen=True):
 
     def check(self, switch: Switch, version: Version, expected_generation: int) -> None:
         """Applies the rules that need no validation, so that a bad switch is refused before any work."""
-        if expected_generation != self.generation:
-            raise ClusterError(
-                "generation_conflict",
-                f"The clusters are at generation {self.generation}, not {expected_generation}. "
-                "Inspect what is active, then try again",
-            )
+        self._expect(expected_generation)
         if switch == "rollback":
             if version.version_id not in self.once_active:
                 raise ClusterError(
@@ -103,7 +98,7 @@ class ActiveVersion(Struct, frozen=True):
             raise ClusterError(
                 "parent_conflict",
                 f"{version.version_id} is a refit of {version.parent_version_id}, but "
-                f"{self.active_version_id} is active now. Refit again, or roll back",
+                f"{self.active_version_id or 'none'} is active now. Refit again, or roll back",
             )
 
     def switched(
@@ -116,6 +111,20 @@ class ActiveVersion(Struct, frozen=True):
                 f"{version.version_id} cannot become active. {' '.join(validation.problems)}",
             )
         return ActiveVersion(self.generation + 1, version.version_id, self.once_active | {version.version_id})
+
+    def deactivated(self, expected_generation: int) -> "ActiveVersion":
+        self._expect(expected_generation)
+        if self.active_version_id is None:
+            raise ClusterError("no_active_registry", "No cluster version is active")
+        return ActiveVersion(self.generation + 1, None, self.once_active)
+
+    def _expect(self, generation: int) -> None:
+        if generation != self.generation:
+            raise ClusterError(
+                "generation_conflict",
+                f"The clusters are at generation {self.generation}, not {generation}. "
+                "Inspect what is active, then try again",
+            )
 
 
 def _structure(version: Version) -> Iterator[str]:

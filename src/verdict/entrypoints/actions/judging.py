@@ -2,16 +2,19 @@
 
 import asyncio
 import hashlib
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.adapters.embeddings import embedder_named
+from verdict.app.drift.inspect import Inspect
+from verdict.app.progress import Progress
 from verdict.app.scores.calling import estimate
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.drift.inspection import InspectReport
-from verdict.domain.errors import InputError
-from verdict.domain.jobs import Job
+from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.jobs import Job, NotPreviewedError
 from verdict.domain.scores.judging import Case
 from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, RunPreview
 from verdict.entrypoints.context import RequestContext
@@ -19,6 +22,12 @@ from verdict.entrypoints.judges import inspect_judge, judge_prices, make_inspect
 
 # Keeps rounding from stopping a run just before its last call.
 _ROUNDING = 1 + 1e-9
+_WAIT_SECONDS = 60
+
+
+class InspectionCancelledError(VerdictError):
+    def __init__(self) -> None:
+        super().__init__("The judge was cancelled")
 
 
 class JudgePreview(Struct, frozen=True):
@@ -94,21 +103,52 @@ async def inspect_export(
     confirmed: bool = False,
     preview_id: str | None = None,
 ) -> Inspection:
-    """Analyses a chat export, and stores only its digest. Until confirmed, `judge.plan` is the preview."""
+    """Analyses a chat export, and stores only its digest. Until confirmed, `judge.plan` is the preview.
+
+    The judge runs as a job that has its preview's ID, so it can be cancelled while this waits for it.
+    """
     request, limits = (hashlib.sha256(export).digest(), chat_format, judge), RunLimits()
-    if confirmed:
-        approval = await context.approval("inspect", request, preview_id, Approved)
-        await context.use_preview(approval.preview_id)
-        limits = approval.limits.applied_to(limits)
+    approval = await context.approval("inspect", request, preview_id, Approved) if confirmed else None
+    limits = approval.limits.applied_to(limits) if approval else limits
     inspect = make_inspect(
         embedder=embedder_named() if semantic else None,
         judging=inspect_judge(judge, limits) if judge else None,
     )
-    report = await inspect.analyze(export, chat_format, lambda plan: confirmed)
-    if confirmed or not report.judge:
+    if approval:
+        return Inspection(await _judged(context, inspect, export, chat_format, approval.preview_id))
+    report = await inspect.analyze(export, chat_format)
+    if not report.judge:
         return Inspection(report)
     approved = Approved(report.judge.plan.estimate.most_usd)
     return Inspection(report, await context.offer("inspect", request, approved))
+
+
+async def cancel_inspection(context: RequestContext, preview_id: str) -> None:
+    """Withdraws the preview first, so that a confirmation that is still on its way sends nothing."""
+    with suppress(NotPreviewedError):
+        await context.use_preview(preview_id)
+    await context.cancel_job(preview_id)
+
+
+async def _judged(
+    context: RequestContext, inspect: Inspect, export: bytes, chat_format: ChatFormat | None, preview_id: str
+) -> InspectReport:
+    """The report comes back in memory, since a job's result would be stored."""
+    reports: list[InspectReport] = []
+
+    async def work(show: Progress) -> None:
+        reports.append(
+            await inspect.analyze(export, chat_format, lambda plan: True, lambda n: show(f"{n:,} judged"))
+        )
+
+    job: Job | None = await context.services.jobs.start(
+        context.tenant_id, "inspect", "Judge a chat export", work, preview_id, job_id=preview_id
+    )
+    while job and job.status == "running":
+        job = await context.job(preview_id, _WAIT_SECONDS)
+    if reports:
+        return reports[0]
+    raise VerdictError(job.error) if job and job.error else InspectionCancelledError()
 
 
 def _is_priced(judge: JudgeSettings) -> bool:

@@ -14,8 +14,9 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from verdict.adapters.importers.files import FileReader
+from verdict.adapters.importers.files import GZIP_FAULTS, FileReader
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
+from verdict.adapters.importers.table.sketch import Sketch, sketch_of
 from verdict.adapters.sql.urls import MEMORY_URL
 from verdict.app.ingest.histories import HistoryImport, PreviewHistories, RootPreview, Roots, ScanOptions
 from verdict.app.progress import Progress
@@ -34,6 +35,7 @@ UPLOAD_MEBIBYTES = 64
 
 _TRIED_RECORDS = 200
 _EXAMPLES = 5
+_SAMPLE_CHARACTERS = 200
 _CHECKED_BYTES = 2**20
 _TOKEN_BYTES = (UPLOAD_MEBIBYTES + 1) * 2**20
 
@@ -166,6 +168,26 @@ async def preview_file(
     name = upload.name if upload else request.path
     preview_id = await context.offer("file", (request, digest))
     return FilePreview(preview_id, request, name, len(start) <= _TRIED_RECORDS, summary, list(examples.items))
+
+
+async def sketch_table(
+    context: RequestContext, request: FileRequest, upload: Upload | None = None
+) -> Sketch | None:
+    """The file's columns, with redacted values. None unless it is a plain table that can be read."""
+    upload = upload or await _upload_of(request)
+    if upload and len(upload.content) > UPLOAD_MEBIBYTES * 2**20:
+        return None
+    source = upload.content if upload else _existing(context, request.path)
+    redactor = context.services.redactor
+
+    def read() -> Sketch | None:
+        table = FileReader(request.format, request.table).table_in(source)
+        return table and sketch_of(table, request.table, lambda cell: redactor.text(cell, _SAMPLE_CHARACTERS))
+
+    try:
+        return await asyncio.to_thread(read)
+    except (InputError, OSError, *GZIP_FAULTS):
+        return None
 
 
 async def import_file(context: RequestContext, request: FileRequest, preview_id: str | None) -> Job:

@@ -231,6 +231,14 @@ cluster_command.add_command(
 
 
 @cluster_command.command()
+@click.option("--expected-generation", type=int, required=True, help="The generation that `inspect` shows.")
+@click.pass_obj
+def deactivate(call: _Invocation, expected_generation: int) -> None:
+    """Leave no version active."""
+    call.run(lambda clusters, _: clusters.lifecycle.deactivate(call.tenant, call.actor, expected_generation))
+
+
+@cluster_command.command()
 @click.option("--cluster-id", required=True, help="The cluster's ID, or its present name.")
 @click.option("--display-name", required=True, help="The new name.")
 @click.pass_obj
@@ -270,7 +278,7 @@ def inspect(
         overview = await clusters.queries.overview(call.tenant)
         shown: dict[str, Any] = {"version": None, "identities": [], "assignments": []}
         if (version_id := overview.default_version_id if version is None else version) is not None:
-            shown = asdict(await clusters.queries.report(call.tenant, version_id))
+            shown = asdict(await clusters.queries.report(call.tenant, version_id, identities.offset))
             shown["identities"] = shown.pop("clusters")[identities.offset :][: identities.limit]
             shown["assignments"] = await clusters.queries.memberships(
                 call.tenant, version_id, assignments, trace_id

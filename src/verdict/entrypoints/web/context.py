@@ -20,7 +20,7 @@ from verdict.entrypoints.auth import is_at_this_machine
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.gate import SIGN_IN_COOKIE
 from verdict.entrypoints.web.mounting import Mount
-from verdict.entrypoints.web.navigation import NavLink, navigation
+from verdict.entrypoints.web.navigation import Section, navigation
 from verdict.entrypoints.web.settings import DashboardSettings
 
 _KEPT = 20
@@ -68,7 +68,7 @@ class PageContext(RequestContext):
         )
 
     @property
-    def navigation(self) -> tuple[list[NavLink], list[NavLink]]:
+    def navigation(self) -> list[Section]:
         return navigation(self.request.scope["path"], self.settings, self.caller)
 
     @property

@@ -1,5 +1,6 @@
 """Pages with forms. A form posts to its own page, and its button's `do` names the function that handles it."""
 
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import datetime
 from io import BytesIO
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 # A job that ends this soon never shows its progress.
 _QUICK_SECONDS = 1.0
+_EXPECTED = {"int": "give a whole number", "float": "give a number"}
 
 
 class InMemoryRequest(Request[Any, Any, Any]):
@@ -69,6 +71,8 @@ class Form(dict[str, str]):
             return msgspec.convert(self.filled(*names) | more, kind, strict=False)
         except msgspec.ValidationError as error:
             problem, _, name = str(error).partition(" - at `$.")
+            if wrong := re.match(r"Expected `(\w+)|Invalid enum", problem):
+                problem = _EXPECTED.get(wrong[1], "choose one of its options")
             raise InputError(
                 f"Check {name.strip('`').replace('_', ' ')}: {problem}" if name else problem
             ) from None

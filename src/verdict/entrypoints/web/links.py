@@ -4,7 +4,7 @@ A count that no filter would match exactly gets no link.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
 from itertools import pairwise
 
@@ -66,13 +66,23 @@ _FINDINGS = {
 }
 
 
-def agreement_filters(labelled: Sequence[LabelledVerdict]) -> dict[tuple[str, str], str]:
-    """Filters for calibration's counts, by dimension. They list trace IDs, since filters cannot test labels."""
+def agreement_filters(
+    labelled: Sequence[LabelledVerdict], sessions: Mapping[str, str] | None = None
+) -> dict[tuple[str, str], str]:
+    """Filters for calibration's counts, by dimension. They list IDs, since filters cannot test labels.
+
+    `sessions` has the session of each label, if conversations were judged.
+    """
     trace_ids = defaultdict(list)
     for each in labelled:
         for count in _CONFUSION[each.outcome] if each.both_decided else ("left_out",):
             trace_ids[each.label.dimension, count].append(each.label.trace_id)
-    filters = {key: any_of_text("trace_id", found) for key, found in trace_ids.items()}
+    filters = {
+        key: any_of_text("session_id", [sessions.get(each, each) for each in found])
+        if sessions
+        else any_of_text("trace_id", found)
+        for key, found in trace_ids.items()
+    }
     return {key: text for key, text in filters.items() if len(text) <= _MOST_ID_CHARACTERS}
 
 

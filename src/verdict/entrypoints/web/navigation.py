@@ -7,16 +7,25 @@ from verdict.entrypoints.web.settings import DashboardSettings
 
 FIRST_RUN = "settings"
 
-# A section opens on its first page.
+# In the order of the questions that Verdict answers. A section opens on its first page. A page that is not
+# listed, such as an incident or a backtest, belongs to the listed one above it.
 _SECTIONS = {
-    "Overview": {"overview": "Overview"},
-    "Explore": {
+    ("Overview", "Is anything wrong?"): {"overview": "Summary", "monitor": "Monitors", "report": "Report"},
+    ("Explore", "What caused it?"): {
         "explore": "Traces",
         "explore/requests": "Requests",
         "explore/sessions": "Sessions",
         "explore/runs": "Agent runs",
+        "monitor/compare": "Compare",
+        "monitor/prompts": "Prompts",
+        "monitor/segments": "Clusters",
     },
-    "Evaluate": {
+    ("Test a fix", "Does my fix work?"): {
+        "replay": "Replays",
+        "replay/datasets": "Datasets and probes",
+        "monitor/releases": "Releases",
+    },
+    ("Evaluate", "Are the answers good?"): {
         "evaluate": "Pass rates",
         "evaluate/scores": "Scores",
         "evaluate/run": "Run a judge",
@@ -24,22 +33,11 @@ _SECTIONS = {
         "evaluate/health": "Judge health",
         "evaluate/inspect": "Inspect JSON",
     },
-    "Monitor": {
-        "monitor": "Status",
-        "monitor/releases": "Releases",
-        "monitor/compare": "Compare",
-        "monitor/prompts": "Prompts",
-        "monitor/backtest": "Backtest",
-        "monitor/policy": "Monitor settings",
-        "monitor/segments": "Clusters",
-        "monitor/schedule": "Schedule",
-    },
-    "Replay": {"replay": "Replays", "replay/datasets": "Datasets and probes"},
-    "Report": {"report": "Report"},
-    "Settings": {
+    ("Settings", ""): {
         "settings": "Data sources",
-        "settings/retention": "Retention",
         "settings/notices": "Notices",
+        "monitor/schedule": "Schedule",
+        "settings/retention": "Retention",
         "settings/integrations": "Integrations",
         "settings/keys": "Keys",
         "settings/audit": "Audit log",
@@ -54,32 +52,37 @@ def is_for_admins(page: str) -> bool:
 
 
 class NavLink(Struct, frozen=True):
-    """A link in the navigation bar."""
+    """A link in the menu."""
 
     page: str
     label: str
     current: bool
 
 
-def navigation(path: str, settings: DashboardSettings, caller: Caller) -> tuple[list[NavLink], list[NavLink]]:
-    """Links to the sections, and to the pages of the current one. A path belongs to its longest known prefix."""
+class Section(Struct, frozen=True):
+    """The pages that answer one question."""
+
+    name: str
+    question: str
+    links: list[NavLink]
+
+    @property
+    def current(self) -> bool:
+        return any(link.current for link in self.links)
+
+
+def navigation(path: str, settings: DashboardSettings, caller: Caller) -> list[Section]:
+    """The sections, with the pages that this visitor can use. A path belongs to its longest known prefix."""
     here = path.removeprefix("/dashboard").strip("/") or "overview"
     known = (page for pages in _SECTIONS.values() for page in pages if f"{here}/".startswith(f"{page}/"))
     current = max(known, key=len, default="")
-    sections = [NavLink(next(iter(pages)), name, current in pages) for name, pages in _SECTIONS.items()]
-    siblings = [
-        NavLink(page, label, page == current)
-        for pages in _SECTIONS.values()
-        for page, label in pages.items()
-        if current in pages and (settings.operations_url or page != "settings/integrations")
-    ]
-    hidden = () if caller.may_manage_keys else ("settings/keys",)
-    sections, siblings = (
-        [
-            link
-            for link in links
-            if link.page not in hidden and caller.has("admin" if is_for_admins(link.page) else "read")
+    offered = {"settings/keys": caller.may_manage_keys, "settings/integrations": settings.operations_url}
+
+    def links(pages: dict[str, str]) -> list[NavLink]:
+        return [
+            NavLink(page, label, page == current)
+            for page, label in pages.items()
+            if offered.get(page, True) and caller.has("admin" if is_for_admins(page) else "read")
         ]
-        for links in (sections, siblings)
-    )
-    return sections, siblings if len(siblings) > 1 else []
+
+    return [Section(*title, found) for title, pages in _SECTIONS.items() if (found := links(pages))]

@@ -17,6 +17,7 @@ from verdict.domain.traces.filters import term_text
 from verdict.domain.traces.messages import transcript
 from verdict.domain.values import amount, count, percent, utc_now
 from verdict.entrypoints.web.links import PERIODS
+from verdict.entrypoints.web.messages import for_page
 from verdict.entrypoints.web.readers import for_reader
 from verdict.entrypoints.web.settings import HTMX_INTEGRITY
 
@@ -74,8 +75,7 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "points": lambda difference: f"{100 * difference:+.1f}".replace("-", "−"),
     "as_json": _as_json,
     "metric": lambda name: re.sub(r"^score\.", "Score ", metric_named(name).label),
-    # A page has a button where a monitor's reason ends with a command.
-    "without_command": lambda reason: re.sub(r": verdict monitor .*", ".", reason),
+    "for_page": for_page,
 }
 
 

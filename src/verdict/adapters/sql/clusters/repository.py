@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from verdict.adapters.sql.clusters.labels import active_version_id
-from verdict.adapters.sql.database import Database, RowCodec, Transaction, insert_sql, upsert_sql
+from verdict.adapters.sql.database import Database, RowCodec, Transaction, insert_sql
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.adapters.sql.traces.messages import load_messages
 from verdict.domain.clusters.assignment import Candidate, window
@@ -146,12 +146,12 @@ class SqlClusterRepository:
         async with self._database.write(tenant_id, _LOCK) as tx:
             if (await _active_version(tx, tenant_id)).generation + 1 != active.generation:
                 return False
-            await tx.execute(
-                upsert_sql(
-                    "cluster_registries", ("tenant_id", "version_id", "generation"), key=("tenant_id",)
-                ),
-                *(tenant_id, active.active_version_id, active.generation),
-            )
+            await tx.execute("DELETE FROM cluster_registries WHERE tenant_id = ?", tenant_id)
+            if active.active_version_id:
+                await tx.execute(
+                    insert_sql("cluster_registries", ("tenant_id", "version_id", "generation")),
+                    *(tenant_id, active.active_version_id, active.generation),
+                )
             await _record(tx, tenant_id, event)
             return True
 
@@ -400,13 +400,13 @@ async def _active_version(tx: Transaction, tenant_id: str) -> ActiveVersion:
     active = await tx.fetch(
         "SELECT generation, version_id FROM cluster_registries WHERE tenant_id = ?", tenant_id
     )
-    if not active:
-        return ActiveVersion()
     ever = await tx.fetch(
-        "SELECT DISTINCT version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL",
+        "SELECT generation, version_id FROM cluster_events WHERE tenant_id = ? AND generation IS NOT NULL",
         tenant_id,
     )
-    return ActiveVersion(active[0][0], active[0][1], frozenset(version_id for (version_id,) in ever))
+    # While no version is active, only the history has the generation.
+    generation, version_id = active[0] if active else (max((row[0] for row in ever), default=0), None)
+    return ActiveVersion(generation, version_id, frozenset(row[1] for row in ever))
 
 
 async def _record(tx: Transaction, tenant_id: str, event: VersionEvent) -> None:

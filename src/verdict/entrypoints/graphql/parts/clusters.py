@@ -179,6 +179,14 @@ async def rollback_cluster_version(
 
 
 @mutation(READ)
+async def deactivate_cluster_version(
+    context: Context, *, expected_generation: int, actor: str = _ACTOR
+) -> VersionEvent:
+    """Leaves no version active. A rollback brings one back."""
+    return await _changing(context).lifecycle.deactivate(context.tenant_id, actor, expected_generation)
+
+
+@mutation(READ)
 async def rename_cluster(
     context: Context, *, cluster_id: str, display_name: str, actor: str = _ACTOR
 ) -> Renamed:

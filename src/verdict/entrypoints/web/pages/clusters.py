@@ -28,7 +28,8 @@ async def show(context: PageContext, form: Form) -> Template:
     if not version_id:
         return render(context, "clusters.html", form, overview=overview, report=None)
     part = Slice(_RECENT.limit, form.integer("offset") if form["offset"] else 0)
-    report = await queries.report(tenant_id, version_id)
+    listed = Slice(DETAILED_CLUSTERS, form.integer("start") if form["start"] else 0)
+    report = await queries.report(tenant_id, version_id, listed.offset)
     return render(
         context,
         "clusters.html",
@@ -39,7 +40,7 @@ async def show(context: PageContext, form: Form) -> Template:
         memberships=await queries.memberships(tenant_id, version_id, part, form["trace"] or None),
         events=await queries.events(tenant_id, _RECENT),
         part=part,
-        detailed=DETAILED_CLUSTERS,
+        listed=listed,
         ready_units=READY_UNITS,
     )
 
@@ -88,7 +89,13 @@ async def cluster_rollback(context: PageContext, form: Form) -> Redirect:
 async def cluster_rename(context: PageContext, form: Form) -> Redirect:
     lifecycle = _clusters(context, form).lifecycle
     await lifecycle.rename(context.tenant_id, context.actor, form["cluster_id"], form["display_name"])
-    return context.redirect(PAGE, version=form["version"], done="renamed")
+    return context.redirect(PAGE, version=form["version"], start=form["start"], done="renamed")
+
+
+async def cluster_deactivate(context: PageContext, form: Form) -> Redirect:
+    lifecycle = _clusters(context, form).lifecycle
+    await lifecycle.deactivate(context.tenant_id, context.actor, form.integer("expected_generation"))
+    return context.redirect(PAGE, version=form["version"], done="deactivated")
 
 
 async def _switch(context: PageContext, form: Form, switch: Switch, title: str) -> Redirect:
@@ -109,7 +116,7 @@ async def _start(context: PageContext, form: Form, title: str, work: Work) -> Re
 
 def _clusters(context: PageContext, form: Form) -> Clusters:
     if context.settings.operations_url:
-        raise InputError("Here, the host application changes queries. Its controls need JavaScript")
+        raise InputError("Here, the host application changes clusters. Its controls need JavaScript")
     return context.services.using(
         model_path=context.server_path(form["model_path"]) if form["model_path"] else None
     ).clusters
@@ -126,5 +133,6 @@ HANDLERS = acting_page(
         cluster_activate,
         cluster_rollback,
         cluster_rename,
+        cluster_deactivate,
     ],
 )

@@ -8,6 +8,12 @@ from verdict.app.drift.compare import CompareRequest
 from verdict.domain.errors import InputError
 from verdict.entrypoints.web.context import InjectedPage
 from verdict.entrypoints.web.links import Drill
+from verdict.entrypoints.web.versions import (
+    model_picker,
+    one_replaced_the_other,
+    prompt_picker,
+    release_picker,
+)
 
 # A larger store is compared only once the form is sent.
 _UNASKED_CALLS = 50_000
@@ -27,7 +33,17 @@ async def comparison(
     result, problem, known = None, None, await explore.evaluators(tenant_id)
     if not context.request.query_params and len(known) == 1:
         evaluator = known[0].fingerprint
-    if context.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
+    models = await services.reports.values_in_use(tenant_id, "model")
+    pickers = [
+        of_models := model_picker(models),
+        release_picker(await services.reports.values_in_use(tenant_id, "tags.release")),
+        prompt_picker(await services.prompts.list(tenant_id)),
+    ]
+    if not context.request.query_params and of_models and one_replaced_the_other(models):
+        reference, current = of_models.reference, of_models.current
+    if reference and reference == current:
+        problem = "Both sides are the same. Choose two that differ"
+    elif context.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
         try:
             request = CompareRequest(reference, current, where, group_by, evaluator)
             result = await services.compare.run(tenant_id, request)
@@ -39,6 +55,7 @@ async def comparison(
         400 if problem else 200,
         drill=Drill(context.url, where, group_by, fingerprint, reference, current),
         evaluators=known,
+        pickers=list(filter(None, pickers)),
         problem=problem,
         result=result,
     )

@@ -3,16 +3,18 @@
 import base64
 import binascii
 
-from litestar.response import Template
+from litestar.response import Redirect, Template
 
 from verdict.app.drift.inspect import UPLOAD_LIMITS
 from verdict.domain.drift import inspection_wording
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.errors import InputError
-from verdict.entrypoints.actions.judging import inspect_export
+from verdict.entrypoints.actions.judging import InspectionCancelledError, cancel_inspection, inspect_export
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.pages.judge_run import judge_settings
+
+PAGE = "evaluate/inspect"
 
 
 async def show(context: PageContext, form: Form) -> Template:
@@ -26,12 +28,20 @@ async def analyse(context: PageContext, form: Form) -> Template:
     return await _report(context, form, export, confirmed=False)
 
 
-async def confirm(context: PageContext, form: Form) -> Template:
+async def confirm(context: PageContext, form: Form) -> Template | Redirect:
     try:
         export = base64.b64decode(form["encoded"].encode())
     except binascii.Error:
         raise InputError("The export did not come back whole. Choose it again") from None
-    return await _report(context, form, export, confirmed=True)
+    try:
+        return await _report(context, form, export, confirmed=True)
+    except InspectionCancelledError:
+        return context.redirect(PAGE, done="cancelled")
+
+
+async def stop(context: PageContext, form: Form) -> Redirect:
+    await cancel_inspection(context, form["offer"])
+    return context.redirect(PAGE, done="cancelled")
 
 
 async def _report(context: PageContext, form: Form, export: bytes, *, confirmed: bool) -> Template:
@@ -56,4 +66,4 @@ async def _report(context: PageContext, form: Form, export: bytes, *, confirmed:
     )
 
 
-HANDLERS = acting_page("evaluate/inspect", show, [analyse, confirm])
+HANDLERS = acting_page(PAGE, show, [analyse, confirm, stop])

@@ -10,7 +10,9 @@ from verdict.entrypoints.web.context import InjectedPage
 @get("/settings/integrations")
 async def integrations(context: InjectedPage) -> Template:
     if not context.settings.operations_url:
-        raise NotFoundException("There are no integrations: no host application gave an operations_url")
+        raise NotFoundException(
+            "There are no integrations: they come from an application that mounts the dashboard"
+        )
     return context.render("integrations.html")
 
 

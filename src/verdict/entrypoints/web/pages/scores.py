@@ -7,7 +7,7 @@ from litestar.response import Redirect, Template
 
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import MINIMUM_LABELS
-from verdict.domain.scores.model import Evaluator, find_evaluator
+from verdict.domain.scores.model import Evaluator, JudgedUnit, find_evaluator
 from verdict.domain.values import Verdict
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
@@ -61,15 +61,33 @@ async def pass_rates(
 async def judge_health(context: InjectedPage, evaluator: FromQuery[str] = "") -> Template:
     known, chosen = await evaluator_choice(context, evaluator)
     results = context.services.judge_results
+    labelled = await results.labelled(context.tenant_id, chosen.fingerprint) if chosen else []
+    of_conversations = chosen and chosen.unit is JudgedUnit.CONVERSATION
+    sessions = (
+        await _sessions(context, {each.label.trace_id for each in labelled}) if of_conversations else {}
+    )
     page = context.render(
         "judge_health.html",
         known=known,
         chosen=chosen,
         calibration=chosen and await results.calibration(context.tenant_id, chosen.fingerprint),
-        filters=chosen and agreement_filters(await results.labelled(context.tenant_id, chosen.fingerprint)),
+        filters=agreement_filters(labelled, sessions),
+        sessions=sessions,
         checks=await results.health(context.tenant_id),
     )
     return _remembering(context, chosen, page)
+
+
+async def _sessions(context: PageContext, named: set[str]) -> dict[str, str]:
+    """A conversation is named by its first call, or by its first agent run if it has no calls."""
+    services, ids = context.services, list(named)
+    calls = await services.explore.traces(context.tenant_id, ids)
+    runs = await services.runs.rows(context.tenant_id, ids)
+    return {
+        name: session
+        for name, call, row in zip(ids, calls, runs, strict=True)
+        if (session := (call and call.session_id) or (row and row.run.session_id))
+    }
 
 
 async def show(context: PageContext, form: Form) -> Template:

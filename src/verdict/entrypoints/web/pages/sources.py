@@ -1,14 +1,19 @@
 """The Data sources page, which is also the first page that an empty store shows."""
 
+import asyncio
 from pathlib import Path
 
 from litestar.response import Redirect, Template
+from msgspec.structs import replace
 
+from verdict.adapters.importers.table.sketch import Sketch
+from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.ingest.histories.transcript import Source
 from verdict.domain.traces.model import SOURCE_TAG
 from verdict.domain.values import LOCAL_TENANT
 from verdict.entrypoints.actions import sources
+from verdict.entrypoints.web import mapping
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, follow, render
 from verdict.entrypoints.web.navigation import FIRST_RUN
@@ -52,13 +57,53 @@ async def import_histories(context: PageContext, form: Form) -> Redirect:
 
 
 async def preview_file(context: PageContext, form: Form) -> Template:
-    preview = await sources.preview_file(context, _file_request(form), form.attachment)
-    return render(context, "file_preview.html", form, preview=preview)
+    request = _file_request(form)
+    try:
+        preview = await sources.preview_file(context, request, form.attachment)
+    except InputError as error:
+        return await _refused(context, form, request, error)
+    sketch = await sources.sketch_table(context, request, form.attachment)
+    return _file_page(context, form, preview.request, sketch, preview)
 
 
-async def import_file(context: PageContext, form: Form) -> Redirect:
-    job = await sources.import_file(context, _file_request(form), form["preview_id"])
+async def import_file(context: PageContext, form: Form) -> Template | Redirect:
+    request = _file_request(form)
+    try:
+        job = await sources.import_file(context, request, form["preview_id"])
+    except InputError as error:
+        return await _refused(context, form, request, error)
     return await follow(context, FIRST_RUN, job)
+
+
+async def _refused(
+    context: PageContext, form: Form, request: sources.FileRequest, error: InputError
+) -> Template:
+    """A table that cannot be imported yet still shows its columns, since choosing among them is the remedy."""
+    if not (sketch := await sources.sketch_table(context, request, form.attachment)):
+        raise error
+    if form.attachment:
+        request = replace(request, path="", upload=await asyncio.to_thread(form.attachment.token))
+    page = _file_page(context, form, request, sketch, None)
+    page.status_code, page.context["problem"] = 400, str(error).rpartition(" As a table: ")[2]
+    return page
+
+
+def _file_page(
+    context: PageContext,
+    form: Form,
+    request: sources.FileRequest,
+    sketch: Sketch | None,
+    preview: sources.FilePreview | None,
+) -> Template:
+    return render(
+        context,
+        "file_preview.html",
+        form,
+        source=request,
+        preview=preview,
+        fields=mapping.field_choices(sketch, request.table) if sketch else [],
+        others=mapping.column_choices(sketch, request.table) if sketch else [],
+    )
 
 
 async def preview_undo(context: PageContext, form: Form) -> Template:
@@ -99,8 +144,7 @@ def _roots(form: Form) -> dict[Source, Path | None]:
 
 
 def _file_request(form: Form) -> sources.FileRequest:
-    pairs = {name: form.pairs(name, "NAME=COLUMN") for name in ("columns", "scores")}
-    table = form.decoded(TableOptions, *_TABLE_FIELDS, **pairs)
+    table = form.decoded(TableOptions, *_TABLE_FIELDS, **mapping.chosen_columns(form))
     return sources.FileRequest(form["path"], form["upload"], form["format"] or "auto", table)
 
 

@@ -16,6 +16,18 @@ document.addEventListener("click", (event) => {
   if (event.target.closest("[data-print]")) window.print();
 });
 
+// The phone's menu closes on Escape, and when a click or the focus goes elsewhere.
+for (const name of ["click", "focusin", "keydown"]) {
+  document.addEventListener(name, (event) => {
+    const menu = document.querySelector(".menu[open]");
+    if (!menu || (name === "keydown" ? event.key !== "Escape" : menu.contains(event.target))) return;
+    menu.open = false;
+    if (name !== "keydown") return;
+    event.stopPropagation();
+    menu.querySelector("summary").focus();
+  }, true);
+}
+
 document.addEventListener("htmx:sendError", () => {
   document.querySelector(".offline").hidden = false;
 });
@@ -35,10 +47,19 @@ document.addEventListener("click", (event) => {
 document.addEventListener("input", (event) => {
   const form = event.target.form;
   const preview = form?.querySelector("[data-preview]");
-  if (!preview || preview.contains(event.target)) return;
+  const previewsItself = window.htmx && event.target.matches("[data-live] select");
+  if (!preview || previewsItself || preview.contains(event.target)) return;
   preview.remove();
   form.querySelector("[data-withdrawn]").hidden = false;
 });
+
+// Safari gives the keyboard no way into a box that scrolls, unless it is a tab stop.
+function markScrollers() {
+  for (const box of document.querySelectorAll(".scroll, .paths, .mapping > div")) {
+    if (box.scrollWidth > box.clientWidth || box.scrollHeight > box.clientHeight) box.tabIndex = 0;
+  }
+}
+for (const name of ["load", "resize", "toggle", "htmx:afterSettle"]) window.addEventListener(name, markScrollers, true);
 
 // Where htmx could not be fetched, nothing else would refresh a job's progress.
 setInterval(() => {
