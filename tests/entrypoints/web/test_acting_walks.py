@@ -140,6 +140,10 @@ async def test_label_by_keyboard_to_corrected_rate(browse, demo_url):
         if await enough.count():
             break
         trace_id = await shown.input_value()
+        if done == 1:
+            for key, answer in ("p", "pass"), ("f", "fail"):
+                await page.keyboard.press(key)
+                await expect(page.locator(".question :checked")).to_have_value(answer)
         # Every fifth answer is a slip that is cleared.
         for key in ("u", "c", "f", "Enter") if done % 5 == 0 else ("p", "Enter"):
             await page.keyboard.press(key)

@@ -2,10 +2,12 @@
 
 // Pressing a key clicks the element whose data-key lists it, or focuses it if it is a field.
 // On the label form, the keys answer the first question that is still open, or that only shows a saved answer.
+// Once all are answered, they correct the last.
 document.addEventListener("keydown", (event) => {
   const typing = event.target.closest("textarea, select, input:not([type=radio], [type=checkbox])");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
-  const control = document.querySelector(`[data-key~="${CSS.escape(event.key)}"]:not(.question:not([data-saved]):has(:checked) *)`);
+  const controls = [...document.querySelectorAll(`[data-key~="${CSS.escape(event.key)}"]`)];
+  const control = controls.find((each) => !each.closest(".question:not([data-saved]):has(:checked)")) ?? controls.at(-1);
   if (!control) return;
   event.preventDefault();
   if (control.matches("textarea, input:not([type=radio], [type=checkbox])")) control.focus();
