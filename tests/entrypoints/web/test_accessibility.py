@@ -17,6 +17,10 @@ CHECK = """async (rules) => {
   const found = violations.map(({ id, nodes }) => `${id}: ${nodes[0].html.slice(0, 200)} ${nodes[0].failureSummary}`);
   return document.documentElement.scrollWidth > innerWidth ? [...found, "wider than the screen"] : found;
 }"""
+VISIT = """async (address) => {
+  history.replaceState(null, "", address);
+  await htmx.ajax("GET", address, { target: "body", swap: "innerHTML settle:0ms" });
+}"""
 # A page, and how the address of a link on it begins.
 BELOW = [
     ("overview", "monitor/incident"),
@@ -30,8 +34,19 @@ BELOW = [
 ]
 
 
-async def faults(page):
+async def opened(browse, *place, viewport=DESK):
+    page = await browse(*place, viewport=viewport)
     await page.evaluate(cdn_file(AXE).decode())
+    return page
+
+
+async def visit(page, address):
+    """As htmx follows a link, which keeps axe loaded."""
+    await page.evaluate(VISIT, address)
+    await expect(page.locator(".htmx-settling, .htmx-added")).to_have_count(0)
+
+
+async def faults(page):
     found = await page.evaluate(CHECK, None)
     await page.set_viewport_size(PHONE)
     await page.emulate_media(color_scheme="dark")
@@ -46,24 +61,24 @@ async def menu(page):
 
 
 async def test_full_pages(browse, demo_url):
-    page, found, below = await browse(demo_url, viewport=DESK), [], []
+    page, found, below = await opened(browse, demo_url), [], []
     for address in await menu(page):
-        await page.goto(address)
+        await visit(page, address)
         for above, start in BELOW:
             if address.endswith(f"/dashboard/{above}"):
                 below.append(await page.locator(f"main a[href*='{start}']").first.get_attribute("href"))
         found += await faults(page)
     assert len(below) == len(BELOW)
     for address in below:
-        await page.goto(address)
+        await visit(page, address)
         found += await faults(page)
     assert not found, "\n".join(found)
 
 
 async def test_first_pages_and_choosing_columns(browse, sqlite_url, tmp_path):
-    page = await browse(sqlite_url, "overview", viewport=DESK)
+    page = await opened(browse, sqlite_url, "overview")
     found = await faults(page)
-    await page.goto("settings")
+    await visit(page, "/dashboard/settings")
     found += await faults(page)
     (calls := tmp_path / "calls.csv").write_text("timestamp,prompt,said,stars\n2026-12-01,Hi,Hello,4\n")
     await page.get_by_label("Upload a file").set_input_files(calls)
@@ -78,13 +93,12 @@ async def test_first_pages_and_choosing_columns(browse, sqlite_url, tmp_path):
 
 
 async def test_a_phones_menu_reaches_every_page_by_keyboard(browse, sqlite_url):
-    page = await browse(sqlite_url, "explore", viewport=PHONE)
+    page = await opened(browse, sqlite_url, "explore", viewport=PHONE)
     links = page.get_by_role("navigation", name="All pages").get_by_role("link")
     await expect(page.get_by_role("banner").get_by_role("link")).to_have_text(["Verdict"])
     for key in "Tab", "Tab", "Tab", "Enter":
         await page.keyboard.press(key)
     await expect(links).to_have_count(len(await menu(page)))
-    await page.evaluate(cdn_file(AXE).decode())
     assert await page.evaluate(CHECK, None) == []
     await page.keyboard.press("Escape")
     await expect(links).to_have_count(0)

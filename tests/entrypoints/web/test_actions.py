@@ -328,7 +328,7 @@ def test_a_refused_form_names_the_cause(web, tmp_path):
         ("evaluate/run", "preview", {"provider": "fake", "questions": "a=x\na=y"}, "the same name"),
         ("evaluate/run", "preview", {"provider": "fake", "questions": "a="}, "needs a description"),
         ("monitor/policy", "preview", {"minimum_reference": "9" * 30}, "at most a billion"),
-        ("monitor/policy", "preview", {"prospective_target": "many"}, "cohort”: give a number"),
+        ("monitor/policy", "preview", {"prospective_target": "many"}, "cohort”: give a whole number"),
         ("monitor/policy", "preview", {"window_mode": "explicit", "current_end": "soon"}, "as a time"),
         ("monitor/schedule", "save", {"interval_hours": "0"}, "from 1 to 168"),
         ("monitor/schedule", "explode", {}, "no such action"),

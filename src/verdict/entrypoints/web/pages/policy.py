@@ -144,7 +144,7 @@ async def settings_in(context: PageContext, form: Form) -> MonitorSettings:
         return fields.decoded(MonitorSettings, *_PLAIN, **kept)
     except InputError as error:
         said = _INTERNAL_NAME.sub(lambda name: f"“{LABELS[name[0].replace(' ', '_')]}”", str(error))
-        raise InputError(re.sub("Expected `.*", "give a number", said)) from None
+        raise InputError(said) from None
 
 
 async def _stored(context: PageContext, form: Form) -> MonitorSettings:
