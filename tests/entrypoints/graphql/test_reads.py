@@ -107,6 +107,13 @@ async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
     assert await ask(f"{{ traces {{ nodes {{ {chosen} }} }} }}") == {"nodes": [expected]}
 
 
+async def test_a_tool_call_may_have_no_arguments(ask, ingest):
+    await ingest.store([trace(1, tool_calls=(ToolCall("hang_up"),))])
+    assert await ask('{ trace(traceId: "t1") { toolCalls { arguments } } }') == {
+        "toolCalls": [{"arguments": {}}]
+    }
+
+
 async def test_totals_have_64_bits(ask, ingest):
     await ingest.store([trace(n, input_tokens=2**31 - 1) for n in range(3)])
     total = (await ask("{ report { total { inputTokens outputTokens } } }"))["total"]

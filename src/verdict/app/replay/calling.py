@@ -225,7 +225,7 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
         schemas = {each["name"]: each.get("parameters", {}) for each in request.tools}
 
         def is_invalid(call: ToolCall) -> bool:
-            arguments = {} if call.arguments is None else call.arguments
+            arguments = call.arguments_or_empty
             if call.name not in schemas or not isinstance(arguments, dict):
                 return True
             return self._setup.fits_schema(arguments, schemas[call.name]) is False

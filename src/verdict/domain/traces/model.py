@@ -61,6 +61,10 @@ class ToolCall(Struct, frozen=True):
     arguments: Any = None
     call_id: str | None = None
 
+    @property
+    def arguments_or_empty(self) -> Any:
+        return {} if self.arguments is None else self.arguments
+
 
 class RegistryLabel(Struct, frozen=True):
     """The cluster that the active version gives a stored trace.

@@ -62,7 +62,7 @@ api.output(
     hedge_phrases response_characters judge_eligible""",
     "What can be seen without a judge. Null where the trace cannot tell.",
 )
-api.output(ToolCall, "ToolCall", "name arguments call_id")
+api.output(ToolCall, "ToolCall", "name arguments=arguments_or_empty call_id")
 api.output(Line, "Message", "role text tool_calls tool_results is_response")
 api.enum(WorkKind, "SpanKind")
 api.output(Document, "Document", "text source score", "A passage that a span retrieved.")
