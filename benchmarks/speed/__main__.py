@@ -1,46 +1,54 @@
-"""Verdict beside its peers: make bench ARGS="pages --sizes 100000"."""
+"""Verdict beside its peers: make bench ARGS="capture ingest --rounds 3"."""
 
 import argparse
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.speed import capture, ingest, jobs, pages, stores
+from benchmarks.speed import capture, ingest, jobs, pages, stores, text
+from benchmarks.speed.plan import SMALL, Plan
 
 PARTS = {
-    "capture": lambda kept, sizes, rounds: capture.run(kept.python("tracers"), rounds),
+    "capture": capture.run,
     "ingest": ingest.run,
+    "growth": ingest.run_at_sizes,
     "pages": pages.run,
     "jobs": jobs.run,
 }
 
 
-def size(text):
-    step = stores.SEED_CALLS * stores.DAYS
-    if int(text) < step or int(text) % step:
-        raise argparse.ArgumentTypeError(f"a size is a multiple of {step}")
-    return int(text)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
-    parser.add_argument("--folder", type=Path, default=".bench", help="keeps the peers and the large stores")
-    parser.add_argument(
-        "--sizes", type=size, nargs="+", default=[100_000, 1_000_000], help="traces in a store"
+    add = parser.add_argument
+    add("parts", nargs="*", help=f"of {', '.join(PARTS)}; by default all")
+    add("--folder", type=Path, default=".bench", help="keeps the peers and the large stores")
+    add("--sizes", type=int, nargs="+", help="calls in the large stores; by default 100000 1000000")
+    add("--rounds", type=int, help="by default 5")
+    add("--text", type=Path, nargs="+", help="CSV or JSON with real writing, or folders of it")
+    add(
+        "--short", action="store_true", help="fill the large stores with short calls, so that ten million fit"
     )
-    parser.add_argument("--rounds", type=int, default=5)
+    add("--small", action="store_true", help="a very small run, which only shows that the parts work")
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"there is no part {min(unknown)}")
+    plan = SMALL if options.small else Plan()
+    sizes = tuple(sorted(options.sizes or plan.sizes))
+    plan = replace(plan, sizes=sizes, rounds=options.rounds or plan.rounds, short=options.short)
+    step = plan.seed_calls * stores.DAYS
+    if any(size < step or size % step for size in sizes):
+        parser.error(f"a size is a multiple of {step}")
 
-    kept = stores.Kept(options.folder.absolute())
-    with tempfile.TemporaryDirectory(dir=options.folder.absolute()) as scratch:
+    folder = options.folder.absolute()
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
         # PostgreSQL may run as another user.
         Path(scratch).chmod(0o755)
         tempfile.tempdir = os.environ["TMPDIR"] = os.environ["HOME"] = scratch
+        if options.text:
+            text.collect(options.text, Path(scratch) / "text.json")
         for part in options.parts or PARTS:
-            PARTS[part](kept, sorted(options.sizes), options.rounds)
+            PARTS[part](stores.Kept(folder, plan), plan)
 
 
 main()

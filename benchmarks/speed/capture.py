@@ -6,27 +6,29 @@ of the best block. CPU is the mean of the best round, so it includes rare work s
 
 import json
 import os
+import sqlite3
 import statistics
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
+from tempfile import TemporaryDirectory
 
-from benchmarks.speed import contender
+from benchmarks.speed import contender, servers
+from benchmarks.speed.calls import Calls
 from benchmarks.speed.contender import BLOCKS, PEERS
 from benchmarks.speed.printing import ratio, table
 
 CONTENDERS = ("bare", "buffered", "committed", *PEERS)
-TURNS = 10
 TARGETS = {
-    ("buffered", "chat wait"): 0.5,
+    ("buffered", "chat wait"): 0.2,
     ("buffered", "stream wait"): 0.25,
-    ("buffered", "history wait"): 1,
-    ("buffered", "chat CPU"): 1.5,
+    ("buffered", "history wait"): 0.2,
+    ("buffered", "chat CPU"): 1.25,
     ("buffered", "stream CPU"): 1.5,
-    ("buffered", "history CPU"): 1,
-    ("committed", "chat wait"): 3,
+    ("buffered", "history CPU"): 1.25,
+    ("committed", "chat wait"): 2.5,
     ("committed", "stream wait"): 3,
     ("committed", "history wait"): 3,
     ("committed", "set-up"): 1,
@@ -38,27 +40,64 @@ def as_installed():
     return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
-def one_round(tracers_python):
-    processes, figures, blocks = {}, {}, defaultdict(list)
+@contextmanager
+def application(who, python, plan):
+    """Yields what its start took, a function that runs a block of a scenario, and the folder of its store."""
+    with TemporaryDirectory() as folder:
+        command = [python, "-m", contender.__name__, who, folder, str(plan.thinning)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        with subprocess.Popen(command, env=as_installed(), **pipes) as process:
+
+            def block(scenario):
+                print(scenario, file=process.stdin, flush=True)
+                return json.loads(process.stdout.readline())
+
+            yield json.loads(process.stdout.readline()), block, folder
+    if process.returncode:
+        sys.exit(f"The contender {who} failed")
+
+
+def one_round(tracers_python, plan):
+    runners, figures, blocks = {}, {}, defaultdict(list)
     with ExitStack() as running:
         for who in CONTENDERS:
-            command = [tracers_python if who in PEERS else sys.executable, "-m", contender.__name__, who]
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            processes[who] = running.enter_context(subprocess.Popen(command, env=as_installed(), **pipes))
-            figures[who] = json.loads(processes[who].stdout.readline())
-        for scenario in [*BLOCKS] * TURNS:
-            for who, process in processes.items():
-                print(scenario, file=process.stdin, flush=True)
-                blocks[who, scenario].append(json.loads(process.stdout.readline()))
-    if any(process.returncode for process in processes.values()):
-        sys.exit("A contender failed")
+            python = tracers_python if who in PEERS else sys.executable
+            figures[who], runners[who], _ = running.enter_context(application(who, python, plan))
+        for scenario in [*BLOCKS] * plan.turns:
+            for who, block in runners.items():
+                blocks[who, scenario].append(block(scenario))
     for (who, scenario), own in blocks.items():
         figures[who][f"{scenario} wait"] = min(block["wait"] for block in own)
         figures[who][f"{scenario} CPU"] = statistics.mean(block["CPU"] for block in own)
     return figures
 
 
-def start_up_ms(*arguments):
+def beside_an_import(plan):
+    """The whole of a committed chat call, alone and while a command imports into the same SQLite store."""
+    with application("committed", sys.executable, plan) as (_, block, folder):
+        storage, file = f"{folder}/verdict.db", Calls("import").file(plan.imported_calls // 10, folder)
+        waits = {"no import": block("paced")}
+        command = [*servers.VERDICT, "import", "file", file, "--storage", storage]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as importer:
+            while importer.poll() is None and not _has_imported(storage):
+                time.sleep(0.05)
+            waits["during an import"] = block("paced")
+            has_ended = importer.poll() is not None
+        if importer.returncode:
+            sys.exit("The import failed")
+    rows = {name: [seconds * 1000 for seconds in own.values()] for name, own in waits.items()}
+    table("A call's wait, ms", ("Median", "90th percentile"), rows)
+    name = "90th-percentile wait during an import, against none"
+    early = " (too low: the import ended before the calls)" * has_ended
+    ratio(name + early, waits["during an import"]["p90"] / waits["no import"]["p90"], at_most=2)
+
+
+def _has_imported(storage):
+    with closing(sqlite3.connect(storage, timeout=60)) as store:
+        return store.execute("SELECT 1 FROM traces WHERE import_id IS NOT NULL LIMIT 1").fetchone()
+
+
+def start_up_ms(turns, *arguments):
     def once():
         began = time.perf_counter()
         subprocess.run(
@@ -66,11 +105,11 @@ def start_up_ms(*arguments):
         )
         return (time.perf_counter() - began) * 1000
 
-    return min(once() for _ in range(TURNS))
+    return min(once() for _ in range(turns))
 
 
-def run(tracers_python, rounds):
-    results = [one_round(tracers_python) for _ in range(rounds)]
+def run(kept, plan):
+    results = [one_round(kept.python("tracers"), plan) for _ in range(plan.rounds)]
     names = list(results[0]["bare"])
     best = {who: {name: min(each[who][name] for each in results) for name in names} for who in CONTENDERS}
     bare = best.pop("bare")
@@ -83,7 +122,12 @@ def run(tracers_python, rounds):
     show("Added to a call, µs", [name for name in names if not name.startswith("set-up")], 1e6)
     show("Added at the start, ms", [name for name in names if name.startswith("set-up")], 1e3)
     commands = {"verdict --help": ("-m", "verdict", "--help"), "python -c pass": ("-c", "pass")}
-    table("Command", ["ms"], {name: [start_up_ms(*arguments)] for name, arguments in commands.items()})
+    table(
+        "Command",
+        ["ms"],
+        {name: [start_up_ms(plan.turns, *arguments)] for name, arguments in commands.items()},
+    )
     for (mode, name), most in TARGETS.items():
         fastest = min(added[peer][name] for peer in PEERS)
         ratio(f"{name}, {mode}, against the faster peer", added[mode][name] / fastest, at_most=most)
+    beside_an_import(plan)

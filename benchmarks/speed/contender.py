@@ -1,17 +1,20 @@
 """One contender of the capture benchmark: an application that calls the OpenAI SDK over an in-process transport.
 
 It answers each scenario named on standard input with the seconds that one block of its calls took, as JSON.
+The scenario `paced` is chat with a pause after each call, as in an application that has other work.
 """
 
 import json
+import sqlite3
 import statistics
 import sys
-import tempfile
 import time
+from contextlib import closing
 
-from benchmarks.speed.prose import Prose
+from benchmarks.speed.text import Text
 
 BLOCKS = {"chat": 100, "stream": 10, "history": 30}
+PACED_CALLS, PAUSE_SECONDS = 200, 0.02
 STREAM_CHUNKS = 200
 PEERS = ("openinference", "openllmetry")
 
@@ -40,7 +43,12 @@ def start_verdict(folder, buffered):
     import verdict
 
     storage = verdict.init(storage=f"sqlite:///{folder}/verdict.db", buffered_writes=buffered).storage
-    return storage.flush, lambda: len(storage.list_traces(limit=1_000_000))
+    return storage.flush, lambda: count_captured(folder)
+
+
+def count_captured(folder):
+    with closing(sqlite3.connect(f"{folder}/verdict.db")) as store:
+        return store.execute("SELECT COUNT(*) FROM traces WHERE import_id IS NULL").fetchone()[0]
 
 
 def start_peer(peer):
@@ -69,13 +77,14 @@ def start_peer(peer):
 class Application:
     """`flush` finishes the contender's outstanding work, and `kept` says how many calls it has recorded."""
 
-    def __init__(self, contender, folder):
+    def __init__(self, contender, folder, thinning):
         import httpx2
         import openai
 
         self.calls = 0
-        self._prose = Prose(1)
-        history = [{"role": ("assistant", "user")[n % 2], "content": self._prose(1000)} for n in range(39)]
+        self._thinning = thinning
+        self._text = Text(1)
+        history = [{"role": ("assistant", "user")[n % 2], "content": self._text(1000)} for n in range(39)]
         self._history = json.dumps(history)
         transport = httpx2.MockTransport(lambda request: httpx2.Response(200, **self._reply))
         http = httpx2.Client(transport=transport)
@@ -97,20 +106,29 @@ class Application:
             self.block(scenario)
 
     def block(self, scenario):
-        planned = [self._exchange(scenario) for _ in range(BLOCKS[scenario])]
+        if scenario == "paced":
+            return self._paced()
+        planned = [self._exchange(scenario) for _ in range(BLOCKS[scenario] // self._thinning)]
         cpu = time.process_time()
         wait = statistics.median([self._call(*each) for each in planned])
         self.flush()
         return {"wait": wait, "CPU": (time.process_time() - cpu) / len(planned)}
 
+    def _paced(self):
+        waits = []
+        for _ in range(PACED_CALLS // self._thinning):
+            waits.append(self._call(*self._exchange("chat")))
+            time.sleep(PAUSE_SECONDS)
+        return {"median": statistics.median(waits), "p90": statistics.quantiles(waits, n=10)[-1]}
+
     def _exchange(self, scenario):
         if scenario == "history":
             # Read afresh, as a server would from its database.
-            messages = [*json.loads(self._history), {"role": "user", "content": self._prose(1000)}]
+            messages = [*json.loads(self._history), {"role": "user", "content": self._text(1000)}]
         else:
-            messages = [{"role": "user", "content": self._prose(2000)}]
+            messages = [{"role": "user", "content": self._text(2000)}]
         stream = scenario == "stream"
-        return messages, (streamed_reply if stream else whole_reply)(self._prose(1000)), stream
+        return messages, (streamed_reply if stream else whole_reply)(self._text(1000)), stream
 
     def _call(self, messages, reply, stream):
         self._reply = reply
@@ -122,15 +140,14 @@ class Application:
         return time.perf_counter() - began
 
 
-def main(contender):
-    with tempfile.TemporaryDirectory() as folder:
-        application = Application(contender, folder)
-        print(json.dumps(application.start), flush=True)
-        for scenario in sys.stdin:
-            print(json.dumps(application.block(scenario.strip())), flush=True)
-        if application.kept() != application.calls:
-            sys.exit(f"{contender} kept {application.kept()} of {application.calls} calls")
+def main(contender, folder, thinning):
+    application = Application(contender, folder, int(thinning))
+    print(json.dumps(application.start), flush=True)
+    for scenario in sys.stdin:
+        print(json.dumps(application.block(scenario.strip())), flush=True)
+    if application.kept() != application.calls:
+        sys.exit(f"{contender} kept {application.kept()} of {application.calls} calls")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -4,7 +4,7 @@ import sqlite3
 import statistics
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -15,57 +15,76 @@ from benchmarks.speed.calls import BATCH, Calls
 from benchmarks.speed.printing import ratio, table
 from tests.support.postgres import ThrowawayPostgres, run_sql
 
-CALLS, PHOENIX_CALLS, WARM_UP = 10_000, 2000, 1000
+SENDERS = {"one sender": 1, "four senders": 4}
 
 
-def run(kept, sizes, rounds):
+def run(kept, plan):
     with TemporaryDirectory() as scratch, ExitStack() as running:
         start, folder = running.enter_context, Path(scratch)
-        postgres = start(ThrowawayPostgres(durable=True)).url
-        collectors = [start(servers.collector(postgres)) for _ in range(2)]
+        postgres, file = start(ThrowawayPostgres(durable=True)).url, str(folder / "verdict.db")
+        writers = [start(servers.serve(postgres)) for _ in range(2)]
         phoenix = start(servers.phoenix(kept.python("phoenix"), folder))
-        files = {"SQLite": str(folder / "verdict.db")}
-        files |= {f"SQLite at {size:,}": start(kept.sqlite_copy(size)) for size in sizes}
-        senders = {
+        stores = {
             "Phoenix": partial(servers.send_to_phoenix, phoenix, folder),
-            **{name: partial(servers.send, [start(servers.receiver(path))]) for name, path in files.items()},
-            "PostgreSQL, one collector": partial(servers.send, collectors[:1]),
-            "PostgreSQL, two collectors": partial(servers.send, collectors),
+            "SQLite": partial(servers.send, [start(servers.serve(file))]),
+            "PostgreSQL": partial(servers.send, writers[:1]),
         }
-        rates = _rates(senders, rounds)
-        sent = WARM_UP + rounds * CALLS
+        ways = {
+            (store, senders): partial(send, senders=count)
+            for senders, count in SENDERS.items()
+            for store, send in stores.items()
+        }
+        ways["PostgreSQL", "four senders, two servers"] = partial(servers.send, writers, senders=4)
+        rate, sent = _rates(ways, plan)
         disk = {
-            "Phoenix": _bytes_each(folder / "phoenix.db", WARM_UP + rounds * PHOENIX_CALLS),
-            "SQLite": _bytes_each(files["SQLite"], sent),
-            "PostgreSQL": _postgres_bytes_each(postgres, 2 * sent),
+            "Phoenix": _bytes_each(folder / "phoenix.db", "spans WHERE span_kind = 'LLM'", sent["Phoenix"]),
+            "SQLite": _bytes_each(file, "traces", sent["SQLite"]),
+            "PostgreSQL": _postgres_bytes_each(postgres, sent["PostgreSQL"]),
         }
 
-    rate = {name: statistics.median(each) for name, each in rates.items()}
-    rows = {name: (rate[name], min(each), max(each)) for name, each in rates.items()}
-    table("Calls stored a second", ("Median", "Slowest", "Fastest"), rows)
     table("Disk", ["Bytes a call"], {name: [each] for name, each in disk.items()})
-    ratio("ingest on SQLite against Phoenix", rate["SQLite"] / rate["Phoenix"], at_least=15)
+    for senders, least in zip(SENDERS, (12, 20), strict=True):
+        own = rate["SQLite", senders]
+        ratio(f"SQLite against Phoenix, {senders}", own / rate["Phoenix", senders], at_least=least)
+        ratio(f"PostgreSQL against SQLite, {senders}", rate["PostgreSQL", senders] / own, at_least=0.8)
+    two, one = rate["PostgreSQL", "four senders, two servers"], rate["PostgreSQL", "four senders"]
+    ratio("two servers against one, on PostgreSQL and one tenant", two / one, at_least=1)
     ratio("disk against Phoenix", disk["SQLite"] / disk["Phoenix"], at_most=1)
-    smallest, largest = (rate[f"SQLite at {size:,}"] for size in (sizes[0], sizes[-1]))
-    ratio("time to ingest, largest store against smallest", smallest / largest, at_most=1.3)
 
 
-def _rates(senders, rounds):
-    calls, rates = Calls("ingest"), defaultdict(list)
-    for send in senders.values():
-        send(list(calls.recent(WARM_UP)))
-    for _ in range(rounds):
-        for name, send in senders.items():
-            bodies = list(calls.recent(PHOENIX_CALLS if name == "Phoenix" else CALLS))
+def run_at_sizes(kept, plan):
+    with ExitStack() as running:
+        start, ways = running.enter_context, {}
+        for size in plan.sizes:
+            client = start(servers.serve(start(kept.sqlite_copy(size))))
+            ways[f"SQLite at {size:,}", "four senders"] = partial(servers.send, [client], senders=4)
+        rates = list(_rates(ways, plan)[0].values())
+    ratio("time to ingest, largest store against smallest", rates[0] / rates[-1], at_most=1.3)
+
+
+def _rates(ways, plan):
+    """Prints the rates. Returns each way's median, and the calls that each store was sent."""
+    calls, rates, sent = Calls("ingest"), defaultdict(list), Counter()
+    for is_warm in [False, *[True] * plan.rounds]:
+        for way, send in ways.items():
+            count = plan.phoenix_calls if way[0] == "Phoenix" else plan.calls
+            if not is_warm:
+                count = min(plan.warm_up, BATCH) if way[0] == "Phoenix" else plan.warm_up
+            bodies = list(calls.recent(count))
             began = time.perf_counter()
             send(bodies)
-            rates[name].append(len(bodies) * BATCH / (time.perf_counter() - began))
-    return rates
+            rates[way] += [count / (time.perf_counter() - began)] * is_warm
+            sent[way[0]] += count
+    rate = {way: statistics.median(each) for way, each in rates.items()}
+    rows = {", ".join(way): (rate[way], min(each), max(each)) for way, each in rates.items()}
+    table("Calls stored a second", ("Median", "Slowest", "Fastest"), rows)
+    return rate, sent
 
 
-def _bytes_each(path, sent):
+def _bytes_each(path, calls, sent):
     with closing(sqlite3.connect(path)) as store:
-        query = "SELECT (SELECT COUNT(*) FROM traces), page_count * page_size FROM pragma_page_count, pragma_page_size"
+        size = "page_count * page_size FROM pragma_page_count, pragma_page_size"
+        query = f"SELECT (SELECT COUNT(*) FROM {calls}), {size}"
         return _divided(*store.execute(query).fetchone(), sent)
 
 

@@ -8,7 +8,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import cycle
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.speed import servers
@@ -16,9 +15,6 @@ from benchmarks.speed.calls import Calls
 from benchmarks.speed.pages import milliseconds
 from benchmarks.speed.printing import ratio, table
 
-# A command imports a tenth of the store's size, and the dashboard this many calls.
-DASHBOARD_CALLS = 10_000
-LOOK_CALLS = 1000
 _PAUSE_SECONDS = 0.25
 # A process starts with its parent's peak memory, so the parent must be a small one.
 _MEASURER = """
@@ -28,43 +24,39 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def run(kept, sizes, rounds):
+def run(kept, plan):
     memory, looks = [], {}
-    for size in sizes:
+    for size in plan.sizes:
         with (
             kept.sqlite_copy(size) as storage,
             servers.dashboard(storage) as client,
             TemporaryDirectory() as folder,
         ):
-            calls, rows = Calls("jobs"), {}
-            large, small = (_file_of(calls, count, folder) for count in (size // 10, DASHBOARD_CALLS))
+            calls, rows = Calls("jobs", plan.short), {}
+            large = calls.file(min(size // 10, plan.imported_calls), folder)
+            small = calls.file(plan.dashboard_calls, folder)
             commands = {
                 "compare": ["compare"],
+                "report --by": ["report", "--by", "tags.customer", "--by", "model"],
+                "monitor backtest": ["monitor", "backtest"],
                 "export": ["export", "traces"],
                 "import": ["import", "file", large],
             }
-            rows["no job"] = _beside_pages(client, partial(time.sleep, 5))
+            rows["no job"] = _beside_pages(client, partial(time.sleep, plan.repeats))
             for name, arguments in commands.items():
                 rows[f"verdict {name}"] = _beside_pages(client, partial(_peak_megabytes, storage, arguments))
                 memory.append(rows[f"verdict {name}"][1])
             rows["import, in the dashboard"] = _beside_pages(client, partial(_import, client, small))
             rows["cluster fit, in the dashboard"] = _beside_pages(client, partial(_fit, client))
-            looks[size] = _look(client, storage, calls, rounds)
+            looks[size] = _look(client, storage, calls, plan)
         table(f"At {size:,} traces", ("Seconds", "Peak MB", "Median page, ms", "Slowest page, ms"), rows)
     table(
-        f"A monitor's look at {LOOK_CALLS:,} calls", ["ms"], {f"{size:,}": [ms] for size, ms in looks.items()}
+        f"A monitor's look at {plan.look_calls:,} calls",
+        ["ms"],
+        {f"{size:,}": [ms] for size, ms in looks.items()},
     )
-    ratio("peak MB of a command", max(memory), at_most=400)
-
-
-def _file_of(calls, count, folder):
-    """As the OpenTelemetry Collector's file exporter writes it."""
-    path = Path(folder) / f"{len(list(Path(folder).iterdir()))}.pb"
-    with path.open("wb") as file:
-        file.writelines(
-            len(body).to_bytes(4) + body for body in calls.bodies(count, time.time() - 3600, 3600)
-        )
-    return str(path)
+    ratio("a look, largest store against smallest", looks[plan.sizes[-1]] / looks[plan.sizes[0]], at_most=2)
+    ratio(f"peak MB of a command, at up to {plan.sizes[-1]:,} calls", max(memory), at_most=400)
 
 
 def _beside_pages(client, job):
@@ -72,7 +64,7 @@ def _beside_pages(client, job):
     began = time.perf_counter()
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(job)
-        while not running.done():
+        while not (pages and running.done()):
             pages.append(milliseconds(lambda: client.get(f"/dashboard/{next(addresses)}").raise_for_status()))
             time.sleep(_PAUSE_SECONDS)
     return time.perf_counter() - began, running.result(), statistics.median(pages), max(pages)
@@ -102,7 +94,7 @@ def _finish(client, reply):
         sys.exit(job["error"])
 
 
-def _look(client, storage, calls, rounds):
+def _look(client, storage, calls, plan):
     def monitor(*arguments):
         return json.loads(
             subprocess.check_output([*servers.VERDICT, "monitor", *arguments, "--storage", storage, "--json"])
@@ -111,8 +103,8 @@ def _look(client, storage, calls, rounds):
     monitor("start")
     times = []
     with servers.receiver(storage) as receiver:
-        for _ in range(rounds + 1):
-            servers.send([receiver], calls.bodies(LOOK_CALLS, time.time(), 0))
+        for _ in range(plan.rounds + 1):
+            servers.send([receiver], calls.bodies(plan.look_calls, time.time(), 0))
             times.append(
                 milliseconds(lambda: servers.graphql(client, "mutation { runMonitor { __typename } }"))
             )

@@ -10,7 +10,6 @@ from functools import partial
 
 from benchmarks.speed import servers
 from benchmarks.speed.printing import ratio, table
-from benchmarks.speed.prose import Prose
 from benchmarks.speed.stores import DAYS, RARE_CALLS, RARE_WORD
 
 _OF_PROJECT = "query ($range: TimeRange) {{ projects(first: 1) {{ edges {{ node {{ {} }} }} }} }}"
@@ -33,14 +32,15 @@ _TARGETS = (
     ("list", "list", 1 / 20),
     ("deep list", "list", 1 / 20),
     ("rare word", "list", 1 / 10),
-    ("comparison", "summary", 3),
+    ("comparison", "summary", 0.3),
 )
-# In a row, since the first may find its store gone from the operating system's cache.
-_REPEATS = 5
+# These may take twice as long with ten times the calls, and the others three times.
+_FLAT = ("comparison", "report by a tag", "filter on a tag", "filter on a score")
 
 
-def run(kept, sizes, rounds):
-    times = {size: _measure(kept, size, rounds) for size in sizes}
+def run(kept, plan):
+    sizes = plan.sizes
+    times = {size: _measure(kept, size, plan) for size in sizes}
     for size, own in times.items():
         rows = {page: (own["SQLite", page], own["PostgreSQL", page]) for page in _pages(size)}
         table(f"Milliseconds at {size:,} traces", ("SQLite", "PostgreSQL"), rows)
@@ -52,7 +52,11 @@ def run(kept, sizes, rounds):
             ratio(f"{page} on {store} against Phoenix's {peer}", against, at_most=most)
         for page in _pages(sizes[0]):
             growth = largest[store, page] / smallest[store, page]
-            ratio(f"{page} on {store}, largest store against smallest", growth, at_most=3)
+            ratio(
+                f"{page} on {store}, largest store against smallest",
+                growth,
+                at_most=2 if page in _FLAT else 3,
+            )
 
 
 def _pages(size):
@@ -64,13 +68,15 @@ def _pages(size):
         "list": ("explore", "gpt-4o"),
         "deep list": (f"explore?after={deep}_0", "gpt-4o"),
         "rare word": (f"explore?q={RARE_WORD}", f"{RARE_CALLS} traces"),
-        "common word": (f"explore?q={Prose(0).words[0]}", "gpt-4o"),
-        "filter on a tag": ("explore?q=tags.verdict.source=otlp", "gpt-4o"),
+        "common word": ("explore?q=the", "gpt-4o"),
+        "filter on a tag": ("explore?q=tags.plan=team", "gpt-4o"),
+        "filter on a score": ("explore?q=score.rating<3", "gpt-4o"),
+        "report by a tag": ("report?by=tags.customer", "customer-"),
         "comparison": None,
     }
 
 
-def _measure(kept, size, rounds):
+def _measure(kept, size, plan):
     with ExitStack() as running:
         start = running.enter_context
         phoenix = start(servers.phoenix(kept.python("phoenix"), kept.phoenix(size)))
@@ -82,9 +88,9 @@ def _measure(kept, size, rounds):
             for name, page in _pages(size).items():
                 asks[store, name] = partial(_open, client, *page) if page else partial(_compare, client)
         times = defaultdict(list)
-        for _ in range(rounds):
+        for _ in range(plan.rounds):
             for key, ask in asks.items():
-                times[key].append(statistics.median(milliseconds(ask) for _ in range(_REPEATS)))
+                times[key].append(statistics.median(milliseconds(ask) for _ in range(plan.repeats)))
     return {key: statistics.median(each) for key, each in times.items()}
 
 
@@ -100,7 +106,7 @@ def _open(client, address, expected):
 
 
 def _compare(client):
-    servers.graphql(client, "{ comparison { status } }")
+    servers.graphql(client, "{ comparison { status explanation { summary } } }")
 
 
 def _ask_phoenix(client, fields):

@@ -12,12 +12,10 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.speed.calls import BATCH
+from benchmarks.speed.calls import span_count
 from tests.support.postgres import free_port
 
 VERDICT = (sys.executable, "-m", "verdict")
-KEY = "benchmark-" * 4
-SENDERS = 4
 _START_SECONDS = 300
 _PHOENIX_SETTINGS = {
     "PHOENIX_HOST": "127.0.0.1",
@@ -33,21 +31,22 @@ _PHOENIX_SETTINGS = {
 def verdict(*arguments):
     port = free_port()
     command = [*VERDICT, *arguments, "--port", str(port)]
-    with _serving(command, port, {"VERDICT_COLLECTOR_API_KEY": KEY}) as client:
+    with _serving(command, port, {}) as client:
         yield client
 
 
-def receiver(storage):
-    """Like Phoenix, it prices each call."""
-    return verdict("import", "receive-otlp", "--estimate-cost", "--storage", storage)
-
-
-def collector(storage):
-    return verdict("collector", "--estimate-cost", "--storage", storage, "--tenant-id", "bench")
+def serve(storage):
+    return verdict("serve", "--storage", storage)
 
 
 def dashboard(storage):
+    """Unlike `serve`, it runs no monitor by itself."""
     return verdict("dashboard", "--storage", storage)
+
+
+def receiver(storage):
+    """Only takes calls, for filling a store."""
+    return verdict("import", "receive-otlp", "--storage", storage)
 
 
 @contextmanager
@@ -60,15 +59,16 @@ def phoenix(python, folder):
         yield client
 
 
-def send(clients, bodies):
-    """Posts OTLP requests, to the servers in turn."""
-    headers = {"content-type": "application/x-protobuf", "authorization": f"Bearer {KEY}"}
+def send(clients, bodies, senders=1):
+    """Posts OTLP requests, to the servers in turn. Like an exporter, a sender waits for each answer."""
 
     def post(client, body):
-        client.post("/v1/traces", content=body, headers=headers).raise_for_status()
+        reply = client.post("/v1/traces", content=body, headers={"content-type": "application/x-protobuf"})
+        if reply.raise_for_status().content:
+            sys.exit(f"Spans were rejected: {reply.content}")
 
-    with ThreadPoolExecutor(SENDERS) as senders:
-        list(senders.map(post, cycle(clients), bodies))
+    with ThreadPoolExecutor(senders) as threads:
+        list(threads.map(post, cycle(clients), bodies))
 
 
 def graphql(client, query, **variables):
@@ -78,15 +78,15 @@ def graphql(client, query, **variables):
     return reply["data"]
 
 
-def send_to_phoenix(client, folder, bodies):
+def send_to_phoenix(client, folder, bodies, senders=1):
     """Phoenix answers before it writes, so this waits until the rows can be read."""
-    calls = len(bodies) * BATCH
+    spans = span_count(bodies)
     with closing(sqlite3.connect(folder / "phoenix.db", timeout=60)) as store:
         newest = "SELECT COALESCE(MAX(id), 0) FROM spans"
         (before,) = store.execute(newest).fetchone()
-        send([client], bodies)
-        deadline = time.monotonic() + 60 + calls
-        while store.execute(newest).fetchone()[0] < before + calls:
+        send([client], bodies, senders)
+        deadline = time.monotonic() + 60 + spans
+        while store.execute(newest).fetchone()[0] < before + spans:
             if time.monotonic() > deadline:
                 sys.exit("Phoenix did not store every span")
             time.sleep(0.05)

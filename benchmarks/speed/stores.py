@@ -1,6 +1,7 @@
 """Large stores. An hour of calls goes in through OTLP, and SQL copies its rows over 25 days.
 
-Each copy has keys, messages and search entries of its own, so that every index has its true size.
+Each copy has keys, messages, spans, scores and search entries of its own, so that every index has its true size.
+The hour has no tool spans, so the stores hold no agent runs.
 """
 
 import asyncio
@@ -18,20 +19,29 @@ from benchmarks.speed import servers
 from benchmarks.speed.calls import Calls
 from tests.support.postgres import ThrowawayPostgres, run_sql
 from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
+from verdict.adapters.sql.prompts.finding import find_versions
+from verdict.adapters.sql.prompts.writes import HAS_PROMPT, SERVICE, STEP
 from verdict.adapters.sql.traces.messages import index_stored_messages
 from verdict.adapters.sql.urls import is_postgres
-from verdict.domain.aggregates import UsageSums
-from verdict.domain.values import DAY_MICROS
+from verdict.domain.values import DAY_MICROS, LOCAL_TENANT
 from verdict.entrypoints.services import open_store
 
-SEED_CALLS = 2000
 DAYS = 25
 RARE_WORD, RARE_CALLS = "zugzwang", 10
 # PostgreSQL indexes words too slowly to do it for 3 GB of text in a benchmark's set-up.
 POSTGRES_CHARACTERS = 100
 _DAY, _HOUR = 86_400, 3600
+# Each table that is copied, and which of its rows are the first hour's.
+_COPIED = {
+    "messages": "id <= {last}",
+    "message_links": "id <= {last}",
+    "traces": "id <= {last}",
+    "source_spans": "trace_row <= {last}",
+    "spans": "(tenant_id, span_id) IN (SELECT * FROM first_spans)",
+    "scores": "(tenant_id, target_id) IN (SELECT tenant_id, trace_id FROM traces WHERE {own} id <= {last})",
+}
 _SQLITE_FUNCTIONS = {
-    "md5": lambda text: hashlib.md5(text.encode()).hexdigest(),
+    "md5": lambda text: text and hashlib.md5(text.encode()).hexdigest(),
     "digest": lambda text: base64.b64encode(hashlib.md5(text.encode()).digest()[:15]).decode(),
     "number": lambda text: int(hashlib.md5(text.encode()).hexdigest()[:15], 16) if text else None,
 }
@@ -44,14 +54,17 @@ _POSTGRES_FUNCTIONS = """
 class Kept:
     """The stores and the peers' environments in a folder. A store is filled when it is first asked for."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, plan):
         self._folder = folder
+        self._plan = plan
 
     def python(self, environment):
         return self._folder / environment / "bin" / "python"
 
     def sqlite(self, traces):
-        folder = self._filled(f"sqlite-{traces}", lambda new: _fill_verdict(str(new / "verdict.db"), traces))
+        folder = self._filled(
+            f"sqlite-{traces}", lambda new: _fill_verdict(str(new / "verdict.db"), traces, self._plan)
+        )
         return str(folder / "verdict.db")
 
     @contextmanager
@@ -66,19 +79,19 @@ class Kept:
     def postgres(self, traces):
         def fill(new):
             with ThrowawayPostgres(kept_in=new) as server:
-                _fill_verdict(server.url, traces)
+                _fill_verdict(server.url, traces, self._plan)
 
         with ThrowawayPostgres(durable=True, kept_in=self._filled(f"postgres-{traces}", fill)) as server:
             yield server.url
 
     def phoenix(self, traces):
         return self._filled(
-            f"phoenix-{traces}", lambda new: _fill_phoenix(self.python("phoenix"), new, traces)
+            f"phoenix-{traces}", lambda new: _fill_phoenix(self.python("phoenix"), new, traces, self._plan)
         )
 
     def _filled(self, name, fill):
         """A store is filled anew before its first day leaves the 30 that pages show."""
-        folder = self._folder / name
+        folder = self._folder / f"{name}-of-{self._plan.seed_calls}{'-short' * self._plan.short}"
         done = folder / "filled"
         if not done.exists() or time.time() - done.stat().st_mtime > (28 - DAYS) * _DAY:
             print(f"Filling {folder}", file=sys.stderr)
@@ -89,33 +102,35 @@ class Kept:
         return folder
 
 
-def _fill_verdict(storage, traces):
+def _fill_verdict(storage, traces, plan):
     with servers.receiver(storage) as client:
-        servers.send([client], _seed())
-    asyncio.run(_copy_verdict(storage, traces))
+        servers.send([client], _seed(plan))
+    asyncio.run(_copy_verdict(storage, traces // plan.seed_calls))
+    rare = Calls("rare", short=True).bodies(RARE_CALLS, _first_day() + _DAY, _HOUR, RARE_WORD)
     with servers.receiver(storage) as client:
-        servers.send([client], Calls("rare").bodies(RARE_CALLS, _first_day() + _DAY, _HOUR, RARE_WORD))
+        servers.send([client], rare)
 
 
-def _fill_phoenix(python, folder, traces):
+def _fill_phoenix(python, folder, traces, plan):
     with servers.phoenix(python, folder) as client:
-        servers.send_to_phoenix(client, folder, _seed())
+        servers.send_to_phoenix(client, folder, _seed(plan))
     with closing(sqlite3.connect(folder / "phoenix.db")) as store, store:
-        _copy_phoenix(store, traces)
+        _copy_phoenix(store, traces // plan.seed_calls, 10 * plan.seed_calls)
 
 
 def _first_day():
     return (int(time.time()) // _DAY - DAYS) * _DAY
 
 
-def _seed():
-    return list(Calls("seed").bodies(SEED_CALLS, _first_day(), _HOUR))
+def _seed(plan):
+    return list(Calls("seed", plan.short, tool_spans=False).bodies(plan.seed_calls, _first_day(), _HOUR))
 
 
-def _shifts(traces):
+def _shifts(hours):
     """How many seconds later each copy is. None crosses midnight."""
-    daily = traces // SEED_CALLS // DAYS
-    return [day * _DAY + slot * (_DAY // daily) for day in range(DAYS) for slot in range(daily)][1:]
+    daily = hours // DAYS
+    apart = (_DAY - _HOUR - 60) // daily
+    return [day * _DAY + slot * apart for day in range(DAYS) for slot in range(daily)][1:]
 
 
 def _copying(table, columns, where, changes):
@@ -123,8 +138,9 @@ def _copying(table, columns, where, changes):
     return f"INSERT INTO {table} SELECT {', '.join(values)} FROM {table} WHERE {where}"
 
 
-async def _copy_verdict(storage, traces):
+async def _copy_verdict(storage, hours):
     store, postgres = open_store(storage, blocking=True), is_postgres(storage)
+    await find_versions(store.database, LOCAL_TENANT)
     async with store.database.write("") as tx:
         if postgres:
             await tx.execute(_POSTGRES_FUNCTIONS)
@@ -132,14 +148,24 @@ async def _copy_verdict(storage, traces):
             await tx.execute("PRAGMA cache_size = -1000000")
             for name, function in _SQLITE_FUNCTIONS.items():
                 await tx.connection.create_function(name, 1, function)
-        ((tenant, stride),) = await tx.fetch("SELECT tenant_id, MAX(id) FROM traces GROUP BY 1")
-    shifts = _shifts(traces)
+        await tx.execute("CREATE TABLE first_spans AS SELECT tenant_id, span_id FROM spans")
+        ((stride,),) = await tx.fetch(
+            "SELECT MAX(id) FROM (SELECT id FROM traces UNION SELECT id FROM prompt_templates) ids"
+        )
+    shifts = _shifts(hours)
     for first in range(0, len(shifts), 50):
         async with store.database.write("") as tx:
             for number, seconds in enumerate(shifts[first : first + 50], first + 1):
-                await _copy_calls(tx, tenant, stride, number, seconds, postgres)
+                await _copy_calls(tx, stride, number, seconds, postgres)
     async with store.database.write("") as tx:
-        await _copy_rollups(tx, traces // SEED_CALLS // DAYS, postgres)
+        await tx.execute("DROP TABLE first_spans")
+        await _copy_rollups(tx, hours // DAYS, postgres)
+        # The copies have their prompt versions already, so a reader goes on after them.
+        await tx.execute(
+            "INSERT INTO prompt_blocks (tenant_id, service_name, step, position, last_started_at, last_trace_id, "
+            f"waiting) SELECT tenant_id, {SERVICE}, {STEP}, COUNT(*), MAX(started_at), MAX(trace_id), '[]' "
+            f"FROM traces t WHERE {HAS_PROMPT} GROUP BY 1, 2, 3"
+        )
         last = stride * (len(shifts) + 1)
         await tx.execute(
             f"SELECT setval('row_ids', {last})" if postgres else f"UPDATE row_ids SET last = {last}"
@@ -149,7 +175,7 @@ async def _copy_verdict(storage, traces):
         run_sql(storage, "VACUUM ANALYZE")
 
 
-async def _copy_calls(tx, tenant, stride, number, seconds, postgres):
+async def _copy_calls(tx, stride, number, seconds, postgres):
     def scrambled(function, *columns):
         schema = "pg_temp." if postgres and function != "md5" else ""
         return dict.fromkeys(columns, f"{schema}{function}({{}} || '/{number}')")
@@ -157,37 +183,34 @@ async def _copy_calls(tx, tenant, stride, number, seconds, postgres):
     rows = ("id", "parent_id", "message_id", "content_id", "question_id", "answer_id", "trace_row")
     changes = {
         **dict.fromkeys(rows, f"{{}} + {number * stride}"),
-        **dict.fromkeys(("started_at", "ended_at"), f"{{}} + {seconds * 10**6}"),
-        **scrambled("md5", "trace_id", "session_id"),
+        **dict.fromkeys(("started_at", "ended_at", "target_at"), f"{{}} + {seconds * 10**6}"),
+        **scrambled("md5", "trace_id", "session_id", "request_id", "span_id", "parent_span_id", "target_id"),
         **scrambled("digest", "digest"),
-        **scrambled("number", "span", "unit", "request"),
+        **scrambled("number", "span", "parent", "unit", "request"),
         "slot": f"{{}} + {seconds // 30}",
         "body": f"left({{}}, {POSTGRES_CHARACTERS})" if postgres else "{}",
     }
-    for table, key in (
-        ("messages", "id"),
-        ("message_links", "id"),
-        ("traces", "id"),
-        ("source_spans", "trace_row"),
-    ):
-        tenanted = "" if table == "messages" and not postgres else f"tenant_id = '{tenant}' AND"
-        await tx.execute(
-            _copying(table, await _columns(tx, table, postgres), f"{tenanted} {key} <= {stride}", changes)
-        )
-    own = f"tenant_id = '{tenant}' AND" if postgres else ""
-    copied = f"SELECT tenant_id, id, role, body FROM messages WHERE {own} id > {number * stride}"
+    own = f"tenant_id = '{LOCAL_TENANT}' AND"
+    # SQLite would walk all of the tenant's messages.
+    own_messages = own if postgres else ""
+    for table, first_hour in _COPIED.items():
+        where = f"{own_messages if table == 'messages' else own} {first_hour.format(last=stride, own=own)}"
+        await tx.execute(_copying(table, await _columns(tx, table, postgres), where, changes))
+    copied = f"SELECT tenant_id, id, role, body FROM messages WHERE {own_messages} id > {number * stride}"
     await index_stored_messages(tx, await tx.fetch(copied))
 
 
 async def _copy_rollups(tx, daily, postgres):
-    for table, amounts in (("daily_totals", UsageSums.__struct_fields__), ("daily_latencies", ["calls"])):
-        await tx.execute(f"UPDATE {table} SET {', '.join(f'{name} = {name} * {daily}' for name in amounts)}")
+    for table in ("daily_totals", "daily_latencies"):
         columns, first = await _columns(tx, table, postgres), _first_day() * 10**6 // DAY_MICROS
+        amounts = columns[columns.index("calls") :]
+        await tx.execute(f"UPDATE {table} SET {', '.join(f'{name} = {name} * {daily}' for name in amounts)}")
         for day in range(1, DAYS):
             await tx.execute(_copying(table, columns, f"day = {first}", {"day": f"day + {day}"}))
+    await tx.execute("DELETE FROM hourly_rollups")
     await tx.execute(
         "INSERT INTO hourly_rollups (tenant_id, hour, revision) "
-        f"SELECT DISTINCT tenant_id, started_at / {HOUR_MICROS}, 1 FROM traces WHERE true ON CONFLICT DO NOTHING"
+        f"SELECT DISTINCT tenant_id, started_at / {HOUR_MICROS}, 1 FROM traces"
     )
 
 
@@ -198,18 +221,17 @@ async def _columns(tx, table, postgres):
     return [name for (name,) in await tx.fetch(query, table)]
 
 
-def _copy_phoenix(store, traces):
+def _copy_phoenix(store, hours, stride):
     store.execute("PRAGMA cache_size = -1000000")
     store.create_function("md5", 1, _SQLITE_FUNCTIONS["md5"])
-    stride = 10 * SEED_CALLS
     rows = ("id", "project_session_rowid", "trace_rowid", "span_rowid", "span_cost_id")
     times = ("start_time", "end_time", "span_start_time")
-    for number, seconds in enumerate(_shifts(traces), 1):
+    for number, seconds in enumerate(_shifts(hours), 1):
         changes = {
             **dict.fromkeys(rows, f"{{}} + {number * stride}"),
             **dict.fromkeys(times, f"datetime({{0}}, '+{seconds} seconds') || substr({{0}}, 20)"),
             **dict.fromkeys(("trace_id", "session_id"), f"md5({{}} || '/{number}')"),
-            "span_id": f"substr(md5({{}} || '/{number}'), 1, 16)",
+            **dict.fromkeys(("span_id", "parent_id"), f"substr(md5({{}} || '/{number}'), 1, 16)"),
         }
         for table in ("project_sessions", "traces", "spans", "span_costs", "span_cost_details"):
             columns = [name for (name,) in store.execute("SELECT name FROM pragma_table_info(?)", [table])]
