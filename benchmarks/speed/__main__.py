@@ -40,6 +40,8 @@ def main():
     if any(size < step or size % step for size in sizes):
         parser.error(f"a size is a multiple of {step}")
 
+    # An installed package has its bytecode, so a checkout and the peers must be allowed to write theirs.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     folder = options.folder.absolute()
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         # PostgreSQL may run as another user.

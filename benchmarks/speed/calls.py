@@ -12,7 +12,7 @@ from pathlib import Path
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Status, TracesData
 
-from benchmarks.speed.text import Text
+from benchmarks.speed.text import TOOLS, Text
 
 BATCH = 100
 CALLS_PER_SESSION = 5
@@ -25,24 +25,6 @@ _SYSTEM = (
     "from the notes below. If they do not hold the answer, say so and offer to pass the question on. Never ask "
     "for a full card number.\nThe customer is on the {plan} plan, and has {points} points.\nNotes:\n{notes}"
 )
-_TOOLS = [
-    {
-        "type": "function",
-        "function": {
-            "name": name,
-            "description": description,
-            "parameters": {
-                "type": "object",
-                "properties": {"order": {"type": "integer", "description": "The number of the order"}},
-                "required": ["order"],
-            },
-        },
-    }
-    for name, description in (
-        ("find_order", "Looks up an order's status, date and total."),
-        ("refund_order", "Returns an order's total to the customer."),
-    )
-]
 
 
 class Calls:
@@ -132,7 +114,7 @@ class Calls:
 
     def _call(self, messages, reply, finish_reason):
         draw = self._random
-        offered = [] if self._short else [{"json_schema": json.dumps(each)} for each in _TOOLS]
+        offered = [] if self._short else [{"json_schema": json.dumps(each)} for each in TOOLS]
         attributes = {
             "llm.provider": "openai",
             "llm.model_name": draw.choice(MODELS),

@@ -5,7 +5,6 @@ of the best block. CPU is the mean of the best round, so it includes rare work s
 """
 
 import json
-import os
 import sqlite3
 import statistics
 import subprocess
@@ -35,18 +34,13 @@ TARGETS = {
 }
 
 
-def as_installed():
-    """An installed package has its bytecode, so a checkout must be allowed to write it."""
-    return {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-
-
 @contextmanager
 def application(who, python, plan):
     """Yields what its start took, a function that runs a block of a scenario, and the folder of its store."""
     with TemporaryDirectory() as folder:
         command = [python, "-m", contender.__name__, who, folder, str(plan.thinning)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, env=as_installed(), **pipes) as process:
+        with subprocess.Popen(command, **pipes) as process:
 
             def block(scenario):
                 print(scenario, file=process.stdin, flush=True)
@@ -100,9 +94,7 @@ def _has_imported(storage):
 def start_up_ms(turns, *arguments):
     def once():
         began = time.perf_counter()
-        subprocess.run(
-            [sys.executable, *arguments], stdout=subprocess.DEVNULL, env=as_installed(), check=True
-        )
+        subprocess.run([sys.executable, *arguments], stdout=subprocess.DEVNULL, check=True)
         return (time.perf_counter() - began) * 1000
 
     return min(once() for _ in range(turns))

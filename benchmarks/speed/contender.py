@@ -11,7 +11,7 @@ import sys
 import time
 from contextlib import closing
 
-from benchmarks.speed.text import Text
+from benchmarks.speed.text import TOOLS, Text
 
 BLOCKS = {"chat": 100, "stream": 10, "history": 30}
 PACED_CALLS, PAUSE_SECONDS = 200, 0.02
@@ -133,8 +133,9 @@ class Application:
     def _call(self, messages, reply, stream):
         self._reply = reply
         self.calls += 1
+        offered = {"tools": TOOLS} if len(messages) > 1 else {}
         began = time.perf_counter()
-        result = self._chat.create(model="gpt-4o", messages=messages, stream=stream)
+        result = self._chat.create(model="gpt-4o", messages=messages, stream=stream, **offered)
         for _ in result if stream else ():
             pass
         return time.perf_counter() - began

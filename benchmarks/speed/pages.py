@@ -106,7 +106,7 @@ def _open(client, address, expected):
 
 
 def _compare(client):
-    servers.graphql(client, "{ comparison { status explanation { summary } } }")
+    servers.graphql(client, "{ comparison { status cells { explanation { summary } } } }")
 
 
 def _ask_phoenix(client, fields):

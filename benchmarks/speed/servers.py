@@ -16,7 +16,7 @@ from benchmarks.speed.calls import span_count
 from tests.support.postgres import free_port
 
 VERDICT = (sys.executable, "-m", "verdict")
-_START_SECONDS = 300
+_START_SECONDS = 600
 _PHOENIX_SETTINGS = {
     "PHOENIX_HOST": "127.0.0.1",
     "PHOENIX_TELEMETRY_ENABLED": "false",

@@ -188,7 +188,9 @@ async def _copy_calls(tx, stride, number, seconds, postgres):
         **scrambled("digest", "digest"),
         **scrambled("number", "span", "parent", "unit", "request"),
         "slot": f"{{}} + {seconds // 30}",
-        "body": f"left({{}}, {POSTGRES_CHARACTERS})" if postgres else "{}",
+        "body": f"CASE WHEN role IS NULL THEN body ELSE left(body, {POSTGRES_CHARACTERS}) END"
+        if postgres
+        else "{}",
     }
     own = f"tenant_id = '{LOCAL_TENANT}' AND"
     # SQLite would walk all of the tenant's messages.

@@ -12,6 +12,25 @@ from pathlib import Path
 # Names a file that `collect` wrote, so that every process of a run draws on the same writing.
 VARIABLE = "VERDICT_BENCH_TEXT"
 
+TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": name,
+            "description": description,
+            "parameters": {
+                "type": "object",
+                "properties": {"order": {"type": "integer", "description": "The number of the order"}},
+                "required": ["order"],
+            },
+        },
+    }
+    for name, description in (
+        ("find_order", "Looks up an order's status, date and total."),
+        ("refund_order", "Returns an order's total to the customer."),
+    )
+]
+
 _SENTENCE_END = re.compile(r"(?<=[a-z][.?!])\s+|\n+")
 _NUMBER = re.compile(r"\d{3,6}")
 _SHARE_WITH_AN_ADDRESS = 0.1
