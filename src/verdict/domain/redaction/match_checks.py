@@ -9,6 +9,8 @@ from verdict.domain.redaction.names import is_reference, looks_like_password, lo
 
 Match = re.Match[str]
 
+_NEAR = 32
+
 _ISSUER = re.compile(
     r"4(?:\d{12}|\d{15}|\d{18})"  # Visa
     r"|(?:5[0-8]\d|22[2-9]|2[3-6]\d|27[0-2]|220)\d{13}"  # Mastercard, Maestro, Mir
@@ -40,6 +42,8 @@ _PHONE_WORD = _words(
     r"|\bcall|\bdial|\bring\b|\btext (?:me|us)|\breach|contact"
     r"|tel[eé]fon[eo]?|handy|m[oó]vil|celular|电话|手机|電話|携帯|전화|телефон"
 )
+# A search that ignores case is slow, and most numbers follow no such word.
+_PHONE_HINT = re.compile(_PHONE_WORD.pattern.replace(r"\b", ""))
 _PHONE_LABEL = _words(
     rf"(?:{_PHONE_WORD.pattern})(?:[ _]?(?:number|no|me|us|is|at|on))*(?:[^\w\n]|[是は]){{0,6}}$"
 )
@@ -98,6 +102,9 @@ def is_world_phone(match: Match) -> bool:
 
 
 def is_labelled_phone(match: Match) -> bool:
+    before = match.string[max(match.start() - _NEAR, 0) : match.start()]
+    if before.isascii() and not _PHONE_HINT.search(before.lower()):
+        return False
     return _follows(_PHONE_LABEL, match) and not _DATE_OR_DECIMAL.fullmatch(match[0])
 
 
@@ -176,7 +183,7 @@ def is_aws_secret(match: Match) -> bool:
     return match["value"] not in (match["value"].lower(), match["value"].upper()) and is_random(match)
 
 
-def _follows(words: re.Pattern[str], match: Match, within: int = 32) -> bool:
+def _follows(words: re.Pattern[str], match: Match, within: int = _NEAR) -> bool:
     return words.search(match.string, max(match.start() - within, 0), match.start()) is not None
 
 

@@ -150,23 +150,25 @@ class Shape(NamedTuple):
     """A pattern for one kind of secret, with an optional check. A group called `value` narrows what is removed.
 
     To keep matching linear, a repeat that can fail later is bounded or possessive.
+    `needs` is a piece of every match, as `View.folded` has it, and spares the pattern where it is absent.
     """
 
     kind: Kind
     pattern: re.Pattern[str]
     check: Check | None
+    needs: bytes
 
 
 Sites = dict[Site, tuple[Shape, ...]]
 
 
-def shape(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
-    return Shape(kind, re.compile(pattern, re.ASCII), check)
+def shape(kind: Kind, pattern: str, check: Check | None = None, needs: bytes = b"") -> Shape:
+    return Shape(kind, re.compile(pattern, re.ASCII), check, needs)
 
 
-def number(kind: Kind, pattern: str, check: Check | None = None) -> Shape:
+def number(kind: Kind, pattern: str, check: Check | None = None, needs: bytes = b"") -> Shape:
     """A number that is no part of a name, a decimal, or a longer run of groups."""
-    return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check)
+    return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check, needs)
 
 
 def secret(pattern: str, check: Check = is_literal) -> Shape:
@@ -212,15 +214,15 @@ SHAPES: Sites = {
         number(Kind.CREDIT_CARD, r"\d{4}([ -])(?:\d{4}\1){2,3}\d{3}", is_card),
     ),
     around(rb"0[0 ().-]{5,}0", before=3, after=5): (
-        number(Kind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", is_not_another_number),
-        number(Kind.SSN, r"\d{3}([ .-]?)\d\d\1\d{4}", follows_ssn_word),
-        shape(Kind.IP, rf"{_EDGE}(?<!\d\.){_OCTETS}(?![^\W_]|\.\d{{1,3}}\b(?! >|:))", is_ipv4),
-        shape(Kind.PHONE, r"(?<![\d+])(?<!\b[a-z])\+[1-9]\d{9,14}(?![A-Za-wyz\d]|\.\d)"),
-        number(Kind.PHONE, rf"\(?\+(?!\d{{10}})[1-9]{_DIALLED}{{6,14}}", is_world_phone),
-        number(Kind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}"),
-        number(Kind.PHONE, r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}", is_not_another_number),
-        number(Kind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", is_not_another_number),
-        number(Kind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", follows_phone_word),
+        number(Kind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", is_not_another_number, b"000-00-0000"),
+        number(Kind.SSN, r"\d{3}([ .-]?)\d\d\1\d{4}", follows_ssn_word, b"0000"),
+        shape(Kind.IP, rf"{_EDGE}(?<!\d\.){_OCTETS}(?![^\W_]|\.\d{{1,3}}\b(?! >|:))", is_ipv4, b"0.0"),
+        shape(Kind.PHONE, r"(?<![\d+])(?<!\b[a-z])\+[1-9]\d{9,14}(?![A-Za-wyz\d]|\.\d)", needs=b"+0"),
+        number(Kind.PHONE, rf"\(?\+(?!\d{{10}})[1-9]{_DIALLED}{{6,14}}", is_world_phone, b"+0"),
+        number(Kind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}", needs=b"(000)"),
+        number(Kind.PHONE, r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}", is_not_another_number, b"000-0000"),
+        number(Kind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", is_not_another_number, b"000.000.0000"),
+        number(Kind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", follows_phone_word, b"000 000 0000"),
         number(Kind.PHONE, rf"(?<!\d )\(?\d{_DIALLED}{{6,14}}", is_labelled_phone),
     ),
     around(rb"00(?<=[a-z]{2}00)(?:(?<![a-z0]....)|(?<=iban....))[ a-z0-]{11}", before=2, after=36): (
@@ -276,7 +278,10 @@ def find_shapes(view: View) -> Iterator[TextRange]:
 def find_at_sites(view: View, sites: Sites) -> Iterator[TextRange]:
     for site, shapes in sites.items():
         for start, end in site(view):
-            for kind, pattern, check in shapes:
+            stretch = view.folded[start:end]
+            for kind, pattern, check, needs in shapes:
+                if needs not in stretch:
+                    continue
                 position = start
                 while match := pattern.search(view.text, position, end):
                     position = match.end()
