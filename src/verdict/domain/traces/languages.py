@@ -61,6 +61,7 @@ _WORD_SETS = [frozenset(words.split()) for words in _COMMON_WORDS.values()]
 _ANY_COMMON_WORD = frozenset().union(*_WORD_SETS)
 _ONLY_LETTERS = bytes(code if chr(code).isalpha() else ord(" ") for code in range(256))
 _WORD = re.compile(r"[^\W\d_]+")
+_BEYOND_LATIN = re.compile(r"[^\0-\u024f\W]")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`|https?://\S+", re.DOTALL)
 # The letters beyond ASCII of the Latin-script languages that have phrases.
 _KNOWN_ACCENTS = frozenset("áàâãäæçéèêëíîïñóôõöœúùûüÿßºª")
@@ -153,7 +154,7 @@ def language_of(text: str) -> str | None:
     sample = text[:_SAMPLE_CHARACTERS].lower()
     if "`" in sample or "://" in sample:
         sample = _CODE.sub(" ", sample)
-    if not sample.isascii() and (language := _by_script(sample)):
+    if not sample.isascii() and _BEYOND_LATIN.search(sample) and (language := _by_script(sample)):
         return language
     words = _words(sample)
     common = words & _ANY_COMMON_WORD

@@ -4,6 +4,7 @@ import json
 import re
 import string
 import unicodedata
+from itertools import filterfalse
 
 # Scripts written without spaces: Thai, kana, Han and Hangul. They are indexed as characters and pairs.
 _UNSPACED = (
@@ -36,11 +37,13 @@ def holds(text: str, query: str) -> bool:
 
 
 def indexed_text(text: str) -> str:
-    """The text as it is indexed: only ASCII punctuation and space divide words, and only ASCII has case."""
+    """The words as they are indexed: only ASCII punctuation and space divide them, and only ASCII has case."""
     if text.isascii():
         return text
-    text = _folded(text)
-    words = _WORD.findall(text)
+    # One curly quote should not send a whole English text the slow way.
+    pieces = text.split(" ")
+    text = _folded(" ".join(filterfalse(str.isascii, pieces)))
+    words = [*filter(str.isascii, pieces), *_WORD.findall(text)]
     for run in _UNSPACED_RUN.findall(text):
         words += [*run, *_pairs(run)]
     return " ".join(words)
