@@ -23,7 +23,7 @@ def message_role(message: Any) -> str | None:
 
 
 def is_system_message(message: Any) -> bool:
-    return message_role(message) in _SYSTEM_ROLES
+    return isinstance(message, dict) and message.get("role") in _SYSTEM_ROLES
 
 
 def message_text(message: Any) -> str:
@@ -31,6 +31,8 @@ def message_text(message: Any) -> str:
     if not isinstance(message, dict):
         return message if isinstance(message, str) else ""
     content = message.get("content") or message.get("parts") or message.get("text")
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "\n".join(filter(None, map(_part_text, content)))
     return _part_text(content)

@@ -52,6 +52,7 @@ class Recorder:
         self.outbox = outbox
         self.prices = prices
         self._policy = policy
+        self._prepare: Callable[[Record, str | None], Prepared] | None = None
 
     @property
     def redactor(self) -> "Redactor":
@@ -107,7 +108,8 @@ class Recorder:
         await self.asettle()
 
     def _prepared(self, records: Sequence[Record]) -> list[Prepared]:
-        prepare = preparer(self.redactor, self.prices)
+        # One for all calls, since it remembers the tools and tags that it has redacted.
+        prepare = self._prepare = self._prepare or preparer(self.redactor, self.prices)
         return [prepare(record, self.settings.tenant_id) for record in records]
 
 

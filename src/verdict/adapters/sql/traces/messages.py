@@ -49,10 +49,40 @@ class _Link(Struct, frozen=True):
     message: str
 
 
+class _Chains:
+    """The messages and links of some lists, by their digests. A history that they share is hashed once."""
+
+    def __init__(self) -> None:
+        self.messages: dict[str, Any] = {}
+        self.links: dict[str, _Link] = {}
+        self._plain: dict[tuple[str | None, str, str], str] = {}
+
+    def add(self, messages: list[Any]) -> list[str]:
+        """The digest of each prefix of the list."""
+        chain, parent = [], None
+        for message in messages:
+            is_two = type(message) is dict and len(message) == 2
+            role, text = (message.get("role"), message.get("content")) if is_two else (None, None)
+            if type(role) is str and type(text) is str:
+                key = parent, role, text
+                parent = self._plain.get(key) or self._plain.setdefault(key, self._link(parent, message))
+            else:
+                parent = self._link(parent, message)
+            chain.append(parent)
+        return chain
+
+    def _link(self, parent: str | None, message: Any) -> str:
+        digest = _digest(msgspec.json.encode(message, order="sorted"))
+        self.messages.setdefault(digest, message)
+        link = _digest(f"{parent}{digest}".encode())
+        self.links[link] = _Link(parent, digest)
+        return link
+
+
 async def save_lists(tx: Transaction, tenant_id: str, lists: Sequence[list[Any]]) -> list[StoredList]:
-    messages: dict[str, Any] = {}
-    links: dict[str, _Link] = {}
-    chains = [list(_chain(each, messages, links)) for each in lists]
+    found = _Chains()
+    chains = [found.add(each) for each in lists]
+    messages, links = found.messages, found.links
     if not links:
         return [StoredList(None, []) for _ in lists]
 
@@ -218,18 +248,6 @@ def written_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return " ".join(map(written_text, value))
     return "" if value is None else str(value)
-
-
-def _chain(each: list[Any], messages: dict[str, Any], links: dict[str, _Link]) -> Iterator[str]:
-    """The digest of each prefix of a list, noting its messages and links on the way."""
-    parent = None
-    for message in each:
-        digest = _digest(msgspec.json.encode(message, order="sorted"))
-        messages.setdefault(digest, message)
-        link = _Link(parent, digest)
-        parent = _digest(f"{parent}{digest}".encode())
-        links[parent] = link
-        yield parent
 
 
 def _digest(data: bytes) -> str:
