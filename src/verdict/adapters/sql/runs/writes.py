@@ -1,13 +1,16 @@
 """Adding to agent runs, whose events may come in any number of pieces, and more than once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from verdict.adapters.sql.database import Transaction, upsert_sql
 from verdict.adapters.sql.runs.repository import EVENT, RUN, SESSION, TURN, renew_snapshots
 from verdict.adapters.sql.scores.table import SCORED_EVENTS, copy_run_scores, follow_targets
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.ingest.updates import updated_event, updated_run, updated_turn
-from verdict.domain.runs.model import AgentEvent, AgentRunBundle, AgentTurn
+from verdict.domain.runs.model import AgentEvent, AgentRun, AgentRunBundle, AgentTurn
 from verdict.domain.scores.score import Target
 
 _IN_RUN = ("tenant_id", "run_id")
@@ -21,10 +24,17 @@ _UPSERT_TURN = upsert_sql(
 _UPSERT_EVENT = upsert_sql("agent_events", (*_IN_RUN, *EVENT.columns), key=(*_IN_RUN, "event_id"))
 
 
+class _Change(NamedTuple):
+    bundle: AgentRunBundle
+    adds_turn: bool
+
+
 async def save_runs(
     tx: Transaction, tenant_id: str, bundles: Sequence[AgentRunBundle], import_id: str | None = None
 ) -> list[Outcome]:
-    outcomes = [await _save_run(tx, tenant_id, bundle, import_id) for bundle in bundles]
+    outcomes = []
+    for some in _without_repeats(bundles):
+        outcomes += await _save_distinct(tx, tenant_id, some, import_id)
     results = zip(bundles, outcomes, strict=True)
     await renew_snapshots(tx, tenant_id, [each.run.run_id for each, did in results if did is Outcome.STORED])
     runs = {(Target.RUN, each.run.run_id) for each in bundles}
@@ -37,14 +47,51 @@ async def save_runs(
     return outcomes
 
 
-async def _save_run(
-    tx: Transaction, tenant_id: str, bundle: AgentRunBundle, import_id: str | None
-) -> Outcome:
-    key = tenant_id, bundle.run.run_id
+def _without_repeats(bundles: Sequence[AgentRunBundle]) -> Iterator[list[AgentRunBundle]]:
+    """The bundles in their order, divided wherever one adds to the run of an earlier one."""
+    some: dict[str, AgentRunBundle] = {}
+    for bundle in bundles:
+        if bundle.run.run_id in some:
+            yield list(some.values())
+            some = {}
+        some[bundle.run.run_id] = bundle
+    yield list(some.values())
+
+
+async def _save_distinct(
+    tx: Transaction, tenant_id: str, bundles: list[AgentRunBundle], import_id: str | None
+) -> list[Outcome]:
     rows = await tx.fetch(
-        f"SELECT {RUN.select('r')} FROM agent_runs r WHERE tenant_id = ? AND run_id = ?", *key
+        f"SELECT {RUN.select('r')} FROM agent_runs r WHERE tenant_id = ? AND run_id IN ?",
+        *(tenant_id, [each.run.run_id for each in bundles]),
     )
-    old_run = RUN.record(rows[0]) if rows else None
+    known = {run.run_id: run for run in map(RUN.record, rows)}
+    results = [await _changes(tx, tenant_id, each, known.get(each.run.run_id)) for each in bundles]
+    changes = [each for each in results if isinstance(each, _Change)]
+    changed = [each.bundle for each in changes]
+    revisions = zip(changed, await tx.next_ids(len(changed)), strict=True)
+    await tx.execute_many(_UPSERT_SESSION, [SESSION.row(each.session) for each in changed])
+    await tx.execute_many(
+        _UPSERT_RUN, [(*RUN.row(each.run), revision, revision, import_id) for each, revision in revisions]
+    )
+    await tx.execute_many(
+        _UPSERT_TURN, [(tenant_id, *TURN.row(turn), import_id) for each in changed for turn in each.turns]
+    )
+    await tx.execute_many(
+        _UPSERT_EVENT,
+        [(tenant_id, each.run.run_id, *EVENT.row(event)) for each in changed for event in each.events],
+    )
+    for bundle, adds_turn in changes:
+        if bundle.run.attempts and adds_turn:
+            await _renumber_turns(tx, (tenant_id, bundle.run.run_id))
+    return [Outcome.STORED if isinstance(each, _Change) else each for each in results]
+
+
+async def _changes(
+    tx: Transaction, tenant_id: str, bundle: AgentRunBundle, old_run: AgentRun | None
+) -> _Change | Outcome:
+    """What is to be written of a bundle, or why nothing is."""
+    key = tenant_id, bundle.run.run_id
     old_turns, old_events = await _stored_parts(tx, key, bundle) if old_run else ({}, {})
     turn_ids = old_turns.keys() | {turn.turn_id for turn in bundle.turns}
     if any(event.turn_id not in turn_ids for event in bundle.events):
@@ -59,15 +106,8 @@ async def _save_run(
     events = [event for event in events if event != old_events.get(event.event_id)]
     if run == old_run and not turns and not events:
         return Outcome.ALREADY_STORED
-
-    (revision,) = await tx.next_ids(1)
-    await tx.execute(_UPSERT_SESSION, *SESSION.row(bundle.session))
-    await tx.execute(_UPSERT_RUN, *RUN.row(run), revision, revision, import_id)
-    await tx.execute_many(_UPSERT_TURN, [(tenant_id, *TURN.row(turn), import_id) for turn in turns])
-    await tx.execute_many(_UPSERT_EVENT, [(*key, *EVENT.row(event)) for event in events])
-    if run.attempts and any(turn.turn_id not in old_turns for turn in turns):
-        await _renumber_turns(tx, key)
-    return Outcome.STORED
+    adds_turn = any(turn.turn_id not in old_turns for turn in turns)
+    return _Change(replace(bundle, run=run, turns=tuple(turns), events=tuple(events)), adds_turn)
 
 
 async def _renumber_turns(tx: Transaction, key: tuple[str, str]) -> None:
