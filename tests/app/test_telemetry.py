@@ -7,8 +7,9 @@ from itertools import permutations
 import pytest
 
 from tests.support.telemetry import START, Imported, chat, items_of, logs, request, span
-from verdict.app.ingest.telemetry import TelemetryImport
+from verdict.app.ingest.telemetry import TelemetryImport, batches_of
 from verdict.domain.ingest.spans.model import Bookmark
+from verdict.domain.ingest.spans.sanitize import SpanSanitizer
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.values import LOCAL_TENANT, utc_now
 from verdict.entrypoints.services import open_store
@@ -308,3 +309,32 @@ async def test_twins_keep_a_reported_cost_or_are_priced_as_one_call(
         for spans in requests * 2:
             await imported.send(*spans)
         assert [trace.cost_usd for trace in await imported.traces()] == [cost]
+
+
+@pytest.mark.parametrize(("is_crowded", "most"), [(False, 200), (True, 20)])
+def test_a_batch_ends_between_requests_and_sooner_while_another_writer_waits(is_crowded, most):
+    spans = [
+        span(3 * n + at, chat("Hi", "Hello") if at < 3 else {}, trace=n)
+        for n in range(1, 101)
+        for at in (1, 2, 3)
+    ]
+    sanitizer = SpanSanitizer(open_store("memory://").ingest.prepare, "")
+    sizes = [len(each.spans) for each in batches_of(items_of(request(*spans)), sanitizer, lambda: is_crowded)]
+    assert sum(sizes) == 300
+    assert most / 5 < max(sizes) <= most
+    assert {size % 3 for size in sizes} == {0}
+
+
+async def test_an_import_into_sqlite_is_crowded_only_while_another_writer_waits(tmp_path):
+    store = open_store(str(tmp_path / "verdict.db"))
+    repository, crowded = store.ingest_repository, []
+
+    async def merge(tx):
+        return await tx.nodes([1])
+
+    for writers in (2, 1):
+        others = [repository.write(LOCAL_TENANT, []) for _ in range(writers - 1)]
+        await asyncio.gather(repository.write_spans(LOCAL_TENANT, [merge] * 3), *others)
+        crowded.append(repository.is_crowded)
+    await store.close()
+    assert crowded == [True, False]

@@ -1,6 +1,7 @@
 """One function run in other processes, since threads of one process share a single core."""
 
 import asyncio
+import gc
 import multiprocessing
 import os
 import signal
@@ -15,6 +16,11 @@ T = TypeVar("T")
 
 # Set once in each worker, so that the function keeps its caches from call to call.
 _function: Callable[..., Any]
+
+
+def collect_garbage_rarely() -> None:
+    """For Verdict's own processes. A batch is thousands of short-lived objects, which the collector keeps walking."""
+    gc.set_threshold(50_000)
 
 
 class Workers(Generic[T]):
@@ -45,6 +51,7 @@ class Workers(Generic[T]):
 def _start(function: Callable[..., Any]) -> None:
     global _function
     _function = function
+    collect_garbage_rarely()
     # Ctrl-C reaches the whole group, and the parent has requests to finish.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -7,6 +7,7 @@ from typing import Any
 
 import uvicorn
 
+from verdict.adapters.workers import collect_garbage_rarely
 from verdict.domain.errors import VerdictError
 
 # SQLite releases the GIL for each row, and waits this long to get it back while a job's thread is busy.
@@ -36,6 +37,7 @@ def url_of(listener: socket.socket) -> str:
 def serve(app: Any, listener: socket.socket) -> None:
     """Serves until the process is told to stop, and then finishes the requests that it has."""
     sys.setswitchinterval(_THREAD_SWITCH_SECONDS)
+    collect_garbage_rarely()
     config = uvicorn.Config(
         app, log_level="warning", lifespan="on", ws="none", timeout_graceful_shutdown=_DRAIN_SECONDS
     )

@@ -23,6 +23,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from benchmarks.speed.calls import Calls
 from tests.support.providers import Answer, ProviderServer
 from tests.support.servers import receiver_app
 from tests.support.telemetry import chat, logs, request, span
@@ -31,13 +32,18 @@ from verdict.domain.errors import InputError
 from verdict.domain.redaction import RedactionPolicy, RedactionRules, Redactor
 from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.receivers import otlp
-from verdict.entrypoints.receivers.otlp_ingest import LARGE_BODY_BYTES, OtlpIngest
+from verdict.entrypoints.receivers.otlp_ingest import LARGE_BODY_BYTES, PART_BYTES, OtlpIngest
 from verdict.entrypoints.services import open_store
 
 KEY = "a-key-for-" + "these-tests"
 JSON, PROTOBUF = {"content-type": "application/json"}, {"content-type": "application/x-protobuf"}
 GZIP = JSON | {"content-encoding": "gzip"}
 CALL = json.dumps(request(span(1, chat("Hi", "Hello")))).encode()
+KEPT = (
+    "SELECT * FROM spans",
+    "SELECT target_id, number, target_at FROM scores WHERE trace_row IS NOT NULL",
+    "SELECT run_id, status FROM agent_runs",
+)
 
 
 def receiver(url, key=None, in_flight=4):
@@ -230,6 +236,34 @@ async def test_workers_store_what_the_server_would_under_the_users_rules_and_pri
     assert results[0] == results[1]
     assert (summary.stored, summary.skipped, trace.cost_usd) == (8, 1, 3)
     assert trace.prompt_redacted.startswith("About <ORDER:")
+
+
+async def test_a_request_that_workers_read_in_parts_is_stored_as_it_is_whole(tmp_path):
+    body = ExportTraceServiceRequest.FromString(next(Calls("parts").recent(60)))
+    spans = body.resource_spans[0].scope_spans[0].spans
+    spans[-3].span_id = b""
+    # A root that comes long after its call.
+    spans.append(spans.pop(1))
+    assert body.ByteSize() > 3 * PART_BYTES
+    results = []
+    for workers in (0, 2):
+        store = open_store(str(tmp_path / f"{workers}.db"))
+        otlp = OtlpIngest(store, "", workers)
+        with pytest.raises(InputError, match="not OTLP protobuf"):
+            await otlp.receive("acme", body.SerializeToString()[:-1], True, False)
+        summary = await otlp.receive("acme", body.SerializeToString(), True, False)
+        traces = [each async for some in store.trace_repository.stream("acme", Filter()) for each in some]
+        async with store.database.read() as tx:
+            kept = [sorted(await tx.fetch(query), key=str) for query in KEPT]
+        results.append((summary, sorted(traces, key=lambda each: each.trace_id), kept))
+        await otlp.close()
+        await store.close()
+
+    summary, traces, kept = results[1]
+    assert results[0] == results[1]
+    assert [each.location for each in summary.problems] == [f"span {len(spans) - 3}"]
+    assert {each.step for each in traces} == {"answer"}
+    assert [len(traces), *map(len, kept[1:])] == [60, 12, 12]
 
 
 def test_without_the_extra_protobuf_is_refused_in_plain_text(monkeypatch, request):

@@ -69,6 +69,9 @@ class Transaction(Protocol):
     def stream(self, sql: str, *params: Any) -> AsyncIterator[Sequence[Row]]:
         """The rows of a large result, STREAM_ROWS at a time."""
 
+    async def run(self, work: Callable[["Transaction"], Awaitable[T]]) -> T:
+        """Runs work of many statements where they are quickest. It may await nothing but its transaction."""
+
     async def next_ids(self, count: int) -> Sequence[int]:
         """Ascending numbers, never given out twice. Under a tenant's write lock they are in commit order."""
 
@@ -105,7 +108,10 @@ class Database(Protocol):
 
 
 async def write_steps(
-    database: Database, tenant_id: str, steps: Iterable[Callable[[Transaction], Awaitable[T]]]
+    database: Database,
+    tenant_id: str,
+    steps: Iterable[Callable[[Transaction], Awaitable[T]]],
+    on_handover: Callable[[], None] = lambda: None,
 ) -> list[T]:
     """Runs the steps in one transaction, but commits between two of them to let a waiting writer in."""
     left = deque(steps)
@@ -116,6 +122,7 @@ async def write_steps(
             while left and not await database.has_waiting_writer(tx):
                 results.append(await left.popleft()(tx))
         if left:
+            on_handover()
             await asyncio.sleep(_HANDOVER_SECONDS)
     return results
 

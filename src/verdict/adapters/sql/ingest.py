@@ -308,6 +308,7 @@ class SqlIngestRepository:
         self._database = database
         self._prices = prices
         self._origin = origin
+        self.is_crowded = False
 
     async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
         async with self._database.write(tenant_id) as tx:
@@ -320,7 +321,7 @@ class SqlIngestRepository:
 
         def save(first: int, tx: Transaction) -> Awaitable[list[Outcome]]:
             some = [records[at] for at in order[first : first + _RECORDS_PER_STEP]]
-            return save_records(tx, tenant_id, some, self._prices, self._origin)
+            return tx.run(lambda own: save_records(own, tenant_id, some, self._prices, self._origin))
 
         steps = (partial(save, first) for first in range(0, len(order), _RECORDS_PER_STEP))
         outcomes = chain.from_iterable(await write_steps(self._database, tenant_id, steps))
@@ -374,9 +375,16 @@ class SqlIngestRepository:
 
     async def write_spans(self, tenant_id: str, merges: Sequence[SpanMerge]) -> list[SpanChanges]:
         def run(merge: SpanMerge, tx: Transaction) -> Awaitable[SpanChanges]:
-            return merge(_SqlSpanTransaction(tx, tenant_id, self._origin))
+            return tx.run(lambda own: merge(_SqlSpanTransaction(own, tenant_id, self._origin)))
 
-        return await write_steps(self._database, tenant_id, (partial(run, merge) for merge in merges))
+        def note_handover() -> None:
+            # On PostgreSQL each statement is a round trip, so a small merge takes nearly as long as a large one.
+            self.is_crowded = self._database.dialect.name == "sqlite"
+
+        if merges:
+            self.is_crowded = False
+        steps = (partial(run, merge) for merge in merges)
+        return await write_steps(self._database, tenant_id, steps, note_handover)
 
     async def bookmark(self, tenant_id: str, reading: str) -> str | None:
         async with self._database.read() as tx:

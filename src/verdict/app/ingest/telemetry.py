@@ -1,7 +1,7 @@
 """Importing other tools' spans. Each batch is merged with what is stored, in the transaction that commits it."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -29,8 +29,10 @@ from verdict.domain.ports.ingest import IngestRepository, SpanTransaction
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.values import LOCAL_TENANT, utc_now
 
-# Another writer waits for at most one merge of this much text.
+# Another writer waits for at most one merge of about this much text.
 _MERGE_CHARACTERS = 400_000
+_CROWDED_MERGE_CHARACTERS = 30_000
+_OVERRUN_CHARACTERS = 100_000
 
 
 class SpanBatch(Struct):
@@ -77,26 +79,37 @@ class TelemetryImport:
         The source is read and redacted on another thread, so it may block.
         """
         summary, counts = ImportSummary(), _SpanCounts()
-        batches = batches_of(items, SpanSanitizer(partial(self._ingest.prepare, tenant_id=tenant_id), scope))
-        groups = _groups(batches)
+        sanitizer = SpanSanitizer(partial(self._ingest.prepare, tenant_id=tenant_id), scope)
+        groups = _groups(batches_of(items, sanitizer, lambda: self._repository.is_crowded))
         while group := await asyncio.to_thread(next, groups, None):
-            await self._store(group, tenant_id, summary, counts)
+            await self._store_others(group, tenant_id, summary)
+            await self._store_spans(group, tenant_id, summary, counts)
             on_progress(summary)
         summary.notes += _notes(counts)
         return summary
 
-    async def import_batches(self, batches: Iterable[SpanBatch], tenant_id: str | None) -> ImportSummary:
-        """Imports batches that `batches_of` has already made, such as in a worker process."""
-        summary = ImportSummary()
-        for group in _groups(batches):
-            await self._store(group, tenant_id, summary, _SpanCounts())
+    async def import_batches(
+        self, parts: AsyncIterable[list[SpanBatch]], tenant_id: str | None
+    ) -> ImportSummary:
+        """Imports batches as they come from `batches_of`, such as in worker processes. They have no bookmarks."""
+        summary, seen = ImportSummary(), []
+        async for batches in parts:
+            seen += batches
+            for group in _groups(batches):
+                await self._store_spans(group, tenant_id, summary, _SpanCounts())
+        # Last, since a score that comes before its span is written twice.
+        await self._store_others(seen, tenant_id, summary)
         return summary
 
-    async def _store(
-        self, group: list[SpanBatch], tenant_id: str | None, summary: ImportSummary, counts: _SpanCounts
+    async def _store_others(
+        self, group: list[SpanBatch], tenant_id: str | None, summary: ImportSummary
     ) -> None:
         if others := [item for batch in group for item in batch.others]:
             summary.add(await self._ingest.import_all(others, tenant_id))
+
+    async def _store_spans(
+        self, group: list[SpanBatch], tenant_id: str | None, summary: ImportSummary, counts: _SpanCounts
+    ) -> None:
         group = [batch for batch in group if batch.spans or batch.pending or batch.bookmark]
         merges = [partial(self._merge, batch, tenant_id) for batch in group]
         written = await self._repository.write_spans(tenant_id or LOCAL_TENANT, merges)
@@ -129,12 +142,21 @@ class TelemetryImport:
         }
 
 
-def batches_of(items: Iterable[TelemetryItem], sanitizer: SpanSanitizer) -> Iterator[SpanBatch]:
-    batch = SpanBatch()
+def batches_of(
+    items: Iterable[TelemetryItem], sanitizer: SpanSanitizer, is_crowded: Callable[[], bool] = lambda: False
+) -> Iterator[SpanBatch]:
+    batch, request = SpanBatch(), None
     try:
         for item in items:
+            # A call that is merged apart from the span around it is written twice, so a request may overrun.
+            previous, request = request, item.trace_id if isinstance(item, Observation) else request
+            most = _CROWDED_MERGE_CHARACTERS if is_crowded() else _MERGE_CHARACTERS
+            overruns = request and request == previous and batch.size < most + _OVERRUN_CHARACTERS
+            if batch.size >= most and not overruns and not isinstance(item, Bookmark):
+                yield batch
+                batch = SpanBatch()
             _add(batch, item, sanitizer)
-            if batch.bookmark or batch.size >= _MERGE_CHARACTERS:
+            if batch.bookmark:
                 yield batch
                 batch = SpanBatch()
     except Exception:

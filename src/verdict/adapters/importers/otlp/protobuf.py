@@ -1,7 +1,9 @@
 """OTLP in protobuf. The parser refuses messages that nest more than 100 levels deep."""
 
 import base64
+import sys
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any
 
 from verdict.adapters.importers.otlp.spans import LogRecord, OtlpEvent, OtlpSpan
@@ -17,8 +19,20 @@ except ImportError:
 _TRACE_ID_BYTES = 16
 
 
-def read_spans(data: bytes) -> Iterator[OtlpSpan]:
-    return _spans(_parsed(TracesData, data))
+def read_part(data: bytes, part: int, parts: int) -> tuple[int, int, Iterator[OtlpSpan]]:
+    """How many spans a request has, how many come before this one of its `parts`, and that part's spans."""
+    traces = _parsed(TracesData, data)
+    scopes = (scoped for group in traces.resource_spans for scoped in group.scope_spans)
+    trace_ids = [span.trace_id for scoped in scopes for span in scoped.spans]
+
+    def start(number: int) -> int:
+        # A call that arrives without the span around it has to be written twice.
+        at = len(trace_ids) * number // parts
+        while 0 < at < len(trace_ids) and trace_ids[at] == trace_ids[at - 1]:
+            at += 1
+        return at
+
+    return len(trace_ids), start(part), _spans(traces, range(start(part), start(part + 1)))
 
 
 def read_logs(data: bytes) -> Iterator[LogRecord]:
@@ -54,12 +68,15 @@ def _parsed(message: Any, data: bytes) -> Any:
         ) from None
 
 
-def _spans(traces: TracesData) -> Iterator[OtlpSpan]:
+def _spans(traces: TracesData, wanted: range = range(sys.maxsize)) -> Iterator[OtlpSpan]:
+    positions = count()
     for group in traces.resource_spans:
         resource = _attributes(group.resource.attributes)
         for scoped in group.scope_spans:
             scope = scoped.scope.name or None
             for span in scoped.spans:
+                if next(positions) not in wanted:
+                    continue
                 yield OtlpSpan(
                     trace_id=_id(span.trace_id),
                     span_id=_id(span.span_id),

@@ -43,20 +43,34 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
     return translate_all(read_json_request(record) if is_request else [read_span(record)], location)
 
 
-def read_body(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterator[TelemetryItem]:
-    """The body of an OTLP/HTTP request. If it is not OTLP, raises InputError before it yields anything."""
-    try:
-        records = list(islice(_records(body, is_protobuf, is_logs), _MAX_RECORDS_IN_REQUEST + 1))
-    except RecursionError:
-        raise InputError("it is nested too deeply") from None
-    if len(records) > _MAX_RECORDS_IN_REQUEST:
+def read_body(
+    body: bytes, is_protobuf: bool, is_logs: bool, part: int = 0, parts: int = 1
+) -> Iterator[TelemetryItem]:
+    """The body of an OTLP/HTTP request. If it is not OTLP, raises InputError before it yields anything.
+
+    Spans in protobuf can be read in `parts`, which in their order give what the whole does.
+    """
+    records: Iterable[OtlpSpan | LogRecord]
+    if is_protobuf and not is_logs:
+        from verdict.adapters.importers.otlp.protobuf import read_part
+
+        total, before, records = read_part(body, part, parts)
+    else:
+        try:
+            records = list(islice(_records(body, is_protobuf), _MAX_RECORDS_IN_REQUEST + 1))
+        except RecursionError:
+            raise InputError("it is nested too deeply") from None
+        total, before = len(records), 0
+    if total > _MAX_RECORDS_IN_REQUEST:
         raise InputError(f"it holds more than {_MAX_RECORDS_IN_REQUEST:,} spans or log records")
-    yield from translate_all(records)
+    yield from translate_all(records, before=before)
 
 
-def translate_all(records: Iterable[OtlpSpan | LogRecord], location: str = "") -> Iterator[TelemetryItem]:
+def translate_all(
+    records: Iterable[OtlpSpan | LogRecord], location: str = "", before: int = 0
+) -> Iterator[TelemetryItem]:
     positions: dict[str | None, int] = {}
-    for number, record in enumerate(records, 1):
+    for number, record in enumerate(records, before + 1):
         if isinstance(record, OtlpSpan):
             where = f"{location} span {number}".lstrip()
             yield (seen := attempt(observe, record, where))
@@ -88,11 +102,11 @@ def translate_all(records: Iterable[OtlpSpan | LogRecord], location: str = "") -
                 yield logged
 
 
-def _records(body: bytes, is_protobuf: bool, is_logs: bool) -> Iterable[OtlpSpan | LogRecord]:
+def _records(body: bytes, is_protobuf: bool) -> Iterable[OtlpSpan | LogRecord]:
     if is_protobuf:
-        from verdict.adapters.importers.otlp.protobuf import read_logs, read_spans
+        from verdict.adapters.importers.otlp.protobuf import read_logs
 
-        return read_logs(body) if is_logs else read_spans(body)
+        return read_logs(body)
     document = json_object("", body.strip() or b"{}")
     if isinstance(document, Skip):
         raise InputError("it is not an object" if document.reason == "not_an_object" else document.detail)
