@@ -104,6 +104,9 @@ def _serving(command, port, settings):
             if not _comes_up(process, client):
                 sys.exit(f"A server did not start:\n{log.read_text()}")
             yield client
+        except httpx.HTTPError:
+            print(log.read_text()[-4000:], file=sys.stderr)
+            raise
         finally:
             process.terminate()
 
