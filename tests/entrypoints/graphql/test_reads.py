@@ -85,6 +85,7 @@ async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
         "service_name",
         "environment",
         "system_prompt_fingerprint",
+        "prompt_version",
     )
     full = trace(
         ended_at=START,
@@ -94,6 +95,9 @@ async def test_a_trace_shows_all_that_was_stored(ask, ingest, store):
         prompt_redacted="Hi",
         raw_messages=[{"role": "user", "content": "Hi"}],
         tool_calls=(ToolCall("look_up", {"order": 1}, "c1"),),
+        tool_definitions=[{"type": "function", "function": {"name": "look_up"}}],
+        response_format={"type": "json_object"},
+        model_settings={"top_p": 0.5},
         **{name: 9 - place for place, name in enumerate(numbers)},
         **{name: name.replace("_", "-") for name in words},
     )
@@ -155,6 +159,8 @@ async def test_every_field_answers_on_the_demo(ask_demo, any_cost):
         name
         for name, field in SCHEMA.query_type.fields.items()
         if not any(str(each.type).endswith("!") for each in field.args.values())
+        # A mounted dashboard shows keys only if its host names the role.
+        and name != "keys"
     ]
     found = {name: await ask_demo(in_full(name)) for name in calls}
     assert found["synthetic"] and found["report"]["total"]["calls"] == found["traces"]["totalCount"]
