@@ -56,7 +56,7 @@ async def test_an_assistant_follows_an_alert_to_its_calls(demo_url):
         incident = await ask("get_incident", incident_id=listed["incidents"][0]["incident_id"])
         example = incident["explanation"]["example_trace_ids"][0]
         call = await ask("get_trace", trace_id=example)
-        found = await ask("search_traces", query=f"{incident['where']} trace_id={example}")
+        found = await ask("search_traces", where=f"{incident['where']} trace_id={example}")
         comparison = await ask("compare")
         releases = (await ask("check_releases"))["releases"]
         (worse, *_) = (each["value"] for each in releases if each["result"] == "regression")
@@ -103,7 +103,11 @@ async def test_replies_are_one_tenants_bounded_and_marked_as_data(store, storage
         assert "no trace" in await ask.error("get_trace", trace_id="t99")
         assert "no request" in await ask.error("get_request", request_id="r2")
         assert "no incident" in await ask.error("get_incident", incident_id="\0")
-        assert "colour" in await ask.error("search_traces", query="colour=red")
+        assert "colour" in await ask.error("search_traces", where="colour=red")
+        assert await ask.error("search_traces", filter="model=a") == (
+            "search_traces takes where, limit, after. It has no argument filter"
+        )
+        assert "no argument group_by" in await ask.error("report", group_by="model")
         assert "both" in await ask.error("compare", reference="model=a")
         assert "offset" in await ask.error("list_incidents", offset=-1)
 

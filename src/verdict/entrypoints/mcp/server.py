@@ -30,8 +30,20 @@ latency_ms>2000, started_at>=2026-12-01, tags.NAME=value, score.NAME<3, provider
 A null is unknown, not zero. A reply with truncated=true was cut where it says so: ask for less. {NOTICE}"""
 
 
+class _StrictServer(MCPServer):
+    """The SDK drops an argument that it does not know, so a misnamed filter would answer for all the calls."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := [each for each in arguments if each not in known]):
+                message = f"{name} takes {', '.join(known)}. It has no argument {', '.join(unknown)}"
+                raise ToolError(message[:_MAX_ERROR_CHARACTERS])
+        return await super().call_tool(name, arguments, context)
+
+
 def mcp_server(services: Services, tenant_id: str) -> MCPServer:
-    server = MCPServer(
+    server = _StrictServer(
         "verdict", instructions=_INSTRUCTIONS, version=version("verdict-llm"), log_level="WARNING"
     )
     hints = ToolAnnotations(read_only_hint=True, destructive_hint=False, open_world_hint=False)

@@ -81,15 +81,15 @@ class Tools:
         comparison = await self._services.compare.run(self._tenant_id, request)
         return replace(comparison, cells=_alerts_first(comparison.cells))
 
-    async def search_traces(self, query: str = "", limit: int = 10, after: str = "") -> object:
+    async def search_traces(self, where: str = "", limit: int = 10, after: str = "") -> object:
         """Lists the calls that match a filter, newest first, up to 25. Pass `next` as `after` for more.
 
         `total` is null when the words are too common to count quickly.
         """
         explore = self._services.explore
-        page = await explore.page(self._tenant_id, query, min(limit, _MOST_ROWS), after or None)
+        page = await explore.page(self._tenant_id, where, min(limit, _MOST_ROWS), after or None)
         return {
-            "total": await explore.quick_count(self._tenant_id, query),
+            "total": await explore.quick_count(self._tenant_id, where),
             "traces": [
                 {
                     **_only(row.trace, _CALL_FIELDS),
