@@ -73,6 +73,24 @@ def test_each_kind_of_change_is_put_in_words(old, new, expected):
     assert expected in described(answers(1, old), answers(2, new))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_wording_that_is_rarer_only_because_of_refusals_is_no_difference(seed):
+    def usual(chance):
+        return f"{sentence(chance)} within days {sentence(chance)}"
+
+    def refusing(write):
+        return lambda chance: "Sorry, I cannot help." if chance.random() < 0.3 else write(chance)
+
+    def lost(write):
+        found = answer_differences(answers(seed, usual), answers(seed + 10, refusing(write)))
+        assert any("Sorry, I cannot help." in each.description for each in found)
+        return [each.description for each in found if 'say "' in each.description]
+
+    assert lost(usual) == []
+    (gone,) = lost(lambda chance: f"{sentence(chance)} {sentence(chance)}")
+    assert gone.startswith('no longer say "within days"')
+
+
 def test_a_tool_that_is_no_longer_called():
     assert described(answers(1, tools=("find_order",)), answers(2)) == ["no longer call find_order"]
 

@@ -213,6 +213,19 @@ class _Sides:
             # Of those about as clear, the one that says more, and what is new before what has gone.
             return each.size * (1 + 0.02 * min(len(each.trait.tokens), 8) + 0.01 * each.rose)
 
+        # A stock answer, such as a refusal, makes all the usual wording rarer. That is no further difference.
+        stock = [
+            each.held
+            for each in found
+            if each.trait.aspect == "whole" and each.rose and each.after < _SAME_CALLS
+        ]
+        if stock:
+            rest = np.asarray(~np.any(stock, axis=0))
+            found = [
+                each
+                for each in found
+                if each.rose or not each.trait.tokens or self._score(each.held, rest) <= -_CLEAR_SCORE
+            ]
         switched = bool(kept)
         for each in sorted(found, key=rank, reverse=True):
             if each.trait.aspect == "language" or any(self._repeats(each, other) for other in kept):
