@@ -202,6 +202,14 @@ async def test_deleting_a_requests_calls_deletes_its_spans(imported, query):
     assert await imported.rows("SELECT COUNT(*) FROM source_spans") == [(4,)]
 
 
+@pytest.mark.parametrize("query", [f"user_id_hash={hash_user('ada')}", f"request_id={REQUEST}"])
+async def test_the_preview_of_a_deletion_counts_each_span_once(imported, query):
+    await imported.send(*support(), *support(2, "bob"))
+    preview = await imported.store.retention.preview_delete(LOCAL_TENANT, query)
+    deleted = await imported.store.retention.delete(LOCAL_TENANT, query)
+    assert preview.spans + preview.waiting == deleted.spans == 3
+
+
 async def test_a_call_whose_parent_never_came_takes_its_requests_spans_with_it(imported):
     root, search, _, call = support(user=None)
     await imported.send(root, search, call)

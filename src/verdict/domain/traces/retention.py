@@ -60,8 +60,8 @@ class Deleted(Struct, frozen=True):
 class DeletionPreview(Struct, frozen=True):
     """What a deletion would remove. The times are those of the first and last trace.
 
-    `runs` would lose some or all of their turns, and at most `spans` would go. `waiting` counts imported spans that
-    wait for the rest of their trace.
+    `runs` would lose some or all of their turns, and at most `spans` would go. `waiting` counts the other imported
+    spans that wait for the rest of their trace.
     """
 
     traces: int

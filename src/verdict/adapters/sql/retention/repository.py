@@ -29,6 +29,7 @@ from verdict.adapters.sql.scores.writes import delete_judgments
 from verdict.adapters.sql.traces.filters import Sql, condition
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.ingest.records import ImportRow
+from verdict.domain.ingest.spans.model import span_id_of
 from verdict.domain.traces import filters
 from verdict.domain.traces.filters import Filter
 from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub, names_only_users, names_runs
@@ -92,8 +93,13 @@ class SqlRetentionRepository:
             (tenant_id, tenant_id, *touched.params),
         )
         preview = await self._preview(tenant_id, where, Sql.join(" UNION ", runs), with_requests)
+        # Most imported spans are stored and also wait, and must count once.
+        unstored = set(map(span_id_of, waiting))
+        if unstored:
+            async with reading(self._database, tenant_id, where) as tx:
+                unstored -= {row[0] for row in await tx.fetch(with_requests.text, *with_requests.params)}
         return replace(
-            preview, waiting=len(waiting), scores=max(preview.scores, len(scores)), kept_calls=len(kept)
+            preview, waiting=len(unstored), scores=max(preview.scores, len(scores)), kept_calls=len(kept)
         )
 
     async def preview_expired(self, tenant_id: str, cutoff: datetime) -> DeletionPreview:
