@@ -7,7 +7,7 @@ from playwright.async_api import expect
 from starlette.testclient import TestClient
 
 from tests.support.browser import follow, local_dashboard
-from tests.support.records import TENANT
+from tests.support.records import TENANT, trace
 from tests.support.requests import call, chat, span, support_request, wide
 from tests.support.runs import run, turn
 from verdict.domain.scores.score import Score
@@ -137,3 +137,42 @@ def test_an_empty_list_says_what_to_do(sqlite_url):
     with TestClient(local_dashboard(sqlite_url)) as web:
         assert "verdict.span" in web.get("/dashboard/explore/requests").text
         assert "verdict.context" in web.get("/dashboard/explore/sessions").text
+
+
+async def stored(storage, *records):
+    store = open_store(storage)
+    await store.ingest.store(records, TENANT)
+    await store.close()
+
+
+def test_a_session_lasts_until_its_last_call_ends(sqlite_url):
+    calls = call("route", length=300, session_id="s"), call("answer", None, 400, 1100, session_id="s")
+    asyncio.run(stored(sqlite_url, *calls, trace(session_id="open", latency_ms=None, ended_at=None)))
+    with TestClient(local_dashboard(sqlite_url, TENANT)) as web:
+        assert "1.50 s" in web.get("/dashboard/explore/sessions/session?id=s").text
+        assert "over 1.50 s" in web.get("/dashboard/explore/sessions").text
+        assert "no end was recorded" in web.get("/dashboard/explore/sessions/session?id=open").text
+
+
+async def test_a_small_cost_stays_on_one_line_of_the_waterfall(browse, sqlite_url):
+    await stored(sqlite_url, span("req"), call("route", "req", cost_usd=0.00000765))
+    page = await browse(local_dashboard(sqlite_url, TENANT), "explore/requests/request?id=req")
+    lines = (
+        "cell => { const r = new Range(); r.selectNode(cell.firstChild); return r.getClientRects().length }"
+    )
+    for width in 1280, 375:
+        await page.set_viewport_size({"width": width, "height": 700})
+        assert await page.locator(".waterfall td", has_text="$0.00000765").last.evaluate(lines) == 1
+        assert not await page.evaluate(OVERFLOWS)
+
+
+async def test_only_an_admin_is_told_to_run_a_judge(sqlite_url):
+    await stored(sqlite_url, *chat("s", 1, prompt_redacted="Question 0"))
+    store = open_store(sqlite_url)
+    keys = {role: (await store.keys.create(TENANT, role)).key for role in ("read", "admin")}
+    await store.close()
+    with TestClient(local_dashboard(sqlite_url, TENANT)) as web:
+        for role, key in keys.items():
+            for path in "sessions/session?id=s", "trace?id=s-0":
+                page = web.get(f"/dashboard/explore/{path}", headers={"Authorization": f"Bearer {key}"})
+                assert page.status_code == 200 and ("Run a judge" in page.text) == (role == "admin")

@@ -1,6 +1,6 @@
 """Requests and sessions in the shapes that pages show. Their totals cover all of their calls."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
@@ -35,6 +35,7 @@ class SessionRow(Struct, frozen=True):
     session_id: str
     started_at: datetime
     last_call_at: datetime
+    duration: timedelta | None
     usage: Usage
     requests: int
     agent_runs: int

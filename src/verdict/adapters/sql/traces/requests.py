@@ -133,7 +133,7 @@ class RequestReads:
             f"COUNT(DISTINCT t.{each})" for each in ("request_id", "agent_run_id", "user_id_hash")
         )
         async with self._database.read() as tx:
-            facts = f"MIN(t.started_at), MAX(t.started_at), MIN(t.user_id_hash), {distinct}"
+            facts = f"MIN(t.started_at), MAX(t.started_at), MAX({_CALL_END}), MIN(t.user_id_hash), {distinct}"
             calls = await _calls(tx, tenant_id, "session_id", session_ids, facts)
         return {session_id: _session(session_id, each) for session_id, each in calls.items()}
 
@@ -262,11 +262,12 @@ def _request(
 
 
 def _session(session_id: str, calls: _Calls) -> SessionRow:
-    first, last, user, requests, runs, users = calls.more
+    first, last, end, user, requests, runs, users = calls.more
     return SessionRow(
         session_id=session_id,
         started_at=from_micros(first),
         last_call_at=from_micros(last),
+        duration=None if end is None else from_micros(max(end, last)) - from_micros(first),
         usage=calls.usage,
         requests=requests,
         agent_runs=runs,
