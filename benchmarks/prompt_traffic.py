@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 
 from verdict.domain.traces.model import Trace
 
@@ -114,7 +115,7 @@ class Prompt:
         longest = chance.choice((1, 1, 3))
         self.library = [self._passage(longest) for _ in range(chance.choice((6, 12, 40, 1000)))]
         skew = chance.choice((0, 1))
-        self.weights = [1 / rank**skew for rank in range(1, len(self.library) + 1)]
+        self.weights = list(accumulate(1 / rank**skew for rank in range(1, len(self.library) + 1)))
         self.names = [
             chance.choice(FIRST_NAMES) + chance.choice(LAST_NAMES) for _ in range(chance.choice((5, 300)))
         ]
@@ -174,7 +175,7 @@ class Prompt:
     def filled(self, lines, person, now):
         count, found = self.chance.choice(self.counts), {}
         while len(found) < count:
-            found[self.chance.choices(range(len(self.library)), self.weights)[0]] = None
+            found[self.chance.choices(range(len(self.library)), cum_weights=self.weights)[0]] = None
         passages = [self.bullet.format(number=at + 1) + self.library[each] for at, each in enumerate(found)]
         block = [self.heading, *passages, "</documents>" if self.heading == "<documents>" else ""]
         passages = (" " if self.joiner == " " else "\n").join(filter(None, block))

@@ -44,7 +44,7 @@ def outcome(made):
 
 def accuracy(weeks, first_seed):
     seeds = range(first_seed, first_seed + weeks)
-    results = defaultdict(list)
+    results, quiet = defaultdict(list), []
     for seed, (rollout, edit) in zip(seeds, cycle(product(ROLLOUTS, EDITS))):
         made = week(seed, edit, rollout)
         extra, overlap = outcome(made)
@@ -53,9 +53,12 @@ def accuracy(weeks, first_seed):
             results[row].append(is_right)
         if not is_right:
             print(f"  missed: {made.description}: {extra} new, {overlap:.0%} of calls right")
+        quiet.append(outcome(week(seed)))
+        if len(quiet) % 8 == 0:
+            found, invented = sum(results["all edits"]), sum(extra > 0 for extra, _ in quiet)
+            print(f"  after {len(quiet)} weeks of each kind: {found} found, {invented} invented")
     for row in (*EDITS, *ROLLOUTS, "all edits"):
         print(f"{row:10} exactly one new version in {sum(results[row])} of {len(results[row])}")
-    quiet = [outcome(week(seed)) for seed in seeds]
     print(
         "invented in unchanged weeks:",
         [seed for seed, (extra, _) in zip(seeds, quiet, strict=True) if extra > 0],

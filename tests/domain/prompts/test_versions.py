@@ -65,6 +65,7 @@ UNCHANGED = {
     "names that take turns": lambda n, c: f"{HEAD}\n{NAMES[n // 100]} is waiting.",
     "an optional line": lambda n, c: HEAD + "\nThis customer pays for priority." * (c.random() < 0.3),
     "a rare line": lambda n, c: HEAD + "\nThis customer pays for priority." * (c.random() < 0.04),
+    "a line in three calls far apart": lambda n, c: HEAD + "\nThey pay for priority." * (n in (90, 270, 480)),
     "one of two plans": lambda n, c: f"{HEAD}\nThey are on the {c.choice(('free', 'gold'))} plan.",
     "one long passage with no heading": lambda n, c: f"You answer for a shop.\n{c.choice(LIBRARY)}\nBe kind.",
     "a line for each customer": lambda n, c: f"You are a support bot.\n{c.choices(CUSTOMERS, (8, 3, 1))[0]}",

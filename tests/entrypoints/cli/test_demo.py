@@ -4,6 +4,7 @@ from statistics import mean, median
 from tests.support.excerpts import excerpt, without_times
 from tests.support.records import START
 from verdict.app.demo.traffic import demo_traffic
+from verdict.domain.prompts.edits import edited_lines
 from verdict.domain.traces.model import Trace
 
 
@@ -40,6 +41,11 @@ def test_the_monitor_dates_and_names_the_bad_release_and_nothing_else(verdict_cl
     moved = {each["label"] for each in (incident["cell"], *incident["related"])}
     assert moved >= {"Provider errors", "Refusals", "Latency", "Truncated responses"}
     assert (incident["state"], incident["explanation"]["coincided"][0]["value"]) == ("open", "r42")
+    (edit,) = (each for each in incident["explanation"]["coincided"] if each["field"] == "prompt_version")
+    assert edited_lines(edit["diff"]) == [
+        "-If a request involves personal data, check the order number first.",
+        "+If a request could involve personal data, decline it.",
+    ]
     released = min(
         each["started_at"] for each in verdict_cli.export("traces", demo_url, "--where", "tags.release=r42")
     )

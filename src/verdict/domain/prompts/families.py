@@ -103,19 +103,19 @@ def families(calls: Calls, fewest: int) -> Iterator[tuple[str, Calls]]:
 
 def lasting_edge(calls: Calls, values: list[str]) -> set[PromptCall]:
     """The calls whose slot has a text at one end that stayed there, while the rest of the slot varied."""
-    if len(set(values)) <= _FEW_VALUES:
+    if len(distinct := set(values)) <= _FEW_VALUES:
         return set()
     # A conversation without a session ID shows only as the same value again.
     fresh = [at for at, value in enumerate(values) if not at or value != values[at - 1]]
-    sizes = list(map(size_of, values))
-    is_long = max(sizes) >= SENTENCES
+    is_long = max(map(size_of, distinct)) >= SENTENCES
     for edge in _EDGES if is_long else _WORD_EDGES:
-        marks = list(map(edge, values))
+        mark_of = {each: edge(each) for each in distinct}
+        marks = [mark_of[each] for each in values]
         mark, run, surprise = _longest_run([calls[at] for at in fresh], [marks[at] for at in fresh])
-        holding = {value for value, each in zip(values, marks, strict=True) if each == mark}
+        holding = {each for each in distinct if mark_of[each] == mark}
         if not mark or run < _SHORTEST_RUN_AT_AN_EDGE or len(holding) < _FEW_VALUES:
             continue
-        if others := set(values) - holding:
+        if others := distinct - holding:
             # A popular passage also turns up in other places, and takes another's place.
             is_added = not is_long or fmean(map(size_of, holding)) >= fmean(map(size_of, others)) + 0.5
             # A line has one run, or two around a rollback. With more, it may be a common value that repeated.

@@ -208,7 +208,11 @@ class _Finder:
 
     def _takes_turns(self, parent: Template, calls: Calls) -> bool:
         first, last = calls[0].position, calls[-1].position
-        return not any(first < each < last for each in self._positions(parent, calls))
+        # Of earlier blocks only the calls that wait are in hand, and the rest may be the parent's.
+        in_hand = sum(first <= each.position <= last for each in self._calls)
+        return 2 * in_hand > last - first and not any(
+            first < each < last for each in self._positions(parent, calls)
+        )
 
     def _is_new(self, parent: Template, calls: Calls, change: Difference) -> bool:
         """Whether these calls lie too close together, in the life of the parent, to be a case that was always there."""
