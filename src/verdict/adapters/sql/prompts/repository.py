@@ -90,7 +90,8 @@ async def renew_diffs(database: Database, tenant_id: str) -> None:
     }
 
     def renewed(fields: dict[str, Any]) -> dict[str, Any]:
-        return {**fields, "diff": diffs[pair]} if (pair := versions(fields)) and pair in diffs else fields
+        quoted = versions(fields)
+        return {**fields, "diff": diffs[quoted]} if quoted is not None and quoted in diffs else fields
 
     async with database.write(tenant_id) as tx:
         await edit_objects(tx, tenant_id, renewed)
