@@ -1,5 +1,6 @@
 """A dataset's file: what `verdict dataset export` wrote, or a table of prompts."""
 
+import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 
@@ -9,6 +10,8 @@ from verdict.adapters.importers.files import FileReader, InputFile
 from verdict.adapters.importers.messages import read_message
 from verdict.adapters.importers.table.columns import field_named, lay_out, listed_columns, plain
 from verdict.adapters.importers.table.reader import read_table
+from verdict.adapters.importers.table.rows import DelimitedTable, RecordTable, TableRow
+from verdict.adapters.importers.table.scores import names_a_summary
 from verdict.adapters.importers.verdict_export import is_exported, read_export
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
@@ -25,6 +28,9 @@ _SYSTEM_TAG = "verdict.system"
 # A replay measures these anew, so a cell that is hard to read there must not stop it.
 _UNREAD = ("started_at", "ended_at", "time_of_day", "latency_ms", "latency_s", "cost_usd")
 _TOOL_COLUMNS = ("tools", "functions")
+_UNIT = re.compile(
+    r"[(\[]?(-|%|[$€£]|usd|eur|m?s|sec(ond)?s?|tokens?|char(acter)?s|text)[)\]]?", re.IGNORECASE
+)
 
 
 class DatasetReader(FileReader):
@@ -43,11 +49,17 @@ class DatasetReader(FileReader):
         given = {field_named(field): column for field, column in self._table.columns.items()}
         options = replace(self._table, columns=dict.fromkeys(_UNREAD, "") | given, started_at=iso(utc_now()))
         layout = lay_out(table.header, options)
-        if not layout.fields.keys() & {"prompt_redacted", "raw_messages"}:
+        asking = [
+            layout.fields[each] for each in ("prompt_redacted", "raw_messages") if each in layout.fields
+        ]
+        if not asking:
             raise InputError(
                 "no column holds the prompt or the messages. Name it with --map prompt=COLUMN. "
                 f"The columns are: {listed_columns(table.header)}"
             )
+        if isinstance(table, DelimitedTable):
+            sheet, table = table, RecordTable(partial(_question_rows, table, asking))
+            table.header, table.delimiter = sheet.header, sheet.delimiter
         rest = {_field(column): column for column in layout.unused}
         items = read_table(table, replace(options, columns=rest | options.columns))
         yield from map(partial(_as_request, "response_redacted" in layout.fields), items)
@@ -66,6 +78,22 @@ def dataset_calls(items: Iterable[TelemetryItem], name: str) -> list[Trace]:
     if not calls:
         raise InputError(f"{name} holds no call")
     return calls
+
+
+def _question_rows(sheet: DelimitedTable, asking: list[str]) -> Iterator[TableRow | Skip]:
+    """Leaves out totals, and units below the header. A prompt may be such a word too."""
+    for number, row in enumerate(sheet.rows()):
+        if not isinstance(row, Skip):
+            filled = {column: cell.strip() for column, cell in row[1].items() if cell.strip()}
+            if not number and filled.keys() - asking and all(map(_UNIT.fullmatch, filled.values())):
+                continue
+            rest = {column: cell for column, cell in filled.items() if not names_a_summary(cell)}
+            has_words = not all(
+                _UNIT.fullmatch(word) for cell in rest.values() for word in re.findall(r"[^\W\d_]+", cell)
+            )
+            if len(rest) < len(filled) and not has_words and rest.keys().isdisjoint(asking):
+                continue
+        yield row
 
 
 def _field(column: str) -> str:

@@ -30,7 +30,7 @@ _MAX_PARQUET_BOMB_BYTES = 256 * 2**20
 class RecordTable:
     """Rows that name their own columns."""
 
-    delimiter = None
+    delimiter: str | None = None
 
     def __init__(self, rows: Callable[[], Iterator[TableRow | Skip]]) -> None:
         self.rows = rows

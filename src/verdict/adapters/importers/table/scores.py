@@ -148,7 +148,11 @@ def scores_alone(layout: Layout, options: TableOptions) -> ScoreLayout | None:
 def is_summary(row: dict[str, Any], fields: dict[str, str]) -> bool:
     """Whether the row has a word such as Total in place of an ID or a time."""
     columns = (fields[field] for field in (*Target, "started_at") if field in fields)
-    return any(_SUMMARY.fullmatch(_text(row.get(column))) for column in columns)
+    return any(names_a_summary(row.get(column)) for column in columns)
+
+
+def names_a_summary(cell: Any) -> bool:
+    return bool(_SUMMARY.fullmatch(_text(cell)))
 
 
 def summary_skip(location: str) -> Skip:
