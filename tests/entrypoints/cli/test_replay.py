@@ -3,7 +3,10 @@
 import asyncio
 import csv
 import json
+import signal
 import sys
+import threading
+from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
 import pytest
@@ -73,6 +76,33 @@ def test_an_equal_candidate_passes_only_with_enough_pairs(replay, calls, exit_co
     assert monthly["original_usd"] == pytest.approx(30 * calls * (60 * 0.15 + 40 * 0.075 + 20 * 0.6) / 1e6)
 
 
+@pytest.mark.parametrize("hours", [24, 26, 60, 240])
+def test_the_month_is_projected_from_whole_days(replay, hours):
+    start = datetime(2026, 3, 1, tzinfo=UTC)
+    keep(call(hour, started_at=start + timedelta(hours=hour)) for hour in range(hours))
+    assert replay("--model", NEW, "--limit", "1")["monthly_cost"]["calls"] == 24 * 30
+
+
+def test_ctrl_c_has_its_own_exit_code_and_the_replay_resumes(verdict_cli, replay, server):
+    keep(map(call, range(20)))
+
+    def interrupt(request):
+        if (request.body["model"], asked(request)) == first.setdefault("call", (NEW, asked(request))):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return Answer()
+
+    first, server.default = {}, interrupt
+    # A shell's background job ignores Ctrl-C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        stopped = verdict_cli("replay", "--where", "", "--model", NEW, "--yes", exit_code=130)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert "the same command resumes" in stopped.stderr
+    server.default = Answer()
+    assert (replay("--model", NEW)["pairs"], len(server.requests)) == (20, 40)
+
+
 def test_nothing_is_sent_without_approval(verdict_cli, server):
     keep([call(1)])
     said = verdict_cli("replay", "--where", "", "--model", NEW, exit_code=2).stderr
@@ -129,6 +159,13 @@ def test_a_run_that_reached_its_budget_resumes_without_paying_twice(replay, serv
     assert 0 < stopped["cost_usd"] <= 0.005
     assert replay("--model", NEW)["result"] == "no_regression"
     assert len({(each.body["model"], asked(each)) for each in server.requests}) == len(server.requests) == 160
+
+
+def test_a_month_of_no_known_cost_is_not_projected(verdict_cli, server):
+    keep([call(1, request_model="mine")])
+    said = verdict_cli("replay", "--where", "", "--model", "yours", "--yes").stdout
+    assert "It made 2 calls of unknown cost" in said
+    assert "a month" not in said
 
 
 def test_calls_that_cannot_be_sent_are_counted_by_reason(replay, server):
@@ -401,6 +438,24 @@ def test_bad_arguments_are_a_regression_and_no_tool_is_run(replay, server):
     )
     assert found["tool.weather"]["effect"] == 0
     assert len(server.requests) == 24
+
+
+def test_tools_and_schemas_are_rated_over_the_calls_that_have_them(replay, server):
+    shape = {"type": "json_schema", "json_schema": {"name": "any", "schema": {"type": "object"}}}
+    keep(call(number, tool_definitions=TOOLS) for number in range(2))
+    keep(call(number, response_format=shape) for number in range(2, 10))
+    keep(map(call, range(10, 160)))
+
+    def answer(request):
+        arguments = {"city" if request.body["model"] == OLD else "town": "Oslo"}
+        return Answer("", ("weather", arguments)) if "tools" in request.body else Answer("{}")
+
+    server.default = answer
+    result = replay("--model", NEW)
+    tools, schema = cells(result)["invalid_tool_call"], cells(result)["follows_schema"]
+    assert (tools["current_n"], tools["current_value"]) == (2, 1)
+    assert (schema["current_n"], schema["current_value"]) == (8, 1)
+    assert result["result"] == "inconclusive"
 
 
 def test_a_new_prompt_reaches_only_the_candidate(replay, server, tmp_path):

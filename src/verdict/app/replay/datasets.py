@@ -150,8 +150,9 @@ class Datasets:
             edge = filters.where("started_at", operator, last - days * DAY_MICROS)
             return await self._traces.count(tenant_id, matching & edge)
 
+        # Only whole days, since part of one would count as a quiet day.
         days = 1
-        while days < _WEEK and await calls("<=", days):
+        while days < _WEEK and await calls("<=", days + 1):
             days += 1
         return round(await calls(">", days) * _MONTH / days)
 

@@ -71,8 +71,13 @@ def _checks(answers: Sequence[Answer], checks: Sequence[TraceChecks]) -> Iterato
         )
     for metric in _OF_ANSWERS:
         values = [getattr(each, metric.name) for each in answers]
-        if any(each is not None for each in values):
-            yield _column(metric, _answered(answers, values))
+        # Calls without tools or a schema would dilute the rate, and hide a loss within the margin.
+        applies = np.repeat([pair != (None, None) for pair in zip(values[::2], values[1::2], strict=True)], 2)
+        if applies.any():
+            known = _answered(answers, values)
+            yield _column(
+                metric, [each if counts else None for each, counts in zip(known, applies, strict=True)]
+            )
 
 
 def _tools(answers: Sequence[Answer]) -> Iterator[Column]:

@@ -77,7 +77,7 @@ def remarks(replay: Replay) -> Iterator[str]:
     for each in replay.untested:
         if each.label not in unknown:
             yield f"Not tested: {each.label}, as {each.reason}."
-    if monthly := replay.monthly_cost:
+    if (monthly := replay.monthly_cost) and (monthly.original_usd, monthly.candidate_usd) != (None, None):
         before, after = (
             "an unknown amount" if usd is None else amount(usd, "usd")
             for usd in (monthly.original_usd, monthly.candidate_usd)

@@ -286,7 +286,15 @@ def replay_command(
     # What the user's code prints must not spoil the JSON, and what it calls is not traffic.
     with _reporting(flags) as report, redirect_stdout(sys.stderr), capture_paused():
         local = local_replay(flags)
-        replay = with_services(storage, job, create=local.file is not None)
+        try:
+            replay = with_services(storage, job, create=local.file is not None)
+        except KeyboardInterrupt:
+            say(
+                "Interrupted. The answers so far are stored, and the same command resumes the replay.",
+                err=True,
+            )
+            # Click would exit with 1, which means a regression.
+            raise SystemExit(130) from None
     if replay is None:
         if as_json:
             print_json(plans[0].preview)
