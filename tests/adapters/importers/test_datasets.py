@@ -41,6 +41,18 @@ def test_a_prompt_may_be_such_a_word(content, expected):
     assert prompts(content) == expected
 
 
+def test_a_key_added_to_a_later_line_of_an_export_is_kept():
+    asked = {
+        "raw_messages": [{"role": "user", "content": "Rain?"}],
+        "response_format": {"type": "json_object"},
+    }
+    line = {"started_at": "2026-03-01T00:00:00Z", "request_model": "gpt-4o", "tags": {"team": "a"}, **asked}
+    lines = [line | {"trace_id": "a"}, line | {"trace_id": "b", "expected": "no"}]
+    first, second = read_upload("\n".join(map(json.dumps, lines)).encode(), "set")
+    assert (first.tags.get("expected"), second.tags["expected"], second.tags["team"]) == (None, "no", "a")
+    assert {name: getattr(second, name) for name in asked} == asked
+
+
 NAMES = st.sampled_from(
     [
         *("prompt", "messages", "system", "tools", "model", "temperature", "max_tokens", "response", "tags"),

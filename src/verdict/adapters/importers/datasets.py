@@ -40,8 +40,7 @@ class DatasetReader(FileReader):
         super().__init__("auto", table)
 
     def _items(self, file: InputFile) -> Iterator[TelemetryItem]:
-        head = next(file.json_values(), None) if file.layout == "json" else None
-        if isinstance(head, tuple) and isinstance(head[1], dict) and is_exported(head[1]):
+        if file.layout == "json" and _is_plain_export(file):
             with file.text() as text:
                 yield from read_export(text)
             return
@@ -78,6 +77,15 @@ def dataset_calls(items: Iterable[TelemetryItem], name: str) -> list[Trace]:
     if not calls:
         raise InputError(f"{name} holds no call")
     return calls
+
+
+def _is_plain_export(file: InputFile) -> bool:
+    """An export that has gained a key, such as the expected answer, is read as a table, which keeps it."""
+    rows = (
+        each[1] if isinstance(each, tuple) and isinstance(each[1], dict) else {}
+        for each in file.json_values()
+    )
+    return is_exported(next(rows, {})) and all(is_exported(row) for row in rows if "started_at" in row)
 
 
 def _question_rows(sheet: DelimitedTable, asking: list[str]) -> Iterator[TableRow | Skip]:
