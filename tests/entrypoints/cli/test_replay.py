@@ -59,6 +59,7 @@ def test_a_worse_candidate_fails_the_gate_and_writes_its_reports(replay, server,
     flags = "--fail-on-regression", "--junit", "out/r.xml", "--markdown", "r.md"
     result = replay("--dataset", "set.jsonl", "--model", NEW, *flags, exit_code=1)
     assert (result["result"], result["pairs"], len(server.requests)) == ("regression", 40, 80)
+    assert result["summary"].startswith("The candidate is worse, in a test of 40 pairs. Refusals went")
     failed = ElementTree.parse("out/r.xml").findall(".//testcase[failure]")
     assert [each.get("name") for each in failed] == ["result", "refusal_signature"]
     assert "| Refusals | 0.0% |" in (tmp_path / "r.md").read_text()

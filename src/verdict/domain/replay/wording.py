@@ -55,7 +55,7 @@ def summary(replay: Replay) -> str:
     pairs = count(replay.pairs, "pair")
     if replay.result == "regression":
         worse = "; ".join(movement(cell) for cell in replay.cells if cell.severity == "alert")
-        return f"The candidate is worse on {pairs}. {worse}."
+        return f"The candidate is worse, in a test of {pairs}. {worse}."
     if replay.result == "no_regression":
         noted = (each for each in replay.cells if each.alert and each.direction != "changed")
         moved = "".join(f" {movement(each)}." for each in noted)
