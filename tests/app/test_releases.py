@@ -214,3 +214,39 @@ async def test_differences_are_read_afresh_and_never_stored_or_sent(app):
     (event, *_) = await app.reads.events(TENANT)
     stored = event, await app.reads.monitors(TENANT), drift_notice(TENANT, event, {})
     assert b"sorry" not in msgspec.json.encode(stored)
+
+
+async def requests_with_thumbs(app, size, helpful, **answer):
+    """Each request is classified and then answered, and only the request has a score."""
+    records = []
+    for _ in range(size):
+        own = {"request_id": f"r{app.number}", "errors": 0, "refusals": 0}
+        (first,) = app.make(1, tags={"prompt_version": "classify@1"}, **own)
+        records += [first, *app.make(1, **own, **answer)]
+        thumb, at = app.random.random() < helpful, first.started_at + timedelta(seconds=5)
+        records.append(Score("thumbs", thumb, request_id=first.request_id, tenant_id=TENANT, created_at=at))
+    await app.store.ingest.store(records)
+
+
+async def test_a_requests_score_shows_the_new_prompt_of_its_second_call(app):
+    app.seconds = 600
+    await requests_with_thumbs(app, 350, 0.85, tags={"prompt_version": "answer@3"})
+    began = app.time
+    await requests_with_thumbs(app, 150, 0.45, tags={"prompt_version": "answer@4"})
+
+    (cell,) = (await checks(app))["answer@4"].regressions
+    assert (cell.metric, cell.reference_n, cell.current_n) == ("score.thumbs", 350, 150)
+
+    comparison = await app.store.compare.run(TENANT, CompareRequest())
+    (why,) = (each.explanation for each in comparison.cells if each.severity == "alert")
+    assert [(each.value, each.replaced) for each in why.coincided] == [("answer@4", "answer@3")]
+    assert (why.onset, why.before_n, why.after_n) == (began, 350, 150)
+
+
+@on_sqlite
+async def test_a_monitor_does_not_learn_a_fall_that_began_before_its_previews_split(app):
+    app.seconds = 720
+    await requests_with_thumbs(app, 400, 0.85, tags={"prompt_version": "answer@3"})
+    await requests_with_thumbs(app, 200, 0.45, tags={"prompt_version": "answer@3"})
+    assert (await app.start(history=0)).status == "alert"
+    assert await app.alerts() == [("opened", "score.thumbs")]

@@ -20,8 +20,9 @@ from verdict.domain.drift.compare import (
     status_of,
     unless_refusals_rose,
 )
-from verdict.domain.drift.explain import Evidence, explain
+from verdict.domain.drift.explain import Evidence, RequestCalls, explain
 from verdict.domain.drift.frame import (
+    Ints,
     LabelColumn,
     MetricFrame,
     for_any_model,
@@ -43,14 +44,25 @@ from verdict.domain.drift.scores import sides_with_scores
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
-from verdict.domain.ports.aggregates import AggregateRepository
+from verdict.domain.ports.aggregates import AggregateRepository, RowRange
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.embedder import Embedder
 from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.scores.calibration import HealthStatus
 from verdict.domain.scores.model import Evaluator, find_evaluator
-from verdict.domain.traces.filters import JUDGE_PREFIX, PROVIDER_MODEL, Filter, parse_filter
+from verdict.domain.traces.filters import (
+    JUDGE_PREFIX,
+    PROVIDER_MODEL,
+    ROWS_FIELD,
+    SCORE_PREFIX,
+    Filter,
+    parse_filter,
+    where,
+)
 from verdict.domain.values import count, to_micros, utc_now
+
+# Of the scored requests' calls, no more than this are read to explain a change.
+_MOST_REQUEST_CALLS = 200_000
 
 
 class Explainer:
@@ -78,13 +90,38 @@ class Explainer:
         for cell, evidence in cases:
             named = replace(cell, group_name=names.get(cell.group_id or ""))
             warning = doubt if cell.metric.startswith(JUDGE_PREFIX) else None
-            explanation = await asyncio.to_thread(explain, named, evidence, attributes, warning)
+            is_score = evidence.dated and cell.metric.startswith(SCORE_PREFIX)
+            requests = await self._request_calls(tenant_id, evidence.rows) if is_score else None
+            explanation = await asyncio.to_thread(explain, named, evidence, attributes, warning, requests)
             explained.append(replace(named, explanation=await self.with_diffs(tenant_id, explanation)))
         return explained
 
     async def with_diffs(self, tenant_id: str, why: Explanation) -> Explanation:
         return replace(
             why, coincided=[await self._prompts.with_diff(tenant_id, each) for each in why.coincided]
+        )
+
+    async def _request_calls(self, tenant_id: str, rows: Ints) -> RequestCalls | None:
+        """None if no request of these calls has another."""
+        own = await self._aggregates.trace_metrics(
+            tenant_id, where(ROWS_FIELD, "=", *rows.tolist()), ["request_id"]
+        )
+        scored = {request: own.rows[at[0]] for request, at in own.labels["request_id"].positions() if request}
+        if not scored:
+            return None
+        calls = await self._aggregates.trace_metrics(
+            tenant_id,
+            where("request_id", "=", *scored).for_application(),
+            ["request_id"],
+            RowRange(0, 2**62, _MOST_REQUEST_CALLS),
+        )
+        if not len(scored) < len(calls) < _MOST_REQUEST_CALLS:
+            return None
+        attributes = await self._aggregates.attributes(tenant_id, np.sort(calls.rows))
+        order = np.argsort(calls.rows)
+        requests = calls.labels["request_id"].take(order[np.isin(calls.rows[order], attributes.rows)])
+        return RequestCalls(
+            np.array([scored[requests.values[code] or ""] for code in requests.codes]), attributes
         )
 
     async def _doubt(self, tenant_id: str, fingerprint: str) -> str | None:

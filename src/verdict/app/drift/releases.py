@@ -20,7 +20,7 @@ from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.model import TRACE_METRICS, Cell, Metric, run_metrics
 from verdict.domain.drift.releases import Finding, ReleaseCheck
 from verdict.domain.drift.rollouts import MODEL_NAME, PLACES, RELEASE, Rollout, failing_models, rollouts
-from verdict.domain.drift.rollups import ALL_TIME, SLOT_MICROS, WEEK, Rollups
+from verdict.domain.drift.rollups import ALL_TIME, DAY, SLOT_MICROS, WEEK, Rollups
 from verdict.domain.drift.scores import with_scores
 from verdict.domain.drift.sides import settled
 from verdict.domain.drift.watch import Watch, slot_of, without_strays
@@ -141,7 +141,7 @@ class Releases:
             found, side_by_side = await asyncio.to_thread(releases.sides_of, rollout, calls)
             if not found:
                 return check, None
-            sides, metrics = await self._measured(tenant_id, scope, found)
+            sides, metrics = await self._measured(tenant_id, scope, rollout.field, found)
             finding = await asyncio.to_thread(releases.judge_release, sides, metrics)
             is_final = is_complete
             if finding.result != "inconclusive":
@@ -179,12 +179,19 @@ class Releases:
         both = MetricFrame.joined([calls, runs])
         return both.take(np.argsort(both.started_at, kind="stable"))
 
-    async def _measured(self, tenant_id: str, scope: Filter, sides: Sides) -> tuple[Sides, list[Metric]]:
+    async def _measured(
+        self, tenant_id: str, scope: Filter, field: str, sides: Sides
+    ) -> tuple[Sides, list[Metric]]:
         """The sides with their scores, and all that is measured on them."""
         times = np.concatenate([side.started_at for side in sides])
         # With the week after, so that scores which have had time to come are not taken to be early.
-        span = during(range(int(times.min()), int(times.max()) + WEEK * SLOT_MICROS))
-        rates = await self._scores.rates(tenant_id, [scope & span], None)
+        # With the day before, since a request or session may have begun before its first call among these.
+        span = during(range(int(times.min()) - DAY * SLOT_MICROS, int(times.max()) + WEEK * SLOT_MICROS))
+        # A request's score counts with its first matching call, which must not be one of another prompt or model.
+        compared = where(
+            field, "=", *{value for side in sides for value, _ in side.labels[field].positions()}
+        )
+        rates = await self._scores.rates(tenant_id, [scope & span & compared], None)
         reference, current = (with_scores(side, rates) for side in sides)
         runs = run_metrics({*reference.columns, *current.columns}) if reference.runs().any() else ()
         return (reference, current), [*TRACE_METRICS, *runs, *(each.metric for each in rates)]

@@ -336,6 +336,25 @@ def arrivals(
     return found[:MAX_COINCIDENCES]
 
 
+class RequestCalls(Struct, frozen=True):
+    """The calls of scored requests. `scored` has, for each, the row of the call that the score counts with."""
+
+    scored: Ints
+    attributes: AttributeFrame
+
+    def arrivals(self, evidence: Evidence, onset: Onset, conversation_size: float) -> list[Arrival]:
+        """Each call stands at its score's position, since any of them may have earned the score."""
+        known, order = np.flatnonzero(np.isin(self.scored, evidence.rows)), np.argsort(evidence.rows)
+        places = order[np.searchsorted(evidence.rows, self.scored[known], sorter=order)]
+        calls, places = known[np.argsort(places, kind="stable")], np.sort(places)
+        spread = Onset(*np.searchsorted(places, (onset.at, onset.earliest, onset.latest)).tolist())
+        if not 0 < spread.at < len(places):
+            return []
+        size = conversation_size * len(places) / len(np.unique(places))
+        found = arrivals(evidence.take(places), self.attributes.take(calls).labels, spread, size)
+        return [replace(each, at=int(places[each.at])) for each in found]
+
+
 def _with_replaced(arrival: Arrival, labels: Mapping[str, LabelColumn]) -> Arrival:
     """Names the prompt version that lost the most calls to this one, in its step."""
     versions = labels[PROMPT_VERSION]
@@ -386,7 +405,11 @@ _EXAMPLES_AFTER, _EXAMPLES_BEFORE = 5, 3
 
 
 def explain(
-    cell: Cell, evidence: Evidence, attributes: AttributeFrame, judge_warning: str | None = None
+    cell: Cell,
+    evidence: Evidence,
+    attributes: AttributeFrame,
+    judge_warning: str | None = None,
+    requests: RequestCalls | None = None,
 ) -> Explanation:
     """Rows that have no attributes, because they were deleted, are left out. If the rest do not show the
     change, the explanation has only the cell's own figures.
@@ -395,7 +418,7 @@ def explain(
     explanation = None
     if 0 < evidence.boundary < len(evidence.rows):
         explanation = _describe(
-            cell, evidence, attributes.take(np.searchsorted(attributes.rows, evidence.rows))
+            cell, evidence, attributes.take(np.searchsorted(attributes.rows, evidence.rows)), requests
         )
     if explanation is None or (explanation.after_value > explanation.before_value) != _rose(cell, evidence):
         explanation = Explanation(None, "within", None, [], cell.reference_value, cell.current_value)
@@ -416,7 +439,9 @@ def _rose(cell: Cell, evidence: Evidence) -> bool:
     return int(hits[at:].sum()) * int(calls[:at].sum()) > int(hits[:at].sum()) * int(calls[at:].sum())
 
 
-def _describe(cell: Cell, evidence: Evidence, attributes: AttributeFrame) -> Explanation:
+def _describe(
+    cell: Cell, evidence: Evidence, attributes: AttributeFrame, requests: RequestCalls | None
+) -> Explanation:
     rose = _rose(cell, evidence)
     times, calls, hits = evidence.started_at, evidence.calls, evidence.hits
     found = find_onset(times, calls, hits, rose, cell.design_effect) if evidence.dated else None
@@ -430,6 +455,11 @@ def _describe(cell: Cell, evidence: Evidence, attributes: AttributeFrame) -> Exp
         onset = _sharper_onset(evidence, place, inside, found, rose, noise) or found
 
     arrived = arrivals(evidence, attributes.labels, onset, noise.share)
+    if requests and found:
+        named = {(each.what.field, each.what.value) for each in arrived}
+        more = requests.arrivals(evidence, onset, noise.share)
+        arrived += [each for each in more if (each.what.field, each.what.value) not in named]
+        del arrived[MAX_COINCIDENCES:]
     # The first call of a release dates a change more exactly than any rate can.
     at = next((each.at for each in arrived if onset.earliest <= each.at <= onset.latest), onset.at)
     after = np.arange(len(times)) >= at

@@ -72,7 +72,8 @@ class Watch(Struct, frozen=True):
     def after(cls, preview: Comparison, split: bool, since: datetime | None) -> "Watch":
         """Starts at a preview's newest call, with all of its calls as history.
 
-        If it is `split`, or found a regression that nobody accepted `since`, only the reference is history.
+        If it is `split`, or found a regression that nobody accepted `since`, only the reference is history,
+        and of that only what came before the regression.
         """
         periods = list(filter(None, (preview.reference_period, preview.current_period)))
         if not periods:
@@ -80,6 +81,9 @@ class Watch(Struct, frozen=True):
         newest = max(slot_of(period.last) for period in periods)
         is_split = split or (preview.regressed and not since)
         started = min(slot_of(periods[-1].first), newest) if is_split else newest
+        if is_split and not split:
+            causes = (cell.explanation for cell in preview.cells if cell.severity == "alert")
+            started = min([started, *(slot_of(why.onset) for why in causes if why and why.onset)])
         born = min(max(slot_of(periods[0].first), started - HISTORY), started)
         return cls(replace(start(born, started), next_look=newest), newest)
 
