@@ -201,3 +201,29 @@ def test_a_spool_is_sent_to_its_own_command(verdict_cli, sqlite_url, tmp_path):
     for path in (spool, file):
         refused = verdict_cli("import", "file", path, "--storage", sqlite_url, exit_code=2)
         assert "verdict import agent-file" in refused.output
+
+
+@pytest.mark.parametrize("scores_first", [True, False])
+def test_another_tools_trace_id_scores_the_request(load, verdict_cli, sqlite_url, scores_first):
+    trace_id = "ab" * 16
+    call = {"id": "cd" * 8, "traceId": trace_id, "type": "GENERATION", "startTime": "2026-12-01T09:00:00Z"}
+    steps = [
+        lambda: load(f"trace_id,ok\n{trace_id},yes\n", "--score", "solved=ok"),
+        lambda: load(f"request_id,ok\n{trace_id},no\n", "--score", "liked=ok"),
+        lambda: load([call | {"model": "gpt-4o", "input": "Hi", "output": "Hello"}], "--format", "langfuse"),
+    ]
+    for step in steps if scores_first else steps[::-1]:
+        step()
+
+    found = verdict_cli.export("scores", sqlite_url)
+    assert sorted((each["name"], each["value"], each.get("request_id")) for each in found) == [
+        ("liked", False, trace_id),
+        ("solved", True, trace_id),
+    ]
+    assert len(verdict_cli.export("traces", sqlite_url, "--where", "score.solved=true")) == 1
+
+
+def test_a_table_of_ids_without_the_flag_is_told_of_it(verdict_cli, sqlite_url, tmp_path):
+    (path := tmp_path / "solved.csv").write_text("trace_id,solved\nt0,yes\n")
+    result = verdict_cli("import", "file", path, "--storage", sqlite_url, exit_code=2)
+    assert "--score NAME=COLUMN" in result.stderr

@@ -121,9 +121,11 @@ def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
 def require_time(header: Sequence[str], layout: Layout, options: TableOptions) -> None:
     if "started_at" not in layout.fields and not options.started_at:
         hint = " A table of only scores needs no time, but an ID and none of a call's other fields."
+        if not options.scores:
+            hint = " If the rows are scores, name their columns with --score NAME=COLUMN."
         raise NotATableError(
             f"No column says when each call was made. Name it with --map started_at=COLUMN, or date all "
-            f"rows with --started-at TIME.{hint * bool(options.scores)} The columns are: {listed_columns(header)}"
+            f"rows with --started-at TIME.{hint} The columns are: {listed_columns(header)}"
         )
 
 

@@ -1,7 +1,7 @@
-"""Scores that name another tool's span. They go to its call, or to its request if it is no call."""
+"""Scores that name another tool's span or trace. They go to its call, or to its request if it is no call."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.scores.table import STORED_SCORE, delete_scores, key_of, save_scores, stored_score
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.ingest.spans.model import RESPONSE_PREFIX, SpanNode, response_alias
-from verdict.domain.scores.score import SPAN_PREFIX, Score, span_target
+from verdict.domain.scores.score import SPAN_PREFIX, Score, Target, span_target
 
 _RESPONSE = re.compile(RESPONSE_PREFIX + "([0-9]+)")
 _SPANS = """
@@ -42,6 +42,14 @@ async def save_span_scores(
         )
         targets = {name: target for span in spans for name, target in _targets(*span).items()}
         scores = [replace(each, **targets.get(each.trace_id or "", {})) for each in scores]
+    if trace_ids := list({each.trace_id for each in scores if each.trace_id}):
+        requests = await tx.fetch(
+            "SELECT DISTINCT r.request_id FROM traces r WHERE r.request_id IN ? AND r.tenant_id = ? AND NOT EXISTS "
+            "(SELECT 1 FROM traces t WHERE t.tenant_id = r.tenant_id AND t.trace_id = r.request_id)",
+            *(trace_ids, tenant_id),
+        )
+        if targets := _request_targets(request_id for (request_id,) in requests):
+            scores = [replace(each, **targets.get(each.trace_id or "", {})) for each in scores]
     return await save_scores(tx, tenant_id, scores, import_id)
 
 
@@ -66,18 +74,26 @@ async def adopt_span_scores(
     ):
         if own := by_span.get(span):
             targets[trace_id] = next(iter(own.values()))
+    requests = _request_targets({each.request_id for each in nodes} - {each.trace_id for each in nodes})
     rows = await tx.fetch(
-        f"SELECT {STORED_SCORE}, s.import_id FROM scores s WHERE s.tenant_id = ? AND s.target_id IN ? "
+        f"SELECT {STORED_SCORE}, s.import_id, s.target_at FROM scores s "
+        "WHERE s.tenant_id = ? AND s.target_id IN ? AND s.target = ? "
         # Verdicts and labels go with the trace that they were given to.
         "AND COALESCE(s.judged_row, s.labelled_row) IS NULL",
-        *(tenant_id, list(targets)),
+        *(tenant_id, [*targets, *requests], Target.CALL.value),
     )
-    for import_id in {row[-1] for row in rows}:
-        waited = [stored_score(row) for row in rows if row[-1] == import_id]
+    rows, targets = [row for row in rows if row[0] in targets or row[-1] is None], requests | targets
+    for import_id in {row[-2] for row in rows}:
+        waited = [stored_score(row) for row in rows if row[-2] == import_id]
         await save_scores(
             tx, tenant_id, [replace(each, **targets[each.target[1]]) for each in waited], import_id
         )
         await delete_scores(tx, tenant_id, list(map(key_of, waited)))
+
+
+def _request_targets(request_ids: Iterable[str | None]) -> dict[str, dict[str, Any]]:
+    """Other tools call a request a trace, so their users give its ID as `trace_id`."""
+    return {each: {"trace_id": None, "request_id": each} for each in request_ids if each}
 
 
 def _targets(
