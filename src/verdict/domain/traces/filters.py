@@ -235,6 +235,11 @@ def _piece_terms(piece: re.Match[str], negated: bool) -> list[Term]:
         raise InputError("The filter has a quotation mark that is never closed")
     if not (name := piece["field"] or piece["name"]):
         written = piece[0].removeprefix(piece["sign"] or "")
+        start = re.match(rf"({_NAME})[=!<>]", written)
+        if start and "|" in written and (start[1] in FIELDS or start[1].startswith(_NAMED_PREFIXES)):
+            raise InputError(
+                f'{start[1]} needs a value on each side of |, such as null for unknown or "" for empty'
+            )
         texts = re.findall(_CHOICE, written, re.DOTALL) if piece["texts"] else [written]
         return [Term(WORDS_FIELD, "!=" if negated else "=", tuple(map(_search, texts)))]
     operator = (piece["operator"] or piece["relation"] or "=").replace("==", "=")
