@@ -41,7 +41,7 @@ def compare_command(
 ) -> None:
     """Say what changed between two sets of calls.
 
-    By default these are the older 80% and the newer 20%. Nothing is stored.
+    By default these are the older 80% and the newer 20%. The result is not stored.
     """
     from verdict.adapters.embeddings import embedder_named
     from verdict.app.drift.compare import CompareRequest
