@@ -279,3 +279,19 @@ async def test_verdicts_and_labels_are_stored_once_even_if_their_export_is_read_
     assert len(exported) == len(await stored(store)) == 2
     assert len(await store.labelling.of_trace(TENANT, "t0")) == 2
     assert await found(store, "judge.safe=unclear judge.correct=pass") == ["t0"]
+
+
+async def test_a_worst_example_shows_the_answer_that_ended_its_request(store):
+    calls = [trace(n, request_id="r", session_id="s") for n in range(3)]
+    await store.ingest.store(calls)
+    targets = {
+        "call": {"trace_id": calls[1].trace_id},
+        "request": {"request_id": "r"},
+        "session": {"session_id": "s"},
+    }
+    await store.scores.record(
+        TENANT, [{"name": name, "value": False, **each} for name, each in targets.items()]
+    )
+
+    shown = [(await store.scores.history(TENANT, name)).examples[0].answer_trace_id for name in targets]
+    assert shown == [calls[n].trace_id for n in (1, 2, 2)]

@@ -78,11 +78,15 @@ class ScoreStep(ScoreTotals, frozen=True):
 
 
 class ScoredCall(Struct, frozen=True):
-    """A score, with the time of its target and the ID of the target's first call."""
+    """A score, with the time of its target and the ID of the target's first call.
+
+    `answer_trace_id` is the scored call, or else the last of the first call's request, which is what the user read.
+    """
 
     score: Score
     target_at: datetime
     first_trace_id: str | None
+    answer_trace_id: str | None
 
 
 class ScoreHistory(Struct, frozen=True):

@@ -178,7 +178,22 @@ class ScoreReads:
                 f"ORDER BY {order if series.kind is Kind.NUMBER else 's.target_at DESC'} LIMIT ?",
                 *(*row.params, *matching.params, limit),
             )
-        return [ScoredCall(stored_score(each), from_micros(each[-2]), each[-1]) for each in rows]
+            answers = await tx.fetch(
+                "SELECT c.trace_id, (SELECT t.trace_id FROM traces t WHERE t.tenant_id = c.tenant_id "
+                "AND t.request_id = c.request_id ORDER BY +t.started_at DESC, t.id DESC LIMIT 1) "
+                "FROM traces c WHERE c.trace_id IN ? AND c.tenant_id = ?",
+                *([each[-1] for each in rows if each[-1]], tenant_id),
+            )
+        last = {first: answer or first for first, answer in answers}
+        return [
+            ScoredCall(
+                score := stored_score(each),
+                from_micros(each[-2]),
+                each[-1],
+                score.trace_id or last.get(each[-1]),
+            )
+            for each in rows
+        ]
 
 
 def of_matching_calls(matching: Sql) -> Sql:

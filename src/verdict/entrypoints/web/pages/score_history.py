@@ -38,7 +38,7 @@ async def page(
         history = await scores.history(tenant_id, key, q, during, category or None) if key else None
     except InputError as error:
         return context.render("scores.html", 400, problem=str(error), summaries=[], history=None, **shown)
-    examples = [each.first_trace_id for each in history.examples if each.first_trace_id] if history else []
+    examples = [each.answer_trace_id for each in history.examples if each.answer_trace_id] if history else []
     rows = await context.services.explore.rows(tenant_id, examples)
     return context.render(
         "scores.html",
