@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks.speed import servers
 from benchmarks.speed.calls import BATCH, Calls
-from benchmarks.speed.printing import ratio, table
+from benchmarks.speed.printing import growth, ratio, table
 from tests.support.postgres import ThrowawayPostgres, run_sql
 
 SENDERS = {"one sender": 1, "four senders": 4}
@@ -58,8 +58,8 @@ def run_at_sizes(kept, plan):
         for size in plan.sizes:
             client = start(servers.serve(start(kept.sqlite_copy(size))))
             ways[f"SQLite at {size:,}", "four senders"] = partial(servers.send, [client], senders=4)
-        rates = list(_rates(ways, plan)[0].values())
-    ratio("time to ingest, largest store against smallest", rates[0] / rates[-1], at_most=1.3)
+        times = [1 / rate for rate in _rates(ways, plan)[0].values()]
+    growth("time to ingest", dict(zip(plan.sizes, times, strict=True)), at_most=1.3)
 
 
 def _rates(ways, plan):

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.speed import servers
 from benchmarks.speed.calls import Calls
 from benchmarks.speed.pages import milliseconds
-from benchmarks.speed.printing import ratio, table
+from benchmarks.speed.printing import growth, ratio, table
 
 _PAUSE_SECONDS = 0.25
 # A process starts with its parent's peak memory, so the parent must be a small one.
@@ -55,7 +55,7 @@ def run(kept, plan):
         ["ms"],
         {f"{size:,}": [ms] for size, ms in looks.items()},
     )
-    ratio("a look, largest store against smallest", looks[plan.sizes[-1]] / looks[plan.sizes[0]], at_most=2)
+    growth("a look", looks, at_most=2)
     ratio(f"peak MB of a command, at up to {plan.sizes[-1]:,} calls", max(memory), at_most=400)
 
 

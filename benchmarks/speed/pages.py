@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from benchmarks.speed import servers
-from benchmarks.speed.printing import ratio, table
+from benchmarks.speed.printing import growth, ratio, table
 from benchmarks.speed.stores import DAYS, RARE_CALLS, RARE_WORD
 
 _OF_PROJECT = "query ($range: TimeRange) {{ projects(first: 1) {{ edges {{ node {{ {} }} }} }} }}"
@@ -45,18 +45,14 @@ def run(kept, plan):
         rows = {page: (own["SQLite", page], own["PostgreSQL", page]) for page in _pages(size)}
         table(f"Milliseconds at {size:,} traces", ("SQLite", "PostgreSQL"), rows)
         table("Phoenix", _PHOENIX, {"SQLite": [own["Phoenix", page] for page in _PHOENIX]})
-    smallest, largest = times[sizes[0]], times[sizes[-1]]
+    largest = times[sizes[-1]]
     for store in ("SQLite", "PostgreSQL"):
         for page, peer, most in _TARGETS:
             against = largest[store, page] / largest["Phoenix", peer]
             ratio(f"{page} on {store} against Phoenix's {peer}", against, at_most=most)
         for page in _pages(sizes[0]):
-            growth = largest[store, page] / smallest[store, page]
-            ratio(
-                f"{page} on {store}, largest store against smallest",
-                growth,
-                at_most=2 if page in _FLAT else 3,
-            )
+            by_size = {size: own[store, page] for size, own in times.items()}
+            growth(f"{page} on {store}", by_size, at_most=2 if page in _FLAT else 3)
 
 
 def _pages(size):

@@ -14,5 +14,11 @@ def ratio(name, value, at_most=None, at_least=None):
     print(f"- {name}: {value:.3g} ({target}: {'met' if is_met else 'MISSED'})", flush=True)
 
 
+def growth(name, times, at_most):
+    """`times` are by the store's size. One size shows no growth."""
+    if len(times) > 1:
+        ratio(f"{name}, largest store against smallest", times[max(times)] / times[min(times)], at_most)
+
+
 def _figure(value):
     return "" if value is None else f"{value:,.{0 if abs(value) >= 10 else 1}f}"
