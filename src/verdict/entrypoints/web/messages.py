@@ -25,6 +25,7 @@ _REWORDED = {
     r"Add --map latency_ms=.* or --map latency_s=.*": "Choose it for “Latency in ms” or “Latency in seconds”.",
     r"add --map trace_id=": "set “Call ID” to “Leave out”",
     r"leave (it|the column) out with --map \w+=": "set its field to “Leave out”",
+    r"name their columns with --score NAME=COLUMN": "set their columns to “Keep as a score”",
     r"--map cannot set": "There is no field",
     r"Say which with --date-order \S+ or --date-order \S+-first": "Say which under “Dates such as 01/02/26”",
     r"with --decimal point or --decimal comma": "under “Numbers such as 1,234”",
