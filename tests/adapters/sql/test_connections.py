@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-import threading
 from contextlib import closing
 from functools import partial
 
@@ -163,32 +162,4 @@ async def test_a_wait_for_sqlites_lock_does_not_hold_up_the_loop(tmp_path):
         rival.execute("BEGIN IMMEDIATE")
         asyncio.get_running_loop().call_later(0.01, rival.rollback)
         assert await store.ingest.store([trace()]) == ["stored"]
-    await store.close()
-
-
-async def test_work_that_is_cancelled_on_the_connections_thread_leaves_nothing(tmp_path):
-    store = open_store(str(tmp_path / "verdict.db"))
-    has_begun, may_end = threading.Event(), threading.Event()
-
-    async def work(tx):
-        await tx.execute("INSERT INTO source_bookmarks VALUES (?, 'before', '')", TENANT)
-        has_begun.set()
-        may_end.wait(60)
-        await tx.execute("INSERT INTO source_bookmarks VALUES (?, 'after', '')", TENANT)
-
-    async def write():
-        async with store.database.write(TENANT) as tx:
-            await tx.run(work)
-
-    writing = asyncio.create_task(write())
-    await asyncio.to_thread(has_begun.wait, 60)
-    writing.cancel()
-    await asyncio.sleep(0)
-    may_end.set()
-    with pytest.raises(asyncio.CancelledError):
-        await writing
-    async with store.database.write(TENANT) as tx:
-        assert await tx.run(lambda own: own.fetch("SELECT reading FROM source_bookmarks")) == []
-        with pytest.raises(RuntimeError, match="waited for something else"):
-            await tx.run(lambda _: asyncio.sleep(0))
     await store.close()

@@ -69,9 +69,6 @@ class Transaction(Protocol):
     def stream(self, sql: str, *params: Any) -> AsyncIterator[Sequence[Row]]:
         """The rows of a large result, STREAM_ROWS at a time."""
 
-    async def run(self, work: Callable[["Transaction"], Awaitable[T]]) -> T:
-        """Runs work of many statements where they are quickest. It may await nothing but its transaction."""
-
     async def next_ids(self, count: int) -> Sequence[int]:
         """Ascending numbers, never given out twice. Under a tenant's write lock they are in commit order."""
 

@@ -321,7 +321,7 @@ class SqlIngestRepository:
 
         def save(first: int, tx: Transaction) -> Awaitable[list[Outcome]]:
             some = [records[at] for at in order[first : first + _RECORDS_PER_STEP]]
-            return tx.run(lambda own: save_records(own, tenant_id, some, self._prices, self._origin))
+            return save_records(tx, tenant_id, some, self._prices, self._origin)
 
         steps = (partial(save, first) for first in range(0, len(order), _RECORDS_PER_STEP))
         outcomes = chain.from_iterable(await write_steps(self._database, tenant_id, steps))
@@ -375,7 +375,7 @@ class SqlIngestRepository:
 
     async def write_spans(self, tenant_id: str, merges: Sequence[SpanMerge]) -> list[SpanChanges]:
         def run(merge: SpanMerge, tx: Transaction) -> Awaitable[SpanChanges]:
-            return tx.run(lambda own: merge(_SqlSpanTransaction(own, tenant_id, self._origin)))
+            return merge(_SqlSpanTransaction(tx, tenant_id, self._origin))
 
         def note_handover() -> None:
             # On PostgreSQL each statement is a round trip, so a small merge takes nearly as long as a large one.

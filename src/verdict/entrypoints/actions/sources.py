@@ -182,7 +182,9 @@ async def sketch_table(
 
     def read() -> Sketch | None:
         table = FileReader(request.format, request.table).table_in(source)
-        return table and sketch_of(table, request.table, lambda cell: redactor.text(cell, _SAMPLE_CHARACTERS))
+        if table is None:
+            return None
+        return sketch_of(table, request.table, lambda cell: redactor.text(cell, _SAMPLE_CHARACTERS))
 
     try:
         return await asyncio.to_thread(read)

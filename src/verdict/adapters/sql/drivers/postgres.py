@@ -6,10 +6,10 @@ Behind a pooler nothing outlives a transaction: no setting, lock, cursor or name
 import asyncio
 import itertools
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,8 +24,6 @@ try:
     import asyncpg
 except ImportError as error:
     raise MissingExtraError("PostgreSQL storage", "postgres") from error
-
-T = TypeVar("T")
 
 POSTGRES = Dialect(
     name="postgres",
@@ -95,9 +93,6 @@ class PostgresTransaction:
         cursor = await statement.cursor(*params, timeout=self._seconds)
         while rows := await cursor.fetch(STREAM_ROWS, timeout=self._seconds):
             yield rows
-
-    async def run(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
-        return await work(self)
 
     async def next_ids(self, count: int) -> Sequence[int]:
         if not count:

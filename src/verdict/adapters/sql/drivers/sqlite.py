@@ -15,7 +15,7 @@ import msgspec
 
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
 from verdict.adapters.sql.drivers import sqlite_indexes
-from verdict.adapters.sql.drivers.sqlite_blocking import BlockingConnection, to_the_end
+from verdict.adapters.sql.drivers.sqlite_blocking import BlockingConnection
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.adapters.sql.traces.messages import deflated, inflated
 from verdict.adapters.sql.urls import MEMORY_URL
@@ -111,16 +111,6 @@ class SqliteTransaction:
                 yield rows
         finally:
             await cursor.close()
-
-    async def run(self, work: Callable[[Transaction], Awaitable[T]]) -> T:
-        if isinstance(self.connection, BlockingConnection):
-            return await work(self)
-        # One hand-off to the connection's thread in place of one a statement, which also frees the event loop.
-        # aiosqlite has no public way into its queue, where a rollback after a cancellation waits its turn.
-        threaded: Any = self.connection
-        direct = SqliteTransaction(BlockingConnection(threaded._conn), 0, self._signal)
-        result: T = await threaded._execute(lambda: to_the_end(work(direct)))
-        return result
 
     async def next_ids(self, count: int) -> Sequence[int]:
         if not count:
@@ -273,7 +263,7 @@ class SqliteDatabase:
     async def _connect(self) -> SqliteTransaction:
         database = str(self.path or ":memory:")
         with self._explained():
-            connection = BlockingConnection.to(database) if self._blocking else await _threaded(database)
+            connection = BlockingConnection(database) if self._blocking else await _threaded(database)
             await connection.create_function("regexp", 2, _matches, deterministic=True)
             await connection.create_function("has_words", 2, sqlite_indexes.has_words, deterministic=True)
         return SqliteTransaction(connection, self._busy_seconds, self._signal)

@@ -1,24 +1,10 @@
-"""A plain SQLite connection for a thread that serves nothing but its store, such as the SDK's."""
+"""A plain SQLite connection for the SDK, whose event loop serves nothing but its store."""
 
 import sqlite3
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from verdict.adapters.sql.database import Row
-
-T = TypeVar("T")
-
-
-def to_the_end(work: Awaitable[T]) -> T:
-    """Runs work that awaits only a blocking connection, and so needs no event loop."""
-    steps = work.__await__()
-    try:
-        next(steps)
-    except StopIteration as end:
-        result: T = end.value
-        return result
-    steps.close()
-    raise RuntimeError("Work on a blocking connection waited for something else")
 
 
 class BlockingCursor:
@@ -35,18 +21,14 @@ class BlockingCursor:
 
 
 class BlockingConnection:
-    """The methods of an aiosqlite connection that the driver uses, run on the caller's own thread.
+    """The methods of an aiosqlite connection that the driver uses, run on the loop's own thread.
 
     A hand-off to another thread costs more than most statements, and aiosqlite's thread would also write
     each of them, with its values, into the application's debug log.
     """
 
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-
-    @classmethod
-    def to(cls, database: str) -> "BlockingConnection":
-        return cls(sqlite3.connect(database, timeout=0, isolation_level=None, check_same_thread=False))
+    def __init__(self, database: str) -> None:
+        self._connection = sqlite3.connect(database, timeout=0, isolation_level=None, check_same_thread=False)
 
     async def execute(self, sql: str, params: Sequence[Any]) -> BlockingCursor:
         return BlockingCursor(self._connection.execute(sql, params))
