@@ -128,7 +128,7 @@ def score(kind, seeds, method=compared):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", type=int, nargs="?", default=100)
-    parser.add_argument("first_seed", type=int, nargs="?", default=2000)
+    parser.add_argument("first_seed", type=int, nargs="?", default=3000)
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.runs)
     for method in (compared, monitored):

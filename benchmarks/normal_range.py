@@ -3,7 +3,7 @@
 python -m benchmarks.normal_range TABLE [RUNS [FIRST_SEED]] [--only WORD] [--show]
 
 TABLE is quiet, volume, young, life, changes, tail, climb or conversations. The traffic comes from ../shared/traffic.
-Seeds below 400, and from 1000 to 1019, were used for tuning.
+Seeds below 2200 were used for tuning, and for conversations those below 3100.
 """
 
 import argparse
@@ -236,7 +236,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", choices=tables)
     parser.add_argument("runs", type=int, nargs="?", default=100)
-    parser.add_argument("first_seed", type=int, nargs="?", default=2000)
+    parser.add_argument("first_seed", type=int, nargs="?", default=3000)
     parser.add_argument("--only", default="", help="Only the rows whose name holds this")
     parser.add_argument("--show", action="store_true", help="Print each false alert or delay")
     given = parser.parse_args()

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from benchmarks.traffic import Traffic
 from tests.support.shaped import Calls, slot
 from verdict.domain.drift.changes import MonitorState
 from verdict.domain.drift.compare import Thresholds
@@ -444,3 +445,14 @@ def test_a_rise_everywhere_is_not_placed_in_a_segment_that_its_first_calls_leant
         calls.refusals[calls.during(2.2)] = 0.14
         opened, *_ = Watch(calls, 2, only(REFUSALS)).until()
         assert opened.changes[0].scope is None
+
+
+@pytest.mark.parametrize("seed", [3026, 3035])
+def test_a_few_long_and_slow_conversations_are_no_slowdown(seed):
+    traffic = Traffic([seed, 20, 1], 22_000, 20, 0.5, 1)
+    frame = traffic.facts(full=True, refusal_signature=traffic.flags(np.full(22_000, 0.05)))
+    rules = only(LATENCY)
+    rollups = roll_up(frame, rules.metrics)
+    born = int(rollups.slots[0])
+    _, events = advance(start(born, born + 200), rollups, rules, born + 600)
+    assert [each for each in events if each.changes[0].severity == "alert"] == []

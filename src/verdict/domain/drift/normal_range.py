@@ -46,6 +46,8 @@ _RHYTHM_SPAN = 2 * DAY
 _LARGEST_DESIGN_EFFECT = 50
 # A window's conversations may be this much longer than history's by chance alone.
 _USUAL_LENGTHS = 1.5
+# Half hours cut conversations short, so the part of a measure's noise that they cause is this much larger again.
+_CONVERSATION_MARGIN = 1.5
 # A rhythm moves a rate by at most this part of itself.
 _LARGEST_SWING = 0.6
 # Latency depends on tokens only roughly as modelled, so this part of what they explain stays in doubt.
@@ -410,11 +412,14 @@ def _noise(metric: Metric, past: Floats, by_kind: Floats) -> Floats:
         effect = (squares - rate**2 * pairs).sum() / max((bad * (1 - rate)).sum(), 1)
         return np.full(past.shape[1], float(np.clip(effect, 1, _LARGEST_DESIGN_EFFECT)))
     # Until half hours can be compared, a conversation counts as one call.
-    assumed = (squares - total**2 / np.maximum(n, 1)).sum() * pairs.sum() / n.sum() ** 2
+    alone = max(float((squares - total**2 / np.maximum(n, 1)).sum() / n.sum()), 1e-6)
+    assumed = alone * pairs.sum() / n.sum()
     steps = np.count_nonzero(past[0], axis=1)
     shown = ((past[1] - past[2]) ** 2 / np.maximum(past[0], 1)).sum(axis=1) / np.maximum(steps, 1)
     overall = shown[0] if steps[0] >= _FEWEST_STEPS else assumed
-    return np.asarray(np.maximum(np.where(steps >= _FEWEST_STEPS, shown, overall), 1e-6))
+    shared = max(0.0, min(overall, assumed) - alone) / max(overall, 1e-6) * (steps[0] >= _FEWEST_STEPS)
+    noise = np.where(steps >= _FEWEST_STEPS, shown, overall) * (1 + _CONVERSATION_MARGIN * shared)
+    return np.asarray(np.maximum(noise, 1e-6))
 
 
 def _wander(metric: Metric, past: Floats, noise: Floats, young: float) -> tuple[Floats, Floats]:
