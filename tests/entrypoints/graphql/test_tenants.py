@@ -40,6 +40,9 @@ async def fill(ask, ingest, store):
     for call in ("previewPrune(days: 1)", f"previewJudge({judge})", "updateSchedule(intervalHours: 5)"):
         await ask(in_full(call))
     await ingest.store(support_request(), TENANT)
+    for number, name in enumerate(("v1", "v2"), 400):
+        messages = [{"role": "system", "content": f"Follow rule {name}."}]
+        await ingest.store([trace(number, raw_messages=messages, tags={"prompt_version": name})])
     await store.score_repository.keep_evaluator(TENANT, "kept", PipelineConfig(JudgeSettings("fake")))
     origin = Import("first", "file")
     await store.using(origin=origin).ingest.store([trace(300)], TENANT)

@@ -125,7 +125,7 @@ async def test_an_incident_is_muted_and_then_accepted(browse, demo_url):
     await press(page, "Mute its notices")
     await expect(page.get_by_text("Muted until")).to_be_visible()
     await follow(page, page.get_by_role("link", name="Accept as normal"))
-    await expect(page.get_by_text("becomes normal").first).to_contain_text("r42")
+    await expect(page.get_by_text("becomes normal").first).to_contain_text("pv-")
     await press(page, "Accept")
     await follow(page, page.get_by_role("link", name="Overview"))
     await expect(page.get_by_role("heading", name="No change found")).to_be_visible()
