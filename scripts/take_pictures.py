@@ -13,7 +13,7 @@ from playwright.async_api import Page
 from tests.support.browser import Browser, follow, htmx_script
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-_WIDTH = 1100
+_WIDTH = 1280
 
 
 async def take_pictures(storage: str) -> None:
@@ -21,7 +21,7 @@ async def take_pictures(storage: str) -> None:
         page = await browse(storage, color_scheme="light", viewport={"width": _WIDTH, "height": 620})
         await _save(page, "overview", 620)
         await follow(page, page.locator("main a[href*='monitor/incident']").first)
-        await _save(page, "incident", 720)
+        await _save(page, "incident", 900)
         await page.goto("explore?q=release%3Dr42+refusal_signature%3Dtrue")
         await follow(page, page.locator("main tbody a").first)
         await _save(page, "trace", 620)

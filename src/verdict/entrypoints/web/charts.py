@@ -98,9 +98,11 @@ class Chart:
 
     def x_ticks(self) -> list[tuple[float, str]]:
         every = math.ceil(len(self.slots) / _X_LABELS) or 1
+        labels = [each.label for each in self.slots]
         ticks: dict[str, float] = {}
         for index in range(every // 2, len(self.slots), every):
-            ticks.setdefault(self.slots[index].label, self.x(index + 0.5))
+            # A day of several slots is labelled where it begins.
+            ticks[labels[index]] = self.x(labels.index(labels[index]) + 0.5)
         return [(x, label) for label, x in ticks.items()]
 
     def bars(self) -> Iterator[Bar]:
