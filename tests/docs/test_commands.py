@@ -25,7 +25,7 @@ def test_a_pages_commands_work_in_order(page, shell, postgres_url):
     if page == "docs/tutorial.md":
         assert shell.parsed == []
         shown = "".join(blocks(page, "text"))
-        assert _wordings(shown) - _wordings(shell.said("demo")) == set()
+        assert _wordings(shown) - _wordings(shell.said("demo", "--no-serve")) == set()
         assert "Refusals rose" in shell.said("compare", "release=r42")
         assert re.search(r"No regression.*BETTER +Refusals", shell.said("replay"), re.DOTALL)
 

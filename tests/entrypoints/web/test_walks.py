@@ -48,6 +48,7 @@ async def test_from_an_incident_to_its_example_and_from_the_report_to_its_csv(br
     await follow(page, link(page.get_by_role("listitem").filter(has_text="Refusals rose"), "See these calls"))
     await expect(page.get_by_role("row").filter(has_text="refusal")).to_have_count(30)
 
+    await follow(page, link(page, "Overview"))
     await follow(page, link(page, "Report"))
     await follow(page, link(page, "7 days"))
     shown = await page.locator(".stat", has_text="Model calls").get_by_role("link").inner_text()

@@ -194,6 +194,8 @@ class Replays:
 
     async def recent(self, tenant_id: str, probe: str | None = None) -> list[Replay]:
         """Newest first, without their differences."""
+        if probe is not None and not is_id(probe):
+            return []
         return list(map(self._current, await self._repository.replays(tenant_id, _LISTED, probe)))
 
     async def detail(self, tenant_id: str, replay_id: str) -> ReplayDetail | None:

@@ -56,7 +56,8 @@ def _fits(term: Term, kind: Kind | None) -> bool:
     texts = [str(each) for each in term.values if each is not None]
     numbers = list(map(score_number, texts))
     if kind is Kind.NUMBER:
-        return None not in numbers and not any(map(str.isalpha, texts))
+        # Other tools keep thumbs as the numbers 1 and 0, so these may be asked for as true and false.
+        return None not in numbers and (term.operator == "=" or not any(map(str.isalpha, texts)))
     return all(each in (0, 1) or (is_ordered and 0 < (each or 0) < 1) for each in numbers)
 
 
