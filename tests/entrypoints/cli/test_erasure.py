@@ -132,7 +132,7 @@ def test_a_user_leaves_nothing_and_takes_nothing_of_others(plant, storage_url, v
     environment = {"VERDICT_REDACTION_SECRET": secret}
     preview = verdict_cli.json(*command, "--dry-run", env=environment)["would_delete"]
     result = verdict_cli.json(*command, "--yes", env=environment)
-    counts = {"traces": 8, "judgments": 1, "labels": 1, "spans": 5, "runs": 2, "scores": 2}
+    counts = {"traces": 8, "judgments": 1, "labels": 1, "spans": 6, "runs": 2, "scores": 2}
     assert {name: preview[name] for name in counts} == counts
     assert result == {"deleted": {**counts, "turns": 2, "judge_calls": 1, "kept_calls": 0}, "scrub": "done"}
     assert (ways_of("ada", storage_url), ways_of("bob", storage_url)) == (set(), WAYS)

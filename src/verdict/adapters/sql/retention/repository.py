@@ -89,8 +89,9 @@ class SqlRetentionRepository:
         request = "COALESCE(request_id, span_id)"
         with_requests = Sql(
             f"SELECT span_id FROM spans WHERE tenant_id = ? AND {request} IN "
-            f"(SELECT {request} FROM spans WHERE tenant_id = ? AND span_id IN ({touched.text}))",
-            (tenant_id, tenant_id, *touched.params),
+            f"(SELECT {request} FROM spans WHERE tenant_id = ? AND span_id IN ({touched.text}) "
+            f"UNION SELECT t.request_id FROM traces t WHERE {traces.text})",
+            (tenant_id, tenant_id, *touched.params, *traces.params),
         )
         preview = await self._preview(tenant_id, where, Sql.join(" UNION ", runs), with_requests)
         # Most imported spans are stored and also wait, and must count once.
