@@ -95,6 +95,9 @@ class Stored:
     async def facts(self, tenant_id, settings, metric, span, fields):
         return self.frame.take((self.frame.started_at >= span.start) & (self.frame.started_at < span.stop))
 
+    async def with_diffs(self, tenant_id, explanation):
+        return explanation
+
     async def explain(self, tenant_id, cases, fingerprint):
         return [
             replace(cell, explanation=explain(cell, evidence, self.attributes)) for cell, evidence in cases
