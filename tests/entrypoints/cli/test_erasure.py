@@ -95,7 +95,8 @@ async def derive(store):
 async def clusters(store):
     async with store.database.read() as tx:
         rows = await tx.fetch(
-            "SELECT display_name, centre IS NOT NULL FROM cluster_identities JOIN version_clusters USING (cluster_id)"
+            "SELECT display_name, centre IS NOT NULL FROM cluster_identities "
+            "JOIN version_clusters USING (tenant_id, cluster_id)"
         )
     return {name: bool(has_centre) for name, has_centre in rows}
 
