@@ -55,6 +55,8 @@ async def fill(ask, ingest, store):
     probe = f'name: "few", {trial}'
     for call in (f"previewProbe({probe})", f"addProbe({probe})", f"previewReplay({trial})"):
         await ask(in_full(call))
+    # Versions are found by their first reader, whatever its role. After that, reading changes no row.
+    await ask(in_full("prompts"))
     switch = f'versionId: "{version}", expectedGeneration: 0'
     return {
         "trace": 'traceId: "t1"',
