@@ -40,6 +40,10 @@ _COPIED = {
     "spans": "(tenant_id, span_id) IN (SELECT * FROM first_spans)",
     "scores": "(tenant_id, target_id) IN (SELECT tenant_id, trace_id FROM traces WHERE {own} id <= {last})",
 }
+_SQLITE_INDEXES = "SELECT name, sql FROM sqlite_master WHERE type = 'index' AND sql NOTNULL AND tbl_name IN ?"
+_POSTGRES_INDEXES = "SELECT indexname, indexdef FROM pg_indexes WHERE tablename IN ?"
+_USED_TO_COPY = ("source_spans_by_trace",)
+_COPIES_A_COMMIT = 500
 _SQLITE_FUNCTIONS = {
     "md5": lambda text: text and hashlib.md5(text.encode()).hexdigest(),
     "digest": lambda text: base64.b64encode(hashlib.md5(text.encode()).digest()[:15]).decode(),
@@ -145,18 +149,24 @@ async def _copy_verdict(storage, hours):
         if postgres:
             await tx.execute(_POSTGRES_FUNCTIONS)
         else:
-            await tx.execute("PRAGMA cache_size = -1000000")
+            await tx.execute("PRAGMA cache_size = -3000000")
             for name, function in _SQLITE_FUNCTIONS.items():
                 await tx.connection.create_function(name, 1, function)
         await tx.execute("CREATE TABLE first_spans AS SELECT tenant_id, span_id FROM spans")
-        ((stride,),) = await tx.fetch(
-            "SELECT MAX(id) FROM (SELECT id FROM traces UNION SELECT id FROM prompt_templates) ids"
-        )
+        ((stride,),) = await tx.fetch("SELECT MAX(id) FROM traces")
+        # Building an index at the end is several times as quick as adding random keys to it.
+        indexes = await tx.fetch(_POSTGRES_INDEXES if postgres else _SQLITE_INDEXES, list(_COPIED))
+        indexes = [(name, sql) for name, sql in indexes if "UNIQUE" not in sql and name not in _USED_TO_COPY]
+        for name, _ in indexes:
+            await tx.execute(f"DROP INDEX {name}")
     shifts = _shifts(hours)
-    for first in range(0, len(shifts), 50):
+    for first in range(0, len(shifts), _COPIES_A_COMMIT):
         async with store.database.write("") as tx:
-            for number, seconds in enumerate(shifts[first : first + 50], first + 1):
+            for number, seconds in enumerate(shifts[first : first + _COPIES_A_COMMIT], first + 1):
                 await _copy_calls(tx, stride, number, seconds, postgres)
+    for _, sql in indexes:
+        async with store.database.write("") as tx:
+            await tx.execute(sql)
     async with store.database.write("") as tx:
         await tx.execute("DROP TABLE first_spans")
         await _copy_rollups(tx, hours // DAYS, postgres)
