@@ -32,15 +32,15 @@ from verdict.domain.drift.frame import (
     with_snapshots_joined,
 )
 from verdict.domain.drift.model import (
+    TRACE_METRICS,
     Cell,
     Comparison,
     Explanation,
     JudgeCoverage,
     Metric,
-    metrics_for,
     run_metrics,
 )
-from verdict.domain.drift.scores import sides_with_scores
+from verdict.domain.drift.scores import asked, coverage, sides_with_scores
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
@@ -251,7 +251,6 @@ class Compare:
         for text in filter(None, (request.where, request.reference, request.current)):
             await self._scores.check_filter(tenant_id, parse_filter(text))
         cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by), progress)
-        cohorts = await self.with_scores(tenant_id, request, cohorts)
         comparison = await self.test(tenant_id, cohorts, request.thresholds)
         comparison = replace(
             comparison, differences=await self._answers.differences(tenant_id, cohorts.sides) or []
@@ -269,43 +268,43 @@ class Compare:
         return replace(comparison, warnings=[*comparison.warnings, *warnings])
 
     async def cohorts(
-        self, tenant_id: str, request: CompareRequest, group_by: str | None, progress: Progress = quietly
+        self,
+        tenant_id: str,
+        request: CompareRequest,
+        group_by: str | None,
+        progress: Progress = quietly,
+        *,
+        every_score: bool = True,
     ) -> Cohorts:
+        """Without `every_score`, the only scores are the verdicts of the request's evaluator."""
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._scores.evaluators(tenant_id), request.evaluator)
         reference, current, misdated = await self._sides(tenant_id, request, group_by, progress)
         if group_by == PROVIDER_MODEL:
             reference, current = _with_failed_calls_joined(reference, current)
-        coverage: list[JudgeCoverage] = []
-        dimensions = _dimensions(evaluator, request.dimensions)
-        fingerprint = evaluator.fingerprint if evaluator else ""
-        for dimension in dimensions:
-            verdicts = await self._aggregates.verdicts(
-                tenant_id, fingerprint, dimension, top_ups=group_by == "cluster_id"
-            )
-            reference, current = verdicts.added_to(reference), verdicts.added_to(current)
-            coverage += verdicts.coverage("reference", reference), verdicts.coverage("current", current)
         runs = np.concatenate((reference.runs(), current.runs()))
-        metrics = () if runs.any() and runs.all() else metrics_for(dimensions)
+        metrics: tuple[Metric, ...] = () if runs.any() and runs.all() else TRACE_METRICS
         if runs.any():
             metrics += run_metrics({*reference.columns, *current.columns})
-        # Only a monitor gets this far with a score that has not arrived.
-        unknown = list(map(str, await self._scores.filter_problems(tenant_id, parse_filter(request.where))))
-        return Cohorts((reference, current), metrics, group_by, evaluator, coverage, misdated, unknown)
-
-    async def with_scores(self, tenant_id: str, request: CompareRequest, cohorts: Cohorts) -> Cohorts:
-        """The cohorts with every score of their calls and runs as a further metric."""
-        scope, evaluator = (
-            parse_filter(request.where),
-            cohorts.evaluator.fingerprint if cohorts.evaluator else None,
+        scores, scope = ScoreMetrics(self._aggregates, self._scores), parse_filter(request.where)
+        fingerprint = evaluator.fingerprint if evaluator else ""
+        named = asked(
+            fingerprint, _dimensions(evaluator, request.dimensions), top_ups=group_by == "cluster_id"
         )
-        filters = [
-            scope & parse_filter(side or "") for side in dict.fromkeys((request.reference, request.current))
+        named |= await scores.watched(tenant_id, fingerprint) if every_score else {}
+        own = dict.fromkeys((request.reference, request.current))
+        rates = await scores.rates(tenant_id, named, *(scope & parse_filter(side or "") for side in own))
+        judged = [
+            each
+            for rate in rates
+            for each in (*coverage([rate], "reference", reference), *coverage([rate], "current", current))
         ]
-        rates = await ScoreMetrics(self._aggregates, self._scores).rates(tenant_id, filters, evaluator)
-        metrics = (*cohorts.metrics, *(each.metric for each in rates))
-        return replace(cohorts, sides=sides_with_scores(cohorts.sides, rates), metrics=metrics)
+        metrics += tuple(each.metric for each in rates)
+        # Only a monitor gets this far with a score that has not arrived.
+        unknown = list(map(str, await self._scores.filter_problems(tenant_id, scope)))
+        sides = sides_with_scores((reference, current), rates)
+        return Cohorts(sides, metrics, group_by, evaluator, judged, misdated, unknown)
 
     async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
         if blind := mostly_unreadable(cohorts.sides):

@@ -80,9 +80,9 @@ class Policies:
         settings = await self._completed(tenant_id, settings)
         if unfinished := await self._sources.project(tenant_id, settings):
             raise NotReadyError("projection_pending", unfinished)
-        cohorts = await self._compare.cohorts(tenant_id, _request(settings), settings.grouping)
-        if not settings.by_cohorts:
-            cohorts = await self._compare.with_scores(tenant_id, _request(settings), cohorts)
+        cohorts = await self._compare.cohorts(
+            tenant_id, _request(settings), settings.grouping, every_score=not settings.by_cohorts
+        )
         comparison = await self._compare.test(tenant_id, cohorts, settings.thresholds)
         (reference, current), watch = cohorts.sides, None
         if settings.by_cohorts:

@@ -191,7 +191,9 @@ class Releases:
         compared = where(
             field, "=", *{value for side in sides for value, _ in side.labels[field].positions()}
         )
-        rates = await self._scores.rates(tenant_id, [scope & span & compared], None)
+        rates = await self._scores.rates(
+            tenant_id, await self._scores.watched(tenant_id), scope & span & compared
+        )
         reference, current = (with_scores(side, rates) for side in sides)
         runs = run_metrics({*reference.columns, *current.columns}) if reference.runs().any() else ()
         return (reference, current), [*TRACE_METRICS, *runs, *(each.metric for each in rates)]

@@ -17,7 +17,7 @@ from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import TRACE_METRICS, JudgeCoverage, Metric, judge_metric, run_metrics
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
-from verdict.domain.drift.scores import ScoreRate, bare_targets, score_metric, with_scores
+from verdict.domain.drift.scores import ScoreRate, asked, bare_targets, coverage, score_metric, with_scores
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.watch import with_busiest_groups
 from verdict.domain.errors import InputError
@@ -27,6 +27,7 @@ from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.scores.filters import UnknownScoreError
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, find_evaluator
 from verdict.domain.scores.planning import uniform_sample
+from verdict.domain.scores.score import SeriesPart
 from verdict.domain.traces.filters import (
     EVALUATOR_FIELD,
     JUDGE_PREFIX,
@@ -86,11 +87,8 @@ class Sources:
         parts, metrics = [calls], list(TRACE_METRICS if calls else ())
         runs = await self._runs(tenant_id, scope & during(micros), calls.fields)
         others = [(runs, run_metrics(runs.columns) if len(runs) else ())]
-        if settings.evaluator_dimensions:
-            judged = await self._judged(tenant_id, settings, scope & during(micros), calls.fields)
-            others.append((judged, tuple(map(judge_metric, settings.evaluator_dimensions))))
         rates = await self._score_metrics.rates(
-            tenant_id, [scope & during(micros)], settings.evaluator_fingerprint
+            tenant_id, await self._series(tenant_id, settings), scope & during(micros)
         )
         if rates:
             scored = await self._scored(tenant_id, rates, runs, calls.fields)
@@ -112,12 +110,10 @@ class Sources:
     ) -> MetricFrame:
         """One row for each call or run behind a metric."""
         scope = parse_filter(settings.where) & during(micros)
-        if metric.name.startswith(JUDGE_PREFIX):
-            return await self._judged(tenant_id, settings, scope, labels)
-        if metric.name.startswith(SCORE_PREFIX):
-            rate = await self._score_metrics.rate(tenant_id, metric.name, scope)
-            runs = await self._runs(tenant_id, scope, labels)
-            return await self._scored(tenant_id, [rate] if rate else [], runs, labels)
+        if metric.name.startswith((JUDGE_PREFIX, SCORE_PREFIX)):
+            named = await self._series(tenant_id, settings)
+            rates = await self._score_metrics.rates(tenant_id, named, scope, metric=metric.name)
+            return await self._scored(tenant_id, rates, await self._runs(tenant_id, scope, labels), labels)
         if metric.out_of:
             return await self._runs(tenant_id, scope, labels)
         return counting_unreadable(
@@ -134,14 +130,11 @@ class Sources:
     async def with_verdicts(
         self, tenant_id: str, settings: MonitorSettings, calls: MetricFrame
     ) -> tuple[MetricFrame, list[JudgeCoverage]]:
-        coverage = []
-        for dimension in settings.evaluator_dimensions:
-            verdicts = await self._aggregates.verdicts(
-                tenant_id, settings.evaluator_fingerprint or "", dimension, top_ups=False, rows=calls.rows
-            )
-            calls = verdicts.added_to(calls)
-            coverage.append(verdicts.coverage("current", calls))
-        return calls, coverage
+        named = asked(settings.evaluator_fingerprint or "", settings.evaluator_dimensions)
+        rates = await self._score_metrics.rates(
+            tenant_id, named, where(ROWS_FIELD, "=", *calls.rows.tolist())
+        )
+        return with_scores(calls, rates), list(coverage(rates, "current", calls))
 
     async def unjudged(
         self,
@@ -232,9 +225,8 @@ class Sources:
         parts = [calls, runs.take(np.isin(runs.rows, rows)), bare_targets(rates, labels)]
         return with_scores(MetricFrame.joined(parts), rates)
 
-    async def _judged(
-        self, tenant_id: str, settings: MonitorSettings, scope: Filter, labels: Sequence[str]
-    ) -> MetricFrame:
-        judged = scope.for_application() & where(EVALUATOR_FIELD, "=", settings.evaluator_fingerprint)
-        calls = await self._aggregates.trace_metrics(tenant_id, judged, labels)
-        return (await self.with_verdicts(tenant_id, settings, calls))[0]
+    async def _series(self, tenant_id: str, settings: MonitorSettings) -> dict[str, SeriesPart]:
+        evaluator = settings.evaluator_fingerprint or ""
+        return asked(evaluator, settings.evaluator_dimensions) | await self._score_metrics.watched(
+            tenant_id, evaluator
+        )

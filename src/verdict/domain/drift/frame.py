@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from verdict.domain.drift.model import FACT_COLUMNS, RUN_METRICS, JudgeCoverage, judge_metric, outcome_metric
+from verdict.domain.drift.model import FACT_COLUMNS, RUN_METRICS, outcome_metric
 from verdict.domain.errors import InputError
 from verdict.domain.runs.findings import OutcomeCount
 from verdict.domain.traces.checks import TraceChecks, check_trace
@@ -252,7 +252,10 @@ RUN_COUNTS = {
 
 
 def as_runs(counted: MetricFrame, outcomes: Sequence[dict[str, OutcomeCount]]) -> MetricFrame:
-    """Marks the rows as runs, and adds the outcomes that are recorded most often."""
+    """Marks the rows as runs, and adds the outcomes that are recorded most often.
+
+    These count every event, as a run's other metrics do. Its scores hold only the latest of each name.
+    """
     columns = {**counted.columns, RUN_COLUMN: np.ones(len(counted), np.float32)}
     unrecorded = OutcomeCount(0, 0)
     for name, _ in Counter(name for each in outcomes for name in each).most_common(MAX_OUTCOMES):
@@ -260,36 +263,6 @@ def as_runs(counted: MetricFrame, outcomes: Sequence[dict[str, OutcomeCount]]) -
         columns[metric.name] = np.array([each.succeeded for each in counts], np.float32)
         columns[str(metric.out_of)] = np.array([each.recorded for each in counts], np.float32)
     return replace(counted, columns=columns)
-
-
-STATES = ("fail", "pass", "unclear", "error", "missing")
-_FAIL, _PASS, _UNCLEAR, _ERROR, _MISSING = range(len(STATES))
-
-
-class Verdicts(Struct, frozen=True):
-    """One dimension's results: `states` are positions in STATES, for the traces at the ascending `rows`."""
-
-    dimension: str
-    rows: Ints
-    states: NDArray[np.int8]
-
-    def added_to(self, frame: MetricFrame) -> MetricFrame:
-        states = self._of(frame)
-        column = np.where(states <= _PASS, states, np.nan).astype(np.float32)
-        return replace(frame, columns={**frame.columns, judge_metric(self.dimension).name: column})
-
-    def coverage(self, cohort: Literal["reference", "current"], frame: MetricFrame) -> JudgeCoverage:
-        counts = np.bincount(self._of(frame)[~frame.runs()], minlength=len(STATES)).tolist()
-        decided = counts[_PASS] + counts[_FAIL]
-        return JudgeCoverage(
-            self.dimension, cohort, decided, counts[_UNCLEAR], counts[_ERROR], counts[_MISSING]
-        )
-
-    def _of(self, frame: MetricFrame) -> NDArray[np.int8]:
-        states = np.full(len(frame), _MISSING, np.int8)
-        judged = np.isin(frame.rows, self.rows)
-        states[judged] = self.states[np.searchsorted(self.rows, frame.rows[judged])]
-        return states
 
 
 MODEL_FIELDS = ("model", "request_model", "response_model")

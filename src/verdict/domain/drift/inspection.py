@@ -8,7 +8,6 @@ from itertools import accumulate, islice
 from statistics import fmean, median
 from typing import Literal
 
-import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -21,14 +20,15 @@ from verdict.domain.drift.compare import (
     mostly_unreadable,
     unless_refusals_rose,
 )
-from verdict.domain.drift.frame import STATES, MetricFrame, Verdicts
+from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.model import TRACE_METRICS, Comparison, judge_metric
+from verdict.domain.drift.scores import ScoreRate, ScoreRule, ScoreValues, coverage, with_scores
 from verdict.domain.drift.text import Embeds, SemanticDriftDetector, SemanticDriftSignal
-from verdict.domain.scores.model import Judgment, standing_verdicts
+from verdict.domain.scores.model import DECIDED, Judgment, standing_verdicts
 from verdict.domain.scores.planning import Estimate
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import ToolCall, Trace
-from verdict.domain.values import from_micros
+from verdict.domain.values import Verdict, from_micros
 
 _WINDOW_NAMES = ("early", "middle", "late")
 MINIMUM_TURNS = 8
@@ -203,8 +203,8 @@ def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judg
     judgments = [each for window in judged for each in window.values()]
     dimensions = list(dict.fromkeys(name for each in judgments for name in each.expected_dimensions))
     metrics = [*(each for each in TRACE_METRICS if each.name in _KNOWN), *map(judge_metric, dimensions)]
-    verdicts = [[_verdicts(name, each) for name in dimensions] for each in judged]
-    frames = [_frame(window, unit, own) for window, own in zip(windows, verdicts, strict=True)]
+    rates = [[_pass_rate(name, each) for name in dimensions] for each in judged]
+    frames = [with_scores(_frame(window, unit), own) for window, own in zip(windows, rates, strict=True)]
 
     if blind := any(mostly_unreadable((frames[0], each)) for each in frames[1:]):
         frames = list(map(counting_unreadable, frames))
@@ -215,12 +215,11 @@ def compare_windows(windows: Sequence[Window], unit: Unit, judged: Sequence[Judg
     comparisons = []
     for n, comparison in apart.items():
         cells = [replace(cell, group_id=None) for cell in decided if cell.group_id == str(n)]
-        coverage = [each.coverage("reference", frames[0]) for each in verdicts[0]]
-        coverage += [each.coverage("current", frames[n]) for each in verdicts[n]]
+        covered = [*coverage(rates[0], "reference", frames[0]), *coverage(rates[n], "current", frames[n])]
         status = "alert" if any(cell.alert for cell in cells) else "no_alert"
         # The windows' summaries have the dates, where the export has any.
         undated = replace(comparison, reference_period=None, current_period=None)
-        comparisons.append(replace(undated, status=status, cells=cells, coverage=coverage))
+        comparisons.append(replace(undated, status=status, cells=cells, coverage=covered))
     return list(map(unless_refusals_rose, comparisons)) if blind else comparisons
 
 
@@ -267,8 +266,8 @@ def _mean(values: Sequence[int | None]) -> float | None:
     return fmean(known) if known and 2 * len(known) >= len(values) else None
 
 
-def _frame(window: Window, unit: Unit, verdicts: Sequence[Verdicts]) -> MetricFrame:
-    frame = MetricFrame.of(
+def _frame(window: Window, unit: Unit) -> MetricFrame:
+    return MetricFrame.of(
         Trace(
             trace_id=f"{window.name} {position}",
             started_at=from_micros(position),
@@ -278,16 +277,13 @@ def _frame(window: Window, unit: Unit, verdicts: Sequence[Verdicts]) -> MetricFr
         )
         for position, reply in enumerate(window.replies)
     )
-    for each in verdicts:
-        frame = each.added_to(frame)
-    return frame
 
 
-def _verdicts(dimension: str, judged: Judged) -> Verdicts:
-    states = {
-        position: STATES.index(state)
-        for position, judgment in sorted(judged.items())
-        for (_, name), (state, _) in standing_verdicts([judgment]).items()
+def _pass_rate(dimension: str, judged: Judged) -> ScoreRate:
+    verdicts = [
+        (position, 0, 0, word == Verdict.PASS if word in DECIDED else None, word, False)
+        for position, judgment in judged.items()
+        for (_, name), (word, _) in standing_verdicts([judgment]).items()
         if name == dimension
-    }
-    return Verdicts(dimension, np.array(list(states), np.int64), np.array(list(states.values()), np.int8))
+    ]
+    return ScoreRule.of_question(dimension).rate(ScoreValues.of(verdicts))

@@ -1,15 +1,16 @@
 """Scores as rates that comparisons and monitors can test, however late they arrive."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from verdict.domain.drift.frame import RUN_COLUMN, Floats, Ints, LabelColumn, Mask, MetricFrame
-from verdict.domain.drift.model import Metric
-from verdict.domain.scores.model import Evaluator
-from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Series
+from verdict.domain.drift.model import JudgeCoverage, Metric, judge_metric
+from verdict.domain.scores.model import Evaluator, JudgmentStatus, source_of
+from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Score, Series, SeriesPart
 from verdict.domain.scores.summaries import MAX_CATEGORIES, judge_of
 from verdict.domain.traces.filters import SCORE_PREFIX, Operator, parse_filter, term_text
 
@@ -29,6 +30,7 @@ class ScoreValues(Struct, frozen=True):
     """The scores of one series. Times are microseconds.
 
     Each is on the call or run at `rows`. The row of a request or session that has neither is its time, negated.
+    An undecided verdict has no number, and its word as the category.
     """
 
     rows: Ints
@@ -44,6 +46,13 @@ class ScoreValues(Struct, frozen=True):
         return [category for category, _ in ranked[:MAX_CATEGORIES] if category is not None]
 
     @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> "ScoreValues":
+        """Each row has one value for each field. The last is whether its target has no call."""
+        table = np.fromiter(map(tuple, rows), np.dtype("i8, i8, i8, f8, O, ?"), len(rows))
+        at, target_at, given_at, numbers = (table[f"f{field}"].copy() for field in range(4))
+        return cls(at, target_at, given_at, numbers, LabelColumn.of(table["f4"]), table["f5"] & (at > 0))
+
+    @classmethod
     def joined(cls, parts: Sequence["ScoreValues"]) -> "ScoreValues":
         return cls(
             np.concatenate([part.rows for part in parts]),
@@ -56,11 +65,27 @@ class ScoreValues(Struct, frozen=True):
 
 
 class ScoreRate(Struct, frozen=True):
-    """A metric, with the row of each score that counts and whether it is a hit."""
+    """A metric, with the row of each score that counts and whether it is a hit.
+
+    A judge's has its `question`, and the rows of the verdicts that were unclear and of those that failed.
+    """
 
     metric: Metric
     rows: Ints
     hits: Mask
+    question: str = ""
+    undecided: tuple[Ints, ...] = ()
+
+    def columns(self, facts: MetricFrame) -> dict[str, Floats]:
+        """The columns that the metric reads, for these calls and runs."""
+        order, own = np.argsort(facts.rows), np.isin(self.rows, facts.rows)
+        at = order[np.searchsorted(facts.rows, self.rows[own], sorter=order)]
+        hits, scored = np.zeros((2, len(facts)), np.float32)
+        np.add.at(hits, at[self.hits[own]], np.float32(1))
+        np.add.at(scored, at, np.float32(1))
+        if self.metric.out_of:
+            return {self.metric.name: hits, self.metric.out_of: scored}
+        return {self.metric.name: np.where(scored, hits, np.float32("nan"))}
 
 
 class ScoreRule(Struct, frozen=True):
@@ -69,8 +94,20 @@ class ScoreRule(Struct, frozen=True):
     metric: Metric
     relation: Operator
     value: float | str
+    question: str = ""
+
+    @classmethod
+    def of_question(cls, question: str) -> "ScoreRule":
+        return cls(judge_metric(question), "=", "true", question)
 
     def rate(self, values: ScoreValues) -> ScoreRate:
+        if self.question:
+            # `judge.*` is the pass rate of all that is decided, so none is held back.
+            decided, failed = np.isin(values.numbers, (0, 1)), values.categories.having(JudgmentStatus.ERROR)
+            undecided = values.rows[~decided & ~failed], values.rows[failed]
+            return ScoreRate(
+                self.metric, values.rows[decided], values.numbers[decided] == 1, self.question, undecided
+            )
         if self.metric.worse is None:
             hits = values.categories.having(str(self.value))
             counted = in_step(values, hits) & in_step(values, ~hits)
@@ -83,19 +120,38 @@ class ScoreRule(Struct, frozen=True):
         return ScoreRate(metric, values.rows[counted], hits[counted])
 
 
-def watched(series: Sequence[Series], evaluators: Sequence[Evaluator]) -> dict[str, Series]:
-    """The series that are tested, by the names of their metrics.
+def watched(
+    series: Sequence[Series], evaluators: Sequence[Evaluator], evaluator: str
+) -> dict[str, SeriesPart]:
+    """The series that are tested as `score.NAME`, by that name. They leave out the verdicts of `evaluator`.
 
     People choose what to label, a fake judge invents its verdicts, and runs' events have the metrics `agent.*`.
     A judge has the plain name only if neither an ordinary source nor an earlier judge uses it.
     """
-    named: dict[str, Series] = {}
+    named: dict[str, SeriesPart] = {}
     for each in sorted(series, key=lambda each: bool(each.rater)):
         judge = judge_of(each, evaluators)
         if each.kind and each.rater not in (LABEL_RATER, RUN_RATER) and not (judge and judge.synthetic):
             plain = SCORE_PREFIX + each.name
-            named[SCORE_PREFIX + each.key if plain in named else plain] = each
+            part = SeriesPart(**asdict(each), evaluator=evaluator)
+            named[SCORE_PREFIX + each.key if plain in named else plain] = part
     return named
+
+
+def asked(evaluator: str, questions: Iterable[str], *, top_ups: bool = False) -> dict[str, SeriesPart]:
+    """An evaluator's verdicts on calls, by the names of their metrics."""
+    return {
+        judge_metric(name).name: SeriesPart(
+            Score(name, True, source=source_of(evaluator)).series,
+            name,
+            Kind.FLAG,
+            False,
+            evaluator,
+            True,
+            top_ups,
+        )
+        for name in questions
+    }
 
 
 def score_metric(name: str, label: str) -> Metric:
@@ -186,15 +242,21 @@ def sides_with_scores(
 
 
 def with_scores(facts: MetricFrame, rates: Sequence[ScoreRate]) -> MetricFrame:
-    """The calls and runs with each rate's two columns."""
-    columns, order = dict(facts.columns), np.argsort(facts.rows)
-    for rate in rates:
-        own = np.isin(rate.rows, facts.rows)
-        at = order[np.searchsorted(facts.rows, rate.rows[own], sorter=order)]
-        scored = np.bincount(at, minlength=len(facts))
-        columns[rate.metric.name] = np.bincount(at, rate.hits[own], len(facts)).astype(np.float32)
-        columns[str(rate.metric.out_of)] = scored.astype(np.float32)
-    return replace(facts, columns=columns)
+    """The calls and runs with each rate's columns."""
+    columns = {name: column for rate in rates for name, column in rate.columns(facts).items()}
+    return replace(facts, columns={**facts.columns, **columns})
+
+
+def coverage(
+    rates: Iterable[ScoreRate], cohort: Literal["reference", "current"], facts: MetricFrame
+) -> Iterator[JudgeCoverage]:
+    """What became of these calls, for each of a judge's rates."""
+    for rate in (each for each in rates if each.question):
+        decided, unclear, failed = (
+            int(np.isin(each, facts.rows).sum()) for each in (rate.rows, *rate.undecided)
+        )
+        missing = int(np.count_nonzero(~facts.runs())) - decided - unclear - failed
+        yield JudgeCoverage(rate.question, cohort, decided, unclear, failed, missing)
 
 
 def hits_filter(label: str, *, hits: bool) -> str:

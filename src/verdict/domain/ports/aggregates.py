@@ -8,7 +8,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
-from verdict.domain.drift.frame import AttributeFrame, Ints, MetricFrame, Verdicts
+from verdict.domain.drift.frame import AttributeFrame, Ints, MetricFrame
 from verdict.domain.drift.rollups import ALL_TIME, Rollups
 from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.scores.score import Series
@@ -113,11 +113,3 @@ class AggregateRepository(Protocol):
 
     async def score_values(self, tenant_id: str, series: Series, where: Filter) -> ScoreValues:
         """Each score is on the first matching call of its target, or on its run if that has no call."""
-
-    async def verdicts(
-        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
-    ) -> Verdicts:
-        """One evaluator's latest verdict on each trace, or on those at `rows`.
-
-        Top-ups oversample small clusters, so include them only when comparing within clusters.
-        """

@@ -59,9 +59,6 @@ class ScoreRepository(Protocol):
     async def first_numbers(self, tenant_id: str, series: Series, limit: int) -> list[float]:
         """The values of the scores with the oldest targets."""
 
-    async def are_verdicts(self, tenant_id: str, series: Series, fingerprint: str) -> bool:
-        """Whether every score of the series is a verdict of this evaluator on a call."""
-
     async def evaluators(self, tenant_id: str) -> list[Evaluator]: ...
 
     async def judgments_of(

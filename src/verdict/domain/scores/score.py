@@ -119,6 +119,17 @@ class Series(Struct, frozen=True):
         return score.kind == self.kind or (is_either and self.kind != Kind.CATEGORY)
 
 
+class SeriesPart(Series, frozen=True):
+    """The scores of a series but for `evaluator`'s verdicts on calls, or with `verdicts` only those.
+
+    Verdicts include the undecided, which are in no series. Top-ups oversample small clusters, and bias any other rate.
+    """
+
+    evaluator: str = ""
+    verdicts: bool = False
+    top_ups: bool = False
+
+
 def span_target(span_id: str, request_id: str | None = None) -> str:
     """What stands for a call's ID while all that is known is the ID that another tool gave to a span."""
     return f"{SPAN_PREFIX}{span_id} {request_id or ''}".strip()

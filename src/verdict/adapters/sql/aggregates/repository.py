@@ -30,21 +30,17 @@ from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row
 from verdict.adapters.sql.monitors import unpack
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
 from verdict.adapters.sql.scores.reads import scored
-from verdict.adapters.sql.scores.table import WORD
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
 from verdict.domain.drift.frame import (
     RUN_ATTRIBUTES,
     RUN_COUNTS,
-    STATES,
     TRACE_ATTRIBUTES,
     AttributeFrame,
     AttributeFrameBuilder,
     Ints,
-    LabelColumn,
     MetricFrame,
     MetricFrameBuilder,
-    Verdicts,
     as_runs,
 )
 from verdict.domain.drift.model import FACT_COLUMNS
@@ -81,10 +77,6 @@ _COLUMNS = "r.revision, r.run_id, r.session_id, a.outcomes, r.id, r.started_at, 
     f"a.{field}" for field in RUN_COUNTS.values()
 )
 _OUTCOMES = msgspec.json.Decoder(dict[str, OutcomeCount])
-
-_STATE = " ".join(
-    [f"CASE {WORD.format('s')}", *(f"WHEN '{state}' THEN {code}" for code, state in enumerate(STATES)), "END"]
-)
 
 # Enough calls to hold any tag that a thousandth of the traffic has.
 _TAGS_SAMPLED = 5_000
@@ -343,31 +335,14 @@ class SqlAggregateRepository(GroupReads):
         query = f"""
             SELECT COALESCE({call.text}, CASE s.target {runs} END, {bare}), s.target_at,
                 CASE WHEN s.created_at < s.received_at THEN s.created_at ELSE s.received_at END,
-                s.number, s.category, s.trace_row IS NULL
+                s.number, COALESCE(s.category, s.undecided), s.trace_row IS NULL
             FROM scores s WHERE {matching.text}
         """
-        parts = [_score_values([])]
+        parts = [ScoreValues.of([])]
         await self._feed(
-            lambda rows: parts.append(_score_values(rows)), Sql(query, call.params + matching.params)
+            lambda rows: parts.append(ScoreValues.of(rows)), Sql(query, call.params + matching.params)
         )
         return ScoreValues.joined(parts)
-
-    async def verdicts(
-        self, tenant_id: str, fingerprint: str, dimension: str, *, top_ups: bool, rows: Ints | None = None
-    ) -> Verdicts:
-        among = Sql(">= 0") if rows is None else Sql("IN ?", (rows.tolist(),))
-        query = f"""
-            SELECT judged_row, {_STATE} FROM scores s
-            WHERE tenant_id = ? AND evaluator = ? AND name = ? AND top_up <= ? AND judged_row {among.text}
-            ORDER BY judged_row
-        """
-        batches = [np.empty((0, 2), np.int64)]
-        await self._feed(
-            lambda found: batches.append(np.array([tuple(row) for row in found], np.int64)),
-            Sql(query, (tenant_id, fingerprint, dimension, int(top_ups), *among.params)),
-        )
-        table = np.concatenate(batches)
-        return Verdicts(dimension, table[:, 0], table[:, 1].astype(np.int8))
 
     async def _feed(self, add: Callable[[Sequence[Row]], object], query: Sql) -> None:
         async with self._database.read() as tx:
@@ -428,15 +403,3 @@ def _joined(
     if len(found.fields) > len(fields):
         found = Rollups.joined([found], fields)
     return found.between(slots.start, slots.stop)
-
-
-def _score_values(rows: Sequence[Row]) -> ScoreValues:
-    table = np.fromiter(map(tuple, rows), np.dtype("i8, i8, i8, f8, O, ?"), len(rows))
-    return ScoreValues(
-        table["f0"],
-        table["f1"],
-        table["f2"],
-        table["f3"],
-        LabelColumn.of(table["f4"]),
-        table["f5"] & (table["f0"] > 0),
-    )

@@ -1,8 +1,8 @@
 """Reading scores, whoever gave them."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.prompts.finding import reading
@@ -23,10 +23,11 @@ from verdict.domain.scores.score import (
     Kind,
     Score,
     Series,
+    SeriesPart,
     Target,
 )
 from verdict.domain.scores.summaries import ScoredCall, ScoreSums
-from verdict.domain.traces.filters import Filter
+from verdict.domain.traces.filters import ROWS_FIELD, Filter
 from verdict.domain.values import from_micros
 
 _COUNTED = "FROM scores s WHERE s.tenant_id = ? AND s.series IS NOT NULL"
@@ -42,13 +43,13 @@ async def scored(
     """
     times = [term for term in where.terms if term.field == "started_at"]
     of_calls = Filter(tuple(term for term in where.terms if term not in times), where.searches)
-    pieces = [
-        Sql(_PLACED, (tenant_id, series.key)),
-        *(compared(Sql("s.target_at"), term, tenant_id) for term in times),
-    ]
-    if series.rater:
-        # The calls that a judge read to top up small clusters would bias its rate.
-        pieces.append(Sql(f"(s.top_up = 0 OR s.target <> '{Target.CALL}')"))
+    pieces = [*_part(tenant_id, series), *(compared(Sql("s.target_at"), term, tenant_id) for term in times)]
+    if isinstance(series, SeriesPart) and series.verdicts:
+        # The index of verdicts finds those of a few calls without passing the rest.
+        rows = (
+            list(term.values) for term in where.terms if term.field == ROWS_FIELD and term.operator == "="
+        )
+        pieces += [Sql("s.judged_row IN ?", (each,)) for each in rows]
     if of_calls == Filter():
         return Sql.join(" AND ", pieces), Sql("s.trace_row")
     matching = Sql.join(" AND ", term_conditions(tx.dialect, tenant_id, of_calls))
@@ -60,6 +61,20 @@ async def scored(
     also = " OR s.trace_row IS NULL" * with_bare_runs
     row = Sql(f"(CASE s.target {firsts} END)", matching.params * len(CALL_COLUMNS))
     return Sql.join(" AND ", [*pieces, Sql(f"({row.text} IS NOT NULL{also})", row.params)]), row
+
+
+def _part(tenant_id: str, series: Series) -> Iterator[Sql]:
+    part = series if isinstance(series, SeriesPart) else SeriesPart(*astuple(series))
+    on_call = f"s.target = '{Target.CALL}'"
+    if part.verdicts:
+        own = "(s.series = ? OR s.series IS NULL) AND s.name = ? AND +s.judged_row >= 0"
+        yield Sql(f"s.tenant_id = ? AND {own} AND s.target_at IS NOT NULL", (tenant_id, part.key, part.name))
+    else:
+        yield Sql(_PLACED, (tenant_id, part.key))
+    if part.evaluator:
+        yield Sql(f"{'' if part.verdicts else 'NOT '}(s.evaluator = ? AND {on_call})", (part.evaluator,))
+    if part.rater and not part.top_ups:
+        yield Sql(f"NOT (s.top_up = 1 AND {on_call})")
 
 
 class ScoreReads:
@@ -153,11 +168,6 @@ class ScoreReads:
                 *(tenant_id, series.key, limit),
             )
         return [number for (number,) in rows]
-
-    async def are_verdicts(self, tenant_id: str, series: Series, fingerprint: str) -> bool:
-        async with self._database.read() as tx:
-            other = f"SELECT 1 FROM scores s WHERE {_PLACED} AND (s.evaluator <> ? OR s.target <> ?) LIMIT 1"
-            return not await tx.fetch(other, tenant_id, series.key, fingerprint, Target.CALL.value)
 
     async def worst_scores(
         self, tenant_id: str, series: Series, where: Filter, category: str | None, limit: int
