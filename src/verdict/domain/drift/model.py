@@ -94,10 +94,6 @@ def run_metrics(columns: Iterable[str]) -> tuple[Metric, ...]:
     return (*RUN_METRICS.values(), *map(outcome_metric, outcomes))
 
 
-def metrics_for(judged_dimensions: Iterable[str] = ()) -> tuple[Metric, ...]:
-    return (*TRACE_METRICS, *map(judge_metric, judged_dimensions))
-
-
 class Spread(Struct, frozen=True):
     p10: float
     median: float
