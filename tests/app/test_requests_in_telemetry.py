@@ -261,3 +261,19 @@ async def test_a_call_that_continues_a_response_says_so(imported):
     await imported.send(span(1, chat("And then?", "Rain") | settings))
     (call,) = await imported.traces()
     assert call.tags["verdict.held_context"] == "previous_response_id"
+
+
+@pytest.mark.parametrize("still_waits", [True, False])
+async def test_an_imported_request_without_calls_is_erased_by_its_id(store, imported, still_waits):
+    agent = {"openinference.span.kind": "AGENT", "input.value": "Hi", "user.id": "ada"}
+    for trace in 1, 2:
+        await imported.send(span(1, agent, trace=trace, end=9), span(2, FOUND, trace=trace, parent=1))
+    if not still_waits:
+        async with store.database.write(imported.tenant_id) as tx:
+            await tx.execute("DELETE FROM source_spans WHERE tenant_id = ?", imported.tenant_id)
+    deleted = await store.retention.delete(imported.tenant_id, f"request_id={REQUEST}")
+    assert (deleted.spans, deleted.runs) == (2, 1)
+    assert {each.request_id for each in await imported.spans()} == {f"{2:032x}"}
+    async with store.database.read() as tx:
+        assert not await tx.fetch("SELECT 1 FROM source_spans WHERE request_id = ?", REQUEST)
+        assert len(await tx.fetch("SELECT 1 FROM agent_runs")) == 1

@@ -377,3 +377,23 @@ class TestSqliteFiles:
         before = rewrites()
         assert (await keeper.scrub(), rewrites()) == (Scrub.NEEDS_COMPACTING, before)
         assert (await keeper.scrub(compact=True), rewrites()) == (Scrub.DONE, before + 1)
+
+
+async def test_a_request_without_calls_can_be_deleted(store, ingest, keeper):
+    def of(request_id, span_id, user):
+        return replace(span(span_id), request_id=request_id, user_id_hash=user)
+
+    await ingest.store(
+        [
+            *(of("cached", *each) for each in [("cached", "ann"), ("his", "bob"), ("lookup", None)]),
+            of("stays", "stays", "ann"),
+            replace(of("cached", "cached", "ann"), tenant_id="other"),
+            run(turn(), turn(), run_id="agent"),
+        ]
+    )
+    assert not await keeper.delete(TENANT, "request_id=cached provider=openai")
+    assert (await keeper.preview_delete(TENANT, "request_id=cached")).spans == 3
+    assert await keeper.delete(TENANT, "request_id=cached") == Deleted(spans=3)
+    assert await column(store, "SELECT tenant_id || span_id FROM spans") == ["acmestays", "othercached"]
+    assert await keeper.delete(TENANT, "request_id=u0") == Deleted(turns=1)
+    assert await turns_by_run(store) == {"agent": ["u1"]}

@@ -15,7 +15,7 @@ from verdict.domain.values import hash_user, is_id
 
 SECRET_VARIABLE = "VERDICT_REDACTION_SECRET"
 
-_OWNERS = ("user_id_hash", "session_id")
+_OWNERS = ("user_id_hash", "session_id", "request_id")
 _NAMES_OF_RUNS = ("session_id", "agent_run_id")
 _FIELDS_OF_RUNS = (*_NAMES_OF_RUNS, "service_name", "environment")
 _UNITS = {"h": "hours", "d": "days", "w": "weeks", "": "days"}
@@ -89,7 +89,7 @@ class Direct(Struct, frozen=True):
 
     @classmethod
     def of(cls, where: Filter, fields: Collection[str]) -> "Direct | None":
-        """The filter for records with these fields, or None if it needs others or names no user, session or words."""
+        """The filter for records with these fields, or None if it needs others or names no owner or words."""
         choices = [term for term in where.terms if (term.field, term.operator) == (WORDS_FIELD, "=")]
         words = [[text] for text in where.searches] + [list(map(str, term.values)) for term in choices]
         rest = Filter(tuple(term for term in where.terms if term not in choices))
@@ -135,8 +135,12 @@ def names_only_users(where: Filter) -> bool:
     return not where.searches and len(where.terms) == 1 and _names(where, ["user_id_hash"])
 
 
+def names_only_requests(where: Filter) -> bool:
+    return not where.searches and len(where.terms) == 1 and _names(where, ["request_id"])
+
+
 def names_in(where: Filter) -> list[str]:
-    """What the filter calls the person by: its words, users and sessions, or else its tags' values."""
+    """What the filter calls the person by: its words, users, sessions and requests, or else its tags' values."""
     equal = [
         (term.field, str(each))
         for term in where.terms

@@ -4,6 +4,7 @@ The caller holds the tenant's write lock.
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -23,13 +24,13 @@ from verdict.domain.scores.score import targets_of
 from verdict.domain.traces.filters import Filter, Term
 from verdict.domain.traces.messages import message_text
 from verdict.domain.traces.model import INTERNAL_WORKLOADS, LINK_STATUS
-from verdict.domain.traces.retention import Deleted, Direct, quotes
+from verdict.domain.traces.retention import Deleted, Direct, names_only_requests, quotes
 from verdict.domain.traces.search import query_words
 
-_OWNER_FIELDS = ("user_id_hash", "session_id", "started_at")
+_OWNER_FIELDS = ("user_id_hash", "session_id", "request_id", "started_at")
 _TURN_FIELDS = (*_OWNER_FIELDS, "agent_run_id", "service_name", "environment")
 _TURNS = """(
-    SELECT u.*, u.run_id AS agent_run_id, r.session_id, r.service_name, r.environment
+    SELECT u.*, u.run_id AS agent_run_id, u.turn_id AS request_id, r.session_id, r.service_name, r.environment
     FROM agent_turns u JOIN agent_runs r ON r.tenant_id = u.tenant_id AND r.run_id = u.run_id
 ) t"""
 # A batch job's span takes the context of its last item, and is no more that person's than the others'.
@@ -42,6 +43,7 @@ _UNSHARED_SPAN = f"""
     )
 """
 _SPAN_TEXTS = ("attributes", "documents", "error", "name", "parent_name", "input_redacted", "output_redacted")
+_IMPORTED_SPAN_ID = re.compile(r"[0-9a-f]{16}")
 _WORDS_LOOKED_UP = 12
 
 
@@ -71,9 +73,8 @@ def span_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Searc
         return []
     own = condition(dialect, tenant_id, direct.fields)
     if not direct.words:
-        return [
-            Search(Sql(f"SELECT t.span_id FROM spans t WHERE {own.text} AND {_UNSHARED_SPAN}", own.params))
-        ]
+        unshared = "TRUE" if names_only_requests(where) else _UNSHARED_SPAN
+        return [Search(Sql(f"SELECT t.span_id FROM spans t WHERE {own.text} AND {unshared}", own.params))]
 
     def keeps(row: Row) -> bool:
         attributes, documents = map(json.loads, row[:2])
@@ -119,7 +120,8 @@ def waiting_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Se
         return direct.found_in(written_text([said, [event.attributes for event in pending.events]]))
 
     pending_rows = """(
-        SELECT p.*, s.user_id_hash, s.session_id, COALESCE(s.started_at, p.received_at) AS started_at
+        SELECT p.*, s.user_id_hash, s.session_id, s.request_id,
+            COALESCE(s.started_at, p.received_at) AS started_at
         FROM source_parcels p LEFT JOIN source_spans s ON s.tenant_id = p.tenant_id AND s.span = p.span
     ) t"""
     labels = f"SELECT t.span, t.tags, t.name, t.step FROM source_spans t WHERE t.received_at IS NOT NULL AND {own.text}"
@@ -198,6 +200,9 @@ async def erase_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> D
     )
     owners = {*_known(gone, 1), *_known(gone, 2)}
     deleted = Deleted(spans=len(gone), scores=await follow_spans(tx, tenant_id, gone))
+    # Once an imported agent's span has stopped waiting, only its ID still leads to its run.
+    runs = [run_id_of(int(each, 16)) for each in span_ids if _IMPORTED_SPAN_ID.fullmatch(each)]
+    deleted += await deletions.delete_unused_runs(tx, tenant_id, runs, _known(gone, 2))
     return deleted + await _finish_requests(tx, tenant_id, _known(gone), owners)
 
 
