@@ -7,7 +7,17 @@ from contextlib import suppress
 from datetime import datetime
 
 from verdict.app.audit import Audit
-from verdict.domain.access import MAX_ACTIVE_KEYS, USE_PRECISION, Key, NewKey, Role, hashed, is_key, new_key
+from verdict.domain.access import (
+    MAX_ACTIVE_KEYS,
+    USE_PRECISION,
+    Caller,
+    Key,
+    NewKey,
+    Role,
+    hashed,
+    is_key,
+    new_key,
+)
 from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.ports.access import AccessRepository
 from verdict.domain.values import utc_now
@@ -28,7 +38,12 @@ class Keys:
         self._noting: dict[str, asyncio.Task[None]] = {}
         self._exist = False
 
-    async def create(self, tenant_id: str, role: Role, name: str = "") -> NewKey:
+    async def create(
+        self, tenant_id: str, role: Role, name: str = "", caller: Caller | None = None
+    ) -> NewKey:
+        """`caller` is a server's visitor. The command line has none, since no key can lock it out."""
+        if caller and caller.via == "open" and role != "admin":
+            raise InputError("Make an admin key first, since from then on this server asks for one")
         new = new_key(tenant_id, role, name.strip())
         if sum(not each.revoked_at for each in await self.of_tenant(tenant_id)) >= MAX_ACTIVE_KEYS:
             raise InputError(f"A tenant may have {MAX_ACTIVE_KEYS:,} keys. Revoke one first")

@@ -274,6 +274,8 @@ async def test_the_first_key_of_an_open_server_signs_its_maker_in(sqlite_url):
     async with served("serve", "--storage", sqlite_url) as app:
         web = client(app)
         assert "admin key first" in (await act(web, "settings/keys", "create", role="ingest")).text
+        refused = await web.post("/graphql", json={"query": "mutation { createKey(role: READ) { key } }"})
+        assert "admin key first" in refused.json()["errors"][0]["message"]
         made = await act(web, "settings/keys", "create", role="admin", name="<b>Ada</b>")
         key = re.search(r"verdict_[0-9a-f]{64}", made.text)[0]
         assert [await status(each) for each in (web, client(app, key), client(app))] == [200, 200, 401]

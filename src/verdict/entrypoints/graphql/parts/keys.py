@@ -43,8 +43,8 @@ async def audit_events(
 
 @mutation(READ)
 async def create_key(context: Context, *, role: Role, name: str = "") -> NewKey:
-    """From its first key on, a store's servers ask everyone for one."""
-    return await context.keys.create(context.tenant_id, role, name)
+    """From its first key on, a store's servers ask everyone for one, so the first must be an admin's."""
+    return await context.keys.create(context.tenant_id, role, name, context.caller)
 
 
 @mutation(READ)

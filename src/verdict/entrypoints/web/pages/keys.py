@@ -6,7 +6,6 @@ from litestar.response import Redirect, Template
 from msgspec import Struct
 
 from verdict.domain.access import NewKey, Role
-from verdict.domain.errors import InputError
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
 from verdict.entrypoints.web.pages.sign_in import keep_sign_in
@@ -25,12 +24,10 @@ async def show(context: PageContext, form: Form, made: NewKey | None = None) -> 
 
 
 async def create(context: PageContext, form: Form) -> Template:
-    role, is_first = form.decoded(_Wanted, "role").role, context.caller.via == "open"
-    if is_first and role != "admin":
-        raise InputError("Make an admin key first, since from then on this page asks for one")
-    made = await context.keys.create(context.tenant_id, role, form["name"])
+    role = form.decoded(_Wanted, "role").role
+    made = await context.keys.create(context.tenant_id, role, form["name"], context.caller)
     page = await show(context, Form(), made)
-    if is_first:
+    if context.caller.via == "open":
         keep_sign_in(
             context.request, page, await context.request.app.state.gate.sign_in(context.request, "", made.key)
         )
