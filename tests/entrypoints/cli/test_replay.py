@@ -162,6 +162,14 @@ def test_a_run_that_reached_its_budget_resumes_without_paying_twice(replay, serv
     assert len({(each.body["model"], asked(each)) for each in server.requests}) == len(server.requests) == 160
 
 
+def test_a_budget_below_the_dearest_call_buys_nothing(verdict_cli, server):
+    # The candidate goes first, and its call alone would fit.
+    keep([call(1, request_model="gpt-4o", max_tokens=1000)])
+    refused = verdict_cli("replay", "--where", "", "--model", OLD, "--max-cost", "0.005", exit_code=2)
+    assert "one call costs $0.01" in refused.stderr
+    assert not server.requests
+
+
 def test_a_month_of_no_known_cost_is_not_projected(verdict_cli, server):
     keep([call(1, request_model="mine")])
     said = verdict_cli("replay", "--where", "", "--model", "yours", "--yes").stdout
@@ -388,6 +396,44 @@ def test_thinking_is_as_it_was_recorded_unless_the_model_turns_that_down(replay,
     assert result["warnings"] == ["Not sent to the candidate, which does not take it: thinking_config."]
     replay("--where", "provider=anthropic", "--model", "claude-sonnet-4-5")
     assert [each.body["thinking"] for each in server.requests[3:]] == [thinking] * 2
+
+
+def test_effort_and_safety_settings_go_to_their_own_provider(replay, server):
+    rule = {"category": "HARM_CATEGORY_HARASSMENT", "threshold": "BLOCK_NONE"}
+
+    def send():
+        google = server.client("google")
+        config = {"safety_settings": [rule]}
+        google.models.generate_content(model="gemini-2.5-flash", contents="Rain?", config=config)
+        server.client("anthropic").messages.create(
+            model="claude-haiku-4-5", max_tokens=200, messages=[_ASKED], output_config={"effort": "low"}
+        )
+
+    captured(server, send)
+    not_sent = "Not sent to the candidate, which does not take it: {}."
+    result = replay("--where", "model=gemini-2.5-flash", "--model", NEW)
+    assert result["warnings"] == [not_sent.format("safety_settings")]
+    assert replay("--where", "provider=anthropic", "--model", NEW)["warnings"] == [not_sent.format("effort")]
+    google, anthropic = (each.body for each in server.requests[1::2])
+    assert google["safetySettings"] == [rule]
+    assert (anthropic["output_config"], "effort" in anthropic) == ({"effort": "low"}, False)
+
+
+def test_a_strict_tool_stays_strict_or_the_result_says_that_it_did_not(replay, server):
+    schema = WEATHER["parameters"] | {"additionalProperties": False}
+    tool = {"name": "weather", "input_schema": schema, "strict": True}
+    keep([call(1, provider="anthropic", request_model="claude-haiku-4-5", tool_definitions=[tool])])
+    assert replay("--model", NEW)["warnings"] == []
+    openai, anthropic = (each.body for each in server.requests)
+    assert (anthropic["tools"], openai["tools"][0]["function"]["strict"]) == ([tool], True)
+    assert "strict_tools" not in openai | anthropic
+
+    not_sent = ["Not sent to the candidate, which does not take it: strict_tools."]
+    assert replay("--model", "gemini-2.5-flash")["warnings"] == not_sent
+    refusal = {"error": {"message": "Invalid schema for function 'weather': 'required' must have every key"}}
+    server.script(Answer(status=400, body=refusal))
+    assert replay("--model", NEW)["warnings"] == not_sent
+    assert "strict" not in server.requests[-2].body["tools"][0]["function"]
 
 
 @pytest.mark.parametrize("shared", ["$defs", "definitions"])

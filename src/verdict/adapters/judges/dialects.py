@@ -45,10 +45,12 @@ def for_anthropic(req: CompletionRequest, schema: Json | None) -> Json:
     elif req.response_format:
         # The API has no JSON mode without a schema.
         system = f"{system}\n\n{_JSON_ONLY}".lstrip()
+    if effort := req.settings.get("effort"):
+        options.setdefault("output_config", {})["effort"] = effort
     if system:
         options["system"] = system
     if req.tools:
-        options["tools"] = [_tool(each, "input_schema") for each in req.tools]
+        options["tools"] = list(map(_anthropic_tool, req.tools))
     if choice := req.settings.get("tool_choice"):
         name = get(get(choice, "function"), "name")
         options["tool_choice"] = {"type": "tool", "name": name} if name else {"type": _mode(choice)}
@@ -110,6 +112,13 @@ def _arguments(call: Json) -> Json:
 def _tool(tool: Json, schema_key: str) -> Json:
     described = {key: tool[key] for key in ("name", "description") if key in tool}
     return described | {schema_key: tool.get("parameters") or _NO_PARAMETERS}
+
+
+def _anthropic_tool(tool: Json) -> Json:
+    described = _tool(tool, "input_schema")
+    if not tool.get("strict"):
+        return described
+    return described | {"strict": True, "input_schema": _anthropic_schema(described["input_schema"])}
 
 
 def _mode(choice: str) -> str:

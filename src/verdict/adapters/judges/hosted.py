@@ -132,9 +132,12 @@ class HostedAdapter(ABC, Generic[Client]):
             for name, value in req.settings.items()
             if name in self._settings and (req.model, name) not in self._unsupported
         }
+        tools = req.tools
+        if "strict_tools" not in sent:
+            tools = [{key: value for key, value in each.items() if key != "strict"} for each in tools]
         started = time.perf_counter()
         try:
-            reply = self._send(client, replace(req, settings=sent), schema)
+            reply = self._send(client, replace(req, settings=sent, tools=tools), schema)
         except Exception as error:
             named = [name for name in sent if _names(error, self._settings[name])]
             if http_status(error) not in (400, 422) or not named or dooms_every_call(error):
@@ -145,7 +148,7 @@ class HostedAdapter(ABC, Generic[Client]):
         return replace(completion(reply, 1000 * (time.perf_counter() - started)), unsent=unsent)
 
     def _own_settings(self, req: CompletionRequest) -> dict[str, Any]:
-        return {self._settings[name]: value for name, value in req.settings.items()}
+        return {self._settings[name]: value for name, value in req.settings.items() if name != "strict_tools"}
 
     def _is_retryable(self, error: BaseException) -> bool:
         if dooms_every_call(error):
@@ -189,6 +192,8 @@ def _names(error: Exception, setting: str) -> bool:
     said = f"{error} {getattr(error, 'param', '')}"
     if setting.startswith("thinking"):  # each model has limits of its own, in words of its own
         return "thinking" in said.lower()
+    if setting == "strict_tools":  # each provider has its own rules for a strict tool's schema
+        return bool(re.search(r"\bstrict\b|schema for function|schema is too complex", said, re.IGNORECASE))
     return bool(
         re.search(rf"\b{setting.replace('_', '_?')}\b", said, re.IGNORECASE) and _NOT_TAKEN.search(said)
     )

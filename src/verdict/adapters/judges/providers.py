@@ -42,9 +42,9 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
     _sdk = "anthropic"
     _key_variables = ("ANTHROPIC_API_KEY",)
     _base_url_variable = "ANTHROPIC_BASE_URL"
-    _settings: ClassVar = _same("temperature top_p top_k thinking tool_choice parallel_tool_calls") | {
-        "stop": "stop_sequences"
-    }
+    _settings: ClassVar = _same(
+        "temperature top_p top_k thinking effort tool_choice parallel_tool_calls strict_tools"
+    ) | {"stop": "stop_sequences"}
 
     def _connect(self, api_key: str) -> "Anthropic":
         from anthropic import Anthropic
@@ -53,7 +53,7 @@ class AnthropicAdapter(HostedAdapter["Anthropic"]):
 
     def _send(self, client: "Anthropic", req: CompletionRequest, schema: dict[str, Any] | None) -> Reply:
         options, settings = dialects.for_anthropic(req, schema), self._own_settings(req)
-        for name in "tool_choice", "parallel_tool_calls":
+        for name in "tool_choice", "parallel_tool_calls", "effort":
             settings.pop(name, None)
         # The SDK has no argument for sampling, which older models still take.
         reply = client.messages.create(
@@ -74,7 +74,7 @@ class GoogleAdapter(HostedAdapter["Client"]):
     _sdk = "google.genai"
     _key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
     _base_url_variable = "GOOGLE_GEMINI_BASE_URL"
-    _settings: ClassVar = _same(f"{_SAMPLING} top_k thinking_config") | {
+    _settings: ClassVar = _same(f"{_SAMPLING} top_k thinking_config safety_settings") | {
         "stop": "stop_sequences",
         "tool_choice": "tool_config",
     }
@@ -114,7 +114,7 @@ class OpenAIAdapter(HostedAdapter["OpenAI"]):
     _key_variables = ("OPENAI_API_KEY",)
     _base_url_variable = "OPENAI_BASE_URL"
     _settings: ClassVar = _same(
-        f"{_SAMPLING} stop tool_choice parallel_tool_calls reasoning_effort verbosity logit_bias"
+        f"{_SAMPLING} stop tool_choice parallel_tool_calls reasoning_effort verbosity logit_bias strict_tools"
     )
 
     def _connect(self, api_key: str) -> "OpenAI":

@@ -62,7 +62,7 @@ def recorded_request(call: Trace) -> CompletionRequest | str:
     except _LeftOutError as error:
         return str(error)
     return CompletionRequest(
-        "", messages, None, tools=tools, response_format=_format(call), settings=_settings(call, bool(tools))
+        "", messages, None, tools=tools, response_format=_format(call), settings=_settings(call, tools)
     )
 
 
@@ -185,7 +185,7 @@ def _json_schema(schema: Any) -> Any:
     return plain | ({"items": _json_schema(plain["items"])} if "items" in plain else {})
 
 
-def _settings(call: Trace, has_tools: bool) -> Json:
+def _settings(call: Trace, tools: list[Json]) -> Json:
     """A setting that only its own provider has keeps its name, so that the others can say that they left it out."""
     given = mapping(call.model_settings)
     settings = {"temperature": call.temperature} | {
@@ -194,6 +194,7 @@ def _settings(call: Trace, has_tools: bool) -> Json:
     for holder, key, name in (
         ("reasoning", "effort", "reasoning_effort"),
         ("text", "verbosity", "verbosity"),
+        ("output_config", "effort", "effort"),
     ):
         if value := get(settings.pop(holder, None), key):
             settings[name] = value
@@ -201,10 +202,16 @@ def _settings(call: Trace, has_tools: bool) -> Json:
         settings["stop"] = [stop]
     for name in settings.keys() & {"thinking", "thinking_config"}:
         settings[name] = mapping(settings[name]) or None
+    # Only Vertex takes a rule's `method`.
+    settings["safety_settings"] = [
+        {name: rule.get(name) for name in ("category", "threshold")}
+        for rule in objects(settings.get("safety_settings"))
+    ] or None
+    settings["strict_tools"] = any("strict" in each for each in tools) or None
     choice = settings.pop("tool_choice", None)
     if get(choice, "disable_parallel_tool_use"):
         settings["parallel_tool_calls"] = False
-    if has_tools:
+    if tools:
         settings["tool_choice"] = _tool_choice(choice)
     else:
         settings.pop("parallel_tool_calls", None)

@@ -15,7 +15,7 @@ from verdict.domain.replay.model import SIDES, Answer, Pair, Replay, ReplayPrevi
 from verdict.domain.replay.routes import label, request_for, routes, system_prompt
 from verdict.domain.scores.model import FAKE_PROVIDER
 from verdict.domain.scores.planning import Estimate, dearest_call, known_total, likely_answer
-from verdict.domain.values import count
+from verdict.domain.values import amount, count
 
 Both = tuple[Question, Question]
 
@@ -76,11 +76,14 @@ def preview_of(
     obstacles += [each.judge._obstacle() for each in (setup.judge, setup.pairwise) if each]
     if obstacle := min(filter(None, obstacles), default=None):
         raise InputError(obstacle)
-    if settings.limits.max_cost is not None:
-        caller = ReplayCaller(setup, redactor)
-        jobs: list[Question | Grading] = [*{each.route: each for each in waiting}.values(), *graded[:4]]
-        for job in jobs:
-            caller._ceiling(job)
+    if (budget := settings.limits.max_cost) is not None:
+        jobs: list[Question | Grading] = [*waiting, *graded]
+        # Otherwise it would pay for one side's answer, and stop before the other's.
+        if (dearest := max(map(ReplayCaller(setup, redactor)._ceiling, jobs), default=0)) > budget:
+            raise InputError(
+                f"Nothing was sent. At its token limit one call costs {amount(dearest, 'usd')}, "
+                f"which is more than the budget of {amount(budget, 'usd')}"
+            )
     return ReplayPreview(
         source,
         redactor.text(label(settings.original, [first.route for first, _ in questions])),
