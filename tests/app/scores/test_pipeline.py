@@ -1,8 +1,8 @@
 import asyncio
 import threading
-import time
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 import pytest
@@ -143,15 +143,22 @@ async def test_a_cancelled_run_keeps_what_it_paid_for(store, ingest):
 
 async def test_workers_never_judge_the_same_trace(store, storage_url, ingest):
     await ingest.store(map(trace, range(120)))
-    judge = Scripted(lambda response: time.sleep(0.01) or 1 / ("7" not in response))
-    stores = [open_store(storage_url) for _ in range(3)]
-    # A run that starts late would rightly try the others' failures again.
-    await asyncio.gather(*(each.open() for each in stores))
-    runs = await asyncio.gather(*(run(each, judge, limits={"concurrency": 4}) for each in stores))
+    all_began = threading.Event()
+
+    def before(response):
+        # A run that began after another's failure would rightly try that trace again.
+        if all(each.seen for each in judges):
+            all_began.set()
+        all_began.wait(60)
+        if "7" in response:
+            raise StatusError(503)
+
+    judges, stores = [Scripted(before) for _ in range(3)], [open_store(storage_url) for _ in range(3)]
+    runs = await asyncio.gather(*map(partial(run, limits={"concurrency": 4}), stores, judges))
     await asyncio.gather(*(each.close() for each in stores))
-    assert Counter(judge.seen) == {f"Answer {n}": 1 for n in range(120)}
+    assert Counter(seen for each in judges for seen in each.seen) == {f"Answer {n}": 1 for n in range(120)}
     assert sum(each.judged + each.errors for each in runs) == 120
-    assert sum(each.judged > 0 for each in runs) > 1
+    assert all(each.judged + each.errors for each in runs)
 
 
 async def test_a_dead_workers_traces_are_taken_over(store, ingest):
