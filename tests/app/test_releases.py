@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from tests.app.test_monitor import Application, on_sqlite
-from tests.support.records import TENANT
+from tests.support.records import START, TENANT
 from verdict.app.drift.compare import CompareRequest
 from verdict.domain.drift.notices import drift_notice
-from verdict.domain.drift.releases import gate_result
+from verdict.domain.drift.releases import ReleaseCheck, gate_result
 from verdict.domain.errors import InputError
 from verdict.domain.scores.score import Score
 
@@ -139,6 +139,11 @@ async def test_services_that_share_a_release_name_are_checked_apart(app):
     await add(app, 600, vary=services(tagged("v2"), tagged("v2") | {"errors": 0.2}))
     found = [(each.where, each.result) for each in await app.store.releases.checks(TENANT, "v2")]
     assert found == [("service_name=help", "regression"), ("service_name=shop", "no_regression")]
+
+
+def test_where_a_release_ran_is_said_in_words():
+    check = ReleaseCheck("model", "m", START, START, 1, where="service_name=shop step=null|answer")
+    assert check.place == "where service is shop and step is answer or not set"
 
 
 @on_sqlite

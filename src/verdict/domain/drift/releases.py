@@ -31,7 +31,7 @@ from verdict.domain.drift.rollouts import MODEL_NAME, PROMPT_VERSION, RELEASE, R
 from verdict.domain.drift.rollups import HOUR, MODEL, REFUSALS, SLOT_MICROS, WEEK, Rollups
 from verdict.domain.drift.sides import judge_sides, ran_together, shows_range
 from verdict.domain.drift.strata import KNOWN_CALLS
-from verdict.domain.traces.filters import term_text
+from verdict.domain.traces.filters import TAG_PREFIX, parse_filter, term_text
 from verdict.domain.values import count, from_micros, percent, to_micros
 
 Result = Literal["regression", "no_regression", "inconclusive"]
@@ -99,6 +99,19 @@ class ReleaseCheck(Struct, frozen=True):
     @property
     def name(self) -> str:
         return f"{_NOUNS[self.field]} {self.value}"
+
+    @property
+    def place(self) -> str:
+        """`where` in words, such as: where step is answer or not set."""
+        terms = (
+            f"{term.field.removeprefix(TAG_PREFIX).removesuffix('_name')} is "
+            + " or ".join(
+                sorted(str(each) for each in term.values if each is not None)
+                + ["not set"] * (None in term.values)
+            )
+            for term in parse_filter(self.where).terms
+        )
+        return self.where and f"where {' and '.join(terms)}"
 
     @property
     def basis(self) -> str:

@@ -36,5 +36,5 @@ def print_releases(checks: Sequence[ReleaseCheck]) -> None:
 
 
 def _title(check: ReleaseCheck) -> str:
-    place = f", where {check.where}" if check.where else ""
+    place = f", {check.place}" if check.where else ""
     return f"{check.name}{place}: {count(check.calls, 'call')} since {wording.moment(check.first_seen)}"
