@@ -1,6 +1,7 @@
 """Replays on the dashboard: the price first, then the pairs."""
 
 import asyncio
+import html
 import re
 
 import pytest
@@ -48,6 +49,10 @@ def test_the_price_comes_first_and_then_the_worst_pairs(web, server):
     assert "<script>alert" not in page
     assert len(server.requests) == 60
     assert "regression" in web.get("replay").text
+    assert page.count("See the call") == 20
+    link = re.search(r'href="([^"]*metric=Refusals[^"#]*)#pairs">11 pairs', page)[1]
+    differing = web.client.get(html.unescape(link))
+    assert differing.text.count('<strong dir="auto">') == 11
 
 
 def test_a_visitor_cannot_name_a_file_on_the_server(web, tmp_path):

@@ -11,6 +11,7 @@ from tests.support.records import TENANT, trace
 from tests.support.requests import call, chat, span, support_request, wide
 from tests.support.runs import run, turn
 from verdict.domain.scores.score import Score
+from verdict.entrypoints.cli.running import with_services
 from verdict.entrypoints.services import open_store
 
 OVERFLOWS = (
@@ -176,3 +177,20 @@ async def test_only_an_admin_is_told_to_run_a_judge(sqlite_url):
             for path in "sessions/session?id=s", "trace?id=s-0":
                 page = web.get(f"/dashboard/explore/{path}", headers={"Authorization": f"Bearer {key}"})
                 assert page.status_code == 200 and ("Run a judge" in page.text) == (role == "admin")
+
+
+def test_summaries_show_the_tags_that_all_their_calls_have_and_outputs_name_their_step(filled):
+    mixed = [
+        call(f"call-{n}", request_id="mixed", session_id="mixed", tags={"plan": plan, "customer": "<b>x"})
+        for n, plan in enumerate(("free", "pro"))
+    ]
+    with_services(filled, lambda services: services.ingest.store(mixed, TENANT))
+    with TestClient(local_dashboard(filled, TENANT)) as web:
+        for path in "requests", "sessions", "requests/request?id=mixed", "sessions/session?id=mixed":
+            page = web.get(f"/dashboard/explore/{path}").text
+            assert "&lt;b&gt;x" in page and "<b>" not in page and "plan" not in page, path
+        transcript = web.get("/dashboard/explore/sessions/session?id=c-7").text
+        assert re.findall("<h3>(output of [a-z]+|response)", transcript) == [
+            "output of route",
+            "output of answer",
+        ]

@@ -50,7 +50,7 @@ def test_a_codex_run_does_not_call_its_tokens_unreported(web, tmp_path):
 
 def test_a_trace_without_content_is_called_historical(web):
     upload(web, export(1, prompt_redacted=None, response_redacted=None))
-    assert "Historical metadata-only trace" in web.get("explore/trace", id="t0").text
+    assert "The text of this call was not captured" in web.get("explore/trace", id="t0").text
 
 
 def test_the_demo_gets_a_store_of_its_own(web, demo_url, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ class RequestRow(Struct, frozen=True):
     """The spans and calls that share a request's ID. It may have only spans, or only calls.
 
     `name` is its outermost span's. The previews are of its first question and its last answer.
+    `tags` are those that all its calls have.
     """
 
     request_id: str
@@ -27,6 +28,7 @@ class RequestRow(Struct, frozen=True):
     agent_run_id: str | None
     prompt_preview: str | None
     response_preview: str | None
+    tags: dict[str, str]
 
 
 class SessionRow(Struct, frozen=True):
@@ -43,6 +45,7 @@ class SessionRow(Struct, frozen=True):
     user_id_hash: str | None
     prompt_preview: str | None
     response_preview: str | None
+    tags: dict[str, str]
 
 
 class SessionCall(Struct, frozen=True):

@@ -3,6 +3,7 @@
 A list walks the calls from the newest, keeps each request's or session's last match, and stops when its page is full.
 """
 
+import json
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -42,6 +43,7 @@ class _Calls(Struct, frozen=True):
     question: str | None
     answer: str | None
     more: Row
+    tags: dict[str, str] = {}
 
 
 class RequestReads:
@@ -231,10 +233,33 @@ async def _calls(
     messages = await load_messages(tx, tenant_id, (at for row in rows for at in row[1:3] if at))
     texts = {at: message_text(message)[:PREVIEW_CHARACTERS] for at, message in messages.items()}
     sums = -len(UsageSums.__struct_fields__)
+    tags = await _shared_tags(tx, tenant_id, field, ids)
     return {
-        row[0]: _Calls(Usage.of([usage_sums(row[sums:])]), texts.get(row[1]), texts.get(row[2]), row[3:sums])
+        row[0]: _Calls(
+            Usage.of([usage_sums(row[sums:])]),
+            texts.get(row[1]),
+            texts.get(row[2]),
+            row[3:sums],
+            tags.get(row[0], {}),
+        )
         for row in rows
     }
+
+
+async def _shared_tags(
+    tx: Transaction, tenant_id: str, field: CallGroup, ids: Sequence[str]
+) -> dict[str, dict[str, str]]:
+    """The user's own tags that every call of each request or session has."""
+    shared: dict[str, dict[str, str]] = {}
+    query = f"SELECT DISTINCT t.{field}, t.tags FROM traces t WHERE t.tenant_id = ? AND t.{field} IN ?"
+    for each, document in await tx.fetch(query, tenant_id, list(ids)):
+        tags = json.loads(document)
+        shared[each] = {
+            name: value
+            for name, value in sorted(shared.get(each, tags).items())
+            if tags.get(name) == value and not name.startswith("verdict.")
+        }
+    return shared
 
 
 def _request(
@@ -258,6 +283,7 @@ def _request(
         agent_run_id=calls.more[-1],
         prompt_preview=calls.question or asked,
         response_preview=calls.answer,
+        tags=calls.tags,
     )
 
 
@@ -275,4 +301,5 @@ def _session(session_id: str, calls: _Calls) -> SessionRow:
         user_id_hash=user if users == 1 else None,
         prompt_preview=calls.question,
         response_preview=calls.answer,
+        tags=calls.tags,
     )

@@ -27,14 +27,14 @@ api.output(
     RequestRow,
     "Request",
     """request_id name started_at duration_ms usage span_count=spans failed_spans session_id user_id_hash
-    agent_run_id prompt_preview response_preview""",
-    "The spans and calls that share a request's ID. `name` is its outermost span's.",
+    agent_run_id prompt_preview response_preview tags""",
+    "The spans and calls that share a request's ID. `name` is its outermost span's. `tags` are those of all its calls.",
 )
 api.output(
     SessionRow,
     "Session",
     """session_id started_at last_call_at usage request_count=requests agent_run_count=agent_runs user_count=users
-    user_id_hash prompt_preview response_preview""",
+    user_id_hash prompt_preview response_preview tags""",
     "The calls that share a session's ID. `userIdHash` is null unless it has exactly one user.",
 )
 api.output(

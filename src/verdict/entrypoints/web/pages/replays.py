@@ -1,6 +1,7 @@
 """Replays: starting one after its price, reading its pairs, and the datasets and probes behind them."""
 
 import asyncio
+from collections import Counter
 
 from litestar import Response, get
 from litestar.exceptions import NotFoundException
@@ -71,17 +72,24 @@ async def result(context: PageContext, form: Form) -> Template:
         await services.monitors.reads.incident(tenant_id, form["incident"]) if form["incident"] else None
     )
     first = max(0, form.integer("from")) if form["from"] else 0
+    pairs = [
+        each for each in detail.pairs if not form["metric"] or form["metric"] in each.worse + each.better
+    ]
+    shown = pairs[first : first + _PAIRS_A_PAGE]
+    stored = await services.explore.rows(tenant_id, [each.pair.call.trace_id for each in shown])
     return render(
         context,
         "replay_result.html",
         form,
         replay=detail.replay,
         words=wording,
-        pairs=detail.pairs[first : first + _PAIRS_A_PAGE],
-        total=len(detail.pairs),
-        worse=sum(bool(each.worse) for each in detail.pairs),
+        pairs=shown,
+        total=len(pairs),
+        worse=sum(form["metric"] in each.worse if form["metric"] else bool(each.worse) for each in pairs),
+        differing=Counter(label for each in detail.pairs for label in each.worse + each.better),
+        stored={each.trace.trace_id for each in stored},
         first=first,
-        next=first + _PAIRS_A_PAGE if first + _PAIRS_A_PAGE < len(detail.pairs) else None,
+        next=first + _PAIRS_A_PAGE if first + _PAIRS_A_PAGE < len(pairs) else None,
         incident=incident if incident and incident.replay_id == form["id"] else None,
         mutes=MUTES,
     )
