@@ -101,9 +101,3 @@ def read_dataset(path: Path, table: TableOptions | None = None) -> list[Trace]:
 
 def read_upload(content: bytes, name: str) -> list[Trace]:
     return dataset_calls(DatasetReader(TableOptions()).read_bytes(content, name), name)
-
-
-def names_a_file(dataset: str) -> bool:
-    suffixes = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".gz")
-    is_path = "/" in dataset or os.sep in dataset or dataset.lower().endswith(suffixes)
-    return is_path or Path(dataset[:255]).is_file()

@@ -1,9 +1,13 @@
+import asyncio
+import signal
 from datetime import timedelta
 
+import click
 import pytest
 
 from tests.support.records import trace
 from verdict.domain.values import utc_now
+from verdict.entrypoints.cli.output import confirm
 from verdict.storage import BufferedStorage, SQLiteStorage
 
 
@@ -93,3 +97,18 @@ def test_the_storage_methods(path):
             storage.prune_before("yesterday")
     assert left(path) == ["t1"]
     assert b"zqann" not in path.read_bytes()
+
+
+def test_ctrl_c_at_a_question_aborts_without_waiting_for_an_answer(monkeypatch):
+    def interrupted(prompt):
+        signal.raise_signal(signal.SIGINT)
+        return "y"
+
+    async def ask():
+        before = signal.getsignal(signal.SIGINT)
+        with pytest.raises(click.Abort):
+            confirm("Delete for good?")
+        assert signal.getsignal(signal.SIGINT) is before
+
+    monkeypatch.setattr("click.termui.visible_prompt_func", interrupted)
+    asyncio.run(ask())

@@ -1,6 +1,7 @@
 """The `verdict` command.
 
-Each subcommand imports its use cases inside its function, which keeps `--help` instant.
+Each subcommand imports its use cases inside its function, which keeps `--help` instant. Most are async
+functions under `store_command`, in `running.py`.
 """
 
 import gc
@@ -10,23 +11,23 @@ from pathlib import Path
 
 import click
 
-from verdict.entrypoints.cli.groups import SectionedGroup
+from verdict.entrypoints.cli.groups import LazyGroup
 
 # The commands under their headings in --help, each with the module of this package that defines it.
 _COMMANDS = {
-    "Start": {"demo": "dashboard", "serve": "serve", "import": "imports", "doctor": "doctor"},
+    "Start": {"demo": "serve", "serve": "serve", "import": "imports", "doctor": "doctor"},
     "See whether anything is wrong": {
         "monitor": "monitor",
-        "releases": "releases",
+        "releases": "compare",
         "report": "compare",
-        "notices": "notices",
+        "notices": "schedule",
     },
     "Find the cause": {
         "compare": "compare",
         "prompts": "prompts",
         "cluster": "clusters",
         "inspect": "inspect",
-        "mcp": "mcp",
+        "mcp": "serve",
     },
     "Try a fix": {"dataset": "datasets", "replay": "replay", "probe": "probes"},
     "Score the answers": {
@@ -41,7 +42,7 @@ _COMMANDS = {
         "key": "keys",
         "audit": "keys",
         "schedule": "schedule",
-        "dashboard": "dashboard",
+        "dashboard": "serve",
         "service": "schedule",
         "collector": "receivers",
         "shipper": "shipper",
@@ -58,7 +59,7 @@ _COMMANDS = {
 _OWN_FLAGS = ("--help", "-h", "--version")
 
 
-@click.group(cls=SectionedGroup, sections=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, sections=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="verdict-llm")
 def cli() -> None:
     """Verdict tells you when your LLM application's behaviour changed.

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
+from msgspec.structs import asdict
 
 from verdict.domain.errors import InputError, MissingExtraError, VerdictError
 from verdict.domain.values import checked_id, clean_text
@@ -36,7 +37,7 @@ class _Invocation:
 
         with progress("Clusters") as show:
             result = with_services(
-                self.storage, lambda services: job(services.using(model_path=model_path).clusters, show)
+                self.storage, lambda services: job(services.clusters, show), model_path=model_path
             )
         for notice in getattr(result, "warnings", ()):
             warn(notice.message)
@@ -266,8 +267,6 @@ def inspect(
     call: _Invocation, /, version: str | None, trace_id: str | None, model_path: Path | None, **pages: int
 ) -> None:
     """Show the versions, their clusters and past changes."""
-    from msgspec.structs import asdict
-
     from verdict.app.clusters.queries import Slice
 
     identities, assignments, events = (

@@ -1,10 +1,17 @@
-"""The `compare` and `report` commands."""
+"""The `compare`, `releases` and `report` commands."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, progress, say
+from verdict.entrypoints.cli.running import store_command
+
+if TYPE_CHECKING:
+    from verdict.entrypoints.services import Services
 
 
 @click.command("compare")
@@ -18,23 +25,20 @@ from verdict.entrypoints.cli import options
 @click.option(
     "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
 )
-@click.option(
-    "--fail-on-regression", is_flag=True, help="Exit 1 on a regression, and 3 if there is too little to tell."
-)
+@options.fail_on_regression
 @click.option("--semantic", is_flag=True, help="Also test whether the responses' meaning changed.")
 @options.embedder
-@options.storage
-@options.tenant_id
+@store_command()
 @options.verbose
 @options.as_json
-def compare_command(
+async def compare_command(
+    services: Services,
+    tenant_id: str,
     p_threshold: float,
     minimum_effect: float | None,
     fail_on_regression: bool,
     semantic: bool,
     embedder: str,
-    storage: str,
-    tenant_id: str,
     verbose: bool,
     as_json: bool,
     **cohorts: Any,
@@ -46,16 +50,12 @@ def compare_command(
     from verdict.adapters.embeddings import embedder_named
     from verdict.app.drift.compare import CompareRequest
     from verdict.domain.drift.compare import Thresholds
-    from verdict.entrypoints.cli.output import print_json, progress, say
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.comparison import print_comparison
 
     request = CompareRequest(**cohorts, thresholds=Thresholds(p_threshold, minimum_effect))
     model = embedder_named(embedder) if semantic else None
     with progress("Comparing") as show:
-        comparison = with_services(
-            storage, lambda services: services.using(embedder=model).compare.run(tenant_id, request, show)
-        )
+        comparison = await services.using(embedder=model).compare.run(tenant_id, request, show)
     if as_json:
         print_json(comparison)
     else:
@@ -91,18 +91,17 @@ def compare_command(
     show_default=True,
     help="How to write the report.",
 )
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def report_command(
+async def report_command(
+    services: Services,
+    tenant_id: str,
     period: str,
     since: str | None,
     until: str | None,
     by: tuple[str, ...],
     where: str,
     kind: str,
-    storage: str,
-    tenant_id: str,
     as_json: bool,
 ) -> None:
     """Sum up calls, errors, tokens, latency and cost.
@@ -110,27 +109,19 @@ def report_command(
     With --by it lists every group, dearest first: verdict report --by tags.customer --by step
     """
     from verdict.app.reports import ReportRequest
-    from verdict.domain.aggregates import Report
-    from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.report import print_report
-    from verdict.entrypoints.services import Services
     from verdict.entrypoints.web.links import report_days
     from verdict.entrypoints.web.report_files import report_csv, report_html
 
     if as_json and kind != "text":
         raise click.UsageError("Give --json or --format, not both")
-    if click.get_current_context().get_parameter_source("period") is click.core.ParameterSource.DEFAULT:
+    if not options.was_given("period"):
         period = ""
     elif since or until:
         raise click.UsageError("Give --period, or --since and --until, not both")
     asked = ReportRequest(since or "", until or "", where, by, with_row_scores=kind == "csv")
-
-    async def job(services: Services) -> tuple[Report, bool]:
-        report = await services.reports.report(tenant_id, report_days(period, where), asked)
-        return report, await services.explore.is_synthetic(tenant_id)
-
-    report, synthetic = with_services(storage, job)
+    report = await services.reports.report(tenant_id, report_days(period, where), asked)
+    synthetic = await services.explore.is_synthetic(tenant_id)
     if as_json:
         print_json(report)
     elif kind == "text":
@@ -138,3 +129,39 @@ def report_command(
     else:
         text = report_csv(report) if kind == "csv" else report_html(report, synthetic=synthetic)
         click.echo(text.encode(), nl=False)
+
+
+@click.command("releases")
+@click.argument("name", required=False)
+@options.where
+@click.option("--limit", type=int, help="Check only the newest so many. [default: all]")
+@click.option(
+    "--fail-on-regression",
+    is_flag=True,
+    help="For NAME, or else the newest: exit 1 on a regression, and 3 if it is inconclusive.",
+)
+@store_command()
+@options.as_json
+async def releases_command(
+    services: Services,
+    tenant_id: str,
+    name: str | None,
+    where: str,
+    limit: int | None,
+    fail_on_regression: bool,
+    as_json: bool,
+) -> None:
+    """Check each release, prompt version and model against what it replaced.
+
+    With the NAME of one, also say how its answers changed. Nothing is stored.
+    """
+    from verdict.domain.drift.releases import gate_result
+    from verdict.entrypoints.cli.views.releases import print_releases
+
+    checks = await services.releases.checks(tenant_id, name, where, limit)
+    if as_json:
+        print_json({"releases": checks})
+    else:
+        print_releases(checks)
+    if fail_on_regression and (result := gate_result(checks, named=name is not None)) != "no_regression":
+        raise SystemExit(1 if result == "regression" else 3)

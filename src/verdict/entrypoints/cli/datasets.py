@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verdict.domain.errors import InputError
+from verdict.domain.ingest.formats import TableOptions
+from verdict.domain.values import count
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.imports import pairs
 from verdict.entrypoints.cli.output import print_json, say, warn
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.running import store_command, with_services
+from verdict.entrypoints.defaults import from_flags
 
 if TYPE_CHECKING:
-    from verdict.domain.ingest.formats import TableOptions
     from verdict.domain.replay.model import Dataset
     from verdict.entrypoints.services import Services
 
@@ -24,7 +25,7 @@ file_flags = options.together(
         "columns",
         multiple=True,
         metavar="FIELD=COLUMN",
-        callback=pairs,
+        callback=options.pairs,
         help="Files: say which column holds a field, such as prompt, model or session_id. Repeatable.",
     ),
     click.option("--encoding", help="Files: the encoding, such as cp1252. [default: UTF-8]"),
@@ -32,12 +33,6 @@ file_flags = options.together(
         "--decimal", type=click.Choice(["point", "comma"]), help="Files: the decimal mark, if it is unclear."
     ),
 )
-
-
-def table_options(flags: dict[str, Any]) -> TableOptions:
-    from verdict.domain.ingest.formats import TableOptions
-
-    return options.from_flags(TableOptions, flags)
 
 
 @click.group("dataset")
@@ -76,17 +71,15 @@ def add(
     **flags: Any,
 ) -> None:
     """Make a dataset from a filter, an incident, traces or a file."""
-    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.replay.model import checked_limit, left_out_text
-    from verdict.domain.values import count
     from verdict.entrypoints.replays import read_dataset
 
     if sum((where is not None, bool(incident), bool(trace_ids), bool(path))) > 1:
         raise InputError("Give one of --where, --incident, --trace and --file")
-    calls = read_dataset(path, table_options(flags))[: checked_limit(limit)] if path else []
+    calls = read_dataset(path, from_flags(TableOptions, flags))[: checked_limit(limit)] if path else []
 
     async def job(services: Services) -> Dataset:
-        datasets = services.using(redactor=load_redactor(redaction_rules)).datasets
+        datasets = services.datasets
         if path:
             return await datasets.add_file(tenant_id, name, path.name, calls, replace=replace)
         if incident:
@@ -95,7 +88,7 @@ def add(
             return await datasets.add_traces(tenant_id, name, trace_ids, replace=replace)
         return await datasets.add_matching(tenant_id, name, where or "", limit, replace=replace)
 
-    dataset = with_services(storage, job, create=bool(path))
+    dataset = with_services(storage, job, create=bool(path), redaction_rules=redaction_rules)
     if as_json:
         print_json(dataset)
     else:
@@ -105,14 +98,12 @@ def add(
 
 
 @dataset_command.command("list")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def list_command(storage: str, tenant_id: str, as_json: bool) -> None:
+async def list_command(services: Services, tenant_id: str, as_json: bool) -> None:
     """List the datasets."""
-    from verdict.domain.values import count
 
-    datasets = with_services(storage, lambda services: services.datasets.all(tenant_id))
+    datasets = await services.datasets.all(tenant_id)
     if as_json:
         print_json({"datasets": datasets})
         return
@@ -126,20 +117,18 @@ def list_command(storage: str, tenant_id: str, as_json: bool) -> None:
 
 @dataset_command.command()
 @click.argument("name")
-@options.storage
-@options.tenant_id
-def export(name: str, storage: str, tenant_id: str) -> None:
+@store_command()
+async def export(services: Services, tenant_id: str, name: str) -> None:
     """Print a dataset as JSON Lines, which `verdict replay --dataset FILE` reads."""
-    click.echo(with_services(storage, lambda services: services.datasets.export(tenant_id, name)), nl=False)
+    click.echo(await services.datasets.export(tenant_id, name), nl=False)
 
 
 @dataset_command.command()
 @click.argument("name")
-@options.storage
-@options.tenant_id
-def remove(name: str, storage: str, tenant_id: str) -> None:
+@store_command()
+async def remove(services: Services, tenant_id: str, name: str) -> None:
     """Remove a dataset. Its traces and its replays stay."""
     from verdict.entrypoints.actions.replays import remove_dataset
 
-    with_services(storage, lambda services: remove_dataset(services, tenant_id, name))
+    await remove_dataset(services, tenant_id, name)
     say(f"Removed the dataset {name}.")

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.values import count
 from verdict.entrypoints.cli.output import print_json, progress, warn
-from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.domain.ingest.records import ImportRow, ImportSummary
     from verdict.domain.ingest.spans.model import TelemetryItem
-    from verdict.domain.ports.prices import Prices
     from verdict.entrypoints.services import Services
 
 
@@ -58,47 +55,34 @@ def describe(found: ImportRow) -> str:
     )
 
 
-def run_telemetry_import(
+async def run_telemetry_import(
+    services: Services,
     source: str,
-    items: Callable[[str | None], Iterable[TelemetryItem]],
-    storage: str,
+    items: Iterable[TelemetryItem],
     tenant_id: str | None,
     source_scope: str,
-    redaction_rules: Path | None,
-    prices: Prices | None,
-    reading: str | None = None,
     stop: Callable[[], None] = lambda: None,
 ) -> None:
-    """Imports `items` and reports the outcome.
+    """Imports `items` and reports the outcome. `stop` unblocks `items` when the import ends."""
+    from asyncio import CancelledError
 
-    `reading` names an import that can be resumed, and `items` is given the place where it last stopped, if it
-    did. `stop` unblocks `items` when the import ends.
-    """
-    from verdict.adapters.toml_files import load_redactor
     from verdict.domain.ingest.records import Import, ImportSummary
 
-    redactor = load_redactor(redaction_rules)
-    latest = ImportSummary()
+    await services.open()
+    telemetry, latest = services.using(origin=Import.of(source)).telemetry, ImportSummary()
 
-    async def job(services: Services) -> ImportSummary:
-        telemetry = services.using(redactor=redactor, prices=prices, origin=Import.of(source)).telemetry
-        place = await telemetry.place(tenant_id, reading) if reading else None
-        with progress("Importing") as show:
-
-            def note(so_far: ImportSummary) -> None:
-                nonlocal latest
-                latest = so_far
-                show(so_far.progress)
-
-            try:
-                return await telemetry.import_all(items(place), tenant_id, source_scope, note)
-            finally:
-                stop()
+    def note(so_far: ImportSummary) -> None:
+        nonlocal latest
+        latest = so_far
+        show(so_far.progress)
 
     try:
-        summary = with_services(storage, job, create=True, blocking=True)
-    except (VerdictError, KeyboardInterrupt):
+        with progress("Importing") as show:
+            summary = await telemetry.import_all(items, tenant_id, source_scope, note)
+    except (VerdictError, CancelledError, KeyboardInterrupt):
         if latest.seen:
             print_counts(latest)
         raise
+    finally:
+        stop()
     report(summary)

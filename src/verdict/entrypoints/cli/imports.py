@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
+from verdict.domain.values import count
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.groups import LazyGroup
 from verdict.entrypoints.cli.importing import describe, report, run_telemetry_import
-from verdict.entrypoints.cli.output import print_json, progress, say, warn
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.output import confirm, print_json, progress, say, warn
+from verdict.entrypoints.cli.receivers import receive_otlp_command
+from verdict.entrypoints.cli.running import store_command, with_services
+from verdict.entrypoints.cli.vendors import API_COMMANDS
 
 if TYPE_CHECKING:
     from verdict.app.ingest.histories import RootPreview
@@ -24,33 +27,13 @@ if TYPE_CHECKING:
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
-# The module of this package that defines each subcommand.
-_IMPORTS = {
-    "agent-file": "imports",
-    "datadog": "vendors",
-    "file": "imports",
-    "langfuse": "vendors",
-    "langsmith": "vendors",
-    "legacy-store": "imports",
-    "list": "imports",
-    "local": "imports",
-    "opik": "vendors",
-    "phoenix": "vendors",
-    "receive-otlp": "receivers",
-    "undo": "imports",
-}
-
-
-@click.group("import", cls=LazyGroup, modules=_IMPORTS)
+@click.group("import")
 def import_command() -> None:
     """Import calls from files, other tools or coding agents."""
 
 
-def pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
-    parts = [value.partition("=") for value in values]
-    if not all(name.strip() and equals for name, equals, _ in parts):
-        raise click.BadParameter(f"write it as {parameter.metavar}")
-    return {name.strip(): column.strip() for name, _, column in parts}
+for _command in (*API_COMMANDS, receive_otlp_command):
+    import_command.add_command(_command)
 
 
 # Each is named after its field of TableOptions.
@@ -60,7 +43,7 @@ _table_flags = options.together(
         "columns",
         multiple=True,
         metavar="FIELD=COLUMN",
-        callback=pairs,
+        callback=options.pairs,
         help="Tables: say which column holds a field, such as prompt, response, latency_s or tags.NAME. Repeatable.",
     ),
     click.option(
@@ -68,7 +51,7 @@ _table_flags = options.together(
         "scores",
         multiple=True,
         metavar="NAME=COLUMN",
-        callback=pairs,
+        callback=options.pairs,
         help="Tables: keep a column of flags, numbers or categories as the score NAME. Repeatable.",
     ),
     click.option(
@@ -89,7 +72,7 @@ _table_flags = options.together(
 )
 
 
-@click.command("file")
+@import_command.command("file")
 @click.argument("path", type=click.Path(exists=True, allow_dash=True, path_type=Path))
 @click.option(
     "--format",
@@ -103,18 +86,10 @@ _table_flags = options.together(
 @options.source_scope
 @options.redaction_rules
 @options.prices
-@options.storage
-@options.import_tenant_id
+@store_command(create=True, blocking=True, tenant=options.import_tenant_id)
 @options.always_json
-def file_command(
-    path: Path,
-    file_format: str,
-    source_scope: str,
-    redaction_rules: Path | None,
-    prices: Any,
-    storage: str,
-    tenant_id: str | None,
-    **table: Any,
+async def file_command(
+    services: Services, tenant_id: str | None, path: Path, file_format: str, source_scope: str, **table: Any
 ) -> None:
     """Import calls from a file or a folder.
 
@@ -126,12 +101,10 @@ def file_command(
 
     reader = FileReader(file_format, TableOptions(**table), source_scope)
     items = reader.read_stream(sys.stdin.buffer) if str(path) == "-" else reader.read_path(path)
-    run_telemetry_import(
-        "file", lambda place: items, storage, tenant_id, source_scope, redaction_rules, prices
-    )
+    await run_telemetry_import(services, "file", items, tenant_id, source_scope)
 
 
-@click.command("local")
+@import_command.command("local")
 @click.option(
     "--claude-root", type=_FOLDER, help="Claude Code's home or projects folder. [default: ~/.claude]"
 )
@@ -168,7 +141,6 @@ def local_command(
     read.
     """
     from verdict.adapters.importers.histories.files import LocalHistoryFiles
-    from verdict.adapters.toml_files import load_redactor
     from verdict.app.ingest.histories import HistoryImport, PreviewHistories, ScanOptions
     from verdict.domain.ingest.histories.transcript import Source
 
@@ -182,22 +154,18 @@ def local_command(
         else:
             _print_preview(found)
         return
-    redactor = load_redactor(redaction_rules)
+    scan = ScanOptions(not no_capture_content, source_scope, reread)
 
     async def job(services: Services) -> HistoryImport:
         with progress("Importing") as show:
-            return (
-                await services.using(redactor=redactor, prices=prices)
-                .history_import()
-                .run(
-                    tenant_id,
-                    roots,
-                    ScanOptions(not no_capture_content, source_scope, reread),
-                    lambda now: show(f"{now.threads_read:,} conversations read, {now.threads_left:,} to go"),
-                )
+            return await services.history_import().run(
+                tenant_id,
+                roots,
+                scan,
+                lambda now: show(f"{now.threads_read:,} conversations read, {now.threads_left:,} to go"),
             )
 
-    result = with_services(storage, job, create=True)
+    result = with_services(storage, job, create=True, redaction_rules=redaction_rules, prices=prices)
     report(result.summary, files=result.files, files_read=result.files_read)
 
 
@@ -207,7 +175,7 @@ def _print_preview(found: list[RootPreview]) -> None:
     for each in found:
         say(f"{each.source}: {each.root}", bold=True)
         if each.files:
-            files = f"{each.files:,} file{'s' * (each.files > 1)}, {decimal(each.bytes)}"
+            files = f"{count(each.files, 'file')}, {decimal(each.bytes)}"
             say(f"  {files}, last written {each.oldest:%Y-%m-%d} to {each.newest:%Y-%m-%d}")
         else:
             say("  No transcripts." if each.exists else "  No such folder.")
@@ -216,82 +184,64 @@ def _print_preview(found: list[RootPreview]) -> None:
     say("Nothing was imported. Add --json to list every file.", dim=True)
 
 
-@click.command("agent-file")
+@import_command.command("agent-file")
 @click.argument("path", type=click.Path(exists=True, path_type=Path))
 @options.redaction_rules
 @options.prices
-@options.storage
-@options.import_tenant_id
+@store_command(create=True, tenant=options.import_tenant_id)
 @options.always_json
-def agent_file_command(
-    path: Path, redaction_rules: Path | None, prices: Any, storage: str, tenant_id: str | None
-) -> None:
+async def agent_file_command(services: Services, tenant_id: str | None, path: Path) -> None:
     """Import the records that the SDK wrote to files.
 
     With transport="file", the SDK writes to a folder called a spool. PATH is a spool or one spool file. The
     files are left as they are, and importing them again adds nothing.
     """
     from verdict.adapters.spool.directory import SpoolImport
-    from verdict.adapters.toml_files import load_redactor
-    from verdict.domain.ingest.records import Import, ImportSummary
+    from verdict.domain.ingest.records import Import
 
-    items, redactor = SpoolImport(path), load_redactor(redaction_rules)
-
-    async def job(services: Services) -> ImportSummary:
-        with progress("Importing") as show:
-            return await services.using(
-                redactor=redactor, prices=prices, origin=Import.of("agent-file")
-            ).ingest.import_all(items, tenant_id, lambda so_far: show(so_far.progress))
-
-    summary = with_services(storage, job, create=True)
+    items, ingest = SpoolImport(path), services.using(origin=Import.of("agent-file")).ingest
+    await services.open()
+    with progress("Importing") as show:
+        summary = await ingest.import_all(items, tenant_id, lambda so_far: show(so_far.progress))
     report(summary, incomplete=items.incomplete)
 
 
-@click.command("legacy-store")
+@import_command.command("legacy-store")
 @click.argument("path", type=options.EXISTING_FILE)
 @options.redaction_rules
-@options.storage
-@options.import_tenant_id
+@store_command(create=True, tenant=options.import_tenant_id)
 @options.always_json
-def legacy_store_command(
-    path: Path, redaction_rules: Path | None, storage: str, tenant_id: str | None
-) -> None:
+async def legacy_store_command(services: Services, tenant_id: str | None, path: Path) -> None:
     """Import a SQLite store of Verdict 0.1.0a19.
 
     The old file is only read.
     """
     from verdict.adapters.importers.legacy_store import open_legacy_store
-    from verdict.adapters.toml_files import load_redactor
-    from verdict.app.ingest.legacy_store import LegacyCopy
 
-    redactor = load_redactor(redaction_rules)
     with open_legacy_store(path) as source, progress("Copying") as show:
-
-        async def job(services: Services) -> LegacyCopy:
-            copy = services.using(redactor=redactor).legacy_copy()
-            return await copy.run(source, tenant_id, lambda so_far: show(f"{so_far.seen:,} records"))
-
-        copied = with_services(storage, job, create=True)
+        await services.open()
+        copied = await services.legacy_copy().run(
+            source, tenant_id, lambda so_far: show(f"{so_far.seen:,} records")
+        )
     if copied.not_carried_over:
         tables = ", ".join(f"{table} ({rows:,})" for table, rows in copied.not_carried_over.items())
         warn(f"Not carried over, with their rows: {tables}.")
     report(copied.summary, found=copied.found, not_carried_over=copied.not_carried_over)
 
 
-@click.command("list")
+@import_command.command("list")
 @click.option(
     "--limit", type=click.IntRange(1, 10**6), default=50, show_default=True, help="How many imports to show."
 )
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def list_command(limit: int, storage: str, tenant_id: str, as_json: bool) -> None:
+async def list_command(services: Services, tenant_id: str, limit: int, as_json: bool) -> None:
     """List past imports, newest first.
 
     Each line has the import's ID, and what it added that is still stored.
     """
 
-    found = with_services(storage, lambda services: services.retention.imports(tenant_id, limit + 1))
+    found = await services.retention.imports(tenant_id, limit + 1)
     if as_json:
         print_json({"imports": found[:limit], "has_more": len(found) > limit})
         return
@@ -303,15 +253,14 @@ def list_command(limit: int, storage: str, tenant_id: str, as_json: bool) -> Non
         say("There are older imports. Raise --limit to see them.", dim=True)
 
 
-@click.command("undo")
+@import_command.command("undo")
 @click.argument("import_id", metavar="ID")
-@click.option("--yes", "-y", is_flag=True, help="Delete without asking first.")
+@options.delete_unasked
 @options.dry_run
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def undo_command(
-    import_id: str, yes: bool, dry_run: bool, storage: str, tenant_id: str, as_json: bool
+async def undo_command(
+    services: Services, tenant_id: str, import_id: str, yes: bool, dry_run: bool, as_json: bool
 ) -> None:
     """Delete what one import added, after a preview.
 
@@ -320,7 +269,7 @@ def undo_command(
     """
     from verdict.entrypoints.cli.retention import run_deletion
 
-    found = with_services(storage, lambda services: services.retention.find_import(tenant_id, import_id))
+    found = await services.retention.find_import(tenant_id, import_id)
     if dry_run and as_json:
         print_json({"would_delete": found})
         return
@@ -328,10 +277,5 @@ def undo_command(
     if dry_run:
         return
     if not yes and not found.is_empty:
-        question = (
-            "Delete these, and any later judgments and labels of the calls? (--yes skips this question)"
-        )
-        click.confirm(question, abort=True, err=True)
-    run_deletion(
-        storage, lambda retention, show: retention.undo_import(tenant_id, import_id, show), None, as_json
-    )
+        confirm("Delete these, and any later judgments and labels of the calls? (--yes skips this question)")
+    await run_deletion(services, partial(services.retention.undo_import, tenant_id, import_id), None, as_json)

@@ -9,8 +9,9 @@ import click
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.errors import InputError, VerdictError
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.output import print_json, printable, say
+from verdict.entrypoints.cli.output import confirm, print_json, say
 from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags
+from verdict.entrypoints.defaults import from_flags
 
 if TYPE_CHECKING:
     from verdict.domain.drift.inspection import JudgePlan
@@ -125,7 +126,7 @@ def analyze(
         FILE_LIMITS,
         load_redactor(redaction_rules),
         embedder_named(embedder) if semantic else None,
-        inspect_judge(judge, options.from_flags(RunLimits, flags), judged_per_window) if judge else None,
+        inspect_judge(judge, from_flags(RunLimits, flags), judged_per_window) if judge else None,
     )
     data = export.read(FILE_LIMITS.bytes + 1)
     result = asyncio.run(inspect.analyze(data, chat_format, lambda plan: _confirm(plan, yes)))
@@ -149,4 +150,4 @@ def _confirm(plan: "JudgePlan", already: bool) -> bool:
         return True
     if not sys.stdin.isatty():
         raise InputError(f"Judging would send {offer(plan)}. Add --yes to confirm.")
-    return click.confirm(printable(f"Send {offer(plan)}?"), err=True)
+    return confirm(f"Send {offer(plan)}?", abort=False)

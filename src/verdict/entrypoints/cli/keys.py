@@ -1,5 +1,7 @@
 """The `key` and `audit` commands."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import click
@@ -8,7 +10,7 @@ from verdict.domain.access import ROLES, AuditEvent, Role
 from verdict.domain.paging import MAX_PAGE_SIZE
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.running import store_command
 
 if TYPE_CHECKING:
     from verdict.entrypoints.services import Services
@@ -27,57 +29,46 @@ def key_command() -> None:
     help="ingest may send records, read may look at everything but keys, and admin may do anything.",
 )
 @click.option("--name", default="", help="Whose key it is. The audit log shows this.")
-@options.storage
-@options.tenant_id
+@store_command(create=True)
 @options.always_json
-def create(role: Role, name: str, storage: str, tenant_id: str) -> None:
+async def create(services: Services, tenant_id: str, role: Role, name: str) -> None:
     """Make a key, and print it this once.
 
     From its first key on, a store's servers ask everyone for one.
     """
-    print_json(
-        with_services(storage, lambda services: services.keys.create(tenant_id, role, name), create=True)
-    )
+    print_json(await services.keys.create(tenant_id, role, name))
 
 
 @key_command.command("list")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.always_json
-def list_(storage: str, tenant_id: str) -> None:
+async def list_(services: Services, tenant_id: str) -> None:
     """List a tenant's keys, with their last use."""
-    print_json({"keys": with_services(storage, lambda services: services.keys.of_tenant(tenant_id))})
+    print_json({"keys": await services.keys.of_tenant(tenant_id)})
 
 
 @key_command.command()
 @click.argument("key_id")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.always_json
-def revoke(key_id: str, storage: str, tenant_id: str) -> None:
+async def revoke(services: Services, tenant_id: str, key_id: str) -> None:
     """End a key, and the sign-ins that were made with it."""
-    print_json(with_services(storage, lambda services: services.keys.revoke(tenant_id, key_id)))
+    print_json(await services.keys.revoke(tenant_id, key_id))
 
 
 @click.command("audit")
 @click.option(
     "--limit", type=click.IntRange(1), default=100, show_default=True, help="How many entries to show."
 )
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def audit_command(limit: int, storage: str, tenant_id: str, as_json: bool) -> None:
+async def audit_command(services: Services, tenant_id: str, limit: int, as_json: bool) -> None:
     """Show who deleted data, accepted incidents and changed keys."""
-
-    async def read(services: "Services") -> list[AuditEvent]:
-        events: list[AuditEvent] = []
-        while len(events) < limit and (
-            more := await services.audit.events(tenant_id, MAX_PAGE_SIZE, len(events))
-        ):
-            events += more
-        return events[:limit]
-
-    events = with_services(storage, read)
+    events: list[AuditEvent] = []
+    while len(events) < limit and (
+        more := await services.audit.events(tenant_id, MAX_PAGE_SIZE, len(events))
+    ):
+        events += more[: limit - len(events)]
     if as_json:
         print_json({"events": events})
         return

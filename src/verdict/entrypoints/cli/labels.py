@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from verdict.domain.errors import InputError, VerdictError
+from verdict.domain.values import spreadsheet_text
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import report
 from verdict.entrypoints.cli.output import print_json, printable, say, warn
 from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags, unit_flag
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.running import store_command, with_services
+from verdict.entrypoints.defaults import from_flags
 
 if TYPE_CHECKING:
     from verdict.domain.scores.calibration import Calibration
@@ -23,6 +25,11 @@ if TYPE_CHECKING:
 
 # The most that a spreadsheet's cell holds.
 _CELL_CHARACTERS = 32_000
+_evaluator = click.option(
+    "--evaluator",
+    metavar="NAME",
+    help="The evaluator (a judge with its rubric), by name or fingerprint. Needed if there are several.",
+)
 
 
 @click.group("label")
@@ -36,29 +43,26 @@ def label_command() -> None:
 
 @label_command.command("queue")
 @click.option("--count", default=100, show_default=True, help="How many traces to draw, up to 1,000.")
-@click.option(
-    "--evaluator",
-    metavar="NAME",
-    help="The evaluator (a judge with its rubric), by name or fingerprint. Needed if there are several.",
-)
+@_evaluator
 @click.option("--dimension", help="Ask only this one of the rubric's questions.")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def queue(
-    count: int, evaluator: str | None, dimension: str | None, storage: str, tenant_id: str, as_json: bool
+async def queue(
+    services: Services,
+    tenant_id: str,
+    count: int,
+    evaluator: str | None,
+    dimension: str | None,
+    as_json: bool,
 ) -> None:
     """Get a CSV file of traces to label.
 
     It draws judged traces at random. Fill in each with pass, fail or unclear, then run `verdict label
     import`.
     """
-    from verdict.domain.values import spreadsheet_text
     from verdict.entrypoints.cli.views.scores import print_questions
 
-    drawn = with_services(
-        storage, lambda services: services.labelling.queue(tenant_id, evaluator, count, dimension)
-    )
+    drawn = await services.labelling.queue(tenant_id, evaluator, count, dimension)
     if len(drawn.items) < count:
         warn(
             f"Only {len(drawn.items):,} judged {drawn.evaluator.unit.noun}s of the uniform sample are without a label."
@@ -103,38 +107,26 @@ def queue(
     "--encoding", default="utf-8-sig", help="The file's encoding, such as cp1252 or utf-16. [default: UTF-8]"
 )
 @options.redaction_rules
-@options.storage
-@options.tenant_id
+@store_command()
 @options.always_json
-def import_(
+async def import_(
+    services: Services,
+    tenant_id: str,
     path: Path,
     labelled_by: str | None,
     evaluator: str | None,
     random: bool,
     encoding: str,
-    redaction_rules: Path | None,
-    storage: str,
-    tenant_id: str,
 ) -> None:
     """Import labels from a CSV, TSV or JSON Lines file."""
     from verdict.adapters.importers.labels import read_labels
-    from verdict.adapters.toml_files import load_redactor
-    from verdict.domain.ingest.records import ImportSummary
 
-    async def job(services: Services) -> ImportSummary:
-        labelling = services.using(redactor=load_redactor(redaction_rules)).labelling
-        rows = read_labels(path, await labelling.dimensions(tenant_id), labelled_by, encoding)
-        return await labelling.import_all(tenant_id, rows, random=random, evaluator=evaluator)
-
-    report(with_services(storage, job))
+    rows = read_labels(path, await services.labelling.dimensions(tenant_id), labelled_by, encoding)
+    report(await services.labelling.import_all(tenant_id, rows, random=random, evaluator=evaluator))
 
 
 @click.command("calibrate")
-@click.option(
-    "--evaluator",
-    metavar="NAME",
-    help="The evaluator (a judge with its rubric), by name or fingerprint. Needed if there are several.",
-)
+@_evaluator
 @options.where
 @click.option(
     "--examples",
@@ -189,7 +181,7 @@ def _on_examples(path: Path | None, flags: dict[str, Any]) -> Calibration:
     judge, prices = make_judge(settings), judge_prices(settings)
     cases = example_cases(judge, examples)
     say(describe_estimate(estimate(judge, prices, [(cases, len(cases))])), err=True)
-    caller = Caller(judge, prices, options.from_flags(RunLimits, flags))
+    caller = Caller(judge, prices, from_flags(RunLimits, flags))
     results = asyncio.run(caller.call_in_order(cases))
     problems = [each.problem for each in results if each]
     if problems and all(problems):
@@ -211,11 +203,10 @@ def _on_examples(path: Path | None, flags: dict[str, Any]) -> Calibration:
     help="Also show each cluster's rates, which include the extra traces judged for small clusters.",
 )
 @options.where
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def pass_rates_command(
-    evaluator: str | None, by_cluster: bool, where: str, storage: str, tenant_id: str, as_json: bool
+async def pass_rates_command(
+    services: Services, tenant_id: str, evaluator: str | None, by_cluster: bool, where: str, as_json: bool
 ) -> None:
     """See how often responses pass the judges.
 
@@ -223,12 +214,7 @@ def pass_rates_command(
     """
     from verdict.entrypoints.cli.views.scores import print_pass_rates
 
-    rates = with_services(
-        storage,
-        lambda services: services.judge_results.pass_rates(
-            tenant_id, evaluator, where, by_cluster=by_cluster
-        ),
-    )
+    rates = await services.judge_results.pass_rates(tenant_id, evaluator, where, by_cluster=by_cluster)
     if as_json:
         print_json({"evaluators": rates})
     else:

@@ -1,21 +1,26 @@
 """The `monitor` command."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import asdict
 
+from verdict.domain.errors import InputError
+from verdict.domain.values import utc_now
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, progress, say
+from verdict.entrypoints.cli.running import store_command
 
 if TYPE_CHECKING:
-    from verdict.app.drift.runner import Monitors
-    from verdict.domain.drift.policy import Acceptance, Monitor, MonitorSettings
+    from verdict.domain.drift.policy import MonitorSettings
+    from verdict.entrypoints.services import Services
 
-
-T = TypeVar("T")
 
 _name = click.option("--name", default="default", show_default=True, help="The monitor.")
 _model_path = click.option(
@@ -39,7 +44,7 @@ def monitor_command() -> None:
     """
 
 
-_SETTINGS = (
+_settings_options = options.together(
     _name,
     options.where,
     click.option(
@@ -119,13 +124,7 @@ _SETTINGS = (
 )
 
 
-def _settings_options(function: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SETTINGS):
-        function = option(function)
-    return function
-
-
-def _settings(fields: dict[str, Any]) -> "MonitorSettings":
+def _settings(fields: dict[str, Any]) -> MonitorSettings:
     from verdict.domain.drift.policy import MonitorSettings
 
     names = (name.strip() for names in fields["evaluator_dimensions"] for name in names.split(","))
@@ -137,25 +136,21 @@ def _settings(fields: dict[str, Any]) -> "MonitorSettings":
 @monitor_command.command()
 @_settings_options
 @_model_path
-@options.storage
-@options.tenant_id
+@store_command(create=True)
 @options.as_json
-def start(model_path: Path | None, storage: str, tenant_id: str, as_json: bool, **fields: Any) -> None:
+async def start(services: Services, tenant_id: str, as_json: bool, **fields: Any) -> None:
     """Start watching, or change a monitor's settings. It learns what is normal from the stored calls."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
     settings = _settings(fields)
     with _reporting_waits(as_json):
-        started = _with(
-            storage, lambda each: each.policies.start(tenant_id, settings), model_path, create=True
-        )
+        started = await services.monitors.policies.start(tenant_id, settings)
     show_monitor(started, as_json)
 
 
 @contextmanager
 def _reporting_waits(as_json: bool) -> Iterator[None]:
     from verdict.domain.drift.policy import NotReadyError
-    from verdict.entrypoints.cli.output import print_json
 
     try:
         yield
@@ -168,22 +163,16 @@ def _reporting_waits(as_json: bool) -> Iterator[None]:
 @monitor_command.command()
 @_settings_options
 @_model_path
-@options.storage
-@options.tenant_id
+@store_command()
 @options.verbose
 @options.as_json
-def preview(
-    model_path: Path | None, storage: str, tenant_id: str, verbose: bool, as_json: bool, **fields: Any
-) -> None:
+async def preview(services: Services, tenant_id: str, verbose: bool, as_json: bool, **fields: Any) -> None:
     """Try a policy on past traffic, and store it for activation."""
-    from msgspec.structs import asdict
-
-    from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.cli.views.comparison import print_comparison
 
     settings = _settings(fields)
     with _reporting_waits(as_json):
-        made = _with(storage, lambda monitors: monitors.policies.preview(tenant_id, settings), model_path)
+        made = await services.monitors.policies.preview(tenant_id, settings)
     if as_json:
         print_json({"policy_id": made.policy.policy_id, **asdict(made.comparison), "policy": made.policy})
     else:
@@ -193,19 +182,17 @@ def preview(
 
 @monitor_command.command()
 @_settings_options
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def backtest(storage: str, tenant_id: str, as_json: bool, **fields: Any) -> None:
+async def backtest(services: Services, tenant_id: str, as_json: bool, **fields: Any) -> None:
     """Show what a monitor would have said about your past traffic. Nothing is stored or sent.
 
     The baseline is the first week, or the first half of a shorter history, unless you give a ratio or dates.
     """
-    from verdict.entrypoints.cli.output import print_json
     from verdict.entrypoints.cli.views.monitor import print_backtest
 
     settings, by_ratio = _settings(fields), fields["reference_ratio"] is not None
-    result = _with(storage, lambda monitors: monitors.backtests.run(tenant_id, settings, by_ratio=by_ratio))
+    result = await services.monitors.backtests.run(tenant_id, settings, by_ratio=by_ratio)
     if as_json:
         print_json(result)
     else:
@@ -217,37 +204,33 @@ def backtest(storage: str, tenant_id: str, as_json: bool, **fields: Any) -> None
 @click.option(
     "--expected-active-policy-id", metavar="ID", help="Fail unless this policy, or `none`, is active."
 )
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def activate(
-    policy_id: str, expected_active_policy_id: str | None, storage: str, tenant_id: str, as_json: bool
+async def activate(
+    services: Services, tenant_id: str, policy_id: str, expected_active_policy_id: str | None, as_json: bool
 ) -> None:
     """Watch what is stored from now on, under a previewed policy."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
     expected = expected_active_policy_id
-    show_monitor(_with(storage, lambda each: each.policies.activate(tenant_id, policy_id, expected)), as_json)
+    show_monitor(await services.monitors.policies.activate(tenant_id, policy_id, expected), as_json)
 
 
 @monitor_command.command()
 @click.option("--name", help="One monitor. [default: every active one]")
 @_model_path
-@options.storage
-@options.tenant_id
+@store_command()
 @options.always_json
-def run(name: str | None, model_path: Path | None, storage: str, tenant_id: str) -> None:
+async def run(services: Services, tenant_id: str, name: str | None) -> None:
     """Look at the calls that are new, and print the result as JSON."""
     from verdict.domain.drift.policy import DEFAULT_NAME
-    from verdict.domain.errors import InputError
-    from verdict.entrypoints.cli.output import print_json, progress
     from verdict.entrypoints.cli.views.monitor import as_fields
 
     with progress("Monitoring") as show:
         if name:
-            ran = [_with(storage, lambda each: each.runner.run(tenant_id, name, show), model_path)]
+            ran = [await services.monitors.runner.run(tenant_id, name, show)]
         else:
-            ran = _with(storage, lambda each: each.runner.run_all(tenant_id, show), model_path)
+            ran = await services.monitors.runner.run_all(tenant_id, show)
     if not ran:
         raise InputError("No monitor is active. Start one with: verdict monitor start")
     ran.sort(key=lambda monitor: monitor.name != DEFAULT_NAME)
@@ -257,31 +240,28 @@ def run(name: str | None, model_path: Path | None, storage: str, tenant_id: str)
 
 @monitor_command.command()
 @click.option("--name", help="The monitor. [default: the only monitor, or else `default`]")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.verbose
 @options.as_json
-def status(name: str | None, storage: str, tenant_id: str, verbose: bool, as_json: bool) -> None:
+async def status(services: Services, tenant_id: str, name: str | None, verbose: bool, as_json: bool) -> None:
     """Show a monitor's incidents, and what it can and cannot yet see."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
     show_monitor(
-        _with(storage, lambda monitors: monitors.reads.status(tenant_id, name, with_differences=True)),
+        await services.monitors.reads.status(tenant_id, name, with_differences=True),
         as_json,
         verbose,
     )
 
 
 @monitor_command.command("list")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def list_(storage: str, tenant_id: str, as_json: bool) -> None:
+async def list_(services: Services, tenant_id: str, as_json: bool) -> None:
     """Show every monitor."""
-    from verdict.entrypoints.cli.output import print_json, say
     from verdict.entrypoints.cli.views.monitor import as_fields, print_briefly
 
-    found = _with(storage, lambda monitors: monitors.reads.monitors(tenant_id))
+    found = await services.monitors.reads.monitors(tenant_id)
     if as_json:
         print_json([as_fields(monitor, "comparison") for monitor in found])
         return
@@ -297,24 +277,21 @@ def list_(storage: str, tenant_id: str, as_json: bool) -> None:
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @click.option("--since", **options.TIME, help="Instead, learn everything anew from the calls since then.")
 @_model_path
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def accept(
+async def accept(
+    services: Services,
+    tenant_id: str,
     incident_id: str | None,
     name: str,
     dry_run: bool,
     since: datetime | None,
-    model_path: Path | None,
-    storage: str,
-    tenant_id: str,
     as_json: bool,
 ) -> None:
     """Accept one incident as the new normal. Everything else is watched as before.
 
     Without an ID, it is the only open alert, or else the only open note.
     """
-    from verdict.entrypoints.cli.output import print_json
     from verdict.entrypoints.cli.views.monitor import as_fields, print_acceptance, show_monitor
 
     if dry_run and since:
@@ -322,17 +299,10 @@ def accept(
             "To see what --since would learn from, run: verdict monitor preview --reference-start TIME"
         )
 
-    async def job(monitors: "Monitors") -> "tuple[Acceptance | None, Monitor | None]":
-        accepted = None
-        if not since and (
-            dry_run or incident_id or await monitors.reads.incidents(tenant_id, name, "open", 1)
-        ):
-            accepted = await monitors.policies.acceptance(tenant_id, name, incident_id)
-        return accepted, None if dry_run else await monitors.policies.accept(
-            tenant_id, name, since, incident_id
-        )
-
-    accepted, monitor = _with(storage, job, model_path)
+    reads, policies, accepted = services.monitors.reads, services.monitors.policies, None
+    if not since and (dry_run or incident_id or await reads.incidents(tenant_id, name, "open", 1)):
+        accepted = await policies.acceptance(tenant_id, name, incident_id)
+    monitor = None if dry_run else await policies.accept(tenant_id, name, since, incident_id)
     if as_json:
         print_json({**as_fields(monitor), "accepted": accepted} if monitor else accepted)
         return
@@ -349,25 +319,22 @@ def accept(
 )
 @click.option("--until", **options.TIME, help="Until when, in place of --hours.")
 @click.option("--off", is_flag=True, help="End the muting.")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def mute(
+async def mute(
+    services: Services,
+    tenant_id: str,
     incident_id: str,
     hours: int,
     until: datetime | None,
     off: bool,
-    storage: str,
-    tenant_id: str,
     as_json: bool,
 ) -> None:
     """Hold back an open incident's notices for a time. It stays open."""
     from verdict.domain.drift import wording
-    from verdict.domain.values import utc_now
-    from verdict.entrypoints.cli.output import print_json, say
 
     ends = None if off else until or utc_now() + timedelta(hours=hours)
-    incident = _with(storage, lambda monitors: monitors.policies.mute(tenant_id, incident_id, ends))
+    incident = await services.monitors.policies.mute(tenant_id, incident_id, ends)
     if as_json:
         print_json(incident)
     else:
@@ -380,25 +347,10 @@ def mute(
 
 @monitor_command.command()
 @_name
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def stop(name: str, storage: str, tenant_id: str, as_json: bool) -> None:
+async def stop(services: Services, tenant_id: str, name: str, as_json: bool) -> None:
     """Retire a monitor's policy. Its history stays."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
-    show_monitor(_with(storage, lambda monitors: monitors.policies.stop(tenant_id, name)), as_json)
-
-
-def _with(
-    storage: str,
-    job: Callable[["Monitors"], Awaitable[T]],
-    model_path: Path | None = None,
-    *,
-    create: bool = False,
-) -> T:
-    from verdict.entrypoints.cli.running import with_services
-
-    return with_services(
-        storage, lambda services: job(services.using(model_path=model_path).monitors), create=create
-    )
+    show_monitor(await services.monitors.policies.stop(tenant_id, name), as_json)

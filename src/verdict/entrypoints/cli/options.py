@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from msgspec import Struct
+from click.core import ParameterSource
 
 from verdict.domain.values import LOCAL_TENANT, RULES_VARIABLE, checked_id, parse_time
 from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE, TENANT_VARIABLE
 
 F = TypeVar("F", bound=Callable[..., Any])
-S = TypeVar("S", bound=Struct)
 
 TIME: dict[str, Any] = {"type": parse_time, "metavar": "TIME"}
 PORT = click.IntRange(0, 65535)
@@ -29,10 +28,17 @@ def together(*flags: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-def from_flags(kind: type[S], flags: dict[str, Any], **more: Any) -> S:
-    """Builds a struct from the flags named after its fields. A flag that was not given leaves the default."""
-    given = {name: flags[name] for name in kind.__struct_fields__ if flags.get(name) is not None}
-    return kind(**given, **more)
+def was_given(name: str) -> bool:
+    """Whether the running command's flag was set, as opposed to having its default."""
+    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+
+
+def pairs(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    """Reads a repeated flag of the form NAME=COLUMN."""
+    parts = [value.partition("=") for value in values]
+    if not all(name.strip() and equals for name, equals, _ in parts):
+        raise click.BadParameter(f"write it as {parameter.metavar}")
+    return {name.strip(): column.strip() for name, _, column in parts}
 
 
 def _tenant(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -123,3 +129,7 @@ compact = click.option(
     help="Rewrite the store's files, so that no deleted text stays in them. Writers wait meanwhile. "
     "It is the default for delete, and for pruning a SQLite store of up to 32 MiB.",
 )
+fail_on_regression = click.option(
+    "--fail-on-regression", is_flag=True, help="Exit 1 on a regression, and 3 if there is too little to tell."
+)
+delete_unasked = click.option("--yes", "-y", is_flag=True, help="Delete without asking first.")

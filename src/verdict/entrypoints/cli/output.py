@@ -1,10 +1,12 @@
 """Printing for commands: results go to standard output, progress and warnings to standard error."""
 
 import re
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import click
@@ -50,3 +52,12 @@ def progress(title: str) -> Iterator[Callable[[str], None]]:
             say(f"{title}: {state}", err=True)
 
     yield log
+
+
+def confirm(question: str, *, abort: bool = True) -> bool:
+    """Asks on standard error. Ctrl-C aborts at once, also while an event loop is holding it back."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGINT, usual)
+        return click.confirm(printable(question), abort=abort, err=True)

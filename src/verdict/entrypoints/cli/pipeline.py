@@ -13,9 +13,10 @@ from msgspec.structs import asdict, replace
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import JUDGE_PROVIDERS, JudgedUnit
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.options import EXISTING_FILE, from_flags, together
+from verdict.entrypoints.cli.options import EXISTING_FILE, together
 from verdict.entrypoints.cli.output import print_json, progress
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.running import store_command, with_services
+from verdict.entrypoints.defaults import from_flags
 
 if TYPE_CHECKING:
     from verdict.domain.scores.planning import JudgeSettings, PipelineConfig
@@ -293,15 +294,14 @@ def pipeline_command(
     New traces are assigned to clusters first. Traces that this judge has already graded are skipped, so
     running it again resumes.
     """
-    from verdict.adapters.toml_files import load_redactor
+    from verdict.adapters.user_code import load_function, source_version
     from verdict.app.scores.pipeline import PipelineResult
     from verdict.app.scores.scorers import Scorer
     from verdict.domain.traces.filters import where
     from verdict.entrypoints.cli.schedule import schedule_pipeline
-    from verdict.entrypoints.cli.user_code import load_function, source_version
     from verdict.entrypoints.cli.views.scores import print_preview, report
 
-    if click.get_current_context().get_parameter_source("where") is click.core.ParameterSource.DEFAULT:
+    if not options.was_given("where"):
         flags["where"] = None
     kept = None
     if evaluator:
@@ -318,11 +318,10 @@ def pipeline_command(
             f"A scorer is given one call, not a whole {config.judge.unit.noun}. Run it by itself"
         )
     if schedule and not dry_run:
-        schedule_pipeline(storage, tenant_id, config)
+        with_services(storage, lambda services: schedule_pipeline(services, tenant_id, config), create=True)
         return
 
     async def job(services: Services) -> PipelineResult:
-        services = services.using(redactor=load_redactor(redaction_rules))
         pipeline = services.pipeline(config)
         sample = config.sampling.matching() & where("sample_position", "<", config.sampling.sample_rate)
         with progress("Pipeline") as show:
@@ -349,20 +348,19 @@ def pipeline_command(
         scorers = [
             Scorer(name, load_function(name), source_version(name)) for name in dict.fromkeys(scorer_names)
         ]
-        result = with_services(storage, job)
+        result = with_services(storage, job, redaction_rules=redaction_rules)
     report(result, as_json, dry_run=dry_run)
 
 
 @click.command("evaluators")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def evaluators_command(storage: str, tenant_id: str, as_json: bool) -> None:
+async def evaluators_command(services: Services, tenant_id: str, as_json: bool) -> None:
     """List the kept evaluators and their questions.
 
     To run one again: `verdict pipeline --evaluator NAME`.
     """
     from verdict.entrypoints.cli.views.scores import print_kept
 
-    kept = with_services(storage, lambda services: services.judge_results.kept(tenant_id))
+    kept = await services.judge_results.kept(tenant_id)
     (print_json if as_json else print_kept)(kept)

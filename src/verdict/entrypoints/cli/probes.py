@@ -10,9 +10,10 @@ import click
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import HOSTED_PROVIDERS
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.output import print_json, say
+from verdict.entrypoints.cli.output import confirm, print_json, say
 from verdict.entrypoints.cli.replay import evaluator_flag, limit_flags
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.running import store_command
+from verdict.entrypoints.defaults import from_flags
 
 if TYPE_CHECKING:
     from verdict.entrypoints.services import Services
@@ -38,15 +39,14 @@ def probe_command() -> None:
 @evaluator_flag
 @limit_flags
 @click.option("--yes", "-y", is_flag=True, help="Schedule it without asking.")
-@options.storage
-@options.tenant_id
-def add(
+@store_command()
+async def add(
+    services: Services,
+    tenant_id: str,
     name: str,
     dataset: str | None,
     evaluator: str | None,
     yes: bool,
-    storage: str,
-    tenant_id: str,
     **flags: Any,
 ) -> None:
     """Put a dataset on the schedule against one model.
@@ -58,33 +58,25 @@ def add(
     from verdict.entrypoints.actions.replays import save_probe
     from verdict.entrypoints.cli.views.replay import print_preview
 
-    async def job(services: Services) -> None:
-        judge = (await services.judge_results.kept_as(tenant_id, evaluator)).judge if evaluator else None
-        model, limits = options.from_flags(Side, flags), options.from_flags(RunLimits, flags)
-        probe = Probe(
-            name, dataset or name, model, judge, limits, flags["input_price"], flags["output_price"]
-        )
-        print_preview(await services.probes.preview(tenant_id, probe))
-        say("That is its first run, which asks twice. Each later run costs half.", err=True)
-        if not (yes or limits.max_cost is not None):
-            if not sys.stdin.isatty():
-                raise InputError(
-                    "Nothing was scheduled. Without a terminal, approve it with --yes or --max-cost"
-                )
-            click.confirm("Schedule it?", abort=True, err=True)
-        await save_probe(services, tenant_id, probe)
-
-    with_services(storage, job)
+    judge = (await services.judge_results.kept_as(tenant_id, evaluator)).judge if evaluator else None
+    model, limits = from_flags(Side, flags), from_flags(RunLimits, flags)
+    probe = Probe(name, dataset or name, model, judge, limits, flags["input_price"], flags["output_price"])
+    print_preview(await services.probes.preview(tenant_id, probe))
+    say("That is its first run, which asks twice. Each later run costs half.", err=True)
+    if not (yes or limits.max_cost is not None):
+        if not sys.stdin.isatty():
+            raise InputError("Nothing was scheduled. Without a terminal, approve it with --yes or --max-cost")
+        confirm("Schedule it?")
+    await save_probe(services, tenant_id, probe)
     say(f"The probe {name} runs at each interval, under `verdict serve` or `verdict service`.")
 
 
 @probe_command.command("list")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def list_command(storage: str, tenant_id: str, as_json: bool) -> None:
+async def list_command(services: Services, tenant_id: str, as_json: bool) -> None:
     """List the scheduled probes. `verdict monitor status --name probe.NAME` shows what one found."""
-    probes = with_services(storage, lambda services: services.scheduling.status(tenant_id)).schedule.probes
+    probes = (await services.scheduling.status(tenant_id)).schedule.probes
     if as_json:
         print_json({"probes": probes})
     else:
@@ -94,11 +86,10 @@ def list_command(storage: str, tenant_id: str, as_json: bool) -> None:
 
 @probe_command.command()
 @click.argument("name")
-@options.storage
-@options.tenant_id
-def remove(name: str, storage: str, tenant_id: str) -> None:
+@store_command()
+async def remove(services: Services, tenant_id: str, name: str) -> None:
     """Take a probe off the schedule, and forget its answers."""
     from verdict.entrypoints.actions.replays import remove_probe
 
-    with_services(storage, lambda services: remove_probe(services, tenant_id, name))
+    await remove_probe(services, tenant_id, name)
     say(f"Removed the probe {name}.")

@@ -1,9 +1,18 @@
 """The `prompts` commands."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 from click.core import ParameterSource
 
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, say
+from verdict.entrypoints.cli.running import store_command, with_services
+
+if TYPE_CHECKING:
+    from verdict.entrypoints.services import Services
 
 
 @click.group("prompts", invoke_without_command=True)
@@ -26,8 +35,6 @@ def prompts_command(context: click.Context, where: str, storage: str, tenant_id:
         )
         context.default_map = {context.invoked_subcommand: {name: context.params[name] for name in given}}
         return
-    from verdict.entrypoints.cli.output import print_json
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.prompts import print_prompts
 
     found = with_services(storage, lambda services: services.prompts.list(tenant_id, where))
@@ -40,16 +47,13 @@ def prompts_command(context: click.Context, where: str, storage: str, tenant_id:
 @prompts_command.command("diff")
 @click.argument("old")
 @click.argument("new")
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def diff_command(old: str, new: str, storage: str, tenant_id: str, as_json: bool) -> None:
+async def diff_command(services: Services, tenant_id: str, old: str, new: str, as_json: bool) -> None:
     """Show how the template, tools and settings of version NEW differ from those of OLD."""
-    from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.prompts import print_diff
 
-    diff = with_services(storage, lambda services: services.prompts.diff(tenant_id, old, new))
+    diff = await services.prompts.diff(tenant_id, old, new)
     if as_json:
         print_json({"old": old, "new": new, "diff": diff})
     elif diff:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import cache
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +14,14 @@ import click
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.scores.model import HOSTED_PROVIDERS, JUDGE_PROVIDERS
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.datasets import file_flags, table_options
-from verdict.entrypoints.cli.options import EXISTING_FILE, from_flags, together
-from verdict.entrypoints.cli.output import print_json, progress, say
+from verdict.entrypoints.cli.datasets import file_flags
+from verdict.entrypoints.cli.options import EXISTING_FILE, together
+from verdict.entrypoints.cli.output import confirm, print_json, progress, say
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
     from verdict.app.replay.planning import Plan
     from verdict.domain.replay.model import Replay
-    from verdict.entrypoints.replaying import LocalReplay
     from verdict.entrypoints.services import Services
 
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -122,73 +120,13 @@ limit_flags = together(
 )
 
 
-def local_replay(flags: dict[str, Any]) -> LocalReplay:
-    """What these flags, or the arguments of `verdict.replay`, ask for. It imports the functions that they name."""
-    from verdict.adapters.judges.files import load_rubric
-    from verdict.adapters.prices import PriceTable
-    from verdict.domain.replay.model import ReplaySettings, Side
-    from verdict.domain.scores.planning import JudgeSettings, RunLimits
-    from verdict.entrypoints.replaying import LocalReplay, function_name, user_code
-    from verdict.entrypoints.replays import PricesOr
-
-    targets: dict[str | None, Any] = {}
-    sides = {}
-    for side, prefix in (("original", "original_"), ("candidate", "")):
-        name = function_name(target := flags[f"{prefix}target"])
-        # Two lambdas have one name.
-        name = f"{name} ({side})" if name and targets.get(name, target) != target else name
-        targets[name] = target
-        sides[side] = Side(
-            flags[f"{prefix}model"],
-            flags[f"{prefix}provider"],
-            flags[f"{side}_base_url"] or flags["base_url"],
-            _prompt(flags[f"{prefix}system_prompt"]),
-            flags.get(f"{prefix}edit_prompt", ()),
-            name,
-        )
-    prices = {name: flags[name] for name in ("input_price", "output_price")}
-    judges = {}
-    if flags["judge_provider"] and not flags["evaluator"]:
-        rubric: dict[str, Any] = {"rubric": load_rubric(flags["rubric"])} if flags["rubric"] else {}
-        judge = JudgeSettings(
-            flags["judge_provider"], flags["judge_models"], base_url=flags["judge_base_url"], **rubric
-        )
-        judges["pairwise" if flags["pairwise"] and not rubric else "judge"] = judge
-    elif any(flags[name] for name in ("judge_provider", "judge_models", "judge_base_url", "rubric")):
-        raise InputError(
-            "Name a judge with --judge-provider and --judge-model, or else a kept one with --evaluator"
-        )
-    limits = from_flags(RunLimits, flags | {"limit": None})
-    return LocalReplay(
-        settings=from_flags(ReplaySettings, flags | {"pairwise": None} | judges | sides, limits=limits),
-        code=user_code(targets, flags["scorers"]),
-        evaluator=flags["evaluator"],
-        pairwise=flags["pairwise"],
-        prices=PricesOr.of(flags.get("prices") or PriceTable(), **prices),
-        table=table_options(flags),
-        redaction_rules=flags.get("redaction_rules"),
-    )
-
-
-def _prompt(given: str | PathLike[str] | None) -> str | None:
-    from verdict.adapters.importers.json_lines import UNDECODED, text_of
-
-    if given is None or isinstance(given, str):
-        return given
-    with text_of(Path(given).open("rb")) as file:
-        text = file.read().removeprefix("\ufeff").replace("\r\n", "\n").rstrip("\n")
-    if UNDECODED in text or "\0" in text:
-        raise InputError(f"{given} is not text in UTF-8")
-    return text
-
-
 @contextmanager
 def _reporting(flags: dict[str, Any]) -> Iterator[Callable[[Replay], None]]:
     """Yields what writes the reports. Until there is a result they tell of a failure, so none is ever stale."""
     from verdict.adapters.toml_files import load_redactor
     from verdict.domain.replay.model import Replay
     from verdict.domain.scores.planning import RunStatus
-    from verdict.entrypoints.replay_files import junit, markdown
+    from verdict.entrypoints.cli.views.replay_files import junit, markdown
 
     reports = [(path, text_of) for text_of in (junit, markdown) if (path := flags[text_of.__name__])]
     inputs = {
@@ -236,9 +174,7 @@ def _reporting(flags: dict[str, Any]) -> Iterator[Callable[[Replay], None]]:
 )
 @click.option("--yes", "-y", is_flag=True, help="Spend without asking.")
 @click.option("--dry-run", is_flag=True, help="Only say what would be sent, and what it would cost.")
-@click.option(
-    "--fail-on-regression", is_flag=True, help="Exit 1 on a regression, and 3 if there is too little to tell."
-)
+@options.fail_on_regression
 @click.option("--junit", type=_NEW_FILE, help="Also write the result to this file, as JUnit XML.")
 @click.option("--markdown", type=_NEW_FILE, help="Also write the result to this file, as Markdown.")
 @file_flags
@@ -262,6 +198,7 @@ def replay_command(
     """
     from verdict.app.replay.replays import require_success
     from verdict.entrypoints.cli.views.replay import print_preview, print_replay
+    from verdict.entrypoints.local_replay import LocalReplay
     from verdict.entrypoints.sdk.recorder import capture_paused
 
     plans: list[Plan] = []
@@ -275,7 +212,7 @@ def replay_command(
             raise InputError(
                 "Nothing was sent. Without a terminal, approve the cost with --yes or --max-cost"
             )
-        return click.confirm("Send these calls?", abort=True, err=True)
+        return confirm("Send these calls?")
 
     async def job(services: Services) -> Replay | None:
         with ExitStack() as stack:
@@ -285,9 +222,11 @@ def replay_command(
 
     # What the user's code prints must not spoil the JSON, and what it calls is not traffic.
     with _reporting(flags) as report, redirect_stdout(sys.stderr), capture_paused():
-        local = local_replay(flags)
+        local = LocalReplay(flags)
         try:
-            replay = with_services(storage, job, create=local.file is not None)
+            replay = with_services(
+                storage, job, create=local.file is not None, redaction_rules=flags["redaction_rules"]
+            )
         except KeyboardInterrupt:
             say(
                 "Interrupted. The answers so far are stored, and the same command resumes the replay.",

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 from msgspec.structs import asdict
 
-from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
-from verdict.domain.values import count
+from verdict.domain.traces.retention import (
+    SECRET_VARIABLE,
+    Deleted,
+    DeletionPreview,
+    Scrub,
+    parse_age,
+    selection_text,
+)
+from verdict.domain.values import count, utc_now
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.output import print_json, progress, say, warn
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.output import confirm, print_json, progress, say, warn
+from verdict.entrypoints.cli.running import store_command
 
 if TYPE_CHECKING:
-    from verdict.app.retention import DeletionProgress, Retention
+    from verdict.app.retention import DeletionProgress
     from verdict.entrypoints.services import Services
 
 _ADVICE = {
@@ -42,20 +50,16 @@ def _show_preview(preview: DeletionPreview, as_json: bool = False, err: bool = F
     say(f"  some or all of the evidence of {count(preview.runs, 'agent run')}", err=err)
 
 
-def run_deletion(
-    storage: str,
-    delete: Callable[[Retention, DeletionProgress], Awaitable[Deleted]],
+async def run_deletion(
+    services: Services,
+    delete: Callable[[DeletionProgress], Awaitable[Deleted]],
     compact: bool | None,
     as_json: bool,
 ) -> None:
-    async def job(services: Services) -> tuple[Deleted, Scrub]:
-        retention = services.retention
-        with progress("Deleting") as show:
-            deleted = await delete(retention, lambda so_far: show(_summary(so_far)))
-            show("cleaning the store's files")
-            return deleted, await retention.scrub(compact=compact)
-
-    deleted, scrub = with_services(storage, job)
+    with progress("Deleting") as show:
+        deleted = await delete(lambda so_far: show(_summary(so_far)))
+        show("cleaning the store's files")
+        scrub = await services.retention.scrub(compact=compact)
     if scrub in _ADVICE:
         warn(_ADVICE[scrub])
     if as_json:
@@ -87,39 +91,33 @@ def _summary(deleted: Deleted) -> str:
 )
 @options.dry_run
 @options.compact
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def prune_command(
+async def prune_command(
+    services: Services,
+    tenant_id: str,
     older_than: str | None,
     before: datetime | None,
     dry_run: bool,
     compact: bool | None,
-    storage: str,
-    tenant_id: str,
     as_json: bool,
 ) -> None:
     """Delete a tenant's old traces, spans and agent runs.
 
     A trace's text, search entries, embeddings, judgments and labels are deleted with it.
     """
-
     from verdict.entrypoints.sdk.records import store_overflow
 
     cutoff = _cutoff(older_than, before)
     if dry_run:
-        preview = with_services(storage, lambda services: services.retention.preview_prune(tenant_id, cutoff))
+        preview = await services.retention.preview_prune(tenant_id, cutoff)
         _show_preview(preview, as_json)
     else:
-        with_services(storage, store_overflow)
-        run_deletion(
-            storage, lambda retention, show: retention.prune(tenant_id, cutoff, show), compact, as_json
-        )
+        await store_overflow(services)
+        await run_deletion(services, partial(services.retention.prune, tenant_id, cutoff), compact, as_json)
 
 
 def _cutoff(older_than: str | None, before: datetime | None) -> datetime:
-    from verdict.domain.traces.retention import parse_age
-    from verdict.domain.values import utc_now
 
     if older_than and not before:
         return utc_now() - parse_age(older_than)
@@ -142,21 +140,20 @@ def _cutoff(older_than: str | None, before: datetime | None) -> datetime:
     show_envvar=True,
     help="The secret that verdict.init() was given, if any. It is needed to find the user's hashed ID.",
 )
-@click.option("--yes", "-y", is_flag=True, help="Delete without asking first.")
+@options.delete_unasked
 @options.dry_run
 @options.compact
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def delete_command(
+async def delete_command(
+    services: Services,
+    tenant_id: str,
     user_id: str | None,
     where: str | None,
     redaction_secret: str | None,
     yes: bool,
     dry_run: bool,
     compact: bool | None,
-    storage: str,
-    tenant_id: str,
     as_json: bool,
 ) -> None:
     """Delete one person's or one conversation's data.
@@ -164,15 +161,14 @@ def delete_command(
     It shows a preview and asks first. It deletes the traces, spans and agent evidence, their judgments and
     labels, and all that was derived from their text.
     """
-    from verdict.domain.traces.retention import SECRET_VARIABLE, selection_text
     from verdict.entrypoints.sdk.records import store_overflow
 
     if user_id is None and where is None:
         raise click.UsageError("Give --user-id, --where or both")
     query = selection_text(user_id, where, redaction_secret)
     # What an outage left on this machine would otherwise be stored after the deletion.
-    with_services(storage, store_overflow)
-    preview = with_services(storage, lambda services: services.retention.preview_delete(tenant_id, query))
+    await store_overflow(services)
+    preview = await services.retention.preview_delete(tenant_id, query)
     if user_id and not redaction_secret:
         warn(
             f"If your application sets redaction_secret, its calls are found only with that in {SECRET_VARIABLE}."
@@ -182,10 +178,6 @@ def delete_command(
         return
     _show_preview(preview, err=True)
     if not yes and not preview.is_empty:
-        click.confirm("Delete for good? (--yes skips this question)", abort=True, err=True)
-    run_deletion(
-        storage,
-        lambda retention, show: retention.delete(tenant_id, query, show),
-        compact is not False,
-        as_json,
-    )
+        confirm("Delete for good? (--yes skips this question)")
+    delete = partial(services.retention.delete, tenant_id, query)
+    await run_deletion(services, delete, compact is not False, as_json)

@@ -1,4 +1,4 @@
-"""The `schedule` and `service` commands."""
+"""The `schedule`, `service` and `notices` commands."""
 
 from __future__ import annotations
 
@@ -8,39 +8,30 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.scores.filters import UnknownScoreError
-from verdict.domain.values import LOCAL_TENANT, utc_now
+from verdict.domain.values import LOCAL_TENANT, count, utc_now
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say, warn
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.running import store_command
 
 if TYPE_CHECKING:
-    from verdict.domain.jobs import Schedule, StepResult
+    from verdict.domain.jobs import StepResult
     from verdict.domain.scores.planning import PipelineConfig
     from verdict.entrypoints.services import Services
-
 
 _SAVED = "Saved. It takes effect while `verdict serve` or `verdict service` is running."
 
 _CLEARABLE = ("claude-root", "codex-root", "pipeline", "retention-days", "webhook-variable", "slack-variable")
 
 
-def update_schedule(storage: str, tenant_id: str, **fields: Any) -> None:
-    with_services(storage, lambda services: services.scheduling.update(tenant_id, **fields), create=True)
-    say(_SAVED, err=True)
-
-
-def schedule_pipeline(storage: str, tenant_id: str, config: PipelineConfig) -> None:
+async def schedule_pipeline(services: Services, tenant_id: str, config: PipelineConfig) -> None:
     """Adds the judge to the schedule, and says what became of each judge that was there before."""
-
-    async def add(services: Services) -> Schedule:
-        try:
-            await services.score_repository.check_filter(tenant_id, config.sampling.matching())
-        except UnknownScoreError as error:
-            warn(f"The judge will wait for the score in its filter. {error}")
-        return await services.scheduling.add_pipeline(tenant_id, config)
-
-    before = with_services(storage, add, create=True)
+    try:
+        await services.score_repository.check_filter(tenant_id, config.sampling.matching())
+    except UnknownScoreError as error:
+        warn(f"The judge will wait for the score in its filter. {error}")
+    before = await services.scheduling.add_pipeline(tenant_id, config)
     say(_SAVED, err=True)
     for name, each in before.judges.items():
         if each in before.replaced_by(config):
@@ -81,51 +72,50 @@ _FOLDER: dict[str, Any] = {
 @click.option(
     "--unset", type=click.Choice(_CLEARABLE), multiple=True, help="Remove this setting. Repeatable."
 )
-@options.storage
-@options.tenant_id
-def set_(unset: tuple[str, ...], storage: str, tenant_id: str, **given: Any) -> None:
+@store_command(create=True)
+async def set_(services: Services, tenant_id: str, unset: tuple[str, ...], **given: Any) -> None:
     """Change some settings and keep the rest.
 
     To schedule a judge, run `verdict pipeline --schedule`.
     """
 
     fields = {name: value for name, value in given.items() if value is not None}
-    update_schedule(storage, tenant_id, **fields | dict.fromkeys(name.replace("-", "_") for name in unset))
+    await services.scheduling.update(
+        tenant_id, **fields | dict.fromkeys(name.replace("-", "_") for name in unset)
+    )
+    say(_SAVED, err=True)
 
 
 @schedule_command.command()
-@options.storage
-@options.tenant_id
+@store_command()
 @options.always_json
-def show(storage: str, tenant_id: str) -> None:
+async def show(services: Services, tenant_id: str) -> None:
     """Show the schedule and how it last went.
 
     It prints the settings, each step's latest result and the recent notices, as JSON.
     """
 
-    print_json(with_services(storage, lambda services: services.scheduling.status(tenant_id)))
+    print_json(await services.scheduling.status(tenant_id))
 
 
 @schedule_command.command("remove-judge")
 @click.argument("name")
-@options.storage
-@options.tenant_id
-def remove_judge(name: str, storage: str, tenant_id: str) -> None:
+@store_command()
+async def remove_judge(services: Services, tenant_id: str, name: str) -> None:
     """Stop running one scheduled judge.
 
     NAME is its rubric, its model, or another part of its name.
     """
 
-    with_services(storage, lambda services: services.scheduling.remove_judge(tenant_id, name))
+    await services.scheduling.remove_judge(tenant_id, name)
 
 
 @schedule_command.command()
-@options.storage
-@options.tenant_id
-def clear(storage: str, tenant_id: str) -> None:
+@store_command()
+async def clear(services: Services, tenant_id: str) -> None:
     """Delete the schedule, with its list of folders."""
 
-    with_services(storage, lambda services: services.scheduling.clear(tenant_id))
+    await services.scheduling.clear(tenant_id)
 
 
 poll_seconds = click.option(
@@ -141,32 +131,24 @@ poll_seconds = click.option(
 @click.option("--once", is_flag=True, help="Run every step now, print the results as JSON, and exit.")
 @poll_seconds
 @options.redaction_rules
-@options.storage
-@options.tenant_id
+@store_command(create=True)
 @options.always_json
-def service_command(
-    once: bool, poll_seconds: float, redaction_rules: Path | None, storage: str, tenant_id: str
-) -> None:
+async def service_command(services: Services, tenant_id: str, once: bool, poll_seconds: float) -> None:
     """Keep monitors, judges and imports running.
 
     It follows `verdict schedule`: import histories, analyse agent runs, judge, monitor, notify and prune.
     Without a saved schedule it runs the monitors and sends their notices. If there has never been a monitor,
     it starts the default one.
     """
-    from verdict.adapters.toml_files import load_redactor
-    from verdict.domain.errors import VerdictError
-
-    async def job(services: Services) -> None:
-        service = services.using(redactor=load_redactor(redaction_rules)).scheduler(warn)
-        if not once:
-            return await service.keep_all_running(poll_seconds, log_changes(name_tenants=False), tenant_id)
-        results = await service.run_pass(tenant_id, forced=True)
-        print_json(results)
-        if failed := [f"{name}: {each.summary}" for name, each in results.items() if each.status == "failed"]:
-            raise VerdictError("\n".join(failed))
-        return None
-
-    with_services(storage, job, create=True)
+    await services.open()
+    service = services.scheduler(warn)
+    if not once:
+        await service.keep_all_running(poll_seconds, log_changes(name_tenants=False), tenant_id)
+        return
+    results = await service.run_pass(tenant_id, forced=True)
+    print_json(results)
+    if failed := [f"{name}: {each.summary}" for name, each in results.items() if each.status == "failed"]:
+        raise VerdictError("\n".join(failed))
 
 
 def log_changes(*, name_tenants: bool) -> Callable[[str, str, StepResult], None]:
@@ -182,3 +164,34 @@ def log_changes(*, name_tenants: bool) -> Callable[[str, str, StepResult], None]
         said[tenant_id, name] = result.summary
 
     return log
+
+
+@click.group("notices")
+def notices_command() -> None:
+    """Test the webhook and Slack, or give up what one will not take."""
+
+
+@notices_command.command("test")
+@store_command(create=True)
+async def send_test(services: Services, tenant_id: str) -> None:
+    """Send a test notice to each destination that is set in this environment."""
+    tried = await services.notifier().test(tenant_id)
+    if not tried:
+        raise InputError(
+            "No destination is set here. Set VERDICT_WEBHOOK_URL or VERDICT_SLACK_WEBHOOK_URL, "
+            "or the variable that the schedule names"
+        )
+    for each in tried:
+        if each.delivered_at:
+            say(f"{each.destination}: delivered")
+    if failed := [f"{each.destination}: {each.last_error}" for each in tried if each.last_error]:
+        raise VerdictError("\n".join(failed))
+
+
+@notices_command.command()
+@click.argument("destination", type=click.Choice(["webhook", "slack"]))
+@store_command()
+async def discard(services: Services, tenant_id: str, destination: str) -> None:
+    """Give up the notices that wait for a failing destination."""
+    number = await services.notifier().discard(tenant_id, destination)
+    say(f"Discarded {count(number, 'notice')}.")

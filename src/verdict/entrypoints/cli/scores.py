@@ -1,8 +1,17 @@
 """The `score` commands."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import click
 
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.output import print_json, say
+from verdict.entrypoints.cli.running import store_command
+
+if TYPE_CHECKING:
+    from verdict.entrypoints.services import Services
 
 
 @click.group("score")
@@ -12,16 +21,13 @@ def score_command() -> None:
 
 @score_command.command("list")
 @options.where
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def list_command(where: str, storage: str, tenant_id: str, as_json: bool) -> None:
+async def list_command(services: Services, tenant_id: str, where: str, as_json: bool) -> None:
     """Show what each score adds up to."""
-    from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.cli.running import with_services
     from verdict.entrypoints.cli.views.report import print_scores
 
-    found = with_services(storage, lambda services: services.scores.summaries(tenant_id, where))
+    found = await services.scores.summaries(tenant_id, where)
     if as_json:
         print_json({"scores": found})
     elif found:
@@ -42,21 +48,21 @@ def list_command(where: str, storage: str, tenant_id: str, as_json: bool) -> Non
     type=click.Choice(["flag", "number", "category"]),
     help="The kind of its values. [default: that of its first]",
 )
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def define_command(
-    name: str, lower_is_better: bool | None, kind: str | None, storage: str, tenant_id: str, as_json: bool
+async def define_command(
+    services: Services,
+    tenant_id: str,
+    name: str,
+    lower_is_better: bool | None,
+    kind: str | None,
+    as_json: bool,
 ) -> None:
     """Say which way is better for a score, before or after its first value."""
     from verdict.domain.scores.score import Kind
-    from verdict.entrypoints.cli.output import print_json, say
-    from verdict.entrypoints.cli.running import with_services
 
     wanted = Kind(kind) if kind else None
-    series = with_services(
-        storage, lambda services: services.scores.define(tenant_id, name, wanted, lower_is_better)
-    )
+    series = await services.scores.define(tenant_id, name, wanted, lower_is_better)
     if as_json:
         print_json(series)
     elif series.kind is Kind.CATEGORY:

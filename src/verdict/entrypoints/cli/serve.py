@@ -1,4 +1,4 @@
-"""The `serve` command, and what the commands that run only some of its parts share."""
+"""The `serve`, `dashboard`, `demo` and `mcp` commands, and what every command that runs a server shares."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from verdict.domain.errors import InputError
 from verdict.domain.values import LOCAL_TENANT, is_loopback
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.output import say, warn
-from verdict.entrypoints.cli.running import check_store, with_services
+from verdict.entrypoints.cli.output import print_json, progress, say, warn
+from verdict.entrypoints.cli.running import store_command, with_services
 from verdict.entrypoints.cli.schedule import log_changes, poll_seconds
-from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, DEMO_STORAGE, STORAGE_VARIABLE
 
 if TYPE_CHECKING:
     from verdict.entrypoints.server import Server
@@ -48,6 +49,13 @@ workers = click.option(
     default=lambda: min(os.cpu_count() or 1, 3),
     show_default="one a core, up to 3",
     help="How many processes decode and redact large OTLP requests. With 0, the server does it itself.",
+)
+_port = click.option(
+    "--port",
+    type=options.PORT,
+    default=8000,
+    show_default=True,
+    help="The dashboard's port. 0 takes a free one.",
 )
 
 
@@ -137,7 +145,7 @@ def server_services(
     from verdict.entrypoints.services import open_store
 
     redactor = load_redactor(redaction_rules)
-    check_store(storage)
+    with_services(storage, lambda services: services.open(), create=True)
     return open_store(storage, **settings).using(redactor=redactor, prices=prices)
 
 
@@ -153,3 +161,98 @@ def run_server(server: Server, host: str, port: int, said: str, *, open_browser:
     if open_browser:
         threading.Thread(target=webbrowser.open, args=[f"{url_of(listener)}/dashboard"], daemon=True).start()
     serve(server, listener)
+
+
+def _serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
+    from verdict.entrypoints.server import Server
+
+    settings = page_settings(storage, tenant_id, host)
+    services = server_services(storage)
+    run_server(Server(settings, services), host, port, PAGE_ADDRESSES, open_browser=open_browser)
+
+
+@click.command("dashboard")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but a loopback address needs a key in the store, or VERDICT_USER, "
+    "VERDICT_PASS and VERDICT_ALLOWED_HOSTS.",
+)
+@_port
+@click.option("--open/--no-open", "open_browser", help="Open the dashboard in a browser.")
+@options.storage
+@click.option("--db", metavar="PATH", help="A SQLite file, in place of --storage. Also VERDICT_DB.")
+@options.tenant_id
+@click.pass_context
+def dashboard_command(
+    context: click.Context,
+    host: str,
+    port: int,
+    open_browser: bool,
+    storage: str,
+    db: str | None,
+    tenant_id: str,
+) -> None:
+    """Browse your calls, alerts and scores in a browser.
+
+    It serves the dashboard and the GraphQL API until you stop it.
+    """
+
+    source = context.get_parameter_source("storage")
+    if db and source == ParameterSource.COMMANDLINE:
+        raise click.UsageError("Give --storage or --db, not both")
+    if source == ParameterSource.DEFAULT:
+        storage = os.environ.get("VERDICT_DB") or storage
+    _serve_dashboard(db or storage, tenant_id, host, port, open_browser=open_browser)
+
+
+@click.command("demo")
+@click.option("--serve/--no-serve", default=True, help="Serve the dashboard afterwards.")
+@_port
+# Not VERDICT_STORAGE, which names the store for real traffic.
+@click.option(
+    "--storage",
+    default=DEMO_STORAGE,
+    show_default=True,
+    metavar="URL",
+    help="The store to put the demo's traffic in.",
+)
+@options.tenant_id
+@options.as_json
+def demo_command(serve: bool, port: int, storage: str, tenant_id: str, as_json: bool) -> None:
+    """See Verdict find a bad release in synthetic traffic."""
+    from verdict.app.drift.compare import CompareRequest
+    from verdict.entrypoints.cli.views.comparison import print_comparison
+    from verdict.entrypoints.cli.views.monitor import print_first_alarm
+
+    async def job(services: Services) -> None:
+        with progress("Making the demo") as show:
+            await services.demo.fill(tenant_id, show)
+        say(
+            f"Synthetic traffic of an invented support assistant is in {services.database.location}.\n",
+            err=as_json,
+        )
+        comparison = await services.compare.run(tenant_id, CompareRequest())
+        if as_json:
+            print_json(comparison)
+        else:
+            print_comparison(comparison)
+            print_first_alarm(await services.monitors.reads.status(tenant_id))
+
+    with_services(storage, job, create=True)
+    if serve:
+        _serve_dashboard(storage, tenant_id, "127.0.0.1", port, open_browser=True)
+
+
+@click.command("mcp")
+@store_command()
+async def mcp_command(services: Services, tenant_id: str) -> None:
+    """Let a coding assistant read incidents and calls.
+
+    It is a read-only MCP server on standard input and output, which the assistant starts itself.
+    """
+    from verdict.entrypoints.mcp.server import mcp_server
+
+    await services.open()
+    await mcp_server(services, tenant_id).run_stdio_async()

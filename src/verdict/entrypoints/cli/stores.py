@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from verdict.domain.errors import VerdictError
+from verdict.domain.values import checked_id, count
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say
-from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.cli.running import store_command
 from verdict.entrypoints.defaults import TENANT_VARIABLE
 
 if TYPE_CHECKING:
@@ -19,32 +21,25 @@ if TYPE_CHECKING:
 
 @click.command("recompute")
 @options.prices
-@options.storage
-@click.option(
-    "--tenant-id",
-    envvar=TENANT_VARIABLE,
-    metavar="ID",
-    help="Recompute only this tenant's calls. Also VERDICT_TENANT_ID. [default: all]",
+@store_command(
+    tenant=click.option(
+        "--tenant-id",
+        envvar=TENANT_VARIABLE,
+        metavar="ID",
+        help="Recompute only this tenant's calls. Also VERDICT_TENANT_ID. [default: all]",
+    )
 )
 @options.as_json
-def recompute_command(prices: Any, storage: str, tenant_id: str | None, as_json: bool) -> None:
+async def recompute_command(services: Services, tenant_id: str | None, as_json: bool) -> None:
     """Update stored calls after an upgrade or a change of prices.
 
     It redoes each call's checks (such as for a refusal) and its estimated cost. Reported costs are kept. It
     is safe to interrupt, to repeat, and to run beside other writers.
     """
-    from verdict.domain.ingest.records import Recomputed
-    from verdict.domain.values import checked_id, count
-
     named = [] if tenant_id is None else [checked_id("--tenant-id", tenant_id)]
-
-    async def job(services: Services) -> Recomputed:
-        tenants = named or await services.lookups.tenants("traces")
-        with progress("Recomputing") as show:
-            ingest = services.using(prices=prices).ingest
-            return await ingest.recompute(tenants, lambda so_far: show(count(so_far.traces, "call")))
-
-    done = with_services(storage, job)
+    tenants = named or await services.lookups.tenants("traces")
+    with progress("Recomputing") as show:
+        done = await services.ingest.recompute(tenants, lambda so_far: show(count(so_far.traces, "call")))
     if as_json:
         print_json(done)
     else:
@@ -57,20 +52,15 @@ def recompute_command(prices: Any, storage: str, tenant_id: str | None, as_json:
 @click.command("export")
 @click.argument("kind", type=click.Choice(["traces", "runs", "judgments", "spans", "scores"]))
 @options.where
-@options.storage
-@options.tenant_id
+@store_command()
 @options.always_json
-def export_command(kind: str, where: str, storage: str, tenant_id: str) -> None:
+async def export_command(services: Services, tenant_id: str, kind: str, where: str) -> None:
     """Export a tenant's records as JSON Lines.
 
     They go to standard output. `verdict import file --format verdict` reads them back.
     """
-
-    async def job(services: Services) -> None:
-        async for lines in services.export.lines(tenant_id, kind, where):
-            sys.stdout.buffer.write(lines)
-
-    with_services(storage, job)
+    async for lines in services.export.lines(tenant_id, kind, where):
+        sys.stdout.buffer.write(lines)
 
 
 @click.command("backup")
@@ -108,7 +98,6 @@ def migrate_store_command(source: str, target: str, as_json: bool) -> None:
     import asyncio
 
     from verdict.adapters.sql.backup import migrate_store
-    from verdict.domain.errors import VerdictError
 
     with progress("Copying") as show:
         done = asyncio.run(migrate_store(source, target, lambda part, rows: show(f"{part}, {rows:,} rows")))

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from verdict.domain.ingest.formats import VendorQuery
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import run_telemetry_import
 from verdict.entrypoints.cli.output import warn
+from verdict.entrypoints.cli.running import store_command
 
 if TYPE_CHECKING:
-    pass
+    from verdict.entrypoints.services import Services
 
 
 def _api_command(
@@ -61,70 +62,54 @@ def _api_command(
     @options.source_scope
     @options.redaction_rules
     @options.prices
-    @options.storage
-    @options.import_tenant_id
+    @store_command(create=True, blocking=True, tenant=options.import_tenant_id)
     @options.always_json
-    def command(
-        source_scope: str,
-        redaction_rules: Path | None,
-        prices: Any,
-        storage: str,
-        tenant_id: str | None,
-        **query: Any,
-    ) -> None:
+    async def command(services: Services, tenant_id: str | None, source_scope: str, **query: Any) -> None:
         from verdict.adapters.importers.api_reader import api_reader
-        from verdict.domain.ingest.formats import VendorQuery
 
-        reading = api_reader(VendorQuery(vendor=vendor, **query), source_scope, warn)
-        run_telemetry_import(
-            vendor,
-            reading.items,
-            storage,
-            tenant_id,
-            source_scope,
-            redaction_rules,
-            prices,
-            reading.name,
-            reading.stop,
-        )
+        reader = api_reader(VendorQuery(vendor=vendor, **query), source_scope, warn)
+        items = reader.items(await services.telemetry.place(tenant_id, reader.name))
+        await run_telemetry_import(services, vendor, items, tenant_id, source_scope, reader.stop)
 
     return command
 
 
-datadog_command = _api_command(
-    "datadog",
-    "Import from Datadog LLM Observability. Needs DD_API_KEY and DD_APP_KEY.",
-    cloud="https://api.datadoghq.com",
-    url_variables=("DD_SITE",),
-    project_help="Import only this ML application.",
-    needs_project=False,
-)
-langfuse_command = _api_command(
-    "langfuse",
-    "Import from Langfuse. Needs LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY.",
-    cloud="https://cloud.langfuse.com",
-    url_variables=("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL"),
-    project_help="The service name for calls that have none. The keys choose the project.",
-    needs_project=False,
-)
-langsmith_command = _api_command(
-    "langsmith",
-    "Import from LangSmith. Needs LANGSMITH_API_KEY.",
-    cloud="https://api.smith.langchain.com",
-    url_variables=("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT"),
-    project_help="The name or the ID of the project.",
-)
-opik_command = _api_command(
-    "opik",
-    "Import from Opik. Sends OPIK_API_KEY and OPIK_WORKSPACE if they are set.",
-    cloud="https://www.comet.com/opik/api",
-    url_variables=("OPIK_URL_OVERRIDE",),
-    project_help="The name of the project.",
-    page_size=500,
-)
-phoenix_command = _api_command(
-    "phoenix",
-    "Import from Phoenix. Sends PHOENIX_API_KEY if it is set.",
-    cloud=None,
-    project_help="The name or the ID of the project.",
-)
+API_COMMANDS = [
+    _api_command(
+        "datadog",
+        "Import from Datadog LLM Observability. Needs DD_API_KEY and DD_APP_KEY.",
+        cloud="https://api.datadoghq.com",
+        url_variables=("DD_SITE",),
+        project_help="Import only this ML application.",
+        needs_project=False,
+    ),
+    _api_command(
+        "langfuse",
+        "Import from Langfuse. Needs LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY.",
+        cloud="https://cloud.langfuse.com",
+        url_variables=("LANGFUSE_BASE_URL", "LANGFUSE_HOST", "LANGFUSE_BASEURL"),
+        project_help="The service name for calls that have none. The keys choose the project.",
+        needs_project=False,
+    ),
+    _api_command(
+        "langsmith",
+        "Import from LangSmith. Needs LANGSMITH_API_KEY.",
+        cloud="https://api.smith.langchain.com",
+        url_variables=("LANGSMITH_ENDPOINT", "LANGCHAIN_ENDPOINT"),
+        project_help="The name or the ID of the project.",
+    ),
+    _api_command(
+        "opik",
+        "Import from Opik. Sends OPIK_API_KEY and OPIK_WORKSPACE if they are set.",
+        cloud="https://www.comet.com/opik/api",
+        url_variables=("OPIK_URL_OVERRIDE",),
+        project_help="The name of the project.",
+        page_size=500,
+    ),
+    _api_command(
+        "phoenix",
+        "Import from Phoenix. Sends PHOENIX_API_KEY if it is set.",
+        cloud=None,
+        project_help="The name or the ID of the project.",
+    ),
+]

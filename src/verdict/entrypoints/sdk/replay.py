@@ -12,7 +12,7 @@ from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE, TENA
 
 if TYPE_CHECKING:
     from verdict.domain.replay.model import Replay
-    from verdict.entrypoints.replaying import Function
+    from verdict.entrypoints.local_replay import Function
 
 
 def replay(
@@ -59,10 +59,10 @@ def replay(
     from concurrent.futures import ThreadPoolExecutor
 
     from verdict.app.replay.replays import require_success
-    from verdict.entrypoints.cli.replay import local_replay
+    from verdict.entrypoints.local_replay import LocalReplay
     from verdict.entrypoints.services import open_store
 
-    local = local_replay(
+    local = LocalReplay(
         given
         | {
             "dataset": None if dataset is None else os.fspath(dataset),

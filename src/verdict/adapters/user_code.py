@@ -1,4 +1,4 @@
-"""Loading a function that the user names. Only the command line may do so."""
+"""Loading a function that the user names. No page or API may do so, only the command line and Python."""
 
 import importlib
 import inspect
