@@ -11,9 +11,8 @@ from verdict.domain.drift.detection import (
     Rules,
     accept,
     advance,
-    blind_spots,
-    detectable,
     first_needed,
+    standing,
     start,
 )
 from verdict.domain.drift.frame import RUN_COLUMN
@@ -360,7 +359,7 @@ def test_each_threshold_can_silence_a_modest_rise(stricter):
 
 def test_what_is_called_detectable_is_caught_within_a_day_and_a_third_of_it_is_not():
     watch = Watch(Calls(7), 7)
-    rises = detectable(watch.state, watch.rollups, RULES)
+    rises = standing(watch.state, watch.rollups, RULES).detectable
     assert rises["valid_json"] is None
 
     def caught(rise, seed):
@@ -375,7 +374,7 @@ def test_what_is_called_detectable_is_caught_within_a_day_and_a_third_of_it_is_n
 def test_a_monitor_says_what_it_cannot_see():
     def said(calls, baseline):
         watch = Watch(calls, baseline)
-        return " ".join(blind_spots(watch.state, watch.rollups, RULES))
+        return " ".join(standing(watch.state, watch.rollups, RULES).blind_spots)
 
     assert "only outages" in said(Calls(1), 0)
     assert "still learning" in said(Calls(1), 1)

@@ -15,10 +15,9 @@ from verdict.domain.drift.backtest import (
     alerts_per_week,
     first_judged,
     pauses,
-    period_covered,
 )
 from verdict.domain.drift.policy import Incident, MonitorSettings, Policy
-from verdict.domain.drift.rollups import ALL_TIME
+from verdict.domain.drift.rollups import ALL_TIME, period_covered
 from verdict.domain.drift.watch import slot_of, without_strays
 from verdict.domain.errors import InputError
 from verdict.domain.ports.monitors import MonitorRepository
@@ -55,7 +54,8 @@ class Backtests:
         rules = replace(rules, live=live)
         rollups = without_strays(rollups, slot_of(self._clock()))
         skipped = range(_slot(settings.reference_end, 0), _slot(settings.current_start, 0))
-        rollups = rollups.take((rollups.slots < skipped.start) | (rollups.slots >= skipped.stop))
+        if skipped:
+            rollups = rollups.take((rollups.slots < skipped.start) | (rollups.slots >= skipped.stop))
         if not rollups:
             raise InputError("No stored call matches, so there is nothing to replay")
         started = _slot(settings.current_start, first_judged(rollups, settings, by_ratio=by_ratio))
@@ -72,17 +72,16 @@ class Backtests:
             each.incident_id: each for each in (*(event.incident for event in told), *still_open.values())
         }
         watched = rollups.between(started, until)
-        history = await asyncio.to_thread(detection.history, state, rollups, rules)
-        has_range = bool(history.calls.clip(1).sum() >= settings.minimum_reference)
+        standing = await asyncio.to_thread(detection.standing, state, rollups, rules)
+        has_range = standing.learned >= settings.minimum_reference
         return Backtest(
             baseline=period_covered(rollups.between(born, started)),
             watched=period_covered(watched),
             calls=int(watched.calls.sum()),
             incidents=list(found.values()),
             alerts_per_week=alerts_per_week(list(found.values()), watched, started, has_range=has_range),
-            detectable=await asyncio.to_thread(detection.detectable, state, rollups, rules),
-            blind_spots=await asyncio.to_thread(detection.blind_spots, state, rollups, rules)
-            + pauses(events) * (not live),
+            detectable=standing.detectable,
+            blind_spots=standing.blind_spots + pauses(events) * (not live),
         )
 
 

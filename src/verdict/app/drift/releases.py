@@ -20,7 +20,7 @@ from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.model import TRACE_METRICS, Cell, Metric, run_metrics
 from verdict.domain.drift.releases import Finding, ReleaseCheck
 from verdict.domain.drift.rollouts import MODEL_NAME, PLACES, RELEASE, Rollout, failing_models, rollouts
-from verdict.domain.drift.rollups import ALL_TIME, DAY, SLOT_MICROS, WEEK, Rollups
+from verdict.domain.drift.rollups import ALL_TIME, CALLS, DAY, ERRORS, SLOT_MICROS, WEEK, Rollups
 from verdict.domain.drift.scores import with_scores
 from verdict.domain.drift.sides import settled
 from verdict.domain.drift.watch import Watch, slot_of, without_strays
@@ -107,7 +107,7 @@ class Releases:
     ) -> tuple[Rollups, list[Rollout]]:
         """The sums of the matching calls, and the rollouts in them."""
         rollups = await self._aggregates.rollups(
-            tenant_id, scope.for_application(), slots, MODEL_NAME, with_pruned=False
+            tenant_id, scope.for_application(), slots, MODEL_NAME, with_pruned=False, only=(CALLS, ERRORS)
         )
         rollups = without_strays(rollups, slot_of(utc_now())) if rollups else rollups
         aliases = [
@@ -117,7 +117,9 @@ class Releases:
         ]
         if RELEASE not in rollups.fields and await self._aggregates.releases(tenant_id, _ANY_DAY, 1):
             # The stored sums leave out a tag with hundreds of values at once, or with very long ones.
-            by_release = await self._aggregates.rollups(tenant_id, scope.for_application(), slots, RELEASE)
+            by_release = await self._aggregates.rollups(
+                tenant_id, scope.for_application(), slots, RELEASE, only=[CALLS]
+            )
             return rollups, await asyncio.to_thread(rollouts, rollups, aliases, by_release)
         return rollups, await asyncio.to_thread(rollouts, rollups, aliases)
 

@@ -11,7 +11,6 @@ from verdict.app.drift.descriptions import Describer
 from verdict.app.drift.releases import Releases
 from verdict.app.drift.sources import Sources, during, metric_named
 from verdict.domain.drift import detection, incidents
-from verdict.domain.drift.backtest import period_covered
 from verdict.domain.drift.changes import Event, MonitorState, masked
 from verdict.domain.drift.compare import MAX_GROUPS, period_of
 from verdict.domain.drift.detection import Rules
@@ -27,7 +26,7 @@ from verdict.domain.drift.policy import (
     MonitorSettings,
     Policy,
 )
-from verdict.domain.drift.rollups import ALL_TIME, ERRORS, SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.rollups import ALL_TIME, ERRORS, SLOT_MICROS, Rollups, period_covered, roll_up
 from verdict.domain.drift.watch import Followed, Watch, failing_tail, may_hide_outage, slot_of, without_strays
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.ports.monitors import MonitorChanges
@@ -207,16 +206,13 @@ def _with_standing(monitor: Monitor, rollups: Rollups, rules: Rules) -> Monitor:
     """With its status, and what it can and cannot see."""
     assert monitor.watch and monitor.watch.state
     state = monitor.watch.state
-    history, judged = (
-        detection.history(state, rollups, rules),
-        rollups.between(state.started, state.next_look),
-    )
-    learned, reason = int(history.calls.clip(1).sum()), None
+    standing = detection.standing(state, rollups, rules)
+    judged, learned, reason = rollups.between(state.started, state.next_look), standing.learned, None
     if learned < rules.thresholds.minimum_reference:
         reason = "It has too little history to know what is normal, so it sees only outages."
     elif not monitor.current_units:
         reason = "No call has arrived since it started."
-    blind_spots = detection.blind_spots(state, rollups, rules) + [_NOT_LIVE] * (not rules.live)
+    blind_spots = standing.blind_spots + [_NOT_LIVE] * (not rules.live)
     if rules.group_by and len(set(rollups.values(rules.group_by))) > MAX_GROUPS:
         blind_spots.append(
             f"Only the {MAX_GROUPS} busiest groups are watched apart. The others count as one."
@@ -229,10 +225,10 @@ def _with_standing(monitor: Monitor, rollups: Rollups, rules: Rules) -> Monitor:
         reference_units=learned,
         filling=0,
         blind_spots=blind_spots,
-        detectable=detection.detectable(state, rollups, rules),
+        detectable=standing.detectable,
         watched_through=from_micros(int(rollups.newest.max())),
     ).with_incidents(monitor.incidents)
-    sizes = learned, int(judged.calls.clip(1).sum()), int(history.calls.sum()), int(judged.calls.sum())
+    sizes = learned, int(judged.calls.clip(1).sum()), standing.calls, int(judged.calls.sum())
     cells = [cell for each in monitor.incidents for cell in each.cells]
-    periods = period_covered(history), period_covered(judged)
+    periods = standing.period, period_covered(judged)
     return replace(monitor, comparison=Comparison(_look_status(monitor), *sizes, *periods, cells, [], reason))

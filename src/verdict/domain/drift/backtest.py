@@ -8,9 +8,9 @@ from msgspec import Struct
 from verdict.domain.drift.changes import TRAFFIC, Event
 from verdict.domain.drift.model import Period
 from verdict.domain.drift.policy import Incident, MonitorSettings
-from verdict.domain.drift.rollups import DAY, SLOT_MICROS, WEEK, Rollups
+from verdict.domain.drift.rollups import DAY, WEEK, Rollups
 from verdict.domain.errors import InputError
-from verdict.domain.values import count, from_micros
+from verdict.domain.values import count
 
 # The policy ID of a backtest's incidents.
 BACKTEST = "backtest"
@@ -58,9 +58,3 @@ def pauses(events: Sequence[Event]) -> list[str]:
     found = sum(each.kind == "opened" and each.changes[0].metric == TRAFFIC.name for each in events)
     said = f"Traffic paused {count(found, 'time')} when it is usually busy. Where calls arrive live, that is an alert."
     return [said] if found else []
-
-
-def period_covered(rollups: Rollups) -> Period | None:
-    if not rollups:
-        return None
-    return Period(from_micros(int(rollups.slots[0]) * SLOT_MICROS), from_micros(int(rollups.newest.max())))

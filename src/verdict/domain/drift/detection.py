@@ -14,10 +14,11 @@ from verdict.domain.drift.changes import TRAFFIC, Change, Event, MonitorState, m
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import Mask
 from verdict.domain.drift.mix import MIX, grown_share
-from verdict.domain.drift.model import TRACE_METRICS, Metric, Severity
+from verdict.domain.drift.model import TRACE_METRICS, Metric, Period, Severity
 from verdict.domain.drift.normal_range import WINDOWS, Deviation, NormalRange, Totals, learn, relative_effects
 from verdict.domain.drift.outages import first_silence, past_outages, without_bursts
 from verdict.domain.drift.rollups import (
+    CALLS,
     DAY,
     ERRORS,
     HOUR,
@@ -29,6 +30,7 @@ from verdict.domain.drift.rollups import (
     WEEK,
     N,
     Rollups,
+    period_covered,
 )
 from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
 from verdict.domain.drift.strata import KNOWN_CALLS, Strata, inside, is_version
@@ -123,20 +125,31 @@ def outage_in(state: MonitorState, rollups: Rollups, rules: Rules) -> tuple[Moni
     return state, []
 
 
-def history(state: MonitorState, rollups: Rollups, rules: Rules) -> Rollups:
-    """The sums that the next look's range is learned from."""
-    return _Period(state, rollups, rules, state.next_look).history()
+class Standing(Struct, frozen=True):
+    """What a monitor knows at its next look.
+
+    `learned` counts the calls and runs of its history, and `calls` the calls alone. `detectable` has, for each
+    rate, the smallest lasting rise that an ordinary day would show four times in five, if any.
+    `blind_spots` say in plain sentences what it cannot see yet.
+    """
+
+    learned: int
+    calls: int
+    period: Period | None
+    detectable: dict[str, float | None]
+    blind_spots: list[str]
 
 
-def detectable(state: MonitorState, rollups: Rollups, rules: Rules) -> dict[str, float | None]:
-    """For each rate, the smallest lasting rise that an ordinary day would show four times in five, if any."""
+def standing(state: MonitorState, rollups: Rollups, rules: Rules) -> Standing:
     period = _Period(state, rollups, rules, state.next_look)
-    return {metric.name: period.detectable(metric) for metric in rules.metrics if not metric.unit}
-
-
-def blind_spots(state: MonitorState, rollups: Rollups, rules: Rules) -> list[str]:
-    """What the monitor cannot see yet, in plain sentences."""
-    return list(_Period(state, rollups, rules, state.next_look).blind_spots())
+    history = period.history()
+    return Standing(
+        int(history.calls.clip(1).sum()),
+        int(history.calls.sum()),
+        period_covered(history),
+        {metric.name: period.detectable(metric) for metric in rules.metrics if not metric.unit},
+        list(period.blind_spots()),
+    )
 
 
 def _period_at(state: MonitorState, slot: int) -> range:
@@ -194,7 +207,9 @@ class _Period:
 
     def _next_news(self, metric: Metric, changes: list[Change], look: int) -> tuple[int, Change] | None:
         # Many an application never gives JSON or calls a tool, and then there is nothing to look at.
-        if not (changes or metric.unit or metric is SLOW_CALLS or self.rollups.of(metric.name)[TOTAL].any()):
+        if not (
+            changes or metric.unit or metric is SLOW_CALLS or self.rollups.table(metric.name)[TOTAL].any()
+        ):
             return None
         found = [self.search(metric, changes).next_news(changes, look)]
         found += [self._withdrawn(each, look) for each in changes if each.ended is None]
@@ -224,7 +239,8 @@ class _Period:
         return (int(gone[0]), replace(change, ended=int(gone[0]))) if len(gone) else None
 
     def history(self) -> Rollups:
-        return self.rollups.take(self._history) if self.rollups else self.rollups
+        calls = replace(self.rollups, sums={CALLS: self.rollups.table(CALLS)})
+        return calls.take(self._history) if calls else calls
 
     def search(self, metric: Metric, changes: list[Change]) -> WindowSearch:
         span = range(max(self._state.started, self._begins - _REACH), self._until)
@@ -268,7 +284,7 @@ class _Period:
             yield f"It is still learning the daily rhythm, so its range is wide{silence}."
         thin, light = [], []
         for metric in self._rules.metrics:
-            calls = rollups.of(metric.name)[N, self._history].sum()
+            calls = rollups.of(metric.name, N)[self._history].sum()
             if calls < thresholds.minimum_reference:
                 thin.append(wording.lowered(metric.label))
             elif calls * WINDOWS[-1] / DAY < thresholds.minimum_current * days:
@@ -277,11 +293,16 @@ class _Period:
             yield f"It has too little history to watch: {', '.join(thin)}."
         if light:
             yield f"Two days of this traffic are too few calls to judge: {', '.join(light)}. Outages are still seen."
+        if rollups.left_out:
+            yield (
+                f"This traffic is too varied to watch each value of {', '.join(rollups.left_out)} apart. "
+                "A monitor that groups by such a tag, or has a narrower filter, can."
+            )
         if not self._reads_refusals():
             yield "It sees only the refusals that the provider declares: most responses are not captured or readable."
 
     def _reads_refusals(self) -> bool:
-        answers, readable = self.rollups.of(READABLE)[:2].sum(axis=1)
+        answers, readable = self.rollups.of(READABLE, slice(2)).sum(axis=1)
         return bool(readable >= answers / 2)
 
     def changes(self, metric: Metric) -> list[Change]:

@@ -1,6 +1,7 @@
 """What one metric normally does: a level for each kind of call, a daily rhythm, and how far it wanders."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -22,7 +23,6 @@ from verdict.domain.drift.rollups import (
     Rollups,
     add_up,
     bad_outcomes,
-    grid,
     running,
 )
 from verdict.domain.drift.slow_calls import SLOW_CALLS
@@ -232,18 +232,30 @@ def learn(
     fold_steps = DAY // _STEP if span >= 4 * DAY else -(-span // (6 * _STEP))
     folds = -(-span // (fold_steps * _STEP))
 
-    def table(values: Floats) -> Floats:
-        return grid(kinds[cells], steps - steps[0], values[cells], (len(roots), folds * fold_steps))
+    # One entry for each half hour and kind that had calls, in order of time.
+    places, length = (steps - steps[0]) * len(roots) + kinds[cells], folds * fold_steps
+    entries = np.flatnonzero(np.bincount(places))
+    entry_steps, entry_kinds = np.divmod(entries, len(roots))
 
-    n, total = table(history[N]), table(history[TOTAL])
+    def by_entry(values: Floats) -> Floats:
+        return add_up(places, values[cells])[entries]
+
+    n, total = by_entry(history[N]), by_entry(history[TOTAL])
     rhythm = over_time and span >= _RHYTHM_SPAN
-    waves = _waves((np.arange(n.shape[1]) + steps[0]) * _STEP) * rhythm
-    centre = np.average(waves, axis=1, weights=n.sum(axis=0))[:, None]
+    waves = _waves((np.arange(length) + steps[0]) * _STEP) * rhythm
+    centre = np.average(waves, axis=1, weights=add_up(entry_steps, n, length))[:, None]
     drivers = _drivers(metric, rollups, kinds, history[N])
-    columns = [*(np.broadcast_to(wave, n.shape) for wave in waves - centre)]
-    columns += [table(driver * history[N]) / np.maximum(n, 1) for driver in drivers]
+    tokens = np.array([by_entry(driver * history[N]) / n for driver in drivers]).reshape(-1, len(n))
+    bounds = np.searchsorted(entry_steps, np.arange(folds + 1) * fold_steps)
+    parts = [slice(*each) for each in pairwise(bounds)]
+
+    def by_fold() -> Iterator[_Fold]:
+        for part in parts:
+            x = np.vstack([(waves - centre).take(entry_steps[part], axis=1), tokens[:, part]])
+            yield _Fold(entry_kinds[part], entry_steps[part] % fold_steps, n[part], total[part], x)
+
     ridge = np.array([scale.rhythm_calls] * len(waves) + [1.0] * len(drivers))
-    fit = _Fit.of(n, total, np.stack(columns, axis=-1), ridge, folds)
+    fit = _Fit.of(by_fold(), len(roots), ridge)
 
     def swung(levels: Floats, swings: Floats) -> Floats:
         """A rare rate swings by less than a common one, and so never to nothing."""
@@ -253,8 +265,18 @@ def learn(
         part = np.clip(swings / usual, -_LARGEST_SWING, _LARGEST_SWING)
         return np.asarray(levels + levels * (1 - levels) * part)
 
-    seen = np.array([n, total, n * swung(fit.held_out_means, fit.held_out_swings)]) * fit.predictable
-    past = strata.member_kinds[:, roots] @ seen
+    def held_out(number: int, fold: _Fold) -> Floats:
+        """By kind and half hour: the calls, their total, and the total that the other folds predict."""
+        swings = fit.held_out_slopes[number] @ fold.x - fit.held_out_offsets[number, fold.kinds]
+        predicted = fold.n * swung(fit.held_out_means[number, fold.kinds], swings)
+        seen = np.zeros((3, len(roots), fold_steps))
+        seen[:, fold.kinds, fold.steps] = fold.n, fold.total, predicted
+        return seen
+
+    members = strata.member_kinds[:, roots]
+    past = np.concatenate(
+        [(members * fit.predictable[at]) @ held_out(at, fold) for at, fold in enumerate(by_fold())], axis=2
+    )
     by_kind = np.array([add_up(kinds, row, len(roots)) for row in history])
     noise = _noise(metric, past, by_kind)
     conversation_calls = float(by_kind[PAIRS].sum() / by_kind[N].sum())
@@ -262,7 +284,7 @@ def learn(
     wander, worst = (each * over_time for each in _wander(metric, past, noise, young))
 
     levels, doubts = _levels(metric, fit, strata, successors, float(noise[0]), scale.stranger)
-    slots, positions = np.unique(rollups.slots, return_inverse=True)
+    slots, positions = rollups.by_slot()
     timing = (fit.slopes[: len(waves)] @ (_waves(slots // _STEP * _STEP) * rhythm - centre))[positions]
     explained = fit.slopes[len(waves) :] @ drivers
     expected = swung(levels[kinds], timing + explained)
@@ -306,7 +328,7 @@ def _drivers(metric: Metric, rollups: Rollups, kinds: Ints, weights: Floats) -> 
     """Each cell's token counts against history's, which tell a slow provider from longer answers."""
     drivers = []
     for name in LATENCY_DRIVERS if metric.name == LATENCY else ():
-        n, total = rollups.of(name)[:2]
+        n, total = rollups.of(name, slice(2))
         means, known = total / np.maximum(n, 1), weights * (n > 0)
         if known.any():
             centred = means - np.average(means, weights=known)
@@ -317,7 +339,7 @@ def _drivers(metric: Metric, rollups: Rollups, kinds: Ints, weights: Floats) -> 
 
 def _hidden_mix(rollups: Rollups, kinds: Ints, history: Mask) -> float:
     """From 0 to 1, how far the ratio of answer to prompt moved within kinds, as with a mix that no tag names."""
-    (n, inputs), (m, outputs) = (rollups.of(name)[:2] for name in ("input_tokens", "output_tokens"))
+    (n, inputs), (m, outputs) = (rollups.of(name, slice(2)) for name in ("input_tokens", "output_tokens"))
     weights = np.minimum(n, m) * history
     ratios = outputs / np.maximum(m, 1) - inputs / np.maximum(n, 1)
     ratios -= (add_up(kinds, ratios * weights) / np.maximum(add_up(kinds, weights), 1))[kinds]
@@ -326,46 +348,47 @@ def _hidden_mix(rollups: Rollups, kinds: Ints, history: Mask) -> float:
     return min(1.0, float(between.sum() / max(weights.sum(), 1)) / _MIXED_SPREAD**2)
 
 
+class _Fold(NamedTuple):
+    """A stretch of history: an entry for each kind and half hour with calls. `x` has a row for each predictor."""
+
+    kinds: Ints
+    steps: Ints
+    n: Floats
+    total: Floats
+    x: Floats
+
+
 class _Fit(NamedTuple):
-    """A ridge regression with a level for each kind, and what it predicts for each fold without that fold."""
+    """A ridge regression with a level for each kind. The `held_out` ones have a row for each fold, without it."""
 
     calls: Floats
     means: Floats
     levels: Floats
     slopes: Floats
     held_out_means: Floats
-    held_out_swings: Floats
+    held_out_offsets: Floats
+    held_out_slopes: Floats
     predictable: Mask
 
     @classmethod
-    def of(cls, n: Floats, total: Floats, x: Floats, ridge: Floats, folds: int) -> "_Fit":
-        kinds, width = n.shape[0], x.shape[-1]
-        n, total, x = (
-            n.reshape(kinds, folds, -1),
-            total.reshape(kinds, folds, -1),
-            x.reshape(kinds, folds, -1, width),
-        )
-        weighted = x * n[..., None]
+    def of(cls, folds: Iterable[_Fold], kinds: int, ridge: Floats) -> "_Fit":
+        def sums(fold: _Fold) -> tuple[Floats, ...]:
+            weighted = fold.x * fold.n
+            n, y, *x = (add_up(fold.kinds, row, kinds) for row in (fold.n, fold.total, *weighted))
+            return n, y, np.array(x).T, weighted @ fold.x.T, (fold.x @ fold.total)[None]
 
-        def without_each(by_fold: Floats) -> Floats:
+        def without_each(by_fold: Sequence[Floats]) -> Floats:
             """The sum without each fold in turn, and last with all of them."""
-            whole = by_fold.sum(axis=0, keepdims=True)
+            whole = np.sum(by_fold, axis=0, keepdims=True)
             return np.concatenate([whole - by_fold, whole])
 
-        calls, sum_y = without_each(n.sum(axis=2).T), without_each(total.sum(axis=2).T)
-        sum_x = without_each(weighted.sum(axis=2).swapaxes(0, 1))
+        calls, sum_y, sum_x, sum_xx, sum_xy = map(without_each, zip(*map(sums, folds), strict=True))
         mean_x = sum_x / np.maximum(calls, 1)[..., None]
-        gram = without_each((weighted.swapaxes(2, 3) @ x).sum(axis=0)) - mean_x.swapaxes(1, 2) @ sum_x
-        moment = without_each((total[:, :, None] @ x).sum(axis=0)) - sum_y[:, None] @ mean_x
+        gram, moment = sum_xx - mean_x.swapaxes(1, 2) @ sum_x, sum_xy - sum_y[:, None] @ mean_x
         slopes = np.linalg.solve(gram + np.diag(ridge), moment.swapaxes(1, 2))
-        means, offsets = sum_y / np.maximum(calls, 1), (mean_x @ slopes)[..., 0]
-
-        def by_step(by_fold: Floats) -> Floats:
-            return np.repeat(by_fold[:-1].T, n.shape[2], axis=1)
-
-        swings = (x @ slopes[:-1]).reshape(kinds, -1) - by_step(offsets)
-        levels, predictable = means[-1] - offsets[-1], by_step(calls) >= KNOWN_CALLS
-        return cls(calls[-1], means[-1], levels, slopes[-1, :, 0], by_step(means), swings, predictable)
+        means, offsets, slopes = sum_y / np.maximum(calls, 1), (mean_x @ slopes)[..., 0], slopes[..., 0]
+        levels = means[-1] - offsets[-1]
+        return cls(calls[-1], means[-1], levels, slopes[-1], means, offsets, slopes, calls >= KNOWN_CALLS)
 
 
 def _levels(

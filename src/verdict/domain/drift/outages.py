@@ -63,8 +63,8 @@ def is_outage(totals: Totals) -> Mask:
 
 def without_bursts(rollups: Rollups) -> Floats:
     """The sums of errors, with each slot's cut down to what the rate of the hour before it can explain."""
-    sums = rollups.of(ERRORS).copy()
-    slots = np.unique(rollups.slots, return_inverse=True)[1]
+    sums = rollups.of(ERRORS)
+    slots = rollups.by_slot()[1]
     n, failed = np.bincount(slots, sums[N]), np.bincount(slots, sums[TOTAL])
     totals, rates = running(np.array([n, failed])), []
     for back in (_BURST_SLOTS - 1, _BURST_SLOTS - 1 + _LASTING_SLOTS):
@@ -80,8 +80,8 @@ def without_bursts(rollups: Rollups) -> Floats:
 
 def past_outages(rollups: Rollups, history: Mask) -> Mask:
     """The cells of history's own outages, which must not pass for normal."""
-    n, failed = rollups.of(ERRORS)[:2] * history
-    slots = np.unique(rollups.slots, return_inverse=True)[1]
+    n, failed = rollups.of(ERRORS, slice(2)) * history
+    slots = rollups.by_slot()[1]
     down = (np.bincount(slots, failed) >= OUTAGE_RATE * np.maximum(np.bincount(slots, n), 3))[slots]
     return np.asarray(down & (n[down].sum() < n.sum() / 2))
 
@@ -96,9 +96,9 @@ def first_silence(rollups: Rollups, history_end: int, looks: range) -> tuple[int
     current = gaps[(gaps[:, 1] > looks.start) & (gaps[:, 0] >= history_end)]
     if not len(current):
         return None
-    past = rollups.take((rollups.slots >= active[0]) & (rollups.slots < history_end))
+    past = rollups.between(active[0], history_end)
     calls = add_up(past.slots - active[0], past.calls, history_end - active[0])
-    totals, busy = running(calls), _BUSY_CONVERSATIONS * past.of(CALLS)[PAIRS].sum() / calls.sum()
+    totals, busy = running(calls), _BUSY_CONVERSATIONS * past.of(CALLS, PAIRS).sum() / calls.sum()
     times = _time_of_week(np.arange(active[0], history_end))
     usual = np.bincount(times, calls, 2 * DAY) / np.maximum(np.bincount(times, minlength=2 * DAY), 1)
     pauses = gaps[gaps[:, 1] <= history_end]

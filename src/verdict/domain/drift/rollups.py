@@ -1,11 +1,12 @@
 """Sums of calls by ten-minute slot and stratum: all that the normal range needs of them."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from verdict.domain.drift.compare import counting_unreadable
 from verdict.domain.drift.frame import (
@@ -18,8 +19,9 @@ from verdict.domain.drift.frame import (
     combinations,
     undated,
 )
-from verdict.domain.drift.model import Metric
+from verdict.domain.drift.model import Metric, Period
 from verdict.domain.traces.filters import PROVIDER_MODEL
+from verdict.domain.values import from_micros
 
 SLOT_MICROS = 600_000_000
 # Lengths of time, in slots.
@@ -55,6 +57,8 @@ _MARKS = 2**20
 _LONGEST_CONVERSATION = 2 * DAY
 
 Stratum = tuple[str | None, ...]
+# A row for each sum and a column for each cell, in the smallest type that holds them.
+Table = NDArray[Any]
 
 
 class Rollups(Struct, frozen=True):
@@ -62,6 +66,7 @@ class Rollups(Struct, frozen=True):
 
     A stratum is one value for each of `fields`, and `codes` are positions in `strata`. `newest` is the time of
     each cell's last call. A conversation is counted within each clock hour, so that hours add up.
+    `left_out` are tags that would have made too many cells.
     """
 
     fields: tuple[str, ...]
@@ -69,18 +74,22 @@ class Rollups(Struct, frozen=True):
     slots: Ints
     codes: Ints
     newest: Ints
-    sums: dict[str, Floats]
+    sums: dict[str, Table]
+    left_out: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.slots)
 
     @property
     def calls(self) -> Floats:
-        return self.of(CALLS)[N, :]
+        return self.of(CALLS, N)
 
-    def of(self, name: str) -> Floats:
+    def of(self, name: str, rows: int | slice = slice(None)) -> Floats:
+        return self.table(name)[rows].astype(float)
+
+    def table(self, name: str) -> Table:
         rows = 1 + 2 * len(RUNGS) if name == SLOWNESS else CULPRIT + 1
-        return self.sums[name] if name in self.sums else np.zeros((rows, len(self)))
+        return self.sums[name] if name in self.sums else np.zeros((rows, len(self)), np.uint8)
 
     def values(self, field: str) -> list[str | None]:
         """Each stratum's value of a field."""
@@ -88,6 +97,11 @@ class Rollups(Struct, frozen=True):
             return [None] * len(self.strata)
         position = self.fields.index(field)
         return [stratum[position] for stratum in self.strata]
+
+    def by_slot(self) -> tuple[Ints, Ints]:
+        """The slots that have cells, and each cell's position among them."""
+        begins = np.diff(self.slots, prepend=self.slots[:1] - 1) > 0
+        return self.slots[begins], np.cumsum(begins) - 1
 
     def having(self, field: str, values: Iterable[str | None]) -> Mask:
         """The cells with one of these values."""
@@ -109,8 +123,9 @@ class Rollups(Struct, frozen=True):
     def between(self, start: int, end: int) -> Self:
         """The slots from `start` up to `end`, with only the strata that they hold."""
         part = self.take(slice(*np.searchsorted(self.slots, (start, end))))
-        used, codes = np.unique(part.codes, return_inverse=True)
-        return replace(part, strata=[self.strata[code] for code in used], codes=codes)
+        used = np.bincount(part.codes, minlength=len(self.strata)) > 0
+        strata = [self.strata[code] for code in np.flatnonzero(used)]
+        return part if used.all() else replace(part, strata=strata, codes=(np.cumsum(used) - 1)[part.codes])
 
     def across_hours(self, metrics: Iterable[Metric]) -> Self:
         """With the squares that a conversation's bad outcomes make with those of its earlier hours.
@@ -119,8 +134,9 @@ class Rollups(Struct, frozen=True):
         """
         sums = dict(self.sums)
         for metric in (each for each in metrics if each.name in sums and not each.unit):
-            own = sums[metric.name] = sums[metric.name].copy()
-            cells = np.flatnonzero(own[CULPRIT])
+            if not len(cells := np.flatnonzero(sums[metric.name][CULPRIT])):
+                continue
+            own = self.of(metric.name)
             keys = own[CULPRIT, cells].astype(np.int64) * len(ALL_TIME) + self.slots[cells]
             cells, keys = cells[np.argsort(keys)], np.sort(keys)
             bad = bad_outcomes(metric, own[N, cells], own[TOTAL, cells])
@@ -135,29 +151,74 @@ class Rollups(Struct, frozen=True):
             # Two cells show a shared conversation only if it has the highest mark of all in both, so each pair
             # that shows stands for as many as they hold between them.
             own[SQUARES, cells] += 2 * (bad * earlier + culprits * (beside - earlier))
+            sums[metric.name] = _narrowed(own)
         return replace(self, sums=sums)
 
     @classmethod
-    def joined(cls, parts: Sequence["Rollups"], fields: Sequence[str]) -> "Rollups":
-        """The parts added up, by these fields alone."""
-        if not parts:
-            none = np.zeros(0, np.int64)
-            return cls(tuple(fields), [], none, none, none, {})
+    def joined(cls, parts: Sequence["Rollups"], fields: Sequence[str], *, emptied: bool = False) -> "Rollups":
+        """The parts added up, by these fields alone. If they may be `emptied`, no sum is held twice."""
+        none = np.zeros(0, np.int64)
         strata: dict[Stratum, int] = {}
-        codes = []
+        codes = [none]
         for part in parts:
-            keys = zip(*map(part.values, fields), strict=True) if fields else [()] * len(part.strata)
+            keys = part.strata if part.fields == tuple(fields) else part.keys(fields)
             codes.append(
                 np.array([strata.setdefault(key, len(strata)) for key in keys], np.int64)[part.codes]
             )
-        names = dict.fromkeys(name for part in parts for name in part.sums)
-        return _summed(
-            tuple(fields),
-            list(strata),
-            np.concatenate([part.newest for part in parts]),
-            np.concatenate(codes),
-            ((name, np.concatenate([part.of(name) for part in parts], axis=1)) for name in names),
-        )
+        times = np.concatenate([none, *(part.newest for part in parts)])
+        whole, cells = _cells(fields, list(strata), times, np.concatenate(codes))
+        places = np.split(cells, np.cumsum([len(part) for part in parts]))
+        for name in dict.fromkeys(name for part in parts for name in part.sums):
+            holders = [(part, at) for part, at in zip(parts, places, strict=False) if name in part.sums]
+            tables = [part.sums.pop(name) if emptied else part.sums[name] for part, _ in holders]
+            table = np.concatenate(tables, axis=1) if tables[1:] else tables[0]
+            _add(whole, name, table, np.concatenate([at for _, at in holders]))
+        left_out = dict.fromkeys(field for part in parts for field in part.left_out)
+        return replace(whole, left_out=tuple(left_out))
+
+    def keys(self, fields: Sequence[str]) -> Iterable[Stratum]:
+        """Each stratum's values of these fields."""
+        return zip(*map(self.values, fields), strict=True) if fields else [()] * len(self.strata)
+
+
+def _add(rollups: Rollups, name: str, rows: Table | Sequence[Floats], cells: Ints) -> None:
+    """Gives the cells a further table, from values that each belong to one of `cells`."""
+    if not rows[N].any():
+        return
+    if isinstance(rows, np.ndarray) and len(cells) == len(rollups) and (cells[1:] > cells[:-1]).all():
+        rollups.sums[name] = rows
+        return
+    added = []
+    for position, row in enumerate(rows):
+        sums = np.zeros(len(rollups))
+        if position == CULPRIT and name != SLOWNESS:
+            np.maximum.at(sums, cells[row > 0], row[row > 0].astype(float))
+        elif row.any():
+            sums = add_up(cells, row, len(rollups))
+        added.append(_narrowed(sums))
+    is_whole = all(each.dtype.kind == "u" for each in added)
+    rollups.sums[name] = np.array(added, None if is_whole else np.float32)
+
+
+def _cells(fields: Sequence[str], strata: list[Stratum], times: Ints, codes: Ints) -> tuple[Rollups, Ints]:
+    """Rollups with no sums yet, and the cell for each of these times and strata."""
+    count = max(len(strata), 1)
+    keys, cells = np.unique(times // SLOT_MICROS * count + codes, return_inverse=True)
+    newest = np.full(len(keys), np.iinfo(np.int64).min)
+    np.maximum.at(newest, cells, times)
+    return Rollups(tuple(fields), strata, keys // count, keys % count, newest, {}), cells
+
+
+def _narrowed(sums: Floats) -> Table:
+    """Counts stay exact. A sum of logarithms keeps seven digits, as a frame's values do."""
+    counts = np.abs(sums).astype(np.min_scalar_type(int(sums.max(initial=0))))
+    return counts if np.array_equal(counts, sums) else sums.astype(np.float32)
+
+
+def period_covered(rollups: Rollups) -> Period | None:
+    if not rollups:
+        return None
+    return Period(from_micros(int(rollups.slots[0]) * SLOT_MICROS), from_micros(int(rollups.newest.max())))
 
 
 def bad_outcomes(metric: Metric, n: Floats, hits: Floats) -> Floats:
@@ -223,30 +284,10 @@ def roll_up(frame: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
     codes = combinations(labels.values(), len(frame))
     examples = np.unique(codes, return_index=True)[1]
     strata = [tuple(each.values[each.codes[row]] for each in labels.values()) for row in examples]
-    return _summed(tuple(frame.labels), strata, frame.started_at, codes, sums())
-
-
-def _summed(
-    fields: tuple[str, ...],
-    strata: list[Stratum],
-    times: Ints,
-    codes: Ints,
-    sums: Iterable[tuple[str, Floats | Sequence[Floats]]],
-) -> Rollups:
-    count = max(len(strata), 1)
-    keys, cells = np.unique(times // SLOT_MICROS * count + codes, return_inverse=True)
-    newest = np.full(len(keys), np.iinfo(np.int64).min)
-    np.maximum.at(newest, cells, times)
-    added: dict[str, Floats] = {}
-    for name, rows in sums:
-        if rows[N].any():
-            added[name] = np.zeros((len(rows), len(keys)))
-            for position in (position for position, row in enumerate(rows) if row.any()):
-                if position == CULPRIT and name != SLOWNESS:
-                    np.maximum.at(added[name][CULPRIT], cells, rows[CULPRIT])
-                else:
-                    added[name][position] = add_up(cells, rows[position], len(keys))
-    return Rollups(fields, strata, keys // count, keys % count, newest, added)
+    rollups, cells = _cells(list(labels), strata, frame.started_at, codes)
+    for name, rows in sums():
+        _add(rollups, name, rows, cells)
+    return rollups
 
 
 def add_up(groups: Ints, values: Floats, count: int = 0) -> Floats:

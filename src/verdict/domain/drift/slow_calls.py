@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from verdict.domain.drift.frame import Floats, Ints, Mask
 from verdict.domain.drift.model import Metric
-from verdict.domain.drift.rollups import LATENCY, PAIRS, RUNGS, SLOWNESS, TOTAL, N, Rollups, add_up
+from verdict.domain.drift.rollups import LATENCY, PAIRS, RUNGS, SLOWNESS, TOTAL, N, Rollups, Table, add_up
 
 SLOW_CALLS = Metric("slow_call", "Very slow calls", "a latency", worse="up")
 
@@ -23,23 +23,24 @@ def with_slow_calls(rollups: Rollups, kinds: Ints, history: Mask, slowdowns: Flo
     `kinds` has each stratum's kind, and `history` marks the cells to learn from. `slowdowns` are the factors by
     which the cells' latency is known to have moved, or NaN for cells that are not to be counted.
     """
-    ladders, latency, kind_of = rollups.of(SLOWNESS), rollups.of(LATENCY), kinds[rollups.codes]
-    n, lifts = ladders[N] * ~np.isnan(slowdowns), np.ceil(np.log2(np.fmax(slowdowns, 1))).astype(int)
-    rungs = np.minimum(np.arange(len(RUNGS))[:, None] + lifts, len(RUNGS) - 1)
+    latency, kind_of = rollups.of(LATENCY), kinds[rollups.codes]
+    n = rollups.of(SLOWNESS, N) * ~np.isnan(slowdowns)
+    lifts = np.ceil(np.log2(np.fmax(slowdowns, 1))).astype(np.uint8)
+    rungs = np.minimum(np.arange(len(RUNGS), dtype=np.uint8)[:, None] + lifts, len(RUNGS) - 1)
     learned = history & (n > 0)
     calls = add_up(kind_of, n * learned, kinds.max() + 1)
 
     def mean_by_kind(values: Floats) -> Floats:
         return add_up(kind_of, values * learned, len(calls)) / np.maximum(calls, 1)
 
-    def beyond(ladder: Floats, floors: Floats) -> Floats:
-        ladder = np.take_along_axis(ladder, rungs, axis=0)
+    def beyond(ladder: Table, floors: Floats) -> Floats:
+        ladder = np.take_along_axis(ladder, rungs, axis=0) if lifts.any() else ladder
         rare = np.array([mean_by_kind(row) <= _RARE for row in ladder]) & (RUNGS[:, None] >= floors)
         return np.asarray(
-            ladder[rare.argmax(axis=0)[kind_of], np.arange(len(n))] * np.any(rare[:, kind_of], axis=0)
+            ladder[rare.argmax(axis=0)[kind_of], np.arange(len(n))] * np.any(rare, axis=0)[kind_of], float
         )
 
-    outright, for_tokens = np.split(ladders[1:], 2)
+    outright, for_tokens = np.split(rollups.table(SLOWNESS)[1:], 2)
     floors = _TIMES_TYPICAL * np.exp(mean_by_kind(latency[TOTAL] - n * lifts * np.log(2)))
     counted = (n > 0) & (calls >= _FEWEST_CALLS)[kind_of]
     hits = np.minimum(beyond(outright, floors), beyond(for_tokens, 0 * floors))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.drift.frame import Floats, Ints, Mask
+from verdict.domain.drift.frame import Floats, Ints, LabelColumn, Mask
 from verdict.domain.drift.model import TrafficSegment
 from verdict.domain.drift.rollups import ERRORS, MODEL, REFUSALS, TOTAL, N, Rollups, Stratum, add_up
 from verdict.domain.traces.filters import TAG_PREFIX
@@ -62,9 +62,9 @@ class Strata(Struct, frozen=True):
         members: list[Floats] = [np.ones(len(kinds))]
         member_kinds: list[Floats] = [np.ones(len(names))]
         for field in (*fields, *(each for each in rollups.fields if is_version(each) and each not in fields)):
-            values = rollups.values(field)
-            for value in sorted(filter(None, set(values))) if len(set(values)) > 1 else ():
-                inside = np.array([each == value for each in values], float)
+            values = LabelColumn.of(rollups.values(field))
+            for value in sorted(filter(None, values.values)) if len(values.values) > 1 else ():
+                inside = values.having(value).astype(float)
                 scopes.append(TrafficSegment(field, value))
                 members.append(inside)
                 member_kinds.append(np.sign(add_up(kinds, inside)) if field in fields else member_kinds[0])
@@ -84,8 +84,8 @@ def _activity(rollups: Rollups) -> Floats:
 
 def _numbered(rollups: Rollups, fields: Sequence[str]) -> tuple[Ints, list[Stratum]]:
     names: dict[Stratum, int] = {}
-    keys = zip(*map(rollups.values, fields), strict=True) if fields else [()] * len(rollups.strata)
-    return np.array([names.setdefault(key, len(names)) for key in keys], np.int64), list(names)
+    numbers = [names.setdefault(key, len(names)) for key in rollups.keys(fields)]
+    return np.array(numbers, np.int64), list(names)
 
 
 def _dividing_fields(rollups: Rollups, history: Mask, calls: Floats, always: Sequence[str]) -> list[str]:
@@ -107,8 +107,8 @@ def _records_outcome(rollups: Rollups, history: Mask, field: str) -> bool:
     if not field.startswith(TAG_PREFIX):
         return False
     values = _numbered(rollups, [field])[0][rollups.codes]
-    for name in _OUTCOMES:
-        n, hits = (np.bincount(values, rollups.of(name)[row] * history) for row in (N, TOTAL))
+    for name in (name for name in _OUTCOMES if rollups.table(name)[TOTAL].any()):
+        n, hits = (np.bincount(values, rollups.of(name, row) * history) for row in (N, TOTAL))
         if hits[hits >= _NEARLY_ALWAYS * n].sum() > hits.sum() / 2:
             return True
     return False
@@ -125,18 +125,21 @@ def _newcomers(
     table = np.array(names, object).reshape(len(names), len(fields))
     peers: dict[int, Floats] = {}
     judged_from = np.full(len(names), np.iinfo(np.int64).min)
+    later = np.flatnonzero(~history & ~known[kind_of])
+    later = later[np.argsort(kind_of[later], kind="stable")]
+    starts = np.searchsorted(kind_of[later], np.arange(len(names) + 1))
     for kind in np.flatnonzero(~known).tolist():
         same = table == table[kind]
         if not (related := known & same[:, fixed].all(axis=1)).any():
             continue
-        cells = np.flatnonzero((kind_of == kind) & ~history)
+        cells = later[starts[kind] : starts[kind + 1]]
         settled = cells[np.cumsum(calls[cells]) >= _SETTLING_CALLS]
         if not len(settled):
             judged_from[kind] = np.iinfo(np.int64).max
             continue
         judged_from[kind] = rollups.slots[settled[0]]
-        meanwhile = (rollups.slots >= rollups.slots[cells[0]]) & (rollups.slots <= judged_from[kind])
-        since = np.bincount(kind_of, calls * meanwhile, len(names))
+        meanwhile = slice(*np.searchsorted(rollups.slots, (rollups.slots[cells[0]], judged_from[kind] + 1)))
+        since = np.bincount(kind_of[meanwhile], calls[meanwhile], len(names))
         gone = related & (since / since.sum() < _REPLACED_SHARE * before / before.sum())
         other_models = known & same[:, beside_model].all(axis=1)
         for choice in (other_models & gone, other_models, gone):

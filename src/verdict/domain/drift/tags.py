@@ -1,12 +1,16 @@
 """Which tags divide the traffic into strata: those with few values, as found from the calls themselves."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from zlib import crc32
 
+import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from verdict.domain.drift.rollups import Rollups
 from verdict.domain.drift.strata import is_version
+from verdict.domain.traces.filters import TAG_PREFIX, Term
 from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG, PROMPT_VERSION_TAG
 
 # More values than this, or longer ones, make a tag an identifier or a text.
@@ -17,6 +21,8 @@ _MOST_VERSIONS_AT_ONCE = 250
 # Beyond this many combinations of tags' values, the tag with the most values is given up.
 _MOST_COMBINATIONS = 500
 _MOST_TAGS = 64
+# A cell takes about 300 bytes, and a look goes through all of them.
+MOST_CELLS = 800_000
 # Verdict's other tags record how a call went or where it was read from. The prompt's version is a field.
 _OWN_PREFIX = "verdict."
 _OWN_STRATA = (AGENT_VERSION_TAG, INTENT_TAG)
@@ -88,3 +94,51 @@ class TagCensus(Struct):
 
 def _hash(text: str) -> int:
     return crc32(text.encode())
+
+
+class RollupsBuilder:
+    """Joins the sums of many hours, by `fields` and the tags. With `only`, it keeps just the sums of those names.
+
+    Past MOST_CELLS it leaves out the tag with the most values.
+    """
+
+    def __init__(self, fields: Sequence[str], only: Sequence[str] = ()) -> None:
+        self._fields, self._only = fields, only
+        self._parts: list[Rollups] = []
+        self._left_out: list[str] = []
+
+    def add(self, hours: Iterable[Rollups], terms: Sequence[Term] = ()) -> None:
+        """Takes the cells whose strata meet the `terms`."""
+        self._parts.append(self._joined([self._matching(hour, terms) for hour in hours]))
+        while sum(map(len, self._parts)) > MOST_CELLS and (widest := self._widest()):
+            self._left_out.append(widest)
+            for position, part in enumerate(self._parts):
+                self._parts[position] = self._joined([part])
+
+    def tags(self) -> list[str]:
+        return _tags(self._parts)
+
+    def build(self, fields: Sequence[str]) -> Rollups:
+        return replace(Rollups.joined(self._parts, fields, emptied=True), left_out=tuple(self._left_out))
+
+    def _matching(self, hour: Rollups, terms: Sequence[Term]) -> Rollups:
+        matching = np.ones(len(hour), bool)
+        for term in terms:
+            values = [None if value is None else str(value) for value in term.values]
+            matching &= hour.having(term.field, values) == (term.operator == "=")
+        if self._only:
+            hour = replace(hour, sums={name: hour.table(name) for name in self._only})
+        return hour if matching.all() else hour.take(matching)
+
+    def _joined(self, parts: Sequence[Rollups]) -> Rollups:
+        tags = (tag for tag in _tags(parts) if tag not in self._left_out)
+        return Rollups.joined(parts, list(dict.fromkeys((*self._fields, *tags))))
+
+    def _widest(self) -> str | None:
+        tags = (tag for tag in self.tags() if tag not in self._fields and not is_version(tag))
+        sizes = {tag: len({value for part in self._parts for value in part.values(tag)}) for tag in tags}
+        return max((tag for tag in sizes if sizes[tag] > 1), key=sizes.__getitem__, default=None)
+
+
+def _tags(parts: Sequence[Rollups]) -> list[str]:
+    return sorted({field for part in parts for field in part.fields if field.startswith(TAG_PREFIX)})

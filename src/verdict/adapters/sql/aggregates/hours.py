@@ -1,9 +1,9 @@
 """The hourly rollups: adding up the stale ones, and finding what the stored ones can say of a filter."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import accumulate, groupby
 
 import numpy as np
 from msgspec import Struct
@@ -34,6 +34,7 @@ _ALL_MICROS = range(ALL_TIME.start // HOUR * HOUR_MICROS, ALL_TIME.stop // HOUR 
 _HOURS_SAVED_AT_ONCE = 168
 _CALLS_SAVED_AT_ONCE = 100_000
 _HOURS_READ_AT_ONCE = 48
+_BYTES_READ_AT_ONCE = 2_000_000
 # With fewer calls than these, in all or in an hour, reading the rows is as quick.
 _FEWEST_CALLS = 10_000
 _FEWEST_AN_HOUR = 75
@@ -77,6 +78,34 @@ async def scan(
             del waiting[:whole]
     if waiting:
         yield await asyncio.to_thread(Batch.of, waiting, fields, census)
+
+
+async def stored_sums(
+    tx: Transaction, tenant_id: str, hours: range, census: TagCensus, *, with_pruned: bool
+) -> AsyncIterator[Iterable[Rollups]]:
+    """The sums of these hours, some at a time. They are unpacked as they are taken, which suits a thread."""
+    listed = await tx.fetch(
+        "SELECT hour, pruned_through, LENGTH(sums) FROM hourly_rollups "
+        "WHERE tenant_id = ? AND hour >= ? AND hour < ? ORDER BY hour",
+        *(tenant_id, hours.start, hours.stop),
+    )
+    for is_usable, run in groupby(listed, lambda row: bool(row[2]) and (with_pruned or row[1] is None)):
+        adjacent = list(run)
+        if not is_usable:
+            async for batch in scan(
+                tx, tenant_id, Filter(), range(adjacent[0][0], adjacent[-1][0] + 1), census
+            ):
+                yield map(Batch.rollups, [batch])
+            continue
+        sizes = accumulate(row[2] for row in adjacent)
+        for _, some in groupby(
+            zip(adjacent, sizes, strict=True), lambda each: each[1] // _BYTES_READ_AT_ONCE
+        ):
+            rows = await tx.fetch(
+                "SELECT sums FROM hourly_rollups WHERE tenant_id = ? AND hour IN ? ORDER BY hour",
+                *(tenant_id, [row[0] for row, _ in some]),
+            )
+            yield (unpack(sums, Rollups) for (sums,) in rows)
 
 
 async def add_up(

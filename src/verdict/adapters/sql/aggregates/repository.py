@@ -2,10 +2,9 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -23,11 +22,11 @@ from verdict.adapters.sql.aggregates.hours import (
     scan,
     sources,
     stored_census,
+    stored_sums,
 )
-from verdict.adapters.sql.aggregates.packed import TAGS_DECODER, Batch, counting, is_tag
+from verdict.adapters.sql.aggregates.packed import TAGS_DECODER, counting
 from verdict.adapters.sql.aggregates.sums import TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row
-from verdict.adapters.sql.monitors import unpack
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
@@ -46,11 +45,11 @@ from verdict.domain.drift.frame import (
 from verdict.domain.drift.model import FACT_COLUMNS
 from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups
 from verdict.domain.drift.scores import ScoreValues
-from verdict.domain.drift.tags import TagCensus, step_stratum
+from verdict.domain.drift.tags import RollupsBuilder, TagCensus, step_stratum
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.runs.findings import OutcomeCount
 from verdict.domain.scores.score import Series, Target
-from verdict.domain.traces.filters import TAG_PREFIX, Filter, Term
+from verdict.domain.traces.filters import TAG_PREFIX, Filter
 from verdict.domain.traces.model import AGENT_RUN_TAG, AGENT_VERSION_TAG, INTERNAL_WORKLOADS, conversation
 from verdict.domain.values import DAY_MICROS, stable_id, unit_key
 
@@ -191,46 +190,30 @@ class SqlAggregateRepository(GroupReads):
         *,
         with_pruned: bool = True,
         save: bool = True,
+        only: Sequence[str] = (),
     ) -> Rollups:
         await find_versions(self._database, tenant_id)
         hours = range(slots.start // HOUR, -(-slots.stop // HOUR))
         grouped = [group_by] if group_by else []
         named = [*grouped, *(term.field for term in where.terms)]
-        if _is_by_strata(where) and all(map(may_be_stored, named)):
-            if save:
-                await add_up(self._database, tenant_id, hours)
-            parts, census = await self._stored(tenant_id, hours, with_pruned=with_pruned)
-            if counting(named, census) == named:
-                return await asyncio.to_thread(_joined, parts, census, grouped, where.terms, slots)
-        census = TagCensus()
+        is_stored = _is_by_strata(where) and all(map(may_be_stored, named))
+        if is_stored and save:
+            await add_up(self._database, tenant_id, hours)
+        builder = RollupsBuilder([*STRATA, *grouped], only)
         async with self._database.read() as tx:
-            parts = await _rolled_up(scan(tx, tenant_id, where, hours, census, grouped))
-        return await asyncio.to_thread(_joined, parts, census, grouped, (), slots)
-
-    async def _stored(
-        self, tenant_id: str, hours: range, *, with_pruned: bool
-    ) -> tuple[list[Rollups], TagCensus]:
-        async with self._database.read() as tx:
-            census = await stored_census(tx, tenant_id)
-            rows = await tx.fetch(
-                "SELECT hour, pruned_through, sums FROM hourly_rollups "
-                "WHERE tenant_id = ? AND hour >= ? AND hour < ? ORDER BY hour",
-                *(tenant_id, hours.start, hours.stop),
-            )
-            packed, fresh = [], []
-            for usable, run in groupby(
-                rows, lambda row: row[2] is not None and (with_pruned or row[1] is None)
-            ):
-                adjacent = list(run)
-                if usable:
-                    packed += [row[2] for row in adjacent]
-                else:
-                    span = range(adjacent[0][0], adjacent[-1][0] + 1)
-                    fresh += await _rolled_up(scan(tx, tenant_id, Filter(), span, census))
-        return [*await asyncio.to_thread(lambda: [unpack(each, Rollups) for each in packed]), *fresh], census
+            if is_stored:
+                census = await stored_census(tx, tenant_id)
+                async for parts in stored_sums(tx, tenant_id, hours, census, with_pruned=with_pruned):
+                    await asyncio.to_thread(builder.add, parts, where.terms)
+            if not is_stored or counting(named, census) != named:
+                builder, census = RollupsBuilder([*STRATA, *grouped], only), TagCensus()
+                async for batch in scan(tx, tenant_id, where, hours, census, grouped):
+                    await asyncio.to_thread(builder.add, [await asyncio.to_thread(batch.rollups)])
+        fields = list(dict.fromkeys((*STRATA, *counting(builder.tags(), census), *grouped)))
+        return (await asyncio.to_thread(builder.build, fields)).between(slots.start, slots.stop)
 
     async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:
-        tags: list[dict[str, str]] = []
+        tags: list[str] = []
         async with reading(self._database, tenant_id, where) as tx:
             for order in ("ASC", "DESC"):
                 most = len(tags) + _TAGS_SAMPLED
@@ -241,10 +224,11 @@ class SqlAggregateRepository(GroupReads):
                         f"ORDER BY t.started_at {order} LIMIT ?",
                         *(*matching.params, most - len(tags)),
                     )
-                    tags += [TAGS_DECODER.decode(text or "{}") for (text,) in rows]
+                    tags += [text or "{}" for (text,) in rows]
                     if len(tags) == most:
                         break
-        return [*STRATA, *(TAG_PREFIX + key for key in TagCensus().observe(tags))]
+        distinct = [TAGS_DECODER.decode(text) for text in dict.fromkeys(tags)]
+        return [*STRATA, *(TAG_PREFIX + key for key in TagCensus().observe(distinct))]
 
     async def trace_metrics(
         self,
@@ -383,23 +367,3 @@ def _is_by_strata(where: Filter) -> bool:
     by_value = (term.operator in ("=", "!=") and term.field != MODEL for term in where.terms)
     steps = (value for term in where.terms if term.field == "step" for value in term.values)
     return not where.searches and all(by_value) and all(each and step_stratum(str(each)) for each in steps)
-
-
-async def _rolled_up(batches: AsyncIterator[Batch]) -> list[Rollups]:
-    return [await asyncio.to_thread(batch.rollups) async for batch in batches]
-
-
-def _joined(
-    parts: list[Rollups], census: TagCensus, grouped: list[str], terms: Sequence[Term], slots: range
-) -> Rollups:
-    tags = counting(sorted({field for part in parts for field in part.fields if is_tag(field)}), census)
-    fields = list(dict.fromkeys((*STRATA, *tags, *grouped)))
-    found = Rollups.joined(parts, list(dict.fromkeys((*fields, *(term.field for term in terms)))))
-    matching = np.ones(len(found), bool)
-    for term in terms:
-        values = [None if value is None else str(value) for value in term.values]
-        matching &= found.having(term.field, values) == (term.operator == "=")
-    found = found if matching.all() else found.take(matching)
-    if len(found.fields) > len(fields):
-        found = Rollups.joined([found], fields)
-    return found.between(slots.start, slots.stop)
