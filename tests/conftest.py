@@ -9,7 +9,6 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
-from tests.support.needs import missing
 from tests.support.postgres import ThrowawayPgBouncer, ThrowawayPostgres, delete_all_rows, run_sql
 from verdict.entrypoints.cli import cli
 from verdict.entrypoints.services import open_store
@@ -53,7 +52,8 @@ def shared():
     """Reference data that is kept beside the project."""
     folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
-        missing("the reference data in ../shared is absent")
+        # Not `missing`, since a clone's CI cannot have it either.
+        pytest.skip("the reference data in ../shared is absent")
     return folder
 
 

@@ -29,7 +29,10 @@ def collector_app(services, tenant_id, key, max_in_flight):
 
 @asynccontextmanager
 async def served(*command):
-    """The application that a command would serve. Nothing listens, and its schedule does not run."""
+    """The application that a command would serve. Nothing listens, and its schedule does not run.
+
+    Its `banner` is what the command printed.
+    """
     apps, listener = [], SimpleNamespace(getsockname=lambda: ("127.0.0.1", 8000))
     with (
         patch("verdict.entrypoints.serving.listen", lambda *_: listener),
@@ -37,6 +40,7 @@ async def served(*command):
     ):
         done = await asyncio.to_thread(CliRunner().invoke, cli, command, catch_exceptions=False)
     assert done.exit_code == 0, done.output
+    apps[0].banner = done.stderr
     try:
         yield apps[0]
     finally:

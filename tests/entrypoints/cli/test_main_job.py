@@ -129,3 +129,13 @@ def test_a_gate_that_tested_nothing_does_not_pass(verdict_cli, sqlite_url, tmp_p
     overlapping = ("--reference", "provider=openai", "--current", "model=gpt-4o", "--storage", sqlite_url)
     assert "match both" in verdict_cli("compare", *overlapping, exit_code=2).stderr
     assert "real traces" in verdict_cli("demo", "--no-serve", "--storage", sqlite_url, exit_code=2).stderr
+
+
+def test_too_little_to_compare_is_said_once(verdict_cli, sqlite_url):
+    at = "--storage", sqlite_url, "--tenant-id", TENANT
+    verdict_cli(
+        "import", "file", "-", *at, input=msgspec.json.Encoder().encode_lines(list(map(trace, range(9))))
+    )
+    printed = verdict_cli("compare", *at).stdout
+    assert printed.startswith("Too little to compare: the reference side has") and "Not tested" not in printed
+    assert "Not tested: Provider errors" in verdict_cli("compare", "--verbose", *at).stdout

@@ -170,6 +170,23 @@ def test_a_budget_below_the_dearest_call_buys_nothing(verdict_cli, server):
     assert not server.requests
 
 
+def test_replays_are_exported_with_their_pairs(verdict_cli, replay, server):
+    keep(map(call, range(3)))
+    server.default = by_model(old=Answer("Write to ada@example.com"), new=Answer(REFUSAL))
+    result = replay("--model", NEW)
+    text = verdict_cli("export", "replays").stdout
+    exported = json.loads(text)
+    assert exported["replay"] == result
+    said = {
+        (each["call"]["trace_id"], each["original"]["text"], each["candidate"]["text"])
+        for each in exported["pairs"]
+    }
+    assert said == {(f"t{n}", "Write to <EMAIL>", REFUSAL) for n in range(3)}
+    assert not verdict_cli("export", "replays", "--tenant-id", "other").stdout
+    assert "not to replays" in verdict_cli("export", "replays", "--where", "model=x", exit_code=2).stderr
+    verdict_cli("import", "file", "-", "--format", "verdict", input=text, exit_code=2)
+
+
 def test_a_month_of_no_known_cost_is_not_projected(verdict_cli, server):
     keep([call(1, request_model="mine")])
     said = verdict_cli("replay", "--where", "", "--model", "yours", "--yes").stdout

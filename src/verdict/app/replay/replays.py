@@ -210,6 +210,13 @@ class Replays:
             )
         )
 
+    async def export(self, tenant_id: str) -> AsyncIterator[bytes]:
+        """A line of JSON for each replay that a person started, with its pairs."""
+        for each in await self._repository.replays(tenant_id, 2**31 - 1):
+            if detail := await self.detail(tenant_id, each.replay_id):
+                pairs = [one.pair for one in detail.pairs]
+                yield msgspec.json.encode({"replay": detail.replay, "pairs": pairs}) + b"\n"
+
     def _current(self, replay: Replay) -> Replay:
         if replay.status is RunStatus.RUNNING and self._clock() - replay.updated_at > _SILENT_FOR:
             return replace(

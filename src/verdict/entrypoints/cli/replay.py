@@ -243,7 +243,11 @@ def replay_command(
         print_json(replay)
     elif replay.status != "failed":
         print_replay(replay, said=plans[0].preview.warnings)
-        say("\nTo read the pairs, open Replay in the dashboard.", dim=True)
+        if replay.pairs:
+            say(
+                "\nTo read the pairs, open Test a fix in the dashboard, or run: verdict export replays",
+                dim=True,
+            )
     require_success(replay)
     if fail_on_regression and _EXIT_CODES[replay.result]:
         raise SystemExit(_EXIT_CODES[replay.result])

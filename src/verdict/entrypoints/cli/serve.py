@@ -105,7 +105,15 @@ def serve_command(
     )
     server = Server(settings, services, intake=Intake(services, **limits), metrics=True, schedule=schedule)
     said = PAGE_ADDRESSES + "\nEndpoint:  {url} (OTLP at /v1/traces)\nMetrics:   {url}/metrics"
-    run_server(server, host, port, said)
+    run_server(server, host, port, said + _access(storage, settings))
+
+
+def _access(storage: str, settings: DashboardSettings) -> str:
+    if with_services(storage, lambda services: services.keys.exist(), create=True):
+        return "\nAccess:    Everyone needs a key. Make one with: verdict key create"
+    if settings.login:
+        return "\nAccess:    People sign in as VERDICT_USER. Programs need a key: verdict key create"
+    return "\nAccess:    Anyone on this machine, until the store has a key"
 
 
 def page_settings(storage: str, tenant_id: str, host: str) -> DashboardSettings:
@@ -168,7 +176,8 @@ def _serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open
 
     settings = page_settings(storage, tenant_id, host)
     services = server_services(storage)
-    run_server(Server(settings, services), host, port, PAGE_ADDRESSES, open_browser=open_browser)
+    said = PAGE_ADDRESSES + _access(storage, settings)
+    run_server(Server(settings, services), host, port, said, open_browser=open_browser)
 
 
 @click.command("dashboard")

@@ -50,16 +50,21 @@ async def recompute_command(services: Services, tenant_id: str | None, as_json: 
 
 
 @click.command("export")
-@click.argument("kind", type=click.Choice(["traces", "runs", "judgments", "spans", "scores"]))
+@click.argument("kind", type=click.Choice(["traces", "runs", "judgments", "spans", "scores", "replays"]))
 @options.where
 @store_command()
 @options.always_json
 async def export_command(services: Services, tenant_id: str, kind: str, where: str) -> None:
     """Export a tenant's records as JSON Lines.
 
-    They go to standard output. `verdict import file --format verdict` reads them back.
+    They go to standard output. `verdict import file --format verdict` reads them back, except for replays,
+    which are results to read elsewhere.
     """
-    async for lines in services.export.lines(tenant_id, kind, where):
+    if kind == "replays" and not where:
+        chunks = services.replays.export(tenant_id)
+    else:
+        chunks = services.export.lines(tenant_id, kind, where)
+    async for lines in chunks:
         sys.stdout.buffer.write(lines)
 
 

@@ -120,12 +120,15 @@ def _print_meaning(semantic: SemanticComparison, names: dict[str | None, str | N
 
 
 def _untested(comparison: Comparison, verbose: bool) -> Iterator[str]:
-    """Groups may be hundreds, so the metrics missing from single groups are summed up unless asked for."""
+    """Groups may be hundreds, so the metrics missing from single groups are summed up unless asked for.
+
+    If nothing was tested, the headline has said why.
+    """
     tested = {cell.label for cell in comparison.cells}
     in_brief: dict[str, dict[str, None]] = defaultdict(dict)
     by_reason = defaultdict(list)
     for each in comparison.untested:
-        if verbose or each.metric == "*" or each.group_id is None:
+        if verbose or each.metric == "*" or (tested and each.group_id is None):
             by_reason[each.group_name or each.group_id, each.reason].append(each.label)
         elif tested:
             in_brief[" in some groups" if each.label in tested else ""][each.label] = None
