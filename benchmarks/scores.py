@@ -28,7 +28,8 @@ from verdict.domain.drift.detection import Rules
 from verdict.domain.drift.frame import LabelColumn
 from verdict.domain.drift.model import TRACE_METRICS
 from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
-from verdict.domain.drift.scores import SCORES_FOR_CUTS, ScoreValues, score_rules, with_scores
+from verdict.domain.drift.score_rollups import ScoreRollups, in_step
+from verdict.domain.drift.scores import SCORES_FOR_CUTS, ScoreValues, score_rules
 from verdict.domain.drift.watch import Watch
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.ingest.records import Entry, Import
@@ -68,12 +69,12 @@ def first_alert(seed, first_day, last_day, how, falls_on=np.inf):
         none = LabelColumn(np.zeros(len(seen), np.int32), (None,))
         values = ScoreValues(seen.rows, seen.started_at, given_at[known], numbers[known], none, seen.runs())
         # Scores that seem to have had no delay are all counted.
-        rates = [
-            rule.rate(replace(values, given_at=seen.started_at) if how.raw else values) for rule in rules
-        ]
-        metrics = tuple(rate.metric for rate in rates)
-        scores = roll_up(with_scores(seen, rates), metrics).only(metrics)
-        rollups = Rollups.joined([traffic.between(0, now // SLOT_MICROS), scores], traffic.fields)
+        values = replace(values, given_at=seen.started_at) if how.raw else values
+        scores, metrics = (
+            in_step([ScoreRollups.of(values, rules, seen)], rules),
+            tuple(each.metric for each in rules),
+        )
+        rollups = Rollups.joined([traffic.between(0, now // SLOT_MICROS), *scores], traffic.fields)
         watch, events = watch.advanced(rollups, Rules(metrics), now // SLOT_MICROS)
         # The first run also looks back over the history, which is not the week being measured.
         if day > first_day and alerts(events):

@@ -61,7 +61,7 @@ async def _score_runs(tx: Transaction) -> None:
 
 UPGRADES: dict[int, tuple[Callable[[Transaction], Awaitable[None]], ...]] = {
     16: (index_escaped_words, _keep_meaning_of_filters, _find_requests_of_spans),
-    21: (_score_runs,),
+    34: (_score_runs,),
 }
 
 

@@ -1,24 +1,29 @@
 """The metrics `score.NAME` and `judge.NAME.pass`, for comparisons, monitors and release checks."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
+from verdict.domain.drift.frame import Ints, MetricFrame
 from verdict.domain.drift.model import Metric
+from verdict.domain.drift.rollups import Rollups
+from verdict.domain.drift.score_rollups import ScoreRollups, in_step
 from verdict.domain.drift.scores import (
     SCORES_FOR_CUTS,
     ScoreRate,
     ScoreRule,
-    ScoreValues,
+    bare_targets,
+    commonest,
     score_rules,
     watched,
 )
 from verdict.domain.ports.aggregates import AggregateRepository
-from verdict.domain.ports.scores import ScoreRepository
+from verdict.domain.ports.scores import Kept, ScoreRepository
 from verdict.domain.scores.score import Kind, SeriesPart
-from verdict.domain.traces.filters import Filter
+from verdict.domain.traces.filters import ROWS_FIELD, Filter, Term
 
 
 class ScoreMetrics:
@@ -36,13 +41,66 @@ class ScoreMetrics:
         """Of these series, on the calls that match any of the filters: every metric, or only this one."""
         rates: list[ScoreRate] = []
         for name, series in _behind(named, metric).items():
-            values = ScoreValues.joined(
-                [await self._aggregates.score_values(tenant_id, series, each) for each in filters]
-            )
-            if len(values.rows) or series.verdicts:
-                rules = await self._rules(tenant_id, name, series, values.commonest(), metric)
-                rates += [await asyncio.to_thread(rule.rate, values) for rule in rules]
+            read = partial(self._aggregates.score_values, tenant_id, series)
+            parts = [
+                part
+                for each in filters
+                for part in await self._scores.in_spans(tenant_id, series, each, read)
+            ]
+            if series.verdicts or any(len(part.rows) for part in parts):
+                categories = commonest(part.category_counts() for part in parts)
+                rules = await self._rules(tenant_id, name, series, categories, metric)
+                rates += [await asyncio.to_thread(rule.rate, parts) for rule in rules]
         return rates
+
+    async def rollups(
+        self,
+        tenant_id: str,
+        name: str,
+        series: SeriesPart,
+        where: Filter,
+        labels: Sequence[str],
+        by: str | None,
+        *,
+        save: bool,
+    ) -> tuple[list[Rollups], list[Metric]]:
+        """A series' sums, in parts, and its metrics. `by` is the one of the labels that a monitor groups by."""
+
+        async def categories(span: Filter) -> dict[str, int]:
+            return (await self._aggregates.score_values(tenant_id, series, span)).category_counts()
+
+        async def add_up(span: Filter) -> ScoreRollups:
+            values = await self._aggregates.score_values(tenant_id, series, span)
+            targets = await self.targets(tenant_id, [values.rows], span, labels, bool(values.on_runs.any()))
+            return await asyncio.to_thread(ScoreRollups.of, values, rules, targets)
+
+        counts: list[dict[str, int]] = []
+        if series.kind is Kind.CATEGORY:
+            counting = Kept("categories", dict[str, int], save=save)
+            counts = await self._scores.in_spans(tenant_id, series, where, categories, counting)
+        # In a fixed order, so that the sums outlast a change in which of them is commonest.
+        rules = await self._rules(tenant_id, name, series, sorted(commonest(counts)), None)
+        kept = Kept("rollups", ScoreRollups, (by,) if by else (), (tuple(labels), rules), save)
+        parts = await self._scores.in_spans(tenant_id, series, where, add_up, kept)
+        sums = await asyncio.to_thread(list, in_step(parts, rules))
+        return sums, [rule.metric for rule in rules] if sums or series.verdicts else []
+
+    async def targets(
+        self,
+        tenant_id: str,
+        scored: Sequence[Ints],
+        scope: Filter,
+        labels: Sequence[str],
+        with_runs: bool = True,
+    ) -> MetricFrame:
+        """The calls, the runs and the bare targets at these rows."""
+        rows = np.unique(np.concatenate([np.empty(0, np.int64), *scored]))
+        own = Filter((Term(ROWS_FIELD, "=", tuple(rows.tolist())),)).for_application()
+        parts = [await self._aggregates.trace_metrics(tenant_id, own, labels), bare_targets([rows], labels)]
+        if with_runs:
+            runs, _ = await self._aggregates.run_metrics(tenant_id, scope, labels)
+            parts.append(runs.take(np.isin(runs.rows, rows)))
+        return MetricFrame.joined(parts)
 
     async def metric(self, tenant_id: str, name: str) -> Metric | None:
         """None once all of its scores are deleted."""

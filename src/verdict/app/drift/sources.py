@@ -17,7 +17,7 @@ from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import TRACE_METRICS, JudgeCoverage, Metric, judge_metric, run_metrics
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
-from verdict.domain.drift.scores import ScoreRate, asked, bare_targets, coverage, score_metric, with_scores
+from verdict.domain.drift.scores import asked, coverage, score_metric, with_scores
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.watch import with_busiest_groups
 from verdict.domain.errors import InputError
@@ -86,16 +86,15 @@ class Sources:
         )
         parts, metrics = [calls], list(TRACE_METRICS if calls else ())
         runs = await self._runs(tenant_id, scope & during(micros), calls.fields)
-        others = [(runs, run_metrics(runs.columns) if len(runs) else ())]
-        rates = await self._score_metrics.rates(
-            tenant_id, await self._series(tenant_id, settings), scope & during(micros)
-        )
-        if rates:
-            scored = await self._scored(tenant_id, rates, runs, calls.fields)
-            others.append((scored, tuple(each.metric for each in rates)))
-        for facts, more in others:
-            parts += [(await asyncio.to_thread(roll_up, facts, more)).only(more)] if len(facts) else []
+        if len(runs):
+            more = run_metrics(runs.columns)
+            parts.append((await asyncio.to_thread(roll_up, runs, more)).only(more))
             metrics += more
+        for name, series in (await self._series(tenant_id, settings)).items():
+            sums, own = await self._score_metrics.rollups(
+                tenant_id, name, series, scope & during(micros), calls.fields, settings.grouping, save=save
+            )
+            parts, metrics = parts + sums, metrics + own
         found = await asyncio.to_thread(Rollups.joined, parts, calls.fields) if parts[1:] else calls
         if settings.grouping:
             found = with_busiest_groups(found, settings.grouping, MAX_GROUPS)
@@ -113,7 +112,10 @@ class Sources:
         if metric.name.startswith((JUDGE_PREFIX, SCORE_PREFIX)):
             named = await self._series(tenant_id, settings)
             rates = await self._score_metrics.rates(tenant_id, named, scope, metric=metric.name)
-            return await self._scored(tenant_id, rates, await self._runs(tenant_id, scope, labels), labels)
+            targets = await self._score_metrics.targets(
+                tenant_id, [each.rows for each in rates], scope, labels
+            )
+            return with_scores(targets, rates)
         if metric.out_of:
             return await self._runs(tenant_id, scope, labels)
         return counting_unreadable(
@@ -214,16 +216,6 @@ class Sources:
 
     async def _runs(self, tenant_id: str, scope: Filter, labels: Sequence[str]) -> MetricFrame:
         return (await self._aggregates.run_metrics(tenant_id, scope, labels))[0]
-
-    async def _scored(
-        self, tenant_id: str, rates: Sequence[ScoreRate], runs: MetricFrame, labels: Sequence[str]
-    ) -> MetricFrame:
-        """The calls, the runs and the bare targets that have these scores."""
-        rows = np.unique(np.concatenate([np.empty(0, np.int64), *(each.rows for each in rates)]))
-        own = where(ROWS_FIELD, "=", *rows.tolist()).for_application()
-        calls = await self._aggregates.trace_metrics(tenant_id, own, labels)
-        parts = [calls, runs.take(np.isin(runs.rows, rows)), bare_targets(rates, labels)]
-        return with_scores(MetricFrame.joined(parts), rates)
 
     async def _series(self, tenant_id: str, settings: MonitorSettings) -> dict[str, SeriesPart]:
         evaluator = settings.evaluator_fingerprint or ""

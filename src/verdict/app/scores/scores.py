@@ -39,8 +39,6 @@ from verdict.domain.values import DAY_MICROS, LOCAL_TENANT, clean_text, from_mic
 EXAMPLES = 20
 _MAX_STEPS = 92
 _HOUR_MICROS = DAY_MICROS // 24
-# Before the year 1, so that every time is a whole number of days after it or more.
-_DAY_ZERO = -800_000 * DAY_MICROS
 
 
 class RejectedScore(Struct, frozen=True):
@@ -110,7 +108,7 @@ class Scores:
         await self._repository.check_filter(tenant_id, where)
         waiting = await self._repository.waiting_scores(tenant_id)
         return [
-            _summary(each, await self._days(tenant_id, each, where), evaluators, waiting)
+            _summary(each, await self._repository.score_sums(tenant_id, each, where), evaluators, waiting)
             for each in sorted(
                 await self._repository.series(tenant_id), key=lambda each: (each.rater, each.name)
             )
@@ -130,15 +128,14 @@ class Scores:
             raise InputError(f"No score is named {key!r}")
         where = _filter(query, period)
         await self._repository.check_filter(tenant_id, where)
-        sums = await self._days(tenant_id, series, where)
-        days = (sums[-1].start - sums[0].start) // DAY_MICROS + 1 if sums else 0
+        sums = await self._repository.score_sums(tenant_id, series, where)
+        first = sums[0].start // DAY_MICROS * DAY_MICROS if sums else 0
+        days = (sums[-1].start - first) // DAY_MICROS + 1 if sums else 0
         step = DAY_MICROS * -(-days // _MAX_STEPS) if days > 3 else _HOUR_MICROS
-        if sums and step != DAY_MICROS:
-            sums = await self._repository.score_sums(tenant_id, series, where, sums[0].start, step)
         by_step = defaultdict(list)
         for each in sums:
-            by_step[each.start].append(each)
-        starts = range(sums[0].start, sums[-1].start + 1, step) if sums else ()
+            by_step[each.start - (each.start - first) % step].append(each)
+        starts = range(min(by_step), max(by_step) + 1, step) if sums else ()
         steps = [ScoreStep(**asdict(ScoreTotals.of(by_step[at])), start=from_micros(at)) for at in starts]
         waiting = await self._repository.waiting_scores(tenant_id)
         return ScoreHistory(
@@ -149,9 +146,6 @@ class Scores:
                 tenant_id, series, where, category and clean_text(category), EXAMPLES
             ),
         )
-
-    async def _days(self, tenant_id: str, series: Series, where: Filter) -> list[ScoreSums]:
-        return await self._repository.score_sums(tenant_id, series, where, _DAY_ZERO, DAY_MICROS)
 
 
 def _filter(query: str, period: Days | None) -> Filter:

@@ -286,4 +286,4 @@ def _pass_rate(dimension: str, judged: Judged) -> ScoreRate:
         for (_, name), (word, _) in standing_verdicts([judgment]).items()
         if name == dimension
     ]
-    return ScoreRule.of_question(dimension).rate(ScoreValues.of(verdicts))
+    return ScoreRule.of_question(dimension).rate([ScoreValues.of(verdicts)])

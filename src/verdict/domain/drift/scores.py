@@ -1,23 +1,22 @@
 """Scores as rates that comparisons and monitors can test, however late they arrive."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import asdict, replace
+from numpy.typing import NDArray
 
 from verdict.domain.drift.frame import RUN_COLUMN, Floats, Ints, LabelColumn, Mask, MetricFrame
+from verdict.domain.drift.lateness import Delays, Lateness, draws
 from verdict.domain.drift.model import JudgeCoverage, Metric, judge_metric
 from verdict.domain.scores.model import Evaluator, JudgmentStatus, source_of
 from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Score, Series, SeriesPart
 from verdict.domain.scores.summaries import MAX_CATEGORIES, judge_of
 from verdict.domain.traces.filters import SCORE_PREFIX, Operator, parse_filter, term_text
 
-# Delays from a minute to 45 days in microseconds, each a fifth longer than the last.
-_DELAYS = 60e6 * 2 ** (np.arange(65) / 4)
-# How many scores it takes to show that one value comes sooner than the others.
-_PRIOR_SCORES = 5
 # A number is cut where about these shares of the first scores are on the bad side.
 # A mean can fall through any of them: fewer fives and more fours show only at the last.
 _CUTS = {"": 0.4, ".worst": 0.08, ".best": 0.8}
@@ -41,9 +40,8 @@ class ScoreValues(Struct, frozen=True):
     # Which are on a run that has no stored call.
     on_runs: Mask
 
-    def commonest(self) -> list[str]:
-        ranked = sorted(self.categories.positions(), key=lambda each: -len(each[1]))
-        return [category for category, _ in ranked[:MAX_CATEGORIES] if category is not None]
+    def category_counts(self) -> dict[str, int]:
+        return {name: len(rows) for name, rows in self.categories.positions() if name is not None}
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[Any]]) -> "ScoreValues":
@@ -78,8 +76,7 @@ class ScoreRate(Struct, frozen=True):
 
     def columns(self, facts: MetricFrame) -> dict[str, Floats]:
         """The columns that the metric reads, for these calls and runs."""
-        order, own = np.argsort(facts.rows), np.isin(self.rows, facts.rows)
-        at = order[np.searchsorted(facts.rows, self.rows[own], sorter=order)]
+        own, at = positions_in(facts, self.rows)
         hits, scored = np.zeros((2, len(facts)), np.float32)
         np.add.at(hits, at[self.hits[own]], np.float32(1))
         np.add.at(scored, at, np.float32(1))
@@ -100,24 +97,60 @@ class ScoreRule(Struct, frozen=True):
     def of_question(cls, question: str) -> "ScoreRule":
         return cls(judge_metric(question), "=", "true", question)
 
-    def rate(self, values: ScoreValues) -> ScoreRate:
-        if self.question:
-            # `judge.*` is the pass rate of all that is decided, so none is held back.
-            decided, failed = np.isin(values.numbers, (0, 1)), values.categories.having(JudgmentStatus.ERROR)
-            undecided = values.rows[~decided & ~failed], values.rows[failed]
-            return ScoreRate(
-                self.metric, values.rows[decided], values.numbers[decided] == 1, self.question, undecided
-            )
+    def decided(self, values: ScoreValues) -> Mask:
+        return np.isin(values.numbers, (0, 1)) if self.question else np.ones(len(values.rows), bool)
+
+    def hits(self, values: ScoreValues) -> Mask:
         if self.metric.worse is None:
-            hits = values.categories.having(str(self.value))
-            counted = in_step(values, hits) & in_step(values, ~hits)
-        else:
-            cut = 1 if isinstance(self.value, str) else self.value
-            hits = values.numbers > cut if self.relation == ">" else values.numbers >= cut
-            # Good scores are never held back, so that a wrong guess about lateness cannot raise an alarm.
-            counted = in_step(values, hits == (self.metric.worse == "up"))
-        metric = replace(self.metric, of_runs=bool(values.on_runs.mean() > 0.5))
-        return ScoreRate(metric, values.rows[counted], hits[counted])
+            return values.categories.having(str(self.value))
+        cut = 1 if isinstance(self.value, str) else self.value
+        return values.numbers > cut if self.relation == ">" else values.numbers >= cut
+
+    def delays(self, values: ScoreValues) -> Delays:
+        return Delays.of(values.target_at, values.given_at, self.hits(values))
+
+    def shares(self, lateness: Lateness, target_at: Ints) -> list[Floats]:
+        """The parts of the misses and of the hits that count so far, for targets of these times.
+
+        Good scores are never held back, so that a wrong guess about lateness cannot raise an alarm. Nor is any
+        verdict of `judge.*`, which is the pass rate of all that is decided.
+        """
+        return [
+            np.ones(len(target_at))
+            if self.question or self.metric.worse == good
+            else lateness.share(target_at, of_hits=of_hits)
+            for of_hits, good in ((False, "up"), (True, "down"))
+        ]
+
+    def rate(self, parts: Sequence[ScoreValues]) -> ScoreRate:
+        lateness = Lateness.of([self.delays(part) for part in parts])
+        found = [(np.empty(0, np.int64), np.empty(0, bool), np.empty(0, np.int64), np.empty(0, np.int64))]
+        for part in parts:
+            hits, decided = self.hits(part), self.decided(part)
+            of_misses, of_hits = self.shares(lateness, part.target_at)
+            counted = decided & (draws(part.rows) < np.where(hits, of_hits, of_misses))
+            failed = ~decided & part.categories.having(JudgmentStatus.ERROR)
+            found.append(
+                (part.rows[counted], hits[counted], part.rows[~decided & ~failed], part.rows[failed])
+            )
+        rows, hits, *undecided = map(np.concatenate, zip(*found, strict=True))
+        of_runs = 2 * sum(part.on_runs.sum() for part in parts) > sum(len(part.rows) for part in parts)
+        return ScoreRate(
+            replace(self.metric, of_runs=bool(of_runs)), rows, hits, self.question, tuple(undecided)
+        )
+
+
+def positions_in(facts: MetricFrame, rows: Ints) -> tuple[Mask, NDArray[np.intp]]:
+    """Which of the rows are in the frame, and where."""
+    order, own = np.argsort(facts.rows), np.isin(rows, facts.rows)
+    return own, order[np.searchsorted(facts.rows, rows[own], sorter=order)]
+
+
+def commonest(counts: Iterable[Mapping[str, int]]) -> list[str]:
+    total = Counter[str]()
+    for each in counts:
+        total.update(each)
+    return sorted(total, key=lambda name: (-total[name], name))[:MAX_CATEGORIES]
 
 
 def watched(
@@ -190,37 +223,9 @@ def _cut(ordered: Floats, share: float, lower_is_better: bool) -> float:
     return float(cuts[np.argmin(np.abs(bad - share))])
 
 
-def in_step(values: ScoreValues, eager: Mask) -> Mask:
-    """Which scores count so far: the others, and as large a part of the `eager` ones as has come of the others.
-
-    So the rate among new targets is what it will be when all of their scores are in.
-    """
-    given_at = np.maximum(values.given_at, values.target_at)
-    ages, delays = given_at.max() - values.target_at, given_at - values.target_at
-    came, reached = np.searchsorted(_DELAYS, delays), np.searchsorted(_DELAYS, ages, side="right") - 1
-
-    def counts(scores: Mask) -> tuple[Floats, Floats]:
-        """For each delay: of the scores of targets that old, how many came within it, and within the one before."""
-        size, scores = len(_DELAYS) + 1, scores & (came <= reached)
-        newly = np.bincount(came[scores], minlength=size)
-        within = np.cumsum(newly - np.bincount(reached[scores] + 1, minlength=size))
-        return within[1:-1].astype(float), (within - newly)[1:-1].astype(float)
-
-    sides = counts(eager), counts(~eager)
-    within, sooner = np.add(*sides)
-    usual = np.maximum(sooner, 0.5) / np.maximum(within, 0.5)
-    theirs, others = ((early + _PRIOR_SCORES * usual) / (total + _PRIOR_SCORES) for total, early in sides)
-    # The product of these steps, from the longest delay down, is the share that has come within each.
-    steps = np.log(others / theirs)
-    lag = np.interp(ages, _DELAYS, np.append(np.cumsum(steps[::-1])[::-1], 0))
-    # A fixed draw for each target, so that a score that counts goes on counting.
-    draws = (values.rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)) / 2.0**64
-    return np.asarray(~eager | (draws <= np.exp(lag)))
-
-
-def bare_targets(rates: Sequence[ScoreRate], labels: Iterable[str]) -> MetricFrame:
-    """The scored requests and sessions that have no call or run. Like runs, they count as no traffic."""
-    rows = np.unique(np.concatenate([np.empty(0, np.int64), *(each.rows[each.rows < 0] for each in rates)]))
+def bare_targets(scored: Iterable[Ints], labels: Iterable[str]) -> MetricFrame:
+    """Of these rows, the requests and sessions that have no call or run. Like runs, they count as no traffic."""
+    rows = np.unique(np.concatenate([np.empty(0, np.int64), *(each[each < 0] for each in scored)]))
     unknown = LabelColumn(np.zeros(len(rows), np.int32), (None,))
     columns = {RUN_COLUMN: np.ones(len(rows), np.float32)}
     return MetricFrame(rows, -rows, rows, columns, dict.fromkeys(labels, unknown))
@@ -231,7 +236,11 @@ def sides_with_scores(
 ) -> tuple[MetricFrame, MetricFrame]:
     """A bare target joins the side whose calls are nearer to it in time."""
     reference, current = sides
-    if len(reference) and len(current) and len(bare := bare_targets(rates, reference.labels)):
+    if (
+        len(reference)
+        and len(current)
+        and len(bare := bare_targets((each.rows for each in rates), reference.labels))
+    ):
         times = bare.started_at
         before, after = (
             abs(times - times.clip(side.started_at.min(), side.started_at.max())) for side in sides

@@ -1,8 +1,10 @@
 """The repository of scores, judgments and judge runs."""
 
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from datetime import datetime
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
+
+from msgspec import Struct
 
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import EvaluatorHealthRecord, ScoreCounts
@@ -12,6 +14,18 @@ from verdict.domain.scores.planning import Backlog, JudgeRun, KeptEvaluator, Pip
 from verdict.domain.scores.score import Kind, Score, Series, Target
 from verdict.domain.scores.summaries import ScoredCall, ScoreSums
 from verdict.domain.traces.filters import Filter
+
+T = TypeVar("T")
+
+
+class Kept(Struct, Generic[T], frozen=True):
+    """What `in_spans` may store of each span: a `kind` of sums, `by` these fields and by the rules in `form`."""
+
+    name: str
+    kind: type[T]
+    by: tuple[str, ...] = ()
+    form: object = None
+    save: bool = True
 
 
 class AwaitedTraces(Protocol):
@@ -43,10 +57,21 @@ class ScoreRepository(Protocol):
     def stream_scores(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Score]]:
         """Those whose target has a matching call. An empty filter also gives those that wait for their target."""
 
-    async def score_sums(
-        self, tenant_id: str, series: Series, where: Filter, start: int, step: int
-    ) -> list[ScoreSums]:
-        """By the targets' times, in steps of microseconds from `start`. A target matches if one of its calls does."""
+    async def in_spans(
+        self,
+        tenant_id: str,
+        series: Series,
+        where: Filter,
+        read: Callable[[Filter], Awaitable[T]],
+        kept: Kept[T] | None = None,
+    ) -> list[T]:
+        """What `read` gives for the filter in each span of its period, in order. Spans part between whole hours.
+
+        With `kept`, a span is read again only once its scores or their targets have changed.
+        """
+
+    async def score_sums(self, tenant_id: str, series: Series, where: Filter) -> list[ScoreSums]:
+        """By the hours of the targets, in order. A target matches if one of its calls does."""
 
     async def worst_scores(
         self, tenant_id: str, series: Series, where: Filter, category: str | None, limit: int

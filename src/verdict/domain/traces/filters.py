@@ -100,6 +100,23 @@ class Filter(Struct, frozen=True):
     def __and__(self, other: "Filter") -> "Filter":
         return Filter(self.terms + other.terms, self.searches + other.searches)
 
+    def period(self) -> range:
+        """The microseconds within its bounds on `started_at`."""
+        start, stop = -(2**62), 2**62
+        for term in self.terms:
+            match term:
+                case Term("started_at", ">" | ">=", (int(time),)):
+                    start = max(start, time + (term.operator == ">"))
+                case Term("started_at", "<" | "<=", (int(time),)):
+                    stop = min(stop, time + (term.operator == "<="))
+        return range(start, stop)
+
+    def during(self, micros: range) -> "Filter":
+        """With these bounds in place of its own, since of two SQLite may search by the wider."""
+        rest = (term for term in self.terms if term.field != "started_at" or term.operator in ("=", "!="))
+        bounds = Term("started_at", ">=", (micros.start,)), Term("started_at", "<", (micros.stop,))
+        return Filter((*rest, *bounds), self.searches)
+
     def for_application(self) -> "Filter":
         """Leaves out Verdict's own calls, unless the filter asks about workloads or names a trace."""
         if any(term.operator == "=" and term.field in ("workload", "trace_id") for term in self.terms):

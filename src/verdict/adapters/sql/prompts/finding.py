@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from verdict.adapters.sql.aggregates.writes import mark_stale
 from verdict.adapters.sql.database import Database, Transaction, to_json
 from verdict.adapters.sql.prompts.writes import HAS_PROMPT, SERVICE, STEP, forget_unused
 from verdict.adapters.sql.read_only import ReadOnlyDatabase
+from verdict.adapters.sql.scores.table import CALL_COLUMNS, drop_sums_of
 from verdict.adapters.sql.traces.messages import load_lists
 from verdict.adapters.sql.traces.rows import request_fields
 from verdict.domain.errors import StoreUnavailableError
@@ -228,12 +229,14 @@ async def _label_calls(
 async def _relabel(
     tx: Transaction, tenant_id: str, version_id: str | None, template_id: int | None, which: str, *params: Any
 ) -> None:
-    times: Sequence[Any] = await tx.fetch(
+    calls = await tx.fetch(
         f"UPDATE traces SET prompt_version = ?, prompt_template = ? WHERE tenant_id = ? AND {which} "
-        "RETURNING started_at",
+        f"RETURNING started_at, {', '.join(CALL_COLUMNS.values())}",
         *(version_id, template_id, tenant_id, *params),
     )
-    await mark_stale(tx, tenant_id, (time for (time,) in times))
+    await mark_stale(tx, tenant_id, (row[0] for row in calls))
+    targets = {each for row in calls for each in tuple(row)[1:] if each}
+    await drop_sums_of(tx, tenant_id, "target_id IN ?", list(targets))
 
 
 def _is_ours(row: CallRow) -> bool:

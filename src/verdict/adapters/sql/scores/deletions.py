@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.scores.table import remove_scores
 from verdict.domain.scores.model import JudgedUnit
 from verdict.domain.scores.score import Target
 
@@ -15,7 +16,7 @@ async def forget_calls(tx: Transaction, tenant_id: str, rows: Sequence[int]) -> 
     for table in ("judgments", "label_draws", "judge_claims"):
         await tx.execute(f"DELETE FROM {table} WHERE tenant_id = ? AND trace_row IN ?", tenant_id, list(rows))
     columns = "judged_row", "labelled_row"
-    return sum([await _delete(tx, tenant_id, f"{each} IN ?", list(rows)) for each in columns])
+    return sum([await remove_scores(tx, tenant_id, f"{each} IN ?", list(rows)) for each in columns])
 
 
 async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tuple[Target, str]]) -> int:
@@ -38,7 +39,7 @@ async def forget_units(tx: Transaction, tenant_id: str, targets: Collection[tupl
             list({(error, tenant_id) for (error,) in gone if error}),
         )
         answers = "target_id IN ? AND target = ? AND COALESCE(judged_row, labelled_row) IS NOT NULL"
-        scores += await _delete(tx, tenant_id, answers, ids, unit.target.value)
+        scores += await remove_scores(tx, tenant_id, answers, ids, unit.target.value)
     return scores
 
 
@@ -48,8 +49,3 @@ async def forget_runs(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -
     sessions = await tx.fetch(named, tenant_id, list(run_ids))
     targets = {(Target.RUN, each) for each in run_ids} | {(Target.SESSION, each) for (each,) in sessions}
     return await forget_units(tx, tenant_id, targets)
-
-
-async def _delete(tx: Transaction, tenant_id: str, condition: str, *params: object) -> int:
-    query = f"DELETE FROM scores WHERE tenant_id = ? AND {condition} RETURNING series"
-    return sum(series is not None for (series,) in await tx.fetch(query, tenant_id, *params))

@@ -1,12 +1,14 @@
 """Reading scores, whoever gave them."""
 
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
 
 from msgspec.structs import astuple, replace
 
+from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.scores.filters import check_filter, problems
+from verdict.adapters.sql.scores.sums import T, in_spans
 from verdict.adapters.sql.scores.table import (
     CALL_COLUMNS,
     STORED_SCORE,
@@ -15,8 +17,14 @@ from verdict.adapters.sql.scores.table import (
     series_of,
     stored_score,
 )
-from verdict.adapters.sql.traces.filters import Sql, compared, condition, term_conditions
+from verdict.adapters.sql.traces.filters import (
+    Sql,
+    compared,
+    condition,
+    term_conditions,
+)
 from verdict.domain.errors import InputError
+from verdict.domain.ports.scores import Kept
 from verdict.domain.scores.score import (
     MAX_NAMES,
     RUN_RATER,
@@ -31,6 +39,7 @@ from verdict.domain.traces.filters import ROWS_FIELD, Filter
 from verdict.domain.values import from_micros
 
 _COUNTED = "FROM scores s WHERE s.tenant_id = ? AND s.series IS NOT NULL"
+_HOUR = f"s.target_at - (s.target_at % {HOUR_MICROS} + {HOUR_MICROS}) % {HOUR_MICROS}"
 _PLACED = "s.tenant_id = ? AND s.series = ? AND s.target_at IS NOT NULL"
 
 
@@ -142,19 +151,29 @@ class ScoreReads:
             async for rows in tx.stream(query.text, *query.params):
                 yield [replace(stored_score(row), tenant_id=tenant_id) for row in rows]
 
-    async def score_sums(
-        self, tenant_id: str, series: Series, where: Filter, start: int, step: int
-    ) -> list[ScoreSums]:
-        async with reading(self._database, tenant_id, where) as tx:
-            matching, _ = await scored(tx, tenant_id, series, where)
-            rows = await tx.fetch(
-                f"SELECT (s.target_at - ({start:d})) / {step:d}, s.category, COUNT(*), SUM(s.number) "
-                f"FROM scores s WHERE {matching.text} GROUP BY 1, 2 ORDER BY 1",
-                *matching.params,
-            )
-        return [
-            ScoreSums(start + step * int(at), name, count, total or 0.0) for at, name, count, total in rows
-        ]
+    async def in_spans(
+        self,
+        tenant_id: str,
+        series: Series,
+        where: Filter,
+        read: Callable[[Filter], Awaitable[T]],
+        kept: Kept[T] | None = None,
+    ) -> list[T]:
+        return await in_spans(self._database, tenant_id, series, where, read, kept)
+
+    async def score_sums(self, tenant_id: str, series: Series, where: Filter) -> list[ScoreSums]:
+        async def read(span: Filter) -> list[ScoreSums]:
+            async with self._database.read() as tx:
+                matching, _ = await scored(tx, tenant_id, series, span)
+                rows = await tx.fetch(
+                    f"SELECT {_HOUR}, s.category, COUNT(*), COALESCE(SUM(s.number), 0.0) "
+                    f"FROM scores s WHERE {matching.text} GROUP BY 1, 2 ORDER BY 1, 2",
+                    *matching.params,
+                )
+            return [ScoreSums(*row) for row in rows]
+
+        parts = await self.in_spans(tenant_id, series, where, read, Kept("hours", list[ScoreSums]))
+        return [each for part in parts for each in part]
 
     async def waiting_scores(self, tenant_id: str) -> dict[str, int]:
         query = "SELECT series, COUNT(*) FROM scores WHERE tenant_id = ? AND target_at IS NULL GROUP BY 1"

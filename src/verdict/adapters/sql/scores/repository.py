@@ -392,6 +392,7 @@ class SqlScoreRepository(ScoreReads):
                 )
             query = upsert_sql("evaluator_samples", (*_EVALUATOR_KEY, "sample_rate"), key=_EVALUATOR_KEY)
             await tx.execute(query, *evaluator, run.sample_rate)
+            await tx.execute("DELETE FROM score_sums WHERE tenant_id = ?", tenant_id)
             for table, judge, row in (
                 ("judgments", "evaluator_fingerprint", "trace_row"),
                 ("scores", "evaluator", "judged_row"),

@@ -4,11 +4,12 @@ The caller holds the tenant's write lock.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, upsert_sql
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.runs.model import AgentEvent, AgentEventType
@@ -86,7 +87,7 @@ async def save_scores(
     )
     in_order = sorted(stored, key=lambda row: row[7])
     latest = {tuple(row[:4]): (tuple(row[4:7]), row[7], row[8]) for row in in_order}
-    rows, repeats, outcomes = [], [], []
+    rows, written, repeats, outcomes = [], [], [], []
     for score, target, refusal in zip(scores, targets, refusals, strict=True):
         key, created_at = key_of(score), to_micros(score.created_at)
         value = (None, score.value) if isinstance(score.value, str) else (float(score.value), None)
@@ -103,8 +104,10 @@ async def save_scores(
             repeats.append(key)
         else:
             place = places.get(target, _NOWHERE)
+            written.append(place[0])
             rows.append((*row_key, score.series, *said, created_at, now, at, *place, import_id))
     await tx.execute_many(_UPSERT, rows)
+    await _drop_sums(tx, tenant_id, written)
     # A repeat keeps `created_at`, which measures lateness, but no score from before it may replace it.
     await tx.execute_many(
         f"UPDATE scores SET stated_at = ? WHERE {_OF_ROW}",
@@ -141,6 +144,29 @@ async def save_answers(
         )
     await tx.execute_many(
         upsert_sql("scores", (*_COLUMNS, "undecided", column, "top_up"), key=_ROW_KEY), rows
+    )
+    await _drop_sums(tx, tenant_id, (at for at, _ in places.values()))
+
+
+async def remove_scores(tx: Transaction, tenant_id: str, condition: str, *params: object) -> int:
+    """Counts those that were in a series."""
+    query = f"DELETE FROM scores WHERE tenant_id = ? AND {condition} RETURNING series, target_at"
+    gone = await tx.fetch(query, tenant_id, *params)
+    await _drop_sums(tx, tenant_id, (at for _, at in gone))
+    return sum(series is not None for series, _ in gone)
+
+
+async def drop_sums_of(tx: Transaction, tenant_id: str, condition: str, *params: object) -> None:
+    """Drops the stored sums that count the scores which meet the condition."""
+    query = f"SELECT DISTINCT target_at FROM scores WHERE tenant_id = ? AND {condition}"
+    await _drop_sums(tx, tenant_id, (at for (at,) in await tx.fetch(query, tenant_id, *params)))
+
+
+async def _drop_sums(tx: Transaction, tenant_id: str, times: Iterable[int | None]) -> None:
+    hours = {at // HOUR_MICROS * HOUR_MICROS for at in times if at is not None}
+    await tx.execute_many(
+        "DELETE FROM score_sums WHERE tenant_id = ? AND until > ? AND since < ?",
+        [(tenant_id, hour, hour + HOUR_MICROS) for hour in hours],
     )
 
 
@@ -247,6 +273,12 @@ async def follow_targets(tx: Transaction, tenant_id: str, targets: Collection[Ta
     )
     before = [((Target(row[0]), row[1]), (row[2], row[3])) for row in scored]
     places = await _places(tx, tenant_id, {key for key, _ in before})
+    # Even a score that stays where it is may now be in another stratum.
+    await _drop_sums(tx, tenant_id, (at for at, _ in (*(place for _, place in before), *places.values())))
+    if runs := [target_id for target, target_id in targets if target is Target.RUN]:
+        # A session without calls of its own takes its stratum from its run's first call.
+        sessions = "target_id IN (SELECT session_id FROM agent_runs WHERE tenant_id = ? AND run_id IN ?)"
+        await drop_sums_of(tx, tenant_id, sessions, tenant_id, runs)
     changed = [key for key, place in before if places.get(key, _NOWHERE) != place]
     await tx.execute_many(
         f"UPDATE scores SET target_at = ?, trace_row = ? {_OF_TARGET}",
@@ -281,15 +313,13 @@ async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str
             )
             for run_id, each in events
         )
-        await tx.execute(
-            "DELETE FROM scores WHERE tenant_id = ? AND target_id IN ? AND source = ?",
-            *(tenant_id, list(run_ids), RUN_SOURCE),
-        )
+        await remove_scores(tx, tenant_id, "target_id IN ? AND source = ?", list(run_ids), RUN_SOURCE)
         await save_scores(tx, tenant_id, [score for score in found if score])
 
 
 async def delete_scores(tx: Transaction, tenant_id: str, keys: Sequence[tuple[str, ...]]) -> Deleted:
     """Each key has the columns of SCORE_KEY."""
+    await drop_sums_of(tx, tenant_id, "target_id IN ?", [key[0] for key in keys])
     own = " AND ".join(f"{column} = ?" for column in ("tenant_id", *SCORE_KEY))
     await tx.execute_many(f"DELETE FROM scores WHERE {own}", [(tenant_id, *key) for key in keys])
     return Deleted(scores=len(keys))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from verdict.adapters.sql.database import RowCodec, Transaction, upsert_sql
 from verdict.adapters.sql.scores.deletions import OF_UNIT
-from verdict.adapters.sql.scores.table import Answer, save_answers
+from verdict.adapters.sql.scores.table import Answer, drop_sums_of, remove_scores, save_answers
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.scores.model import (
@@ -135,10 +135,8 @@ async def _forget_outgrown_labels(tx: Transaction, tenant_id: str, judgment: Jud
         *(place.trace_row, tenant_id, place.unit_id, judgment.status.value, tenant_id, judgment.unit.value),
     )
     if judged is not None and judged < place.revision:
-        await tx.execute(
-            "DELETE FROM scores WHERE tenant_id = ? AND target_id = ? AND target = ? AND labelled_row IS NOT NULL",
-            *(tenant_id, place.unit_id, judgment.unit.target.value),
-        )
+        labels = "target_id = ? AND target = ? AND labelled_row IS NOT NULL"
+        await remove_scores(tx, tenant_id, labels, place.unit_id, judgment.unit.target.value)
 
 
 async def _note_evaluators(tx: Transaction, tenant_id: str, judgments: Sequence[Judgment]) -> None:
@@ -161,11 +159,12 @@ async def _restate_verdicts(tx: Transaction, tenant_id: str, changed: Sequence[t
         for row, each in changed
         for name in evaluator_of(each, None).dimensions
     }
+    rows = list({row for row, _ in changed})
+    await drop_sums_of(tx, tenant_id, "judged_row IN ?", rows)
     await tx.execute_many(
         "DELETE FROM scores WHERE tenant_id = ? AND judged_row = ? AND evaluator = ? AND name = ?",
         [(tenant_id, *key) for key in asked],
     )
-    rows = list({row for row, _ in changed})
     wholes = (
         "SELECT judgment_id, unit_id FROM judgments WHERE tenant_id = ? AND trace_row IN ? AND unit_id <> ''"
     )

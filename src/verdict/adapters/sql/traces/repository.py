@@ -17,6 +17,7 @@ from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_su
 from verdict.adapters.sql.clusters.labels import registry_labels
 from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
+from verdict.adapters.sql.scores.counts import count_scored
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.table import CALL_COLUMNS
 from verdict.adapters.sql.traces.filters import (
@@ -102,6 +103,8 @@ class SqlTraceRepository(RequestReads):
     async def count(self, tenant_id: str, where: Filter) -> int:
         if (quick := await self.quick_count(tenant_id, where)) is not None:
             return quick
+        if (scored := await count_scored(self._database, tenant_id, where)) is not None:
+            return scored
         async with reading(self._database, tenant_id, where) as tx:
             return await _total(tx, _COUNTED, condition(tx.dialect, tenant_id, where))
 
