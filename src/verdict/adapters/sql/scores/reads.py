@@ -199,6 +199,11 @@ class ScoreReads:
                 pieces.append(Sql(f"s.number = {series.lower_is_better:d}"))
             elif category is not None:
                 pieces.append(Sql("s.category = ?", (category,)))
+            elif series.kind is Kind.NUMBER:
+                # The index alone finds them, where sorting whole rows would read every score.
+                query = f"SELECT s.target_at FROM scores s WHERE {matching.text} AND s.category IS NULL"
+                worst = await tx.fetch(f"{query} ORDER BY {order} LIMIT ?", *matching.params, limit)
+                pieces.append(Sql("s.target_at IN ?", ([at for (at,) in worst],)))
             matching = Sql.join(" AND ", pieces)
             rows = await tx.fetch(
                 f"SELECT {STORED_SCORE}, s.target_at, "

@@ -59,8 +59,9 @@ async def in_spans(
             "AND form = ? AND sums IS NOT NULL ORDER BY since",
             *(tenant_id, key, period.start, period.stop, form),
         )
-    start = period.start
-    for since, until, sums in (*stored, (period.stop, period.stop, None)):
+    start, kind = period.start, kept.kind
+    found = await asyncio.to_thread(lambda: [(row[0], row[1], [unpack(row[2], kind)]) for row in stored])
+    for since, until, sums in (*found, (period.stop, period.stop, [])):
         while start < since:
             span, is_full = await _first_span(database, tenant_id, series, range(start, since), _KEPT_SCORES)
             claimed_at = is_full and kept.save and await _claim(database, tenant_id, key, form, span)
@@ -70,7 +71,7 @@ async def in_spans(
                     database, tenant_id, key, span, claimed_at, await asyncio.to_thread(pack, parts[-1])
                 )
             start = span.stop
-        parts += [await asyncio.to_thread(unpack, sums, kept.kind)] if sums else []
+        parts += sums
         start = until
     return parts
 
