@@ -52,13 +52,10 @@ async def scored(
     """
     times = [term for term in where.terms if term.field == "started_at"]
     of_calls = Filter(tuple(term for term in where.terms if term not in times), where.searches)
-    pieces = [*_part(tenant_id, series), *(compared(Sql("s.target_at"), term, tenant_id) for term in times)]
-    if isinstance(series, SeriesPart) and series.verdicts:
-        # The index of verdicts finds those of a few calls without passing the rest.
-        rows = (
-            list(term.values) for term in where.terms if term.field == ROWS_FIELD and term.operator == "="
-        )
-        pieces += [Sql("s.judged_row IN ?", (each,)) for each in rows]
+    pieces = [
+        *_part(tenant_id, series, where),
+        *(compared(Sql("s.target_at"), term, tenant_id) for term in times),
+    ]
     if of_calls == Filter():
         return Sql.join(" AND ", pieces), Sql("s.trace_row")
     matching = Sql.join(" AND ", term_conditions(tx.dialect, tenant_id, of_calls))
@@ -72,12 +69,15 @@ async def scored(
     return Sql.join(" AND ", [*pieces, Sql(f"({row.text} IS NOT NULL{also})", row.params)]), row
 
 
-def _part(tenant_id: str, series: Series) -> Iterator[Sql]:
+def _part(tenant_id: str, series: Series, where: Filter) -> Iterator[Sql]:
     part = series if isinstance(series, SeriesPart) else SeriesPart(*astuple(series))
     on_call = f"s.target = '{Target.CALL}'"
     if part.verdicts:
-        own = "(s.series = ? OR s.series IS NULL) AND s.name = ? AND +s.judged_row >= 0"
-        yield Sql(f"s.tenant_id = ? AND {own} AND s.target_at IS NOT NULL", (tenant_id, part.key, part.name))
+        yield Sql("s.tenant_id = ? AND s.name = ? AND s.target_at IS NOT NULL", (tenant_id, part.name))
+        rows = [list(term.values) for term in where.terms if (term.field, term.operator) == (ROWS_FIELD, "=")]
+        # Either suits an index: of verdicts for a few calls, and of times for a period.
+        by_time = Sql("(s.series = ? OR s.series IS NULL) AND +s.judged_row >= 0", (part.key,))
+        yield Sql("s.judged_row IN ?", (rows[0],)) if rows else by_time
     else:
         yield Sql(_PLACED, (tenant_id, part.key))
     if part.evaluator:
