@@ -180,7 +180,7 @@ async def test_a_test_that_arrives_takes_the_waiting_notices_with_it(team):
 
 async def test_the_service_sends_a_test_that_was_asked_for_once(team):
     for _ in range(2):
-        await team.store.notifier().ask_for_test(TENANT)
+        await team.store.notifier().test_or_ask(TENANT, from_here=False)
     assert [each["kind"] for each in await team.told()] == ["test"]
     assert await team.told() == []
 

@@ -47,11 +47,10 @@ async def test_an_imported_run_has_findings_even_if_its_source_shows_no_end(inge
 
 async def test_an_open_run_is_not_analysed_until_the_use_case_runs(store, ingest, runs):
     await ingest.store([run(turn(BROKEN), run_id=f"r{n}", status="unknown") for n in range(3)])
-    analyse = store.run_analysis
     assert await analysis_of(runs) is None
     assert (await runs.totals(TENANT)).not_analysed == 3
 
-    assert [await analyse.catch_up(TENANT, limit=2) for _ in range(3)] == [2, 1, 0]
+    assert [await runs.analyse(TENANT, limit=2) for _ in range(3)] == [2, 1, 0]
     assert [each.code for each in (await analysis_of(runs)).findings] == ["tool_error", "run_status_unknown"]
 
     await ingest.store([run(turn(BROKEN, BROKEN), status="unknown")])

@@ -103,7 +103,7 @@ async def test_services_side_by_side_share_the_work(store, storage_url, broken, 
 
 
 async def test_an_alert_does_not_wait_for_a_slow_step(store, monkeypatch):
-    release, alerted, catch_up = asyncio.Event(), asyncio.Event(), store.run_analysis.catch_up
+    release, alerted, catch_up = asyncio.Event(), asyncio.Event(), store.runs.analyse
     begun, finished = asyncio.Event(), asyncio.Event()
 
     async def slow(tenant_id):
@@ -111,7 +111,7 @@ async def test_an_alert_does_not_wait_for_a_slow_step(store, monkeypatch):
         await release.wait()
         return await catch_up(tenant_id)
 
-    monkeypatch.setattr(store.run_analysis, "catch_up", slow)
+    monkeypatch.setattr(store.runs, "analyse", slow)
     await start_and_break(store)
     service = asyncio.create_task(
         store.scheduler(lambda text: alerted.set()).keep_running(

@@ -77,7 +77,17 @@ class Notifier:
                 await self._drain(tenant_id, name, channel, backing_off=False)
         return tried
 
-    async def ask_for_test(self, tenant_id: str) -> None:
+    async def test_or_ask(self, tenant_id: str, *, from_here: bool) -> list[Delivery]:
+        """Returns the attempts made by this process. If there are none, the tenant's service will send the test.
+
+        Each tenant's service has its own destinations, so only a local visitor may test `from_here`.
+        """
+        tried = await self.test(tenant_id) if from_here else []
+        if not tried:
+            await self._ask_for_test(tenant_id)
+        return tried
+
+    async def _ask_for_test(self, tenant_id: str) -> None:
         """Has the tenant's service send a test to its own destinations, on its next pass."""
         while True:
             old = await self._jobs.notice_positions(tenant_id)

@@ -1,9 +1,8 @@
 """Finding, reading and analysing agent runs."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from verdict.app.progress import quietly
 from verdict.domain.paging import MAX_PAGE_SIZE, PAGE_SIZE, Cursor, Page, checked_page_size
 from verdict.domain.ports.runs import Revised, RunRepository
 from verdict.domain.runs.findings import RunAnalysis, analyze_agent_run
@@ -17,7 +16,7 @@ _ALL = RunFilter()
 
 
 class Runs:
-    """Lists and reads a tenant's agent runs."""
+    """Lists, reads and analyses a tenant's agent runs."""
 
     def __init__(self, runs: RunRepository) -> None:
         self._runs = runs
@@ -65,24 +64,14 @@ class Runs:
         wanted = list(filter(is_id, event_ids[:MAX_PAGE_SIZE]))
         return await self._runs.events_by_id(tenant_id, checked_id("run_id", run_id), wanted)
 
+    async def analyse(self, tenant_id: str, limit: int | None = None) -> int:
+        """Stores the findings of up to `limit` runs that have none, newest first, and returns how many.
 
-class AnalyseRuns:
-    """Works out the findings of runs that have none stored.
-
-    Most runs get theirs when they are written. That leaves the SDK's runs that are open, or whose process died.
-    """
-
-    def __init__(self, runs: RunRepository) -> None:
-        self._runs = runs
-
-    async def catch_up(
-        self, tenant_id: str, limit: int | None = None, on_progress: Callable[[int], None] = quietly
-    ) -> int:
-        """Analyses up to `limit` runs, newest first, and returns how many. Safe to repeat."""
+        Most runs get theirs when they are written. That leaves the SDK's runs that are open, or whose process died.
+        """
         done = 0
         async for runs in self._runs.unanalysed(tenant_id, limit):
             done += await self._runs.save_analyses(tenant_id, await asyncio.to_thread(_analyse, runs))
-            on_progress(done)
         return done
 
 

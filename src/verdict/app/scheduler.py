@@ -20,7 +20,7 @@ from verdict.app.ingest.histories import ImportHistories, ScanOptions
 from verdict.app.notices import Notifier
 from verdict.app.replay.probes import Probes
 from verdict.app.retention import Retention
-from verdict.app.runs import AnalyseRuns
+from verdict.app.runs import Runs
 from verdict.app.scores.pipeline import Pipeline
 from verdict.domain.drift.notices import Delivery, FailingDestination
 from verdict.domain.drift.policy import MonitorSettings, PolicyConflictError
@@ -70,6 +70,9 @@ class Scheduling:
             await self._jobs.failing_destinations(tenant_id),
         )
 
+    async def schedule(self, tenant_id: str) -> Schedule:
+        return (await self._jobs.schedule(tenant_id)).schedule or Schedule()
+
     async def update(self, tenant_id: str, **fields: Any) -> None:
         """Sets these fields of the Schedule, and keeps the others. Setting `pipeline` replaces every judge."""
         if "pipeline" in fields:
@@ -105,7 +108,7 @@ class Scheduling:
 
 class UseCases(Struct, frozen=True):
     histories: ImportHistories
-    analysis: AnalyseRuns
+    runs: Runs
     pipeline: Callable[[PipelineConfig], Pipeline]
     monitors: Monitors
     retention: Retention
@@ -144,7 +147,7 @@ class ScheduleSteps(Struct, frozen=True):
         )
 
     async def analysis(self) -> StepResult:
-        runs = await self.use.analysis.catch_up(self.tenant_id)
+        runs = await self.use.runs.analyse(self.tenant_id)
         return StepResult("done", f"{count(runs, 'open run')} analysed", {"runs": runs})
 
     async def evaluation(self) -> StepResult:

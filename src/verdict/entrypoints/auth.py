@@ -1,5 +1,9 @@
-"""The checks of host, origin and a host application's tenant, which the gate applies."""
+"""The checks that the gate applies: of host, origin, a host application's tenant, and failed sign-ins."""
 
+import ipaddress
+import math
+import time
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -13,8 +17,12 @@ from verdict.entrypoints.services import Services
 from verdict.entrypoints.web.mounting import HOST_TENANT, Mount
 from verdict.entrypoints.web.settings import DashboardSettings
 
+AnyRequest = Request[Any, Any, Any]
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-", "x-real-ip")
+MAX_GUESSES = 10
+WINDOW_SECONDS = 60
+_MAX_ADDRESSES = 10_000
 
 
 def tenant_of(mount: Mount, settings: DashboardSettings) -> str:
@@ -46,7 +54,7 @@ async def check_tenant(mount: Mount, settings: DashboardSettings, services: Serv
         )
 
 
-def is_at_this_machine(request: Request[Any, Any, Any], settings: DashboardSettings) -> bool:
+def is_at_this_machine(request: AnyRequest, settings: DashboardSettings) -> bool:
     """Whether the visitor is at the server's own machine.
 
     A proxy also comes from loopback and passes on any Host, so any sign of a proxy means no.
@@ -74,7 +82,7 @@ def _host_name(host: str) -> str:
     return (host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]).strip("[]")
 
 
-def check_host(request: Request[Any, Any, Any], settings: DashboardSettings) -> None:
+def check_host(request: AnyRequest, settings: DashboardSettings) -> None:
     """Refuses an unknown Host, or any web page could point its own name at this address and read the traces."""
     host = request.headers.get("host", "").lower()
     name, own_address = _host_name(host), (request.scope.get("server") or ("", 0))[0]
@@ -101,3 +109,43 @@ def check_origin(headers: Headers, settings: DashboardSettings) -> None:
         raise PermissionDeniedException(
             "Requests from another origin are refused. List it in VERDICT_CORS_ORIGINS"
         )
+
+
+class Throttle:
+    """Counts different wrong credentials. A client that repeats a stale one is not guessing."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._guesses: dict[str, dict[int, float]] = {}
+
+    def wait(self, address: str) -> int:
+        """The seconds until this address may guess again."""
+        recent = self._recent(_network(address))
+        if len(recent) < MAX_GUESSES:
+            return 0
+        return math.ceil(min(recent.values()) + WINDOW_SECONDS - self._clock())
+
+    def knows(self, address: str, guess: str) -> bool:
+        return hash(guess) in self._recent(_network(address))
+
+    def count(self, address: str, guess: str) -> None:
+        network = _network(address)
+        recent = self._recent(network)
+        recent[hash(guess)] = self._clock()
+        self._guesses.pop(network, None)
+        self._guesses[network] = recent
+        if len(self._guesses) > _MAX_ADDRESSES:
+            del self._guesses[next(iter(self._guesses))]
+
+    def _recent(self, network: str) -> dict[int, float]:
+        since = self._clock() - WINDOW_SECONDS
+        return {guess: at for guess, at in self._guesses.get(network, {}).items() if at > since}
+
+
+def _network(address: str) -> str:
+    """One IPv6 client usually has a whole /64."""
+    try:
+        parsed = ipaddress.IPv6Address(address)
+    except ValueError:
+        return address
+    return str(parsed.ipv4_mapped or int(parsed) >> 64)

@@ -18,9 +18,16 @@ from verdict.app.audit import ACTOR
 from verdict.domain.access import Caller, Key, Role, is_key
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.values import LOCAL_TENANT, checked_id
-from verdict.entrypoints.auth import SAFE_METHODS, check_host, check_origin, check_tenant, tenant_of
+from verdict.entrypoints.auth import (
+    SAFE_METHODS,
+    AnyRequest,
+    Throttle,
+    check_host,
+    check_origin,
+    check_tenant,
+    tenant_of,
+)
 from verdict.entrypoints.context import OpenStores
-from verdict.entrypoints.throttle import Throttle
 from verdict.entrypoints.web.mounting import HOST_ROLE, HOST_USER, Mount
 from verdict.entrypoints.web.settings import DashboardSettings
 
@@ -31,7 +38,6 @@ NOTHING = "nothing"
 KEY_ONLY = "key_only"
 SIGN_IN_COOKIE = "verdict_sign_in"
 
-AnyRequest = Request[Any, Any, Any]
 
 _log = logging.getLogger("verdict")
 

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from litestar import Request, Response, get
+from litestar import Response, get
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from verdict.entrypoints.auth import AnyRequest
 from verdict.entrypoints.receivers.http import IngestCounters
 from verdict.entrypoints.services import Services
 
@@ -35,7 +36,7 @@ class _Scrape(NamedTuple):
 
 
 @get("/metrics")
-async def metrics_route(request: Request[Any, Any, Any]) -> Response[bytes]:
+async def metrics_route(request: AnyRequest) -> Response[bytes]:
     scrape = _Scrape(request.state.caller.tenant_id, [])
     services = request.app.state.stores.home.read_only
     _add_ingest(scrape, request.app.state.intake.counters)

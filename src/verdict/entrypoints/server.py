@@ -1,13 +1,13 @@
 """The one ASGI application. `serve` runs all of its parts, and the other servers run some."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from litestar import Litestar, Request, Router, get
+from litestar import Litestar, Router, get
 from litestar.datastructures import State
 
+from verdict.entrypoints.auth import AnyRequest
 from verdict.entrypoints.context import OpenStores
 from verdict.entrypoints.gate import KEY_ONLY, NEEDS, NOTHING, Gate
 from verdict.entrypoints.receivers.http import InFlight, refusal_response
@@ -15,8 +15,6 @@ from verdict.entrypoints.receivers.intake import Intake
 from verdict.entrypoints.services import Services, open_store
 from verdict.entrypoints.web.mounting import own_scope
 from verdict.entrypoints.web.settings import DashboardSettings
-
-_log = logging.getLogger("verdict")
 
 
 class Server:
@@ -99,7 +97,7 @@ async def _alive() -> dict[str, str]:
 
 
 @get("/readyz", opt={NEEDS: NOTHING})
-async def _ready(request: Request[Any, Any, Any]) -> dict[str, str]:
+async def _ready(request: AnyRequest) -> dict[str, str]:
     intake = request.app.state.intake
     with (intake.in_flight if intake else InFlight(1)).place():
         async with request.app.state.stores.home.database.read():

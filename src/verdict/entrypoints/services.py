@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from verdict.app.reports import Reports
     from verdict.app.requests import Requests
     from verdict.app.retention import Retention
-    from verdict.app.runs import AnalyseRuns, Runs
+    from verdict.app.runs import Runs
     from verdict.app.scheduler import Scheduler, Scheduling
     from verdict.app.scores.cases import Cases
     from verdict.app.scores.labelling import Labelling
@@ -295,12 +295,6 @@ class Services:
         return Runs(self.run_repository)
 
     @cached_property
-    def run_analysis(self) -> AnalyseRuns:
-        from verdict.app.runs import AnalyseRuns
-
-        return AnalyseRuns(self.run_repository)
-
-    @cached_property
     def reports(self) -> Reports:
         from verdict.app.reports import Reports
 
@@ -509,7 +503,7 @@ class Services:
         public_url()
         use = UseCases(
             histories=self.history_import(),
-            analysis=self.run_analysis,
+            runs=self.runs,
             pipeline=self.pipeline,
             monitors=self.monitors,
             retention=self.retention,

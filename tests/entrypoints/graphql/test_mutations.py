@@ -287,3 +287,9 @@ async def test_an_upload_is_priced_listed_and_undone(ask):
     assert (await ask(in_full(f'previewUndoImport(importId: "{import_id}")')))["added"]["traces"] == 1
     assert await ask.result(await ask(undo), "... on PruneOutcome { traces }") == {"traces": 1}
     assert await ask("{ traces { totalCount } }") == {"totalCount": 0}
+
+
+async def test_a_dataset_takes_no_more_of_an_uploaded_file_than_its_limit(ask):
+    content = encoded("prompt\nWhere is my order?\nCan I return it?\nIs it in stock?\n")
+    made = await ask(in_full(f'addDataset(name: "few", content: "{content}", limit: 2)'))
+    assert made["calls"] == 2

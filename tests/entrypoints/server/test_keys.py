@@ -18,8 +18,8 @@ from verdict.dashboard import create_app
 from verdict.domain.access import SIGN_IN_LIFETIME
 from verdict.domain.errors import InputError
 from verdict.domain.values import LOCAL_TENANT, utc_now
+from verdict.entrypoints.auth import MAX_GUESSES, WINDOW_SECONDS, Throttle
 from verdict.entrypoints.services import open_store
-from verdict.entrypoints.throttle import MAX_GUESSES, WINDOW_SECONDS, Throttle
 
 HTML = {"accept": "text/html"}
 ROLE = {"query": "{ role tenantId }"}

@@ -125,7 +125,7 @@ async def test_a_tenant_that_fails_stops_no_other_and_is_tried_again(store, monk
 async def test_slow_steps_of_many_tenants_hold_up_no_alert(store, monkeypatch):
     await store.ingest.store([trace(1, tenant_id=f"a{n}") for n in range(4)])
     await start_and_break(store)
-    monkeypatch.setattr(store.run_analysis, "catch_up", lambda _: asyncio.Event().wait())
+    monkeypatch.setattr(store.runs, "analyse", lambda _: asyncio.Event().wait())
     alerted = asyncio.Event()
     async with running(store.scheduler(lambda _: alerted.set()).keep_all_running(0.05, lambda *_: None)):
         await asyncio.wait_for(alerted.wait(), 60)

@@ -95,11 +95,17 @@ class Datasets:
         return await self._add(tenant_id, name, f"the incident {incident_id}", calls, replace, where)
 
     async def add_file(
-        self, tenant_id: str, name: str, file_name: str, calls: Sequence[Trace], *, replace: bool = False
+        self,
+        tenant_id: str,
+        name: str,
+        file_name: str,
+        calls: Sequence[Trace],
+        limit: int | None = None,
+        *,
+        replace: bool = False,
     ) -> Dataset:
-        return await self._add(
-            tenant_id, name, f"the file {file_name}", await self.redacted(tenant_id, calls), replace
-        )
+        kept = await self.redacted(tenant_id, calls[: checked_limit(limit)])
+        return await self._add(tenant_id, name, f"the file {file_name}", kept, replace)
 
     async def all(self, tenant_id: str) -> list[Dataset]:
         return await self._repository.datasets(tenant_id)

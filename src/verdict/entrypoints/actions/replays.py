@@ -78,7 +78,7 @@ async def run_replay(context: RequestContext, asked: ReplayInput, preview_id: st
 
 
 async def remove_dataset(services: Services, tenant_id: str, name: str) -> None:
-    scheduled = (await services.scheduling.status(tenant_id)).schedule.probes
+    scheduled = (await services.scheduling.schedule(tenant_id)).probes
     if probe := next((each.name for each in scheduled if each.dataset == name), None):
         raise InputError(f"The probe {probe} uses this dataset. Remove that first")
     await services.datasets.remove(tenant_id, name)

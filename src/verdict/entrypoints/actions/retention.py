@@ -1,4 +1,4 @@
-"""Deleting by age, or one person's data, after a preview of what would go."""
+"""Finding one person's data, and deleting it or old data after a preview of what would go."""
 
 import os
 from datetime import datetime, timedelta
@@ -11,7 +11,7 @@ from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job, Pruned, Schedule
 from verdict.domain.traces.retention import SECRET_VARIABLE, DeletionPreview, selection_text
-from verdict.domain.values import utc_now
+from verdict.domain.values import checked_id, utc_now
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.sdk.records import store_overflow
 
@@ -120,3 +120,8 @@ async def _refuse_more(
 
 def _counts(expired: DeletionPreview) -> dict[str, int]:
     return {name: value for name, value in asdict(expired).items() if isinstance(value, int)}
+
+
+def user_filter(user: str) -> str:
+    """The filter for a user's calls. `user` is the ID that the application gave, or the hash that is stored of it."""
+    return _selection(checked_id("The user", user), None).strip()

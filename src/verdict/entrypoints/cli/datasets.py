@@ -71,17 +71,17 @@ def add(
     **flags: Any,
 ) -> None:
     """Make a dataset from a filter, an incident, traces or a file."""
-    from verdict.domain.replay.model import checked_limit, left_out_text
+    from verdict.domain.replay.model import left_out_text
     from verdict.entrypoints.replays import read_dataset
 
     if sum((where is not None, bool(incident), bool(trace_ids), bool(path))) > 1:
         raise InputError("Give one of --where, --incident, --trace and --file")
-    calls = read_dataset(path, from_flags(TableOptions, flags))[: checked_limit(limit)] if path else []
+    calls = read_dataset(path, from_flags(TableOptions, flags)) if path else []
 
     async def job(services: Services) -> Dataset:
         datasets = services.datasets
         if path:
-            return await datasets.add_file(tenant_id, name, path.name, calls, replace=replace)
+            return await datasets.add_file(tenant_id, name, path.name, calls, limit, replace=replace)
         if incident:
             return await datasets.add_incident(tenant_id, name, incident, limit, replace=replace)
         if trace_ids:

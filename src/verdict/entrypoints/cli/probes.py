@@ -76,7 +76,7 @@ async def add(
 @options.as_json
 async def list_command(services: Services, tenant_id: str, as_json: bool) -> None:
     """List the scheduled probes. `verdict monitor status --name probe.NAME` shows what one found."""
-    probes = (await services.scheduling.status(tenant_id)).schedule.probes
+    probes = (await services.scheduling.schedule(tenant_id)).probes
     if as_json:
         print_json({"probes": probes})
     else:

@@ -141,6 +141,18 @@ async def by_offset(
     )
 
 
+def from_offset(start: int, nodes: list[T], total: int, after: str | None) -> Connection[T]:
+    """A page whose `nodes` begin at the position `start` of `total` items."""
+    end = start + len(nodes)
+    return connection(nodes, list(range(start + 1, end + 1)), end < total, after, total)
+
+
+def sliced(items: list[T], first: int, after: str | None) -> Connection[T]:
+    """A page of a list that is in memory."""
+    start = number_in(after) or 0
+    return from_offset(start, items[start : start + checked_page_size(first)], len(items), after)
+
+
 def number_in(cursor: str | None) -> int | None:
     if cursor and not re.fullmatch("[0-9]{1,9}", cursor):
         raise InputError("That page cursor is not one that Verdict gave out")

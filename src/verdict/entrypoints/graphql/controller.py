@@ -9,9 +9,8 @@ from litestar import MediaType, Response, get, post
 from litestar.exceptions import HTTPException
 
 from verdict.domain.errors import InputError
-from verdict.entrypoints.auth import is_at_this_machine
+from verdict.entrypoints.auth import AnyRequest, is_at_this_machine
 from verdict.entrypoints.gate import NEEDS
-from verdict.entrypoints.web.context import AnyRequest
 
 _CDN = "https://cdn.jsdelivr.net/npm"
 _STYLE = f"{_CDN}/graphiql@3.8.3/graphiql.min.css"

@@ -8,15 +8,15 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 from urllib.parse import quote
 
-from litestar import Request, Response
+from litestar import Response
 from litestar.exceptions import HTTPException, InternalServerException
 
 from verdict.domain.access import ForbiddenError
 from verdict.domain.errors import MASKED, InputError, StoreUnavailableError
 from verdict.domain.ingest.spool import BatchConflictError, BatchTooLargeError
+from verdict.entrypoints.auth import AnyRequest
 
 _log = logging.getLogger("verdict")
 _STATUSES: dict[type, int] = {ForbiddenError: 403, BatchConflictError: 409, BatchTooLargeError: 413}
@@ -34,7 +34,7 @@ class RefusalError(Exception):
         self.headers = headers or ({"Retry-After": "1"} if status == 503 else {})
 
 
-def as_refusal(request: Request[Any, Any, Any], error: Exception) -> RefusalError:
+def as_refusal(request: AnyRequest, error: Exception) -> RefusalError:
     """What to tell a program of any failure. It is logged, and counted if its sender is known."""
     match error:
         case RefusalError():
@@ -56,12 +56,12 @@ def as_refusal(request: Request[Any, Any, Any], error: Exception) -> RefusalErro
     return refusal
 
 
-def refusal_response(request: Request[Any, Any, Any], error: Exception) -> Response[dict[str, str]]:
+def refusal_response(request: AnyRequest, error: Exception) -> Response[dict[str, str]]:
     refusal = as_refusal(request, error)
     return Response({"message": str(refusal)}, status_code=refusal.status, headers=refusal.headers)
 
 
-def target_tenant(request: Request[Any, Any, Any]) -> str | None:
+def target_tenant(request: AnyRequest) -> str | None:
     """Where a request's records go, whichever tenant they name. None lets them keep their own."""
     caller, settings = request.state.caller, request.app.state.settings
     tenant_id: str | None = caller.tenant_id if caller.via == "key" else settings.tenant_id
@@ -75,7 +75,7 @@ class IngestCounters:
         self.records: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self.refusals: dict[str, Counter[int]] = defaultdict(Counter)
 
-    def count(self, request: Request[Any, Any, Any], protocol: str, accepted: int, rejected: int) -> None:
+    def count(self, request: AnyRequest, protocol: str, accepted: int, rejected: int) -> None:
         counts = {(protocol, "accepted"): accepted, (protocol, "rejected"): rejected}
         self.records[request.state.caller.tenant_id].update(counts)
 
@@ -100,11 +100,11 @@ class InFlight:
             self._free += 1
 
 
-def media_type(request: Request[Any, Any, Any]) -> str:
+def media_type(request: AnyRequest) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-async def read_body(request: Request[Any, Any, Any], limit: int) -> bytes:
+async def read_body(request: AnyRequest, limit: int) -> bytes:
     """Reads a body within a limit that holds before and after decompression, or raises RefusalError.
 
     The route must set `request_max_body_size=None`, so that this limit is the only one.

@@ -5,10 +5,11 @@ from functools import cache
 from typing import Any
 
 import msgspec
-from litestar import Request, Response, Router, post
+from litestar import Response, Router, post
 
 from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.ingest.records import ImportSummary, Outcome
+from verdict.entrypoints.auth import AnyRequest
 from verdict.entrypoints.receivers.http import (
     InFlight,
     IngestCounters,
@@ -39,7 +40,7 @@ _LOST = (
 def otlp_routes(
     receive: Receive, in_flight: InFlight, counters: IngestCounters, max_request_bytes: int
 ) -> Router:
-    async def accept(request: Request[Any, Any, Any], signal: str, is_protobuf: bool) -> tuple[int, str]:
+    async def accept(request: AnyRequest, signal: str, is_protobuf: bool) -> tuple[int, str]:
         """How many records were rejected, and why."""
         if not is_protobuf and media_type(request) != _JSON:
             raise RefusalError(415, f"Content-Type must be {_PROTOBUF} or {_JSON}")
@@ -64,7 +65,7 @@ def otlp_routes(
     paths = [f"{prefix}/{signal}" for prefix in _PREFIXES for signal in _REJECTED]
 
     @post(paths, status_code=200, request_max_body_size=None)
-    async def export(request: Request[Any, Any, Any]) -> Response[bytes]:
+    async def export(request: AnyRequest) -> Response[bytes]:
         signal = request.scope["path"].rpartition("/")[2]
         is_protobuf = media_type(request) == _PROTOBUF
         rejected, reason = await accept(request, signal, is_protobuf)
@@ -74,7 +75,7 @@ def otlp_routes(
     return Router("", route_handlers=[export], exception_handlers={Exception: _refuse})
 
 
-def _refuse(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
+def _refuse(request: AnyRequest, error: Exception) -> Response[bytes]:
     refusal, is_protobuf = as_refusal(request, error), media_type(request) == _PROTOBUF
     answer: dict[str, Any] = {"status_code": refusal.status, "headers": refusal.headers}
     if is_protobuf and not _protobuf_types():

@@ -18,12 +18,12 @@ from litestar.types import ControllerRouterHandler
 from verdict.domain.access import Role
 from verdict.domain.errors import VerdictError
 from verdict.domain.values import LOCAL_TENANT
-from verdict.entrypoints.auth import content_security_policy
+from verdict.entrypoints.auth import AnyRequest, content_security_policy
 from verdict.entrypoints.gate import NEEDS, NOTHING
 from verdict.entrypoints.graphql import controller as graphql
 from verdict.entrypoints.server import Server
 from verdict.entrypoints.web import pages
-from verdict.entrypoints.web.context import AnyRequest, InjectedPage, provide_page_context
+from verdict.entrypoints.web.context import InjectedPage, provide_page_context
 from verdict.entrypoints.web.failures import failure_response
 from verdict.entrypoints.web.forms import InMemoryRequest
 from verdict.entrypoints.web.settings import DashboardSettings

@@ -20,6 +20,8 @@ from verdict.domain.values import amount, count, percent
 ChartUnit = Literal["count", "percent", "ms", "usd", "number"]
 Tone = Literal["accent", "soft", "muted", "worse", "changed", "better"]
 
+# For several series in one chart, the most prominent first.
+TONES: tuple[Tone, ...] = ("accent", "changed", "soft", "muted")
 _X_LABELS = 5
 _Y_STEPS = 4
 # The share of the width that a mark's label is given before another may follow.
@@ -51,7 +53,7 @@ class Mark(Struct, frozen=True):
     kind: Literal["release", "onset"] = "release"
 
 
-class Bar(Struct, frozen=True):
+class Rectangle(Struct, frozen=True):
     """One rectangle of a bar chart."""
 
     x: float
@@ -105,14 +107,16 @@ class Chart:
             ticks[labels[index]] = self.x(labels.index(labels[index]) + 0.5)
         return [(x, label) for label, x in ticks.items()]
 
-    def bars(self) -> Iterator[Bar]:
+    def bars(self) -> Iterator[Rectangle]:
         width = round(min(self.slot_width * 0.72, 8), 2)
         for index in range(len(self.slots)):
             base = 0.0
             for each in self.series:
                 if each.kind == "bars" and (value := each.values[index]):
                     top = self.y(base + value)
-                    yield Bar(self.x(index + 0.5) - width / 2, top, width, self.y(base) - top, each.tone)
+                    yield Rectangle(
+                        self.x(index + 0.5) - width / 2, top, width, self.y(base) - top, each.tone
+                    )
                     base += value
 
     def lines(self) -> Iterator[tuple[Tone, list[tuple[float, float]]]]:

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
 from urllib.parse import urlencode
 
-from litestar import Request
 from litestar.di import NamedDependency
 from litestar.response import Redirect, Template
 from msgspec import Struct
@@ -16,7 +14,7 @@ from verdict.domain.drift.policy import Monitor
 from verdict.domain.errors import VerdictError
 from verdict.domain.paging import Cursor
 from verdict.domain.values import utc_now
-from verdict.entrypoints.auth import is_at_this_machine
+from verdict.entrypoints.auth import AnyRequest, is_at_this_machine
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.gate import SIGN_IN_COOKIE
 from verdict.entrypoints.web.mounting import Mount
@@ -49,9 +47,6 @@ class CursorHistory(Struct, frozen=True):
 
     def onward(self, cursor: Cursor) -> str:
         return ".".join([*filter(None, self.text.split(".")), str(cursor)][-_KEPT:])
-
-
-AnyRequest = Request[Any, Any, Any]
 
 
 class PageContext(RequestContext):

@@ -9,7 +9,8 @@ from litestar.response import Template
 
 from verdict.domain.access import ForbiddenError
 from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
-from verdict.entrypoints.web.context import AnyRequest, PageContext
+from verdict.entrypoints.auth import AnyRequest
+from verdict.entrypoints.web.context import PageContext
 
 _log = logging.getLogger("verdict.dashboard")
 

@@ -39,6 +39,7 @@ from verdict.domain.traces.filters import (
     term_text,
 )
 from verdict.domain.traces.model import INTENT_TAG
+from verdict.domain.values import iso
 from verdict.entrypoints.context import RequestContext
 
 # The rest is left for the terms that a visitor adds, and keeps the address within what proxies take.
@@ -206,8 +207,8 @@ class Drill(Struct, frozen=True):
             *self._counted(cell, hit=why.after_value > why.before_value if why else cell.effect > 0),
             term_text(segment.field, segment.value) if segment else "",
             self.current,
-            f"started_at>={_instant(onset)}" if onset else "",
-            f"started_at<={_instant(until)}" if until else "",
+            f"started_at>={iso(onset)}" if onset else "",
+            f"started_at<={iso(until)}" if until else "",
         )
 
     def _counted(self, cell: Cell, *, hit: bool) -> list[str]:
@@ -236,8 +237,8 @@ class Drill(Struct, frozen=True):
         starts = {cohort.first: earlier.last for earlier, cohort in pairwise(self.cohorts)}
         ended = starts.get(period.first)
         overlaps = ended and period.first <= ended < period.last
-        start = f">{_instant(ended)}" if ended and overlaps else f">={_instant(period.first)}"
-        return f"started_at{start} started_at<={_instant(period.last)}"
+        start = f">{iso(ended)}" if ended and overlaps else f">={iso(period.first)}"
+        return f"started_at{start} started_at<={iso(period.last)}"
 
     def _traces(self, *terms: str) -> str:
         return self.url("explore", q=" ".join(filter(None, (self.where, *terms))))
@@ -263,10 +264,6 @@ async def examples_of(context: RequestContext, why: Explanation) -> tuple[Exampl
 
 def _reference(cell: Cell) -> tuple[str, str | None, int, int]:
     return cell.metric, cell.group_id, cell.reference_hits, cell.reference_n
-
-
-def _instant(moment: datetime) -> str:
-    return moment.isoformat().replace("+00:00", "Z")
 
 
 async def _found(context: RequestContext, trace_ids: list[str], run_ids: list[str]) -> Examples:

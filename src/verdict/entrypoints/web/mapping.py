@@ -54,7 +54,7 @@ _FURTHER = {
 _LABELS = _USUAL | _FURTHER
 
 
-class Choice(Struct, frozen=True):
+class Select(Struct, frozen=True):
     """One select of the page. `options` are (value, text), and `name` is that of a tag or a score."""
 
     label: str
@@ -65,7 +65,7 @@ class Choice(Struct, frozen=True):
     name: str = ""
 
 
-def field_choices(sketch: Sketch, options: TableOptions) -> list[Choice]:
+def field_choices(sketch: Sketch, options: TableOptions) -> list[Select]:
     """A choice of column for each field. One that is left alone sends nothing, and is detected as a command would."""
     kept = _kept(options)
     rare = [
@@ -84,11 +84,11 @@ def field_choices(sketch: Sketch, options: TableOptions) -> list[Choice]:
         ]
         chosen = "" if given is None else f"{field}={given}"
         is_folded = field not in _USUAL and not (column or chosen)
-        choices.append(Choice(label, offered, chosen, sketch.samples.get(column or "", []), is_folded))
+        choices.append(Select(label, offered, chosen, sketch.samples.get(column or "", []), is_folded))
     return choices
 
 
-def column_choices(sketch: Sketch, options: TableOptions) -> list[Choice]:
+def column_choices(sketch: Sketch, options: TableOptions) -> list[Select]:
     """What to do with each column that no field takes."""
     kept, choices = _kept(options), []
     for column, samples in sketch.samples.items():
@@ -99,7 +99,7 @@ def column_choices(sketch: Sketch, options: TableOptions) -> list[Choice]:
                 (f"tag={column}", "Keep as a tag"),
                 (f"score={column}", "Keep as a score"),
             ]
-            choices.append(Choice(column, offered, use and f"{use}={column}", samples, name=name))
+            choices.append(Select(column, offered, use and f"{use}={column}", samples, name=name))
     return choices
 
 

@@ -10,14 +10,14 @@ from verdict.domain.jobs import Job, Pruned
 from verdict.domain.replay.model import ReplayStarted
 from verdict.entrypoints.graphql.api import READ, Context, api, mutation, query
 
-Result = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | Pruned | ReplayStarted
+JobResult = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | Pruned | ReplayStarted
 
 MAX_WAIT_SECONDS = 60
 _CANCEL_SECONDS = 5
 
 api.enum(Job, "JobStatus", field="status")
 api.output(ReplayStarted, "ReplayOutcome", "replay_id")
-api.union(Result, "JobResult")
+api.union(JobResult, "JobResult")
 api.output(
     Job,
     "Job",
@@ -27,8 +27,8 @@ api.output(
 
 
 @api.field(Job)
-def result(job: Job) -> Result | None:
-    return job.result if isinstance(job.result, Result) else None
+def result(job: Job) -> JobResult | None:
+    return job.result if isinstance(job.result, JobResult) else None
 
 
 @query(READ)

@@ -8,14 +8,7 @@ from verdict.app.replay.replays import ReplayDetail
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
-from verdict.domain.replay.model import (
-    Answer,
-    Dataset,
-    MonthlyCost,
-    Probe,
-    Replay,
-    ReplayPreview,
-)
+from verdict.domain.replay.model import Answer, Dataset, MonthlyCost, Probe, Replay, ReplayPreview
 from verdict.domain.replay.results import RankedPair
 from verdict.domain.traces.messages import latest_user_message, message_text
 from verdict.entrypoints.actions import replays
@@ -27,10 +20,10 @@ from verdict.entrypoints.graphql.api import (
     Connection,
     Context,
     api,
-    by_offset,
     declare_connection,
     mutation,
     query,
+    sliced,
 )
 from verdict.entrypoints.replays import read_upload
 
@@ -94,11 +87,7 @@ async def pairs(
     detail: ReplayDetail, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[RankedPair]:
     """Worst first."""
-
-    async def read(limit: int, offset: int) -> list[RankedPair]:
-        return detail.pairs[offset : offset + limit]
-
-    return await by_offset(read, first, after, len(detail.pairs))
+    return sliced(detail.pairs, first, after)
 
 
 @query(READ)
@@ -128,7 +117,7 @@ async def replay(context: Context, *, replay_id: str) -> ReplayDetail | None:
 @query(READ)
 async def probes(context: Context) -> list[Probe]:
     """The scheduled probes. What one found is in the monitor `probe.NAME`."""
-    return list((await context.services.scheduling.status(context.tenant_id)).schedule.probes)
+    return list((await context.services.scheduling.schedule(context.tenant_id)).probes)
 
 
 @mutation(ANALYSIS)
@@ -149,7 +138,7 @@ async def add_dataset(
         raise InputError("Give one of filter, incidentId, traceIds and content")
     if content is not None:
         calls = await asyncio.to_thread(read_upload, content, "The upload")
-        return await use.add_file(tenant_id, name, "that was uploaded", calls, replace=replace)
+        return await use.add_file(tenant_id, name, "that was uploaded", calls, limit, replace=replace)
     if incident_id is not None:
         return await use.add_incident(tenant_id, name, incident_id, limit, replace=replace)
     if trace_ids is not None:

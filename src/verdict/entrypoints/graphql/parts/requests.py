@@ -1,26 +1,26 @@
 """Requests as waterfalls, and sessions as transcripts."""
 
 from verdict.app.requests import CALLS_A_PAGE
-from verdict.domain.paging import PAGE_SIZE, checked_page_size
+from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.requests.views import RequestRow, SessionCall, SessionRow
 from verdict.domain.requests.waterfall import CALL, Bar, StepTotal
 from verdict.domain.scores.score import Score, Target
 from verdict.domain.traces.model import SpanRecord
-from verdict.entrypoints.actions.users import user_filter
+from verdict.entrypoints.actions.retention import user_filter
 from verdict.entrypoints.graphql.api import (
     READ,
     RECORD,
     SCAN,
     Connection,
     Context,
-    T,
     api,
-    connection,
     declare_connection,
+    from_offset,
     keyset,
     number_in,
     query,
+    sliced,
 )
 
 api.output(
@@ -108,8 +108,7 @@ async def waterfall(
 ) -> Connection[Bar]:
     """Its spans and calls in reading order, each after its parent."""
     bars = (await context.services.requests.waterfall(context.tenant_id, row.request_id)).bars
-    start = number_in(after) or 0
-    return _from(start, bars[start : start + checked_page_size(first)], len(bars), after)
+    return sliced(bars, first, after)
 
 
 @api.field(RequestRow, READ)
@@ -145,7 +144,7 @@ async def transcript(
     """Its calls, oldest first."""
     start = number_in(after) or 0
     calls = await context.services.requests.transcript(context.tenant_id, row.session_id, start, first)
-    return _from(start, calls, row.usage.calls, after)
+    return from_offset(start, calls, row.usage.calls, after)
 
 
 @api.field(SessionRow, READ, "scores")
@@ -157,8 +156,3 @@ async def session_scores(row: SessionRow, context: Context) -> list[Score]:
 @api.field(SessionCall, name="trace")
 async def trace_of_call(call: SessionCall, context: Context) -> TraceRow | None:
     return await context.rows.load(call.exchange.trace.trace_id)
-
-
-def _from(start: int, nodes: list[T], total: int, after: str | None) -> Connection[T]:
-    end = start + len(nodes)
-    return connection(nodes, list(range(start + 1, end + 1)), end < total, after, total)

@@ -9,7 +9,7 @@ from verdict.domain.drift.notices import Delivery, FailingDestination, Notice
 from verdict.domain.jobs import Job, Pruned, Schedule, StepName, StepResult
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.traces.retention import Scrub
-from verdict.entrypoints.actions import notices, retention
+from verdict.entrypoints.actions import retention
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
 
 Work = Literal["claude_code", "codex", "judge", "retention"]
@@ -128,7 +128,7 @@ async def set_notice_variables(
 @mutation(ANALYSIS)
 async def send_test_notice(context: Context) -> list[Delivery]:
     """The attempts that this server made. If there are none, the service sends the test on its next pass."""
-    return await notices.send_test(context)
+    return await context.services.notifier().test_or_ask(context.tenant_id, from_here=context.is_local)
 
 
 @mutation(READ)

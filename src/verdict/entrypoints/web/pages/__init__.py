@@ -3,7 +3,6 @@
 from litestar.types import ControllerRouterHandler
 
 from verdict.entrypoints.web.pages import (
-    backtest,
     clusters,
     compare,
     explore,
@@ -16,7 +15,6 @@ from verdict.entrypoints.web.pages import (
     overview,
     policy,
     prompts,
-    releases,
     replays,
     report,
     requests,
@@ -25,13 +23,11 @@ from verdict.entrypoints.web.pages import (
     schedule,
     score_history,
     scores,
-    sessions,
     sign_in,
     sources,
 )
 
 _PAGES = (
-    backtest,
     clusters,
     compare,
     explore,
@@ -53,9 +49,7 @@ _PAGES = (
     score_history,
     scores,
     sign_in,
-    sessions,
     sources,
-    releases,
 )
 
 

@@ -69,10 +69,8 @@ async def cluster_validate(context: PageContext, form: Form) -> Redirect:
 
 
 async def cluster_replay(context: PageContext, form: Form) -> Redirect:
-    lifecycle, asked = (
-        _clusters(context, form).lifecycle,
-        (context.tenant_id, context.actor, form["version"]),
-    )
+    lifecycle = _clusters(context, form).lifecycle
+    asked = context.tenant_id, context.actor, form["version"]
     return await _start(
         context, form, "Assign new traces", lambda show: lifecycle.assign(*asked, progress=show)
     )
@@ -100,13 +98,7 @@ async def cluster_deactivate(context: PageContext, form: Form) -> Redirect:
 
 async def _switch(context: PageContext, form: Form, switch: Switch, title: str) -> Redirect:
     lifecycle = _clusters(context, form).lifecycle
-    asked = (
-        context.tenant_id,
-        context.actor,
-        switch,
-        form["version"],
-        form.integer("expected_generation"),
-    )
+    asked = context.tenant_id, context.actor, switch, form["version"], form.integer("expected_generation")
     return await _start(context, form, title, lambda show: lifecycle.switch(*asked, progress=show))
 
 

@@ -1,12 +1,15 @@
-"""A comparison of two sets of stored calls."""
+"""A comparison of two sets of stored calls, and the check of each release, prompt version and model."""
 
 from litestar import get
 from litestar.params import FromQuery
 from litestar.response import Template
 
 from verdict.app.drift.compare import CompareRequest
+from verdict.domain.drift.releases import THRESHOLDS, ReleaseCheck
 from verdict.domain.errors import InputError
+from verdict.domain.traces.filters import term_text
 from verdict.entrypoints.web.context import InjectedPage
+from verdict.entrypoints.web.forms import UNASKED_CALLS
 from verdict.entrypoints.web.links import Drill
 from verdict.entrypoints.web.versions import (
     model_picker,
@@ -15,8 +18,8 @@ from verdict.entrypoints.web.versions import (
     release_picker,
 )
 
-# A larger store is compared only once the form is sent.
-_UNASKED_CALLS = 50_000
+# Few, since each is checked while the page is made.
+_RELEASES_A_PAGE = 10
 
 
 @get("/monitor/compare")
@@ -43,7 +46,7 @@ async def comparison(
         reference, current = of_models.reference, of_models.current
     if reference and reference == current:
         problem = "Both sides are the same. Choose two that differ"
-    elif context.request.query_params or await explore.count(tenant_id) <= _UNASKED_CALLS:
+    elif context.request.query_params or await explore.count(tenant_id) <= UNASKED_CALLS:
         try:
             request = CompareRequest(reference, current, where, group_by, evaluator)
             result = await services.compare.run(tenant_id, request)
@@ -61,4 +64,26 @@ async def comparison(
     )
 
 
-HANDLERS = [comparison]
+@get("/monitor/releases")
+async def releases(context: InjectedPage, name: FromQuery[str] = "", offset: FromQuery[int] = 0) -> Template:
+    checks = await context.services.releases.checks(
+        context.tenant_id, name or None, "", _RELEASES_A_PAGE, offset
+    )
+
+    def drill(check: ReleaseCheck) -> Drill:
+        own, old = term_text(check.field, check.value), term_text(check.field, check.value, "!=")
+        reference, current = (
+            f"{terms} started_at>={period.first.isoformat()} started_at<={period.last.isoformat()}"
+            if period
+            else terms
+            for terms, period in ((old, check.reference_period), (own, check.current_period))
+        )
+        return Drill(context.url, check.where, reference=reference, current=current, thresholds=THRESHOLDS)
+
+    older = offset + _RELEASES_A_PAGE if len(checks) == _RELEASES_A_PAGE else None
+    return context.render(
+        "releases.html", checks=checks, name=name, offset=offset, older=older, drill_of=drill
+    )
+
+
+HANDLERS = [comparison, releases]

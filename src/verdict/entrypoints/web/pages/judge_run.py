@@ -140,7 +140,7 @@ def _fields(config: PipelineConfig) -> dict[str, str]:
 
 
 async def _schedule(context: PageContext) -> Schedule:
-    return (await context.services.scheduling.status(context.tenant_id)).schedule
+    return await context.services.scheduling.schedule(context.tenant_id)
 
 
 HANDLERS = acting_page(PAGE, show, [preview, run])

@@ -2,7 +2,6 @@
 
 from litestar.response import Redirect, Template
 
-from verdict.entrypoints.actions.notices import send_test
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import Form, acting_page, render
 
@@ -25,7 +24,7 @@ async def save(context: PageContext, form: Form) -> Redirect:
 
 
 async def test(context: PageContext, form: Form) -> Template:
-    tried = await send_test(context)
+    tried = await context.services.notifier().test_or_ask(context.tenant_id, from_here=context.is_local)
     page = await show(context, form)
     page.context["tried"] = tried
     return page

@@ -1,4 +1,4 @@
-"""A monitor's settings: start or change it in one step, or preview first. Also running it now, and stopping it."""
+"""A monitor's settings, and starting, previewing, backtesting, running and stopping it."""
 
 import re
 
@@ -11,7 +11,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.jobs import SavedPolicy
 from verdict.domain.traces.filters import PROVIDER_MODEL, TAG_PREFIX
 from verdict.entrypoints.web.context import PageContext
-from verdict.entrypoints.web.forms import Form, acting_page, follow, render
+from verdict.entrypoints.web.forms import UNASKED_CALLS, Form, acting_page, follow, render
 from verdict.entrypoints.web.links import Drill
 
 PAGE = "monitor/policy"
@@ -174,4 +174,24 @@ def _as_fields(settings: MonitorSettings) -> dict[str, str]:
     }
 
 
-HANDLERS = acting_page(PAGE, show, [start, backtest, preview, activate, run, accept, stop])
+async def show_backtest(context: PageContext, form: Form) -> Template:
+    """What a monitor would have said about the stored history. Nothing is saved or sent."""
+    services, tenant_id = context.services, context.tenant_id
+    calls = await services.explore.count(tenant_id)
+    page = render(
+        context, "backtest.html", form, calls=calls, result=None, **await form_values(context, form)
+    )
+    if calls <= UNASKED_CALLS or form["window_mode"]:
+        try:
+            settings = await settings_in(context, form)
+            page.context["drill"] = Drill.of_settings(context.url, settings)
+            page.context["result"] = await services.monitors.backtests.run(tenant_id, settings)
+        except InputError as error:
+            page.status_code, page.context["problem"] = (400, str(error)) if calls else (200, None)
+    return page
+
+
+HANDLERS = [
+    *acting_page(PAGE, show, [start, backtest, preview, activate, run, accept, stop]),
+    *acting_page("monitor/backtest", show_backtest, []),
+]

@@ -9,11 +9,9 @@ from litestar.response import Template
 from verdict.domain.errors import InputError
 from verdict.domain.prompts.model import FIELD, Prompt
 from verdict.domain.traces.filters import any_of_text
-from verdict.entrypoints.web.charts import Chart, Series, Slot, Tone
+from verdict.entrypoints.web.charts import TONES, Chart, Series, Slot
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 
-# The newest version first.
-_TONES: tuple[Tone, ...] = ("accent", "changed", "soft", "muted")
 _MOST_DAYS = 90
 
 
@@ -59,9 +57,9 @@ def _chart(context: PageContext, prompt: Prompt, query: str) -> Chart:
     first, last = prompt.versions[0].first_seen.date(), max(each.last_seen for each in prompt.versions).date()
     days = [last - timedelta(back) for back in reversed(range(min((last - first).days + 1, _MOST_DAYS)))]
     newest = prompt.versions[::-1]
-    groups = [*([each] for each in newest[: len(_TONES) - 1]), newest[len(_TONES) - 1 :]]
+    groups = [*([each] for each in newest[: len(TONES) - 1]), newest[len(TONES) - 1 :]]
     series = []
-    for group, tone in zip(filter(None, groups), _TONES, strict=False):
+    for group, tone in zip(filter(None, groups), TONES, strict=False):
         calls = [{each.day: each.calls for each in version.daily} for version in group]
         name = group[0].version_id if len(group) == 1 else "earlier versions"
         series.append(Series(name, [sum(each.get(day, 0) for each in calls) for day in days], "bars", tone))

@@ -105,22 +105,21 @@ async def datasets(context: PageContext, form: Form, preview: replays.PricedRepl
         words=wording,
         left_out_text=left_out_text,
         datasets=await services.datasets.all(tenant_id),
-        probes=(await services.scheduling.status(tenant_id)).schedule.probes,
+        probes=(await services.scheduling.schedule(tenant_id)).probes,
         monitors={each.name: each for each in await services.monitors.reads.monitors(tenant_id)},
     )
 
 
 async def add(context: PageContext, form: Form) -> Redirect:
     use, tenant_id, name = context.services.datasets, context.tenant_id, form["name"]
+    limit = form.integer("limit") if form["limit"] else None
     if form.attachment:
         calls = await asyncio.to_thread(read_upload, form.attachment.content, form.attachment.name)
-        await use.add_file(tenant_id, name, form.attachment.name, calls)
+        await use.add_file(tenant_id, name, form.attachment.name, calls, limit)
     elif form["traces"]:
         await use.add_traces(tenant_id, name, form["traces"].replace(",", " ").split())
     else:
-        await use.add_matching(
-            tenant_id, name, form["where"], form.integer("limit") if form["limit"] else None
-        )
+        await use.add_matching(tenant_id, name, form["where"], limit)
     return context.redirect(DATASETS, done="saved")
 
 

@@ -12,11 +12,9 @@ from verdict.domain.scores.score import Kind
 from verdict.domain.scores.summaries import ScoreHistory, ScoreSummary
 from verdict.domain.traces.filters import SCORE_PREFIX, term_text
 from verdict.domain.values import count, iso, utc_now
-from verdict.entrypoints.web.charts import Chart, Series, Slot, Tone
+from verdict.entrypoints.web.charts import TONES, Chart, Series, Slot
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.links import days_of
-
-_TONES: tuple[Tone, ...] = ("accent", "changed", "soft", "muted")
 
 
 @get("/evaluate/scores")
@@ -83,7 +81,7 @@ def _charts(context: PageContext, history: ScoreHistory, query: str) -> list[Cha
         names = (each.category for each in summary.categories)
         lines = [
             Series(name, [step.share(name) for step in steps], tone=tone)
-            for name, tone in zip(names, _TONES, strict=False)
+            for name, tone in zip(names, TONES, strict=False)
         ]
         values = Chart("Share of the commonest categories", "percent", slots(_worst(summary)), lines)
     else:

@@ -8,8 +8,9 @@ from litestar.exceptions import HTTPException
 from litestar.response import Redirect, Template
 
 from verdict.domain.access import SIGN_IN_LIFETIME, ForbiddenError
+from verdict.entrypoints.auth import AnyRequest
 from verdict.entrypoints.gate import NEEDS, NOTHING, SIGN_IN_COOKIE
-from verdict.entrypoints.web.context import AnyRequest, PageContext
+from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.failures import explained, sign_in_page
 
 # Any page may show these forms, also before a CSRF token was given out. The gate checks their origin.
