@@ -15,6 +15,9 @@ _USER_ROLES = ("user", "human")
 _CALL_TYPES = ("tool_use", "server_tool_use", "tool_call", "tool-call", "function_call")
 _RESULT_TYPES = ("tool_result", "tool_call_response", "tool-result", "function_call_output")
 _RESULT_KEYS = ("content", "output", "response", "result")
+# Google and Bedrock give a part no type, and name it by its only field.
+_NAMED_CALLS = ("function", "function_call", "functionCall", "toolUse")
+_NAMED_RESULTS = ("function_response", "functionResponse", "toolResult")
 
 
 def message_role(message: Any) -> str | None:
@@ -104,7 +107,7 @@ def _pieces(message: Any) -> Iterator[dict[str, Any]]:
 
 
 def _call(piece: dict[str, Any]) -> ToolCall | None:
-    call = piece.get("function") or piece.get("function_call") or piece
+    call = next(filter(None, map(piece.get, _NAMED_CALLS)), piece)
     if not isinstance(call, dict) or (
         call is piece and piece.get("type") not in _CALL_TYPES and "arguments" not in piece
     ):
@@ -114,7 +117,7 @@ def _call(piece: dict[str, Any]) -> ToolCall | None:
 
 
 def _result(piece: dict[str, Any]) -> Iterator[Any]:
-    if "function_response" in piece:
-        yield piece["function_response"]
+    if named := next(filter(None, map(piece.get, _NAMED_RESULTS)), None):
+        yield named
     elif piece.get("type") in _RESULT_TYPES:
         yield next((piece[key] for key in _RESULT_KEYS if key in piece), None)
