@@ -103,3 +103,50 @@ def test_another_kind_of_file_is_refused_before_a_store_is_made(content, verdict
 
     assert "store of Verdict 0.1.0a19" in result.stderr
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_small_store_is_copied_with_each_record_in_its_tenant(verdict_cli, storage_url, tmp_path):
+    """The others need the reference data."""
+    when = {"started_at": "2026-09-01T13:00:00+00:00"}
+    of_run = {"tenant_id": "shop", "run_id": "r", "status": "completed"}
+    rows = {
+        "traces": when
+        | {"trace_id": "t", "tenant_id": "shop", "parent_span_id": "s", "tags_json": '{"tries": 2}'}
+        | {"prompt_redacted": "I am ada@example.com", "response_redacted": "Hello", "cost_usd": 0.25},
+        "judgments": {"judgment_id": "j", "trace_id": "t", "evaluator_fingerprint": "f" * 64}
+        | {"created_at": when["started_at"], "dimensions_json": '[{"name": "kind", "verdict": "fail"}]'},
+        "spans": when | {"span_id": "s", "name": "answer", "trace_id": None},
+        "import_sources": when
+        | {"tenant_id": "shop", "observed_at": when["started_at"], "source_session_id": "source"},
+        "agent_runs": when | of_run | {"source_session_id": "source"},
+        "agent_turns": when
+        | of_run
+        | {"turn_id": "u", "sequence": 0, "input_tokens": 5, "cached_input_tokens": 90},
+        "agent_events": of_run
+        | {"event_id": "e", "turn_id": "u", "sequence": 0, "occurred_at": when["started_at"]}
+        | {"event_type": "model_call", "trace_id": "t"},
+        "monitor_policies": {"policy_id": "p"},
+    }
+    with closing(sqlite3.connect(old := tmp_path / "old.db", isolation_level=None)) as db:
+        for table, row in rows.items():
+            db.execute(f"CREATE TABLE {table} ({', '.join(row)})")
+            db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", list(row.values()))
+    before = old.read_bytes()
+
+    first, second = (
+        verdict_cli.json("import", "legacy-store", old, "--storage", storage_url) for _ in range(2)
+    )
+
+    assert (first["stored"], second["stored"], first["not_carried_over"]) == (4, 0, {"monitor_policies": 1})
+    assert old.read_bytes() == before
+    (call,), (judgment,), (span,), (run,) = (
+        verdict_cli.export(kind, storage_url, "--tenant-id", "shop")
+        for kind in ("traces", "judgments", "spans", "runs")
+    )
+    has(call, {"prompt_redacted": "I am <EMAIL>", "response_redacted": "Hello", "cost_usd": 0.25})
+    assert (call["tags"]["tries"], judgment["dimensions"][0]["verdict"], span["name"]) == (
+        "2",
+        "fail",
+        "answer",
+    )
+    assert [(turn["input_tokens"], turn["events"][0]["trace_id"]) for turn in run["turns"]] == [(95, "t")]

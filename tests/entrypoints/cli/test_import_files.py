@@ -3,8 +3,11 @@
 import gzip
 import json
 import shutil
+from base64 import b64encode
 
 import pytest
+from google.protobuf.json_format import ParseDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.telemetry import chat, request, span
 from verdict.adapters.importers import files
@@ -223,6 +226,22 @@ def test_a_document_with_each_span_on_its_own_line_is_read_whole(run, calls, bet
 def test_the_size_limit_holds_after_inflating(run, monkeypatch):
     monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 10_000)
     assert "the limit for one document" in run(gzip.compress(b"[" + b" " * 10_000 + b"]"), exit_code=2).stderr
+
+
+def test_protobuf_is_read_alone_or_with_a_length_before_each_message(run):
+    def packed(number):
+        # Protobuf's own JSON has IDs in base64, where OTLP's has them in hex.
+        ids = {
+            "traceId": b64encode(bytes([number] * 16)).decode(),
+            "spanId": b64encode(bytes([number] * 8)).decode(),
+        }
+        sent = request(span(number, chat(f"Question {number}", "Hello"), **ids))
+        return ParseDict(sent, ExportTraceServiceRequest(), True).SerializeToString()
+
+    first, second = packed(1), packed(2)
+    assert counts(run(first)) == (1, 1, {})
+    framed = b"".join(len(each).to_bytes(4) + each for each in (first, second))
+    assert counts(run(framed)) == (2, 1, {"already_stored": 1})
 
 
 def test_the_collectors_framed_protobuf(run, shared):
