@@ -10,6 +10,7 @@ from tests.support.telemetry import START, Imported, chat, items_of, logs, reque
 from verdict.app.ingest.telemetry import TelemetryImport, batches_of
 from verdict.domain.ingest.spans.model import Bookmark
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
+from verdict.domain.ports.ingest import SpanMerge
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.values import LOCAL_TENANT, utc_now
 from verdict.entrypoints.services import open_store
@@ -334,7 +335,7 @@ async def test_an_import_into_sqlite_is_crowded_only_while_another_writer_waits(
 
     for writers in (2, 1):
         others = [repository.write(LOCAL_TENANT, []) for _ in range(writers - 1)]
-        await asyncio.gather(repository.write_spans(LOCAL_TENANT, [merge] * 3), *others)
+        await asyncio.gather(repository.write_spans(LOCAL_TENANT, [SpanMerge(merge)] * 3), *others)
         crowded.append(repository.is_crowded)
     await store.close()
     assert crowded == [True, False]

@@ -49,7 +49,7 @@ class Dialect(Struct, frozen=True):
     messages_with_words: str
     # Narrows that to the numbers from `?` to `?` that are in `?`.
     among_messages: str
-    # What is stored of a message's body. `bodies.inflated` reads it.
+    # What is stored of a message's body or a span's text. `inflated` reads it.
     stored_body: Callable[[str], str | bytes] = str
     # Whether the tenants are spread over several nodes, where only plain queries can span them.
     is_sharded: bool = False
@@ -78,6 +78,9 @@ class Transaction(Protocol):
     async def unindex_words(self, tenant_id: str, texts: Iterable[tuple[int, str]]) -> None: ...
 
 
+Step = Callable[[Transaction], Awaitable[T]]
+
+
 class Database(Protocol):
     """A SQLite or PostgreSQL store. Transactions must not be nested.
 
@@ -95,8 +98,13 @@ class Database(Protocol):
     def read(self) -> AbstractAsyncContextManager[Transaction]:
         """One consistent snapshot, which blocks no writer."""
 
-    def write(self, tenant_id: str, lock: str = "records") -> AbstractAsyncContextManager[Transaction]:
-        """Commits unless the block raises. Writers that name the same tenant and lock take turns."""
+    def write(
+        self, tenant_id: str, lock: str = "records", before: Step[None] | None = None
+    ) -> AbstractAsyncContextManager[Transaction]:
+        """Commits unless the block raises. Writers that name the same tenant and lock take turns.
+
+        `before` runs without the lock: on PostgreSQL in the same transaction, and on SQLite in one that only reads.
+        """
 
     async def has_waiting_writer(self, tx: Transaction) -> bool:
         """Whether another writer is waiting for the lock that `tx` holds."""
@@ -107,7 +115,7 @@ class Database(Protocol):
 async def write_steps(
     database: Database,
     tenant_id: str,
-    steps: Iterable[Callable[[Transaction], Awaitable[T]]],
+    steps: Iterable[Step[T]],
     on_handover: Callable[[], None] = lambda: None,
 ) -> list[T]:
     """Runs the steps in one transaction, but commits between two of them to let a waiting writer in."""
@@ -115,10 +123,11 @@ async def write_steps(
     results = []
     while left:
         async with database.write(tenant_id) as tx:
-            results.append(await left.popleft()(tx))
-            while left and not await database.has_waiting_writer(tx):
+            is_awaited = False
+            while left and not is_awaited:
                 results.append(await left.popleft()(tx))
-        if left:
+                is_awaited = await database.has_waiting_writer(tx)
+        if is_awaited:
             on_handover()
             await asyncio.sleep(_HANDOVER_SECONDS)
     return results

@@ -1,7 +1,9 @@
 """Committing new records, together with what is remembered of their source."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager
 from datetime import datetime
 from functools import partial
 from itertools import chain
@@ -23,6 +25,7 @@ from verdict.adapters.sql.traces.rows import (
     SELECT_SPANS,
     SPAN,
     StoredTrace,
+    Texts,
     rows_by_trace_id,
     select_traces,
     with_text,
@@ -101,12 +104,15 @@ async def save_records(
     records: Sequence[Prepared],
     prices: Prices = _LIST_PRICES,
     origin: Import | None = None,
+    texts: Texts | None = None,
 ) -> list[Outcome]:
     """Writes records in the caller's transaction, so that they commit with its own rows, such as a receipt."""
     if origin:
         await note_import(tx, tenant_id, origin)
+    texts = texts or Texts(tx.dialect, tenant_id)
     savers = _SAVERS.copy()
-    savers[CheckedTrace] = partial(save_traces, prices=prices)
+    savers[CheckedTrace] = partial(save_traces, prices=prices, texts=texts)
+    savers[SpanRecord] = partial(save_spans, texts=texts)
     outcomes = {}
     for kind, save in savers.items():
         if same := [record for record in records if type(record) is kind]:
@@ -140,8 +146,9 @@ async def forget_waiting(tx: Transaction, tenant_id: str, spans: list[int]) -> D
 
 
 class _SqlSpanTransaction:
-    def __init__(self, tx: Transaction, tenant_id: str, origin: Import | None) -> None:
+    def __init__(self, tx: Transaction, tenant_id: str, origin: Import | None, texts: Texts) -> None:
         self._tx = tx
+        self._texts = texts
         self._origin = origin
         self._tenant_id = tenant_id
 
@@ -211,7 +218,11 @@ class _SqlSpanTransaction:
             ],
         )
         await save_records(
-            tx, tenant_id, [*changes.traces, *changes.spans, *changes.runs], origin=self._origin
+            tx,
+            tenant_id,
+            [*changes.traces, *changes.spans, *changes.runs],
+            origin=self._origin,
+            texts=self._texts,
         )
         await tx.execute_many(
             "UPDATE spans SET parent_span_id = ?, parent_name = ?, session_id = COALESCE(?, session_id), "
@@ -242,10 +253,9 @@ class _SqlSpanTransaction:
         # Only now that their spans belong to other traces, which would otherwise be deleted with them.
         if changes.dropped_traces:
             await remove_traces(tx, tenant_id, await self._stored(changes.dropped_traces))
-        await tx.execute_many(
-            "DELETE FROM source_parcels WHERE tenant_id = ? AND span = ?",
-            [(tenant_id, span) for span in changes.delivered],
-        )
+        if changes.delivered:
+            delivered = "DELETE FROM source_parcels WHERE tenant_id = ? AND span IN ?"
+            await tx.execute(delivered, tenant_id, changes.delivered)
         await tx.execute_many(
             _UPSERT_PENDING,
             [
@@ -289,7 +299,7 @@ class _SqlSpanTransaction:
         return [_NODE.record(row, trace_id=row[-1]) for row in rows]
 
     async def _rows(self, trace_ids: Collection[str]) -> dict[str, int]:
-        return await rows_by_trace_id(self._tx, self._tenant_id, list(trace_ids)) if trace_ids else {}
+        return await rows_by_trace_id(self._tx, self._tenant_id, list(trace_ids))
 
     async def _stored(self, trace_ids: Collection[str]) -> list[StoredTrace]:
         return await select_traces(
@@ -308,20 +318,22 @@ class SqlIngestRepository:
         self._database = database
         self._prices = prices
         self._origin = origin
+        self._merging = asyncio.Lock()
         self.is_crowded = False
 
     async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
-        async with self._database.write(tenant_id) as tx:
-            return await save_records(tx, tenant_id, records, self._prices, self._origin)
+        async with self._writing(tenant_id, records) as (tx, texts):
+            return await save_records(tx, tenant_id, records, self._prices, self._origin, texts)
 
     async def write_imported(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
         async with self._database.read() as tx:
             records = await _under_stored_ids(tx, tenant_id, records)
+        texts = await self._packed(tenant_id, records)
         order = [at for kind in _SAVERS for at, record in enumerate(records) if type(record) is kind]
 
         def save(first: int, tx: Transaction) -> Awaitable[list[Outcome]]:
             some = [records[at] for at in order[first : first + _RECORDS_PER_STEP]]
-            return save_records(tx, tenant_id, some, self._prices, self._origin)
+            return save_records(tx, tenant_id, some, self._prices, self._origin, texts)
 
         steps = (partial(save, first) for first in range(0, len(order), _RECORDS_PER_STEP))
         outcomes = chain.from_iterable(await write_steps(self._database, tenant_id, steps))
@@ -358,11 +370,11 @@ class SqlIngestRepository:
         write_receipt: Callable[[list[Outcome]], Receipt],
         now: datetime,
     ) -> Receipt:
-        async with self._database.write(tenant_id) as tx:
+        async with self._writing(tenant_id, records) as (tx, texts):
             # Another collector may have had the same batch and the lock first.
             if earlier := await _find_receipt(tx, tenant_id, batch.batch_id):
                 return earlier
-            receipt = write_receipt(await save_records(tx, tenant_id, records))
+            receipt = write_receipt(await save_records(tx, tenant_id, records, texts=texts))
             await tx.execute(
                 "INSERT INTO ingest_receipts VALUES (?, ?, ?, ?, ?)",
                 *(tenant_id, batch.batch_id, batch.producer_id, to_micros(now), to_json(receipt)),
@@ -374,17 +386,27 @@ class SqlIngestRepository:
             return receipt
 
     async def write_spans(self, tenant_id: str, merges: Sequence[SpanMerge]) -> list[SpanChanges]:
-        def run(merge: SpanMerge, tx: Transaction) -> Awaitable[SpanChanges]:
-            return merge(_SqlSpanTransaction(tx, tenant_id, self._origin))
+        def run(merge: SpanMerge, texts: Texts, tx: Transaction) -> Awaitable[SpanChanges]:
+            return merge.run(_SqlSpanTransaction(tx, tenant_id, self._origin, texts))
 
         def note_handover() -> None:
-            # On PostgreSQL each statement is a round trip, so a small merge takes nearly as long as a large one.
-            self.is_crowded = self._database.dialect.name == "sqlite"
+            self.is_crowded = True
 
-        if merges:
+        if self._database.dialect.name == "postgres":
+            # Its writers queue for the lock, so each commit lets the next one in.
+            changes = []
+            for merge in merges:
+                async with self._writing(tenant_id, merge.records) as (tx, texts):
+                    changes.append(await run(merge, texts, tx))
+            return changes
+        if not merges:
+            return []
+        texts = await self._packed(tenant_id, [record for merge in merges for record in merge.records])
+        # Merges queue here, so that only other writers count as waiting.
+        async with self._merging:
             self.is_crowded = False
-        steps = (partial(run, merge) for merge in merges)
-        return await write_steps(self._database, tenant_id, steps, note_handover)
+            steps = (partial(run, merge, texts) for merge in merges)
+            return await write_steps(self._database, tenant_id, steps, note_handover)
 
     async def bookmark(self, tenant_id: str, reading: str) -> str | None:
         async with self._database.read() as tx:
@@ -435,6 +457,27 @@ class SqlIngestRepository:
                     [(tenant_id, self._origin.import_id, each.thread) for each in update.states],
                 )
         return outcomes
+
+    @asynccontextmanager
+    async def _writing(
+        self, tenant_id: str, records: Sequence[Prepared]
+    ) -> AsyncIterator[tuple[Transaction, Texts]]:
+        """A write that has done what it can with these records' text before it takes the lock."""
+        texts = Texts(self._database.dialect, tenant_id, records)
+        lists = texts.lists
+        early = lists.index_early if self._database.dialect.name == "postgres" else lists.compress
+        # For one call, asking twice which messages are new takes longer than the work that it moves.
+        async with self._database.write(tenant_id, before=early if texts.has_several_calls else None) as tx:
+            yield tx, texts
+            await lists.unindex_unused(tx)
+
+    async def _packed(self, tenant_id: str, records: Sequence[Prepared]) -> Texts:
+        """The records' text, hashed and compressed, for a write that may take several transactions."""
+        texts = Texts(self._database.dialect, tenant_id, records)
+        if texts.has_several_calls:
+            async with self._database.read() as tx:
+                await texts.lists.compress(tx)
+        return texts
 
 
 async def _under_stored_ids(tx: Transaction, tenant_id: str, records: Sequence[Prepared]) -> list[Prepared]:

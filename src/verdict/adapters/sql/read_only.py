@@ -2,7 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.database import Database, Step, Transaction
 from verdict.domain.access import ForbiddenError
 
 
@@ -20,7 +20,9 @@ class ReadOnlyDatabase:
     def read(self) -> AbstractAsyncContextManager[Transaction]:
         return self._database.read()
 
-    def write(self, tenant_id: str, lock: str = "records") -> AbstractAsyncContextManager[Transaction]:
+    def write(
+        self, tenant_id: str, lock: str = "records", before: Step[None] | None = None
+    ) -> AbstractAsyncContextManager[Transaction]:
         raise ForbiddenError("read", "admin")
 
     async def has_waiting_writer(self, tx: Transaction) -> bool:

@@ -71,8 +71,8 @@ async def _copy_table(
     columns = [name for (name,) in await old.fetch("SELECT name FROM pragma_table_info(?)", table)]
     copied = 0
     async for rows in old.stream(f"SELECT {', '.join(columns)} FROM {table}"):
-        if table == "messages":
-            rows = [(*row[:-1], inflated(row[-1])) for row in rows]
+        if table in ("messages", "spans"):  # their only blobs are compressed texts
+            rows = [[inflated(each) if isinstance(each, bytes) else each for each in row] for row in rows]
         await new.connection.copy_records_to_table(table, records=rows, columns=columns)
         copied += len(rows)
         on_progress(table, copied)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from verdict.app.ingest.records import BATCH_CHARACTERS, CHARACTERS_PER_ROW, Ingest, record_size, text_size
 from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
-from verdict.domain.ingest.records import Entry, ImportItem, ImportSummary, Outcome, Skip
+from verdict.domain.ingest.records import Entry, ImportItem, ImportSummary, Outcome, Prepared, Skip
 from verdict.domain.ingest.spans.merge import SpanChanges, SpanMerger
 from verdict.domain.ingest.spans.model import (
     Bookmark,
@@ -25,7 +25,7 @@ from verdict.domain.ingest.spans.model import (
     span_id_of,
 )
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
-from verdict.domain.ports.ingest import IngestRepository, SpanTransaction
+from verdict.domain.ports.ingest import IngestRepository, SpanMerge, SpanTransaction
 from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.values import LOCAL_TENANT, utc_now
 
@@ -33,6 +33,8 @@ from verdict.domain.values import LOCAL_TENANT, utc_now
 _MERGE_CHARACTERS = 400_000
 _CROWDED_MERGE_CHARACTERS = 30_000
 _OVERRUN_CHARACTERS = 100_000
+# A receiver commits each merge by itself, and that costs as much as ten calls do.
+_RECEIVED_MERGE_CHARACTERS = 2_000_000
 
 
 class SpanBatch(Struct):
@@ -44,6 +46,10 @@ class SpanBatch(Struct):
     others: list[ImportItem] = []
     bookmark: Bookmark | None = None
     size: int = 0
+
+    @property
+    def records(self) -> list[Prepared]:
+        return [record for span in self.spans if (record := span.call or span.record)]
 
 
 class _SpanCounts(Struct):
@@ -95,8 +101,10 @@ class TelemetryImport:
         summary, seen = ImportSummary(), []
         async for batches in parts:
             seen += batches
-            for group in _groups(batches):
-                await self._store_spans(group, tenant_id, summary, _SpanCounts())
+            for group in _groups(batches, _RECEIVED_MERGE_CHARACTERS):
+                spans = [span for batch in group for span in batch.spans]
+                whole = SpanBatch(spans, [each for batch in group for each in batch.pending])
+                await self._store_spans([whole], tenant_id, summary, _SpanCounts())
         # Last, since a score that comes before its span is written twice.
         await self._store_others(seen, tenant_id, summary)
         return summary
@@ -111,7 +119,7 @@ class TelemetryImport:
         self, group: list[SpanBatch], tenant_id: str | None, summary: ImportSummary, counts: _SpanCounts
     ) -> None:
         group = [batch for batch in group if batch.spans or batch.pending or batch.bookmark]
-        merges = [partial(self._merge, batch, tenant_id) for batch in group]
+        merges = [SpanMerge(partial(self._merge, batch, tenant_id), batch.records) for batch in group]
         written = await self._repository.write_spans(tenant_id or LOCAL_TENANT, merges)
         for batch, changes in zip(group, written, strict=True):
             _count(batch, changes, summary, counts)
@@ -166,13 +174,13 @@ def batches_of(
     yield batch
 
 
-def _groups(batches: Iterable[SpanBatch]) -> Iterator[list[SpanBatch]]:
+def _groups(batches: Iterable[SpanBatch], size: int = BATCH_CHARACTERS) -> Iterator[list[SpanBatch]]:
     """The batches that share a transaction, unless another writer is waiting."""
     group: list[SpanBatch] = []
     try:
         for batch in batches:
             group.append(batch)
-            if batch.bookmark or sum(each.size for each in group) >= BATCH_CHARACTERS:
+            if batch.bookmark or sum(each.size for each in group) >= size:
                 yield group
                 group = []
     except Exception:

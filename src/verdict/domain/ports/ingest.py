@@ -43,7 +43,13 @@ class SpanTransaction(Protocol):
     async def keep(self, bookmark: Bookmark) -> None: ...
 
 
-SpanMerge = Callable[[SpanTransaction], Awaitable[SpanChanges]]
+class SpanMerge(Struct, frozen=True):
+    """Work for one transaction. `records` are those it will probably save, which a store can get ready beforehand."""
+
+    run: Callable[[SpanTransaction], Awaitable[SpanChanges]]
+    records: Sequence[Prepared] = ()
+
+
 # Makes the part of a tool's output that is kept, as it is read, so that the rest is never held.
 Excerpt = Callable[[str], str]
 

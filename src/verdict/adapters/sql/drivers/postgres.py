@@ -13,7 +13,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
+from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Step, Transaction
 from verdict.adapters.sql.drivers import citus
 from verdict.adapters.sql.drivers.postgres_url import Target, read_url
 from verdict.adapters.sql.migrate import migrate, pending
@@ -150,12 +150,16 @@ class PostgresDatabase:
             yield tx
 
     @asynccontextmanager
-    async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
+    async def write(
+        self, tenant_id: str, lock: str = "records", before: Step[None] | None = None
+    ) -> AsyncIterator[Transaction]:
         pool = await self._opened()
         plans = _PLANS_BY_KEY if lock == "records" else _PLANS_KEPT
         if self.dialect.is_sharded:
             plans = _PLANS_ON_CITUS if lock == "records" else ""
         async with self._transaction(pool, _WRITE, plans) as tx:
+            if before:
+                await before(tx)
             await tx.lock(f"/{lock}/{tenant_id}")
             yield tx
 

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import aiosqlite
 import msgspec
 
-from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Transaction
+from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Step, Transaction
 from verdict.adapters.sql.drivers import sqlite_indexes
 from verdict.adapters.sql.drivers.sqlite_blocking import BlockingConnection
 from verdict.adapters.sql.migrate import migrate, pending
@@ -196,7 +196,12 @@ class SqliteDatabase:
                     await reader.connection.close()
 
     @asynccontextmanager
-    async def write(self, tenant_id: str, lock: str = "records") -> AsyncIterator[Transaction]:
+    async def write(
+        self, tenant_id: str, lock: str = "records", before: Step[None] | None = None
+    ) -> AsyncIterator[Transaction]:
+        if before:
+            async with self.read() as tx:
+                await before(tx)
         self._queued_writers += 1
         try:
             async with self._writing:

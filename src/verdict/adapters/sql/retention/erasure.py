@@ -17,7 +17,7 @@ from verdict.adapters.sql.ingest import forget_waiting, waiting_of
 from verdict.adapters.sql.retention import deletions
 from verdict.adapters.sql.scores.table import CALL_COLUMNS, SCORE_KEY, follow_spans, forget_comments
 from verdict.adapters.sql.traces.filters import Sql, condition, lists_with, messages_with_words
-from verdict.adapters.sql.traces.messages import load_links, load_messages, written_text
+from verdict.adapters.sql.traces.messages import inflated, load_links, load_messages, written_text
 from verdict.adapters.sql.traces.rows import StoredTrace, content_of, select_traces
 from verdict.domain.ingest.spans.model import PendingContent, SpanKind, run_id_of
 from verdict.domain.scores.score import targets_of
@@ -77,6 +77,7 @@ def span_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Searc
         return [Search(Sql(f"SELECT t.span_id FROM spans t WHERE {own.text} AND {unshared}", own.params))]
 
     def keeps(row: Row) -> bool:
+        row = [each and inflated(each) for each in row]
         attributes, documents = map(json.loads, row[:2])
         return direct.found_in(written_text([*row[2:], documents, {**attributes, LINK_STATUS: None}]))
 

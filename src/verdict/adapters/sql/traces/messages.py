@@ -8,15 +8,16 @@ import hashlib
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from verdict.adapters.sql.database import Row, Transaction, to_json
+from verdict.adapters.sql.database import Dialect, Row, Transaction, to_json
 from verdict.domain.traces.search import unescaped
 
-_LONG_CHARACTERS = 1024
+_LONG_CHARACTERS = 400
 
 # Keys of a message whose values describe its form, and would match every search for "user" or "text".
 _FORM_KEYS = ("role", "type")
@@ -29,7 +30,7 @@ _MESSAGE_BYTES = 64
 
 
 def deflated(text: str) -> str | bytes:
-    """A message's body as SQLite keeps it: text, or a zlib stream if it is long. PostgreSQL compresses by itself."""
+    """A text as SQLite keeps it: as it is, or a zlib stream if it is long. PostgreSQL compresses by itself."""
     return text if len(text) < _LONG_CHARACTERS else zlib.compress(text.encode(), level=1)
 
 
@@ -49,12 +50,16 @@ class _Link(Struct, frozen=True):
     message: str
 
 
-class _Chains:
-    """The messages and links of some lists, by their digests. A history that they share is hashed once."""
+class Lists:
+    """Lists of messages on their way to one tenant's store. A history that they share is hashed once."""
 
-    def __init__(self) -> None:
-        self.messages: dict[str, Any] = {}
-        self.links: dict[str, _Link] = {}
+    def __init__(self, dialect: Dialect, tenant_id: str) -> None:
+        self.stored_text = cache(dialect.stored_body)
+        self._tenant_id = tenant_id
+        # These are all keyed by digests.
+        self._messages: dict[str, Any] = {}
+        self._links: dict[str, _Link] = {}
+        self._indexed: dict[str, int] = {}
         self._plain: dict[tuple[str | None, str, str], str] = {}
 
     def add(self, messages: list[Any]) -> list[str]:
@@ -71,62 +76,95 @@ class _Chains:
             chain.append(parent)
         return chain
 
+    async def compress(self, tx: Transaction) -> None:
+        """Compresses the messages that look new. It needs no lock."""
+        for digest in await self._unknown(tx):
+            self._columns(digest)
+
+    async def index_early(self, tx: Transaction) -> None:
+        """Indexes the words of the messages that look new, under new numbers, which needs no lock on PostgreSQL.
+
+        The same transaction must end with `unindex_unused`.
+        """
+        new = await self._unknown(tx)
+        self._indexed = dict(zip(new, await tx.next_ids(len(new)), strict=True))
+        await self._index(tx, self._indexed)
+
+    async def unindex_unused(self, tx: Transaction) -> None:
+        """Takes back the words of messages that another writer stored meanwhile, or that a merge left out."""
+        if self._indexed:
+            await tx.unindex_words(self._tenant_id, self._texts(self._indexed))
+
+    async def save(self, tx: Transaction, chains: Sequence[list[str]]) -> list[StoredList]:
+        """Stores the lists that `add` gave these chains for. The caller holds the tenant's write lock."""
+        tenant_id = self._tenant_id
+        links = {digest: self._links[digest] for chain in chains for digest in chain}
+        if not links:
+            return [StoredList(None, []) for _ in chains]
+
+        messages = list(dict.fromkeys(link.message for link in links.values()))
+        message_ids = await _known_messages(tx, tenant_id, messages)
+        # A link to a message that was not known cannot be known either.
+        candidates = {
+            digest: message_ids[link.message] for digest, link in links.items() if link.message in message_ids
+        }
+        link_ids = await _known_links(tx, tenant_id, candidates) if candidates else {}
+        new_messages = [digest for digest in messages if digest not in message_ids]
+        new_links = [digest for digest in links if digest not in link_ids]
+        message_ids |= {each: self._indexed.pop(each) for each in new_messages if each in self._indexed}
+        late = [digest for digest in new_messages if digest not in message_ids]
+        fresh = await tx.next_ids(len(late) + len(new_links))
+        late_ids = dict(zip(late, fresh, strict=False))
+        message_ids |= late_ids
+        link_ids.update(zip(new_links, fresh[len(late) :], strict=True))
+
+        await tx.execute_many(
+            "INSERT INTO messages (tenant_id, id, digest, role, body) VALUES (?, ?, ?, ?, ?)",
+            [(tenant_id, message_ids[digest], digest, *self._columns(digest)) for digest in new_messages],
+        )
+        await self._index(tx, late_ids)
+        await tx.execute_many(
+            "INSERT INTO message_links (tenant_id, id, digest, parent_id, message_id) VALUES (?, ?, ?, ?, ?)",
+            [
+                (
+                    tenant_id,
+                    link_ids[digest],
+                    digest,
+                    link.parent and link_ids[link.parent],
+                    message_ids[link.message],
+                )
+                for digest, link in ((digest, links[digest]) for digest in new_links)
+            ],
+        )
+        return [
+            StoredList(
+                link_ids[chain[-1]] if chain else None, [message_ids[links[each].message] for each in chain]
+            )
+            for chain in chains
+        ]
+
     def _link(self, parent: str | None, message: Any) -> str:
         digest = _digest(msgspec.json.encode(message, order="sorted"))
-        self.messages.setdefault(digest, message)
+        self._messages.setdefault(digest, message)
         link = _digest(f"{parent}{digest}".encode())
-        self.links[link] = _Link(parent, digest)
+        self._links[link] = _Link(parent, digest)
         return link
 
+    async def _unknown(self, tx: Transaction) -> list[str]:
+        known = await _known_messages(tx, self._tenant_id, list(self._messages))
+        return [digest for digest in self._messages if digest not in known]
 
-async def save_lists(tx: Transaction, tenant_id: str, lists: Sequence[list[Any]]) -> list[StoredList]:
-    found = _Chains()
-    chains = [found.add(each) for each in lists]
-    messages, links = found.messages, found.links
-    if not links:
-        return [StoredList(None, []) for _ in lists]
+    async def _index(self, tx: Transaction, numbers: dict[str, int]) -> None:
+        await tx.index_words(self._tenant_id, self._texts(numbers))
 
-    message_ids = await _known_messages(tx, tenant_id, list(messages))
-    # A link to a message that was not known cannot be known either.
-    candidates = {
-        digest: message_ids[link.message] for digest, link in links.items() if link.message in message_ids
-    }
-    link_ids = await _known_links(tx, tenant_id, candidates) if candidates else {}
-    new_messages = [digest for digest in messages if digest not in message_ids]
-    new_links = [digest for digest in links if digest not in link_ids]
-    fresh = await tx.next_ids(len(new_messages) + len(new_links))
-    message_ids.update(zip(new_messages, fresh, strict=False))
-    link_ids.update(zip(new_links, fresh[len(new_messages) :], strict=True))
+    def _texts(self, numbers: dict[str, int]) -> Iterator[tuple[int, str]]:
+        return ((number, _searchable(self._messages[digest])) for digest, number in numbers.items())
 
-    await tx.execute_many(
-        "INSERT INTO messages (tenant_id, id, digest, role, body) VALUES (?, ?, ?, ?, ?)",
-        [
-            (tenant_id, message_ids[digest], digest, *_columns(tx, messages[digest]))
-            for digest in new_messages
-        ],
-    )
-    await tx.index_words(
-        tenant_id, ((message_ids[each], _searchable(messages[each])) for each in new_messages)
-    )
-    await tx.execute_many(
-        "INSERT INTO message_links (tenant_id, id, digest, parent_id, message_id) VALUES (?, ?, ?, ?, ?)",
-        [
-            (
-                tenant_id,
-                link_ids[digest],
-                digest,
-                link.parent and link_ids[link.parent],
-                message_ids[link.message],
-            )
-            for digest, link in ((digest, links[digest]) for digest in new_links)
-        ],
-    )
-    return [
-        StoredList(
-            link_ids[chain[-1]] if chain else None, [message_ids[links[each].message] for each in chain]
-        )
-        for chain in chains
-    ]
+    def _columns(self, digest: str) -> tuple[str | None, str | bytes]:
+        match message := self._messages[digest]:
+            case {"role": str(role), "content": str(text)} if len(message) == 2:
+                return role, self.stored_text(text)
+        return None, self.stored_text(to_json(message))
 
 
 async def load_links(
@@ -273,13 +311,6 @@ async def _known_links(tx: Transaction, tenant_id: str, message_ids: dict[str, i
         *(tenant_id, to_json(message_ids)),
     )
     return {digest: link_id for digest, link_id in rows if link_id}
-
-
-def _columns(tx: Transaction, message: Any) -> tuple[str | None, str | bytes]:
-    match message:
-        case {"role": str(role), "content": str(text), **rest} if not rest:
-            return role, tx.dialect.stored_body(text)
-    return None, tx.dialect.stored_body(to_json(message))
 
 
 def _message(role: str | None, body: str | bytes) -> Any:

@@ -13,7 +13,7 @@ from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.traces.filters import Sql, compared, condition
-from verdict.adapters.sql.traces.messages import load_messages
+from verdict.adapters.sql.traces.messages import inflated, load_messages
 from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, select_traces, with_text
 from verdict.domain.aggregates import Usage, UsageSums
 from verdict.domain.paging import Cursor, Page
@@ -98,11 +98,11 @@ class RequestReads:
                 *(tenant_id, list(request_ids)),
             )
             heads = await tx.fetch(
-                f"SELECT request_id, name, substr(input_redacted, 1, {PREVIEW_CHARACTERS}) FROM spans "
-                "WHERE tenant_id = ? AND span_id IN ?",
+                "SELECT request_id, name, input_redacted FROM spans WHERE tenant_id = ? AND span_id IN ?",
                 *(tenant_id, [row[3] for row in rows]),
             )
-        spans, outermost = ({row[0]: tuple(row[1:]) for row in each} for each in (rows, heads))
+        spans = {row[0]: tuple(row[1:]) for row in rows}
+        outermost = {each: (name, text and inflated(text)[:PREVIEW_CHARACTERS]) for each, name, text in heads}
         return {
             each: _request(each, calls.get(each), spans.get(each), *outermost.get(each, (None, None)))
             for each in calls.keys() | spans.keys()

@@ -3,7 +3,9 @@
 The response is written as the message that the next call will resend, so the two are stored once.
 """
 
+from collections.abc import Callable, Iterable
 from enum import IntFlag, auto
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -11,8 +13,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.adapters.sql.clusters.labels import registry_labels
-from verdict.adapters.sql.database import Row, RowCodec, Transaction, upsert_sql
-from verdict.adapters.sql.traces.messages import load_lists
+from verdict.adapters.sql.database import Dialect, Row, RowCodec, Transaction, upsert_sql
+from verdict.adapters.sql.traces.messages import Lists, inflated, load_lists
 from verdict.domain.ingest.records import CheckedTrace
 from verdict.domain.traces.checks import TraceChecks
 from verdict.domain.traces.messages import latest_user_message, prompt_text
@@ -38,7 +40,30 @@ _CHECKS_START = len(_TRACE.columns)
 _POINTERS_START = _CHECKS_START + len(_CHECKS.columns)
 _DERIVED = ("unit", "workload", "agent_run_id", "sample_position")
 
-SPAN = RowCodec(SpanRecord)
+_TEXT_OF = attrgetter(*TEXT_FIELDS)
+
+# These are stored as messages' bodies are, so SQL cannot read them.
+_SPAN_TEXTS = ("input_redacted", "output_redacted", "documents")
+
+
+class _SpanCodec(RowCodec[SpanRecord]):
+    def __init__(self) -> None:
+        super().__init__(SpanRecord)
+        self._texts = list(map(self.columns.index, _SPAN_TEXTS))
+
+    def stored_row(self, span: SpanRecord, stored_text: Callable[[str], str | bytes]) -> list[Any]:
+        return self._with_texts(self.row(span), stored_text)
+
+    def record(self, row: Row, **rest: Any) -> SpanRecord:
+        return super().record(self._with_texts(list(row), inflated), **rest)
+
+    def _with_texts(self, row: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
+        for at in self._texts:
+            row[at] = row[at] and convert(row[at])
+        return row
+
+
+SPAN = _SpanCodec()
 SELECT_SPANS = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
 
 
@@ -98,6 +123,35 @@ def content_of(trace: Trace) -> Content:
             leading.append({name: value})
     shifted = (None if at is None else at + len(leading) for at in (question, answer))
     return Content([*leading, *messages], int(parts), *shifted)
+
+
+class Texts:
+    """The text of one write as it is stored. It is hashed here, before the tenant's lock is taken.
+
+    Under the lock, only a text that merging changed is worked out again.
+    """
+
+    def __init__(self, dialect: Dialect, tenant_id: str, records: Iterable[object] = ()) -> None:
+        self.lists = Lists(dialect, tenant_id)
+        self._known: dict[tuple[int, ...], tuple[Content, list[str], Trace]] = {}
+        for record in records:
+            if isinstance(record, CheckedTrace):
+                self.of(record.trace)
+            elif isinstance(record, SpanRecord) and dialect.stored_body is not str:
+                SPAN.stored_row(record, self.lists.stored_text)
+
+    @property
+    def has_several_calls(self) -> bool:
+        return len(self._known) > 1
+
+    def of(self, trace: Trace) -> tuple[Content, list[str]]:
+        """A trace's content, and the chain of its list."""
+        # A merged copy shares its text with the original, which is kept so that no other object takes its IDs.
+        key = tuple(map(id, _TEXT_OF(trace)))
+        if key not in self._known:
+            content = content_of(trace)
+            self._known[key] = content, self.lists.add(content.messages), trace
+        return self._known[key][:2]
 
 
 class Pointers(Struct, frozen=True):
@@ -193,6 +247,8 @@ async def with_text(tx: Transaction, tenant_id: str, stored: list[StoredTrace]) 
 
 
 async def rows_by_trace_id(tx: Transaction, tenant_id: str, trace_ids: list[str]) -> dict[str, int]:
+    if not trace_ids:
+        return {}
     rows = await tx.fetch(
         "SELECT trace_id, id FROM traces WHERE trace_id IN ? AND tenant_id = ?", trace_ids, tenant_id
     )

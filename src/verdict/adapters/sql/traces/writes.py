@@ -13,7 +13,7 @@ from verdict.adapters.sql.database import Transaction, upsert_sql
 from verdict.adapters.sql.prompts.writes import forget_unused, note_changes
 from verdict.adapters.sql.scores.deletions import forget_calls, forget_units
 from verdict.adapters.sql.scores.table import follow_spans, follow_targets
-from verdict.adapters.sql.traces.messages import StoredList, release_lists, save_lists
+from verdict.adapters.sql.traces.messages import StoredList, release_lists
 from verdict.adapters.sql.traces.rows import (
     SELECT_SPANS,
     SPAN,
@@ -21,7 +21,7 @@ from verdict.adapters.sql.traces.rows import (
     Content,
     Pointers,
     StoredTrace,
-    content_of,
+    Texts,
     rows_by_trace_id,
     select_traces,
     with_text,
@@ -44,16 +44,23 @@ _UPSERT_SPAN = upsert_sql(
 
 
 async def save_traces(
-    tx: Transaction, tenant_id: str, traces: Sequence[CheckedTrace], prices: Prices, import_id: str | None
+    tx: Transaction,
+    tenant_id: str,
+    traces: Sequence[CheckedTrace],
+    prices: Prices,
+    texts: Texts,
+    import_id: str | None,
 ) -> list[Outcome]:
     """Adds or updates traces. An updated trace keeps its row number, and so its place in the order of arrival."""
     trace_ids = list(dict.fromkeys(each.trace.trace_id for each in traces))
-    known = await select_traces(tx, "t.trace_id IN ? AND t.tenant_id = ?", trace_ids, tenant_id)
+    # Most are new, and even an empty result costs something for each of its columns.
+    rows = list((await rows_by_trace_id(tx, tenant_id, trace_ids)).values())
+    known = await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, rows) if rows else []
     latest = {each.facts.trace.trace_id: each for each in known}
     if known or len(trace_ids) < len(traces):
         traces = await _merged(tx, tenant_id, traces, latest, prices)
-    contents = [content_of(each.trace) for each in traces]
-    lists = await save_lists(tx, tenant_id, [content.messages for content in contents])
+    contents, chains = zip(*(texts.of(each.trace) for each in traces), strict=True)
+    lists = await texts.lists.save(tx, chains)
     fresh_ids = iter(await tx.next_ids(len(trace_ids) - len(known)))
 
     written: list[StoredTrace] = []
@@ -155,8 +162,13 @@ async def remove_traces(tx: Transaction, tenant_id: str, traces: Sequence[Stored
 
 
 async def save_spans(
-    tx: Transaction, tenant_id: str, spans: Sequence[SpanRecord], import_id: str | None = None
+    tx: Transaction,
+    tenant_id: str,
+    spans: Sequence[SpanRecord],
+    import_id: str | None = None,
+    texts: Texts | None = None,
 ) -> list[Outcome]:
+    stored_text = texts.lists.stored_text if texts else tx.dialect.stored_body
     rows = await tx.fetch(f"{SELECT_SPANS} AND span_id IN ?", tenant_id, [span.span_id for span in spans])
     known = {span.span_id: span for span in map(SPAN.record, rows)}
     latest = dict(known)
@@ -169,7 +181,9 @@ async def save_spans(
         span_id: unlinked(span, "trace_not_found") if span.trace_id and span.trace_id not in traces else span
         for span_id, span in latest.items()
     }
-    await tx.execute_many(_UPSERT_SPAN, [(*SPAN.row(span), import_id) for span in latest.values()])
+    await tx.execute_many(
+        _UPSERT_SPAN, [(*SPAN.stored_row(span, stored_text), import_id) for span in latest.values()]
+    )
     await follow_spans(tx, tenant_id, [(span.request_id, span.session_id) for span in latest.values()])
     return [
         Outcome.ALREADY_STORED if known.get(span.span_id) == latest[span.span_id] else Outcome.STORED
