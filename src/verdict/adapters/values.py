@@ -40,7 +40,7 @@ def get(holder: Any, name: str) -> Any:
 
 def first(fields: Fields, *names: str) -> Any:
     for name in names:
-        if (value := fields.get(name)) is not None and value != "":
+        if name in fields and (value := fields[name]) is not None and value != "":
             return value
     return None
 
@@ -80,8 +80,10 @@ def decoded(value: Any) -> Any:
 
 def mapping(value: Any) -> Json:
     """The fields of a dict, a JSON text or an SDK's object."""
-    if isinstance(value, (str, dict)):
-        value = parsed(value) if isinstance(value, str) else value
+    if isinstance(value, dict):
+        return value
+    if value is None or isinstance(value, str):
+        value = value and parsed(value)
         return value if isinstance(value, dict) else {}
     fields: Json = getattr(value, "__dict__", {})
     extra: Json | None = getattr(value, "__pydantic_extra__", None)
@@ -164,7 +166,7 @@ def start_time(value: Any) -> datetime:
 
 def identifier(value: Any) -> str | None:
     """A source's ID as text. One that cannot be stored is replaced by its digest, which groups alike."""
-    if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
+    if value is None or isinstance(value, bool) or not isinstance(value, (str, int)) or value == "":
         return None
     return str(value) if is_id(str(value)) else stable_id(value)
 
@@ -254,6 +256,6 @@ def with_iterators_read(value: Any) -> Any:
 
 def _with_lists(tree: dict[str, Any]) -> Any:
     tree = {key: _with_lists(each) if isinstance(each, dict) else each for key, each in tree.items()}
-    if tree and all(key.isdecimal() and len(key) < 10 for key in tree):
+    if tree and all(map(str.isdecimal, tree)) and max(map(len, tree)) < 10:
         return [tree[key] for key in sorted(tree, key=int)]
     return tree

@@ -47,9 +47,11 @@ def hash_user(user_id: str, secret: str | None = None) -> str:
 
 
 def is_id(value: object) -> bool:
-    return (
-        isinstance(value, str) and not _UNSTORABLE.search(value) and 0 < len(value.encode()) <= _MAX_ID_BYTES
-    )
+    if not isinstance(value, str):
+        return False
+    if value.isascii():
+        return 0 < len(value) <= _MAX_ID_BYTES and "\0" not in value
+    return not _UNSTORABLE.search(value) and len(value.encode()) <= _MAX_ID_BYTES
 
 
 def checked_id(name: str, value: str) -> str:

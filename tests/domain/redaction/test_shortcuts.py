@@ -36,6 +36,6 @@ def test_numbers_are_found_as_they_are_without_the_shortcuts(monkeypatch):
     views = [View(number() + draw.choice((" ", ", ", "\n")) + number()) for _ in range(2000)]
     found = [list(find_at_sites(view, SHAPES)) for view in views]
     monkeypatch.setattr(match_checks, "_PHONE_HINT", re.compile(""))
-    plain = {site: tuple(each._replace(needs=b"") for each in shapes) for site, shapes in SHAPES.items()}
+    plain = {site: tuple(each._replace(needs="") for each in shapes) for site, shapes in SHAPES.items()}
     assert found == [list(find_at_sites(view, plain)) for view in views]
     assert {each.kind.name for some in found for each in some} >= {"PHONE", "SSN", "IP"}

@@ -2,11 +2,12 @@
 
 import math
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Record
@@ -37,6 +38,7 @@ _REMEMBERED_DEFINITIONS = 32
 _MAX_ERROR_BYTES = 65_536
 _MAX_EVENT_VALUE_BYTES = 16_384
 _MAX_DOCUMENTS = 200
+_SHORT_CHARACTERS = 128
 
 R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Struct)
@@ -55,10 +57,13 @@ class Sanitizer:
 
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
-        # One source's calls mostly carry the same tags.
-        self._recent_tags: tuple[dict[str, str], dict[str, str]] = {}, {}
-        # They also offer the same tools.
+        # One source's records mostly carry the same labels and tags, and offer the same tools.
+        self._short_text = lru_cache(1024)(self._scalar)
+        self._short_texts = lru_cache(256)(lambda pairs: redactor.value(dict(pairs)))
         self._definitions: dict[bytes, bytes] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._redactor,)
 
     def sanitize(self, record: R, tenant_id: str) -> R:
         """A redacted copy for this tenant. Raises InputError for a record that cannot be kept."""
@@ -147,9 +152,6 @@ class Sanitizer:
         return self._scalars(call, arguments=self._redactor.value(call.arguments))
 
     def _tags(self, tags: dict[str, str]) -> dict[str, str]:
-        given, kept = self._recent_tags
-        if tags == given:
-            return dict(kept)
         if len(tags) > _MAX_TAGS:
             raise InputError(f"A trace may have at most {_MAX_TAGS} tags")
         kept = {
@@ -161,8 +163,6 @@ class Sanitizer:
         }
         if AGENT_RUN_TAG in kept:
             kept[AGENT_RUN_TAG] = checked_id(AGENT_RUN_TAG, tags[AGENT_RUN_TAG])
-        if all(type(each) is str for pair in tags.items() for each in pair):
-            self._recent_tags = dict(tags), dict(kept)
         return kept
 
     def _judgment(self, judgment: Judgment, tenant_id: str) -> Judgment:
@@ -232,8 +232,11 @@ class Sanitizer:
     def _mapping(self, mapping: dict[str, Any], of_event: bool = False) -> dict[str, Any]:
         if not isinstance(mapping, dict):
             raise InputError(f"Tags and attributes must be a mapping, not {type(mapping).__name__}")
-        redact = self._redactor.event_value if of_event else self._redactor.value
-        redacted = redact(mapping) if mapping else {}
+        if not mapping:
+            return {}
+        if not of_event and len(mapping) <= _MAX_TAGS and all(map(_is_short, (*mapping, *mapping.values()))):
+            return dict(self._short_texts(tuple(mapping.items())))
+        redacted = (self._redactor.event_value if of_event else self._redactor.value)(mapping)
         return redacted if isinstance(redacted, dict) else {"verdict.omitted": redacted}
 
     def _as_structure(self, text: str) -> str:
@@ -252,9 +255,10 @@ class Sanitizer:
 
     def _scalars(self, record: S, **ready: Any) -> S:
         """The record with `ready` as given, every other field made safe, and all of their types checked."""
-        for name in record.__struct_fields__:
-            if name not in ready and (value := getattr(record, name)) is not None:
-                ready[name] = self._scalar(name, value)
+        for name, value in zip(record.__struct_fields__, astuple(record), strict=True):
+            if value is not None and name not in ready:
+                is_short = isinstance(value, str) and len(value) <= _SHORT_CHARACTERS
+                ready[name] = self._short_text(name, value) if is_short else self._scalar(name, value)
         try:
             return msgspec.convert(ready, type(record))
         except msgspec.ValidationError as error:
@@ -276,6 +280,10 @@ class Sanitizer:
         if isinstance(value, int | float):
             return _amount(name, value)
         return value
+
+
+def _is_short(value: object) -> bool:
+    return type(value) is str and len(value) <= _SHORT_CHARACTERS
 
 
 def _instant(name: str, value: datetime) -> datetime:

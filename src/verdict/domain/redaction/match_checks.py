@@ -102,10 +102,12 @@ def is_world_phone(match: Match) -> bool:
 
 
 def is_labelled_phone(match: Match) -> bool:
+    if _DATE_OR_DECIMAL.fullmatch(match[0]):
+        return False
     before = match.string[max(match.start() - _NEAR, 0) : match.start()]
     if before.isascii() and not _PHONE_HINT.search(before.lower()):
         return False
-    return _follows(_PHONE_LABEL, match) and not _DATE_OR_DECIMAL.fullmatch(match[0])
+    return _follows(_PHONE_LABEL, match)
 
 
 def is_ipv4(match: Match) -> bool:

@@ -156,17 +156,17 @@ class Shape(NamedTuple):
     kind: Kind
     pattern: re.Pattern[str]
     check: Check | None
-    needs: bytes
+    needs: str
 
 
 Sites = dict[Site, tuple[Shape, ...]]
 
 
-def shape(kind: Kind, pattern: str, check: Check | None = None, needs: bytes = b"") -> Shape:
+def shape(kind: Kind, pattern: str, check: Check | None = None, needs: str = "") -> Shape:
     return Shape(kind, re.compile(pattern, re.ASCII), check, needs)
 
 
-def number(kind: Kind, pattern: str, check: Check | None = None, needs: bytes = b"") -> Shape:
+def number(kind: Kind, pattern: str, check: Check | None = None, needs: str = "") -> Shape:
     """A number that is no part of a name, a decimal, or a longer run of groups."""
     return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check, needs)
 
@@ -214,15 +214,23 @@ SHAPES: Sites = {
         number(Kind.CREDIT_CARD, r"\d{4}([ -])(?:\d{4}\1){2,3}\d{3}", is_card),
     ),
     around(rb"0[0 ().-]{5,}0", before=3, after=5): (
-        number(Kind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", is_not_another_number, b"000-00-0000"),
-        number(Kind.SSN, r"\d{3}([ .-]?)\d\d\1\d{4}", follows_ssn_word, b"0000"),
-        shape(Kind.IP, rf"{_EDGE}(?<!\d\.){_OCTETS}(?![^\W_]|\.\d{{1,3}}\b(?! >|:))", is_ipv4, b"0.0"),
-        shape(Kind.PHONE, r"(?<![\d+])(?<!\b[a-z])\+[1-9]\d{9,14}(?![A-Za-wyz\d]|\.\d)", needs=b"+0"),
-        number(Kind.PHONE, rf"\(?\+(?!\d{{10}})[1-9]{_DIALLED}{{6,14}}", is_world_phone, b"+0"),
-        number(Kind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}", needs=b"(000)"),
-        number(Kind.PHONE, r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}", is_not_another_number, b"000-0000"),
-        number(Kind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", is_not_another_number, b"000.000.0000"),
-        number(Kind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", follows_phone_word, b"000 000 0000"),
+        number(Kind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", is_not_another_number, "000-00-0000"),
+        *(
+            number(
+                Kind.SSN,
+                rf"\d{{3}}{re.escape(gap)}\d\d{re.escape(gap)}\d{{4}}",
+                follows_ssn_word,
+                f"000{gap}00{gap}0000",
+            )
+            for gap in ("", " ", ".", "-")
+        ),
+        shape(Kind.IP, rf"{_EDGE}(?<!\d\.){_OCTETS}(?![^\W_]|\.\d{{1,3}}\b(?! >|:))", is_ipv4, "0.0"),
+        shape(Kind.PHONE, r"(?<![\d+])(?<!\b[a-z])\+[1-9]\d{9,14}(?![A-Za-wyz\d]|\.\d)", needs="+0"),
+        number(Kind.PHONE, rf"\(?\+(?!\d{{10}})[1-9]{_DIALLED}{{6,14}}", is_world_phone, "+0"),
+        number(Kind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}", needs="(000)"),
+        number(Kind.PHONE, r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}", is_not_another_number, "000-0000"),
+        number(Kind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", is_not_another_number, "000.000.0000"),
+        number(Kind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", follows_phone_word, "000 000 0000"),
         number(Kind.PHONE, rf"(?<!\d )\(?\d{_DIALLED}{{6,14}}", is_labelled_phone),
     ),
     around(rb"00(?<=[a-z]{2}00)(?:(?<![a-z0]....)|(?<=iban....))[ a-z0-]{11}", before=2, after=36): (
@@ -278,7 +286,7 @@ def find_shapes(view: View) -> Iterator[TextRange]:
 def find_at_sites(view: View, sites: Sites) -> Iterator[TextRange]:
     for site, shapes in sites.items():
         for start, end in site(view):
-            stretch = view.folded[start:end]
+            stretch = view.folded[start:end].decode()
             for kind, pattern, check, needs in shapes:
                 if needs not in stretch:
                     continue

@@ -4,7 +4,7 @@ import re
 import string
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ class View:
 
 # A site yields the few stretches of a text that are worth a rule's time. Stretches never overlap,
 # which keeps a scan linear however often an anchor repeats.
-Site = Callable[[View], Iterator[tuple[int, int]]]
+Site = Callable[[View], Iterable[tuple[int, int]]]
 
 
 def long_words(view: View) -> Iterator[tuple[int, int]]:
@@ -89,18 +89,17 @@ def words_with(anchor: bytes) -> Site:
 
 def around(anchor: bytes, before: int = 0, after: int = 0) -> Site:
     """A site of the text around each match of the anchor."""
-    finditer = re.compile(anchor).finditer
+    search = re.compile(anchor).search
 
-    def stretches(view: View) -> Iterator[tuple[int, int]]:
-        start = end = 0
-        for found in finditer(view.folded):
-            if found.start() - before > end:
-                if end:
-                    yield start, end
-                start = found.start() - before
-            end = found.end() + after
-        if end:
-            yield start, end
+    def stretches(view: View) -> list[tuple[int, int]]:
+        around: list[tuple[int, int]] = []
+        position = 0
+        while found := search(view.folded, position):
+            start, position = found.span()
+            is_apart = start - before > (around[-1][1] if around else 0)
+            first = start - before if is_apart else around.pop()[0] if around else 0
+            around.append((first, position + after))
+        return around
 
     return stretches
 

@@ -55,7 +55,9 @@ def spaced_words(text: str) -> str:
 
 
 def indexed_words(text: str) -> set[str]:
-    return {word[:_LONGEST_WORD] for word in spaced_words(text).split()}
+    words = set(spaced_words(text).split())
+    is_short = max(map(len, words), default=0) <= _LONGEST_WORD
+    return words if is_short else {word[:_LONGEST_WORD] for word in words}
 
 
 def query_words(query: str) -> list[str]:
