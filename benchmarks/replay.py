@@ -22,7 +22,7 @@ from tests.support.primes import JUNE, MARCH
 from tests.support.providers import DUMMY_KEY, Answer, ProviderServer, Received
 from tests.support.replays import NEW, OLD, NoisyModel, asked, call, write_questions
 from verdict.domain.replay import model
-from verdict.domain.replay.results import Rules, compare_pairs
+from verdict.domain.replay.results import PairedRules, compare_pairs
 
 PAIRS = 200
 # The original's and the candidate's refusals.
@@ -50,7 +50,7 @@ def simulated(refusals, seed, turns=1):
     pairs = [
         model.Pair(at, call(at, session_id=f"s{at // turns}"), *answers[at // turns]) for at in range(PAIRS)
     ]
-    return compare_pairs(pairs, Rules()).result
+    return compare_pairs(pairs, PairedRules()).result
 
 
 def served(refusals, seed):

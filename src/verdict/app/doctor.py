@@ -41,7 +41,6 @@ class Doctor(Struct, frozen=True):
     jobs: JobRepository
     obstacle: Callable[[JudgeSettings], str | None]
     destinations: Callable[[Schedule], Iterable[str]]
-    clock: Callable[[], datetime] = utc_now
 
     async def checks(self, tenant_id: str) -> list[Check]:
         status = await self.scheduling.status(tenant_id)
@@ -62,7 +61,7 @@ class Doctor(Struct, frozen=True):
             return Check("Calls", "problem", f"The tenant {tenant_id} has none. {advice}")
         last = newest[0].trace.started_at
         text = f"The last call of the tenant {tenant_id} is from {self._when(last)}."
-        return Check("Calls", "ok" if abs(self.clock() - last) < _QUIET else "note", text)
+        return Check("Calls", "ok" if abs(utc_now() - last) < _QUIET else "note", text)
 
     def _service(self, status: ServiceStatus) -> Iterator[Check]:
         last = max(filter(None, (each.finished_at for each in status.steps.values())), default=None)
@@ -134,10 +133,10 @@ class Doctor(Struct, frozen=True):
             yield Check("Notices", "note", f"This environment has no destination. {advice}")
 
     def _is_overdue(self, moment: datetime | None) -> bool:
-        return moment is None or self.clock() - moment > _OVERDUE
+        return moment is None or utc_now() - moment > _OVERDUE
 
     def _when(self, moment: datetime) -> str:
-        age = self.clock() - moment
+        age = utc_now() - moment
         minutes = int(age.total_seconds() // 60)
         number, unit = (
             (age.days, "day")

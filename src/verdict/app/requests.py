@@ -42,7 +42,7 @@ class Requests:
         return _filled(ids, await self._traces.sessions(tenant_id, ids.items))
 
     async def count(self, tenant_id: str, field: CallGroup, query: str = "") -> int:
-        """It reads every match, which a page does not."""
+        """How many requests or sessions match. Unlike a page, this reads every match."""
         return await self._traces.count_ids(tenant_id, field, parse_filter(query).for_application())
 
     async def requests(self, tenant_id: str, request_ids: Sequence[str]) -> list[RequestRow | None]:
@@ -94,7 +94,7 @@ class Requests:
 
 
 def _filled(ids: Page[str], rows: Mapping[str, T]) -> Page[T]:
-    """One may have been deleted since it was listed."""
+    """A page of the rows with these IDs, without any that was deleted since it was listed."""
     kept = [at for at, each in enumerate(ids.items) if each in rows]
     return Page(
         [rows[ids.items[at]] for at in kept], [ids.cursors[at] for at in kept], ids.has_more and bool(kept)

@@ -37,7 +37,7 @@ class Retention:
         return await self._recorded(tenant_id, "prune", _before(cutoff), batches, on_progress)
 
     async def prune_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
-        """All or nothing, so the tenant's other writers wait until it is done."""
+        """Prunes in one transaction, so the tenant's other writers wait until it is done."""
         batches = _one(self._repository.delete_expired_atomically(tenant_id, cutoff))
         return await self._recorded(tenant_id, "prune", _before(cutoff), batches, quietly)
 
@@ -81,7 +81,7 @@ class Retention:
         batches: AsyncIterator[Deleted],
         on_progress: DeletionProgress,
     ) -> Deleted:
-        """The audit log is kept up with each batch, so it also shows a deletion that was interrupted."""
+        """Runs a deletion. The audit log is updated after each batch, so it also shows one that was interrupted."""
         event, total = self._audit.event(action), Deleted()
         async for deleted in batches:
             total += deleted

@@ -182,7 +182,7 @@ class ScheduleSteps(Struct, frozen=True):
         return StepResult("skipped", "no judge is scheduled")
 
     async def probes(self) -> StepResult:
-        """One that fails stops no other."""
+        """Runs each probe in turn. One that fails stops no other."""
         said, failed = [], 0
         for probe in self.schedule.probes:
             try:
@@ -204,7 +204,7 @@ class ScheduleSteps(Struct, frozen=True):
         return StepResult("failed" if stuck else "done", said, counts)
 
     async def _start_first_monitor(self) -> None:
-        """A monitor that was stopped still counts as one. A preview or a probe does not."""
+        """Starts the default monitor if the tenant never had one. Previews and probes do not count."""
         known = await self.use.monitors.reads.monitors(self.tenant_id)
         if all(each.status == "candidate" or each.policy is None for each in known):
             # Another service may be starting it too.
@@ -257,10 +257,9 @@ _log = logging.getLogger("verdict.service")
 class Scheduler:
     """Runs a tenant's steps. Several may run on one store, and only one of them finds an interval due."""
 
-    def __init__(self, jobs: JobRepository, use: UseCases, clock: Callable[[], datetime] = utc_now) -> None:
+    def __init__(self, jobs: JobRepository, use: UseCases) -> None:
         self._jobs = jobs
         self._use = use
-        self._clock = clock
         self._watching, self._working = (asyncio.Semaphore(_STEPS_AT_ONCE) for _ in range(2))
 
     async def run_pass(self, tenant_id: str, *, forced: bool) -> dict[StepName, StepResult]:
@@ -343,16 +342,14 @@ class Scheduler:
             return
         name = steps.names[position]
         left = steps.names[position + (name in _PAID) :]
-        stopped = (
-            {name: StepResult("failed", SERVER_STOPPED, finished_at=self._clock())} if name in _PAID else {}
-        )
+        stopped = {name: StepResult("failed", SERVER_STOPPED, finished_at=utc_now())} if name in _PAID else {}
         with suppress(StoreUnavailableError):
             await self._jobs.change_schedule(
                 steps.tenant_id, lambda old: replace(old, unfinished=left, steps=old.steps | stopped)
             )
 
     async def _begin(self, tenant_id: str, *, forced: bool, may_be_due: bool = True) -> ScheduleSteps:
-        now = self._clock()
+        now = utc_now()
 
         def is_due(state: ServiceState) -> bool:
             due_at = (state.schedule or Schedule()).next_due(state.last_started_at) or now
@@ -384,7 +381,7 @@ class Scheduler:
             )
         finally:
             ACTOR.reset(acting)
-        result = replace(result, finished_at=self._clock())
+        result = replace(result, finished_at=utc_now())
         await self._jobs.change_schedule(
             steps.tenant_id, lambda old: replace(old, steps={**old.steps, name: result})
         )

@@ -69,7 +69,7 @@ class RequestContext:
 
     @property
     def keys(self) -> Keys:
-        """Those of the store that the server started on, which are the ones that it asks for."""
+        """The keys of the store that the server started on, since it checks visitors against those."""
         self.caller.require("admin")
         if not self.caller.may_manage_keys:
             raise InputError(

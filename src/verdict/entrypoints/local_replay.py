@@ -14,7 +14,7 @@ from verdict.adapters.judges.files import load_rubric
 from verdict.adapters.prices import PriceTable
 from verdict.adapters.user_code import load_function, source_version
 from verdict.app.progress import Progress, quietly
-from verdict.app.replay.planning import Plan
+from verdict.app.replay.planning import ReplayPlan
 from verdict.app.scores.scorers import Scorer
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
@@ -51,7 +51,7 @@ class LocalReplay:
         self,
         services: Services,
         tenant_id: str,
-        approve: Callable[[Plan], bool],
+        approve: Callable[[ReplayPlan], bool],
         progress: Progress = quietly,
     ) -> Replay | None:
         """Returns None if the plan is not approved."""

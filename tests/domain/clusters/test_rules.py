@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.records import START
-from verdict.domain.clusters.assignment import Candidate, Key, Text, by_labels, by_message, nearest
+from verdict.domain.clusters.assignment import Candidate, IntentKey, Text, by_labels, by_message, nearest
 from verdict.domain.clusters.fitting import default_names, discover, unused
 from verdict.domain.clusters.model import (
     MEANINGS,
@@ -21,7 +21,7 @@ from verdict.domain.clusters.reports import ClusterCoverage, ReasonCount, Traffi
 @pytest.mark.parametrize(
     ("strategy", "target", "workload", "key", "expected"),
     [
-        ("explicit", None, None, "billing.v1", Key("billing.v1")),
+        ("explicit", None, None, "billing.v1", IntentKey("billing.v1")),
         ("explicit", "agent", "agent", None, "missing_intent_key"),
         ("explicit", None, None, "two words", "invalid_intent_key"),
         ("explicit", None, None, "<EMAIL>", "unsafe_intent_key"),
@@ -30,7 +30,7 @@ from verdict.domain.clusters.reports import ClusterCoverage, ReasonCount, Traffi
         ("explicit", "agent", None, "billing", "invalid_workload"),
         ("semantic", None, "for <IP:0123456789ab>", None, "unsafe_workload"),
         ("semantic", None, None, "billing", None),
-        ("hybrid", None, None, "billing", Key("billing")),
+        ("hybrid", None, None, "billing", IntentKey("billing")),
         ("hybrid", None, None, None, None),
     ],
 )

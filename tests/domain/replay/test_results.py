@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 from tests.support.replays import REFUSAL, call
 from verdict.domain.replay import paired
 from verdict.domain.replay.model import Answer, Pair
-from verdict.domain.replay.results import Rules, compare_pairs, monthly_cost, ranked
+from verdict.domain.replay.results import PairedRules, compare_pairs, monthly_cost, ranked
 from verdict.domain.traces.model import ToolCall
 
 FINE, REFUSED = Answer(text="It is on the way to you."), Answer(text=REFUSAL)
@@ -18,7 +18,7 @@ def pairs(*runs, session=lambda number: None):
 
 
 def outcome(*runs, rules=None, **more):
-    return compare_pairs(pairs(*runs, **more), rules or Rules())
+    return compare_pairs(pairs(*runs, **more), rules or PairedRules())
 
 
 def cell(found, metric):
@@ -87,7 +87,7 @@ def test_a_number_is_compared_in_its_direction():
     runs = (60, scored(4), scored(3)), (40, scored(5), scored(5))
     worse = outcome(*runs)
     assert (worse.result, cell(worse, "score.quality").effect) == ("regression", pytest.approx(-0.6))
-    assert outcome(*runs, rules=Rules(lower_is_better=["quality"])).result == "no_regression"
+    assert outcome(*runs, rules=PairedRules(lower_is_better=["quality"])).result == "no_regression"
 
 
 @pytest.mark.parametrize(
@@ -102,12 +102,12 @@ def test_a_number_is_compared_in_its_direction():
 )
 def test_a_measure_must_move_enough_to_matter(field, before, after, expected, result):
     both = (Answer(text="Fine.", **{field: each}) for each in (before, after))
-    assert outcome((100, *both), rules=Rules(expected=expected)).result == result
+    assert outcome((100, *both), rules=PairedRules(expected=expected)).result == result
 
 
 def test_pairs_are_ranked_worst_first():
     all_pairs = pairs((50, FINE, FINE), (1, REFUSED, FINE), (1, FINE, Answer(text="")), (15, FINE, REFUSED))
-    order = ranked(all_pairs, compare_pairs(all_pairs, Rules()).cells, ())
+    order = ranked(all_pairs, compare_pairs(all_pairs, PairedRules()).cells, ())
     assert [(each.worse, each.better) for each in order[14:18]] == [
         (["Refusals"], []),
         (["Empty responses"], []),

@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from verdict.adapters.sql.database import Database, Row, RowCodec, Transaction, insert_sql, upsert_sql
+from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, upsert_sql
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.domain.access import SIGN_IN_LIFETIME, AuditEvent, Key
 from verdict.domain.values import to_micros
 
@@ -14,11 +15,8 @@ _LOCK = "access"
 _MAX_SIGN_INS = 1_000
 
 
-class SqlAccessRepository:
+class SqlAccessRepository(SqlRepository):
     """Implements `AccessRepository`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def add_key(self, key: Key, key_hash: str, event: AuditEvent) -> None:
         insert = insert_sql("api_keys", ("tenant", "key_hash", *_KEYS.columns))
@@ -39,8 +37,7 @@ class SqlAccessRepository:
         return await self._keys("tenant = ? ORDER BY revoked_at IS NOT NULL, created_at DESC", tenant_id)
 
     async def has_keys(self) -> bool:
-        async with self._database.read() as tx:
-            return bool(await tx.fetch("SELECT 1 FROM api_keys LIMIT 1"))
+        return bool(await self._fetch("SELECT 1 FROM api_keys LIMIT 1"))
 
     async def find_key(self, key_hash: str) -> Key | None:
         return next(iter(await self._keys("key_hash = ?", key_hash)), None)
@@ -62,12 +59,11 @@ class SqlAccessRepository:
             await tx.execute("INSERT INTO sign_ins VALUES (?, ?, ?)", token_hash, key_id, to_micros(now))
 
     async def find_sign_in(self, token_hash: str, now: datetime) -> tuple[bool, Key | None]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {_KEY_COLUMNS} FROM sign_ins s LEFT JOIN api_keys k ON k.key_id = s.key_id "
-                "WHERE s.token_hash = ? AND s.created_at > ? AND k.revoked_at IS NULL",
-                *(token_hash, to_micros(now - SIGN_IN_LIFETIME)),
-            )
+        rows = await self._fetch(
+            f"SELECT {_KEY_COLUMNS} FROM sign_ins s LEFT JOIN api_keys k ON k.key_id = s.key_id "
+            "WHERE s.token_hash = ? AND s.created_at > ? AND k.revoked_at IS NULL",
+            *(token_hash, to_micros(now - SIGN_IN_LIFETIME)),
+        )
         return bool(rows), _key(rows[0]) if rows and rows[0][0] else None
 
     async def end_sign_in(self, token_hash: str) -> None:
@@ -79,19 +75,17 @@ class SqlAccessRepository:
             await _save_event(tx, tenant_id, event)
 
     async def events(self, tenant_id: str, limit: int, offset: int) -> list[AuditEvent]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {_EVENTS.select('e')} FROM audit_events e WHERE tenant_id = ? "
-                "ORDER BY at DESC, event_id LIMIT ? OFFSET ?",
-                *(tenant_id, limit, offset),
-            )
+        rows = await self._fetch(
+            f"SELECT {_EVENTS.select('e')} FROM audit_events e WHERE tenant_id = ? "
+            "ORDER BY at DESC, event_id LIMIT ? OFFSET ?",
+            *(tenant_id, limit, offset),
+        )
         return list(map(_EVENTS.record, rows))
 
     async def _keys(self, where: str, value: str) -> list[Key]:
-        async with self._database.read() as tx:
-            return list(
-                map(_key, await tx.fetch(f"SELECT {_KEY_COLUMNS} FROM api_keys k WHERE {where}", value))
-            )
+        return list(
+            map(_key, await self._fetch(f"SELECT {_KEY_COLUMNS} FROM api_keys k WHERE {where}", value))
+        )
 
 
 def _key(row: Row) -> Key:

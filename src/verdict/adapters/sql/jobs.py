@@ -8,7 +8,6 @@ import msgspec
 from msgspec.structs import replace
 
 from verdict.adapters.sql.database import (
-    Database,
     Row,
     RowCodec,
     Transaction,
@@ -16,6 +15,7 @@ from verdict.adapters.sql.database import (
     to_json,
     upsert_sql,
 )
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.domain.drift.notices import Delivery, FailingDestination, NoticePositions
 from verdict.domain.errors import VerdictError
 from verdict.domain.jobs import (
@@ -71,11 +71,8 @@ async def forget_jobs(tx: Transaction, tenant_id: str, now: datetime) -> None:
     )
 
 
-class SqlJobRepository:
+class SqlJobRepository(SqlRepository):
     """Implements `JobRepository`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def tenants(self) -> list[str]:
         found = [""]
@@ -129,12 +126,11 @@ class SqlJobRepository:
 
     async def jobs(self, tenant_id: str, now: datetime, job_id: str | None = None) -> list[Job]:
         where, key = ("tenant_id = ?", [tenant_id]) if job_id is None else (_ONE_JOB, [tenant_id, job_id])
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {_JOBS.select('jobs')}, status, result, renewed_at FROM jobs "
-                f"WHERE {where} AND renewed_at >= ? ORDER BY started_at DESC",
-                *(*key, to_micros(now - KEPT_FOR)),
-            )
+        rows = await self._fetch(
+            f"SELECT {_JOBS.select('jobs')}, status, result, renewed_at FROM jobs "
+            f"WHERE {where} AND renewed_at >= ? ORDER BY started_at DESC",
+            *(*key, to_micros(now - KEPT_FOR)),
+        )
         return [_job(row, now) for row in rows]
 
     async def add_preview(self, tenant_id: str, preview: StoredPreview, now: datetime) -> None:
@@ -150,13 +146,12 @@ class SqlJobRepository:
         self, tenant_id: str, kind: str, request_digest: str, preview_id: str | None, now: datetime
     ) -> StoredPreview | None:
         column, value = ("preview_id", preview_id) if preview_id else ("request_digest", request_digest)
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {_PREVIEWS.select('previews')} FROM previews "
-                f"WHERE tenant_id = ? AND kind = ? AND {column} = ? AND expires_at > ? "
-                "ORDER BY size, expires_at LIMIT 1",
-                *(tenant_id, kind, value, to_micros(now)),
-            )
+        rows = await self._fetch(
+            f"SELECT {_PREVIEWS.select('previews')} FROM previews "
+            f"WHERE tenant_id = ? AND kind = ? AND {column} = ? AND expires_at > ? "
+            "ORDER BY size, expires_at LIMIT 1",
+            *(tenant_id, kind, value, to_micros(now)),
+        )
         return _PREVIEWS.record(rows[0]) if rows else None
 
     async def use_preview(self, tenant_id: str, preview_id: str) -> None:
@@ -183,27 +178,25 @@ class SqlJobRepository:
             return await _positions(tx, tenant_id)
 
     async def given_cluster_names(self, tenant_id: str) -> dict[str, str]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                """
-                SELECT cluster_id, display_name FROM cluster_identities WHERE tenant_id = ? AND cluster_id IN (
-                    SELECT cluster_id FROM cluster_events WHERE tenant_id = ? AND action = 'rename'
-                    UNION SELECT cluster_id FROM version_clusters WHERE tenant_id = ? AND explicit_key IS NOT NULL
-                )
-                """,
-                *(tenant_id, tenant_id, tenant_id),
+        rows = await self._fetch(
+            """
+            SELECT cluster_id, display_name FROM cluster_identities WHERE tenant_id = ? AND cluster_id IN (
+                SELECT cluster_id FROM cluster_events WHERE tenant_id = ? AND action = 'rename'
+                UNION SELECT cluster_id FROM version_clusters WHERE tenant_id = ? AND explicit_key IS NOT NULL
             )
+            """,
+            *(tenant_id, tenant_id, tenant_id),
+        )
         return {row[0]: row[1] for row in rows}
 
     async def findings_after(self, tenant_id: str, position: int) -> tuple[dict[str, int], int]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                """
-                SELECT f.code, COUNT(*), MAX(r.revision) FROM agent_runs r JOIN run_findings f USING (tenant_id, run_id)
-                WHERE r.tenant_id = ? AND r.revision > ? GROUP BY f.code
-                """,
-                *(tenant_id, position),
-            )
+        rows = await self._fetch(
+            """
+            SELECT f.code, COUNT(*), MAX(r.revision) FROM agent_runs r JOIN run_findings f USING (tenant_id, run_id)
+            WHERE r.tenant_id = ? AND r.revision > ? GROUP BY f.code
+            """,
+            *(tenant_id, position),
+        )
         return {code: runs for code, runs, _ in rows}, max((row[2] for row in rows), default=position)
 
     async def add_notices(
@@ -265,26 +258,23 @@ class SqlJobRepository:
         query = (
             f"SELECT {_DELIVERY.select('d')} FROM deliveries d WHERE tenant_id = ? ORDER BY id DESC LIMIT ?"
         )
-        async with self._database.read() as tx:
-            return [_DELIVERY.record(row) for row in await tx.fetch(query, tenant_id, limit)]
+        return [_DELIVERY.record(row) for row in await self._fetch(query, tenant_id, limit)]
 
     async def waiting_notices(self, tenant_id: str) -> int:
         query = "SELECT COUNT(*) FROM deliveries WHERE tenant_id = ? AND delivered_at IS NULL"
-        async with self._database.read() as tx:
-            return int((await tx.fetch(query, tenant_id))[0][0])
+        return int((await self._fetch(query, tenant_id))[0][0])
 
     async def failing_destinations(self, tenant_id: str) -> list[FailingDestination]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                """
-                SELECT d.destination, d.last_error, w.since, w.waiting FROM deliveries d JOIN (
-                    SELECT MIN(created_at) AS since, COUNT(*) AS waiting,
-                        MIN(CASE WHEN last_error IS NOT NULL THEN id END) AS failed
-                    FROM deliveries WHERE tenant_id = ? AND delivered_at IS NULL GROUP BY destination
-                ) w ON d.id = w.failed WHERE d.tenant_id = ? ORDER BY d.destination
-                """,
-                *(tenant_id, tenant_id),
-            )
+        rows = await self._fetch(
+            """
+            SELECT d.destination, d.last_error, w.since, w.waiting FROM deliveries d JOIN (
+                SELECT MIN(created_at) AS since, COUNT(*) AS waiting,
+                    MIN(CASE WHEN last_error IS NOT NULL THEN id END) AS failed
+                FROM deliveries WHERE tenant_id = ? AND delivered_at IS NULL GROUP BY destination
+            ) w ON d.id = w.failed WHERE d.tenant_id = ? ORDER BY d.destination
+            """,
+            *(tenant_id, tenant_id),
+        )
         return [FailingDestination(name, error, from_micros(since), n) for name, error, since, n in rows]
 
     async def discard_notices(self, tenant_id: str, destination: str) -> int:

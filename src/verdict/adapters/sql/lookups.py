@@ -5,7 +5,8 @@ from datetime import datetime
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.scores.writes import JUDGMENT
 from verdict.adapters.sql.traces.filters import condition
 from verdict.adapters.sql.traces.rows import SPAN, select_traces, with_text
@@ -17,21 +18,17 @@ from verdict.domain.values import to_micros
 T = TypeVar("T")
 
 
-class SqlLookups:
+class SqlLookups(SqlRepository):
     """Lists records, newest first. Unlike a repository, it reads every tenant's if it is given none."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def tenants(self, table: str) -> list[str]:
         async with self._database.read() as tx:
             return await _tenants(tx, table, None)
 
     async def tenants_with_trace(self, trace_id: str) -> list[str]:
-        async with self._database.read() as tx:
-            return [
-                row[0] for row in await tx.fetch("SELECT tenant_id FROM traces WHERE trace_id = ?", trace_id)
-            ]
+        return [
+            row[0] for row in await self._fetch("SELECT tenant_id FROM traces WHERE trace_id = ?", trace_id)
+        ]
 
     async def traces(self, tenant_id: str | None, where: Mapping[str, str], limit: int) -> list[Trace]:
         found: list[Trace] = []
@@ -77,18 +74,17 @@ class SqlLookups:
 
     async def latest_judgments(self, tenant_id: str, fingerprint: str, limit: int) -> list[Judgment]:
         """One evaluator's latest attempt at each trace."""
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"""
-                SELECT {JUDGMENT.select("j")} FROM (
-                    SELECT *, ROW_NUMBER() OVER (
-                        PARTITION BY trace_row ORDER BY created_at DESC, judgment_id DESC
-                    ) AS age
-                    FROM judgments WHERE tenant_id = ? AND evaluator_fingerprint = ?
-                ) j WHERE age = 1 ORDER BY created_at DESC, judgment_id DESC LIMIT ?
-                """,
-                *(tenant_id, fingerprint, limit),
-            )
+        rows = await self._fetch(
+            f"""
+            SELECT {JUDGMENT.select("j")} FROM (
+                SELECT *, ROW_NUMBER() OVER (
+                    PARTITION BY trace_row ORDER BY created_at DESC, judgment_id DESC
+                ) AS age
+                FROM judgments WHERE tenant_id = ? AND evaluator_fingerprint = ?
+            ) j WHERE age = 1 ORDER BY created_at DESC, judgment_id DESC LIMIT ?
+            """,
+            *(tenant_id, fingerprint, limit),
+        )
         return list(map(JUDGMENT.record, rows))
 
 

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace as changed
 
-from verdict.adapters.sql.database import Database, Row, Transaction, insert_sql, to_json
+from verdict.adapters.sql.database import Row, Transaction, insert_sql, to_json
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.domain.replay.model import Answer, Dataset, Pair, Replay
 from verdict.domain.traces.model import AGENT_RUN_TAG, Trace
 from verdict.domain.values import to_micros
@@ -37,11 +38,8 @@ _trace = msgspec.json.Decoder(Trace).decode
 _answers = msgspec.json.Decoder(tuple[Answer | None, Answer | None]).decode
 
 
-class SqlReplayRepository:
+class SqlReplayRepository(SqlRepository):
     """Implements `ReplayRepository`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def add_dataset(
         self, tenant_id: str, dataset: Dataset, calls: Sequence[Trace], replace: bool
@@ -127,10 +125,6 @@ class SqlReplayRepository:
         return [
             msgspec.json.decode(document, type=Replay) for (document,) in await self._fetch(query, *params)
         ]
-
-    async def _fetch(self, query: str, *params: Any) -> Sequence[Row]:
-        async with self._database.read() as tx:
-            return await tx.fetch(query, *params)
 
 
 async def remove_replays(tx: Transaction, tenant_id: str, replay_ids: list[str]) -> int:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
 from datetime import datetime
 from itertools import compress
 
@@ -93,15 +92,9 @@ class Survey(Struct, frozen=True):
 class Fitting:
     """Fits new cluster versions."""
 
-    def __init__(
-        self,
-        clusters: ClusterRepository,
-        reader: TraceReader,
-        clock: Callable[[], datetime] = utc_now,
-    ) -> None:
+    def __init__(self, clusters: ClusterRepository, reader: TraceReader) -> None:
         self._clusters = clusters
         self._reader = reader
-        self._clock = clock
 
     async def survey(self, tenant_id: str, limit: int) -> Survey:
         """How many of the newest traces each strategy could use. Nothing is written."""
@@ -118,7 +111,7 @@ class Fitting:
     async def fit(
         self, tenant_id: str, actor: str, request: FitRequest, progress: Progress = quietly
     ) -> Fitted:
-        cutoff = as_utc(request.cutoff or self._clock())
+        cutoff = as_utc(request.cutoff or utc_now())
         selector = Selector(request.target_workload, lookback_days=request.lookback_days)
         # An application that labels no workload is the agent: the label only tells it from the judge.
         if selector.target_workload == AGENT_WORKLOAD:
@@ -136,7 +129,7 @@ class Fitting:
         """Fits again with the active version's strategy, selector and model, and this release's algorithm."""
         parent = await find_version(self._clusters, tenant_id, None)
         definition = replace(parent.definition, algorithm=ALGORITHM, limits=Limits())
-        cutoff = as_utc(cutoff or self._clock())
+        cutoff = as_utc(cutoff or utc_now())
         return await self._make(tenant_id, actor, definition, cutoff, parent.version_id, True, progress)
 
     async def _make(
@@ -167,7 +160,7 @@ class Fitting:
             fit, tenant_id, version_id, subjects, vectors, definition.limits, previous
         )
         reasons = Counter(each.reason for each in found.assignments)
-        now = self._clock()
+        now = utc_now()
         version = Version(
             version_id=version_id,
             parent_version_id=parent_id,

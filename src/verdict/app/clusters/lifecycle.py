@@ -1,7 +1,6 @@
 """What an operator does with a fitted version: assign, validate, activate, roll back and rename."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 
@@ -38,18 +37,11 @@ class Renamed(Struct, frozen=True):
 class Lifecycle:
     """Changes to clusters that a person asks for. Each is recorded with who asked."""
 
-    def __init__(
-        self,
-        clusters: ClusterRepository,
-        reader: TraceReader,
-        redactor: Redactor,
-        clock: Callable[[], datetime] = utc_now,
-    ) -> None:
+    def __init__(self, clusters: ClusterRepository, reader: TraceReader, redactor: Redactor) -> None:
         self._clusters = clusters
         self._reader = reader
         self._projection = Projection(clusters, reader)
         self._redactor = redactor
-        self._clock = clock
 
     async def assign(
         self,
@@ -68,7 +60,7 @@ class Lifecycle:
         )
         if done.assigned:
             event = VersionEvent(
-                "assign", actor, self._clock(), done.version_id, detail=f"{done.assigned} traces"
+                "assign", actor, utc_now(), done.version_id, detail=f"{done.assigned} traces"
             )
             await self._clusters.record_event(tenant_id, event)
         return done
@@ -105,7 +97,7 @@ class Lifecycle:
         after = before.switched(
             switch, version, expected_generation, await self.validation(tenant_id, version)
         )
-        event = VersionEvent(switch, actor, self._clock(), version_id, generation=after.generation)
+        event = VersionEvent(switch, actor, utc_now(), version_id, generation=after.generation)
         await self._commit(tenant_id, after, event)
         return Switched(version_id, after.generation, before.active_version_id, list(disclosures(version)))
 
@@ -115,7 +107,7 @@ class Lifecycle:
         before = await self._clusters.active(tenant_id)
         after = before.deactivated(expected_generation)
         event = VersionEvent(
-            "deactivate", actor, self._clock(), before.active_version_id, generation=after.generation
+            "deactivate", actor, utc_now(), before.active_version_id, generation=after.generation
         )
         await self._commit(tenant_id, after, event)
         return event
@@ -138,7 +130,7 @@ class Lifecycle:
             raise ClusterError("invalid_request", f"{found} the name or ID {cluster!r}")
         (cluster_id,) = matches
         event = VersionEvent(
-            "rename", actor, self._clock(), cluster_id=cluster_id, detail=f"{names[cluster_id]} → {name}"
+            "rename", actor, utc_now(), cluster_id=cluster_id, detail=f"{names[cluster_id]} → {name}"
         )
         if not await self._clusters.rename(tenant_id, cluster_id, name, event):
             raise ClusterError("invalid_request", f"Another cluster is already called {name!r}")

@@ -1,8 +1,5 @@
 """Reading cluster versions, their clusters and their history."""
 
-from collections.abc import Callable
-from datetime import datetime
-
 from msgspec import Struct
 
 from verdict.app.clusters.assignment import find_version
@@ -61,15 +58,9 @@ class ClusterOverview(Struct, frozen=True):
 class ClusterQueries:
     """Reports on cluster versions, and writes nothing. A `version_id` of None is the active version."""
 
-    def __init__(
-        self,
-        clusters: ClusterRepository,
-        lifecycle: Lifecycle,
-        clock: Callable[[], datetime] = utc_now,
-    ) -> None:
+    def __init__(self, clusters: ClusterRepository, lifecycle: Lifecycle) -> None:
         self._repository = clusters
         self._lifecycle = lifecycle
-        self._clock = clock
 
     async def overview(self, tenant_id: str) -> ClusterOverview:
         active = await self._repository.active(tenant_id)
@@ -134,7 +125,7 @@ class ClusterQueries:
         )
 
     async def _clusters(self, tenant_id: str, version: Version, offset: int) -> list[ClusterSummary]:
-        now = self._clock()
+        now = utc_now()
         names = await self._repository.names(tenant_id)
         traffic = {each.cluster_id: Traffic() for each in version.clusters}
         traffic |= await self._repository.traffic(tenant_id, version.version_id, now)

@@ -1,6 +1,5 @@
 """Filling a store with the demo. Its traffic takes the path that any other takes."""
 
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -33,14 +32,12 @@ class Demo:
         clusters: Clusters,
         monitors: Monitors,
         evaluation: DemoEvaluation,
-        clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._ingest = ingest
         self._explore = explore
         self._clusters = clusters
         self._monitors = monitors
         self._evaluation = evaluation
-        self._clock = clock
 
     async def fill(self, tenant_id: str, on_progress: Progress = quietly) -> None:
         """Filling a store again adds nothing. One that holds real traces is refused."""
@@ -73,5 +70,5 @@ class Demo:
     async def _end(self, tenant_id: str) -> datetime:
         """Last midnight, or for a demo that is already there, the midnight that it ended on."""
         newest = (await self._explore.page(tenant_id, size=1)).items
-        moment = newest[0].trace.started_at + timedelta(1) if newest else self._clock()
+        moment = newest[0].trace.started_at + timedelta(1) if newest else utc_now()
         return moment.replace(hour=0, minute=0, second=0, microsecond=0)

@@ -171,9 +171,9 @@ _MODELS = (
 )
 
 
-def demo_traffic(end: datetime, seed: int = 7) -> Iterator[tuple[Record, ...]]:
+def demo_traffic(end: datetime) -> Iterator[tuple[Record, ...]]:
     """The records of each conversation, oldest first. `end` is a midnight."""
-    random = Random(seed)
+    random = Random(7)
     hours = random.choices(range(24), _CALLS_BY_HOUR, k=_CONVERSATIONS)
     offsets = sorted(
         timedelta(random.randrange(DAYS), hours=hour, minutes=random.uniform(0, 52)) for hour in hours

@@ -1,7 +1,6 @@
 """Running a monitor over the stored history. Nothing is stored or sent."""
 
 import asyncio
-from collections.abc import Callable
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -27,17 +26,10 @@ from verdict.domain.values import utc_now
 class Backtests:
     """Replays the normal range, with the sources and descriptions of a live monitor."""
 
-    def __init__(
-        self,
-        monitors: MonitorRepository,
-        sources: Sources,
-        describer: Describer,
-        clock: Callable[[], datetime] = utc_now,
-    ) -> None:
+    def __init__(self, monitors: MonitorRepository, sources: Sources, describer: Describer) -> None:
         self._monitors = monitors
         self._sources = sources
         self._describer = describer
-        self._clock = clock
 
     async def run(self, tenant_id: str, settings: MonitorSettings, *, by_ratio: bool = False) -> Backtest:
         """The baseline is the settings' explicit window, their ratio if `by_ratio`, or else the first week."""
@@ -52,7 +44,7 @@ class Backtests:
         rollups, rules = await self._sources.rollups(tenant_id, settings, slots, save=False)
         live = any(each.watch and each.watch.is_live for each in await self._monitors.monitors(tenant_id))
         rules = replace(rules, live=live)
-        rollups = without_strays(rollups, slot_of(self._clock()))
+        rollups = without_strays(rollups, slot_of(utc_now()))
         skipped = range(_slot(settings.reference_end, 0), _slot(settings.current_start, 0))
         if skipped:
             rollups = rollups.take((rollups.slots < skipped.start) | (rollups.slots >= skipped.stop))
@@ -64,7 +56,7 @@ class Backtests:
             detection.advance, detection.start(born, started), rollups, rules, until
         )
 
-        policy, still_open = Policy(BACKTEST, self._clock(), settings), dict[int, Incident]()
+        policy, still_open = Policy(BACKTEST, utc_now(), settings), dict[int, Incident]()
         told = await self._describer.tell(
             tenant_id, policy, rollups, events, (), still_open, lambda slot: slot - started + 1
         )

@@ -1,8 +1,6 @@
 """What monitors have found, in the shapes that pages, scripts and notices need."""
 
 import sys
-from collections.abc import Callable
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -35,20 +33,13 @@ _DESCRIBED_IN_STATUS = 10
 class MonitorReads:
     """Reads monitors, their looks and their incidents."""
 
-    def __init__(
-        self,
-        monitors: MonitorRepository,
-        describer: Describer,
-        answers: AnswerReader,
-        clock: Callable[[], datetime] = utc_now,
-    ) -> None:
+    def __init__(self, monitors: MonitorRepository, describer: Describer, answers: AnswerReader) -> None:
         self._monitors = monitors
         self._describer = describer
         self._answers = answers
-        self._clock = clock
 
     async def monitors(self, tenant_id: str) -> list[Monitor]:
-        """By name, with their open incidents. A name that has only been previewed is a `candidate`."""
+        """Every monitor with its open incidents, by name. One that has only been previewed is a `candidate`."""
         found = {each.name: each for each in await self._monitors.monitors(tenant_id)}
         for policy in await self._monitors.candidates(tenant_id):
             found.setdefault(policy.settings.name, Monitor.candidate(policy))
@@ -57,7 +48,7 @@ class MonitorReads:
     async def status(
         self, tenant_id: str, name: str | None = None, *, with_differences: bool = False
     ) -> Monitor:
-        """With its latest resolved incidents too. Without a name: the only monitor, or else `default`."""
+        """A monitor with its open and latest resolved incidents. Without a name: the only one, or else `default`."""
         found = {each.name: each for each in await self.monitors(tenant_id)}
         own = [each.name for each in found.values() if each.policy] or list(found)
         name = checked_name(name or (own[0] if len(own) == 1 else DEFAULT_NAME))
@@ -103,7 +94,7 @@ class MonitorReads:
             return []
         settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
         seen = (await stored_monitor(self._monitors, tenant_id, incident.monitor)).watched_through
-        newest = self._clock() if incident.metric == TRAFFIC.name else seen or self._clock()
+        newest = utc_now() if incident.metric == TRAFFIC.name else seen or utc_now()
         return await self._describer.series(tenant_id, settings, incident, newest)
 
     async def where(self, tenant_id: str, incident: Incident) -> str:

@@ -155,7 +155,7 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
         """Each side's first call goes alone, so that a wrong key or model costs next to nothing."""
         return (job.side if isinstance(job, Question) else "judge") not in self._tried
 
-    def _ceiling(self, job: Question | Grading) -> float:
+    def ceiling(self, job: Question | Grading) -> float:
         if isinstance(job, Grading):
             return judging_ceiling(job.grader.judge, job.grader.prices, job.case)
         ceiling = (

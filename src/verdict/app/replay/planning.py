@@ -24,7 +24,7 @@ _UNKNOWN_ANSWER_CHARACTERS = 1200
 _FEW_PROMPTS = 5
 
 
-class Plan(Struct, frozen=True):
+class ReplayPlan(Struct, frozen=True):
     """A replay that is ready to run. `where` is the traffic that its calls stand for."""
 
     replay: Replay
@@ -79,7 +79,7 @@ def preview_of(
     if (budget := settings.limits.max_cost) is not None:
         jobs: list[Question | Grading] = [*waiting, *graded]
         # Otherwise it would pay for one side's answer, and stop before the other's.
-        if (dearest := max(map(ReplayCaller(setup, redactor)._ceiling, jobs), default=0)) > budget:
+        if (dearest := max(map(ReplayCaller(setup, redactor).ceiling, jobs), default=0)) > budget:
             raise InputError(
                 f"Nothing was sent. At its token limit one call costs {amount(dearest, 'usd')}, "
                 f"which is more than the budget of {amount(budget, 'usd')}"

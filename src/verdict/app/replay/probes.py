@@ -1,7 +1,6 @@
 """Probes: sending a dataset to one model again and again, and opening an incident when its answers change."""
 
 from collections.abc import Callable
-from datetime import datetime
 
 from msgspec.structs import replace
 
@@ -29,16 +28,14 @@ class Probes:
         repository: ReplayRepository,
         monitors: MonitorRepository,
         setup_of: Callable[[Probe], ReplaySetup],
-        clock: Callable[[], datetime] = utc_now,
     ) -> None:
         self._replays = replays
         self._repository = repository
         self._monitors = monitors
         self._setup_of = setup_of
-        self._clock = clock
 
     async def preview(self, tenant_id: str, probe: Probe) -> ReplayPreview:
-        """Of its first run, which asks everything twice. Raises InputError if it could not run."""
+        """Prices a probe's first run, which asks everything twice. Raises InputError if it could not run."""
         return (await self._replays.plan(tenant_id, self._setup_of(probe), probe.name)).preview
 
     async def run(self, tenant_id: str, probe: Probe) -> Monitor:
@@ -61,7 +58,7 @@ class Probes:
         """Resolves a probe's incident, and forgets its baseline and its answers."""
         monitor_name = probes.monitor_name(name)
         if (await stored_monitor(self._monitors, tenant_id, monitor_name)).is_probe:
-            await self._change(tenant_id, monitor_name, lambda old: probes.stopped(old, self._clock()))
+            await self._change(tenant_id, monitor_name, lambda old: probes.stopped(old, utc_now()))
         runs = await self._replays.recent(tenant_id, name)
         await self._repository.remove_replays(tenant_id, [each.replay_id for each in runs])
 

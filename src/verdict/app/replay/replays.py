@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from verdict.app.progress import Progress, quietly
 from verdict.app.replay.calling import Done, Grading, Question, ReplayCaller, ReplaySetup, gradings
 from verdict.app.replay.datasets import Datasets, filter_source
-from verdict.app.replay.planning import Both, Plan, is_graded, preview_of, questions_for
+from verdict.app.replay.planning import Both, ReplayPlan, is_graded, preview_of, questions_for
 from verdict.app.scores.calling import Stop
 from verdict.app.scores.scorers import scores_of
 from verdict.domain.drift import differences
@@ -25,7 +25,7 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.replay import wording
 from verdict.domain.replay.metrics import PREFERRED, SCORER_ERROR
 from verdict.domain.replay.model import SIDES, Answer, Pair, Replay
-from verdict.domain.replay.results import RankedPair, Rules, compare_pairs, monthly_cost, ranked
+from verdict.domain.replay.results import PairedRules, RankedPair, compare_pairs, monthly_cost, ranked
 from verdict.domain.replay.routes import TARGET_PROVIDER
 from verdict.domain.scores.planning import RunStatus
 from verdict.domain.scores.score import check_score
@@ -41,7 +41,7 @@ _ERROR_CHARACTERS = 300
 # A judge that leaves more of the pairs than this unread has not judged the candidate.
 _UNJUDGED_SHARE = 0.1
 # A probe looks again and again, and its two sides ran at different times.
-_PROBE_RULES = Rules(level=0.002, expected=("latency_ms", "cost_usd"))
+_PROBE_RULES = PairedRules(level=0.002, expected=("latency_ms", "cost_usd"))
 
 
 class ReplayDetail(Struct, frozen=True):
@@ -55,22 +55,16 @@ class Replays:
     """Plans, runs and reads a tenant's replays."""
 
     def __init__(
-        self,
-        repository: ReplayRepository,
-        datasets: Datasets,
-        scores: ScoreRepository,
-        redactor: Redactor,
-        clock: Callable[[], datetime] = utc_now,
+        self, repository: ReplayRepository, datasets: Datasets, scores: ScoreRepository, redactor: Redactor
     ) -> None:
         self._repository = repository
         self._datasets = datasets
         self._scores = scores
         self._redactor = redactor
-        self._clock = clock
 
     async def plan(
         self, tenant_id: str, setup: ReplaySetup, probe: str | None = None, baseline: str | None = None
-    ) -> Plan:
+    ) -> ReplayPlan:
         """Sends and stores nothing. With a `baseline`, that replay's candidate gives the original's answers."""
         settings, datasets = setup.settings, self._datasets
         calls = None
@@ -96,7 +90,7 @@ class Replays:
         asked = chosen, settings.original, settings.candidate, setup.version, probe
         key = stable_id(msgspec.json.encode(asked, order="deterministic").decode())
 
-        earlier = await self._repository.latest(tenant_id, key, self._clock() - _RESUMABLE_FOR)
+        earlier = await self._repository.latest(tenant_id, key, utc_now() - _RESUMABLE_FOR)
         if earlier := earlier if earlier and earlier.status is not RunStatus.COMPLETED else None:
             pairs = await self._repository.pairs(tenant_id, earlier.replay_id)
             if earlier.status is RunStatus.FAILED:
@@ -108,7 +102,7 @@ class Replays:
             calls = calls or await datasets.sample(tenant_id, where or "", settings.limit)
             pairs = [Pair(*each) for each in enumerate(calls)]
 
-        def planned() -> Plan:
+        def planned() -> ReplayPlan:
             questions, left_out = questions_for(setup, pairs, datasets.read_request, self._redactor)
             left_out = earlier.left_out if earlier else left_out
             preview = preview_of(setup, questions, self._redactor.text(source), left_out, self._redactor)
@@ -118,15 +112,15 @@ class Replays:
                 candidate=preview.candidate,
                 left_out=left_out,
                 probe=probe,
-                started_at=self._clock(),
+                started_at=utc_now(),
             )
             stands_for = None if baseline or setup.calls is not None else where
-            return Plan(replay, key, earlier is None, questions, preview, stands_for)
+            return ReplayPlan(replay, key, earlier is None, questions, preview, stands_for)
 
         return await asyncio.to_thread(planned)
 
     async def run(
-        self, tenant_id: str, setup: ReplaySetup, plan: Plan, progress: Progress = quietly
+        self, tenant_id: str, setup: ReplaySetup, plan: ReplayPlan, progress: Progress = quietly
     ) -> Replay:
         """Each answer is stored as it comes, so a run that is stopped can be resumed."""
         replay = replace(
@@ -140,7 +134,7 @@ class Replays:
             lower_is_better=[
                 each.name for each in await self._scores.series(tenant_id) if each.lower_is_better
             ],
-            updated_at=self._clock(),
+            updated_at=utc_now(),
         )
         pairs = [first.pair for first, _ in plan.questions]
         if plan.is_new:
@@ -158,7 +152,7 @@ class Replays:
                         recorded[id(done)] = done
                         _record(replay, done)
                         ended += 1
-                replay.updated_at = self._clock()
+                replay.updated_at = utc_now()
                 await self._repository.save(tenant_id, replay, [each.job.pair for each in batch])
                 progress(f"{ended:,} of {count(len(jobs), what)}")
 
@@ -218,7 +212,7 @@ class Replays:
                 yield msgspec.json.encode({"replay": detail.replay, "pairs": pairs}) + b"\n"
 
     def _current(self, replay: Replay) -> Replay:
-        if replay.status is RunStatus.RUNNING and self._clock() - replay.updated_at > _SILENT_FOR:
+        if replay.status is RunStatus.RUNNING and utc_now() - replay.updated_at > _SILENT_FOR:
             return replace(
                 replay, status=RunStatus.INTERRUPTED, summary="It stopped. Start it again to resume it."
             )
@@ -253,7 +247,7 @@ class Replays:
         self, replay: Replay, setup: ReplaySetup, pairs: Sequence[Pair], stop: Stop | None, calls: int | None
     ) -> None:
         compared = [each for each in pairs if each.is_compared]
-        rules = _PROBE_RULES if replay.probe else Rules(replay.margin, expected=_expected(compared))
+        rules = _PROBE_RULES if replay.probe else PairedRules(replay.margin, expected=_expected(compared))
         outcome = compare_pairs(compared, replace(rules, lower_is_better=replay.lower_is_better))
         replay.status = stop.status if stop else RunStatus.COMPLETED
         replay.result, replay.reason, replay.pairs_needed = (
@@ -276,7 +270,7 @@ class Replays:
                 replay.warnings.append(
                     f"Not sent to the {side}, which does not take it: {', '.join(sorted(unsent))}."
                 )
-        replay.summary, replay.updated_at = wording.summary(replay), self._clock()
+        replay.summary, replay.updated_at = wording.summary(replay), utc_now()
 
 
 def require_success(replay: Replay) -> Replay:
@@ -370,7 +364,7 @@ def _unmeasured(setup: ReplaySetup, pairs: Sequence[Pair]) -> str | None:
 
 
 def _expected(pairs: Sequence[Pair]) -> list[str]:
-    """Another model's price is a choice, and the user's code does more than the one call that it is timed against."""
+    """The metrics that must differ: cost with another model, and latency if one side is the user's code."""
     sides = [(each.original, each.candidate) for each in pairs if each.original and each.candidate]
     other_model = any(first.model != second.model for first, second in sides)
     one_target = any(

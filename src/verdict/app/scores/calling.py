@@ -99,7 +99,7 @@ class Dispatcher(ABC, Generic[J, R]):
         return bool(self._answered)
 
     @abstractmethod
-    def _ceiling(self, job: J) -> float:
+    def ceiling(self, job: J) -> float:
         """The most that a job can cost. Raises InputError if that is unknown."""
 
     @abstractmethod
@@ -144,7 +144,7 @@ class Dispatcher(ABC, Generic[J, R]):
             elif self._under_way:
                 await self._collect(deliver)
             else:
-                budget, most = amount(self._limits.max_cost or 0, "usd"), amount(self._ceiling(job), "usd")
+                budget, most = amount(self._limits.max_cost or 0, "usd"), amount(self.ceiling(job), "usd")
                 reason = (
                     f"One more call could pass the budget of {budget}: at its token limit it costs {most}"
                 )
@@ -152,7 +152,7 @@ class Dispatcher(ABC, Generic[J, R]):
         return None
 
     def _reserve(self, job: J) -> float | None:
-        return self._budget.reserve(self._ceiling(job)) if self._budget else 0.0
+        return self._budget.reserve(self.ceiling(job)) if self._budget else 0.0
 
     def _work_within_limits(self, job: J) -> R:
         rate = self._limits.requests_per_minute
@@ -242,7 +242,7 @@ class Caller(Dispatcher[CallJob, Assessment]):
         await self.call_all(jobs(), keep)
         return [results.get(str(number)) for number in range(len(cases))]
 
-    def _ceiling(self, job: CallJob) -> float:
+    def ceiling(self, job: CallJob) -> float:
         return judging_ceiling(self._judge, self._prices, job[1])
 
     def _work(self, job: CallJob, limits: CallLimits) -> Assessment:

@@ -41,7 +41,7 @@ class Candidate(Struct, frozen=True):
     message_id: int | None
 
 
-class Key(Struct, frozen=True):
+class IntentKey(Struct, frozen=True):
     """A trace's intent key, which puts it in an explicit cluster."""
 
     value: str
@@ -55,7 +55,7 @@ class Text(Struct, frozen=True):
 
 
 # What a trace is clustered by, or why it cannot be.
-Subject = Key | Text | Reason
+Subject = IntentKey | Text | Reason
 
 
 def window(selector: Selector, cutoff: datetime) -> Filter:
@@ -69,8 +69,8 @@ def window(selector: Selector, cutoff: datetime) -> Filter:
     return period & where("workload", "=", selector.target_workload, *[None] * selector.with_unlabelled)
 
 
-def by_labels(definition: Definition, candidate: Candidate) -> Key | Reason | None:
-    """What a trace's workload and intent key decide, or None if its message must."""
+def by_labels(definition: Definition, candidate: Candidate) -> IntentKey | Reason | None:
+    """A trace's intent key or why it is left out, judging by its labels. None if its message must be read."""
     if reason := _workload_fault(definition.selector, candidate.workload):
         return reason
     key = candidate.intent_key
@@ -78,7 +78,7 @@ def by_labels(definition: Definition, candidate: Candidate) -> Key | Reason | No
         return None
     if key is None:
         return Reason.MISSING_INTENT_KEY if definition.strategy is Strategy.EXPLICIT else None
-    return _label_fault(key, Reason.INVALID_INTENT_KEY, Reason.UNSAFE_INTENT_KEY) or Key(key)
+    return _label_fault(key, Reason.INVALID_INTENT_KEY, Reason.UNSAFE_INTENT_KEY) or IntentKey(key)
 
 
 def by_message(message_id: int, message: Any) -> Text | Reason:
@@ -139,7 +139,7 @@ def assign(
 
     def decide(subject: Subject) -> Assignment:
         match subject:
-            case Key(key):
+            case IntentKey(key):
                 return by_key.get(key) or Assignment(reason=Reason.EXPLICIT_KEY_NOT_IN_VERSION)
             case Text(message_id):
                 return by_message.get(message_id) or Assignment(reason=Reason.SEMANTIC_FIT_TOO_SMALL)

@@ -18,7 +18,7 @@ from scipy.spatial.distance import squareform
 from verdict.domain.clusters.assignment import (
     PLACEHOLDER,
     ClusterRegion,
-    Key,
+    IntentKey,
     RowPositions,
     Subject,
     Text,
@@ -158,7 +158,7 @@ def fit(
     def cluster_id(*parts: object) -> str:
         return f"clu_{stable_id(tenant_id, *parts)[:16]}"
 
-    keys = sorted({each.value for each in subjects if isinstance(each, Key)})
+    keys = sorted({each.value for each in subjects if isinstance(each, IntentKey)})
     if len(keys) > MAX_EXPLICIT_CLUSTERS:
         raise ClusterError(
             "explicit_cluster_limit",
@@ -280,7 +280,7 @@ def _words(text: str) -> list[str]:
 
 
 def _best(scores: dict[str, float]) -> list[str]:
-    """Of words that begin alike, such as refund and refunded, only the best."""
+    """The highest-scoring words, with only one of those that begin alike, such as refund and refunded."""
     best: dict[str, str] = {}
     floor = _WEAKEST * max(scores.values(), default=0)
     for word in sorted(scores, key=lambda each: (-scores[each], each)):

@@ -163,7 +163,7 @@ class MonitorState(Struct, frozen=True):
 def graded(
     metric: Metric, deviation: Deviation, *, with_release: bool, same_inputs: bool
 ) -> tuple[Direction, Severity]:
-    """Only worse behaviour is an alert. Sizes and cost that follow what users ask are not behaviour."""
+    """A change's direction and severity. Only worse behaviour is an alert, and cost only with a release."""
     collapsed = deviation.observed <= min(_COLLAPSE * deviation.expected, _FEW_WORDS.get(metric.name, -1))
     if collapsed and (same_inputs or with_release):
         return "worse", "alert"

@@ -24,7 +24,7 @@ class ChatMessage(Struct, frozen=True):
     model: str | None = None
 
 
-class Exchange(Struct, frozen=True):
+class ChatExchange(Struct, frozen=True):
     """A prompt and its final answer."""
 
     prompt: str
@@ -41,14 +41,14 @@ class Conversation(Struct, frozen=True):
     started_at: datetime | None = None
     off_path_messages: int = 0
 
-    def exchanges(self) -> Iterator[Exchange]:
+    def exchanges(self) -> Iterator[ChatExchange]:
         """Each prompt with the last text before the next one. Earlier texts are notes on progress."""
         starts = [position for position, message in enumerate(self.messages) if message.from_user]
         for start, end in zip(starts, [*starts[1:], None], strict=False):
             prompt, *work = self.messages[start:end]
             if answer := next((message for message in reversed(work) if message.text), None):
                 tools = tuple(tool for message in work for tool in message.tools)
-                yield Exchange(prompt.text, answer.text, tools, answer.at or prompt.at, answer.model)
+                yield ChatExchange(prompt.text, answer.text, tools, answer.at or prompt.at, answer.model)
 
 
 class ChatCounts(Struct, frozen=True):

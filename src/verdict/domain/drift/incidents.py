@@ -36,7 +36,7 @@ class Phase(Struct, frozen=True):
 
 
 def phases(events: Iterable[Event], through: int) -> list[Phase]:
-    """One for each notice, so that an import of many days tells each with all that is known of it."""
+    """Groups events into one phase for each notice, so that a notice has all that is known of its phase."""
     found: list[Phase] = []
     latest: dict[int, int] = {}
     for event in events:
@@ -62,7 +62,7 @@ def incident_id(policy: Policy, *key: object) -> str:
 def opening(
     policy: Policy, incident_id: str, cells: Sequence[Cell], counted: Period | None, look: int, at: datetime
 ) -> IncidentEvent:
-    """`cells` are explained, and the first is the headline."""
+    """The event that opens an incident. `cells` must have explanations, and the first is the headline."""
     lead = cells[0]
     assert lead.explanation
     incident = Incident(

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.drift.chats import ChatCounts, Conversation, Exchange
+from verdict.domain.drift.chats import ChatCounts, ChatExchange, Conversation
 from verdict.domain.drift.compare import (
     Thresholds,
     compare,
@@ -54,7 +54,7 @@ class WindowReply(Struct, frozen=True):
     """A reply, with the position of its conversation in the export."""
 
     conversation: int
-    exchange: Exchange
+    exchange: ChatExchange
 
 
 class Window(Struct, frozen=True):

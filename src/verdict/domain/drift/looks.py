@@ -206,7 +206,7 @@ class LookBatch:
             self._open[incident.incident_id] = incident
 
     def finish(self, group_names: Mapping[str, str]) -> Monitor:
-        """Only the last look is spelled out cell by cell."""
+        """The monitor after these looks. Only the last look's comparison is kept."""
         if self._latest is None:
             return self.monitor
         (step, cohort, coverage), look = self._latest, self.looks[-1]

@@ -205,7 +205,7 @@ def trial_notice(tenant_id: str, asked_at: datetime) -> Notice:
 
 
 def _text(headline: str, lines: Sequence[str]) -> str:
-    """One line for each. A line break in a tag's value must not start a line of its own."""
+    """The headline and the lines, each on one line even if a tag's value has a line break."""
     more = [f"And {len(lines) - _MOST_LINES:,} more."] if len(lines) > _MOST_LINES else []
     return "\n".join(" ".join(line.split()) for line in (headline, *lines[:_MOST_LINES], *more))
 

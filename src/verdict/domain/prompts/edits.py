@@ -32,7 +32,7 @@ _OF_A_PERSON = re.compile(
 _LONG_LINE = 240
 
 
-class Kind(Enum):
+class EditKind(Enum):
     # Other words, where both have some.
     REWORDED = auto()
     # Added or removed words, or another number or word.
@@ -42,26 +42,26 @@ class Kind(Enum):
     SETTING = auto()
 
 
-class Change(Struct, frozen=True):
+class PromptChange(Struct, frozen=True):
     """One place where the fixed text differs."""
 
-    kind: Kind
+    kind: EditKind
     old: str
     new: str
 
 
-class Difference(Struct, frozen=True):
+class TextDifference(Struct, frozen=True):
     """`likeness` is the share of the system prompt's words that stayed. `inherited` is the new template, with a
     slot wherever the old one had one and the new one's few calls happened to agree.
     """
 
-    changes: list[Change]
+    changes: list[PromptChange]
     likeness: float
     shared: str
     inherited: str
 
 
-def difference(old: str, new: str) -> Difference:
+def difference(old: str, new: str) -> TextDifference:
     # Tools and settings that were not on record may have been there all along.
     unknown = "" if details(old) else details(new)
     new = new.removesuffix(unknown)
@@ -75,7 +75,7 @@ def difference(old: str, new: str) -> Difference:
         in_settings = SETTINGS in inherited
         kind = _kind(inherited, was, now)
         if kind:
-            changes.append(Change(Kind.SETTING if in_settings else kind, was, now))
+            changes.append(PromptChange(EditKind.SETTING if in_settings else kind, was, now))
         if not in_settings:
             # Fixed text that became a slot may have been a passage that the first calls all retrieved.
             removed += fixed_words(was) * (1 if kind else 0.2)
@@ -83,7 +83,7 @@ def difference(old: str, new: str) -> Difference:
         inherited += (now if kind or SLOT in now else SLOT) + after
     kept = fixed_words(shared)
     likeness = kept / (kept + max(removed, added)) if kept else 0.0
-    return Difference(changes, likeness, shared, inherited + unknown)
+    return TextDifference(changes, likeness, shared, inherited + unknown)
 
 
 def unified_diff(old: str, new: str, old_name: str, new_name: str) -> str:
@@ -96,8 +96,8 @@ def edited_lines(diff: str) -> list[str]:
     return [line for line in diff.split("\n")[2:] if line.startswith(("+", "-"))]
 
 
-def _kind(before: str, old: str, new: str) -> Kind | None:
-    """None if the two are values of one variable."""
+def _kind(before: str, old: str, new: str) -> EditKind | None:
+    """The kind of edit that turns `old` into `new`. None if they are just two values of one variable."""
     bare = [_EDGE_SLOTS.sub("", each) for each in (old, new)]
     if all(words(each) and SLOT not in each and is_value(each) for each in bare):
         old, new = bare
@@ -105,15 +105,15 @@ def _kind(before: str, old: str, new: str) -> Kind | None:
         for slot, other in ((old, new), (new, old)):
             if SLOT in slot and not words(slot) and (_could_fill_slot(other) or _fills_lines(slot, other)):
                 return None
-        return Kind.BESIDE_SLOT
+        return EditKind.BESIDE_SLOT
     if not (words(old) and words(new)):
-        return Kind.CHANGED
+        return EditKind.CHANGED
     if not (is_value(old) and is_value(new)):
-        return Kind.REWORDED
+        return EditKind.REWORDED
     is_name = all(each[0].isupper() for each in words(f"{old} {new}")) or all(map(_is_code, (old, new)))
     if is_name and _OF_A_PERSON.search(before[-80:]):
         return None
-    return Kind.NAME if is_name else Kind.CHANGED
+    return EditKind.NAME if is_name else EditKind.CHANGED
 
 
 def _could_fill_slot(text: str) -> bool:

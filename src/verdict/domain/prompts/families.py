@@ -73,7 +73,7 @@ def units_of(calls: Sequence[PromptCall]) -> int:
 
 
 def stretches_of(calls: Sequence[PromptCall]) -> int:
-    """As `units_of`, but a few calls in a row count once, whatever their sessions."""
+    """Counts conversations as `units_of` does, but a few calls in a row count once, whatever their sessions."""
     rows = Counter(each.position - at for at, each in enumerate(calls))
     return min(units_of(calls), sum(-(-count // _TURNS) for count in rows.values()))
 
@@ -131,7 +131,7 @@ def lasting_edge(calls: Calls, values: list[str]) -> set[PromptCall]:
 
 
 def _part(template: str, calls: Calls, fewest: int) -> set[PromptCall] | None:
-    """Some but not all of the calls, if they are a family apart."""
+    """A subset of the calls that has a template of its own, if there is one."""
     tools = [each.undated.partition(SETTINGS)[2].partition(TOOL)[2] for each in calls]
     if 1 < len(set(tools)) <= _FEW_VALUES:
         return _having(calls, tools, tools[0])
@@ -236,7 +236,7 @@ def _word(at: int) -> Callable[[str], str]:
 
 
 def _opening_of_last(value: str) -> str:
-    """It finds a last line that ends in a variable."""
+    """The first words of a value's last sentence, which stay the same even if that ends in a variable."""
     last = _sentence(-1)(value)
     return "" if last == value else " ".join(last.split()[: 1 if ": " in last[:30] else 2])
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.prompts.edits import Difference, Kind, difference
+from verdict.domain.prompts.edits import EditKind, TextDifference, difference
 from verdict.domain.prompts.families import (
     FEWEST_UNITS,
     Calls,
@@ -78,7 +78,10 @@ class Findings(Struct, frozen=True):
 
 
 def find(scope: tuple[str, str], known: Sequence[Template], calls: Calls, *, is_last: bool) -> Findings:
-    """`calls` are those that were waiting and then the block's. `scope` is their service and step."""
+    """Matches calls to the known templates, and learns new templates from those that fit none.
+
+    `calls` are those that were waiting and then the next block's. `scope` is their service and step.
+    """
     if len({each.unit for each in calls}) < FEWEST_UNITS:
         # Someone who works alone has no other witnesses.
         calls = [PromptCall(each.row, each.position, str(each.row), each.text) for each in calls]
@@ -103,7 +106,7 @@ def main_template(calls: Calls) -> str | None:
 
 
 def current_ids(templates: Sequence[Template]) -> dict[str, str]:
-    """For each version, the one that it proved to be: usually itself."""
+    """Maps each version to the version that later absorbed it, or else to itself."""
     ids = {each.version_id: each.version_id for each in templates}
     for template in templates:
         ids |= {old: ids[template.version_id] for old, now in ids.items() if now in template.absorbs}
@@ -175,14 +178,14 @@ class _Finder:
                 if details(text) and not details(parent.text):
                     return replace(parent, text=sized(change.inherited, texts), born=calls[0].position)
                 # Calls with and without tools stay apart, so that an edit of a tool is still seen.
-                if change.changes and all(each.kind is Kind.SETTING for each in change.changes):
+                if change.changes and all(each.kind is EditKind.SETTING for each in change.changes):
                     return replace(parent, text=sized(change.inherited, texts))
                 return _widened(parent, calls)
         # Steps that share a prompt share its versions too, so that one edit is one version.
         version_id = _version_id(text)
         return Template(sized(text, texts), version_id, stable_id(*self._scope, text)[:10], calls[0].position)
 
-    def _nearest(self, text: str) -> tuple[Template | None, Difference | None]:
+    def _nearest(self, text: str) -> tuple[Template | None, TextDifference | None]:
         own = set(sentences(text))
         # Once a version's tools are on record, other tools are compared with those.
         recorded = {each.version_id for each in self._templates if details(each.text) and details(text)}
@@ -192,13 +195,13 @@ class _Finder:
         near = sorted(newest_first, key=lambda each: len(own ^ set(sentences(ANY_SLOT.sub(SLOT, each.text)))))
         compared = [(each, difference(each.text, text)) for each in newest_first if each in near[:_COMPARED]]
 
-        def distance(pair: tuple[Template, Difference]) -> tuple[bool, int, float]:
+        def distance(pair: tuple[Template, TextDifference]) -> tuple[bool, int, float]:
             return pair[1].likeness < _LIKE_A_NEWCOMER, len(pair[1].changes), -round(pair[1].likeness, 1)
 
         return min(compared, key=distance, default=(None, None))
 
     def _positions(self, parent: Template, calls: Calls) -> list[int]:
-        """Those of the calls in hand, other than these, that have the parent's version."""
+        """The positions of the other calls that matched the parent's version."""
         own = set(calls)
         return [
             call.position
@@ -214,7 +217,7 @@ class _Finder:
             first < each < last for each in self._positions(parent, calls)
         )
 
-    def _is_new(self, parent: Template, calls: Calls, change: Difference) -> bool:
+    def _is_new(self, parent: Template, calls: Calls, change: TextDifference) -> bool:
         """Whether these calls lie too close together, in the life of the parent, to be a case that was always there."""
         units, kinds = units_of(calls), {each.kind for each in change.changes}
         first, last = calls[0].position, calls[-1].position
@@ -225,7 +228,7 @@ class _Finder:
         if is_in_slots and units < _UNITS_BESIDE_SLOT and life > units * _UNITS_BESIDE_SLOT:
             return False
         if (
-            (kinds - {Kind.NAME} or units >= _UNITS_OF_A_NAME)
+            (kinds - {EditKind.NAME} or units >= _UNITS_OF_A_NAME)
             and change.changes
             and life >= span + FEWEST_UNITS
             and self._takes_turns(parent, calls)
@@ -233,26 +236,26 @@ class _Finder:
             return True
         units, since = stretches_of(calls), 1 - max(first - parent.born, 0) / life
         chance = units * (span / life) ** (units - 1)
-        if not kinds - {Kind.NAME} or is_in_slots:
+        if not kinds - {EditKind.NAME} or is_in_slots:
             return bool(chance <= _CHANCE)
         return bool(
             min(chance, since**units)
-            <= (_CHANCE_OF_A_REWORDING if Kind.REWORDED in kinds else _CHANCE_OF_AN_EDIT)
+            <= (_CHANCE_OF_A_REWORDING if EditKind.REWORDED in kinds else _CHANCE_OF_AN_EDIT)
         )
 
-    def _runs_beside(self, calls: Calls, change: Difference) -> bool:
+    def _runs_beside(self, calls: Calls, change: TextDifference) -> bool:
         """Two wordings that were both there from the start are two versions on trial."""
         share = len(calls) / (calls[-1].position - calls[0].position + 1)
-        return share >= _SIDE_BY_SIDE_SHARE and any(each.kind is Kind.REWORDED for each in change.changes)
+        return share >= _SIDE_BY_SIDE_SHARE and any(each.kind is EditKind.REWORDED for each in change.changes)
 
-    def _edited(self, parent: Template, change: Difference, calls: Calls) -> Template:
+    def _edited(self, parent: Template, change: TextDifference, calls: Calls) -> Template:
         place = None
         match change.changes:
-            case [only] if only.kind in (Kind.NAME, Kind.CHANGED) and only.old and only.new:
+            case [only] if only.kind in (EditKind.NAME, EditKind.CHANGED) and only.old and only.new:
                 place = stable_id(change.shared)
                 earlier = [each for each in self._templates if each.place == place]
                 ids = tuple(dict.fromkeys(each.version_id for each in earlier))
-                if len(ids) + 2 >= (_NAMES_IN_TURN if only.kind is Kind.NAME else _VALUES_IN_TURN):
+                if len(ids) + 2 >= (_NAMES_IN_TURN if only.kind is EditKind.NAME else _VALUES_IN_TURN):
                     first = next(
                         (each for each in self._templates if each.version_id == earlier[0].parent_id), parent
                     )

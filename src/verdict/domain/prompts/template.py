@@ -183,7 +183,7 @@ def _aligned(texts: list[str], depth: int) -> str:
 
 
 def _common_start(texts: list[str]) -> str:
-    """It never ends inside a word or a number."""
+    """The start that all the texts share, cut back so that it does not end inside a word or a number."""
     start = os.path.commonprefix(texts)  # noqa: RUF071
     end = len(start)
     if any(_LETTER.match(each, end) for each in texts):

@@ -211,7 +211,7 @@ class Pair(Struct):
 
     @property
     def left_out(self) -> str | None:
-        """A call that only the candidate rejects stays, as an error of the candidate's."""
+        """Why the pair is not compared, if it is not. A call that only the candidate rejects counts as its error."""
         if self.original and self.original.rejected == "too_long":
             return "too_long"
         return (

@@ -33,7 +33,7 @@ _COLLAPSE = 10
 _OF_QUALITY = (JUDGE_PREFIX, SCORE_PREFIX, PREFERRED.name)
 
 
-class Rules(Struct, frozen=True):
+class PairedRules(Struct, frozen=True):
     """`expected` are the measures that the change itself makes worse, as a dearer model does the cost."""
 
     margin: float = DEFAULT_MARGIN
@@ -42,7 +42,7 @@ class Rules(Struct, frozen=True):
     lower_is_better: Collection[str] = ()
 
 
-class Outcome(Struct, frozen=True):
+class PairedResult(Struct, frozen=True):
     result: Result
     cells: list[Cell]
     untested: list[Untested]
@@ -69,10 +69,10 @@ class _Test(Struct, frozen=True):
     ratio: float = 1
 
 
-def compare_pairs(pairs: Sequence[Pair], rules: Rules) -> Outcome:
+def compare_pairs(pairs: Sequence[Pair], rules: PairedRules) -> PairedResult:
     """The pairs must have both answers."""
     if not pairs:
-        return Outcome("inconclusive", [], [], "no call has both answers")
+        return PairedResult("inconclusive", [], [], "no call has both answers")
     units = np.unique([unit_of(each.call) for each in pairs], return_inverse=True)[1]
     tests, untested = [], []
     for column in columns(pairs, rules.lower_is_better):
@@ -90,23 +90,23 @@ def compare_pairs(pairs: Sequence[Pair], rules: Rules) -> Outcome:
             decided.append(test)
     cells = worst_first(each.cell for each in decided)
     if any(cell.severity == "alert" for cell in cells):
-        return Outcome("regression", cells, untested)
+        return PairedResult("regression", cells, untested)
     if any(each.metric == "response_empty" and each.current_value > 0.5 for each in cells):
         # As when thinking uses up the token limit on both sides.
-        return Outcome("inconclusive", cells, untested, "most of the candidate's answers are empty")
+        return PairedResult("inconclusive", cells, untested, "most of the candidate's answers are empty")
     if change := next(_unjudged_changes(decided), None):
         reason = f"{change}, and only a scorer or a judge can say whether that is worse"
-        return Outcome("inconclusive", cells, untested, reason)
+        return PairedResult("inconclusive", cells, untested, reason)
     doubts = [
         (each.cell, each.loss) for each in decided if each.loss and each.loss.interval()[1] >= rules.margin
     ]
     if not doubts:
-        return Outcome("no_regression", cells, untested)
+        return PairedResult("no_regression", cells, untested)
     times = [loss.times_to_settle(rules.margin) for _, loss in doubts]
     needed = _rounded_up(len(pairs) * max(filter(None, times))) if all(times) else None
     labels = ", ".join(cell.label for cell, _ in doubts)
     reason = f"a loss of {100 * rules.margin:g} points is not ruled out in: {labels}"
-    return Outcome("inconclusive", cells, untested, reason, needed)
+    return PairedResult("inconclusive", cells, untested, reason, needed)
 
 
 def ranked(
@@ -153,7 +153,7 @@ def monthly_cost(pairs: Sequence[Pair], calls: int) -> MonthlyCost:
     return MonthlyCost(calls, *(total([both[side].cost_usd for both in answered]) for side in (0, 1)))
 
 
-def _test_rate(column: Column, units: Ints, rules: Rules) -> _Test:
+def _test_rate(column: Column, units: Ints, rules: PairedRules) -> _Test:
     """A number is tested on the scale of its values, where the margin is a share of their range."""
     values, metric = column.values, column.metric
     lowest, highest = float(values.min()), float(values.max())
@@ -183,7 +183,7 @@ def _test_rate(column: Column, units: Ints, rules: Rules) -> _Test:
     return _Test(column, cell, is_large, _can_differ(differences, rules), loss)
 
 
-def _test_measure(column: Column, units: Ints, rules: Rules) -> _Test:
+def _test_measure(column: Column, units: Ints, rules: PairedRules) -> _Test:
     """The cell counts the tail that the measure moved towards, as a comparison's does. The test is of the pairs."""
     values, metric = column.values, column.metric
     differences = values[:, 1] - values[:, 0]
@@ -232,12 +232,12 @@ def _cell(column: Column, name: str, shares: Floats, units: Ints, p: float) -> t
     return cell, shift
 
 
-def _can_differ(differences: Floats, rules: Rules) -> bool:
+def _can_differ(differences: Floats, rules: PairedRules) -> bool:
     """Whether enough pairs differ for any test of them to be significant."""
     return bool(2 * 0.5 ** int(np.count_nonzero(differences)) <= rules.level)
 
 
-def _adjusted(tests: Sequence[_Test], rules: Rules) -> Iterator[_Test]:
+def _adjusted(tests: Sequence[_Test], rules: PairedRules) -> Iterator[_Test]:
     """The metrics that can get worse are adjusted together, and those that only describe with all the others.
 
     As in Tarone's method, a test that could not be significant is no member of either family.

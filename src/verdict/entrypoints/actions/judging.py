@@ -133,7 +133,7 @@ async def cancel_inspection(context: RequestContext, preview_id: str) -> None:
 async def _judged(
     context: RequestContext, inspect: Inspect, export: bytes, chat_format: ChatFormat | None, preview_id: str
 ) -> InspectReport:
-    """The report comes back in memory, since a job's result would be stored."""
+    """Judges the export in a job. The report is passed back in memory, since a job's result would be stored."""
     reports: list[InspectReport] = []
 
     async def work(show: Progress) -> None:

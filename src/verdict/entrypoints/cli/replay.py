@@ -20,7 +20,7 @@ from verdict.entrypoints.cli.output import confirm, print_json, progress, say
 from verdict.entrypoints.cli.running import with_services
 
 if TYPE_CHECKING:
-    from verdict.app.replay.planning import Plan
+    from verdict.app.replay.planning import ReplayPlan
     from verdict.domain.replay.model import Replay
     from verdict.entrypoints.services import Services
 
@@ -201,9 +201,9 @@ def replay_command(
     from verdict.entrypoints.local_replay import LocalReplay
     from verdict.entrypoints.sdk.recorder import capture_paused
 
-    plans: list[Plan] = []
+    plans: list[ReplayPlan] = []
 
-    def approve(plan: Plan) -> bool:
+    def approve(plan: ReplayPlan) -> bool:
         plans.append(plan)
         print_preview(plan.preview)
         if dry_run or yes or flags["max_cost"] is not None or local.settings.is_demo:

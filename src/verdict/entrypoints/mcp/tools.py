@@ -167,7 +167,7 @@ class Tools:
 
 
 def _alerts_first(cells: list[Cell]) -> list[Cell]:
-    """So that a list which is cut keeps them."""
+    """Puts the alerts first, so that a reply that is cut short keeps them."""
     return sorted(cells, key=lambda cell: not cell.alert)
 
 

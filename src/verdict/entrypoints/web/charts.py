@@ -190,7 +190,7 @@ def overview_charts(overview: Overview, incidents: Sequence[Incident], traces: L
 
 
 def report_charts(report: Report, traces: Linker) -> list[Chart]:
-    """Days to come are not drawn for the sake of a call with a wrong date."""
+    """Calls and cost by day. Future days, which only a call with a wrong date can have, are left out."""
     past = [each for each in report.daily if each.day <= report.generated_at.date()] or report.daily
     if not (daily := past[-CHART_DAYS:]):
         return []

@@ -172,7 +172,7 @@ class Drill(Struct, frozen=True):
         return self._traces(term_text(segment.field, segment.value))
 
     def side(self, cell: Cell, side: str, period: Period | None) -> str | None:
-        """A monitor pools its newest cohorts."""
+        """A link to one side's hits. A live monitor's current side is its newest cohorts together."""
         if not self.cohorts:
             return self.hits(cell, side, period)
         if side == "reference":
@@ -185,7 +185,7 @@ class Drill(Struct, frozen=True):
         return self.cohort("reference", period) if period else None
 
     def live_reference(self, cell: Cell) -> str | None:
-        """Only while it is the baseline alone. Grown by cohorts, it has a gap in time that no filter can leave out."""
+        """A link to a live monitor's reference. None once cohorts have joined it, since no filter then finds it."""
         if not self.approved or _reference(cell) not in map(_reference, self.approved.cells):
             return None
         return self.hits(cell, "reference", self.approved.reference_period)

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
-from verdict.adapters.importers.histories.codex_tools import CALLS, OUTPUTS, CodexSteps, Tools
+from verdict.adapters.importers.histories.codex_tools import CALLS, OUTPUTS, CodexSteps, CodexTools
 from verdict.adapters.importers.histories.records import Clock
 from verdict.adapters.values import Json, as_text, count, identifier, mapping, texts_in
 from verdict.domain.ingest.histories.threads import ThreadReading
@@ -103,7 +103,7 @@ class CodexReader:
         self._clock = Clock(written_at)
         self._excerpt = excerpt
         self._steps = CodexSteps(name, self._clock)
-        self._tools = Tools(self._steps, excerpt)
+        self._tools = CodexTools(self._steps, excerpt)
         self._counters = TokenCounters(self._steps)
         self._transcript: Transcript | None = None
         self._own_from_ordinal: int | None = None

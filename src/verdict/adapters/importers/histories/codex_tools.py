@@ -45,7 +45,8 @@ class CodexSteps:
         self._occurred: Counter[str] = Counter()
 
     def add(self, kind: type[S], identity: object, *fields: Any, marked: bool = False) -> S:
-        """A replay keeps a `marked` step's identity, though not its time."""
+        """Adds a step. A `marked` one is recognised even where Codex writes it again with another time."""
+        # Stored IDs come from this, so renaming a step's class would import every history a second time.
         content = stable_id(kind.__name__, identity)
         step = kind(
             *fields,
@@ -84,7 +85,7 @@ class _Work(Struct):
             self.result.facts["is_error"] = not self.succeeded
 
 
-class Tools:
+class CodexTools:
     """Joins the several records in which Codex describes one tool call and its outcome."""
 
     def __init__(self, steps: CodexSteps, excerpt: Excerpt) -> None:

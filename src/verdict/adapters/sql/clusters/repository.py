@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from verdict.adapters.sql.clusters.labels import active_version_id
-from verdict.adapters.sql.database import Database, RowCodec, Transaction, insert_sql
+from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.adapters.sql.traces.messages import load_messages
 from verdict.domain.clusters.assignment import Candidate, window
@@ -76,21 +77,17 @@ async def projected_through(tx: Transaction, tenant_id: str, version_id: str) ->
     return rows[0][0] if rows else 0
 
 
-class SqlClusterRepository:
+class SqlClusterRepository(SqlRepository):
     """Implements `ClusterRepository`. Assignments are written under the lock that traces are deleted under."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def active_version_id(self, tenant_id: str) -> str | None:
         async with self._database.read() as tx:
             return await active_version_id(tx, tenant_id)
 
     async def names(self, tenant_id: str) -> dict[str, str]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                "SELECT cluster_id, display_name FROM cluster_identities WHERE tenant_id = ?", tenant_id
-            )
+        rows = await self._fetch(
+            "SELECT cluster_id, display_name FROM cluster_identities WHERE tenant_id = ?", tenant_id
+        )
         return {row[0]: row[1] for row in rows}
 
     async def unassigned_count(self, tenant_id: str, version_id: str) -> int:
@@ -119,8 +116,7 @@ class SqlClusterRepository:
         return _VERSION.record(found[0], clusters=tuple(ordered)) if found else None
 
     async def newest_versions(self, tenant_id: str, limit: int) -> list[Version]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(f"{_VERSIONS} ORDER BY v.created_at DESC LIMIT ?", tenant_id, limit)
+        rows = await self._fetch(f"{_VERSIONS} ORDER BY v.created_at DESC LIMIT ?", tenant_id, limit)
         return [_VERSION.record(row) for row in rows]
 
     async def add_version(
@@ -179,20 +175,18 @@ class SqlClusterRepository:
             await _record(tx, tenant_id, event)
 
     async def events(self, tenant_id: str, limit: int, offset: int) -> list[VersionEvent]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"""
-                SELECT {_EVENT.select("e")} FROM cluster_events e
-                WHERE e.tenant_id = ? ORDER BY e.id DESC LIMIT ? OFFSET ?
-                """,
-                *(tenant_id, limit, offset),
-            )
+        rows = await self._fetch(
+            f"""
+            SELECT {_EVENT.select("e")} FROM cluster_events e
+            WHERE e.tenant_id = ? ORDER BY e.id DESC LIMIT ? OFFSET ?
+            """,
+            *(tenant_id, limit, offset),
+        )
         return [_EVENT.record(row) for row in rows]
 
     async def window_count(self, tenant_id: str, selector: Selector, cutoff: datetime) -> int:
         within = self._within(tenant_id, selector, cutoff)
-        async with self._database.read() as tx:
-            ((count,),) = await tx.fetch(f"SELECT COUNT(*) FROM traces t WHERE {within.text}", *within.params)
+        ((count,),) = await self._fetch(f"SELECT COUNT(*) FROM traces t WHERE {within.text}", *within.params)
         return int(count)
 
     async def sample(
@@ -280,27 +274,25 @@ class SqlClusterRepository:
         edges = now - CURRENT_WINDOW - BASELINE_WINDOW, now - CURRENT_WINDOW, now
         earliest, turn, latest = map(to_micros, edges)
         units_between = "COUNT(DISTINCT CASE WHEN t.started_at > ? AND t.started_at <= ? THEN t.unit END)"
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"""
-                SELECT COUNT(*), COUNT(DISTINCT NULLIF(t.session_id, '')), COUNT(DISTINCT t.unit),
-                    {units_between}, {units_between}, MIN(t.started_at), a.cluster_id
-                FROM {_BY_CLUSTER} AND a.cluster_id IS NOT NULL GROUP BY a.cluster_id
-                """,
-                *(earliest, turn, turn, latest, tenant_id, version_id),
-            )
+        rows = await self._fetch(
+            f"""
+            SELECT COUNT(*), COUNT(DISTINCT NULLIF(t.session_id, '')), COUNT(DISTINCT t.unit),
+                {units_between}, {units_between}, MIN(t.started_at), a.cluster_id
+            FROM {_BY_CLUSTER} AND a.cluster_id IS NOT NULL GROUP BY a.cluster_id
+            """,
+            *(earliest, turn, turn, latest, tenant_id, version_id),
+        )
         return {row[-1]: _TRAFFIC.record(row) for row in rows}
 
     async def models(self, tenant_id: str, version_id: str, cluster_id: str, limit: int) -> list[ModelShare]:
         model = field_sql(self._database.dialect, "model").text
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"""
-                SELECT t.provider, {model}, COUNT(*) FROM {_BY_CLUSTER} AND a.cluster_id = ?
-                GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT ?
-                """,
-                *(tenant_id, version_id, cluster_id, limit),
-            )
+        rows = await self._fetch(
+            f"""
+            SELECT t.provider, {model}, COUNT(*) FROM {_BY_CLUSTER} AND a.cluster_id = ?
+            GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2 LIMIT ?
+            """,
+            *(tenant_id, version_id, cluster_id, limit),
+        )
         return [ModelShare(*row) for row in rows]
 
     async def examples(
@@ -327,14 +319,13 @@ class SqlClusterRepository:
         self, tenant_id: str, version_id: str, limit: int, offset: int, trace_id: str | None
     ) -> list[tuple[str, Assignment]]:
         one = () if trace_id is None else (trace_id,)
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"""
-                SELECT {_ASSIGNMENT.select("a")}, t.trace_id FROM {_BY_TRACE} AND t.tenant_id = ?
-                {"AND t.trace_id = ?" if one else ""} ORDER BY t.id DESC LIMIT ? OFFSET ?
-                """,
-                *(tenant_id, version_id, tenant_id, *one, limit, offset),
-            )
+        rows = await self._fetch(
+            f"""
+            SELECT {_ASSIGNMENT.select("a")}, t.trace_id FROM {_BY_TRACE} AND t.tenant_id = ?
+            {"AND t.trace_id = ?" if one else ""} ORDER BY t.id DESC LIMIT ? OFFSET ?
+            """,
+            *(tenant_id, version_id, tenant_id, *one, limit, offset),
+        )
         return [(row[-1], _ASSIGNMENT.record(row)) for row in rows]
 
 

@@ -15,6 +15,7 @@ from verdict.adapters.sql.prompts.finding import (
     stored_templates,
 )
 from verdict.adapters.sql.prompts.writes import SERVICE, STEP
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.traces.filters import condition
@@ -42,11 +43,8 @@ _SUMS = ", ".join(f"SUM(CAST(t.{name} AS DOUBLE PRECISION)), COUNT(t.{name})" fo
 _CALLS_SAMPLED = 64
 
 
-class SqlPromptRepository:
+class SqlPromptRepository(SqlRepository):
     """Implements `PromptRepository`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def figures(self, tenant_id: str, where: Filter) -> dict[tuple[Scope, str], PromptVersion]:
         matching = condition(self._database.dialect, tenant_id, where)

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql import imports
 from verdict.adapters.sql.aggregates.writes import expire_sums, keep_sums
-from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
 from verdict.adapters.sql.ingest import forget_waiting, waiting_before
 from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.prompts.repository import renew_diffs
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.retention import deletions, derived_text, erasure, kept_calls
 from verdict.adapters.sql.retention.erasure import Search
 from verdict.adapters.sql.retention.scrubbing import rewrite_tables, scrub_sqlite
@@ -53,11 +54,8 @@ class _Sweep(Struct, frozen=True):
         return (keys[start : start + self.batch] for start in range(0, len(keys), self.batch))
 
 
-class SqlRetentionRepository:
+class SqlRetentionRepository(SqlRepository):
     """Implements `RetentionRepository`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def preview_matching(self, tenant_id: str, where: Filter) -> DeletionPreview:
         asked = self._database.dialect, tenant_id, where

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, TypeVar
 
-from verdict.adapters.sql.database import Database, Row, RowCodec, Transaction, insert_sql
+from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.traces.filters import Sql, field_sql
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.runs import Revised
@@ -157,11 +158,8 @@ async def renew_snapshots(tx: Transaction, tenant_id: str, changed_run_ids: Sequ
         )
 
 
-class SqlRunRepository:
+class SqlRunRepository(SqlRepository):
     """Implements `RunRepository`."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def bundle(self, tenant_id: str, run_id: str) -> AgentRunBundle | None:
         async with self._database.read() as tx:
@@ -258,12 +256,11 @@ class SqlRunRepository:
         )
 
     async def agent_names(self, tenant_id: str, limit: int) -> dict[str, int]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                "SELECT agent_name, COUNT(*) FROM agent_runs WHERE tenant_id = ? AND agent_name <> '' "
-                "GROUP BY agent_name ORDER BY 2 DESC, 1 LIMIT ?",
-                *(tenant_id, limit),
-            )
+        rows = await self._fetch(
+            "SELECT agent_name, COUNT(*) FROM agent_runs WHERE tenant_id = ? AND agent_name <> '' "
+            "GROUP BY agent_name ORDER BY 2 DESC, 1 LIMIT ?",
+            *(tenant_id, limit),
+        )
         return {row[0]: row[1] for row in rows}
 
     async def turns(self, tenant_id: str, run_id: str, size: int, after: Cursor | None) -> Page[TurnRow]:
@@ -277,12 +274,11 @@ class SqlRunRepository:
         return Page([EVENT.record(row) for row in page.items], page.cursors, page.has_more)
 
     async def events_by_id(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT {EVENT.select('e')} FROM agent_events e "
-                "WHERE tenant_id = ? AND run_id = ? AND event_id IN ?",
-                *(tenant_id, run_id, list(event_ids)),
-            )
+        rows = await self._fetch(
+            f"SELECT {EVENT.select('e')} FROM agent_events e "
+            "WHERE tenant_id = ? AND run_id = ? AND event_id IN ?",
+            *(tenant_id, run_id, list(event_ids)),
+        )
         found = {event.event_id: event for event in map(EVENT.record, rows)}
         return [found[event_id] for event_id in event_ids if event_id in found]
 
@@ -292,8 +288,7 @@ class SqlRunRepository:
         Sources may repeat a sequence number, so a cursor is a number and how many rows with it were already shown.
         """
         place = after or Cursor(0, 0)
-        async with self._database.read() as tx:
-            rows = await tx.fetch(f"{sql} LIMIT ? OFFSET ?", *key, place.key, size + 1, place.row)
+        rows = await self._fetch(f"{sql} LIMIT ? OFFSET ?", *key, place.key, size + 1, place.row)
         cursors = []
         for *_, sequence in rows[:size]:
             place = Cursor(sequence, place.row + 1 if sequence == place.key else 1)

@@ -98,7 +98,7 @@ async def unmute(context: PageContext, form: Form) -> Redirect:
 
 
 def _incident_id(form: Form) -> str:
-    """Without an ID, the use case would pick an incident itself."""
+    """The form's incident. It is required, since without it the use case would pick one itself."""
     if not form["id"]:
         raise NotFoundException("There is no such incident")
     return form["id"]

@@ -124,7 +124,7 @@ async def add(context: PageContext, form: Form) -> Redirect:
 
 
 async def from_incident(context: PageContext, form: Form) -> Redirect:
-    """Pressing the button again finds the dataset that it made."""
+    """Makes a dataset of an incident's calls, or finds the one that was made before."""
     use, tenant_id = context.services.datasets, context.tenant_id
     name = f"incident-{form['incident'].removeprefix('inc_')[:8]}"
     if all(each.name != name for each in await use.all(tenant_id)):
