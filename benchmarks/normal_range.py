@@ -88,7 +88,7 @@ def alerts(events, *, silences=False):
 
 def judged(sides, metrics=TRACE_METRICS):
     cells = compare(*sides, metrics, Thresholds()).cells
-    return [case for group in judge_sides(cells, sides, metrics, Thresholds()) for case in group]
+    return [case for group in judge_sides(cells, [sides], metrics, Thresholds()) for case in group]
 
 
 def gate_fails(frame):

@@ -1,6 +1,7 @@
 """Tests and intervals for rates. They avoid scipy.stats, whose import alone takes a second."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Self
 
@@ -36,6 +37,9 @@ class UnitSums(Struct, frozen=True):
             int(hits @ hits),
             int(hits @ calls),
         )
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(operator.add, astuple(self), astuple(other)))
 
     @property
     def rate(self) -> float | None:

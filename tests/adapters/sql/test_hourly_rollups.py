@@ -1,4 +1,5 @@
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,6 +7,8 @@ import pytest
 from tests.support.records import START, TENANT, trace
 from verdict.adapters.sql.aggregates import hours, repository
 from verdict.adapters.sql.drivers import postgres, sqlite
+from verdict.domain.drift import tags
+from verdict.domain.drift.detection import Rules, standing, start
 from verdict.domain.drift.rollups import ERRORS, MODEL, SLOT_MICROS, TOTAL
 from verdict.domain.traces.filters import Filter, parse_filter
 from verdict.domain.values import to_micros
@@ -16,12 +19,12 @@ SCAN = "latency_ms>0"
 
 
 def call(number, **fields):
-    tags = {
+    own = {
         "step": ("route", "answer", "answer")[number % 3],
         "request": f"r{number}",
         "release": f"v{number // 100}",
     }
-    defaults = {"tags": tags, "session_id": f"s{number // 4}", "error": "boom" if number % 10 == 0 else None}
+    defaults = {"tags": own, "session_id": f"s{number // 4}", "error": "boom" if number % 10 == 0 else None}
     return trace(number, **{**defaults, "latency_ms": 100.0 + number, **fields})
 
 
@@ -170,3 +173,24 @@ async def test_steps_are_strata_unless_they_are_named_after_an_id(store, ingest)
     assert set((await read()).values("step")) == {"route", None}
     counts = {"step=route": 30, "step!=route": 60, "step=null": 30, 'step="order 8801"': 1}
     assert {query: (await read(query)).calls.sum() for query in counts} == counts
+
+
+async def test_past_the_most_cells_the_widest_tag_is_left_out_unless_it_is_the_group(
+    store, ingest, monkeypatch
+):
+    await ingest.store(
+        trace(n, tags={"customer": f"c{n % 10}", "plan": f"p{n % 2}", "release": f"v{n // 20}"})
+        for n in range(240)
+    )
+    monkeypatch.setattr(tags, "MOST_CELLS", 100)
+    monkeypatch.setattr(hours, "_BYTES_READ_AT_ONCE", 1)
+    read = partial(store.aggregate_repository.rollups, TENANT)
+    found = await read(Filter())
+    assert (found.left_out, len(found), found.calls.sum()) == (("tags.customer",), 48, 240)
+    assert {"tags.plan", "tags.release"} <= {*found.fields}
+    assert cells(found) == cells(await read(parse_filter("trace_id!=none")))
+    told = standing(start(int(found.slots[0]), int(found.slots[-1])), found, Rules()).blind_spots
+    assert any("too varied to watch each value of tags.customer" in each for each in told)
+
+    assert len(await read(Filter(), group_by="tags.customer")) == 240
+    assert not (await read(parse_filter("tags.customer=c1|c2"))).left_out

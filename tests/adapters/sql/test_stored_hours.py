@@ -125,7 +125,8 @@ async def check(store, query, by):
 
     async def exact():
         frames = [
-            await aggregates.trace_metrics(TENANT, where, labels, by_time=each) for each in (False, True)
+            await aggregates.trace_metrics(TENANT, where, labels),
+            *[each async for each in aggregates.trace_batches(TENANT, where, labels, 10**6, by_time=True)],
         ]
         return (
             [

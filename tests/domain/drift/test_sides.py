@@ -21,7 +21,7 @@ def judged(calls, current):
     sides = frame.take(~current), frame.take(current)
     attributes = AttributeFrame(frame.rows, LabelColumn.of(map(str, frame.rows)), frame.labels)
     (cases,) = judge_sides(
-        compare(*sides, TRACE_METRICS, Thresholds()).cells, sides, TRACE_METRICS, Thresholds()
+        compare(*sides, TRACE_METRICS, Thresholds()).cells, [sides], TRACE_METRICS, Thresholds()
     )
     return settled(
         [replace(cell, explanation=found and explain(cell, found, attributes)) for cell, found in cases]
@@ -138,7 +138,7 @@ def test_large_sides_are_sampled_but_not_for_a_metric_that_few_calls_have():
     passed = np.where(calls.some(0.002), calls.some(np.where(current, 0.75, 0.9)), np.nan)
     frame = replace(frame, columns={**frame.columns, passing.name: passed})
     sides, metrics = (frame.take(~current), frame.take(current)), (*TRACE_METRICS, passing)
-    (cases,) = judge_sides(compare(*sides, metrics, Thresholds()).cells, sides, metrics, Thresholds())
+    (cases,) = judge_sides(compare(*sides, metrics, Thresholds()).cells, [sides], metrics, Thresholds())
     assert alerts(cell for cell, _ in cases) == {LATENCY, passing.name}
 
 

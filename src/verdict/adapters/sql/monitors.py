@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_json, upsert_sql
 from verdict.adapters.sql.traces.filters import Sql
 from verdict.domain.drift.cohorts import CohortState
-from verdict.domain.drift.frame import Ints
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.drift.model import Comparison
 from verdict.domain.drift.policy import (
@@ -106,14 +105,10 @@ class SqlMonitorRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add_preview(
-        self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None, members: Ints
-    ) -> None:
+    async def add_preview(self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None) -> None:
         policy, name = preview.policy, preview.policy.settings.name
-        # The steps between ascending rows compress to almost nothing.
-        packed = [
-            await asyncio.to_thread(pack, each) for each in (watch, np.diff(np.sort(members), prepend=0))
-        ]
+        # Nothing reads the last column, which listed the rows of the baseline.
+        packed = await asyncio.to_thread(pack, watch), b""
         async with self._database.write(tenant_id, _LOCK) as tx:
             await tx.execute(
                 "INSERT INTO monitor_policies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",

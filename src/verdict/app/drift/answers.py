@@ -5,8 +5,7 @@ import asyncio
 import numpy as np
 
 from verdict.domain.drift.differences import MOST_ANSWERS, Answer, answer_differences
-from verdict.domain.drift.figures import Sides
-from verdict.domain.drift.frame import Ints, MetricFrame
+from verdict.domain.drift.frame import Ints, MetricFrame, Sides
 from verdict.domain.drift.model import Difference
 from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.traces.filters import ROWS_FIELD, where

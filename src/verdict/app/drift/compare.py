@@ -1,11 +1,13 @@
 """Comparing two sets of stored calls and runs, and explaining what changed. No result is stored."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Final, TypeVar
 
 import numpy as np
 from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from verdict.app.drift.answers import AnswerReader
 from verdict.app.drift.scores import ScoreMetrics
@@ -13,9 +15,8 @@ from verdict.app.progress import Progress, quietly
 from verdict.app.prompts import Prompts
 from verdict.domain.drift.compare import (
     Thresholds,
-    compare,
+    compare_parts,
     counting_unreadable,
-    misdated_calls,
     mostly_unreadable,
     status_of,
     unless_refusals_rose,
@@ -25,6 +26,8 @@ from verdict.domain.drift.frame import (
     Ints,
     LabelColumn,
     MetricFrame,
+    Sides,
+    first_newer,
     for_any_model,
     grouping_field,
     left_out_warnings,
@@ -40,7 +43,8 @@ from verdict.domain.drift.model import (
     Metric,
     run_metrics,
 )
-from verdict.domain.drift.scores import asked, coverage, sides_with_scores
+from verdict.domain.drift.parts import MOST_HELD, Dealer, Parts, Spill, first_misdated, mapped, sample
+from verdict.domain.drift.scores import ScoreRate, asked, coverage, sides_with_scores, with_scores
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
@@ -60,6 +64,10 @@ from verdict.domain.traces.filters import (
     where,
 )
 from verdict.domain.values import count, to_micros, utc_now
+
+T = TypeVar("T")
+
+COHORTS: Final = "reference", "current"
 
 # Of the scored requests' calls, no more than this are read to explain a change.
 _MOST_REQUEST_CALLS = 200_000
@@ -220,7 +228,8 @@ class CompareRequest(Struct, frozen=True):
 class Cohorts(Struct, frozen=True):
     """The two sides of a comparison, and what is measured on them. Their labels are the strata and `group_by`."""
 
-    sides: tuple[MetricFrame, MetricFrame]
+    parts: Parts[Sides]
+    sample: Sides
     metrics: tuple[Metric, ...]
     group_by: str | None
     evaluator: Evaluator | None
@@ -237,10 +246,12 @@ class Compare:
         clusters: ClusterRepository,
         explainer: Explainer,
         answers: AnswerReader,
+        spill: Spill,
         meaning: SemanticComparer | None = None,
     ) -> None:
         """With `meaning`, what the responses say is compared too."""
         self._meaning = meaning
+        self._spill = spill
         self._answers = answers
         self._aggregates = aggregates
         self._scores = scores
@@ -252,16 +263,15 @@ class Compare:
             await self._scores.check_filter(tenant_id, parse_filter(text))
         cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by), progress)
         comparison = await self.test(tenant_id, cohorts, request.thresholds)
-        comparison = replace(
-            comparison, differences=await self._answers.differences(tenant_id, cohorts.sides) or []
-        )
+        sides = cohorts.sample
+        comparison = replace(comparison, differences=await self._answers.differences(tenant_id, sides) or [])
         if self._meaning:
             level = request.thresholds.p_threshold
-            semantic = await self._meaning.compare(tenant_id, cohorts.sides, cohorts.group_by, level)
+            semantic = await self._meaning.compare(tenant_id, sides, cohorts.group_by, level)
             comparison = replace(
                 comparison, semantic=semantic, status="alert" if semantic.changes else comparison.status
             )
-        warnings = await self._models_left_out(tenant_id, request, cohorts.sides)
+        warnings = await self._models_left_out(tenant_id, request, cohorts.parts)
         version = cohorts.group_by == "cluster_id" and await self._clusters.active_version_id(tenant_id)
         if version and (waiting := await self._clusters.unassigned_count(tenant_id, version)):
             warnings.append(f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign")
@@ -280,13 +290,15 @@ class Compare:
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._scores.evaluators(tenant_id), request.evaluator)
-        reference, current, misdated = await self._sides(tenant_id, request, group_by, progress)
+        parts, misdated = await self._sides(tenant_id, request, group_by, progress)
         if group_by == PROVIDER_MODEL:
-            reference, current = _with_failed_calls_joined(reference, current)
-        runs = np.concatenate((reference.runs(), current.runs()))
-        metrics: tuple[Metric, ...] = () if runs.any() and runs.all() else TRACE_METRICS
-        if runs.any():
-            metrics += run_metrics({*reference.columns, *current.columns})
+            models = {
+                name for sides in parts for side in sides for name in side.labels[group_by].values if name
+            }
+            parts = await self._on_each_side(
+                parts, partial(_with_failed_calls_joined, with_snapshots_joined(models))
+            )
+        metrics = await asyncio.to_thread(_metrics_of, parts)
         scores, scope = ScoreMetrics(self._aggregates, self._scores), parse_filter(request.where)
         fingerprint = evaluator.fingerprint if evaluator else ""
         named = asked(
@@ -295,23 +307,20 @@ class Compare:
         named |= await scores.watched(tenant_id, fingerprint) if every_score else {}
         own = dict.fromkeys((request.reference, request.current))
         rates = await scores.rates(tenant_id, named, *(scope & parse_filter(side or "") for side in own))
-        judged = [
-            each
-            for rate in rates
-            for each in (*coverage([rate], "reference", reference), *coverage([rate], "current", current))
-        ]
+        judged = await asyncio.to_thread(_coverage, parts, rates)
         metrics += tuple(each.metric for each in rates)
         # Only a monitor gets this far with a score that has not arrived.
         unknown = list(map(str, await self._scores.filter_problems(tenant_id, scope)))
-        sides = sides_with_scores((reference, current), rates)
-        return Cohorts(sides, metrics, group_by, evaluator, judged, misdated, unknown)
+        if rates:
+            parts = await asyncio.to_thread(_with_scores, parts, rates, self._spill)
+        some, _ = await asyncio.to_thread(sample, parts, lambda side: np.ones(len(side), bool))
+        return Cohorts(parts, some, metrics, group_by, evaluator, judged, misdated, unknown)
 
     async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
-        if blind := mostly_unreadable(cohorts.sides):
-            reference, current = map(counting_unreadable, cohorts.sides)
-            cohorts = replace(cohorts, sides=(reference, current))
+        if blind := mostly_unreadable(cohorts.sample):
+            cohorts = replace(cohorts, parts=await self._on_each_side(cohorts.parts, counting_unreadable))
         result = await asyncio.to_thread(
-            compare, *cohorts.sides, cohorts.metrics, thresholds, cohorts.group_by
+            compare_parts, cohorts.parts, cohorts.metrics, thresholds, cohorts.group_by
         )
         if blind:
             result = unless_refusals_rose(result)
@@ -330,7 +339,7 @@ class Compare:
     ) -> list[Cell]:
         """The tested cells, with their severities and explanations."""
         fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
-        groups = judge_sides(cells, cohorts.sides, cohorts.metrics, thresholds, cohorts.group_by)
+        groups = judge_sides(cells, cohorts.parts, cohorts.metrics, thresholds, cohorts.group_by)
         judged: list[Cell] = []
         # Each group's sample is read once, and let go before the next.
         while group := await asyncio.to_thread(next, groups, None):
@@ -341,71 +350,132 @@ class Compare:
 
     async def _sides(
         self, tenant_id: str, request: CompareRequest, group_by: str | None, progress: Progress
-    ) -> tuple[MetricFrame, MetricFrame, int]:
-        """The reference, the current side, and how many calls were left out for their dates."""
-        scope = parse_filter(request.where)
+    ) -> tuple[Parts[Sides], int]:
+        """The reference and the current side, and how many calls were left out for their dates."""
+        own = [request.reference, request.current] if request.reference else [""]
+        filters = [parse_filter(request.where) & parse_filter(side or "") for side in own]
         labels = [group_by] if group_by else []
-        for side in dict.fromkeys((request.reference, request.current)):
-            calls = (scope & parse_filter(side or "")).for_application()
-            labels += [
-                each
-                for each in await self._aggregates.dividing_fields(tenant_id, calls)
-                if each not in labels
-            ]
-        if not (request.reference and request.current):
-            frame = await self._matching(tenant_id, scope, labels, progress, by_time=True)
-            misdated = misdated_calls(frame, to_micros(utc_now()))
-            frame = frame.take(~misdated) if misdated.any() else frame
-            return *await asyncio.to_thread(frame.split, request.reference_ratio), int(misdated.sum())
-        reference, current = [
-            await self._matching(tenant_id, scope & parse_filter(side), labels, progress)
-            for side in (request.reference, request.current)
-        ]
-        shared = np.isin(current.rows, reference.rows)
-        if traces := np.count_nonzero(shared & ~current.runs()):
-            raise InputError(f"{traces:,} traces match both the reference and the current filter. Narrow one")
-        if shared.any():
-            raise InputError("Some agent runs match both the reference and the current filter. Narrow one")
-        return reference, current, 0
+        for each in filters:
+            labels += await self._aggregates.dividing_fields(tenant_id, each.for_application())
+        parts = await self._matching(tenant_id, filters, list(dict.fromkeys(labels)), progress)
+        if request.reference:
+            await asyncio.to_thread(_check_apart, parts)
+            return await self._mapped(parts, lambda both: (both[0], both[1])), 0
+        strays = await asyncio.to_thread(
+            first_misdated, lambda: (calls for (calls,) in parts), to_micros(utc_now())
+        )
+
+        def dated(part: list[MetricFrame]) -> MetricFrame:
+            return part[0].take(part[0].started_at < strays[0]) if strays else part[0]
+
+        first = await asyncio.to_thread(first_newer, lambda: map(dated, parts), request.reference_ratio)
+        return await self._mapped(parts, lambda part: dated(part).split_at(first)), strays[1] if strays else 0
+
+    async def _matching(
+        self, tenant_id: str, filters: list[Filter], labels: list[str], progress: Progress
+    ) -> Parts[list[MetricFrame]]:
+        """The calls and runs of each filter."""
+        dealer = Dealer(len(filters), self._spill)
+        for side, each in enumerate(filters):
+            async for calls in self._aggregates.trace_batches(
+                tenant_id,
+                each.for_application(),
+                labels,
+                MOST_HELD,
+                by_time=len(filters) == 1,
+                progress=progress,
+            ):
+                await asyncio.to_thread(dealer.add, side, calls)
+                del calls
+            runs, _ = await self._aggregates.run_metrics(tenant_id, each, labels)
+            await asyncio.to_thread(dealer.add, side, runs)
+        return await asyncio.to_thread(dealer.parts)
 
     async def _models_left_out(
-        self, tenant_id: str, request: CompareRequest, sides: tuple[MetricFrame, MetricFrame]
+        self, tenant_id: str, request: CompareRequest, parts: Parts[Sides]
     ) -> list[str]:
-        compared = np.concatenate([side.rows for side in sides])
         warnings: list[str] = []
         for side in dict.fromkeys((request.reference, request.current)):
             where = parse_filter(request.where) & parse_filter(side or "")
             if named := named_models(where):
-                calls = await self._aggregates.trace_metrics(
-                    tenant_id, for_any_model(where).for_application(), ["model"]
-                )
-                warnings += left_out_warnings(
-                    named, calls.labels["model"].take(~np.isin(calls.rows, compared))
-                )
+                any_model = for_any_model(where).for_application()
+                batches = self._aggregates.trace_batches(tenant_id, any_model, ["model"], MOST_HELD)
+                left_out = [
+                    await asyncio.to_thread(_on_neither_side, calls, parts) async for calls in batches
+                ]
+                warnings += left_out_warnings(named, LabelColumn.joined(left_out))
         return list(dict.fromkeys(warnings))
 
-    async def _matching(
-        self, tenant_id: str, where: Filter, labels: list[str], progress: Progress, *, by_time: bool = False
-    ) -> MetricFrame:
-        traces = await self._aggregates.trace_metrics(
-            tenant_id, where.for_application(), labels, by_time=by_time, progress=progress
-        )
-        runs, _ = await self._aggregates.run_metrics(tenant_id, where, labels)
-        return await asyncio.to_thread(MetricFrame.joined, [traces, runs])
+    async def _mapped(self, parts: Parts[T], change: Callable[[T], Sides]) -> Parts[Sides]:
+        return await asyncio.to_thread(mapped, parts, change, self._spill)
+
+    async def _on_each_side(
+        self, parts: Parts[Sides], change: Callable[[MetricFrame], MetricFrame]
+    ) -> Parts[Sides]:
+        return await self._mapped(parts, lambda sides: (change(sides[0]), change(sides[1])))
 
 
-def _with_failed_calls_joined(*sides: MetricFrame) -> list[MetricFrame]:
-    """Without this, a model's failed calls could be one group, always at 100%, and its answers another."""
-    listed = with_snapshots_joined(
-        {name for side in sides for name in side.labels[PROVIDER_MODEL].values if name}
+def _check_apart(parts: Parts[list[MetricFrame]]) -> None:
+    shared = np.concatenate([now.runs()[np.isin(now.rows, before.rows)] for before, now in parts])
+    if traces := np.count_nonzero(~shared):
+        raise InputError(f"{traces:,} traces match both the reference and the current filter. Narrow one")
+    if len(shared):
+        raise InputError("Some agent runs match both the reference and the current filter. Narrow one")
+
+
+def _metrics_of(parts: Parts[Sides]) -> tuple[Metric, ...]:
+    runs, size, columns = 0, 0, set[str]()
+    for side in (side for sides in parts for side in sides):
+        runs, size, columns = runs + int(side.runs().sum()), size + len(side), columns | {*side.columns}
+    return (*(() if 0 < runs == size else TRACE_METRICS), *(run_metrics(columns) if runs else ()))
+
+
+def _with_scores(parts: Parts[Sides], rates: Sequence[ScoreRate], spill: Spill) -> Parts[Sides]:
+    """The targets that have no call join one part."""
+    sizes = [min(map(len, sides)) for sides in parts]
+    places = iter(range(len(parts)))
+
+    def scored(sides: Sides) -> Sides:
+        if next(places) == np.argmax(sizes):
+            return sides_with_scores(sides, rates)
+        return with_scores(sides[0], rates), with_scores(sides[1], rates)
+
+    return mapped(parts, scored, spill)
+
+
+def _coverage(parts: Parts[Sides], rates: Sequence[ScoreRate]) -> list[JudgeCoverage]:
+    judged = [rate for rate in rates if rate.question]
+    by_part = (
+        [
+            each
+            for rate in judged
+            for side in zip(COHORTS, sides, strict=True)
+            for each in coverage([rate], *side)
+        ]
+        for sides in (parts if judged else ())
     )
-    joined = []
-    for side in sides:
-        models = side.labels[PROVIDER_MODEL]
-        names = LabelColumn.of(name and listed[name] for name in models.values)
-        labels = {**side.labels, PROVIDER_MODEL: LabelColumn(names.codes[models.codes], names.values)}
-        joined.append(replace(side, labels=labels))
-    return joined
+    return [
+        JudgeCoverage(*astuple(same[0])[:2], *np.sum([astuple(each)[2:] for each in same], axis=0).tolist())
+        for same in zip(*by_part, strict=True)
+    ]
+
+
+def _on_neither_side(calls: MetricFrame, parts: Parts[Sides]) -> LabelColumn:
+    """The models of those calls that are not compared."""
+    order, left = np.argsort(calls.rows), np.ones(len(calls), bool)
+    for side in (side for sides in parts for side in sides if len(calls)):
+        nearest = order[np.searchsorted(calls.rows, side.rows, sorter=order).clip(max=len(calls) - 1)]
+        left[nearest[calls.rows[nearest] == side.rows]] = False
+    return calls.labels["model"].take(left)
+
+
+def _with_failed_calls_joined(listed: dict[str, str], side: MetricFrame) -> MetricFrame:
+    """Without this, a model's failed calls could be one group, always at 100%, and its answers another."""
+    models = side.labels[PROVIDER_MODEL]
+    names = LabelColumn.of(name and listed[name] for name in models.values)
+    return replace(
+        side, labels={**side.labels, PROVIDER_MODEL: LabelColumn(names.codes[models.codes], names.values)}
+    )
 
 
 def _dimensions(evaluator: Evaluator | None, wanted: tuple[str, ...]) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from verdict.app.drift.sources import Sources
 from verdict.app.drift.watching import Watcher
 from verdict.domain.drift import incidents
 from verdict.domain.drift.cohorts import CohortState
+from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.looks import collecting, staleness
 from verdict.domain.drift.model import Comparison
 from verdict.domain.drift.policy import (
@@ -84,15 +85,16 @@ class Policies:
             tenant_id, _request(settings), settings.grouping, every_score=not settings.by_cohorts
         )
         comparison = await self._compare.test(tenant_id, cohorts, settings.thresholds)
-        (reference, current), watch = cohorts.sides, None
+        watch = None
         if settings.by_cohorts:
+            reference, current = map(MetricFrame.joined, zip(*cohorts.parts, strict=True))
             watch = await asyncio.to_thread(CohortState.of, settings, reference, cohorts.metrics, current)
             if stale := staleness(watch.baseline.unseen(current), settings):
                 status = "alert" if comparison.status == "alert" else "reference_stale"
                 comparison = replace(comparison, status=status, reason=stale)
         await self._require_judgments(tenant_id, settings, watch, cohorts)
         preview = PolicyPreview(Policy(f"pol_{new_id()}", self._clock(), settings), comparison)
-        await self._monitors.add_preview(tenant_id, preview, watch, reference.rows)
+        await self._monitors.add_preview(tenant_id, preview, watch)
         return preview
 
     async def activate(
@@ -293,7 +295,8 @@ class Policies:
         unjudged = await self._sources.unjudged(tenant_id, settings)
         awaited = sum(
             int((np.isin(side.rows, unjudged) & (watch.baseline.holds(side) if watch else True)).sum())
-            for side in cohorts.sides
+            for sides in (cohorts.parts if len(unjudged) else ())
+            for side in sides
         )
         if awaited and cohorts.evaluator:
             raise NotReadyError(

@@ -15,8 +15,7 @@ from verdict.domain.aggregates import Days
 from verdict.domain.drift import releases
 from verdict.domain.drift.changes import Event
 from verdict.domain.drift.compare import period_of
-from verdict.domain.drift.figures import Sides
-from verdict.domain.drift.frame import MetricFrame
+from verdict.domain.drift.frame import MetricFrame, Sides
 from verdict.domain.drift.model import TRACE_METRICS, Cell, Metric, run_metrics
 from verdict.domain.drift.releases import Finding, ReleaseCheck
 from verdict.domain.drift.rollouts import MODEL_NAME, PLACES, RELEASE, Rollout, failing_models, rollouts

@@ -1,5 +1,7 @@
 """Comparing two sets of calls: test every metric, adjust for their number, and require a large enough effect."""
 
+import operator
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from verdict.domain import statistics
-from verdict.domain.drift.frame import Floats, Ints, Mask, MetricFrame
+from verdict.domain.drift.frame import Floats, Ints, Mask, MetricFrame, Selection, Sides
 from verdict.domain.drift.model import (
     Cell,
     Comparison,
@@ -21,9 +23,10 @@ from verdict.domain.drift.model import (
     Spread,
     Untested,
 )
+from verdict.domain.drift.parts import Parts
 from verdict.domain.errors import InputError
 from verdict.domain.statistics import UnitSums
-from verdict.domain.values import DAY_MICROS, from_micros
+from verdict.domain.values import from_micros
 
 HIGH, LOW = ".high", ".low"
 
@@ -72,8 +75,16 @@ def trials(metric: Metric, frame: MetricFrame) -> RowCounts:
 
 def spread_of(values: Floats) -> Spread:
     known = values[~np.isnan(values)]
+    # With vector instructions, sorting is quicker than the selection that finds a percentile.
+    known.sort()
+    percentiles = np.percentile(known, (10, 50, 90, 95), overwrite_input=True)
     # Rounded to the digits that a frame holds, so that a threshold equals the values that it was read from.
-    return Spread(*(float(str(np.float32(each))) for each in np.percentile(known, (10, 50, 90, 95))))
+    return Spread(
+        *(
+            float(str(np.float32(each)))
+            for each in np.percentile(known, (10, 50, 90, 95), overwrite_input=True)
+        )
+    )
 
 
 MAX_GROUPS = 250
@@ -122,12 +133,23 @@ def compare(
     group_by: str | None = None,
 ) -> Comparison:
     """`group_by` names labels of the sides. Groups are tested apart and adjusted together, never pooled."""
-    results = list(_test_groups(reference, current, metrics, thresholds, group_by))
+    return compare_parts([(reference, current)], metrics, thresholds, group_by)
+
+
+def compare_parts(
+    parts: Parts[Sides], metrics: Sequence[Metric], thresholds: Thresholds, group_by: str | None = None
+) -> Comparison:
+    """The same result as if the parts were joined."""
+    results = list(_test_groups(parts, metrics, thresholds, group_by))
     cells = decide([each for each in results if isinstance(each, Cell)], thresholds, thresholds.p_threshold)
-    units = reference.unit_count(), current.unit_count()
-    # A negative row is only there for its scores.
-    stored = reference.runs()[reference.rows >= 0], current.runs()[current.rows >= 0]
-    sizes, runs = (len(stored[0]), len(stored[1])), (int(stored[0].sum()), int(stored[1].sum()))
+    counts, periods = np.zeros((2, 3), int), (list[Period](), list[Period]())
+    for sides in parts:
+        for side, own, times in zip(sides, counts, periods, strict=True):
+            # A negative row is only there for its scores.
+            stored = side.runs()[side.rows >= 0]
+            own += side.unit_count(), len(stored), np.count_nonzero(stored)
+            times += filter(None, [period_of(side)])
+    units, sizes, runs = ((before, after) for before, after in counts.T.tolist())
     noun = "call" if not any(runs) else "run" if runs == sizes else "record"
     reason = shortfall(sizes, units, thresholds, noun)
     return Comparison(
@@ -138,11 +160,17 @@ def compare(
         current_traces=sizes[1] - runs[1],
         reference_runs=runs[0],
         current_runs=runs[1],
-        reference_period=period_of(reference),
-        current_period=period_of(current),
+        reference_period=_spanning(periods[0]),
+        current_period=_spanning(periods[1]),
         cells=cells,
         untested=[each for each in results if isinstance(each, Untested)],
         reason=None if cells else reason or "no metric has enough eligible calls on both sides",
+    )
+
+
+def _spanning(periods: list[Period]) -> Period | None:
+    return (
+        Period(min(each.first for each in periods), max(each.last for each in periods)) if periods else None
     )
 
 
@@ -223,65 +251,98 @@ def shortfall(
 class Pair:
     """The two sides of one group. A conversation that straddles them is one unit."""
 
-    def __init__(self, group_id: str | None, reference: MetricFrame, current: MetricFrame) -> None:
-        self._group_id = group_id
+    def __init__(self, reference: MetricFrame, current: MetricFrame) -> None:
         self._sides = reference, current
         distinct, codes = np.unique(np.concatenate((reference.units, current.units)), return_inverse=True)
         self._unit_count = len(distinct)
         self._units = codes[: len(reference)], codes[len(reference) :]
+        self._sizes = [np.bincount(units, minlength=len(distinct)) for units in self._units]
 
-    def test(self, metrics: Sequence[Metric], thresholds: Thresholds) -> Iterator[Cell | Untested]:
-        for metric in metrics:
-            calls = self.trials(metric)
-            totals = int(calls[0].sum()), int(calls[1].sum())
-            units = int(np.count_nonzero(calls[0])), int(np.count_nonzero(calls[1]))
-            if reason := shortfall(totals, units, thresholds, metric.counted):
-                yield Untested(metric.name, metric.label, self._group_id, reason)
-                continue
-            spreads = [spread_of(side.column(metric.name)) for side in self._sides if metric.unit]
-            for rate in rates_of([metric]):
-                yield self.cell(rate, rate.measure(*spreads) if spreads else None, calls)
-
-    def cell(self, rate: Rate, measure: Measure | None, calls: tuple[Ints, Ints]) -> Cell:
-        """`calls` are the rate's trials, by unit."""
-        hits = self._by_unit(*(rate.hits(side, measure.threshold if measure else 0) for side in self._sides))
+    def sums(self, rate: Rate, measure: Measure | None) -> tuple[UnitSums, UnitSums, UnitSums]:
+        """Of the reference, of the current side and of both together."""
+        calls, hits = [], []
+        for side, units, sizes in zip(self._sides, self._units, self._sizes, strict=True):
+            # Most calls count once and are no hit, so only the others are added up.
+            calls.append(sizes + self._by_unit(units, trials(rate.metric, side) - 1))
+            hits.append(self._by_unit(units, rate.hits(side, measure.threshold if measure else 0)))
         before, after = map(UnitSums.of, calls, hits)
-        both = UnitSums.of(calls[0] + calls[1], hits[0] + hits[1])
-        return tested_cell(rate, self._group_id, (before, after, both), measure)
+        return before, after, UnitSums.of(calls[0] + calls[1], hits[0] + hits[1])
 
-    def trials(self, metric: Metric) -> tuple[Ints, Ints]:
-        return self._by_unit(*(trials(metric, side) for side in self._sides))
+    def _by_unit(self, units: Ints, counts: RowCounts) -> Ints:
+        some = np.flatnonzero(counts != 0)
+        return np.bincount(units[some], counts[some], self._unit_count).astype(np.int64)
 
-    def _by_unit(self, before: RowCounts, after: RowCounts) -> tuple[Ints, Ints]:
-        return (
-            np.bincount(self._units[0], before, self._unit_count).astype(np.int64),
-            np.bincount(self._units[1], after, self._unit_count).astype(np.int64),
-        )
+
+Group = str | None
 
 
 def _test_groups(
-    reference: MetricFrame,
-    current: MetricFrame,
-    metrics: Sequence[Metric],
-    thresholds: Thresholds,
-    group_by: str | None,
+    parts: Parts[Sides], metrics: Sequence[Metric], thresholds: Thresholds, group_by: str | None
 ) -> Iterator[Cell | Untested]:
-    if group_by is None:
-        yield from Pair(None, reference, current).test(metrics, thresholds)
-        return
-    before, after = (dict(side.labels[group_by].positions()) for side in (reference, current))
-    groups = sorted(group for group in before.keys() | after.keys() if group is not None)
-    if len(groups) > MAX_GROUPS:
-        raise InputError(f"{group_by} has {len(groups):,} groups, and at most {MAX_GROUPS} can be compared")
-    for group in groups:
-        if group in before and group in after:
-            pair = Pair(group, reference.take(before[group]), current.take(after[group]))
-            yield from pair.test(metrics, thresholds)
-        else:
-            reason = "it has no current calls" if group in before else "it is new, with no reference calls"
+    sizes: tuple[Counter[Group], Counter[Group]] = Counter(), Counter()
+    for sides in parts if group_by else ():
+        for side, own in zip(sides, sizes, strict=True):
+            own.update({group: len(rows) for group, rows in side.labels[str(group_by)].positions()})
+    named = sorted(group for group in sizes[0] | sizes[1] if group is not None)
+    if len(named) > MAX_GROUPS:
+        raise InputError(f"{group_by} has {len(named):,} groups, and at most {MAX_GROUPS} can be compared")
+    groups: list[Group] = (
+        [each for each in named if sizes[0][each] and sizes[1][each]] if group_by else [None]
+    )
+    measures = {
+        (group, rate): rate.measure(*spreads)
+        for metric in metrics
+        for group, spreads in (_spreads(parts, metric, group_by, groups) if metric.unit else ())
+        for rate in rates_of([metric])
+    }
+    sums = {(group, rate): (UnitSums(),) * 3 for group in groups for rate in rates_of(metrics)}
+    for sides in parts:
+        for group, rows in _rows_by_group(sides, group_by, groups):
+            pair = Pair(*(side.take(own) for side, own in zip(sides, rows, strict=True)))
+            for key in ((group, rate) for rate in rates_of(metrics)):
+                before, after, both = map(operator.add, sums[key], pair.sums(key[1], measures.get(key)))
+                sums[key] = before, after, both
+
+    for group in named if group_by else groups:
+        if group not in groups:
+            reason = "it has no current calls" if sizes[0][group] else "it is new, with no reference calls"
             yield Untested("*", "Every metric", group, reason)
-    if unassigned := len(before.get(None, ())) + len(after.get(None, ())):
+            continue
+        for metric in metrics:
+            rates = rates_of([metric])
+            before, after, _ = sums[group, rates[0]]
+            if few := shortfall((before.n, after.n), (before.units, after.units), thresholds, metric.counted):
+                yield Untested(metric.name, metric.label, group, few)
+            else:
+                yield from (
+                    tested_cell(each, group, sums[group, each], measures.get((group, each))) for each in rates
+                )
+    if unassigned := sizes[0][None] + sizes[1][None]:
         yield Untested("*", "Every metric", None, f"{unassigned:,} calls belong to no group")
+
+
+def _rows_by_group(
+    sides: Sides, group_by: str | None, groups: list[Group]
+) -> list[tuple[Group, list[Selection]]]:
+    if group_by is None:
+        return [(None, [slice(None)] * 2)]
+    found = [dict(side.labels[group_by].positions()) for side in sides]
+    return [(group, [each.get(group, slice(0)) for each in found]) for group in groups]
+
+
+def _spreads(
+    parts: Parts[Sides], metric: Metric, group_by: str | None, groups: list[Group]
+) -> Iterator[tuple[Group, list[Spread]]]:
+    """Of the groups that have values on both sides. Percentiles do not add up, so one measure is held whole."""
+    values: dict[Group, tuple[bytearray, bytearray]] = {group: (bytearray(), bytearray()) for group in groups}
+    for sides in parts:
+        columns = [side.column(metric.name) for side in sides]
+        for group, rows in _rows_by_group(sides, group_by, groups):
+            for found, column, own in zip(values[group], columns, rows, strict=True):
+                found.extend(column[own][~np.isnan(column[own])].astype(np.float32, copy=False).data)
+    for group, both in values.items():
+        if all(both):
+            yield group, [spread_of(np.frombuffer(each, np.float32)) for each in both]
 
 
 def percentile_moved(metric: str, measure: Measure, share: float = MINIMUM_PERCENTILE_SHIFT) -> bool:
@@ -296,11 +357,9 @@ def period_of(frame: MetricFrame) -> Period | None:
 
 
 _REFUSALS = "refusal_signature"
-# More calls than this in the future are traffic with a wrong clock, which can still be compared.
-_STRAY_SHARE = 0.05
 
 
-def mostly_unreadable(sides: tuple[MetricFrame, MetricFrame]) -> bool:
+def mostly_unreadable(sides: Sides) -> bool:
     """Whether, on either side, the rules for refusals cannot read most of the answers."""
     return any(_unreadable(side).sum() > (side.column(_REFUSALS) >= 0).sum() for side in sides)
 
@@ -331,14 +390,6 @@ def unless_refusals_rose(comparison: Comparison) -> Comparison:
         untested=[*comparison.untested, *untested],
         reason=comparison.reason if cells or not blind else reason,
     )
-
-
-def misdated_calls(frame: MetricFrame, now: int) -> Mask:
-    """A few stray calls that lie more than a day after both now and the traffic before them."""
-    later = np.sort(frame.started_at[frame.started_at > now])
-    leaps = later[np.diff(later, prepend=now) > DAY_MICROS]
-    strays = frame.started_at >= leaps[0] if len(leaps) else np.zeros(len(frame), np.bool_)
-    return strays if strays.sum() <= _STRAY_SHARE * len(frame) else np.zeros_like(strays)
 
 
 def _unreadable(frame: MetricFrame) -> Mask:

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from verdict.domain.drift import wording
 from verdict.domain.drift.compare import Rate, RowCounts, spread_of, trials
-from verdict.domain.drift.frame import AttributeFrame, Floats, Ints, LabelColumn, Mask, MetricFrame, Selection
+from verdict.domain.drift.frame import (
+    AttributeFrame,
+    Floats,
+    Ints,
+    LabelColumn,
+    Mask,
+    MetricFrame,
+    Selection,
+    shuffled,
+)
 from verdict.domain.drift.model import Cell, Coincidence, Explanation, TrafficSegment
 from verdict.domain.prompts.model import FIELD as PROMPT_VERSION
 from verdict.domain.traces.filters import TAG_PREFIX
@@ -61,8 +70,6 @@ SAMPLE_PER_SIDE = 20_000
 _AROUND_ONSET = 2_000
 _BLOCK = 100
 _COLUMNS = ("rows", "started_at", "units", "values", "calls", "hits")
-# Multiplying by 2⁶⁴ over the golden ratio shuffles row numbers the same way for every cell.
-_SHUFFLE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Evidence(Struct, frozen=True):
@@ -133,9 +140,8 @@ class _Side:
 
     def sample(self, onset: int | None) -> MetricFrame:
         """A random sample, and every row near the onset, so that it can be dated exactly."""
-        shuffled = self._frame.rows[self.order].view(np.uint64)
-        shuffled *= _SHUFFLE
-        chosen = shuffled <= min(2**64 * SAMPLE_PER_SIDE // max(len(self.order), 1), 2**64 - 1)
+        draws = shuffled(self._frame.rows[self.order])
+        chosen = draws <= min(2**64 * SAMPLE_PER_SIDE // max(len(self.order), 1), 2**64 - 1)
         if onset is not None:
             chosen[max(0, onset - _AROUND_ONSET) : max(0, onset + _AROUND_ONSET)] = True
         return self._frame.take(self.order[chosen])

@@ -17,18 +17,17 @@ from verdict.domain.drift.compare import (
     Rate,
     rates_of,
     spread_of,
+    tested_cell,
     trials,
 )
 from verdict.domain.drift.explain import find_onset
-from verdict.domain.drift.frame import Ints, MetricFrame, undated, with_requested_models
+from verdict.domain.drift.frame import Ints, MetricFrame, Sides, undated, with_requested_models
 from verdict.domain.drift.model import Cell, Explanation, Metric, Period, TrafficSegment
 from verdict.domain.drift.policy import Incident, Point
 from verdict.domain.drift.rollups import DAY, HOUR, LATENCY, MODEL, SLOT_MICROS, TOTAL, WEEK, N, Rollups
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.strata import KNOWN_CALLS, inside
 from verdict.domain.values import amount, count, from_micros, percent, to_micros
-
-Sides = tuple[MetricFrame, MetricFrame]
 
 # A change is set against the day before it, or as much more as it takes to have this many calls.
 _CALLS_BEFORE = 5000
@@ -116,7 +115,7 @@ def sudden_onset(calls: MetricFrame, metric: Metric) -> int | None:
 
 def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
     """The sides' cell. A measure is counted in the tail that it moved toward, unless only the other shows it."""
-    pair, found = Pair(None, *sides), []
+    pair, found = Pair(*sides), []
     for rate in rates_of([metric]):
         measure = (
             rate.measure(*(spread_of(side.column(metric.name)) for side in sides)) if rate.tail else None
@@ -125,7 +124,7 @@ def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
             measure = replace(
                 measure, threshold=max(_VERY_SLOW * measure.reference.median, measure.reference.p95)
             )
-        found.append((pair.cell(rate, measure, pair.trials(metric)), rate))
+        found.append((tested_cell(rate, None, pair.sums(rate, measure), measure), rate))
     toward = HIGH if change.rose else LOW
     return max(found, key=lambda each: (shows(each[0], each[1], change.rose), each[1].tail == toward))
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -105,13 +105,17 @@ class MetricFrame(Struct, frozen=True):
         """Which rows are agent runs. The others are traces."""
         return self.column(RUN_COLUMN) > 0
 
-    def split(self, older_share: float) -> tuple["MetricFrame", "MetricFrame"]:
-        """Older and newer. Traces and runs part at one moment, set by whichever has more conversations."""
-        runs = self.runs()
-        leading = runs if runs.any() and _distinct(self.units[runs]) > _distinct(self.units[~runs]) else ~runs
+    def split(self, older_share: float) -> "Sides":
+        """Older and newer."""
+        return self.split_at(first_newer(lambda: [self], older_share))
+
+    def split_at(self, first: tuple[int, int]) -> "Sides":
+        """Before a time and a row, and from there on."""
+        time, row = first
+        older = np.count_nonzero(self.started_at < time) + np.count_nonzero(
+            self.rows[self.started_at == time] < row
+        )
         order = _time_order(self.rows, self.started_at)
-        places = np.flatnonzero(leading if order is None else leading[order])
-        older = places[int(len(places) * older_share)] if len(places) else 0
         if order is None:
             return self.take(slice(older)), self.take(slice(older, None))
         return self.take(order[:older]), self.take(order[older:])
@@ -141,6 +145,36 @@ class MetricFrame(Struct, frozen=True):
         builder = MetricFrameBuilder(FACT_COLUMNS)
         builder.add([_row(number, trace, check_trace(trace)) for number, trace in enumerate(traces)])
         return builder.build()
+
+
+Sides = tuple[MetricFrame, MetricFrame]
+
+
+def first_newer(parts: Callable[[], Iterable[MetricFrame]], older_share: float) -> tuple[int, int]:
+    """The time and row at which traces and runs both part, set by whichever has more conversations."""
+    by_runs, size = False, sum(map(len, parts()))
+    if any(part.runs().any() for part in parts()):
+        by_runs = (
+            sum(_distinct(each.units[each.runs()]) - _distinct(each.units[~each.runs()]) for each in parts())
+            > 0
+        )
+    times, filled = np.empty(size, np.int64), 0
+    for part in parts():
+        own = part.started_at[part.runs() == by_runs]
+        times[filled : (filled := filled + len(own))] = own
+    if not filled:
+        return 0, 0
+    times, older = times[:filled], int(filled * older_share)
+    times.partition(older)
+    tied = [each.rows[(each.started_at == times[older]) & (each.runs() == by_runs)] for each in parts()]
+    return int(times[older]), int(
+        np.sort(np.concatenate(tied))[older - np.count_nonzero(times < times[older])]
+    )
+
+
+def shuffled(rows: Ints) -> NDArray[np.uint64]:
+    """A fixed random draw for each row, from multiplying by 2⁶⁴ over the golden ratio."""
+    return rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
 
 def _time_order(rows: Ints, started_at: Ints) -> NDArray[np.intp] | None:

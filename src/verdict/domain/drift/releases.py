@@ -22,8 +22,7 @@ from verdict.domain.drift.compare import (
     unless_refusals_rose,
 )
 from verdict.domain.drift.explain import Evidence, find_onset
-from verdict.domain.drift.figures import Sides
-from verdict.domain.drift.frame import MetricFrame, undated
+from verdict.domain.drift.frame import MetricFrame, Sides, undated
 from verdict.domain.drift.model import Cell, Difference, Metric, Period, TrafficSegment
 from verdict.domain.drift.normal_range import Deviation
 from verdict.domain.drift.policy import Incident
@@ -218,7 +217,7 @@ def judge_release(sides: Sides, metrics: Sequence[Metric]) -> Finding:
     if not comparison.cells:
         return _too_few(sides, comparison.reference_units, comparison.current_units, "for any test")
     cases, doubts = [], []
-    for cell, evidence in next(judge_sides(comparison.cells, sides, metrics, THRESHOLDS)):
+    for cell, evidence in next(judge_sides(comparison.cells, [sides], metrics, THRESHOLDS)):
         if cell.severity == "alert" and evidence and (why := _other_cause(cell, evidence)):
             doubts.append(f"{cell.label} got worse, but {why}.")
             cell = replace(cell, usual=True)

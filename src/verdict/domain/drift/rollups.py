@@ -190,7 +190,7 @@ def _add(rollups: Rollups, name: str, rows: Table | Sequence[Floats], cells: Int
         return
     added = []
     for position, row in enumerate(rows):
-        sums = np.zeros(len(rollups))
+        sums: Floats = np.zeros(len(rollups))
         if position == CULPRIT and name != SLOWNESS:
             np.maximum.at(sums, cells[row > 0], row[row > 0].astype(float))
         elif row.any():

@@ -1,6 +1,8 @@
 """Which differences between two sides are changes of behaviour, and which the mix or the hour explains."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -20,8 +22,8 @@ from verdict.domain.drift.compare import (
     worst_first,
 )
 from verdict.domain.drift.explain import Evidence, find_onset
-from verdict.domain.drift.figures import Sides, within
-from verdict.domain.drift.frame import LabelColumn, Mask, MetricFrame
+from verdict.domain.drift.figures import within
+from verdict.domain.drift.frame import LabelColumn, Mask, MetricFrame, Sides
 from verdict.domain.drift.model import Cell, Metric, TrafficSegment
 from verdict.domain.drift.normal_range import (
     TESTS_A_WEEK,
@@ -32,6 +34,7 @@ from verdict.domain.drift.normal_range import (
     relative_effects,
 )
 from verdict.domain.drift.outages import is_outage, past_outages, without_bursts
+from verdict.domain.drift.parts import Parts, sample
 from verdict.domain.drift.rollups import (
     DAY,
     ERRORS,
@@ -77,7 +80,7 @@ _OWN_SHARE = 0.5
 
 def judge_sides(
     cells: Sequence[Cell],
-    sides: Sides,
+    parts: Parts[Sides],
     metrics: Sequence[Metric],
     thresholds: Thresholds,
     group_by: str | None = None,
@@ -93,11 +96,32 @@ def judge_sides(
         if group_by and not any(cell.alert for cell in own):
             yield [(cell, None) for cell in own]
             continue
-        before, after = (
-            side.take(side.labels[group_by].having(group)) if group_by else side for side in sides
-        )
-        judge = _Judge((before, after), [(cell, rates[cell.metric]) for cell in own], thresholds, len(cells))
-        yield list(judge.cells())
+        judged = []
+        for rare, some in _by_sample([(cell, rates[cell.metric]) for cell in own], is_whole=len(parts) == 1):
+            kinds = (partial(_counted, group_by, group, metric) for metric in {None, rare})
+            sides, is_thinned = sample(parts, *kinds)
+            for cell, evidence in _Judge(sides, some, thresholds, len(cells)).cells():
+                judged.append(
+                    (cell, replace(evidence, sampled=True) if evidence and is_thinned else evidence)
+                )
+        yield judged
+
+
+def _by_sample(
+    cells: list[tuple[Cell, Rate]], *, is_whole: bool
+) -> Iterable[tuple[Metric | None, list[tuple[Cell, Rate]]]]:
+    """The cells that can share a sample, under None. A metric that few calls have needs a sample of its own."""
+    most = max((cell.current_n for cell, rate in cells if not rate.metric.out_of), default=0)
+    samples = defaultdict(list)
+    for cell, rate in cells:
+        is_rare = rate.metric.out_of or cell.current_n < most / 4
+        samples[rate.metric if is_rare and not is_whole else None].append((cell, rate))
+    return samples.items()
+
+
+def _counted(group_by: str | None, group: str | None, metric: Metric | None, calls: MetricFrame) -> Mask:
+    own = calls.labels[group_by].having(group) if group_by else np.ones(len(calls), bool)
+    return own & (trials(metric, calls) > 0) if metric else own
 
 
 def settled(cells: Sequence[Cell]) -> list[Cell]:
@@ -153,6 +177,7 @@ class _Judge:
         recent = rollups.slots > sides[0].started_at.max() // SLOT_MICROS - _HISTORY
         self._history = ~self._current & (recent if self._over_time else True)
         self._strata: dict[int, Strata] = {}
+        self._found: dict[tuple[Metric, int, bool], list[_Departure]] = {}
 
     def cells(self) -> Iterator[tuple[Cell, Evidence | None]]:
         changed = {cell.change for cell, _ in self._cells if cell.alert}
@@ -175,6 +200,8 @@ class _Judge:
 
     def _hidden(self, cell: Cell, rate: Rate) -> tuple[Cell, Evidence] | None:
         """An alert in one scope, or at a quiet hour, that the whole sides' counts do not show."""
+        if not (rate.tail or cell.reference_hits or cell.current_hits):
+            return None
         for rose in {HIGH: [True], LOW: [False], "": [True, False]}[rate.tail]:
             if rate.metric.direction(rose) == "better":
                 continue
@@ -239,7 +266,10 @@ class _Judge:
 
     def _departures(self, rate: Rate, history: Mask, *, known: bool) -> Iterator[_Departure]:
         """If the counts are not `known` to differ, a departure must be as clear as a monitor's."""
-        yield from self._outside(rate.metric, self._rollups, history, known=known)
+        # Both tails of a measure, and both directions of a rate, ask the same.
+        if (key := (rate.metric, int(history.sum()), known)) not in self._found:
+            self._found[key] = list(self._outside(rate.metric, self._rollups, history, known=known))
+        yield from self._found[key]
         if self._over_time and rate.name == LATENCY + HIGH:
             # The plain tail follows the answers' lengths, and this one allows for them.
             kinds = self._strata_of(history).kinds
@@ -305,19 +335,19 @@ class _Judge:
         """The sums of both sides. Of large ones a sample is enough, but for metrics that few calls have."""
         shares = [min(1, _MOST_CALLS / len(side)) for side in self._sides]
         random = np.random.default_rng(0)
-        sample = [random.random(len(side)) < share for side, share in zip(self._sides, shares, strict=True)]
+        drawn = [random.random(len(side)) < share for side, share in zip(self._sides, shares, strict=True)]
         common, parts = [], []
         for metric in dict.fromkeys(rate.metric for _, rate in self._cells):
             known = [trials(metric, side) > 0 for side in self._sides]
             if any(
                 not kept.all() and each.sum() < _MOST_CALLS / 2
-                for each, kept in zip(known, sample, strict=True)
+                for each, kept in zip(known, drawn, strict=True)
             ):
                 rollups, metrics = self._sums([metric], known)
                 parts.append(rollups.only(metrics))
             else:
                 common.append(metric)
-        rollups, _ = self._sums(common, sample)
+        rollups, _ = self._sums(common, drawn)
         rollups = Rollups.joined([rollups, *parts], rollups.fields) if parts else rollups
         if self._concurrent or self._defining:
             # A model or a release that is slower because it writes more is still slower.
@@ -364,7 +394,9 @@ def shows_range(reference: MetricFrame) -> bool:
     """Whether it has enough calls and hours to learn a normal range from."""
     slots = reference.started_at // SLOT_MICROS
     recent = slots[slots > slots.max() - _HISTORY] if len(slots) else slots
-    return len(recent) >= _FEWEST_CALLS and len(np.unique(recent // HOUR)) >= _FEWEST_HOURS
+    if len(recent) < _FEWEST_CALLS:
+        return False
+    return bool(np.count_nonzero(np.bincount(recent // HOUR - recent.min() // HOUR)) >= _FEWEST_HOURS)
 
 
 def ran_together(one: MetricFrame, other: MetricFrame) -> bool:

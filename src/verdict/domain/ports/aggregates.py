@@ -1,7 +1,7 @@
 """The repository of the numbers behind reports and comparisons."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import date
 from typing import Protocol
 
@@ -84,19 +84,24 @@ class AggregateRepository(Protocol):
         """The fields that `rollups` would divide these calls by, judging by the oldest and newest of them."""
 
     async def trace_metrics(
-        self,
-        tenant_id: str,
-        where: Filter,
-        labels: Sequence[str] = (),
-        stretch: RowRange | None = None,
-        *,
-        by_time: bool = False,
-        progress: Callable[[str], None] | None = None,
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
     ) -> MetricFrame:
-        """The metrics of the matching traces, in the order in which they were stored or else `by_time`.
+        """The metrics of the matching traces, in the order in which they were stored.
 
         `labels` are text fields of filters, or `provider_model`.
         """
+
+    def trace_batches(
+        self,
+        tenant_id: str,
+        where: Filter,
+        labels: Sequence[str],
+        size: int,
+        *,
+        by_time: bool = False,
+        progress: Callable[[str], None] | None = None,
+    ) -> AsyncIterator[MetricFrame]:
+        """The same in one or more frames, each sorted by itself. All but the last have at least `size` calls."""
 
     async def run_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None

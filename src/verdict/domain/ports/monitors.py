@@ -6,7 +6,6 @@ from typing import Protocol
 from msgspec import Struct
 
 from verdict.domain.drift.cohorts import CohortState
-from verdict.domain.drift.frame import Ints
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.drift.policy import (
     Incident,
@@ -29,10 +28,8 @@ class MonitorChanges(Struct):
 class MonitorRepository(Protocol):
     """Stores monitors with their policies, looks and incidents."""
 
-    async def add_preview(
-        self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None, members: Ints
-    ) -> None:
-        """Only a monitor of cohorts has a `watch`. `members` are the rows of the baseline.
+    async def add_preview(self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None) -> None:
+        """Only a monitor of cohorts has a `watch`.
 
         Only the newest candidates of each name are kept.
         """

@@ -33,7 +33,7 @@ _ALL_MICROS = range(ALL_TIME.start // HOUR * HOUR_MICROS, ALL_TIME.stop // HOUR 
 # The tenant's writers wait while hours are saved, and the calls are held until then.
 _HOURS_SAVED_AT_ONCE = 168
 _CALLS_SAVED_AT_ONCE = 100_000
-_HOURS_READ_AT_ONCE = 48
+_CALLS_READ_AT_ONCE = 100_000
 _BYTES_READ_AT_ONCE = 2_000_000
 # With fewer calls than these, in all or in an hour, reading the rows is as quick.
 _FEWEST_CALLS = 10_000
@@ -97,15 +97,19 @@ async def stored_sums(
             ):
                 yield map(Batch.rollups, [batch])
             continue
-        sizes = accumulate(row[2] for row in adjacent)
-        for _, some in groupby(
-            zip(adjacent, sizes, strict=True), lambda each: each[1] // _BYTES_READ_AT_ONCE
-        ):
+        for some in _batches([row[0] for row in adjacent], [row[2] for row in adjacent], _BYTES_READ_AT_ONCE):
             rows = await tx.fetch(
                 "SELECT sums FROM hourly_rollups WHERE tenant_id = ? AND hour IN ? ORDER BY hour",
-                *(tenant_id, [row[0] for row, _ in some]),
+                tenant_id,
+                some,
             )
             yield (unpack(sums, Rollups) for (sums,) in rows)
+
+
+def _batches(hours: list[int], sizes: list[int], most: int) -> Iterator[list[int]]:
+    """The hours in runs whose sizes add up to about `most`."""
+    for _, run in groupby(zip(hours, accumulate(sizes), strict=True), lambda each: each[1] // most):
+        yield [hour for hour, _ in run]
 
 
 async def add_up(
@@ -202,11 +206,11 @@ class StoredHours(Struct, frozen=True):
     ) -> AsyncIterator[Iterator[MetricFrame]]:
         """The matching calls, an hour to a frame. They are unpacked as they are taken, which suits a thread."""
         wanted = {hour: (usage, matching) for hour, usage, matching in self.hours if matching.any()}
-        hours = list(wanted)
-        for first in range(0, len(hours), _HOURS_READ_AT_ONCE):
+        sizes = [int(usage.sums[0].sum()) for usage, _ in wanted.values()]
+        for some in _batches(list(wanted), sizes, _CALLS_READ_AT_ONCE):
             rows = await tx.fetch(
                 "SELECT hour, calls FROM hourly_rollups WHERE tenant_id = ? AND hour IN ? ORDER BY hour",
-                *(tenant_id, hours[first : first + _HOURS_READ_AT_ONCE]),
+                *(tenant_id, some),
             )
             yield (unpack(calls, HourCalls).frame(*wanted[hour], labels) for hour, calls in rows)
 

@@ -1,8 +1,9 @@
 """The numbers behind reports and comparisons, read without any text."""
 
 import asyncio
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import date
 from functools import partial
 from typing import Any
@@ -26,7 +27,7 @@ from verdict.adapters.sql.aggregates.hours import (
 )
 from verdict.adapters.sql.aggregates.packed import TAGS_DECODER, counting
 from verdict.adapters.sql.aggregates.sums import TOTAL_SUMS, usage_sums
-from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row
+from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
@@ -231,40 +232,52 @@ class SqlAggregateRepository(GroupReads):
         return [*STRATA, *(TAG_PREFIX + key for key in TagCensus().observe(distinct))]
 
     async def trace_metrics(
+        self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
+    ) -> MetricFrame:
+        (frame,) = [each async for each in self.trace_batches(tenant_id, where, labels, sys.maxsize, stretch)]
+        return frame
+
+    async def trace_batches(
         self,
         tenant_id: str,
         where: Filter,
-        labels: Sequence[str] = (),
+        labels: Sequence[str],
+        size: int,
         stretch: RowRange | None = None,
         *,
         by_time: bool = False,
         progress: Callable[[str], None] | None = None,
-    ) -> MetricFrame:
+    ) -> AsyncIterator[MetricFrame]:
         await find_if_named(self._database, tenant_id, where, *labels)
         if not stretch:
             await add_up_for(self._database, tenant_id, where, labels, progress)
-        columns = Sql.join(", ", [NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
-        builder = MetricFrameBuilder(FACT_COLUMNS, labels)
-
-        def show() -> None:
-            if progress:
-                progress(f"read {builder.length:,} calls")
-
+        builder, given = MetricFrameBuilder(FACT_COLUMNS, labels), 0
         async with self._database.read() as tx:
-            for source in [where] if stretch else await sources(tx, tenant_id, where, labels):
-                if isinstance(source, StoredHours):
-                    async for frames in source.frames(tx, tenant_id, labels):
-                        await asyncio.to_thread(builder.extend, frames)
-                        show()
-                    continue
-                matching = condition(self._dialect, tenant_id, source)
-                query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
-                # What lies between stored hours is found by its time.
-                query = _within(query, "t.id" if source is where else "t.started_at, t.id", stretch)
-                async for rows in tx.stream(query.text, *query.params):
-                    await asyncio.to_thread(builder.add, rows)
-                    show()
-        return await asyncio.to_thread(builder.build_in_order, by_time=by_time)
+            async for feed in self._feeds(tx, tenant_id, where, labels, stretch):
+                await asyncio.to_thread(feed, builder)
+                if progress:
+                    progress(f"read {given + builder.length:,} calls")
+                if builder.length >= size:
+                    yield await asyncio.to_thread(builder.build_in_order, by_time=by_time)
+                    builder, given = MetricFrameBuilder(FACT_COLUMNS, labels), given + builder.length
+        yield await asyncio.to_thread(builder.build_in_order, by_time=by_time)
+
+    async def _feeds(
+        self, tx: Transaction, tenant_id: str, where: Filter, labels: Sequence[str], stretch: RowRange | None
+    ) -> AsyncIterator[Callable[[MetricFrameBuilder], object]]:
+        """Each adds some of the matching calls to a frame, from stored hours or from rows."""
+        columns = Sql.join(", ", [NUMBERS, *(field_sql(self._dialect, label) for label in labels)])
+        for source in [where] if stretch else await sources(tx, tenant_id, where, labels):
+            if isinstance(source, StoredHours):
+                async for frames in source.frames(tx, tenant_id, labels):
+                    yield partial(MetricFrameBuilder.extend, frames=frames)
+                continue
+            matching = condition(self._dialect, tenant_id, source)
+            query = Sql.join(" ", [Sql("SELECT"), columns, Sql("FROM traces t WHERE"), matching])
+            # What lies between stored hours is found by its time.
+            query = _within(query, "t.id" if source is where else "t.started_at, t.id", stretch)
+            async for rows in tx.stream(query.text, *query.params):
+                yield partial(MetricFrameBuilder.add, rows=rows)
 
     async def run_metrics(
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
