@@ -22,7 +22,7 @@ CALLS = 1500
 
 
 def records():
-    """Errors rise for one plan, and one call in twelve has a score, which falls. Many calls share their time."""
+    """Errors rise for one plan, and one call in ten has a score, which falls. Many calls share their time."""
     rng = random.Random(5)
     for number in range(CALLS):
         late, plan = number >= 0.8 * CALLS, rng.choice(("free", "pro", "pro", None))
@@ -39,7 +39,7 @@ def records():
             latency_ms=rng.choice((None, *(rng.lognormvariate(6, 1) for _ in range(5)))),
             output_tokens=rng.randrange(20),
         )
-        if number % 30 == 0 or (late and number % 6 == 0):
+        if number % 15 == 0 or (late and number % 6 == 0):
             yield Score("helpful", rng.random() < (0.2 if late else 0.95), trace_id=f"t{number}")
     yield trace(CALLS, started_at=utc_now() + timedelta(days=400))
     yield bundle()
@@ -93,7 +93,7 @@ async def test_a_thin_sample_still_confirms_and_explains_a_common_metric_and_a_r
     assert alerts.keys() == {"provider_error", "score.helpful"}
     assert alerts["provider_error"].segment.value == "free"
     assert alerts["provider_error"].sampled
-    assert alerts["score.helpful"].before_n + alerts["score.helpful"].after_n == 90
+    assert alerts["score.helpful"].before_n + alerts["score.helpful"].after_n == 140
 
 
 async def test_sides_that_overlap_are_refused_with_their_count(compared):

@@ -377,12 +377,19 @@ class Services:
 
     @cached_property
     def compare(self) -> Compare:
+        from verdict.adapters.spill import Spilled
         from verdict.app.drift.compare import Compare, SemanticComparer
 
         aggregates, embedder = self.aggregate_repository, self._options.embedder
         meaning = SemanticComparer(self._answers, embedder) if embedder else None
         return Compare(
-            aggregates, self.score_repository, self.cluster_repository, self.explainer, self._answers, meaning
+            aggregates,
+            self.score_repository,
+            self.cluster_repository,
+            self.explainer,
+            self._answers,
+            Spilled,
+            meaning,
         )
 
     @cached_property

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Final, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 from msgspec import Struct, field
@@ -67,7 +67,7 @@ from verdict.domain.values import count, to_micros, utc_now
 
 T = TypeVar("T")
 
-COHORTS: Final = "reference", "current"
+_COHORTS: tuple[Literal["reference", "current"], ...] = "reference", "current"
 
 # Of the scored requests' calls, no more than this are read to explain a change.
 _MOST_REQUEST_CALLS = 200_000
@@ -449,7 +449,7 @@ def _coverage(parts: Parts[Sides], rates: Sequence[ScoreRate]) -> list[JudgeCove
         [
             each
             for rate in judged
-            for side in zip(COHORTS, sides, strict=True)
+            for side in zip(_COHORTS, sides, strict=True)
             for each in coverage([rate], *side)
         ]
         for sides in (parts if judged else ())

@@ -15,7 +15,7 @@ from verdict.domain.drift.changes import TRAFFIC, Change, Event
 from verdict.domain.drift.compare import Rate, period_of
 from verdict.domain.drift.differences import MOST_ANSWERS
 from verdict.domain.drift.explain import Evidence
-from verdict.domain.drift.frame import MetricFrame
+from verdict.domain.drift.frame import MetricFrame, Sides
 from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import Cell, Coincidence, Explanation, Metric, Period, TrafficSegment
 from verdict.domain.drift.outages import OUTAGE_RATE
@@ -118,7 +118,7 @@ class Describer:
             calls = MetricFrame.joined(figures.split(calls, metric, segments, onset))
         return await asyncio.to_thread(figures.points, incident, metric, calls, span)
 
-    async def sides(self, tenant_id: str, settings: MonitorSettings, incident: Incident) -> figures.Sides:
+    async def sides(self, tenant_id: str, settings: MonitorSettings, incident: Incident) -> Sides:
         """All the calls of an incident's segment, from before its onset and since."""
         onset = to_micros(incident.explanation.onset or incident.opened_at)
         last = to_micros(incident.counted.last if incident.counted else incident.opened_at)

@@ -79,12 +79,7 @@ def spread_of(values: Floats) -> Spread:
     known.sort()
     percentiles = np.percentile(known, (10, 50, 90, 95), overwrite_input=True)
     # Rounded to the digits that a frame holds, so that a threshold equals the values that it was read from.
-    return Spread(
-        *(
-            float(str(np.float32(each)))
-            for each in np.percentile(known, (10, 50, 90, 95), overwrite_input=True)
-        )
-    )
+    return Spread(*(float(str(np.float32(each))) for each in percentiles))
 
 
 MAX_GROUPS = 250

@@ -213,13 +213,15 @@ class _Judge:
 
     def _before_segment_moved(self, rate: Rate, rose: bool) -> Iterator[Mask]:
         """The reference up to the clearest step in any one scope's rate, if that step lies well inside it."""
-        sums, slots = self._rollups.of(rate.name), self._rollups.slots
-        if rate.tail or not self._over_time or not sums[TOTAL].any():
+        if rate.tail or not self._over_time or not self._rollups.table(rate.name)[TOTAL].any():
             return
-        steps = []
-        for members in self._strata_of(self._history).members:
-            own = np.flatnonzero(members[self._rollups.codes] * sums[N])
-            calls, hits = sums[N, own].astype(np.int32), sums[TOTAL, own].astype(np.int32)
+        rollups, steps = self._rollups, []
+        (slots, places), sums = rollups.by_slot(), rollups.of(rate.name, slice(TOTAL + 1))
+        for members in self._strata_of(self._history).members > 0:
+            cells = np.flatnonzero(members[rollups.codes])
+            by_slot = np.array([add_up(places[cells], row[cells]) for row in sums], np.int32)
+            own = np.flatnonzero(by_slot[N])
+            calls, hits = by_slot[:, own]
             if len(own) and (onset := find_onset(slots[own], calls, hits, rose, 1)):
                 n, x = (np.add.reduceat(each, [0, onset.at], dtype=float) for each in (calls, hits))
                 score = abs(cohens_h(*(x / n))) * np.sqrt(n.prod() / n.sum())
