@@ -1,7 +1,7 @@
-"""Large stores. An hour of calls goes in through OTLP, and SQL copies its rows over 25 days.
+"""Large stores. Some calls go in through OTLP, and SQL copies their rows over 25 days.
 
 Each copy has keys, messages, spans, scores and search entries of its own, so that every index has its true size.
-The hour has no tool spans, so the stores hold no agent runs.
+The calls have no tool spans, so the stores hold no agent runs.
 """
 
 import asyncio
@@ -31,7 +31,7 @@ RARE_WORD, RARE_CALLS = "zugzwang", 10
 # PostgreSQL indexes words too slowly to do it for 3 GB of text in a benchmark's set-up.
 POSTGRES_CHARACTERS = 100
 _DAY, _HOUR = 86_400, 3600
-# Each table that is copied, and which of its rows are the first hour's.
+# Each table that is copied, and which of its rows are the originals.
 _COPIED = {
     "messages": "id <= {last}",
     "message_links": "id <= {last}",
@@ -108,7 +108,7 @@ class Kept:
 
 def _fill_verdict(storage, traces, plan):
     with servers.receiver(storage) as client:
-        servers.send([client], _seed(plan))
+        servers.send([client], _seed(plan, traces))
     asyncio.run(_copy_verdict(storage, traces // plan.seed_calls))
     rare = Calls("rare", short=True).bodies(RARE_CALLS, _first_day() + _DAY, _HOUR, RARE_WORD)
     with servers.receiver(storage) as client:
@@ -117,7 +117,7 @@ def _fill_verdict(storage, traces, plan):
 
 def _fill_phoenix(python, folder, traces, plan):
     with servers.phoenix(python, folder) as client:
-        servers.send_to_phoenix(client, folder, _seed(plan))
+        servers.send_to_phoenix(client, folder, _seed(plan, traces))
     with closing(sqlite3.connect(folder / "phoenix.db")) as store, store:
         _copy_phoenix(store, traces // plan.seed_calls, 10 * plan.seed_calls)
 
@@ -126,8 +126,12 @@ def _first_day():
     return (int(time.time()) // _DAY - DAYS) * _DAY
 
 
-def _seed(plan):
-    return list(Calls("seed", plan.short, tool_spans=False).bodies(plan.seed_calls, _first_day(), _HOUR))
+def _seed(plan, traces):
+    """A small store's calls are spread out, so that every size fills the same hours."""
+    hours = max(1, 23 // (traces // plan.seed_calls // DAYS))
+    return list(
+        Calls("seed", plan.short, tool_spans=False).bodies(plan.seed_calls, _first_day(), hours * _HOUR)
+    )
 
 
 def _shifts(hours):

@@ -65,7 +65,7 @@ def figures(comparison):
 
 @pytest.fixture
 async def compared(store, ingest):
-    await ingest.store(records())
+    await ingest.store(records(), TENANT)
     return store.compare
 
 
@@ -82,6 +82,7 @@ async def test_every_figure_is_the_same(compared):
             assert figures(await compared.run(TENANT, request)) == figures(whole)
         assert whole.cells
         assert whole.warnings
+        assert "score.helpful" in {each.metric for each in (*whole.cells, *whole.untested)}
 
 
 async def test_a_thin_sample_still_confirms_and_explains_a_common_metric_and_a_rare_one(compared):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate, groupby
+from typing import TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -22,6 +23,8 @@ from verdict.domain.drift.tags import TagCensus
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.traces.filters import TAG_PREFIX, Filter, Operator, Term
 from verdict.domain.values import DAY_MICROS, to_micros, utc_now
+
+T = TypeVar("T")
 
 NUMBERS = Sql(", ".join(f"t.{column}" for column in ("id", "started_at", "unit", *FACT_COLUMNS)))
 STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step", "prompt_version")
@@ -106,7 +109,7 @@ async def stored_sums(
             yield (unpack(sums, Rollups) for (sums,) in rows)
 
 
-def _batches(hours: list[int], sizes: list[int], most: int) -> Iterator[list[int]]:
+def _batches(hours: list[T], sizes: list[int], most: int) -> Iterator[list[T]]:
     """The hours in runs whose sizes add up to about `most`."""
     for _, run in groupby(zip(hours, accumulate(sizes), strict=True), lambda each: each[1] // most):
         yield [hour for hour, _ in run]
@@ -197,15 +200,22 @@ async def _save(
 
 
 class StoredHours(Struct, frozen=True):
-    """Adjacent hours that lie within a filter's period, each with its usage and the strata that match."""
+    """Some adjacent hours that lie within a filter's period, each with its packed usage, and the other terms."""
 
-    hours: list[tuple[int, HourUsage, Mask]]
+    packed: list[tuple[int, bytes]]
+    terms: list[Term]
+
+    def hours(self) -> list[tuple[int, HourUsage, Mask]]:
+        """Each with its usage, and the strata that match."""
+        unpacked = ((hour, unpack(usage, HourUsage)) for hour, usage in self.packed)
+        return [(hour, usage, usage.matching(self.terms)) for hour, usage in unpacked]
 
     async def frames(
         self, tx: Transaction, tenant_id: str, labels: Sequence[str]
     ) -> AsyncIterator[Iterator[MetricFrame]]:
         """The matching calls, an hour to a frame. They are unpacked as they are taken, which suits a thread."""
-        wanted = {hour: (usage, matching) for hour, usage, matching in self.hours if matching.any()}
+        hours = await asyncio.to_thread(self.hours)
+        wanted = {hour: (usage, matching) for hour, usage, matching in hours if matching.any()}
         sizes = [int(usage.sums[0].sum()) for usage, _ in wanted.values()]
         for some in _batches(list(wanted), sizes, _CALLS_READ_AT_ONCE):
             rows = await tx.fetch(
@@ -216,10 +226,11 @@ class StoredHours(Struct, frozen=True):
 
     def usage(self, by: Sequence[str]) -> list[tuple[Row, UsageSums]]:
         """The sums of the matching calls by these fields. A time is its day, counted from 1970."""
-        matching = np.concatenate([matching for _, _, matching in self.hours])
-        sums = np.concatenate([usage.sums for _, usage, _ in self.hours], axis=1)[:, matching]
+        hours = self.hours()
+        matching = np.concatenate([matching for _, _, matching in hours])
+        sums = np.concatenate([usage.sums for _, usage, _ in hours], axis=1)[:, matching]
         labels = [
-            LabelColumn.joined([_label(hour, usage, field) for hour, usage, _ in self.hours]).take(matching)
+            LabelColumn.joined([_label(hour, usage, field) for hour, usage, _ in hours]).take(matching)
             for field in by
         ]
         _, examples, groups = np.unique(
@@ -268,7 +279,7 @@ async def sources(
         "WHERE tenant_id = ? AND hour >= ? AND hour < ? AND usage IS NOT NULL ORDER BY hour",
         *(tenant_id, hours.start, hours.stop),
     )
-    return await asyncio.to_thread(lambda: list(_sources(rows, where))) if rows else [where]
+    return list(_sources(rows, where)) if rows else [where]
 
 
 async def periods(
@@ -288,7 +299,9 @@ async def periods(
     yield near
     rest, since = [], Filter()
     for source in await sources(tx, tenant_id, far):
-        for hour, _, matching in source.hours if isinstance(source, StoredHours) else ():
+        for hour, _, matching in (
+            await asyncio.to_thread(source.hours) if isinstance(source, StoredHours) else ()
+        ):
             if not matching.any():
                 rest.append(_within(far, since & _times("<", hour * HOUR_MICROS)))
                 since = _times(">=", (hour + 1) * HOUR_MICROS)
@@ -301,9 +314,10 @@ def _sources(rows: Sequence[Row], where: Filter) -> Iterator[StoredHours | Filte
     terms = [term for term in where.terms if term.field != _TIME]
     since = Filter()
     for _, run in groupby(enumerate(rows), lambda each: each[1][0] - each[0]):
-        adjacent = [(hour, unpack(usage, HourUsage)) for _, (hour, usage) in run]
+        adjacent = [(hour, usage) for _, (hour, usage) in run]
         yield _within(where, since & _times("<", adjacent[0][0] * HOUR_MICROS))
-        yield StoredHours([(hour, usage, usage.matching(terms)) for hour, usage in adjacent])
+        for some in _batches(adjacent, [len(usage) for _, usage in adjacent], _BYTES_READ_AT_ONCE):
+            yield StoredHours(some, terms)
         since = _times(">=", (adjacent[-1][0] + 1) * HOUR_MICROS)
     yield _within(where, since)
 
