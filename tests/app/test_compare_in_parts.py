@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from tests.support.records import START, TENANT, bundle, trace
+from tests.support.records import START, TENANT, trace
 from verdict.adapters.spill import Spilled
 from verdict.adapters.sql.drivers import postgres, sqlite
 from verdict.app.drift import compare
@@ -42,7 +42,6 @@ def records():
         if number % 15 == 0 or (late and number % 6 == 0):
             yield Score("helpful", rng.random() < (0.2 if late else 0.95), trace_id=f"t{number}")
     yield trace(CALLS, started_at=utc_now() + timedelta(days=400))
-    yield bundle()
 
 
 @contextmanager
@@ -53,6 +52,7 @@ def in_parts(sampled=10**6):
         for driver in (sqlite, postgres):
             patch.setattr(driver, "STREAM_ROWS", 150)
         patch.setattr(parts, "MOST_SAMPLED", sampled)
+        patch.setattr(parts, "_PARTS", 5)
         yield
 
 
@@ -87,7 +87,7 @@ async def test_every_figure_is_the_same(compared):
 
 async def test_a_thin_sample_still_confirms_and_explains_a_common_metric_and_a_rare_one(compared):
     whole = await compared.run(TENANT, CompareRequest())
-    with in_parts(sampled=8 * 32):
+    with in_parts(sampled=250):
         found = await compared.run(TENANT, CompareRequest())
     assert figures(found) == figures(whole)
     alerts = {cell.metric: cell.explanation for cell in found.cells if cell.severity == "alert"}
