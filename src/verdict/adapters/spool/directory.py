@@ -55,7 +55,7 @@ class SpoolDirectory:
         if self._lock:
             self._lock.close()
 
-    def segments(self) -> list[SpoolFile]:
+    def spool_files(self) -> list[SpoolFile]:
         return files.list_spool_files(self._directory)
 
     def read(self, spool_file: SpoolFile, start: int, max_bytes: int) -> SpoolChunk | None:

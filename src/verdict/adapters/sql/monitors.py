@@ -9,19 +9,13 @@ import numpy as np
 import zstandard
 from msgspec.structs import replace
 
-from verdict.adapters.sql.database import Database, RowCodec, Transaction, to_json, upsert_sql
+from verdict.adapters.sql.database import RowCodec, Transaction, to_json, upsert_sql
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.traces.filters import Sql
 from verdict.domain.drift.cohorts import CohortState
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.drift.model import Comparison
-from verdict.domain.drift.policy import (
-    Incident,
-    IncidentEvent,
-    Look,
-    Monitor,
-    Policy,
-    PolicyPreview,
-)
+from verdict.domain.drift.policy import Incident, IncidentEvent, Look, Monitor, Policy, PolicyPreview
 from verdict.domain.ports.monitors import MonitorChanges
 from verdict.domain.values import LOCAL_TENANT, to_micros
 
@@ -99,11 +93,8 @@ _SIGNAL = RowCodec(DriftSignal)
 _SIGNALS = f"SELECT {_SIGNAL.select('s')} FROM legacy_drift_signals s"
 
 
-class SqlMonitorRepository:
+class SqlMonitorRepository(SqlRepository):
     """Keeps each monitor as one JSON document under a revision number, beside its history."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def add_preview(self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None) -> None:
         policy, name = preview.policy, preview.policy.settings.name
@@ -203,10 +194,6 @@ class SqlMonitorRepository:
         query = "SELECT event FROM monitor_events WHERE tenant_id = ? AND id > ? ORDER BY id LIMIT ?"
         return await self._all(IncidentEvent, query, tenant_id, after, limit)
 
-    async def _fetch(self, query: str, *params: Any) -> Sequence[Sequence[Any]]:
-        async with self._database.read() as tx:
-            return await tx.fetch(query, *params)
-
     async def _all(self, kind: type[T], query: str, *params: Any) -> list[T]:
         return [_decoded(text, kind) for (text,) in await self._fetch(query, *params)]
 
@@ -225,8 +212,7 @@ class SqlMonitorRepository:
             )
 
     async def legacy_signals(self, limit: int) -> list[DriftSignal]:
-        async with self._database.read() as tx:
-            rows = await tx.fetch(f"{_SIGNALS} ORDER BY detected_at DESC, signal_id LIMIT ?", limit)
+        rows = await self._fetch(f"{_SIGNALS} ORDER BY detected_at DESC, signal_id LIMIT ?", limit)
         return list(map(_SIGNAL.record, rows))
 
     async def latest_legacy_run(

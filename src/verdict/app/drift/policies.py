@@ -1,7 +1,6 @@
 """What people do to a monitor: start it, change its settings, accept or mute an incident, and stop it."""
 
 import asyncio
-from collections.abc import Callable
 from datetime import datetime
 
 import numpy as np
@@ -45,20 +44,13 @@ class Policies:
     """Changes monitors. A change that loses a race with a runner starts again from what the runner saved."""
 
     def __init__(
-        self,
-        monitors: MonitorRepository,
-        compare: Compare,
-        sources: Sources,
-        watcher: Watcher,
-        audit: Audit,
-        clock: Callable[[], datetime] = utc_now,
+        self, monitors: MonitorRepository, compare: Compare, sources: Sources, watcher: Watcher, audit: Audit
     ) -> None:
         self._monitors = monitors
         self._compare = compare
         self._sources = sources
         self._watcher = watcher
         self._audit = audit
-        self._clock = clock
 
     async def start(
         self, tenant_id: str, settings: MonitorSettings, expected_active_policy_id: str | None = None
@@ -93,7 +85,7 @@ class Policies:
                 status = "alert" if comparison.status == "alert" else "reference_stale"
                 comparison = replace(comparison, status=status, reason=stale)
         await self._require_judgments(tenant_id, settings, watch, cohorts)
-        preview = PolicyPreview(Policy(f"pol_{new_id()}", self._clock(), settings), comparison)
+        preview = PolicyPreview(Policy(f"pol_{new_id()}", utc_now(), settings), comparison)
         await self._monitors.add_preview(tenant_id, preview, watch)
         return preview
 
@@ -117,9 +109,7 @@ class Policies:
             raise InputError(f"The baseline is too small to watch against: {comparison.reason}")
         position = await self._sources.last_position(tenant_id)
         new = Monitor(old.name, "insufficient", waiting_for="traffic", policy_id=policy_id, policy=policy)
-        new = replace(
-            new, activated_at=self._clock(), cursor=MonitorPosition(position, _newest_time(comparison))
-        )
+        new = replace(new, activated_at=utc_now(), cursor=MonitorPosition(position, _newest_time(comparison)))
         keeps_baseline = (
             old.active_policy is not None and old.active_policy.settings.reference == settings.reference
         )
@@ -183,7 +173,7 @@ class Policies:
 
     async def mute(self, tenant_id: str, incident_id: str, until: datetime | None) -> Incident:
         """Holds back an open incident's notices until a time. None ends the muting."""
-        if until and as_utc(until) <= self._clock():
+        if until and as_utc(until) <= utc_now():
             raise InputError("An incident can be muted only until a time in the future")
         while True:
             name = (await self._incident(tenant_id, incident_id)).monitor
@@ -278,7 +268,7 @@ class Policies:
         changes = changes or MonitorChanges()
         kept = {each.incident_id for each in (*new.incidents, *(event.incident for event in changes.events))}
         ended = (each for each in old.incidents if each.incident_id not in kept)
-        changes.events[:0] = [incidents.resolution(each, how, old.looks, self._clock()) for each in ended]
+        changes.events[:0] = [incidents.resolution(each, how, old.looks, utc_now()) for each in ended]
         new = replace(new, revision=old.revision + 1)
         return new if await self._monitors.save(tenant_id, new, changes) else None
 

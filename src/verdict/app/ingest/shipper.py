@@ -77,7 +77,9 @@ class Shipper:
         """Ships what is waiting. Returns whether it stopped at `max_batches`, and raises VerdictError on failure."""
         state, self._batches_left = self._state, self._max_batches
         try:
-            waiting = [each for each in self._spool.segments() if each.state is not SpoolFileState.REJECTED]
+            waiting = [
+                each for each in self._spool.spool_files() if each.state is not SpoolFileState.REJECTED
+            ]
             state.cursors = {each.name: _cursor(state.cursors, each) for each in waiting}
             for file in in_shipping_order(waiting):
                 with suppress(FileNotFoundError):  # somebody took it away
@@ -156,12 +158,12 @@ class Shipper:
 
 def spool_status(spool: Spool) -> SpoolStatus:
     """Reads a spool's status. It changes nothing, so it is safe beside a running shipper."""
-    state, segments = spool.load_state(), spool.segments()
-    states = Counter(each.state for each in segments)
-    torn = {each: spool.torn_bytes(each) for each in segments}
+    state, files = spool.load_state(), spool.spool_files()
+    states = Counter(each.state for each in files)
+    torn = {each: spool.torn_bytes(each) for each in files}
     pending = sum(
         max(0, each.size - torn[each] - _cursor(state.cursors, each).settled)
-        for each in segments
+        for each in files
         if each.state is not SpoolFileState.REJECTED
     )
     conditions = {
@@ -172,20 +174,20 @@ def spool_status(spool: Spool) -> SpoolStatus:
     return SpoolStatus(
         **{name: getattr(state, name) for name in ShipperCounters.__struct_fields__},
         status=next((name for name, holds in conditions.items() if holds), "idle"),
-        backlog_bytes=sum(each.size for each in segments),
+        backlog_bytes=sum(each.size for each in files),
         pending_bytes=pending,
         open_segments=states[SpoolFileState.OPEN],
         sealed_segments=states[SpoolFileState.SEALED],
         incomplete_segments=sum(map(bool, torn.values())),
         rejected_segments=states[SpoolFileState.REJECTED],
-        last_append_at=max((each.modified_at for each in segments if each.modified_at), default=None),
+        last_append_at=max((each.modified_at for each in files if each.modified_at), default=None),
     )
 
 
 def unsent(spool: Spool, files: list[SpoolFile]) -> list[SpoolFile]:
     """Those of the files, as long as they were when listed, that still have a line without a receipt."""
     cursors = spool.load_state().cursors
-    left = {each.name: each for each in spool.segments() if each.state is not SpoolFileState.REJECTED}
+    left = {each.name: each for each in spool.spool_files() if each.state is not SpoolFileState.REJECTED}
     return [
         each
         for each in files

@@ -16,7 +16,7 @@ from verdict.domain.ports.ingest import Excerpt
 class Spool(Protocol):
     """The folder of files that a shipper uploads."""
 
-    def segments(self) -> list[SpoolFile]: ...
+    def spool_files(self) -> list[SpoolFile]: ...
 
     def read(self, file: SpoolFile, start: int, max_bytes: int) -> SpoolChunk | None:
         """A batch's worth of whole lines, and at least one. None if no whole line follows `start`."""

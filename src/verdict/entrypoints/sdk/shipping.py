@@ -105,7 +105,7 @@ class BackgroundShipper:
 
     def has_backlog(self) -> bool:
         with suppress(OSError):
-            return any(unsent(each, each.segments()) for each in list(self._directories.values()))
+            return any(unsent(each, each.spool_files()) for each in list(self._directories.values()))
         return False
 
     def _last_receipts(self) -> object:
@@ -159,7 +159,7 @@ class BackgroundShipper:
         for folder, key_digest, is_this_application in self._spools.others():
             other = SpoolDirectory(folder)
             has_same_key = key_digest == self._spools.key_digest
-            if folder in self._directories or not (has_same_key or unsent(other, other.segments())):
+            if folder in self._directories or not (has_same_key or unsent(other, other.spool_files())):
                 continue
             tenant = "same" if has_same_key else uploader.owner_of(key_digest).tenant
             if tenant == "same" or (tenant == "unknown" and is_this_application):
@@ -180,7 +180,7 @@ class BackgroundShipper:
                 pause=time.sleep,
                 notify=lambda text: self._metrics.failed("deliver some records", InputError(text)),
             )
-        owed = spool.segments()
+        owed = spool.spool_files()
         has_litter = is_sweep or any(each.state is SpoolFileState.SEALED for each in owed)
         while ((owed := unsent(spool, owed)) or has_litter) and not self._is_stopped:
             has_litter = False

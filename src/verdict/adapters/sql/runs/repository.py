@@ -138,7 +138,7 @@ async def load_runs(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> 
 async def renew_snapshots(tx: Transaction, tenant_id: str, changed_run_ids: Sequence[str]) -> None:
     """Replaces the stored analyses of runs that changed.
 
-    A run that the SDK still has open changes with every event, so it is left for `AnalyseRuns`.
+    A run that the SDK still has open changes with every event, so it is left for `Runs.analyse`.
     """
     if not changed_run_ids:
         return
@@ -213,7 +213,7 @@ class SqlRunRepository(SqlRepository):
                 tenant_id,
                 run_ids,
             )
-            analyses = await _load_snapshots(tx, tenant_id, list(subagents))
+            analyses = await _load_analyses(tx, tenant_id, list(subagents))
         findings = [
             SubagentFinding(subagent, name, finding)
             for subagent, name in subagents.items()
@@ -343,7 +343,7 @@ async def _run_batches(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) 
     return batches
 
 
-async def _load_snapshots(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunAnalysis]:
+async def _load_analyses(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunAnalysis]:
     rows = await tx.fetch(
         f"SELECT {_ANALYSIS.select('a')}, {_COUNTS.select('a')} FROM run_analyses a "
         "WHERE tenant_id = ? AND run_id IN ?",
@@ -390,7 +390,7 @@ async def _rows(tx: Transaction, tenant_id: str, heads: Sequence[Row]) -> list[R
     calls = await _sums(tx, CallTotals, tenant_id, run_ids)
     events = await count_by_run(tx, "agent_events", tenant_id, run_ids)
     children = await count_by_run(tx, "agent_runs", tenant_id, run_ids, "parent_run_id")
-    analyses = await _load_snapshots(tx, tenant_id, run_ids)
+    analyses = await _load_analyses(tx, tenant_id, run_ids)
     return [
         RunRow(
             run=run,
