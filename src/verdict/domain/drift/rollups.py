@@ -185,19 +185,22 @@ def _add(rollups: Rollups, name: str, rows: Table | Sequence[Floats], cells: Int
     """Gives the cells a further table, from values that each belong to one of `cells`."""
     if not rows[N].any():
         return
-    if isinstance(rows, np.ndarray) and len(cells) == len(rollups) and (cells[1:] > cells[:-1]).all():
-        rollups.sums[name] = rows
-        return
-    added = []
-    for position, row in enumerate(rows):
-        sums: Floats = np.zeros(len(rollups))
-        if position == CULPRIT and name != SLOWNESS:
-            np.maximum.at(sums, cells[row > 0], row[row > 0].astype(float))
-        elif row.any():
-            sums = add_up(cells, row, len(rollups))
-        added.append(_narrowed(sums))
-    is_whole = all(each.dtype.kind == "u" for each in added)
-    rollups.sums[name] = np.array(added, None if is_whole else np.float32)
+    if isinstance(rows, np.ndarray) and np.bincount(cells).max() == 1:
+        # Nothing is added together, and large tables are mostly joined so.
+        table = rows
+        if len(cells) < len(rollups) or (cells[1:] < cells[:-1]).any():
+            table = np.zeros((len(rows), len(rollups)), rows.dtype)
+            for target, row in zip(table, rows, strict=True):
+                target[cells] = row
+    else:
+        table = np.zeros((len(rows), len(rollups)))
+        for position, row in ((position, row) for position, row in enumerate(rows) if row.any()):
+            if position == CULPRIT and name != SLOWNESS:
+                np.maximum.at(table[CULPRIT], cells[row > 0], row[row > 0].astype(float))
+            else:
+                table[position] = add_up(cells, row, len(rollups))
+        table = _narrowed(table)
+    rollups.sums[name] = table
 
 
 def _cells(fields: Sequence[str], strata: list[Stratum], times: Ints, codes: Ints) -> tuple[Rollups, Ints]:
@@ -211,8 +214,9 @@ def _cells(fields: Sequence[str], strata: list[Stratum], times: Ints, codes: Int
 
 def _narrowed(sums: Floats) -> Table:
     """Counts stay exact. A sum of logarithms keeps seven digits, as a frame's values do."""
-    counts = np.abs(sums).astype(np.min_scalar_type(int(sums.max(initial=0))))
-    return counts if np.array_equal(counts, sums) else sums.astype(np.float32)
+    if sums.min() >= 0 and np.array_equal(counts := sums.astype(np.min_scalar_type(int(sums.max()))), sums):
+        return counts
+    return sums.astype(np.float32)
 
 
 def period_covered(rollups: Rollups) -> Period | None:

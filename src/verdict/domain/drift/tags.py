@@ -22,7 +22,7 @@ _MOST_VERSIONS_AT_ONCE = 250
 _MOST_COMBINATIONS = 500
 _MOST_TAGS = 64
 # A cell takes about 300 bytes, and a look goes through all of them.
-MOST_CELLS = 800_000
+MOST_CELLS = 500_000
 # Verdict's other tags record how a call went or where it was read from. The prompt's version is a field.
 _OWN_PREFIX = "verdict."
 _OWN_STRATA = (AGENT_VERSION_TAG, INTENT_TAG)
@@ -110,10 +110,12 @@ class RollupsBuilder:
     def add(self, hours: Iterable[Rollups], terms: Sequence[Term] = ()) -> None:
         """Takes the cells whose strata meet the `terms`."""
         self._parts.append(self._joined([self._matching(hour, terms) for hour in hours]))
+        # Memory that held many small tables is seldom of use for a large one, so they do not pile up.
+        if 4 * sum(map(len, self._parts[1:])) > len(self._parts[0]):
+            self._parts = [self._joined(self._parts, emptied=True)]
         while sum(map(len, self._parts)) > MOST_CELLS and (widest := self._widest()):
             self._left_out.append(widest)
-            for position, part in enumerate(self._parts):
-                self._parts[position] = self._joined([part])
+            self._parts = [self._joined(self._parts, emptied=True)]
 
     def tags(self) -> list[str]:
         return _tags(self._parts)
@@ -130,9 +132,9 @@ class RollupsBuilder:
             hour = replace(hour, sums={name: hour.table(name) for name in self._only})
         return hour if matching.all() else hour.take(matching)
 
-    def _joined(self, parts: Sequence[Rollups]) -> Rollups:
+    def _joined(self, parts: Sequence[Rollups], *, emptied: bool = False) -> Rollups:
         tags = (tag for tag in _tags(parts) if tag not in self._left_out)
-        return Rollups.joined(parts, list(dict.fromkeys((*self._fields, *tags))))
+        return Rollups.joined(parts, list(dict.fromkeys((*self._fields, *tags))), emptied=emptied)
 
     def _widest(self) -> str | None:
         tags = (tag for tag in self.tags() if tag not in self._fields and not is_version(tag))

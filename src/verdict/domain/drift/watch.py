@@ -194,7 +194,7 @@ def with_busiest_groups(rollups: Rollups, field: str, most: int) -> Rollups:
 def may_hide_outage(state: MonitorState, rollups: Rollups) -> bool:
     """Whether the last two slots have enough failures for a run of them to hide among their other calls."""
     is_known = any(each.outage and each.ended is None and each.metric == ERRORS for each in state.changes)
-    failures = rollups.of(ERRORS)[TOTAL, rollups.slots >= state.next_look - 2].sum()
+    failures = rollups.of(ERRORS, TOTAL)[rollups.slots >= state.next_look - 2].sum()
     return not is_known and failures > _shortest_tail(rollups) / 2
 
 
