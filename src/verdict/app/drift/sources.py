@@ -14,9 +14,17 @@ from verdict.domain.drift.compare import MAX_GROUPS, counting_unreadable
 from verdict.domain.drift.detection import Rules
 from verdict.domain.drift.frame import Ints, MetricFrame
 from verdict.domain.drift.mix import MIX
-from verdict.domain.drift.model import TRACE_METRICS, JudgeCoverage, Metric, judge_metric, run_metrics
+from verdict.domain.drift.model import (
+    FACT_COLUMNS,
+    TRACE_METRICS,
+    JudgeCoverage,
+    Metric,
+    judge_metric,
+    run_metrics,
+)
+from verdict.domain.drift.parts import MOST_HELD
 from verdict.domain.drift.policy import MonitorSettings
-from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.rollups import ERRORS, SLOT_MICROS, Rollups, roll_up
 from verdict.domain.drift.scores import asked, coverage, score_metric, with_scores
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.watch import with_busiest_groups
@@ -107,7 +115,7 @@ class Sources:
     async def facts(
         self, tenant_id: str, settings: MonitorSettings, metric: Metric, micros: range, labels: Sequence[str]
     ) -> MetricFrame:
-        """One row for each call or run behind a metric."""
+        """One row for each call or run behind a metric. Of very many calls, it keeps only what describes it."""
         scope = parse_filter(settings.where) & during(micros)
         if metric.name.startswith((JUDGE_PREFIX, SCORE_PREFIX)):
             named = await self._series(tenant_id, settings)
@@ -118,9 +126,15 @@ class Sources:
             return with_scores(targets, rates)
         if metric.out_of:
             return await self._runs(tenant_id, scope, labels)
-        return counting_unreadable(
-            await self._aggregates.trace_metrics(tenant_id, scope.for_application(), labels)
-        )
+        kept, parts = {metric.name, ERRORS, "response_characters"} & {*FACT_COLUMNS}, list[MetricFrame]()
+        async for calls in self._aggregates.trace_batches(
+            tenant_id, scope.for_application(), labels, MOST_HELD
+        ):
+            part = counting_unreadable(calls)
+            if parts or len(part) >= MOST_HELD:
+                part = replace(part, columns={name: part.columns[name] for name in kept})
+            parts.append(part)
+        return MetricFrame.joined(parts)
 
     async def stored_between(
         self, tenant_id: str, scope: Filter, stretch: RowRange, labels: Sequence[str] = ()

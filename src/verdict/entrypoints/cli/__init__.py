@@ -4,8 +4,10 @@ Each subcommand imports its use cases inside its function, which keeps `--help` 
 functions under `store_command`, in `running.py`.
 """
 
+import ctypes
 import gc
 import io
+import platform
 import sys
 from pathlib import Path
 
@@ -56,6 +58,7 @@ _COMMANDS = {
         "migrate-store": "stores",
     },
 }
+_M_ARENA_MAX = -8
 _OWN_FLAGS = ("--help", "-h", "--version")
 
 
@@ -92,4 +95,7 @@ def _run(args: list[str]) -> None:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     # Commands make many objects and few cycles. At the usual 700, collecting takes a twentieth of an import.
     gc.set_threshold(20_000)
+    # Each thread would get a heap of its own, where no other could reuse the arrays that it frees.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     cli(args, prog_name="verdict")
