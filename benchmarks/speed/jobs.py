@@ -1,6 +1,5 @@
 """Long jobs on SQLite: their time and memory, and how pages answer meanwhile."""
 
-import json
 import statistics
 import subprocess
 import sys
@@ -36,9 +35,13 @@ def run(kept, plan):
             large = calls.file(min(size // 10, plan.imported_calls), folder)
             small = calls.file(plan.dashboard_calls, folder)
             commands = {
+                "compare, which first adds up every hour": ["compare"],
                 "compare": ["compare"],
+                "compare, with a filter that needs the rows": ["compare", "--where", "latency_ms>0"],
                 "report --by": ["report", "--by", "tags.customer", "--by", "model"],
+                "releases": ["releases"],
                 "monitor backtest": ["monitor", "backtest"],
+                "monitor start": ["monitor", "start"],
                 "export": ["export", "traces"],
                 "import": ["import", "file", large],
             }
@@ -95,12 +98,6 @@ def _finish(client, reply):
 
 
 def _look(client, storage, calls, plan):
-    def monitor(*arguments):
-        return json.loads(
-            subprocess.check_output([*servers.VERDICT, "monitor", *arguments, "--storage", storage, "--json"])
-        )
-
-    monitor("start")
     times = []
     with servers.receiver(storage) as receiver:
         for _ in range(plan.rounds + 1):

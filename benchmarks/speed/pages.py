@@ -81,6 +81,8 @@ def _measure(kept, size, plan):
         }
         for store, storage in (("SQLite", kept.sqlite(size)), ("PostgreSQL", start(kept.postgres(size)))):
             client = start(servers.dashboard(storage))
+            # It adds up the hours, as a running monitor would have.
+            _compare(client)
             for name, page in _pages(size).items():
                 asks[store, name] = partial(_open, client, *page) if page else partial(_compare, client)
         times = defaultdict(list)
