@@ -1,9 +1,11 @@
 """Listing prompt versions, and showing how two differ."""
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from verdict.app.scores.scores import Scores
 from verdict.domain.drift.model import Coincidence
 from verdict.domain.errors import InputError
+from verdict.domain.ports.aggregates import AggregateRepository
 from verdict.domain.ports.prompts import PromptRepository
 from verdict.domain.prompts.model import FIELD, Prompt, diff_of, prompts_of
 from verdict.domain.traces.filters import parse_filter
@@ -11,12 +13,25 @@ from verdict.domain.values import clean_text
 
 
 class Prompts:
-    def __init__(self, repository: PromptRepository) -> None:
+    def __init__(self, repository: PromptRepository, aggregates: AggregateRepository, scores: Scores) -> None:
         self._repository = repository
+        self._aggregates = aggregates
+        self._scores = scores
 
-    async def list(self, tenant_id: str, query: str = "") -> list[Prompt]:
+    async def list(self, tenant_id: str, query: str = "", *, with_scores: bool = True) -> list[Prompt]:
         """The prompts of the calls that match a filter, with the figures of those calls."""
-        versions = await self._repository.figures(tenant_id, parse_filter(query).for_application())
+        where = parse_filter(query).for_application()
+        versions = await self._repository.figures(tenant_id, where)
+        if with_scores and versions and (series := await self._scores.summaries(tenant_id)):
+            found = await self._aggregates.scores_by(tenant_id, where, ("service_name", "step", FIELD), tuple)
+            for ((service, step), name), version in versions.items():
+                totals = found.get((service or None, step or None, name), {})
+                own = [
+                    replace(each, **asdict(totals[each.key]), waiting=0)
+                    for each in series
+                    if each.key in totals
+                ]
+                versions[(service, step), name] = replace(version, scores=own)
         return prompts_of(versions, await self._repository.texts(tenant_id, {each for _, each in versions}))
 
     async def diff(self, tenant_id: str, old: str, new: str) -> str:
@@ -51,5 +66,7 @@ class Prompts:
         return replace(found, replaced=old[0].version_id, diff=diff_of(old, new))
 
     async def _replaced(self, tenant_id: str, version_id: str) -> str | None:
-        versions = (each for prompt in await self.list(tenant_id) for each in prompt.versions)
+        versions = (
+            each for prompt in await self.list(tenant_id, with_scores=False) for each in prompt.versions
+        )
         return next((each.replaces for each in versions if each.version_id == version_id), None)

@@ -49,6 +49,22 @@ def test_an_alert_shows_the_edited_line(verdict_cli, storage):
     )
 
 
+def test_each_version_has_the_scores_of_its_calls(verdict_cli, storage):
+    ids = [each["trace_id"] for each in verdict_cli.export("traces", storage)]
+    rows = [
+        f"{ids[n]},{word}\n"
+        for n, word in ((0, "yes"), (1, "yes"), (598, "yes"), (599, "no"), (597, "no"), (596, "no"))
+    ]
+    table = "trace_id,thumb\n" + "".join(rows)
+    verdict_cli("import", "file", "-", "--score", "helpful=thumb", "--storage", storage, input=table)
+    found = [
+        [(each["name"], each["count"], each["mean"]) for each in own["scores"]]
+        for own in versions(verdict_cli, storage)
+    ]
+    assert found == [[("helpful", 2, 1)], [("helpful", 4, 0.25)]]
+    assert "helpful  25.0% true of 4 scores" in verdict_cli("prompts", "--storage", storage).stdout
+
+
 def test_an_export_brings_back_the_tools_and_the_same_versions(verdict_cli, storage, tmp_path):
     exported = verdict_cli.export("traces", storage)
     assert (exported[0]["tool_definitions"], exported[0]["model_settings"]) == ([TOOL], {"top_p": 0.5})

@@ -36,7 +36,7 @@ def test_a_bad_score_is_a_warning_and_costs_only_itself(sqlite_url, verdict_cli,
     verdict.score("rating", 4, session_id=7)
     verdict.shutdown()
 
-    for cause in ("another kind", "NaN", "No request or run is open"):
+    for cause in ("is a category, and the score 'helpful' is a flag", "NaN", "No request or run is open"):
         assert cause in caplog.text
     kept = [(each["value"], each["comment"]) for each in verdict_cli.export("scores", sqlite_url)]
     assert sorted(kept) == [(True, None), (4, None)]

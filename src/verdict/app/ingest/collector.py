@@ -67,7 +67,7 @@ def _receipt(batch_id: str, lines: list[tuple[str, Prepared | Skip]], outcomes: 
         if isinstance(item, Skip):
             results.append(RecordResult(index, line_digest, "rejected", item.reason, item.detail))
         elif why := refusal(outcome := next(written), item):
-            results.append(RecordResult(index, line_digest, "rejected", outcome.value, why))
+            results.append(RecordResult(index, line_digest, "rejected", outcome.reason, why))
         else:
             results.append(RecordResult(index, line_digest))
     accepted = sum(result.status == "accepted" for result in results)

@@ -178,7 +178,7 @@ def _count(entry: Entry, written: list[tuple[Prepared, Outcome]], summary: Impor
         if (why := refusal(outcome, record)) is None:
             kept.add(outcome)
             continue
-        summary.count_skip(Skip(entry.location, outcome.value, why))
+        summary.count_skip(Skip(entry.location, outcome.reason, why))
         if not isinstance(record, Score):
             return
     if entry.counted and Outcome.STORED in kept:

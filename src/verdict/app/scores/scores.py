@@ -81,7 +81,7 @@ class Scores:
             good.items(), await ingest.commit(list(good.values())), strict=True
         ):
             if why := refusal(outcome, score):
-                errors.append(RejectedScore(index, outcome.value, why))
+                errors.append(RejectedScore(index, outcome.reason, why))
         return ScoreReceipt(len(given) - len(errors), len(errors), sorted(errors, key=astuple))
 
     async def define(

@@ -60,8 +60,14 @@ class Outcome(StrEnum):
     ALREADY_STORED = "already_stored"
     UNKNOWN_TRACE = "unknown_trace"
     UNKNOWN_TURN = "unknown_turn"
-    WRONG_KIND = "wrong_kind"
+    NOT_A_FLAG = "wrong_kind:flag"
+    NOT_A_NUMBER = "wrong_kind:number"
+    NOT_A_CATEGORY = "wrong_kind:category"
     TOO_MANY_NAMES = "too_many_names"
+
+    @property
+    def reason(self) -> str:
+        return self.partition(":")[0]
 
 
 def refusal(outcome: Outcome, record: Prepared) -> str | None:
@@ -70,9 +76,9 @@ def refusal(outcome: Outcome, record: Prepared) -> str | None:
         return "its trace is not in this tenant's store; import the traces first"
     if outcome is Outcome.UNKNOWN_TURN:
         return "an event names a turn that this run does not have"
-    if isinstance(record, Score) and outcome is Outcome.WRONG_KIND:
+    if isinstance(record, Score) and (kind := outcome.partition(":")[2]):
         return (
-            f"this value is a {record.kind}, and the score {record.name!r} has another kind. "
+            f"this value is a {record.kind}, and the score {record.name!r} is a {kind}. "
             "Use another name, or see verdict score define --kind"
         )
     if isinstance(record, Score) and outcome is Outcome.TOO_MANY_NAMES:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from verdict.domain.prompts.edits import edited_lines, unified_diff
 from verdict.domain.prompts.template import shown
+from verdict.domain.scores.summaries import ScoreSummary
 from verdict.domain.traces.filters import any_of_text, term_text
 from verdict.domain.traces.model import is_found_version
 from verdict.domain.values import stable_id
@@ -35,6 +36,7 @@ class PromptVersion(Struct, frozen=True):
 
     It is `named` if the application named it. `template` is None if its calls have no system prompt on record.
     `filter` finds its calls. A figure that none of them reports is None.
+    A score of a request, run or session is in the `scores` of each version that one of its calls used.
     """
 
     version_id: str
@@ -54,6 +56,7 @@ class PromptVersion(Struct, frozen=True):
     named: bool = False
     replaces: str | None = None
     filter: str = ""
+    scores: list[ScoreSummary] = []
 
 
 class Prompt(Struct, frozen=True):

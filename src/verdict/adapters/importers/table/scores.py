@@ -80,6 +80,8 @@ class ScoreColumn:
     def value(self, cell: Any, spelling: Spelling) -> ScoreValue | None:
         """None for no score. Raises ValueError, with the end of a sentence about the cell."""
         text = _text(cell)
+        if _sort_of(text) == "infinite" and self.kind is not Kind.CATEGORY:
+            raise ValueError("is not a finite number")
         if self.kind is Kind.FLAG:
             return _flag(text)
         if self.kind is Kind.NUMBER:
@@ -107,6 +109,8 @@ def _flag(text: str) -> bool | None:
 
 @lru_cache(maxsize=1024)
 def _sort_of(text: str) -> str:
+    if text.casefold().lstrip("+-") in ("inf", "infinity", "∞"):
+        return "infinite"
     with suppress(ValueError):
         if spelled.verdict(text) is None:
             return "blank"

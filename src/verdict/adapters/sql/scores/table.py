@@ -232,7 +232,7 @@ async def _refusals(tx: Transaction, tenant_id: str, scores: Sequence[Score]) ->
             query = "UPDATE score_series SET kind = ? WHERE tenant_id = ? AND key = ?"
             await tx.execute(query, score.kind.value, tenant_id, key)
         if key in known or await add_series(tx, tenant_id, known, Series(key, score.name, score.kind)):
-            refusals.append(None if known[key].admits(score) else Outcome.WRONG_KIND)
+            refusals.append(None if known[key].admits(score) else Outcome(f"wrong_kind:{known[key].kind}"))
         else:
             refusals.append(Outcome.TOO_MANY_NAMES)
     return refusals

@@ -7,6 +7,7 @@ from verdict.domain.prompts.edits import edited_lines
 from verdict.domain.prompts.model import Prompt, PromptVersion
 from verdict.domain.values import amount, count, percent
 from verdict.entrypoints.cli.output import say
+from verdict.entrypoints.cli.views.report import print_scores
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _EDITED_LINES_SHOWN = 8
@@ -25,6 +26,8 @@ def print_prompts(prompts: list[Prompt]) -> None:
         for each in prompt.versions:
             seen = f"{each.first_seen:%Y-%m-%d %H:%M} to {each.last_seen:%Y-%m-%d %H:%M} UTC"
             say(f"  {' '.join(each.version_id.split()):{width}}  {seen}  {_figures(each)}")
+            if each.scores:
+                print_scores(each.scores, " " * (width + 4))
         if (newest := prompt.versions[-1]).replaces and newest.template:
             say(
                 f"  The last edit: {shlex.join(['verdict', 'prompts', 'diff', newest.replaces, newest.version_id])}"

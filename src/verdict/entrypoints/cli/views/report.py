@@ -69,13 +69,13 @@ def _print_services_and_models(report: Report) -> None:
             say(f"  {name:<{width}}  {_summary(usage)}")
 
 
-def print_scores(scores: list[ScoreSummary]) -> None:
+def print_scores(scores: list[ScoreSummary], indent: str = "  ") -> None:
     width = max(len(each.name) for each in scores)
     for each in scores:
         counted = f" of {count(each.count, 'score')}" if each.count else ""
         notes = ", lower is better" * each.lower_is_better + f", from {each.given_by}" * bool(each.given_by)
         counted += f", {each.waiting:,} waiting for a target" * bool(each.waiting)
-        say(f"  {each.name:<{width}}  {each.text}{counted}{notes}")
+        say(f"{indent}{each.name:<{width}}  {each.text}{counted}{notes}")
 
 
 def _summary(usage: Usage) -> str:

@@ -10,7 +10,7 @@ api.output(
     PromptVersion,
     "PromptVersion",
     """version_id named replaces template settings calls first_seen last_seen error_rate refusal_rate truncation_rate
-    average_latency_ms average_input_tokens average_output_tokens average_cost_usd daily filter""",
+    average_latency_ms average_input_tokens average_output_tokens average_cost_usd daily filter scores""",
     "The fixed text of a system prompt, with its tools and settings. `{…}` stands for what varies between calls.",
 )
 api.output(VersionDay, "PromptVersionDay", "day calls")
