@@ -51,3 +51,14 @@ async def test_a_run_is_filtered_and_grouped_by_its_first_call(store, ingest):
     comparison = await store.compare.run(TENANT, request)
     assert (comparison.current_traces, comparison.current_runs, comparison.current_units) == (40, 40, 40)
     assert comparison.changes[0].change == ("agent.tool_error", "openai/gpt-4o")
+
+
+async def test_an_outcome_that_is_a_number_is_compared_as_a_score(store, ingest):
+    def rated(n):
+        stars = event("outcome", name="stars", value=2 if n % (2 if n >= 160 else 10) == 0 else 5)
+        return run(turn(stars), run_id=f"r{n}", started_at=START + timedelta(minutes=n))
+
+    await ingest.store(map(rated, range(200)))
+    (cell,) = (await store.compare.run(TENANT, CompareRequest())).changes
+    assert (cell.label, cell.reference_value, cell.current_value) == ("Share with score.stars@run>=5", 0.9, 0.5)
+    assert cell.explanation.example_run_ids

@@ -158,13 +158,14 @@ def watched(
 ) -> dict[str, SeriesPart]:
     """The series that are tested as `score.NAME`, by that name. They leave out the verdicts of `evaluator`.
 
-    People choose what to label, a fake judge invents its verdicts, and runs' events have the metrics `agent.*`.
+    People choose what to label, and a fake judge invents its verdicts. Runs' feedback and flags are `agent.*`.
     A judge has the plain name only if neither an ordinary source nor an earlier judge uses it.
     """
     named: dict[str, SeriesPart] = {}
     for each in sorted(series, key=lambda each: bool(each.rater)):
         judge = judge_of(each, evaluators)
-        if each.kind and each.rater not in (LABEL_RATER, RUN_RATER) and not (judge and judge.synthetic):
+        is_apart = each.rater == LABEL_RATER or (each.rater == RUN_RATER and each.kind is not Kind.NUMBER)
+        if each.kind and not is_apart and not (judge and judge.synthetic):
             plain = SCORE_PREFIX + each.name
             part = SeriesPart(**asdict(each), evaluator=evaluator)
             named[SCORE_PREFIX + each.key if plain in named else plain] = part
