@@ -286,7 +286,7 @@ class Services:
         from verdict.adapters.sql.prompts.repository import SqlPromptRepository
         from verdict.app.prompts import Prompts
 
-        return Prompts(SqlPromptRepository(self.database))
+        return Prompts(SqlPromptRepository(self.database), self.aggregate_repository, self.scores)
 
     @cached_property
     def runs(self) -> Runs:

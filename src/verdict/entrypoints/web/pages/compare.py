@@ -40,7 +40,7 @@ async def comparison(
     pickers = [
         of_models := model_picker(models),
         release_picker(await services.reports.values_in_use(tenant_id, "tags.release")),
-        prompt_picker(await services.prompts.list(tenant_id)),
+        prompt_picker(await services.prompts.list(tenant_id, with_scores=False)),
     ]
     if not context.request.query_params and of_models and one_replaced_the_other(models):
         reference, current = of_models.reference, of_models.current
