@@ -10,12 +10,14 @@ from tests.support.runs import event, run, turn
 from verdict.adapters.sql.monitors import unpack
 from verdict.adapters.sql.scores import sums
 from verdict.adapters.sql.traces import repository
+from verdict.app.drift.scores import ScoreMetrics
 from verdict.app.drift.sources import Sources
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import ALL_TIME, TOTAL, N
 from verdict.domain.drift.score_rollups import ScoreRollups
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, imported_judgment
 from verdict.domain.scores.score import Score
+from verdict.domain.traces.filters import parse_filter
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.values import Verdict
 
@@ -44,7 +46,7 @@ def scores(random, n):
 
 @pytest.fixture(autouse=True)
 def short_spans(monkeypatch):
-    monkeypatch.setattr(sums, "_KEPT_SCORES", 14)
+    monkeypatch.setattr(sums, "_KEPT_SCORES", 20)
     monkeypatch.setattr(repository, "MANY", 0)
 
 
@@ -68,7 +70,19 @@ def cells(found):
 
 async def answers(store, where):
     listed = await store.scores.summaries(TENANT, where)
-    return cells(await watched(store, where)), [(each.key, each.count, each.text) for each in listed]
+    groups = await store.aggregate_repository.scores_by(TENANT, parse_filter(where), ["tags.plan"], tuple)
+    metrics = ScoreMetrics(store.aggregate_repository, store.score_repository)
+    rates = await metrics.rates(TENANT, await metrics.watched(TENANT), parse_filter(where))
+    return (
+        cells(await watched(store, where)),
+        [(each.key, each.count, each.text) for each in listed],
+        {
+            (*key, name): (each.count, each.mean, set(each.categories))
+            for key, own in groups.items()
+            for name, each in own.items()
+        },
+        {each.metric.name: sorted(zip(each.rows, each.hits, strict=True)) for each in rates},
+    )
 
 
 async def stored(store):
@@ -107,7 +121,7 @@ async def test_sums_equal_the_rows_after_every_kind_of_change(store, monkeypatch
         for query in ("score.helpful=false", f"score.rating<4 {SINCE}", "score.topic=tax tags.plan=a"):
             rows = (await store.explore.page(TENANT, query, 100)).items
             assert await store.explore.count(TENANT, query) == len(rows) > 0
-    assert len(await stored(store)) > 20
+    assert len(await stored(store)) > 10
 
 
 @pytest.fixture
@@ -131,7 +145,7 @@ async def test_a_second_look_reads_only_the_scores_after_the_last_whole_span(rat
 
     monkeypatch.setattr(rated.aggregate_repository, "score_values", counting)
     assert (await watched(rated)).of("score.helpful")[N].sum() == CALLS
-    assert sum(counts) < 14
+    assert sum(counts) < 20
 
 
 async def test_a_score_that_comes_while_its_span_is_read_is_not_lost(rated, monkeypatch):

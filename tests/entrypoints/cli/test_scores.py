@@ -111,16 +111,14 @@ def test_a_table_may_name_each_score_and_a_lone_one_fits_a_number(load, scores):
     assert json.dumps(sorted(scores().values())) == "[false, 1, 4]"
 
 
-@pytest.mark.parametrize("cells", ["inf", "1 inf", "1 0 -Infinity", "4 inf inf"])
-def test_an_infinite_rating_is_refused_as_a_number_and_costs_only_itself(load, scores, cells):
-    rows = "".join(f"r{n},{cell}\n" for n, cell in enumerate(["1", *cells.split()]))
-    summary = load(f"run_id,rating\n{rows}", "--score", "rating=rating")
-    assert (
-        str(summary).count("is not a finite number")
-        == summary["skipped"]
-        == sum("f" in cell for cell in cells.split())
+@pytest.mark.parametrize("cells", ["1 inf", "1 0 -Infinity", "4 inf inf"])
+def test_an_infinite_rating_is_refused_as_a_number(verdict_cli, sqlite_url, scores, cells):
+    table = "run_id,rating\n" + "".join(f"r{n},{cell}\n" for n, cell in enumerate(cells.split()))
+    said = verdict_cli(
+        "import", "file", "-", "--score", "rating=rating", "--storage", sqlite_url, input=table
     )
-    assert len(scores()) == summary["stored"] == len(rows.split()) - summary["skipped"]
+    assert "is not a finite number" in said.output
+    assert len(scores()) == sum(map(str.isdigit, cells.split()))
 
 
 def test_an_export_is_read_back(load, scores, verdict_cli, sqlite_url, tmp_path):

@@ -15,6 +15,7 @@ from verdict.domain.drift.scores import (
     SCORES_FOR_CUTS,
     ScoreRate,
     ScoreRule,
+    ScoreValues,
     bare_targets,
     commonest,
     score_rules,
@@ -41,12 +42,7 @@ class ScoreMetrics:
         """Of these series, on the calls that match any of the filters: every metric, or only this one."""
         rates: list[ScoreRate] = []
         for name, series in _behind(named, metric).items():
-            read = partial(self._aggregates.score_values, tenant_id, series)
-            parts = [
-                part
-                for each in filters
-                for part in await self._scores.in_spans(tenant_id, series, each, read)
-            ]
+            parts = [part for each in filters for part in await self._values(tenant_id, series, each)]
             if series.verdicts or any(len(part.rows) for part in parts):
                 categories = commonest(part.category_counts() for part in parts)
                 rules = await self._rules(tenant_id, name, series, categories, metric)
@@ -110,6 +106,14 @@ class ScoreMetrics:
                 of_runs = any(not (each.first_trace_id or each.score.request_id) for each in examples)
                 return replace(rule.metric, of_runs=of_runs)
         return None
+
+    async def _values(self, tenant_id: str, series: SeriesPart, where: Filter) -> list[ScoreValues]:
+        # Kept for every filter, they would be so many copies of the scores.
+        is_whole = all(term.field == "started_at" for term in where.terms)
+        read = partial(self._aggregates.score_values, tenant_id, series)
+        return await self._scores.in_spans(
+            tenant_id, series, where, read, Kept("values", ScoreValues) if is_whole else None
+        )
 
     async def _rules(
         self, tenant_id: str, name: str, series: SeriesPart, categories: list[str], metric: str | None

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from verdict.adapters.sql.database import Database, Row, Transaction
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import scored
+from verdict.adapters.sql.scores.sums import in_spans
 from verdict.adapters.sql.scores.table import CALL_COLUMNS, series_of
 from verdict.adapters.sql.traces.filters import (
     ROLLED_UP,
@@ -30,7 +32,8 @@ from verdict.adapters.sql.traces.filters import (
 from verdict.domain.aggregates import UsageSums, bucket_of
 from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.errors import InputError
-from verdict.domain.scores.score import Kind
+from verdict.domain.ports.scores import Kept
+from verdict.domain.scores.score import Kind, Series
 from verdict.domain.scores.summaries import ScoreSums, ScoreTotals
 from verdict.domain.traces.filters import (
     CHECK_FIELDS,
@@ -53,6 +56,10 @@ _DAY_OF = f"(t.{{}} + {_DAYS_BEFORE * DAY_MICROS}) / {DAY_MICROS} - {_DAYS_BEFOR
 DAY_OF_CALL = _DAY_OF.format("started_at")
 _IN_TOTALS = {**ROLLED_UP, "started_at": "t.day"}
 _TAGS_SAMPLED = 2_000
+
+_Values = tuple[Any, ...]
+# The labels that their targets' calls have, their category, their count and their sum.
+_LabelledScores = tuple[tuple[_Values, ...], str | None, int, float]
 
 # An expression over `t`, and what makes a label of its value.
 _Column = tuple[Sql, Callable[[Any], Label]]
@@ -112,38 +119,52 @@ class GroupReads:
     async def scores_by(
         self, tenant_id: str, where: Filter, by: Sequence[str], key_of: Callable[[Labels], Labels]
     ) -> dict[Labels, dict[str, ScoreTotals]]:
-        times = Filter(tuple(term for term in where.terms if term.field == "started_at"))
-        totals: dict[Labels, dict[str, ScoreTotals]] = defaultdict(dict)
         async with reading(self._database, tenant_id, where, *by) as tx:
             await check_filter(tx, tenant_id, where)
-            columns = [await _column(tx, tenant_id, field) for field in by]
-            labels = Sql.join(", ", [sql for sql, _ in columns])
-            matching = condition(tx.dialect, tenant_id, where)
-            for series in (await series_of(tx, tenant_id)).values():
-                counted, _ = await scored(tx, tenant_id, series, times)
-                sums: dict[Labels, dict[str | None, list[float]]] = defaultdict(dict)
-                for target, column in CALL_COLUMNS.items():
-                    query = f"""
-                        SELECT s.target_id, s.source, s.category, s.number, {labels.text}
-                        FROM scores s CROSS JOIN traces t
-                        WHERE {counted.text} AND s.target = '{target}' AND t.tenant_id = s.tenant_id
-                            AND t.{column} = s.target_id AND {matching.text}
-                        ORDER BY s.target_id, s.source
-                    """
-                    last, seen = None, set[Labels]()
-                    async for rows in tx.stream(query, *labels.params, *counted.params, *matching.params):
-                        for target_id, source, category, number, *values in rows:
-                            if (target_id, source) != last:
-                                last, seen = (target_id, source), set()
-                            if (key := key_of(_labels(columns, values))) not in seen:
-                                seen.add(key)
-                                count, total = sums[key].get(category, (0, 0))
-                                sums[key][category] = [count + 1, total + (number or 0)]
-                for key, categories in sums.items():
-                    totals[key][series.key] = ScoreTotals.of(
-                        ScoreSums(0, name, int(count), total) for name, (count, total) in categories.items()
-                    )
+            columns, known = (
+                [await _column(tx, tenant_id, field) for field in by],
+                await series_of(tx, tenant_id),
+            )
+        totals: dict[Labels, dict[str, ScoreTotals]] = defaultdict(dict)
+        for series in known.values():
+            read = partial(self._labelled_scores, tenant_id, series, columns)
+            kept = Kept("groups", list[_LabelledScores], tuple(by))
+            found: dict[tuple[_Values, ...], list[ScoreSums]] = defaultdict(list)
+            for part in await in_spans(self._database, tenant_id, series, where, read, kept):
+                for calls, *own in part:
+                    found[calls].append(ScoreSums(0, *own))
+            sums = defaultdict(list)
+            for calls, each in found.items():
+                for key in {key_of(_labels(columns, values)) for values in calls}:
+                    sums[key] += each
+            for key, each in sums.items():
+                totals[key][series.key] = ScoreTotals.of(each)
         return totals
+
+    async def _labelled_scores(
+        self, tenant_id: str, series: Series, columns: list[_Column], span: Filter
+    ) -> list[_LabelledScores]:
+        labels = Sql.join(", ", [sql for sql, _ in columns])
+        times = tuple(term for term in span.terms if term.field == "started_at")
+        of_calls = Filter(tuple(term for term in span.terms if term not in times), span.searches)
+        scores: dict[tuple[Any, ...], set[_Values]] = defaultdict(set)
+        async with self._database.read() as tx:
+            counted, _ = await scored(tx, tenant_id, series, Filter(times))
+            matching = condition(tx.dialect, tenant_id, of_calls)
+            for target, column in CALL_COLUMNS.items():
+                query = f"""
+                    SELECT s.target_id, s.source, s.category, s.number, {labels.text}
+                    FROM scores s CROSS JOIN traces t
+                    WHERE {counted.text} AND s.target = '{target}' AND t.tenant_id = s.tenant_id
+                        AND t.{column} = s.target_id AND {matching.text}
+                """
+                async for rows in tx.stream(query, *labels.params, *counted.params, *matching.params):
+                    for row in map(tuple, rows):
+                        scores[target, *row[:4]].add(row[4:])
+        alike = defaultdict(list)
+        for (*_, category, number), calls in scores.items():
+            alike[frozenset(calls), category].append(number or 0.0)
+        return [(tuple(calls), name, len(each), sum(each)) for (calls, name), each in alike.items()]
 
     async def tag_names(self, tenant_id: str) -> list[str]:
         async with self._database.read() as tx:

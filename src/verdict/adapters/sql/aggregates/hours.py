@@ -18,7 +18,7 @@ from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.domain.aggregates import UsageSums
 from verdict.domain.drift.frame import LabelColumn, Mask, MetricFrame, combinations
 from verdict.domain.drift.model import FACT_COLUMNS
-from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups
+from verdict.domain.drift.rollups import MODEL, Rollups
 from verdict.domain.drift.tags import TagCensus
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.traces.filters import TAG_PREFIX, Filter, Operator, Term
@@ -31,7 +31,7 @@ STRATA = (MODEL, "service_name", "environment", "operation", "workload", "step",
 # These follow from the strata or from the outcome. They are kept only so that filters can name them.
 _FOR_FILTERS = ("provider", "model", "request_model")
 _TIME = "started_at"
-_ALL_MICROS = range(ALL_TIME.start // HOUR * HOUR_MICROS, ALL_TIME.stop // HOUR * HOUR_MICROS)
+
 
 # The tenant's writers wait while hours are saved, and the calls are held until then.
 _HOURS_SAVED_AT_ONCE = 168
@@ -306,7 +306,7 @@ async def periods(
                 rest.append(_within(far, since & _times("<", hour * HOUR_MICROS)))
                 since = _times(">=", (hour + 1) * HOUR_MICROS)
     for each in [*rest, _within(far, since)][::step]:
-        if _period(each):
+        if each.period():
             yield each
 
 
@@ -327,10 +327,7 @@ def _times(relation: Operator, time: int) -> Filter:
 
 
 def _within(where: Filter, times: Filter) -> Filter:
-    """With one bound at each end, since of two SQLite may search by the wider."""
-    period = _period(where & times)
-    bounds = Term(_TIME, ">=", (period.start,)), Term(_TIME, "<", (period.stop,))
-    return Filter((*(term for term in where.terms if term.field != _TIME), *bounds))
+    return where.during((where & times).period())
 
 
 async def _usable_hours(tx: Transaction, tenant_id: str, where: Filter, fields: Sequence[str]) -> range:
@@ -347,7 +344,7 @@ async def _usable_hours(tx: Transaction, tenant_id: str, where: Filter, fields: 
         or not all(may_be_stored(each) or each == _TIME for each in fields)
     ):
         return range(0)
-    period = _period(where)
+    period = where.period()
     hours = range(-(-period.start // HOUR_MICROS), period.stop // HOUR_MICROS)
     ((count,),) = await tx.fetch(
         "SELECT COUNT(*) FROM hourly_rollups "
@@ -356,17 +353,6 @@ async def _usable_hours(tx: Transaction, tenant_id: str, where: Filter, fields: 
     )
     enough = await _time_of_call(tx, tenant_id, hours, max(_FEWEST_CALLS, _FEWEST_AN_HOUR * count))
     return range(0) if enough is None else hours
-
-
-def _period(where: Filter) -> range:
-    start, stop = _ALL_MICROS.start, _ALL_MICROS.stop
-    for term in where.terms:
-        match term:
-            case Term("started_at", ">" | ">=", (int(time),)):
-                start = max(start, time + (term.operator == ">"))
-            case Term("started_at", "<" | "<=", (int(time),)):
-                stop = min(stop, time + (term.operator == "<="))
-    return range(start, stop)
 
 
 def _named(where: Filter, fields: Sequence[str]) -> list[str]:
