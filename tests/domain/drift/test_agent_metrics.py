@@ -60,5 +60,9 @@ async def test_an_outcome_that_is_a_number_is_compared_as_a_score(store, ingest)
 
     await ingest.store(map(rated, range(200)))
     (cell,) = (await store.compare.run(TENANT, CompareRequest())).changes
-    assert (cell.label, cell.reference_value, cell.current_value) == ("Share with score.stars@run>=5", 0.9, 0.5)
+    assert (cell.label, cell.reference_value, cell.current_value) == (
+        "Share with score.stars@run>=5",
+        0.9,
+        0.5,
+    )
     assert cell.explanation.example_run_ids

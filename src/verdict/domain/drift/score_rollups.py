@@ -1,6 +1,7 @@
 """A series of scores as a monitor's sums, in parts that can be stored before the late scores have come."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from zlib import crc32
 
 import numpy as np
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from verdict.domain.drift.frame import Floats, LabelColumn, MetricFrame
 from verdict.domain.drift.lateness import Delays, Lateness, draws
-from verdict.domain.drift.rollups import Rollups, bad_outcomes, roll_up
+from verdict.domain.drift.rollups import Rollups, Stratum, bad_outcomes, roll_up
 from verdict.domain.drift.scores import ScoreRule, ScoreValues, positions_in
 from verdict.domain.drift.tags import step_stratum
 
@@ -19,6 +20,10 @@ class ScoreRollups(Struct, frozen=True):
 
     sums: Rollups
     delays: list[Delays]
+
+    def __post_init__(self) -> None:
+        # Each part has much the same strata, whose copies would take many times the memory of the sums.
+        self.sums.strata[:] = map(_shared, self.sums.strata)
 
     @classmethod
     def of(cls, values: ScoreValues, rules: Sequence[ScoreRule], targets: MetricFrame) -> "ScoreRollups":
@@ -37,6 +42,11 @@ class ScoreRollups(Struct, frozen=True):
         metrics = [rule.metric for rule in rules]
         sums = roll_up(frame, metrics).only(metrics) if len(frame) else Rollups.joined([], list(labels))
         return cls(sums, [rule.delays(values) for rule in rules])
+
+
+@lru_cache(maxsize=10_000)
+def _shared(stratum: Stratum) -> Stratum:
+    return stratum
 
 
 def in_step(parts: Sequence[ScoreRollups], rules: Sequence[ScoreRule]) -> Iterator[Rollups]:

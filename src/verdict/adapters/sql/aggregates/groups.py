@@ -131,9 +131,9 @@ class GroupReads:
             kept = Kept("groups", list[_LabelledScores], tuple(by))
             found: dict[tuple[_Values, ...], list[ScoreSums]] = defaultdict(list)
             for part in await in_spans(self._database, tenant_id, series, where, read, kept):
-                for calls, *own in part:
-                    found[calls].append(ScoreSums(0, *own))
-            sums = defaultdict(list)
+                for calls, category, count, total in part:
+                    found[calls].append(ScoreSums(0, category, count, total))
+            sums: dict[Labels, list[ScoreSums]] = defaultdict(list)
             for calls, each in found.items():
                 for key in {key_of(_labels(columns, values)) for values in calls}:
                     sums[key] += each
