@@ -189,3 +189,10 @@ async def test_each_score_is_in_a_transcript_once_and_a_judged_conversation_has_
     assert [[score.name for score in each.scores] for each in calls] == [["tone"], [], ["good"]]
     whole = await store.scores.of_targets(TENANT, Target.SESSION, ["c-7"])
     assert {"stars", "correct"} <= {score.name for score in whole}
+
+
+async def test_a_request_has_the_tags_of_all_its_calls(store, ingest):
+    tags = {"customer": "acme", "verdict.intent_key": "refund"}
+    await ingest.store([call(plan, session_id="s", tags=tags | {"plan": plan}) for plan in ("free", "pro")])
+    rows = await store.requests.requests(TENANT, ["req"]) + await store.requests.sessions(TENANT, ["s"])
+    assert [each.tags for each in rows] == [{"customer": "acme"}] * 2

@@ -3,6 +3,12 @@
 from playwright.async_api import expect
 
 from tests.support.browser import cdn_file, follow
+from tests.support.providers import Answer, ProviderServer
+from tests.support.replays import NEW, REFUSAL, call
+from verdict.domain.replay.model import ReplaySettings, Side
+from verdict.domain.values import LOCAL_TENANT
+from verdict.entrypoints.replays import replay_setup
+from verdict.entrypoints.services import open_store
 
 AXE = "/npm/axe-core@4.14.1/axe.min.js"
 DESK, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 700}
@@ -106,3 +112,27 @@ async def test_a_phones_menu_reaches_every_page_by_keyboard(browse, sqlite_url):
         await page.keyboard.press(key)
     await expect(page.get_by_role("heading", name="Nothing is watching")).to_be_visible()
     await expect(links).to_have_count(0)
+
+
+async def test_a_replays_result_and_the_call_behind_a_pair(browse, sqlite_url, monkeypatch):
+    store = open_store(sqlite_url)
+    await store.ingest.store(
+        call(n, request_id=f"r{n}", session_id=f"s{n}", tags={"plan": "pro"}) for n in range(8)
+    )
+    with ProviderServer() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+        server.default = lambda request: Answer(REFUSAL if request.body["model"] == NEW else "Soon.")
+        setup = replay_setup(ReplaySettings(Side(NEW), where=""))
+        replay = await store.replays.run(LOCAL_TENANT, setup, await store.replays.plan(LOCAL_TENANT, setup))
+    await store.close()
+    page, found = await opened(browse, sqlite_url, f"replay/result?id={replay.replay_id}"), []
+    for start in (
+        "replay/result?metric=",
+        "explore/trace?",
+        "explore/requests/request?",
+        "explore/sessions/session?",
+    ):
+        found += await faults(page)
+        await visit(page, await page.locator(f"main a[href*='{start}']").first.get_attribute("href"))
+    found += await faults(page)
+    assert not found, "\n".join(found)
