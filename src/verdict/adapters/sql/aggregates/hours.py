@@ -37,7 +37,7 @@ _TIME = "started_at"
 _HOURS_SAVED_AT_ONCE = 168
 _CALLS_SAVED_AT_ONCE = 100_000
 _CALLS_READ_AT_ONCE = 100_000
-_BYTES_READ_AT_ONCE = 2_000_000
+_BYTES_READ_AT_ONCE = 500_000
 # With fewer calls than these, in all or in an hour, reading the rows is as quick.
 _FEWEST_CALLS = 10_000
 _FEWEST_AN_HOUR = 75
