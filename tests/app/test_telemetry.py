@@ -326,16 +326,25 @@ def test_a_batch_ends_between_requests_and_sooner_while_another_writer_waits(is_
     assert {size % 3 for size in sizes} == {0}
 
 
-async def test_an_import_into_sqlite_is_crowded_only_while_another_writer_waits(tmp_path):
+async def test_an_import_into_sqlite_is_crowded_only_after_another_writer_waited(tmp_path, monkeypatch):
+    monkeypatch.setattr("verdict.adapters.sql.ingest._CROWDED_SECONDS", 3600)
     store = open_store(str(tmp_path / "verdict.db"))
+    await store.open()
     repository, crowded = store.ingest_repository, []
 
     async def merge(tx):
         return await tx.nodes([1])
 
-    for writers in (2, 1):
-        others = [repository.write(LOCAL_TENANT, []) for _ in range(writers - 1)]
-        await asyncio.gather(repository.write_spans(LOCAL_TENANT, [SpanMerge(merge)] * 3), *others)
+    def merges():
+        return repository.write_spans(LOCAL_TENANT, [SpanMerge(merge)] * 3)
+
+    for other in (merges, lambda: repository.write(LOCAL_TENANT, [])):
+        await asyncio.gather(merges(), other())
         crowded.append(repository.is_crowded)
+    commits = []
+    spans = [span(n, chat("Hi", "Hello"), trace=n) for n in range(1, 41)]
+    await store.telemetry.import_all(items_of(request(*spans)), on_progress=lambda so_far: commits.append(so_far.stored))
+    monkeypatch.setattr("verdict.adapters.sql.ingest._CROWDED_SECONDS", 0)
     await store.close()
-    assert crowded == [True, False]
+    assert (*crowded, repository.is_crowded) == (False, True, False)
+    assert commits[0] < 10 < commits[-1] == 40

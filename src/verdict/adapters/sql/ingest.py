@@ -1,6 +1,8 @@
 """Committing new records, together with what is remembered of their source."""
 
 import asyncio
+import math
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import asynccontextmanager
@@ -57,6 +59,8 @@ from verdict.domain.values import to_micros
 _LIST_PRICES = PriceTable()
 _RECOMPUTED_AT_ONCE = 100
 _RECORDS_PER_STEP = 100
+# After a writer has had to wait, more are expected for this long.
+_CROWDED_SECONDS = 2
 # Traces come first, since the others refer to them.
 _SAVERS: dict[type, Callable[..., Awaitable[list[Outcome]]]] = {
     CheckedTrace: save_traces,
@@ -319,7 +323,11 @@ class SqlIngestRepository:
         self._prices = prices
         self._origin = origin
         self._merging = asyncio.Lock()
-        self.is_crowded = False
+        self._awaited_at = -math.inf
+
+    @property
+    def is_crowded(self) -> bool:
+        return time.monotonic() - self._awaited_at < _CROWDED_SECONDS
 
     async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
         async with self._writing(tenant_id, records) as (tx, texts):
@@ -390,7 +398,7 @@ class SqlIngestRepository:
             return merge.run(_SqlSpanTransaction(tx, tenant_id, self._origin, texts))
 
         def note_handover() -> None:
-            self.is_crowded = True
+            self._awaited_at = time.monotonic()
 
         if self._database.dialect.name == "postgres":
             # Its writers queue for the lock, so each commit lets the next one in.
@@ -404,7 +412,6 @@ class SqlIngestRepository:
         texts = await self._packed(tenant_id, [record for merge in merges for record in merge.records])
         # Merges queue here, so that only other writers count as waiting.
         async with self._merging:
-            self.is_crowded = False
             steps = (partial(run, merge, texts) for merge in merges)
             return await write_steps(self._database, tenant_id, steps, note_handover)
 

@@ -86,7 +86,9 @@ class TelemetryImport:
         """
         summary, counts = ImportSummary(), _SpanCounts()
         sanitizer = SpanSanitizer(partial(self._ingest.prepare, tenant_id=tenant_id), scope)
-        groups = _groups(batches_of(items, sanitizer, lambda: self._repository.is_crowded))
+        batches = batches_of(items, sanitizer, lambda: self._repository.is_crowded)
+        # Among other writers each batch is committed by itself, and they have their turn while the next is read.
+        groups = _groups(batches, lambda: 0 if self._repository.is_crowded else BATCH_CHARACTERS)
         while group := await asyncio.to_thread(next, groups, None):
             await self._store_others(group, tenant_id, summary)
             await self._store_spans(group, tenant_id, summary, counts)
@@ -101,7 +103,7 @@ class TelemetryImport:
         summary, seen = ImportSummary(), []
         async for batches in parts:
             seen += batches
-            for group in _groups(batches, _RECEIVED_MERGE_CHARACTERS):
+            for group in _groups(batches, lambda: _RECEIVED_MERGE_CHARACTERS):
                 spans = [span for batch in group for span in batch.spans]
                 whole = SpanBatch(spans, [each for batch in group for each in batch.pending])
                 await self._store_spans([whole], tenant_id, summary, _SpanCounts())
@@ -174,13 +176,13 @@ def batches_of(
     yield batch
 
 
-def _groups(batches: Iterable[SpanBatch], size: int = BATCH_CHARACTERS) -> Iterator[list[SpanBatch]]:
+def _groups(batches: Iterable[SpanBatch], size: Callable[[], int]) -> Iterator[list[SpanBatch]]:
     """The batches that share a transaction, unless another writer is waiting."""
     group: list[SpanBatch] = []
     try:
         for batch in batches:
             group.append(batch)
-            if batch.bookmark or sum(each.size for each in group) >= size:
+            if batch.bookmark or sum(each.size for each in group) >= size():
                 yield group
                 group = []
     except Exception:

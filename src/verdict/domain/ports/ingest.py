@@ -68,8 +68,9 @@ class HistoryUpdate(Struct, frozen=True):
 class IngestRepository(Protocol):
     """Commits new records, and remembers enough of their sources to store each once."""
 
-    # Whether the next merges should be small, because a writer had to wait for the last `write_spans`.
-    is_crowded: bool
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the next writes should be small, because another writer has lately had to wait for `write_spans`."""
 
     async def write(self, tenant_id: str, records: Sequence[Prepared]) -> list[Outcome]:
         """Commits all of the records or none. A known ID is updated. Outcomes are in the records' order."""
