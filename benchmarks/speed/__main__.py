@@ -6,12 +6,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks.speed import capture, ingest, jobs, pages, stores, text
+from benchmarks.speed import capture, ingest, jobs, pages, stores, text, writers
 from benchmarks.speed.plan import SMALL, Plan
 
 PARTS = {
     "capture": capture.run,
     "ingest": ingest.run,
+    "writers": writers.run,
     "growth": ingest.run_at_sizes,
     "pages": pages.run,
     "jobs": jobs.run,

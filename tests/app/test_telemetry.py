@@ -343,7 +343,9 @@ async def test_an_import_into_sqlite_is_crowded_only_after_another_writer_waited
         crowded.append(repository.is_crowded)
     commits = []
     spans = [span(n, chat("Hi", "Hello"), trace=n) for n in range(1, 41)]
-    await store.telemetry.import_all(items_of(request(*spans)), on_progress=lambda so_far: commits.append(so_far.stored))
+    await store.telemetry.import_all(
+        items_of(request(*spans)), on_progress=lambda so_far: commits.append(so_far.stored)
+    )
     monkeypatch.setattr("verdict.adapters.sql.ingest._CROWDED_SECONDS", 0)
     await store.close()
     assert (*crowded, repository.is_crowded) == (False, True, False)
