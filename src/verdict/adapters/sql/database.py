@@ -116,9 +116,12 @@ async def write_steps(
     database: Database,
     tenant_id: str,
     steps: Iterable[Step[T]],
-    on_handover: Callable[[], None] = lambda: None,
+    on_handover: Callable[[], None] | None = None,
 ) -> list[T]:
-    """Runs the steps in one transaction, but commits between two of them to let a waiting writer in."""
+    """Runs the steps in one transaction, but commits between two of them to let a waiting writer in.
+
+    With `on_handover`, it also gives way after the last one, since the caller has more to write.
+    """
     left = deque(steps)
     results = []
     while left:
@@ -126,9 +129,10 @@ async def write_steps(
             is_awaited = False
             while left and not is_awaited:
                 results.append(await left.popleft()(tx))
-                is_awaited = await database.has_waiting_writer(tx)
+                is_awaited = bool(left or on_handover) and await database.has_waiting_writer(tx)
         if is_awaited:
-            on_handover()
+            if on_handover:
+                on_handover()
             await asyncio.sleep(_HANDOVER_SECONDS)
     return results
 
