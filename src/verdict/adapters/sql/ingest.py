@@ -445,13 +445,13 @@ class SqlIngestRepository:
 
     async def commit_thread(self, tenant_id: str, update: HistoryUpdate) -> list[Outcome] | None:
         bundles = {each.run.run_id: each for each in update.records if isinstance(each, AgentRunBundle)}
-        async with self._database.write(tenant_id) as tx:
+        async with self._writing(tenant_id, update.records) as (tx, texts):
             held = await _claims(tx, tenant_id, [claim.record for claim in update.claims])
             if any(update.known_claims.get(record) != claim for record, claim in held.items()):
                 return None
             for bundle in bundles.values():
                 await _reopen(tx, tenant_id, bundle)
-            outcomes = await save_records(tx, tenant_id, update.records, origin=self._origin)
+            outcomes = await save_records(tx, tenant_id, update.records, origin=self._origin, texts=texts)
             for retraction in update.retractions:
                 await _retract(tx, tenant_id, retraction)
                 if retraction.run_id not in bundles:
@@ -481,7 +481,7 @@ class SqlIngestRepository:
     async def _packed(self, tenant_id: str, records: Sequence[Prepared]) -> Texts:
         """The records' text, hashed and compressed, for a write that may take several transactions."""
         texts = Texts(self._database.dialect, tenant_id, records)
-        if texts.has_several_calls:
+        if texts.has_several_calls and self._database.dialect.name == "sqlite":
             async with self._database.read() as tx:
                 await texts.lists.compress(tx)
         return texts
