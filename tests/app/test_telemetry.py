@@ -3,6 +3,7 @@
 import asyncio
 from datetime import timedelta
 from itertools import permutations
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,7 +12,7 @@ from verdict.app.ingest.telemetry import TelemetryImport, batches_of
 from verdict.domain.ingest.spans.model import Bookmark
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
 from verdict.domain.ports.ingest import SpanMerge
-from verdict.domain.traces.model import AGENT_RUN_TAG
+from verdict.domain.traces.model import AGENT_RUN_TAG, SpanRecord
 from verdict.domain.values import LOCAL_TENANT, utc_now
 from verdict.entrypoints.services import open_store
 
@@ -350,3 +351,26 @@ async def test_an_import_into_sqlite_is_crowded_only_after_another_writer_waited
     await store.close()
     assert (*crowded, repository.is_crowded) == (False, True, False)
     assert commits[0] < 10 < commits[-1] == 40
+
+
+async def test_a_receiver_merges_the_batches_that_are_ready_in_one_transaction(store, monkeypatch):
+    spans = [span(n, chat("Hi", "Hello"), trace=n) for n in range(1, 21)]
+    batches = list(
+        batches_of(items_of(request(*spans)), SpanSanitizer(store.ingest.prepare, ""), lambda: True)
+    )
+    write = Mock(wraps=store.database.write)
+    monkeypatch.setattr(store.database, "write", write)
+
+    async def ready():
+        yield batches
+
+    summary = await store.telemetry.import_batches(ready(), None)
+    assert len(batches) > 1
+    assert (summary.stored, write.call_count) == (20, 1)
+
+
+def test_records_with_the_same_tags_share_no_mapping():
+    prepare = open_store("memory://").ingest.prepare
+    first, second = (prepare(SpanRecord(attributes={"owner": "pat@example.com"})) for _ in range(2))
+    first.attributes.clear()
+    assert second.attributes == {"owner": "<EMAIL>"}

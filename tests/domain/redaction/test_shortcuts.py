@@ -3,7 +3,9 @@
 import random
 import re
 
-from verdict.domain.redaction import match_checks
+import pytest
+
+from verdict.domain.redaction import match_checks, redact
 from verdict.domain.redaction.patterns import SHAPES, find_at_sites
 from verdict.domain.redaction.view import View
 
@@ -39,3 +41,8 @@ def test_numbers_are_found_as_they_are_without_the_shortcuts(monkeypatch):
     plain = {site: tuple(each._replace(needs="") for each in shapes) for site, shapes in SHAPES.items()}
     assert found == [list(find_at_sites(view, plain)) for view in views]
     assert {each.kind.name for some in found for each in some} >= {"PHONE", "SSN", "IP"}
+
+
+@pytest.mark.parametrize("gap", ["", " ", ".", "-"])
+def test_a_labelled_social_security_number_is_found_however_it_is_divided(gap):
+    assert redact("ssn " + gap.join(("078", "05", "1120"))) == "ssn <SSN>"
