@@ -16,6 +16,7 @@ from verdict.app.drift.compare import CompareRequest
 from verdict.domain.drift import parts
 from verdict.domain.errors import InputError
 from verdict.domain.scores.score import Score
+from verdict.domain.traces.model import SpanRecord
 from verdict.domain.values import utc_now
 
 CALLS = 1500
@@ -106,3 +107,18 @@ def test_no_room_for_the_parts_names_the_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "missing"))
     with pytest.raises(InputError, match="TMPDIR"):
         Spilled([1])
+
+
+async def test_scored_requests_without_a_call_join_the_side_that_is_nearer_in_any_part(store, ingest):
+    """The current side is two conversations, and the part with the longer does not show when that side began."""
+    calls = [trace(n, session_id=None if n < 400 else "early" if n < 420 else "late") for n in range(500)]
+    spans = [
+        SpanRecord(f"q{n}", "cached", request_id=f"q{n}", started_at=START + timedelta(minutes=n))
+        for n in range(360, 440)
+    ]
+    await ingest.store([*calls, *spans], TENANT)
+    await ingest.store([Score("helpful", True, request_id=each.request_id) for each in spans], TENANT)
+    with in_parts():
+        found = await store.compare.run(TENANT, CompareRequest())
+    (cell,) = (each for each in found.cells if each.metric == "score.helpful")
+    assert (cell.reference_n, cell.current_n) == (40, 40)

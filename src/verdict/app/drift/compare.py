@@ -44,7 +44,7 @@ from verdict.domain.drift.model import (
     run_metrics,
 )
 from verdict.domain.drift.parts import MOST_HELD, Dealer, Parts, Spill, first_misdated, mapped, sample
-from verdict.domain.drift.scores import ScoreRate, asked, coverage, sides_with_scores, with_scores
+from verdict.domain.drift.scores import ScoreRate, asked, coverage, parts_with_scores
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
@@ -226,7 +226,10 @@ class CompareRequest(Struct, frozen=True):
 
 
 class Cohorts(Struct, frozen=True):
-    """The two sides of a comparison, and what is measured on them. Their labels are the strata and `group_by`."""
+    """The two sides of a comparison, and what is measured on them. Their labels are the strata and `group_by`.
+
+    `parts` hold every call. `sample` is all of them too if they are one part, and else a random sample.
+    """
 
     parts: Parts[Sides]
     sample: Sides
@@ -312,7 +315,8 @@ class Compare:
         # Only a monitor gets this far with a score that has not arrived.
         unknown = list(map(str, await self._scores.filter_problems(tenant_id, scope)))
         if rates:
-            parts = await asyncio.to_thread(_with_scores, parts, rates, self._spill)
+            scored = parts_with_scores(parts, rates)
+            parts = await asyncio.to_thread(self._spill if len(parts) > 1 else list, scored)
         some, _ = await asyncio.to_thread(sample, parts, lambda side: np.ones(len(side), bool))
         return Cohorts(parts, some, metrics, group_by, evaluator, judged, misdated, unknown)
 
@@ -428,19 +432,6 @@ def _metrics_of(parts: Parts[Sides]) -> tuple[Metric, ...]:
     for side in (side for sides in parts for side in sides):
         runs, size, columns = runs + int(side.runs().sum()), size + len(side), columns | {*side.columns}
     return (*(() if 0 < runs == size else TRACE_METRICS), *(run_metrics(columns) if runs else ()))
-
-
-def _with_scores(parts: Parts[Sides], rates: Sequence[ScoreRate], spill: Spill) -> Parts[Sides]:
-    """The targets that have no call join one part."""
-    sizes = [min(map(len, sides)) for sides in parts]
-    places = iter(range(len(parts)))
-
-    def scored(sides: Sides) -> Sides:
-        if next(places) == np.argmax(sizes):
-            return sides_with_scores(sides, rates)
-        return with_scores(sides[0], rates), with_scores(sides[1], rates)
-
-    return mapped(parts, scored, spill)
 
 
 def _coverage(parts: Parts[Sides], rates: Sequence[ScoreRate]) -> list[JudgeCoverage]:

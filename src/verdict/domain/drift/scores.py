@@ -9,9 +9,10 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 from numpy.typing import NDArray
 
-from verdict.domain.drift.frame import RUN_COLUMN, Floats, Ints, LabelColumn, Mask, MetricFrame
+from verdict.domain.drift.frame import RUN_COLUMN, Floats, Ints, LabelColumn, Mask, MetricFrame, Sides
 from verdict.domain.drift.lateness import Delays, Lateness, draws
 from verdict.domain.drift.model import JudgeCoverage, Metric, judge_metric
+from verdict.domain.drift.parts import Parts
 from verdict.domain.scores.model import Evaluator, JudgmentStatus, source_of
 from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Score, Series, SeriesPart
 from verdict.domain.scores.summaries import MAX_CATEGORIES, judge_of
@@ -232,23 +233,27 @@ def bare_targets(scored: Iterable[Ints], labels: Iterable[str]) -> MetricFrame:
     return MetricFrame(rows, -rows, rows, columns, dict.fromkeys(labels, unknown))
 
 
-def sides_with_scores(
-    sides: tuple[MetricFrame, MetricFrame], rates: Sequence[ScoreRate]
-) -> tuple[MetricFrame, MetricFrame]:
-    """A bare target joins the side whose calls are nearer to it in time."""
-    reference, current = sides
-    if (
-        len(reference)
-        and len(current)
-        and len(bare := bare_targets((each.rows for each in rates), reference.labels))
-    ):
-        times = bare.started_at
-        before, after = (
-            abs(times - times.clip(side.started_at.min(), side.started_at.max())) for side in sides
-        )
-        reference = MetricFrame.joined([reference, bare.take(before < after)])
-        current = MetricFrame.joined([current, bare.take(before >= after)])
-    return with_scores(reference, rates), with_scores(current, rates)
+def parts_with_scores(parts: Parts[Sides], rates: Sequence[ScoreRate]) -> Iterator[Sides]:
+    """The first part also gets the bare targets."""
+    for number, sides in enumerate(parts):
+        if not number and len(bare := bare_targets((each.rows for each in rates), sides[0].labels)):
+            sides = _with_bare_targets(sides, bare, parts)
+        yield with_scores(sides[0], rates), with_scores(sides[1], rates)
+
+
+def _with_bare_targets(sides: Sides, bare: MetricFrame, parts: Parts[Sides]) -> Sides:
+    """Each joins the side whose calls, in all of the parts, are nearer to it in time."""
+    ends: tuple[list[int], list[int]] = [], []
+    for part in parts:
+        for side, own in zip(part, ends, strict=True):
+            own += [side.started_at.min(), side.started_at.max()] if len(side) else []
+    if not all(ends):
+        return sides
+    before, after = (abs(bare.started_at - bare.started_at.clip(min(own), max(own))) for own in ends)
+    return (
+        MetricFrame.joined([sides[0], bare.take(before < after)]),
+        MetricFrame.joined([sides[1], bare.take(before >= after)]),
+    )
 
 
 def with_scores(facts: MetricFrame, rates: Sequence[ScoreRate]) -> MetricFrame:
