@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tests.support.clusters import fit_and_activate
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
+from verdict.domain.drift import tags
 from verdict.domain.drift.policy import MonitorSettings, PolicyConflictError
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import DimensionScore, Judgment
@@ -279,6 +280,18 @@ async def test_accepting_one_incident_leaves_another_open(app):
     assert still.incident_id == failing.incident_id
     with pytest.raises(InputError, match="already resolved"):
         await app.policies.accept(TENANT, incident_id=slow.incident_id)
+
+
+@on_sqlite
+async def test_the_tag_of_an_open_or_accepted_alert_is_watched_however_many_cells_there_are(app, monkeypatch):
+    await app.start(vary=regions())
+    await app.send(400, vary=regions(0.6))
+    monkeypatch.setattr(tags, "MOST_CELLS", 100)
+    monitor = await app.send(50, vary=regions(0.6))
+    assert [each.scope and each.scope.value for each in monitor.watch.state.changes] == ["eu"]
+    await app.policies.accept(TENANT)
+    assert (await app.send(400, vary=regions(0.6))).incidents == []
+    assert await app.alerts() == [("opened", "refusal_signature"), ("resolved", "refusal_signature")]
 
 
 async def test_new_settings_keep_what_was_accepted_and_what_is_open(app):

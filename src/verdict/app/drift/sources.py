@@ -82,7 +82,13 @@ class Sources:
         self._score_metrics = ScoreMetrics(aggregates, scores)
 
     async def rollups(
-        self, tenant_id: str, settings: MonitorSettings, slots: range, *, save: bool = True
+        self,
+        tenant_id: str,
+        settings: MonitorSettings,
+        slots: range,
+        *,
+        save: bool = True,
+        needed: Sequence[str] = (),
     ) -> tuple[Rollups, Rules]:
         """The sums of every watched metric in these slots, and the rules that name those metrics."""
         scope, micros = (
@@ -90,7 +96,7 @@ class Sources:
             range(slots.start * SLOT_MICROS, slots.stop * SLOT_MICROS),
         )
         calls = await self._aggregates.rollups(
-            tenant_id, scope.for_application(), slots, settings.grouping, save=save
+            tenant_id, scope.for_application(), slots, settings.grouping, save=save, needed=needed
         )
         parts, metrics = [calls], list(TRACE_METRICS if calls else ())
         runs = await self._runs(tenant_id, scope & during(micros), calls.fields)

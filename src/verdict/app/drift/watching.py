@@ -147,7 +147,8 @@ class Watcher:
     ) -> tuple[range, Rollups, Rules]:
         since = settings.reference_start
         slots = watch.needed(slot_of(since) if since else ALL_TIME.start)
-        rollups, rules = await self._sources.rollups(tenant_id, settings, slots)
+        needed = watch.state.alert_fields() if watch.state else []
+        rollups, rules = await self._sources.rollups(tenant_id, settings, slots, needed=needed)
         return slots, without_strays(rollups, slot_of(self._clock())), rules
 
     async def _hidden_outage(

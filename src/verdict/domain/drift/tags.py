@@ -99,11 +99,11 @@ def _hash(text: str) -> int:
 class RollupsBuilder:
     """Joins the sums of many hours, by `fields` and the tags. With `only`, it keeps just the sums of those names.
 
-    Past MOST_CELLS it leaves out the tag with the most values.
+    Past MOST_CELLS it leaves out the tag with the most values, but none that is `needed`.
     """
 
-    def __init__(self, fields: Sequence[str], only: Sequence[str] = ()) -> None:
-        self._fields, self._only = fields, only
+    def __init__(self, fields: Sequence[str], only: Sequence[str] = (), needed: Sequence[str] = ()) -> None:
+        self._fields, self._only, self._needed = fields, only, {*fields, *needed}
         self._parts: list[Rollups] = []
         self._left_out: list[str] = []
 
@@ -137,7 +137,7 @@ class RollupsBuilder:
         return Rollups.joined(parts, list(dict.fromkeys((*self._fields, *tags))), emptied=emptied)
 
     def _widest(self) -> str | None:
-        tags = (tag for tag in self.tags() if tag not in self._fields and not is_version(tag))
+        tags = (tag for tag in self.tags() if tag not in self._needed and not is_version(tag))
         sizes = {tag: len({value for part in self._parts for value in part.values(tag)}) for tag in tags}
         return max((tag for tag in sizes if sizes[tag] > 1), key=sizes.__getitem__, default=None)
 

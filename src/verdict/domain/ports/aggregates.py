@@ -72,12 +72,14 @@ class AggregateRepository(Protocol):
         with_pruned: bool = True,
         save: bool = True,
         only: Sequence[str] = (),
+        needed: Sequence[str] = (),
     ) -> Rollups:
         """The sums of the matching calls in these slots, by the strata found in the data and by `group_by`.
 
         They come from the stored sums if those can answer, and else from a scan of the calls. Only stored sums
         still count pruned calls, and without `with_pruned` they do not. With `save`, the hours that had to be
         added up are stored for the next reader. With `only`, they hold just the sums of those names.
+        Where the tags would make too many cells, some are left out, but none of the `needed` fields.
         """
 
     async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:

@@ -192,6 +192,7 @@ class SqlAggregateRepository(GroupReads):
         with_pruned: bool = True,
         save: bool = True,
         only: Sequence[str] = (),
+        needed: Sequence[str] = (),
     ) -> Rollups:
         await find_versions(self._database, tenant_id)
         hours = range(slots.start // HOUR, -(-slots.stop // HOUR))
@@ -200,14 +201,15 @@ class SqlAggregateRepository(GroupReads):
         is_stored = _is_by_strata(where) and all(map(may_be_stored, named))
         if is_stored and save:
             await add_up(self._database, tenant_id, hours)
-        builder = RollupsBuilder([*STRATA, *grouped], only)
+        new_builder = partial(RollupsBuilder, [*STRATA, *grouped], only, needed)
+        builder = new_builder()
         async with self._database.read() as tx:
             if is_stored:
                 census = await stored_census(tx, tenant_id)
                 async for parts in stored_sums(tx, tenant_id, hours, census, with_pruned=with_pruned):
                     await asyncio.to_thread(builder.add, parts, where.terms)
             if not is_stored or counting(named, census) != named:
-                builder, census = RollupsBuilder([*STRATA, *grouped], only), TagCensus()
+                builder, census = new_builder(), TagCensus()
                 async for batch in scan(tx, tenant_id, where, hours, census, grouped):
                     await asyncio.to_thread(builder.add, [await asyncio.to_thread(batch.rollups)])
         fields = list(dict.fromkeys((*STRATA, *counting(builder.tags(), census), *grouped)))
