@@ -151,7 +151,10 @@ Sides = tuple[MetricFrame, MetricFrame]
 
 
 def first_newer(parts: Callable[[], Iterable[MetricFrame]], older_share: float) -> tuple[int, int]:
-    """The time and row at which traces and runs both part, set by whichever has more conversations."""
+    """The time and row at which the newer side begins.
+
+    The share is of the traces or of the runs, whichever have more conversations.
+    """
     by_runs, size = False, sum(map(len, parts()))
     if any(part.runs().any() for part in parts()):
         by_runs = (

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.drift.frame import Floats, Ints, Mask
+from verdict.domain.drift.frame import Floats, Ints, Mask, shuffled
 
 # Delays from a minute to 45 days in microseconds, each a fifth longer than the last.
 _DELAYS = 60e6 * 2 ** (np.arange(65) / 4)
@@ -64,4 +64,4 @@ class Lateness(Struct, frozen=True):
 
 def draws(keys: Ints) -> Floats:
     """A fixed number from 0 to 1 for each key, so that a score that counts goes on counting."""
-    return (keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(11)) / 2.0**53
+    return (shuffled(keys) >> np.uint64(11)) / 2.0**53

@@ -21,7 +21,7 @@ _STRAY_SHARE = 0.05
 
 
 class Parts(Protocol[T_co]):
-    """Can be gone through many times."""
+    """Values that can be iterated over many times: a list, or what a `Spill` gives."""
 
     def __len__(self) -> int: ...
 
@@ -29,7 +29,7 @@ class Parts(Protocol[T_co]):
 
 
 class Spill(Protocol):
-    """Keeps values out of memory until they are gone through."""
+    """Keeps values out of memory until they are iterated over."""
 
     def __call__(self, values: Iterable[T], /) -> Parts[T]: ...
 
@@ -68,6 +68,7 @@ def _in_order(pieces: Sequence[MetricFrame]) -> MetricFrame:
 
 
 def mapped(parts: Parts[T_co], change: Callable[[T_co], T], spill: Spill) -> Parts[T]:
+    """Each part, changed. A single part stays in memory."""
     return spill(map(change, parts)) if len(parts) > 1 else list(map(change, parts))
 
 
@@ -81,7 +82,10 @@ def first_misdated(parts: Callable[[], Iterable[MetricFrame]], now: int) -> tupl
 
 
 def sample(parts: Parts[Sides], *kinds: Callable[[MetricFrame], Mask]) -> tuple[Sides, bool]:
-    """A random sample of each kind of call, and whether it leaves any out. Of a single part it takes all."""
+    """A random sample of the calls that each of `kinds` marks, and whether it leaves any of them out.
+
+    Of a single part it takes all that are marked.
+    """
     pieces: tuple[list[MetricFrame], list[MetricFrame]] = [], []
     is_thinned = False
     for sides in parts:
@@ -89,7 +93,7 @@ def sample(parts: Parts[Sides], *kinds: Callable[[MetricFrame], Mask]) -> tuple[
             chosen = np.zeros(len(side), bool)
             for kind in kinds:
                 wanted = np.flatnonzero(kind(side))
-                some = _first(wanted, side.rows, MOST_SAMPLED // len(parts)) if len(parts) > 1 else wanted
+                some = _drawn(wanted, side.rows, MOST_SAMPLED // len(parts)) if len(parts) > 1 else wanted
                 chosen[some] = True
                 is_thinned |= len(some) < len(wanted)
             own.append(side if chosen.all() else side.take(chosen))
@@ -97,6 +101,6 @@ def sample(parts: Parts[Sides], *kinds: Callable[[MetricFrame], Mask]) -> tuple[
     return (reference, current), is_thinned
 
 
-def _first(positions: Ints, rows: Ints, most: int) -> Ints:
-    """In one order for all kinds, so that a rare kind's sample holds all that a common kind's has of it."""
+def _drawn(positions: Ints, rows: Ints, most: int) -> Ints:
+    """At most `most` of the positions. A row has one draw, so the samples of several kinds overlap."""
     return positions[np.argsort(shuffled(rows[positions]))[:most]] if len(positions) > most else positions

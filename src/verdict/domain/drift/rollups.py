@@ -156,7 +156,10 @@ class Rollups(Struct, frozen=True):
 
     @classmethod
     def joined(cls, parts: Sequence["Rollups"], fields: Sequence[str], *, emptied: bool = False) -> "Rollups":
-        """The parts added up, by these fields alone. If they may be `emptied`, no sum is held twice."""
+        """The parts added up, by these fields alone.
+
+        With `emptied`, it takes the sums out of the parts as it goes, so that none is held twice.
+        """
         none = np.zeros(0, np.int64)
         strata: dict[Stratum, int] = {}
         codes = [none]

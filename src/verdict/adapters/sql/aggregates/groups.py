@@ -14,8 +14,9 @@ import numpy as np
 from verdict.adapters.sql.aggregates.hours import StoredHours, add_up_for, sources
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
-from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.database import Row, Transaction
 from verdict.adapters.sql.prompts.finding import reading
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.scores.sums import in_spans
@@ -65,11 +66,8 @@ _LabelledScores = tuple[tuple[_Values, ...], str | None, int, float]
 _Column = tuple[Sql, Callable[[Any], Label]]
 
 
-class GroupReads:
+class GroupReads(SqlRepository):
     """The part of the aggregate repository that groups calls."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def usage(self, tenant_id: str, where: Filter, by: Sequence[str]) -> dict[Labels, UsageSums]:
         async with reading(self._database, tenant_id, where, *by) as tx:

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import date
 from functools import partial
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -177,10 +176,6 @@ class SqlAggregateRepository(GroupReads):
             *(tenant_id, first * DAY_MICROS, (last + 1) * DAY_MICROS),
         )
         return JudgeSpend(int(calls or 0), int(priced or 0), cost)
-
-    async def _fetch(self, sql: str, *params: Any) -> list[Row]:
-        async with self._database.read() as tx:
-            return list(await tx.fetch(sql, *params))
 
     async def rollups(
         self,
