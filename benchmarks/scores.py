@@ -23,11 +23,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.normal_range import MONDAY, alerts, frame_of, generator
+from benchmarks.rollups import seconds
 from verdict.adapters.importers.files import FileReader
+from verdict.app.drift.sources import Sources
 from verdict.domain.drift.detection import Rules
 from verdict.domain.drift.frame import LabelColumn
 from verdict.domain.drift.model import TRACE_METRICS
-from verdict.domain.drift.rollups import SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.policy import MonitorSettings
+from verdict.domain.drift.rollups import ALL_TIME, SLOT_MICROS, Rollups, roll_up
 from verdict.domain.drift.score_rollups import ScoreRollups, in_step
 from verdict.domain.drift.scores import SCORES_FOR_CUTS, ScoreValues, score_rules
 from verdict.domain.drift.watch import Watch
@@ -99,7 +102,7 @@ def fall(seeds, how):
 
 
 async def speed(count):
-    """Five scores on each of `count / 5` calls. The pages are timed at a tenth of that, and at the whole."""
+    """Five scores on each of `count / 5` calls of two weeks. The reads are timed at a tenth of that, and at the whole."""
     with tempfile.TemporaryDirectory() as folder:
         store, path, done = open_store(f"{folder}/scores.db"), Path(folder, "scores.jsonl"), 0
         for calls in (count // 50, count // 5):
@@ -119,13 +122,33 @@ async def speed(count):
                 "score.topic=rare",
             ):
                 print(f"  {query}: {1000 * min([await _page(store, query) for _ in range(3)]):.1f} ms")
+            for name, read in READS.items():
+                first, *later = [await seconds(read(store)) for _ in range(4)]
+                print(f"  {name}: {1000 * min(later):,.0f} ms, and {1000 * first:,.0f} ms the first time")
         await store.close()
+
+
+async def _look(store):
+    """What a monitor's look reads of calls and scores."""
+    sources = Sources(
+        store.aggregate_repository, store.score_repository, store.cluster_repository, store.projection
+    )
+    await sources.rollups(LOCAL_TENANT, MonitorSettings(), ALL_TIME)
+
+
+READS = {
+    "a look's sums": _look,
+    "score list": lambda store: store.scores.summaries(LOCAL_TENANT),
+    "count of score.rating<3": lambda store: store.explore.count(LOCAL_TENANT, "score.rating<3"),
+}
 
 
 def _call(n):
     model = "rare" if n < 20 else "small" if n % 10 == 0 else "large"
     return Trace(
-        f"{n * 2654435761 % 2**32:032x}", from_micros(MONDAY) + timedelta(seconds=n), request_model=model
+        f"{n * 2654435761 % 2**32:032x}",
+        from_micros(MONDAY) + timedelta(seconds=n * 7919 % (14 * 86_400)),
+        request_model=model,
     )
 
 

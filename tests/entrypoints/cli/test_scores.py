@@ -1,6 +1,8 @@
 """Scores in files: tables, exports and other tools' records."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -119,6 +121,15 @@ def test_an_infinite_rating_is_refused_as_a_number(verdict_cli, sqlite_url, scor
     )
     assert "is not a finite number" in said.output
     assert len(scores()) == sum(map(str.isdigit, cells.split()))
+
+
+def test_an_export_ends_quietly_when_its_reader_does(load, sqlite_url):
+    load(CALLS + "".join(f"u{n},2026-12-01 10:00,Hi {n},s\n" for n in range(300)))
+    command = [sys.executable, "-m", "verdict", "export", "traces", "--storage", sqlite_url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as export:
+        assert export.stdout.readline()
+        export.stdout.close()
+        assert (export.stderr.read(), export.wait()) == (b"", 1)
 
 
 def test_an_export_is_read_back(load, scores, verdict_cli, sqlite_url, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -65,7 +66,11 @@ async def export_command(services: Services, tenant_id: str, kind: str, where: s
     else:
         chunks = services.export.lines(tenant_id, kind, where)
     async for lines in chunks:
-        sys.stdout.buffer.write(lines)
+        try:
+            sys.stdout.buffer.write(lines)
+        except BrokenPipeError:
+            # As after `| head`. Nothing was changed, and asyncio would report each abandoned read as an error.
+            os._exit(1)
 
 
 @click.command("backup")
