@@ -102,7 +102,7 @@ def fall(seeds, how):
 
 
 async def speed(count):
-    """Five scores on each of `count / 5` calls of two weeks. The reads are timed at a tenth of that, and at the whole."""
+    """Five scores on each of `count / 5` calls of two weeks. Reads are timed at a tenth of that, and at the whole."""
     with tempfile.TemporaryDirectory() as folder:
         store, path, done = open_store(f"{folder}/scores.db"), Path(folder, "scores.jsonl"), 0
         for calls in (count // 50, count // 5):
