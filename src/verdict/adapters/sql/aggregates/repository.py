@@ -2,10 +2,11 @@
 
 import asyncio
 import sys
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import date
-from functools import partial
+from functools import cache, partial
 
 import msgspec
 import numpy as np
@@ -99,7 +100,9 @@ class _RunFrameBuilder:
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._counts = MetricFrameBuilder(list(RUN_COUNTS), labels)
-        self._revisions: list[int] = []
+        self._revisions = array("q")
+        # Most runs have the same few outcomes, or none.
+        self._decoded = cache(_OUTCOMES.decode)
         self._outcomes: list[dict[str, OutcomeCount]] = []
 
     def add(self, rows: Sequence[Row]) -> None:
@@ -107,7 +110,7 @@ class _RunFrameBuilder:
         for revision, run_id, session_id, outcomes, row, started_at, *rest in rows:
             counted.append((row, started_at, unit_key(conversation(session_id, run_id) or ""), *rest))
             self._revisions.append(revision)
-            self._outcomes.append(_OUTCOMES.decode(outcomes))
+            self._outcomes.append(self._decoded(outcomes))
         self._counts.add(counted)
 
     def build(self) -> tuple[MetricFrame, Ints]:
