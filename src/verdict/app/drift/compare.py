@@ -44,7 +44,7 @@ from verdict.domain.drift.model import (
     run_metrics,
 )
 from verdict.domain.drift.parts import MOST_HELD, Dealer, Parts, Spill, first_misdated, mapped, sample
-from verdict.domain.drift.scores import ScoreRate, asked, coverage, parts_with_scores
+from verdict.domain.drift.scores import ScoreRate, asked, coverage, parts_with_scores, positions_in
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
@@ -453,10 +453,9 @@ def _coverage(parts: Parts[Sides], rates: Sequence[ScoreRate]) -> list[JudgeCove
 
 def _on_neither_side(calls: MetricFrame, parts: Parts[Sides]) -> LabelColumn:
     """The models of those calls that are not compared."""
-    order, left = np.argsort(calls.rows), np.ones(len(calls), bool)
-    for side in (side for sides in parts for side in sides if len(calls)):
-        nearest = order[np.searchsorted(calls.rows, side.rows, sorter=order).clip(max=len(calls) - 1)]
-        left[nearest[calls.rows[nearest] == side.rows]] = False
+    left = np.ones(len(calls), bool)
+    for side in (side for sides in parts for side in sides):
+        left[positions_in(calls, side.rows)[1]] = False
     return calls.labels["model"].take(left)
 
 

@@ -15,7 +15,7 @@ T_co = TypeVar("T_co", covariant=True)
 MOST_HELD = 2**20
 _PARTS = 32
 # Of each side's calls, a sample holds about this many.
-MOST_SAMPLED = 150_000
+MOST_SAMPLED = 100_000
 # More calls than this in the future are traffic with a wrong clock, which can still be compared.
 _STRAY_SHARE = 0.05
 

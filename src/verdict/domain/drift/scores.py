@@ -143,8 +143,12 @@ class ScoreRule(Struct, frozen=True):
 
 def positions_in(facts: MetricFrame, rows: Ints) -> tuple[Mask, NDArray[np.intp]]:
     """Which of the rows are in the frame, and where."""
-    order, own = np.argsort(facts.rows), np.isin(rows, facts.rows)
-    return own, order[np.searchsorted(facts.rows, rows[own], sorter=order)]
+    order = np.argsort(facts.rows, kind="stable")
+    # The last entry stands for rows beyond the frame's.
+    known = np.append(facts.rows[order], np.iinfo(np.int64).max)
+    at = np.searchsorted(known, rows)
+    own = known[at] == rows
+    return own, order[at[own]]
 
 
 def commonest(counts: Iterable[Mapping[str, int]]) -> list[str]:
