@@ -3,15 +3,19 @@
 import re
 from pathlib import Path
 
+from packaging.version import Version
+
 CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
+RELEASES = sorted((each.name for each in Path(__file__).with_name("data").iterdir()), key=Version)
 
 
-def unannounced(breaks, changelog=None):
-    """The breaks that no single upgrade step names in backticks.
+def unannounced(breaks, since=None, changelog=None):
+    """The breaks that no single upgrade step names in backticks, after a release: by default the last.
 
     A break reads "THING is gone" or "THING: PART was ...", and its step must quote both THING and PART.
     """
-    sections = re.findall(r"^### Upgrading\n(.*?)(?=^#|\Z)", changelog or CHANGELOG.read_text(), re.M | re.S)
+    later, _ = (changelog or CHANGELOG.read_text()).split(f"## {since or RELEASES[-1]}\n")
+    sections = re.findall(r"^### Upgrading\n(.*?)(?=^#|\Z)", later, re.M | re.S)
     steps = [step for section in sections for step in re.split(r"^- ", section, flags=re.M)]
     quoted = [_names(" ".join(re.findall(r"`([^`]+)`", step))) for step in steps]
     return [

@@ -12,16 +12,31 @@ import sqlite3
 import tempfile
 from contextlib import chdir, closing
 from pathlib import Path
+from unittest.mock import patch
+
+import msgspec
 
 import verdict
 from tests.docs.pages import PROJECT
-from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, collector, import_sources, readings, run
+from tests.release.kept import (
+    DATA,
+    KINDS,
+    SCOPE,
+    TEAM,
+    calls,
+    cluster,
+    collector,
+    import_sources,
+    readings,
+    run,
+)
 from tests.support import histories, telemetry, vendors
 from tests.support.judges import reply
 from tests.support.postgres import ThrowawayPostgres
 from tests.support.providers import Answer, ProviderServer
 from tests.support.records import START, TENANT, trace
 from tests.support.webhook import Webhook
+from verdict.adapters.sql.scores import sums
 from verdict.domain.scores.planning import JudgeRun
 from verdict.entrypoints.cli.running import with_services
 from verdict_eval import DEFAULT_RUBRIC
@@ -45,6 +60,7 @@ def write_spool(folder):
             turn.record_feedback(kind="thumbs_down")
             turn.set_output("It is on its way.")
         agent.record_business_outcome("resolved", True)
+    verdict.score("helpful", False, session_id="s", comment="Trop lent")
     verdict.shutdown()
 
 
@@ -113,22 +129,94 @@ def judge(url):
         await store.score_repository.save_run(TENANT, lost)
         await store.score_repository.claim(TENANT, lost, [trace(1).trace_id], START)
 
-    with_services(url, die_while_judging)
+    async def forget_this_folder(store):
+        async with store.database.write(TENANT) as tx:
+            await tx.execute("UPDATE evaluator_rubrics SET config = REPLACE(config, ?, '.')", str(Path.cwd()))
+
+    for step in (die_while_judging, forget_this_folder):
+        with_services(url, step)
 
 
 def watch(url):
-    """Leaves an incident open, a cohort half full and a notice undelivered."""
+    """Leaves an incident open and a notice undelivered."""
     run(url, "schedule", "set", "--interval-hours", 6, *SCOPE)
-    preview = json.loads(run(url, "monitor", "preview", "--prospective-target", 50, "--json", *SCOPE))
-    run(url, "monitor", "activate", preview["policy_id"], *SCOPE)
+    # The other calls are of later dates, which would make these a backfill.
+    run(url, "monitor", "start", "--where", "latency_ms=500", *SCOPE)
     run(url, "import", "file", calls(range(200, 325), failing=2))
     with Webhook(*[503] * 9) as hook:
         run(url, "service", "--once", *SCOPE, exit_code=1, env={"VERDICT_WEBHOOK_URL": hook.url})
 
 
-def fill(url, folder, name):
+def try_a_fix(url):
+    """Another tenant's prompts, scores, dataset and replay, with a cohort half full."""
+
+    def bring(numbers):
+        def call(n):
+            rules = (
+                f"Answer for the shop in one short and polite sentence, and never give a refund. Order {n}."
+            )
+            asked = [
+                {"role": "system", "content": rules},
+                {"role": "user", "content": f"Where is parcel {n}?"},
+            ]
+            return trace(n, raw_messages=asked, step="answer", tags={"plan": f"p{n % 2}"}, output_tokens=9)
+
+        Path("team.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(map(call, numbers)))
+        run(url, "import", "file", "team.jsonl", *TEAM)
+
+    bring(range(270))
+    scores = ({"name": "stars", "value": n % 5, "trace_id": f"t{n}", "comment": "Fine"} for n in range(150))
+    Path("scores.jsonl").write_text("\n".join(map(json.dumps, scores)))
+    run(url, "import", "file", "scores.jsonl", "--format", "verdict", *TEAM)
+    run(url, "score", "define", "stars", "--lower-is-better", *TEAM)
+    Path("checks.py").write_text("def is_short(trace):\n    return len(trace.response_redacted) < 9\n")
+    run(url, "pipeline", "--scorer", "checks:is_short", "--limit", 20, *TEAM)
+    run(url, "dataset", "add", "parcels", "--limit", 5, *TEAM)
+    with ProviderServer(Answer("On its way")) as server:
+        run(
+            url,
+            "replay",
+            "--dataset",
+            "parcels",
+            "--model",
+            "gpt-4o-mini",
+            "--base-url",
+            server.url,
+            "--yes",
+            *TEAM,
+        )
+    with patch.object(sums, "_KEPT_SCORES", 40):
+        run(url, "monitor", "start", *TEAM)
+    cohorts = (
+        "--name",
+        "cohorts",
+        "--sequential-method",
+        "quadratic_alpha_spending_v1",
+        "--prospective-target",
+        50,
+    )
+    run(url, "monitor", "start", *cohorts, *TEAM)
+    bring(range(270, 345))
+    run(url, "monitor", "run", *TEAM)
+
+    async def use_the_dashboard(store):
+        async def work(_):
+            return None
+
+        key = await store.keys.create("team", "admin", "Ada")
+        await store.keys.sign_in(await store.keys.holder(key.key), None)
+        await store.approvals.offer("team", "delete", "plan=p1")
+        job = await store.jobs.start("team", "import", "Importing calls.jsonl", work)
+        await store.jobs.find("team", job.job_id, wait_seconds=30)
+
+    with_services(url, use_the_dashboard)
+    # These wait for their prompt version.
+    bring(range(345, 350))
+
+
+def fill(url, folder):
     bring_traffic(url, folder)
-    for step in (group, judge, watch):
+    for step in (group, judge, watch, try_a_fix):
         step(url)
     # Last and small, so that its words are still waiting to enter the search index.
     run(url, "import", "file", calls(range(2), failing=25), "--tenant-id", "other")
@@ -141,7 +229,6 @@ def fill(url, folder, name):
             return [table for table in tables if not await tx.fetch(f"SELECT 1 FROM {table} LIMIT 1")]
 
     assert not (empty := with_services(url, empty_tables)), f"Make this script fill {empty}"
-    save(folder / f"{name}.json.gz", json.dumps(readings(url)).encode())
 
 
 def save(path, data):
@@ -151,14 +238,18 @@ def save(path, data):
 def write(folder):
     write_spool(folder / "spool")
     write_sources(folder / "sources")
-    fill("store.db", folder, "sqlite")
+    fill("store.db", folder)
     run("store.db", "backup", "whole.db")
+    # Reading finishes work that a store may have left, so it comes after the copy.
+    save(folder / "sqlite.json.gz", json.dumps(readings("store.db")).encode())
+    save(folder / "scores.jsonl.gz", run("store.db", "export", "scores", *TEAM).encode())
     save(folder / "sqlite.db.gz", Path("whole.db").read_bytes())
     for kind in KINDS:
         save(folder / f"{kind}.jsonl.gz", run("store.db", "export", kind, *SCOPE).encode())
     with ThrowawayPostgres() as server:
-        fill(server.url, folder, "postgres")
+        fill(server.url, folder)
         dump = server.dump()
+        save(folder / "postgres.json.gz", json.dumps(readings(server.url)).encode())
     # Without the session's settings and the schema's name, it loads into any schema of any later PostgreSQL.
     statements = re.sub(r"(?m)^(--|SET |\\(un)?restrict |SELECT pg_catalog.set_config).*\n", "", dump)
     save(folder / "postgres.sql.gz", statements.replace("public.", "").encode())

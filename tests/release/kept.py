@@ -18,6 +18,8 @@ from verdict.storage import PostgresStorage, SQLiteStorage
 DATA = Path(__file__).with_name("data")
 KINDS = ("traces", "runs", "judgments", "spans")
 SCOPE = ("--tenant-id", TENANT)
+# The tenant with scores, prompts, replays and keys. The first release's stores have none.
+TEAM = ("--tenant-id", "team")
 
 
 def run(url, *arguments, exit_code=0, env=None):
@@ -100,6 +102,7 @@ def readings(url):
         "search": [each["trace_id"] for each in export(url, "traces", "--where", "parcel", *SCOPE)],
         "search of the latest": export(url, "traces", "--where", "parcel", "--tenant-id", "other"),
         "receipt": receipt,
+        "team": team_readings(url),
         "schedule": pick(ask("schedule", "show"), "schedule last_started_at waiting_notices"),
         "report": pick(ask("report", "--period", "all"), "total daily services models"),
         "labels": [pick(each, "dimension labels random_labels confusion disagreements") for each in labels],
@@ -113,6 +116,24 @@ def readings(url):
         "onsets": [
             pick(each["explanation"], "onset segment example_trace_ids") for each in monitor["incidents"]
         ],
+    }
+
+
+def team_readings(url):
+    def ask(*arguments):
+        return json.loads(run(url, *arguments, "--json", *TEAM))
+
+    if not (traces := export(url, "traces", *TEAM)):
+        return None
+    return {
+        "traces": traces,
+        **{kind: export(url, kind, *TEAM) for kind in ("scores", "replays")},
+        "dataset": run(url, "dataset", "export", "parcels", *TEAM).splitlines(),
+        "prompts": ask("prompts"),
+        "score names": ask("score", "list"),
+        "keys": ask("key", "list"),
+        "audit": ask("audit"),
+        "cohorts": pick(ask("monitor", "status", "--name", "cohorts"), "status policy looks filling"),
     }
 
 

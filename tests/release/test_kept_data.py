@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.docs.pages import PROJECT
-from tests.release.kept import DATA, KINDS, SCOPE, calls, cluster, export, import_sources, readings, run
+from tests.release.changelog import RELEASES
+from tests.release.kept import DATA, KINDS, SCOPE, TEAM, calls, cluster, export, import_sources, readings, run
 from tests.support.postgres import run_script
+from tests.support.providers import Answer, ProviderServer
 from tests.support.records import TENANT
 from tests.support.webhook import Webhook
 from verdict.domain.traces.filters import Filter
@@ -26,10 +28,17 @@ _SCHEMA = {
 }
 
 
-@pytest.fixture(params=sorted(each.name for each in DATA.iterdir()))
+FIRST, *LATER = RELEASES
+
+
+@pytest.fixture(params=[FIRST, *LATER])
 def release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return DATA / request.param
+
+
+# For what the migrations from that release must do.
+of_the_first_release = pytest.mark.parametrize("release", [FIRST], indirect=True)
 
 
 @pytest.fixture
@@ -73,7 +82,7 @@ def test_this_release_has_its_data():
 def test_a_store_reads_as_it_did(old, release, dialect):
     before = json.loads(unpacked(release / f"{dialect}.json.gz"))
     assert all(before.values())
-    # Pooled windows became the normal range.
+    # The first release's pooled windows became the normal range.
     before["monitor"]["policy"]["settings"]["sequential_method"] = "normal_range_v1"
     assert as_before(readings(old), before) == before
 
@@ -92,13 +101,14 @@ def test_a_migrated_store_has_the_tables_of_a_new_one(old, dialect, tmp_path):
     assert migrated == with_services(new, schema, create=True), "Add a migration. Never edit a released one"
 
 
-def test_work_carries_on_in_a_store(old):
+def test_work_carries_on_in_a_store(old, release):
     run(old, "import", "file", calls(range(325, 350), failing=2))
     with Webhook() as hook:
         steps = json.loads(run(old, "service", "--once", *SCOPE, env={"VERDICT_WEBHOOK_URL": hook.url}))
     status = json.loads(run(old, "monitor", "status", "--json", *SCOPE))
     (incident,) = status["incidents"]
-    assert (status["looks"], status["filling"], incident["state"]) == (3, 0, "open")
+    looks = json.loads(unpacked(release / "sqlite.json.gz"))["monitor"]["looks"] + 1
+    assert (status["looks"], status["filling"], incident["state"]) == (looks, 0, "open")
     assert [each["notification"].get("incident_id") for each in hook.taken()] == [
         incident["incident_id"],
         None,
@@ -114,8 +124,8 @@ def test_what_a_store_has_imported_is_not_imported_twice(old, release):
     import_sources(old, release)
     run(old, "import", "agent-file", release / "spool")
     run(old, "import", "file", calls(range(200), failing=25))
-    # Telemetry that is read again adds its one span that is no call, and tells each call its place.
-    counts = {kind: len(before[kind]) + (kind == "spans") for kind in KINDS}
+    # The first release did not keep the telemetry's one span that is no call, nor each call's place.
+    counts = {kind: len(before[kind]) + (kind == "spans" and release.name == FIRST) for kind in KINDS}
     assert {kind: len(export(old, kind)) for kind in KINDS} == counts
     place = dict.fromkeys(("request_id", "step", "parent_span_id"))
     assert [each | place for each in export(old, "traces")] == [each | place for each in before["traces"]]
@@ -143,6 +153,24 @@ def test_an_export_imports_whole(release, storage_url):
         assert before and as_before(export(storage_url, kind), before) == before
 
 
+@pytest.mark.parametrize("release", LATER, indirect=True)
+def test_an_export_of_scores_imports_whole(release, storage_url):
+    run(storage_url, "import", "file", release / "scores.jsonl.gz", "--format", "verdict", *TEAM)
+    before = exported(release, "scores")
+    assert before and as_before(export(storage_url, "scores", *TEAM), before) == before
+
+
+@pytest.mark.parametrize("release", LATER, indirect=True)
+def test_cohorts_and_replays_carry_on_in_a_store(old):
+    run(old, "import", "file", calls(range(350, 400), failing=25), *TEAM)
+    run(old, "monitor", "run", *TEAM)
+    status = json.loads(run(old, "monitor", "status", "--name", "cohorts", "--json", *TEAM))
+    assert (status["looks"], status["filling"]) == (2, 30)
+    with ProviderServer(Answer("Delivered")) as server:
+        flags = "--dataset", "parcels", "--model", "gpt-4.1", "--base-url", server.url, "--yes", "--json"
+        assert json.loads(run(old, "replay", *flags, *TEAM, env={"OPENAI_API_KEY": "dummy"}))["pairs"] == 5
+
+
 @pytest.fixture
 def alter(old, dialect, tmp_path):
     """Runs SQL in the release's store before it is migrated."""
@@ -156,6 +184,7 @@ def alter(old, dialect, tmp_path):
     return alter
 
 
+@of_the_first_release
 def test_traces_lost_to_the_account_or_the_token_limit_are_judged_again(old, alter, release):
     first, second, third, fourth = [each["trace_id"] for each in exported(release, "judgments")][:4]
     errors = {first: "400 API key not valid", second: "Your credit balance is too low", third: "Too long"}
@@ -187,6 +216,7 @@ def test_traces_lost_to_the_account_or_the_token_limit_are_judged_again(old, alt
     }
 
 
+@of_the_first_release
 def test_a_scheduled_judge_runs_on_and_earlier_labels_keep_to_their_wording(old, alter):
     judge = '{"judge":{"provider":"fake","temperature":0.0,"max_tokens":1024,"max_retries":4},"limits":{"limit":2}}'
     alter(f"""UPDATE service_states SET state = REPLACE(state, '"pipeline":null', '"pipeline":{judge}')""")
@@ -208,6 +238,7 @@ def test_a_scheduled_judge_runs_on_and_earlier_labels_keep_to_their_wording(old,
     assert labels(judges["openai", 5]) == labels(judges["fake", 5]) > labels(judges["fake", 1]) == 0
 
 
+@of_the_first_release
 def test_a_stores_verdicts_and_labels_are_scores(old, alter):
     counted = "SELECT COUNT(*) FROM {} WHERE tenant_id = '{}' AND verdict IN ('pass', 'fail')"
     verdicts, labels = counted.format("verdicts", TENANT), counted.format("labels", TENANT)
@@ -223,6 +254,7 @@ def test_a_stores_verdicts_and_labels_are_scores(old, alter):
     assert labels and with_services(old, decided) == [len(sources) - labels, labels]
 
 
+@of_the_first_release
 def test_a_stores_calls_get_their_request_and_step(old):
     traces, (span,) = export(old, "traces"), export(old, "spans")
     in_turns = {

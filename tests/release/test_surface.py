@@ -16,10 +16,11 @@ def test_every_promise_is_kept():
 def test_only_a_break_that_an_upgrade_step_names_is_accepted():
     changelog = (
         "### Upgrading\n\n- `verdict go` has no `--fast`, and --slow stays.\n- `Judge` needs `--slow`.\n\n"
-        "### Fixed\n\n- `verdict stop` is gone.\n"
+        "### Fixed\n\n- `verdict stop` is gone.\n\n"
+        "## 1.0\n\n### Upgrading\n\n- `verdict stop` needs a name.\n"
     )
     others = ["$ verdict go: --slow is gone", "$ verdict stop is gone", "Judge(): model is new and required"]
-    assert unannounced(["$ verdict go: --fast is gone", *others], changelog) == others
+    assert unannounced(["$ verdict go: --fast is gone", *others], "1.0", changelog) == others
 
 
 @pytest.mark.parametrize(

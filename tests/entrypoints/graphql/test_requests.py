@@ -36,7 +36,8 @@ def test_requests_written_for_a_release_still_work(released):
         for each in find_dangerous_changes(before, now)
         if "DEFAULT_VALUE_CHANGE" in each.type.name
     ]
-    assert [each.description for each in find_breaking_changes(before, now)] + unannounced(defaults) == []
+    assert [each.description for each in find_breaking_changes(before, now)] == []
+    assert unannounced(defaults, released.stem) == []
 
 
 async def test_the_manuals_examples_run(ask_demo):
