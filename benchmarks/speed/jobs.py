@@ -19,7 +19,8 @@ _PAUSE_SECONDS = 0.25
 _MEASURER = """
 import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
 
 
@@ -34,25 +35,32 @@ def run(kept, plan):
             calls, rows = Calls("jobs", plan.short), {}
             large = calls.file(min(size // 10, plan.imported_calls), folder)
             small = calls.file(plan.dashboard_calls, folder)
+            by = ["report", "--by", "tags.customer", "--by", "model"]
             commands = {
                 "compare, which first adds up every hour": ["compare"],
                 "compare": ["compare"],
                 "compare, with a filter that needs the rows": ["compare", "--where", "latency_ms>0"],
-                "report --by": ["report", "--by", "tags.customer", "--by", "model"],
+                "report --by, the first time": by,
+                "report --by": by,
+                "monitor start": ["monitor", "start"],
+                "monitor run": ["monitor", "run"],
                 "releases": ["releases"],
                 "monitor backtest": ["monitor", "backtest"],
-                "monitor start": ["monitor", "start"],
                 "export": ["export", "traces"],
                 "import": ["import", "file", large],
             }
             rows["no job"] = _beside_pages(client, partial(time.sleep, plan.repeats))
             for name, arguments in commands.items():
-                rows[f"verdict {name}"] = _beside_pages(client, partial(_peak_megabytes, storage, arguments))
-                memory.append(rows[f"verdict {name}"][1])
+                rows[f"verdict {name}"] = _beside_pages(client, partial(_used, storage, arguments))
+                memory.append(rows[f"verdict {name}"][2])
             rows["import, in the dashboard"] = _beside_pages(client, partial(_import, client, small))
             rows["cluster fit, in the dashboard"] = _beside_pages(client, partial(_fit, client))
             looks[size] = _look(client, storage, calls, plan)
-        table(f"At {size:,} traces", ("Seconds", "Peak MB", "Median page, ms", "Slowest page, ms"), rows)
+        table(
+            f"At {size:,} traces",
+            ("Seconds", "CPU seconds", "Peak MB", "Median page, ms", "Slowest page, ms"),
+            rows,
+        )
     table(
         f"A monitor's look at {plan.look_calls:,} calls",
         ["ms"],
@@ -70,12 +78,19 @@ def _beside_pages(client, job):
         while not (pages and running.done()):
             pages.append(milliseconds(lambda: client.get(f"/dashboard/{next(addresses)}").raise_for_status()))
             time.sleep(_PAUSE_SECONDS)
-    return time.perf_counter() - began, running.result(), statistics.median(pages), max(pages)
+    return (
+        time.perf_counter() - began,
+        *(running.result() or (None, None)),
+        statistics.median(pages),
+        max(pages),
+    )
 
 
-def _peak_megabytes(storage, arguments):
+def _used(storage, arguments):
+    """A command's CPU seconds and peak megabytes."""
     command = [sys.executable, "-c", _MEASURER, *servers.VERDICT, *arguments, "--storage", storage]
-    return int(subprocess.check_output(command)) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    seconds, memory = map(float, subprocess.check_output(command).split())
+    return seconds, memory / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 def _import(client, path):
