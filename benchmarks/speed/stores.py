@@ -19,6 +19,7 @@ from benchmarks.speed import servers
 from benchmarks.speed.calls import Calls
 from tests.support.postgres import ThrowawayPostgres, run_sql
 from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
+from verdict.adapters.sql.drivers.sqlite_indexes import describe_indexes
 from verdict.adapters.sql.prompts.finding import find_versions
 from verdict.adapters.sql.prompts.writes import HAS_PROMPT, SERVICE, STEP
 from verdict.adapters.sql.traces.messages import index_stored_messages
@@ -173,6 +174,9 @@ async def _copy_verdict(storage, hours):
             await tx.execute(sql)
     async with store.database.write("") as tx:
         await tx.execute("DROP TABLE first_spans")
+        if not postgres:
+            # An index's statistics were dropped with it.
+            await describe_indexes(tx)
         await _copy_rollups(tx, hours // DAYS, postgres)
         # The copies have their prompt versions already, so a reader goes on after them.
         await tx.execute(
