@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.docs.pages import text_of
-from tests.release.changelog import unannounced
+from tests.release.changelog import RELEASES, unannounced
 from tests.release.surface import broken, parameters, surface
 from verdict_eval import DEFAULT_RUBRIC
 
@@ -49,7 +49,7 @@ def test_signatures(reference, product):
     for name, arguments in spelt.items():
         written = parameters(eval(f"lambda {arguments}: None", {"DEFAULT_RUBRIC": DEFAULT_RUBRIC}))
         namesakes = [ours for key, ours in product.items() if re.fullmatch(rf"(\w+\.)?{name}\(\)", key)]
-        found = [unannounced(broken({name: written}, {name: ours})) for ours in namesakes]
+        found = [unannounced(broken({name: written}, {name: ours}), RELEASES[0]) for ours in namesakes]
         if [] not in found:
             faults[name] = found
     assert faults == {"LiteLLMAdapter": []}
