@@ -11,7 +11,7 @@ from verdict.app.keys import Keys
 from verdict.domain.access import Caller
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job
-from verdict.entrypoints.services import Services, open_store
+from verdict.entrypoints.services import Services
 from verdict.entrypoints.web.mounting import HOST_ROLE
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class OpenStores:
 
     async def opened(self, storage: str, *, create: bool) -> Services:
         if storage not in self._stores:
-            services = open_store(storage, create=create)
+            services = self.home.at(storage, create=create)
             try:
                 await services.open()
             except VerdictError:

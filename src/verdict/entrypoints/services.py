@@ -97,6 +97,10 @@ class Services:
         given = {name: value for name, value in options.items() if value is not None}
         return Services(self.database, self._options._replace(**given))
 
+    def at(self, url: str, *, create: bool = True) -> Services:
+        """Another store with the same `Options`, so that the user's redaction rules hold there too."""
+        return Services(database_at(url, create=create), self._options)
+
     @cached_property
     def read_only(self) -> Services:
         """The same use cases for the role `read`. Whichever of them would write raises ForbiddenError."""

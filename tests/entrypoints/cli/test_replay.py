@@ -609,6 +609,15 @@ def test_nothing_unredacted_reaches_the_store_or_a_report(replay, server, tmp_pa
     assert "mail<b>|x" in "".join(ElementTree.parse("r.xml").getroot().itertext())
 
 
+def test_a_failure_in_a_report_is_redacted_by_the_given_rules(verdict_cli, server, tmp_path):
+    (tmp_path / "rules.toml").write_text("[patterns]\nemployee = 'EMP-\\d+'\n")
+    keep([call(1)])
+    flags = "--where", "latency_ms>EMP-12", "--model", NEW, "--redaction-rules", "rules.toml"
+    verdict_cli("replay", *flags, "--markdown", "r.md", exit_code=2)
+    report = (tmp_path / "r.md").read_text()
+    assert "EMPLOYEE" in report and "EMP-12" not in report
+
+
 def test_a_dataset_exports_to_a_file_that_replays_alike(verdict_cli, replay, server, tmp_path):
     keep([call(1, temperature=0, **_RECORDED["anthropic"]), call(2)])
     verdict_cli("dataset", "add", "one", "--trace", "t1")

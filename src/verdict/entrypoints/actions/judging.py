@@ -111,6 +111,7 @@ async def inspect_export(
     approval = await context.approval("inspect", request, preview_id, Approved) if confirmed else None
     limits = approval.limits.applied_to(limits) if approval else limits
     inspect = make_inspect(
+        redactor=context.services.redactor,
         embedder=embedder_named() if semantic else None,
         judging=inspect_judge(judge, limits) if judge else None,
     )

@@ -29,7 +29,6 @@ from verdict.domain.jobs import Job, Pruned
 from verdict.domain.ports.traces import TraceRow
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.defaults import DEMO_STORAGE
-from verdict.entrypoints.services import open_store
 
 UPLOAD_MEBIBYTES = 64
 
@@ -156,7 +155,7 @@ async def preview_file(
     else:
         request = replace(request, path=str(_existing(context, request.path)), upload="")
     digest = await asyncio.to_thread(_contents, request, upload)
-    trial, tenant_id = open_store(MEMORY_URL), context.tenant_id
+    trial, tenant_id = context.services.at(MEMORY_URL), context.tenant_id
     try:
         start = await asyncio.to_thread(lambda: list(islice(_items(request, upload), _TRIED_RECORDS + 1)))
         summary = await trial.telemetry.import_all(start[:_TRIED_RECORDS], tenant_id)

@@ -148,7 +148,7 @@ def _reporting(flags: dict[str, Any]) -> Iterator[Callable[[Replay], None]]:
     try:
         yield write
     except VerdictError as error:
-        fail(load_redactor().text(str(error)))
+        fail(load_redactor(flags["redaction_rules"]).text(str(error)))
         raise
 
 
