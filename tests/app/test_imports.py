@@ -166,6 +166,12 @@ def test_lookalike_rows_stay_apart_when_the_zone_or_the_date_order_is_corrected(
     assert list(map(datetime.fromisoformat, kept.column("started_at"))) == expected
 
 
+def test_an_import_says_how_many_scores_it_added(kept):
+    added = kept.add("timestamp,response,rating\n2026-12-01,Hi,4\n2026-12-02,Ho,2", "--score", "stars=rating")
+    for command in ("list",), ("undo", added["import_id"], "--dry-run"):
+        assert ", 2 scores" in kept.cli("import", *command, "--storage", kept.url).stdout
+
+
 def test_scores_that_are_added_to_a_table_or_corrected_join_its_calls(kept):
     kept.add("timestamp,response\n2026-12-01,Hi\n2026-12-01,Hi")
     for first in ("pass", "fail"):

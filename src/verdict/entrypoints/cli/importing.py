@@ -49,6 +49,7 @@ def describe(found: ImportRow) -> str:
         "turn": found.turns,
         "span": found.spans,
         "judgment": found.judgments,
+        "score": found.scores,
     }
     return ", ".join(
         count(number, noun) + period * (noun == "call") for noun, number in numbers.items() if number
