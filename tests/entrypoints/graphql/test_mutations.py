@@ -228,6 +228,10 @@ async def test_histories_are_imported_and_scheduled(ask_empty, tmp_path):
         for name in ("claudeRoot", "retentionDays", "slackVariable", "intervalHours", "runMonitor")
     ]
     assert kept == [str(tmp_path), 90, "TEAM_HOOK", 6, False]
+    ask.http.headers["x-forwarded-for"] = "192.0.2.1"
+    assert await ask("{ serviceStatus { schedule { claudeRoot codexRoot } } }") == {
+        "schedule": {"claudeRoot": tmp_path.name, "codexRoot": None}
+    }
     assert not (await ask(in_full("clearSchedule")))["scheduleIsSaved"]
 
 

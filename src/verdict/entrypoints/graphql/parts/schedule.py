@@ -1,8 +1,10 @@
 """What the service does and when, and how long data is kept."""
 
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from verdict.app.scheduler import ServiceStatus
 from verdict.domain.drift.notices import Delivery, FailingDestination, Notice
@@ -82,7 +84,14 @@ api.output(
 @query(READ)
 async def service_status(context: Context) -> ServiceStatus:
     """The schedule that `verdict service` follows, and how it has gone."""
-    return await context.services.scheduling.status(context.tenant_id)
+    status = await context.services.scheduling.status(context.tenant_id)
+    return status if context.is_local else replace(status, schedule=_without_paths(status.schedule))
+
+
+def _without_paths(schedule: Schedule) -> Schedule:
+    """Keeps each folder's last part. Only the server's owner may learn its paths."""
+    claude, codex = (root and Path(root).name for root in (schedule.claude_root, schedule.codex_root))
+    return replace(schedule, claude_root=claude, codex_root=codex)
 
 
 @api.field(ServiceStatus)
