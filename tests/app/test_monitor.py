@@ -12,6 +12,7 @@ from tests.support.clusters import fit_and_activate
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from verdict.domain.drift import tags
+from verdict.domain.drift.notices import drift_notice
 from verdict.domain.drift.policy import MonitorSettings, PolicyConflictError
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import DimensionScore, Judgment
@@ -348,6 +349,26 @@ async def test_a_cluster_may_be_renamed_and_is_named_as_a_group(app):
     (grouped,) = (await app.reads.status(TENANT, "grouped")).incidents
     assert grouped.group_id == billing
     assert grouped.explanation.summary.startswith("Provider errors in Payments rose")
+
+
+@on_sqlite
+async def test_no_part_of_a_notice_has_a_clusters_default_name(app):
+    def topics(errors=0.008):
+        okapi = {"prompt_redacted": "zanzibar okapi diagnosis", "errors": errors}
+        return lambda chance: okapi if chance < 0.4 else {}
+
+    app.time = START - timedelta(days=2)
+    await app.store.ingest.store(app.make(300, vary=topics()))
+    await fit_and_activate(app.store, "semantic")
+    await app.start(0, group_by="cluster")
+    began = app.time
+    await app.store.ingest.store(app.make(100, vary=topics(1)))
+    # With no earlier call to count, the first sentence is kept in `movement` too.
+    await app.store.retention.prune(TENANT, began)
+    (incident,) = (await app.run()).incidents
+    assert "okapi" in incident.explanation.movement
+    for each in await app.reads.events(TENANT):
+        assert "okapi" not in repr(drift_notice(TENANT, each, {}))
 
 
 async def test_a_new_model_is_watched_from_its_first_calls(app):

@@ -237,8 +237,11 @@ def _with_names(incident: Incident, given_names: Mapping[str, str]) -> Incident:
             each and replace(each, name=each.name and given_names.get(each.value))
             for each in (why.segment, *why.coincided)
         )
-        summary = mention.sub(lambda found: safe[found[0]], why.summary)
-        return replace(cell, explanation=replace(why, segment=segment, coincided=coincided, summary=summary))
+        summary, movement = (
+            text and mention.sub(lambda found: safe[found[0]], text) for text in (why.summary, why.movement)
+        )
+        why = replace(why, segment=segment, coincided=coincided, summary=summary, movement=movement)
+        return replace(cell, explanation=why)
 
     lead, *related = map(renamed, cells)
     return replace(
