@@ -2,7 +2,9 @@ import pytest
 
 from tests.support.records import TENANT, trace
 from verdict.app.drift.compare import CompareRequest
-from verdict.domain.traces.filters import parse_filter
+from verdict.domain.drift.figures import within
+from verdict.domain.drift.model import TrafficSegment
+from verdict.domain.traces.filters import Filter, parse_filter
 
 SNAPSHOT = "gpt-4o-2024-08-06"
 
@@ -63,3 +65,10 @@ async def test_a_source_with_one_name_for_each_call_has_one_model(store, ingest)
     (row,) = report.models
     assert (row.model, row.usage.calls, row.usage.failed_calls) == (SNAPSHOT, 1000, 66)
     assert len(await store.aggregate_repository.trace_metrics(TENANT, parse_filter(row.query))) == 1000
+
+
+async def test_a_group_that_some_calls_lack_can_be_read_together_with_the_models(store, ingest):
+    await ingest.store(trace(n, tags={"plan": "pro"} if n % 2 else {}) for n in range(10))
+    labels = ["tags.plan", "request_model", "response_model"]
+    frame = await store.aggregate_repository.trace_metrics(TENANT, Filter(), labels)
+    assert len(within(frame, TrafficSegment("tags.plan", "pro"))) == 5

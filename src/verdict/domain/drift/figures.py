@@ -87,8 +87,9 @@ def within(calls: MetricFrame, segment: TrafficSegment | None) -> MetricFrame:
     """The calls of a segment. A model includes its dated snapshots."""
     if segment is None:
         return calls
-    is_known = "response_model" in calls.labels and None in calls.labels[segment.field].values
-    labels = (with_requested_models(calls.labels) if is_known else calls.labels)[segment.field]
+    labels = calls.labels[segment.field]
+    if segment.field == "request_model" and None in labels.values:
+        labels = with_requested_models(calls.labels)[segment.field]
     values = [each and undated(each) if segment.field == MODEL else each for each in labels.values]
     return calls.take(np.array([each == segment.value for each in values], bool)[labels.codes])
 
