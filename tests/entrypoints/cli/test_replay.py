@@ -749,6 +749,8 @@ def test_a_probe_opens_one_incident_when_the_provider_changes_the_model(verdict_
     assert run(fine) == ("no_alert", ["recovered"], True)
     assert run("No")[0] == "alert"
     verdict_cli("monitor", "accept", "--name", "probe.core", *store)
+    (accepted,) = verdict_cli.json("audit", "--json", *store)["events"]
+    assert (accepted["action"], "monitor probe.core" in accepted["detail"]) == ("accept", True)
     assert run("No")[:2] == ("no_alert", ["new_baseline", "recovered"])
     assert verdict_cli.json("monitor", "status", "--json", *store)["name"] == "default"
     assert "uses this dataset" in verdict_cli("dataset", "remove", "core", *store, exit_code=2).stderr

@@ -148,19 +148,16 @@ class Policies:
             raise InputError("Give an incident to accept or a time for a new baseline, and not both")
         if incident_id:
             name = (await self._incident(tenant_id, incident_id)).monitor
-        if not since and (await stored_monitor(self._monitors, tenant_id, name)).is_probe:
-            _, old, new = await self._accepting(tenant_id, name, incident_id)
-            saved = await self._succeed(tenant_id, old, new, "new_baseline")
-            return saved or await self.accept(tenant_id, name, since, incident_id)
-        old, policy = await active_monitor(self._monitors, tenant_id, name)
-        if since or policy.settings.by_cohorts:
-            if incident_id:
-                await self._accepting(tenant_id, name, incident_id)
-            new = await self._with_new_baseline(tenant_id, old, policy, since)
-            await self._audit.record(tenant_id, "accept", f"a new baseline for monitor {name}")
-            return new
-        if not (old.incidents or incident_id):
-            return old
+        if since or not (await stored_monitor(self._monitors, tenant_id, name)).is_probe:
+            old, policy = await active_monitor(self._monitors, tenant_id, name)
+            if since or policy.settings.by_cohorts:
+                if incident_id:
+                    await self._accepting(tenant_id, name, incident_id)
+                new = await self._with_new_baseline(tenant_id, old, policy, since)
+                await self._audit.record(tenant_id, "accept", f"a new baseline for monitor {name}")
+                return new
+            if not (old.incidents or incident_id):
+                return old
         _, old, new = await self._accepting(tenant_id, name, incident_id)
         if not (saved := await self._succeed(tenant_id, old, new, "new_baseline")):
             return await self.accept(tenant_id, name, since, incident_id)
