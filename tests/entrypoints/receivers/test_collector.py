@@ -13,8 +13,10 @@ from tests.support.postgres import run_sql
 from tests.support.records import TENANT, bundle, trace
 from tests.support.servers import collector_app
 from tests.support.spools import line
-from verdict.domain.ingest.spool import MAX_BATCH_BYTES, MAX_BATCH_LINES, RECEIPT_LIFETIME
-from verdict.domain.traces.model import SpanRecord
+from tests.support.telemetry import Imported
+from verdict.adapters.prices import PriceTable
+from verdict.domain.ingest.spool import MAX_BATCH_BYTES, MAX_BATCH_LINES, RECEIPT_LIFETIME, SpoolBatch
+from verdict.domain.traces.model import CostSource, SpanRecord
 from verdict.entrypoints.services import open_store
 
 KEY = "a-key-for-these-tests"
@@ -200,3 +202,16 @@ async def test_otlp_shares_the_key_and_the_tenant(collector, postgres_url):
 def test_it_does_not_start_without_a_key_and_postgres(verdict_cli, key, cause):
     arguments = "collector", "--storage", "memory://", "--tenant-id", "fleet", "--port", 0
     assert cause in verdict_cli(*arguments, env={"VERDICT_COLLECTOR_API_KEY": key}, exit_code=2).stderr
+
+
+async def test_a_call_that_comes_in_two_parts_is_priced_with_the_collectors_own_prices(sqlite_url):
+    store = open_store(sqlite_url).using(prices=PriceTable({"gpt-4o": {"input": 1, "output": 1}}))
+    parts = trace(), trace(request_model=None, input_tokens=600_000, output_tokens=400_000)
+    try:
+        for number, part in enumerate(parts):
+            await store.collector(TENANT).receive(SpoolBatch(f"b{number}", "p1", line(part)))
+        (stored,) = await Imported(store, TENANT).traces()
+    finally:
+        await store.close()
+
+    assert (stored.cost_usd, stored.cost_source) == (1, CostSource.ESTIMATED_OWN_PRICES)

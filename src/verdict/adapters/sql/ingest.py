@@ -382,7 +382,7 @@ class SqlIngestRepository:
             # Another collector may have had the same batch and the lock first.
             if earlier := await _find_receipt(tx, tenant_id, batch.batch_id):
                 return earlier
-            receipt = write_receipt(await save_records(tx, tenant_id, records, texts=texts))
+            receipt = write_receipt(await save_records(tx, tenant_id, records, self._prices, texts=texts))
             await tx.execute(
                 "INSERT INTO ingest_receipts VALUES (?, ?, ?, ?, ?)",
                 *(tenant_id, batch.batch_id, batch.producer_id, to_micros(now), to_json(receipt)),
