@@ -328,7 +328,7 @@ def test_a_batch_ends_between_requests_and_sooner_while_another_writer_waits(is_
 
 
 async def test_an_import_into_sqlite_is_crowded_only_after_another_writer_waited(tmp_path, monkeypatch):
-    monkeypatch.setattr("verdict.adapters.sql.ingest._CROWDED_SECONDS", 3600)
+    monkeypatch.setattr("verdict.adapters.sql.ingest.repository._CROWDED_SECONDS", 3600)
     store = open_store(str(tmp_path / "verdict.db"))
     await store.open()
     repository, crowded = store.ingest_repository, []
@@ -347,7 +347,7 @@ async def test_an_import_into_sqlite_is_crowded_only_after_another_writer_waited
     await store.telemetry.import_all(
         items_of(request(*spans)), on_progress=lambda so_far: commits.append(so_far.stored)
     )
-    monkeypatch.setattr("verdict.adapters.sql.ingest._CROWDED_SECONDS", 0)
+    monkeypatch.setattr("verdict.adapters.sql.ingest.repository._CROWDED_SECONDS", 0)
     await store.close()
     assert (*crowded, repository.is_crowded) == (False, True, False)
     assert commits[0] < 10 < commits[-1] == 40

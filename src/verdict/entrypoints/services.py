@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from verdict.adapters.sql.aggregates.repository import SqlAggregateRepository
     from verdict.adapters.sql.clusters.repository import SqlClusterRepository
     from verdict.adapters.sql.database import Database
-    from verdict.adapters.sql.ingest import SqlIngestRepository
+    from verdict.adapters.sql.ingest.repository import SqlIngestRepository
     from verdict.adapters.sql.jobs import SqlJobRepository
     from verdict.adapters.sql.lookups import SqlLookups
     from verdict.adapters.sql.monitors import SqlMonitorRepository
@@ -174,7 +174,7 @@ class Services:
 
     @cached_property
     def ingest_repository(self) -> SqlIngestRepository:
-        from verdict.adapters.sql.ingest import SqlIngestRepository
+        from verdict.adapters.sql.ingest.repository import SqlIngestRepository
 
         return SqlIngestRepository(self.database, self.prices, self._options.origin)
 

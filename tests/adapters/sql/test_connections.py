@@ -10,9 +10,9 @@ import pytest
 import verdict
 from tests.support.postgres import ThrowawayPgBouncer, run_sql
 from tests.support.records import TENANT, trace
+from tests.support.writing import save_records
 from verdict.adapters.sql.database import write_steps
 from verdict.adapters.sql.drivers.postgres_url import identity
-from verdict.adapters.sql.ingest import save_records
 from verdict.domain.errors import InputError, StoreRefusedError, StoreUnavailableError
 from verdict.entrypoints.services import open_store
 

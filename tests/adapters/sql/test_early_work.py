@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.records import START, TENANT, trace
 from tests.support.telemetry import Imported, chat, span
-from verdict.adapters.sql.ingest import save_records
+from tests.support.writing import save_records
 from verdict.adapters.sql.traces.rows import select_traces
 from verdict.adapters.sql.traces.writes import remove_traces
 from verdict.adapters.sql.transfer import transfer

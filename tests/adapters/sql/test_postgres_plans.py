@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.support.records import trace
-from verdict.adapters.sql.ingest import save_records
+from tests.support.writing import save_records
 from verdict.entrypoints.services import open_store
 
 ROWS_READ = """

@@ -6,7 +6,7 @@ import pytest
 from tests.support.histories import meta, reply, tokens_of, tool_result, tool_use, user, write_lines
 from tests.support.store_files import readable
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
-from verdict.adapters.sql import ingest as ledger
+from verdict.adapters.sql.ingest.records import RecordWriter
 from verdict.app.ingest.histories import PreviewHistories
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.ingest.histories.transcript import Source
@@ -77,7 +77,7 @@ def test_nothing_is_remembered_of_a_thread_whose_evidence_was_not_committed(
 
     histories.claude("s", *ASKED)
     with monkeypatch.context() as patch:
-        patch.setattr(ledger, "save_records", fail)
+        patch.setattr(RecordWriter, "save", fail)
         root = histories.roots[Source.CLAUDE_CODE]
         verdict_cli("import", "local", "--claude-root", root, "--storage", histories.storage, exit_code=1)
 

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from verdict.adapters.sql.database import Dialect, Row, Transaction
-from verdict.adapters.sql.ingest import forget_waiting, waiting_of
+from verdict.adapters.sql.ingest.spans import forget_waiting, waiting_of
 from verdict.adapters.sql.retention import deletions
 from verdict.adapters.sql.scores.table import CALL_COLUMNS, SCORE_KEY, follow_spans, forget_comments
 from verdict.adapters.sql.traces.filters import Sql, condition, lists_with, messages_with_words

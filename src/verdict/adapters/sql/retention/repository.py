@@ -15,7 +15,7 @@ from verdict.adapters.sql import imports
 from verdict.adapters.sql.aggregates.writes import expire_sums, keep_sums
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
-from verdict.adapters.sql.ingest import forget_waiting, waiting_before
+from verdict.adapters.sql.ingest.spans import forget_waiting, waiting_before
 from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.prompts.repository import renew_diffs

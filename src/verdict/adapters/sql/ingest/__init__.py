@@ -1,0 +1,1 @@
+"""Committing new records, together with what is remembered of their source."""
