@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.histories import meta, reply, tokens_of, tool_result, tool_use, user, write_lines
 from tests.support.store_files import readable
+from tests.support.telemetry import Imported
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
 from verdict.adapters.sql.ingest.records import RecordWriter
 from verdict.app.ingest.histories import PreviewHistories
@@ -220,3 +221,50 @@ def test_naming_one_root_reads_no_other_history(histories, verdict_cli, monkeypa
 
     assert verdict_cli.json(*command, "--codex-root", histories.roots[Source.CODEX])["files"] == 0
     assert verdict_cli.json(*command)["files"] == 1
+
+
+async def judged_units(storage):
+    store = open_store(storage)
+    try:
+        return await Imported(store).rows("SELECT unit_id FROM judgments")
+    finally:
+        await store.close()
+
+
+def test_a_run_that_proves_to_be_a_copy_takes_its_scores_and_judgments_with_it(on_both, verdict_cli):
+    def scored():
+        scores = verdict_cli.export("scores", on_both.storage)
+        return {each.get("run_id") or each["session_id"] for each in scores}
+
+    on_both.claude("fork", *ASKED, minute=5)
+    on_both.claude("other", user("u7", "Other."), reply("m7", "Done."))
+    on_both.scan()
+    store = "--storage", on_both.storage
+    verdict_cli("import", "file", "-", *store, input="run_id,session_id,name,value\nfork,,ok,1\n,fork,ok,1\n")
+    for unit in ("run", "conversation"):
+        verdict_cli("pipeline", "--unit", unit, "--judge-provider", "fake", *store)
+    assert scored() == {"fork", "other"}
+
+    on_both.claude("original", *ASKED)
+    on_both.scan()
+
+    assert on_both.runs().keys() == {"original", "other"}
+    assert scored() == {"other"}
+    assert asyncio.run(judged_units(on_both.storage)) == [("other",)] * 2
+
+
+def test_a_conversation_keeps_its_verdicts_when_a_subagent_of_it_proves_to_be_a_copy(on_both, verdict_cli):
+    on_both.claude("main", user("u7", "Other."), reply("m7", "Done."))
+    on_both.claude("agent-replay", *({**each, "sessionId": "main"} for each in ASKED))
+    on_both.scan()
+    verdict_cli(
+        "pipeline", "--unit", "conversation", "--judge-provider", "fake", "--storage", on_both.storage
+    )
+    verdicts = verdict_cli.export("scores", on_both.storage)
+    assert "agent-replay" in on_both.runs()
+
+    on_both.claude("original", *ASKED)
+    on_both.scan()
+
+    assert on_both.runs().keys() == {"original", "main"}
+    assert verdict_cli.export("scores", on_both.storage) == verdicts != []

@@ -6,6 +6,7 @@ from verdict.adapters.sql.database import RowCodec, Transaction, upsert_sql
 from verdict.adapters.sql.ingest.records import RecordWriter
 from verdict.adapters.sql.runs.repository import renew_snapshots
 from verdict.adapters.sql.scores.deletions import forget_units
+from verdict.adapters.sql.scores.table import follow_targets
 from verdict.domain.ingest.histories.records import Retraction, StoredTurn
 from verdict.domain.ingest.histories.threads import Claim, ThreadState
 from verdict.domain.ingest.records import Outcome
@@ -94,14 +95,18 @@ async def _retract(tx: Transaction, tenant_id: str, retraction: Retraction) -> N
 
 
 async def _drop_if_empty(tx: Transaction, tenant_id: str, run_id: str) -> None:
+    """Deletes a run that was nothing but copies, with its scores and judgments."""
     key = tenant_id, run_id
-    if not await tx.fetch(f"SELECT 1 FROM agent_turns {_OF_RUN} LIMIT 1", *key):
-        await forget_units(tx, tenant_id, [(Target.RUN, run_id)])
-        for (session,) in await tx.fetch(
-            f"DELETE FROM agent_runs {_OF_RUN} RETURNING source_session_id", *key
-        ):
-            await tx.execute(
-                "DELETE FROM source_sessions WHERE tenant_id = ? AND source_session_id = ?",
-                tenant_id,
-                session,
-            )
+    if await tx.fetch(f"SELECT 1 FROM agent_turns {_OF_RUN} LIMIT 1", *key):
+        return
+    dropped = f"DELETE FROM agent_runs {_OF_RUN} RETURNING source_session_id, session_id"
+    for source, session in await tx.fetch(dropped, *key):
+        await tx.execute(
+            "DELETE FROM source_sessions WHERE tenant_id = ? AND source_session_id = ?", tenant_id, source
+        )
+        targets = [(Target.RUN, run_id), (Target.SESSION, session)]
+        # A subagent shares its parent's conversation, which keeps its judgments and labels.
+        others = "SELECT 1 FROM agent_runs WHERE tenant_id = ? AND session_id = ? LIMIT 1"
+        is_shared = await tx.fetch(others, tenant_id, session)
+        await forget_units(tx, tenant_id, targets[:1] if is_shared else targets)
+        await follow_targets(tx, tenant_id, targets)
