@@ -1,7 +1,9 @@
 import pytest
 import zstandard
 
-from tests.support.histories import count, event, events_of, item, meta, task, tokens_of
+from tests.support.histories import START, count, event, events_of, item, meta, task, tokens_of
+from verdict.adapters.importers.histories.codex import CodexReader
+from verdict.domain.ingest.histories.threads import HistoryScope
 
 FIRST = task("t1", "Survey.", count(1000, 1000))
 
@@ -160,3 +162,20 @@ def test_the_fuller_form_of_a_file_is_read_and_a_broken_one_is_reported(historie
 
     assert histories.scan()["skip_reasons"] == {"unreadable_file": 1}
     assert histories.requests() == {"a": ["Survey.", "Fix."]}
+
+
+def test_the_ids_of_steps_never_change():
+    """If they did, the next scan would store every history a second time."""
+    reader = CodexReader("a", START, excerpt=str)
+    reader.read([meta("a"), *task("t1", "Go.", call("c1"), count(100, 100))])
+    (transcript,) = reader.finish([]).transcripts
+
+    assert [HistoryScope().record_id(step.key) for step in transcript.steps] == [
+        "8c61cd2bb7a801e014a95b095d98ffc4",
+        "b5329f3b39d378938e508e17ce175dfc",
+        "5e06e8bc3d7fab35d1326dfdf5450908",
+        "2e756c9775a49403b8c0216af4d0ac68",
+        "42d3a7c2e68d87092f36738346dfa1a3",
+        "aeea96c789bc9e480ad2f0513fb34fd4",
+        "4159563d1e6fa12c72054bb06e21fd77",
+    ]

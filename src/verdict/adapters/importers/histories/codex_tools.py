@@ -10,7 +10,16 @@ from msgspec import Struct
 
 from verdict.adapters.importers.histories.records import Clock
 from verdict.adapters.values import Json, as_text, identifier, mapping, texts_in
-from verdict.domain.ingest.histories.transcript import Activity, TranscriptStep
+from verdict.domain.ingest.histories.transcript import (
+    Activity,
+    Answer,
+    CountedCall,
+    Prompt,
+    TranscriptStep,
+    TurnEnd,
+    TurnId,
+    TurnStart,
+)
 from verdict.domain.ports.ingest import Excerpt
 from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 from verdict.domain.values import stable_id
@@ -27,6 +36,16 @@ CALLS = (
 )
 OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_output", "tool_search_output")
 
+# Stored IDs are made from these. If one changed, every history would be imported a second time.
+_ID_NAMES: dict[type[TranscriptStep], str] = {
+    Activity: "Activity",
+    Answer: "Answer",
+    CountedCall: "CountedCall",
+    Prompt: "Prompt",
+    TurnEnd: "TurnEnd",
+    TurnId: "TurnId",
+    TurnStart: "TurnStart",
+}
 _SHELL_TOOLS = ("shell", "shell_command", "exec_command", "local_shell", "container.exec")
 _OUTPUT_LINE = re.compile(r"^Output:", re.MULTILINE)
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,10})\s*$", re.MULTILINE)
@@ -46,8 +65,7 @@ class CodexSteps:
 
     def add(self, kind: type[S], identity: object, *fields: Any, marked: bool = False) -> S:
         """Adds a step. A `marked` one is recognised even where Codex writes it again with another time."""
-        # Stored IDs come from this, so renaming a step's class would import every history a second time.
-        content = stable_id(kind.__name__, identity)
+        content = stable_id(_ID_NAMES[kind], identity)
         step = kind(
             *fields,
             key=self._numbered(f"{self._thread} {content} {self._clock.now.isoformat()}"),
