@@ -87,3 +87,7 @@ def test_an_unusable_file_is_refused_with_its_cause(data, cause):
 def test_a_wrong_format_names_the_right_one():
     with pytest.raises(InputError, match="looks like openai_jsonl"):
         read_chat_export(b'[{"role": "user", "content": "Hi"}]', ChatFormat.CHATGPT)
+
+
+def test_records_that_are_no_objects_are_passed_over():
+    assert pairs({"records": [7, user("u1", "Hi"), None, reply("m1", "Hello")]}) == [["Hi", "Hello"]]

@@ -75,7 +75,7 @@ def _read_claude_ai(entry: Json) -> Conversation:
 def _read_cowork(entry: Json) -> Conversation:
     """Reads a transcript in Claude Code's format, without subagents unless the file is a subagent's own."""
     reader = ClaudeCodeReader("", _NO_TIME, excerpt=lambda text: "")
-    reader.read(entry["records"])
+    reader.read(objects(entry["records"]))
     steps = next((each.steps for each in reader.finish([]).transcripts if each.steps), [])
     return Conversation([message for step in steps if step.counted and (message := _cowork_message(step))])
 
