@@ -265,3 +265,22 @@ def test_ids_and_configuration_digests_are_stable(start):
     configurations = {"a": 1, "b": 2}, {"b": 2, "a": 1}, {"a": 1, 2: object}
     first, same, other = (attempt(configuration=each).configuration_fingerprint for each in configurations)
     assert first == same != other
+
+
+def test_an_agent_can_be_replayed_and_is_not_recorded_then(start, tmp_path):
+    client, runs = start(), []
+
+    def application(messages):
+        assert verdict.get_client() is client
+        with verdict.agent_run(name="support") as run, run.turn(user_input="Hi") as turn:
+            every_helper(turn)
+        runs.append(run)
+        return "Hello"
+
+    (tmp_path / "set.csv").write_text("prompt\nHi\n")
+    result = verdict.replay(
+        tmp_path / "set.csv", target=application, original_target=application, storage=tmp_path / "replays.db"
+    )
+
+    assert (result.pairs, bool(runs)) == (1, True)
+    assert verdict.get_client().storage.list_agent_run_bundles(runs[0].tenant_id) == []

@@ -125,7 +125,13 @@ _current: Recorder | None = None
 _paused = False
 
 
+def installed_recorder() -> Recorder | None:
+    """The recorder that `init` made, even during a replay."""
+    return _current
+
+
 def get_recorder() -> Recorder | None:
+    """The recorder for new records. None during a replay, whose calls are not traffic."""
     return None if _paused or REPLAYING.get() else _current
 
 

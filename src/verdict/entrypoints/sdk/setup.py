@@ -24,7 +24,13 @@ from verdict.entrypoints.sdk.agents.blocks import AGENT, BlockScope
 from verdict.entrypoints.sdk.client import VerdictClient
 from verdict.entrypoints.sdk.metrics import log
 from verdict.entrypoints.sdk.outbox import Buffering
-from verdict.entrypoints.sdk.recorder import CaptureSettings, Recorder, get_recorder, set_recorder
+from verdict.entrypoints.sdk.recorder import (
+    CaptureSettings,
+    Recorder,
+    get_recorder,
+    installed_recorder,
+    set_recorder,
+)
 from verdict.entrypoints.sdk.records import commit_records, preparer, redaction_policy, shared_redactor
 from verdict.entrypoints.sdk.spans import current_place
 from verdict.entrypoints.sdk.spooling import SpoolOutbox, checked_folder, checked_limit
@@ -196,13 +202,13 @@ def init(
 
 def get_client() -> VerdictClient | None:
     """The client that `init` made, or None before that and after `shutdown`."""
-    recorder = get_recorder()
+    recorder = installed_recorder()
     return recorder.client if recorder else None
 
 
 def flush(timeout: float | None = None) -> bool:
     """Waits until all earlier records are with the server, or in the store. False if some still wait."""
-    recorder = get_recorder()
+    recorder = installed_recorder()
     return recorder.outbox.flush(timeout) if recorder else True
 
 

@@ -14,7 +14,7 @@ from verdict.domain.traces.context import SESSION
 from verdict.domain.values import checked_id, new_id, stable_id, utc_now
 from verdict.entrypoints.sdk.agents.blocks import BlockScope, EvidenceStream, checked_name, open_scopes
 from verdict.entrypoints.sdk.agents.turn import Timeline, Turn
-from verdict.entrypoints.sdk.recorder import get_recorder
+from verdict.entrypoints.sdk.recorder import get_recorder, installed_recorder
 
 # With the process ID, this tells apart every process that ever wrote to a store.
 _INTERPRETER = new_id()
@@ -67,7 +67,7 @@ class Run(BlockScope):
                 session_id=stream.run.session_id or parent.run.session_id or run.session_id,
                 parent_run_id=run.parent_run_id or parent.run.run_id,
             )
-        stream.run = run
+        stream.run, stream.sampled = run, stream.sampled and get_recorder() is not None
         return stream.piece()
 
     def _close(self, error: BaseException | None) -> AgentRunBundle:
@@ -89,7 +89,7 @@ def agent_run(
 
     `external_id` gives the same `run_id` every time. Only a digest of `configuration` is kept.
     """
-    if (recorder := get_recorder()) is None:
+    if (recorder := installed_recorder()) is None:
         raise RuntimeError("Call verdict.init() before verdict.agent_run()")
     if not isinstance(version, str):
         raise InputError("version must be text")
