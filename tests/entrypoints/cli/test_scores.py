@@ -248,3 +248,15 @@ def test_a_table_of_ids_without_the_flag_is_told_of_it(verdict_cli, sqlite_url, 
     (path := tmp_path / "solved.csv").write_text("trace_id,solved\nt0,yes\n")
     result = verdict_cli("import", "file", path, "--storage", sqlite_url, exit_code=2)
     assert "--score NAME=COLUMN" in result.stderr
+
+
+def test_an_import_says_how_many_of_its_records_are_scores(verdict_cli, sqlite_url):
+    def run(*command, **given):
+        return verdict_cli("import", *command, "--storage", sqlite_url, **given)
+
+    call = '{"trace_id":"t1","started_at":"2026-12-01T09:00:00Z"}\n'
+    first, second = (f'{{"name":"{name}","value":true,"trace_id":"t1"}}\n' for name in "ab")
+
+    assert "scores, and not calls: 1 of 2" in run("file", "-", input=call + first).stderr
+    assert "scores, and not calls: 1 of 1" in run("file", "-", input=call + first + second).stderr
+    assert "scores" not in run("file", "-", input=call + first + second).stderr

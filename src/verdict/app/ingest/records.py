@@ -183,5 +183,6 @@ def _count(entry: Entry, written: list[tuple[Prepared, Outcome]], summary: Impor
             return
     if entry.counted and Outcome.STORED in kept:
         summary.count_stored()
+        summary.scores += isinstance(entry.records[0], Score)
     elif entry.counted and kept:
         summary.count_skip(Skip(entry.location, Outcome.ALREADY_STORED.value))

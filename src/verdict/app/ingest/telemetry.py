@@ -93,7 +93,7 @@ class TelemetryImport:
             await self._store_others(group, tenant_id, summary)
             await self._store_spans(group, tenant_id, summary, counts)
             on_progress(summary)
-        summary.notes += _notes(counts)
+        summary.notes += _notes(summary, counts)
         return summary
 
     async def import_batches(
@@ -257,7 +257,9 @@ def _count(batch: SpanBatch, changes: SpanChanges, summary: ImportSummary, count
     counts.log_records += len(batch.pending)
 
 
-def _notes(counts: _SpanCounts) -> Iterator[str]:
+def _notes(summary: ImportSummary, counts: _SpanCounts) -> Iterator[str]:
+    if summary.scores:
+        yield f"Stored records that are scores, and not calls: {summary.scores:,} of {summary.stored:,}"
     if (duplicates := counts.call_spans - counts.calls) > 0:
         yield f"Spans that repeat a call, and were merged into it: {duplicates:,}"
     if counts.other_spans:

@@ -168,6 +168,8 @@ class ImportSummary(Struct):
     problems: list[Skip] = []
     notes: list[str] = []
     import_id: str | None = None
+    # How many of `stored` are scores.
+    scores: int = 0
 
     @property
     def progress(self) -> str:
@@ -187,6 +189,7 @@ class ImportSummary(Struct):
     def add(self, other: "ImportSummary") -> None:
         self.seen += other.seen
         self.stored += other.stored
+        self.scores += other.scores
         self.skipped += other.skipped
         for reason, count in other.skip_reasons.items():
             self.skip_reasons[reason] = self.skip_reasons.get(reason, 0) + count
