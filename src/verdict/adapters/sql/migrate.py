@@ -11,9 +11,10 @@ from typing import Any
 
 from verdict.adapters.sql.database import Dialect, Row, Transaction
 from verdict.adapters.sql.retention.documents import edit_objects, tenants_with_documents
-from verdict.adapters.sql.scores.table import SCORED_EVENTS, copy_run_scores
+from verdict.adapters.sql.scores.table import copy_run_scores
 from verdict.adapters.sql.traces.messages import index_escaped_words
 from verdict.domain.errors import StoreRefusedError
+from verdict.domain.scores.run_events import SCORED_EVENTS
 from verdict.domain.traces.filters import with_operators_quoted
 
 _FOLDER = Path(__file__).with_name("migrations")
@@ -61,7 +62,7 @@ async def _score_runs(tx: Transaction) -> None:
 
 UPGRADES: dict[int, tuple[Callable[[Transaction], Awaitable[None]], ...]] = {
     16: (index_escaped_words, _keep_meaning_of_filters, _find_requests_of_spans),
-    34: (_score_runs,),
+    35: (_score_runs,),
 }
 
 

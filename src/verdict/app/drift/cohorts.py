@@ -71,7 +71,7 @@ class CohortTester:
 
     async def _look(self, tenant_id: str, batch: LookBatch, intake: NextCohort) -> None:
         settings = batch.watch.settings
-        cohort, coverage = await self._sources.with_verdicts(tenant_id, settings, intake.facts)
+        cohort, coverage = await self._sources.with_scores(tenant_id, settings, intake.facts)
         cases = await asyncio.to_thread(batch.look, replace(intake, facts=cohort), coverage)
         if cases:
             cells = await self._explainer.explain(

@@ -35,16 +35,23 @@ from verdict.domain.drift.frame import (
     with_snapshots_joined,
 )
 from verdict.domain.drift.model import (
+    RUN_METRICS,
     TRACE_METRICS,
     Cell,
     Comparison,
     Explanation,
     JudgeCoverage,
     Metric,
-    run_metrics,
 )
 from verdict.domain.drift.parts import MOST_HELD, Dealer, Parts, Spill, first_misdated, mapped, sample
-from verdict.domain.drift.scores import ScoreRate, asked, coverage, parts_with_scores, positions_in
+from verdict.domain.drift.scores import (
+    ScoreRate,
+    asked,
+    coverage,
+    parts_with_scores,
+    positions_in,
+    without_score_metrics,
+)
 from verdict.domain.drift.sides import judge_sides, settled
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
@@ -289,7 +296,7 @@ class Compare:
         *,
         every_score: bool = True,
     ) -> Cohorts:
-        """Without `every_score`, the only scores are the verdicts of the request's evaluator."""
+        """Without `every_score`, there is no metric `score.*`."""
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._scores.evaluators(tenant_id), request.evaluator)
@@ -307,7 +314,8 @@ class Compare:
         named = asked(
             fingerprint, _dimensions(evaluator, request.dimensions), top_ups=group_by == "cluster_id"
         )
-        named |= await scores.watched(tenant_id, fingerprint) if every_score else {}
+        named |= await scores.watched(tenant_id, fingerprint)
+        named = named if every_score else without_score_metrics(named)
         own = dict.fromkeys((request.reference, request.current))
         rates = await scores.rates(tenant_id, named, *(scope & parse_filter(side or "") for side in own))
         judged = await asyncio.to_thread(_coverage, parts, rates)
@@ -428,10 +436,8 @@ def _check_apart(parts: Parts[list[MetricFrame]]) -> None:
 
 
 def _metrics_of(parts: Parts[Sides]) -> tuple[Metric, ...]:
-    runs, size, columns = 0, 0, set[str]()
-    for side in (side for sides in parts for side in sides):
-        runs, size, columns = runs + int(side.runs().sum()), size + len(side), columns | {*side.columns}
-    return (*(() if 0 < runs == size else TRACE_METRICS), *(run_metrics(columns) if runs else ()))
+    runs, size = np.sum([(side.runs().sum(), len(side)) for sides in parts for side in sides], axis=0)
+    return (*(() if 0 < runs == size else TRACE_METRICS), *(RUN_METRICS.values() if runs else ()))
 
 
 def _coverage(parts: Parts[Sides], rates: Sequence[ScoreRate]) -> list[JudgeCoverage]:

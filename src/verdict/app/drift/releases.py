@@ -16,7 +16,7 @@ from verdict.domain.drift import releases
 from verdict.domain.drift.changes import Event
 from verdict.domain.drift.compare import period_of
 from verdict.domain.drift.frame import MetricFrame, Sides
-from verdict.domain.drift.model import TRACE_METRICS, Cell, Metric, run_metrics
+from verdict.domain.drift.model import RUN_METRICS, TRACE_METRICS, Cell, Metric
 from verdict.domain.drift.releases import Finding, ReleaseCheck
 from verdict.domain.drift.rollouts import MODEL_NAME, PLACES, RELEASE, Rollout, failing_models, rollouts
 from verdict.domain.drift.rollups import ALL_TIME, CALLS, DAY, ERRORS, SLOT_MICROS, WEEK, Rollups
@@ -196,7 +196,7 @@ class Releases:
             tenant_id, await self._scores.watched(tenant_id), scope & span & compared
         )
         reference, current = (with_scores(side, rates) for side in sides)
-        runs = run_metrics({*reference.columns, *current.columns}) if reference.runs().any() else ()
+        runs = RUN_METRICS.values() if reference.runs().any() else ()
         return (reference, current), [*TRACE_METRICS, *runs, *(each.metric for each in rates)]
 
     async def _explained(self, tenant_id: str, finding: Finding) -> list[Cell]:

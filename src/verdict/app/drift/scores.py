@@ -1,4 +1,4 @@
-"""The metrics `score.NAME` and `judge.NAME.pass`, for comparisons, monitors and release checks."""
+"""The metrics that are read from scores, whoever gave them, for comparisons, monitors and release checks."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from verdict.domain.drift.model import Metric
 from verdict.domain.drift.rollups import Rollups
 from verdict.domain.drift.score_rollups import ScoreRollups, in_step
 from verdict.domain.drift.scores import (
+    MOST_RUN_SERIES,
     SCORES_FOR_CUTS,
     ScoreRate,
     ScoreRule,
@@ -34,6 +35,10 @@ class ScoreMetrics:
 
     async def watched(self, tenant_id: str, evaluator: str | None = None) -> dict[str, SeriesPart]:
         series, evaluators = await self._scores.series(tenant_id), await self._scores.evaluators(tenant_id)
+        if len(keys := [each.key for each in series if each.is_of_runs]) > MOST_RUN_SERIES:
+            sizes = await self._scores.series_sizes(tenant_id, keys)
+            rare = set(sorted(keys, key=lambda key: -sizes.get(key, 0))[MOST_RUN_SERIES:])
+            series = [each for each in series if each.key not in rare]
         return watched(series, evaluators, evaluator or "")
 
     async def rates(
@@ -67,7 +72,7 @@ class ScoreMetrics:
 
         async def add_up(span: Filter) -> ScoreRollups:
             values = await self._aggregates.score_values(tenant_id, series, span)
-            targets = await self.targets(tenant_id, [values.rows], span, labels, bool(values.on_runs.any()))
+            targets = await self.targets(tenant_id, [values.rows], labels)
             return await asyncio.to_thread(ScoreRollups.of, values, rules, targets)
 
         counts: list[dict[str, int]] = []
@@ -81,22 +86,12 @@ class ScoreMetrics:
         sums = await asyncio.to_thread(list, in_step(parts, rules))
         return sums, [rule.metric for rule in rules] if sums or series.verdicts else []
 
-    async def targets(
-        self,
-        tenant_id: str,
-        scored: Sequence[Ints],
-        scope: Filter,
-        labels: Sequence[str],
-        with_runs: bool = True,
-    ) -> MetricFrame:
+    async def targets(self, tenant_id: str, scored: Sequence[Ints], labels: Sequence[str]) -> MetricFrame:
         """The calls, the runs and the bare targets at these rows."""
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *scored]))
-        own = Filter((Term(ROWS_FIELD, "=", tuple(rows.tolist())),)).for_application()
-        parts = [await self._aggregates.trace_metrics(tenant_id, own, labels), bare_targets([rows], labels)]
-        if with_runs:
-            runs, _ = await self._aggregates.run_metrics(tenant_id, scope, labels)
-            parts.append(runs.take(np.isin(runs.rows, rows)))
-        return MetricFrame.joined(parts)
+        calls = await self._aggregates.trace_metrics(tenant_id, _at(rows).for_application(), labels)
+        runs, _ = await self._aggregates.run_metrics(tenant_id, _at(np.setdiff1d(rows, calls.rows)), labels)
+        return MetricFrame.joined([calls, bare_targets([rows], labels), runs])
 
     async def metric(self, tenant_id: str, name: str) -> Metric | None:
         """None once all of its scores are deleted."""
@@ -104,7 +99,7 @@ class ScoreMetrics:
             for rule in await self._rules(tenant_id, start, series, [], name):
                 examples = await self._scores.worst_scores(tenant_id, series, Filter(), None, 1)
                 of_runs = any(not (each.first_trace_id or each.score.request_id) for each in examples)
-                return replace(rule.metric, of_runs=of_runs)
+                return replace(rule.metric, of_runs=of_runs or series.is_of_runs)
         return None
 
     async def _values(self, tenant_id: str, series: SeriesPart, where: Filter) -> list[ScoreValues]:
@@ -126,6 +121,10 @@ class ScoreMetrics:
             name, series, np.array(first), [metric[len(name) + 1 :]] if metric else categories
         )
         return [rule for rule in rules if metric in (None, rule.metric.name)]
+
+
+def _at(rows: Ints) -> Filter:
+    return Filter((Term(ROWS_FIELD, "=", tuple(rows.tolist())),))
 
 
 def _behind(named: Mapping[str, SeriesPart], metric: str | None) -> dict[str, SeriesPart]:

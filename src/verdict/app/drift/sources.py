@@ -16,16 +16,20 @@ from verdict.domain.drift.frame import Ints, MetricFrame
 from verdict.domain.drift.mix import MIX
 from verdict.domain.drift.model import (
     FACT_COLUMNS,
+    NEGATIVE_FEEDBACK,
+    OF_SCORES,
+    OUTCOME_PREFIX,
+    RUN_METRICS,
     TRACE_METRICS,
     JudgeCoverage,
     Metric,
     judge_metric,
-    run_metrics,
+    outcome_metric,
 )
 from verdict.domain.drift.parts import MOST_HELD
 from verdict.domain.drift.policy import MonitorSettings
-from verdict.domain.drift.rollups import ERRORS, SLOT_MICROS, Rollups, roll_up
-from verdict.domain.drift.scores import asked, coverage, score_metric, with_scores
+from verdict.domain.drift.rollups import ERRORS, HOUR, SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.scores import asked, coverage, score_metric, with_scores, without_score_metrics
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.drift.watch import with_busiest_groups
 from verdict.domain.errors import InputError
@@ -54,11 +58,9 @@ def metric_named(name: str) -> Metric:
     if name.startswith(SCORE_PREFIX):
         return score_metric(name, name)
     judged = judge_metric(name.removeprefix(JUDGE_PREFIX).removesuffix(".pass"))
-    return next(
-        each
-        for each in (TRAFFIC, MIX, SLOW_CALLS, *TRACE_METRICS, *run_metrics([name]), judged)
-        if each.name == name
-    )
+    scored = judged, outcome_metric(name.removeprefix(OUTCOME_PREFIX)), NEGATIVE_FEEDBACK
+    known = TRAFFIC, MIX, SLOW_CALLS, *TRACE_METRICS, *RUN_METRICS.values(), *scored
+    return next(each for each in known if each.name == name)
 
 
 def during(micros: range) -> Filter:
@@ -101,7 +103,7 @@ class Sources:
         parts, metrics = [calls], list(TRACE_METRICS if calls else ())
         runs = await self._runs(tenant_id, scope & during(micros), calls.fields)
         if len(runs):
-            more = run_metrics(runs.columns)
+            more = list(RUN_METRICS.values())
             parts.append((await asyncio.to_thread(roll_up, runs, more)).only(more))
             metrics += more
         for name, series in (await self._series(tenant_id, settings)).items():
@@ -115,7 +117,7 @@ class Sources:
         return found, Rules(tuple(metrics), settings.thresholds, settings.grouping)
 
     async def metric(self, tenant_id: str, name: str) -> Metric:
-        known = name.startswith(SCORE_PREFIX) and await self._score_metrics.metric(tenant_id, name)
+        known = name.startswith(OF_SCORES) and await self._score_metrics.metric(tenant_id, name)
         return known or metric_named(name)
 
     async def facts(
@@ -123,12 +125,10 @@ class Sources:
     ) -> MetricFrame:
         """One row for each call or run behind a metric. Of very many calls, it keeps only what describes it."""
         scope = parse_filter(settings.where) & during(micros)
-        if metric.name.startswith((JUDGE_PREFIX, SCORE_PREFIX)):
+        if metric.name.startswith(OF_SCORES):
             named = await self._series(tenant_id, settings)
             rates = await self._score_metrics.rates(tenant_id, named, scope, metric=metric.name)
-            targets = await self._score_metrics.targets(
-                tenant_id, [each.rows for each in rates], scope, labels
-            )
+            targets = await self._score_metrics.targets(tenant_id, [each.rows for each in rates], labels)
             return with_scores(targets, rates)
         if metric.out_of:
             return await self._runs(tenant_id, scope, labels)
@@ -149,14 +149,22 @@ class Sources:
         traces = await self._aggregates.trace_metrics(tenant_id, scope.for_application(), labels, stretch)
         return traces, *await self._aggregates.run_metrics(tenant_id, scope, labels, stretch)
 
-    async def with_verdicts(
-        self, tenant_id: str, settings: MonitorSettings, calls: MetricFrame
+    async def with_scores(
+        self, tenant_id: str, settings: MonitorSettings, cohort: MetricFrame
     ) -> tuple[MetricFrame, list[JudgeCoverage]]:
-        named = asked(settings.evaluator_fingerprint or "", settings.evaluator_dimensions)
-        rates = await self._score_metrics.rates(
-            tenant_id, named, where(ROWS_FIELD, "=", *calls.rows.tolist())
-        )
-        return with_scores(calls, rates), list(coverage(rates, "current", calls))
+        """A cohort with its evaluator's verdicts, and its runs' feedback and outcomes."""
+        rates = []
+        begun = cohort.started_at[cohort.runs()]
+        for name, series in without_score_metrics(await self._series(tenant_id, settings)).items():
+            if not series.is_of_runs:
+                own = where(ROWS_FIELD, "=", *cohort.rows.tolist())
+            elif len(begun):
+                # A run's scores have the time of its first call, if a clock puts that before the run.
+                own = during(range(int(begun.min()) - HOUR * SLOT_MICROS, int(begun.max()) + 1))
+            else:
+                continue
+            rates += await self._score_metrics.rates(tenant_id, {name: series}, own)
+        return with_scores(cohort, rates), list(coverage(rates, "current", cohort))
 
     async def unjudged(
         self,

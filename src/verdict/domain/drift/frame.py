@@ -1,7 +1,6 @@
 """Calls and runs as columns: numbers for the metrics, and attributes such as the model for grouping."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -10,9 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from verdict.domain.drift.model import FACT_COLUMNS, RUN_METRICS, outcome_metric
+from verdict.domain.drift.model import FACT_COLUMNS, RUN_METRICS
 from verdict.domain.errors import InputError
-from verdict.domain.runs.findings import OutcomeCount
 from verdict.domain.traces.checks import TraceChecks, check_trace
 from verdict.domain.traces.filters import PROVIDER_MODEL, TAG_PREFIX, TEXT_FIELDS, Filter, term_text
 from verdict.domain.traces.model import (
@@ -279,27 +277,11 @@ def _renumbered(labels: LabelColumn, rows: Ints) -> LabelColumn:
     return LabelColumn(labels.codes, tuple(labels.values[code] for code in order if first[code] != never))
 
 
-MAX_OUTCOMES = 12
-
 # The columns of a frame, and the fields of RunCounts that fill them.
 RUN_COUNTS = {
     **{metric.name: field for field, metric in RUN_METRICS.items()},
     **{metric.out_of: metric.out_of for metric in RUN_METRICS.values() if metric.out_of},
 }
-
-
-def as_runs(counted: MetricFrame, outcomes: Sequence[dict[str, OutcomeCount]]) -> MetricFrame:
-    """Marks the rows as runs, and adds the outcomes that are recorded most often.
-
-    These count every event, as a run's other metrics do. Its scores hold only the latest of each name.
-    """
-    columns = {**counted.columns, RUN_COLUMN: np.ones(len(counted), np.float32)}
-    unrecorded = OutcomeCount(0, 0)
-    for name, _ in Counter(name for each in outcomes for name in each).most_common(MAX_OUTCOMES):
-        metric, counts = outcome_metric(name), [each.get(name, unrecorded) for each in outcomes]
-        columns[metric.name] = np.array([each.succeeded for each in counts], np.float32)
-        columns[str(metric.out_of)] = np.array([each.recorded for each in counts], np.float32)
-    return replace(counted, columns=columns)
 
 
 MODEL_FIELDS = ("model", "request_model", "response_model")

@@ -1,6 +1,6 @@
 """The metrics that are compared, and the results of a comparison. The results' field names are public JSON."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from verdict.domain.drift.text import SemanticComparison
 from verdict.domain.scores.model import Evaluator
 from verdict.domain.statistics import Interval
-from verdict.domain.traces.filters import JUDGE_PREFIX
+from verdict.domain.traces.filters import JUDGE_PREFIX, SCORE_PREFIX
 
 Direction = Literal["worse", "better", "changed"]
 # An alert wakes someone or fails a gate. A note goes to the page and the daily digest.
@@ -66,11 +66,13 @@ RUN_METRICS = {
     "failed_commands": Metric("agent.command_failed", "Failed commands", "command", "up", out_of="commands"),
     "failed_tests": Metric("agent.test_failed", "Failed test runs", "test run", "up", out_of="tests"),
     "looping_turns": Metric("agent.tool_loop", "Turns with a tool loop", "turn", "up", out_of="turns"),
-    "negative_feedback": Metric(
-        "agent.negative_feedback", "Negative feedback", "feedback event", "up", out_of="feedback"
-    ),
 }
+NEGATIVE_FEEDBACK = Metric(
+    "agent.negative_feedback", "Negative feedback", "feedback event", "up", out_of="feedback"
+)
 OUTCOME_PREFIX = "agent.outcome."
+# How the names begin of the metrics that are read from scores.
+OF_SCORES = (SCORE_PREFIX, JUDGE_PREFIX, OUTCOME_PREFIX, NEGATIVE_FEEDBACK.name)
 
 FACT_COLUMNS = tuple(metric.name for metric in TRACE_METRICS)
 
@@ -84,14 +86,6 @@ def outcome_metric(name: str) -> Metric:
     return Metric(
         OUTCOME_PREFIX + name, f"Outcome ({name})", "recorded outcome", "down", out_of=f"recorded.{name}"
     )
-
-
-def run_metrics(columns: Iterable[str]) -> tuple[Metric, ...]:
-    """The agent metrics that a frame with these columns can give."""
-    outcomes = sorted(
-        name.removeprefix(OUTCOME_PREFIX) for name in columns if name.startswith(OUTCOME_PREFIX)
-    )
-    return (*RUN_METRICS.values(), *map(outcome_metric, outcomes))
 
 
 class Spread(Struct, frozen=True):

@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from verdict.domain.drift.frame import RUN_COLUMN, Floats, Ints, LabelColumn, Mask, MetricFrame, Sides
 from verdict.domain.drift.lateness import Delays, Lateness, draws
-from verdict.domain.drift.model import JudgeCoverage, Metric, judge_metric
+from verdict.domain.drift.model import NEGATIVE_FEEDBACK, JudgeCoverage, Metric, judge_metric, outcome_metric
 from verdict.domain.drift.parts import Parts
+from verdict.domain.runs.findings import NEGATIVE_KINDS
 from verdict.domain.scores.model import Evaluator, JudgmentStatus, source_of
-from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Score, Series, SeriesPart
+from verdict.domain.scores.run_events import FEEDBACK
+from verdict.domain.scores.score import LABEL_RATER, Kind, Score, Series, SeriesPart
 from verdict.domain.scores.summaries import MAX_CATEGORIES, judge_of
 from verdict.domain.traces.filters import SCORE_PREFIX, Operator, parse_filter, term_text
 
@@ -22,6 +24,8 @@ from verdict.domain.traces.filters import SCORE_PREFIX, Operator, parse_filter, 
 # A mean can fall through any of them: fewer fives and more fours show only at the last.
 _CUTS = {"": 0.4, ".worst": 0.08, ".best": 0.8}
 SCORES_FOR_CUTS = 1000
+# Runs may name their outcomes freely, so only this many of the commonest names are tested.
+MOST_RUN_SERIES = 30
 # A label goes on with the filter for its hits.
 _LABEL = "Share with "
 
@@ -38,7 +42,7 @@ class ScoreValues(Struct, frozen=True):
     given_at: Ints
     numbers: Floats
     categories: LabelColumn
-    # Which are on a run that has no stored call.
+    # Which of the rows are runs.
     on_runs: Mask
 
     def category_counts(self) -> dict[str, int]:
@@ -46,8 +50,8 @@ class ScoreValues(Struct, frozen=True):
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[Any]]) -> "ScoreValues":
-        """Each row has one value for each field. The last is whether its target has no call."""
-        table = np.fromiter(map(tuple, rows), np.dtype("i8, i8, i8, f8, O, ?"), len(rows))
+        """Each row has one value for each field. The last is whether it counts with no call. Row 0 is left out."""
+        table = np.fromiter((tuple(each) for each in rows if each[0]), np.dtype("i8, i8, i8, f8, O, ?"))
         at, target_at, given_at, numbers = (table[f"f{field}"].copy() for field in range(4))
         return cls(at, target_at, given_at, numbers, LabelColumn.of(table["f4"]), table["f5"] & (at > 0))
 
@@ -87,25 +91,24 @@ class ScoreRate(Struct, frozen=True):
 
 
 class ScoreRule(Struct, frozen=True):
-    """A metric, and what makes a score one of its hits."""
+    """A metric, and what makes a score one of its hits: being true, reaching a cut, or being one of some categories."""
 
     metric: Metric
     relation: Operator
-    value: float | str
+    value: float | tuple[str, ...]
     question: str = ""
 
     @classmethod
     def of_question(cls, question: str) -> "ScoreRule":
-        return cls(judge_metric(question), "=", "true", question)
+        return cls(judge_metric(question), "=", 1, question)
 
     def decided(self, values: ScoreValues) -> Mask:
         return np.isin(values.numbers, (0, 1)) if self.question else np.ones(len(values.rows), bool)
 
     def hits(self, values: ScoreValues) -> Mask:
-        if self.metric.worse is None:
-            return values.categories.having(str(self.value))
-        cut = 1 if isinstance(self.value, str) else self.value
-        return values.numbers > cut if self.relation == ">" else values.numbers >= cut
+        if isinstance(self.value, tuple):
+            return np.asarray(np.any([values.categories.having(each) for each in self.value], axis=0))
+        return values.numbers > self.value if self.relation == ">" else values.numbers >= self.value
 
     def delays(self, values: ScoreValues) -> Delays:
         return Delays.of(values.target_at, values.given_at, self.hits(values))
@@ -114,11 +117,11 @@ class ScoreRule(Struct, frozen=True):
         """The parts of the misses and of the hits that count so far, for targets of these times.
 
         Good scores are never held back, so that a wrong guess about lateness cannot raise an alarm. Nor is any
-        verdict of `judge.*`, which is the pass rate of all that is decided.
+        of `judge.*` or `agent.*`, which are rates of all that is stored.
         """
         return [
             np.ones(len(target_at))
-            if self.question or self.metric.worse == good
+            if self.metric.worse == good or not self.metric.name.startswith(SCORE_PREFIX)
             else lateness.share(target_at, of_hits=of_hits)
             for of_hits, good in ((False, "up"), (True, "down"))
         ]
@@ -161,20 +164,24 @@ def commonest(counts: Iterable[Mapping[str, int]]) -> list[str]:
 def watched(
     series: Sequence[Series], evaluators: Sequence[Evaluator], evaluator: str
 ) -> dict[str, SeriesPart]:
-    """The series that are tested as `score.NAME`, by that name. They leave out the verdicts of `evaluator`.
+    """The series that are tested, by the start of their metrics' names. They leave out the verdicts of `evaluator`.
 
-    People choose what to label, and a fake judge invents its verdicts. Runs' feedback and flags are `agent.*`.
+    People choose what to label, and a fake judge invents its verdicts.
     A judge has the plain name only if neither an ordinary source nor an earlier judge uses it.
     """
     named: dict[str, SeriesPart] = {}
     for each in sorted(series, key=lambda each: bool(each.rater)):
         judge = judge_of(each, evaluators)
-        is_apart = each.rater == LABEL_RATER or (each.rater == RUN_RATER and each.kind is not Kind.NUMBER)
-        if each.kind and not is_apart and not (judge and judge.synthetic):
-            plain = SCORE_PREFIX + each.name
+        if each.kind and each.rater != LABEL_RATER and not (judge and judge.synthetic):
+            plain = rule.metric.name if (rule := _run_rule(each)) else SCORE_PREFIX + each.name
             part = SeriesPart(**asdict(each), evaluator=evaluator)
             named[SCORE_PREFIX + each.key if plain in named else plain] = part
     return named
+
+
+def without_score_metrics(named: Mapping[str, SeriesPart]) -> dict[str, SeriesPart]:
+    """What a monitor of cohorts watches: `judge.*` and `agent.*`."""
+    return {name: each for name, each in named.items() if not name.startswith(SCORE_PREFIX)}
 
 
 def asked(evaluator: str, questions: Iterable[str], *, top_ups: bool = False) -> dict[str, SeriesPart]:
@@ -201,23 +208,35 @@ def score_rules(
     name: str, series: Series, first_numbers: Floats, categories: Sequence[str]
 ) -> Iterator[ScoreRule]:
     """A flag's share of true, a number's shares above its cuts, or the share of each of these categories."""
-    tests: dict[str, tuple[Operator, float | str]] = {}
-    if series.kind is Kind.FLAG:
-        tests[""] = "=", "true"
-    elif series.kind is Kind.CATEGORY:
-        tests = {f".{each}": ("=", each) for each in categories}
-    elif len(first_numbers):
-        for suffix, share in _CUTS.items():
-            cut = _cut(np.sort(first_numbers), share, series.lower_is_better)
-            if cut not in (value for _, value in tests.values()):
-                tests[suffix] = ">" if series.lower_is_better else ">=", cut
-    for suffix, (relation, value) in tests.items():
-        written = value if isinstance(value, str) else f"{value:.15g}"
+
+    def rule(suffix: str, relation: Operator, written: str, value: float | tuple[str]) -> ScoreRule:
         label = _LABEL + term_text(SCORE_PREFIX + series.key, written, relation)
-        metric = score_metric(name + suffix, label)
-        if series.kind is not Kind.CATEGORY:
-            metric = replace(metric, worse="up" if series.lower_is_better else "down")
-        yield ScoreRule(metric, relation, value)
+        return ScoreRule(replace(score_metric(name + suffix, label), worse=_worse(series)), relation, value)
+
+    if own := _run_rule(series):
+        yield own
+    elif series.kind is Kind.FLAG:
+        yield rule("", "=", "true", 1)
+    elif series.kind is Kind.CATEGORY:
+        yield from (rule(f".{each}", "=", each, (each,)) for each in categories)
+    elif len(first_numbers):
+        suffixes: dict[float, str] = {}
+        for suffix, share in _CUTS.items():
+            suffixes.setdefault(_cut(np.sort(first_numbers), share, series.lower_is_better), suffix)
+        for cut, suffix in suffixes.items():
+            yield rule(suffix, ">" if series.lower_is_better else ">=", f"{cut:.15g}", cut)
+
+
+def _run_rule(series: Series) -> ScoreRule | None:
+    """The `agent.*` metric of runs' feedback, or of an outcome that is true or false."""
+    if series.is_of_runs and series.kind is Kind.FLAG:
+        return ScoreRule(replace(outcome_metric(series.name), worse=_worse(series)), "=", 1)
+    is_feedback = series.is_of_runs and (series.name, series.kind) == (FEEDBACK, Kind.CATEGORY)
+    return ScoreRule(NEGATIVE_FEEDBACK, "=", NEGATIVE_KINDS) if is_feedback else None
+
+
+def _worse(series: Series) -> Literal["up", "down"] | None:
+    return None if series.kind is Kind.CATEGORY else "up" if series.lower_is_better else "down"
 
 
 def _cut(ordered: Floats, share: float, lower_is_better: bool) -> float:

@@ -81,6 +81,8 @@ class ScoreRepository(Protocol):
     async def waiting_scores(self, tenant_id: str) -> dict[str, int]:
         """How many scores have no stored target yet, by their series' key."""
 
+    async def series_sizes(self, tenant_id: str, keys: Sequence[str]) -> dict[str, int]: ...
+
     async def first_numbers(self, tenant_id: str, series: Series, limit: int) -> list[float]:
         """The values of the scores with the oldest targets."""
 

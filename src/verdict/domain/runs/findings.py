@@ -20,8 +20,8 @@ from verdict.domain.runs.model import (
 from verdict.domain.traces.checks import is_json
 
 _LOOP_THRESHOLD = 4
-_NEGATIVE_FEEDBACK = ("thumbs_down", "regenerate", "retry", "abandon")
-FEEDBACK_KINDS = (*_NEGATIVE_FEEDBACK, "thumbs_up", "copy", "accept", "follow_up_question", "no_signal")
+NEGATIVE_KINDS = ("thumbs_down", "regenerate", "retry", "abandon")
+FEEDBACK_KINDS = (*NEGATIVE_KINDS, "thumbs_up", "copy", "accept", "follow_up_question", "no_signal")
 
 _FAILED = (ExecutionStatus.FAILED, ExecutionStatus.TIMED_OUT)
 _SIGNS_OF_FAILURE = {
@@ -102,7 +102,7 @@ def count_run(bundle: AgentRunBundle, loop_threshold: int = _LOOP_THRESHOLD) -> 
         failed_tests=failed[AgentEventType.TEST_RESULT],
         retries=seen[AgentEventType.RETRY],
         feedback=seen[AgentEventType.FEEDBACK],
-        negative_feedback=sum(kind in _NEGATIVE_FEEDBACK for kind in opinions),
+        negative_feedback=sum(kind in NEGATIVE_KINDS for kind in opinions),
         outcomes=_outcomes(bundle.events),
     )
 

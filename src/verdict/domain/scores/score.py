@@ -1,10 +1,9 @@
 """A score: what someone thinks of a call, a request, an agent run or a session."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
 
 import msgspec
 from msgspec import Struct, field
@@ -24,12 +23,12 @@ WAITING_TIME = timedelta(days=30)
 
 APP_SOURCE = "app"
 IMPORTED_SOURCE = "imported"
-# The feedback and outcomes that a run recorded in its own turns.
-RUN_SOURCE = "verdict:run"
 JUDGE_SOURCE_PREFIX = "judge:"
 LABEL_SOURCE_PREFIX = "label:"
 LABEL_RATER = "label"
 RUN_RATER = "run"
+# The feedback and outcomes that a run recorded in its own turns. `:KIND` and `/NUMBER` may follow.
+RUN_SOURCE = f"verdict:{RUN_RATER}"
 FINGERPRINT_CHARACTERS = 12
 SPAN_PREFIX = "source-span:"
 
@@ -91,13 +90,20 @@ class Score(Struct, frozen=True):
         )
 
     @property
+    def is_of_run(self) -> bool:
+        """Whether it repeats an event of its run."""
+        return self.source == RUN_SOURCE or self.source.startswith((f"{RUN_SOURCE}:", f"{RUN_SOURCE}/"))
+
+    @property
     def series(self) -> str:
         """The key of the scores that it may be pooled with. Each judge, labels and runs' events stand apart."""
         if self.source.startswith(JUDGE_SOURCE_PREFIX):
             return f"{self.name}@{self.source.removeprefix(JUDGE_SOURCE_PREFIX)}"
         if self.source.startswith(LABEL_SOURCE_PREFIX):
             return f"{self.name}@{LABEL_RATER}"
-        return f"{self.name}@{RUN_RATER}" if self.source == RUN_SOURCE else self.name
+        if self.is_of_run:
+            return f"{self.name}@{self.source.partition('/')[0].partition(':')[2]}"
+        return self.name
 
 
 class Series(Struct, frozen=True):
@@ -112,6 +118,10 @@ class Series(Struct, frozen=True):
     def rater(self) -> str:
         """The start of a judge's fingerprint, `label`, `run`, or nothing for all other sources together."""
         return self.key[len(self.name) + 1 :]
+
+    @property
+    def is_of_runs(self) -> bool:
+        return self.rater.partition(":")[0] == RUN_RATER
 
     def admits(self, score: Score) -> bool:
         # In a table, and from LangSmith, 1 and 0 may be either.
@@ -217,17 +227,3 @@ def exported(score: Score) -> dict[str, object]:
     given: dict[str, object] = {"name": score.name, "value": score.value, target.value: target_id}
     given |= {"source": score.source, "comment": score.comment, "created_at": score.created_at}
     return given if score.tenant_id in (None, LOCAL_TENANT) else given | {"tenant_id": score.tenant_id}
-
-
-def run_score(run_id: str, attributes: Mapping[str, Any], at: datetime, *, is_feedback: bool) -> Score | None:
-    """A run's outcome under its own name, or the kind of its feedback as the category `feedback`."""
-    name: Any = "feedback" if is_feedback else attributes.get("name")
-    value: Any = attributes.get("value")
-    if is_feedback:
-        value = None if value is False else attributes.get("kind")
-    score = Score(name, value, run_id=run_id, source=RUN_SOURCE, created_at=at)
-    try:
-        check_score(score)
-    except InputError:  # an outcome may be any value, such as a document
-        return None
-    return score

@@ -7,7 +7,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from verdict.domain.scores.model import Evaluator
-from verdict.domain.scores.score import LABEL_RATER, RUN_RATER, Kind, Score, Series
+from verdict.domain.scores.score import LABEL_RATER, Kind, Score, Series
 from verdict.domain.values import percent
 
 MAX_CATEGORIES = 8
@@ -111,5 +111,6 @@ def judge_of(series: Series, evaluators: Iterable[Evaluator]) -> Evaluator | Non
 def given_by(series: Series, evaluators: Iterable[Evaluator]) -> str:
     if judge := judge_of(series, evaluators):
         return judge.label
-    known = {"": "", LABEL_RATER: "people's labels", RUN_RATER: "agent runs"}
-    return known.get(series.rater, f"the judge {series.rater}")
+    if series.is_of_runs:
+        return "agent runs"
+    return {"": "", LABEL_RATER: "people's labels"}.get(series.rater, f"the judge {series.rater}")

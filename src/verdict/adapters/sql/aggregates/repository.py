@@ -6,7 +6,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import date
-from functools import cache, partial
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -34,6 +34,7 @@ from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
 from verdict.domain.drift.frame import (
     RUN_ATTRIBUTES,
+    RUN_COLUMN,
     RUN_COUNTS,
     TRACE_ATTRIBUTES,
     AttributeFrame,
@@ -41,16 +42,14 @@ from verdict.domain.drift.frame import (
     Ints,
     MetricFrame,
     MetricFrameBuilder,
-    as_runs,
 )
 from verdict.domain.drift.model import FACT_COLUMNS
 from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups
 from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.drift.tags import RollupsBuilder, TagCensus, step_stratum
 from verdict.domain.ports.aggregates import RowRange
-from verdict.domain.runs.findings import OutcomeCount
 from verdict.domain.scores.score import Series, Target
-from verdict.domain.traces.filters import TAG_PREFIX, Filter
+from verdict.domain.traces.filters import ROWS_FIELD, TAG_PREFIX, Filter
 from verdict.domain.traces.model import AGENT_RUN_TAG, AGENT_VERSION_TAG, INTERNAL_WORKLOADS, conversation
 from verdict.domain.values import DAY_MICROS, stable_id, unit_key
 
@@ -73,48 +72,12 @@ _OWN_FIELDS = {
     "configuration_fingerprint": "r.configuration_fingerprint",
 }
 
-_COLUMNS = "r.revision, r.run_id, r.session_id, a.outcomes, r.id, r.started_at, " + ", ".join(
+_COLUMNS = "r.revision, r.run_id, r.session_id, r.id, r.started_at, 1, " + ", ".join(
     f"a.{field}" for field in RUN_COUNTS.values()
 )
-_OUTCOMES = msgspec.json.Decoder(dict[str, OutcomeCount])
 
 # Enough calls to hold any tag that a thousandth of the traffic has.
 _TAGS_SAMPLED = 5_000
-
-
-def runs_query(dialect: Dialect, tenant_id: str, where: Filter, labels: Sequence[str]) -> Sql:
-    columns = Sql.join(", ", [Sql(_COLUMNS), *(_run_field_sql(dialect, label) for label in labels)])
-    own = [term for term in where.terms if term.field in _OWN_FIELDS]
-    of_calls = Filter(tuple(term for term in where.terms if term not in own), where.searches)
-    pieces = [
-        Sql("r.tenant_id = ? AND a.tenant_id = r.tenant_id AND a.run_id = r.run_id", (tenant_id,)),
-        *(compared(Sql(_OWN_FIELDS[term.field]), term, tenant_id) for term in own),
-    ]
-    pieces += term_conditions(dialect, tenant_id, of_calls)
-    tables = Sql(f"FROM agent_runs r {_FIRST_CALL} CROSS JOIN run_analyses a WHERE")
-    return Sql.join(" ", [Sql("SELECT"), columns, tables, Sql.join(" AND ", pieces)])
-
-
-class _RunFrameBuilder:
-    """Builds a frame of run metrics from the rows of the runs' query."""
-
-    def __init__(self, labels: Sequence[str]) -> None:
-        self._counts = MetricFrameBuilder(list(RUN_COUNTS), labels)
-        self._revisions = array("q")
-        # Most runs have the same few outcomes, or none.
-        self._decoded = cache(_OUTCOMES.decode)
-        self._outcomes: list[dict[str, OutcomeCount]] = []
-
-    def add(self, rows: Sequence[Row]) -> None:
-        counted = []
-        for revision, run_id, session_id, outcomes, row, started_at, *rest in rows:
-            counted.append((row, started_at, unit_key(conversation(session_id, run_id) or ""), *rest))
-            self._revisions.append(revision)
-            self._outcomes.append(self._decoded(outcomes))
-        self._counts.add(counted)
-
-    def build(self) -> tuple[MetricFrame, Ints]:
-        return as_runs(self._counts.build(), self._outcomes), np.array(self._revisions, np.int64)
 
 
 class SqlAggregateRepository(GroupReads):
@@ -283,10 +246,24 @@ class SqlAggregateRepository(GroupReads):
         self, tenant_id: str, where: Filter, labels: Sequence[str] = (), stretch: RowRange | None = None
     ) -> tuple[MetricFrame, Ints]:
         await find_if_named(self._database, tenant_id, where, *labels)
-        builder = _RunFrameBuilder(labels)
-        query = runs_query(self._dialect, tenant_id, where, labels)
-        await self._feed(builder.add, _within(query, "r.revision", stretch))
-        return builder.build()
+        builder, revisions = MetricFrameBuilder([RUN_COLUMN, *RUN_COUNTS], labels), array("q")
+
+        def add(rows: Sequence[Row]) -> None:
+            revisions.extend(row[0] for row in rows)
+            builder.add(
+                [
+                    (row, started_at, unit_key(conversation(session_id, run_id) or ""), *rest)
+                    for _, run_id, session_id, row, started_at, *rest in rows
+                ]
+            )
+
+        columns = Sql.join(", ", [Sql(_COLUMNS), *(_run_field_sql(self._dialect, each) for each in labels)])
+        tables = Sql(f"FROM agent_runs r {_FIRST_CALL} CROSS JOIN run_analyses a")
+        analysed = Sql("WHERE a.tenant_id = r.tenant_id AND a.run_id = r.run_id AND")
+        matching = _run_condition(self._dialect, tenant_id, where)
+        query = Sql.join(" ", [Sql("SELECT"), columns, tables, analysed, matching])
+        await self._feed(add, _within(query, "r.revision", stretch))
+        return builder.build(), np.array(revisions, np.int64)
 
     async def last_position(self, tenant_id: str) -> int:
         async with self._database.read() as tx:
@@ -319,26 +296,32 @@ class SqlAggregateRepository(GroupReads):
             return stable_id(*map(tuple, await tx.fetch(query, tenant_id, rows.tolist())))
 
     async def score_values(self, tenant_id: str, series: Series, where: Filter) -> ScoreValues:
+        times = Filter(tuple(term for term in where.terms if term.field == "started_at"))
+        rest = Filter(tuple(term for term in where.terms if term.field != "started_at"), where.searches)
         async with reading(self._database, tenant_id, where) as tx:
-            matching, call = await scored(tx, tenant_id, series, where, with_bare_runs=True)
+            # A run's own events count with the run, and any other score with its target's first call.
+            matching, call = await scored(
+                tx, tenant_id, series, times if series.is_of_runs else where, with_bare_runs=True
+            )
+        call, has_no_call = (Sql("NULL"), "TRUE") if series.is_of_runs else (call, "s.trace_row IS NULL")
+        run = _run_condition(self._dialect, tenant_id, rest)
         runs = " ".join(
-            f"WHEN '{target}' THEN (SELECT r.id FROM agent_runs r "
-            f"WHERE r.tenant_id = s.tenant_id AND r.{target} = s.target_id ORDER BY +r.started_at LIMIT 1)"
+            f"WHEN '{target}' THEN (SELECT r.id FROM agent_runs r {_FIRST_CALL * (rest != Filter())} "
+            f"WHERE r.tenant_id = s.tenant_id AND r.{target} = s.target_id AND {run.text} "
+            "ORDER BY +r.started_at LIMIT 1)"
             for target in (Target.RUN, Target.SESSION)
         )
         # A target with neither a call nor a run can meet no condition but on its time.
-        is_timed = not where.searches and all(term.field == "started_at" for term in where.terms)
-        bare = "CASE WHEN s.target_at > 0 THEN -s.target_at ELSE 0 END" if is_timed else "0"
+        bare = "CASE WHEN s.target_at > 0 THEN -s.target_at ELSE 0 END" if rest == Filter() else "0"
         query = f"""
             SELECT COALESCE({call.text}, CASE s.target {runs} END, {bare}), s.target_at,
                 CASE WHEN s.created_at < s.received_at THEN s.created_at ELSE s.received_at END,
-                s.number, COALESCE(s.category, s.undecided), s.trace_row IS NULL
+                s.number, COALESCE(s.category, s.undecided), {has_no_call}
             FROM scores s WHERE {matching.text}
         """
         parts = [ScoreValues.of([])]
-        await self._feed(
-            lambda rows: parts.append(ScoreValues.of(rows)), Sql(query, call.params + matching.params)
-        )
+        params = call.params + 2 * run.params + matching.params
+        await self._feed(lambda rows: parts.append(ScoreValues.of(rows)), Sql(query, params))
         return ScoreValues.joined(parts)
 
     async def _feed(self, add: Callable[[Sequence[Row]], object], query: Sql) -> None:
@@ -354,6 +337,19 @@ def _bounds(period: Days | None) -> tuple[int, int]:
 
 def _step_start(period: Days, days: int) -> str:
     return "day" if days == 1 else f"day - (day - ({_bounds(period)[0]:d})) % {days:d}"
+
+
+def _run_condition(dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
+    """On a run `r`, and for the fields that a run lacks, on its first call `t`."""
+    own = [term for term in where.terms if term.field in _OWN_FIELDS]
+    rows = [term for term in where.terms if term.field == ROWS_FIELD]
+    of_calls = Filter(tuple(term for term in where.terms if term not in own + rows), where.searches)
+    pieces = [
+        Sql("r.tenant_id = ?", (tenant_id,)),
+        *(compared(Sql(_OWN_FIELDS[term.field]), term, tenant_id) for term in own),
+        *(Sql("r.id IN ?", (list(term.values),)) for term in rows),
+    ]
+    return Sql.join(" AND ", pieces + term_conditions(dialect, tenant_id, of_calls))
 
 
 def _run_field_sql(dialect: Dialect, field: str) -> Sql:

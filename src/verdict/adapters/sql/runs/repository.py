@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql
 from verdict.adapters.sql.repository import SqlRepository
+from verdict.adapters.sql.scores.table import drop_sums_of
 from verdict.adapters.sql.traces.filters import Sql, field_sql
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.runs import Revised
@@ -323,6 +324,8 @@ class SqlRunRepository(SqlRepository):
             wanted = {revision for (revision,) in rows}
             current = [(revision, analysis) for revision, analysis in analyses if revision in wanted]
             await _insert_analyses(tx, tenant_id, current)
+            # A run's scores count only from now on.
+            await drop_sums_of(tx, tenant_id, "target_id IN ?", [each.run_id for _, each in current])
         return len(current)
 
 

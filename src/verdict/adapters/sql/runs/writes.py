@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.database import Transaction, upsert_sql
 from verdict.adapters.sql.runs.repository import EVENT, RUN, SESSION, TURN, renew_snapshots
-from verdict.adapters.sql.scores.table import SCORED_EVENTS, copy_run_scores, follow_targets
+from verdict.adapters.sql.scores.table import copy_run_scores, follow_targets
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.ingest.updates import updated_event, updated_run, updated_turn
 from verdict.domain.runs.model import AgentEvent, AgentRun, AgentRunBundle, AgentTurn
+from verdict.domain.scores.run_events import SCORED_EVENTS
 from verdict.domain.scores.score import Target
 
 _IN_RUN = ("tenant_id", "run_id")

@@ -1,6 +1,6 @@
 """Reading scores, whoever gave them."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Sequence
 
 from msgspec.structs import astuple, replace
 
@@ -27,7 +27,6 @@ from verdict.domain.errors import InputError
 from verdict.domain.ports.scores import Kept
 from verdict.domain.scores.score import (
     MAX_NAMES,
-    RUN_RATER,
     Kind,
     Score,
     Series,
@@ -126,9 +125,10 @@ class ScoreReads:
             lower = series.lower_is_better if lower_is_better is None else lower_is_better
             await tx.execute(f"UPDATE score_series SET is_defined = 1 {own}", tenant_id, name)
             # A judge's questions and people's labels are always worded so that PASS is better.
+            of_runs = (key for key, each in known.items() if each.name == name and each.is_of_runs)
             await tx.execute(
                 "UPDATE score_series SET lower_is_better = ? WHERE tenant_id = ? AND key IN ?",
-                *(int(lower), tenant_id, [name, f"{name}@{RUN_RATER}"]),
+                *(int(lower), tenant_id, [name, *of_runs]),
             )
         return replace(series, kind=kind or series.kind, lower_is_better=lower)
 
@@ -179,6 +179,11 @@ class ScoreReads:
         query = "SELECT series, COUNT(*) FROM scores WHERE tenant_id = ? AND target_at IS NULL GROUP BY 1"
         async with self._database.read() as tx:
             return {row[0]: row[1] for row in await tx.fetch(query, tenant_id)}
+
+    async def series_sizes(self, tenant_id: str, keys: Sequence[str]) -> dict[str, int]:
+        query = "SELECT series, COUNT(*) FROM scores WHERE tenant_id = ? AND series IN ? GROUP BY 1"
+        async with self._database.read() as tx:
+            return {row[0]: row[1] for row in await tx.fetch(query, tenant_id, list(keys))}
 
     async def first_numbers(self, tenant_id: str, series: Series, limit: int) -> list[float]:
         async with self._database.read() as tx:

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, upsert_sql
 from verdict.domain.ingest.records import Outcome
-from verdict.domain.runs.model import AgentEvent, AgentEventType
+from verdict.domain.runs.model import AgentEvent
 from verdict.domain.scores.model import DECIDED
+from verdict.domain.scores.run_events import SCORED_EVENTS, run_scores
 from verdict.domain.scores.score import (
     IMPORTED_SOURCE,
     MAX_NAMES,
@@ -24,7 +25,6 @@ from verdict.domain.scores.score import (
     Series,
     Target,
     judge_source,
-    run_score,
 )
 from verdict.domain.traces.retention import Deleted
 from verdict.domain.values import from_micros, to_micros, utc_now
@@ -39,7 +39,6 @@ STORED_SCORE = """
 """
 # The word of a verdict or label `{0}`: pass, fail, unclear or error.
 WORD = "CASE {0}.number WHEN 1 THEN 'pass' WHEN 0 THEN 'fail' ELSE COALESCE({0}.undecided, 'unclear') END"
-SCORED_EVENTS = [AgentEventType.FEEDBACK.value, AgentEventType.OUTCOME.value]
 
 TargetKey = tuple[Target, str]
 # When a target began, and the row of its first call.
@@ -201,8 +200,12 @@ async def series_of(tx: Transaction, tenant_id: str) -> dict[str, Series]:
 
 
 async def add_series(tx: Transaction, tenant_id: str, known: dict[str, Series], new: Series) -> bool:
-    """False if there is no room for it. The names of judges, labels and runs leave the others' room alone."""
-    alike = sum(bool(each.rater) == bool(new.rater) for each in known.values())
+    """False if there is no room for it. Runs' names, those of judges and labels, and all others each have their own."""
+    alike = sum(
+        bool(each.rater) == bool(new.rater) and each.is_of_runs == new.is_of_runs for each in known.values()
+    )
+    if new.is_of_runs and new.name in known:
+        new = replace(new, lower_is_better=known[new.name].lower_is_better)
     if alike >= (_MAX_SERIES if new.rater else MAX_NAMES):
         return False
     query = insert_sql("score_series", ("tenant_id", *SERIES.columns, "created_at"))
@@ -303,18 +306,11 @@ async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str
             "WHERE tenant_id = ? AND run_id IN ? AND event_type IN ? ORDER BY occurred_at, sequence",
             *(tenant_id, list(run_ids), SCORED_EVENTS),
         )
-        events = ((row[-1], _EVENT.record(row)) for row in rows)
-        found = (
-            run_score(
-                run_id,
-                each.attributes,
-                each.occurred_at,
-                is_feedback=each.event_type is AgentEventType.FEEDBACK,
-            )
-            for run_id, each in events
+        await remove_scores(
+            tx, tenant_id, "target_id IN ? AND source LIKE ?", list(run_ids), f"{RUN_SOURCE}%"
         )
-        await remove_scores(tx, tenant_id, "target_id IN ? AND source = ?", list(run_ids), RUN_SOURCE)
-        await save_scores(tx, tenant_id, [score for score in found if score])
+        events = [(row[-1], _EVENT.record(row)) for row in rows]
+        await save_scores(tx, tenant_id, list(run_scores(events, await series_of(tx, tenant_id))))
 
 
 async def delete_scores(tx: Transaction, tenant_id: str, keys: Sequence[tuple[str, ...]]) -> Deleted:

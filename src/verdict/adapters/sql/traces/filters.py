@@ -197,7 +197,7 @@ def series_named(tenant_id: str, term: Term) -> Sql:
     key = term.field.removeprefix(SCORE_PREFIX)
     return Sql(
         "SELECT key FROM score_series WHERE tenant_id = ? AND (key = ? OR (name = ? "
-        "AND NOT EXISTS (SELECT 1 FROM score_series WHERE tenant_id = ? AND key = ?)))",
+        "AND NOT EXISTS (SELECT 1 FROM scores WHERE tenant_id = ? AND series = ?)))",
         (tenant_id, key, key, tenant_id, key),
     )
 

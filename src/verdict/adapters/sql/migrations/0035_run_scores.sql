@@ -1,0 +1,1 @@
+-- No table changes. Its step in migrate.py makes a score of every feedback and outcome event.
