@@ -57,10 +57,19 @@ async def test_a_database_that_is_not_utf8(postgres_server):
         run_sql(postgres_server, f"DROP DATABASE {name} WITH (FORCE)")
 
 
-async def test_an_unreachable_server_is_named_without_its_password(refusing_port):
+@pytest.mark.parametrize(
+    "address",
+    ["me:hunter2@{}/db", "{}/db?user=me@example&password=hunter2", "me@{}/db?password=a@hunter2"],
+)
+async def test_an_unreachable_server_is_named_without_its_password(refusing_port, address):
     with pytest.raises(StoreUnavailableError, match=r"127\.0\.0\.1") as raised:
-        await open_store(f"postgresql://me:hunter2@127.0.0.1:{refusing_port}/db").open()
+        await open_store("postgresql://" + address.format(f"127.0.0.1:{refusing_port}")).open()
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("password", ["hunter2?x", "hunter2?x=y", "12?hunter2", "a/hunter2"])
+def test_a_password_that_is_not_escaped_is_not_named(password):
+    assert open_store(f"postgresql://me:{password}@db/verdict").database.location == "postgresql://db/verdict"
 
 
 async def test_a_busy_store_says_so(store, storage_url):

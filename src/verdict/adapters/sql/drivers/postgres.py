@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Step, Transaction
 from verdict.adapters.sql.drivers import citus
-from verdict.adapters.sql.drivers.postgres_url import Target, read_url
+from verdict.adapters.sql.drivers.postgres_url import Target, location, read_url
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.domain.errors import InputError, MissingExtraError, StoreRefusedError, StoreUnavailableError
 from verdict.domain.traces.search import indexed_words
@@ -132,7 +132,7 @@ class PostgresDatabase:
     dialect = POSTGRES
 
     def __init__(self, dsn: str, *, min_pool: int = 1, max_pool: int = 8, busy_seconds: float = 30) -> None:
-        self.location = re.sub(r"//.*@", "//", dsn).partition("?")[0]
+        self.location = location(dsn)
         self.url = dsn
         self._sizes = min_pool, max_pool
         self._busy_seconds = busy_seconds

@@ -55,6 +55,12 @@ def read_url(url: str) -> Target:
     return Target(dsn, settings, int(timeout) or _CONNECT_SECONDS, is_pooled)
 
 
+def location(url: str) -> str:
+    """The URL without its login and options, for messages. An option's value may hold an @, and a password a ?."""
+    address = re.split(rf"[?&](?:{_FOR_THE_DRIVER.pattern})=", url)[0]
+    return re.sub(r"//.*@", "//", address).partition("?")[0]
+
+
 def identity(url: str) -> str:
     """A form of the URL that is equal for URLs that differ only in their password, or in how they connect."""
     address, _, query = url.partition("?")
