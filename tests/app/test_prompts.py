@@ -14,7 +14,7 @@ from verdict.adapters.sql.database import to_json
 from verdict.domain.drift.model import Coincidence
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Outcome
-from verdict.domain.traces.filters import Filter, parse_filter
+from verdict.domain.traces.filters import Filter
 from verdict.entrypoints.services import open_store
 
 NAMES = ("Ada", "Bo", "Chidi", "Dana", "Emil", "Fatima", "Gus")
@@ -128,13 +128,11 @@ async def test_a_template_keeps_nothing_of_an_erased_person_and_goes_with_its_la
     (version,) = prompt.versions
     assert "Zebulon" in str(await rows(store, "prompt_templates"))
 
-    async for _ in store.retention_repository.delete_matching(TENANT, parse_filter("session_id=z")):
-        pass
+    await store.retention.delete(TENANT, "session_id=z")
     assert "Zebulon" not in str(await rows(store, "prompt_templates"))
     assert await store.explore.count(TENANT, version.filter) == 40
 
-    async for _ in store.retention_repository.delete_matching(TENANT, parse_filter(version.filter)):
-        pass
+    await store.retention.delete(TENANT, version.filter)
     assert [await rows(store, f"prompt_{table}") for table in ("templates", "blocks", "backlog")] == [
         [],
         [],
@@ -181,7 +179,6 @@ async def test_a_stored_diff_goes_when_its_calls_are_erased(store):
             TENANT,
             to_json([found]),
         )
-    async for _ in store.retention_repository.delete_matching(TENANT, parse_filter(f"prompt_version={old}")):
-        pass
+    await store.retention.delete(TENANT, f"prompt_version={old}")
     ((document,),) = await rows(store, "monitors", "monitor")
     assert new in document and OLD not in document

@@ -9,7 +9,8 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from tests.support.clusters import fit
+from tests.support.clusters import fit, fit_and_activate
+from tests.support.judges import Scripted, pipeline
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
 from tests.support.store_files import readable
@@ -17,10 +18,12 @@ from verdict.adapters.sql.retention import deletions, scrubbing
 from verdict.adapters.sql.retention import repository as retention
 from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.errors import InputError
+from verdict.domain.replay.model import Pair, Replay
 from verdict.domain.scores.model import DimensionScore, Judgment
+from verdict.domain.scores.score import Score
 from verdict.domain.traces.model import SpanRecord
 from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub
-from verdict.domain.values import Verdict
+from verdict.domain.values import Verdict, utc_now
 from verdict.entrypoints.services import open_store
 
 CUTOFF = START + timedelta(minutes=90)
@@ -397,3 +400,67 @@ async def test_a_request_without_calls_can_be_deleted(store, ingest, keeper):
     assert await column(store, "SELECT tenant_id || span_id FROM spans") == ["acmestays", "othercached"]
     assert await keeper.delete(TENANT, "request_id=u0") == Deleted(turns=1)
     assert await turns_by_run(store) == {"agent": ["u1"]}
+
+
+DELETIONS = {
+    "prune": lambda store: store.retention.prune(TENANT, CUTOFF),
+    "prune_atomically": lambda store: store.retention.prune_atomically(TENANT, CUTOFF),
+    "delete": lambda store: store.retention.delete(TENANT, "trace_id=t0"),
+    "delete_trace": lambda store: store.retention.delete_trace(TENANT, "t0"),
+}
+
+
+@pytest.mark.parametrize("deletion", [*DELETIONS, "dataset"])
+async def test_nothing_is_deleted_without_its_audit_entry(store, ingest, deletion):
+    delete = DELETIONS.get(deletion, lambda store: store.datasets.remove(TENANT, "kept"))
+    await ingest.store([trace(0)])
+    await store.datasets.add_traces(TENANT, "kept", ["t0"])
+    async with store.database.write(TENANT) as tx:
+        await tx.execute("DROP TABLE audit_events")
+    with pytest.raises(Exception, match="audit_events"):
+        await delete(store)
+    assert (await store.explore.count(TENANT), len(await store.datasets.all(TENANT))) == (1, 1)
+
+
+@pytest.mark.parametrize("deletion", DELETIONS)
+async def test_a_judges_long_error_goes_with_the_call_that_it_quotes(store, ingest, deletion, monkeypatch):
+    def quoting(response):
+        raise ValueError(f"Cannot read {response}. " + "Please try again. " * 40)
+
+    async def said():
+        return repr([await store.judge_results.runs(TENANT), await store.scheduling.status(TENANT)])
+
+    await ingest.store([trace(0, response_redacted="zqprivate")])
+    failing = pipeline(store, Scripted(quoting))
+    monkeypatch.setattr(store, "pipeline", lambda config: failing)
+    await store.scheduler(print).run_pass(TENANT, forced=True)
+    assert (await said()).count("zqprivate") == 2
+    if deletion.startswith("prune"):
+        # An error that is newer than the cutoff is still news.
+        await DELETIONS[deletion](store)
+        assert (await said()).count("zqprivate") == 2
+        await getattr(store.retention, deletion)(TENANT, utc_now())
+    else:
+        await DELETIONS[deletion](store)
+    assert "zqprivate" not in await said()
+
+
+async def test_a_cluster_can_be_deleted_by_the_name_that_it_loses(store, ingest, keeper):
+    def asks(number, text):
+        return trace(number, raw_messages=[{"role": "user", "content": f"{text} {number}"}])
+
+    await ingest.store(asks(number, "zanzibar okapi diagnosis") for number in range(8))
+    await ingest.store(asks(number, "parcel tracking lost") for number in range(100, 108))
+    await fit_and_activate(store, "semantic")
+    assert (await keeper.delete(TENANT, 'cluster="zanzibar okapi diagnosis"')).traces == 8
+    assert await store.explore.count(TENANT) == await store.explore.count(TENANT, "parcel") == 8
+
+
+async def test_a_prunes_preview_counts_what_has_no_call(store, ingest, keeper):
+    replay = Replay(source="a file", original="a", candidate="b", started_at=START)
+    await store.replay_repository.add_replay(TENANT, replay, "key", [Pair(0, trace(0)), Pair(1, trace(1))])
+    await ingest.store([Score("helpful", True, "never-stored", created_at=START)], TENANT)
+    assert await keeper.preview_prune(TENANT, CUTOFF) == DeletionPreview(
+        0, 0, 0, 0, None, None, scores=1, kept_calls=2
+    )
+    assert await keeper.prune(TENANT, CUTOFF) == Deleted(scores=1, kept_calls=2)

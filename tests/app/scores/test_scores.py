@@ -191,8 +191,7 @@ async def test_undoing_an_import_takes_its_scores_and_those_of_its_calls(store):
     summary = await store.using(origin=Import.of("file")).ingest.import_all([Entry("", records)], TENANT)
     await store.ingest.store([Score("helpful", True, "t0"), Score("helpful", True, "t1")], TENANT)
 
-    async for _ in store.retention_repository.delete_imported(TENANT, summary.import_id):
-        pass
+    await store.retention.undo_import(TENANT, summary.import_id)
 
     assert await values(store) == {("helpful", "t1", True)}
 

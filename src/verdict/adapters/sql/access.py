@@ -22,7 +22,7 @@ class SqlAccessRepository(SqlRepository):
         insert = insert_sql("api_keys", ("tenant", "key_hash", *_KEYS.columns))
         async with self._database.write(key.tenant_id, _LOCK) as tx:
             await tx.execute(insert, key.tenant_id, key_hash, *_KEYS.row(key))
-            await _save_event(tx, key.tenant_id, event)
+            await save_event(tx, key.tenant_id, event)
 
     async def revoke_key(self, key: Key, event: AuditEvent) -> None:
         async with self._database.write(key.tenant_id, _LOCK) as tx:
@@ -31,7 +31,7 @@ class SqlAccessRepository(SqlRepository):
                 *(to_micros(event.at), key.key_id),
             ):
                 await tx.execute("DELETE FROM sign_ins WHERE key_id = ?", key.key_id)
-                await _save_event(tx, key.tenant_id, event)
+                await save_event(tx, key.tenant_id, event)
 
     async def keys(self, tenant_id: str) -> list[Key]:
         return await self._keys("tenant = ? ORDER BY revoked_at IS NOT NULL, created_at DESC", tenant_id)
@@ -72,7 +72,7 @@ class SqlAccessRepository(SqlRepository):
 
     async def save_event(self, tenant_id: str, event: AuditEvent) -> None:
         async with self._database.write(tenant_id, _LOCK) as tx:
-            await _save_event(tx, tenant_id, event)
+            await save_event(tx, tenant_id, event)
 
     async def events(self, tenant_id: str, limit: int, offset: int) -> list[AuditEvent]:
         rows = await self._fetch(
@@ -92,6 +92,7 @@ def _key(row: Row) -> Key:
     return _KEYS.record(row, tenant_id=row[-1])
 
 
-async def _save_event(tx: Transaction, tenant_id: str, event: AuditEvent) -> None:
+async def save_event(tx: Transaction, tenant_id: str, event: AuditEvent) -> None:
+    """Replaces the event with the same ID. In the transaction of its change, no crash can part the two."""
     upsert = upsert_sql("audit_events", ("tenant_id", *_EVENTS.columns), key=("tenant_id", "event_id"))
     await tx.execute(upsert, tenant_id, *_EVENTS.row(event))

@@ -8,8 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace as changed
 
+from verdict.adapters.sql.access import save_event
 from verdict.adapters.sql.database import Row, Transaction, insert_sql, to_json
 from verdict.adapters.sql.repository import SqlRepository
+from verdict.domain.access import AuditEvent
 from verdict.domain.replay.model import Answer, Dataset, Pair, Replay
 from verdict.domain.traces.model import AGENT_RUN_TAG, Trace
 from verdict.domain.values import to_micros
@@ -65,9 +67,10 @@ class SqlReplayRepository(SqlRepository):
         )
         return [changed(msgspec.json.decode(document, type=Dataset), calls=calls) for document, calls in rows]
 
-    async def remove_dataset(self, tenant_id: str, name: str) -> None:
+    async def remove_dataset(self, tenant_id: str, name: str, event: AuditEvent) -> None:
         async with self._database.write(tenant_id) as tx:
             await _remove_dataset(tx, tenant_id, name)
+            await save_event(tx, tenant_id, event)
 
     async def pairs(self, tenant_id: str, set_id: str) -> list[Pair]:
         rows = await self._fetch(

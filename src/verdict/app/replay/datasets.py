@@ -130,9 +130,9 @@ class Datasets:
 
     async def remove(self, tenant_id: str, name: str) -> None:
         dataset = await self.named(tenant_id, name)
-        await self._repository.remove_dataset(tenant_id, dataset.name)
         # By its ID, since its name may be that of a person who is erased later.
-        await self._audit.record(tenant_id, "delete", f"dataset {dataset.dataset_id}")
+        event = self._audit.event("delete", f"dataset {dataset.dataset_id}")
+        await self._repository.remove_dataset(tenant_id, dataset.name, event)
 
     async def sample(self, tenant_id: str, where: str, limit: int | None) -> list[Trace]:
         """A random sample of the newest calls that match."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Protocol
 
+from verdict.domain.access import AuditEvent
 from verdict.domain.replay.model import Dataset, Pair, Replay
 from verdict.domain.traces.model import Trace
 
@@ -19,7 +20,7 @@ class ReplayRepository(Protocol):
     async def datasets(self, tenant_id: str) -> list[Dataset]:
         """By name."""
 
-    async def remove_dataset(self, tenant_id: str, name: str) -> None: ...
+    async def remove_dataset(self, tenant_id: str, name: str, event: AuditEvent) -> None: ...
 
     async def pairs(self, tenant_id: str, set_id: str) -> list[Pair]:
         """The calls of a dataset or a replay, in order. Only a replay's have answers."""

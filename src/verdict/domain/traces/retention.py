@@ -1,17 +1,17 @@
 """What a deletion selects, and the counts that it reports."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from enum import StrEnum
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from verdict.domain.errors import InputError
 from verdict.domain.traces.filters import TAG_PREFIX, WORDS_FIELD, Filter, any_of_text, parse_filter
 from verdict.domain.traces.search import holds, unescaped
-from verdict.domain.values import hash_user, is_id
+from verdict.domain.values import count, hash_user, is_id
 
 SECRET_VARIABLE = "VERDICT_REDACTION_SECRET"
 
@@ -55,6 +55,15 @@ class Deleted(Struct, frozen=True):
 
     def __add__(self, other: "Deleted") -> "Deleted":
         return Deleted(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def summary(self) -> str:
+        counts = (count(n, kind.removesuffix("s").replace("_", " ")) for kind, n in asdict(self).items() if n)
+        return ", ".join(counts) or "nothing"
+
+
+# Takes what has been deleted so far.
+DeletionProgress = Callable[[Deleted], None]
 
 
 class DeletionPreview(Struct, frozen=True):

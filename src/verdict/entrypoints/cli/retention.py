@@ -8,12 +8,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import click
-from msgspec.structs import asdict
 
 from verdict.domain.traces.retention import (
     SECRET_VARIABLE,
     Deleted,
     DeletionPreview,
+    DeletionProgress,
     Scrub,
     parse_age,
     selection_text,
@@ -24,7 +24,6 @@ from verdict.entrypoints.cli.output import confirm, print_json, progress, say, w
 from verdict.entrypoints.cli.running import store_command
 
 if TYPE_CHECKING:
-    from verdict.app.retention import DeletionProgress
     from verdict.entrypoints.services import Services
 
 _ADVICE = {
@@ -57,7 +56,7 @@ async def run_deletion(
     as_json: bool,
 ) -> None:
     with progress("Deleting") as show:
-        deleted = await delete(lambda so_far: show(_summary(so_far)))
+        deleted = await delete(lambda so_far: show(so_far.summary))
         show("cleaning the store's files")
         scrub = await services.retention.scrub(compact=compact)
     if scrub in _ADVICE:
@@ -65,16 +64,7 @@ async def run_deletion(
     if as_json:
         print_json({"deleted": deleted, "scrub": scrub})
     else:
-        say(f"Deleted {_summary(deleted)}.")
-
-
-def _summary(deleted: Deleted) -> str:
-    parts = (
-        count(number, name.removesuffix("s").replace("_", " "))
-        for name, number in asdict(deleted).items()
-        if number
-    )
-    return ", ".join(parts) or "nothing"
+        say(f"Deleted {deleted.summary}.")
 
 
 @click.command("prune")

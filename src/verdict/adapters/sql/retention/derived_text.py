@@ -1,22 +1,30 @@
-"""Removing what clusters and monitors took from deleted calls: names, centres and tag values."""
+"""Removing what others took from deleted calls: clusters' names and centres, tag values, and errors that quote."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from itertools import product
 from typing import Any
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.clusters.labels import NAMED_CLUSTERS
+from verdict.adapters.sql.database import Transaction, to_json
 from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
 from verdict.adapters.sql.traces.filters import Sql, condition, messages_with_words
 from verdict.domain.clusters.fitting import UNNAMED, unused
+from verdict.domain.jobs import ServiceState
+from verdict.domain.scores.planning import RunStatus
 from verdict.domain.traces import filters
 from verdict.domain.traces.filters import TAG_PREFIX, Filter
 from verdict.domain.traces.search import query_words
+from verdict.domain.values import as_utc, to_micros
 
 _DELETED = "(deleted)"
+_DELETED_ERROR = "Some calls failed. The error was deleted, since it may have quoted a deleted call"
 _RENAMED_TO = " → "
 _NUMBER = re.compile(r" \(\d+\)$")
 _MEMBERS = """
@@ -117,6 +125,43 @@ async def own_tag_values(tx: Transaction, tenant_id: str, where: Filter) -> set[
 
 async def forget_tag_values(tx: Transaction, tenant_id: str, values: Collection[str]) -> None:
     await _replace_in_documents(tx, tenant_id, dict.fromkeys(values, _DELETED), ("value", "group_id"))
+
+
+async def with_cluster_ids(tx: Transaction, tenant_id: str, where: Filter) -> Filter:
+    """The filter with the IDs of the clusters that it names, so that it still finds them once they are renamed."""
+    terms = []
+    for term in where.terms:
+        names = list(filter(None, term.values))
+        named = await tx.fetch(NAMED_CLUSTERS, tenant_id, names) if term.field == "cluster_id" else ()
+        terms.append(replace(term, values=(*term.values, *(cluster_id for (cluster_id,) in named))))
+    return replace(where, terms=tuple(terms))
+
+
+async def forget_errors(tx: Transaction, tenant_id: str, before: datetime) -> None:
+    """Removes providers' errors from the judge runs and the schedule's steps that ended before a time.
+
+    Any of them may quote a call, and nothing says which.
+    """
+    await tx.execute(
+        "UPDATE judge_runs SET reason = ? "
+        "WHERE tenant_id = ? AND errors > 0 AND status <> ? AND updated_at < ? AND reason <> ?",
+        *(_DELETED_ERROR, tenant_id, RunStatus.BUDGET_REACHED.value, to_micros(before), _DELETED_ERROR),
+    )
+    for (document,) in await tx.fetch("SELECT state FROM service_states WHERE tenant_id = ?", tenant_id):
+        state = msgspec.json.decode(document, type=ServiceState)
+        cleaned = {
+            name: replace(step, summary=_DELETED_ERROR)
+            for name, step in state.steps.items()
+            if (step.counts.get("errors") or (name, step.status) == ("probes", "failed"))
+            and step.finished_at
+            and step.finished_at < as_utc(before)
+        }
+        if cleaned:
+            # The schedule has a lock of its own, so one that was just changed is left alone.
+            await tx.execute(
+                "UPDATE service_states SET state = ? WHERE tenant_id = ? AND state = ?",
+                *(to_json(replace(state, steps=state.steps | cleaned)), tenant_id, document),
+            )
 
 
 async def _fitted_names(tx: Transaction, tenant_id: str) -> dict[str, str]:

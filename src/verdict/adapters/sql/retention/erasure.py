@@ -181,7 +181,6 @@ async def erase_traces(
         "SELECT request FROM source_spans WHERE tenant_id = ? AND trace_row IN ?", tenant_id, rows
     )
     texts = await _texts(tx, tenant_id, stored) if judged_text else {}
-    await _forget_judges_errors(tx, tenant_id, rows)
     # A session or a request that keeps other calls keeps its scores, but a comment may quote these.
     await forget_comments(tx, tenant_id, targets_of(traces))
 
@@ -318,19 +317,6 @@ async def _delete_quoting_calls(tx: Transaction, tenant_id: str, texts: dict[int
             prompts = await load_messages(tx, tenant_id, _known(calls, 1))
             quoting.update(row for row, asked in calls if quotes(message_text(prompts[asked]), text))
     return Deleted(judge_calls=(await deletions.delete_traces(tx, tenant_id, list(quoting))).traces)
-
-
-async def _forget_judges_errors(tx: Transaction, tenant_id: str, rows: list[int]) -> None:
-    """Removes these traces' errors from judge runs, since a provider's error may quote the prompt."""
-    errors = await tx.fetch(
-        "SELECT DISTINCT error FROM judgments WHERE tenant_id = ? AND trace_row IN ? AND error <> ''",
-        *(tenant_id, rows),
-    )
-    await tx.execute_many(
-        "UPDATE judge_runs SET reason = REPLACE(reason, ?, '(deleted)') "
-        "WHERE tenant_id = ? AND reason <> REPLACE(reason, ?, '')",
-        [(error, tenant_id, error) for (error,) in errors],
-    )
 
 
 def _known(rows: Sequence[Row], column: int = 0) -> list[Any]:

@@ -3,15 +3,16 @@
 import asyncio
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.adapters.sql import imports
+from verdict.adapters.sql.access import save_event
 from verdict.adapters.sql.aggregates.writes import expire_sums, keep_sums
 from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
@@ -28,12 +29,19 @@ from verdict.adapters.sql.scores.reads import of_matching_calls
 from verdict.adapters.sql.scores.table import SCORE_KEY, delete_scores, forget_unused_series, unclaimed_scores
 from verdict.adapters.sql.scores.writes import delete_judgments
 from verdict.adapters.sql.traces.filters import Sql, condition
-from verdict.adapters.sql.traces.rows import rows_by_trace_id
+from verdict.domain.access import AuditEvent
 from verdict.domain.ingest.records import ImportRow
 from verdict.domain.ingest.spans.model import span_id_of
 from verdict.domain.traces import filters
 from verdict.domain.traces.filters import Filter
-from verdict.domain.traces.retention import Deleted, DeletionPreview, Scrub, names_only_users, names_runs
+from verdict.domain.traces.retention import (
+    Deleted,
+    DeletionPreview,
+    DeletionProgress,
+    Scrub,
+    names_only_users,
+    names_runs,
+)
 from verdict.domain.values import from_micros, to_micros, utc_now
 
 _KEYS_AT_ONCE = 20_000
@@ -52,6 +60,21 @@ class _Sweep(Struct, frozen=True):
 
     def batches(self, keys: list[Any]) -> Iterator[list[Any]]:
         return (keys[start : start + self.batch] for start in range(0, len(keys), self.batch))
+
+
+class _Deletion(Struct):
+    """One deletion: its total so far, and the audit event that says so. What it deletes is from `before`."""
+
+    tenant_id: str
+    event: AuditEvent
+    before: datetime = field(default_factory=utc_now)
+    total: Deleted = Deleted()
+
+    async def remove(self, tx: Transaction, sweep: _Sweep, keys: list[Any]) -> None:
+        if deleted := await sweep.delete(tx, self.tenant_id, keys):
+            self.total += deleted
+            detail = f"{self.total.summary} {self.event.detail}".strip()
+            await save_event(tx, self.tenant_id, replace(self.event, detail=detail))
 
 
 class SqlRetentionRepository(SqlRepository):
@@ -92,27 +115,37 @@ class SqlRetentionRepository(SqlRepository):
             (tenant_id, tenant_id, *touched.params, *traces.params),
         )
         preview = await self._preview(tenant_id, where, Sql.join(" UNION ", runs), with_requests)
-        # Most imported spans are stored and also wait, and must count once.
-        unstored = set(map(span_id_of, waiting))
-        if unstored:
-            async with reading(self._database, tenant_id, where) as tx:
-                unstored -= {row[0] for row in await tx.fetch(with_requests.text, *with_requests.params)}
+        async with reading(self._database, tenant_id, where) as tx:
+            unstored = await _count_unstored(tx, waiting, with_requests)
         return replace(
-            preview, waiting=len(unstored), scores=max(preview.scores, len(scores)), kept_calls=len(kept)
+            preview, waiting=unstored, scores=max(preview.scores, len(scores)), kept_calls=len(kept)
         )
 
     async def preview_expired(self, tenant_id: str, cutoff: datetime) -> DeletionPreview:
         micros = to_micros(cutoff)
         traces = condition(self._database.dialect, tenant_id, _before(micros))
         spans = Sql.join(" UNION ", [_spans_of(traces), deletions.expired_spans(tenant_id, micros)])
-        return await self._preview(
+        preview = await self._preview(
             tenant_id, _before(micros), deletions.expiring_runs(tenant_id, micros), spans
         )
+        replays = kept_calls.expired_replays(tenant_id, micros)
+        kept = f"SELECT set_id FROM kept_calls WHERE tenant_id = ? AND set_id IN ({replays.text})"
+        async with self._database.read() as tx:
+            waiting = await _all_keys(tx, [Search(waiting_before(tenant_id, micros))])
+            return replace(
+                preview,
+                waiting=await _count_unstored(tx, waiting, spans),
+                scores=preview.scores + await _count(tx, Sql(*unclaimed_scores(tenant_id, micros))),
+                kept_calls=await _count(tx, Sql(kept, (tenant_id, *replays.params))),
+            )
 
-    async def delete_matching(self, tenant_id: str, where: Filter) -> AsyncIterator[Deleted]:
+    async def delete_matching(
+        self, tenant_id: str, where: Filter, event: AuditEvent, on_progress: DeletionProgress
+    ) -> Deleted:
         # First, since afterwards nothing says what was derived from these traces.
         async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where, deleting=True)
+            where = await derived_text.with_cluster_ids(tx, tenant_id, where)
             clusters = await derived_text.stale_clusters(tx, tenant_id, going=where)
             tag_values = await derived_text.own_tag_values(tx, tenant_id, where)
             judged_text = await erasure.has_judged_text(tx, tenant_id)
@@ -133,32 +166,24 @@ class SqlRetentionRepository(SqlRepository):
         sweeps += (_Sweep(each, erasure.erase_spans) for each in erasure.span_searches(*asked))
         sweeps += (_Sweep(each, erasure.erase_waiting) for each in erasure.waiting_searches(*asked))
         sweeps += (_Sweep(each, delete_scores, 2000) for each in erasure.score_searches(tenant_id, where))
-        async for deleted in self._in_turns(tenant_id, sweeps):
-            yield deleted
+        return await self._in_batches(_Deletion(tenant_id, event), sweeps, on_progress)
 
-    def delete_expired(self, tenant_id: str, cutoff: datetime) -> AsyncIterator[Deleted]:
-        return self._in_turns(tenant_id, self._expired(tenant_id, to_micros(cutoff)))
+    async def delete_expired(
+        self, tenant_id: str, cutoff: datetime, event: AuditEvent, on_progress: DeletionProgress
+    ) -> Deleted:
+        sweeps = self._expired(tenant_id, to_micros(cutoff))
+        return await self._in_batches(_Deletion(tenant_id, event, cutoff), sweeps, on_progress)
 
-    async def delete_expired_atomically(self, tenant_id: str, cutoff: datetime) -> Deleted:
-        deleted = Deleted()
-        async with self._database.write(tenant_id) as tx:
-            for sweep in self._expired(tenant_id, to_micros(cutoff)):
-                while keys := await sweep.next_keys(tx):
-                    for batch in sweep.batches(keys):
-                        deleted += await sweep.delete(tx, tenant_id, batch)
-        await self._clean_derived_text(tenant_id)
-        return deleted
+    async def delete_expired_atomically(self, tenant_id: str, cutoff: datetime, event: AuditEvent) -> Deleted:
+        sweeps = self._expired(tenant_id, to_micros(cutoff))
+        return await self._at_once(_Deletion(tenant_id, event, cutoff), sweeps)
 
-    async def delete_trace(self, tenant_id: str, trace_id: str) -> Deleted:
-        async with self._database.write(tenant_id) as tx:
-            for search in kept_calls.searches(
-                tx.dialect, tenant_id, filters.where("trace_id", "=", trace_id)
-            ):
-                await kept_calls.erase(tx, tenant_id, await search.keys(tx, sys.maxsize))
-            rows = await rows_by_trace_id(tx, tenant_id, [trace_id])
-            deleted = await deletions.delete_traces(tx, tenant_id, list(rows.values()))
-        await self._clean_derived_text(tenant_id)
-        return deleted
+    async def delete_trace(self, tenant_id: str, trace_id: str, event: AuditEvent) -> Deleted:
+        where = filters.where("trace_id", "=", trace_id)
+        copies = kept_calls.searches(self._database.dialect, tenant_id, where)
+        sweeps = [_Sweep(each, kept_calls.erase) for each in copies]
+        sweeps.append(_Sweep(self._trace_rows(tenant_id, where), deletions.delete_traces))
+        return await self._at_once(_Deletion(tenant_id, event), sweeps)
 
     async def imports(self, tenant_id: str, limit: int) -> list[ImportRow]:
         async with self._database.read() as tx:
@@ -170,7 +195,9 @@ class SqlRetentionRepository(SqlRepository):
                 iter(await imports.select_imports(tx, tenant_id, "AND import_id = ?", import_id)), None
             )
 
-    async def delete_imported(self, tenant_id: str, import_id: str) -> AsyncIterator[Deleted]:
+    async def delete_imported(
+        self, tenant_id: str, import_id: str, event: AuditEvent, on_progress: DeletionProgress
+    ) -> Deleted:
         def added(key: str, table: str, more: str = "") -> Sql:
             return Sql(
                 f"SELECT {key} FROM {table} WHERE tenant_id = ? AND import_id = ? {more}",
@@ -193,12 +220,15 @@ class SqlRetentionRepository(SqlRepository):
         # First, so that importing again restores everything even if this is interrupted.
         async with self._database.write(tenant_id) as tx:
             await imports.forget_progress(tx, tenant_id, import_id)
-        async for deleted in self._in_turns(tenant_id, sweeps):
-            yield deleted
+        deleted = await self._in_batches(_Deletion(tenant_id, event), sweeps, on_progress)
         async with self._database.write(tenant_id) as tx:
             await imports.note_undone(tx, tenant_id, import_id)
+        return deleted
 
-    async def _in_turns(self, tenant_id: str, sweeps: list[_Sweep]) -> AsyncIterator[Deleted]:
+    async def _in_batches(
+        self, deletion: _Deletion, sweeps: list[_Sweep], on_progress: DeletionProgress
+    ) -> Deleted:
+        """Commits each batch by itself, and lets other writers work in between."""
         for sweep in sweeps:
             has_more = True
             while has_more:
@@ -206,23 +236,33 @@ class SqlRetentionRepository(SqlRepository):
                     keys = await sweep.next_keys(tx)
                 has_more = len(keys) == _KEYS_AT_ONCE
                 for batch in sweep.batches(keys):
-                    async with self._database.write(tenant_id) as tx:
+                    async with self._database.write(deletion.tenant_id) as tx:
                         started = time.monotonic()
-                        deleted = await sweep.delete(tx, tenant_id, batch)
-                    yield deleted
+                        await deletion.remove(tx, sweep, batch)
+                    on_progress(deletion.total)
                     # Other processes poll for SQLite's lock, and would never find it free without a pause.
                     await asyncio.sleep((time.monotonic() - started) / 2)
-        async with self._database.write(tenant_id) as tx:
-            await forget_unused_series(tx, tenant_id)
-        await self._clean_derived_text(tenant_id)
+        return await self._finish(deletion)
 
-    async def _clean_derived_text(self, tenant_id: str) -> None:
+    async def _at_once(self, deletion: _Deletion, sweeps: list[_Sweep]) -> Deleted:
+        async with self._database.write(deletion.tenant_id) as tx:
+            for sweep in sweeps:
+                while keys := await sweep.next_keys(tx):
+                    for batch in sweep.batches(keys):
+                        await deletion.remove(tx, sweep, batch)
+        return await self._finish(deletion)
+
+    async def _finish(self, deletion: _Deletion) -> Deleted:
+        """Removes what was derived from the deleted records. It also finishes a deletion that was interrupted."""
+        tenant_id = deletion.tenant_id
         await renew_diffs(self._database, tenant_id)
         async with self._database.read() as tx:
             stale = await derived_text.stale_clusters(tx, tenant_id)
-        if stale:
-            async with self._database.write(tenant_id) as tx:
-                await derived_text.clean_clusters(tx, tenant_id, stale)
+        async with self._database.write(tenant_id) as tx:
+            await derived_text.clean_clusters(tx, tenant_id, stale)
+            await derived_text.forget_errors(tx, tenant_id, deletion.before)
+            await forget_unused_series(tx, tenant_id)
+        return deletion.total
 
     def _expired(self, tenant_id: str, cutoff: int) -> list[_Sweep]:
         delete_evidence = partial(deletions.delete_expired_evidence, cutoff=cutoff)
@@ -293,6 +333,16 @@ class SqlRetentionRepository(SqlRepository):
 
 async def _all_keys(tx: Transaction, searches: list[Search]) -> set[Any]:
     return {key for search in searches for key in await search.keys(tx, sys.maxsize)}
+
+
+async def _count(tx: Transaction, select: Sql) -> int:
+    return int((await tx.fetch(f"SELECT COUNT(*) FROM ({select.text}) going", *select.params))[0][0])
+
+
+async def _count_unstored(tx: Transaction, waiting: set[int], spans: Sql) -> int:
+    """The waiting spans that are not among `spans`. Most imported spans are stored and also wait."""
+    stored = await tx.fetch(spans.text, *spans.params) if waiting else ()
+    return len(set(map(span_id_of, waiting)) - {span_id for (span_id,) in stored})
 
 
 def _spans_of(traces: Sql) -> Sql:
