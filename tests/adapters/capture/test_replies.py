@@ -327,3 +327,18 @@ def test_a_background_stream_that_is_resumed_is_one_call(server, captured):
     list(gpt.responses.retrieve("reply_1", stream=True, starting_after=3))
     (trace,) = captured()
     assert (trace.prompt_redacted, trace.response_redacted, trace.error) == (QUESTION, TEXT, None)
+
+
+@pytest.mark.parametrize("buffered", [False, True])
+def test_own_prices_hold_for_a_background_response_and_an_inserted_trace(server, buffered):
+    gpt, prices = server.client("openai"), {"gpt-4o*": {"input": 0, "output": 1_000_000}}
+    server.script(background("queued"), background("completed"))
+    storage = verdict.init(storage="memory://", prices=prices, buffered_writes=buffered).storage
+    try:
+        gpt.responses.create(model="gpt-4o", input=QUESTION, background=True)
+        gpt.responses.retrieve("reply_1")
+        storage.insert_trace(verdict.Trace(request_model="gpt-4o", input_tokens=1, output_tokens=3))
+        traces = storage.list_traces()
+    finally:
+        verdict.shutdown()
+    assert {each.output_tokens: each.cost_usd for each in traces} == {20: 20, 3: 3}

@@ -20,7 +20,7 @@ from verdict.domain.traces.context import (
     checked_label,
 )
 from verdict.domain.values import checked_id, json_text, new_id
-from verdict.entrypoints.sdk.recorder import get_recorder
+from verdict.entrypoints.sdk.recorder import installed_recorder
 from verdict.entrypoints.sdk.records import shared_redactor
 
 Tags = Mapping[str, str | int | float | None]
@@ -128,8 +128,8 @@ def clear_context() -> None:
 def intent_context(intent_key: str) -> AbstractContextManager[None]:
     """Names what the calls inside are for. Explicit clustering groups calls by this key."""
     checked_label("intent_key", intent_key)
-    recorder = get_recorder()
-    if (recorder.redactor if recorder else shared_redactor(None)).text(intent_key) != intent_key:
+    recorder = installed_recorder()
+    if (recorder.rules.redactor if recorder else shared_redactor(None)).text(intent_key) != intent_key:
         raise InputError("intent_key looks like a secret or personal data, which redaction would remove")
     return bound(INTENT, intent_key)
 

@@ -4,21 +4,17 @@ import asyncio
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.prices import PriceTable
 from verdict.domain.ingest.records import Prepared, Record
 from verdict.domain.traces.context import REPLAYING
 from verdict.domain.values import hash_user
 from verdict.entrypoints.sdk.client import RuntimeMetrics, VerdictClient
 from verdict.entrypoints.sdk.outbox import Outbox, WriteBatch
-from verdict.entrypoints.sdk.records import preparer, shared_redactor
+from verdict.entrypoints.sdk.records import RecordRules
 from verdict.entrypoints.sdk.storage import Storage
-
-if TYPE_CHECKING:
-    from verdict.domain.redaction import RedactionPolicy, Redactor
 
 # It leaves alone the sequence of an application that has seeded `random`, and differs in each forked worker.
 _chance = random.SystemRandom()
@@ -39,24 +35,13 @@ class Recorder:
     """Takes the SDK's records, and queues them to be redacted and stored."""
 
     def __init__(
-        self,
-        settings: CaptureSettings,
-        outbox: Outbox[Any],
-        storage: Storage | None,
-        policy: "RedactionPolicy | None",
-        prices: PriceTable,
+        self, settings: CaptureSettings, outbox: Outbox[Any], storage: Storage | None = None
     ) -> None:
         self.settings = settings
         self.client = VerdictClient(storage, RuntimeMetrics(outbox.metrics), outbox.flush)
         self.metrics = outbox.metrics
         self.outbox = outbox
-        self.prices = prices
-        self._policy = policy
-        self._prepare: Callable[[Record, str | None], Prepared] | None = None
-
-    @property
-    def redactor(self) -> "Redactor":
-        return shared_redactor(self._policy)
+        self.rules = storage._rules if storage else RecordRules()
 
     def draw_sample(self) -> bool:
         rate = self.settings.sample_rate
@@ -67,7 +52,7 @@ class Recorder:
         return describe(error) if self.settings.capture_content else type(error).__name__
 
     def user_hash(self, user_id: str) -> str:
-        return hash_user(user_id, self._policy.secret if self._policy else None)
+        return hash_user(user_id, self.rules.policy.secret if self.rules.policy else None)
 
     def offer(
         self, records: Sequence[Record], source: str, on_lost: Callable[[], None] | None = None
@@ -108,9 +93,7 @@ class Recorder:
         await self.asettle()
 
     def _prepared(self, records: Sequence[Record]) -> list[Prepared]:
-        # One for all calls, since it remembers the tools and tags that it has redacted.
-        prepare = self._prepare = self._prepare or preparer(self.redactor, self.prices)
-        return [prepare(record, self.settings.tenant_id) for record in records]
+        return [self.rules.prepare(record, self.settings.tenant_id) for record in records]
 
 
 def describe(error: BaseException) -> str:

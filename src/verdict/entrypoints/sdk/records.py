@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from os import PathLike
 from typing import TYPE_CHECKING
 
+from verdict.adapters.prices import PriceTable
 from verdict.adapters.spool.overflow import Overflow, overflow_folder
 from verdict.adapters.sql.urls import is_postgres, sqlite_path
 from verdict.domain.errors import InputError
@@ -16,7 +17,7 @@ from verdict.domain.ingest.records import Outcome, Prepared, Record
 from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
-    from verdict.domain.ports.prices import Prices
+    from verdict.domain.ingest.sanitize import Sanitizer
     from verdict.domain.redaction import RedactionPolicy, Redactor
 
 
@@ -28,17 +29,34 @@ def shared_redactor(policy: "RedactionPolicy | None") -> "Redactor":
     return Redactor(policy) if policy else Redactor()
 
 
-def preparer(
-    redactor: "Redactor", prices: "Prices | None" = None
-) -> Callable[[Record, str | None], Prepared]:
-    from verdict.adapters.prices import PriceTable
-    from verdict.app.ingest.records import prepare
-    from verdict.domain.ingest.sanitize import Sanitizer
+class RecordRules:
+    """How records are redacted and priced. A storage shares its rules with the recorder that writes to it."""
 
-    return partial(prepare, Sanitizer(redactor), prices or PriceTable())
+    def __init__(self) -> None:
+        self.set(None, PriceTable())
+
+    def set(self, policy: "RedactionPolicy | None", prices: PriceTable) -> None:
+        self.policy, self.prices = policy, prices
+        self._sanitizer: Sanitizer | None = None
+
+    @property
+    def redactor(self) -> "Redactor":
+        return shared_redactor(self.policy)
+
+    def prepare(self, record: Record, tenant_id: str | None) -> Prepared:
+        from verdict.app.ingest.records import prepare
+        from verdict.domain.ingest.sanitize import Sanitizer
+
+        # One for all calls, since it remembers the tools and tags that it has redacted.
+        self._sanitizer = self._sanitizer or Sanitizer(self.redactor)
+        return prepare(self._sanitizer, self.prices, record, tenant_id)
+
+    async def commit(self, services: Services, records: Sequence[Prepared]) -> list[Outcome]:
+        # The store prices a call that it merges from two parts, such as a background response.
+        return await _commit(services.using(prices=self.prices), records)
 
 
-async def commit_records(services: Services, records: Sequence[Prepared]) -> list[Outcome]:
+async def _commit(services: Services, records: Sequence[Prepared]) -> list[Outcome]:
     from verdict.app.ingest.records import commit
 
     return await commit(services.ingest_repository.write, records)
@@ -70,4 +88,4 @@ async def store_overflow(services: Services) -> None:
     """Stores what this user's applications left waiting, so that a deletion reaches it too."""
     if build := overflow_builder(services.database.url):
         await services.open()
-        await build().deliver(partial(commit_records, services))
+        await build().deliver(partial(_commit, services))

@@ -31,7 +31,7 @@ from verdict.entrypoints.sdk.recorder import (
     installed_recorder,
     set_recorder,
 )
-from verdict.entrypoints.sdk.records import commit_records, preparer, redaction_policy, shared_redactor
+from verdict.entrypoints.sdk.records import redaction_policy, shared_redactor
 from verdict.entrypoints.sdk.spans import current_place
 from verdict.entrypoints.sdk.spooling import SpoolOutbox, checked_folder, checked_limit
 from verdict.entrypoints.sdk.storage import BufferedStorage, Storage, default_tenant, storage_at
@@ -102,7 +102,7 @@ class CaptureHost:
     def fingerprint(self, messages: list[Any]) -> str | None:
         """The prompt's fingerprint, as the sanitizer would derive it from the messages."""
         return system_prompt_fingerprint(
-            self._recorder.redactor.message(each) for each in messages if is_system_message(each)
+            self._recorder.rules.redactor.message(each) for each in messages if is_system_message(each)
         )
 
 
@@ -168,24 +168,23 @@ def init(
             insecure = _flag("allow_insecure_http", allow_insecure_http)
             outbox = EndpointOutbox(endpoint, api_key, insecure, settings, folder, limit)
             outbox.buffering = Buffering(enabled=buffered)
-            recorder = Recorder(settings, outbox, None, policy, price_table)
+            recorder = Recorder(settings, outbox)
         elif transport == "file":
             if buffered or storage not in (None, DEFAULT_STORAGE):
                 raise InputError('transport="file" rules out storage and buffered_writes')
             if folder is None:
                 raise InputError('transport="file" needs spool_directory, the path of a folder')
-            spool = SpoolOutbox(folder, limit)
-            recorder = Recorder(settings, spool, None, policy, price_table)
+            recorder = Recorder(settings, SpoolOutbox(folder, limit))
         elif transport == "storage":
             if (spool_directory, spool_max_bytes) != (None, None):
                 raise InputError('spool_directory and spool_max_bytes need endpoint or transport="file"')
             opened = _storage(storage, buffered)
-            opened._policy = policy
             if opened._tenant_id:
                 opened._tenant_id = settings.tenant_id
-            recorder = Recorder(settings, opened._outbox, opened, policy, price_table)
+            recorder = Recorder(settings, opened._outbox, opened)
         else:
             raise InputError('transport must be "storage" or "file"')
+        recorder.rules.set(policy, price_table)
         set_recorder(recorder)
         recorder.outbox.worker.start(partial(_warm_up, recorder))
         recorder.outbox.resume()
@@ -247,9 +246,9 @@ def _storage(place: object, buffered: bool) -> Storage:
 async def _warm_up(recorder: Recorder, destination: Services | SpoolWriter) -> None:
     """Does on the worker what the first call would otherwise wait for."""
     try:
-        preparer(recorder.redactor)(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
+        recorder.rules.prepare(Trace(prompt_redacted="Hello", response_redacted="Hello"), None)
         if not isinstance(destination, SpoolWriter):
-            await commit_records(destination, [])
+            await recorder.rules.commit(destination, [])
         await destination.open()
     except Exception as error:
         recorder.metrics.failed("open its store" if recorder.client.storage else "open its spool", error)

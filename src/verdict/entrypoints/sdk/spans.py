@@ -117,7 +117,7 @@ class Span:
 
     def _record(self, recorder: Recorder) -> SpanRecord:
         keeps_text = recorder.settings.capture_content
-        attributes = recorder.redactor.value(self.attributes)
+        attributes = recorder.rules.redactor.value(self.attributes)
         # The application may learn who is asking only inside the span.
         user = USER.get() or self._user
         return SpanRecord(
@@ -180,7 +180,9 @@ def current_place() -> tuple[str | None, str | None, str | None]:
 
 def _as_text(recorder: Recorder, value: Any) -> str | None:
     # A structure is redacted as one, since a key may show that its value is a secret.
-    return value if isinstance(value, str | None) else json_text(recorder.redactor.value(snapshot(value)))
+    return (
+        value if isinstance(value, str | None) else json_text(recorder.rules.redactor.value(snapshot(value)))
+    )
 
 
 def _current_session() -> str | None:

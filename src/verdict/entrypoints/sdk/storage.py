@@ -17,24 +17,13 @@ from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.model import Judgment, JudgmentStatus
 from verdict.domain.traces.model import SpanRecord, Trace
 from verdict.domain.values import RULES_VARIABLE, checked_id, is_id
-from verdict.entrypoints.defaults import (
-    DEFAULT_STORAGE,
-    STORAGE_VARIABLE,
-    TENANT_VARIABLE,
-)
+from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE, TENANT_VARIABLE
 from verdict.entrypoints.sdk.outbox import Buffering, Outbox, WriteBatch
-from verdict.entrypoints.sdk.records import (
-    commit_records,
-    overflow_builder,
-    preparer,
-    redaction_policy,
-    shared_redactor,
-)
+from verdict.entrypoints.sdk.records import RecordRules, overflow_builder, redaction_policy
 from verdict.entrypoints.sdk.worker import Worker
 from verdict.entrypoints.services import Services, open_store
 
 if TYPE_CHECKING:
-    from verdict.domain.redaction import RedactionPolicy
     from verdict.domain.scores.calibration import EvaluatorHealthRecord
 
 
@@ -60,11 +49,11 @@ class Storage:
     it.
     """
 
-    def __init__(self, outbox: Outbox[Services]) -> None:
+    def __init__(self, outbox: Outbox[Services], rules: RecordRules) -> None:
         self._outbox = outbox
+        self._rules = rules
         # Cleaning the files takes as long for one deleted trace as for many, so it waits for `close`.
         self._owes_scrub = False
-        self._policy: RedactionPolicy | None = None
         self._tenant_id = default_tenant()
 
     def __enter__(self) -> Self:
@@ -222,13 +211,12 @@ class Storage:
         self._commit(self._prepare(record, tenant_id))
 
     def _prepare(self, record: Record, tenant_id: str | None = None) -> Prepared:
-        if self._policy is None and (rules := os.environ.get(RULES_VARIABLE)):
-            self._policy = redaction_policy("redact", None, rules)
-        prepare = preparer(shared_redactor(self._policy))
-        return prepare(record, tenant_id or record.tenant_id or self._tenant_id)
+        if self._rules.policy is None and (path := os.environ.get(RULES_VARIABLE)):
+            self._rules.set(redaction_policy("redact", None, path), self._rules.prices)
+        return self._rules.prepare(record, tenant_id or record.tenant_id or self._tenant_id)
 
     def _commit(self, record: Prepared) -> None:
-        if self._run(lambda services: commit_records(services, [record])) == [Outcome.UNKNOWN_TRACE]:
+        if self._run(lambda services: self._rules.commit(services, [record])) == [Outcome.UNKNOWN_TRACE]:
             raise InputError(_NO_TRACE)
 
     def _run(self, job: Callable[[Services], Awaitable[T]]) -> T:
@@ -264,7 +252,8 @@ class _DirectStorage(Storage):
     def __init__(self, url: str, connect: bool, **pool: Any) -> None:
         build = partial(open_store, url, busy_seconds=_BUSY_SECONDS, blocking=True, **pool)
         worker = Worker(build, volatile=url == MEMORY_URL)
-        super().__init__(Outbox(worker, commit_records, type(self).__name__, overflow_builder(url)))
+        rules = RecordRules()
+        super().__init__(Outbox(worker, rules.commit, type(self).__name__, overflow_builder(url)), rules)
         weakref.finalize(self, _release, self._outbox).atexit = False
         try:
             if connect:
@@ -307,7 +296,7 @@ class BufferedStorage(Storage):
     ) -> None:
         if not isinstance(inner, Storage):
             raise InputError("BufferedStorage wraps a SQLiteStorage, PostgresStorage or InMemoryStorage")
-        super().__init__(inner._outbox)
+        super().__init__(inner._outbox, inner._rules)
         self._inner = inner  # dropping it would close the outbox
         self._outbox.buffering = Buffering(True, max_queue, flush_interval, batch_size)
 

@@ -52,7 +52,7 @@ class EvidenceStream:
     def copy(self, attributes: dict[str, Any]) -> dict[str, Any]:
         """Copies the values that are not None, so that the application's later changes cannot reach them."""
         given = {name: value for name, value in attributes.items() if value is not None}
-        return self._recorder.redactor.event_value(given) if self.sampled else {}
+        return self._recorder.rules.redactor.event_value(given) if self.sampled else {}
 
     def send(self, piece: AgentRunBundle) -> None:
         if self.sampled:
