@@ -1,5 +1,7 @@
 """Files that people type are read as they were meant, or refused with the remedy."""
 
+import gzip
+
 import pytest
 
 from verdict.adapters.importers.chats import read_chat_export
@@ -88,3 +90,14 @@ def test_a_sentinels_keys_are_read_in_any_spelling(saved):
     example = '{"Sentinel ID": 1, "Query": "a", "Response": "b", "Context": "c", "Labels": {"d": "Pass"}}'
     name, (read,) = load_sentinel_set(saved(f'{{"set_name": " ours ", "by": "ada"}}\n{example}'))
     assert (name, read.sentinel_id, read.context, read.labels) == ("ours", "1", "c", {"d": "pass"})
+
+
+def test_gzipped_labels_are_read_and_a_gzipped_chat_export_is_named(tmp_path):
+    packed = gzip.compress(b"trace_id,relevance\nt1,pass\n")
+    (path := tmp_path / "labels.csv.gz").write_bytes(packed)
+    assert labels(path) == [("relevance", "pass", "")]
+    path.write_bytes(packed[:-12])
+    with pytest.raises(InputError, match="gzip data is damaged"):
+        labels(path)
+    with pytest.raises(InputError, match="gzipped"):
+        read_chat_export(packed)

@@ -2,14 +2,13 @@
 
 import json
 import random
-from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support.fuzzing import spoil
 from tests.support.telemetry import Imported, items_in, items_of
-from verdict.adapters.importers.files import InputFile
+from verdict.adapters.importers.input_file import InputFile
 from verdict.entrypoints.services import open_store
 
 SAMPLES = Path(__file__).parents[4] / "shared" / "samples" / "telemetry"
@@ -126,7 +125,7 @@ async def test_spoiled_records_are_stored_or_skipped_and_never_crash(shared, imp
     rng = random.Random(folder)
     for path in sorted((shared / "samples/telemetry" / folder).glob("*.json*")):
         if path.name != "expected.json" and path.suffix != ".gz":
-            records = [record for _, record in InputFile(partial(path.open, "rb")).records()]
+            records = [record for _, record in InputFile(path).records()]
             spoiled = [{name: spoil(each, rng) for name, each in record.items()} for record in records * 2]
             await imported.add(*items_of(*spoiled))
     assert await imported.traces()

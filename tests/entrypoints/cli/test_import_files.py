@@ -10,7 +10,7 @@ from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support.telemetry import chat, request, span
-from verdict.adapters.importers import files
+from verdict.adapters.importers import input_file
 
 OTLP = json.dumps(request(span(1, chat("Hi", "Line\u2028break")), span(2, {})), ensure_ascii=False).encode()
 OTHER = json.dumps(request(span(3, chat("Hi", "Hello")))).encode()
@@ -224,7 +224,7 @@ def test_a_document_with_each_span_on_its_own_line_is_read_whole(run, calls, bet
 
 
 def test_the_size_limit_holds_after_inflating(run, monkeypatch):
-    monkeypatch.setattr(files, "MAX_DOCUMENT_BYTES", 10_000)
+    monkeypatch.setattr(input_file, "MAX_DOCUMENT_BYTES", 10_000)
     assert "the limit for one document" in run(gzip.compress(b"[" + b" " * 10_000 + b"]"), exit_code=2).stderr
 
 

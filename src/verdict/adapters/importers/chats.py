@@ -3,15 +3,14 @@
 Formats are told apart by their shape, entry by entry.
 """
 
-import io
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
-from verdict.adapters.importers.files import InputFile
 from verdict.adapters.importers.histories.claude_code import ClaudeCodeReader
+from verdict.adapters.importers.input_file import GZIP_MARK, InputFile
 from verdict.adapters.importers.json_lines import ENCODING_REMEDY
 from verdict.adapters.values import Json, as_text, mapping, moment, objects, texts_in
 from verdict.domain.drift.chats import ChatExport, ChatFormat, ChatMessage, Conversation
@@ -98,6 +97,8 @@ _READERS = {
 def read_chat_export(data: bytes, wanted: ChatFormat | None = None) -> ChatExport:
     if data.startswith(b"PK\x03\x04"):
         raise InputError("This is a ZIP archive. Unpack it, and give the conversations.json inside.")
+    if data.startswith(GZIP_MARK):
+        raise InputError("This file is gzipped. Unpack it first.")
     if data[:1024].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         raise InputError("This is an HTML page. Give conversations.json from the same export.")
     values, malformed, fault = _parse(data)
@@ -202,7 +203,7 @@ def _openai_message(message: Json, model: str | None) -> ChatMessage | None:
 def _parse(data: bytes) -> tuple[list[Any], int, str | None]:
     """The top-level values, the number of broken lines, and what is wrong if there are any."""
     try:
-        items = list(InputFile(lambda: io.BytesIO(data), limit=len(data)).json_values())
+        items = list(InputFile(data, limit=len(data)).json_values())
     except InputError as error:
         items = [Skip("", "invalid_json", str(error))]
     values: list[Any] = []

@@ -6,7 +6,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from verdict.adapters.importers.files import FileReader, InputFile
+from verdict.adapters.importers.files import FileReader
+from verdict.adapters.importers.input_file import InputFile
 from verdict.adapters.importers.messages import read_message
 from verdict.adapters.importers.table.columns import field_named, lay_out, listed_columns, plain
 from verdict.adapters.importers.table.reader import read_table

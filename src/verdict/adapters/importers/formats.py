@@ -1,9 +1,6 @@
 """The formats of other tools' records, and choosing the one that reads a record."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-
-from msgspec import Struct
+from collections.abc import Iterable, Iterator
 
 from verdict.adapters.importers.documents import Located
 from verdict.adapters.importers.otlp import reader as otlp
@@ -13,41 +10,28 @@ from verdict.domain.errors import InputError, MissingExtraError
 from verdict.domain.ingest.records import Skip
 from verdict.domain.ingest.spans.model import TelemetryItem
 
-_VENDORS = {
+# Modules with `recognises` and `translate`, in the order in which they are tried.
+FORMATS = {
     "langfuse": langfuse,
     "langsmith": langsmith,
     "datadog": datadog,
     "phoenix": phoenix,
     "opik": opik,
     "mlflow": mlflow,
+    # A lone span is OTLP only if no vendor takes it.
+    "otlp": otlp,
+    "voice": voice,
 }
-
-
-class Format(Struct, frozen=True):
-    """How to recognise and read one tool's records."""
-
-    recognises: Callable[[Fields], bool]
-    translate: Callable[[Fields, str], Iterator[TelemetryItem]]
-
-
-def formats(scope: str = "") -> dict[str, Format]:
-    """The formats, in the order in which they are tried. A lone span is OTLP only if no other format takes it."""
-    return {
-        **{name: Format(vendor.recognises, vendor.translate) for name, vendor in _VENDORS.items()},
-        "otlp": Format(otlp.recognises, otlp.translate),
-        "voice": Format(voice.recognises, partial(voice.translate, scope=scope)),
-    }
 
 
 def format_of(record: Fields | bytes) -> str | None:
     if isinstance(record, bytes):
         return "otlp"
-    return next((name for name, each in formats().items() if each.recognises(record)), None)
+    return next((name for name, each in FORMATS.items() if each.recognises(record)), None)
 
 
 def translated(records: Iterable[Located], name: str, scope: str = "") -> Iterator[TelemetryItem]:
-    """Reads a record, as another format if it plainly is one: tools export OTLP under their own names."""
-    known = formats(scope)
+    """Reads records as the format `name`, or as another that they plainly have: tools also export OTLP."""
     for item in records:
         if isinstance(item, Skip):
             yield item
@@ -58,10 +42,12 @@ def translated(records: Iterable[Located], name: str, scope: str = "") -> Iterat
                 from verdict.adapters.importers.otlp.protobuf import read_either
 
                 yield from otlp.translate_all(read_either(record), location)
-            elif name == "voice" or known[name].recognises(record):
-                yield from known[name].translate(record, location)
-            elif other := format_of(record):
-                yield from known[other].translate(record, location)
+                continue
+            found = name if name == "voice" or FORMATS[name].recognises(record) else format_of(record)
+            if found == "voice":
+                yield from voice.translate(record, location, scope)
+            elif found:
+                yield from FORMATS[found].translate(record, location)
             elif record:
                 yield Skip(location, "unknown_record", f"it is not a record of {name}")
         except MissingExtraError:

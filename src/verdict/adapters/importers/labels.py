@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from verdict.adapters.importers.files import InputFile
+from verdict.adapters.importers.input_file import InputFile
 from verdict.adapters.importers.json_lines import ENCODING_REMEDY
 from verdict.adapters.importers.table.cells import verdict
 from verdict.adapters.importers.table.columns import NotATableError, only_column, plain
@@ -34,7 +34,7 @@ def read_labels(
     path: Path, dimensions: Sequence[str], labelled_by: str | None, encoding: str = UTF_8
 ) -> Iterator[tuple[str, list[Label]] | Skip]:
     """Reads a file of labels. `labelled_by` is for rows that do not say who labelled them."""
-    file = InputFile(lambda: path.open("rb"), encoding)
+    file = InputFile(path, encoding)
     names = {plain(name): name for name in (*_FIELDS, *dimensions)}
     needs = (
         f"{path} needs a trace_id column, and either columns named dimension and label, "

@@ -8,7 +8,6 @@ from msgspec import Struct
 from verdict.domain.errors import InputError
 from verdict.domain.values import stable_id
 
-# In order: a record goes to the first that recognises it.
 VENDORS = ("langfuse", "langsmith", "datadog", "phoenix", "opik", "mlflow")
 
 FILE_FORMATS = ("auto", "otlp", *VENDORS, "voice", "verdict", "table")

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from verdict.adapters.importers.files import GZIP_FAULTS, FileReader
+from verdict.adapters.importers.files import FileReader
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
 from verdict.adapters.importers.table.sketch import Sketch, sketch_of
 from verdict.adapters.sql.urls import MEMORY_URL
@@ -187,7 +187,7 @@ async def sketch_table(
 
     try:
         return await asyncio.to_thread(read)
-    except (InputError, OSError, *GZIP_FAULTS):
+    except (InputError, OSError):
         return None
 
 

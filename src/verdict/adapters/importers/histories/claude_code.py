@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from verdict.adapters.importers.histories.records import AGENT_PREFIX, Clock
+from verdict.adapters.importers.histories.clock import Clock
 from verdict.adapters.values import Json, as_text, count, identifier, mapping, objects, texts_in
 from verdict.domain.ingest.histories.threads import ThreadReading
 from verdict.domain.ingest.histories.transcript import (
@@ -23,6 +23,9 @@ from verdict.domain.ports.ingest import Excerpt
 from verdict.domain.runs.model import AgentEventType, ExecutionStatus
 from verdict.domain.traces.model import ToolCall
 from verdict.domain.values import stable_id
+
+# The name of a subagent's file starts with this.
+AGENT_PREFIX = "agent-"
 
 _INTERRUPTION = "[Request interrupted by user"
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import astuple
 
+from verdict.adapters.importers.histories.clock import Clock
 from verdict.adapters.importers.histories.codex_tools import CALLS, OUTPUTS, CodexSteps, CodexTools
-from verdict.adapters.importers.histories.records import Clock
 from verdict.adapters.values import Json, as_text, count, identifier, mapping, texts_in
 from verdict.domain.ingest.histories.threads import ThreadReading
 from verdict.domain.ingest.histories.transcript import (

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from verdict.adapters.importers.histories.records import Clock
+from verdict.adapters.importers.histories.clock import Clock
 from verdict.adapters.values import Json, as_text, identifier, mapping, texts_in
 from verdict.domain.ingest.histories.transcript import (
     Activity,

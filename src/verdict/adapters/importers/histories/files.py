@@ -12,9 +12,8 @@ from typing import IO
 
 import zstandard
 
-from verdict.adapters.importers.histories.claude_code import ClaudeCodeReader
+from verdict.adapters.importers.histories.claude_code import AGENT_PREFIX, ClaudeCodeReader
 from verdict.adapters.importers.histories.codex import CodexReader
-from verdict.adapters.importers.histories.records import AGENT_PREFIX
 from verdict.adapters.importers.json_lines import json_objects
 from verdict.adapters.values import Json
 from verdict.domain.errors import InputError
