@@ -98,13 +98,12 @@ class SqlMonitorRepository(SqlRepository):
 
     async def add_preview(self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None) -> None:
         policy, name = preview.policy, preview.policy.settings.name
-        # Nothing reads the last column, which listed the rows of the baseline.
-        packed = await asyncio.to_thread(pack, watch), b""
+        packed = await asyncio.to_thread(pack, watch)
         async with self._database.write(tenant_id, _LOCK) as tx:
             await tx.execute(
-                "INSERT INTO monitor_policies VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                "INSERT INTO monitor_policies VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
                 *(tenant_id, policy.policy_id, name, preview.state, to_micros(policy.created_at)),
-                *(to_json(policy), to_json(preview.comparison), *packed),
+                *(to_json(policy), to_json(preview.comparison), packed),
             )
             candidates = "monitor_policies WHERE tenant_id = ? AND name = ? AND state = 'candidate'"
             await tx.execute(
