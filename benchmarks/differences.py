@@ -13,7 +13,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from verdict.domain.drift.differences import Answer, answer_differences
+from verdict.domain.drift.answers import AnswerText
+from verdict.domain.drift.differences import answer_differences
 
 PHRASES = (
     "I hope this helps!",
@@ -58,7 +59,9 @@ def other_topics(chance, questions, change=""):
     return answer_differences(
         *(
             [
-                Answer(f"{opening}{name}{at}", each["text"], opening * (at % 2) + replies[each["category"]])
+                AnswerText(
+                    f"{opening}{name}{at}", each["text"], opening * (at % 2) + replies[each["category"]]
+                )
                 for at, each in enumerate(side)
             ]
             for name, side, opening in (("a", before[:1000], ""), ("b", after, change))
@@ -69,7 +72,7 @@ def other_topics(chance, questions, change=""):
 def main(samples, runs=200, seed=2000):
     versions = defaultdict(list)
     for at, row in enumerate(rows(samples / "llm-drift/primes.csv")):
-        versions[row["model"]].append(Answer(str(at), row["query"], row["answer"]))
+        versions[row["model"]].append(AnswerText(str(at), row["query"], row["answer"]))
     march, june = (versions[model] for model in sorted(versions))
     questions = rows(samples / "banking77/test.csv")
     began = time.process_time()

@@ -26,6 +26,7 @@ from benchmarks.normal_range import MONDAY, alerts, frame_of, generator
 from benchmarks.rollups import seconds
 from verdict.adapters.importers.files import FileReader
 from verdict.app.drift.sources import Sources
+from verdict.domain.drift.checkpoint import Checkpoint
 from verdict.domain.drift.detection import Rules
 from verdict.domain.drift.frame import LabelColumn
 from verdict.domain.drift.model import TRACE_METRICS
@@ -33,7 +34,6 @@ from verdict.domain.drift.policy import MonitorSettings
 from verdict.domain.drift.rollups import ALL_TIME, SLOT_MICROS, Rollups, roll_up
 from verdict.domain.drift.score_rollups import ScoreRollups, in_step
 from verdict.domain.drift.scores import SCORES_FOR_CUTS, ScoreValues, score_rules
-from verdict.domain.drift.watch import Watch
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.ingest.records import Entry, Import
 from verdict.domain.scores.score import Kind, Series
@@ -65,7 +65,7 @@ def first_alert(seed, first_day, last_day, how, falls_on=np.inf):
     numbers, complains, rules = _values(random, calls["day"] >= falls_on, how.rating)
     hours = np.where(~complains, random.uniform(0, 48, size), np.minimum(random.exponential(2, size), 48))
     given_at = frame.started_at + (hours * HOUR_MICROS).astype(np.int64)
-    traffic, watch = roll_up(frame, TRACE_METRICS[:1]), Watch()
+    traffic, checkpoint = roll_up(frame, TRACE_METRICS[:1]), Checkpoint()
     for day in np.arange(first_day, last_day + 0.001, how.every / 24):
         now = MONDAY + int(day * DAY_MICROS)
         seen = frame.take(known := rated & (given_at <= now))
@@ -78,7 +78,7 @@ def first_alert(seed, first_day, last_day, how, falls_on=np.inf):
             tuple(each.metric for each in rules),
         )
         rollups = Rollups.joined([traffic.between(0, now // SLOT_MICROS), *scores], traffic.fields)
-        watch, events = watch.advanced(rollups, Rules(metrics), now // SLOT_MICROS)
+        checkpoint, events = checkpoint.advanced(rollups, Rules(metrics), now // SLOT_MICROS)
         # The first run also looks back over the history, which is not the week being measured.
         if day > first_day and alerts(events):
             return day

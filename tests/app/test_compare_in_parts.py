@@ -79,7 +79,7 @@ async def test_every_figure_is_the_same(compared):
     ):
         whole = await compared.run(TENANT, request)
         with in_parts():
-            assert len((await compared.cohorts(TENANT, request, None)).parts) > 1
+            assert len((await compared.read(TENANT, request, None)).parts) > 1
             assert figures(await compared.run(TENANT, request)) == figures(whole)
         assert whole.cells
         assert whole.warnings

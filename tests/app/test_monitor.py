@@ -289,7 +289,7 @@ async def test_the_tag_of_an_open_or_accepted_alert_is_watched_however_many_cell
     await app.send(400, vary=regions(0.6))
     monkeypatch.setattr(tags, "MOST_CELLS", 100)
     monitor = await app.send(50, vary=regions(0.6))
-    assert [each.scope and each.scope.value for each in monitor.watch.state.changes] == ["eu"]
+    assert [each.scope and each.scope.value for each in monitor.checkpoint.state.changes] == ["eu"]
     await app.policies.accept(TENANT)
     assert (await app.send(400, vary=regions(0.6))).incidents == []
     assert await app.alerts() == [("opened", "refusal_signature"), ("resolved", "refusal_signature")]

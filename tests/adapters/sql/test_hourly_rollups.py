@@ -8,7 +8,7 @@ from tests.support.records import START, TENANT, trace
 from verdict.adapters.sql.aggregates import hours, repository
 from verdict.adapters.sql.drivers import postgres, sqlite
 from verdict.domain.drift import tags
-from verdict.domain.drift.detection import Rules, standing, start
+from verdict.domain.drift.detection import Rules, readiness, start
 from verdict.domain.drift.rollups import ERRORS, MODEL, SLOT_MICROS, TOTAL
 from verdict.domain.traces.filters import Filter, parse_filter
 from verdict.domain.values import to_micros
@@ -189,7 +189,7 @@ async def test_past_the_most_cells_the_widest_tag_is_left_out_unless_it_is_the_g
     assert (found.left_out, len(found), found.calls.sum()) == (("tags.customer",), 48, 240)
     assert {"tags.plan", "tags.release"} <= {*found.fields}
     assert cells(found) == cells(await read(parse_filter("trace_id!=none")))
-    told = standing(start(int(found.slots[0]), int(found.slots[-1])), found, Rules()).blind_spots
+    told = readiness(start(int(found.slots[0]), int(found.slots[-1])), found, Rules()).blind_spots
     assert any("too varied to watch each value of tags.customer" in each for each in told)
 
     assert len(await read(Filter(), group_by="tags.customer")) == 240

@@ -12,7 +12,7 @@ from verdict.domain.drift.policy import MonitorSettings
 
 def watched(facts, baseline, cohort, metrics=SIX_METRICS, **settings):
     settings = MonitorSettings(sequential_method="quadratic_alpha_spending_v1", **settings)
-    watch = CohortState.of(settings, facts.take(slice(baseline)), metrics)
+    watch = CohortState.of(settings, facts.take(slice(baseline)), metrics, facts.take(slice(0)))
     for start in range(baseline, len(facts), cohort):
         yield watch, watch.look(facts.take(slice(start, start + cohort)))
 

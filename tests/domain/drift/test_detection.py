@@ -12,7 +12,7 @@ from verdict.domain.drift.detection import (
     accept,
     advance,
     first_needed,
-    standing,
+    readiness,
     start,
 )
 from verdict.domain.drift.frame import RUN_COLUMN
@@ -219,7 +219,7 @@ def test_a_collapse_is_one_alert_and_nothing_in_it_is_better():
     calls.output[broken], calls.slow[broken], calls.refusals[broken] = 0.5, 0.3, 0
     watch = Watch(calls)
     assert [severity for _, _, severity in told(watch.until())] == ["alert"]
-    story = watch.state.story(1)
+    story = watch.state.changes_of(1)
     assert len(story) > 2
     assert "better" not in {change.direction for change in story}
 
@@ -359,7 +359,7 @@ def test_each_threshold_can_silence_a_modest_rise(stricter):
 
 def test_what_is_called_detectable_is_caught_within_a_day_and_a_third_of_it_is_not():
     watch = Watch(Calls(7), 7)
-    rises = standing(watch.state, watch.rollups, RULES).detectable
+    rises = readiness(watch.state, watch.rollups, RULES).detectable
     assert rises["valid_json"] is None
 
     def caught(rise, seed):
@@ -374,7 +374,7 @@ def test_what_is_called_detectable_is_caught_within_a_day_and_a_third_of_it_is_n
 def test_a_monitor_says_what_it_cannot_see():
     def said(calls, baseline):
         watch = Watch(calls, baseline)
-        return " ".join(standing(watch.state, watch.rollups, RULES).blind_spots)
+        return " ".join(readiness(watch.state, watch.rollups, RULES).blind_spots)
 
     assert "only outages" in said(Calls(1), 0)
     assert "still learning" in said(Calls(1), 1)

@@ -7,7 +7,8 @@ import re
 import pytest
 from msgspec.structs import replace
 
-from verdict.domain.drift.differences import Answer, answer_differences
+from verdict.domain.drift.answers import AnswerText
+from verdict.domain.drift.differences import answer_differences
 
 WORDS = re.findall(r"\w+", "the order is on its way and you can track it with our app when we ship a parcel")
 FRENCH = re.findall(r"\w+", "la commande est en route et vous pouvez suivre le colis avec notre application")
@@ -22,7 +23,7 @@ def sentence(chance, words=WORDS, joint=" "):
 def answers(seed, write=sentence, n=300, **fields):
     chance = random.Random(seed)
     return [
-        Answer(f"{seed}-{at}", f"Where is my {chance.choice(THINGS)}?", write(chance), **fields)
+        AnswerText(f"{seed}-{at}", f"Where is my {chance.choice(THINGS)}?", write(chance), **fields)
         for at in range(n)
     ]
 
@@ -192,7 +193,7 @@ def test_the_words_of_a_new_opening_and_the_openings_that_it_hides_are_no_news()
     usual = ("I have sent it to you.", "Order it from this page.", "I have checked this, and it is fine.")
     notice = "Privacy notice: this chat is recorded. "
     before, after = (
-        [Answer(f"{name}{at}", "Any news?", opening * (at % 5 < 2) + usual[at % 3]) for at in range(900)]
+        [AnswerText(f"{name}{at}", "Any news?", opening * (at % 5 < 2) + usual[at % 3]) for at in range(900)]
         for name, opening in (("a", ""), ("b", notice))
     )
     found = [each.description for each in answer_differences(before, after)]

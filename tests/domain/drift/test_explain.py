@@ -100,6 +100,6 @@ def test_large_cohorts_are_sampled_but_whole_near_the_onset():
     )
     (cell,) = compare(*sides, SIX_METRICS, Thresholds()).changes
     rate = next(each for each in rates_of(SIX_METRICS) if each.name == cell.metric)
-    rows = Evidence.of(cell, rate, sides, None).rows
+    rows = Evidence.of(cell, rate, sides).rows
     assert len(rows) < 2.3 * SAMPLE_PER_SIDE
     assert np.isin(np.arange(169_000, 171_000), rows).all()

@@ -46,7 +46,7 @@ KEPT_LOOKS = 10_000
 _LOCK = "monitor"
 _NAMED = ("tenant_id", "name")
 _UPSERT_MONITOR = upsert_sql("monitors", (*_NAMED, "revision", "monitor"), key=_NAMED)
-_UPSERT_WATCH = upsert_sql("monitor_watches", (*_NAMED, "watch"), key=_NAMED)
+_UPSERT_COHORTS = upsert_sql("monitor_watches", (*_NAMED, "watch"), key=_NAMED)
 _UPSERT_INCIDENT = upsert_sql(
     "monitor_incidents",
     ("tenant_id", "incident_id", "name", "state", "opened_at", "incident"),
@@ -96,9 +96,9 @@ _SIGNALS = f"SELECT {_SIGNAL.select('s')} FROM legacy_drift_signals s"
 class SqlMonitorRepository(SqlRepository):
     """Keeps each monitor as one JSON document under a revision number, beside its history."""
 
-    async def add_preview(self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None) -> None:
+    async def add_preview(self, tenant_id: str, preview: PolicyPreview, cohorts: CohortState | None) -> None:
         policy, name = preview.policy, preview.policy.settings.name
-        packed = await asyncio.to_thread(pack, watch)
+        packed = await asyncio.to_thread(pack, cohorts)
         async with self._database.write(tenant_id, _LOCK) as tx:
             await tx.execute(
                 "INSERT INTO monitor_policies VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
@@ -125,24 +125,24 @@ class SqlMonitorRepository(SqlRepository):
         )
         return await self._all(Policy, query, tenant_id)
 
-    async def first_watch(self, tenant_id: str, policy_id: str) -> CohortState | None:
+    async def first_cohorts(self, tenant_id: str, policy_id: str) -> CohortState | None:
         query = "SELECT watch FROM monitor_policies WHERE tenant_id = ? AND policy_id = ?"
-        return await self._watch(query, tenant_id, policy_id)
+        return await self._cohorts(query, tenant_id, policy_id)
 
     async def monitors(self, tenant_id: str) -> list[Monitor]:
         return await self._all(
             Monitor, "SELECT monitor FROM monitors WHERE tenant_id = ? ORDER BY name", tenant_id
         )
 
-    async def watch(self, tenant_id: str, monitor: Monitor) -> CohortState | None:
+    async def cohorts(self, tenant_id: str, monitor: Monitor) -> CohortState | None:
         query = (
             "SELECT watch FROM monitors JOIN monitor_watches USING (tenant_id, name) "
             "WHERE tenant_id = ? AND name = ? AND revision = ?"
         )
-        return await self._watch(query, tenant_id, monitor.name, monitor.revision)
+        return await self._cohorts(query, tenant_id, monitor.name, monitor.revision)
 
     async def save(self, tenant_id: str, monitor: Monitor, changes: MonitorChanges) -> bool:
-        watch = await asyncio.to_thread(pack, changes.watch) if changes.watch else None
+        cohorts = await asyncio.to_thread(pack, changes.cohorts) if changes.cohorts else None
         key = tenant_id, monitor.name
         async with self._database.write(tenant_id, _LOCK) as tx:
             stored = await tx.fetch("SELECT revision FROM monitors WHERE tenant_id = ? AND name = ?", *key)
@@ -150,9 +150,9 @@ class SqlMonitorRepository(SqlRepository):
                 return False
             await tx.execute(_UPSERT_MONITOR, *key, monitor.revision, to_json(monitor))
             await _mark_active(tx, tenant_id, monitor)
-            if watch:
-                await tx.execute(_UPSERT_WATCH, *key, watch)
-            elif monitor.watch:
+            if cohorts:
+                await tx.execute(_UPSERT_COHORTS, *key, cohorts)
+            elif monitor.checkpoint:
                 await tx.execute("DELETE FROM monitor_watches WHERE tenant_id = ? AND name = ?", *key)
             await tx.execute_many(
                 "INSERT INTO monitor_looks VALUES (?, ?, ?, ?)",
@@ -196,7 +196,7 @@ class SqlMonitorRepository(SqlRepository):
     async def _all(self, kind: type[T], query: str, *params: Any) -> list[T]:
         return [_decoded(text, kind) for (text,) in await self._fetch(query, *params)]
 
-    async def _watch(self, query: str, *params: Any) -> CohortState | None:
+    async def _cohorts(self, query: str, *params: Any) -> CohortState | None:
         rows = await self._fetch(query, *params)
         return await asyncio.to_thread(unpack, rows[0][0], CohortState) if rows else None
 

@@ -11,7 +11,7 @@ from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.assignment import Candidate, Subject, Text, assign, by_labels, by_message
 from verdict.domain.clusters.model import ClusterError, Definition, Reason, Version
 from verdict.domain.ports.clusters import ClusterRepository
-from verdict.domain.ports.embedder import Embedder, Vectors
+from verdict.domain.ports.embedder import Embedder, EmbeddingModel, Vectors
 from verdict.domain.values import is_id
 
 _MESSAGES_AT_ONCE = 500
@@ -25,19 +25,18 @@ class TraceReader:
 
     def __init__(self, clusters: ClusterRepository, neural: Embedder, lexical: Embedder) -> None:
         self._clusters = clusters
-        self._neural = neural
-        self._lexical = lexical
+        self._by_lexical = {False: neural, True: lexical}
 
-    def embedder(self, *, lexical: bool) -> Embedder:
-        return self._lexical if lexical else self._neural
+    async def model(self, *, lexical: bool) -> EmbeddingModel:
+        """The first call may load it from disk."""
+        return await asyncio.to_thread(lambda: self._by_lexical[lexical].model)
 
     async def checked_embedder(self, definition: Definition) -> Embedder | None:
         """The embedder for a definition, if it needs one. Raises if the available model differs."""
         if definition.model is None:
             return None
-        embedder = self.embedder(lexical=definition.model.lexical)
-        definition.require_model(await asyncio.to_thread(lambda: embedder.model))
-        return embedder
+        definition.require_model(await self.model(lexical=definition.model.lexical))
+        return self._by_lexical[definition.model.lexical]
 
     async def subjects(
         self, tenant_id: str, definition: Definition, traces: Sequence[Candidate]

@@ -119,7 +119,7 @@ class Fitting:
             selector = replace(selector, with_unlabelled=not labelled)
         model = None
         if request.strategy is not Strategy.EXPLICIT:
-            model = await asyncio.to_thread(lambda: self._reader.embedder(lexical=request.lexical).model)
+            model = await self._reader.model(lexical=request.lexical)
         definition = Definition(request.strategy, selector, model)
         return await self._make(tenant_id, actor, definition, cutoff, None, request.sampling, progress)
 

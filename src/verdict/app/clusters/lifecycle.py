@@ -1,6 +1,5 @@
 """What an operator does with a fitted version: assign, validate, activate, roll back and rename."""
 
-import asyncio
 from contextlib import suppress
 from datetime import datetime
 
@@ -10,7 +9,7 @@ from verdict.app.clusters.assignment import Projected, Projection, TraceReader, 
 from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.fitting import checked_name
 from verdict.domain.clusters.lifecycle import ActiveVersion, Switch, Validation, VersionEvent, validate
-from verdict.domain.clusters.model import ClusterError, Version
+from verdict.domain.clusters.model import ClusterError, Version, counts_of
 from verdict.domain.clusters.reports import ClusterWarning, disclosures
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.redaction import Redactor
@@ -73,8 +72,9 @@ class Lifecycle:
         model = None
         if wanted := version.definition.model:
             with suppress(ClusterError):
-                model = await asyncio.to_thread(lambda: self._reader.embedder(lexical=wanted.lexical).model)
-        return validate(version, await self._clusters.fitted_counts(tenant_id, version.version_id), model)
+                model = await self._reader.model(lexical=wanted.lexical)
+        fitted = await self._clusters.reasons(tenant_id, version.version_id, fitted_only=True)
+        return validate(version, counts_of(fitted), model)
 
     async def switch(
         self,
@@ -94,9 +94,8 @@ class Lifecycle:
         before.check(switch, version, expected_generation)
         await self._reader.checked_embedder(version.definition)
         await self.assign(tenant_id, actor, version_id, through=through, progress=progress)
-        after = before.switched(
-            switch, version, expected_generation, await self.validation(tenant_id, version)
-        )
+        validation = await self.validation(tenant_id, version)
+        after = before.switched(switch, version, expected_generation, validation)
         event = VersionEvent(switch, actor, utc_now(), version_id, generation=after.generation)
         await self._commit(tenant_id, after, event)
         return Switched(version_id, after.generation, before.active_version_id, list(disclosures(version)))

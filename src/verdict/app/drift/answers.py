@@ -4,7 +4,8 @@ import asyncio
 
 import numpy as np
 
-from verdict.domain.drift.differences import MOST_ANSWERS, Answer, answer_differences
+from verdict.domain.drift.answers import AnswerText
+from verdict.domain.drift.differences import MOST_ANSWERS, answer_differences
 from verdict.domain.drift.frame import Ints, MetricFrame, Sides
 from verdict.domain.drift.model import Difference
 from verdict.domain.ports.traces import TraceRepository
@@ -18,16 +19,16 @@ class AnswerReader:
     async def differences(self, tenant_id: str, sides: Sides) -> list[Difference] | None:
         """None if a side has no stored answer."""
         reference, current = [await self.answers(tenant_id, _sample(side)) for side in sides]
-        return (
-            await asyncio.to_thread(answer_differences, reference, current) if reference and current else None
-        )
+        if not (reference and current):
+            return None
+        return await asyncio.to_thread(answer_differences, reference, current)
 
-    async def answers(self, tenant_id: str, rows: Ints) -> list[Answer]:
+    async def answers(self, tenant_id: str, rows: Ints) -> list[AnswerText]:
         """Of the calls at these rows, in the order in which they were stored."""
         if not len(rows):
             return []
         batches = self._traces.stream(tenant_id, where(ROWS_FIELD, "=", *rows.tolist()))
-        return [Answer.of(trace) async for batch in batches for trace in batch]
+        return [AnswerText.of(trace) async for batch in batches for trace in batch]
 
 
 def _sample(side: MetricFrame) -> Ints:

@@ -8,16 +8,9 @@ from msgspec.structs import replace
 from verdict.app.drift.descriptions import Describer
 from verdict.app.drift.sources import Sources
 from verdict.domain.drift import detection
-from verdict.domain.drift.backtest import (
-    BACKTEST,
-    Backtest,
-    alerts_per_week,
-    first_judged,
-    pauses,
-)
+from verdict.domain.drift.backtest import BACKTEST, Backtest, alerts_per_week, first_judged, pauses
 from verdict.domain.drift.policy import Incident, MonitorSettings, Policy
-from verdict.domain.drift.rollups import ALL_TIME, period_covered
-from verdict.domain.drift.watch import slot_of, without_strays
+from verdict.domain.drift.rollups import ALL_TIME, period_covered, slot_of, without_strays
 from verdict.domain.errors import InputError
 from verdict.domain.ports.monitors import MonitorRepository
 from verdict.domain.values import utc_now
@@ -42,7 +35,9 @@ class Backtests:
             _slot(settings.reference_start, ALL_TIME.start), _slot(settings.current_end, ALL_TIME.stop)
         )
         rollups, rules = await self._sources.rollups(tenant_id, settings, slots, save=False)
-        live = any(each.watch and each.watch.is_live for each in await self._monitors.monitors(tenant_id))
+        live = any(
+            each.checkpoint and each.checkpoint.is_live for each in await self._monitors.monitors(tenant_id)
+        )
         rules = replace(rules, live=live)
         rollups = without_strays(rollups, slot_of(utc_now()))
         skipped = range(_slot(settings.reference_end, 0), _slot(settings.current_start, 0))
@@ -60,20 +55,19 @@ class Backtests:
         told = await self._describer.tell(
             tenant_id, policy, rollups, events, (), still_open, lambda slot: slot - started + 1
         )
-        found = {
-            each.incident_id: each for each in (*(event.incident for event in told), *still_open.values())
-        }
+        every = [event.incident for event in told] + list(still_open.values())
+        found = list({each.incident_id: each for each in every}.values())
         watched = rollups.between(started, until)
-        standing = await asyncio.to_thread(detection.standing, state, rollups, rules)
-        has_range = standing.learned >= settings.minimum_reference
+        readiness = await asyncio.to_thread(detection.readiness, state, rollups, rules)
+        has_range = readiness.learned >= settings.minimum_reference
         return Backtest(
             baseline=period_covered(rollups.between(born, started)),
             watched=period_covered(watched),
             calls=int(watched.calls.sum()),
-            incidents=list(found.values()),
-            alerts_per_week=alerts_per_week(list(found.values()), watched, started, has_range=has_range),
-            detectable=standing.detectable,
-            blind_spots=standing.blind_spots + pauses(events) * (not live),
+            incidents=found,
+            alerts_per_week=alerts_per_week(found, watched, started, has_range=has_range),
+            detectable=readiness.detectable,
+            blind_spots=readiness.blind_spots + pauses(events) * (not live),
         )
 
 

@@ -12,7 +12,6 @@ from verdict.domain.drift.looks import LookBatch, NextCohort, awaiting_judgments
 from verdict.domain.drift.policy import Monitor, MonitorSettings, Policy
 from verdict.domain.ports.aggregates import AggregateRepository, RowRange
 from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
-from verdict.domain.traces.filters import parse_filter
 
 LOOKS_A_COMMIT = 100
 
@@ -38,52 +37,51 @@ class CohortTester:
         """Looks at the cohorts that are full at the position `last`. None if another writer moved the monitor on."""
         cursor, settings = monitor.cursor, policy.settings
         through = cursor.pending_through or max(last, cursor.position)
-        intake = await self.intake(tenant_id, settings, cursor.position, through)
+        cohort = await self.next_cohort(tenant_id, settings, cursor.position, through)
         if cursor.pending_through:
-            if await self._digest(tenant_id, intake) != cursor.pending_digest:
+            if await self._digest(tenant_id, cohort) != cursor.pending_digest:
                 return evidence_lost(monitor), MonitorChanges()
-            intake = NextCohort(intake.facts, True, cursor.pending_through)
-        if not intake.full:
-            return collecting(intake.left_open(monitor), settings), MonitorChanges()
-        if (watch := await self._monitors.watch(tenant_id, monitor)) is None:
+            cohort = NextCohort(cohort.facts, True, cursor.pending_through)
+        if not cohort.full:
+            return collecting(cohort.left_open(monitor), settings), MonitorChanges()
+        if (state := await self._monitors.cohorts(tenant_id, monitor)) is None:
             return None
 
-        batch = LookBatch(monitor, policy, watch)
+        batch = LookBatch(monitor, policy, state)
         awaited = 0
-        while intake.full and len(batch.looks) < LOOKS_A_COMMIT:
-            if awaited := await self._awaited(tenant_id, batch, intake):
+        while cohort.full and len(batch.looks) < LOOKS_A_COMMIT:
+            if awaited := await self._awaited(tenant_id, batch, cohort):
                 break
-            await self._look(tenant_id, batch, intake)
-            intake = await self.intake(tenant_id, settings, intake.through, max(last, intake.through))
+            await self._look(tenant_id, batch, cohort)
+            cohort = await self.next_cohort(tenant_id, settings, cohort.through, max(last, cohort.through))
         monitor = await asyncio.to_thread(batch.finish, await self._sources.names(tenant_id))
         if awaited:
-            waiting = intake.left_waiting(monitor, await self._digest(tenant_id, intake))
+            waiting = cohort.left_waiting(monitor, await self._digest(tenant_id, cohort))
             monitor = awaiting_judgments(waiting, settings, awaited)
         else:
-            monitor = collecting(intake.left_open(monitor), settings)
-        return monitor, MonitorChanges(watch if batch.looks else None, batch.looks, batch.events)
+            monitor = collecting(cohort.left_open(monitor), settings)
+        return monitor, MonitorChanges(state if batch.looks else None, batch.looks, batch.events)
 
-    async def intake(self, tenant_id: str, settings: MonitorSettings, after: int, through: int) -> NextCohort:
+    async def next_cohort(
+        self, tenant_id: str, settings: MonitorSettings, after: int, through: int
+    ) -> NextCohort:
         target, labels = settings.prospective_target, [settings.grouping] if settings.grouping else []
         stretch = RowRange(after, through, target)
-        stored = await self._sources.stored_between(tenant_id, parse_filter(settings.where), stretch, labels)
+        stored = await self._sources.stored_between(tenant_id, settings.scope, stretch, labels)
         return NextCohort.of(*stored, target, through)
 
-    async def _look(self, tenant_id: str, batch: LookBatch, intake: NextCohort) -> None:
-        settings = batch.watch.settings
-        cohort, coverage = await self._sources.with_scores(tenant_id, settings, intake.facts)
-        cases = await asyncio.to_thread(batch.look, replace(intake, facts=cohort), coverage)
-        if cases:
-            cells = await self._explainer.explain(
-                tenant_id, list(cases.values()), settings.evaluator_fingerprint
-            )
-            batch.explained(dict(zip(cases, cells, strict=True)))
+    async def _look(self, tenant_id: str, batch: LookBatch, cohort: NextCohort) -> None:
+        settings = batch.state.settings
+        scored, coverage = await self._sources.with_scores(tenant_id, settings, cohort.facts)
+        cases = await asyncio.to_thread(batch.look, replace(cohort, facts=scored), coverage)
+        cells = await self._explainer.explain(tenant_id, list(cases.values()), settings.evaluator_fingerprint)
+        batch.explained(dict(zip(cases, cells, strict=True)))
 
-    async def _awaited(self, tenant_id: str, batch: LookBatch, intake: NextCohort) -> int:
+    async def _awaited(self, tenant_id: str, batch: LookBatch, cohort: NextCohort) -> int:
         """New and unassigned groups are not tested, so their judgments are not waited for."""
-        stretch = RowRange(batch.monitor.cursor.position, intake.through, sys.maxsize)
-        unjudged = await self._sources.unjudged(tenant_id, batch.watch.settings, stretch)
-        return int((np.isin(intake.facts.rows, unjudged) & batch.watch.baseline.holds(intake.facts)).sum())
+        stretch = RowRange(batch.monitor.cursor.position, cohort.through, sys.maxsize)
+        unjudged = await self._sources.unjudged(tenant_id, batch.state.settings, stretch)
+        return int((np.isin(cohort.facts.rows, unjudged) & batch.state.baseline.holds(cohort.facts)).sum())
 
-    async def _digest(self, tenant_id: str, intake: NextCohort) -> str:
-        return await self._aggregates.content_digest(tenant_id, intake.facts.rows)
+    async def _digest(self, tenant_id: str, cohort: NextCohort) -> str:
+        return await self._aggregates.content_digest(tenant_id, cohort.facts.rows)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Literal, TypeVar
 
 import numpy as np
@@ -74,13 +73,15 @@ from verdict.domain.values import count, to_micros, utc_now
 
 T = TypeVar("T")
 
-_COHORTS: tuple[Literal["reference", "current"], ...] = "reference", "current"
+_SIDE_NAMES: tuple[Literal["reference", "current"], ...] = "reference", "current"
 
 # Of the scored requests' calls, no more than this are read to explain a change.
 _MOST_REQUEST_CALLS = 200_000
 
 
 class Explainer:
+    """Reads the attributes of the calls behind a change, and explains it by them."""
+
     def __init__(
         self,
         aggregates: AggregateRepository,
@@ -94,17 +95,21 @@ class Explainer:
         self._clusters = clusters
 
     async def explain(
-        self, tenant_id: str, cases: Sequence[tuple[Cell, Evidence]], evaluator_fingerprint: str | None
+        self, tenant_id: str, cases: Sequence[tuple[Cell, Evidence | None]], evaluator_fingerprint: str | None
     ) -> list[Cell]:
-        """The cells, each with its explanation."""
-        rows = np.unique(np.concatenate([evidence.rows for _, evidence in cases]))
+        """The cells that have no evidence as they are, and then the others, each with its explanation."""
+        explained = [cell for cell, evidence in cases if not evidence]
+        if not (changed := [(cell, evidence) for cell, evidence in cases if evidence]):
+            return explained
+        rows = np.unique(np.concatenate([evidence.rows for _, evidence in changed]))
         names = await self._clusters.names(tenant_id)
         attributes = replace(await self._aggregates.attributes(tenant_id, rows), names=names)
-        doubt = await self._doubt(tenant_id, evaluator_fingerprint) if evaluator_fingerprint else None
-        explained = []
-        for cell, evidence in cases:
+        judge_warning = (
+            await self._judge_warning(tenant_id, evaluator_fingerprint) if evaluator_fingerprint else None
+        )
+        for cell, evidence in changed:
             named = replace(cell, group_name=names.get(cell.group_id or ""))
-            warning = doubt if cell.metric.startswith(JUDGE_PREFIX) else None
+            warning = judge_warning if cell.metric.startswith(JUDGE_PREFIX) else None
             is_score = evidence.dated and cell.metric.startswith(SCORE_PREFIX)
             requests = await self._request_calls(tenant_id, evidence.rows) if is_score else None
             explanation = await asyncio.to_thread(explain, named, evidence, attributes, warning, requests)
@@ -112,9 +117,8 @@ class Explainer:
         return explained
 
     async def with_diffs(self, tenant_id: str, why: Explanation) -> Explanation:
-        return replace(
-            why, coincided=[await self._prompts.with_diff(tenant_id, each) for each in why.coincided]
-        )
+        coincided = [await self._prompts.with_diff(tenant_id, each) for each in why.coincided]
+        return replace(why, coincided=coincided)
 
     async def _request_calls(self, tenant_id: str, rows: Ints) -> RequestCalls | None:
         """None if no request of these calls has another."""
@@ -139,7 +143,8 @@ class Explainer:
             np.array([scored[requests.values[code] or ""] for code in requests.codes]), attributes
         )
 
-    async def _doubt(self, tenant_id: str, fingerprint: str) -> str | None:
+    async def _judge_warning(self, tenant_id: str, fingerprint: str) -> str | None:
+        """A warning if the judge's latest check of its own health failed."""
         for latest in await self._scores.health(tenant_id, fingerprint, 1):
             if latest.status == HealthStatus.DEGRADED:
                 return f"The judge itself may have changed: evaluator {fingerprint[:12]} is {latest.summary}."
@@ -154,6 +159,8 @@ _LEAST_SHARE = 100
 
 
 class SemanticComparer:
+    """Tests whether a sample of each side's responses differ in meaning."""
+
     def __init__(self, answers: AnswerReader, embedder: Embedder) -> None:
         self._answers = answers
         self._embedder = embedder
@@ -231,8 +238,14 @@ class CompareRequest(Struct, frozen=True):
         if not 0.5 <= self.reference_ratio < 1:
             raise InputError("reference_ratio must be at least 0.5 and below 1")
 
+    @property
+    def filters(self) -> list[Filter]:
+        """One for each side, or one for both if they are split by time."""
+        sides = [self.reference, self.current] if self.reference else [""]
+        return [parse_filter(self.where) & parse_filter(side or "") for side in sides]
 
-class Cohorts(Struct, frozen=True):
+
+class ComparedCalls(Struct, frozen=True):
     """The two sides of a comparison, and what is measured on them. Their labels are the strata and `group_by`.
 
     `parts` hold every call. `sample` is all of them too if they are one part, and else a random sample.
@@ -244,8 +257,7 @@ class Cohorts(Struct, frozen=True):
     group_by: str | None
     evaluator: Evaluator | None
     coverage: list[JudgeCoverage]
-    misdated: int = 0
-    warnings: list[str] = []
+    warnings: list[str]
 
 
 class Compare:
@@ -271,23 +283,23 @@ class Compare:
     async def run(self, tenant_id: str, request: CompareRequest, progress: Progress = quietly) -> Comparison:
         for text in filter(None, (request.where, request.reference, request.current)):
             await self._scores.check_filter(tenant_id, parse_filter(text))
-        cohorts = await self.cohorts(tenant_id, request, grouping_field(request.group_by), progress)
-        comparison = await self.test(tenant_id, cohorts, request.thresholds)
-        sides = cohorts.sample
+        calls = await self.read(tenant_id, request, grouping_field(request.group_by), progress)
+        comparison = await self.test(tenant_id, calls, request.thresholds)
+        sides = calls.sample
         comparison = replace(comparison, differences=await self._answers.differences(tenant_id, sides) or [])
         if self._meaning:
             level = request.thresholds.p_threshold
-            semantic = await self._meaning.compare(tenant_id, sides, cohorts.group_by, level)
+            semantic = await self._meaning.compare(tenant_id, sides, calls.group_by, level)
             comparison = replace(
                 comparison, semantic=semantic, status="alert" if semantic.changes else comparison.status
             )
-        warnings = await self._models_left_out(tenant_id, request, cohorts.parts)
-        version = cohorts.group_by == "cluster_id" and await self._clusters.active_version_id(tenant_id)
+        warnings = await self._models_left_out(tenant_id, request, calls.parts)
+        version = calls.group_by == "cluster_id" and await self._clusters.active_version_id(tenant_id)
         if version and (waiting := await self._clusters.unassigned_count(tenant_id, version)):
             warnings.append(f"Not yet in any cluster: {count(waiting, 'trace')}. Run: verdict cluster assign")
         return replace(comparison, warnings=[*comparison.warnings, *warnings])
 
-    async def cohorts(
+    async def read(
         self,
         tenant_id: str,
         request: CompareRequest,
@@ -295,78 +307,63 @@ class Compare:
         progress: Progress = quietly,
         *,
         every_score: bool = True,
-    ) -> Cohorts:
+    ) -> ComparedCalls:
         """Without `every_score`, there is no metric `score.*`."""
         evaluator = None
         if request.evaluator:
             evaluator = find_evaluator(await self._scores.evaluators(tenant_id), request.evaluator)
         parts, misdated = await self._sides(tenant_id, request, group_by, progress)
         if group_by == PROVIDER_MODEL:
-            models = {
-                name for sides in parts for side in sides for name in side.labels[group_by].values if name
-            }
-            parts = await self._on_each_side(
-                parts, partial(_with_failed_calls_joined, with_snapshots_joined(models))
-            )
+            parts = await self._with_snapshots_joined(parts)
         metrics = await asyncio.to_thread(_metrics_of, parts)
         scores, scope = ScoreMetrics(self._aggregates, self._scores), parse_filter(request.where)
         fingerprint = evaluator.fingerprint if evaluator else ""
-        named = asked(
-            fingerprint, _dimensions(evaluator, request.dimensions), top_ups=group_by == "cluster_id"
-        )
+        dimensions = checked_dimensions(evaluator, request.dimensions)
+        named = asked(fingerprint, dimensions, top_ups=group_by == "cluster_id")
         named |= await scores.watched(tenant_id, fingerprint)
         named = named if every_score else without_score_metrics(named)
-        own = dict.fromkeys((request.reference, request.current))
-        rates = await scores.rates(tenant_id, named, *(scope & parse_filter(side or "") for side in own))
+        rates = await scores.rates(tenant_id, named, *request.filters)
         judged = await asyncio.to_thread(_coverage, parts, rates)
         metrics += tuple(each.metric for each in rates)
         # Only a monitor gets this far with a score that has not arrived.
-        unknown = list(map(str, await self._scores.filter_problems(tenant_id, scope)))
+        warnings = list(map(str, await self._scores.filter_problems(tenant_id, scope)))
+        if misdated:
+            warnings.append(f"Left out: {count(misdated, 'call')} dated in the future")
         if rates:
             scored = parts_with_scores(parts, rates)
             parts = await asyncio.to_thread(self._spill if len(parts) > 1 else list, scored)
         some, _ = await asyncio.to_thread(sample, parts, lambda side: np.ones(len(side), bool))
-        return Cohorts(parts, some, metrics, group_by, evaluator, judged, misdated, unknown)
+        return ComparedCalls(parts, some, metrics, group_by, evaluator, judged, warnings)
 
-    async def test(self, tenant_id: str, cohorts: Cohorts, thresholds: Thresholds) -> Comparison:
-        if blind := mostly_unreadable(cohorts.sample):
-            cohorts = replace(cohorts, parts=await self._on_each_side(cohorts.parts, counting_unreadable))
+    async def test(self, tenant_id: str, calls: ComparedCalls, thresholds: Thresholds) -> Comparison:
+        if blind := mostly_unreadable(calls.sample):
+            calls = replace(calls, parts=await self._on_each_side(calls.parts, counting_unreadable))
         result = await asyncio.to_thread(
-            compare_parts, cohorts.parts, cohorts.metrics, thresholds, cohorts.group_by
+            compare_parts, calls.parts, calls.metrics, thresholds, calls.group_by
         )
         if blind:
             result = unless_refusals_rose(result)
-        if cohorts.misdated:
-            result = replace(
-                result, warnings=[f"Left out: {count(cohorts.misdated, 'call')} dated in the future"]
-            )
-        cells = await self._judged(tenant_id, cohorts, result.cells, thresholds)
-        result = replace(result, status=status_of(cells), cells=cells)
-        result = result.with_group_names(await self._clusters.names(tenant_id))
-        warnings = [*cohorts.warnings, *result.warnings]
-        return replace(result, evaluator=cohorts.evaluator, coverage=cohorts.coverage, warnings=warnings)
-
-    async def _judged(
-        self, tenant_id: str, cohorts: Cohorts, cells: list[Cell], thresholds: Thresholds
-    ) -> list[Cell]:
-        """The tested cells, with their severities and explanations."""
-        fingerprint = cohorts.evaluator.fingerprint if cohorts.evaluator else None
-        groups = judge_sides(cells, cohorts.parts, cohorts.metrics, thresholds, cohorts.group_by)
+        fingerprint = calls.evaluator.fingerprint if calls.evaluator else None
+        groups = judge_sides(result.cells, calls.parts, calls.metrics, thresholds, calls.group_by)
         judged: list[Cell] = []
         # Each group's sample is read once, and let go before the next.
         while group := await asyncio.to_thread(next, groups, None):
-            judged += [cell for cell, evidence in group if not evidence]
-            if cases := [(cell, evidence) for cell, evidence in group if evidence]:
-                judged += await self._explainer.explain(tenant_id, cases, fingerprint)
-        return settled(judged)
+            judged += await self._explainer.explain(tenant_id, group, fingerprint)
+        cells = settled(judged)
+        return replace(
+            result,
+            status=status_of(cells),
+            cells=cells,
+            evaluator=calls.evaluator,
+            coverage=calls.coverage,
+            warnings=calls.warnings,
+        ).with_group_names(await self._clusters.names(tenant_id))
 
     async def _sides(
         self, tenant_id: str, request: CompareRequest, group_by: str | None, progress: Progress
     ) -> tuple[Parts[Sides], int]:
         """The reference and the current side, and how many calls were left out for their dates."""
-        own = [request.reference, request.current] if request.reference else [""]
-        filters = [parse_filter(request.where) & parse_filter(side or "") for side in own]
-        labels = [group_by] if group_by else []
+        filters, labels = request.filters, [group_by] if group_by else []
         for each in filters:
             labels += await self._aggregates.dividing_fields(tenant_id, each.for_application())
         parts = await self._matching(tenant_id, filters, list(dict.fromkeys(labels)), progress)
@@ -407,16 +404,26 @@ class Compare:
         self, tenant_id: str, request: CompareRequest, parts: Parts[Sides]
     ) -> list[str]:
         warnings: list[str] = []
-        for side in dict.fromkeys((request.reference, request.current)):
-            where = parse_filter(request.where) & parse_filter(side or "")
-            if named := named_models(where):
-                any_model = for_any_model(where).for_application()
+        for side in request.filters:
+            if named := named_models(side):
+                any_model = for_any_model(side).for_application()
                 batches = self._aggregates.trace_batches(tenant_id, any_model, ["model"], MOST_HELD)
                 left_out = [
                     await asyncio.to_thread(_on_neither_side, calls, parts) async for calls in batches
                 ]
                 warnings += left_out_warnings(named, LabelColumn.joined(left_out))
         return list(dict.fromkeys(warnings))
+
+    async def _with_snapshots_joined(self, parts: Parts[Sides]) -> Parts[Sides]:
+        """Without this, a model's failed calls could be one group, always at 100%, and its answers another."""
+        models = {name for sides in parts for side in sides for name in side.labels[PROVIDER_MODEL].values}
+        listed = with_snapshots_joined(set(filter(None, models)))
+
+        def joined(side: MetricFrame) -> MetricFrame:
+            names = side.labels[PROVIDER_MODEL].mapped(listed.get)
+            return replace(side, labels={**side.labels, PROVIDER_MODEL: names})
+
+        return await self._on_each_side(parts, joined)
 
     async def _mapped(self, parts: Parts[T], change: Callable[[T], Sides]) -> Parts[Sides]:
         return await asyncio.to_thread(mapped, parts, change, self._spill)
@@ -446,7 +453,7 @@ def _coverage(parts: Parts[Sides], rates: Sequence[ScoreRate]) -> list[JudgeCove
         [
             each
             for rate in judged
-            for side in zip(_COHORTS, sides, strict=True)
+            for side in zip(_SIDE_NAMES, sides, strict=True)
             for each in coverage([rate], *side)
         ]
         for sides in (parts if judged else ())
@@ -465,16 +472,8 @@ def _on_neither_side(calls: MetricFrame, parts: Parts[Sides]) -> LabelColumn:
     return calls.labels["model"].take(left)
 
 
-def _with_failed_calls_joined(listed: dict[str, str], side: MetricFrame) -> MetricFrame:
-    """Without this, a model's failed calls could be one group, always at 100%, and its answers another."""
-    models = side.labels[PROVIDER_MODEL]
-    names = LabelColumn.of(name and listed[name] for name in models.values)
-    return replace(
-        side, labels={**side.labels, PROVIDER_MODEL: LabelColumn(names.codes[models.codes], names.values)}
-    )
-
-
-def _dimensions(evaluator: Evaluator | None, wanted: tuple[str, ...]) -> tuple[str, ...]:
+def checked_dimensions(evaluator: Evaluator | None, wanted: tuple[str, ...]) -> tuple[str, ...]:
+    """The wanted dimensions, or else all that the evaluator has."""
     known = evaluator.call_dimensions if evaluator else ()
     if unknown := [name for name in wanted if name not in known]:
         raise InputError(

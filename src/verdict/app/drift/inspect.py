@@ -95,10 +95,8 @@ class Inspect:
         export, counts = await asyncio.to_thread(self._export, data, chat_format)
         windows = await asyncio.to_thread(windows_of, export.conversations)
         summaries = await asyncio.to_thread(list, map(summarise, windows))
-        short, unit = (
-            counts.pairs - sum(len(each.long_replies().replies) for each in windows),
-            unit_of(windows),
-        )
+        short = counts.pairs - sum(len(each.long_replies().replies) for each in windows)
+        unit = unit_of(windows)
         if reason := too_few(windows):
             return InspectReport("insufficient", counts, short, unit, summaries, [], reason)
 

@@ -15,11 +15,10 @@ from verdict.domain.drift.policy import (
     IncidentState,
     Look,
     Monitor,
+    MonitorSettings,
     Point,
-    Policy,
     PolicyPreview,
     checked_name,
-    command,
 )
 from verdict.domain.errors import InputError
 from verdict.domain.paging import checked_page_size
@@ -63,10 +62,8 @@ class MonitorReads:
         """How its answers changed at its onset. None if a side has no stored answer."""
         if incident.metric == TRAFFIC.name or incident.replay_id:
             return None
-        settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
-        return await self._answers.differences(
-            tenant_id, await self._describer.sides(tenant_id, settings, incident)
-        )
+        sides = await self._describer.sides(tenant_id, await self._settings(tenant_id, incident), incident)
+        return await self._answers.differences(tenant_id, sides)
 
     async def preview(self, tenant_id: str, policy_id: str) -> PolicyPreview:
         return await stored_preview(self._monitors, tenant_id, policy_id)
@@ -80,10 +77,8 @@ class MonitorReads:
         offset: int = 0,
     ) -> list[Incident]:
         """Open ones first, then newest first."""
-        named = checked_name(name) if name else None
-        return await self._monitors.incidents(
-            tenant_id, named, state, checked_page_size(limit), max(offset, 0)
-        )
+        named, size = checked_name(name) if name else None, checked_page_size(limit)
+        return await self._monitors.incidents(tenant_id, named, state, size, max(offset, 0))
 
     async def incident(self, tenant_id: str, incident_id: str) -> Incident | None:
         return await self._monitors.incident(tenant_id, incident_id) if is_id(incident_id) else None
@@ -92,30 +87,30 @@ class MonitorReads:
         """The incident's calls over time, oldest first, from before it began to after it ended."""
         if incident.replay_id:
             return []
-        settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
+        settings = await self._settings(tenant_id, incident)
         seen = (await stored_monitor(self._monitors, tenant_id, incident.monitor)).watched_through
         newest = utc_now() if incident.metric == TRAFFIC.name else seen or utc_now()
         return await self._describer.series(tenant_id, settings, incident, newest)
 
     async def where(self, tenant_id: str, incident: Incident) -> str:
         """The filter for an incident's calls, without their times."""
-        settings = (await self.preview(tenant_id, incident.policy_id)).policy.settings
-        return await self._describer.where(tenant_id, settings, incident)
+        return await self._describer.where(tenant_id, await self._settings(tenant_id, incident), incident)
 
     async def looks(
         self, tenant_id: str, policy_id: str, before: int | None = None, limit: int = 100
     ) -> list[Look]:
         """Newest first. To page, pass the number of the last one as `before`."""
+        if not is_id(policy_id):
+            return []
         through = sys.maxsize if before is None else before - 1
-        return (
-            await self._monitors.looks(tenant_id, policy_id, through, checked_page_size(limit))
-            if is_id(policy_id)
-            else []
-        )
+        return await self._monitors.looks(tenant_id, policy_id, through, checked_page_size(limit))
 
     async def events(self, tenant_id: str, after: int = 0, limit: int = 100) -> list[IncidentEvent]:
         """News of incidents in commit order. Pass the last `position` to get each exactly once."""
         return await self._monitors.events(tenant_id, after, checked_page_size(limit))
+
+    async def _settings(self, tenant_id: str, incident: Incident) -> MonitorSettings:
+        return (await self.preview(tenant_id, incident.policy_id)).policy.settings
 
 
 async def stored_preview(store: MonitorRepository, tenant_id: str, policy_id: str) -> PolicyPreview:
@@ -127,10 +122,3 @@ async def stored_preview(store: MonitorRepository, tenant_id: str, policy_id: st
 async def stored_monitor(store: MonitorRepository, tenant_id: str, name: str) -> Monitor:
     named = (each for each in await store.monitors(tenant_id) if each.name == name)
     return next(named, Monitor.not_configured(checked_name(name)))
-
-
-async def active_monitor(store: MonitorRepository, tenant_id: str, name: str) -> tuple[Monitor, Policy]:
-    monitor = await stored_monitor(store, tenant_id, name)
-    if monitor.active_policy is None:
-        raise InputError(f"No monitor named {name} is active. Start one with: {command('start', name)}")
-    return monitor, monitor.active_policy

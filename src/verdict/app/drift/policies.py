@@ -7,11 +7,12 @@ import numpy as np
 from msgspec.structs import replace
 
 from verdict.app.audit import Audit
-from verdict.app.drift.compare import Cohorts, Compare, CompareRequest
-from verdict.app.drift.monitors import active_monitor, stored_monitor, stored_preview
+from verdict.app.drift.compare import Compare, ComparedCalls, CompareRequest
+from verdict.app.drift.monitors import stored_monitor, stored_preview
 from verdict.app.drift.sources import Sources
 from verdict.app.drift.watching import Watcher
 from verdict.domain.drift import incidents
+from verdict.domain.drift.checkpoint import Checkpoint, Followed
 from verdict.domain.drift.cohorts import CohortState
 from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.looks import collecting, staleness
@@ -30,7 +31,6 @@ from verdict.domain.drift.policy import (
     Resolution,
     command,
 )
-from verdict.domain.drift.watch import Followed, Watch
 from verdict.domain.errors import InputError
 from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
 from verdict.domain.traces.filters import JUDGE_PREFIX
@@ -59,11 +59,8 @@ class Policies:
         settings = await self._completed(tenant_id, settings)
         old = await stored_monitor(self._monitors, tenant_id, settings.name)
         _check_expected(old, expected_active_policy_id)
-        if (
-            old.active_policy
-            and old.active_policy.settings == settings
-            and old.status != "requires_rebootstrap"
-        ):
+        is_same = old.active_policy and old.active_policy.settings == settings
+        if is_same and old.status != "requires_rebootstrap":
             return old
         preview = await self.preview(tenant_id, settings)
         return await self.activate(tenant_id, preview.policy.policy_id, expected_active_policy_id)
@@ -73,20 +70,20 @@ class Policies:
         settings = await self._completed(tenant_id, settings)
         if unfinished := await self._sources.project(tenant_id, settings):
             raise NotReadyError("projection_pending", unfinished)
-        cohorts = await self._compare.cohorts(
+        calls = await self._compare.read(
             tenant_id, _request(settings), settings.grouping, every_score=not settings.by_cohorts
         )
-        comparison = await self._compare.test(tenant_id, cohorts, settings.thresholds)
-        watch = None
+        comparison = await self._compare.test(tenant_id, calls, settings.thresholds)
+        cohorts = None
         if settings.by_cohorts:
-            reference, current = map(MetricFrame.joined, zip(*cohorts.parts, strict=True))
-            watch = await asyncio.to_thread(CohortState.of, settings, reference, cohorts.metrics, current)
-            if stale := staleness(watch.baseline.unseen(current), settings):
+            reference, current = map(MetricFrame.joined, zip(*calls.parts, strict=True))
+            cohorts = await asyncio.to_thread(CohortState.of, settings, reference, calls.metrics, current)
+            if stale := staleness(cohorts.baseline.unseen(current), settings):
                 status = "alert" if comparison.status == "alert" else "reference_stale"
                 comparison = replace(comparison, status=status, reason=stale)
-        await self._require_judgments(tenant_id, settings, watch, cohorts)
+        await self._require_judgments(tenant_id, settings, cohorts, calls)
         preview = PolicyPreview(Policy(f"pol_{new_id()}", utc_now(), settings), comparison)
-        await self._monitors.add_preview(tenant_id, preview, watch)
+        await self._monitors.add_preview(tenant_id, preview, cohorts)
         return preview
 
     async def activate(
@@ -101,40 +98,35 @@ class Policies:
         _check_expected(old, expected_active_policy_id)
         if preview.state != "candidate":
             raise InputError(f"{policy_id} is retired. Make a new one with: {command('preview', old.name)}")
-        watch = await self._monitors.first_watch(tenant_id, policy_id) if settings.by_cohorts else None
-        is_small = comparison.reference_units < settings.minimum_reference or (
-            watch and not watch.baseline.groups
-        )
-        if is_small and (watch or settings.window_mode == "explicit"):
+        cohorts = await self._monitors.first_cohorts(tenant_id, policy_id) if settings.by_cohorts else None
+        is_small = comparison.reference_units < settings.minimum_reference
+        is_explicit = settings.window_mode == "explicit"
+        if (is_small and (cohorts or is_explicit)) or (cohorts and not cohorts.baseline.groups):
             raise InputError(f"The baseline is too small to watch against: {comparison.reason}")
         position = await self._sources.last_position(tenant_id)
         new = Monitor(old.name, "insufficient", waiting_for="traffic", policy_id=policy_id, policy=policy)
         new = replace(new, activated_at=utc_now(), cursor=MonitorPosition(position, _newest_time(comparison)))
-        keeps_baseline = (
-            old.active_policy is not None and old.active_policy.settings.reference == settings.reference
-        )
-        if watch:
-            watch.recent.run_horizon = position
+        before = old.active_policy
+        keeps_baseline = before is not None and before.settings.reference == settings.reference
+        if cohorts:
+            cohorts.recent.run_horizon = position
             new = collecting(replace(new, reference_units=comparison.reference_units), settings)
-            changes = MonitorChanges(watch)
+            changes = MonitorChanges(cohorts)
         else:
-            new = replace(
-                new,
-                watch=Watch.after(comparison, settings.window_mode == "explicit", settings.reference_start),
-            )
-            if keeps_baseline and old.active_policy and not old.active_policy.settings.by_cohorts:
-                new = _continuing(*await self.upgraded(tenant_id, old, old.active_policy), new, settings)
-            new, changes = await self._watcher.advance(tenant_id, new, policy, position)
-        saved = await self._succeed(
-            tenant_id, old, new, "settings_changed" if keeps_baseline else "new_baseline", changes
-        )
+            new = replace(new, checkpoint=Checkpoint.after(comparison, is_explicit, settings.reference_start))
+            if before and keeps_baseline and not before.settings.by_cohorts:
+                new = _continuing(await self.upgraded(tenant_id, old), new, settings)
+            new, changes = await self._watcher.advance(tenant_id, new, position)
+        how: Resolution = "settings_changed" if keeps_baseline else "new_baseline"
+        saved = await self._replace(tenant_id, old, new, how, changes)
         return saved or await self.activate(tenant_id, policy_id, expected_active_policy_id)
 
     async def acceptance(
         self, tenant_id: str, name: str = DEFAULT_NAME, incident_id: str | None = None
     ) -> Acceptance:
         """What `accept` would change. Nothing is saved."""
-        return (await self._accepting(tenant_id, name, incident_id))[0]
+        old = await self._monitor(tenant_id, name, incident_id)
+        return (await self._accepting(tenant_id, old, incident_id))[0]
 
     async def accept(
         self,
@@ -146,25 +138,24 @@ class Policies:
         """Makes one incident the new normal. With `since`, all traffic from then on is a new baseline instead."""
         if since and incident_id:
             raise InputError("Give an incident to accept or a time for a new baseline, and not both")
-        if incident_id:
-            name = (await self._incident(tenant_id, incident_id)).monitor
-        if since or not (await stored_monitor(self._monitors, tenant_id, name)).is_probe:
-            old, policy = await active_monitor(self._monitors, tenant_id, name)
-            if since or policy.settings.by_cohorts:
+        old = await self._monitor(tenant_id, name, incident_id)
+        if since or not old.is_probe:
+            if old.require_active().settings.by_cohorts or since:
                 if incident_id:
-                    await self._accepting(tenant_id, name, incident_id)
-                new = await self._with_new_baseline(tenant_id, old, policy, since)
-                await self._audit.record(tenant_id, "accept", f"a new baseline for monitor {name}")
+                    # Raises unless that incident can be accepted in this way.
+                    await self._accepting(tenant_id, old, incident_id)
+                new = await self._with_new_baseline(tenant_id, old, since)
+                await self._audit.record(tenant_id, "accept", f"a new baseline for monitor {old.name}")
                 return new
             if not (old.incidents or incident_id):
                 return old
-        _, old, new = await self._accepting(tenant_id, name, incident_id)
-        if not (saved := await self._succeed(tenant_id, old, new, "new_baseline")):
+        _, new = await self._accepting(tenant_id, old, incident_id)
+        if not (saved := await self._replace(tenant_id, old, new, "new_baseline")):
             return await self.accept(tenant_id, name, since, incident_id)
         still_open = {each.incident_id for each in new.incidents}
         for each in old.incidents:
             if each.incident_id not in still_open:
-                detail = f"incident {each.incident_id} of monitor {name}, on {each.metric}"
+                detail = f"incident {each.incident_id} of monitor {old.name}, on {each.metric}"
                 await self._audit.record(tenant_id, "accept", detail)
         return saved
 
@@ -172,69 +163,60 @@ class Policies:
         """Holds back an open incident's notices until a time. None ends the muting."""
         if until and as_utc(until) <= utc_now():
             raise InputError("An incident can be muted only until a time in the future")
-        while True:
-            name = (await self._incident(tenant_id, incident_id)).monitor
-            old = await stored_monitor(self._monitors, tenant_id, name)
-            muted = replace(incidents.open_incident(old, incident_id), muted_until=until and as_utc(until))
-            new = replace(
-                old, incidents=[muted if each.incident_id == incident_id else each for each in old.incidents]
-            )
-            if await self._monitors.save(
-                tenant_id, replace(new, revision=old.revision + 1), MonitorChanges()
-            ):
-                return muted
+        old = await self._monitor_of(tenant_id, incident_id)
+        muted = replace(incidents.open_incident(old, incident_id), muted_until=until and as_utc(until))
+        kept = [muted if each.incident_id == incident_id else each for each in old.incidents]
+        new = replace(old, incidents=kept, revision=old.revision + 1)
+        is_saved = await self._monitors.save(tenant_id, new, MonitorChanges())
+        return muted if is_saved else await self.mute(tenant_id, incident_id, until)
 
     async def stop(self, tenant_id: str, name: str = DEFAULT_NAME) -> Monitor:
-        old, policy = await active_monitor(self._monitors, tenant_id, name)
+        old = await stored_monitor(self._monitors, tenant_id, name)
+        policy = old.require_active()
         reason = f"It was stopped. To watch again: {command('start', name)}"
         stopped = Monitor(
             name, "stopped", reason, "preview", policy.policy_id, looks=old.looks, policy=policy
         )
-        return await self._succeed(tenant_id, old, stopped, "stopped") or await self.stop(tenant_id, name)
+        return await self._replace(tenant_id, old, stopped, "stopped") or await self.stop(tenant_id, name)
 
-    async def upgraded(self, tenant_id: str, monitor: Monitor, policy: Policy) -> tuple[Monitor, Policy]:
+    async def upgraded(self, tenant_id: str, monitor: Monitor) -> Monitor:
         """A monitor that was stored with pooled windows goes on from its baseline, with its open incidents."""
-        if monitor.watch:
-            return monitor, policy
+        if monitor.checkpoint:
+            return monitor
+        policy = monitor.require_active()
         settings = policy.settings.with_cluster_ids(await self._sources.names(tenant_id))
         comparison = (await stored_preview(self._monitors, tenant_id, policy.policy_id)).comparison
         numbered = dict(enumerate(monitor.incidents, 1))
-        watch = Watch.after(comparison, True, None).resumed(
+        checkpoint = Checkpoint.after(comparison, True, None).resumed(
             monitor.cursor.newest_time,
             [incidents.as_change(each, number, settings.grouping) for number, each in numbered.items()],
             {number: Followed(each.incident_id) for number, each in numbered.items()},
         )
-        policy = replace(policy, settings=settings)
-        return replace(monitor, watch=watch, policy=policy), policy
+        return replace(monitor, checkpoint=checkpoint, policy=replace(policy, settings=settings))
 
     async def _accepting(
-        self, tenant_id: str, name: str, incident_id: str | None
-    ) -> tuple[Acceptance, Monitor, Monitor]:
-        """What it changes, with the monitor before and after."""
-        name = (await self._incident(tenant_id, incident_id)).monitor if incident_id else name
-        if (probe := await stored_monitor(self._monitors, tenant_id, name)).is_probe:
-            incident = incidents.open_incident(probe, incident_id)
-            new = replace(probe.with_incidents([]), baseline_replay_id=incident.replay_id)
-            return Acceptance(incident, ["The probe's changed answers become its baseline."], []), probe, new
-        old, policy = await active_monitor(self._monitors, tenant_id, name)
-        if policy.settings.by_cohorts:
-            incident = incidents.open_incident(
-                old, incident_id or next((each.incident_id for each in old.incidents), None)
-            )
+        self, tenant_id: str, old: Monitor, incident_id: str | None
+    ) -> tuple[Acceptance, Monitor]:
+        """What accepting changes, and the monitor after it. One of cohorts is left to `_with_new_baseline`."""
+        if old.is_probe:
+            incident = incidents.open_incident(old, incident_id)
+            new = replace(old.with_incidents([]), baseline_replay_id=incident.replay_id)
+            return Acceptance(incident, ["The probe's changed answers become its baseline."], []), new
+        if old.require_active().settings.by_cohorts:
+            first = next((each.incident_id for each in old.incidents), None)
+            incident = incidents.open_incident(old, incident_id or first)
             if incident_id and len(old.incidents) > 1:
                 raise InputError(
                     "This monitor has one baseline for all metrics, so it can only accept all of its open incidents: "
-                    + command("accept", name)
+                    + command("accept", old.name)
                 )
-            return Acceptance(incident, [incidents.new_baseline(old)], []), old, old
+            return Acceptance(incident, [incidents.new_baseline(old)], []), old
         incident = incidents.open_incident(old, incident_id)
-        monitor, policy = await self.upgraded(tenant_id, old, policy)
-        new, changes = await self._watcher.accept(tenant_id, monitor, policy.settings, incident)
-        return Acceptance(incident, changes, new.incidents), old, new
+        new, changes = await self._watcher.accept(tenant_id, await self.upgraded(tenant_id, old), incident)
+        return Acceptance(incident, changes, new.incidents), new
 
-    async def _with_new_baseline(
-        self, tenant_id: str, old: Monitor, policy: Policy, since: datetime | None
-    ) -> Monitor:
+    async def _with_new_baseline(self, tenant_id: str, old: Monitor, since: datetime | None) -> Monitor:
+        policy = old.require_active()
         start = since or incidents.latest_onset(old) or policy.settings.reference_start
         settings = replace(
             policy.settings,
@@ -248,12 +230,18 @@ class Policies:
         preview = await self.preview(tenant_id, settings)
         return await self.activate(tenant_id, preview.policy.policy_id, policy.policy_id)
 
-    async def _incident(self, tenant_id: str, incident_id: str) -> Incident:
+    async def _monitor(self, tenant_id: str, name: str, incident_id: str | None) -> Monitor:
+        """The monitor of an incident, or without one the monitor of this name."""
+        if incident_id:
+            return await self._monitor_of(tenant_id, incident_id)
+        return await stored_monitor(self._monitors, tenant_id, name)
+
+    async def _monitor_of(self, tenant_id: str, incident_id: str) -> Monitor:
         if is_id(incident_id) and (incident := await self._monitors.incident(tenant_id, incident_id)):
-            return incident
+            return await stored_monitor(self._monitors, tenant_id, incident.monitor)
         raise InputError(f"There is no incident {incident_id!r}. List them with: verdict monitor status")
 
-    async def _succeed(
+    async def _replace(
         self,
         tenant_id: str,
         old: Monitor,
@@ -277,18 +265,18 @@ class Policies:
         return await self._sources.by_ids(tenant_id, settings)
 
     async def _require_judgments(
-        self, tenant_id: str, settings: MonitorSettings, watch: CohortState | None, cohorts: Cohorts
+        self, tenant_id: str, settings: MonitorSettings, cohorts: CohortState | None, calls: ComparedCalls
     ) -> None:
         unjudged = await self._sources.unjudged(tenant_id, settings)
         awaited = sum(
-            int((np.isin(side.rows, unjudged) & (watch.baseline.holds(side) if watch else True)).sum())
-            for sides in (cohorts.parts if len(unjudged) else ())
+            int((np.isin(side.rows, unjudged) & (cohorts.baseline.holds(side) if cohorts else True)).sum())
+            for sides in (calls.parts if len(unjudged) else ())
             for side in sides
         )
-        if awaited and cohorts.evaluator:
+        if awaited and calls.evaluator:
             raise NotReadyError(
                 "evaluator_pending",
-                f"{cohorts.evaluator.label} has yet to judge {count(awaited, 'sampled trace')} of this preview. "
+                f"{calls.evaluator.label} has yet to judge {count(awaited, 'sampled trace')} of this preview. "
                 "Run verdict pipeline with that judge, or preview only the dates that it has judged",
             )
 
@@ -304,10 +292,10 @@ def _newest_time(comparison: Comparison) -> int:
     return max((to_micros(period.last) for period in periods), default=0)
 
 
-def _continuing(old: Monitor, policy: Policy, new: Monitor, settings: MonitorSettings) -> Monitor:
+def _continuing(old: Monitor, new: Monitor, settings: MonitorSettings) -> Monitor:
     """`new` with all that `old` learned, and those of its incidents that are still about the same calls."""
-    before, watch = policy.settings, old.watch
-    if not (watch and watch.state and new.watch and new.watch.state):
+    before, checkpoint = old.require_active().settings, old.checkpoint
+    if not (checkpoint and checkpoint.state and new.checkpoint and new.checkpoint.state):
         return new
     same_calls = (before.where, before.grouping) == (settings.where, settings.grouping)
     same_judge = before.evaluator_fingerprint == settings.evaluator_fingerprint
@@ -316,18 +304,16 @@ def _continuing(old: Monitor, policy: Policy, new: Monitor, settings: MonitorSet
     def stays(metric: str) -> bool:
         return same_calls and (same_judge or not metric.startswith(JUDGE_PREFIX))
 
-    state = watch.state
-    watch = watch.without(
-        [each.incident for each in state.changes if each.ended is None and not stays(each.metric)]
-    )
-    assert watch.state
+    ending = [
+        each.incident for each in checkpoint.state.changes if each.ended is None and not stays(each.metric)
+    ]
+    checkpoint = checkpoint.without(ending)
+    assert checkpoint.state
     # History that was imported since it started is learned from too.
-    born = min(state.born, new.watch.state.born)
-    watch = replace(
-        watch, state=replace(watch.state, born=born), hours=watch.hours if stays(JUDGE_PREFIX) else None
-    )
-    kept = {each.incident_id for each in watch.followed.values()}
-    new = replace(new, watch=watch, cursor=old.cursor, current_units=old.current_units)
+    state = replace(checkpoint.state, born=min(checkpoint.state.born, new.checkpoint.state.born))
+    checkpoint = replace(checkpoint, state=state, hours=checkpoint.hours if stays(JUDGE_PREFIX) else None)
+    kept = {each.incident_id for each in checkpoint.followed.values()}
+    new = replace(new, checkpoint=checkpoint, cursor=old.cursor, current_units=old.current_units)
     staying = (each for each in old.incidents if each.incident_id in kept)
     return new.with_incidents([replace(each, policy_id=new.policy_id or "") for each in staying])
 

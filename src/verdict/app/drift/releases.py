@@ -14,15 +14,25 @@ from verdict.app.drift.sources import during
 from verdict.domain.aggregates import Days
 from verdict.domain.drift import releases
 from verdict.domain.drift.changes import Event
+from verdict.domain.drift.checkpoint import Checkpoint
 from verdict.domain.drift.compare import period_of
 from verdict.domain.drift.frame import MetricFrame, Sides
-from verdict.domain.drift.model import RUN_METRICS, TRACE_METRICS, Cell, Metric
-from verdict.domain.drift.releases import Finding, ReleaseCheck
+from verdict.domain.drift.model import RUN_METRICS, TRACE_METRICS, Metric
+from verdict.domain.drift.releases import ReleaseCheck
 from verdict.domain.drift.rollouts import MODEL_NAME, PLACES, RELEASE, Rollout, failing_models, rollouts
-from verdict.domain.drift.rollups import ALL_TIME, CALLS, DAY, ERRORS, SLOT_MICROS, WEEK, Rollups
+from verdict.domain.drift.rollups import (
+    ALL_TIME,
+    CALLS,
+    DAY,
+    ERRORS,
+    SLOT_MICROS,
+    WEEK,
+    Rollups,
+    slot_of,
+    without_strays,
+)
 from verdict.domain.drift.scores import with_scores
 from verdict.domain.drift.sides import settled
-from verdict.domain.drift.watch import Watch, slot_of, without_strays
 from verdict.domain.errors import InputError
 from verdict.domain.ports.aggregates import AggregateRepository, RowRange
 from verdict.domain.ports.monitors import MonitorRepository
@@ -80,18 +90,18 @@ class Releases:
         return checks
 
     async def watched(
-        self, tenant_id: str, scope: Filter, slots: range, watch: Watch, sums: Rollups
-    ) -> tuple[Watch, list[Event]]:
+        self, tenant_id: str, scope: Filter, slots: range, checkpoint: Checkpoint, sums: Rollups
+    ) -> tuple[Checkpoint, list[Event]]:
         """Checks the recent releases among a monitor's calls, and opens their regressions as its own changes."""
-        assert watch.state
-        state, events, checked = watch.state, [], dict[str, int | None]()
+        assert checkpoint.state
+        state, events, checked = checkpoint.state, [], dict[str, int | None]()
         rollups, found = await self.rollouts(tenant_id, scope, slots)
         for rollout in reversed(found):
             age = state.next_look - rollout.start
             if not (rollout.replaced and releases.SHORTEST_STAGE <= age <= releases.HISTORY):
                 continue
             key, calls = stable_id(rollout.field, rollout.value, rollout.start), int(rollout.calls.sum())
-            checked[key] = seen = watch.releases.get(key, 0)
+            checked[key] = seen = checkpoint.releases.get(key, 0)
             if seen is None or calls < _GROWTH * seen or rollout.slots[-1] < state.started:
                 continue
             check, _ = await self.check(tenant_id, scope, rollups, rollout)
@@ -99,7 +109,7 @@ class Releases:
             if check.result == "regression":
                 state, news = releases.with_regression(state, sums, rollout, check)
                 events += news
-        return replace(watch, state=state, releases=checked), events
+        return replace(checkpoint, state=state, releases=checked), events
 
     async def rollouts(
         self, tenant_id: str, scope: Filter, slots: range = ALL_TIME
@@ -114,13 +124,13 @@ class Releases:
             for name, has_snapshots in failing_models(rollups).items()
             if has_snapshots or await self._has_answered(tenant_id, name)
         ]
+        by_release = None
         if RELEASE not in rollups.fields and await self._aggregates.releases(tenant_id, _ANY_DAY, 1):
             # The stored sums leave out a tag with hundreds of values at once, or with very long ones.
             by_release = await self._aggregates.rollups(
                 tenant_id, scope.for_application(), slots, RELEASE, only=[CALLS]
             )
-            return rollups, await asyncio.to_thread(rollouts, rollups, aliases, by_release)
-        return rollups, await asyncio.to_thread(rollouts, rollups, aliases)
+        return rollups, await asyncio.to_thread(rollouts, rollups, aliases, by_release)
 
     async def check(
         self, tenant_id: str, scope: Filter, rollups: Rollups, rollout: Rollout
@@ -150,7 +160,7 @@ class Releases:
         return replace(
             check,
             result=finding.result,
-            cells=await self._explained(tenant_id, finding),
+            cells=settled(await self._explainer.explain(tenant_id, finding.cases, None)),
             replaced=list(dict.fromkeys(rollout.replaced.values())),
             needed=finding.needed(is_growing=not is_final and rollout.is_in_use(rollups)),
             final=is_final,
@@ -163,8 +173,8 @@ class Releases:
 
     async def _has_answered(self, tenant_id: str, request_model: str) -> bool:
         answered = where("request_model", "=", request_model) & where(MODEL_NAME, "!=", request_model)
-        return bool(
-            len(await self._aggregates.trace_metrics(tenant_id, answered, stretch=RowRange(0, 2**62, 1)))
+        return (
+            len(await self._aggregates.trace_metrics(tenant_id, answered, stretch=RowRange(0, 2**62, 1))) > 0
         )
 
     async def _calls(
@@ -189,18 +199,9 @@ class Releases:
         # With the day before, since a request or session may have begun before its first call among these.
         span = during(range(int(times.min()) - DAY * SLOT_MICROS, int(times.max()) + WEEK * SLOT_MICROS))
         # A request's score counts with its first matching call, which must not be one of another prompt or model.
-        compared = where(
-            field, "=", *{value for side in sides for value, _ in side.labels[field].positions()}
-        )
-        rates = await self._scores.rates(
-            tenant_id, await self._scores.watched(tenant_id), scope & span & compared
-        )
+        compared = {value for side in sides for value, _ in side.labels[field].positions()}
+        scope &= span & where(field, "=", *compared)
+        rates = await self._scores.rates(tenant_id, await self._scores.watched(tenant_id), scope)
         reference, current = (with_scores(side, rates) for side in sides)
         runs = RUN_METRICS.values() if reference.runs().any() else ()
         return (reference, current), [*TRACE_METRICS, *runs, *(each.metric for each in rates)]
-
-    async def _explained(self, tenant_id: str, finding: Finding) -> list[Cell]:
-        cells = [cell for cell, evidence in finding.cases if not evidence]
-        if cases := [(cell, evidence) for cell, evidence in finding.cases if evidence]:
-            cells += await self._explainer.explain(tenant_id, cases, None)
-        return settled(cells)

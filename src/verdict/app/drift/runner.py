@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from verdict.app.drift.backtest import Backtests
 from verdict.app.drift.cohorts import LOOKS_A_COMMIT, CohortTester
-from verdict.app.drift.monitors import MonitorReads, active_monitor
+from verdict.app.drift.monitors import MonitorReads, stored_monitor
 from verdict.app.drift.policies import Policies
 from verdict.app.drift.sources import Sources
 from verdict.app.drift.watching import Watcher
@@ -17,7 +17,6 @@ from verdict.domain.clusters.model import ClusterError
 from verdict.domain.drift.policy import DEFAULT_NAME, Monitor, Policy
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
-from verdict.domain.traces.filters import parse_filter
 from verdict.domain.values import DAY_MICROS, count
 
 _AWAITED_AT_ONCE = 10_000
@@ -48,7 +47,8 @@ class MonitorRunner:
         """Looks at everything that was stored when it began."""
         last = await self._sources.last_position(tenant_id)
         while True:
-            old, policy = await active_monitor(self._monitors, tenant_id, name)
+            old = await stored_monitor(self._monitors, tenant_id, name)
+            policy = old.require_active()
             if old.status == "requires_rebootstrap":
                 return old
             if (advanced := await self._advance(tenant_id, old, policy, last)) is None:
@@ -71,9 +71,10 @@ class MonitorRunner:
         if (last := await self._sources.last_position(tenant_id)) <= after:
             return False
         if settings.by_cohorts:
-            return (await self._cohorts.intake(tenant_id, settings, after, last)).full
-        stretch = RowRange(after, last, 1)
-        calls, runs, _ = await self._sources.stored_between(tenant_id, parse_filter(settings.where), stretch)
+            return (await self._cohorts.next_cohort(tenant_id, settings, after, last)).full
+        calls, runs, _ = await self._sources.stored_between(
+            tenant_id, settings.scope, RowRange(after, last, 1)
+        )
         return bool(len(calls) or len(runs))
 
     async def backlog(self, tenant_id: str, monitor: Monitor) -> int:
@@ -82,12 +83,9 @@ class MonitorRunner:
         # The calls of a cohort that is still filling are not late.
         if policy is None or (policy.settings.by_cohorts and not await self.is_behind(tenant_id, monitor)):
             return 0
-        stretch = RowRange(
-            monitor.cursor.position, await self._sources.last_position(tenant_id), _AWAITED_AT_ONCE
-        )
-        calls, runs, _ = await self._sources.stored_between(
-            tenant_id, parse_filter(policy.settings.where), stretch
-        )
+        last = await self._sources.last_position(tenant_id)
+        stretch = RowRange(monitor.cursor.position, last, _AWAITED_AT_ONCE)
+        calls, runs, _ = await self._sources.stored_between(tenant_id, policy.settings.scope, stretch)
         return min(len(calls) + len(runs), _AWAITED_AT_ONCE)
 
     async def awaited_trace_ids(self, tenant_id: str, fingerprint: str) -> list[str]:
@@ -118,9 +116,7 @@ class MonitorRunner:
             return waiting, MonitorChanges()
         if policy.settings.by_cohorts:
             return await self._cohorts.advance(tenant_id, monitor, policy, last)
-        return await self._watcher.advance(
-            tenant_id, *await self._policies.upgraded(tenant_id, monitor, policy), last
-        )
+        return await self._watcher.advance(tenant_id, await self._policies.upgraded(tenant_id, monitor), last)
 
 
 class Monitors(Struct, frozen=True):

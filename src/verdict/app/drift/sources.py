@@ -8,6 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from verdict.app.clusters.assignment import Projection
+from verdict.app.drift.compare import checked_dimensions
 from verdict.app.drift.scores import ScoreMetrics
 from verdict.domain.drift.changes import TRAFFIC
 from verdict.domain.drift.compare import MAX_GROUPS, counting_unreadable
@@ -28,10 +29,9 @@ from verdict.domain.drift.model import (
 )
 from verdict.domain.drift.parts import MOST_HELD
 from verdict.domain.drift.policy import MonitorSettings
-from verdict.domain.drift.rollups import ERRORS, HOUR, SLOT_MICROS, Rollups, roll_up
+from verdict.domain.drift.rollups import ERRORS, HOUR, SLOT_MICROS, Rollups, roll_up, with_busiest_groups
 from verdict.domain.drift.scores import asked, coverage, score_metric, with_scores, without_score_metrics
 from verdict.domain.drift.slow_calls import SLOW_CALLS
-from verdict.domain.drift.watch import with_busiest_groups
 from verdict.domain.errors import InputError
 from verdict.domain.ports.aggregates import AggregateRepository, RowRange
 from verdict.domain.ports.clusters import ClusterRepository
@@ -46,7 +46,6 @@ from verdict.domain.traces.filters import (
     ROWS_FIELD,
     SCORE_PREFIX,
     Filter,
-    parse_filter,
     where,
 )
 
@@ -93,22 +92,19 @@ class Sources:
         needed: Sequence[str] = (),
     ) -> tuple[Rollups, Rules]:
         """The sums of every watched metric in these slots, and the rules that name those metrics."""
-        scope, micros = (
-            parse_filter(settings.where),
-            range(slots.start * SLOT_MICROS, slots.stop * SLOT_MICROS),
-        )
+        period = settings.scope & during(range(slots.start * SLOT_MICROS, slots.stop * SLOT_MICROS))
         calls = await self._aggregates.rollups(
-            tenant_id, scope.for_application(), slots, settings.grouping, save=save, needed=needed
+            tenant_id, settings.scope.for_application(), slots, settings.grouping, save=save, needed=needed
         )
         parts, metrics = [calls], list(TRACE_METRICS if calls else ())
-        runs = await self._runs(tenant_id, scope & during(micros), calls.fields)
+        runs = await self._runs(tenant_id, period, calls.fields)
         if len(runs):
             more = list(RUN_METRICS.values())
             parts.append((await asyncio.to_thread(roll_up, runs, more)).only(more))
             metrics += more
         for name, series in (await self._series(tenant_id, settings)).items():
             sums, own = await self._score_metrics.rollups(
-                tenant_id, name, series, scope & during(micros), calls.fields, settings.grouping, save=save
+                tenant_id, name, series, period, calls.fields, settings.grouping, save=save
             )
             parts, metrics = parts + sums, metrics + own
         found = await asyncio.to_thread(Rollups.joined, parts, calls.fields) if parts[1:] else calls
@@ -124,7 +120,7 @@ class Sources:
         self, tenant_id: str, settings: MonitorSettings, metric: Metric, micros: range, labels: Sequence[str]
     ) -> MetricFrame:
         """One row for each call or run behind a metric. Of very many calls, it keeps only what describes it."""
-        scope = parse_filter(settings.where) & during(micros)
+        scope = settings.scope & during(micros)
         if metric.name.startswith(OF_SCORES):
             named = await self._series(tenant_id, settings)
             rates = await self._score_metrics.rates(tenant_id, named, scope, metric=metric.name)
@@ -179,7 +175,7 @@ class Sources:
             return np.empty(0, np.int64)
         due = uniform_sample(await self._scores.sample_rate(tenant_id, fingerprint))
         due &= where(EVALUATOR_FIELD, "!=", fingerprint) & where("started_at", ">=", since)
-        wanted = parse_filter(settings.where).for_application() & due
+        wanted = settings.scope.for_application() & due
         return (await self._aggregates.trace_metrics(tenant_id, wanted, stretch=stretch)).rows
 
     async def by_ids(self, tenant_id: str, settings: MonitorSettings) -> MonitorSettings:
@@ -189,30 +185,24 @@ class Sources:
                 raise problem
         names = await self.names(tenant_id)
         settings = settings.with_cluster_ids(names)
-        named = (term.values for term in parse_filter(settings.where).terms if term.field == "cluster_id")
+        named = (term.values for term in settings.scope.terms if term.field == "cluster_id")
         if unknown := [value for values in named for value in values if value and value not in names]:
             raise InputError(f"No cluster is named {unknown[0]!r}. List them with: verdict cluster inspect")
         if settings.grouping_mode == "cluster" and not settings.cluster_registry_version_id:
             if not (version := await self._clusters.active_version_id(tenant_id)):
                 raise InputError("No cluster version is active. Fit and activate one with verdict cluster")
             settings = replace(settings, cluster_registry_version_id=version)
-        known: tuple[str, ...] = ()
+        evaluator = None
         if settings.evaluator_fingerprint:
             evaluator = find_evaluator(
                 await self._scores.evaluators(tenant_id), settings.evaluator_fingerprint
             )
-            settings, known = (
-                replace(settings, evaluator_fingerprint=evaluator.fingerprint),
-                evaluator.call_dimensions,
-            )
-        if missing := [name for name in settings.evaluator_dimensions if name not in known]:
-            raise InputError(
-                f"The evaluator has no dimension {missing[0]!r}. It has: {', '.join(known) or 'none'}"
-            )
-        return replace(settings, evaluator_dimensions=settings.evaluator_dimensions or known)
+            settings = replace(settings, evaluator_fingerprint=evaluator.fingerprint)
+        dimensions = checked_dimensions(evaluator, settings.evaluator_dimensions)
+        return replace(settings, evaluator_dimensions=dimensions)
 
     async def filter_problems(self, tenant_id: str, settings: MonitorSettings) -> list[InputError]:
-        return await self._scores.filter_problems(tenant_id, parse_filter(settings.where))
+        return await self._scores.filter_problems(tenant_id, settings.scope)
 
     async def names(self, tenant_id: str) -> dict[str, str]:
         """What people call the clusters."""
@@ -228,10 +218,8 @@ class Sources:
 
     async def project(self, tenant_id: str, settings: MonitorSettings) -> str | None:
         """Assigns new traces to the clusters that the settings go by. Says what is left, if anything."""
-        versions: list[str | None] = (
-            [settings.cluster_registry_version_id] if settings.cluster_registry_version_id else []
-        )
-        if any(term.field == "cluster_id" for term in parse_filter(settings.where).terms):
+        versions: list[str | None] = list(filter(None, [settings.cluster_registry_version_id]))
+        if any(term.field == "cluster_id" for term in settings.scope.terms):
             versions.append(None)  # A filter follows the active version.
         for version in versions:
             projected = await self._projection.run(tenant_id, version, limit=PROJECTED_AT_ONCE)
@@ -247,6 +235,5 @@ class Sources:
 
     async def _series(self, tenant_id: str, settings: MonitorSettings) -> dict[str, SeriesPart]:
         evaluator = settings.evaluator_fingerprint or ""
-        return asked(evaluator, settings.evaluator_dimensions) | await self._score_metrics.watched(
-            tenant_id, evaluator
-        )
+        scores = await self._score_metrics.watched(tenant_id, evaluator)
+        return asked(evaluator, settings.evaluator_dimensions) | scores

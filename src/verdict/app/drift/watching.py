@@ -12,6 +12,7 @@ from verdict.app.drift.releases import Releases
 from verdict.app.drift.sources import Sources, during, metric_named
 from verdict.domain.drift import detection, incidents
 from verdict.domain.drift.changes import Event, MonitorState, masked
+from verdict.domain.drift.checkpoint import Checkpoint, Followed, failing_tail, may_hide_outage
 from verdict.domain.drift.compare import MAX_GROUPS, period_of
 from verdict.domain.drift.detection import Rules
 from verdict.domain.drift.frame import MetricFrame
@@ -26,11 +27,18 @@ from verdict.domain.drift.policy import (
     MonitorSettings,
     Policy,
 )
-from verdict.domain.drift.rollups import ALL_TIME, ERRORS, SLOT_MICROS, Rollups, period_covered, roll_up
-from verdict.domain.drift.watch import Followed, Watch, failing_tail, may_hide_outage, slot_of, without_strays
+from verdict.domain.drift.rollups import (
+    ALL_TIME,
+    ERRORS,
+    SLOT_MICROS,
+    Rollups,
+    period_covered,
+    roll_up,
+    slot_of,
+    without_strays,
+)
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.ports.monitors import MonitorChanges
-from verdict.domain.traces.filters import parse_filter
 from verdict.domain.values import from_micros, stable_id, utc_now
 
 # An open incident is described anew each time that its calls have grown by this factor.
@@ -54,58 +62,56 @@ class Watcher:
         self._releases = releases
         self._clock = clock
 
-    async def advance(
-        self, tenant_id: str, monitor: Monitor, policy: Policy, last: int
-    ) -> tuple[Monitor, MonitorChanges]:
+    async def advance(self, tenant_id: str, monitor: Monitor, last: int) -> tuple[Monitor, MonitorChanges]:
         """`last` is the store's position when the run began."""
-        assert monitor.watch
+        assert monitor.checkpoint
+        policy = monitor.require_active()
         settings, cursor, now = policy.settings, monitor.cursor, slot_of(self._clock())
-        slots, rollups, rules = await self._read(tenant_id, settings, monitor.watch)
+        position = max(last, cursor.position)
+        slots, rollups, rules = await self._read(tenant_id, settings, monitor.checkpoint)
         problems = await self._sources.filter_problems(tenant_id, settings)
         notes = [f"Its filter waits for a score. {each}." for each in problems]
         if not rollups:
-            idle = replace(monitor, cursor=replace(cursor, position=max(last, cursor.position)))
+            idle = replace(monitor, cursor=replace(cursor, position=position))
             idle = replace(idle, status="insufficient", reason=" ".join([_NO_CALLS, *notes]))
             return idle.with_incidents(idle.incidents), MonitorChanges()
         newest = int(rollups.newest.max())
-        scope = parse_filter(settings.where) & during(range(slots.start * SLOT_MICROS, newest + 1))
-        stored = await self._sources.stored_between(
-            tenant_id, scope, RowRange(cursor.position, last, sys.maxsize)
-        )
-        arrived = MetricFrame.joined(stored[:2])
-        watch = monitor.watch.having_seen(stored[0].started_at, cursor.newest_time, now)
-        rules = replace(rules, live=watch.is_live)
-        watch, events = await asyncio.to_thread(watch.advanced, rollups, rules, now)
-        assert watch.state
-        late = int((stored[0].started_at < cursor.newest_time).sum())
-        cursor = MonitorPosition(
-            max(last, cursor.position), max(newest, cursor.newest_time), cursor.late_units + late
-        )
-        is_unchanged = replace(watch, last_run=monitor.watch.last_run) == monitor.watch
+        scope = settings.scope & during(range(slots.start * SLOT_MICROS, newest + 1))
+        stretch = RowRange(cursor.position, last, sys.maxsize)
+        calls, runs, _ = await self._sources.stored_between(tenant_id, scope, stretch)
+        arrived = MetricFrame.joined([calls, runs])
+        checkpoint = monitor.checkpoint.having_seen(calls.started_at, cursor.newest_time, now)
+        rules = replace(rules, live=checkpoint.is_live)
+        checkpoint, events = await asyncio.to_thread(checkpoint.advanced, rollups, rules, now)
+        assert checkpoint.state
+        late = int((calls.started_at < cursor.newest_time).sum())
+        cursor = MonitorPosition(position, max(newest, cursor.newest_time), cursor.late_units + late)
+        is_unchanged = replace(checkpoint, last_run=monitor.checkpoint.last_run) == monitor.checkpoint
         if is_unchanged and monitor.comparison and monitor.waiting_for == "traffic" and not len(arrived):
-            return replace(monitor, watch=watch, cursor=cursor), MonitorChanges()
+            return replace(monitor, checkpoint=checkpoint, cursor=cursor), MonitorChanges()
 
-        state, more = await self._hidden_outage(tenant_id, settings, watch.state, rollups, rules)
-        watch, before = replace(watch, state=state), monitor.watch.state
+        state, more = await self._hidden_outage(tenant_id, settings, checkpoint.state, rollups, rules)
+        checkpoint, before = replace(checkpoint, state=state), monitor.checkpoint.state
         if before is None or state.next_look > before.next_look or late:
-            own = parse_filter(settings.where)
-            watch, regressions = await self._releases.watched(tenant_id, own, slots, watch, rollups)
+            checkpoint, regressions = await self._releases.watched(
+                tenant_id, settings.scope, slots, checkpoint, rollups
+            )
             more += regressions
-        monitor = replace(monitor, watch=watch, cursor=cursor, late_units=cursor.late_units)
-        monitor, told = await self._told(tenant_id, monitor, policy, rollups, [*events, *more])
+        monitor = replace(monitor, checkpoint=checkpoint, cursor=cursor, late_units=cursor.late_units)
+        monitor, told = await self._with_events(tenant_id, monitor, policy, rollups, [*events, *more])
         monitor = replace(monitor, current_units=arrived.unit_count() or monitor.current_units)
-        monitor = await asyncio.to_thread(_with_standing, monitor, rollups, rules)
+        monitor = await asyncio.to_thread(_with_readiness, monitor, rollups, rules)
         monitor = replace(monitor, blind_spots=[*monitor.blind_spots, *notes])
         if not (len(arrived) or told):
             return monitor, MonitorChanges()
-        runs, at = len(stored[1]), from_micros(newest)
+        at = from_micros(newest)
         look = Look(
             number=monitor.looks + 1,
             snapshot_id=stable_id(policy.policy_id, monitor.looks + 1),
             status=_look_status(monitor),
             period=period_of(arrived) or Period(at, at),
-            traces=len(arrived) - runs,
-            runs=runs,
+            traces=len(calls),
+            runs=len(runs),
             units=arrived.unit_count(),
             late_units=late,
             level=settings.p_threshold,
@@ -114,40 +120,39 @@ class Watcher:
             opened=sum(each.kind == "opened" for each in told),
             resolved=sum(each.kind == "resolved" for each in told),
         )
-        return replace(monitor, looks=look.number, snapshot_id=look.snapshot_id), MonitorChanges(
-            None, [look], told
-        )
+        monitor = replace(monitor, looks=look.number, snapshot_id=look.snapshot_id)
+        return monitor, MonitorChanges(looks=[look], events=told)
 
-    async def accept(
-        self, tenant_id: str, monitor: Monitor, settings: MonitorSettings, incident: Incident
-    ) -> tuple[Monitor, list[str]]:
+    async def accept(self, tenant_id: str, monitor: Monitor, incident: Incident) -> tuple[Monitor, list[str]]:
         """The monitor with this incident as its new normal, and what that changes, in sentences."""
-        watch = monitor.watch
-        assert watch and watch.state
-        number = next(key for key, each in watch.followed.items() if each.incident_id == incident.incident_id)
-        was_open = {each.key for each in watch.state.story(number) if each.ended is None}
-        _, rollups, rules = await self._read(tenant_id, settings, watch)
-        state, event = await asyncio.to_thread(detection.accept, watch.state, rollups, rules, number)
+        checkpoint = monitor.checkpoint
+        assert checkpoint and checkpoint.state
+        number = next(
+            key for key, each in checkpoint.followed.items() if each.incident_id == incident.incident_id
+        )
+        was_open = {each.key for each in checkpoint.state.changes_of(number) if each.ended is None}
+        _, rollups, rules = await self._read(tenant_id, monitor.require_active().settings, checkpoint)
+        state, event = await asyncio.to_thread(detection.accept, checkpoint.state, rollups, rules, number)
         accepted = [
             (each, await self._sources.metric(tenant_id, each.metric))
             for each in event.changes
             if each.key in was_open
         ]
         names = await self._sources.names(tenant_id)
-        monitor = replace(monitor, watch=replace(watch, state=state).without([number]))
+        monitor = replace(monitor, checkpoint=replace(checkpoint, state=state).without([number]))
         monitor = monitor.with_incidents([each for each in monitor.incidents if each != incident])
         if rollups:
             monitor = await asyncio.to_thread(
-                _with_standing, monitor, rollups, replace(rules, live=watch.is_live)
+                _with_readiness, monitor, rollups, replace(rules, live=checkpoint.is_live)
             )
         return monitor, [incidents.new_normal(*each, names) for each in accepted]
 
     async def _read(
-        self, tenant_id: str, settings: MonitorSettings, watch: Watch
+        self, tenant_id: str, settings: MonitorSettings, checkpoint: Checkpoint
     ) -> tuple[range, Rollups, Rules]:
         since = settings.reference_start
-        slots = watch.needed(slot_of(since) if since else ALL_TIME.start)
-        needed = watch.state.alert_fields() if watch.state else []
+        slots = checkpoint.needed(slot_of(since) if since else ALL_TIME.start)
+        needed = checkpoint.state.alert_fields() if checkpoint.state else []
         rollups, rules = await self._sources.rollups(tenant_id, settings, slots, needed=needed)
         return slots, without_strays(rollups, slot_of(self._clock())), rules
 
@@ -163,27 +168,32 @@ class Watcher:
         if (tail := failing_tail(calls, rollups)) is None:
             return state, []
         parts = [rollups.between(ALL_TIME.start, first), roll_up(calls.take(tail), TRACE_METRICS)]
-        return await asyncio.to_thread(
-            detection.outage_in, state, Rollups.joined(parts, rollups.fields), rules
-        )
+        rollups = Rollups.joined(parts, rollups.fields)
+        return await asyncio.to_thread(detection.outage_in, state, rollups, rules)
 
-    async def _told(
+    async def _with_events(
         self, tenant_id: str, monitor: Monitor, policy: Policy, rollups: Rollups, events: list[Event]
     ) -> tuple[Monitor, list[IncidentEvent]]:
-        watch = monitor.watch
-        assert watch and watch.state
-        state, by_id = watch.state, {each.incident_id: each for each in monitor.incidents}
+        """The monitor with its incidents brought up to date, and the events to announce."""
+        checkpoint = monitor.checkpoint
+        assert checkpoint and checkpoint.state
+        state, by_id = checkpoint.state, {each.incident_id: each for each in monitor.incidents}
         sizes = {
-            number: int(rollups.calls.clip(1)[masked(state.story(number), rollups)].sum())
+            number: int(rollups.calls.clip(1)[masked(state.changes_of(number), rollups)].sum())
             for number in state.open_incidents()
         }
         grown = (
-            number for number, each in watch.followed.items() if sizes.get(number, 0) > _GROWTH * each.calls
+            number
+            for number, each in checkpoint.followed.items()
+            if sizes.get(number, 0) > _GROWTH * each.calls
         )
-        events = [*events, *(Event("updated", state.next_look - 1, state.story(number)) for number in grown)]
+        events = [
+            *events,
+            *(Event("updated", state.next_look - 1, state.changes_of(number)) for number in grown),
+        ]
         if not events:
             return monitor, []
-        still_open = {number: by_id[each.incident_id] for number, each in watch.followed.items()}
+        still_open = {number: by_id[each.incident_id] for number, each in checkpoint.followed.items()}
         told = await self._describer.tell(
             tenant_id, policy, rollups, events, state.changes, still_open, lambda _: monitor.looks + 1
         )
@@ -191,29 +201,28 @@ class Watcher:
         followed = {
             number: Followed(each.incident_id, sizes[number])
             if number in described
-            else watch.followed[number]
+            else checkpoint.followed[number]
             for number, each in still_open.items()
         }
-        return replace(monitor, watch=replace(watch, followed=followed)).with_incidents(
-            [*still_open.values()]
-        ), told
+        monitor = replace(monitor, checkpoint=replace(checkpoint, followed=followed))
+        return monitor.with_incidents([*still_open.values()]), told
 
 
 def _look_status(monitor: Monitor) -> LookStatus:
     return "alert" if monitor.alerts else "insufficient" if monitor.status == "insufficient" else "no_alert"
 
 
-def _with_standing(monitor: Monitor, rollups: Rollups, rules: Rules) -> Monitor:
+def _with_readiness(monitor: Monitor, rollups: Rollups, rules: Rules) -> Monitor:
     """With its status, and what it can and cannot see."""
-    assert monitor.watch and monitor.watch.state
-    state = monitor.watch.state
-    standing = detection.standing(state, rollups, rules)
-    judged, learned, reason = rollups.between(state.started, state.next_look), standing.learned, None
+    assert monitor.checkpoint and monitor.checkpoint.state
+    state = monitor.checkpoint.state
+    readiness = detection.readiness(state, rollups, rules)
+    judged, learned, reason = rollups.between(state.started, state.next_look), readiness.learned, None
     if learned < rules.thresholds.minimum_reference:
         reason = "It has too little history to know what is normal, so it sees only outages."
     elif not monitor.current_units:
         reason = "No call has arrived since it started."
-    blind_spots = standing.blind_spots + [_NOT_LIVE] * (not rules.live)
+    blind_spots = readiness.blind_spots + [_NOT_LIVE] * (not rules.live)
     if rules.group_by and len(set(rollups.values(rules.group_by))) > MAX_GROUPS:
         blind_spots.append(
             f"Only the {MAX_GROUPS} busiest groups are watched apart. The others count as one."
@@ -226,10 +235,10 @@ def _with_standing(monitor: Monitor, rollups: Rollups, rules: Rules) -> Monitor:
         reference_units=learned,
         filling=0,
         blind_spots=blind_spots,
-        detectable=standing.detectable,
+        detectable=readiness.detectable,
         watched_through=from_micros(int(rollups.newest.max())),
     ).with_incidents(monitor.incidents)
-    sizes = learned, int(judged.calls.clip(1).sum()), standing.calls, int(judged.calls.sum())
+    sizes = learned, int(judged.calls.clip(1).sum()), readiness.calls, int(judged.calls.sum())
     cells = [cell for each in monitor.incidents for cell in each.cells]
-    periods = standing.period, period_covered(judged)
+    periods = readiness.period, period_covered(judged)
     return replace(monitor, comparison=Comparison(_look_status(monitor), *sizes, *periods, cells, [], reason))

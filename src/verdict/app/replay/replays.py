@@ -17,6 +17,7 @@ from verdict.app.replay.planning import Both, ReplayPlan, is_graded, preview_of,
 from verdict.app.scores.calling import Stop
 from verdict.app.scores.scorers import scores_of
 from verdict.domain.drift import differences
+from verdict.domain.drift.answers import AnswerText
 from verdict.domain.drift.model import Difference, judge_metric
 from verdict.domain.errors import InputError
 from verdict.domain.ports.replays import ReplayRepository
@@ -375,7 +376,7 @@ def _expected(pairs: Sequence[Pair]) -> list[str]:
 
 def _differences(pairs: Sequence[Pair]) -> list[Difference]:
     answered = [
-        [differences.Answer.of(answer.as_trace(each.call)) for answer in (each.original, each.candidate)]
+        [AnswerText.of(answer.as_trace(each.call)) for answer in (each.original, each.candidate)]
         for each in pairs
         if each.original and each.candidate and not (each.original.error or each.candidate.error)
     ]

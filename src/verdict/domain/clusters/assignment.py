@@ -61,9 +61,8 @@ Subject = IntentKey | Text | Reason
 def window(selector: Selector, cutoff: datetime) -> Filter:
     """The traces that a fit may use."""
     end = to_micros(cutoff)
-    period = where("started_at", ">=", end - selector.lookback_days * DAY_MICROS) & where(
-        "started_at", "<=", end
-    )
+    start = end - selector.lookback_days * DAY_MICROS
+    period = where("started_at", ">=", start) & where("started_at", "<=", end)
     if selector.target_workload is None:
         return period.for_application()
     return period & where("workload", "=", selector.target_workload, *[None] * selector.with_unlabelled)
@@ -122,9 +121,8 @@ def nearest(vectors: Vectors, regions: Sequence[ClusterRegion]) -> tuple[RowPosi
     distances = np.maximum(1 - vectors @ np.stack([region.centre for region in regions]).T, 0)
     within = np.where(distances <= [region.radius for region in regions], distances, np.inf)
     held = np.isfinite(within).any(axis=1)
-    return np.where(held, within.argmin(axis=1), -1), np.where(
-        held, within.min(axis=1), distances.min(axis=1)
-    )
+    homes = np.where(held, within.argmin(axis=1), -1)
+    return homes, np.where(held, within.min(axis=1), distances.min(axis=1))
 
 
 def assign(

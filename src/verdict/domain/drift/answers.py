@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
@@ -57,7 +58,7 @@ _DEEPEST_KEY = 3
 _MOST_KEYS = 200
 
 
-class Answer(Struct, frozen=True):
+class AnswerText(Struct, frozen=True):
     """Answers of one `unit` are related. Only those of the same `step` are compared.
 
     Where steps have no names, `prompt` tells them apart. It is anything that names the system prompt.
@@ -123,7 +124,7 @@ class Traits:
     They include every run of up to three tokens. Those are millions, so each is packed into one number.
     """
 
-    def __init__(self, answers: Sequence[Answer]) -> None:
+    def __init__(self, answers: Sequence[AnswerText]) -> None:
         self._texts = [each.text for each in answers]
         # Each answer's tokens, with a space on both sides of each.
         self._spaced: list[str] = []
@@ -148,7 +149,10 @@ class Traits:
         return np.bincount(self.rows[self.columns == column], minlength=len(self._texts)) > 0
 
     def trait(self, column: int, among: Mask) -> tuple[Trait, Mask] | None:
-        """The trait and its answers. A phrase grows to all that those `among` them say alike. Signs are none."""
+        """The trait and the answers that have it, or None if it is only punctuation.
+
+        A phrase is lengthened by the words that nearly all of the answers `among` them have beside it.
+        """
         key, held = int(self._keys[column]), self.holders(column)
         parts = [self._names[at] for shift in (2, 1, 0) if (at := (key >> shift * _BITS) % 2**_BITS)]
         if parts and isinstance(parts[0], Trait):
@@ -165,9 +169,8 @@ class Traits:
         aspect: Aspect = (
             "whole" if all(edges) else "opening" if edges[0] else "ending" if edges[1] else "phrase"
         )
-        return Trait(
-            aspect, max(spellings, key=spellings.__getitem__, default=" ".join(bare(phrase))), phrase
-        ), held
+        text = max(spellings, key=spellings.__getitem__, default=" ".join(bare(phrase)))
+        return Trait(aspect, text, phrase), held
 
 
 def _spaced(tokens: Sequence[str]) -> str:
@@ -195,7 +198,7 @@ def _grown(phrase: tuple[str, ...], answers: list[str]) -> tuple[str, ...]:
     return phrase
 
 
-def _read(answer: Answer) -> tuple[list[str], list[Trait]]:
+def _read(answer: AnswerText) -> tuple[list[str], list[Trait]]:
     text = answer.text.strip()
     traits = [Trait("tool", name) for name in answer.tools]
     if not text:
@@ -208,7 +211,7 @@ def _read(answer: Answer) -> tuple[list[str], list[Trait]]:
     if (value := _json(text)) is None:
         tokens = tokens_of(text)
     else:
-        fields = [each for each, _ in zip(_fields(value, ()), range(_MOST_KEYS), strict=False)]
+        fields = list(islice(_fields(value, ()), _MOST_KEYS))
         traits += [Trait("form", "are JSON"), *(Trait("key", ".".join(path)) for path, _ in fields if path)]
         # Its keys are traits already, so only its values are wording.
         text = " 0:00 ".join(["", *(each for _, each in fields if isinstance(each, str)), ""])

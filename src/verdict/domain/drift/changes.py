@@ -1,6 +1,6 @@
 """What a monitor remembers between looks: the changes that it found, and how they group into incidents."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -26,7 +26,7 @@ _FEW_WORDS = {"output_tokens": 5, "response_characters": 25}
 _SAME_INPUTS = 1.5
 # So is this many times the calls of a busy slot.
 _SURGE = 3
-# Onsets are estimates. Changes that began this close together are one story.
+# Onsets are estimates. Changes that began this close together are one incident.
 SAME_ONSET = 3 * HOUR
 # These follow one another, so while one has moved the others' moves are no news.
 _SIZES = ("input_tokens", "output_tokens", "response_characters", COST)
@@ -46,7 +46,7 @@ class Change(Struct, frozen=True):
     """One metric outside its normal range in one scope. Times are slots, and `opened_at` is microseconds.
 
     `deviation` covers the scope's calls from `onset` through `reported`, or since it last got much worse.
-    `cause` is a version or model that came with it. Changes with the same `incident` are one story.
+    `cause` is a version or model that came with it. Changes that began together share an `incident`.
     """
 
     metric: str
@@ -68,6 +68,10 @@ class Change(Struct, frozen=True):
     @property
     def key(self) -> tuple[str, int, int]:
         return self.metric, self.onset, self.opened
+
+    @property
+    def sign(self) -> int:
+        return 1 if self.rose else -1
 
     def cells(self, rollups: Rollups) -> Mask:
         """The calls that it was about."""
@@ -104,8 +108,8 @@ class MonitorState(Struct, frozen=True):
     changes: tuple[Change, ...] = ()
     incidents: int = 0
 
-    def story(self, incident: int) -> tuple[Change, ...]:
-        """An incident's changes, alerts first. Beside a collapse, nothing counts as better."""
+    def changes_of(self, incident: int) -> tuple[Change, ...]:
+        """An incident's changes, alerts first. If answers shrank to a few words, none counts as better."""
         own = sorted(
             (change for change in self.changes if change.incident == incident),
             key=lambda each: (each.severity != "alert", each.ended is not None, not each.outage, each.opened),
@@ -125,20 +129,20 @@ class MonitorState(Struct, frozen=True):
     def with_change(self, change: Change, slot: int) -> tuple["MonitorState", Event]:
         """Takes in a change that opened, grew or ended at this look."""
         old = next((each for each in self.changes if each.key == change.key), None)
-        incident = old.incident if old else self._story_for(change) or self.incidents + 1
-        before = [each for each in self.story(incident) if each.ended is None]
+        incident = old.incident if old else self._incident_for(change) or self.incidents + 1
+        before = [each for each in self.changes_of(incident) if each.ended is None]
         others = tuple(each for each in self.changes if each is not old)
         changes = (*others, replace(change, incident=incident))
         state = replace(self, changes=changes, incidents=max(self.incidents, incident))
-        story = state.story(incident)
+        own = state.changes_of(incident)
         if not before:
-            return state, Event("opened", slot, story)
-        if story[0].ended is not None:
-            return state._without_open_notes(incident), Event("resolved", slot, story)
+            return state, Event("opened", slot, own)
+        if own[0].ended is not None:
+            return state._without_open_notes(incident), Event("resolved", slot, own)
         grew = old is not None and change.reported > old.reported
         escalated = change.outage or all(each.severity == "note" for each in before)
         is_worse = change.ended is None and change.severity == "alert" and (grew or (not old and escalated))
-        return state, Event("worsened" if is_worse else "updated", slot, story)
+        return state, Event("worsened" if is_worse else "updated", slot, own)
 
     def _without_open_notes(self, incident: int) -> "MonitorState":
         """An incident ends with its last alert. Notes that outlast it go on under a number of their own."""
@@ -148,7 +152,8 @@ class MonitorState(Struct, frozen=True):
         )
         return replace(self, changes=tuple(moved), incidents=self.incidents + bool(left))
 
-    def _story_for(self, new: Change) -> int | None:
+    def _incident_for(self, new: Change) -> int | None:
+        """The open incident that a new change belongs to, if any."""
         for change in self.changes:
             if change.ended is not None or {TRAFFIC.name, MIX.name} & {change.metric, new.metric}:
                 continue
@@ -197,7 +202,7 @@ def have_same_inputs(rollups: Rollups, before: Mask, after: Mask) -> bool:
 
 def masked(changes: Iterable[Change], rollups: Rollups) -> Mask:
     """The cells of any of these changes."""
-    cells: Sequence[Mask] = [np.zeros(len(rollups), bool), *(change.cells(rollups) for change in changes)]
+    cells = [np.zeros(len(rollups), bool), *(change.cells(rollups) for change in changes)]
     return np.asarray(np.any(cells, axis=0))
 
 

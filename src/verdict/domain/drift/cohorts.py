@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from verdict.domain.drift.baseline import Baseline, Recent
@@ -43,10 +43,10 @@ class CellAlert(Struct):
     opened_look: int
     leads: bool
     released_look: int | None = None
-    # The most that the change has been shown to be, as Cohen's h. Its estimate at the opening runs high.
+    # The least size that the change is known to have had, as Cohen's h. Its estimate at the opening runs high.
     proven: float = 0.0
 
-    def note(self, so_far: Cell) -> None:
+    def observe(self, so_far: Cell) -> None:
         size, reach = self._bounds(so_far)
         self.proven = max(self.proven, size - reach)
 
@@ -87,7 +87,7 @@ class CohortState(Struct):
     settings: MonitorSettings
     baseline: Baseline
     recent: Recent
-    holds: list[CellAlert] = []
+    alerts: list[CellAlert] = field(default_factory=list, name="holds")
 
     @classmethod
     def of(
@@ -95,9 +95,9 @@ class CohortState(Struct):
         settings: MonitorSettings,
         reference: MetricFrame,
         metrics: Sequence[Metric],
-        previewed: MetricFrame | None = None,
+        previewed: MetricFrame,
     ) -> Self:
-        recent = Recent.of(reference, previewed or reference.take(slice(0)))
+        recent = Recent.of(reference, previewed)
         return cls(settings, Baseline.of(reference, metrics, settings.grouping), recent)
 
     @property
@@ -105,16 +105,16 @@ class CohortState(Struct):
         return self.recent.cohorts[-1].number
 
     @property
-    def open_holds(self) -> list[CellAlert]:
-        return [hold for hold in self.holds if hold.released_look is None]
+    def open_alerts(self) -> list[CellAlert]:
+        return [alert for alert in self.alerts if alert.released_look is None]
 
     def look(self, cohort: MetricFrame) -> LookResult:
         facts = self.recent.add(self.looks + 1, cohort)
         sums, level = self.baseline.tally(facts), self.settings.level(self.looks)
         testable = self.baseline.sums[:, 0] >= self.settings.minimum_reference
         testable &= sums[:, 0] >= self.settings.minimum_current
-        for hold in self.open_holds:
-            testable[hold.group, hold.rate] = False
+        for alert in self.open_alerts:
+            testable[alert.group, alert.rate] = False
         tested = {
             (group, rate): self._cell(group, rate, facts, sums, 1)
             for group, rate in np.argwhere(testable).tolist()
@@ -126,32 +126,33 @@ class CohortState(Struct):
         }
         resolved = self._release_recovered()
         alerts = {cell: test for test, cell in cells.items() if cell.alert}
-        holds = [(self._hold(*alerts[cell], cell), cell) for cell in worst_first(alerts)]
-        return LookResult(sums, cells, {hold.incident: cell for hold, cell in holds if hold.leads}, resolved)
+        added = [(self._open(*alerts[cell], cell), cell) for cell in worst_first(alerts)]
+        opened = {alert.incident: cell for alert, cell in added if alert.leads}
+        return LookResult(sums, cells, opened, resolved)
 
-    def held_cell(self, hold: CellAlert, cohorts: int | None = None) -> Cell | None:
+    def cell_since(self, alert: CellAlert, cohorts: int | None = None) -> Cell | None:
         """The baseline against the newest cohorts: by default, those since the alert."""
-        cohorts = min(cohorts or self.looks - hold.opened_look + 1, _SPANS[-1])
+        cohorts = min(cohorts or self.looks - alert.opened_look + 1, _SPANS[-1])
         facts = self.recent.newest(cohorts)
         sums = self.baseline.tally(facts)
-        if sums[hold.group, 0, hold.rate] < self.settings.minimum_current:
+        if sums[alert.group, 0, alert.rate] < self.settings.minimum_current:
             return None
-        cell = self._cell(hold.group, hold.rate, facts, sums, cohorts)
-        is_worse = self.baseline.rates[hold.rate].direction(hold.cohens_h > 0) == "worse"
-        p_adjusted = max(hold.p_adjusted, cell.p_value)
+        cell = self._cell(alert.group, alert.rate, facts, sums, cohorts)
+        is_worse = self.baseline.rates[alert.rate].direction(alert.cohens_h > 0) == "worse"
+        p_adjusted = max(alert.p_adjusted, cell.p_value)
         return replace(cell, alert=True, severity="alert" if is_worse else "note", p_adjusted=p_adjusted)
 
-    def to_explain(self, step: LookResult) -> Iterator[tuple[str, Cell, Evidence]]:
-        """The incidents that just opened, and young ones whose change is still in full view."""
-        for hold in self.open_holds:
-            age = self.looks - hold.opened_look
-            if not hold.leads or age not in _EXPLAINED_AFTER:
+    def to_explain(self, result: LookResult) -> Iterator[tuple[str, Cell, Evidence]]:
+        """The incidents that just opened, and young ones whose newer half still shows over half of the change."""
+        for alert in self.open_alerts:
+            age = self.looks - alert.opened_look
+            if not alert.leads or age not in _EXPLAINED_AFTER:
                 continue
-            if cell := step.opened.get(hold.incident):
-                yield hold.incident, cell, self._evidence(hold, cell)
-            elif (lately := self.held_cell(hold, (age + 1) // 2)) and lately.cohens_h / hold.cohens_h > 0.5:
-                cell = self.held_cell(hold) or lately
-                yield hold.incident, cell, self._evidence(hold, cell)
+            if cell := result.opened.get(alert.incident):
+                yield alert.incident, cell, self._evidence(alert, cell)
+            elif (last := self.cell_since(alert, (age + 1) // 2)) and last.cohens_h / alert.cohens_h > 0.5:
+                cell = self.cell_since(alert) or last
+                yield alert.incident, cell, self._evidence(alert, cell)
 
     def _cell(self, group: int, number: int, facts: MetricFrame, sums: Ints, cohorts: int) -> Cell:
         baseline = self.baseline
@@ -164,40 +165,40 @@ class CohortState(Struct):
         cell = tested_cell(rate, baseline.groups[group], (reference, current, both), measure)
         return replace(cell, window=cohorts)
 
-    def _hold(self, group: int, rate: int, cell: Cell) -> CellAlert:
-        moving = {self._movement(each.group, each.rate, each.cohens_h): each for each in self.open_holds}
+    def _open(self, group: int, rate: int, cell: Cell) -> CellAlert:
+        moving = {self._movement(each.group, each.rate, each.cohens_h): each for each in self.open_alerts}
         joined = moving.get(self._movement(group, rate, cell.cohens_h))
         key = joined.incident if joined else f"{self.looks}/{group}/{cell.metric}"
-        hold = CellAlert(key, group, rate, cell.cohens_h, cell.p_adjusted, self.looks, leads=joined is None)
-        hold.note(cell)
-        self.holds.append(hold)
-        return hold
+        alert = CellAlert(key, group, rate, cell.cohens_h, cell.p_adjusted, self.looks, leads=joined is None)
+        alert.observe(cell)
+        self.alerts.append(alert)
+        return alert
 
     def _movement(self, group: int, rate_number: int, change: float) -> tuple[int, str, bool]:
         rate = self.baseline.rates[rate_number]
         return group, rate.metric.name, rate.metric_rose(change > 0)
 
     def _release_recovered(self) -> list[str]:
-        """Returns the incidents that have no hold left."""
-        was_open = dict.fromkeys(hold.incident for hold in self.open_holds)
-        for hold in self.open_holds:
-            spans = {min(span, self.looks - hold.opened_look) for span in _SPANS}
-            cells = [cell for span in sorted(spans) if (cell := self.held_cell(hold, span))]
+        """Returns the incidents that have no alert left."""
+        was_open = dict.fromkeys(alert.incident for alert in self.open_alerts)
+        for alert in self.open_alerts:
+            spans = {min(span, self.looks - alert.opened_look) for span in _SPANS}
+            cells = [cell for span in sorted(spans) if (cell := self.cell_since(alert, span))]
             if cells:
-                hold.note(cells[-1])
-            if any(hold.has_recovered(cell, self.settings.thresholds) for cell in cells):
-                hold.released_look = self.looks
+                alert.observe(cells[-1])
+            if any(alert.has_recovered(cell, self.settings.thresholds) for cell in cells):
+                alert.released_look = self.looks
         oldest = self.recent.cohorts[0].number
-        self.holds = [hold for hold in self.holds if (hold.released_look or self.looks) >= oldest]
-        still_open = {hold.incident for hold in self.open_holds}
+        self.alerts = [alert for alert in self.alerts if (alert.released_look or self.looks) >= oldest]
+        still_open = {alert.incident for alert in self.open_alerts}
         return [incident for incident in was_open if incident not in still_open]
 
-    def _evidence(self, hold: CellAlert, cell: Cell) -> Evidence:
+    def _evidence(self, alert: CellAlert, cell: Cell) -> Evidence:
         earlier_incidents = {
             look
-            for each in self.holds
-            if each.released_look and (each.group, each.rate) == (hold.group, hold.rate)
+            for each in self.alerts
+            if each.released_look and (each.group, each.rate) == (alert.group, alert.rate)
             for look in range(each.opened_look - 1, each.released_look + 1)
         }
-        sides = self.recent.around(hold.opened_look, earlier_incidents - {0})
-        return Evidence.of(cell, self.baseline.rates[hold.rate], sides, self.baseline.group_by)
+        sides = self.recent.around(alert.opened_look, earlier_incidents - {0})
+        return Evidence.of(cell, self.baseline.rates[alert.rate], sides, self.baseline.group_by)

@@ -1,7 +1,7 @@
 """Comparing two sets of calls: test every metric, adjust for their number, and require a large enough effect."""
 
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -30,6 +30,7 @@ from verdict.domain.values import from_micros
 
 HIGH, LOW = ".high", ".low"
 
+_REFUSALS = "refusal_signature"
 RowCounts = NDArray[np.int32]
 
 
@@ -80,6 +81,11 @@ def spread_of(values: Floats) -> Spread:
     percentiles = np.percentile(known, (10, 50, 90, 95), overwrite_input=True)
     # Rounded to the digits that a frame holds, so that a threshold equals the values that it was read from.
     return Spread(*(float(str(np.float32(each))) for each in percentiles))
+
+
+def arcsine(rates: Floats) -> Floats:
+    """The scale of Cohen's h, on which a rate seen in n calls has the variance 1/n, whatever the rate."""
+    return 2 * np.arcsin(np.sqrt(np.clip(rates, 0, 1)))
 
 
 MAX_GROUPS = 250
@@ -190,7 +196,7 @@ def status_of(cells: Sequence[Cell]) -> Literal["alert", "no_alert", "insufficie
 def tested_cell(
     rate: Rate,
     group_id: str | None,
-    sums: tuple[UnitSums, UnitSums, UnitSums],
+    sums: Sequence[UnitSums],
     measure: Measure | None = None,
 ) -> Cell:
     """A cell from the sums of the reference, the current cohort and both together, not yet adjusted."""
@@ -243,8 +249,8 @@ def shortfall(
     return None
 
 
-class Pair:
-    """The two sides of one group. A conversation that straddles them is one unit."""
+class UnitCounter:
+    """Adds up the two sides of one group by unit. A conversation that straddles them is one unit."""
 
     def __init__(self, reference: MetricFrame, current: MetricFrame) -> None:
         self._sides = reference, current
@@ -290,13 +296,13 @@ def _test_groups(
         for group, spreads in (_spreads(parts, metric, group_by, groups) if metric.unit else ())
         for rate in rates_of([metric])
     }
-    sums = {(group, rate): (UnitSums(),) * 3 for group in groups for rate in rates_of(metrics)}
+    sums = defaultdict[tuple[Group, Rate], Sequence[UnitSums]](lambda: [UnitSums()] * 3)
     for sides in parts:
         for group, rows in _rows_by_group(sides, group_by, groups):
-            pair = Pair(*(side.take(own) for side, own in zip(sides, rows, strict=True)))
-            for key in ((group, rate) for rate in rates_of(metrics)):
-                before, after, both = map(operator.add, sums[key], pair.sums(key[1], measures.get(key)))
-                sums[key] = before, after, both
+            counter = UnitCounter(*(side.take(own) for side, own in zip(sides, rows, strict=True)))
+            for rate in rates_of(metrics):
+                more = counter.sums(rate, measures.get((group, rate)))
+                sums[group, rate] = tuple(map(operator.add, sums[group, rate], more))
 
     for group in named if group_by else groups:
         if group not in groups:
@@ -349,9 +355,6 @@ def period_of(frame: MetricFrame) -> Period | None:
     if not len(frame):
         return None
     return Period(from_micros(int(frame.started_at.min())), from_micros(int(frame.started_at.max())))
-
-
-_REFUSALS = "refusal_signature"
 
 
 def mostly_unreadable(sides: Sides) -> bool:

@@ -33,7 +33,7 @@ from verdict.domain.drift.rollups import (
     period_covered,
 )
 from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
-from verdict.domain.drift.strata import KNOWN_CALLS, Strata, inside, is_version
+from verdict.domain.drift.strata import KNOWN_CALLS, Strata, inside, is_rolled_out
 from verdict.domain.drift.windows import WindowSearch
 from verdict.domain.errors import InputError
 
@@ -48,7 +48,7 @@ _LEARNING_DAYS = 3
 _REACH = int(WINDOWS[-1]) + DAY
 # A release or a model is gone once its earlier share of the traffic would have been this many calls.
 _MISSED_CALLS = 50
-# Once the typical latency has risen by this ratio, very slow calls are no news.
+# Once the typical latency has risen by this ratio, all calls count as slow.
 _ALL_SLOW = 2
 
 
@@ -125,7 +125,7 @@ def outage_in(state: MonitorState, rollups: Rollups, rules: Rules) -> tuple[Moni
     return state, []
 
 
-class Standing(Struct, frozen=True):
+class Readiness(Struct, frozen=True):
     """What a monitor knows at its next look.
 
     `learned` counts the calls and runs of its history, and `calls` the calls alone. `detectable` has, for each
@@ -140,10 +140,10 @@ class Standing(Struct, frozen=True):
     blind_spots: list[str]
 
 
-def standing(state: MonitorState, rollups: Rollups, rules: Rules) -> Standing:
+def readiness(state: MonitorState, rollups: Rollups, rules: Rules) -> Readiness:
     period = _Period(state, rollups, rules, state.next_look)
     history = period.history()
-    return Standing(
+    return Readiness(
         int(history.calls.clip(1).sum()),
         int(history.calls.sum()),
         period_covered(history),
@@ -163,6 +163,7 @@ def _period_at(state: MonitorState, slot: int) -> range:
 
 
 def _slows_all(change: Change) -> bool:
+    """Whether it is so large a rise in typical latency that very slow calls need no alert of their own."""
     return change.metric == LATENCY and change.deviation.observed >= _ALL_SLOW * change.deviation.expected
 
 
@@ -194,6 +195,7 @@ class _Period:
             self._strata = Strata.of(rollups, self._history, [rules.group_by] if rules.group_by else [])
 
     def news(self) -> Iterator[tuple[int, Change]]:
+        """Each change that opens, gets much worse or ends, with the look at which it does."""
         for metric in self.metrics if self.rollups else ():
             look = self._state.next_look
             # Each piece of news may change the range, so the next is looked for afresh, from the next look.
@@ -225,7 +227,7 @@ class _Period:
     def _withdrawn(self, change: Change, look: int) -> tuple[int, Change] | None:
         """A change within one release or model is over once the traffic has moved to others."""
         rollups, scope = self.rollups, change.scope
-        if scope is None or not (scope.field == MODEL or is_version(scope.field)):
+        if scope is None or not is_rolled_out(scope.field):
             return None
         own, since = inside(rollups, scope), rollups.slots >= change.onset
         slots, positions = np.unique(rollups.slots[since], return_inverse=True)
@@ -259,17 +261,14 @@ class _Period:
         n = sums[N].sum() * DAY / (slots[-1] - slots[0] + 1)
         level = float(np.clip(np.average(np.nan_to_num(normal.expected), weights=sums[N]), 0, 1))
         rises = np.arange(1, 1000 * (1 - level)) / 1000
-        ones, day = np.ones(len(rises)), int(np.flatnonzero(WINDOWS == DAY)[0])
+        day = int(np.flatnonzero(WINDOWS == DAY)[0])
         doubt = normal.noise[0] * n**2 / sums[N].sum()
-        totals = Totals(n * ones, n * (level + rises), n * level * ones, 0 * ones, 0 * ones, doubt * ones)
+        totals = Totals(n, n * (level + rises), n * level, doubt=doubt)
         # 0.84 standard errors above the limit, a day passes it four times in five.
-        shown = (
-            normal.scores(totals, normal.noise[0], normal.wander[0, day])
-            > normal.limits(thresholds)[0, day] + 0.84
-        )
-        shown &= (relative_effects(metric, totals, thresholds) >= 1) & (
-            n / normal.noise[0] >= thresholds.minimum_current
-        )
+        limit = normal.limits(thresholds)[0, day] + 0.84
+        shown = normal.scores(totals, normal.noise[0], normal.wander[0, day]) > limit
+        shown &= relative_effects(metric, totals, thresholds) >= 1
+        shown &= n / normal.noise[0] >= thresholds.minimum_current
         return float(rises[shown][0]) if shown.any() else None
 
     def blind_spots(self) -> Iterator[str]:
@@ -334,7 +333,7 @@ class _Period:
         scope, deviation = found
         noted = {each.scope.field for each in earlier if each.scope and each.opened > self._history_end}
         if scope.field not in noted:
-            newest = int(self.rollups.newest[self.rollups.slots <= look].max())
+            newest = self.rollups.newest_through(look)
             yield (
                 look,
                 Change(MIX.name, scope, True, "changed", "note", look - DAY, look, newest, look, deviation),
@@ -382,7 +381,7 @@ class _Period:
             elif found := first_silence(rollups, self._history_end, range(look, self._until)):
                 look, onset, missing = found
                 if onset not in reported:
-                    newest = int(rollups.newest[rollups.slots < onset].max())
+                    newest = rollups.newest_through(onset - 1)
                     deviation = Deviation(0, missing, 0)
                     silence = Change(
                         TRAFFIC.name, None, False, "worse", severity, onset, look, newest, look, deviation, outage=True

@@ -3,21 +3,19 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from verdict.domain.drift.answers import Answer, Trait, Traits, bare, tokens_of, written
-from verdict.domain.drift.frame import Floats, Ints, Mask
+from verdict.domain.drift.answers import AnswerText, Trait, Traits, bare, tokens_of, written
+from verdict.domain.drift.frame import Floats, Ints, Mask, numbered
 from verdict.domain.drift.model import AnswerPair, Difference, Quote
 from verdict.domain.statistics import cohens_h
 from verdict.domain.traces.languages import OTHER
 from verdict.domain.values import percent, unit_key
-
-__all__ = ["MOST_ANSWERS", "Answer", "answer_differences"]
 
 # Of each side.
 MOST_ANSWERS = 1_000
@@ -59,7 +57,7 @@ _VERBS = {
 }
 
 
-def answer_differences(reference: Sequence[Answer], current: Sequence[Answer]) -> list[Difference]:
+def answer_differences(reference: Sequence[AnswerText], current: Sequence[AnswerText]) -> list[Difference]:
     """The clearest ways in which the current answers differ. A sample of a large side is read.
 
     Half of the conversations propose differences, and the other half must confirm them.
@@ -70,7 +68,7 @@ def answer_differences(reference: Sequence[Answer], current: Sequence[Answer]) -
     return _Sides(before, after).differences()
 
 
-def _sample(answers: Sequence[Answer]) -> list[Answer]:
+def _sample(answers: Sequence[AnswerText]) -> list[AnswerText]:
     answered = [each for each in answers if each.text.strip() or each.tools]
     return [answered[at] for at in sorted(np.random.default_rng(0).permutation(len(answered))[:MOST_ANSWERS])]
 
@@ -94,7 +92,7 @@ class _Found(NamedTuple):
 
 
 class _Sides:
-    def __init__(self, reference: list[Answer], current: list[Answer]) -> None:
+    def __init__(self, reference: list[AnswerText], current: list[AnswerText]) -> None:
         self._answers = answers = [*reference, *current]
         self._current = np.arange(len(answers)) >= len(reference)
         self._kinds = _kinds(answers, self._current)
@@ -314,12 +312,7 @@ def _centred(values: Mask, kinds: Ints, among: Mask) -> Floats:
     return np.asarray((values - means[kinds]) * among)
 
 
-def _numbered(keys: Iterable[Hashable]) -> Ints:
-    numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
-
-
-def _kinds(answers: Sequence[Answer], current: Mask) -> Ints:
+def _kinds(answers: Sequence[AnswerText], current: Mask) -> Ints:
     """Numbers the sets of answers that do the same work."""
     # A part of the step that the sides do not share at all is what is being compared.
     parts = [
@@ -327,11 +320,11 @@ def _kinds(answers: Sequence[Answer], current: Mask) -> Ints:
     ]
     size = int((~current).sum())
     shared = [part for part in parts if set(part[:size]) & set(part[size:])]
-    steps = _numbered(zip(*shared, strict=True)) if shared else np.zeros(len(answers), np.int64)
-    prompts = _numbered(each.prompt for each in answers)
+    steps = numbered(zip(*shared, strict=True))[0] if shared else np.zeros(len(answers), np.int64)
+    prompts, _ = numbered(each.prompt for each in answers)
     for step in np.unique(steps):
         prompts[steps == step] = _with_successors(prompts[steps == step], current[steps == step])
-    return _numbered(zip(steps.tolist(), prompts.tolist(), strict=True))
+    return numbered(zip(steps.tolist(), prompts.tolist(), strict=True))[0]
 
 
 def _with_successors(prompts: Ints, current: Mask) -> Ints:
@@ -383,7 +376,7 @@ def _inverse_kernel(vectors: Floats) -> Floats:
     return np.asarray(np.eye(len(vectors), dtype=np.float32) - vectors @ np.linalg.solve(gram, vectors.T))
 
 
-def _quote(answer: Answer, trait: Trait) -> Quote:
+def _quote(answer: AnswerText, trait: Trait) -> Quote:
     """The part of the answer in which the trait is, or would be."""
     text = answer.text.strip()
     match = written(trait.tokens).search(text[:100_000]) if trait.aspect == "phrase" else None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from verdict.domain.drift import wording
-from verdict.domain.drift.compare import Rate, RowCounts, spread_of, trials
+from verdict.domain.drift.compare import Rate, RowCounts, arcsine, spread_of, trials
 from verdict.domain.drift.frame import (
     AttributeFrame,
     Floats,
@@ -19,6 +19,7 @@ from verdict.domain.drift.frame import (
     Mask,
     MetricFrame,
     Selection,
+    Sides,
     shuffled,
 )
 from verdict.domain.drift.model import Cell, Coincidence, Explanation, TrafficSegment
@@ -73,8 +74,9 @@ _COLUMNS = ("rows", "started_at", "units", "values", "calls", "hits")
 
 
 class Evidence(Struct, frozen=True):
-    """The current cohort starts at `boundary`. If it is `dated`, the whole is in order of time.
+    """The calls behind a cell: the reference's, and from `boundary` on the current side's.
 
+    If it is `dated`, they are all in order of time.
     `scope` is the segment that all of its current calls belong to, if the change is known to lie there.
     """
 
@@ -97,9 +99,7 @@ class Evidence(Struct, frozen=True):
         return replace(self, **columns, boundary=boundary)
 
     @classmethod
-    def of(
-        cls, cell: Cell, rate: Rate, sides: tuple[MetricFrame, MetricFrame], group_by: str | None
-    ) -> "Evidence":
+    def of(cls, cell: Cell, rate: Rate, sides: Sides, group_by: str | None = None) -> "Evidence":
         reference, current = (_Side(cell, rate, frame, group_by) for frame in sides)
         dated = bool(len(reference.order) and len(current.order) and reference.time(-1) <= current.time(0))
         onset = None
@@ -157,8 +157,6 @@ def _rough_onset(cell: Cell, reference: _Side, current: _Side) -> int | None:
 def _edge(cell: Cell) -> float:
     return cell.measure.threshold if cell.measure else 0
 
-
-Array = NDArray[np.float64]
 
 # The chance of naming a segment that is no different, shared among all that are tried.
 _SEARCH_LEVEL = 0.02
@@ -218,7 +216,7 @@ class _Table:
         self._field, self._noise = field, noise
         known = np.array([value is not None for value in labels.values])
 
-        def sums(counts: NDArray[np.int32], *parts: slice) -> Array:
+        def sums(counts: NDArray[np.int32], *parts: slice) -> Floats:
             table = [np.bincount(labels.codes[part], counts[part], len(known)) for part in parts]
             return np.array(table, np.float64) * (known if field in _KNOWN_ONLY else 1)
 
@@ -257,10 +255,10 @@ class _Table:
         rates, others = _ratio(self.x, self.n), _ratio(others_x, others_n)
         gap = _ratio((weights * (rates - others)).sum(0), weights.sum(0))
         gap_z = _ratio(
-            (weights * (_angle(rates) - _angle(others))).sum(0), np.sqrt(weights.sum(0) * self._noise.rate)
+            (weights * (arcsine(rates) - arcsine(others))).sum(0), np.sqrt(weights.sum(0) * self._noise.rate)
         )
         shift = self.shares[1] - self.shares[0]
-        shift_z = np.diff(_angle(self.shares), axis=0)[0] * np.sqrt(
+        shift_z = np.diff(arcsine(self.shares), axis=0)[0] * np.sqrt(
             _harmonic(*self.totals) / self._noise.share
         )
         carried = shift * gap / self.change
@@ -280,7 +278,7 @@ class _Table:
         # The others' earlier rates are weighted as they are now, so that a shift among them is no change.
         weighted = self.shares[1] * self.rates
         others = _ratio(weighted.sum(1, keepdims=True) - weighted, 1 - self.shares[1])
-        own, rest = (sign * np.diff(_angle(rates), axis=0)[0] for rates in (self.rates, others))
+        own, rest = (sign * np.diff(arcsine(rates), axis=0)[0] for rates in (self.rates, others))
         earlier = np.where(self.is_new, 0, _ratio(1.0, self.n[0]) + 1 / np.maximum(others_n[0], 1))
         variance = self._noise.rate * (earlier + _ratio(1.0, self.n[1]) + _ratio(1.0, others_n[1]))
         z = _ratio(own - rest, np.sqrt(variance))
@@ -292,18 +290,13 @@ class _Table:
         return Place("within", self._field, code, float(z[code]), bool(self.is_new[code]))
 
 
-def _ratio(top: NDArray[Any] | float, bottom: NDArray[Any]) -> Array:
+def _ratio(top: NDArray[Any] | float, bottom: NDArray[Any]) -> Floats:
     """Zero where there is nothing to divide by."""
     return np.asarray(top / np.where(bottom > 1e-12, bottom, np.inf))
 
 
-def _harmonic(one: Array, other: Array) -> Array:
+def _harmonic(one: Floats, other: Floats) -> Floats:
     return _ratio(one * other, one + other)
-
-
-def _angle(rates: Array) -> Array:
-    """The scale on which a rate seen in n calls has the variance 1/n, whatever the rate."""
-    return 2 * np.arcsin(np.sqrt(np.clip(rates, 0, 1)))
 
 
 MAX_COINCIDENCES = 4
@@ -427,14 +420,23 @@ def explain(
             cell, evidence, attributes.take(np.searchsorted(attributes.rows, evidence.rows)), requests
         )
     if explanation is None or (explanation.after_value > explanation.before_value) != _rose(cell, evidence):
-        explanation = Explanation(None, "within", None, [], cell.reference_value, cell.current_value)
-        explanation = replace(explanation, before_n=cell.reference_n, after_n=cell.current_n)
-        if cell.measure:
-            explanation = replace(
-                explanation, before_spread=cell.measure.reference, after_spread=cell.measure.current
-            )
+        explanation = with_figures_of(cell, Explanation(None, "within", None, [], 0, 0))
     explanation = replace(explanation, judge_warning=judge_warning)
     return replace(explanation, summary=wording.summary(cell, explanation))
+
+
+def with_figures_of(cell: Cell, why: Explanation) -> Explanation:
+    """The explanation with the cell's own values and counts."""
+    return replace(
+        why,
+        before_value=cell.reference_value,
+        after_value=cell.current_value,
+        before_n=cell.reference_n,
+        after_n=cell.current_n,
+        sampled=False,
+        before_spread=cell.measure.reference if cell.measure else None,
+        after_spread=cell.measure.current if cell.measure else None,
+    )
 
 
 def _rose(cell: Cell, evidence: Evidence) -> bool:

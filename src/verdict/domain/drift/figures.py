@@ -13,14 +13,14 @@ from verdict.domain.drift.compare import (
     HIGH,
     LOW,
     MINIMUM_PERCENTILE_SHIFT,
-    Pair,
     Rate,
+    UnitCounter,
     rates_of,
     spread_of,
     tested_cell,
     trials,
 )
-from verdict.domain.drift.explain import find_onset
+from verdict.domain.drift.explain import find_onset, with_figures_of
 from verdict.domain.drift.frame import Ints, MetricFrame, Sides, undated, with_requested_models
 from verdict.domain.drift.model import Cell, Explanation, Metric, Period, TrafficSegment
 from verdict.domain.drift.policy import Incident, Point
@@ -78,7 +78,7 @@ def last_slot(change: Change, metric: Metric, rollups: Rollups, through: int) ->
     # One that got much worse may fall back to its first level, and then it has not ended.
     if change.reported > change.opened and n_before:
         shift = min(shift, total_before / n_before - expected, key=abs)
-    excess = (total - n * (expected + shift / 3)) * (1 if change.rose else -1)
+    excess = (total - n * (expected + shift / 3)) * change.sign
     gains = np.bincount(rollups.slots[cells] - change.reported, excess, 1)
     return change.reported + int(np.cumsum(gains).argmax())
 
@@ -90,8 +90,7 @@ def within(calls: MetricFrame, segment: TrafficSegment | None) -> MetricFrame:
     labels = calls.labels[segment.field]
     if segment.field == "request_model" and None in labels.values:
         labels = with_requested_models(calls.labels)[segment.field]
-    values = [each and undated(each) if segment.field == MODEL else each for each in labels.values]
-    return calls.take(np.array([each == segment.value for each in values], bool)[labels.codes])
+    return calls.take((labels.mapped(undated) if segment.field == MODEL else labels).having(segment.value))
 
 
 def split(calls: MetricFrame, metric: Metric, segments: Iterable[TrafficSegment], onset: int) -> Sides:
@@ -116,7 +115,7 @@ def sudden_onset(calls: MetricFrame, metric: Metric) -> int | None:
 
 def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
     """The sides' cell. A measure is counted in the tail that it moved toward, unless only the other shows it."""
-    pair, found = Pair(*sides), []
+    counter, found = UnitCounter(*sides), []
     for rate in rates_of([metric]):
         measure = (
             rate.measure(*(spread_of(side.column(metric.name)) for side in sides)) if rate.tail else None
@@ -125,12 +124,13 @@ def counted(change: Change, metric: Metric, sides: Sides) -> tuple[Cell, Rate]:
             measure = replace(
                 measure, threshold=max(_VERY_SLOW * measure.reference.median, measure.reference.p95)
             )
-        found.append((tested_cell(rate, None, pair.sums(rate, measure), measure), rate))
+        found.append((tested_cell(rate, None, counter.sums(rate, measure), measure), rate))
     toward = HIGH if change.rose else LOW
     return max(found, key=lambda each: (shows(each[0], each[1], change.rose), each[1].tail == toward))
 
 
 def shows(cell: Cell, rate: Rate, rose: bool) -> bool:
+    """Whether the cell's counts moved in the direction of a change."""
     return cell.effect != 0 and rate.metric_rose(cell.effect > 0) == rose
 
 
@@ -168,19 +168,8 @@ def uncounted(change: Change, metric: Metric, after: MetricFrame) -> Cell:
 
 def with_figures(why: Explanation, cell: Cell, change: Change, metric: Metric, after: MetricFrame) -> Cell:
     """The cell, with an explanation that gives the cell's own figures."""
-    measure = cell.measure
-    why = replace(
-        why,
-        before_value=cell.reference_value,
-        after_value=cell.current_value,
-        before_n=cell.reference_n,
-        after_n=cell.current_n,
-        sampled=False,
-        before_spread=measure.reference if measure else None,
-        after_spread=measure.current if measure else None,
-        movement=_movement(cell, change, metric),
-        lately=_lately(cell, change, metric, after),
-    )
+    movement, lately = _movement(cell, change, metric), _lately(cell, change, metric, after)
+    why = replace(with_figures_of(cell, why), movement=movement, lately=lately)
     cell = replace(cell, alert=True, direction=change.direction, severity=change.severity)
     return replace(cell, explanation=replace(why, summary=wording.summary(cell, why)))
 
@@ -240,7 +229,7 @@ def _lately(cell: Cell, change: Change, metric: Metric, after: MetricFrame) -> s
 
 def chart_span(incident: Incident, newest: datetime) -> range:
     """The microseconds that an incident's chart covers: its own time, with some before and after."""
-    onset = to_micros(incident.explanation.onset or incident.opened_at)
+    onset = to_micros(incident.began_at)
     last = incident.counted.last if incident.counted and incident.resolved_at else incident.resolved_at
     end = max(to_micros(last or newest), onset)
     margin = min(max(end - onset, 3 * HOUR * SLOT_MICROS), WEEK * SLOT_MICROS)
@@ -249,25 +238,27 @@ def chart_span(incident: Incident, newest: datetime) -> range:
 
 def points(incident: Incident, metric: Metric, calls: MetricFrame, span: range) -> list[Point]:
     """The incident's calls over time. One point begins at the onset, so that none mixes before and after."""
-    cell, onset = incident.cell, to_micros(incident.explanation.onset or incident.opened_at)
+    cell, onset = incident.cell, to_micros(incident.began_at)
     if metric is not TRAFFIC:
         calls = calls.take(trials(metric, calls) > 0)
         span = range(calls.started_at.min(initial=span.stop), calls.started_at.max(initial=span.start) + 1)
     wanted = len(span) / np.clip(len(calls) // _CALLS_A_POINT, 6, _POINTS)
     step = next((each for each in _STEPS if each >= wanted), _STEPS[-1])
     rate = Rate(metric, cell.metric.removeprefix(metric.name))
-    steps, found = (calls.started_at - onset) // step, list[Point]()
-    for number in range((span.start - onset) // step, (span.stop - 1 - onset) // step + 1) if span else ():
-        own, begins = calls.take(steps == number), onset + number * step
-        period = Period(from_micros(begins), from_micros(begins + step - 1))
+
+    def figures(own: MetricFrame) -> tuple[int, int, float | None, float | None]:
         if metric is TRAFFIC:
-            found.append(Point(len(found) + 1, period, len(own), len(own), len(own)))
-            continue
+            return len(own), len(own), len(own), None
         n = int(trials(metric, own).sum())
         typical = spread_of(own.column(metric.name)).median if metric.unit and n else None
         if metric.unit and not cell.measure:
-            found.append(Point(len(found) + 1, period, 0, n, None, typical))
-            continue
+            return 0, n, None, typical
         hits = int(rate.hits(own, cell.measure.threshold if cell.measure else 0).sum())
-        found.append(Point(len(found) + 1, period, hits, n, hits / n if n else None, typical))
+        return hits, n, hits / n if n else None, typical
+
+    steps, found = (calls.started_at - onset) // step, list[Point]()
+    for number in range((span.start - onset) // step, (span.stop - 1 - onset) // step + 1) if span else ():
+        begins = onset + number * step
+        period = Period(from_micros(begins), from_micros(begins + step - 1))
+        found.append(Point(len(found) + 1, period, *figures(calls.take(steps == number))))
     return found

@@ -1,8 +1,8 @@
 """Calls and runs as columns: numbers for the metrics, and attributes such as the model for grouping."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -26,7 +26,8 @@ from verdict.domain.values import to_micros, unit_key
 Ints = NDArray[np.int64]
 Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
-Selection = Mask | NDArray[np.intp] | slice
+Selection = Mask | NDArray[np.integer[Any]] | slice
+Key = TypeVar("Key", bound=Hashable)
 
 # The column that is 1 for an agent run.
 RUN_COLUMN = "is_run"
@@ -51,6 +52,10 @@ class LabelColumn(Struct, frozen=True):
     def take(self, selection: Selection) -> "LabelColumn":
         return LabelColumn(self.codes[selection], self.values)
 
+    def mapped(self, change: Callable[[str], str | None]) -> "LabelColumn":
+        """With each text changed. Texts that become the same are then one value."""
+        return LabelColumn.of(value and change(value) for value in self.values).take(self.codes)
+
     @classmethod
     def of(cls, texts: Iterable[str | None]) -> "LabelColumn":
         codes: dict[str | None, int] = {}
@@ -64,6 +69,12 @@ class LabelColumn(Struct, frozen=True):
             for part in parts
         ]
         return cls(np.concatenate(recoded), tuple(codes))
+
+
+def numbered(keys: Iterable[Key]) -> tuple[Ints, list[Key]]:
+    """Each key's position among the distinct keys, and those in the order in which they first occur."""
+    numbers: dict[Key, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64), list(numbers)
 
 
 def combinations(labels: Iterable[LabelColumn], length: int) -> Ints:

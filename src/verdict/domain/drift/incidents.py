@@ -12,7 +12,7 @@ from verdict.domain.drift.figures import shown
 from verdict.domain.drift.model import Cell, Metric, Period, TrafficSegment
 from verdict.domain.drift.normal_range import Deviation
 from verdict.domain.drift.policy import Incident, IncidentEvent, Monitor, Policy, Resolution
-from verdict.domain.drift.rollups import SLOT_MICROS
+from verdict.domain.drift.rollups import slot_of
 from verdict.domain.errors import InputError
 from verdict.domain.values import count, stable_id, to_micros
 
@@ -28,7 +28,7 @@ class Phase(Struct, frozen=True):
         return self.event.changes[0].incident
 
     @property
-    def is_news(self) -> bool:
+    def may_open(self) -> bool:
         """Whether it opens an incident if there is none. A gap in imported calls does not."""
         event, lead = self.event, self.event.changes[0]
         begins = event.kind == "worsened" or any(each.opened >= event.slot for each in event.changes)
@@ -106,7 +106,7 @@ def as_change(incident: Incident, number: int, grouping: str | None) -> Change:
     if measure := cell.measure:
         edge = "p90" if cell.metric.endswith(".high") else "p10"
         before, after = (max(getattr(each, edge), 1e-9) for each in (measure.reference, measure.current))
-    onset = to_micros(incident.explanation.onset or incident.opened_at) // SLOT_MICROS
+    onset = slot_of(incident.began_at)
     return Change(
         metric=cell.change[0],
         scope=TrafficSegment(grouping, cell.group_id) if grouping and cell.group_id else None,
@@ -158,15 +158,12 @@ def new_normal(change: Change, metric: Metric, names: Mapping[str, str]) -> str:
 def latest_onset(monitor: Monitor) -> datetime | None:
     """Where a monitor of cohorts begins a new baseline: at its latest change, or else its latest cohort."""
     latest = monitor.comparison.current_period if monitor.comparison else None
-    onsets = (each.explanation.onset or each.opened_at for each in monitor.incidents)
-    return max(onsets, default=latest.first if latest else None)
+    return max((each.began_at for each in monitor.incidents), default=latest.first if latest else None)
 
 
 def new_baseline(monitor: Monitor) -> str:
-    since, labels = (
-        latest_onset(monitor),
-        ", ".join(dict.fromkeys(each.cell.label for each in monitor.incidents)),
-    )
+    since = latest_onset(monitor)
+    labels = ", ".join(dict.fromkeys(each.cell.label for each in monitor.incidents))
     return (
         f"The calls since {wording.moment(since) if since else 'the start'} become the baseline of every metric. "
         f"That resolves: {labels}."

@@ -80,34 +80,34 @@ def staleness(unseen: Unseen, settings: MonitorSettings) -> str | None:
     )
 
 
-def finding(watch: CohortState, step: LookResult, cohort: MetricFrame) -> LookStatus:
-    if _alerts(watch):
+def look_status(state: CohortState, result: LookResult, cohort: MetricFrame) -> LookStatus:
+    if _alerts(state):
         return "alert"
-    if staleness(watch.baseline.unseen(cohort), watch.settings):
+    if staleness(state.baseline.unseen(cohort), state.settings):
         return "reference_stale"
-    return "no_alert" if step.cells or step.resolved or watch.open_holds else "insufficient"
+    return "no_alert" if result.cells or result.resolved or state.open_alerts else "insufficient"
 
 
-def _alerts(watch: CohortState) -> int:
-    rates = watch.baseline.rates
+def _alerts(state: CohortState) -> int:
+    rates = state.baseline.rates
     return len(
         {
             each.incident
-            for each in watch.open_holds
+            for each in state.open_alerts
             if rates[each.rate].direction(each.cohens_h > 0) == "worse"
         }
     )
 
 
-def snapshot(watch: CohortState, step: LookResult, cohort: MetricFrame) -> Comparison:
-    """The look that gave `step`, cell by cell."""
-    baseline, unseen = watch.baseline, watch.baseline.unseen(cohort)
-    cells = dict(step.cells)
-    for hold in watch.open_holds:
-        if cell := watch.held_cell(hold):
-            cells[hold.group, hold.rate] = cell
-    untested = [*_untested(watch, step, cells), *_outside(unseen)]
-    status, reason = finding(watch, step, cohort), staleness(unseen, watch.settings)
+def snapshot(state: CohortState, result: LookResult, cohort: MetricFrame) -> Comparison:
+    """The look that gave `result`, cell by cell."""
+    baseline, unseen = state.baseline, state.baseline.unseen(cohort)
+    cells = dict(result.cells)
+    for alert in state.open_alerts:
+        if cell := state.cell_since(alert):
+            cells[alert.group, alert.rate] = cell
+    untested = [*_untested(state, result, cells), *_outside(unseen)]
+    status, reason = look_status(state, result, cohort), staleness(unseen, state.settings)
     if status == "insufficient":
         first = f" ({untested[0].label}: {untested[0].reason})" if untested else ""
         reason = f"no metric has enough independent calls on both sides{first}. Use larger cohorts"
@@ -128,15 +128,17 @@ def snapshot(watch: CohortState, step: LookResult, cohort: MetricFrame) -> Compa
     )
 
 
-def _untested(watch: CohortState, step: LookResult, cells: dict[tuple[int, int], Cell]) -> Iterator[Untested]:
-    for group, group_id in enumerate(watch.baseline.groups):
+def _untested(
+    state: CohortState, result: LookResult, cells: dict[tuple[int, int], Cell]
+) -> Iterator[Untested]:
+    for group, group_id in enumerate(state.baseline.groups):
         reasons = {}
-        for number, rate in enumerate(watch.baseline.rates):
+        for number, rate in enumerate(state.baseline.rates):
             if (group, number) not in cells:
-                before, now = (sums[group, :, number].tolist() for sums in (watch.baseline.sums, step.sums))
+                before, now = (sums[group, :, number].tolist() for sums in (state.baseline.sums, result.sums))
                 counts = (before[1], now[1]), (before[0], now[0])
-                reason = shortfall(*counts, watch.settings.thresholds, rate.metric.counted)
-                if np.isnan(watch.baseline.edges[group, number]):
+                reason = shortfall(*counts, state.settings.thresholds, rate.metric.counted)
+                if np.isnan(state.baseline.edges[group, number]):
                     reason = f"the baseline has no {rate.metric.counted}"
                 reasons[rate.metric] = reason or "it has just recovered"
         yield from (Untested(each.name, each.label, group_id, reason) for each, reason in reasons.items())
@@ -152,51 +154,53 @@ def _outside(unseen: Unseen) -> Iterator[Untested]:
 class LookBatch:
     """Looks that are committed together."""
 
-    def __init__(self, monitor: Monitor, policy: Policy, watch: CohortState) -> None:
+    def __init__(self, monitor: Monitor, policy: Policy, state: CohortState) -> None:
         self.monitor = monitor
-        self.watch = watch
+        self.state = state
         self.looks: list[Look] = []
         self.events: list[IncidentEvent] = []
         self._policy = policy
         self._open = {each.incident_id: each for each in monitor.incidents}
         self._latest: tuple[LookResult, MetricFrame, list[JudgeCoverage]] | None = None
 
-    def look(self, intake: NextCohort, coverage: list[JudgeCoverage]) -> dict[str, tuple[Cell, Evidence]]:
+    def look(
+        self, next_cohort: NextCohort, coverage: list[JudgeCoverage]
+    ) -> dict[str, tuple[Cell, Evidence]]:
         """Returns what needs explaining, to be handed back to `explained`."""
-        watch, cohort, cursor = self.watch, intake.facts, self.monitor.cursor
-        step = watch.look(cohort)
+        state, cohort, cursor = self.state, next_cohort.facts, self.monitor.cursor
+        result = state.look(cohort)
         period, runs = period_of(cohort), int(cohort.runs().sum())
         assert period
         look = Look(
-            number=watch.looks,
-            snapshot_id=stable_id(self._policy.policy_id, watch.looks),
-            status=finding(watch, step, cohort),
+            number=state.looks,
+            snapshot_id=stable_id(self._policy.policy_id, state.looks),
+            status=look_status(state, result, cohort),
             period=period,
             traces=len(cohort) - runs,
             runs=runs,
             units=cohort.unit_count(),
-            late_units=intake.late(cursor.newest_time),
-            level=watch.settings.level(watch.looks),
-            tests=len(step.cells),
-            alerts=_alerts(watch),
-            opened=len(step.opened),
-            resolved=len(step.resolved),
+            late_units=next_cohort.late(cursor.newest_time),
+            level=state.settings.level(state.looks),
+            tests=len(result.cells),
+            alerts=_alerts(state),
+            opened=len(result.opened),
+            resolved=len(result.resolved),
         )
         self.looks.append(look)
-        for key in step.resolved:
+        for key in result.resolved:
             ended = self._open.pop(incidents.incident_id(self._policy, key))
             self.events.append(incidents.resolution(ended, "recovered", look.number, period.last))
         newest_time = max(cursor.newest_time, int(cohort.started_at.max()))
-        cursor = MonitorPosition(intake.through, newest_time, cursor.late_units + look.late_units)
+        cursor = MonitorPosition(next_cohort.through, newest_time, cursor.late_units + look.late_units)
         self.monitor = replace(self.monitor, cursor=cursor)
-        self._latest = step, cohort, coverage
-        return {key: (cell, evidence) for key, cell, evidence in watch.to_explain(step)}
+        self._latest = result, cohort, coverage
+        return {key: (cell, evidence) for key, cell, evidence in state.to_explain(result)}
 
     def explained(self, cells: Mapping[str, Cell]) -> None:
         look = self.looks[-1]
         for key, cell in cells.items():
             incident_id = incidents.incident_id(self._policy, key)
-            counted = period_of(self.watch.recent.newest(cell.window or 1))
+            counted = period_of(self.state.recent.newest(cell.window or 1))
             if known := self._open.get(incident_id):
                 incident = incidents.renewed(known, [cell], counted)
             else:
@@ -209,8 +213,8 @@ class LookBatch:
         """The monitor after these looks. Only the last look's comparison is kept."""
         if self._latest is None:
             return self.monitor
-        (step, cohort, coverage), look = self._latest, self.looks[-1]
-        comparison = snapshot(self.watch, step, cohort).with_group_names(group_names)
+        (result, cohort, coverage), look = self._latest, self.looks[-1]
+        comparison = snapshot(self.state, result, cohort).with_group_names(group_names)
         explanations = {each.cell.change: each.explanation for each in self._open.values()}
         cells = [
             replace(cell, explanation=explanations.get(cell.change)) if cell.alert else cell

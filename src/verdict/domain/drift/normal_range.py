@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.drift.compare import MINIMUM_COHENS_H, Thresholds
+from verdict.domain.drift.compare import MINIMUM_COHENS_H, Thresholds, arcsine
 from verdict.domain.drift.frame import Floats, Ints, Mask
 from verdict.domain.drift.model import Metric
 from verdict.domain.drift.rollups import (
@@ -83,9 +83,9 @@ class Totals(NamedTuple):
     n: Floats
     observed: Floats
     expected: Floats
-    squares: Floats
-    pairs: Floats
-    doubt: Floats
+    squares: Floats = np.zeros(())
+    pairs: Floats = np.zeros(())
+    doubt: Floats = np.zeros(())
 
     @property
     def shift(self) -> Floats:
@@ -151,7 +151,7 @@ def effects(metric: Metric, totals: Totals) -> Floats:
     if metric.unit:
         return totals.shift
     n = np.maximum(totals.n, 1)
-    return np.asarray(_angle(totals.observed / n) - _angle(totals.expected / n))
+    return np.asarray(arcsine(totals.observed / n) - arcsine(totals.expected / n))
 
 
 def relative_effects(metric: Metric, totals: Totals, thresholds: Thresholds) -> Floats:
@@ -201,10 +201,6 @@ def design_effect(metric: Metric, totals: Totals) -> Floats:
 
 def with_driver_doubt(doubt: Floats, explained: Floats) -> Floats:
     return doubt + (_DRIVER_DOUBT * explained) ** 2
-
-
-def _angle(rate: Floats) -> Floats:
-    return 2 * np.arcsin(np.sqrt(np.clip(rate, 0, 1)))
 
 
 def learn(
@@ -428,6 +424,7 @@ def _levels(
 
 
 def _noise(metric: Metric, past: Floats, by_kind: Floats) -> Floats:
+    """`NormalRange.noise`. `past` has the calls, their total and its prediction, by scope and half hour."""
     n, total, squares, pairs = by_kind[[N, TOTAL, SQUARES, PAIRS]]
     if not metric.unit:
         bad = bad_outcomes(metric, n, total)
@@ -446,6 +443,7 @@ def _noise(metric: Metric, past: Floats, by_kind: Floats) -> Floats:
 
 
 def _wander(metric: Metric, past: Floats, noise: Floats, young: float) -> tuple[Floats, Floats]:
+    """`NormalRange.wander` and `worst`. `young` is the variance that is added for a short history."""
     sums = running(past)
     wander, worst = np.zeros((2, len(WINDOWS), len(noise)))
     carried = np.zeros(len(noise))
@@ -453,8 +451,8 @@ def _wander(metric: Metric, past: Floats, noise: Floats, young: float) -> tuple[
         n, observed, expected = sums[..., steps:] - sums[..., :-steps]
         enough = n >= KNOWN_CALLS / 3
         shown = enough.sum(axis=1) >= _FEWEST_STEPS
-        n, zero = np.maximum(n, 1), np.zeros(1)
-        totals = Totals(n, observed, expected, zero, zero, zero)
+        n = np.maximum(n, 1)
+        totals = Totals(n, observed, expected)
         # Half a hit keeps a lone hit, where none was expected, from looking like wander.
         rate = np.clip((expected + 0.5) / (n + 1), 1e-5, 1 - 1e-5)
         unit = 1 if metric.unit else rate * (1 - rate)

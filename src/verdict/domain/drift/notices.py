@@ -136,13 +136,13 @@ def story(incident: Incident) -> list[str]:
 def drift_notice(tenant_id: str, event: IncidentEvent, given_names: Mapping[str, str]) -> Notice:
     """The notice of an alert. `given_names` are the names that people gave to clusters."""
     incident = _with_names(event.incident, given_names)
-    cell, (headline, *related) = incident.cell, story(incident)
+    cell, (headline, *lines) = incident.cell, story(incident)
     if event.kind == "resolved":
         group = f" in {cell.group_name or cell.group_id}" if cell.group_id else ""
         if (why := incident.explanation).segment and why.kind == "within":
             group += f" within {wording.segment_name(why.segment)}"
         ending = _ENDINGS[incident.resolution or "recovered"]
-        headline, related = f"the change in “{cell.label}”{group} is resolved, as {ending}.", []
+        headline = f"the change in “{cell.label}”{group} is resolved, as {ending}."
     elif event.kind == "worsened" and not incident.explanation.lately:
         headline = f"an incident got much worse. {headline}"
     details = _without_diffs(msgspec.to_builtins(incident))
@@ -152,10 +152,10 @@ def drift_notice(tenant_id: str, event: IncidentEvent, given_names: Mapping[str,
         "p_adjusted": cell.p_adjusted,
         "related": [
             _figures(each) | {"metric": each.metric, "direction": each.direction, "summary": line}
-            for each, line in zip(incident.related, story(incident)[1:], strict=True)
+            for each, line in zip(incident.related, lines, strict=True)
         ],
     }
-    text = _text(f"Monitor {incident.monitor}: {headline}", related)
+    text = _text(f"Monitor {incident.monitor}: {headline}", [] if event.kind == "resolved" else lines)
     return Notice(event.event_id, "drift", tenant_id, text, details)
 
 

@@ -9,15 +9,16 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import force_setattr, replace
 
+from verdict.domain.drift.checkpoint import Checkpoint
 from verdict.domain.drift.compare import Thresholds
 from verdict.domain.drift.frame import grouping_field
 from verdict.domain.drift.model import Cell, Comparison, Difference, Direction, Explanation, Period, Severity
-from verdict.domain.drift.watch import Watch
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.traces.filters import (
     EVALUATOR_FIELD,
     JUDGE_PREFIX,
     PROVIDER_MODEL,
+    Filter,
     any_of_text,
     filter_pieces,
     parse_filter,
@@ -79,7 +80,7 @@ class MonitorSettings(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError("maximum_unseen_group_share must be from 0 to 1")
         if len(self.evaluator_dimensions) > MAX_DIMENSIONS:
             raise InputError(f"Name at most {MAX_DIMENSIONS} evaluator_dimensions")
-        fields = (term.field for term in parse_filter(self.where).terms)
+        fields = (term.field for term in self.scope.terms)
         if any(
             field in (EVALUATOR_FIELD, "evaluation") or field.startswith(JUDGE_PREFIX) for field in fields
         ):
@@ -123,6 +124,10 @@ class MonitorSettings(Struct, frozen=True, forbid_unknown_fields=True):
         if self.cluster_registry_version_id:
             return pinned_cluster_field(self.cluster_registry_version_id)
         return PROVIDER_MODEL if self.grouping_mode == PROVIDER_MODEL else self.group_by
+
+    @property
+    def scope(self) -> Filter:
+        return parse_filter(self.where)
 
     @property
     def reference(self) -> tuple[datetime | None, ...]:
@@ -239,12 +244,16 @@ class Incident(Struct, frozen=True):
         return self.muted_until is not None and now < self.muted_until
 
     @property
+    def began_at(self) -> datetime:
+        return self.explanation.onset or self.opened_at
+
+    @property
     def explained(self) -> Cell:
         return replace(self.cell, explanation=self.explanation)
 
     @property
     def cells(self) -> list[Cell]:
-        """The whole story, headline first."""
+        """Every metric that moved, headline first."""
         return [self.explained, *self.related]
 
 
@@ -338,7 +347,7 @@ class Monitor(Struct, frozen=True):
     detectable: dict[str, float | None] = {}
     watched_through: datetime | None = None
     notes: int = 0
-    watch: Watch | None = None
+    checkpoint: Checkpoint | None = field(default=None, name="watch")
     # Only a probe has one: the run whose answers its later runs are compared with.
     baseline_replay_id: str | None = None
 
@@ -378,3 +387,9 @@ class Monitor(Struct, frozen=True):
     @property
     def active_policy(self) -> Policy | None:
         return self.policy if self.activated_at else None
+
+    def require_active(self) -> Policy:
+        if self.active_policy is None:
+            start = command("start", self.name)
+            raise InputError(f"No monitor named {self.name} is active. Start one with: {start}")
+        return self.active_policy

@@ -27,11 +27,11 @@ from verdict.domain.drift.model import Cell, Difference, Metric, Period, Traffic
 from verdict.domain.drift.normal_range import Deviation
 from verdict.domain.drift.policy import Incident
 from verdict.domain.drift.rollouts import MODEL_NAME, PROMPT_VERSION, RELEASE, Rollout
-from verdict.domain.drift.rollups import HOUR, MODEL, REFUSALS, SLOT_MICROS, WEEK, Rollups
+from verdict.domain.drift.rollups import HOUR, MODEL, REFUSALS, SLOT_MICROS, WEEK, Rollups, slot_of
 from verdict.domain.drift.sides import judge_sides, ran_together, shows_range
 from verdict.domain.drift.strata import KNOWN_CALLS
 from verdict.domain.traces.filters import TAG_PREFIX, parse_filter, term_text
-from verdict.domain.values import count, from_micros, percent, to_micros
+from verdict.domain.values import count, from_micros, percent
 
 Result = Literal["regression", "no_regression", "inconclusive"]
 
@@ -102,15 +102,14 @@ class ReleaseCheck(Struct, frozen=True):
     @property
     def place(self) -> str:
         """`where` in words, such as: where step is answer or not set."""
-        terms = (
-            f"{term.field.removeprefix(TAG_PREFIX).removesuffix('_name')} is "
-            + " or ".join(
-                sorted(str(each) for each in term.values if each is not None)
-                + ["not set"] * (None in term.values)
+        said = []
+        for term in parse_filter(self.where).terms:
+            values = sorted(str(each) for each in term.values if each is not None)
+            values += ["not set"] if None in term.values else []
+            said.append(
+                f"{term.field.removeprefix(TAG_PREFIX).removesuffix('_name')} is {' or '.join(values)}"
             )
-            for term in parse_filter(self.where).terms
-        )
-        return self.where and f"where {' and '.join(terms)}"
+        return self.where and f"where {' and '.join(said)}"
 
     @property
     def basis(self) -> str:
@@ -143,20 +142,22 @@ class ReleaseCheck(Struct, frozen=True):
             if each.severity == "alert"
             and any(fit(each))
             and each.opened_at >= self.first_seen
-            and earliest <= (each.explanation.onset or each.opened_at) <= self.current_period.last
+            and earliest <= each.began_at <= self.current_period.last
         ]
         return max(found, key=fit).incident_id if found else None
 
     @property
     def regressions(self) -> list[Cell]:
         """One cell for each metric that got worse."""
-        return list(
-            {each.change: each for each in reversed(self.cells) if each.severity == "alert"}.values()
-        )[::-1]
+        first = {each.change: each for each in reversed(self.cells) if each.severity == "alert"}
+        return list(first.values())[::-1]
 
 
-class Finding(NamedTuple):
-    """`cases` are the cells, with the calls that explain those that differ. `more` calls would likely settle it."""
+class StageResult(NamedTuple):
+    """The result on one stage's calls. `cases` are the cells, with the evidence of those that got worse.
+
+    `doubt` says why it is inconclusive, and `more` calls would likely settle that.
+    """
 
     result: Result
     cases: list[tuple[Cell, Evidence | None]]
@@ -209,7 +210,7 @@ def sides_of(rollout: Rollout, calls: MetricFrame) -> tuple[Sides | None, bool]:
     return (before, current), False
 
 
-def judge_release(sides: Sides, metrics: Sequence[Metric]) -> Finding:
+def judge_release(sides: Sides, metrics: Sequence[Metric]) -> StageResult:
     if blind := mostly_unreadable(sides):
         sides = counting_unreadable(sides[0]), counting_unreadable(sides[1])
     comparison = compare(*sides, metrics, THRESHOLDS)
@@ -223,9 +224,9 @@ def judge_release(sides: Sides, metrics: Sequence[Metric]) -> Finding:
             cell = replace(cell, usual=True)
         cases.append((cell, evidence if cell.severity == "alert" and not cell.usual else None))
     if any(evidence for _, evidence in cases):
-        return Finding("regression", cases)
+        return StageResult("regression", cases)
     if doubts:
-        return Finding("inconclusive", cases, doubts[0])
+        return StageResult("inconclusive", cases, doubts[0])
     awaited = {
         each.name: each
         for each in metrics
@@ -234,7 +235,9 @@ def judge_release(sides: Sides, metrics: Sequence[Metric]) -> Finding:
         and np.count_nonzero(trials(each, sides[0])) >= max(KNOWN_CALLS, _AWAITED_SHARE * len(sides[0]))
     }
     gaps = [
-        _gap(cell, awaited[cell.change[0]], len(sides[1])) for cell, _ in cases if cell.change[0] in awaited
+        _still_needed(cell, awaited[cell.change[0]], len(sides[1]))
+        for cell, _ in cases
+        if cell.change[0] in awaited
     ]
     for each in comparison.untested:
         if metric := awaited.get(each.metric):
@@ -242,39 +245,39 @@ def judge_release(sides: Sides, metrics: Sequence[Metric]) -> Finding:
             gaps.append(_too_few(sides, before, after, f"to test {wording.lowered(metric.label)}"))
     if found := list(filter(None, gaps)):
         return max(found, key=lambda each: each.more or math.inf)._replace(cases=cases)
-    return Finding("no_regression", cases)
+    return StageResult("no_regression", cases)
 
 
-def _too_few(sides: Sides, before: int, after: int, purpose: str) -> Finding:
+def _too_few(sides: Sides, before: int, after: int, purpose: str) -> StageResult:
     if before < THRESHOLDS.minimum_reference:
-        return Finding("inconclusive", [], f"What it replaced had too few conversations {purpose}.")
+        return StageResult("inconclusive", [], f"What it replaced had too few conversations {purpose}.")
     if not after:
-        return Finding("inconclusive", [], f"None of its calls has what is needed {purpose}.")
+        return StageResult("inconclusive", [], f"None of its calls has what is needed {purpose}.")
     more = math.ceil(len(sides[1]) * (THRESHOLDS.minimum_current / after - 1))
-    return Finding("inconclusive", [], purpose, max(more, 1))
+    return StageResult("inconclusive", [], purpose, max(more, 1))
 
 
-def _gap(cell: Cell, metric: Metric, calls: int) -> Finding | None:
+def _still_needed(cell: Cell, metric: Metric, calls: int) -> StageResult | None:
     """What it would take to rule out a loss in this cell, or None if that is done."""
     sign = 1 if metric.worse == "up" else -1
     loss, (least, most) = sign * cell.effect, sorted(sign * each for each in cell.effect_interval)
     what = f"to tell whether {wording.lowered(metric.label)} got worse"
     is_suspect = cell.direction == "worse" and THRESHOLDS.is_large(cell) and not cell.usual
     if cell.measure:
-        # The tails of a measure follow the hour, so only a shift that the engine has not cleared holds it up.
-        return Finding("inconclusive", [], what, calls) if is_suspect and cell.p_value < 0.05 else None
+        # The tails of a measure follow the hour, so only a shift that is not `usual` holds it up.
+        return StageResult("inconclusive", [], what, calls) if is_suspect and cell.p_value < 0.05 else None
     if most <= MARGIN and not (is_suspect and least > 0):
         return None
     if loss >= MARGIN or least > 0:
         figures = f"{percent(cell.reference_value)} → {percent(cell.current_value)}"
-        return Finding("inconclusive", [], f"{what} ({figures})", calls)
+        return StageResult("inconclusive", [], f"{what} ({figures})", calls)
     what = f"to rule out a loss of {100 * MARGIN:g} points in {wording.lowered(metric.label)}"
     # Of the interval's width, more calls narrow only the release's own part.
     own = cell.current_interval[sign > 0] - cell.current_value
     room = (MARGIN - loss) ** 2 - ((most - loss) ** 2 - own**2)
     if room <= 0:
-        return Finding("inconclusive", [], f"What it replaced had too few calls {what}.")
-    return Finding("inconclusive", [], what, max(1, math.ceil(calls * (own**2 / room - 1))))
+        return StageResult("inconclusive", [], f"What it replaced had too few calls {what}.")
+    return StageResult("inconclusive", [], what, max(1, math.ceil(calls * (own**2 / room - 1))))
 
 
 def _other_cause(cell: Cell, evidence: Evidence) -> str | None:
@@ -311,7 +314,7 @@ def with_regression(
 ) -> tuple[MonitorState, list[Event]]:
     """Opens a regression as the monitor's own changes, unless the monitor has told of it or calls it history."""
     assert check.current_period
-    look, end = state.next_look - 1, to_micros(check.current_period.last) // SLOT_MICROS
+    look, end = state.next_look - 1, slot_of(check.current_period.last)
     own = rollout.cells(rollups) & (rollups.slots >= rollout.start) & (rollups.slots <= end)
     metrics = {each.change[0] for each in check.regressions}
     is_told = any(
@@ -368,10 +371,6 @@ def gate_result(checks: Sequence[ReleaseCheck], *, named: bool) -> Result:
         since = max(each.first_seen for each in compared) - timedelta(microseconds=SLOT_MICROS)
         compared = [each for each in compared if each.first_seen >= since]
     results = {each.result for each in compared}
-    return (
-        "regression"
-        if "regression" in results
-        else "no_regression"
-        if results == {"no_regression"}
-        else "inconclusive"
-    )
+    if "regression" in results:
+        return "regression"
+    return "no_regression" if results == {"no_regression"} else "inconclusive"

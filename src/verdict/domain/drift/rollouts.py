@@ -12,6 +12,7 @@ from verdict.domain.drift.frame import (
     LabelColumn,
     Mask,
     MetricFrame,
+    numbered,
     undated,
     with_likely_snapshots,
 )
@@ -73,17 +74,11 @@ class Rollout(Struct, frozen=True):
 
     def marks(self, calls: MetricFrame) -> tuple[Mask, Mask, Mask]:
         """The calls in its places, and among them its own and those of what it replaced."""
-        labels = calls.labels[self.field]
-        labels = _as_answered(calls) if self.field == MODEL_NAME else labels
+        labels = _as_answered(calls) if self.field == MODEL_NAME else calls.labels[self.field]
         inside, replaced = np.zeros((2, len(calls)), bool)
         for place in self.places:
-            here = np.all(
-                [
-                    calls.labels[field].having(value)
-                    for field, value in zip(PLACES[self.field], place, strict=True)
-                ],
-                axis=0,
-            )
+            wanted = zip(PLACES[self.field], place, strict=True)
+            here = np.all([calls.labels[field].having(value) for field, value in wanted], axis=0)
             inside |= here
             if place in self.replaced:
                 replaced |= here & labels.having(self.replaced[place])
@@ -123,11 +118,10 @@ def rollouts(
 
 def _of_field(rollups: Rollups, field: str) -> Iterator[Rollout]:
     values = LabelColumn.of(rollups.values(field)).take(rollups.codes)
-    keys = list(zip(*map(rollups.values, PLACES[field]), strict=True))
-    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    places = np.array([numbers[key] for key in keys], np.int64)[rollups.codes]
+    numbers, distinct = numbered(rollups.keys(PLACES[field]))
+    places = numbers[rollups.codes]
     arrivals: dict[str, list[_Arrival]] = {}
-    for place, number in numbers.items():
+    for number, place in enumerate(distinct):
         cells = np.flatnonzero(places == number)
         slots, calls, labels = rollups.slots[cells], rollups.calls[cells], values.take(cells)
         for value, own in labels.positions():

@@ -1,6 +1,8 @@
 """Sums of calls by ten-minute slot and stratum: all that the normal range needs of them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any, Self
 
 import numpy as np
@@ -9,19 +11,10 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from verdict.domain.drift.compare import counting_unreadable
-from verdict.domain.drift.frame import (
-    Floats,
-    Ints,
-    LabelColumn,
-    Mask,
-    MetricFrame,
-    Selection,
-    combinations,
-    undated,
-)
+from verdict.domain.drift.frame import Floats, Ints, Mask, MetricFrame, Selection, combinations, undated
 from verdict.domain.drift.model import Metric, Period
 from verdict.domain.traces.filters import PROVIDER_MODEL
-from verdict.domain.values import from_micros
+from verdict.domain.values import from_micros, to_micros
 
 SLOT_MICROS = 600_000_000
 # Lengths of time, in slots.
@@ -55,6 +48,8 @@ N, TOTAL, SQUARES, PAIRS, CULPRIT = range(5)
 # So few marks cannot identify a conversation, and two of one day's still rarely share one.
 _MARKS = 2**20
 _LONGEST_CONVERSATION = 2 * DAY
+# More calls than this in the future are traffic with a wrong clock, which can still be watched.
+_STRAY_SHARE = 0.05
 
 Stratum = tuple[str | None, ...]
 # A row for each sum and a column for each cell, in the smallest type that holds them.
@@ -103,6 +98,10 @@ class Rollups(Struct, frozen=True):
         begins = np.diff(self.slots, prepend=self.slots[:1] - 1) > 0
         return self.slots[begins], np.cumsum(begins) - 1
 
+    def newest_through(self, slot: int) -> int:
+        """The time of the last call up to the end of a slot."""
+        return int(self.newest[self.slots <= slot].max())
+
     def having(self, field: str, values: Iterable[str | None]) -> Mask:
         """The cells with one of these values."""
         wanted = set(values)
@@ -143,10 +142,8 @@ class Rollups(Struct, frozen=True):
             # A cell's bad outcomes are all the culprit's if they are one conversation's. Else one is sure to be.
             culprits = np.where(own[SQUARES, cells] >= bad**2, bad, 1)
             hour_began = np.searchsorted(keys, keys - self.slots[cells] % HOUR)
-            began, totals = (
-                np.searchsorted(keys, keys - _LONGEST_CONVERSATION),
-                running(np.array([culprits, bad])),
-            )
+            began = np.searchsorted(keys, keys - _LONGEST_CONVERSATION)
+            totals = running(np.array([culprits, bad]))
             earlier, beside = totals[:, hour_began] - totals[:, began]
             # Two cells show a shared conversation only if it has the highest mark of all in both, so each pair
             # that shows stands for as many as they hold between them.
@@ -222,10 +219,38 @@ def _narrowed(sums: Floats) -> Table:
     return sums.astype(np.float32)
 
 
+def slot_of(time: datetime) -> int:
+    return to_micros(time) // SLOT_MICROS
+
+
 def period_covered(rollups: Rollups) -> Period | None:
     if not rollups:
         return None
     return Period(from_micros(int(rollups.slots[0]) * SLOT_MICROS), from_micros(int(rollups.newest.max())))
+
+
+def without_strays(rollups: Rollups, now: int) -> Rollups:
+    """Leaves out a few calls that lie over an hour after both the slot `now` and the traffic before them."""
+    later = np.unique(rollups.slots[rollups.slots > now])
+    calls = np.maximum(rollups.calls, 1)
+    for leap in later[np.diff(later, prepend=now) > HOUR].tolist():
+        if calls[rollups.slots >= leap].sum() <= max(1, _STRAY_SHARE * calls.sum()):
+            return rollups.between(ALL_TIME.start, leap)
+    return rollups
+
+
+def with_busiest_groups(rollups: Rollups, field: str, most: int) -> Rollups:
+    """Beyond the `most` busiest values of a field, calls belong to no group."""
+    values = rollups.values(field)
+    sizes: Counter[str | None] = Counter()
+    for value, calls in zip(values, np.bincount(rollups.codes, rollups.calls, len(values)), strict=True):
+        sizes[value] += int(calls)
+    del sizes[None]
+    if len(sizes) <= most:
+        return rollups
+    kept, at = dict(sizes.most_common(most)), rollups.fields.index(field)
+    strata = [each if each[at] in kept else (*each[:at], None, *each[at + 1 :]) for each in rollups.strata]
+    return Rollups.joined([replace(rollups, strata=strata)], rollups.fields)
 
 
 def bad_outcomes(metric: Metric, n: Floats, hits: Floats) -> Floats:
@@ -286,8 +311,7 @@ def roll_up(frame: MetricFrame, metrics: Iterable[Metric]) -> Rollups:
     labels = dict(frame.labels)
     if models := labels.get(MODEL):
         # A failed call may have only the name asked for, and an answered one only the dated snapshot.
-        families = LabelColumn.of(name and undated(name) for name in models.values)
-        labels[MODEL] = LabelColumn(families.codes[models.codes], families.values)
+        labels[MODEL] = models.mapped(undated)
     codes = combinations(labels.values(), len(frame))
     examples = np.unique(codes, return_index=True)[1]
     strata = [tuple(each.values[each.codes[row]] for each in labels.values()) for row in examples]

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.drift.frame import Floats, LabelColumn, MetricFrame
+from verdict.domain.drift.frame import Floats, MetricFrame
 from verdict.domain.drift.lateness import Delays, Lateness, draws
 from verdict.domain.drift.rollups import Rollups, Stratum, bad_outcomes, roll_up
 from verdict.domain.drift.scores import ScoreRule, ScoreValues, positions_in
@@ -36,8 +36,7 @@ class ScoreRollups(Struct, frozen=True):
             columns |= {rule.metric.out_of: counted} if rule.metric.out_of else {}
         labels = {field: each.take(at) for field, each in targets.labels.items()}
         if named := labels.get("step"):
-            steps = LabelColumn.of(map(step_stratum, named.values))
-            labels["step"] = LabelColumn(steps.codes[named.codes], steps.values)
+            labels["step"] = named.mapped(step_stratum)
         frame = MetricFrame(values.rows[own], values.target_at[own], targets.units[at], columns, labels)
         metrics = [rule.metric for rule in rules]
         sums = roll_up(frame, metrics).only(metrics) if len(frame) else Rollups.joined([], list(labels))

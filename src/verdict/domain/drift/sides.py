@@ -41,7 +41,6 @@ from verdict.domain.drift.rollups import (
     HOUR,
     LATENCY,
     LATENCY_DRIVERS,
-    MODEL,
     SLOT_MICROS,
     TOTAL,
     WEEK,
@@ -51,7 +50,7 @@ from verdict.domain.drift.rollups import (
     roll_up,
 )
 from verdict.domain.drift.slow_calls import SLOW_CALLS, with_slow_calls
-from verdict.domain.drift.strata import Strata, inside, is_version
+from verdict.domain.drift.strata import Strata, inside, is_rolled_out, is_version
 from verdict.domain.drift.tags import MOST_VALUES
 from verdict.domain.drift.windows import WindowTotals, cell_sums
 from verdict.domain.statistics import cohens_h
@@ -100,10 +99,10 @@ def judge_sides(
         for rare, some in _by_sample([(cell, rates[cell.metric]) for cell in own], is_whole=len(parts) == 1):
             kinds = (partial(_counted, group_by, group, metric) for metric in {None, rare})
             sides, is_thinned = sample(parts, *kinds)
-            for cell, evidence in _Judge(sides, some, thresholds, len(cells)).cells():
-                judged.append(
-                    (cell, replace(evidence, sampled=True) if evidence and is_thinned else evidence)
-                )
+            judged += [
+                (cell, replace(evidence, sampled=True) if evidence and is_thinned else evidence)
+                for cell, evidence in _LikeForLike(sides, some, thresholds, len(cells)).cells()
+            ]
         yield judged
 
 
@@ -152,7 +151,7 @@ def _has_collapsed(cell: Cell) -> bool:
 
 
 class _Departure(NamedTuple):
-    """The current calls of one scope, lying outside their range. `own`: the mix explains little of the whole."""
+    """One scope's current calls, outside their range. It is `own` if the mix explains little of the difference."""
 
     scope: TrafficSegment | None
     rose: bool
@@ -161,7 +160,7 @@ class _Departure(NamedTuple):
     own: bool
 
 
-class _Judge:
+class _LikeForLike:
     """One group's two sides, compared like with like and, if they ran apart, against the reference's range."""
 
     def __init__(
@@ -172,7 +171,9 @@ class _Judge:
         self._defining = [field for field in sides[0].labels if _defines_sides(field, *sides)]
         rollups = self._rolled_up()
         self._current = rollups.having(_SIDE, ["current"])
-        self._rollups = rollups = replace(rollups, fields=rollups.fields[:-1], strata=_unmarked(rollups))
+        # The last field tells the sides apart, and is no stratum.
+        strata = [each[:-1] for each in rollups.strata]
+        self._rollups = rollups = replace(rollups, fields=rollups.fields[:-1], strata=strata)
         self._over_time = not self._concurrent and shows_range(sides[0])
         recent = rollups.slots > sides[0].started_at.max() // SLOT_MICROS - _HISTORY
         self._history = ~self._current & (recent if self._over_time else True)
@@ -195,8 +196,8 @@ class _Judge:
                 cell = self._graded(cell, rate, found, history)
                 # Where the mix accounts for most of the whole, the change is told in the scope that has it.
                 narrow = not any(each.own for each in found) and self._in_scope(cell, rate, found)
-                return narrow or (cell, Evidence.of(cell, rate, self._sides, None))
-        return replace(cell, usual=True, severity="note"), Evidence.of(cell, rate, self._sides, None)
+                return narrow or (cell, Evidence.of(cell, rate, self._sides))
+        return replace(cell, usual=True, severity="note"), Evidence.of(cell, rate, self._sides)
 
     def _hidden(self, cell: Cell, rate: Rate) -> tuple[Cell, Evidence] | None:
         """An alert in one scope, or at a quiet hour, that the whole sides' counts do not show."""
@@ -237,9 +238,9 @@ class _Judge:
     def _histories(self, cell: Cell, rate: Rate) -> Iterator[Mask]:
         """The reference, then its part before the onset: a range that holds the change would excuse it."""
         yield self._history
-        sums, slots = self._rollups.of(rate.name), self._rollups.slots
-        if self._concurrent or not self._over_time:
+        if not self._over_time:
             return
+        sums, slots = self._rollups.of(rate.name), self._rollups.slots
         calls, hits = sums[N].astype(np.int32), sums[TOTAL].astype(np.int32)
         if onset := find_onset(slots, calls, hits, cell.effect > 0, cell.design_effect):
             yield from self._early(rate, slots[onset.earliest])
@@ -263,7 +264,7 @@ class _Judge:
             sides = before if len(before) >= self._thresholds.minimum_reference else self._sides[0], after
             for own in compare(*sides, [rate.metric], self._thresholds).cells:
                 if own.metric == cell.metric and own.effect and rate.metric_rose(own.effect > 0) == each.rose:
-                    return cell, replace(Evidence.of(own, rate, sides, None), scope=each.scope)
+                    return cell, replace(Evidence.of(own, rate, sides), scope=each.scope)
         return None
 
     def _departures(self, rate: Rate, history: Mask, *, known: bool) -> Iterator[_Departure]:
@@ -380,16 +381,12 @@ class _Judge:
         """Whether the current side has a version or model that the history lacks."""
         rollups = self._rollups
         old, new = (np.unique(rollups.codes[cells]) for cells in (history, self._current))
-        columns = (rollups.values(field) for field in rollups.fields if field == MODEL or is_version(field))
+        columns = (rollups.values(field) for field in rollups.fields if is_rolled_out(field))
         return any({values[code] for code in new} - {values[code] for code in old} for values in columns)
 
 
 def _tail_metric(rate: Rate) -> Metric:
     return Metric(rate.name, rate.metric.label, rate.metric.eligible)
-
-
-def _unmarked(rollups: Rollups) -> list[tuple[str | None, ...]]:
-    return [stratum[:-1] for stratum in rollups.strata]
 
 
 def shows_range(reference: MetricFrame) -> bool:

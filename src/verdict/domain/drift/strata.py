@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.drift.frame import Floats, Ints, LabelColumn, Mask
+from verdict.domain.drift.frame import Floats, Ints, LabelColumn, Mask, numbered
 from verdict.domain.drift.model import TrafficSegment
 from verdict.domain.drift.rollups import ERRORS, MODEL, REFUSALS, TOTAL, N, Rollups, Stratum, add_up
 from verdict.domain.traces.filters import TAG_PREFIX
@@ -33,6 +33,11 @@ def is_version(field: str) -> bool:
     return bool(_VERSION.search(field))
 
 
+def is_rolled_out(field: str) -> bool:
+    """Whether one value of the field takes over from another, as a release or a model does."""
+    return field == MODEL or is_version(field)
+
+
 class Strata(Struct, frozen=True):
     """The strata of some rollups, sorted into kinds and scopes.
 
@@ -57,7 +62,7 @@ class Strata(Struct, frozen=True):
         """`history` marks the cells to learn from. The fields in `always` divide the traffic however thinly."""
         calls = add_up(rollups.codes, _activity(rollups) * history, len(rollups.strata))
         fields = _dividing_fields(rollups, history, calls, always)
-        kinds, names = _numbered(rollups, fields)
+        kinds, names = numbered(rollups.keys(fields))
         scopes: list[TrafficSegment | None] = [None]
         members: list[Floats] = [np.ones(len(kinds))]
         member_kinds: list[Floats] = [np.ones(len(names))]
@@ -82,12 +87,6 @@ def _activity(rollups: Rollups) -> Floats:
     return np.maximum(rollups.calls, 1)
 
 
-def _numbered(rollups: Rollups, fields: Sequence[str]) -> tuple[Ints, list[Stratum]]:
-    names: dict[Stratum, int] = {}
-    numbers = [names.setdefault(key, len(names)) for key in rollups.keys(fields)]
-    return np.array(numbers, np.int64), list(names)
-
-
 def _dividing_fields(rollups: Rollups, history: Mask, calls: Floats, always: Sequence[str]) -> list[str]:
     def seen(field: str) -> set[str | None]:
         return {value for value, count in zip(rollups.values(field), calls, strict=True) if count}
@@ -97,7 +96,7 @@ def _dividing_fields(rollups: Rollups, history: Mask, calls: Floats, always: Seq
     for field in sorted(others, key=lambda field: (len(seen(field)), field)):
         if not any(seen(field)) or _records_outcome(rollups, history, field):
             continue
-        sizes = np.bincount(_numbered(rollups, [*chosen, field])[0], calls)
+        sizes = np.bincount(numbered(rollups.keys([*chosen, field]))[0], calls)
         if sizes[sizes >= KNOWN_CALLS].sum() >= _KNOWN_SHARE * sizes.sum():
             chosen.append(field)
     return chosen
@@ -106,7 +105,7 @@ def _dividing_fields(rollups: Rollups, history: Mask, calls: Floats, always: Seq
 def _records_outcome(rollups: Rollups, history: Mask, field: str) -> bool:
     if not field.startswith(TAG_PREFIX):
         return False
-    values = _numbered(rollups, [field])[0][rollups.codes]
+    values = numbered(rollups.values(field))[0][rollups.codes]
     for name in (name for name in _OUTCOMES if rollups.table(name)[TOTAL].any()):
         n, hits = (np.bincount(values, rollups.of(name, row) * history) for row in (N, TOTAL))
         if hits[hits >= _NEARLY_ALWAYS * n].sum() > hits.sum() / 2:

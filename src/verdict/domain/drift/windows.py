@@ -31,7 +31,6 @@ from verdict.domain.drift.rollups import (
     DAY,
     ERRORS,
     HOUR,
-    MODEL,
     PAIRS,
     SQUARES,
     TOTAL,
@@ -40,7 +39,7 @@ from verdict.domain.drift.rollups import (
     grid,
     running,
 )
-from verdict.domain.drift.strata import Strata, inside, is_version
+from verdict.domain.drift.strata import Strata, inside, is_rolled_out, is_version
 
 # A third of a window with fewer calls than this has no say in whether a change lasted.
 _FEWEST_IN_A_THIRD = 3
@@ -74,6 +73,11 @@ def cell_sums(metric: Metric, sums: Floats, normal: NormalRange | None, cells: M
     return n, total, n * expected, squares, pairs, n * explained, n * doubt
 
 
+def _window_ends(looks: Ints, widths: Ints) -> Ints:
+    """The slot after each window, with a row for each look and a column for each width."""
+    return np.broadcast_to(looks[:, None] + 1, (len(looks), len(widths)))
+
+
 class WindowTotals:
     """Running totals by scope, from which the totals of any window are two look-ups."""
 
@@ -85,8 +89,7 @@ class WindowTotals:
     def plain(self, starts: Ints, ends: Ints) -> Totals:
         """For every scope, only the sums that an effect needs."""
         first, last = self._columns(starts), self._columns(ends)
-        n, observed, expected = self._by_scope[:3].take(last, axis=2) - self._by_scope[:3].take(first, axis=2)
-        return Totals(n, observed, expected, n, n, n)
+        return Totals(*self._by_scope[:3].take(last, axis=2) - self._by_scope[:3].take(first, axis=2))
 
     def of(self, scopes: Ints | int, starts: Ints | int, ends: Ints | int) -> Totals:
         """The totals of each scope from its start up to its end."""
@@ -166,7 +169,7 @@ class WindowSearch:
             return None
         free = ~masked(changes, self._rollups)
         sums = self._sums(self._lasting, free)
-        ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(WINDOWS)))
+        ends = _window_ends(looks, WINDOWS)
         plain = sums.plain(ends - WINDOWS, ends)
         size = relative_effects(self._metric, plain, self._thresholds)
         large = np.abs(size) >= (_BRIEF_MEASURE_GATES if self._metric.unit else _BRIEF_RATE_GATES)
@@ -201,16 +204,16 @@ class WindowSearch:
         whole = effects(self._metric, sums.of(scopes, ends - widths, ends))
         starts = ends - widths // 3 * np.arange(1, 4)[:, None]
         thirds = sums.of(scopes, starts, starts + widths // 3)
-        heard = thirds.n >= _FEWEST_IN_A_THIRD
+        counts = thirds.n >= _FEWEST_IN_A_THIRD
         agree = effects(self._metric, thirds) * np.sign(whole) > np.abs(whole) / 3
-        return np.asarray((heard & agree).sum(axis=0) >= np.maximum(2, heard.sum(axis=0)))
+        return np.asarray((counts & agree).sum(axis=0) >= np.maximum(2, counts.sum(axis=0)))
 
     def _outage(self, changes: list[Change], looks: Ints) -> tuple[int, Change] | None:
         if self._metric.name != ERRORS:
             return None
         free = ~masked((change for change in changes if change.rose), self._rollups)
         sums = self._sums(self._raw, free, unknown_as_zero=True)
-        ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(OUTAGE_WINDOWS)))
+        ends = _window_ends(looks, OUTAGE_WINDOWS)
         plain = sums.plain(ends - OUTAGE_WINDOWS, ends)
         scopes, positions, windows = np.nonzero(plain.observed >= OUTAGE_RATE * np.maximum(plain.n, 1))
         end, width = looks[positions] + 1, OUTAGE_WINDOWS[windows]
@@ -220,23 +223,22 @@ class WindowSearch:
         best = found[np.argmin(end[found])]
         look = int(end[best]) - 1
         onset = self._onset(sums, int(scopes[best]), look, int(width[best]), 1)
-        return look, replace(
-            self._opened(sums, self._narrowest(sums, onset, look, 1, None), onset, look), outage=True
-        )
+        scope = self._narrowest(sums, onset, look, 1, None)
+        return look, replace(self._opened(sums, scope, onset, look), outage=True)
 
     def _followed(self, change: Change, looks: Ints) -> tuple[int, Change] | None:
         """The first look at which an open change recovers, gets much worse or, being a note, becomes normal."""
-        cells, sign = change.cells(self._rollups), 1 if change.rose else -1
+        cells = change.cells(self._rollups)
         sums = self._sums(self._raw, cells, unknown_as_zero=change.outage)
         scope = self._strata.scopes.index(change.scope) if change.scope in self._strata.scopes else 0
-        ends = np.broadcast_to(looks[:, None] + 1, (len(looks), len(WINDOWS)))
+        ends = _window_ends(looks, WINDOWS)
         news: list[tuple[int, Change]] = []
 
         back = self._recovered(change, sums, scope, ends)
         if back.any():
             look = int(looks[back.any(axis=1)][0])
             news.append((look, replace(change, ended=look)))
-        if self._metric.name == ERRORS and sign > 0 and (calm := self._outside_outage(change, sums)):
+        if self._metric.name == ERRORS and change.rose and (calm := self._outside_outage(change, sums)):
             since, level = calm
             starts = np.clip(looks[:, None] + 1 - OUTAGE_WINDOWS, since, None)
             totals = sums.of(0, np.minimum(starts, looks[:, None] + 1), looks[:, None] + 1)
@@ -253,7 +255,7 @@ class WindowSearch:
         return min(news, key=lambda each: each[0], default=None)
 
     def _outside_outage(self, change: Change, sums: WindowTotals) -> tuple[int, float] | None:
-        """The slot from which an outage would be news, and the rate of errors before it. The last must have eased."""
+        """The slot from which an outage would be a new one, and the rate of errors before it. None during one."""
         if change.deviation.observed < OUTAGE_RATE:
             return change.reported + 1, change.deviation.observed
         ends = np.arange(max(change.reported + 1, self._span.start) + HOUR, self._span.stop + 1)
@@ -282,7 +284,8 @@ class WindowSearch:
         return look, replace(ended, accepted=replace(ended.accepted, deviation=back))
 
     def _recovered(self, change: Change, sums: WindowTotals, scope: int, ends: Ints) -> Mask:
-        totals, sign = sums.of(0, ends - WINDOWS, ends), 1 if change.rose else -1
+        """The windows that show the change to be over."""
+        totals, sign = sums.of(0, ends - WINDOWS, ends), change.sign
         # The level when it was reported is the highest of many looks, so the calls since then count too.
         reported = sign * change.deviation.shift(self._metric)
         shown = np.minimum(reported, sign * sums.of(0, change.onset, ends).shift)
@@ -295,9 +298,10 @@ class WindowSearch:
         return np.asarray(after & near & (totals.n > 0) & (sign * gap < -_RECOVERY_SCORE))
 
     def _grown(self, change: Change, cells: Mask, scope: int, ends: Ints) -> Mask:
+        """The windows that show the change to have got much worse."""
         if not (normal := self._normal):
             return np.zeros(ends.shape, bool)
-        sums, sign = self._sums(self._lasting, cells), 1 if change.rose else -1
+        sums, sign = self._sums(self._lasting, cells), change.sign
         totals, shift = sums.of(0, ends - WINDOWS, ends), change.deviation.shift(self._metric)
         reported = effects(self._metric, totals._replace(observed=totals.expected + totals.n * shift))
         worse = sign * effects(self._metric, totals) >= _GROWTH * sign * reported
@@ -312,16 +316,13 @@ class WindowSearch:
     ) -> Floats:
         """Scores against the expectation moved by `shift`."""
         moved = totals._replace(expected=totals.expected + totals.n * shift, doubt=0 * totals.doubt)
-        return scores(
-            self._metric, moved, noise, wander, self._normal.conversation_calls if self._normal else 1
-        )
+        conversation_calls = self._normal.conversation_calls if self._normal else 1
+        return scores(self._metric, moved, noise, wander, conversation_calls)
 
     def _evidence(self, totals: Totals, sign: float) -> Floats:
         """Scores by sampling noise alone, for ranking."""
-        plain = totals._replace(
-            expected=totals.expected + 1e-3 * totals.n, squares=0 * totals.n, pairs=0 * totals.n
-        )
-        return np.asarray(sign * scores(self._metric, plain._replace(doubt=0 * totals.n), 1.0, 0.0, 1))
+        plain = Totals(totals.n, totals.observed, totals.expected + 1e-3 * totals.n)
+        return np.asarray(sign * scores(self._metric, plain, 1.0, 0.0, 1))
 
     def _onset(self, sums: WindowTotals, scope: int, look: int, width: int, sign: float) -> int:
         """The latest start from which the calls depart most clearly."""
@@ -346,29 +347,25 @@ class WindowSearch:
     def _opened(self, sums: WindowTotals, scope: int, onset: int, look: int) -> Change:
         deviation = Deviation.of(self._metric, sums.of(scope, onset, look + 1))
         cause = self._cause(sums, scope, onset, look)
-        direction, severity = self._graded(
-            deviation, self._strata.scopes[scope], cause, range(onset, look + 1)
-        )
-        newest = int(self._rollups.newest[self._rollups.slots <= look].max())
+        segment = self._strata.scopes[scope]
+        direction, severity = self._graded(deviation, segment, cause, range(onset, look + 1))
         return Change(
             metric=self._metric.name,
-            scope=self._strata.scopes[scope],
+            scope=segment,
             rose=deviation.observed > deviation.expected,
             direction=direction,
             severity=severity,
             onset=onset,
             opened=look,
-            opened_at=newest,
+            opened_at=self._rollups.newest_through(look),
             reported=look,
             deviation=deviation,
             cause=cause,
         )
 
     def _regraded(self, change: Change, sums: WindowTotals, start: int, look: int) -> Change:
-        deviation, cause = (
-            Deviation.of(self._metric, sums.of(0, start, look + 1)),
-            change.cause or self._cause(sums, 0, start, look),
-        )
+        deviation = Deviation.of(self._metric, sums.of(0, start, look + 1))
+        cause = change.cause or self._cause(sums, 0, start, look)
         change = replace(change, reported=look, deviation=deviation, cause=cause)
         direction, severity = self._graded(deviation, change.scope, cause, range(start, look + 1))
         return replace(change, direction=direction, severity=severity) if severity == "alert" else change
@@ -393,7 +390,7 @@ class WindowSearch:
 
     def _arrival(self, scope: TrafficSegment | None) -> float:
         """The slot of a version's or model's first call, if other calls came before it."""
-        if scope is None or not (scope.field == MODEL or is_version(scope.field)):
+        if scope is None or not is_rolled_out(scope.field):
             return -np.inf
         first = self._first_slot(scope)
         return first if first > self._rollups.slots[0] + HOUR else -np.inf

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from verdict.domain.clusters.assignment import Candidate
 from verdict.domain.clusters.lifecycle import ActiveVersion, VersionEvent
-from verdict.domain.clusters.model import Assignment, Reason, Selector, Version, VersionCounts
+from verdict.domain.clusters.model import Assignment, Reason, Selector, Version
 from verdict.domain.clusters.reports import ClusterExample, ModelShare, Traffic
 from verdict.domain.ports.embedder import Vectors
 
@@ -71,8 +71,6 @@ class ClusterRepository(Protocol):
     async def save_assignments(self, tenant_id: str, version_id: str, decided: Decided) -> int:
         """Leaves out traces that were assigned, changed or deleted meanwhile, and counts the rest."""
 
-    async def fitted_counts(self, tenant_id: str, version_id: str) -> VersionCounts: ...
-
     async def embeddings(
         self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]
     ) -> dict[int, Vectors]: ...
@@ -80,7 +78,9 @@ class ClusterRepository(Protocol):
     async def save_embeddings(self, tenant_id: str, fingerprint: str, vectors: Mapping[int, Vectors]) -> None:
         """Caches vectors at 16 bits a number, for as long as their messages are stored."""
 
-    async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
+    async def reasons(
+        self, tenant_id: str, version_id: str, *, fitted_only: bool = False
+    ) -> dict[Reason | None, int]:
         """How many assignments have each reason. Those in a cluster have none."""
 
     async def traffic(self, tenant_id: str, version_id: str, now: datetime) -> dict[str, Traffic]: ...

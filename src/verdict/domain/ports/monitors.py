@@ -7,20 +7,13 @@ from msgspec import Struct
 
 from verdict.domain.drift.cohorts import CohortState
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
-from verdict.domain.drift.policy import (
-    Incident,
-    IncidentEvent,
-    Look,
-    Monitor,
-    Policy,
-    PolicyPreview,
-)
+from verdict.domain.drift.policy import Incident, IncidentEvent, Look, Monitor, Policy, PolicyPreview
 
 
 class MonitorChanges(Struct):
-    """What is committed together with a monitor. Without a `watch`, the stored cohorts stay."""
+    """What is committed together with a monitor. Without `cohorts`, the stored ones stay."""
 
-    watch: CohortState | None = None
+    cohorts: CohortState | None = None
     looks: list[Look] = []
     events: list[IncidentEvent] = []
 
@@ -28,24 +21,21 @@ class MonitorChanges(Struct):
 class MonitorRepository(Protocol):
     """Stores monitors with their policies, looks and incidents."""
 
-    async def add_preview(self, tenant_id: str, preview: PolicyPreview, watch: CohortState | None) -> None:
-        """Only a monitor of cohorts has a `watch`.
-
-        Only the newest candidates of each name are kept.
-        """
+    async def add_preview(self, tenant_id: str, preview: PolicyPreview, cohorts: CohortState | None) -> None:
+        """Only the newest candidates of each name are kept."""
 
     async def preview(self, tenant_id: str, policy_id: str) -> PolicyPreview | None: ...
 
     async def candidates(self, tenant_id: str) -> list[Policy]:
         """Policies that were never activated, newest first."""
 
-    async def first_watch(self, tenant_id: str, policy_id: str) -> CohortState | None:
+    async def first_cohorts(self, tenant_id: str, policy_id: str) -> CohortState | None:
         """As it was previewed, before any look."""
 
     async def monitors(self, tenant_id: str) -> list[Monitor]:
         """By name, each with its open incidents."""
 
-    async def watch(self, tenant_id: str, monitor: Monitor) -> CohortState | None:
+    async def cohorts(self, tenant_id: str, monitor: Monitor) -> CohortState | None:
         """None if the monitor has been revised since it was read."""
 
     async def save(self, tenant_id: str, monitor: Monitor, changes: MonitorChanges) -> bool:

@@ -89,14 +89,11 @@ class Batch(Struct, frozen=True):
         texts = labels.pop(_TAGS)
         tags = [TAGS_DECODER.decode(text or "{}") for text in texts.values]
         for key in census.observe(tags):
-            values = LabelColumn.of(each.get(key) for each in tags)
-            labels[TAG_PREFIX + key] = LabelColumn(values.codes[texts.codes], values.values)
+            labels[TAG_PREFIX + key] = LabelColumn.of(each.get(key) for each in tags).take(texts.codes)
         return cls(replace(facts, labels=labels), np.array([row[numbers:end] for row in rows], float).T)
 
     def rollups(self) -> Rollups:
-        named = self.facts.labels["step"]
-        steps = LabelColumn.of(map(step_stratum, named.values))
-        labels = {**self.facts.labels, "step": LabelColumn(steps.codes[named.codes], steps.values)}
+        labels = {**self.facts.labels, "step": self.facts.labels["step"].mapped(step_stratum)}
         return roll_up(replace(self.facts, labels=labels), TRACE_METRICS)
 
     def packed(self, census: TagCensus) -> Iterator[tuple[int, tuple[bytes, bytes | None, bytes | None]]]:

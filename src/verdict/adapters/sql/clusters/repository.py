@@ -13,15 +13,7 @@ from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.adapters.sql.traces.messages import load_messages
 from verdict.domain.clusters.assignment import Candidate, window
 from verdict.domain.clusters.lifecycle import ActiveVersion, VersionEvent
-from verdict.domain.clusters.model import (
-    Assignment,
-    Cluster,
-    Reason,
-    Selector,
-    Version,
-    VersionCounts,
-    counts_of,
-)
+from verdict.domain.clusters.model import Assignment, Cluster, Reason, Selector, Version
 from verdict.domain.clusters.reports import (
     BASELINE_WINDOW,
     CURRENT_WINDOW,
@@ -193,10 +185,7 @@ class SqlClusterRepository(SqlRepository):
         self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
     ) -> list[Candidate]:
         within = self._within(tenant_id, selector, cutoff)
-        async with self._database.read() as tx:
-            return await _select_candidates(
-                tx, f"{within.text} ORDER BY {_SHUFFLED} LIMIT ?", *within.params, limit
-            )
+        return await self._candidates(f"{within.text} ORDER BY {_SHUFFLED} LIMIT ?", *within.params, limit)
 
     async def one_of_each_key(
         self, tenant_id: str, selector: Selector, cutoff: datetime, limit: int
@@ -204,19 +193,20 @@ class SqlClusterRepository(SqlRepository):
         within = self._within(tenant_id, selector, cutoff)
         key = field_sql(self._database.dialect, TAG_PREFIX + INTENT_TAG)
         latest = f"SELECT MAX(t.id) FROM traces t WHERE {within.text} GROUP BY {key.text} LIMIT ?"
-        async with self._database.read() as tx:
-            return await _select_candidates(
-                tx, f"t.tenant_id = ? AND t.id IN ({latest})", tenant_id, *within.params, *key.params, limit
-            )
+        params = tenant_id, *within.params, *key.params, limit
+        return await self._candidates(f"t.tenant_id = ? AND t.id IN ({latest})", *params)
 
     async def latest(self, tenant_id: str, limit: int) -> list[Candidate]:
         own = condition(self._database.dialect, tenant_id, Filter().for_application())
-        async with self._database.read() as tx:
-            return await _select_candidates(tx, f"{own.text} ORDER BY t.id DESC LIMIT ?", *own.params, limit)
+        return await self._candidates(f"{own.text} ORDER BY t.id DESC LIMIT ?", *own.params, limit)
 
     async def messages(self, tenant_id: str, message_ids: Sequence[int]) -> dict[int, Any]:
         async with self._database.read() as tx:
             return await load_messages(tx, tenant_id, message_ids)
+
+    async def _candidates(self, condition: str, *params: Any) -> list[Candidate]:
+        async with self._database.read() as tx:
+            return await _select_candidates(tx, condition, *params)
 
     def _within(self, tenant_id: str, selector: Selector, cutoff: datetime) -> Sql:
         return condition(self._database.dialect, tenant_id, window(selector, cutoff))
@@ -236,10 +226,6 @@ class SqlClusterRepository(SqlRepository):
     async def save_assignments(self, tenant_id: str, version_id: str, decided: Decided) -> int:
         async with self._database.write(tenant_id) as tx:
             return await _insert_assignments(tx, tenant_id, version_id, decided, fitted=False)
-
-    async def fitted_counts(self, tenant_id: str, version_id: str) -> VersionCounts:
-        async with self._database.read() as tx:
-            return counts_of(await _count_by_reason(tx, tenant_id, version_id, fitted_only=True))
 
     async def embeddings(
         self, tenant_id: str, fingerprint: str, message_ids: Sequence[int]
@@ -266,9 +252,18 @@ class SqlClusterRepository(SqlRepository):
                 ],
             )
 
-    async def reasons(self, tenant_id: str, version_id: str) -> dict[Reason | None, int]:
-        async with self._database.read() as tx:
-            return await _count_by_reason(tx, tenant_id, version_id, fitted_only=False)
+    async def reasons(
+        self, tenant_id: str, version_id: str, *, fitted_only: bool = False
+    ) -> dict[Reason | None, int]:
+        own = "FROM cluster_assignments WHERE tenant_id = ? AND version_id = ? AND fitted >= ?"
+        rows = await self._fetch(
+            f"""
+            SELECT reason, COUNT(*) {own} AND reason IS NOT NULL GROUP BY reason
+            UNION ALL SELECT NULL, COUNT(*) {own} AND cluster_id IS NOT NULL
+            """,
+            *(tenant_id, version_id, int(fitted_only)) * 2,
+        )
+        return {reason and Reason(reason): count for reason, count in rows}
 
     async def traffic(self, tenant_id: str, version_id: str, now: datetime) -> dict[str, Traffic]:
         edges = now - CURRENT_WINDOW - BASELINE_WINDOW, now - CURRENT_WINDOW, now
@@ -339,29 +334,12 @@ async def _select_candidates(tx: Transaction, condition: str, *params: Any) -> l
     return [Candidate(*row) for row in rows]
 
 
-async def _count_by_reason(
-    tx: Transaction, tenant_id: str, version_id: str, *, fitted_only: bool
-) -> dict[Reason | None, int]:
-    own = "FROM cluster_assignments WHERE tenant_id = ? AND version_id = ? AND fitted >= ?"
-    rows = await tx.fetch(
-        f"""
-        SELECT reason, COUNT(*) {own} AND reason IS NOT NULL GROUP BY reason
-        UNION ALL SELECT NULL, COUNT(*) {own} AND cluster_id IS NOT NULL
-        """,
-        *(tenant_id, version_id, int(fitted_only)) * 2,
-    )
-    return {reason and Reason(reason): count for reason, count in rows}
-
-
 async def _insert_assignments(
     tx: Transaction, tenant_id: str, version_id: str, decided: Decided, *, fitted: bool
 ) -> int:
     rows = [candidate.row for candidate, _ in decided]
-    still_waiting = set(
-        await _select_candidates(
-            tx, f"t.tenant_id = ? AND t.id IN ? AND {_UNASSIGNED}", tenant_id, rows, version_id
-        )
-    )
+    unassigned = f"t.tenant_id = ? AND t.id IN ? AND {_UNASSIGNED}"
+    still_waiting = set(await _select_candidates(tx, unassigned, tenant_id, rows, version_id))
     fresh = [
         (tenant_id, candidate.row, version_id, int(fitted), *_ASSIGNMENT.row(assignment))
         for candidate, assignment in decided
@@ -402,12 +380,8 @@ async def _active_version(tx: Transaction, tenant_id: str) -> ActiveVersion:
 
 async def _record(tx: Transaction, tenant_id: str, event: VersionEvent) -> None:
     (row_id,) = await tx.next_ids(1)
-    await tx.execute(
-        insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns)),
-        tenant_id,
-        row_id,
-        *_EVENT.row(event),
-    )
+    insert = insert_sql("cluster_events", ("tenant_id", "id", *_EVENT.columns))
+    await tx.execute(insert, tenant_id, row_id, *_EVENT.row(event))
 
 
 async def _by_digest(tx: Transaction, tenant_id: str, message_ids: Sequence[int]) -> dict[str, int]:

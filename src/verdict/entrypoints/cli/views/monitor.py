@@ -14,7 +14,7 @@ from verdict.entrypoints.cli.output import print_json, say
 from verdict.entrypoints.cli.views.comparison import print_detail, print_differences, print_gaps
 from verdict.entrypoints.cli.views.prompts import print_edits
 
-_INTERNAL = ("cursor", "revision", "watch")
+_INTERNAL = ("cursor", "revision", "checkpoint")
 _ENDINGS = {
     "recovered": "recovered",
     "new_baseline": "accepted as the new baseline",
@@ -40,7 +40,7 @@ def show_monitor(monitor: Monitor, as_json: bool, verbose: bool = False) -> None
     for incident in monitor.incidents:
         if incident.state == "open":
             _print_incident(incident, verbose)
-    if monitor.comparison and not monitor.watch:
+    if monitor.comparison and not monitor.checkpoint:
         print_gaps(monitor.comparison, verbose)
     _print_reach(monitor.detectable, monitor.blind_spots)
     if resolved := [each for each in monitor.incidents if each.state == "resolved"]:
@@ -144,7 +144,7 @@ def _print_headline(monitor: Monitor) -> None:
         looks, late = count(monitor.looks, "look"), count(monitor.late_units, "late arrival")
         scope = f", where {policy.settings.where}" if policy.settings.where else ""
         say(f"  Policy {policy.policy_id}{scope}: {looks}, {late}", dim=True)
-    if monitor.watch and monitor.watched_through:
+    if monitor.checkpoint and monitor.watched_through:
         learned, newest = count(monitor.reference_units, "call"), wording.moment(monitor.watched_through)
         say(f"  It has learned from {learned}, and looked at those up to {newest}.", dim=True)
     if monitor.reason:

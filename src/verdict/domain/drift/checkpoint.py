@@ -1,6 +1,5 @@
-"""Feeding a normal-range monitor from a store that keeps changing: late data, stray dates and live traffic."""
+"""What a normal-range monitor keeps between runs, to follow a store that has late data and live traffic."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -12,8 +11,18 @@ from verdict.domain.drift.changes import Change, Event, MonitorState
 from verdict.domain.drift.detection import HISTORY, Rules, advance, first_needed, start
 from verdict.domain.drift.frame import Ints, Mask, MetricFrame
 from verdict.domain.drift.model import Comparison, Metric
-from verdict.domain.drift.rollups import ALL_TIME, DAY, ERRORS, HOUR, SLOT_MICROS, TOTAL, WEEK, N, Rollups
-from verdict.domain.values import to_micros
+from verdict.domain.drift.rollups import (
+    ALL_TIME,
+    DAY,
+    ERRORS,
+    HOUR,
+    SLOT_MICROS,
+    TOTAL,
+    WEEK,
+    N,
+    Rollups,
+    slot_of,
+)
 
 # An hour is looked at again for judgments and scores this late. Calls over a day late are a backfill.
 _LATENESS = WEEK
@@ -21,15 +30,9 @@ _LATE_CALLS = DAY
 # Calls are live once they have come on time in this many slots, with the monitor there to see it.
 _LIVE_SLOTS = 3
 _ON_TIME = 2
-# More calls than this in the future are traffic with a wrong clock, which can still be watched.
-_STRAY_SHARE = 0.05
 # The newest calls count on their own once they are this many, and about a minute of the recent traffic.
 _FEWEST_IN_TAIL = 20
 _RECENT = 6 * HOUR
-
-
-def slot_of(time: datetime) -> int:
-    return to_micros(time) // SLOT_MICROS
 
 
 class HourCounts(Struct, frozen=True, array_like=True):
@@ -52,7 +55,7 @@ class Followed(Struct, frozen=True):
     calls: int = 0
 
 
-class Watch(Struct, frozen=True):
+class Checkpoint(Struct, frozen=True):
     """What a monitor on a normal range keeps between runs. Times are slots.
 
     `state` is None until there is a call. `hours` holds each recent hour's counts as the last run saw them, and
@@ -69,7 +72,7 @@ class Watch(Struct, frozen=True):
     releases: dict[str, int | None] = {}
 
     @classmethod
-    def after(cls, preview: Comparison, split: bool, since: datetime | None) -> "Watch":
+    def after(cls, preview: Comparison, split: bool, since: datetime | None) -> "Checkpoint":
         """Starts at a preview's newest call, with all of its calls as history.
 
         If it is `split`, or found a regression that nobody accepted `since`, only the reference is history,
@@ -87,7 +90,9 @@ class Watch(Struct, frozen=True):
         born = min(max(slot_of(periods[0].first), started - HISTORY), started)
         return cls(replace(start(born, started), next_look=newest), newest)
 
-    def resumed(self, newest_time: int, changes: Sequence[Change], followed: dict[int, Followed]) -> "Watch":
+    def resumed(
+        self, newest_time: int, changes: Sequence[Change], followed: dict[int, Followed]
+    ) -> "Checkpoint":
         """Moved on to a later call, with incidents that another method opened."""
         look = newest_time // SLOT_MICROS
         state = self.state or start(look, look)
@@ -107,7 +112,7 @@ class Watch(Struct, frozen=True):
         again = max(self.first_look, self.state.next_look - _LATENESS)
         return range(first_needed(replace(self.state, next_look=again)), ALL_TIME.stop)
 
-    def having_seen(self, times: Ints, newest_time: int, now: int) -> "Watch":
+    def having_seen(self, times: Ints, newest_time: int, now: int) -> "Checkpoint":
         """Notes whether the calls since the last run came on time. A batch import brings some that did not."""
         slots, on_time = times[times > newest_time] // SLOT_MICROS, self.on_time
         if len(slots) and self.last_run is not None:
@@ -117,7 +122,7 @@ class Watch(Struct, frozen=True):
                 on_time = min(on_time + 1, _LIVE_SLOTS)
         return replace(self, last_run=now, on_time=on_time)
 
-    def advanced(self, rollups: Rollups, rules: Rules, now: int) -> tuple["Watch", list[Event]]:
+    def advanced(self, rollups: Rollups, rules: Rules, now: int) -> tuple["Checkpoint", list[Event]]:
         """Takes the looks that are due, and again those whose hours have changed since they were taken."""
         first, last = int(rollups.slots[0]), int(rollups.slots[-1])
         state = self.state or start(first, max(first, last - HISTORY))
@@ -138,7 +143,7 @@ class Watch(Struct, frozen=True):
         kept = {hour: counts for hour, counts in hours.items() if hour >= (until - _LATENESS) // HOUR}
         return replace(self, state=state, first_look=first_look, hours=kept), events
 
-    def without(self, incidents: list[int]) -> "Watch":
+    def without(self, incidents: list[int]) -> "Checkpoint":
         """With these incidents ended. Their calls stay out of the range, so a change that goes on opens again."""
         if self.state is None:
             return self
@@ -165,30 +170,6 @@ def _hourly_counts(rollups: Rollups, metrics: tuple[Metric, ...]) -> dict[int, H
         for row in (N,) if metric.unit else (N, TOTAL):
             counts[row] += np.bincount(positions, sums[row]).round().astype(np.int64)
     return {hour: HourCounts(*own) for hour, own in zip(hours.tolist(), counts.T.tolist(), strict=True)}
-
-
-def without_strays(rollups: Rollups, now: int) -> Rollups:
-    """Leaves out a few calls that lie over an hour after both the slot `now` and the traffic before them."""
-    later = np.unique(rollups.slots[rollups.slots > now])
-    calls = np.maximum(rollups.calls, 1)
-    for leap in later[np.diff(later, prepend=now) > HOUR].tolist():
-        if calls[rollups.slots >= leap].sum() <= max(1, _STRAY_SHARE * calls.sum()):
-            return rollups.between(ALL_TIME.start, leap)
-    return rollups
-
-
-def with_busiest_groups(rollups: Rollups, field: str, most: int) -> Rollups:
-    """Beyond the `most` busiest values of a field, calls belong to no group."""
-    values = rollups.values(field)
-    sizes: Counter[str | None] = Counter()
-    for value, calls in zip(values, np.bincount(rollups.codes, rollups.calls, len(values)), strict=True):
-        sizes[value] += int(calls)
-    del sizes[None]
-    if len(sizes) <= most:
-        return rollups
-    kept, at = dict(sizes.most_common(most)), rollups.fields.index(field)
-    strata = [each if each[at] in kept else (*each[:at], None, *each[at + 1 :]) for each in rollups.strata]
-    return Rollups.joined([replace(rollups, strata=strata)], rollups.fields)
 
 
 def may_hide_outage(state: MonitorState, rollups: Rollups) -> bool:
