@@ -45,6 +45,11 @@ def first(fields: Fields, *names: str) -> Any:
     return None
 
 
+def words(names: str) -> tuple[str, ...]:
+    """A long list of field names, written as text."""
+    return tuple(names.split())
+
+
 def text(value: Any) -> str | None:
     """A string that is not empty, or the value of a string enum."""
     return str.__str__(value) or None if isinstance(value, str) else None

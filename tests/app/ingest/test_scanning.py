@@ -8,7 +8,7 @@ from tests.support.store_files import readable
 from tests.support.telemetry import Imported
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
 from verdict.adapters.sql.ingest.records import RecordWriter
-from verdict.app.ingest.histories import PreviewHistories
+from verdict.app.ingest.histories import preview_roots
 from verdict.domain.errors import StoreUnavailableError
 from verdict.domain.ingest.histories.transcript import Source
 from verdict.entrypoints.services import open_store
@@ -186,7 +186,7 @@ def test_only_transcripts_are_listed_from_a_home_or_its_folder(below, histories)
         else histories.roots
     )
 
-    found = PreviewHistories(LocalHistoryFiles()).run(roots)
+    found = preview_roots(LocalHistoryFiles(), roots)
 
     assert sorted(path for each in found for path in each.paths) == sorted(map(str, wanted))
     assert sum(each.bytes for each in found) == sum(path.stat().st_size for path in wanted)

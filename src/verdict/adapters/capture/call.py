@@ -219,11 +219,7 @@ class Call:
         return replace(
             blank,
             **self._asked,
-            input_tokens=reply.usage.input,
-            output_tokens=reply.usage.output,
-            cached_input_tokens=reply.usage.cached,
-            cache_write_input_tokens=reply.usage.written,
-            reasoning_output_tokens=reply.usage.reasoning,
+            **reply.usage.trace_fields,
             ended_at=blank.started_at + timedelta(seconds=latency),
             latency_ms=latency * 1000,
             time_to_first_token_ms=self._first_output and (self._first_output - self._sent) * 1000,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from verdict.adapters.importers.documents import records_of
 from verdict.adapters.importers.formats import translated
 from verdict.adapters.importers.vendors import datadog, langfuse, langsmith, opik, phoenix
-from verdict.adapters.importers.vendors.api import Api, ApiClient, ApiPage, HasScores, RefusedError
+from verdict.adapters.importers.vendors.api import ApiClient, ApiPage, RefusedError, VendorApi
 from verdict.domain.ingest.formats import VendorQuery
 from verdict.domain.ingest.records import Note
 from verdict.domain.ingest.spans.model import Bookmark, Observation, TelemetryItem
@@ -19,7 +19,7 @@ from verdict.domain.values import stable_id
 # What a server answers to a cursor that has expired.
 _STALE_STATUSES = (400, 404, 410, 422)
 
-_APIS: dict[str, Callable[[VendorQuery], Api]] = {
+_APIS: dict[str, Callable[[VendorQuery], VendorApi]] = {
     "datadog": datadog.DatadogApi,
     "langfuse": langfuse.LangfuseApi,
     "langsmith": langsmith.LangsmithApi,
@@ -31,7 +31,8 @@ _APIS: dict[str, Callable[[VendorQuery], Api]] = {
 class ApiReader:
     """Reads every page of a vendor's API, and can resume an earlier import."""
 
-    def __init__(self, api: Api, query: VendorQuery, scope: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, query: VendorQuery, scope: str, warn: Callable[[str], None]) -> None:
+        api = _APIS[query.vendor](query)
         self._api, self._query, self._warn = api, query, warn
         self._reads_scores = True
         self._client = ApiClient(api.base_url, api.headers, api.secrets, query.timeout_seconds, warn)
@@ -64,8 +65,8 @@ class ApiReader:
                 page = self._api.page(self._client, page.next)
 
     def _scores(self, page: ApiPage) -> Iterator[TelemetryItem]:
-        """A server that refuses them still gives its calls."""
-        if not (isinstance(self._api, HasScores) and self._reads_scores):
+        """The scores that follow a page. If the server refuses them, the calls are still imported."""
+        if not self._reads_scores:
             return
         try:
             for number, records in enumerate(self._api.scores(self._client, page), 1):
@@ -94,7 +95,3 @@ class ApiReader:
         if isinstance(item, Observation) and item.call is not None:
             return self._query.start <= item.started_at < self._query.end
         return True
-
-
-def api_reader(query: VendorQuery, scope: str, warn: Callable[[str], None]) -> ApiReader:
-    return ApiReader(_APIS[query.vendor](query), query, scope, warn)

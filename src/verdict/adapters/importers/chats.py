@@ -122,8 +122,7 @@ def _active_path(
 ) -> list[str]:
     """The messages that the user saw, in a conversation that edits and retries have made a tree.
 
-    The path leads from the root to `leaf` or, if that is unknown, to the newest leaf. A cycle or a gap ends
-    it.
+    The path leads from the root to `leaf` or, if that is unknown, to the newest leaf. A cycle or a gap ends it.
     """
     if leaf not in parents:
         inner = set(parents.values())
@@ -176,9 +175,8 @@ def _claude_ai_message(message: Json, model: str | None) -> ChatMessage | None:
 def _cowork_message(step: TranscriptStep) -> ChatMessage | None:
     at = None if step.at == _NO_TIME else step.at
     if isinstance(step, Response):
-        return ChatMessage(
-            False, step.text or "", tuple(call.name for call in step.tool_calls), at, step.model
-        )
+        tools = tuple(call.name for call in step.tool_calls)
+        return ChatMessage(False, step.text or "", tools, at, step.model)
     return ChatMessage(True, step.text, at=at) if isinstance(step, Prompt) else None
 
 
@@ -186,11 +184,8 @@ def _openai_message(message: Json, model: str | None) -> ChatMessage | None:
     text, parts = message_text(message).strip(), objects(message.get("content"))
     role = as_text(message.get("role")).strip().lower()
     if role == "user":
-        return (
-            ChatMessage(True, text)
-            if text or any(part.get("type") in _ATTACHMENTS for part in parts)
-            else None
-        )
+        attached = any(part.get("type") in _ATTACHMENTS for part in parts)
+        return ChatMessage(True, text) if text or attached else None
     if role != "assistant":
         return None
     refusals = (as_text(holder.get("refusal")) for holder in (message, *parts))

@@ -10,6 +10,7 @@ from verdict.adapters.importers.input_file import InputFile
 from verdict.adapters.importers.json_lines import ENCODING_REMEDY
 from verdict.adapters.importers.table.cells import verdict
 from verdict.adapters.importers.table.columns import NotATableError, only_column, plain
+from verdict.adapters.values import words
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import UTF_8, TableOptions
 from verdict.domain.ingest.records import Skip
@@ -17,17 +18,9 @@ from verdict.domain.scores.model import Label
 
 _MAX_ROWS = 200_000
 
-_FIELDS = (
-    "trace_id",
-    "dimension",
-    "label",
-    "verdict",
-    "labels",
-    "labelled_by",
-    "labeled_by",
-    "note",
-    "evaluator_fingerprint",
-)
+_FIELDS = words("""
+    trace_id dimension label verdict labels labelled_by labeled_by note evaluator_fingerprint
+""")
 
 
 def read_labels(
@@ -52,9 +45,8 @@ def read_labels(
     has_row_for_each_label = "dimension" in columns and columns.keys() & {"label", "verdict"}
     if "trace_id" not in columns or not (has_row_for_each_label or columns.keys() & {"labels", *dimensions}):
         raise InputError(needs)
-    _refuse_misspelt(
-        set(table.header) - set(columns.values()), [each for each in dimensions if each not in columns]
-    )
+    absent = [each for each in dimensions if each not in columns]
+    _refuse_misspelt(set(table.header) - set(columns.values()), absent)
     for number, row in enumerate(table.rows()):
         if number >= _MAX_ROWS:
             raise InputError(f"A file of labels may have at most {_MAX_ROWS:,} rows")
@@ -84,21 +76,13 @@ def _labels(
     who = _text(cells, "labelled_by", "labeled_by") or labelled_by
     # The queue's file guards an ID that a spreadsheet would take for a formula.
     trace_id = re.sub(r"^'(?=[=+@-])", "", _text(cells, "trace_id"))
+    note, evaluator = _text(cells, "note"), _text(cells, "evaluator_fingerprint")
     labels = []
     for name, cell in given.items():
         try:
             if word := verdict(cell):
                 known = dimensions.get(plain(name), name)
-                labels.append(
-                    Label(
-                        trace_id,
-                        known,
-                        word,
-                        who or "",
-                        _text(cells, "note"),
-                        evaluator_fingerprint=_text(cells, "evaluator_fingerprint"),
-                    )
-                )
+                labels.append(Label(trace_id, known, word, who or "", note, evaluator_fingerprint=evaluator))
         except ValueError as error:
             return Skip(location, "invalid_label", f"{name[:80]} {error}")
     if labels and not who:

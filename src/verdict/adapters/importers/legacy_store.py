@@ -3,7 +3,6 @@
 import json
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from verdict.adapters.values import words
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Entry, ImportItem, Note, Record, Skip
@@ -20,17 +20,9 @@ from verdict.domain.traces.model import SpanRecord, Trace
 
 T = TypeVar("T")
 
-_COPIED = (
-    "traces",
-    "judgments",
-    "spans",
-    "import_sources",
-    "agent_runs",
-    "agent_turns",
-    "agent_events",
-    "drift_runs",
-    "drift_signals",
-)
+_COPIED = words("""
+    traces judgments spans import_sources agent_runs agent_turns agent_events drift_runs drift_signals
+""")
 _BOOKKEEPING = "verdict_schema_migrations"
 # Judgments and spans had no tenant of their own.
 _JUDGMENTS = "SELECT j.*, t.tenant_id FROM judgments j LEFT JOIN traces t USING (trace_id) ORDER BY j.rowid"
@@ -144,10 +136,6 @@ class LegacyStore:
             raise InputError(f"{self._path} cannot be read as a store of Verdict 0.1.0a19: {error}") from None
 
 
-def open_legacy_store(path: Path) -> closing[LegacyStore]:
-    return closing(LegacyStore(path))
-
-
 def _decode(kind: type[T], row: sqlite3.Row) -> T:
     """Decodes a row, whose columns have the names of our fields, with `_json` added where they hold JSON."""
     columns = {name: value for name, value in dict(row).items() if value is not None}
@@ -169,9 +157,8 @@ def _with_cached_input(turn: AgentTurn) -> AgentTurn:
     cached = (turn.cached_input_tokens or 0) + (turn.cache_write_input_tokens or 0)
     if turn.input_tokens is None:
         return turn
-    apart = cached > turn.input_tokens or turn.total_tokens == turn.input_tokens + cached + (
-        turn.output_tokens or 0
-    )
+    total = turn.input_tokens + cached + (turn.output_tokens or 0)
+    apart = cached > turn.input_tokens or turn.total_tokens == total
     return replace(turn, input_tokens=turn.input_tokens + cached) if apart else turn
 
 

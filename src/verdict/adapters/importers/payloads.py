@@ -15,8 +15,6 @@ from verdict.domain.traces.messages import latest_user_message, message_text
 from verdict.domain.traces.model import ToolCall
 from verdict.domain.values import json_text, without_reasoning
 
-__all__ = ["Reply", "Request", "final_response", "read_reply", "read_request", "reply_of", "user_request"]
-
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
 _CONVERSATION = ("messages", "contents", "input", "prompt", "prompts")
 _FINISH = ("finish_reason", "stop_reason", "finishReason", "stopReason", "done_reason")

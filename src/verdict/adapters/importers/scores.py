@@ -3,8 +3,6 @@
 from contextlib import suppress
 from typing import Any
 
-from msgspec.structs import replace
-
 from verdict.adapters.values import identifier, moment, text
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Entry, Skip
@@ -28,7 +26,7 @@ def number_or_label(number: Any, label: Any) -> Any:
 
 
 def source_name(tool: str, kind: Any, author: Any = None) -> str:
-    """Two authors' scores of one target are both kept, and neither is named."""
+    """A score's source. It has a digest of the author, so that two authors' scores of a target are both kept."""
     who = identifier(author)
     return "/".join(filter(None, (tool, (text(kind) or "").lower()[:40], who and stable_id(who)[:6])))
 
@@ -45,7 +43,7 @@ def vendor_score(
     comment: Any = None,
     time: Any = None,
 ) -> Entry | Skip:
-    """It scores the narrowest of the targets. `request_id` is the tool's trace ID."""
+    """A score on the span, or else the request, or else the session. `request_id` is the tool's trace ID."""
     if value is None or (isinstance(value, str) and len(value) > MAX_CATEGORY_CHARACTERS):
         return Skip(location, "score_without_value")
     target = {"request_id": request_id} if request_id else {"session_id": session_id}
@@ -55,19 +53,8 @@ def vendor_score(
         return Skip(location, "score_without_target")
     # Verdict sets a judge's name apart with this sign.
     name = name.replace("@", " at ") if isinstance(name, str) else name
-    fields = {
-        "name": name,
-        "value": value,
-        "source": source,
-        "comment": text(comment),
-        "created_at": moment(time),
-    }
+    fields = {"name": name, "value": value, "source": source, "comment": text(comment)}
     try:
-        return Entry(location, (score_from(fields | target),))
+        return Entry(location, (score_from({**fields, **target, "created_at": moment(time)}),))
     except InputError as error:
         return Skip(location, "invalid_record", str(error))
-
-
-def accompanying(item: Entry | Skip) -> Entry | Skip:
-    """A score inside a call's record, which an import's count of calls leaves out."""
-    return replace(item, counted=False) if isinstance(item, Entry) else item

@@ -6,35 +6,35 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from verdict.adapters.values import Fields, as_text, count, first, get, listed, mapping, total
+from verdict.adapters.values import Fields, as_text, count, first, get, listed, mapping, total, words
 
 # What a call was billed by besides its tokens, such as `flex` and `2 web_searches, 1290 output_image_tokens`.
 SERVICE_TIER_TAG = "verdict.service_tier"
 _BILLED_UNITS_TAG = "verdict.billed_units"
 
-_INPUT = (
-    *("prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "promptTokens"),
-    *("inputTokens", "prompt_eval_count", "inputTextTokenCount"),
+# A trace's names for the counts of `TokenUsage`, in its order.
+TOKEN_FIELDS = words(
+    "input_tokens output_tokens cached_input_tokens cache_write_input_tokens reasoning_output_tokens"
 )
-_OUTPUT = (
-    *("completion_tokens", "output_tokens", "completionTokens", "outputTokens", "candidates_token_count"),
-    *("candidatesTokenCount", "eval_count", "generation_token_count", "tokenCount"),
-)
+
+_INPUT = words("""
+    prompt_tokens input_tokens prompt_token_count promptTokenCount promptTokens inputTokens prompt_eval_count
+    inputTextTokenCount
+""")
+_OUTPUT = words("""
+    completion_tokens output_tokens completionTokens outputTokens candidates_token_count candidatesTokenCount
+    eval_count generation_token_count tokenCount
+""")
 _INPUT_DETAILS = ("prompt_tokens_details", "input_tokens_details", "input_token_details")
 _OUTPUT_DETAILS = ("completion_tokens_details", "output_tokens_details", "output_token_details")
-_CACHED = (
-    *("cached_tokens", "cache_read", "cache_read_input_tokens", "cachedInputTokens", "cacheReadInputTokens"),
-    *(
-        "cached_content_token_count",
-        "cachedContentTokenCount",
-        "prompt_cache_hit_tokens",
-        "num_cached_tokens",
-    ),
-)
-_WRITTEN = (
-    *("cache_creation", "cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens"),
-    "cacheWriteInputTokens",
-)
+_CACHED = words("""
+    cached_tokens cache_read cache_read_input_tokens cachedInputTokens cacheReadInputTokens
+    cached_content_token_count cachedContentTokenCount prompt_cache_hit_tokens num_cached_tokens
+""")
+_WRITTEN = words("""
+    cache_creation cache_creation_input_tokens cache_write_input_tokens cache_write_tokens
+    cacheWriteInputTokens
+""")
 _REASONING = (
     "reasoning_tokens",
     "reasoning",
@@ -68,13 +68,16 @@ class TokenUsage(Struct, frozen=True):
     units: dict[str, int] | None = None
 
     @property
+    def trace_fields(self) -> dict[str, Any]:
+        return dict(zip(TOKEN_FIELDS, astuple(self), strict=False))
+
+    @property
     def tags(self) -> dict[str, str]:
         if not (self.tier or self.units):
             return {}
         units = ", ".join(f"{amount} {name}" for name, amount in sorted((self.units or {}).items()))
-        return {
-            tag: value for tag, value in ((SERVICE_TIER_TAG, self.tier), (_BILLED_UNITS_TAG, units)) if value
-        }
+        tags = {SERVICE_TIER_TAG: self.tier, _BILLED_UNITS_TAG: units}
+        return {tag: value for tag, value in tags.items() if value}
 
     @property
     def cache(self) -> int:

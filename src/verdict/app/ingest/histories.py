@@ -23,7 +23,7 @@ from verdict.domain.ingest.histories.threads import (
     Thread,
     ThreadReading,
     ThreadState,
-    records_of,
+    claims_needed,
 )
 from verdict.domain.ingest.histories.transcript import Source, excerpt
 from verdict.domain.ingest.records import ImportSummary, Outcome, Prepared, Skip
@@ -51,15 +51,9 @@ class RootPreview(Struct, frozen=True):
     problems: list[str]
 
 
-class PreviewHistories:
-    """Lists what an import would read. It opens no file and needs no store."""
-
-    def __init__(self, files: HistoryFiles) -> None:
-        self._files = files
-
-    def run(self, roots: Roots) -> list[RootPreview]:
-        """Blocks while it lists the folders."""
-        return [_preview(self._files.find(source, root)) for source, root in roots.items()]
+def preview_roots(files: HistoryFiles, roots: Roots) -> list[RootPreview]:
+    """Lists what an import would read. It opens no file and needs no store, but blocks on the folders."""
+    return [_preview(files.find(source, root)) for source, root in roots.items()]
 
 
 class ScanOptions(Struct, frozen=True):
@@ -155,7 +149,7 @@ class Scan:
             seen_until=reading.until,
             completed_by=old.completed_by if old else (),
         )
-        records = await asyncio.to_thread(records_of, reading.transcripts, self._scope)
+        records = await asyncio.to_thread(claims_needed, reading.transcripts, self._scope)
         claims = await self._repository.thread_claims(
             self._tenant_id, records | self._subagent_ids.records(number, reading)
         )
@@ -173,14 +167,14 @@ class Scan:
             return True
 
         stored = await self._repository.stored_turns(self._tenant_id, run_ids)
-        prepared, retractions = await asyncio.to_thread(self._evidence, reading, stored)
+        prepared, retractions = await asyncio.to_thread(self._prepared, reading, stored)
         state = replace(state, awaits=self._awaited(reading, dedup))
         states = [state, *self._outdated(number, reading, dedup)]
         update = HistoryUpdate(states, [*dedup.claimed.values(), *name_claims], claims, prepared, retractions)
         await self._commit(number, update)
         return bool(prepared)
 
-    def _evidence(
+    def _prepared(
         self, reading: ThreadReading, stored: Mapping[str, Sequence[StoredTurn]]
     ) -> tuple[list[Prepared], list[Retraction]]:
         runs = [
@@ -256,7 +250,6 @@ class HistoryProgress(Struct, frozen=True):
 
     threads_read: int
     threads_left: int
-    runs_stored: int
 
 
 class HistoryImport(Struct, frozen=True):
@@ -295,7 +288,7 @@ class ImportHistories:
         await scan.plan(threads)
         while scan.queue:
             await scan.step()
-            on_progress(HistoryProgress(len(scan.read), len(scan.queue), len(scan.stored_runs)))
+            on_progress(HistoryProgress(len(scan.read), len(scan.queue)))
 
         summary = ImportSummary(notes=[f"No such folder: {each.root}" for each in missing])
         if scan.has_committed:

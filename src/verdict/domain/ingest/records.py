@@ -18,7 +18,7 @@ Record = Trace | Judgment | SpanRecord | AgentRunBundle | Score
 _MAX_REPORTED_SKIPS = 20
 
 
-class TableRow(Struct, frozen=True):
+class RowIdentity(Struct, frozen=True):
     """Identifies a table's row, so that importing it again with other options updates the same call.
 
     `key` is a hash of the cells as written. `former_ids` are IDs that version 0.1.0 may have given the row. `mapped`
@@ -43,7 +43,7 @@ class CheckedTrace(Struct, frozen=True):
     trace: Trace
     checks: TraceChecks
     replaces: bool = False
-    row: TableRow | None = None
+    row: RowIdentity | None = None
 
     @property
     def tenant_id(self) -> str | None:
@@ -91,9 +91,9 @@ class Entry(Struct, frozen=True):
 
     location: str
     records: tuple[Record, ...]
-    # False for records that only accompany the counted ones, such as the agent runs around imported calls.
+    # False for a score that came inside a call's record, which a summary leaves out.
     counted: bool = True
-    row: TableRow | None = None
+    row: RowIdentity | None = None
 
 
 class Skip(Struct, frozen=True):

@@ -18,7 +18,7 @@ from verdict.adapters.importers.files import FileReader
 from verdict.adapters.importers.histories.files import LocalHistoryFiles
 from verdict.adapters.importers.table.sketch import Sketch, sketch_of
 from verdict.adapters.sql.urls import MEMORY_URL
-from verdict.app.ingest.histories import HistoryImport, PreviewHistories, RootPreview, Roots, ScanOptions
+from verdict.app.ingest.histories import HistoryImport, RootPreview, Roots, ScanOptions, preview_roots
 from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
@@ -106,7 +106,7 @@ async def preview_histories(context: RequestContext, roots: Roots) -> list[Histo
     if not roots:
         raise InputError("Choose Claude Code, Codex or both")
     checked = {source: root and context.server_path(root) for source, root in roots.items()}
-    previews = await asyncio.to_thread(PreviewHistories(LocalHistoryFiles()).run, checked)
+    previews = await asyncio.to_thread(preview_roots, LocalHistoryFiles(), checked)
     found = {each.source: Path(each.root) for each in previews if each.files}
     preview_id = await context.offer("histories", sorted(found.items())) if found else None
     return [HistoryPreview(each, preview_id if each.files else None) for each in previews]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -141,14 +142,14 @@ def local_command(
     read.
     """
     from verdict.adapters.importers.histories.files import LocalHistoryFiles
-    from verdict.app.ingest.histories import HistoryImport, PreviewHistories, ScanOptions
+    from verdict.app.ingest.histories import HistoryImport, ScanOptions, preview_roots
     from verdict.domain.ingest.histories.transcript import Source
 
     roots = {Source.CLAUDE_CODE: claude_root, Source.CODEX: codex_root}
     if claude_root or codex_root:
         roots = {source: root for source, root in roots.items() if root}
     if preview:
-        found = PreviewHistories(LocalHistoryFiles()).run(roots)
+        found = preview_roots(LocalHistoryFiles(), roots)
         if as_json:
             print_json({"files": sum(each.files for each in found), "roots": found})
         else:
@@ -216,9 +217,9 @@ async def legacy_store_command(services: Services, tenant_id: str | None, path: 
 
     The old file is only read.
     """
-    from verdict.adapters.importers.legacy_store import open_legacy_store
+    from verdict.adapters.importers.legacy_store import LegacyStore
 
-    with open_legacy_store(path) as source, progress("Copying") as show:
+    with closing(LegacyStore(path)) as source, progress("Copying") as show:
         await services.open()
         copied = await services.legacy_copy().run(
             source, tenant_id, lambda so_far: show(f"{so_far.seen:,} records")

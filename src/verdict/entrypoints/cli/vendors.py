@@ -65,9 +65,9 @@ def _api_command(
     @store_command(create=True, blocking=True, tenant=options.import_tenant_id)
     @options.always_json
     async def command(services: Services, tenant_id: str | None, source_scope: str, **query: Any) -> None:
-        from verdict.adapters.importers.api_reader import api_reader
+        from verdict.adapters.importers.api_reader import ApiReader
 
-        reader = api_reader(VendorQuery(vendor=vendor, **query), source_scope, warn)
+        reader = ApiReader(VendorQuery(vendor=vendor, **query), source_scope, warn)
         items = reader.items(await services.telemetry.place(tenant_id, reader.name))
         await run_telemetry_import(services, vendor, items, tenant_id, source_scope, reader.stop)
 

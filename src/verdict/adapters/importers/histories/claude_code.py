@@ -10,10 +10,10 @@ from verdict.adapters.values import Json, as_text, count, identifier, mapping, o
 from verdict.domain.ingest.histories.threads import ThreadReading
 from verdict.domain.ingest.histories.transcript import (
     Activity,
+    FileRank,
     Prompt,
     Response,
     Source,
-    Standing,
     Transcript,
     TranscriptStep,
     TurnEnd,
@@ -48,7 +48,7 @@ _AGENT_TOOLS = ("Task", "Agent")
 _EXIT_CODE = re.compile(r"(?:Error: )?Exit code:? (-?\d{1,9})\b")
 
 
-def own_words(content: object) -> str:
+def _own_words(content: object) -> str:
     """What the user typed, without what an editor or the program put in front of it.
 
     Most of Claude Code's `user` records were not written by the user.
@@ -59,7 +59,7 @@ def own_words(content: object) -> str:
     return text[start:].strip()
 
 
-def slash_command(text: str) -> str | None:
+def _slash_command(text: str) -> str | None:
     """The command as it was typed, if the text is one."""
     if not text.startswith(("<command-name>", "<command-message>")):
         return None
@@ -79,13 +79,13 @@ class ClaudeCodeReader:
         self._main.transcript.is_child = self._is_agent
         self._sidechains: list[_Run] = []
         self._sidechain_of: dict[str, _Run] = {}
-        self._standing = Standing.SIDECHAIN if self._is_agent else Standing.MAIN
+        self._standing = FileRank.SIDECHAIN if self._is_agent else FileRank.MAIN
 
     def read(self, records: Iterable[Json]) -> None:
         for record in records:
             self._clock.advance(record.get("timestamp"))
             if record.get("forkedFrom"):
-                self._standing = max(self._standing, Standing.MARKED_FORK)
+                self._standing = max(self._standing, FileRank.MARKED_FORK)
             if self._is_agent:
                 # A subagent's records carry the session of its parent.
                 transcript = self._main.transcript
@@ -143,7 +143,7 @@ class _Run:
             case "attachment" if attachment.get("type") == "queued_command":
                 self._user(record, attachment.get("prompt"))
             case "assistant" if record.get("isApiErrorMessage"):
-                text = self._excerpt(own_words(message.get("content")))
+                text = self._excerpt(_own_words(message.get("content")))
                 self._add_record(record, TurnEnd, ExecutionStatus.FAILED, "api_error", text)
             case "assistant" if message and message.get("model") != "<synthetic>":
                 self._fragment(record, message)
@@ -158,7 +158,7 @@ class _Run:
             if (
                 started
                 and "child_run_id" not in started.facts
-                and own_words(_input(call, "prompt")) == prompt
+                and _own_words(_input(call, "prompt")) == prompt
             ):
                 started.facts["child_run_id"] = child.run_id
                 return
@@ -167,11 +167,11 @@ class _Run:
         for block in objects(content):
             if block.get("type") == "tool_result" and (call_id := identifier(block.get("tool_use_id"))):
                 self._result(call_id, block, mapping(record.get("toolUseResult")))
-        text = own_words(content)
+        text = _own_words(content)
         if text.startswith(_INTERRUPTION):
             self._add_record(record, TurnEnd, ExecutionStatus.CANCELLED, "interrupted")
         elif _is_prompt(record, content, text):
-            command = slash_command(text)
+            command = _slash_command(text)
             prompt = self._add_record(record, Prompt, command or text, counted=command is None)
             self._slash_command = prompt if command else None
 
@@ -200,7 +200,7 @@ class _Run:
             stop_reason=as_text(message.get("stop_reason")) or None,
             texts=list(dict.fromkeys(text for text in texts if text.strip())),
             tool_calls=[_tool_call(record, block) for block in blocks if block.get("type") == "tool_use"],
-            uncached_cached_written_output=tuple(count(usage.get(name)) for name in _USAGE),
+            counts=tuple(count(usage.get(name)) for name in _USAGE),
         )
         response = self._add(fragment)
         if response is not fragment:
@@ -214,12 +214,7 @@ class _Run:
         self._calls[call_id] = call
         facts = {"tool_name": call.name, "call_id": call_id}
         self._add_work(
-            "call",
-            call_id,
-            AgentEventType.TOOL_CALL,
-            ExecutionStatus.COMPLETED,
-            facts,
-            arguments=call.arguments,
+            "call", AgentEventType.TOOL_CALL, ExecutionStatus.COMPLETED, facts, arguments=call.arguments
         )
         if call.name in _AGENT_TOOLS:
             agent = {
@@ -227,7 +222,7 @@ class _Run:
                 "action": "spawn",
                 "call_id": call_id,
             }
-            self._add_work("subagent", call_id, AgentEventType.SUBAGENT, ExecutionStatus.UNKNOWN, agent)
+            self._add_work("subagent", AgentEventType.SUBAGENT, ExecutionStatus.UNKNOWN, agent)
 
     def _result(self, call_id: str, block: Json, detail: Json) -> None:
         call = self._calls.get(call_id)
@@ -235,9 +230,7 @@ class _Run:
         status = ExecutionStatus.FAILED if failed else ExecutionStatus.COMPLETED
         text = "\n".join(texts_in(block.get("content")))
         facts = {"tool_name": call and call.name, "call_id": call_id, "is_error": failed}
-        self._add_work(
-            "result", call_id, AgentEventType.TOOL_RESULT, status, facts, result=self._excerpt(text)
-        )
+        self._add_work("result", AgentEventType.TOOL_RESULT, status, facts, result=self._excerpt(text))
         if started := self._steps.get(f"subagent {call_id}"):
             started.status = status
             if agent_id := identifier(detail.get("agentId")):
@@ -249,18 +242,13 @@ class _Run:
             status = ExecutionStatus.UNKNOWN if unknown else status
             outcome = {"call_id": call_id, "exit_code": stated and int(stated[1])}
             command = self._excerpt(_input(call, "command"))
-            self._add_work("command", call_id, AgentEventType.COMMAND, status, outcome, command=command)
+            self._add_work("command", AgentEventType.COMMAND, status, outcome, command=command)
 
     def _add_work(
-        self,
-        role: str,
-        call_id: str,
-        event: AgentEventType,
-        status: ExecutionStatus,
-        facts: Json,
-        **content: Any,
+        self, role: str, event: AgentEventType, status: ExecutionStatus, facts: Json, **content: Any
     ) -> None:
-        self._add(Activity(event, status, facts, content, key=f"{role} {call_id}", at=self._clock.now))
+        key = f"{role} {facts['call_id']}"
+        self._add(Activity(event, status, facts, content, key=key, at=self._clock.now))
 
     def _add_record(
         self, record: Json, kind: type[TranscriptStep], *fields: Any, counted: bool = True

@@ -14,10 +14,10 @@ from verdict.domain.ingest.histories.transcript import (
     Activity,
     Answer,
     CountedCall,
+    FileRank,
     Origin,
     Prompt,
     Source,
-    Standing,
     Transcript,
     TurnEnd,
     TurnId,
@@ -65,7 +65,7 @@ class TokenCounters:
         self._counts_in_turn, self._turn_has_records = [], False
 
     def add_record(self, payload: Json) -> None:
-        """A `token_usage_record`. Where a turn has these, they are the whole of its usage."""
+        """Takes a `token_usage_record`. Where a turn has these, they are the whole of its usage."""
         response_id = as_text(payload.get("response_id"))
         if response_id and response_id in self._response_ids:
             return
@@ -76,7 +76,7 @@ class TokenCounters:
         self._steps.add(CountedCall, response_id, _usage(payload.get("usage")), self.model, marked=True)
 
     def add_count(self, payload: Json, ordinal: int | None) -> None:
-        """A `token_count`. One whose components are all zero only estimates the size of the context."""
+        """Takes a `token_count`. One whose components are all zero only estimates the size of the context."""
         info = mapping(payload.get("info"))
         total, last = _usage(info.get("total_token_usage")), _usage(info.get("last_token_usage"))
         previous = self._total
@@ -134,7 +134,7 @@ class CodexReader:
         if self._transcript is None and self._steps.all:
             self._transcript = Transcript(Source.CODEX, self._name, self._steps.all[0].at, self._steps.all)
         transcripts = [self._transcript] if self._transcript else []
-        return ThreadReading(transcripts, Standing.MAIN, self._clock.latest, skips)
+        return ThreadReading(transcripts, FileRank.MAIN, self._clock.latest, skips)
 
     def _describe(self, meta: Json) -> None:
         """Takes the first `session_meta` of a file."""
@@ -162,7 +162,7 @@ class CodexReader:
         )
 
     def _note_replay(self, meta: Json) -> None:
-        """A later `session_meta` of another thread shows a copy, even where the first named no origin."""
+        """Takes a later `session_meta`. If it is another thread's, this file began as a copy of that thread."""
         transcript, copied = self._transcript, identifier(meta.get("id"))
         unexplained = transcript and not transcript.origin and self._own_from_ordinal is None
         if transcript and unexplained and copied and copied != transcript.run_id and not self._steps.all:
@@ -186,14 +186,8 @@ class CodexReader:
                 self._counters.add_record(payload)
             case "compacted":
                 facts = {"name": "compaction", "source": "agent"}
-                self._steps.add(
-                    Activity,
-                    "compaction",
-                    AgentEventType.CONTEXT,
-                    ExecutionStatus.COMPLETED,
-                    facts,
-                    marked=True,
-                )
+                done = ExecutionStatus.COMPLETED
+                self._steps.add(Activity, "compaction", AgentEventType.CONTEXT, done, facts, marked=True)
 
     def _response_item(self, item: Json) -> None:
         kind, role = item.get("type"), item.get("role")
@@ -255,13 +249,8 @@ class CodexReader:
         self._in_task = False
         turn_id = event.get("turn_id")
         if event["type"] == "turn_aborted":
-            self._steps.add(
-                TurnEnd,
-                turn_id,
-                ExecutionStatus.CANCELLED,
-                "interrupted",
-                as_text(event.get("reason")) or None,
-            )
+            reason = as_text(event.get("reason")) or None
+            self._steps.add(TurnEnd, turn_id, ExecutionStatus.CANCELLED, "interrupted", reason)
         elif error := event.get("error"):
             message = self._excerpt(as_text(mapping(error).get("message") or error))
             self._steps.add(TurnEnd, turn_id, ExecutionStatus.FAILED, "turn_error", message)

@@ -92,7 +92,7 @@ class _Work(Struct):
     command: Activity | None = None
 
     def may_have_run(self, command: str) -> bool:
-        """For a report of a command that names no known call."""
+        """Whether this call could be the one that ran a command whose report names no known call."""
         unanswered = self.result is None and self.command is None
         return self.name in _SHELL_TOOLS and (unanswered or _words(self.arguments) == command)
 
@@ -121,16 +121,8 @@ class CodexTools:
         arguments = _parsed(next((value for value in given if value is not None), None))
         self._latest = self._work[call_id] = _Work(call_id, name, mapping(arguments))
         identity, facts = ("call", call_id or (name, arguments)), {"tool_name": name, "call_id": call_id}
-        content = {"arguments": arguments}
-        self._steps.add(
-            Activity,
-            identity,
-            AgentEventType.TOOL_CALL,
-            ExecutionStatus.COMPLETED,
-            facts,
-            content,
-            marked=True,
-        )
+        done, content = ExecutionStatus.COMPLETED, {"arguments": arguments}
+        self._steps.add(Activity, identity, AgentEventType.TOOL_CALL, done, facts, content, marked=True)
 
     def add_output(self, item: Json) -> None:
         work = self._work_on(item.get("call_id"))
@@ -159,7 +151,7 @@ class CodexTools:
             self._add("subagent", work, AgentEventType.SUBAGENT, agent)
 
     def add_execution(self, call_id: Any, detail: Json) -> None:
-        """An `exec_command_end` event or a `CommandExecution` item."""
+        """Takes an `exec_command_end` event or a `CommandExecution` item."""
         is_latest = identifier(call_id) not in self._work and self._latest.may_have_run(_words(detail))
         work = self._latest if is_latest else self._work_on(call_id)
         exit_code = _exit_code(detail)
@@ -167,7 +159,7 @@ class CodexTools:
         work.conclude(None if exit_code is None else exit_code == 0)
 
     def add_outcome(self, event: Json) -> None:
-        """An event that says how a patch or a call to another program went."""
+        """Takes an event that says how a patch or a call to another program went."""
         result = mapping(event.get("result"))
         if isinstance(event.get("success"), bool):
             self._work_on(event.get("call_id")).conclude(event["success"])

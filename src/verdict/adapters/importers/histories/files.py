@@ -43,47 +43,34 @@ MAX_LINE_BYTES = 128 * 2**20
 _BUFFER_BYTES = 2**20
 
 
-def _find_threads(source: Source, root: Path | None) -> Listing:
-    """Lists threads in the order that they were probably written in, which spares reading some twice.
-
-    Only transcripts are listed: both tools keep credentials and settings beside them.
-    """
-    root = Path(os.path.abspath(root.expanduser())) if root else _default_root(source)  # noqa: PTH100
-    problems: list[Skip] = []
-
-    def note(error: OSError) -> None:
-        if not isinstance(error, FileNotFoundError):
-            problems.append(Skip(str(error.filename), "unreadable_file", error.strerror))
-
-    files = defaultdict(list)
-    try:
-        for name, path in (_claude_files if source is Source.CLAUDE_CODE else _codex_files)(root, note):
-            if file := _regular_file(path, note):
-                files[name, _session_above(path)].append(file)
-    except OSError as error:
-        note(error)
-    threads = [
-        Thread(source, name, tuple(sorted(found, key=lambda file: (file.path.name, file.path))), session)
-        for (name, session), found in files.items()
-    ]
-    if source is Source.CODEX:
-        threads.sort(key=lambda each: each.files[0].path.name)
-    else:
-        threads.sort(
-            key=lambda each: (
-                each.name.startswith(AGENT_PREFIX),
-                each.files[0].modified_ns,
-                each.name,
-                each.session,
-            )
-        )
-    return Listing(source, root, os.path.isdir(root), threads, problems)  # noqa: PTH112
-
-
 class LocalHistoryFiles:
     """Finds and reads the transcripts on this machine."""
 
-    find = staticmethod(_find_threads)
+    def find(self, source: Source, root: Path | None) -> Listing:
+        """Lists threads in the order that they were probably written in, which spares reading some twice.
+
+        Only transcripts are listed: both tools keep credentials and settings beside them.
+        """
+        root = Path(os.path.abspath(root.expanduser())) if root else _default_root(source)  # noqa: PTH100
+        problems: list[Skip] = []
+
+        def note(error: OSError) -> None:
+            if not isinstance(error, FileNotFoundError):
+                problems.append(Skip(str(error.filename), "unreadable_file", error.strerror))
+
+        files = defaultdict(list)
+        try:
+            for name, path in (_claude_files if source is Source.CLAUDE_CODE else _codex_files)(root, note):
+                if file := _regular_file(path, note):
+                    files[name, _session_above(path)].append(file)
+        except OSError as error:
+            note(error)
+        threads = [
+            Thread(source, name, tuple(sorted(found, key=lambda file: (file.path.name, file.path))), session)
+            for (name, session), found in files.items()
+        ]
+        threads.sort(key=_likely_order)
+        return Listing(source, root, os.path.isdir(root), threads, problems)  # noqa: PTH112
 
     def read(self, thread: Thread, excerpt: Excerpt) -> ThreadReading:
         written_at = from_micros(thread.files[0].modified_ns // 1000)
@@ -102,6 +89,12 @@ class LocalHistoryFiles:
             raise InputError(error.strerror) from None
         except zstandard.ZstdError:
             raise InputError("it is not valid Zstandard data") from None
+
+
+def _likely_order(thread: Thread) -> tuple[object, ...]:
+    if thread.source is Source.CODEX:
+        return (thread.files[0].path.name,)
+    return thread.name.startswith(AGENT_PREFIX), thread.files[0].modified_ns, thread.name, thread.session
 
 
 def _default_root(source: Source) -> Path:

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from verdict.adapters.importers.messages import tool_call
 from verdict.adapters.importers.otlp.spans import OtlpEvent
-from verdict.adapters.importers.payloads import Reply, Request, read_reply, read_request, reply_of
+from verdict.adapters.importers.payloads import Request, read_reply, read_request, reply_of
+from verdict.adapters.providers.translator import Reply
 from verdict.adapters.providers.usage import provider_usage
 from verdict.adapters.values import Fields, first, listed, mapping, nested, objects, parsed
 
@@ -37,9 +38,8 @@ def request_of(attributes: Fields, events: list[OtlpEvent]) -> Request:
 def reply_in(attributes: Fields, events: list[OtlpEvent]) -> Reply:
     """A span's reply. The raw response gives the details, and the text too if the dialect's attributes have none."""
     raw = read_reply(_raw(attributes, "output", *RAW_OUTPUTS, "gen_ai.completion"))
-    if raw.model is None and (
-        chunks := [each for each in events if each.name.startswith("mlflow.chunk.item.")]
-    ):
+    chunks = [each for each in events if each.name.startswith("mlflow.chunk.item.")]
+    if raw.model is None and chunks:
         # MLflow 2 keeps only the text of a stream, and its usage in the last chunk.
         last = mapping(chunks[-1].attributes.get("mlflow.chunk.value"))
         raw = replace(raw, usage=provider_usage(last.get("usage")))
@@ -71,9 +71,8 @@ def event_choice(body: Fields) -> Reply:
     )
     message = _with_blocks({"content": said} if is_content else mapping(said) or body)
     is_chosen = body.get("index") in (None, 0, "0")
-    return reply_of(
-        [{"role": "assistant", "finish_reason": body.get("finish_reason"), **message}] * is_chosen
-    )
+    choice = {"role": "assistant", "finish_reason": body.get("finish_reason"), **message}
+    return reply_of([choice] if is_chosen else [])
 
 
 def _with_blocks(message: Fields) -> Fields:
@@ -87,11 +86,8 @@ def _raw(attributes: Fields, side: str, *names: str) -> Any:
     value = first(attributes, *names)
     is_json = attributes.get(f"{side}.mime_type") == "application/json" and isinstance(value, str)
     # JSON that a length limit cut short is not what anybody said.
-    return (
-        None
-        if is_json and value.startswith(("{", "[")) and not value.rstrip().endswith(("}", "]"))
-        else value
-    )
+    is_cut = is_json and value.startswith(("{", "[")) and not value.rstrip().endswith(("}", "]"))
+    return None if is_cut else value
 
 
 def _input_messages(attributes: Fields, events: list[OtlpEvent]) -> Iterator[Any]:
@@ -100,10 +96,8 @@ def _input_messages(attributes: Fields, events: list[OtlpEvent]) -> Iterator[Any
     yield objects(nested(attributes, "gen_ai.prompt."))
     yield [event_message(name, body) for name, body in _events(attributes, events) if name in ROLES_BY_EVENT]
     yield _in_events(events, "gen_ai.input.messages", "gen_ai.prompt")
-    yield [
-        mapping(each.get("embedding")).get("text")
-        for each in objects(nested(attributes, "embedding.embeddings."))
-    ]
+    embeddings = objects(nested(attributes, "embedding.embeddings."))
+    yield [mapping(each.get("embedding")).get("text") for each in embeddings]
     yield listed(attributes.get("llm.prompts")) or [
         parsed(each) for each in listed(attributes.get("ai.values"))
     ]

@@ -13,8 +13,8 @@ from verdict.adapters.importers.calls import call_of, with_work
 from verdict.adapters.importers.otlp.content import RAW_INPUTS, RAW_OUTPUTS, reply_in, request_of
 from verdict.adapters.importers.otlp.settings import settings_in, version_in
 from verdict.adapters.importers.otlp.spans import OtlpEvent, OtlpSpan
-from verdict.adapters.importers.payloads import Reply
 from verdict.adapters.importers.vendors.langsmith import langsmith_result
+from verdict.adapters.providers.translator import Reply
 from verdict.adapters.providers.usage import TokenUsage, bucket_usage, inclusive_usage, provider_usage
 from verdict.adapters.values import (
     Fields,
@@ -34,6 +34,7 @@ from verdict.adapters.values import (
     start_time,
     text,
     user_hash,
+    words,
 )
 from verdict.domain.ingest.spans.model import Half, Observation, SpanKind
 from verdict.domain.traces.model import Operation, Trace
@@ -41,17 +42,16 @@ from verdict.domain.traces.model import Operation, Trace
 SpanRole = Operation | SpanKind
 
 _CHAT, _EMBEDDINGS = Operation.CHAT, Operation.EMBEDDINGS
-_AGENT_AND_TOOL = {"agent": SpanKind.AGENT, "tool": SpanKind.TOOL}
-_CHAT_NAMES = (
-    *("chat", "generate_content", "generate_content_stream", "completion", "acompletion"),
-    *("responses", "aresponses", "chat_completion", "chat_completions"),
-    *("chat.completion", "chat.completions", "chat.streaming_completions"),
-    *("generate_text", "stream_text", "generate_object", "stream_object"),
-)
-_TEXT_NAMES = (
-    *("text_completion", "atext_completion", "text_completions"),
-    *("text.completion", "text.completions", "text.streaming_completions"),
-)
+_AGENT_AND_TOOL: dict[str, SpanRole] = {"agent": SpanKind.AGENT, "tool": SpanKind.TOOL}
+_CHAT_NAMES = words("""
+    chat generate_content generate_content_stream completion acompletion responses aresponses chat_completion
+    chat_completions chat.completion chat.completions chat.streaming_completions generate_text stream_text
+    generate_object stream_object
+""")
+_TEXT_NAMES = words("""
+    text_completion atext_completion text_completions text.completion text.completions
+    text.streaming_completions
+""")
 
 # The first marker that a span has decides. A value that is not listed makes it a plain step.
 _MARKERS: dict[str, dict[str, SpanRole]] = {
@@ -66,7 +66,7 @@ _MARKERS: dict[str, dict[str, SpanRole]] = {
     "mlflow.spanType": {"chat_model": _CHAT, "llm": _CHAT, "embedding": _EMBEDDINGS, **_AGENT_AND_TOOL},
     # LangSmith also gives a prompt template the operation `chat`.
     "langsmith.span.kind": {"llm": _CHAT, "embedding": _EMBEDDINGS, "tool": SpanKind.TOOL},
-    "traceloop.span.kind": {**_AGENT_AND_TOOL},
+    "traceloop.span.kind": _AGENT_AND_TOOL,
     "gen_ai.operation.name": {
         **dict.fromkeys(_CHAT_NAMES, _CHAT),
         **dict.fromkeys(_TEXT_NAMES, Operation.TEXT_COMPLETION),
@@ -78,25 +78,17 @@ _MARKERS: dict[str, dict[str, SpanRole]] = {
     "llm.request.type": {"chat": _CHAT, "completion": _CHAT, "acompletion": _CHAT, "embedding": _EMBEDDINGS},
 }
 
-_ASSOCIATED, _VERCEL = "traceloop.association.properties.", "ai.telemetry.metadata."
-_SESSION = (
-    *("gen_ai.conversation.id", "session.id", "langfuse.session.id", "mlflow.trace.session"),
-    *(f"langsmith.metadata.{name}" for name in ("session_id", "thread_id", "conversation_id")),
-    *(_ASSOCIATED + name for name in ("session_id", "conversation_id", "thread_id")),
-    *(_VERCEL + name for name in ("sessionId", "session_id", "conversationId", "threadId")),
-)
-_USER = (
-    "user.id",
-    "langfuse.user.id",
-    "enduser.id",
-    f"{_ASSOCIATED}user_id",
-    f"{_VERCEL}userId",
-    f"{_VERCEL}user_id",
-    "langsmith.metadata.user_id",
-    "mlflow.trace.user",
-    "gen_ai.request.user",
-    "user_id",
-)
+_SESSION = words("""
+    gen_ai.conversation.id session.id langfuse.session.id mlflow.trace.session langsmith.metadata.session_id
+    langsmith.metadata.thread_id langsmith.metadata.conversation_id
+    traceloop.association.properties.session_id traceloop.association.properties.conversation_id
+    traceloop.association.properties.thread_id ai.telemetry.metadata.sessionId
+    ai.telemetry.metadata.session_id ai.telemetry.metadata.conversationId ai.telemetry.metadata.threadId
+""")
+_USER = words("""
+    user.id langfuse.user.id enduser.id traceloop.association.properties.user_id ai.telemetry.metadata.userId
+    ai.telemetry.metadata.user_id langsmith.metadata.user_id mlflow.trace.user gen_ai.request.user user_id
+""")
 _ENVIRONMENT = ("deployment.environment.name", "deployment.environment", "langfuse.environment")
 _RELEASE = ("langfuse.release", "service.version")
 
@@ -139,51 +131,39 @@ _TOOL_OUTPUT = (
 )
 _ENCODED_TEXTS = ("gen_ai.tool.call.result", "traceloop.entity.output", "ai.toolCall.result")
 
-_USAGE = "gen_ai.usage."
-_INPUT_TOKENS = (
-    *(f"{_USAGE}input_tokens", f"{_USAGE}prompt_tokens", "llm.token_count.prompt"),
-    *("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"),
-    *("gen_ai.response.prompt_tokens", "llm.usage.prompt_tokens", "input_tokens", "prompt_tokens"),
-)
-_OUTPUT_TOKENS = (
-    *(f"{_USAGE}output_tokens", f"{_USAGE}completion_tokens", "llm.token_count.completion"),
-    *("ai.usage.outputTokens", "ai.usage.completionTokens"),
-    *(
-        "gen_ai.response.completion_tokens",
-        "llm.usage.completion_tokens",
-        "output_tokens",
-        "completion_tokens",
-    ),
-)
-_CACHED_TOKENS = (
-    *(
-        f"{_USAGE}cache_read.input_tokens",
-        f"{_USAGE}cache_read_input_tokens",
-        f"{_USAGE}details.cache_read_tokens",
-    ),
-    *("llm.token_count.prompt_details.cache_read", "ai.usage.inputTokenDetails.cacheReadTokens"),
-    *("ai.usage.cachedInputTokens", f"{_USAGE}cached_input_tokens", f"{_USAGE}cached_tokens"),
-    *(f"{_USAGE}cache_read_tokens", f"{_USAGE}input_tokens.cached"),
-    *("cache_read_tokens", "cache_read_input_tokens", "cached_input_tokens", "cached_tokens"),
-)
-_WRITTEN_TOKENS = (
-    *(f"{_USAGE}cache_write.input_tokens", f"{_USAGE}cache_creation.input_tokens"),
-    *(f"{_USAGE}cache_creation_input_tokens", f"{_USAGE}details.cache_write_tokens"),
-    *("llm.token_count.prompt_details.cache_write", "ai.usage.inputTokenDetails.cacheWriteTokens"),
-    *(f"{_USAGE}cache_write_input_tokens", f"{_USAGE}cache_write_tokens", f"{_USAGE}cache_creation_tokens"),
-    f"{_USAGE}input_tokens.cache_write",
-    *(
-        "cache_creation_tokens",
-        "cache_creation_input_tokens",
-        "cache_write_tokens",
-        "cache_write_input_tokens",
-    ),
-)
-_REASONING_TOKENS = (
-    *(f"{_USAGE}reasoning.output_tokens", f"{_USAGE}reasoning_tokens", "ai.usage.reasoningTokens"),
-    *("llm.token_count.completion_details.reasoning", "ai.usage.outputTokenDetails.reasoningTokens"),
-    *(f"{_USAGE}reasoning_output_tokens", f"{_USAGE}output_tokens.reasoning", "reasoning_tokens"),
-)
+_INPUT_TOKENS = words("""
+    gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens llm.token_count.prompt ai.usage.inputTokens
+    ai.usage.promptTokens ai.usage.tokens gen_ai.response.prompt_tokens llm.usage.prompt_tokens input_tokens
+    prompt_tokens
+""")
+_OUTPUT_TOKENS = words("""
+    gen_ai.usage.output_tokens gen_ai.usage.completion_tokens llm.token_count.completion ai.usage.outputTokens
+    ai.usage.completionTokens gen_ai.response.completion_tokens llm.usage.completion_tokens output_tokens
+    completion_tokens
+""")
+_CACHED_TOKENS = words("""
+    gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_read_input_tokens
+    gen_ai.usage.details.cache_read_tokens llm.token_count.prompt_details.cache_read
+    ai.usage.inputTokenDetails.cacheReadTokens ai.usage.cachedInputTokens gen_ai.usage.cached_input_tokens
+    gen_ai.usage.cached_tokens gen_ai.usage.cache_read_tokens gen_ai.usage.input_tokens.cached
+    cache_read_tokens cache_read_input_tokens cached_input_tokens cached_tokens
+""")
+_WRITTEN_TOKENS = words("""
+    gen_ai.usage.cache_write.input_tokens gen_ai.usage.cache_creation.input_tokens
+    gen_ai.usage.cache_creation_input_tokens gen_ai.usage.details.cache_write_tokens
+    llm.token_count.prompt_details.cache_write ai.usage.inputTokenDetails.cacheWriteTokens
+    gen_ai.usage.cache_write_input_tokens gen_ai.usage.cache_write_tokens gen_ai.usage.cache_creation_tokens
+    gen_ai.usage.input_tokens.cache_write cache_creation_tokens cache_creation_input_tokens cache_write_tokens
+    cache_write_input_tokens
+""")
+_REASONING_TOKENS = words("""
+    gen_ai.usage.reasoning.output_tokens gen_ai.usage.reasoning_tokens ai.usage.reasoningTokens
+    llm.token_count.completion_details.reasoning ai.usage.outputTokenDetails.reasoningTokens
+    gen_ai.usage.reasoning_output_tokens gen_ai.usage.output_tokens.reasoning reasoning_tokens
+""")
+_REQUEST_MODEL = ("gen_ai.request.model", "llm.request.model_name", "ai.model.id", "model")
+_RESPONSE_MODEL = ("gen_ai.response.model", "llm.response.model_name", "ai.response.model")
+_MODEL = ("llm.model_name", "embedding.model_name", "langfuse.observation.model.name", "mlflow.llm.model")
 _PROVIDER = ("gen_ai.provider.name", "llm.provider", "gen_ai.system", "llm.system", "mlflow.llm.provider")
 _FINISH_REASON = (
     "llm.finish_reason",
@@ -212,9 +192,8 @@ def meaning_of(attributes: Fields) -> SpanRole:
         if value := text(attributes.get(marker)):
             name = value.strip('"').lower()
             return meanings.get(name) or meanings.get(name.rpartition(".")[2], SpanKind.STEP)
-    return (
-        _CHAT if attributes.get("gen_ai.system") and attributes.get("gen_ai.request.model") else SpanKind.STEP
-    )
+    is_older_chat = attributes.get("gen_ai.system") and attributes.get("gen_ai.request.model")
+    return _CHAT if is_older_chat else SpanKind.STEP
 
 
 def observe(span: OtlpSpan, source: str = "otlp") -> Observation:
@@ -284,21 +263,9 @@ def described_call(
         failed=failed,
         operation=operation,
         provider=vercel_provider.partition(".")[0] if vercel_provider else first(attributes, *_PROVIDER),
-        request_model=first(
-            attributes, "gen_ai.request.model", "llm.request.model_name", "ai.model.id", "model"
-        ),
-        response_model=first(
-            attributes, "gen_ai.response.model", "llm.response.model_name", "ai.response.model"
-        ),
-        model=first(
-            attributes,
-            *(
-                "llm.model_name",
-                "embedding.model_name",
-                "langfuse.observation.model.name",
-                "mlflow.llm.model",
-            ),
-        ),
+        request_model=first(attributes, *_REQUEST_MODEL),
+        response_model=first(attributes, *_RESPONSE_MODEL),
+        model=first(attributes, *_MODEL),
         settings=settings_in(attributes),
         version=version_in(attributes),
         usage=_usage(attributes),
@@ -340,9 +307,8 @@ def _stream_half(
 def _finish_reason(attributes: Fields) -> Any:
     """The finish reason. Some producers write the list of reasons, or a single one, as JSON."""
     reasons = decoded(attributes.get("gen_ai.response.finish_reasons"))
-    return (reasons[0] if isinstance(reasons, list) and reasons else reasons) or decoded(
-        first(attributes, *_FINISH_REASON)
-    )
+    reason = reasons[0] if isinstance(reasons, list) and reasons else reasons
+    return reason or decoded(first(attributes, *_FINISH_REASON))
 
 
 def _usage(attributes: Fields) -> TokenUsage:
@@ -358,7 +324,7 @@ def _usage(attributes: Fields) -> TokenUsage:
     return (
         usage.completed_by(bucket_usage(attributes.get("langfuse.observation.usage_details")))
         .completed_by(inclusive_usage(attributes.get("mlflow.chat.tokenUsage")))
-        .completed_by(provider_usage(first(attributes, f"{_USAGE}raw", "usage")))
+        .completed_by(provider_usage(first(attributes, "gen_ai.usage.raw", "usage")))
     )
 
 
@@ -371,9 +337,8 @@ def _vercel_usage(usage: TokenUsage, attributes: Fields) -> TokenUsage:
     if not is_anthropic or any(name.startswith("ai.usage.inputTokenDetails.") for name in attributes):
         return usage
     cached = usage.cached or count(anthropic.get("cacheReadInputTokens"))
-    return replace(
-        usage, cached=cached, written=count(anthropic.get("cacheCreationInputTokens"))
-    ).with_cache_added()
+    written = count(anthropic.get("cacheCreationInputTokens"))
+    return replace(usage, cached=cached, written=written).with_cache_added()
 
 
 def _mlflow_value(name: str, value: Any) -> Any:

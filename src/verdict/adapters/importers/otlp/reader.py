@@ -1,7 +1,8 @@
-"""From OTLP requests to observations and logged text."""
+"""From OTLP requests to observations, logged text and scores."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from verdict.adapters.importers.calls import attempt, call_of
 from verdict.adapters.importers.json_lines import json_object
@@ -13,7 +14,6 @@ from verdict.adapters.importers.otlp.content import (
     reply_in,
 )
 from verdict.adapters.importers.otlp.dialects import described_call, observe
-from verdict.adapters.importers.otlp.evaluations import EVALUATION_EVENT, evaluation
 from verdict.adapters.importers.otlp.spans import (
     LogRecord,
     OtlpSpan,
@@ -22,15 +22,18 @@ from verdict.adapters.importers.otlp.spans import (
     read_json_request,
     read_span,
 )
-from verdict.adapters.importers.payloads import Reply, Request, read_request
-from verdict.adapters.values import Fields, mapping, text
+from verdict.adapters.importers.payloads import Request, read_request
+from verdict.adapters.importers.scores import number_or_label, vendor_score
+from verdict.adapters.providers.translator import Reply
+from verdict.adapters.values import Fields, first, identifier, mapping, text
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Skip
-from verdict.domain.ingest.spans.model import LoggedText, Observation, TelemetryItem
+from verdict.domain.ingest.spans.model import LoggedText, Observation, TelemetryItem, key_of, response_alias
 from verdict.domain.traces.model import Operation
 
 _MAX_RECORDS_IN_REQUEST = 100_000
 
+_EVALUATION_EVENT = "gen_ai.evaluation.result"
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
 
 
@@ -69,37 +72,50 @@ def read_body(
 def translate_all(
     records: Iterable[OtlpSpan | LogRecord], location: str = "", before: int = 0
 ) -> Iterator[TelemetryItem]:
+    """Reads spans and log records. `before` is how many of their request's came before them."""
     positions: dict[str | None, int] = {}
     for number, record in enumerate(records, before + 1):
         if isinstance(record, OtlpSpan):
-            where = f"{location} span {number}".lstrip()
-            yield (seen := attempt(observe, record, where))
-            is_call = isinstance(seen, Observation) and seen.call is not None
-            for event in record.events:
-                if event.name == EVALUATION_EVENT:
-                    yield evaluation(
-                        event.attributes,
-                        record.trace_id,
-                        record.span_id,
-                        record.end,
-                        where,
-                        is_on_call=is_call,
-                    )
-        elif EVALUATION_EVENT in (record.name, record.attributes.get("event.name"), record.body):
-            attributes, where = (
-                {**mapping(record.body), **record.attributes},
-                f"{location} log record {number}".lstrip(),
-            )
-            yield evaluation(
-                attributes, record.trace_id, record.span_id, record.nanoseconds, where, is_on_call=True
-            )
+            yield from _span_items(record, f"{location} span {number}".lstrip())
+            continue
+        where = f"{location} log record {number}".lstrip()
+        if _EVALUATION_EVENT in (record.name, record.attributes.get("event.name"), record.body):
+            attributes = {**mapping(record.body), **record.attributes}
+            yield _score(attributes, record, record.nanoseconds, where, is_on_call=True)
         elif record.trace_id and record.span_id:
             # Coarse clocks give several messages one time, and then their order in the request counts.
             positions[record.span_id] = max(record.nanoseconds, positions.get(record.span_id, -1) + 1)
-            if logged := _logged(
-                record, positions[record.span_id], f"{location} log record {number}".lstrip()
-            ):
+            if logged := _logged(record, positions[record.span_id], where):
                 yield logged
+
+
+def _span_items(span: OtlpSpan, location: str) -> Iterator[TelemetryItem]:
+    yield (seen := attempt(observe, span, location))
+    is_call = isinstance(seen, Observation) and seen.call is not None
+    for event in span.events:
+        if event.name == _EVALUATION_EVENT:
+            yield _score(event.attributes, span, span.end, location, is_on_call=is_call)
+
+
+def _score(
+    attributes: Fields, on: OtlpSpan | LogRecord, time: Any, location: str, *, is_on_call: bool
+) -> TelemetryItem:
+    """Reads an evaluation event. It scores its span if that is the call, or else the response that it names."""
+    span_id, trace_id = on.span_id, on.trace_id
+    response_id = identifier(attributes.get("gen_ai.response.id"))
+    if response_id and not (span_id and is_on_call):
+        span_id, trace_id = response_alias(key_of("", response_id)), None
+    return vendor_score(
+        location,
+        attributes.get("gen_ai.evaluation.name"),
+        number_or_label(*(attributes.get(f"gen_ai.evaluation.score.{part}") for part in ("value", "label"))),
+        "otel",
+        span_id=span_id,
+        request_id=trace_id,
+        session_id=identifier(first(attributes, "gen_ai.conversation.id", "session.id")),
+        comment=attributes.get("gen_ai.evaluation.explanation"),
+        time=time or None,
+    )
 
 
 def _records(body: bytes, is_protobuf: bool) -> Iterable[OtlpSpan | LogRecord]:

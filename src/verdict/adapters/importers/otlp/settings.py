@@ -22,15 +22,10 @@ _VERSIONS = (
 
 
 def settings_in(attributes: Fields) -> dict[str, Any]:
-    """As the fields of a request."""
-    settings = dict(
-        mapping(first(attributes, "llm.invocation_parameters", "langfuse.observation.model.parameters"))
-    )
-    settings |= {
-        _SETTINGS[name]: value
-        for name, value in attributes.items()
-        if name in _SETTINGS and value is not None
-    }
+    """A span's settings, under the names that a request would give them."""
+    whole = first(attributes, "llm.invocation_parameters", "langfuse.observation.model.parameters")
+    given = ((name, value) for name, value in attributes.items() if name in _SETTINGS and value is not None)
+    settings = mapping(whole) | {_SETTINGS[name]: value for name, value in given}
     if tools := settings.get("tools") or _tools(attributes):
         settings["tools"] = tools
     if schema := first(attributes, *_FORMATS):

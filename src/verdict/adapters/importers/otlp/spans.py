@@ -54,9 +54,8 @@ class LogRecord(Struct, frozen=True, kw_only=True):
 
 
 def is_json_request(document: Fields) -> bool:
-    return any(name in document for name in (*_SPANS, *_LOGS)) and not isinstance(
-        document.get("batches"), str | int
-    )
+    has_groups = any(name in document for name in (*_SPANS, *_LOGS))
+    return has_groups and not isinstance(document.get("batches"), str | int)
 
 
 def read_json_request(document: Fields) -> Iterator[OtlpSpan | LogRecord]:

@@ -183,8 +183,7 @@ class DateOrderSurvey:
     def _may_start_with_year(self) -> bool:
         """Whether dates may start with the year.
 
-        26/12/01 does, unless the calls are from 2001. So do those of a file whose first numbers vary the
-        least.
+        26/12/01 does, unless the calls are from 2001. So do those of a file whose first numbers vary the least.
         """
         firsts, lasts = ({ends[at] for ends in self._short_ends} for at in (0, 1))
         could = "day-first" in self._proofs and min(firsts, default=0) >= 20 and max(lasts) <= 31
@@ -238,9 +237,7 @@ class DecimalSurvey:
             self._dotted = self._dotted or f"{text} ({where})"
 
     def settled(self, may_group_with_dots: bool) -> DecimalMark:
-        """The file's decimal mark. Programs write 1.234 for a fraction, so that is doubted only on a hint of
-        another locale.
-        """
+        """The file's decimal mark. 1.234 is taken for a fraction unless something hints at another locale."""
         doubt = self._doubt or (self._dotted if may_group_with_dots else None)
         if doubt and len(self._votes) != 1:
             raise InputError(

@@ -108,11 +108,8 @@ def lay_out(header: Sequence[str], options: TableOptions) -> Layout:
         found = next((name for name in _names(field) if name in free), None)
         if found and field not in given and field not in fields:
             fields[field] = only_column([each for each in header if each not in mapped], free.pop(found))
-    if (
-        plain(fields.get("started_at", "")) in ("date", "day")
-        and "time" in free
-        and "time_of_day" not in given
-    ):
+    has_only_a_date = plain(fields.get("started_at", "")) in ("date", "day")
+    if has_only_a_date and "time" in free and "time_of_day" not in given:
         fields["time_of_day"] = free["time"]
     used = {*fields.values(), *scores.values()}
     return Layout(fields, scores, [column for column in header if plain(column) and column not in used])

@@ -12,7 +12,7 @@ from verdict.adapters.importers.table.cells import Spelling, content
 from verdict.adapters.importers.table.columns import Layout, field_named, lay_out
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
-from verdict.domain.ingest.records import TableRow
+from verdict.domain.ingest.records import RowIdentity
 from verdict.domain.traces.filters import TIME_FIELDS
 from verdict.domain.values import stable_id, unit_key
 
@@ -110,8 +110,10 @@ class RowIdentities:
     def is_repeated(self, tenant_id: str | None, trace_id: str) -> bool:
         return self._own.counts.occurrence(f"{tenant_id}/{trace_id}") > 1
 
-    def identify(self, cells: dict[str, Any], trace_id: str | None, is_dated: bool) -> tuple[str, TableRow]:
-        """`trace_id` is the row's own, if it has one. Raises ValueError for a time that UTC cannot hold."""
+    def identify(
+        self, cells: dict[str, Any], trace_id: str | None, is_dated: bool
+    ) -> tuple[str, RowIdentity]:
+        """The row's own `trace_id` or a made one, and its identity. Raises ValueError for a time out of range."""
         former = self._former
         if trace_id:
             former = [self._own, *former] if "trace_id" in self._mapped else []
@@ -127,7 +129,7 @@ class RowIdentities:
         if self._scores:
             occurrence = self._own.counts.occurrence(written)
         key = unit_key(f"{self._scope}/{written}/{occurrence}")
-        return trace_id, TableRow(
+        return trace_id, RowIdentity(
             key, is_dated, tuple(former_ids), self._mapped, has_own_id, clock_time, id_at
         )
 

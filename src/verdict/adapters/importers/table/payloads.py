@@ -8,20 +8,15 @@ from verdict.adapters.importers.payloads import Request, read_reply, read_reques
 from verdict.adapters.importers.table.cells import structure
 from verdict.adapters.providers.replies import read_provider_reply
 from verdict.adapters.providers.translator import Failure, Reply
-from verdict.adapters.providers.usage import UNKNOWN, TokenUsage, provider_usage
-from verdict.adapters.values import first, listed, mapping, parsed, text
+from verdict.adapters.providers.usage import TOKEN_FIELDS, UNKNOWN, TokenUsage, provider_usage
+from verdict.adapters.values import first, listed, mapping, parsed, text, words
 from verdict.domain.traces.model import OUTCOME_TAG
 from verdict.domain.values import without_reasoning
 
-_TOKENS = (
-    *("input_tokens", "output_tokens", "cached_input_tokens"),
-    *("cache_write_input_tokens", "reasoning_output_tokens"),
-)
-_OF_PAYLOADS = (
-    *("request_model", "response_model", "temperature", "max_tokens", "raw_messages"),
-    *("response_redacted", "tool_calls", "finish_reason", "response_id", "error"),
-    *("tool_definitions", "response_format", "model_settings"),
-)
+_OF_PAYLOADS = words("""
+    request_model response_model temperature max_tokens raw_messages response_redacted tool_calls
+    finish_reason response_id error tool_definitions response_format model_settings
+""")
 
 
 def completed(values: dict[str, Any], *, shows_errors: bool, excludes_cache: bool) -> dict[str, Any]:
@@ -47,8 +42,7 @@ def completed(values: dict[str, Any], *, shows_errors: bool, excludes_cache: boo
     if not (shows_errors or reply):
         found[f"tags.{OUTCOME_TAG}"] = "unknown"
     usage = _usage(values, reply.usage if reply else UNKNOWN, excludes_cache)
-    counts = usage.input, usage.output, usage.cached, usage.written, usage.reasoning
-    fields = found | values | dict(zip(_TOKENS, counts, strict=True))
+    fields = found | values | usage.trace_fields
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -76,9 +70,8 @@ def _reply(payload: Any) -> Reply | None:
         or {"type", "code"} <= error.keys()
         or {"code", "status"} <= error.keys()
     ):
-        return Reply(
-            failure=Failure(text(first(error, "type", "status")) or "ProviderError", text(error["message"]))
-        )
+        category = text(first(error, "type", "status")) or "ProviderError"
+        return Reply(failure=Failure(category, text(error["message"])))
     # A bare message, or a framework's object around the provider's.
     reply = read_reply(fields)
     is_said = fields.get("role") == "assistant" and not fields.keys().isdisjoint(("content", "tool_calls"))
@@ -87,7 +80,7 @@ def _reply(payload: Any) -> Reply | None:
 
 def _usage(values: dict[str, Any], of_reply: TokenUsage, excludes_cache: bool) -> TokenUsage:
     """Token counts that include cache and reasoning. A part that exceeds its whole shows that it was left out."""
-    sent, made, cached, written, reasoning = map(values.get, _TOKENS)
+    sent, made, cached, written, reasoning = map(values.get, TOKEN_FIELDS)
     usage = TokenUsage(sent, made, cached, written, reasoning)
     if excludes_cache:
         usage = usage.with_cache_added()

@@ -26,6 +26,7 @@ from verdict.adapters.importers.table.scores import (
     summary_skip,
     survey_scores,
 )
+from verdict.adapters.values import BadRecordError
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.ingest.records import Entry, ImportItem, Note, Record, Skip
@@ -34,11 +35,6 @@ from verdict.domain.scores.score import Kind, Score
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.filters import TAG_PREFIX
 from verdict.domain.traces.model import SOURCE_TAG, Operation, Trace
-
-
-class _BadRowError(Exception):
-    def __init__(self, reason: str, detail: str) -> None:
-        self.reason, self.detail = reason, detail
 
 
 def read_table(
@@ -67,8 +63,8 @@ def read_table(
                 continue
             try:
                 yield from translator.items(*row)
-            except _BadRowError as bad:
-                yield Skip(row[0], bad.reason, bad.detail)
+            except BadRecordError as bad:
+                yield Skip(row[0], bad.reason, str(bad))
 
 
 class _Translator:
@@ -98,19 +94,19 @@ class _Translator:
         }
         known = {**self._undated, **{field: value for field, value in values.items() if value is not None}}
         if "started_at" not in known:
-            raise _BadRowError("missing_time", f"{fields['started_at']} is empty")
+            raise BadRecordError("missing_time", f"{fields['started_at']} is empty")
         if self._scores and is_summary(written, fields):
             yield summary_skip(location)
             return
         if "trace_id" in known and self._ids.is_repeated(known.get("tenant_id"), known["trace_id"]):
             detail = "an earlier row has its trace ID; if they are separate calls, add --map trace_id="
-            raise _BadRowError("repeated_trace_id", detail)
+            raise BadRecordError("repeated_trace_id", detail)
         try:
             known["trace_id"], row = self._ids.identify(
                 written, known.get("trace_id"), bool(values.get("started_at"))
             )
         except ValueError as error:
-            raise _BadRowError("invalid_value", f"its time {error}") from None
+            raise BadRecordError("invalid_value", f"its time {error}") from None
         shows_errors = not fields.keys().isdisjoint(("error", "http_status"))
         trace = _trace(completed(known, shows_errors=shows_errors, excludes_cache=self._excludes_cache))
         records: list[Record] = [trace]
@@ -136,7 +132,7 @@ def _read(parse: Callable[[Any], Any], cells: dict[str, Any], column: str) -> An
     try:
         return parse(cells.get(column))
     except ValueError as error:
-        raise _BadRowError("invalid_value", about_cell(column, cells[column], error)) from None
+        raise BadRecordError("invalid_value", about_cell(column, cells[column], error)) from None
 
 
 def _trace(values: dict[str, Any]) -> Trace:
@@ -155,11 +151,11 @@ def _trace(values: dict[str, Any]) -> Trace:
             values["ended_at"] = values["started_at"] + timedelta(milliseconds=values["latency_ms"])
         trace = msgspec.convert({**values, "tags": {SOURCE_TAG: "table", **tags}}, Trace)
     except AttributeError:
-        raise _BadRowError(
+        raise BadRecordError(
             "invalid_value", "tags is not a JSON object; leave it out with --map tags="
         ) from None
     except (ValueError, OverflowError) as error:
-        raise _BadRowError("invalid_value", str(error)) from None
+        raise BadRecordError("invalid_value", str(error)) from None
     # A cell cannot be null, and a call that failed, embedded or only asked for a tool has no response.
     if trace.response_redacted == "" and (
         trace.error or trace.operation == Operation.EMBEDDINGS or check_trace(trace).tool_call
@@ -172,11 +168,9 @@ def _notes(layout: Layout) -> Iterator[Note]:
     if layout.unused:
         names = ", ".join(column[:QUOTED_CHARACTERS] for column in layout.unused[:30])
         yield Note(f"Columns left out: {names}. Keep one with --map FIELD=COLUMN or --map tags.NAME=COLUMN.")
+    has_latency = "latency_ms" in layout.fields or "latency_s" in layout.fields
     for column in layout.unused:
-        if plain(column) in ("latency", "duration") and not layout.fields.keys() & {
-            "latency_ms",
-            "latency_s",
-        }:
+        if plain(column) in ("latency", "duration") and not has_latency:
             yield Note(f"{column} has no unit. Add --map latency_ms={column} or --map latency_s={column}.")
 
 

@@ -10,17 +10,18 @@ from typing import Any
 
 from msgspec import Struct
 
-from verdict.adapters.importers.table import cells as spelled
 from verdict.adapters.importers.table.cells import (
     DateOrderSurvey,
     DecimalSurvey,
     Spelling,
+    about_cell,
     bare,
     parse_number,
+    verdict,
 )
 from verdict.adapters.importers.table.columns import Layout, listed_columns, plain
 from verdict.adapters.importers.table.identity import with_time_of_day
-from verdict.adapters.importers.table.rows import Table
+from verdict.adapters.importers.table.rows import Table, TableRow
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.ingest.records import Entry, ImportItem, Note, Skip
@@ -54,8 +55,6 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 
-Row = tuple[str, dict[str, Any]]
-
 
 class ScoreColumn:
     """Learns from all of a score's cells which kind they are. A few strays do not change that."""
@@ -78,7 +77,7 @@ class ScoreColumn:
         return Kind.NUMBER if numbers > words else Kind.FLAG
 
     def value(self, cell: Any, spelling: Spelling) -> ScoreValue | None:
-        """None for no score. Raises ValueError, with the end of a sentence about the cell."""
+        """A cell's score, or None if it is blank. Raises ValueError, with the end of a sentence about the cell."""
         text = _text(cell)
         if _sort_of(text) == "infinite" and self.kind is not Kind.CATEGORY:
             raise ValueError("is not a finite number")
@@ -104,7 +103,7 @@ def _text(cell: Any) -> str:
 
 @lru_cache(maxsize=1024)
 def _flag(text: str) -> bool | None:
-    return {Verdict.PASS: True, Verdict.FAIL: False, None: None}.get(spelled.verdict(text))
+    return {Verdict.PASS: True, Verdict.FAIL: False, None: None}.get(verdict(text))
 
 
 @lru_cache(maxsize=1024)
@@ -112,7 +111,7 @@ def _sort_of(text: str) -> str:
     if text.casefold().lstrip("+-") in ("inf", "infinity", "∞"):
         return "infinite"
     with suppress(ValueError):
-        if spelled.verdict(text) is None:
+        if verdict(text) is None:
             return "blank"
         return "digit" if text[0].isdigit() else "word"
     for mark in ("point", "comma"):
@@ -123,7 +122,7 @@ def _sort_of(text: str) -> str:
 
 
 class ScoreLayout(Struct, frozen=True):
-    """`own` has the columns of a score's fields. Without `scores`, each row names its score."""
+    """The column of each score, or none if each row names its score. `own` has those of its other fields."""
 
     scores: dict[str, str]
     own: dict[str, str] = {}
@@ -136,7 +135,7 @@ class ScoreLayout(Struct, frozen=True):
 
 
 def scores_alone(layout: Layout, options: TableOptions) -> ScoreLayout | None:
-    """None if the rows are calls."""
+    """The layout of a table that holds nothing but scores, or None if its rows are calls."""
     if layout.fields.keys() - _BESIDE_SCORES or options.columns.get("started_at") or options.started_at:
         return None
     free = {plain(column): column for column in layout.unused}
@@ -163,7 +162,7 @@ def summary_skip(location: str) -> Skip:
     return Skip(location, "summary_row", "it sums up other rows")
 
 
-def placed_rows(table: Table, fields: dict[str, str], needed: Iterable[str]) -> Iterator[Row]:
+def placed_rows(table: Table, fields: dict[str, str], needed: Iterable[str]) -> Iterator[TableRow]:
     """Leaves out summaries, and rows in which all `needed` fields are blank. A sum would make flags numbers."""
     columns = [fields[field] for field in needed if field in fields]
     for item in table.rows():
@@ -174,7 +173,7 @@ def placed_rows(table: Table, fields: dict[str, str], needed: Iterable[str]) -> 
 
 
 def survey_scores(
-    rows: Iterable[Row], layout: ScoreLayout, options: TableOptions, zone: tzinfo
+    rows: Iterable[TableRow], layout: ScoreLayout, options: TableOptions, zone: tzinfo
 ) -> tuple[dict[str, ScoreColumn], Spelling]:
     """Reads the whole file first, so that an ambiguity stops the import before anything is stored."""
     columns: dict[str, ScoreColumn] = defaultdict(ScoreColumn)
@@ -203,7 +202,7 @@ def cell_score(
     spelling: Spelling,
     fields: dict[str, Any],
 ) -> Score | Skip | None:
-    """`fields` are the score's others. None for a cell without a score."""
+    """The score in a cell, with these other `fields`. None if the cell is blank."""
     try:
         if (value := kind.value(cell, spelling)) is None:
             return None
@@ -211,18 +210,17 @@ def cell_score(
     except InputError as error:
         return Skip(location, "invalid_value", f"{column}: {error}")
     except ValueError as error:
-        return Skip(location, "invalid_value", spelled.about_cell(column, cell, error))
+        return Skip(location, "invalid_value", about_cell(column, cell, error))
 
 
 def read_scores(
     table: Table, layout: ScoreLayout, options: TableOptions, zone: tzinfo
 ) -> Iterator[ImportItem]:
-    """A row scores the narrowest target that it names."""
+    """Reads a table of scores. A row scores the narrowest target that it names."""
     columns, spelling = survey_scores(placed_rows(table, layout.own, Target), layout, options, zone)
     yield Note("The rows were read as scores. Each counts once its call, request, run or session is stored.")
-    if unused := [
-        each for each in table.header if each not in (*layout.own.values(), *layout.scores.values())
-    ]:
+    used = {*layout.own.values(), *layout.scores.values()}
+    if unused := [each for each in table.header if each not in used]:
         yield Note(f"Columns left out: {listed_columns(unused)}.")
     for item in table.rows():
         if isinstance(item, Skip):
@@ -252,7 +250,7 @@ def _fields(
                 if (value := spelling.value(field, row.get(column))) is not None:
                     fields["created_at" if field == "started_at" else str(field)] = value
             except ValueError as error:
-                return Skip(location, "invalid_value", spelled.about_cell(column, row.get(column), error))
+                return Skip(location, "invalid_value", about_cell(column, row.get(column), error))
     if fields.keys().isdisjoint(Target):
         return Skip(location, "missing_id", "it has no ID of a call, a request, a run or a session")
     return fields

@@ -17,7 +17,7 @@ _SAMPLES = 3
 
 
 class Sketch(Struct, frozen=True):
-    """`samples` has every named column, `fields` the column of each field, and `unused` those that nothing reads."""
+    """A table in outline: each column's first values, the column of each field, and the columns that nothing reads."""
 
     samples: dict[str, list[str]]
     fields: dict[str, str]
@@ -25,7 +25,7 @@ class Sketch(Struct, frozen=True):
 
 
 def sketch_of(table: Table, options: TableOptions, shown: Callable[[str], str]) -> Sketch:
-    """`shown` makes a cell fit to show."""
+    """Outlines a table from its first rows. Each value passes through `shown`, which redacts it."""
     try:
         layout = lay_out(table.header, options)
     except InputError:

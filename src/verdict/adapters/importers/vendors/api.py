@@ -3,8 +3,10 @@
 import os
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, Protocol, TypeVar, cast, runtime_checkable
+from contextlib import closing
+from typing import Any, TypeVar, cast
 
 import httpx
 from msgspec import Struct
@@ -27,6 +29,7 @@ _BACKOFF = Backoff(0.5, 30)
 _RESET_HEADERS = ("X-RateLimit-Reset", "RateLimit-Reset")
 _REDIRECTS = 3
 _QUOTED_CHARACTERS = 200
+_CHECK_KEYS = ". Check the keys in the environment, and the region in --base-url"
 
 # What a server answers to a route that came in a later version.
 NO_SUCH_ROUTE = (404, 405, 501)
@@ -101,26 +104,21 @@ class ApiClient:
             request = response.next_request
             if (request.url.scheme, request.url.netloc) != (self._base.scheme, self._base.netloc):
                 where = self._safe(f"{request.url.scheme}://{request.url.netloc.decode()}")
-                message = (
-                    f"{self._base.host} redirects to {where}, and keys are not sent on. Check --base-url"
-                )
-                raise RefusedError(message, response.status_code)
+                message = f"redirects to {where}, and keys are not sent on. Check --base-url"
+                raise RefusedError(f"{self._base.host} {message}", response.status_code)
         raise RefusedError(f"{self._base.host} redirects in a circle. Check --base-url", response.status_code)
 
     def _send(self, request: httpx.Request) -> tuple[httpx.Response, bytes]:
         deadline = time.monotonic() + self._timeout_seconds
         content = bytearray()
         try:
-            response = self._http.send(request, stream=True)
-            try:
+            with closing(self._http.send(request, stream=True)) as response:
                 for chunk in response.iter_bytes():
                     content += chunk
                     if len(content) > _MAX_REPLY_BYTES:
                         raise InputError(f"A page is over {_MAX_REPLY_BYTES // 2**20} MiB. Lower --page-size")
                     if time.monotonic() > deadline:
                         raise httpx.ReadTimeout("")
-            finally:
-                response.close()
         except httpx.TimeoutException:
             raise RetryableError(f"timed out after {self._timeout_seconds:g} s (see --timeout)") from None
         except (httpx.HTTPError, httpx.InvalidURL) as error:
@@ -136,11 +134,7 @@ class ApiClient:
         if is_retryable(status):
             also = _RESET_HEADERS if status == 429 else ()
             raise RetryableError(answer, retry_after(response.headers, *also), status)
-        hint = (
-            ". Check the keys in the environment, and the region in --base-url"
-            if status in (401, 403)
-            else ""
-        )
+        hint = _CHECK_KEYS if status in (401, 403) else ""
         raise RefusedError(f"{self._base.host} {answer}{hint}", status)
 
     def _safe(self, message: str) -> str:
@@ -158,25 +152,24 @@ class ApiPage(Struct, frozen=True):
     warning: str | None = None
 
 
-class Api(Protocol):
+class VendorApi(ABC):
     """One vendor's API, set up for a query. Raises InputError if a key is missing from the environment."""
 
     base_url: str
     headers: dict[str, str]
     secrets: list[str]
 
+    @abstractmethod
     def page(self, client: ApiClient, place: Any) -> ApiPage:
         """The page at `place`, or the first if that is None."""
 
-
-@runtime_checkable
-class HasScores(Protocol):
     def scores(self, client: ApiClient, page: ApiPage) -> Iterator[list[Any]]:
         """Pages of the scores to read after this page of calls."""
+        return iter(())
 
 
 def by_cursor(fetch: Callable[[Any], tuple[list[Any], Any]]) -> Iterator[list[Any]]:
-    """`fetch` takes a cursor, None at first, and gives records and the next. A repeated cursor ends it."""
+    """Each page's records, until a cursor is missing or repeats. `fetch` takes a cursor and gives the next too."""
     cursor, seen = None, set()
     while True:
         records, cursor = fetch(cursor)
@@ -220,6 +213,12 @@ def page_with(records: str) -> Callable[[bytes], dict[str, Any]]:
     return read
 
 
+def list_page(content: bytes) -> list[Any]:
+    """Reads a reply that must be a JSON list."""
+    found: list[Any] = page_with("list")(b'{"list":' + content + b"}")["list"]
+    return found
+
+
 def _checked(base_url: str) -> httpx.URL:
     try:
         url = httpx.URL(base_url)
@@ -242,9 +241,3 @@ def _wait(state: RetryCallState) -> float:
 def _gives_up(state: RetryCallState) -> bool:
     attempts = _ATTEMPTS_WHEN_LIMITED if _fault(state).status == 429 else ATTEMPTS
     return state.attempt_number >= attempts or state.upcoming_sleep > MAX_WAIT_SECONDS
-
-
-def list_page(content: bytes) -> list[Any]:
-    """Reads a reply that must be a JSON list."""
-    found: list[Any] = page_with("list")(b'{"list":' + content + b"}")["list"]
-    return found

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import attempt, call_of, with_work
 from verdict.adapters.importers.payloads import read_reply, read_request, reply_of
-from verdict.adapters.importers.vendors.api import ApiClient, ApiPage, page_with, required_key
+from verdict.adapters.importers.vendors.api import ApiClient, ApiPage, VendorApi, page_with, required_key
 from verdict.adapters.providers.settings import version_tag
 from verdict.adapters.providers.usage import inclusive_usage
 from verdict.adapters.values import (
@@ -27,6 +27,7 @@ from verdict.adapters.values import (
     start_time,
     text,
     user_hash,
+    words,
 )
 from verdict.domain.ingest.formats import VendorQuery
 from verdict.domain.ingest.spans.model import Observation, SpanKind, TelemetryItem
@@ -35,20 +36,10 @@ from verdict.domain.traces.model import Operation, Trace
 from verdict.domain.values import iso
 
 _KINDS = {"llm": SpanKind.CALL, "embedding": SpanKind.CALL, "agent": SpanKind.AGENT, "tool": SpanKind.TOOL}
-_TRACERS_TAGS = (
-    *(
-        "version",
-        "env",
-        "service",
-        "agent_service",
-        "source",
-        "ml_app",
-        "language",
-        "integration",
-        "decorator",
-    ),
-    *("error", "error_type", "user_handle", "user_name", "git.commit.sha", "git.repository_url"),
-)
+_TRACERS_TAGS = words("""
+    version env service agent_service source ml_app language integration decorator error error_type
+    user_handle user_name git.commit.sha git.repository_url
+""")
 # What the tracer writes in place of text when a span is over 5 MB.
 _DROPPED = re.compile(r"\[[^\]]{0,80}value has been dropped[^\]]{0,200}\]")
 _MAX_DURATION_NS = 10**16
@@ -67,7 +58,7 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
         yield attempt(_span, {**mapping(span.get("meta")), **span}, location)
 
 
-class DatadogApi:
+class DatadogApi(VendorApi):
     """Pages through Datadog's export of spans."""
 
     def __init__(self, query: VendorQuery) -> None:
@@ -91,19 +82,17 @@ class DatadogApi:
 def _span(fields: Fields) -> Observation:
     tags = dict(tag.partition(":")[::2] for tag in listed(fields.get("tags")) if isinstance(tag, str))
     name = str(first(fields, "span_kind", "span.kind", "kind") or mapping(fields.get("span")).get("kind"))
-    started_at, duration = (
-        start_time(fields.get("start_ns")),
-        number(fields.get("duration"), _MAX_DURATION_NS),
-    )
+    started_at = start_time(fields.get("start_ns"))
+    duration = number(fields.get("duration"), _MAX_DURATION_NS)
     error = mapping(fields.get("error"))
-    kind, message = (
-        error.get("type") or tags.get("error_type"),
-        error.get("message") or fields.get("error.message"),
-    )
+    error_type = error.get("type") or tags.get("error_type")
+    message = error.get("message") or fields.get("error.message")
     parent_id = identifier(fields.get("parent_id"))
+    kind = _KINDS.get(name, SpanKind.STEP)
+    own_tags = {key: each for key, each in tags.items() if key not in _TRACERS_TAGS}
     seen = Observation(
         source="datadog",
-        kind=_KINDS.get(name, SpanKind.STEP),
+        kind=kind,
         trace_id=identifier(fields.get("trace_id")) or "",
         span_id=required_id(fields.get("span_id")),
         parent_id=None if parent_id in ("undefined", "0") else parent_id,
@@ -111,17 +100,13 @@ def _span(fields: Fields) -> Observation:
         producer=tags.get("integration") or text(fields.get("name")),
         started_at=started_at,
         ended_at=None if duration is None else started_at + timedelta(microseconds=duration / 1000),
-        error=error_text(kind, message) if fields.get("status") == "error" else None,
+        error=error_text(error_type, message) if fields.get("status") == "error" else None,
         session_id=identifier(fields.get("session_id") or tags.get("session_id")),
         user_id_hash=user_hash(first(tags, "user_id", "user_handle")),
         service_name=text(tags.get("service") or fields.get("ml_app") or tags.get("ml_app")),
         environment=text(tags.get("env")),
         release=text(tags.get("version")),
-        tags=own_attributes(
-            mapping(fields.get("metadata"))
-            | {key: each for key, each in tags.items() if key not in _TRACERS_TAGS},
-            of_call=_KINDS.get(name) is SpanKind.CALL,
-        ),
+        tags=own_attributes(mapping(fields.get("metadata")) | own_tags, of_call=kind is SpanKind.CALL),
     )
     given, returned = _payload(fields.get("input")), _payload(fields.get("output"))
     if seen.kind is SpanKind.CALL:

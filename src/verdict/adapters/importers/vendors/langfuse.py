@@ -16,12 +16,13 @@ from verdict.adapters.importers.calls import WHOLE_TRACE, attempt, call_of, with
 from verdict.adapters.importers.otlp.dialects import meaning_of
 from verdict.adapters.importers.otlp.settings import settings_in
 from verdict.adapters.importers.payloads import read_reply, read_request
-from verdict.adapters.importers.scores import accompanying, number_or_label, source_name, vendor_score
+from verdict.adapters.importers.scores import number_or_label, source_name, vendor_score
 from verdict.adapters.importers.vendors.api import (
     NO_SUCH_ROUTE,
     ApiClient,
     ApiPage,
     RefusedError,
+    VendorApi,
     by_cursor,
     page_with,
     required_key,
@@ -74,12 +75,8 @@ _MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
 
 
 def recognises(record: Fields) -> bool:
-    return (
-        isinstance(record.get("observations"), list)
-        or _is_observation(record)
-        or _is_trace(record)
-        or _is_score(record)
-    )
+    is_download = isinstance(record.get("observations"), list)
+    return is_download or _is_observation(record) or _is_trace(record) or _is_score(record)
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
@@ -94,14 +91,14 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
         yield attempt(_trace, trace, location)
     # A download's trace repeats the list without text.
     for at, each in enumerate(objects(record.get("observations") or trace.get("observations")), 1):
-        yield attempt(
-            _observation, {"release": trace.get("release"), **_camel(each)}, f"{location} observation {at}"
-        )
+        released = {"release": trace.get("release"), **_camel(each)}
+        yield attempt(_observation, released, f"{location} observation {at}")
     for at, each in enumerate(objects(record.get("scores") or trace.get("scores")), 1):
-        yield accompanying(_score({"traceId": trace.get("id"), **_camel(each)}, f"{location} score {at}"))
+        score = _score({"traceId": trace.get("id"), **_camel(each)}, f"{location} score {at}")
+        yield replace(score, counted=False) if isinstance(score, Entry) else score
 
 
-class _Place(msgspec.Struct, frozen=True):
+class _Window(msgspec.Struct, frozen=True):
     """A page within a window of time. An older server has no cursor, so its records are counted in `offset`."""
 
     start: datetime
@@ -111,7 +108,7 @@ class _Place(msgspec.Struct, frozen=True):
     cursor: str | None = None
     offset: int = 0
 
-    def smaller(self, status: int) -> "_Place":
+    def smaller(self, status: int) -> "_Window":
         """Half the page. A window is halved only at its start, since a cursor belongs to its window."""
         size = next((n for n in range(self.size // 2, 1, -1) if self.offset % n == 0), 1)
         length = self.end - self.start
@@ -119,7 +116,7 @@ class _Place(msgspec.Struct, frozen=True):
         return replace(self, size=size, end=self.start + length / 2 if can_split else self.end)
 
 
-class LangfuseApi:
+class LangfuseApi(VendorApi):
     """Pages through the Observations API v2, or the numbered pages of a server that does not have it."""
 
     def __init__(self, query: VendorQuery) -> None:
@@ -129,10 +126,10 @@ class LangfuseApi:
         self.headers = {"Authorization": f"Basic {login}"}
         self.secrets = [login, secret, public]
         self._query = query
-        self._first = _Place(query.start, query.end, min(query.page_size, _MAX_PAGE))
+        self._first = _Window(query.start, query.end, min(query.page_size, _MAX_PAGE))
 
     def page(self, client: ApiClient, place: Any) -> ApiPage:
-        at = msgspec.convert(place, _Place) if isinstance(place, dict) else self._first
+        at = msgspec.convert(place, _Window) if isinstance(place, dict) else self._first
         while True:
             try:
                 records, following = _older_page(client, at) if at.is_older else _page(client, at)
@@ -146,6 +143,8 @@ class LangfuseApi:
                     raise
 
     def scores(self, client: ApiClient, page: ApiPage) -> Iterator[list[Any]]:
+        if page.next is not None:  # they are read once, after the last page
+            return
         query = self._query
         bounds = {
             "fromTimestamp": iso(query.start),
@@ -169,7 +168,7 @@ class LangfuseApi:
             partial(older, "/api/public/v2/scores"),
             partial(older, "/api/public/scores"),
         ]
-        for fetch in versions if page.next is None else ():
+        for fetch in versions:
             try:
                 yield from by_cursor(fetch)
                 return
@@ -177,9 +176,9 @@ class LangfuseApi:
                 if error.status not in NO_SUCH_ROUTE or fetch is versions[-1]:
                     raise
 
-    def _next_window(self, at: _Place) -> _Place | None:
+    def _next_window(self, at: _Window) -> _Window | None:
         length = min(at.end - at.start, self._first.end - at.end)
-        return _Place(at.end, at.end + length, at.size, at.is_older) if length else None
+        return _Window(at.end, at.end + length, at.size, at.is_older) if length else None
 
 
 def _is_score(record: Fields) -> bool:
@@ -187,7 +186,7 @@ def _is_score(record: Fields) -> bool:
 
 
 def _score(fields: Fields, location: str) -> Entry | Skip:
-    """Version 3 has a `subject` and a typed value. Older ones have a number, and a category beside it."""
+    """Reads a score. Version 3 has a `subject` and a typed value, and older ones a number beside a category."""
     subject, kind, value = mapping(fields.get("subject")), fields.get("dataType"), fields.get("value")
     ids = {**fields, **subject, f"{subject.get('kind')}Id": subject.get("id")}
     if kind == "CATEGORICAL":
@@ -208,16 +207,14 @@ def _score(fields: Fields, location: str) -> Entry | Skip:
 
 
 def _is_observation(record: Fields) -> bool:
-    return text(record.get("type")) in _TYPES and not record.keys().isdisjoint(
-        ("startTime", "start_time", "traceId")
-    )
+    is_placed = not record.keys().isdisjoint(("startTime", "start_time", "traceId"))
+    return is_placed and text(record.get("type")) in _TYPES
 
 
 def _is_trace(record: Fields) -> bool:
     owned = not record.keys().isdisjoint(("projectId", "project_id", "bookmarked", "htmlPath"))
-    return (
-        owned and {"id", "timestamp"} <= record.keys() and record.keys().isdisjoint(("traceId", "trace_id"))
-    )
+    is_part = "traceId" in record or "trace_id" in record
+    return owned and {"id", "timestamp"} <= record.keys() and not is_part
 
 
 def _camel(record: Fields) -> dict[str, Any]:
@@ -334,14 +331,14 @@ def _unescaped(said: str | None) -> str | None:
     return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), said)
 
 
-def _page(client: ApiClient, at: _Place) -> tuple[list[Any], _Place | None]:
+def _page(client: ApiClient, at: _Window) -> tuple[list[Any], _Window | None]:
     params = {"fields": _FIELDS, "expandMetadata": "attributes,resourceAttributes", "cursor": at.cursor}
     reply = client.fetch("/api/public/v2/observations", page_with("data"), params | _bounds(at))
     cursor = mapping(reply.get("meta")).get("cursor")
     return reply["data"], replace(at, cursor=str(cursor)) if cursor else None
 
 
-def _older_page(client: ApiClient, at: _Place) -> tuple[list[Any], _Place | None]:
+def _older_page(client: ApiClient, at: _Window) -> tuple[list[Any], _Window | None]:
     number = at.offset // at.size + 1
     reply = client.fetch("/api/public/observations", page_with("data"), {"page": number} | _bounds(at))
     pages = count(mapping(reply.get("meta")).get("totalPages"))
@@ -349,5 +346,5 @@ def _older_page(client: ApiClient, at: _Place) -> tuple[list[Any], _Place | None
     return reply["data"], replace(at, offset=at.offset + at.size) if has_more else None
 
 
-def _bounds(at: _Place) -> dict[str, Any]:
+def _bounds(at: _Window) -> dict[str, Any]:
     return {"fromStartTime": iso(at.start), "toStartTime": iso(at.end), "limit": at.size}

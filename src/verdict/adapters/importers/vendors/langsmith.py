@@ -16,6 +16,7 @@ from verdict.adapters.importers.vendors.api import (
     ApiClient,
     ApiPage,
     RefusedError,
+    VendorApi,
     by_cursor,
     key,
     list_page,
@@ -39,6 +40,7 @@ from verdict.adapters.values import (
     start_time,
     text,
     user_hash,
+    words,
 )
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import VendorQuery
@@ -48,11 +50,10 @@ from verdict.domain.values import iso
 
 _KINDS = {"llm": SpanKind.CALL, "embedding": SpanKind.CALL, "tool": SpanKind.TOOL}
 
-_FIELDS = (
-    *("id", "trace_id", "name", "run_type", "status", "error", "start_time", "end_time"),
-    *("inputs", "outputs", "extra", "prompt_tokens", "completion_tokens", "total_cost"),
-    *("first_token_time", "prompt_token_details", "completion_token_details"),
-)
+_FIELDS = words("""
+    id trace_id name run_type status error start_time end_time inputs outputs extra prompt_tokens
+    completion_tokens total_cost first_token_time prompt_token_details completion_token_details
+""")
 # By default version 2 returns only IDs, and only of the last day.
 _SELECTS = [name.upper() for name in (*_FIELDS, "parent_run_ids", "metadata", "thread_id")]
 _LONGEST_WINDOW = timedelta(days=400)
@@ -64,28 +65,6 @@ _MAX_PAGE, _MAX_OLDER_PAGE = 1000, 100
 def recognises(record: Fields) -> bool:
     is_run = {"run_type", "start_time"} <= record.keys() and not record.keys().isdisjoint(("id", "run_id"))
     return is_run or _is_feedback(record)
-
-
-def _is_feedback(record: Fields) -> bool:
-    has_value = "score" in record or "value" in record
-    return {"key", "run_id"} <= record.keys() and has_value and "run_type" not in record
-
-
-def _feedback(fields: Fields, location: str) -> TelemetryItem:
-    """Its `session_id` is the project, and no conversation. Feedback on a trace's root run is the request's."""
-    run_id, trace_id = identifier(fields.get("run_id")), identifier(fields.get("trace_id"))
-    origin = mapping(fields.get("feedback_source"))
-    return vendor_score(
-        location,
-        fields.get("key"),
-        number_or_label(fields.get("score"), fields.get("value")),
-        source_name("langsmith", origin.get("type"), origin.get("user_id")),
-        span_id=None if run_id == trace_id else run_id,
-        request_id=trace_id if run_id in (trace_id, None) else None,
-        session_id=identifier(fields.get("feedback_thread_id")),
-        comment=fields.get("comment"),
-        time=first(fields, "created_at", "modified_at"),
-    )
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
@@ -105,7 +84,7 @@ def langsmith_result(outputs: Any) -> Any:
     return fields["output"] if fields.keys() == {"output"} else parsed(outputs)
 
 
-class LangsmithApi:
+class LangsmithApi(VendorApi):
     """Pages through LangSmith's runs, with version 2 of its API or else version 1."""
 
     def __init__(self, query: VendorQuery) -> None:
@@ -187,31 +166,51 @@ class LangsmithApi:
         )
 
 
+def _is_feedback(record: Fields) -> bool:
+    has_value = "score" in record or "value" in record
+    return {"key", "run_id"} <= record.keys() and has_value and "run_type" not in record
+
+
+def _feedback(fields: Fields, location: str) -> TelemetryItem:
+    """Reads feedback as a score. On a trace's root run it scores the request. Its `session_id` is a project."""
+    run_id, trace_id = identifier(fields.get("run_id")), identifier(fields.get("trace_id"))
+    origin = mapping(fields.get("feedback_source"))
+    return vendor_score(
+        location,
+        fields.get("key"),
+        number_or_label(fields.get("score"), fields.get("value")),
+        source_name("langsmith", origin.get("type"), origin.get("user_id")),
+        span_id=None if run_id == trace_id else run_id,
+        request_id=trace_id if run_id in (trace_id, None) else None,
+        session_id=identifier(fields.get("feedback_thread_id")),
+        comment=fields.get("comment"),
+        time=first(fields, "created_at", "modified_at"),
+    )
+
+
 def _run(fields: Fields) -> Observation:
     extra = mapping(fields.get("extra"))
     metadata = mapping(extra.get("metadata")) | mapping(first(fields, "metadata", "custom_metadata"))
     failed = text(fields.get("error")) or str(fields.get("status")).lower() == "error"
     run_type = str(fields.get("run_type")).lower()
     kind = _KINDS.get(run_type, SpanKind.STEP)
+    parent_id = fields.get("parent_run_id") or next(reversed(listed(fields.get("parent_run_ids"))), None)
+    # A run's own `session_id` is its project.
+    session_id = fields.get("thread_id") or first(metadata, "session_id", "thread_id", "conversation_id")
     seen = Observation(
         source="langsmith",
         kind=kind,
         # A run's ID is unique by itself, and a trace's is that of its root run.
         trace_id="",
         span_id=required_id(first(fields, "id", "run_id")),
-        parent_id=identifier(
-            fields.get("parent_run_id") or next(reversed(listed(fields.get("parent_run_ids"))), None)
-        ),
+        parent_id=identifier(parent_id),
         head_id=identifier(fields.get("trace_id")),
         name=text(fields.get("name")),
         producer=f"{metadata.get('ls_integration')}/{fields.get('name')}",
         started_at=start_time(fields.get("start_time")),
         ended_at=moment(fields.get("end_time")),
         error=error_text(None, fields.get("error")) if failed else None,
-        # A run's own `session_id` is its project.
-        session_id=identifier(
-            fields.get("thread_id") or first(metadata, "session_id", "thread_id", "conversation_id")
-        ),
+        session_id=identifier(session_id),
         user_id_hash=user_hash(metadata.get("user_id")),
         service_name=text(first(metadata, "service_name", "LANGSMITH_PROJECT", "LANGCHAIN_PROJECT")),
         environment=text(metadata.get("environment")),
@@ -221,9 +220,8 @@ def _run(fields: Fields) -> Observation:
     )
     if seen.kind is SpanKind.CALL:
         return replace(seen, call=_call(fields, extra, metadata, seen))
-    return with_work(
-        seen, fields.get("inputs"), langsmith_result(fields.get("outputs")), retrieves=run_type == "retriever"
-    )
+    returned = langsmith_result(fields.get("outputs"))
+    return with_work(seen, fields.get("inputs"), returned, retrieves=run_type == "retriever")
 
 
 def _call(fields: Fields, extra: Fields, metadata: Fields, seen: Observation) -> Trace:

@@ -15,6 +15,7 @@ from verdict.adapters.importers.vendors.api import (
     ApiClient,
     ApiPage,
     RefusedError,
+    VendorApi,
     key,
     page_with,
 )
@@ -75,7 +76,7 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
         yield attempt(_span if _is_span(record) else _whole_trace, record, location)
 
 
-class OpikApi:
+class OpikApi(VendorApi):
     """Pages through Opik's spans, and then through its traces, which alone name their conversations."""
 
     def __init__(self, query: VendorQuery) -> None:
@@ -96,11 +97,9 @@ class OpikApi:
         """A place is a route, with the ID of the last span or the number of a page."""
         route, position = place or ("search", "")
         try:
-            return (
-                self._search(client, position)
-                if route == "search"
-                else self._list(client, route, int(position))
-            )
+            if route == "search":
+                return self._search(client, position)
+            return self._list(client, route, int(position))
         except RefusedError as error:
             if error.status in NO_SUCH_ROUTE and place is None:
                 return self._list(client, "spans", 1)
@@ -115,9 +114,8 @@ class OpikApi:
 
     def _list(self, client: ApiClient, route: str, number: int) -> ApiPage:
         size = min(self._page_size, _MAX_LIST_PAGE)
-        reply = client.fetch(
-            f"/v1/private/{route}", page_with("content"), self._filters | {"page": number, "size": size}
-        )
+        params = self._filters | {"page": number, "size": size}
+        reply = client.fetch(f"/v1/private/{route}", page_with("content"), params)
         rows, total = objects(reply["content"]), count(reply.get("total"))
         following = (route, number + 1) if rows and (total is None or number * size < total) else None
         if route == "spans":
@@ -142,12 +140,11 @@ def _whole_trace(fields: Fields) -> Observation:
 
 
 def _tags(metadata: Fields, of_call: bool = False) -> dict[str, str]:
-    """Opik's wrappers of a provider's SDK put all of its request and response among the metadata."""
+    """The application's own metadata. Opik's wrappers of an SDK put the whole request and response there too."""
     if metadata.get("created_from") in _WRAPPED:
         metadata = mapping(metadata.get("metadata"))
-    return own_attributes(
-        {key: each for key, each in metadata.items() if key != "providers"}, of_call=of_call
-    )
+    own = {key: each for key, each in metadata.items() if key != "providers"}
+    return own_attributes(own, of_call=of_call)
 
 
 def _is_span(record: Fields) -> bool:
@@ -155,9 +152,8 @@ def _is_span(record: Fields) -> bool:
 
 
 def _is_trace(record: Fields) -> bool:
-    return {"id", "start_time", "project_id"} <= record.keys() and record.keys().isdisjoint(
-        ("trace_id", "type")
-    )
+    is_part = "trace_id" in record or "type" in record
+    return {"id", "start_time", "project_id"} <= record.keys() and not is_part
 
 
 def _is_flat(record: Fields) -> bool:
@@ -232,12 +228,10 @@ def _lines(content: bytes) -> list[dict[str, Any]]:
     spans = []
     for line in filter(bytes.strip, content.split(b"\n")):
         item = json_object("", line)
-        if isinstance(item, Skip) or "id" not in item[1]:
-            said = (
-                ""
-                if isinstance(item, Skip)
-                else f": {str(item[1].get('message') or item[1].get('errors'))[:200]}"
-            )
-            raise RetryableError(f"broke off its list of spans{said}")
+        if isinstance(item, Skip):
+            raise RetryableError("broke off its list of spans")
+        if "id" not in item[1]:
+            said = str(item[1].get("message") or item[1].get("errors"))[:200]
+            raise RetryableError(f"broke off its list of spans: {said}")
         spans.append(item[1])
     return spans

@@ -13,7 +13,15 @@ from verdict.adapters.importers.otlp.dialects import observe
 from verdict.adapters.importers.otlp.spans import read_span
 from verdict.adapters.importers.scores import number_or_label, source_name, vendor_score
 from verdict.adapters.importers.table.cells import structure
-from verdict.adapters.importers.vendors.api import ApiClient, ApiPage, RefusedError, by_cursor, key, page_with
+from verdict.adapters.importers.vendors.api import (
+    ApiClient,
+    ApiPage,
+    RefusedError,
+    VendorApi,
+    by_cursor,
+    key,
+    page_with,
+)
 from verdict.adapters.values import Fields, first, hex_id, identifier, mapping, objects, text
 from verdict.domain.ingest.formats import VendorQuery
 from verdict.domain.ingest.spans.model import Observation, TelemetryItem
@@ -30,11 +38,8 @@ _IDS_AT_ONCE = 100
 
 
 def recognises(record: Fields) -> bool:
-    return (
-        "annotator_kind" in record
-        or "context.span_id" in record
-        or ("span_kind" in record and "context" in record)
-    )
+    is_span = "context.span_id" in record or ("span_kind" in record and "context" in record)
+    return is_span or "annotator_kind" in record
 
 
 def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
@@ -44,7 +49,7 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
         yield attempt(_span, record, location)
 
 
-class PhoenixApi:
+class PhoenixApi(VendorApi):
     """Pages through a Phoenix project's spans."""
 
     def __init__(self, query: VendorQuery) -> None:
@@ -72,9 +77,8 @@ class PhoenixApi:
         ):
             ids = sorted(filter(None, named))
             for start in range(0, len(ids), _IDS_AT_ONCE):
-                yield from by_cursor(
-                    partial(self._annotations, client, kind, ids[start : start + _IDS_AT_ONCE])
-                )
+                some = ids[start : start + _IDS_AT_ONCE]
+                yield from by_cursor(partial(self._annotations, client, kind, some))
 
     def _annotations(
         self, client: ApiClient, kind: str, ids: list[str], cursor: Any
@@ -91,7 +95,7 @@ class PhoenixApi:
 
 
 def _annotation(fields: Fields, location: str) -> TelemetryItem:
-    """A dataframe spreads the result over columns, and may be joined to the spans."""
+    """Reads an annotation as a score. A dataframe spreads its result over columns, perhaps beside a span's."""
     result = mapping(fields.get("result")) or {
         name.removeprefix("result."): each for name, each in fields.items()
     }

@@ -58,9 +58,8 @@ def translate(record: Fields, location: str, scope: str = "") -> Iterator[Import
         try:
             message = _message(turn)
             if message["role"] == "assistant":
-                trace_id = stable_id(
-                    scope, "voice", conversation_id, identifier(first(turn, "id", "turn_id")) or [at]
-                )
+                turn_id = identifier(first(turn, "id", "turn_id")) or [at]
+                trace_id = stable_id(scope, "voice", conversation_id, turn_id)
                 yield _entry(f"{location} turn {at + 1}", trace_id, conversation_id, record, turn, dialogue)
             dialogue = [*dialogue, message]
         except BadRecordError as error:
@@ -90,12 +89,7 @@ def _message(turn: Any) -> dict[str, Any]:
 
 
 def _entry(
-    location: str,
-    trace_id: str,
-    conversation_id: str,
-    conversation: Fields,
-    turn: Fields,
-    dialogue: list[Any],
+    location: str, trace_id: str, session_id: str, conversation: Fields, turn: Fields, dialogue: list[Any]
 ) -> Entry | Skip:
     try:
         started_at = start_time(first(turn, *_START))
@@ -120,7 +114,7 @@ def _entry(
         cost_usd=number(turn.get("cost_usd")),
         raw_messages=dialogue or None,
         response_redacted=_said(turn),
-        session_id=conversation_id,
+        session_id=session_id,
         user_id_hash=user_hash(conversation.get("user_id")),
         tags={SOURCE_TAG: "voice"},
     )

@@ -26,7 +26,7 @@ from verdict.adapters.sql.traces.rows import (
     select_traces,
     with_text,
 )
-from verdict.domain.ingest.records import CheckedTrace, Outcome, TableRow
+from verdict.domain.ingest.records import CheckedTrace, Outcome, RowIdentity
 from verdict.domain.ingest.updates import updated_span, updated_trace
 from verdict.domain.ports.prices import Prices
 from verdict.domain.scores.score import targets_of
@@ -109,7 +109,7 @@ async def stored_ids_of_rows(tx: Transaction, tenant_id: str, traces: Sequence[C
         found = await tx.fetch(select.format("trace_id"), wanted, tenant_id)
         by_id = {trace_id: (key, started_at) for trace_id, key, started_at in found}
 
-    def stored_id(trace: Trace, row: TableRow) -> str:
+    def stored_id(trace: Trace, row: RowIdentity) -> str:
         if row.has_own_id and trace.trace_id in by_id:
             return trace.trace_id
         if row.is_dated and row.key in by_key:
@@ -213,7 +213,7 @@ async def _merged(
     return merged
 
 
-async def _ids_in_unknown_zone(tx: Transaction, tenant_id: str, rows: list[TableRow]) -> dict[int, str]:
+async def _ids_in_unknown_zone(tx: Transaction, tenant_id: str, rows: list[RowIdentity]) -> dict[int, str]:
     """By row key, the calls that version 0.1.0 made of these rows in whichever time zone.
 
     A job that repeats hourly writes lookalikes, so a row must fit one call only, and most of the rows must.

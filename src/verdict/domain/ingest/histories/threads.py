@@ -9,11 +9,11 @@ from msgspec import Struct
 from verdict.domain.ingest.histories.transcript import (
     Activity,
     CountedCall,
+    FileRank,
     Origin,
     Prompt,
     Response,
     Source,
-    Standing,
     Transcript,
     TranscriptStep,
     TurnId,
@@ -79,7 +79,7 @@ class ThreadReading(Struct, frozen=True):
     """The transcripts that were read from a thread. `until` is the time of the latest record."""
 
     transcripts: list[Transcript]
-    standing: Standing
+    standing: FileRank
     until: datetime
     skips: list[Skip] = []
 
@@ -166,8 +166,8 @@ class SubagentIds:
         return self._scope.number("subagent's name", thread.name)
 
 
-def records_of(transcripts: Sequence[Transcript], scope: HistoryScope) -> set[int]:
-    """Every record whose claim bears on these transcripts."""
+def claims_needed(transcripts: Sequence[Transcript], scope: HistoryScope) -> set[int]:
+    """The records whose claims decide which steps of these transcripts are copies."""
     records: set[int] = set()
     for each in transcripts:
         if each.source is Source.CLAUDE_CODE:

@@ -25,7 +25,7 @@ class Source(StrEnum):
     CODEX = "codex"
 
 
-class Standing(IntEnum):
+class FileRank(IntEnum):
     """A file's precedence. A step that two files hold is counted in the one with the lower value."""
 
     MAIN = 0
@@ -112,7 +112,7 @@ class CountedCall(TranscriptStep):
 
 
 class Response(TranscriptStep):
-    """A whole model response, gathered from its fragments. Its token counts do not overlap."""
+    """A whole model response, gathered from its fragments."""
 
     response_id: str | None
     model: str | None
@@ -120,7 +120,8 @@ class Response(TranscriptStep):
     stop_reason: str | None = None
     texts: list[str] = []
     tool_calls: list[ToolCall] = []
-    uncached_cached_written_output: tuple[int | None, ...] = (None, None, None, None)
+    # Tokens that were uncached, read from the cache, written to it, and output. They do not overlap.
+    counts: tuple[int | None, ...] = (None, None, None, None)
 
     @property
     def text(self) -> str | None:
@@ -128,7 +129,7 @@ class Response(TranscriptStep):
 
     @property
     def usage(self) -> TurnUsage:
-        uncached, cached, written, output = self.uncached_cached_written_output
+        uncached, cached, written, output = self.counts
         sent = None if uncached is None else _known_sum((uncached, cached, written))
         return TurnUsage(sent, cached, written, output)
 
@@ -139,12 +140,8 @@ class Response(TranscriptStep):
         self.texts += [text for text in other.texts if text not in self.texts]
         known = {call.call_id for call in self.tool_calls}
         self.tool_calls += [call for call in other.tool_calls if call.call_id not in known]
-        self.uncached_cached_written_output = tuple(
-            max((count for count in pair if count is not None), default=None)
-            for pair in zip(
-                self.uncached_cached_written_output, other.uncached_cached_written_output, strict=True
-            )
-        )
+        pairs = zip(self.counts, other.counts, strict=True)
+        self.counts = tuple(max((n for n in pair if n is not None), default=None) for pair in pairs)
 
 
 class Origin(Struct, frozen=True):
