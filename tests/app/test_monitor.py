@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tests.support.clusters import fit_and_activate
 from tests.support.records import START, TENANT, trace
 from tests.support.runs import event, run, turn
+from verdict.app.drift import sources
 from verdict.domain.drift import tags
 from verdict.domain.drift.notices import drift_notice
 from verdict.domain.drift.policy import MonitorSettings, PolicyConflictError
@@ -293,6 +294,47 @@ async def test_the_tag_of_an_open_or_accepted_alert_is_watched_however_many_cell
     await app.policies.accept(TENANT)
     assert (await app.send(400, vary=regions(0.6))).incidents == []
     assert await app.alerts() == [("opened", "refusal_signature"), ("resolved", "refusal_signature")]
+
+
+def many_regions(refusals=0.02):
+    """As `regions`, but the calls outside the EU have 70 regions."""
+    return lambda chance: (
+        regions(refusals)(0) if chance < 0.3 else {"tags": {"region": f"r{int(chance * 1e4) % 70}"}}
+    )
+
+
+@pytest.mark.parametrize("where", ["", "trace_id!=none"])
+async def test_an_alert_goes_on_and_recovers_after_its_tag_has_grown_past_fifty_values(app, where):
+    await app.start(vary=regions(), where=where)
+    (opened,) = (await app.send(400, vary=regions(0.6))).incidents
+    monitor = await app.send(400, vary=many_regions(0.6))
+    (still,) = monitor.incidents
+    assert [each.scope and each.scope.value for each in monitor.checkpoint.state.changes] == ["eu"]
+    assert (still.incident_id, still.explanation.segment.value) == (opened.incident_id, "eu")
+    assert any("each value of tags.region" in each for each in monitor.blind_spots)
+    assert (await app.send(400, vary=many_regions())).incidents == []
+    assert [each.resolution for each in await app.reads.incidents(TENANT)] == ["recovered"]
+
+
+@on_sqlite
+@pytest.mark.parametrize("ending", ["recovered", "new_baseline"])
+async def test_an_alert_ends_once_although_its_tag_then_grows_past_fifty_values(app, ending):
+    await app.start(vary=regions())
+    await app.send(400, vary=regions(0.6))
+    if ending == "new_baseline":
+        await app.policies.accept(TENANT)
+    assert (await app.send(400, vary=many_regions(0.02 if ending == "recovered" else 0.6))).incidents == []
+    assert [each.resolution for each in await app.reads.incidents(TENANT)] == [ending]
+
+
+@on_sqlite
+async def test_an_alert_is_followed_after_its_group_has_ceased_to_be_among_the_busiest(app, monkeypatch):
+    await app.start(vary=regions(), group_by="tags.region")
+    (opened,) = (await app.send(400, vary=regions(0.6))).incidents
+    monkeypatch.setattr(sources, "MAX_GROUPS", 1)
+    (still,) = (await app.send(400, vary=regions(0.6))).incidents
+    assert (still.incident_id, still.group_id) == (opened.incident_id, "eu")
+    assert (await app.send(400, vary=regions())).incidents == []
 
 
 async def test_new_settings_keep_what_was_accepted_and_what_is_open(app):

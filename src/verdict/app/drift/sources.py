@@ -24,12 +24,21 @@ from verdict.domain.drift.model import (
     TRACE_METRICS,
     JudgeCoverage,
     Metric,
+    TrafficSegment,
     judge_metric,
     outcome_metric,
 )
 from verdict.domain.drift.parts import MOST_HELD
 from verdict.domain.drift.policy import MonitorSettings
-from verdict.domain.drift.rollups import ERRORS, HOUR, SLOT_MICROS, Rollups, roll_up, with_busiest_groups
+from verdict.domain.drift.rollups import (
+    ERRORS,
+    HOUR,
+    SLOT_MICROS,
+    Rollups,
+    roll_up,
+    values_in,
+    with_busiest_groups,
+)
 from verdict.domain.drift.scores import asked, coverage, score_metric, with_scores, without_score_metrics
 from verdict.domain.drift.slow_calls import SLOW_CALLS
 from verdict.domain.errors import InputError
@@ -89,7 +98,7 @@ class Sources:
         slots: range,
         *,
         save: bool = True,
-        needed: Sequence[str] = (),
+        needed: Sequence[TrafficSegment] = (),
     ) -> tuple[Rollups, Rules]:
         """The sums of every watched metric in these slots, and the rules that name those metrics."""
         period = settings.scope & during(range(slots.start * SLOT_MICROS, slots.stop * SLOT_MICROS))
@@ -108,8 +117,11 @@ class Sources:
             )
             parts, metrics = parts + sums, metrics + own
         found = await asyncio.to_thread(Rollups.joined, parts, calls.fields) if parts[1:] else calls
+        # Runs and scores come with every value of a tag that the calls have kept only some of.
+        for tag in (each for each in calls.left_out if each in calls.fields):
+            found = found.keeping(tag, values_in(needed, tag))
         if settings.grouping:
-            found = with_busiest_groups(found, settings.grouping, MAX_GROUPS)
+            found = with_busiest_groups(found, settings.grouping, MAX_GROUPS, needed)
         return found, Rules(tuple(metrics), settings.thresholds, settings.grouping)
 
     async def metric(self, tenant_id: str, name: str) -> Metric:

@@ -152,7 +152,7 @@ class Watcher:
     ) -> tuple[range, Rollups, Rules]:
         since = settings.reference_start
         slots = checkpoint.needed(slot_of(since) if since else ALL_TIME.start)
-        needed = checkpoint.state.alert_fields() if checkpoint.state else []
+        needed = checkpoint.state.alert_scopes() if checkpoint.state else []
         rollups, rules = await self._sources.rollups(tenant_id, settings, slots, needed=needed)
         return slots, without_strays(rollups, slot_of(self._clock())), rules
 

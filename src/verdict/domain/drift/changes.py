@@ -121,10 +121,10 @@ class MonitorState(Struct, frozen=True):
     def open_incidents(self) -> list[int]:
         return sorted({change.incident for change in self.changes if change.ended is None})
 
-    def alert_fields(self) -> list[str]:
-        """The fields without which an open alert could not recover, or an accepted one would be forgotten."""
+    def alert_scopes(self) -> list[TrafficSegment]:
+        """The scopes without which an open alert could not recover, or an accepted one would be forgotten."""
         alerts = (each for each in self.changes if each.severity == "alert")
-        return [each.scope.field for each in alerts if each.scope and (each.ended is None or each.accepted)]
+        return [each.scope for each in alerts if each.scope and (each.ended is None or each.accepted)]
 
     def with_change(self, change: Change, slot: int) -> tuple["MonitorState", Event]:
         """Takes in a change that opened, grew or ended at this look."""

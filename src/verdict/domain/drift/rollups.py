@@ -1,7 +1,7 @@
 """Sums of calls by ten-minute slot and stratum: all that the normal range needs of them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from datetime import datetime
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from verdict.domain.drift.compare import counting_unreadable
 from verdict.domain.drift.frame import Floats, Ints, Mask, MetricFrame, Selection, combinations, undated
-from verdict.domain.drift.model import Metric, Period
+from verdict.domain.drift.model import Metric, Period, TrafficSegment
 from verdict.domain.traces.filters import PROVIDER_MODEL
 from verdict.domain.values import from_micros, to_micros
 
@@ -61,7 +61,7 @@ class Rollups(Struct, frozen=True):
 
     A stratum is one value for each of `fields`, and `codes` are positions in `strata`. `newest` is the time of
     each cell's last call. A conversation is counted within each clock hour, so that hours add up.
-    `left_out` are tags that would have made too many cells.
+    `left_out` are tags that would have made too many cells, or that have kept only some of their values.
     """
 
     fields: tuple[str, ...]
@@ -118,6 +118,12 @@ class Rollups(Struct, frozen=True):
         return replace(
             self, sums={each.name: self.sums[each.name] for each in metrics if each.name in self.sums}
         )
+
+    def keeping(self, field: str, values: Container[str | None]) -> "Rollups":
+        """With the calls that have any other value of the field counted as having none."""
+        at = self.fields.index(field)
+        strata = [each if each[at] in values else (*each[:at], None, *each[at + 1 :]) for each in self.strata]
+        return Rollups.joined([replace(self, strata=strata)], self.fields)
 
     def between(self, start: int, end: int) -> Self:
         """The slots from `start` up to `end`, with only the strata that they hold."""
@@ -239,8 +245,12 @@ def without_strays(rollups: Rollups, now: int) -> Rollups:
     return rollups
 
 
-def with_busiest_groups(rollups: Rollups, field: str, most: int) -> Rollups:
-    """Beyond the `most` busiest values of a field, calls belong to no group."""
+def values_in(segments: Iterable[TrafficSegment], field: str) -> set[str]:
+    return {each.value for each in segments if each.field == field}
+
+
+def with_busiest_groups(rollups: Rollups, field: str, most: int, needed: Iterable[TrafficSegment]) -> Rollups:
+    """Beyond the `most` busiest values of a field and those that are `needed`, calls belong to no group."""
     values = rollups.values(field)
     sizes: Counter[str | None] = Counter()
     for value, calls in zip(values, np.bincount(rollups.codes, rollups.calls, len(values)), strict=True):
@@ -248,9 +258,7 @@ def with_busiest_groups(rollups: Rollups, field: str, most: int) -> Rollups:
     del sizes[None]
     if len(sizes) <= most:
         return rollups
-    kept, at = dict(sizes.most_common(most)), rollups.fields.index(field)
-    strata = [each if each[at] in kept else (*each[:at], None, *each[at + 1 :]) for each in rollups.strata]
-    return Rollups.joined([replace(rollups, strata=strata)], rollups.fields)
+    return rollups.keeping(field, {*dict(sizes.most_common(most)), *values_in(needed, field)})
 
 
 def bad_outcomes(metric: Metric, n: Floats, hits: Floats) -> Floats:

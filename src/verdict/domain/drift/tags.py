@@ -8,7 +8,8 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.domain.drift.rollups import Rollups
+from verdict.domain.drift.model import TrafficSegment
+from verdict.domain.drift.rollups import Rollups, values_in
 from verdict.domain.drift.strata import is_version
 from verdict.domain.traces.filters import TAG_PREFIX, Term
 from verdict.domain.traces.model import AGENT_VERSION_TAG, INTENT_TAG, PROMPT_VERSION_TAG
@@ -99,11 +100,17 @@ def _hash(text: str) -> int:
 class RollupsBuilder:
     """Joins the sums of many hours, by `fields` and the tags. With `only`, it keeps just the sums of those names.
 
-    Past MOST_CELLS it leaves out the tag with the most values, but none that is `needed`.
+    Past MOST_CELLS it leaves out the tag with the most values, but none that a `needed` segment has.
+    If the census gives up such a tag, it keeps the needed values alone.
     """
 
-    def __init__(self, fields: Sequence[str], only: Sequence[str] = (), needed: Sequence[str] = ()) -> None:
-        self._fields, self._only, self._needed = fields, only, {*fields, *needed}
+    def __init__(
+        self, census: TagCensus, fields: Sequence[str], only: Sequence[str], needed: Sequence[TrafficSegment]
+    ) -> None:
+        self._census, self._fields, self._only = census, fields, only
+        self._needed = {
+            each.field: values_in(needed, each.field) for each in needed if each.field not in fields
+        }
         self._parts: list[Rollups] = []
         self._left_out: list[str] = []
 
@@ -117,11 +124,24 @@ class RollupsBuilder:
             self._left_out.append(widest)
             self._parts = [self._joined(self._parts, emptied=True)]
 
-    def tags(self) -> list[str]:
-        return _tags(self._parts)
-
     def build(self, fields: Sequence[str]) -> Rollups:
-        return replace(Rollups.joined(self._parts, fields, emptied=True), left_out=tuple(self._left_out))
+        """`fields` come first, then the tags that count, and then its other fields."""
+        tags = (tag for tag in _tags(self._parts) if tag in self._needed or self._divides(tag))
+        whole = Rollups.joined(
+            self._parts, list(dict.fromkeys((*fields, *tags, *self._fields))), emptied=True
+        )
+        return replace(self._narrowed(whole), left_out=(*self._left_out, *self._given_up(whole)))
+
+    def _divides(self, tag: str) -> bool:
+        return self._census.divides(tag.removeprefix(TAG_PREFIX))
+
+    def _given_up(self, rollups: Rollups) -> list[str]:
+        return [tag for tag in _tags([rollups]) if tag in self._needed and not self._divides(tag)]
+
+    def _narrowed(self, rollups: Rollups) -> Rollups:
+        for tag in self._given_up(rollups):
+            rollups = rollups.keeping(tag, self._needed[tag])
+        return rollups
 
     def _matching(self, hour: Rollups, terms: Sequence[Term]) -> Rollups:
         matching = np.ones(len(hour), bool)
@@ -134,10 +154,15 @@ class RollupsBuilder:
 
     def _joined(self, parts: Sequence[Rollups], *, emptied: bool = False) -> Rollups:
         tags = (tag for tag in _tags(parts) if tag not in self._left_out)
-        return Rollups.joined(parts, list(dict.fromkeys((*self._fields, *tags))), emptied=emptied)
+        fields = list(dict.fromkeys((*self._fields, *tags)))
+        return self._narrowed(Rollups.joined(parts, fields, emptied=emptied))
 
     def _widest(self) -> str | None:
-        tags = (tag for tag in self.tags() if tag not in self._needed and not is_version(tag))
+        tags = (
+            tag
+            for tag in _tags(self._parts)
+            if tag not in (*self._fields, *self._needed) and not is_version(tag)
+        )
         sizes = {tag: len({value for part in self._parts for value in part.values(tag)}) for tag in tags}
         return max((tag for tag in sizes if sizes[tag] > 1), key=sizes.__getitem__, default=None)
 

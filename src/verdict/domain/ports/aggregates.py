@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
 from verdict.domain.drift.frame import AttributeFrame, Ints, MetricFrame
+from verdict.domain.drift.model import TrafficSegment
 from verdict.domain.drift.rollups import ALL_TIME, Rollups
 from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.scores.score import Series
@@ -72,14 +73,14 @@ class AggregateRepository(Protocol):
         with_pruned: bool = True,
         save: bool = True,
         only: Sequence[str] = (),
-        needed: Sequence[str] = (),
+        needed: Sequence[TrafficSegment] = (),
     ) -> Rollups:
         """The sums of the matching calls in these slots, by the strata found in the data and by `group_by`.
 
         They come from the stored sums if those can answer, and else from a scan of the calls. Only stored sums
         still count pruned calls, and without `with_pruned` they do not. With `save`, the hours that had to be
         added up are stored for the next reader. With `only`, they hold just the sums of those names.
-        Where the tags would make too many cells, some are left out, but none of the `needed` fields.
+        Tags with too many values or cells are left out, but the `needed` segments are always told apart.
         """
 
     async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:

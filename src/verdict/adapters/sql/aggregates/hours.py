@@ -84,19 +84,31 @@ async def scan(
 
 
 async def stored_sums(
-    tx: Transaction, tenant_id: str, hours: range, census: TagCensus, *, with_pruned: bool
+    tx: Transaction,
+    tenant_id: str,
+    hours: range,
+    census: TagCensus,
+    tags: Sequence[str],
+    *,
+    with_pruned: bool,
 ) -> AsyncIterator[Iterable[Rollups]]:
-    """The sums of these hours, some at a time. They are unpacked as they are taken, which suits a thread."""
+    """The sums of these hours, some at a time. They are unpacked as they are taken, which suits a thread.
+
+    If the census has given up one of the `tags`, stored sums may lack it, so only pruned hours use them.
+    """
+    has_tags = counting(tags, census) == list(tags)
     listed = await tx.fetch(
         "SELECT hour, pruned_through, LENGTH(sums) FROM hourly_rollups "
         "WHERE tenant_id = ? AND hour >= ? AND hour < ? ORDER BY hour",
         *(tenant_id, hours.start, hours.stop),
     )
-    for is_usable, run in groupby(listed, lambda row: bool(row[2]) and (with_pruned or row[1] is None)):
+    for is_usable, run in groupby(
+        listed, lambda row: bool(row[2]) and (has_tags if row[1] is None else with_pruned)
+    ):
         adjacent = list(run)
         if not is_usable:
             async for batch in scan(
-                tx, tenant_id, Filter(), range(adjacent[0][0], adjacent[-1][0] + 1), census
+                tx, tenant_id, Filter(), range(adjacent[0][0], adjacent[-1][0] + 1), census, tags
             ):
                 yield map(Batch.rollups, [batch])
             continue

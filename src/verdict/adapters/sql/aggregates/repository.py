@@ -25,7 +25,7 @@ from verdict.adapters.sql.aggregates.hours import (
     stored_census,
     stored_sums,
 )
-from verdict.adapters.sql.aggregates.packed import TAGS_DECODER, counting
+from verdict.adapters.sql.aggregates.packed import TAGS_DECODER, counting, is_tag
 from verdict.adapters.sql.aggregates.sums import TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
@@ -43,7 +43,7 @@ from verdict.domain.drift.frame import (
     MetricFrame,
     MetricFrameBuilder,
 )
-from verdict.domain.drift.model import FACT_COLUMNS
+from verdict.domain.drift.model import FACT_COLUMNS, TrafficSegment
 from verdict.domain.drift.rollups import ALL_TIME, HOUR, MODEL, Rollups
 from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.drift.tags import RollupsBuilder, TagCensus, step_stratum
@@ -153,7 +153,7 @@ class SqlAggregateRepository(GroupReads):
         with_pruned: bool = True,
         save: bool = True,
         only: Sequence[str] = (),
-        needed: Sequence[str] = (),
+        needed: Sequence[TrafficSegment] = (),
     ) -> Rollups:
         await find_versions(self._database, tenant_id)
         hours = range(slots.start // HOUR, -(-slots.stop // HOUR))
@@ -162,19 +162,19 @@ class SqlAggregateRepository(GroupReads):
         is_stored = _is_by_strata(where) and all(map(may_be_stored, named))
         if is_stored and save:
             await add_up(self._database, tenant_id, hours)
-        new_builder = partial(RollupsBuilder, [*STRATA, *grouped], only, needed)
-        builder = new_builder()
+        fields, tags = [*STRATA, *grouped], [each.field for each in needed if is_tag(each.field)]
         async with self._database.read() as tx:
             if is_stored:
                 census = await stored_census(tx, tenant_id)
-                async for parts in stored_sums(tx, tenant_id, hours, census, with_pruned=with_pruned):
+                builder = RollupsBuilder(census, fields, only, needed)
+                async for parts in stored_sums(tx, tenant_id, hours, census, tags, with_pruned=with_pruned):
                     await asyncio.to_thread(builder.add, parts, where.terms)
             if not is_stored or counting(named, census) != named:
-                builder, census = new_builder(), TagCensus()
-                async for batch in scan(tx, tenant_id, where, hours, census, grouped):
+                census = TagCensus()
+                builder = RollupsBuilder(census, fields, only, needed)
+                async for batch in scan(tx, tenant_id, where, hours, census, [*grouped, *tags]):
                     await asyncio.to_thread(builder.add, [await asyncio.to_thread(batch.rollups)])
-        fields = list(dict.fromkeys((*STRATA, *counting(builder.tags(), census), *grouped)))
-        return (await asyncio.to_thread(builder.build, fields)).between(slots.start, slots.stop)
+        return (await asyncio.to_thread(builder.build, STRATA)).between(slots.start, slots.stop)
 
     async def dividing_fields(self, tenant_id: str, where: Filter) -> list[str]:
         tags: list[str] = []
