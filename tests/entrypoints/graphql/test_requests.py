@@ -12,7 +12,7 @@ from tests.release.changelog import unannounced
 from tests.support.graphql import DOCS
 from verdict.app.traces import Explore
 from verdict.dashboard import create_app
-from verdict.entrypoints.graphql.controller import CDN_FILES
+from verdict.entrypoints.graphql.controller import SCRIPTS, STYLE
 from verdict.entrypoints.graphql.schema import schema
 
 CHANGE = "mutation { updateSchedule(intervalHours: 5) { scheduleIsSaved } }"
@@ -74,6 +74,7 @@ async def test_the_manuals_examples_run(ask_demo):
         ("{" + " ".join(f"a{n}: tenantId" for n in range(51)) + "}", "BAD_REQUEST: 51 aliases"),
         ("{" + "tenantId " * 2001 + "}", "BAD_REQUEST: .*2000 tokens"),
         ("{a" * 600 + "}" * 600, "BAD_REQUEST: .*nested too deeply"),
+        ("{ ... on FileInput { table { columns } } }", "BAD_REQUEST: Fragment cannot condition"),
         ("{ ...F } fragment F on Query { ...F }", "BAD_REQUEST: Cannot spread"),
         ("query ($n: Int = 400) {" + WIDE + "}", "TOO_COSTLY"),
         ("query ($n: Int = 400) { ... { ...F } } fragment F on Query {" + WIDE + "}", "TOO_COSTLY"),
@@ -154,7 +155,7 @@ async def test_graphiql_runs_under_its_policy_and_a_prefix(browse, demo_url):
 
     host = FastAPI()
     host.mount("/admin", create_app(storage=demo_url))
-    browse.stand_in_for(CDN_FILES)
+    browse.stand_in_for([STYLE, *SCRIPTS])
     page = await browse(host, "settings", prefix="/admin")
     await page.goto("../graphql")
     await page.get_by_role("button", name="Execute query").click()

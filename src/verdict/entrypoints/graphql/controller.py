@@ -13,9 +13,9 @@ from verdict.entrypoints.auth import AnyRequest, is_at_this_machine
 from verdict.entrypoints.gate import NEEDS
 
 _CDN = "https://cdn.jsdelivr.net/npm"
-_STYLE = f"{_CDN}/graphiql@3.8.3/graphiql.min.css"
+STYLE = f"{_CDN}/graphiql@3.8.3/graphiql.min.css"
 _STYLE_INTEGRITY = "sha384-Mq3vbRBY71jfjQAt/DcjxUIYY33ksal4cgdRt9U/hNPvHBCaT2JfJ/PTRiPKf0aM"
-_SCRIPTS = {
+SCRIPTS = {
     f"{_CDN}/react@18.2.0/umd/react.production.min.js": (
         "sha384-tMH8h3BGESGckSAVGZ82T9n90ztNXxvdwvdM6UoR56cYcf+0iGXBliJ29D+wZ/x8"
     ),
@@ -39,24 +39,23 @@ root.render(React.createElement(GraphiQL, { fetcher, defaultQuery }));
 """
 _START_HASH = base64.b64encode(hashlib.sha256(_START.encode()).digest()).decode()
 _TAGS = "".join(
-    f'<script crossorigin src="{url}" integrity="{sri}"></script>' for url, sri in _SCRIPTS.items()
+    f'<script crossorigin src="{url}" integrity="{sri}"></script>' for url, sri in SCRIPTS.items()
 )
 
-CDN_FILES = (_STYLE, *_SCRIPTS)
-PAGE = f"""<!doctype html>
+_PAGE = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>GraphQL · Verdict</title>
 <link rel="icon" href="data:,">
-<link crossorigin rel="stylesheet" href="{_STYLE}" integrity="{_STYLE_INTEGRITY}">
+<link crossorigin rel="stylesheet" href="{STYLE}" integrity="{_STYLE_INTEGRITY}">
 <body style="margin: 0">
 <div id="graphiql" style="height: 100vh">GraphiQL is loading from a CDN. Without it, POST JSON to this address.</div>
 {_TAGS}<script>{_START}</script>
 """
 _POLICY = (
-    f"default-src 'none'; script-src 'sha256-{_START_HASH}' {' '.join(_SCRIPTS)}; "
-    f"style-src 'unsafe-inline' {_STYLE}; font-src data:; img-src data:; connect-src 'self'; "
+    f"default-src 'none'; script-src 'sha256-{_START_HASH}' {' '.join(SCRIPTS)}; "
+    f"style-src 'unsafe-inline' {STYLE}; font-src data:; img-src data:; connect-src 'self'; "
     "form-action 'none'; base-uri 'none'; frame-ancestors 'self'"
 )
 
@@ -98,7 +97,7 @@ async def _explorer(request: AnyRequest) -> Response[str]:
     if MediaType.HTML not in request.headers.get("accept", ""):
         raise HTTPException(_USAGE, status_code=405, headers={"allow": "POST"})
     headers = {"content-security-policy": _POLICY}
-    return Response(PAGE, media_type=MediaType.HTML, headers=headers)
+    return Response(_PAGE, media_type=MediaType.HTML, headers=headers)
 
 
 HANDLERS = [_answer, _explorer]

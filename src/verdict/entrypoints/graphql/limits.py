@@ -1,24 +1,16 @@
 """Limits on how much one request may ask for, worked out from its text before anything is read."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
-from graphql import (
-    DocumentNode,
-    FieldNode,
-    FragmentDefinitionNode,
-    FragmentSpreadNode,
-    GraphQLError,
-    GraphQLField,
-    GraphQLSchema,
-    SelectionSetNode,
-    get_named_type,
-    get_nullable_type,
-    get_operation_ast,
-    is_list_type,
-    value_from_ast_untyped,
-)
+import graphql
+from graphql import FieldNode, FragmentDefinitionNode, FragmentSpreadNode, value_from_ast_untyped
+from strawberry import Schema
 from strawberry.extensions import MaxAliasesLimiter, MaxTokensLimiter, QueryDepthLimiter, SchemaExtension
+from strawberry.types import get_object_definition
+from strawberry.types.base import StrawberryList, StrawberryOptional
+from strawberry.types.field import StrawberryField
 
 from verdict.domain.paging import MAX_PAGE_SIZE
 
@@ -37,7 +29,7 @@ class CostLimiter(SchemaExtension):
         """Checks the cost before validation, whose own work multiplies with fragments that spread each other."""
         request = self.execution_context
         if request.graphql_document:
-            cost = _Cost(request.schema._schema, request.graphql_document)
+            cost = _Cost(request.schema, request.graphql_document)
             cost.add_operation(request.operation_name, request.variables or {})
         yield
 
@@ -50,10 +42,15 @@ LIMITS = (
 )
 
 
+@lru_cache(1_000)
+def _fields_of(schema: Schema, type_name: str) -> dict[str, StrawberryField]:
+    return {each.graphql_name: each for each in getattr(schema.get_type_by_name(type_name), "fields", ())}
+
+
 class _Cost:
     """Adds up each field's cost, times the rows that it is asked of. A field unknown to the schema costs 1."""
 
-    def __init__(self, schema: GraphQLSchema, document: DocumentNode) -> None:
+    def __init__(self, schema: Schema, document: graphql.DocumentNode) -> None:
         self._schema = schema
         self._document = document
         self._fragments = {
@@ -63,20 +60,26 @@ class _Cost:
         self._total = 0
 
     def add_operation(self, name: str | None, variables: dict[str, Any]) -> None:
-        if operation := get_operation_ast(self._document, name):
+        if operation := graphql.get_operation_ast(self._document, name):
             self._variables = {
                 each.variable.name.value: value_from_ast_untyped(each.default_value)
                 for each in operation.variable_definitions or ()
                 if each.default_value
             } | variables
-            self._add(operation.selection_set, self._schema.get_root_type(operation.operation), 1, None, ())
+            self._add(operation.selection_set, operation.operation.value.capitalize(), 1, None, ())
 
     def _add(
-        self, chosen: SelectionSetNode, owner: Any, rows: int, page: int | None, spread: tuple[str, ...]
+        self,
+        chosen: graphql.SelectionSetNode,
+        owner: str,
+        rows: int,
+        page: int | None,
+        spread: tuple[str, ...],
     ) -> None:
+        """`owner` names the type that is selected from, and `spread` the fragments that led here."""
         for node in chosen.selections:
             if isinstance(node, FieldNode):
-                self._add_field(node, getattr(owner, "fields", {}).get(node.name.value), rows, page, spread)
+                self._add_field(node, owner, rows, page, spread)
                 continue
             self._charge(1)
             fragment: Any = node
@@ -86,42 +89,39 @@ class _Cost:
                 fragment, within = name not in spread and self._fragments.get(name), (*spread, name)
             if fragment:
                 on = fragment.type_condition
-                kind = self._schema.get_type(on.name.value) if on else owner
-                self._add(fragment.selection_set, kind, rows, page, within)
+                self._add(fragment.selection_set, on.name.value if on else owner, rows, page, within)
 
     def _add_field(
-        self,
-        node: FieldNode,
-        field: GraphQLField | None,
-        rows: int,
-        page: int | None,
-        spread: tuple[str, ...],
+        self, node: FieldNode, owner: str, rows: int, page: int | None, spread: tuple[str, ...]
     ) -> None:
-        declared = field and field.extensions.get("strawberry-definition")
-        self._charge(rows * (declared.metadata.get("cost", 1) if declared else 1))
+        field = _fields_of(self._schema, owner).get(node.name.value)
+        self._charge(rows * (field.metadata.get("cost", 1) if field else 1))
         if not node.selection_set:
             return
-        if field is None or not declared:
-            self._add(node.selection_set, None, rows, None, spread)
-            return
-        if is_list_type(get_nullable_type(field.type)):
-            rows *= page or _LIST_LENGTH
-        self._add(node.selection_set, get_named_type(field.type), rows, self._page_size(node, field), spread)
+        kind: object = field and field.type
+        while isinstance(kind, StrawberryList | StrawberryOptional):
+            if isinstance(kind, StrawberryList):
+                rows *= page or _LIST_LENGTH
+            kind = kind.of_type
+        inner = get_object_definition(kind)
+        size = self._page_size(node, field) if field else None
+        self._add(node.selection_set, inner.name if inner else "", rows, size, spread)
 
-    def _page_size(self, node: FieldNode, field: GraphQLField) -> int | None:
-        if "first" not in field.args:
+    def _page_size(self, node: FieldNode, field: StrawberryField) -> int | None:
+        declared = next((each for each in field.arguments if each.python_name == "first"), None)
+        if declared is None:
             return None
         given = (each.value for each in node.arguments or () if each.name.value == "first")
-        first = next((value_from_ast_untyped(value, self._variables) for value in given), None)
+        first: Any = next((value_from_ast_untyped(value, self._variables) for value in given), None)
         if not isinstance(first, int | float):
-            first = field.args["first"].extensions["strawberry-definition"].default
+            first = declared.default
         # A size out of range is refused by its field, in better words.
         return int(first) if 1 <= first <= MAX_PAGE_SIZE else 1
 
     def _charge(self, cost: int) -> None:
         self._total += cost
         if self._total > MAX_COST:
-            raise GraphQLError(
+            raise graphql.GraphQLError(
                 f"This request costs more than the {MAX_COST:,} points allowed. "
                 "Ask for smaller pages or fewer fields, or split it",
                 extensions={"code": "TOO_COSTLY"},
