@@ -1,41 +1,20 @@
 """Clusters and their versions."""
 
 from datetime import datetime
+from functools import partial
 
 from verdict.app.clusters.assignment import Projected
 from verdict.app.clusters.fitting import FitRequest, Fitted
 from verdict.app.clusters.lifecycle import Renamed, Switched
 from verdict.app.clusters.queries import ClusterOverview, Clusters, Slice
-from verdict.domain.clusters import model
+from verdict.domain.clusters import model, reports
 from verdict.domain.clusters.lifecycle import State, Validation, VersionEvent
 from verdict.domain.clusters.model import AssignmentStatus, Reason
-from verdict.domain.clusters.reports import (
-    ClusterCoverage,
-    ClusterExample,
-    ClusterSummary,
-    ClusterWarning,
-    Membership,
-    ModelShare,
-    ReasonCount,
-    Traffic,
-    VersionReport,
-    VersionSummary,
-)
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
-from verdict.entrypoints.graphql.api import (
-    ANALYSIS,
-    READ,
-    SCAN,
-    Connection,
-    Context,
-    api,
-    by_offset,
-    declare_connection,
-    mutation,
-    query,
-)
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.connections import Connection, by_offset, declare_connection
 
 _ACTOR = "graphql"
 
@@ -49,7 +28,7 @@ api.output(
     ClusterOverview, "ClusterRegistry", "generation active_version_id versions", "Versions are newest first."
 )
 api.output(
-    VersionSummary,
+    reports.VersionSummary,
     "ClusterVersion",
     """version_id state definition.strategy experimental parent_version_id embedder=definition.model.label
     definition.selector.target_workload definition.selector.lookback_days definition_fingerprint cutoff
@@ -57,34 +36,36 @@ api.output(
     "One set of clusters, which never changes once it is fitted. A RETIRED one was active before.",
 )
 api.output(
-    VersionReport,
+    reports.VersionReport,
     "ClusterReport",
     "version validation coverage warnings clusters",
     "How a version fits today's traffic. Clusters are busiest first.",
 )
 api.output(
-    ClusterSummary,
+    reports.ClusterSummary,
     "Cluster",
     "cluster_id display_name kind explicit_key radius fitted_count traffic days_to_ready models examples",
     "Only the busiest clusters have `models` and `examples`.",
 )
-api.output(Traffic, "ClusterTraffic", "traces conversations units baseline_units current_units")
-api.output(ModelShare, "ClusterModel", "provider model traces")
-api.output(ClusterExample, "ClusterExample", "trace_id prompt")
-api.output(ClusterCoverage, "ClusterCoverage", "counts pending reasons")
-api.output(ReasonCount, "MembershipReasonCount", "status reason traces meaning")
-api.output(ClusterWarning, "ClusterWarning", "code message")
+api.output(reports.Traffic, "ClusterTraffic", "traces conversations units baseline_units current_units")
+api.output(reports.ModelShare, "ClusterModel", "provider model traces")
+api.output(reports.ClusterExample, "ClusterExample", "trace_id prompt")
+api.output(reports.ClusterCoverage, "ClusterCoverage", "counts pending reasons")
+api.output(reports.ReasonCount, "MembershipReasonCount", "status reason traces meaning")
+api.output(reports.ClusterWarning, "ClusterWarning", "code message")
 api.output(model.VersionCounts, "MembershipCounts", "assigned outlier ineligible total")
 api.output(Validation, "ClusterValidation", "passed structural coverage definition model problems")
 api.output(
-    Membership, "ClusterMembership", "trace_id status cluster_id display_name reason distance explanation"
+    reports.Membership,
+    "ClusterMembership",
+    "trace_id status cluster_id display_name reason distance explanation",
 )
 api.output(VersionEvent, "RegistryEvent", "action actor occurred_at version_id cluster_id generation detail")
 api.output(Fitted, "ClusterFit", "version_id cluster_count kept_count window_count fit_counts warnings")
 api.output(Projected, "ClusterAssignment", "version_id assigned pending")
 api.output(Switched, "ClusterSwitch", "version_id generation previous_version_id warnings")
 api.output(Renamed, "ClusterRename", "cluster_id display_name previous_name")
-declare_connection(Membership, "ClusterMembership", SCAN)
+declare_connection(reports.Membership, "ClusterMembership", SCAN)
 declare_connection(VersionEvent, "RegistryEvent", SCAN)
 
 
@@ -94,22 +75,22 @@ async def cluster_registry(context: Context) -> ClusterOverview:
 
 
 @query(ANALYSIS)
-async def cluster_report(context: Context, *, version_id: str | None = None) -> VersionReport | None:
+async def cluster_report(context: Context, *, version_id: str | None = None) -> reports.VersionReport | None:
     """The clusters of the named version, or else of the active one, if there is one."""
     reads = context.services.clusters.queries
     version_id = version_id or (await reads.overview(context.tenant_id)).active_version_id
     return await reads.report(context.tenant_id, version_id) if version_id else None
 
 
-@api.field(VersionReport, READ)
+@api.field(reports.VersionReport, READ)
 async def memberships(
-    report: VersionReport,
+    report: reports.VersionReport,
     context: Context,
     *,
     first: int = PAGE_SIZE,
     after: str | None = None,
     trace_id: str | None = None,
-) -> Connection[Membership]:
+) -> Connection[reports.Membership]:
     """Which cluster the version puts each trace in and why, the last stored first."""
     reads, asked = context.services.clusters.queries, (context.tenant_id, report.version.version_id)
     return await by_offset(
@@ -134,19 +115,15 @@ async def events(
 @mutation(ANALYSIS)
 async def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _ACTOR) -> Job:
     """Makes a version, which changes nothing until it is activated. The job's result is a ClusterFit."""
-    fitting = _changing(context).fitting
-    return await context.start(
-        "cluster_fit", "Fit clusters", lambda show: fitting.fit(context.tenant_id, actor, settings, show)
-    )
+    work = partial(_changing(context).fitting.fit, context.tenant_id, actor, settings)
+    return await context.start("cluster_fit", "Fit clusters", work)
 
 
 @mutation(ANALYSIS)
 async def refit_clusters(context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
     """Makes a new version with the active one's settings. The job's result is a ClusterFit."""
-    fitting = _changing(context).fitting
-    return await context.start(
-        "cluster_refit", "Refit clusters", lambda show: fitting.refit(context.tenant_id, actor, cutoff, show)
-    )
+    work = partial(_changing(context).fitting.refit, context.tenant_id, actor, cutoff)
+    return await context.start("cluster_refit", "Refit clusters", work)
 
 
 @mutation(ANALYSIS)

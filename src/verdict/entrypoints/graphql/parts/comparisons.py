@@ -2,24 +2,8 @@
 
 from verdict.adapters.embeddings import embedder_named
 from verdict.app.drift.compare import CompareRequest
+from verdict.domain.drift import model
 from verdict.domain.drift.compare import Thresholds
-from verdict.domain.drift.model import (
-    AnswerPair,
-    Cell,
-    Coincidence,
-    Comparison,
-    Difference,
-    Direction,
-    Explanation,
-    JudgeCoverage,
-    Measure,
-    Period,
-    Quote,
-    Severity,
-    Spread,
-    TrafficSegment,
-    Untested,
-)
 from verdict.domain.drift.policy import LookStatus
 from verdict.domain.drift.text import SemanticComparison, SemanticDriftSignal
 from verdict.domain.ports.traces import TraceRow
@@ -28,14 +12,14 @@ from verdict.domain.statistics import Interval
 from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
 
 api.enum(LookStatus, "ComparisonStatus")
-api.enum(Direction, "Direction")
-api.enum(Severity, "Severity")
-api.enum(Explanation, "ChangeKind", field="kind")
-api.enum(Coincidence, "CoincidenceKind", field="how")
-api.enum(JudgeCoverage, "ComparisonSide", field="cohort")
+api.enum(model.Direction, "Direction")
+api.enum(model.Severity, "Severity")
+api.enum(model.Explanation, "ChangeKind", field="kind")
+api.enum(model.Coincidence, "CoincidenceKind", field="how")
+api.enum(model.JudgeCoverage, "ComparisonSide", field="cohort")
 api.input(Thresholds, "ThresholdsInput", "p_threshold minimum_effect minimum_reference minimum_current")
 api.output(
-    Comparison,
+    model.Comparison,
     "Comparison",
     """status reason regressed inconclusive warnings reference_units current_units reference_traces current_traces
     reference_runs current_runs reference_period current_period cells changes untested evaluator coverage
@@ -43,7 +27,7 @@ api.output(
     "`cells` are worst first, and `changes` are those that alert, one for each measure. `reason` says what is missing.",
 )
 api.output(
-    Cell,
+    model.Cell,
     "ComparisonCell",
     """metric label group_id group_name alert severity usual direction reference_n current_n reference_hits current_hits
     reference_value current_value reference_interval current_interval effect effect_interval cohens_h
@@ -52,7 +36,7 @@ api.output(
     "A `usual` difference is explained by the mix of calls, the time or the reference's own wander.",
 )
 api.output(
-    Explanation,
+    model.Explanation,
     "Explanation",
     """summary onset kind segment coincided before_value after_value before_n after_n sampled
     before_spread after_spread mixed_field judge_warning
@@ -60,21 +44,23 @@ api.output(
     "`kind` is WITHIN if like calls behave differently, and MIX if the traffic shifted. No `segment` is everywhere.",
 )
 api.output(
-    Difference,
+    model.Difference,
     "AnswerDifference",
     "description reference_value current_value example_trace_ids before_trace_ids examples",
     "One way in which the answers changed. The values are shares of the answers.",
 )
-api.output(AnswerPair, "AnswerPair", "before after same_question")
-api.output(Quote, "AnswerQuote", "trace_id question answer tools", "Excerpts of one call.")
+api.output(model.AnswerPair, "AnswerPair", "before after same_question")
+api.output(model.Quote, "AnswerQuote", "trace_id question answer tools", "Excerpts of one call.")
 api.output(Interval, "Interval", about="A 95% confidence interval.")
-api.output(TrafficSegment, "TrafficSegment", "field value name", "The calls whose `field` has this value.")
-api.output(Coincidence, "Coincidence", "field value name how replaced diff")
-api.output(Measure, "Measure", "name unit threshold reference current")
-api.output(Spread, "Spread", "p10 median p90 p95")
-api.output(Period, "Period", "first last")
-api.output(Untested, "UntestedCell", "metric label group_id group_name reason")
-api.output(JudgeCoverage, "JudgeCoverage", "dimension cohort decided unclear errors missing")
+api.output(
+    model.TrafficSegment, "TrafficSegment", "field value name", "The calls whose `field` has this value."
+)
+api.output(model.Coincidence, "Coincidence", "field value name how replaced diff")
+api.output(model.Measure, "Measure", "name unit threshold reference current")
+api.output(model.Spread, "Spread", "p10 median p90 p95")
+api.output(model.Period, "Period", "first last")
+api.output(model.Untested, "UntestedCell", "metric label group_id group_name reason")
+api.output(model.JudgeCoverage, "JudgeCoverage", "dimension cohort decided unclear errors missing")
 api.enum(JudgedUnit, "JudgedUnit")
 api.output(
     Evaluator,
@@ -103,7 +89,7 @@ async def comparison(
     reference_ratio: float = CompareRequest().reference_ratio,
     thresholds: Thresholds | None = None,
     semantic: bool = False,
-) -> Comparison:
+) -> model.Comparison:
     """`reference` and `current` are filters. Without them, older traffic is compared with newer."""
     request = CompareRequest(
         reference, current, filter, group_by, evaluator, reference_ratio, thresholds or Thresholds()
@@ -112,26 +98,26 @@ async def comparison(
     return await compare.run(context.tenant_id, request)
 
 
-@api.field(Explanation)
-async def example_traces(explanation: Explanation, context: Context) -> list[TraceRow]:
+@api.field(model.Explanation)
+async def example_traces(explanation: model.Explanation, context: Context) -> list[TraceRow]:
     """Calls that show the change, if they are still stored."""
     return [row for row in await context.rows.load_many(explanation.example_trace_ids) if row]
 
 
-@api.field(Explanation)
-async def before_traces(explanation: Explanation, context: Context) -> list[TraceRow]:
+@api.field(model.Explanation)
+async def before_traces(explanation: model.Explanation, context: Context) -> list[TraceRow]:
     """Like calls from before it."""
     return [row for row in await context.rows.load_many(explanation.before_trace_ids) if row]
 
 
-@api.field(Explanation)
-def before_segment_share(explanation: Explanation) -> float | None:
+@api.field(model.Explanation)
+def before_segment_share(explanation: model.Explanation) -> float | None:
     """The segment's share of the traffic before the onset."""
     return explanation.segment_shares[0] if explanation.segment_shares else None
 
 
-@api.field(Explanation)
-def after_segment_share(explanation: Explanation) -> float | None:
+@api.field(model.Explanation)
+def after_segment_share(explanation: model.Explanation) -> float | None:
     return explanation.segment_shares[1] if explanation.segment_shares else None
 
 

@@ -6,38 +6,33 @@ from verdict.domain.drift.inspection import InspectReport, JudgeResult, Unit, Wi
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
+from verdict.domain.scores import planning
 from verdict.domain.scores.judging import Rubric, RubricDimension
-from verdict.domain.scores.planning import (
-    Backlog,
-    Estimate,
-    JudgeRun,
-    JudgeSettings,
-    KeptEvaluator,
-    PipelineConfig,
-    RunLimits,
-    RunStatus,
-    Sampling,
-)
+from verdict.domain.scores.planning import PipelineConfig
 from verdict.entrypoints.actions import judging
 from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
 
-api.enum(RunStatus, "JudgeRunStatus")
-api.enum(Sampling, "SamplingStrategy", field="strategy")
+api.enum(planning.RunStatus, "JudgeRunStatus")
+api.enum(planning.Sampling, "SamplingStrategy", field="strategy")
 api.enum(InspectReport, "InspectionStatus", field="status")
 api.enum(ChatFormat, "ChatFormat")
 api.enum(Unit, "InspectionUnit")
 api.input(PipelineConfig, "JudgeRunInput", "judge sampling limits")
 api.input(
-    JudgeSettings,
+    planning.JudgeSettings,
     "JudgeInput",
     "provider models rubric temperature max_tokens input_price output_price unit",
     "Keys come from the server's environment. Prices, for a model that has none, are USD per million tokens.",
 )
 api.input(Rubric, "RubricInput", "name version dimensions")
 api.input(RubricDimension, "RubricDimensionInput", "name description requires_context")
-api.input(Sampling, "SamplingInput", "strategy sample_rate target_per_cluster filter=where quiet_minutes")
 api.input(
-    RunLimits, "JudgeLimitsInput", "max_traces=limit max_cost_usd=max_cost concurrency requests_per_minute"
+    planning.Sampling, "SamplingInput", "strategy sample_rate target_per_cluster filter=where quiet_minutes"
+)
+api.input(
+    planning.RunLimits,
+    "JudgeLimitsInput",
+    "max_traces=limit max_cost_usd=max_cost concurrency requests_per_minute",
 )
 api.output(
     PipelineConfig,
@@ -56,20 +51,20 @@ api.output(
 )
 api.output(RubricDimension, "Question", "name description")
 api.output(
-    KeptEvaluator,
+    planning.KeptEvaluator,
     "KeptEvaluator",
     "fingerprint name=judge.rubric.name questions=judge.rubric.dimensions settings=config",
     "An evaluator with the settings of its latest run.",
 )
-api.output(Backlog, "JudgeBacklog", "judged pending given_up")
+api.output(planning.Backlog, "JudgeBacklog", "judged pending given_up")
 api.output(
-    Estimate,
+    planning.Estimate,
     "CostEstimate",
     "calls input_tokens output_tokens cost_usd max_cost_usd=most_usd",
     "The likely cost and its ceiling. Both are null for a model without a price.",
 )
 api.output(
-    JudgeRun,
+    planning.JudgeRun,
     "JudgeRun",
     """run_id evaluator_fingerprint status reason summary started_at updated_at sample_rate planned judged top_ups
     unreadable errors calls input_tokens output_tokens cost_usd uncosted_calls""",
@@ -102,13 +97,13 @@ api.output(
 
 
 @query(READ)
-async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[JudgeRun]:
+async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[planning.JudgeRun]:
     """Judge runs, newest first, with the progress of those still running."""
     return await context.services.judge_results.runs(context.tenant_id, first)
 
 
 @query(READ)
-async def kept_evaluators(context: Context) -> list[KeptEvaluator]:
+async def kept_evaluators(context: Context) -> list[planning.KeptEvaluator]:
     """The evaluators that can be run again by name. The one that was last run comes first."""
     return await context.services.judge_results.kept(context.tenant_id)
 
@@ -150,7 +145,7 @@ async def inspect_chats(
     content: bytes,
     format: ChatFormat | None = None,
     semantic: bool = False,
-    judge: JudgeSettings | None = None,
+    judge: planning.JudgeSettings | None = None,
     confirmed: bool = False,
     preview_id: str | None = None,
 ) -> judging.Inspection:

@@ -1,16 +1,10 @@
 """Keys and the audit log, which are for admins."""
 
+from functools import partial
+
 from verdict.domain.access import AuditEvent, Key, NewKey, Role
-from verdict.entrypoints.graphql.api import (
-    READ,
-    Connection,
-    Context,
-    api,
-    by_offset,
-    declare_connection,
-    mutation,
-    query,
-)
+from verdict.entrypoints.graphql.api import READ, Context, api, mutation, query
+from verdict.entrypoints.graphql.connections import Connection, by_offset, declare_connection
 
 api.enum(Role, "Role")
 api.output(Key, "Key", "key_id role name created_at last_used_at revoked_at")
@@ -36,9 +30,7 @@ async def audit_events(
     context: Context, *, first: int = 30, after: str | None = None
 ) -> Connection[AuditEvent]:
     """For admins: who deleted data, accepted an incident or changed a key. Newest first."""
-    return await by_offset(
-        lambda limit, offset: context.audit.events(context.tenant_id, limit, offset), first, after
-    )
+    return await by_offset(partial(context.audit.events, context.tenant_id), first, after)
 
 
 @mutation(READ)

@@ -1,6 +1,7 @@
 """Monitors: their policies, looks and incidents."""
 
 from datetime import datetime
+from functools import partial
 
 from msgspec import Struct
 
@@ -21,19 +22,13 @@ from verdict.domain.drift.policy import (
     Resolution,
 )
 from verdict.domain.paging import PAGE_SIZE
-from verdict.entrypoints.graphql.api import (
-    ANALYSIS,
-    READ,
-    SCAN,
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.connections import (
     Connection,
-    Context,
-    api,
     by_offset,
     connection,
     declare_connection,
-    mutation,
     number_in,
-    query,
 )
 
 _DEFAULTS = MonitorSettings()
@@ -130,11 +125,7 @@ async def incidents(
 ) -> Connection[Incident]:
     """Open ones first, then newest first."""
     reads = context.services.monitors.reads
-    return await by_offset(
-        lambda limit, offset: reads.incidents(context.tenant_id, monitor_name, state, limit, offset),
-        first,
-        after,
-    )
+    return await by_offset(partial(reads.incidents, context.tenant_id, monitor_name, state), first, after)
 
 
 @query(READ)
@@ -172,13 +163,9 @@ async def differences(incident: Incident, context: Context) -> list[Difference] 
 
 
 @api.field(Monitor, READ)
-async def detectable(monitor: Monitor, context: Context) -> list[Detectable]:
-    return [Detectable(*each) for each in monitor.detectable.items()]
-
-
-@api.field(Backtest, READ, "detectable")
-async def detectable_in_backtest(backtest: Backtest, context: Context) -> list[Detectable]:
-    return [Detectable(*each) for each in backtest.detectable.items()]
+@api.field(Backtest, READ)
+def detectable(owner: Monitor | Backtest) -> list[Detectable]:
+    return [Detectable(*each) for each in owner.detectable.items()]
 
 
 @query(ANALYSIS)

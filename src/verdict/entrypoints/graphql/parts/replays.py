@@ -12,19 +12,8 @@ from verdict.domain.replay.model import Answer, Dataset, MonthlyCost, Probe, Rep
 from verdict.domain.replay.results import RankedPair
 from verdict.domain.traces.messages import latest_user_message, message_text
 from verdict.entrypoints.actions import replays
-from verdict.entrypoints.graphql.api import (
-    ANALYSIS,
-    READ,
-    RECORD,
-    SCAN,
-    Connection,
-    Context,
-    api,
-    declare_connection,
-    mutation,
-    query,
-    sliced,
-)
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, RECORD, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.connections import Connection, declare_connection, sliced
 from verdict.entrypoints.replays import read_upload
 
 
@@ -65,13 +54,12 @@ api.output(Probe, "Probe", "name dataset model.model model.provider max_cost_usd
 declare_connection(RankedPair, "ReplayPair")
 
 
+@api.field(Dataset)
+@api.field(Replay)
+@api.field(ReplayPreview)
 def left_out(owner: Dataset | Replay | ReplayPreview) -> list[LeftOut]:
     """The calls that cannot be replayed, by reason."""
     return [LeftOut(*each) for each in owner.left_out.items()]
-
-
-for _owner in (Dataset, Replay, ReplayPreview):
-    api.field(_owner)(left_out)
 
 
 @api.field(RankedPair, RECORD)

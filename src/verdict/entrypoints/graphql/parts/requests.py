@@ -8,18 +8,13 @@ from verdict.domain.requests.waterfall import CALL, Bar, StepTotal
 from verdict.domain.scores.score import Score, Target
 from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.actions.retention import user_filter
-from verdict.entrypoints.graphql.api import (
-    READ,
-    RECORD,
-    SCAN,
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
+from verdict.entrypoints.graphql.connections import (
     Connection,
-    Context,
-    api,
     declare_connection,
     from_offset,
     keyset,
     number_in,
-    query,
     sliced,
 )
 
@@ -125,11 +120,9 @@ async def request_scores(row: RequestRow, context: Context) -> list[Score]:
 @api.field(Bar, RECORD)
 async def span(bar: Bar, context: Context) -> SpanRecord | None:
     """The span with its input, output and documents, unless this is a call."""
-    return (
-        None
-        if bar.work.kind == CALL
-        else await context.services.requests.span(context.tenant_id, bar.work.id)
-    )
+    if bar.work.kind == CALL:
+        return None
+    return await context.services.requests.span(context.tenant_id, bar.work.id)
 
 
 @api.field(Bar, name="trace")

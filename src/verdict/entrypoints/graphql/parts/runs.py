@@ -3,56 +3,28 @@
 from verdict.app.runs import EVENT_PAGE_SIZE
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
+from verdict.domain.runs import model, views
 from verdict.domain.runs.findings import EvidenceCoverage, Finding, RunCounts, Severity
-from verdict.domain.runs.model import (
-    AgentEvent,
-    AgentEventType,
-    Attempt,
-    EvidenceState,
-    ExecutionStatus,
-    PrivacyClassification,
-)
-from verdict.domain.runs.views import (
-    CallTotals,
-    FindingTotal,
-    RunFilter,
-    RunRow,
-    RunTotals,
-    RunTree,
-    SubagentFinding,
-    Total,
-    TurnRow,
-    TurnTokens,
-)
 from verdict.domain.traces.model import AGENT_RUN_TAG
-from verdict.entrypoints.graphql.api import (
-    READ,
-    RECORD,
-    SCAN,
-    Connection,
-    Context,
-    api,
-    declare_connection,
-    keyset,
-    query,
-)
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
+from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
 
-_ALL = RunFilter()
+_ALL = views.RunFilter()
 _TOTAL = "A sum over the `known` of `of` rows that report a value. It is null if none does."
 
-api.enum(ExecutionStatus, "ExecutionStatus")
-api.enum(EvidenceState, "EvidenceState")
-api.enum(AgentEventType, "AgentEventType")
-api.enum(PrivacyClassification, "PrivacyClassification")
+api.enum(model.ExecutionStatus, "ExecutionStatus")
+api.enum(model.EvidenceState, "EvidenceState")
+api.enum(model.AgentEventType, "AgentEventType")
+api.enum(model.PrivacyClassification, "PrivacyClassification")
 api.enum(Severity, "FindingSeverity")
 api.input(
-    RunFilter,
+    views.RunFilter,
     "AgentRunFilter",
     "agent_name status finding session_id parent_run_id since until",
     "`finding` is a finding's code, such as `tool_error`. `until` is excluded.",
 )
 api.output(
-    RunRow,
+    views.RunRow,
     "AgentRun",
     """run.run_id run.status run.started_at run.ended_at run.agent_name run.agent_version run.session_id
     run.parent_run_id run.service_name run.environment run.configuration_fingerprint source_kind request_preview
@@ -61,7 +33,7 @@ api.output(
     "`tokens` are what its source reported, and `calls` sums its traces. `findings` is null until it is analysed.",
 )
 api.output(
-    TurnRow,
+    views.TurnRow,
     "AgentTurn",
     """turn.turn_id turn.sequence turn.status turn.started_at turn.ended_at turn.user_request_redacted
     turn.request_state turn.request_truncated turn.final_response_redacted turn.response_state
@@ -69,24 +41,24 @@ api.output(
     turn.output_tokens turn.reasoning_output_tokens turn.total_tokens turn.token_usage_basis event_count=events""",
 )
 api.output(
-    AgentEvent,
+    model.AgentEvent,
     "AgentEvent",
     """event_id turn_id parent_event_id sequence occurred_at event_type status attributes provenance
     privacy_classification omission_reason trace_id""",
 )
 api.output(
-    Attempt,
+    model.Attempt,
     "AgentRunAttempt",
     "started_at status ended_at",
     "One opening of a run that had several.",
 )
 api.output(
-    RunTree,
+    views.RunTree,
     "AgentRunTree",
     "subagents not_analysed tokens calls cost_estimated_calls findings",
     "`findings` are the subagents' errors and warnings.",
 )
-api.output(SubagentFinding, "SubagentFinding", "run_id agent_name finding")
+api.output(views.SubagentFinding, "SubagentFinding", "run_id agent_name finding")
 api.output(Finding, "AgentFinding", "code severity message evidence_event_ids")
 api.output(
     EvidenceCoverage,
@@ -101,29 +73,29 @@ api.output(
     tests failed_tests retries feedback negative_feedback outcomes""",
 )
 api.output(
-    TurnTokens,
+    views.TurnTokens,
     "TurnTotals",
     "input_tokens cached_input_tokens cache_write_input_tokens output_tokens reasoning_output_tokens total_tokens",
 )
-api.output(CallTotals, "CallTotals", "input_tokens output_tokens cost_usd")
-api.output(Total[int], "TokenTotal", "value known of partial", _TOTAL)
-api.output(Total[float], "CostTotal", "value known of partial", _TOTAL)
+api.output(views.CallTotals, "CallTotals", "input_tokens output_tokens cost_usd")
+api.output(views.Total[int], "TokenTotal", "value known of partial", _TOTAL)
+api.output(views.Total[float], "CostTotal", "value known of partial", _TOTAL)
 api.output(
-    RunTotals,
+    views.RunTotals,
     "AgentRunTotals",
     "runs analysed by_status findings",
     "`byStatus` maps each status, in lower case, to its runs.",
 )
-api.output(FindingTotal, "FindingTotal", "code severity runs")
-declare_connection(RunRow, "AgentRun", READ)
-declare_connection(TurnRow, "AgentTurn")
-declare_connection(AgentEvent, "AgentEvent")
+api.output(views.FindingTotal, "FindingTotal", "code severity runs")
+declare_connection(views.RunRow, "AgentRun", READ)
+declare_connection(views.TurnRow, "AgentTurn")
+declare_connection(model.AgentEvent, "AgentEvent")
 
 
 @query(SCAN)
 async def agent_runs(
-    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: RunFilter = _ALL
-) -> Connection[RunRow]:
+    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: views.RunFilter = _ALL
+) -> Connection[views.RunRow]:
     """Agent runs, newest first."""
 
     async def count() -> int:
@@ -133,12 +105,12 @@ async def agent_runs(
 
 
 @query(RECORD, "agent_run")
-async def run_by_id(context: Context, *, run_id: str) -> RunRow | None:
+async def run_by_id(context: Context, *, run_id: str) -> views.RunRow | None:
     return await context.runs.load(run_id)
 
 
 @query(SCAN)
-async def agent_run_totals(context: Context, *, filter: RunFilter = _ALL) -> RunTotals:
+async def agent_run_totals(context: Context, *, filter: views.RunFilter = _ALL) -> views.RunTotals:
     return await context.services.runs.totals(context.tenant_id, filter)
 
 
@@ -149,48 +121,50 @@ async def agent_names(context: Context) -> list[str]:
 
 
 @api.field(TraceRow, RECORD, "agent_run")
-async def run_of_trace(row: TraceRow, context: Context) -> RunRow | None:
+async def run_of_trace(row: TraceRow, context: Context) -> views.RunRow | None:
     run_id = row.trace.tags.get(AGENT_RUN_TAG)
     return await context.runs.load(run_id) if run_id else None
 
 
-@api.field(RunRow, READ)
+@api.field(views.RunRow, READ)
 async def children(
-    row: RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
-) -> Connection[RunRow]:
-    return await agent_runs(context, first=first, after=after, filter=RunFilter(parent_run_id=row.run.run_id))
+    row: views.RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+) -> Connection[views.RunRow]:
+    return await agent_runs(
+        context, first=first, after=after, filter=views.RunFilter(parent_run_id=row.run.run_id)
+    )
 
 
-@api.field(RunRow, READ)
-async def with_subagents(row: RunRow, context: Context) -> RunTree:
+@api.field(views.RunRow, READ)
+async def with_subagents(row: views.RunRow, context: Context) -> views.RunTree:
     """The run's totals together with those of its subagents, at any depth."""
     return await context.services.runs.tree(context.tenant_id, row.run.run_id)
 
 
-@api.field(RunRow, READ)
+@api.field(views.RunRow, READ)
 async def turns(
-    row: RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
-) -> Connection[TurnRow]:
+    row: views.RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+) -> Connection[views.TurnRow]:
     page = await context.services.runs.turns(context.tenant_id, row.run.run_id, first, after)
     return keyset(page, after, row.turns)
 
 
-@api.field(RunRow, READ)
-async def evidence(row: RunRow, context: Context, *, event_ids: list[str]) -> list[AgentEvent]:
+@api.field(views.RunRow, READ)
+async def evidence(row: views.RunRow, context: Context, *, event_ids: list[str]) -> list[model.AgentEvent]:
     """The events that a finding names, whichever turns they are in."""
     return await context.services.runs.evidence(context.tenant_id, row.run.run_id, event_ids)
 
 
-@api.field(TurnRow, READ)
+@api.field(views.TurnRow, READ)
 async def events(
-    row: TurnRow, context: Context, *, first: int = EVENT_PAGE_SIZE, after: str | None = None
-) -> Connection[AgentEvent]:
+    row: views.TurnRow, context: Context, *, first: int = EVENT_PAGE_SIZE, after: str | None = None
+) -> Connection[model.AgentEvent]:
     turn = row.turn.run_id, row.turn.turn_id
     page = await context.services.runs.events(context.tenant_id, *turn, first, after)
     return keyset(page, after, row.events)
 
 
-@api.field(AgentEvent)
-async def trace(event: AgentEvent, context: Context) -> TraceRow | None:
+@api.field(model.AgentEvent)
+async def trace(event: model.AgentEvent, context: Context) -> TraceRow | None:
     """The trace, if this event is a model call."""
     return await context.rows.load(event.trace_id) if event.trace_id else None

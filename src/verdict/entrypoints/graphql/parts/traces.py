@@ -3,20 +3,7 @@
 from typing import Any
 
 from verdict.app.reports import ReportRequest
-from verdict.domain.aggregates import (
-    Days,
-    DayUsage,
-    Group,
-    JudgeSpend,
-    Latency,
-    ModelUsage,
-    Overview,
-    PeriodUsage,
-    Release,
-    Report,
-    ServiceUsage,
-    Usage,
-)
+from verdict.domain import aggregates
 from verdict.domain.errors import InputError
 from verdict.domain.paging import PAGE_SIZE
 from verdict.domain.ports.traces import TraceRow
@@ -26,17 +13,8 @@ from verdict.domain.traces.facets import Choice, Facet
 from verdict.domain.traces.messages import Line, transcript
 from verdict.domain.traces.model import CostSource, Document, Operation, SpanRecord, ToolCall, WorkKind
 from verdict.domain.values import Verdict
-from verdict.entrypoints.graphql.api import (
-    READ,
-    RECORD,
-    SCAN,
-    Connection,
-    Context,
-    api,
-    declare_connection,
-    keyset,
-    query,
-)
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
+from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
 
 api.enum(Operation, "TraceOperation")
 api.enum(CostSource, "CostSource")
@@ -113,54 +91,46 @@ async def facets(context: Context, *, filter: str = "") -> list[Facet]:
 @api.field(TraceRow)
 async def error(row: TraceRow, context: Context) -> str | None:
     """Why the provider's call failed."""
-    whole = await context.traces.load(row.trace.trace_id) if row.checks.provider_error else None
-    return whole.error if whole else None
+    return (await context.whole(row)).error if row.checks.provider_error else None
 
 
 @api.field(TraceRow, RECORD)
 async def prompt_redacted(row: TraceRow, context: Context) -> str | None:
-    whole = await context.traces.load(row.trace.trace_id)
-    return whole.prompt_redacted if whole else None
+    return (await context.whole(row)).prompt_redacted
 
 
 @api.field(TraceRow, RECORD)
 async def response_redacted(row: TraceRow, context: Context) -> str | None:
-    whole = await context.traces.load(row.trace.trace_id)
-    return whole.response_redacted if whole else None
+    return (await context.whole(row)).response_redacted
 
 
 @api.field(TraceRow, RECORD)
 async def raw_messages(row: TraceRow, context: Context) -> list[Any] | None:
     """The request's messages in the provider's own shape, redacted."""
-    whole = await context.traces.load(row.trace.trace_id)
-    return whole.raw_messages if whole else None
+    return (await context.whole(row)).raw_messages
 
 
 @api.field(TraceRow, RECORD)
 async def tool_definitions(row: TraceRow, context: Context) -> list[Any] | None:
     """The tools that the request offered, in the provider's own shape, redacted."""
-    whole = await context.traces.load(row.trace.trace_id)
-    return whole.tool_definitions if whole else None
+    return (await context.whole(row)).tool_definitions
 
 
 @api.field(TraceRow, RECORD)
 async def response_format(row: TraceRow, context: Context) -> Any | None:
-    whole = await context.traces.load(row.trace.trace_id)
-    return whole.response_format if whole else None
+    return (await context.whole(row)).response_format
 
 
 @api.field(TraceRow, RECORD)
 async def model_settings(row: TraceRow, context: Context) -> dict[str, Any] | None:
     """Settings other than the temperature and the token limit, such as `top_p` and `tool_choice`."""
-    whole = await context.traces.load(row.trace.trace_id)
-    return whole.model_settings if whole else None
+    return (await context.whole(row)).model_settings
 
 
 @api.field(TraceRow, RECORD)
 async def tool_calls(row: TraceRow, context: Context) -> tuple[ToolCall, ...]:
     """The tools that the response asked for."""
-    whole = await context.traces.load(row.trace.trace_id)
-    return whole.tool_calls if whole else ()
+    return (await context.whole(row)).tool_calls
 
 
 @api.field(TraceRow, RECORD)
@@ -169,8 +139,7 @@ async def conversation(row: TraceRow, context: Context) -> list[Line]:
 
     Empty if only metadata was captured.
     """
-    whole = await context.traces.load(row.trace.trace_id)
-    return transcript(whole) if whole else []
+    return transcript(await context.whole(row))
 
 
 @api.field(TraceRow)
@@ -186,14 +155,14 @@ async def spans(row: TraceRow, context: Context) -> list[SpanRecord]:
 
 
 api.output(
-    Overview,
+    aggregates.Overview,
     "Overview",
     """period stored_traces total latency steps releases agent unclassified judge replay judge_spend=judge_runs
     agent_runs=runs""",
     "`total` is the application's calls: `agent` and `unclassified`. A step is a day, or in a long period several.",
 )
 api.output(
-    Report,
+    aggregates.Report,
     "Report",
     "period generated_at total latency daily services models excluded scores filter by groups",
     "Of the application's calls. `excluded` is Verdict's own judge and replay work.",
@@ -202,26 +171,29 @@ _USAGE = """calls successful_calls failed_calls success_rate error_rate input_to
     cached_input_tokens input_breakdown_known_calls output_tokens total_tokens token_complete_calls
     average_latency_ms latency_known_calls cost_usd cost_known_calls cost_estimated_calls"""
 api.output(
-    Usage, "Usage", _USAGE, "A figure that no call reports is null. Rates are of the calls that ended."
+    aggregates.Usage,
+    "Usage",
+    _USAGE,
+    "A figure that no call reports is null. Rates are of the calls that ended.",
 )
 api.output(
-    Group,
+    aggregates.Group,
     "UsageGroup",
     f"key names filter {_USAGE}",
     "`key` maps each field to its value, and `names` are those values for people. `filter` finds the calls.",
 )
-api.output(Days, "DayRange", "first last filter=query", "UTC days. Both ends are included.")
-api.output(Latency, "Latency", "p50_ms p95_ms")
-api.output(PeriodUsage, "UsageStep", "period usage latency")
-api.output(DayUsage, "DayUsage", "day usage")
-api.output(ServiceUsage, "ServiceUsage", "service_name environment usage filter=query")
-api.output(ModelUsage, "ModelUsage", "provider model usage filter=query")
-api.output(Release, "Release", "name first_day")
-api.output(JudgeSpend, "JudgeSpend", "calls priced_calls cost_usd")
+api.output(aggregates.Days, "DayRange", "first last filter=query", "UTC days. Both ends are included.")
+api.output(aggregates.Latency, "Latency", "p50_ms p95_ms")
+api.output(aggregates.PeriodUsage, "UsageStep", "period usage latency")
+api.output(aggregates.DayUsage, "DayUsage", "day usage")
+api.output(aggregates.ServiceUsage, "ServiceUsage", "service_name environment usage filter=query")
+api.output(aggregates.ModelUsage, "ModelUsage", "provider model usage filter=query")
+api.output(aggregates.Release, "Release", "name first_day")
+api.output(aggregates.JudgeSpend, "JudgeSpend", "calls priced_calls cost_usd")
 
 
 @query(5 * SCAN)
-async def overview(context: Context, *, days: int | None = None) -> Overview:
+async def overview(context: Context, *, days: int | None = None) -> aggregates.Overview:
     """A summary of the last 7, 30 or 90 `days`, or else of all time."""
     return await context.services.reports.overview(context.tenant_id, days)
 
@@ -235,7 +207,7 @@ async def report(
     until: str = "",
     filter: str = "",
     by: list[str] | None = None,
-) -> Report:
+) -> aggregates.Report:
     """Calls, errors, tokens, latency and cost over the last 7, 30 or 90 `days`, the UTC days from `since` to `until`,
     or else all time. `by` names up to three fields or tags, such as `tags.customer`.
     """
