@@ -1,57 +1,11 @@
-"""The dashboard's pages. Each module's `HANDLERS` decode a request, call a use case and render."""
+"""The dashboard's pages. Each module here has `HANDLERS`, which decode a request, call a use case and render."""
+
+from importlib import import_module
+from pkgutil import iter_modules
 
 from litestar.types import ControllerRouterHandler
 
-from verdict.entrypoints.web.pages import (
-    clusters,
-    compare,
-    explore,
-    incidents,
-    inspect,
-    integrations,
-    judge_run,
-    keys,
-    notices,
-    overview,
-    policy,
-    prompts,
-    replays,
-    report,
-    requests,
-    retention,
-    runs,
-    schedule,
-    score_history,
-    scores,
-    sign_in,
-    sources,
-)
-
-_PAGES = (
-    clusters,
-    compare,
-    explore,
-    incidents,
-    inspect,
-    integrations,
-    judge_run,
-    keys,
-    notices,
-    overview,
-    policy,
-    prompts,
-    replays,
-    report,
-    retention,
-    requests,
-    runs,
-    schedule,
-    score_history,
-    scores,
-    sign_in,
-    sources,
-)
-
 
 def handlers() -> list[ControllerRouterHandler]:
-    return [handler for page in _PAGES for handler in page.HANDLERS]
+    pages = (import_module(each.name) for each in iter_modules(__path__, f"{__name__}."))
+    return [handler for page in pages for handler in page.HANDLERS]
