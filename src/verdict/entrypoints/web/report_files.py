@@ -12,51 +12,13 @@ from verdict.domain.values import spreadsheet_text
 from verdict.entrypoints.web.charts import report_charts
 from verdict.entrypoints.web.templating import environment
 
-_FIGURES = (
-    *("success_rate_pct", "input_tokens", "uncached_input_tokens", "cached_input_tokens"),
-    *("input_breakdown_known_calls", "output_tokens", "total_tokens", "token_complete_calls"),
-    *(
-        "average_latency_ms",
-        "latency_known_calls",
-        "cost_usd",
-        "cost_known_calls",
-        "period_start",
-        "period_end",
-    ),
-)
-_SERVICE_COLUMNS = (
-    *("application", "environment", "attributed", "requests", "successful_requests", "failed_requests"),
-    *(*_FIGURES, "models", "cost_estimated_calls"),
-)
-_GROUP_COLUMNS = ("calls", "successful_calls", "failed_calls", *_FIGURES, "cost_estimated_calls")
 _STATIC = Path(__file__).with_name("static")
 
 
 def report_csv(report: Report) -> str:
     """One row for each group, or else for each service and environment. What is unknown is an empty cell."""
     text = io.StringIO()
-    writer = csv.writer(text)
-    scores = [name for each in report.scores for name in (f"score_{each.key}", f"score_{each.key}_count")]
-    # A field such as cost_usd can be both a group's key and one of its figures.
-    keys = [spreadsheet_text(f"by_{name}" if name in _GROUP_COLUMNS else name) for name in report.by]
-    writer.writerow([*keys, *(_GROUP_COLUMNS if keys else _SERVICE_COLUMNS), *scores])
-    for group in report.groups:
-        labels = (
-            spreadsheet_text(name or "") if isinstance(label, str) else name
-            for label, name in zip(group.key.values(), group.names, strict=True)
-        )
-        writer.writerow(
-            [*labels, *_cells(group, report), group.cost_estimated_calls, *_scores(group, report)]
-        )
-    for row in () if keys else report.services:
-        writer.writerow(
-            [
-                *(spreadsheet_text(row.application), spreadsheet_text(row.environment or "")),
-                "true" if row.service_name else "false",
-                *(*_cells(row.usage, report), _models(row), row.usage.cost_estimated_calls),
-                *_scores(row, report),
-            ]
-        )
+    csv.writer(text).writerows(_group_rows(report) if report.by else _service_rows(report))
     return text.getvalue()
 
 
@@ -72,26 +34,62 @@ def report_html(report: Report, *, synthetic: bool) -> str:
     )
 
 
-def _cells(usage: Usage, report: Report) -> list[object]:
-    return [
-        usage.calls,
-        usage.successful_calls if usage.ended_calls else None,
-        usage.failed_calls if usage.ended_calls else None,
-        _decimal(usage.success_rate and 100 * usage.success_rate, 4),
-        usage.input_tokens,
-        usage.uncached_input_tokens,
-        usage.cached_input_tokens,
-        usage.input_breakdown_known_calls,
-        usage.output_tokens,
-        usage.total_tokens,
-        usage.token_complete_calls,
-        _decimal(usage.average_latency_ms, 3),
-        usage.latency_known_calls,
-        _decimal(usage.cost_usd, 10),
-        usage.cost_known_calls,
-        report.period and report.period.first,
-        report.period and report.period.last,
-    ]
+def _group_rows(report: Report) -> Iterator[list[object]]:
+    columns = [*_figures(report.total, report, "calls"), "cost_estimated_calls"]
+    # A field such as cost_usd can be both a group's key and one of its figures.
+    keys = [spreadsheet_text(f"by_{name}" if name in columns else name) for name in report.by]
+    yield [*keys, *columns, *_score_columns(report)]
+    for group in report.groups:
+        labels = (
+            spreadsheet_text(name or "") if isinstance(label, str) else name
+            for label, name in zip(group.key.values(), group.names, strict=True)
+        )
+        figures = _figures(group, report, "calls").values()
+        yield [*labels, *figures, group.cost_estimated_calls, *_scores(group, report)]
+
+
+def _service_rows(report: Report) -> Iterator[list[object]]:
+    columns = [*_figures(report.total, report, "requests"), "models", "cost_estimated_calls"]
+    yield ["application", "environment", "attributed", *columns, *_score_columns(report)]
+    for row in report.services:
+        names = spreadsheet_text(row.application), spreadsheet_text(row.environment or "")
+        attributed = "true" if row.service_name else "false"
+        figures = _figures(row.usage, report, "requests").values()
+        yield [
+            *names,
+            attributed,
+            *figures,
+            _models(row),
+            row.usage.cost_estimated_calls,
+            *_scores(row, report),
+        ]
+
+
+def _figures(usage: Usage, report: Report, noun: str) -> dict[str, object]:
+    """The cells that every row has, by their columns."""
+    return {
+        noun: usage.calls,
+        f"successful_{noun}": usage.successful_calls if usage.ended_calls else None,
+        f"failed_{noun}": usage.failed_calls if usage.ended_calls else None,
+        "success_rate_pct": _decimal(usage.success_rate and 100 * usage.success_rate, 4),
+        "input_tokens": usage.input_tokens,
+        "uncached_input_tokens": usage.uncached_input_tokens,
+        "cached_input_tokens": usage.cached_input_tokens,
+        "input_breakdown_known_calls": usage.input_breakdown_known_calls,
+        "output_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "token_complete_calls": usage.token_complete_calls,
+        "average_latency_ms": _decimal(usage.average_latency_ms, 3),
+        "latency_known_calls": usage.latency_known_calls,
+        "cost_usd": _decimal(usage.cost_usd, 10),
+        "cost_known_calls": usage.cost_known_calls,
+        "period_start": report.period and report.period.first,
+        "period_end": report.period and report.period.last,
+    }
+
+
+def _score_columns(report: Report) -> list[str]:
+    return [name for each in report.scores for name in (f"score_{each.key}", f"score_{each.key}_count")]
 
 
 def _scores(row: Group | ServiceUsage, report: Report) -> Iterator[object]:
