@@ -81,8 +81,16 @@ def replay_setup(
     judge, pairwise = (grader(each) if each else None for each in (settings.judge, settings.pairwise))
     fallback = "openai" if os.environ.get("OPENAI_BASE_URL") else None
     return ReplaySetup(
-        *(settings, provider_for, prices, fits_schema, judge, pairwise),
-        *(code.scorers, calls, code.version, fallback),
+        settings,
+        provider_for,
+        prices,
+        fits_schema,
+        judge,
+        pairwise,
+        code.scorers,
+        calls,
+        code.version,
+        fallback,
     )
 
 

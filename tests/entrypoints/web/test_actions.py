@@ -269,7 +269,7 @@ def test_a_monitor_is_run_changed_and_stopped(demo_url):
     with at_this_machine(demo_url) as web:
         page = "monitor/policy"
         assert "Behaviour got worse" in web.post(page, "run", name="default").text
-        stale = hidden(web.post(page, "preview", window_mode="count", grouping_mode="cluster"))
+        stale = hidden(web.post(page, "preview", window_mode="count", group_by="cluster"))
         assert "Behaviour got worse" in web.post(page, "start", p_threshold="0.01").text
         assert "The active policy of default is" in web.post(page, "activate", 400, **stale).text
         assert "This monitor is not watching" in web.post(page, "stop", name="default").text

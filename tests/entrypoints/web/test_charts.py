@@ -1,6 +1,6 @@
 import pytest
 
-from verdict.entrypoints.web.charts import Chart, Mark, Series, Slot
+from verdict.entrypoints.web.charts import Chart, Mark, Plot, Slot
 
 
 def chart(unit, *series, marks=()):
@@ -20,17 +20,17 @@ def chart(unit, *series, marks=()):
     ],
 )
 def test_the_axis_starts_at_zero_and_has_round_steps(unit, highest, labels):
-    assert [label for _, label in chart(unit, Series("", [highest])).y_ticks()] == labels
+    assert [label for _, label in chart(unit, Plot("", [highest])).y_ticks()] == labels
 
 
 def test_unknown_values_leave_gaps():
-    drawn = chart("count", Series("", [4, 2, None, 0]))
+    drawn = chart("count", Plot("", [4, 2, None, 0]))
     assert [points for _, points in drawn.lines()] == [[(12.5, 0), (37.5, 50)], [(87.5, 100)]]
-    assert chart("usd", Series("", [None])).is_empty
+    assert chart("usd", Plot("", [None])).is_empty
 
 
 def test_bars_stack_and_crowded_marks_keep_the_latest_label():
-    bars = Series("", [3] * 10, "bars"), Series("", [1] * 10, "bars")
+    bars = Plot("", [3] * 10, "bars"), Plot("", [1] * 10, "bars")
     drawn = chart("count", *bars, marks=[Mark(1, "a"), Mark(8, "b"), Mark(9, "c")])
     assert [(bar.y, bar.height) for bar in drawn.bars()][:2] == [(25, 75), (0, 25)]
     assert [mark.label for _, mark, has_room in drawn.marks() if has_room] == ["c", "a"]

@@ -126,9 +126,13 @@ async def _setup(context: RequestContext, asked: ReplayInput) -> ReplaySetup:
     settings = ReplaySettings(
         Side(asked.model, asked.provider, system_prompt=asked.system_prompt, prompt_edits=edits),
         Side(asked.original_model, asked.original_provider),
-        *(asked.dataset, asked.where, asked.limit, asked.margin, judge),
-        pairwise_judge(judge) if judge and asked.pairwise else None,
-        RunLimits(max_cost=asked.max_cost),
+        dataset=asked.dataset,
+        where=asked.where,
+        limit=asked.limit,
+        margin=asked.margin,
+        judge=judge,
+        pairwise=pairwise_judge(judge) if judge and asked.pairwise else None,
+        limits=RunLimits(max_cost=asked.max_cost),
     )
     return replay_setup(settings, PricesOr.of(context.services.prices, asked.input_price, asked.output_price))
 
@@ -138,7 +142,6 @@ async def _probe(context: RequestContext, name: str, asked: ReplayInput) -> Prob
         raise InputError(
             "A probe sends a dataset as it is to one model, with no new prompt and no pairwise judge"
         )
-    return Probe(
-        *(name, asked.dataset, Side(asked.model, asked.provider), await _judge(context, asked)),
-        *(RunLimits(max_cost=asked.max_cost), asked.input_price, asked.output_price),
-    )
+    model, limits = Side(asked.model, asked.provider), RunLimits(max_cost=asked.max_cost)
+    judge = await _judge(context, asked)
+    return Probe(name, asked.dataset, model, judge, limits, asked.input_price, asked.output_price)

@@ -36,7 +36,7 @@ class Slot(Struct, frozen=True):
     note: str = ""
 
 
-class Series(Struct, frozen=True):
+class Plot(Struct, frozen=True):
     """One line or set of bars, with a value for each slot. None leaves a gap. Bars are stacked in order."""
 
     name: str
@@ -71,7 +71,7 @@ class Chart:
         title: str,
         unit: ChartUnit,
         slots: Sequence[Slot],
-        series: Sequence[Series],
+        series: Sequence[Plot],
         marks: Sequence[Mark] = (),
         level: tuple[str, float] | None = None,
     ) -> None:
@@ -177,10 +177,10 @@ def overview_charts(overview: Overview, incidents: Sequence[Incident], traces: L
         *(Mark(place, ", ".join(names)) for place, names in released.items()),
         *(Mark(at(day), "onset", "onset") for day in sorted(onsets) if drawn.first <= day <= drawn.last),
     ]
-    errors = Series("Error rate", [step.usage.error_rate for step in steps], tone="worse")
-    median = Series("median", [step.latency.p50_ms for step in steps])
-    tail = Series("p95", [step.latency.p95_ms for step in steps], tone="soft")
-    cost = Series("Cost", [step.usage.cost_usd for step in steps], "bars", "soft")
+    errors = Plot("Error rate", [step.usage.error_rate for step in steps], tone="worse")
+    median = Plot("median", [step.latency.p50_ms for step in steps])
+    tail = Plot("p95", [step.latency.p95_ms for step in steps], tone="soft")
+    cost = Plot("Cost", [step.usage.cost_usd for step in steps], "bars", "soft")
     return [
         Chart(f"Calls {each}", "count", slots(), _calls([step.usage for step in steps]), marks),
         Chart("Provider errors, share of calls", "percent", slots("provider_error=true"), [errors], marks),
@@ -197,7 +197,7 @@ def report_charts(report: Report, traces: Linker) -> list[Chart]:
     drawn = Days(daily[0].day, daily[-1].day)
     slots = [Slot(_label(each.day, drawn), traces(report.filter, f"started_at={each.day}")) for each in daily]
     which = f"the latest {CHART_DAYS} active days" if len(past) > CHART_DAYS else "each active day"
-    cost = Series("Cost", [each.usage.cost_usd for each in daily], "bars", "soft")
+    cost = Plot("Cost", [each.usage.cost_usd for each in daily], "bars", "soft")
     return [
         Chart(f"Calls on {which}", "count", slots, _calls([each.usage for each in daily])),
         Chart(f"Cost on {which}", "usd", slots, [cost]),
@@ -230,19 +230,19 @@ def incident_chart(
     ]
     where = f", within {wording.segment_name(why.segment)}" if why.segment and why.kind == "within" else ""
 
-    def chart(name: str, unit: ChartUnit, series: Series, level: float | None) -> Chart:
+    def chart(name: str, unit: ChartUnit, series: Plot, level: float | None) -> Chart:
         title = wording.named(name, cell.group_id, cell.group_name) + where
         before = "before" if cell.reference_n else "expected"
         return Chart(title, unit, slots, [series], marks, None if level is None else (before, level))
 
     if metric is TRAFFIC:
-        return chart("Calls", "count", Series("calls", [each.value for each in points], "bars", "soft"), None)
+        return chart("Calls", "count", Plot("calls", [each.value for each in points], "bars", "soft"), None)
     if metric.unit and (not cell.measure or wording.sentences(cell, why)[0].startswith("Median")):
-        medians = Series("median", [each.typical for each in points])
+        medians = Plot("median", [each.typical for each in points])
         unit = metric.unit if metric.unit in ("ms", "usd") else "count"
         level = cell.measure.reference.median if cell.measure else cell.reference_value
         return chart(f"Median {metric.label.lower()}", unit, medians, level)
-    rates = Series("rate", [each.value for each in points])
+    rates = Plot("rate", [each.value for each in points])
     return chart(wording.rate_name(cell), "percent", rates, cell.reference_value)
 
 
@@ -264,10 +264,10 @@ def _tick(value: float, unit: ChartUnit) -> str:
     return f"${number}0" if number[-2:-1] == "." else f"${number}"
 
 
-def _calls(usages: Sequence[Usage]) -> list[Series]:
+def _calls(usages: Sequence[Usage]) -> list[Plot]:
     return [
-        Series("without error", [each.calls - each.failed_calls for each in usages], "bars", "soft"),
-        Series("failed", [each.failed_calls for each in usages], "bars", "worse"),
+        Plot("without error", [each.calls - each.failed_calls for each in usages], "bars", "soft"),
+        Plot("failed", [each.failed_calls for each in usages], "bars", "worse"),
     ]
 
 

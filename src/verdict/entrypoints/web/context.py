@@ -21,7 +21,7 @@ from verdict.entrypoints.web.mounting import Mount
 from verdict.entrypoints.web.navigation import Section, navigation
 from verdict.entrypoints.web.settings import DashboardSettings
 
-_KEPT = 20
+_KEPT_CURSORS = 20
 # For the pages that refuse a visitor, which read no data.
 _STRANGER = Caller("", "ingest", "", "open")
 
@@ -46,7 +46,7 @@ class CursorHistory(Struct, frozen=True):
         return self.text.rpartition(".")[0]
 
     def onward(self, cursor: Cursor) -> str:
-        return ".".join([*filter(None, self.text.split(".")), str(cursor)][-_KEPT:])
+        return ".".join([*filter(None, self.text.split(".")), str(cursor)][-_KEPT_CURSORS:])
 
 
 class PageContext(RequestContext):

@@ -14,6 +14,8 @@ from verdict.entrypoints.web.context import PageContext
 
 _log = logging.getLogger("verdict.dashboard")
 
+# The first that fits.
+_STATUSES = {ForbiddenError: 403, InputError: 400, StoreUnavailableError: 503, VerdictError: 409}
 # Litestar's own messages name no next step.
 _PLAINER = {
     "Not Found": "There is nothing at this address",
@@ -56,12 +58,8 @@ def sign_in_page(request: AnyRequest, status: int, problem: str | None, back: st
 def explained(error: Exception) -> tuple[int, str]:
     if isinstance(error, HTTPException) and error.status_code < 500:
         return error.status_code, _PLAINER.get(error.detail, error.detail)
-    if isinstance(error, ForbiddenError):
-        return 403, str(error)
-    if isinstance(error, VerdictError):
-        status = (
-            400 if isinstance(error, InputError) else 503 if isinstance(error, StoreUnavailableError) else 409
-        )
-        return status, str(error)
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status, str(error)
     _log.error("A request failed", exc_info=error)
     return 500, "Something went wrong inside Verdict. The server's log has the cause"

@@ -25,7 +25,7 @@ from verdict.entrypoints.web.failures import explained
 T = TypeVar("T")
 
 # A page analyses a store with more calls than this only once its form is sent.
-UNASKED_CALLS = 50_000
+MAX_CALLS_ON_OPENING = 50_000
 # A job that ends this soon never shows its progress.
 _QUICK_SECONDS = 1.0
 _EXPECTED = {"int": "give a whole number", "float": "give a number"}

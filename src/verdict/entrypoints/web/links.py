@@ -42,7 +42,7 @@ from verdict.domain.traces.model import INTENT_TAG
 from verdict.domain.values import iso
 from verdict.entrypoints.context import RequestContext
 
-# The rest is left for the terms that a visitor adds, and keeps the address within what proxies take.
+# Half of the longest filter, which leaves room for a visitor's own terms and keeps the address short for proxies.
 _MOST_ID_CHARACTERS = MAX_FILTER_CHARACTERS // 2
 _CONFUSION = {
     (True, True): ("true_pass", "agreed"),

@@ -48,15 +48,8 @@ def own_scope(scope: Mapping[str, Any]) -> dict[str, Any]:
     is_vouched_for = "app" in scope or tenant_id is not UNSET or role is not UNSET
     routers = scope.get("router"), getattr(scope.get("app"), "router", None)
     skips_dependencies = any(getattr(router, "dependencies", None) for router in routers)
-    mount = Mount(
-        quote(prefix),
-        "app" in scope or bool(prefix),
-        tenant_id,
-        role,
-        user,
-        is_vouched_for,
-        skips_dependencies,
-    )
+    hosted = "app" in scope or bool(prefix)
+    mount = Mount(quote(prefix), hosted, tenant_id, role, user, is_vouched_for, skips_dependencies)
     return {
         **{key: scope[key] for key in _ASGI_KEYS if key in scope},
         "path": path.rstrip("/") or "/",
@@ -71,7 +64,6 @@ def _split(scope: Mapping[str, Any]) -> tuple[str, str]:
     if "litestar_app" in scope:
         # A Litestar host takes its prefix off the path, and does not record it.
         whole = unquote(scope["raw_path"].decode("latin-1").partition("?")[0]).rstrip("/")
-        return "/".join(["", *filter(None, whole.removesuffix(path.rstrip("/")).split("/"))]).rstrip(
-            "/"
-        ), path
+        steps = whole.removesuffix(path.rstrip("/")).split("/")
+        return "".join(f"/{step}" for step in steps if step), path
     return root, path.removeprefix(root) if f"{path}/".startswith(f"{root}/") else path

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +28,6 @@ def _or_unknown(show: Callable[..., str]) -> Callable[..., str]:
     return lambda value, *args: UNKNOWN if value is None else show(value, *args)
 
 
-def _moment(value: datetime) -> str:
-    return f"{value:%Y-%m-%d %H:%M:%S}"
-
-
-def _minute(value: datetime) -> str:
-    return f"{value.day} {value:%b %Y %H:%M} UTC"
-
-
-def _day(value: date) -> str:
-    return f"{value.day} {value:%b %Y}"
-
-
 def _duration(value: timedelta) -> str:
     minutes, seconds = divmod(round(value.total_seconds()), 60)
     if minutes < 1:
@@ -53,11 +41,9 @@ def _compact(value: int) -> str:
 
 
 def _as_json(value: Any) -> str:
-    return (
-        value
-        if isinstance(value, str)
-        else msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
-    )
+    if isinstance(value, str):
+        return value
+    return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
 
 
 _FILTERS: dict[str, Callable[..., str]] = {
@@ -66,9 +52,9 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "percent": percent,
     "amount": amount,
     "counted": count,
-    "moment": _moment,
-    "minute": _minute,
-    "day": _day,
+    "moment": "{:%Y-%m-%d %H:%M:%S}".format,
+    "minute": "{0.day} {0:%b %Y %H:%M} UTC".format,
+    "day": "{0.day} {0:%b %Y}".format,
     "duration": _duration,
     "compact": _compact,
     "words": lambda name: str(name).replace("_", " "),

@@ -3,6 +3,8 @@
 Its actions have the names of the host application's Operations jobs, which replace them if there are any.
 """
 
+from functools import partial
+
 from litestar.response import Redirect, Template
 
 from verdict.app.clusters.fitting import FitRequest, Fitted
@@ -48,31 +50,24 @@ async def show(context: PageContext, form: Form) -> Template:
 async def cluster_fit(context: PageContext, form: Form) -> Redirect:
     fields = "strategy", "target_workload", "lookback_days", "lexical"
     request = form.decoded(FitRequest, *fields, cutoff=form.moment("cutoff"))
-    fitting, tenant_id = _clusters(context, form).fitting, context.tenant_id
-    return await _start(
-        context, form, "Fit clusters", lambda show: fitting.fit(tenant_id, context.actor, request, show)
-    )
+    work = partial(_clusters(context, form).fitting.fit, context.tenant_id, context.actor, request)
+    return await _start(context, form, "Fit clusters", work)
 
 
 async def cluster_refit(context: PageContext, form: Form) -> Redirect:
-    fitting, tenant_id = _clusters(context, form).fitting, context.tenant_id
-    return await _start(
-        context, form, "Refit clusters", lambda show: fitting.refit(tenant_id, context.actor, None, show)
-    )
+    work = partial(_clusters(context, form).fitting.refit, context.tenant_id, context.actor, None)
+    return await _start(context, form, "Refit clusters", work)
 
 
 async def cluster_validate(context: PageContext, form: Form) -> Redirect:
-    lifecycle, tenant_id = _clusters(context, form).lifecycle, context.tenant_id
-    return await _start(
-        context, form, "Validate a version", lambda show: lifecycle.validate(tenant_id, form["version"])
-    )
+    validate = partial(_clusters(context, form).lifecycle.validate, context.tenant_id, form["version"])
+    return await _start(context, form, "Validate a version", lambda show: validate())
 
 
 async def cluster_replay(context: PageContext, form: Form) -> Redirect:
-    lifecycle = _clusters(context, form).lifecycle
-    asked = context.tenant_id, context.actor, form["version"]
+    assign = partial(_clusters(context, form).lifecycle.assign, context.tenant_id, context.actor)
     return await _start(
-        context, form, "Assign new traces", lambda show: lifecycle.assign(*asked, progress=show)
+        context, form, "Assign new traces", lambda show: assign(form["version"], progress=show)
     )
 
 

@@ -9,7 +9,7 @@ from verdict.domain.drift.releases import THRESHOLDS, ReleaseCheck
 from verdict.domain.errors import InputError
 from verdict.domain.traces.filters import term_text
 from verdict.entrypoints.web.context import InjectedPage
-from verdict.entrypoints.web.forms import UNASKED_CALLS
+from verdict.entrypoints.web.forms import MAX_CALLS_ON_OPENING
 from verdict.entrypoints.web.links import Drill
 from verdict.entrypoints.web.versions import (
     model_picker,
@@ -46,7 +46,7 @@ async def comparison(
         reference, current = of_models.reference, of_models.current
     if reference and reference == current:
         problem = "Both sides are the same. Choose two that differ"
-    elif context.request.query_params or await explore.count(tenant_id) <= UNASKED_CALLS:
+    elif context.request.query_params or await explore.count(tenant_id) <= MAX_CALLS_ON_OPENING:
         try:
             request = CompareRequest(reference, current, where, group_by, evaluator)
             result = await services.compare.run(tenant_id, request)

@@ -29,7 +29,7 @@ async def traces(
     edge: FromQuery[Literal["first", "last"] | None] = None,
 ) -> Template:
     """Lists traces. The side panel shows the trace `id`, or the one at an `edge` of the page."""
-    tenant_id, explore, history = (context.tenant_id, context.services.explore, CursorHistory(after))
+    tenant_id, explore, history = context.tenant_id, context.services.explore, CursorHistory(after)
     try:
         page = await explore.page(tenant_id, q, after=history.cursor)
     except InputError as error:

@@ -66,7 +66,6 @@ async def one_incident(context: PageContext, form: Form) -> Template | Redirect:
         "incident.html",
         form,
         incident=incident,
-        is_muted=incident.is_muted(utc_now()),
         mutes=MUTES,
         by_cohorts=settings.by_cohorts,
         acceptance=is_accepting and await monitors.policies.acceptance(tenant_id, incident_id=form["id"]),

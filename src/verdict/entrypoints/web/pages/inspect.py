@@ -18,7 +18,7 @@ PAGE = "evaluate/inspect"
 
 
 async def show(context: PageContext, form: Form) -> Template:
-    return render(context, "inspect.html", form, formats=list(ChatFormat), limits=UPLOAD_LIMITS)
+    return render(context, "inspect.html", form, limits=UPLOAD_LIMITS)
 
 
 async def analyse(context: PageContext, form: Form) -> Template:

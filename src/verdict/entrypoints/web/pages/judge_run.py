@@ -22,20 +22,10 @@ S = TypeVar("S", bound=Struct)
 _PRICES = ("input_price", "output_price")
 _SAMPLING = ("sample_rate", "where", "quiet_minutes")
 _LIMITS = ("limit", "max_cost")
-_FIELDS = (
-    "provider",
-    "model",
-    "rubric",
-    "questions",
-    "as_scheduled",
-    "judge",
-    "evaluator",
-    "name",
-    "unit",
-    *_PRICES,
-    *_SAMPLING,
-    *_LIMITS,
-)
+_JUDGE = ("provider", "model", "rubric", "questions", "name", "unit")
+# These name the saved settings that the form started from.
+_SAVED = ("as_scheduled", "judge", "evaluator")
+_FIELDS = _JUDGE + _SAVED + _PRICES + _SAMPLING + _LIMITS
 
 
 def judge_settings(context: PageContext, form: Form) -> JudgeSettings:

@@ -28,9 +28,9 @@ async def create(context: PageContext, form: Form) -> Template:
     made = await context.keys.create(context.tenant_id, role, form["name"], context.caller)
     page = await show(context, Form(), made)
     if context.caller.via == "open":
-        keep_sign_in(
-            context.request, page, await context.request.app.state.gate.sign_in(context.request, "", made.key)
-        )
+        # The first key closes the server, so its maker is signed in with it.
+        token = await context.request.app.state.gate.sign_in(context.request, "", made.key)
+        keep_sign_in(context.request, page, token)
     return page
 
 

@@ -1,6 +1,7 @@
 """A monitor's settings, and starting, previewing, backtesting, running and stopping it."""
 
 import re
+from functools import partial
 
 from litestar.response import Redirect, Template
 
@@ -11,7 +12,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.jobs import SavedPolicy
 from verdict.domain.traces.filters import PROVIDER_MODEL, TAG_PREFIX
 from verdict.entrypoints.web.context import PageContext
-from verdict.entrypoints.web.forms import UNASKED_CALLS, Form, acting_page, follow, render
+from verdict.entrypoints.web.forms import MAX_CALLS_ON_OPENING, Form, acting_page, follow, render
 from verdict.entrypoints.web.links import Drill
 
 PAGE = "monitor/policy"
@@ -93,21 +94,15 @@ async def activate(context: PageContext, form: Form) -> Redirect:
 
 
 async def run(context: PageContext, form: Form) -> Redirect:
-    runner = context.services.monitors.runner
-    job = await context.start(
-        "run_monitor", "Run a monitor", lambda show: runner.run(context.tenant_id, form["name"], show)
-    )
+    work = partial(context.services.monitors.runner.run, context.tenant_id, form["name"])
+    job = await context.start("run_monitor", "Run a monitor", work)
     return await follow(context, "monitor", job, name=form["name"])
 
 
 async def accept(context: PageContext, form: Form) -> Redirect:
     """For a monitor by cohorts, which has one baseline for all of its incidents."""
-    policies = context.services.monitors.policies
-    job = await context.start(
-        "accept_baseline",
-        "Accept a new baseline",
-        lambda show: policies.accept(context.tenant_id, form["name"]),
-    )
+    relearn = partial(context.services.monitors.policies.accept, context.tenant_id, form["name"])
+    job = await context.start("accept_baseline", "Accept a new baseline", lambda show: relearn())
     return await follow(context, "monitor", job, name=form["name"])
 
 
@@ -156,10 +151,8 @@ async def _stored(context: PageContext, form: Form) -> MonitorSettings:
 
 
 def _fields(form: Form, stored: MonitorSettings) -> Form:
-    """The whole form has a `window_mode`, and leaves out what is empty. Any other changes only what it names."""
+    """The full form, known by its `window_mode`, replaces the stored settings. A button or link changes only some."""
     given = {name: form[name] for name in LABELS if name in form}
-    if "grouping_mode" in form:
-        given.setdefault("group_by", form["grouping_mode"])
     return Form(given if form["window_mode"] else _as_fields(stored) | given)
 
 
@@ -181,7 +174,7 @@ async def show_backtest(context: PageContext, form: Form) -> Template:
     page = render(
         context, "backtest.html", form, calls=calls, result=None, **await form_values(context, form)
     )
-    if calls <= UNASKED_CALLS or form["window_mode"]:
+    if calls <= MAX_CALLS_ON_OPENING or form["window_mode"]:
         try:
             settings = await settings_in(context, form)
             page.context["drill"] = Drill.of_settings(context.url, settings)

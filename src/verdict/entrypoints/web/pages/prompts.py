@@ -9,7 +9,7 @@ from litestar.response import Template
 from verdict.domain.errors import InputError
 from verdict.domain.prompts.model import FIELD, Prompt
 from verdict.domain.traces.filters import any_of_text
-from verdict.entrypoints.web.charts import TONES, Chart, Series, Slot
+from verdict.entrypoints.web.charts import TONES, Chart, Plot, Slot
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 
 _MOST_DAYS = 90
@@ -62,7 +62,7 @@ def _chart(context: PageContext, prompt: Prompt, query: str) -> Chart:
     for group, tone in zip(filter(None, groups), TONES, strict=False):
         calls = [{each.day: each.calls for each in version.daily} for version in group]
         name = group[0].version_id if len(group) == 1 else "earlier versions"
-        series.append(Series(name, [sum(each.get(day, 0) for each in calls) for day in days], "bars", tone))
+        series.append(Plot(name, [sum(each.get(day, 0) for each in calls) for day in days], "bars", tone))
     slots = []
     for day in days:
         used = [each.version_id for each in newest if each.first_seen.date() <= day <= each.last_seen.date()]

@@ -21,7 +21,7 @@ _EVENTS_A_TURN = 25
 
 @get("/explore/runs")
 async def run_list(context: InjectedPage, after: FromQuery[str] = "") -> Template:
-    tenant_id, runs, history = (context.tenant_id, context.services.runs, CursorHistory(after))
+    tenant_id, runs, history = context.tenant_id, context.services.runs, CursorHistory(after)
     chosen = {name: context.request.query_params.get(name) or None for name in _FILTERS}
     where = RunFilter(
         agent_name=chosen["agent"],
@@ -51,7 +51,7 @@ async def one_run(
     context: InjectedPage, id: FromQuery[str], after: FromQuery[str] = "", finding: FromQuery[str] = ""
 ) -> Template:
     """Shows one run. With a `finding`, the events that show it are listed too."""
-    tenant_id, runs, history = (context.tenant_id, context.services.runs, CursorHistory(after))
+    tenant_id, runs, history = context.tenant_id, context.services.runs, CursorHistory(after)
     detail = await _run(context, id)
     findings = detail.row.analysis.findings if detail.row.analysis else ()
     event_ids = [

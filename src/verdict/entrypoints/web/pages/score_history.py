@@ -12,7 +12,7 @@ from verdict.domain.scores.score import Kind
 from verdict.domain.scores.summaries import ScoreHistory, ScoreSummary
 from verdict.domain.traces.filters import SCORE_PREFIX, term_text
 from verdict.domain.values import count, iso, utc_now
-from verdict.entrypoints.web.charts import TONES, Chart, Series, Slot
+from verdict.entrypoints.web.charts import TONES, Chart, Plot, Slot
 from verdict.entrypoints.web.context import InjectedPage, PageContext
 from verdict.entrypoints.web.links import days_of
 
@@ -80,16 +80,16 @@ def _charts(context: PageContext, history: ScoreHistory, query: str) -> list[Cha
     if summary.kind is Kind.CATEGORY:
         names = (each.category for each in summary.categories)
         lines = [
-            Series(name, [step.share(name) for step in steps], tone=tone)
+            Plot(name, [step.share(name) for step in steps], tone=tone)
             for name, tone in zip(names, TONES, strict=False)
         ]
         values = Chart("Share of the commonest categories", "percent", slots(_worst(summary)), lines)
     else:
         is_flag = summary.kind is Kind.FLAG
         title = "Share that is true" if is_flag else "Mean"
-        line = Series(title, [step.mean for step in steps])
+        line = Plot(title, [step.mean for step in steps])
         values = Chart(title, "percent" if is_flag else "number", slots(_worst(summary)), [line])
-    counts = Series("Scores", [step.count for step in steps], "bars", "soft")
+    counts = Plot("Scores", [step.count for step in steps], "bars", "soft")
     return [
         values,
         Chart("Scores", "count", slots(term_text(SCORE_PREFIX + summary.key, None, "!=")), [counts]),
