@@ -50,7 +50,7 @@ async def test_an_open_run_is_not_analysed_until_the_use_case_runs(store, ingest
     assert await analysis_of(runs) is None
     assert (await runs.totals(TENANT)).not_analysed == 3
 
-    assert [await runs.analyse(TENANT, limit=2) for _ in range(3)] == [2, 1, 0]
+    assert [await runs.analyse(TENANT) for _ in range(2)] == [3, 0]
     assert [each.code for each in (await analysis_of(runs)).findings] == ["tool_error", "run_status_unknown"]
 
     await ingest.store([run(turn(BROKEN, BROKEN), status="unknown")])
@@ -60,7 +60,7 @@ async def test_an_open_run_is_not_analysed_until_the_use_case_runs(store, ingest
 async def test_an_analysis_of_a_run_that_changed_meanwhile_is_not_kept(store, ingest, runs):
     snapshots = store.run_repository
     await ingest.store([run(turn(), status="unknown")])
-    ((stale,),) = [batch async for batch in snapshots.unanalysed(TENANT, None)]
+    ((stale,),) = [batch async for batch in snapshots.unanalysed(TENANT)]
     await ingest.store([run(turn(BROKEN), status="unknown")])
     assert await snapshots.save_analyses(TENANT, [(stale.revision, analyze_agent_run(stale.bundle))]) == 0
     assert await analysis_of(runs) is None

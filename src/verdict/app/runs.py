@@ -64,13 +64,13 @@ class Runs:
         wanted = list(filter(is_id, event_ids[:MAX_PAGE_SIZE]))
         return await self._runs.events_by_id(tenant_id, checked_id("run_id", run_id), wanted)
 
-    async def analyse(self, tenant_id: str, limit: int | None = None) -> int:
-        """Stores the findings of up to `limit` runs that have none, newest first, and returns how many.
+    async def analyse(self, tenant_id: str) -> int:
+        """Stores the findings of the runs that have none, and returns how many.
 
         Most runs get theirs when they are written. That leaves the SDK's runs that are open, or whose process died.
         """
         done = 0
-        async for runs in self._runs.unanalysed(tenant_id, limit):
+        async for runs in self._runs.unanalysed(tenant_id):
             done += await self._runs.save_analyses(tenant_id, await asyncio.to_thread(_analyse, runs))
         return done
 

@@ -1,6 +1,7 @@
-"""Keyset pages, whose cost does not grow with their depth."""
+"""Keyset pages, whose cost does not grow with their depth, and batches that fit in memory."""
 
 import re
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, Self, TypeVar
 
 from msgspec import Struct
@@ -30,6 +31,13 @@ class Cursor(Struct, frozen=True):
             raise InputError("That page cursor is not one that Verdict gave out")
         return cls(int(match[1]), int(match[2]))
 
+    def following(self, keys: Iterable[int]) -> list["Cursor"]:
+        """The cursors of the next rows of an order with ties. `row` counts the rows so far that have that key."""
+        cursors = [self]
+        for key in keys:
+            cursors.append(Cursor(key, cursors[-1].row + 1 if key == cursors[-1].key else 1))
+        return cursors[1:]
+
 
 class Page(Struct, Generic[T], frozen=True):
     """One page of a list, with a cursor for each item."""
@@ -47,3 +55,16 @@ def checked_page_size(size: int) -> int:
     if not 1 <= size <= MAX_PAGE_SIZE:
         raise InputError(f"A page holds 1 to {MAX_PAGE_SIZE} rows")
     return size
+
+
+def batched(items: Sequence[T], most: int, size_of: Callable[[T], int] = lambda _: 1) -> list[list[T]]:
+    """The items in order, in batches whose sizes add up to at most `most`. A larger item comes alone."""
+    batches: list[list[T]] = []
+    room = -1
+    for item in items:
+        if (size := size_of(item)) > room:
+            batches.append([])
+            room = most
+        batches[-1].append(item)
+        room -= size
+    return batches

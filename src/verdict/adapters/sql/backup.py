@@ -18,12 +18,6 @@ if TYPE_CHECKING:
 _BUSY_SECONDS = 30
 
 
-def back_up_store(url: str, destination: Path, *, overwrite: bool) -> int:
-    if not (source := _file_of(url)):
-        raise InputError("Only a SQLite file can be backed up here. For PostgreSQL, use pg_dump")
-    return _back_up(source, destination, overwrite=overwrite)
-
-
 async def migrate_store(
     source_url: str, target_url: str, on_progress: Callable[[str, int], None]
 ) -> "Transfer":
@@ -31,19 +25,21 @@ async def migrate_store(
         raise InputError("FROM must be a SQLite file, and TO a PostgreSQL URL")
     from verdict.adapters.sql.transfer import transfer  # needs the postgres extra
 
-    async with AsyncExitStack() as closing:
+    async with AsyncExitStack() as stack:
         source, target = database_at(source_url, create=False), database_at(target_url)
-        closing.push_async_callback(source.close)
-        closing.push_async_callback(target.close)
+        stack.push_async_callback(source.close)
+        stack.push_async_callback(target.close)
         return await transfer(source, target, on_progress)
 
 
-def _back_up(source: Path, destination: Path, *, overwrite: bool) -> int:
+def back_up_store(url: str, destination: Path, *, overwrite: bool) -> int:
     """Copies a store, even one in use, and returns its number of traces.
 
     The copy appears whole and checked, or not at all.
     The store is not migrated first, so this also serves before an upgrade.
     """
+    if not (source := _file_of(url)):
+        raise InputError("Only a SQLite file can be backed up here. For PostgreSQL, use pg_dump")
     _check_paths(source, destination, overwrite)
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".verdict-backup-", dir=destination.parent) as folder:

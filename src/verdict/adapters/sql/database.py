@@ -21,13 +21,12 @@ from verdict.domain.values import from_micros, to_micros
 Row = Sequence[Any]
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
+Convert = Callable[[Any], Any]
 
 STREAM_ROWS = 10_000
 # Writers of other processes poll for SQLite's lock, and need this long to find it free.
 _HANDOVER_SECONDS = 0.005
-
-S = TypeVar("S", bound=Struct)
-Convert = Callable[[Any], Any]
 
 
 class Dialect(Struct, frozen=True):
@@ -110,6 +109,32 @@ class Database(Protocol):
         """Whether another writer is waiting for the lock that `tx` holds."""
 
     async def close(self) -> None: ...
+
+
+async def fetch_value(tx: Transaction, sql: str, *params: Any) -> Any:
+    """The one value of a query that always has a row, such as a count."""
+    return (await tx.fetch(sql, *params))[0][0]
+
+
+async def fetch_column(tx: Transaction, sql: str, *params: Any) -> list[Any]:
+    return [row[0] for row in await tx.fetch(sql, *params)]
+
+
+async def fetch_dict(tx: Transaction, sql: str, *params: Any) -> dict[Any, Any]:
+    """The second column by the first."""
+    return {row[0]: row[1] for row in await tx.fetch(sql, *params)}
+
+
+async def tenants_in(tx: Transaction, *tables: str) -> list[str]:
+    """The tenants that have a row in any of the tables, in order."""
+    firsts = " UNION ALL ".join(
+        f"SELECT MIN(tenant_id) AS tenant_id FROM {each} WHERE tenant_id > ?" for each in tables
+    )
+    query, found = f"SELECT MIN(tenant_id) FROM ({firsts}) firsts", [""]
+    # From one tenant to the next by the indexes, since DISTINCT would read every row.
+    while following := await fetch_value(tx, query, *[found[-1]] * len(tables)):
+        found.append(following)
+    return found[1:]
 
 
 async def write_steps(

@@ -35,12 +35,8 @@ async def forget_progress(tx: Transaction, tenant_id: str, import_id: str) -> No
 async def note_undone(tx: Transaction, tenant_id: str, import_id: str) -> None:
     own = "WHERE tenant_id = ? AND import_id = ?"
     await tx.execute(f"DELETE FROM import_threads {own}", tenant_id, import_id)
-    await tx.execute(
-        f"UPDATE imports SET undone_at = ? {own} AND undone_at IS NULL",
-        to_micros(utc_now()),
-        tenant_id,
-        import_id,
-    )
+    undo = f"UPDATE imports SET undone_at = ? {own} AND undone_at IS NULL"
+    await tx.execute(undo, to_micros(utc_now()), tenant_id, import_id)
 
 
 async def select_imports(tx: Transaction, tenant_id: str, condition: str, *params: object) -> list[ImportRow]:

@@ -12,6 +12,7 @@ from verdict.adapters.sql.database import (
     RowCodec,
     Transaction,
     insert_sql,
+    tenants_in,
     to_json,
     upsert_sql,
 )
@@ -45,21 +46,14 @@ _DROP_OLD_JOBS = """
     ))
 """
 
-_OF_TENANTS = ("traces", "agent_runs", "monitors", "service_states")
-_NEXT_TENANT = "SELECT MIN(tenant_id) FROM ({}) firsts".format(
-    " UNION ALL ".join(
-        f"SELECT MIN(tenant_id) AS tenant_id FROM {each} WHERE tenant_id > ?" for each in _OF_TENANTS
-    )
-)
-
-_UPSERT = upsert_sql("service_states", ("tenant_id", "state"), key=("tenant_id",))
+_UPSERT_STATE = upsert_sql("service_states", ("tenant_id", "state"), key=("tenant_id",))
 
 _DELIVERY = RowCodec(Delivery)
 _POSITIONS = RowCodec(NoticePositions)
-_LOCK = "notices"
+_NOTICES_LOCK = "notices"
 _WAITING = "tenant_id = ? AND destination = ? AND delivered_at IS NULL"
 # Longer than any attempt. After it, a notice whose sender died is tried again.
-_LEASE = timedelta(seconds=60)
+_NOTICE_LEASE = timedelta(seconds=60)
 
 
 async def forget_jobs(tx: Transaction, tenant_id: str, now: datetime) -> None:
@@ -75,12 +69,8 @@ class SqlJobRepository(SqlRepository):
     """Implements `JobRepository`."""
 
     async def tenants(self) -> list[str]:
-        found = [""]
         async with self._database.read() as tx:
-            # From one tenant to the next by the indexes, since DISTINCT would read every row.
-            while following := (await tx.fetch(_NEXT_TENANT, *[found[-1]] * len(_OF_TENANTS)))[0][0]:
-                found.append(following)
-        return found[1:]
+            return await tenants_in(tx, "traces", "agent_runs", "monitors", "service_states")
 
     async def add_job(self, tenant_id: str, job: Job, preview_id: str | None) -> None:
         now = job.started_at
@@ -170,7 +160,7 @@ class SqlJobRepository(SqlRepository):
     ) -> ServiceState:
         async with self._database.write(tenant_id, "service") as tx:
             old = await _state(tx, tenant_id)
-            await tx.execute(_UPSERT, tenant_id, to_json(changed(old)))
+            await tx.execute(_UPSERT_STATE, tenant_id, to_json(changed(old)))
         return old
 
     async def notice_positions(self, tenant_id: str) -> NoticePositions:
@@ -202,7 +192,7 @@ class SqlJobRepository(SqlRepository):
     async def add_notices(
         self, tenant_id: str, deliveries: Sequence[Delivery], old: NoticePositions, new: NoticePositions
     ) -> bool:
-        async with self._database.write(tenant_id, _LOCK) as tx:
+        async with self._database.write(tenant_id, _NOTICES_LOCK) as tx:
             if await _positions(tx, tenant_id) != old:
                 return False
             numbers = await tx.next_ids(len(deliveries))
@@ -220,7 +210,7 @@ class SqlJobRepository(SqlRepository):
     async def claim_notices(
         self, tenant_id: str, destination: str, after: int, now: datetime, *, backing_off: bool
     ) -> tuple[int, Delivery] | None:
-        async with self._database.write(tenant_id, _LOCK) as tx:
+        async with self._database.write(tenant_id, _NOTICES_LOCK) as tx:
             rows = await tx.fetch(
                 f"""
                 SELECT {_DELIVERY.select("d")}, d.id, d.leased_until, MIN(d.retry_at) OVER () FROM deliveries d
@@ -234,7 +224,7 @@ class SqlJobRepository(SqlRepository):
             if max(leased_until, retry_at if backing_off else 0) > to_micros(now):
                 return None
             leased = "UPDATE deliveries SET leased_until = ? WHERE tenant_id = ? AND id = ?"
-            await tx.execute(leased, to_micros(now + _LEASE), tenant_id, number)
+            await tx.execute(leased, to_micros(now + _NOTICE_LEASE), tenant_id, number)
         return number, _DELIVERY.record(rows[0])
 
     async def settle_notice(
@@ -242,7 +232,7 @@ class SqlJobRepository(SqlRepository):
     ) -> None:
         delivered_at = delivery.delivered_at and to_micros(delivery.delivered_at)
         due = to_micros(retry_at) if retry_at else 0
-        async with self._database.write(tenant_id, _LOCK) as tx:
+        async with self._database.write(tenant_id, _NOTICES_LOCK) as tx:
             await tx.execute(
                 """
                 UPDATE deliveries SET attempts = ?, delivered_at = ?, last_error = ?, retry_at = ?, leased_until = 0
@@ -278,12 +268,9 @@ class SqlJobRepository(SqlRepository):
         return [FailingDestination(name, error, from_micros(since), n) for name, error, since, n in rows]
 
     async def discard_notices(self, tenant_id: str, destination: str) -> int:
-        async with self._database.write(tenant_id, _LOCK) as tx:
-            return len(
-                await tx.fetch(
-                    f"DELETE FROM deliveries WHERE {_WAITING} RETURNING id", tenant_id, destination
-                )
-            )
+        query = f"DELETE FROM deliveries WHERE {_WAITING} RETURNING id"
+        async with self._database.write(tenant_id, _NOTICES_LOCK) as tx:
+            return len(await tx.fetch(query, tenant_id, destination))
 
 
 async def _use_preview(tx: Transaction, tenant_id: str, preview_id: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from verdict.adapters.sql.database import Dialect, Row, Transaction
+from verdict.adapters.sql.database import Dialect, Row, Transaction, fetch_column
 from verdict.adapters.sql.retention.documents import edit_objects, tenants_with_documents
 from verdict.adapters.sql.scores.table import copy_run_scores
 from verdict.adapters.sql.traces.messages import index_escaped_words
@@ -68,18 +68,14 @@ UPGRADES: dict[int, tuple[Callable[[Transaction], Awaitable[None]], ...]] = {
 
 async def pending(tx: Transaction, location: str) -> list[Path]:
     """The migrations still to apply. Raises StoreRefusedError for a store that is not ours, or is newer."""
-    tables = {name for (name,) in await tx.fetch(tx.dialect.list_tables)}
+    tables = await fetch_column(tx, tx.dialect.list_tables)
     if tables and MIGRATIONS_TABLE not in tables:
         raise StoreRefusedError(
             f"{location} is not a Verdict store: it holds other tables, such as {min(tables)!r}. "
             f"It was left untouched. Name an empty or new one. {_LEGACY_HINT}"
         )
     known = {_number(path): path for path in _files(tx.dialect)}
-    applied = (
-        {number for (number,) in await tx.fetch(f"SELECT number FROM {MIGRATIONS_TABLE}")}
-        if tables
-        else set()
-    )
+    applied = set(await fetch_column(tx, f"SELECT number FROM {MIGRATIONS_TABLE}") if tables else ())
     if unknown := applied - known.keys():
         raise StoreRefusedError(
             f"{location} was written by a newer release of Verdict (schema {max(unknown)}; this release "

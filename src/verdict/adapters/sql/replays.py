@@ -9,11 +9,12 @@ import msgspec
 from msgspec.structs import replace as changed
 
 from verdict.adapters.sql.access import save_event
-from verdict.adapters.sql.database import Row, Transaction, insert_sql, to_json
+from verdict.adapters.sql.database import Row, Transaction, fetch_column, insert_sql, to_json
 from verdict.adapters.sql.repository import SqlRepository
 from verdict.domain.access import AuditEvent
 from verdict.domain.replay.model import Answer, Dataset, Pair, Replay
 from verdict.domain.traces.model import AGENT_RUN_TAG, Trace
+from verdict.domain.traces.retention import Deleted
 from verdict.domain.values import to_micros
 
 _COPIED = (
@@ -22,19 +23,9 @@ _COPIED = (
 )
 # The fields of the filter language that a kept call can be found by, beside its tags.
 KEPT_FIELDS = (*_COPIED, "agent_run_id", "started_at", "model")
+_FOUND_BY = (*_COPIED, "agent_run_id", "started_at", "tags")
 _INSERT_CALL = insert_sql(
-    "kept_calls",
-    (
-        "tenant_id",
-        "set_id",
-        "position",
-        *_COPIED,
-        "agent_run_id",
-        "started_at",
-        "tags",
-        "recorded",
-        "answers",
-    ),
+    "kept_calls", ("tenant_id", "set_id", "position", *_FOUND_BY, "recorded", "answers")
 )
 _trace = msgspec.json.Decoder(Trace).decode
 _answers = msgspec.json.Decoder(tuple[Answer | None, Answer | None]).decode
@@ -82,18 +73,16 @@ class SqlReplayRepository(SqlRepository):
         )
 
     async def add_replay(self, tenant_id: str, replay: Replay, key: str, pairs: Sequence[Pair]) -> None:
+        row = (
+            tenant_id,
+            replay.replay_id,
+            key,
+            replay.probe or "",
+            to_micros(replay.started_at),
+            to_json(replay),
+        )
         async with self._database.write(tenant_id) as tx:
-            await tx.execute(
-                "INSERT INTO replays VALUES (?, ?, ?, ?, ?, ?)",
-                *(
-                    tenant_id,
-                    replay.replay_id,
-                    key,
-                    replay.probe or "",
-                    to_micros(replay.started_at),
-                    to_json(replay),
-                ),
-            )
+            await tx.execute("INSERT INTO replays VALUES (?, ?, ?, ?, ?, ?)", *row)
             await _keep(tx, tenant_id, replay.replay_id, pairs)
 
     async def save(self, tenant_id: str, replay: Replay, pairs: Sequence[Pair]) -> None:
@@ -130,17 +119,14 @@ class SqlReplayRepository(SqlRepository):
         ]
 
 
-async def remove_replays(tx: Transaction, tenant_id: str, replay_ids: list[str]) -> int:
-    """Returns how many kept calls went with them."""
+async def remove_replays(tx: Transaction, tenant_id: str, replay_ids: list[str]) -> Deleted:
     await tx.execute("DELETE FROM replays WHERE tenant_id = ? AND replay_id IN ?", tenant_id, replay_ids)
-    return await _forget(tx, tenant_id, replay_ids)
+    return Deleted(kept_calls=await _forget(tx, tenant_id, replay_ids))
 
 
 async def _remove_dataset(tx: Transaction, tenant_id: str, name: str) -> None:
-    gone = await tx.fetch(
-        "DELETE FROM datasets WHERE tenant_id = ? AND name = ? RETURNING dataset_id", tenant_id, name
-    )
-    await _forget(tx, tenant_id, [set_id for (set_id,) in gone])
+    query = "DELETE FROM datasets WHERE tenant_id = ? AND name = ? RETURNING dataset_id"
+    await _forget(tx, tenant_id, await fetch_column(tx, query, tenant_id, name))
 
 
 async def _forget(tx: Transaction, tenant_id: str, set_ids: list[str]) -> int:

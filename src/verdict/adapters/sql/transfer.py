@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
-from verdict.adapters.sql.database import Database, Transaction
+from verdict.adapters.sql.database import Database, Transaction, fetch_column, fetch_value
 from verdict.adapters.sql.drivers.postgres import PostgresTransaction
 from verdict.adapters.sql.migrate import MIGRATIONS_TABLE
 from verdict.adapters.sql.traces.messages import index_stored_messages, inflated
@@ -49,12 +49,10 @@ async def transfer(source: Database, target: Database, on_progress: Callable[[st
 
 async def _tables_in_order(old: Transaction) -> list[str]:
     """The tables, each after those that it refers to."""
-    names = sorted(name for (name,) in await old.fetch("SELECT name FROM sqlite_master WHERE type = 'table'"))
+    names = await fetch_column(old, "SELECT name FROM sqlite_master WHERE type = 'table'")
     parents = {
-        name: [
-            parent for (parent,) in await old.fetch('SELECT "table" FROM pragma_foreign_key_list(?)', name)
-        ]
-        for name in names
+        name: await fetch_column(old, 'SELECT "table" FROM pragma_foreign_key_list(?)', name)
+        for name in sorted(names)
         if not name.startswith((*_NOT_COPIED, "sqlite_"))
     }
     return list(TopologicalSorter(parents).static_order())
@@ -68,7 +66,7 @@ async def _extent(old: Transaction, tables: list[str]) -> _Extent:
 async def _copy_table(
     old: Transaction, new: PostgresTransaction, table: str, on_progress: Callable[[str, int], None]
 ) -> None:
-    columns = [name for (name,) in await old.fetch("SELECT name FROM pragma_table_info(?)", table)]
+    columns = await fetch_column(old, "SELECT name FROM pragma_table_info(?)", table)
     copied = 0
     async for rows in old.stream(f"SELECT {', '.join(columns)} FROM {table}"):
         if table in ("messages", "spans"):  # their only blobs are compressed texts
@@ -99,4 +97,4 @@ async def _verify(new: Transaction, expected: dict[str, int]) -> None:
 
 
 async def _count(tx: Transaction, table: str) -> int:
-    return int((await tx.fetch(f"SELECT COUNT(*) FROM {table}"))[0][0])
+    return int(await fetch_value(tx, f"SELECT COUNT(*) FROM {table}"))

@@ -48,7 +48,7 @@ class RunRepository(Protocol):
     async def events_by_id(self, tenant_id: str, run_id: str, event_ids: Sequence[str]) -> list[AgentEvent]:
         """In the order asked for. Unknown IDs are left out."""
 
-    def unanalysed(self, tenant_id: str, limit: int | None) -> AsyncIterator[list[Revised]]:
+    def unanalysed(self, tenant_id: str) -> AsyncIterator[list[Revised]]:
         """The runs without an analysis of their current revision, newest first, a batch at a time."""
 
     async def save_analyses(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.database import STREAM_ROWS, Dialect, Row, Step, Transaction
 from verdict.adapters.sql.drivers import citus
-from verdict.adapters.sql.drivers.postgres_url import Target, location, read_url
+from verdict.adapters.sql.drivers.postgres_url import PostgresUrl, location, read_url
 from verdict.adapters.sql.migrate import migrate, pending
 from verdict.domain.errors import InputError, MissingExtraError, StoreRefusedError, StoreUnavailableError
 from verdict.domain.traces.search import indexed_words
@@ -201,7 +201,7 @@ class PostgresDatabase:
             # The driver's message can quote part of a password.
             raise InputError(f"{self.location} is not a valid PostgreSQL URL and pool size") from None
 
-    async def _connect(self, target: Target, *_: Any, **options: Any) -> "asyncpg.Connection[Any]":
+    async def _connect(self, target: PostgresUrl, *_: Any, **options: Any) -> "asyncpg.Connection[Any]":
         is_pooled = self._is_pooled or target.is_pooled
         opened = None
         try:
@@ -231,7 +231,7 @@ class PostgresDatabase:
         return await self._connect(target, **options)
 
     async def _configure(
-        self, connection: "asyncpg.Connection[Any]", target: Target, is_pooled: bool
+        self, connection: "asyncpg.Connection[Any]", target: PostgresUrl, is_pooled: bool
     ) -> None:
         lock_timeout = str(round(self._busy_seconds * 1000))
         settings = {**target.settings, "lock_timeout": lock_timeout, **_PLANS_BY_VALUE, **_KEEPALIVES}

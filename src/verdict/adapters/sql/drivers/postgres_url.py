@@ -24,7 +24,7 @@ _UNSUPPORTED_PROTECTIONS = ("channel_binding", "gssencmode")
 _SETTING_IN_OPTIONS = re.compile(r"(?:^|\s)(?:-c\s*|--)([\w.-]+)=((?:\\.|\S)*)")
 
 
-class Target(Struct, frozen=True):
+class PostgresUrl(Struct, frozen=True):
     """A parsed URL. `dsn` is for asyncpg, and `settings` for the server once it is connected."""
 
     dsn: str
@@ -33,7 +33,7 @@ class Target(Struct, frozen=True):
     is_pooled: bool
 
 
-def read_url(url: str) -> Target:
+def read_url(url: str) -> PostgresUrl:
     address, _, query = url.partition("?")
     given = dict(parse_qsl(query, strict_parsing=True))
     for name in _UNSUPPORTED_PROTECTIONS:
@@ -52,7 +52,7 @@ def read_url(url: str) -> Target:
     if rest := _SETTING_IN_OPTIONS.sub("", given.get("options", "")).strip():
         for_driver["options"] = rest
     dsn = f"{address}?{urlencode(for_driver)}" if for_driver else address
-    return Target(dsn, settings, int(timeout) or _CONNECT_SECONDS, is_pooled)
+    return PostgresUrl(dsn, settings, int(timeout) or _CONNECT_SECONDS, is_pooled)
 
 
 def location(url: str) -> str:

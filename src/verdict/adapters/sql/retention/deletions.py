@@ -5,12 +5,12 @@ The caller holds the tenant's write lock, so no trace can arrive while a span's 
 
 from collections.abc import Collection, Iterable, Sequence
 
-from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.database import Transaction, fetch_column
 from verdict.adapters.sql.runs.repository import count_by_run, renew_snapshots
 from verdict.adapters.sql.scores.deletions import forget_runs
 from verdict.adapters.sql.scores.table import copy_run_scores, follow_spans, follow_targets
 from verdict.adapters.sql.traces.filters import Sql
-from verdict.adapters.sql.traces.rows import SPAN, StoredTrace, select_traces
+from verdict.adapters.sql.traces.rows import SPAN, StoredTrace, traces_at
 from verdict.adapters.sql.traces.writes import remove_traces, save_spans
 from verdict.domain.scores.score import Target
 from verdict.domain.traces.model import AGENT_RUN_TAG
@@ -62,12 +62,11 @@ def expiring_runs(tenant_id: str, cutoff: int) -> Sql:
 async def delete_traces(
     tx: Transaction, tenant_id: str, rows: list[int], keep_spans: bool = False
 ) -> Deleted:
-    return await _delete_traces(tx, tenant_id, await _traces(tx, tenant_id, rows), keep_spans)
+    return await _delete_traces(tx, tenant_id, await traces_at(tx, tenant_id, rows), keep_spans)
 
 
-async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, rows: list[int]) -> Deleted:
+async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, traces: list[StoredTrace]) -> Deleted:
     """Deletes traces, the turns that made them, and any run left with no call and no other user."""
-    traces = await _traces(tx, tenant_id, rows)
     deleted = await _delete_traces(tx, tenant_id, traces)
     links = await tx.fetch(
         "SELECT run_id, turn_id FROM agent_events WHERE tenant_id = ? AND trace_id IN ?",
@@ -117,12 +116,8 @@ async def delete_runs_and_children(
     """Deletes runs and their subagents, except one that has a stored call or served another user."""
     deleted, own = Deleted(), set(users)
     while run_ids:
-        served = await tx.fetch(
-            "SELECT DISTINCT user_id_hash FROM agent_turns WHERE tenant_id = ? AND run_id IN ?",
-            tenant_id,
-            run_ids,
-        )
-        own.update(user for (user,) in served if user)
+        served = "SELECT DISTINCT user_id_hash FROM agent_turns WHERE tenant_id = ? AND run_id IN ?"
+        own.update(filter(None, await fetch_column(tx, served, tenant_id, run_ids)))
         deleted += await _delete_runs(tx, tenant_id, run_ids)
         run_ids = await _runs(tx, tenant_id, f"r.parent_run_id IN ? AND {_UNUSED_RUN}", run_ids, list(own))
     return deleted
@@ -148,14 +143,8 @@ async def delete_imported_evidence(
     added = "WHERE tenant_id = ? AND run_id IN ? AND import_id = ?"
     key = tenant_id, run_ids, import_id
     turns = await tx.fetch(f"DELETE FROM agent_turns {added} RETURNING run_id", *key)
-    emptied = await _runs(
-        tx,
-        tenant_id,
-        f"r.run_id IN ? AND r.import_id = ? AND NOT EXISTS ({_TURNS_OF_RUN})",
-        run_ids,
-        import_id,
-    )
-    deleted = await _delete_runs(tx, tenant_id, emptied)
+    emptied = f"r.run_id IN ? AND r.import_id = ? AND NOT EXISTS ({_TURNS_OF_RUN})"
+    deleted = await _delete_runs(tx, tenant_id, await _runs(tx, tenant_id, emptied, run_ids, import_id))
     await tx.execute(
         "UPDATE agent_runs AS r SET import_id = (SELECT u.import_id FROM agent_turns u "
         f"WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id ORDER BY u.sequence LIMIT 1) {added}",
@@ -165,27 +154,17 @@ async def delete_imported_evidence(
     return deleted + Deleted(turns=len(turns))
 
 
-async def delete_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
+async def delete_spans(tx: Transaction, tenant_id: str, span_ids: list[str], only: str = "TRUE") -> Deleted:
     gone = await tx.fetch(
-        "DELETE FROM spans WHERE tenant_id = ? AND span_id IN ? RETURNING request_id, session_id",
-        tenant_id,
-        span_ids,
+        f"DELETE FROM spans AS s WHERE s.tenant_id = ? AND s.span_id IN ? AND {only} RETURNING request_id, session_id",
+        *(tenant_id, span_ids),
     )
     return Deleted(spans=len(gone), scores=await follow_spans(tx, tenant_id, gone))
 
 
 async def delete_unused_spans(tx: Transaction, tenant_id: str, span_ids: list[str]) -> Deleted:
     """Deletes those of the spans that are neither the parent of a stored trace nor linked to one."""
-    gone = await tx.fetch(
-        f"DELETE FROM spans AS s WHERE s.tenant_id = ? AND s.span_id IN ? AND {_UNUSED_SPAN} "
-        "RETURNING request_id, session_id",
-        *(tenant_id, span_ids),
-    )
-    return Deleted(spans=len(gone), scores=await follow_spans(tx, tenant_id, gone))
-
-
-async def _traces(tx: Transaction, tenant_id: str, rows: list[int]) -> list[StoredTrace]:
-    return await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, rows)
+    return await delete_spans(tx, tenant_id, span_ids, _UNUSED_SPAN)
 
 
 async def _delete_traces(
@@ -200,7 +179,7 @@ async def _delete_traces(
 
     linked = "FROM spans s WHERE s.trace_id IN ? AND s.tenant_id = ?"
     links = [each.facts.trace.trace_id for each in traces], tenant_id
-    span_ids = [span_id for (span_id,) in await tx.fetch(f"SELECT s.span_id {linked}", *links)]
+    span_ids = await fetch_column(tx, f"SELECT s.span_id {linked}", *links)
     parents = filter(None, (each.facts.trace.parent_span_id for each in traces))
     spans = Deleted() if keep_spans else await delete_unused_spans(tx, tenant_id, [*span_ids, *parents])
     # Saving a span whose trace is gone unlinks it.
@@ -210,10 +189,8 @@ async def _delete_traces(
 
 
 async def _runs(tx: Transaction, tenant_id: str, condition: str, *params: object) -> list[str]:
-    rows = await tx.fetch(
-        f"SELECT r.run_id FROM agent_runs r WHERE r.tenant_id = ? AND {condition}", tenant_id, *params
-    )
-    return [run_id for (run_id,) in rows]
+    query = f"SELECT r.run_id FROM agent_runs r WHERE r.tenant_id = ? AND {condition}"
+    return await fetch_column(tx, query, tenant_id, *params)
 
 
 async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.adapters.sql.clusters.labels import NAMED_CLUSTERS
-from verdict.adapters.sql.database import Transaction, to_json
+from verdict.adapters.sql.database import Transaction, fetch_column, fetch_value, to_json
 from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
 from verdict.adapters.sql.traces.filters import Sql, condition, messages_with_words
 from verdict.domain.clusters.fitting import UNNAMED, unused
@@ -89,12 +89,8 @@ async def clean_clusters(tx: Transaction, tenant_id: str, stale: Collection[Stal
         name = renamed[each.name] = unused(" ".join(each.words) or UNNAMED, taken - {each.name})
         taken.add(name)
         own = "WHERE tenant_id = ? AND cluster_id = ?"
-        await tx.execute(
-            f"UPDATE cluster_identities SET display_name = ? {own} AND display_name = ?",
-            name,
-            *key,
-            each.name,
-        )
+        rename = f"UPDATE cluster_identities SET display_name = ? {own} AND display_name = ?"
+        await tx.execute(rename, name, *key, each.name)
         await tx.execute(
             f"UPDATE cluster_events SET detail = REPLACE(detail, ?, ?) {own}", each.name, name, *key
         )
@@ -132,8 +128,8 @@ async def with_cluster_ids(tx: Transaction, tenant_id: str, where: Filter) -> Fi
     terms = []
     for term in where.terms:
         names = list(filter(None, term.values))
-        named = await tx.fetch(NAMED_CLUSTERS, tenant_id, names) if term.field == "cluster_id" else ()
-        terms.append(replace(term, values=(*term.values, *(cluster_id for (cluster_id,) in named))))
+        named = await fetch_column(tx, NAMED_CLUSTERS, tenant_id, names) if term.field == "cluster_id" else ()
+        terms.append(replace(term, values=(*term.values, *named)))
     return replace(where, terms=tuple(terms))
 
 
@@ -187,7 +183,7 @@ async def _is_written(tx: Transaction, tenant_id: str, word: str, among: Sql) ->
 async def _count(tx: Transaction, tenant_id: str, where: Filter) -> int:
     matching = condition(tx.dialect, tenant_id, where)
     return int(
-        (await tx.fetch(f"SELECT COUNT(*) FROM traces t WHERE {matching.text}", *matching.params))[0][0]
+        await fetch_value(tx, f"SELECT COUNT(*) FROM traces t WHERE {matching.text}", *matching.params)
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
 
-from verdict.adapters.sql.database import Transaction, to_json
+from verdict.adapters.sql.database import Transaction, fetch_column, to_json
 
 Edit = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -22,8 +22,9 @@ _DOCUMENTS = (
 
 
 async def tenants_with_documents(tx: Transaction) -> list[str]:
-    rows = await tx.fetch(" UNION ".join(f"SELECT tenant_id FROM {table}" for table, _, _ in _DOCUMENTS))
-    return [tenant_id for (tenant_id,) in rows]
+    return await fetch_column(
+        tx, " UNION ".join(f"SELECT tenant_id FROM {table}" for table, _, _ in _DOCUMENTS)
+    )
 
 
 async def stored_objects(tx: Transaction, tenant_id: str) -> AsyncIterator[dict[str, Any]]:

@@ -3,151 +3,28 @@
 The caller holds the tenant's write lock.
 """
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import msgspec
-from msgspec import Struct
-
-from verdict.adapters.sql.database import Dialect, Row, Transaction
-from verdict.adapters.sql.ingest.spans import forget_waiting, waiting_of
+from verdict.adapters.sql.database import Row, Transaction
+from verdict.adapters.sql.ingest.spans import forget_waiting
 from verdict.adapters.sql.retention import deletions
-from verdict.adapters.sql.scores.table import CALL_COLUMNS, SCORE_KEY, follow_spans, forget_comments
-from verdict.adapters.sql.traces.filters import Sql, condition, lists_with, messages_with_words
-from verdict.adapters.sql.traces.messages import inflated, load_links, load_messages, written_text
-from verdict.adapters.sql.traces.rows import StoredTrace, content_of, select_traces
-from verdict.domain.ingest.spans.model import PendingContent, SpanKind, run_id_of
+from verdict.adapters.sql.retention.searches import TURNS, UNSHARED_SPAN
+from verdict.adapters.sql.scores.table import follow_spans, forget_comments
+from verdict.adapters.sql.traces.filters import lists_with, messages_with_words
+from verdict.adapters.sql.traces.messages import load_links, load_messages
+from verdict.adapters.sql.traces.rows import StoredTrace, traces_at
+from verdict.domain.ingest.spans.model import SpanKind, run_id_of
 from verdict.domain.scores.score import targets_of
-from verdict.domain.traces.filters import Filter, Term
 from verdict.domain.traces.messages import message_text
-from verdict.domain.traces.model import INTERNAL_WORKLOADS, LINK_STATUS
-from verdict.domain.traces.retention import Deleted, Direct, names_only_requests, quotes
+from verdict.domain.traces.model import INTERNAL_WORKLOADS
+from verdict.domain.traces.retention import Deleted, quotes
 from verdict.domain.traces.search import query_words
 
-_OWNER_FIELDS = ("user_id_hash", "session_id", "request_id", "started_at")
-_TURN_FIELDS = (*_OWNER_FIELDS, "agent_run_id", "service_name", "environment")
-_TURNS = """(
-    SELECT u.*, u.run_id AS agent_run_id, u.turn_id AS request_id, r.session_id, r.service_name, r.environment
-    FROM agent_turns u JOIN agent_runs r ON r.tenant_id = u.tenant_id AND r.run_id = u.run_id
-) t"""
-# A batch job's span takes the context of its last item, and is no more that person's than the others'.
-_SOMEONE_ELSES = "COALESCE(o.user_id_hash <> t.user_id_hash, o.session_id <> t.session_id)"
-_UNSHARED_SPAN = f"""
-    NOT EXISTS (
-        SELECT 1 FROM traces o WHERE o.tenant_id = t.tenant_id AND o.parent_span_id = t.span_id AND {_SOMEONE_ELSES}
-    ) AND NOT EXISTS (
-        SELECT 1 FROM spans o WHERE o.tenant_id = t.tenant_id AND o.request_id = t.span_id AND {_SOMEONE_ELSES}
-    )
-"""
-_SPAN_TEXTS = ("attributes", "documents", "error", "name", "parent_name", "input_redacted", "output_redacted")
 _IMPORTED_SPAN_ID = re.compile(r"[0-9a-f]{16}")
 _WORDS_LOOKED_UP = 12
-
-
-class Search(Struct, frozen=True):
-    """A query for the keys of rows to delete. With `keeps`, it also selects `texts` columns for that to test."""
-
-    select: Sql
-    keeps: Callable[[Row], bool] | None = None
-    texts: int = 0
-
-    async def keys(self, tx: Transaction, limit: int) -> list[Any]:
-        """Up to `limit` keys, or all of them if they are found by their text. A key of several columns is a tuple."""
-        if self.keeps is None:
-            rows = await tx.fetch(f"{self.select.text} LIMIT ?", *self.select.params, limit)
-        else:
-            rows = [
-                tuple(row)[: -self.texts]
-                async for batch in tx.stream(self.select.text, *self.select.params)
-                for row in batch
-                if self.keeps(tuple(row)[-self.texts :])
-            ]
-        return [row[0] if len(row) == 1 else tuple(row) for row in rows]
-
-
-def span_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Search]:
-    if not (direct := Direct.of(where, _OWNER_FIELDS)):
-        return []
-    own = condition(dialect, tenant_id, direct.fields)
-    if not direct.words:
-        unshared = "TRUE" if names_only_requests(where) else _UNSHARED_SPAN
-        return [Search(Sql(f"SELECT t.span_id FROM spans t WHERE {own.text} AND {unshared}", own.params))]
-
-    def keeps(row: Row) -> bool:
-        row = [each and inflated(each) for each in row]
-        attributes, documents = map(json.loads, row[:2])
-        return direct.found_in(written_text([*row[2:], documents, {**attributes, LINK_STATUS: None}]))
-
-    select = f"SELECT t.span_id, {', '.join(_SPAN_TEXTS)} FROM spans t WHERE {own.text}"
-    return [Search(Sql(select, own.params), keeps, len(_SPAN_TEXTS))]
-
-
-def turn_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Search]:
-    if not (direct := Direct.of(where, _TURN_FIELDS)):
-        return []
-    own = condition(dialect, tenant_id, direct.fields)
-    if not direct.words:
-        return [Search(Sql(f"SELECT t.run_id, t.turn_id FROM {_TURNS} WHERE {own.text}", own.params))]
-    said = f"SELECT t.run_id, t.turn_id, t.user_request_redacted, t.final_response_redacted FROM {_TURNS}"
-    done = (
-        f"SELECT t.run_id, t.turn_id, e.attributes FROM {_TURNS} JOIN agent_events e "
-        "ON e.tenant_id = t.tenant_id AND e.run_id = t.run_id AND e.turn_id = t.turn_id AND e.trace_id IS NULL"
-    )
-    return [
-        Search(
-            Sql(f"{said} WHERE {own.text}", own.params), lambda row: direct.found_in(written_text(row)), 2
-        ),
-        Search(
-            Sql(f"{done} WHERE {own.text}", own.params),
-            lambda row: direct.found_in(written_text(json.loads(row[0]))),
-            1,
-        ),
-    ]
-
-
-def waiting_searches(dialect: Dialect, tenant_id: str, where: Filter) -> list[Search]:
-    if not (direct := Direct.of(where, _OWNER_FIELDS)):
-        return []
-    own = condition(dialect, tenant_id, direct.fields)
-    if not direct.words:
-        return [Search(waiting_of(own))]
-
-    def keeps(row: Row) -> bool:
-        pending = msgspec.json.decode(row[0], type=PendingContent)
-        said = content_of(pending.content).messages if pending.content else []
-        return direct.found_in(written_text([said, [event.attributes for event in pending.events]]))
-
-    pending_rows = """(
-        SELECT p.*, s.user_id_hash, s.session_id, s.request_id,
-            COALESCE(s.started_at, p.received_at) AS started_at
-        FROM source_parcels p LEFT JOIN source_spans s ON s.tenant_id = p.tenant_id AND s.span = p.span
-    ) t"""
-    labels = f"SELECT t.span, t.tags, t.name, t.step FROM source_spans t WHERE t.received_at IS NOT NULL AND {own.text}"
-    return [
-        Search(Sql(f"SELECT t.span, t.parcel FROM {pending_rows} WHERE {own.text}", own.params), keeps, 1),
-        Search(
-            Sql(labels, own.params),
-            lambda row: direct.found_in(written_text([json.loads(row[0] or "{}"), *row[1:]])),
-            3,
-        ),
-    ]
-
-
-def score_searches(tenant_id: str, where: Filter) -> list[Search]:
-    """The scores of the targets that the filter names, stored or not, or else those that say its words."""
-    select = f"SELECT {', '.join(SCORE_KEY)}"
-    targets = {column: target.value for target, column in CALL_COLUMNS.items()}
-    match where:
-        case Filter((Term(field, "=", ids),), ()) if field in targets:
-            named = f"{select} FROM scores WHERE tenant_id = ? AND target = ? AND target_id IN ?"
-            return [Search(Sql(named, (tenant_id, targets[field], list(filter(None, ids)))))]
-    if not (direct := Direct.of(where, ())):
-        return []
-    said = f"{select}, comment, category FROM scores WHERE tenant_id = ? AND COALESCE(comment, category) IS NOT NULL"
-    return [Search(Sql(said, (tenant_id,)), lambda row: direct.found_in(written_text(row)), 2)]
 
 
 async def has_judged_text(tx: Transaction, tenant_id: str) -> bool:
@@ -167,7 +44,7 @@ async def erase_traces(
 
     With `by_user`, it also deletes what has no user in a conversation that was only theirs.
     """
-    stored = await select_traces(tx, "t.tenant_id = ? AND t.id IN ?", tenant_id, rows)
+    stored = await traces_at(tx, tenant_id, rows)
     traces = [each.facts.trace for each in stored]
     users = {trace.user_id_hash for trace in traces if trace.user_id_hash}
     sessions = {trace.session_id for trace in traces if trace.session_id}
@@ -184,7 +61,7 @@ async def erase_traces(
     # A session or a request that keeps other calls keeps its scores, but a comment may quote these.
     await forget_comments(tx, tenant_id, targets_of(traces))
 
-    deleted = await deletions.delete_traces_and_evidence(tx, tenant_id, rows)
+    deleted = await deletions.delete_traces_and_evidence(tx, tenant_id, stored)
     requests = {*_known(spans), *(trace.request_id for trace in traces if trace.request_id)}
     deleted += await _finish_requests(tx, tenant_id, list(requests), users | sessions)
     deleted += await _finish_source_requests(tx, tenant_id, _known(nodes), users)
@@ -271,14 +148,14 @@ async def _finish_sessions(tx: Transaction, tenant_id: str, sessions: set[str], 
     others = f"{theirs} AND user_id_hash IS NOT NULL AND user_id_hash NOT IN ?"
     shared = await tx.fetch(
         f"SELECT session_id FROM traces WHERE {theirs} UNION SELECT session_id FROM spans WHERE {others} "
-        f"UNION SELECT session_id FROM {_TURNS} WHERE {others} UNION SELECT session_id FROM source_spans "
+        f"UNION SELECT session_id FROM {TURNS} WHERE {others} UNION SELECT session_id FROM source_spans "
         f"WHERE {others} AND received_at IS NOT NULL",
         *(*key, *(*key, list(users)) * 3),
     )
     if not (ended := list(sessions.difference(_known(shared)))):
         return Deleted()
     key = tenant_id, ended
-    spans = await tx.fetch(f"SELECT span_id FROM spans t WHERE {theirs} AND {_UNSHARED_SPAN}", *key)
+    spans = await tx.fetch(f"SELECT span_id FROM spans t WHERE {theirs} AND {UNSHARED_SPAN}", *key)
     runs = await tx.fetch(f"SELECT run_id FROM agent_runs WHERE {theirs}", *key)
     waiting = await tx.fetch(
         f"SELECT span FROM source_spans WHERE {theirs} AND received_at IS NOT NULL", *key

@@ -5,11 +5,19 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Sequence
 from typing import Any, TypeVar
 
-from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql
+from verdict.adapters.sql.database import (
+    Row,
+    RowCodec,
+    Transaction,
+    fetch_column,
+    fetch_dict,
+    fetch_value,
+    insert_sql,
+)
 from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.scores.table import drop_sums_of
 from verdict.adapters.sql.traces.filters import Sql, field_sql
-from verdict.domain.paging import Cursor, Page
+from verdict.domain.paging import Cursor, Page, batched
 from verdict.domain.ports.runs import Revised
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS
 from verdict.domain.runs.findings import (
@@ -91,11 +99,8 @@ async def count_by_run(
     tx: Transaction, table: str, tenant_id: str, run_ids: Sequence[str], column: str = "run_id"
 ) -> dict[str, int]:
     """How many rows of a table name each run. Runs with none are left out."""
-    rows = await tx.fetch(
-        f"SELECT {column}, COUNT(*) FROM {table} WHERE tenant_id = ? AND {column} IN ? GROUP BY {column}",
-        *(tenant_id, list(run_ids)),
-    )
-    return {row[0]: row[1] for row in rows}
+    query = f"SELECT {column}, COUNT(*) FROM {table} WHERE tenant_id = ? AND {column} IN ? GROUP BY {column}"
+    return await fetch_dict(tx, query, tenant_id, list(run_ids))
 
 
 async def load_runs(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> list[Revised]:
@@ -167,12 +172,10 @@ class SqlRunRepository(SqlRepository):
             return next((each.bundle for each in await load_runs(tx, tenant_id, [run_id])), None)
 
     async def newest(self, tenant_id: str, limit: int) -> list[AgentRunBundle]:
+        query = "SELECT run_id FROM agent_runs WHERE tenant_id = ? ORDER BY started_at DESC, id DESC LIMIT ?"
         async with self._database.read() as tx:
-            rows = await tx.fetch(
-                "SELECT run_id FROM agent_runs WHERE tenant_id = ? ORDER BY started_at DESC, id DESC LIMIT ?",
-                *(tenant_id, limit),
-            )
-            return [each.bundle for each in await load_runs(tx, tenant_id, [run_id for (run_id,) in rows])]
+            run_ids = await fetch_column(tx, query, tenant_id, limit)
+            return [each.bundle for each in await load_runs(tx, tenant_id, run_ids)]
 
     async def stream(self, tenant_id: str) -> AsyncIterator[AgentRunBundle]:
         async with self._database.read() as tx:
@@ -209,11 +212,8 @@ class SqlRunRepository(SqlRepository):
             run_ids = [run_id, *subagents]
             tokens = await _sums(tx, TurnTokens, tenant_id, run_ids)
             calls = await _sums(tx, CallTotals, tenant_id, run_ids)
-            ((estimated,),) = await tx.fetch(
-                "SELECT COUNT(cost_source) FROM traces WHERE tenant_id = ? AND agent_run_id IN ?",
-                tenant_id,
-                run_ids,
-            )
+            query = "SELECT COUNT(cost_source) FROM traces WHERE tenant_id = ? AND agent_run_id IN ?"
+            estimated = await fetch_value(tx, query, tenant_id, run_ids)
             analyses = await _load_analyses(tx, tenant_id, list(subagents))
         findings = [
             SubagentFinding(subagent, name, finding)
@@ -284,27 +284,20 @@ class SqlRunRepository(SqlRepository):
         return [found[event_id] for event_id in event_ids if event_id in found]
 
     async def _page(self, sql: str, key: tuple[Any, ...], size: int, after: Cursor | None) -> Page[Row]:
-        """A page of turns or events. `sql` selects the sequence number last.
-
-        Sources may repeat a sequence number, so a cursor is a number and how many rows with it were already shown.
-        """
+        """A page of turns or events. `sql` selects the sequence number last, which sources may repeat."""
         place = after or Cursor(0, 0)
         rows = await self._fetch(f"{sql} LIMIT ? OFFSET ?", *key, place.key, size + 1, place.row)
-        cursors = []
-        for *_, sequence in rows[:size]:
-            place = Cursor(sequence, place.row + 1 if sequence == place.key else 1)
-            cursors.append(place)
+        cursors = place.following(row[-1] for row in rows[:size])
         return Page(list(rows[:size]), cursors, has_more=len(rows) > size)
 
-    async def unanalysed(self, tenant_id: str, limit: int | None) -> AsyncIterator[list[Revised]]:
+    async def unanalysed(self, tenant_id: str) -> AsyncIterator[list[Revised]]:
         below = sys.maxsize
-        left = sys.maxsize if limit is None else limit
-        while left > 0:
+        while True:
             async with self._database.read() as tx:
                 rows = await tx.fetch(
                     f"SELECT run_id, id FROM agent_runs r WHERE tenant_id = ? AND id < ? AND {_UNANALYSED} "
                     "ORDER BY id DESC LIMIT ?",
-                    *(tenant_id, below, min(left, _RUNS_AT_ONCE)),
+                    *(tenant_id, below, _RUNS_AT_ONCE),
                 )
                 batches = await _run_batches(tx, tenant_id, [run_id for run_id, _ in rows])
             if not rows:
@@ -313,7 +306,7 @@ class SqlRunRepository(SqlRepository):
                 async with self._database.read() as tx:
                     runs = await load_runs(tx, tenant_id, run_ids)
                 yield runs
-            below, left = rows[-1][1], left - len(rows)
+            below = rows[-1][1]
 
     async def save_analyses(self, tenant_id: str, analyses: Sequence[tuple[int, RunAnalysis]]) -> int:
         async with self._database.write(tenant_id) as tx:
@@ -334,16 +327,7 @@ async def _run_batches(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) 
     if len(run_ids) < 2:
         return [[run_id] for run_id in run_ids]
     events = await count_by_run(tx, "agent_events", tenant_id, run_ids)
-    batches: list[list[str]] = []
-    room = 0
-    for run_id in run_ids:
-        rows = 2 + events.get(run_id, 0)
-        if rows > room:
-            batches.append([])
-            room = _BATCH_ROWS
-        batches[-1].append(run_id)
-        room -= rows
-    return batches
+    return batched(run_ids, _BATCH_ROWS, lambda run_id: 2 + events.get(run_id, 0))
 
 
 async def _load_analyses(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> dict[str, RunAnalysis]:
@@ -437,17 +421,14 @@ def _added(sums: type[Sums], parts: Collection[Sums]) -> Sums:
 
 
 async def _first_requests(tx: Transaction, tenant_id: str, run_ids: list[str]) -> dict[str, str | None]:
-    rows = await tx.fetch(
-        f"""
+    query = f"""
         SELECT r.run_id, (
             SELECT substr(u.user_request_redacted, 1, {PREVIEW_CHARACTERS}) FROM agent_turns u
             WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id AND u.user_request_redacted <> ''
             ORDER BY u.sequence LIMIT 1
         ) FROM agent_runs r WHERE r.tenant_id = ? AND r.run_id IN ?
-        """,
-        *(tenant_id, run_ids),
-    )
-    return {row[0]: row[1] for row in rows}
+    """
+    return await fetch_dict(tx, query, tenant_id, run_ids)
 
 
 async def _sums(tx: Transaction, sums: type[Sums], tenant_id: str, run_ids: list[str]) -> dict[str, Sums]:

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from verdict.adapters.sql.database import Dialect, Row, Transaction, to_json
+from verdict.adapters.sql.database import Dialect, Row, Transaction, fetch_dict, to_json
 from verdict.domain.traces.search import unescaped
 
 _LONG_CHARACTERS = 400
@@ -123,18 +123,14 @@ class Lists:
             [(tenant_id, message_ids[digest], digest, *self._columns(digest)) for digest in new_messages],
         )
         await self._index(tx, late_ids)
+
+        def link_row(digest: str) -> Row:
+            parent, message = links[digest].parent, links[digest].message
+            return tenant_id, link_ids[digest], digest, parent and link_ids[parent], message_ids[message]
+
         await tx.execute_many(
             "INSERT INTO message_links (tenant_id, id, digest, parent_id, message_id) VALUES (?, ?, ?, ?, ?)",
-            [
-                (
-                    tenant_id,
-                    link_ids[digest],
-                    digest,
-                    link.parent and link_ids[link.parent],
-                    message_ids[link.message],
-                )
-                for digest, link in ((digest, links[digest]) for digest in new_links)
-            ],
+            list(map(link_row, new_links)),
         )
         return [
             StoredList(
@@ -200,22 +196,16 @@ async def load_lists(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -
 
 
 async def load_messages(tx: Transaction, tenant_id: str, message_ids: Iterable[int]) -> dict[int, Any]:
-    rows = await tx.fetch(
-        f"SELECT id, role, body FROM messages WHERE {tx.dialect.own_messages}",
-        list(set(message_ids)),
-        tenant_id,
-    )
+    query = f"SELECT id, role, body FROM messages WHERE {tx.dialect.own_messages}"
+    rows = await tx.fetch(query, list(set(message_ids)), tenant_id)
     return {message_id: _message(role, body) for message_id, role, body in rows}
 
 
 async def list_sizes(tx: Transaction, tenant_id: str, link_ids: Iterable[int]) -> dict[int, int]:
     """Roughly how many bytes of text each of these lists has, without reading that text."""
     links = await load_links(tx, tenant_id, link_ids)
-    rows = await tx.fetch(
-        f"SELECT id, {_BODY_BYTES[tx.dialect.name]} FROM messages WHERE {tx.dialect.own_messages}",
-        *(list({message_id for _, message_id in links.values()}), tenant_id),
-    )
-    bodies = {row[0]: row[1] for row in rows}
+    query = f"SELECT id, {_BODY_BYTES[tx.dialect.name]} FROM messages WHERE {tx.dialect.own_messages}"
+    bodies = await fetch_dict(tx, query, list({message_id for _, message_id in links.values()}), tenant_id)
     sizes: dict[int, int] = {}
     # A link is numbered after its parent.
     for link_id, (parent_id, message_id) in sorted(links.items()):
@@ -293,10 +283,8 @@ def _digest(data: bytes) -> str:
 
 
 async def _known_messages(tx: Transaction, tenant_id: str, digests: list[str]) -> dict[str, int]:
-    rows = await tx.fetch(
-        "SELECT digest, id FROM messages WHERE tenant_id = ? AND digest IN ?", tenant_id, digests
-    )
-    return {row[0]: row[1] for row in rows}
+    query = "SELECT digest, id FROM messages WHERE tenant_id = ? AND digest IN ?"
+    return await fetch_dict(tx, query, tenant_id, digests)
 
 
 async def _known_links(tx: Transaction, tenant_id: str, message_ids: dict[str, int]) -> dict[str, int]:

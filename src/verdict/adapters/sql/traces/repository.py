@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.clusters.labels import registry_labels
-from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.database import Database, Row, Transaction, fetch_value
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
 from verdict.adapters.sql.scores.counts import count_scored
 from verdict.adapters.sql.scores.filters import check_filter
@@ -34,9 +34,16 @@ from verdict.adapters.sql.traces.filters import (
 )
 from verdict.adapters.sql.traces.messages import list_sizes, load_links, load_messages
 from verdict.adapters.sql.traces.requests import RequestReads
-from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, StoredTrace, select_traces, with_text
+from verdict.adapters.sql.traces.rows import (
+    SELECT_SPANS,
+    SPAN,
+    StoredTrace,
+    select_traces,
+    traces_at,
+    with_text,
+)
 from verdict.domain.aggregates import UsageSums
-from verdict.domain.paging import Cursor, Page
+from verdict.domain.paging import Cursor, Page, batched
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, ObservedSource, ObservedSources, TraceRow
 from verdict.domain.traces.facets import COUNTED_MATCHES, LABEL_FIELDS, STATE_FIELDS, FacetCounts
 from verdict.domain.traces.filters import ROWS_FIELD, SCORE_PREFIX, TAG_PREFIX, Filter, Term
@@ -52,7 +59,7 @@ _ROLLED_UP = [field for field in LABEL_FIELDS if field in ROLLED_UP]
 
 # Limited, since whoever sends a record may name any source.
 _LARGEST = "GROUP BY 1 ORDER BY 2 DESC, 3 LIMIT 50"
-_RUNS = f"""
+_RUN_SOURCES = f"""
     SELECT s.source_kind, COUNT(*), MIN(r.started_at), MAX(r.started_at) FROM agent_runs r
     JOIN source_sessions s ON s.tenant_id = r.tenant_id AND s.source_session_id = r.source_session_id
     WHERE r.tenant_id = ? {_LARGEST}
@@ -72,6 +79,8 @@ _SUMMED = f"{CALL_SUMS} FROM traces t"
 
 
 class _Split(Struct, frozen=True):
+    """A filter's search texts that are too `common` to start from, and the `rest` of it."""
+
     common: list[str]
     rest: Filter
 
@@ -83,12 +92,7 @@ class SqlTraceRepository(RequestReads):
         async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
             rows = await _newest_rows(tx, tenant_id, where, size + 1, after)
-            shown = await select_traces(
-                tx,
-                "t.tenant_id = ? AND t.id IN ? ORDER BY +t.started_at DESC, t.id DESC",
-                tenant_id,
-                rows[:size],
-            )
+            shown = await traces_at(tx, tenant_id, rows[:size], "ORDER BY +t.started_at DESC, t.id DESC")
             previewed = [
                 at for each in shown for at in (each.pointers.question_id, each.pointers.answer_id) if at
             ]
@@ -128,8 +132,16 @@ class SqlTraceRepository(RequestReads):
             return await _usage(tx, _SUMMED, matching) if matching else None
 
     async def facet_counts(self, tenant_id: str, where: Filter, matches: int | None) -> FacetCounts:
+        """Each count is exact or absent, and the cost does not grow with the number of matches."""
         await find_if_named(self._database, tenant_id, where)
-        return await _facet_counts(self._database, tenant_id, where, matches)
+        async with self._database.read() as tx:
+            are_few = matches is not None and matches <= COUNTED_MATCHES
+            if are_few and (found := await _from_traces(tx, tenant_id, where)) is not None:
+                return found
+            if matching := rollup_condition(tenant_id, where):
+                return await _from_rollups(tx, matching)
+            everything = await _from_rollups(tx, Sql("t.tenant_id = ?", (tenant_id,)))
+        return {field: dict.fromkeys(everything[field]) for field in _ROLLED_UP}
 
     async def by_id(self, tenant_id: str, trace_ids: Sequence[str]) -> dict[str, Trace]:
         async with self._database.read() as tx:
@@ -139,22 +151,15 @@ class SqlTraceRepository(RequestReads):
     async def stream(self, tenant_id: str, where: Filter) -> AsyncIterator[list[Trace]]:
         await find_versions(self._database, tenant_id)
         async for tx, rows in matching_rows(self._database, tenant_id, where):
-            found = await select_traces(tx, "t.tenant_id = ? AND t.id IN ? ORDER BY t.id", tenant_id, rows)
-            sizes = await list_sizes(
-                tx, tenant_id, filter(None, (each.pointers.content_id for each in found))
-            )
-            for batch in _small_batches(found, sizes):
+            found = await traces_at(tx, tenant_id, rows, "ORDER BY t.id")
+            for batch in await _small_batches(tx, tenant_id, found):
                 yield await with_text(tx, tenant_id, batch)
 
     async def spans_of(self, tenant_id: str, trace: Trace, limit: int) -> list[SpanRecord]:
         async with self._database.read() as tx:
             parent = await tx.fetch(f"{SELECT_SPANS} AND span_id = ?", tenant_id, trace.parent_span_id)
-            linked = await tx.fetch(
-                f"{SELECT_SPANS} AND trace_id = ? ORDER BY +started_at LIMIT ?",
-                tenant_id,
-                trace.trace_id,
-                limit,
-            )
+            oldest = f"{SELECT_SPANS} AND trace_id = ? ORDER BY +started_at LIMIT ?"
+            linked = await tx.fetch(oldest, tenant_id, trace.trace_id, limit)
         spans = {span.span_id: span for span in map(SPAN.record, (*parent, *linked))}
         return sorted(spans.values(), key=lambda span: span.started_at)
 
@@ -173,7 +178,7 @@ class SqlTraceRepository(RequestReads):
         async with self._database.read() as tx:
             return ObservedSources(
                 _sources(await tx.fetch(traces, *source.params, tenant_id)),
-                _sources(await tx.fetch(_RUNS, tenant_id)),
+                _sources(await tx.fetch(_RUN_SOURCES, tenant_id)),
             )
 
     async def has_several_tenants(self) -> bool:
@@ -191,8 +196,8 @@ async def matching_rows(
         async for rows in tx.stream(
             f"SELECT t.id FROM traces t WHERE {matching.text} ORDER BY t.id", *matching.params
         ):
-            for start in range(0, len(rows), _BATCH):
-                yield tx, [row_id for (row_id,) in rows[start : start + _BATCH]]
+            for batch in batched([row_id for (row_id,) in rows], _BATCH):
+                yield tx, batch
 
 
 async def _hourly_usage(tx: Transaction, tenant_id: str, where: Filter) -> UsageSums | None:
@@ -344,20 +349,6 @@ async def _holding(tx: Transaction, tenant_id: str, traces: Sequence[Row], texts
     return [trace[0] for trace in traces]
 
 
-async def _facet_counts(
-    database: Database, tenant_id: str, where: Filter, matches: int | None
-) -> FacetCounts:
-    """Counts for facets. Each is exact or absent, and the cost does not grow with the number of matches."""
-    async with database.read() as tx:
-        are_few = matches is not None and matches <= COUNTED_MATCHES
-        if are_few and (found := await _from_traces(tx, tenant_id, where)) is not None:
-            return found
-        if matching := rollup_condition(tenant_id, where):
-            return await _from_rollups(tx, matching)
-        everything = await _from_rollups(tx, Sql("t.tenant_id = ?", (tenant_id,)))
-    return {field: dict.fromkeys(everything[field]) for field in _ROLLED_UP}
-
-
 async def _from_traces(tx: Transaction, tenant_id: str, where: Filter) -> FacetCounts | None:
     columns = Sql.join(", ", [field_sql(tx.dialect, field) for field in _FACET_FIELDS])
     rows: list[Row] = []
@@ -392,22 +383,15 @@ def _sources(rows: Sequence[Row]) -> list[ObservedSource]:
     ]
 
 
-def _small_batches(traces: list[StoredTrace], sizes: dict[int, int]) -> list[list[StoredTrace]]:
-    batches: list[list[StoredTrace]] = []
-    room = -1
-    for each in traces:
-        size = sizes.get(each.pointers.content_id or 0, 0)
-        if size > room:
-            batches.append([])
-            room = _BATCH_BYTES
-        batches[-1].append(each)
-        room -= size
-    return batches
+async def _small_batches(
+    tx: Transaction, tenant_id: str, traces: list[StoredTrace]
+) -> list[list[StoredTrace]]:
+    sizes = await list_sizes(tx, tenant_id, filter(None, (each.pointers.content_id for each in traces)))
+    return batched(traces, _BATCH_BYTES, lambda each: sizes.get(each.pointers.content_id or 0, 0))
 
 
 async def _total(tx: Transaction, counted: str, matching: Sql) -> int:
-    ((total,),) = await tx.fetch(f"SELECT {counted} WHERE {matching.text}", *matching.params)
-    return int(total or 0)
+    return int(await fetch_value(tx, f"SELECT {counted} WHERE {matching.text}", *matching.params) or 0)
 
 
 async def _usage(tx: Transaction, summed: str, matching: Sql) -> UsageSums:
@@ -425,7 +409,6 @@ def _row(stored: StoredTrace, messages: dict[int, Any], label: RegistryLabel | N
 def _preview(message: Any) -> str:
     match message:
         case {"tool_calls": list(calls), **rest} if not rest:
-            return ", ".join(f"{call.get('name')}(…)" for call in calls if isinstance(call, dict))[
-                :PREVIEW_CHARACTERS
-            ]
+            names = ", ".join(f"{call.get('name')}(…)" for call in calls if isinstance(call, dict))
+            return names[:PREVIEW_CHARACTERS]
     return message_text(message)[:PREVIEW_CHARACTERS]

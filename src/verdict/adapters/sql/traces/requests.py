@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, usage_sums
-from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.database import Row, Transaction, fetch_column, fetch_value
 from verdict.adapters.sql.prompts.finding import reading
+from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.traces.filters import Sql, compared, condition
 from verdict.adapters.sql.traces.messages import inflated, load_messages
-from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, select_traces, with_text
+from verdict.adapters.sql.traces.rows import SELECT_SPANS, SPAN, traces_at, with_text
 from verdict.domain.aggregates import Usage, UsageSums
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, CallGroup
@@ -33,7 +34,6 @@ _OUTERMOST = f"""COALESCE(
     (SELECT o.span_id {_OF_REQUEST} ORDER BY o.started_at, COALESCE(o.duration_ms, 0) DESC LIMIT 1)
 )"""
 _LENGTH_MS = "CAST(ended_at - started_at AS DOUBLE PRECISION) / 1000"
-_SESSION_ORDER = "FROM traces WHERE tenant_id = ? AND session_id = ? ORDER BY started_at, id"
 
 
 class _Calls(Struct, frozen=True):
@@ -46,16 +46,12 @@ class _Calls(Struct, frozen=True):
     tags: dict[str, str] = {}
 
 
-class RequestReads:
+class RequestReads(SqlRepository):
     """The part of the trace repository that reads requests and sessions."""
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
     async def newest_ids(
         self, tenant_id: str, field: CallGroup, where: Filter, size: int, after: Cursor | None
     ) -> Page[str]:
-        # Times repeat, so a cursor is a time and how many with that time were already shown.
         place = after or Cursor(2**62, 0)
         wanted = place.row + size + 1
         async with reading(self._database, tenant_id, where) as tx:
@@ -69,10 +65,7 @@ class RequestReads:
                 found += await tx.fetch(f"{bare.text} ORDER BY 2 DESC, 1 LIMIT ?", *bare.params, wanted)
         found.sort(key=lambda row: -row[1])
         del found[: min(place.row, sum(time == place.key for _, time in found))]
-        cursors = []
-        for _, time in found[:size]:
-            place = Cursor(time, place.row + 1 if time == place.key else 1)
-            cursors.append(place)
+        cursors = place.following(time for _, time in found[:size])
         return Page([each for each, _ in found[:size]], cursors, has_more=len(found) > size)
 
     async def count_ids(self, tenant_id: str, field: CallGroup, where: Filter) -> int:
@@ -80,9 +73,9 @@ class RequestReads:
             await check_filter(tx, tenant_id, where)
             matching = condition(tx.dialect, tenant_id, where)
             query = f"SELECT COUNT(DISTINCT t.{field}) FROM traces t WHERE {matching.text}"
-            ((total,),) = await tx.fetch(f"{query} AND t.{field} IS NOT NULL", *matching.params)
+            total = await fetch_value(tx, f"{query} AND t.{field} IS NOT NULL", *matching.params)
             if field == "request_id" and (bare := _bare_requests(tenant_id, where, -(2**62), 2**62)):
-                total += (await tx.fetch(f"SELECT COUNT(*) FROM ({bare.text}) bare", *bare.params))[0][0]
+                total += await fetch_value(tx, f"SELECT COUNT(*) FROM ({bare.text}) bare", *bare.params)
         return int(total)
 
     async def requests(self, tenant_id: str, request_ids: Sequence[str]) -> dict[str, RequestRow]:
@@ -125,10 +118,8 @@ class RequestReads:
         return [Work(*row) for row in (*spans, *calls)]
 
     async def span(self, tenant_id: str, span_id: str) -> SpanRecord | None:
-        async with self._database.read() as tx:
-            return next(
-                map(SPAN.record, await tx.fetch(f"{SELECT_SPANS} AND span_id = ?", tenant_id, span_id)), None
-            )
+        rows = await self._fetch(f"{SELECT_SPANS} AND span_id = ?", tenant_id, span_id)
+        return SPAN.record(rows[0]) if rows else None
 
     async def sessions(self, tenant_id: str, session_ids: Sequence[str]) -> dict[str, SessionRow]:
         distinct = ", ".join(
@@ -140,29 +131,19 @@ class RequestReads:
         return {session_id: _session(session_id, each) for session_id, each in calls.items()}
 
     async def session_calls(self, tenant_id: str, session_id: str, start: int, count: int) -> list[Trace]:
+        query = "SELECT id FROM traces WHERE tenant_id = ? AND session_id = ? ORDER BY started_at, id LIMIT ? OFFSET ?"
         async with self._database.read() as tx:
-            rows = await tx.fetch(
-                f"SELECT id {_SESSION_ORDER} LIMIT ? OFFSET ?", tenant_id, session_id, count, start
-            )
-            found = await select_traces(
-                tx,
-                "t.tenant_id = ? AND t.id IN ? ORDER BY +t.started_at, t.id",
-                tenant_id,
-                [row for (row,) in rows],
-            )
+            rows = await fetch_column(tx, query, tenant_id, session_id, count, start)
+            found = await traces_at(tx, tenant_id, rows, "ORDER BY +t.started_at, t.id")
             return await with_text(tx, tenant_id, found)
 
     async def calls_before(self, tenant_id: str, session_id: str, trace_id: str) -> int:
-        async with self._database.read() as tx:
-            ((earlier,),) = await tx.fetch(
-                """
-                SELECT COUNT(*) FROM traces c CROSS JOIN traces t
-                WHERE c.trace_id = ? AND c.tenant_id = ? AND c.session_id = ? AND t.tenant_id = c.tenant_id
-                    AND t.session_id = c.session_id AND (t.started_at, t.id) < (c.started_at, c.id)
-                """,
-                *(trace_id, tenant_id, session_id),
-            )
-        return int(earlier)
+        query = """
+            SELECT COUNT(*) FROM traces c CROSS JOIN traces t
+            WHERE c.trace_id = ? AND c.tenant_id = ? AND c.session_id = ? AND t.tenant_id = c.tenant_id
+                AND t.session_id = c.session_id AND (t.started_at, t.id) < (c.started_at, c.id)
+        """
+        return int((await self._fetch(query, trace_id, tenant_id, session_id))[0][0])
 
 
 def _last_calls(tx: Transaction, tenant_id: str, field: CallGroup, where: Filter, newest: int) -> Sql:

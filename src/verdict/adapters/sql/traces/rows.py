@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.adapters.sql.clusters.labels import registry_labels
-from verdict.adapters.sql.database import Dialect, Row, RowCodec, Transaction, upsert_sql
+from verdict.adapters.sql.database import Dialect, Row, RowCodec, Transaction, fetch_dict, upsert_sql
 from verdict.adapters.sql.traces.messages import Lists, inflated, load_lists
 from verdict.domain.ingest.records import CheckedTrace
 from verdict.domain.traces.checks import TraceChecks
@@ -40,6 +40,7 @@ _CHECKS_START = len(_TRACE.columns)
 _POINTERS_START = _CHECKS_START + len(_CHECKS.columns)
 _DERIVED = ("unit", "workload", "agent_run_id", "sample_position")
 
+_NO_TEXT = {name: getattr(Trace(), name) for name in TEXT_FIELDS}
 _TEXT_OF = attrgetter(*TEXT_FIELDS)
 
 # These are stored as messages' bodies are, so SQL cannot read them.
@@ -183,17 +184,7 @@ class StoredTrace(Struct, frozen=True):
     def of(
         cls, row_id: int, checked: CheckedTrace, pointers: Pointers, row_key: int | None = None
     ) -> "StoredTrace":
-        textless = replace(
-            checked.trace,
-            raw_messages=None,
-            prompt_redacted=None,
-            response_redacted=None,
-            tool_calls=(),
-            error=None,
-            tool_definitions=None,
-            response_format=None,
-            model_settings=None,
-        )
+        textless = replace(checked.trace, **_NO_TEXT)
         return cls(row_id, CheckedTrace(textless, checked.checks), pointers, row_key)
 
     @classmethod
@@ -234,6 +225,11 @@ async def select_traces(tx: Transaction, condition: str, *params: Any) -> list[S
     return [StoredTrace.read(row) for row in rows]
 
 
+async def traces_at(tx: Transaction, tenant_id: str, rows: list[int], order: str = "") -> list[StoredTrace]:
+    """The traces with these row numbers. `order` is an ORDER BY clause."""
+    return await select_traces(tx, f"t.tenant_id = ? AND t.id IN ? {order}", tenant_id, rows)
+
+
 async def with_text(tx: Transaction, tenant_id: str, stored: list[StoredTrace]) -> list[Trace]:
     labels = await registry_labels(tx, tenant_id, [each.id for each in stored])
     lists = await load_lists(tx, tenant_id, filter(None, (each.pointers.content_id for each in stored)))
@@ -249,10 +245,8 @@ async def with_text(tx: Transaction, tenant_id: str, stored: list[StoredTrace]) 
 async def rows_by_trace_id(tx: Transaction, tenant_id: str, trace_ids: list[str]) -> dict[str, int]:
     if not trace_ids:
         return {}
-    rows = await tx.fetch(
-        "SELECT trace_id, id FROM traces WHERE trace_id IN ? AND tenant_id = ?", trace_ids, tenant_id
-    )
-    return {row[0]: row[1] for row in rows}
+    query = "SELECT trace_id, id FROM traces WHERE trace_id IN ? AND tenant_id = ?"
+    return await fetch_dict(tx, query, trace_ids, tenant_id)
 
 
 def request_fields(stored: list[Any], parts: int) -> dict[str, Any]:
