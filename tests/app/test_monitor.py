@@ -363,6 +363,33 @@ async def test_a_new_baseline_from_a_date_outlasts_new_settings(app):
 
 
 @on_sqlite
+async def test_a_new_baseline_from_the_date_of_the_old_one_starts_afresh_too(app):
+    began = app.time
+    await app.start(reference_start=began)
+    await app.send(300, slow=3)
+    assert (await app.policies.accept(TENANT, since=began)).incidents == []
+    assert [each.resolution for each in await app.reads.incidents(TENANT)] == ["new_baseline"]
+
+
+@pytest.mark.parametrize("afresh", [False, True])
+async def test_an_acceptance_is_saved_only_together_with_its_audit_entry(app, afresh):
+    async def rename(old, new):
+        async with app.store.database.write(TENANT) as tx:
+            await tx.execute(f"ALTER TABLE {old} RENAME TO {new}")
+
+    await app.start(400)
+    since = app.time if afresh else None
+    (incident,) = (await app.send(20, errors=1)).incidents
+    await rename("audit_events", "elsewhere")
+    with pytest.raises(Exception, match="audit_events"):
+        await app.policies.accept(TENANT, since=since)
+    assert await app.reads.incidents(TENANT, state="open") == [incident]
+    await rename("elsewhere", "audit_events")
+    await app.policies.accept(TENANT, since=since)
+    assert [each.action for each in await app.store.audit.events(TENANT, 10)] == ["accept"]
+
+
+@on_sqlite
 async def test_a_regression_that_began_before_the_start_is_not_learned_as_normal(app):
     await app.store.ingest.store(app.make(1000))
     began = app.time

@@ -9,6 +9,7 @@ import numpy as np
 import zstandard
 from msgspec.structs import replace
 
+from verdict.adapters.sql.access import save_event
 from verdict.adapters.sql.database import RowCodec, Transaction, to_json, upsert_sql
 from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.traces.filters import Sql
@@ -163,6 +164,8 @@ class SqlMonitorRepository(SqlRepository):
                 *(tenant_id, monitor.policy_id, monitor.looks - KEPT_LOOKS),
             )
             await _save_incidents(tx, tenant_id, changes.events, monitor.incidents)
+            for event in changes.audit_events:
+                await save_event(tx, tenant_id, event)
         return True
 
     async def incidents(

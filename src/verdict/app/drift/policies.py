@@ -87,9 +87,17 @@ class Policies:
         return preview
 
     async def activate(
-        self, tenant_id: str, policy_id: str, expected_active_policy_id: str | None = None
+        self,
+        tenant_id: str,
+        policy_id: str,
+        expected_active_policy_id: str | None = None,
+        *,
+        afresh: bool = False,
     ) -> Monitor:
-        """Starts watching. Unless the policy names a new baseline, what its monitor learned and accepted stays."""
+        """Starts watching. What its monitor learned and accepted stays, unless the policy names a new baseline.
+
+        `afresh` accepts its baseline as a new one in any case.
+        """
         preview = await stored_preview(self._monitors, tenant_id, policy_id)
         policy, comparison, settings = preview.policy, preview.comparison, preview.policy.settings
         old = await stored_monitor(self._monitors, tenant_id, settings.name)
@@ -106,7 +114,7 @@ class Policies:
         position = await self._sources.last_position(tenant_id)
         new = Monitor(old.name, "insufficient", waiting_for="traffic", policy_id=policy_id, policy=policy)
         new = replace(new, activated_at=utc_now(), cursor=MonitorPosition(position, _newest_time(comparison)))
-        before = old.active_policy
+        before = None if afresh else old.active_policy
         keeps_baseline = before is not None and before.settings.reference == settings.reference
         if cohorts:
             cohorts.recent.run_horizon = position
@@ -117,9 +125,11 @@ class Policies:
             if before and keeps_baseline and not before.settings.by_cohorts:
                 new = _continuing(await self.upgraded(tenant_id, old), new, settings)
             new, changes = await self._watcher.advance(tenant_id, new, position)
+        if afresh:
+            changes.audit_events.append(self._audit.event("accept", f"a new baseline for monitor {old.name}"))
         how: Resolution = "settings_changed" if keeps_baseline else "new_baseline"
         saved = await self._replace(tenant_id, old, new, how, changes)
-        return saved or await self.activate(tenant_id, policy_id, expected_active_policy_id)
+        return saved or await self.activate(tenant_id, policy_id, expected_active_policy_id, afresh=afresh)
 
     async def acceptance(
         self, tenant_id: str, name: str = DEFAULT_NAME, incident_id: str | None = None
@@ -144,20 +154,21 @@ class Policies:
                 if incident_id:
                     # Raises unless that incident can be accepted in this way.
                     await self._accepting(tenant_id, old, incident_id)
-                new = await self._with_new_baseline(tenant_id, old, since)
-                await self._audit.record(tenant_id, "accept", f"a new baseline for monitor {old.name}")
-                return new
+                return await self._with_new_baseline(tenant_id, old, since)
             if not (old.incidents or incident_id):
                 return old
         _, new = await self._accepting(tenant_id, old, incident_id)
-        if not (saved := await self._replace(tenant_id, old, new, "new_baseline")):
-            return await self.accept(tenant_id, name, since, incident_id)
         still_open = {each.incident_id for each in new.incidents}
-        for each in old.incidents:
-            if each.incident_id not in still_open:
-                detail = f"incident {each.incident_id} of monitor {old.name}, on {each.metric}"
-                await self._audit.record(tenant_id, "accept", detail)
-        return saved
+        audit_events = [
+            self._audit.event(
+                "accept", f"incident {each.incident_id} of monitor {old.name}, on {each.metric}"
+            )
+            for each in old.incidents
+            if each.incident_id not in still_open
+        ]
+        changes = MonitorChanges(audit_events=audit_events)
+        saved = await self._replace(tenant_id, old, new, "new_baseline", changes)
+        return saved or await self.accept(tenant_id, name, since, incident_id)
 
     async def mute(self, tenant_id: str, incident_id: str, until: datetime | None) -> Incident:
         """Holds back an open incident's notices until a time. None ends the muting."""
@@ -177,7 +188,8 @@ class Policies:
         stopped = Monitor(
             name, "stopped", reason, "preview", policy.policy_id, looks=old.looks, policy=policy
         )
-        return await self._replace(tenant_id, old, stopped, "stopped") or await self.stop(tenant_id, name)
+        saved = await self._replace(tenant_id, old, stopped, "stopped", MonitorChanges())
+        return saved or await self.stop(tenant_id, name)
 
     async def upgraded(self, tenant_id: str, monitor: Monitor) -> Monitor:
         """A monitor that was stored with pooled windows goes on from its baseline, with its open incidents."""
@@ -228,7 +240,7 @@ class Policies:
             cluster_registry_version_id=None,
         )
         preview = await self.preview(tenant_id, settings)
-        return await self.activate(tenant_id, preview.policy.policy_id, policy.policy_id)
+        return await self.activate(tenant_id, preview.policy.policy_id, policy.policy_id, afresh=True)
 
     async def _monitor(self, tenant_id: str, name: str, incident_id: str | None) -> Monitor:
         """The monitor of an incident, or without one the monitor of this name."""
@@ -242,15 +254,9 @@ class Policies:
         raise InputError(f"There is no incident {incident_id!r}. List them with: verdict monitor status")
 
     async def _replace(
-        self,
-        tenant_id: str,
-        old: Monitor,
-        new: Monitor,
-        how: Resolution,
-        changes: MonitorChanges | None = None,
+        self, tenant_id: str, old: Monitor, new: Monitor, how: Resolution, changes: MonitorChanges
     ) -> Monitor | None:
         """Saves `new`, and resolves the incidents that it left behind. None if another writer came first."""
-        changes = changes or MonitorChanges()
         kept = {each.incident_id for each in (*new.incidents, *(event.incident for event in changes.events))}
         ended = (each for each in old.incidents if each.incident_id not in kept)
         changes.events[:0] = [incidents.resolution(each, how, old.looks, utc_now()) for each in ended]

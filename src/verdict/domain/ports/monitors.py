@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from verdict.domain.access import AuditEvent
 from verdict.domain.drift.cohorts import CohortState
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.drift.policy import Incident, IncidentEvent, Look, Monitor, Policy, PolicyPreview
@@ -16,6 +17,7 @@ class MonitorChanges(Struct):
     cohorts: CohortState | None = None
     looks: list[Look] = []
     events: list[IncidentEvent] = []
+    audit_events: list[AuditEvent] = []
 
 
 class MonitorRepository(Protocol):
