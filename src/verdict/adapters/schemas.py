@@ -4,17 +4,15 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from jsonschema import Draft202012Validator, SchemaError, validators
+from jsonschema import Draft202012Validator, validators
 from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 
 def fits_schema(value: Any, schema: dict[str, Any]) -> bool | None:
     """None if the schema is itself at fault."""
     try:
-        validator = _validator(json.dumps(schema))
-        return validator and bool(validator.is_valid(value))
-    except (Unresolvable, RecursionError):
+        return bool(_validator(json.dumps(schema)).is_valid(value))
+    except Exception:  # a schema that passes its check can still fail in use, with an error of any type
         return None
 
 
@@ -22,9 +20,6 @@ def fits_schema(value: Any, schema: dict[str, Any]) -> bool | None:
 def _validator(text: str) -> Any:
     schema = json.loads(text)
     kind = validators.validator_for(schema, Draft202012Validator)
-    try:
-        kind.check_schema(schema)
-    except SchemaError:
-        return None
+    kind.check_schema(schema)
     # With an empty registry, a `$ref` to an address is never fetched.
     return kind(schema, registry=Registry())

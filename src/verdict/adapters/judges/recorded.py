@@ -27,6 +27,7 @@ _MEDIA_KEYS = (
     "file_data",
     "fileData",
 )
+_ROLES = {"developer": "system", "system": "system", "assistant": "assistant"}
 _CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 # Each setting under the name that Chat Completions gives it, then under others'.
 _SETTINGS = {
@@ -101,9 +102,7 @@ def _messages(raw: list[Any]) -> list[Json]:
                 used.add(call["id"])
                 call["function"]["arguments"] = json_text(call["function"]["arguments"] or {})
                 waiting.append((own, call["id"]))
-            role = {"developer": "system", "system": "system", "assistant": "assistant"}.get(
-                message["role"], "user"
-            )
+            role = "assistant" if calls else _ROLES.get(message["role"], "user")
             if calls and messages and messages[-1]["role"] == "assistant":
                 # The Responses API lists each call of one turn as an item of its own.
                 messages[-1].setdefault("tool_calls", []).extend(calls)
