@@ -43,7 +43,7 @@ class HourCounts(Struct, frozen=True, array_like=True):
     calls: int = 0
 
     def is_news(self, seen: "HourCounts", age: int) -> bool:
-        """Fewer values than before were pruned or erased, which is no news."""
+        """Whether the hour is worth another look. It is not if it only lost values, to pruning or erasure."""
         is_backfill = self.calls > seen.calls and age > _LATE_CALLS
         return self != seen and self.values >= seen.values and not is_backfill
 

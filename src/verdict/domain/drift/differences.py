@@ -43,7 +43,7 @@ _RIDGE = 0.5
 _OWN_SHARE = 0.6
 # Words tell a question's topic only roughly, so more must remain of a trait that follows them.
 _OWN_SHARE_IF_PREDICTED = 0.85
-# Questions that leave less than this much doubt about their side have no like on the other.
+# If the questions predict their side and leave less than this part of its variance, the sides are not comparable.
 _LEAST_DOUBT = 0.35
 _SENTENCE_END = re.compile(r"(?<=[.?!:])\s+|(?<=[。？！\n])")
 

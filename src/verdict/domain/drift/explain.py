@@ -397,6 +397,7 @@ def _arrivals(field: str, labels: LabelColumn, evidence: Evidence, at: int, size
 
 
 def _was_missed(holders: Mask, first: int, conversation_size: float) -> bool:
+    """Whether a value this common would have occurred before its first call, had it been in use."""
     return bool(holders[first:].mean() * first / conversation_size >= _MISSED_CONVERSATIONS)
 
 
@@ -416,9 +417,8 @@ def explain(
     evidence = evidence.take(np.isin(evidence.rows, attributes.rows))
     explanation = None
     if 0 < evidence.boundary < len(evidence.rows):
-        explanation = _describe(
-            cell, evidence, attributes.take(np.searchsorted(attributes.rows, evidence.rows)), requests
-        )
+        own = attributes.take(np.searchsorted(attributes.rows, evidence.rows))
+        explanation = _describe(cell, evidence, own, requests)
     if explanation is None or (explanation.after_value > explanation.before_value) != _rose(cell, evidence):
         explanation = with_figures_of(cell, Explanation(None, "within", None, [], 0, 0))
     explanation = replace(explanation, judge_warning=judge_warning)
@@ -440,7 +440,7 @@ def with_figures_of(cell: Cell, why: Explanation) -> Explanation:
 
 
 def _rose(cell: Cell, evidence: Evidence) -> bool:
-    """Inside a scope, a rate may move against the whole."""
+    """Whether the evidence's rate rose. Inside a scope, it may move against the cell's."""
     if not evidence.scope:
         return cell.effect > 0
     hits, calls, at = evidence.hits, evidence.calls, evidence.boundary
@@ -450,6 +450,7 @@ def _rose(cell: Cell, evidence: Evidence) -> bool:
 def _describe(
     cell: Cell, evidence: Evidence, attributes: AttributeFrame, requests: RequestCalls | None
 ) -> Explanation:
+    """`attributes` has the same rows as `evidence`."""
     rose = _rose(cell, evidence)
     times, calls, hits = evidence.started_at, evidence.calls, evidence.hits
     found = find_onset(times, calls, hits, rose, cell.design_effect) if evidence.dated else None

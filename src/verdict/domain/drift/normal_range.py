@@ -62,13 +62,13 @@ class _Scale(NamedTuple):
     """Priors: in logarithms for a measure, and in a call's standard deviations for a rate."""
 
     young: float  # The wander that is assumed without history. It halves with each day of it.
-    stranger: float  # How far a kind that was never seen may lie from the others.
+    unseen: float  # How far a kind that was never seen may lie from the others.
     rhythm_calls: float  # The calls that it takes to believe half of a rhythm.
 
 
-_RATE = _Scale(young=0.04, stranger=0.08, rhythm_calls=1500)
-_LATENCY = _Scale(young=0.12, stranger=0.25, rhythm_calls=30)
-_SIZE = _Scale(young=0.2, stranger=1.0, rhythm_calls=30)
+_RATE = _Scale(young=0.04, unseen=0.08, rhythm_calls=1500)
+_LATENCY = _Scale(young=0.12, unseen=0.25, rhythm_calls=30)
+_SIZE = _Scale(young=0.2, unseen=1.0, rhythm_calls=30)
 
 # The least ratios that people would act on. Sizes and cost follow what users ask, so they get more room.
 _LATENCY_GATE = 1.35
@@ -279,7 +279,7 @@ def learn(
     young = cautious * (scale.young * 0.5 ** (span / DAY)) ** 2
     wander, worst = (each * over_time for each in _wander(metric, past, noise, young))
 
-    levels, doubts = _levels(metric, fit, strata, successors, float(noise[0]), scale.stranger)
+    levels, doubts = _levels(metric, fit, strata, successors, float(noise[0]), scale.unseen)
     slots, positions = rollups.by_slot()
     timing = (fit.slopes[: len(waves)] @ (_waves(slots // _STEP * _STEP) * rhythm - centre))[positions]
     explained = fit.slopes[len(waves) :] @ drivers
@@ -321,7 +321,7 @@ def _waves(slots: Ints) -> Floats:
 
 
 def _drivers(metric: Metric, rollups: Rollups, kinds: Ints, weights: Floats) -> Floats:
-    """Each cell's token counts against history's, which tell a slow provider from longer answers."""
+    """The predictors of latency: each cell's token counts, less history's. Longer answers are expected to be slower."""
     drivers = []
     for name in LATENCY_DRIVERS if metric.name == LATENCY else ():
         n, total = rollups.of(name, slice(2))
@@ -393,7 +393,7 @@ def _levels(
     strata: Strata,
     successors: list[tuple[int, Deviation]],
     noise: float,
-    stranger: float,
+    unseen: float,
 ) -> tuple[Floats, Floats]:
     """Each kind's level and its standard error. A kind with too little history borrows from others."""
 
@@ -408,12 +408,12 @@ def _levels(
     known = fit.calls >= KNOWN_CALLS
     level, variance = borrowed(fit.calls)
     levels = np.where(known, own, level)
-    variances = np.where(known, noise / np.maximum(fit.calls, 1), variance + known.any() * stranger**2)
+    variances = np.where(known, noise / np.maximum(fit.calls, 1), variance + known.any() * unseen**2)
     for kind, peers in strata.peers.items():
         weights = fit.calls * np.pad(peers > 0, (0, len(successors)))
         if not known[kind] and weights.any():
             levels[kind], variances[kind] = borrowed(weights)
-    # The few calls that such a kind does have count for as much as they tell.
+    # Such a kind's own few calls pull its level toward them, weighted by their precision.
     trust = ~known * variances * fit.calls / (variances * fit.calls + noise)
     levels, variances = levels + trust * (own - levels), variances * (1 - trust)
     for kind, (parent, deviation) in enumerate(successors, strata.kind_count):

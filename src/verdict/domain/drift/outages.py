@@ -1,4 +1,4 @@
-"""The fast path: calls that mostly fail, and traffic that stops. Also the short bursts that are neither."""
+"""Outages and silences: calls that mostly fail, and traffic that stops. Short bursts of errors are neither."""
 
 import numpy as np
 
@@ -34,8 +34,8 @@ _RETRIES = 120
 _BURST_SLOTS = 2
 _LASTING_SLOTS = 3
 
-# Real applications pause for an hour now and then. A silence counts once earlier days promise this many calls
-# for its time, and this many conversations.
+# Real applications pause for an hour now and then. A silence counts once earlier days had this many calls
+# at its time, and this many conversations.
 _SHORTEST_SILENCE = HOUR // 2
 _BUSY_CALLS = 100
 _BUSY_CONVERSATIONS = 15
@@ -113,12 +113,12 @@ def first_silence(rollups: Rollups, history_end: int, looks: range) -> tuple[int
             alike = earlier[is_weekend(starts) == is_weekend(np.array(start))]
             if len(alike) < _FEWEST_DAYS:
                 continue
-            # The quietest day is the promise, and is worth less the more the days differ.
-            promised = (
+            # The calls of the quietest day are expected, and fewer the more the days differ.
+            expected = (
                 (alike if len(alike) >= _ENOUGH_DAYS else earlier).min() * alike.min() / max(alike.max(), 1)
             )
             least = _BUSY_CALLS * (_BRIEF_MARGIN if look + 1 - start < _BRIEF_SILENCE else 1)
-            if promised >= max(least, busy, _SILENCE_MARGIN * missed.max(initial=0)):
+            if expected >= max(least, busy, _SILENCE_MARGIN * missed.max(initial=0)):
                 return look, start, float(np.median(alike))
     return None
 

@@ -194,7 +194,7 @@ def sides_of(rollout: Rollout, calls: MetricFrame) -> tuple[Sides | None, bool]:
         return None, False
     first, last = current.started_at.min(), current.started_at.max()
     earlier, during = inside & (times < first), inside & (times >= first) & (times <= last)
-    # Two models or prompts that were both there from the start do different work.
+    # Two models or prompts that were both there from the start do different work, and neither is a release.
     missed = earlier.sum() * own.sum() / during.sum()
     if earlier.sum() < KNOWN_CALLS or (rollout.field != RELEASE and missed < _MISSED_CALLS):
         return None, False
@@ -312,18 +312,18 @@ def _other_cause(cell: Cell, evidence: Evidence) -> str | None:
 def with_regression(
     state: MonitorState, rollups: Rollups, rollout: Rollout, check: ReleaseCheck
 ) -> tuple[MonitorState, list[Event]]:
-    """Opens a regression as the monitor's own changes, unless the monitor has told of it or calls it history."""
+    """Opens a regression as the monitor's own changes, unless it has an alert for it or learned from those calls."""
     assert check.current_period
     look, end = state.next_look - 1, slot_of(check.current_period.last)
     own = rollout.cells(rollups) & (rollups.slots >= rollout.start) & (rollups.slots <= end)
     metrics = {each.change[0] for each in check.regressions}
-    is_told = any(
+    is_known = any(
         each.severity == "alert"
         and (each.metric in metrics or each.onset >= rollout.start - SAME_ONSET)
         and (each.cells(rollups) & own).any()
         for each in state.changes
     )
-    if is_told or end < state.started:
+    if is_known or end < state.started:
         return state, []
     cause, events = _segment(rollout, rollups), []
     for cell in check.regressions:

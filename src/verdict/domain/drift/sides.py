@@ -69,7 +69,7 @@ _DEFINING_SHARE = 0.9
 _HARDLY = 0.01
 # A change that began inside the reference is also judged against the calls before it, if they are this part.
 _EARLY_SHARE = 1 / 3
-# A step in one scope is worth a second look from this many standard errors.
+# A step inside the reference, in one scope, is looked into if it is this many standard errors high.
 _CLEAR_STEP = 8
 # The onset is the best of many, which are worth about this many separate tests.
 _ONSETS_TRIED = 10
@@ -246,7 +246,7 @@ class _LikeForLike:
             yield from self._early(rate, slots[onset.earliest])
 
     def _graded(self, cell: Cell, rate: Rate, found: list[_Departure], history: Mask) -> Cell:
-        # Sides that ran together, or that a field tells apart, answer for their own cost.
+        # Cost is an alert only with a release. Sides that ran together, or that a field defines, count as one.
         released = self._concurrent or bool(self._defining) or self._brings_release(history)
         grades = []
         for each in found:

@@ -1,4 +1,4 @@
-"""Which calls are alike, which parts of the traffic are watched apart, and what a newcomer replaced."""
+"""Which calls are alike, which parts of the traffic are watched apart, and what a new kind of call replaced."""
 
 import re
 from collections.abc import Sequence
@@ -116,6 +116,7 @@ def _records_outcome(rollups: Rollups, history: Mask, field: str) -> bool:
 def _newcomers(
     rollups: Rollups, history: Mask, fields: Sequence[str], kinds: Ints, names: list[Stratum]
 ) -> tuple[dict[int, Floats], Ints]:
+    """`Strata.peers` and `judged_from`, for the kinds that history lacks."""
     kind_of, calls = kinds[rollups.codes], _activity(rollups)
     before = np.bincount(kind_of, calls * history, len(names))
     known = before >= KNOWN_CALLS

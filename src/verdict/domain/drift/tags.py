@@ -43,7 +43,7 @@ class TagCensus(Struct):
     """
 
     values: dict[int, set[int] | None] = {}
-    # Those that occurred: a customer's plan and region add none to the customer's.
+    # The combinations of values that occurred. A tag that follows from another, as a plan from a customer, adds none.
     combinations: set[frozenset[tuple[int, int]]] = set()
 
     def divides(self, key: str) -> bool:

@@ -45,12 +45,13 @@ from verdict.domain.drift.strata import Strata, inside, is_rolled_out, is_versio
 _FEWEST_IN_A_THIRD = 3
 # One customer's batch moves a rate for an hour. So below half a day, the shorter a window, the more it must show.
 _BRIEF_RATE_GATES = np.sqrt(np.maximum(1, 12 * HOUR / WINDOWS))
-# A provider has its slow half hours.
+# Providers are often slow for half an hour, so the shortest windows must show a little more.
 _BRIEF_MEASURE_GATES = np.where(WINDOWS <= HOUR, 1.05, 1)
 # Recovery needs an hour that lies this many standard errors below two thirds of the change.
 _RECOVERY_SCORE = 3.5
 _SHORTEST_RECOVERY = HOUR
-# The first calls of a change lean to some scope by chance. The others must lie this many standard errors behind.
+# The first calls of a change gather in some scope by chance. To be placed there, the others must lie this many
+# standard errors behind.
 _APART_SCORE = 4.0
 # A change is much worse when its effect has doubled.
 _GROWTH = 2.0

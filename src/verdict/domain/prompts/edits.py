@@ -117,13 +117,10 @@ def _kind(before: str, old: str, new: str) -> EditKind | None:
 
 
 def _could_fill_slot(text: str) -> bool:
-    # One name for a long time, beside a value that varies, is a customer's batch.
-    is_name = (
-        len(words(text)) <= 3
-        and all(each[0].isupper() for each in words(text))
-        and not set(text) & set(":\n")
-    )
-    if SLOT not in text or not words(text) or is_name:
+    # A name that stays beside a value that varies is one customer's batch of calls, and no edit.
+    found = words(text)
+    is_name = len(found) <= 3 and all(each[0].isupper() for each in found) and not set(text) & set(":\n")
+    if SLOT not in text or not found or is_name:
         return True
     # Whole sentences with a slot on either side are a passage among others.
     first, *between, last = [*sentences(text), ""][: max(2, len(sentences(text)))]

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from statistics import fmean, median
 
 from verdict.domain.prompts.template import (
@@ -33,7 +33,7 @@ _TURNS = 4
 _NEARLY_ALL = 0.9
 _FEW_VALUES = 4
 FEWEST_UNITS = 3
-# How unlikely a run of one value must be by chance, as a natural logarithm. Many values offer many runs.
+# The surprise, −ln p, that a run of one value must have. Many values offer many runs.
 _SURPRISE_AMONG_FEW, _SURPRISE_AMONG_MANY = 9.0, 20.0
 _SURPRISE_OF_A_NEW_LINE, _SURPRISE_OF_A_COMMON_VALUE = 12.0, 45.0
 _SHORTEST_RUN, _SHORTEST_RUN_AT_AN_EDGE = 10, 6
@@ -68,7 +68,7 @@ Calls = list[PromptCall]
 
 
 def units_of(calls: Sequence[PromptCall]) -> int:
-    """How many independent witnesses these calls are."""
+    """How many independent conversations these calls count as."""
     return sum(-(-count // _CALLS_PER_UNIT) for count in Counter(each.unit for each in calls).values())
 
 
@@ -138,15 +138,12 @@ def _part(template: str, calls: Calls, fewest: int) -> set[PromptCall] | None:
     fixed = template.split(SLOT)
     columns = zip(*(slot_values(fixed, each.undated) or [] for each in calls), strict=True)
     slots = [(fixed[at], list(values)) for at, values in enumerate(columns) if len(set(values)) > 1]
-    for find in (
-        lambda before, values: _other_prompt(template, before, calls, values, fewest),
-        lambda before, values: _other_version(before, calls, values),
-        lambda before, values: lasting_edge(calls, values),
-    ):
-        for before, values in slots:
-            if (part := find(before, values)) and len(part) < len(calls):  # type: ignore[no-untyped-call]
-                return part
-    return None
+    parts = chain(
+        (_other_prompt(template, before, calls, values, fewest) for before, values in slots),
+        (_other_version(before, calls, values) for before, values in slots),
+        (lasting_edge(calls, values) for _, values in slots),
+    )
+    return next((part for part in parts if 0 < len(part) < len(calls)), None)
 
 
 def _other_prompt(
@@ -204,17 +201,17 @@ def _other_version(before: str, calls: Calls, values: list[str]) -> set[PromptCa
 
 
 def _longest_run(calls: Calls, marks: list[str]) -> tuple[str, int, float]:
-    """The mark whose run of conversations is least likely, given how common it is elsewhere, and that run."""
+    """The mark whose run is least likely given how common it is elsewhere, the run's length, and its surprise."""
     seen: Counter[tuple[str, str]] = Counter()
-    witnessed = []
+    counted = []
     for call, mark in zip(calls, marks, strict=True):
         if seen[call.unit, mark] % _CALLS_PER_UNIT == 0:
-            witnessed.append(mark)
+            counted.append(mark)
         seen[call.unit, mark] += 1
-    counts = Counter(witnessed)
-    runs = [(mark, len(list(run))) for mark, run in groupby(witnessed)]
+    counts = Counter(counted)
+    runs = [(mark, len(list(run))) for mark, run in groupby(counted)]
     surprise, run, mark = max(
-        (-run * math.log((counts[mark] - run + 1) / (len(witnessed) - run + 2)), run, mark)
+        (-run * math.log((counts[mark] - run + 1) / (len(counted) - run + 2)), run, mark)
         for mark, run in runs
     )
     # Without session IDs, a conversation's turns show as short runs of every mark, and count as one.

@@ -83,7 +83,7 @@ def find(scope: tuple[str, str], known: Sequence[Template], calls: Calls, *, is_
     `calls` are those that were waiting and then the next block's. `scope` is their service and step.
     """
     if len({each.unit for each in calls}) < FEWEST_UNITS:
-        # Someone who works alone has no other witnesses.
+        # With so few conversations, as when one person is trying a prompt, each call counts on its own.
         calls = [PromptCall(each.row, each.position, str(each.row), each.text) for each in calls]
     finder = _Finder(scope, known, calls)
     finder.learn(_SETTLED_UNITS)
@@ -100,9 +100,10 @@ def main_template(calls: Calls) -> str | None:
     """The template of a version that its application named. If that covers several prompts, the commonest one's."""
     if not calls:
         return None
-    whole = shared_text(each.undated for each in calls)
     found = list(families(calls, 1 if len(calls) < FEWEST_UNITS else FEWEST_UNITS))
-    return max(found, key=lambda each: len(each[1]))[0] if found else whole
+    if not found:
+        return shared_text(each.undated for each in calls)
+    return max(found, key=lambda each: len(each[1]))[0]
 
 
 def current_ids(templates: Sequence[Template]) -> dict[str, str]:
@@ -165,6 +166,7 @@ class _Finder:
                     yield [each for each in own if each in part]
 
     def _template(self, text: str, calls: Calls) -> Template:
+        """A family's template: a new version of the nearest known one, a wider form of it, or a new prompt."""
         texts = {each.text for each in calls}
         parent, change = self._nearest(text)
         if parent and change:
@@ -210,12 +212,12 @@ class _Finder:
         ]
 
     def _takes_turns(self, parent: Template, calls: Calls) -> bool:
+        """Whether the parent had no call while these ran."""
         first, last = calls[0].position, calls[-1].position
         # Of earlier blocks only the calls that wait are in hand, and the rest may be the parent's.
         in_hand = sum(first <= each.position <= last for each in self._calls)
-        return 2 * in_hand > last - first and not any(
-            first < each < last for each in self._positions(parent, calls)
-        )
+        between = (first < each < last for each in self._positions(parent, calls))
+        return 2 * in_hand > last - first and not any(between)
 
     def _is_new(self, parent: Template, calls: Calls, change: TextDifference) -> bool:
         """Whether these calls lie too close together, in the life of the parent, to be a case that was always there."""
@@ -238,10 +240,8 @@ class _Finder:
         chance = units * (span / life) ** (units - 1)
         if not kinds - {EditKind.NAME} or is_in_slots:
             return bool(chance <= _CHANCE)
-        return bool(
-            min(chance, since**units)
-            <= (_CHANCE_OF_A_REWORDING if EditKind.REWORDED in kinds else _CHANCE_OF_AN_EDIT)
-        )
+        most = _CHANCE_OF_A_REWORDING if EditKind.REWORDED in kinds else _CHANCE_OF_AN_EDIT
+        return bool(min(chance, since**units) <= most)
 
     def _runs_beside(self, calls: Calls, change: TextDifference) -> bool:
         """Two wordings that were both there from the start are two versions on trial."""
@@ -249,6 +249,7 @@ class _Finder:
         return share >= _SIDE_BY_SIDE_SHARE and any(each.kind is EditKind.REWORDED for each in change.changes)
 
     def _edited(self, parent: Template, change: TextDifference, calls: Calls) -> Template:
+        """A new version, unless its place has had so many values in turn that it is a variable."""
         place = None
         match change.changes:
             case [only] if only.kind in (EditKind.NAME, EditKind.CHANGED) and only.old and only.new:

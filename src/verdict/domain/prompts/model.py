@@ -70,9 +70,8 @@ class Prompt(Struct, frozen=True):
 
     @property
     def title(self) -> str:
-        return (
-            " ".join(" / ".join(filter(None, (self.service_name, self.step))).split()) or "No service or step"
-        )
+        names = " / ".join(filter(None, (self.service_name, self.step)))
+        return " ".join(names.split()) or "No service or step"
 
     @property
     def opening(self) -> str:
@@ -112,13 +111,9 @@ def prompts_of(
             grouped[each.scope, each.prompt_id].append(each)
     prompts = []
     for (scope, prompt_id), own in grouped.items():
-        listed: list[PromptVersion] = []
-        for each in sorted(
-            own, key=lambda each: (versions[scope, each.version_id].first_seen, each.version_id)
-        ):
-            listed.append(
-                _described(versions[scope, each.version_id], each, [old.version_id for old in listed])
-            )
+        own.sort(key=lambda each: (versions[each.scope, each.version_id].first_seen, each.version_id))
+        ids = [each.version_id for each in own]
+        listed = [_described(versions[scope, each.version_id], each, ids[:at]) for at, each in enumerate(own)]
         calls = sum(each.calls for each in listed)
         prompts.append(Prompt(prompt_id, scope[0] or None, scope[1] or None, calls, listed))
     return sorted(prompts, key=lambda each: (-each.calls, each.prompt_id))

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from verdict.adapters.sql.aggregates.writes import mark_stale
 from verdict.adapters.sql.database import Database, Transaction, to_json
-from verdict.adapters.sql.prompts.writes import HAS_PROMPT, SERVICE, STEP, forget_unused
+from verdict.adapters.sql.prompts.writes import CALLS_OF_STEP, OF_STEP, forget_unused
 from verdict.adapters.sql.read_only import ReadOnlyDatabase
 from verdict.adapters.sql.scores.table import CALL_COLUMNS, drop_sums_of
 from verdict.adapters.sql.traces.messages import load_lists
@@ -25,7 +25,6 @@ from verdict.domain.traces.filters import Filter
 from verdict.domain.traces.model import INTERNAL_WORKLOADS, Trace, is_found_version
 from verdict.domain.values import unit_key
 
-_OF_STEP = "tenant_id = ? AND service_name = ? AND step = ?"
 # As a backlog's `since`: no call has changed, but blocks remain to be read.
 _NO_CHANGE = 2**62
 _LISTS_AT_ONCE = 64
@@ -44,11 +43,8 @@ class CallRow(NamedTuple):
     prompt_template: int | None
 
 
-SELECT_CALLS = (
-    f"SELECT {', '.join(f't.{name}' for name in CallRow._fields)} FROM traces t "
-    f"WHERE t.tenant_id = ? AND {SERVICE} = ? AND {STEP} = ? AND {HAS_PROMPT} "
-    f"AND COALESCE(t.workload, '') NOT IN {INTERNAL_WORKLOADS!r}"
-)
+_SELECT = f"SELECT {', '.join(f't.{name}' for name in CallRow._fields)} FROM traces t"
+SELECT_CALLS = f"{_SELECT} WHERE {CALLS_OF_STEP} AND COALESCE(t.workload, '') NOT IN {INTERNAL_WORKLOADS!r}"
 _TEMPLATE = msgspec.json.Decoder(Template)
 
 
@@ -144,9 +140,8 @@ async def _read_block(database: Database, tenant_id: str, scope: Scope) -> bool:
 
 
 async def _unnamed_calls(tx: Transaction, tenant_id: str, block: _Block) -> list[PromptCall]:
-    return await prompt_calls(
-        tx, tenant_id, {at: row for at, row in block.by_position.items() if _is_ours(row)}
-    )
+    rows = {at: row for at, row in block.by_position.items() if _is_unnamed(row)}
+    return await prompt_calls(tx, tenant_id, rows)
 
 
 async def _find(scope: Scope, block: _Block, calls: list[PromptCall]) -> Findings:
@@ -155,10 +150,10 @@ async def _find(scope: Scope, block: _Block, calls: list[PromptCall]) -> Finding
 
 async def _next_block(tx: Transaction, tenant_id: str, scope: Scope) -> _Block | None:
     key = tenant_id, *scope
-    if not (backlog := await tx.fetch(f"SELECT since FROM prompt_backlog WHERE {_OF_STEP}", *key)):
+    if not (backlog := await tx.fetch(f"SELECT since FROM prompt_backlog WHERE {OF_STEP}", *key)):
         return None
     ended = await tx.fetch(
-        f"SELECT position, last_started_at, last_trace_id, waiting FROM prompt_blocks WHERE {_OF_STEP} "
+        f"SELECT position, last_started_at, last_trace_id, waiting FROM prompt_blocks WHERE {OF_STEP} "
         "AND last_started_at < ? ORDER BY position DESC LIMIT 1",
         *(*key, backlog[0][0]),
     )
@@ -168,12 +163,8 @@ async def _next_block(tx: Transaction, tenant_id: str, scope: Scope) -> _Block |
         *(*key, time, trace_id, BLOCK_CALLS),
     )
     positions: dict[int, int] = dict(msgspec.json.decode(listed))
-    waiting = await tx.fetch(
-        f"{SELECT_CALLS.partition(' WHERE')[0]} WHERE t.tenant_id = ? AND t.id IN ?",
-        tenant_id,
-        list(positions),
-    )
-    templates = await stored_templates(tx, _OF_STEP, *key)
+    waiting = await tx.fetch(f"{_SELECT} WHERE t.tenant_id = ? AND t.id IN ?", tenant_id, list(positions))
+    templates = await stored_templates(tx, OF_STEP, *key)
     return _Block(
         start,
         list(map(CallRow._make, rows)),
@@ -185,8 +176,8 @@ async def _next_block(tx: Transaction, tenant_id: str, scope: Scope) -> _Block |
 
 async def _save(tx: Transaction, tenant_id: str, scope: Scope, block: _Block, found: Findings) -> None:
     key = tenant_id, *scope
-    await tx.execute(f"DELETE FROM prompt_blocks WHERE {_OF_STEP} AND position > ?", *key, block.start)
-    await tx.execute(f"DELETE FROM prompt_templates WHERE {_OF_STEP} AND block >= ?", *key, block.start)
+    await tx.execute(f"DELETE FROM prompt_blocks WHERE {OF_STEP} AND position > ?", *key, block.start)
+    await tx.execute(f"DELETE FROM prompt_templates WHERE {OF_STEP} AND block >= ?", *key, block.start)
     await tx.execute_many(
         "INSERT INTO prompt_templates (tenant_id, service_name, step, id, block, number, template) "
         "VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
@@ -198,7 +189,7 @@ async def _save(tx: Transaction, tenant_id: str, scope: Scope, block: _Block, fo
             await _relabel(tx, tenant_id, ids[each.version_id], _id(each), "prompt_template = ?", _id(each))
     await _label_calls(tx, tenant_id, block, found, ids)
     if block.is_last:
-        await tx.execute(f"DELETE FROM prompt_backlog WHERE {_OF_STEP}", *key)
+        await tx.execute(f"DELETE FROM prompt_backlog WHERE {OF_STEP}", *key)
         await forget_unused(tx, tenant_id, [scope])
         return
     waiting, last = to_json([(each.row, each.position) for each in found.waiting]), block.calls[-1]
@@ -207,7 +198,7 @@ async def _save(tx: Transaction, tenant_id: str, scope: Scope, block: _Block, fo
         "VALUES (?, ?, ?, ?, ?, ?, ?)",
         *(*key, block.start + BLOCK_CALLS, last.started_at, last.trace_id, waiting),
     )
-    await tx.execute(f"UPDATE prompt_backlog SET since = ? WHERE {_OF_STEP}", _NO_CHANGE, *key)
+    await tx.execute(f"UPDATE prompt_backlog SET since = ? WHERE {OF_STEP}", _NO_CHANGE, *key)
 
 
 async def _label_calls(
@@ -218,7 +209,7 @@ async def _label_calls(
     undecided = set() if block.is_last else {each.row for each in found.waiting} - found.matches.keys()
     changed: dict[tuple[str | None, int | None], list[int]] = defaultdict(list)
     for row in block.by_position.values():
-        own = None if _is_ours(row) else row.prompt_version
+        own = None if _is_unnamed(row) else row.prompt_version
         label = labels[found.matches[row.id]] if row.id in found.matches else (own, None)
         if label != (row.prompt_version, row.prompt_template) and row.id not in undecided:
             changed[label].append(row.id)
@@ -239,7 +230,8 @@ async def _relabel(
     await drop_sums_of(tx, tenant_id, "target_id IN ?", list(targets))
 
 
-def _is_ours(row: CallRow) -> bool:
+def _is_unnamed(row: CallRow) -> bool:
+    """Whether the application left it to Verdict to find the call's version."""
     return row.prompt_version is None or is_found_version(row.prompt_version)
 
 

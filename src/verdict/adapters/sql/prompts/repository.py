@@ -71,11 +71,8 @@ async def renew_diffs(database: Database, tenant_id: str) -> None:
     """Makes the diffs in stored explanations again after a deletion, so that they quote only what is still stored."""
 
     def versions(fields: dict[str, Any]) -> tuple[str, str] | None:
-        return (
-            (fields["replaced"], fields["value"])
-            if fields.get("field") == FIELD and fields.get("diff")
-            else None
-        )
+        is_diff = fields.get("field") == FIELD and fields.get("diff")
+        return (fields["replaced"], fields["value"]) if is_diff else None
 
     async with database.read() as tx:
         pairs = {pair async for each in stored_objects(tx, tenant_id) if (pair := versions(each))}

@@ -12,6 +12,9 @@ from verdict.domain.values import to_micros
 # As the index traces_by_step has them.
 SERVICE, STEP = "COALESCE(t.service_name, '')", "COALESCE(t.step, '')"
 HAS_PROMPT = "t.system_prompt_fingerprint IS NOT NULL"
+# Both take a tenant, a service and a step.
+OF_STEP = "tenant_id = ? AND service_name = ? AND step = ?"
+CALLS_OF_STEP = f"t.tenant_id = ? AND {SERVICE} = ? AND {STEP} = ? AND {HAS_PROMPT}"
 
 
 async def note_changes(tx: Transaction, tenant_id: str, traces: Iterable[Trace]) -> None:
@@ -34,17 +37,13 @@ async def forget_unused(tx: Transaction, tenant_id: str, scopes: Iterable[tuple[
 
     A call holds the whole fixed text of its template, so no text outlives the calls that had it.
     """
-    own = "tenant_id = ? AND service_name = ? AND step = ?"
     for scope in scopes:
         key = tenant_id, *scope
         await tx.execute(
-            f"DELETE FROM prompt_templates AS p WHERE {own} AND NOT EXISTS "
+            f"DELETE FROM prompt_templates AS p WHERE {OF_STEP} AND NOT EXISTS "
             "(SELECT 1 FROM traces t WHERE t.tenant_id = p.tenant_id AND t.prompt_template = p.id)",
             *key,
         )
-        calls = (
-            f"SELECT 1 FROM traces t WHERE t.tenant_id = ? AND {SERVICE} = ? AND {STEP} = ? AND {HAS_PROMPT}"
-        )
-        if not await tx.fetch(f"{calls} LIMIT 1", *key):
+        if not await tx.fetch(f"SELECT 1 FROM traces t WHERE {CALLS_OF_STEP} LIMIT 1", *key):
             for table in ("prompt_blocks", "prompt_backlog"):
-                await tx.execute(f"DELETE FROM {table} WHERE {own}", *key)
+                await tx.execute(f"DELETE FROM {table} WHERE {OF_STEP}", *key)
