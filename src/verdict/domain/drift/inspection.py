@@ -8,6 +8,7 @@ from itertools import accumulate, islice
 from statistics import fmean, median
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -22,9 +23,9 @@ from verdict.domain.drift.compare import (
 )
 from verdict.domain.drift.frame import MetricFrame
 from verdict.domain.drift.model import TRACE_METRICS, Comparison, judge_metric
-from verdict.domain.drift.scores import ScoreRate, ScoreRule, ScoreValues, coverage, with_scores
+from verdict.domain.drift.scores import ScoreRate, coverage, with_scores
 from verdict.domain.drift.text import Embeds, SemanticDriftDetector, SemanticDriftSignal
-from verdict.domain.scores.model import DECIDED, Judgment, standing_verdicts
+from verdict.domain.scores.model import DECIDED, Judgment, JudgmentStatus, standing_verdicts
 from verdict.domain.scores.planning import Estimate
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import ToolCall, Trace
@@ -280,10 +281,16 @@ def _frame(window: Window, unit: Unit) -> MetricFrame:
 
 
 def _pass_rate(dimension: str, judged: Judged) -> ScoreRate:
-    verdicts = [
-        (position, 0, 0, word == Verdict.PASS if word in DECIDED else None, word, False)
+    words = {
+        position: word
         for position, judgment in judged.items()
         for (_, name), (word, _) in standing_verdicts([judgment]).items()
         if name == dimension
-    ]
-    return ScoreRule.of_question(dimension).rate([ScoreValues.of(verdicts)])
+    }
+    rows = np.array(list(words), np.int64)
+    decided, passed, failed = (
+        np.array([word in wanted for word in words.values()], bool)
+        for wanted in (DECIDED, [Verdict.PASS], [JudgmentStatus.ERROR])
+    )
+    undecided = rows[~decided & ~failed], rows[failed]
+    return ScoreRate(judge_metric(dimension), rows[decided], passed[decided], dimension, undecided)
