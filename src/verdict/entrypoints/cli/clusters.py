@@ -2,8 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import click
 from msgspec.structs import asdict
@@ -21,28 +22,35 @@ if TYPE_CHECKING:
 _SCHEMA = "verdict-cluster-v1"
 
 
-class _Invocation:
-    """The flags that come before the subcommand."""
+class _Run(NamedTuple):
+    """What a subcommand works with."""
 
-    def __init__(self, storage: str, tenant: str, actor: str) -> None:
-        self.storage = storage
-        self.tenant = checked_id("--tenant", tenant)
-        self.actor = actor
+    clusters: "Clusters"
+    tenant: str
+    actor: str
+    show: Callable[[str], None]
 
-    def run(
-        self,
-        job: "Callable[[Clusters, Callable[[str], None]], Awaitable[Any]]",
-        model_path: Path | None = None,
-    ) -> Any:
 
+def _prints_result(command: Callable[..., Awaitable[object]]) -> Callable[..., None]:
+    """Runs an async subcommand on the store that the group's flags name. A failed validation exits with 1."""
+
+    @wraps(command)
+    def run(model_path: Path | None = None, **flags: Any) -> None:
+        storage, tenant, actor = click.get_current_context().obj
         with progress("Clusters") as show:
             result = with_services(
-                self.storage, lambda services: job(services.clusters, show), model_path=model_path
+                storage,
+                lambda services: command(_Run(services.clusters, tenant, actor, show), **flags),
+                lazy=True,
+                model_path=model_path,
             )
         for notice in getattr(result, "warnings", ()):
             warn(notice.message)
         print_json({"schema": _SCHEMA, "result": result})
-        return result
+        if not getattr(result, "passed", True):
+            raise SystemExit(1)
+
+    return run
 
 
 class _JsonGroup(click.Group):
@@ -111,15 +119,15 @@ def cluster_command(context: click.Context, storage: str, tenant: str, actor: st
     Comparisons and monitors can then look at each kind of request apart. A version is one set of clusters:
     `fit` makes one, `inspect` shows it, and `activate` puts it to use.
     """
-    context.obj = _Invocation(storage, tenant, actor)
+    context.obj = storage, checked_id("--tenant", tenant), actor
 
 
 @cluster_command.command()
 @click.option("--limit", default=1000, show_default=True, help="How many of the newest traces to look at.")
-@click.pass_obj
-def normalize(call: _Invocation, limit: int) -> None:
+@_prints_result
+async def normalize(run: _Run, limit: int) -> object:
     """See which traces each clustering strategy can use."""
-    call.run(lambda clusters, _: clusters.fitting.survey(call.tenant, limit))
+    return await run.clusters.fitting.survey(run.tenant, limit)
 
 
 @cluster_command.command()
@@ -143,23 +151,23 @@ def normalize(call: _Invocation, limit: int) -> None:
     help="If there are too many traces, use a sample of them, or else fail.",
 )
 @_model_path
-@click.pass_obj
-def fit(call: _Invocation, /, strategy: str, embedder: str, model_path: Path | None, **window: Any) -> None:
+@_prints_result
+async def fit(run: _Run, strategy: str, embedder: str, **window: Any) -> object:
     """Make a version of the clusters from recent traces."""
     from verdict.app.clusters.fitting import FitRequest
     from verdict.domain.clusters.model import Strategy
 
     request = FitRequest(Strategy(strategy), lexical=embedder == "hashing", **window)
-    call.run(lambda clusters, show: clusters.fitting.fit(call.tenant, call.actor, request, show), model_path)
+    return await run.clusters.fitting.fit(run.tenant, run.actor, request, run.show)
 
 
 @cluster_command.command()
 @_cutoff
 @_model_path
-@click.pass_obj
-def refit(call: _Invocation, cutoff: datetime | None, model_path: Path | None) -> None:
+@_prints_result
+async def refit(run: _Run, cutoff: datetime | None) -> object:
     """Make a new version with the active one's settings."""
-    call.run(lambda clusters, show: clusters.fitting.refit(call.tenant, call.actor, cutoff, show), model_path)
+    return await run.clusters.fitting.refit(run.tenant, run.actor, cutoff, run.show)
 
 
 @cluster_command.command()
@@ -167,28 +175,22 @@ def refit(call: _Invocation, cutoff: datetime | None, model_path: Path | None) -
 @_through
 @click.option("--limit", type=int, help="Stop after this many traces. The next run carries on.")
 @_model_path
-@click.pass_obj
-def assign(call: _Invocation, /, version: str | None, model_path: Path | None, **bounds: Any) -> None:
+@_prints_result
+async def assign(run: _Run, version: str | None, **bounds: Any) -> object:
     """Put new traces into the existing clusters."""
-    call.run(
-        lambda clusters, show: clusters.lifecycle.assign(
-            call.tenant, call.actor, version, **bounds, progress=show
-        ),
-        model_path,
-    )
+    return await run.clusters.lifecycle.assign(run.tenant, run.actor, version, **bounds, progress=run.show)
 
 
 @cluster_command.command()
 @_version
 @_model_path
-@click.pass_obj
-def validate(call: _Invocation, version: str | None, model_path: Path | None) -> None:
+@_prints_result
+async def validate(run: _Run, version: str | None) -> object:
     """Check that a version is fit to activate.
 
     It exits with 1 if a check fails.
     """
-    if not call.run(lambda clusters, _: clusters.lifecycle.validate(call.tenant, version), model_path).passed:
-        raise SystemExit(1)
+    return await run.clusters.lifecycle.validate(run.tenant, version)
 
 
 @click.option("--version", metavar="ID", required=True, help="The version to make active.")
@@ -200,52 +202,37 @@ def validate(call: _Invocation, version: str | None, model_path: Path | None) ->
 )
 @_through
 @_model_path
-@click.pass_context
-def _switch(
-    context: click.Context,
-    version: str,
-    expected_generation: int,
-    through: datetime | None,
-    model_path: Path | None,
-) -> None:
-    call: _Invocation = context.obj
-    switch: Any = context.info_name
-    call.run(
-        lambda clusters, show: clusters.lifecycle.switch(
-            call.tenant, call.actor, switch, version, expected_generation, through=through, progress=show
-        ),
-        model_path,
+@_prints_result
+async def _switch(run: _Run, version: str, expected_generation: int, through: datetime | None) -> object:
+    switch: Any = click.get_current_context().info_name
+    return await run.clusters.lifecycle.switch(
+        run.tenant, run.actor, switch, version, expected_generation, through=through, progress=run.show
     )
 
 
-_activate = cluster_command.command("activate", help="Put a version to use, after assigning and validating.")(
-    _switch
+_activate = click.command("activate", help="Put a version to use, after assigning and validating.")(_switch)
+_rollback = click.Command(
+    "rollback", callback=_switch, params=_activate.params, help="Return to a version that was active before."
 )
-cluster_command.add_command(
-    click.Command(
-        "rollback",
-        callback=_switch,
-        params=_activate.params,
-        help="Return to a version that was active before.",
-    )
-)
+cluster_command.add_command(_activate)
+cluster_command.add_command(_rollback)
 
 
 @cluster_command.command()
 @click.option("--expected-generation", type=int, required=True, help="The generation that `inspect` shows.")
-@click.pass_obj
-def deactivate(call: _Invocation, expected_generation: int) -> None:
+@_prints_result
+async def deactivate(run: _Run, expected_generation: int) -> object:
     """Leave no version active."""
-    call.run(lambda clusters, _: clusters.lifecycle.deactivate(call.tenant, call.actor, expected_generation))
+    return await run.clusters.lifecycle.deactivate(run.tenant, run.actor, expected_generation)
 
 
 @cluster_command.command()
 @click.option("--cluster-id", required=True, help="The cluster's ID, or its present name.")
 @click.option("--display-name", required=True, help="The new name.")
-@click.pass_obj
-def rename(call: _Invocation, cluster_id: str, display_name: str) -> None:
+@_prints_result
+async def rename(run: _Run, cluster_id: str, display_name: str) -> object:
     """Rename a cluster, in every version that has it."""
-    call.run(lambda clusters, _: clusters.lifecycle.rename(call.tenant, call.actor, cluster_id, display_name))
+    return await run.clusters.lifecycle.rename(run.tenant, run.actor, cluster_id, display_name)
 
 
 @cluster_command.command()
@@ -262,26 +249,19 @@ def rename(call: _Invocation, cluster_id: str, display_name: str) -> None:
 @click.option("--event-offset", default=0, help="How many past changes to skip.")
 @click.option("--trace-id", help="Show only this trace's assignment.")
 @_model_path
-@click.pass_obj
-def inspect(
-    call: _Invocation, /, version: str | None, trace_id: str | None, model_path: Path | None, **pages: int
-) -> None:
+@_prints_result
+async def inspect(run: _Run, version: str | None, trace_id: str | None, **pages: int) -> object:
     """Show the versions, their clusters and past changes."""
     from verdict.app.clusters.queries import Slice
 
     identities, assignments, events = (
         Slice(pages[f"{name}_limit"], pages[f"{name}_offset"]) for name in ("identity", "assignment", "event")
     )
-
-    async def job(clusters: "Clusters", show: Callable[[str], None]) -> dict[str, Any]:
-        overview = await clusters.queries.overview(call.tenant)
-        shown: dict[str, Any] = {"version": None, "identities": [], "assignments": []}
-        if (version_id := overview.default_version_id if version is None else version) is not None:
-            shown = asdict(await clusters.queries.report(call.tenant, version_id, identities.offset))
-            shown["identities"] = shown.pop("clusters")[identities.offset :][: identities.limit]
-            shown["assignments"] = await clusters.queries.memberships(
-                call.tenant, version_id, assignments, trace_id
-            )
-        return {**asdict(overview), **shown, "events": await clusters.queries.events(call.tenant, events)}
-
-    call.run(job, model_path)
+    queries = run.clusters.queries
+    overview = await queries.overview(run.tenant)
+    shown: dict[str, Any] = {"version": None, "identities": [], "assignments": []}
+    if (version_id := overview.default_version_id if version is None else version) is not None:
+        shown = asdict(await queries.report(run.tenant, version_id, identities.offset))
+        shown["identities"] = shown.pop("clusters")[identities.offset :][: identities.limit]
+        shown["assignments"] = await queries.memberships(run.tenant, version_id, assignments, trace_id)
+    return {**asdict(overview), **shown, "events": await queries.events(run.tenant, events)}
