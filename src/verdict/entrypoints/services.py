@@ -1,6 +1,7 @@
 """The one place where use cases are built over a store.
 
-Each is imported and built on first use, so that the SDK and the commands load only what they need.
+Each is imported and built on first use, so that the SDK and the commands load only what they need. Keep this
+module's own imports light: `verdict --help` loads it.
 """
 
 from __future__ import annotations
@@ -10,9 +11,6 @@ from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-from verdict.adapters.sql.urls import database_at
-from verdict.domain.ingest.records import Import
 
 if TYPE_CHECKING:
     from verdict.adapters.sql.access import SqlAccessRepository
@@ -61,6 +59,7 @@ if TYPE_CHECKING:
     from verdict.app.scores.scorers import Scorers
     from verdict.app.scores.scores import Scores
     from verdict.app.traces import Explore, Export
+    from verdict.domain.ingest.records import Import
     from verdict.domain.ports.embedder import Embedder
     from verdict.domain.ports.prices import Prices
     from verdict.domain.redaction import Redactor
@@ -82,6 +81,8 @@ class Options(NamedTuple):
 
 def open_store(url: str, **settings: Any) -> Services:
     """The services of the store at this URL. It connects on first use, with the `settings` of `database_at`."""
+    from verdict.adapters.sql.urls import database_at
+
     return Services(database_at(url, **settings), Options())
 
 
@@ -99,7 +100,13 @@ class Services:
 
     def at(self, url: str, *, create: bool = True) -> Services:
         """Another store with the same `Options`, so that the user's redaction rules hold there too."""
-        return Services(database_at(url, create=create), self._options)
+        return Services(open_store(url, create=create).database, self._options)
+
+    def importing(self, source: str) -> Services:
+        """The same store, with new records listed under a new import from this source."""
+        from verdict.domain.ingest.records import Import
+
+        return self.using(origin=Import.of(source))
 
     @cached_property
     def read_only(self) -> Services:
@@ -243,15 +250,13 @@ class Services:
         from verdict.adapters.importers.histories.files import LocalHistoryFiles
         from verdict.app.ingest.histories import ImportHistories
 
-        own = self.using(origin=Import.of("local"))
+        own = self.importing("local")
         return ImportHistories(LocalHistoryFiles(), own.ingest_repository, own.ingest, own.redactor)
 
     def legacy_copy(self) -> CopyLegacyStore:
         from verdict.app.ingest.legacy_store import CopyLegacyStore
 
-        return CopyLegacyStore(
-            self.using(origin=Import.of("legacy-store")).ingest, self.monitor_repository, self.redactor
-        )
+        return CopyLegacyStore(self.importing("legacy-store").ingest, self.monitor_repository, self.redactor)
 
     def collector(self, tenant_id: str) -> Collector:
         from verdict.adapters.spool.files import decode_lines

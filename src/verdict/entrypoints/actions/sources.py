@@ -23,7 +23,7 @@ from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
 from verdict.domain.ingest.histories.transcript import Source
-from verdict.domain.ingest.records import Import, ImportRow, ImportSummary
+from verdict.domain.ingest.records import ImportRow, ImportSummary
 from verdict.domain.ingest.spans.model import TelemetryItem
 from verdict.domain.jobs import Job, Pruned
 from verdict.domain.ports.traces import TraceRow
@@ -201,12 +201,10 @@ async def import_file(context: RequestContext, request: FileRequest, preview_id:
     items = _items(request, upload)
 
     async def work(show: Progress) -> ImportSummary:
-        origin = Import.of("file" if request.path else "upload")
+        telemetry = context.services.importing("file" if request.path else "upload").telemetry
         with _paths_hidden([request.path]):
-            return await context.services.using(origin=origin).telemetry.import_all(
-                items,
-                context.tenant_id,
-                on_progress=lambda so_far: show(so_far.progress),
+            return await telemetry.import_all(
+                items, context.tenant_id, on_progress=lambda now: show(now.progress)
             )
 
     return await context.start("import_file", "Import a file", work, approval.preview_id)

@@ -1,17 +1,13 @@
 """The `compare`, `releases` and `report` commands."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from verdict.entrypoints.cli import options
-from verdict.entrypoints.cli.output import print_json, progress, say
+from verdict.entrypoints.cli.output import exit_on_regression, print_json, progress, say
 from verdict.entrypoints.cli.running import store_command
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 
 @click.command("compare")
@@ -63,7 +59,7 @@ async def compare_command(
         if comparison.changes and not verbose:
             say("Add --verbose for examples.", dim=True)
     if fail_on_regression and (comparison.regressed or comparison.inconclusive):
-        raise SystemExit(1 if comparison.regressed else 3)
+        exit_on_regression("regression" if comparison.regressed else "inconclusive")
 
 
 @click.command("report")
@@ -163,5 +159,5 @@ async def releases_command(
         print_json({"releases": checks})
     else:
         print_releases(checks)
-    if fail_on_regression and (result := gate_result(checks, named=name is not None)) != "no_regression":
-        raise SystemExit(1 if result == "regression" else 3)
+    if fail_on_regression:
+        exit_on_regression(gate_result(checks, named=name is not None))

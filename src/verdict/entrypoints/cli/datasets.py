@@ -14,10 +14,10 @@ from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say, warn
 from verdict.entrypoints.cli.running import store_command, with_services
 from verdict.entrypoints.defaults import from_flags
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.replay.model import Dataset
-    from verdict.entrypoints.services import Services
 
 file_flags = options.together(
     click.option(
@@ -102,7 +102,6 @@ def add(
 @options.as_json
 async def list_command(services: Services, tenant_id: str, as_json: bool) -> None:
     """List the datasets."""
-
     datasets = await services.datasets.all(tenant_id)
     if as_json:
         print_json({"datasets": datasets})

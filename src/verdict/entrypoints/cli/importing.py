@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.values import count
 from verdict.entrypoints.cli.output import print_json, progress, warn
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.ingest.records import ImportRow, ImportSummary
     from verdict.domain.ingest.spans.model import TelemetryItem
-    from verdict.entrypoints.services import Services
 
 
 def print_counts(summary: ImportSummary, **more: object) -> None:
@@ -36,12 +36,10 @@ def report(summary: ImportSummary, **more: object) -> None:
 
 def describe(found: ImportRow) -> str:
     """Says what an import added that is still stored."""
+    if found.is_empty and found.undone_at:
+        return f"undone on {found.undone_at:%F %R} UTC"
     if found.is_empty:
-        return (
-            f"undone on {found.undone_at:%F %R} UTC"
-            if found.undone_at
-            else "added nothing that is still stored"
-        )
+        return "added nothing that is still stored"
     period = f" from {found.oldest:%F %R} to {found.newest:%F %R} UTC" if found.traces else ""
     numbers = {
         "call": found.traces,
@@ -67,10 +65,10 @@ async def run_telemetry_import(
     """Imports `items` and reports the outcome. `stop` unblocks `items` when the import ends."""
     from asyncio import CancelledError
 
-    from verdict.domain.ingest.records import Import, ImportSummary
+    from verdict.domain.ingest.records import ImportSummary
 
     await services.open()
-    telemetry, latest = services.using(origin=Import.of(source)).telemetry, ImportSummary()
+    telemetry, latest = services.importing(source).telemetry, ImportSummary()
 
     def note(so_far: ImportSummary) -> None:
         nonlocal latest

@@ -16,13 +16,12 @@ from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import describe, report, run_telemetry_import
 from verdict.entrypoints.cli.output import confirm, print_json, progress, say, warn
 from verdict.entrypoints.cli.receivers import receive_otlp_command
-from verdict.entrypoints.cli.running import store_command, with_services
+from verdict.entrypoints.cli.running import store_command
 from verdict.entrypoints.cli.vendors import API_COMMANDS
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.app.ingest.histories import RootPreview
-    from verdict.domain.ports.prices import Prices
-    from verdict.entrypoints.services import Services
 
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -120,20 +119,17 @@ async def file_command(
 @options.source_scope
 @options.prices
 @options.redaction_rules
-@options.storage
-@options.tenant_id
+@store_command(create=True)
 @options.as_json
-def local_command(
+async def local_command(
+    services: Services,
+    tenant_id: str,
     claude_root: Path | None,
     codex_root: Path | None,
     preview: bool,
     no_capture_content: bool,
     reread: bool,
     source_scope: str,
-    prices: Prices | None,
-    redaction_rules: Path | None,
-    storage: str,
-    tenant_id: str,
     as_json: bool,
 ) -> None:
     """Import Claude Code and Codex histories as agent runs.
@@ -142,7 +138,7 @@ def local_command(
     read.
     """
     from verdict.adapters.importers.histories.files import LocalHistoryFiles
-    from verdict.app.ingest.histories import HistoryImport, ScanOptions, preview_roots
+    from verdict.app.ingest.histories import ScanOptions, preview_roots
     from verdict.domain.ingest.histories.transcript import Source
 
     roots = {Source.CLAUDE_CODE: claude_root, Source.CODEX: codex_root}
@@ -155,18 +151,14 @@ def local_command(
         else:
             _print_preview(found)
         return
-    scan = ScanOptions(not no_capture_content, source_scope, reread)
-
-    async def job(services: Services) -> HistoryImport:
-        with progress("Importing") as show:
-            return await services.history_import().run(
-                tenant_id,
-                roots,
-                scan,
-                lambda now: show(f"{now.threads_read:,} conversations read, {now.threads_left:,} to go"),
-            )
-
-    result = with_services(storage, job, create=True, redaction_rules=redaction_rules, prices=prices)
+    await services.open()
+    with progress("Importing") as show:
+        result = await services.history_import().run(
+            tenant_id,
+            roots,
+            ScanOptions(not no_capture_content, source_scope, reread),
+            lambda now: show(f"{now.threads_read:,} conversations read, {now.threads_left:,} to go"),
+        )
     report(result.summary, files=result.files, files_read=result.files_read)
 
 
@@ -198,9 +190,8 @@ async def agent_file_command(services: Services, tenant_id: str | None, path: Pa
     files are left as they are, and importing them again adds nothing.
     """
     from verdict.adapters.spool.directory import SpoolImport
-    from verdict.domain.ingest.records import Import
 
-    items, ingest = SpoolImport(path), services.using(origin=Import.of("agent-file")).ingest
+    items, ingest = SpoolImport(path), services.importing("agent-file").ingest
     await services.open()
     with progress("Importing") as show:
         summary = await ingest.import_all(items, tenant_id, lambda so_far: show(so_far.progress))
@@ -241,7 +232,6 @@ async def list_command(services: Services, tenant_id: str, limit: int, as_json: 
 
     Each line has the import's ID, and what it added that is still stored.
     """
-
     found = await services.retention.imports(tenant_id, limit + 1)
     if as_json:
         print_json({"imports": found[:limit], "has_more": len(found) > limit})

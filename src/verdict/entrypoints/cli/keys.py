@@ -1,9 +1,5 @@
 """The `key` and `audit` commands."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
 from verdict.domain.access import ROLES, AuditEvent, Role
@@ -11,9 +7,7 @@ from verdict.domain.paging import MAX_PAGE_SIZE
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say
 from verdict.entrypoints.cli.running import store_command
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 
 @click.group("key")

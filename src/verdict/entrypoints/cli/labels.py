@@ -15,12 +15,12 @@ from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import report
 from verdict.entrypoints.cli.output import print_json, printable, say, warn
 from verdict.entrypoints.cli.pipeline import judge_flags, judge_settings, limit_flags, unit_flag
-from verdict.entrypoints.cli.running import store_command, with_services
+from verdict.entrypoints.cli.running import store_command
 from verdict.entrypoints.defaults import from_flags
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.scores.calibration import Calibration
-    from verdict.entrypoints.services import Services
 
 
 # The most that a spreadsheet's cell holds.
@@ -75,12 +75,8 @@ async def queue(
     )
     sheet = io.StringIO()
     writer = csv.writer(sheet)
-    writer.writerow(
-        map(
-            spreadsheet_text,
-            ("trace_id", "context", "query", "response", *drawn.dimensions, "note", "evaluator_fingerprint"),
-        )
-    )
+    columns = "trace_id", "context", "query", "response", *drawn.dimensions, "note", "evaluator_fingerprint"
+    writer.writerow(map(spreadsheet_text, columns))
     for item in drawn.items:
         texts = item.trace_id, item.case.context or "", item.case.query, item.case.response
         cells = [spreadsheet_text(printable(text.replace("\r\n", "\n")))[:_CELL_CHARACTERS] for text in texts]
@@ -136,15 +132,14 @@ async def import_(
 @unit_flag
 @judge_flags
 @limit_flags
-@options.storage
-@options.tenant_id
+@store_command()
 @options.as_json
-def calibrate_command(
+async def calibrate_command(
+    services: Services,
+    tenant_id: str,
     evaluator: str | None,
     where: str,
     examples: Path | None,
-    storage: str,
-    tenant_id: str,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -155,19 +150,14 @@ def calibrate_command(
     from verdict.entrypoints.cli.views.scores import print_calibration
 
     if examples or flags["provider"]:
-        calibration = _on_examples(examples, flags)
+        calibration = await _on_examples(services, examples, flags)
     else:
-        calibration = with_services(
-            storage, lambda services: services.judge_results.calibration(tenant_id, evaluator, where)
-        )
+        calibration = await services.judge_results.calibration(tenant_id, evaluator, where)
     (print_json if as_json else print_calibration)(calibration)
 
 
-def _on_examples(path: Path | None, flags: dict[str, Any]) -> Calibration:
-    import asyncio
-
+async def _on_examples(services: Services, path: Path | None, flags: dict[str, Any]) -> Calibration:
     from verdict.adapters.judges.files import load_sentinel_set
-    from verdict.adapters.toml_files import load_redactor
     from verdict.app.scores.calling import Caller, estimate
     from verdict.app.scores.pipeline import calibration_from, example_cases
     from verdict.domain.scores.planning import RunLimits
@@ -182,12 +172,12 @@ def _on_examples(path: Path | None, flags: dict[str, Any]) -> Calibration:
     cases = example_cases(judge, examples)
     say(describe_estimate(estimate(judge, prices, [(cases, len(cases))])), err=True)
     caller = Caller(judge, prices, from_flags(RunLimits, flags))
-    results = asyncio.run(caller.call_in_order(cases))
+    results = await caller.call_in_order(cases)
     problems = [each.problem for each in results if each]
     if problems and all(problems):
-        raise VerdictError(load_redactor().text(f"Every judge call failed. The last: {problems[-1]}"))
+        raise VerdictError(services.redactor.text(f"Every judge call failed. The last: {problems[-1]}"))
     if caller.stop:
-        warn(load_redactor().text(f"Stopped early. {caller.stop.reason}"))
+        warn(services.redactor.text(f"Stopped early. {caller.stop.reason}"))
     return calibration_from(judge, examples, results)
 
 

@@ -16,10 +16,11 @@ from verdict.domain.values import utc_now
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say
 from verdict.entrypoints.cli.running import store_command
+from verdict.entrypoints.defaults import from_flags
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.drift.policy import MonitorSettings
-    from verdict.entrypoints.services import Services
 
 
 _name = click.option("--name", default="default", show_default=True, help="The monitor.")
@@ -130,7 +131,7 @@ def _settings(fields: dict[str, Any]) -> MonitorSettings:
     names = (name.strip() for names in fields["evaluator_dimensions"] for name in names.split(","))
     fields["evaluator_dimensions"] = tuple(dict.fromkeys(filter(None, names)))
     fields["window_mode"] = fields["window_mode"] or ("explicit" if fields["reference_end"] else "count")
-    return MonitorSettings(**{name: value for name, value in fields.items() if value is not None})
+    return from_flags(MonitorSettings, fields)
 
 
 @monitor_command.command()
@@ -212,8 +213,8 @@ async def activate(
     """Watch what is stored from now on, under a previewed policy."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
-    expected = expected_active_policy_id
-    show_monitor(await services.monitors.policies.activate(tenant_id, policy_id, expected), as_json)
+    monitor = await services.monitors.policies.activate(tenant_id, policy_id, expected_active_policy_id)
+    show_monitor(monitor, as_json)
 
 
 @monitor_command.command()
@@ -248,9 +249,7 @@ async def status(services: Services, tenant_id: str, name: str | None, verbose: 
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
     show_monitor(
-        await services.monitors.reads.status(tenant_id, name, with_differences=True),
-        as_json,
-        verbose,
+        await services.monitors.reads.status(tenant_id, name, with_differences=True), as_json, verbose
     )
 
 
@@ -337,12 +336,10 @@ async def mute(
     incident = await services.monitors.policies.mute(tenant_id, incident_id, ends)
     if as_json:
         print_json(incident)
+    elif incident.muted_until:
+        say(f"Muted until {wording.moment(incident.muted_until)}.")
     else:
-        say(
-            f"Muted until {wording.moment(incident.muted_until)}."
-            if incident.muted_until
-            else "It is not muted."
-        )
+        say("It is not muted.")
 
 
 @monitor_command.command()

@@ -11,9 +11,9 @@ from verdict.domain.values import LOCAL_TENANT, RULES_VARIABLE, checked_id, pars
 from verdict.entrypoints.defaults import DEFAULT_STORAGE, STORAGE_VARIABLE, TENANT_VARIABLE
 
 F = TypeVar("F", bound=Callable[..., Any])
+Flag = Callable[[Callable[..., None]], Callable[..., None]]
 
 TIME: dict[str, Any] = {"type": parse_time, "metavar": "TIME"}
-PORT = click.IntRange(0, 65535)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 

@@ -14,6 +14,7 @@ import msgspec
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LOG_SECONDS = 5
+_EXIT_CODES = {"regression": 1, "inconclusive": 3}
 
 
 def printable(text: str) -> str:
@@ -31,6 +32,12 @@ def warn(text: str) -> None:
 
 def print_json(value: Any) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def exit_on_regression(result: str) -> None:
+    """What --fail-on-regression does with a result."""
+    if result in _EXIT_CODES:
+        raise SystemExit(_EXIT_CODES[result])
 
 
 @contextmanager

@@ -17,10 +17,10 @@ from verdict.entrypoints.cli.options import EXISTING_FILE, together
 from verdict.entrypoints.cli.output import print_json, progress
 from verdict.entrypoints.cli.running import store_command, with_services
 from verdict.entrypoints.defaults import from_flags
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.scores.planning import JudgeSettings, PipelineConfig
-    from verdict.entrypoints.services import Services
 
 
 judge_flags = together(

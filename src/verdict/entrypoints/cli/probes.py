@@ -1,9 +1,7 @@
 """The `probe` command."""
 
-from __future__ import annotations
-
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -14,9 +12,7 @@ from verdict.entrypoints.cli.output import confirm, print_json, say
 from verdict.entrypoints.cli.replay import evaluator_flag, limit_flags
 from verdict.entrypoints.cli.running import store_command
 from verdict.entrypoints.defaults import from_flags
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 
 @click.group("probe")

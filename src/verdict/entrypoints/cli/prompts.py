@@ -1,18 +1,12 @@
 """The `prompts` commands."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 from click.core import ParameterSource
 
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say
 from verdict.entrypoints.cli.running import store_command, with_services
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 
 @click.group("prompts", invoke_without_command=True)

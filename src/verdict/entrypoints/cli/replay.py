@@ -16,16 +16,15 @@ from verdict.domain.scores.model import HOSTED_PROVIDERS, JUDGE_PROVIDERS
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.datasets import file_flags
 from verdict.entrypoints.cli.options import EXISTING_FILE, together
-from verdict.entrypoints.cli.output import confirm, print_json, progress, say
+from verdict.entrypoints.cli.output import confirm, exit_on_regression, print_json, progress, say
 from verdict.entrypoints.cli.running import with_services
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.app.replay.planning import ReplayPlan
     from verdict.domain.replay.model import Replay
-    from verdict.entrypoints.services import Services
 
 _NEW_FILE = click.Path(dir_okay=False, path_type=Path)
-_EXIT_CODES = {"no_regression": 0, "regression": 1, "inconclusive": 3}
 
 _candidate = together(
     click.option("--model", help="The candidate's model. [default: the original's]"),
@@ -122,7 +121,7 @@ limit_flags = together(
 
 @contextmanager
 def _reporting(flags: dict[str, Any]) -> Iterator[Callable[[Replay], None]]:
-    """Yields what writes the reports. Until there is a result they tell of a failure, so none is ever stale."""
+    """Yields a function that writes the reports. Until then they report a failure, so CI never reads an old one."""
     from verdict.adapters.toml_files import load_redactor
     from verdict.domain.replay.model import Replay
     from verdict.domain.scores.planning import RunStatus
@@ -249,5 +248,5 @@ def replay_command(
                 dim=True,
             )
     require_success(replay)
-    if fail_on_regression and _EXIT_CODES[replay.result]:
-        raise SystemExit(_EXIT_CODES[replay.result])
+    if fail_on_regression:
+        exit_on_regression(replay.result)

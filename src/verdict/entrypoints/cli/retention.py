@@ -1,11 +1,8 @@
 """The `prune` and `delete` commands."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING
 
 import click
 
@@ -22,9 +19,7 @@ from verdict.domain.values import count, utc_now
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import confirm, print_json, progress, say, warn
 from verdict.entrypoints.cli.running import store_command
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 _ADVICE = {
     Scrub.STORE_BUSY: "Deleted text may remain in the store's files, which were in use or short of disk space. "
@@ -108,7 +103,6 @@ async def prune_command(
 
 
 def _cutoff(older_than: str | None, before: datetime | None) -> datetime:
-
     if older_than and not before:
         return utc_now() - parse_age(older_than)
     if older_than or not before:

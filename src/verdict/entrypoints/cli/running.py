@@ -1,19 +1,15 @@
 """Running a use case against a store, from a synchronous command.
 
-`verdict --help` loads this module, so asyncio and the store are imported on first use.
+`verdict --help` loads this module, so asyncio is imported on first use.
 """
-
-from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from verdict.entrypoints.cli import options
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services, open_store
 
 T = TypeVar("T")
 Command = Callable[..., None]
@@ -35,8 +31,6 @@ def with_services(
     `redaction_rules`, `prices` and a `model_path`.
     """
     import asyncio
-
-    from verdict.entrypoints.services import open_store
 
     def wake() -> None:
         # A Ctrl-C that arrives just as the loop goes to sleep is only seen when it next wakes.

@@ -14,11 +14,11 @@ from verdict.domain.values import LOCAL_TENANT, count, utc_now
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say, warn
 from verdict.entrypoints.cli.running import store_command
+from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.jobs import StepResult
     from verdict.domain.scores.planning import PipelineConfig
-    from verdict.entrypoints.services import Services
 
 _SAVED = "Saved. It takes effect while `verdict serve` or `verdict service` is running."
 
@@ -106,7 +106,6 @@ async def remove_judge(services: Services, tenant_id: str, name: str) -> None:
 
     NAME is its rubric, its model, or another part of its name.
     """
-
     await services.scheduling.remove_judge(tenant_id, name)
 
 
@@ -159,7 +158,7 @@ def log_changes(*, name_tenants: bool) -> Callable[[str, str, StepResult], None]
         if said.get((tenant_id, name)) != result.summary:
             step = f"{tenant_id} {name}" if name_tenants and tenant_id != LOCAL_TENANT else name
             say(f"{utc_now():%Y-%m-%d %H:%M:%S} {step} {result.status}: {result.summary}", err=True)
-        # The store's next outage is news again.
+        # Any result shows that the store is back, so its next outage is logged again.
         said.pop((tenant_id, "store"), None)
         said[tenant_id, name] = result.summary
 

@@ -1,17 +1,11 @@
 """The `score` commands."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import click
 
 from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, say
 from verdict.entrypoints.cli.running import store_command
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 
 @click.group("score")

@@ -14,19 +14,18 @@ from click.core import ParameterSource
 from verdict.domain.errors import InputError
 from verdict.domain.values import LOCAL_TENANT, is_loopback
 from verdict.entrypoints.cli import options
+from verdict.entrypoints.cli.options import Flag
 from verdict.entrypoints.cli.output import print_json, progress, say, warn
 from verdict.entrypoints.cli.running import store_command, with_services
 from verdict.entrypoints.cli.schedule import log_changes, poll_seconds
 from verdict.entrypoints.defaults import DEFAULT_STORAGE, DEMO_STORAGE, STORAGE_VARIABLE
+from verdict.entrypoints.services import Services, open_store
 
 if TYPE_CHECKING:
     from verdict.entrypoints.server import Server
-    from verdict.entrypoints.services import Services
     from verdict.entrypoints.web.settings import DashboardSettings
 
-PAGE_ADDRESSES = "\nDashboard: {url}/dashboard\nGraphQL:   {url}/graphql"
-# Senders give up on a request after ten seconds, and should hear that the store is busy before then.
-SENDERS_WAIT_SECONDS = 4
+_PAGE_ADDRESSES = "\nDashboard: {url}/dashboard\nGraphQL:   {url}/graphql"
 
 max_in_flight = click.option(
     "--max-in-flight",
@@ -50,25 +49,22 @@ workers = click.option(
     show_default="one a core, up to 3",
     help="How many processes decode and redact large OTLP requests. With 0, the server does it itself.",
 )
-_port = click.option(
-    "--port",
-    type=options.PORT,
-    default=8000,
-    show_default=True,
-    help="The dashboard's port. 0 takes a free one.",
-)
+
+
+def host_flag(advice: str) -> Flag:
+    help = f"The address to listen on. {advice}"
+    return click.option("--host", default="127.0.0.1", show_default=True, help=help)
+
+
+def port_flag(default: int = 8000, help: str = "The dashboard's port. 0 takes a free one.") -> Flag:
+    return click.option(
+        "--port", type=click.IntRange(0, 65535), default=default, show_default=True, help=help
+    )
 
 
 @click.command("serve")
-@click.option(
-    "--host",
-    default="127.0.0.1",
-    show_default=True,
-    help="The address to listen on. Any but a loopback address needs a key: see `verdict key create`.",
-)
-@click.option(
-    "--port", type=options.PORT, default=8000, show_default=True, help="The port. 0 takes a free one."
-)
+@host_flag("Any but a loopback address needs a key: see `verdict key create`.")
+@port_flag(help="The port. 0 takes a free one.")
 @poll_seconds
 @max_in_flight
 @max_request_bytes
@@ -97,14 +93,14 @@ def serve_command(
     from verdict.entrypoints.receivers.intake import Intake
     from verdict.entrypoints.server import Server
 
-    settings = page_settings(storage, tenant_id, host)
+    settings = _page_settings(storage, tenant_id, host)
     # A receipt lets the sender delete the only other copy of a record.
     services = server_services(storage, redaction_rules, prices, durable=True)
     schedule = partial(
         services.scheduler(warn).keep_all_running, poll_seconds, log_changes(name_tenants=True)
     )
     server = Server(settings, services, intake=Intake(services, **limits), metrics=True, schedule=schedule)
-    said = PAGE_ADDRESSES + "\nEndpoint:  {url} (OTLP at /v1/traces)\nMetrics:   {url}/metrics"
+    said = _PAGE_ADDRESSES + "\nEndpoint:  {url} (OTLP at /v1/traces)\nMetrics:   {url}/metrics"
     run_server(server, host, port, said + _access(storage, settings))
 
 
@@ -116,7 +112,7 @@ def _access(storage: str, settings: DashboardSettings) -> str:
     return "\nAccess:    Anyone on this machine, until the store has a key"
 
 
-def page_settings(storage: str, tenant_id: str, host: str) -> DashboardSettings:
+def _page_settings(storage: str, tenant_id: str, host: str) -> DashboardSettings:
     from verdict.entrypoints.web.settings import DashboardSettings
 
     local = is_loopback(host)
@@ -150,7 +146,6 @@ def server_services(
 ) -> Services:
     """Stops the command now if the rules or the store are unusable, instead of failing each request."""
     from verdict.adapters.toml_files import load_redactor
-    from verdict.entrypoints.services import open_store
 
     redactor = load_redactor(redaction_rules)
     with_services(storage, lambda services: services.open(), create=True)
@@ -174,51 +169,37 @@ def run_server(server: Server, host: str, port: int, said: str, *, open_browser:
 def _serve_dashboard(storage: str, tenant_id: str, host: str, port: int, *, open_browser: bool) -> None:
     from verdict.entrypoints.server import Server
 
-    settings = page_settings(storage, tenant_id, host)
+    settings = _page_settings(storage, tenant_id, host)
     services = server_services(storage)
-    said = PAGE_ADDRESSES + _access(storage, settings)
+    said = _PAGE_ADDRESSES + _access(storage, settings)
     run_server(Server(settings, services), host, port, said, open_browser=open_browser)
 
 
 @click.command("dashboard")
-@click.option(
-    "--host",
-    default="127.0.0.1",
-    show_default=True,
-    help="The address to listen on. Any but a loopback address needs a key in the store, or VERDICT_USER, "
-    "VERDICT_PASS and VERDICT_ALLOWED_HOSTS.",
+@host_flag(
+    "Any but a loopback address needs a key in the store, or VERDICT_USER, VERDICT_PASS and VERDICT_ALLOWED_HOSTS."
 )
-@_port
+@port_flag()
 @click.option("--open/--no-open", "open_browser", help="Open the dashboard in a browser.")
 @options.storage
 @click.option("--db", metavar="PATH", help="A SQLite file, in place of --storage. Also VERDICT_DB.")
 @options.tenant_id
-@click.pass_context
-def dashboard_command(
-    context: click.Context,
-    host: str,
-    port: int,
-    open_browser: bool,
-    storage: str,
-    db: str | None,
-    tenant_id: str,
-) -> None:
+def dashboard_command(storage: str, db: str | None, **flags: Any) -> None:
     """Browse your calls, alerts and scores in a browser.
 
     It serves the dashboard and the GraphQL API until you stop it.
     """
-
-    source = context.get_parameter_source("storage")
+    source = click.get_current_context().get_parameter_source("storage")
     if db and source == ParameterSource.COMMANDLINE:
         raise click.UsageError("Give --storage or --db, not both")
     if source == ParameterSource.DEFAULT:
         storage = os.environ.get("VERDICT_DB") or storage
-    _serve_dashboard(db or storage, tenant_id, host, port, open_browser=open_browser)
+    _serve_dashboard(db or storage, **flags)
 
 
 @click.command("demo")
 @click.option("--serve/--no-serve", default=True, help="Serve the dashboard afterwards.")
-@_port
+@port_flag()
 # Not VERDICT_STORAGE, which names the store for real traffic.
 @click.option(
     "--storage",

@@ -1,11 +1,8 @@
 """The commands that work on a whole store: `export`, `backup`, `migrate-store` and `recompute`."""
 
-from __future__ import annotations
-
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -15,9 +12,7 @@ from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.output import print_json, progress, say
 from verdict.entrypoints.cli.running import store_command
 from verdict.entrypoints.defaults import TENANT_VARIABLE
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 
 @click.command("recompute")

@@ -1,8 +1,6 @@
 """The commands that import from other tools' APIs."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,9 +9,7 @@ from verdict.entrypoints.cli import options
 from verdict.entrypoints.cli.importing import run_telemetry_import
 from verdict.entrypoints.cli.output import warn
 from verdict.entrypoints.cli.running import store_command
-
-if TYPE_CHECKING:
-    from verdict.entrypoints.services import Services
+from verdict.entrypoints.services import Services
 
 
 def _api_command(

@@ -10,7 +10,8 @@ from verdict.domain.values import count
 from verdict.entrypoints.cli.output import say, warn
 from verdict.entrypoints.cli.views.prompts import print_edits
 
-_COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
+GRADE_COLOURS = {"worse": "red", "changed": "yellow", "better": "green"}
+RESULT_COLOURS = {"regression": "red", "inconclusive": "yellow", "no_regression": "green"}
 
 
 def print_comparison(comparison: Comparison, verbose: bool = False) -> None:
@@ -31,7 +32,7 @@ def print_comparison(comparison: Comparison, verbose: bool = False) -> None:
 
 
 def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
-    """A sentence and its evidence for each. Changes with the same causes stand together, above them."""
+    """A sentence and its evidence for each change. Causes that several share are printed once, below them."""
     by_causes = defaultdict(list)
     for cell in cells:
         assert cell.explanation
@@ -41,7 +42,7 @@ def print_changes(cells: Sequence[Cell], verbose: bool) -> None:
         say()
         for cell, change in changes:
             word = wording.grade(cell)
-            say(f"{word.upper():<9}", fg=_COLOURS[word], bold=True, nl=False)
+            say(f"{word.upper():<9}", fg=GRADE_COLOURS[word], bold=True, nl=False)
             say(change)
             say(f"{'':<9}{wording.counts(cell)}", dim=True)
             if verbose:

@@ -91,7 +91,7 @@ def print_acceptance(acceptance: Acceptance | None, *, done: bool) -> None:
 
 
 def _print_incident(incident: Incident, verbose: bool) -> None:
-    """Each metric of its story, and then what they have in common."""
+    """Each metric that moved, and then the causes that they share."""
     say()
     label = incident.severity.upper()
     causes: list[str] = []

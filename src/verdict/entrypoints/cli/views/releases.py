@@ -6,16 +6,16 @@ from verdict.domain.drift import wording
 from verdict.domain.drift.releases import ReleaseCheck
 from verdict.domain.values import count
 from verdict.entrypoints.cli.output import say
-from verdict.entrypoints.cli.views.comparison import print_differences
+from verdict.entrypoints.cli.views.comparison import RESULT_COLOURS, print_differences
 from verdict.entrypoints.cli.views.prompts import print_edits
 
-_COLOURS = {"regression": "red", "inconclusive": "yellow", "no_regression": "green"}
 _INDENT = " " * 15
 
 
 def print_releases(checks: Sequence[ReleaseCheck]) -> None:
     for check in (each for each in checks if each.replaced):
-        say(f"{check.result.replace('_', ' ').upper():<15}", fg=_COLOURS[check.result], bold=True, nl=False)
+        word = check.result.replace("_", " ").upper()
+        say(f"{word:<15}", fg=RESULT_COLOURS[check.result], bold=True, nl=False)
         say(_title(check), bold=True)
         for line in (*check.findings, *filter(None, [check.needed])):
             say(_INDENT + line)

@@ -79,7 +79,6 @@ def print_scores(scores: list[ScoreSummary], indent: str = "  ") -> None:
 
 
 def _summary(usage: Usage) -> str:
-
     tokens = "tokens unknown" if usage.total_tokens is None else count(usage.total_tokens, "token")
     cost = "cost unknown" if usage.cost_usd is None else amount(usage.cost_usd, "usd")
     if 0 < usage.cost_known_calls < usage.calls:
