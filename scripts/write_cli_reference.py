@@ -45,7 +45,7 @@ def _commands(context: click.Context) -> Iterator[click.Context]:
         for name in context.command.list_commands(context):
             command = context.command.get_command(context, name)
             if command and not command.hidden:
-                yield from _commands(click.Context(command, parent=context, info_name=name))
+                yield from _commands(click.Context(command, context, name, **command.context_settings))
 
 
 def _section(context: click.Context, shared: list[str]) -> Iterator[str]:
