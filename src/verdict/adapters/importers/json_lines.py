@@ -13,6 +13,7 @@ from verdict.domain.ingest.records import Skip
 
 MAX_LINE_BYTES = 16 * 2**20
 ENCODING_REMEDY = "save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16"
+UNFINISHED = "unfinished_line"
 _LINE_FEED = ("\n", ord("\n"))
 
 # Stands for bytes that do not decode, so that they cost their row and not the file.
@@ -44,7 +45,7 @@ def json_objects(
 ) -> Iterator[tuple[str, dict[str, Any]] | Skip]:
     """Each object with its location. A broken line costs only itself.
 
-    In a `growing` file, a broken last line without a newline is still being written, and is no fault.
+    In a `growing` file, a broken last line without a newline is still being written. Its reason is UNFINISHED.
     """
     for number, line in enumerate(lines_of(stream, limit), 1):
         location = f"line {number}"
@@ -53,6 +54,7 @@ def json_objects(
         elif (line.removeprefix(codecs.BOM_UTF8) if isinstance(line, bytes) else line).strip():
             item = json_object(location, line)
             if growing and isinstance(item, Skip) and line[-1] not in _LINE_FEED:
+                yield Skip(location, UNFINISHED)
                 return
             yield item
 

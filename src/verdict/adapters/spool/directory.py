@@ -11,8 +11,8 @@ from typing import IO, BinaryIO
 import msgspec
 from msgspec.structs import replace
 
+from verdict.adapters.importers.json_lines import UNFINISHED
 from verdict.adapters.spool import files
-from verdict.adapters.spool.files import decode_lines, list_spool_files, open_spool_file
 from verdict.domain.ingest.records import ImportItem, Note, Skip
 from verdict.domain.ingest.spool import (
     MAX_BATCH_LINES,
@@ -108,9 +108,8 @@ class SpoolDirectory:
             draft.replace(self._state_path)
 
     def _rename(self, spool_file: SpoolFile, state: SpoolFileState) -> Path:
-        return files.path_of(self._directory, spool_file).rename(
-            files.path_of(self._directory, spool_file, state)
-        )
+        renamed = files.path_of(self._directory, spool_file, state)
+        return files.path_of(self._directory, spool_file).rename(renamed)
 
 
 class SpoolImport:
@@ -128,20 +127,17 @@ class SpoolImport:
             with self._path.open("rb") as file:
                 yield from self._read(self._path.name, file)
             return
-        spool_files = list_spool_files(self._path)
+        spool_files = files.list_spool_files(self._path)
         if not spool_files:
             yield Note(f"{self._path} holds no spool files: their names start with verdict-agent-")
         for spool_file in spool_files:
-            with (
-                suppress(FileNotFoundError),
-                open_spool_file(self._path, spool_file) as file,
-            ):  # shipped meanwhile
+            # It may have been shipped meanwhile.
+            with suppress(FileNotFoundError), files.open_spool_file(self._path, spool_file) as file:
                 yield from self._read(f"{spool_file.name}.{spool_file.state}", file)
 
     def _read(self, name: str, file: IO[bytes]) -> Iterator[ImportItem]:
-        lines = _UpToTornLine(file)
-        for item in decode_lines(lines):  # type: ignore[arg-type]
-            if isinstance(item, Skip) and lines.is_torn:
+        for item in files.decode_lines(file, growing=True):
+            if isinstance(item, Skip) and item.reason == UNFINISHED:
                 self.incomplete += 1
                 yield Note(f"{name} ends in half a line, which was left out")
             else:
@@ -156,18 +152,3 @@ def _lines(file: BinaryIO) -> Iterator[bytes]:
 def _oversized(file: BinaryIO, first_piece: bytes) -> SpoolChunk | None:
     has_end = any(piece.endswith(b"\n") for piece in itertools.chain([first_piece], _lines(file)))
     return SpoolChunk(file.tell(), None) if has_end else None
-
-
-class _UpToTornLine:
-    """Ends at a line without a newline, since its other half may be written at any moment."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self.is_torn = False
-
-    def readline(self, limit: int) -> bytes:
-        if self.is_torn:
-            return b""
-        line = self._file.readline(limit)
-        self.is_torn = 0 < len(line) < limit and not line.endswith(b"\n")
-        return line

@@ -49,7 +49,7 @@ def list_spool_files(directory: Path) -> list[SpoolFile]:
                     state = SpoolFileState(parts[3])
                     try:
                         facts = entry.stat()
-                    except FileNotFoundError:
+                    except FileNotFoundError:  # sealed meanwhile
                         state = SpoolFileState.SEALED
                         facts = Path(entry.path).with_suffix(f".{state}").stat()
                     modified_at = datetime.fromtimestamp(facts.st_mtime, UTC)
@@ -130,9 +130,9 @@ def encode_line(prepared: Prepared) -> bytes:
     return line
 
 
-def decode_lines(stream: IO[bytes]) -> Iterator[Entry | Skip]:
-    """One item for each line that is not blank."""
-    for item in json_objects(stream, MAX_RECORD_BYTES):
+def decode_lines(stream: IO[bytes], *, growing: bool = False) -> Iterator[Entry | Skip]:
+    """One item for each line that is not blank. `growing` is as for `json_objects`."""
+    for item in json_objects(stream, MAX_RECORD_BYTES, growing=growing):
         yield item if isinstance(item, Skip) else _entry(*item)
 
 

@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
+from verdict.adapters.importers.json_lines import UNFINISHED
 from verdict.adapters.spool import files
-from verdict.adapters.spool.files import decode_lines
 from verdict.adapters.spool.writer import SpoolWriter
 from verdict.domain.errors import InputError, StoreUnavailableError
 from verdict.domain.ingest.records import CheckedTrace, Entry, Prepared, Record
@@ -123,11 +123,8 @@ class Overflow:
 
 def _read(file: BinaryIO) -> tuple[list[Prepared], bool]:
     """The records, and whether every line gave one. Half a last line was never acknowledged, and is left out."""
-    is_torn = files.torn_bytes(file) > 0
-    file.seek(0)
-    items = list(decode_lines(file))
-    if is_torn and items and not isinstance(items[-1], Entry):
-        items.pop()
+    lines = files.decode_lines(file, growing=True)
+    items = [item for item in lines if isinstance(item, Entry) or item.reason != UNFINISHED]
     entries = [item for item in items if isinstance(item, Entry)]
     return [_unpacked(record) for entry in entries for record in entry.records], len(entries) == len(items)
 

@@ -14,7 +14,7 @@ import zstandard
 
 from verdict.adapters.importers.histories.claude_code import AGENT_PREFIX, ClaudeCodeReader
 from verdict.adapters.importers.histories.codex import CodexReader
-from verdict.adapters.importers.json_lines import json_objects
+from verdict.adapters.importers.json_lines import UNFINISHED, json_objects
 from verdict.adapters.values import Json
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.histories.threads import Listing, Thread, ThreadReading, TranscriptFile
@@ -152,10 +152,10 @@ def _regular_file(path: Path, on_error: _OnError) -> TranscriptFile | None:
 def _records(path: Path, skips: list[Skip]) -> Iterator[Json]:
     with _open(path) as stream:
         for item in json_objects(stream, MAX_LINE_BYTES, growing=True):
-            if isinstance(item, Skip):
-                skips.append(Skip(f"{path}, {item.location}", "malformed_line", item.detail))
-            else:
+            if not isinstance(item, Skip):
                 yield item[1]
+            elif item.reason != UNFINISHED:
+                skips.append(Skip(f"{path}, {item.location}", "malformed_line", item.detail))
 
 
 def _open(path: Path) -> IO[bytes]:
