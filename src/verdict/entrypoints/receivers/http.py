@@ -125,9 +125,9 @@ async def read_body(request: AnyRequest, limit: int) -> bytes:
         raise RefusalError(
             408, f"The body was broken off, or took more than {_UPLOAD_SECONDS} seconds"
         ) from None
-    return (
-        bytes(body) if encoding == "identity" else await asyncio.to_thread(_inflated, body, encoding, limit)
-    )
+    if encoding == "identity":
+        return bytes(body)
+    return await asyncio.to_thread(_inflated, body, encoding, limit)
 
 
 def _inflated(body: bytearray, encoding: str, limit: int) -> bytes:

@@ -29,7 +29,7 @@ from verdict.entrypoints.receivers.http import (
     read_body,
     target_tenant,
 )
-from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, MAX_REQUEST_BYTES, otlp_routes
+from verdict.entrypoints.receivers.otlp import MAX_IN_FLIGHT, MAX_REQUEST_BYTES, otlp_router
 from verdict.entrypoints.receivers.otlp_ingest import OtlpIngest
 from verdict.entrypoints.services import Services
 
@@ -37,7 +37,7 @@ MAX_SCORES_BYTES = 16 * 2**20
 
 
 class Intake:
-    """OTLP, scores and, with `batches`, spooled records. It keeps no state but counts, so any server can answer."""
+    """Receives OTLP, scores and, with `batches`, spooled records. It holds only counts, so any server can answer."""
 
     def __init__(
         self,
@@ -54,23 +54,15 @@ class Intake:
         self.otlp_total = ImportSummary()
         self.services = services
         self._batches = batches
-        self._max_request_bytes = max_request_bytes
-        self._otlp = OtlpIngest(services, source_scope, workers)
+        self.max_request_bytes = max_request_bytes
+        self.otlp = OtlpIngest(services, source_scope, workers)
 
     def routes(self) -> list[Router]:
-        otlp = otlp_routes(self._receive, self.in_flight, self.counters, self._max_request_bytes)
         batches = [_receive_batch, _receipt, _key_owner] if self._batches else []
-        return [Router("", route_handlers=[otlp, _receive_scores, *batches], opt={NEEDS: "ingest"})]
+        return [Router("", route_handlers=[otlp_router(), _receive_scores, *batches], opt={NEEDS: "ingest"})]
 
     async def close(self) -> None:
-        await self._otlp.close()
-
-    async def _receive(
-        self, tenant_id: str | None, body: bytes, is_protobuf: bool, is_logs: bool
-    ) -> ImportSummary:
-        summary = await self._otlp.receive(tenant_id, body, is_protobuf, is_logs)
-        self.otlp_total.add(summary)
-        return summary
+        await self.otlp.close()
 
 
 @post("/v1/scores", request_max_body_size=None)
