@@ -25,13 +25,8 @@ class BedrockHooks:
             case ("Converse" | "ConverseStream" as operation, dict(request)):
                 is_stream = operation == "ConverseStream"
                 if call := Call.begin(self._host, Converse, is_stream):
-                    call.ask(
-                        {
-                            **request,
-                            **mapping(request.get("inferenceConfig")),
-                            "model": request.get("modelId"),
-                        }
-                    )
+                    settings = mapping(request.get("inferenceConfig"))
+                    call.ask({**request, **settings, "model": request.get("modelId")})
                     is_whole = partial(_follow, call) if is_stream else None
                     return call.around(lambda: send(*args, **kwargs), is_whole)
         return send(*args, **kwargs)

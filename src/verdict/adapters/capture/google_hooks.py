@@ -74,9 +74,8 @@ class GoogleHooks:
     async def _astream(self, send: Any, models: object, args: Any, kwargs: Any) -> Any:
         if not (call := self._begin_stream(kwargs)):
             return await send(*args, **kwargs)
-        return StreamObserver(call).aevents(
-            await call.aaround(lambda: send(*args, **kwargs), lambda events: False)
-        )
+        events = await call.aaround(lambda: send(*args, **kwargs), is_whole=lambda events: False)
+        return StreamObserver(call).aevents(events)
 
     def _begin_stream(self, kwargs: Any) -> Call | None:
         if (public := _READING.get()) is None:

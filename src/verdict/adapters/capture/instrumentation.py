@@ -26,12 +26,8 @@ class Hooks(Protocol):
 
 # For each provider: its package, the module that is wrapped, and the hooks.
 _SDKS: dict[str, tuple[str, str, Callable[[Host], Hooks]]] = {
-    "anthropic": (
-        "anthropic",
-        "_base_client",
-        lambda host: StainlessHooks(host, anthropic.translator_for),
-    ),
-    "openai": ("openai", "_base_client", lambda host: StainlessHooks(host, openai.translator_for)),
+    "anthropic": ("anthropic", "_base_client", partial(StainlessHooks, anthropic.translator_for)),
+    "openai": ("openai", "_base_client", partial(StainlessHooks, openai.translator_for)),
     "google": ("google.genai", "models", GoogleHooks),
     "bedrock": ("botocore", "client", BedrockHooks),
     "litellm": ("litellm", "main", LiteLLMHooks),

@@ -24,17 +24,15 @@ from verdict.adapters.providers.openai import fetched_response
 from verdict.adapters.providers.translator import Translator
 from verdict.adapters.values import with_iterators_read
 
-Route = Callable[[str, str], type[Translator] | None]
-
 _FOLLOWING = "follow a provider's reply"
 
 
 class StainlessHooks:
     """The wrappers for the OpenAI or the Anthropic SDK."""
 
-    def __init__(self, host: Host, route: Route) -> None:
+    def __init__(self, translator_for: Callable[[str, str], type[Translator] | None], host: Host) -> None:
         self._host = host
-        self._route = route
+        self._translator_for = translator_for
         self._background = BackgroundResponses(host)
 
     def wrappers(self) -> dict[str, Callable[..., Any]]:
@@ -67,17 +65,15 @@ class StainlessHooks:
         if has_iterators:
             # Unguarded, because an error in the caller's generator is the caller's to see.
             fields = (*call.reply.content_fields, "tools")
-            read = {
-                name: with_iterators_read(given)
-                for name, given in options.json_data.items()
-                if name in fields
+            given = options.json_data.items()
+            options.json_data = {
+                name: with_iterators_read(each) if name in fields else each for name, each in given
             }
-            options.json_data = {**options.json_data, **read}
             call.ask(_body(options))
         return call
 
     def _call_for(self, method: str, url: str, is_stream: bool) -> Call | None:
-        if not (translator := self._route(method, url)):
+        if not (translator := self._translator_for(method, url)):
             response_id = fetched_response(method, url)
             return self._background.fetch(response_id, is_stream) if response_id else None
         if call := Call.begin(self._host, translator, is_stream):

@@ -81,7 +81,7 @@ def dataset_calls(items: Iterable[TelemetryItem], name: str) -> list[Trace]:
 
 
 def _is_plain_export(file: InputFile) -> bool:
-    """An export that has gained a key, such as the expected answer, is read as a table, which keeps it."""
+    """Whether it is an export as written. One with an added key, such as an expected answer, is read as a table."""
     rows = (
         each[1] if isinstance(each, tuple) and isinstance(each[1], dict) else {}
         for each in file.json_values()

@@ -63,7 +63,7 @@ class Messages(Translator):
                 self._tool(position, piece=get(delta, "partial_json"))
 
     def _count(self, usage: Any) -> None:
-        """A stream's counts are cumulative, and null where nothing is new."""
+        """Takes the usage. A stream's counts are cumulative, and null where nothing is new."""
         self._counts |= {name: each for name, each in mapping(usage).items() if each is not None}
         # Compaction is billed, but reported only here.
         compactions = [

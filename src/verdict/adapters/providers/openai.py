@@ -161,10 +161,8 @@ class Responses(Translator):
         if status not in _UNFINISHED:
             self.finish_reason = text(get(get(body, "incomplete_details"), "reason")) or status
         self.in_background = self.in_background or get(body, "background") is True
-        self.created_at, self.completed_at = (
-            moment(get(body, "created_at")),
-            moment(get(body, "completed_at")),
-        )
+        self.created_at = moment(get(body, "created_at"))
+        self.completed_at = moment(get(body, "completed_at"))
         # The closing event repeats all that was streamed, and more if the stream began midway.
         if output := listed(get(body, "output")):
             self.texts, self.tools = [], {}
@@ -200,10 +198,8 @@ class Responses(Translator):
                 self._say(get(part, "text"))
                 self._refuse(get(part, "refusal"))
         elif kind.endswith(("_call", "_request")):
-            name, call_id = (
-                get(item, "name") or kind.removesuffix("_call"),
-                get(item, "call_id") or get(item, "id"),
-            )
+            name = get(item, "name") or kind.removesuffix("_call")
+            call_id = get(item, "call_id") or get(item, "id")
             tool = self._tool(position, name, call_id, get(item, "arguments") or get(item, "input"))
             tool.arguments = get(item, "action")
 

@@ -77,7 +77,7 @@ def _taken(given: dict[str, Any], holder: str, key: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    """Google and LiteLLM take Python functions as tools, and Pydantic classes as formats."""
+    """A copy as plain values. Google and LiteLLM take functions as tools, and Pydantic classes as formats."""
     if isinstance(value, list | tuple):
         return [_plain(each) if callable(each) else snapshot(each) for each in value]
     if isinstance(value, type) and hasattr(value, "model_json_schema"):

@@ -172,7 +172,7 @@ def text_size(span: SpanRecord) -> int:
 
 
 def _count(entry: Entry, written: list[tuple[Prepared, Outcome]], summary: ImportSummary) -> None:
-    """A score that is refused costs only itself, so the rest of its entry counts too."""
+    """Counts an entry as stored or skipped. A refused score is a skip of its own, and the rest still counts."""
     kept = set()
     for record, outcome in written:
         if (why := refusal(outcome, record)) is None:

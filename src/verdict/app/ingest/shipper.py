@@ -185,7 +185,7 @@ def spool_status(spool: Spool) -> SpoolStatus:
 
 
 def unsent(spool: Spool, files: list[SpoolFile]) -> list[SpoolFile]:
-    """Those of the files, as long as they were when listed, that still have a line without a receipt."""
+    """The files that still have a line without a receipt. Lines that came after they were listed do not count."""
     cursors = spool.load_state().cursors
     left = {each.name: each for each in spool.spool_files() if each.state is not SpoolFileState.REJECTED}
     return [

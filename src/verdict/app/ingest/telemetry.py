@@ -195,7 +195,7 @@ def _groups(batches: Iterable[SpanBatch], size: Callable[[], int]) -> Iterator[l
 async def _gather(
     tx: SpanTransaction, spans: Sequence[SanitizedSpan], pending: Sequence[PendingContent]
 ) -> tuple[SpanTree, list[SanitizedSpan]]:
-    """A tree of the new spans and every stored span that they may affect, and those new ones that are not outdated."""
+    """Builds a tree of the new spans and the stored ones that they affect. Also returns the new ones not outdated."""
     tree = SpanTree()
     named = {span for each in spans for span in (each.node.span, each.node.parent, each.node.head)}
     tree.recall(await tx.nodes([span for span in named | {each.span for each in pending} if span]))

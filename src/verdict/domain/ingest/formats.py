@@ -51,7 +51,7 @@ class VendorQuery(Struct, frozen=True, kw_only=True):
 
     @property
     def scores_end(self) -> datetime:
-        """Until when a score may have been given to one of these calls, as far as an import looks."""
+        """The end of the window for scores, which may come days after their calls."""
         return self.end + min(_LATE_SCORES, datetime.max.replace(tzinfo=self.end.tzinfo) - self.end)
 
     def reading(self, scope: str, account: str) -> str:

@@ -154,13 +154,12 @@ class Sanitizer:
     def _tags(self, tags: dict[str, str]) -> dict[str, str]:
         if len(tags) > _MAX_TAGS:
             raise InputError(f"A trace may have at most {_MAX_TAGS} tags")
-        kept = {
-            _cut(key, _MAX_LABEL_BYTES): _cut(
-                value if isinstance(value, str) else _json(value), _MAX_TAG_BYTES
-            )
+        texts = {
+            key: value if isinstance(value, str) else msgspec.json.encode(value).decode()
             for key, value in self._mapping(tags).items()
             if value is not None
         }
+        kept = {_cut(key, _MAX_LABEL_BYTES): _cut(text, _MAX_TAG_BYTES) for key, text in texts.items()}
         if AGENT_RUN_TAG in kept:
             kept[AGENT_RUN_TAG] = checked_id(AGENT_RUN_TAG, tags[AGENT_RUN_TAG])
         return kept
@@ -240,7 +239,7 @@ class Sanitizer:
         return redacted if isinstance(redacted, dict) else {"verdict.omitted": redacted}
 
     def _as_structure(self, text: str) -> str:
-        """JSON is redacted as a structure too, which shows its media, its named pairs and its escaped letters."""
+        """Redacts a JSON text as a structure, which finds its media, its named pairs and its escaped secrets."""
         if not text.startswith(("{", "[")):
             return text
         try:
@@ -311,7 +310,3 @@ def _bounded(value: Any) -> Any:
 
 def _cut(text: str, limit: int) -> str:
     return text if len(text) * 4 <= limit else text.encode()[:limit].decode(errors="ignore")
-
-
-def _json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()

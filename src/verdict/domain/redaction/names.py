@@ -37,7 +37,7 @@ _NOT_A_PASSWORD = re.compile(
 _SAMPLE = 64
 
 _OTHER_SCRIPTS = "пароль токен 密码 密碼 口令 密钥 パスワード 비밀번호 şifre hasło lösenord"
-# Every ending above contains one of these. They are what is searched for in running text.
+# Every one of _ENDINGS contains one of these. They are what is searched for in running text.
 _ANCHORS = """
     pass pw secret token key auth cookie cred phrase code pin otp cvv cvc psk _pat salt bearer sessid jsession
     kennwort wachtwoord contrase senha

@@ -105,7 +105,7 @@ _PREFIXED_TOKEN = re.compile(
 
 _EDGE = r"(?:(?<![A-Za-z\d])|(?<=%[02-3][\dA-F]))"  # also after a URL's %20 or %3D
 
-Check = Callable[[re.Match[str]], bool]
+MatchCheck = Callable[[re.Match[str]], bool]
 
 _ARGUMENT = (
     r"""(?:\\{0,7}["'])?"""
@@ -155,23 +155,23 @@ class Shape(NamedTuple):
 
     kind: Kind
     pattern: re.Pattern[str]
-    check: Check | None
+    check: MatchCheck | None
     needs: str
 
 
 Sites = dict[Site, tuple[Shape, ...]]
 
 
-def shape(kind: Kind, pattern: str, check: Check | None = None, needs: str = "") -> Shape:
+def shape(kind: Kind, pattern: str, check: MatchCheck | None = None, needs: str = "") -> Shape:
     return Shape(kind, re.compile(pattern, re.ASCII), check, needs)
 
 
-def number(kind: Kind, pattern: str, check: Check | None = None, needs: str = "") -> Shape:
+def number(kind: Kind, pattern: str, check: MatchCheck | None = None, needs: str = "") -> Shape:
     """A number that is no part of a name, a decimal, or a longer run of groups."""
     return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check, needs)
 
 
-def secret(pattern: str, check: Check = is_literal) -> Shape:
+def secret(pattern: str, check: MatchCheck = is_literal) -> Shape:
     return shape(Kind.SECRET, pattern, check)
 
 

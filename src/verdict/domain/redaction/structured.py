@@ -3,11 +3,14 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from verdict.domain.redaction.assignments import MAX_ARGUMENTS, is_command, secrets_among
 from verdict.domain.redaction.names import Holds, Names, is_secret_value
 from verdict.domain.redaction.policy import BOUNDED, INVALID, NON_FINITE, OVERSIZE, REDACTED
+
+if TYPE_CHECKING:
+    from verdict.domain.redaction.redactor import Redactor
 
 _DATA_URL = re.compile(r"data:([\w.+-]{1,40})/[\w.+;=-]{1,200};base64,[\w+/=\s%-]*+", re.ASCII)
 _BASE64 = re.compile(r"[\w+/=\r\n-]{16,}+", re.ASCII)
@@ -49,20 +52,15 @@ _NOTHING = Holds.NOTHING
 _Slot = tuple[Any, int | str]  # a place in the copy
 
 
-class Redacts(Protocol):
-    """The part of `Redactor` that a traversal needs."""
-
-    def text(self, text: str, limit: int | None = ...) -> str: ...
-    def secret(self, text: str) -> str: ...
-
-
 class Walk:
     """Makes one redacted copy of a value, within limits on depth and size.
 
     With `say_why`, a part that is left out is replaced by the reason.
     """
 
-    def __init__(self, redactor: Redacts, names: Names, *, drop_media: bool, say_why: bool = False) -> None:
+    def __init__(
+        self, redactor: "Redactor", names: Names, *, drop_media: bool, say_why: bool = False
+    ) -> None:
         self._bounded, self._invalid = (BOUNDED, INVALID) if say_why else (REDACTED, REDACTED)
         self._redactor = redactor
         self._names = names

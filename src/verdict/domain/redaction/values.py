@@ -166,11 +166,8 @@ def read_value(found: NamedValue, names: Names) -> list[TextRange]:
         return lines or _on_next_line(found, names)
     if found.is_firm and _CONTAINER.match(text, start):
         return list(_read_container(found, names)) or list(_read_expression(found))
-    if (
-        found.holds is Holds.PASSWORD
-        and (words := _UNSPACED_WORDS.match(text, start))
-        and not words[0].isascii()
-    ):
+    words = _UNSPACED_WORDS.match(text, start) if found.holds is Holds.PASSWORD else None
+    if words and not words[0].isascii():
         return _in_unspaced_words(found, words)
     return _cookies(found, start, len(text)) or _bare(found)
 
@@ -198,11 +195,8 @@ def _is_balanced_call(value: str, after: str) -> bool:
     head = re.split(r"[(\[<]", value, maxsplit=1)[0]
     if looks_random(head):
         return False
-    return (
-        bool(re.search(r"[(\[]$|[)\]>]", value))
-        or after.startswith((",", '"', "'", "\\", " "))
-        or "." in head
-    )
+    is_closed = bool(re.search(r"[(\[]$|[)\]>]", value))
+    return is_closed or after.startswith((",", '"', "'", "\\", " ")) or "." in head
 
 
 def _is_variable(value: str, lead: str, name: str, gap: str, after: str) -> bool:
@@ -400,7 +394,7 @@ def _end_of_phrase(found: NamedValue, word: re.Match[str]) -> int | None:
 
 
 def _without_punctuation(value: str, lead: str) -> str:
-    """Leave a sentence its full stop, and brackets that were opened earlier their closers."""
+    """The value without a sentence's full stop, or the closers of brackets that opened before it."""
     if "(" in lead and (argument := re.match(r"[A-Za-z_.]+(?=\)[.,)])", value)):
         return argument[0]
     value = value.rstrip(".,;:\\")

@@ -234,9 +234,8 @@ class Outbox(Generic[R]):
 
     def _let_go(self) -> None:
         if self._delivery.spooled and not self.worker.is_current_thread:
-            with suppress(
-                VerdictError, RuntimeError, TimeoutError
-            ):  # the spool file is closed with the process
+            # Otherwise the spool's file is closed with the process.
+            with suppress(VerdictError, RuntimeError, TimeoutError):
                 self.worker.start(lambda _: self._delivery.let_go()).result(WAIT_SECONDS)
 
     def _wait_for_queue(self, deadline: float, is_in_vain: Callable[[], bool]) -> bool:

@@ -22,6 +22,7 @@ from verdict.entrypoints.defaults import DEFAULT_STORAGE, ENDPOINT_VARIABLE
 from verdict.entrypoints.sdk import process
 from verdict.entrypoints.sdk.agents.blocks import AGENT, BlockScope
 from verdict.entrypoints.sdk.client import VerdictClient
+from verdict.entrypoints.sdk.contexts import MAX_TAGS
 from verdict.entrypoints.sdk.metrics import log
 from verdict.entrypoints.sdk.outbox import Buffering
 from verdict.entrypoints.sdk.recorder import (
@@ -39,8 +40,6 @@ from verdict.entrypoints.services import Services
 
 if TYPE_CHECKING:
     from verdict.domain.redaction import RedactionRules
-
-_MAX_OWN_TAGS = 64
 
 
 class RecordedCall(Struct, frozen=True):
@@ -82,9 +81,8 @@ class CaptureHost:
             return None
         settings, user = recorder.settings, USER.get()
         request_id, step, span_id = current_place()
-        labels = {
-            tag: label for tag, label in ((WORKLOAD_TAG, WORKLOAD.get()), (INTENT_TAG, INTENT.get())) if label
-        }
+        labels = {WORKLOAD_TAG: WORKLOAD.get(), INTENT_TAG: INTENT.get()}
+        tags = {**settings.tags, **(TAGS.get() or {}), **(agent._stream.tags if agent else {})}
         blank = Trace(
             trace_id=trace_id,
             tenant_id=settings.tenant_id,
@@ -95,7 +93,7 @@ class CaptureHost:
             parent_span_id=span_id,
             request_id=request_id,
             step=step,
-            tags={**settings.tags, **(TAGS.get() or {}), **(agent._stream.tags if agent else {}), **labels},
+            tags=tags | {tag: label for tag, label in labels.items() if label},
         )
         return RecordedCall(blank, recorder, agent)
 
@@ -133,17 +131,17 @@ def init(
     sample_rate: float = 1.0,
     instrumentors: Iterable[str] | None = None,
 ) -> VerdictClient:
-    """Captures this process's calls to OpenAI, Anthropic and Google from now on. Bad values raise ValueError."""
+    """Captures this process's calls to LLM providers from now on. Bad values raise ValueError."""
     with _changing:
         if first := get_client():
             log.warning(
                 "verdict.init() was called again, and changed nothing. Call verdict.shutdown() first."
             )
             return first
+        if tenant_id is None:
+            tenant_id = default_tenant() or LOCAL_TENANT
         settings = CaptureSettings(
-            tenant_id=(default_tenant() or LOCAL_TENANT)
-            if tenant_id is None
-            else checked_id("tenant_id", tenant_id),
+            tenant_id=checked_id("tenant_id", tenant_id),
             service_name=checked_id("service_name", service_name),
             environment=checked_id("environment", environment),
             capture_content=_flag("capture_content", capture_content),
@@ -267,8 +265,8 @@ def _share(name: str, value: object) -> float:
 
 
 def _tags(tags: Mapping[str, str] | None, release: str | None) -> dict[str, str]:
-    if not isinstance(tags, Mapping | None) or len(tags or ()) > _MAX_OWN_TAGS:
-        raise InputError(f"tags must be a mapping of at most {_MAX_OWN_TAGS} names to text")
+    if not isinstance(tags, Mapping | None) or len(tags or ()) > MAX_TAGS:
+        raise InputError(f"tags must be a mapping of at most {MAX_TAGS} names to text")
     kept = {
         checked_id("A tag's name", name): checked_id(f"The tag {name}", text)
         for name, text in (tags or {}).items()

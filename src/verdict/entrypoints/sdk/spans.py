@@ -19,7 +19,8 @@ from verdict.entrypoints.sdk.recorder import Recorder, describe, get_recorder
 
 _INNERMOST: "ContextVar[Span | None]" = ContextVar("verdict.span", default=None)
 
-F = TypeVar("F", bound=Callable[..., Any])
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
 
 
 class Span:
@@ -148,9 +149,6 @@ def current_span() -> Span | None:
     return _INNERMOST.get()
 
 
-Function = Callable[..., Any]
-
-
 @overload
 def trace(name: F, /) -> F: ...
 @overload
@@ -162,7 +160,13 @@ def trace(name: Any = None, **attributes: Any) -> Any:
 
     def decorate(function: Function) -> Function:
         label = name or f"{function.__module__}.{function.__qualname__}"
-        wrap = next((wrap for is_kind, wrap in _KINDS if is_kind(function)), _plain)
+        wrap = _plain
+        if inspect.iscoroutinefunction(function):
+            wrap = _coroutine
+        elif inspect.isgeneratorfunction(function):
+            wrap = _generator
+        elif inspect.isasyncgenfunction(function):
+            wrap = _async_generator
         return functools.wraps(function)(wrap(function, lambda: Span(label, dict(attributes))))
 
     return decorate
@@ -206,7 +210,7 @@ def _coroutine(function: Function, new_span: Callable[[], Span]) -> Function:
     return call
 
 
-class _Turns:
+class _GeneratorContext:
     """Keeps a generator's spans and context until it ends, but current only while it runs and its consumer does not."""
 
     def __init__(self) -> None:
@@ -220,7 +224,7 @@ class _Turns:
 
 def _generator(function: Function, new_span: Callable[[], Span]) -> Function:
     def call(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        steps, turns = function(*args, **kwargs), _Turns()
+        steps, context = function(*args, **kwargs), _GeneratorContext()
         resume, given = steps.send, None
         try:
             with new_span():
@@ -229,21 +233,21 @@ def _generator(function: Function, new_span: Callable[[], Span]) -> Function:
                         item = resume(given)
                     except StopIteration as end:
                         return end.value
-                    turns.swap()
+                    context.swap()
                     try:
                         resume, given = steps.send, (yield item)
                     except BaseException as error:
                         resume, given = steps.throw, error
-                    turns.swap()
+                    context.swap()
         finally:
-            turns.swap()
+            context.swap()
 
     return call
 
 
 def _async_generator(function: Function, new_span: Callable[[], Span]) -> Function:
     async def call(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        steps, turns = function(*args, **kwargs), _Turns()
+        steps, context = function(*args, **kwargs), _GeneratorContext()
         resume, given = steps.asend, None
         try:
             async with new_span():
@@ -252,20 +256,13 @@ def _async_generator(function: Function, new_span: Callable[[], Span]) -> Functi
                         item = await resume(given)
                     except StopAsyncIteration:
                         return
-                    turns.swap()
+                    context.swap()
                     try:
                         resume, given = steps.asend, (yield item)
                     except BaseException as error:
                         resume, given = steps.athrow, error
-                    turns.swap()
+                    context.swap()
         finally:
-            turns.swap()
+            context.swap()
 
     return call
-
-
-_KINDS: tuple[tuple[Callable[[Function], bool], Callable[[Function, Callable[[], Span]], Function]], ...] = (
-    (inspect.iscoroutinefunction, _coroutine),
-    (inspect.isgeneratorfunction, _generator),
-    (inspect.isasyncgenfunction, _async_generator),
-)

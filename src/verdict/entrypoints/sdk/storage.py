@@ -45,8 +45,7 @@ def default_tenant() -> str | None:
 class Storage:
     """Synchronous reads and writes of one store.
 
-    It is safe to share between threads and across a fork. A read sees all that this object accepted before
-    it.
+    It is safe to share between threads and across a fork. A read sees every earlier write of this object.
     """
 
     def __init__(self, outbox: Outbox[Services], rules: RecordRules) -> None:
@@ -190,11 +189,8 @@ class Storage:
         self, *, evaluator_fingerprint: str | None = None, limit: int = 100, tenant_id: str | None = None
     ) -> "list[EvaluatorHealthRecord]":
         """Sentinel results, newest first."""
-        return self._run(
-            lambda services: services.score_repository.health(
-                self._tenant(tenant_id), evaluator_fingerprint, _limit(limit)
-            )
-        )
+        asked = self._tenant(tenant_id), evaluator_fingerprint, _limit(limit)
+        return self._run(lambda services: services.score_repository.health(*asked))
 
     def list_drift_signals(self, *, limit: int = 100) -> list[DriftSignal]:
         """Results of older releases, which belong to no tenant. Newest first."""

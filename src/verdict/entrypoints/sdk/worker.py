@@ -73,9 +73,7 @@ class Worker(Generic[R]):
         return threading.get_native_id() == self._thread_id
 
     def call(self, callback: Callable[[], object]) -> None:
-        """Schedules a callback on the thread, without waiting or raising. It sees none of the caller's
-        context variables.
-        """
+        """Schedules a callback on the thread, in an empty context, without waiting or raising."""
         with suppress(StoreUnavailableError, RuntimeError):  # stopped, or the interpreter is exiting
             self._running_loop().call_soon_threadsafe(callback, context=contextvars.Context())
 

@@ -26,7 +26,7 @@ def translate(record: Fields, location: str) -> Iterator[TelemetryItem]:
 
 
 def _trace(record: Fields) -> Fields:
-    """A row of `search_traces()` has the whole trace in one column."""
+    """The trace itself, which a row of `search_traces()` has in one column."""
     return mapping(record.get("trace")) or record
 
 

@@ -141,13 +141,10 @@ class ThreadRecords:
     def _turn(self, turn: TranscriptTurn, sequence: int) -> AgentTurn:
         calls = [step for step in turn.steps if isinstance(step, Response | CountedCall)]
         usage = TurnUsage.total(call.usage for call in calls)
-        basis = (
-            UNCERTAIN
-            if self._transcript.uncertain
-            else COMPLETE
-            if all(map(_is_complete, calls))
-            else PARTIAL
-        )
+        basis = COMPLETE if all(map(_is_complete, calls)) else PARTIAL
+        if self._transcript.uncertain:
+            basis = UNCERTAIN
+        total = (usage.input_tokens or 0) + (usage.output_tokens or 0)
         last = max(step.ended_at if isinstance(step, Response) else step.at for step in turn.steps)
         return AgentTurn(
             turn_id=self._turn_id(turn.opener),
@@ -160,9 +157,7 @@ class ThreadRecords:
             final_response_redacted=self._text(turn.answer),
             request_state=self._state(bool(turn.prompts)),
             response_state=self._state(bool(turn.answer)),
-            total_tokens=(usage.input_tokens or 0) + (usage.output_tokens or 0)
-            if calls and basis == COMPLETE
-            else None,
+            total_tokens=total if calls and basis == COMPLETE else None,
             token_usage_basis=basis if usage != TurnUsage() else None,
             **asdict(usage),
         )

@@ -13,7 +13,7 @@ _NEARNESS = timedelta(minutes=1)
 # A span is compared with this many later ones, so that a burst costs no more than linear time.
 _NEIGHBOURS = 200
 
-Pair = tuple[SpanNode, SpanNode]
+SpanPair = tuple[SpanNode, SpanNode]
 
 
 def find_calls(tree: SpanTree) -> list[list[SpanNode]]:
@@ -21,7 +21,7 @@ def find_calls(tree: SpanTree) -> list[list[SpanNode]]:
     nested = _nested_calls(tree)
     _mark_wrappers(nested)
     spans = tree.of_kind(SpanKind.CALL)
-    calls = _Calls(spans)
+    calls = _SpanGroups(spans)
     for same in _grouped(spans, lambda node: node.trace_id):
         for other in same[1:]:
             calls.join(same[0], other)
@@ -49,7 +49,9 @@ def slots_of_lookalikes(node: SpanNode) -> Iterator[int]:
     return (_slot(node, shift, identified) for shift in (-1, 0, 1) for identified in kinds)
 
 
-class _Calls:
+class _SpanGroups:
+    """Spans in groups, each of which is one call. Every span starts alone."""
+
     def __init__(self, spans: Iterable[SpanNode]) -> None:
         self._members = {node.span: [node] for node in spans}
 
@@ -73,7 +75,7 @@ def _slot(node: SpanNode, shift: int, identified: bool) -> int:
     return (node.likeness or 0) + 2 * period + identified
 
 
-def _nested_calls(tree: SpanTree) -> list[Pair]:
+def _nested_calls(tree: SpanTree) -> list[SpanPair]:
     """Each call with the nearest one above it, at any depth."""
     return [
         (outer, inner)
@@ -89,7 +91,7 @@ def _is_lookup(outer: SpanNode, inner: SpanNode) -> bool:
     return bool(is_embedding and (outer.answered or outer.output_tokens)) and outer.likeness != inner.likeness
 
 
-def _mark_wrappers(nested: list[Pair]) -> None:
+def _mark_wrappers(nested: list[SpanPair]) -> None:
     requests = defaultdict(set)
     outers = {inner.span: outer for outer, inner in nested}
     for outer, inner in nested:
@@ -109,7 +111,7 @@ def _is_same_request(outer: SpanNode, inner: SpanNode) -> bool:
     return inner.parent == outer.span or any(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
-def _stream_halves(spans: list[SpanNode]) -> list[Pair]:
+def _stream_halves(spans: list[SpanNode]) -> list[SpanPair]:
     pairs = [
         (first, second) if first.half is Half.REQUEST else (second, first)
         for first, second in _neighbours(spans, lambda node: node.stream, REACH)
@@ -120,7 +122,7 @@ def _stream_halves(spans: list[SpanNode]) -> list[Pair]:
     return sorted(in_order, key=lambda pair: abs(pair[1].started_at - pair[0].last_seen_at))
 
 
-def _lookalikes(spans: list[SpanNode]) -> list[Pair]:
+def _lookalikes(spans: list[SpanNode]) -> list[SpanPair]:
     """Pairs of spans from different producers that share no ID, but agree on times, model and tokens."""
     if len({node.producer for node in spans}) < 2:
         return []
@@ -144,7 +146,7 @@ def _lookalikes(spans: list[SpanNode]) -> list[Pair]:
 
 def _neighbours(
     spans: list[SpanNode], key: Callable[[SpanNode], Hashable], within: timedelta
-) -> Iterator[Pair]:
+) -> Iterator[SpanPair]:
     """Pairs with the same key. The first starts earlier, or at the same time and lasts longer."""
     for same in _grouped(spans, key):
         same.sort(key=lambda node: (node.started_at, -_length(node), node.span))

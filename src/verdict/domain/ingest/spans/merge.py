@@ -184,7 +184,7 @@ class SpanMerger:
         self.changes.traces.append(CheckedTrace(trace, checks, replaces=trace_id in stored))
         for node in members:
             node.trace_id = trace_id
-        if (agent := _agent_of(members)) is not None:
+        if (agent := _first(node.agent for node in members)) is not None:
             self._events[run_id_of(agent)].append(runs.call_event(trace))
             if trace.session_id:
                 self._sessions.setdefault(run_id_of(agent), trace.session_id)
@@ -198,10 +198,9 @@ class SpanMerger:
             versions += incoming
             if node.trace_id:
                 trace = stored[node.trace_id]
-                lent = node.trace_id in self._wrapped
-                (earlier if incoming else versions).append(
-                    _without_wrapper(trace, members) if lent else trace
-                )
+                if node.trace_id in self._wrapped:
+                    trace = _without_wrapper(trace, members)
+                (earlier if incoming else versions).append(trace)
         return versions + earlier
 
     def _deliver_pending(self) -> None:
@@ -221,17 +220,15 @@ class SpanMerger:
         return [node for node in self._tree.of_kind(SpanKind.AGENT) if node.span in self._touched]
 
     def _run_ids(self) -> set[str]:
-        return {run_id_of(node.span) for node in self._agents()} | {
-            *self._events,
-            *self.changes.dropped_events,
-        }
+        agents = {run_id_of(node.span) for node in self._agents()}
+        return agents | self._events.keys() | self.changes.dropped_events.keys()
 
 
 def _with_span_context(trace: Trace, trace_id: str, members: Sequence[SpanNode]) -> Trace:
     """The trace with the times of its spans, and what their ancestors handed down."""
     started_at = min(node.started_at for node in members)
     ended_at = max((node.ended_at for node in members if node.ended_at), default=None)
-    agent = _agent_of(members)
+    agent = _first(node.agent for node in members)
     learned = {
         RELEASE_TAG: _first(node.release_tag for node in members),
         AGENT_RUN_TAG: None if agent is None else run_id_of(agent),
@@ -274,11 +271,6 @@ def _placed(record: SpanRecord, node: SpanNode) -> SpanRecord:
         session_id=node.session_id or record.session_id,
         user_id_hash=node.user_id_hash,
     )
-
-
-def _agent_of(members: Iterable[SpanNode]) -> int | None:
-    agent: int | None = _first(node.agent for node in members)
-    return agent
 
 
 def _without_wrapper(trace: Trace, members: Sequence[SpanNode]) -> Trace:

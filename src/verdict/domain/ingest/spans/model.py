@@ -206,6 +206,8 @@ def span_id_of(span: int) -> str:
 
 
 CALL_KINDS = (SpanKind.CALL, SpanKind.WRAPPER)
+# A span that comes again stays what its relatives showed it to be.
+_RECLASSED = ((SpanKind.STEP, SpanKind.AGENT), (SpanKind.CALL, SpanKind.WRAPPER))
 _PLACE = ("holder", "step")
 _CONVERSATION = ("session_id", "user_id_hash", "release_tag")
 _LEARNED = (*_CONVERSATION, *_PLACE, "agent", "root", "logged", "trace_id")
@@ -237,10 +239,7 @@ class SpanTree:
                 return False
             _fill(node, old, _LEARNED)
             _add_tags(node, old)
-            if (node.kind, old.kind) in (
-                (SpanKind.STEP, SpanKind.AGENT),
-                (SpanKind.CALL, SpanKind.WRAPPER),
-            ) or old.trace_id:
+            if (node.kind, old.kind) in _RECLASSED or old.trace_id:
                 node.kind = old.kind
             node.run = node.run or old.run
         self._place(node)

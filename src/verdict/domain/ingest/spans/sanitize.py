@@ -70,9 +70,8 @@ class SpanSanitizer:
         if seen.kind is SpanKind.TRACE:
             self._record(seen, node)
             if seen.release:
-                node.release_tag = self._prepare(Trace(tags={RELEASE_TAG: seen.release})).trace.tags[
-                    RELEASE_TAG
-                ]
+                tags = self._prepare(Trace(tags={RELEASE_TAG: seen.release})).trace.tags
+                node.release_tag = tags[RELEASE_TAG]
             return SanitizedSpan(node)
         record = self._record(seen, node, **_work(seen, node, seen.input, seen.output))
         if seen.kind is SpanKind.AGENT or node.parent is None:
@@ -88,15 +87,8 @@ class SpanSanitizer:
 
     def _record(self, seen: Observation, node: SpanNode, **work: Any) -> SpanRecord:
         """Redacts a span, and gives its node the name and the tags to hand down."""
-        record: SpanRecord = self._prepare(
-            SpanRecord(
-                span_id_of(node.span),
-                seen.name or "",
-                started_at=node.started_at,
-                attributes=seen.tags,
-                **work,
-            )
-        )
+        given = {"started_at": node.started_at, "attributes": seen.tags, **work}
+        record: SpanRecord = self._prepare(SpanRecord(span_id_of(node.span), seen.name or "", **given))
         node.name = None if seen.is_round else record.name or None
         node.tags = {name: json_text(value) for name, value in record.attributes.items()} or None
         return record
@@ -115,6 +107,7 @@ class SpanSanitizer:
         return key_of(self._scope, seen.trace_id, span_id) if span_id and span_id != seen.span_id else None
 
     def _call(self, seen: Observation, call: Trace, node: SpanNode, trace_id: str) -> SanitizedSpan:
+        release = {RELEASE_TAG: seen.release} if seen.release else {}
         checked: CheckedTrace = self._prepare(
             replace(
                 call,
@@ -127,9 +120,7 @@ class SpanSanitizer:
                 user_id_hash=seen.user_id_hash,
                 service_name=seen.service_name,
                 environment=seen.environment,
-                tags=call.tags
-                | {SOURCE_TAG: seen.source}
-                | ({RELEASE_TAG: seen.release} if seen.release else {}),
+                tags=call.tags | {SOURCE_TAG: seen.source} | release,
             )
         )
         trace = checked.trace

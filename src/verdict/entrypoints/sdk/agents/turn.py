@@ -33,6 +33,9 @@ from verdict.domain.values import new_id, utc_now
 from verdict.entrypoints.sdk.agents.blocks import Block, BlockScope, EvidenceStream, checked_name
 from verdict.entrypoints.sdk.recorder import describe
 
+FilePath = str | PathLike[str]
+Output = str | bytes | None
+
 _OMITTED = PrivacyClassification.OMITTED
 
 
@@ -102,11 +105,10 @@ class Timeline:
         return self.add(AgentEventType.CONTEXT, {"name": EVIDENCE_LOST, "available": False}, None, **gap)
 
     def end(self, status: ExecutionStatus, response: str | None) -> AgentRunBundle:
-        ended = replace(
-            self.turn, status=status, ended_at=utc_now(), **turn_usage(list(self._calls.values()))
-        )
         # The application may learn who is asking only inside the turn.
-        ended = replace(ended, user_id_hash=self.stream.current_user() or ended.user_id_hash)
+        user = self.stream.current_user() or self.turn.user_id_hash
+        usage = turn_usage(list(self._calls.values()))
+        ended = replace(self.turn, status=status, ended_at=utc_now(), user_id_hash=user, **usage)
         if response is not None and self.stream.keeps_content:
             ended = replace(ended, final_response_redacted=response, response_state=EvidenceState.PRESENT)
         self.turn = ended
@@ -150,10 +152,6 @@ class Tool(Block):
         )
 
 
-Path = str | PathLike[str]
-Output = str | bytes | None
-
-
 class Turn(BlockScope):
     """One request to an agent and its response, as `run.turn` returns it. `begin` adds it to its run."""
 
@@ -190,7 +188,7 @@ class Turn(BlockScope):
         *,
         command: str | Sequence[str],
         exit_code: int | None,
-        cwd: Path | None = None,
+        cwd: FilePath | None = None,
         stdout: Output = None,
         stderr: Output = None,
     ) -> None:
@@ -213,15 +211,10 @@ class Turn(BlockScope):
         self._record(AgentEventType.TEST_RESULT, facts, content, status=exit_code_status(exit_code))
 
     def record_artifact(
-        self, *, path: Path, action: str, authoritative: bool = False, state: str | None = None
+        self, *, path: FilePath, action: str, authoritative: bool = False, state: str | None = None
     ) -> None:
-        facts = {
-            "path_hash": _path_hash(path),
-            "action": action,
-            "authoritative": authoritative,
-            "state": state,
-        }
-        self._record(AgentEventType.ARTIFACT, facts)
+        facts = {"path_hash": _path_hash(path), "action": action, "authoritative": authoritative}
+        self._record(AgentEventType.ARTIFACT, {**facts, "state": state})
 
     def record_retry(self, *, reason: str, attempt: int, operation: str = "") -> None:
         self._record(AgentEventType.RETRY, {"attempt": attempt, "operation": operation}, {"reason": reason})
@@ -271,5 +264,5 @@ def _decoded(output: Output) -> str | None:
     return output.decode(errors="replace") if isinstance(output, bytes) else output
 
 
-def _path_hash(path: Path) -> str:
+def _path_hash(path: FilePath) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()
