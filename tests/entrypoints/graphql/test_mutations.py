@@ -293,6 +293,21 @@ async def test_an_upload_is_priced_listed_and_undone(ask):
     assert await ask("{ traces { totalCount } }") == {"totalCount": 0}
 
 
+async def test_what_would_be_deleted_counts_its_scores(ask_empty):
+    ask, content = ask_empty, encoded("timestamp,response,rating\n2020-01-02,Hi,4\n")
+    table = "mutation ($scores: JSON) { FIELD }"
+    upload = f'upload: {{name: "a.csv", content: "{content}"}}'
+    asked = f"previewFile(file: {{table: {{scores: $scores}}}}, {upload}) {{ uploadId }}"
+    preview = await ask(table.replace("FIELD", asked), scores={"stars": "rating"})
+    asked = f'importFile(file: {{uploadId: "{preview["uploadId"]}", table: {{scores: $scores}}}}) {{ jobId }}'
+    await ask.result(await ask(table.replace("FIELD", asked), scores={"stars": "rating"}), "__typename")
+    assert await ask("{ imports { scores } }") == [{"scores": 1}]
+    for call in 'previewErasure(where: "Hi")', "previewPrune(days: 30)":
+        assert (await ask(in_full(call)))["scores"] == 1
+    job = await ask("mutation { prune(days: 30) { jobId } }")
+    assert await ask.result(job, "... on PruneOutcome { scores }") == {"scores": 1}
+
+
 async def test_a_dataset_takes_no_more_of_an_uploaded_file_than_its_limit(ask):
     content = encoded("prompt\nWhere is my order?\nCan I return it?\nIs it in stock?\n")
     made = await ask(in_full(f'addDataset(name: "few", content: "{content}", limit: 2)'))

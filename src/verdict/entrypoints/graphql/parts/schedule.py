@@ -64,19 +64,20 @@ api.output(
     retention.PrunePreview,
     "PrunePreview",
     """preview_id days cutoff expired.traces expired.judgments expired.sessions agent_runs=expired.runs
-    expired.oldest expired.newest expired.labels expired.spans""",
+    expired.oldest expired.newest expired.labels expired.spans expired.scores""",
 )
 api.output(
     retention.ErasurePreview,
     "ErasurePreview",
     """preview_id matching.traces matching.judgments matching.labels matching.sessions agent_runs=matching.runs
-    matching.spans waiting_spans=matching.waiting matching.kept_calls matching.oldest matching.newest""",
+    matching.spans waiting_spans=matching.waiting matching.kept_calls matching.oldest matching.newest
+    matching.scores""",
 )
 api.output(
     Pruned,
     "PruneOutcome",
     """deleted.traces deleted.judgments deleted.spans agent_runs=deleted.runs deleted.turns scrub deleted.labels
-    deleted.judge_calls deleted.kept_calls""",
+    deleted.judge_calls deleted.kept_calls deleted.scores""",
     "What was deleted. `scrub` says whether it is gone from the store's files too.",
 )
 

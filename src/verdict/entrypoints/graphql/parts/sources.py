@@ -67,7 +67,7 @@ api.output(ImportSummary, "ImportSummary", "seen stored skipped skip_reasons pro
 api.output(
     ImportRow,
     "Import",
-    "import_id source started_at undone_at traces agent_runs=runs turns spans judgments oldest newest",
+    "import_id source started_at undone_at traces agent_runs=runs turns spans judgments scores oldest newest",
     "The counts are of what it added that is still stored. `oldest` and `newest` are its calls' times.",
 )
 api.output(UndoPreview, "UndoImportPreview", "preview_id added")
