@@ -38,7 +38,7 @@ query = partial(api.field, Query)
 mutation = partial(api.field, Mutation)
 
 
-class Context(RequestContext):
+class ApiContext(RequestContext):
     """What a resolver gets as `context`, with loaders that batch one request's reads.
 
     With `host_changes_clusters`, only the host application may change clusters.

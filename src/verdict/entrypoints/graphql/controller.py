@@ -79,11 +79,11 @@ async def _answer(request: AnyRequest) -> Response[dict[str, Any]]:
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"{error}. {_USAGE}") from None
     # Built on first use, so that the dashboard starts without it.
-    from verdict.entrypoints.graphql.api import Context
+    from verdict.entrypoints.graphql.api import ApiContext
     from verdict.entrypoints.graphql.schema import execute
 
     settings = request.app.state.settings
-    context = Context(
+    context = ApiContext(
         request.app.state.stores,
         request.state.caller,
         is_local=is_at_this_machine(request, settings),

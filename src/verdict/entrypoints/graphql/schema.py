@@ -17,7 +17,7 @@ from verdict.domain.clusters.model import ClusterError
 from verdict.domain.drift.policy import NotReadyError, PolicyConflictError
 from verdict.domain.errors import MASKED, InputError, StoreUnavailableError, VerdictError
 from verdict.entrypoints.graphql import parts  # noqa: F401
-from verdict.entrypoints.graphql.api import Context, Mutation, Query, api
+from verdict.entrypoints.graphql.api import ApiContext, Mutation, Query, api
 from verdict.entrypoints.graphql.limits import LIMITS
 from verdict.entrypoints.graphql.mirror import read_path
 from verdict.entrypoints.graphql.scalars import SCALARS
@@ -72,7 +72,7 @@ schema = _Schema(
 
 
 async def execute(
-    context: Context, query: str, variables: dict[str, Any] | None, operation_name: str | None
+    context: ApiContext, query: str, variables: dict[str, Any] | None, operation_name: str | None
 ) -> dict[str, Any]:
     allowed = set(OperationType) if context.may_change else {OperationType.QUERY, OperationType.SUBSCRIPTION}
     try:

@@ -13,7 +13,7 @@ from verdict.domain.clusters.model import AssignmentStatus, Reason
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
 from verdict.domain.paging import PAGE_SIZE
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, ApiContext, api, mutation, query
 from verdict.entrypoints.graphql.connections import Connection, by_offset, declare_connection
 
 _ACTOR = "graphql"
@@ -70,12 +70,14 @@ declare_connection(VersionEvent, "RegistryEvent", SCAN)
 
 
 @query(READ)
-async def cluster_registry(context: Context) -> ClusterOverview:
+async def cluster_registry(context: ApiContext) -> ClusterOverview:
     return await context.services.clusters.queries.overview(context.tenant_id)
 
 
 @query(ANALYSIS)
-async def cluster_report(context: Context, *, version_id: str | None = None) -> reports.VersionReport | None:
+async def cluster_report(
+    context: ApiContext, *, version_id: str | None = None
+) -> reports.VersionReport | None:
     """The clusters of the named version, or else of the active one, if there is one."""
     reads = context.services.clusters.queries
     version_id = version_id or (await reads.overview(context.tenant_id)).active_version_id
@@ -85,7 +87,7 @@ async def cluster_report(context: Context, *, version_id: str | None = None) -> 
 @api.field(reports.VersionReport, READ)
 async def memberships(
     report: reports.VersionReport,
-    context: Context,
+    context: ApiContext,
     *,
     first: int = PAGE_SIZE,
     after: str | None = None,
@@ -103,7 +105,7 @@ async def memberships(
 
 @api.field(ClusterOverview, READ)
 async def events(
-    context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+    context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[VersionEvent]:
     """Who changed what, newest first."""
     reads = context.services.clusters.queries
@@ -113,21 +115,21 @@ async def events(
 
 
 @mutation(ANALYSIS)
-async def fit_clusters(context: Context, *, settings: FitRequest, actor: str = _ACTOR) -> Job:
+async def fit_clusters(context: ApiContext, *, settings: FitRequest, actor: str = _ACTOR) -> Job:
     """Makes a version, which changes nothing until it is activated. The job's result is a ClusterFit."""
     work = partial(_changing(context).fitting.fit, context.tenant_id, actor, settings)
     return await context.start("cluster_fit", "Fit clusters", work)
 
 
 @mutation(ANALYSIS)
-async def refit_clusters(context: Context, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
+async def refit_clusters(context: ApiContext, *, cutoff: datetime | None = None, actor: str = _ACTOR) -> Job:
     """Makes a new version with the active one's settings. The job's result is a ClusterFit."""
     work = partial(_changing(context).fitting.refit, context.tenant_id, actor, cutoff)
     return await context.start("cluster_refit", "Refit clusters", work)
 
 
 @mutation(ANALYSIS)
-async def assign_clusters(context: Context, *, version_id: str | None = None, actor: str = _ACTOR) -> Job:
+async def assign_clusters(context: ApiContext, *, version_id: str | None = None, actor: str = _ACTOR) -> Job:
     """Assigns the traces that the version has not placed yet. The job's result is a ClusterAssignment."""
     lifecycle = _changing(context).lifecycle
     return await context.start(
@@ -139,7 +141,7 @@ async def assign_clusters(context: Context, *, version_id: str | None = None, ac
 
 @mutation(ANALYSIS)
 async def activate_cluster_version(
-    context: Context, *, version_id: str, expected_generation: int, actor: str = _ACTOR
+    context: ApiContext, *, version_id: str, expected_generation: int, actor: str = _ACTOR
 ) -> Switched:
     """Assigns, validates and activates a version. `expectedGeneration` is the `generation` you last read."""
     lifecycle = _changing(context).lifecycle
@@ -148,7 +150,7 @@ async def activate_cluster_version(
 
 @mutation(ANALYSIS)
 async def rollback_cluster_version(
-    context: Context, *, version_id: str, expected_generation: int, actor: str = _ACTOR
+    context: ApiContext, *, version_id: str, expected_generation: int, actor: str = _ACTOR
 ) -> Switched:
     """Returns to a version that was active before."""
     lifecycle = _changing(context).lifecycle
@@ -157,7 +159,7 @@ async def rollback_cluster_version(
 
 @mutation(READ)
 async def deactivate_cluster_version(
-    context: Context, *, expected_generation: int, actor: str = _ACTOR
+    context: ApiContext, *, expected_generation: int, actor: str = _ACTOR
 ) -> VersionEvent:
     """Leaves no version active. A rollback brings one back."""
     return await _changing(context).lifecycle.deactivate(context.tenant_id, actor, expected_generation)
@@ -165,12 +167,12 @@ async def deactivate_cluster_version(
 
 @mutation(READ)
 async def rename_cluster(
-    context: Context, *, cluster_id: str, display_name: str, actor: str = _ACTOR
+    context: ApiContext, *, cluster_id: str, display_name: str, actor: str = _ACTOR
 ) -> Renamed:
     return await _changing(context).lifecycle.rename(context.tenant_id, actor, cluster_id, display_name)
 
 
-def _changing(context: Context) -> Clusters:
+def _changing(context: ApiContext) -> Clusters:
     if context.host_changes_clusters:
         raise InputError("Here, the host application changes the clusters")
     return context.services.clusters

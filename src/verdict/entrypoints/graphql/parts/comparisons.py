@@ -9,7 +9,7 @@ from verdict.domain.drift.text import SemanticComparison, SemanticDriftSignal
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.scores.model import Evaluator, JudgedUnit
 from verdict.domain.statistics import Interval
-from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
+from verdict.entrypoints.graphql.api import ANALYSIS, ApiContext, api, query
 
 api.enum(LookStatus, "ComparisonStatus")
 api.enum(model.Direction, "Direction")
@@ -79,7 +79,7 @@ api.output(
 
 @query(ANALYSIS)
 async def comparison(
-    context: Context,
+    context: ApiContext,
     *,
     reference: str | None = None,
     current: str | None = None,
@@ -99,13 +99,13 @@ async def comparison(
 
 
 @api.field(model.Explanation)
-async def example_traces(explanation: model.Explanation, context: Context) -> list[TraceRow]:
+async def example_traces(explanation: model.Explanation, context: ApiContext) -> list[TraceRow]:
     """Calls that show the change, if they are still stored."""
     return [row for row in await context.rows.load_many(explanation.example_trace_ids) if row]
 
 
 @api.field(model.Explanation)
-async def before_traces(explanation: model.Explanation, context: Context) -> list[TraceRow]:
+async def before_traces(explanation: model.Explanation, context: ApiContext) -> list[TraceRow]:
     """Like calls from before it."""
     return [row for row in await context.rows.load_many(explanation.before_trace_ids) if row]
 

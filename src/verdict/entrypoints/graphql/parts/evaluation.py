@@ -19,7 +19,7 @@ from verdict.domain.scores.calibration import (
 )
 from verdict.domain.scores.model import Evaluator, Label
 from verdict.domain.values import Verdict
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, ApiContext, api, mutation, query
 
 
 class DimensionVerdict(Struct, frozen=True):
@@ -70,13 +70,13 @@ api.output(
 
 
 @query(READ)
-async def evaluators(context: Context) -> list[Evaluator]:
+async def evaluators(context: ApiContext) -> list[Evaluator]:
     return await context.explore.evaluators(context.tenant_id)
 
 
 @query(ANALYSIS)
 async def pass_rates(
-    context: Context, *, evaluator: str | None = None, filter: str = "", by_cluster: bool = False
+    context: ApiContext, *, evaluator: str | None = None, filter: str = "", by_cluster: bool = False
 ) -> list[EvaluatorRates]:
     """The pass rates of each evaluator, or of the one with this name or fingerprint. `clusters` needs `byCluster`."""
     results = context.services.judge_results
@@ -84,28 +84,28 @@ async def pass_rates(
 
 
 @query(ANALYSIS)
-async def calibration(context: Context, *, evaluator: str | None = None, filter: str = "") -> Calibration:
+async def calibration(context: ApiContext, *, evaluator: str | None = None, filter: str = "") -> Calibration:
     """How well a judge agrees with people's labels. `evaluator` is needed only if there are several."""
     return await context.services.judge_results.calibration(context.tenant_id, evaluator, filter)
 
 
 @query(READ)
 async def evaluator_health(
-    context: Context, *, evaluator_fingerprint: str | None = None, first: int = PAGE_SIZE
+    context: ApiContext, *, evaluator_fingerprint: str | None = None, first: int = PAGE_SIZE
 ) -> list[EvaluatorHealthRecord]:
     """How judges did on examples with known answers, newest first."""
     return await context.services.judge_results.health(context.tenant_id, evaluator_fingerprint, first)
 
 
 @api.field(TraceRow)
-async def labels(row: TraceRow, context: Context) -> list[Label]:
+async def labels(row: TraceRow, context: ApiContext) -> list[Label]:
     """Everyone's labels of this trace, newest first."""
     return await context.labels.load(row.trace.trace_id)
 
 
 @mutation(SCAN)
 async def draw_label_queue(
-    context: Context, *, evaluator: str | None = None, dimension: str | None = None, first: int = 1
+    context: ApiContext, *, evaluator: str | None = None, dimension: str | None = None, first: int = 1
 ) -> LabelQueue:
     """Draws judged traces at random, so that their labels can correct pass rates. They recur until labelled."""
     return await context.services.labelling.queue(context.tenant_id, evaluator, first, dimension)
@@ -113,7 +113,7 @@ async def draw_label_queue(
 
 @mutation(READ)
 async def label_trace(
-    context: Context,
+    context: ApiContext,
     *,
     trace_id: str,
     labels: list[DimensionVerdict],

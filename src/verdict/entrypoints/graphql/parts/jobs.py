@@ -8,7 +8,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import ImportSummary
 from verdict.domain.jobs import Job, Pruned
 from verdict.domain.replay.model import ReplayStarted
-from verdict.entrypoints.graphql.api import READ, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import READ, ApiContext, api, mutation, query
 
 JobResult = Fitted | Projected | PipelineResult | HistoryImport | ImportSummary | Pruned | ReplayStarted
 
@@ -32,13 +32,13 @@ def result(job: Job) -> JobResult | None:
 
 
 @query(READ)
-async def jobs(context: Context) -> list[Job]:
+async def jobs(context: ApiContext) -> list[Job]:
     """The latest jobs, newest first."""
     return await context.recent_jobs()
 
 
 @query(READ)
-async def job(context: Context, *, job_id: str, wait_seconds: float = 0) -> Job | None:
+async def job(context: ApiContext, *, job_id: str, wait_seconds: float = 0) -> Job | None:
     """One job. It answers when the job ends or `waitSeconds` is over."""
     if not 0 <= wait_seconds <= MAX_WAIT_SECONDS:
         raise InputError(f"waitSeconds is 0 to {MAX_WAIT_SECONDS}")
@@ -46,7 +46,7 @@ async def job(context: Context, *, job_id: str, wait_seconds: float = 0) -> Job 
 
 
 @mutation(READ)
-async def cancel_job(context: Context, *, job_id: str) -> Job | None:
+async def cancel_job(context: ApiContext, *, job_id: str) -> Job | None:
     """Stops a job. What it has already committed stays."""
     await context.cancel_job(job_id)
     return await job(context, job_id=job_id, wait_seconds=_CANCEL_SECONDS)

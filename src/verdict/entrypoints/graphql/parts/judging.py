@@ -10,7 +10,7 @@ from verdict.domain.scores import planning
 from verdict.domain.scores.judging import Rubric, RubricDimension
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.entrypoints.actions import judging
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, ApiContext, api, mutation, query
 
 api.enum(planning.RunStatus, "JudgeRunStatus")
 api.enum(planning.Sampling, "SamplingStrategy", field="strategy")
@@ -97,20 +97,20 @@ api.output(
 
 
 @query(READ)
-async def judge_runs(context: Context, *, first: int = PAGE_SIZE) -> list[planning.JudgeRun]:
+async def judge_runs(context: ApiContext, *, first: int = PAGE_SIZE) -> list[planning.JudgeRun]:
     """Judge runs, newest first, with the progress of those still running."""
     return await context.services.judge_results.runs(context.tenant_id, first)
 
 
 @query(READ)
-async def kept_evaluators(context: Context) -> list[planning.KeptEvaluator]:
+async def kept_evaluators(context: ApiContext) -> list[planning.KeptEvaluator]:
     """The evaluators that can be run again by name. The one that was last run comes first."""
     return await context.services.judge_results.kept(context.tenant_id)
 
 
 @mutation(ANALYSIS)
 async def preview_judge(
-    context: Context, *, settings: PipelineConfig | None = None, evaluator: str | None = None
+    context: ApiContext, *, settings: PipelineConfig | None = None, evaluator: str | None = None
 ) -> judging.JudgePreview:
     """What a run of these settings, or of a kept evaluator, would judge and cost. It calls nothing."""
     return await judging.preview_judge(context, await _config(context, settings, evaluator))
@@ -118,7 +118,7 @@ async def preview_judge(
 
 @mutation(ANALYSIS)
 async def run_judge(
-    context: Context,
+    context: ApiContext,
     *,
     settings: PipelineConfig | None = None,
     evaluator: str | None = None,
@@ -130,7 +130,9 @@ async def run_judge(
     return await judging.run_judge(context, config, preview_id, scheduled=scheduled)
 
 
-async def _config(context: Context, settings: PipelineConfig | None, evaluator: str | None) -> PipelineConfig:
+async def _config(
+    context: ApiContext, settings: PipelineConfig | None, evaluator: str | None
+) -> PipelineConfig:
     if evaluator and not settings:
         return (await context.services.judge_results.kept_as(context.tenant_id, evaluator)).config
     if evaluator or not settings:
@@ -140,7 +142,7 @@ async def _config(context: Context, settings: PipelineConfig | None, evaluator: 
 
 @mutation(ANALYSIS)
 async def inspect_chats(
-    context: Context,
+    context: ApiContext,
     *,
     content: bytes,
     format: ChatFormat | None = None,

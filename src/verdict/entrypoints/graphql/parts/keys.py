@@ -3,7 +3,7 @@
 from functools import partial
 
 from verdict.domain.access import AuditEvent, Key, NewKey, Role
-from verdict.entrypoints.graphql.api import READ, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import READ, ApiContext, api, mutation, query
 from verdict.entrypoints.graphql.connections import Connection, by_offset, declare_connection
 
 api.enum(Role, "Role")
@@ -14,32 +14,32 @@ declare_connection(AuditEvent, "AuditEvent", READ)
 
 
 @query()
-def role(context: Context) -> Role:
+def role(context: ApiContext) -> Role:
     """The caller's. Every mutation needs ADMIN."""
     return context.caller.role
 
 
 @query(READ)
-async def keys(context: Context) -> list[Key]:
+async def keys(context: ApiContext) -> list[Key]:
     """For admins."""
     return await context.keys.of_tenant(context.tenant_id)
 
 
 @query(READ)
 async def audit_events(
-    context: Context, *, first: int = 30, after: str | None = None
+    context: ApiContext, *, first: int = 30, after: str | None = None
 ) -> Connection[AuditEvent]:
     """For admins: who deleted data, accepted an incident or changed a key. Newest first."""
     return await by_offset(partial(context.audit.events, context.tenant_id), first, after)
 
 
 @mutation(READ)
-async def create_key(context: Context, *, role: Role, name: str = "") -> NewKey:
+async def create_key(context: ApiContext, *, role: Role, name: str = "") -> NewKey:
     """From its first key on, a store's servers ask everyone for one, so the first must be an admin's."""
     return await context.keys.create(context.tenant_id, role, name, context.caller)
 
 
 @mutation(READ)
-async def revoke_key(context: Context, *, key_id: str) -> Key:
+async def revoke_key(context: ApiContext, *, key_id: str) -> Key:
     """Also ends the sign-ins that were made with it."""
     return await context.keys.revoke(context.tenant_id, key_id)

@@ -22,7 +22,7 @@ from verdict.domain.drift.policy import (
     Resolution,
 )
 from verdict.domain.paging import PAGE_SIZE
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, ApiContext, api, mutation, query
 from verdict.entrypoints.graphql.connections import (
     Connection,
     by_offset,
@@ -98,25 +98,25 @@ declare_connection(Look, "MonitorLook", READ)
 
 
 @query(READ)
-async def monitors(context: Context) -> list[Monitor]:
+async def monitors(context: ApiContext) -> list[Monitor]:
     return await context.services.monitors.reads.monitors(context.tenant_id)
 
 
 @query(READ)
-async def monitor(context: Context, *, name: str | None = None) -> Monitor:
+async def monitor(context: ApiContext, *, name: str | None = None) -> Monitor:
     """Without a name, the only monitor, or else `default`. An unknown one is NOT_CONFIGURED."""
     return await context.services.monitors.reads.status(context.tenant_id, name)
 
 
 @query(READ)
-async def policy_preview(context: Context, *, policy_id: str) -> PolicyPreview:
+async def policy_preview(context: ApiContext, *, policy_id: str) -> PolicyPreview:
     """What `previewMonitor` found."""
     return await context.services.monitors.reads.preview(context.tenant_id, policy_id)
 
 
 @query(READ)
 async def incidents(
-    context: Context,
+    context: ApiContext,
     *,
     first: int = PAGE_SIZE,
     after: str | None = None,
@@ -129,14 +129,14 @@ async def incidents(
 
 
 @query(READ)
-async def incident(context: Context, *, incident_id: str) -> Incident | None:
+async def incident(context: ApiContext, *, incident_id: str) -> Incident | None:
     return await context.services.monitors.reads.incident(context.tenant_id, incident_id)
 
 
 @api.field(Monitor, READ, "incidents")
 async def incidents_of_monitor(
     monitor: Monitor,
-    context: Context,
+    context: ApiContext,
     *,
     first: int = PAGE_SIZE,
     after: str | None = None,
@@ -147,7 +147,7 @@ async def incidents_of_monitor(
 
 
 @api.field(Incident, READ)
-async def series(incident: Incident, context: Context) -> list[Point]:
+async def series(incident: Incident, context: ApiContext) -> list[Point]:
     """Its rate over time, oldest first, from before it began to after it ended. Empty in a backtest."""
     if incident.policy_id == BACKTEST:
         return []
@@ -155,7 +155,7 @@ async def series(incident: Incident, context: Context) -> list[Point]:
 
 
 @api.field(Incident, ANALYSIS)
-async def differences(incident: Incident, context: Context) -> list[Difference] | None:
+async def differences(incident: Incident, context: ApiContext) -> list[Difference] | None:
     """How its answers changed. Null in a backtest, or if a side has no stored answer."""
     if incident.policy_id == BACKTEST:
         return None
@@ -170,21 +170,21 @@ def detectable(owner: Monitor | Backtest) -> list[Detectable]:
 
 @query(ANALYSIS)
 async def backtest(
-    context: Context, *, settings: MonitorSettings = _DEFAULTS, by_ratio: bool = False
+    context: ApiContext, *, settings: MonitorSettings = _DEFAULTS, by_ratio: bool = False
 ) -> Backtest:
     """Replays the stored history. The baseline is the first week, unless dates are given or `byRatio` is set."""
     return await context.services.monitors.backtests.run(context.tenant_id, settings, by_ratio=by_ratio)
 
 
 @query(ANALYSIS)
-async def acceptance(context: Context, *, incident_id: str) -> Acceptance:
+async def acceptance(context: ApiContext, *, incident_id: str) -> Acceptance:
     """What `acceptBaseline` would change for this incident."""
     return await context.services.monitors.policies.acceptance(context.tenant_id, incident_id=incident_id)
 
 
 @api.field(Policy, READ)
 async def looks(
-    policy: Policy, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+    policy: Policy, context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[Look]:
     """Newest first."""
     reads = context.services.monitors.reads
@@ -198,20 +198,20 @@ async def looks(
 
 
 @mutation(ANALYSIS)
-async def start_monitor(context: Context, *, settings: MonitorSettings = _DEFAULTS) -> Monitor:
+async def start_monitor(context: ApiContext, *, settings: MonitorSettings = _DEFAULTS) -> Monitor:
     """Previews and activates in one step."""
     return await context.services.monitors.policies.start(context.tenant_id, settings)
 
 
 @mutation(ANALYSIS)
-async def preview_monitor(context: Context, *, settings: MonitorSettings = _DEFAULTS) -> PolicyPreview:
+async def preview_monitor(context: ApiContext, *, settings: MonitorSettings = _DEFAULTS) -> PolicyPreview:
     """Compares past traffic, and keeps its reference as a candidate baseline."""
     return await context.services.monitors.policies.preview(context.tenant_id, settings)
 
 
 @mutation(SCAN)
 async def activate_monitor(
-    context: Context, *, policy_id: str, expected_active_policy_id: str | None = None
+    context: ApiContext, *, policy_id: str, expected_active_policy_id: str | None = None
 ) -> Monitor:
     """Watches what is stored from now on. To expect that no policy is active, give `none`."""
     policies = context.services.monitors.policies
@@ -219,14 +219,14 @@ async def activate_monitor(
 
 
 @mutation(ANALYSIS)
-async def run_monitor(context: Context, *, name: str = DEFAULT_NAME) -> Monitor:
+async def run_monitor(context: ApiContext, *, name: str = DEFAULT_NAME) -> Monitor:
     """Looks at the calls that are new."""
     return await context.services.monitors.runner.run(context.tenant_id, name)
 
 
 @mutation(ANALYSIS)
 async def accept_baseline(
-    context: Context,
+    context: ApiContext,
     *,
     name: str = DEFAULT_NAME,
     since: datetime | None = None,
@@ -237,11 +237,11 @@ async def accept_baseline(
 
 
 @mutation(SCAN)
-async def mute_incident(context: Context, *, incident_id: str, until: datetime | None = None) -> Incident:
+async def mute_incident(context: ApiContext, *, incident_id: str, until: datetime | None = None) -> Incident:
     """Holds back an open incident's notices until a time. Without one, it ends the muting."""
     return await context.services.monitors.policies.mute(context.tenant_id, incident_id, until)
 
 
 @mutation(SCAN)
-async def stop_monitor(context: Context, *, name: str = DEFAULT_NAME) -> Monitor:
+async def stop_monitor(context: ApiContext, *, name: str = DEFAULT_NAME) -> Monitor:
     return await context.services.monitors.policies.stop(context.tenant_id, name)

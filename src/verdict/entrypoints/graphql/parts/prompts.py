@@ -1,7 +1,7 @@
 """Prompt versions and their diffs."""
 
 from verdict.domain.prompts.model import Prompt, PromptVersion, VersionDay
-from verdict.entrypoints.graphql.api import ANALYSIS, SCAN, Context, api, query
+from verdict.entrypoints.graphql.api import ANALYSIS, SCAN, ApiContext, api, query
 
 api.output(
     Prompt, "Prompt", "prompt_id service_name step calls versions", "One prompt's versions, oldest first."
@@ -17,12 +17,12 @@ api.output(VersionDay, "PromptVersionDay", "day calls")
 
 
 @query(ANALYSIS)
-async def prompts(context: Context, *, filter: str = "") -> list[Prompt]:
+async def prompts(context: ApiContext, *, filter: str = "") -> list[Prompt]:
     """The prompts of the matching calls, busiest first, with the figures of those calls."""
     return await context.services.prompts.list(context.tenant_id, filter)
 
 
 @query(SCAN)
-async def prompt_diff(context: Context, *, old: str, new: str) -> str:
+async def prompt_diff(context: ApiContext, *, old: str, new: str) -> str:
     """A unified diff of two versions' templates, tools and settings. It is empty if they are the same."""
     return await context.services.prompts.diff(context.tenant_id, old, new)

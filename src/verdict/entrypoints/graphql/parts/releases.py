@@ -2,7 +2,7 @@
 
 from verdict.domain.drift.releases import ReleaseCheck, Result
 from verdict.domain.paging import checked_page_size
-from verdict.entrypoints.graphql.api import ANALYSIS, Context, api, query
+from verdict.entrypoints.graphql.api import ANALYSIS, ApiContext, api, query
 
 api.enum(Result, "ReleaseResult")
 api.output(
@@ -16,7 +16,7 @@ api.output(
 
 @query(ANALYSIS)
 async def release_checks(
-    context: Context, *, value: str | None = None, filter: str = "", first: int = 20, offset: int = 0
+    context: ApiContext, *, value: str | None = None, filter: str = "", first: int = 20, offset: int = 0
 ) -> list[ReleaseCheck]:
     """Newest first. Only those asked for by `value` have `differences`."""
     return await context.services.releases.checks(

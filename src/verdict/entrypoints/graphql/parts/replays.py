@@ -12,7 +12,7 @@ from verdict.domain.replay.model import Answer, Dataset, MonthlyCost, Probe, Rep
 from verdict.domain.replay.results import RankedPair
 from verdict.domain.traces.messages import latest_user_message, message_text
 from verdict.entrypoints.actions import replays
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, RECORD, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, RECORD, SCAN, ApiContext, api, mutation, query
 from verdict.entrypoints.graphql.connections import Connection, declare_connection, sliced
 from verdict.entrypoints.replays import read_upload
 
@@ -79,38 +79,38 @@ async def pairs(
 
 
 @query(READ)
-async def datasets(context: Context) -> list[Dataset]:
+async def datasets(context: ApiContext) -> list[Dataset]:
     """The datasets, by name."""
     return await context.services.datasets.all(context.tenant_id)
 
 
 @query(SCAN)
-async def dataset_export(context: Context, *, name: str) -> str:
+async def dataset_export(context: ApiContext, *, name: str) -> str:
     """A dataset as JSON Lines, for `verdict replay --dataset FILE`."""
     return (await context.services.datasets.export(context.tenant_id, name)).decode()
 
 
 @query(READ, name="replays")
-async def recent_replays(context: Context, *, probe: str | None = None) -> list[Replay]:
+async def recent_replays(context: ApiContext, *, probe: str | None = None) -> list[Replay]:
     """The latest replays that people started, or else a probe's runs. Newest first."""
     return await context.services.replays.recent(context.tenant_id, probe)
 
 
 @query(ANALYSIS)
-async def replay(context: Context, *, replay_id: str) -> ReplayDetail | None:
+async def replay(context: ApiContext, *, replay_id: str) -> ReplayDetail | None:
     """One replay, with its pairs and how the answers changed."""
     return await context.services.replays.detail(context.tenant_id, replay_id)
 
 
 @query(READ)
-async def probes(context: Context) -> list[Probe]:
+async def probes(context: ApiContext) -> list[Probe]:
     """The scheduled probes. What one found is in the monitor `probe.NAME`."""
     return list((await context.services.scheduling.schedule(context.tenant_id)).probes)
 
 
 @mutation(ANALYSIS)
 async def add_dataset(
-    context: Context,
+    context: ApiContext,
     *,
     name: str,
     filter: str | None = None,
@@ -135,21 +135,21 @@ async def add_dataset(
 
 
 @mutation(SCAN)
-async def remove_dataset(context: Context, *, name: str) -> list[Dataset]:
+async def remove_dataset(context: ApiContext, *, name: str) -> list[Dataset]:
     """Removes a dataset, and gives those that are left. Its traces and its replays stay."""
     await replays.remove_dataset(context.services, context.tenant_id, name)
     return await datasets(context)
 
 
 @mutation(ANALYSIS)
-async def preview_replay(context: Context, *, settings: replays.ReplayInput) -> replays.PricedReplay:
+async def preview_replay(context: ApiContext, *, settings: replays.ReplayInput) -> replays.PricedReplay:
     """What a replay would send and cost. It calls nothing."""
     return await replays.preview_replay(context, settings)
 
 
 @mutation(ANALYSIS)
 async def run_replay(
-    context: Context, *, settings: replays.ReplayInput, preview_id: str | None = None
+    context: ApiContext, *, settings: replays.ReplayInput, preview_id: str | None = None
 ) -> Job:
     """Runs a previewed replay. The result is a ReplayOutcome."""
     return await replays.run_replay(context, settings, preview_id)
@@ -157,7 +157,7 @@ async def run_replay(
 
 @mutation(ANALYSIS)
 async def preview_probe(
-    context: Context, *, name: str, settings: replays.ReplayInput
+    context: ApiContext, *, name: str, settings: replays.ReplayInput
 ) -> replays.PricedReplay:
     """What a probe's first run would cost. Each later run costs half. It needs a dataset and a model."""
     return await replays.preview_probe(context, name, settings)
@@ -165,14 +165,14 @@ async def preview_probe(
 
 @mutation(ANALYSIS)
 async def add_probe(
-    context: Context, *, name: str, settings: replays.ReplayInput, preview_id: str | None = None
+    context: ApiContext, *, name: str, settings: replays.ReplayInput, preview_id: str | None = None
 ) -> Probe:
     """Puts a previewed probe on the schedule."""
     return await replays.add_probe(context, name, settings, preview_id)
 
 
 @mutation(SCAN)
-async def remove_probe(context: Context, *, name: str) -> list[Probe]:
+async def remove_probe(context: ApiContext, *, name: str) -> list[Probe]:
     """Takes a probe off the schedule, and gives those that are left."""
     await replays.remove_probe(context.services, context.tenant_id, name)
     return await probes(context)

@@ -8,7 +8,7 @@ from verdict.domain.requests.waterfall import CALL, Bar, StepTotal
 from verdict.domain.scores.score import Score, Target
 from verdict.domain.traces.model import SpanRecord
 from verdict.entrypoints.actions.retention import user_filter
-from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, ApiContext, api, query
 from verdict.entrypoints.graphql.connections import (
     Connection,
     declare_connection,
@@ -59,7 +59,7 @@ declare_connection(SessionCall, "SessionCall")
 
 @query(SCAN)
 async def requests(
-    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = ""
+    context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = ""
 ) -> Connection[RequestRow]:
     """The requests with a call that matches `filter`, latest first."""
     reads = context.services.requests
@@ -69,7 +69,7 @@ async def requests(
 
 @query(SCAN)
 async def sessions(
-    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = "", user: str = ""
+    context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = "", user: str = ""
 ) -> Connection[SessionRow]:
     """The sessions with a call that matches `filter`, latest first. `user` is a user's ID or its stored hash."""
     reads, matching = context.services.requests, f"{user_filter(user) if user else ''} {filter}"
@@ -78,28 +78,28 @@ async def sessions(
 
 
 @query(READ)
-async def request(context: Context, *, request_id: str) -> RequestRow | None:
+async def request(context: ApiContext, *, request_id: str) -> RequestRow | None:
     return (await context.services.requests.requests(context.tenant_id, [request_id]))[0]
 
 
 @query(READ)
-async def session(context: Context, *, session_id: str) -> SessionRow | None:
+async def session(context: ApiContext, *, session_id: str) -> SessionRow | None:
     return (await context.services.requests.sessions(context.tenant_id, [session_id]))[0]
 
 
 @api.field(TraceRow, READ, "request")
-async def request_of_trace(row: TraceRow, context: Context) -> RequestRow | None:
+async def request_of_trace(row: TraceRow, context: ApiContext) -> RequestRow | None:
     return await request(context, request_id=row.trace.request_id) if row.trace.request_id else None
 
 
 @api.field(TraceRow, READ, "session")
-async def session_of_trace(row: TraceRow, context: Context) -> SessionRow | None:
+async def session_of_trace(row: TraceRow, context: ApiContext) -> SessionRow | None:
     return await session(context, session_id=row.trace.session_id) if row.trace.session_id else None
 
 
 @api.field(RequestRow, READ)
 async def waterfall(
-    row: RequestRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+    row: RequestRow, context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[Bar]:
     """Its spans and calls in reading order, each after its parent."""
     bars = (await context.services.requests.waterfall(context.tenant_id, row.request_id)).bars
@@ -107,18 +107,18 @@ async def waterfall(
 
 
 @api.field(RequestRow, READ)
-async def steps(row: RequestRow, context: Context) -> list[StepTotal]:
+async def steps(row: RequestRow, context: ApiContext) -> list[StepTotal]:
     """Dearest first, then slowest."""
     return (await context.services.requests.waterfall(context.tenant_id, row.request_id)).steps
 
 
 @api.field(RequestRow, READ, "scores")
-async def request_scores(row: RequestRow, context: Context) -> list[Score]:
+async def request_scores(row: RequestRow, context: ApiContext) -> list[Score]:
     return await context.services.scores.of_targets(context.tenant_id, Target.REQUEST, [row.request_id])
 
 
 @api.field(Bar, RECORD)
-async def span(bar: Bar, context: Context) -> SpanRecord | None:
+async def span(bar: Bar, context: ApiContext) -> SpanRecord | None:
     """The span with its input, output and documents, unless this is a call."""
     if bar.work.kind == CALL:
         return None
@@ -126,13 +126,13 @@ async def span(bar: Bar, context: Context) -> SpanRecord | None:
 
 
 @api.field(Bar, name="trace")
-async def trace_of_bar(bar: Bar, context: Context) -> TraceRow | None:
+async def trace_of_bar(bar: Bar, context: ApiContext) -> TraceRow | None:
     return await context.rows.load(bar.work.id) if bar.work.kind == CALL else None
 
 
 @api.field(SessionRow, READ)
 async def transcript(
-    row: SessionRow, context: Context, *, first: int = CALLS_A_PAGE, after: str | None = None
+    row: SessionRow, context: ApiContext, *, first: int = CALLS_A_PAGE, after: str | None = None
 ) -> Connection[SessionCall]:
     """Its calls, oldest first."""
     start = number_in(after) or 0
@@ -141,11 +141,11 @@ async def transcript(
 
 
 @api.field(SessionRow, READ, "scores")
-async def session_scores(row: SessionRow, context: Context) -> list[Score]:
+async def session_scores(row: SessionRow, context: ApiContext) -> list[Score]:
     """The whole session's, a judge's verdicts on the conversation among them."""
     return await context.services.scores.of_targets(context.tenant_id, Target.SESSION, [row.session_id])
 
 
 @api.field(SessionCall, name="trace")
-async def trace_of_call(call: SessionCall, context: Context) -> TraceRow | None:
+async def trace_of_call(call: SessionCall, context: ApiContext) -> TraceRow | None:
     return await context.rows.load(call.exchange.trace.trace_id)

@@ -6,7 +6,7 @@ from verdict.domain.ports.traces import TraceRow
 from verdict.domain.runs import model, views
 from verdict.domain.runs.findings import EvidenceCoverage, Finding, RunCounts, Severity
 from verdict.domain.traces.model import AGENT_RUN_TAG
-from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, ApiContext, api, query
 from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
 
 _ALL = views.RunFilter()
@@ -94,7 +94,7 @@ declare_connection(model.AgentEvent, "AgentEvent")
 
 @query(SCAN)
 async def agent_runs(
-    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: views.RunFilter = _ALL
+    context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None, filter: views.RunFilter = _ALL
 ) -> Connection[views.RunRow]:
     """Agent runs, newest first."""
 
@@ -105,30 +105,30 @@ async def agent_runs(
 
 
 @query(RECORD, "agent_run")
-async def run_by_id(context: Context, *, run_id: str) -> views.RunRow | None:
+async def run_by_id(context: ApiContext, *, run_id: str) -> views.RunRow | None:
     return await context.runs.load(run_id)
 
 
 @query(SCAN)
-async def agent_run_totals(context: Context, *, filter: views.RunFilter = _ALL) -> views.RunTotals:
+async def agent_run_totals(context: ApiContext, *, filter: views.RunFilter = _ALL) -> views.RunTotals:
     return await context.services.runs.totals(context.tenant_id, filter)
 
 
 @query(SCAN)
-async def agent_names(context: Context) -> list[str]:
+async def agent_names(context: ApiContext) -> list[str]:
     """The agents' names, busiest first."""
     return list(await context.services.runs.agent_names(context.tenant_id))
 
 
 @api.field(TraceRow, RECORD, "agent_run")
-async def run_of_trace(row: TraceRow, context: Context) -> views.RunRow | None:
+async def run_of_trace(row: TraceRow, context: ApiContext) -> views.RunRow | None:
     run_id = row.trace.tags.get(AGENT_RUN_TAG)
     return await context.runs.load(run_id) if run_id else None
 
 
 @api.field(views.RunRow, READ)
 async def children(
-    row: views.RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+    row: views.RunRow, context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[views.RunRow]:
     return await agent_runs(
         context, first=first, after=after, filter=views.RunFilter(parent_run_id=row.run.run_id)
@@ -136,28 +136,28 @@ async def children(
 
 
 @api.field(views.RunRow, READ)
-async def with_subagents(row: views.RunRow, context: Context) -> views.RunTree:
+async def with_subagents(row: views.RunRow, context: ApiContext) -> views.RunTree:
     """The run's totals together with those of its subagents, at any depth."""
     return await context.services.runs.tree(context.tenant_id, row.run.run_id)
 
 
 @api.field(views.RunRow, READ)
 async def turns(
-    row: views.RunRow, context: Context, *, first: int = PAGE_SIZE, after: str | None = None
+    row: views.RunRow, context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None
 ) -> Connection[views.TurnRow]:
     page = await context.services.runs.turns(context.tenant_id, row.run.run_id, first, after)
     return keyset(page, after, row.turns)
 
 
 @api.field(views.RunRow, READ)
-async def evidence(row: views.RunRow, context: Context, *, event_ids: list[str]) -> list[model.AgentEvent]:
+async def evidence(row: views.RunRow, context: ApiContext, *, event_ids: list[str]) -> list[model.AgentEvent]:
     """The events that a finding names, whichever turns they are in."""
     return await context.services.runs.evidence(context.tenant_id, row.run.run_id, event_ids)
 
 
 @api.field(views.TurnRow, READ)
 async def events(
-    row: views.TurnRow, context: Context, *, first: int = EVENT_PAGE_SIZE, after: str | None = None
+    row: views.TurnRow, context: ApiContext, *, first: int = EVENT_PAGE_SIZE, after: str | None = None
 ) -> Connection[model.AgentEvent]:
     turn = row.turn.run_id, row.turn.turn_id
     page = await context.services.runs.events(context.tenant_id, *turn, first, after)
@@ -165,6 +165,6 @@ async def events(
 
 
 @api.field(model.AgentEvent)
-async def trace(event: model.AgentEvent, context: Context) -> TraceRow | None:
+async def trace(event: model.AgentEvent, context: ApiContext) -> TraceRow | None:
     """The trace, if this event is a model call."""
     return await context.rows.load(event.trace_id) if event.trace_id else None

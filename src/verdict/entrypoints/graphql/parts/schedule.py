@@ -12,9 +12,9 @@ from verdict.domain.jobs import Job, Pruned, Schedule, StepName, StepResult
 from verdict.domain.scores.planning import PipelineConfig
 from verdict.domain.traces.retention import Scrub
 from verdict.entrypoints.actions import retention
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, ApiContext, api, mutation, query
 
-Work = Literal["claude_code", "codex", "judge", "retention"]
+ScheduledWork = Literal["claude_code", "codex", "judge", "retention"]
 
 _FIELD_OF = {
     "claude_code": "claude_root",
@@ -31,7 +31,7 @@ class NamedStep(Struct, frozen=True):
     result: StepResult
 
 
-api.enum(Work, "ScheduledWork")
+api.enum(ScheduledWork, "ScheduledWork")
 api.enum(StepName, "ServiceStepName")
 api.enum(StepResult, "ServiceStepStatus", field="status")
 api.enum(Notice, "NoticeKind", field="kind")
@@ -83,7 +83,7 @@ api.output(
 
 
 @query(READ)
-async def service_status(context: Context) -> ServiceStatus:
+async def service_status(context: ApiContext) -> ServiceStatus:
     """The schedule that `verdict service` follows, and how it has gone."""
     status = await context.services.scheduling.status(context.tenant_id)
     return status if context.is_local else replace(status, schedule=_without_paths(status.schedule))
@@ -109,7 +109,7 @@ def judges(schedule: Schedule) -> list[PipelineConfig]:
 
 @mutation(READ)
 async def update_schedule(
-    context: Context,
+    context: ApiContext,
     *,
     interval_hours: int | None = None,
     capture_content: bool | None = None,
@@ -128,7 +128,7 @@ async def update_schedule(
 
 @mutation(READ)
 async def set_notice_variables(
-    context: Context, *, webhook: str | None = None, slack: str | None = None
+    context: ApiContext, *, webhook: str | None = None, slack: str | None = None
 ) -> ServiceStatus:
     """Names the environment variables that hold the URLs. One that is left out is unset. Local only."""
     context.require_local("Naming an environment variable")
@@ -136,20 +136,20 @@ async def set_notice_variables(
 
 
 @mutation(ANALYSIS)
-async def send_test_notice(context: Context) -> list[Delivery]:
+async def send_test_notice(context: ApiContext) -> list[Delivery]:
     """The attempts that this server made. If there are none, the service sends the test on its next pass."""
     return await context.services.notifier().test_or_ask(context.tenant_id, from_here=context.is_local)
 
 
 @mutation(READ)
-async def discard_notices(context: Context, *, destination: str) -> ServiceStatus:
+async def discard_notices(context: ApiContext, *, destination: str) -> ServiceStatus:
     """Gives up the notices that wait for a failing destination."""
     await context.services.notifier().discard(context.tenant_id, destination)
     return await service_status(context)
 
 
 @mutation(READ)
-async def unschedule(context: Context, *, work: Work, judge: str | None = None) -> ServiceStatus:
+async def unschedule(context: ApiContext, *, work: ScheduledWork, judge: str | None = None) -> ServiceStatus:
     """`judge` names one of the scheduled judges. Without it, JUDGE removes them all."""
     if work == "judge" and judge is not None:
         await context.services.scheduling.remove_judge(context.tenant_id, judge)
@@ -158,26 +158,26 @@ async def unschedule(context: Context, *, work: Work, judge: str | None = None) 
 
 
 @mutation(READ)
-async def clear_schedule(context: Context) -> ServiceStatus:
+async def clear_schedule(context: ApiContext) -> ServiceStatus:
     await context.services.scheduling.clear(context.tenant_id)
     return await service_status(context)
 
 
 @mutation(ANALYSIS)
-async def preview_prune(context: Context, *, days: int) -> retention.PrunePreview:
+async def preview_prune(context: ApiContext, *, days: int) -> retention.PrunePreview:
     """What is older than this many days."""
     return await retention.preview_prune(context, days)
 
 
 @mutation(ANALYSIS)
-async def prune(context: Context, *, days: int, preview_id: str | None = None) -> Job:
+async def prune(context: ApiContext, *, days: int, preview_id: str | None = None) -> Job:
     """Deletes for good what the preview of these `days` found. The job's result is a PruneOutcome."""
     return await retention.prune(context, days, preview_id)
 
 
 @mutation(ANALYSIS)
 async def preview_erasure(
-    context: Context, *, user_id: str | None = None, where: str | None = None
+    context: ApiContext, *, user_id: str | None = None, where: str | None = None
 ) -> retention.ErasurePreview:
     """What is stored of a user, or matches a filter. Given both, both must hold."""
     return await retention.preview_erasure(context, user_id, where)
@@ -185,19 +185,25 @@ async def preview_erasure(
 
 @mutation(ANALYSIS)
 async def erase(
-    context: Context, *, user_id: str | None = None, where: str | None = None, preview_id: str | None = None
+    context: ApiContext,
+    *,
+    user_id: str | None = None,
+    where: str | None = None,
+    preview_id: str | None = None,
 ) -> Job:
     """Deletes for good what the preview of these arguments found. The job's result is a PruneOutcome."""
     return await retention.erase(context, user_id, where, preview_id)
 
 
 @mutation(READ)
-async def schedule_retention(context: Context, *, days: int, preview_id: str | None = None) -> ServiceStatus:
+async def schedule_retention(
+    context: ApiContext, *, days: int, preview_id: str | None = None
+) -> ServiceStatus:
     """Has the service prune on every pass. Needs a preview of these `days`."""
     await retention.schedule_retention(context, days, preview_id)
     return await service_status(context)
 
 
-async def _updated(context: Context, **fields: object) -> ServiceStatus:
+async def _updated(context: ApiContext, **fields: object) -> ServiceStatus:
     await context.services.scheduling.update(context.tenant_id, **fields)
     return await service_status(context)

@@ -10,7 +10,7 @@ from verdict.app.scores.scores import RejectedScore, ScoreReceipt
 from verdict.domain.ports.traces import TraceRow
 from verdict.domain.scores.score import Kind, Score, Series
 from verdict.domain.scores.summaries import CategoryCount, ScoredCall, ScoreHistory, ScoreStep, ScoreSummary
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, ApiContext, api, mutation, query
 
 
 class ScoreInput(Struct, frozen=True):
@@ -53,34 +53,34 @@ def value(score: Score) -> Any:
 
 
 @api.field(TraceRow, READ, name="scores")
-async def trace_scores(row: TraceRow, context: Context) -> list[Score]:
+async def trace_scores(row: TraceRow, context: ApiContext) -> list[Score]:
     """The call's own, and those of its request, run and session."""
     return (await context.services.scores.of_calls(context.tenant_id, [row.trace]))[0]
 
 
 @query(ANALYSIS)
-async def scores(context: Context, *, filter: str = "") -> list[ScoreSummary]:
+async def scores(context: ApiContext, *, filter: str = "") -> list[ScoreSummary]:
     """Each judge's verdicts stand apart, under a `key` of their own."""
     return await context.services.scores.summaries(context.tenant_id, filter)
 
 
 @query(ANALYSIS)
 async def score_history(
-    context: Context, *, key: str, filter: str = "", category: str | None = None
+    context: ApiContext, *, key: str, filter: str = "", category: str | None = None
 ) -> ScoreHistory:
     """A score by the times of its targets, with the worst examples, or the newest of a `category`."""
     return await context.services.scores.history(context.tenant_id, key, filter, category=category)
 
 
 @mutation(SCAN)
-async def record_scores(context: Context, *, scores: list[ScoreInput]) -> ScoreReceipt:
+async def record_scores(context: ApiContext, *, scores: list[ScoreInput]) -> ScoreReceipt:
     """The same target, name and source replaces the earlier value. A bad score costs only itself."""
     return await context.services.scores.record(context.tenant_id, list(map(asdict, scores)))
 
 
 @mutation(READ)
 async def define_score(
-    context: Context, *, name: str, kind: Kind | None = None, lower_is_better: bool | None = None
+    context: ApiContext, *, name: str, kind: Kind | None = None, lower_is_better: bool | None = None
 ) -> Series:
     """What is left out stays as it is."""
     return await context.services.scores.define(context.tenant_id, name, kind, lower_is_better)

@@ -15,7 +15,7 @@ from verdict.domain.ports.traces import ObservedSource, ObservedSources, TraceRo
 # `sources` is also the name of a resolver here.
 from verdict.entrypoints.actions import sources as actions
 from verdict.entrypoints.actions.sources import FilePreview, FileRequest, HistoryPreview, UndoPreview, Upload
-from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, Context, api, mutation, query
+from verdict.entrypoints.graphql.api import ANALYSIS, READ, SCAN, ApiContext, api, mutation, query
 
 _UPLOADED = FileRequest()
 
@@ -107,32 +107,32 @@ def examples(preview: FilePreview) -> list[PreviewRow]:
 
 
 @query()
-def tenant_id(context: Context) -> str:
+def tenant_id(context: ApiContext) -> str:
     """The tenant that this request reads. The server or its host application chooses it, and no request can."""
     return context.tenant_id
 
 
 @query(READ)
-async def synthetic(context: Context) -> bool:
+async def synthetic(context: ApiContext) -> bool:
     """Whether this is the demo's made-up traffic."""
     return await context.explore.is_synthetic(context.tenant_id)
 
 
 @query(SCAN)
-async def sources(context: Context) -> ObservedSources:
+async def sources(context: ApiContext) -> ObservedSources:
     """Where the stored calls came from, largest source first."""
     return await context.services.trace_repository.sources(context.tenant_id)
 
 
 @mutation(ANALYSIS)
-async def preview_histories(context: Context, *, folders: list[Folder]) -> list[HistoryPreview]:
+async def preview_histories(context: ApiContext, *, folders: list[Folder]) -> list[HistoryPreview]:
     """Lists coding agents' transcripts, and opens none. Local only."""
     return await actions.preview_histories(context, _roots(folders))
 
 
 @mutation(ANALYSIS)
 async def import_histories(
-    context: Context, *, folders: list[Folder], scheduled: bool = False, preview_id: str | None = None
+    context: ApiContext, *, folders: list[Folder], scheduled: bool = False, preview_id: str | None = None
 ) -> Job:
     """Imports the previewed folders that have files, each given with its `root`. The result is a HistoryImport."""
     return await actions.import_histories(context, _roots(folders), preview_id, scheduled=scheduled)
@@ -140,44 +140,44 @@ async def import_histories(
 
 @mutation(ANALYSIS)
 async def preview_file(
-    context: Context, *, file: FileRequest = _UPLOADED, upload: Upload | None = None
+    context: ApiContext, *, file: FileRequest = _UPLOADED, upload: Upload | None = None
 ) -> FilePreview:
     """Shows how an `upload`, or the file at `path` (local only), would be imported."""
     return await actions.preview_file(context, file, upload)
 
 
 @mutation(ANALYSIS)
-async def import_file(context: Context, *, file: FileRequest, preview_id: str | None = None) -> Job:
+async def import_file(context: ApiContext, *, file: FileRequest, preview_id: str | None = None) -> Job:
     """Imports a file previewed with the same options, by `path` or `uploadId`. The result is an ImportSummary."""
     return await actions.import_file(context, file, preview_id)
 
 
 @query(SCAN)
-async def imports(context: Context, *, first: int = PAGE_SIZE) -> list[ImportRow]:
+async def imports(context: ApiContext, *, first: int = PAGE_SIZE) -> list[ImportRow]:
     """Past imports, newest first."""
     return await context.services.retention.imports(context.tenant_id, checked_page_size(first))
 
 
 @mutation(ANALYSIS)
-async def preview_undo_import(context: Context, *, import_id: str) -> UndoPreview:
+async def preview_undo_import(context: ApiContext, *, import_id: str) -> UndoPreview:
     return await actions.preview_undo(context, import_id)
 
 
 @mutation(ANALYSIS)
-async def undo_import(context: Context, *, import_id: str, preview_id: str | None = None) -> Job:
+async def undo_import(context: ApiContext, *, import_id: str, preview_id: str | None = None) -> Job:
     """Deletes what the previewed import added. The job's result is a PruneOutcome."""
     return await actions.undo_import(context, import_id, preview_id)
 
 
 @mutation(ANALYSIS)
-async def open_store(context: Context, *, storage: str | None = None) -> bool:
+async def open_store(context: ApiContext, *, storage: str | None = None) -> bool:
     """Switches all later requests to another store, or without `storage` back to the first. Local only."""
     await actions.switch_store(context, storage)
     return True
 
 
 @mutation(ANALYSIS)
-async def load_demo(context: Context) -> Job:
+async def load_demo(context: ApiContext) -> Job:
     """Fills a separate store with made-up traffic, and then opens it. Local only."""
     return await actions.load_demo(context)
 

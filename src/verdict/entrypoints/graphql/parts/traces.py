@@ -13,7 +13,7 @@ from verdict.domain.traces.facets import Choice, Facet
 from verdict.domain.traces.messages import Line, transcript
 from verdict.domain.traces.model import CostSource, Document, Operation, SpanRecord, ToolCall, WorkKind
 from verdict.domain.values import Verdict
-from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, Context, api, query
+from verdict.entrypoints.graphql.api import READ, RECORD, SCAN, ApiContext, api, query
 from verdict.entrypoints.graphql.connections import Connection, declare_connection, keyset
 
 api.enum(Operation, "TraceOperation")
@@ -70,7 +70,7 @@ declare_connection(TraceRow, "Trace", SCAN)
 
 @query(SCAN)
 async def traces(
-    context: Context, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = ""
+    context: ApiContext, *, first: int = PAGE_SIZE, after: str | None = None, filter: str = ""
 ) -> Connection[TraceRow]:
     """Traces, newest first. `filter` is in the filter language, such as `model=gpt-4o latency_ms>2000 refund`."""
     page = await context.explore.page(context.tenant_id, filter, first, after)
@@ -78,63 +78,63 @@ async def traces(
 
 
 @query()
-async def trace(context: Context, *, trace_id: str) -> TraceRow | None:
+async def trace(context: ApiContext, *, trace_id: str) -> TraceRow | None:
     return await context.rows.load(trace_id)
 
 
 @query(SCAN)
-async def facets(context: Context, *, filter: str = "") -> list[Facet]:
+async def facets(context: ApiContext, *, filter: str = "") -> list[Facet]:
     """The ways to narrow a filter."""
     return await context.explore.facets(context.tenant_id, filter)
 
 
 @api.field(TraceRow)
-async def error(row: TraceRow, context: Context) -> str | None:
+async def error(row: TraceRow, context: ApiContext) -> str | None:
     """Why the provider's call failed."""
     return (await context.whole(row)).error if row.checks.provider_error else None
 
 
 @api.field(TraceRow, RECORD)
-async def prompt_redacted(row: TraceRow, context: Context) -> str | None:
+async def prompt_redacted(row: TraceRow, context: ApiContext) -> str | None:
     return (await context.whole(row)).prompt_redacted
 
 
 @api.field(TraceRow, RECORD)
-async def response_redacted(row: TraceRow, context: Context) -> str | None:
+async def response_redacted(row: TraceRow, context: ApiContext) -> str | None:
     return (await context.whole(row)).response_redacted
 
 
 @api.field(TraceRow, RECORD)
-async def raw_messages(row: TraceRow, context: Context) -> list[Any] | None:
+async def raw_messages(row: TraceRow, context: ApiContext) -> list[Any] | None:
     """The request's messages in the provider's own shape, redacted."""
     return (await context.whole(row)).raw_messages
 
 
 @api.field(TraceRow, RECORD)
-async def tool_definitions(row: TraceRow, context: Context) -> list[Any] | None:
+async def tool_definitions(row: TraceRow, context: ApiContext) -> list[Any] | None:
     """The tools that the request offered, in the provider's own shape, redacted."""
     return (await context.whole(row)).tool_definitions
 
 
 @api.field(TraceRow, RECORD)
-async def response_format(row: TraceRow, context: Context) -> Any | None:
+async def response_format(row: TraceRow, context: ApiContext) -> Any | None:
     return (await context.whole(row)).response_format
 
 
 @api.field(TraceRow, RECORD)
-async def model_settings(row: TraceRow, context: Context) -> dict[str, Any] | None:
+async def model_settings(row: TraceRow, context: ApiContext) -> dict[str, Any] | None:
     """Settings other than the temperature and the token limit, such as `top_p` and `tool_choice`."""
     return (await context.whole(row)).model_settings
 
 
 @api.field(TraceRow, RECORD)
-async def tool_calls(row: TraceRow, context: Context) -> tuple[ToolCall, ...]:
+async def tool_calls(row: TraceRow, context: ApiContext) -> tuple[ToolCall, ...]:
     """The tools that the response asked for."""
     return (await context.whole(row)).tool_calls
 
 
 @api.field(TraceRow, RECORD)
-async def conversation(row: TraceRow, context: Context) -> list[Line]:
+async def conversation(row: TraceRow, context: ApiContext) -> list[Line]:
     """The request's messages and then the response, in one shape for all providers.
 
     Empty if only metadata was captured.
@@ -143,13 +143,13 @@ async def conversation(row: TraceRow, context: Context) -> list[Line]:
 
 
 @api.field(TraceRow)
-async def judgments(row: TraceRow, context: Context) -> list[Judgment]:
+async def judgments(row: TraceRow, context: ApiContext) -> list[Judgment]:
     """The trace's judgments, newest first. One whose `status` is ERROR gave no verdict."""
     return await context.judgments.load(row.trace.trace_id)
 
 
 @api.field(TraceRow, READ)
-async def spans(row: TraceRow, context: Context) -> list[SpanRecord]:
+async def spans(row: TraceRow, context: ApiContext) -> list[SpanRecord]:
     """The span that the call was made in and those linked to it, oldest first."""
     return await context.explore.spans(context.tenant_id, row.trace)
 
@@ -193,14 +193,14 @@ api.output(aggregates.JudgeSpend, "JudgeSpend", "calls priced_calls cost_usd")
 
 
 @query(5 * SCAN)
-async def overview(context: Context, *, days: int | None = None) -> aggregates.Overview:
+async def overview(context: ApiContext, *, days: int | None = None) -> aggregates.Overview:
     """A summary of the last 7, 30 or 90 `days`, or else of all time."""
     return await context.services.reports.overview(context.tenant_id, days)
 
 
 @query(5 * SCAN)
 async def report(
-    context: Context,
+    context: ApiContext,
     *,
     days: int | None = None,
     since: str = "",
