@@ -295,12 +295,10 @@ async def test_an_upload_is_priced_listed_and_undone(ask):
 
 async def test_what_would_be_deleted_counts_its_scores(ask_empty):
     ask, content = ask_empty, encoded("timestamp,response,rating\n2020-01-02,Hi,4\n")
-    table = "mutation ($scores: JSON) { FIELD }"
-    upload = f'upload: {{name: "a.csv", content: "{content}"}}'
-    asked = f"previewFile(file: {{table: {{scores: $scores}}}}, {upload}) {{ uploadId }}"
-    preview = await ask(table.replace("FIELD", asked), scores={"stars": "rating"})
-    asked = f'importFile(file: {{uploadId: "{preview["uploadId"]}", table: {{scores: $scores}}}}) {{ jobId }}'
-    await ask.result(await ask(table.replace("FIELD", asked), scores={"stars": "rating"}), "__typename")
+    table, upload = 'table: {scores: {stars: "rating"}}', f'upload: {{name: "a.csv", content: "{content}"}}'
+    preview = await ask(in_full(f"previewFile(file: {{{table}}}, {upload})"))
+    job = await ask(in_full(f'importFile(file: {{uploadId: "{preview["uploadId"]}", {table}}})'))
+    await ask.result(job, "__typename")
     assert await ask("{ imports { scores } }") == [{"scores": 1}]
     for call in 'previewErasure(where: "Hi")', "previewPrune(days: 30)":
         assert (await ask(in_full(call)))["scores"] == 1
