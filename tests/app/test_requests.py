@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tests.app.scores.test_units import CONVERSATION, judge
 from tests.support.records import TENANT
 from tests.support.requests import at, call, chat, span, support_request
-from verdict.domain.requests.waterfall import CALL, Waterfall, Work
+from verdict.domain.requests.waterfall import CALL, Waterfall, WorkItem
 from verdict.domain.scores.score import Score, Target
 from verdict.domain.traces.exchanges import exchanges
 
@@ -56,7 +56,7 @@ def test_any_tangle_of_parents_shows_each_row_once_after_its_parent():
     random = Random(1)
     for _ in range(300):
         works = [
-            Work(
+            WorkItem(
                 f"w{n}",
                 random.choice([None, "lost", *(f"w{m}" for m in range(8))]),
                 kind,
@@ -78,7 +78,7 @@ def test_any_tangle_of_parents_shows_each_row_once_after_its_parent():
                 if bar.depth
                 else bar.is_detached == bool(bar.work.parent_span_id)
             )
-    chain = [Work(str(n), str(n - 1), "step", "", n, 1, False) for n in range(5000)]
+    chain = [WorkItem(str(n), str(n - 1), "step", "", n, 1, False) for n in range(5000)]
     assert Waterfall.of(chain).bars[-1].depth == 4999
 
 

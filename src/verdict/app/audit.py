@@ -13,19 +13,13 @@ ACTOR: ContextVar[str] = ContextVar("verdict_actor")
 
 
 class Audit:
-    """Records changes under the name of whoever is acting."""
+    """Makes events under the name of whoever is acting, and reads them. Each is stored with its change."""
 
     def __init__(self, repository: AccessRepository) -> None:
         self._repository = repository
 
     def event(self, action: str, detail: str = "") -> AuditEvent:
         return AuditEvent(utc_now(), clean_text(ACTOR.get("") or _system_user()), action, detail)
-
-    async def save(self, tenant_id: str, event: AuditEvent) -> None:
-        await self._repository.save_event(tenant_id, event)
-
-    async def record(self, tenant_id: str, action: str, detail: str) -> None:
-        await self.save(tenant_id, self.event(action, detail))
 
     async def events(self, tenant_id: str, limit: int, offset: int = 0) -> list[AuditEvent]:
         """Newest first."""

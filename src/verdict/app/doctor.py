@@ -60,7 +60,7 @@ class Doctor(Struct, frozen=True):
                 advice = "Check that your application uses this store, or import a file."
             return Check("Calls", "problem", f"The tenant {tenant_id} has none. {advice}")
         last = newest[0].trace.started_at
-        text = f"The last call of the tenant {tenant_id} is from {self._when(last)}."
+        text = f"The last call of the tenant {tenant_id} is from {_when(last)}."
         return Check("Calls", "ok" if abs(utc_now() - last) < _QUIET else "note", text)
 
     def _service(self, status: ServiceStatus) -> Iterator[Check]:
@@ -70,10 +70,10 @@ class Doctor(Struct, frozen=True):
                 f"None has run for this tenant, so nothing is watched or judged by itself. {_START_SERVICE}"
             )
             yield Check("Service", "problem" if status.saved else "note", text)
-        elif self._is_overdue(last) and self._is_overdue(status.next_due_at):
-            yield Check("Service", "problem", f"Its last pass was at {self._when(last)}. {_START_SERVICE}")
+        elif _is_overdue(last) and _is_overdue(status.next_due_at):
+            yield Check("Service", "problem", f"Its last pass was at {_when(last)}. {_START_SERVICE}")
         else:
-            yield Check("Service", "ok", f"Its last pass was at {self._when(last)}.")
+            yield Check("Service", "ok", f"Its last pass was at {_when(last)}.")
         for name, step in status.steps.items():
             if step.status == "failed":
                 yield Check("Service", "problem", f"The step {name} failed: {step.summary}")
@@ -91,11 +91,11 @@ class Doctor(Struct, frozen=True):
                 yield Check("Monitors", "note", f"{each.name} is not watching. {each.reason or ''}".strip())
                 continue
             text = f"{each.name} has read " + (
-                f"the calls up to {self._when(each.watched_through)}." if each.watched_through else "no call."
+                f"the calls up to {_when(each.watched_through)}." if each.watched_through else "no call."
             )
-            text += f" It last looked at {self._when(looked)}." if looked else ""
+            text += f" It last looked at {_when(looked)}." if looked else ""
             unread = await self.monitors.runner.backlog(tenant_id, each)
-            if unread and self._is_overdue(looked) and self._is_overdue(each.watched_through):
+            if unread and _is_overdue(looked) and _is_overdue(each.watched_through):
                 advice = f"Start a service, or run `{command('run', each.name)}`."
                 yield Check(
                     "Monitors", "problem", f"{text} It has not read {count(unread, 'call')}. {advice}"
@@ -114,7 +114,7 @@ class Doctor(Struct, frozen=True):
             else:
                 yield Check("Judges", "ok", f"{name} runs every {count(schedule.interval_hours, 'hour')}.")
         for run in await self.results.runs(tenant_id, 1):
-            text = f"The last run, at {self._when(run.started_at)}, judged {run.judged:,} of {run.planned:,}."
+            text = f"The last run, at {_when(run.started_at)}, judged {run.judged:,} of {run.planned:,}."
             failed = run.status in (RunStatus.FAILED, RunStatus.UNHEALTHY)
             yield Check(
                 "Judges",
@@ -124,7 +124,9 @@ class Doctor(Struct, frozen=True):
 
     def _notices(self, status: ServiceStatus) -> Iterator[Check]:
         for each in status.failing_destinations:
-            text = f"{each.destination} has not taken {count(each.waiting, 'notice')} since {self._when(each.since)}"
+            text = (
+                f"{each.destination} has not taken {count(each.waiting, 'notice')} since {_when(each.since)}"
+            )
             yield Check("Notices", "problem", f"{text}: {each.error}")
         if names := " and ".join(self.destinations(status.schedule)):
             yield Check("Notices", "ok", f"This environment sends to {names}. Try `verdict notices test`.")
@@ -132,18 +134,19 @@ class Doctor(Struct, frozen=True):
             advice = "Set VERDICT_WEBHOOK_URL or VERDICT_SLACK_WEBHOOK_URL where the service runs."
             yield Check("Notices", "note", f"This environment has no destination. {advice}")
 
-    def _is_overdue(self, moment: datetime | None) -> bool:
-        return moment is None or utc_now() - moment > _OVERDUE
 
-    def _when(self, moment: datetime) -> str:
-        age = utc_now() - moment
-        minutes = int(age.total_seconds() // 60)
-        number, unit = (
-            (age.days, "day")
-            if age.days > 1
-            else (minutes // 60, "hour")
-            if minutes > 119
-            else (minutes, "minute")
-        )
-        ago = "in the future" if minutes < -1 else f"{count(max(number, 0), unit)} ago"
-        return f"{moment:%Y-%m-%d %H:%M} UTC ({ago})"
+def _is_overdue(moment: datetime | None) -> bool:
+    return moment is None or utc_now() - moment > _OVERDUE
+
+
+def _when(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC ({_ago(utc_now() - moment)})"
+
+
+def _ago(age: timedelta) -> str:
+    minutes = age // timedelta(minutes=1)
+    if minutes < -1:
+        return "in the future"
+    if age.days > 1:
+        return f"{age.days:,} days ago"
+    return f"{minutes // 60} hours ago" if minutes >= 120 else f"{count(max(minutes, 0), 'minute')} ago"

@@ -103,7 +103,7 @@ class Notifier:
         return await self._jobs.discard_notices(tenant_id, destination)
 
     async def _channels(self, tenant_id: str) -> Mapping[str, Channel]:
-        return self._channels_of((await self._jobs.schedule(tenant_id)).schedule or Schedule())
+        return self._channels_of((await self._jobs.schedule(tenant_id)).in_force)
 
     async def _add_alerts(self, tenant_id: str, destinations: Iterable[str]) -> None:
         while True:
@@ -139,10 +139,8 @@ class Notifier:
         while True:
             old = await self._jobs.notice_positions(tenant_id)
             runs_by_code, through = await self._jobs.findings_after(tenant_id, old.finding_position)
-            notice, new = (
-                finding_notice(tenant_id, runs_by_code, through),
-                replace(old, finding_position=through),
-            )
+            notice = finding_notice(tenant_id, runs_by_code, through)
+            new = replace(old, finding_position=through)
             if not notice or await self._add(tenant_id, [notice], destinations, old, new):
                 return
 

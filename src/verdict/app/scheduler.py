@@ -35,6 +35,26 @@ from verdict.domain.values import count, utc_now
 
 _RECENT_NOTICES = 50
 _NEW_TENANT_SECONDS = 10
+# Pruning is last, so that nothing is deleted before the monitors have seen it.
+_WHEN_DUE: tuple[StepName, ...] = (
+    "capture",
+    "analysis",
+    "evaluation",
+    "probes",
+    "monitor",
+    "notifications",
+    "retention",
+)
+# These cost next to nothing when there is nothing new, and an alarm should not wait for the interval.
+_EVERY_PASS: tuple[StepName, ...] = ("monitor", "notifications")
+# These spend a budget, so once begun they are not repeated within an interval.
+_PAID: tuple[StepName, ...] = ("evaluation", "probes")
+# These mostly wait for other servers, and may do so for hours.
+_WAITING: tuple[StepName, ...] = (*_PAID, "notifications")
+# Over all tenants, this many monitors and this many of the other steps, so that a server has room for requests.
+_STEPS_AT_ONCE = 2
+
+_log = logging.getLogger("verdict.service")
 
 
 class ServiceStatus(Struct, frozen=True):
@@ -58,7 +78,7 @@ class Scheduling:
 
     async def status(self, tenant_id: str) -> ServiceStatus:
         state = await self._jobs.schedule(tenant_id)
-        schedule = state.schedule or Schedule()
+        schedule = state.in_force
         return ServiceStatus(
             schedule,
             state.schedule is not None,
@@ -71,7 +91,7 @@ class Scheduling:
         )
 
     async def schedule(self, tenant_id: str) -> Schedule:
-        return (await self._jobs.schedule(tenant_id)).schedule or Schedule()
+        return (await self._jobs.schedule(tenant_id)).in_force
 
     async def update(self, tenant_id: str, **fields: Any) -> None:
         """Sets these fields of the Schedule, and keeps the others. Setting `pipeline` replaces every judge."""
@@ -101,12 +121,14 @@ class Scheduling:
 
     async def _change(self, tenant_id: str, changed: Callable[[Schedule], Schedule]) -> Schedule:
         before = await self._jobs.change_schedule(
-            tenant_id, lambda state: replace(state, schedule=changed(state.schedule or Schedule()))
+            tenant_id, lambda state: replace(state, schedule=changed(state.in_force))
         )
-        return before.schedule or Schedule()
+        return before.in_force
 
 
 class UseCases(Struct, frozen=True):
+    """What the steps run."""
+
     histories: ImportHistories
     runs: Runs
     pipeline: Callable[[PipelineConfig], Pipeline]
@@ -232,28 +254,6 @@ class ScheduleSteps(Struct, frozen=True):
         )
 
 
-# Pruning is last, so that nothing is deleted before the monitors have seen it.
-_WHEN_DUE: tuple[StepName, ...] = (
-    "capture",
-    "analysis",
-    "evaluation",
-    "probes",
-    "monitor",
-    "notifications",
-    "retention",
-)
-# These cost next to nothing when there is nothing new, and an alarm should not wait for the interval.
-_EVERY_PASS: tuple[StepName, ...] = ("monitor", "notifications")
-# These spend a budget, so once begun they are not repeated within an interval.
-_PAID: tuple[StepName, ...] = ("evaluation", "probes")
-# These mostly wait for other servers, and may do so for hours.
-_WAITING: tuple[StepName, ...] = (*_PAID, "notifications")
-# Over all tenants, this many monitors and this many of the other steps, so that a server has room for requests.
-_STEPS_AT_ONCE = 2
-
-_log = logging.getLogger("verdict.service")
-
-
 class Scheduler:
     """Runs a tenant's steps. Several may run on one store, and only one of them finds an interval due."""
 
@@ -352,7 +352,7 @@ class Scheduler:
         now = utc_now()
 
         def is_due(state: ServiceState) -> bool:
-            due_at = (state.schedule or Schedule()).next_due(state.last_started_at) or now
+            due_at = state.in_force.next_due(state.last_started_at) or now
             return forced or (may_be_due and due_at <= now)
 
         def claimed(old: ServiceState) -> ServiceState:
@@ -363,7 +363,7 @@ class Scheduler:
         state = await self._jobs.change_schedule(tenant_id, claimed)
         resumed = state.unfinished if may_be_due and not is_due(state) else ()
         due = is_due(state) or bool(resumed)
-        return ScheduleSteps(self._use, tenant_id, state.schedule or Schedule(), now, due, forced, resumed)
+        return ScheduleSteps(self._use, tenant_id, state.in_force, now, due, forced, resumed)
 
     async def _run_step(self, steps: ScheduleSteps, name: StepName) -> StepResult:
         result: StepResult

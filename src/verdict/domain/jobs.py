@@ -169,3 +169,7 @@ class ServiceState(Struct, frozen=True):
     steps: dict[StepName, StepResult] = {}
     # The steps of this interval that a stopped service left for the next.
     unfinished: tuple[StepName, ...] = ()
+
+    @property
+    def in_force(self) -> Schedule:
+        return self.schedule or Schedule()

@@ -6,10 +6,14 @@ import ipaddress
 import json
 import os
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
+from typing import TypeVar
 
 from verdict.domain.errors import InputError
+
+N = TypeVar("N", int, float)
 
 LOCAL_TENANT = "__verdict_local__"
 _MAX_ID_BYTES = 256
@@ -18,7 +22,8 @@ RULES_VARIABLE = "VERDICT_REDACTION_RULES"
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
-DAY_MICROS = 86_400_000_000
+HOUR_MICROS = 3_600_000_000
+DAY_MICROS = 24 * HOUR_MICROS
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -131,6 +136,17 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def plus(total: N | None, more: N | None) -> N | None:
+    """The sum of those that are known, or None if neither is."""
+    return total if more is None else more if total is None else total + more
+
+
+def known_total(amounts: Sequence[N | None]) -> N | None:
+    """The sum of the amounts, or None if any of them is unknown."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known and len(known) == len(amounts) else None
 
 
 def percent(rate: float) -> str:

@@ -14,6 +14,7 @@ from verdict.adapters.judges.providers import (
 from verdict.adapters.prices import PriceTable
 from verdict.adapters.toml_files import load_redactor
 from verdict.app.drift.inspect import JUDGED_PER_WINDOW, UPLOAD_LIMITS, InputLimits, Inspect, InspectJudge
+from verdict.app.scores.calling import PricedJudge
 from verdict.app.scores.judge import BaseJudge, Judge, JudgeEnsemble
 from verdict.app.scores.pipeline import JudgeSetup
 from verdict.domain.ports.embedder import Embedder
@@ -52,6 +53,10 @@ def judge_prices(settings: JudgeSettings) -> Prices:
     if settings.input_price is not None and settings.output_price is not None:
         return PriceTable({"*": {"input": settings.input_price, "output": settings.output_price}})
     return PriceTable({"*": {"input": 0, "output": 0}} if settings.provider == FAKE_PROVIDER else None)
+
+
+def priced_judge(settings: JudgeSettings) -> PricedJudge:
+    return PricedJudge(make_judge(settings), judge_prices(settings))
 
 
 def judge_setup(config: PipelineConfig) -> JudgeSetup | None:

@@ -15,7 +15,8 @@ from verdict.adapters.judges.target import TargetProvider
 from verdict.adapters.prices import PriceTable
 from verdict.adapters.schemas import fits_schema
 from verdict.app.demo.assistant import DemoAssistant
-from verdict.app.replay.calling import PAIRWISE_RUBRIC, Grader, ReplaySetup
+from verdict.app.replay.calling import PAIRWISE_RUBRIC, ReplaySetup
+from verdict.app.scores.calling import PricedJudge
 from verdict.app.scores.scorers import Scorer
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.ports.judge import LLMProvider
@@ -75,8 +76,8 @@ def replay_setup(
             return TargetProvider(code.targets[route.model], loop)
         return DemoAssistant() if route.provider == DEMO_PROVIDER else hosted(route.provider, route.base_url)
 
-    def grader(judge: JudgeSettings) -> Grader:
-        return Grader(make_judge(judge), PricesOr(judge_prices(judge), prices))
+    def grader(judge: JudgeSettings) -> PricedJudge:
+        return PricedJudge(make_judge(judge), PricesOr(judge_prices(judge), prices))
 
     judge, pairwise = (grader(each) if each else None for each in (settings.judge, settings.pairwise))
     fallback = "openai" if os.environ.get("OPENAI_BASE_URL") else None

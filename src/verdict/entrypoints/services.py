@@ -543,7 +543,7 @@ class Services:
     @cached_property
     def demo(self) -> Demo:
         from verdict.adapters.judges.providers import FakeProvider
-        from verdict.app.demo.judge import MODEL, RUBRIC, SAMPLE_RATE, DemoEvaluation, scripted_reply
+        from verdict.app.demo.judge import MODEL, RUBRIC, SAMPLE_RATE, scripted_reply
         from verdict.app.demo.loading import Demo
         from verdict.app.scores.judge import Judge
         from verdict.app.scores.pipeline import JudgeSetup
@@ -554,5 +554,5 @@ class Services:
         judge = Judge(FakeProvider(scripted_reply), MODEL, RUBRIC)
         setup = JudgeSetup(judge, judge_prices(JudgeSettings(FAKE_PROVIDER)))
         config = PipelineConfig(sampling=Sampling(sample_rate=SAMPLE_RATE), limits=RunLimits(concurrency=256))
-        evaluation = DemoEvaluation(self.pipeline(config, setup), self.labelling)
-        return Demo(self.ingest, self.explore, self.clusters, self.monitors, evaluation)
+        pipeline = self.pipeline(config, setup)
+        return Demo(self.ingest, self.explore, self.clusters, self.monitors, pipeline, self.labelling)

@@ -14,7 +14,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.scores.model import JudgedUnit
 from verdict.domain.scores.planning import PipelineConfig, Sampling
 from verdict.domain.scores.score import Target
-from verdict.domain.scores.transcripts import MAX_TRANSCRIPT_CHARACTERS, Calls, conversation_case
+from verdict.domain.scores.transcripts import MAX_TRANSCRIPT_CHARACTERS, ReadCalls, conversation_case
 from verdict.domain.traces.model import AGENT_RUN_TAG
 from verdict.domain.values import Verdict, utc_now
 from verdict_eval.providers import CompletionResponse
@@ -64,17 +64,17 @@ async def scores(store, target, named):
 
 
 def test_a_transcript_has_each_message_once_but_keeps_what_the_user_repeated():
-    case = conversation_case(Calls(chat("s", ("Hi", "Yes?"), ("Hi", "Yes?"))))
+    case = conversation_case(ReadCalls(chat("s", ("Hi", "Yes?"), ("Hi", "Yes?"))))
     assert (case.query, case.response) == ("Be brief.", "\n\n".join(["[user] Hi", "[assistant] Yes?"] * 2))
     stateless = [trace(n, prompt_redacted="Help", response_redacted="No") for n in range(2)]
-    assert conversation_case(Calls(stateless)).response.count("[user] Help") == 2
+    assert conversation_case(ReadCalls(stateless)).response.count("[user] Help") == 2
     retried = [trace(0, prompt_redacted="Help", response_redacted=None, error="Timeout"), stateless[1]]
-    assert conversation_case(Calls(retried)).response.count("[user] Help") == 1
+    assert conversation_case(ReadCalls(retried)).response.count("[user] Help") == 1
 
 
 def test_a_long_transcript_keeps_its_ends_and_says_what_is_left_out():
     text = conversation_case(
-        Calls(chat("s", *((f"Q{n} " + "x" * 5000, f"A{n}") for n in range(50))))
+        ReadCalls(chat("s", *((f"Q{n} " + "x" * 5000, f"A{n}") for n in range(50))))
     ).response
     assert len(text) <= MAX_TRANSCRIPT_CHARACTERS
     assert text.startswith("[user] Q0 ")

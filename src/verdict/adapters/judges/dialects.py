@@ -7,6 +7,7 @@ from typing import Any
 
 from verdict.adapters.values import Json, decoded, get, mapping
 from verdict.domain.ports.judge import CompletionRequest
+from verdict.domain.replay.routes import system_prompt
 
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 _JSON_ONLY = "Reply with one JSON object and nothing else."
@@ -39,7 +40,7 @@ def for_anthropic(req: CompletionRequest, schema: Json | None) -> Json:
     options: Json = {
         "messages": [{"role": role, "content": content(parts)} for role, parts in _turns(req, blocks)]
     }
-    system, schema = _system(req), schema or _anthropic_schema(_schema(req))
+    system, schema = system_prompt(req), schema or _anthropic_schema(_schema(req))
     if schema:
         options["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
     elif req.response_format:
@@ -78,7 +79,7 @@ def for_google(req: CompletionRequest, schema: Json | None) -> tuple[Any, Json]:
     contents = [
         {"role": "model" if role == "assistant" else role, "parts": said} for role, said in _turns(req, parts)
     ]
-    options: Json = {"system_instruction": _system(req) or None}
+    options: Json = {"system_instruction": system_prompt(req) or None}
     if schema or req.response_format:
         options |= {"response_mime_type": "application/json", "response_json_schema": schema or _schema(req)}
     if req.tools:
@@ -92,10 +93,6 @@ def for_google(req: CompletionRequest, schema: Json | None) -> tuple[Any, Json]:
         )
         options["tool_config"] = {"function_calling_config": calling}
     return contents, options
-
-
-def _system(req: CompletionRequest) -> str:
-    return "\n\n".join(each["content"] for each in req.messages if each["role"] == "system")
 
 
 def _turns(req: CompletionRequest, parts: Callable[[Json], list[Json]]) -> list[tuple[str, list[Json]]]:

@@ -70,10 +70,6 @@ class SqlAccessRepository(SqlRepository):
         async with self._database.write("", _LOCK) as tx:
             await tx.execute("DELETE FROM sign_ins WHERE token_hash = ?", token_hash)
 
-    async def save_event(self, tenant_id: str, event: AuditEvent) -> None:
-        async with self._database.write(tenant_id, _LOCK) as tx:
-            await save_event(tx, tenant_id, event)
-
     async def events(self, tenant_id: str, limit: int, offset: int) -> list[AuditEvent]:
         rows = await self._fetch(
             f"SELECT {_EVENTS.select('e')} FROM audit_events e WHERE tenant_id = ? "
@@ -83,9 +79,8 @@ class SqlAccessRepository(SqlRepository):
         return list(map(_EVENTS.record, rows))
 
     async def _keys(self, where: str, value: str) -> list[Key]:
-        return list(
-            map(_key, await self._fetch(f"SELECT {_KEY_COLUMNS} FROM api_keys k WHERE {where}", value))
-        )
+        rows = await self._fetch(f"SELECT {_KEY_COLUMNS} FROM api_keys k WHERE {where}", value)
+        return list(map(_key, rows))
 
 
 def _key(row: Row) -> Key:

@@ -1,8 +1,8 @@
 """The demo's judge and labels. Both are scripts: no model and no person gave them."""
 
 import json
-from collections.abc import Callable
 
+from verdict.app.progress import Progress
 from verdict.app.scores.labelling import Labelling
 from verdict.app.scores.pipeline import Pipeline
 from verdict.domain.ports.judge import CompletionRequest
@@ -15,6 +15,7 @@ MODEL = "scripted-judge"
 SAMPLE_RATE = 0.25
 LABELLER = "synthetic-demo"
 LABELS = 300
+_NOTE = "Scripted for the demo. No person gave this label."
 
 RUBRIC = Rubric(
     "support",
@@ -52,24 +53,18 @@ def scripted_reply(request: CompletionRequest) -> str:
     return json.dumps(reply)
 
 
-_NOTE = "Scripted for the demo. No person gave this label."
-
-
-class DemoEvaluation:
-    def __init__(self, pipeline: Pipeline, labelling: Labelling) -> None:
-        self._pipeline = pipeline
-        self._labelling = labelling
-
-    async def fill(self, tenant_id: str, on_progress: Callable[[str], None]) -> None:
-        """Doing it again adds nothing."""
-        preview = await self._pipeline.preview(tenant_id)
-        if not (preview and preview.planned):
-            return
-        await self._pipeline.run(tenant_id, on_progress)
-        queue = await self._labelling.queue(tenant_id, preview.evaluator.fingerprint, LABELS)
-        rows = [
-            ("demo", [Label(item.trace_id, dimension, verdict, LABELLER, _NOTE)])
-            for item in queue.items
-            for dimension, verdict in scripted_labels(item.case.response).items()
-        ]
-        await self._labelling.import_all(tenant_id, rows, evaluator=preview.evaluator.fingerprint)
+async def judge_and_label(
+    pipeline: Pipeline, labelling: Labelling, tenant_id: str, on_progress: Progress
+) -> None:
+    """Doing it again adds nothing."""
+    preview = await pipeline.preview(tenant_id)
+    if not (preview and preview.planned):
+        return
+    await pipeline.run(tenant_id, on_progress)
+    queue = await labelling.queue(tenant_id, preview.evaluator.fingerprint, LABELS)
+    rows = [
+        ("demo", [Label(item.trace_id, dimension, verdict, LABELLER, _NOTE)])
+        for item in queue.items
+        for dimension, verdict in scripted_labels(item.case.response).items()
+    ]
+    await labelling.import_all(tenant_id, rows, evaluator=preview.evaluator.fingerprint)

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from verdict.app.progress import quietly
-from verdict.app.scores.calling import Caller, estimate
-from verdict.app.scores.judge import Assessment, BaseJudge
+from verdict.app.scores.calling import JudgeCaller, PricedJudge
+from verdict.app.scores.judge import Assessment
 from verdict.domain.drift.chats import ChatCounts, ChatExport, ChatFormat
 from verdict.domain.drift.inspection import (
     InspectReport,
@@ -27,7 +27,6 @@ from verdict.domain.drift.inspection import (
 from verdict.domain.errors import InputError
 from verdict.domain.ports.embedder import Embedder
 from verdict.domain.ports.io import ChatReader
-from verdict.domain.ports.prices import Prices
 from verdict.domain.redaction import Redactor
 from verdict.domain.scores.judging import Case
 from verdict.domain.scores.model import Judgment
@@ -51,11 +50,9 @@ UPLOAD_LIMITS = InputLimits(mebibytes=4, turns=10_000)
 FILE_LIMITS = InputLimits(mebibytes=1024, turns=1_000_000)
 
 
-class InspectJudge(Struct, frozen=True):
+class InspectJudge(PricedJudge, frozen=True):
     """The judge for an export, and how many replies of each window it is sent."""
 
-    judge: BaseJudge
-    prices: Prices
     limits: RunLimits
     per_window: int = JUDGED_PER_WINDOW
 
@@ -151,7 +148,7 @@ class Inspect:
             done.extend(assessments)
             on_judged(len(done))
 
-        caller = Caller(judging.judge, judging.prices, judging.limits)
+        caller = JudgeCaller(judging, judging.limits)
         assessments = await caller.call_in_order(list(cases.values()), count)
         for (window, position), assessment in zip(cases, assessments, strict=True):
             if assessment:
@@ -176,11 +173,11 @@ class Inspect:
 
 
 def _plan(judging: InspectJudge, cases: list[Case]) -> JudgePlan:
-    identity = judging.judge.evaluator_identity()
+    evaluator = judging.evaluator
     return JudgePlan(
-        provider=identity["evaluator_provider"],
-        models=identity["judge_models"],
+        provider=evaluator.provider,
+        models=list(evaluator.models),
         exchanges=len(cases),
-        estimate=estimate(judging.judge, judging.prices, [(cases, len(cases))]),
-        obstacle=judging.judge._obstacle(),
+        estimate=judging.estimate(cases),
+        obstacle=judging.obstacle,
     )

@@ -8,8 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.scores.calling import Attempt, Dispatcher, judging_attempt, judging_ceiling, priced
-from verdict.app.scores.judge import BaseJudge
+from verdict.app.scores.calling import CallOutcome, Dispatcher, PricedJudge
 from verdict.app.scores.scorers import Scorer
 from verdict.domain.errors import InputError
 from verdict.domain.ports.judge import (
@@ -51,15 +50,6 @@ _ERROR_CHARACTERS = 500
 _HALF_A_CASE = 29_000
 
 
-class Grader(Struct, frozen=True):
-    judge: BaseJudge
-    prices: Prices
-
-    @property
-    def fingerprint(self) -> str:
-        return self.judge.evaluator_identity()["evaluator_fingerprint"]
-
-
 class ReplaySetup(Struct, frozen=True):
     """Settings, with what they name made ready.
 
@@ -71,8 +61,8 @@ class ReplaySetup(Struct, frozen=True):
     provider_for: Callable[[Route], LLMProvider]
     prices: Prices
     fits_schema: Callable[[Any, dict[str, Any]], bool | None]
-    judge: Grader | None = None
-    pairwise: Grader | None = None
+    judge: PricedJudge | None = None
+    pairwise: PricedJudge | None = None
     scorers: Sequence[Scorer] = ()
     calls: Sequence[Trace] | None = None
     version: str = ""
@@ -104,7 +94,7 @@ class Grading(Struct, frozen=True):
 
     pair: Pair
     side: SideName
-    grader: Grader
+    grader: PricedJudge
     case: Case
 
 
@@ -112,7 +102,7 @@ class Done(Struct, frozen=True):
     """A job that ended. It has an answer or verdicts, unless it should be tried again in another run."""
 
     job: Question | Grading
-    attempt: Attempt
+    outcome: CallOutcome
     answer: Answer | None = None
     verdicts: dict[str, bool | None] | None = None
 
@@ -123,10 +113,8 @@ def gradings(
     """What the judges are asked about one pair. Two equal answers need no pairwise verdict."""
     if any(each.error for each in answers):
         return
-    pair, cases = (
-        both[0].pair,
-        [case_of(each.answered(said)) for each, said in zip(both, answers, strict=True)],
-    )
+    pair = both[0].pair
+    cases = [case_of(each.answered(said)) for each, said in zip(both, answers, strict=True)]
     if setup.judge:
         for side, case in zip(SIDES, cases, strict=True):
             yield Grading(pair, side, setup.judge, setup.judge.judge._under_one_identity(case))
@@ -149,7 +137,6 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
         super().__init__(setup.settings.limits)
         self._setup = setup
         self._redactor = redactor
-        self._tried: set[str] = set()
 
     def _goes_alone(self, job: Question | Grading) -> bool:
         """Each side's first call goes alone, so that a wrong key or model costs next to nothing."""
@@ -157,7 +144,7 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
 
     def ceiling(self, job: Question | Grading) -> float:
         if isinstance(job, Grading):
-            return judging_ceiling(job.grader.judge, job.grader.prices, job.case)
+            return job.grader.ceiling(job.case)
         ceiling = (
             self._setup.prices.cost_usd(dearest_call(job.route.provider, job.request)) if job.is_billed else 0
         )
@@ -168,13 +155,10 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
             )
         return ceiling
 
-    def _attempt(self, result: Done) -> Attempt:
-        self._tried.add(result.attempt.callee)
-        return result.attempt
-
-    def _work(self, job: Question | Grading, limits: CallLimits) -> Done:
+    def _work(self, job: Question | Grading, limits: CallLimits) -> tuple[Done, CallOutcome]:
         with bound(REPLAYING, True):
-            return self._ask(job, limits) if isinstance(job, Question) else _grade(job, limits)
+            done = self._ask(job, limits) if isinstance(job, Question) else _grade(job, limits)
+        return done, done.outcome
 
     def _ask(self, job: Question, limits: CallLimits) -> Done:
         route = job.route
@@ -188,11 +172,11 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
             failed = replace(blank, error=problem)
             if rejects_this_request(error):
                 failed = replace(failed, rejected="too_long" if _TOO_LONG.search(problem) else "rejected")
-            attempt = Attempt(job.side, 0.0, error, f"{route.model}: {problem}")
-            return Done(job, attempt, None if dooms_every_call(error) else failed)
+            outcome = CallOutcome(job.side, 0.0, error, f"{route.model}: {problem}")
+            return Done(job, outcome, None if dooms_every_call(error) else failed)
         answer = self._answer(job, blank, reply)
         is_free = route.provider == DEMO_PROVIDER
-        return Done(job, Attempt(job.side, 0.0 if is_free else answer.cost_usd), answer)
+        return Done(job, CallOutcome(job.side, 0.0 if is_free else answer.cost_usd), answer)
 
     def _answer(self, job: Question, blank: Answer, reply: CompletionResponse) -> Answer:
         """Schemas are checked first, since redaction may turn a valid value into a placeholder."""
@@ -242,9 +226,9 @@ class ReplayCaller(Dispatcher[Question | Grading, Done]):
 
 
 def _grade(job: Grading, limits: CallLimits) -> Done:
-    assessment = priced(job.grader.judge._assess(job.case, "", limits), job.grader.prices)
+    assessment, outcome = job.grader.assess(job.case, "", limits)
     verdicts = {
         each.name: None if each.verdict is Verdict.UNCLEAR else each.verdict is Verdict.PASS
         for each in assessment.judgment.dimensions
     }
-    return Done(job, judging_attempt(assessment), verdicts=None if assessment.failure else verdicts)
+    return Done(job, outcome, verdicts=None if assessment.failure else verdicts)

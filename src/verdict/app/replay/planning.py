@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from verdict.app.replay.calling import Grading, Question, ReplayCaller, ReplaySetup, gradings
 from verdict.app.replay.datasets import ReadRequest
-from verdict.app.scores.calling import estimate, estimate_calls
+from verdict.app.scores.calling import estimate_calls
 from verdict.domain.errors import InputError
 from verdict.domain.redaction import Redactor
 from verdict.domain.replay.model import SIDES, Answer, Pair, Replay, ReplayPreview, Side, left_out_text
 from verdict.domain.replay.routes import label, request_for, routes, system_prompt
 from verdict.domain.scores.model import FAKE_PROVIDER
-from verdict.domain.scores.planning import Estimate, dearest_call, known_total, likely_answer
+from verdict.domain.scores.planning import Estimate, dearest_call, likely_answer
+from verdict.domain.traces.model import Trace
 from verdict.domain.values import amount, count
 
 Both = tuple[Question, Question]
@@ -73,7 +74,7 @@ def preview_of(
     obstacles = [
         getattr(setup.provider_for(route), "obstacle", None) for route in {each.route for each in waiting}
     ]
-    obstacles += [each.judge._obstacle() for each in (setup.judge, setup.pairwise) if each]
+    obstacles += [each.obstacle for each in (setup.judge, setup.pairwise) if each]
     if obstacle := min(filter(None, obstacles), default=None):
         raise InputError(obstacle)
     if (budget := settings.limits.max_cost) is not None:
@@ -98,7 +99,7 @@ def preview_of(
 
 def is_graded(grading: Grading) -> bool:
     answer = grading.pair.answer(grading.side)
-    return bool(answer and grading.grader.fingerprint in answer.verdicts)
+    return bool(answer and grading.grader.evaluator.fingerprint in answer.verdicts)
 
 
 def _redacted(side: Side, redactor: Redactor) -> Side:
@@ -122,30 +123,17 @@ def _likely_gradings(setup: ReplaySetup, both: Both) -> list[Grading]:
 
 
 def _estimate(setup: ReplaySetup, waiting: Sequence[Question], graded: Sequence[Grading]) -> Estimate:
+    def likely(question: Question) -> Trace:
+        tokens = question.pair.call.output_tokens or len(_likely_text(question)) // 4
+        return likely_answer(question.route.provider, question.request, tokens)
+
     calls = [
-        (
-            1.0,
-            likely_answer(
-                each.route.provider,
-                each.request,
-                each.pair.call.output_tokens or len(_likely_text(each)) // 4,
-            ),
-            dearest_call(each.route.provider, each.request),
-        )
-        for each in waiting
-        if each.is_billed
+        (likely(each), dearest_call(each.route.provider, each.request)) for each in waiting if each.is_billed
     ]
-    parts = [estimate_calls(setup.prices, calls)]
+    total = estimate_calls(setup.prices, calls)
     for grader in filter(None, (setup.judge, setup.pairwise)):
-        if cases := [each.case for each in graded if each.grader is grader]:
-            parts.append(estimate(grader.judge, grader.prices, [(cases, len(cases))]))
-    return Estimate(
-        sum(each.calls for each in parts),
-        sum(each.input_tokens for each in parts),
-        sum(each.output_tokens for each in parts),
-        known_total([each.cost_usd for each in parts]),
-        known_total([each.most_usd for each in parts]),
-    )
+        total += grader.estimate([each.case for each in graded if each.grader is grader])
+    return total
 
 
 def _warnings(setup: ReplaySetup, questions: Sequence[Both]) -> Iterator[str]:

@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -25,13 +26,14 @@ from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.redaction import Redactor
 from verdict.domain.replay import wording
 from verdict.domain.replay.metrics import PREFERRED, SCORER_ERROR
-from verdict.domain.replay.model import SIDES, Answer, Pair, Replay
+from verdict.domain.replay.model import SIDES, Answer, Pair, Replay, answered
 from verdict.domain.replay.results import PairedRules, RankedPair, compare_pairs, monthly_cost, ranked
 from verdict.domain.replay.routes import TARGET_PROVIDER
 from verdict.domain.scores.planning import RunStatus
 from verdict.domain.scores.score import check_score
 from verdict.domain.traces.context import REPLAYING, bound
 from verdict.domain.traces.filters import JUDGE_PREFIX, SCORE_PREFIX
+from verdict.domain.traces.model import Trace
 from verdict.domain.values import count, from_micros, is_id, stable_id, utc_now
 
 # After this, the models may have changed, and a run starts anew.
@@ -52,6 +54,18 @@ class ReplayDetail(Struct, frozen=True):
     pairs: list[RankedPair]
 
 
+class _Chosen(Struct, frozen=True):
+    """The calls that a replay was asked for. `calls` is None for a filter, whose sample is drawn only for a new run.
+
+    `identity` is equal whenever the same calls are asked for, and `where` is the traffic that they stand for.
+    """
+
+    source: str
+    identity: object
+    where: str | None = None
+    calls: list[Trace] | None = None
+
+
 class Replays:
     """Plans, runs and reads a tenant's replays."""
 
@@ -68,31 +82,14 @@ class Replays:
     ) -> ReplayPlan:
         """Sends and stores nothing. With a `baseline`, that replay's candidate gives the original's answers."""
         settings, datasets = setup.settings, self._datasets
-        calls = None
-        where: str | None = settings.where or ""
-        chosen: object = settings.where, settings.limit
-        if baseline:
-            source, where, chosen = f"the dataset {settings.dataset}", "", baseline
-        elif setup.calls is not None:
-            calls = await datasets.redacted(tenant_id, setup.calls[: settings.limit])
-            # A table's rows are dated when they are read.
-            chosen = [replace(each, trace_id="", started_at=from_micros(0)) for each in calls]
-            source = f"the file {settings.dataset}"
-        elif settings.dataset is not None:
-            dataset = await datasets.named(tenant_id, settings.dataset)
-            calls = (await datasets.calls(tenant_id, dataset))[: settings.limit]
-            source, where, chosen = (
-                f"the dataset {dataset.name}",
-                dataset.where,
-                (dataset.dataset_id, settings.limit),
-            )
-        else:
-            source = filter_source(where or "")
-        asked = chosen, settings.original, settings.candidate, setup.version, probe
+        chosen = await self._choose(tenant_id, setup, baseline)
+        asked = chosen.identity, settings.original, settings.candidate, setup.version, probe
         key = stable_id(msgspec.json.encode(asked, order="deterministic").decode())
 
         earlier = await self._repository.latest(tenant_id, key, utc_now() - _RESUMABLE_FOR)
-        if earlier := earlier if earlier and earlier.status is not RunStatus.COMPLETED else None:
+        if earlier and earlier.status is RunStatus.COMPLETED:
+            earlier = None
+        if earlier:
             pairs = await self._repository.pairs(tenant_id, earlier.replay_id)
             if earlier.status is RunStatus.FAILED:
                 pairs = list(map(_without_failures, pairs))
@@ -100,13 +97,15 @@ class Replays:
             old = await self._repository.pairs(tenant_id, baseline)
             pairs = [Pair(each.position, each.call, each.candidate) for each in old if each.candidate]
         else:
-            calls = calls or await datasets.sample(tenant_id, where or "", settings.limit)
+            calls = chosen.calls or await datasets.sample(tenant_id, chosen.where or "", settings.limit)
             pairs = [Pair(*each) for each in enumerate(calls)]
 
         def planned() -> ReplayPlan:
             questions, left_out = questions_for(setup, pairs, datasets.read_request, self._redactor)
             left_out = earlier.left_out if earlier else left_out
-            preview = preview_of(setup, questions, self._redactor.text(source), left_out, self._redactor)
+            preview = preview_of(
+                setup, questions, self._redactor.text(chosen.source), left_out, self._redactor
+            )
             replay = earlier or Replay(
                 source=preview.source,
                 original=preview.original,
@@ -115,8 +114,7 @@ class Replays:
                 probe=probe,
                 started_at=utc_now(),
             )
-            stands_for = None if baseline or setup.calls is not None else where
-            return ReplayPlan(replay, key, earlier is None, questions, preview, stands_for)
+            return ReplayPlan(replay, key, earlier is None, questions, preview, chosen.where)
 
         return await asyncio.to_thread(planned)
 
@@ -142,24 +140,7 @@ class Replays:
             await self._repository.add_replay(tenant_id, replay, plan.key, pairs)
         caller = ReplayCaller(setup, self._redactor)
 
-        async def call(jobs: Sequence[Question | Grading], what: str) -> None:
-            ended = 0
-
-            async def deliver(batch: list[Done]) -> None:
-                nonlocal ended
-                # A batch is delivered again if saving it was cancelled.
-                for done in batch:
-                    if id(done) not in recorded:
-                        recorded[id(done)] = done
-                        _record(replay, done)
-                        ended += 1
-                replay.updated_at = utc_now()
-                await self._repository.save(tenant_id, replay, [each.job.pair for each in batch])
-                progress(f"{ended:,} of {count(len(jobs), what)}")
-
-            recorded: dict[int, Done] = {}
-            await caller.call_all(_each(jobs), deliver)
-
+        call = partial(self._call, tenant_id, replay, caller, progress)
         try:
             await call(list(_interleaved(plan.questions)), "answer")
             stop = caller.stop or _never_answered(pairs)
@@ -172,10 +153,8 @@ class Replays:
                 stop = caller.stop
             await self._score(setup, compared, replay)
         except asyncio.CancelledError:
-            replay.status, replay.reason = (
-                RunStatus.INTERRUPTED,
-                "It was interrupted. Start it again to resume it",
-            )
+            replay.status = RunStatus.INTERRUPTED
+            replay.reason = "It was interrupted. Start it again to resume it"
             replay.pairs = sum(each.is_compared for each in pairs)
             replay.summary = wording.summary(replay)
             await self._repository.save(tenant_id, replay, [])
@@ -212,12 +191,53 @@ class Replays:
                 pairs = [one.pair for one in detail.pairs]
                 yield msgspec.json.encode({"replay": detail.replay, "pairs": pairs}) + b"\n"
 
+    async def _choose(self, tenant_id: str, setup: ReplaySetup, baseline: str | None) -> _Chosen:
+        settings, datasets = setup.settings, self._datasets
+        if baseline:
+            return _Chosen(f"the dataset {settings.dataset}", baseline)
+        if setup.calls is not None:
+            calls = await datasets.redacted(tenant_id, setup.calls[: settings.limit])
+            # A table's rows are dated when they are read.
+            undated = [replace(each, trace_id="", started_at=from_micros(0)) for each in calls]
+            return _Chosen(f"the file {settings.dataset}", undated, calls=calls)
+        if settings.dataset is not None:
+            dataset = await datasets.named(tenant_id, settings.dataset)
+            calls = (await datasets.calls(tenant_id, dataset))[: settings.limit]
+            return _Chosen(
+                f"the dataset {dataset.name}", (dataset.dataset_id, settings.limit), dataset.where, calls
+            )
+        where = settings.where or ""
+        return _Chosen(filter_source(where), (settings.where, settings.limit), where)
+
     def _current(self, replay: Replay) -> Replay:
         if replay.status is RunStatus.RUNNING and utc_now() - replay.updated_at > _SILENT_FOR:
             return replace(
                 replay, status=RunStatus.INTERRUPTED, summary="It stopped. Start it again to resume it."
             )
         return replay
+
+    async def _call(
+        self,
+        tenant_id: str,
+        replay: Replay,
+        caller: ReplayCaller,
+        progress: Progress,
+        jobs: Sequence[Question | Grading],
+        what: str,
+    ) -> None:
+        recorded: dict[int, Done] = {}
+
+        async def deliver(batch: list[Done]) -> None:
+            # A batch is delivered again if saving it was cancelled.
+            for done in batch:
+                if id(done) not in recorded:
+                    recorded[id(done)] = done
+                    _record(replay, done)
+            replay.updated_at = utc_now()
+            await self._repository.save(tenant_id, replay, [each.job.pair for each in batch])
+            progress(f"{len(recorded):,} of {count(len(jobs), what)}")
+
+        await caller.call_all(_each(jobs), deliver)
 
     async def _score(self, setup: ReplaySetup, compared: Sequence[Both], replay: Replay) -> None:
         """Gives each answer the scores of this run's judges and scorers."""
@@ -251,11 +271,8 @@ class Replays:
         rules = _PROBE_RULES if replay.probe else PairedRules(replay.margin, expected=_expected(compared))
         outcome = compare_pairs(compared, replace(rules, lower_is_better=replay.lower_is_better))
         replay.status = stop.status if stop else RunStatus.COMPLETED
-        replay.result, replay.reason, replay.pairs_needed = (
-            outcome.result,
-            outcome.reason,
-            outcome.pairs_needed,
-        )
+        replay.result, replay.reason = outcome.result, outcome.reason
+        replay.pairs_needed = outcome.pairs_needed
         replay.pairs, replay.cells, replay.untested = len(compared), outcome.cells, outcome.untested
         doubt = self._redactor.text(stop.reason) if stop else _unmeasured(setup, compared)
         if doubt and (outcome.result != "regression" or replay.status is RunStatus.FAILED):
@@ -303,11 +320,11 @@ def _without_failures(pair: Pair) -> Pair:
 def _record(replay: Replay, done: Done) -> None:
     job, answer = done.job, done.answer
     if isinstance(job, Grading) and done.verdicts is not None and (graded := job.pair.answer(job.side)):
-        answer = replace(graded, verdicts=graded.verdicts | {job.grader.fingerprint: done.verdicts})
+        answer = replace(graded, verdicts=graded.verdicts | {job.grader.evaluator.fingerprint: done.verdicts})
     if answer:
         setattr(job.pair, job.side, answer)
-    replay.cost_usd += done.attempt.cost or 0
-    replay.uncosted_calls += done.attempt.cost is None
+    replay.cost_usd += done.outcome.cost or 0
+    replay.uncosted_calls += done.outcome.cost is None
 
 
 def _never_answered(pairs: Sequence[Pair]) -> Stop | None:
@@ -322,13 +339,13 @@ def _verdicts(setup: ReplaySetup, answers: Sequence[Answer]) -> list[dict[str, A
     """The original's and the candidate's scores from judges. An answer is preferred if it wins in both orders."""
     scores: list[dict[str, Any]] = [{}, {}]
     if setup.judge:
-        fingerprint = setup.judge.fingerprint
+        fingerprint = setup.judge.evaluator.fingerprint
         for own, answer in zip(scores, answers, strict=True):
             own |= {
                 judge_metric(name).name: each for name, each in answer.verdicts.get(fingerprint, {}).items()
             }
     if setup.pairwise and not any(each.error for each in answers):
-        fingerprint = setup.pairwise.fingerprint
+        fingerprint = setup.pairwise.evaluator.fingerprint
         won = [next(iter(each.verdicts.get(fingerprint, {}).values()), None) for each in answers]
         if len({msgspec.json.encode((each.text or "", each.tool_calls)) for each in answers}) == 1:
             won = [False, False]
@@ -340,13 +357,8 @@ def _verdicts(setup: ReplaySetup, answers: Sequence[Answer]) -> list[dict[str, A
 def _unmeasured(setup: ReplaySetup, pairs: Sequence[Pair]) -> str | None:
     """Why a judge or scorer that was asked for says too little."""
     both = [
-        [
-            name
-            for name, value in each.original.scores.items()
-            if None not in (value, each.candidate.scores.get(name))
-        ]
-        for each in pairs
-        if each.original and each.candidate and not (each.original.error or each.candidate.error)
+        [name for name, value in first.scores.items() if None not in (value, second.scores.get(name))]
+        for _, first, second in answered(pairs)
     ]
     for asked, prefix, who, least in (
         (setup.judge, JUDGE_PREFIX, "the judge", 1 - _UNJUDGED_SHARE),
@@ -375,9 +387,8 @@ def _expected(pairs: Sequence[Pair]) -> list[str]:
 
 
 def _differences(pairs: Sequence[Pair]) -> list[Difference]:
-    answered = [
-        [AnswerText.of(answer.as_trace(each.call)) for answer in (each.original, each.candidate)]
-        for each in pairs
-        if each.original and each.candidate and not (each.original.error or each.candidate.error)
-    ]
-    return differences.answer_differences([each[0] for each in answered], [each[1] for each in answered])
+    both = answered(pairs)
+    return differences.answer_differences(
+        [AnswerText.of(original.as_trace(call)) for call, original, _ in both],
+        [AnswerText.of(candidate.as_trace(call)) for call, _, candidate in both],
+    )

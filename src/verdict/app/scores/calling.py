@@ -17,18 +17,11 @@ from verdict.domain.errors import InputError
 from verdict.domain.ports.judge import CallLimits, CallStoppedError
 from verdict.domain.ports.prices import Prices
 from verdict.domain.scores.failures import dooms_every_call, may_be_billed, rejects_this_request
-from verdict.domain.scores.judging import Case
-from verdict.domain.scores.planning import (
-    Budget,
-    Estimate,
-    RunLimits,
-    RunStatus,
-    dearest_call,
-    known_total,
-    likely_call,
-)
+from verdict.domain.scores.judging import Case, as_evaluator
+from verdict.domain.scores.model import Evaluator
+from verdict.domain.scores.planning import Budget, Estimate, RunLimits, RunStatus, dearest_call, likely_call
 from verdict.domain.traces.model import Trace
-from verdict.domain.values import amount
+from verdict.domain.values import amount, known_total
 
 _FAILURES_IN_A_ROW = 20
 
@@ -46,39 +39,75 @@ class Stop(Struct, frozen=True):
     reason: str
 
 
-def estimate(judge: BaseJudge, prices: Prices, groups: Sequence[tuple[Sequence[Case], int]]) -> Estimate:
-    """Estimates calls, tokens and cost. Each group is a sample of cases, and how many cases it represents."""
-    dimensions = len(judge._scored(None))
-    calls = [
-        (total / len(cases), likely_call(provider, request, dimensions), dearest_call(provider, request))
-        for cases, total in groups
-        for case in cases
-        for provider, request in judge._requests(case)
-    ]
-    return estimate_calls(prices, calls)
-
-
-def estimate_calls(prices: Prices, calls: Sequence[tuple[float, Trace, Trace]]) -> Estimate:
-    """Each call is how many it represents, its likely tokens and its most."""
-    if not calls:
-        return Estimate()
-    costs = [(weight, prices.cost_usd(likely), prices.cost_usd(dearest)) for weight, likely, dearest in calls]
-    return Estimate(
-        calls=round(sum(weight for weight, _, _ in calls)),
-        input_tokens=round(sum(weight * (likely.input_tokens or 0) for weight, likely, _ in calls)),
-        output_tokens=round(sum(weight * (likely.output_tokens or 0) for weight, likely, _ in calls)),
-        cost_usd=known_total([cost and weight * cost for weight, cost, _ in costs]),
-        most_usd=known_total([cost and weight * cost for weight, _, cost in costs]),
-    )
-
-
-class Attempt(Struct, frozen=True):
+class CallOutcome(Struct, frozen=True):
     """How a job went. `cost` is None if it is unknown, and `callee` is who was called, such as `judge`."""
 
     callee: str
     cost: float | None
     failure: Exception | None = None
     problem: str | None = None
+
+
+class PricedJudge(Struct, frozen=True):
+    """A judge with the prices of its models, as the pipeline, replays and chat exports use it."""
+
+    judge: BaseJudge
+    prices: Prices
+
+    @property
+    def evaluator(self) -> Evaluator:
+        return as_evaluator(self.judge.evaluator_identity())
+
+    @property
+    def questions(self) -> dict[str, str]:
+        """What a pass means on each dimension that it scores."""
+        return {each.name: each.description for each in self.judge._scored(None)}
+
+    @property
+    def obstacle(self) -> str | None:
+        return self.judge._obstacle()
+
+    def estimate(self, cases: Sequence[Case], total: int | None = None) -> Estimate:
+        """What judging the cases will use, or judging the `total` that they are a sample of."""
+        dimensions, weight = len(self.questions), total / len(cases) if total and cases else 1
+        calls = [
+            (likely_call(provider, request, dimensions), dearest_call(provider, request))
+            for case in cases
+            for provider, request in self.judge._requests(case)
+        ]
+        return estimate_calls(self.prices, calls, weight)
+
+    def ceiling(self, case: Case) -> float:
+        ceilings = [self.prices.cost_usd(dearest_call(*request)) for request in self.judge._requests(case)]
+        if (ceiling := known_total(ceilings)) is None:
+            raise InputError(
+                "The judge's model has no known price, so a budget cannot be kept. "
+                "Give its --input-price and --output-price"
+            )
+        return ceiling
+
+    def assess(self, case: Case, trace_id: str, limits: CallLimits) -> tuple[Assessment, CallOutcome]:
+        found = self.judge._assess(case, trace_id, limits)
+        calls = [replace(call, cost_usd=self.prices.cost_usd(call)) for call in found.calls]
+        costs = [call.cost_usd for call in calls if not call.error]
+        cost = known_total(costs)
+        priced = replace(found, calls=calls, judgment=replace(found.judgment, cost_usd=cost))
+        return priced, CallOutcome("judge", cost if costs else 0.0, found.failure, found.problem)
+
+
+def estimate_calls(prices: Prices, calls: Sequence[tuple[Trace, Trace]], weight: float = 1) -> Estimate:
+    """Each call is its likely tokens and its most, and stands for `weight` calls."""
+    if not calls:
+        return Estimate()
+    likely, dearest = zip(*calls, strict=True)
+    cost, most = (known_total(list(map(prices.cost_usd, each))) for each in (likely, dearest))
+    return Estimate(
+        calls=round(weight * len(calls)),
+        input_tokens=round(weight * sum(each.input_tokens or 0 for each in likely)),
+        output_tokens=round(weight * sum(each.output_tokens or 0 for each in likely)),
+        cost_usd=cost and weight * cost,
+        most_usd=most and weight * most,
+    )
 
 
 class Dispatcher(ABC, Generic[J, R]):
@@ -88,10 +117,12 @@ class Dispatcher(ABC, Generic[J, R]):
         self.stop: Stop | None = None
         self._limits = limits
         self._budget = None if limits.max_cost is None else Budget(limits.max_cost)
-        self._under_way: dict[asyncio.Future[R], float] = {}
+        self._under_way: dict[asyncio.Future[tuple[R, CallOutcome]], float] = {}
         self._undelivered: list[R] = []
         self._stopped = threading.Event()
         self._failures_in_a_row = Counter[str]()
+        # The callees that have ended a call, and those that have ended one well.
+        self._tried: set[str] = set()
         self._answered: set[str] = set()
 
     @property
@@ -103,14 +134,11 @@ class Dispatcher(ABC, Generic[J, R]):
         """The most that a job can cost. Raises InputError if that is unknown."""
 
     @abstractmethod
-    def _work(self, job: J, limits: CallLimits) -> R: ...
-
-    @abstractmethod
-    def _attempt(self, result: R) -> Attempt: ...
+    def _work(self, job: J, limits: CallLimits) -> tuple[R, CallOutcome]: ...
 
     def _goes_alone(self, job: J) -> bool:
         """With a budget, one call goes first to show what calls really cost."""
-        return bool(self._budget and not self._budget.is_tested)
+        return bool(self._budget and not self._tried)
 
     async def call_all(self, jobs: AsyncIterator[J], deliver: Callable[[list[R]], Awaitable[None]]) -> None:
         """Does every job and delivers results as they come. What is paid for is delivered even if cancelled."""
@@ -154,7 +182,7 @@ class Dispatcher(ABC, Generic[J, R]):
     def _reserve(self, job: J) -> float | None:
         return self._budget.reserve(self.ceiling(job)) if self._budget else 0.0
 
-    def _work_within_limits(self, job: J) -> R:
+    def _work_within_limits(self, job: J) -> tuple[R, CallOutcome]:
         rate = self._limits.requests_per_minute
         return self._work(job, CallLimits(rate, self._stopped, lambda: self._reserve(job) is not None))
 
@@ -168,17 +196,19 @@ class Dispatcher(ABC, Generic[J, R]):
             for future in done:
                 reserved = self._under_way.pop(future)
                 with suppress(CallStoppedError):
-                    self._undelivered.append(future.result())
-                    self._account_for(self._attempt(future.result()), reserved)
+                    result, outcome = future.result()
+                    self._undelivered.append(result)
+                    self._account_for(outcome, reserved)
         if self._undelivered:
             await deliver(self._undelivered)
             self._undelivered = []
 
-    def _account_for(self, attempt: Attempt, reserved: float) -> None:
-        callee, failure = attempt.callee, attempt.failure
+    def _account_for(self, outcome: CallOutcome, reserved: float) -> None:
+        callee, failure = outcome.callee, outcome.failure
+        self._tried.add(callee)
         if self._budget:
-            self._budget.settle(reserved, None if failure and may_be_billed(failure) else attempt.cost)
-        if not attempt.problem:
+            self._budget.settle(reserved, None if failure and may_be_billed(failure) else outcome.cost)
+        if not outcome.problem:
             self._failures_in_a_row[callee] = 0
             self._answered.add(callee)
         elif not (callee in self._answered and failure and rejects_this_request(failure)):
@@ -186,43 +216,21 @@ class Dispatcher(ABC, Generic[J, R]):
         # Failures take longest, so those of a model that mostly works arrive in bunches.
         patience = _FAILURES_IN_A_ROW + (2 * self._limits.concurrency if callee in self._answered else 0)
         if failure and dooms_every_call(failure):
-            self._fail(f"The {callee} cannot be called: {attempt.problem}")
+            self._fail(f"The {callee} cannot be called: {outcome.problem}")
         elif self._failures_in_a_row[callee] >= patience:
-            self._fail(f"{patience} {callee} calls in a row failed. The last: {attempt.problem}")
+            self._fail(f"{patience} {callee} calls in a row failed. The last: {outcome.problem}")
 
     def _fail(self, reason: str) -> None:
         self.stop = self.stop or Stop(RunStatus.FAILED, reason)
         self._stopped.set()
 
 
-def judging_ceiling(judge: BaseJudge, prices: Prices, case: Case) -> float:
-    ceilings = [prices.cost_usd(dearest_call(*request)) for request in judge._requests(case)]
-    if (ceiling := known_total(ceilings)) is None:
-        raise InputError(
-            "The judge's model has no known price, so a budget cannot be kept. "
-            "Give its --input-price and --output-price"
-        )
-    return ceiling
-
-
-def priced(assessment: Assessment, prices: Prices) -> Assessment:
-    calls = [replace(call, cost_usd=prices.cost_usd(call)) for call in assessment.calls]
-    cost = known_total([call.cost_usd for call in calls if not call.error])
-    return replace(assessment, calls=calls, judgment=replace(assessment.judgment, cost_usd=cost))
-
-
-def judging_attempt(assessment: Assessment) -> Attempt:
-    cost = 0.0 if all(call.error for call in assessment.calls) else assessment.judgment.cost_usd
-    return Attempt("judge", cost, assessment.failure, assessment.problem)
-
-
-class Caller(Dispatcher[CallJob, Assessment]):
+class JudgeCaller(Dispatcher[CallJob, Assessment]):
     """Makes one run's judge calls."""
 
-    def __init__(self, judge: BaseJudge, prices: Prices, limits: RunLimits) -> None:
+    def __init__(self, judge: PricedJudge, limits: RunLimits) -> None:
         super().__init__(limits)
         self._judge = judge
-        self._prices = prices
 
     async def call_in_order(
         self, cases: Sequence[Case], deliver: Deliver | None = None
@@ -243,11 +251,8 @@ class Caller(Dispatcher[CallJob, Assessment]):
         return [results.get(str(number)) for number in range(len(cases))]
 
     def ceiling(self, job: CallJob) -> float:
-        return judging_ceiling(self._judge, self._prices, job[1])
+        return self._judge.ceiling(job[1])
 
-    def _work(self, job: CallJob, limits: CallLimits) -> Assessment:
+    def _work(self, job: CallJob, limits: CallLimits) -> tuple[Assessment, CallOutcome]:
         trace_id, case = job
-        return priced(self._judge._assess(case, trace_id, limits), self._prices)
-
-    def _attempt(self, result: Assessment) -> Attempt:
-        return judging_attempt(result)
+        return self._judge.assess(case, trace_id, limits)

@@ -11,7 +11,7 @@ from verdict.domain.scores.model import JudgedUnit
 from verdict.domain.scores.transcripts import (
     FIRST_CALLS,
     LAST_CALLS,
-    Calls,
+    ReadCalls,
     conversation_case,
     run_case,
     runs_case,
@@ -39,7 +39,7 @@ class Cases:
         ids = await self._scores.call_ids(tenant_id, unit, named)
         read = _ends(ids)
         traces = await self._traces.by_id(tenant_id, read) if read else {}
-        calls = Calls([traces[each] for each in read if each in traces], len(ids) - len(read))
+        calls = ReadCalls([traces[each] for each in read if each in traces], len(ids) - len(read))
         if unit is JudgedUnit.CONVERSATION:
             if calls.traces:
                 return await asyncio.to_thread(conversation_case, calls)

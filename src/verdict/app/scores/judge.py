@@ -23,10 +23,10 @@ from verdict.domain.scores.judging import (
     reply_schema,
 )
 from verdict.domain.scores.model import DimensionScore, JudgedUnit, Judgment, JudgmentStatus
-from verdict.domain.scores.planning import ANSWER_TOKENS, default_max_tokens, default_temperature, known_total
+from verdict.domain.scores.planning import ANSWER_TOKENS, default_max_tokens, default_temperature
 from verdict.domain.traces.context import workload_context
 from verdict.domain.traces.model import JUDGE_WORKLOAD, WORKLOAD_TAG, Trace
-from verdict.domain.values import Verdict, utc_now
+from verdict.domain.values import Verdict, known_total, utc_now
 
 
 class Assessment(Struct, frozen=True):

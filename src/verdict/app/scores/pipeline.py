@@ -10,28 +10,20 @@ from msgspec.structs import replace
 from verdict.app.clusters.assignment import Projected, Projection
 from verdict.app.ingest.records import Ingest
 from verdict.app.progress import Progress, quietly
-from verdict.app.scores.calling import Caller, CallJob, Stop, estimate
+from verdict.app.scores.calling import CallJob, JudgeCaller, PricedJudge, Stop
 from verdict.app.scores.cases import Cases
-from verdict.app.scores.judge import Assessment, BaseJudge
+from verdict.app.scores.judge import Assessment
 from verdict.app.scores.scorers import ScorerRun
-from verdict.domain.errors import InputError, StoreUnavailableError, VerdictError
-from verdict.domain.ports.prices import Prices
+from verdict.app.scores.sentinels import example_cases, health_from
+from verdict.domain.errors import StoreUnavailableError, VerdictError
+from verdict.domain.paging import batched
 from verdict.domain.ports.scores import AwaitedTraces, ScoreRepository
 from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.redaction import Redactor
-from verdict.domain.scores.calibration import (
-    AGREEMENT_THRESHOLD,
-    MINIMUM_EXAMPLES,
-    Calibration,
-    EvaluatorHealthRecord,
-    HealthStatus,
-    SentinelExample,
-    calibrate,
-    health_of,
-)
+from verdict.domain.scores.calibration import EvaluatorHealthRecord, HealthStatus, SentinelExample
 from verdict.domain.scores.failures import names_the_text, rejects_this_request
-from verdict.domain.scores.judging import Case, as_evaluator, bounded
-from verdict.domain.scores.model import JudgedUnit, Judgment, Label, LabelledVerdict
+from verdict.domain.scores.judging import Case, bounded
+from verdict.domain.scores.model import JudgedUnit, Judgment
 from verdict.domain.scores.planning import (
     LEASE,
     MOST_REJECTIONS,
@@ -59,52 +51,9 @@ _REASON_CHARACTERS = 600
 _REJECTIONS_OF_ALL = 5
 
 
-def evaluate_judge_health(
-    judge: BaseJudge,
-    examples: Sequence[SentinelExample],
-    *,
-    set_name: str,
-    minimum_examples: int = MINIMUM_EXAMPLES,
-    agreement_threshold: float = AGREEMENT_THRESHOLD,
-) -> EvaluatorHealthRecord:
-    """Judges the examples one at a time. A provider's errors are counted, not raised."""
-    assessments = [judge._assess(case) for case in example_cases(judge, examples)]
-    return _health_from(judge, examples, assessments, set_name, minimum_examples, agreement_threshold)
-
-
-def example_cases(judge: BaseJudge, examples: Sequence[SentinelExample]) -> list[Case]:
-    """Sentinel examples as cases. A label that the judge could never match is refused before any call."""
-    scored = [dimension.name for dimension in judge._scored(None)]
-    for example in examples:
-        if unknown := example.labels.keys() - scored:
-            raise InputError(
-                f"The example {example.sentinel_id} has a label for {min(unknown)}, "
-                f"but this judge scores {', '.join(scored)}"
-            )
-    return [judge._under_one_identity(Case(each.query, each.response, each.context)) for each in examples]
-
-
-def calibration_from(
-    judge: BaseJudge, examples: Sequence[SentinelExample], assessments: Sequence[Assessment | None]
-) -> Calibration:
-    """A judge's agreement with sentinel examples, whose IDs take the place of trace IDs."""
-    labelled, reasoning = [], {}
-    for unit, (example, assessment) in enumerate(zip(examples, assessments, strict=True)):
-        scores = {score.name: score for score in assessment.judgment.dimensions} if assessment else {}
-        for name, verdict in example.labels.items():
-            judged: str | None = assessment.judgment.status if assessment else None
-            if score := scores.get(name):
-                judged, reasoning[example.sentinel_id, name] = score.verdict, score.reasoning
-            labelled.append(LabelledVerdict(Label(example.sentinel_id, name, verdict, ""), judged, unit))
-    found = calibrate(as_evaluator(judge.evaluator_identity()), labelled, reasoning)
-    return replace(found, questions={each.name: each.description for each in judge._scored(None)})
-
-
-class JudgeSetup(Struct, frozen=True):
+class JudgeSetup(PricedJudge, frozen=True):
     """The judge, prices and sentinel set that a `PipelineConfig` describes."""
 
-    judge: BaseJudge
-    prices: Prices
     sentinel_name: str = ""
     sentinel_examples: list[SentinelExample] = []
 
@@ -131,8 +80,7 @@ class Planner:
         self, tenant_id: str, config: PipelineConfig, setup: JudgeSetup, only: Sequence[str] | None = None
     ) -> Plan:
         """Picks what a monitor waits for, then the uniform sample, then top-ups. `only` replaces that choice."""
-        evaluator = as_evaluator(setup.judge.evaluator_identity())
-        sampling, limit = config.sampling, config.limits.limit
+        evaluator, sampling, limit = setup.evaluator, config.sampling, config.limits.limit
         whose, rate = (tenant_id, evaluator.fingerprint), sampling.sample_rate
         most_errors = _NEVER if config.retry_rejected else MOST_REJECTIONS
         unit = evaluator.unit
@@ -162,7 +110,9 @@ class Planner:
         measured = await self._measured(tenant_id, unit, trace_ids[:: len(trace_ids) // _TRACES_MEASURED + 1])
         cases = list(map(setup.judge._under_one_identity, measured))
         sentinels = example_cases(setup.judge, setup.sentinel_examples)
-        groups = (cases, len(trace_ids)), (sentinels, len(sentinels))
+        estimate = await asyncio.to_thread(
+            lambda: setup.estimate(cases, len(trace_ids)) + setup.estimate(sentinels)
+        )
         preview = RunPreview(
             evaluator=evaluator,
             sample_rate=rate,
@@ -173,18 +123,18 @@ class Planner:
             over_limit=max(0, backlog.pending + len(top_ups) - len(trace_ids)),
             sentinel_examples=len(sentinels),
             thin_strata=thin,
-            estimate=await asyncio.to_thread(estimate, setup.judge, setup.prices, groups),
-            obstacle=setup.judge._obstacle(),
+            estimate=estimate,
+            obstacle=setup.obstacle,
             still_active=still_active,
-            questions={each.name: each.description for each in setup.judge._scored(None)},
+            questions=setup.questions,
         )
         return Plan(trace_ids, preview)
 
     async def _measured(self, tenant_id: str, unit: JudgedUnit, trace_ids: list[str]) -> list[Case]:
         """The traces as cases, with long histories already cut to what a judge is sent, to save memory."""
         cases = []
-        for start in range(0, len(trace_ids), _MEASURED_AT_ONCE):
-            found = await self._cases.of(tenant_id, unit, trace_ids[start : start + _MEASURED_AT_ONCE])
+        for batch in batched(trace_ids, _MEASURED_AT_ONCE):
+            found = await self._cases.of(tenant_id, unit, batch)
             cases += [
                 replace(case, context=case.context and bounded(case.context)) for case in found.values()
             ]
@@ -234,7 +184,7 @@ class Judging:
         config: PipelineConfig,
         setup: JudgeSetup,
         plan: Plan,
-        on_progress: Callable[[str], None],
+        on_progress: Progress,
     ) -> None:
         self._ports = ports
         self._tenant_id = tenant_id
@@ -242,7 +192,7 @@ class Judging:
         self._setup = setup
         self._plan = plan
         self._on_progress = on_progress
-        self._caller = Caller(setup.judge, setup.prices, config.limits)
+        self._caller = JudgeCaller(setup, config.limits)
         # Rejections wait here until it is known whether the judge rejects everything.
         self._rejections: list[Assessment] = []
         self.health: EvaluatorHealthRecord | None = None
@@ -279,7 +229,7 @@ class Judging:
         if self._caller.stop and self._caller.stop.status == RunStatus.BUDGET_REACHED:
             return self._caller.stop
         name = self._ports.redactor.text(self._setup.sentinel_name)
-        self.health = _health_from(
+        self.health = health_from(
             judge, examples, results, name, settings.minimum_examples, settings.agreement_threshold
         )
         await self._ports.scores.add_health(self._tenant_id, self.health)
@@ -310,9 +260,7 @@ class Judging:
 
     async def _claimed(self, trace_ids: Sequence[str], held: list[str]) -> AsyncIterator[CallJob]:
         """Claims a few traces at a time, so that workers share the plan. Adds to `held` those that others have."""
-        size = self._config.limits.concurrency
-        for start in range(0, len(trace_ids), size):
-            wanted = trace_ids[start : start + size]
+        for wanted in batched(trace_ids, self._config.limits.concurrency):
             mine, theirs = await self._ports.scores.claim(self._tenant_id, self.run, wanted, utc_now())
             held += theirs
             self.run.judged_elsewhere += len(wanted) - len(mine) - len(theirs)
@@ -404,20 +352,19 @@ class Pipeline:
         self._ports = ports
         self._projection = projection
 
-    async def preview(self, tenant_id: str) -> RunPreview | None:
+    async def plan(self, tenant_id: str) -> Plan | None:
         """What a run would judge and cost. It needs no key, and calls and writes nothing."""
+        return await self._planner.plan(tenant_id, self._config, self._setup) if self._setup else None
+
+    async def preview(self, tenant_id: str) -> RunPreview | None:
         plan = await self.plan(tenant_id)
         return plan.preview if plan else None
-
-    async def plan(self, tenant_id: str) -> Plan | None:
-        """The preview, with the traces that it priced."""
-        return await self._planner.plan(tenant_id, self._config, self._setup) if self._setup else None
 
     async def run(
         self,
         tenant_id: str,
         on_progress: Progress = quietly,
-        on_preview: Callable[[RunPreview], None] = lambda preview: None,
+        on_preview: Callable[[RunPreview], None] = quietly,
         only: Sequence[str] | None = None,
         limits: RunLimits | None = None,
     ) -> PipelineResult:
@@ -452,22 +399,3 @@ class Pipeline:
 
 def _is_top_up(unit: JudgedUnit, trace_id: str, rate: float) -> bool:
     return unit is JudgedUnit.CALL and not in_uniform_sample(trace_id, rate)
-
-
-def _health_from(
-    judge: BaseJudge,
-    examples: Sequence[SentinelExample],
-    assessments: Sequence[Assessment | None],
-    set_name: str,
-    minimum_examples: int,
-    agreement_threshold: float,
-) -> EvaluatorHealthRecord:
-    """A judge's health. A call that failed, was never made or gave no readable verdict counts as an error."""
-    judgments = [each.judgment if each and not each.problem else None for each in assessments]
-    return health_of(
-        list(zip(examples, judgments, strict=True)),
-        evaluator_fingerprint=judge.evaluator_identity()["evaluator_fingerprint"],
-        set_name=set_name,
-        minimum_examples=minimum_examples,
-        agreement_threshold=agreement_threshold,
-    )

@@ -12,6 +12,7 @@ from verdict.app.ingest.records import Ingest
 from verdict.app.progress import Progress, quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Prepared, refusal
+from verdict.domain.paging import batched
 from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.ports.traces import TraceRepository
 from verdict.domain.redaction import Redactor
@@ -82,8 +83,8 @@ class Scorers:
         run = ScorerRun(
             scorer.name, len(planned), len(due) - len(planned), earlier_errors=len(waiting) - len(due)
         )
-        for start in range(0, 0 if dry_run else len(planned), _BATCH):
-            traces = await self._traces.by_id(tenant_id, planned[start : start + _BATCH])
+        for batch in batched([] if dry_run else planned, _BATCH):
+            traces = await self._traces.by_id(tenant_id, batch)
             await self._score_batch(tenant_id, scorer, traces, run)
             on_progress(run.summary)
         return run
@@ -133,13 +134,8 @@ def _scores_from(scorer: Scorer, trace_id: str, result: object) -> list[Score]:
     named = result if isinstance(result, Mapping) else {scorer.name.rpartition(":")[2]: result}
     source, scores = f"code:{scorer.name}"[:MAX_NAME_CHARACTERS], []
     for name, given in named.items():
-        value = (
-            given.item()
-            if isinstance(given, np.generic)
-            else float(given)
-            if isinstance(given, Decimal)
-            else given
-        )
+        value = given.item() if isinstance(given, np.generic) else given
+        value = float(value) if isinstance(value, Decimal) else value
         if isinstance(value, bool | int | float | str):
             scores.append(Score(name, value, trace_id, source=source))
         elif value is not None:

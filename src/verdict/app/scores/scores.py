@@ -34,11 +34,10 @@ from verdict.domain.scores.summaries import (
 )
 from verdict.domain.traces.filters import Filter, parse_filter
 from verdict.domain.traces.model import Trace
-from verdict.domain.values import DAY_MICROS, LOCAL_TENANT, clean_text, from_micros, is_id
+from verdict.domain.values import DAY_MICROS, HOUR_MICROS, LOCAL_TENANT, clean_text, from_micros, is_id
 
 EXAMPLES = 20
 _MAX_STEPS = 92
-_HOUR_MICROS = DAY_MICROS // 24
 
 
 class RejectedScore(Struct, frozen=True):
@@ -131,7 +130,7 @@ class Scores:
         sums = await self._repository.score_sums(tenant_id, series, where)
         first = sums[0].start // DAY_MICROS * DAY_MICROS if sums else 0
         days = (sums[-1].start - first) // DAY_MICROS + 1 if sums else 0
-        step = DAY_MICROS * -(-days // _MAX_STEPS) if days > 3 else _HOUR_MICROS
+        step = DAY_MICROS * -(-days // _MAX_STEPS) if days > 3 else HOUR_MICROS
         by_step = defaultdict(list)
         for each in sums:
             by_step[each.start - (each.start - first) % step].append(each)
@@ -141,7 +140,7 @@ class Scores:
         return ScoreHistory(
             _summary(series, sums, await self._repository.evaluators(tenant_id), waiting),
             steps,
-            step // _HOUR_MICROS,
+            step // HOUR_MICROS,
             await self._repository.worst_scores(
                 tenant_id, series, where, category and clean_text(category), EXAMPLES
             ),

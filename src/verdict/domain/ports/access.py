@@ -31,8 +31,5 @@ class AccessRepository(Protocol):
 
     async def end_sign_in(self, token_hash: str) -> None: ...
 
-    async def save_event(self, tenant_id: str, event: AuditEvent) -> None:
-        """Replaces the event with the same ID."""
-
     async def events(self, tenant_id: str, limit: int, offset: int) -> list[AuditEvent]:
         """Newest first."""

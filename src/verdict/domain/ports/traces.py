@@ -9,7 +9,7 @@ from msgspec import Struct
 from verdict.domain.aggregates import UsageSums
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.requests.views import RequestRow, SessionRow
-from verdict.domain.requests.waterfall import Work
+from verdict.domain.requests.waterfall import WorkItem
 from verdict.domain.traces.checks import TraceChecks
 from verdict.domain.traces.facets import FacetCounts
 from verdict.domain.traces.filters import Filter
@@ -85,7 +85,7 @@ class TraceRepository(Protocol):
 
     async def requests(self, tenant_id: str, request_ids: Sequence[str]) -> dict[str, RequestRow]: ...
 
-    async def works(self, tenant_id: str, request_id: str) -> list[Work]:
+    async def works(self, tenant_id: str, request_id: str) -> list[WorkItem]:
         """A request's spans and calls, without their text."""
 
     async def sessions(self, tenant_id: str, session_ids: Sequence[str]) -> dict[str, SessionRow]: ...

@@ -1,6 +1,7 @@
 """Datasets, what a replay is asked to try, and what it found. These field names are stored, and are public JSON."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -12,7 +13,7 @@ from verdict.domain.drift.model import Cell, Difference, Untested
 from verdict.domain.errors import InputError
 from verdict.domain.scores.model import HOSTED_PROVIDERS, JudgedUnit
 from verdict.domain.scores.planning import Estimate, JudgeSettings, RunLimits, RunStatus
-from verdict.domain.traces.model import ToolCall, Trace
+from verdict.domain.traces.model import OUTCOME_TAG, REFUSAL_TAG, USAGE_TAG, ToolCall, Trace
 from verdict.domain.values import count, new_id, utc_now
 
 DEFAULT_CALLS = 200
@@ -39,6 +40,7 @@ LEFT_OUT = {
     "rejected": "that both sides rejected",
 }
 
+_OF_THE_ANSWER = (REFUSAL_TAG, OUTCOME_TAG, USAGE_TAG)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,57}")
 
 
@@ -195,9 +197,6 @@ class Answer(Struct, frozen=True, omit_defaults=True):
         )
 
 
-_OF_THE_ANSWER = ("verdict.refusal", "verdict.outcome", "verdict.token_usage")
-
-
 class Pair(Struct):
     """A recorded call, and the two answers that it has had so far."""
 
@@ -221,6 +220,15 @@ class Pair(Struct):
     @property
     def is_compared(self) -> bool:
         return bool(self.original and self.candidate and not self.left_out)
+
+
+def answered(pairs: Iterable[Pair]) -> list[tuple[Trace, Answer, Answer]]:
+    """Each call that both sides answered without an error, with the original's answer and the candidate's."""
+    return [
+        (each.call, each.original, each.candidate)
+        for each in pairs
+        if each.original and each.candidate and not (each.original.error or each.candidate.error)
+    ]
 
 
 class MonthlyCost(Struct, frozen=True):

@@ -17,7 +17,7 @@ from verdict.domain.drift.frame import Floats, Ints
 from verdict.domain.drift.model import Cell, Measure, Severity, Untested
 from verdict.domain.replay import paired
 from verdict.domain.replay.metrics import PREFERRED, TOOL_PREFIX, Column, columns
-from verdict.domain.replay.model import DEFAULT_MARGIN, MonthlyCost, Pair, Result
+from verdict.domain.replay.model import DEFAULT_MARGIN, MonthlyCost, Pair, Result, answered
 from verdict.domain.traces.filters import JUDGE_PREFIX, SCORE_PREFIX
 from verdict.domain.traces.model import unit_of
 
@@ -145,12 +145,8 @@ def monthly_cost(pairs: Sequence[Pair], calls: int) -> MonthlyCost:
         known = [each for each in costs if each is not None]
         return calls * sum(known) / len(known) if known and len(known) >= 0.9 * len(costs) else None
 
-    answered = [
-        (each.original, each.candidate)
-        for each in pairs
-        if each.original and each.candidate and not (each.original.error or each.candidate.error)
-    ]
-    return MonthlyCost(calls, *(total([both[side].cost_usd for both in answered]) for side in (0, 1)))
+    costs = [(original.cost_usd, candidate.cost_usd) for _, original, candidate in answered(pairs)]
+    return MonthlyCost(calls, *(total([both[side] for both in costs]) for side in (0, 1)))
 
 
 def _test_rate(column: Column, units: Ints, rules: PairedRules) -> _Test:

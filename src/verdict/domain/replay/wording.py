@@ -14,7 +14,7 @@ from verdict.domain.values import amount, count, percent
 TITLES = {"regression": "Regression", "no_regression": "No regression", "inconclusive": "Inconclusive"}
 
 
-class Row(Struct, frozen=True):
+class CellText(Struct, frozen=True):
     """One cell as a line of a table. `grade` is empty where no change was found."""
 
     label: str
@@ -24,7 +24,7 @@ class Row(Struct, frozen=True):
     grade: str
 
 
-def row(cell: Cell) -> Row:
+def row(cell: Cell) -> CellText:
     label, measure, (low, high) = cell.label, cell.measure, cell.effect_interval
     evidence = wording.p_value(cell.p_value)
     if measure is None:
@@ -43,7 +43,7 @@ def row(cell: Cell) -> Row:
             amount(getattr(before, statistic), measure.unit),
             amount(getattr(after, statistic), measure.unit),
         )
-    return Row(label, *values, evidence, wording.grade(cell) if cell.alert else "")
+    return CellText(label, *values, evidence, wording.grade(cell) if cell.alert else "")
 
 
 def movement(cell: Cell) -> str:

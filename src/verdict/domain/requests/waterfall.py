@@ -6,12 +6,14 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from verdict.domain.values import plus
+
 CALL = "call"
 # Of a larger request, the waterfall holds the earliest so many spans and as many calls.
 MAX_ROWS = 100_000
 
 
-class Work(Struct, frozen=True, gc=False):
+class WorkItem(Struct, frozen=True, gc=False):
     """A span or a call, without its text. `kind` is a span's, or CALL, and `start` is in microseconds."""
 
     id: str
@@ -31,7 +33,7 @@ class Bar(Struct, gc=False):
     `is_detached` says that its parent is not stored, or lies within it.
     """
 
-    work: Work
+    work: WorkItem
     depth: int
     offset_ms: float
     is_detached: bool
@@ -61,13 +63,13 @@ class Waterfall(Struct, frozen=True):
     length_ms: float
 
     @classmethod
-    def of(cls, works: Sequence[Work]) -> "Waterfall":
+    def of(cls, works: Sequence[WorkItem]) -> "Waterfall":
         bars = _bars(sorted(works, key=attrgetter("start")))
         length = max((bar.offset_ms + (bar.work.duration_ms or 0) for bar in bars), default=0)
         return cls(bars, _steps(works), length)
 
 
-def _bars(works: list[Work]) -> list[Bar]:
+def _bars(works: list[WorkItem]) -> list[Bar]:
     spans = {work.id: at for at, work in enumerate(works) if work.kind != CALL}
     parents = [spans.get(work.parent_span_id or "") for work in works]
     children: dict[int | None, list[int]] = defaultdict(list)
@@ -80,10 +82,8 @@ def _bars(works: list[Work]) -> list[Bar]:
         while waiting:
             at, depth = waiting.pop()
             work = works[at]
-            offset, is_detached = (
-                (work.start - works[0].start) / 1000,
-                not depth and bool(work.parent_span_id),
-            )
+            offset = (work.start - works[0].start) / 1000
+            is_detached = not depth and bool(work.parent_span_id)
             counts = 1 if work.failed else 0, int(work.kind == CALL), int(work.cost_usd is not None)
             bars[at] = Bar(work, depth, offset, is_detached, *counts, work.cost_usd)
             if at in children:
@@ -100,7 +100,7 @@ def _bars(works: list[Work]) -> list[Bar]:
             above.errors += bar.errors
             above.calls += bar.calls
             above.cost_known_calls += bar.cost_known_calls
-            above.cost_usd = _plus(above.cost_usd, bar.cost_usd)
+            above.cost_usd = plus(above.cost_usd, bar.cost_usd)
     return list(bars.values())
 
 
@@ -112,7 +112,7 @@ def _earliest_in_circle(at: int, parents: list[int | None]) -> int:
     return min(list(passed)[passed[at] :])
 
 
-def _steps(works: Sequence[Work]) -> list[StepTotal]:
+def _steps(works: Sequence[WorkItem]) -> list[StepTotal]:
     steps: dict[str | None, StepTotal] = {}
     for work in sorted(works, key=lambda work: work.kind == CALL):
         is_call = work.kind == CALL
@@ -122,13 +122,9 @@ def _steps(works: Sequence[Work]) -> list[StepTotal]:
         if is_call:
             step.calls += 1
             step.cost_known_calls += work.cost_usd is not None
-            step.cost_usd = _plus(step.cost_usd, work.cost_usd)
+            step.cost_usd = plus(step.cost_usd, work.cost_usd)
         else:
             step.spans += 1
         if not (is_call and step.spans):
-            step.duration_ms = _plus(step.duration_ms, work.duration_ms)
+            step.duration_ms = plus(step.duration_ms, work.duration_ms)
     return sorted(steps.values(), key=lambda step: (-(step.cost_usd or 0), -(step.duration_ms or 0)))
-
-
-def _plus(total: float | None, value: float | None) -> float | None:
-    return total if value is None else (total or 0) + value

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import force_setattr, replace
@@ -24,7 +24,18 @@ from verdict.domain.scores.judging import DEFAULT_RUBRIC, DEFAULT_RUBRICS, Rubri
 from verdict.domain.scores.model import FAKE_PROVIDER, JUDGE_PROVIDERS, Evaluator, JudgedUnit
 from verdict.domain.traces.filters import Filter, parse_filter, where
 from verdict.domain.traces.model import Trace
-from verdict.domain.values import DAY_MICROS, amount, count, new_id, sample_position, to_micros, utc_now
+from verdict.domain.values import (
+    DAY_MICROS,
+    HOUR_MICROS,
+    amount,
+    count,
+    known_total,
+    new_id,
+    plus,
+    sample_position,
+    to_micros,
+    utc_now,
+)
 
 # Room for the verdicts of a usual rubric.
 ANSWER_TOKENS = 1024
@@ -45,9 +56,6 @@ _JUDGEABLE = where("judge_eligible", "=", 1)
 # The field of a term that holds the present, and the time since which a unit must be quiet. It cannot be typed.
 QUIET_FIELD = "quiet"
 
-_HOUR_MICROS = DAY_MICROS // 24
-
-N = TypeVar("N", int, float)
 
 _BYTES_PER_TOKEN = 4
 _TOKENS_PER_DIMENSION = 60
@@ -152,12 +160,10 @@ class JudgeSettings(Struct, frozen=True, forbid_unknown_fields=True):
     def is_revision_of(self, other: "JudgeSettings") -> bool:
         """Whether both have the same models, unit and rubric name, and share at least one dimension."""
         mine, theirs = ({each.name for each in judge.rubric.dimensions} for judge in (self, other))
-        same = (self.provider, sorted(self.models), self.rubric.name) == (
-            other.provider,
-            sorted(other.models),
-            other.rubric.name,
+        one, two = (
+            (each.provider, sorted(each.models), each.rubric.name, each.unit) for each in (self, other)
         )
-        return same and self.unit is other.unit and not mine.isdisjoint(theirs)
+        return one == two and not mine.isdisjoint(theirs)
 
 
 class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
@@ -201,13 +207,13 @@ class Sampling(Struct, frozen=True, forbid_unknown_fields=True):
         scope, now = self.matching() & _JUDGEABLE, to_micros(self.as_of or utc_now())
         if unit is JudgedUnit.CALL:
             return scope
-        return scope & where(QUIET_FIELD, "<=", now, now - round(self.quiet_minutes * _HOUR_MICROS / 60))
+        return scope & where(QUIET_FIELD, "<=", now, now - round(self.quiet_minutes * HOUR_MICROS / 60))
 
     def windows(self, as_of: datetime) -> dict[str, Filter]:
         now = to_micros(as_of)
-        baseline_end = now - round(self.baseline_lag_hours * _HOUR_MICROS)
+        baseline_end = now - round(self.baseline_lag_hours * HOUR_MICROS)
         return {
-            "current": _period(now - round(self.current_hours * _HOUR_MICROS), now),
+            "current": _period(now - round(self.current_hours * HOUR_MICROS), now),
             "baseline": _period(baseline_end - round(self.baseline_days * DAY_MICROS), baseline_end),
         }
 
@@ -282,11 +288,14 @@ class Estimate(Struct, frozen=True):
     cost_usd: float | None = 0.0
     most_usd: float | None = 0.0
 
-
-def known_total(amounts: Sequence[N | None]) -> N | None:
-    """The sum of the amounts, or None if any of them is unknown."""
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known and len(known) == len(amounts) else None
+    def __add__(self, other: "Estimate") -> "Estimate":
+        return Estimate(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            known_total([self.cost_usd, other.cost_usd]),
+            known_total([self.most_usd, other.most_usd]),
+        )
 
 
 def likely_call(provider: str, request: CompletionRequest, dimensions: int) -> Trace:
@@ -312,7 +321,6 @@ class Budget:
         self._committed = 0.0
         self._worst_overrun = 1.0
         self._lock = threading.Lock()
-        self.is_tested = False
 
     def reserve(self, ceiling: float) -> float | None:
         """Sets aside money for one call and returns the amount, or None if it does not fit."""
@@ -325,7 +333,6 @@ class Budget:
 
     def settle(self, reserved: float, cost: float | None) -> None:
         """Replaces a reservation with the real cost. A call of unknown cost keeps the whole reservation."""
-        self.is_tested = True
         if cost is None:
             return
         with self._lock:
@@ -410,9 +417,9 @@ class JudgeRun(Struct, kw_only=True):
     def count_calls(self, calls: Sequence[Trace]) -> None:
         for call in calls:
             self.calls += 1
-            self.input_tokens = _plus(self.input_tokens, call.input_tokens)
-            self.output_tokens = _plus(self.output_tokens, call.output_tokens)
-            self.cost_usd = _plus(self.cost_usd, call.cost_usd)
+            self.input_tokens = plus(self.input_tokens, call.input_tokens)
+            self.output_tokens = plus(self.output_tokens, call.output_tokens)
+            self.cost_usd = plus(self.cost_usd, call.cost_usd)
             self.uncosted_calls += call.cost_usd is None and not call.error
 
     @property
@@ -464,7 +471,3 @@ def _call(provider: str, request: CompletionRequest, input_tokens: int, output_t
     return Trace(
         provider=provider, request_model=request.model, input_tokens=input_tokens, output_tokens=output_tokens
     )
-
-
-def _plus(total: N | None, more: N | None) -> N | None:
-    return total if more is None else more if total is None else total + more

@@ -25,25 +25,25 @@ _UNSHOWN_EVENTS = (AgentEventType.MODEL_CALL, AgentEventType.FEEDBACK, AgentEven
 _NOT_STORED = "(its text was not stored)"
 
 
-class Calls(Struct, frozen=True):
+class ReadCalls(Struct, frozen=True):
     """Calls in order of time. `left_out` counts those that were not read, after the first FIRST_CALLS."""
 
     traces: Sequence[Trace]
     left_out: int = 0
 
 
-def conversation_case(calls: Calls) -> Case:
+def conversation_case(calls: ReadCalls) -> Case:
     return Case(_instructions(calls), _bounded(list(_messages(calls))))
 
 
 def runs_case(bundles: Sequence[AgentRunBundle], left_out: int) -> Case:
-    """A conversation that has runs and no call. `left_out` is as in `Calls`."""
-    steps = [list(_turns(bundle, Calls(()))) for bundle in bundles]
+    """A conversation that has runs and no call. `left_out` is as in `ReadCalls`."""
+    steps = [list(_turns(bundle, ReadCalls(()))) for bundle in bundles]
     steps.insert(FIRST_CALLS, [f"[{count(left_out, 'run')} left out here]"] * bool(left_out))
     return Case("", _bounded([step for run in steps for step in run]))
 
 
-def run_case(bundle: AgentRunBundle, calls: Calls) -> Case:
+def run_case(bundle: AgentRunBundle, calls: ReadCalls) -> Case:
     """From the run's turns and events, or from its calls where those show more."""
     has_requests = any(turn.user_request_redacted is not None for turn in bundle.turns)
     tools_only_in_calls = any(trace.tool_calls for trace in calls.traces) and not any(
@@ -61,12 +61,12 @@ def run_case(bundle: AgentRunBundle, calls: Calls) -> Case:
     return Case(_instructions(calls), _bounded([*steps, f"[end of the run: {bundle.run.status}]"]))
 
 
-def _instructions(calls: Calls) -> str:
+def _instructions(calls: ReadCalls) -> str:
     prompts = (prompt_text(filter(is_system_message, trace.raw_messages or ())) for trace in calls.traces)
     return _cut("\n\n".join(dict.fromkeys(filter(None, prompts))), _MAX_INSTRUCTION_CHARACTERS)
 
 
-def _messages(calls: Calls) -> Iterator[str]:
+def _messages(calls: ReadCalls) -> Iterator[str]:
     for number, each in enumerate(exchanges(calls.traces)):
         if calls.left_out and number == FIRST_CALLS:
             yield f"[{count(calls.left_out, 'call')} left out here]"
@@ -83,7 +83,7 @@ def _line(line: Line) -> str:
     return "\n".join([*parts, *(f"[tool result] {json_text(result)}" for result in line.tool_results)])
 
 
-def _turns(bundle: AgentRunBundle, calls: Calls) -> Iterator[str]:
+def _turns(bundle: AgentRunBundle, calls: ReadCalls) -> Iterator[str]:
     responses = {trace.trace_id: trace.response_redacted for trace in calls.traces}
     events: dict[str, list[AgentEvent]] = {turn.turn_id: [] for turn in bundle.turns}
     for event in bundle.events:

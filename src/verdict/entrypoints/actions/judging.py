@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from verdict.adapters.embeddings import embedder_named
 from verdict.app.drift.inspect import Inspect
 from verdict.app.progress import Progress
-from verdict.app.scores.calling import estimate
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.drift.inspection import InspectReport
 from verdict.domain.errors import InputError, VerdictError
@@ -18,7 +17,7 @@ from verdict.domain.jobs import Job, NotPreviewedError
 from verdict.domain.scores.judging import Case
 from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, RunPreview
 from verdict.entrypoints.context import RequestContext
-from verdict.entrypoints.judges import inspect_judge, judge_prices, make_inspect, make_judge
+from verdict.entrypoints.judges import inspect_judge, make_inspect, priced_judge
 
 # Keeps rounding from stopping a run just before its last call.
 _ROUNDING = 1 + 1e-9
@@ -154,4 +153,4 @@ async def _judged(
 
 def _is_priced(judge: JudgeSettings) -> bool:
     """Prices an empty call, since a judge may be scheduled before any trace is waiting for it."""
-    return estimate(make_judge(judge), judge_prices(judge), [([Case("", "")], 1)]).most_usd is not None
+    return priced_judge(judge).estimate([Case("", "")]).most_usd is not None

@@ -158,27 +158,27 @@ async def calibrate_command(
 
 async def _on_examples(services: Services, path: Path | None, flags: dict[str, Any]) -> Calibration:
     from verdict.adapters.judges.files import load_sentinel_set
-    from verdict.app.scores.calling import Caller, estimate
-    from verdict.app.scores.pipeline import calibration_from, example_cases
+    from verdict.app.scores.calling import JudgeCaller
+    from verdict.app.scores.sentinels import calibration_from, example_cases
     from verdict.domain.scores.planning import RunLimits
     from verdict.entrypoints.cli.views.scores import describe_estimate
-    from verdict.entrypoints.judges import judge_prices, make_judge
+    from verdict.entrypoints.judges import priced_judge
 
     settings = judge_settings(flags)
     if not (path and settings):
         raise InputError("--examples and --judge-provider go together. To use stored labels, give neither")
     _, examples = load_sentinel_set(path)
-    judge, prices = make_judge(settings), judge_prices(settings)
-    cases = example_cases(judge, examples)
-    say(describe_estimate(estimate(judge, prices, [(cases, len(cases))])), err=True)
-    caller = Caller(judge, prices, from_flags(RunLimits, flags))
+    priced = priced_judge(settings)
+    cases = example_cases(priced.judge, examples)
+    say(describe_estimate(priced.estimate(cases)), err=True)
+    caller = JudgeCaller(priced, from_flags(RunLimits, flags))
     results = await caller.call_in_order(cases)
     problems = [each.problem for each in results if each]
     if problems and all(problems):
         raise VerdictError(services.redactor.text(f"Every judge call failed. The last: {problems[-1]}"))
     if caller.stop:
         warn(services.redactor.text(f"Stopped early. {caller.stop.reason}"))
-    return calibration_from(judge, examples, results)
+    return calibration_from(priced.judge, examples, results)
 
 
 @click.command("pass-rates")

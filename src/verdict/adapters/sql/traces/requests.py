@@ -20,7 +20,7 @@ from verdict.domain.aggregates import Usage, UsageSums
 from verdict.domain.paging import Cursor, Page
 from verdict.domain.ports.traces import PREVIEW_CHARACTERS, CallGroup
 from verdict.domain.requests.views import RequestRow, SessionRow
-from verdict.domain.requests.waterfall import CALL, MAX_ROWS, Work
+from verdict.domain.requests.waterfall import CALL, MAX_ROWS, WorkItem
 from verdict.domain.traces.filters import Filter
 from verdict.domain.traces.messages import message_text
 from verdict.domain.traces.model import SpanRecord, Trace
@@ -101,7 +101,7 @@ class RequestReads(SqlRepository):
             for each in calls.keys() | spans.keys()
         }
 
-    async def works(self, tenant_id: str, request_id: str) -> list[Work]:
+    async def works(self, tenant_id: str, request_id: str) -> list[WorkItem]:
         own = f"WHERE tenant_id = ? AND request_id = ? ORDER BY started_at LIMIT {MAX_ROWS}"
         async with self._database.read() as tx:
             spans = await tx.fetch(
@@ -115,7 +115,7 @@ class RequestReads(SqlRepository):
                 f"provider_error = 1, cost_usd, step FROM traces {own}",
                 *(tenant_id, request_id),
             )
-        return [Work(*row) for row in (*spans, *calls)]
+        return [WorkItem(*row) for row in (*spans, *calls)]
 
     async def span(self, tenant_id: str, span_id: str) -> SpanRecord | None:
         rows = await self._fetch(f"{SELECT_SPANS} AND span_id = ?", tenant_id, span_id)
