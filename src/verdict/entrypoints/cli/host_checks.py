@@ -9,8 +9,7 @@ from pathlib import Path
 
 from verdict.adapters.spool.files import list_spool_files, state_folders
 from verdict.adapters.spool.uploader import HttpUploader
-from verdict.adapters.sql.drivers.postgres_url import location
-from verdict.adapters.sql.urls import is_postgres, sqlite_path
+from verdict.adapters.sql.urls import database_at, is_postgres, sqlite_path
 from verdict.app.doctor import Check
 from verdict.domain.errors import VerdictError
 from verdict.domain.ingest.spool import SpoolFileState, digest
@@ -75,7 +74,7 @@ def server_check(address: str) -> Check:
 def store_checks(url: str, tenant_id: str) -> list[Check]:
     try:
         if is_postgres(url):
-            name = "PostgreSQL at " + location(url).partition("://")[2]
+            name = "PostgreSQL at " + database_at(url).location.partition("://")[2]
         else:
             path = sqlite_path(url)
             name = f"SQLite at {path.expanduser().absolute()}" if path else "SQLite in memory"
