@@ -13,12 +13,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.progress import Progress
 from verdict.domain.errors import MASKED, InputError, StoreUnavailableError, VerdictError
 from verdict.domain.jobs import PREVIEW_MINUTES, SERVER_STOPPED, Job, NotPreviewedError, StoredPreview
 from verdict.domain.ports.jobs import JobRepository
 from verdict.domain.redaction import Redactor
-from verdict.domain.values import is_id, new_id, utc_now
+from verdict.domain.values import Progress, is_id, new_id, utc_now
 
 Work = Callable[[Progress], Awaitable[object]]
 

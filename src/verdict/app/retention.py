@@ -3,13 +3,12 @@
 from datetime import datetime
 
 from verdict.app.audit import Audit
-from verdict.app.progress import quietly
 from verdict.domain.access import AuditEvent
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import ImportRow
 from verdict.domain.ports.retention import RetentionRepository
 from verdict.domain.traces.retention import Deleted, DeletionPreview, DeletionProgress, Scrub, parse_selection
-from verdict.domain.values import as_utc, is_id
+from verdict.domain.values import as_utc, is_id, quietly
 
 
 class Retention:

@@ -6,7 +6,7 @@ import ipaddress
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import TypeVar
@@ -14,6 +14,8 @@ from typing import TypeVar
 from verdict.domain.errors import InputError
 
 N = TypeVar("N", int, float)
+# How long-running work says where it is.
+Progress = Callable[[str], None]
 
 LOCAL_TENANT = "__verdict_local__"
 _MAX_ID_BYTES = 256
@@ -171,6 +173,10 @@ def amount(value: float, unit: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quietly(state: object) -> None:
+    """The default progress callback, which does nothing."""
 
 
 class Verdict(StrEnum):

@@ -13,14 +13,13 @@ from verdict.adapters.importers.json_lines import UNDECODED, text_of
 from verdict.adapters.judges.files import load_rubric
 from verdict.adapters.prices import PriceTable
 from verdict.adapters.user_code import load_function, source_version
-from verdict.app.progress import Progress, quietly
 from verdict.app.replay.planning import ReplayPlan
 from verdict.app.scores.scorers import Scorer
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import TableOptions
 from verdict.domain.replay.model import Replay, ReplaySettings, Side
 from verdict.domain.scores.planning import JudgeSettings, RunLimits
-from verdict.domain.values import stable_id
+from verdict.domain.values import Progress, quietly, stable_id
 from verdict.entrypoints.defaults import from_flags
 from verdict.entrypoints.replays import PricesOr, UserCode, pairwise_judge, read_dataset, replay_setup
 from verdict.entrypoints.services import Services

@@ -2,8 +2,7 @@
 
 from datetime import datetime
 
-from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql, upsert_sql
-from verdict.adapters.sql.repository import SqlRepository
+from verdict.adapters.sql.database import Row, RowCodec, SqlRepository, Transaction, insert_sql, upsert_sql
 from verdict.domain.access import SIGN_IN_LIFETIME, AuditEvent, Key
 from verdict.domain.values import to_micros
 

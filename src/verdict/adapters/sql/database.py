@@ -111,6 +111,18 @@ class Database(Protocol):
     async def close(self) -> None: ...
 
 
+class SqlRepository:
+    """The base of the repositories, each of which reads and writes one subject's tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def _fetch(self, sql: str, *params: Any) -> Sequence[Row]:
+        """Runs a query that needs no snapshot in common with another."""
+        async with self._database.read() as tx:
+            return await tx.fetch(sql, *params)
+
+
 async def fetch_value(tx: Transaction, sql: str, *params: Any) -> Any:
     """The one value of a query that always has a row, such as a count."""
     return (await tx.fetch(sql, *params))[0][0]

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from verdict.adapters.sql.database import (
     Row,
     RowCodec,
+    SqlRepository,
     Transaction,
     insert_sql,
     tenants_in,
     to_json,
     upsert_sql,
 )
-from verdict.adapters.sql.repository import SqlRepository
 from verdict.domain.drift.notices import Delivery, FailingDestination, NoticePositions
 from verdict.domain.errors import VerdictError
 from verdict.domain.jobs import (

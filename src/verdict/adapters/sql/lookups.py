@@ -5,8 +5,7 @@ from datetime import datetime
 from heapq import nlargest
 from operator import attrgetter
 
-from verdict.adapters.sql.database import Transaction, fetch_column, tenants_in
-from verdict.adapters.sql.repository import SqlRepository
+from verdict.adapters.sql.database import SqlRepository, Transaction, fetch_column, tenants_in
 from verdict.adapters.sql.scores.writes import JUDGMENT
 from verdict.adapters.sql.traces.filters import condition
 from verdict.adapters.sql.traces.rows import SPAN, select_traces, with_text

@@ -10,8 +10,7 @@ import zstandard
 from msgspec.structs import replace
 
 from verdict.adapters.sql.access import save_event
-from verdict.adapters.sql.database import RowCodec, Transaction, to_json, upsert_sql
-from verdict.adapters.sql.repository import SqlRepository
+from verdict.adapters.sql.database import RowCodec, SqlRepository, Transaction, to_json, upsert_sql
 from verdict.adapters.sql.traces.filters import Sql
 from verdict.domain.drift.cohorts import CohortState
 from verdict.domain.drift.legacy import DriftRun, DriftSignal

@@ -9,8 +9,7 @@ import msgspec
 from msgspec.structs import replace as changed
 
 from verdict.adapters.sql.access import save_event
-from verdict.adapters.sql.database import Row, Transaction, fetch_column, insert_sql, to_json
-from verdict.adapters.sql.repository import SqlRepository
+from verdict.adapters.sql.database import Row, SqlRepository, Transaction, fetch_column, insert_sql, to_json
 from verdict.domain.access import AuditEvent
 from verdict.domain.replay.model import Answer, Dataset, Pair, Replay
 from verdict.domain.traces.model import AGENT_RUN_TAG, Trace

@@ -7,12 +7,11 @@ from datetime import datetime
 import numpy as np
 from msgspec import Struct
 
-from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.assignment import Candidate, Subject, Text, assign, by_labels, by_message
 from verdict.domain.clusters.model import ClusterError, Definition, Reason, Version
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.embedder import Embedder, EmbeddingModel, Vectors
-from verdict.domain.values import is_id
+from verdict.domain.values import Progress, is_id, quietly
 
 _MESSAGES_AT_ONCE = 500
 _TEXTS_AT_ONCE = 256

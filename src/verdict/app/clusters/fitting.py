@@ -9,7 +9,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.app.clusters.assignment import TraceReader, find_version
-from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.assignment import Candidate, Subject
 from verdict.domain.clusters.fitting import PreviousClusters, checked_name, fit, within_text_limit
 from verdict.domain.clusters.lifecycle import VersionEvent
@@ -32,7 +31,7 @@ from verdict.domain.clusters.reports import ClusterWarning, disclosures
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.traces.context import LABEL
 from verdict.domain.traces.model import AGENT_WORKLOAD, INTERNAL_WORKLOADS
-from verdict.domain.values import as_utc, new_id, utc_now
+from verdict.domain.values import Progress, as_utc, new_id, quietly, utc_now
 
 _MAX_SURVEYED = 10_000
 _MAX_LOOKBACK_DAYS = 36_500

@@ -6,14 +6,13 @@ from datetime import datetime
 from msgspec import Struct
 
 from verdict.app.clusters.assignment import Projected, Projection, TraceReader, find_version
-from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.fitting import checked_name
 from verdict.domain.clusters.lifecycle import ActiveVersion, Switch, Validation, VersionEvent, validate
 from verdict.domain.clusters.model import ClusterError, Version, counts_of
 from verdict.domain.clusters.reports import ClusterWarning, disclosures
 from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.redaction import Redactor
-from verdict.domain.values import utc_now
+from verdict.domain.values import Progress, quietly, utc_now
 
 
 class Switched(Struct, frozen=True):

@@ -2,14 +2,13 @@
 
 import json
 
-from verdict.app.progress import Progress
 from verdict.app.scores.labelling import Labelling
 from verdict.app.scores.pipeline import Pipeline
 from verdict.domain.ports.judge import CompletionRequest
 from verdict.domain.scores.judging import Rubric, RubricDimension
 from verdict.domain.scores.model import Label
 from verdict.domain.traces.languages import is_refusal
-from verdict.domain.values import Verdict, sample_position
+from verdict.domain.values import Progress, Verdict, sample_position
 
 MODEL = "scripted-judge"
 SAMPLE_RATE = 0.25

@@ -12,7 +12,6 @@ from verdict.app.demo.judge import judge_and_label
 from verdict.app.demo.traffic import SYNTHETIC, demo_traffic
 from verdict.app.drift.runner import Monitors
 from verdict.app.ingest.records import Ingest
-from verdict.app.progress import Progress, quietly
 from verdict.app.scores.labelling import Labelling
 from verdict.app.scores.pipeline import Pipeline
 from verdict.app.traces import Explore
@@ -22,7 +21,7 @@ from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Entry
 from verdict.domain.traces.filters import TAG_PREFIX, term_text
 from verdict.domain.traces.model import SOURCE_TAG
-from verdict.domain.values import utc_now
+from verdict.domain.values import Progress, quietly, utc_now
 
 # A monitor with the default settings starts after this many conversations, and sees the rest as they come.
 _BEFORE_THE_MONITOR = 1000

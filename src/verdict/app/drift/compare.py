@@ -10,7 +10,6 @@ from msgspec.structs import astuple, replace
 
 from verdict.app.drift.answers import AnswerReader
 from verdict.app.drift.scores import ScoreMetrics
-from verdict.app.progress import Progress, quietly
 from verdict.app.prompts import Prompts
 from verdict.domain.drift.compare import (
     Thresholds,
@@ -69,7 +68,7 @@ from verdict.domain.traces.filters import (
     parse_filter,
     where,
 )
-from verdict.domain.values import count, to_micros, utc_now
+from verdict.domain.values import Progress, count, quietly, to_micros, utc_now
 
 T = TypeVar("T")
 

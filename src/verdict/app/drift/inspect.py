@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from verdict.app.progress import quietly
 from verdict.app.scores.calling import JudgeCaller, PricedJudge
 from verdict.app.scores.judge import Assessment
 from verdict.domain.drift.chats import ChatCounts, ChatExport, ChatFormat
@@ -31,6 +30,7 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.scores.judging import Case
 from verdict.domain.scores.model import Judgment
 from verdict.domain.scores.planning import RunLimits
+from verdict.domain.values import quietly
 
 JUDGED_PER_WINDOW = 30
 

@@ -12,12 +12,11 @@ from verdict.app.drift.monitors import MonitorReads, stored_monitor
 from verdict.app.drift.policies import Policies
 from verdict.app.drift.sources import Sources
 from verdict.app.drift.watching import Watcher
-from verdict.app.progress import Progress, quietly
 from verdict.domain.clusters.model import ClusterError
 from verdict.domain.drift.policy import DEFAULT_NAME, Monitor, Policy
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
-from verdict.domain.values import DAY_MICROS, count
+from verdict.domain.values import DAY_MICROS, Progress, count, quietly
 
 _AWAITED_AT_ONCE = 10_000
 

@@ -11,7 +11,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.app.ingest.records import Ingest
-from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.histories.records import Retraction, StoredTurn, ThreadRecords
 from verdict.domain.ingest.histories.threads import (
@@ -31,7 +30,7 @@ from verdict.domain.ports.ingest import HistoryUpdate, IngestRepository
 from verdict.domain.ports.io import HistoryFiles
 from verdict.domain.redaction import Redactor
 from verdict.domain.runs.model import AgentRunBundle
-from verdict.domain.values import clean_text, from_micros
+from verdict.domain.values import clean_text, from_micros, quietly
 
 # The sources to read. None stands for the folder that the tool itself writes to.
 Roots = Mapping[Source, Path | None]

@@ -7,12 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from verdict.app.ingest.records import Ingest
-from verdict.app.progress import quietly
 from verdict.domain.drift.legacy import DriftRun, DriftSignal
 from verdict.domain.ingest.records import ImportSummary, Skip
 from verdict.domain.ports.io import LegacySource
 from verdict.domain.ports.monitors import MonitorRepository
 from verdict.domain.redaction import Redactor
+from verdict.domain.values import quietly
 
 
 class LegacyCopy(Struct, frozen=True):

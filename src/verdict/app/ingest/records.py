@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import (
     CheckedTrace,
@@ -29,7 +28,7 @@ from verdict.domain.runs.model import AgentRunBundle
 from verdict.domain.scores.score import Score
 from verdict.domain.traces.checks import check_trace
 from verdict.domain.traces.model import SpanRecord, Trace
-from verdict.domain.values import LOCAL_TENANT
+from verdict.domain.values import LOCAL_TENANT, quietly
 
 # A batch ends at about this much text, so memory stays bounded.
 BATCH_CHARACTERS = 4_000_000

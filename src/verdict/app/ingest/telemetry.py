@@ -8,7 +8,6 @@ from functools import partial
 from msgspec import Struct
 
 from verdict.app.ingest.records import BATCH_CHARACTERS, CHARACTERS_PER_ROW, Ingest, record_size, text_size
-from verdict.app.progress import quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Entry, ImportItem, ImportSummary, Outcome, Prepared, Skip
 from verdict.domain.ingest.spans.merge import SpanChanges, SpanMerger
@@ -27,7 +26,7 @@ from verdict.domain.ingest.spans.model import (
 from verdict.domain.ingest.spans.sanitize import SpanSanitizer
 from verdict.domain.ports.ingest import IngestRepository, SpanMerge, SpanTransaction
 from verdict.domain.runs.model import AgentRunBundle
-from verdict.domain.values import LOCAL_TENANT, utc_now
+from verdict.domain.values import LOCAL_TENANT, quietly, utc_now
 
 # Another writer waits for at most one merge of about this much text.
 _MERGE_CHARACTERS = 400_000

@@ -11,7 +11,6 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.progress import Progress, quietly
 from verdict.app.replay.calling import Done, Grading, Question, ReplayCaller, ReplaySetup, gradings
 from verdict.app.replay.datasets import Datasets, filter_source
 from verdict.app.replay.planning import Both, ReplayPlan, is_graded, preview_of, questions_for
@@ -34,7 +33,7 @@ from verdict.domain.scores.score import check_score
 from verdict.domain.traces.context import REPLAYING, bound
 from verdict.domain.traces.filters import JUDGE_PREFIX, SCORE_PREFIX
 from verdict.domain.traces.model import Trace
-from verdict.domain.values import count, from_micros, is_id, stable_id, utc_now
+from verdict.domain.values import Progress, count, from_micros, is_id, quietly, stable_id, utc_now
 
 # After this, the models may have changed, and a run starts anew.
 _RESUMABLE_FOR = timedelta(days=7)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from verdict.app.clusters.assignment import Projected, Projection
 from verdict.app.ingest.records import Ingest
-from verdict.app.progress import Progress, quietly
 from verdict.app.scores.calling import CallJob, JudgeCaller, PricedJudge, Stop
 from verdict.app.scores.cases import Cases
 from verdict.app.scores.judge import Assessment
@@ -38,7 +37,7 @@ from verdict.domain.scores.planning import (
     uniform_sample,
 )
 from verdict.domain.traces.filters import Filter
-from verdict.domain.values import stable_id, utc_now
+from verdict.domain.values import Progress, quietly, stable_id, utc_now
 
 _TRACES_MEASURED = 200
 _MEASURED_AT_ONCE = 25

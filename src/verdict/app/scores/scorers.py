@@ -9,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 
 from verdict.app.ingest.records import Ingest
-from verdict.app.progress import Progress, quietly
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Prepared, refusal
 from verdict.domain.paging import batched
@@ -19,7 +18,7 @@ from verdict.domain.redaction import Redactor
 from verdict.domain.scores.score import MAX_NAME_CHARACTERS, Score
 from verdict.domain.traces.filters import Filter
 from verdict.domain.traces.model import Trace
-from verdict.domain.values import count
+from verdict.domain.values import Progress, count, quietly
 
 _BATCH = 200
 _ERROR_CHARACTERS = 300

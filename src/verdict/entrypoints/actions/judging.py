@@ -9,13 +9,13 @@ from msgspec.structs import replace
 
 from verdict.adapters.embeddings import embedder_named
 from verdict.app.drift.inspect import Inspect
-from verdict.app.progress import Progress
 from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.drift.inspection import InspectReport
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job, NotPreviewedError
 from verdict.domain.scores.judging import Case
 from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, RunPreview
+from verdict.domain.values import Progress
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.judges import inspect_judge, make_inspect, priced_judge
 

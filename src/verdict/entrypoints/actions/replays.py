@@ -6,7 +6,6 @@ A visitor names no code, file or address: `ReplayInput` has no field for one.
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.progress import Progress
 from verdict.app.replay.calling import ReplaySetup
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job
@@ -19,6 +18,7 @@ from verdict.domain.replay.model import (
     Side,
 )
 from verdict.domain.scores.planning import JudgeSettings, RunLimits
+from verdict.domain.values import Progress
 from verdict.entrypoints.actions.judging import Approved
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.replays import PricesOr, pairwise_judge, replay_setup

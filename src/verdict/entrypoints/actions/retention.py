@@ -7,11 +7,10 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from verdict.app.jobs import Approval
-from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import Job, Pruned, Schedule
 from verdict.domain.traces.retention import SECRET_VARIABLE, DeletionPreview, selection_text
-from verdict.domain.values import checked_id, utc_now
+from verdict.domain.values import Progress, checked_id, utc_now
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.sdk.records import store_overflow
 

@@ -19,7 +19,6 @@ from verdict.adapters.importers.histories.files import LocalHistoryFiles
 from verdict.adapters.importers.table.sketch import Sketch, sketch_of
 from verdict.adapters.sql.urls import MEMORY_URL
 from verdict.app.ingest.histories import HistoryImport, RootPreview, Roots, ScanOptions, preview_roots
-from verdict.app.progress import Progress
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.formats import FILE_FORMATS, TableOptions
 from verdict.domain.ingest.histories.transcript import Source
@@ -27,6 +26,7 @@ from verdict.domain.ingest.records import ImportRow, ImportSummary
 from verdict.domain.ingest.spans.model import TelemetryItem
 from verdict.domain.jobs import Job, Pruned
 from verdict.domain.ports.traces import TraceRow
+from verdict.domain.values import Progress
 from verdict.entrypoints.context import RequestContext
 from verdict.entrypoints.defaults import DEMO_STORAGE
 

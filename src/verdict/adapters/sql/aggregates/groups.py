@@ -14,9 +14,8 @@ import numpy as np
 from verdict.adapters.sql.aggregates.hours import StoredHours, add_up_for, sources
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, TOTAL_SUMS, usage_sums
 from verdict.adapters.sql.aggregates.writes import TAG_CHARACTERS
-from verdict.adapters.sql.database import Row, Transaction
+from verdict.adapters.sql.database import Row, SqlRepository, Transaction
 from verdict.adapters.sql.prompts.finding import reading
-from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import scored
 from verdict.adapters.sql.scores.sums import in_spans

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from verdict.adapters.sql.clusters.labels import active_version_id
-from verdict.adapters.sql.database import RowCodec, Transaction, insert_sql
-from verdict.adapters.sql.repository import SqlRepository
+from verdict.adapters.sql.database import RowCodec, SqlRepository, Transaction, insert_sql
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.adapters.sql.traces.messages import load_messages
 from verdict.domain.clusters.assignment import Candidate, window

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from verdict.adapters.sql.aggregates.groups import DAY_OF_CALL, day_of
-from verdict.adapters.sql.database import Database, Row, Transaction
+from verdict.adapters.sql.database import Database, Row, SqlRepository, Transaction
 from verdict.adapters.sql.prompts.finding import (
     SELECT_CALLS,
     CallRow,
@@ -15,7 +15,6 @@ from verdict.adapters.sql.prompts.finding import (
     stored_templates,
 )
 from verdict.adapters.sql.prompts.writes import SERVICE, STEP
-from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.traces.filters import condition

@@ -13,14 +13,13 @@ from msgspec.structs import replace
 from verdict.adapters.sql import imports
 from verdict.adapters.sql.access import save_event
 from verdict.adapters.sql.aggregates.writes import expire_sums, keep_sums
-from verdict.adapters.sql.database import Transaction
+from verdict.adapters.sql.database import SqlRepository, Transaction
 from verdict.adapters.sql.drivers.sqlite import SqliteDatabase
 from verdict.adapters.sql.ingest.spans import forget_waiting, waiting_before
 from verdict.adapters.sql.jobs import forget_jobs
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.prompts.repository import renew_diffs
 from verdict.adapters.sql.replays import remove_replays
-from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.retention import deletions, derived_text, erasure, kept_calls, previews
 from verdict.adapters.sql.retention.scrubbing import rewrite_tables, scrub_sqlite
 from verdict.adapters.sql.retention.searches import Matches, Search, copies_of, keys_of

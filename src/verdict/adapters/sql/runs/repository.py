@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 from verdict.adapters.sql.database import (
     Row,
     RowCodec,
+    SqlRepository,
     Transaction,
     fetch_column,
     fetch_dict,
     fetch_value,
     insert_sql,
 )
-from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.scores.table import drop_sums_of
 from verdict.adapters.sql.traces.filters import Sql, field_sql
 from verdict.domain.paging import Cursor, Page, batched

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from verdict.adapters.sql.aggregates.sums import CALL_SUMS, usage_sums
-from verdict.adapters.sql.database import Row, Transaction, fetch_column, fetch_value
+from verdict.adapters.sql.database import Row, SqlRepository, Transaction, fetch_column, fetch_value
 from verdict.adapters.sql.prompts.finding import reading
-from verdict.adapters.sql.repository import SqlRepository
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.traces.filters import Sql, compared, condition
 from verdict.adapters.sql.traces.messages import inflated, load_messages

@@ -6,11 +6,11 @@ from functools import partial
 from litestar.response import Redirect, Template
 
 from verdict.app.drift.policies import NO_POLICY
-from verdict.app.progress import Progress
 from verdict.domain.drift.policy import DEFAULT_NAME, MonitorSettings
 from verdict.domain.errors import InputError
 from verdict.domain.jobs import SavedPolicy
 from verdict.domain.traces.filters import PROVIDER_MODEL, TAG_PREFIX
+from verdict.domain.values import Progress
 from verdict.entrypoints.web.context import PageContext
 from verdict.entrypoints.web.forms import MAX_CALLS_ON_OPENING, Form, acting_page, follow, render
 from verdict.entrypoints.web.links import Drill
