@@ -5,6 +5,7 @@ import re
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
+from unittest.mock import AsyncMock
 
 import pytest
 from msgspec.structs import replace
@@ -445,14 +446,20 @@ async def test_a_judges_long_error_goes_with_the_call_that_it_quotes(store, inge
     assert "zqprivate" not in await said()
 
 
-async def test_a_cluster_can_be_deleted_by_the_name_that_it_loses(store, ingest, keeper):
+async def test_a_cluster_can_be_deleted_by_the_name_that_it_loses(store, ingest, keeper, monkeypatch):
     def asks(number, text):
         return trace(number, raw_messages=[{"role": "user", "content": f"{text} {number}"}])
 
     await ingest.store(asks(number, "zanzibar okapi diagnosis") for number in range(8))
     await ingest.store(asks(number, "parcel tracking lost") for number in range(100, 108))
     await fit_and_activate(store, "semantic")
-    assert (await keeper.delete(TENANT, 'cluster="zanzibar okapi diagnosis"')).traces == 8
+    query = 'cluster="zanzibar okapi diagnosis"'
+    with monkeypatch.context() as interrupted, pytest.raises(LookupError):
+        interrupted.setattr(deletions, "delete_traces_and_evidence", AsyncMock(side_effect=LookupError))
+        await keeper.delete(TENANT, query)
+    assert (await keeper.delete(TENANT, query)).traces == 8
+    assert "zanzibar" not in str(await column(store, "SELECT display_name FROM cluster_identities"))
+    assert len(await column(store, "SELECT cluster_id FROM version_clusters WHERE centre IS NULL")) == 1
     assert await store.explore.count(TENANT) == await store.explore.count(TENANT, "parcel") == 8
 
 

@@ -11,8 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.adapters.sql.clusters.labels import NAMED_CLUSTERS
-from verdict.adapters.sql.database import Transaction, fetch_column, fetch_value, to_json
+from verdict.adapters.sql.database import Transaction, fetch_value, to_json
 from verdict.adapters.sql.retention.documents import edit_objects, stored_objects
 from verdict.adapters.sql.traces.filters import Sql, condition, messages_with_words
 from verdict.domain.clusters.fitting import UNNAMED, unused
@@ -121,16 +120,6 @@ async def own_tag_values(tx: Transaction, tenant_id: str, where: Filter) -> set[
 
 async def forget_tag_values(tx: Transaction, tenant_id: str, values: Collection[str]) -> None:
     await _replace_in_documents(tx, tenant_id, dict.fromkeys(values, _DELETED), ("value", "group_id"))
-
-
-async def with_cluster_ids(tx: Transaction, tenant_id: str, where: Filter) -> Filter:
-    """The filter with the IDs of the clusters that it names, so that it still finds them once they are renamed."""
-    terms = []
-    for term in where.terms:
-        names = list(filter(None, term.values))
-        named = await fetch_column(tx, NAMED_CLUSTERS, tenant_id, names) if term.field == "cluster_id" else ()
-        terms.append(replace(term, values=(*term.values, *named)))
-    return replace(where, terms=tuple(terms))
 
 
 async def forget_errors(tx: Transaction, tenant_id: str, before: datetime) -> None:

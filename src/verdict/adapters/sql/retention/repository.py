@@ -60,6 +60,8 @@ class _Deletion(Struct):
     tenant_id: str
     event: AuditEvent
     before: datetime = field(default_factory=utc_now)
+    # Clusters to rename at the end.
+    stale: list[derived_text.StaleCluster] = []
     total: Deleted = Deleted()
 
     async def remove(self, tx: Transaction, sweep: _Sweep, keys: list[Any]) -> None:
@@ -87,12 +89,13 @@ class SqlRetentionRepository(SqlRepository):
         # First, since afterwards nothing says what was derived from these traces.
         async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where, deleting=True)
-            where = await derived_text.with_cluster_ids(tx, tenant_id, where)
             clusters = await derived_text.stale_clusters(tx, tenant_id, going=where)
             tag_values = await derived_text.own_tag_values(tx, tenant_id, where)
             judged_text = await erasure.has_judged_text(tx, tenant_id)
+        # A filter may find its calls by a cluster's name, which must then last until they are gone.
+        names_cluster = any(term.field == "cluster_id" for term in where.terms)
         async with self._database.write(tenant_id) as tx:
-            await derived_text.clean_clusters(tx, tenant_id, clusters)
+            await derived_text.clean_clusters(tx, tenant_id, [] if names_cluster else clusters)
             await derived_text.forget_tag_values(tx, tenant_id, tag_values)
             await kept_calls.forget_filters(tx, tenant_id, where)
             await forget_jobs(tx, tenant_id, utc_now())
@@ -109,7 +112,8 @@ class SqlRetentionRepository(SqlRepository):
             *(_Sweep(each, erasure.erase_waiting) for each in matches.waiting()),
             *(_Sweep(each, delete_scores, _SMALL_ROWS) for each in matches.scores()),
         ]
-        return await self._in_batches(_Deletion(tenant_id, event), sweeps, on_progress)
+        deletion = _Deletion(tenant_id, event, stale=clusters if names_cluster else [])
+        return await self._in_batches(deletion, sweeps, on_progress)
 
     async def delete_expired(
         self, tenant_id: str, cutoff: datetime, event: AuditEvent, on_progress: DeletionProgress
@@ -196,6 +200,9 @@ class SqlRetentionRepository(SqlRepository):
     async def _finish(self, deletion: _Deletion) -> Deleted:
         """Removes what was derived from the deleted records. It also finishes a deletion that was interrupted."""
         tenant_id = deletion.tenant_id
+        if deletion.stale:
+            async with self._database.write(tenant_id) as tx:
+                await derived_text.clean_clusters(tx, tenant_id, deletion.stale)
         await renew_diffs(self._database, tenant_id)
         async with self._database.read() as tx:
             stale = await derived_text.stale_clusters(tx, tenant_id)
