@@ -32,7 +32,10 @@ class Check(Struct, frozen=True):
 
 
 class Doctor(Struct, frozen=True):
-    """`obstacle` says why a judge cannot be called from this process, and `destinations` where it would notify."""
+    """Checks a tenant.
+
+    `obstacle` says why a judge cannot be called from this process, and `destinations` where it would notify.
+    """
 
     explore: Explore
     results: EvaluationResults

@@ -27,7 +27,7 @@ _NOTING_SECONDS = 0.1
 
 
 class Keys:
-    """Nothing about a key is cached, so revoking it holds on every server at once."""
+    """Manages keys and sign-ins. Nothing about a key is cached, so revoking it holds on every server at once."""
 
     def __init__(
         self, repository: AccessRepository, audit: Audit, clock: Callable[[], datetime] = utc_now

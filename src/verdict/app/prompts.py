@@ -13,6 +13,8 @@ from verdict.domain.values import clean_text
 
 
 class Prompts:
+    """Lists and compares a tenant's prompt versions."""
+
     def __init__(self, repository: PromptRepository, aggregates: AggregateRepository, scores: Scores) -> None:
         self._repository = repository
         self._aggregates = aggregates

@@ -45,7 +45,10 @@ _LABELS = ("service_name", "environment", "provider", "model")
 
 
 class ReportRequest(Struct, frozen=True):
-    """`since` and `until` are dates as people type them. They are included, and take the place of `days`."""
+    """What a report covers.
+
+    `since` and `until` are dates as people type them. They are included, and take the place of `days`.
+    """
 
     since: str = ""
     until: str = ""

@@ -28,7 +28,7 @@ _BEFORE_THE_MONITOR = 1000
 
 
 class Demo(Struct, frozen=True):
-    """`pipeline` has the demo's scripted judge."""
+    """Fills a store with the demo. `pipeline` has the demo's scripted judge."""
 
     ingest: Ingest
     explore: Explore

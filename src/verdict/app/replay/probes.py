@@ -20,7 +20,10 @@ _KEPT_RUNS = 10
 
 
 class Probes:
-    """Each probe is a monitor of its own, so its incidents are listed, told, muted and accepted like any other."""
+    """Runs probes.
+
+    Each probe is a monitor of its own, so its incidents are listed, told, muted and accepted like any other.
+    """
 
     def __init__(
         self,

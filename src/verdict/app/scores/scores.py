@@ -41,7 +41,7 @@ _MAX_STEPS = 92
 
 
 class RejectedScore(Struct, frozen=True):
-    """`index` is its place in the request, and `error` a stable code."""
+    """A score that was refused. `index` is its place in the request, and `error` a stable code."""
 
     index: int
     error: str
@@ -55,7 +55,7 @@ class ScoreReceipt(Struct, frozen=True):
 
 
 class Scores:
-    """`ingest` is called only to record, since reading needs no redaction rules."""
+    """Records and reads scores. `ingest` is called only to record, since reading needs no redaction rules."""
 
     def __init__(self, repository: ScoreRepository, ingest: Callable[[], Ingest]) -> None:
         self._repository = repository

@@ -34,7 +34,10 @@ _OF_QUALITY = (JUDGE_PREFIX, SCORE_PREFIX, PREFERRED.name)
 
 
 class PairedRules(Struct, frozen=True):
-    """`expected` are the measures that the change itself makes worse, as a dearer model does the cost."""
+    """How pairs are tested.
+
+    `expected` are the measures that the change itself makes worse, as a dearer model does the cost.
+    """
 
     margin: float = DEFAULT_MARGIN
     level: float = 0.05
@@ -59,7 +62,7 @@ class RankedPair(Struct, frozen=True):
 
 
 class _Test(Struct, frozen=True):
-    """`loss` is None for a metric that the margin does not apply to. `ratio` is a measure's."""
+    """One metric's test. `loss` is None for a metric that the margin does not apply to. `ratio` is a measure's."""
 
     column: Column
     cell: Cell

@@ -56,7 +56,10 @@ class StepTotal(Struct):
 
 
 class Waterfall(Struct, frozen=True):
-    """`bars` are in reading order, each after its parent. `steps` are dearest first, then slowest."""
+    """A request's timeline.
+
+    `bars` are in reading order, each after its parent. `steps` are dearest first, then slowest.
+    """
 
     bars: list[Bar]
     steps: list[StepTotal]

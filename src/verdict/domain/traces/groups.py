@@ -33,7 +33,7 @@ _NAME = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^,])+')
 
 
 class GroupField(Struct, frozen=True):
-    """`name` is as it was typed, and `field` is the filter language's."""
+    """A field to group by. `name` is as it was typed, and `field` is the filter language's."""
 
     name: str
     field: str

@@ -33,7 +33,7 @@ _HEDGES = {
 }
 _INSIDE_A_WORD = re.compile(r"(?<=[a-zà-ÿ\d])[a-zà-ÿ]")
 
-# Frequent words of the languages in the Latin script. Some of these languages have no phrases above.
+# Frequent words of the languages in the Latin script. Some of these languages have no phrases below.
 _COMMON_WORDS = {
     "English": "the and is are was to of in it that this you your for with not have will can be on i we has a",
     "Spanish": "el la los las de del que y en es un una por para con no su se lo al está pero puedo gracias tu ya",

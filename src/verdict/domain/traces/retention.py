@@ -90,14 +90,14 @@ class DeletionPreview(Struct, frozen=True):
         return not (self.traces or self.runs or self.spans or self.waiting or self.scores or self.kept_calls)
 
 
-class Direct(Struct, frozen=True):
+class RecordFilter(Struct, frozen=True):
     """A filter as it applies to records other than traces. One text of each group in `words` must occur."""
 
     fields: Filter
     words: list[list[str]]
 
     @classmethod
-    def of(cls, where: Filter, fields: Collection[str]) -> "Direct | None":
+    def of(cls, where: Filter, fields: Collection[str]) -> "RecordFilter | None":
         """The filter for records with these fields, or None if it needs others or names no owner or words."""
         choices = [term for term in where.terms if (term.field, term.operator) == (WORDS_FIELD, "=")]
         words = [[text] for text in where.searches] + [list(map(str, term.values)) for term in choices]

@@ -18,7 +18,7 @@ from verdict.adapters.sql.traces.rows import TEXT_FIELDS, content_of
 from verdict.domain.ingest.spans.model import PendingContent
 from verdict.domain.traces.filters import TAG_PREFIX, Filter, Term
 from verdict.domain.traces.model import LINK_STATUS
-from verdict.domain.traces.retention import Direct, names_only_requests, names_runs
+from verdict.domain.traces.retention import RecordFilter, names_only_requests, names_runs
 
 _OWNER_FIELDS = ("user_id_hash", "session_id", "request_id", "started_at")
 _TURN_FIELDS = (*_OWNER_FIELDS, "agent_run_id", "service_name", "environment")
@@ -51,7 +51,7 @@ class TextSearch(Struct, frozen=True):
 
     select: Sql
     key_columns: int
-    words: Direct
+    words: RecordFilter
     text_of: Callable[[Row], Any] = tuple
 
 
@@ -92,7 +92,7 @@ class Matches(Struct, frozen=True):
             yield self._select(f"t.run_id FROM {_RUNS}", self.where)
 
     def turns(self) -> Iterator[Search]:
-        direct, key = Direct.of(self.where, _TURN_FIELDS), "t.run_id, t.turn_id"
+        direct, key = RecordFilter.of(self.where, _TURN_FIELDS), "t.run_id, t.turn_id"
         if direct and direct.words:
             said = f"{key}, t.user_request_redacted, t.final_response_redacted FROM {TURNS}"
             yield TextSearch(self._select(said, direct.fields), 2, direct)
@@ -102,7 +102,7 @@ class Matches(Struct, frozen=True):
             yield self._select(f"{key} FROM {TURNS}", direct.fields)
 
     def spans(self) -> Iterator[Search]:
-        direct = Direct.of(self.where, _OWNER_FIELDS)
+        direct = RecordFilter.of(self.where, _OWNER_FIELDS)
         if direct and direct.words:
             texts = self._select(f"t.span_id, {_SPAN_TEXTS} FROM spans t", direct.fields)
             yield TextSearch(texts, 1, direct, _span_text)
@@ -112,7 +112,7 @@ class Matches(Struct, frozen=True):
 
     def waiting(self) -> Iterator[Search]:
         """Imported spans, and their text, that wait for the rest of their trace."""
-        direct = Direct.of(self.where, _OWNER_FIELDS)
+        direct = RecordFilter.of(self.where, _OWNER_FIELDS)
         if direct and direct.words:
             parcels = self._select(f"t.span, t.parcel FROM {_PARCELS}", direct.fields)
             yield TextSearch(parcels, 1, direct, _parcel_text)
@@ -132,7 +132,7 @@ class Matches(Struct, frozen=True):
             case Filter((Term(field, "=", ids),), ()) if field in targets:
                 named = f"SELECT {key} FROM scores WHERE tenant_id = ? AND target = ? AND target_id IN ?"
                 yield Sql(named, (self.tenant_id, targets[field], list(filter(None, ids))))
-            case _ if direct := Direct.of(self.where, ()):
+            case _ if direct := RecordFilter.of(self.where, ()):
                 has_text = "COALESCE(comment, category) IS NOT NULL"
                 said = self._select(f"{key}, comment, category FROM scores t", direct.fields, has_text)
                 yield TextSearch(said, len(SCORE_KEY), direct)
@@ -142,7 +142,7 @@ class Matches(Struct, frozen=True):
         where, key = self.where, "t.set_id, t.position"
         yield copies_of(self.tenant_id, condition(self.dialect, self.tenant_id, where))
         fields = {*KEPT_FIELDS, *(term.field for term in where.terms if term.field.startswith(TAG_PREFIX))}
-        direct = Direct.of(where, fields)
+        direct = RecordFilter.of(where, fields)
         if direct and direct.words:
             texts = self._select(f"{key}, t.recorded, t.answers FROM kept_calls t", direct.fields)
             yield TextSearch(texts, 2, direct, _kept_text)
