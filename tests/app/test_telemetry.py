@@ -262,6 +262,8 @@ async def test_a_deleted_call_leaves_nothing_and_can_be_imported_again(store, im
     await store.retention.delete(LOCAL_TENANT, "session_id=s")
     assert await imported.rows("SELECT span FROM source_spans UNION SELECT span FROM source_parcels") == []
     assert (await imported.send(*spans)).stored == 1
+    preview = await store.retention.preview_prune(LOCAL_TENANT, START + timedelta(days=1))
+    assert preview.spans + preview.waiting == 1
     await store.retention.prune(LOCAL_TENANT, START + timedelta(days=1))
     assert await imported.rows("SELECT span FROM source_spans UNION SELECT span FROM source_parcels") == []
 
