@@ -49,21 +49,24 @@ def make_judge(settings: JudgeSettings) -> BaseJudge:
     return judges[0] if len(judges) == 1 else JudgeEnsemble(judges)
 
 
-def judge_prices(settings: JudgeSettings) -> Prices:
+def judge_prices(settings: JudgeSettings, known: Prices | None = None) -> Prices:
+    """The judge's own prices come before the `known` ones."""
     if settings.input_price is not None and settings.output_price is not None:
         return PriceTable({"*": {"input": settings.input_price, "output": settings.output_price}})
-    return PriceTable({"*": {"input": 0, "output": 0}} if settings.provider == FAKE_PROVIDER else None)
+    if settings.provider == FAKE_PROVIDER:
+        return PriceTable({"*": {"input": 0, "output": 0}})
+    return known or PriceTable()
 
 
-def priced_judge(settings: JudgeSettings) -> PricedJudge:
-    return PricedJudge(make_judge(settings), judge_prices(settings))
+def priced_judge(settings: JudgeSettings, prices: Prices | None = None) -> PricedJudge:
+    return PricedJudge(make_judge(settings), judge_prices(settings, prices))
 
 
-def judge_setup(config: PipelineConfig) -> JudgeSetup | None:
+def judge_setup(config: PipelineConfig, prices: Prices) -> JudgeSetup | None:
     if not config.judge:
         return None
     name, examples = load_sentinel_set(config.sentinel.path) if config.sentinel else ("", [])
-    return JudgeSetup(make_judge(config.judge), judge_prices(config.judge), name, examples)
+    return JudgeSetup(make_judge(config.judge), judge_prices(config.judge, prices), name, examples)
 
 
 def make_inspect(
@@ -76,9 +79,14 @@ def make_inspect(
 
 
 def inspect_judge(
-    settings: JudgeSettings, limits: RunLimits | None = None, per_window: int = JUDGED_PER_WINDOW
+    settings: JudgeSettings,
+    limits: RunLimits | None = None,
+    per_window: int = JUDGED_PER_WINDOW,
+    prices: Prices | None = None,
 ) -> InspectJudge:
-    return InspectJudge(make_judge(settings), judge_prices(settings), limits or RunLimits(), per_window)
+    return InspectJudge(
+        make_judge(settings), judge_prices(settings, prices), limits or RunLimits(), per_window
+    )
 
 
 def replay_provider(name: str, base_url: str | None, timeout: float, max_retries: int) -> LLMProvider:

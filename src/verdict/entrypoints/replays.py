@@ -95,8 +95,8 @@ def replay_setup(
     )
 
 
-def probe_setup(probe: Probe) -> ReplaySetup:
-    return replay_setup(probe.settings, PricesOr.of(PriceTable(), probe.input_price, probe.output_price))
+def probe_setup(prices: Prices, probe: Probe) -> ReplaySetup:
+    return replay_setup(probe.settings, PricesOr.of(prices, probe.input_price, probe.output_price))
 
 
 def pairwise_judge(judge: JudgeSettings) -> JudgeSettings:

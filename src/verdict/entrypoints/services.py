@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from verdict.app.demo.loading import Demo
     from verdict.app.doctor import Doctor
     from verdict.app.drift.answers import AnswerReader
-    from verdict.app.drift.compare import Compare, Explainer
+    from verdict.app.drift.compare import Compare
+    from verdict.app.drift.explainer import Explainer
     from verdict.app.drift.releases import Releases
     from verdict.app.drift.runner import Monitors
     from verdict.app.ingest.collector import Collector
@@ -354,7 +355,7 @@ class Services:
         }
         ports = JudgingPorts(self.score_repository, self._cases, self.ingest, self.redactor, call_fields)
         projection = self.using(model_path=config.registry_model_path).projection
-        return Pipeline(config, judge or judge_setup(config), planner, ports, projection)
+        return Pipeline(config, judge or judge_setup(config, self.prices), planner, ports, projection)
 
     # Clustering
 
@@ -387,7 +388,8 @@ class Services:
     @cached_property
     def compare(self) -> Compare:
         from verdict.adapters.spill import Spilled
-        from verdict.app.drift.compare import Compare, SemanticComparer
+        from verdict.app.drift.answers import SemanticComparer
+        from verdict.app.drift.compare import Compare
 
         aggregates, embedder = self.aggregate_repository, self._options.embedder
         meaning = SemanticComparer(self._answers, embedder) if embedder else None
@@ -421,7 +423,7 @@ class Services:
 
     @cached_property
     def explainer(self) -> Explainer:
-        from verdict.app.drift.compare import Explainer
+        from verdict.app.drift.explainer import Explainer
 
         return Explainer(
             self.aggregate_repository, self.score_repository, self.cluster_repository, self.prompts
@@ -481,7 +483,9 @@ class Services:
         from verdict.app.replay.probes import Probes
         from verdict.entrypoints.replays import probe_setup
 
-        return Probes(self.replays, self.replay_repository, self.monitor_repository, probe_setup)
+        return Probes(
+            self.replays, self.replay_repository, self.monitor_repository, partial(probe_setup, self.prices)
+        )
 
     # Working in the background
 

@@ -65,3 +65,17 @@ async def test_a_chat_export_is_redacted_by_them_before_a_judge_sees_it(ask, mon
         for confirmed in False, True:
             await ask(inspect, chats=chats, confirmed=confirmed)
     assert "EMPLOYEE" in str(provider.requests) and "EMP-12" not in str(provider.requests)
+
+
+async def test_a_judge_s_estimate_uses_them(ask):
+    upload = (await preview(ask))["uploadId"]
+    job = await ask("mutation ($id: String) { importFile(file: {uploadId: $id}) { jobId } }", id=upload)
+    await ask.result(job, "__typename")
+
+    async def estimate(prices=""):
+        settings = f'{{judge: {{provider: "openai", models: ["own"] {prices}}}}}'
+        return (
+            await ask(f"mutation {{ previewJudge(settings: {settings}) {{ estimate {{ maxCostUsd }} }} }}")
+        )["estimate"]
+
+    assert await estimate() == await estimate("inputPrice: 7, outputPrice: 7") != {"maxCostUsd": None}

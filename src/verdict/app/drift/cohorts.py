@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from msgspec.structs import replace
 
-from verdict.app.drift.compare import Explainer
+from verdict.app.drift.explainer import Explainer
 from verdict.app.drift.sources import Sources
 from verdict.domain.drift.looks import LookBatch, NextCohort, awaiting_judgments, collecting, evidence_lost
 from verdict.domain.drift.policy import Monitor, MonitorSettings, Policy

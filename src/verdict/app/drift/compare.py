@@ -1,4 +1,4 @@
-"""Comparing two sets of stored calls and runs, and explaining what changed. No result is stored."""
+"""Comparing two sets of stored calls and runs. No result is stored."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
-from verdict.app.drift.answers import AnswerReader
+from verdict.app.drift.answers import AnswerReader, SemanticComparer
+from verdict.app.drift.explainer import Explainer
 from verdict.app.drift.scores import ScoreMetrics
-from verdict.app.prompts import Prompts
 from verdict.domain.drift.compare import (
     Thresholds,
     compare_parts,
@@ -19,9 +19,7 @@ from verdict.domain.drift.compare import (
     status_of,
     unless_refusals_rose,
 )
-from verdict.domain.drift.explain import Evidence, RequestCalls, explain
 from verdict.domain.drift.frame import (
-    Ints,
     LabelColumn,
     MetricFrame,
     Sides,
@@ -32,15 +30,7 @@ from verdict.domain.drift.frame import (
     named_models,
     with_snapshots_joined,
 )
-from verdict.domain.drift.model import (
-    RUN_METRICS,
-    TRACE_METRICS,
-    Cell,
-    Comparison,
-    Explanation,
-    JudgeCoverage,
-    Metric,
-)
+from verdict.domain.drift.model import RUN_METRICS, TRACE_METRICS, Cell, Comparison, JudgeCoverage, Metric
 from verdict.domain.drift.parts import MOST_HELD, Dealer, Parts, Spill, first_misdated, mapped, sample
 from verdict.domain.drift.scores import (
     ScoreRate,
@@ -51,169 +41,17 @@ from verdict.domain.drift.scores import (
     without_score_metrics,
 )
 from verdict.domain.drift.sides import judge_sides, settled
-from verdict.domain.drift.text import SemanticComparison, SemanticDriftDetector
 from verdict.domain.errors import InputError
-from verdict.domain.ports.aggregates import AggregateRepository, RowRange
+from verdict.domain.ports.aggregates import AggregateRepository
 from verdict.domain.ports.clusters import ClusterRepository
-from verdict.domain.ports.embedder import Embedder
 from verdict.domain.ports.scores import ScoreRepository
-from verdict.domain.scores.calibration import HealthStatus
 from verdict.domain.scores.model import Evaluator, find_evaluator
-from verdict.domain.traces.filters import (
-    JUDGE_PREFIX,
-    PROVIDER_MODEL,
-    ROWS_FIELD,
-    SCORE_PREFIX,
-    Filter,
-    parse_filter,
-    where,
-)
+from verdict.domain.traces.filters import PROVIDER_MODEL, Filter, parse_filter
 from verdict.domain.values import Progress, count, quietly, to_micros, utc_now
 
 T = TypeVar("T")
 
 _SIDE_NAMES: tuple[Literal["reference", "current"], ...] = "reference", "current"
-
-# Of the scored requests' calls, no more than this are read to explain a change.
-_MOST_REQUEST_CALLS = 200_000
-
-
-class Explainer:
-    """Reads the attributes of the calls behind a change, and explains it by them."""
-
-    def __init__(
-        self,
-        aggregates: AggregateRepository,
-        scores: ScoreRepository,
-        clusters: ClusterRepository,
-        prompts: Prompts,
-    ) -> None:
-        self._prompts = prompts
-        self._aggregates = aggregates
-        self._scores = scores
-        self._clusters = clusters
-
-    async def explain(
-        self, tenant_id: str, cases: Sequence[tuple[Cell, Evidence | None]], evaluator_fingerprint: str | None
-    ) -> list[Cell]:
-        """The cells that have no evidence as they are, and then the others, each with its explanation."""
-        explained = [cell for cell, evidence in cases if not evidence]
-        if not (changed := [(cell, evidence) for cell, evidence in cases if evidence]):
-            return explained
-        rows = np.unique(np.concatenate([evidence.rows for _, evidence in changed]))
-        names = await self._clusters.names(tenant_id)
-        attributes = replace(await self._aggregates.attributes(tenant_id, rows), names=names)
-        judge_warning = (
-            await self._judge_warning(tenant_id, evaluator_fingerprint) if evaluator_fingerprint else None
-        )
-        for cell, evidence in changed:
-            named = replace(cell, group_name=names.get(cell.group_id or ""))
-            warning = judge_warning if cell.metric.startswith(JUDGE_PREFIX) else None
-            is_score = evidence.dated and cell.metric.startswith(SCORE_PREFIX)
-            requests = await self._request_calls(tenant_id, evidence.rows) if is_score else None
-            explanation = await asyncio.to_thread(explain, named, evidence, attributes, warning, requests)
-            explained.append(replace(named, explanation=await self.with_diffs(tenant_id, explanation)))
-        return explained
-
-    async def with_diffs(self, tenant_id: str, why: Explanation) -> Explanation:
-        coincided = [await self._prompts.with_diff(tenant_id, each) for each in why.coincided]
-        return replace(why, coincided=coincided)
-
-    async def _request_calls(self, tenant_id: str, rows: Ints) -> RequestCalls | None:
-        """None if no request of these calls has another."""
-        own = await self._aggregates.trace_metrics(
-            tenant_id, where(ROWS_FIELD, "=", *rows.tolist()), ["request_id"]
-        )
-        scored = {request: own.rows[at[0]] for request, at in own.labels["request_id"].positions() if request}
-        if not scored:
-            return None
-        calls = await self._aggregates.trace_metrics(
-            tenant_id,
-            where("request_id", "=", *scored).for_application(),
-            ["request_id"],
-            RowRange(0, 2**62, _MOST_REQUEST_CALLS),
-        )
-        if not len(scored) < len(calls) < _MOST_REQUEST_CALLS:
-            return None
-        attributes = await self._aggregates.attributes(tenant_id, np.sort(calls.rows))
-        order = np.argsort(calls.rows)
-        requests = calls.labels["request_id"].take(order[np.isin(calls.rows[order], attributes.rows)])
-        return RequestCalls(
-            np.array([scored[requests.values[code] or ""] for code in requests.codes]), attributes
-        )
-
-    async def _judge_warning(self, tenant_id: str, fingerprint: str) -> str | None:
-        """A warning if the judge's latest check of its own health failed."""
-        for latest in await self._scores.health(tenant_id, fingerprint, 1):
-            if latest.status == HealthStatus.DEGRADED:
-                return f"The judge itself may have changed: evaluator {fingerprint[:12]} is {latest.summary}."
-        return None
-
-
-MOST_RESPONSES = 500
-MOST_GROUPS = 20
-
-_PERMUTATIONS = 200
-_LEAST_SHARE = 100
-
-
-class SemanticComparer:
-    """Tests whether a sample of each side's responses differ in meaning."""
-
-    def __init__(self, answers: AnswerReader, embedder: Embedder) -> None:
-        self._answers = answers
-        self._embedder = embedder
-
-    async def compare(
-        self, tenant_id: str, sides: tuple[MetricFrame, MetricFrame], group_by: str | None, level: float
-    ) -> SemanticComparison:
-        """Each of the largest groups is tested apart, at its share of the level."""
-        reference, current = (_by_group(side, group_by) for side in sides)
-        sizes = {
-            group: min(len(reference[group]), len(current[group]))
-            for group in reference.keys() & current.keys()
-        }
-        detector = SemanticDriftDetector(self._embedder)
-        large = [group for group in sorted(sizes) if sizes[group] >= detector.min_sample_size]
-        groups = sorted(large, key=sizes.__getitem__, reverse=True)[:MOST_GROUPS]
-        signals = []
-        for group in groups:
-            most = max(_LEAST_SHARE, MOST_RESPONSES // len(groups))
-            detector = SemanticDriftDetector(
-                self._embedder,
-                significance_level=level / len(groups),
-                # Enough for the smallest possible p-value to be well within the level.
-                n_permutations=min(20_000, max(_PERMUTATIONS, round(5 * len(groups) / level))),
-            )
-            before, after = [
-                await self._responses(tenant_id, side[group], most) for side in (reference, current)
-            ]
-            signal = await asyncio.to_thread(
-                detector.analyze, cluster_id=group, baseline_responses=before, current_responses=after
-            )
-            signals += [signal] if signal else []
-        model = await asyncio.to_thread(lambda: self._embedder.model.label)
-        untested = len(reference.keys() | current.keys()) - len(signals)
-        return SemanticComparison(model, signals, untested)
-
-    async def _responses(self, tenant_id: str, frame: MetricFrame, most: int) -> list[str]:
-        answers = await self._answers.answers(tenant_id, frame.rows[:most])
-        return [each.text for each in sorted(answers, key=lambda each: each.trace_id) if each.text]
-
-
-def _by_group(frame: MetricFrame, group_by: str | None) -> dict[str, MetricFrame]:
-    answered = frame.take(frame.column("response_characters") > 0)
-    if not group_by:
-        return {"": _one_of_each_unit(answered)}
-    positions = answered.labels[group_by].positions()
-    return {group: _one_of_each_unit(answered.take(rows)) for group, rows in positions if group is not None}
-
-
-def _one_of_each_unit(frame: MetricFrame) -> MetricFrame:
-    """The test needs independent responses. Units are hashes, so any prefix of the result is a random sample."""
-    shuffled = np.random.default_rng(0).permutation(len(frame))
-    _, first = np.unique(frame.units[shuffled], return_index=True)
-    return frame.take(shuffled[first])
 
 
 class CompareRequest(Struct, frozen=True):

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from verdict.app.drift.compare import Explainer
+from verdict.app.drift.explainer import Explainer
 from verdict.app.drift.sources import Sources, metric_named
 from verdict.domain.drift import figures, incidents, wording
 from verdict.domain.drift.changes import TRAFFIC, Change, Event

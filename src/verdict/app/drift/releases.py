@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from verdict.app.drift.answers import AnswerReader
-from verdict.app.drift.compare import Explainer
+from verdict.app.drift.explainer import Explainer
 from verdict.app.drift.scores import ScoreMetrics
 from verdict.app.drift.sources import during
 from verdict.domain.aggregates import Days

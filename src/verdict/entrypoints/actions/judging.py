@@ -13,6 +13,7 @@ from verdict.domain.drift.chats import ChatFormat
 from verdict.domain.drift.inspection import InspectReport
 from verdict.domain.errors import InputError, VerdictError
 from verdict.domain.jobs import Job, NotPreviewedError
+from verdict.domain.ports.prices import Prices
 from verdict.domain.scores.judging import Case
 from verdict.domain.scores.planning import JudgeSettings, PipelineConfig, RunLimits, RunPreview
 from verdict.domain.values import Progress
@@ -63,7 +64,9 @@ async def preview_judge(context: RequestContext, config: PipelineConfig) -> Judg
     plan = await context.services.pipeline(config).plan(context.tenant_id)
     if plan is None or config.judge is None:
         raise InputError("Choose a judge")
-    if config.limits.max_cost is not None and not await asyncio.to_thread(_is_priced, config.judge):
+    if config.limits.max_cost is not None and not await asyncio.to_thread(
+        _is_priced, config.judge, context.services.prices
+    ):
         raise InputError(
             "This model has no known price, so a cap on spending cannot be kept. "
             "Give its input price and output price, or remove the cap"
@@ -112,7 +115,7 @@ async def inspect_export(
     inspect = make_inspect(
         redactor=context.services.redactor,
         embedder=embedder_named() if semantic else None,
-        judging=inspect_judge(judge, limits) if judge else None,
+        judging=inspect_judge(judge, limits, prices=context.services.prices) if judge else None,
     )
     if approval:
         return Inspection(await _judged(context, inspect, export, chat_format, approval.preview_id))
@@ -151,6 +154,6 @@ async def _judged(
     raise VerdictError(job.error) if job and job.error else InspectionCancelledError()
 
 
-def _is_priced(judge: JudgeSettings) -> bool:
+def _is_priced(judge: JudgeSettings, prices: Prices) -> bool:
     """Prices an empty call, since a judge may be scheduled before any trace is waiting for it."""
-    return priced_judge(judge).estimate([Case("", "")]).most_usd is not None
+    return priced_judge(judge, prices).estimate([Case("", "")]).most_usd is not None

@@ -39,6 +39,7 @@ class _ApprovedPrune(Struct, frozen=True):
 async def preview_prune(context: RequestContext, days: int) -> PrunePreview:
     Schedule(retention_days=days)  # Refuses an age that no schedule may have.
     cutoff = utc_now() - timedelta(days)
+    await store_overflow(context.services)
     expired = await context.services.retention.preview_prune(context.tenant_id, cutoff)
     preview_id = await context.offer("prune", days, _ApprovedPrune(cutoff, _counts(expired)), expired.traces)
     return PrunePreview(preview_id, days, cutoff, expired)
