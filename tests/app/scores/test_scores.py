@@ -174,6 +174,21 @@ async def test_scores_are_erased_with_their_target(store):
     assert list(await summaries(store)) == ["rating"]
 
 
+async def test_a_preview_counts_each_score_that_goes_once(store):
+    records = (
+        trace(0, prompt_redacted="My parcel"),
+        trace(1),
+        run(turn(event("outcome", name="done", value=True))),
+    )
+    said = ("a", "t0", None), ("b", "t0", "parcel"), ("a", "t1", "parcel"), ("b", "t1", None)
+    scores = [Score(name, True, trace_id, comment=comment) for name, trace_id, comment in said]
+    await store.ingest.store([*records, *scores], TENANT)
+
+    assert (await store.retention.preview_prune(TENANT, START + timedelta(1))).scores == 5
+    assert (await store.retention.preview_delete(TENANT, "parcel")).scores == 3
+    assert (await store.retention.delete(TENANT, "parcel")).scores == 3
+
+
 async def test_scores_are_pruned_with_their_target_and_expire_without_one(store, monkeypatch):
     await store.ingest.store([*TARGETS, *SCORES, Score("rating", 1, trace_id="never")], TENANT)
 

@@ -7,9 +7,10 @@ from verdict.adapters.sql.ingest.spans import waiting_before
 from verdict.adapters.sql.retention import deletions, kept_calls
 from verdict.adapters.sql.retention.searches import Matches, all_keys
 from verdict.adapters.sql.scores.reads import of_matching_calls
-from verdict.adapters.sql.scores.table import unclaimed_scores
+from verdict.adapters.sql.scores.table import SCORE_KEY, unclaimed_scores
 from verdict.adapters.sql.traces.filters import Sql, condition
 from verdict.domain.ingest.spans.model import span_id_of
+from verdict.domain.scores.score import Target
 from verdict.domain.traces.filters import Filter, where
 from verdict.domain.traces.retention import DeletionPreview
 from verdict.domain.values import from_micros
@@ -38,33 +39,34 @@ async def of_matching(tx: Transaction, tenant_id: str, chosen: Filter) -> Deleti
         (tenant_id, tenant_id, *touched.params, *traces.params),
     )
     waiting = await all_keys(tx, matches.waiting())
-    preview = await _preview(tx, tenant_id, traces, Sql.join(" UNION ", runs), whole_requests, waiting)
-    return replace(
-        preview,
-        scores=max(preview.scores, len(await all_keys(tx, matches.scores()))),
-        kept_calls=len(await all_keys(tx, matches.kept_calls())),
+    scores = await all_keys(tx, matches.scores())
+    preview = await _preview(
+        tx, tenant_id, traces, Sql.join(" UNION ", runs), whole_requests, waiting, scores
     )
+    return replace(preview, kept_calls=len(await all_keys(tx, matches.kept_calls())))
 
 
 async def of_expired(tx: Transaction, tenant_id: str, cutoff: int) -> DeletionPreview:
     traces = condition(tx.dialect, tenant_id, where("started_at", "<", cutoff))
     spans = Sql.join(" UNION ", [_spans_of(traces), deletions.expired_spans(tenant_id, cutoff)])
     waiting = await all_keys(tx, [waiting_before(tenant_id, cutoff)])
-    preview = await _preview(
-        tx, tenant_id, traces, deletions.expiring_runs(tenant_id, cutoff), spans, waiting
-    )
+    scores = await all_keys(tx, [Sql(*unclaimed_scores(tenant_id, cutoff))])
+    runs = deletions.expiring_runs(tenant_id, cutoff)
+    preview = await _preview(tx, tenant_id, traces, runs, spans, waiting, scores)
     replays = kept_calls.expired_replays(tenant_id, cutoff)
-    return replace(
-        preview,
-        scores=preview.scores + len(await all_keys(tx, [Sql(*unclaimed_scores(tenant_id, cutoff))])),
-        kept_calls=await _count(tx, tenant_id, "kept_calls", _among("set_id", replays)),
-    )
+    return replace(preview, kept_calls=await _count(tx, tenant_id, "kept_calls", _among("set_id", replays)))
 
 
 async def _preview(
-    tx: Transaction, tenant_id: str, traces: Sql, runs: Sql, spans: Sql, waiting: set[int]
+    tx: Transaction,
+    tenant_id: str,
+    traces: Sql,
+    runs: Sql,
+    spans: Sql,
+    waiting: set[int],
+    scores: set[tuple[str, ...]],
 ) -> DeletionPreview:
-    """`traces` is a condition, and `runs` and `spans` select IDs."""
+    """`traces` is a condition, and `runs` and `spans` select IDs. `scores` are keys, found without a target."""
     ((calls, judgments, labels, sessions, oldest, newest),) = await tx.fetch(
         f"""
         SELECT COUNT(*),
@@ -77,6 +79,16 @@ async def _preview(
     )
     # Most imported spans are stored and also wait, and must count once.
     stored = await fetch_column(tx, spans.text, *spans.params) if waiting else ()
+    of_calls = of_matching_calls(traces)
+    with_target = Sql(
+        f"({of_calls.text} OR (s.series IS NOT NULL AND s.target = '{Target.RUN}' AND s.target_id IN ({runs.text})))",
+        of_calls.params + runs.params,
+    )
+    key = ", ".join(SCORE_KEY)
+    both = f"SELECT {key} FROM scores s WHERE tenant_id = ? AND target_id IN ? AND {with_target.text}"
+    alone = scores - await all_keys(
+        tx, [Sql(both, (tenant_id, [each[0] for each in scores], *with_target.params))]
+    )
     return DeletionPreview(
         traces=calls,
         judgments=int(judgments or 0),
@@ -87,7 +99,7 @@ async def _preview(
         labels=int(labels or 0),
         spans=await fetch_value(tx, f"SELECT COUNT(*) FROM ({spans.text}) going", *spans.params),
         waiting=len(set(map(span_id_of, waiting)).difference(stored)),
-        scores=await _count(tx, tenant_id, "scores s", of_matching_calls(traces)),
+        scores=len(alone) + await _count(tx, tenant_id, "scores s", with_target),
     )
 
 
