@@ -31,6 +31,9 @@ RUN_RATER = "run"
 RUN_SOURCE = f"verdict:{RUN_RATER}"
 FINGERPRINT_CHARACTERS = 12
 SPAN_PREFIX = "source-span:"
+OTEL_SOURCE = "otel"
+# With a response's key in hex, the source of a score that is for that response unless its span proves to be a call.
+OF_RESPONSE_SOURCE = f"{OTEL_SOURCE}/response_"
 
 ScoreValue = bool | float | str
 

@@ -29,6 +29,7 @@ from verdict.adapters.values import Fields, first, identifier, mapping, text
 from verdict.domain.errors import InputError
 from verdict.domain.ingest.records import Skip
 from verdict.domain.ingest.spans.model import LoggedText, Observation, TelemetryItem, key_of, response_alias
+from verdict.domain.scores.score import OF_RESPONSE_SOURCE, OTEL_SOURCE
 from verdict.domain.traces.model import Operation
 
 _MAX_RECORDS_IN_REQUEST = 100_000
@@ -81,7 +82,7 @@ def translate_all(
         where = f"{location} log record {number}".lstrip()
         if _EVALUATION_EVENT in (record.name, record.attributes.get("event.name"), record.body):
             attributes = {**mapping(record.body), **record.attributes}
-            yield _score(attributes, record, record.nanoseconds, where, is_on_call=True)
+            yield _score(attributes, record, record.nanoseconds, where, is_on_call=None)
         elif record.trace_id and record.span_id:
             # Coarse clocks give several messages one time, and then their order in the request counts.
             positions[record.span_id] = max(record.nanoseconds, positions.get(record.span_id, -1) + 1)
@@ -98,18 +99,24 @@ def _span_items(span: OtlpSpan, location: str) -> Iterator[TelemetryItem]:
 
 
 def _score(
-    attributes: Fields, on: OtlpSpan | LogRecord, time: Any, location: str, *, is_on_call: bool
+    attributes: Fields, on: OtlpSpan | LogRecord, time: Any, location: str, *, is_on_call: bool | None
 ) -> TelemetryItem:
-    """Reads an evaluation event. It scores its span if that is the call, or else the response that it names."""
-    span_id, trace_id = on.span_id, on.trace_id
-    response_id = identifier(attributes.get("gen_ai.response.id"))
-    if response_id and not (span_id and is_on_call):
-        span_id, trace_id = response_alias(key_of("", response_id)), None
+    """Reads an evaluation event. It scores its span if that is the call, or else the response that it names.
+
+    A log record does not say what its span is, so the store decides.
+    """
+    span_id, trace_id, source = on.span_id, on.trace_id, OTEL_SOURCE
+    if (response_id := identifier(attributes.get("gen_ai.response.id"))) and not (span_id and is_on_call):
+        response = key_of("", response_id)
+        if span_id and is_on_call is None:
+            source = f"{OF_RESPONSE_SOURCE}{response:x}"
+        else:
+            span_id, trace_id = response_alias(response), None
     return vendor_score(
         location,
         attributes.get("gen_ai.evaluation.name"),
         number_or_label(*(attributes.get(f"gen_ai.evaluation.score.{part}") for part in ("value", "label"))),
-        "otel",
+        source,
         span_id=span_id,
         request_id=trace_id,
         session_id=identifier(first(attributes, "gen_ai.conversation.id", "session.id")),

@@ -10,9 +10,17 @@ from verdict.adapters.sql.database import Transaction
 from verdict.adapters.sql.scores.table import STORED_SCORE, delete_scores, key_of, save_scores, stored_score
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.ingest.spans.model import RESPONSE_PREFIX, SpanNode, response_alias
-from verdict.domain.scores.score import SPAN_PREFIX, Score, Target, span_target
+from verdict.domain.scores.score import (
+    OF_RESPONSE_SOURCE,
+    OTEL_SOURCE,
+    SPAN_PREFIX,
+    Score,
+    Target,
+    span_target,
+)
 
 _RESPONSE = re.compile(RESPONSE_PREFIX + "([0-9]+)")
+_OF_RESPONSE = re.compile(OF_RESPONSE_SOURCE + "([0-9a-f]+)")
 _SPANS = """
     SELECT span_id, request_id, response,
         (SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)
@@ -25,9 +33,10 @@ async def save_span_scores(
 ) -> list[Outcome]:
     """Like `save_scores`. A score whose span is not stored waits under the span's ID."""
     span_ids = {
-        each.trace_id.removeprefix(SPAN_PREFIX).partition(" ")[0]
+        name.removeprefix(SPAN_PREFIX).partition(" ")[0]
         for each in scores
-        if each.trace_id and each.trace_id.startswith(SPAN_PREFIX)
+        for name in (each.trace_id, _response_target(each))
+        if name and name.startswith(SPAN_PREFIX)
     }
     if span_ids:
         responses = [
@@ -41,7 +50,7 @@ async def save_span_scores(
             responses,
         )
         targets = {name: target for span in spans for name, target in _targets(*span).items()}
-        scores = [replace(each, **targets.get(each.trace_id or "", {})) for each in scores]
+        scores = [_placed(each, targets) for each in scores]
     if trace_ids := list({each.trace_id for each in scores if each.trace_id}):
         requests = await tx.fetch(
             "SELECT DISTINCT r.request_id FROM traces r WHERE r.request_id IN ? AND r.tenant_id = ? AND NOT EXISTS "
@@ -85,10 +94,24 @@ async def adopt_span_scores(
     rows, targets = [row for row in rows if row[0] in targets or row[-1] is None], requests | targets
     for import_id in {row[-2] for row in rows}:
         waited = [stored_score(row) for row in rows if row[-2] == import_id]
-        await save_scores(
-            tx, tenant_id, [replace(each, **targets[each.target[1]]) for each in waited], import_id
-        )
+        # One that now waits for a response may find it stored.
+        await save_span_scores(tx, tenant_id, [_placed(each, targets) for each in waited], import_id)
         await delete_scores(tx, tenant_id, list(map(key_of, waited)))
+
+
+def _placed(score: Score, targets: dict[str, dict[str, Any]]) -> Score:
+    """The score with the target that its span has. It is as it was while that is unknown."""
+    target = targets.get(score.trace_id or "", {})
+    if not (response := _response_target(score)):
+        return replace(score, **target)
+    if not target.get("trace_id"):
+        target = targets.get(response) or (target and {"trace_id": response})
+    return replace(score, **target, source=OTEL_SOURCE) if target else score
+
+
+def _response_target(score: Score) -> str | None:
+    found = _OF_RESPONSE.fullmatch(score.source)
+    return span_target(response_alias(int(found[1], 16))) if found else None
 
 
 def _request_targets(request_ids: Iterable[str | None]) -> dict[str, dict[str, Any]]:
