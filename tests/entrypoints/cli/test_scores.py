@@ -1,5 +1,7 @@
 """Scores in files: tables, exports and other tools' records."""
 
+import csv
+import io
 import json
 import subprocess
 import sys
@@ -202,6 +204,75 @@ def test_a_score_on_another_tools_span_finds_its_call_or_request(
     }
 
 
+@pytest.mark.parametrize("order", ["123l", "l123", "l321", "2l13", "1l23", "23l", "l1"])
+def test_a_logged_evaluation_is_for_its_span_if_that_is_a_call_and_else_for_its_response(
+    load, verdict_cli, sqlite_url, order
+):
+    def logged(span, response, value):
+        more = {"gen_ai.response.id": response, "gen_ai.evaluation.score.value": value}
+        ids = {"traceId": f"{1:032x}", "spanId": f"{span:016x}"}
+        return {"eventName": "gen_ai.evaluation.result", **ids, "attributes": evaluation("fit", **more)}
+
+    records = [logged(1, "reply-2", 2), logged(1, "reply-3", 3), logged(4, "unrecorded", 4)]
+    calls = {str(n): t.span(n, t.chat(f"Q{n}", f"A{n}", f"reply-{n}"), parent=1) for n in (2, 3, 4)}
+    files = {name: t.request(span) for name, span in {"1": t.span(1, {}), **calls}.items()}
+    files["l"] = {"resourceLogs": [{"scopeLogs": [{"logRecords": records}]}]}
+    for name in dict.fromkeys(order + "234"):
+        load([files[name]])
+
+    answers = {
+        each["trace_id"]: each["response_redacted"] for each in verdict_cli.export("traces", sqlite_url)
+    }
+    found = verdict_cli.export("scores", sqlite_url)
+    assert sorted((each["value"], answers.get(each.get("trace_id")), each["source"]) for each in found) == [
+        (n, f"A{n}", "otel") for n in (2, 3, 4)
+    ]
+
+
+def feedback(key, user=None, **fields):
+    empty = {"run_id": "r", "trace_id": "r", "score": None, "value": None, "feedback_thread_id": None}
+    return {"key": key, **empty, "feedback_source": {"type": "app", "user_id": user}, **fields}
+
+
+def as_pandas_saves(records):
+    writer = csv.DictWriter(text := io.StringIO(), list(records[0]))
+    writer.writeheader()
+    writer.writerows(records)
+    return text.getvalue()
+
+
+def without_nulls(records):
+    return [{name: value for name, value in each.items() if value is not None} for each in records]
+
+
+@pytest.mark.parametrize("saved", [list, as_pandas_saves, without_nulls])
+def test_other_tools_scores_are_the_same_however_they_were_saved(load, verdict_cli, sqlite_url, saved):
+    langsmith = [
+        feedback("resolved", run_id=None, trace_id=None, score=True, feedback_thread_id="c-7"),
+        feedback("tone", "ada", value="rude"),
+        feedback("tone", "bob", value="kind"),
+        feedback("stars", value=4),
+        feedback("fit", score=0, value="poor"),
+        feedback("details", value={"steps": 1}),
+        feedback("note"),
+    ]
+    given = {"id": "s", "timestamp": "2026-12-01 09:00:00+00:00", "subject": {"kind": "trace", "id": "r"}}
+    langfuse = [{**given, "name": "safe", "data_type": "BOOLEAN", "value": False}]
+
+    assert load(saved(langsmith))["skip_reasons"] == {"score_without_value": 2}
+    load(saved(langfuse))
+
+    found = verdict_cli.export("scores", sqlite_url)
+    assert sorted((each["name"], each["value"], [*each.values()][2]) for each in found) == [
+        ("fit", 0, "r"),
+        ("resolved", True, "c-7"),
+        ("safe", False, "r"),
+        ("stars", 4, "r"),
+        ("tone", "kind", "r"),
+        ("tone", "rude", "r"),
+    ]
+
+
 def test_a_score_stays_when_its_span_turns_out_to_wrap_the_calls(load, scores):
     events = {"events": [{"name": "gen_ai.evaluation.result", "attributes": evaluation("early")}]}
     load([t.request(t.span(1, t.chat("Hi", "Hello"), end=9) | events)])
@@ -260,3 +331,9 @@ def test_an_import_says_how_many_of_its_records_are_scores(verdict_cli, sqlite_u
     assert "scores, and not calls: 1 of 2" in run("file", "-", input=call + first).stderr
     assert "scores, and not calls: 1 of 1" in run("file", "-", input=call + first + second).stderr
     assert "scores" not in run("file", "-", input=call + first + second).stderr
+
+
+def test_a_row_without_a_name_is_told_so(verdict_cli, sqlite_url):
+    table = "trace_id,name,value\nt0,rating,2\nt1,,true\nt2,,curt\n"
+    said = verdict_cli("import", "file", "-", "--storage", sqlite_url, input=table).stderr
+    assert said.count("the score's name is blank") == 2

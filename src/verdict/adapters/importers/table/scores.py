@@ -203,6 +203,8 @@ def cell_score(
     fields: dict[str, Any],
 ) -> Score | Skip | None:
     """The score in a cell, with these other `fields`. None if the cell is blank."""
+    if not name and _text(cell):
+        return Skip(location, "invalid_value", "the score's name is blank")
     try:
         if (value := kind.value(cell, spelling)) is None:
             return None

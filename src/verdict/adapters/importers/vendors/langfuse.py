@@ -17,6 +17,7 @@ from verdict.adapters.importers.otlp.dialects import meaning_of
 from verdict.adapters.importers.otlp.settings import settings_in
 from verdict.adapters.importers.payloads import read_reply, read_request
 from verdict.adapters.importers.scores import number_or_label, source_name, vendor_score
+from verdict.adapters.importers.table.cells import structure
 from verdict.adapters.importers.vendors.api import (
     NO_SUCH_ROUTE,
     ApiClient,
@@ -187,7 +188,8 @@ def _is_score(record: Fields) -> bool:
 
 def _score(fields: Fields, location: str) -> Entry | Skip:
     """Reads a score. Version 3 has a `subject` and a typed value, and older ones a number beside a category."""
-    subject, kind, value = mapping(fields.get("subject")), fields.get("dataType"), fields.get("value")
+    kind, value = fields.get("dataType"), fields.get("value")
+    subject = _camel(mapping(structure(fields.get("subject"))))
     ids = {**fields, **subject, f"{subject.get('kind')}Id": subject.get("id")}
     if kind == "CATEGORICAL":
         value = text(fields.get("stringValue")) or identifier(value)

@@ -11,6 +11,7 @@ from verdict.adapters.importers.attributes import own_attributes
 from verdict.adapters.importers.calls import attempt, call_of, with_work
 from verdict.adapters.importers.payloads import read_reply, read_request
 from verdict.adapters.importers.scores import number_or_label, source_name, vendor_score
+from verdict.adapters.importers.table.cells import structure
 from verdict.adapters.importers.vendors.api import (
     NO_SUCH_ROUTE,
     ApiClient,
@@ -167,18 +168,24 @@ class LangsmithApi(VendorApi):
 
 
 def _is_feedback(record: Fields) -> bool:
-    has_value = "score" in record or "value" in record
-    return {"key", "run_id"} <= record.keys() and has_value and "run_type" not in record
+    # A dump may leave out what is null: the run of a thread's feedback, or the value of a mere comment.
+    has_value, has_run = "score" in record or "value" in record, "run_id" in record
+    is_marked = not record.keys().isdisjoint(("feedback_source", "feedback_thread_id"))
+    return "key" in record and "run_type" not in record and (is_marked or (has_run and has_value))
 
 
 def _feedback(fields: Fields, location: str) -> TelemetryItem:
     """Reads feedback as a score. On a trace's root run it scores the request. Its `session_id` is a project."""
     run_id, trace_id = identifier(fields.get("run_id")), identifier(fields.get("trace_id"))
-    origin = mapping(fields.get("feedback_source"))
+    score, value = fields.get("score"), fields.get("value")
+    if score is None and isinstance(fields.get("feedback_source"), str):
+        # A row of CSV, where a value that is a number or a structure is text too.
+        score, value = value, structure(parsed(value))
+    origin = mapping(structure(fields.get("feedback_source")))
     return vendor_score(
         location,
         fields.get("key"),
-        number_or_label(fields.get("score"), fields.get("value")),
+        number_or_label(score, value),
         source_name("langsmith", origin.get("type"), origin.get("user_id")),
         span_id=None if run_id == trace_id else run_id,
         request_id=trace_id if run_id in (trace_id, None) else None,
