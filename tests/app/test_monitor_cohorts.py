@@ -13,7 +13,7 @@ from verdict.domain.drift.policy import MonitorSettings, NotReadyError, PolicyCo
 from verdict.domain.errors import InputError
 from verdict.domain.scores.calibration import EvaluatorHealthRecord, HealthStatus
 from verdict.domain.scores.model import DimensionScore, Judgment, JudgmentStatus
-from verdict.domain.scores.planning import in_uniform_sample
+from verdict.domain.scores.planning import PipelineConfig, Sampling, in_uniform_sample
 from verdict.domain.values import Verdict
 from verdict.entrypoints.services import open_store
 
@@ -273,6 +273,19 @@ async def test_only_the_uniform_sample_is_awaited(store, ingest, monitors):
     await ingest.store([*traces[300:], *judged(live)])
     (coverage,) = (await monitors.runner.run(TENANT)).comparison.coverage
     assert (coverage.decided, coverage.missing) == (len(live), 100 - len(live))
+
+
+async def test_only_what_the_evaluators_filter_matches_is_awaited(store, ingest, monitors):
+    traces = [trace(n, service_name=("shop", "bank")[n % 2]) for n in range(400)]
+    own = PipelineConfig(sampling=Sampling(where="service_name=shop"))
+    await store.score_repository.keep_evaluator(TENANT, JUDGE, own)
+    await ingest.store([*traces[:300], *judged(traces[:300:2])])
+    await start(monitors, evaluator_fingerprint=JUDGE, prospective_target=100)
+    await ingest.store([*traces[300:], *judged(traces[300:398:2])])
+    assert await monitors.runner.awaited_trace_ids(TENANT, JUDGE) == ["t398"]
+    await ingest.store(judged([traces[398]]))
+    (coverage,) = (await monitors.runner.run(TENANT)).comparison.coverage
+    assert coverage.decided == 50
 
 
 @on_sqlite

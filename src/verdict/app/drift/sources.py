@@ -47,7 +47,7 @@ from verdict.domain.ports.clusters import ClusterRepository
 from verdict.domain.ports.scores import ScoreRepository
 from verdict.domain.scores.filters import UnknownScoreError
 from verdict.domain.scores.model import IMPORTED_FINGERPRINT, find_evaluator
-from verdict.domain.scores.planning import uniform_sample
+from verdict.domain.scores.planning import kept_filter, uniform_sample
 from verdict.domain.scores.score import SeriesPart
 from verdict.domain.traces.filters import (
     EVALUATOR_FIELD,
@@ -55,6 +55,7 @@ from verdict.domain.traces.filters import (
     ROWS_FIELD,
     SCORE_PREFIX,
     Filter,
+    parse_filter,
     where,
 )
 
@@ -186,6 +187,7 @@ class Sources:
         if fingerprint is None or fingerprint == IMPORTED_FINGERPRINT or not settings.evaluator_dimensions:
             return np.empty(0, np.int64)
         due = uniform_sample(await self._scores.sample_rate(tenant_id, fingerprint))
+        due &= parse_filter(kept_filter(await self._scores.kept_evaluators(tenant_id), fingerprint))
         due &= where(EVALUATOR_FIELD, "!=", fingerprint) & where("started_at", ">=", since)
         wanted = settings.scope.for_application() & due
         return (await self._aggregates.trace_metrics(tenant_id, wanted, stretch=stretch)).rows

@@ -23,7 +23,7 @@ from verdict.domain.scores.calibration import (
 )
 from verdict.domain.scores.judging import Questions
 from verdict.domain.scores.model import Evaluator, LabelledVerdict, choose_evaluator, find_evaluator, is_named
-from verdict.domain.scores.planning import JudgeRun, KeptEvaluator
+from verdict.domain.scores.planning import JudgeRun, KeptEvaluator, kept_filter
 from verdict.domain.traces.filters import parse_filter
 from verdict.domain.values import is_id, utc_now
 
@@ -102,7 +102,8 @@ class EvaluationResults:
         labelled = await self._scores.labelled_verdicts(tenant_id, evaluator.fingerprint, scope)
         by_row = sorted(labelled, key=lambda each: each.row)
         newest = {each.label.dimension: each.row for each in by_row if each.is_random}
-        asked = tenant_id, evaluator, scope, rate, newest
+        own = kept_filter(await self.kept(tenant_id), evaluator.fingerprint)
+        asked = tenant_id, evaluator, scope, rate, parse_filter(own), newest
         overall = await self._scores.score_counts(*asked, by_cluster=False)
         clustered = await self._scores.score_counts(*asked, by_cluster=True) if by_cluster else {}
         names = await self._clusters.names(tenant_id) if by_cluster else {}
@@ -126,6 +127,7 @@ class EvaluationResults:
             dimensions=await asyncio.to_thread(_rates, evaluator, overall, None, labelled),
             clusters=await asyncio.to_thread(clusters),
             questions=(await self.questions(tenant_id)).wording(evaluator.fingerprint),
+            where=own,
         )
 
 

@@ -129,12 +129,14 @@ class ScoreRepository(Protocol):
         evaluator: Evaluator,
         where: Filter,
         sample_rate: float,
+        own: Filter,
         newest_labelled: Mapping[str, int],
         *,
         by_cluster: bool,
     ) -> dict[tuple[str | None, str], ScoreCounts]:
         """Counts verdicts by cluster and dimension, with top-ups; or by None and dimension, without them.
 
+        Only those that match the evaluator's `own` filter can be missing.
         `newest_labelled` gives, for each dimension that has random labels, the row of the newest labelled trace.
         """
 

@@ -304,6 +304,8 @@ class EvaluatorRates(Struct, frozen=True):
     clusters: list[ClusterRates]
     # What a pass means on each dimension, where that is known.
     questions: dict[str, str] = {}
+    # The evaluator's own filter.
+    where: str = ""
 
 
 def pass_rate(dimension: str, counts: ScoreCounts, labelled: Sequence[LabelledVerdict]) -> PassRate:

@@ -9,7 +9,7 @@ import json
 import math
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Literal
@@ -274,6 +274,11 @@ class KeptEvaluator(Struct, frozen=True):
     def judge(self) -> JudgeSettings:
         assert self.config.judge
         return self.config.judge
+
+
+def kept_filter(kept: Iterable[KeptEvaluator], fingerprint: str) -> str:
+    """The filter of an evaluator's latest run. Nothing outside it is waiting to be judged."""
+    return next((each.config.sampling.where for each in kept if each.fingerprint == fingerprint), "")
 
 
 class Estimate(Struct, frozen=True):

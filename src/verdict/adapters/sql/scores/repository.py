@@ -162,6 +162,7 @@ class SqlScoreRepository(ScoreReads):
         evaluator: Evaluator,
         where: Filter,
         sample_rate: float,
+        own: Filter,
         newest_labelled: Mapping[str, int],
         *,
         by_cluster: bool,
@@ -169,13 +170,16 @@ class SqlScoreRepository(ScoreReads):
         dialect, units = self._database.dialect, UNIT_ROWS[evaluator.unit]
         group = units.cluster(dialect) if by_cluster else Sql("CAST(NULL AS TEXT)")
         matching = units.matching(dialect, tenant_id, where)
-        in_sample = units.matching(dialect, tenant_id, uniform_sample(sample_rate))
+        in_sample = units.matching(dialect, tenant_id, uniform_sample(sample_rate) & own)
         # A conversation or run that has a verdict could be judged, which is dear to test again.
         is_call = evaluator.unit is JudgedUnit.CALL
-        in_reach = in_sample if is_call else Sql("t.sample_position < ?", (sample_rate,))
+        below = Sql("t.sample_position < ?", (sample_rate,))
+        in_reach = (
+            in_sample if is_call else Sql.join(" AND ", [below, units.matching(dialect, tenant_id, own)])
+        )
         newer = [Sql("(s.name = ? AND t.id > ?)", pair) for pair in newest_labelled.items()]
         is_newer = Sql.join(" OR ", [Sql("FALSE"), *newer])
-        async with reading(self._database, tenant_id, where) as tx:
+        async with reading(self._database, tenant_id, where & own) as tx:
             due = await tx.fetch(
                 f"SELECT {group.text}, COUNT(*) FROM {units.table} t "
                 f"WHERE {matching.text} AND {in_sample.text} GROUP BY 1",

@@ -138,6 +138,7 @@ def print_pass_rates(evaluators: list[EvaluatorRates]) -> None:
         say(f"{each.evaluator.label}, {each.evaluator.fingerprint[:12]}", bold=True)
         health = each.health.summary if each.health else "not tested"
         whole = f" of {each.evaluator.unit.noun}s" * (each.evaluator.unit is not JudgedUnit.CALL)
+        whole += f" where {each.where}" * bool(each.where)
         say(f"  Uniform sample of {percent(each.sample_rate)}{whole}. Judge health: {health}.", dim=True)
         _print_rates(each.dimensions)
         print_questions(each.questions)
