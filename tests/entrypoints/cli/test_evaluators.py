@@ -23,6 +23,12 @@ def shape(trace):
 
 async def tone(trace):
     return "calm"
+
+async def leaves(trace):
+    import asyncio
+    if trace.trace_id in ("t0", "t1"):
+        raise SystemExit(3) if trace.trace_id == "t0" else asyncio.CancelledError()
+    return {"share": float("nan") if trace.trace_id == "t2" else 0.5, "read": True}
 """
 
 
@@ -62,6 +68,13 @@ def test_a_scorer_is_given_each_call_once_and_its_failures_are_coverage(verdict_
     (folder / "own_checks.py").write_text("def shape(trace): return True\ntone = shape\n")
     del sys.modules["own_checks"]
     assert [each["scored"] for each in verdict_cli.json(*command)["scorers"]] == [3, 0]
+
+
+def test_an_async_scorer_cannot_end_the_run_and_a_bad_value_costs_only_itself(verdict_cli):
+    (run,) = verdict_cli.json("pipeline", "--scorer", "own_checks:leaves", "--json")["scorers"]
+    assert (run["scored"], run["errors"]) == (3, 3)
+    listed = verdict_cli.json("score", "list", "--json")["scores"]
+    assert {each["name"]: each["count"] for each in listed} == {"read": 4, "share": 3}
 
 
 @pytest.mark.parametrize(
@@ -107,3 +120,30 @@ def test_only_a_scheduled_judge_may_wait_for_the_score_in_its_filter(verdict_cli
     step = verdict_cli.json("service", "--once")["evaluation"]
     assert (step["status"], "waits for a score" in step["summary"]) == ("skipped", True)
     assert "No score is named 'helpful'" in verdict_cli(*judge, exit_code=2).output
+
+
+@pytest.mark.parametrize(("unit", "judged"), [("call", 4), ("conversation", 2)])
+def test_what_an_evaluators_filter_leaves_out_is_not_waiting_for_it(verdict_cli, unit, judged):
+    def counts():
+        (rates,) = verdict_cli.json("pass-rates", "--json")["evaluators"]
+        return {(each["passed"], each["missing"]) for each in rates["dimensions"] if each["passed"]}
+
+    verdict_cli(
+        "pipeline",
+        "--judge-provider",
+        "fake",
+        "--unit",
+        unit,
+        "--name",
+        "own",
+        "--where",
+        "environment=e0",
+        "--limit",
+        1,
+    )
+    assert counts() == {(1, judged - 1)}
+    verdict_cli("pipeline", "--evaluator", "own", "--limit", 9)
+    assert counts() == {(judged, 0)}
+    assert "where environment=e0" in verdict_cli("pass-rates").stdout
+    verdict_cli("pipeline", "--evaluator", "own", "--where", "environment=e1", "--limit", 1)
+    assert counts() == {(judged + 1, unit == "call")}

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
 
 import numpy as np
@@ -96,9 +96,13 @@ class Scorers:
         for trace_id, trace in traces.items():
             try:
                 given = await scores_of(scorer, trace)
-                scores += [(trace_id, self._ingest.prepare(score, tenant_id)) for score in given]
             except Exception as error:
-                errors[trace_id] = f"{type(error).__name__}: {error}"
+                given, errors[trace_id] = [], f"{type(error).__name__}: {error}"
+            for score in given:
+                try:
+                    scores.append((trace_id, self._ingest.prepare(score, tenant_id)))
+                except InputError as error:
+                    errors[trace_id] = str(error)
         outcomes = await self._ingest.commit([score for _, score in scores])
         for (trace_id, score), outcome in zip(scores, outcomes, strict=True):
             if why := refusal(outcome, score):
@@ -118,7 +122,19 @@ class Scorers:
 async def scores_of(scorer: Scorer, trace: Trace) -> list[Score]:
     # On a thread, so that the function may block or start an event loop of its own.
     result = await asyncio.to_thread(_called, scorer, trace)
-    return _scores_from(scorer, trace.trace_id, await result if inspect.isawaitable(result) else result)
+    return _scores_from(
+        scorer, trace.trace_id, await _awaited(result) if inspect.isawaitable(result) else result
+    )
+
+
+async def _awaited(result: Awaitable[object]) -> object:
+    try:
+        return await result
+    except (SystemExit, asyncio.CancelledError) as error:
+        # Unless the run itself is cancelled, this came from the function, and would end the run.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError(repr(error)) from None
 
 
 def _called(scorer: Scorer, trace: Trace) -> object:
