@@ -95,3 +95,13 @@ def test_named_monitors_run_together_and_stop_apart(monitor):
 )
 def test_a_bad_policy_is_refused_with_its_cause(monitor, flags, complaint):
     assert complaint in monitor("preview", *flags, exit_code=2).stderr
+
+
+def test_the_counts_below_an_incident_of_cohorts_are_those_of_its_sentence(monitor):
+    monitor("start", "--sequential-method", "quadratic_alpha_spending_v1", "--prospective-target", 200)
+    monitor.add(range(250, 350), 25)
+    monitor.add(range(350, 450), 2)
+    monitor("run")
+    said = monitor("status").stdout
+    assert "to 50.0% since" in said
+    assert "→ 50 of 100" in said

@@ -101,7 +101,7 @@ def _print_incident(incident: Incident, verbose: bool) -> None:
         say(f"{label:<9}", fg="red" if incident.severity == "alert" else "yellow", bold=True, nl=False)
         say(" ".join([change, *(each for each in rest if each not in causes)]))
         if cell.reference_n:
-            say(f"{'':<9}Before and since: {wording.evidence(cell)}", dim=True)
+            say(f"{'':<9}Before and since: {wording.counts(cell)}", dim=True)
         if verbose:
             print_detail(cell)
         label, causes = "", causes + rest
