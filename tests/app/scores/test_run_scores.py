@@ -94,6 +94,10 @@ async def test_a_run_without_calls_counts_once_and_on_its_own_side(store):
         "agent.outcome.resolved": (160, 160, 40, 40),
         "score.helpful": (80, 160, 20, 40),
     }
+    assert [each.count for each in await store.scores.summaries(TENANT, "service_name=new")] == [40, 40]
+    assert [each.count for each in await store.scores.summaries(TENANT, "model=gpt-4o")] == [0, 0]
+    worst = (await store.scores.history(TENANT, "helpful", "service_name=old")).examples
+    assert worst[0].score.run_id == "r159"
 
 
 @sqlite_only
@@ -123,3 +127,21 @@ async def test_a_monitor_sees_outcomes_fall_in_runs_that_are_analysed_late(store
     assert incident.cell.metric == "agent.outcome.resolved"
     assert incident.cell.current_value == pytest.approx(1 / 3, abs=0.05)
     assert incident.explanation.example_run_ids
+
+
+async def test_a_runs_events_replace_no_score_of_a_source_with_a_like_name(store):
+    sources = ["Verdict:Run", "verdict:runner"]
+    await store.ingest.store([Score("safe", True, run_id="r0", source=each) for each in sources], TENANT)
+    await store.ingest.store(runs([0], lambda n: [outcome("resolved", True)]), TENANT)
+    assert {each.key: each.count for each in await store.scores.summaries(TENANT)} == {
+        "safe": 2,
+        "resolved@run": 1,
+    }
+
+
+@sqlite_only
+async def test_a_defined_outcome_has_its_kind_and_is_listed_once(store):
+    await store.ingest.store(runs([0], lambda n: [outcome("escalated", True)]), TENANT)
+    assert (await store.scores.define(TENANT, "escalated", lower_is_better=True)).kind == "flag"
+    (listed,) = await store.scores.summaries(TENANT)
+    assert (listed.count, listed.lower_is_better) == (1, True)

@@ -22,7 +22,8 @@ def judge(web, **fields):
 
 def test_typed_questions_are_kept_shown_and_run_again(web):
     judge(web, provider="fake", name="tone", questions="kind=It is <b>kind</b>", max_cost="3")
-    for page, query in (("evaluate", {}), ("evaluate/label", {}), ("explore/trace", {"id": "t0"})):
+    pages = {"evaluate": {}, "evaluate/label": {}, "evaluate/scores": {}, "explore/trace": {"id": "t0"}}
+    for page, query in pages.items():
         assert "It is &lt;b&gt;kind" in web.get(page, **query).text
     form = web.get("evaluate/run", evaluator="tone").text
     assert "kind=It is &lt;b&gt;kind" in form

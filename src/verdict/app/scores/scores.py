@@ -31,6 +31,7 @@ from verdict.domain.scores.summaries import (
     ScoreSums,
     ScoreTotals,
     given_by,
+    judge_of,
 )
 from verdict.domain.traces.filters import Filter, parse_filter
 from verdict.domain.traces.model import Trace
@@ -106,12 +107,20 @@ class Scores:
         where, evaluators = _filter(query, period), await self._repository.evaluators(tenant_id)
         await self._repository.check_filter(tenant_id, where)
         waiting = await self._repository.waiting_scores(tenant_id)
+        series = await self._repository.series(tenant_id)
+        outcomes = {each.name for each in series if each.is_of_runs}
         return [
             _summary(each, await self._repository.score_sums(tenant_id, each, where), evaluators, waiting)
-            for each in sorted(
-                await self._repository.series(tenant_id), key=lambda each: (each.rater, each.name)
-            )
+            for each in sorted(series, key=lambda each: (each.rater, each.name))
+            # Defining an outcome also declares its plain name, which is no second score.
+            if each.kind or each.name not in outcomes
         ]
+
+    async def question(self, tenant_id: str, key: str) -> str | None:
+        """What a pass means in a judge's series, where that is known."""
+        name = key.rpartition("@")[0] or key
+        judge = judge_of(Series(key, name, None), await self._repository.evaluators(tenant_id))
+        return judge and (await self._repository.questions(tenant_id)).wording(judge.fingerprint).get(name)
 
     async def history(
         self,

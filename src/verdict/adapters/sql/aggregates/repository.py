@@ -27,10 +27,11 @@ from verdict.adapters.sql.aggregates.hours import (
 )
 from verdict.adapters.sql.aggregates.packed import TAGS_DECODER, counting, is_tag
 from verdict.adapters.sql.aggregates.sums import TOTAL_SUMS, usage_sums
-from verdict.adapters.sql.database import STREAM_ROWS, Database, Dialect, Row, Transaction
+from verdict.adapters.sql.database import STREAM_ROWS, Database, Row, Transaction
 from verdict.adapters.sql.prompts.finding import find_if_named, find_versions, reading
+from verdict.adapters.sql.runs.filters import FIRST_CALL, run_condition, run_field_sql
 from verdict.adapters.sql.scores.reads import scored
-from verdict.adapters.sql.traces.filters import Sql, compared, condition, field_sql, term_conditions
+from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
 from verdict.domain.aggregates import Days, JudgeSpend, Release, UsageSums
 from verdict.domain.drift.frame import (
     RUN_ATTRIBUTES,
@@ -49,28 +50,14 @@ from verdict.domain.drift.scores import ScoreValues
 from verdict.domain.drift.tags import RollupsBuilder, TagCensus, step_stratum
 from verdict.domain.ports.aggregates import RowRange
 from verdict.domain.scores.score import Series, Target
-from verdict.domain.traces.filters import ROWS_FIELD, TAG_PREFIX, Filter
-from verdict.domain.traces.model import AGENT_RUN_TAG, AGENT_VERSION_TAG, INTERNAL_WORKLOADS, conversation
+from verdict.domain.traces.filters import TAG_PREFIX, Filter
+from verdict.domain.traces.model import INTERNAL_WORKLOADS, conversation
 from verdict.domain.values import DAY_MICROS, stable_id, unit_key
 
 _DAY_ZERO = date(1970, 1, 1)
 _ALL_TIME = Days(date.min, date.max)
 _IN_PERIOD = "tenant_id = ? AND day BETWEEN ? AND ?"
 _OF_APPLICATION = f"workload NOT IN {INTERNAL_WORKLOADS!r}"
-
-_FIRST_CALL = """LEFT JOIN traces t ON t.tenant_id = r.tenant_id AND t.id = (
-    SELECT f.id FROM traces f WHERE f.tenant_id = r.tenant_id AND f.agent_run_id = r.run_id
-    ORDER BY f.started_at, f.id LIMIT 1
-)"""
-_OWN_FIELDS = {
-    **{field: f"r.{field}" for field in ("started_at", "ended_at", "session_id")},
-    **{field: f"COALESCE(r.{field}, t.{field})" for field in ("service_name", "environment")},
-    "agent_run_id": "r.run_id",
-    TAG_PREFIX + AGENT_RUN_TAG: "r.run_id",
-    TAG_PREFIX + AGENT_VERSION_TAG: "r.agent_version",
-    "agent_name": "r.agent_name",
-    "configuration_fingerprint": "r.configuration_fingerprint",
-}
 
 _COLUMNS = "r.revision, r.run_id, r.session_id, r.id, r.started_at, 1, " + ", ".join(
     f"a.{field}" for field in RUN_COUNTS.values()
@@ -257,10 +244,10 @@ class SqlAggregateRepository(GroupReads):
                 ]
             )
 
-        columns = Sql.join(", ", [Sql(_COLUMNS), *(_run_field_sql(self._dialect, each) for each in labels)])
-        tables = Sql(f"FROM agent_runs r {_FIRST_CALL} CROSS JOIN run_analyses a")
+        columns = Sql.join(", ", [Sql(_COLUMNS), *(run_field_sql(self._dialect, each) for each in labels)])
+        tables = Sql(f"FROM agent_runs r {FIRST_CALL} CROSS JOIN run_analyses a")
         analysed = Sql("WHERE a.tenant_id = r.tenant_id AND a.run_id = r.run_id AND")
-        matching = _run_condition(self._dialect, tenant_id, where)
+        matching = run_condition(self._dialect, tenant_id, where)
         query = Sql.join(" ", [Sql("SELECT"), columns, tables, analysed, matching])
         await self._feed(add, _within(query, "r.revision", stretch))
         return builder.build(), np.array(revisions, np.int64)
@@ -281,7 +268,7 @@ class SqlAggregateRepository(GroupReads):
         builder = AttributeFrameBuilder()
         for alias, columns, tables, fields, sql_of in (
             ("t", "t.id, t.trace_id, t.tags", "traces t", TRACE_ATTRIBUTES, field_sql),
-            ("r", "r.id, r.run_id, t.tags", f"agent_runs r {_FIRST_CALL}", RUN_ATTRIBUTES, _run_field_sql),
+            ("r", "r.id, r.run_id, t.tags", f"agent_runs r {FIRST_CALL}", RUN_ATTRIBUTES, run_field_sql),
         ):
             selected = Sql.join(", ", [Sql(columns), *(sql_of(self._dialect, field) for field in fields)])
             query = f"SELECT {selected.text} FROM {tables} WHERE {alias}.tenant_id = ? AND {alias}.id IN ?"
@@ -304,9 +291,9 @@ class SqlAggregateRepository(GroupReads):
                 tx, tenant_id, series, times if series.is_of_runs else where, with_bare_runs=True
             )
         call, has_no_call = (Sql("NULL"), "TRUE") if series.is_of_runs else (call, "s.trace_row IS NULL")
-        run = _run_condition(self._dialect, tenant_id, rest)
+        run = run_condition(self._dialect, tenant_id, rest)
         runs = " ".join(
-            f"WHEN '{target}' THEN (SELECT r.id FROM agent_runs r {_FIRST_CALL * (rest != Filter())} "
+            f"WHEN '{target}' THEN (SELECT r.id FROM agent_runs r {FIRST_CALL * (rest != Filter())} "
             f"WHERE r.tenant_id = s.tenant_id AND r.{target} = s.target_id AND {run.text} "
             "ORDER BY +r.started_at LIMIT 1)"
             for target in (Target.RUN, Target.SESSION)
@@ -337,23 +324,6 @@ def _bounds(period: Days | None) -> tuple[int, int]:
 
 def _step_start(period: Days, days: int) -> str:
     return "day" if days == 1 else f"day - (day - ({_bounds(period)[0]:d})) % {days:d}"
-
-
-def _run_condition(dialect: Dialect, tenant_id: str, where: Filter) -> Sql:
-    """On a run `r`, and for the fields that a run lacks, on its first call `t`."""
-    own = [term for term in where.terms if term.field in _OWN_FIELDS]
-    rows = [term for term in where.terms if term.field == ROWS_FIELD]
-    of_calls = Filter(tuple(term for term in where.terms if term not in own + rows), where.searches)
-    pieces = [
-        Sql("r.tenant_id = ?", (tenant_id,)),
-        *(compared(Sql(_OWN_FIELDS[term.field]), term, tenant_id) for term in own),
-        *(Sql("r.id IN ?", (list(term.values),)) for term in rows),
-    ]
-    return Sql.join(" AND ", pieces + term_conditions(dialect, tenant_id, of_calls))
-
-
-def _run_field_sql(dialect: Dialect, field: str) -> Sql:
-    return Sql(_OWN_FIELDS[field]) if field in _OWN_FIELDS else field_sql(dialect, field)
 
 
 def _within(query: Sql, position: str, stretch: RowRange | None) -> Sql:

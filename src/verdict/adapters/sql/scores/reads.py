@@ -7,6 +7,7 @@ from msgspec.structs import astuple, replace
 from verdict.adapters.sql.aggregates.writes import HOUR_MICROS
 from verdict.adapters.sql.database import Database, Transaction
 from verdict.adapters.sql.prompts.finding import reading
+from verdict.adapters.sql.runs.filters import FIRST_CALL, run_condition
 from verdict.adapters.sql.scores.filters import check_filter, problems
 from verdict.adapters.sql.scores.sums import T, in_spans
 from verdict.adapters.sql.scores.table import (
@@ -47,7 +48,8 @@ async def scored(
 ) -> tuple[Sql, Sql]:
     """A condition on the scores `s` whose targets have a matching call, and the row of the first such call.
 
-    Times in the filter are the targets' own. `with_bare_runs` keeps the targets that have no call at all.
+    Times in the filter are the targets' own. A target without a call matches if its run does, and always
+    with `with_bare_runs`.
     """
     times = [term for term in where.terms if term.field == "started_at"]
     of_calls = Filter(tuple(term for term in where.terms if term not in times), where.searches)
@@ -63,9 +65,21 @@ async def scored(
         f"AND t.{column} = s.target_id AND {matching.text} ORDER BY +t.started_at, t.id LIMIT 1)"
         for target, column in CALL_COLUMNS.items()
     )
-    also = " OR s.trace_row IS NULL" * with_bare_runs
+    bare = (
+        Sql("TRUE") if with_bare_runs else _of_matching_runs(run_condition(tx.dialect, tenant_id, of_calls))
+    )
     row = Sql(f"(CASE s.target {firsts} END)", matching.params * len(CALL_COLUMNS))
-    return Sql.join(" AND ", [*pieces, Sql(f"({row.text} IS NOT NULL{also})", row.params)]), row
+    either = f"({row.text} IS NOT NULL OR (s.trace_row IS NULL AND {bare.text}))"
+    return Sql.join(" AND ", [*pieces, Sql(either, row.params + bare.params)]), row
+
+
+def _of_matching_runs(matching: Sql) -> Sql:
+    cases = [
+        f"WHEN '{target}' THEN EXISTS (SELECT 1 FROM agent_runs r {FIRST_CALL} "
+        f"WHERE r.tenant_id = s.tenant_id AND r.{target} = s.target_id AND {matching.text})"
+        for target in (Target.RUN, Target.SESSION)
+    ]
+    return Sql(f"CASE s.target {' '.join(cases)} END", matching.params * len(cases))
 
 
 def _part(tenant_id: str, series: Series, where: Filter) -> Iterator[Sql]:
@@ -125,12 +139,13 @@ class ScoreReads:
             lower = series.lower_is_better if lower_is_better is None else lower_is_better
             await tx.execute(f"UPDATE score_series SET is_defined = 1 {own}", tenant_id, name)
             # A judge's questions and people's labels are always worded so that PASS is better.
-            of_runs = (key for key, each in known.items() if each.name == name and each.is_of_runs)
+            of_runs = {key: each.kind for key, each in known.items() if each.name == name and each.is_of_runs}
             await tx.execute(
                 "UPDATE score_series SET lower_is_better = ? WHERE tenant_id = ? AND key IN ?",
                 *(int(lower), tenant_id, [name, *of_runs]),
             )
-        return replace(series, kind=kind or series.kind, lower_is_better=lower)
+        kind = kind or series.kind or next(iter(of_runs.values()), None)
+        return replace(series, kind=kind, lower_is_better=lower)
 
     async def scores_of(self, tenant_id: str, targets: Collection[tuple[Target, str]]) -> list[Score]:
         async with self._database.read() as tx:
@@ -172,7 +187,7 @@ class ScoreReads:
                 )
             return [ScoreSums(*row) for row in rows]
 
-        parts = await self.in_spans(tenant_id, series, where, read, Kept("hours", list[ScoreSums]))
+        parts = await self.in_spans(tenant_id, series, where, read, Kept("totals by hour", list[ScoreSums]))
         return [each for part in parts for each in part]
 
     async def waiting_scores(self, tenant_id: str) -> dict[str, int]:

@@ -306,9 +306,8 @@ async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str
             "WHERE tenant_id = ? AND run_id IN ? AND event_type IN ? ORDER BY occurred_at, sequence",
             *(tenant_id, list(run_ids), SCORED_EVENTS),
         )
-        await remove_scores(
-            tx, tenant_id, "target_id IN ? AND source LIKE ?", list(run_ids), f"{RUN_SOURCE}%"
-        )
+        own = f"target_id IN ? AND SUBSTR(source, 1, {len(RUN_SOURCE) + 1}) IN ?"
+        await remove_scores(tx, tenant_id, own, list(run_ids), [RUN_SOURCE + end for end in ("", ":", "/")])
         events = [(row[-1], _EVENT.record(row)) for row in rows]
         await save_scores(tx, tenant_id, list(run_scores(events, await series_of(tx, tenant_id))))
 

@@ -44,6 +44,7 @@ async def page(
         problem=None,
         summaries=summaries,
         history=history,
+        question=history and await scores.question(tenant_id, history.summary.key),
         charts=_charts(context, history, q) if history else [],
         calls={row.trace.trace_id: row for row in rows},
         all_worst=history
