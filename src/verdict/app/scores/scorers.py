@@ -98,9 +98,9 @@ class Scorers:
                 given = await scores_of(scorer, trace)
             except Exception as error:
                 given, errors[trace_id] = [], f"{type(error).__name__}: {error}"
-            for score in given:
+            for each in given:
                 try:
-                    scores.append((trace_id, self._ingest.prepare(score, tenant_id)))
+                    scores.append((trace_id, self._ingest.prepare(each, tenant_id)))
                 except InputError as error:
                     errors[trace_id] = str(error)
         outcomes = await self._ingest.commit([score for _, score in scores])

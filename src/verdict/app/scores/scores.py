@@ -120,7 +120,9 @@ class Scores:
         """What a pass means in a judge's series, where that is known."""
         name = key.rpartition("@")[0] or key
         judge = judge_of(Series(key, name, None), await self._repository.evaluators(tenant_id))
-        return judge and (await self._repository.questions(tenant_id)).wording(judge.fingerprint).get(name)
+        if judge is None:
+            return None
+        return (await self._repository.questions(tenant_id)).wording(judge.fingerprint).get(name)
 
     async def history(
         self,
