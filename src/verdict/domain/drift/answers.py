@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from verdict.domain.drift.frame import Ints, Mask
+from verdict.domain.drift.frame import Ints, Mask, distinct
 from verdict.domain.traces.languages import language_of
 from verdict.domain.traces.messages import latest_user_message, message_text
 from verdict.domain.traces.model import Trace, unit_of
@@ -21,13 +21,14 @@ Aspect = Literal["language", "tool", "length", "form", "key", "whole", "opening"
 _UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 # `\w` leaves out accents and the vowel signs of Hebrew, Arabic and the Indic scripts.
 _MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
-_LETTER = rf"(?:[^\W{_UNSPACED}]|[{_MARKS}])"
-_TOKEN = re.compile(rf"<[A-Z_]+>|\d+(?:[.,]\d+)+|{_LETTER}+(?:['’]{_LETTER}+)?|\S")
-# Dates and times differ between any two periods.
+_WORD = rf"(?:[^\W{_UNSPACED}]+|[{_MARKS}]+)+"
+_TOKEN = re.compile(rf"<[A-Z_]+>|\d+(?:[.,]\d+)+|{_WORD}(?:['’]{_WORD})?|\S")
+# Dates and times differ between any two periods. Looking at the first character alone makes the search far quicker.
 _MOMENT = re.compile(
-    r"\d{1,4}[-/年]\d\d?[-/月]\d{1,4}(?:T[\d:.]+Z?)?|\d\d?:\d\d(?::\d\d)?|\d\d?月\d\d?日"
+    r"(?=[\dADFJMNOSTW])"
+    r"(?:\d{1,4}[-/年]\d\d?[-/月]\d{1,4}(?:T[\d:.]+Z?)?|\d\d?:\d\d(?::\d\d)?|\d\d?月\d\d?日"
     r"|(?:\d\d?(?:st|nd|rd|th)? )?\b(?:January|February|March|April|May(?= \d)|June|July|August|September|October"
-    r"|November|December|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b(?: \d\d?(?:st|nd|rd|th)?\b)?"
+    r"|November|December|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b(?: \d\d?(?:st|nd|rd|th)?\b)?)"
 )
 # No phrase holds these, but for the first two at its edges.
 _START, _END, _GAP = "\x02", "\x03", "\x00"
@@ -139,7 +140,7 @@ class Traits:
             )
             two = np.where((one[:-1] > 0) & (one[1:] > 0), one[:-1] << _BITS | one[1:], 0)
             three = np.where((two[:-1] > 0) & (one[2:] > 0), two[:-1] << _BITS | one[2:], 0)
-            keys.append(np.unique(np.concatenate((own, one, two, three))))
+            keys.append(distinct(np.concatenate((own, one, two, three))))
         self._names = list(numbers)
         self._keys, self.columns = np.unique(np.concatenate(keys), return_inverse=True)
         self.rows: Ints = np.repeat(np.arange(len(answers)), list(map(len, keys)))

@@ -130,7 +130,7 @@ class MetricFrame(Struct, frozen=True):
         return self.take(order[:older]), self.take(order[older:])
 
     def unit_count(self) -> int:
-        return _distinct(self.units)
+        return len(distinct(self.units))
 
     @classmethod
     def joined(cls, parts: Sequence["MetricFrame"]) -> "MetricFrame":
@@ -167,7 +167,10 @@ def first_newer(parts: Callable[[], Iterable[MetricFrame]], older_share: float) 
     by_runs, size = False, sum(map(len, parts()))
     if any(part.runs().any() for part in parts()):
         by_runs = (
-            sum(_distinct(each.units[each.runs()]) - _distinct(each.units[~each.runs()]) for each in parts())
+            sum(
+                len(distinct(each.units[each.runs()])) - len(distinct(each.units[~each.runs()]))
+                for each in parts()
+            )
             > 0
         )
     times, filled = np.empty(size, np.int64), 0
@@ -196,9 +199,10 @@ def _time_order(rows: Ints, started_at: Ints) -> NDArray[np.intp] | None:
     return None if in_order.all() else np.lexsort((rows, started_at))
 
 
-def _distinct(numbers: Ints) -> int:
-    # Sorting takes a fraction of the time and memory of the hash table in np.unique.
-    return int(np.count_nonzero(np.diff(np.sort(numbers)))) + bool(len(numbers))
+def distinct(numbers: Ints) -> Ints:
+    """Like np.unique, whose hash table takes several times the time and memory of sorting."""
+    ordered = np.sort(numbers)
+    return np.delete(ordered, np.flatnonzero(ordered[1:] == ordered[:-1]))
 
 
 def _row(number: int, trace: Trace, checks: TraceChecks) -> tuple[Any, ...]:
