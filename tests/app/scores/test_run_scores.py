@@ -145,3 +145,15 @@ async def test_a_defined_outcome_has_its_kind_and_is_listed_once(store):
     assert (await store.scores.define(TENANT, "escalated", lower_is_better=True)).kind == "flag"
     (listed,) = await store.scores.summaries(TENANT)
     assert (listed.count, listed.lower_is_better) == (1, True)
+
+
+@sqlite_only
+@pytest.mark.parametrize("method", [{}, {"sequential_method": "quadratic_alpha_spending_v1"}])
+async def test_a_running_monitor_follows_what_is_defined_later(store, method):
+    await store.ingest.store(runs(range(600), lambda n: [outcome("escalated", n % 10 == 0)]), TENANT)
+    await store.monitors.policies.start(TENANT, MonitorSettings(**method))
+    await store.scores.define(TENANT, "escalated", lower_is_better=True)
+    await store.ingest.store(runs(range(600, 800), lambda n: [outcome("escalated", n % 3 != 0)]), TENANT)
+
+    (incident,) = (await store.monitors.runner.run(TENANT)).incidents
+    assert (incident.metric, incident.severity) == ("agent.outcome.escalated", "alert")

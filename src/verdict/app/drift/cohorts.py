@@ -8,7 +8,9 @@ from msgspec.structs import replace
 
 from verdict.app.drift.explainer import Explainer
 from verdict.app.drift.sources import Sources
+from verdict.domain.drift.compare import Rate
 from verdict.domain.drift.looks import LookBatch, NextCohort, awaiting_judgments, collecting, evidence_lost
+from verdict.domain.drift.model import OUTCOME_PREFIX
 from verdict.domain.drift.policy import Monitor, MonitorSettings, Policy
 from verdict.domain.ports.aggregates import AggregateRepository, RowRange
 from verdict.domain.ports.monitors import MonitorChanges, MonitorRepository
@@ -47,6 +49,8 @@ class CohortTester:
         if (state := await self._monitors.cohorts(tenant_id, monitor)) is None:
             return None
 
+        rates = [await self._as_defined(tenant_id, each) for each in state.baseline.rates]
+        state.baseline = replace(state.baseline, rates=rates)
         batch = LookBatch(monitor, policy, state)
         awaited = 0
         while cohort.full and len(batch.looks) < LOOKS_A_COMMIT:
@@ -69,6 +73,13 @@ class CohortTester:
         stretch = RowRange(after, through, target)
         stored = await self._sources.stored_between(tenant_id, settings.scope, stretch, labels)
         return NextCohort.of(*stored, target, through)
+
+    async def _as_defined(self, tenant_id: str, rate: Rate) -> Rate:
+        """Which way is worse for an outcome may have been said after the baseline was taken."""
+        if not rate.metric.name.startswith(OUTCOME_PREFIX):
+            return rate
+        defined = await self._sources.metric(tenant_id, rate.metric.name)
+        return replace(rate, metric=replace(rate.metric, worse=defined.worse))
 
     async def _look(self, tenant_id: str, batch: LookBatch, cohort: NextCohort) -> None:
         settings = batch.state.settings

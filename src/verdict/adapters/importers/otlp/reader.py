@@ -109,7 +109,8 @@ def _score(
     if (response_id := identifier(attributes.get("gen_ai.response.id"))) and not (span_id and is_on_call):
         response = key_of("", response_id)
         if span_id and is_on_call is None:
-            source = f"{OF_RESPONSE_SOURCE}{response:x}"
+            # In groups, since redaction may take a long run of digits for a card's number.
+            source = f"{OF_RESPONSE_SOURCE}{response:_x}"
         else:
             span_id, trace_id = response_alias(response), None
     return vendor_score(

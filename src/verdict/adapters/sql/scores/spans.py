@@ -20,7 +20,7 @@ from verdict.domain.scores.score import (
 )
 
 _RESPONSE = re.compile(RESPONSE_PREFIX + "([0-9]+)")
-_OF_RESPONSE = re.compile(OF_RESPONSE_SOURCE + "([0-9a-f]+)")
+_OF_RESPONSE = re.compile(OF_RESPONSE_SOURCE + "([0-9a-f]+(?:_[0-9a-f]+)*)")
 _SPANS = """
     SELECT span_id, request_id, response,
         (SELECT trace_id FROM traces t WHERE t.tenant_id = s.tenant_id AND t.id = s.trace_row)
