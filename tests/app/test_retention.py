@@ -417,9 +417,12 @@ async def test_nothing_is_deleted_without_its_audit_entry(store, ingest, deletio
     await ingest.store([trace(0)])
     await store.datasets.add_traces(TENANT, "kept", ["t0"])
     async with store.database.write(TENANT) as tx:
-        await tx.execute("DROP TABLE audit_events")
+        await tx.execute("ALTER TABLE audit_events RENAME TO elsewhere")
     with pytest.raises(Exception, match="audit_events"):
         await delete(store)
+    # On Citus, the next test gets the same tables.
+    async with store.database.write(TENANT) as tx:
+        await tx.execute("ALTER TABLE elsewhere RENAME TO audit_events")
     assert (await store.explore.count(TENANT), len(await store.datasets.all(TENANT))) == (1, 1)
 
 
