@@ -15,7 +15,7 @@ from verdict.adapters.importers.json_lines import ENCODING_REMEDY
 from verdict.adapters.values import Json, as_text, mapping, moment, objects, texts_in
 from verdict.domain.drift.chats import ChatExport, ChatFormat, ChatMessage, Conversation
 from verdict.domain.errors import InputError
-from verdict.domain.ingest.histories.transcript import Prompt, Response, TranscriptStep
+from verdict.domain.ingest.histories.transcript import Response, TranscriptStep, UserMessage
 from verdict.domain.ingest.records import Skip
 from verdict.domain.traces.messages import message_text
 from verdict.domain.values import from_micros
@@ -177,7 +177,7 @@ def _cowork_message(step: TranscriptStep) -> ChatMessage | None:
     if isinstance(step, Response):
         tools = tuple(call.name for call in step.tool_calls)
         return ChatMessage(False, step.text or "", tools, at, step.model)
-    return ChatMessage(True, step.text, at=at) if isinstance(step, Prompt) else None
+    return ChatMessage(True, step.text, at=at) if isinstance(step, UserMessage) else None
 
 
 def _openai_message(message: Json, model: str | None) -> ChatMessage | None:

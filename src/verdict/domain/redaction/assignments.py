@@ -19,7 +19,7 @@ from verdict.domain.redaction.names import (
     looks_random,
 )
 from verdict.domain.redaction.patterns import COMMANDS, find_at_sites
-from verdict.domain.redaction.policy import Kind
+from verdict.domain.redaction.policy import SensitiveKind
 from verdict.domain.redaction.values import Explored, Link, NamedValue, read_value
 from verdict.domain.redaction.view import CJK, TextRange, View
 
@@ -169,7 +169,7 @@ class Tables:
         cells: list[TextRange] = []
         while (cell := _cell(delimiter).match(text, position)) and len(cells) < _MAX_CELLS:
             start, end = cell.span("quoted" if cell["quote"] else "bare")
-            cells.append(TextRange(start, start + len(text[start:end].rstrip()), Kind.SECRET))
+            cells.append(TextRange(start, start + len(text[start:end].rstrip()), SensitiveKind.SECRET))
             position = cell.end() + 1
             if text[cell.end() : position] != delimiter:
                 return _Row(cells, position if text[cell.end() : position] == "\n" else None)
@@ -201,7 +201,7 @@ def find_assignments(view: View, names: Names) -> Iterator[TextRange]:
     for pair in _VALUE_FIRST.finditer(text):
         holds = names.holds(pair["name"])
         if holds is not Holds.NOTHING and is_secret_value(pair["value"], holds):
-            yield TextRange(*pair.span("value"), Kind.SECRET)
+            yield TextRange(*pair.span("value"), SensitiveKind.SECRET)
 
 
 def is_command(items: Sequence[object]) -> bool:
@@ -234,7 +234,7 @@ def find_in_lists(view: View, names: Names) -> Iterator[TextRange]:
         done = max(sign.end(), places[-1][1] if places else 0)
         arguments = [view.written[start:end] for start, end in places]
         for index, offset in (secrets_among(arguments) | _after_long_flags(arguments, names)).items():
-            yield TextRange(places[index][0] + offset, places[index][1], Kind.SECRET)
+            yield TextRange(places[index][0] + offset, places[index][1], SensitiveKind.SECRET)
 
 
 @cache

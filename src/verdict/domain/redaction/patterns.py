@@ -24,14 +24,14 @@ from verdict.domain.redaction.match_checks import (
     is_token,
     is_world_phone,
 )
-from verdict.domain.redaction.policy import Kind
+from verdict.domain.redaction.policy import SensitiveKind
 from verdict.domain.redaction.view import Site, TextRange, View, around, long_words, words_with
 
 # Placed after a prefix that also starts ordinary names: what follows must look generated.
 _RANDOM = r"(?=[\w-]{0,40}?(?:[a-zA-Z]\d|\d[a-zA-Z]|[a-z][A-Z])|[a-zA-Z\d]{20})"
 
 _TOKENS = {
-    Kind.PROVIDER_KEY: (
+    SensitiveKind.PROVIDER_KEY: (
         r"sk-(?:ant|proj|svcacct|admin|or-v1)-[\w-]{12,}",  # Anthropic, OpenAI, OpenRouter
         rf"sk-{_RANDOM}[\w-]{{17,}}",  # OpenAI and the many that copy it
         r"AIza[\w-]{30,}",  # Google
@@ -45,11 +45,11 @@ _TOKENS = {
         r"nvapi-[\w-]{40,}",  # NVIDIA
         r"r8_[A-Za-z\d]{30,}",  # Replicate
     ),
-    Kind.GITHUB_TOKEN: (
+    SensitiveKind.GITHUB_TOKEN: (
         r"gh[pousr]_[A-Za-z\d]{20,}",
         rf"github_pat_{_RANDOM}\w{{20,}}",
     ),
-    Kind.SERVICE_TOKEN: (
+    SensitiveKind.SERVICE_TOKEN: (
         r"(?:xox[a-z](?:\.xox[a-z])?|xapp)-\d[A-Za-z\d-]{10,}",  # Slack
         r"(?<=hooks\.slack\.com/)(?:services|workflows|triggers)/[\w/]{20,}",
         r"(?<=/api/webhooks/)\d{15,22}/[\w-]{50,}",  # Discord
@@ -80,12 +80,12 @@ _TOKENS = {
         r"(?:sntry[su]_|glc_|ATATT3)[\w+/=-]{40,}",  # Sentry, Grafana Cloud, Atlassian
         r"[\w~.]{3}\dQ~[\w~.-]{30,33}[\w~-]",  # Microsoft Entra
     ),
-    Kind.JWT: (
+    SensitiveKind.JWT: (
         r"eyJ(?<![_-]eyJ)[\w-]{8,}+={0,2}\.(?:[\w-]*+={0,2}\.){1,3}[\w-]+",
         r"eyJ(?<![_-]eyJ)[\w-]{8,}+\.eyJ[\w-]+",  # unsigned, or cut short
         r"eyJ(?:hbGci|0eXAi)[\w-]{4,80}+\.[\w-]{8,400}+\.[\w-]+",  # the usual header, even after _ or -
     ),
-    Kind.PRIVATE_KEY: (
+    SensitiveKind.PRIVATE_KEY: (
         r"AGE-SECRET-KEY-1[A-Z\d]{50,}",
         r"LS0tLS1CRUdJTi[A-Za-z\d+/]{0,16}?(?:UFJJVkFURS|BSSVZBVEUg|QUklWQVRF)[A-Za-z\d+/]+=*",
     ),
@@ -153,7 +153,7 @@ class Shape(NamedTuple):
     `needs` is a piece of every match, as `View.folded` has it, and spares the pattern where it is absent.
     """
 
-    kind: Kind
+    kind: SensitiveKind
     pattern: re.Pattern[str]
     check: MatchCheck | None
     needs: str
@@ -162,17 +162,17 @@ class Shape(NamedTuple):
 Sites = dict[Site, tuple[Shape, ...]]
 
 
-def shape(kind: Kind, pattern: str, check: MatchCheck | None = None, needs: str = "") -> Shape:
+def shape(kind: SensitiveKind, pattern: str, check: MatchCheck | None = None, needs: str = "") -> Shape:
     return Shape(kind, re.compile(pattern, re.ASCII), check, needs)
 
 
-def number(kind: Kind, pattern: str, check: MatchCheck | None = None, needs: str = "") -> Shape:
+def number(kind: SensitiveKind, pattern: str, check: MatchCheck | None = None, needs: str = "") -> Shape:
     """A number that is no part of a name, a decimal, or a longer run of groups."""
     return shape(kind, rf"(?=[\d(+]){_EDGE}(?<!\d[.-]){pattern}(?![A-Za-wyz\d]|[.-]\d)", check, needs)
 
 
 def secret(pattern: str, check: MatchCheck = is_literal) -> Shape:
-    return shape(Kind.SECRET, pattern, check)
+    return shape(SensitiveKind.SECRET, pattern, check)
 
 
 def option(programs: str, flag: str) -> Shape:
@@ -208,63 +208,79 @@ COMMANDS: Sites = {
 SHAPES: Sites = {
     **COMMANDS,
     around(rb"0(?:[ .-]{0,3}0){12}[0 .-]*", after=3): (
-        number(Kind.CREDIT_CARD, r"(?<![\da-f]{4}-)(?<!\W\.)(?<!\b0,)\d{13,19}", is_card),
-        number(Kind.CREDIT_CARD, r"\d{4}([ .-]| - |  )\d{4}\1\d{4}\1\d{4}", is_card),
-        number(Kind.CREDIT_CARD, r"\d{4}([ .-])\d{6}\1\d{4,5}", is_card),
-        number(Kind.CREDIT_CARD, r"\d{4}([ -])(?:\d{4}\1){2,3}\d{3}", is_card),
+        number(SensitiveKind.CREDIT_CARD, r"(?<![\da-f]{4}-)(?<!\W\.)(?<!\b0,)\d{13,19}", is_card),
+        number(SensitiveKind.CREDIT_CARD, r"\d{4}([ .-]| - |  )\d{4}\1\d{4}\1\d{4}", is_card),
+        number(SensitiveKind.CREDIT_CARD, r"\d{4}([ .-])\d{6}\1\d{4,5}", is_card),
+        number(SensitiveKind.CREDIT_CARD, r"\d{4}([ -])(?:\d{4}\1){2,3}\d{3}", is_card),
     ),
     around(rb"0[0 ().-]{5,}0", before=3, after=5): (
-        number(Kind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", is_not_another_number, "000-00-0000"),
+        number(SensitiveKind.SSN, r"(?<![A-Z]-)\d{3}-\d\d-\d{4}", is_not_another_number, "000-00-0000"),
         *(
             number(
-                Kind.SSN,
+                SensitiveKind.SSN,
                 rf"\d{{3}}{re.escape(gap)}\d\d{re.escape(gap)}\d{{4}}",
                 follows_ssn_word,
                 f"000{gap}00{gap}0000",
             )
             for gap in ("", " ", ".", "-")
         ),
-        shape(Kind.IP, rf"{_EDGE}(?<!\d\.){_OCTETS}(?![^\W_]|\.\d{{1,3}}\b(?! >|:))", is_ipv4, "0.0"),
-        shape(Kind.PHONE, r"(?<![\d+])(?<!\b[a-z])\+[1-9]\d{9,14}(?![A-Za-wyz\d]|\.\d)", needs="+0"),
-        number(Kind.PHONE, rf"\(?\+(?!\d{{10}})[1-9]{_DIALLED}{{6,14}}", is_world_phone, "+0"),
-        number(Kind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}", needs="(000)"),
-        number(Kind.PHONE, r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}", is_not_another_number, "000-0000"),
-        number(Kind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", is_not_another_number, "000.000.0000"),
-        number(Kind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", follows_phone_word, "000 000 0000"),
-        number(Kind.PHONE, rf"(?<!\d )\(?\d{_DIALLED}{{6,14}}", is_labelled_phone),
+        shape(
+            SensitiveKind.IP, rf"{_EDGE}(?<!\d\.){_OCTETS}(?![^\W_]|\.\d{{1,3}}\b(?! >|:))", is_ipv4, "0.0"
+        ),
+        shape(SensitiveKind.PHONE, r"(?<![\d+])(?<!\b[a-z])\+[1-9]\d{9,14}(?![A-Za-wyz\d]|\.\d)", needs="+0"),
+        number(SensitiveKind.PHONE, rf"\(?\+(?!\d{{10}})[1-9]{_DIALLED}{{6,14}}", is_world_phone, "+0"),
+        number(SensitiveKind.PHONE, r"(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}", needs="(000)"),
+        number(
+            SensitiveKind.PHONE,
+            r"(?<![A-Z]-)(?:1[ -])?\d{3}[ -]\d{3}-\d{4}",
+            is_not_another_number,
+            "000-0000",
+        ),
+        number(SensitiveKind.PHONE, r"(?:1\.)?\d{3}\.\d{3}\.\d{4}", is_not_another_number, "000.000.0000"),
+        number(
+            SensitiveKind.PHONE, r"(?<!\d )(?:1 )?[2-9]\d\d \d{3} \d{4}", follows_phone_word, "000 000 0000"
+        ),
+        number(SensitiveKind.PHONE, rf"(?<!\d )\(?\d{_DIALLED}{{6,14}}", is_labelled_phone),
     ),
     around(rb"00(?<=[a-z]{2}00)(?:(?<![a-z0]....)|(?<=iban....))[ a-z0-]{11}", before=2, after=36): (
         shape(
-            Kind.IBAN,
+            SensitiveKind.IBAN,
             rf"(?i)(?:(?<![A-Z\d])|(?<=IBAN))(?=[A-Z]{{2}}\d)(?:{_IBAN})(?![A-Z\d])",
             is_iban,
         ),
     ),
     words_with(rb":(?<=[0a-f]{4}:)[0a-f]{0,4}:"): (
-        shape(Kind.IPV6, rf"(?i)(?<![^\W_])[a-f\d]{{4}}(?:{_IPV6_REST})", is_ipv6),
+        shape(SensitiveKind.IPV6, rf"(?i)(?<![^\W_])[a-f\d]{{4}}(?:{_IPV6_REST})", is_ipv6),
     ),
     words_with(rb"@(?<=[^ ]@)"): (
-        shape(Kind.EMAIL, rf"{_MAILBOX}+@{_DOMAIN}", is_email),
+        shape(SensitiveKind.EMAIL, rf"{_MAILBOX}+@{_DOMAIN}", is_email),
         secret(rf"""://[^\s:/"'<>]{{0,128}}+:(?!\d{{2,5}}[/?,"'])(?P<value>[^\s"'<>]{{1,256}}?)@{_HOST}"""),
         secret(r"://(?P<value>[\w-]{16,256}+)(?::x-oauth-basic|:)?@", is_random),
         secret(r"""\w:(?P<value>[^\s:"']{1,128})@(?:tcp|unix)\("""),
         secret(r"""oracle:thin:\w{1,64}/(?P<value>[^\s"']{1,128})@"""),
     ),
-    words_with(rb"%00"): (shape(Kind.EMAIL, rf"(?<![\w.+-])[\w.+-]{{1,64}}+%40{_DOMAIN}", is_email),),
+    words_with(rb"%00"): (
+        shape(SensitiveKind.EMAIL, rf"(?<![\w.+-])[\w.+-]{{1,64}}+%40{_DOMAIN}", is_email),
+    ),
     around(rb"=(?<=[a-z]{3}=)[\w%+/.~-]{12,}=*", before=32): (
         secret(rf"{_QUERY_NAME}=(?P<value>[\w%+/.~-]++=*)", is_random),
     ),
     around(rb"b(?:earer[ %+][^ ]{6,}|asic [a-z0+/]{4,}=*)"): (
-        shape(Kind.BEARER_TOKEN, r"(?i)bearer(?: |%20|\+)(?P<value>[\w.~+/|-]*[\w~+/-]=*)", is_token),
-        shape(Kind.BASIC_AUTH, r"(?i)basic (?P<value>[a-z\d+/]++=*)", is_basic_credential),
+        shape(
+            SensitiveKind.BEARER_TOKEN, r"(?i)bearer(?: |%20|\+)(?P<value>[\w.~+/|-]*[\w~+/-]=*)", is_token
+        ),
+        shape(SensitiveKind.BASIC_AUTH, r"(?i)basic (?P<value>[a-z\d+/]++=*)", is_basic_credential),
     ),
     around(rb"key(?: block)? ?----", before=48, after=16_384): (
         # With the end in sight everything between goes; without, the lines that look like the body.
-        shape(Kind.PRIVATE_KEY, rf"{_BEGIN}(?P<body>(?:[^-]++|-(?!---))*+){_END}", has_key_body),
-        shape(Kind.PRIVATE_KEY, rf"{_BEGIN}{_PEM_HEADERS}{_PEM_LINE}++(?:\s++{_BASE64}++=*\Z)?"),
+        shape(SensitiveKind.PRIVATE_KEY, rf"{_BEGIN}(?P<body>(?:[^-]++|-(?!---))*+){_END}", has_key_body),
+        shape(SensitiveKind.PRIVATE_KEY, rf"{_BEGIN}{_PEM_HEADERS}{_PEM_LINE}++(?:\s++{_BASE64}++=*\Z)?"),
     ),
     around(rb"vate key(?=(?: block)? ?----)", before=4128, after=12): (
-        shape(Kind.PRIVATE_KEY, rf"(?<!\S)(?:{_BASE64}{{60,76}}+\s++){{1,64}}+(?:{_BASE64}++=*\s++)?{_END}"),
+        shape(
+            SensitiveKind.PRIVATE_KEY,
+            rf"(?<!\S)(?:{_BASE64}{{60,76}}+\s++){{1,64}}+(?:{_BASE64}++=*\s++)?{_END}",
+        ),
     ),
     # An AWS secret has no prefix, but it comes with its key's ID.
     around(rb"ia(?<=a[ks]ia)[a-z0]{16}", after=160): (
@@ -295,5 +311,5 @@ def find_at_sites(view: View, sites: Sites) -> Iterator[TextRange]:
                     position = match.end()
                     if check is None or check(match):
                         yield TextRange(*match.span(pattern.groupindex.get("value", 0)), kind)
-                    elif kind is Kind.CREDIT_CARD:
+                    elif kind is SensitiveKind.CREDIT_CARD:
                         position = match.start() + 1  # in "2026 4111 ..." it starts one group later

@@ -19,7 +19,7 @@ _OMISSIONS = "bounded|oversize|non_finite|invalid|image|audio|video|file"
 _KIND_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,39}")
 
 
-class Kind(StrEnum):
+class SensitiveKind(StrEnum):
     """The built-in kinds. Of two that cover the same text, the earlier names the placeholder."""
 
     PRIVATE_KEY = auto()
@@ -43,7 +43,7 @@ class Placeholders:
     """Writes and recognises placeholders. With a key, they carry a digest of what they replace."""
 
     def __init__(self, own_kinds: Iterable[str], key: str | None) -> None:
-        labels = "|".join(kind.upper() for kind in (*Kind, "url", *own_kinds))
+        labels = "|".join(kind.upper() for kind in (*SensitiveKind, "url", *own_kinds))
         self.pattern = re.compile(
             rf"<(?:{labels})(?::[0-9a-f]{{12}})?>|{REDACTED}|<OMITTED:(?:{_OMISSIONS})>"
         )
@@ -97,8 +97,8 @@ class RedactionRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if not any(map(str.isalnum, field)):
                 raise InputError(f"the field name {field!r} has no letter or digit")
         for kind in _names("disable", self.disable):
-            if kind.upper() not in Kind.__members__:
-                raise InputError(f"cannot disable {kind!r}: the kinds are {', '.join(sorted(Kind))}")
+            if kind.upper() not in SensitiveKind.__members__:
+                raise InputError(f"cannot disable {kind!r}: the kinds are {', '.join(sorted(SensitiveKind))}")
 
     def __hash__(self) -> int:
         return hash((frozenset(self.patterns.items()), *self.fields, *self.disable))

@@ -10,7 +10,13 @@ from verdict.domain.errors import InputError
 from verdict.domain.redaction.assignments import find_assignments, find_in_lists
 from verdict.domain.redaction.names import Holds, Names
 from verdict.domain.redaction.patterns import find_shapes
-from verdict.domain.redaction.policy import OVERSIZE, Kind, Placeholders, RedactionPolicy, RedactionRules
+from verdict.domain.redaction.policy import (
+    OVERSIZE,
+    Placeholders,
+    RedactionPolicy,
+    RedactionRules,
+    SensitiveKind,
+)
 from verdict.domain.redaction.structured import MAX_TEXT_CHARACTERS, SchemaWalk, Walk
 from verdict.domain.redaction.view import MASK, TextRange, View
 from verdict.domain.values import clean_text
@@ -18,7 +24,7 @@ from verdict.domain.values import clean_text
 _GENERATION_CHARACTERS = 8_000_000
 _ENTRY_OVERHEAD = 200
 
-_RANK = {kind.value: rank for rank, kind in enumerate(Kind)}
+_RANK = {kind.value: rank for rank, kind in enumerate(SensitiveKind)}
 _UNMASKED = re.compile(rf"[^{MASK}]+")
 _JSON_NAME = re.compile(r'(?<!\\)(\\*")\s?:\s?$')
 _MAX_PASSES = 4
@@ -169,9 +175,9 @@ class Redactor:
 
     def secret(self, text: str) -> str:
         """The placeholder for the whole of a credential's value."""
-        if self._placeholders.pattern.fullmatch(text) or Kind.SECRET in self._scanner.disabled:
+        if self._placeholders.pattern.fullmatch(text) or SensitiveKind.SECRET in self._scanner.disabled:
             return self.text(text)
-        return self._placeholders.write(Kind.SECRET, clean_text(text))
+        return self._placeholders.write(SensitiveKind.SECRET, clean_text(text))
 
 
 def redact(

@@ -17,7 +17,7 @@ from verdict.domain.redaction.names import (
     looks_random,
     words_of,
 )
-from verdict.domain.redaction.policy import Kind
+from verdict.domain.redaction.policy import SensitiveKind
 from verdict.domain.redaction.view import CJK, TextRange, View
 
 _NOT_A_VALUE = frozenset(
@@ -91,7 +91,7 @@ _REST_OF_LINE = re.compile(r"""(?:[ \t]{1,8}+(?![#;]|//)[^\s"'\\=]{1,64}+(?!=)){
 _SCHEME = re.compile(
     r"(?i)(bearer|basic|token|api-?key|key|bot|jwt|negotiate|ntlm|ssws|splunk|digest|oauth|aws4[\w-]{0,20}) +"
 )
-_SCHEME_KINDS = {"bearer": Kind.BEARER_TOKEN, "basic": Kind.BASIC_AUTH}
+_SCHEME_KINDS = {"bearer": SensitiveKind.BEARER_TOKEN, "basic": SensitiveKind.BASIC_AUTH}
 _PARAMETERS = re.compile(r"""(?:,? ?\w++=(?:\\*+"[^"\n]{0,512}+"|[^\s,"'\\=][^\s,"'\\]*+)){2,}+""")
 # Before a quoted value, these need no further evidence: SQL, a setter, and "the password is".
 _INTRODUCES_PASSWORD = re.compile(r"PASSWORD |(?i:set\w+\(|\w*(?:word|phrase) is )")
@@ -230,7 +230,7 @@ def _read_cookies(text: str, position: int, end: int) -> Iterator[TextRange]:
     while cookie := _COOKIE.match(text, position, end):
         value = cookie["value"]
         if value and cookie["name"].lower() not in _COOKIE_ATTRIBUTES and not is_reference(value):
-            yield TextRange(*cookie.span("value"), Kind.SECRET)
+            yield TextRange(*cookie.span("value"), SensitiveKind.SECRET)
         if not cookie["more"]:
             return
         position = cookie.end()
@@ -249,13 +249,13 @@ def _read_block(found: NamedValue, names: Names, position: int, *, is_scalar: bo
         position = found.explored.blocks = line.end()
         value, start = _END_OF_ITEM.split(line["value"], maxsplit=1)[0].rstrip(), line.start("value")
         if is_scalar:
-            yield TextRange(line.end("indent"), start + len(value), Kind.SECRET)
+            yield TextRange(line.end("indent"), start + len(value), SensitiveKind.SECRET)
         elif not (is_reference(value) or _is_expression(value)) and (
             looks_like_password(value) or (line["dash"] and not line["key"] and found.holds is Holds.PASSWORD)
         ):
             holds = names.holds_within(found.holds, line["key"]) if line["key"] else found.holds
             if is_secret_value(value, holds):
-                yield TextRange(start, start + len(value), Kind.SECRET)
+                yield TextRange(start, start + len(value), SensitiveKind.SECRET)
 
 
 def _read_container(found: NamedValue, names: Names) -> Iterator[TextRange]:
@@ -277,7 +277,7 @@ def _read_container(found: NamedValue, names: Names) -> Iterator[TextRange]:
         elif _AFTER_KEY.match(view.text, position):
             holds = names.holds_within(found.holds, view.text[start:end])
         elif _is_secret_item(part, view.text[start:end], holds):
-            yield TextRange(start, end, Kind.SECRET)
+            yield TextRange(start, end, SensitiveKind.SECRET)
 
 
 def _is_secret_item(part: re.Match[str], value: str, holds: Holds) -> bool:
@@ -297,7 +297,7 @@ def _read_expression(found: NamedValue) -> Iterator[TextRange]:
     for string in _STRING_IN_CODE.finditer(text, max(start, found.explored.expressions), end):
         found.explored.expressions = string.end()
         if looks_random(string[2]) or is_strong_password(string[2]):
-            yield TextRange(*string.span(2), Kind.SECRET)
+            yield TextRange(*string.span(2), SensitiveKind.SECRET)
 
 
 def _in_unspaced_words(found: NamedValue, words: re.Match[str]) -> list[TextRange]:
@@ -306,10 +306,14 @@ def _in_unspaced_words(found: NamedValue, words: re.Match[str]) -> list[TextRang
         return spans
     if not found.is_firm or _ABOUT_A_PASSWORD.search(words[0]):
         return _bare(found) if words[0][0].isalpha() else []
-    return _bare(found) if re.match("[!-~]{4}", words[0]) else [TextRange(*words.span(), Kind.SECRET)]
+    return (
+        _bare(found) if re.match("[!-~]{4}", words[0]) else [TextRange(*words.span(), SensitiveKind.SECRET)]
+    )
 
 
-def _judge(found: NamedValue, start: int, end: int, kind: Kind = Kind.SECRET) -> list[TextRange]:
+def _judge(
+    found: NamedValue, start: int, end: int, kind: SensitiveKind = SensitiveKind.SECRET
+) -> list[TextRange]:
     value = found.view.written[start:end]
     if is_reference(value) or not is_secret_value(value, found.holds):
         return []
@@ -326,11 +330,11 @@ def _judge(found: NamedValue, start: int, end: int, kind: Kind = Kind.SECRET) ->
     return [TextRange(start, end, kind)] if convincing else []
 
 
-def _after_scheme(found: NamedValue, start: int) -> tuple[int, Kind]:
+def _after_scheme(found: NamedValue, start: int) -> tuple[int, SensitiveKind]:
     scheme = _SCHEME.match(found.view.text, start)
     if scheme is None or (found.holds is not Holds.AUTHORIZATION and scheme[1].lower() not in _SCHEME_KINDS):
-        return start, Kind.SECRET
-    return scheme.end(), _SCHEME_KINDS.get(scheme[1].lower(), Kind.SECRET)
+        return start, SensitiveKind.SECRET
+    return scheme.end(), _SCHEME_KINDS.get(scheme[1].lower(), SensitiveKind.SECRET)
 
 
 def _cookies(found: NamedValue, start: int, end: int) -> list[TextRange]:
@@ -376,7 +380,7 @@ def _bare(found: NamedValue) -> list[TextRange]:
         return list(_read_expression(found)) if found.link is Link.EQUALS else []
     if found.link is Link.EQUALS:
         end = end if has_scheme else _end_of_phrase(found, word) or end
-    elif found.link is Link.COLON and _MORE_WORDS.match(text, end) and kind is Kind.SECRET:
+    elif found.link is Link.COLON and _MORE_WORDS.match(text, end) and kind is SensitiveKind.SECRET:
         found = found._replace(link=Link.WORDS)  # "Password: must be long" is a sentence
     spans = _judge(found, start, end, kind)
     if spans and len(word[0]) == _SAMPLE and (whole := _BARE.match(text, start)):

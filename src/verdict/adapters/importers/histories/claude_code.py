@@ -11,12 +11,12 @@ from verdict.domain.ingest.histories.threads import ThreadReading
 from verdict.domain.ingest.histories.transcript import (
     Activity,
     FileRank,
-    Prompt,
     Response,
     Source,
     Transcript,
     TranscriptStep,
     TurnEnd,
+    UserMessage,
 )
 from verdict.domain.ingest.records import Skip
 from verdict.domain.ports.ingest import Excerpt
@@ -131,7 +131,7 @@ class _Run:
         self._steps: dict[str, Any] = {}
         self._calls: dict[str, ToolCall] = {}
         # It becomes a turn only if the model answers it.
-        self._slash_command: Prompt | None = None
+        self._slash_command: UserMessage | None = None
 
     def add(self, record: Json) -> None:
         message = mapping(record.get("message"))
@@ -152,7 +152,7 @@ class _Run:
 
     def link_by_prompt(self, child: Transcript) -> None:
         """Finds a child's parent call by its prompt, since version 1.0 names no child in the call that starts it."""
-        prompt = next((step.text for step in child.steps if isinstance(step, Prompt)), None)
+        prompt = next((step.text for step in child.steps if isinstance(step, UserMessage)), None)
         for call_id, call in self._calls.items():
             started = self._steps.get(f"subagent {call_id}")
             if (
@@ -172,7 +172,7 @@ class _Run:
             self._add_record(record, TurnEnd, ExecutionStatus.CANCELLED, "interrupted")
         elif _is_prompt(record, content, text):
             command = _slash_command(text)
-            prompt = self._add_record(record, Prompt, command or text, counted=command is None)
+            prompt = self._add_record(record, UserMessage, command or text, counted=command is None)
             self._slash_command = prompt if command else None
 
     def _notice(self, record: Json) -> None:

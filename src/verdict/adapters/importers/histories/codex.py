@@ -12,17 +12,17 @@ from verdict.adapters.values import Json, as_text, count, identifier, mapping, t
 from verdict.domain.ingest.histories.threads import ThreadReading
 from verdict.domain.ingest.histories.transcript import (
     Activity,
-    Answer,
+    AgentReply,
     CountedCall,
     FileRank,
     Origin,
-    Prompt,
     Source,
     Transcript,
     TurnEnd,
     TurnId,
     TurnStart,
     TurnUsage,
+    UserMessage,
 )
 from verdict.domain.ingest.records import Skip
 from verdict.domain.ports.ingest import Excerpt
@@ -111,7 +111,7 @@ class CodexReader:
         self._in_task = False
         self._has_prompt_events = False
         # These repeat the prompt events, and are only used in a thread that has none.
-        self._user_messages: list[Prompt] = []
+        self._user_messages: list[UserMessage] = []
 
     def read(self, records: Iterable[Json]) -> None:
         described = False
@@ -236,14 +236,14 @@ class CodexReader:
         self._has_prompt_events = True
         self._prompt("event", _text(content))
 
-    def _prompt(self, form: str, text: str) -> Prompt:
+    def _prompt(self, form: str, text: str) -> UserMessage:
         if not self._in_task:
             self._counters.start_turn()
-        return self._steps.add(Prompt, (form, text), text, marked=True)
+        return self._steps.add(UserMessage, (form, text), text, marked=True)
 
     def _answer(self, message: Json, content: Any) -> None:
         if message.get("phase") != "commentary" and (text := _text(content)):
-            self._steps.add(Answer, text, text)
+            self._steps.add(AgentReply, text, text)
 
     def _end_turn(self, event: Json) -> None:
         self._in_task = False

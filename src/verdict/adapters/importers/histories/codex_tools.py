@@ -12,13 +12,13 @@ from verdict.adapters.importers.histories.clock import Clock
 from verdict.adapters.values import Json, as_text, identifier, mapping, texts_in
 from verdict.domain.ingest.histories.transcript import (
     Activity,
-    Answer,
+    AgentReply,
     CountedCall,
-    Prompt,
     TranscriptStep,
     TurnEnd,
     TurnId,
     TurnStart,
+    UserMessage,
 )
 from verdict.domain.ports.ingest import Excerpt
 from verdict.domain.runs.model import AgentEventType, ExecutionStatus
@@ -39,9 +39,9 @@ OUTPUTS = ("function_call_output", "custom_tool_call_output", "local_shell_call_
 # Stored IDs are made from these. If one changed, every history would be imported a second time.
 _ID_NAMES: dict[type[TranscriptStep], str] = {
     Activity: "Activity",
-    Answer: "Answer",
+    AgentReply: "Answer",
     CountedCall: "CountedCall",
-    Prompt: "Prompt",
+    UserMessage: "Prompt",
     TurnEnd: "TurnEnd",
     TurnId: "TurnId",
     TurnStart: "TurnStart",

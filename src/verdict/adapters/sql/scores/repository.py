@@ -11,7 +11,7 @@ from verdict.adapters.sql.database import Row, RowCodec, Transaction, insert_sql
 from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.scores.filters import check_filter
 from verdict.adapters.sql.scores.reads import ScoreReads
-from verdict.adapters.sql.scores.table import WORD, Answer, save_answers
+from verdict.adapters.sql.scores.table import WORD, VerdictOrLabel, save_answers
 from verdict.adapters.sql.scores.units import UNIT_ROWS
 from verdict.adapters.sql.scores.writes import JUDGMENT, judgments_by_trace_row, load_evaluators
 from verdict.adapters.sql.traces.filters import Sql, condition, field_sql
@@ -474,7 +474,7 @@ async def _save_labels(
         target: dict[str, Any] = {unit.target.value: target_id}
         passed, at = label.verdict == Verdict.PASS, label.labelled_at
         score = Score(label.dimension, passed, source=source, comment=note or None, created_at=at, **target)
-        saved.append(Answer(score, label.verdict.value, label.evaluator_fingerprint, row))
+        saved.append(VerdictOrLabel(score, label.verdict.value, label.evaluator_fingerprint, row))
     await tx.execute_many(
         "DELETE FROM scores WHERE tenant_id = ? AND labelled_row = ? AND name = ? AND source = ? AND evaluator = ?",
         removed,

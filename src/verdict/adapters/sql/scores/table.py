@@ -57,7 +57,7 @@ _OF_TARGET = "WHERE tenant_id = ? AND target = ? AND target_id = ?"
 _MAX_SERIES = 20 * MAX_NAMES
 
 
-class Answer(NamedTuple):
+class VerdictOrLabel(NamedTuple):
     """A judge's verdict on, or a person's label of, the call, conversation or run at `row`."""
 
     score: Score
@@ -116,7 +116,10 @@ async def save_scores(
 
 
 async def save_answers(
-    tx: Transaction, tenant_id: str, answers: Sequence[Answer], column: Literal["judged_row", "labelled_row"]
+    tx: Transaction,
+    tenant_id: str,
+    answers: Sequence[VerdictOrLabel],
+    column: Literal["judged_row", "labelled_row"],
 ) -> None:
     """None is refused. One that is undecided, or that no series has room for, is only left out of the series."""
     now = to_micros(utc_now())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from verdict.adapters.sql.database import RowCodec, Transaction, upsert_sql
 from verdict.adapters.sql.scores.deletions import OF_UNIT
-from verdict.adapters.sql.scores.table import Answer, drop_sums_of, remove_scores, save_answers
+from verdict.adapters.sql.scores.table import VerdictOrLabel, drop_sums_of, remove_scores, save_answers
 from verdict.adapters.sql.traces.rows import rows_by_trace_id
 from verdict.domain.ingest.records import Outcome
 from verdict.domain.scores.model import (
@@ -185,5 +185,5 @@ async def _restate_verdicts(tx: Transaction, tenant_id: str, changed: Sequence[t
                     created_at=each.created_at,
                     **target,
                 )
-                answers.append(Answer(score, word, fingerprint, row, each.top_up))
+                answers.append(VerdictOrLabel(score, word, fingerprint, row, each.top_up))
     await save_answers(tx, tenant_id, answers, "judged_row")

@@ -11,7 +11,6 @@ from verdict.domain.ingest.histories.threads import HistoryScope
 from verdict.domain.ingest.histories.transcript import (
     Activity,
     CountedCall,
-    Prompt,
     Response,
     Source,
     Transcript,
@@ -19,6 +18,7 @@ from verdict.domain.ingest.histories.transcript import (
     TranscriptTurn,
     TurnEnd,
     TurnUsage,
+    UserMessage,
     turns_of,
 )
 from verdict.domain.runs.model import (
@@ -262,7 +262,7 @@ def _activity(step: TranscriptStep) -> Activity | None:
             kind = AgentEventType.MODEL_CALL
             basis = COMPLETE if _is_complete(step) else PARTIAL
             facts = {"model": step.model, **asdict(step.usage), "usage_basis": basis}
-        case Prompt():
+        case UserMessage():
             kind, facts = AgentEventType.INSTRUCTION, {"name": "further_prompt", "source": "user"}
         case TurnEnd(cause=str()):
             kind, facts = AgentEventType.OUTCOME, {"name": step.cause, "source": "agent"}

@@ -11,12 +11,12 @@ from verdict.domain.ingest.histories.transcript import (
     CountedCall,
     FileRank,
     Origin,
-    Prompt,
     Response,
     Source,
     Transcript,
     TranscriptStep,
     TurnId,
+    UserMessage,
 )
 from verdict.domain.ingest.records import Skip
 from verdict.domain.values import stable_id, unit_key
@@ -269,7 +269,7 @@ def _prefix_length(steps: Sequence[TranscriptStep], inherited: Callable[[Transcr
     ]
     end = next((position for position in telling if not inherited(steps[position])), len(steps))
     # A turn's prompt can be written just before its ID.
-    while end and isinstance(steps[end - 1], Prompt) and not inherited(steps[end - 1]):
+    while end and isinstance(steps[end - 1], UserMessage) and not inherited(steps[end - 1]):
         end -= 1
     return end
 

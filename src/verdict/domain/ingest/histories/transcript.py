@@ -64,13 +64,13 @@ class TranscriptStep(Struct, kw_only=True):
     mark: str | None = None
 
 
-class Prompt(TranscriptStep):
+class UserMessage(TranscriptStep):
     """A message from the user."""
 
     text: str
 
 
-class Answer(TranscriptStep):
+class AgentReply(TranscriptStep):
     """The agent's reply to the user."""
 
     text: str
@@ -180,8 +180,8 @@ class TranscriptTurn(Struct):
     _answered: bool = False
 
     @property
-    def prompts(self) -> list[Prompt]:
-        return [step for step in self.steps if isinstance(step, Prompt)]
+    def prompts(self) -> list[UserMessage]:
+        return [step for step in self.steps if isinstance(step, UserMessage)]
 
     @property
     def request(self) -> str | None:
@@ -204,7 +204,7 @@ class TranscriptTurn(Struct):
                 self.delimited = True
             case TurnEnd() if self.end is None or self.end.status is not ExecutionStatus.CANCELLED:
                 self.end = step
-            case Answer():
+            case AgentReply():
                 self._answer, self._answered = step.text, True
             case Activity(event_type=AgentEventType.TOOL_CALL):
                 self._answer, self._answered = None, False
@@ -219,11 +219,13 @@ class TranscriptTurn(Struct):
         self._answer = (response.text or self._answer) if self._answered else None
 
     def takes(self, step: TranscriptStep) -> bool:
-        if isinstance(step, Prompt):
+        if isinstance(step, UserMessage):
             return self.delimited and self.end is None
         if isinstance(step, TurnStart):
             # A turn's prompt can be written just before its start.
-            return not self.delimited and self.steps[-1] is self.opener and isinstance(self.opener, Prompt)
+            return (
+                not self.delimited and self.steps[-1] is self.opener and isinstance(self.opener, UserMessage)
+            )
         return True
 
 
@@ -262,4 +264,4 @@ def _known_sum(counts: Iterable[int | None]) -> int | None:
 def _opens_turn(step: TranscriptStep) -> bool:
     if isinstance(step, Activity):
         return step.event_type is AgentEventType.TOOL_CALL
-    return isinstance(step, Prompt | TurnStart | Response | CountedCall | Answer)
+    return isinstance(step, UserMessage | TurnStart | Response | CountedCall | AgentReply)
