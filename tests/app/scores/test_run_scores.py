@@ -157,3 +157,14 @@ async def test_a_running_monitor_follows_what_is_defined_later(store, method):
 
     (incident,) = (await store.monitors.runner.run(TENANT)).incidents
     assert (incident.metric, incident.severity) == ("agent.outcome.escalated", "alert")
+
+
+async def test_a_deletion_counts_the_scores_of_the_turns_and_runs_that_go(store):
+    turns = (
+        turn(outcome("resolved", True), outcome("stars", 5), user_request_redacted=word)
+        for word in ("one", "two")
+    )
+    await store.ingest.store([run(*turns)], TENANT)
+    for word, runs_gone in ("one", 0), ("two", 1):
+        deleted = await store.retention.delete(TENANT, word)
+        assert (deleted.runs, deleted.scores) == (runs_gone, 2)

@@ -81,7 +81,7 @@ async def delete_traces_and_evidence(tx: Transaction, tenant_id: str, traces: li
     tagged = filter(None, (each.facts.trace.tags.get(AGENT_RUN_TAG) for each in traces))
     users = set(filter(None, (each.facts.trace.user_id_hash for each in traces)))
     deleted += await delete_unused_runs(tx, tenant_id, [*thinned, *tagged], users)
-    await _revise(tx, tenant_id, list(thinned))
+    deleted += await _revise(tx, tenant_id, list(thinned))
     return deleted + Deleted(turns=len(turns))
 
 
@@ -98,7 +98,7 @@ async def delete_turns(tx: Transaction, tenant_id: str, turns: list[tuple[str, s
     thinned = list({run_id for run_id, _ in turns})
     emptied = await _runs(tx, tenant_id, f"r.run_id IN ? AND NOT EXISTS ({_TURNS_OF_RUN})", thinned)
     deleted = await delete_unused_runs(tx, tenant_id, emptied, {user for (user,) in gone if user})
-    await _revise(tx, tenant_id, thinned)
+    deleted += await _revise(tx, tenant_id, thinned)
     return deleted + Deleted(turns=len(gone))
 
 
@@ -132,7 +132,7 @@ async def delete_expired_evidence(
     )
     expired = await _runs(tx, tenant_id, f"r.run_id IN ? AND {_EXPIRED_RUN}", run_ids, cutoff)
     deleted = await _delete_runs(tx, tenant_id, expired)
-    await _revise(tx, tenant_id, list({run_id for (run_id,) in turns}))
+    deleted += await _revise(tx, tenant_id, list({run_id for (run_id,) in turns}))
     return deleted + Deleted(turns=len(turns))
 
 
@@ -150,7 +150,7 @@ async def delete_imported_evidence(
         f"WHERE u.tenant_id = r.tenant_id AND u.run_id = r.run_id ORDER BY u.sequence LIMIT 1) {added}",
         *key,
     )
-    await _revise(tx, tenant_id, list({run_id for (run_id,) in turns}))
+    deleted += await _revise(tx, tenant_id, list({run_id for (run_id,) in turns}))
     return deleted + Deleted(turns=len(turns))
 
 
@@ -211,18 +211,18 @@ async def _delete_runs(tx: Transaction, tenant_id: str, run_ids: list[str]) -> D
     targets = [(Target.RUN, each) for each in run_ids] + [
         (Target.SESSION, each) for _, each in sources if each
     ]
-    await copy_run_scores(tx, tenant_id, run_ids)
+    scores += await copy_run_scores(tx, tenant_id, run_ids)
     scores += await follow_targets(tx, tenant_id, targets)
     return Deleted(runs=len(sources), turns=sum(turns.values()), scores=scores)
 
 
-async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> None:
+async def _revise(tx: Transaction, tenant_id: str, run_ids: list[str]) -> Deleted:
     """Analyses again the runs that lost turns, so that their findings name only what is left."""
-    await forget_runs(tx, tenant_id, run_ids)
+    scores = await forget_runs(tx, tenant_id, run_ids)
     revisions = await tx.next_ids(len(run_ids))
     await tx.execute_many(
         "UPDATE agent_runs SET revision = ? WHERE tenant_id = ? AND run_id = ?",
         [(revision, tenant_id, run_id) for revision, run_id in zip(revisions, run_ids, strict=True)],
     )
     await renew_snapshots(tx, tenant_id, run_ids)
-    await copy_run_scores(tx, tenant_id, run_ids)
+    return Deleted(scores=scores + await copy_run_scores(tx, tenant_id, run_ids))

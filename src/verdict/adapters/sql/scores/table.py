@@ -302,17 +302,20 @@ async def follow_spans(tx: Transaction, tenant_id: str, spans: Sequence[Row]) ->
     return await follow_targets(tx, tenant_id, targets)
 
 
-async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> None:
-    if run_ids:
-        rows = await tx.fetch(
-            f"SELECT {_EVENT.select('e')}, run_id FROM agent_events e "
-            "WHERE tenant_id = ? AND run_id IN ? AND event_type IN ? ORDER BY occurred_at, sequence",
-            *(tenant_id, list(run_ids), SCORED_EVENTS),
-        )
-        own = f"target_id IN ? AND SUBSTR(source, 1, {len(RUN_SOURCE) + 1}) IN ?"
-        await remove_scores(tx, tenant_id, own, list(run_ids), [RUN_SOURCE + end for end in ("", ":", "/")])
-        events = [(row[-1], _EVENT.record(row)) for row in rows]
-        await save_scores(tx, tenant_id, list(run_scores(events, await series_of(tx, tenant_id))))
+async def copy_run_scores(tx: Transaction, tenant_id: str, run_ids: Sequence[str]) -> int:
+    """Makes the runs' own scores agree with their events, and says how many fewer there are."""
+    if not run_ids:
+        return 0
+    rows = await tx.fetch(
+        f"SELECT {_EVENT.select('e')}, run_id FROM agent_events e "
+        "WHERE tenant_id = ? AND run_id IN ? AND event_type IN ? ORDER BY occurred_at, sequence",
+        *(tenant_id, list(run_ids), SCORED_EVENTS),
+    )
+    own, sources = f"SUBSTR(source, 1, {len(RUN_SOURCE) + 1})", [RUN_SOURCE + end for end in ("", ":", "/")]
+    removed = await remove_scores(tx, tenant_id, f"target_id IN ? AND {own} IN ?", list(run_ids), sources)
+    events = [(row[-1], _EVENT.record(row)) for row in rows]
+    saved = await save_scores(tx, tenant_id, list(run_scores(events, await series_of(tx, tenant_id))))
+    return removed - saved.count(Outcome.STORED)
 
 
 async def delete_scores(tx: Transaction, tenant_id: str, keys: Sequence[tuple[str, ...]]) -> Deleted:
