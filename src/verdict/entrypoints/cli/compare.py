@@ -11,15 +11,34 @@ from verdict.entrypoints.services import Services
 
 
 @click.command("compare")
-@click.option("--reference", metavar="FILTER", help="The traces to compare against.")
-@click.option("--current", metavar="FILTER", help="The traces in question.")
-@options.where
-@click.option("--group-by", metavar="FIELD", help="provider_model, cluster, tags.NAME or any text field.")
-@click.option("--evaluator", metavar="NAME", help="Add one evaluator's pass rates, by name or fingerprint.")
-@click.option("--reference-ratio", default=0.8, show_default=True, help="The older share, without filters.")
-@click.option("--p-threshold", default=0.05, show_default=True, help="The level for adjusted p-values.")
 @click.option(
-    "--minimum-effect", type=float, help="The least difference of rates. [default: Cohen's h of 0.1]"
+    "--reference", metavar="FILTER", help="The calls that show how things were, such as release=r41."
+)
+@click.option("--current", metavar="FILTER", help="The calls to compare with those, such as release=r42.")
+@options.where
+@click.option(
+    "--group-by",
+    metavar="FIELD",
+    help="Test each value of this field separately: provider_model, cluster, tags.NAME or a text field.",
+)
+@click.option("--evaluator", metavar="NAME", help="Add one evaluator's pass rates, by name or fingerprint.")
+@click.option(
+    "--reference-ratio",
+    default=0.8,
+    show_default=True,
+    help="Without --reference and --current, the share of the calls, oldest first, that is the reference.",
+)
+@click.option(
+    "--p-threshold",
+    default=0.05,
+    show_default=True,
+    help="The significance level, after adjusting for the number of tests.",
+)
+@click.option(
+    "--minimum-effect",
+    type=float,
+    help="The smallest difference between two rates that counts, such as 0.05 for five points. "
+    "[default: Cohen's h of 0.1, as from 5% to 7.5%]",
 )
 @options.fail_on_regression
 @click.option("--semantic", is_flag=True, help="Also test whether the responses' meaning changed.")
@@ -102,7 +121,7 @@ async def report_command(
 ) -> None:
     """Sum up calls, errors, tokens, latency and cost.
 
-    With --by it lists every group, dearest first: verdict report --by tags.customer --by step
+    With --by it lists every group, the most expensive first: verdict report --by tags.customer --by step
     """
     from verdict.app.reports import ReportRequest
     from verdict.entrypoints.cli.views.report import print_report
@@ -130,7 +149,7 @@ async def report_command(
 @click.command("releases")
 @click.argument("name", required=False)
 @options.where
-@click.option("--limit", type=int, help="Check only the newest so many. [default: all]")
+@click.option("--limit", type=int, help="Check only this many, newest first. [default: all]")
 @click.option(
     "--fail-on-regression",
     is_flag=True,

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
     from verdict.domain.drift.policy import MonitorSettings
 
 
-_name = click.option("--name", default="default", show_default=True, help="The monitor.")
+_name = click.option("--name", default="default", show_default=True, help="The monitor's name.")
 _model_path = click.option(
     "--model-path",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The embedding model of a semantic cluster version.",
+    help="A folder with the clusters' embedding model, instead of a download.",
 )
 
 
@@ -39,9 +39,10 @@ class _RunByDefault(click.Group):
 
 @click.group("monitor", cls=_RunByDefault)
 def monitor_command() -> None:
-    """Watch new traffic, with a known false-alarm rate.
+    """Watch new traffic, and alert when its behaviour changes.
 
-    Start a monitor, then run it as often as you like, or leave that to `verdict service`. Without a command, this runs.
+    Start a monitor, then run it as often as you like, or leave that to `verdict serve`.
+    `verdict monitor` alone means `verdict monitor run`.
     """
 
 
@@ -51,29 +52,36 @@ _settings_options = options.together(
     click.option(
         "--window-mode",
         type=click.Choice(["count", "explicit"]),
-        help="Split past traffic by a ratio, or by four dates. [default: explicit with dates]",
+        help="How to split past traffic: count uses --reference-ratio, and explicit uses the four dates. "
+        "[default: explicit if you give the dates]",
     ),
     click.option(
         "--reference-ratio",
         type=float,
-        help="The older share that a preview compares with the rest. [default: 0.8]",
+        help="The share of past calls, oldest first, that is compared with the rest. [default: 0.8]",
     ),
     click.option(
-        "--reference-start", **options.TIME, help="Alone, it keeps older traffic out of what is learned."
+        "--reference-start",
+        **options.TIME,
+        help="Where the baseline starts. The monitor learns nothing from earlier calls.",
     ),
     click.option("--reference-end", **options.TIME, help="Where the baseline ends."),
     click.option("--current-start", **options.TIME, help="Where the compared calls start."),
     click.option(
         "--current-end",
         **options.TIME,
-        help="Where they end. Ends are excluded. A time without a zone is UTC.",
+        help="Where the compared calls end. Each period stops just before its end. A time without a zone is UTC.",
     ),
     click.option(
         "--minimum-reference",
         type=int,
-        help="Calls of history that a metric needs. Outages need none. [default: 30]",
+        help="The fewest calls of history that a metric needs to be tested. Outages need none. [default: 30]",
     ),
-    click.option("--minimum-current", type=int, help="Calls that a window of time needs. [default: 30]"),
+    click.option(
+        "--minimum-current",
+        type=int,
+        help="The fewest calls that a window of new traffic needs to be tested. [default: 30]",
+    ),
     click.option(
         "--p-threshold",
         type=float,
@@ -82,20 +90,23 @@ _settings_options = options.together(
     click.option(
         "--minimum-effect",
         type=float,
-        help="The least difference of rates that counts. [default: Cohen's h of 0.1]",
+        help="The smallest difference between two rates that counts, such as 0.05 for five points. "
+        "[default: Cohen's h of 0.1, as from 5% to 7.5%]",
     ),
     click.option(
         "--group-by",
         metavar="FIELD",
-        help="Watch each value apart: provider_model, cluster, tags.NAME or a text field.",
+        help="Watch each value of this field separately: provider_model, cluster, tags.NAME or a text field.",
     ),
     click.option(
         "--grouping-mode",
         type=click.Choice(["none", "provider_model", "cluster"]),
-        help="The same as --group-by.",
+        help="Like --group-by, for these fields only.",
     ),
     click.option(
-        "--cluster-registry-version-id", metavar="ID", help="The cluster version. [default: the active one]"
+        "--cluster-registry-version-id",
+        metavar="ID",
+        help="The cluster version to group by. [default: the active one]",
     ),
     click.option(
         "--evaluator-fingerprint", "--evaluator", metavar="NAME", help="Add one evaluator's pass rates."
@@ -104,14 +115,15 @@ _settings_options = options.together(
         "--evaluator-dimensions",
         metavar="A,B",
         multiple=True,
-        help="Those of its dimensions to watch. [default: all]",
+        help="Which of the evaluator's dimensions to watch. [default: all]",
     ),
     click.option("--analysis-unit", type=click.Choice(["trace"]), hidden=True),
     click.option(
         "--sequential-method",
         type=click.Choice(["normal_range_v1", "quadratic_alpha_spending_v1", "pooled_windows_v1"]),
-        help="The first learns a normal range, and the last is another name for it. The quadratic method tests cohorts "
-        "against a fixed baseline: there the minimums count conversations, and --p-threshold covers its whole life. "
+        help="normal_range_v1 learns a normal range, and pooled_windows_v1 is another name for it. "
+        "The quadratic method tests batches of calls (cohorts) against a fixed baseline. With it, the minimums count "
+        "conversations, and --p-threshold is the chance of any false alarm in the monitor's life. "
         "[default: normal_range_v1]",
     ),
     click.option(
@@ -168,7 +180,7 @@ def _reporting_waits(as_json: bool) -> Iterator[None]:
 @options.verbose
 @options.as_json
 async def preview(services: Services, tenant_id: str, verbose: bool, as_json: bool, **fields: Any) -> None:
-    """Try a policy on past traffic, and store it for activation."""
+    """Try settings on past traffic, and save them as a policy for `activate`."""
     from verdict.entrypoints.cli.views.comparison import print_comparison
 
     settings = _settings(fields)
@@ -203,14 +215,16 @@ async def backtest(services: Services, tenant_id: str, as_json: bool, **fields: 
 @monitor_command.command()
 @click.argument("policy_id")
 @click.option(
-    "--expected-active-policy-id", metavar="ID", help="Fail unless this policy, or `none`, is active."
+    "--expected-active-policy-id",
+    metavar="ID",
+    help="Fail unless this policy is the active one. With `none`, fail if any is active.",
 )
 @store_command()
 @options.as_json
 async def activate(
     services: Services, tenant_id: str, policy_id: str, expected_active_policy_id: str | None, as_json: bool
 ) -> None:
-    """Watch what is stored from now on, under a previewed policy."""
+    """Start watching new calls, with the settings that `preview` saved."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
     monitor = await services.monitors.policies.activate(tenant_id, policy_id, expected_active_policy_id)
@@ -218,12 +232,12 @@ async def activate(
 
 
 @monitor_command.command()
-@click.option("--name", help="One monitor. [default: every active one]")
+@click.option("--name", help="Run only this monitor. [default: every active one]")
 @_model_path
 @store_command()
 @options.always_json
 async def run(services: Services, tenant_id: str, name: str | None) -> None:
-    """Look at the calls that are new, and print the result as JSON."""
+    """Test the calls that arrived since the last run, and print the result as JSON."""
     from verdict.domain.drift.policy import DEFAULT_NAME
     from verdict.entrypoints.cli.views.monitor import as_fields
 
@@ -274,7 +288,11 @@ async def list_(services: Services, tenant_id: str, as_json: bool) -> None:
 @click.argument("incident_id", required=False)
 @_name
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
-@click.option("--since", **options.TIME, help="Instead, learn everything anew from the calls since then.")
+@click.option(
+    "--since",
+    **options.TIME,
+    help="Instead, resolve every incident and learn what is normal from the calls since this time.",
+)
 @_model_path
 @store_command()
 @options.as_json
@@ -289,7 +307,7 @@ async def accept(
 ) -> None:
     """Accept one incident as the new normal. Everything else is watched as before.
 
-    Without an ID, it is the only open alert, or else the only open note.
+    You can leave out the ID if just one alert is open, or no alert and just one note.
     """
     from verdict.entrypoints.cli.views.monitor import as_fields, print_acceptance, show_monitor
 
@@ -347,7 +365,7 @@ async def mute(
 @store_command()
 @options.as_json
 async def stop(services: Services, tenant_id: str, name: str, as_json: bool) -> None:
-    """Retire a monitor's policy. Its history stays."""
+    """Stop a monitor. Its incidents stay on record."""
     from verdict.entrypoints.cli.views.monitor import show_monitor
 
     show_monitor(await services.monitors.policies.stop(tenant_id, name), as_json)

@@ -78,18 +78,20 @@ _judging = together(
     ),
     evaluator_flag,
     click.option(
-        "--judge-provider", type=click.Choice(JUDGE_PROVIDERS), help="Who runs a judge that is not kept."
+        "--judge-provider",
+        type=click.Choice(JUDGE_PROVIDERS),
+        help="The judge's provider, to name a judge here instead of with --evaluator.",
     ),
     click.option(
         "--judge-model",
         "judge_models",
         multiple=True,
         metavar="MODEL",
-        help="Its model. Several make a vote.",
+        help="The judge's model. Name several for a majority vote.",
     ),
-    click.option("--judge-base-url", metavar="URL", help="Its server, such as a local one."),
+    click.option("--judge-base-url", metavar="URL", help="The judge's server, such as a local one."),
     click.option(
-        "--rubric", type=EXISTING_FILE, help="A TOML file of its questions. [default: the usual five]"
+        "--rubric", type=EXISTING_FILE, help="A TOML file of the judge's questions. [default: the usual five]"
     ),
     click.option(
         "--pairwise",
@@ -156,7 +158,9 @@ def _reporting(flags: dict[str, Any]) -> Iterator[Callable[[Replay], None]]:
     "--dataset", metavar="NAME|FILE", help="The calls to replay: a dataset, or a file that holds one."
 )
 @click.option(
-    "--where", metavar="FILTER", help="Or else a sample of the newest calls that match this filter."
+    "--where",
+    metavar="FILTER",
+    help="Instead of a dataset, replay a sample of the newest calls that match this filter.",
 )
 @click.option("--limit", type=int, help="The most calls to replay. [default: 200, or all of a dataset]")
 @_candidate

@@ -142,7 +142,7 @@ async def delete_command(
 ) -> None:
     """Delete one person's or one conversation's data.
 
-    It shows a preview and asks first. It deletes the traces, spans and agent evidence, their judgments and
+    It shows a preview and asks first. It deletes the traces, spans and agent runs, their judgments and
     labels, and all that was derived from their text.
     """
     from verdict.entrypoints.sdk.records import store_overflow

@@ -68,7 +68,11 @@ _FOLDER: dict[str, Any] = {
 @click.option(
     "--slack-variable", metavar="NAME", help="The variable that holds Slack's incoming webhook URL."
 )
-@click.option("--notify-findings/--no-notify-findings", default=None, help="A digest of agent runs' errors.")
+@click.option(
+    "--notify-findings/--no-notify-findings",
+    default=None,
+    help="Whether to send a digest of the errors in agent runs.",
+)
 @click.option(
     "--unset", type=click.Choice(_CLEARABLE), multiple=True, help="Remove this setting. Repeatable."
 )
@@ -167,7 +171,7 @@ def log_changes(*, name_tenants: bool) -> Callable[[str, str, StepResult], None]
 
 @click.group("notices")
 def notices_command() -> None:
-    """Test the webhook and Slack, or give up what one will not take."""
+    """Test the webhook and Slack, or discard undelivered notices."""
 
 
 @notices_command.command("test")
@@ -191,6 +195,6 @@ async def send_test(services: Services, tenant_id: str) -> None:
 @click.argument("destination", type=click.Choice(["webhook", "slack"]))
 @store_command()
 async def discard(services: Services, tenant_id: str, destination: str) -> None:
-    """Give up the notices that wait for a failing destination."""
+    """Discard the notices that are waiting for a failing destination."""
     number = await services.notifier().discard(tenant_id, destination)
     say(f"Discarded {count(number, 'notice')}.")

@@ -10,7 +10,7 @@ from verdict.entrypoints.services import Services
 
 @click.group("score")
 def score_command() -> None:
-    """List scores, and say what they mean."""
+    """List scores, and define their kind and direction."""
 
 
 @score_command.command("list")
@@ -18,7 +18,7 @@ def score_command() -> None:
 @store_command()
 @options.as_json
 async def list_command(services: Services, tenant_id: str, where: str, as_json: bool) -> None:
-    """Show what each score adds up to."""
+    """Show a summary of each score's values."""
     from verdict.entrypoints.cli.views.report import print_scores
 
     found = await services.scores.summaries(tenant_id, where)

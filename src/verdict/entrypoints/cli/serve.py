@@ -86,7 +86,8 @@ def serve_command(
     """Run everything on one port, for a team.
 
     It serves the dashboard, GraphQL and /metrics, takes calls and scores, and runs the monitors, notices and
-    schedule of every tenant. A key decides its holder's tenant. --tenant-id is that of everyone without one.
+    schedule of every tenant. A key decides its holder's tenant. Visitors without a key get the tenant of
+    --tenant-id.
     """
     # Building the schema would otherwise hold up every request behind the first query.
     import verdict.entrypoints.graphql.schema  # noqa: F401

@@ -58,7 +58,7 @@ def print_briefly(monitor: Monitor) -> None:
 
 def print_first_alarm(monitor: Monitor) -> None:
     if alarm := _first_alarm(monitor):
-        say(f"\nA live monitor of the same traffic raised its first alarm at {alarm}.")
+        say(f"\nA live monitor of the same traffic raised its first alert at {alarm}.")
 
 
 def print_backtest(result: Backtest) -> None:
