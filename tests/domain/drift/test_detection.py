@@ -7,14 +7,7 @@ from benchmarks.traffic import Traffic
 from tests.support.shaped import Calls, slot
 from verdict.domain.drift.changes import MonitorState
 from verdict.domain.drift.compare import Thresholds
-from verdict.domain.drift.detection import (
-    Rules,
-    accept,
-    advance,
-    first_needed,
-    readiness,
-    start,
-)
+from verdict.domain.drift.detection import Rules, accept, advance, first_needed, readiness, start
 from verdict.domain.drift.frame import RUN_COLUMN
 from verdict.domain.drift.model import RUN_METRICS, TRACE_METRICS, TrafficSegment, judge_metric
 from verdict.domain.drift.rollups import ERRORS, HOUR, LATENCY, MODEL, REFUSALS, Rollups, roll_up

@@ -27,18 +27,7 @@ from verdict.domain.drift.normal_range import (
     with_driver_doubt,
 )
 from verdict.domain.drift.outages import OUTAGE_RATE, OUTAGE_WINDOWS, is_outage, without_bursts
-from verdict.domain.drift.rollups import (
-    DAY,
-    ERRORS,
-    HOUR,
-    PAIRS,
-    SQUARES,
-    TOTAL,
-    N,
-    Rollups,
-    grid,
-    running,
-)
+from verdict.domain.drift.rollups import DAY, ERRORS, HOUR, PAIRS, SQUARES, TOTAL, N, Rollups, grid, running
 from verdict.domain.drift.strata import Strata, inside, is_rolled_out, is_version
 
 # A third of a window with fewer calls than this has no say in whether a change lasted.

@@ -11,14 +11,8 @@ from verdict.adapters.sql.imports import note_import
 from verdict.adapters.sql.runs.writes import save_runs
 from verdict.adapters.sql.scores.spans import save_span_scores
 from verdict.adapters.sql.scores.writes import save_judgments
-from verdict.adapters.sql.traces.rows import (
-    Texts,
-)
-from verdict.adapters.sql.traces.writes import (
-    save_spans,
-    save_traces,
-    stored_ids_of_rows,
-)
+from verdict.adapters.sql.traces.rows import Texts
+from verdict.adapters.sql.traces.writes import save_spans, save_traces, stored_ids_of_rows
 from verdict.domain.ingest.records import CheckedTrace, Import, Outcome, Prepared
 from verdict.domain.ports.prices import Prices
 from verdict.domain.runs.model import AgentRunBundle

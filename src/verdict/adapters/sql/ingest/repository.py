@@ -15,14 +15,8 @@ from verdict.adapters.sql.database import Database, Transaction, to_json, write_
 from verdict.adapters.sql.ingest import histories
 from verdict.adapters.sql.ingest.records import SAVING_ORDER, RecordWriter, under_stored_ids
 from verdict.adapters.sql.ingest.spans import SqlSpanTransaction
-from verdict.adapters.sql.traces.rows import (
-    Texts,
-    select_traces,
-)
-from verdict.adapters.sql.traces.writes import (
-    rederived,
-    replace_facts,
-)
+from verdict.adapters.sql.traces.rows import Texts, select_traces
+from verdict.adapters.sql.traces.writes import rederived, replace_facts
 from verdict.domain.ingest.histories.records import StoredTurn
 from verdict.domain.ingest.histories.threads import Claim, ThreadState
 from verdict.domain.ingest.records import CheckedTrace, Import, Outcome, Prepared

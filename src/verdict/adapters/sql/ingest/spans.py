@@ -20,9 +20,7 @@ from verdict.adapters.sql.traces.rows import (
     select_traces,
     with_text,
 )
-from verdict.adapters.sql.traces.writes import (
-    remove_traces,
-)
+from verdict.adapters.sql.traces.writes import remove_traces
 from verdict.domain.ingest.spans.duplicates import REACH, slot, slots_of_lookalikes
 from verdict.domain.ingest.spans.merge import SpanChanges
 from verdict.domain.ingest.spans.model import PATIENCE, Bookmark, PendingContent, SpanNode, span_id_of

@@ -18,22 +18,10 @@ from verdict.adapters.sql.scores.table import (
     series_of,
     stored_score,
 )
-from verdict.adapters.sql.traces.filters import (
-    Sql,
-    compared,
-    condition,
-    term_conditions,
-)
+from verdict.adapters.sql.traces.filters import Sql, compared, condition, term_conditions
 from verdict.domain.errors import InputError
 from verdict.domain.ports.scores import Kept
-from verdict.domain.scores.score import (
-    MAX_NAMES,
-    Kind,
-    Score,
-    Series,
-    SeriesPart,
-    Target,
-)
+from verdict.domain.scores.score import MAX_NAMES, Kind, Score, Series, SeriesPart, Target
 from verdict.domain.scores.summaries import ScoredCall, ScoreSums
 from verdict.domain.traces.filters import ROWS_FIELD, Filter
 from verdict.domain.values import from_micros
