@@ -235,7 +235,9 @@ async def test_a_judges_call_goes_only_if_it_quotes_what_went(store, ingest, kee
     assert await column(store, "SELECT trace_id FROM traces") == ["t2", "t5", "t6"]
 
 
-async def test_an_incident_forgets_a_tag_value_that_only_the_deleted_calls_had(store, ingest, keeper):
+async def test_an_incident_forgets_a_tag_value_that_only_the_deleted_calls_had(
+    store, ingest, keeper, monkeypatch
+):
     def calls(numbers, failing, **fields):
         return [trace(n, error=None if n % failing else "overloaded", **fields) for n in numbers]
 
@@ -252,7 +254,18 @@ async def test_an_incident_forgets_a_tag_value_that_only_the_deleted_calls_had(s
 
     await keeper.delete(TENANT, "user_id_hash=ann")
     assert "Release zqprivate first appeared" in await stored()
-    await keeper.delete(TENANT, "user_id_hash=bob")
+
+    # The last of them goes while a run is under way, which has read the incident as it was.
+    save, erased = store.monitor_repository.save, []
+
+    async def save_late(*changes):
+        erased.append(erased or await keeper.delete(TENANT, "user_id_hash=bob"))
+        return await save(*changes)
+
+    monkeypatch.setattr(store.monitor_repository, "save", save_late)
+    await ingest.store(calls([450], 2, tags={"release": "good"}))
+    await monitors.runner.run(TENANT)
+    assert erased[0].traces == 100
     assert "Release (deleted) first appeared" in await stored() and "zqprivate" not in await stored()
 
 
@@ -464,6 +477,19 @@ async def test_a_cluster_can_be_deleted_by_the_name_that_it_loses(store, ingest,
     assert "zanzibar" not in str(await column(store, "SELECT display_name FROM cluster_identities"))
     assert len(await column(store, "SELECT cluster_id FROM version_clusters WHERE centre IS NULL")) == 1
     assert await store.explore.count(TENANT) == await store.explore.count(TENANT, "parcel") == 8
+
+
+async def test_a_replay_that_is_under_way_does_not_bring_back_an_erased_filter(store, keeper):
+    replay, replays = (
+        Replay(source="the filter session_id=zqprivate", original="a", candidate="b"),
+        store.replay_repository,
+    )
+    await replays.add_replay(TENANT, replay, "key", [])
+    await keeper.delete(TENANT, "session_id=zqprivate")
+    replay.pairs = 5
+    await replays.save(TENANT, replay, [])
+    stored = await replays.replay(TENANT, replay.replay_id)
+    assert (stored.source, stored.pairs) == ("a filter that was deleted", 5)
 
 
 async def test_a_prunes_preview_counts_what_has_no_call(store, ingest, keeper):

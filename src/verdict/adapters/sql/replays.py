@@ -87,9 +87,11 @@ class SqlReplayRepository(SqlRepository):
     async def save(self, tenant_id: str, replay: Replay, pairs: Sequence[Pair]) -> None:
         key = tenant_id, replay.replay_id
         async with self._database.write(tenant_id) as tx:
-            await tx.execute(
-                "UPDATE replays SET replay = ? WHERE tenant_id = ? AND replay_id = ?", to_json(replay), *key
-            )
+            own = "WHERE tenant_id = ? AND replay_id = ?"
+            for stored in await fetch_column(tx, f"SELECT replay FROM replays {own}", *key):
+                # An erasure may have removed its filter since it began.
+                replay = changed(replay, source=msgspec.json.decode(stored, type=Replay).source)
+            await tx.execute(f"UPDATE replays SET replay = ? {own}", to_json(replay), *key)
             await tx.execute_many(
                 "UPDATE kept_calls SET answers = ? WHERE tenant_id = ? AND set_id = ? AND position = ?",
                 [(to_json((each.original, each.candidate)), *key, each.position) for each in pairs],

@@ -43,6 +43,17 @@ def _noted(found: list[dict[str, Any]], fields: dict[str, Any]) -> dict[str, Any
     return fields
 
 
+async def outdate_monitor_runs(tx: Transaction, tenant_id: str) -> None:
+    """Makes any run that is under way start again, so that it cannot save what it read before a deletion."""
+    for document in await fetch_column(tx, "SELECT monitor FROM monitors WHERE tenant_id = ?", tenant_id):
+        fields = json.loads(document)
+        fields["revision"] += 1
+        await tx.execute(
+            "UPDATE monitors SET revision = ?, monitor = ? WHERE tenant_id = ? AND name = ?",
+            *(fields["revision"], to_json(fields), tenant_id, fields["name"]),
+        )
+
+
 async def edit_objects(tx: Transaction, tenant_id: str, edit: Edit) -> None:
     """Passes each object through `edit`, innermost first. A document that was just replaced is left alone."""
     for table, column, key in _DOCUMENTS:

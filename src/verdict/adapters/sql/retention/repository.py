@@ -21,6 +21,7 @@ from verdict.adapters.sql.prompts.finding import reading
 from verdict.adapters.sql.prompts.repository import renew_diffs
 from verdict.adapters.sql.replays import remove_replays
 from verdict.adapters.sql.retention import deletions, derived_text, erasure, kept_calls, previews
+from verdict.adapters.sql.retention.documents import outdate_monitor_runs
 from verdict.adapters.sql.retention.scrubbing import rewrite_tables, scrub_sqlite
 from verdict.adapters.sql.retention.searches import Matches, Search, copies_of, keys_of
 from verdict.adapters.sql.scores.filters import check_filter
@@ -113,7 +114,12 @@ class SqlRetentionRepository(SqlRepository):
             *(_Sweep(each, delete_scores, _SMALL_ROWS) for each in matches.scores()),
         ]
         deletion = _Deletion(tenant_id, event, stale=clusters if names_cluster else [])
-        return await self._in_batches(deletion, sweeps, on_progress)
+        deleted = await self._in_batches(deletion, sweeps, on_progress)
+        # A monitor may have run meanwhile, or still be running.
+        async with self._database.write(tenant_id, "monitor") as tx:
+            await derived_text.forget_tag_values(tx, tenant_id, tag_values)
+            await outdate_monitor_runs(tx, tenant_id)
+        return deleted
 
     async def delete_expired(
         self, tenant_id: str, cutoff: datetime, event: AuditEvent, on_progress: DeletionProgress
