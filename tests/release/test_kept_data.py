@@ -84,7 +84,11 @@ def test_a_store_reads_as_it_did(old, release, dialect):
     assert all(before.values())
     # The first release's pooled windows became the normal range.
     before["monitor"]["policy"]["settings"]["sequential_method"] = "normal_range_v1"
-    assert as_before(readings(old), before) == before
+    now = readings(old)
+    # The release exported scores in no fixed order.
+    for each in (now, before) if "team" in before else ():
+        each["team"]["scores"].sort(key=lambda score: json.dumps(score, sort_keys=True))
+    assert as_before(now, before) == before
 
 
 def test_a_migrated_store_has_the_tables_of_a_new_one(old, dialect, tmp_path):

@@ -174,6 +174,12 @@ async def test_scores_are_erased_with_their_target(store):
     assert list(await summaries(store)) == ["rating"]
 
 
+async def test_scores_are_exported_in_the_order_of_their_targets(store):
+    for number in 3, 1, 2:
+        await store.ingest.store([trace(number), Score("rating", -number, f"t{number}")], TENANT)
+    assert [each.trace_id for each in await stored(store)] == ["t1", "t2", "t3"]
+
+
 async def test_a_preview_counts_each_score_that_goes_once(store):
     records = (
         trace(0, prompt_redacted="My parcel"),

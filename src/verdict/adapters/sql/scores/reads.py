@@ -12,6 +12,7 @@ from verdict.adapters.sql.scores.filters import check_filter, problems
 from verdict.adapters.sql.scores.sums import T, in_spans
 from verdict.adapters.sql.scores.table import (
     CALL_COLUMNS,
+    SCORE_KEY,
     STORED_SCORE,
     add_series,
     forget_unused_series,
@@ -151,7 +152,7 @@ class ScoreReads:
             query = Sql.join(" AND ", [query, of_matching_calls(matching)])
         async with reading(self._database, tenant_id, where) as tx:
             await check_filter(tx, tenant_id, where)
-            async for rows in tx.stream(query.text, *query.params):
+            async for rows in tx.stream(f"{query.text} ORDER BY {', '.join(SCORE_KEY)}", *query.params):
                 yield [replace(stored_score(row), tenant_id=tenant_id) for row in rows]
 
     async def in_spans(
