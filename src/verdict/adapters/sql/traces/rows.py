@@ -4,7 +4,7 @@ The response is written as the message that the next call will resend, so the tw
 """
 
 from collections.abc import Callable, Iterable
-from enum import IntFlag, auto
+from enum import IntEnum
 from operator import attrgetter
 from typing import Any
 
@@ -68,17 +68,17 @@ SPAN = _SpanCodec()
 SELECT_SPANS = f"SELECT {SPAN.select('s')} FROM spans s WHERE tenant_id = ?"
 
 
-class Part(IntFlag):
-    """The parts of a trace's text that its list holds. Stored as a number, so add members at the end only."""
+class Part(IntEnum):
+    """The parts of a trace's text that its list holds, as stored bits. IntFlag would slow every read."""
 
-    RAW_MESSAGES = auto()
-    PROMPT = auto()
-    RESPONSE = auto()
-    TOOL_CALLS = auto()
-    ERROR = auto()
-    TOOL_DEFINITIONS = auto()
-    RESPONSE_FORMAT = auto()
-    MODEL_SETTINGS = auto()
+    RAW_MESSAGES = 1
+    PROMPT = 2
+    RESPONSE = 4
+    TOOL_CALLS = 8
+    ERROR = 16
+    TOOL_DEFINITIONS = 32
+    RESPONSE_FORMAT = 64
+    MODEL_SETTINGS = 128
 
 
 # These come first in a list, since many calls share them.
@@ -100,7 +100,7 @@ class Content(Struct, frozen=True):
 
 def content_of(trace: Trace) -> Content:
     messages = list(trace.raw_messages or ())
-    parts = Part(0) if trace.raw_messages is None else Part.RAW_MESSAGES
+    parts: int = 0 if trace.raw_messages is None else Part.RAW_MESSAGES
     if trace.prompt_redacted is not None and trace.prompt_redacted != prompt_text(messages):
         parts |= Part.PROMPT
         messages.append({"role": "user", "content": trace.prompt_redacted})
