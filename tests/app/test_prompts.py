@@ -177,7 +177,7 @@ async def test_a_stored_diff_goes_when_its_calls_are_erased(store):
         await tx.execute(
             "INSERT INTO monitors (tenant_id, name, revision, monitor) VALUES (?, 'm', 1, ?)",
             TENANT,
-            to_json([found]),
+            to_json({"coincided": [found]}),
         )
     await store.retention.delete(TENANT, f"prompt_version={old}")
     ((document,),) = await rows(store, "monitors", "monitor")

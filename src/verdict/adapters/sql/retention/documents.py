@@ -45,12 +45,11 @@ def _noted(found: list[dict[str, Any]], fields: dict[str, Any]) -> dict[str, Any
 
 async def outdate_monitor_runs(tx: Transaction, tenant_id: str) -> None:
     """Makes any run that is under way start again, so that it cannot save what it read before a deletion."""
-    for document in await fetch_column(tx, "SELECT monitor FROM monitors WHERE tenant_id = ?", tenant_id):
-        fields = json.loads(document)
-        fields["revision"] += 1
+    stored = "SELECT name, revision + 1, monitor FROM monitors WHERE tenant_id = ?"
+    for name, revision, document in await tx.fetch(stored, tenant_id):
         await tx.execute(
             "UPDATE monitors SET revision = ?, monitor = ? WHERE tenant_id = ? AND name = ?",
-            *(fields["revision"], to_json(fields), tenant_id, fields["name"]),
+            *(revision, to_json(json.loads(document) | {"revision": revision}), tenant_id, name),
         )
 
 
