@@ -203,3 +203,18 @@ def test_an_empty_store_leads_to_first_run_and_bad_input_is_named(sqlite_url):
         }.items():
             refused = web.get(f"/dashboard/{url}")
             assert refused.status_code == 400 and words in refused.text, url
+
+
+def test_a_long_run_s_page_lists_only_its_newest_scores(sqlite_url):
+    turns = (turn(event("outcome", name="stars", value=1000 + n)) for n in range(12))
+
+    async def fill():
+        store = open_store(sqlite_url)
+        await store.ingest.store([run(*turns), Score("stars", 7, run_id="r1")], TENANT)
+        await store.close()
+
+    asyncio.run(fill())
+    with TestClient(create_app(storage=sqlite_url, tenant_id=TENANT), base_url="http://127.0.0.1") as client:
+        page = client.get("/dashboard/explore/runs/run?id=r1").text
+    assert re.findall(r"<dt><span[^>]*>(\d+)<", page) == ["7", "1011", "1010", "1009", "1008", "1007"]
+    assert "and 7 earlier" in page
