@@ -59,6 +59,7 @@ class RequestContext:
 
     def __init__(self, stores: OpenStores, caller: Caller, *, is_local: bool) -> None:
         self.stores = stores
+        self._began_on = stores.current
         self.caller = caller
         self.tenant_id = caller.tenant_id
         self.may_change = caller.has("admin")
@@ -66,6 +67,11 @@ class RequestContext:
         services = stores.home if caller.via == "key" else stores.current
         self.services = services if self.may_change else services.read_only
         self.is_local = is_local and self.may_change and caller.via != "key"
+
+    @property
+    def has_left_store(self) -> bool:
+        """Whether the server has moved to another store since this request began."""
+        return self.stores.current is not self._began_on
 
     @property
     def keys(self) -> Keys:

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support import histories
 from tests.support.forms import at_this_machine, export, hidden, upload
+from verdict.entrypoints.web import forms
 
 
 @pytest.fixture
@@ -57,6 +58,9 @@ def test_the_demo_gets_a_store_of_its_own(web, demo_url, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "demo.db").rename("verdict-demo.db")
     upload(web, export(2))
+    # The demo is ready only after the request for its page has begun.
+    monkeypatch.setattr(forms, "_QUICK_SECONDS", 0)
+    monkeypatch.setattr(forms, "_job", lambda context, form: context.job(form["job"], 60))
     assert "synthetic demo data" in web.post("settings", "load_demo").text
     preview = web.post("settings", "preview_file", file=("calls", export(1)), format="verdict")
     assert "never mixed" in web.post("settings", "import_file", 400, **hidden(preview)).text

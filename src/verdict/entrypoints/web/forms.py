@@ -119,6 +119,9 @@ def acting_page(
     async def look(context: InjectedPage) -> Response[Any]:
         form = _form(context.request.query_params)
         job = form.job = await _job(context, form) if form["job"] else None
+        if job and context.has_left_store and not context.target:
+            # The job opened another store while this request was being read.
+            return context.redirect(page, job=job.job_id)
         if job and job.status == "running":
             return context.render("job.html", job=job, page=page, query=context.request.url.query)
         if job and context.target == "main":
